@@ -1,0 +1,220 @@
+//! A data directory and the server that runs on it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Installation, account, process};
+
+/// Autovacuum would change files between the server's answer and ours.
+const DEFAULT_SETTINGS: [(&str, &str); 2] = [("autovacuum", "off"), ("fsync", "off")];
+
+/// The options of a [`Cluster`].
+#[derive(Debug)]
+pub struct ClusterBuilder {
+    major: u32,
+    checksums: bool,
+    directory: Option<PathBuf>,
+    settings: BTreeMap<String, String>,
+}
+
+impl ClusterBuilder {
+    /// Whether a new cluster has page checksums. The default is on, for every version.
+    pub fn checksums(mut self, checksums: bool) -> Self {
+        self.checksums = checksums;
+        self
+    }
+
+    /// Keeps the cluster in `directory`, and reuses the one that is already there.
+    pub fn persistent(mut self, directory: impl AsRef<Path>) -> Self {
+        self.directory = Some(path::absolute(directory).expect("the directory has no name"));
+        self
+    }
+
+    /// Sets a server parameter. `autovacuum` and `fsync` are off unless set here.
+    pub fn setting(mut self, name: &str, value: &str) -> Self {
+        self.settings.insert(name.into(), value.into());
+        self
+    }
+
+    /// Runs `initdb` if need be, and starts the server.
+    pub fn start(self) -> Cluster {
+        let installation = Installation::find(self.major).unwrap_or_else(|why| panic!("{why}"));
+        let scratch = TempDir::with_prefix("pgscan-").expect("cannot make a temporary directory");
+        account::give_to_server(scratch.path());
+        let home = self.directory.unwrap_or_else(|| scratch.path().into());
+        let data_dir = make_directory(home.join("data"));
+        let settings = self.settings;
+        let mut cluster =
+            Cluster { installation, home, data_dir, settings, running: false, scratch };
+        if !cluster.data_dir.join("PG_VERSION").exists() {
+            cluster.initdb(self.checksums);
+        }
+        cluster.start();
+        cluster
+    }
+}
+
+/// A PostgreSQL cluster. Dropping it stops the server and, unless it is persistent, removes it.
+#[derive(Debug)]
+pub struct Cluster {
+    installation: Installation,
+    /// Holds the data directory and the tablespaces.
+    home: PathBuf,
+    data_dir: PathBuf,
+    settings: BTreeMap<String, String>,
+    running: bool,
+    /// Holds the socket, whose path must be short, and the log.
+    scratch: TempDir,
+}
+
+impl Cluster {
+    /// Starts describing a cluster of the given major version.
+    pub fn builder(major: u32) -> ClusterBuilder {
+        let settings = DEFAULT_SETTINGS.map(|(name, value)| (name.into(), value.into())).into();
+        ClusterBuilder { major, checksums: true, directory: None, settings }
+    }
+
+    /// The programs that run this cluster.
+    pub fn installation(&self) -> &Installation {
+        &self.installation
+    }
+
+    /// The data directory, as an absolute path.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// Sets a server parameter, from the next start on.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.settings.insert(name.into(), value.into());
+    }
+
+    /// Returns a server parameter to PostgreSQL's default, from the next start on.
+    pub fn reset(&mut self, name: &str) {
+        self.settings.remove(name);
+    }
+
+    /// Starts the stopped server and waits until it takes connections.
+    pub fn start(&mut self) {
+        assert!(!self.running, "the server is already running");
+        self.write_settings();
+        let log = self.scratch.path().join("server.log");
+        let outcome = process::try_run(self.pg_ctl("start").arg("--log").arg(&log), "");
+        if let Err(failure) = outcome {
+            panic!("{failure}\n{}", fs::read_to_string(log).unwrap_or_default());
+        }
+        self.running = true;
+    }
+
+    /// Shuts the server down cleanly, so that the files hold all that it knew.
+    pub fn stop(&mut self) {
+        self.shut_down("fast").unwrap_or_else(|failure| panic!("{failure}"));
+    }
+
+    /// Stops the server without a checkpoint, as a crash would.
+    pub fn crash(&mut self) {
+        self.shut_down("immediate").unwrap_or_else(|failure| panic!("{failure}"));
+    }
+
+    /// Runs a psql script on a new connection to the database `postgres`.
+    ///
+    /// Returns the rows, unaligned and without headers. The first error panics.
+    pub fn sql(&self, script: &str) -> String {
+        let mut psql = self.installation.command("psql");
+        psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
+            .args(["--set=ON_ERROR_STOP=1", "--username=postgres", "--dbname=postgres"])
+            .args(["--port=5432", "--host"])
+            .arg(self.scratch.path());
+        let rows = process::try_run(&mut psql, script).unwrap_or_else(|why| panic!("{why}"));
+        rows.trim_end().into()
+    }
+
+    /// Creates a tablespace in a directory beside the data directory.
+    pub fn create_tablespace(&self, name: &str) {
+        let location = make_directory(self.home.join(format!("tablespace-{name}")));
+        let location = quote(&location.to_string_lossy());
+        self.sql(&format!("CREATE TABLESPACE \"{name}\" LOCATION {location}"));
+    }
+
+    /// The lines of `pg_controldata`, by label.
+    pub fn controldata(&self) -> BTreeMap<String, String> {
+        process::run(self.installation.command("pg_controldata").arg(&self.data_dir))
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+            .map(|(label, value)| (label.into(), value.trim().into()))
+            .collect()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.running
+    }
+
+    fn initdb(&self, checksums: bool) {
+        let mut initdb = self.installation.command("initdb");
+        // Trust is safe: the socket is open to the server's account alone.
+        initdb.args(["--auth=trust", "--username=postgres", "--locale=C", "--encoding=UTF8", "-N"]);
+        if checksums {
+            initdb.arg("--data-checksums");
+        } else if self.installation.major() >= 18 {
+            initdb.arg("--no-data-checksums");
+        }
+        process::run(initdb.arg(&self.data_dir));
+    }
+
+    fn write_settings(&self) {
+        let socket_dir = self.scratch.path().to_string_lossy();
+        // These come last, so that no setting can open the server to anybody else.
+        let fixed = [
+            ("listen_addresses", ""),
+            ("port", "5432"),
+            ("unix_socket_directories", &socket_dir),
+            ("unix_socket_permissions", "0700"),
+        ];
+        let chosen = self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let lines: Vec<_> = chosen
+            .chain(fixed)
+            .map(|(name, value)| format!("{name} = {}\n", quote(value)))
+            .collect();
+        fs::write(self.data_dir.join("postgresql.auto.conf"), lines.concat())
+            .expect("cannot write the server's settings");
+    }
+
+    fn pg_ctl(&self, action: &str) -> Command {
+        let mut pg_ctl = self.installation.command("pg_ctl");
+        pg_ctl.args([action, "--wait", "--timeout=600", "--pgdata"]).arg(&self.data_dir);
+        pg_ctl
+    }
+
+    fn shut_down(&mut self, mode: &str) -> Result<(), String> {
+        if self.running {
+            process::try_run(self.pg_ctl("stop").args(["--mode", mode]), "")?;
+            self.running = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let temporary = self.home == self.scratch.path();
+        if let Err(failure) = self.shut_down(if temporary { "immediate" } else { "fast" }) {
+            eprintln!("{failure}");
+        }
+    }
+}
+
+/// A string literal, for SQL or a configuration file.
+pub(crate) fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+fn make_directory(path: PathBuf) -> PathBuf {
+    fs::create_dir_all(&path)
+        .unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()));
+    account::give_to_server(&path);
+    path
+}

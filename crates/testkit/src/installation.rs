@@ -1,0 +1,106 @@
+//! Finding PostgreSQL's programs.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::process::Command;
+
+use nix::unistd::Uid;
+
+use crate::{account, process};
+
+/// The major versions that pgscan supports.
+pub const MAJORS: [u32; 7] = [12, 13, 14, 15, 16, 17, 18];
+
+/// Whether `PGSCAN_PG_MAJORS`, if set, lists `major`. Leaving one out is announced on stderr.
+pub fn is_selected(major: u32) -> bool {
+    let Some(list) = setting("PGSCAN_PG_MAJORS") else { return true };
+    let parse = |word: &str| {
+        let major = word.trim().parse().ok().filter(|major| MAJORS.contains(major));
+        major.unwrap_or_else(|| panic!("PGSCAN_PG_MAJORS: {word:?} is not one of {MAJORS:?}"))
+    };
+    let majors: Vec<u32> = list.split(',').map(parse).collect();
+    let selected = majors.contains(&major);
+    if !selected {
+        // The test harness would swallow `eprintln!`.
+        writeln!(io::stderr(), "SKIPPED PostgreSQL {major}: PGSCAN_PG_MAJORS={list}").ok();
+    }
+    selected
+}
+
+/// The programs of one major version.
+#[derive(Debug, Clone)]
+pub struct Installation {
+    major: u32,
+    bin_dir: PathBuf,
+}
+
+impl Installation {
+    /// Looks in `PGSCAN_PG<major>_BIN`, or else in `$PGSCAN_PG_ROOT/<major>/bin`.
+    ///
+    /// The error says how to install the server.
+    pub fn find(major: u32) -> Result<Self, String> {
+        let variable = format!("PGSCAN_PG{major}_BIN");
+        let bin_dir = setting(&variable)
+            .map_or_else(|| root().join(major.to_string()).join("bin"), PathBuf::from);
+        let bin_dir = path::absolute(bin_dir).map_err(|error| error.to_string())?;
+        let installation = Self { major, bin_dir };
+        installation.check_version().map_err(|cause| {
+            format!(
+                "PostgreSQL {major} is not usable in {}: {cause}\n\
+                 Run `scripts/install-postgres {major}`, or set {variable} to the bin \
+                 directory of an installation that has the contrib modules.",
+                installation.bin_dir.display()
+            )
+        })?;
+        Ok(installation)
+    }
+
+    /// The major version.
+    pub fn major(&self) -> u32 {
+        self.major
+    }
+
+    /// One of the programs, set to run as the server's account, in the C locale and UTC.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.bin_dir.join(program));
+        // PGHOSTADDR, PGSERVICE and the like could point psql at somebody's real server.
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PG") {
+                command.env_remove(name);
+            }
+        }
+        command.env("LC_ALL", "C").env("TZ", "UTC");
+        account::run_as_server(&mut command);
+        command
+    }
+
+    fn check_version(&self) -> Result<(), String> {
+        if !self.bin_dir.join("postgres").is_file() {
+            return Err("there is no `postgres` program".into());
+        }
+        let banner = process::try_run(self.command("postgres").arg("--version"), "")?;
+        let number = banner.split(|c: char| !c.is_ascii_digit()).find(|word| !word.is_empty());
+        if number == Some(&self.major.to_string()) {
+            Ok(())
+        } else {
+            Err(format!("it is {}", banner.trim()))
+        }
+    }
+}
+
+/// Keep in step with scripts/install-postgres.
+fn root() -> PathBuf {
+    if let Some(root) = setting("PGSCAN_PG_ROOT") {
+        root.into()
+    } else if Uid::effective().is_root() {
+        // Root's home is closed to the account that runs the servers.
+        "/opt/pgscan-servers".into()
+    } else {
+        env::home_dir().unwrap_or_default().join(".cache/pgscan-servers")
+    }
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}

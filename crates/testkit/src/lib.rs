@@ -1,0 +1,36 @@
+//! Real PostgreSQL servers and their recorded answers, for tests and benchmarks.
+//!
+//! [`fixtures`] loads files that servers wrote earlier and needs no PostgreSQL:
+//!
+//! ```no_run
+//! let fixture = testkit::fixtures::for_major(18);
+//! let index = fixture.relation("ordered");
+//! println!("{}: {:?}", fixture.path_of(index).display(), index.stats);
+//! ```
+//!
+//! A [`Cluster`] runs a server, on a Unix socket only, until it is dropped:
+//!
+//! ```no_run
+//! let mut cluster = testkit::Cluster::builder(18).checksums(true).start();
+//! cluster.sql("CREATE EXTENSION pgstattuple; CREATE TABLE t (k int PRIMARY KEY);");
+//! let index = cluster.relation("t_pkey");
+//! cluster.stop();
+//! assert!(cluster.data_dir().join(&index.path).is_file());
+//! ```
+//!
+//! Whatever goes wrong panics with the cause, so that no test passes for want of a server.
+
+#![forbid(unsafe_code)]
+
+mod account;
+mod answers;
+mod cluster;
+pub mod fixtures;
+mod installation;
+mod page_states;
+mod process;
+mod relation;
+
+pub use cluster::{Cluster, ClusterBuilder};
+pub use installation::{Installation, MAJORS, is_selected};
+pub use relation::{AccessMethod, Relation, Stats};
