@@ -59,4 +59,39 @@ impl Relation {
     pub fn float(&self, name: &str) -> f64 {
         self.column(name).as_f64().unwrap_or(f64::NAN)
     }
+
+    /// The columns in which `row`, one of pgscan's JSON `relations`, is not exactly the server's.
+    pub fn differences(&self, row: &Value) -> Vec<String> {
+        let stats = self.stats.as_ref().expect("the server has no statistics for this relation");
+        let differ = |(column, expected): (&String, &Value)| match row.get(column) {
+            Some(found) if found == expected => None,
+            // JSON does not tell 0 from 0.0.
+            Some(found) if expected.is_f64() && found.as_f64() == expected.as_f64() => None,
+            Some(found) => Some(format!("{column} is {found}, but the server says {expected}")),
+            None => Some(format!("{column} is missing")),
+        };
+        stats.iter().filter_map(differ).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_kind_of_difference_is_reported() {
+        let stats = json!({"pages": 3, "density": 90.0, "fragmentation": null});
+        let relation = Relation {
+            name: "index".into(),
+            path: "base/1/2".into(),
+            access_method: AccessMethod::Btree,
+            stats: stats.as_object().cloned(),
+        };
+        let count = |row| relation.differences(&row).len();
+        assert_eq!(count(json!({"pages": 3, "density": 90, "fragmentation": null, "more": 1})), 0);
+        assert_eq!(count(json!({"pages": 4, "density": 90.01, "fragmentation": 0})), 3);
+        assert_eq!(count(json!({"pages": 3, "density": 90.0})), 1);
+    }
 }
