@@ -1,0 +1,47 @@
+//! Running pgscan on a stopped cluster's index, and holding it to the server's answer.
+
+use std::path::Path;
+use std::process::Command;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use testkit::{Cluster, Relation};
+
+use crate::options::Options;
+
+/// `pgscan index FILE --format json`.
+pub fn pgscan_index(file: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    command.arg("index").arg(file).args(["--format", "json"]);
+    command
+}
+
+/// Compares under each I/O method, buffered and direct.
+pub fn under_every_method(cluster: &Cluster, index: &Relation, rng: &mut Rng) {
+    for options in Options::every_method(rng) {
+        once(cluster, index, &options);
+    }
+}
+
+/// Compares under one choice of options.
+pub fn once(cluster: &Cluster, index: &Relation, options: &Options) {
+    let mut command = pgscan_index(&cluster.data_dir().join(&index.path));
+    options.add_to(&mut command);
+    let output = command.output().expect("cannot run pgscan");
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let context = format!("index {}: {command:?}\n{stdout}{stderr}", index.name);
+    assert_eq!(output.status.code(), Some(0), "{context}");
+
+    let report: Value =
+        serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error}: {context}"));
+    let row = &report["relations"][0];
+    assert_eq!(row["status"], "ok", "{context}");
+    assert_eq!(row["access_method"], json!(index.access_method), "{context}");
+    assert_eq!(report["cluster"]["version"], cluster.installation().major(), "{context}");
+    if options.method != "auto" {
+        assert_eq!(report["io"]["method"], options.method, "{context}");
+    }
+    let differences = index.differences(row);
+    assert!(differences.is_empty(), "{differences:#?}\n{context}");
+}

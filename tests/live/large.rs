@@ -1,0 +1,58 @@
+//! Indexes that span segment files.
+
+use std::sync::{Mutex, PoisonError};
+
+use fastrand::Rng;
+use testkit::Cluster;
+
+use crate::compare;
+
+const GIBIBYTE: u64 = 1 << 30;
+const PAGE_BYTES: u64 = 8192;
+
+/// One large cluster at a time, so that the suite needs under 2 GB of disk on any number of CPUs.
+static DISK: Mutex<()> = Mutex::new(());
+
+/// A real index of two segments, with split and deleted pages in both.
+pub fn several_segments(major: u32, rng: &mut Rng) {
+    let _disk = DISK.lock().unwrap_or_else(PoisonError::into_inner);
+    // Checksums depend on the block number over the whole fork, so they test the segments too.
+    let mut cluster = Cluster::builder(major).checksums(true).start();
+    // At this fillfactor, each of these keys gets a leaf to itself.
+    let rows = rng.u32(128_000..132_000);
+    cluster.sql(&format!(
+        "CREATE EXTENSION pgstattuple;
+         CREATE UNLOGGED TABLE wide (n int, k text);
+         ALTER TABLE wide ALTER k SET STORAGE PLAIN;
+         INSERT INTO wide
+             SELECT n, rpad((1000000 + n)::text, 420) FROM generate_series(1, {rows}) n;
+         CREATE INDEX wide_k ON wide (k) WITH (fillfactor = 10);
+         INSERT INTO wide
+             SELECT n, k || copy FROM wide, generate_series(1, 40) copy WHERE n % 5000 = 0;
+         DELETE FROM wide WHERE n % 1000 BETWEEN 1 AND 5;
+         VACUUM (INDEX_CLEANUP ON) wide;"
+    ));
+    let index = cluster.relation("wide_k");
+    cluster.stop();
+    assert!(index.count("index_size") > GIBIBYTE, "{index:?}");
+    assert!(index.count("deleted_pages") > 0 && index.float("leaf_fragmentation") > 0.0);
+    compare::under_every_method(&cluster, &index, rng);
+}
+
+/// Real pages on both sides of 4 GiB of sparse zero pages.
+pub fn past_four_gibibytes(major: u32, rng: &mut Rng) {
+    let _disk = DISK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut cluster = Cluster::builder(major).checksums(true).start();
+    cluster.sql(
+        "CREATE EXTENSION pgstattuple;
+         CREATE TABLE padded (k int PRIMARY KEY);
+         INSERT INTO padded SELECT generate_series(2, 100000, 2);",
+    );
+    cluster.append_zero_pages("padded_pkey", 4 * GIBIBYTE / PAGE_BYTES + rng.u64(..1000));
+    // No VACUUM has offered the zero pages for reuse, so these splits extend the last segment.
+    cluster.sql("INSERT INTO padded SELECT generate_series(1, 100000, 2)");
+    let index = cluster.relation("padded_pkey");
+    cluster.stop();
+    assert!(index.count("index_size") > 4 * GIBIBYTE, "{index:?}");
+    compare::under_every_method(&cluster, &index, rng);
+}

@@ -1,0 +1,72 @@
+//! Compares `pgscan index` with real servers of every supported major version.
+//!
+//! ```sh
+//! scripts/install-postgres
+//! cargo test --test live -- --ignored
+//! ```
+//!
+//! `PGSCAN_SEED` picks other workloads, and `PGSCAN_PG_MAJORS=17,18` fewer servers.
+
+mod compare;
+mod large;
+mod options;
+mod workload;
+
+use fastrand::Rng;
+use testkit::Cluster;
+
+use crate::options::Options;
+
+const DEFAULT_SEED: u64 = 1;
+
+macro_rules! test_each_major {
+    ($($name:ident: $major:literal),*) => {$(
+        #[test]
+        #[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+        fn $name() {
+            agrees_with_server($major);
+        }
+    )*};
+}
+
+test_each_major!(pg12: 12, pg13: 13, pg14: 14, pg15: 15, pg16: 16, pg17: 17, pg18: 18);
+
+fn agrees_with_server(major: u32) {
+    if !testkit::is_selected(major) {
+        return;
+    }
+    let seed = seed();
+    println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
+    let mut rng = Rng::with_seed(seed ^ (u64::from(major) << 32));
+    for checksums in [true, false] {
+        every_index_after_a_workload(major, checksums, &mut rng);
+    }
+    large::several_segments(major, &mut rng);
+    if major == 18 {
+        large::past_four_gibibytes(major, &mut rng);
+    }
+}
+
+fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
+    let mut cluster = Cluster::builder(major).checksums(checksums).start();
+    workload::run(&mut cluster, rng);
+    // The last thing that the server does, so its answers are for the files as it leaves them.
+    let indexes = cluster.indexes();
+    cluster.stop();
+    workload::check_coverage(&indexes);
+
+    let (own, catalogs): (Vec<_>, Vec<_>) = indexes.iter().partition(|index| workload::made(index));
+    for index in &own {
+        compare::under_every_method(&cluster, index, rng);
+    }
+    for (turn, index) in catalogs.iter().enumerate() {
+        compare::once(&cluster, index, &Options::in_rotation(turn, rng));
+    }
+    let (own, catalogs) = (own.len(), catalogs.len());
+    println!("checksums {checksums}: {own} workload and {catalogs} system indexes agree");
+}
+
+fn seed() -> u64 {
+    std::env::var("PGSCAN_SEED")
+        .map_or(DEFAULT_SEED, |seed| seed.parse().expect("PGSCAN_SEED must be a whole number"))
+}

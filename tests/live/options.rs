@@ -1,0 +1,78 @@
+//! The I/O options that must never change an answer.
+
+use std::io::{self, Write};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+
+const JOBS: [u32; 6] = [1, 2, 3, 4, 7, 64];
+const CONCURRENCIES: [u32; 5] = [1, 2, 5, 16, 64];
+const MAX_COMBINE_LIMIT: usize = 128;
+
+/// The values of `--io-method` that this machine can run.
+static METHODS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let mut methods = vec!["auto", "sync", "worker"];
+    match io_uring_refusal() {
+        // The test harness would swallow `eprintln!`.
+        Some(refusal) => drop(write!(io::stderr(), "SKIPPED io_uring: {refusal}")),
+        None => methods.push("io_uring"),
+    }
+    methods
+});
+
+/// One choice of options.
+#[derive(Debug)]
+pub struct Options {
+    pub method: &'static str,
+    direct: bool,
+    combine_limit_blocks: usize,
+    concurrency: u32,
+    jobs: u32,
+}
+
+impl Options {
+    /// Each method, buffered and direct, with the other options drawn at random.
+    pub fn every_method(rng: &mut Rng) -> Vec<Self> {
+        (0..2 * METHODS.len()).map(|turn| Self::random(turn, rng)).collect()
+    }
+
+    /// Consecutive turns go through every method and every combine limit.
+    pub fn in_rotation(turn: usize, rng: &mut Rng) -> Self {
+        Self { combine_limit_blocks: 1 + turn % MAX_COMBINE_LIMIT, ..Self::random(turn, rng) }
+    }
+
+    fn random(turn: usize, rng: &mut Rng) -> Self {
+        // The ends of the range are where mistakes lie, so they come up often.
+        let limits = [1, MAX_COMBINE_LIMIT, rng.usize(2..=16), rng.usize(17..MAX_COMBINE_LIMIT)];
+        Self {
+            method: METHODS[turn % METHODS.len()],
+            direct: turn / METHODS.len() % 2 == 1,
+            combine_limit_blocks: limits[rng.usize(..limits.len())],
+            concurrency: CONCURRENCIES[rng.usize(..CONCURRENCIES.len())],
+            jobs: JOBS[rng.usize(..JOBS.len())],
+        }
+    }
+
+    /// Adds these options to a `pgscan` command.
+    pub fn add_to(&self, command: &mut Command) {
+        command
+            .args(["--io-method", self.method])
+            .args(["--io-combine-limit", &self.combine_limit_blocks.to_string()])
+            .args(["--io-concurrency", &self.concurrency.to_string()])
+            .args(["-j", &self.jobs.to_string()])
+            .args(self.direct.then_some("--direct"));
+    }
+}
+
+/// Containers often forbid io_uring; pgscan then says that it could not run.
+fn io_uring_refusal() -> Option<String> {
+    let file = testkit::fixtures::for_major(18).path("ordered");
+    let mut command = crate::compare::pgscan_index(&file);
+    let output = command.args(["--io-method", "io_uring"]).output().expect("cannot run pgscan");
+    let message = String::from_utf8_lossy(&output.stderr).into_owned();
+    let refused = output.status.code() == Some(2)
+        && message.contains("io_uring")
+        && message.contains("os error");
+    refused.then_some(message)
+}
