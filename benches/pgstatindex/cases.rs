@@ -1,0 +1,92 @@
+//! The timed cases. The server and pgscan take turns, so that both meet the same noise.
+
+use std::time::Duration;
+
+use crate::cache;
+use crate::subject::{INDEX, Subject};
+
+/// pgscan's options, and how many times faster than the server they should be.
+const CACHED_CELLS: [(&str, Option<f64>); 5] = [
+    ("", Some(7.0)),
+    ("-j1", Some(4.0)),
+    ("--io-method sync", None),
+    ("--io-method worker", None),
+    ("--io-method io_uring", None),
+];
+const SHARED_BUFFERS_TARGET: f64 = 2.0;
+const COLD_TARGET: f64 = 1.9;
+
+/// One row of the result.
+pub struct Timing {
+    pub case: &'static str,
+    pub options: &'static str,
+    pub target_ratio: Option<f64>,
+    pub server: Vec<Duration>,
+    pub pgscan: Vec<Duration>,
+}
+
+impl Timing {
+    fn new(case: &'static str, options: &'static str, target_ratio: Option<f64>) -> Self {
+        Self { case, options, target_ratio, server: Vec::new(), pgscan: Vec::new() }
+    }
+}
+
+/// Both read from the kernel's cache and verify checksums.
+pub fn in_kernel_cache(subject: &mut Subject, runs: usize) -> Vec<Timing> {
+    eprintln!("Timing in the kernel's cache");
+    subject.restart();
+    cache::load(&subject.files());
+    // These first runs also bring both programs into the cache.
+    subject.time_server();
+    let mut timings: Vec<_> = CACHED_CELLS
+        .into_iter()
+        .filter(|(options, _)| subject.can_run(options))
+        .map(|(options, target)| Timing::new("kernel's cache", options, target))
+        .collect();
+    for _ in 0..runs {
+        let server = subject.time_server();
+        for timing in &mut timings {
+            timing.server.push(server);
+            timing.pgscan.push(subject.time_pgscan(timing.options));
+        }
+    }
+    timings
+}
+
+/// The server holds the index in shared_buffers, where it verifies no checksums.
+pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> Timing {
+    eprintln!("Timing against shared_buffers");
+    let megabytes = (subject.index.count("index_size") >> 20) + 256;
+    subject.cluster.set("shared_buffers", &format!("{megabytes}MB"));
+    subject.restart();
+    let pages = subject.cluster.sql(&format!("SELECT pg_prewarm('{INDEX}')"));
+    cache::load(&subject.files());
+
+    let mut timing =
+        Timing::new("server in shared_buffers", "--checksums off", Some(SHARED_BUFFERS_TARGET));
+    for _ in 0..runs {
+        timing.server.push(subject.time_server());
+        timing.pgscan.push(subject.time_pgscan(timing.options));
+    }
+    let held = subject.cluster.sql(&format!(
+        "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('{INDEX}')"
+    ));
+    assert_eq!(held, pages, "the index did not stay in shared_buffers");
+    subject.cluster.reset("shared_buffers");
+    timing
+}
+
+/// Neither the kernel nor the server holds any of the index.
+pub fn cold(subject: &mut Subject, runs: usize) -> Timing {
+    eprintln!("Timing cold");
+    let files = subject.files();
+    let mut timing = Timing::new("cold", "", Some(COLD_TARGET));
+    for _ in 0..runs {
+        subject.restart();
+        cache::evict(&files);
+        timing.server.push(subject.time_server());
+        cache::evict(&files);
+        timing.pgscan.push(subject.time_pgscan(timing.options));
+    }
+    timing
+}
