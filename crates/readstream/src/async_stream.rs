@@ -1,0 +1,134 @@
+//! The async front end.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, future};
+
+use futures_core::Stream;
+
+use crate::engine::Engine;
+use crate::io::Wait;
+use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
+
+type OwnedEvent<D> = Event<OwnedPage<D>, D>;
+
+/// A [`ReadStream`](crate::ReadStream) for async code, from
+/// [`StreamOptions::open_async`](crate::StreamOptions::open_async) or `open_tokio_uring`.
+///
+/// As a [`Stream`] it yields pages and [`Error::Block`]s, and `None` at a pause, at the end, and
+/// after any other error. [`resume`](Self::resume) and [`reset`](Self::reset) start it again.
+///
+/// Cancelling at any `await` loses no page, and dropping the stream does not block: reads in flight
+/// own their buffers. The source, the storage's check and the opening of files run on the task.
+pub struct AsyncReadStream<S: BlockSource> {
+    engine: Engine<S>,
+    stopped: bool,
+}
+
+// Nothing is pinned structurally.
+impl<S: BlockSource> Unpin for AsyncReadStream<S> {}
+
+impl<S: BlockSource> AsyncReadStream<S> {
+    pub(crate) fn new(engine: Engine<S>) -> Self {
+        Self { engine, stopped: false }
+    }
+
+    /// The next page; `None` at the end or at a pause.
+    ///
+    /// # Errors
+    /// As for [`ReadStream::next_page`](crate::ReadStream::next_page).
+    pub async fn next_page(&mut self) -> Result<Option<OwnedPage<S::Data>>, Error> {
+        future::poll_fn(|context| self.poll_page(context)).await
+    }
+
+    /// The next page, failed block, yield, pause or end.
+    ///
+    /// # Errors
+    /// As for [`ReadStream::next_event`](crate::ReadStream::next_event).
+    pub async fn next_event(&mut self) -> Result<OwnedEvent<S::Data>, Error> {
+        future::poll_fn(|context| self.poll_event(context)).await
+    }
+
+    fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
+        let step = ready!(self.engine.step(Wait::Task(context.waker())))?;
+        Poll::Ready(Ok(match self.engine.event(step) {
+            Event::Page(page) => Event::Page(page.into_owned()),
+            Event::Failed(error, data) => Event::Failed(error, data),
+            Event::Yielded => Event::Yielded,
+            Event::Paused => Event::Paused,
+            Event::End => Event::End,
+        }))
+    }
+
+    fn poll_page(
+        &mut self,
+        context: &Context<'_>,
+    ) -> Poll<Result<Option<OwnedPage<S::Data>>, Error>> {
+        match ready!(self.poll_event(context))? {
+            Event::Page(page) => Poll::Ready(Ok(Some(page))),
+            Event::Failed(error, _) => Poll::Ready(Err(error.into())),
+            Event::Paused | Event::End => Poll::Ready(Ok(None)),
+            Event::Yielded => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Lets the stream ask a source that has paused or ended again. The distance is as it was.
+    pub fn resume(&mut self) {
+        self.stopped = false;
+        self.engine.resume();
+    }
+
+    /// Drops everything that is queued, and resumes. The next call waits for the reads in flight.
+    pub fn reset(&mut self) {
+        self.stopped = false;
+        self.engine.reset();
+    }
+
+    /// The source.
+    pub fn source(&self) -> &S {
+        &self.engine.source
+    }
+
+    /// The source, to feed or reposition it.
+    pub fn source_mut(&mut self) -> &mut S {
+        &mut self.engine.source
+    }
+
+    /// The stream's work so far.
+    pub fn counters(&self) -> Counters {
+        self.engine.fetcher.counters()
+    }
+
+    /// The method in use.
+    pub fn io_method(&self) -> IoMethod {
+        self.engine.fetcher.method
+    }
+
+    /// What has been refused so far, and what is done instead.
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        self.engine.fetcher.fallbacks()
+    }
+}
+
+impl<S: BlockSource> Stream for AsyncReadStream<S> {
+    type Item = Result<OwnedPage<S::Data>, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.stopped {
+            return Poll::Ready(None);
+        }
+        let page = ready!(self.poll_page(context));
+        self.stopped = !matches!(page, Ok(_) | Err(Error::Block(_)));
+        Poll::Ready(page.transpose())
+    }
+}
+
+impl<S: BlockSource> fmt::Debug for AsyncReadStream<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut stream = f.debug_struct("AsyncReadStream");
+        stream.field("io_method", &self.io_method()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! The queue between a block source and a consumer, shared by the blocking and async front ends.
+//!
+//! Look-ahead happens at the start of a call, when the previous page has been given up: its buffer
+//! can then serve the next read, and a consumer who stops early has paid for nothing more. All state
+//! lives here, so a call that returns `Pending` can be abandoned.
+
+use std::collections::VecDeque;
+use std::task::{Poll, ready};
+use std::time::Duration;
+use std::{io, mem, thread};
+
+use crate::fetch::{Fetcher, Place};
+use crate::io::Wait;
+use crate::{BlockId, BlockRequest, BlockSource, BoxError, CancelToken, Error, Event, Next, Page};
+
+/// The longest sleep for the rate limit, so that a cancellation is soon noticed.
+pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(50);
+
+pub(crate) struct Engine<S: BlockSource> {
+    pub source: S,
+    pub fetcher: Fetcher,
+    feed: Feed,
+    queue: VecDeque<Entry<S::Data>>,
+    /// A block for which the pool had no frame.
+    held_back: Option<BlockRequest<S::Data>>,
+    cancel: Option<CancelToken>,
+}
+
+enum Feed {
+    Open,
+    Paused,
+    Ended,
+    Failed(BoxError),
+}
+
+pub(crate) struct Entry<D> {
+    block: BlockId,
+    data: D,
+    place: Place,
+}
+
+/// An [`Event`] that borrows nothing yet.
+pub(crate) enum Step<D> {
+    Block(Entry<D>),
+    Yielded,
+    Paused,
+    End,
+}
+
+impl<S: BlockSource> Engine<S> {
+    pub fn new(source: S, fetcher: Fetcher, cancel: Option<CancelToken>) -> Self {
+        Self { source, fetcher, feed: Feed::Open, queue: VecDeque::new(), held_back: None, cancel }
+    }
+
+    pub fn resume(&mut self) {
+        if matches!(self.feed, Feed::Paused | Feed::Ended) {
+            self.feed = Feed::Open;
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.queue.clear();
+        self.held_back = None;
+        self.feed = Feed::Open;
+        self.fetcher.reset();
+    }
+
+    /// Starts the reads that the policy wants, without waiting for any.
+    pub fn look_ahead(&mut self) -> Result<(), Error> {
+        if !self.fetcher.has_orphans {
+            self.fill();
+        }
+        self.fetcher.flush()
+    }
+
+    #[inline]
+    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
+        loop {
+            if self.cancel.as_ref().is_some_and(CancelToken::is_cancelled) {
+                return Poll::Ready(Err(Error::Cancelled));
+            }
+            if self.fetcher.has_orphans {
+                ready!(self.fetcher.drain_orphans(wait))?;
+            }
+            if let Some(hit) = self.fill_or_hit(true) {
+                return Poll::Ready(Ok(Step::Block(hit)));
+            }
+            if !self.fetcher.planner.pending_is_needed() {
+                break;
+            }
+            // Only the rate limit keeps a needed read from starting.
+            let delay = self.fetcher.throttled().unwrap_or_default();
+            ready!(nap(delay.min(LONGEST_NAP), wait))
+                .map_err(|cause| Error::Method { method: self.fetcher.method, cause })?;
+        }
+        let Some(head) = self.queue.front_mut() else { return Poll::Ready(self.run_dry()) };
+        // Waiting submits the batch too, so flushing afterwards saves a system call.
+        ready!(self.fetcher.resolve(&mut head.place, wait))?;
+        self.fetcher.flush()?;
+        let entry = self.queue.pop_front().expect("the head was just resolved");
+        self.fetcher.deliver(&entry.place);
+        Poll::Ready(Ok(Step::Block(entry)))
+    }
+
+    #[inline]
+    pub fn event(&mut self, step: Step<S::Data>) -> Event<Page<'_, S::Data>, S::Data> {
+        match step {
+            Step::Block(Entry { block, data, place }) => {
+                match self.fetcher.contents(block, place) {
+                    Ok(contents) => Event::Page(Page::new(block, data, contents)),
+                    Err(error) => Event::Failed(error, data),
+                }
+            }
+            Step::Yielded => Event::Yielded,
+            Step::Paused => Event::Paused,
+            Step::End => Event::End,
+        }
+    }
+
+    fn fill(&mut self) {
+        self.fill_or_hit(false);
+    }
+
+    /// Asks the source for as many blocks as the planner wants.
+    ///
+    /// The fast path: with nothing queued and no distance to keep, a pool hit is returned at once.
+    #[inline]
+    fn fill_or_hit(&mut self, fast_path: bool) -> Option<Entry<S::Data>> {
+        if !self.queue.is_empty() {
+            self.fetcher.retire_spent();
+        }
+        while matches!(self.feed, Feed::Open) && self.fetcher.wants_block() {
+            let Some(request) = self.held_back.take().or_else(|| self.ask()) else { break };
+            let mut frame = None;
+            if let Some(tenancy) = &mut self.fetcher.tenancy {
+                frame = tenancy.pin(request.block, request.class);
+                if frame.is_none() {
+                    self.held_back = Some(request);
+                    break;
+                }
+            }
+            let BlockRequest { block, data, .. } = request;
+            if fast_path
+                && self.queue.is_empty()
+                && self.fetcher.planner.window().distance <= 1
+                && let Some(hit) = frame.take_if(|frame| frame.loaded().is_some())
+            {
+                self.fetcher.count_hit();
+                return Some(Entry { block, data, place: Place::Frame(hit, None) });
+            }
+            let place = self.fetcher.admit(block, frame);
+            self.queue.push_back(Entry { block, data, place });
+        }
+        self.fetcher.start_if_due(!matches!(self.feed, Feed::Open));
+        None
+    }
+
+    #[inline]
+    fn ask(&mut self) -> Option<BlockRequest<S::Data>> {
+        self.feed = match self.source.next_block() {
+            Ok(Next::Block(request)) => return Some(request),
+            Ok(Next::Yield) => return None,
+            Ok(Next::Pause) => Feed::Paused,
+            Ok(Next::End) => Feed::Ended,
+            Err(error) => Feed::Failed(error),
+        };
+        None
+    }
+
+    /// Says why the queue is empty.
+    #[cold]
+    fn run_dry(&mut self) -> Result<Step<S::Data>, Error> {
+        // What is read after a pause or a resume is read afresh.
+        self.fetcher.retire_spent();
+        if let (Some(request), Some(tenancy)) = (&self.held_back, &self.fetcher.tenancy) {
+            let (block, frames) = (request.block, tenancy.pool.frame_count);
+            return Err(Error::PoolExhausted {
+                block,
+                path: self.fetcher.storage.path(block),
+                frames,
+            });
+        }
+        match self.feed {
+            Feed::Open => Ok(Step::Yielded),
+            Feed::Paused => Ok(Step::Paused),
+            Feed::Ended | Feed::Failed(_) => match mem::replace(&mut self.feed, Feed::Ended) {
+                Feed::Failed(error) => Err(Error::Source(error)),
+                _ => Ok(Step::End),
+            },
+        }
+    }
+}
+
+fn nap(delay: Duration, wait: Wait<'_>) -> Poll<io::Result<()>> {
+    let Wait::Task(waker) = wait else {
+        thread::sleep(delay);
+        return Poll::Ready(Ok(()));
+    };
+    // No runtime is assumed, so there is no timer to ask. A floor bounds the threads a second.
+    let waker = waker.clone();
+    thread::Builder::new().spawn(move || {
+        thread::sleep(delay.max(LONGEST_NAP / 10));
+        waker.wake();
+    })?;
+    Poll::Pending
+}

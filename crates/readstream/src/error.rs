@@ -1,0 +1,131 @@
+//! What can go wrong: with one block, or with the stream.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{error, fmt, io};
+
+use crate::{BlockId, BlockNumber, IoMethod};
+
+/// Any error of the caller's: from a block source or a page check.
+pub type BoxError = Box<dyn error::Error + Send + Sync>;
+
+/// Why a stream could not be opened or could not deliver a page.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// One block failed. The stream goes on with the next.
+    #[error(transparent)]
+    Block(#[from] BlockError),
+    /// A setting is out of range.
+    #[error("{name} must be from {min} to {max}, not {value}")]
+    #[non_exhaustive]
+    Setting {
+        /// The setting.
+        name: &'static str,
+        /// What it was given.
+        value: u64,
+        /// Its least value.
+        min: u64,
+        /// Its greatest value.
+        max: u64,
+    },
+    /// The I/O method could not start, or has stopped working.
+    #[error("I/O method {method} is not available: {cause}")]
+    #[non_exhaustive]
+    Method {
+        /// The method.
+        method: IoMethod,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The block source failed. The pages that it named before have been delivered.
+    #[error("the block source failed: {0}")]
+    Source(BoxError),
+    /// Every frame of the pool is pinned. Release a page and ask again.
+    #[error("{}: block {}: all {frames} frames of the buffer pool are pinned", path.display(), block.number)]
+    #[non_exhaustive]
+    PoolExhausted {
+        /// The block that found no frame.
+        block: BlockId,
+        /// Its file.
+        path: PathBuf,
+        /// The size of the pool.
+        frames: usize,
+    },
+    /// [`Prewarm::Pool`](crate::Prewarm::Pool) was asked of a storage without a pool.
+    #[error("there is no buffer pool to load into")]
+    NoPool,
+    /// The stream's [`CancelToken`](crate::CancelToken) was cancelled.
+    #[error("the stream was cancelled")]
+    Cancelled,
+}
+
+impl Error {
+    pub(crate) fn check_setting(
+        name: &'static str,
+        value: u64,
+        min: u64,
+        max: u64,
+    ) -> Result<(), Self> {
+        if (min..=max).contains(&value) {
+            Ok(())
+        } else {
+            Err(Self::Setting { name, value, min, max })
+        }
+    }
+}
+
+/// Why one block could not be delivered.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The file has no such block.
+    #[error("past the end: the file has {block_count} blocks")]
+    PastEnd {
+        /// The file's length.
+        block_count: BlockNumber,
+    },
+    /// The file ended before the block did: it was cut, or has shrunk since it was measured.
+    #[error("the file ends before this block does")]
+    Truncated,
+    /// The file could not be opened or read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The block was read, and [`Storage::check`](crate::Storage::check) refused it.
+    #[error("{0}")]
+    Rejected(BoxError),
+}
+
+/// A block that could not be delivered, with its file and the cause.
+#[derive(Clone, Debug)]
+pub struct BlockError(Arc<(BlockId, PathBuf, Cause)>);
+
+impl BlockError {
+    pub(crate) fn new(block: BlockId, path: PathBuf, cause: Cause) -> Self {
+        Self(Arc::new((block, path, cause)))
+    }
+
+    /// The block.
+    pub fn block(&self) -> BlockId {
+        self.0.0
+    }
+
+    /// The file that holds it, or should.
+    pub fn path(&self) -> &Path {
+        &self.0.1
+    }
+
+    /// What went wrong.
+    pub fn cause(&self) -> &Cause {
+        &self.0.2
+    }
+}
+
+impl fmt::Display for BlockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (block, path, cause) = &*self.0;
+        write!(f, "{}: block {}: {cause}", path.display(), block.number)
+    }
+}
+
+impl error::Error for BlockError {}

@@ -1,0 +1,212 @@
+//! The source's end of the queue: finding each block a place, and starting reads.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::reads::Stage;
+use super::{Fetcher, Place};
+use crate::block::Run;
+use crate::io::{Request, Target, Ticket};
+use crate::pool::{Frame, Status};
+use crate::{BlockError, BlockId, Error, RateLimit, buffer};
+
+impl Fetcher {
+    #[inline]
+    pub fn wants_block(&mut self) -> bool {
+        let queued = self.planner.queued();
+        queued == 0
+            || self.planner.wants_block()
+                && self.throttled().is_none()
+                && self.tenancy.as_mut().is_none_or(|tenancy| tenancy.may_look_ahead(queued))
+    }
+
+    /// How long the rate limit holds up the next read.
+    #[inline]
+    pub fn throttled(&self) -> Option<Duration> {
+        self.rate_limit.as_ref().and_then(RateLimit::delay)
+    }
+
+    #[inline]
+    pub fn count_hit(&mut self) {
+        self.counters.hits += 1;
+        self.planner.hit();
+    }
+
+    /// Queues a block, with its frame if there is a pool. `wants_block` has just said yes.
+    #[inline]
+    pub fn admit(&mut self, block: BlockId, frame: Option<Arc<Frame>>) -> Place {
+        let place = match frame {
+            Some(frame) => self.place_in_pool(frame),
+            None => self.place_in_read(block),
+        };
+        if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = place {
+            self.reads[ticket].users += 1;
+        }
+        self.planner.enqueued();
+        if self.planner.pending_is_full() {
+            self.try_start();
+        }
+        place
+    }
+
+    #[inline]
+    fn place_in_read(&mut self, block: BlockId) -> Place {
+        if Some(block) > self.high_water {
+            self.high_water = Some(block);
+        } else if self.planner.window().share_repeats
+            && let Some(ticket) = self.reads.holding(block)
+        {
+            self.spent.take_if(|spent| *spent == ticket);
+            self.retire_spent();
+            if !self.planner.pending().is_some_and(|run| run.contains(block)) {
+                // The older read stays alive past the pending one, which so must not outgrow the
+                // memory that is free now.
+                self.start_pending();
+            }
+            self.counters.hits += 1;
+            return Place::Read(ticket);
+        }
+        self.join_pending(block).map_or_else(Place::Failed, Place::Read)
+    }
+
+    fn place_in_pool(&mut self, frame: Arc<Frame>) -> Place {
+        let block = frame.block;
+        if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
+            self.start_pending();
+            self.count_hit();
+            return Place::Frame(frame, None);
+        }
+        if self.planner.pending().is_some_and(|run| run.contains(block)) {
+            self.counters.hits += 1;
+            return Place::Frame(frame, Some(self.pending));
+        }
+        match self.join_pending(block) {
+            Ok(ticket) => {
+                if self.reads[ticket].run.first == block {
+                    self.pending_frames.push_front(Arc::clone(&frame));
+                } else {
+                    self.pending_frames.push_back(Arc::clone(&frame));
+                }
+                Place::Frame(frame, Some(ticket))
+            }
+            Err(error) => Place::Failed(error),
+        }
+    }
+
+    #[inline]
+    fn join_pending(&mut self, block: BlockId) -> Result<Ticket, BlockError> {
+        if let Some(run) = self.planner.merge(block) {
+            self.reads[self.pending].run = run;
+            return Ok(self.pending);
+        }
+        self.retire_spent();
+        self.start_pending();
+        let (ticket, extent) = self.open_read(block)?;
+        self.planner.open(block, extent);
+        self.pending = ticket;
+        Ok(ticket)
+    }
+
+    pub(super) fn open_read(
+        &mut self,
+        block: BlockId,
+    ) -> Result<(Ticket, std::ops::Range<u32>), BlockError> {
+        let tenancy = self.tenancy.as_ref();
+        let epoch = tenancy.map_or(0, |tenancy| tenancy.pool.file_epoch.load(Ordering::Acquire));
+        match self.extents.find(&*self.storage, block, epoch) {
+            Ok(extent) => Ok((self.reads.open(block, extent.clone()), extent.blocks.clone())),
+            Err(cause) => Err(BlockError::new(block, self.storage.path(block), cause)),
+        }
+    }
+
+    /// Starts the pending read if it is due. `last` says that nothing more can join it for now.
+    #[inline]
+    pub fn start_if_due(&mut self, last: bool) {
+        if self.planner.pending().is_some()
+            && (last || self.planner.pending_is_full() || self.planner.pending_is_needed())
+        {
+            self.try_start();
+        }
+    }
+
+    fn try_start(&mut self) {
+        if (self.planner.can_start() || self.planner.pending_is_needed())
+            && self.throttled().is_none()
+        {
+            self.start_pending();
+        }
+    }
+
+    #[inline]
+    fn start_pending(&mut self) {
+        let urgent = self.planner.pending_is_needed();
+        if self.planner.take_pending().is_some() {
+            let mut frames = mem::take(&mut self.pending_frames);
+            self.start(self.pending, frames.make_contiguous(), urgent);
+            frames.clear();
+            self.pending_frames = frames;
+        }
+    }
+
+    /// Starts a read into `frames`, or into a buffer of the stream's if there are none.
+    pub(super) fn start(&mut self, ticket: Ticket, frames: &[Arc<Frame>], urgent: bool) {
+        let mut reader = self.reader.lock();
+        let read = &mut self.reads[ticket];
+        let Stage::Pending(extent) = mem::replace(&mut read.stage, Stage::Started) else {
+            unreachable!("a read starts once");
+        };
+        let mut target: Target = mem::take(&mut read.target);
+        let mut run = read.run;
+        if frames.is_empty() {
+            read.buffer_blocks = self.planner.buffer_blocks(run.len);
+            target.buffers.push(self.spares.take(read.buffer_blocks as usize * self.block_size));
+        } else {
+            // Other streams may have claimed some frames by now. Take the first stretch that is
+            // left; whatever is still empty later is read when the consumer gets to it.
+            let claims =
+                frames.iter().map(|frame| Some((frame, frame.claim(&self.reader, ticket)?)));
+            for (frame, buffer) in claims.skip_while(Option::is_none).map_while(|claim| claim) {
+                let lost = buffer.len() != self.block_size;
+                target.buffers.push(if lost { buffer::aligned(self.block_size) } else { buffer });
+                target.frames.push(Arc::clone(frame));
+            }
+            let Some(first) = target.frames.first() else {
+                read.stage = Stage::Finished(None);
+                return;
+            };
+            run = Run { first: first.block, len: target.frames.len() as u32 };
+        }
+        let bytes = run.len as usize * self.block_size;
+        if let Some(rate_limit) = &self.rate_limit {
+            rate_limit.charge(bytes);
+        }
+        read.distance = self.planner.queued();
+        self.planner.started(read.buffer_blocks);
+        self.counters.sample(read.distance, self.planner.reads_in_flight());
+        self.unflushed = true;
+        let offset = extent.offset_of(run, self.block_size);
+        let descriptor = extent.descriptor;
+        let (block_size, window) = (self.block_size, 0..bytes);
+        reader.start(Request {
+            ticket,
+            run,
+            block_size,
+            descriptor,
+            offset,
+            target,
+            window,
+            urgent,
+        });
+    }
+
+    /// Hands the reads started since the last call to the kernel, as one batch.
+    #[inline]
+    pub fn flush(&mut self) -> Result<(), Error> {
+        if !mem::take(&mut self.unflushed) {
+            return Ok(());
+        }
+        self.reader.lock().flush().map_err(|cause| Error::Method { method: self.method, cause })
+    }
+}

@@ -1,0 +1,146 @@
+//! Carries out the planner's decisions: everything about a stream that does not depend on its source.
+//!
+//! [`admit`] turns a named block into a [`Place`] and starts reads; [`resolve`] waits until a place
+//! holds its page.
+
+mod admit;
+mod extents;
+mod reads;
+mod resolve;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::extents::Extents;
+use self::reads::Reads;
+use crate::buffer::Spares;
+use crate::io::{Reader, Selected, SharedReader, Ticket};
+use crate::look_ahead::Limits;
+use crate::options::TraceFn;
+use crate::planner::Planner;
+use crate::pool::{Frame, Ring, Tenancy};
+use crate::{
+    BlockError, BlockId, Counters, Fallback, IoMethod, Origin, RateLimit, Storage, StreamOptions,
+};
+
+/// A ring has room for the look-ahead and this much more, within an eighth of the pool.
+const RING_SPARE_BYTES: usize = 256 << 10;
+
+/// Where a queued block's page is, or will be.
+pub(crate) enum Place {
+    /// In the buffer of one of the stream's reads.
+    Read(Ticket),
+    /// In the pool; with the stream's read that is to fill it, if there is one.
+    Frame(Arc<Frame>, Option<Ticket>),
+    Failed(BlockError),
+}
+
+pub(crate) struct Fetcher {
+    pub planner: Planner,
+    pub tenancy: Option<Tenancy>,
+    pub storage: Arc<dyn Storage>,
+    pub method: IoMethod,
+    block_size: usize,
+    reader: Arc<SharedReader>,
+    extents: Extents,
+    reads: Reads,
+    spares: Spares,
+    /// The read that the planner's pending run belongs to, and that run's frames.
+    pending: Ticket,
+    pending_frames: VecDeque<Arc<Frame>>,
+    /// A read with no queued blocks left. It is kept while its last page may be in use.
+    spent: Option<Ticket>,
+    /// The greatest block queued so far. Anything above it is no repeat, which spares a search.
+    high_water: Option<BlockId>,
+    unflushed: bool,
+    /// A reset has left reads that nobody wants.
+    pub has_orphans: bool,
+    rate_limit: Option<RateLimit>,
+    trace: Option<Arc<TraceFn>>,
+    counters: Counters,
+}
+
+impl Fetcher {
+    /// `options` have been validated.
+    pub fn new(origin: Origin, options: &StreamOptions, selected: Selected) -> Self {
+        let Origin { storage, pool } = origin;
+        let block_size = storage.block_size();
+        let memory_blocks = (options.memory_limit / block_size).min(1 << 20);
+        let (mut distance, mut ring) = (memory_blocks, None);
+        if let Some(pool) = &pool
+            && options.ring
+        {
+            let frames =
+                (distance + RING_SPARE_BYTES / block_size).min(pool.frame_count / 8).max(1);
+            distance = distance.min(frames);
+            ring = Some(Ring::new(frames));
+        }
+        let limits = Limits {
+            io_combine_limit: options.io_combine_limit.min(distance as u32),
+            io_concurrency: options.concurrency(),
+            distance: distance as u32,
+            full_scan: options.full_scan,
+        };
+        let timed = options.trace.is_some();
+        let mut reader = Reader::new(selected.method, Arc::clone(&storage), pool.clone(), timed);
+        reader.fallbacks = selected.fallbacks;
+        Self {
+            planner: Planner::new((options.look_ahead)(), limits, memory_blocks as u32),
+            tenancy: pool.map(|pool| Tenancy::new(pool, ring)),
+            storage,
+            method: selected.name,
+            block_size,
+            reader: SharedReader::new(selected.domain, reader),
+            extents: Extents::new(options.open_files as usize, options.caching),
+            reads: Reads::default(),
+            spares: Spares::new(memory_blocks * block_size),
+            pending: 0,
+            pending_frames: VecDeque::new(),
+            spent: None,
+            high_water: None,
+            unflushed: false,
+            has_orphans: false,
+            rate_limit: options.rate_limit.clone(),
+            trace: options.trace.clone(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.counters;
+        counters += self.reader.lock().counters();
+        counters
+    }
+
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        self.reader.lock().fallbacks.clone()
+    }
+
+    /// Gives up every queued block. The reads that have begun become orphans.
+    pub fn reset(&mut self) {
+        self.planner.reset();
+        self.pending_frames.clear();
+        self.spent = None;
+        self.high_water = None;
+        self.has_orphans = true;
+        self.reader.lock().withdraw_all();
+        if let Some(tenancy) = &mut self.tenancy {
+            tenancy.shrink_to(0);
+        }
+    }
+
+    /// Recycles the read whose pages have all been delivered.
+    #[inline]
+    pub fn retire_spent(&mut self) {
+        if let Some(ticket) = self.spent.take() {
+            self.retire(ticket);
+        }
+    }
+
+    fn retire(&mut self, ticket: Ticket) {
+        self.planner.released(self.reads[ticket].buffer_blocks);
+        if let Some(filled) = self.reads.close(ticket) {
+            filled.release(&mut self.spares);
+        }
+    }
+}

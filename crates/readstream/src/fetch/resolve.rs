@@ -1,0 +1,194 @@
+//! The consumer's end of the queue: waiting for a page, and handing it out.
+
+use std::slice;
+use std::sync::{Arc, Weak};
+use std::task::{Poll, ready};
+
+use super::reads::Stage;
+use super::{Fetcher, Place};
+use crate::block::Run;
+use crate::buffer::Filled;
+use crate::io::{Finished, SharedReader, Ticket, Wait};
+use crate::look_ahead::Observation;
+use crate::page::Contents;
+use crate::pool::{Frame, Status};
+use crate::{BlockError, BlockId, Cause, Error, ReadTrace};
+
+impl Fetcher {
+    /// Waits until the place at the head of the queue holds its page or its failure. Its read, if
+    /// it has one, has started.
+    #[inline]
+    pub fn resolve(&mut self, place: &mut Place, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = *place
+                && matches!(self.reads[ticket].stage, Stage::Started)
+            {
+                let (blocks, waited) = ready!(self.finish(ticket, wait))?;
+                self.counters.waits += u64::from(waited);
+                self.planner.observe(Observation::Read { blocks, waited });
+            }
+            match place {
+                Place::Frame(frame, ticket) if frame.loaded().is_none() => {
+                    if let Some(other) = ready!(self.get_loaded(frame, ticket, wait)) {
+                        *place = other;
+                    }
+                }
+                _ => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+
+    /// Moves on a frame that the stream's own read has not filled. Returns a new place if the
+    /// stream has had to start a read for it.
+    #[cold]
+    fn get_loaded(
+        &mut self,
+        frame: &Arc<Frame>,
+        ticket: &mut Option<Ticket>,
+        wait: Wait<'_>,
+    ) -> Poll<Option<Place>> {
+        let into_frame = match frame.status() {
+            Status::Loaded => return Poll::Ready(None),
+            Status::Reading(owner, _) if ready!(self.help(&owner, frame, wait)) => {
+                return Poll::Ready(None);
+            }
+            Status::Reading(..) => false,
+            Status::Empty => true,
+        };
+        if let Some(finished) = ticket.take() {
+            self.leave(finished);
+        }
+        let own = match self.open_read(frame.block) {
+            Ok((own, _)) => own,
+            Err(error) => return Poll::Ready(Some(Place::Failed(error))),
+        };
+        self.reads[own].users = 1;
+        self.start(own, if into_frame { slice::from_ref(frame) } else { &[] }, true);
+        Poll::Ready(Some(if into_frame {
+            Place::Frame(Arc::clone(frame), Some(own))
+        } else {
+            Place::Read(own)
+        }))
+    }
+
+    /// Finishes another stream's read of `frame`. `false` if that cannot be done from here.
+    fn help(&self, owner: &Weak<SharedReader>, frame: &Frame, wait: Wait<'_>) -> Poll<bool> {
+        let Some(shared) = owner.upgrade().filter(|owner| owner.domain == self.reader.domain)
+        else {
+            return Poll::Ready(false);
+        };
+        let mut reader = shared.lock();
+        match frame.status() {
+            Status::Reading(still, ticket) if still.ptr_eq(owner) => {
+                reader.drive(ticket, wait).map(|driven| driven.is_ok())
+            }
+            _ => Poll::Ready(true),
+        }
+    }
+
+    /// Waits for a started read. Returns its size, and whether there was a wait.
+    fn finish(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<(u32, bool), Error>> {
+        let mut reader = self.reader.lock();
+        ready!(reader.drive(ticket, wait))
+            .map_err(|cause| Error::Method { method: self.method, cause })?;
+        let Finished { mut target, run, mut failures, waited, started, ended } =
+            reader.take(ticket);
+        drop(reader);
+        self.planner.finished();
+
+        let mut filled = target.buffers.pop().map(Filled::Owned);
+        if let (Some(run), Some(Filled::Owned(buffer))) = (run, &mut filled) {
+            // A runtime that shuts down takes the buffer with it, and fails every block.
+            buffer.resize(self.reads[ticket].buffer_blocks as usize * self.block_size, 0);
+            self.check(run, buffer, &mut failures);
+        }
+        let read = &mut self.reads[ticket];
+        (read.stage, read.target, read.failures) = (Stage::Finished(filled), target, failures);
+        if let (Some(trace), Some(Run { first, len })) = (&self.trace, run) {
+            let (file, blocks) = (first.file, first.number..first.number + len);
+            let (elapsed, distance) = (ended.saturating_sub(started), read.distance);
+            trace(&ReadTrace { file, blocks, started, elapsed, waited, distance });
+        }
+        Poll::Ready(Ok((read.run.len, waited)))
+    }
+
+    /// Has the storage check each stretch of blocks that was read.
+    fn check(&self, run: Run, buffer: &[u8], failures: &mut Vec<BlockError>) {
+        let unread = failures.len();
+        let mut from = 0;
+        for index in 0..=unread {
+            let to = match failures[..unread].get(index) {
+                Some(failure) => (failure.block().number - run.first.number) as usize,
+                None => run.len as usize,
+            };
+            if from < to {
+                let pages = &buffer[from * self.block_size..to * self.block_size];
+                self.storage.check(run.nth(from), pages, &mut |number, why| {
+                    let block = run.first.file.block(number);
+                    let path = self.storage.path(block);
+                    failures.push(BlockError::new(block, path, Cause::Rejected(why)));
+                });
+            }
+            from = to + 1;
+        }
+    }
+
+    /// Takes a resolved place off the queue.
+    #[inline]
+    pub fn deliver(&mut self, place: &Place) {
+        self.planner.delivered();
+        if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = *place {
+            self.leave(ticket);
+        }
+        if let Some(tenancy) = &mut self.tenancy {
+            tenancy.shrink_to(self.planner.queued());
+        }
+    }
+
+    #[inline]
+    fn leave(&mut self, ticket: Ticket) {
+        self.reads[ticket].users -= 1;
+        if self.reads[ticket].users == 0 {
+            self.retire_spent();
+            self.spent = Some(ticket);
+        }
+    }
+
+    /// The page in a place that has just been delivered.
+    #[inline]
+    pub fn contents(&mut self, block: BlockId, place: Place) -> Result<Contents<'_>, BlockError> {
+        match place {
+            Place::Read(ticket) => {
+                let read = &mut self.reads[ticket];
+                if let Some(failure) = read.failures.iter().find(|it| it.block() == block) {
+                    return Err(failure.clone());
+                }
+                let Stage::Finished(Some(filled)) = &mut read.stage else {
+                    unreachable!("a resolved read has its bytes");
+                };
+                let start = (block.number - read.run.first.number) as usize * self.block_size;
+                Ok(Contents::Read(filled, start..start + self.block_size, &self.spares))
+            }
+            Place::Frame(frame, _) => {
+                if let Some(failure) = frame.loaded().and_then(|loaded| loaded.failure.as_ref()) {
+                    return Err(failure.clone());
+                }
+                let tenancy = self.tenancy.as_ref().expect("frames come from a pool");
+                Ok(Contents::Frame(frame, &tenancy.pool))
+            }
+            Place::Failed(error) => Err(error),
+        }
+    }
+
+    /// Waits for the reads that a reset has left, and recycles them.
+    pub fn drain_orphans(&mut self, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        while let Some(ticket) = self.reads.first_open() {
+            if matches!(self.reads[ticket].stage, Stage::Started) {
+                ready!(self.finish(ticket, wait))?;
+            }
+            self.retire(ticket);
+        }
+        self.has_orphans = false;
+        Poll::Ready(Ok(()))
+    }
+}

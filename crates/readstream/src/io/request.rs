@@ -1,0 +1,79 @@
+//! One read, as an I/O method sees it.
+
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use bytes::BytesMut;
+use nix::sys::uio::preadv;
+
+use super::Ticket;
+use crate::block::Run;
+use crate::pool::Frame;
+use crate::{Descriptor, StreamOptions};
+
+/// The memory that a read fills: one buffer of the stream's, or one from each of several frames.
+#[derive(Default)]
+pub(crate) struct Target {
+    pub buffers: Vec<BytesMut>,
+    pub frames: Vec<Arc<Frame>>,
+}
+
+impl Target {
+    /// Leaves the frames free for another reader.
+    pub fn release_frames(&mut self) {
+        while let Some(frame) = self.frames.pop() {
+            frame.unclaim(self.buffers.pop().unwrap_or_default());
+        }
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        self.release_frames();
+    }
+}
+
+pub(crate) struct Request {
+    pub ticket: Ticket,
+    pub run: Run,
+    pub block_size: usize,
+    pub descriptor: Descriptor,
+    /// Where the run begins in the file.
+    pub offset: u64,
+    pub target: Target,
+    /// The bytes of the run that are wanted this time: fewer than all after a short or failed read.
+    pub window: Range<usize>,
+    /// The consumer is about to wait for it.
+    pub urgent: bool,
+}
+
+impl Request {
+    /// Where the window begins in the file.
+    pub fn position(&self) -> u64 {
+        self.offset + self.window.start as u64
+    }
+
+    /// The memory behind the window.
+    pub fn slices(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let window = self.window.clone();
+        let mut next_start = 0;
+        self.target.buffers.iter_mut().filter_map(move |buffer| {
+            let start = next_start;
+            next_start += buffer.len();
+            let (from, to) = (window.start.max(start), window.end.min(next_start));
+            (from < to).then(|| &mut buffer[from - start..to - start])
+        })
+    }
+
+    /// Reads the window with one `preadv`.
+    pub fn read_now(&mut self) -> io::Result<usize> {
+        const MOST: usize = StreamOptions::MAX_IO_COMBINE_LIMIT as usize;
+        let position = self.position().try_into().map_err(io::Error::other)?;
+        let descriptor = self.descriptor.clone();
+        let mut slices: ArrayVec<IoSliceMut<'_>, MOST> =
+            self.slices().map(IoSliceMut::new).collect();
+        Ok(preadv(descriptor.file(), &mut slices, position)?)
+    }
+}

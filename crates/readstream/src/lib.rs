@@ -1,0 +1,50 @@
+#![doc = include_str!("../README.md")]
+
+mod async_stream;
+mod block;
+mod buffer;
+mod cancel;
+mod counters;
+mod descriptor;
+mod engine;
+mod error;
+mod fetch;
+mod file_storage;
+mod io;
+pub mod look_ahead;
+mod options;
+mod origin;
+mod page;
+mod planner;
+mod pool;
+mod prewarm;
+mod rate;
+pub mod sim;
+mod source;
+mod storage;
+mod stream;
+
+pub use crate::async_stream::AsyncReadStream;
+pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};
+pub use crate::cancel::CancelToken;
+pub use crate::counters::{Counters, Fallback, ReadTrace};
+pub use crate::descriptor::{Caching, Descriptor};
+pub use crate::error::{BlockError, BoxError, Cause, Error};
+pub use crate::file_storage::FileStorage;
+pub use crate::io::{IoMethod, ParseIoMethodError, Workers};
+pub use crate::options::StreamOptions;
+pub use crate::origin::Origin;
+pub use crate::page::{Event, OwnedPage, Page};
+pub use crate::pool::{BufferPool, PinnedPage, PoolCounters, PoolReader};
+pub use crate::prewarm::Prewarm;
+pub use crate::rate::RateLimit;
+pub use crate::source::{BlockRequest, BlockSource, FromFn, IntoBlockRequest, Next, from_fn};
+pub use crate::storage::{Extent, Storage};
+pub use crate::stream::ReadStream;
+
+/// A panic in one user of a shared pool or disk should not stop the others. No lock here is held
+/// across the caller's code with its data half changed.
+#[inline]
+fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
+    result.unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,258 @@
+//! A stream's settings, and the ways to open one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::fetch::Fetcher;
+use crate::io::Selected;
+use crate::look_ahead::{Adaptive, LookAhead};
+use crate::sim::SimulatedDisk;
+use crate::{
+    AsyncReadStream, BlockSource, Caching, CancelToken, Error, IoMethod, Origin, RateLimit,
+    ReadStream, ReadTrace, Workers,
+};
+
+pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
+
+/// Keeps the largest read under the 2 GiB that Linux transfers in one call.
+const MAX_BLOCK_SIZE: u64 = 8 << 20;
+
+pub(crate) fn check_block_size(block_size: usize) -> Result<(), Error> {
+    Error::check_setting("the block size", block_size as u64, 1, MAX_BLOCK_SIZE)
+}
+
+/// Settings from which any number of streams can be opened. They are checked on opening.
+#[derive(Clone)]
+#[must_use]
+pub struct StreamOptions {
+    pub(crate) io_method: IoMethod,
+    pub(crate) io_combine_limit: u32,
+    io_concurrency: Option<u32>,
+    pub(crate) memory_limit: usize,
+    pub(crate) open_files: u32,
+    pub(crate) caching: Caching,
+    pub(crate) look_ahead: Arc<dyn Fn() -> Box<dyn LookAhead> + Send + Sync>,
+    pub(crate) full_scan: bool,
+    pub(crate) sequential: bool,
+    maintenance: bool,
+    pub(crate) ring: bool,
+    pub(crate) workers: Option<Workers>,
+    pub(crate) simulated_disk: Option<SimulatedDisk>,
+    pub(crate) rate_limit: Option<RateLimit>,
+    pub(crate) cancel: Option<CancelToken>,
+    pub(crate) trace: Option<Arc<TraceFn>>,
+}
+
+impl StreamOptions {
+    /// The default [`io_combine_limit`](Self::io_combine_limit).
+    pub const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
+    /// The greatest [`io_combine_limit`](Self::io_combine_limit).
+    pub const MAX_IO_COMBINE_LIMIT: u32 = 128;
+    /// The greatest [`io_concurrency`](Self::io_concurrency).
+    pub const MAX_IO_CONCURRENCY: u32 = 1000;
+
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            io_method: IoMethod::Auto,
+            io_combine_limit: Self::DEFAULT_IO_COMBINE_LIMIT,
+            io_concurrency: None,
+            memory_limit: 8 << 20,
+            open_files: 16,
+            caching: Caching::Buffered,
+            look_ahead: Arc::new(|| Box::new(Adaptive::default())),
+            full_scan: false,
+            sequential: false,
+            maintenance: false,
+            ring: false,
+            workers: None,
+            simulated_disk: None,
+            rate_limit: None,
+            cancel: None,
+            trace: None,
+        }
+    }
+
+    /// How reads are carried out. Default: [`IoMethod::Auto`].
+    pub fn io_method(self, io_method: IoMethod) -> Self {
+        Self { io_method, ..self }
+    }
+
+    /// The most blocks in one read: 1 to 128. Default: 16.
+    pub fn io_combine_limit(self, blocks: u32) -> Self {
+        Self { io_combine_limit: blocks, ..self }
+    }
+
+    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for [`maintenance`](Self::maintenance).
+    pub fn io_concurrency(self, reads: u32) -> Self {
+        Self { io_concurrency: Some(reads), ..self }
+    }
+
+    /// The most bytes of buffers, or of pinned frames, that a stream holds; at least one block.
+    /// It bounds the distance and the size of a read. Buffers are allocated as they are needed, and
+    /// kept pages do not count. Default: 8 MiB.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// How many files a stream keeps open for later, beside those with a read in flight: 1 to
+    /// 4,096. Default: 16.
+    pub fn open_files(self, open_files: u32) -> Self {
+        Self { open_files, ..self }
+    }
+
+    /// Reads with `O_DIRECT`, past the kernel's cache. Where that is refused, reads are buffered and
+    /// the stream has a [`Fallback`](crate::Fallback).
+    pub fn direct(self, direct: bool) -> Self {
+        Self { caching: if direct { Caching::Direct } else { Caching::Buffered }, ..self }
+    }
+
+    /// The policy of which each stream gets a clone. Default: [`Adaptive`].
+    pub fn look_ahead(self, policy: impl LookAhead + Clone + Sync) -> Self {
+        Self { look_ahead: Arc::new(move || Box::new(policy.clone())), ..self }
+    }
+
+    /// Hint: the consumer will take every page, so reads start at full size.
+    pub fn full_scan(self, full_scan: bool) -> Self {
+        Self { full_scan, ..self }
+    }
+
+    /// Hint: blocks ascend closely enough for the kernel's own read-ahead, so `sync` gives no advice.
+    pub fn sequential(self, sequential: bool) -> Self {
+        Self { sequential, ..self }
+    }
+
+    /// Hint: this is bulk work, such as a vacuum, whose throughput matters more than the latency of
+    /// others. It doubles the default [`io_concurrency`](Self::io_concurrency).
+    pub fn maintenance(self, maintenance: bool) -> Self {
+        Self { maintenance, ..self }
+    }
+
+    /// With a pool: uses a few frames over and over, at most an eighth of them, so that a bulk scan
+    /// does not flush the rest.
+    pub fn ring(self, ring: bool) -> Self {
+        Self { ring, ..self }
+    }
+
+    /// The threads for [`IoMethod::Worker`], in place of the process's common ones.
+    pub fn workers(self, workers: &Workers) -> Self {
+        Self { workers: Some(workers.clone()), ..self }
+    }
+
+    /// Reads through a simulated disk, in place of any I/O method. For blocking streams only.
+    pub fn simulated_disk(self, disk: &SimulatedDisk) -> Self {
+        Self { simulated_disk: Some(disk.clone()), ..self }
+    }
+
+    /// Shares a limit on bytes read a second.
+    pub fn rate_limit(self, limit: &RateLimit) -> Self {
+        Self { rate_limit: Some(limit.clone()), ..self }
+    }
+
+    /// Lets `token` stop the streams.
+    pub fn cancel_token(self, token: &CancelToken) -> Self {
+        Self { cancel: Some(token.clone()), ..self }
+    }
+
+    /// Calls `trace` for each read, when the consumer reaches it.
+    pub fn trace(self, trace: impl Fn(&ReadTrace) + Send + Sync + 'static) -> Self {
+        Self { trace: Some(Arc::new(trace)), ..self }
+    }
+
+    /// The bytes of one read at the combine limit, for dividing memory among streams.
+    pub fn largest_read(&self, block_size: usize) -> usize {
+        block_size.saturating_mul(self.io_combine_limit as usize)
+    }
+
+    /// Opens a blocking stream. Nothing is read until it is asked for a page.
+    ///
+    /// # Errors
+    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` cannot start.
+    pub fn open<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<ReadStream<S>, Error> {
+        self.engine(origin.into(), source, Selected::for_thread).map(ReadStream)
+    }
+
+    /// Opens a stream for any async runtime. It reads on [`Workers`], and is `Send` if its source
+    /// and data are.
+    ///
+    /// # Errors
+    /// [`Error::Setting`], or [`Error::Method`] if no thread can start, or if a method other than
+    /// `Auto` and `Worker` or a simulated disk was chosen.
+    pub fn open_async<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<AsyncReadStream<S>, Error> {
+        self.engine(origin.into(), source, Selected::for_task).map(AsyncReadStream::new)
+    }
+
+    /// Opens a stream that reads through the current tokio-uring runtime. Needs the feature
+    /// `tokio-uring`.
+    ///
+    /// Make the runtime with `tokio_uring::Runtime::new`: `tokio_uring::start` panics where io_uring
+    /// is forbidden.
+    ///
+    /// # Errors
+    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` and `IoUring` or a
+    /// simulated disk was chosen.
+    ///
+    /// # Panics
+    /// Outside a tokio-uring runtime.
+    #[cfg(with_tokio_uring)]
+    pub fn open_tokio_uring<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<AsyncReadStream<S>, Error> {
+        self.engine(origin.into(), source, Selected::for_tokio_uring).map(AsyncReadStream::new)
+    }
+
+    pub(crate) fn concurrency(&self) -> u32 {
+        self.io_concurrency.unwrap_or(if self.maintenance { 64 } else { 32 })
+    }
+
+    pub(crate) fn validate(&self, block_size: usize) -> Result<(), Error> {
+        check_block_size(block_size)?;
+        for (name, value, max) in [
+            ("io_combine_limit", self.io_combine_limit, Self::MAX_IO_COMBINE_LIMIT),
+            ("io_concurrency", self.concurrency(), Self::MAX_IO_CONCURRENCY),
+            ("open_files", self.open_files, 4096),
+        ] {
+            Error::check_setting(name, value.into(), 1, max.into())?;
+        }
+        Error::check_setting("memory_limit", self.memory_limit as u64, block_size as u64, u64::MAX)
+    }
+
+    fn engine<S: BlockSource>(
+        &self,
+        origin: Origin,
+        source: S,
+        select: fn(&Self) -> Result<Selected, Error>,
+    ) -> Result<Engine<S>, Error> {
+        self.validate(origin.storage.block_size())?;
+        Ok(Engine::new(source, Fetcher::new(origin, self, select(self)?), self.cancel.clone()))
+    }
+}
+
+impl Default for StreamOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for StreamOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StreamOptions")
+            .field("io_method", &self.io_method)
+            .field("io_combine_limit", &self.io_combine_limit)
+            .field("io_concurrency", &self.concurrency())
+            .field("memory_limit", &self.memory_limit)
+            .field("caching", &self.caching)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,179 @@
+//! The pool as streams use it.
+//!
+//! A hit takes one shard's lock. A miss takes the clock's as well, first: frames enter the table
+//! only under it, so two misses of one block end up with one frame.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::clock::{Clock, MAX_USAGE, Ring};
+use super::frame::{Frame, Loaded};
+use super::table::Table;
+use crate::io::Target;
+use crate::{AccessClass, BlockError, BlockId, Cause, Storage, unpoisoned};
+
+pub(crate) struct Pool {
+    pub storage: Arc<dyn Storage>,
+    pub frame_count: usize,
+    pub(super) table: Table,
+    pub(super) clock: Mutex<Clock>,
+    /// Rises when files may have been replaced or resized, so that streams locate them again.
+    pub file_epoch: AtomicU64,
+    streams: AtomicUsize,
+    /// Pins held by look-ahead, beyond each stream's first.
+    look_ahead_pins: AtomicUsize,
+    /// Pins held as `Bytes`.
+    kept_pins: AtomicUsize,
+}
+
+/// Adds one to `counter`, unless it has reached `limit`.
+fn take_one(counter: &AtomicUsize, limit: usize) -> bool {
+    let add = |taken: usize| (taken < limit).then_some(taken + 1);
+    counter.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+}
+
+impl Pool {
+    pub(super) fn new(storage: Arc<dyn Storage>, frame_count: usize) -> Self {
+        Self {
+            clock: Mutex::new(Clock::new(frame_count, storage.block_size())),
+            storage,
+            frame_count,
+            table: Table::default(),
+            file_epoch: AtomicU64::new(0),
+            streams: AtomicUsize::new(0),
+            look_ahead_pins: AtomicUsize::new(0),
+            kept_pins: AtomicUsize::new(0),
+        }
+    }
+
+    /// Pins `block` if it has a frame that `accept`s it.
+    #[inline]
+    pub(super) fn find(
+        &self,
+        block: BlockId,
+        class: AccessClass,
+        max_usage: u8,
+        accept: impl Fn(&Frame) -> bool,
+    ) -> Option<Arc<Frame>> {
+        let mut shard = self.table.shard(block);
+        let found = shard.get(block).filter(|frame| accept(frame))?;
+        // An empty frame that nobody holds was abandoned before its read.
+        let is_hit = found.loaded().is_some() || found.is_pinned();
+        let frame = Arc::clone(found);
+        let usage = frame.usage.load(Ordering::Relaxed);
+        if usage < max_usage {
+            frame.usage.store(usage + 1, Ordering::Relaxed);
+        }
+        shard.counters(block.file, class).hits += u64::from(is_hit);
+        Some(frame)
+    }
+
+    /// Checks the frames of a finished read and makes them visible.
+    pub fn publish(&self, target: &mut Target, failures: &mut Vec<BlockError>) {
+        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last()) {
+            let block = frame.block;
+            let mut failure = failures.pop_if(|failure| failure.block() == block);
+            if failure.is_none() {
+                self.storage.check(block, buffer, &mut |_, why| {
+                    let path = self.storage.path(block);
+                    failure = Some(BlockError::new(block, path, Cause::Rejected(why)));
+                });
+            }
+            let mut shard = self.table.shard(block);
+            shard.counters(block.file, frame.class).reads += 1;
+            if failure.is_some() {
+                // Those who hold it now share the failure. The next access tries again.
+                shard.remove(frame);
+            }
+            drop(shard);
+            frame.publish(Loaded { buffer: target.buffers.pop().unwrap_or_default(), failure });
+            target.frames.pop();
+        }
+    }
+
+    /// A page as `Bytes`: a pin, or a copy once such pins hold a quarter of the pool. A consumer
+    /// who keeps every page must not starve the streams.
+    pub fn keep(self: &Arc<Self>, frame: Arc<Frame>) -> Bytes {
+        if take_one(&self.kept_pins, self.frame_count / 4) {
+            Bytes::from_owner(KeptPin { frame, pool: Arc::clone(self) })
+        } else {
+            Bytes::copy_from_slice(frame.bytes())
+        }
+    }
+}
+
+struct KeptPin {
+    frame: Arc<Frame>,
+    pool: Arc<Pool>,
+}
+
+impl AsRef<[u8]> for KeptPin {
+    fn as_ref(&self) -> &[u8] {
+        self.frame.bytes()
+    }
+}
+
+impl Drop for KeptPin {
+    fn drop(&mut self) {
+        self.pool.kept_pins.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// One stream's use of a pool.
+pub(crate) struct Tenancy {
+    pub pool: Arc<Pool>,
+    ring: Option<Ring>,
+    look_ahead_pins: usize,
+}
+
+impl Tenancy {
+    pub fn new(pool: Arc<Pool>, ring: Option<Ring>) -> Self {
+        pool.streams.fetch_add(1, Ordering::Relaxed);
+        Self { pool, ring, look_ahead_pins: 0 }
+    }
+
+    /// Pins `block`'s frame, which may be new and empty. `None` if all frames are pinned.
+    #[inline]
+    pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
+        // A bulk scan's visit is no reason to keep a page.
+        let max_usage = if self.ring.is_some() { 1 } else { MAX_USAGE };
+        let pool = &*self.pool;
+        pool.find(block, class, max_usage, |_| true).or_else(|| {
+            let mut clock = unpoisoned(pool.clock.lock());
+            pool.find(block, class, max_usage, |_| true)
+                .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
+        })
+    }
+
+    /// Whether a stream that has `queued` blocks may pin one more. Look-ahead gets half of the
+    /// pool, in equal shares, so that streams which lie idle cannot starve the others.
+    #[inline]
+    pub fn may_look_ahead(&mut self, queued: u32) -> bool {
+        if queued as usize <= self.look_ahead_pins {
+            return true;
+        }
+        let budget = self.pool.frame_count / 2;
+        let share = budget / self.pool.streams.load(Ordering::Relaxed);
+        let granted = (queued as usize) < share && take_one(&self.pool.look_ahead_pins, budget);
+        self.look_ahead_pins += usize::from(granted);
+        granted
+    }
+
+    /// Gives back the allowance that a queue of this length does not use.
+    #[inline]
+    pub fn shrink_to(&mut self, queued: u32) {
+        if let Some(surplus @ 1..) = self.look_ahead_pins.checked_sub(queued as usize) {
+            self.pool.look_ahead_pins.fetch_sub(surplus, Ordering::Relaxed);
+            self.look_ahead_pins -= surplus;
+        }
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+        self.pool.streams.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,65 @@
+//! Where blocks lie.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use crate::block::Run;
+use crate::{BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, FileId};
+
+/// Maps blocks to places in files. [`FileStorage`](crate::FileStorage) is the plain case; a file
+/// made of segments, or one inside an archive, is another.
+pub trait Storage: Send + Sync + 'static {
+    /// The size of every block, in bytes.
+    fn block_size(&self) -> usize;
+
+    /// The number of blocks that `file` has now. A storage that remembers lengths measures again.
+    ///
+    /// # Errors
+    /// If the file is unknown or cannot be measured.
+    fn refresh(&self, file: FileId) -> io::Result<BlockNumber>;
+
+    /// Finds the longest extent that holds `block`.
+    ///
+    /// A stream keeps the extents that it used last, so this may well open a file on each call.
+    ///
+    /// # Errors
+    /// If there is no such block, or its file cannot be opened. Only that block fails.
+    fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause>;
+
+    /// The path to show in an error about `block`.
+    fn path(&self, block: BlockId) -> PathBuf;
+
+    /// Inspects blocks that have just been read, before anyone sees them.
+    ///
+    /// `pages` holds one or more whole blocks from `first` on, so that a checksum can work on
+    /// several at once. Call `reject` for each that must not be delivered. The default accepts all.
+    fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
+        let _ = (first, pages, reject);
+    }
+}
+
+impl fmt::Debug for dyn Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Storage").field("block_size", &self.block_size()).finish_non_exhaustive()
+    }
+}
+
+/// Blocks that lie back to back behind one descriptor. No read crosses an extent's ends.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub(crate) descriptor: Descriptor,
+    pub(crate) blocks: Range<BlockNumber>,
+    offset: u64,
+}
+
+impl Extent {
+    /// An extent of `blocks`, the first of which begins at byte `offset`.
+    pub fn new(descriptor: Descriptor, blocks: Range<BlockNumber>, offset: u64) -> Self {
+        Self { descriptor, blocks, offset }
+    }
+
+    pub(crate) fn offset_of(&self, run: Run, block_size: usize) -> u64 {
+        self.offset + u64::from(run.first.number - self.blocks.start) * block_size as u64
+    }
+}

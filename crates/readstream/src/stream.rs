@@ -1,0 +1,122 @@
+//! The blocking front end.
+
+use std::fmt;
+use std::task::Poll;
+
+use crate::engine::{Engine, Step};
+use crate::io::Wait;
+use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
+
+/// Delivers the pages that a [`BlockSource`] names, in that order, and reads ahead.
+///
+/// It is `Send` if its source and data are. Dropping it waits for the reads in flight.
+pub struct ReadStream<S: BlockSource>(pub(crate) Engine<S>);
+
+impl<S: BlockSource> ReadStream<S> {
+    /// Opens a stream with the default [`StreamOptions`].
+    ///
+    /// # Errors
+    /// As for [`StreamOptions::open`].
+    pub fn open(origin: impl Into<Origin>, source: S) -> Result<Self, Error> {
+        StreamOptions::new().open(origin, source)
+    }
+
+    /// The next page; `None` at the end or at a pause.
+    ///
+    /// # Errors
+    /// After [`Error::Block`] the stream goes on with the next block. The others are those of
+    /// [`next_event`](Self::next_event).
+    #[inline]
+    pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
+        let mut step = self.step()?;
+        while matches!(step, Step::Yielded) {
+            step = self.step()?;
+        }
+        match self.0.event(step) {
+            Event::Page(page) => Ok(Some(page)),
+            Event::Failed(error, _) => Err(error.into()),
+            Event::Yielded | Event::Paused | Event::End => Ok(None),
+        }
+    }
+
+    /// The next page, failed block, yield, pause or end.
+    ///
+    /// # Errors
+    /// [`Error::Source`] once, and then the end; [`Error::PoolExhausted`] until a frame is free;
+    /// [`Error::Cancelled`] and [`Error::Method`] for good.
+    #[inline]
+    pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
+        let step = self.step()?;
+        Ok(self.0.event(step))
+    }
+
+    #[inline]
+    fn step(&mut self) -> Result<Step<S::Data>, Error> {
+        match self.0.step(Wait::Thread) {
+            Poll::Ready(step) => step,
+            Poll::Pending => unreachable!("a thread waits by blocking"),
+        }
+    }
+
+    /// Starts the reads that the next call would start, and waits for none.
+    ///
+    /// # Errors
+    /// [`Error::Method`] if the I/O method has stopped working.
+    pub fn look_ahead(&mut self) -> Result<(), Error> {
+        self.0.look_ahead()
+    }
+
+    /// Lets the stream ask a source that has paused or ended again. The distance is as it was.
+    pub fn resume(&mut self) {
+        self.0.resume();
+    }
+
+    /// Drops everything that is queued, waits for the reads in flight, and resumes. Reposition the
+    /// source before the next call: it has run ahead of the pages delivered.
+    pub fn reset(&mut self) {
+        self.0.reset();
+        // If the method has failed, the next call finds the same orphans and says so.
+        let _ = self.0.fetcher.drain_orphans(Wait::Thread);
+    }
+
+    /// The source.
+    pub fn source(&self) -> &S {
+        &self.0.source
+    }
+
+    /// The source, to feed or reposition it.
+    pub fn source_mut(&mut self) -> &mut S {
+        &mut self.0.source
+    }
+
+    /// The stream's work so far.
+    pub fn counters(&self) -> Counters {
+        self.0.fetcher.counters()
+    }
+
+    /// The method in use. It is [`IoMethod::Auto`] only on a simulated disk.
+    pub fn io_method(&self) -> IoMethod {
+        self.0.fetcher.method
+    }
+
+    /// What has been refused so far, and what is done instead.
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        self.0.fetcher.fallbacks()
+    }
+}
+
+impl<S: BlockSource> Drop for ReadStream<S> {
+    fn drop(&mut self) {
+        // While unwinding, leave the caller's checks and traces alone. The method's own drop is
+        // enough to keep memory safe.
+        if !std::thread::panicking() {
+            self.reset();
+        }
+    }
+}
+
+impl<S: BlockSource> fmt::Debug for ReadStream<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadStream").field("io_method", &self.io_method()).finish_non_exhaustive()
+    }
+}
