@@ -1,0 +1,233 @@
+//! The header and line pointers that every page has, as in `storage/bufpage.h`.
+
+use std::fmt;
+
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+
+use crate::MajorVersion;
+use crate::layout::is_block_size;
+
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct RawHeader {
+    pd_lsn: [U32; 2],
+    pd_checksum: U16,
+    pd_flags: U16,
+    pd_lower: U16,
+    pd_upper: U16,
+    pd_special: U16,
+    pd_pagesize_version: U16,
+    pd_prune_xid: U32,
+}
+
+const HEADER_SIZE: usize = 24;
+const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
+
+const LINE_POINTER_SIZE: usize = 4;
+const VALID_FLAGS: u16 = 0x0007;
+const LAYOUT_VERSION: u8 = 4;
+
+/// Why bytes are not a sound page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PageError {
+    /// No server has blocks of this length.
+    #[error("{0} bytes are not a block")]
+    Length(usize),
+    /// The header says that the page was never used, but there is data.
+    #[error("invalid page header: pd_upper is 0, but the page is not all zeros")]
+    NotZero,
+    /// The header's offsets are out of order, unaligned or beyond the page.
+    #[error("invalid page header: pd_lower {lower}, pd_upper {upper}, pd_special {special}")]
+    #[non_exhaustive]
+    Offsets {
+        /// The end of the line pointers.
+        lower: u16,
+        /// The start of the items.
+        upper: u16,
+        /// The start of the special space.
+        special: u16,
+    },
+    /// The header has flags that no server sets.
+    #[error("invalid page header: unknown flags {0:#06x}")]
+    Flags(u16),
+    /// The header gives this page size, which is not the block's.
+    #[error("invalid page header: it gives a page size of {0} bytes")]
+    PageSize(usize),
+    /// The page is in this layout, which is not that of PostgreSQL 8.3 and later.
+    #[error("unsupported page layout version {0}: PostgreSQL writes 4, modified servers may not")]
+    LayoutVersion(u8),
+    /// The page has changed since its checksum was computed, or belongs elsewhere.
+    #[error("wrong checksum: the page has {stored:#06x}, its contents give {computed:#06x}")]
+    #[non_exhaustive]
+    Checksum {
+        /// What the header holds.
+        stored: u16,
+        /// What the contents give.
+        computed: u16,
+    },
+    /// The page was written without a checksum.
+    #[error("the page has no checksum")]
+    NoChecksum,
+    /// The line pointer with this number leads outside the items.
+    #[error("line pointer {0} leads outside the page's items")]
+    Item(u16),
+}
+
+impl RawHeader {
+    pub fn page_size(&self) -> usize {
+        usize::from(self.pd_pagesize_version.get() & 0xFF00)
+    }
+
+    /// Whether it could head a page of `page_size`, in any layout version.
+    #[inline]
+    pub fn check(&self, page_size: usize) -> Result<(), PageError> {
+        let (lower, upper, special) =
+            (self.pd_lower.get(), self.pd_upper.get(), self.pd_special.get());
+        let in_order = HEADER_SIZE <= lower.into() && lower <= upper && upper <= special;
+        if !in_order || usize::from(special) > page_size || special % 8 != 0 {
+            Err(PageError::Offsets { lower, upper, special })
+        } else if self.pd_flags.get() & !VALID_FLAGS != 0 {
+            Err(PageError::Flags(self.pd_flags.get()))
+        } else if self.page_size() != page_size {
+            Err(PageError::PageSize(self.page_size()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A page whose header has been checked, so that no accessor can go out of bounds.
+///
+/// It may be *new*: all zeros, as a file is extended. A new page has no contents and no special space.
+#[derive(Clone, Copy)]
+pub struct Page<'a> {
+    header: &'a RawHeader,
+    bytes: &'a [u8],
+}
+
+impl<'a> Page<'a> {
+    /// Checks the header of one block. The checksum is not verified.
+    ///
+    /// # Errors
+    /// If the header is not one that a server would write.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, PageError> {
+        let header = match RawHeader::ref_from_prefix(bytes) {
+            Ok((header, _)) if is_block_size(bytes.len()) => header,
+            _ => return Err(PageError::Length(bytes.len())),
+        };
+        let page = Self { header, bytes };
+        if page.is_new() {
+            // No early exit, so that it vectorises.
+            let any_bits = bytes.iter().fold(0, |bits, byte| bits | byte);
+            return if any_bits == 0 { Ok(page) } else { Err(PageError::NotZero) };
+        }
+        header.check(bytes.len())?;
+        match header.pd_pagesize_version.get() as u8 {
+            LAYOUT_VERSION => Ok(page),
+            other => Err(PageError::LayoutVersion(other)),
+        }
+    }
+
+    /// The whole block.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Whether it is all zeros.
+    #[inline]
+    pub fn is_new(&self) -> bool {
+        self.header.pd_upper.get() == 0
+    }
+
+    /// The checksum in its header; `None` if it has never had one.
+    #[inline]
+    pub fn stored_checksum(&self) -> Option<u16> {
+        Some(self.header.pd_checksum.get()).filter(|&checksum| checksum != 0)
+    }
+
+    /// Everything between the header and the special space. A metapage keeps its data here.
+    #[inline]
+    pub fn contents(&self) -> &'a [u8] {
+        self.after_header(self.header.pd_special)
+    }
+
+    /// The access method's data at the end of the page. A table's pages have none.
+    #[inline]
+    pub fn special(&self) -> &'a [u8] {
+        if self.is_new() { &[] } else { &self.bytes[self.header.pd_special.get().into()..] }
+    }
+
+    /// The bytes between the line pointers and the items.
+    #[inline]
+    pub fn gap(&self) -> usize {
+        usize::from(self.header.pd_upper.get() - self.header.pd_lower.get())
+    }
+
+    /// The free space as `pgstatindex` and `pgstattuple` of that version count it.
+    #[inline]
+    pub fn free_space(&self, version: MajorVersion) -> usize {
+        let reserved = if version.reserves_line_pointer() { LINE_POINTER_SIZE } else { 0 };
+        self.gap().saturating_sub(reserved)
+    }
+
+    /// The line pointers, from number 1 on.
+    #[inline]
+    pub fn line_pointers(&self) -> impl ExactSizeIterator<Item = LinePointer> + use<'a> {
+        let (raw, _) = self.after_header(self.header.pd_lower).as_chunks::<LINE_POINTER_SIZE>();
+        raw.iter().map(|raw| LinePointer(u32::from_le_bytes(*raw)))
+    }
+
+    /// The item of line pointer `number`, counted from 1; `None` if there is no such pointer or it
+    /// has no storage.
+    ///
+    /// # Errors
+    /// If the pointer leads outside the page's items.
+    pub fn item(&self, number: u16) -> Result<Option<&'a [u8]>, PageError> {
+        let pointer = number.checked_sub(1).and_then(|at| self.line_pointers().nth(at.into()));
+        let Some(pointer) = pointer.filter(|pointer| pointer.len() > 0) else { return Ok(None) };
+        let items = &self.bytes[..self.header.pd_special.get().into()];
+        match items.get(pointer.offset()..pointer.offset() + pointer.len()) {
+            Some(item) if pointer.offset() >= self.header.pd_upper.get().into() => Ok(Some(item)),
+            _ => Err(PageError::Item(number)),
+        }
+    }
+
+    #[inline]
+    fn after_header(&self, end: U16) -> &'a [u8] {
+        self.bytes.get(HEADER_SIZE..end.get().into()).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Page<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Page")
+            .field("pd_lower", &self.header.pd_lower.get())
+            .field("pd_upper", &self.header.pd_upper.get())
+            .field("pd_special", &self.header.pd_special.get())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The place and state of one item: `ItemIdData`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinePointer(u32);
+
+impl LinePointer {
+    /// Whether it is marked `LP_DEAD`.
+    #[inline]
+    pub fn is_dead(self) -> bool {
+        (self.0 >> 15) & 3 == 3
+    }
+
+    fn offset(self) -> usize {
+        (self.0 & 0x7FFF) as usize
+    }
+
+    fn len(self) -> usize {
+        (self.0 >> 17) as usize
+    }
+}
