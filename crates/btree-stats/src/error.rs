@@ -1,0 +1,79 @@
+//! What can be wrong with an index.
+
+use std::path::PathBuf;
+
+use pagefile::{BlockNumber, OpenError, Problems, readstream};
+
+use crate::AccessMethod;
+
+/// Why there are no statistics.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file could not be opened as a relation.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// The read stream could not start, or failed as a whole.
+    #[error(transparent)]
+    Stream(#[from] readstream::Error),
+    /// The file has no bytes.
+    #[error(
+        "{}: the file is empty, and an index always has a metapage: this is an empty table, an \
+         index that was dropped or never built, or a copy that failed", .0.display()
+    )]
+    Empty(PathBuf),
+    /// The file is a table's or a sequence's.
+    #[error("{}: this is the file of a {}, not of an index", .0.display(), .1)]
+    NotAnIndex(PathBuf, &'static str),
+    /// The index is of a kind that has no statistics here.
+    #[error("{}: there are no statistics for {} indexes", .0.display(), .1)]
+    Unsupported(PathBuf, AccessMethod),
+    /// The index is damaged, so any figures would be wrong.
+    #[error("{0}")]
+    Damaged(Problems),
+}
+
+/// Why a page with a sound header makes no sense in its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum IndexPageError {
+    /// Its special space has another size or mark.
+    #[error("not a {0} page")]
+    Foreign(AccessMethod),
+    /// Block 0 is not a metapage, or was never added to the fold.
+    #[error("the metapage is missing")]
+    NoMetapage,
+    /// The metapage has this magic number, which is not its access method's.
+    #[error("the metapage has the wrong magic number {0:#x}")]
+    Magic(u32),
+    /// The metapage has this version, which is not known.
+    #[error("the metapage has the unsupported version {0}")]
+    Version(u32),
+    /// This field of the metapage has this impossible value.
+    #[error("the metapage's {0} is {1}, which cannot be")]
+    MetapageField(&'static str, u32),
+    /// These flags are unknown, contradict the page, or mark a second metapage.
+    #[error("the page has the impossible flags {0:#06x}")]
+    Flags(u16),
+    /// The metapage leads to a block that is not there.
+    #[error("the root, block {root}, lies past the end: the index has {block_count} blocks")]
+    #[non_exhaustive]
+    RootPastEnd {
+        /// The root.
+        root: BlockNumber,
+        /// The index's length.
+        block_count: BlockNumber,
+    },
+    /// The page knows of a block that is not there.
+    #[error(
+        "it refers to block {referred}, but the index has {block_count} blocks: the file may be \
+         cut, or its last segment missing"
+    )]
+    #[non_exhaustive]
+    ReferencePastEnd {
+        /// That block.
+        referred: BlockNumber,
+        /// The index's length.
+        block_count: BlockNumber,
+    },
+}

@@ -1,0 +1,118 @@
+//! Hash index pages of version 4 (PostgreSQL 10 and later), as in `access/hash.h`.
+
+use pagefile::{BlockNumber, Page};
+use zerocopy::little_endian::{F64, U16, U32};
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+
+use crate::{AccessMethod, IndexPageError};
+
+pub(crate) const MAGIC: u32 = 0x644_0640;
+pub(crate) const PAGE_ID: u16 = 0xFF80;
+const VERSION: u32 = 4;
+const LH_PAGE_TYPE: u16 = 0x0F;
+
+/// `HashPageOpaqueData`.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct RawOpaque {
+    hasho_prevblkno: U32,
+    hasho_nextblkno: U32,
+    hasho_bucket: U32,
+    hasho_flag: U16,
+    hasho_page_id: U16,
+}
+
+const _: () = assert!(size_of::<RawOpaque>() == 16);
+
+/// `HashMetaPageData`, without its list of bitmap pages.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct RawMeta {
+    hashm_magic: U32,
+    hashm_version: U32,
+    hashm_ntuples: F64,
+    hashm_ffactor: U16,
+    hashm_bsize: U16,
+    hashm_bmsize: U16,
+    hashm_bmshift: U16,
+    hashm_maxbucket: U32,
+    hashm_highmask: U32,
+    hashm_lowmask: U32,
+    hashm_ovflpoint: U32,
+    hashm_firstfree: U32,
+    hashm_nmaps: U32,
+    hashm_procid: U32,
+    hashm_spares: [U32; 98],
+}
+
+const _: () = assert!(size_of::<RawMeta>() == 444);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Unused,
+    Overflow,
+    Bucket,
+    Bitmap,
+    Meta,
+}
+
+/// The role of a page that is not new, and its flags.
+#[inline]
+pub(super) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
+    let opaque = RawOpaque::ref_from_bytes(page.special())
+        .ok()
+        .filter(|opaque| opaque.hasho_page_id.get() == PAGE_ID)
+        .ok_or(IndexPageError::Foreign(AccessMethod::Hash))?;
+    let flags = opaque.hasho_flag.get();
+    let role = match flags & LH_PAGE_TYPE {
+        0 => Role::Unused,
+        1 => Role::Overflow,
+        2 => Role::Bucket,
+        4 => Role::Bitmap,
+        8 => Role::Meta,
+        _ => return Err(IndexPageError::Flags(flags)),
+    };
+    Ok((role, flags))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Metapage {
+    pub version: u32,
+    /// The bytes of a page between its header and its special space.
+    pub page_capacity: u16,
+    /// The last block that has been allocated.
+    pub last_block: BlockNumber,
+}
+
+impl Metapage {
+    pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
+        if page.is_new() || role(page)?.0 != Role::Meta {
+            return Err(IndexPageError::NoMetapage);
+        }
+        let (raw, _) =
+            RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?;
+        let (page_capacity, split_point) = (raw.hashm_bsize.get(), raw.hashm_ovflpoint.get());
+        match (raw.hashm_magic.get(), raw.hashm_version.get()) {
+            (MAGIC, VERSION) => {}
+            (MAGIC, version) => return Err(IndexPageError::Version(version)),
+            (magic, _) => return Err(IndexPageError::Magic(magic)),
+        }
+        if usize::from(page_capacity) != page.contents().len() {
+            return Err(IndexPageError::MetapageField("page size", page_capacity.into()));
+        }
+        let spares = raw.hashm_spares.get(split_point as usize);
+        let last_block = spares
+            .and_then(|spares| (buckets_at(split_point) + u64::from(spares.get())).try_into().ok())
+            .ok_or(IndexPageError::MetapageField("split point", split_point))?;
+        Ok(Self { version: VERSION, page_capacity, last_block })
+    }
+}
+
+/// The buckets that have blocks at a split point, which is below 98. Their number doubles in one
+/// step up to 512, and in four equal steps from there.
+fn buckets_at(split_point: u32) -> u64 {
+    match split_point.checked_sub(9) {
+        None => 1 << split_point,
+        Some(steps) => (128 << (steps / 4)) * u64::from(4 + steps % 4),
+    }
+}

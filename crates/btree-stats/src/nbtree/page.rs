@@ -1,0 +1,121 @@
+//! B-tree pages of versions 2 to 4, as in `access/nbtree.h`.
+
+use pagefile::{BlockNumber, Page};
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+
+use crate::{AccessMethod, IndexPageError};
+
+pub(crate) const MAGIC: u32 = 0x05_3162;
+/// Higher values mark the pages of other access methods.
+pub(crate) const MAX_CYCLE_ID: u16 = 0xFF7F;
+
+const BTP_LEAF: u16 = 0x01;
+const BTP_DELETED: u16 = 0x04;
+const BTP_META: u16 = 0x08;
+const BTP_HALF_DEAD: u16 = 0x10;
+const KNOWN_FLAGS: u16 = 0x1FF;
+
+/// `BTPageOpaqueData`.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct RawOpaque {
+    btpo_prev: U32,
+    btpo_next: U32,
+    /// Before PostgreSQL 14, a transaction id if the page is deleted.
+    btpo_level: U32,
+    btpo_flags: U16,
+    btpo_cycleid: U16,
+}
+
+const _: () = assert!(size_of::<RawOpaque>() == 16);
+
+/// The part of `BTMetaPageData` that all versions have.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct RawMeta {
+    btm_magic: U32,
+    btm_version: U32,
+    btm_root: U32,
+    btm_level: U32,
+    btm_fastroot: U32,
+    btm_fastlevel: U32,
+}
+
+const _: () = assert!(size_of::<RawMeta>() == 24);
+
+#[inline]
+fn opaque(page: Page<'_>) -> Result<&RawOpaque, IndexPageError> {
+    RawOpaque::ref_from_bytes(page.special())
+        .ok()
+        .filter(|opaque| opaque.btpo_cycleid.get() <= MAX_CYCLE_ID)
+        .ok_or(IndexPageError::Foreign(AccessMethod::Btree))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Metapage {
+    pub version: u32,
+    /// 0 if the index has never had an entry.
+    pub root: BlockNumber,
+    pub level: u32,
+}
+
+impl Metapage {
+    pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
+        if page.is_new() || opaque(page)?.btpo_flags.get() & BTP_META == 0 {
+            return Err(IndexPageError::NoMetapage);
+        }
+        let (raw, _) =
+            RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?;
+        let (root, level) = (raw.btm_root.get(), raw.btm_level.get());
+        match (raw.btm_magic.get(), raw.btm_version.get()) {
+            (MAGIC, version @ 2..=4) => Ok(Self { version, root, level }),
+            (MAGIC, version) => Err(IndexPageError::Version(version)),
+            (magic, _) => Err(IndexPageError::Magic(magic)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Deleted,
+    /// Out of its parent, but still among its siblings.
+    HalfDead,
+    Leaf,
+    Internal,
+}
+
+/// Any page but the metapage and a new one.
+pub(super) struct BtreePage<'a> {
+    opaque: &'a RawOpaque,
+    pub role: Role,
+}
+
+impl<'a> BtreePage<'a> {
+    #[inline]
+    pub fn parse(page: Page<'a>) -> Result<Self, IndexPageError> {
+        let opaque = opaque(page)?;
+        let flags = opaque.btpo_flags.get();
+        let role = match (flags & BTP_LEAF != 0, opaque.btpo_level.get()) {
+            _ if flags & (BTP_META | !KNOWN_FLAGS) != 0 => {
+                return Err(IndexPageError::Flags(flags));
+            }
+            _ if flags & BTP_DELETED != 0 => Role::Deleted,
+            _ if flags & BTP_HALF_DEAD != 0 => Role::HalfDead,
+            (true, 0) => Role::Leaf,
+            (false, 1..) => Role::Internal,
+            _ => return Err(IndexPageError::Flags(flags)),
+        };
+        Ok(Self { opaque, role })
+    }
+
+    #[inline]
+    pub fn left_sibling(&self) -> Option<BlockNumber> {
+        Some(self.opaque.btpo_prev.get()).filter(|&block| block != 0)
+    }
+
+    #[inline]
+    pub fn right_sibling(&self) -> Option<BlockNumber> {
+        Some(self.opaque.btpo_next.get()).filter(|&block| block != 0)
+    }
+}
