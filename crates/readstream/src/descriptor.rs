@@ -48,6 +48,7 @@ impl Descriptor {
         &self.0.file
     }
 
+    #[cfg(with_tokio_uring)]
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -5,12 +5,14 @@
 //! lives here, so a call that returns `Pending` can be abandoned.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 use std::{io, mem, thread};
 
 use crate::fetch::{Fetcher, Place};
 use crate::io::Wait;
+use crate::pool::Frame;
 use crate::{BlockId, BlockRequest, BlockSource, BoxError, CancelToken, Error, Event, Next, Page};
 
 /// The longest sleep for the rate limit, so that a cancellation is soon noticed.
@@ -33,7 +35,7 @@ enum Feed {
     Failed(BoxError),
 }
 
-pub(crate) struct Entry<D> {
+struct Entry<D> {
     block: BlockId,
     data: D,
     place: Place,
@@ -41,7 +43,9 @@ pub(crate) struct Entry<D> {
 
 /// An [`Event`] that borrows nothing yet.
 pub(crate) enum Step<D> {
-    Block(Entry<D>),
+    /// The head of the queue is ready.
+    Head,
+    Hit(BlockId, D, Arc<Frame>),
     Yielded,
     Paused,
     End,
@@ -73,43 +77,69 @@ impl<S: BlockSource> Engine<S> {
         self.fetcher.flush()
     }
 
-    #[inline]
+    /// The two common cases are inlined into the consumer's loop: a page of a read that is in hand,
+    /// and a pool hit with nothing queued and no distance to keep.
+    #[inline(always)]
     pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
-        loop {
-            if self.cancel.as_ref().is_some_and(CancelToken::is_cancelled) {
-                return Poll::Ready(Err(Error::Cancelled));
+        if self.is_cancelled() {
+            return Poll::Ready(Err(Error::Cancelled));
+        }
+        let is_open = matches!(self.feed, Feed::Open);
+        if let Some(head) = self.queue.front() {
+            if self.fetcher.has_only_to_deliver(&head.place, is_open) {
+                return Poll::Ready(Ok(Step::Head));
             }
-            if self.fetcher.has_orphans {
-                ready!(self.fetcher.drain_orphans(wait))?;
+        } else if is_open && self.held_back.is_none() && self.fetcher.is_shallow_on_pool() {
+            match self.ask() {
+                Some(request) => match self.fetcher.pin(&request) {
+                    Some(frame) if frame.is_good() => {
+                        self.fetcher.count_hit();
+                        return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
+                    }
+                    frame => _ = self.enqueue(request, frame),
+                },
+                None if matches!(self.feed, Feed::Open) => return Poll::Ready(Ok(Step::Yielded)),
+                None => {}
             }
-            if let Some(hit) = self.fill_or_hit(true) {
-                return Poll::Ready(Ok(Step::Block(hit)));
-            }
-            if !self.fetcher.planner.pending_is_needed() {
-                break;
-            }
-            // Only the rate limit keeps a needed read from starting.
+        }
+        self.advance(wait)
+    }
+
+    #[inline(never)]
+    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
+        if self.fetcher.has_orphans {
+            ready!(self.fetcher.drain_orphans(wait))?;
+        }
+        self.fill();
+        // Only the rate limit keeps a needed read from starting.
+        while self.fetcher.planner.pending_is_needed() {
             let delay = self.fetcher.throttled().unwrap_or_default();
             ready!(nap(delay.min(LONGEST_NAP), wait))
                 .map_err(|cause| Error::Method { method: self.fetcher.method, cause })?;
+            if self.is_cancelled() {
+                return Poll::Ready(Err(Error::Cancelled));
+            }
+            self.fill();
         }
         let Some(head) = self.queue.front_mut() else { return Poll::Ready(self.run_dry()) };
         // Waiting submits the batch too, so flushing afterwards saves a system call.
         ready!(self.fetcher.resolve(&mut head.place, wait))?;
         self.fetcher.flush()?;
-        let entry = self.queue.pop_front().expect("the head was just resolved");
-        self.fetcher.deliver(&entry.place);
-        Poll::Ready(Ok(Step::Block(entry)))
+        Poll::Ready(Ok(Step::Head))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn event(&mut self, step: Step<S::Data>) -> Event<Page<'_, S::Data>, S::Data> {
         match step {
-            Step::Block(Entry { block, data, place }) => {
-                match self.fetcher.contents(block, place) {
+            Step::Head => {
+                let Entry { block, data, place } = self.queue.pop_front().expect("a head");
+                match self.fetcher.deliver(block, place) {
                     Ok(contents) => Event::Page(Page::new(block, data, contents)),
                     Err(error) => Event::Failed(error, data),
                 }
+            }
+            Step::Hit(block, data, frame) => {
+                Event::Page(Page::new(block, data, self.fetcher.pooled_contents(frame)))
             }
             Step::Yielded => Event::Yielded,
             Step::Paused => Event::Paused,
@@ -117,42 +147,37 @@ impl<S: BlockSource> Engine<S> {
         }
     }
 
-    fn fill(&mut self) {
-        self.fill_or_hit(false);
+    #[inline]
+    fn is_cancelled(&self) -> bool {
+        self.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
     }
 
     /// Asks the source for as many blocks as the planner wants.
-    ///
-    /// The fast path: with nothing queued and no distance to keep, a pool hit is returned at once.
-    #[inline]
-    fn fill_or_hit(&mut self, fast_path: bool) -> Option<Entry<S::Data>> {
+    fn fill(&mut self) {
         if !self.queue.is_empty() {
             self.fetcher.retire_spent();
         }
         while matches!(self.feed, Feed::Open) && self.fetcher.wants_block() {
             let Some(request) = self.held_back.take().or_else(|| self.ask()) else { break };
-            let mut frame = None;
-            if let Some(tenancy) = &mut self.fetcher.tenancy {
-                frame = tenancy.pin(request.block, request.class);
-                if frame.is_none() {
-                    self.held_back = Some(request);
-                    break;
-                }
+            let frame = self.fetcher.pin(&request);
+            if !self.enqueue(request, frame) {
+                break;
             }
-            let BlockRequest { block, data, .. } = request;
-            if fast_path
-                && self.queue.is_empty()
-                && self.fetcher.planner.window().distance <= 1
-                && let Some(hit) = frame.take_if(|frame| frame.loaded().is_some())
-            {
-                self.fetcher.count_hit();
-                return Some(Entry { block, data, place: Place::Frame(hit, None) });
-            }
-            let place = self.fetcher.admit(block, frame);
-            self.queue.push_back(Entry { block, data, place });
         }
         self.fetcher.start_if_due(!matches!(self.feed, Feed::Open));
-        None
+    }
+
+    /// Queues a block, or holds it back if it needs a frame and has none.
+    #[inline(always)]
+    fn enqueue(&mut self, request: BlockRequest<S::Data>, frame: Option<Arc<Frame>>) -> bool {
+        if frame.is_none() && self.fetcher.tenancy.is_some() {
+            self.held_back = Some(request);
+            return false;
+        }
+        let BlockRequest { block, data, .. } = request;
+        let place = self.fetcher.admit(block, frame);
+        self.queue.push_back(Entry { block, data, place });
+        true
     }
 
     #[inline]

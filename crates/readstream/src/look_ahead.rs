@@ -120,7 +120,7 @@ impl Adaptive {
         if self.hold_blocks > 0 {
             self.hold_blocks = self.hold_blocks.saturating_sub(blocks);
         } else if self.distance > 1 {
-            self.distance -= 1;
+            self.distance -= self.distance.div_ceil(32);
         }
     }
 }

@@ -26,7 +26,7 @@ impl<S: BlockSource> ReadStream<S> {
     /// # Errors
     /// After [`Error::Block`] the stream goes on with the next block. The others are those of
     /// [`next_event`](Self::next_event).
-    #[inline]
+    #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
         let mut step = self.step()?;
         while matches!(step, Step::Yielded) {
@@ -44,13 +44,13 @@ impl<S: BlockSource> ReadStream<S> {
     /// # Errors
     /// [`Error::Source`] once, and then the end; [`Error::PoolExhausted`] until a frame is free;
     /// [`Error::Cancelled`] and [`Error::Method`] for good.
-    #[inline]
+    #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
         let step = self.step()?;
         Ok(self.0.event(step))
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self) -> Result<Step<S::Data>, Error> {
         match self.0.step(Wait::Thread) {
             Poll::Ready(step) => step,

@@ -1,6 +1,7 @@
 //! The source's end of the queue: finding each block a place, and starting reads.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use super::{Fetcher, Place};
 use crate::block::Run;
 use crate::io::{Request, Target, Ticket};
 use crate::pool::{Frame, Status};
-use crate::{BlockError, BlockId, Error, RateLimit, buffer};
+use crate::{BlockError, BlockId, BlockNumber, BlockRequest, Error, RateLimit, buffer};
 
 impl Fetcher {
     #[inline]
@@ -28,6 +29,18 @@ impl Fetcher {
         self.rate_limit.as_ref().and_then(RateLimit::delay)
     }
 
+    /// Whether a pool hit may go to the consumer without passing through the queue.
+    #[inline]
+    pub fn is_shallow_on_pool(&self) -> bool {
+        self.tenancy.is_some() && self.planner.window().distance <= 1 && !self.has_orphans
+    }
+
+    /// `None` if there is no pool, or no frame free.
+    #[inline]
+    pub fn pin<D>(&mut self, request: &BlockRequest<D>) -> Option<Arc<Frame>> {
+        self.tenancy.as_mut()?.pin(request.block, request.class)
+    }
+
     #[inline]
     pub fn count_hit(&mut self) {
         self.counters.hits += 1;
@@ -35,7 +48,7 @@ impl Fetcher {
     }
 
     /// Queues a block, with its frame if there is a pool. `wants_block` has just said yes.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, block: BlockId, frame: Option<Arc<Frame>>) -> Place {
         let place = match frame {
             Some(frame) => self.place_in_pool(frame),
@@ -51,7 +64,7 @@ impl Fetcher {
         place
     }
 
-    #[inline]
+    #[inline(always)]
     fn place_in_read(&mut self, block: BlockId) -> Place {
         if Some(block) > self.high_water {
             self.high_water = Some(block);
@@ -95,12 +108,16 @@ impl Fetcher {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn join_pending(&mut self, block: BlockId) -> Result<Ticket, BlockError> {
         if let Some(run) = self.planner.merge(block) {
             self.reads[self.pending].run = run;
             return Ok(self.pending);
         }
+        self.open_pending(block)
+    }
+
+    fn open_pending(&mut self, block: BlockId) -> Result<Ticket, BlockError> {
         self.retire_spent();
         self.start_pending();
         let (ticket, extent) = self.open_read(block)?;
@@ -112,7 +129,7 @@ impl Fetcher {
     pub(super) fn open_read(
         &mut self,
         block: BlockId,
-    ) -> Result<(Ticket, std::ops::Range<u32>), BlockError> {
+    ) -> Result<(Ticket, Range<BlockNumber>), BlockError> {
         let tenancy = self.tenancy.as_ref();
         let epoch = tenancy.map_or(0, |tenancy| tenancy.pool.file_epoch.load(Ordering::Acquire));
         match self.extents.find(&*self.storage, block, epoch) {

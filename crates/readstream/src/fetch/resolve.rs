@@ -133,16 +133,13 @@ impl Fetcher {
         }
     }
 
-    /// Takes a resolved place off the queue.
-    #[inline]
-    pub fn deliver(&mut self, place: &Place) {
-        self.planner.delivered();
-        if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = *place {
-            self.leave(ticket);
-        }
-        if let Some(tenancy) = &mut self.tenancy {
-            tenancy.shrink_to(self.planner.queued());
-        }
+    /// Whether the head's page is in hand, and looking ahead would change nothing.
+    #[inline(always)]
+    pub fn has_only_to_deliver(&self, head: &Place, source_is_open: bool) -> bool {
+        matches!(*head, Place::Read(ticket) if matches!(self.reads[ticket].stage, Stage::Finished(_)))
+            && self.spent.is_none()
+            && self.planner.pending().is_none()
+            && !(source_is_open && self.planner.wants_block())
     }
 
     #[inline]
@@ -154,9 +151,16 @@ impl Fetcher {
         }
     }
 
-    /// The page in a place that has just been delivered.
-    #[inline]
-    pub fn contents(&mut self, block: BlockId, place: Place) -> Result<Contents<'_>, BlockError> {
+    /// Takes a resolved place off the queue, and gives its page.
+    #[inline(always)]
+    pub fn deliver(&mut self, block: BlockId, place: Place) -> Result<Contents<'_>, BlockError> {
+        self.planner.delivered();
+        if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = place {
+            self.leave(ticket);
+        }
+        if let Some(tenancy) = &mut self.tenancy {
+            tenancy.shrink_to(self.planner.queued());
+        }
         match place {
             Place::Read(ticket) => {
                 let read = &mut self.reads[ticket];
@@ -173,11 +177,15 @@ impl Fetcher {
                 if let Some(failure) = frame.loaded().and_then(|loaded| loaded.failure.as_ref()) {
                     return Err(failure.clone());
                 }
-                let tenancy = self.tenancy.as_ref().expect("frames come from a pool");
-                Ok(Contents::Frame(frame, &tenancy.pool))
+                Ok(self.pooled_contents(frame))
             }
             Place::Failed(error) => Err(error),
         }
+    }
+
+    #[inline]
+    pub fn pooled_contents(&self, frame: Arc<Frame>) -> Contents<'_> {
+        Contents::Frame(frame, &self.tenancy.as_ref().expect("frames come from a pool").pool)
     }
 
     /// Waits for the reads that a reset has left, and recycles them.

@@ -139,12 +139,16 @@ impl Tenancy {
     pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
         // A bulk scan's visit is no reason to keep a page.
         let max_usage = if self.ring.is_some() { 1 } else { MAX_USAGE };
+        self.pool
+            .find(block, class, max_usage, |_| true)
+            .or_else(|| self.miss(block, class, max_usage))
+    }
+
+    fn miss(&mut self, block: BlockId, class: AccessClass, max_usage: u8) -> Option<Arc<Frame>> {
         let pool = &*self.pool;
-        pool.find(block, class, max_usage, |_| true).or_else(|| {
-            let mut clock = unpoisoned(pool.clock.lock());
-            pool.find(block, class, max_usage, |_| true)
-                .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
-        })
+        let mut clock = unpoisoned(pool.clock.lock());
+        pool.find(block, class, max_usage, |_| true)
+            .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
     }
 
     /// Whether a stream that has `queued` blocks may pin one more. Look-ahead gets half of the

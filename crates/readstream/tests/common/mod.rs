@@ -1,0 +1,168 @@
+//! Test files, and the one-block `pread` that every stream is compared with.
+
+// Each test binary uses its own part of this.
+#![allow(dead_code)]
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use readstream::{
+    BlockId, BlockNumber, BlockSource, Caching, Cause, Descriptor, Extent, FileId, FileStorage,
+    IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
+};
+use tempfile::TempDir;
+
+pub const BLOCK: usize = 4096;
+
+/// On the build's own file system: the system's temporary one may lack `O_DIRECT`.
+pub fn scratch() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+pub fn random_bytes(len: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// One plain file.
+pub struct Plain {
+    pub path: PathBuf,
+    pub storage: Arc<FileStorage>,
+    _directory: TempDir,
+}
+
+impl Plain {
+    pub fn random(blocks: u32) -> Self {
+        Self::with(BLOCK, |path| fs::write(path, random_bytes(blocks as usize * BLOCK, 1)).unwrap())
+    }
+
+    pub fn sparse(blocks: u32, block_size: usize) -> Self {
+        let len = u64::from(blocks) * block_size as u64;
+        Self::with(block_size, |path| File::create(path).unwrap().set_len(len).unwrap())
+    }
+
+    pub fn with(block_size: usize, write: impl FnOnce(&PathBuf)) -> Self {
+        let directory = scratch();
+        let path = directory.path().join("blocks");
+        write(&path);
+        let storage = Arc::new(FileStorage::open(&path, block_size).unwrap());
+        Self { path, storage, _directory: directory }
+    }
+
+    pub fn pread(&self, block: BlockNumber) -> Vec<u8> {
+        pread(&self.path, block)
+    }
+
+    pub fn writable(&self) -> File {
+        File::options().write(true).open(&self.path).unwrap()
+    }
+}
+
+fn pread(path: &PathBuf, block: BlockNumber) -> Vec<u8> {
+    let mut bytes = vec![0; BLOCK];
+    File::open(path).unwrap().read_exact_at(&mut bytes, u64::from(block) * BLOCK as u64).unwrap();
+    bytes
+}
+
+/// Files that are each cut into segments, which begin with a header block.
+pub struct Segmented(TempDir);
+
+impl Segmented {
+    pub const FILES: u32 = 2;
+    pub const BLOCKS: u32 = 400;
+    pub const SEGMENT: u32 = 150;
+
+    pub fn new() -> Self {
+        let storage = Self(scratch());
+        for file in (0..Self::FILES).map(FileId) {
+            for first in (0..Self::BLOCKS).step_by(Self::SEGMENT as usize) {
+                let len = (1 + Self::segment(first).len()) * BLOCK;
+                let bytes = random_bytes(len, u64::from(file.0 * Self::BLOCKS + first));
+                fs::write(storage.path(file.block(first)), bytes).unwrap();
+            }
+        }
+        storage
+    }
+
+    pub fn segment(block: BlockNumber) -> Range<BlockNumber> {
+        let first = block - block % Self::SEGMENT;
+        first..Self::BLOCKS.min(first + Self::SEGMENT)
+    }
+
+    pub fn pread(&self, block: BlockId) -> Vec<u8> {
+        pread(&self.path(block), 1 + block.number % Self::SEGMENT)
+    }
+}
+
+impl Storage for Segmented {
+    fn block_size(&self) -> usize {
+        BLOCK
+    }
+
+    fn refresh(&self, _: FileId) -> io::Result<BlockNumber> {
+        Ok(Self::BLOCKS)
+    }
+
+    fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause> {
+        if block.number >= Self::BLOCKS {
+            return Err(Cause::PastEnd { block_count: Self::BLOCKS });
+        }
+        let descriptor = Descriptor::open(self.path(block), caching)?;
+        Ok(Extent::new(descriptor, Self::segment(block.number), BLOCK as u64))
+    }
+
+    fn path(&self, block: BlockId) -> PathBuf {
+        self.0.path().join(format!("{}.{}", block.file.0, block.number / Self::SEGMENT))
+    }
+}
+
+/// Whether io_uring works here. If not it says so, past the test harness's capture.
+pub fn has_io_uring() -> bool {
+    let options = StreamOptions::new().io_method(IoMethod::IoUring);
+    let opened = options.open(FileStorage::new(BLOCK), 0..0);
+    opened.inspect_err(|error| skipped("io_uring", error)).is_ok()
+}
+
+pub fn skipped(what: &str, why: &dyn std::fmt::Display) {
+    use std::io::Write;
+    writeln!(io::stderr(), "SKIPPED {what}: {why}").unwrap();
+}
+
+/// Options for each real method that works here.
+pub fn each_method() -> Vec<StreamOptions> {
+    let uring = has_io_uring().then_some(IoMethod::IoUring);
+    let methods = [IoMethod::Sync, IoMethod::Worker].into_iter().chain(uring);
+    methods.map(|method| StreamOptions::new().io_method(method)).collect()
+}
+
+#[derive(Clone, Default)]
+pub struct Trace(Arc<Mutex<Vec<ReadTrace>>>);
+
+impl Trace {
+    pub fn attach(&self, options: StreamOptions) -> StreamOptions {
+        let reads = Arc::clone(&self.0);
+        options.trace(move |read| reads.lock().unwrap().push(read.clone()))
+    }
+
+    pub fn reads(&self) -> Vec<ReadTrace> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub fn ranges(&self) -> Vec<Range<BlockNumber>> {
+        self.reads().into_iter().map(|read| read.blocks).collect()
+    }
+
+    pub fn sizes(&self) -> Vec<usize> {
+        self.ranges().iter().map(Range::len).collect()
+    }
+}
+
+/// Consumes a stream, and returns the blocks that it delivered.
+pub fn drain<S: BlockSource>(stream: &mut ReadStream<S>) -> Vec<BlockNumber> {
+    std::iter::from_fn(|| stream.next_page().unwrap().map(|page| page.block())).collect()
+}

@@ -1,0 +1,158 @@
+//! Random scripts, settings and consumers.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use readstream::look_ahead::{Adaptive, Fixed, Postgres18};
+use readstream::sim::Faults;
+use readstream::{BlockId, FileId, StreamOptions};
+
+use crate::common::{BLOCK, Segmented};
+use crate::front::Item;
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub settings: Settings,
+    pub pool_frames: usize,
+    /// Streams that take turns on one thread, sharing the pool if there is one.
+    pub scripts: Vec<Vec<Item>>,
+    /// Which stream does what.
+    pub actions: Vec<(usize, Action)>,
+    /// Whether the streams are read to their ends before they are dropped.
+    pub finish: bool,
+    pub faults: FaultPlan,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Take {
+        count: usize,
+        keep: bool,
+    },
+    AbandonCall,
+    Resume,
+    /// Resets, and goes on from this share of the script.
+    Reset(prop::sample::Index),
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub combine: u32,
+    pub concurrency: u32,
+    pub memory_blocks: usize,
+    policy: u32,
+    open_files: u32,
+    flags: [bool; 4],
+}
+
+impl Settings {
+    pub fn options(&self) -> StreamOptions {
+        let [direct, full_scan, sequential, ring] = self.flags;
+        let options = StreamOptions::new()
+            .io_combine_limit(self.combine)
+            .io_concurrency(self.concurrency)
+            .memory_limit(self.memory_blocks * BLOCK)
+            .open_files(self.open_files)
+            .direct(direct)
+            .full_scan(full_scan)
+            .sequential(sequential)
+            .ring(ring);
+        match self.policy {
+            0 => options.look_ahead(Adaptive::default()),
+            1 => options.look_ahead(Postgres18::default()),
+            distance => options.look_ahead(Fixed(distance - 2)),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct FaultPlan {
+    pub seed: u64,
+    pub bad_blocks: Vec<BlockId>,
+    pub error_percent: u8,
+    short_percent: u8,
+    interrupt_percent: u8,
+}
+
+impl FaultPlan {
+    pub fn faults(&self) -> Faults {
+        let faults = Faults::new()
+            .short_read_percent(self.short_percent)
+            .interrupt_percent(self.interrupt_percent)
+            .error_percent(self.error_percent);
+        self.bad_blocks.iter().fold(faults, |faults, &block| faults.bad_block(block))
+    }
+}
+
+/// Anywhere, a little past the end included; but often near one segment's end, so that streams meet.
+fn block() -> impl Strategy<Value = BlockId> {
+    let near = Segmented::SEGMENT - 12..Segmented::SEGMENT + 12;
+    prop_oneof![(0..Segmented::FILES, 0..Segmented::BLOCKS + 3), (0..1_u32, near)]
+        .prop_map(|(file, number)| FileId(file).block(number))
+}
+
+fn script() -> impl Strategy<Value = Vec<Item>> {
+    let step = prop_oneof![3 => Just(1), 2 => Just(-1), 1 => Just(0), 1 => Just(2)];
+    let len = prop_oneof![2 => 1..4, 2 => 1..40, 1 => 1..200];
+    let run = (block(), step, len).prop_map(|(first, step, len)| {
+        let numbers = (0..len).map_while(|index| first.number.checked_add_signed(index * step));
+        numbers.map(|number| Item::Block(first.file.block(number))).collect()
+    });
+    let piece = prop_oneof![8 => run, 1 => Just(vec![Item::Yield]), 1 => Just(vec![Item::Pause])];
+    vec(piece, 0..12).prop_map(|pieces| pieces.concat())
+}
+
+fn settings() -> impl Strategy<Value = Settings> {
+    let combine = prop_oneof![1..=8_u32, 1..=128_u32, Just(128)];
+    let concurrency = prop_oneof![1..4_u32, 1..=1000_u32];
+    let memory = prop_oneof![1..24_usize, 1..600_usize];
+    let policy = prop_oneof![2 => Just(0), 1 => Just(1), 2 => 2..200_u32];
+    (combine, concurrency, memory, policy, 1..4_u32, any::<[bool; 4]>()).prop_map(
+        |(combine, concurrency, memory_blocks, policy, open_files, flags)| Settings {
+            combine,
+            concurrency,
+            memory_blocks,
+            policy,
+            open_files,
+            flags,
+        },
+    )
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let count = prop_oneof![1..4_usize, 1..60_usize];
+    prop_oneof![
+        6 => (count, any::<bool>()).prop_map(|(count, keep)| Action::Take { count, keep }),
+        2 => Just(Action::AbandonCall),
+        1 => Just(Action::Resume),
+        1 => any::<prop::sample::Index>().prop_map(Action::Reset),
+    ]
+}
+
+fn fault_plan() -> impl Strategy<Value = FaultPlan> {
+    let errors = prop_oneof![3 => Just(0), 1 => 1..30_u8];
+    (any::<u64>(), vec(block(), 0..5), errors, 0..60_u8, 0..60_u8).prop_map(
+        |(seed, bad_blocks, error_percent, short_percent, interrupt_percent)| FaultPlan {
+            seed,
+            bad_blocks,
+            error_percent,
+            short_percent,
+            interrupt_percent,
+        },
+    )
+}
+
+pub fn case() -> impl Strategy<Value = Case> {
+    // Look-ahead and kept pages may take three quarters, and each stream needs a frame of the rest.
+    let frames = prop_oneof![12..40_usize, 12..900_usize];
+    let actions = vec((0..3_usize, action()), 0..24);
+    (settings(), frames, vec(script(), 1..=3), actions, any::<bool>(), fault_plan()).prop_map(
+        |(settings, pool_frames, scripts, actions, finish, faults)| Case {
+            settings,
+            pool_frames,
+            scripts,
+            actions,
+            finish,
+            faults,
+        },
+    )
+}

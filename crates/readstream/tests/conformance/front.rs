@@ -1,0 +1,117 @@
+//! One face for the blocking and the async streams.
+
+use std::collections::VecDeque;
+
+use futures_lite::future;
+use readstream::{
+    AsyncReadStream, BlockId, BlockSource, BoxError, Counters, Error, Event, Next, OwnedPage,
+    ReadStream,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Item {
+    Block(BlockId),
+    Yield,
+    Pause,
+}
+
+/// Plays a script. Each block's data is its position in it.
+pub struct Script(pub VecDeque<(usize, Item)>);
+
+impl BlockSource for Script {
+    type Data = usize;
+
+    fn next_block(&mut self) -> Result<Next<usize>, BoxError> {
+        Ok(match self.0.pop_front() {
+            Some((position, Item::Block(block))) => Next::block(block, position),
+            Some((_, Item::Yield)) => Next::Yield,
+            Some((_, Item::Pause)) => Next::Pause,
+            None => Next::End,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub enum Got {
+    Page(BlockId, usize, Vec<u8>, Option<OwnedPage<usize>>),
+    Failed(readstream::BlockError, usize),
+    Yielded,
+    Paused,
+    End,
+}
+
+impl Got {
+    fn new<P>(event: Event<P, usize>, page: impl FnOnce(P) -> Self) -> Self {
+        match event {
+            Event::Page(it) => page(it),
+            Event::Failed(error, position) => Self::Failed(error, position),
+            Event::Yielded => Self::Yielded,
+            Event::Paused => Self::Paused,
+            Event::End => Self::End,
+            _ => unreachable!("a new kind of event"),
+        }
+    }
+
+    fn owned(page: OwnedPage<usize>, keep: bool) -> Self {
+        Self::Page(
+            page.file().block(page.block()),
+            *page.data(),
+            page.to_vec(),
+            keep.then_some(page),
+        )
+    }
+}
+
+pub enum Front {
+    Blocking(ReadStream<Script>),
+    Async(AsyncReadStream<Script>),
+}
+
+macro_rules! either {
+    ($front:expr, $stream:ident => $call:expr) => {
+        match $front {
+            Front::Blocking($stream) => $call,
+            Front::Async($stream) => $call,
+        }
+    };
+}
+
+impl Front {
+    pub async fn next(&mut self, keep: bool) -> Result<Got, Error> {
+        Ok(match self {
+            Self::Blocking(stream) => Got::new(stream.next_event()?, |page| match keep {
+                true => Got::owned(page.into_owned(), true),
+                false => {
+                    Got::Page(page.file().block(page.block()), *page.data(), page.to_vec(), None)
+                }
+            }),
+            Self::Async(stream) => {
+                Got::new(stream.next_event().await?, |page| Got::owned(page, keep))
+            }
+        })
+    }
+
+    /// Begins a call and gives it up, unless it is done at once.
+    pub async fn abandon_call(&mut self) -> Option<Result<Got, Error>> {
+        match self {
+            Self::Blocking(stream) => stream.look_ahead().err().map(Err),
+            Self::Async(_) => future::poll_once(self.next(false)).await,
+        }
+    }
+
+    pub fn resume(&mut self) {
+        either!(self, stream => stream.resume());
+    }
+
+    pub fn reset(&mut self) {
+        either!(self, stream => stream.reset());
+    }
+
+    pub fn script(&mut self) -> &mut Script {
+        either!(self, stream => stream.source_mut())
+    }
+
+    pub fn counters(&self) -> Counters {
+        either!(self, stream => stream.counters())
+    }
+}

@@ -1,0 +1,200 @@
+//! One suite for every method, the async front ends and the simulated disk, with and without a pool.
+//!
+//! `PROPTEST_CASES=5000` runs it for longer.
+
+mod case;
+#[path = "../common/mod.rs"]
+mod common;
+mod front;
+mod model;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_lite::future;
+use proptest::test_runner::{Config, TestRunner};
+use readstream::sim::{Profile, SimulatedDisk};
+use readstream::{BufferPool, IoMethod, Origin, StreamOptions};
+
+use crate::case::{Action, Case};
+use crate::common::{Segmented, Trace};
+use crate::front::{Front, Got, Script};
+use crate::model::{Consumer, Truth, script_from};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Blocking(IoMethod),
+    Simulated,
+    Async,
+    #[cfg(with_tokio_uring)]
+    TokioUring,
+    /// Streams of different kinds side by side, which cannot all finish each other's reads.
+    Mixed,
+}
+
+impl Kind {
+    fn open(self, index: usize, options: StreamOptions, origin: Origin, script: Script) -> Front {
+        match self {
+            Self::Blocking(method) => {
+                Front::Blocking(options.io_method(method).open(origin, script).unwrap())
+            }
+            Self::Simulated => Front::Blocking(options.open(origin, script).unwrap()),
+            Self::Async => Front::Async(options.open_async(origin, script).unwrap()),
+            #[cfg(with_tokio_uring)]
+            Self::TokioUring => Front::Async(options.open_tokio_uring(origin, script).unwrap()),
+            Self::Mixed => {
+                [Self::Blocking(IoMethod::Sync), Self::Async, Self::Blocking(IoMethod::Auto)][index]
+                    .open(index, options, origin, script)
+            }
+        }
+    }
+}
+
+async fn play(consumer: &mut Consumer<'_>, action: Action, truth: &Truth<'_>) {
+    match action {
+        Action::Take { count, keep } => {
+            for _ in 0..count {
+                let got = consumer.front.next(keep).await.unwrap();
+                consumer.check(got, truth);
+            }
+        }
+        Action::AbandonCall => {
+            if let Some(got) = consumer.front.abandon_call().await {
+                consumer.check(got.unwrap(), truth);
+            }
+        }
+        Action::Resume => consumer.resume(),
+        Action::Reset(share) => consumer.reset(share.index(consumer.items.len() + 1)),
+    }
+}
+
+async fn finish(consumer: &mut Consumer<'_>, truth: &Truth<'_>) {
+    while !consumer.is_at_end {
+        // Keeping every page must not starve the stream.
+        let got = consumer.front.next(true).await.unwrap();
+        let is_paused = matches!(got, Got::Paused);
+        consumer.check(got, truth);
+        if is_paused {
+            consumer.resume();
+        }
+    }
+}
+
+async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
+    let trace = Trace::default();
+    let mut options = trace.attach(case.settings.options());
+    let mut truth = Truth { storage, bad_blocks: &[], any_read_may_fail: false };
+    if kind == Kind::Simulated {
+        let disk = SimulatedDisk::new(Profile::NVME, case.faults.seed);
+        disk.set_faults(case.faults.faults());
+        options = options.simulated_disk(&disk);
+        truth.bad_blocks = &case.faults.bad_blocks;
+        truth.any_read_may_fail = case.faults.error_percent > 0;
+    }
+    let pool = pooled.then(|| BufferPool::new(storage.clone(), case.pool_frames).unwrap());
+    let origin = pool.as_ref().map_or_else(|| storage.clone().into(), Origin::from);
+    let mut consumers = Vec::new();
+    for (index, items) in case.scripts.iter().enumerate() {
+        let front = kind.open(index, options.clone(), origin.clone(), script_from(items, 0));
+        consumers.push(Consumer::new(front, items));
+    }
+
+    for &(index, action) in &case.actions {
+        play(&mut consumers[index % case.scripts.len()], action, &truth).await;
+    }
+    let mut kept = Vec::new();
+    for mut consumer in consumers {
+        if case.finish {
+            finish(&mut consumer, &truth).await;
+        }
+        let counters = consumer.front.counters();
+        assert!(counters.greatest_distance as usize <= case.settings.memory_blocks);
+        // A frame that another stream has abandoned is read at once, on top.
+        assert!(counters.greatest_in_flight <= case.settings.concurrency + u32::from(pooled));
+        kept.append(&mut consumer.kept);
+    }
+
+    for blocks in trace.ranges() {
+        assert!(blocks.len() <= case.settings.combine as usize, "{blocks:?} is too large");
+        assert!(blocks.end <= Segmented::segment(blocks.start).end, "{blocks:?} crosses segments");
+    }
+    for page in kept {
+        assert!(*page == storage.pread(page.file().block(page.block())), "a kept page has changed");
+    }
+    let Some(pool) = pool else { return };
+    // A dropped async stream leaves its reads to drain.
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !matches!(kind, Kind::Blocking(_) | Kind::Simulated)
+        && pool.pinned_frames() > 0
+        && Instant::now() < deadline
+    {
+        // tokio-uring submits only when its thread parks, so yielding would not do.
+        match tokio::runtime::Handle::try_current() {
+            Ok(_) => tokio::time::sleep(Duration::from_millis(1)).await,
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+    assert_eq!(pool.pinned_frames(), 0);
+}
+
+fn conform(kind: Kind, pooled: bool) {
+    if kind == Kind::Blocking(IoMethod::IoUring) && !common::has_io_uring() {
+        return;
+    }
+    #[cfg(with_tokio_uring)]
+    let runtime = match (kind == Kind::TokioUring)
+        .then(|| tokio_uring::Runtime::new(&tokio_uring::builder()))
+    {
+        Some(Err(error)) => return common::skipped("tokio-uring", &error),
+        runtime => runtime.map(Result::unwrap),
+    };
+    let storage = Arc::new(Segmented::new());
+    let mut runner = TestRunner::new(Config {
+        failure_persistence: None,
+        max_shrink_time: 20_000,
+        ..Config::default()
+    });
+    let outcome = runner.run(&case::case(), |case| {
+        let running = run(kind, pooled, &case, &storage);
+        #[cfg(with_tokio_uring)]
+        if let Some(runtime) = &runtime {
+            runtime.block_on(running);
+            return Ok(());
+        }
+        future::block_on(running);
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+}
+
+macro_rules! suites {
+    ($($(#[$only:meta])? $name:ident: $kind:expr,)+) => {$(
+        $(#[$only])?
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn without_pool() {
+                conform($kind, false);
+            }
+
+            #[test]
+            fn with_pool() {
+                conform($kind, true);
+            }
+        }
+    )+};
+}
+
+suites! {
+    sync: Kind::Blocking(IoMethod::Sync),
+    worker: Kind::Blocking(IoMethod::Worker),
+    io_uring: Kind::Blocking(IoMethod::IoUring),
+    simulated: Kind::Simulated,
+    async_worker: Kind::Async,
+    #[cfg(with_tokio_uring)]
+    async_tokio_uring: Kind::TokioUring,
+    mixed: Kind::Mixed,
+}

@@ -1,0 +1,163 @@
+//! Rate limits, cancellation, traces, the kernel's cache, and streams on Tokio.
+
+mod common;
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use futures_lite::StreamExt;
+use futures_lite::future::block_on;
+use readstream::look_ahead::Fixed;
+use readstream::sim::{Profile, SimulatedDisk};
+use readstream::{
+    BufferPool, CancelToken, Error, IoMethod, Origin, RateLimit, ReadStream, StreamOptions, Workers,
+};
+
+use crate::common::{BLOCK, Plain, Trace, drain, each_method};
+
+fn blocks_a_second(blocks: u64) -> RateLimit {
+    RateLimit::new(NonZeroU64::new(blocks * BLOCK as u64).unwrap())
+}
+
+/// Only a lower bound on the time, which a busy machine cannot break.
+#[test]
+fn streams_share_a_rate_limit() {
+    let file = Plain::random(216);
+    let options = StreamOptions::new().rate_limit(&blocks_a_second(2000));
+    let began = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| drain(&mut options.open(file.storage.clone(), 0..216).unwrap()));
+        let stream = options.open_async(file.storage.clone(), 0..216).unwrap();
+        assert_eq!(block_on(stream.map(Result::unwrap).count()), 216);
+    });
+    // All but the last reads have been paid for.
+    assert!(began.elapsed() >= Duration::from_millis(180));
+}
+
+#[test]
+fn another_thread_cancels_a_stream_even_while_it_is_throttled() {
+    let file = Plain::random(100);
+    for options in each_method() {
+        let token = CancelToken::new();
+        let limit = RateLimit::new(NonZeroU64::MIN);
+        let options = options.cancel_token(&token).rate_limit(&limit);
+        let mut stream = options.open(file.storage.clone(), 0..100).unwrap();
+        stream.next_page().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(20));
+                token.cancel();
+            });
+            assert!(matches!(stream.next_page(), Err(Error::Cancelled)));
+        });
+        let items = block_on(
+            options
+                .io_method(IoMethod::Auto)
+                .open_async(file.storage.clone(), 0..9)
+                .unwrap()
+                .collect::<Vec<_>>(),
+        );
+        assert!(matches!(items[..], [Err(Error::Cancelled)]));
+    }
+}
+
+#[test]
+fn the_trace_and_the_counters_tell_of_every_read() {
+    let file = Plain::random(100);
+    let (disk, trace) = (SimulatedDisk::new(Profile::CLOUD_VOLUME, 1), Trace::default());
+    let options = trace.attach(StreamOptions::new().simulated_disk(&disk).look_ahead(Fixed(1)));
+    let mut stream = options.open(file.storage.clone(), [5, 50, 6].into_iter()).unwrap();
+    drain(&mut stream);
+    assert_eq!(trace.ranges(), [5..6, 50..51, 6..7]);
+    let mut clock = Duration::ZERO;
+    for read in trace.reads() {
+        assert!(read.started == clock && read.waited && read.distance == 1);
+        assert!((750..1260).contains(&read.elapsed.as_micros()));
+        clock += read.elapsed;
+    }
+    assert_eq!(clock, disk.elapsed());
+    let it = stream.counters();
+    assert_eq!(
+        [it.reads, it.blocks, it.bytes, it.system_calls, it.waits],
+        [3, 3, 3 * BLOCK as u64, 3, 3]
+    );
+}
+
+#[test]
+fn async_streams_move_between_tokio_threads_and_can_be_collected() {
+    let file = Plain::random(500);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(3).build().unwrap();
+    let options =
+        StreamOptions::new().workers(&Workers::new(NonZeroUsize::MIN)).memory_limit(8 * BLOCK);
+    let pool = BufferPool::new(file.storage.clone(), 32).unwrap();
+    let origins = [Origin::from(file.storage.clone()), (&pool).into(), (&pool).into()];
+    let tasks = origins.map(|origin| {
+        runtime.spawn(options.open_async(origin, 0..500).unwrap().collect::<Vec<_>>())
+    });
+    for task in tasks {
+        let pages = runtime.block_on(task).unwrap();
+        assert_eq!(pages.len(), 500);
+        for (page, block) in pages.into_iter().zip(0..) {
+            assert!(page.unwrap().into_bytes() == file.pread(block));
+        }
+    }
+}
+
+#[test]
+fn a_method_that_cannot_serve_tasks_is_refused() {
+    let file = Plain::random(1);
+    let opened =
+        StreamOptions::new().io_method(IoMethod::Sync).open_async(file.storage.clone(), 0..1);
+    assert!(matches!(opened, Err(Error::Method { method: IoMethod::Sync, .. })));
+}
+
+#[test]
+fn auto_takes_io_uring_if_it_works() {
+    let file = Plain::random(1);
+    let stream = ReadStream::open(file.storage.clone(), 0..1).unwrap();
+    let expected = if common::has_io_uring() { IoMethod::IoUring } else { IoMethod::Sync };
+    assert_eq!(stream.io_method(), expected);
+}
+
+/// Linux counts the bytes that each thread has had fetched from a device.
+#[cfg(target_os = "linux")]
+#[test]
+fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
+    use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
+    use readstream::{FileId, Prewarm};
+
+    let fetched = || -> Option<u64> {
+        let text = std::fs::read_to_string("/proc/thread-self/io").ok()?;
+        text.lines().find_map(|line| line.strip_prefix("read_bytes: "))?.parse().ok()
+    };
+    let file = Plain::random(1024);
+    let sync = StreamOptions::new().io_method(IoMethod::Sync);
+    let fetched_after = |prepare: &dyn Fn()| {
+        file.writable().sync_all().unwrap();
+        posix_fadvise(file.writable(), 0, 0, POSIX_FADV_DONTNEED).unwrap();
+        prepare();
+        let before = fetched()?;
+        std::fs::read(&file.path).unwrap();
+        Some(fetched()? - before)
+    };
+    let whole = 1024 * BLOCK as u64;
+    if fetched_after(&|| ()).is_none_or(|bytes| bytes < whole) {
+        return common::skipped(
+            "the kernel's cache",
+            &"files here cannot be evicted, or reads counted",
+        );
+    }
+    for mode in [Prewarm::Advise, Prewarm::Read] {
+        let prewarm = || sync.prewarm(file.storage.clone(), FileId(0), 0..1024, mode).unwrap();
+        assert!(fetched_after(&prewarm) < Some(whole / 10), "{mode:?}");
+    }
+    for options in each_method() {
+        let scan = || {
+            drop(drain(
+                &mut options.clone().direct(true).open(file.storage.clone(), 0..1024).unwrap(),
+            ))
+        };
+        assert!(fetched_after(&scan) >= Some(whole));
+    }
+}

@@ -1,0 +1,243 @@
+//! The buffer pool: sharing, replacement, counters, invalidation and exhaustion.
+
+mod common;
+
+use std::os::unix::fs::FileExt;
+use std::sync::Barrier;
+use std::{fs, thread};
+
+use futures_lite::future::block_on;
+use readstream::look_ahead::Fixed;
+use readstream::{
+    AccessClass, BufferPool, Cause, Error, FileId, PoolReader, Prewarm, StreamOptions,
+};
+
+use crate::common::{BLOCK, Plain, Trace, drain, each_method};
+
+const FILE: FileId = FileId(0);
+const ANY: AccessClass = AccessClass(0);
+
+fn set_up(blocks: u32, frames: usize) -> (Plain, BufferPool, PoolReader) {
+    let file = Plain::random(blocks);
+    let pool = BufferPool::new(file.storage.clone(), frames).unwrap();
+    let reader = PoolReader::new(&pool, &StreamOptions::new()).unwrap();
+    (file, pool, reader)
+}
+
+fn cached(pool: &BufferPool, blocks: std::ops::Range<u32>) -> Vec<u32> {
+    blocks.filter(|&block| pool.get(block, ANY).is_some()).collect()
+}
+
+#[test]
+fn a_range_is_one_vectored_read_until_a_hit_ends_it() {
+    for options in each_method() {
+        let (file, pool, mut warmer) = set_up(40, 100);
+        warmer.read(7, ANY).unwrap();
+        let trace = Trace::default();
+        let mut reader = PoolReader::new(&pool, &trace.attach(options)).unwrap();
+        reader.start(FILE, 2..12, ANY).unwrap();
+        reader.start(FILE, 20..24, ANY).unwrap();
+        assert_eq!(*reader.read(30, ANY).unwrap(), file.pread(30));
+        for blocks in [2..12, 20..24, 0..0] {
+            let pages: Vec<_> = reader.wait().unwrap().iter().map(|page| page.to_vec()).collect();
+            assert!(pages == blocks.map(|block| file.pread(block)).collect::<Vec<_>>());
+        }
+        assert_eq!(trace.ranges(), [2..7, 8..12, 20..24, 30..31]);
+    }
+}
+
+#[test]
+fn a_failed_range_costs_no_other() {
+    let (file, pool, mut reader) = set_up(40, 16);
+    for blocks in [38..42, 0..30, 3..5] {
+        reader.start(FILE, blocks, ANY).unwrap();
+    }
+    assert!(matches!(reader.wait(), Err(Error::Block(error)) if error.block().number == 40));
+    assert!(matches!(reader.wait(), Err(Error::PoolExhausted { .. })));
+    assert_eq!(*reader.wait().unwrap()[1], file.pread(4));
+    assert_eq!(pool.pinned_frames(), 0);
+}
+
+#[test]
+fn an_idle_stream_holds_nobody_up_and_its_reads_are_not_repeated() {
+    for (first, second) in
+        each_method().iter().flat_map(|a| each_method().into_iter().map(move |b| (a, b)))
+    {
+        let (file, pool, _) = set_up(64, 400);
+        let mut idle = first.clone().look_ahead(Fixed(40)).open(&pool, 0..64).unwrap();
+        idle.look_ahead().unwrap();
+        let mut busy = second.open(&pool, 0..64).unwrap();
+        for stream in [&mut busy, &mut idle] {
+            for block in 0..64 {
+                assert_eq!(*stream.next_page().unwrap().unwrap(), file.pread(block));
+            }
+        }
+        assert_eq!(idle.counters().blocks + busy.counters().blocks, 64);
+        assert_eq!((pool.counters().reads, pool.counters().hits), (64, 64));
+    }
+}
+
+#[test]
+fn async_streams_share_reads_too() {
+    let (file, pool, _) = set_up(64, 400);
+    let options = StreamOptions::new().look_ahead(Fixed(48)).direct(true);
+    let mut idle = options.open_async(&pool, 0..64).unwrap();
+    let mut busy = options.open_async(&pool, 0..64).unwrap();
+    block_on(idle.next_page()).unwrap();
+    for block in 0..64 {
+        assert_eq!(*block_on(busy.next_page()).unwrap().unwrap(), file.pread(block));
+    }
+    assert_eq!(idle.counters().blocks + busy.counters().blocks, 64);
+}
+
+#[test]
+fn threads_that_miss_the_same_blocks_read_each_once() {
+    for options in each_method() {
+        let (_file, pool, _) = set_up(2000, 4000);
+        let start = Barrier::new(6);
+        let scan = || {
+            let mut stream = options.open(&pool, 0..2000).unwrap();
+            start.wait();
+            assert_eq!(drain(&mut stream).len(), 2000);
+            stream.counters().blocks
+        };
+        let read: u64 = thread::scope(|scope| {
+            [(); 6].map(|()| scope.spawn(scan)).into_iter().map(|it| it.join().unwrap()).sum()
+        });
+        assert_eq!((read, pool.counters().reads), (2000, 2000));
+    }
+}
+
+#[test]
+fn many_threads_get_by_on_a_pool_barely_larger_than_their_pins() {
+    const THREADS: usize = 12;
+    for frames in [THREADS + 2, THREADS * 6] {
+        let (file, pool, _) = set_up(200, frames);
+        let (bytes, methods) = (fs::read(&file.path).unwrap(), each_method());
+        let all_open = Barrier::new(THREADS);
+        let work = |seed: usize| {
+            let mut random = fastrand::Rng::with_seed(seed as u64);
+            let blocks: Vec<_> = (0..3000)
+                .flat_map(|_| {
+                    let first = random.u32(..196);
+                    first..first + random.u32(1..5)
+                })
+                .collect();
+            let options = methods[seed % methods.len()].clone().ring(seed % 4 == 1);
+            let mut stream = options.open(&pool, blocks.into_iter()).unwrap();
+            all_open.wait();
+            while let Some(page) = stream.next_page().unwrap() {
+                assert!(*page == bytes[page.block() as usize * BLOCK..][..BLOCK]);
+                drop(page);
+                match random.u32(..300) {
+                    0 => stream.reset(),
+                    1 => pool.invalidate(FILE, 20..random.u32(20..200)),
+                    2..30 => thread::yield_now(),
+                    _ => {}
+                }
+            }
+        };
+        thread::scope(|scope| (0..THREADS).for_each(|seed| drop(scope.spawn(move || work(seed)))));
+        assert_eq!(pool.pinned_frames(), 0);
+        assert!(pool.counters().evictions > 1000 && pool.counters().hits > 0);
+    }
+}
+
+#[test]
+fn look_ahead_shrinks_to_the_free_frames_and_then_there_is_an_error() {
+    let (file, pool, mut reader) = set_up(100, 20);
+    let mut pins: Vec<_> = (80..99).map(|block| reader.read(block, ANY).unwrap()).collect();
+    let mut stream = StreamOptions::new().look_ahead(Fixed(50)).open(&pool, 0..50).unwrap();
+    for block in 0..10 {
+        assert_eq!(*stream.next_page().unwrap().unwrap(), file.pread(block));
+    }
+    pins.extend(stream.next_page().unwrap().unwrap().pin());
+    let error = stream.next_page().unwrap_err();
+    assert!(
+        matches!(&error, Error::PoolExhausted { block, path, .. } if block.number == 11 && *path == file.path)
+    );
+    pins.pop();
+    assert_eq!(drain(&mut stream), Vec::from_iter(11..50));
+    assert!(pins.iter().all(|page| **page == file.pread(page.block().number)));
+}
+
+#[test]
+fn the_clock_keeps_what_is_used() {
+    let (_file, pool, mut reader) = set_up(300, 16);
+    for block in 4..300 {
+        reader.read(block % 4, ANY).unwrap();
+        reader.read(block, ANY).unwrap();
+    }
+    assert_eq!((pool.counters().reads, pool.counters().evictions), (300, 300 - 16));
+}
+
+#[test]
+fn a_ring_keeps_a_bulk_scan_from_flushing_the_pool() {
+    for (ring, survivors) in [(true, 200), (false, 0)] {
+        let (_file, pool, _) = set_up(3000, 256);
+        StreamOptions::new().prewarm(&pool, FILE, 0..200, Prewarm::Pool).unwrap();
+        drain(&mut StreamOptions::new().ring(ring).open(&pool, 200..3000).unwrap());
+        assert_eq!(cached(&pool, 0..200).len(), survivors);
+    }
+}
+
+#[test]
+fn counters_are_kept_by_file_and_class() {
+    let (file, pool, mut reader) = set_up(10, 3);
+    let (other, leaf) = (file.storage.add(&file.path).unwrap(), AccessClass(1));
+    for (block, class) in [(FILE.block(0), ANY), (FILE.block(0), leaf), (FILE.block(0), leaf)] {
+        reader.read(block, class).unwrap();
+    }
+    let _pinned = reader.read(0, ANY).unwrap();
+    (0..5).for_each(|block| drop(reader.read(other.block(block), leaf).unwrap()));
+    let figures = |it: readstream::PoolCounters| (it.hits, it.reads, it.evictions);
+    assert_eq!(figures(pool.class_counters(FILE, ANY)), (1, 1, 0));
+    assert_eq!(figures(pool.class_counters(FILE, leaf)), (2, 0, 0));
+    assert_eq!(figures(pool.file_counters(other)), (0, 5, 3));
+    assert_eq!(figures(pool.counters()), (3, 6, 3));
+}
+
+#[test]
+fn a_writer_invalidates_and_refreshes() {
+    let (file, pool, mut reader) = set_up(10, 50);
+    StreamOptions::new().prewarm(&pool, FILE, 0..10, Prewarm::Pool).unwrap();
+    let (pinned, old) = (reader.read(3, ANY).unwrap(), file.pread(3));
+    file.writable().write_all_at(&[7; BLOCK], 3 * BLOCK as u64).unwrap();
+    pool.invalidate(FILE, 3..5);
+    assert_eq!(cached(&pool, 0..10), [0, 1, 2, 5, 6, 7, 8, 9]);
+    assert!(*reader.read(3, ANY).unwrap() == [7; BLOCK] && *pinned == old);
+
+    let is_past_end = |result| matches!(result, Err(Error::Block(it)) if matches!(it.cause(), Cause::PastEnd { .. }));
+    file.writable().write_all_at(&[8; BLOCK], 10 * BLOCK as u64).unwrap();
+    assert!(is_past_end(reader.read(10, ANY)));
+    assert_eq!(pool.refresh(FILE).unwrap(), 11);
+    assert!(*reader.read(10, ANY).unwrap() == [8; BLOCK]);
+
+    file.writable().set_len(6 * BLOCK as u64).unwrap();
+    assert_eq!(pool.refresh(FILE).unwrap(), 6);
+    assert!(is_past_end(reader.read(6, ANY)));
+
+    // The reader has the old file open.
+    reader.read(4, ANY).unwrap();
+    fs::remove_file(&file.path).unwrap();
+    fs::write(&file.path, [9; 6 * BLOCK]).unwrap();
+    pool.invalidate_file(FILE);
+    assert!(*reader.read(4, ANY).unwrap() == [9; BLOCK]);
+}
+
+#[test]
+fn prewarm_loads_the_pool_only_when_asked() {
+    let (file, pool, _) = set_up(100, 200);
+    let trace = Trace::default();
+    let options = trace.attach(StreamOptions::new());
+    options.prewarm(&pool, FILE, 0..20, Prewarm::Read).unwrap();
+    options.prewarm(&pool, FILE, 50..70, Prewarm::Pool).unwrap();
+    assert_eq!(trace.ranges(), [0..16, 16..20, 50..66, 66..70]);
+    assert_eq!(cached(&pool, 0..100), Vec::from_iter(50..70));
+    let no_pool = options.prewarm(file.storage.clone(), FILE, 0..1, Prewarm::Pool);
+    assert!(matches!(no_pool, Err(Error::NoPool)));
+    for mode in [Prewarm::Advise, Prewarm::Read, Prewarm::Pool] {
+        let past_end = options.prewarm(&pool, FILE, 100..101, mode);
+        assert!(matches!(past_end, Err(Error::Block(error)) if error.block().number == 100));
+    }
+}
