@@ -10,6 +10,7 @@
 mod compare;
 mod large;
 mod options;
+mod read_sizes;
 mod workload;
 
 use fastrand::Rng;

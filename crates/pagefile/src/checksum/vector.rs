@@ -16,6 +16,9 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
 }
 
 /// Defines `kernel()` for one CPU feature, which hashes `$step` pages in step.
+///
+/// The rounds are cut at another point than in the portable code: `$mix` finishes one and XORs in
+/// the words of the next. Its two XORs then stand together, and AVX-512 does them as one.
 #[allow(unused_macros)]
 macro_rules! kernel {
     ($detect:ident($feature:tt), $vector:ty, $step:literal, |$sum:ident, $words:ident| $mix:expr) => {
@@ -51,17 +54,19 @@ macro_rules! kernel {
                 &pages[page * block_size..].as_chunks::<ROW_BYTES>().0[..row_count]
             });
             let mut sums: [Row; STEP] = array::from_fn(|page| {
+                let (seeds, (words, _)) = (seeds(&rows[page][0]), rows[page][0].as_chunks::<4>());
+                let lanes = array::from_fn(|lane| seeds[lane] ^ u32::from_le_bytes(words[lane]));
                 // SAFETY: both types are 128 bytes of integers, valid with any bits.
-                unsafe { mem::transmute::<[u32; LANES], Row>(seeds(&rows[page][0])) }
+                unsafe { mem::transmute::<[u32; LANES], Row>(lanes) }
             });
-            for row in 0..row_count {
+            for row in 1..row_count {
                 for (sums, rows) in sums.iter_mut().zip(rows) {
                     mix(sums, &rows[row]);
                 }
             }
-            for row in &CLOSING_ROWS {
+            for _ in 0..=CLOSING_ROWS.len() {
                 for sums in &mut sums {
-                    mix(sums, row);
+                    mix(sums, &[0; ROW_BYTES]);
                 }
             }
             sums.map(|sums| {
@@ -90,9 +95,8 @@ mod avx512 {
     use std::arch::x86_64::*;
 
     kernel!(is_x86_feature_detected("avx512f"), __m512i, 4, |sum, words| {
-        let mixed = _mm512_xor_si512(sum, words);
-        let product = _mm512_mullo_epi32(mixed, _mm512_set1_epi32(FNV_PRIME as i32));
-        _mm512_xor_si512(product, _mm512_srli_epi32::<17>(mixed))
+        let product = _mm512_mullo_epi32(sum, _mm512_set1_epi32(FNV_PRIME as i32));
+        _mm512_xor_si512(product, _mm512_xor_si512(_mm512_srli_epi32::<17>(sum), words))
     });
 }
 
@@ -101,9 +105,8 @@ mod avx2 {
     use std::arch::x86_64::*;
 
     kernel!(is_x86_feature_detected("avx2"), __m256i, 2, |sum, words| {
-        let mixed = _mm256_xor_si256(sum, words);
-        let product = _mm256_mullo_epi32(mixed, _mm256_set1_epi32(FNV_PRIME as i32));
-        _mm256_xor_si256(product, _mm256_srli_epi32::<17>(mixed))
+        let product = _mm256_mullo_epi32(sum, _mm256_set1_epi32(FNV_PRIME as i32));
+        _mm256_xor_si256(product, _mm256_xor_si256(_mm256_srli_epi32::<17>(sum), words))
     });
 }
 
@@ -112,7 +115,6 @@ mod neon {
     use std::arch::aarch64::*;
 
     kernel!(is_aarch64_feature_detected("neon"), uint32x4_t, 2, |sum, words| {
-        let mixed = veorq_u32(sum, words);
-        veorq_u32(vmulq_n_u32(mixed, FNV_PRIME), vshrq_n_u32::<17>(mixed))
+        veorq_u32(vmulq_n_u32(sum, FNV_PRIME), veorq_u32(vshrq_n_u32::<17>(sum), words))
     });
 }

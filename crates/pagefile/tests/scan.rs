@@ -1,0 +1,41 @@
+//! The order in which a scan adds and merges.
+
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use pagefile::{BlockNumber, Fold, Fork, Layout, Page, ScanOptions};
+
+/// The blocks of each fold that was merged in.
+#[derive(Debug, PartialEq)]
+struct Parts(Vec<Vec<BlockNumber>>);
+
+impl Fold for Parts {
+    type Error = Infallible;
+
+    fn add(&mut self, block: BlockNumber, _: Page<'_>) -> Result<(), Infallible> {
+        self.0[0].push(block);
+        Ok(())
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.0.extend(next.0);
+    }
+}
+
+#[test]
+fn cuts_and_order_do_not_depend_on_the_threads() {
+    for blocks in [0, 1, 4096, 30_001] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(u64::from(blocks) * 1024).unwrap();
+        let fork =
+            Arc::new(Fork::open(file.path(), Layout::new(1024, 1 << 20).unwrap(), true).unwrap());
+        let scan = |jobs| {
+            let options = ScanOptions::new().jobs(NonZeroUsize::new(jobs).unwrap());
+            fork.scan(&options, || Parts(vec![Vec::new()])).unwrap().fold
+        };
+        let alone = scan(1);
+        assert_eq!(alone.0.concat(), Vec::from_iter(0..blocks));
+        assert!(scan(2) == alone && scan(9) == alone);
+    }
+}

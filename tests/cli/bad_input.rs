@@ -1,0 +1,152 @@
+//! Damage gets a message with file, block and cause, and never figures.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::support::{BLOCK, Copy, PGSCAN, Run, json, plain, writable};
+
+fn noise(len: u64) -> Vec<u8> {
+    let mut bytes = vec![0; len as usize];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    bytes
+}
+
+#[test]
+fn what_is_no_relation_at_all() {
+    let copy = Copy::new(18, "random");
+    for (contents, words) in [
+        (Vec::new(), "empty"),
+        (b"hello\n".to_vec(), "text file"),
+        ("naïve,1\n".repeat(8192).into_bytes(), "text file"),
+        (b"PGDMP\x01\x0f\x00\x04".to_vec(), "pg_dump"),
+    ] {
+        fs::write(&copy.file, contents).unwrap();
+        json(&copy.file, &[]).assert_could_not_run(words).assert_says(copy.file.to_str().unwrap());
+    }
+    fs::remove_file(&copy.file).unwrap();
+    json(&copy.file, &[]).assert_could_not_run("No such file");
+    nix::unistd::mkfifo(&copy.file, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    json(&copy.file, &[]).assert_could_not_run("not a regular file");
+}
+
+#[test]
+fn a_file_cut_mid_page() {
+    for (len, block) in [(8 * BLOCK + 100, 8), (4000, 0)] {
+        let copy = Copy::new(18, "random");
+        writable(&copy.file).set_len(len).unwrap();
+        json(&copy.file, &[]).assert_damaged(&copy.file, Some(block), "cut after");
+    }
+}
+
+#[test]
+fn a_file_cut_between_pages() {
+    let copy = Copy::new(18, "ordered");
+    writable(&copy.file).set_len(6 * BLOCK).unwrap();
+    json(&copy.file, &[]).assert_damaged(&copy.file, Some(5), "refers to block 6");
+    // A running server may have added that block while the file was copied.
+    copy.set_control(16, 6);
+    assert_eq!(json(&copy.file, &[]).assert_says("refers to block 6").status, 0);
+    writable(&copy.file).set_len(3 * BLOCK).unwrap();
+    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "root, block 3, lies past the end");
+
+    let copy = Copy::new(18, "hash");
+    let file = writable(&copy.file);
+    file.set_len(file.metadata().unwrap().len() - BLOCK).unwrap();
+    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "may be cut");
+}
+
+#[test]
+fn segments_that_do_not_fit_together() {
+    let cut = || {
+        let copy = Copy::new(18, "random");
+        copy.cut_into_segments(2);
+        copy
+    };
+    let copy = cut();
+    (1..=3).for_each(|segment| fs::remove_file(copy.segment(segment)).unwrap());
+    json(&copy.file, &[]).assert_damaged(&copy.segment(1), None, "missing");
+
+    for (blocks, words) in [(1, "follows"), (3, "more than a segment")] {
+        let copy = cut();
+        writable(&copy.segment(2)).set_len(blocks * BLOCK).unwrap();
+        json(&copy.file, &[]).assert_damaged(&copy.segment(2), None, words);
+    }
+}
+
+#[test]
+fn random_bytes_in_a_page_with_and_without_checksums() {
+    for (major, name) in [(18, "random"), (16, "random"), (18, "hash"), (16, "hash")] {
+        for block in [0, 2] {
+            let copy = Copy::new(major, name);
+            copy.patch(block * BLOCK, &noise(BLOCK));
+            json(&copy.file, &[]).assert_damaged(&copy.file, Some(block), "invalid page header");
+        }
+    }
+}
+
+#[test]
+fn a_wrong_checksum_names_the_segment_and_the_forks_block() {
+    let copy = Copy::new(18, "random");
+    copy.patch(5 * BLOCK + 8000, &noise(4));
+    copy.cut_into_segments(4);
+    json(&copy.file, &[]).assert_damaged(&copy.segment(1), Some(5), "wrong checksum");
+    json(&copy.file, &["--checksums", "off"]).assert_equals_server(&copy.fixture, "random");
+    let table = plain(&copy.file, &[]).stdout;
+    assert!(table.contains("damaged") && !table.contains("leaf_pages"), "{table}");
+}
+
+#[test]
+fn sound_pages_that_do_not_belong() {
+    let page_of = |copy: &Copy, name, block: u64| {
+        fs::read(copy.fixture.path(name)).unwrap()[(block * BLOCK) as usize..][..BLOCK as usize]
+            .to_vec()
+    };
+    for (index, block, from, from_block, words) in [
+        ("random", 2, "table", 0, "not a btree page"),
+        ("random", 2, "hash", 1, "not a btree page"),
+        ("random", 2, "random", 0, "impossible flags"),
+        ("random", 0, "random", 1, "metapage is missing"),
+        ("hash", 2, "random", 1, "not a hash page"),
+    ] {
+        let copy = Copy::new(16, index);
+        copy.patch(block * BLOCK, &page_of(&copy, from, from_block));
+        json(&copy.file, &[]).assert_damaged(&copy.file, Some(block), words);
+    }
+    let copy = Copy::new(16, "random");
+    copy.patch(0, &[0; BLOCK as usize]);
+    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "all zeros");
+}
+
+#[test]
+fn wide_damage_is_counted_and_the_start_of_it_listed() {
+    let copy = Copy::new(18, "random");
+    copy.patch(9 * BLOCK, &noise(5000 * BLOCK));
+    let run = json(&copy.file, &["-j3"]);
+    let problems = run.assert_says("4900 more problems").row()["problems"].take();
+    let blocks = problems.as_array().unwrap().iter().map(|it| it["block"].as_u64().unwrap());
+    assert!(blocks.eq(9..109));
+}
+
+#[test]
+fn no_permission() {
+    let copy = Copy::new(18, "random");
+    copy.cut_into_segments(8);
+    // Root may read anything, so run as nobody, from a place that nobody can reach.
+    let (top, program) = (copy.root.parent().unwrap(), copy.root.join("pgscan"));
+    assert!(Command::new("cp").arg(PGSCAN).arg(&program).status().unwrap().success());
+    assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(top).status().unwrap().success());
+    let run = || {
+        let mut command = Command::new(&program);
+        if nix::unistd::geteuid().is_root() {
+            command.uid(65534).gid(65534);
+        }
+        Run::of(command.arg("index").arg(&copy.file).args(["--format", "json"]))
+    };
+    run().assert_equals_server(&copy.fixture, "random");
+    fs::set_permissions(copy.segment(1), Permissions::from_mode(0o000)).unwrap();
+    run().assert_damaged(&copy.segment(1), Some(8), "Permission denied");
+    fs::set_permissions(&copy.file, Permissions::from_mode(0o000)).unwrap();
+    run().assert_could_not_run("Permission denied").assert_says(copy.file.to_str().unwrap());
+}

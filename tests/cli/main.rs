@@ -1,0 +1,8 @@
+//! The command, end to end, on the files that real servers wrote. It needs no server.
+
+mod bad_input;
+mod figures;
+mod formats;
+mod places;
+mod refusals;
+mod support;

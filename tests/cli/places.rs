@@ -1,0 +1,120 @@
+//! What is learnt from where a file lies, and what is said of the wrong file.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use serde_json::Value;
+use testkit::fixtures;
+
+use crate::support::{Copy, PGSCAN, Run, json, plain};
+
+#[test]
+fn a_lone_file_says_what_it_assumed() {
+    let copy = Copy::new(17, "random");
+    let lone = copy.root.with_file_name("orders_pkey.bin");
+    fs::rename(&copy.file, &lone).unwrap();
+
+    let guessed = json(&lone, &[]);
+    guessed.assert_says("assuming PostgreSQL 18").assert_says("checksums are not verified");
+    assert_eq!(guessed.json()["cluster"], Value::Null);
+    assert_eq!(guessed.json()["warnings"].as_array().unwrap().len(), 2);
+    assert_ne!(
+        guessed.row()["avg_leaf_density"],
+        copy.fixture.relation("random").float("avg_leaf_density")
+    );
+
+    let told = json(&lone, &["--pg-version", "17", "--checksums", "on"]);
+    assert_eq!(told.assert_equals_server(&copy.fixture, "random").stderr, "");
+
+    fs::rename(copy.control(), lone.with_file_name("pg_control")).unwrap();
+    assert_eq!(json(&lone, &[]).assert_equals_server(&copy.fixture, "random").stderr, "");
+}
+
+#[test]
+fn the_cluster_is_found_by_any_route() {
+    let copy = Copy::new(15, "random");
+    let check = |run: Run| {
+        assert_eq!(
+            run.assert_equals_server(&copy.fixture, "random").json()["cluster"]["version"],
+            15
+        )
+    };
+    let name = copy.file.file_name().unwrap();
+    let mut from_beside = Command::new(PGSCAN);
+    from_beside.current_dir(copy.file.parent().unwrap()).arg("index").arg(name);
+    check(Run::of(from_beside.args(["--format", "json"])));
+
+    let link = copy.root.with_file_name("link");
+    symlink(&copy.file, &link).unwrap();
+    check(json(&link, &[]));
+
+    let tablespace = copy.root.with_file_name("tablespace");
+    let inside = std::path::Path::new("PG_15_202209061/5").join(name);
+    fs::create_dir_all(tablespace.join(&inside).parent().unwrap()).unwrap();
+    fs::rename(&copy.file, tablespace.join(&inside)).unwrap();
+    fs::create_dir(copy.root.join("pg_tblspc")).unwrap();
+    symlink(&tablespace, copy.root.join("pg_tblspc/16500")).unwrap();
+    check(json(&copy.root.join("pg_tblspc/16500").join(&inside), &[]));
+
+    json(&tablespace.join(&inside), &[])
+        .assert_equals_server(&copy.fixture, "random")
+        .assert_says("assuming PostgreSQL 15");
+}
+
+#[test]
+fn the_control_file_outranks_the_flags() {
+    let fixture = fixtures::for_major(16);
+    let path = fixture.path("random");
+    json(&path, &["--pg-version", "18"])
+        .assert_equals_server(&fixture, "random")
+        .assert_says("ignored");
+    json(&path, &["--checksums", "on"]).assert_could_not_run("pages have none");
+}
+
+#[test]
+fn an_unusable_control_file_is_named_and_the_file_still_read() {
+    let copy = Copy::new(14, "random");
+    let mut control = fs::read(copy.control()).unwrap();
+    control[100] ^= 1;
+    fs::write(copy.control(), control).unwrap();
+    json(&copy.file, &[]).assert_equals_server(&copy.fixture, "random").assert_says("CRC");
+
+    copy.set_control(8, 1100);
+    json(&copy.file, &[])
+        .assert_equals_server(&copy.fixture, "random")
+        .assert_says("from PostgreSQL 11");
+}
+
+#[test]
+fn a_copy_that_was_not_shut_down_is_not_consistent() {
+    let (running, backup) = (Copy::new(18, "random"), Copy::new(18, "random"));
+    running.set_control(16, 6);
+    fs::write(backup.root.join("backup_label"), "").unwrap();
+    for (copy, words) in [(running, "in production"), (backup, "base backup")] {
+        let run = json(&copy.file, &[]);
+        run.assert_equals_server(&copy.fixture, "random").assert_says(words);
+        assert_eq!(run.json()["cluster"]["consistent"], false);
+    }
+}
+
+#[test]
+fn the_wrong_file_is_told_apart() {
+    let copy = Copy::new(18, "random");
+    copy.cut_into_segments(4);
+    let first = copy.file.display().to_string();
+    plain(&copy.segment(1), &[])
+        .assert_could_not_run("segment 1")
+        .assert_says(&format!("{first},"));
+    plain(&copy.control(), &[]).assert_could_not_run("control file of a PostgreSQL 18");
+    plain(&copy.root, &[]).assert_could_not_run("directory");
+
+    let table = copy.fixture.path("table");
+    plain(&table, &[]).assert_could_not_run("file of a table").assert_says("pg_relation_filepath");
+    for (suffix, what) in [("_fsm", "free space map"), ("_vm", "visibility map")] {
+        let fork = format!("{}{suffix}", table.display());
+        plain(fork.as_ref(), &[])
+            .assert_could_not_run(what)
+            .assert_says(&format!("{}\n", table.display()));
+    }
+}

@@ -1,0 +1,81 @@
+//! A kernel that refuses things, played by strace.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::{Copy, PGSCAN, Run, methods, skipped};
+
+/// The run and strace's log; `None`, with a notice, where strace cannot work. CI must have it.
+fn traced(copy: &Copy, strace: &[&str], args: &[&str]) -> Option<(Run, String)> {
+    let works = Command::new("strace").args(["-o", "/dev/null", "true"]).output();
+    if !works.is_ok_and(|output| output.status.success()) {
+        assert!(std::env::var_os("CI").is_none(), "strace does not work");
+        skipped("a test of system calls", "strace is missing or forbidden");
+        return None;
+    }
+    let log = copy.root.with_file_name("strace.log");
+    let mut command = Command::new("strace");
+    command.arg("-f").arg("-o").arg(&log).args(strace).args([PGSCAN, "index"]).arg(&copy.file);
+    let run = Run::of(command.args(args).args(["--format", "json"]));
+    Some((run, fs::read_to_string(log).unwrap()))
+}
+
+#[test]
+fn io_uring_refused() {
+    if !methods().contains(&"io_uring") {
+        return;
+    }
+    let copy = Copy::new(18, "random");
+    for call in ["io_uring_setup", "io_uring_enter"] {
+        let refuse = ["-e", &format!("inject={call}:error=EPERM")];
+        for (args, used) in [(&[][..], "sync"), (&["--direct"], "worker")] {
+            let Some((run, _)) = traced(&copy, &refuse, args) else { return };
+            run.assert_equals_server(&copy.fixture, "random")
+                .assert_says("io_uring is not available");
+            assert_eq!(run.json()["io"]["method"], used);
+            assert!(run.json()["warnings"][0].as_str().unwrap().contains("not permitted"));
+        }
+        let (run, _) = traced(&copy, &refuse, &["--io-method", "io_uring"]).unwrap();
+        run.assert_could_not_run("io_uring is not available");
+    }
+}
+
+#[test]
+fn direct_refused() {
+    let copy = Copy::new(18, "random");
+    let (file, args) = (copy.file.to_str().unwrap(), ["--direct", "--io-method", "sync"]);
+    let Some((_, log)) = traced(&copy, &["-P", file, "-e", "trace=openat"], &args) else { return };
+    let opens: Vec<_> = log.lines().filter(|line| line.contains("openat(")).collect();
+    let last_direct_open = 1 + opens.iter().rposition(|line| line.contains("O_DIRECT")).unwrap();
+    for fault in [
+        format!("inject=openat:error=EINVAL:when={last_direct_open}"),
+        "inject=preadv:error=EINVAL:when=2".to_owned(),
+    ] {
+        let (run, _) = traced(&copy, &["-P", file, "-e", &fault], &args).unwrap();
+        run.assert_equals_server(&copy.fixture, "random").assert_says("O_DIRECT was refused");
+    }
+}
+
+#[test]
+fn interrupted_calls_are_resumed() {
+    let copy = Copy::new(18, "random");
+    for method in methods() {
+        let interrupt = ["-e", "inject=preadv,io_uring_enter:error=EINTR:when=1+2"];
+        let args = ["--io-method", method, "--io-combine-limit", "2"];
+        let Some((run, log)) = traced(&copy, &interrupt, &args) else { return };
+        run.assert_equals_server(&copy.fixture, "random");
+        assert!(log.contains("INJECTED"));
+    }
+}
+
+#[test]
+fn files_are_opened_for_reading_only() {
+    let copy = Copy::new(18, "random");
+    let Some((_, log)) = traced(&copy, &["-e", "trace=/^(open|creat)"], &[]) else { return };
+    let opens: Vec<_> = log.lines().filter(|line| line.contains('(')).collect();
+    assert!(opens.iter().any(|line| line.contains("pg_control")));
+    assert!(
+        opens.iter().all(|line| line.contains("O_RDONLY") && !line.contains("O_CREAT")),
+        "{log}"
+    );
+}

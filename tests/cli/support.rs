@@ -1,0 +1,148 @@
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+use testkit::fixtures::{self, Fixture};
+
+pub const PGSCAN: &str = env!("CARGO_BIN_EXE_pgscan");
+pub const BLOCK: u64 = 8192;
+
+#[derive(Debug)]
+pub struct Run {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let status = output.status.code().expect("killed by a signal");
+        Self { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+
+    pub fn row(&self) -> Value {
+        self.json()["relations"][0].take()
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) -> &Self {
+        assert!(self.stderr.contains(words), "no {words:?} in {self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_equals_server(&self, fixture: &Fixture, name: &str) -> &Self {
+        assert_eq!(self.status, 0, "{self:?}");
+        let differences = fixture.relation(name).differences(&self.row());
+        assert!(differences.is_empty(), "{name} on {}: {differences:?}", fixture.major);
+        self
+    }
+
+    #[track_caller]
+    pub fn assert_could_not_run(&self, words: &str) -> &Self {
+        assert_eq!((self.status, &*self.stdout), (2, ""), "{self:?}");
+        self.assert_says(words)
+    }
+
+    /// Exit 1, no figures, and just this problem, on stderr too.
+    #[track_caller]
+    pub fn assert_damaged(&self, file: &Path, block: Option<u64>, words: &str) {
+        let row = self.row();
+        assert_eq!((self.status, row["status"].as_str()), (1, Some("damaged")), "{self:?}");
+        assert!(row.get("version").is_none() && row["reason"].is_string(), "{self:?}");
+        let [problem] = &row["problems"].as_array().unwrap()[..] else { panic!("{self:?}") };
+        assert_eq!((problem["block"].as_u64(), problem["fork"].as_str()), (block, Some("main")));
+        let message = problem["message"].as_str().unwrap();
+        let block = block.map(|block| format!("block {block}: ")).unwrap_or_default();
+        self.assert_says(&format!("{}: {block}{message}", file.display())).assert_says(words);
+    }
+}
+
+pub fn plain(path: &Path, args: &[&str]) -> Run {
+    Run::of(Command::new(PGSCAN).arg("index").arg(path).args(args))
+}
+
+pub fn json(path: &Path, args: &[&str]) -> Run {
+    plain(path, &[args, &["--format", "json"]].concat())
+}
+
+/// The methods that work here. One that does not is announced.
+pub fn methods() -> Vec<&'static str> {
+    let probe = plain(&fixtures::for_major(18).path("empty"), &["--io-method", "io_uring"]);
+    if probe.status != 0 {
+        skipped("io_uring", &probe.assert_could_not_run("io_uring is not available").stderr);
+        return vec!["sync", "worker"];
+    }
+    vec!["sync", "worker", "io_uring"]
+}
+
+/// Writes past the test harness's capture.
+pub fn skipped(what: &str, why: &str) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "SKIPPED {what}: {why}").unwrap();
+}
+
+/// A copy of one relation and its cluster's control file, to move about and damage.
+pub struct Copy {
+    pub fixture: Fixture,
+    pub root: PathBuf,
+    pub file: PathBuf,
+    _directory: TempDir,
+}
+
+impl Copy {
+    pub fn new(major: u32, name: &str) -> Self {
+        let (fixture, directory) = (fixtures::for_major(major), tempfile::tempdir().unwrap());
+        let root = directory.path().canonicalize().unwrap().join("données 1");
+        let relative = Path::new(&fixture.relation(name).path).to_owned();
+        for file in [&relative, Path::new("global/pg_control"), Path::new("PG_VERSION")] {
+            fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+            fs::write(root.join(file), fs::read(fixture.data_dir.join(file)).unwrap()).unwrap();
+        }
+        Self { file: root.join(relative), fixture, root, _directory: directory }
+    }
+
+    pub fn control(&self) -> PathBuf {
+        self.root.join("global/pg_control")
+    }
+
+    pub fn segment(&self, number: u64) -> PathBuf {
+        if number == 0 { self.file.clone() } else { self.file.with_extension(number.to_string()) }
+    }
+
+    pub fn patch(&self, offset: u64, bytes: &[u8]) {
+        writable(&self.file).write_all_at(bytes, offset).unwrap();
+    }
+
+    /// Sets a field of the control file, and its CRC.
+    pub fn set_control(&self, offset: usize, value: u32) {
+        let mut bytes = fs::read(self.control()).unwrap();
+        let crc_at = if self.fixture.major >= 18 { 292 } else { 288 };
+        bytes[offset..offset + 4].copy_from_slice(&value.to_le_bytes());
+        let crc = crc32c::crc32c(&bytes[..crc_at]);
+        bytes[crc_at..crc_at + 4].copy_from_slice(&crc.to_le_bytes());
+        fs::write(self.control(), bytes).unwrap();
+    }
+
+    /// Makes it what a server compiled for tiny segments would have written.
+    pub fn cut_into_segments(&self, blocks: u32) {
+        self.set_control(220, blocks);
+        let bytes = fs::read(&self.file).unwrap();
+        for (segment, number) in bytes.chunks(blocks as usize * BLOCK as usize).zip(0..) {
+            fs::write(self.segment(number), segment).unwrap();
+        }
+    }
+}
+
+pub fn writable(path: &Path) -> File {
+    File::options().write(true).create(true).truncate(false).open(path).unwrap()
+}
