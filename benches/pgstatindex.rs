@@ -6,6 +6,8 @@
 //! | `PGSCAN_BENCH_ROWS` | 50000000 | bigints in the index |
 //! | `PGSCAN_BENCH_RUNS` | 11 | runs a cell; cold cells get half as many |
 
+#[path = "pgstatindex/bare.rs"]
+mod bare;
 #[path = "pgstatindex/cache.rs"]
 mod cache;
 #[path = "pgstatindex/cases.rs"]
@@ -55,7 +57,7 @@ fn measure() -> Result<(), String> {
     let mut subject = Subject::open(&PathBuf::from(directory), rows);
     let mut timings = cases::in_kernel_cache(&mut subject, runs);
     let peaks = memory::peaks(&subject);
-    timings.push(cases::in_shared_buffers(&mut subject, runs));
+    timings.extend(cases::in_shared_buffers(&mut subject, runs));
     timings.push(cases::cold(&mut subject, cold_runs));
 
     report::print_setup(&subject, rows);

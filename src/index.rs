@@ -15,11 +15,11 @@ pub fn index_report(relation: &Relation, options: &ScanOptions) -> Result<Report
     let status = match (stats, access_method) {
         (Some(stats), _) => Status::Ok(stats),
         _ if !problems.is_empty() => Status::Damaged(problems),
-        (None, None | Some(AccessMethod::Other)) => {
-            Status::Skipped("its access method is not one of PostgreSQL's own".to_owned())
-        }
+        (None, None | Some(AccessMethod::Other)) => Status::Skipped(
+            "not read, as its access method is not one of PostgreSQL's own".to_owned(),
+        ),
         (None, Some(method)) => {
-            Status::Skipped(format!("there are no statistics for {method} indexes"))
+            Status::Skipped(format!("not read, as there are no statistics for {method} indexes"))
         }
     };
 
@@ -57,7 +57,7 @@ fn explain(note: &Note, relation: &Relation) -> Option<String> {
             format!("assuming PostgreSQL {version}, from {}", path.display())
         }
         Note::VersionAssumed => format!(
-            "no cluster found around the file: assuming PostgreSQL {version}; give --pg-version if \
+            "nothing says which version wrote the file: assuming PostgreSQL {version}; give --pg-version if \
              it is older, as 18 changed avg_leaf_density"
         ),
         Note::VersionOverruled(asked) => {

@@ -1,17 +1,24 @@
 //! The timed cases. The server and pgscan take turns, so that both meet the same noise.
 
+use std::thread;
 use std::time::Duration;
 
-use crate::cache;
 use crate::subject::{INDEX, Subject};
+use crate::{bare, cache};
+
+/// In place of options: not pgscan, but the limit of its kind.
+const BARE: &str = "bare pread loop";
+const BARE_ALONE: &str = "bare pread loop -j1";
 
 /// pgscan's options, and how many times faster than the server they should be.
-const CACHED_CELLS: [(&str, Option<f64>); 5] = [
+const CACHED_CELLS: [(&str, Option<f64>); 7] = [
     ("", Some(7.0)),
     ("-j1", Some(4.0)),
     ("--io-method sync", None),
     ("--io-method worker", None),
     ("--io-method io_uring", None),
+    (BARE, None),
+    (BARE_ALONE, None),
 ];
 const SHARED_BUFFERS_TARGET: f64 = 2.0;
 const COLD_TARGET: f64 = 1.9;
@@ -40,21 +47,30 @@ pub fn in_kernel_cache(subject: &mut Subject, runs: usize) -> Vec<Timing> {
     subject.time_server();
     let mut timings: Vec<_> = CACHED_CELLS
         .into_iter()
-        .filter(|(options, _)| subject.can_run(options))
+        .filter(|(options, _)| options.starts_with(BARE) || subject.can_run(options))
         .map(|(options, target)| Timing::new("kernel's cache", options, target))
         .collect();
-    for _ in 0..runs {
-        let server = subject.time_server();
-        for timing in &mut timings {
-            timing.server.push(server);
-            timing.pgscan.push(subject.time_pgscan(timing.options));
-        }
-    }
+    take_turns(subject, &mut timings, runs);
     timings
 }
 
+fn take_turns(subject: &Subject, timings: &mut [Timing], runs: usize) {
+    let cpus = thread::available_parallelism().map_or(1, usize::from) as u64;
+    for _ in 0..runs {
+        let server = subject.time_server();
+        for timing in &mut *timings {
+            timing.server.push(server);
+            timing.pgscan.push(match timing.options {
+                BARE => bare::time(&subject.files(), cpus),
+                BARE_ALONE => bare::time(&subject.files(), 1),
+                options => subject.time_pgscan(options),
+            });
+        }
+    }
+}
+
 /// The server holds the index in shared_buffers, where it verifies no checksums.
-pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> Timing {
+pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> [Timing; 2] {
     eprintln!("Timing against shared_buffers");
     let megabytes = (subject.index.count("index_size") >> 20) + 256;
     subject.cluster.set("shared_buffers", &format!("{megabytes}MB"));
@@ -62,18 +78,15 @@ pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> Timing {
     let pages = subject.cluster.sql(&format!("SELECT pg_prewarm('{INDEX}')"));
     cache::load(&subject.files());
 
-    let mut timing =
-        Timing::new("server in shared_buffers", "--checksums off", Some(SHARED_BUFFERS_TARGET));
-    for _ in 0..runs {
-        timing.server.push(subject.time_server());
-        timing.pgscan.push(subject.time_pgscan(timing.options));
-    }
+    let mut timings = [("--checksums off", Some(SHARED_BUFFERS_TARGET)), (BARE, None)]
+        .map(|(options, target)| Timing::new("server in shared_buffers", options, target));
+    take_turns(subject, &mut timings, runs);
     let held = subject.cluster.sql(&format!(
         "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('{INDEX}')"
     ));
     assert_eq!(held, pages, "the index did not stay in shared_buffers");
     subject.cluster.reset("shared_buffers");
-    timing
+    timings
 }
 
 /// Neither the kernel nor the server holds any of the index.

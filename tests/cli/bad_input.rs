@@ -21,6 +21,8 @@ fn what_is_no_relation_at_all() {
         (b"hello\n".to_vec(), "text file"),
         ("naïve,1\n".repeat(8192).into_bytes(), "text file"),
         (b"PGDMP\x01\x0f\x00\x04".to_vec(), "pg_dump"),
+        (b"\x1f\x8b\x08\x00".to_vec(), "compressed"),
+        ([&0xD3AE_1F0D_u32.to_le_bytes()[..], &[0; 8]].concat(), "pg_combinebackup"),
     ] {
         fs::write(&copy.file, contents).unwrap();
         json(&copy.file, &[]).assert_could_not_run(words).assert_says(copy.file.to_str().unwrap());
@@ -117,6 +119,26 @@ fn sound_pages_that_do_not_belong() {
     let copy = Copy::new(16, "random");
     copy.patch(0, &[0; BLOCK as usize]);
     json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "all zeros");
+}
+
+#[test]
+fn a_metapage_that_leads_elsewhere() {
+    for (offset, value) in [(32, 0_u32), (32, 1), (36, 5)] {
+        let copy = Copy::new(16, "random");
+        copy.patch(offset, &value.to_le_bytes());
+        json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "is block 3 at level 1");
+    }
+}
+
+#[test]
+fn zeroed_pages_are_counted_as_the_server_does_with_a_warning() {
+    for (name, words) in [("random", "1 of its pages are all zeros"), ("hash", "1 of its buckets")]
+    {
+        let copy = Copy::new(18, name);
+        assert_eq!(json(&copy.file, &[]).stderr, "");
+        copy.patch(BLOCK, &[0; BLOCK as usize]);
+        assert_eq!(json(&copy.file, &[]).assert_says(words).status, 0);
+    }
 }
 
 #[test]

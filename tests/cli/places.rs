@@ -57,6 +57,9 @@ fn the_cluster_is_found_by_any_route() {
     symlink(&tablespace, copy.root.join("pg_tblspc/16500")).unwrap();
     check(json(&copy.root.join("pg_tblspc/16500").join(&inside), &[]));
 
+    let linked = copy.root.join("pg_tblspc/16500/PG_15_202209061/5");
+    check(Run::of(from_beside.current_dir(&linked).env("PWD", &linked)));
+
     json(&tablespace.join(&inside), &[])
         .assert_equals_server(&copy.fixture, "random")
         .assert_says("assuming PostgreSQL 15");
@@ -70,6 +73,10 @@ fn the_control_file_outranks_the_flags() {
         .assert_equals_server(&fixture, "random")
         .assert_says("ignored");
     json(&path, &["--checksums", "on"]).assert_could_not_run("pages have none");
+
+    let copy = Copy::new(16, "random");
+    fs::remove_file(copy.control()).unwrap();
+    json(&copy.file, &["--checksums", "on"]).assert_could_not_run("pages have none");
 }
 
 #[test]
@@ -95,6 +102,32 @@ fn a_copy_that_was_not_shut_down_is_not_consistent() {
         let run = json(&copy.file, &[]);
         run.assert_equals_server(&copy.fixture, "random").assert_says(words);
         assert_eq!(run.json()["cluster"]["consistent"], false);
+    }
+}
+
+#[test]
+fn a_backup_is_as_of_its_start() {
+    let copy = Copy::new(18, "random");
+    let as_of = || json(&copy.file, &[]).json()["cluster"]["as_of"].take();
+    let checkpoint = as_of();
+    for (start, expected) in [
+        ("02:00:07 UTC", "2026-01-31T02:00:07Z".into()),
+        ("07:45:07 +0545", "2026-01-31T02:00:07Z".into()),
+        ("02:00:07 -03", "2026-01-31T05:00:07Z".into()),
+        ("02:00:07 IST", checkpoint),
+    ] {
+        fs::write(copy.root.join("backup_label"), format!("START TIME: 2026-01-31 {start}\n"))
+            .unwrap();
+        assert_eq!(as_of(), expected);
+    }
+}
+
+#[test]
+fn a_dated_copy_is_no_segment() {
+    let copy = Copy::new(18, "random");
+    fs::copy(&copy.file, copy.segment(20_260_131)).unwrap();
+    for segment in [0, 20_260_131] {
+        json(&copy.segment(segment), &[]).assert_equals_server(&copy.fixture, "random");
     }
 }
 

@@ -88,7 +88,7 @@ pub fn methods() -> Vec<&'static str> {
 /// Writes past the test harness's capture.
 pub fn skipped(what: &str, why: &str) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "SKIPPED {what}: {why}").unwrap();
+    writeln!(std::io::stderr().lock(), "SKIPPED {what}: {why}").unwrap();
 }
 
 /// A copy of one relation and its cluster's control file, to move about and damage.

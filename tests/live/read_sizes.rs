@@ -10,7 +10,8 @@ use pgscan::pagefile::readstream::look_ahead::Postgres18;
 use pgscan::pagefile::readstream::{BufferPool, IoMethod, PoolReader, StreamOptions};
 use testkit::Cluster;
 
-const SHARED_BUFFERS: usize = 16_384;
+/// Enough that the backend's share of pins does not cut its largest reads.
+const SHARED_BUFFERS: usize = 131_072;
 
 /// `(first block, blocks)` of each read.
 type Reads = Vec<(u32, u32)>;
@@ -70,6 +71,7 @@ fn server_reads(cluster: &Cluster, relation: &Relation, scenario: &Scenario) -> 
     strace.arg("--single").arg("-D").arg(cluster.data_dir()).current_dir("/");
     for setting in [
         "io_method=sync".to_owned(),
+        "log_checkpoints=off".to_owned(),
         format!("shared_buffers={SHARED_BUFFERS}"),
         "io_max_combine_limit=128".to_owned(),
         format!("io_combine_limit={}", scenario.combine_limit),

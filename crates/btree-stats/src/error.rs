@@ -64,6 +64,24 @@ pub enum IndexPageError {
         /// The index's length.
         block_count: BlockNumber,
     },
+    /// The metapage does not lead to the page that is marked as the root.
+    #[error("the metapage does not lead to the root, which is block {root} at level {level}")]
+    #[non_exhaustive]
+    OtherRoot {
+        /// The page that is marked.
+        root: BlockNumber,
+        /// Its level.
+        level: u32,
+    },
+    /// A B-tree has this many all-zero pages.
+    #[error(
+        "{0} of its pages are all zeros, and count as internal pages as on the server: a crash can \
+         leave such pages, but so can a failed copy"
+    )]
+    ZeroPages(u64),
+    /// This many of a hash index's buckets have no page.
+    #[error("{0} of its buckets have no page, so their entries are not counted")]
+    MissingBuckets(u64),
     /// The page knows of a block that is not there.
     #[error(
         "it refers to block {referred}, but the index has {block_count} blocks: the file may be \

@@ -15,7 +15,11 @@ pub trait IndexFold: Fold<Error = IndexPageError> {
     /// If the metapage is missing, or the root lies past the end.
     fn finish(&self) -> Result<Self::Stats, IndexPageError>;
 
-    /// A page that knows of blocks past the end, and what it says. In a cluster that was shut down
-    /// this means that blocks are lost; in another, the index may have grown while it was copied.
-    fn reference_past_end(&self) -> Option<(BlockNumber, IndexPageError)>;
+    /// A page that the others contradict, and how. In a cluster that was shut down this is damage;
+    /// in another, the index may have changed while it was copied.
+    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)>;
+
+    /// A sign that pages have been overwritten with zeros. No checksum shows that, and the figures
+    /// are still the server's.
+    fn sign_of_lost_pages(&self) -> Option<IndexPageError>;
 }

@@ -60,8 +60,9 @@ pub(crate) fn identify(first: Page<'_>) -> Kind {
     let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
     Kind::Index(match (special.len(), mark, magic) {
         (_, _, Some(nbtree::MAGIC)) => AccessMethod::Btree,
-        (0, ..) => return Kind::Table,
+
         (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
+        (0, ..) => return Kind::Table,
         (16, Some(GIST_PAGE_ID), _) => AccessMethod::Gist,
         (16, Some(..=nbtree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
         (8, ..) if special.starts_with(&SEQUENCE_MAGIC) => return Kind::Sequence,

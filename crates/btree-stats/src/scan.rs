@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use pagefile::readstream::{self, IoMethod};
-use pagefile::{IoReport, Page, Problem, Problems, Relation, Scan, ScanOptions};
+use pagefile::{BlockNumber, IoReport, Page, Problem, Problems, Relation, Scan, ScanOptions};
 
 use crate::identify::{Kind, identify};
 use crate::{
@@ -30,7 +30,7 @@ pub struct IndexScan {
     pub stats: Option<IndexStats>,
     /// The damage found.
     pub problems: Problems,
-    /// What would be damage, had the cluster been shut down.
+    /// Signs of damage that can have a harmless cause, such as a copy taken from a running server.
     pub doubts: Vec<Problem>,
     /// The reading that it took; `None` if only the first page was looked at.
     pub io: Option<IoReport>,
@@ -65,28 +65,28 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexSca
         return Err(Error::Empty(path()));
     }
     match first_page_kind(relation, options)? {
-        Some(Kind::Table) => Err(Error::NotAnIndex(path(), "table")),
-        Some(Kind::Sequence) => Err(Error::NotAnIndex(path(), "sequence")),
-        Some(Kind::Index(method @ AccessMethod::Btree)) => {
+        Ok(Kind::Table) => Err(Error::NotAnIndex(path(), "table")),
+        Ok(Kind::Sequence) => Err(Error::NotAnIndex(path(), "sequence")),
+        Ok(Kind::Index(method @ AccessMethod::Btree)) => {
             let version = relation.version();
             let scan = fork.scan(options, || BtreeFold::new(version))?;
             Ok(conclude(relation, method, scan, IndexStats::Btree))
         }
-        Some(Kind::Index(method @ AccessMethod::Hash)) => {
+        Ok(Kind::Index(method @ AccessMethod::Hash)) => {
             Ok(conclude(relation, method, fork.scan(options, HashFold::new)?, IndexStats::Hash))
         }
-        Some(Kind::Index(method)) => Ok(IndexScan {
+        Ok(Kind::Index(method)) => Ok(IndexScan {
             access_method: Some(method),
             stats: None,
             problems: fork.problems().clone(),
             doubts: Vec::new(),
             io: None,
         }),
-        None => {
+        Err(first) => {
             // There will be no figures, but the user wants to know how far the damage goes.
             let Scan { mut problems, io, .. } = fork.scan(options, || ())?;
             if !problems.listed().iter().any(|problem| problem.block == Some(0)) {
-                problems.push(fork.problem(0, "the first page is all zeros"));
+                problems.push(first);
             }
             Ok(IndexScan {
                 access_method: None,
@@ -99,15 +99,20 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexSca
     }
 }
 
-/// `None` if the page is damaged or new.
-fn first_page_kind(relation: &Relation, options: &ScanOptions) -> Result<Option<Kind>, Error> {
+/// The kind of relation, or what is wrong with its first page.
+fn first_page_kind(
+    relation: &Relation,
+    options: &ScanOptions,
+) -> Result<Result<Kind, Problem>, Error> {
     let one_read = options.stream_options().clone().io_method(IoMethod::Sync);
     match one_read.open(relation.storage(), 0..1)?.next_page() {
         Ok(bytes) => {
+            // The stream has checked the header.
             let page = bytes.as_deref().and_then(|bytes| Page::parse(bytes).ok());
-            Ok(page.filter(|page| !page.is_new()).map(identify))
+            let kind = page.filter(|page| !page.is_new()).map(identify);
+            Ok(kind.ok_or_else(|| relation.fork().problem(0, "the first page is all zeros")))
         }
-        Err(readstream::Error::Block(_)) => Ok(None),
+        Err(readstream::Error::Block(error)) => Ok(Err(error.into())),
         Err(error) => Err(error.into()),
     }
 }
@@ -118,12 +123,12 @@ fn conclude<F: IndexFold>(
     Scan { fold, mut problems, io, .. }: Scan<F>,
     wrap: fn(F::Stats) -> IndexStats,
 ) -> IndexScan {
-    let problem = |block, error: IndexPageError| relation.fork().problem(block, error);
+    let problem = |block: BlockNumber, error: IndexPageError| relation.fork().problem(block, error);
     let (mut stats, mut doubts) = (None, Vec::new());
     // A fold that lacks some pages has a wrong idea of where the index ends.
     if problems.is_empty() {
         let may_have_grown = relation.cluster().is_some_and(|cluster| !cluster.consistent);
-        match (fold.finish(), fold.reference_past_end()) {
+        match (fold.finish(), fold.contradiction()) {
             (Err(error), _) => problems.push(problem(0, error)),
             (Ok(_), Some((block, error))) if !may_have_grown => {
                 problems.push(problem(block, error))
@@ -131,6 +136,9 @@ fn conclude<F: IndexFold>(
             (Ok(finished), doubt) => {
                 stats = Some(wrap(finished));
                 doubts.extend(doubt.map(|(block, error)| problem(block, error)));
+                doubts.extend(
+                    fold.sign_of_lost_pages().map(|sign| relation.fork().problem(None, sign)),
+                );
             }
         }
     }

@@ -14,7 +14,7 @@ fn fold<F: IndexFold + Clone>(empty: &F, bytes: &[u8], cut: u32) -> Option<F::St
         part.add(block, Page::parse(bytes).ok()?).ok()?;
     }
     before.merge(after);
-    before.finish().ok().filter(|_| before.reference_past_end().is_none())
+    before.finish().ok().filter(|_| before.contradiction().is_none())
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! What the place of a relation file says about the cluster that wrote it.
 
 use std::path::{self, Path, PathBuf};
-use std::{fs, io};
+use std::time::{Duration, SystemTime};
+use std::{env, fs, io};
 
+use crate::control::LATEST_TIME;
 use crate::name::is_number;
 use crate::{ClusterState, ControlError, ControlFile, MajorVersion, small_file};
 
@@ -15,6 +17,9 @@ pub struct Cluster {
     /// Whether its files are sure to be what the server would show: it was shut down, and is no
     /// base backup.
     pub consistent: bool,
+    /// When the backup began, if it is one and its label gives the time in UTC or with an offset.
+    /// Otherwise the last checkpoint.
+    pub as_of: SystemTime,
 }
 
 #[derive(Default)]
@@ -29,11 +34,9 @@ pub(crate) struct Surroundings {
 
 impl Surroundings {
     /// Looks for `global/pg_control` in the data directory above `file`, or else for a `pg_control`
-    /// that was copied along with it.
-    pub fn of(file: &Path) -> Self {
-        // Only the path as typed leads from a tablespace back to its cluster.
-        let spellings: Vec<_> =
-            [fs::canonicalize(file), path::absolute(file)].into_iter().flatten().collect();
+    /// that was copied along with it. That may be a stray, so it yields to a version that was `asked` for.
+    pub fn of(file: &Path, asked: Option<MajorVersion>) -> Self {
+        let spellings = spellings(file);
         let mut found = Self::default();
         for file in &spellings {
             if let Some(root) = data_directory(file)
@@ -45,6 +48,9 @@ impl Surroundings {
         }
         if found.relative_path.is_none() {
             found.read_control(file.with_file_name("pg_control"), &file.with_file_name("."));
+            found
+                .cluster
+                .take_if(|cluster| asked.is_some_and(|asked| asked != cluster.control.version));
         }
         if found.cluster.is_none() && found.version_hint.is_none() {
             found.version_hint = spellings.iter().find_map(|file| version_hint(file));
@@ -56,9 +62,10 @@ impl Surroundings {
     fn read_control(&mut self, path: PathBuf, root: &Path) -> bool {
         match ControlFile::read(&path) {
             Ok(control) => {
-                let is_backup = root.join("backup_label").exists();
-                let consistent = control.state == ClusterState::ShutDown && !is_backup;
-                self.cluster = Some(Cluster { control, consistent });
+                let label = root.join("backup_label");
+                let consistent = control.state == ClusterState::ShutDown && !label.exists();
+                let as_of = backup_start(&label).unwrap_or(control.checkpoint_time);
+                self.cluster = Some(Cluster { control, consistent, as_of });
             }
             Err(ControlError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
                 return false;
@@ -70,6 +77,34 @@ impl Surroundings {
         }
         true
     }
+}
+
+/// Absolute paths of `file`. Only one with its links unresolved leads from a tablespace back to its
+/// cluster, and the shell's `PWD` keeps those of the current directory.
+fn spellings(file: &Path) -> Vec<PathBuf> {
+    let resolved = fs::canonicalize(file).ok();
+    let as_in_shell = env::var_os("PWD").map(|directory| Path::new(&directory).join(file));
+    let as_in_shell = as_in_shell.filter(|path| fs::canonicalize(path).ok() == resolved);
+    [resolved, path::absolute(file).ok(), as_in_shell].into_iter().flatten().collect()
+}
+
+/// Reads `START TIME: 2026-01-31 02:00:07 UTC`. A zone such as `IST` could be one of several.
+fn backup_start(label: &Path) -> Option<SystemTime> {
+    let label = small_file::read(label).ok()?;
+    let label = String::from_utf8_lossy(&label);
+    let start = label.lines().find_map(|line| line.strip_prefix("START TIME: "))?;
+    let (local, zone) = start.rsplit_once(' ')?;
+    let local = humantime::parse_rfc3339_weak(local).ok()?;
+    let offset = |digits: &str| {
+        let hhmm: u64 = format!("{digits:0<4}").parse::<u16>().ok()?.into();
+        Some(Duration::from_secs(hhmm / 100 * 3600 + hhmm % 100 * 60))
+    };
+    let utc = match zone.split_at_checked(1)? {
+        ("+", digits) => local - offset(digits)?,
+        ("-", digits) => local + offset(digits)?,
+        _ => ["UTC", "GMT"].contains(&zone).then_some(local)?,
+    };
+    (utc.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs() <= LATEST_TIME).then_some(utc)
 }
 
 /// The names of the directories above `file`, innermost first.

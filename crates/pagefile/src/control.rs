@@ -21,7 +21,7 @@ const CHECKSUM_VERSION: usize = 252;
 const STRUCT_SIZE: usize = 296;
 
 /// The end of the year 9999.
-const LATEST_TIME: u64 = 253_402_300_799;
+pub(crate) const LATEST_TIME: u64 = 253_402_300_799;
 
 /// What a cluster's control file says.
 #[derive(Clone, Debug, PartialEq, Eq)]

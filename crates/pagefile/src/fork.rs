@@ -82,7 +82,8 @@ impl Fork {
             |&segment: &u32| file_len(&self.segment_path(segment)).is_ok_and(|len| len > 0);
         // The next two are probed as well, in case the directory cannot be listed.
         let mut later = BTreeSet::from([last.saturating_add(1), last.saturating_add(2)]);
-        later.extend(listed_segments(&self.path).filter(|&segment| segment > last));
+        let possible = last.saturating_add(1)..=self.layout.last_segment();
+        later.extend(listed_segments(&self.path).filter(|segment| possible.contains(segment)));
         let Some(stray) = later.into_iter().find(has_data) else { return };
 
         let (full, stray) = (self.layout.segment_bytes(), self.segment_path(stray));
@@ -137,9 +138,14 @@ impl Fork {
         &self.problems
     }
 
-    /// Describes a fault in one of its blocks.
-    pub fn problem(&self, block: BlockNumber, message: impl fmt::Display) -> Problem {
-        Problem { path: self.path(block.into()), block: Some(block), message: message.to_string() }
+    /// Describes a fault in one of its blocks or, with `None`, in the whole.
+    pub fn problem(
+        &self,
+        block: impl Into<Option<BlockNumber>>,
+        message: impl fmt::Display,
+    ) -> Problem {
+        let block = block.into();
+        Problem { path: self.path(block.unwrap_or(0).into()), block, message: message.to_string() }
     }
 }
 

@@ -33,6 +33,11 @@ impl Layout {
         self.segment_blocks
     }
 
+    /// A higher suffix is no segment's, but perhaps the date of someone's copy.
+    pub(crate) fn last_segment(self) -> u32 {
+        BlockNumber::MAX / self.segment_blocks
+    }
+
     pub(crate) fn segment_bytes(self) -> u64 {
         u64::from(self.segment_blocks) * self.block_size as u64
     }

@@ -76,6 +76,11 @@ pub enum PageError {
 }
 
 impl RawHeader {
+    #[inline]
+    pub fn checksum(&self) -> Option<u16> {
+        Some(self.pd_checksum.get()).filter(|&checksum| checksum != 0)
+    }
+
     pub fn page_size(&self) -> usize {
         usize::from(self.pd_pagesize_version.get() & 0xFF00)
     }
@@ -146,7 +151,7 @@ impl<'a> Page<'a> {
     /// The checksum in its header; `None` if it has never had one.
     #[inline]
     pub fn stored_checksum(&self) -> Option<u16> {
-        Some(self.header.pd_checksum.get()).filter(|&checksum| checksum != 0)
+        self.header.checksum()
     }
 
     /// Everything between the header and the special space. A metapage keeps its data here.

@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 use crate::cluster::Surroundings;
 use crate::name::FileName;
 use crate::sniff::sniff;
-use crate::{BlockNumber, Cluster, ControlError, Fork, MajorVersion, SideFork};
+use crate::{BlockNumber, Cluster, ControlError, Fork, Layout, MajorVersion, SideFork};
 
 /// A relation's main fork, and what is known of the server that wrote it.
 #[derive(Debug)]
@@ -32,7 +32,8 @@ pub enum Note {
     VersionAssumed,
     /// This version was asked for, but the control file gives another.
     VersionOverruled(MajorVersion),
-    /// Nothing says whether pages have checksums, so they are not verified.
+    /// The first page has a checksum, but none is verified: it may be left from a time when they
+    /// were on, and no control file says.
     ChecksumsUnknown,
 }
 
@@ -65,8 +66,9 @@ pub enum OpenCause {
     /// It is something else, as described.
     #[error("not a PostgreSQL relation file: {0}")]
     NotARelation(String),
-    /// Checksums were to be verified, but the cluster has none.
-    #[error("checksums cannot be verified: the cluster's control file says that pages have none")]
+    /// Checksums were to be verified, but the control file, or a lone file's first page, says
+    /// that there are none.
+    #[error("checksums cannot be verified, as its pages have none")]
     NoChecksums,
 }
 
@@ -122,14 +124,17 @@ impl OpenOptions {
         } else if !metadata.is_file() {
             return Err(OpenCause::NotARelation("it is not a regular file".to_owned()));
         }
-        // The other segments lie beside a link's target.
-        let path = if given.is_symlink() { fs::canonicalize(given)? } else { given.to_owned() };
+        // The other segments lie beside a link's target, unless this one alone was moved.
+        let is_linked = given.is_symlink() && !given.with_extension("1").exists();
+        let path = if is_linked { fs::canonicalize(given)? } else { given.to_owned() };
         let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
         match name {
             Some(FileName { main, fork: Some(fork), .. }) => {
                 return Err(OpenCause::SideFork(fork, path.with_file_name(main)));
             }
-            Some(FileName { main, segment: segment @ 1.., .. }) => {
+            Some(FileName { main, segment: segment @ 1.., .. })
+                if segment <= Layout::default().last_segment() =>
+            {
                 return Err(OpenCause::LaterSegment(segment, path.with_file_name(main)));
             }
             _ => {}
@@ -137,20 +142,26 @@ impl OpenOptions {
         let sniffed = if metadata.len() == 0 { None } else { sniff(&path, name.is_some())? };
 
         let Surroundings { cluster, unusable_control, relative_path, version_hint } =
-            Surroundings::of(given);
+            Surroundings::of(given, self.pg_version);
         let control = cluster.as_ref().map(|cluster| &cluster.control);
         let mut notes = Vec::new();
         notes.extend(unusable_control.map(|(path, error)| Note::UnusableControlFile(path, error)));
         let version = self.settle_version(control.map(|it| it.version), version_hint, &mut notes);
+        let has_checksum = sniffed.map(|sniffed| sniffed.has_checksum);
         let verify = match (self.checksums, control.map(|control| control.checksums)) {
-            (Some(true), Some(false)) => return Err(OpenCause::NoChecksums),
+            (Some(true), said) if said.or(has_checksum) == Some(false) => {
+                return Err(OpenCause::NoChecksums);
+            }
             (Some(verify), _) | (None, Some(verify)) => verify,
             (None, None) => {
-                notes.push(Note::ChecksumsUnknown);
+                notes.extend(has_checksum.filter(|&has| has).map(|_| Note::ChecksumsUnknown));
                 false
             }
         };
-        let layout = control.map(|control| control.layout).or(sniffed).unwrap_or_default();
+        let layout = control
+            .map(|control| control.layout)
+            .or(sniffed.map(|it| it.layout))
+            .unwrap_or_default();
         let fork = Arc::new(Fork::open(path, layout, verify)?);
         Ok(Relation { fork, path: given.to_owned(), relative_path, version, cluster, notes })
     }

@@ -12,25 +12,47 @@ use crate::{ControlError, ControlFile, Layout, OpenCause};
 
 const SAMPLE_BYTES: usize = 512;
 
-/// Returns the layout that the file's pages suggest, if they suggest one.
-///
+/// What the first sound page header says.
+#[derive(Clone, Copy)]
+pub(crate) struct Sniffed {
+    pub layout: Layout,
+    pub has_checksum: bool,
+}
+
 /// A file that does not begin with a page is let through, to be reported as damaged, if there is any
 /// sign that it once did.
-pub(crate) fn sniff(path: &Path, named_like_a_relation: bool) -> Result<Option<Layout>, OpenCause> {
-    let default_block = Layout::default().block_size() as u64;
+pub(crate) fn sniff(
+    path: &Path,
+    named_like_a_relation: bool,
+) -> Result<Option<Sniffed>, OpenCause> {
     let file = File::open(path)?;
     let head = sample(&file, 0)?;
-    if let Some(layout) = layout_of(&head) {
-        return Ok(Some(layout));
+    if let Some(sniffed) = read_header(&head) {
+        return Ok(Some(sniffed));
     }
-    if let Some(layout) = layout_of(&sample(&file, default_block)?) {
-        return Ok(Some(layout));
+    if let Some(what) = by_magic(&head) {
+        return Err(OpenCause::NotARelation(format!("it is {what}")));
+    }
+    if let Some(sniffed) = read_header(&sample(&file, Layout::default().block_size() as u64)?) {
+        return Ok(Some(sniffed));
     }
     match describe(path, &head) {
         Some(what) => Err(OpenCause::NotARelation(what)),
         None if named_like_a_relation => Ok(None),
         None => Err(OpenCause::NotARelation("it does not begin with a page header".to_owned())),
     }
+}
+
+fn by_magic(head: &[u8]) -> Option<&'static str> {
+    Some(match head {
+        [b'P', b'G', b'D', b'M', b'P', ..] => "a pg_dump archive, which holds no index pages",
+        [0x0D, 0x1F, 0xAE, 0xD3, ..] => "part of an incremental backup; run pg_combinebackup first",
+        [0x1F, 0x8B, 0x08, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x04, 0x22, 0x4D, 0x18, ..] => {
+            "compressed; unpack it first"
+        }
+        _ if head.get(257..262) == Some(b"ustar") => "a tar archive; unpack it first",
+        _ => return None,
+    })
 }
 
 fn sample(file: &File, offset: u64) -> io::Result<Vec<u8>> {
@@ -40,10 +62,11 @@ fn sample(file: &File, offset: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn layout_of(bytes: &[u8]) -> Option<Layout> {
+fn read_header(bytes: &[u8]) -> Option<Sniffed> {
     let (header, _) = RawHeader::ref_from_prefix(bytes).ok()?;
     header.check(header.page_size()).ok()?;
-    Layout::with_block_size(header.page_size())
+    let layout = Layout::with_block_size(header.page_size())?;
+    Some(Sniffed { layout, has_checksum: header.checksum().is_some() })
 }
 
 fn describe(path: &Path, head: &[u8]) -> Option<String> {
@@ -57,9 +80,7 @@ fn describe(path: &Path, head: &[u8]) -> Option<String> {
         {
             Some(format!("it is a control file, and {error}"))
         }
-        Err(_) if head.starts_with(b"PGDMP") => {
-            Some("it is a pg_dump archive, which holds no index pages".to_owned())
-        }
+
         // A run of 0xFF is erased flash, not text.
         Err(_) if head.iter().all(is_text) && head.iter().any(u8::is_ascii) => {
             Some("it is a text file".to_owned())

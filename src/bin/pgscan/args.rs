@@ -118,12 +118,16 @@ pub struct IoArgs {
     direct: bool,
 
     /// Threads [default: the CPUs available]
-    #[arg(short, long, value_name = "N")]
+    #[arg(short, long, value_name = "N", value_parser = jobs)]
     jobs: Option<NonZeroUsize>,
 
     /// Read at most this much a second, such as 50MB
     #[arg(long, value_name = "SIZE", value_parser = rate)]
     max_rate: Option<NonZeroU64>,
+}
+
+fn jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a number from 1 up")
 }
 
 fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
@@ -160,6 +164,6 @@ fn combine_limit_blocks(limit: Size, block_size: u64) -> Result<u32, String> {
     };
     u32::try_from(blocks).ok().filter(|blocks| (1..=MOST).contains(blocks)).ok_or_else(|| {
         let (least, most) = (block_size / 1024, block_size / 1024 * u64::from(MOST));
-        format!("--io-combine-limit must be 1 to {MOST} blocks ({least}kB to {most}kB), not {blocks} blocks")
+        format!("--io-combine-limit must be 1 to {MOST} blocks ({least}kB to {most}kB)")
     })
 }

@@ -81,12 +81,12 @@ pub fn relation(relation: &RelationReport) -> Fields {
     ]
 }
 
-pub fn cluster(Cluster { control, consistent, .. }: &Cluster) -> Fields {
+pub fn cluster(Cluster { control, consistent, as_of, .. }: &Cluster) -> Fields {
     vec![
         ("version", json!(control.version.0)),
         // A string, as many readers of JSON would round a number this large.
         ("system_identifier", json!(control.system_identifier.to_string())),
-        ("as_of", json!(humantime::format_rfc3339_seconds(control.checkpoint_time).to_string())),
+        ("as_of", json!(humantime::format_rfc3339_seconds(*as_of).to_string())),
         ("state", json!(control.state.to_string())),
         ("consistent", json!(consistent)),
         ("checksums", json!(control.checksums)),

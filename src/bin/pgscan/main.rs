@@ -38,13 +38,7 @@ fn index(args: &IndexArgs) -> Result<ExitCode, Box<dyn Error>> {
     let report = pgscan::index_report(&relation, &options)?;
     tell_findings(&report);
 
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = match args.format {
-        Format::Table => render::table(&report, args.io_stats, &mut out),
-        Format::Json => render::json(&report, &mut out),
-        Format::Csv => render::csv(&report, &mut out),
-    };
-    match written.and_then(|()| out.flush()) {
+    match print(&report, args) {
         // A reader that has seen enough, such as `head`, is no error.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(format!("cannot write the results: {error}").into())
@@ -52,6 +46,21 @@ fn index(args: &IndexArgs) -> Result<ExitCode, Box<dyn Error>> {
         _ if report.found_damage() => Ok(ExitCode::from(DAMAGED)),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn print(report: &Report, args: &IndexArgs) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match args.format {
+        Format::Table => render::table(report, &mut out)?,
+        Format::Json => render::json(report, &mut out)?,
+        Format::Csv => render::csv(report, &mut out)?,
+    }
+    match args.format {
+        Format::Table if args.io_stats => render::io_stats(report, &mut out)?,
+        Format::Csv if args.io_stats => render::io_stats(report, &mut io::stderr())?,
+        _ => {}
+    }
+    out.flush()
 }
 
 fn tell_findings(report: &Report) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::fields::{self, Fields};
 
 /// One name and value a line, like psql's expanded display, so that it fits any terminal.
-pub fn table(report: &Report, io_stats: bool, out: &mut impl Write) -> io::Result<()> {
+pub fn table(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for relation in &report.relations {
         let mut about: Vec<_> =
             relation.access_method.iter().map(|it| format!("{it} index")).collect();
@@ -21,11 +21,12 @@ pub fn table(report: &Report, io_stats: bool, out: &mut impl Write) -> io::Resul
             (_, None) => lines(&fields::statistics(relation), "NaN", out)?,
         }
     }
-    if io_stats {
-        writeln!(out, "\nI/O")?;
-        lines(&fields::io(report.io.as_ref()), "none", out)?;
-    }
     Ok(())
+}
+
+pub fn io_stats(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "\nI/O")?;
+    lines(&fields::io(report.io.as_ref()), "none", out)
 }
 
 fn lines(fields: &Fields, null: &str, out: &mut impl Write) -> io::Result<()> {

@@ -82,6 +82,7 @@ pub(super) struct Metapage {
     pub page_capacity: u16,
     /// The last block that has been allocated.
     pub last_block: BlockNumber,
+    pub buckets: u64,
 }
 
 impl Metapage {
@@ -104,7 +105,8 @@ impl Metapage {
         let last_block = spares
             .and_then(|spares| (buckets_at(split_point) + u64::from(spares.get())).try_into().ok())
             .ok_or(IndexPageError::MetapageField("split point", split_point))?;
-        Ok(Self { version: VERSION, page_capacity, last_block })
+        let buckets = u64::from(raw.hashm_maxbucket.get()) + 1;
+        Ok(Self { version: VERSION, page_capacity, last_block, buckets })
     }
 }
 

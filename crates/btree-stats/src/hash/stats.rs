@@ -124,7 +124,12 @@ impl IndexFold for HashFold {
         })
     }
 
-    fn reference_past_end(&self) -> Option<(BlockNumber, IndexPageError)> {
+    fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
+        let missing = self.metapage?.buckets.saturating_sub(self.buckets);
+        (missing > 0).then_some(IndexPageError::MissingBuckets(missing))
+    }
+
+    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
         let referred = self.metapage?.last_block;
         let block_count = (1 + self.bitmaps + self.pages_for_items()).try_into().ok()?;
         (referred >= block_count)

@@ -11,6 +11,7 @@ pub(crate) const MAGIC: u32 = 0x05_3162;
 pub(crate) const MAX_CYCLE_ID: u16 = 0xFF7F;
 
 const BTP_LEAF: u16 = 0x01;
+const BTP_ROOT: u16 = 0x02;
 const BTP_DELETED: u16 = 0x04;
 const BTP_META: u16 = 0x08;
 const BTP_HALF_DEAD: u16 = 0x10;
@@ -107,6 +108,13 @@ impl<'a> BtreePage<'a> {
             _ => return Err(IndexPageError::Flags(flags)),
         };
         Ok(Self { opaque, role })
+    }
+
+    /// Its level, if it is marked as the root.
+    #[inline]
+    pub fn root_level(&self) -> Option<u32> {
+        let is_root = self.opaque.btpo_flags.get() & BTP_ROOT != 0 && self.role != Role::Deleted;
+        is_root.then(|| self.opaque.btpo_level.get())
     }
 
     #[inline]

@@ -50,6 +50,8 @@ pub struct BtreeFold {
     fragments: u64,
     /// The highest block that is anyone's sibling, and whose it is.
     farthest_link: (BlockNumber, BlockNumber),
+    /// The level and block of the page that is marked as the root. None is while the root splits.
+    marked_root: Option<(u32, BlockNumber)>,
 }
 
 impl BtreeFold {
@@ -67,6 +69,7 @@ impl BtreeFold {
             free_leaf_bytes: 0,
             fragments: 0,
             farthest_link: (0, 0),
+            marked_root: None,
         }
     }
 
@@ -101,6 +104,9 @@ impl Fold for BtreeFold {
                 self.fragments += u64::from(node.right_sibling().is_some_and(|next| next < block));
             }
         }
+        if let Some(level) = node.root_level() {
+            self.marked_root = self.marked_root.max(Some((level, block)));
+        }
         if let Some(link) = node.left_sibling().max(node.right_sibling()) {
             self.farthest_link = self.farthest_link.max((link, block));
         }
@@ -117,6 +123,7 @@ impl Fold for BtreeFold {
         self.leaf_bytes += next.leaf_bytes;
         self.free_leaf_bytes += next.free_leaf_bytes;
         self.fragments += next.fragments;
+        self.marked_root = self.marked_root.max(next.marked_root);
         self.farthest_link = self.farthest_link.max(next.farthest_link);
     }
 }
@@ -152,10 +159,18 @@ impl IndexFold for BtreeFold {
         })
     }
 
-    fn reference_past_end(&self) -> Option<(BlockNumber, IndexPageError)> {
+    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
         let ((referred, block), block_count) = (self.farthest_link, self.block_count());
-        (referred >= block_count)
-            .then_some((block, IndexPageError::ReferencePastEnd { referred, block_count }))
+        if referred >= block_count {
+            return Some((block, IndexPageError::ReferencePastEnd { referred, block_count }));
+        }
+        let ((metapage, _), (level, root)) = (self.metapage?, self.marked_root?);
+        ((metapage.level, metapage.root) != (level, root))
+            .then_some((0, IndexPageError::OtherRoot { root, level }))
+    }
+
+    fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
+        (self.zero > 0).then_some(IndexPageError::ZeroPages(self.zero))
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use std::{fs, io, mem, thread};
 
 use io_uring::{IoUring, Probe, opcode, types};
-use nix::libc::{EAGAIN, EBUSY, EINTR, EPERM, iovec};
+use nix::libc::{EAGAIN, EBUSY, EINTR, EINVAL, EPERM, iovec};
 
 use super::{Completion, Method, Request, Ticket};
 
@@ -45,8 +45,14 @@ impl UringMethod {
     pub fn start(depth: u32) -> io::Result<Self> {
         let ring = IoUring::new(depth.next_power_of_two()).map_err(explain_refusal)?;
         let mut probe = Probe::new();
-        let probed = ring.submitter().register_probe(&mut probe);
-        if probed.is_err() || !probe.is_supported(opcode::Read::CODE) {
+        match ring.submitter().register_probe(&mut probe) {
+            // Kernels before 5.6 do not know the probe, which then stays empty.
+            Err(error) if error.raw_os_error() != Some(EINVAL) => {
+                return Err(explain_refusal(error));
+            }
+            _ => {}
+        }
+        if !probe.is_supported(opcode::Read::CODE) {
             return Err(io::Error::other("this kernel's io_uring cannot read (Linux 5.6 can)"));
         }
         // A sandbox may allow the set-up and forbid the use.

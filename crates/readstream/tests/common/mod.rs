@@ -130,7 +130,7 @@ pub fn has_io_uring() -> bool {
 
 pub fn skipped(what: &str, why: &dyn std::fmt::Display) {
     use std::io::Write;
-    writeln!(io::stderr(), "SKIPPED {what}: {why}").unwrap();
+    writeln!(io::stderr().lock(), "SKIPPED {what}: {why}").unwrap();
 }
 
 /// Options for each real method that works here.
