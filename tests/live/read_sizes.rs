@@ -43,9 +43,9 @@ fn postgres18_reads_what_the_server_reads() {
     for (query, full_scan) in
         [("SELECT count(*) FROM t;", false), ("SELECT pg_prewarm('t');", true)]
     {
-        for (combine_limit, cached) in
-            [(16, &[][..]), (5, &[]), (128, &[]), (16, &[2, 40, 41, 500])]
-        {
+        let cold = [16, 5, 128].map(|combine_limit| (combine_limit, &[][..]));
+        let partly_cached = [&[2, 40, 41, 500][..], &[0, 1, 9, 10, 11, 30], &[1, 3, 5, 7, 9, 11]];
+        for (combine_limit, cached) in cold.into_iter().chain(partly_cached.map(|it| (16, it))) {
             let scenario = Scenario { query, full_scan, combine_limit, cached };
             let theirs = server_reads(&cluster, &relation, &scenario);
             assert!(theirs.len() > 5);

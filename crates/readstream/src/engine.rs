@@ -93,7 +93,7 @@ impl<S: BlockSource> Engine<S> {
             match self.ask() {
                 Some(request) => match self.fetcher.pin(&request) {
                     Some(frame) if frame.is_good() => {
-                        self.fetcher.count_hit();
+                        self.fetcher.count_hit(false);
                         return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
                     }
                     frame => _ = self.enqueue(request, frame),

@@ -23,6 +23,8 @@
 //! let options = StreamOptions::new().look_ahead(Additive(1));
 //! ```
 
+use std::mem;
+
 /// Decides how far a stream looks ahead.
 pub trait LookAhead: Send + 'static {
     /// Takes note of one event and returns the window that holds from now on.
@@ -40,6 +42,8 @@ pub enum Observation {
     Hit {
         /// Reads that have been started and that the consumer has not reached.
         reads_in_flight: u32,
+        /// Whether it would have joined a read, had it been a miss.
+        ends_read: bool,
     },
     /// The consumer reached a read.
     #[non_exhaustive]
@@ -132,7 +136,7 @@ impl LookAhead for Adaptive {
                 self.distance = 1;
                 self.read_blocks = if limits.full_scan { limits.io_combine_limit } else { 1 };
             }
-            Observation::Hit { reads_in_flight: 0 } => self.passed_without_wait(1),
+            Observation::Hit { reads_in_flight: 0, .. } => self.passed_without_wait(1),
             Observation::Hit { .. } | Observation::Reset => {}
             Observation::Read { blocks, waited } => {
                 self.read_blocks = limits.io_combine_limit.min(self.read_blocks * 2);
@@ -155,6 +159,9 @@ impl LookAhead for Adaptive {
 #[derive(Clone, Debug, Default)]
 pub struct Postgres18 {
     distance: u32,
+    /// The server looks blocks up only as a read starts, so a hit that ends a read, and those
+    /// behind it, count after that read.
+    late_hits: u32,
 }
 
 impl LookAhead for Postgres18 {
@@ -163,10 +170,20 @@ impl LookAhead for Postgres18 {
         let wanted = match seen {
             Observation::Start if limits.full_scan => limits.io_combine_limit,
             Observation::Start | Observation::Reset => 1,
+            Observation::Hit { ends_read, .. } if ends_read || self.late_hits > 0 => {
+                self.late_hits += 1;
+                return self.window();
+            }
             Observation::Hit { .. } => self.distance.saturating_sub(1),
             Observation::Read { .. } => self.distance * 2,
         };
-        self.distance = wanted.clamp(1, pin_cap);
+        self.distance = wanted.min(pin_cap).saturating_sub(mem::take(&mut self.late_hits)).max(1);
+        self.window()
+    }
+}
+
+impl Postgres18 {
+    fn window(&self) -> Window {
         Window::new(self.distance).merge_descending(false).share_repeats(false)
     }
 }

@@ -163,8 +163,8 @@ impl Planner {
     }
 
     #[inline]
-    pub fn hit(&mut self) {
-        self.observe(Observation::Hit { reads_in_flight: self.reads_in_flight });
+    pub fn hit(&mut self, ends_read: bool) {
+        self.observe(Observation::Hit { reads_in_flight: self.reads_in_flight, ends_read });
     }
 
     #[inline]

@@ -50,7 +50,7 @@ pub struct BtreeFold {
     fragments: u64,
     /// The highest block that is anyone's sibling, and whose it is.
     farthest_link: (BlockNumber, BlockNumber),
-    /// The level and block of the page that is marked as the root. None is while the root splits.
+    /// The level and block of the first page that is marked as the root. None is while the root splits.
     marked_root: Option<(u32, BlockNumber)>,
 }
 
@@ -105,7 +105,7 @@ impl Fold for BtreeFold {
             }
         }
         if let Some(level) = node.root_level() {
-            self.marked_root = self.marked_root.max(Some((level, block)));
+            self.marked_root = self.marked_root.or(Some((level, block)));
         }
         if let Some(link) = node.left_sibling().max(node.right_sibling()) {
             self.farthest_link = self.farthest_link.max((link, block));
@@ -123,7 +123,7 @@ impl Fold for BtreeFold {
         self.leaf_bytes += next.leaf_bytes;
         self.free_leaf_bytes += next.free_leaf_bytes;
         self.fragments += next.fragments;
-        self.marked_root = self.marked_root.max(next.marked_root);
+        self.marked_root = self.marked_root.or(next.marked_root);
         self.farthest_link = self.farthest_link.max(next.farthest_link);
     }
 }

@@ -42,9 +42,9 @@ impl Fetcher {
     }
 
     #[inline]
-    pub fn count_hit(&mut self) {
+    pub fn count_hit(&mut self, ends_read: bool) {
         self.counters.hits += 1;
-        self.planner.hit();
+        self.planner.hit(ends_read);
     }
 
     /// Queues a block, with its frame if there is a pool. `wants_block` has just said yes.
@@ -87,8 +87,10 @@ impl Fetcher {
     fn place_in_pool(&mut self, frame: Arc<Frame>) -> Place {
         let block = frame.block;
         if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
+            let ends_read =
+                self.planner.pending().is_some_and(|run| run.nth(run.len as usize) == block);
             self.start_pending();
-            self.count_hit();
+            self.count_hit(ends_read);
             return Place::Frame(frame, None);
         }
         if self.planner.pending().is_some_and(|run| run.contains(block)) {
