@@ -94,7 +94,7 @@ impl<S: BlockSource> AsyncReadStream<S> {
 
     /// The source, to feed or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
-        &mut self.engine.source
+        self.engine.source_mut()
     }
 
     /// The stream's work so far.

@@ -5,18 +5,15 @@
 //! lives here, so a call that returns `Pending` can be abandoned.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::time::Duration;
-use std::{io, mem, thread};
 
 use crate::fetch::{Fetcher, Place};
 use crate::io::Wait;
+use crate::nap::Alarm;
 use crate::pool::Frame;
 use crate::{BlockId, BlockRequest, BlockSource, BoxError, CancelToken, Error, Event, Next, Page};
-
-/// The longest sleep for the rate limit, so that a cancellation is soon noticed.
-pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(50);
 
 pub(crate) struct Engine<S: BlockSource> {
     pub source: S,
@@ -26,10 +23,13 @@ pub(crate) struct Engine<S: BlockSource> {
     /// A block for which the pool had no frame.
     held_back: Option<BlockRequest<S::Data>>,
     cancel: Option<CancelToken>,
+    alarm: Alarm,
 }
 
 enum Feed {
     Open,
+    /// Until the consumer has had an answer.
+    Yielded,
     Paused,
     Ended,
     Failed(BoxError),
@@ -53,10 +53,25 @@ pub(crate) enum Step<D> {
 
 impl<S: BlockSource> Engine<S> {
     pub fn new(source: S, fetcher: Fetcher, cancel: Option<CancelToken>) -> Self {
-        Self { source, fetcher, feed: Feed::Open, queue: VecDeque::new(), held_back: None, cancel }
+        Self {
+            source,
+            fetcher,
+            feed: Feed::Open,
+            queue: VecDeque::new(),
+            held_back: None,
+            cancel,
+            alarm: Alarm::default(),
+        }
+    }
+
+    /// The consumer may have written a block since it last saw it, and be about to name it again.
+    pub fn source_mut(&mut self) -> &mut S {
+        self.fetcher.retire_spent();
+        &mut self.source
     }
 
     pub fn resume(&mut self) {
+        self.fetcher.retire_spent();
         if matches!(self.feed, Feed::Paused | Feed::Ended) {
             self.feed = Feed::Open;
         }
@@ -65,12 +80,17 @@ impl<S: BlockSource> Engine<S> {
     pub fn reset(&mut self) {
         self.queue.clear();
         self.held_back = None;
-        self.feed = Feed::Open;
+        if !matches!(self.feed, Feed::Failed(_)) {
+            self.feed = Feed::Open;
+        }
         self.fetcher.reset();
     }
 
     /// Starts the reads that the policy wants, without waiting for any.
     pub fn look_ahead(&mut self) -> Result<(), Error> {
+        if self.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
         if !self.fetcher.has_orphans {
             self.fill();
         }
@@ -89,17 +109,17 @@ impl<S: BlockSource> Engine<S> {
             if self.fetcher.has_only_to_deliver(&head.place, is_open) {
                 return Poll::Ready(Ok(Step::Head));
             }
-        } else if is_open && self.held_back.is_none() && self.fetcher.is_shallow_on_pool() {
-            match self.ask() {
-                Some(request) => match self.fetcher.pin(&request) {
-                    Some(frame) if frame.is_good() => {
-                        self.fetcher.count_hit(false);
-                        return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
-                    }
-                    frame => _ = self.enqueue(request, frame),
-                },
-                None if matches!(self.feed, Feed::Open) => return Poll::Ready(Ok(Step::Yielded)),
-                None => {}
+        } else if is_open
+            && self.held_back.is_none()
+            && self.fetcher.is_shallow_on_pool()
+            && let Some(request) = self.ask()
+        {
+            match self.fetcher.pin(&request) {
+                Some(frame) if frame.is_good() => {
+                    self.fetcher.count_hit(false);
+                    return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
+                }
+                frame => _ = self.enqueue(request, frame),
             }
         }
         self.advance(wait)
@@ -110,20 +130,20 @@ impl<S: BlockSource> Engine<S> {
         if self.fetcher.has_orphans {
             ready!(self.fetcher.drain_orphans(wait))?;
         }
-        self.fill();
-        // Only the rate limit keeps a needed read from starting.
-        while self.fetcher.planner.pending_is_needed() {
-            let delay = self.fetcher.throttled().unwrap_or_default();
-            ready!(nap(delay.min(LONGEST_NAP), wait))
+        loop {
+            self.fill();
+            let Some(head) = self.queue.front_mut() else { return Poll::Ready(self.run_dry()) };
+            if ready!(self.fetcher.resolve(&mut head.place, wait))? {
+                break;
+            }
+            self.fetcher.flush()?;
+            ready!(self.alarm.nap(self.fetcher.throttled().unwrap_or_default(), wait))
                 .map_err(|cause| Error::Method { method: self.fetcher.method, cause })?;
             if self.is_cancelled() {
                 return Poll::Ready(Err(Error::Cancelled));
             }
-            self.fill();
         }
-        let Some(head) = self.queue.front_mut() else { return Poll::Ready(self.run_dry()) };
         // Waiting submits the batch too, so flushing afterwards saves a system call.
-        ready!(self.fetcher.resolve(&mut head.place, wait))?;
         self.fetcher.flush()?;
         Poll::Ready(Ok(Step::Head))
     }
@@ -132,6 +152,10 @@ impl<S: BlockSource> Engine<S> {
     pub fn event(&mut self, step: Step<S::Data>) -> Event<Page<'_, S::Data>, S::Data> {
         match step {
             Step::Head => {
+                if matches!(self.feed, Feed::Yielded) {
+                    self.feed = Feed::Open;
+                    self.fetcher.spent_is_stale = true;
+                }
                 let Entry { block, data, place } = self.queue.pop_front().expect("a head");
                 match self.fetcher.deliver(block, place) {
                     Ok(contents) => Event::Page(Page::new(block, data, contents)),
@@ -164,7 +188,7 @@ impl<S: BlockSource> Engine<S> {
                 break;
             }
         }
-        self.fetcher.start_if_due(!matches!(self.feed, Feed::Open));
+        self.fetcher.start_if_due(!matches!(self.feed, Feed::Open | Feed::Yielded));
     }
 
     /// Queues a block, or holds it back if it needs a frame and has none.
@@ -184,7 +208,7 @@ impl<S: BlockSource> Engine<S> {
     fn ask(&mut self) -> Option<BlockRequest<S::Data>> {
         self.feed = match self.source.next_block() {
             Ok(Next::Block(request)) => return Some(request),
-            Ok(Next::Yield) => return None,
+            Ok(Next::Yield) => Feed::Yielded,
             Ok(Next::Pause) => Feed::Paused,
             Ok(Next::End) => Feed::Ended,
             Err(error) => Feed::Failed(error),
@@ -206,7 +230,10 @@ impl<S: BlockSource> Engine<S> {
             });
         }
         match self.feed {
-            Feed::Open => Ok(Step::Yielded),
+            Feed::Open | Feed::Yielded => {
+                self.feed = Feed::Open;
+                Ok(Step::Yielded)
+            }
             Feed::Paused => Ok(Step::Paused),
             Feed::Ended | Feed::Failed(_) => match mem::replace(&mut self.feed, Feed::Ended) {
                 Feed::Failed(error) => Err(Error::Source(error)),
@@ -214,18 +241,4 @@ impl<S: BlockSource> Engine<S> {
             },
         }
     }
-}
-
-fn nap(delay: Duration, wait: Wait<'_>) -> Poll<io::Result<()>> {
-    let Wait::Task(waker) = wait else {
-        thread::sleep(delay);
-        return Poll::Ready(Ok(()));
-    };
-    // No runtime is assumed, so there is no timer to ask. A floor bounds the threads a second.
-    let waker = waker.clone();
-    thread::Builder::new().spawn(move || {
-        thread::sleep(delay.max(LONGEST_NAP / 10));
-        waker.wake();
-    })?;
-    Poll::Pending
 }

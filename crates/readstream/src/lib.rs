@@ -12,6 +12,7 @@ mod fetch;
 mod file_storage;
 mod io;
 pub mod look_ahead;
+mod nap;
 mod options;
 mod origin;
 mod page;
@@ -42,8 +43,8 @@ pub use crate::source::{BlockRequest, BlockSource, FromFn, IntoBlockRequest, Nex
 pub use crate::storage::{Extent, Storage};
 pub use crate::stream::ReadStream;
 
-/// A panic in one user of a shared pool or disk should not stop the others. No lock here is held
-/// across the caller's code with its data half changed.
+/// A panic in one user of a shared pool or disk should not stop the others. The only code of the
+/// caller's that runs under a lock is a storage's, and a read that it interrupts is left finished.
 #[inline]
 fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -98,8 +98,8 @@ impl Window {
         Self { merge_descending, ..self }
     }
 
-    /// Whether a block that is named again while it is queued shares the first read. Default: yes.
-    /// With a pool it always does.
+    /// Whether a block that is named again shares its first read, if that still has pages queued or
+    /// gave the last page. Default: yes. With a pool it always does.
     #[must_use]
     pub fn share_repeats(self, share_repeats: bool) -> Self {
         Self { share_repeats, ..self }

@@ -85,13 +85,16 @@ impl StreamOptions {
     }
 
     /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for [`maintenance`](Self::maintenance).
+    ///
+    /// With a pool there can be one more, for a block that another stream has left unread.
     pub fn io_concurrency(self, reads: u32) -> Self {
         Self { io_concurrency: Some(reads), ..self }
     }
 
     /// The most bytes of buffers, or of pinned frames, that a stream holds; at least one block.
     /// It bounds the distance and the size of a read. Buffers are allocated as they are needed, and
-    /// kept pages do not count. Default: 8 MiB.
+    /// kept pages do not count, nor up to as much again that dropped ones have handed back for reuse.
+    /// Default: 8 MiB.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }
     }

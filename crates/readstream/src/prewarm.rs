@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::thread;
 
 use crate::block::Run;
-use crate::engine::LONGEST_NAP;
+use crate::nap::LONGEST_NAP;
 use crate::{
     BlockError, BlockNumber, Caching, CancelToken, Cause, Error, FileId, Origin, StreamOptions,
 };

@@ -43,7 +43,7 @@ impl<S: BlockSource> ReadStream<S> {
     ///
     /// # Errors
     /// [`Error::Source`] once, and then the end; [`Error::PoolExhausted`] until a frame is free;
-    /// [`Error::Cancelled`] and [`Error::Method`] for good.
+    /// [`Error::Cancelled`] for good; [`Error::Method`] for as long as the system refuses.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
         let step = self.step()?;
@@ -61,7 +61,7 @@ impl<S: BlockSource> ReadStream<S> {
     /// Starts the reads that the next call would start, and waits for none.
     ///
     /// # Errors
-    /// [`Error::Method`] if the I/O method has stopped working.
+    /// [`Error::Cancelled`], or [`Error::Method`] if the I/O method has stopped working.
     pub fn look_ahead(&mut self) -> Result<(), Error> {
         self.0.look_ahead()
     }
@@ -72,7 +72,8 @@ impl<S: BlockSource> ReadStream<S> {
     }
 
     /// Drops everything that is queued, waits for the reads in flight, and resumes. Reposition the
-    /// source before the next call: it has run ahead of the pages delivered.
+    /// source before the next call: it has run ahead of the pages delivered. An error that it
+    /// has returned on the way is still reported.
     pub fn reset(&mut self) {
         self.0.reset();
         // If the method has failed, the next call finds the same orphans and says so.
@@ -86,7 +87,7 @@ impl<S: BlockSource> ReadStream<S> {
 
     /// The source, to feed or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
-        &mut self.0.source
+        self.0.source_mut()
     }
 
     /// The stream's work so far.

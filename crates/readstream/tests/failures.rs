@@ -146,6 +146,47 @@ fn a_source_error_comes_after_the_pages_named_before_it() {
 }
 
 #[test]
+fn a_reset_does_not_swallow_a_source_error() {
+    let file = Plain::random(5);
+    let mut answers =
+        [Ok(Next::block(0, ())), Ok(Next::block(3, ())), Err("lost".into())].into_iter();
+    let source = from_fn(|| answers.next().unwrap_or(Ok(Next::End)));
+    let mut stream =
+        StreamOptions::new().look_ahead(Fixed(9)).open(file.storage.clone(), source).unwrap();
+    stream.next_page().unwrap();
+    stream.reset();
+    assert!(matches!(stream.next_page(), Err(Error::Source(_))));
+}
+
+#[test]
+fn a_block_is_read_afresh_after_a_failure_a_pause_or_a_yield() {
+    let file = Plain::random(1);
+    let disk = SimulatedDisk::new(Profile::NVME, 1);
+    let block = || Next::block(0, ());
+    let options = StreamOptions::new().simulated_disk(&disk);
+    let mut retrying = options
+        .clone()
+        .look_ahead(Fixed(1))
+        .open(file.storage.clone(), [0, 0].into_iter())
+        .unwrap();
+    disk.set_faults(Faults::new().bad_block(0));
+    assert!(retrying.next_page().is_err());
+    disk.set_faults(Faults::new());
+    assert!(retrying.next_page().is_ok());
+
+    let mut answers = [block(), Next::Pause, block(), Next::Yield, block()].into_iter();
+    let source = from_fn(|| Ok(answers.next().unwrap_or(Next::End)));
+    let mut stream = options.look_ahead(Fixed(9)).open(file.storage.clone(), source).unwrap();
+    for version in 0..3 {
+        fs::write(&file.path, [version; BLOCK]).unwrap();
+        if version == 1 {
+            stream.resume();
+        }
+        assert_eq!(stream.next_page().unwrap().unwrap()[0], version);
+    }
+}
+
+#[test]
 fn refused_direct_reads_fall_back_and_say_so() {
     // No device takes direct reads of 100 bytes.
     let bytes = common::random_bytes(100 * 300, 2);

@@ -76,7 +76,7 @@ fn depth_grows_only_after_a_wait() {
 #[test]
 fn the_distance_falls_again_on_cached_data() {
     let file = Plain::sparse(2000, 4096);
-    let pool = BufferPool::new(file.storage.clone(), 4000).unwrap();
+    let pool = BufferPool::new(file.storage.clone(), 8000).unwrap();
     let (options, _) = on_cloud();
     let mut stream = options.open(&pool, (0..2000).cycle().take(10_000)).unwrap();
     let mut most_pinned = [0; 5];

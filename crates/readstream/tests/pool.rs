@@ -3,13 +3,15 @@
 mod common;
 
 use std::os::unix::fs::FileExt;
-use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
 use futures_lite::future::block_on;
 use readstream::look_ahead::Fixed;
+use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
-    AccessClass, BufferPool, Cause, Error, FileId, PoolReader, Prewarm, StreamOptions,
+    AccessClass, BufferPool, Cause, Error, FileId, FileStorage, PoolReader, Prewarm, StreamOptions,
 };
 
 use crate::common::{BLOCK, Plain, Trace, drain, each_method};
@@ -24,6 +26,10 @@ fn set_up(blocks: u32, frames: usize) -> (Plain, BufferPool, PoolReader) {
     (file, pool, reader)
 }
 
+fn on_slow_disk() -> StreamOptions {
+    StreamOptions::new().simulated_disk(&SimulatedDisk::new(Profile::CLOUD_VOLUME, 1))
+}
+
 fn cached(pool: &BufferPool, blocks: std::ops::Range<u32>) -> Vec<u32> {
     blocks.filter(|&block| pool.get(block, ANY).is_some()).collect()
 }
@@ -31,7 +37,7 @@ fn cached(pool: &BufferPool, blocks: std::ops::Range<u32>) -> Vec<u32> {
 #[test]
 fn a_range_is_one_vectored_read_until_a_hit_ends_it() {
     for options in each_method() {
-        let (file, pool, mut warmer) = set_up(40, 100);
+        let (file, pool, mut warmer) = set_up(40, 200);
         warmer.read(7, ANY).unwrap();
         let trace = Trace::default();
         let mut reader = PoolReader::new(&pool, &trace.attach(options)).unwrap();
@@ -42,7 +48,7 @@ fn a_range_is_one_vectored_read_until_a_hit_ends_it() {
             let pages: Vec<_> = reader.wait().unwrap().iter().map(|page| page.to_vec()).collect();
             assert!(pages == blocks.map(|block| file.pread(block)).collect::<Vec<_>>());
         }
-        assert_eq!(trace.ranges(), [2..7, 8..12, 20..24, 30..31]);
+        assert_eq!(trace.ranges(), [30..31, 2..7, 8..12, 20..24]);
     }
 }
 
@@ -178,6 +184,70 @@ fn a_ring_keeps_a_bulk_scan_from_flushing_the_pool() {
         StreamOptions::new().prewarm(&pool, FILE, 0..200, Prewarm::Pool).unwrap();
         drain(&mut StreamOptions::new().ring(ring).open(&pool, 200..3000).unwrap());
         assert_eq!(cached(&pool, 0..200).len(), survivors);
+    }
+}
+
+#[test]
+fn a_ring_holds_on_a_slow_disk_while_the_consumer_keeps_a_page() {
+    let (_file, pool, _) = set_up(4000, 1024);
+    StreamOptions::new().prewarm(&pool, FILE, 0..512, Prewarm::Pool).unwrap();
+    let mut stream = on_slow_disk().ring(true).open(&pool, 512..4000).unwrap();
+    let mut _previous = None;
+    while let Some(page) = stream.next_page().unwrap() {
+        _previous = Some(page.into_bytes());
+    }
+    assert_eq!(cached(&pool, 0..512).len(), 512);
+}
+
+#[test]
+fn a_stream_that_came_first_leaves_look_ahead_to_the_next() {
+    let file = Plain::sparse(4000, BLOCK);
+    let pool = BufferPool::new(file.storage.clone(), 512).unwrap();
+    let mut first = on_slow_disk().open(&pool, 0..2000).unwrap();
+    (0..500).for_each(|_| drop(first.next_page().unwrap()));
+    let mut second = on_slow_disk().open(&pool, 2000..4000).unwrap();
+    drain(&mut second);
+    assert!(second.counters().reads < 2000 / 16 + 8, "{:?}", second.counters());
+}
+
+#[test]
+fn a_single_read_does_not_pin_the_ranges_under_way() {
+    let (_file, _pool, mut reader) = set_up(200, 32);
+    (0..4).for_each(|range| reader.start(FILE, range * 16..range * 16 + 16, ANY).unwrap());
+    reader.read(100, ANY).unwrap();
+    (0..4).for_each(|_| assert_eq!(reader.wait().unwrap().len(), 16));
+}
+
+#[test]
+fn a_pending_read_does_not_bring_a_replaced_file_back() {
+    let (file, pool, _) = set_up(200, 900);
+    let mut stream = StreamOptions::new().look_ahead(Fixed(20)).open(&pool, 0..200).unwrap();
+    (0..2).for_each(|_| drop(stream.next_page().unwrap()));
+    fs::remove_file(&file.path).unwrap();
+    fs::write(&file.path, vec![9; 200 * BLOCK]).unwrap();
+    pool.invalidate_file(FILE);
+    drain(&mut stream);
+    let pages: Vec<_> = (0..200).filter_map(|block| pool.get(block, ANY)).collect();
+    assert!(pages.len() > 170 && pages.iter().all(|page| **page == [9; BLOCK]));
+}
+
+#[test]
+fn a_check_that_panics_in_a_helper_does_not_hang_the_owner() {
+    for options in each_method() {
+        let (file, first_call) = (Plain::random(8), AtomicBool::new(true));
+        let storage = FileStorage::open(&file.path, BLOCK).unwrap().with_check(move |_, _| {
+            assert!(
+                !first_call.swap(false, Ordering::Relaxed),
+                "the panic that this test is about"
+            );
+            Ok(())
+        });
+        let pool = BufferPool::new(Arc::new(storage), 100).unwrap();
+        let mut owner = options.clone().look_ahead(Fixed(9)).open(&pool, 0..8).unwrap();
+        owner.look_ahead().unwrap();
+        let mut helper = options.open(&pool, 0..8).unwrap();
+        assert!(thread::spawn(move || drain(&mut helper)).join().is_err());
+        assert_eq!(drain(&mut owner), Vec::from_iter(0..8));
     }
 }
 

@@ -69,7 +69,7 @@ impl Fetcher {
         if Some(block) > self.high_water {
             self.high_water = Some(block);
         } else if self.planner.window().share_repeats
-            && let Some(ticket) = self.reads.holding(block)
+            && let Some(ticket) = self.read_to_share(block)
         {
             self.spent.take_if(|spent| *spent == ticket);
             self.retire_spent();
@@ -84,6 +84,13 @@ impl Fetcher {
         self.join_pending(block).map_or_else(Place::Failed, Place::Read)
     }
 
+    fn read_to_share(&mut self, block: BlockId) -> Option<Ticket> {
+        if mem::take(&mut self.spent_is_stale) {
+            self.retire_spent();
+        }
+        self.reads.holding(block)
+    }
+
     fn place_in_pool(&mut self, frame: Arc<Frame>) -> Place {
         let block = frame.block;
         if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
@@ -96,6 +103,10 @@ impl Fetcher {
         if self.planner.pending().is_some_and(|run| run.contains(block)) {
             self.counters.hits += 1;
             return Place::Frame(frame, Some(self.pending));
+        }
+        if self.pending_epoch != self.file_epoch() {
+            // Its descriptor may be that of a file that has been replaced.
+            self.start_pending();
         }
         match self.join_pending(block) {
             Ok(ticket) => {
@@ -122,18 +133,22 @@ impl Fetcher {
     fn open_pending(&mut self, block: BlockId) -> Result<Ticket, BlockError> {
         self.retire_spent();
         self.start_pending();
+        self.pending_epoch = self.file_epoch();
         let (ticket, extent) = self.open_read(block)?;
         self.planner.open(block, extent);
         self.pending = ticket;
         Ok(ticket)
     }
 
+    fn file_epoch(&self) -> u64 {
+        self.tenancy.as_ref().map_or(0, |tenancy| tenancy.pool.file_epoch.load(Ordering::Acquire))
+    }
+
     pub(super) fn open_read(
         &mut self,
         block: BlockId,
     ) -> Result<(Ticket, Range<BlockNumber>), BlockError> {
-        let tenancy = self.tenancy.as_ref();
-        let epoch = tenancy.map_or(0, |tenancy| tenancy.pool.file_epoch.load(Ordering::Acquire));
+        let epoch = self.file_epoch();
         match self.extents.find(&*self.storage, block, epoch) {
             Ok(extent) => Ok((self.reads.open(block, extent.clone()), extent.blocks.clone())),
             Err(cause) => Err(BlockError::new(block, self.storage.path(block), cause)),

@@ -23,9 +23,6 @@ use crate::{
     BlockError, BlockId, Counters, Fallback, IoMethod, Origin, RateLimit, Storage, StreamOptions,
 };
 
-/// A ring has room for the look-ahead and this much more, within an eighth of the pool.
-const RING_SPARE_BYTES: usize = 256 << 10;
-
 /// Where a queued block's page is, or will be.
 pub(crate) enum Place {
     /// In the buffer of one of the stream's reads.
@@ -47,9 +44,12 @@ pub(crate) struct Fetcher {
     spares: Spares,
     /// The read that the planner's pending run belongs to, and that run's frames.
     pending: Ticket,
+    pending_epoch: u64,
     pending_frames: VecDeque<Arc<Frame>>,
     /// A read with no queued blocks left. It is kept while its last page may be in use.
     spent: Option<Ticket>,
+    /// The source has yielded since, so a repeat must not be served from it.
+    pub spent_is_stale: bool,
     /// The greatest block queued so far. Anything above it is no repeat, which spares a search.
     high_water: Option<BlockId>,
     unflushed: bool,
@@ -70,9 +70,9 @@ impl Fetcher {
         if let Some(pool) = &pool
             && options.ring
         {
-            let frames =
-                (distance + RING_SPARE_BYTES / block_size).min(pool.frame_count / 8).max(1);
-            distance = distance.min(frames);
+            let frames = (distance * 2).min(pool.frame_count / 8).max(1);
+            // The other half gives the consumer time to let go of its pages.
+            distance = distance.min(frames.div_ceil(2));
             ring = Some(Ring::new(frames));
         }
         let limits = Limits {
@@ -95,8 +95,10 @@ impl Fetcher {
             reads: Reads::default(),
             spares: Spares::new(memory_blocks * block_size),
             pending: 0,
+            pending_epoch: 0,
             pending_frames: VecDeque::new(),
             spent: None,
+            spent_is_stale: false,
             high_water: None,
             unflushed: false,
             has_orphans: false,
@@ -124,9 +126,6 @@ impl Fetcher {
         self.high_water = None;
         self.has_orphans = true;
         self.reader.lock().withdraw_all();
-        if let Some(tenancy) = &mut self.tenancy {
-            tenancy.shrink_to(0);
-        }
     }
 
     /// Recycles the read whose pages have all been delivered.

@@ -65,8 +65,9 @@ impl Reads {
         }
     }
 
+    /// A read that a repeat of `block` can share. One that failed deserves another try.
     pub fn holding(&self, block: BlockId) -> Option<Ticket> {
-        self.slots.iter().position(|read| read.run.contains(block))
+        self.slots.iter().position(|read| read.run.contains(block) && read.failures.is_empty())
     }
 
     pub fn first_open(&self) -> Option<Ticket> {

@@ -15,10 +15,12 @@ use crate::pool::{Frame, Status};
 use crate::{BlockError, BlockId, Cause, Error, ReadTrace};
 
 impl Fetcher {
-    /// Waits until the place at the head of the queue holds its page or its failure. Its read, if
-    /// it has one, has started.
-    #[inline]
-    pub fn resolve(&mut self, place: &mut Place, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+    /// Waits until the place at the head of the queue holds its page or its failure. `false` if the
+    /// rate limit keeps its read from starting.
+    pub fn resolve(&mut self, place: &mut Place, wait: Wait<'_>) -> Poll<Result<bool, Error>> {
+        if self.planner.pending_is_needed() {
+            return Poll::Ready(Ok(false));
+        }
         loop {
             if let Place::Read(ticket) | Place::Frame(_, Some(ticket)) = *place
                 && matches!(self.reads[ticket].stage, Stage::Started)
@@ -27,48 +29,38 @@ impl Fetcher {
                 self.counters.waits += u64::from(waited);
                 self.planner.observe(Observation::Read { blocks, waited });
             }
-            match place {
-                Place::Frame(frame, ticket) if frame.loaded().is_none() => {
-                    if let Some(other) = ready!(self.get_loaded(frame, ticket, wait)) {
-                        *place = other;
-                    }
-                }
-                _ => return Poll::Ready(Ok(())),
+            let (frame, ticket) = match place {
+                Place::Frame(frame, ticket) if frame.loaded().is_none() => (frame, *ticket),
+                _ => return Poll::Ready(Ok(true)),
+            };
+            // Another stream has claimed the frame, and may have given it up again.
+            let into_frame = match frame.status() {
+                Status::Loaded => continue,
+                Status::Reading(owner, _) if ready!(self.help(&owner, frame, wait)) => continue,
+                Status::Reading(..) => false,
+                Status::Empty => true,
+            };
+            if self.throttled().is_some() {
+                return Poll::Ready(Ok(false));
             }
+            if let Some(finished) = ticket {
+                self.leave(finished);
+            }
+            *place = self.read_alone(frame, into_frame);
         }
     }
 
-    /// Moves on a frame that the stream's own read has not filled. Returns a new place if the
-    /// stream has had to start a read for it.
+    /// Starts a read of one block: into its frame, or past the pool. It does not wait for an I/O
+    /// slot, as those may all be taken by blocks that come later.
     #[cold]
-    fn get_loaded(
-        &mut self,
-        frame: &Arc<Frame>,
-        ticket: &mut Option<Ticket>,
-        wait: Wait<'_>,
-    ) -> Poll<Option<Place>> {
-        let into_frame = match frame.status() {
-            Status::Loaded => return Poll::Ready(None),
-            Status::Reading(owner, _) if ready!(self.help(&owner, frame, wait)) => {
-                return Poll::Ready(None);
-            }
-            Status::Reading(..) => false,
-            Status::Empty => true,
+    fn read_alone(&mut self, frame: &Arc<Frame>, into_frame: bool) -> Place {
+        let ticket = match self.open_read(frame.block) {
+            Ok((ticket, _)) => ticket,
+            Err(error) => return Place::Failed(error),
         };
-        if let Some(finished) = ticket.take() {
-            self.leave(finished);
-        }
-        let own = match self.open_read(frame.block) {
-            Ok((own, _)) => own,
-            Err(error) => return Poll::Ready(Some(Place::Failed(error))),
-        };
-        self.reads[own].users = 1;
-        self.start(own, if into_frame { slice::from_ref(frame) } else { &[] }, true);
-        Poll::Ready(Some(if into_frame {
-            Place::Frame(Arc::clone(frame), Some(own))
-        } else {
-            Place::Read(own)
-        }))
+        self.reads[ticket].users = 1;
+        self.start(ticket, if into_frame { slice::from_ref(frame) } else { &[] }, true);
+        if into_frame { Place::Frame(Arc::clone(frame), Some(ticket)) } else { Place::Read(ticket) }
     }
 
     /// Finishes another stream's read of `frame`. `false` if that cannot be done from here.
@@ -197,6 +189,9 @@ impl Fetcher {
             self.retire(ticket);
         }
         self.has_orphans = false;
+        if let Some(tenancy) = &mut self.tenancy {
+            tenancy.shrink_to(0);
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -178,8 +178,10 @@ impl Reader {
                 self.counters.bytes += bytes as u64;
                 // A direct read ends inside a sector only at the end of the file, and could not be
                 // resumed from there.
-                let at_end =
-                    bytes == 0 || (request.descriptor.is_direct() && bytes % SMALLEST_SECTOR != 0);
+                let at_end = bytes == 0
+                    || (request.descriptor.is_direct()
+                        && bytes < request.window.len()
+                        && bytes % SMALLEST_SECTOR != 0);
                 while at_end && job.settled < total {
                     give_up(job, Cause::Truncated);
                 }
@@ -214,6 +216,8 @@ impl Reader {
         }
         let ended = self.now();
         let job = &mut self.jobs[ticket];
+        // Before the storage's check: if that panics in a helper, the owner must not wait for ever.
+        (job.done, job.outcome.run, job.outcome.ended) = (true, Some(run), ended);
         if let Some(pool) = &self.pool {
             // A runtime that shuts down takes the buffers with it, and fails every block.
             target
@@ -222,9 +226,6 @@ impl Reader {
             pool.publish(&mut target, &mut job.outcome.failures);
         }
         job.outcome.target = target;
-        job.outcome.run = Some(run);
-        job.outcome.ended = ended;
-        job.done = true;
     }
 }
 

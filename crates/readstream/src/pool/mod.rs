@@ -22,10 +22,12 @@ use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, unpoisone
 /// A fixed number of frames that cache one [`Storage`]'s blocks. Clones share them.
 ///
 /// Open a stream or a [`PoolReader`] on the pool in place of the storage. Hits then need no I/O, and
-/// streams that miss the same block share one read. A page is *pinned* while anyone holds it;
+/// streams that miss the same block share one read. (A blocking and an async stream cannot wait for
+/// each other, so there the second reads for itself.) A page is *pinned* while anyone holds it;
 /// unpinned ones are replaced by a clock sweep.
 ///
-/// Look-ahead pins at most half of the frames, and stops when it finds none free. Only a stream that
+/// Look-ahead pins at most half of the frames, one stream's a quarter, and it stops
+/// when it finds none free. Only a stream that
 /// cannot have even its next page returns [`Error::PoolExhausted`]. Nobody waits for a frame.
 #[derive(Clone)]
 pub struct BufferPool(pub(crate) Arc<Pool>);

@@ -7,7 +7,7 @@ use crate::block::Run;
 use crate::look_ahead::Fixed;
 use crate::{
     AccessClass, BlockId, BlockNumber, BlockRequest, BlockSource, BoxError, BufferPool, Counters,
-    Error, FileId, Next, PinnedPage, ReadStream, StreamOptions,
+    Error, FileId, IoMethod, Next, PinnedPage, ReadStream, StreamOptions,
 };
 
 /// One thread's handle for reading blocks and ranges into a [`BufferPool`].
@@ -20,8 +20,8 @@ pub struct PoolReader {
     stream: ReadStream<Spans>,
     /// What has been started and not waited for. The stream's source is a copy that runs ahead.
     started: Spans,
-    /// Ranges that `read` had to finish to get at its own block.
-    finished: VecDeque<Result<Vec<PinnedPage>, Error>>,
+    /// For `read`, whose block cannot queue behind ranges that are under way.
+    single: ReadStream<Spans>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,13 +50,11 @@ impl PoolReader {
     /// # Errors
     /// As for [`StreamOptions::open`].
     pub fn new(pool: &BufferPool, options: &StreamOptions) -> Result<Self, Error> {
-        let stream = options.clone().look_ahead(Fixed(u32::MAX)).open(pool, Spans::default())?;
-        Ok(Self {
-            pool: pool.clone(),
-            stream,
-            started: Spans::default(),
-            finished: VecDeque::new(),
-        })
+        let options = options.clone().look_ahead(Fixed(u32::MAX));
+        let stream = options.open(pool, Spans::default())?;
+        // One block that is needed at once gains nothing from a ring or a thread.
+        let single = options.io_method(IoMethod::Sync).open(pool, Spans::default())?;
+        Ok(Self { pool: pool.clone(), stream, started: Spans::default(), single })
     }
 
     /// Pins one block, reading it if need be.
@@ -74,25 +72,28 @@ impl PoolReader {
     }
 
     fn read_missing(&mut self, block: BlockId, class: AccessClass) -> Result<PinnedPage, Error> {
-        while !self.started.0.is_empty() {
-            let pages = self.collect();
-            self.finished.push_back(pages);
-        }
-        self.enqueue(Run::single(block), class);
-        self.collect().map(|mut pages| pages.swap_remove(0))
+        self.single.source_mut().0.push_back((Run::single(block), class));
+        self.single.resume();
+        next_pinned(&mut self.single).inspect_err(|_| {
+            self.single.reset();
+            self.single.source_mut().0.clear();
+        })
     }
 
     /// Starts reading the missing blocks of a range. Several ranges may be under way.
     ///
     /// # Errors
-    /// [`Error::Method`] if the I/O method has stopped working.
+    /// As for [`ReadStream::look_ahead`].
     pub fn start(
         &mut self,
         file: FileId,
         blocks: Range<BlockNumber>,
         class: AccessClass,
     ) -> Result<(), Error> {
-        self.enqueue(Run { first: file.block(blocks.start), len: blocks.len() as u32 }, class);
+        let span = (Run { first: file.block(blocks.start), len: blocks.len() as u32 }, class);
+        self.started.0.push_back(span);
+        self.stream.source_mut().0.push_back(span);
+        self.stream.resume();
         self.stream.look_ahead()
     }
 
@@ -103,30 +104,25 @@ impl PoolReader {
     /// The first failure in the range, such as [`Error::Block`] or [`Error::PoolExhausted`]. Later
     /// ranges are not affected.
     pub fn wait(&mut self) -> Result<Vec<PinnedPage>, Error> {
-        self.finished.pop_front().unwrap_or_else(|| self.collect())
+        let len = self.started.0.pop_front().map_or(0, |(run, _)| run.len);
+        (0..len).map(|_| next_pinned(&mut self.stream)).collect::<Result<_, _>>().inspect_err(
+            |_| {
+                // Drop the rest of this range, and begin again with the next.
+                self.stream.reset();
+                *self.stream.source_mut() = self.started.clone();
+            },
+        )
     }
 
     /// The reader's work so far. Hits of [`read`](Self::read) are counted by the pool alone.
     pub fn counters(&self) -> Counters {
-        self.stream.counters()
+        let mut counters = self.stream.counters();
+        counters += self.single.counters();
+        counters
     }
+}
 
-    fn enqueue(&mut self, run: Run, class: AccessClass) {
-        self.started.0.push_back((run, class));
-        self.stream.source_mut().0.push_back((run, class));
-        self.stream.resume();
-    }
-
-    fn collect(&mut self) -> Result<Vec<PinnedPage>, Error> {
-        let len = self.started.0.pop_front().map_or(0, |(run, _)| run.len);
-        let next = |_| {
-            let page = self.stream.next_page()?.and_then(|page| page.pin());
-            Ok(page.expect("a pooled stream has a page for each block that was started"))
-        };
-        (0..len).map(next).collect::<Result<_, _>>().inspect_err(|_| {
-            // Drop the rest of this range, and begin again with the next.
-            self.stream.reset();
-            *self.stream.source_mut() = self.started.clone();
-        })
-    }
+fn next_pinned(stream: &mut ReadStream<Spans>) -> Result<PinnedPage, Error> {
+    let page = stream.next_page()?.and_then(|page| page.pin());
+    Ok(page.expect("a pooled stream has a page for each block that it was given"))
 }

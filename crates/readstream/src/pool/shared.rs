@@ -152,15 +152,17 @@ impl Tenancy {
     }
 
     /// Whether a stream that has `queued` blocks may pin one more. Look-ahead gets half of the
-    /// pool, in equal shares, so that streams which lie idle cannot starve the others.
+    /// pool, so that streams which lie idle cannot starve the others. They share that equally, and
+    /// one alone leaves a share for the next.
     #[inline]
     pub fn may_look_ahead(&mut self, queued: u32) -> bool {
-        if queued as usize <= self.look_ahead_pins {
+        let budget = self.pool.frame_count / 2;
+        if queued as usize >= budget / self.pool.streams.load(Ordering::Relaxed).max(2) {
+            return false;
+        } else if queued as usize <= self.look_ahead_pins {
             return true;
         }
-        let budget = self.pool.frame_count / 2;
-        let share = budget / self.pool.streams.load(Ordering::Relaxed);
-        let granted = (queued as usize) < share && take_one(&self.pool.look_ahead_pins, budget);
+        let granted = take_one(&self.pool.look_ahead_pins, budget);
         self.look_ahead_pins += usize::from(granted);
         granted
     }
