@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `PGSCAN_BENCH_DIR` | /var/tmp/pgscan-bench | keeps the cluster between runs |
 //! | `PGSCAN_BENCH_ROWS` | 50000000 | bigints in the index |
-//! | `PGSCAN_BENCH_RUNS` | 11 | runs a cell; cold cells get half as many |
+//! | `PGSCAN_BENCH_RUNS` | 11 | runs a cell |
 
 #[path = "pgstatindex/bare.rs"]
 mod bare;
@@ -50,15 +50,14 @@ fn measure() -> Result<(), String> {
     let directory = env::var_os("PGSCAN_BENCH_DIR").unwrap_or("/var/tmp/pgscan-bench".into());
     let rows = positive_setting("PGSCAN_BENCH_ROWS", 50_000_000)?;
     let runs = positive_setting("PGSCAN_BENCH_RUNS", 11)?;
-    // Odd, so that the median is a time that was measured.
-    let cold_runs = (runs / 2) | 1;
+
     Installation::find(subject::MAJOR)?;
 
     let mut subject = Subject::open(&PathBuf::from(directory), rows);
     let mut timings = cases::in_kernel_cache(&mut subject, runs);
     let peaks = memory::peaks(&subject);
     timings.extend(cases::in_shared_buffers(&mut subject, runs));
-    timings.push(cases::cold(&mut subject, cold_runs));
+    timings.extend(cases::cold(&mut subject, runs));
 
     report::print_setup(&subject, rows);
     report::print_timings(&timings);

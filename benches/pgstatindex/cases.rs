@@ -36,6 +36,16 @@ impl Timing {
     fn new(case: &'static str, options: &'static str, target_ratio: Option<f64>) -> Self {
         Self { case, options, target_ratio, server: Vec::new(), pgscan: Vec::new() }
     }
+
+    fn run(&mut self, subject: &Subject, server: Duration) {
+        let cpus = thread::available_parallelism().map_or(1, usize::from) as u64;
+        self.server.push(server);
+        self.pgscan.push(match self.options {
+            BARE => bare::time(&subject.files(), cpus),
+            BARE_ALONE => bare::time(&subject.files(), 1),
+            options => subject.time_pgscan(options),
+        });
+    }
 }
 
 /// Both read from the kernel's cache and verify checksums.
@@ -55,17 +65,9 @@ pub fn in_kernel_cache(subject: &mut Subject, runs: usize) -> Vec<Timing> {
 }
 
 fn take_turns(subject: &Subject, timings: &mut [Timing], runs: usize) {
-    let cpus = thread::available_parallelism().map_or(1, usize::from) as u64;
     for _ in 0..runs {
         let server = subject.time_server();
-        for timing in &mut *timings {
-            timing.server.push(server);
-            timing.pgscan.push(match timing.options {
-                BARE => bare::time(&subject.files(), cpus),
-                BARE_ALONE => bare::time(&subject.files(), 1),
-                options => subject.time_pgscan(options),
-            });
-        }
+        timings.iter_mut().for_each(|timing| timing.run(subject, server));
     }
 }
 
@@ -90,16 +92,19 @@ pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> [Timing; 2] {
 }
 
 /// Neither the kernel nor the server holds any of the index.
-pub fn cold(subject: &mut Subject, runs: usize) -> Timing {
+pub fn cold(subject: &mut Subject, runs: usize) -> [Timing; 3] {
     eprintln!("Timing cold");
     let files = subject.files();
-    let mut timing = Timing::new("cold", "", Some(COLD_TARGET));
+    let mut timings = [("", Some(COLD_TARGET)), ("--direct", None), (BARE, None)]
+        .map(|(options, target)| Timing::new("cold", options, target));
     for _ in 0..runs {
         subject.restart();
         cache::evict(&files);
-        timing.server.push(subject.time_server());
-        cache::evict(&files);
-        timing.pgscan.push(subject.time_pgscan(timing.options));
+        let server = subject.time_server();
+        for timing in &mut timings {
+            cache::evict(&files);
+            timing.run(subject, server);
+        }
     }
-    timing
+    timings
 }

@@ -69,6 +69,12 @@ impl Descriptor {
         Ok(())
     }
 
+    /// Tells the kernel that reads will ascend. Linux then doubles its read-ahead.
+    pub(crate) fn expect_sequential(&self) {
+        // Only a hint: the reads work without it.
+        let _ = system::advise_sequential(self.file());
+    }
+
     /// Asks the kernel to start reading a range into its cache.
     pub(crate) fn will_need(&self, offset: u64, len: usize) -> io::Result<()> {
         system::will_need(self.file(), offset, len)
@@ -99,6 +105,10 @@ mod system {
         Ok(())
     }
 
+    pub fn advise_sequential(file: &File) -> io::Result<()> {
+        Ok(posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_SEQUENTIAL)?)
+    }
+
     pub fn will_need(file: &File, offset: u64, len: usize) -> io::Result<()> {
         let offset = offset.try_into().map_err(io::Error::other)?;
         let len = len.try_into().map_err(io::Error::other)?;
@@ -115,6 +125,10 @@ mod system {
     }
 
     pub fn clear_direct(_: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn advise_sequential(_: &File) -> io::Result<()> {
         Ok(())
     }
 

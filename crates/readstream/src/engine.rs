@@ -116,7 +116,7 @@ impl<S: BlockSource> Engine<S> {
         {
             match self.fetcher.pin(&request) {
                 Some(frame) if frame.is_good() => {
-                    self.fetcher.count_hit(false);
+                    self.fetcher.count_unqueued_hit();
                     return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
                 }
                 frame => _ = self.enqueue(request, frame),

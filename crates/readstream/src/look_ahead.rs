@@ -37,7 +37,8 @@ pub trait LookAhead: Send + 'static {
 pub enum Observation {
     /// The stream was opened. This comes first, and once.
     Start,
-    /// The source named a block that needs no read.
+    /// The source named a block that is in the pool. To keep runs of hits fast, this is left out
+    /// while the distance is 1 and nothing is queued.
     #[non_exhaustive]
     Hit {
         /// Reads that have been started and that the consumer has not reached.

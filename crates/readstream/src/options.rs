@@ -84,7 +84,8 @@ impl StreamOptions {
         Self { io_combine_limit: blocks, ..self }
     }
 
-    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for [`maintenance`](Self::maintenance).
+    /// The most reads in flight: 1 to 1,000. Default: 32, or 4 for buffered
+    /// [`sequential`](Self::sequential) reads; twice that for [`maintenance`](Self::maintenance).
     ///
     /// With a pool there can be one more, for a block that another stream has left unread.
     pub fn io_concurrency(self, reads: u32) -> Self {
@@ -121,7 +122,8 @@ impl StreamOptions {
         Self { full_scan, ..self }
     }
 
-    /// Hint: blocks ascend closely enough for the kernel's own read-ahead, so `sync` gives no advice.
+    /// Hint: blocks ascend closely enough for the kernel's own read-ahead. Buffered reads then rely on
+    /// that: it is told to go further, fewer reads are in flight, and `sync` advises no single blocks.
     pub fn sequential(self, sequential: bool) -> Self {
         Self { sequential, ..self }
     }
@@ -216,7 +218,10 @@ impl StreamOptions {
     }
 
     pub(crate) fn concurrency(&self) -> u32 {
-        self.io_concurrency.unwrap_or(if self.maintenance { 64 } else { 32 })
+        // The kernel's read-ahead gives such a scan its depth. Reads that run far ahead of it made a cold
+        // scan 15 to 40% slower.
+        let usual = if self.sequential && self.caching == Caching::Buffered { 4 } else { 32 };
+        self.io_concurrency.unwrap_or(if self.maintenance { usual * 2 } else { usual })
     }
 
     pub(crate) fn validate(&self, block_size: usize) -> Result<(), Error> {

@@ -108,7 +108,7 @@ pub struct IoArgs {
     #[arg(long, value_name = "SIZE")]
     io_combine_limit: Option<Size>,
 
-    /// The most reads in flight for each thread: 1 to 1000 [default: 32]
+    /// The most reads in flight for each thread: 1 to 1000 [default: 4, or 32 with --direct]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(StreamOptions::MAX_IO_CONCURRENCY)))]
     io_concurrency: Option<u32>,

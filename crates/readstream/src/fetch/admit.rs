@@ -42,9 +42,8 @@ impl Fetcher {
     }
 
     #[inline]
-    pub fn count_hit(&mut self, ends_read: bool) {
+    pub fn count_unqueued_hit(&mut self) {
         self.counters.hits += 1;
-        self.planner.hit(ends_read);
     }
 
     /// Queues a block, with its frame if there is a pool. `wants_block` has just said yes.
@@ -97,7 +96,8 @@ impl Fetcher {
             let ends_read =
                 self.planner.pending().is_some_and(|run| run.nth(run.len as usize) == block);
             self.start_pending();
-            self.count_hit(ends_read);
+            self.counters.hits += 1;
+            self.planner.hit(ends_read);
             return Place::Frame(frame, None);
         }
         if self.planner.pending().is_some_and(|run| run.contains(block)) {

@@ -1,18 +1,20 @@
 //! The extents that a stream used last, and with them its open files.
 
-use crate::{BlockId, Caching, Cause, Extent, FileId, Storage};
+use crate::{BlockId, Caching, Cause, Extent, FileId, Storage, StreamOptions};
 
 pub(super) struct Extents {
     /// Most recently used last.
     recent: Vec<(FileId, Extent)>,
     capacity: usize,
     caching: Caching,
+    sequential: bool,
     epoch: u64,
 }
 
 impl Extents {
-    pub fn new(capacity: usize, caching: Caching) -> Self {
-        Self { recent: Vec::new(), capacity, caching, epoch: 0 }
+    pub fn new(options: &StreamOptions) -> Self {
+        let StreamOptions { open_files, caching, sequential, .. } = *options;
+        Self { recent: Vec::new(), capacity: open_files as usize, caching, sequential, epoch: 0 }
     }
 
     /// What is remembered from another `epoch` is forgotten.
@@ -35,6 +37,9 @@ impl Extents {
                 }
                 let extent = storage.locate(block, self.caching)?;
                 assert!(holds(&extent), "Storage::locate gave an extent without the block");
+                if self.sequential && !extent.descriptor.is_direct() {
+                    extent.descriptor.expect_sequential();
+                }
                 self.recent.push((block.file, extent));
             }
         }

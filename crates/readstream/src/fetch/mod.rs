@@ -91,7 +91,7 @@ impl Fetcher {
             method: selected.name,
             block_size,
             reader: SharedReader::new(selected.domain, reader),
-            extents: Extents::new(options.open_files as usize, options.caching),
+            extents: Extents::new(options),
             reads: Reads::default(),
             spares: Spares::new(memory_blocks * block_size),
             pending: 0,
