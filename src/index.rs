@@ -10,8 +10,8 @@ use crate::{RelationReport, Report, Status};
 /// # Errors
 /// As for [`scan_index`].
 pub fn index_report(relation: &Relation, options: &ScanOptions) -> Result<Report, Error> {
-    let IndexScan { access_method, stats, problems, doubts, io, .. } =
-        scan_index(relation, options)?;
+    let IndexScan { access_method, stats, findings, io, .. } = scan_index(relation, options)?;
+    let pagefile::Findings { problems, doubts, .. } = findings;
     let status = match (stats, access_method) {
         (Some(stats), _) => Status::Ok(stats),
         _ if !problems.is_empty() => Status::Damaged(problems),
@@ -35,7 +35,7 @@ pub fn index_report(relation: &Relation, options: &ScanOptions) -> Result<Report
              server on the copy and stop it cleanly"
         ));
     }
-    warnings.extend(doubts.iter().map(ToString::to_string));
+    warnings.extend(doubts.listed().iter().map(ToString::to_string));
     warnings.extend(io.iter().flat_map(|io| &io.fallbacks).map(ToString::to_string));
 
     let row = RelationReport {

@@ -51,6 +51,8 @@ fn a_file_cut_between_pages() {
     copy.set_control(16, 6);
     assert_eq!(json(&copy.file, &[]).assert_says("refers to block 6").status, 0);
     writable(&copy.file).set_len(3 * BLOCK).unwrap();
+    assert_eq!(json(&copy.file, &[]).assert_says("lies past the end").row()["status"], "skipped");
+    copy.set_control(16, 1);
     json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "root, block 3, lies past the end");
 
     let copy = Copy::new(18, "hash");
@@ -168,7 +170,7 @@ fn no_permission() {
     };
     run().assert_equals_server(&copy.fixture, "random");
     fs::set_permissions(copy.segment(1), Permissions::from_mode(0o000)).unwrap();
-    run().assert_damaged(&copy.segment(1), Some(8), "Permission denied");
+    run().assert_damaged(&copy.segment(1), None, "Permission denied");
     fs::set_permissions(&copy.file, Permissions::from_mode(0o000)).unwrap();
     run().assert_could_not_run("Permission denied").assert_says(copy.file.to_str().unwrap());
 }

@@ -88,7 +88,8 @@ fn threads_do_not_change_the_figures() {
 #[test]
 fn other_access_methods_are_skipped_by_name() {
     let fixture = fixtures::for_major(18);
-    for name in ["gin", "gist", "spgist", "brin"] {
+    json(&fixture.path("gin"), &[]).assert_equals_server(&fixture, "gin");
+    for name in ["gist", "spgist", "brin"] {
         let run = json(&fixture.path(name), &[]);
         assert_eq!(run.status, 0);
         assert_eq!([&run.row()["status"], &run.row()["access_method"]], ["skipped", name]);

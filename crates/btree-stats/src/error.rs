@@ -55,6 +55,9 @@ pub enum IndexPageError {
     /// These flags are unknown, contradict the page, or mark a second metapage.
     #[error("the page has the impossible flags {0:#06x}")]
     Flags(u16),
+    /// The item of this line pointer lies outside the page, or is not as long as it says.
+    #[error("item {0} is malformed")]
+    Tuple(u16),
     /// The metapage leads to a block that is not there.
     #[error("the root, block {root}, lies past the end: the index has {block_count} blocks")]
     #[non_exhaustive]

@@ -1,25 +1,125 @@
-//! What the folds of all access methods have in common.
+//! The statistics of any access method, as one fold.
 
-use pagefile::{BlockNumber, Fold};
+use std::sync::Arc;
 
-use crate::IndexPageError;
+use pagefile::{BlockNumber, Findings, Fold, Fork, MajorVersion, Page};
 
-/// A fold whose result is an index's statistics.
-pub trait IndexFold: Fold<Error = IndexPageError> {
-    /// The result.
-    type Stats;
+use crate::gin::GinFold;
+use crate::hash::HashFold;
+use crate::nbtree::BtreeFold;
+use crate::{AccessMethod, BtreeStats, GinStats, HashStats, IndexPageError};
 
-    /// The statistics, once every block from 0 on has been added or merged in.
+/// The statistics of an index.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum IndexStats {
+    /// What `pgstatindex` gives.
+    Btree(BtreeStats),
+    /// What `pgstathashindex` gives.
+    Hash(HashStats),
+    /// What `pgstatginindex` gives.
+    Gin(GinStats),
+}
+
+/// Folds an index's pages into [`IndexStats`].
+#[derive(Clone, Debug)]
+pub struct IndexFold(Method);
+
+#[derive(Clone, Debug)]
+enum Method {
+    Btree(BtreeFold),
+    Hash(HashFold),
+    Gin(GinFold),
+}
+
+impl IndexFold {
+    /// A fold of no pages, which counts as `version` does. `None` if `method` has no statistics.
+    pub fn new(method: AccessMethod, version: MajorVersion) -> Option<Self> {
+        Some(Self(match method {
+            AccessMethod::Btree => Method::Btree(BtreeFold::new(version)),
+            AccessMethod::Hash => Method::Hash(HashFold::default()),
+            AccessMethod::Gin => Method::Gin(GinFold::default()),
+            _ => return None,
+        }))
+    }
+
+    /// As much of the index as its statistics need: of a GIN index, only the metapage.
+    pub fn part_to_read(&self, fork: &Arc<Fork>) -> Arc<Fork> {
+        match self.0 {
+            Method::Gin(_) => Arc::new(fork.first_blocks(1)),
+            _ => Arc::clone(fork),
+        }
+    }
+
+    /// The statistics, once every block from 0 on has been added, skipped or merged in.
     ///
-    /// # Errors
-    /// If the metapage is missing, or the root lies past the end.
-    fn finish(&self) -> Result<Self::Stats, IndexPageError>;
+    /// What the pages say against each other is added to `findings`. There are no statistics if
+    /// those hold a problem, or if a copy of a running server has caught the index unwritten; the
+    /// last doubt then says so.
+    pub fn finish(&self, fork: &Fork, findings: &mut Findings) -> Option<IndexStats> {
+        if !findings.problems.is_empty() {
+            return None;
+        }
+        let (stats, contradiction, lost_pages) = match &self.0 {
+            Method::Btree(it) => {
+                (it.finish().map(IndexStats::Btree), it.contradiction(), it.sign_of_lost_pages())
+            }
+            Method::Hash(it) => {
+                (it.finish().map(IndexStats::Hash), it.contradiction(), it.sign_of_lost_pages())
+            }
+            Method::Gin(it) => (it.finish().map(IndexStats::Gin), None, None),
+        };
+        match stats {
+            Err(error) => {
+                let lags = matches!(
+                    error,
+                    IndexPageError::NoMetapage | IndexPageError::RootPastEnd { .. }
+                );
+                findings.push(fork.problem(0, error), lags && fork.may_have_changed());
+            }
+            Ok(_) => {
+                if let Some((block, error)) = contradiction {
+                    findings.push(fork.problem(block, error), fork.may_have_changed());
+                }
+                if let Some(sign) = lost_pages.filter(|_| findings.problems.is_empty()) {
+                    findings.doubts.push(fork.problem(None, sign));
+                }
+            }
+        }
+        stats.ok().filter(|_| findings.problems.is_empty())
+    }
+}
 
-    /// A page that the others contradict, and how. In a cluster that was shut down this is damage;
-    /// in another, the index may have changed while it was copied.
-    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)>;
+impl Fold for IndexFold {
+    type Error = IndexPageError;
 
-    /// A sign that pages have been overwritten with zeros. No checksum shows that, and the figures
-    /// are still the server's.
-    fn sign_of_lost_pages(&self) -> Option<IndexPageError>;
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+        match &mut self.0 {
+            // Whether a metapage that was never written is damage is for `finish` to say.
+            _ if block == 0 && page.is_new() => Ok(()),
+            Method::Btree(fold) => fold.add(block, page),
+            Method::Hash(fold) => fold.add(block, page),
+            Method::Gin(fold) => fold.add(block, page),
+        }
+    }
+
+    fn skip(&mut self, block: BlockNumber) {
+        match &mut self.0 {
+            Method::Btree(fold) => fold.skip(block),
+            Method::Hash(fold) => fold.skip(block),
+            Method::Gin(_) => {}
+        }
+    }
+
+    /// # Panics
+    /// If the folds are of different access methods.
+    fn merge(&mut self, next: Self) {
+        match (&mut self.0, next.0) {
+            (Method::Btree(fold), Method::Btree(next)) => fold.merge(next),
+            (Method::Hash(fold), Method::Hash(next)) => fold.merge(next),
+            (Method::Gin(fold), Method::Gin(next)) => fold.merge(next),
+            _ => panic!("folds of different access methods cannot be merged"),
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use pagefile::Page;
 
-use crate::{hash, nbtree};
+use crate::{gin, hash, nbtree};
 
 /// A kind of index. It displays as its name in `pg_am`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,23 +26,38 @@ pub enum AccessMethod {
     Other,
 }
 
-impl fmt::Display for AccessMethod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Btree => "btree",
-            Self::Hash => "hash",
-            Self::Gin => "gin",
-            Self::Gist => "gist",
-            Self::Spgist => "spgist",
-            Self::Brin => "brin",
-            Self::Other => "other",
-        })
+impl AccessMethod {
+    /// The one of that name in `pg_am`.
+    pub fn from_name(name: &str) -> Self {
+        NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Other, |(method, _)| *method)
     }
 }
 
-pub(crate) enum Kind {
+const NAMES: [(AccessMethod, &str); 7] = [
+    (AccessMethod::Btree, "btree"),
+    (AccessMethod::Hash, "hash"),
+    (AccessMethod::Gin, "gin"),
+    (AccessMethod::Gist, "gist"),
+    (AccessMethod::Spgist, "spgist"),
+    (AccessMethod::Brin, "brin"),
+    (AccessMethod::Other, "other"),
+];
+
+impl fmt::Display for AccessMethod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(NAMES[*self as usize].1)
+    }
+}
+
+/// The kind of relation that a first page belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PageOwner {
+    /// An index.
     Index(AccessMethod),
+    /// A table, a materialized view or a TOAST table.
     Table,
+    /// A sequence.
     Sequence,
 }
 
@@ -50,25 +65,27 @@ const SEQUENCE_MAGIC: [u8; 4] = 0x1717_u32.to_le_bytes();
 const GIST_PAGE_ID: u16 = 0xFF81;
 const SPGIST_PAGE_ID: u16 = 0xFF82;
 const BRIN_METAPAGE: u16 = 0xF091;
-const GIN_META_FLAG: u16 = 0x0008;
 
-/// Access methods end their special space with a mark, so that tools can do this. A magic number
-/// counts as well, so that a metapage that has lost only one of the two is found to be damaged.
-pub(crate) fn identify(first: Page<'_>) -> Kind {
-    let special = first.special();
-    let mark = special.last_chunk().map(|mark| u16::from_le_bytes(*mark));
-    let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
-    Kind::Index(match (special.len(), mark, magic) {
-        (_, _, Some(nbtree::MAGIC)) => AccessMethod::Btree,
+impl PageOwner {
+    /// Tells it from block 0, which must not be new.
+    // Access methods end their special space with a mark, so that tools can do this. A magic number
+    // counts as well, so that a metapage that has lost only one of the two is found to be damaged.
+    pub fn of(first: Page<'_>) -> Self {
+        let special = first.special();
+        let mark = special.last_chunk().map(|mark| u16::from_le_bytes(*mark));
+        let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
+        Self::Index(match (special.len(), mark, magic) {
+            (_, _, Some(nbtree::MAGIC)) => AccessMethod::Btree,
 
-        (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
-        (0, ..) => return Kind::Table,
-        (16, Some(GIST_PAGE_ID), _) => AccessMethod::Gist,
-        (16, Some(..=nbtree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
-        (8, ..) if special.starts_with(&SEQUENCE_MAGIC) => return Kind::Sequence,
-        (8, Some(SPGIST_PAGE_ID), _) => AccessMethod::Spgist,
-        (8, Some(BRIN_METAPAGE), _) => AccessMethod::Brin,
-        (8, Some(GIN_META_FLAG), _) => AccessMethod::Gin,
-        _ => AccessMethod::Other,
-    })
+            (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
+            (0, ..) => return Self::Table,
+            (16, Some(GIST_PAGE_ID), _) => AccessMethod::Gist,
+            (16, Some(..=nbtree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
+            (8, ..) if special.starts_with(&SEQUENCE_MAGIC) => return Self::Sequence,
+            (8, Some(SPGIST_PAGE_ID), _) => AccessMethod::Spgist,
+            (8, Some(BRIN_METAPAGE), _) => AccessMethod::Brin,
+            (8, Some(gin::GIN_META), _) => AccessMethod::Gin,
+            _ => AccessMethod::Other,
+        })
+    }
 }

@@ -3,16 +3,23 @@
 
 mod error;
 mod fold;
+mod gin;
 mod hash;
 mod identify;
+mod inspect;
 mod nbtree;
 mod scan;
+mod tuple;
 
 pub use pagefile;
 
 pub use crate::error::{Error, IndexPageError};
-pub use crate::fold::IndexFold;
-pub use crate::hash::{HashFold, HashStats};
-pub use crate::identify::AccessMethod;
-pub use crate::nbtree::{BtreeFold, BtreeStats};
-pub use crate::scan::{IndexScan, IndexStats, index_stats, scan_index};
+pub use crate::fold::{IndexFold, IndexStats};
+pub use crate::gin::GinStats;
+pub use crate::hash::HashStats;
+pub use crate::identify::{AccessMethod, PageOwner};
+pub use crate::inspect::{
+    BtreeLinks, BtreeMeta, HashLinks, HashMeta, IndexItem, IndexPage, PageItems,
+};
+pub use crate::nbtree::BtreeStats;
+pub use crate::scan::{IndexScan, index_stats, scan_index};

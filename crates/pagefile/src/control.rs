@@ -5,18 +5,22 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::small_file;
-use crate::version::RELEASES;
-use crate::{Layout, MajorVersion};
+use crate::release::RELEASES;
+use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
 const SYSTEM_IDENTIFIER: usize = 0;
 const CONTROL_VERSION: usize = 8;
 const CATALOG_VERSION: usize = 12;
 const STATE: usize = 16;
+const REDO: usize = 40;
+const NEXT_XID: usize = 64;
+const NEXT_MULTI: usize = 76;
+const NEXT_MULTI_OFFSET: usize = 80;
 const CHECKPOINT_TIME: usize = 104;
 const MAX_ALIGN: usize = 204;
 const BLOCK_SIZE: usize = 216;
 const SEGMENT_BLOCKS: usize = 220;
+const NAME_SIZE: usize = 232;
 const CHECKSUM_VERSION: usize = 252;
 const STRUCT_SIZE: usize = 296;
 
@@ -39,6 +43,16 @@ pub struct ControlFile {
     pub layout: Layout,
     /// Whether pages carry checksums.
     pub checksums: bool,
+    /// Where replay from the last checkpoint begins.
+    pub redo: Lsn,
+    /// The first transaction id that was unused at that checkpoint.
+    pub next_xid: u32,
+    /// The first multixact id that was unused then.
+    pub next_multi: u32,
+    /// The first unused place among the multixacts' members.
+    pub next_multi_offset: u32,
+    /// The bytes of a name in the catalogs: `NAMEDATALEN`.
+    pub name_size: u32,
 }
 
 /// What a server was doing. It displays as in `pg_controldata`.
@@ -146,7 +160,7 @@ impl ControlFile {
     /// # Errors
     /// If it is unreadable, damaged, or from an unsupported version or platform.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ControlError> {
-        Self::parse(&small_file::read(path.as_ref())?)
+        Self::parse(&Directory::new("").read_small(path.as_ref())?)
     }
 
     /// Parses a control file's bytes.
@@ -165,9 +179,7 @@ impl ControlFile {
                 (it.control_version, it.catalog_version) == (control_version, catalog_version)
             })
             .ok_or(ControlError::Unsupported { control_version, catalog_version })?;
-        if crc32c::crc32c(&bytes[..release.control_crc_offset])
-            != u32_at(release.control_crc_offset)
-        {
+        if crc32c::crc32c(&bytes[..release.control_crc]) != u32_at(release.control_crc) {
             return Err(ControlError::Crc);
         }
 
@@ -193,6 +205,11 @@ impl ControlFile {
             checkpoint_time: SystemTime::UNIX_EPOCH + Duration::from_secs(seconds),
             layout: layout.ok_or_else(|| field("block size", BLOCK_SIZE))?,
             checksums: u32_at(CHECKSUM_VERSION) == 1,
+            redo: Lsn(u64_at(REDO)),
+            next_xid: u32_at(NEXT_XID),
+            next_multi: u32_at(NEXT_MULTI),
+            next_multi_offset: u32_at(NEXT_MULTI_OFFSET),
+            name_size: u32_at(NAME_SIZE),
         })
     }
 }

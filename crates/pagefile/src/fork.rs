@@ -1,116 +1,145 @@
 //! A fork's segment files as one run of blocks.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
-use readstream::{BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage};
+use readstream::{BlockError, BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
-use crate::checksum::{BATCH, checksums};
-use crate::name::segment_number;
-use crate::{BlockNumber, Layout, Page, PageError, Problem, Problems};
+use crate::name::{FileName, segment_number};
+use crate::{
+    BlockNumber, Directory, FileSpan, Files, Findings, Layout, PageChecks, PageError, Problem,
+    SideFork,
+};
 
 /// The blocks of `16418`, `16418.1`, `16418.2` and so on.
 ///
-/// As a [`Storage`] it has one file, and refuses a page with a bad header or, if asked, a wrong
-/// checksum; the cause is a [`PageError`]. Its length is fixed when it is opened.
+/// As a [`Storage`] it has one file, and refuses a page that fails its [`PageChecks`]; the cause is
+/// a [`PageError`]. Its length is fixed when it is opened.
 #[derive(Clone, Debug)]
 pub struct Fork {
+    /// The first segment, as messages name it.
     path: PathBuf,
-    layout: Layout,
-    verify_checksums: bool,
+    side: Option<SideFork>,
+    checks: PageChecks,
+    segments: Vec<FileSpan>,
     block_count: BlockNumber,
-    problems: Problems,
+    findings: Findings,
 }
 
 impl Fork {
     /// Measures the fork whose first segment is `path`.
     ///
     /// As for the server, it ends with the first segment that is not full. Whatever lies beyond
-    /// that, and part of a block at its end, are [`problems`](Self::problems).
+    /// that, and part of a block at its end, are among its [`findings`](Self::findings).
     ///
     /// # Errors
     /// If the first segment cannot be measured.
-    pub fn open(
-        path: impl Into<PathBuf>,
-        layout: Layout,
-        verify_checksums: bool,
+    pub fn open(path: impl AsRef<Path>, checks: PageChecks) -> io::Result<Self> {
+        let (files, path) = (Directory::new(""), path.as_ref());
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let beside = files.list(path.parent().unwrap_or(path)).unwrap_or_default();
+        let listed = beside.iter().filter_map(|entry| {
+            let suffix = entry.as_encoded_bytes().strip_prefix(name)?.strip_prefix(b".")?;
+            segment_number(str::from_utf8(suffix).ok()?)
+        });
+        // The first two are probed as well, in case the directory cannot be listed.
+        Self::open_in(&files, path, &listed.chain([1, 2]).collect::<Vec<_>>(), checks)
+    }
+
+    /// Like [`open`](Self::open), for a caller who has listed the directory: `listed` has the numbers
+    /// of the segments seen there, so that a gap is noticed.
+    ///
+    /// # Errors
+    /// If the first segment cannot be measured.
+    pub fn open_in(
+        files: &dyn Files,
+        first: &Path,
+        listed: &[u32],
+        checks: PageChecks,
     ) -> io::Result<Self> {
-        let (path, problems) = (path.into(), Problems::default());
-        let mut fork = Self { path, layout, verify_checksums, block_count: 0, problems };
-        let (mut last, mut bytes) = (0, file_len(&fork.path)?);
-        while fork.add_segment(last, bytes) {
-            bytes = match file_len(&fork.segment_path(last + 1)) {
-                Ok(bytes) => bytes,
+        let side = first.file_name().and_then(|name| FileName::parse(name.to_str()?)?.fork);
+        let mut fork = Self {
+            path: files.full_path(first),
+            side,
+            checks: if side.is_some() { checks.unlogged() } else { checks },
+            segments: Vec::with_capacity(1),
+            block_count: 0,
+            findings: Findings::default(),
+        };
+        let mut segment = files.find(first)?;
+        while fork.add_segment(segment) {
+            let next = fork.segments.len() as u32;
+            segment = match files.find(&segment_path(first, next)) {
+                Ok(segment) => segment,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => break,
                 Err(error) => {
-                    fork.file_problem(last + 1, error);
+                    fork.findings.problems.push(fork.file_problem(next, error));
                     return Ok(fork);
                 }
             };
-            last += 1;
         }
-        fork.look_beyond(last, bytes);
+        // Truncation leaves empty segments behind.
+        let beyond = fork.segments.len() as u32..=fork.layout().last_segment();
+        let has_data = |&segment: &u32| {
+            files.find(&segment_path(first, segment)).is_ok_and(|it| it.size() > 0)
+        };
+        if let Some(stray) =
+            listed.iter().copied().filter(|it| beyond.contains(it)).filter(has_data).min()
+        {
+            fork.note_gap_before(stray);
+        }
         Ok(fork)
     }
 
     /// Returns whether another segment may follow.
-    fn add_segment(&mut self, segment: u32, bytes: u64) -> bool {
-        let (block_size, full) = (self.layout.block_size() as u64, self.layout.segment_bytes());
+    fn add_segment(&mut self, segment: FileSpan) -> bool {
+        let (number, bytes) = (self.segments.len() as u32, segment.size());
+        let (block_size, full) = (self.layout().block_size() as u64, self.layout().segment_bytes());
+        self.segments.push(segment);
         let blocks = (bytes.min(full) / block_size) as BlockNumber;
         let Some(block_count) = self.block_count.checked_add(blocks) else {
-            self.file_problem(segment, "the relation has more blocks than can be numbered");
+            let message = "the relation has more blocks than can be numbered";
+            self.findings.problems.push(self.file_problem(number, message));
             return false;
         };
         self.block_count = block_count;
         if bytes > full {
-            self.file_problem(
-                segment,
-                format_args!("{bytes} bytes are more than a segment's {full}"),
-            );
+            let message = format!("{bytes} bytes are more than a segment's {full}");
+            self.findings.problems.push(self.file_problem(number, message));
         } else if let partial @ 1.. = bytes % block_size {
             let message =
                 format!("the file is cut after {partial} of this block's {block_size} bytes");
-            self.problems.push(self.problem(block_count, message));
+            // A file grows by whole pages of memory.
+            let growing = self.may_have_changed() && partial % 4096 == 0;
+            self.findings.push(self.problem(block_count, message), growing);
         }
         bytes == full
     }
 
-    /// Truncation leaves empty segments behind. One with data means that some before it is lost.
-    fn look_beyond(&mut self, last: u32, last_bytes: u64) {
-        let has_data =
-            |&segment: &u32| file_len(&self.segment_path(segment)).is_ok_and(|len| len > 0);
-        // The next two are probed as well, in case the directory cannot be listed.
-        let mut later = BTreeSet::from([last.saturating_add(1), last.saturating_add(2)]);
-        let possible = last.saturating_add(1)..=self.layout.last_segment();
-        later.extend(listed_segments(&self.path).filter(|segment| possible.contains(segment)));
-        let Some(stray) = later.into_iter().find(has_data) else { return };
-
-        let (full, stray) = (self.layout.segment_bytes(), self.segment_path(stray));
+    fn note_gap_before(&mut self, stray: u32) {
+        let last = self.segments.len() - 1;
+        let (bytes, full) = (self.segments[last].size(), self.layout().segment_bytes());
+        let stray = segment_path(&self.path, stray);
         let stray = stray.file_name().unwrap_or_default().display();
-        if last_bytes == full {
-            self.file_problem(
-                last + 1,
-                format_args!("this segment is missing, though {stray} exists"),
-            );
-        } else if last_bytes < full {
+        if bytes == full {
+            let message = format!("this segment is missing, though {stray} exists");
+            self.findings.problems.push(self.file_problem(last as u32 + 1, message));
+        } else if bytes < full {
             let message =
-                format!("this segment has {last_bytes} of {full} bytes, though {stray} follows");
-            self.file_problem(last, message);
+                format!("this segment has {bytes} of {full} bytes, though {stray} follows");
+            // The relation may have grown or been truncated between the copying of the two.
+            self.findings.push(self.file_problem(last as u32, message), self.may_have_changed());
         }
     }
 
-    fn file_problem(&mut self, segment: u32, message: impl fmt::Display) {
-        let path = self.segment_path(segment);
-        self.problems.push(Problem { path, block: None, message: message.to_string() });
+    fn file_problem(&self, segment: u32, message: impl fmt::Display) -> Problem {
+        Problem { path: segment_path(&self.path, segment), ..self.problem(None, message) }
     }
 
-    fn segment_path(&self, segment: u32) -> PathBuf {
-        let mut path = self.path.clone().into_os_string();
-        if segment > 0 {
-            path.push(format!(".{segment}"));
-        }
-        path.into()
+    /// The same fork, ending after at most this many blocks.
+    #[must_use]
+    pub fn first_blocks(&self, blocks: BlockNumber) -> Self {
+        Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
     /// The number of whole blocks.
@@ -120,22 +149,31 @@ impl Fork {
 
     /// The bytes in those blocks.
     pub fn size(&self) -> u64 {
-        u64::from(self.block_count) * self.layout.block_size() as u64
+        u64::from(self.block_count) * self.layout().block_size() as u64
     }
 
     /// The sizes of its blocks and segments.
     pub fn layout(&self) -> Layout {
-        self.layout
+        self.checks.layout
     }
 
     /// Whether reading verifies checksums.
     pub fn verifies_checksums(&self) -> bool {
-        self.verify_checksums
+        self.checks.checksums
+    }
+
+    /// Whether it was copied while a server could write to it.
+    pub fn may_have_changed(&self) -> bool {
+        self.checks.may_have_changed()
+    }
+
+    pub(crate) fn checks(&self) -> &PageChecks {
+        &self.checks
     }
 
     /// What is wrong with the files' lengths.
-    pub fn problems(&self) -> &Problems {
-        &self.problems
+    pub fn findings(&self) -> &Findings {
+        &self.findings
     }
 
     /// Describes a fault in one of its blocks or, with `None`, in the whole.
@@ -144,46 +182,49 @@ impl Fork {
         block: impl Into<Option<BlockNumber>>,
         message: impl fmt::Display,
     ) -> Problem {
-        let block = block.into();
-        Problem { path: self.path(block.unwrap_or(0).into()), block, message: message.to_string() }
+        let (block, message) = (block.into(), message.to_string());
+        Problem { path: self.path(block.unwrap_or(0).into()), fork: self.side, block, message }
     }
-}
 
-fn file_len(path: &Path) -> io::Result<u64> {
-    let metadata = fs::metadata(path)?;
-    if metadata.is_file() {
-        Ok(metadata.len())
-    } else {
-        Err(io::Error::other("not a regular file"))
-    }
-}
-
-/// The numbers of the files beside `first` that are named like its later segments.
-fn listed_segments(first: &Path) -> impl Iterator<Item = u32> {
-    let name = first.file_name().unwrap_or_default().as_encoded_bytes();
-    let entries =
-        fs::read_dir(first.with_file_name(".")).into_iter().flatten().map_while(Result::ok);
-    entries.filter_map(move |entry| {
-        let entry = entry.file_name();
-        let suffix = entry.as_encoded_bytes().strip_prefix(name)?.strip_prefix(b".")?;
-        segment_number(str::from_utf8(suffix).ok()?)
-    })
-}
-
-fn verify(bytes: &[u8], computed: Option<u16>) -> Result<(), PageError> {
-    let page = Page::parse(bytes)?;
-    match (computed.filter(|_| !page.is_new()), page.stored_checksum()) {
-        (Some(_), None) => Err(PageError::NoChecksum),
-        (Some(computed), Some(stored)) if stored != computed => {
-            Err(PageError::Checksum { stored, computed })
+    /// Files a block that a stream could not deliver: as a doubt if it may be torn, and only once
+    /// for a segment that cannot be opened.
+    pub fn record(&self, error: &BlockError, findings: &mut Findings) {
+        let (block, segment_blocks) = (error.block().number, self.layout().segment_blocks());
+        match error.cause() {
+            Cause::Io(cause) if is_about_the_file(cause) => {
+                let problem = self.file_problem(block / segment_blocks, cause);
+                if findings.problems.listed().last() != Some(&problem) {
+                    findings.problems.push(problem);
+                }
+            }
+            Cause::Rejected(cause) => {
+                let is_torn = cause.downcast_ref() == Some(&PageError::MayBeTorn);
+                findings.push(self.problem(block, cause), is_torn);
+            }
+            // A running server has dropped or truncated it since it was measured.
+            cause @ Cause::Truncated => {
+                findings.push(self.problem(block, cause), self.may_have_changed());
+            }
+            cause => findings.problems.push(self.problem(block, cause)),
         }
-        _ => Ok(()),
     }
+}
+
+fn is_about_the_file(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound)
+}
+
+fn segment_path(first: &Path, segment: u32) -> PathBuf {
+    let mut path = first.as_os_str().to_owned();
+    if segment > 0 {
+        path.push(format!(".{segment}"));
+    }
+    path.into()
 }
 
 impl Storage for Fork {
     fn block_size(&self) -> usize {
-        self.layout.block_size()
+        self.layout().block_size()
     }
 
     fn refresh(&self, _: FileId) -> io::Result<BlockNumber> {
@@ -195,25 +236,18 @@ impl Storage for Fork {
         if block.number >= block_count {
             return Err(Cause::PastEnd { block_count });
         }
-        let first = block.number - block.number % self.layout.segment_blocks();
-        let end = first.saturating_add(self.layout.segment_blocks()).min(block_count);
-        Ok(Extent::new(Descriptor::open(self.path(block), caching)?, first..end, 0))
+        let segment_blocks = self.layout().segment_blocks();
+        let segment = block.number / segment_blocks;
+        let first = segment * segment_blocks;
+        let end = first.saturating_add(segment_blocks).min(block_count);
+        Ok(self.segments[segment as usize].extent(first..end, caching)?)
     }
 
     fn path(&self, block: BlockId) -> PathBuf {
-        self.segment_path(block.number / self.layout.segment_blocks())
+        segment_path(&self.path, block.number / self.layout().segment_blocks())
     }
 
     fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
-        let (block_size, mut block) = (self.layout.block_size(), first.number);
-        for batch in pages.chunks(BATCH * block_size) {
-            let computed = self.verify_checksums.then(|| checksums(batch, block_size, block));
-            for (index, page) in batch.chunks_exact(block_size).enumerate() {
-                if let Err(error) = verify(page, computed.map(|computed| computed[index])) {
-                    reject(block, error.into());
-                }
-                block += 1;
-            }
-        }
+        self.checks.check(first.number, pages, reject);
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// One of the files that a relation has beside its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum SideFork {
     /// `_fsm`.
@@ -12,6 +12,17 @@ pub enum SideFork {
     VisibilityMap,
     /// `_init`.
     Init,
+}
+
+impl SideFork {
+    /// As in file names and the server's functions: `fsm`, `vm` or `init`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FreeSpaceMap => "fsm",
+            Self::VisibilityMap => "vm",
+            Self::Init => "init",
+        }
+    }
 }
 
 impl fmt::Display for SideFork {
@@ -24,11 +35,15 @@ impl fmt::Display for SideFork {
     }
 }
 
+/// The name of a relation's file, taken apart.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct FileName<'a> {
+#[non_exhaustive]
+pub struct FileName<'a> {
     /// The name of the main fork's first segment.
     pub main: &'a str,
+    /// `None` for the main fork.
     pub fork: Option<SideFork>,
+    /// Counted from 0.
     pub segment: u32,
 }
 
@@ -42,6 +57,7 @@ pub(crate) fn segment_number(suffix: &str) -> Option<u32> {
 }
 
 impl<'a> FileName<'a> {
+    /// `None` unless a server could have given a relation's file this name.
     pub fn parse(name: &'a str) -> Option<Self> {
         let (name, segment) = match name.split_once('.') {
             Some((name, suffix)) => (name, segment_number(suffix)?),

@@ -5,8 +5,9 @@ use std::fmt;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::MajorVersion;
 use crate::layout::is_block_size;
+use crate::release::Release;
+use crate::{LinePointer, Lsn, MajorVersion};
 
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -27,6 +28,30 @@ const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
 const LINE_POINTER_SIZE: usize = 4;
 const VALID_FLAGS: u16 = 0x0007;
 const LAYOUT_VERSION: u8 = 4;
+
+/// A page's header, under the names of `pageinspect`'s `page_header`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageHeader {
+    /// The end of the last WAL record that changed the page.
+    pub lsn: Lsn,
+    /// 0 if the page has never had one.
+    pub checksum: u16,
+    /// 1: has unused line pointers; 2: full; 4: all visible.
+    pub flags: u16,
+    /// The end of the line pointers.
+    pub lower: u16,
+    /// The start of the items.
+    pub upper: u16,
+    /// The start of the special space.
+    pub special: u16,
+    /// The bytes in the page.
+    pub pagesize: u16,
+    /// The version of the layout.
+    pub version: u8,
+    /// The oldest transaction that may have left something to prune.
+    pub prune_xid: u32,
+}
 
 /// Why bytes are not a sound page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,6 +95,9 @@ pub enum PageError {
     /// The page was written without a checksum.
     #[error("the page has no checksum")]
     NoChecksum,
+    /// The page is faulty, but has the marks of one that was being written as it was copied.
+    #[error("the page may be torn, as it changed while the copy was taken; recovery would mend it")]
+    MayBeTorn,
     /// The line pointer with this number leads outside the items.
     #[error("line pointer {0} leads outside the page's items")]
     Item(u16),
@@ -154,6 +182,37 @@ impl<'a> Page<'a> {
         self.header.checksum()
     }
 
+    /// The end of the last WAL record that changed it.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        let [high, low] = self.header.pd_lsn.map(|half| u64::from(half.get()));
+        Lsn(high << 32 | low)
+    }
+
+    /// Every field of its header.
+    pub fn header(&self) -> PageHeader {
+        let raw = self.header;
+        PageHeader {
+            lsn: self.lsn(),
+            checksum: raw.pd_checksum.get(),
+            flags: raw.pd_flags.get(),
+            lower: raw.pd_lower.get(),
+            upper: raw.pd_upper.get(),
+            special: raw.pd_special.get(),
+            pagesize: raw.page_size() as u16,
+            version: raw.pd_pagesize_version.get() as u8,
+            prune_xid: raw.pd_prune_xid.get(),
+        }
+    }
+
+    /// Whether the line pointers within its first `bytes` could be real. A page without items, such
+    /// as a metapage, can have other data in their place.
+    pub(crate) fn could_begin_with(&self, bytes: usize) -> bool {
+        let mut pointers = self.line_pointers().take((bytes - HEADER_SIZE) / LINE_POINTER_SIZE);
+        let has_items = self.header.pd_upper != self.header.pd_special;
+        !has_items || pointers.all(|it| it.size() == 0 || self.item_at(it).is_some())
+    }
+
     /// Everything between the header and the special space. A metapage keeps its data here.
     #[inline]
     pub fn contents(&self) -> &'a [u8] {
@@ -175,7 +234,8 @@ impl<'a> Page<'a> {
     /// The free space as `pgstatindex` and `pgstattuple` of that version count it.
     #[inline]
     pub fn free_space(&self, version: MajorVersion) -> usize {
-        let reserved = if version.reserves_line_pointer() { LINE_POINTER_SIZE } else { 0 };
+        let reserves = Release::nearest(version).reserves_line_pointer;
+        let reserved = if reserves { LINE_POINTER_SIZE } else { 0 };
         self.gap().saturating_sub(reserved)
     }
 
@@ -183,7 +243,14 @@ impl<'a> Page<'a> {
     #[inline]
     pub fn line_pointers(&self) -> impl ExactSizeIterator<Item = LinePointer> + use<'a> {
         let (raw, _) = self.after_header(self.header.pd_lower).as_chunks::<LINE_POINTER_SIZE>();
-        raw.iter().map(|raw| LinePointer(u32::from_le_bytes(*raw)))
+        raw.iter().copied().map(LinePointer::from_bytes)
+    }
+
+    /// Line pointer `number`, counted from 1.
+    #[inline]
+    pub fn line_pointer(&self, number: u16) -> Option<LinePointer> {
+        let (raw, _) = self.after_header(self.header.pd_lower).as_chunks::<LINE_POINTER_SIZE>();
+        raw.get(usize::from(number.checked_sub(1)?)).copied().map(LinePointer::from_bytes)
     }
 
     /// The item of line pointer `number`, counted from 1; `None` if there is no such pointer or it
@@ -191,14 +258,18 @@ impl<'a> Page<'a> {
     ///
     /// # Errors
     /// If the pointer leads outside the page's items.
+    #[inline]
     pub fn item(&self, number: u16) -> Result<Option<&'a [u8]>, PageError> {
-        let pointer = number.checked_sub(1).and_then(|at| self.line_pointers().nth(at.into()));
-        let Some(pointer) = pointer.filter(|pointer| pointer.len() > 0) else { return Ok(None) };
-        let items = &self.bytes[..self.header.pd_special.get().into()];
-        match items.get(pointer.offset()..pointer.offset() + pointer.len()) {
-            Some(item) if pointer.offset() >= self.header.pd_upper.get().into() => Ok(Some(item)),
-            _ => Err(PageError::Item(number)),
-        }
+        let pointer = self.line_pointer(number).filter(|pointer| pointer.size() > 0);
+        pointer.map(|pointer| self.item_at(pointer).ok_or(PageError::Item(number))).transpose()
+    }
+
+    /// The bytes that one of its line pointers leads to; `None` if they are not among its items.
+    #[inline]
+    pub fn item_at(&self, pointer: LinePointer) -> Option<&'a [u8]> {
+        let (upper, special) = (self.header.pd_upper.get(), self.header.pd_special.get());
+        let (start, end) = (pointer.offset(), pointer.offset() + pointer.size());
+        (start >= upper.into() && end <= special.into()).then(|| self.bytes.get(start..end))?
     }
 
     #[inline]
@@ -214,25 +285,5 @@ impl fmt::Debug for Page<'_> {
             .field("pd_upper", &self.header.pd_upper.get())
             .field("pd_special", &self.header.pd_special.get())
             .finish_non_exhaustive()
-    }
-}
-
-/// The place and state of one item: `ItemIdData`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LinePointer(u32);
-
-impl LinePointer {
-    /// Whether it is marked `LP_DEAD`.
-    #[inline]
-    pub fn is_dead(self) -> bool {
-        (self.0 >> 15) & 3 == 3
-    }
-
-    fn offset(self) -> usize {
-        (self.0 & 0x7FFF) as usize
-    }
-
-    fn len(self) -> usize {
-        (self.0 >> 17) as usize
     }
 }

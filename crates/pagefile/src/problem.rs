@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use readstream::BlockError;
 
-use crate::BlockNumber;
+use crate::{BlockNumber, SideFork};
 
 /// One fault in a relation. It displays as `file: block N: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,16 +13,25 @@ use crate::BlockNumber;
 pub struct Problem {
     /// The segment file.
     pub path: PathBuf,
+    /// The fork; `None` for the main one, or for a file of no relation.
+    pub fork: Option<SideFork>,
     /// The block, counted over the whole fork; `None` for a fault of the file.
     pub block: Option<BlockNumber>,
     /// What is wrong.
     pub message: String,
 }
 
+impl Problem {
+    /// A fault of a whole file.
+    pub fn of_file(path: impl Into<PathBuf>, message: impl fmt::Display) -> Self {
+        Self { path: path.into(), fork: None, block: None, message: message.to_string() }
+    }
+}
+
 impl From<BlockError> for Problem {
     fn from(error: BlockError) -> Self {
         let (path, block) = (error.path().to_owned(), Some(error.block().number));
-        Self { path, block, message: error.cause().to_string() }
+        Self { path, fork: None, block, message: error.cause().to_string() }
     }
 }
 
@@ -55,9 +64,14 @@ impl Problems {
         }
     }
 
-    pub(crate) fn append(&mut self, later: Self) {
+    /// Adds those that were found later. Several parts of a scan can meet one fault of a file.
+    pub fn append(&mut self, later: Self) {
         self.count += later.count - later.listed.len() as u64;
-        later.listed.into_iter().for_each(|problem| self.push(problem));
+        for problem in later.listed {
+            if self.listed.last() != Some(&problem) {
+                self.push(problem);
+            }
+        }
     }
 
     /// The first ones: those of files, and then those of blocks in order.
@@ -76,6 +90,12 @@ impl Problems {
     }
 }
 
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self { listed: vec![problem], count: 1 }
+    }
+}
+
 /// The first, and how many more there are.
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,5 +104,28 @@ impl fmt::Display for Problems {
             (Some(first), 1) => first.fmt(f),
             (Some(first), count) => write!(f, "{first} (and {} more)", count - 1),
         }
+    }
+}
+
+/// All that was wrong with a fork.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Findings {
+    /// Damage.
+    pub problems: Problems,
+    /// Signs of damage that can have a harmless cause, such as a copy of a running server.
+    pub doubts: Problems,
+}
+
+impl Findings {
+    /// Adds a problem, or a doubt if it `has_excuse`.
+    pub fn push(&mut self, problem: Problem, has_excuse: bool) {
+        if has_excuse { &mut self.doubts } else { &mut self.problems }.push(problem);
+    }
+
+    /// Adds those that were found later.
+    pub fn append(&mut self, later: Self) {
+        self.problems.append(later.problems);
+        self.doubts.append(later.doubts);
     }
 }

@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use crate::cluster::Surroundings;
 use crate::name::FileName;
 use crate::sniff::sniff;
-use crate::{BlockNumber, Cluster, ControlError, Fork, Layout, MajorVersion, SideFork};
+use crate::surroundings::Surroundings;
+use crate::{BlockNumber, Cluster, ControlError, Fork, Layout, MajorVersion, PageChecks, SideFork};
 
 /// A relation's main fork, and what is known of the server that wrote it.
 #[derive(Debug)]
 pub struct Relation {
     fork: Arc<Fork>,
     path: PathBuf,
-    relative_path: Option<PathBuf>,
+    /// The data directory, and the path within it.
+    place: Option<(PathBuf, PathBuf)>,
     version: MajorVersion,
     cluster: Option<Cluster>,
     notes: Vec<Note>,
@@ -141,7 +142,7 @@ impl OpenOptions {
         }
         let sniffed = if metadata.len() == 0 { None } else { sniff(&path, name.is_some())? };
 
-        let Surroundings { cluster, unusable_control, relative_path, version_hint } =
+        let Surroundings { cluster, unusable_control, place, version_hint } =
             Surroundings::of(given, self.pg_version);
         let control = cluster.as_ref().map(|cluster| &cluster.control);
         let mut notes = Vec::new();
@@ -158,12 +159,12 @@ impl OpenOptions {
                 false
             }
         };
-        let layout = control
-            .map(|control| control.layout)
-            .or(sniffed.map(|it| it.layout))
-            .unwrap_or_default();
-        let fork = Arc::new(Fork::open(path, layout, verify)?);
-        Ok(Relation { fork, path: given.to_owned(), relative_path, version, cluster, notes })
+        let checks = match &cluster {
+            Some(cluster) => cluster.page_checks(),
+            None => PageChecks::new(sniffed.map(|it| it.layout).unwrap_or_default()),
+        };
+        let fork = Arc::new(Fork::open(path, checks.checksums(verify))?);
+        Ok(Relation { fork, path: given.to_owned(), place, version, cluster, notes })
     }
 
     fn settle_version(
@@ -216,7 +217,12 @@ impl Relation {
 
     /// Its path within its data directory, if it lies in one.
     pub fn relative_path(&self) -> Option<&Path> {
-        self.relative_path.as_deref()
+        self.place.as_ref().map(|(_, path)| &**path)
+    }
+
+    /// The data directory that it lies in, if any.
+    pub fn data_directory(&self) -> Option<&Path> {
+        self.place.as_ref().map(|(root, _)| &**root)
     }
 
     /// The major version whose rules apply.

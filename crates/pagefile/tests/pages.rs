@@ -103,7 +103,11 @@ fn other_block_sizes_are_read() {
         let mut stream = ReadStream::open(relation.storage(), 4..5).unwrap();
         assert_eq!(*stream.next_page().unwrap().unwrap(), page);
 
-        let wrong = Fork::open(file.path(), Layout::new(2048, 1000).unwrap(), false).unwrap();
+        let wrong = Fork::open(
+            file.path(),
+            pagefile::PageChecks::new(Layout::new(2048, 1000).unwrap()).checksums(false),
+        )
+        .unwrap();
         assert!(ReadStream::open(wrong, 0..1).unwrap().next_page().is_err());
     }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use pagefile::{BlockNumber, Fold, Fork, Layout, Page, ScanOptions};
+use pagefile::{BlockNumber, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
 
 /// The blocks of each fold that was merged in.
 #[derive(Debug, PartialEq)]
@@ -28,11 +28,11 @@ fn cuts_and_order_do_not_depend_on_the_threads() {
     for blocks in [0, 1, 4096, 30_001] {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(u64::from(blocks) * 1024).unwrap();
-        let fork =
-            Arc::new(Fork::open(file.path(), Layout::new(1024, 1 << 20).unwrap(), true).unwrap());
+        let checks = PageChecks::new(Layout::new(1024, 1 << 20).unwrap()).checksums(true);
+        let fork = Arc::new(Fork::open(file.path(), checks).unwrap());
         let scan = |jobs| {
             let options = ScanOptions::new().jobs(NonZeroUsize::new(jobs).unwrap());
-            fork.scan(&options, || Parts(vec![Vec::new()])).unwrap().fold
+            fork.scan(&options, || Parts(vec![Vec::new()])).unwrap().0.fold
         };
         let alone = scan(1);
         assert_eq!(alone.0.concat(), Vec::from_iter(0..blocks));

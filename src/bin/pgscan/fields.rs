@@ -40,6 +40,7 @@ statistics! {
         version, bucket_pages, overflow_pages, bitmap_pages, unused_pages, live_items, dead_items,
         free_percent, zero_pages
     ],
+    Gin => [version, pending_pages, pending_tuples],
 }
 
 /// The status's name, and the reason if it needs one.

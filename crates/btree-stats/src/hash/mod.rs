@@ -3,5 +3,6 @@
 mod page;
 mod stats;
 
-pub(crate) use self::page::{MAGIC, PAGE_ID};
-pub use self::stats::{HashFold, HashStats};
+pub(crate) use self::page::{MAGIC, PAGE_ID, inspect, inspect_metapage};
+pub(crate) use self::stats::HashFold;
+pub use self::stats::HashStats;

@@ -4,7 +4,7 @@ use pagefile::{BlockNumber, Page};
 use zerocopy::little_endian::{F64, U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::{AccessMethod, IndexPageError};
+use crate::{AccessMethod, HashLinks, HashMeta, IndexPageError};
 
 pub(crate) const MAGIC: u32 = 0x644_0640;
 pub(crate) const PAGE_ID: u16 = 0xFF80;
@@ -56,14 +56,25 @@ pub(super) enum Role {
     Meta,
 }
 
+#[inline]
+fn opaque(page: Page<'_>) -> Result<&RawOpaque, IndexPageError> {
+    RawOpaque::ref_from_bytes(page.special())
+        .ok()
+        .filter(|opaque| opaque.hasho_page_id.get() == PAGE_ID)
+        .ok_or(IndexPageError::Foreign(AccessMethod::Hash))
+}
+
+fn raw_metapage(page: Page<'_>) -> Result<&RawMeta, IndexPageError> {
+    if page.is_new() || role(page)?.0 != Role::Meta {
+        return Err(IndexPageError::NoMetapage);
+    }
+    Ok(RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?.0)
+}
+
 /// The role of a page that is not new, and its flags.
 #[inline]
 pub(super) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
-    let opaque = RawOpaque::ref_from_bytes(page.special())
-        .ok()
-        .filter(|opaque| opaque.hasho_page_id.get() == PAGE_ID)
-        .ok_or(IndexPageError::Foreign(AccessMethod::Hash))?;
-    let flags = opaque.hasho_flag.get();
+    let flags = opaque(page)?.hasho_flag.get();
     let role = match flags & LH_PAGE_TYPE {
         0 => Role::Unused,
         1 => Role::Overflow,
@@ -87,11 +98,7 @@ pub(super) struct Metapage {
 
 impl Metapage {
     pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
-        if page.is_new() || role(page)?.0 != Role::Meta {
-            return Err(IndexPageError::NoMetapage);
-        }
-        let (raw, _) =
-            RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?;
+        let raw = raw_metapage(page)?;
         let (page_capacity, split_point) = (raw.hashm_bsize.get(), raw.hashm_ovflpoint.get());
         match (raw.hashm_magic.get(), raw.hashm_version.get()) {
             (MAGIC, VERSION) => {}
@@ -117,4 +124,32 @@ fn buckets_at(split_point: u32) -> u64 {
         None => 1 << split_point,
         Some(steps) => (128 << (steps / 4)) * u64::from(4 + steps % 4),
     }
+}
+
+pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<HashMeta, IndexPageError> {
+    let raw = raw_metapage(page)?;
+    Ok(HashMeta {
+        magic: raw.hashm_magic.get(),
+        version: raw.hashm_version.get(),
+        ntuples: raw.hashm_ntuples.get(),
+        ffactor: raw.hashm_ffactor.get(),
+        bsize: raw.hashm_bsize.get(),
+        maxbucket: raw.hashm_maxbucket.get(),
+        ovflpoint: raw.hashm_ovflpoint.get(),
+        firstfree: raw.hashm_firstfree.get(),
+        nmaps: raw.hashm_nmaps.get(),
+    })
+}
+
+/// Also returns whether the page has items.
+pub(crate) fn inspect(page: Page<'_>) -> Result<(HashLinks, bool), IndexPageError> {
+    let raw = opaque(page)?;
+    let links = HashLinks {
+        hasho_prevblkno: raw.hasho_prevblkno.get(),
+        hasho_nextblkno: raw.hasho_nextblkno.get(),
+        hasho_bucket: raw.hasho_bucket.get(),
+        hasho_flag: raw.hasho_flag.get(),
+        hasho_page_id: PAGE_ID,
+    };
+    Ok((links, matches!(role(page)?.0, Role::Bucket | Role::Overflow)))
 }

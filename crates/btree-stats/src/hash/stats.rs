@@ -3,7 +3,7 @@
 use pagefile::{BlockNumber, Fold, Page};
 
 use super::page::{Metapage, Role, role};
-use crate::{IndexFold, IndexPageError};
+use crate::IndexPageError;
 
 /// The columns of `pgstathashindex`, under the server's names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,24 +31,20 @@ pub struct HashStats {
 
 /// Folds a hash index's pages into [`HashStats`].
 #[derive(Clone, Debug, Default)]
-pub struct HashFold {
+pub(crate) struct HashFold {
     metapage: Option<Metapage>,
     buckets: u64,
     overflows: u64,
     bitmaps: u64,
     freed: u64,
     zero: u64,
+    skipped: u64,
     items: u64,
     dead_items: u64,
     free_bytes: u64,
 }
 
 impl HashFold {
-    /// A fold of no pages.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     fn add_items(&mut self, page: Page<'_>) {
         self.items += page.line_pointers().len() as u64;
         let dead: u32 = page.line_pointers().map(|pointer| u32::from(pointer.is_dead())).sum();
@@ -90,6 +86,10 @@ impl Fold for HashFold {
         Ok(())
     }
 
+    fn skip(&mut self, block: BlockNumber) {
+        self.skipped += u64::from(block > 0);
+    }
+
     fn merge(&mut self, next: Self) {
         self.metapage = self.metapage.or(next.metapage);
         self.buckets += next.buckets;
@@ -97,16 +97,15 @@ impl Fold for HashFold {
         self.bitmaps += next.bitmaps;
         self.freed += next.freed;
         self.zero += next.zero;
+        self.skipped += next.skipped;
         self.items += next.items;
         self.dead_items += next.dead_items;
         self.free_bytes += next.free_bytes;
     }
 }
 
-impl IndexFold for HashFold {
-    type Stats = HashStats;
-
-    fn finish(&self) -> Result<HashStats, IndexPageError> {
+impl HashFold {
+    pub fn finish(&self) -> Result<HashStats, IndexPageError> {
         let metapage = self.metapage.ok_or(IndexPageError::NoMetapage)?;
         let (capacity, unused_pages) = (u64::from(metapage.page_capacity), self.freed + self.zero);
         let free = self.free_bytes + unused_pages * capacity;
@@ -124,14 +123,15 @@ impl IndexFold for HashFold {
         })
     }
 
-    fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
-        let missing = self.metapage?.buckets.saturating_sub(self.buckets);
+    pub fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
+        let missing = self.metapage?.buckets.saturating_sub(self.buckets + self.skipped);
         (missing > 0).then_some(IndexPageError::MissingBuckets(missing))
     }
 
-    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
+    pub fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
         let referred = self.metapage?.last_block;
-        let block_count = (1 + self.bitmaps + self.pages_for_items()).try_into().ok()?;
+        let block_count =
+            (1 + self.bitmaps + self.skipped + self.pages_for_items()).try_into().ok()?;
         (referred >= block_count)
             .then_some((0, IndexPageError::ReferencePastEnd { referred, block_count }))
     }

@@ -3,5 +3,6 @@
 mod page;
 mod stats;
 
-pub(crate) use self::page::{MAGIC, MAX_CYCLE_ID};
-pub use self::stats::{BtreeFold, BtreeStats};
+pub(crate) use self::page::{MAGIC, MAX_CYCLE_ID, inspect, inspect_metapage};
+pub(crate) use self::stats::BtreeFold;
+pub use self::stats::BtreeStats;

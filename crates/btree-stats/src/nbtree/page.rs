@@ -1,10 +1,10 @@
 //! B-tree pages of versions 2 to 4, as in `access/nbtree.h`.
 
 use pagefile::{BlockNumber, Page};
-use zerocopy::little_endian::{U16, U32};
+use zerocopy::little_endian::{F64, U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::{AccessMethod, IndexPageError};
+use crate::{AccessMethod, BtreeLinks, BtreeMeta, IndexPageError};
 
 pub(crate) const MAGIC: u32 = 0x05_3162;
 /// Higher values mark the pages of other access methods.
@@ -15,6 +15,7 @@ const BTP_ROOT: u16 = 0x02;
 const BTP_DELETED: u16 = 0x04;
 const BTP_META: u16 = 0x08;
 const BTP_HALF_DEAD: u16 = 0x10;
+const BTP_HAS_FULLXID: u16 = 0x100;
 const KNOWN_FLAGS: u16 = 0x1FF;
 
 /// `BTPageOpaqueData`.
@@ -31,7 +32,7 @@ struct RawOpaque {
 
 const _: () = assert!(size_of::<RawOpaque>() == 16);
 
-/// The part of `BTMetaPageData` that all versions have.
+/// `BTMetaPageData`. Version 2 ends with the fast root, and its page has zeros beyond that.
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct RawMeta {
@@ -41,9 +42,13 @@ struct RawMeta {
     btm_level: U32,
     btm_fastroot: U32,
     btm_fastlevel: U32,
+    btm_last_cleanup_num_delpages: U32,
+    padding: U32,
+    btm_last_cleanup_num_heap_tuples: F64,
+    btm_allequalimage: u8,
 }
 
-const _: () = assert!(size_of::<RawMeta>() == 24);
+const _: () = assert!(size_of::<RawMeta>() == 41);
 
 #[inline]
 fn opaque(page: Page<'_>) -> Result<&RawOpaque, IndexPageError> {
@@ -63,18 +68,55 @@ pub(super) struct Metapage {
 
 impl Metapage {
     pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
-        if page.is_new() || opaque(page)?.btpo_flags.get() & BTP_META == 0 {
-            return Err(IndexPageError::NoMetapage);
-        }
-        let (raw, _) =
-            RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?;
-        let (root, level) = (raw.btm_root.get(), raw.btm_level.get());
-        match (raw.btm_magic.get(), raw.btm_version.get()) {
-            (MAGIC, version @ 2..=4) => Ok(Self { version, root, level }),
-            (MAGIC, version) => Err(IndexPageError::Version(version)),
-            (magic, _) => Err(IndexPageError::Magic(magic)),
-        }
+        let BtreeMeta { version, root, level, .. } = inspect_metapage(page)?;
+        Ok(Self { version, root, level })
     }
+}
+
+pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<BtreeMeta, IndexPageError> {
+    if page.is_new() || opaque(page)?.btpo_flags.get() & BTP_META == 0 {
+        return Err(IndexPageError::NoMetapage);
+    }
+    let (raw, _) =
+        RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?;
+    let version = match (raw.btm_magic.get(), raw.btm_version.get()) {
+        (MAGIC, version @ 2..=4) => version,
+        (MAGIC, version) => return Err(IndexPageError::Version(version)),
+        (magic, _) => return Err(IndexPageError::Magic(magic)),
+    };
+    let heap_tuples = raw.btm_last_cleanup_num_heap_tuples.get();
+    Ok(BtreeMeta {
+        magic: MAGIC,
+        version,
+        root: raw.btm_root.get(),
+        level: raw.btm_level.get(),
+        fastroot: raw.btm_fastroot.get(),
+        fastlevel: raw.btm_fastlevel.get(),
+        last_cleanup_num_delpages: raw.btm_last_cleanup_num_delpages.get(),
+        last_cleanup_num_tuples: if version > 2 { heap_tuples } else { -1.0 },
+        allequalimage: raw.btm_allequalimage != 0,
+    })
+}
+
+/// Also returns whether the page has items. A deleted one keeps a transaction id in their place.
+pub(crate) fn inspect(page: Page<'_>) -> Result<(BtreeLinks, bool), IndexPageError> {
+    let BtreePage { opaque, role } = BtreePage::parse(page)?;
+    let flags = opaque.btpo_flags.get();
+    let links = BtreeLinks {
+        r#type: match role {
+            Role::Deleted if flags & (BTP_LEAF | BTP_HAS_FULLXID) == BTP_HAS_FULLXID => 'D',
+            Role::Deleted => 'd',
+            Role::HalfDead => 'e',
+            Role::Leaf => 'l',
+            Role::Internal if flags & BTP_ROOT != 0 => 'r',
+            Role::Internal => 'i',
+        },
+        btpo_prev: opaque.btpo_prev.get(),
+        btpo_next: opaque.btpo_next.get(),
+        btpo_level: opaque.btpo_level.get(),
+        btpo_flags: flags,
+    };
+    Ok((links, role != Role::Deleted))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,9 +1,9 @@
 //! `pgstatindex`.
 
-use pagefile::{BlockNumber, Fold, MajorVersion, Page};
+use pagefile::{BlockNumber, Fold, MajorVersion, Page, two_decimals};
 
 use super::page::{BtreePage, Metapage, Role};
-use crate::{IndexFold, IndexPageError};
+use crate::IndexPageError;
 
 /// The columns of `pgstatindex`, under the server's names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +36,7 @@ pub struct BtreeStats {
 
 /// Folds a B-tree's pages into [`BtreeStats`].
 #[derive(Clone, Debug)]
-pub struct BtreeFold {
+pub(crate) struct BtreeFold {
     pg_version: MajorVersion,
     /// With the block size.
     metapage: Option<(Metapage, usize)>,
@@ -45,6 +45,7 @@ pub struct BtreeFold {
     half_dead: u64,
     deleted: u64,
     zero: u64,
+    skipped: u64,
     leaf_bytes: u64,
     free_leaf_bytes: u64,
     fragments: u64,
@@ -65,6 +66,7 @@ impl BtreeFold {
             half_dead: 0,
             deleted: 0,
             zero: 0,
+            skipped: 0,
             leaf_bytes: 0,
             free_leaf_bytes: 0,
             fragments: 0,
@@ -74,7 +76,8 @@ impl BtreeFold {
     }
 
     fn block_count(&self) -> BlockNumber {
-        let blocks = 1 + self.internal + self.leaves + self.half_dead + self.deleted + self.zero;
+        let counted = self.internal + self.leaves + self.half_dead + self.deleted + self.zero;
+        let blocks = 1 + counted + self.skipped;
         blocks.try_into().unwrap_or(BlockNumber::MAX)
     }
 }
@@ -113,6 +116,10 @@ impl Fold for BtreeFold {
         Ok(())
     }
 
+    fn skip(&mut self, block: BlockNumber) {
+        self.skipped += u64::from(block > 0);
+    }
+
     fn merge(&mut self, next: Self) {
         self.metapage = self.metapage.or(next.metapage);
         self.internal += next.internal;
@@ -120,6 +127,7 @@ impl Fold for BtreeFold {
         self.half_dead += next.half_dead;
         self.deleted += next.deleted;
         self.zero += next.zero;
+        self.skipped += next.skipped;
         self.leaf_bytes += next.leaf_bytes;
         self.free_leaf_bytes += next.free_leaf_bytes;
         self.fragments += next.fragments;
@@ -128,10 +136,8 @@ impl Fold for BtreeFold {
     }
 }
 
-impl IndexFold for BtreeFold {
-    type Stats = BtreeStats;
-
-    fn finish(&self) -> Result<BtreeStats, IndexPageError> {
+impl BtreeFold {
+    pub fn finish(&self) -> Result<BtreeStats, IndexPageError> {
         let (Metapage { version, root, level }, block_size) =
             self.metapage.ok_or(IndexPageError::NoMetapage)?;
         let block_count = self.block_count();
@@ -159,7 +165,8 @@ impl IndexFold for BtreeFold {
         })
     }
 
-    fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
+    /// A page that the others contradict, and how.
+    pub fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
         let ((referred, block), block_count) = (self.farthest_link, self.block_count());
         if referred >= block_count {
             return Some((block, IndexPageError::ReferencePastEnd { referred, block_count }));
@@ -169,12 +176,8 @@ impl IndexFold for BtreeFold {
             .then_some((0, IndexPageError::OtherRoot { root, level }))
     }
 
-    fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
+    /// No checksum shows that pages were overwritten with zeros, and the figures are still the server's.
+    pub fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
         (self.zero > 0).then_some(IndexPageError::ZeroPages(self.zero))
     }
-}
-
-/// The server prints the value and reads it back. Scaling by 100 would round some values otherwise.
-fn two_decimals(value: f64) -> f64 {
-    format!("{value:.2}").parse().unwrap_or(value)
 }

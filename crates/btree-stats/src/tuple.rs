@@ -1,0 +1,75 @@
+//! The header that the tuples of every access method have, as in `access/itup.h`.
+
+use pagefile::{Page, Tid};
+
+use crate::IndexPageError;
+
+const HEADER_SIZE: usize = 8;
+/// With a bitmap of 32 columns, and padding.
+const HEADER_SIZE_WITH_NULLS: usize = 16;
+
+const SIZE_MASK: u16 = 0x1FFF;
+const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
+const HAS_NULLS: u16 = 0x8000;
+
+/// A tuple that is as long as it says, and at least as long as its header.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IndexTuple<'a> {
+    header: &'a [u8; HEADER_SIZE],
+    bytes: &'a [u8],
+}
+
+impl<'a> IndexTuple<'a> {
+    /// The tuple of line pointer `number`, counted from 1.
+    #[inline]
+    pub fn at(page: Page<'a>, number: u16) -> Result<Self, IndexPageError> {
+        let item = page.line_pointer(number).and_then(|pointer| page.item_at(pointer));
+        item.and_then(Self::parse).ok_or(IndexPageError::Tuple(number))
+    }
+
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let tuple = Self { header: bytes.first_chunk()?, bytes };
+        let size = usize::from(tuple.info() & SIZE_MASK);
+        (size == bytes.len() && size >= tuple.header_size()).then_some(tuple)
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// `t_tid`. A B-tree keeps other things here in its pivots and posting lists.
+    #[inline]
+    pub fn tid(&self) -> Tid {
+        let [tid @ .., _, _] = *self.header;
+        Tid::from_bytes(tid)
+    }
+
+    /// `t_info`.
+    #[inline]
+    pub fn info(&self) -> u16 {
+        u16::from_le_bytes([self.header[6], self.header[7]])
+    }
+
+    #[inline]
+    pub fn has_nulls(&self) -> bool {
+        self.info() & HAS_NULLS != 0
+    }
+
+    #[inline]
+    pub fn has_variable_widths(&self) -> bool {
+        self.info() & HAS_VARIABLE_WIDTHS != 0
+    }
+
+    #[inline]
+    pub fn header_size(&self) -> usize {
+        if self.has_nulls() { HEADER_SIZE_WITH_NULLS } else { HEADER_SIZE }
+    }
+
+    /// All that follows the header.
+    #[inline]
+    pub fn data(&self) -> &'a [u8] {
+        &self.bytes[self.header_size()..]
+    }
+}

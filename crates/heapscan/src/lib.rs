@@ -1,0 +1,18 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod error;
+mod page;
+mod stats;
+mod tuple;
+mod visibility;
+mod xact;
+
+pub use pagefile;
+
+pub use crate::error::{HeapPageError, StatusError};
+pub use crate::page::HeapPage;
+pub use crate::stats::{TableFold, TableStats};
+pub use crate::tuple::HeapTuple;
+pub use crate::visibility::Visibility;
+pub use crate::xact::{Transactions, Xid};

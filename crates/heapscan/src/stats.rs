@@ -1,0 +1,141 @@
+//! `pgstattuple`.
+
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, two_decimals};
+
+use crate::{HeapPage, HeapPageError, Transactions, Visibility};
+
+const PD_HAS_FREE_LINES: u16 = 0x0001;
+const PAGE_HEADER_SIZE: usize = 24;
+/// A header and its line pointer.
+const SMALLEST_TUPLE: usize = 28;
+
+/// The columns of `pgstattuple`, under the server's names. Percentages are of `table_len`, to two
+/// decimals.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// The size in bytes.
+    pub table_len: u64,
+    /// Live tuples.
+    pub tuple_count: u64,
+    /// Their bytes.
+    pub tuple_len: u64,
+    /// Their share.
+    pub tuple_percent: f64,
+    /// Dead tuples.
+    pub dead_tuple_count: u64,
+    /// Their bytes.
+    pub dead_tuple_len: u64,
+    /// Their share.
+    pub dead_tuple_percent: f64,
+    /// Free bytes. As on the server, all-zero pages add none.
+    pub free_space: u64,
+    /// Their share.
+    pub free_percent: f64,
+    /// Line pointers whose tuple is pruned, but whose index entries wait for VACUUM. The server has
+    /// no such column.
+    pub dead_line_pointers: u64,
+    /// Pages that are all zeros, as they are when a table has just been extended. The server has no
+    /// such column.
+    pub zero_pages: u64,
+}
+
+/// Folds a table's pages into [`TableStats`].
+#[derive(Clone, Debug)]
+pub struct TableFold {
+    version: MajorVersion,
+    visibility: Visibility,
+    sums: Sums,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    live: u64,
+    live_bytes: u64,
+    dead: u64,
+    dead_bytes: u64,
+    free_bytes: u64,
+    dead_pointers: u64,
+    zero_pages: u64,
+}
+
+impl TableFold {
+    /// A fold of no pages.
+    pub fn new(transactions: &Arc<Transactions>) -> Self {
+        let (version, visibility) = (transactions.version(), Visibility::new(transactions));
+        Self { version, visibility, sums: Sums::default() }
+    }
+
+    /// The statistics, once every block of `fork` has been added or merged in.
+    pub fn finish(&self, fork: &Fork) -> TableStats {
+        let (sums, table_len) = (self.sums, fork.size());
+        let percent = |bytes: u64| two_decimals(100.0 * bytes as f64 / table_len.max(1) as f64);
+        TableStats {
+            table_len,
+            tuple_count: sums.live,
+            tuple_len: sums.live_bytes,
+            tuple_percent: percent(sums.live_bytes),
+            dead_tuple_count: sums.dead,
+            dead_tuple_len: sums.dead_bytes,
+            dead_tuple_percent: percent(sums.dead_bytes),
+            free_space: sums.free_bytes,
+            free_percent: percent(sums.free_bytes),
+            dead_line_pointers: sums.dead_pointers,
+            zero_pages: sums.zero_pages,
+        }
+    }
+
+    /// Where room for a line pointer is reserved, a page that can have no more has no free space.
+    fn free_space(&self, page: Page<'_>) -> usize {
+        let most_pointers = (page.bytes().len() - PAGE_HEADER_SIZE) / SMALLEST_TUPLE;
+        let can_reuse_one = || {
+            page.header().flags & PD_HAS_FREE_LINES != 0
+                && page.line_pointers().any(|pointer| pointer.state() == ItemState::Unused)
+        };
+        let is_full = Release::nearest(self.version).reserves_line_pointer
+            && page.line_pointers().len() >= most_pointers
+            && !can_reuse_one();
+        if is_full { 0 } else { page.free_space(self.version) }
+    }
+}
+
+impl Fold for TableFold {
+    type Error = HeapPageError;
+
+    #[inline]
+    fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
+        let (heap, mut sums) = (HeapPage::parse(page)?, self.sums);
+        for (index, pointer) in page.line_pointers().enumerate() {
+            if pointer.state() != ItemState::Normal {
+                sums.dead_pointers += u64::from(pointer.is_dead());
+                continue;
+            }
+            let number = index as u16 + 1;
+            let tuple = heap.tuple_at(number, pointer)?;
+            if self.visibility.is_live(tuple).map_err(|it| HeapPageError::Status(number, it))? {
+                sums.live += 1;
+                sums.live_bytes += pointer.size() as u64;
+            } else {
+                sums.dead += 1;
+                sums.dead_bytes += pointer.size() as u64;
+            }
+        }
+        sums.free_bytes += self.free_space(page) as u64;
+        sums.zero_pages += u64::from(page.is_new());
+        self.sums = sums;
+        Ok(())
+    }
+
+    fn merge(&mut self, Self { sums: next, .. }: Self) {
+        self.sums.live += next.live;
+        self.sums.live_bytes += next.live_bytes;
+        self.sums.dead += next.dead;
+        self.sums.dead_bytes += next.dead_bytes;
+        self.sums.free_bytes += next.free_bytes;
+        self.sums.dead_pointers += next.dead_pointers;
+        self.sums.zero_pages += next.zero_pages;
+    }
+}

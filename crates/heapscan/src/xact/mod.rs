@@ -1,0 +1,152 @@
+//! What became of each transaction.
+
+mod multixact;
+mod prepared;
+mod slru;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{Cluster, Files, MajorVersion, Problem};
+
+use self::multixact::Multixacts;
+use self::slru::Slru;
+use crate::StatusError;
+
+/// A transaction's id. Ids wrap round.
+pub type Xid = u32;
+
+const INVALID: Xid = 0;
+const BOOTSTRAP: Xid = 1;
+const FROZEN: Xid = 2;
+
+const STATUSES_PER_BYTE: usize = 4;
+const COMMITTED: u8 = 1;
+const ABORTED: u8 = 2;
+const SUB_COMMITTED: u8 = 3;
+/// Subtransactions may nest deeper, but are in this state only for an instant.
+const MOST_PARENTS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Committed,
+    /// Or lost in a crash, or not yet ended when the copy was taken.
+    Aborted,
+    Prepared,
+}
+
+fn precedes(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) < 0
+}
+
+/// A cluster's record of its transactions, for any number of threads.
+///
+/// Its pages are read as they are needed, and at most 1,024 of each directory are kept.
+#[derive(Debug)]
+pub struct Transactions {
+    version: MajorVersion,
+    statuses: Slru,
+    statuses_per_page: usize,
+    parents: Slru,
+    multixacts: Multixacts,
+    prepared: HashSet<Xid>,
+    next_xid: Xid,
+    consistent: bool,
+    problems: Vec<Problem>,
+}
+
+impl Transactions {
+    /// Reads `pg_twophase`, and leaves the rest for later.
+    pub fn open(files: Arc<dyn Files>, cluster: &Cluster) -> Self {
+        let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
+        let (prepared, problems) = prepared::read(&*files, Release::nearest(version));
+        Self {
+            version,
+            statuses: Slru::new(&files, "pg_xact", page_size),
+            statuses_per_page: page_size * STATUSES_PER_BYTE,
+            parents: Slru::new(&files, "pg_subtrans", page_size),
+            multixacts: Multixacts::new(&files, cluster),
+            prepared,
+            next_xid: cluster.control.next_xid,
+            consistent: cluster.consistent,
+            problems,
+        }
+    }
+
+    /// The files of prepared transactions that could not be read. What their subtransactions
+    /// inserted counts as dead.
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    pub(crate) fn version(&self) -> MajorVersion {
+        self.version
+    }
+}
+
+/// One thread's way into [`Transactions`]. Neighbouring tuples tend to have the same transaction, or
+/// one on the same page, and then no lock is taken.
+#[derive(Clone, Debug)]
+pub(crate) struct LogReader {
+    shared: Arc<Transactions>,
+    last: (Xid, Fate),
+    /// With the first transaction that it holds.
+    page: Option<(Xid, Arc<[u8]>)>,
+}
+
+impl LogReader {
+    pub fn new(shared: &Arc<Transactions>) -> Self {
+        Self { shared: Arc::clone(shared), last: (INVALID, Fate::Aborted), page: None }
+    }
+
+    #[inline]
+    pub fn fate(&mut self, xid: Xid) -> Result<Fate, StatusError> {
+        if self.last.0 != xid {
+            self.last = (xid, self.look_up(xid)?);
+        }
+        Ok(self.last.1)
+    }
+
+    pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
+        self.shared.multixacts.updater(multi)
+    }
+
+    fn look_up(&mut self, mut xid: Xid) -> Result<Fate, StatusError> {
+        for _ in 0..MOST_PARENTS {
+            match self.status(xid)? {
+                COMMITTED => return Ok(Fate::Committed),
+                ABORTED => break,
+                _ if self.shared.prepared.contains(&xid) => return Ok(Fate::Prepared),
+                // Backups leave out pg_subtrans, and no server needs it to recover.
+                SUB_COMMITTED => xid = self.shared.parents.word(xid).unwrap_or(INVALID),
+                _ => break,
+            }
+        }
+        Ok(Fate::Aborted)
+    }
+
+    fn status(&mut self, xid: Xid) -> Result<u8, StatusError> {
+        let shared = &*self.shared;
+        let is_new = !precedes(xid, shared.next_xid);
+        match xid {
+            INVALID => return Ok(ABORTED),
+            BOOTSTRAP | FROZEN => return Ok(COMMITTED),
+            _ if is_new && shared.consistent => return Err(StatusError::Future(xid)),
+            _ => {}
+        }
+        // A power of two.
+        let place = xid as usize & (shared.statuses_per_page - 1);
+        let first = xid - place as Xid;
+        let page = match &mut self.page {
+            Some((held, page)) if *held == first => page,
+            held => match shared.statuses.page_of(xid, shared.statuses_per_page).0 {
+                Ok(page) => &held.insert((first, page)).1,
+                // Only a checkpoint is sure to write it.
+                Err(_) if is_new => return Ok(ABORTED),
+                Err(why) => return Err(StatusError::Transaction(xid, (*why).into())),
+            },
+        };
+        Ok(page[place / STATUSES_PER_BYTE] >> (place % STATUSES_PER_BYTE * 2) & 3)
+    }
+}

@@ -1,0 +1,63 @@
+//! `pg_twophase`: a file for each transaction that was prepared at the last checkpoint.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::Path;
+
+use pagefile::release::Release;
+use pagefile::{Files, Problem};
+
+use crate::Xid;
+
+const DIRECTORY: &str = "pg_twophase";
+const MAGIC: u32 = 0x57F9_4534;
+const XID: usize = 8;
+const SUBTRANSACTION_COUNT: usize = 28;
+/// From the end of the header, where an LSN and a time follow it.
+const GID_LENGTH_FROM_END: usize = 18;
+const MOST_SUBTRANSACTIONS: u32 = 1 << 22;
+
+/// The prepared transactions and their subtransactions, and the files that could not be read.
+pub(super) fn read(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<Problem>) {
+    let (mut xids, mut problems) = (HashSet::new(), Vec::new());
+    let directory = Path::new(DIRECTORY);
+    let names = files.list(directory).unwrap_or_else(|error| {
+        // Many ways of copying leave out an empty directory.
+        if error.kind() != io::ErrorKind::NotFound {
+            problems.push(Problem::of_file(files.full_path(directory), error));
+        }
+        Vec::new()
+    });
+    for name in names {
+        // From 17 on the name begins with the epoch.
+        let digits = name.to_str().filter(|name| matches!(name.len(), 8 | 16));
+        let Some(xid) = digits.and_then(|it| u64::from_str_radix(it, 16).ok()) else { continue };
+        xids.insert(xid as Xid);
+        let path = directory.join(name);
+        match subtransactions(files, &path, xid as Xid, release.prepared_header) {
+            Ok(more) => xids.extend(more),
+            Err(error) => problems.push(Problem::of_file(files.full_path(&path), error)),
+        }
+    }
+    (xids, problems)
+}
+
+/// They follow the header and the padded name of the transaction.
+fn subtransactions(files: &dyn Files, path: &Path, xid: Xid, size: usize) -> io::Result<Vec<Xid>> {
+    let damaged = || io::Error::other("not the state of a prepared transaction");
+    let file = files.find(path)?;
+    let header = file.read(0..size as u64)?;
+    let word = |at: usize| Some(u32::from_le_bytes(*header.get(at..)?.first_chunk()?));
+    let (Some(MAGIC), true, Some(count @ ..=MOST_SUBTRANSACTIONS), Some(gid_length)) = (
+        word(0),
+        word(XID) == Some(xid),
+        word(SUBTRANSACTION_COUNT),
+        word(size - GID_LENGTH_FROM_END).map(|word| word as u16),
+    ) else {
+        return Err(damaged());
+    };
+    let start = size as u64 + u64::from(gid_length).next_multiple_of(8);
+    let bytes = file.read(start..start + u64::from(count) * 4)?;
+    let xids: Vec<_> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+    if xids.len() == count as usize { Ok(xids) } else { Err(damaged()) }
+}

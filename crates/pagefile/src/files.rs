@@ -1,0 +1,128 @@
+//! How a cluster's files are reached, whether they lie in a directory or in an archive.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use readstream::{Caching, Descriptor, Extent};
+
+use crate::BlockNumber;
+
+/// More than a control file, a relation map or a backup label has.
+const SMALL_FILE_BYTES: u64 = 64 << 10;
+
+/// The files of a data directory, by their paths within it, such as `base/5/16418`.
+pub trait Files: fmt::Debug + Send + Sync {
+    /// Measures a file, and says where its bytes lie.
+    ///
+    /// # Errors
+    /// [`io::ErrorKind::NotFound`] if there is none; another kind if it is not a regular file.
+    fn find(&self, path: &Path) -> io::Result<FileSpan>;
+
+    /// The names in a directory, in any order.
+    ///
+    /// # Errors
+    /// If it is missing or cannot be read.
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>>;
+
+    /// What to call a file in a message. It need not exist.
+    fn full_path(&self, path: &Path) -> PathBuf;
+
+    /// The first 64 kB of a file that should be smaller.
+    ///
+    /// # Errors
+    /// If it cannot be found or read.
+    fn read_small(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.find(path)?.read(0..SMALL_FILE_BYTES)
+    }
+}
+
+/// Where the bytes of one file lie: in a file of their own, or within an archive.
+#[derive(Clone, Debug)]
+pub struct FileSpan {
+    path: PathBuf,
+    size: u64,
+    /// With the offset of the first byte.
+    archive: Option<(Arc<Path>, u64)>,
+}
+
+impl FileSpan {
+    /// Measures a file.
+    ///
+    /// # Errors
+    /// If it is missing or is not a regular file. Opening a pipe could hang.
+    pub fn of(path: impl Into<PathBuf>) -> io::Result<Self> {
+        let path = path.into();
+        let metadata = fs::metadata(&path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(Self { path, size: metadata.len(), archive: None })
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Reads as much of a range as the file has.
+    ///
+    /// # Errors
+    /// If it cannot be opened or read, or has shrunk.
+    pub fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let (path, offset) = self.place();
+        let mut bytes = vec![0; range.end.min(self.size).saturating_sub(range.start) as usize];
+        File::open(path)?.read_exact_at(&mut bytes, offset.saturating_add(range.start))?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn extent(&self, blocks: Range<BlockNumber>, how: Caching) -> io::Result<Extent> {
+        let (path, offset) = self.place();
+        Ok(Extent::new(Descriptor::open(path, how)?, blocks, offset))
+    }
+
+    fn place(&self) -> (&Path, u64) {
+        self.archive.as_ref().map_or((&self.path, 0), |(archive, offset)| (archive, *offset))
+    }
+}
+
+/// [`Files`] in the file system.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    root: PathBuf,
+    redirects: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Directory {
+    /// The files under `root`.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), redirects: Vec::new() }
+    }
+
+    /// Looks in `place` for what should lie under `directory`, as if that were a link to it.
+    pub fn redirect(&mut self, directory: impl Into<PathBuf>, place: impl Into<PathBuf>) {
+        self.redirects.push((directory.into(), place.into()));
+    }
+}
+
+impl Files for Directory {
+    fn find(&self, path: &Path) -> io::Result<FileSpan> {
+        FileSpan::of(self.full_path(path))
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let entries = fs::read_dir(Path::new(".").join(self.full_path(directory)))?;
+        entries.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        let redirected = |(directory, place): &(PathBuf, PathBuf)| {
+            Some(place.join(path.strip_prefix(directory).ok()?))
+        };
+        self.redirects.iter().find_map(redirected).unwrap_or_else(|| self.root.join(path))
+    }
+}

@@ -1,0 +1,113 @@
+//! All that differs between the supported major versions, one row each.
+//!
+//! It is public only for the other crates of pgscan, and may change in any release.
+
+#![allow(missing_docs, reason = "no part of the API")]
+
+use crate::MajorVersion;
+
+/// Offsets in a catalog's row count from the start of its data.
+#[derive(Debug)]
+pub struct Release {
+    pub major: MajorVersion,
+    pub control_version: u32,
+    pub catalog_version: u32,
+    pub control_crc: usize,
+    /// Whether `pgstattuple` takes the room for one more line pointer off a page's free space.
+    pub reserves_line_pointer: bool,
+    /// The size of `TwoPhaseFileHeader`.
+    pub prepared_header: usize,
+    /// The slots of `pg_filenode.map`.
+    pub map_slots: usize,
+    pub datconnlimit: usize,
+    pub dattablespace: usize,
+    /// `relhasindex`, `relisshared`, `relpersistence` and `relkind` follow it.
+    pub reltoastrelid: usize,
+    /// `relacl`, the first column of `pg_class` whose length varies: its offset, its number from 0,
+    /// and its alignment.
+    pub relacl: (usize, usize, u8),
+    /// The other flags of `pg_index`, but for `indisunique`, follow it.
+    pub indisprimary: usize,
+    /// `attnum` follows it.
+    pub attlen: usize,
+    pub attalign: usize,
+    pub attisdropped: usize,
+}
+
+const V12: Release = Release {
+    major: MajorVersion(12),
+    control_version: 1201,
+    catalog_version: 201_909_212,
+    control_crc: 288,
+    reserves_line_pointer: true,
+    prepared_header: 64,
+    map_slots: 62,
+    datconnlimit: 208,
+    dattablespace: 224,
+    reltoastrelid: 108,
+    relacl: (140, 30, 4),
+    indisprimary: 13,
+    attlen: 76,
+    attalign: 94,
+    attisdropped: 100,
+};
+
+const V13: Release =
+    Release { major: MajorVersion(13), control_version: 1300, catalog_version: 202_007_201, ..V12 };
+
+const V14: Release = Release {
+    major: MajorVersion(14),
+    catalog_version: 202_107_181,
+    attalign: 93,
+    attisdropped: 101,
+    ..V13
+};
+
+const V15: Release = Release {
+    major: MajorVersion(15),
+    catalog_version: 202_209_061,
+    prepared_header: 72,
+    datconnlimit: 80,
+    dattablespace: 92,
+    indisprimary: 14,
+    ..V14
+};
+
+const V16: Release = Release {
+    major: MajorVersion(16),
+    catalog_version: 202_307_071,
+    map_slots: 64,
+    relacl: (140, 30, 8),
+    attlen: 72,
+    attalign: 87,
+    attisdropped: 95,
+    ..V15
+};
+
+const V17: Release =
+    Release { major: MajorVersion(17), control_version: 1700, catalog_version: 202_406_281, ..V16 };
+
+const V18: Release = Release {
+    major: MajorVersion(18),
+    control_version: 1800,
+    catalog_version: 202_506_291,
+    control_crc: 292,
+    reserves_line_pointer: false,
+    reltoastrelid: 112,
+    relacl: (144, 31, 8),
+    attalign: 83,
+    attisdropped: 91,
+    ..V17
+};
+
+/// Without gaps, oldest first.
+pub const RELEASES: &[Release] = &[V12, V13, V14, V15, V16, V17, V18];
+
+impl Release {
+    /// The row of `major`, or of the nearest version that has one.
+    #[inline]
+    pub fn nearest(major: MajorVersion) -> &'static Self {
+        let row = major.0.saturating_sub(MajorVersion::OLDEST.0) as usize;
+        &RELEASES[row.min(RELEASES.len() - 1)]
+    }
+}

@@ -1,0 +1,76 @@
+//! The shape of a statistic.
+
+use std::convert::Infallible;
+use std::fmt;
+
+use crate::{BlockNumber, Findings, Fork, Page, PageError};
+
+/// A statistic over pages in physical order.
+pub trait Fold: Send {
+    /// What can be wrong with a page.
+    type Error: fmt::Display;
+
+    /// Takes in the next page.
+    ///
+    /// # Errors
+    /// If the page makes no sense in this relation. The fold must then be as it was.
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), Self::Error>;
+
+    /// Takes note of a block that could not be read or added.
+    fn skip(&mut self, block: BlockNumber) {
+        let _ = block;
+    }
+
+    /// Takes in the fold of the blocks that follow its own.
+    fn merge(&mut self, next: Self);
+}
+
+/// Computes nothing, for a scan that only looks for damage.
+impl Fold for () {
+    type Error = Infallible;
+
+    fn add(&mut self, _: BlockNumber, _: Page<'_>) -> Result<(), Infallible> {
+        Ok(())
+    }
+
+    fn merge(&mut self, (): ()) {}
+}
+
+/// A fold, and the pages that are missing from it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Folded<F> {
+    /// The fold of every sound page.
+    pub fold: F,
+    /// The fork's own findings, and then those of its blocks.
+    pub findings: Findings,
+}
+
+impl<F: Fold> Folded<F> {
+    pub(super) fn new(fold: F) -> Self {
+        Self { fold, findings: Findings::default() }
+    }
+
+    /// Adds a block that has passed its fork's checks.
+    #[inline]
+    pub(super) fn add(&mut self, fork: &Fork, block: BlockNumber, bytes: &[u8]) {
+        let (problem, is_torn) = match Page::parse(bytes) {
+            Ok(page) => match self.fold.add(block, page) {
+                Ok(()) => return,
+                // A right checksum shows that the page is of one piece.
+                Err(error) if !fork.verifies_checksums() && fork.checks().may_be_torn(page) => {
+                    (fork.problem(block, format_args!("{error}; {}", PageError::MayBeTorn)), true)
+                }
+                Err(error) => (fork.problem(block, error), false),
+            },
+            Err(error) => (fork.problem(block, error), false),
+        };
+        self.findings.push(problem, is_torn);
+        self.fold.skip(block);
+    }
+
+    pub(super) fn merge(&mut self, next: Self) {
+        self.fold.merge(next.fold);
+        self.findings.append(next.findings);
+    }
+}

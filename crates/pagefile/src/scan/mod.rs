@@ -1,0 +1,104 @@
+//! Folding the pages of any number of forks on several threads.
+//!
+//! Each fork is cut into chunks at fixed block numbers. A thread's read stream takes the next free
+//! chunk whenever it runs out, so look-ahead restarts neither at a chunk nor at a fork. Each chunk
+//! gets a fold of its own, and they are merged in block order: the result cannot depend on the
+//! number of threads.
+
+mod fold;
+mod merge;
+mod options;
+mod plan;
+mod worker;
+
+use std::sync::Arc;
+use std::{panic, slice, thread};
+
+use readstream::{BlockSource, Counters, Error, Fallback, IoMethod, ReadStream};
+
+pub use self::fold::{Fold, Folded};
+use self::merge::Merger;
+pub use self::options::ScanOptions;
+use self::plan::Plan;
+use self::worker::Worker;
+use crate::Fork;
+
+/// The reading that a scan took, over all its threads.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct IoReport {
+    /// The method used.
+    pub method: IoMethod,
+    /// The number of threads.
+    pub threads: usize,
+    /// The sum of their streams' counters.
+    pub counters: Counters,
+    /// What was refused, and done another way.
+    pub fallbacks: Vec<Fallback>,
+}
+
+impl IoReport {
+    /// The reading that one stream has done.
+    pub fn of<S: BlockSource>(stream: &ReadStream<S>) -> Self {
+        let (method, counters) = (stream.io_method(), stream.counters());
+        Self { method, threads: 1, counters, fallbacks: stream.fallbacks() }
+    }
+
+    /// Adds reading that was done before or after this.
+    pub fn add(&mut self, other: Self) {
+        self.threads = self.threads.max(other.threads);
+        self.counters += other.counters;
+        for fallback in other.fallbacks {
+            if !self.fallbacks.contains(&fallback) {
+                self.fallbacks.push(fallback);
+            }
+        }
+    }
+}
+
+/// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
+///
+/// Both closures are given the fork's position. `new_fold` starts each chunk. `finish` is called as
+/// soon as a fork is complete, so only the folds of the forks in hand take memory.
+///
+/// # Errors
+/// If a stream cannot be opened, or fails as a whole. A bad block is among its fork's findings.
+///
+/// # Panics
+/// If the forks differ in their block size.
+pub fn scan_forks<F: Fold, R: Send>(
+    forks: &[Arc<Fork>],
+    options: &ScanOptions,
+    new_fold: impl Fn(usize) -> F + Sync,
+    finish: impl Fn(usize, Folded<F>) -> R + Sync,
+) -> Result<(Vec<R>, IoReport), Error> {
+    let plan = Plan::new(forks, options);
+    let merger = Merger::new(forks, &new_fold, &finish);
+    let worker = Worker { plan: &plan, merger: &merger, options };
+    let io = thread::scope(|scope| {
+        // If a thread cannot be had, the others take its chunks.
+        let spawn = |_| thread::Builder::new().spawn_scoped(scope, || worker.run()).ok();
+        let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
+        let mut io = IoReport { threads: 1 + others.len(), ..worker.run()? };
+        for other in others {
+            io.add(other.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?);
+        }
+        Ok::<_, Error>(io)
+    })?;
+    Ok((merger.into_results(), io))
+}
+
+impl Fork {
+    /// [`scan_forks`] for this fork alone.
+    ///
+    /// # Errors
+    /// If a stream cannot be opened, or fails as a whole.
+    pub fn scan<F: Fold>(
+        self: &Arc<Self>,
+        options: &ScanOptions,
+        new_fold: impl Fn() -> F + Sync,
+    ) -> Result<(Folded<F>, IoReport), Error> {
+        let (mut all, io) = scan_forks(slice::from_ref(self), options, |_| new_fold(), |_, it| it)?;
+        Ok((all.remove(0), io))
+    }
+}

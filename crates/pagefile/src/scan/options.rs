@@ -1,0 +1,66 @@
+//! A scan's settings.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use readstream::StreamOptions;
+
+/// How to scan.
+#[derive(Clone)]
+#[must_use]
+pub struct ScanOptions {
+    pub(super) stream: StreamOptions,
+    pub(super) jobs: Option<NonZeroUsize>,
+    pub(super) memory_limit: usize,
+    pub(super) progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
+}
+
+impl ScanOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { stream: StreamOptions::new(), jobs: None, memory_limit: 12 << 20, progress: None }
+    }
+
+    /// The settings of each thread's stream. The scan sets their memory limit and hints itself.
+    pub fn stream(self, stream: StreamOptions) -> Self {
+        Self { stream, ..self }
+    }
+
+    /// The most threads. Default: the CPUs available. No more than 48 are used, nor more than
+    /// there is work for or the memory limit has a whole read for.
+    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs: Some(jobs), ..self }
+    }
+
+    /// The bytes of buffers that all threads share. Default: 12 MiB.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// Calls `progress` now and then, from any thread, with the bytes read and the bytes in all.
+    pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self }
+    }
+
+    /// The settings for one stream, as given.
+    pub fn stream_options(&self) -> &StreamOptions {
+        &self.stream
+    }
+}
+
+impl Default for ScanOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for ScanOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScanOptions")
+            .field("stream", &self.stream)
+            .field("jobs", &self.jobs)
+            .field("memory_limit", &self.memory_limit)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! Dividing the work of a scan, and its budgets of memory and open files.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::{io, iter, thread};
+
+use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
+
+use crate::{BlockNumber, Fork, Layout, ScanOptions};
+
+/// 16 MB of 8 kB blocks: long enough for the kernel's read-ahead to get going, short enough for
+/// threads to finish together.
+const CHUNK_BLOCKS: BlockNumber = 2048;
+/// The kernel's read-ahead does nothing for a fork this short, and does not cross into the next.
+const SHORT_FORK_BLOCKS: BlockNumber = 128;
+/// Opening a file costs about as much as reading this many cached blocks.
+const BLOCKS_PER_OPEN: u64 = 8;
+
+/// For all threads together. It leaves room under `ulimit -n 256`.
+const OPEN_FILES: usize = 192;
+/// Beside those of its queued chunks, a stream may hold a ring and the files that it used last.
+const OPEN_FILES_PER_STREAM: usize = 3;
+const MAX_THREADS: usize = OPEN_FILES / (OPEN_FILES_PER_STREAM + 1);
+
+/// The blocks that one fold is given.
+#[derive(Clone, Debug)]
+pub(super) struct Chunk {
+    pub fork: usize,
+    pub blocks: Range<BlockNumber>,
+}
+
+/// Cuts are counted from the start of each segment, so that segments can be read in any order.
+fn chunks(index: usize, fork: &Fork) -> impl Iterator<Item = Chunk> + use<> {
+    let (end, segment_blocks, mut first) = (fork.block_count(), fork.layout().segment_blocks(), 0);
+    iter::from_fn(move || {
+        let len = CHUNK_BLOCKS.min(segment_blocks - first % segment_blocks).min(end - first);
+        first += len;
+        (len > 0).then(|| Chunk { fork: index, blocks: first - len..first })
+    })
+}
+
+/// Chunks that threads take in turn.
+#[derive(Default)]
+pub(super) struct Queue {
+    chunks: Vec<Chunk>,
+    next: AtomicUsize,
+}
+
+impl Queue {
+    pub fn take(&self) -> Option<&Chunk> {
+        self.chunks.get(self.next.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.next.load(Ordering::Relaxed) >= self.chunks.len()
+    }
+
+    pub fn abandon(&self) {
+        self.next.store(self.chunks.len(), Ordering::Relaxed);
+    }
+}
+
+pub(super) struct Plan {
+    pub forks: Arc<ForkSet>,
+    /// Longest fork first, so that the short ones fill the gaps at the end.
+    pub long: Queue,
+    pub short: Queue,
+    pub threads: usize,
+    /// The most chunks that one stream may have queued, as each can hold a file open.
+    pub chunks_ahead: usize,
+    pub total_bytes: u64,
+    pub done_bytes: AtomicU64,
+}
+
+impl Plan {
+    pub fn new(forks: &[Arc<Fork>], options: &ScanOptions) -> Self {
+        let block_size = forks.first().map_or(Layout::default(), |it| it.layout()).block_size();
+        assert!(forks.iter().all(|fork| fork.block_size() == block_size), "block sizes differ");
+        let (mut long, mut short) = (Queue::default(), Queue::default());
+        for (index, fork) in forks.iter().enumerate() {
+            let queue = if fork.block_count() > SHORT_FORK_BLOCKS { &mut long } else { &mut short };
+            queue.chunks.extend(chunks(index, fork));
+        }
+        long.chunks.sort_by_key(|chunk| Reverse(forks[chunk.fork].block_count()));
+
+        let blocks: u64 = forks.iter().map(|fork| u64::from(fork.block_count())).sum();
+        let work = blocks + short.chunks.len() as u64 * BLOCKS_PER_OPEN;
+        let affordable = options.memory_limit / options.stream.largest_read(block_size).max(1);
+        let threads = match affordable.min(work.div_ceil(CHUNK_BLOCKS.into()) as usize) {
+            ..=1 => 1,
+            useful => {
+                let jobs = options.jobs.or_else(|| thread::available_parallelism().ok());
+                useful.min(MAX_THREADS).min(jobs.map_or(1, usize::from))
+            }
+        };
+        Self {
+            forks: Arc::new(ForkSet { forks: forks.to_vec(), block_size }),
+            long,
+            short,
+            threads,
+            chunks_ahead: OPEN_FILES / threads - OPEN_FILES_PER_STREAM,
+            total_bytes: blocks * block_size as u64,
+            done_bytes: AtomicU64::new(0),
+        }
+    }
+}
+
+/// Forks as the files of one storage.
+pub(super) struct ForkSet {
+    forks: Vec<Arc<Fork>>,
+    block_size: usize,
+}
+
+impl ForkSet {
+    #[inline]
+    pub fn get(&self, file: FileId) -> &Fork {
+        &self.forks[file.0 as usize]
+    }
+}
+
+impl Storage for ForkSet {
+    fn block_size(&self) -> usize {
+        self.block_size
+    }
+
+    fn refresh(&self, file: FileId) -> io::Result<BlockNumber> {
+        Ok(self.get(file).block_count())
+    }
+
+    fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause> {
+        self.get(block.file).locate(block.number.into(), caching)
+    }
+
+    fn path(&self, block: BlockId) -> PathBuf {
+        self.get(block.file).path(block.number.into())
+    }
+
+    fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
+        self.get(first.file).check(first.number.into(), pages, reject);
+    }
+}
