@@ -1,6 +1,6 @@
 //! The header that the tuples of every access method have, as in `access/itup.h`.
 
-use pagefile::{Page, Tid};
+use pagefile::{Column, Page, Tid, Values};
 
 use crate::IndexPageError;
 
@@ -12,7 +12,7 @@ const SIZE_MASK: u16 = 0x1FFF;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 
-/// A tuple that is as long as it says, and at least as long as its header.
+/// A tuple that is at least as long as its header.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct IndexTuple<'a> {
     header: &'a [u8; HEADER_SIZE],
@@ -27,6 +27,7 @@ impl<'a> IndexTuple<'a> {
         item.and_then(Self::parse).ok_or(IndexPageError::Tuple(number))
     }
 
+    /// `None` unless it is as long as it says.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let tuple = Self { header: bytes.first_chunk()?, bytes };
@@ -71,5 +72,19 @@ impl<'a> IndexTuple<'a> {
     #[inline]
     pub fn data(&self) -> &'a [u8] {
         &self.bytes[self.header_size()..]
+    }
+
+    /// Its first `size` bytes, if they hold the header. `t_info` keeps the size of the whole.
+    #[inline]
+    pub fn prefix(&self, size: usize) -> Option<Self> {
+        let bytes = self.bytes.get(..size).filter(|_| size >= self.header_size())?;
+        Some(Self { bytes, ..*self })
+    }
+
+    /// The values of `columns`, which are the index's first ones.
+    #[inline]
+    pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
+        let nulls = self.has_nulls().then(|| &self.bytes[HEADER_SIZE..HEADER_SIZE_WITH_NULLS]);
+        Values::new(self.data(), nulls, columns)
     }
 }

@@ -1,7 +1,10 @@
 //! B-tree indexes.
 
-mod page;
+#[allow(dead_code)]
+pub(crate) mod page;
 mod stats;
+#[allow(dead_code)]
+pub(crate) mod tuple;
 
 pub(crate) use self::page::{MAGIC, MAX_CYCLE_ID, inspect, inspect_metapage};
 pub(crate) use self::stats::BtreeFold;

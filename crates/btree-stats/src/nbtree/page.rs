@@ -1,9 +1,13 @@
 //! B-tree pages of versions 2 to 4, as in `access/nbtree.h`.
 
+use std::ops::Range;
+
 use pagefile::{BlockNumber, Page};
 use zerocopy::little_endian::{F64, U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
+use super::tuple::{Entry, Pivot};
+use crate::tuple::IndexTuple;
 use crate::{AccessMethod, BtreeLinks, BtreeMeta, IndexPageError};
 
 pub(crate) const MAGIC: u32 = 0x05_3162;
@@ -100,7 +104,7 @@ pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<BtreeMeta, IndexPageErr
 
 /// Also returns whether the page has items. A deleted one keeps a transaction id in their place.
 pub(crate) fn inspect(page: Page<'_>) -> Result<(BtreeLinks, bool), IndexPageError> {
-    let BtreePage { opaque, role } = BtreePage::parse(page)?;
+    let BtreePage { opaque, role, .. } = BtreePage::parse(page)?;
     let flags = opaque.btpo_flags.get();
     let links = BtreeLinks {
         r#type: match role {
@@ -120,7 +124,7 @@ pub(crate) fn inspect(page: Page<'_>) -> Result<(BtreeLinks, bool), IndexPageErr
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Deleted,
     /// Out of its parent, but still among its siblings.
     HalfDead,
@@ -129,7 +133,9 @@ pub(super) enum Role {
 }
 
 /// Any page but the metapage and a new one.
-pub(super) struct BtreePage<'a> {
+#[derive(Clone, Copy)]
+pub(crate) struct BtreePage<'a> {
+    page: Page<'a>,
     opaque: &'a RawOpaque,
     pub role: Role,
 }
@@ -149,7 +155,7 @@ impl<'a> BtreePage<'a> {
             (false, 1..) => Role::Internal,
             _ => return Err(IndexPageError::Flags(flags)),
         };
-        Ok(Self { opaque, role })
+        Ok(Self { page, opaque, role })
     }
 
     /// Its level, if it is marked as the root.
@@ -167,5 +173,39 @@ impl<'a> BtreePage<'a> {
     #[inline]
     pub fn right_sibling(&self) -> Option<BlockNumber> {
         Some(self.opaque.btpo_next.get()).filter(|&block| block != 0)
+    }
+
+    /// The upper bound of its keys. The last page of a level has none, nor has a deleted one.
+    #[inline]
+    pub fn high_key(&self) -> Result<Option<Pivot<'a>>, IndexPageError> {
+        let has_one = self.right_sibling().is_some() && self.role != Role::Deleted;
+        has_one.then(|| self.pivot(1)).transpose()
+    }
+
+    /// The numbers of the line pointers after the high key's: of a leaf's entries, or of an internal
+    /// page's pivots.
+    #[inline]
+    pub fn data_items(&self) -> Range<u16> {
+        let first = 1 + u16::from(self.right_sibling().is_some());
+        let count = if self.role == Role::Deleted { 0 } else { self.page.line_pointers().len() };
+        first..first.max(count as u16 + 1)
+    }
+
+    /// A leaf's item `number`.
+    #[inline]
+    pub fn entry(&self, number: u16) -> Result<Entry<'a>, IndexPageError> {
+        Entry::parse(IndexTuple::at(self.page, number)?).ok_or(IndexPageError::Tuple(number))
+    }
+
+    /// Whether item `number` is marked `LP_DEAD`: no transaction can see any of its rows.
+    #[inline]
+    pub fn is_dead(&self, number: u16) -> bool {
+        self.page.line_pointer(number).is_some_and(|pointer| pointer.is_dead())
+    }
+
+    /// An internal page's item `number`. The first data item is minus infinity.
+    #[inline]
+    pub fn pivot(&self, number: u16) -> Result<Pivot<'a>, IndexPageError> {
+        Pivot::parse(IndexTuple::at(self.page, number)?).ok_or(IndexPageError::Tuple(number))
     }
 }
