@@ -58,6 +58,9 @@ pub enum IndexPageError {
     /// The item of this line pointer lies outside the page, or is not as long as it says.
     #[error("item {0} is malformed")]
     Tuple(u16),
+    /// The page's items add up to more than it has room for.
+    #[error("the page's items overlap")]
+    Overlap,
     /// The metapage leads to a block that is not there.
     #[error("the root, block {root}, lies past the end: the index has {block_count} blocks")]
     #[non_exhaustive]

@@ -8,6 +8,7 @@ mod hash;
 mod identify;
 mod inspect;
 mod nbtree;
+mod rebuild;
 mod scan;
 mod tuple;
 
@@ -22,4 +23,7 @@ pub use crate::inspect::{
     BtreeLinks, BtreeMeta, HashLinks, HashMeta, IndexItem, IndexPage, PageItems,
 };
 pub use crate::nbtree::BtreeStats;
+pub use crate::rebuild::{
+    BlockKind, BlockMap, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
+};
 pub use crate::scan::{IndexScan, index_stats, scan_index};

@@ -4,9 +4,9 @@ use pagefile::{Column, Page, Tid, Values};
 
 use crate::IndexPageError;
 
-const HEADER_SIZE: usize = 8;
+pub(crate) const HEADER_SIZE: usize = 8;
 /// With a bitmap of 32 columns, and padding.
-const HEADER_SIZE_WITH_NULLS: usize = 16;
+pub(crate) const HEADER_SIZE_WITH_NULLS: usize = 16;
 
 const SIZE_MASK: u16 = 0x1FFF;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
@@ -66,6 +66,13 @@ impl<'a> IndexTuple<'a> {
     #[inline]
     pub fn header_size(&self) -> usize {
         if self.has_nulls() { HEADER_SIZE_WITH_NULLS } else { HEADER_SIZE }
+    }
+
+    /// A bit for each column, the first lowest, that is set unless it is NULL.
+    #[inline]
+    pub fn null_bitmap(&self) -> u32 {
+        let stored = self.bytes[HEADER_SIZE..].first_chunk().filter(|_| self.has_nulls());
+        stored.map_or(u32::MAX, |bits| u32::from_le_bytes(*bits))
     }
 
     /// All that follows the header.

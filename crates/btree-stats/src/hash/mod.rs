@@ -1,6 +1,6 @@
 //! Hash indexes.
 
-mod page;
+pub(crate) mod page;
 mod stats;
 
 pub(crate) use self::page::{MAGIC, PAGE_ID, inspect, inspect_metapage};

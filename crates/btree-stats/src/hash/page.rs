@@ -48,7 +48,7 @@ struct RawMeta {
 const _: () = assert!(size_of::<RawMeta>() == 444);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Unused,
     Overflow,
     Bucket,
@@ -73,7 +73,7 @@ fn raw_metapage(page: Page<'_>) -> Result<&RawMeta, IndexPageError> {
 
 /// The role of a page that is not new, and its flags.
 #[inline]
-pub(super) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
+pub(crate) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
     let flags = opaque(page)?.hasho_flag.get();
     let role = match flags & LH_PAGE_TYPE {
         0 => Role::Unused,
@@ -119,7 +119,7 @@ impl Metapage {
 
 /// The buckets that have blocks at a split point, which is below 98. Their number doubles in one
 /// step up to 512, and in four equal steps from there.
-fn buckets_at(split_point: u32) -> u64 {
+pub(crate) fn buckets_at(split_point: u32) -> u64 {
     match split_point.checked_sub(9) {
         None => 1 << split_point,
         Some(steps) => (128 << (steps / 4)) * u64::from(4 + steps % 4),

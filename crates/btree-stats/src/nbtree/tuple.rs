@@ -28,7 +28,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn parse(tuple: IndexTuple<'a>) -> Option<Self> {
         let bytes = tuple.bytes();
-        if tuple.info() & INDEX_ALT_TID_MASK == 0 {
+        if Self::is_plain(tuple) {
             return Some(Self { base: tuple, tids: std::slice::from_ref(bytes.first_chunk()?) });
         }
         let Tid { block: base_size, offset } = tuple.tid();
@@ -36,6 +36,12 @@ impl<'a> Entry<'a> {
         let tids = tids.get(..usize::from(offset & BT_OFFSET_MASK))?;
         let base = tuple.prefix(base_size as usize)?;
         (offset & BT_IS_POSTING != 0 && !tids.is_empty()).then_some(Self { base, tids })
+    }
+
+    /// Whether `tuple` is an entry without a posting list.
+    #[inline]
+    pub fn is_plain(tuple: IndexTuple<'_>) -> bool {
+        tuple.info() & INDEX_ALT_TID_MASK == 0
     }
 
     /// The header and the columns: all that a plain tuple with this key would have.

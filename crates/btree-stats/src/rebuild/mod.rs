@@ -1,0 +1,242 @@
+//! The size that `REINDEX` would give an index, worked out from its own entries.
+
+mod btree;
+mod build;
+mod hash;
+mod keys;
+mod leaves;
+mod map;
+mod packer;
+mod runs;
+
+use pagefile::{BlockNumber, Findings, Fold, Fork, IndexDescriptor, MajorVersion, Page};
+
+use self::btree::BtreeModel;
+use self::hash::HashModel;
+pub use self::map::{BlockKind, BlockMap, MapCell};
+use crate::{AccessMethod, IndexFold, IndexPageError, IndexStats};
+
+const ALIGNMENT: usize = 8;
+const LINE_POINTER_SIZE: usize = 4;
+
+/// The bytes between the header and the special space, in a B-tree or a hash index.
+fn item_space(block_size: usize) -> usize {
+    block_size - 24 - 16
+}
+
+/// What a rebuild depends on that the index's pages do not say.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RebuildOptions {
+    descriptor: Option<IndexDescriptor>,
+    system_catalog: bool,
+    table_rows: Option<u64>,
+    map_cells: u32,
+}
+
+impl RebuildOptions {
+    /// Nothing is known: the index is taken not to be unique and to have the default options, and
+    /// the result is approximate.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The index's definition.
+    pub fn descriptor(self, descriptor: IndexDescriptor) -> Self {
+        Self { descriptor: Some(descriptor), ..self }
+    }
+
+    /// Whether it is on a system catalog. Those are not deduplicated before PostgreSQL 15.
+    pub fn system_catalog(self, system_catalog: bool) -> Self {
+        Self { system_catalog, ..self }
+    }
+
+    /// The rows that the planner expects in its table. They decide a hash index's buckets.
+    pub fn table_rows(self, rows: u64) -> Self {
+        Self { table_rows: Some(rows), ..self }
+    }
+
+    /// Also makes a [`BlockMap`] of at most `cells` cells. Default: 0, for none.
+    pub fn map_cells(self, cells: u32) -> Self {
+        Self { map_cells: cells, ..self }
+    }
+
+    fn fillfactor(&self) -> Option<u8> {
+        self.descriptor.as_ref()?.fillfactor.filter(|percent| (10..=100).contains(percent))
+    }
+}
+
+/// What `REINDEX` would make of an index.
+///
+/// Entries whose rows are dead count as live until a scan marks them or `VACUUM` removes them.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Rebuild {
+    /// The index's statistics as it is.
+    pub stats: IndexStats,
+    /// Its size afterwards, in bytes. That can be more than it has now.
+    pub rebuilt_size: u64,
+    /// The rows that it leads to, without those of entries that are marked dead.
+    pub entries: u64,
+    /// Something had to be assumed: the definition is missing, the leaves' links are broken, or
+    /// pages could not be read.
+    pub approximate: bool,
+    /// Where the gain comes from.
+    pub waste: Waste,
+    /// `None` unless [`RebuildOptions::map_cells`] asked for it.
+    pub map: Option<BlockMap>,
+}
+
+/// The bytes that a rebuild gives back, by cause. Their sum is the gain; its division is a guide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waste {
+    /// Pages that are out of use.
+    pub deleted_pages: u64,
+    /// Entries that are marked dead.
+    pub dead_entries: u64,
+    /// Equal keys that a build would merge into posting lists.
+    pub duplicates: u64,
+    /// Free space beyond what the fillfactor asks for.
+    pub sparse_leaves: u64,
+}
+
+impl Waste {
+    /// Cuts the causes down to `gain`, and puts what they do not explain down to sparse leaves.
+    fn fit(mut self, mut gain: u64) -> Self {
+        for part in [&mut self.deleted_pages, &mut self.dead_entries, &mut self.duplicates] {
+            *part = gain.min(*part);
+            gain -= *part;
+        }
+        Self { sparse_leaves: gain, ..self }
+    }
+}
+
+/// Folds an index's pages into a [`Rebuild`], in a few megabytes whatever its size.
+///
+/// ```no_run
+/// use btree_stats::pagefile::{Folded, Relation, ScanOptions};
+/// use btree_stats::{AccessMethod, RebuildFold, RebuildOptions};
+///
+/// let index = Relation::open("base/5/16418")?;
+/// let (fork, options) = (index.fork(), RebuildOptions::new());
+/// let empty = RebuildFold::new(AccessMethod::Btree, fork, index.version(), &options).unwrap();
+/// let (Folded { fold, mut findings, .. }, _) = fork.scan(&ScanOptions::new(), || empty.clone())?;
+/// if let Some(rebuild) = fold.finish(fork, &mut findings) {
+///     println!("{} bytes would become {}", fork.size(), rebuild.rebuilt_size);
+/// }
+/// # Ok::<(), btree_stats::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RebuildFold {
+    stats: IndexFold,
+    model: Model,
+    map: Option<BlockMap>,
+    skipped: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Model {
+    Btree(Box<BtreeModel>),
+    Hash(HashModel),
+}
+
+/// The index that a model is of.
+#[derive(Clone, Copy, Debug)]
+struct Subject {
+    version: MajorVersion,
+    block_size: usize,
+    block_count: BlockNumber,
+}
+
+/// A model's answer.
+struct Estimate {
+    pages: u64,
+    entries: u64,
+    is_exact: bool,
+    /// Not yet fitted to the gain.
+    waste: Waste,
+}
+
+impl RebuildFold {
+    /// A fold of none of `fork`'s pages, for a rebuild by a server of `version`. `None` unless
+    /// `method` is B-tree or hash.
+    pub fn new(
+        method: AccessMethod,
+        fork: &Fork,
+        version: MajorVersion,
+        options: &RebuildOptions,
+    ) -> Option<Self> {
+        let (block_size, block_count) = (fork.layout().block_size(), fork.block_count());
+        let subject = Subject { version, block_size, block_count };
+        let model = match method {
+            AccessMethod::Btree => Model::Btree(Box::new(BtreeModel::new(subject, options))),
+            AccessMethod::Hash => Model::Hash(HashModel::new(subject, options)),
+            _ => return None,
+        };
+        let map = (options.map_cells > 0).then(|| BlockMap::new(block_count, options.map_cells));
+        Some(Self { stats: IndexFold::new(method, version)?, model, map, skipped: 0 })
+    }
+
+    /// The result, once every block has been added, skipped or merged in. There is one whenever
+    /// [`IndexFold::finish`] has statistics, and `findings` gains the same.
+    pub fn finish(self, fork: &Fork, findings: &mut Findings) -> Option<Rebuild> {
+        let stats = self.stats.finish(fork, findings)?;
+        let estimate = match self.model {
+            Model::Btree(model) => model.finish(),
+            Model::Hash(model) => model.finish(),
+        };
+        // No gain is promised from a page that was not seen.
+        let rebuilt_size = (estimate.pages + self.skipped) * fork.layout().block_size() as u64;
+        Some(Rebuild {
+            stats,
+            rebuilt_size,
+            entries: estimate.entries,
+            approximate: !estimate.is_exact || self.skipped > 0,
+            waste: estimate.waste.fit(fork.size().saturating_sub(rebuilt_size)),
+            map: self.map,
+        })
+    }
+}
+
+impl Fold for RebuildFold {
+    type Error = IndexPageError;
+
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+        // Either may refuse the page, and only the statistics are cheap to put back.
+        let before = self.stats.clone();
+        self.stats.add(block, page)?;
+        let usage = match &mut self.model {
+            Model::Btree(model) => model.add(block, page),
+            Model::Hash(model) => model.add(block, page),
+        };
+        let usage = usage.inspect_err(|_| self.stats = before)?;
+        if let Some(map) = &mut self.map {
+            map.add(block, usage);
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, block: BlockNumber) {
+        self.stats.skip(block);
+        self.skipped += 1;
+        if let Some(map) = &mut self.map {
+            map.skip(block);
+        }
+    }
+
+    /// # Panics
+    /// If the folds are of different access methods.
+    fn merge(&mut self, next: Self) {
+        self.stats.merge(next.stats);
+        match (&mut self.model, next.model) {
+            (Model::Btree(model), Model::Btree(next)) => model.merge(*next),
+            (Model::Hash(model), Model::Hash(next)) => model.merge(next),
+            _ => unreachable!("the statistics have refused it"),
+        }
+        if let (Some(map), Some(next)) = (&mut self.map, next.map) {
+            map.merge(next);
+        }
+        self.skipped += next.skipped;
+    }
+}

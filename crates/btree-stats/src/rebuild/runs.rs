@@ -1,0 +1,167 @@
+//! Reading a leaf's entries as runs of equal keys.
+
+use std::mem;
+
+use pagefile::{ItemState, Page};
+
+use super::keys::{self, Truncation};
+use super::{ALIGNMENT, LINE_POINTER_SIZE};
+use crate::IndexPageError;
+use crate::nbtree::page::BtreePage;
+use crate::nbtree::tuple::Entry;
+use crate::tuple::IndexTuple;
+
+/// All of a leaf's rows that have one key; or `repeat` such runs that differ only in the key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Run {
+    /// Of a plain tuple with this key.
+    pub size: u16,
+    /// Of the pivot between it and the run before.
+    pub pivot: u16,
+    pub rows: u16,
+    pub repeat: u16,
+}
+
+/// The entries of some leaves. Bytes include line pointers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Contents {
+    pub rows: u64,
+    pub live_bytes: u64,
+    pub dead_bytes: u64,
+}
+
+impl Contents {
+    pub fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.live_bytes += other.live_bytes;
+        self.dead_bytes += other.dead_bytes;
+    }
+}
+
+/// A leaf's first and last live entries.
+pub(super) type Ends<'a> = Option<(IndexTuple<'a>, IndexTuple<'a>)>;
+
+/// Appends the runs of the entries that are not marked dead. The first one's pivot depends on another
+/// leaf, and is only a guess.
+pub(super) fn find<'a>(
+    page: Page<'a>,
+    node: BtreePage<'a>,
+    truncation: &Truncation,
+    high_key_size: Option<usize>,
+    runs: &mut Vec<Run>,
+) -> Result<(Contents, Ends<'a>), IndexPageError> {
+    // One loop for each case, as this is where a scan spends its time.
+    match truncation {
+        Truncation::Nothing | Truncation::Unknown => {
+            let sample = high_key_size.filter(|_| matches!(truncation, Truncation::Unknown));
+            let pivot = |_, key| Some(sample.unwrap_or(aligned_size(key)));
+            find_uniform(page, node, u64::MAX, runs, pivot)
+                .map_or_else(|| find_any(page, node, true, runs, pivot), Ok)
+        }
+        Truncation::Columns { keys, has_include } => {
+            let pivot = |left, right| keys::pivot_size(keys, left, right).ok();
+            let first_column = keys[0].fixed_size().map(|size| u64::MAX >> (64 - 8 * size.min(8)));
+            first_column
+                .and_then(|mask| find_uniform(page, node, mask, runs, pivot))
+                .map_or_else(|| find_any(page, node, !has_include, runs, pivot), Ok)
+        }
+    }
+}
+
+/// The commonest leaf, at a quarter of the cost: its entries are all live, plain and of one size, and
+/// each differs from the last within `mask` of its first word. `None` for any other.
+#[inline]
+fn find_uniform<'a>(
+    page: Page<'a>,
+    node: BtreePage<'a>,
+    mask: u64,
+    runs: &mut Vec<Run>,
+    pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
+) -> Option<(Contents, Ends<'a>)> {
+    let numbers = node.data_items();
+    let tuple = |number| IndexTuple::at(page, number).ok();
+    let (first, second) = (tuple(numbers.start)?, tuple(numbers.start + 1)?);
+    let (size, count) = (first.bytes().len(), numbers.len());
+    let live_bytes = (count * (aligned_size(first) + LINE_POINTER_SIZE)) as u64;
+    let is_possible = size <= largest_item(page) && live_bytes <= page.bytes().len() as u64;
+    if !is_possible || !Entry::is_plain(first) || first.has_nulls() {
+        return None;
+    }
+    let mut previous = !u64::from_le_bytes(*first.data().first_chunk()?);
+    for pointer in page.line_pointers().skip(usize::from(numbers.start) - 1) {
+        if pointer.state() != ItemState::Normal || pointer.size() != size {
+            return None;
+        }
+        let [_, _, _, _, _, _, low, high, word @ ..] =
+            *page.item_at(pointer)?.first_chunk::<16>()?;
+        let word = u64::from_le_bytes(word);
+        if u16::from_le_bytes([low, high]) != first.info() || (word ^ previous) & mask == 0 {
+            return None;
+        }
+        previous = word;
+    }
+    let (pivot, last) = (pivot_size(first, second)? as u16, tuple(numbers.end - 1)?);
+    runs.push(Run { size: aligned_size(first) as u16, pivot, rows: 1, repeat: count as u16 });
+    Some((Contents { rows: count as u64, live_bytes, dead_bytes: 0 }, Some((first, last))))
+}
+
+#[inline]
+fn find_any<'a>(
+    page: Page<'a>,
+    node: BtreePage<'_>,
+    joins_equals: bool,
+    runs: &mut Vec<Run>,
+    pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
+) -> Result<(Contents, Ends<'a>), IndexPageError> {
+    let (mut contents, mut ends, largest) = (Contents::default(), None, largest_item(page));
+    // `run` is still growing. `group` has the like runs before it.
+    let (mut group, mut run) = (Run::default(), Run::default());
+    let mut end_run = |run: Run| {
+        if (run.size, run.pivot, run.rows) == (group.size, group.pivot, group.rows) {
+            group.repeat += run.repeat;
+        } else if let done @ Run { repeat: 1.., .. } = mem::replace(&mut group, run) {
+            runs.push(done);
+        }
+    };
+    let numbers = node.data_items();
+    for (pointer, number) in page.line_pointers().skip(usize::from(numbers.start) - 1).zip(numbers)
+    {
+        let bytes = (pointer.size().next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
+        if pointer.is_dead() {
+            contents.dead_bytes += bytes;
+            continue;
+        }
+        let malformed = IndexPageError::Tuple(number);
+        let item = page.item_at(pointer).filter(|item| item.len() <= largest);
+        let entry = item.and_then(IndexTuple::parse).and_then(Entry::parse).ok_or(malformed)?;
+        let (key, rows) = (entry.base(), entry.tids().len() as u16);
+        contents.live_bytes += bytes;
+        contents.rows += u64::from(rows);
+        let (first, previous) = ends.unwrap_or((key, key));
+        if joins_equals && ends.is_some() && keys::are_equal(previous, key) {
+            // Only overlapping items can have so many, and they are refused below.
+            run.rows = run.rows.saturating_add(rows);
+        } else {
+            end_run(run);
+            let pivot = pivot_size(previous, key).ok_or(malformed)? as u16;
+            run = Run { size: aligned_size(key) as u16, pivot, rows, repeat: 1 };
+        }
+        ends = Some((first, key));
+    }
+    end_run(run);
+    end_run(Run::default());
+    if contents.live_bytes + contents.dead_bytes > page.bytes().len() as u64 {
+        return Err(IndexPageError::Overlap);
+    }
+    Ok((contents, ends))
+}
+
+#[inline]
+pub(super) fn aligned_size(tuple: IndexTuple<'_>) -> usize {
+    tuple.bytes().len().next_multiple_of(ALIGNMENT)
+}
+
+/// A little more than a server allows. It gives every rebuilt page two children, so a tree ends.
+pub(super) fn largest_item(page: Page<'_>) -> usize {
+    page.bytes().len() / 3
+}
