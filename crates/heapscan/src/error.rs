@@ -15,6 +15,12 @@ pub enum HeapPageError {
     /// What became of a transaction of this line pointer's tuple is not known.
     #[error("tuple {0}: {1}")]
     Status(u16, StatusError),
+    /// This line pointer is a redirect, and its target is no heap-only tuple.
+    #[error("line pointer {0} redirects to no heap-only tuple")]
+    Redirect(u16),
+    /// The HOT chain that begins at this line pointer is broken, as described.
+    #[error("the HOT chain of line pointer {0} {1}")]
+    Chain(u16, &'static str),
 }
 
 /// Why the fate of a transaction is not known.

@@ -3,6 +3,7 @@
 
 mod error;
 mod page;
+mod scan;
 mod stats;
 mod tuple;
 mod visibility;
@@ -12,6 +13,7 @@ pub use pagefile;
 
 pub use crate::error::{HeapPageError, StatusError};
 pub use crate::page::HeapPage;
+pub use crate::scan::{Row, RowCount, RowReader, Sample, SampleOptions, SeqScan, Table, TidScan};
 pub use crate::stats::{TableFold, TableStats};
 pub use crate::tuple::HeapTuple;
 pub use crate::visibility::Visibility;

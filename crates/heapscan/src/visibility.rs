@@ -49,6 +49,15 @@ impl Visibility {
         self.judge(tuple, true)
     }
 
+    /// The transaction that wrote the next version of a tuple that has been updated.
+    pub(crate) fn updater(&self, tuple: HeapTuple<'_>) -> Result<Option<Xid>, StatusError> {
+        match tuple.infomask() {
+            hints if hints & (XMAX_INVALID | XMAX_LOCK_ONLY) != 0 => Ok(None),
+            hints if hints & XMAX_IS_MULTI != 0 => self.log.updater(tuple.xmax()),
+            _ => Ok(Some(tuple.xmax())),
+        }
+    }
+
     #[inline]
     fn judge(&mut self, tuple: HeapTuple<'_>, if_prepared: bool) -> Result<bool, StatusError> {
         let hints = tuple.infomask();

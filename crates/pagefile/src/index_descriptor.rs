@@ -32,4 +32,53 @@ pub struct IndexKey {
     pub descending: bool,
     /// `NULLS FIRST`.
     pub nulls_first: bool,
+    /// What the operator class and the collation amount to.
+    pub order: KeyOrder,
+}
+
+/// How the values of a key column compare.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyOrder {
+    /// Nobody has looked it up.
+    #[default]
+    Unresolved,
+    /// In a way that needs no server.
+    Known(KeyType),
+    /// By code of the server's, named as in `type numeric` or `collation "en_US"`.
+    Foreign(String),
+}
+
+/// The types whose default order is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyType {
+    /// `boolean`.
+    Bool,
+    /// `smallint`.
+    Int2,
+    /// `integer`.
+    Int4,
+    /// `bigint`.
+    Int8,
+    /// `oid`.
+    Oid,
+    /// `real`.
+    Float4,
+    /// `double precision`.
+    Float8,
+    /// `date`.
+    Date,
+    /// `timestamp without time zone`.
+    Timestamp,
+    /// `timestamp with time zone`.
+    TimestampTz,
+    /// `uuid`.
+    Uuid,
+    /// `bytea`.
+    Bytea,
+    /// `text`, `varchar` or `name`, byte by byte.
+    Text,
+    /// `char(n)`, byte by byte and without its trailing spaces.
+    PaddedText,
 }

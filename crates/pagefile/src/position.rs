@@ -27,6 +27,16 @@ impl fmt::Display for Tid {
     }
 }
 
+/// Which way a scan goes: through a table in the order of its TIDs, or through an index in its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    /// From the first to the last.
+    #[default]
+    Forward,
+    /// From the last to the first.
+    Backward,
+}
+
 /// A position in the WAL. It displays as the server's do: `16/B374D848`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(pub u64);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::fetch::Fetcher;
 use crate::io::Selected;
-use crate::look_ahead::{Adaptive, LookAhead};
+use crate::look_ahead::{Adaptive, Fixed, LookAhead};
 use crate::sim::SimulatedDisk;
 use crate::{
     AsyncReadStream, BlockSource, Caching, CancelToken, Error, IoMethod, Origin, RateLimit,
@@ -115,6 +115,15 @@ impl StreamOptions {
     /// The policy of which each stream gets a clone. Default: [`Adaptive`].
     pub fn look_ahead(self, policy: impl LookAhead + Clone + Sync) -> Self {
         Self { look_ahead: Arc::new(move || Box::new(policy.clone())), ..self }
+    }
+
+    /// Reads each block only when the consumer comes for it. [`IoMethod::Auto`] then means `sync`,
+    /// as a read that is needed at once gains nothing from a ring or a thread.
+    pub fn without_look_ahead(mut self) -> Self {
+        if self.io_method == IoMethod::Auto {
+            self.io_method = IoMethod::Sync;
+        }
+        self.look_ahead(Fixed(1))
     }
 
     /// Hint: the consumer will take every page, so reads start at full size.

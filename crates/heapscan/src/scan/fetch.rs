@@ -1,0 +1,160 @@
+//! Fetching rows by the TIDs of an index.
+
+use std::fmt;
+use std::sync::Arc;
+
+use pagefile::readstream::{self, AccessClass, OwnedPage, ReadStream, StreamOptions};
+use pagefile::{BlockNumber, Fork, IoReport, PageReader, ReadError, Tid};
+
+use super::chain::visible_version;
+use super::feed::Feed;
+use super::{Row, Table, checked, row_at};
+use crate::Visibility;
+
+/// The table's half of an index scan. [`Table::fetch`] starts one.
+///
+/// It reads ahead across batches, but holds no more than 64 of them. Wherever the caller stops, it
+/// has read at most twice the blocks that were needed.
+pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
+    fork: Arc<Fork>,
+    visibility: Visibility,
+    stream: ReadStream<Feed<B>>,
+    /// The block of the last TID, and its page unless that is damaged.
+    block: Option<BlockNumber>,
+    page: Option<OwnedPage>,
+}
+
+impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
+    pub(super) fn open(
+        table: &Table,
+        batches: B,
+        options: &StreamOptions,
+    ) -> Result<Self, readstream::Error> {
+        Ok(Self {
+            fork: Arc::clone(table.source.fork()),
+            visibility: table.visibility(),
+            stream: table.source.stream(options, Feed::new(batches))?,
+            block: None,
+            page: None,
+        })
+    }
+
+    /// The next row; `None` after the last.
+    ///
+    /// # Errors
+    /// If a TID leads nowhere or to a damaged block, after which the scan can go on. An error among
+    /// the batches comes after the rows before it, and ends the scan.
+    #[inline]
+    pub fn next_row(&mut self) -> Result<Option<Row<'_>>, ReadError> {
+        let offset = loop {
+            let Some(tid) = self.stream.source().peek() else {
+                if self.next_batch()? {
+                    continue;
+                }
+                return Ok(None);
+            };
+            if self.block != Some(tid.block) {
+                self.next_page(tid)?;
+            }
+            self.stream.source_mut().take();
+            if let Some(page) = &self.page
+                && let Some(offset) =
+                    visible_version(&self.fork, checked(page), tid, &mut self.visibility)?
+            {
+                break offset;
+            }
+        };
+        Ok(self.page.as_ref().map(|page| row_at(page, offset)))
+    }
+
+    /// The reading of the table so far. Reads that are still in flight are not counted.
+    pub fn io(&self) -> IoReport {
+        IoReport::of(&self.stream)
+    }
+
+    /// Ends the scan, and returns all its reading: also what was read ahead in vain.
+    pub fn finish(mut self) -> IoReport {
+        self.stream.reset();
+        self.io()
+    }
+
+    fn next_batch(&mut self) -> Result<bool, ReadError> {
+        if self.stream.source_mut().take_pause() {
+            self.stream.resume();
+        }
+        self.stream.source_mut().next_batch()
+    }
+
+    fn next_page(&mut self, tid: Tid) -> Result<(), ReadError> {
+        // Let go first, so that the buffer can serve the next read.
+        self.page = None;
+        let outcome = match self.stream.next_page() {
+            Ok(page) => {
+                let page = page.expect("the feed names every TID's block");
+                assert_eq!(page.block(), tid.block, "the stream and the scan are out of step");
+                self.page = Some(page.into_owned());
+                Ok(())
+            }
+            Err(error @ readstream::Error::Block(_)) => {
+                within(&self.fork, tid).and(Err(self.fork.read_error(error)))
+            }
+            Err(error) => return Err(error.into()),
+        };
+        self.block = Some(tid.block);
+        self.stream.source_mut().delivered(tid.block);
+        outcome
+    }
+}
+
+impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> fmt::Debug for TidScan<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TidScan").field("block", &self.block).finish_non_exhaustive()
+    }
+}
+
+fn within(fork: &Fork, tid: Tid) -> Result<(), ReadError> {
+    let blocks = fork.block_count();
+    if tid.block < blocks {
+        return Ok(());
+    }
+    let why = format_args!("the index leads to {tid}, past the end: the table has {blocks} blocks");
+    Err(fork.link_fault(tid.block, why))
+}
+
+/// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
+#[derive(Debug)]
+pub struct RowReader {
+    fork: Arc<Fork>,
+    visibility: Visibility,
+    reader: PageReader,
+    page: Option<OwnedPage>,
+}
+
+impl RowReader {
+    pub(super) fn open(table: &Table, options: &StreamOptions) -> Result<Self, readstream::Error> {
+        Ok(Self {
+            fork: Arc::clone(table.source.fork()),
+            visibility: table.visibility(),
+            reader: table.source.reader(options)?,
+            page: None,
+        })
+    }
+
+    /// The row that an index entry with this TID stands for; `None` if no version of it is visible.
+    ///
+    /// # Errors
+    /// If the TID leads nowhere, or to a damaged block.
+    pub fn fetch(&mut self, tid: Tid) -> Result<Option<Row<'_>>, ReadError> {
+        within(&self.fork, tid)?;
+        let held = self.page.take().filter(|page| page.block() == tid.block);
+        let page = held.map_or_else(|| self.reader.read(tid.block, AccessClass::default()), Ok)?;
+        let page = self.page.insert(page);
+        let offset = visible_version(&self.fork, checked(page), tid, &mut self.visibility)?;
+        Ok(offset.map(|offset| row_at(page, offset)))
+    }
+
+    /// The reading so far.
+    pub fn io(&self) -> IoReport {
+        self.reader.io()
+    }
+}

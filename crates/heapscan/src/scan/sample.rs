@@ -1,0 +1,195 @@
+//! Sampling in two stages, as `ANALYZE` does: some blocks, and then some of their rows.
+
+use fastrand::Rng;
+use pagefile::readstream::{self, StreamOptions};
+use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
+
+use super::{Row, Table, checked};
+use crate::{HeapPage, HeapPageError, HeapTuple, Visibility};
+
+/// How much to sample.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SampleOptions {
+    blocks: u64,
+    rows: u64,
+    seed: u64,
+}
+
+impl SampleOptions {
+    /// Samples this many rows from as many blocks. `ANALYZE` takes 30,000 by default.
+    pub fn new(rows: u64) -> Self {
+        Self { blocks: rows, rows, seed: 0 }
+    }
+
+    /// The same seed gives the same sample. Default: 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Reads the same blocks for the same estimates, but keeps no rows in memory.
+    pub fn estimates_only(self) -> Self {
+        Self { rows: 0, ..self }
+    }
+}
+
+/// What [`Table::sample`] found. If every block was sampled, the estimates are exact.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The blocks that the estimates rest on. Damaged ones are not among them.
+    pub sampled_blocks: BlockNumber,
+    /// The table's rows.
+    pub estimated_live_rows: u64,
+    /// Its dead tuples and dead line pointers. What a prepared transaction has inserted is neither
+    /// live nor dead.
+    pub estimated_dead_rows: u64,
+    /// The fork's own findings, and then those of the blocks that were chosen.
+    pub findings: Findings,
+    /// The reading that it took.
+    pub io: IoReport,
+    rows: Vec<(Tid, Box<[u8]>)>,
+}
+
+impl Sample {
+    /// The sampled rows, in physical order.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
+        self.rows.iter().map(|(tid, bytes)| Row {
+            tid: *tid,
+            tuple: HeapTuple::parse(bytes).expect("a copy of a sound tuple"),
+        })
+    }
+}
+
+pub(super) fn take(
+    table: &Table,
+    &SampleOptions { blocks, rows, seed }: &SampleOptions,
+    options: &StreamOptions,
+) -> Result<Sample, readstream::Error> {
+    let (fork, mut random) = (table.source.fork(), Rng::with_seed(seed));
+    let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
+    let options = options.clone().full_scan(true).ring(true);
+    let covers_table = blocks >= fork.block_count().into();
+    let mut stream = table.source.stream(&options.sequential(covers_table), chosen)?;
+
+    let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
+    let (mut visibility, mut findings) = (table.visibility(), fork.findings().clone());
+    let (mut sampled_blocks, mut dead) = (0, 0);
+    while let Some(page) = stream.next_page().transpose() {
+        let page = match page {
+            Ok(page) => page,
+            Err(error) => {
+                fork.read_error(error).record(&mut findings)?;
+                continue;
+            }
+        };
+        match sort_out(checked(&page), &mut visibility) {
+            Ok((live, dead_here)) => {
+                (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
+                for (offset, tuple) in live {
+                    reservoir.offer(|| (Tid { block: page.block(), offset }, tuple.bytes().into()));
+                }
+            }
+            Err(why) => findings.problems.push(fork.problem(page.block(), why)),
+        }
+    }
+    let scale = |seen: u64| {
+        let (sampled, all) = (u128::from(sampled_blocks), u128::from(fork.block_count()));
+        (u128::from(seen) * all + sampled / 2).checked_div(sampled).unwrap_or(0) as u64
+    };
+    reservoir.kept.sort_unstable_by_key(|&(tid, _)| tid);
+    Ok(Sample {
+        sampled_blocks,
+        estimated_live_rows: scale(reservoir.offered),
+        estimated_dead_rows: scale(dead),
+        findings,
+        io: IoReport::of(&stream),
+        rows: reservoir.kept,
+    })
+}
+
+/// A page's rows, and the number of its dead ones.
+fn sort_out<'a>(
+    page: Page<'a>,
+    visibility: &mut Visibility,
+) -> Result<(Vec<(u16, HeapTuple<'a>)>, u64), HeapPageError> {
+    let mut live = Vec::with_capacity(page.line_pointers().len());
+    let mut dead = page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64;
+    for tuple in HeapPage::parse(page)?.tuples() {
+        let (number, tuple) = tuple?;
+        let unknown = |why| HeapPageError::Status(number, why);
+        if visibility.is_visible(tuple).map_err(unknown)? {
+            live.push((number, tuple));
+        } else if !visibility.is_live(tuple).map_err(unknown)? {
+            dead += 1;
+        }
+    }
+    Ok((live, dead))
+}
+
+/// `wanted` of the first `count` blocks, ascending, with every such set as likely as any other:
+/// Knuth's selection sampling.
+fn choose_blocks(
+    mut wanted: u64,
+    count: BlockNumber,
+    mut random: Rng,
+) -> impl Iterator<Item = BlockNumber> {
+    (0..count).filter(move |block| {
+        let is_chosen = u64::from(random.u32(..count - block)) < wanted;
+        wanted -= u64::from(is_chosen);
+        is_chosen
+    })
+}
+
+/// Keeps `size` of the items offered, each with the same chance.
+struct Reservoir<T> {
+    kept: Vec<T>,
+    size: u64,
+    offered: u64,
+    random: Rng,
+}
+
+impl<T> Reservoir<T> {
+    #[inline]
+    fn offer(&mut self, item: impl FnOnce() -> T) {
+        self.offered += 1;
+        if self.offered <= self.size {
+            self.kept.push(item());
+        } else if self.size > 0
+            && let place = self.random.u64(..self.offered)
+            && place < self.size
+        {
+            self.kept[place as usize] = item();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Choosing 5 of 20 should take each 1,000 times in 4,000, with a standard deviation of 27.
+    fn assert_uniform(choose: impl Fn(Rng) -> Vec<u32>) {
+        let mut times = [0; 20];
+        for seed in 0..4000 {
+            let chosen = choose(Rng::with_seed(seed));
+            assert_eq!(chosen.len(), 5);
+            chosen.into_iter().for_each(|it| times[it as usize] += 1);
+        }
+        assert!(times.iter().all(|times| (880..1120).contains(times)), "{times:?}");
+    }
+
+    #[test]
+    fn every_block_has_the_same_chance() {
+        assert_uniform(|random| choose_blocks(5, 20, random).collect());
+    }
+
+    #[test]
+    fn every_row_has_the_same_chance() {
+        assert_uniform(|random| {
+            let mut reservoir = Reservoir { kept: Vec::new(), size: 5, offered: 0, random };
+            (0..20).for_each(|row| reservoir.offer(|| row));
+            reservoir.kept
+        });
+    }
+}

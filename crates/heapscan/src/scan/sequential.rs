@@ -1,0 +1,150 @@
+//! The sequential scan.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pagefile::readstream::{
+    self, BlockSource, BoxError, Next, OwnedPage, ReadStream, StreamOptions,
+};
+use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
+
+use super::count::for_each_visible;
+use super::{Row, Table, checked, row_at};
+use crate::Visibility;
+
+/// A table's rows in physical order, either way. [`Table::scan`] starts one.
+///
+/// It moves as a scrollable cursor does: each row is the neighbour of the one before, whichever way
+/// that was reached. A new scan begins at the end that its first direction leads away from.
+#[derive(Debug)]
+pub struct SeqScan {
+    fork: Arc<Fork>,
+    visibility: Visibility,
+    stream: ReadStream<Blocks>,
+    position: Position,
+    /// `None` on a damaged block.
+    page: Option<OwnedPage>,
+    /// The line pointers of that page's rows.
+    visible: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Position {
+    Unstarted,
+    /// On this block, and at this index of `visible` once one of its rows has been given.
+    On(BlockNumber, Option<usize>),
+    /// Past the last row in this direction.
+    Beyond(Direction),
+}
+
+/// The blocks that the stream has yet to ask for.
+struct Blocks {
+    left: Range<BlockNumber>,
+    direction: Direction,
+}
+
+impl BlockSource for Blocks {
+    type Data = ();
+
+    #[inline]
+    fn next_block(&mut self) -> Result<Next<()>, BoxError> {
+        let block = match self.direction {
+            Direction::Forward => self.left.next(),
+            Direction::Backward => self.left.next_back(),
+        };
+        Ok(block.map_or(Next::End, |block| Next::block(block, ())))
+    }
+}
+
+impl SeqScan {
+    pub(super) fn open(table: &Table, options: &StreamOptions) -> Result<Self, readstream::Error> {
+        let fork = Arc::clone(table.source.fork());
+        let blocks = Blocks { left: 0..fork.block_count(), direction: Direction::Forward };
+        Ok(Self {
+            stream: table.source.stream(&options.clone().ring(true), blocks)?,
+            fork,
+            visibility: table.visibility(),
+            position: Position::Unstarted,
+            page: None,
+            visible: Vec::new(),
+        })
+    }
+
+    /// The next row in `direction`; `None` past the last.
+    ///
+    /// # Errors
+    /// If a block is damaged. The scan can go on, without that block's rows.
+    #[inline]
+    pub fn next_row(&mut self, direction: Direction) -> Result<Option<Row<'_>>, ReadError> {
+        let offset = loop {
+            if let Some(offset) = self.step_on_page(direction) {
+                break offset;
+            } else if !self.next_page(direction)? {
+                return Ok(None);
+            }
+        };
+        Ok(self.page.as_ref().map(|page| row_at(page, offset)))
+    }
+
+    /// The reading so far.
+    pub fn io(&self) -> IoReport {
+        IoReport::of(&self.stream)
+    }
+
+    #[inline]
+    fn step_on_page(&mut self, direction: Direction) -> Option<u16> {
+        let Position::On(_, at) = &mut self.position else { return None };
+        let next = match direction {
+            Direction::Forward => at.map_or(0, |at| at + 1),
+            Direction::Backward => at.unwrap_or(self.visible.len()).checked_sub(1)?,
+        };
+        let offset = *self.visible.get(next)?;
+        *at = Some(next);
+        Some(offset)
+    }
+
+    fn next_page(&mut self, direction: Direction) -> Result<bool, ReadError> {
+        // Let go first, so that the buffer can serve the next read.
+        self.page = None;
+        self.visible.clear();
+        if self.stream.source().direction != direction {
+            self.turn(direction);
+        }
+        let page = match self.stream.next_page() {
+            Ok(Some(page)) => page,
+            Ok(None) => {
+                self.position = Position::Beyond(direction);
+                return Ok(false);
+            }
+            Err(error) => {
+                if let readstream::Error::Block(failed) = &error {
+                    self.position = Position::On(failed.block().number, None);
+                }
+                return Err(self.fork.read_error(error));
+            }
+        };
+        self.position = Position::On(page.block(), None);
+        let visible = &mut self.visible;
+        if let Err(why) =
+            for_each_visible(checked(&page), &mut self.visibility, |it| visible.push(it))
+        {
+            visible.clear();
+            return Err(self.fork.page_fault(page.block(), why));
+        }
+        self.page = Some(page.into_owned());
+        Ok(true)
+    }
+
+    /// Drops what was read ahead the other way. A turn within a page never gets here.
+    fn turn(&mut self, direction: Direction) {
+        let all = 0..self.fork.block_count();
+        let left = match (self.position, direction) {
+            (Position::On(block, _), Direction::Forward) => block + 1..all.end,
+            (Position::On(block, _), Direction::Backward) => 0..block,
+            (Position::Beyond(end), _) if end == direction => 0..0,
+            (Position::Beyond(_) | Position::Unstarted, _) => all,
+        };
+        self.stream.reset();
+        *self.stream.source_mut() = Blocks { left, direction };
+    }
+}
