@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod cursor;
 mod error;
 mod fold;
 mod gin;
@@ -14,6 +15,7 @@ mod tuple;
 
 pub use pagefile;
 
+pub use crate::cursor::{Btree, Cursor, End, Key, KeyError, PageAccesses, Probe};
 pub use crate::error::{Error, IndexPageError};
 pub use crate::fold::{IndexFold, IndexStats};
 pub use crate::gin::GinStats;

@@ -158,6 +158,12 @@ impl<'a> BtreePage<'a> {
         Ok(Self { page, opaque, role })
     }
 
+    /// Its height above the leaves, unless it is deleted.
+    #[inline]
+    pub fn level(&self) -> Option<u32> {
+        (self.role != Role::Deleted).then(|| self.opaque.btpo_level.get())
+    }
+
     /// Its level, if it is marked as the root.
     #[inline]
     pub fn root_level(&self) -> Option<u32> {

@@ -1,0 +1,83 @@
+//! Values that are compressed in place, as in `varatt.h` and `common/pg_lzcompress.h`.
+//!
+//! An index has no TOAST table, but compresses a value of more than about 500 bytes.
+
+const SIZE_BITS: u32 = 30;
+const PGLZ: u32 = 0;
+const LZ4: u32 = 1;
+/// Neither method gets more bytes out of one.
+const GREATEST_RATIO: usize = 255;
+
+/// The contents of a compressed value, given with its header; `None` if it is malformed.
+#[cold]
+pub(super) fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
+    let (header, rest) = raw.split_first_chunk::<4>()?;
+    let (info, input) = rest.split_first_chunk().filter(|_| header[0] & 3 == 2)?;
+    let info = u32::from_le_bytes(*info);
+    let size = (info & ((1 << SIZE_BITS) - 1)) as usize;
+    let output = match info >> SIZE_BITS {
+        _ if size > input.len() * GREATEST_RATIO => None,
+        PGLZ => pglz(input, size),
+        LZ4 => lz4_flex::block::decompress(input, size).ok(),
+        _ => None,
+    };
+    output.filter(|output| output.len() == size)
+}
+
+/// Each control byte tells, lowest bit first, which of eight items are copies of earlier output.
+/// The others are single bytes.
+fn pglz(input: &[u8], size: usize) -> Option<Vec<u8>> {
+    const LONG_COPY: usize = 18;
+    let (mut input, mut output) = (input.iter().copied(), Vec::with_capacity(size));
+    while let Some(control) = input.next() {
+        for bit in 0..8 {
+            let Some(first) = input.next() else { break };
+            if control >> bit & 1 == 0 {
+                output.push(first);
+                continue;
+            }
+            let distance = usize::from(first >> 4) << 8 | usize::from(input.next()?);
+            let mut length = usize::from(first & 0x0F) + 3;
+            if length == LONG_COPY {
+                length += usize::from(input.next()?);
+            }
+            // A copy may overlap its own output, and so repeat it.
+            let from = output.len().checked_sub(distance)?;
+            for at in from..from + length {
+                output.push(*output.get(at)?);
+            }
+        }
+    }
+    Some(output)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(method: u32, size: u32, input: &[u8]) -> Vec<u8> {
+        let header = (input.len() as u32 + 8) << 2 | 2;
+        [&header.to_le_bytes(), &(method << SIZE_BITS | size).to_le_bytes(), input].concat()
+    }
+
+    #[test]
+    fn a_copy_repeats_what_it_overlaps() {
+        // Two bytes, and then 18 + 2 from two back.
+        let repeated = value(PGLZ, 22, &[0b100, b'a', b'b', 0x0F, 2, 2]);
+        assert_eq!(decompress(&repeated), Some(b"ab".repeat(11)));
+    }
+
+    #[test]
+    fn malformed_values_are_refused() {
+        for (what, raw) in [
+            ("wrong size", value(PGLZ, 3, &[0, b'a', b'b'])),
+            ("copy from before the start", value(PGLZ, 4, &[0b10, b'a', 0, 2])),
+            ("copy from no distance", value(PGLZ, 4, &[0b10, b'a', 0, 0])),
+            ("cut copy", value(PGLZ, 19, &[0b10, b'a', 0x0F, 1])),
+            ("a gigabyte", value(LZ4, (1 << SIZE_BITS) - 1, &[0x10, b'a'])),
+            ("unknown method", value(2, 1, &[0, b'a'])),
+        ] {
+            assert_eq!(decompress(&raw), None, "{what}");
+        }
+    }
+}
