@@ -142,6 +142,19 @@ impl Fork {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
+    /// The same fork, whose pages are delivered whatever their checksums.
+    #[must_use]
+    pub fn without_checksums(&self) -> Self {
+        Self { checks: self.checks.checksums(false), ..self.clone() }
+    }
+
+    /// Measures another fork of the same relation.
+    pub(crate) fn beside(&self, side: SideFork) -> io::Result<Self> {
+        let mut path = self.path.clone().into_os_string();
+        path.push(format!("_{}", side.name()));
+        Self::open(path, self.checks)
+    }
+
     /// The number of whole blocks.
     pub fn block_count(&self) -> BlockNumber {
         self.block_count

@@ -123,6 +123,15 @@ impl Findings {
         if has_excuse { &mut self.doubts } else { &mut self.problems }.push(problem);
     }
 
+    /// Begins each message with the name of what was being read.
+    #[must_use]
+    pub fn about(mut self, subject: &str) -> Self {
+        for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
+            problem.message = format!("{subject}: {}", problem.message);
+        }
+        self
+    }
+
     /// Adds those that were found later.
     pub fn append(&mut self, later: Self) {
         self.problems.append(later.problems);

@@ -200,6 +200,12 @@ impl Relation {
         &self.fork
     }
 
+    /// The other forks that lie beside it.
+    pub fn side_forks(&self) -> impl Iterator<Item = Fork> {
+        let sides = [SideFork::FreeSpaceMap, SideFork::VisibilityMap, SideFork::Init];
+        sides.into_iter().filter_map(|side| self.fork.beside(side).ok())
+    }
+
     /// Its main fork, to open a read stream on.
     pub fn storage(&self) -> Arc<Fork> {
         Arc::clone(&self.fork)

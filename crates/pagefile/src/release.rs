@@ -31,7 +31,6 @@ pub struct Release {
     /// `attnum` follows it.
     pub attlen: usize,
     pub attalign: usize,
-    pub attisdropped: usize,
 }
 
 const V12: Release = Release {
@@ -45,23 +44,17 @@ const V12: Release = Release {
     datconnlimit: 208,
     dattablespace: 224,
     reltoastrelid: 108,
-    relacl: (140, 30, 4),
+    relacl: (140, 30, b'i'),
     indisprimary: 13,
     attlen: 76,
     attalign: 94,
-    attisdropped: 100,
 };
 
 const V13: Release =
     Release { major: MajorVersion(13), control_version: 1300, catalog_version: 202_007_201, ..V12 };
 
-const V14: Release = Release {
-    major: MajorVersion(14),
-    catalog_version: 202_107_181,
-    attalign: 93,
-    attisdropped: 101,
-    ..V13
-};
+const V14: Release =
+    Release { major: MajorVersion(14), catalog_version: 202_107_181, attalign: 93, ..V13 };
 
 const V15: Release = Release {
     major: MajorVersion(15),
@@ -77,10 +70,9 @@ const V16: Release = Release {
     major: MajorVersion(16),
     catalog_version: 202_307_071,
     map_slots: 64,
-    relacl: (140, 30, 8),
+    relacl: (140, 30, b'd'),
     attlen: 72,
     attalign: 87,
-    attisdropped: 95,
     ..V15
 };
 
@@ -94,9 +86,8 @@ const V18: Release = Release {
     control_crc: 292,
     reserves_line_pointer: false,
     reltoastrelid: 112,
-    relacl: (144, 31, 8),
+    relacl: (144, 31, b'd'),
     attalign: 83,
-    attisdropped: 91,
     ..V17
 };
 

@@ -6,6 +6,7 @@ mod slru;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pagefile::release::Release;
 use pagefile::{Cluster, Files, MajorVersion, Problem};
@@ -46,6 +47,13 @@ fn precedes(a: u32, b: u32) -> bool {
 #[derive(Debug)]
 pub struct Transactions {
     version: MajorVersion,
+    log: Option<Log>,
+    has_assumed: AtomicBool,
+    problems: Vec<Problem>,
+}
+
+#[derive(Debug)]
+struct Log {
     statuses: Slru,
     statuses_per_page: usize,
     parents: Slru,
@@ -53,7 +61,6 @@ pub struct Transactions {
     prepared: HashSet<Xid>,
     next_xid: Xid,
     consistent: bool,
-    problems: Vec<Problem>,
 }
 
 impl Transactions {
@@ -61,8 +68,7 @@ impl Transactions {
     pub fn open(files: Arc<dyn Files>, cluster: &Cluster) -> Self {
         let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
         let (prepared, problems) = prepared::read(&*files, Release::nearest(version));
-        Self {
-            version,
+        let log = Log {
             statuses: Slru::new(&files, "pg_xact", page_size),
             statuses_per_page: page_size * STATUSES_PER_BYTE,
             parents: Slru::new(&files, "pg_subtrans", page_size),
@@ -70,8 +76,19 @@ impl Transactions {
             prepared,
             next_xid: cluster.control.next_xid,
             consistent: cluster.consistent,
-            problems,
-        }
+        };
+        Self { log: Some(log), problems, ..Self::unknown(version) }
+    }
+
+    /// For a table without its cluster: where hint bits do not tell, a transaction is taken to have
+    /// committed.
+    pub fn unknown(version: MajorVersion) -> Self {
+        Self { version, log: None, has_assumed: AtomicBool::new(false), problems: Vec::new() }
+    }
+
+    /// Whether that assumption has been needed.
+    pub fn has_assumed(&self) -> bool {
+        self.has_assumed.load(Ordering::Relaxed)
     }
 
     /// The files of prepared transactions that could not be read. What their subtransactions
@@ -83,7 +100,17 @@ impl Transactions {
     pub(crate) fn version(&self) -> MajorVersion {
         self.version
     }
+
+    fn log(&self) -> Option<&Log> {
+        if self.log.is_none() && !self.has_assumed() {
+            self.has_assumed.store(true, Ordering::Relaxed);
+        }
+        self.log.as_ref()
+    }
 }
+
+/// With the first transaction that it holds.
+type HeldPage = Option<(Xid, Arc<[u8]>)>;
 
 /// One thread's way into [`Transactions`]. Neighbouring tuples tend to have the same transaction, or
 /// one on the same page, and then no lock is taken.
@@ -91,8 +118,7 @@ impl Transactions {
 pub(crate) struct LogReader {
     shared: Arc<Transactions>,
     last: (Xid, Fate),
-    /// With the first transaction that it holds.
-    page: Option<(Xid, Arc<[u8]>)>,
+    page: HeldPage,
 }
 
 impl LogReader {
@@ -109,38 +135,42 @@ impl LogReader {
     }
 
     pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
-        self.shared.multixacts.updater(multi)
+        self.shared.log().map_or(Ok(Some(FROZEN)), |log| log.multixacts.updater(multi))
     }
 
     fn look_up(&mut self, mut xid: Xid) -> Result<Fate, StatusError> {
         for _ in 0..MOST_PARENTS {
-            match self.status(xid)? {
+            let log = match xid {
+                INVALID => break,
+                BOOTSTRAP | FROZEN => None,
+                _ => self.shared.log(),
+            };
+            let Some(log) = log else { return Ok(Fate::Committed) };
+            match log.status(xid, &mut self.page)? {
                 COMMITTED => return Ok(Fate::Committed),
                 ABORTED => break,
-                _ if self.shared.prepared.contains(&xid) => return Ok(Fate::Prepared),
+                _ if log.prepared.contains(&xid) => return Ok(Fate::Prepared),
                 // Backups leave out pg_subtrans, and no server needs it to recover.
-                SUB_COMMITTED => xid = self.shared.parents.word(xid).unwrap_or(INVALID),
+                SUB_COMMITTED => xid = log.parents.word(xid).unwrap_or(INVALID),
                 _ => break,
             }
         }
         Ok(Fate::Aborted)
     }
+}
 
-    fn status(&mut self, xid: Xid) -> Result<u8, StatusError> {
-        let shared = &*self.shared;
-        let is_new = !precedes(xid, shared.next_xid);
-        match xid {
-            INVALID => return Ok(ABORTED),
-            BOOTSTRAP | FROZEN => return Ok(COMMITTED),
-            _ if is_new && shared.consistent => return Err(StatusError::Future(xid)),
-            _ => {}
+impl Log {
+    fn status(&self, xid: Xid, held: &mut HeldPage) -> Result<u8, StatusError> {
+        let is_new = !precedes(xid, self.next_xid);
+        if is_new && self.consistent {
+            return Err(StatusError::Future(xid));
         }
         // A power of two.
-        let place = xid as usize & (shared.statuses_per_page - 1);
+        let place = xid as usize & (self.statuses_per_page - 1);
         let first = xid - place as Xid;
-        let page = match &mut self.page {
-            Some((held, page)) if *held == first => page,
-            held => match shared.statuses.page_of(xid, shared.statuses_per_page).0 {
+        let page = match held {
+            Some((start, page)) if *start == first => page,
+            held => match self.statuses.page_of(xid, self.statuses_per_page).0 {
                 Ok(page) => &held.insert((first, page)).1,
                 // Only a checkpoint is sure to write it.
                 Err(_) if is_new => return Ok(ABORTED),

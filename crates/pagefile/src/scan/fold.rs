@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::fmt;
 
+use readstream::{BlockError, Cause};
+
 use crate::{BlockNumber, Findings, Fork, Page, PageError};
 
 /// A statistic over pages in physical order.
@@ -44,11 +46,13 @@ pub struct Folded<F> {
     pub fold: F,
     /// The fork's own findings, and then those of its blocks.
     pub findings: Findings,
+    /// The blocks that were read, and failed their checks without an excuse.
+    pub(super) unreadable: BlockNumber,
 }
 
 impl<F: Fold> Folded<F> {
     pub(super) fn new(fold: F) -> Self {
-        Self { fold, findings: Findings::default() }
+        Self { fold, findings: Findings::default(), unreadable: 0 }
     }
 
     /// Adds a block that has passed its fork's checks.
@@ -69,7 +73,16 @@ impl<F: Fold> Folded<F> {
         self.fold.skip(block);
     }
 
+    pub(super) fn add_failure(&mut self, fork: &Fork, error: &BlockError) {
+        let before = self.findings.problems.count();
+        fork.record(error, &mut self.findings);
+        let is_damage = self.findings.problems.count() > before;
+        self.unreadable += u32::from(is_damage && matches!(error.cause(), Cause::Rejected(_)));
+        self.fold.skip(error.block().number);
+    }
+
     pub(super) fn merge(&mut self, next: Self) {
+        self.unreadable += next.unreadable;
         self.fold.merge(next.fold);
         self.findings.append(next.findings);
     }

@@ -66,10 +66,15 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         is_complete.then(|| unfinished.remove(&chunk.fork)?.whole)?
     }
 
-    fn conclude(&self, fork: usize, whole: Folded<F>) -> R {
-        let mut findings = self.forks[fork].findings().clone();
-        findings.append(whole.findings);
-        (self.finish)(fork, Folded { fold: whole.fold, findings })
+    fn conclude(&self, fork: usize, mut whole: Folded<F>) -> R {
+        let (mut findings, blocks) =
+            (self.forks[fork].findings().clone(), self.forks[fork].block_count());
+        if blocks > 1 && whole.unreadable == blocks {
+            let message = format!("none of its {blocks} pages can be read: it may be encrypted");
+            findings.problems.push(self.forks[fork].problem(None, message));
+        }
+        findings.append(std::mem::take(&mut whole.findings));
+        (self.finish)(fork, Folded { findings, ..whole })
     }
 
     /// Every chunk must have been added. A fork without blocks has none.

@@ -71,10 +71,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 .get_or_insert_with(|| (queued.borrow()[0], self.merger.start(file.0 as usize)));
             match &event {
                 Event::Page(page) => part.add(fork, block, page),
-                Event::Failed(error, ()) => {
-                    fork.record(error, &mut part.findings);
-                    part.fold.skip(block);
-                }
+                Event::Failed(error, ()) => part.add_failure(fork, error),
                 _ => {}
             }
             let (done, is_last) = (block + 1 - chunk.blocks.start, block + 1 == chunk.blocks.end);

@@ -1,0 +1,128 @@
+//! Joining the rows of a database's catalogs into entries.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pagefile::{Column, Oid};
+
+use super::parse::ClassRow;
+use super::{Places, options};
+use crate::listing::{self, Listing};
+use crate::rows::Reader;
+use crate::{Entry, Index, Kind};
+
+/// Far more levels of partitions than anyone has, and few enough for any stack.
+const DEEPEST: usize = 200;
+
+/// Each by the OID of its relation, schema or access method.
+pub(super) struct Unlinked {
+    pub classes: HashMap<Oid, ClassRow>,
+    pub schemas: HashMap<Oid, Arc<str>>,
+    pub methods: HashMap<Oid, Arc<str>>,
+    /// With the table.
+    pub indexes: HashMap<Oid, (Oid, Box<Index>)>,
+    pub parents: HashMap<Oid, Oid>,
+    pub columns: HashMap<Oid, Vec<Column>>,
+}
+
+impl Unlinked {
+    pub fn link(self, reader: &mut Reader<'_>, places: &Places<'_>) -> Vec<Arc<Entry>> {
+        // Pages that were overwritten with zeros pass every check, and show only in this way.
+        if let strays @ 1.. = self.count_strays()
+            && reader.findings.problems.is_empty()
+        {
+            let message = format!("pg_class and pg_index disagree about {strays} indexes");
+            reader.lacks(&places.of_pg_class(), message);
+        }
+        let mut oids: Vec<_> = self.classes.keys().copied().collect();
+        oids.sort_unstable();
+        let toast_owners = self.classes.iter().map(|(&oid, class)| (class.toast, oid)).collect();
+        let entries = HashMap::with_capacity(oids.len());
+        let mut linker =
+            Linker { rows: self, places, toast_owners, entries, folders: HashMap::new() };
+        oids.into_iter().filter_map(|oid| linker.entry(oid, 0)).collect()
+    }
+
+    fn count_strays(&self) -> usize {
+        let is_known = |oid: &Oid| self.classes.contains_key(oid);
+        let indexes = self.classes.iter().filter(|(_, class)| class.kind.is_index());
+        indexes.filter(|(oid, _)| !self.indexes.contains_key(oid)).count()
+            + self
+                .indexes
+                .iter()
+                .filter(|(oid, (table, _))| !is_known(oid) || !is_known(table))
+                .count()
+    }
+}
+
+struct Linker<'a> {
+    rows: Unlinked,
+    places: &'a Places<'a>,
+    toast_owners: HashMap<Oid, Oid>,
+    entries: HashMap<Oid, Arc<Entry>>,
+    /// The database's folder in each tablespace, and what it holds.
+    folders: HashMap<Oid, (PathBuf, Listing)>,
+}
+
+impl Linker<'_> {
+    /// A row is taken out before its links are followed, so a cycle ends where it began.
+    fn entry(&mut self, oid: Oid, depth: usize) -> Option<Arc<Entry>> {
+        if depth > DEEPEST {
+            return None;
+        }
+        let Some(class) = self.rows.classes.remove(&oid) else {
+            return self.entries.get(&oid).cloned();
+        };
+        let (table, mut index) =
+            self.rows.indexes.remove(&oid).filter(|_| class.kind.is_index()).unzip();
+        let toast_owner = self.toast_owners.get(&oid).filter(|_| class.kind == Kind::Toast);
+        let owner = table.or(toast_owner.copied()).and_then(|it| self.entry(it, depth + 1));
+        let parent = self.rows.parents.get(&oid).copied().and_then(|it| self.entry(it, depth + 1));
+        let mut columns = self.rows.columns.remove(&oid).unwrap_or_default();
+        if let Some(Index { descriptor, .. }) = index.as_deref_mut() {
+            let option = |name| options::find(&class.options, name);
+            descriptor.columns = std::mem::take(&mut columns);
+            descriptor.fillfactor = option("fillfactor").and_then(options::integer);
+            descriptor.deduplicate_items = option("deduplicate_items").and_then(options::boolean);
+        }
+
+        // DROP SCHEMA can leave a relation behind that was being created at the time.
+        let schema = self.rows.schemas.get(&class.schema).cloned();
+        let schema = schema.unwrap_or_else(|| class.schema.to_string().into());
+        let (database, tablespace) = (self.places.database, self.places.tablespace(&class));
+        let (folder, listing) = self.folders.entry(tablespace.oid).or_insert_with(|| {
+            let folder = tablespace.directory_of(database.oid);
+            // Opening each file will tell what is wrong.
+            let listing =
+                listing::list(&*self.places.dir.files, &folder, false).unwrap_or_default();
+            (folder, listing)
+        });
+        let file_name = self.places.file_name(oid, &class, &schema);
+        let entry = Arc::new(Entry {
+            oid,
+            database: (!class.is_shared).then(|| Arc::clone(database)),
+            schema,
+            access_method: self.rows.methods.get(&class.access_method).cloned(),
+            segments: file_name.as_ref().and_then(|it| listing.remove(it)).unwrap_or_default(),
+            path: file_name.map(|name| folder.join(name)),
+            tablespace,
+            name: class.name,
+            kind: class.kind,
+            persistence: class.persistence,
+            estimated_pages: class.pages,
+            estimated_rows: class.tuples,
+            options: class.options,
+            columns,
+            index,
+            // A table that is merely inherited from has rows of its own.
+            parent: parent
+                .filter(|it| it.kind.is_partitioned() && it.ancestors().count() < DEEPEST),
+            owner: owner.filter(|it| {
+                it.kind.is_table() && (class.kind, it.kind) != (Kind::Toast, Kind::Toast)
+            }),
+        });
+        self.entries.insert(oid, Arc::clone(&entry));
+        Some(entry)
+    }
+}

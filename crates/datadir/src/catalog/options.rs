@@ -1,0 +1,56 @@
+//! Storage parameters. They are kept as they were typed, so they are read as the server reads them.
+
+/// The header of an array of one dimension, after its length.
+pub(super) const ARRAY_HEADER_SIZE: usize = 20;
+
+/// Takes apart the contents of a `text[]` of `name=value`.
+pub(super) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
+    let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    let (mut options, mut rest) = (Vec::new(), array.get(ARRAY_HEADER_SIZE..)?);
+    for _ in 0..word(array, 12)? {
+        let size = word(rest, 0)? as usize >> 2;
+        let text = String::from_utf8_lossy(rest.get(4..size)?);
+        let (name, value) = text.split_once('=')?;
+        options.push((name.to_owned(), value.to_owned()));
+        rest = rest.get(size.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Some(options)
+}
+
+pub(super) fn find<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    options.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+}
+
+/// Decimal, octal and hexadecimal as in C. A fraction is rounded, and a tie goes to the even number.
+pub(super) fn integer(text: &str) -> Option<u8> {
+    let text = text.trim().trim_start_matches('+').to_ascii_lowercase();
+    match (text.strip_prefix("0x"), text.strip_prefix('0')) {
+        (Some(hexadecimal), _) => u8::from_str_radix(hexadecimal, 16).ok(),
+        _ if text.contains(['.', 'e']) => Some(text.parse::<f64>().ok()?.round_ties_even() as u8),
+        (None, Some(octal)) => u8::from_str_radix(octal, 8).ok(),
+        (None, None) => text.parse().ok(),
+    }
+}
+
+/// Any start of a word will do, if it is not that of both `on` and `off`.
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    let text = text.to_ascii_lowercase();
+    let begins = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
+    let is_true = begins(["true", "yes", "on", "1"]);
+    (is_true != begins(["false", "no", "off", "0"])).then_some(is_true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_may_be_spelt_in_many_ways() {
+        for text in ["70", " +70 ", "0x46", "0106", "70.4", "70.5", "69.5", "7e1"] {
+            assert_eq!(integer(text), Some(70), "{text}");
+        }
+        assert_eq!(["of", "N", "false", "0"].map(boolean), [Some(false); 4]);
+        assert_eq!(["ON", "t", "ye", "1"].map(boolean), [Some(true); 4]);
+        assert_eq!(["o", "", "maybe"].map(boolean), [None; 3]);
+    }
+}

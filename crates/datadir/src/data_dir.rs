@@ -1,0 +1,168 @@
+//! Opening a data directory, and the files of its relations.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use heapscan::Transactions;
+use pagefile::release::Release;
+use pagefile::{Cluster, Files, Fork, Oid, PageChecks, SideFork};
+
+use crate::locate::{Located, locate, running_server};
+use crate::rows::NAME_SIZE;
+use crate::tablespace::{self, Locations};
+use crate::{Entry, OpenCause, OpenError, Persistence, StoredRelation};
+
+/// A copy of a cluster.
+#[derive(Debug)]
+pub struct DataDir {
+    pub(crate) files: Arc<dyn Files>,
+    pub(crate) release: &'static Release,
+    pub(crate) checks: PageChecks,
+    pub(crate) locations: Locations,
+    cluster: Cluster,
+    transactions: Arc<Transactions>,
+    named_database: Option<Oid>,
+    notes: Vec<Note>,
+}
+
+/// Something about a [`DataDir`] that its user should be told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Note {
+    /// The path given lies above or within this data directory, which is read in its place.
+    FoundAt(PathBuf),
+    /// A server with this process id is running on it.
+    ServerRunning(u32),
+    /// A tablespace is read from here, which seems to be where the original cluster keeps it.
+    TablespaceNotCopied(PathBuf),
+    /// This path was mapped, but no tablespace has it.
+    UnusedMapping(PathBuf),
+}
+
+/// How to open a [`DataDir`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct OpenOptions {
+    checksums: Option<bool>,
+    mappings: Vec<(PathBuf, PathBuf)>,
+}
+
+impl OpenOptions {
+    /// Leaves everything to the copy.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to verify checksums. By default they are if the control file says that pages have them.
+    pub fn checksums(self, verify: bool) -> Self {
+        Self { checksums: Some(verify), ..self }
+    }
+
+    /// Looks in `new` for the tablespace that the copy says is in `old`.
+    pub fn tablespace_mapping(mut self, old: impl Into<PathBuf>, new: impl Into<PathBuf>) -> Self {
+        self.mappings.push((old.into(), new.into()));
+        self
+    }
+
+    /// Opens the data directory at `path`, or the only one beneath it, or the one in which it is a
+    /// database's folder. No catalog is read yet, and nothing is ever opened for writing.
+    ///
+    /// # Errors
+    /// If there is none, or it is of a version or kind that cannot be read.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
+        let path = path.as_ref();
+        self.try_open(path).map_err(|cause| OpenError { path: path.to_owned(), cause })
+    }
+
+    fn try_open(&self, given: &Path) -> Result<DataDir, OpenCause> {
+        let Located { root, database } = locate(given)?;
+        let cluster = Cluster::read(&pagefile::Directory::new(&root))?;
+        let checks = self.check(&cluster)?;
+        let mut notes = Vec::new();
+        notes.extend((root != given).then(|| Note::FoundAt(root.clone())));
+        notes.extend(running_server(&root).map(Note::ServerRunning));
+        let release = Release::nearest(cluster.control.version);
+        let (files, locations) = tablespace::resolve(&root, release, &self.mappings, &mut notes);
+        let files: Arc<dyn Files> = Arc::new(files);
+        let transactions = Arc::new(Transactions::open(Arc::clone(&files), &cluster));
+        let named_database = database;
+        Ok(DataDir {
+            files,
+            release,
+            checks,
+            locations,
+            cluster,
+            transactions,
+            named_database,
+            notes,
+        })
+    }
+
+    fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
+        let control = &cluster.control;
+        if cluster.is_incremental {
+            Err(OpenCause::Incremental)
+        } else if control.name_size as usize != NAME_SIZE {
+            Err(OpenCause::NameSize(control.name_size))
+        } else if self.checksums == Some(true) && !control.checksums {
+            Err(OpenCause::NoChecksums)
+        } else {
+            Ok(cluster.page_checks().checksums(self.checksums.unwrap_or(control.checksums)))
+        }
+    }
+}
+
+impl DataDir {
+    /// Opens a data directory with the default [`OpenOptions`].
+    ///
+    /// # Errors
+    /// As for [`OpenOptions::open`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
+        OpenOptions::new().open(path)
+    }
+
+    /// The state in which it was copied.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// What became of its transactions.
+    pub fn transactions(&self) -> &Arc<Transactions> {
+        &self.transactions
+    }
+
+    /// Its files.
+    pub fn files(&self) -> &Arc<dyn Files> {
+        &self.files
+    }
+
+    /// The database whose folder it was opened by.
+    pub fn named_database(&self) -> Option<Oid> {
+        self.named_database
+    }
+
+    /// What was noticed in opening it.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// Measures a relation's main fork or, with `side`, another.
+    ///
+    /// # Errors
+    /// If it has no such file, or that cannot be measured.
+    pub fn fork(&self, entry: &Entry, side: Option<SideFork>) -> io::Result<Fork> {
+        let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
+        let is_logged = entry.persistence == Persistence::Permanent;
+        let checks = if is_logged { self.checks } else { self.checks.unlogged() };
+        entry.segments.open(&*self.files, path, side, checks)
+    }
+
+    /// Like [`fork`](Self::fork), for files that no catalog is known to name.
+    ///
+    /// # Errors
+    /// If there is no such file, or it cannot be measured.
+    pub fn stored_fork(&self, stored: &StoredRelation, side: Option<SideFork>) -> io::Result<Fork> {
+        stored.segments.open(&*self.files, &stored.path, side, self.checks.unlogged())
+    }
+}

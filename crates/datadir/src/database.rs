@@ -1,0 +1,108 @@
+//! The shared catalogs: `pg_database` and `pg_tablespace`.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use pagefile::readstream::Error;
+use pagefile::{Findings, Oid, ScanOptions};
+
+use crate::relation_map::RelationMap;
+use crate::rows::{Reader, Row};
+use crate::tablespace::{DEFAULT, GLOBAL};
+use crate::{DataDir, Encoding, Tablespace};
+
+const PG_TABLESPACE: Oid = 1213;
+const PG_DATABASE: Oid = 1262;
+const ENCODING: usize = 72;
+/// As `datconnlimit`.
+const HALF_DROPPED: u32 = -2_i32 as u32;
+
+/// A row of `pg_database`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Database {
+    /// Its number.
+    pub oid: Oid,
+    /// Its name.
+    pub name: String,
+    /// The encoding of its text, and of the names in its catalogs.
+    pub encoding: Encoding,
+    /// Where its relations lie, unless they name another place.
+    pub tablespace: Arc<Tablespace>,
+    /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
+    pub is_half_dropped: bool,
+    pub(crate) shared: Arc<Shared>,
+}
+
+/// What every database's catalog refers to.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub map: RelationMap,
+    tablespaces: HashMap<Oid, Arc<Tablespace>>,
+}
+
+impl Shared {
+    /// One that `pg_tablespace` lacks is named by its number.
+    pub fn tablespace(&self, dir: &DataDir, oid: Oid) -> Arc<Tablespace> {
+        self.tablespaces.get(&oid).cloned().unwrap_or_else(|| dir.tablespace(oid, oid.to_string()))
+    }
+}
+
+/// A cluster's databases.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Databases {
+    /// Those that could be read, ordered by name.
+    pub list: Vec<Arc<Database>>,
+    /// What is wrong with the shared catalogs.
+    pub findings: Findings,
+}
+
+impl DataDir {
+    /// Reads the shared catalogs.
+    ///
+    /// # Errors
+    /// If a stream cannot be opened with these options. Damage is a finding.
+    pub fn databases(&self, options: &ScanOptions) -> Result<Databases, Error> {
+        let (mut reader, global) = (Reader::new(self, options), Path::new("global"));
+        let Some(map) = reader.map(global) else {
+            return Ok(Databases { list: Vec::new(), findings: reader.findings });
+        };
+        let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
+        let (database_path, tablespace_path) = (path(PG_DATABASE), path(PG_TABLESPACE));
+        // A shared name is in the encoding of the database in which it was given, whichever that was.
+        let names =
+            reader.names("pg_tablespace", &tablespace_path, |it| Encoding::UTF8.decode(it))?;
+        let built_in = [(DEFAULT, "pg_default".to_owned()), (GLOBAL, "pg_global".to_owned())];
+        let tablespaces = built_in.into_iter().chain(names);
+        let tablespaces =
+            tablespaces.map(|(oid, name)| (oid, self.tablespace(oid, name))).collect();
+        let shared = Arc::new(Shared { map, tablespaces });
+
+        let parse = |row: Row<'_>| self.database(row, &shared).map(|it| Some((it.oid, it)));
+        let rows = reader.rows("pg_database", &database_path, parse)?;
+        if rows.is_empty() && reader.findings.problems.is_empty() {
+            reader.lacks(&database_path, "pg_database has no rows");
+        }
+        let mut list: Vec<_> = rows.into_iter().map(|(_, database)| Arc::new(database)).collect();
+        list.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Databases { list, findings: reader.findings })
+    }
+
+    fn database(&self, row: Row<'_>, shared: &Arc<Shared>) -> Option<Database> {
+        let (name, encoding) = (row.name(4)?, Encoding::from_id(row.u32(ENCODING)?));
+        Some(Database {
+            oid: row.u32(0)?,
+            name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
+            encoding,
+            tablespace: shared.tablespace(self, row.u32(self.release.dattablespace)?),
+            is_half_dropped: row.u32(self.release.datconnlimit)? == HALF_DROPPED,
+            shared: Arc::clone(shared),
+        })
+    }
+
+    fn tablespace(&self, oid: Oid, name: String) -> Arc<Tablespace> {
+        Tablespace::new(oid, name, &*self.files, self.release, &self.locations)
+    }
+}

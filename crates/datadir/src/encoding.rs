@@ -1,0 +1,98 @@
+//! The encodings that a database can have.
+
+use std::fmt::{self, Write};
+
+use encoding_rs as web;
+
+/// A database's encoding. It displays as PostgreSQL's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding(u32);
+
+/// In the order of `pg_enc`. Without a decoder, text is tried as UTF-8.
+///
+/// The web has no LATIN1 or LATIN5, but Windows' code pages differ from them only in the bytes that
+/// stand for control characters there.
+static ENCODINGS: [(&str, Option<&web::Encoding>); 35] = [
+    ("SQL_ASCII", None),
+    ("EUC_JP", Some(web::EUC_JP)),
+    ("EUC_CN", Some(web::GBK)),
+    ("EUC_KR", Some(web::EUC_KR)),
+    ("EUC_TW", None),
+    ("EUC_JIS_2004", Some(web::EUC_JP)),
+    ("UTF8", None),
+    ("MULE_INTERNAL", None),
+    ("LATIN1", Some(web::WINDOWS_1252)),
+    ("LATIN2", Some(web::ISO_8859_2)),
+    ("LATIN3", Some(web::ISO_8859_3)),
+    ("LATIN4", Some(web::ISO_8859_4)),
+    ("LATIN5", Some(web::WINDOWS_1254)),
+    ("LATIN6", Some(web::ISO_8859_10)),
+    ("LATIN7", Some(web::ISO_8859_13)),
+    ("LATIN8", Some(web::ISO_8859_14)),
+    ("LATIN9", Some(web::ISO_8859_15)),
+    ("LATIN10", Some(web::ISO_8859_16)),
+    ("WIN1256", Some(web::WINDOWS_1256)),
+    ("WIN1258", Some(web::WINDOWS_1258)),
+    ("WIN866", Some(web::IBM866)),
+    ("WIN874", Some(web::WINDOWS_874)),
+    ("KOI8R", Some(web::KOI8_R)),
+    ("WIN1251", Some(web::WINDOWS_1251)),
+    ("WIN1252", Some(web::WINDOWS_1252)),
+    ("ISO_8859_5", Some(web::ISO_8859_5)),
+    ("ISO_8859_6", Some(web::ISO_8859_6)),
+    ("ISO_8859_7", Some(web::ISO_8859_7)),
+    ("ISO_8859_8", Some(web::ISO_8859_8)),
+    ("WIN1250", Some(web::WINDOWS_1250)),
+    ("WIN1253", Some(web::WINDOWS_1253)),
+    ("WIN1254", Some(web::WINDOWS_1254)),
+    ("WIN1255", Some(web::WINDOWS_1255)),
+    ("WIN1257", Some(web::WINDOWS_1257)),
+    ("KOI8U", Some(web::KOI8_U)),
+];
+
+impl Encoding {
+    pub(crate) const UTF8: Self = Self(6);
+
+    pub(crate) fn from_id(id: u32) -> Self {
+        Self(id)
+    }
+
+    fn row(self) -> (&'static str, Option<&'static web::Encoding>) {
+        ENCODINGS.get(self.0 as usize).copied().unwrap_or(("unknown", None))
+    }
+
+    /// A byte that means nothing in this encoding becomes `\xE9`, so that names stay distinct.
+    pub fn decode(self, bytes: &[u8]) -> String {
+        let (name, decoder) = self.row();
+        if let Some(decoder) = decoder.filter(|_| !bytes.is_ascii()) {
+            let decode = |bytes| decoder.decode_without_bom_handling_and_without_replacement(bytes);
+            let text = if name.starts_with("LATIN") {
+                let one = |byte: &'_ u8| match *byte {
+                    ..0xA0 => Some(char::from(*byte)),
+                    _ => decoder
+                        .decode_without_bom_handling_and_without_replacement(&[*byte])?
+                        .chars()
+                        .next(),
+                };
+                bytes.iter().map(one).collect()
+            } else {
+                decode(bytes).map(String::from)
+            };
+            if let Some(text) = text {
+                return text;
+            }
+        }
+        let mut text = String::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            text.push_str(chunk.valid());
+            chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02X}"));
+        }
+        text
+    }
+}
+
+impl fmt::Display for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.row().0)
+    }
+}

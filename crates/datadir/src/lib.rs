@@ -1,0 +1,28 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod data_dir;
+mod database;
+mod encoding;
+mod entry;
+mod error;
+mod listing;
+mod locate;
+mod name;
+mod relation_map;
+mod rows;
+mod tablespace;
+
+pub use heapscan;
+pub use pagefile;
+
+pub use crate::catalog::{Catalog, Columns};
+pub use crate::data_dir::{DataDir, Note, OpenOptions};
+pub use crate::database::{Database, Databases};
+pub use crate::encoding::Encoding;
+pub use crate::entry::{Entry, Index, Kind, Persistence};
+pub use crate::error::{OpenCause, OpenError};
+pub use crate::listing::StoredRelation;
+pub use crate::name::Quoted;
+pub use crate::tablespace::Tablespace;

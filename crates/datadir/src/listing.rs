@@ -1,0 +1,101 @@
+//! The relation files that a directory holds. Whatever else lies about in it is passed over.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pagefile::{FileName, Files, Fork, Oid, PageChecks, Problem, Problems, SideFork};
+
+use crate::DataDir;
+use crate::tablespace::{self, DEFAULT};
+
+/// A relation's files other than the first of its main fork. Most have none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Segments(Vec<(Option<SideFork>, u32)>);
+
+impl Segments {
+    pub fn side_forks(&self) -> impl Iterator<Item = SideFork> + use<> {
+        self.0.iter().filter_map(|(fork, _)| *fork).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    pub fn open(
+        &self,
+        files: &dyn Files,
+        main: &Path,
+        side: Option<SideFork>,
+        checks: PageChecks,
+    ) -> io::Result<Fork> {
+        let listed: Vec<_> = self.0.iter().filter(|it| it.0 == side).map(|it| it.1).collect();
+        let mut first = main.as_os_str().to_owned();
+        if let Some(side) = side {
+            first.push(format!("_{}", side.name()));
+        }
+        Fork::open_in(files, Path::new(&first), &listed, checks)
+    }
+}
+
+/// By the name of the main fork's first segment.
+pub(crate) type Listing = HashMap<String, Segments>;
+
+/// Leaves out the relations that have just that one file, unless `all` are wanted.
+pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result<Listing> {
+    let mut listing = Listing::new();
+    for name in files.list(directory)? {
+        let Some(name) = name.to_str().and_then(FileName::parse) else { continue };
+        let further = Some((name.fork, name.segment)).filter(|&file| file != (None, 0));
+        if all || further.is_some() {
+            listing.entry(name.main.to_owned()).or_default().0.extend(further);
+        }
+    }
+    Ok(listing)
+}
+
+/// Files that are named like a relation's, whether or not a catalog knows them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredRelation {
+    /// The first segment of the main fork, within the data directory. It may be missing.
+    pub path: PathBuf,
+    /// The database in whose folder it lies; `None` for `global`.
+    pub database: Option<Oid>,
+    pub(crate) segments: Segments,
+}
+
+impl StoredRelation {
+    /// The forks that it has beside the main one.
+    pub fn side_forks(&self) -> impl Iterator<Item = SideFork> + use<> {
+        self.segments.side_forks()
+    }
+}
+
+impl DataDir {
+    /// Every relation's files in every tablespace, ordered by path and found without the catalogs,
+    /// and the folders that could not be listed. Temporary relations are left out.
+    pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {
+        let numbers = |directory: &Path| {
+            let names = self.files.list(directory).unwrap_or_default();
+            names.into_iter().filter_map(|name| name.to_str()?.parse::<Oid>().ok())
+        };
+        let tablespaces = numbers(Path::new("pg_tblspc")).chain(self.locations.keys().copied());
+        let mut folders = vec![(PathBuf::from("global"), None)];
+        for oid in tablespaces.chain([DEFAULT]).collect::<BTreeSet<_>>() {
+            let top = tablespace::directory(oid, self.release);
+            folders.extend(numbers(&top).map(|it| (top.join(it.to_string()), Some(it))));
+        }
+        let (mut found, mut problems) = (Vec::new(), Problems::default());
+        for (folder, database) in folders {
+            let listing = list(&*self.files, &folder, true).unwrap_or_else(|error| {
+                problems.push(Problem::of_file(self.files.full_path(&folder), error));
+                Listing::new()
+            });
+            let lasting = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));
+            found.extend(lasting.map(|(name, segments)| StoredRelation {
+                path: folder.join(name),
+                database,
+                segments,
+            }));
+        }
+        found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        (found, problems)
+    }
+}

@@ -1,0 +1,165 @@
+//! Where a copy's tablespaces lie.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{Directory, Files, Oid};
+
+use crate::Note;
+use crate::locate::is_same_place;
+
+pub(crate) const DEFAULT: Oid = 1663;
+pub(crate) const GLOBAL: Oid = 1664;
+
+/// A row of `pg_tablespace`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tablespace {
+    /// Its number.
+    pub oid: Oid,
+    /// Its name.
+    pub name: String,
+    /// Why its files cannot be reached, if they cannot.
+    pub unreachable: Option<String>,
+    /// Within the data directory: `base`, `global`, or this version's folder under `pg_tblspc`.
+    pub(crate) directory: PathBuf,
+}
+
+/// Where each tablespace is said to be, for messages.
+pub(crate) type Locations = BTreeMap<Oid, PathBuf>;
+
+impl Tablespace {
+    pub(crate) fn new(
+        oid: Oid,
+        name: String,
+        files: &dyn Files,
+        release: &Release,
+        locations: &Locations,
+    ) -> Arc<Self> {
+        let directory = directory(oid, release);
+        let error = files.list(&directory).err().filter(|_| ![DEFAULT, GLOBAL].contains(&oid));
+        let unreachable = error.map(|error| match locations.get(&oid) {
+            Some(place) => {
+                format!("{}: {error}", place.join(version_folder(release)).display())
+            }
+            None => format!("{}: {error}", files.full_path(&directory).display()),
+        });
+        Arc::new(Self { oid, name, unreachable, directory })
+    }
+
+    pub(crate) fn directory_of(&self, database: Oid) -> PathBuf {
+        match self.oid {
+            GLOBAL => self.directory.clone(),
+            _ => self.directory.join(database.to_string()),
+        }
+    }
+}
+
+pub(crate) fn directory(oid: Oid, release: &Release) -> PathBuf {
+    match oid {
+        DEFAULT => "base".into(),
+        GLOBAL => "global".into(),
+        _ => link(oid).join(version_folder(release)),
+    }
+}
+
+fn link(oid: Oid) -> PathBuf {
+    Path::new("pg_tblspc").join(oid.to_string())
+}
+
+/// `pg_upgrade` leaves the folders of older versions beside it.
+fn version_folder(release: &Release) -> String {
+    format!("PG_{}_{}", release.major, release.catalog_version)
+}
+
+/// Follows the links in `pg_tblspc`, or else `tablespace_map`, and then `mappings`.
+pub(crate) fn resolve(
+    root: &Path,
+    release: &Release,
+    mappings: &[(PathBuf, PathBuf)],
+    notes: &mut Vec<Note>,
+) -> (Directory, Locations) {
+    let mut files = Directory::new(root);
+    let mut locations =
+        parse_map(&files.read_small(Path::new("tablespace_map")).unwrap_or_default());
+    for name in files.list(Path::new("pg_tblspc")).unwrap_or_default() {
+        let Some(oid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
+        match fs::read_link(root.join(link(oid))) {
+            Ok(target) => locations.insert(oid, root.join("pg_tblspc").join(target)),
+            // The files were copied in place of the link.
+            Err(_) => locations.remove(&oid),
+        };
+    }
+    let is_for = |old: &Path, place: &Path| old == place || is_same_place(old, place);
+    let unused = |(old, _): &&(PathBuf, _)| !locations.values().any(|place| is_for(old, place));
+    notes.extend(mappings.iter().filter(unused).map(|(old, _)| Note::UnusedMapping(old.clone())));
+    for (&oid, place) in &mut locations {
+        match mappings.iter().find(|(old, _)| is_for(old, place)) {
+            Some((_, new)) => place.clone_from(new),
+            None if may_be_the_originals(root, oid, &place.join(version_folder(release))) => {
+                notes.push(Note::TablespaceNotCopied(place.clone()));
+            }
+            None => {}
+        }
+        files.redirect(link(oid), &*place);
+    }
+    (files, locations)
+}
+
+/// Nothing in a tablespace names its cluster, so this goes by circumstance.
+fn may_be_the_originals(root: &Path, oid: Oid, folder: &Path) -> bool {
+    let is_within = |it: PathBuf| fs::canonicalize(root).is_ok_and(|root| it.starts_with(root));
+    if fs::canonicalize(folder).map_or(true, is_within) {
+        return false;
+    }
+    if let Some(original) = last_started_in(root) {
+        let theirs = original.join(link(oid)).join(folder.file_name().unwrap_or_default());
+        return !is_same_place(&original, root) && is_same_place(&theirs, folder);
+    }
+    // A server makes a tablespace after its data directory, and so does pg_basebackup.
+    let born = |path: &Path| fs::metadata(path).and_then(|it| it.created()).ok();
+    let is_older = born(folder).zip(born(root)).is_some_and(|(folder, root)| folder < root);
+    is_older || !root.join(link(oid)).exists()
+}
+
+/// `postmaster.opts` has the last server's arguments, each in double quotes.
+fn last_started_in(root: &Path) -> Option<PathBuf> {
+    let text = Directory::new(root).read_small(Path::new("postmaster.opts")).ok()?;
+    let (_, rest) = str::from_utf8(&text).ok()?.split_once("\"-D\" \"")?;
+    Some(PathBuf::from(rest.split_once('"')?.0)).filter(|path| path.is_absolute())
+}
+
+/// Each line is a number and a path, in which a backslash makes the next byte literal.
+fn parse_map(text: &[u8]) -> Locations {
+    let (mut lines, mut bytes) = (vec![Vec::new()], text.iter().copied());
+    while let Some(byte) = bytes.next() {
+        let last = lines.len() - 1;
+        match byte {
+            b'\\' => lines[last].extend(bytes.next()),
+            b'\n' | b'\r' => lines.push(Vec::new()),
+            _ => lines[last].push(byte),
+        }
+    }
+    let parse = |mut line: Vec<u8>| {
+        let path = line.split_off(line.iter().position(|&byte| byte == b' ')? + 1);
+        Some((str::from_utf8(&line).ok()?.trim().parse().ok()?, OsString::from_vec(path).into()))
+    };
+    lines.into_iter().filter_map(parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_map_may_have_spaces_escapes_and_noise() {
+        let map = parse_map(b"16400 /mnt/my disk\r\n16401 /a\\\nb\\\\c\nnoise\n\n");
+        let expected = [(16400, "/mnt/my disk".into()), (16401, "/a\nb\\c".into())];
+        assert_eq!(map, Locations::from(expected));
+    }
+}
