@@ -1,26 +1,45 @@
 //! Exact statistics from PostgreSQL's files, without a server: the jobs of the `pgscan` command.
 //!
-//! A job returns a [`Report`], with a row for each relation and the warnings that go with it.
+//! An [`Input`] is a data directory or one relation's file. A [`Job`] on it returns a [`Report`], with
+//! a row for each relation and the warnings that go with them.
 //!
 //! ```
-//! use pgscan::pagefile::{Relation, ScanOptions};
-//! use pgscan::{Status, index_report};
+//! use pgscan::btree_stats::IndexStats;
+//! use pgscan::{Input, Job, Selection};
 //!
 //! # let path = testkit::fixtures::for_major(18).path("ordered");
-//! let report = index_report(&Relation::open(path)?, &ScanOptions::new())?;
-//! assert!(matches!(report.relations[0].status, Status::Ok(_)));
+//! let input = Input::open(path)?;
+//! # let shop = Selection::new();
+//! # #[cfg(any())]
+//! let shop = Selection::new().include("shop.public.*".parse()?);
+//! for row in Job::new(&input).selection(shop).index()?.rows {
+//!     if let Some(IndexStats::Btree(stats)) = row.figures {
+//!         println!("{}: {}% full", row.subject, stats.avg_leaf_density);
+//!     }
+//! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! For the figures of one index, [`btree_stats::index_stats`] is shorter.
+//! For the figures of one index's file, [`btree_stats::index_stats`] is shorter.
 
 #![forbid(unsafe_code)]
 
-mod index;
+mod error;
+mod input;
+mod jobs;
+mod pattern;
 mod report;
+mod selection;
+mod subject;
+mod survey;
+mod warnings;
 
-pub use btree_stats;
-pub use pagefile;
+pub use {btree_stats, datadir, heapscan, pagefile};
 
-pub use crate::index::index_report;
-pub use crate::report::{RelationReport, Report, Status};
+pub use crate::error::Error;
+pub use crate::input::{Input, InputOptions};
+pub use crate::jobs::{DecodedPage, HeapItem, Job, PageBody, Prewarmed, Verified};
+pub use crate::pattern::{Pattern, PatternError};
+pub use crate::report::{Report, Row, Status};
+pub use crate::selection::Selection;
+pub use crate::subject::Subject;

@@ -1,53 +1,82 @@
 //! What a job found.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use btree_stats::{AccessMethod, IndexStats};
+use datadir::{Database, Entry};
 use pagefile::{Cluster, IoReport, Problems};
 
-/// The result of a job.
+use crate::Subject;
+
+/// The result of a job, whose figures for one relation are a `T`.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Report {
+pub struct Report<T> {
     /// The cluster; `None` for a lone file.
     pub cluster: Option<Cluster>,
-    /// One for each relation.
-    pub relations: Vec<RelationReport>,
+    /// One for each relation, ordered by database, schema and name.
+    pub rows: Vec<Row<T>>,
+    /// The partitioned tables and indexes that were selected. They are no rows, so that sums are right.
+    pub partitioned: Vec<Arc<Entry>>,
     /// What the reader of the figures should know, one sentence each.
     pub warnings: Vec<String>,
-    /// The reading that it took; `None` if nothing was scanned.
+    /// The reading that it took, beside that of the catalogs; `None` if nothing was scanned.
     pub io: Option<IoReport>,
 }
 
 /// What was found in one relation.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct RelationReport {
-    /// Its first segment: within the data directory if there is one, else as it was named.
-    pub path: PathBuf,
+pub struct Row<T> {
+    /// The relation.
+    pub subject: Subject,
     /// The bytes of its main fork.
     pub size: u64,
-    /// `None` if that cannot be told.
-    pub access_method: Option<AccessMethod>,
-    /// Its figures, or why it has none.
+    /// Whether it was read.
     pub status: Status,
+    /// Statistics are there only if the status is [`Status::Ok`].
+    pub figures: Option<T>,
 }
 
-/// A relation's figures, or why it has none.
-#[derive(Debug)]
+/// Whether a relation was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// It was read, and is sound.
-    Ok(IndexStats),
-    /// It was not read, for this reason.
+    /// It was, and is sound.
+    Ok,
+    /// It was not, for this reason.
     Skipped(String),
     /// It is damaged or unreadable.
     Damaged(Problems),
 }
 
-impl Report {
-    /// Whether any relation is damaged or unreadable.
+impl<T> Report<T> {
+    /// Whether anything is damaged or unreadable.
     pub fn found_damage(&self) -> bool {
-        self.relations.iter().any(|relation| matches!(relation.status, Status::Damaged(_)))
+        self.rows.iter().any(|row| matches!(row.status, Status::Damaged(_)))
+    }
+
+    /// The rows of each database, by its name. Shared catalogs come first, under `None`.
+    pub fn by_database(&self) -> Vec<(Option<&Database>, Vec<&Row<T>>)> {
+        let mut groups: HashMap<_, (Option<&Database>, Vec<_>)> = HashMap::new();
+        for row in &self.rows {
+            let database = row.subject.database().map(|it| &**it);
+            groups.entry(database.map(|it| it.oid)).or_insert((database, Vec::new())).1.push(row);
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|(database, _)| database.map(|it| &it.name));
+        groups
+    }
+
+    /// Each of [`partitioned`](Self::partitioned), with the rows of its partitions at any depth.
+    pub fn by_parent(&self) -> Vec<(&Entry, Vec<&Row<T>>)> {
+        let mut partitions: HashMap<_, Vec<_>> = HashMap::new();
+        for row in &self.rows {
+            for parent in row.subject.entry().into_iter().flat_map(|entry| entry.ancestors()) {
+                partitions.entry(Arc::as_ptr(parent)).or_default().push(row);
+            }
+        }
+        let parents = self.partitioned.iter();
+        parents.map(|it| (&**it, partitions.remove(&Arc::as_ptr(it)).unwrap_or_default())).collect()
     }
 }

@@ -26,11 +26,8 @@ impl Segments {
         checks: PageChecks,
     ) -> io::Result<Fork> {
         let listed: Vec<_> = self.0.iter().filter(|it| it.0 == side).map(|it| it.1).collect();
-        let mut first = main.as_os_str().to_owned();
-        if let Some(side) = side {
-            first.push(format!("_{}", side.name()));
-        }
-        Fork::open_in(files, Path::new(&first), &listed, checks)
+        let first = side.map(|side| side.path_beside(main));
+        Fork::open_in(files, first.as_deref().unwrap_or(main), &listed, checks)
     }
 }
 

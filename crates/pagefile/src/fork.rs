@@ -150,9 +150,12 @@ impl Fork {
 
     /// Measures another fork of the same relation.
     pub(crate) fn beside(&self, side: SideFork) -> io::Result<Self> {
-        let mut path = self.path.clone().into_os_string();
-        path.push(format!("_{}", side.name()));
-        Self::open(path, self.checks)
+        Self::open(side.path_beside(&self.path), self.checks)
+    }
+
+    /// Which fork it is, by its name; `None` for the main one.
+    pub fn side(&self) -> Option<SideFork> {
+        self.side
     }
 
     /// The number of whole blocks.

@@ -1,6 +1,7 @@
 //! The names of relation files: `[t<backend>_]<filenode>[_<fork>][.<segment>]`.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 /// One of the files that a relation has beside its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +23,13 @@ impl SideFork {
             Self::VisibilityMap => "vm",
             Self::Init => "init",
         }
+    }
+
+    /// Its first segment, given that of the main fork.
+    pub fn path_beside(self, main: &Path) -> PathBuf {
+        let mut path = main.as_os_str().to_owned();
+        path.push(format!("_{}", self.name()));
+        path.into()
     }
 }
 

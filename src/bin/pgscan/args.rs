@@ -1,45 +1,29 @@
-//! The command line, and the libraries' options that it stands for.
+//! The options that every command has, and the libraries' options that they stand for.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
-use pagefile::{MajorVersion, OpenOptions, ScanOptions};
+use pagefile::{MajorVersion, ScanOptions};
+use pgscan::{InputOptions, Pattern, Selection};
 
+use crate::output::Format;
 use crate::size::Size;
 
-const EXIT_STATUS: &str = "\
-Exit status:
-  0  everything was read, or skipped with a reason
-  1  something is damaged or unreadable
-  2  could not run";
-
-/// Exact statistics from PostgreSQL's files, without a server
-#[derive(Parser)]
-#[command(version, after_help = EXIT_STATUS)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Index statistics, as pgstatindex and pgstathashindex give them
-    #[command(after_help = format!("\
-Examples:
-  pgscan index /backup/pgdata/base/16384/16402
-  pgscan index 16402 --pg-version 16 --checksums on --format json
-
-{EXIT_STATUS}"))]
-    Index(IndexArgs),
-}
-
 #[derive(Args)]
-pub struct IndexArgs {
-    /// The index's file, as pg_relation_filepath() names it; later segments are found
+pub struct CommonArgs {
+    /// A data directory, or one relation's file
     pub path: PathBuf,
+
+    /// Only these databases
+    #[arg(short, long, value_name = "PATTERN")]
+    database: Vec<Pattern>,
+
+    /// Not these relations, nor what they bring along
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<Pattern>,
 
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Format::Table)]
@@ -56,11 +40,12 @@ pub struct IndexArgs {
     pub io: IoArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-    Csv,
+impl CommonArgs {
+    pub fn selection(&self, patterns: &[Pattern]) -> Selection {
+        let selection = patterns.iter().cloned().fold(Selection::new(), Selection::include);
+        let selection = self.exclude.iter().cloned().fold(selection, Selection::exclude);
+        self.database.iter().cloned().fold(selection, Selection::database)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -79,11 +64,27 @@ pub struct InputArgs {
     /// The major version that wrote a lone file with no cluster around it
     #[arg(long, value_name = "N")]
     pg_version: Option<MajorVersion>,
+
+    /// Read the tablespace that the copy says is in OLD from NEW; write an = in a path as \=
+    #[arg(short = 'T', long, value_name = "OLD=NEW", value_parser = mapping)]
+    tablespace_mapping: Vec<(PathBuf, PathBuf)>,
+}
+
+fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    // No argument can hold a zero byte.
+    let text = text.replace("\\=", "\0");
+    match text.split('=').map(|path| path.replace('\0', "=")).collect::<Vec<_>>()[..] {
+        [ref old, ref new] if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
+        _ => Err("expected two directories with one = between them"),
+    }
 }
 
 impl InputArgs {
-    pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new();
+    pub fn options(&self) -> InputOptions {
+        let mut options = InputOptions::new();
+        for (old, new) in &self.tablespace_mapping {
+            options = options.tablespace_mapping(old, new);
+        }
         if let Some(version) = self.pg_version {
             options = options.pg_version(version);
         }
@@ -95,34 +96,35 @@ impl InputArgs {
     }
 }
 
+const READING: &str = "Reading";
+
 #[derive(Args)]
-#[command(next_help_heading = "Reading")]
 pub struct IoArgs {
     /// auto falls back and says so; any other is an error if it cannot start
-    #[arg(long, value_name = "METHOD", default_value = "auto")]
+    #[arg(help_heading = READING, long, value_name = "METHOD", default_value = "auto")]
     #[arg(value_parser = PossibleValuesParser::new(["auto", "sync", "worker", "io_uring"])
         .try_map(|name| name.parse::<IoMethod>()))]
     io_method: IoMethod,
 
     /// The largest read: 1 to 128 blocks, or a size such as 256kB [default: 16]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(help_heading = READING, long, value_name = "SIZE")]
     io_combine_limit: Option<Size>,
 
-    /// The most reads in flight for each thread: 1 to 1000 [default: 4, or 32 with --direct]
-    #[arg(long, value_name = "N")]
+    /// The most reads in flight for each thread: 1 to 1000 [default: 4 in a long file, else 32]
+    #[arg(help_heading = READING, long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(StreamOptions::MAX_IO_CONCURRENCY)))]
     io_concurrency: Option<u32>,
 
     /// Read with O_DIRECT, leaving the kernel's cache alone
-    #[arg(long)]
-    direct: bool,
+    #[arg(help_heading = READING, long)]
+    pub direct: bool,
 
     /// Threads [default: the CPUs available]
-    #[arg(short, long, value_name = "N", value_parser = jobs)]
+    #[arg(help_heading = READING, short, long, value_name = "N", value_parser = jobs)]
     jobs: Option<NonZeroUsize>,
 
     /// Read at most this much a second, such as 50MB
-    #[arg(long, value_name = "SIZE", value_parser = rate)]
+    #[arg(help_heading = READING, long, value_name = "SIZE", value_parser = rate)]
     max_rate: Option<NonZeroU64>,
 }
 

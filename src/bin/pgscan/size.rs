@@ -33,6 +33,20 @@ impl std::str::FromStr for Size {
     }
 }
 
+/// `8 kB`, `1.5 GB`: in the largest unit that leaves a whole one.
+pub fn human(bytes: u64) -> String {
+    let (mut number, mut units) =
+        (bytes as f64, ["bytes", "kB", "MB", "GB", "TB", "PB"].as_slice());
+    while let [_, larger @ ..] = units
+        && !larger.is_empty()
+        && number >= 1024.0
+    {
+        (number, units) = (number / 1024.0, larger);
+    }
+    let decimals = usize::from(number < 100.0 && number.fract() != 0.0);
+    format!("{number:.decimals$} {}", units[0])
+}
+
 #[cfg(test)]
 mod tests {
     use super::Size;

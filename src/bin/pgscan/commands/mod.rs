@@ -1,0 +1,114 @@
+//! The subcommands. Each has a file that says how its figures are shown.
+
+mod index;
+mod list;
+mod page;
+mod table;
+mod verify;
+
+use clap::{Args, Subcommand};
+use pgscan::{Job, Pattern, Report};
+
+use crate::args::CommonArgs;
+use crate::output::{self, Figures};
+use crate::progress::Progress;
+use crate::{DAMAGED, EXIT_STATUS, Failure, messages};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Index statistics, as pgstatindex, pgstathashindex and pgstatginindex give them
+    #[command(after_help = examples(&[
+        "index /backup/pgdata shop.public.orders",
+        "index /backup/pgdata -d shop --exclude 'pg_*.*' --format csv",
+        "index 16402 --pg-version 16 --checksums on",
+    ]))]
+    Index(Relations),
+
+    /// Live, dead and free space in tables, as pgstattuple gives them
+    #[command(after_help = examples(&["table /backup/pgdata 'shop.public.*'"]))]
+    Table(Relations),
+
+    /// Names, kinds, files and sizes
+    #[command(after_help = examples(&["list /backup/pgdata 'order*'"]))]
+    List(Relations),
+
+    /// Damaged pages in every fork, as pg_checksums --check finds them
+    #[command(after_help = examples(&["verify /backup/pgdata --direct --max-rate 200MB"]))]
+    Verify(Relations),
+
+    /// One page, decoded as pageinspect does it
+    #[command(after_help = examples(&[
+        "page /backup/pgdata shop.public.orders_pkey --block 3",
+        "page /backup/pgdata/base/16384/16402 --block 0",
+    ]))]
+    Page(page::PageArgs),
+
+    /// Load relations into the kernel's cache, as pg_prewarm does
+    #[command(after_help = examples(&["prewarm /var/lib/postgresql/18/main shop.public.orders"]))]
+    Prewarm(Relations),
+}
+
+fn examples(lines: &[&str]) -> String {
+    let lines: String = lines.iter().map(|line| format!("  pgscan {line}\n")).collect();
+    format!("Examples:\n{lines}\n{EXIT_STATUS}")
+}
+
+/// The arguments of a command that takes any number of relations.
+#[derive(Args)]
+pub struct Relations {
+    #[command(flatten)]
+    pub common: CommonArgs,
+
+    /// [[database.]schema.]name, with psql's wildcards and quoting; a table brings its indexes,
+    /// partitions and TOAST along [default: every relation]
+    #[arg(value_name = "PATTERN")]
+    pub patterns: Vec<Pattern>,
+}
+
+impl Command {
+    /// Returns the exit status.
+    pub fn run(&self) -> Result<u8, Failure> {
+        match self {
+            Self::Index(args) => args.show(|job| job.index()),
+            Self::Table(args) => args.show(|job| job.table()),
+            Self::List(args) => args.show(|job| job.list()),
+            Self::Verify(args) => args.show(|job| job.verify()),
+            Self::Page(args) => args.run(),
+            Self::Prewarm(args) if args.common.io.direct => {
+                Err("--direct reads past the kernel's cache, so it would load nothing".into())
+            }
+            Self::Prewarm(args) => args.show(|job| job.prewarm()),
+        }
+    }
+}
+
+type Outcome<T> = Result<Report<T>, pgscan::Error>;
+
+impl Relations {
+    fn show<T: Figures>(&self, job: impl FnOnce(&Job<'_>) -> Outcome<T>) -> Result<u8, Failure> {
+        show(&self.common, run(&self.common, &self.patterns, job)?)
+    }
+}
+
+/// Runs a job under a progress bar, and tells its warnings and problems.
+fn run<T>(
+    args: &CommonArgs,
+    patterns: &[Pattern],
+    job: impl FnOnce(&Job<'_>) -> Outcome<T>,
+) -> Result<Report<T>, Failure> {
+    let input = args.input.options().open(&args.path)?;
+    let (progress, options) = Progress::attach(args.io.options(input.layout().block_size())?);
+    let report = job(&Job::new(&input).selection(args.selection(patterns)).scan_options(options))?;
+    drop(progress);
+    messages::findings(&report);
+    Ok(report)
+}
+
+/// Prints a report, and returns the exit status.
+fn show<T: Figures>(args: &CommonArgs, report: Report<T>) -> Result<u8, Failure> {
+    output::print(&report, args.format, args.io_stats)?;
+    let status = if report.found_damage() { DAMAGED } else { 0 };
+    // The process ends here, and freeing each row would only delay that.
+    std::mem::forget(report);
+    Ok(status)
+}

@@ -1,0 +1,45 @@
+//! CSV.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+
+use pgscan::Report;
+use serde_json::Value;
+
+use super::fields::{self, ROW_NAMES, SUBJECT_NAMES};
+use super::{Figures, printable, text};
+
+/// The columns are the same whatever the rows, so that outputs can be put together.
+pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    let names = [&SUBJECT_NAMES[..], &ROW_NAMES, T::NAMES].concat();
+    let is_for_terminal = io::stdout().is_terminal();
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(&names).map_err(to_io)?;
+    for row in report.rows.iter().map(fields::row) {
+        for value in names.iter().map(|name| fields::get(&row, name).unwrap_or(&Value::Null)) {
+            let cell = cell(value);
+            let cell = if is_for_terminal { printable(&cell) } else { Cow::from(&*cell) };
+            writer.write_field(cell.as_bytes()).map_err(to_io)?;
+        }
+        writer.write_record(None::<&[u8]>).map_err(to_io)?;
+    }
+    writer.flush()
+}
+
+/// A spreadsheet would run some names as formulas, unless they follow an apostrophe.
+fn cell(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(name) if name.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
+            format!("'{name}").into()
+        }
+        _ => text(value, ""),
+    }
+}
+
+/// Keeps the kind, so that a closed pipe is known for what it is.
+fn to_io(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}

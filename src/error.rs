@@ -1,0 +1,68 @@
+//! Why a job could not run.
+
+use std::path::PathBuf;
+
+use pagefile::{BlockNumber, Problems, readstream};
+
+/// Why a job could not run. Damage to a relation or to one database is no error, but a row.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The path is a file, but not a relation's.
+    #[error(transparent)]
+    File(#[from] pagefile::OpenError),
+    /// The path is a directory, but no data directory that can be read.
+    #[error(transparent)]
+    Directory(#[from] datadir::OpenError),
+    /// The file is no index's.
+    #[error(transparent)]
+    Index(#[from] btree_stats::Error),
+    /// The file is no table's.
+    #[error("{}: this is the file of an index, not of a table", .0.display())]
+    NotATable(PathBuf),
+    /// A read stream could not start, or failed as a whole.
+    #[error(transparent)]
+    Stream(#[from] readstream::Error),
+    /// Not one database can be named.
+    #[error("the list of databases cannot be read: {0}")]
+    NoDatabases(Problems),
+    /// A file was given, and names to go with it.
+    #[error("{}: a single file has no names to match; name the data directory", .0.display())]
+    NoNames(PathBuf),
+    /// A pattern matches nothing.
+    #[error("no {what} matches {pattern}{}", listed("; did you mean ", near, " or ", "?"))]
+    #[non_exhaustive]
+    NoMatch {
+        /// `relation` or `database`.
+        what: &'static str,
+        /// The pattern, as it was given.
+        pattern: String,
+        /// Names that are like it.
+        near: Vec<String>,
+    },
+    /// The job is for one relation, but the selection has these, or none.
+    #[error("name one relation{}", listed(", not all of ", .0, ", ", ""))]
+    NotOne(Vec<String>),
+    /// The relation has no such block.
+    #[error("{subject} has no block {block}: it has {block_count} blocks, counted from 0")]
+    #[non_exhaustive]
+    NoBlock {
+        /// The relation.
+        subject: String,
+        /// The block asked for.
+        block: BlockNumber,
+        /// The relation's length.
+        block_count: BlockNumber,
+    },
+}
+
+fn listed(before: &str, names: &[String], between: &str, after: &str) -> String {
+    const MOST: usize = 20;
+    match names.split_at_checked(MOST) {
+        _ if names.is_empty() => String::new(),
+        Some((first, more @ [_, ..])) => {
+            format!("{before}{} and {} more{after}", first.join(between), more.len())
+        }
+        _ => format!("{before}{}{after}", names.join(between)),
+    }
+}

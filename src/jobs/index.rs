@@ -1,0 +1,71 @@
+//! `index`.
+
+use std::sync::Arc;
+
+use btree_stats::{AccessMethod, IndexFold, IndexStats};
+use datadir::Columns;
+use pagefile::{Findings, Fork, MajorVersion};
+
+use super::why_opaque;
+use crate::survey::{Survey, Task, Wanted};
+use crate::{Error, Job, Report, Subject};
+
+impl Job<'_> {
+    /// What `pgstatindex`, `pgstathashindex` and `pgstatginindex` give. Other indexes are skipped.
+    ///
+    /// # Errors
+    /// As for [any job](Job).
+    pub fn index(&self) -> Result<Report<IndexStats>, Error> {
+        Survey::new(self, Wanted::Indexes, Columns::None)?
+            .run(self, &IndexTask(self.input.version()))
+    }
+}
+
+pub(crate) struct IndexTask(pub MajorVersion);
+
+impl IndexTask {
+    /// The fold of no pages, or why the index has no statistics.
+    pub fn try_fold(&self, subject: &Subject) -> Result<IndexFold, String> {
+        match subject.entry().map(|entry| entry.index.as_deref()) {
+            Some(None) => return Err("pg_index has no row for it".to_owned()),
+            Some(Some(index)) if !index.valid => {
+                return Err("an invalid index: its concurrent build failed or had not ended".into());
+            }
+            _ => why_opaque(subject).map_or(Ok(()), Err)?,
+        }
+        let method = subject.index_method().unwrap_or(AccessMethod::Other);
+        IndexFold::new(method, self.0).ok_or_else(|| {
+            match (subject.entry(), subject.access_method()) {
+                (None, _) if method == AccessMethod::Other => {
+                    "its access method is not one of PostgreSQL's own".to_owned()
+                }
+                (_, name) => {
+                    format!("there are no statistics for {} indexes", name.unwrap_or("such".into()))
+                }
+            }
+        })
+    }
+}
+
+impl Task for IndexTask {
+    type Fold = IndexFold;
+    type Figures = IndexStats;
+
+    fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
+        Ok(self.try_fold(subject)?.part_to_read(fork))
+    }
+
+    fn fold(&self, subject: &Subject) -> IndexFold {
+        self.try_fold(subject).expect("it was not skipped")
+    }
+
+    fn finish(
+        &self,
+        _: &Subject,
+        fork: &Fork,
+        fold: IndexFold,
+        findings: &mut Findings,
+    ) -> Option<IndexStats> {
+        fold.finish(fork, findings)
+    }
+}

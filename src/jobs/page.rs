@@ -1,0 +1,156 @@
+//! `page`.
+
+use std::sync::Arc;
+
+use btree_stats::IndexPage;
+use datadir::{Columns, Kind};
+use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
+use pagefile::readstream::{self, BoxError};
+use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
+
+use crate::survey::{Survey, Wanted};
+use crate::{Error, Job, Report, Subject, warnings};
+
+/// One page, as the `pageinspect` extension shows it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DecodedPage {
+    /// Its number.
+    pub block: BlockNumber,
+    /// `page_header`.
+    pub header: PageHeader,
+    /// The rest; `None` if it is all zeros, damaged, or of a kind that is not decoded.
+    pub body: Option<PageBody>,
+}
+
+/// What follows a page's header.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum PageBody {
+    /// A table's line pointers.
+    Heap(Vec<HeapItem>),
+    /// An index's page.
+    Index(IndexPage),
+}
+
+/// A line pointer, under the names of `heap_page_items`. Only a normal one has a tuple's fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeapItem {
+    /// Its number, counted from 1.
+    pub lp: u16,
+    /// The tuple's place in the page, or the line pointer that it redirects to.
+    pub lp_off: usize,
+    /// What it stands for.
+    pub lp_flags: ItemState,
+    /// The tuple's bytes.
+    pub lp_len: usize,
+    /// The transaction that inserted the tuple.
+    pub t_xmin: Option<Xid>,
+    /// The transaction or multixact that deleted, updated or locked it.
+    pub t_xmax: Option<Xid>,
+    /// The row's next version, or its own place.
+    pub t_ctid: Option<Tid>,
+    /// The number of its columns, and its part in a HOT chain.
+    pub t_infomask2: Option<u16>,
+    /// Hints of its transactions' fate, and more.
+    pub t_infomask: Option<u16>,
+    /// Whether a query would see it, if that can be told. The server has no such column.
+    pub visible: Option<bool>,
+}
+
+impl Job<'_> {
+    /// Decodes one page of the one relation that is selected. A page with a wrong checksum is
+    /// damaged, and decoded all the same.
+    ///
+    /// # Errors
+    /// As for [any job](Job); also [`Error::NotOne`] and [`Error::NoBlock`].
+    pub fn page(&self, block: BlockNumber) -> Result<Report<DecodedPage>, Error> {
+        let (mut survey, target) = Survey::of_one(self, Wanted::All, Columns::None)?;
+        let (mut decoded, mut findings) = (None, Findings::default());
+        if let Ok(fork) = &target.fork {
+            let block_count = fork.block_count();
+            if block >= block_count {
+                return Err(Error::NoBlock {
+                    subject: target.subject.to_string(),
+                    block,
+                    block_count,
+                });
+            }
+            let (mut bytes, io) = self.read_block(fork, block, &mut findings)?;
+            survey.add_io(Some(io));
+            if bytes.is_none() && fork.verifies_checksums() {
+                let lenient = Arc::new(fork.without_checksums());
+                bytes = self.read_block(&lenient, block, &mut Findings::default())?.0;
+            }
+            if let Some(page) = bytes.as_deref().and_then(|bytes| Page::parse(bytes).ok()) {
+                let transactions = self.input.transactions();
+                let body = decode(&target.subject, block, page, Visibility::new(&transactions));
+                let body = body.unwrap_or_else(|error| {
+                    findings.push(fork.problem(block, error), !findings.doubts.is_empty());
+                    None
+                });
+                survey.report.warnings.extend(warnings::of_transactions(&transactions));
+                decoded = Some(DecodedPage { block, header: page.header(), body });
+            }
+        }
+        survey.add_row(target, decoded, findings);
+        Ok(survey.finish())
+    }
+
+    fn read_block(
+        &self,
+        fork: &Arc<Fork>,
+        block: BlockNumber,
+        findings: &mut Findings,
+    ) -> Result<(Option<Vec<u8>>, IoReport), Error> {
+        let mut stream = self.scan.stream_options().open(Arc::clone(fork), block..=block)?;
+        let bytes = match stream.next_page() {
+            Ok(page) => page.map(|page| page.to_vec()),
+            Err(readstream::Error::Block(error)) => {
+                fork.record(&error, findings);
+                None
+            }
+            Err(error) => return Err(error.into()),
+        };
+        Ok((bytes, IoReport::of(&stream)))
+    }
+}
+
+fn decode(
+    subject: &Subject,
+    block: BlockNumber,
+    page: Page<'_>,
+    visibility: Visibility,
+) -> Result<Option<PageBody>, BoxError> {
+    let is_heap = subject.access_method().is_none_or(|method| method == "heap");
+    Ok(match (subject.index_method(), subject.kind()) {
+        (Some(method), _) => IndexPage::decode(method, block, page)?.map(PageBody::Index),
+        (None, kind) if is_heap && !page.is_new() => match heap_items(page, visibility) {
+            // A lone file whose first page is lost could be anything.
+            Err(HeapPageError::Foreign) if kind.is_none_or(Kind::is_index) => None,
+            items => Some(PageBody::Heap(items?)),
+        },
+        _ => None,
+    })
+}
+
+fn heap_items(page: Page<'_>, mut visibility: Visibility) -> Result<Vec<HeapItem>, HeapPageError> {
+    let heap = HeapPage::parse(page)?;
+    let items = page.line_pointers().zip(1..).map(|(pointer, lp)| {
+        let tuple = heap.tuple(lp)?;
+        Ok(HeapItem {
+            lp,
+            lp_off: pointer.offset(),
+            lp_flags: pointer.state(),
+            lp_len: pointer.size(),
+            t_xmin: tuple.map(|it| it.xmin()),
+            t_xmax: tuple.map(|it| it.xmax()),
+            t_ctid: tuple.map(|it| it.ctid()),
+            t_infomask2: tuple.map(|it| it.infomask2()),
+            t_infomask: tuple.map(|it| it.infomask()),
+            visible: tuple.and_then(|it| visibility.is_visible(it).ok()),
+        })
+    });
+    items.collect()
+}

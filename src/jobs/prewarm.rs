@@ -1,0 +1,47 @@
+//! `prewarm`.
+
+use std::sync::Arc;
+
+use datadir::Columns;
+use pagefile::{BlockNumber, Findings, Fork};
+
+use super::why_opaque;
+use crate::survey::{Survey, Task, Wanted};
+use crate::{Error, Job, Report, Subject};
+
+/// What [`Job::prewarm`] did with one relation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prewarmed {
+    /// The blocks read, which is what `pg_prewarm` returns.
+    pub blocks: BlockNumber,
+}
+
+impl Job<'_> {
+    /// Reads each main fork into the kernel's cache, as `pg_prewarm` does in its mode `read`.
+    ///
+    /// # Errors
+    /// As for [any job](Job).
+    pub fn prewarm(&self) -> Result<Report<Prewarmed>, Error> {
+        let buffered = self.scan.stream_options().clone().direct(false);
+        let job = self.clone().scan_options(self.scan.clone().stream(buffered));
+        Survey::new(&job, Wanted::All, Columns::None)?.run(&job, &PrewarmTask)
+    }
+}
+
+struct PrewarmTask;
+
+impl Task for PrewarmTask {
+    type Fold = ();
+    type Figures = Prewarmed;
+
+    fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
+        why_opaque(subject).map_or_else(|| Ok(Arc::clone(fork)), Err)
+    }
+
+    fn fold(&self, _: &Subject) {}
+
+    fn finish(&self, _: &Subject, fork: &Fork, (): (), _: &mut Findings) -> Option<Prewarmed> {
+        Some(Prewarmed { blocks: fork.block_count() })
+    }
+}

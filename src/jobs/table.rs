@@ -1,0 +1,53 @@
+//! `table`.
+
+use std::sync::Arc;
+
+use datadir::Columns;
+use heapscan::{TableFold, TableStats, Transactions};
+use pagefile::{Findings, Fork};
+
+use crate::survey::{Survey, Task, Wanted};
+use crate::{Error, Job, Report, Subject, warnings};
+
+impl Job<'_> {
+    /// What `pgstattuple` gives for tables, materialized views and TOAST tables.
+    ///
+    /// # Errors
+    /// As for [any job](Job).
+    pub fn table(&self) -> Result<Report<TableStats>, Error> {
+        let task = TableTask(self.input.transactions());
+        let mut report = Survey::new(self, Wanted::Tables, Columns::None)?.run(self, &task)?;
+        report.warnings.extend(warnings::of_transactions(&task.0));
+        Ok(report)
+    }
+}
+
+pub(crate) struct TableTask(pub Arc<Transactions>);
+
+impl Task for TableTask {
+    type Fold = TableFold;
+    type Figures = TableStats;
+
+    fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
+        match subject.access_method() {
+            Some(method) if method != "heap" => {
+                Err(format!("its access method is {method}, not heap"))
+            }
+            _ => Ok(Arc::clone(fork)),
+        }
+    }
+
+    fn fold(&self, _: &Subject) -> TableFold {
+        TableFold::new(&self.0)
+    }
+
+    fn finish(
+        &self,
+        _: &Subject,
+        fork: &Fork,
+        fold: TableFold,
+        _: &mut Findings,
+    ) -> Option<TableStats> {
+        Some(fold.finish(fork))
+    }
+}
