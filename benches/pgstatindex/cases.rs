@@ -1,10 +1,13 @@
-//! The timed cases. The server and pgscan take turns, so that both meet the same noise.
+//! The cases.
 
 use std::thread;
 use std::time::Duration;
 
+use crate::bare;
 use crate::subject::{INDEX, Subject};
-use crate::{bare, cache};
+use crate::support::memory::Peak;
+use crate::support::report::{Timing, label};
+use crate::support::{cache, restart};
 
 /// In place of options: not pgscan, but the limit of its kind.
 const BARE: &str = "bare pread loop";
@@ -23,35 +26,44 @@ const CACHED_CELLS: [(&str, Option<f64>); 7] = [
 const SHARED_BUFFERS_TARGET: f64 = 2.0;
 const COLD_TARGET: f64 = 1.9;
 
-/// One row of the result.
-pub struct Timing {
-    pub case: &'static str,
-    pub options: &'static str,
-    pub target_ratio: Option<f64>,
-    pub server: Vec<Duration>,
-    pub pgscan: Vec<Duration>,
-}
+const MEMORY_CELLS: [&str; 11] = [
+    "",
+    "-j1",
+    "-j64",
+    "-j1024",
+    "--io-method sync",
+    "--io-method worker",
+    "--io-method io_uring",
+    "--io-method sync --direct",
+    "--io-method worker --direct",
+    "--io-method io_uring --direct",
+    "-j1024 --direct",
+];
 
-impl Timing {
-    fn new(case: &'static str, options: &'static str, target_ratio: Option<f64>) -> Self {
-        Self { case, options, target_ratio, server: Vec::new(), pgscan: Vec::new() }
-    }
-
-    fn run(&mut self, subject: &Subject, server: Duration) {
-        let cpus = thread::available_parallelism().map_or(1, usize::from) as u64;
-        self.server.push(server);
-        self.pgscan.push(match self.options {
+fn run(timing: &mut Timing, subject: &Subject, server: Duration) {
+    let cpus = thread::available_parallelism().map_or(1, usize::from) as u64;
+    timing.add(
+        server,
+        match timing.options {
             BARE => bare::time(&subject.files(), cpus),
             BARE_ALONE => bare::time(&subject.files(), 1),
             options => subject.time_pgscan(options),
-        });
-    }
+        },
+    );
+}
+
+/// Measures every choice of options that can run here.
+pub fn peaks(subject: &Subject) -> Vec<Peak> {
+    eprintln!("Measuring memory");
+    let measure =
+        |options| Peak::of(label(options), &subject.pgscan(options), |it| subject.check(it));
+    MEMORY_CELLS.into_iter().filter(|options| subject.can_run(options)).map(measure).collect()
 }
 
 /// Both read from the kernel's cache and verify checksums.
 pub fn in_kernel_cache(subject: &mut Subject, runs: usize) -> Vec<Timing> {
     eprintln!("Timing in the kernel's cache");
-    subject.restart();
+    restart(&mut subject.cluster);
     cache::load(&subject.files());
     // These first runs also bring both programs into the cache.
     subject.time_server();
@@ -67,7 +79,7 @@ pub fn in_kernel_cache(subject: &mut Subject, runs: usize) -> Vec<Timing> {
 fn take_turns(subject: &Subject, timings: &mut [Timing], runs: usize) {
     for _ in 0..runs {
         let server = subject.time_server();
-        timings.iter_mut().for_each(|timing| timing.run(subject, server));
+        timings.iter_mut().for_each(|timing| run(timing, subject, server));
     }
 }
 
@@ -76,7 +88,7 @@ pub fn in_shared_buffers(subject: &mut Subject, runs: usize) -> [Timing; 2] {
     eprintln!("Timing against shared_buffers");
     let megabytes = (subject.index.count("index_size") >> 20) + 256;
     subject.cluster.set("shared_buffers", &format!("{megabytes}MB"));
-    subject.restart();
+    restart(&mut subject.cluster);
     let pages = subject.cluster.sql(&format!("SELECT pg_prewarm('{INDEX}')"));
     cache::load(&subject.files());
 
@@ -98,12 +110,12 @@ pub fn cold(subject: &mut Subject, runs: usize) -> [Timing; 3] {
     let mut timings = [("", Some(COLD_TARGET)), ("--direct", None), (BARE, None)]
         .map(|(options, target)| Timing::new("cold", options, target));
     for _ in 0..runs {
-        subject.restart();
+        restart(&mut subject.cluster);
         cache::evict(&files);
         let server = subject.time_server();
         for timing in &mut timings {
             cache::evict(&files);
-            timing.run(subject, server);
+            run(timing, subject, server);
         }
     }
     timings

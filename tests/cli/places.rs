@@ -140,7 +140,7 @@ fn the_wrong_file_is_told_apart() {
         .assert_could_not_run("segment 1")
         .assert_says(&format!("{first},"));
     plain(&copy.control(), &[]).assert_could_not_run("control file of a PostgreSQL 18");
-    plain(&copy.root, &[]).assert_could_not_run("directory");
+    plain(&copy.root, &[]).assert_could_not_run("pg_filenode.map");
 
     let table = copy.fixture.path("table");
     plain(&table, &[]).assert_could_not_run("file of a table").assert_says("pg_relation_filepath");

@@ -9,43 +9,28 @@ use std::process::{Command, ExitCode, Output};
 
 use nix::sys::resource::{UsageWho, getrusage};
 
-use crate::subject::Subject;
-
 /// As the first argument, makes this program the launcher of the command that follows.
 pub const LAUNCHER_FLAG: &str = "--report-peak-of";
 
 const RUNS: usize = 3;
-const OPTIONS: [&str; 11] = [
-    "",
-    "-j1",
-    "-j64",
-    "-j1024",
-    "--io-method sync",
-    "--io-method worker",
-    "--io-method io_uring",
-    "--io-method sync --direct",
-    "--io-method worker --direct",
-    "--io-method io_uring --direct",
-    "-j1024 --direct",
-];
 
-/// The greatest resident size seen under one choice of options.
+/// The greatest resident size seen in one case.
 pub struct Peak {
-    pub options: &'static str,
+    pub case: String,
     pub bytes: u64,
 }
 
-/// Measures every choice of options that can run here.
-pub fn peaks(subject: &Subject) -> Vec<Peak> {
-    eprintln!("Measuring memory");
-    let run_once = |options| {
-        let (output, bytes) = run_launched(&subject.pgscan(options));
-        subject.check(options, &output);
-        bytes
-    };
-    let measure =
-        |options| Peak { options, bytes: (0..RUNS).map(|_| run_once(options)).fold(0, u64::max) };
-    OPTIONS.into_iter().filter(|options| subject.can_run(options)).map(measure).collect()
+impl Peak {
+    /// Runs the command a few times, and has `check` look at each output.
+    pub fn of(case: impl Into<String>, command: &Command, check: impl Fn(&Output)) -> Self {
+        let run = |_| {
+            let (output, bytes) = run_launched(command);
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            check(&output);
+            bytes
+        };
+        Self { case: case.into(), bytes: (0..RUNS).map(run).fold(0, u64::max) }
+    }
 }
 
 /// What this method reports for a program that does nothing.

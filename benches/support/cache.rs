@@ -18,9 +18,9 @@ const READ_BYTES: usize = 128 * 1024;
 /// Drops the files from the cache, and checks that no page stayed.
 pub fn evict(paths: &[PathBuf]) {
     for path in paths {
-        let file = File::open(path).expect("cannot open the index");
+        let file = File::open(path).expect("cannot open the file");
         // Dirty pages cannot be dropped.
-        file.sync_all().expect("cannot flush the index");
+        file.sync_all().expect("cannot flush the file");
         assert!(
             (0..EVICTION_ATTEMPTS).any(|_| try_evict(&file)),
             "{} stays in the kernel's cache; PGSCAN_BENCH_DIR must be on a disk",
@@ -37,11 +37,11 @@ pub fn load(paths: &[PathBuf]) {
     evict(paths);
     let mut buffer = vec![0; READ_BYTES];
     for path in paths {
-        let mut file = File::open(path).expect("cannot open the index");
-        while file.read(&mut buffer).expect("cannot read the index") > 0 {}
+        let mut file = File::open(path).expect("cannot open the file");
+        while file.read(&mut buffer).expect("cannot read the file") > 0 {}
     }
     for path in paths {
-        let pages = residency(&File::open(path).expect("cannot open the index"));
+        let pages = residency(&File::open(path).expect("cannot open the file"));
         assert!(!pages.contains(&false), "{} does not fit in the kernel's cache", path.display());
     }
 }
@@ -58,7 +58,7 @@ fn try_evict(file: &File) -> bool {
 /// For each memory page of the file, whether it is cached.
 #[expect(unsafe_code, reason = "mincore has no safe wrapper")]
 fn residency(file: &File) -> Vec<bool> {
-    let length = file.metadata().expect("cannot stat the index").len() as usize;
+    let length = file.metadata().expect("cannot stat the file").len() as usize;
     if length == 0 {
         return Vec::new();
     }

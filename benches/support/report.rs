@@ -3,17 +3,34 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use crate::cases::Timing;
-use crate::memory::Peak;
-use crate::subject::Subject;
+use testkit::Cluster;
 
-const PEAK_TARGET_MEBIBYTES: f64 = 32.0;
+use super::memory::{self, Peak};
+
+/// One row of the result: pgscan beside a peer. They take turns, so that both meet the same noise.
+pub struct Timing {
+    pub case: String,
+    pub options: &'static str,
+    /// How many times faster than its peer pgscan should be.
+    pub target_ratio: Option<f64>,
+    pub peer: Vec<Duration>,
+    pub pgscan: Vec<Duration>,
+}
+
+impl Timing {
+    pub fn new(case: impl Into<String>, options: &'static str, target_ratio: Option<f64>) -> Self {
+        Self { case: case.into(), options, target_ratio, peer: Vec::new(), pgscan: Vec::new() }
+    }
+
+    pub fn add(&mut self, peer: Duration, pgscan: Duration) {
+        self.peer.push(peer);
+        self.pgscan.push(pgscan);
+    }
+}
 
 /// What was measured, and on what.
-pub fn print_setup(subject: &Subject, rows: usize) {
-    let version = subject.cluster.sql("SHOW server_version");
-    let size = mebibytes(subject.index.count("index_size"));
-    println!("PostgreSQL {version}; a B-tree of {rows} bigints, {size:.0} MiB, with checksums.");
+pub fn print_setup(running: &Cluster, data: &str) {
+    println!("PostgreSQL {}; {data}, with checksums.", running.sql("SHOW server_version"));
     let cpus = thread::available_parallelism().map_or(1, usize::from);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     println!("{}, {cpus} CPUs, Linux {}.", cpu_model(), kernel.trim());
@@ -22,43 +39,43 @@ pub fn print_setup(subject: &Subject, rows: usize) {
 /// The table of times.
 pub fn print_timings(timings: &[Timing]) {
     println!("\nMedians in milliseconds, with the fastest and slowest run.\n");
-    println!("| Case | Options | Runs | Server | pgscan | Ratio | Target | Result |");
+    println!("| Case | Options | Runs | Peer | pgscan | Ratio | Target | Result |");
     println!("|---|---|--:|--:|--:|--:|--:|---|");
     for timing in timings {
-        let (server, pgscan) = (Spread::of(&timing.server), Spread::of(&timing.pgscan));
-        let ratio = server.median / pgscan.median;
+        let (peer, pgscan) = (Spread::of(&timing.peer), Spread::of(&timing.pgscan));
+        let ratio = peer.median / pgscan.median;
         let target = timing.target_ratio.map_or(String::new(), |target| format!("{target}x"));
         let result = timing.target_ratio.map_or("", |target| verdict(ratio >= target));
-        let (case, options, runs) = (timing.case, label(timing.options), timing.pgscan.len());
+        let (case, options, runs) = (&timing.case, label(timing.options), timing.pgscan.len());
         println!(
-            "| {case} | {options} | {runs} | {server} | {pgscan} \
+            "| {case} | {options} | {runs} | {peer} | {pgscan} \
              | {ratio:.2}x | {target} | {result} |"
         );
     }
 }
 
 /// The table of peak memory.
-pub fn print_peaks(peaks: &[Peak], floor_bytes: u64) {
-    let floor = mebibytes(floor_bytes);
+pub fn print_peaks(peaks: &[Peak], target_mebibytes: u64) {
+    let floor = mebibytes(memory::floor_bytes());
     println!("\nPeak resident memory in MiB; `true` measures {floor:.1} in the same way.\n");
-    println!("| Options | Peak | Target | Result |");
+    println!("| Case | Peak | Target | Result |");
     println!("|---|--:|--:|---|");
     for peak in peaks {
-        let (options, size) = (label(peak.options), mebibytes(peak.bytes));
-        let result = verdict(size <= PEAK_TARGET_MEBIBYTES);
-        println!("| {options} | {size:.1} | {PEAK_TARGET_MEBIBYTES} | {result} |");
+        let (case, size) = (&peak.case, mebibytes(peak.bytes));
+        let result = verdict(peak.bytes <= target_mebibytes << 20);
+        println!("| {case} | {size:.1} | {target_mebibytes} | {result} |");
     }
 }
 
 /// A cell's times, in milliseconds.
-struct Spread {
+pub struct Spread {
     fastest: f64,
-    median: f64,
+    pub median: f64,
     slowest: f64,
 }
 
 impl Spread {
-    fn of(times: &[Duration]) -> Self {
+    pub fn of(times: &[Duration]) -> Self {
         let mut sorted: Vec<f64> = times.iter().map(|time| time.as_secs_f64() * 1000.0).collect();
         sorted.sort_by(f64::total_cmp);
         let last = sorted.len() - 1;
@@ -73,11 +90,11 @@ impl std::fmt::Display for Spread {
     }
 }
 
-fn label(options: &str) -> String {
+pub fn label(options: &str) -> String {
     if options.is_empty() { "default".into() } else { format!("`{options}`") }
 }
 
-fn verdict(met: bool) -> &'static str {
+pub fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "**missed**" }
 }
 
