@@ -105,6 +105,9 @@ impl<T> Survey<T> {
                 survey.add_file(job, file, wanted)?;
                 survey.targets.remove(0)
             }
+            Source::Cluster(_) if !job.selection.has_patterns() => {
+                return Err(Error::NotOne(Vec::new()));
+            }
             Source::Cluster(dir) => {
                 let mut selected = job.select(dir, columns)?;
                 selected.named.retain(|entry| wanted.has(entry.kind));

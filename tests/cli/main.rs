@@ -1,6 +1,7 @@
 //! The command, end to end, on the files that real servers wrote. It needs no server.
 
 mod bad_input;
+mod cluster;
 mod figures;
 mod formats;
 mod places;

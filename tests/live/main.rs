@@ -1,4 +1,4 @@
-//! Compares `pgscan index` with real servers of every supported major version.
+//! Compares pgscan with real servers of every supported major version.
 //!
 //! ```sh
 //! scripts/install-postgres
@@ -11,6 +11,7 @@ mod compare;
 mod large;
 mod options;
 mod read_sizes;
+mod whole;
 mod workload;
 
 use fastrand::Rng;
@@ -42,6 +43,7 @@ fn agrees_with_server(major: u32) {
     for checksums in [true, false] {
         every_index_after_a_workload(major, checksums, &mut rng);
     }
+    whole::agrees_with_server(major, &mut rng);
     large::several_segments(major, &mut rng);
     if major == 18 {
         large::past_four_gibibytes(major, &mut rng);

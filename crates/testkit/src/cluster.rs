@@ -124,13 +124,34 @@ impl Cluster {
     ///
     /// Returns the rows, unaligned and without headers. The first error panics.
     pub fn sql(&self, script: &str) -> String {
-        let mut psql = self.installation.command("psql");
-        psql.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
-            .args(["--set=ON_ERROR_STOP=1", "--username=postgres", "--dbname=postgres"])
-            .args(["--port=5432", "--host"])
-            .arg(self.scratch.path());
-        let rows = process::try_run(&mut psql, script).unwrap_or_else(|why| panic!("{why}"));
-        rows.trim_end().into()
+        self.sql_in("postgres", script)
+    }
+
+    /// Like [`sql`](Self::sql), in another database.
+    pub fn sql_in(&self, database: &str, script: &str) -> String {
+        let rows = process::try_run(&mut self.psql(database), script);
+        rows.unwrap_or_else(|why| panic!("{why}")).trim_end().into()
+    }
+
+    /// One of the client programs, set to connect to this server.
+    pub fn client(&self, program: &str) -> Command {
+        let mut client = self.installation.command(program);
+        client.env("PGHOST", self.scratch.path()).env("PGPORT", "5432").env("PGUSER", "postgres");
+        client.env("PGCLIENTENCODING", "UTF8");
+        client
+    }
+
+    pub(crate) fn psql(&self, database: &str) -> Command {
+        let mut psql = self.client("psql");
+        psql.args([
+            "--no-psqlrc",
+            "--quiet",
+            "--no-align",
+            "--tuples-only",
+            "--set=ON_ERROR_STOP=1",
+        ]);
+        psql.env("PGDATABASE", database);
+        psql
     }
 
     /// Creates a tablespace in a directory beside the data directory.

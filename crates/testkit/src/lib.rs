@@ -24,13 +24,23 @@
 
 mod account;
 mod answers;
+mod census;
 mod cluster;
+pub mod cluster_fixtures;
+mod copies;
 pub mod fixtures;
+mod inspect;
 mod installation;
 mod page_states;
 mod process;
 mod relation;
+mod session;
+pub mod shop;
 
+pub use census::{Census, Described, differences};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use copies::Copied;
+pub use inspect::Inspected;
 pub use installation::{Installation, MAJORS, is_selected};
 pub use relation::{AccessMethod, Relation, Stats};
+pub use session::Session;

@@ -63,14 +63,7 @@ impl Relation {
     /// The columns in which `row`, one of pgscan's JSON `relations`, is not exactly the server's.
     pub fn differences(&self, row: &Value) -> Vec<String> {
         let stats = self.stats.as_ref().expect("the server has no statistics for this relation");
-        let differ = |(column, expected): (&String, &Value)| match row.get(column) {
-            Some(found) if found == expected => None,
-            // JSON does not tell 0 from 0.0.
-            Some(found) if expected.is_f64() && found.as_f64() == expected.as_f64() => None,
-            Some(found) => Some(format!("{column} is {found}, but the server says {expected}")),
-            None => Some(format!("{column} is missing")),
-        };
-        stats.iter().filter_map(differ).collect()
+        crate::differences(stats, row)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Remakes `fixtures/pg<major>/` for the majors given, or for all. Run it as `fixtures/remake`.
 
+mod clusters;
 mod export;
 mod features;
 mod old_versions;
@@ -31,8 +32,14 @@ const OTHER_METHODS: [&str; 4] = ["gin", "gist", "spgist", "brin"];
 
 fn main() -> ExitCode {
     match requested_majors() {
-        Ok(majors) => {
-            majors.into_iter().for_each(remake);
+        Ok((majors, only_clusters)) => {
+            for major in majors {
+                if !only_clusters {
+                    remake(major);
+                }
+                let bytes = clusters::remake(major, !WITHOUT_CHECKSUMS.contains(&major));
+                println!("fixtures/clusters/pg{major}.tar.zst: {} kB", bytes / 1024);
+            }
             ExitCode::SUCCESS
         }
         Err(message) => {
@@ -43,24 +50,28 @@ fn main() -> ExitCode {
 }
 
 /// Also looks for every server needed, so that a missing one leaves all fixtures as they were.
-fn requested_majors() -> Result<Vec<u32>, String> {
+fn requested_majors() -> Result<(Vec<u32>, bool), String> {
     let parse = |word: String| {
         let major = word.parse().ok().filter(|major| MAJORS.contains(major));
-        major.ok_or_else(|| format!("usage: fixtures/remake [MAJOR]..., each one of {MAJORS:?}"))
+        major.ok_or_else(|| {
+            format!("usage: fixtures/remake [--clusters] [MAJOR]..., each one of {MAJORS:?}")
+        })
     };
-    let mut majors: Vec<u32> = std::env::args().skip(1).map(parse).collect::<Result<_, _>>()?;
+    let mut words = std::env::args().skip(1).peekable();
+    let only_clusters = words.next_if_eq("--clusters").is_some();
+    let mut majors: Vec<u32> = words.map(parse).collect::<Result<_, _>>()?;
     if majors.is_empty() {
         majors.extend(MAJORS.into_iter().filter(|&major| testkit::is_selected(major)));
     }
     for &major in &majors {
         Installation::find(major)?;
     }
-    if majors.contains(&UPGRADED_MAJOR) {
+    if majors.contains(&UPGRADED_MAJOR) && !only_clusters {
         for (_, major) in old_versions::INDEXES {
             Installation::find(major)?;
         }
     }
-    Ok(majors)
+    Ok((majors, only_clusters))
 }
 
 fn remake(major: u32) {

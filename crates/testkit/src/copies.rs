@@ -1,0 +1,66 @@
+//! Copies of a cluster, as people take them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Cluster, account, process};
+
+/// A copy in a temporary directory, which goes when it is dropped.
+#[derive(Debug)]
+pub struct Copied {
+    /// The data directory or, for a backup in tar format, the directory of the archives.
+    pub path: PathBuf,
+    home: TempDir,
+}
+
+impl Copied {
+    pub(crate) fn new() -> Self {
+        let home = TempDir::with_prefix("pgscan-").expect("cannot make a temporary directory");
+        account::give_to_server(home.path());
+        Self { path: home.path().canonicalize().expect("it exists").join("data"), home }
+    }
+
+    /// The directory above it, where a test may put more.
+    pub fn home(&self) -> &Path {
+        self.path.parent().unwrap_or(self.home.path())
+    }
+}
+
+impl Cluster {
+    /// Copies the files of the stopped server, without its WAL, and with each tablespace in place of
+    /// its link.
+    pub fn copy(&self) -> Copied {
+        let copied = Copied::new();
+        fs::create_dir(&copied.path).expect("cannot make a directory");
+        let entries = fs::read_dir(self.data_dir()).expect("cannot list the data directory");
+        let wanted = entries.flatten().filter(|it| it.file_name() != "pg_wal").map(|it| it.path());
+        process::run(Command::new("cp").arg("-RL").args(wanted).arg(&copied.path));
+        copied
+    }
+
+    /// Runs `pg_basebackup` with these further arguments. Unless they ask for tar format, each
+    /// tablespace goes beside the data directory, into a directory named by its OID.
+    pub fn base_backup(&self, arguments: &[&str]) -> Copied {
+        let copied = Copied::new();
+        let mut backup = self.client("pg_basebackup");
+        backup
+            .args(["--checkpoint=fast", "--no-sync", "--pgdata"])
+            .arg(&copied.path)
+            .args(arguments);
+        if !arguments.iter().any(|it| it.starts_with("-Ft") || it.starts_with("--format=t")) {
+            let places =
+                "SELECT oid, pg_tablespace_location(oid) FROM pg_tablespace WHERE oid >= 16384";
+            for (oid, place) in self.sql(places).lines().filter_map(|line| line.split_once('|')) {
+                backup.arg(format!(
+                    "--tablespace-mapping={place}={}",
+                    copied.home().join(oid).display()
+                ));
+            }
+        }
+        process::run(&mut backup);
+        copied
+    }
+}

@@ -1,0 +1,82 @@
+//! A cluster with everything that makes names and visibility hard.
+
+use std::fs::File;
+
+use crate::{Cluster, process};
+
+/// The database with most of the relations.
+pub const SHOP: &str = "shop";
+/// A database in LATIN1, whose home is the tablespace.
+pub const LATIN1: &str = "Café";
+/// A database that looks as if its drop had been interrupted.
+pub const HALF_DROPPED: &str = "half_dropped";
+
+const SLRU_SEGMENT_BYTES: u64 = 32 * 8192;
+
+/// Builds the cluster, lets `more` add to it, and leaves it running.
+///
+/// Nothing has looked at the last changes, so few of their hint bits are set.
+pub fn build(major: u32, checksums: bool, more: impl FnOnce(&Cluster)) -> Cluster {
+    let builder = Cluster::builder(major).checksums(checksums);
+    let mut cluster = builder.setting("max_prepared_transactions", "10").start();
+    approach_segment_ends(&mut cluster);
+    cluster.sql("ALTER DATABASE template0 ALLOW_CONNECTIONS true");
+    for database in ["template0", "template1", "postgres"] {
+        cluster.sql_in(database, "CREATE EXTENSION pgstattuple; CREATE EXTENSION pageinspect;");
+    }
+    cluster.create_tablespace("Fast Disk");
+    cluster.sql(&format!(
+        "CREATE DATABASE market;
+         ALTER DATABASE market RENAME TO {SHOP};
+         CREATE DATABASE \"{LATIN1}\" TEMPLATE template0 ENCODING LATIN1;
+         ALTER DATABASE \"{LATIN1}\" SET TABLESPACE \"Fast Disk\";
+         CREATE DATABASE {HALF_DROPPED};
+         UPDATE pg_database SET datconnlimit = -2 WHERE datname = '{HALF_DROPPED}';"
+    ));
+    cluster.sql_in(
+        LATIN1,
+        "CREATE SCHEMA \"été\";
+         CREATE TABLE \"été\".\"Crème brûlée\" (k int PRIMARY KEY) TABLESPACE pg_default;
+         INSERT INTO \"été\".\"Crème brûlée\" SELECT generate_series(1, 500);",
+    );
+    cluster.sql_in(SHOP, include_str!("relations.sql"));
+    cluster.sql_in(
+        SHOP,
+        "CREATE TABLE ledger (k int PRIMARY KEY, v int);
+         INSERT INTO ledger SELECT generate_series(1, 1000);
+         VACUUM FREEZE ledger;",
+    );
+    let lost = cluster.session(
+        SHOP,
+        "BEGIN;
+         INSERT INTO ledger SELECT generate_series(3001, 3041);
+         DELETE FROM ledger WHERE k BETWEEN 951 AND 993;
+         CREATE TABLE lost_in_a_crash (k int PRIMARY KEY);
+         ALTER INDEX ledger_pkey RENAME TO lost_name;
+         CHECKPOINT;",
+    );
+    cluster.crash();
+    drop(lost);
+    cluster.start();
+    more(&cluster);
+    cluster.sql_in(SHOP, include_str!("changes.sql"));
+    cluster.sql_in(SHOP, include_str!("locks.sql"));
+    cluster
+}
+
+/// Moves the counters to just before the second segment of `pg_xact` and of both parts of
+/// `pg_multixact`.
+fn approach_segment_ends(cluster: &mut Cluster) {
+    cluster.stop();
+    for directory in ["pg_xact", "pg_multixact/offsets", "pg_multixact/members"] {
+        let first = cluster.data_dir().join(directory).join("0000");
+        let file = File::options().append(true).create(true).open(&first);
+        file.and_then(|file| file.set_len(SLRU_SEGMENT_BYTES)).expect("cannot extend a segment");
+        crate::account::give_to_server(&first);
+    }
+    let mut reset = cluster.installation().command("pg_resetwal");
+    process::run(
+        reset.args(["-x", "1048400", "-m", "65500,1", "-O", "52100"]).arg(cluster.data_dir()),
+    );
+    cluster.start();
+}

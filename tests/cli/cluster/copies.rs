@@ -1,0 +1,175 @@
+//! Copies as people make them.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use testkit::shop::SHOP;
+
+use super::{Shop, as_json, pgscan};
+
+fn make(path: &Path, contents: &[u8]) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, contents).unwrap();
+}
+
+#[test]
+fn other_ways_to_name_the_directory() {
+    let shop = Shop::new(18);
+    let top = shop.copied.home().join("mes données");
+    let root = top.join("18/main");
+    fs::create_dir_all(top.join("18")).unwrap();
+    fs::rename(shop.root(), &root).unwrap();
+    symlink(&root, top.join("latest")).unwrap();
+    for path in [root.join(""), top.join("latest"), top.clone(), root.join("base/..")] {
+        shop.assert_equals_server("index", &as_json("index", &path, &[]));
+    }
+
+    let folder = root.join(shop.server("orders").text("path")).with_file_name("");
+    let run = as_json("table", &folder, &[]);
+    assert!(run.assert_says("one database").rows().iter().all(|row| row["database"] == SHOP));
+    assert_eq!(
+        run.named("ledger")["tuple_count"],
+        shop.server("ledger").stats.as_ref().unwrap()["tuple_count"]
+    );
+    pgscan("list", &root.join("pg_xact"), &[])
+        .assert_could_not_run(&format!("name {}", root.display()));
+
+    make(&top.join("17/main/global/pg_control"), b"");
+    pgscan("list", &top, &[]).assert_could_not_run("17/main").assert_says("18/main");
+    fs::rename(&folder, top.join("16384")).unwrap();
+    pgscan("list", &top.join("16384"), &[]).assert_could_not_run("folder of one database");
+}
+
+#[test]
+fn what_lies_about_is_passed_over_and_nothing_is_changed() {
+    let shop = Shop::new(17);
+    let (file, tablespace) = (shop.file("orders_pkey"), shop.tablespace());
+    for junk in [
+        shop.root().join("lost+found/#1234"),
+        shop.root().join("base/.DS_Store"),
+        shop.root().join("base/pgsql_tmp/pgsql_tmp77.0"),
+        shop.root().join("pg_tblspc/.DS_Store"),
+        shop.root().join("pg_twophase/.keep"),
+        file.with_extension("bak"),
+        file.with_extension("20260131"),
+        file.with_file_name("pg_tde.map"),
+        file.with_file_name("._16384"),
+        tablespace.join("PG_13_202007201/16384/16385"),
+    ] {
+        make(&junk, &[0xAB; 20_000]);
+    }
+    let state = || {
+        let mut find = Command::new("find");
+        find.arg(shop.root()).args(["-printf", "%p %s %T@ %C@\n"]).output().unwrap().stdout
+    };
+    let before = state();
+    for command in ["list", "index", "table", "verify"] {
+        let run = shop.json(command, &[]);
+        shop.assert_equals_server(command, &run);
+        assert_eq!(run.stderr, "");
+    }
+    assert!(state() == before && before.len() > 10_000);
+}
+
+#[test]
+fn tablespaces_that_lie_elsewhere() {
+    let shop = Shop::new(15);
+    let (link, home) = (shop.tablespace(), shop.copied.home());
+    let (old, new) = (home.join("old disk"), home.join("new=disk"));
+    fs::rename(&link, &new).unwrap();
+    symlink(&old, &link).unwrap();
+
+    let dangling = shop.json("table", &[]);
+    assert_eq!(dangling.assert_says("old disk").assert_says("--tablespace-mapping").status, 1);
+    assert_eq!(
+        [&dangling.named("renamed")["status"], &dangling.named("orders")["status"]],
+        ["damaged", "ok"]
+    );
+
+    let mapping = format!("{}/={}/new\\=disk", old.display(), home.display());
+    let mapped = || {
+        let run = shop.json("verify", &["--tablespace-mapping", &mapping]);
+        shop.assert_equals_server("verify", &run);
+        assert_eq!(run.stderr, "");
+    };
+    mapped();
+    shop.json("list", &["-T", "/no/such=/place"]).assert_says("no tablespace is in /no/such");
+    // As tar leaves a base backup: a map, and no link.
+    fs::remove_file(&link).unwrap();
+    let oid = link.file_name().unwrap().display();
+    make(&shop.root().join("tablespace_map"), format!("{oid} {}\n", old.display()).as_bytes());
+    mapped();
+}
+
+#[test]
+fn a_link_into_the_original_cluster_is_warned_of() {
+    let shop = Shop::new(13);
+    let (link, home) = (shop.tablespace(), shop.copied.home());
+    let (original, disk) = (home.join("original"), home.join("disk"));
+    fs::rename(&link, &disk).unwrap();
+    symlink(&disk, &link).unwrap();
+    let started_in = |path: &Path| {
+        make(
+            &shop.root().join("postmaster.opts"),
+            format!("postgres \"-D\" \"{}\"\n", path.display()).as_bytes(),
+        );
+        shop.json("index", &[])
+    };
+    assert_eq!(started_in(shop.root()).stderr, "");
+    fs::create_dir_all(original.join("pg_tblspc")).unwrap();
+    symlink(&disk, original.join("pg_tblspc").join(link.file_name().unwrap())).unwrap();
+    shop.assert_equals_server(
+        "index",
+        started_in(&original).assert_says("original cluster's files"),
+    );
+}
+
+#[test]
+fn a_running_server_is_warned_of_but_not_the_originals() {
+    let shop = Shop::new(12);
+    let with_pid_file_of = |path: &Path| {
+        let text = format!("{}\n{}\n", std::process::id(), path.display());
+        make(&shop.root().join("postmaster.pid"), text.as_bytes());
+        shop.json("list", &["orders"])
+    };
+    with_pid_file_of(shop.root()).assert_says("is running on this directory");
+    assert_eq!(with_pid_file_of(shop.copied.home()).stderr, "");
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_by_name() {
+    let shop = Shop::new(18);
+    let refused = |words: &str| _ = pgscan("index", shop.root(), &[]).assert_could_not_run(words);
+    let (label, control) =
+        (shop.root().join("backup_label"), shop.root().join("global/pg_control"));
+    make(&label, b"START WAL LOCATION: 0/4000028 (file x)\nINCREMENTAL FROM LSN: 0/2000028\n");
+    refused("pg_combinebackup");
+    fs::remove_file(&label).unwrap();
+
+    let mut bytes = fs::read(&control).unwrap();
+    bytes[8..12].reverse();
+    make(&control, &bytes);
+    refused("big-endian");
+    bytes[8..12].copy_from_slice(&1900_u32.to_le_bytes());
+    make(&control, &bytes);
+    refused("PostgreSQL 19");
+    let single = as_json("index", &shop.file("orders_pkey"), &[]).row();
+    assert!(
+        testkit::differences(shop.server("orders_pkey").stats.as_ref().unwrap(), &single)
+            .is_empty()
+    );
+    fs::remove_file(&control).unwrap();
+    refused("global/pg_control is missing");
+
+    for (name, contents) in [
+        ("shop.dump", &b"PGDMP\x01\x10"[..]),
+        ("shop.sql", b"--\n-- PostgreSQL database dump\n--\n"),
+        ("dump/toc.dat", b"PGDMP\x01\x10"),
+    ] {
+        make(&shop.copied.home().join(name), contents);
+        let named = shop.copied.home().join(name.split('/').next().unwrap());
+        pgscan("list", &named, &[]).assert_could_not_run("a pg_dump");
+    }
+}

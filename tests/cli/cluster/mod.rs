@@ -1,0 +1,90 @@
+//! The commands on whole data directories.
+
+mod copies;
+mod damage;
+mod figures;
+mod patterns;
+mod unclean;
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use testkit::cluster_fixtures::{self, Answers};
+use testkit::shop::SHOP;
+use testkit::{Copied, Described};
+
+use crate::support::{BLOCK, PGSCAN, Run, writable};
+
+/// A test's own copy of one version's cluster.
+pub struct Shop {
+    pub copied: Copied,
+    pub answers: Answers,
+}
+
+pub fn pgscan(command: &str, path: &Path, args: &[&str]) -> Run {
+    Run::of(Command::new(PGSCAN).arg(command).arg(path).args(args))
+}
+
+pub fn as_json(command: &str, path: &Path, args: &[&str]) -> Run {
+    pgscan(command, path, &[args, &["--format", "json"]].concat())
+}
+
+impl Shop {
+    pub fn new(major: u32) -> Self {
+        let (copied, answers) = cluster_fixtures::unpack(major);
+        Self { copied, answers }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.copied.path
+    }
+
+    pub fn json(&self, command: &str, args: &[&str]) -> Run {
+        as_json(command, self.root(), args)
+    }
+
+    pub fn server(&self, name: &str) -> &Described {
+        self.answers.census.get(SHOP, name)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root().join(self.server(name).text("path"))
+    }
+
+    pub fn patch(&self, name: &str, block: u64, offset: u64, bytes: &[u8]) {
+        writable(&self.file(name)).write_all_at(bytes, block * BLOCK + offset).unwrap();
+    }
+
+    /// `pg_tblspc/OID`, which is a directory here.
+    pub fn tablespace(&self) -> PathBuf {
+        fs::read_dir(self.root().join("pg_tblspc")).unwrap().next().unwrap().unwrap().path()
+    }
+
+    #[track_caller]
+    pub fn assert_equals_server(&self, command: &str, run: &Run) {
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        let differences = self.answers.census.differences(command, &run.json());
+        assert!(differences.is_empty(), "{command}: {differences:#?}");
+    }
+}
+
+impl Run {
+    pub fn rows(&self) -> Vec<Value> {
+        serde_json::from_value(self.json()["relations"].take()).unwrap()
+    }
+
+    /// The row of a relation in shop's public schema.
+    pub fn named(&self, name: &str) -> Value {
+        let is_it = |row: &Value| {
+            [&row["database"], &row["schema"], &row["name"]] == [SHOP, "public", name]
+        };
+        self.rows().into_iter().find(is_it).unwrap_or_else(|| panic!("no {name}: {}", self.stderr))
+    }
+
+    pub fn damaged(&self) -> Vec<Value> {
+        self.rows().into_iter().filter(|row| row["status"] == "damaged").collect()
+    }
+}

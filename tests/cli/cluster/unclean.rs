@@ -1,0 +1,79 @@
+//! What a copy of a running server excuses, and what it does not.
+
+use std::fs;
+use std::iter::repeat_with;
+
+use super::Shop;
+use crate::support::{BLOCK, writable};
+
+const PAGE: usize = BLOCK as usize;
+
+/// A backup that began when block 2 of `orders_pkey` was last written, or just after that.
+fn backup(after: bool) -> Shop {
+    let shop = Shop::new(18);
+    let page = &fs::read(shop.file("orders_pkey")).unwrap()[2 * PAGE..];
+    let [high, low] = [0, 4].map(|at| u32::from_le_bytes(page[at..at + 4].try_into().unwrap()));
+    let label = format!("START WAL LOCATION: {high:X}/{:X} (file x)\n", low + u32::from(after));
+    fs::write(shop.root().join("backup_label"), label).unwrap();
+    shop
+}
+
+#[test]
+fn a_page_that_changed_during_the_backup_may_be_torn() {
+    for (is_older, status) in [(false, 0), (true, 1)] {
+        let shop = backup(is_older);
+        let other = fs::read(shop.file("orders_pkey")).unwrap();
+        shop.patch("orders_pkey", 2, BLOCK / 2, &other[PAGE + PAGE / 2..2 * PAGE]);
+        for command in ["verify", "index"] {
+            let run = shop.json(command, &["public.orders_pkey"]);
+            let words =
+                if is_older { "block 2: wrong checksum" } else { "block 2: the page may be torn" };
+            assert_eq!(run.assert_says(words).assert_says("is a base backup").status, status);
+            assert_eq!(run.json()["cluster"]["consistent"], false);
+        }
+        let size = shop.json("index", &["public.orders_pkey"]).row()["index_size"].take();
+        assert!(is_older || size == shop.server("orders_pkey").about["size"]);
+    }
+}
+
+#[test]
+fn noise_is_damage_whatever_its_lsn() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<_> = repeat_with(|| random.u8(..)).take(PAGE).collect();
+    // All of the page; all but its LSN; all but its header; and only its LSN.
+    for (offset, bytes) in [(0, &noise[..]), (8, &noise[8..]), (24, &noise[24..]), (0, &[0xEE; 8])]
+    {
+        let shop = backup(false);
+        shop.patch("orders_pkey", 2, offset, bytes);
+        let run = shop.json("verify", &["public.orders_pkey"]);
+        assert_eq!(
+            (run.status, run.row()["problems"][0]["block"].as_u64()),
+            (1, Some(2)),
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
+fn what_was_not_yet_written_is_skipped() {
+    let shop = backup(false);
+    for name in ["sessions", "takings_customer"] {
+        fs::remove_file(shop.file(name)).unwrap();
+    }
+    writable(&shop.file("renamed_pkey")).set_len(0).unwrap();
+    shop.patch("ledger_pkey", 0, 0, &[0; PAGE]);
+    shop.patch("customers_pkey", 1, 0, &[0; PAGE]);
+
+    let run = shop.json("index", &[]);
+    for name in ["takings_customer", "renamed_pkey", "ledger_pkey"] {
+        assert_eq!(run.named(name)["status"], "skipped", "{name}");
+    }
+    assert_eq!((run.status, run.named("customers_pkey")["zero_pages"].as_u64()), (0, Some(1)));
+    let run = shop.json("verify", &[]);
+    assert!(
+        run.status == 0 && run.named("sessions")["reason"].as_str().unwrap().contains("unlogged")
+    );
+
+    fs::remove_file(shop.root().join("backup_label")).unwrap();
+    assert_eq!(shop.json("verify", &[]).damaged().len(), 4);
+}

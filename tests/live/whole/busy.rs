@@ -1,0 +1,83 @@
+//! Copies of a server under load.
+
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use serde_json::Value;
+use testkit::Cluster;
+
+use super::{COMMANDS, run};
+
+const CHURN: &str = "
+    TRUNCATE churn;
+    INSERT INTO churn SELECT generate_series(1, 5000);
+    REINDEX INDEX CONCURRENTLY pgbench_accounts_pkey;
+    CREATE TABLE brief AS SELECT generate_series(1, 3000) AS k;
+    CREATE INDEX ON brief USING hash (k);
+    DROP TABLE brief;
+    VACUUM pgbench_branches;";
+
+/// Ends the load, and the process that makes it, even if the test fails.
+struct Load<'a>(Child, &'a AtomicBool);
+
+impl Drop for Load<'_> {
+    fn drop(&mut self) {
+        self.1.store(true, Ordering::Relaxed);
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+fn pgbench<'a>(cluster: &Cluster, done: &'a AtomicBool) -> Load<'a> {
+    let mut pgbench = cluster.client("pgbench");
+    pgbench.args(["--client=2", "--rate=1500", "--time=600", "postgres"]);
+    Load(pgbench.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), done)
+}
+
+pub fn gives_no_false_damage(major: u32, checksums: bool) {
+    // So few buffers that pages are written all the time.
+    let builder = Cluster::builder(major).checksums(checksums).setting("shared_buffers", "2MB");
+    let mut cluster = builder.start();
+    assert!(cluster.client("pgbench").args(["-iq", "postgres"]).output().unwrap().status.success());
+    cluster.sql(
+        "CREATE TABLE churn (k int PRIMARY KEY);
+         CREATE UNLOGGED TABLE cache AS SELECT 1 AS k;",
+    );
+    let _temporary =
+        cluster.session("postgres", "CREATE TEMP TABLE scratch AS SELECT 1 AS k; CHECKPOINT;");
+
+    let done = AtomicBool::new(false);
+    let backup = thread::scope(|scope| {
+        let _load = pgbench(&cluster, &done);
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                cluster.sql(CHURN);
+            }
+        });
+        let backup = cluster.base_backup(&["--max-rate=25M"]);
+        let warnings = run("list", cluster.data_dir(), &["cache"])["warnings"].to_string();
+        assert!(warnings.contains("is running"), "{warnings}");
+        backup
+    });
+    assert_eq!(check(&backup.path)["status"], "skipped");
+
+    let _load = pgbench(&cluster, &done);
+    cluster.sql(CHURN);
+    cluster.crash();
+    check(cluster.data_dir());
+}
+
+/// Returns the unlogged table's row.
+fn check(path: &Path) -> Value {
+    let [_, _, mut tables, _] = COMMANDS.map(|command| run(command, path, &[]));
+    assert_eq!(tables["cluster"]["consistent"], false);
+    let rows = tables["relations"].as_array_mut().unwrap();
+    let mut row = |name: &str| rows.iter_mut().find(|row| row["name"] == name).unwrap().take();
+    // An update whose pages were copied at different times can show twice, or not at all.
+    let accounts = row("pgbench_accounts")["tuple_count"].as_u64().unwrap();
+    assert!(accounts.abs_diff(100_000) < 10_000, "{accounts} accounts");
+    assert!(row("scratch")["reason"].as_str().unwrap().contains("temporary"));
+    row("cache")
+}

@@ -1,0 +1,89 @@
+//! Whole data directories: every name, path and column of every database.
+
+mod busy;
+mod ddl;
+
+use std::path::Path;
+use std::process::Command;
+
+use fastrand::Rng;
+use serde_json::Value;
+use testkit::shop::{self, SHOP};
+use testkit::{Census, Cluster};
+
+const COMMANDS: [&str; 4] = ["list", "index", "table", "verify"];
+
+pub fn agrees_with_server(major: u32, rng: &mut Rng) {
+    let checksums = rng.bool();
+    let mut cluster = shop::build(major, checksums, |it| _ = it.sql_in(SHOP, &ddl::random(rng)));
+    cluster.stop();
+    let unhinted = cluster.copy();
+    cluster.start();
+    let pages = inspect_some(&cluster, rng);
+    let census = settled_census(&cluster);
+    cluster.stop();
+
+    compare(cluster.data_dir(), &census);
+    compare(&unhinted.path, &census.without_catalog_figures());
+    for page in pages {
+        let document =
+            run("page", &unhinted.path, &[&page.relation, "--block", &page.block.to_string()]);
+        let differences = page.differences(&document["relations"][0]);
+        assert!(differences.is_empty(), "{} block {}: {differences:#?}", page.relation, page.block);
+    }
+    busy::gives_no_false_damage(major, !checksums || major == 18);
+}
+
+/// It must exit with 0.
+fn run(command: &str, path: &Path, args: &[&str]) -> Value {
+    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
+    assert!(output.status.success(), "{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn compare(path: &Path, census: &Census) {
+    for command in COMMANDS {
+        let document = run(command, path, &[]);
+        let differences = census.differences(command, &document);
+        assert!(differences.is_empty(), "{command}: {differences:#?}");
+        let mut warnings = document["warnings"].as_array().unwrap().iter();
+        assert!(
+            warnings.all(|it| it.as_str().unwrap().starts_with("checksums are off")),
+            "{}",
+            document["warnings"]
+        );
+    }
+}
+
+/// Asking prunes the catalogs, which changes their figures, so this asks until nothing changes.
+fn settled_census(cluster: &Cluster) -> Census {
+    let mut census = cluster.census();
+    for _ in 0..4 {
+        let again = cluster.census();
+        if again == census {
+            return census;
+        }
+        census = again;
+    }
+    panic!("the server's answers keep changing");
+}
+
+fn inspect_some(cluster: &Cluster, rng: &mut Rng) -> Vec<testkit::Inspected> {
+    let mut pages = Vec::new();
+    for (name, method) in [
+        ("orders", "heap"),
+        ("ledger", "heap"),
+        ("orders_pkey", "btree"),
+        ("orders_by_hash", "hash"),
+    ] {
+        let blocks =
+            cluster.sql_in(SHOP, &format!("SELECT pg_relpages('{name}')")).parse().unwrap();
+        let chosen = [0, rng.u32(1..blocks), rng.u32(1..blocks)];
+        pages.extend(
+            chosen.into_iter().filter_map(|block| cluster.inspect(SHOP, name, method, block)),
+        );
+    }
+    assert!(pages.len() >= 10);
+    pages
+}
