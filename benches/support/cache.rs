@@ -11,7 +11,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::libc;
 
 /// The kernel passes over pages that are busy, so one request may not be enough.
-const EVICTION_ATTEMPTS: usize = 20;
+const ATTEMPTS: usize = 20;
 /// As `cat` reads.
 const READ_BYTES: usize = 128 * 1024;
 
@@ -22,7 +22,7 @@ pub fn evict(paths: &[PathBuf]) {
         // Dirty pages cannot be dropped.
         file.sync_all().expect("cannot flush the file");
         assert!(
-            (0..EVICTION_ATTEMPTS).any(|_| try_evict(&file)),
+            (0..ATTEMPTS).any(|_| try_evict(&file)),
             "{} stays in the kernel's cache; PGSCAN_BENCH_DIR must be on a disk",
             path.display()
         );
@@ -37,12 +37,17 @@ pub fn load(paths: &[PathBuf]) {
     evict(paths);
     let mut buffer = vec![0; READ_BYTES];
     for path in paths {
-        let mut file = File::open(path).expect("cannot open the file");
-        while file.read(&mut buffer).expect("cannot read the file") > 0 {}
-    }
-    for path in paths {
-        let pages = residency(&File::open(path).expect("cannot open the file"));
-        assert!(!pages.contains(&false), "{} does not fit in the kernel's cache", path.display());
+        // Some hosts take back idle pages even when memory is plentiful.
+        let mut try_load = || {
+            let mut file = File::open(path).expect("cannot open the file");
+            while file.read(&mut buffer).expect("cannot read the file") > 0 {}
+            !residency(&file).contains(&false)
+        };
+        assert!(
+            (0..ATTEMPTS).any(|_| try_load()),
+            "{} does not stay in the kernel's cache",
+            path.display()
+        );
     }
 }
 
