@@ -11,7 +11,7 @@ pub enum Error {
     /// The path is a file, but not a relation's.
     #[error(transparent)]
     File(#[from] pagefile::OpenError),
-    /// The path is a directory, but no data directory that can be read.
+    /// The path is a directory or an archive, but no data directory that the job can read.
     #[error(transparent)]
     Directory(#[from] datadir::OpenError),
     /// The file is no index's.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use datadir::DataDir;
 use heapscan::Transactions;
-use pagefile::{Cluster, Directory, Layout, MajorVersion, Relation};
+use pagefile::{Cluster, Directory, Layout, MajorVersion, Relation, ScanOptions};
 
 use crate::{Error, warnings};
 
-/// A data directory, or one relation's file.
+/// A data directory, an archive of one, or one relation's file.
 #[derive(Debug)]
 pub struct Input {
     pub(crate) source: Source,
@@ -53,14 +53,28 @@ impl InputOptions {
         Self { directory: self.directory.tablespace_mapping(old, new), ..self }
     }
 
-    /// Opens a directory as [`datadir::OpenOptions::open`] does, and a file as
+    /// How to read a compressed archive in opening it, which takes a pass over all of it.
+    pub fn scan_options(self, scan: ScanOptions) -> Self {
+        Self { directory: self.directory.scan_options(scan), ..self }
+    }
+
+    /// Whether to refuse a compressed archive at once. A job that needs random access would, but only
+    /// after that pass.
+    pub fn random_access(self, random_access: bool) -> Self {
+        Self { directory: self.directory.random_access(random_access), ..self }
+    }
+
+    /// Opens a directory or an archive as [`datadir::OpenOptions::open`] does, and another file as
     /// [`pagefile::OpenOptions::open`] does.
     ///
     /// # Errors
     /// [`Error::Directory`] or [`Error::File`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Input, Error> {
         let path = path.as_ref();
-        let (source, warnings) = if path.is_dir() {
+        let is_cluster = path.is_dir();
+        #[cfg(feature = "tar")]
+        let is_cluster = is_cluster || datadir::is_archive(path);
+        let (source, warnings) = if is_cluster {
             let cluster = self.directory.open(path)?;
             let warnings = warnings::of_data_dir(&cluster, self.pg_version);
             (Source::Cluster(cluster), warnings)
@@ -103,6 +117,14 @@ impl Input {
         match &self.source {
             Source::File(file) => file.fork().layout(),
             Source::Cluster(dir) => dir.cluster().control.layout,
+        }
+    }
+
+    /// For each job that does anything but read whole forks once.
+    pub(crate) fn check_random_access(&self) -> Result<(), Error> {
+        match &self.source {
+            Source::File(_) => Ok(()),
+            Source::Cluster(dir) => Ok(dir.check_random_access()?),
         }
     }
 

@@ -14,7 +14,7 @@ use datadir::{Database, Entry, Kind, Quoted};
 pub enum Subject {
     /// A relation of the catalogs.
     Relation(Arc<Entry>),
-    /// A relation that is known only by its file.
+    /// A relation that is known only by its file, or an archive that is damaged.
     #[non_exhaustive]
     File {
         /// Its first segment: within the data directory if there is one, else as it was named.

@@ -99,6 +99,7 @@ impl<T> Survey<T> {
         wanted: Wanted,
         columns: Columns,
     ) -> Result<(Self, Target), Error> {
+        job.input.check_random_access()?;
         let mut survey = Self::empty(job);
         let target = match &job.input.source {
             Source::File(file) => {
@@ -109,6 +110,8 @@ impl<T> Survey<T> {
                 return Err(Error::NotOne(Vec::new()));
             }
             Source::Cluster(dir) => {
+                let faults = dir.archive_problems().iter().map(ToString::to_string);
+                survey.report.warnings.extend(faults);
                 let mut selected = job.select(dir, columns)?;
                 selected.named.retain(|entry| wanted.has(entry.kind));
                 let partitions = selected.entries.iter().filter(|it| {
@@ -174,6 +177,11 @@ impl<T> Survey<T> {
     }
 
     pub fn add_selected(&mut self, dir: &DataDir, selected: Selected, wanted: Wanted) {
+        for problems in dir.archive_problems() {
+            let path = problems.listed()[0].path.clone();
+            let subject = Subject::File { path, database: None, kind: None, access_method: None };
+            self.targets.push(Target::new(subject, Err(Status::Damaged(problems.clone()))));
+        }
         if let status @ Status::Damaged(_) = self.judge("", true, selected.shared) {
             self.targets.push(Target::new(Subject::Database(None), Err(status)));
         }

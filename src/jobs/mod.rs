@@ -19,7 +19,8 @@ use crate::{Error, Input, Selection, Subject};
 /// An input, the part of it to read, and how. Each of the other methods runs one job.
 ///
 /// Any of them fails if a pattern matches nothing, if a single file is given patterns or is of the
-/// wrong kind, if no database can be named, or if the I/O method does not work.
+/// wrong kind, if no database can be named, or if the I/O method does not work. Those that do not
+/// read whole relations, and [`prewarm`](Self::prewarm), fail on a compressed archive.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job<'a> {

@@ -23,6 +23,7 @@ impl Job<'_> {
     /// # Errors
     /// As for [any job](Job).
     pub fn prewarm(&self) -> Result<Report<Prewarmed>, Error> {
+        self.input.check_random_access()?;
         let buffered = self.scan.stream_options().clone().direct(false);
         let job = self.clone().scan_options(self.scan.clone().stream(buffered));
         Survey::new(&job, Wanted::All, Columns::None)?.run(&job, &PrewarmTask)

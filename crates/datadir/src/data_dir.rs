@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use heapscan::Transactions;
 use pagefile::release::Release;
-use pagefile::{Cluster, Files, Fork, Oid, PageChecks, SideFork};
+use pagefile::{Cluster, Files, Fork, Oid, PageChecks, Problems, ScanOptions, SideFork};
 
 use crate::locate::{Located, locate, running_server};
 use crate::rows::NAME_SIZE;
@@ -24,6 +24,9 @@ pub struct DataDir {
     transactions: Arc<Transactions>,
     named_database: Option<Oid>,
     notes: Vec<Note>,
+    pub(crate) archive_problems: Vec<Problems>,
+    /// If it is compressed: its archive, and the command that unpacks it.
+    pub(crate) unpacking: Option<(PathBuf, String)>,
 }
 
 /// Something about a [`DataDir`] that its user should be told.
@@ -45,7 +48,9 @@ pub enum Note {
 #[must_use]
 pub struct OpenOptions {
     checksums: Option<bool>,
-    mappings: Vec<(PathBuf, PathBuf)>,
+    pub(crate) mappings: Vec<(PathBuf, PathBuf)>,
+    pub(crate) scan: ScanOptions,
+    pub(crate) random_access: bool,
 }
 
 impl OpenOptions {
@@ -59,14 +64,30 @@ impl OpenOptions {
         Self { checksums: Some(verify), ..self }
     }
 
-    /// Looks in `new` for the tablespace that the copy says is in `old`.
+    /// Looks in `new` for the tablespace that the copy says is in `old`. If the copy is an archive,
+    /// `new` may be one too.
     pub fn tablespace_mapping(mut self, old: impl Into<PathBuf>, new: impl Into<PathBuf>) -> Self {
         self.mappings.push((old.into(), new.into()));
         self
     }
 
+    /// How to read a compressed archive in opening it, which takes a pass over all of it.
+    pub fn scan_options(self, scan: ScanOptions) -> Self {
+        Self { scan, ..self }
+    }
+
+    /// Whether to refuse a compressed archive, and so spare that pass. See
+    /// [`DataDir::check_random_access`].
+    pub fn random_access(self, random_access: bool) -> Self {
+        Self { random_access, ..self }
+    }
+
     /// Opens the data directory at `path`, or the only one beneath it, or the one in which it is a
-    /// database's folder. No catalog is read yet, and nothing is ever opened for writing.
+    /// database's folder. Nothing of it is ever opened for writing.
+    ///
+    /// With the feature `tar`, `path` may also be a tar archive of one, or the directory that
+    /// `pg_basebackup --format=tar` has made. The features `gzip`, `lz4` and `zstd` add those
+    /// compressions. The catalogs of such an archive are copied to a temporary file that has no name.
     ///
     /// # Errors
     /// If there is none, or it is of a version or kind that cannot be read.
@@ -76,6 +97,10 @@ impl OpenOptions {
     }
 
     fn try_open(&self, given: &Path) -> Result<DataDir, OpenCause> {
+        #[cfg(feature = "tar")]
+        if let Some(archive) = crate::archive::locate(given)? {
+            return crate::archive::open(&archive, self);
+        }
         let Located { root, database } = locate(given)?;
         let cluster = Cluster::read(&pagefile::Directory::new(&root))?;
         let checks = self.check(&cluster)?;
@@ -84,22 +109,11 @@ impl OpenOptions {
         notes.extend(running_server(&root).map(Note::ServerRunning));
         let release = Release::nearest(cluster.control.version);
         let (files, locations) = tablespace::resolve(&root, release, &self.mappings, &mut notes);
-        let files: Arc<dyn Files> = Arc::new(files);
-        let transactions = Arc::new(Transactions::open(Arc::clone(&files), &cluster));
-        let named_database = database;
-        Ok(DataDir {
-            files,
-            release,
-            checks,
-            locations,
-            cluster,
-            transactions,
-            named_database,
-            notes,
-        })
+        let dir = DataDir::new(Arc::new(files), cluster, checks, notes);
+        Ok(DataDir { locations, named_database: database, ..dir })
     }
 
-    fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
+    pub(crate) fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
         let control = &cluster.control;
         if cluster.is_incremental {
             Err(OpenCause::Incremental)
@@ -114,6 +128,26 @@ impl OpenOptions {
 }
 
 impl DataDir {
+    pub(crate) fn new(
+        files: Arc<dyn Files>,
+        cluster: Cluster,
+        checks: PageChecks,
+        notes: Vec<Note>,
+    ) -> Self {
+        Self {
+            release: Release::nearest(cluster.control.version),
+            transactions: Arc::new(Transactions::open(Arc::clone(&files), &cluster)),
+            files,
+            checks,
+            cluster,
+            notes,
+            locations: Locations::new(),
+            named_database: None,
+            archive_problems: Vec::new(),
+            unpacking: None,
+        }
+    }
+
     /// Opens a data directory with the default [`OpenOptions`].
     ///
     /// # Errors
@@ -145,6 +179,20 @@ impl DataDir {
     /// What was noticed in opening it.
     pub fn notes(&self) -> &[Note] {
         &self.notes
+    }
+
+    /// For each of its archives that is cut off or damaged, what is wrong with it.
+    pub fn archive_problems(&self) -> &[Problems] {
+        &self.archive_problems
+    }
+
+    /// Whether its forks can be read in any way, and not only by [`pagefile::scan_forks`].
+    ///
+    /// # Errors
+    /// [`OpenCause::Compressed`].
+    pub fn check_random_access(&self) -> Result<(), OpenError> {
+        let Some((path, command)) = self.unpacking.clone() else { return Ok(()) };
+        Err(OpenError { path, cause: OpenCause::Compressed(command) })
     }
 
     /// Measures a relation's main fork or, with `side`, another.

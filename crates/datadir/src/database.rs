@@ -12,8 +12,8 @@ use crate::rows::{Reader, Row};
 use crate::tablespace::{DEFAULT, GLOBAL};
 use crate::{DataDir, Encoding, Tablespace};
 
-const PG_TABLESPACE: Oid = 1213;
-const PG_DATABASE: Oid = 1262;
+pub(crate) const PG_TABLESPACE: Oid = 1213;
+pub(crate) const PG_DATABASE: Oid = 1262;
 const ENCODING: usize = 72;
 /// As `datconnlimit`.
 const HALF_DROPPED: u32 = -2_i32 as u32;

@@ -1,9 +1,9 @@
 //! Why a path is no data directory that can be read.
 
 use std::path::PathBuf;
-use std::{fmt, io};
+use std::{env, fmt, io};
 
-use pagefile::ControlError;
+use pagefile::{ControlError, Problems, readstream};
 
 /// Why a data directory could not be opened.
 #[derive(Debug)]
@@ -43,6 +43,32 @@ pub enum OpenCause {
     /// Checksums were to be verified, but the control file says that there are none.
     #[error("checksums cannot be verified, as its pages have none")]
     NoChecksums,
+    /// It is an archive, and is damaged or cut off before its control file.
+    #[error("{}; global/pg_control is lost, and the cluster cannot be read without it", messages(.0))]
+    DamagedArchive(Problems),
+    /// Random access is needed, and it is a compressed archive. This line for the shell unpacks it.
+    #[error(
+        "this needs random access, which a compressed archive does not allow; unpack it with: {0}"
+    )]
+    Compressed(String),
+    /// It is compressed in a way that needs this feature.
+    #[error("it is compressed with {0}, and this build lacks the feature of that name")]
+    FeatureOff(&'static str),
+    /// Its catalogs could not be copied out of a compressed archive.
+    #[error("its catalogs cannot be copied to {}: {}; set TMPDIR", env::temp_dir().display(), .0)]
+    TemporaryFile(io::Error),
+    /// The read stream for a compressed archive could not start, or failed as a whole.
+    #[error(transparent)]
+    Stream(#[from] readstream::Error),
+}
+
+/// A fault that ends the reading comes last.
+fn messages(problems: &Problems) -> String {
+    let last = problems.listed().last().map_or("", |problem| &problem.message);
+    match problems.count() {
+        ..=1 => last.to_owned(),
+        count => format!("it has {count} faults, among them: {last}"),
+    }
 }
 
 fn joined(paths: &[PathBuf]) -> String {

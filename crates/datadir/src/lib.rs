@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "tar")]
+mod archive;
 mod catalog;
 mod data_dir;
 mod database;
@@ -17,6 +19,8 @@ mod tablespace;
 pub use heapscan;
 pub use pagefile;
 
+#[cfg(feature = "tar")]
+pub use crate::archive::is_archive;
 pub use crate::catalog::{Catalog, Columns};
 pub use crate::data_dir::{DataDir, Note, OpenOptions};
 pub use crate::database::{Database, Databases};

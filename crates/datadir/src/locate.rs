@@ -47,7 +47,7 @@ pub(crate) fn locate(given: &Path) -> Result<Located, OpenCause> {
     } else if has("toc.dat") {
         "it is a pg_dump archive, which holds no pages; a physical copy is needed"
     } else if ["base.tar", "base.tar.gz", "base.tar.lz4", "base.tar.zst"].into_iter().any(has) {
-        "it is a base backup in tar format; unpack it first"
+        "it is a base backup in tar format, and this build lacks the feature `tar`"
     } else {
         match beneath(given) {
             several if several.len() > 1 => return Err(OpenCause::Several(several)),

@@ -135,7 +135,7 @@ fn last_started_in(root: &Path) -> Option<PathBuf> {
 }
 
 /// Each line is a number and a path, in which a backslash makes the next byte literal.
-fn parse_map(text: &[u8]) -> Locations {
+pub(crate) fn parse_map(text: &[u8]) -> Locations {
     let (mut lines, mut bytes) = (vec![Vec::new()], text.iter().copied());
     while let Some(byte) = bytes.next() {
         let last = lines.len() - 1;

@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{fmt, io};
 
 use readstream::{Caching, Descriptor, Extent};
 
 use crate::BlockNumber;
+use crate::packed::Member;
 
 /// More than a control file, a relation map or a backup label has.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
@@ -43,11 +43,19 @@ pub trait Files: fmt::Debug + Send + Sync {
 
 /// Where the bytes of one file lie: in a file of their own, or within an archive.
 #[derive(Clone, Debug)]
-pub struct FileSpan {
-    path: PathBuf,
-    size: u64,
-    /// With the offset of the first byte.
-    archive: Option<(Arc<Path>, u64)>,
+pub struct FileSpan(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    Own { path: PathBuf, size: u64 },
+    Within(Member),
+}
+
+#[doc(hidden)]
+impl From<Member> for FileSpan {
+    fn from(member: Member) -> Self {
+        Self(Place::Within(member))
+    }
 }
 
 impl FileSpan {
@@ -61,12 +69,14 @@ impl FileSpan {
         if !metadata.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
-        Ok(Self { path, size: metadata.len(), archive: None })
+        Ok(Self(Place::Own { path, size: metadata.len() }))
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> u64 {
-        self.size
+        match self.0 {
+            Place::Own { size, .. } | Place::Within(Member { size, .. }) => size,
+        }
     }
 
     /// Reads as much of a range as the file has.
@@ -74,19 +84,34 @@ impl FileSpan {
     /// # Errors
     /// If it cannot be opened or read, or has shrunk.
     pub fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
-        let (path, offset) = self.place();
-        let mut bytes = vec![0; range.end.min(self.size).saturating_sub(range.start) as usize];
-        File::open(path)?.read_exact_at(&mut bytes, offset.saturating_add(range.start))?;
+        let start = range.start.min(self.size());
+        let mut bytes = vec![0; range.end.min(self.size()).saturating_sub(start) as usize];
+        match &self.0 {
+            Place::Own { path, .. } => File::open(path)?.read_exact_at(&mut bytes, start)?,
+            Place::Within(member) => member.read_exact_at(&mut bytes, start)?,
+        }
         Ok(bytes)
     }
 
-    pub(crate) fn extent(&self, blocks: Range<BlockNumber>, how: Caching) -> io::Result<Extent> {
-        let (path, offset) = self.place();
-        Ok(Extent::new(Descriptor::open(path, how)?, blocks, offset))
+    /// An extent that holds `block`, if the file holds `blocks`.
+    pub(crate) fn extent(
+        &self,
+        blocks: Range<BlockNumber>,
+        block: BlockNumber,
+        block_size: usize,
+        caching: Caching,
+    ) -> io::Result<Extent> {
+        match &self.0 {
+            Place::Own { path, .. } => Ok(Extent::new(Descriptor::open(path, caching)?, blocks, 0)),
+            Place::Within(member) => member.extent(blocks, block, block_size, caching),
+        }
     }
 
-    fn place(&self) -> (&Path, u64) {
-        self.archive.as_ref().map_or((&self.path, 0), |(archive, offset)| (archive, *offset))
+    pub(crate) fn member(&self) -> Option<&Member> {
+        match &self.0 {
+            Place::Own { .. } => None,
+            Place::Within(member) => Some(member),
+        }
     }
 }
 

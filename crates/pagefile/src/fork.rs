@@ -6,6 +6,7 @@ use std::{fmt, io};
 use readstream::{BlockError, BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
 use crate::name::{FileName, segment_number};
+use crate::packed::Member;
 use crate::{
     BlockNumber, Directory, FileSpan, Files, Findings, Layout, PageChecks, PageError, Problem,
     SideFork,
@@ -205,13 +206,13 @@ impl Fork {
     /// Files a block that a stream could not deliver: as a doubt if it may be torn, and only once
     /// for a segment that cannot be opened.
     pub fn record(&self, error: &BlockError, findings: &mut Findings) {
-        let (block, segment_blocks) = (error.block().number, self.layout().segment_blocks());
-        match error.cause() {
+        self.record_cause(error.block().number, error.cause(), findings);
+    }
+
+    pub(crate) fn record_cause(&self, block: BlockNumber, cause: &Cause, findings: &mut Findings) {
+        match cause {
             Cause::Io(cause) if is_about_the_file(cause) => {
-                let problem = self.file_problem(block / segment_blocks, cause);
-                if findings.problems.listed().last() != Some(&problem) {
-                    findings.problems.push(problem);
-                }
+                self.record_file(block, cause, findings)
             }
             Cause::Rejected(cause) => {
                 let is_torn = cause.downcast_ref() == Some(&PageError::MayBeTorn);
@@ -223,6 +224,22 @@ impl Fork {
             }
             cause => findings.problems.push(self.problem(block, cause)),
         }
+    }
+
+    /// Files a fault of the segment that holds `block`, unless that was the last to be filed.
+    pub(crate) fn record_file(&self, block: BlockNumber, why: &io::Error, findings: &mut Findings) {
+        let problem = self.file_problem(block / self.layout().segment_blocks(), why);
+        if findings.problems.listed().last() != Some(&problem) {
+            findings.problems.push(problem);
+        }
+    }
+
+    /// If `block` lies in a compressed archive: its member, and its offset in that.
+    pub(crate) fn in_compressed(&self, block: BlockNumber) -> Option<(&Member, u64)> {
+        let segment_blocks = self.layout().segment_blocks();
+        let member = self.segments[(block / segment_blocks) as usize].member()?;
+        member.compressed()?;
+        Some((member, u64::from(block % segment_blocks) * self.block_size() as u64))
     }
 }
 
@@ -256,7 +273,12 @@ impl Storage for Fork {
         let segment = block.number / segment_blocks;
         let first = segment * segment_blocks;
         let end = first.saturating_add(segment_blocks).min(block_count);
-        Ok(self.segments[segment as usize].extent(first..end, caching)?)
+        Ok(self.segments[segment as usize].extent(
+            first..end,
+            block.number,
+            self.block_size(),
+            caching,
+        )?)
     }
 
     fn path(&self, block: BlockId) -> PathBuf {

@@ -11,6 +11,8 @@ mod index_descriptor;
 mod layout;
 mod line_pointer;
 mod name;
+#[doc(hidden)]
+pub mod packed;
 mod page;
 mod position;
 mod problem;

@@ -48,12 +48,16 @@ fn by_magic(head: &[u8]) -> Option<&'static str> {
         [b'P', b'G', b'D', b'M', b'P', ..] => "a pg_dump archive, which holds no pages",
         [0x0D, 0x1F, 0xAE, 0xD3, ..] => "part of an incremental backup; run pg_combinebackup first",
         [0x1F, 0x8B, 0x08, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x04, 0x22, 0x4D, 0x18, ..] => {
-            "compressed; unpack it first"
+            "compressed"
+        }
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => "compressed with xz; run `xz -dk` on it first",
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => {
+            "compressed with bzip2; run `bzip2 -dk` on it first"
         }
         _ if head.starts_with(b"--\n-- PostgreSQL database ") => {
             "a pg_dump script, which holds no pages"
         }
-        _ if head.get(257..262) == Some(b"ustar") => "a tar archive; unpack it first",
+        _ if head.get(257..262) == Some(b"ustar") => "a tar archive",
         _ => return None,
     })
 }

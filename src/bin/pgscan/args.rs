@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
-use pagefile::{MajorVersion, ScanOptions};
+use pagefile::{Layout, MajorVersion, ScanOptions};
 use pgscan::{InputOptions, Pattern, Selection};
 
 use crate::output::Format;
@@ -14,7 +14,7 @@ use crate::size::Size;
 
 #[derive(Args)]
 pub struct CommonArgs {
-    /// A data directory, or one relation's file
+    /// A data directory, a pg_basebackup directory, a tar archive, or one relation's file
     pub path: PathBuf,
 
     /// Only these databases
@@ -140,9 +140,19 @@ fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
 
 impl IoArgs {
     pub fn options(&self, block_size: usize) -> Result<ScanOptions, String> {
+        let limit = self.io_combine_limit.map(|it| combine_limit_blocks(it, block_size as u64));
+        Ok(self.options_with(limit.transpose()?))
+    }
+
+    /// The combine limit cannot be judged until the block size is known.
+    pub fn options_before_opening(&self) -> ScanOptions {
+        self.options(Layout::default().block_size()).unwrap_or_else(|_| self.options_with(None))
+    }
+
+    fn options_with(&self, combine_limit_blocks: Option<u32>) -> ScanOptions {
         let mut stream = StreamOptions::new().io_method(self.io_method).direct(self.direct);
-        if let Some(limit) = self.io_combine_limit {
-            stream = stream.io_combine_limit(combine_limit_blocks(limit, block_size as u64)?);
+        if let Some(blocks) = combine_limit_blocks {
+            stream = stream.io_combine_limit(blocks);
         }
         if let Some(reads) = self.io_concurrency {
             stream = stream.io_concurrency(reads);
@@ -151,10 +161,10 @@ impl IoArgs {
             stream = stream.rate_limit(&RateLimit::new(rate));
         }
         let options = ScanOptions::new().stream(stream);
-        Ok(match self.jobs {
+        match self.jobs {
             Some(jobs) => options.jobs(jobs),
             None => options,
-        })
+        }
     }
 }
 

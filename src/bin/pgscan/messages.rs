@@ -49,6 +49,9 @@ pub fn failure(error: &(dyn Error + 'static)) {
             datadir::OpenCause::Control(_) | datadir::OpenCause::NameSize(_) => {
                 "its relations can still be read one at a time: name a file such as base/5/16418"
             }
+            datadir::OpenCause::DamagedArchive(_) => {
+                "tar unpacks the files that are whole, and they can then be read one at a time"
+            }
             _ => return,
         },
         Some(NoDatabases(_)) => "`pgscan verify` does without it, and single files can be read",

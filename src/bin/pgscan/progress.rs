@@ -23,7 +23,7 @@ impl Progress {
         bar.set_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"));
         let (shown, began) = (bar.clone(), Instant::now());
         let options = options.progress(move |done, total| {
-            if shown.length() != Some(total) {
+            if shown.length() != Some(total) || done == 0 {
                 shown.set_length(total);
                 shown.reset();
             }

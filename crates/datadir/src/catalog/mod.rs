@@ -1,5 +1,7 @@
 //! The catalogs of one database.
 
+#[cfg(feature = "tar")]
+mod files;
 mod link;
 mod options;
 mod parse;
@@ -11,6 +13,8 @@ use std::sync::Arc;
 use pagefile::readstream::Error;
 use pagefile::{Column, Findings, Oid, Problem, ScanOptions};
 
+#[cfg(feature = "tar")]
+pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
 use self::parse::{ClassRow, Parser};
 use crate::relation_map::RelationMap;

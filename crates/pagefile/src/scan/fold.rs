@@ -1,9 +1,10 @@
 //! The shape of a statistic.
 
 use std::convert::Infallible;
-use std::fmt;
+use std::ops::Range;
+use std::{fmt, io};
 
-use readstream::{BlockError, Cause};
+use readstream::Cause;
 
 use crate::{BlockNumber, Findings, Fork, Page, PageError};
 
@@ -73,12 +74,20 @@ impl<F: Fold> Folded<F> {
         self.fold.skip(block);
     }
 
-    pub(super) fn add_failure(&mut self, fork: &Fork, error: &BlockError) {
+    pub(super) fn add_failure(&mut self, fork: &Fork, block: BlockNumber, cause: &Cause) {
         let before = self.findings.problems.count();
-        fork.record(error, &mut self.findings);
+        fork.record_cause(block, cause, &mut self.findings);
         let is_damage = self.findings.problems.count() > before;
-        self.unreadable += u32::from(is_damage && matches!(error.cause(), Cause::Rejected(_)));
-        self.fold.skip(error.block().number);
+        self.unreadable += u32::from(is_damage && matches!(cause, Cause::Rejected(_)));
+        self.fold.skip(block);
+    }
+
+    /// Blocks of one segment that cannot be reached.
+    pub(super) fn add_lost(&mut self, fork: &Fork, blocks: Range<BlockNumber>, why: &io::Error) {
+        if !blocks.is_empty() {
+            fork.record_file(blocks.start, why, &mut self.findings);
+        }
+        blocks.for_each(|block| self.fold.skip(block));
     }
 
     pub(super) fn merge(&mut self, next: Self) {

@@ -1,6 +1,10 @@
 //! Putting chunks back into block order, whatever the order in which they were folded.
+//!
+//! A segment's chunks are merged first, and then the segments. An archive has those in any order, and
+//! this way only one fold waits for each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::plan::Chunk;
@@ -15,11 +19,38 @@ pub(super) struct Merger<'a, F, R> {
 }
 
 struct Unfinished<F> {
-    /// The fold of the blocks before `end`.
+    /// Of the segments that are complete.
+    fork: Sequence<F>,
+    /// Of the chunks of each other segment that has begun, by its first block.
+    segments: HashMap<BlockNumber, Sequence<F>>,
+}
+
+/// Parts that are merged from the first to the last.
+struct Sequence<F> {
+    /// The blocks that are yet to join `whole`.
+    lacking: Range<BlockNumber>,
     whole: Option<Folded<F>>,
-    end: BlockNumber,
-    /// Chunks that came before their turn: by their first block, with their end.
+    /// Parts that came before their turn: by their first block, with their end.
     early: BTreeMap<BlockNumber, (BlockNumber, Folded<F>)>,
+}
+
+impl<F: Fold> Sequence<F> {
+    fn of(blocks: Range<BlockNumber>) -> Self {
+        Self { lacking: blocks, whole: None, early: BTreeMap::new() }
+    }
+
+    /// Returns the whole, if this was the last part that it lacked.
+    fn add(&mut self, blocks: &Range<BlockNumber>, part: Folded<F>) -> Option<Folded<F>> {
+        self.early.insert(blocks.start, (blocks.end, part));
+        while let Some((end, next)) = self.early.remove(&self.lacking.start) {
+            self.lacking.start = end;
+            match &mut self.whole {
+                Some(whole) => whole.merge(next),
+                None => self.whole = Some(next),
+            }
+        }
+        self.whole.take_if(|_| self.lacking.is_empty())
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -50,20 +81,20 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
 
     /// Returns the fork's whole fold, if this was the last part that it lacked.
     fn join(&self, chunk: &Chunk, part: Folded<F>) -> Option<Folded<F>> {
+        let fork = &self.forks[chunk.fork];
+        let (end, segment_blocks) = (fork.block_count(), fork.layout().segment_blocks());
+        let first = chunk.blocks.start - chunk.blocks.start % segment_blocks;
+        let segment = first..first.saturating_add(segment_blocks).min(end);
+
         let mut unfinished = lock(&self.unfinished);
-        let Unfinished { whole, end, early } = unfinished
-            .entry(chunk.fork)
-            .or_insert_with(|| Unfinished { whole: None, end: 0, early: BTreeMap::new() });
-        early.insert(chunk.blocks.start, (chunk.blocks.end, part));
-        while let Some((next_end, next)) = early.remove(end) {
-            *end = next_end;
-            match whole {
-                Some(whole) => whole.merge(next),
-                None => *whole = Some(next),
-            }
-        }
-        let is_complete = *end == self.forks[chunk.fork].block_count();
-        is_complete.then(|| unfinished.remove(&chunk.fork)?.whole)?
+        let begin = || Unfinished { fork: Sequence::of(0..end), segments: HashMap::new() };
+        let Unfinished { fork, segments } = unfinished.entry(chunk.fork).or_insert_with(begin);
+        let chunks = segments.entry(first).or_insert_with(|| Sequence::of(segment.clone()));
+        let part = chunks.add(&chunk.blocks, part)?;
+        segments.remove(&first);
+        let whole = fork.add(&segment, part)?;
+        unfinished.remove(&chunk.fork);
+        Some(whole)
     }
 
     fn conclude(&self, fork: usize, mut whole: Folded<F>) -> R {

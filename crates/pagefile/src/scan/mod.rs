@@ -3,9 +3,10 @@
 //! Each fork is cut into chunks at fixed block numbers. A thread's read stream takes the next free
 //! chunk whenever it runs out, so look-ahead restarts neither at a chunk nor at a fork. Each chunk
 //! gets a fold of its own, and they are merged in block order: the result cannot depend on the
-//! number of threads.
+//! number of threads, nor on the order in which a compressed archive yields the chunks.
 
 mod fold;
+mod forward;
 mod merge;
 mod options;
 mod plan;
@@ -17,6 +18,7 @@ use std::{panic, slice, thread};
 use readstream::{BlockSource, Counters, Error, Fallback, IoMethod, ReadStream};
 
 pub use self::fold::{Fold, Folded};
+use self::forward::Forward;
 use self::merge::Merger;
 pub use self::options::ScanOptions;
 use self::plan::Plan;
@@ -75,7 +77,7 @@ pub fn scan_forks<F: Fold, R: Send>(
     let plan = Plan::new(forks, options);
     let merger = Merger::new(forks, &new_fold, &finish);
     let worker = Worker { plan: &plan, merger: &merger, options };
-    let io = thread::scope(|scope| {
+    let mut io = thread::scope(|scope| {
         // If a thread cannot be had, the others take its chunks.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, || worker.run()).ok();
         let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
@@ -85,6 +87,8 @@ pub fn scan_forks<F: Fold, R: Send>(
         }
         Ok::<_, Error>(io)
     })?;
+    let passes = Forward { forks, merger: &merger, options }.run(&plan.compressed)?;
+    passes.into_iter().for_each(|pass| io.add(pass));
     Ok((merger.into_results(), io))
 }
 

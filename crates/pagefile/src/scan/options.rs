@@ -1,8 +1,8 @@
 //! A scan's settings.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use readstream::StreamOptions;
 
@@ -39,6 +39,7 @@ impl ScanOptions {
     }
 
     /// Calls `progress` now and then, from any thread, with the bytes read and the bytes in all.
+    /// Each pass over a compressed archive counts that file's bytes, from 0.
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(progress)), ..self }
     }
@@ -46,6 +47,16 @@ impl ScanOptions {
     /// The settings for one stream, as given.
     pub fn stream_options(&self) -> &StreamOptions {
         &self.stream
+    }
+
+    pub(super) fn most_threads(&self) -> usize {
+        self.jobs.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
+    }
+
+    pub(crate) fn report_progress(&self, done: u64, total: u64) {
+        if let Some(progress) = &self.progress {
+            progress(done, total);
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::{io, iter, thread};
+use std::{io, iter};
 
 use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
@@ -68,6 +68,8 @@ pub(super) struct Plan {
     /// Longest fork first, so that the short ones fill the gaps at the end.
     pub long: Queue,
     pub short: Queue,
+    /// The chunks that no read stream can reach. They count in nothing below.
+    pub compressed: Vec<Chunk>,
     pub threads: usize,
     /// The most chunks that one stream may have queued, as each can hold a file open.
     pub chunks_ahead: usize,
@@ -79,27 +81,31 @@ impl Plan {
     pub fn new(forks: &[Arc<Fork>], options: &ScanOptions) -> Self {
         let block_size = forks.first().map_or(Layout::default(), |it| it.layout()).block_size();
         assert!(forks.iter().all(|fork| fork.block_size() == block_size), "block sizes differ");
-        let (mut long, mut short) = (Queue::default(), Queue::default());
+        let (mut long, mut short, mut compressed) = (Queue::default(), Queue::default(), vec![]);
         for (index, fork) in forks.iter().enumerate() {
             let queue = if fork.block_count() > SHORT_FORK_BLOCKS { &mut long } else { &mut short };
-            queue.chunks.extend(chunks(index, fork));
+            for chunk in chunks(index, fork) {
+                match fork.in_compressed(chunk.blocks.start) {
+                    Some(_) => compressed.push(chunk),
+                    None => queue.chunks.push(chunk),
+                }
+            }
         }
         long.chunks.sort_by_key(|chunk| Reverse(forks[chunk.fork].block_count()));
 
-        let blocks: u64 = forks.iter().map(|fork| u64::from(fork.block_count())).sum();
+        let blocks: u64 =
+            long.chunks.iter().chain(&short.chunks).map(|it| it.blocks.len() as u64).sum();
         let work = blocks + short.chunks.len() as u64 * BLOCKS_PER_OPEN;
         let affordable = options.memory_limit / options.stream.largest_read(block_size).max(1);
         let threads = match affordable.min(work.div_ceil(CHUNK_BLOCKS.into()) as usize) {
             ..=1 => 1,
-            useful => {
-                let jobs = options.jobs.or_else(|| thread::available_parallelism().ok());
-                useful.min(MAX_THREADS).min(jobs.map_or(1, usize::from))
-            }
+            useful => useful.min(MAX_THREADS).min(options.most_threads()),
         };
         Self {
             forks: Arc::new(ForkSet { forks: forks.to_vec(), block_size }),
             long,
             short,
+            compressed,
             threads,
             chunks_ahead: OPEN_FILES / threads - OPEN_FILES_PER_STREAM,
             total_bytes: blocks * block_size as u64,

@@ -71,7 +71,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 .get_or_insert_with(|| (queued.borrow()[0], self.merger.start(file.0 as usize)));
             match &event {
                 Event::Page(page) => part.add(fork, block, page),
-                Event::Failed(error, ()) => part.add_failure(fork, error),
+                Event::Failed(error, ()) => part.add_failure(fork, block, error.cause()),
                 _ => {}
             }
             let (done, is_last) = (block + 1 - chunk.blocks.start, block + 1 == chunk.blocks.end);

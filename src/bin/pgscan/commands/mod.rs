@@ -7,7 +7,7 @@ mod table;
 mod verify;
 
 use clap::{Args, Subcommand};
-use pgscan::{Job, Pattern, Report};
+use pgscan::{InputOptions, Job, Pattern, Report};
 
 use crate::args::CommonArgs;
 use crate::output::{self, Figures};
@@ -77,7 +77,9 @@ impl Command {
             Self::Prewarm(args) if args.common.io.direct => {
                 Err("--direct reads past the kernel's cache, so it would load nothing".into())
             }
-            Self::Prewarm(args) => args.show(|job| job.prewarm()),
+            Self::Prewarm(Relations { common, patterns }) => {
+                show(common, run_at_random(common, patterns, |job| job.prewarm())?)
+            }
         }
     }
 }
@@ -96,7 +98,27 @@ fn run<T>(
     patterns: &[Pattern],
     job: impl FnOnce(&Job<'_>) -> Outcome<T>,
 ) -> Result<Report<T>, Failure> {
-    let input = args.input.options().open(&args.path)?;
+    run_with(args.input.options(), args, patterns, job)
+}
+
+/// The same, for a job that would refuse a compressed archive.
+fn run_at_random<T>(
+    args: &CommonArgs,
+    patterns: &[Pattern],
+    job: impl FnOnce(&Job<'_>) -> Outcome<T>,
+) -> Result<Report<T>, Failure> {
+    run_with(args.input.options().random_access(true), args, patterns, job)
+}
+
+fn run_with<T>(
+    input: InputOptions,
+    args: &CommonArgs,
+    patterns: &[Pattern],
+    job: impl FnOnce(&Job<'_>) -> Outcome<T>,
+) -> Result<Report<T>, Failure> {
+    let (progress, options) = Progress::attach(args.io.options_before_opening());
+    let input = input.scan_options(options).open(&args.path)?;
+    drop(progress);
     let (progress, options) = Progress::attach(args.io.options(input.layout().block_size())?);
     let report = job(&Job::new(&input).selection(args.selection(patterns)).scan_options(options))?;
     drop(progress);

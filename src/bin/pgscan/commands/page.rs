@@ -27,7 +27,8 @@ pub struct PageArgs {
 
 impl PageArgs {
     pub fn run(&self) -> Result<u8, Failure> {
-        let report = super::run(&self.common, self.name.as_slice(), |job| job.page(self.block))?;
+        let report =
+            super::run_at_random(&self.common, self.name.as_slice(), |job| job.page(self.block))?;
         super::show(&self.common, report)
     }
 }

@@ -1,0 +1,132 @@
+//! Compressed files as runs of frames, which is how parallel compressors and `cat` leave them.
+
+use std::io::{self, BufRead, Read};
+
+use super::format::skippable_size;
+
+type Input<'a> = &'a mut dyn BufRead;
+
+/// The decoder of one frame. It takes no byte beyond that frame's end.
+trait Frame<'a>: Read + Sized {
+    fn begin(input: Input<'a>) -> io::Result<Self>;
+    fn end(self) -> io::Result<Input<'a>>;
+}
+
+enum Frames<'a, F> {
+    Between(Input<'a>),
+    Within(F),
+    Ended,
+}
+
+impl<'a, F: Frame<'a>> Read for Frames<'a, F> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Self::Within(frame) = self {
+                match frame.read(bytes)? {
+                    0 if !bytes.is_empty() => {}
+                    len => return Ok(len),
+                }
+            }
+            match std::mem::replace(self, Self::Ended) {
+                Self::Within(frame) => *self = Self::Between(frame.end()?),
+                Self::Between(input) => {
+                    if find_frame(input)? {
+                        *self = Self::Within(F::begin(input)?);
+                    }
+                }
+                Self::Ended => return Ok(0),
+            }
+        }
+    }
+}
+
+/// Passes over skippable frames, and the zeros with which tapes and `dd` pad a file.
+fn find_frame(input: Input<'_>) -> io::Result<bool> {
+    loop {
+        match input.fill_buf()? {
+            [] => return Ok(false),
+            bytes @ [0, ..] => {
+                let zeros = bytes.iter().take_while(|&&byte| byte == 0).count();
+                input.consume(zeros);
+            }
+            [0x50..=0x5F, ..] => {
+                let mut header = [0; 8];
+                input.read_exact(&mut header)?;
+                let size = skippable_size(header).ok_or_else(|| io::Error::other("not a frame"))?;
+                if io::copy(&mut (&mut *input).take(size), &mut io::sink())? < size {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            }
+            _ => return Ok(true),
+        }
+    }
+}
+
+#[cfg(feature = "gzip")]
+pub(super) fn gzip<'a>(input: Input<'a>) -> Box<dyn Read + 'a> {
+    Box::new(Frames::<flate2::bufread::GzDecoder<_>>::Between(input))
+}
+
+#[cfg(feature = "gzip")]
+impl<'a> Frame<'a> for flate2::bufread::GzDecoder<Input<'a>> {
+    fn begin(input: Input<'a>) -> io::Result<Self> {
+        Ok(Self::new(input))
+    }
+
+    fn end(self) -> io::Result<Input<'a>> {
+        Ok(self.into_inner())
+    }
+}
+
+#[cfg(feature = "zstd")]
+pub(super) fn zstd<'a>(input: Input<'a>) -> Box<dyn Read + 'a> {
+    Box::new(Frames::<zstd::Decoder<'_, _>>::Between(input))
+}
+
+#[cfg(feature = "zstd")]
+impl<'a> Frame<'a> for zstd::Decoder<'static, Input<'a>> {
+    fn begin(input: Input<'a>) -> io::Result<Self> {
+        // The most that `zstd --long` takes. Memory is used only as far as a frame's window goes.
+        const WINDOW_LOG: u32 = 31;
+        let mut decoder = Self::with_buffer(input)?.single_frame();
+        decoder.window_log_max(WINDOW_LOG)?;
+        Ok(decoder)
+    }
+
+    fn end(self) -> io::Result<Input<'a>> {
+        Ok(self.finish())
+    }
+}
+
+#[cfg(feature = "lz4")]
+pub(super) fn lz4<'a>(input: Input<'a>) -> Box<dyn Read + 'a> {
+    Box::new(Frames::<lz4_flex::frame::FrameDecoder<_>>::Between(input))
+}
+
+/// lz4_flex takes input that stops between two blocks for a frame's end.
+#[cfg(feature = "lz4")]
+struct Watched<'a> {
+    input: Input<'a>,
+    has_run_out: bool,
+}
+
+#[cfg(feature = "lz4")]
+impl Read for Watched<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.read(bytes)?;
+        self.has_run_out |= len == 0 && !bytes.is_empty();
+        Ok(len)
+    }
+}
+
+#[cfg(feature = "lz4")]
+impl<'a> Frame<'a> for lz4_flex::frame::FrameDecoder<Watched<'a>> {
+    fn begin(input: Input<'a>) -> io::Result<Self> {
+        Ok(Self::new(Watched { input, has_run_out: false }))
+    }
+
+    fn end(self) -> io::Result<Input<'a>> {
+        let Watched { input, has_run_out } = self.into_inner();
+        if has_run_out { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(input) }
+    }
+}

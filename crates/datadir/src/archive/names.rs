@@ -1,0 +1,64 @@
+//! The names that `pg_basebackup` gives its archives, and the command that unpacks them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pagefile::Oid;
+
+use super::format::Format;
+
+/// As they may have been compressed or decompressed since, in order of preference.
+pub(super) const SUFFIXES: [&str; 8] =
+    ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz"];
+
+/// The files in `directory` that are named like the archive `stem`.
+pub(super) fn candidates(directory: &Path, stem: &str) -> Vec<PathBuf> {
+    let paths = SUFFIXES.iter().map(|suffix| directory.join(format!("{stem}.{suffix}")));
+    paths.filter(|path| path.exists()).collect()
+}
+
+/// The archive of a tablespace beside `base`, or the name that it should have.
+pub(super) fn of_tablespace(base: &Path, oid: Oid) -> PathBuf {
+    let name = base.file_name().unwrap_or_default().to_string_lossy();
+    let suffix = SUFFIXES.iter().find(|suffix| name.ends_with(&format!(".{suffix}")));
+    let alike = base.with_file_name(format!("{oid}.{}", suffix.unwrap_or(&"tar")));
+    let mut others = candidates(base.parent().unwrap_or(base), &oid.to_string()).into_iter();
+    if alike.exists() { alike } else { others.next().unwrap_or(alike) }
+}
+
+/// A line for the shell that unpacks `base`, and the tablespaces that seem to go with it, into `pgdata`.
+pub(super) fn unpack_command(base: &Path) -> String {
+    let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(base, "pgdata"))];
+    let is_backup = base.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"base."));
+    let beside = fs::read_dir(Path::new(".").join(base.parent().unwrap_or(base)));
+    let beside = beside.into_iter().flatten().flatten().filter(|_| is_backup);
+    let oid = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (oid, suffix) = name.split_once('.')?;
+        oid.parse().ok().filter(|_| SUFFIXES.contains(&suffix))
+    };
+    let oids: std::collections::BTreeSet<Oid> = beside.filter_map(oid).collect();
+    for oid in oids {
+        let into = format!("pgdata/pg_tblspc/{oid}");
+        steps.push(format!("mkdir -p {into} && {}", unpack(&of_tablespace(base, oid), &into)));
+    }
+    steps.join(" && ")
+}
+
+/// Not every `tar` knows every compression.
+fn unpack(archive: &Path, into: &str) -> String {
+    let quoted = quote(&archive.to_string_lossy());
+    match Format::of(archive) {
+        Ok(None | Some(Format::Tar)) | Err(_) => format!("tar -xf - -C {into} <{quoted}"),
+        Ok(Some(format)) => format!("{} -dc <{quoted} | tar -xf - -C {into}", format.name()),
+    }
+}
+
+fn quote(word: &str) -> String {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/._-+:@".contains(it);
+    if word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,310 @@
+//! From one member of a tar archive to the next.
+//!
+//! The `tar` crate decodes the headers. Its own iterator would not do: it hides where the pieces of a
+//! sparse member lie, knows no pax sparse members, reads a long name of any length into memory, takes
+//! a cut between members for the end, and gives up at a damaged header.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use pagefile::packed::{Piece, Unpacked};
+use tar::{EntryType, Header};
+
+use super::sparse::{self, Map};
+
+pub(super) const BLOCK: usize = 512;
+/// Room for the pax map of a segment in which every page has a hole.
+const MOST_EXTENSION_BYTES: u64 = 16 << 20;
+/// `PATH_MAX`.
+const MOST_NAME_BYTES: usize = 4096;
+
+/// The bytes of a tar archive. They are read forwards, and running out of them is an error.
+pub(super) trait Source: Read {
+    fn position(&self) -> u64;
+    fn skip_to(&mut self, offset: u64) -> io::Result<()>;
+}
+
+impl Source for Unpacked<'_> {
+    fn position(&self) -> u64 {
+        self.position()
+    }
+
+    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        self.skip_to(offset)
+    }
+}
+
+/// An archive that is not compressed, of which only the headers need be read.
+pub(super) struct Plain {
+    file: File,
+    size: u64,
+    position: u64,
+}
+
+impl Plain {
+    pub fn new(file: File) -> io::Result<Self> {
+        Ok(Self { size: file.metadata()?.len(), file, position: 0 })
+    }
+}
+
+impl Read for Plain {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(bytes, self.position).inspect(|&len| self.position += len as u64)
+    }
+}
+
+impl Source for Plain {
+    fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        self.position = offset.min(self.size);
+        if offset > self.size { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+    }
+}
+
+/// What comes next in an archive.
+pub(super) enum Step {
+    /// The source stands at its data.
+    Member(Entry),
+    /// What began at this offset was no header, and has been passed over up to the next.
+    Garbled(u64),
+    End,
+}
+
+pub(super) struct Entry {
+    pub name: Vec<u8>,
+    pub kind: Kind,
+    /// Where its data ends.
+    pub end: u64,
+}
+
+pub(super) enum Kind {
+    File {
+        size: u64,
+        pieces: Option<Vec<Piece>>,
+    },
+    Folder,
+    SymbolicLink(Vec<u8>),
+    HardLink(Vec<u8>),
+    /// A device, a pipe, or the label of a tape.
+    Other,
+}
+
+/// The headers that describe the member after them.
+#[derive(Default)]
+struct Extensions {
+    name: Option<Vec<u8>>,
+    link: Option<Vec<u8>>,
+    pax: Vec<u8>,
+}
+
+pub(super) struct Walk<'a> {
+    pub source: &'a mut dyn Source,
+    /// Where the next header should be.
+    next: u64,
+    /// The header with which a garbled stretch ended.
+    found: Option<Header>,
+    is_past_end_mark: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(source: &'a mut dyn Source) -> Self {
+        Self { source, next: 0, found: None, is_past_end_mark: false }
+    }
+
+    /// After an error nothing more can be read. [`Self::is_foreign`] tells one kind.
+    pub fn step(&mut self) -> io::Result<Step> {
+        let mut extensions = Extensions::default();
+        loop {
+            let header = match self.found.take() {
+                Some(header) => header,
+                None => match self.header()? {
+                    Ok(header) => header,
+                    Err(step) => return Ok(step),
+                },
+            };
+            let at = self.source.position() - BLOCK as u64;
+            let described = match header.entry_type() {
+                EntryType::GNULongName => self.text(&header).map(|it| extensions.name = Some(it)),
+                EntryType::GNULongLink => self.text(&header).map(|it| extensions.link = Some(it)),
+                EntryType::XHeader => self.extension(&header).map(|it| extensions.pax = it),
+                EntryType::XGlobalHeader => self.extension(&header).map(drop),
+                _ => match self.entry(&header, &extensions) {
+                    Ok(entry) => return Ok(Step::Member(entry)),
+                    Err(error) => Err(error),
+                },
+            };
+            match described {
+                Err(error) if error.get_ref().is_some_and(|it| it.is::<Nonsense>()) => {
+                    self.source.skip_to(self.source.position().next_multiple_of(BLOCK as u64))?;
+                    return self.search(at, None);
+                }
+                described => described?,
+            }
+        }
+    }
+
+    fn header(&mut self) -> io::Result<Result<Header, Step>> {
+        self.source.skip_to(self.next)?;
+        let block = self.block()?;
+        if self.next == 0 && !block.as_ref().is_some_and(is_tar) {
+            return Err(io::Error::other(Foreign));
+        }
+        let block = block.ok_or(io::ErrorKind::UnexpectedEof)?;
+        if is_header(&block) {
+            return Ok(Ok(Header::from_byte_slice(&block).clone()));
+        }
+        self.search(self.next, Some(block)).map(Err)
+    }
+
+    /// Zeros end an archive only if nothing else follows: a failing disk leaves them too. Reading on
+    /// also brings a decoder to its checksum.
+    fn search(&mut self, from: u64, first: Option<[u8; BLOCK]>) -> io::Result<Step> {
+        self.is_past_end_mark = first == Some([0; BLOCK]);
+        while let Some(block) = self.block()? {
+            self.is_past_end_mark &= block == [0; BLOCK];
+            if is_header(&block) {
+                self.found = Some(Header::from_byte_slice(&block).clone());
+                return Ok(Step::Garbled(from));
+            }
+        }
+        self.next = u64::MAX;
+        Ok(if self.is_past_end_mark { Step::End } else { Step::Garbled(from) })
+    }
+
+    /// Whether the last step has reached the end of the source.
+    pub fn has_ended(&self) -> bool {
+        self.next == u64::MAX
+    }
+
+    /// Whether only zeros have followed the last member.
+    pub fn is_past_end_mark(&self) -> bool {
+        self.is_past_end_mark
+    }
+
+    /// Whether a step failed because the source holds something other than a tar archive.
+    pub fn is_foreign(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|it| it.is::<Foreign>())
+    }
+
+    /// `None` if less than a block is left.
+    fn block(&mut self) -> io::Result<Option<[u8; BLOCK]>> {
+        let (mut block, mut len) = ([0; BLOCK], 0);
+        while len < BLOCK {
+            match self.source.read(&mut block[len..])? {
+                0 => return Ok(None),
+                more => len += more,
+            }
+        }
+        Ok(Some(block))
+    }
+
+    fn extension(&mut self, header: &Header) -> io::Result<Vec<u8>> {
+        let size = header.entry_size().ok().filter(|&size| size <= MOST_EXTENSION_BYTES);
+        let mut bytes = vec![0; size.ok_or(Nonsense)? as usize];
+        self.source.read_exact(&mut bytes)?;
+        self.next = self.source.position().next_multiple_of(BLOCK as u64);
+        Ok(bytes)
+    }
+
+    fn text(&mut self, header: &Header) -> io::Result<Vec<u8>> {
+        Ok(self.extension(header)?.into_iter().take_while(|&byte| byte != 0).collect())
+    }
+
+    fn entry(&mut self, header: &Header, extensions: &Extensions) -> io::Result<Entry> {
+        let pax = Pax::parse(&extensions.pax).ok_or(Nonsense)?;
+        let name = pax.get("GNU.sparse.name").or(pax.get("path")).or(extensions.name.as_deref());
+        let name = name.map_or_else(|| header.path_bytes().into_owned(), Vec::from);
+        let link = pax.get("linkpath").or(extensions.link.as_deref()).map(Vec::from);
+        let link = link.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
+        // A label has no size.
+        let stated = header.entry_size().ok().or((header.as_old().size == [0; 12]).then_some(0));
+        let stored = pax.get("size").map_or(stated, number);
+        // No file is that long, and sums of such sizes cannot overflow.
+        let stored = stored.filter(|&size| size < 1 << 62).ok_or(Nonsense)?;
+        if name.len().max(link.len()) > MOST_NAME_BYTES {
+            return Err(Nonsense.into());
+        }
+
+        let (kind, stored) = match header.entry_type() {
+            EntryType::Directory => (Kind::Folder, 0),
+            EntryType::Symlink => (Kind::SymbolicLink(link), stored),
+            EntryType::Link => (Kind::HardLink(link), stored),
+            // Old programs mark a folder only so, and GNU tar's incremental ones have a listing.
+            _ if name.ends_with(b"/") => (Kind::Folder, stored),
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                match sparse::read(header, &pax, stored, self.source)? {
+                    Some(Map { size, pieces, stored }) => {
+                        (Kind::File { size, pieces: Some(pieces) }, stored)
+                    }
+                    None => (Kind::File { size: stored, pieces: None }, stored),
+                }
+            }
+            _ => (Kind::Other, stored),
+        };
+        let end = self.source.position() + stored;
+        self.next = end.next_multiple_of(BLOCK as u64);
+        Ok(Entry { name, kind, end })
+    }
+}
+
+/// A header has the right checksum, and says what cannot be.
+#[derive(Debug, thiserror::Error)]
+#[error("a header makes no sense")]
+pub(super) struct Nonsense;
+
+impl From<Nonsense> for io::Error {
+    fn from(error: Nonsense) -> Self {
+        Self::other(error)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a tar archive")]
+struct Foreign;
+
+/// The records of a pax header. Those of the `tar` crate end at a newline, which the value of an
+/// extended attribute may hold.
+pub(super) struct Pax<'a>(pub Vec<(&'a [u8], &'a [u8])>);
+
+impl<'a> Pax<'a> {
+    /// Each is `length key=value\n`, and its length counts all of that.
+    fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        let mut records = Vec::new();
+        while bytes.first().is_some_and(|&byte| byte != 0) {
+            let space = bytes.iter().position(|&byte| byte == b' ')?;
+            let (record, rest) = bytes.split_at_checked(number(&bytes[..space])? as usize)?;
+            let pair = record.get(space + 1..)?.strip_suffix(b"\n")?;
+            let equals = pair.iter().position(|&byte| byte == b'=')?;
+            records.push((&pair[..equals], &pair[equals + 1..]));
+            bytes = rest;
+        }
+        Some(Self(records))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&'a [u8]> {
+        self.0.iter().rfind(|(it, _)| *it == key.as_bytes()).map(|(_, value)| *value)
+    }
+}
+
+pub(super) fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// Whether an archive begins so, even if its first header is damaged.
+pub(super) fn is_tar(block: &[u8; BLOCK]) -> bool {
+    let header = Header::from_byte_slice(block);
+    header.as_ustar().is_some() || header.as_gnu().is_some() || is_header(block)
+}
+
+fn is_header(block: &[u8; BLOCK]) -> bool {
+    let header = Header::from_byte_slice(block);
+    header.cksum().is_ok_and(|stored| {
+        let mut resealed = header.clone();
+        resealed.set_cksum();
+        resealed.cksum().is_ok_and(|computed| computed == stored)
+    })
+}

@@ -1,0 +1,73 @@
+//! Which files hold the catalogs, for a compressed archive to have them at hand.
+//!
+//! Damage is passed over here, and reported when the catalogs are read.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::readstream::Error;
+use pagefile::{Oid, ScanOptions};
+
+use super::parse::Parser;
+use super::{PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_INDEX, PG_INHERITS, PG_NAMESPACE, Places};
+use crate::database::{PG_DATABASE, PG_TABLESPACE};
+use crate::rows::Reader;
+use crate::{DataDir, Database};
+
+/// Every catalog that this crate reads. One that is left out costs a pass over the archive for each
+/// database.
+pub(crate) const CATALOGS: &[Oid] = &[
+    PG_DATABASE,
+    PG_TABLESPACE,
+    PG_CLASS,
+    PG_AM,
+    PG_ATTRIBUTE,
+    PG_INDEX,
+    PG_INHERITS,
+    PG_NAMESPACE,
+];
+
+impl DataDir {
+    /// Reads only the shared relation map.
+    pub(crate) fn shared_catalog_files(&self, options: &ScanOptions) -> Vec<PathBuf> {
+        let global = Path::new("global");
+        let map = Reader::new(self, options).map(global).unwrap_or_default();
+        CATALOGS.iter().filter_map(|oid| Some(global.join(map.get(oid)?.to_string()))).collect()
+    }
+
+    /// Reads only the database's relation map.
+    pub(crate) fn pg_class_file(
+        &self,
+        database: &Arc<Database>,
+        options: &ScanOptions,
+    ) -> Option<PathBuf> {
+        Some(self.places(database, options)?.of_pg_class())
+    }
+
+    /// Reads `pg_class` as well.
+    pub(crate) fn catalog_files(
+        &self,
+        database: &Arc<Database>,
+        options: &ScanOptions,
+    ) -> Result<Vec<PathBuf>, Error> {
+        let Some(places) = self.places(database, options) else { return Ok(Vec::new()) };
+        let parser = Parser::new(self.release, database.encoding);
+        let classes =
+            Reader::new(self, options).rows("pg_class", &places.of_pg_class(), |row| {
+                Some(parser.class(row)?.filter(|(oid, _)| CATALOGS.contains(oid)))
+            })?;
+        let classes: HashMap<_, _> = classes.into_iter().collect();
+        Ok(CATALOGS.iter().filter_map(|&oid| places.of_catalog(oid, &classes)).collect())
+    }
+
+    fn places<'a>(
+        &'a self,
+        database: &'a Arc<Database>,
+        options: &ScanOptions,
+    ) -> Option<Places<'a>> {
+        let map =
+            Reader::new(self, options).map(&database.tablespace.directory_of(database.oid))?;
+        Some(Places { dir: self, database, map })
+    }
+}
