@@ -1,10 +1,12 @@
-//! The pruned data directories under `fixtures/`, with the answers of the servers that wrote them.
+//! The pruned data directories in `fixtures/relations`, with the answers of the servers that wrote them.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::{AccessMethod, MAJORS, Relation};
 
@@ -32,7 +34,7 @@ impl Fixture {
     /// The relation of that name. Panics if there is none.
     pub fn relation(&self, name: &str) -> &Relation {
         let found = self.relations.iter().find(|relation| relation.name == name);
-        found.unwrap_or_else(|| panic!("fixtures/pg{} has no relation {name}", self.major))
+        found.unwrap_or_else(|| panic!("the fixture of {} has no relation {name}", self.major))
     }
 
     /// The relations of one access method.
@@ -56,10 +58,42 @@ impl Fixture {
     }
 }
 
-/// Where the fixture of a major version lies.
+/// A path under `fixtures/`.
+pub fn path(within: &str) -> PathBuf {
+    workspace().join("fixtures").join(within)
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("testkit lies in crates/")
+}
+
+/// The `.tar.zst` of a major version's fixture.
+pub fn archive(major: u32) -> PathBuf {
+    path(&format!("relations/pg{major}.tar.zst"))
+}
+
+/// Where that is unpacked. All tests share it, so none may change it.
 pub fn directory(major: u32) -> PathBuf {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
-    workspace.expect("testkit lies in crates/").join(format!("fixtures/pg{major}"))
+    let (archive, mut hasher) = (archive(major), DefaultHasher::new());
+    hasher.write(&fs::read(&archive).unwrap_or_default());
+    let parent = workspace().join("target/fixtures");
+    let directory = parent.join(format!("pg{major}-{:016x}", hasher.finish()));
+    if !directory.exists() {
+        let aside = fs::create_dir_all(&parent).and_then(|()| TempDir::new_in(&parent));
+        let aside = aside.unwrap_or_else(|error| panic!("{}: {error}", parent.display()));
+        unpack(&archive, &aside.path().join("whole"));
+        // Another test may have been quicker.
+        let moved = fs::rename(aside.path().join("whole"), &directory);
+        assert!(directory.exists(), "{}: {moved:?}", directory.display());
+    }
+    directory
+}
+
+pub(crate) fn unpack(archive: &Path, into: &Path) {
+    File::open(archive)
+        .and_then(zstd::Decoder::new)
+        .and_then(|decoder| tar::Archive::new(decoder).unpack(into))
+        .unwrap_or_else(|error| panic!("{}: {error}; run fixtures/remake", archive.display()));
 }
 
 /// Loads the fixture of one major version.

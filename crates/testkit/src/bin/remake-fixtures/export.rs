@@ -6,26 +6,37 @@ use std::path::{Path, PathBuf};
 use testkit::fixtures::{self, Fixture};
 use testkit::{AccessMethod, Cluster, Relation};
 
-/// Stops the server and replaces its version's fixture. Returns the bytes copied.
-pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> usize {
+use crate::pack;
+
+/// The version and the index that are also kept unpacked, in `fixtures/sample`.
+const SAMPLE: (u32, &str) = (18, "random");
+
+/// Stops the server and replaces its version's fixture. Returns the archive's size.
+pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> u64 {
     let major = cluster.installation().major();
     let server_version = cluster.sql("SHOW server_version");
     cluster.stop();
     let controldata = cluster.controldata();
     assert_eq!(controldata["Database cluster state"], "shut down");
 
-    let data_dir = fixtures::directory(major);
+    let aside = tempfile::tempdir().expect("cannot make a temporary directory");
+    let data_dir = aside.path().to_owned();
     let fixture = Fixture { major, data_dir, server_version, controldata, relations };
-    if fixture.data_dir.exists() {
-        fs::remove_dir_all(&fixture.data_dir).expect("cannot remove the old fixture");
+    let copy_out = |relations: &[Relation], to: &Path| {
+        files(relations).iter().for_each(|it| copy(&cluster.data_dir().join(it), &to.join(it)));
+    };
+    if major == SAMPLE.0 {
+        let sample = fixtures::path("sample");
+        if sample.exists() {
+            fs::remove_dir_all(&sample).expect("cannot remove the old sample");
+        }
+        copy_out(std::slice::from_ref(fixture.relation(SAMPLE.1)), &sample);
     }
-    let copy_out =
-        |file: &PathBuf| copy(&cluster.data_dir().join(file), &fixture.data_dir.join(file));
-    let bytes = files(&fixture.relations).iter().map(copy_out).sum();
+    copy_out(&fixture.relations, aside.path());
     let answers = serde_json::to_string_pretty(&fixture).expect("the answers are plain data");
-    fs::write(fixture.data_dir.join(fixtures::ANSWERS_FILE), answers + "\n")
+    fs::write(aside.path().join(fixtures::ANSWERS_FILE), answers + "\n")
         .expect("cannot write the answers");
-    bytes
+    pack::directory(aside.path(), &fixtures::archive(major))
 }
 
 fn files(relations: &[Relation]) -> Vec<PathBuf> {
@@ -41,10 +52,9 @@ fn files(relations: &[Relation]) -> Vec<PathBuf> {
 }
 
 /// Unlike `fs::copy`, leaves the server's private file mode behind.
-fn copy(from: &Path, to: &Path) -> usize {
+fn copy(from: &Path, to: &Path) {
     let bytes = fs::read(from).unwrap_or_else(|error| panic!("{}: {error}", from.display()));
     fs::create_dir_all(to.parent().expect("a file has a directory"))
         .and_then(|()| fs::write(to, &bytes))
         .unwrap_or_else(|error| panic!("{}: {error}", to.display()));
-    bytes.len()
 }

@@ -1,9 +1,11 @@
-//! Remakes `fixtures/pg<major>/` for the majors given, or for all. Run it as `fixtures/remake`.
+//! Remakes the fixtures of the majors given, or of all. Run it as `fixtures/remake`.
 
 mod clusters;
+mod demo;
 mod export;
 mod features;
 mod old_versions;
+mod pack;
 
 use std::process::ExitCode;
 
@@ -31,8 +33,15 @@ const RELATIONS: [&str; 11] = [
 const OTHER_METHODS: [&str; 4] = ["gin", "gist", "spgist", "brin"];
 
 fn main() -> ExitCode {
+    if std::env::args().skip(1).eq(["--demo"]) {
+        demo::remake();
+        return ExitCode::SUCCESS;
+    }
     match requested_majors() {
         Ok((majors, only_clusters)) => {
+            if !only_clusters && majors.contains(&demo::MAJOR) {
+                demo::remake();
+            }
             for major in majors {
                 if !only_clusters {
                     remake(major);
@@ -54,7 +63,9 @@ fn requested_majors() -> Result<(Vec<u32>, bool), String> {
     let parse = |word: String| {
         let major = word.parse().ok().filter(|major| MAJORS.contains(major));
         major.ok_or_else(|| {
-            format!("usage: fixtures/remake [--clusters] [MAJOR]..., each one of {MAJORS:?}")
+            format!(
+                "usage: fixtures/remake --demo | [--clusters] [MAJOR]..., each one of {MAJORS:?}"
+            )
         })
     };
     let mut words = std::env::args().skip(1).peekable();
@@ -97,5 +108,9 @@ fn remake(major: u32) {
     let relations: Vec<_> = names.iter().map(|name| cluster.relation(name)).collect();
     relations.iter().for_each(features::check);
     let bytes = export::write(&mut cluster, relations);
-    println!("fixtures/pg{major}: {} relations, {} kB", names.len(), bytes / 1024);
+    println!(
+        "fixtures/relations/pg{major}.tar.zst: {} relations, {} kB",
+        names.len(),
+        bytes / 1024
+    );
 }
