@@ -1,5 +1,6 @@
 //! The command, end to end, on the files that real servers wrote. It needs no server.
 
+mod archives;
 mod bad_input;
 mod cluster;
 mod figures;

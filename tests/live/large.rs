@@ -10,8 +10,8 @@ use crate::compare;
 const GIBIBYTE: u64 = 1 << 30;
 const PAGE_BYTES: u64 = 8192;
 
-/// One large cluster at a time, so that the suite needs under 2 GB of disk on any number of CPUs.
-static DISK: Mutex<()> = Mutex::new(());
+/// One large cluster at a time, so that the suite needs under 3 GB of disk on any number of CPUs.
+pub static DISK: Mutex<()> = Mutex::new(());
 
 /// A real index of two segments, with split and deleted pages in both.
 pub fn several_segments(major: u32, rng: &mut Rng) {

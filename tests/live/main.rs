@@ -7,6 +7,7 @@
 //!
 //! `PGSCAN_SEED` picks other workloads, and `PGSCAN_PG_MAJORS=17,18` fewer servers.
 
+mod archives;
 mod compare;
 mod large;
 mod options;

@@ -35,7 +35,7 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
 }
 
 /// It must exit with 0.
-fn run(command: &str, path: &Path, args: &[&str]) -> Value {
+pub fn run(command: &str, path: &Path, args: &[&str]) -> Value {
     let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
     assert!(output.status.success(), "{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr));

@@ -1,0 +1,110 @@
+//! What a compressed archive costs: passes, and temporary space.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use pgscan::pagefile::ScanOptions;
+use pgscan::pagefile::readstream::{self, CancelToken, StreamOptions};
+use pgscan::{Error, Input, InputOptions, Job, Selection, Status};
+use testkit::cluster_fixtures;
+
+use super::small_shop;
+use crate::support::{PGSCAN, Run, writable};
+
+fn only(database: &str) -> Selection {
+    Selection::new().database(database.parse().unwrap())
+}
+
+#[test]
+fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
+    let Some(shop) = small_shop() else { return };
+    let (passes, archive) = (Arc::new(AtomicU32::new(0)), cluster_fixtures::archive(18));
+    let counted = Arc::clone(&passes);
+    let options = ScanOptions::new().progress(move |done, _| {
+        counted.fetch_add(u32::from(done == 0), Ordering::Relaxed);
+    });
+    let opening = InputOptions::new().scan_options(options.clone());
+    // Of its databases, shop alone has had a VACUUM FULL of its catalogs, and of the shared ones.
+    let input = opening.open(&archive).unwrap();
+    assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
+    assert!(!Job::new(&input).scan_options(options).index().unwrap().found_damage());
+    assert_eq!(passes.swap(0, Ordering::Relaxed), 1);
+
+    let home = shop.file("orders").parent().unwrap().file_name().unwrap().display().to_string();
+    shop.sh(&format!("rm -r data; tar xf {}; rm -r data/base/{home}", archive.display()));
+    shop.sh("tar c data | zstd -1 >copy");
+    let input = opening.open(shop.beside("copy")).unwrap();
+    assert_eq!(passes.load(Ordering::Relaxed), 1);
+    // No catalog is left to read from the archive.
+    fs::remove_file(shop.beside("copy")).unwrap();
+    let report = Job::new(&input).selection(only("postgres")).list().unwrap();
+    assert!(report.rows.len() > 100 && !report.found_damage());
+}
+
+#[test]
+fn a_later_pass_can_be_cancelled_and_notices_another_file() {
+    let Some(shop) = small_shop() else { return };
+    shop.sh("tar c data | zstd -1 >copy");
+    let input = Input::open(shop.beside("copy")).unwrap();
+    let job = Job::new(&input).selection(only("shop"));
+    assert!(matches!(job.page(0), Err(Error::Directory(it)) if it.to_string().contains("unpack")));
+
+    let token = CancelToken::new();
+    let options = ScanOptions::new().stream(StreamOptions::new().cancel_token(&token));
+    let options = options.progress(move |done, _| {
+        if done == 0 {
+            token.cancel()
+        }
+    });
+    let outcome = job.clone().scan_options(options).index();
+    assert!(matches!(outcome, Err(Error::Stream(readstream::Error::Cancelled))), "{outcome:?}");
+
+    writable(&shop.beside("copy")).set_len(1 << 30).unwrap();
+    let report = job.index().unwrap();
+    assert!(report.found_damage());
+    for row in report.rows.iter().filter(|row| row.size > 0) {
+        let Status::Damaged(problems) = &row.status else {
+            assert!(row.figures.is_none(), "{row:?}");
+            continue;
+        };
+        assert!(problems.to_string().contains("the archive has changed"), "{problems}");
+    }
+}
+
+#[test]
+fn temporary_space_is_private_small_and_gone_after_a_kill() {
+    let Some(shop) = small_shop() else { return };
+    let temporary = shop.beside("temporary");
+    writable(&shop.file("orders")).set_len(32 << 20).unwrap();
+    shop.sh("mkdir temporary; tar cP data --transform 's,^,../../,' | zstd -1 >copy");
+    let before = shop.sh("find . | sort");
+    let verify = |most_kilobytes: u32, more: &str| {
+        let script =
+            format!("ulimit -f {most_kilobytes}; exec \"$0\" verify ../copy -d shop {more}");
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &script, PGSCAN]).current_dir(&temporary).env("TMPDIR", &temporary);
+        bash
+    };
+    assert_eq!(Run::of(&mut verify(4096, "")).status, 0);
+    Run::of(verify(4096, "").env("TMPDIR", "absent")).assert_could_not_run("set TMPDIR");
+
+    let mut child = verify(4096, "--max-rate=1MB").stdout(Stdio::null()).spawn().unwrap();
+    let spool = loop {
+        assert!(child.try_wait().unwrap().is_none(), "no temporary file was seen");
+        let open = fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap().flatten();
+        let is_it = |it: &_| fs::read_link(it).is_ok_and(|it| it.starts_with(&temporary));
+        let spool = open.map(|it| it.path()).find(is_it).and_then(|it| fs::metadata(it).ok());
+        match spool {
+            Some(spool) if spool.is_file() && spool.len() > 0 => break spool,
+            _ => std::thread::sleep(Duration::from_millis(2)),
+        }
+    };
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!((spool.nlink(), spool.permissions().mode() & 0o777), (0, 0o600));
+    assert_eq!(shop.sh("find . | sort"), before);
+}

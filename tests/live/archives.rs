@@ -1,0 +1,124 @@
+//! What `pg_basebackup --format=tar` writes, against the same backup unpacked.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::PoisonError;
+
+use serde_json::Value;
+use testkit::{Cluster, MAJORS};
+
+const COMMANDS: [&str; 4] = ["list", "index", "table", "verify"];
+const SEGMENT_BLOCKS: u64 = 131_072;
+
+#[test]
+#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+fn backups_equal_their_unpacked_copies() {
+    MAJORS.into_iter().filter(|&major| testkit::is_selected(major)).for_each(back_up_in_every_way);
+}
+
+fn back_up_in_every_way(major: u32) {
+    println!("PostgreSQL {major}");
+    let _disk = crate::large::DISK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut cluster = Cluster::builder(major).checksums(true).start();
+    cluster.create_tablespace("fast");
+    cluster.sql(
+        "CREATE TABLE padded (k int PRIMARY KEY);
+         INSERT INTO padded SELECT generate_series(2, 40000, 2);
+         CREATE TABLE moved (k int PRIMARY KEY USING INDEX TABLESPACE fast) TABLESPACE fast;
+         INSERT INTO moved SELECT generate_series(1, 20000);
+         DELETE FROM moved WHERE k % 3 = 0;
+         CREATE UNLOGGED TABLE unlogged (k int PRIMARY KEY);
+         VACUUM FULL pg_class, pg_index, pg_database;",
+    );
+    let mut compressions = vec![&[][..], &["--gzip", "--compress=1"]];
+    compare(&cluster, &["--wal-method=fetch", "--write-recovery-conf"]);
+    if major >= 15 {
+        cluster.sql(
+            "SET allow_in_place_tablespaces = on;
+             CREATE TABLESPACE in_place LOCATION '';
+             CREATE TABLE within TABLESPACE in_place AS SELECT generate_series(1, 1000);",
+        );
+        let built_with =
+            cluster.sql("SELECT enumvals FROM pg_settings WHERE name = 'wal_compression'");
+        compare(&cluster, &["--compress=server-gzip:1"]);
+        for (method, arguments) in [("lz4", &["--compress=lz4"]), ("zstd", &["--compress=zstd"])] {
+            if built_with.contains(method) {
+                compare(&cluster, &[&format!("--compress=server-{method}")]);
+                compressions.push(arguments);
+            } else {
+                skipped(major, method);
+            }
+        }
+    }
+    // No VACUUM has offered the zero pages for reuse, so these splits extend the second segment.
+    cluster.append_zero_pages("padded_pkey", SEGMENT_BLOCKS);
+    cluster.sql("INSERT INTO padded SELECT generate_series(1, 40000, 2)");
+    for arguments in compressions {
+        let index = compare(&cluster, arguments);
+        assert!(index["size"].as_u64() > Some(SEGMENT_BLOCKS * 8192), "{index}");
+    }
+}
+
+fn skipped(major: u32, method: &str) {
+    use std::io::Write;
+    // The test harness would swallow `eprintln!`.
+    writeln!(std::io::stderr(), "SKIPPED {method} on PostgreSQL {major}: not in this build").ok();
+}
+
+/// Takes a backup. Returns what `index` says of `padded_pkey`.
+fn compare(cluster: &Cluster, arguments: &[&str]) -> Value {
+    let backup = cluster.base_backup(&[&["--format=tar"], arguments].concat());
+    let unpacked = backup.home().join("unpacked");
+    let mut tablespaces = 0;
+    for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
+        match file.file_name().unwrap().to_str().unwrap().split_once(".tar") {
+            Some(("base", suffix)) => unpack(&file, suffix, &unpacked),
+            Some(("pg_wal", _)) | None => {}
+            Some((oid, suffix)) => {
+                unpack(&file, suffix, &unpacked.join("pg_tblspc").join(oid));
+                tablespaces += 1;
+            }
+        }
+    }
+    assert!(tablespaces > 0);
+    let mut index = Value::Null;
+    for command in COMMANDS {
+        let [found, expected] = [&backup.path, &unpacked].map(|path| run(command, path));
+        let rows = expected["relations"].as_array().unwrap();
+        for (found, expected) in found["relations"].as_array().unwrap().iter().zip(rows) {
+            assert_eq!(found, expected, "{command} {arguments:?}");
+        }
+        assert!(found == expected, "{command} {arguments:?}: {}", found["warnings"]);
+        assert!(rows.iter().any(|row| row["tablespace"] == "fast" && row["status"] == "ok"));
+        if command == "index" {
+            index = rows.iter().find(|row| row["name"] == "padded_pkey").unwrap().clone();
+        }
+    }
+    assert_eq!(index["status"], "ok");
+    index
+}
+
+fn unpack(archive: &Path, suffix: &str, into: &Path) {
+    fs::create_dir_all(into).unwrap();
+    let mut tar = Command::new("tar");
+    tar.arg("-xf").arg(archive).arg("-C").arg(into).args(match suffix {
+        "" => None,
+        ".gz" => Some("-Ipigz"),
+        ".lz4" => Some("-Ilz4"),
+        ".zst" => Some("-Izstd"),
+        _ => panic!("{}", archive.display()),
+    });
+    assert!(tar.status().unwrap().success(), "{tar:?}");
+}
+
+/// It must exit with 0. The counts of reads are left out, and the files that warnings name.
+fn run(command: &str, path: &Path) -> Value {
+    let mut document = crate::whole::run(command, path, &[]);
+    document["io"].take();
+    for warning in document["warnings"].as_array_mut().unwrap() {
+        let parts = warning.as_str().unwrap().split(": ").filter(|part| !part.starts_with('/'));
+        *warning = parts.collect::<Vec<_>>().into();
+    }
+    document
+}
