@@ -9,6 +9,8 @@ use serde_json::Value;
 use testkit::{Cluster, MAJORS};
 
 const COMMANDS: [&str; 4] = ["list", "index", "table", "verify"];
+/// Between them they read every file. Each run decompresses a gigabyte twice.
+const ON_SEGMENTS: [&str; 2] = ["index", "verify"];
 const SEGMENT_BLOCKS: u64 = 131_072;
 
 #[test]
@@ -32,8 +34,10 @@ fn back_up_in_every_way(major: u32) {
          VACUUM FULL pg_class, pg_index, pg_database;",
     );
     let mut compressions = vec![&[][..], &["--gzip", "--compress=1"]];
-    compare(&cluster, &["--wal-method=fetch", "--write-recovery-conf"]);
-    if major >= 15 {
+    compare(&cluster, &COMMANDS, &["--wal-method=fetch", "--write-recovery-conf"]);
+    if major < 15 {
+        compare(&cluster, &COMMANDS, &["--gzip", "--compress=1"]);
+    } else {
         cluster.sql(
             "SET allow_in_place_tablespaces = on;
              CREATE TABLESPACE in_place LOCATION '';
@@ -41,10 +45,10 @@ fn back_up_in_every_way(major: u32) {
         );
         let built_with =
             cluster.sql("SELECT enumvals FROM pg_settings WHERE name = 'wal_compression'");
-        compare(&cluster, &["--compress=server-gzip:1"]);
+        compare(&cluster, &COMMANDS, &["--compress=server-gzip:1"]);
         for (method, arguments) in [("lz4", &["--compress=lz4"]), ("zstd", &["--compress=zstd"])] {
             if built_with.contains(method) {
-                compare(&cluster, &[&format!("--compress=server-{method}")]);
+                compare(&cluster, &COMMANDS, &[&format!("--compress=server-{method}")]);
                 compressions.push(arguments);
             } else {
                 skipped(major, method);
@@ -55,7 +59,7 @@ fn back_up_in_every_way(major: u32) {
     cluster.append_zero_pages("padded_pkey", SEGMENT_BLOCKS);
     cluster.sql("INSERT INTO padded SELECT generate_series(1, 40000, 2)");
     for arguments in compressions {
-        let index = compare(&cluster, arguments);
+        let index = compare(&cluster, &ON_SEGMENTS, arguments);
         assert!(index["size"].as_u64() > Some(SEGMENT_BLOCKS * 8192), "{index}");
     }
 }
@@ -67,8 +71,8 @@ fn skipped(major: u32, method: &str) {
 }
 
 /// Takes a backup. Returns what `index` says of `padded_pkey`.
-fn compare(cluster: &Cluster, arguments: &[&str]) -> Value {
-    let backup = cluster.base_backup(&[&["--format=tar"], arguments].concat());
+fn compare(cluster: &Cluster, commands: &[&str], arguments: &[&str]) -> Value {
+    let backup = cluster.base_backup(&[&["--format=tar", "--wal-method=none"], arguments].concat());
     let unpacked = backup.home().join("unpacked");
     let mut tablespaces = 0;
     for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
@@ -83,7 +87,7 @@ fn compare(cluster: &Cluster, arguments: &[&str]) -> Value {
     }
     assert!(tablespaces > 0);
     let mut index = Value::Null;
-    for command in COMMANDS {
+    for &command in commands {
         let [found, expected] = [&backup.path, &unpacked].map(|path| run(command, path));
         let rows = expected["relations"].as_array().unwrap();
         for (found, expected) in found["relations"].as_array().unwrap().iter().zip(rows) {

@@ -43,6 +43,8 @@ fn a_backup_is_named_by_its_directory_or_its_base_archive() {
             .assert_could_not_run("holds one tablespace of a base backup");
     }
     shop.sh("lz4 -q --rm -d backup/base.tar.lz4 backup/base.tar");
+    // Of a tablespace that was made in place, the base archive has no trace.
+    shop.sh("tar -f backup/base.tar --delete ./tablespace_map");
     expected.assert_of(&shop.beside("backup/base.tar"), &[]);
     pgscan("prewarm", &shop.beside("backup"), &[]).assert_could_not_run("needs random access");
 }

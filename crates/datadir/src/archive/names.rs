@@ -1,5 +1,6 @@
 //! The names that `pg_basebackup` gives its archives, and the command that unpacks them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -26,19 +27,22 @@ pub(super) fn of_tablespace(base: &Path, oid: Oid) -> PathBuf {
     if alike.exists() { alike } else { others.next().unwrap_or(alike) }
 }
 
-/// A line for the shell that unpacks `base`, and the tablespaces that seem to go with it, into `pgdata`.
-pub(super) fn unpack_command(base: &Path) -> String {
-    let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(base, "pgdata"))];
+/// The tablespaces that have an archive beside `base`, if that is named as a base backup's.
+pub(super) fn tablespaces_beside(base: &Path) -> BTreeSet<Oid> {
     let is_backup = base.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"base."));
-    let beside = fs::read_dir(Path::new(".").join(base.parent().unwrap_or(base)));
-    let beside = beside.into_iter().flatten().flatten().filter(|_| is_backup);
+    let directory = Path::new(".").join(base.parent().unwrap_or(base));
     let oid = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (oid, suffix) = name.split_once('.')?;
-        oid.parse().ok().filter(|_| SUFFIXES.contains(&suffix))
+        oid.parse().ok().filter(|_| is_backup && SUFFIXES.contains(&suffix))
     };
-    let oids: std::collections::BTreeSet<Oid> = beside.filter_map(oid).collect();
-    for oid in oids {
+    fs::read_dir(directory).into_iter().flatten().flatten().filter_map(oid).collect()
+}
+
+/// A line for the shell that unpacks `base` and the tablespaces beside it into `pgdata`.
+pub(super) fn unpack_command(base: &Path) -> String {
+    let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(base, "pgdata"))];
+    for oid in tablespaces_beside(base) {
         let into = format!("pgdata/pg_tblspc/{oid}");
         steps.push(format!("mkdir -p {into} && {}", unpack(&of_tablespace(base, oid), &into)));
     }

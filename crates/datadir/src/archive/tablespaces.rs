@@ -25,6 +25,10 @@ pub(super) fn mount(
     let tree = &base.archive.tree;
     let map = parse_map(&base.read_small(Path::new("tablespace_map")).unwrap_or_default());
     let mut places: BTreeMap<_, _> = map.iter().map(|(&oid, it)| (oid, Some(&**it))).collect();
+    // Nothing else tells of a tablespace that was made in place.
+    for oid in names::tablespaces_beside(&base.archive.path) {
+        places.entry(oid).or_default();
+    }
     let links = tree.find_folder(base.root, TABLESPACES.as_bytes());
     for (name, node) in links.into_iter().flat_map(|folder| tree.children(folder)) {
         let Some(oid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
