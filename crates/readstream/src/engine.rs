@@ -144,7 +144,10 @@ impl<S: BlockSource> Engine<S> {
             }
         }
         // Waiting submits the batch too, so flushing afterwards saves a system call.
-        self.fetcher.flush()?;
+        match self.feed {
+            Feed::Open | Feed::Yielded => self.fetcher.flush_if_due()?,
+            _ => self.fetcher.flush()?,
+        }
         Poll::Ready(Ok(Step::Head))
     }
 

@@ -219,7 +219,7 @@ impl Fetcher {
         read.distance = self.planner.queued();
         self.planner.started(read.buffer_blocks);
         self.counters.sample(read.distance, self.planner.reads_in_flight());
-        self.unflushed = true;
+        self.unflushed += 1;
         let offset = extent.offset_of(run, self.block_size);
         let descriptor = extent.descriptor;
         let (block_size, window) = (self.block_size, 0..bytes);
@@ -235,10 +235,17 @@ impl Fetcher {
         });
     }
 
+    /// Like [`flush`](Self::flush), but lets reads gather while plenty of others keep the disk busy.
+    /// Submitting a batch costs little more than submitting one read.
+    #[inline]
+    pub fn flush_if_due(&mut self) -> Result<(), Error> {
+        if self.unflushed * 4 < self.planner.reads_in_flight() { Ok(()) } else { self.flush() }
+    }
+
     /// Hands the reads started since the last call to the kernel, as one batch.
     #[inline]
     pub fn flush(&mut self) -> Result<(), Error> {
-        if !mem::take(&mut self.unflushed) {
+        if mem::take(&mut self.unflushed) == 0 {
             return Ok(());
         }
         self.reader.lock().flush().map_err(|cause| Error::Method { method: self.method, cause })

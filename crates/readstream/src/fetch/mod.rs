@@ -52,7 +52,8 @@ pub(crate) struct Fetcher {
     pub spent_is_stale: bool,
     /// The greatest block queued so far. Anything above it is no repeat, which spares a search.
     high_water: Option<BlockId>,
-    unflushed: bool,
+    /// Reads that the kernel may not have been told of.
+    unflushed: u32,
     /// A reset has left reads that nobody wants.
     pub has_orphans: bool,
     rate_limit: Option<RateLimit>,
@@ -100,7 +101,7 @@ impl Fetcher {
             spent: None,
             spent_is_stale: false,
             high_water: None,
-            unflushed: false,
+            unflushed: 0,
             has_orphans: false,
             rate_limit: options.rate_limit.clone(),
             trace: options.trace.clone(),
