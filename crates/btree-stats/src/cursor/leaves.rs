@@ -8,10 +8,11 @@ use pagefile::{Direction, ReadError, Tid};
 
 use super::Btree;
 use super::order::{Cut, Order};
+use super::parents::Parents;
 use super::span::Span;
 use super::walk::{Node, Trail, partition_point};
 use crate::IndexPageError;
-use crate::nbtree::tuple::Entry;
+use crate::nbtree::tuple::{Entry, Pivot};
 
 /// The TIDs of a search, as one batch for each leaf. A batch may be empty. An error is the last item.
 ///
@@ -25,6 +26,7 @@ pub struct Cursor<'t> {
     direction: Direction,
     state: State,
     trail: Trail,
+    parents: Parents,
 }
 
 #[derive(Debug)]
@@ -41,7 +43,16 @@ enum State {
 
 impl<'t> Cursor<'t> {
     pub(super) fn new(tree: &'t mut Btree, span: Span, direction: Direction) -> Self {
-        Self { tree, span, direction, state: State::Unstarted, trail: Trail::default() }
+        let (state, trail) = (State::Unstarted, Trail::default());
+        Self { tree, span, direction, state, trail, parents: Parents::Done }
+    }
+
+    /// Reads leaves ahead once the scan has had to read a few, and never more than it has passed.
+    /// To learn which, it also reads their parents, which a server would not.
+    #[must_use]
+    pub fn prefetch(mut self) -> Self {
+        self.parents = Parents::new(self.tree);
+        self
     }
 
     /// Goes to the next leaf. `false` if there is none.
@@ -99,23 +110,12 @@ impl<'t> Cursor<'t> {
 
     fn descend(&mut self) -> Result<Option<Node>, ReadError> {
         let Btree { walker, order } = &mut *self.tree;
-        match (self.direction, &self.span.start, &self.span.end) {
-            (Direction::Forward, None, _) => walker.descend(|_| Ok(false)),
-            (Direction::Backward, _, None) => walker.descend(|_| Ok(true)),
-            (Direction::Forward, Some(start), _) => {
-                walker.descend(|pivot| order.left_precedes(pivot, start))
-            }
-            (Direction::Backward, _, Some(end)) => {
-                walker.descend(|pivot| Ok(!order.right_follows(pivot, end)?))
-            }
-        }
+        walker.descend(0, |pivot| self.span.begins_right_of(pivot, self.direction, order))
     }
 
     fn sibling(&mut self, leaf: Node) -> Result<Option<Node>, ReadError> {
-        match self.direction {
-            Direction::Forward => self.tree.walker.right(leaf, &mut self.trail),
-            Direction::Backward => self.tree.walker.left(leaf, &mut self.trail),
-        }
+        self.parents.foresee(self.tree, &self.span, self.direction, leaf.block());
+        self.tree.walker.sibling(leaf, self.direction, &mut self.trail)
     }
 
     fn items_between_cuts(&self, leaf: &Node) -> Result<Range<u16>, IndexPageError> {
@@ -136,10 +136,8 @@ impl<'t> Cursor<'t> {
             return Ok(items.start > page.data_items().start || page.left_sibling().is_none());
         }
         // The high key often shows that the next leaf need not be read.
-        let end = self.span.end.as_ref();
-        let is_beyond = walker
-            .test_high_key(leaf, |key| end.map_or(Ok(false), |it| order.right_follows(key, it)));
-        Ok(is_beyond?.unwrap_or(true))
+        let ends_before = |key: Pivot<'_>| self.span.ends_before(key, Direction::Forward, order);
+        Ok(walker.test_high_key(leaf, ends_before)?.unwrap_or(true))
     }
 
     fn next_batch(&mut self) -> Result<Option<Vec<Tid>>, ReadError> {
@@ -163,3 +161,9 @@ impl Iterator for Cursor<'_> {
 }
 
 impl FusedIterator for Cursor<'_> {}
+
+impl Drop for Cursor<'_> {
+    fn drop(&mut self) {
+        self.tree.walker.forget_foreseen();
+    }
+}

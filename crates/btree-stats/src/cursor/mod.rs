@@ -4,11 +4,13 @@
 //! the leaf at one and steps along its siblings, and [`leaves`] takes the entries up to the other.
 
 mod accesses;
+mod ahead;
 mod compression;
 mod extreme;
 mod key;
 mod leaves;
 mod order;
+mod parents;
 mod span;
 mod walk;
 

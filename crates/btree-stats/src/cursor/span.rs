@@ -3,9 +3,11 @@
 use std::cmp::Ordering;
 use std::ops::Bound;
 
+use pagefile::Direction;
+
 use super::order::{Cut, Malformed, Order};
 use super::{Key, KeyError};
-use crate::nbtree::tuple::Entry;
+use crate::nbtree::tuple::{Entry, Pivot};
 
 /// The entries between two cuts that pass all tests. The default is the whole index.
 #[derive(Debug, Default)]
@@ -61,6 +63,35 @@ impl Span {
             end: last.as_ref().map(|limit| limit.cut(columns, true)).or(open.end),
             tests: low.into_iter().chain(high).filter(|limit| limit.key.0.len() > 1).collect(),
         })
+    }
+
+    /// Whether a scan finds its first entry, if any, to the right of `pivot`.
+    #[inline]
+    pub fn begins_right_of(
+        &self,
+        pivot: Pivot<'_>,
+        direction: Direction,
+        order: &Order,
+    ) -> Result<bool, Malformed> {
+        match direction {
+            Direction::Forward => self.ends_before(pivot, Direction::Backward, order),
+            Direction::Backward => Ok(!self.ends_before(pivot, Direction::Forward, order)?),
+        }
+    }
+
+    /// Whether a scan that comes to `pivot` has nothing to find beyond it.
+    #[inline]
+    pub fn ends_before(
+        &self,
+        pivot: Pivot<'_>,
+        direction: Direction,
+        order: &Order,
+    ) -> Result<bool, Malformed> {
+        match (direction, &self.start, &self.end) {
+            (Direction::Forward, _, Some(end)) => order.right_follows(pivot, end),
+            (Direction::Backward, Some(start), _) => order.left_precedes(pivot, start),
+            _ => Ok(false),
+        }
     }
 
     /// Whether an entry between the cuts is wanted.

@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pagefile::readstream::{OwnedPage, StreamOptions};
-use pagefile::{BlockNumber, Fork, IoReport, Page, PageReader, PageSource, ReadError};
+use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
 
 use super::accesses::{INTERNAL, LEAF};
+use super::ahead::LeavesAhead;
 use super::order::Malformed;
 use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
@@ -75,6 +76,10 @@ struct Origin {
 pub(super) struct Walker {
     pub fork: Arc<Fork>,
     reader: PageReader,
+    /// Opened when it is first needed, from these.
+    ahead: Option<LeavesAhead>,
+    source: PageSource,
+    options: StreamOptions,
     /// The lowest page that is alone on its level, with that level; `None` in an empty index.
     fast_root: Option<(BlockNumber, u32)>,
 }
@@ -88,24 +93,50 @@ impl Walker {
         let BtreeMeta { version, root, fastroot, fastlevel, .. } =
             inspect_metapage(page).map_err(|why| fork.page_fault(METAPAGE, why))?;
         let fast_root = (root != 0 || fastroot != 0).then_some((fastroot, fastlevel));
-        Ok((Self { fork, reader, fast_root }, version))
+        let (source, options) = (source.clone(), options.clone());
+        Ok((Self { fork, reader, ahead: None, source, options, fast_root }, version))
     }
 
     pub fn io(&self) -> IoReport {
-        self.reader.io()
+        let mut io = self.reader.io();
+        self.ahead.iter().for_each(|ahead| io.add(ahead.io()));
+        io
     }
 
-    /// Finds a leaf by passing every pivot for which `goes_right`. `None` in an empty index.
+    /// Notes leaves that the walk is likely to come to, in this order.
+    pub fn foresee(&mut self, leaves: &[BlockNumber]) {
+        if self.ahead.is_none() {
+            // Without a stream the leaves are read one by one.
+            self.ahead = LeavesAhead::open(&self.source, &self.options).ok();
+        }
+        self.ahead.iter_mut().for_each(|ahead| ahead.foresee(leaves.iter().copied()));
+    }
+
+    pub fn foreseen(&self) -> usize {
+        self.ahead.as_ref().map_or(usize::MAX, LeavesAhead::len)
+    }
+
+    pub fn forget_foreseen(&mut self) {
+        self.ahead.iter_mut().for_each(LeavesAhead::clear);
+    }
+
+    /// Finds a page on level `wanted` by passing every pivot for which `goes_right`. `None` if the
+    /// index has no such level.
     pub fn descend(
         &mut self,
+        wanted: u32,
         goes_right: impl Fn(Pivot<'_>) -> Result<bool, Malformed>,
     ) -> Result<Option<Node>, ReadError> {
-        let Some((root, level)) = self.fast_root else { return Ok(None) };
+        let Some((root, level)) = self.fast_root.filter(|&(_, level)| level >= wanted) else {
+            return Ok(None);
+        };
         let mut node = self.follow(METAPAGE, "root", root, level)?;
         loop {
             node = self.move_right(node, &goes_right)?;
-            let (block, page) = (node.block(), node.view());
-            let Some(level) = node.level.checked_sub(1) else { return Ok(Some(node)) };
+            if node.level == wanted {
+                return Ok(Some(node));
+            }
+            let (block, page, level) = (node.block(), node.view(), node.level - 1);
             // The first pivot is minus infinity.
             let Range { start, end } = page.data_items();
             let child = partition_point(start + 1..end, |number| {
@@ -145,16 +176,27 @@ impl Walker {
         outcome.map_err(|why| self.fork.page_fault(node.block(), why))
     }
 
-    /// The right sibling, which may have been removed.
-    pub fn right(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
+    /// The next page on its level, which may have been removed.
+    pub fn sibling(
+        &mut self,
+        node: Node,
+        direction: Direction,
+        trail: &mut Trail,
+    ) -> Result<Option<Node>, ReadError> {
+        match direction {
+            Direction::Forward => self.right(node, trail),
+            Direction::Backward => self.left(node, trail),
+        }
+    }
+
+    fn right(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
         let Some(block) = node.view().right_sibling() else { return Ok(None) };
         let (origin, right) = self.step(node, "right link", block, trail)?;
         self.links_back(origin, &right, right.view().left_sibling())?;
         Ok(Some(right))
     }
 
-    /// The left sibling, which may have been removed.
-    pub fn left(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
+    fn left(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
         let Some(block) = node.view().left_sibling() else { return Ok(None) };
         let (origin, mut left) = self.step(node, "left link", block, trail)?;
         if !self.links_back(origin, &left, left.view().right_sibling())? {
@@ -224,7 +266,10 @@ impl Walker {
         } else if block == METAPAGE {
             return Err(misleads(&"the metapage"));
         }
-        let bytes = self.reader.read(block, if level == 0 { LEAF } else { INTERNAL })?;
+        let bytes = match self.ahead.as_mut().and_then(|ahead| ahead.take(block)) {
+            Some(foreseen) => foreseen,
+            None => self.reader.read(block, if level == 0 { LEAF } else { INTERNAL })?,
+        };
         let page = Page::parse(&bytes).map_err(|why| fork.page_fault(block, why))?;
         if page.is_new() {
             return Err(misleads(&"which is all zeros"));
