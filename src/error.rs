@@ -43,6 +43,58 @@ pub enum Error {
     /// The job is for one relation, but the selection has these, or none.
     #[error("name one relation{}", listed(", not all of ", .0, ", ", ""))]
     NotOne(Vec<String>),
+    /// The one relation that was named is of another kind than the job needs.
+    #[error("{relation} is not {wanted}")]
+    #[non_exhaustive]
+    WrongKind {
+        /// The relation.
+        relation: String,
+        /// `a table` or `an index`.
+        wanted: &'static str,
+    },
+    /// The table has no index of that name.
+    #[error("{table} has no index {pattern}{}", listed("; it has ", indexes, ", ", ""))]
+    #[non_exhaustive]
+    NoIndex {
+        /// The table.
+        table: String,
+        /// The pattern, as it was given.
+        pattern: String,
+        /// The indexes that it has.
+        indexes: Vec<String>,
+    },
+    /// A single file was given, but a search needs what the catalogs say of the index.
+    #[error("{}: an index can be searched only with its catalogs; name the data directory", .0.display())]
+    NoCatalogs(PathBuf),
+    /// The index is no valid B-tree, or the order of a column that a key has is not known.
+    #[error("{index}: {why}")]
+    #[non_exhaustive]
+    Unsearchable {
+        /// The index.
+        index: String,
+        /// The reason.
+        why: String,
+    },
+    /// A key or a bound is not written as its columns' types are.
+    #[error("{place}: {why}")]
+    #[non_exhaustive]
+    BadKey {
+        /// The list and its line, or the bound.
+        place: String,
+        /// What is wrong with it.
+        why: String,
+    },
+    /// A pool would hold no block.
+    #[error(
+        "a pool of {bytes} bytes is smaller than one block of {block_size}; give a size such as 64MB"
+    )]
+    #[non_exhaustive]
+    PoolSize {
+        /// Its size.
+        bytes: u64,
+        /// That of a block.
+        block_size: usize,
+    },
     /// The relation has no such block.
     #[error("{subject} has no block {block}: it has {block_count} blocks, counted from 0")]
     #[non_exhaustive]

@@ -27,6 +27,7 @@
 mod error;
 mod input;
 mod jobs;
+mod keys;
 mod pattern;
 mod report;
 mod selection;
@@ -39,6 +40,8 @@ pub use {btree_stats, datadir, heapscan, pagefile};
 pub use crate::error::Error;
 pub use crate::input::{Input, InputOptions};
 pub use crate::jobs::{DecodedPage, HeapItem, Job, PageBody, Prewarmed, Verified};
+pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
+pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;

@@ -68,6 +68,8 @@ pub(crate) trait Task: Sync {
 pub(crate) struct Survey<T> {
     pub targets: Vec<Target>,
     pub report: Report<T>,
+    /// For a job on one relation: that, and all that it brings along.
+    pub selected: Vec<Arc<Entry>>,
 }
 
 impl<T> Survey<T> {
@@ -113,7 +115,14 @@ impl<T> Survey<T> {
                 let faults = dir.archive_problems().iter().map(ToString::to_string);
                 survey.report.warnings.extend(faults);
                 let mut selected = job.select(dir, columns)?;
+                if let [other] = &selected.named[..]
+                    && !wanted.has(other.kind)
+                {
+                    let wanted = if wanted == Wanted::Tables { "a table" } else { "an index" };
+                    return Err(Error::WrongKind { relation: other.to_string(), wanted });
+                }
                 selected.named.retain(|entry| wanted.has(entry.kind));
+                survey.selected.clone_from(&selected.entries);
                 let partitions = selected.entries.iter().filter(|it| {
                     it.ancestors().any(|it| selected.named.iter().any(|one| Arc::ptr_eq(it, one)))
                 });
@@ -140,7 +149,7 @@ impl<T> Survey<T> {
         let (cluster, warnings) = (job.input.cluster().cloned(), job.input.warnings.clone());
         let report =
             Report { cluster, rows: Vec::new(), partitioned: Vec::new(), warnings, io: None };
-        Self { targets: Vec::new(), report }
+        Self { targets: Vec::new(), report, selected: Vec::new() }
     }
 
     pub fn add_file(

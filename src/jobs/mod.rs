@@ -2,16 +2,25 @@
 
 mod index;
 mod list;
+mod lookup;
 mod page;
 mod prewarm;
+mod query;
+mod sample;
+mod scan;
+mod searchable;
 mod table;
 mod verify;
 
 use datadir::{Columns, DataDir};
 use pagefile::ScanOptions;
 
+pub use self::lookup::{Lookups, Replay};
 pub use self::page::{DecodedPage, HeapItem, PageBody};
 pub use self::prewarm::Prewarmed;
+pub use self::query::Query;
+pub use self::sample::Estimates;
+pub use self::scan::Scanned;
 pub use self::verify::Verified;
 use crate::selection::Selected;
 use crate::{Error, Input, Selection, Subject};
@@ -57,6 +66,12 @@ impl<'a> Job<'a> {
             _ => Ok(selected),
         }
     }
+}
+
+/// Why a table's pages cannot be read for rows, if they cannot.
+pub(crate) fn why_not_heap(subject: &Subject) -> Option<String> {
+    let method = subject.access_method().filter(|method| method != "heap")?;
+    Some(format!("its access method is {method}, not heap"))
 }
 
 /// Why a relation's files are not to be taken for pages, if they are not.

@@ -6,6 +6,7 @@ use datadir::Columns;
 use heapscan::{TableFold, TableStats, Transactions};
 use pagefile::{Findings, Fork};
 
+use super::why_not_heap;
 use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject, warnings};
 
@@ -29,12 +30,7 @@ impl Task for TableTask {
     type Figures = TableStats;
 
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-        match subject.access_method() {
-            Some(method) if method != "heap" => {
-                Err(format!("its access method is {method}, not heap"))
-            }
-            _ => Ok(Arc::clone(fork)),
-        }
+        why_not_heap(subject).map_or_else(|| Ok(Arc::clone(fork)), Err)
     }
 
     fn fold(&self, _: &Subject) -> TableFold {

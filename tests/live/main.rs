@@ -13,6 +13,7 @@ mod large;
 mod options;
 mod read_sizes;
 mod whole;
+mod scans;
 mod workload;
 
 use fastrand::Rng;

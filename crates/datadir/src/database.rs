@@ -7,6 +7,7 @@ use std::sync::Arc;
 use pagefile::readstream::Error;
 use pagefile::{Findings, Oid, ScanOptions};
 
+use crate::catalog::Locale;
 use crate::relation_map::RelationMap;
 use crate::rows::{Reader, Row};
 use crate::tablespace::{DEFAULT, GLOBAL};
@@ -32,6 +33,7 @@ pub struct Database {
     pub tablespace: Arc<Tablespace>,
     /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
     pub is_half_dropped: bool,
+    pub(crate) locale: Option<Locale>,
     pub(crate) shared: Arc<Shared>,
 }
 
@@ -98,6 +100,7 @@ impl DataDir {
             encoding,
             tablespace: shared.tablespace(self, row.u32(self.release.dattablespace)?),
             is_half_dropped: row.u32(self.release.datconnlimit)? == HALF_DROPPED,
+            locale: Locale::of_database(row, self.release),
             shared: Arc::clone(shared),
         })
     }

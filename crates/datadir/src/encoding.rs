@@ -61,6 +61,19 @@ impl Encoding {
         ENCODINGS.get(self.0 as usize).copied().unwrap_or(("unknown", None))
     }
 
+    /// The bytes that stand for `text`; `None` if it has a character that is not known to have any.
+    pub fn encode(self, text: &str) -> Option<Vec<u8>> {
+        match self.row() {
+            (name, _) if text.is_ascii() || ["UTF8", "SQL_ASCII"].contains(&name) => {
+                Some(text.into())
+            }
+            // An encoder substitutes for what it lacks, and may know more than the server's does.
+            (_, encoder) => {
+                Some(encoder?.encode(text).0.into()).filter(|it: &Vec<_>| self.decode(it) == text)
+            }
+        }
+    }
+
     /// A byte that means nothing in this encoding becomes `\xE9`, so that names stay distinct.
     pub fn decode(self, bytes: &[u8]) -> String {
         let (name, decoder) = self.row();

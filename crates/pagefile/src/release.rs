@@ -21,6 +21,8 @@ pub struct Release {
     pub map_slots: usize,
     pub datconnlimit: usize,
     pub dattablespace: usize,
+    /// Its number from 0, since locales are texts and have providers. Before, they were names.
+    pub datcollate: Option<usize>,
     /// `relhasindex`, `relisshared`, `relpersistence` and `relkind` follow it.
     pub reltoastrelid: usize,
     /// `relacl`, the first column of `pg_class` whose length varies: its offset, its number from 0,
@@ -43,6 +45,7 @@ const V12: Release = Release {
     map_slots: 62,
     datconnlimit: 208,
     dattablespace: 224,
+    datcollate: None,
     reltoastrelid: 108,
     relacl: (140, 30, b'i'),
     indisprimary: 13,
@@ -62,6 +65,7 @@ const V15: Release = Release {
     prepared_header: 72,
     datconnlimit: 80,
     dattablespace: 92,
+    datcollate: Some(11),
     indisprimary: 14,
     ..V14
 };
@@ -76,8 +80,13 @@ const V16: Release = Release {
     ..V15
 };
 
-const V17: Release =
-    Release { major: MajorVersion(17), control_version: 1700, catalog_version: 202_406_281, ..V16 };
+const V17: Release = Release {
+    major: MajorVersion(17),
+    control_version: 1700,
+    catalog_version: 202_406_281,
+    datcollate: Some(12),
+    ..V16
+};
 
 const V18: Release = Release {
     major: MajorVersion(18),

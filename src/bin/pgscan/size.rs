@@ -33,6 +33,11 @@ impl std::str::FromStr for Size {
     }
 }
 
+/// The size of a buffer pool, in which a bare number is bytes.
+pub fn pool_bytes(text: &str) -> Result<u64, &'static str> {
+    text.parse().map(|(Size::Bare(bytes) | Size::Bytes(bytes))| bytes)
+}
+
 /// `8 kB`, `1.5 GB`: in the largest unit that leaves a whole one.
 pub fn human(bytes: u64) -> String {
     let (mut number, mut units) =

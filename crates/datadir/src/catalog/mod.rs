@@ -4,6 +4,7 @@
 mod files;
 mod link;
 mod options;
+mod orders;
 mod parse;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use pagefile::{Column, Findings, Oid, Problem, ScanOptions};
 #[cfg(feature = "tar")]
 pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
+pub(crate) use self::orders::Locale;
 use self::parse::{ClassRow, Parser};
 use crate::relation_map::RelationMap;
 use crate::rows::Reader;

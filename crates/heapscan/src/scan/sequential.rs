@@ -91,6 +91,12 @@ impl SeqScan {
         IoReport::of(&self.stream)
     }
 
+    /// Ends the scan, and returns all its reading: also what was read ahead in vain.
+    pub fn finish(mut self) -> IoReport {
+        self.stream.reset();
+        self.io()
+    }
+
     #[inline]
     fn step_on_page(&mut self, direction: Direction) -> Option<u16> {
         let Position::On(_, at) = &mut self.position else { return None };

@@ -2,7 +2,10 @@
 
 mod index;
 mod list;
+mod lookup;
 mod page;
+mod sample;
+mod scan;
 mod table;
 mod verify;
 
@@ -25,8 +28,11 @@ pub enum Command {
     Index(Relations),
 
     /// Live, dead and free space in tables, as pgstattuple gives them
-    #[command(after_help = examples(&["table /backup/pgdata 'shop.public.*'"]))]
-    Table(Relations),
+    #[command(after_help = examples(&[
+        "table /backup/pgdata 'shop.public.*'",
+        "table /backup/pgdata shop.public.orders --sample 30000",
+    ]))]
+    Table(sample::TableArgs),
 
     /// Names, kinds, files and sizes
     #[command(after_help = examples(&["list /backup/pgdata 'order*'"]))]
@@ -42,6 +48,20 @@ pub enum Command {
         "page /backup/pgdata/base/16384/16402 --block 0",
     ]))]
     Page(page::PageArgs),
+
+    /// A table's visible rows, as they lie or by an index, and the reading that they take
+    #[command(after_help = examples(&[
+        "scan /backup/pgdata shop.public.orders",
+        "scan /backup/pgdata orders --index orders_pkey --from 1000 --to 2000 --io-stats",
+        "scan /backup/pgdata orders --index orders_pkey --backward --limit 10 --tids",
+    ]))]
+    Scan(scan::ScanArgs),
+
+    /// How much memory an index needs: its hit ratios for your keys, by the size of the pool
+    #[command(after_help = examples(&[
+        "lookup /backup/pgdata orders_pkey --keys ids.csv --pool-size 16MB 64MB 256MB",
+    ]))]
+    Lookup(lookup::LookupArgs),
 
     /// Load relations into the kernel's cache, as pg_prewarm does
     #[command(after_help = examples(&["prewarm /var/lib/postgresql/18/main shop.public.orders"]))]
@@ -70,10 +90,12 @@ impl Command {
     pub fn run(&self) -> Result<u8, Failure> {
         match self {
             Self::Index(args) => args.show(|job| job.index()),
-            Self::Table(args) => args.show(|job| job.table()),
+            Self::Table(args) => args.run(),
             Self::List(args) => args.show(|job| job.list()),
             Self::Verify(args) => args.show(|job| job.verify()),
             Self::Page(args) => args.run(),
+            Self::Scan(args) => args.run(),
+            Self::Lookup(args) => args.run(),
             Self::Prewarm(args) if args.common.io.direct => {
                 Err("--direct reads past the kernel's cache, so it would load nothing".into())
             }

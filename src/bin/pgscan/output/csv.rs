@@ -15,7 +15,11 @@ pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<
     let is_for_terminal = io::stdout().is_terminal();
     let mut writer = csv::Writer::from_writer(out);
     writer.write_record(&names).map_err(to_io)?;
-    for row in report.rows.iter().map(fields::row) {
+    let lines = report.rows.iter().flat_map(|row| {
+        let lines = row.figures.as_ref().map_or(vec![Vec::new()], T::csv_lines);
+        lines.into_iter().map(|line| fields::row(row).into_iter().chain(line).collect())
+    });
+    for row in lines {
         for value in names.iter().map(|name| fields::get(&row, name).unwrap_or(&Value::Null)) {
             let cell = cell(value);
             let cell = if is_for_terminal { printable(&cell) } else { Cow::from(&*cell) };

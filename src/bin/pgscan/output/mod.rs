@@ -38,6 +38,11 @@ pub trait Figures: Sized {
 
     fn fields(&self) -> Fields;
 
+    /// Further fields for each of the relation's lines in CSV, where its figures hold a list.
+    fn csv_lines(&self) -> Vec<Fields> {
+        vec![Fields::new()]
+    }
+
     fn table(report: &Report<Self>, out: &mut dyn Write) -> io::Result<()> {
         match &report.rows[..] {
             [row] if report.partitioned.is_empty() => table::expanded(report, row, out),

@@ -1,0 +1,132 @@
+//! `lookup`.
+
+use std::fs;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use pagefile::two_decimals;
+use pgscan::{KeyFormat, KeyList, Lookups, Pattern, Replay, Report};
+use serde_json::Value;
+
+use crate::Failure;
+use crate::args::CommonArgs;
+use crate::output::{Fields, Figures, Grid, fields_of, table};
+use crate::size::{human, pool_bytes};
+
+#[derive(Args)]
+pub struct LookupArgs {
+    #[command(flatten)]
+    common: CommonArgs,
+
+    /// [[database.]schema.]name of one B-tree
+    index: Pattern,
+
+    /// One key a line, with commas or tabs between columns; - is stdin, as is leaving this out
+    #[arg(long, value_name = "FILE")]
+    keys: Option<PathBuf>,
+
+    /// How the keys are written; only text with backslashes or quotes can need this
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Auto)]
+    keys_format: Format,
+
+    /// Replay the keys from a cold pool of each of these sizes, such as 16MB 64MB 1GB
+    #[arg(long, value_name = "SIZE", required = true, num_args = 1..)]
+    #[arg(value_delimiter = ',', value_parser = pool_bytes)]
+    pool_size: Vec<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Auto,
+    Csv,
+    Text,
+}
+
+impl LookupArgs {
+    pub fn run(&self) -> Result<u8, Failure> {
+        let (name, bytes) = self.read_keys()?;
+        let keys = KeyList::new(&name, &bytes).format(match self.keys_format {
+            Format::Auto => KeyFormat::Auto,
+            Format::Csv => KeyFormat::Csv,
+            Format::Text => KeyFormat::Text,
+        });
+        let index = std::slice::from_ref(&self.index);
+        let report = super::run(&self.common, index, |job| job.lookup(&keys, &self.pool_size))?;
+        super::show(&self.common, report)
+    }
+
+    fn read_keys(&self) -> Result<(String, Vec<u8>), Failure> {
+        let (name, bytes) = match self.keys.as_deref() {
+            None if io::stdin().is_terminal() => {
+                return Err("give the keys with --keys FILE".into());
+            }
+            Some(path) if path != Path::new("-") => (path.display().to_string(), fs::read(path)),
+            _ => {
+                let mut bytes = Vec::new();
+                ("stdin".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+            }
+        };
+        let bytes = bytes.map_err(|error| format!("{name}: {error}"))?;
+        Ok((name, bytes))
+    }
+}
+
+fn pool_fields(replay: &Replay) -> Fields {
+    let (mut fields, seen) = (fields_of!(replay => pool_size, found), replay.accesses);
+    fields.extend(fields_of!(seen => leaf_hits, leaf_reads, internal_hits, internal_reads));
+    fields.push(("hit_ratio", two_decimals(seen.hit_ratio()).into()));
+    fields.push(("leaf_hit_ratio", two_decimals(seen.leaf_hit_ratio()).into()));
+    fields
+}
+
+impl Figures for Lookups {
+    const NAMES: &[&str] = &[
+        "keys",
+        "pool_size",
+        "found",
+        "leaf_hits",
+        "leaf_reads",
+        "internal_hits",
+        "internal_reads",
+        "hit_ratio",
+        "leaf_hit_ratio",
+    ];
+
+    fn fields(&self) -> Fields {
+        let pools = self.pools.iter().map(|replay| Value::from_iter(pool_fields(replay)));
+        vec![("keys", self.keys.into()), ("pools", pools.collect())]
+    }
+
+    fn csv_lines(&self) -> Vec<Fields> {
+        self.pools.iter().map(pool_fields).collect()
+    }
+
+    fn table(report: &Report<Self>, out: &mut dyn Write) -> io::Result<()> {
+        for row in &report.rows {
+            table::heading(report, row, out)?;
+            let Some(Self { keys, pools, .. }) = &row.figures else { continue };
+            let (keys, found) =
+                (table::count(*keys, "key"), pools.first().map_or(0, |it| it.found));
+            writeln!(out, "  {keys}, {found} found; the index has {}", human(row.size))?;
+            grid(pools).write(out)?;
+        }
+        Ok(())
+    }
+}
+
+fn grid(pools: &[Replay]) -> Grid {
+    let titles = ["pool", "hit ratio", "leaf hit ratio", "leaf hits", "leaf reads"];
+    let columns = titles.map(|title| (title.to_owned(), true, false));
+    let optional = ["internal hits", "internal reads"].map(|title| (title.to_owned(), true, true));
+    let mut grid = Grid::new(columns.into_iter().chain(optional)).after_blank_line();
+    for &Replay { pool_size, accesses: seen, .. } in pools {
+        let ratios = [seen.hit_ratio(), seen.leaf_hit_ratio()]
+            .map(|ratio| if ratio.is_nan() { String::new() } else { format!("{ratio:.2}%") });
+        let counts = [seen.leaf_hits, seen.leaf_reads, seen.internal_hits, seen.internal_reads];
+        grid.push(
+            [human(pool_size)].into_iter().chain(ratios).chain(counts.map(|it| it.to_string())),
+        );
+    }
+    grid
+}

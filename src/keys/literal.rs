@@ -1,0 +1,132 @@
+//! From a value as the server prints it to the bytes that it stores.
+
+use std::str::FromStr;
+
+use datadir::Encoding;
+use jiff::civil::{Time, date};
+use jiff::fmt::temporal::Pieces;
+use pagefile::KeyType;
+
+const MICROSECONDS_PER_DAY: i128 = 86_400_000_000;
+/// The calendar repeats after 400 years.
+const DAYS_PER_CYCLE: i128 = 146_097;
+
+/// The stored form of `text`, or a description of what was expected.
+pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result<Vec<u8>, String> {
+    let word = text.trim();
+    let (bytes, expected) = match key_type {
+        KeyType::Bool => (boolean(word), "true or false"),
+        KeyType::Int2 => (number(word, i16::to_le_bytes), "a smallint"),
+        KeyType::Int4 => (number(word, i32::to_le_bytes), "an integer"),
+        KeyType::Int8 => (number(word, i64::to_le_bytes), "a bigint"),
+        KeyType::Oid => (number(word, u32::to_le_bytes), "an oid"),
+        KeyType::Float4 => (float(word, f32::to_le_bytes), "a real"),
+        KeyType::Float8 => (float(word, f64::to_le_bytes), "a double precision number"),
+        KeyType::Date => (days(word), "a date such as 2026-01-31"),
+        KeyType::Timestamp => (microseconds(word, false), "a time such as 2026-01-31 02:00:07"),
+        KeyType::TimestampTz => (microseconds(word, true), "a time such as 2026-01-31 02:00:07+00"),
+        KeyType::Uuid => (uuid(word), "a uuid"),
+        KeyType::Bytea => (bytea(text), "bytes such as \\x00ff"),
+        KeyType::Text | KeyType::PaddedText if !text.contains('\0') => {
+            return encoding.encode(text).ok_or_else(|| format!("text that {encoding} can hold"));
+        }
+        _ => (None, "text without zero bytes"),
+    };
+    bytes.ok_or_else(|| expected.to_owned())
+}
+
+/// Whether the server would read `text` in its session's time zone. Here it is taken for UTC.
+pub(super) fn lacks_zone(key_type: KeyType, text: &str) -> bool {
+    key_type == KeyType::TimestampTz && moment(text.trim()).is_some_and(|it| it.offset.is_none())
+}
+
+fn boolean(word: &str) -> Option<Vec<u8>> {
+    match &*word.to_ascii_lowercase() {
+        "t" | "true" | "y" | "yes" | "on" | "1" => Some(vec![1]),
+        "f" | "false" | "n" | "no" | "off" | "0" => Some(vec![0]),
+        _ => None,
+    }
+}
+
+fn number<T: FromStr, const N: usize>(word: &str, encode: fn(T) -> [u8; N]) -> Option<Vec<u8>> {
+    word.parse().ok().map(|number| encode(number).into())
+}
+
+fn float<T: FromStr + Copy + Into<f64>, const N: usize>(
+    word: &str,
+    encode: fn(T) -> [u8; N],
+) -> Option<Vec<u8>> {
+    let number: T = word.parse().ok()?;
+    let overflows = number.into().is_infinite() && word.contains(|it: char| it.is_ascii_digit());
+    (!overflows).then(|| encode(number).into())
+}
+
+fn uuid(word: &str) -> Option<Vec<u8>> {
+    let bare = word.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or(word);
+    hex::decode(bare.replace('-', "")).ok().filter(|bytes| bytes.len() == 16)
+}
+
+/// The hex format, or text without the escapes of the older one.
+fn bytea(text: &str) -> Option<Vec<u8>> {
+    match text.strip_prefix("\\x") {
+        Some(digits) => hex::decode(digits.trim_end()).ok(),
+        None => (!text.contains('\\')).then(|| text.into()),
+    }
+}
+
+struct Moment {
+    /// Since the start of 2000, on its own clock.
+    microseconds: i128,
+    /// In microseconds.
+    offset: Option<i128>,
+}
+
+/// ISO 8601, with the server's years: up to seven digits, and `BC`.
+fn moment(word: &str) -> Option<Moment> {
+    let (word, is_bc) = word.strip_suffix(" BC").map_or((word, false), |word| (word, true));
+    let (word, zone) = word.strip_suffix(" UTC").map_or((word, ""), |word| (word, "Z"));
+    let (year, rest) = word.split_once('-').filter(|(year, _)| (4..=7).contains(&year.len()))?;
+    let year = i128::from(year.parse::<u32>().ok().filter(|&year| year > 0)?);
+    let year = if is_bc { 1 - year } else { year } - 2000;
+
+    let within_cycle = format!("{}-{rest}{zone}", 2000 + year.rem_euclid(400));
+    let pieces = Pieces::parse(&within_cycle).ok()?;
+    let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+    let nanoseconds = civil.duration_since(date(2000, 1, 1).into()).as_nanos();
+    let cycles = year.div_euclid(400) * DAYS_PER_CYCLE * MICROSECONDS_PER_DAY;
+    Some(Moment {
+        microseconds: cycles + (nanoseconds + 500) / 1000,
+        offset: pieces.to_numeric_offset().map(|it| i128::from(it.seconds()) * 1_000_000),
+    })
+}
+
+/// Whether it is the greater of the infinities, if it is one.
+fn infinity(word: &str) -> Option<bool> {
+    let (is_positive, bare) = word.strip_prefix('-').map_or((true, word), |bare| (false, bare));
+    bare.eq_ignore_ascii_case("infinity").then_some(is_positive)
+}
+
+fn days(word: &str) -> Option<Vec<u8>> {
+    let days = match infinity(word) {
+        Some(true) => i32::MAX,
+        Some(false) => i32::MIN,
+        // A spreadsheet may add midnight.
+        None => Some(moment(word)?.microseconds)
+            .filter(|it| it % MICROSECONDS_PER_DAY == 0)
+            .and_then(|it| i32::try_from(it / MICROSECONDS_PER_DAY).ok())?,
+    };
+    Some(days.to_le_bytes().into())
+}
+
+/// Like the server, it ignores an offset where the type has no zone.
+fn microseconds(word: &str, has_zone: bool) -> Option<Vec<u8>> {
+    let microseconds = match infinity(word) {
+        Some(true) => i64::MAX,
+        Some(false) => i64::MIN,
+        None => {
+            let Moment { microseconds, offset } = moment(word)?;
+            (microseconds - offset.filter(|_| has_zone).unwrap_or(0)).try_into().ok()?
+        }
+    };
+    Some(microseconds.to_le_bytes().into())
+}

@@ -1,0 +1,133 @@
+//! Cutting a list of keys into lines and fields.
+
+use std::borrow::Cow;
+
+/// How the lines of a list of keys are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyFormat {
+    /// CSV, with tabs, commas or semicolons, whichever the first line has. If every backslash
+    /// could be an escape of `COPY`'s text format, they are taken for that.
+    #[default]
+    Auto,
+    /// The same, but a backslash is a backslash.
+    Csv,
+    /// `COPY`'s text format: tabs and backslash escapes, but no quotes.
+    Text,
+}
+
+/// `None` is NULL.
+pub(super) type Fields<'a> = [Option<Cow<'a, str>>];
+
+/// The number of a line, and what is wrong with it.
+pub(super) type BadLine = (usize, String);
+
+const ESCAPES: [(char, char); 7] = [
+    ('\\', '\\'),
+    ('t', '\t'),
+    ('n', '\n'),
+    ('r', '\r'),
+    ('b', '\x08'),
+    ('f', '\x0C'),
+    ('v', '\x0B'),
+];
+const NULL: &str = "\\N";
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    delimiter: u8,
+    has_quotes: bool,
+    pub has_escapes: bool,
+}
+
+impl Dialect {
+    /// Where the key `is_one_text`, a comma is a part of it.
+    pub fn of(text: &str, format: KeyFormat, is_one_text: bool) -> Self {
+        let first_line = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+        let unquoted: String = first_line.split('"').step_by(2).collect();
+        let delimiter = match format {
+            KeyFormat::Text => b'\t',
+            _ if is_one_text => b'\0',
+            _ => {
+                b"\t,;".iter().copied().find(|it| unquoted.as_bytes().contains(it)).unwrap_or(b',')
+            }
+        };
+        let has_escapes = match format {
+            KeyFormat::Auto => unescape(&text.replace(NULL, "\\n")).is_some(),
+            KeyFormat::Csv => false,
+            KeyFormat::Text => true,
+        };
+        Self { delimiter, has_quotes: format != KeyFormat::Text, has_escapes }
+    }
+
+    /// Calls `visit` for each line that is not blank.
+    pub fn for_each(
+        self,
+        text: &str,
+        mut visit: impl FnMut(&Fields<'_>) -> Result<(), String>,
+    ) -> Result<(), BadLine> {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.has_headers(false).flexible(true).delimiter(self.delimiter);
+        let mut reader = builder.quoting(self.has_quotes).from_reader(text.as_bytes());
+        let mut record = csv::StringRecord::new();
+        loop {
+            let rest = text.get(reader.position().byte() as usize..).unwrap_or_default();
+            let raw = rest.trim_start_matches(['\r', '\n']);
+            let at_line = |why| (line_number(text, text.len() - raw.len()), why);
+            if !reader.read_record(&mut record).map_err(|error| at_line(error.to_string()))? {
+                return Ok(());
+            }
+            // A spreadsheet writes an empty row as its delimiters.
+            let is_blank = !raw.starts_with('"') && record.iter().all(|it| it.trim().is_empty());
+            if !is_blank {
+                self.fields(&record, raw).and_then(|fields| visit(&fields)).map_err(at_line)?;
+            }
+        }
+    }
+
+    /// The parser neither says which fields were quoted, which tells an empty text from NULL, nor
+    /// minds a stray quote, which can swallow the rest of the file. So this goes over `raw` again.
+    fn fields<'r>(
+        self,
+        record: &'r csv::StringRecord,
+        mut raw: &str,
+    ) -> Result<Vec<Option<Cow<'r, str>>>, String> {
+        let field = |field: &'r str| {
+            let is_quoted = self.has_quotes && raw.starts_with('"');
+            let size = field.len() + if is_quoted { field.matches('"').count() + 2 } else { 0 };
+            if is_quoted && !raw.get(..size).is_some_and(|raw| raw.ends_with('"')) {
+                return Err("a quote is not closed at the end of its value".to_owned());
+            }
+            raw = raw.get(size + 1..).unwrap_or_default();
+            Ok(match field {
+                _ if is_quoted => Some(field.into()),
+                "" if self.delimiter != b'\t' => None,
+                NULL if self.has_escapes => None,
+                _ if self.has_escapes => Some(unescape(field).ok_or("it has an unknown escape")?),
+                _ => Some(field.into()),
+            })
+        };
+        record.iter().map(field).collect()
+    }
+}
+
+pub(super) fn line_number(text: &str, offset: usize) -> usize {
+    let ending = if text.contains('\n') { '\n' } else { '\r' };
+    1 + text[..offset].matches(ending).count()
+}
+
+/// `None` if it has an escape that `COPY` never writes.
+fn unescape(field: &str) -> Option<Cow<'_, str>> {
+    if !field.contains('\\') {
+        return Some(field.into());
+    }
+    let (mut characters, mut plain) = (field.chars(), String::with_capacity(field.len()));
+    while let Some(mut character) = characters.next() {
+        if character == '\\' {
+            let letter = characters.next()?;
+            character = ESCAPES.iter().find(|(known, _)| *known == letter)?.1;
+        }
+        plain.push(character);
+    }
+    Some(plain.into())
+}

@@ -1,0 +1,177 @@
+//! `scan`, `table --sample` and `lookup` against the server's own scans.
+
+mod hit_ratio;
+mod orders;
+mod tables;
+
+use std::process::{Command, Output};
+
+use fastrand::Rng;
+use serde_json::Value;
+use testkit::Cluster;
+
+use self::tables::Subject;
+use crate::options::Options;
+
+const RANGES_PER_INDEX: usize = 4;
+/// Each table has one index, so this leaves the planner no choice.
+const BY_INDEX: &str =
+    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
+    SET jit = off;";
+
+#[test]
+#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+fn on_every_major() {
+    for major in testkit::MAJORS.into_iter().filter(|&major| testkit::is_selected(major)) {
+        let seed = crate::seed();
+        println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
+        agree_with_server(major, &mut Rng::with_seed(seed ^ (u64::from(major) << 32)));
+    }
+}
+
+fn agree_with_server(major: u32, rng: &mut Rng) {
+    let builder = Cluster::builder(major).checksums(rng.bool());
+    let mut cluster = builder.setting("max_prepared_transactions", "2").start();
+    let subjects = tables::create(&cluster, rng);
+    let scans = draw_scans(&cluster, &subjects, rng);
+    cluster.sql(&tables::changes(&subjects));
+
+    // Before the server's scans, which set hint bits, prune pages and mark entries dead.
+    cluster.stop();
+    let untouched = run_all(&cluster, &scans, rng);
+    cluster.start();
+    let expected = ask_server(&cluster, &scans);
+    cluster.sql("ANALYZE int8s");
+    cluster.stop();
+    compare(&scans, &untouched, &expected);
+    compare(&scans, &run_all(&cluster, &scans, rng), &expected);
+    let sample = row(pgscan(&cluster, "table", &["int8s", "--sample", "30000"]));
+
+    cluster.start();
+    let analyzed = "SELECT n_live_tup, n_dead_tup FROM pg_stat_user_tables WHERE relname = 'int8s'";
+    let estimated = format!("{}|{}", sample["estimated_live_rows"], sample["estimated_dead_rows"]);
+    assert_eq!(estimated, cluster.sql(analyzed));
+    cluster.sql("COMMIT PREPARED 'pending'; VACUUM");
+    let scans = draw_scans(&cluster, &subjects, rng);
+    let extremes = orders::extremes(&cluster);
+    let expected = ask_server(&cluster, &scans);
+    orders::create(&cluster);
+    cluster.stop();
+    compare(&scans, &run_all(&cluster, &scans, rng), &expected);
+    orders::check_extremes(&cluster, &extremes);
+    orders::check_refusals_and_encodings(&cluster);
+
+    let with_rows = expected.iter().filter(|tids| tids.lines().count() > 1).count();
+    assert!(with_rows * 2 > scans.len(), "most scans were empty");
+    println!("{} scans agree", 3 * scans.len());
+    if major == 18 {
+        hit_ratio::agrees_with_server(&mut cluster);
+    }
+}
+
+/// One scan, in both languages.
+struct Scan {
+    sql: String,
+    arguments: Vec<String>,
+}
+
+impl Scan {
+    fn new(sql: String, arguments: &[&str]) -> Self {
+        Self { sql, arguments: arguments.iter().map(|&it| it.into()).collect() }
+    }
+}
+
+fn draw_scans(cluster: &Cluster, subjects: &[&Subject], rng: &mut Rng) -> Vec<Scan> {
+    let mut scans = Vec::new();
+    for (subject, bounds) in subjects.iter().zip(tables::bounds(cluster, subjects, rng)) {
+        scans.extend((0..RANGES_PER_INDEX).map(|_| by_index(subject, &bounds, rng)));
+    }
+    let table = subjects[rng.usize(..subjects.len())].name;
+    scans.extend([
+        Scan::new(format!("SELECT count(*) FROM {table}"), &[table]),
+        Scan::new(format!("SELECT ctid FROM {table} ORDER BY 1"), &[table, "--tids"]),
+        Scan::new(
+            format!("SELECT ctid FROM {table} ORDER BY 1 DESC"),
+            &[table, "--tids", "--backward"],
+        ),
+    ]);
+    scans
+}
+
+/// `bounds` are keys of the table, in ascending order and as the server prints them.
+fn by_index(subject: &Subject, bounds: &[Vec<String>], rng: &mut Rng) -> Scan {
+    let (table, is_backward) = (subject.name, rng.bool());
+    let sql = format!("SELECT ctid FROM {table} WHERE true");
+    let mut scan = Scan::new(sql, &[table, "--index", &format!("{table}_keys"), "--tids"]);
+    let first = rng.usize(..bounds.len().max(1));
+    let last = [first, first + 1, rng.usize(first..=bounds.len())][rng.usize(..3)];
+    for (option, operator, place) in [("--from", ">=", first), ("--to", "<=", last)] {
+        let Some(key) = bounds.get(place).filter(|_| rng.u8(..5) > 0) else { continue };
+        let key = &key[..rng.usize(1..=key.len())];
+        let quoted = |quote: &str| {
+            let quoted =
+                |it: &String| format!("{quote}{}{quote}", it.replace(quote, &quote.repeat(2)));
+            key.iter().map(quoted).collect::<Vec<_>>().join(",")
+        };
+        let columns = subject.columns()[..key.len()].join(", ");
+        scan.sql += &format!(" AND ({columns}) {operator} ({})", quoted("'"));
+        let text = if subject.keys.len() == 1 { key[0].clone() } else { quoted("\"") };
+        scan.arguments.extend([option.into(), text]);
+    }
+    scan.sql += &format!(" ORDER BY {}", subject.order(is_backward));
+    if rng.u8(..4) == 0 {
+        let limit = rng.u32(1..300);
+        scan.sql += &format!(" LIMIT {limit}");
+        scan.arguments.push(format!("--limit={limit}"));
+    }
+    scan.arguments.extend(is_backward.then(|| "--backward".into()));
+    scan.arguments.extend((rng.u8(..5) == 0).then(|| "--no-prefetch".into()));
+    scan.arguments.extend(rng.bool().then(|| format!("--pool-size={}kB", 8 << rng.u32(..8))));
+    scan
+}
+
+fn ask_server(cluster: &Cluster, scans: &[Scan]) -> Vec<String> {
+    let script: String = scans.iter().map(|scan| format!("{};\n\\echo end\n", scan.sql)).collect();
+    let answers = cluster.sql(&format!("{BY_INDEX}\n{script}"));
+    answers.split_terminator("end").map(|answer| answer.trim().to_owned()).collect()
+}
+
+fn run_all(cluster: &Cluster, scans: &[Scan], rng: &mut Rng) -> Vec<String> {
+    let run = |(turn, scan): (usize, &Scan)| {
+        let mut command = pgscan(cluster, "scan", &scan.arguments);
+        Options::in_rotation(turn, rng).add_to(&mut command);
+        if !scan.arguments.iter().any(|it| it == "--tids") {
+            return row(command)["rows"].to_string();
+        }
+        String::from_utf8(succeed(command).stdout).unwrap().trim().to_owned()
+    };
+    scans.iter().enumerate().map(run).collect()
+}
+
+fn compare(scans: &[Scan], found: &[String], expected: &[String]) {
+    assert_eq!(expected.len(), scans.len());
+    for ((scan, found), expected) in scans.iter().zip(found).zip(expected) {
+        let same = found.lines().zip(expected.lines()).take_while(|(a, b)| a == b).count();
+        let [ours, servers] = [found, expected].map(|answer| answer.lines().nth(same));
+        assert_eq!(ours, servers, "line {same} of {:?}: {}", scan.arguments, scan.sql);
+    }
+}
+
+/// In the database `postgres`, unless the relation's name has another.
+fn pgscan(cluster: &Cluster, name: &str, arguments: &[impl AsRef<str>]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    let (relation, rest) = (arguments[0].as_ref(), arguments[1..].iter().map(AsRef::as_ref));
+    command.arg(name).arg(cluster.data_dir()).arg(relation).args(rest).arg("--format=json");
+    command.args((!relation.contains('.')).then_some("--database=postgres"));
+    command
+}
+
+fn succeed(mut command: Command) -> Output {
+    let output = command.output().expect("cannot run pgscan");
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output
+}
+
+fn row(command: Command) -> Value {
+    serde_json::from_slice::<Value>(&succeed(command).stdout).unwrap()["relations"][0].take()
+}
