@@ -12,8 +12,8 @@ mod compare;
 mod large;
 mod options;
 mod read_sizes;
-mod whole;
 mod scans;
+mod whole;
 mod workload;
 
 use fastrand::Rng;

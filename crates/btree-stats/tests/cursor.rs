@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::{Bound, RangeBounds};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use btree_stats::pagefile::Direction::{self, Backward, Forward};
@@ -73,7 +74,7 @@ impl Index {
     }
 
     fn fork(&self) -> Arc<Fork> {
-        fs::write(&self.file, &self.bytes).unwrap();
+        self.file.as_file().write_all_at(&self.bytes, 0).unwrap();
         Arc::new(Fork::open(&self.file, self.checks).unwrap())
     }
 

@@ -3,7 +3,9 @@
 mod copies;
 mod damage;
 mod figures;
+mod lookups;
 mod patterns;
+mod scans;
 mod unclean;
 
 use std::fs;

@@ -16,6 +16,8 @@ pub fn agrees_with_server(cluster: &mut Cluster) {
     let keys = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&keys, cluster.sql(KEYS)).unwrap();
     cluster.stop();
+    // The server's pool takes the table's pages too, and must evict none of the index's.
+    cluster.set("shared_buffers", "256MB");
     cluster.start();
     let servers = cluster.sql(&format!(
         "{BY_INDEX}

@@ -12,18 +12,18 @@
 //! and a run of TIDs on one block is one access even where it spans batches.
 //!
 //! The feed *pauses* the stream while it holds too many batches. It *yields* when look-ahead has
-//! used up its credit, which is one block for each different block that the scan has needed. So a
-//! scan that stops early has read at most twice what it needed, and need not know its limit.
+//! used up its [`credit`]. Only different blocks earn that: many hits on a few say nothing about how
+//! long the scan will last.
 
 use std::collections::VecDeque;
 
 use pagefile::readstream::{BlockSource, BoxError, Next};
 use pagefile::{BlockNumber, ReadError, Tid};
 
+use super::credit;
+
 /// Leaves of a well-correlated index lead to few blocks each, so deep look-ahead needs many.
 const MOST_BATCHES: usize = 64;
-/// Blocks that earn no credit: a scan for its first row often has to pass a dead one or two.
-const FIRST_BLOCKS: u32 = 3;
 
 pub(super) struct Feed<B> {
     /// `None` once it has ended or failed.
@@ -107,7 +107,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> BlockSource for Feed<B> {
 
     #[inline]
     fn next_block(&mut self) -> Result<Next<()>, BoxError> {
-        if self.ahead >= self.needed.count.saturating_sub(FIRST_BLOCKS).max(1) {
+        if self.ahead >= credit(self.needed.count) {
             return Ok(Next::Yield);
         }
         loop {

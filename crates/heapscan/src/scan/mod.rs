@@ -101,6 +101,14 @@ impl Table {
     }
 }
 
+/// How many blocks a scan may have queued once it has `needed` this many. So one that stops early has
+/// read at most twice what it needed, and need not know its limit. The first few earn nothing, as a
+/// scan for one row often has to pass a dead one or two.
+#[inline]
+fn credit(needed: u32) -> u32 {
+    needed.saturating_sub(3).max(1)
+}
+
 /// The header of a page that a fork has delivered.
 #[inline]
 fn checked(bytes: &[u8]) -> Page<'_> {

@@ -9,13 +9,14 @@ use pagefile::readstream::{
 use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
 
 use super::count::for_each_visible;
-use super::{Row, Table, checked, row_at};
+use super::{Row, Table, checked, credit, row_at};
 use crate::Visibility;
 
 /// A table's rows in physical order, either way. [`Table::scan`] starts one.
 ///
 /// It moves as a scrollable cursor does: each row is the neighbour of the one before, whichever way
 /// that was reached. A new scan begins at the end that its first direction leads away from.
+/// Wherever the caller stops or turns, it has read at most twice the blocks that were needed.
 #[derive(Debug)]
 pub struct SeqScan {
     fork: Arc<Fork>,
@@ -41,6 +42,15 @@ enum Position {
 struct Blocks {
     left: Range<BlockNumber>,
     direction: Direction,
+    /// Blocks named whose pages the scan has not had, and those that it has.
+    ahead: u32,
+    delivered: u32,
+}
+
+impl Blocks {
+    fn new(left: Range<BlockNumber>, direction: Direction) -> Self {
+        Self { left, direction, ahead: 0, delivered: 0 }
+    }
 }
 
 impl BlockSource for Blocks {
@@ -48,10 +58,14 @@ impl BlockSource for Blocks {
 
     #[inline]
     fn next_block(&mut self) -> Result<Next<()>, BoxError> {
+        if self.ahead >= credit(self.delivered) {
+            return Ok(Next::Yield);
+        }
         let block = match self.direction {
             Direction::Forward => self.left.next(),
             Direction::Backward => self.left.next_back(),
         };
+        self.ahead += u32::from(block.is_some());
         Ok(block.map_or(Next::End, |block| Next::block(block, ())))
     }
 }
@@ -59,7 +73,7 @@ impl BlockSource for Blocks {
 impl SeqScan {
     pub(super) fn open(table: &Table, options: &StreamOptions) -> Result<Self, readstream::Error> {
         let fork = Arc::clone(table.source.fork());
-        let blocks = Blocks { left: 0..fork.block_count(), direction: Direction::Forward };
+        let blocks = Blocks::new(0..fork.block_count(), Direction::Forward);
         Ok(Self {
             stream: table.source.stream(&options.clone().ring(true), blocks)?,
             fork,
@@ -116,28 +130,26 @@ impl SeqScan {
         if self.stream.source().direction != direction {
             self.turn(direction);
         }
-        let page = match self.stream.next_page() {
-            Ok(Some(page)) => page,
+        let (block, page) = match self.stream.next_page() {
+            Ok(Some(page)) => (page.block(), Ok(page.into_owned())),
+            Err(readstream::Error::Block(failed)) => (failed.block().number, Err(failed)),
+            Err(error) => return Err(error.into()),
             Ok(None) => {
                 self.position = Position::Beyond(direction);
                 return Ok(false);
             }
-            Err(error) => {
-                if let readstream::Error::Block(failed) = &error {
-                    self.position = Position::On(failed.block().number, None);
-                }
-                return Err(self.fork.read_error(error));
-            }
         };
-        self.position = Position::On(page.block(), None);
-        let visible = &mut self.visible;
-        if let Err(why) =
-            for_each_visible(checked(&page), &mut self.visibility, |it| visible.push(it))
-        {
-            visible.clear();
-            return Err(self.fork.page_fault(page.block(), why));
+        self.position = Position::On(block, None);
+        let blocks = self.stream.source_mut();
+        (blocks.ahead, blocks.delivered) = (blocks.ahead - 1, blocks.delivered + 1);
+
+        let page = page.map_err(|failed| self.fork.read_error(failed.into()))?;
+        let add = |offset| self.visible.push(offset);
+        if let Err(why) = for_each_visible(checked(&page), &mut self.visibility, add) {
+            self.visible.clear();
+            return Err(self.fork.page_fault(block, why));
         }
-        self.page = Some(page.into_owned());
+        self.page = Some(page);
         Ok(true)
     }
 
@@ -151,6 +163,6 @@ impl SeqScan {
             (Position::Beyond(_) | Position::Unstarted, _) => all,
         };
         self.stream.reset();
-        *self.stream.source_mut() = Blocks { left, direction };
+        *self.stream.source_mut() = Blocks::new(left, direction);
     }
 }

@@ -11,7 +11,7 @@ use heapscan::pagefile::{Problem, ReadError, Tid};
 use crate::pages::{HEAP_ONLY, HOT_UPDATED, Item, LIVE, TableFile, mixed_pages, table, tid};
 
 /// A disk on which every read is waited for, so that look-ahead wants to be as deep as it can.
-fn slow_disk() -> (SimulatedDisk, StreamOptions) {
+pub fn slow_disk() -> (SimulatedDisk, StreamOptions) {
     let disk = SimulatedDisk::new(Profile::CLOUD_VOLUME, 1);
     (disk.clone(), StreamOptions::new().simulated_disk(&disk))
 }

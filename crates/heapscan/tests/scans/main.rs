@@ -54,6 +54,16 @@ fn a_scan_combines_reads_both_ways_and_leaves_the_pool_to_others() {
 }
 
 #[test]
+fn a_scan_that_stops_early_has_read_at_most_twice_what_it_needed() {
+    let file = TableFile::new(&vec![vec![LIVE]; 1000]);
+    for needed in [1, 4, 30, 100, 300] {
+        let mut scan = file.table().scan(&by_tid::slow_disk().1).unwrap();
+        (0..needed).for_each(|_| assert!(scan.next_row(Forward).unwrap().is_some()));
+        assert!(scan.finish().counters.blocks < 2 * needed);
+    }
+}
+
+#[test]
 fn every_kind_of_scan_names_a_damaged_block_and_goes_on() {
     let file = TableFile::new(&vec![vec![LIVE, LIVE]; 4]);
     // The header of block 1, and the size in the second line pointer of block 2.
