@@ -28,6 +28,8 @@ mod error;
 mod input;
 mod jobs;
 mod keys;
+#[doc(hidden)]
+pub mod parallel;
 mod pattern;
 mod report;
 mod selection;

@@ -20,6 +20,8 @@ pub struct Pattern {
 #[derive(Clone, Debug)]
 enum Part {
     Exactly(String),
+    /// `name*`, which is too common to be left to a regular expression.
+    Beginning(String),
     Like(Regex),
 }
 
@@ -43,7 +45,7 @@ pub enum PatternError {
 struct Spelling {
     plain: String,
     expression: String,
-    has_wildcards: bool,
+    wildcards: usize,
 }
 
 impl Spelling {
@@ -53,7 +55,7 @@ impl Spelling {
     }
 
     fn push_unquoted(&mut self, character: char) {
-        self.has_wildcards |= "*?[]()|+{}\\^".contains(character);
+        self.wildcards += usize::from("*?[]()|+{}\\^".contains(character));
         match character {
             '*' => self.expression.push_str(".*"),
             '?' => self.expression.push('.'),
@@ -63,8 +65,11 @@ impl Spelling {
         self.plain.push(character.to_ascii_lowercase());
     }
 
-    fn finish(self) -> Result<Part, PatternError> {
-        if self.has_wildcards {
+    fn finish(mut self) -> Result<Part, PatternError> {
+        if self.wildcards == 1 && self.expression.ends_with(".*") {
+            self.plain.pop();
+            Ok(Part::Beginning(self.plain))
+        } else if self.wildcards > 0 {
             let regex = Regex::new(&format!("(?s)^(?:{})$", self.expression));
             regex.map(Part::Like).map_err(|error| PatternError::Syntax(error.to_string()))
         } else if self.plain.is_empty() {
@@ -113,7 +118,8 @@ impl Part {
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exactly(exact) => exact == name,
-            Self::Like(regex) => regex.is_match(name),
+            Self::Beginning(start) => name.starts_with(start),
+Self::Like(regex) => regex.is_match(name),
         }
     }
 }
@@ -145,7 +151,7 @@ impl Pattern {
     /// From 0 to 1: how like this name its own is, in whatever case.
     pub(crate) fn likeness(&self, name: &str) -> f64 {
         let own = match &self.parts[0] {
-            Part::Exactly(exact) => exact,
+            Part::Exactly(text) | Part::Beginning(text) => text,
             Part::Like(_) => self.text.rsplit('.').next().unwrap_or_default(),
         };
         strsim::normalized_damerau_levenshtein(&own.to_lowercase(), &name.to_lowercase())
@@ -162,7 +168,9 @@ mod tests {
             ("Orders", "orders", "Orders"),
             ("\"Orders\"", "Orders", "orders"),
             ("ord*", "ord\ners", "words"),
-            ("t?", "té", "t"),
+            ("*s", "orders", "ordered"),
+("a?\".*\"", "ab.*", "ab.c"),
+("t?", "té", "t"),
             ("\"a.*\"\"\"", "a.*\"", "ab\""),
             ("\"A+\"B*", "A+bc", "AAbc"),
             ("t[0-9]+", "t42", "t"),

@@ -2,17 +2,26 @@
 
 use std::io::{self, Write};
 
-use pgscan::Report;
+use pgscan::{Report, Row, parallel};
 use serde_json::Value;
 
 use super::fields::{self, Fields};
 use super::{Figures, totals};
 
+const ROWS_AT_ONCE: usize = 4096;
+
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     let cluster = report.cluster.as_ref().map(|cluster| Value::from_iter(fields::cluster(cluster)));
     write!(out, "{{\n  \"pgscan_version\": \"{}\",", env!("CARGO_PKG_VERSION"))?;
     write!(out, "\n  \"cluster\": {},\n  \"relations\": ", Value::from(cluster))?;
-    array(report.rows.iter().map(fields::row), object, out)?;
+    let threads = report.io.as_ref().map_or(1, |io| io.threads);
+    let format = |row: &Row<T>| {
+        let mut line = Vec::with_capacity(512);
+        object(fields::row(row), &mut line).map(|()| line)
+    };
+    let lines =
+        report.rows.chunks(ROWS_AT_ONCE).flat_map(|rows| parallel::map(rows, threads, format));
+    array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out)?;
     write!(out, ",\n  \"totals\": {{\"databases\": ")?;
     array(totals::of_databases(report), object, out)?;
     write!(out, ", \"partitioned\": ")?;

@@ -28,7 +28,7 @@ pub enum Format {
 }
 
 /// How a job's figures for one relation are shown. Scripts depend on the names.
-pub trait Figures: Sized {
+pub trait Figures: Sized + Sync {
     /// Every name that `fields` can give, for CSV's header.
     const NAMES: &[&str] = &[];
     /// What stands under `totals`, for a database or a partitioned relation.
