@@ -104,6 +104,11 @@ impl Input {
         }
     }
 
+    /// What was noticed in opening it. Every report begins with these.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// The major version whose rules apply.
     pub fn version(&self) -> MajorVersion {
         match &self.source {

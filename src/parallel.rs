@@ -11,7 +11,8 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R 
     let mut shares = items.chunks(items.len().div_ceil(threads.max(1)).max(LEAST_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
-        let spawn = |share| (share, thread::Builder::new().spawn_scoped(scope, move || map_all(share)));
+        let spawn =
+            |share| (share, thread::Builder::new().spawn_scoped(scope, move || map_all(share)));
         let others: Vec<_> = shares.map(spawn).collect();
         let mut all = map_all(own);
         for (share, thread) in others {

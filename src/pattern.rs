@@ -119,7 +119,7 @@ impl Part {
         match self {
             Self::Exactly(exact) => exact == name,
             Self::Beginning(start) => name.starts_with(start),
-Self::Like(regex) => regex.is_match(name),
+            Self::Like(regex) => regex.is_match(name),
         }
     }
 }
@@ -169,8 +169,8 @@ mod tests {
             ("\"Orders\"", "Orders", "orders"),
             ("ord*", "ord\ners", "words"),
             ("*s", "orders", "ordered"),
-("a?\".*\"", "ab.*", "ab.c"),
-("t?", "té", "t"),
+            ("a?\".*\"", "ab.*", "ab.c"),
+            ("t?", "té", "t"),
             ("\"a.*\"\"\"", "a.*\"", "ab\""),
             ("\"A+\"B*", "A+bc", "AAbc"),
             ("t[0-9]+", "t42", "t"),

@@ -67,6 +67,8 @@ pub(crate) struct Selected {
     pub shared: Findings,
     /// Whether some databases were left out, whatever their relations are called.
     pub is_narrowed: bool,
+    /// The patterns of exclusion that matched nothing that was included.
+    pub unused_exclusions: Vec<Pattern>,
     /// The files of the entries that were not selected, if they were asked for.
     pub other_paths: Option<HashSet<PathBuf>>,
 }
@@ -124,6 +126,7 @@ impl Selection {
         selected.shared = findings;
         selected.is_narrowed = !self.databases.is_empty() || dir.named_database().is_some();
         let mut searches: Vec<_> = self.included.iter().map(Search::from).collect();
+        let mut exclusions: Vec<_> = self.excluded.iter().map(Search::from).collect();
         let (mut shared_seen, databases) = (HashSet::new(), self.narrow(dir, list)?);
         for database in databases.iter().filter(|it| self.reaches(it)) {
             if database.is_half_dropped {
@@ -133,7 +136,8 @@ impl Selection {
             }
             let catalog = dir.catalog(database, columns, options)?;
             for entry in &catalog.entries {
-                let is_wanted = self.wants(entry, database, &mut searches, selected.is_narrowed);
+                let is_wanted = is_included(entry, database, &mut searches, selected.is_narrowed)
+                    && !is_brought(entry, database, &mut exclusions, false);
                 if !is_wanted {
                     selected.other_paths.iter_mut().for_each(|it| it.extend(entry.path.clone()));
                 } else if entry.database.is_some() || shared_seen.insert(entry.oid) {
@@ -150,6 +154,8 @@ impl Selection {
             let (database, is_readable) = (Arc::clone(database), !catalog.entries.is_empty());
             selected.databases.push(Visit { database, is_readable, findings: catalog.findings });
         }
+        let unused = exclusions.iter().filter(|it| !it.has_matched);
+        selected.unused_exclusions = unused.map(|it| it.pattern.clone()).collect();
         match searches.into_iter().find(|it| !it.has_matched && !selected.may_hide(it.pattern)) {
             Some(search) => Err(explain(search, &databases)),
             None => Ok(selected),
@@ -183,29 +189,39 @@ impl Selection {
         };
         self.included.is_empty() || self.included.iter().any(reaches)
     }
+}
 
-    fn wants(
-        &self,
-        entry: &Entry,
-        database: &Database,
-        searches: &mut [Search<'_>],
-        is_narrowed: bool,
-    ) -> bool {
-        // A shared catalog belongs to no database, so who asks for one database must name it.
-        let is_shared = entry.database.is_none();
-        let brings = |pattern: &Pattern, is_narrowed: bool| {
-            pattern.reaches(&database.name)
-                && (!is_shared
-                    || pattern.has_exact_name()
-                    || !(is_narrowed || pattern.names_a_database()))
-                && entry.lineage().any(|it| pattern.matches(it))
-        };
-        let mut is_included = searches.is_empty() && !(is_shared && is_narrowed);
-        for search in searches.iter_mut().filter(|search| brings(search.pattern, is_narrowed)) {
-            (search.has_matched, is_included) = (true, true);
-        }
-        is_included && !self.excluded.iter().any(|pattern| brings(pattern, false))
+/// A shared catalog belongs to no database, so whoever asks for one database must name it.
+fn is_included(
+    entry: &Entry,
+    database: &Database,
+    searches: &mut [Search<'_>],
+    is_narrowed: bool,
+) -> bool {
+    match searches {
+        [] => entry.database.is_some() || !is_narrowed,
+        _ => is_brought(entry, database, searches, is_narrowed),
     }
+}
+
+/// Whether any of the patterns matches the entry or what brings it along. Those that do are marked.
+fn is_brought(
+    entry: &Entry,
+    database: &Database,
+    searches: &mut [Search<'_>],
+    is_narrowed: bool,
+) -> bool {
+    let mut is_brought = false;
+    for Search { pattern, has_matched, .. } in searches {
+        let is_for_one_database = is_narrowed || pattern.names_a_database();
+        if pattern.reaches(&database.name)
+            && (entry.database.is_some() || pattern.has_exact_name() || !is_for_one_database)
+            && entry.lineage().any(|it| pattern.matches(it))
+        {
+            (*has_matched, is_brought) = (true, true);
+        }
+    }
+    is_brought
 }
 
 impl Selected {

@@ -191,6 +191,8 @@ impl<T> Survey<T> {
             let subject = Subject::File { path, database: None, kind: None, access_method: None };
             self.targets.push(Target::new(subject, Err(Status::Damaged(problems.clone()))));
         }
+        let unused = selected.unused_exclusions.iter();
+        self.report.warnings.extend(unused.map(|it| format!("--exclude {it} excludes nothing")));
         if let status @ Status::Damaged(_) = self.judge("", true, selected.shared) {
             self.targets.push(Target::new(Subject::Database(None), Err(status)));
         }
@@ -223,9 +225,10 @@ impl<T> Survey<T> {
         self.report.warnings.extend(warnings::of_doubts(about, &findings.doubts));
         match findings.doubts.listed().last() {
             _ if !findings.problems.is_empty() => Status::Damaged(findings.problems),
-            Some(doubt) if !has_result => {
-                Status::Skipped(format!("it changed while the copy was taken: {}", doubt.message))
-            }
+            Some(doubt) if !has_result => Status::Skipped(format!(
+                "it may have changed while the copy was taken: {}",
+                doubt.message
+            )),
             _ => Status::Ok,
         }
     }
@@ -234,6 +237,9 @@ impl<T> Survey<T> {
     pub fn add_row(&mut self, target: Target, figures: Option<T>, findings: Findings) {
         let Target { subject, size, fork } = target;
         let status = match fork {
+            Err(Status::Skipped(_)) if !findings.problems.is_empty() => {
+                Status::Damaged(findings.problems)
+            }
             Err(status) => status,
             Ok(_) if findings.doubts.is_empty() => self.judge("", true, findings),
             Ok(_) => {
@@ -308,7 +314,27 @@ pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
         let size = fork.map_or(0, |fork| fork.size());
         return Target { subject, size, fork: Err(Status::Skipped(reason)) };
     }
-    Target::new(subject, fork.map(Arc::new).map_err(|error| without_file(dir, entry, &error)))
+    let fork = fork.map_err(|error| without_file(dir, entry, &error));
+    Target::new(subject, fork.and_then(|fork| check_length(entry, fork)).map(Arc::new))
+}
+
+/// A table's file does not know its length. Where it is empty or ends with a segment, `relpages` is the
+/// only witness, and no sure one: restored statistics can be those of other data.
+fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
+    let (blocks, expected) = (fork.block_count(), entry.estimated_pages);
+    let is_suspect = blocks < expected
+        && blocks % fork.layout().segment_blocks() == 0
+        && entry.kind.is_table()
+        && entry.persistence == Persistence::Permanent;
+    match blocks {
+        _ if !is_suspect => Ok(fork),
+        0 if fork.may_have_changed() => Err(Status::Skipped(
+            "its file is empty: it may have been truncated, dropped or rewritten since the catalogs were written".into(),
+        )),
+        _ => Ok(fork.with_doubt(format_args!(
+            "it has {blocks} blocks, but had {expected} when last vacuumed or analyzed: the rest may be lost"
+        ))),
+    }
 }
 
 fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {

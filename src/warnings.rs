@@ -63,15 +63,20 @@ fn overruled(asked: MajorVersion, version: MajorVersion) -> String {
     format!("--pg-version {asked} is ignored: the control file says PostgreSQL {version}")
 }
 
+/// A server started on a copy writes wherever the copy's links and settings lead.
 fn of_state(cluster: &Cluster) -> Option<String> {
-    let why = match cluster.control.state {
+    let state = cluster.control.state;
+    let what = match state {
         _ if cluster.is_backup => "is a base backup".to_owned(),
         ClusterState::ShutDown => return None,
         state => format!("is \"{state}\""),
     };
+    let is_standby =
+        matches!(state, ClusterState::ShutDownInRecovery | ClusterState::InArchiveRecovery);
     Some(format!(
-        "the cluster {why}, so its files may lag behind its WAL; for exact figures, start a server \
-         on the copy and stop it cleanly"
+        "the cluster {what}, so its files may lag behind its WAL; for exact figures, start a server \
+         on a spare copy (with its own tablespaces, and archive_mode=off){} and stop it cleanly",
+        if is_standby { ", promote it," } else { "" }
     ))
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use btree_stats::IndexFold;
-use datadir::{Columns, DataDir, Kind, StoredRelation};
+use datadir::{Columns, DataDir, Entry, Kind, Persistence, StoredRelation};
 use heapscan::HeapPage;
 use pagefile::readstream::BoxError;
 use pagefile::{BlockNumber, Findings, Fold, Folded, Fork, Page, Problem, SideFork, scan_forks};
@@ -27,6 +27,8 @@ pub struct Verified {
     pub blocks: u64,
     /// How many of those are all zeros. No checksum tells whether they should be.
     pub zero_pages: u64,
+    /// The faults that can have a harmless cause, such as pages that may be torn. They are warnings.
+    pub doubts: u64,
 }
 
 /// One relation's forks, the main one first if it is there, and those that could not be opened.
@@ -85,6 +87,7 @@ impl Job<'_> {
                 sum.zero_pages += zero_pages;
                 findings.append(found);
             }
+            sum.doubts = findings.doubts.count();
             if at < named_count || !findings.problems.is_empty() {
                 let figures = target.fork.is_ok().then_some(sum);
                 survey.add_row(target, figures, findings);
@@ -107,15 +110,19 @@ impl Job<'_> {
 
         let mut forks = Vec::new();
         for Target { subject, fork, .. } in &mut survey.targets {
-            if let Some(reason) = why_opaque(subject).filter(|_| fork.is_ok()) {
-                *fork = Err(Status::Skipped(reason));
-            }
+            let opaque = why_opaque(subject);
             let mut own = Forks::default();
-            if let (Some(entry), Ok(main)) = (subject.entry(), fork) {
-                own.opened.push(Arc::clone(main));
-                entry
-                    .side_forks()
-                    .for_each(|it| own.add(dir, subject, Some(it), dir.fork(entry, Some(it))));
+            // A backup has the initialization fork of an unlogged relation, and no other.
+            let has_files =
+                |it: &&Arc<Entry>| opaque.is_none() && it.persistence != Persistence::Temporary;
+            if let Some(entry) = subject.entry().filter(has_files) {
+                own.opened.extend(fork.as_ref().ok().cloned());
+                for side in entry.side_forks().map(Some) {
+                    own.add(dir, subject, side, dir.fork(entry, side));
+                }
+            }
+            if let Some(reason) = opaque.filter(|_| fork.is_ok()) {
+                *fork = Err(Status::Skipped(reason));
             }
             forks.push(own);
         }

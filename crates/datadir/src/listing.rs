@@ -66,6 +66,12 @@ impl StoredRelation {
 }
 
 impl DataDir {
+    pub(crate) fn has_some_database(&self) -> bool {
+        let (base, map) = (Path::new("base"), "pg_filenode.map");
+        let names = self.files.list(base).unwrap_or_default();
+        names.iter().any(|name| self.files.find(&base.join(name).join(map)).is_ok())
+    }
+
     /// Every relation's files in every tablespace, ordered by path and found without the catalogs,
     /// and the folders that could not be listed. Temporary relations are left out.
     pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {

@@ -64,8 +64,8 @@ impl<'a> Reader<'a> {
         self.findings.push(problem, !self.dir.cluster().consistent);
     }
 
-    fn cannot_open(&mut self, path: &Path, what: &str, error: &io::Error) {
-        if error.kind() == io::ErrorKind::NotFound {
+    fn cannot_open(&mut self, path: &Path, what: &str, error: &io::Error, may_be_gone: bool) {
+        if may_be_gone && error.kind() == io::ErrorKind::NotFound {
             self.lacks(path, format_args!("{what}: the file is missing"));
         } else {
             let problem =
@@ -77,8 +77,15 @@ impl<'a> Reader<'a> {
     pub fn map(&mut self, directory: &Path) -> Option<RelationMap> {
         let path = directory.join("pg_filenode.map");
         let bytes = self.dir.files.read_small(&path);
-        let bytes =
-            bytes.inspect_err(|error| self.cannot_open(&path, "relation map", error)).ok()?;
+        // One database can come or go during a copy, but not all of them.
+        let may_be_gone = || directory != Path::new("global") && self.dir.has_some_database();
+        let bytes = match bytes {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                self.cannot_open(&path, "relation map", &error, may_be_gone());
+                return None;
+            }
+        };
         let damaged = |why: &&str| {
             self.findings.problems.push(Problem::of_file(self.dir.files.full_path(&path), why));
         };
@@ -96,7 +103,7 @@ impl<'a> Reader<'a> {
         let fork = match Fork::open_in(&*self.dir.files, path, &[], self.dir.checks) {
             Ok(fork) => Arc::new(fork),
             Err(error) => {
-                self.cannot_open(path, catalog, &error);
+                self.cannot_open(path, catalog, &error, true);
                 return Ok(Vec::new());
             }
         };

@@ -124,14 +124,28 @@ fn may_be_the_originals(root: &Path, oid: Oid, folder: &Path) -> bool {
     // A server makes a tablespace after its data directory, and so does pg_basebackup.
     let born = |path: &Path| fs::metadata(path).and_then(|it| it.created()).ok();
     let is_older = born(folder).zip(born(root)).is_some_and(|(folder, root)| folder < root);
-    is_older || !root.join(link(oid)).exists()
+    // It also makes the link at the same moment, and a folder that was copied with its times seems to
+    // have changed before it was made.
+    let link_is_copied = || {
+        let (link, folder) =
+            (fs::symlink_metadata(root.join(link(oid))).ok()?, fs::metadata(folder).ok()?);
+        let later = link.created().ok()?.duration_since(folder.created().ok()?).ok()?;
+        Some(later.as_secs() > 0 && folder.created().ok()? <= folder.modified().ok()?)
+    };
+    is_older
+        || !root.join(link(oid)).exists()
+        || (!root.join("backup_label").exists() && link_is_copied() == Some(true))
 }
 
-/// `postmaster.opts` has the last server's arguments, each in double quotes.
+/// From the second line of `postmaster.pid`, or from `postmaster.opts`, which has the last server's
+/// arguments in double quotes.
 fn last_started_in(root: &Path) -> Option<PathBuf> {
-    let text = Directory::new(root).read_small(Path::new("postmaster.opts")).ok()?;
-    let (_, rest) = str::from_utf8(&text).ok()?.split_once("\"-D\" \"")?;
-    Some(PathBuf::from(rest.split_once('"')?.0)).filter(|path| path.is_absolute())
+    let read =
+        |name: &str| String::from_utf8(Directory::new(root).read_small(name.as_ref()).ok()?).ok();
+    let running = read("postmaster.pid").and_then(|text| Some(text.lines().nth(1)?.into()));
+    let argument =
+        || Some(read("postmaster.opts")?.split_once("\"-D\" \"")?.1.split_once('"')?.0.into());
+    running.or_else(argument).filter(|path: &PathBuf| path.is_absolute())
 }
 
 /// Each line is a number and a path, in which a backslash makes the next byte literal.

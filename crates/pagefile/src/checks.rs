@@ -31,10 +31,11 @@ impl PageChecks {
         Self { checksums: verify, ..self }
     }
 
-    /// The server was still writing, from `start` on. A fault in a page that is so recent is
+    /// The server was still writing, from `start` until `end`, if that is known. A fault in a page that is so recent is
     /// [`PageError::MayBeTorn`].
-    pub fn changing_since(self, start: Lsn) -> Self {
-        Self { changing: Some((start, Lsn(start.0.saturating_add(MOST_WAL_BYTES)))), ..self }
+    pub fn changing(self, start: Lsn, end: Option<Lsn>) -> Self {
+        let end = end.unwrap_or(Lsn(start.0.saturating_add(MOST_WAL_BYTES)));
+        Self { changing: Some((start, end)), ..self }
     }
 
     /// These pages can change without a new LSN, as those of unlogged relations and of maps do.

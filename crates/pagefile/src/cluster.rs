@@ -24,6 +24,8 @@ pub struct Cluster {
     pub is_incremental: bool,
     /// Where recovery would begin.
     redo: Lsn,
+    /// Where the backup ended.
+    end: Option<Lsn>,
 }
 
 impl Cluster {
@@ -49,6 +51,7 @@ impl Cluster {
             is_backup,
             is_incremental: field("INCREMENTAL FROM LSN: ").is_some(),
             redo: start.unwrap_or(control.redo),
+            end: start.and_then(|start| backup_end(files).filter(|&end| end > start)),
             control,
         })
     }
@@ -56,8 +59,16 @@ impl Cluster {
     /// What its pages should pass.
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
-        if self.consistent { checks } else { checks.changing_since(self.redo) }
+        if self.consistent { checks } else { checks.changing(self.redo, self.end) }
     }
+}
+
+/// The ranges of WAL come at the end of `backup_manifest`, after an entry for each file.
+fn backup_end(files: &dyn Files) -> Option<Lsn> {
+    let manifest = files.find(Path::new("backup_manifest")).ok()?;
+    let tail = manifest.read(manifest.size().saturating_sub(4096)..manifest.size()).ok()?;
+    let tail = String::from_utf8_lossy(&tail);
+    tail.split("\"End-LSN\": \"").skip(1).filter_map(|it| Lsn::parse(it.split_once('"')?.0)).max()
 }
 
 /// Reads `2026-01-31 02:00:07 UTC`. A zone such as `IST` could be one of several.

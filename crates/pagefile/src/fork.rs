@@ -143,6 +143,13 @@ impl Fork {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
+    /// Adds a doubt about the whole to its [`findings`](Self::findings).
+    #[must_use]
+    pub fn with_doubt(mut self, message: impl fmt::Display) -> Self {
+        self.findings.doubts.push(self.problem(None, message));
+        self
+    }
+
     /// The same fork, whose pages are delivered whatever their checksums.
     #[must_use]
     pub fn without_checksums(&self) -> Self {
@@ -218,7 +225,7 @@ impl Fork {
                 let is_torn = cause.downcast_ref() == Some(&PageError::MayBeTorn);
                 findings.push(self.problem(block, cause), is_torn);
             }
-            // A running server has dropped or truncated it since it was measured.
+            // A running server has truncated it since it was measured.
             cause @ Cause::Truncated => {
                 findings.push(self.problem(block, cause), self.may_have_changed());
             }
@@ -229,8 +236,11 @@ impl Fork {
     /// Files a fault of the segment that holds `block`, unless that was the last to be filed.
     pub(crate) fn record_file(&self, block: BlockNumber, why: &io::Error, findings: &mut Findings) {
         let problem = self.file_problem(block / self.layout().segment_blocks(), why);
-        if findings.problems.listed().last() != Some(&problem) {
-            findings.problems.push(problem);
+        // A running server has dropped it since it was measured.
+        let is_gone = why.kind() == io::ErrorKind::NotFound && self.may_have_changed();
+        let list = if is_gone { &mut findings.doubts } else { &mut findings.problems };
+        if list.listed().last() != Some(&problem) {
+            list.push(problem);
         }
     }
 

@@ -96,7 +96,9 @@ pub enum PageError {
     #[error("the page has no checksum")]
     NoChecksum,
     /// The page is faulty, but has the marks of one that was being written as it was copied.
-    #[error("the page may be torn, as it changed while the copy was taken; recovery would mend it")]
+    #[error(
+        "the page may be torn, as it seems to have changed while the copy was taken; if so, recovery mends it"
+    )]
     MayBeTorn,
     /// The line pointer with this number leads outside the items.
     #[error("line pointer {0} leads outside the page's items")]

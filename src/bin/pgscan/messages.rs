@@ -54,7 +54,9 @@ pub fn failure(error: &(dyn Error + 'static)) {
             }
             _ => return,
         },
-        Some(NoDatabases(_)) => "`pgscan verify` does without it, and single files can be read",
+        Some(NoDatabases(_)) => {
+            "an encrypted cluster cannot be read; a damaged one can be verified, and its single files read"
+        }
         _ => return,
     };
     say("hint", hint);

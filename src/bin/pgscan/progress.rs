@@ -23,10 +23,11 @@ impl Progress {
         bar.set_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"));
         let (shown, began) = (bar.clone(), Instant::now());
         let options = options.progress(move |done, total| {
-            if shown.length() != Some(total) || done == 0 {
-                shown.set_length(total);
+            // Another scan, or another pass over an archive, has begun.
+            if done == 0 || shown.length().is_some_and(|length| length != total) {
                 shown.reset();
             }
+            shown.set_length(total);
             if shown.is_hidden() && began.elapsed() > DELAY {
                 shown.set_draw_target(ProgressDrawTarget::stderr());
             }

@@ -55,10 +55,11 @@ fn without_checksums_verify_checks_headers_and_tuples() {
 #[test]
 fn a_damaged_catalog_costs_only_its_database() {
     type Damage = fn(&Shop);
-    let damages: [(&str, Damage); 5] = [
+    let damages: [(&str, Damage); 6] = [
         ("pg_class: wrong checksum", |shop| shop.patch("pg_class", 0, 5000, b"rot")),
         ("pg_index: the file is missing", |shop| fs::remove_file(shop.file("pg_index")).unwrap()),
         ("disagree", |shop| shop.patch("pg_index", 1, 0, &[0; BLOCK as usize])),
+        ("pg_inherits", |shop| shop.patch("pg_inherits", 0, 0, &[0; BLOCK as usize])),
         ("wrong CRC", |shop| {
             let map = shop.file("pg_class").with_file_name("pg_filenode.map");
             writable(&map).write_all_at(b"rot", 20).unwrap();
@@ -115,6 +116,16 @@ fn a_lost_transaction_log_gives_no_figures() {
         assert_eq!(run.assert_says(words).assert_says(file).status, 1);
         assert!(run.row().get("tuple_count").is_none());
     }
+}
+
+#[test]
+fn an_emptied_table_is_warned_of() {
+    let shop = Shop::new(14);
+    writable(&shop.file("ledger")).set_len(0).unwrap();
+    assert_eq!(
+        shop.json("verify", &["ledger"]).assert_says("may be lost").named("ledger")["doubts"],
+        1
+    );
 }
 
 #[test]

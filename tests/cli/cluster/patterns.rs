@@ -63,5 +63,6 @@ fn what_matches_nothing_or_too_much_is_explained() {
         pgscan(command, shop.root(), args).assert_could_not_run(words);
     }
     pgscan("index", &shop.file("orders_pkey"), &["orders"]).assert_could_not_run("data directory");
+    shop.json("list", &["orders", "--exclude", "ordres"]).assert_says("ordres excludes nothing");
     assert!(shop.json("index", &["narrow"]).assert_says("no index").rows().is_empty());
 }

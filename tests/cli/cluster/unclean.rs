@@ -60,7 +60,9 @@ fn what_was_not_yet_written_is_skipped() {
     for name in ["sessions", "takings_customer"] {
         fs::remove_file(shop.file(name)).unwrap();
     }
-    writable(&shop.file("renamed_pkey")).set_len(0).unwrap();
+    for name in ["renamed_pkey", "ledger"] {
+        writable(&shop.file(name)).set_len(0).unwrap();
+    }
     shop.patch("ledger_pkey", 0, 0, &[0; PAGE]);
     shop.patch("customers_pkey", 1, 0, &[0; PAGE]);
 
@@ -74,6 +76,43 @@ fn what_was_not_yet_written_is_skipped() {
         run.status == 0 && run.named("sessions")["reason"].as_str().unwrap().contains("unlogged")
     );
 
+    assert_eq!(run.named("ledger")["status"], "skipped");
+
     fs::remove_file(shop.root().join("backup_label")).unwrap();
     assert_eq!(shop.json("verify", &[]).damaged().len(), 4);
+}
+
+#[test]
+fn a_log_may_end_before_the_control_files_checkpoint() {
+    let shop = backup(false);
+    let ledger = || super::as_json("table", &shop.file("ledger"), &[]);
+    fs::remove_file(shop.root().join("pg_multixact/members/0001")).unwrap();
+    writable(&shop.root().join("pg_multixact/offsets/0001")).set_len(0).unwrap();
+    assert_eq!(ledger().status, 0);
+    fs::remove_file(shop.root().join("pg_xact/0001")).unwrap();
+    assert_eq!(ledger().status, 0);
+    fs::remove_file(shop.root().join("pg_xact/0000")).unwrap();
+    assert_eq!(ledger().assert_says("pg_xact/0001").status, 1);
+}
+
+#[test]
+fn what_no_change_explains_is_damage() {
+    let shop = backup(false);
+    fs::remove_file(shop.file("sessions_pkey")).unwrap();
+    fs::write(format!("{}_init", shop.file("sessions_pkey").display()), [7; PAGE]).unwrap();
+    assert_eq!(
+        shop.json("verify", &["sessions"]).named("sessions_pkey")["problems"][0]["fork"],
+        "init"
+    );
+
+    // An LSN from after the backup's end.
+    shop.patch("orders_pkey", 2, 0, &[1]);
+    assert_eq!(shop.json("verify", &["public.orders_pkey"]).status, 0);
+    let ranges =
+        r#""WAL-Ranges": [{ "Timeline": 1, "Start-LSN": "0/1", "End-LSN": "0/F0000000" }]"#;
+    fs::write(shop.root().join("backup_manifest"), ranges).unwrap();
+    assert_eq!(shop.json("verify", &["public.orders_pkey"]).status, 1);
+
+    fs::remove_dir_all(shop.root().join("base")).unwrap();
+    assert_eq!(shop.json("list", &[]).assert_says("relation map").status, 1);
 }

@@ -17,7 +17,13 @@ const CHURN: &str = "
     CREATE TABLE brief AS SELECT generate_series(1, 3000) AS k;
     CREATE INDEX ON brief USING hash (k);
     DROP TABLE brief;
-    VACUUM pgbench_branches;";
+    VACUUM pgbench_branches;
+    BEGIN;
+    SELECT FROM shared FOR KEY SHARE;
+    SAVEPOINT makes_a_multixact;
+    UPDATE shared SET v = v + 1;
+    COMMIT;
+    CHECKPOINT;";
 
 /// Ends the load, and the process that makes it, even if the test fails.
 struct Load<'a>(Child, &'a AtomicBool);
@@ -43,6 +49,7 @@ pub fn gives_no_false_damage(major: u32, checksums: bool) {
     assert!(cluster.client("pgbench").args(["-iq", "postgres"]).output().unwrap().status.success());
     cluster.sql(
         "CREATE TABLE churn (k int PRIMARY KEY);
+         CREATE TABLE shared AS SELECT 0 AS v;
          CREATE UNLOGGED TABLE cache AS SELECT 1 AS k;",
     );
     let _temporary =

@@ -32,7 +32,8 @@ impl Unlinked {
         if let strays @ 1.. = self.count_strays()
             && reader.findings.problems.is_empty()
         {
-            let message = format!("pg_class and pg_index disagree about {strays} indexes");
+            let message =
+                format!("pg_class disagrees with pg_index or pg_inherits about {strays} relations");
             reader.lacks(&places.of_pg_class(), message);
         }
         let mut oids: Vec<_> = self.classes.keys().copied().collect();
@@ -47,7 +48,9 @@ impl Unlinked {
     fn count_strays(&self) -> usize {
         let is_known = |oid: &Oid| self.classes.contains_key(oid);
         let indexes = self.classes.iter().filter(|(_, class)| class.kind.is_index());
-        indexes.filter(|(oid, _)| !self.indexes.contains_key(oid)).count()
+        let partitions = self.classes.iter().filter(|(_, class)| class.is_partition);
+        partitions.filter(|(oid, _)| !self.parents.contains_key(oid)).count()
+            + indexes.filter(|(oid, _)| !self.indexes.contains_key(oid)).count()
             + self
                 .indexes
                 .iter()

@@ -142,12 +142,15 @@ fn read(
         return Ok(None);
     };
     let decode = |name: &[u8]| Arc::from(encoding.decode(name));
-    let schemas = reader.names("pg_namespace", &schemas, decode)?;
-    let methods = reader.names("pg_am", &methods, decode)?;
-    if schemas.is_empty() || methods.is_empty() {
-        if reader.findings == Findings::default() {
-            reader.lacks(&places.of_pg_class(), "pg_namespace or pg_am has no rows");
+    let mut names = |catalog, path: &PathBuf| {
+        let rows = reader.names(catalog, path, decode)?;
+        if rows.is_empty() && reader.findings == Findings::default() {
+            reader.lacks(path, format_args!("{catalog} has no rows"));
         }
+        Ok::<_, Error>(rows)
+    };
+    let (schemas, methods) = (names("pg_namespace", &schemas)?, names("pg_am", &methods)?);
+    if schemas.is_empty() || methods.is_empty() {
         return Ok(None);
     }
     let indexes = reader.rows("pg_index", &indexes, |row| parser.index(row).map(Some))?;

@@ -25,6 +25,7 @@ pub(super) struct ClassRow {
     pub is_shared: bool,
     pub persistence: Persistence,
     pub kind: Kind,
+    pub is_partition: bool,
     pub column_count: usize,
     pub options: Vec<(String, String)>,
 }
@@ -72,6 +73,7 @@ impl Parser {
                 _ => return None,
             },
             kind,
+            is_partition: row.flag(toast + 19)?,
             column_count: row.i16(toast + 8)?.try_into().ok()?,
             options: options.map_or(Some(Vec::new()), options::parse)?,
         };

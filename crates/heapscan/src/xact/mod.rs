@@ -172,9 +172,11 @@ impl Log {
             Some((start, page)) if *start == first => page,
             held => match self.statuses.page_of(xid, self.statuses_per_page).0 {
                 Ok(page) => &held.insert((first, page)).1,
-                // Only a checkpoint is sure to write it.
-                Err(_) if is_new => return Ok(ABORTED),
-                Err(why) => return Err(StatusError::Transaction(xid, (*why).into())),
+                // Only a checkpoint is sure to write it, and a backup copies pg_control last.
+                Err(lack) if is_new || (lack.may_be_unwritten && !self.consistent) => {
+                    return Ok(ABORTED);
+                }
+                Err(lack) => return Err(StatusError::Transaction(xid, (*lack.why).into())),
             },
         };
         Ok(page[place / STATUSES_PER_BYTE] >> (place % STATUSES_PER_BYTE * 2) & 3)

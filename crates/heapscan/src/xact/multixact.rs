@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pagefile::{Cluster, Files};
 
 use super::precedes;
-use super::slru::Slru;
+use super::slru::{Lack, Slru};
 use crate::{StatusError, Xid};
 
 /// A group has a status byte for each of four members, and then their ids.
@@ -43,13 +43,14 @@ impl Multixacts {
         let is_new = !precedes(multi, self.next.0);
         match self.find_updater(multi) {
             _ if is_new && self.consistent => Err("it lies in the future".into()),
-            Err(_) if is_new => Ok(None),
-            found => found.map(Some),
+            Ok(xid) => Ok(Some(xid)),
+            Err(lack) if is_new || (lack.may_be_unwritten && !self.consistent) => Ok(None),
+            Err(lack) => Err((*lack.why).into()),
         }
-        .map_err(|why: Arc<str>| StatusError::Multixact(multi, (*why).into()))
+        .map_err(|why| StatusError::Multixact(multi, why))
     }
 
-    fn find_updater(&self, multi: u32) -> Result<Xid, Arc<str>> {
+    fn find_updater(&self, multi: u32) -> Result<Xid, Lack> {
         // Both counters pass over 0 when they wrap round.
         let following = multi.wrapping_add(1).max(1);
         let start = self.offsets.word(multi)?;
@@ -60,7 +61,7 @@ impl Multixacts {
         };
         let count = end.wrapping_sub(start);
         if start == 0 || count > MOST_MEMBERS {
-            return Err("its place in pg_multixact/offsets makes no sense".into());
+            return Err(Lack::unwritten("its place in pg_multixact/offsets makes no sense"));
         }
         for member in (0..count).map(|index| start.wrapping_add(index)) {
             let (page, place) = self.members.page_of(member, self.members_per_page);
@@ -71,6 +72,6 @@ impl Multixacts {
                 return Ok(u32::from_le_bytes(xids.as_chunks().0[place % GROUP_MEMBERS]));
             }
         }
-        Err("none of them has updated the row".into())
+        Err(Lack::unwritten("none of them has updated the row"))
     }
 }

@@ -11,8 +11,21 @@ const PAGES_PER_SEGMENT: u32 = 32;
 /// 8 MiB of 8 kB pages. In `pg_xact` that is 33 million transactions.
 const MOST_CACHED_PAGES: usize = 1024;
 
-/// A page, or a sentence on why it cannot be had.
-pub(super) type SlruPage = Result<Arc<[u8]>, Arc<str>>;
+pub(super) type SlruPage = Result<Arc<[u8]>, Lack>;
+
+/// Why an entry cannot be had.
+#[derive(Clone, Debug)]
+pub(super) struct Lack {
+    pub why: Arc<str>,
+    /// Whether it would be explained by a copy that was taken before the entry was written.
+    pub may_be_unwritten: bool,
+}
+
+impl Lack {
+    pub fn unwritten(why: &str) -> Self {
+        Self { why: why.into(), may_be_unwritten: true }
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Slru {
@@ -41,22 +54,27 @@ impl Slru {
     }
 
     /// Entry `number` of a directory of 32-bit words.
-    pub fn word(&self, number: u32) -> Result<u32, Arc<str>> {
+    pub fn word(&self, number: u32) -> Result<u32, Lack> {
         let (page, place) = self.page_of(number, self.page_size / 4);
         Ok(u32::from_le_bytes(page?.as_chunks().0[place]))
     }
 
     fn read(&self, page: u32) -> SlruPage {
-        let path = Path::new(self.directory).join(format!("{:04X}", page / PAGES_PER_SEGMENT));
-        let (size, place) = (self.page_size as u64, u64::from(page % PAGES_PER_SEGMENT));
-        let bytes = self.files.find(&path).and_then(|it| it.read(place * size..(place + 1) * size));
-        match bytes {
-            Ok(bytes) if bytes.len() == self.page_size => Ok(bytes.into()),
-            other => {
-                let cause =
-                    other.err().unwrap_or_else(|| io::Error::other("the file is too short"));
-                Err(format!("{}: {cause}", self.files.full_path(&path).display()).into())
-            }
-        }
+        let path = |segment: u32| Path::new(self.directory).join(format!("{segment:04X}"));
+        let (segment, place) = (page / PAGES_PER_SEGMENT, u64::from(page % PAGES_PER_SEGMENT));
+        let range = place * self.page_size as u64..(place + 1) * self.page_size as u64;
+        let (cause, may_be_unwritten) =
+            match self.files.find(&path(segment)).and_then(|it| it.read(range)) {
+                Ok(bytes) if bytes.len() == self.page_size => return Ok(bytes.into()),
+                Ok(_) => (io::Error::other("the file is too short"), true),
+                Err(error) => {
+                    let is_next = error.kind() == io::ErrorKind::NotFound
+                        && self.files.find(&path(segment.wrapping_sub(1))).is_ok()
+                        && self.files.find(&path(segment + 1)).is_err();
+                    (error, is_next)
+                }
+            };
+        let why = format!("{}: {cause}", self.files.full_path(&path(segment)).display()).into();
+        Err(Lack { why, may_be_unwritten })
     }
 }

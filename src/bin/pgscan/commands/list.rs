@@ -14,7 +14,7 @@ impl Figures for () {
             Column::text("kind", "kind"),
             Column::text("method", "access_method").optional(),
             Column::bytes("size", "size"),
-            Column::text("file", "path"),
+            Column::text("file", "path").optional(),
         ],
     }];
 

@@ -142,8 +142,11 @@ fn run_with<T>(
     let input = input.scan_options(options).open(&args.path)?;
     drop(progress);
     let (progress, options) = Progress::attach(args.io.options(input.layout().block_size())?);
-    let report = job(&Job::new(&input).selection(args.selection(patterns)).scan_options(options))?;
+    let report = job(&Job::new(&input).selection(args.selection(patterns)).scan_options(options));
     drop(progress);
+    // The state of the copy may be why a name is not found.
+    let tell = |_: &_| input.warnings().iter().for_each(|it| messages::say("warning", it));
+    let report = report.inspect_err(tell)?;
     messages::findings(&report);
     Ok(report)
 }

@@ -44,6 +44,7 @@ impl Figures for TableStats {
             Column::percent("dead", "dead_tuple_percent"),
             Column::number("dead pointers", "dead_line_pointers").optional(),
             Column::percent("free", "free_percent"),
+            Column::number("zero pages", "zero_pages").optional(),
         ],
     }];
 

@@ -7,12 +7,16 @@ use pgscan::{Report, Status, Verified};
 use crate::output::{Fields, Figures, Total, fields_of, table};
 
 impl Figures for Verified {
-    const NAMES: &[&str] = &["forks", "blocks", "zero_pages"];
-    const TOTALS: &[(&str, Total)] =
-        &[("forks", Total::Sum), ("blocks", Total::Sum), ("zero_pages", Total::Sum)];
+    const NAMES: &[&str] = &["forks", "blocks", "zero_pages", "doubts"];
+    const TOTALS: &[(&str, Total)] = &[
+        ("forks", Total::Sum),
+        ("blocks", Total::Sum),
+        ("zero_pages", Total::Sum),
+        ("doubts", Total::Sum),
+    ];
 
     fn fields(&self) -> Fields {
-        fields_of!(self => forks, blocks, zero_pages)
+        fields_of!(self => forks, blocks, zero_pages, doubts)
     }
 
     /// Sound relations are only counted.
@@ -31,12 +35,13 @@ impl Figures for Verified {
             0 => "no damage".to_owned(),
             _ => format!("{damaged} damaged, with {}", table::count(problems, "problem")),
         };
-        writeln!(
-            out,
-            "Checked {} in {} of {}: {verdict}.",
-            table::count(read().map(|it| it.blocks).sum(), "block"),
-            table::count(read().map(|it| u64::from(it.forks)).sum(), "fork"),
-            table::count(read().count() as u64, "relation"),
-        )
+        let skipped = report.rows.iter().filter(|row| matches!(row.status, Status::Skipped(_)));
+        let sum = |field: fn(Self) -> u64| read().map(field).sum::<u64>();
+        let (doubts, zeros) = (sum(|it| it.doubts), sum(|it| it.zero_pages));
+        // The rows leave out the sound files that no catalog names.
+        let blocks = report.io.as_ref().map_or(0, |io| io.counters.blocks).max(sum(|it| it.blocks));
+        writeln!(out, "Relations: {} read, {} skipped.", read().count(), skipped.count())?;
+        writeln!(out, "Pages: {blocks} read, {doubts} in doubt, {zeros} all zeros.")?;
+        writeln!(out, "Result: {verdict}.")
     }
 }
