@@ -4,11 +4,13 @@ use std::{panic, thread};
 
 /// Fewer are not worth a thread.
 const LEAST_SHARE: usize = 256;
+const MOST_THREADS: usize = 16;
 
 /// Maps equal shares of `items` on up to `threads` threads, and keeps their order.
 pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let map_all = |share: &[T]| share.iter().map(&map).collect::<Vec<_>>();
-    let mut shares = items.chunks(items.len().div_ceil(threads.max(1)).max(LEAST_SHARE));
+    let mut shares =
+        items.chunks(items.len().div_ceil(threads.clamp(1, MOST_THREADS)).max(LEAST_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let spawn =

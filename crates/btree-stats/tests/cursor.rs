@@ -159,7 +159,7 @@ fn a_split_that_the_parent_or_a_sibling_has_missed_is_followed() {
     let index = Index::new(18, "ordered");
     let lower_and_upper = index.word(ROOT, 12) & 0xFFFF_0000 | 28;
     let mut index = index.set(ROOT, 12, lower_and_upper).set(LEAVES[4], LEFT_LINK, LEAVES[1]);
-    index.checks = index.checks.changing_since(Lsn(0));
+    index.checks = index.checks.changing(Lsn(0), None);
     assert_ranges(&mut index.tree(), &Vec::from_iter(1..=1700));
 }
 
@@ -263,7 +263,7 @@ fn no_damage_causes_a_panic_or_an_endless_walk() {
                 index.bytes[at] = [random.u8(..), random.u8(..8)][turn % 2];
             }
             index.checks =
-                [PageChecks::default(), index.checks.changing_since(Lsn(0))][turn / 2 % 2];
+                [PageChecks::default(), index.checks.changing(Lsn(0), None)][turn / 2 % 2];
             let Ok(mut tree) = Btree::open(index.fork(), &described, &StreamOptions::new()) else {
                 continue;
             };

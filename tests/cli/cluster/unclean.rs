@@ -92,7 +92,7 @@ fn a_log_may_end_before_the_control_files_checkpoint() {
     fs::remove_file(shop.root().join("pg_xact/0001")).unwrap();
     assert_eq!(ledger().status, 0);
     fs::remove_file(shop.root().join("pg_xact/0000")).unwrap();
-    assert_eq!(ledger().assert_says("pg_xact/0001").status, 1);
+    assert_eq!(ledger().assert_says("status of transaction").status, 1);
 }
 
 #[test]

@@ -49,7 +49,8 @@ impl ScanOptions {
         &self.stream
     }
 
-    pub(super) fn most_threads(&self) -> usize {
+    /// The threads that were asked for, or else the CPUs available.
+    pub fn most_threads(&self) -> usize {
         self.jobs.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
     }
 
