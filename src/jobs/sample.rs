@@ -26,6 +26,7 @@ impl Job<'_> {
     /// # Errors
     /// As for [any job](Job).
     pub fn sample(&self, options: &SampleOptions) -> Result<Report<Estimates>, Error> {
+        self.input.check_random_access()?;
         let mut survey = Survey::new(self, Wanted::Tables, Columns::None)?;
         let (transactions, options) = (self.input.transactions(), options.estimates_only());
         for mut target in std::mem::take(&mut survey.targets) {

@@ -104,6 +104,24 @@ fn random_access_is_refused_with_a_line_that_works() {
 }
 
 #[test]
+fn scans_work_in_place_and_are_refused_before_a_pass() {
+    let Some(shop) = small_shop() else { return };
+    // To read on in the compressed one would show that it is cut off.
+    shop.sh("tar cf copy data; head -c 999 copy | gzip >compressed; seq 2000 >keys");
+    let keys = format!("--keys={}", shop.beside("keys").display());
+    for (command, args) in [
+        ("scan", &["shop.public.orders"][..]),
+        ("scan", &["shop.public.orders", "--index=orders_pkey", "--from=300"]),
+        ("lookup", &["shop.public.orders_pkey", &keys, "--pool-size=1MB"]),
+        ("table", &["shop.public.orders", "--sample=10"]),
+    ] {
+        let run = as_json(command, &shop.beside("copy"), args);
+        assert_eq!((run.status, run.rows()), (0, shop.json(command, args).rows()));
+        pgscan(command, &shop.beside("compressed"), args).assert_could_not_run("random access");
+    }
+}
+
+#[test]
 fn other_archives_are_refused_by_what_they_hold() {
     let Some(shop) = small_shop() else { return };
     shop.sh("mkdir -p {a,b}/global; echo a/global b/global | xargs -n1 cp data/global/pg_control

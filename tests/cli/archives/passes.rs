@@ -51,7 +51,10 @@ fn a_later_pass_can_be_cancelled_and_notices_another_file() {
     shop.sh("tar c data | zstd -1 >copy");
     let input = Input::open(shop.beside("copy")).unwrap();
     let job = Job::new(&input).selection(only("shop"));
-    assert!(matches!(job.page(0), Err(Error::Directory(it)) if it.to_string().contains("unpack")));
+    let sample = job.sample(&pgscan::heapscan::SampleOptions::new(10));
+    for error in [job.page(0).err(), job.prewarm().err(), sample.err()] {
+        assert!(error.unwrap().to_string().contains("needs random access"));
+    }
 
     let token = CancelToken::new();
     let options = ScanOptions::new().stream(StreamOptions::new().cancel_token(&token));

@@ -10,8 +10,10 @@ use std::path::PathBuf;
 
 use pagefile::packed::Member;
 
-/// As for Linux.
-const MOST_LINKS: u32 = 40;
+/// The names that finding one path may look up, however its links lead round or branch.
+const MOST_STEPS: u32 = 10_000;
+/// So that there are at most 40, as for Linux.
+const STEPS_PER_LINK: u32 = MOST_STEPS / 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct FolderId(usize);
@@ -111,7 +113,7 @@ impl Tree {
 
     /// What `path` leads to. That is a link only if it leads nowhere, or out of the archive.
     pub fn find(&self, from: FolderId, path: &[u8]) -> Option<Node> {
-        self.follow(from, components(path), &mut { MOST_LINKS })
+        self.follow(from, components(path), &mut { MOST_STEPS })
     }
 
     pub fn find_folder(&self, from: FolderId, path: &[u8]) -> Option<FolderId> {
@@ -125,10 +127,11 @@ impl Tree {
         &self,
         from: FolderId,
         path: impl Iterator<Item = &'a [u8]>,
-        links_left: &mut u32,
+        steps_left: &mut u32,
     ) -> Option<Node> {
         let mut node = Node::Folder(from);
         for name in path {
+            *steps_left = steps_left.checked_sub(1)?;
             node = match node {
                 Node::Folder(TOP) if name == b".." => return None,
                 Node::Folder(folder) if name == b".." => {
@@ -136,7 +139,7 @@ impl Tree {
                 }
                 Node::Folder(folder) => match self.child(folder, name)? {
                     link @ Node::Link(target) => {
-                        self.follow_link(folder, target, links_left).unwrap_or_else(|| link.clone())
+                        self.follow_link(folder, target, steps_left).unwrap_or_else(|| link.clone())
                     }
                     other => other.clone(),
                 },
@@ -149,11 +152,11 @@ impl Tree {
 
     /// The archive's top could have been any folder on an absolute target's way, so the longest end
     /// of that target which it holds is taken.
-    fn follow_link(&self, from: FolderId, target: &[u8], links_left: &mut u32) -> Option<Node> {
-        *links_left = links_left.checked_sub(1)?;
+    fn follow_link(&self, from: FolderId, target: &[u8], steps_left: &mut u32) -> Option<Node> {
+        *steps_left = steps_left.checked_sub(STEPS_PER_LINK)?;
         let names: Vec<_> = components(target).collect();
         let mut follow = |from, names: &[&[u8]]| {
-            let found = self.follow(from, names.iter().copied(), links_left);
+            let found = self.follow(from, names.iter().copied(), steps_left);
             found.filter(|node| !matches!(node, Node::Link(_)))
         };
         if target.starts_with(b"/") {

@@ -52,7 +52,8 @@ impl LookupArgs {
             Format::Text => KeyFormat::Text,
         });
         let index = std::slice::from_ref(&self.index);
-        let report = super::run(&self.common, index, |job| job.lookup(&keys, &self.pool_size))?;
+        let report =
+            super::run_at_random(&self.common, index, |job| job.lookup(&keys, &self.pool_size))?;
         super::show(&self.common, report)
     }
 

@@ -99,9 +99,7 @@ impl Command {
             Self::Prewarm(args) if args.common.io.direct => {
                 Err("--direct reads past the kernel's cache, so it would load nothing".into())
             }
-            Self::Prewarm(Relations { common, patterns }) => {
-                show(common, run_at_random(common, patterns, |job| job.prewarm())?)
-            }
+            Self::Prewarm(args) => args.show_at_random(|job| job.prewarm()),
         }
     }
 }
@@ -111,6 +109,13 @@ type Outcome<T> = Result<Report<T>, pgscan::Error>;
 impl Relations {
     fn show<T: Figures>(&self, job: impl FnOnce(&Job<'_>) -> Outcome<T>) -> Result<u8, Failure> {
         show(&self.common, run(&self.common, &self.patterns, job)?)
+    }
+
+    fn show_at_random<T: Figures>(
+        &self,
+        job: impl FnOnce(&Job<'_>) -> Outcome<T>,
+    ) -> Result<u8, Failure> {
+        show(&self.common, run_at_random(&self.common, &self.patterns, job)?)
     }
 }
 

@@ -28,7 +28,7 @@ impl TableArgs {
     pub fn run(&self) -> Result<u8, Failure> {
         let Some(rows) = self.sample else { return self.relations.show(|job| job.table()) };
         let options = SampleOptions::new(rows.get()).seed(self.seed.unwrap_or(0));
-        self.relations.show(|job| job.sample(&options))
+        self.relations.show_at_random(|job| job.sample(&options))
     }
 }
 

@@ -57,7 +57,10 @@ impl ScanArgs {
     pub fn run(&self) -> Result<u8, Failure> {
         let (common, table, query) = (&self.common, self.table.as_slice(), self.query());
         if !self.tids {
-            return super::show(common, super::run(common, table, |job| job.scan(&query))?);
+            return super::show(
+                common,
+                super::run_at_random(common, table, |job| job.scan(&query))?,
+            );
         }
         let mut outcome = None;
         output::to_stdout(|out| {
@@ -66,7 +69,7 @@ impl ScanArgs {
                 written = writeln!(out, "{}", row.tid);
                 if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
-            outcome = Some(super::run(common, table, |job| job.scan_rows(&query, print)));
+            outcome = Some(super::run_at_random(common, table, |job| job.scan_rows(&query, print)));
             written
         })?;
         let report = outcome.expect("the scan has run")?;
