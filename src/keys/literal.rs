@@ -49,7 +49,9 @@ fn boolean(word: &str) -> Option<Vec<u8>> {
 }
 
 fn number<T: FromStr, const N: usize>(word: &str, encode: fn(T) -> [u8; N]) -> Option<Vec<u8>> {
-    word.parse().ok().map(|number| encode(number).into())
+    // A data frame with one empty cell writes all its integers as `5.0`.
+    let whole = word.split_once('.').filter(|(_, rest)| rest.bytes().all(|it| it == b'0'));
+    whole.map_or(word, |(whole, _)| whole).parse().ok().map(|number| encode(number).into())
 }
 
 fn float<T: FromStr + Copy + Into<f64>, const N: usize>(

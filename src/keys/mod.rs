@@ -93,6 +93,10 @@ impl<'a> KeyParser<'a> {
         }
         let (mut keys, mut is_first) = (Vec::new(), true);
         dialect.for_each(&text, |fields| {
+            // Some programs write an empty row as `""`, which only a text can be.
+            if !has_text && fields.iter().all(|field| field.as_deref() == Some("")) {
+                return Ok(());
+            }
             if !(std::mem::take(&mut is_first) && self.is_header(name, fields)?) {
                 keys.push(self.key(fields)?);
             }
@@ -150,8 +154,10 @@ impl<'a> KeyParser<'a> {
         }
         fields.iter().enumerate().try_fold(Key::new(), |key, (column, field)| {
             Ok(match field {
-                Some(text) => key.value(self.value(column, text)?),
-                None => key.null(),
+                Some(text) if !text.is_empty() || self.is_text(column) => {
+                    key.value(self.value(column, text)?)
+                }
+                _ => key.null(),
             })
         })
     }

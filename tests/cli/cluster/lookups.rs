@@ -59,6 +59,7 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
         (BY_ID, b"\xEF\xBB\xBF\"ID\"\r\n\"1\"\r\n\r\n 2 \r\n700\r\n\r\n"),
         (BY_ID, b"Order number,\r1,\r,\r2,\r700,\r"),
         (BY_ID, b"1\n\\N\n2\n"),
+        (BY_ID, b"1.0\n\"\"\n2.0\n700.0\n"),
         (BY_ID, &utf16),
         (BY_YEAR_AND_ID, b"year,id\n2025,2\n\"2025\",\"4\"\n2025,\n"),
         (BY_YEAR_AND_ID, b"2025\t2\n2025\t\\N\n2025\n"),
