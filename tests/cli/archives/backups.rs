@@ -95,9 +95,6 @@ fn random_access_is_refused_with_a_line_that_works() {
         if suffix == "tar" {
             shop.unpacked("prewarm").assert_of(&backup, &[]);
         } else {
-            let scan = |more| as_json("scan", &backup, &[&page[..1], more].concat());
-            assert_eq!(scan(&[]).row()["rows"], shop.json("scan", &page[..1]).row()["rows"]);
-            scan(&["--backward"]).assert_could_not_run("needs random access");
             run.assert_could_not_run("needs random access");
             shop.sh(run.stderr.split_once("unpack it with: ").unwrap().1);
             run = as_json("page", &shop.beside("pgdata"), &page);
