@@ -41,7 +41,7 @@ pub enum Error {
         near: Vec<String>,
     },
     /// The job is for one relation, but the selection has these, or none.
-    #[error("name one relation{}", listed(", not all of ", .0, ", ", ""))]
+    #[error("name one relation{}", listed(" out of ", .0, ", ", ""))]
     NotOne(Vec<String>),
     /// The one relation that was named is of another kind than the job needs.
     #[error("{relation} is not {wanted}")]

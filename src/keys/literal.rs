@@ -17,7 +17,7 @@ pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result
     let (bytes, expected) = match key_type {
         KeyType::Bool => (boolean(word), "true or false"),
         KeyType::Int2 => (number(word, i16::to_le_bytes), "a smallint"),
-        KeyType::Int4 => (number(word, i32::to_le_bytes), "an integer"),
+        KeyType::Int4 => (number(word, i32::to_le_bytes), "an integer of 32 bits"),
         KeyType::Int8 => (number(word, i64::to_le_bytes), "a bigint"),
         KeyType::Oid => (number(word, u32::to_le_bytes), "an oid"),
         KeyType::Float4 => (float(word, f32::to_le_bytes), "a real"),
@@ -59,8 +59,10 @@ fn float<T: FromStr + Copy + Into<f64>, const N: usize>(
     encode: fn(T) -> [u8; N],
 ) -> Option<Vec<u8>> {
     let number: T = word.parse().ok()?;
-    let overflows = number.into().is_infinite() && word.contains(|it: char| it.is_ascii_digit());
-    (!overflows).then(|| encode(number).into())
+    let mut digits = word.chars().take_while(|it| !"eE".contains(*it));
+    let is_out_of_range = (number.into().is_infinite() || number.into() == 0.0)
+        && digits.any(|it| matches!(it, '1'..='9'));
+    (!is_out_of_range).then(|| encode(number).into())
 }
 
 fn uuid(word: &str) -> Option<Vec<u8>> {
@@ -91,13 +93,18 @@ fn moment(word: &str) -> Option<Moment> {
     let year = i128::from(year.parse::<u32>().ok().filter(|&year| year > 0)?);
     let year = if is_bc { 1 - year } else { year } - 2000;
 
+    let rest = rest.replace(" +", "+").replace(" -", "-");
     let within_cycle = format!("{}-{rest}{zone}", 2000 + year.rem_euclid(400));
     let pieces = Pieces::parse(&within_cycle).ok()?;
+    // The parser holds a leap second back, where the server lets it run over.
+    let is_leap = rest.split(':').nth(2).is_some_and(|seconds| seconds.starts_with("60"));
     let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
-    let nanoseconds = civil.duration_since(date(2000, 1, 1).into()).as_nanos();
+    let nanoseconds = civil.duration_since(date(2000, 1, 1).into()).as_nanos()
+        + i128::from(is_leap) * 1_000_000_000;
     let cycles = year.div_euclid(400) * DAYS_PER_CYCLE * MICROSECONDS_PER_DAY;
     Some(Moment {
-        microseconds: cycles + (nanoseconds + 500) / 1000,
+        // A tie goes to the even one.
+        microseconds: cycles + (nanoseconds + 499 + nanoseconds / 1000 % 2) / 1000,
         offset: pieces.to_numeric_offset().map(|it| i128::from(it.seconds()) * 1_000_000),
     })
 }
@@ -131,4 +138,29 @@ fn microseconds(word: &str, has_zone: bool) -> Option<Vec<u8>> {
         }
     };
     Some(microseconds.to_le_bytes().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each pair is equal on the server.
+    #[test]
+    fn times_are_rounded_as_the_server_does() {
+        for (text, same) in [
+            ("2016-12-31 23:59:60", "2017-01-01 00:00:00"),
+            ("2020-01-02 00:00:00.0000005", "2020-01-02 00:00:00"),
+            ("2020-01-02 00:00:00.0000015", "2020-01-02 00:00:00.000002"),
+            ("2020-01-02 01:00 +01", "2020-01-02 00:00:00+00"),
+        ] {
+            assert_eq!(
+                microseconds(text, true).unwrap(),
+                microseconds(same, true).unwrap(),
+                "{text}"
+            );
+        }
+        assert!(
+            float("1e-60", f32::to_le_bytes).is_none() && float("0e5", f32::to_le_bytes).is_some()
+        );
+    }
 }

@@ -59,6 +59,14 @@ impl<'a> KeyParser<'a> {
             Dialect::of(text, KeyFormat::Csv, false).for_each(text, add).map_err(|(_, why)| why)
         };
         let one = added.and_then(|()| <[_; 1]>::try_from(keys).or(Err("expected one key".into())));
+        let has_text = (0..self.index.keys.len()).any(|column| self.is_text(column));
+        if has_text
+            && (text.starts_with('\'')
+                || text.ends_with('\'')
+                || (!is_one_value && text.contains(", ")))
+        {
+            self.warnings.push(format!("{name}: spaces and single quotes count as part of a text"));
+        }
         one.map(|[key]| key).map_err(|why| Error::BadKey { place: name.to_owned(), why })
     }
 
@@ -89,6 +97,23 @@ impl<'a> KeyParser<'a> {
             self.warnings.push(format!(
                 "{name}: backslashes are taken for the escapes of COPY's text format; if they \
                  stand for themselves, give --keys-format csv"
+            ));
+        }
+        if has_text
+            && format == KeyFormat::Auto
+            && dialect.has_quotes
+            && dialect.delimiter == b'\t'
+            && text.contains('"')
+        {
+            self.warnings.push(format!(
+                "{name}: quotes are taken for CSV's; if they stand for themselves, give --keys-format text"
+            ));
+        }
+        if dialect.delimiter == b'\0'
+            && text.lines().all(|it| it.is_empty() || it.contains([',', '\t']))
+        {
+            self.warnings.push(format!(
+                "{name}: the index has one column, so each whole line is a key, commas and tabs included"
             ));
         }
         let (mut keys, mut is_first) = (Vec::new(), true);

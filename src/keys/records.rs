@@ -35,14 +35,19 @@ const NULL: &str = "\\N";
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
-    delimiter: u8,
-    has_quotes: bool,
+    pub delimiter: u8,
+    pub has_quotes: bool,
     pub has_escapes: bool,
 }
 
 impl Dialect {
     /// Where the key `is_one_text`, a comma is a part of it.
     pub fn of(text: &str, format: KeyFormat, is_one_text: bool) -> Self {
+        // Nothing else writes such a NULL, and in that format a quote is a character like any other.
+        let is_from_copy = || text.lines().any(|line| line.split('\t').any(|field| field == NULL));
+        let has_commas = || !is_one_text && !text.contains('\t') && text.contains([',', ';']);
+        let is_text = format == KeyFormat::Auto && is_from_copy() && !has_commas();
+        let format = if is_text { KeyFormat::Text } else { format };
         let first_line = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
         let unquoted: String = first_line.split('"').step_by(2).collect();
         let delimiter = match format {
@@ -96,7 +101,7 @@ impl Dialect {
             let is_quoted = self.has_quotes && raw.starts_with('"');
             let size = field.len() + if is_quoted { field.matches('"').count() + 2 } else { 0 };
             if is_quoted && !raw.get(..size).is_some_and(|raw| raw.ends_with('"')) {
-                return Err("a quote is not closed at the end of its value".to_owned());
+                return Err("a quote is not closed at the end of its value; if quotes stand for themselves, give --keys-format text".to_owned());
             }
             raw = raw.get(size + 1..).unwrap_or_default();
             Ok(match field {

@@ -236,6 +236,8 @@ fn a_wrong_link_is_an_error_with_its_block() {
         (ordered().set(third, RIGHT_LINK, 7), Forward, third, "block 7, past the end"),
         (ordered().set(third, RIGHT_LINK, 0), Forward, third, "item 1 is malformed"),
         (ordered().downlink(99), Forward, ROOT, "downlink leads to block 99, past the end"),
+        (ordered().set(third, LEFT_LINK, 0), Backward, third, "the first leaf is block"),
+        (ordered().set(0, 40, third).set(0, 44, 0), Forward, 0, "as the first leaf"),
         (ordered().downlink(0), Forward, ROOT, "the metapage"),
         (ordered().downlink(ROOT), Forward, ROOT, "on level 1, not 0"),
         (ordered().set(0, 40, first), Forward, 0, "on level 0, not 1"),

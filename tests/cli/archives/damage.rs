@@ -175,3 +175,45 @@ fn no_header_causes_a_panic() {
     }
     assert!((300..1200).contains(&opened), "{opened}");
 }
+
+#[test]
+fn an_end_that_was_never_written_is_not_taken_for_padding() {
+    let Some(shop) = small_shop() else { return };
+    fs::write(shop.root().join("backup_label"), "").unwrap();
+    let sound = shop.json("table", &ONLY_SHOP).rows();
+    let [(_, header)] = shop.pack_ending_in(["ledger"]);
+    shop.sh(&format!(
+        "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + 512)) copy"
+    ));
+    let run = as_json("table", &shop.beside("copy"), &ONLY_SHOP);
+    assert_loses(run.assert_says("only zeros"), &sound, &["ledger"]);
+
+    shop.sh("tar cf tape -b 2048 data; : >base.tar.gz");
+    shop.unpacked("table").assert_of(&shop.beside("tape"), &[]);
+    pgscan("verify", &shop.beside("base.tar.gz"), &[]).assert_could_not_run("may be empty");
+}
+
+#[test]
+fn a_wrong_checksum_in_an_early_frame_vouches_for_nothing() {
+    let Some(shop) = small_shop() else { return };
+    let [(_, header)] = shop.pack_ending_in(["ledger"]);
+    shop.sh(&format!(
+        "head -c {header} copy | gzip -1 | head -c -8 >two; printf 'wrong!!!' >>two
+         tail -c +{} copy | gzip -1 >>two",
+        header + 1
+    ));
+    assert_eq!(
+        as_json("list", &shop.beside("two"), &ONLY_SHOP).assert_says("may be wrong too").status,
+        1
+    );
+}
+
+#[test]
+fn a_tablespace_is_found_under_the_same_leading_folders() {
+    let Some(shop) = small_shop() else { return };
+    let (expected, link) = (shop.unpacked("table"), shop.tablespace().display().to_string());
+    shop.sh(&format!(
+        "mkdir top; mv {link} top/ts; ln -s /srv/pg/ts {link}; mv data top; tar cf copy top"
+    ));
+    expected.assert_of(&shop.beside("copy"), &[]);
+}

@@ -64,6 +64,7 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
         (BY_YEAR_AND_ID, b"year,id\n2025,2\n\"2025\",\"4\"\n2025,\n"),
         (BY_YEAR_AND_ID, b"2025\t2\n2025\t\\N\n2025\n"),
         (BY_YEAR_AND_ID, b"2025;2\n2025; 4\n2025;3\n"),
+        (BY_EMAIL, b"late1\n\\N\nlate2\n"),
         (BY_EMAIL, b"email\nlate1\n\"late2\"\nlate3, or so\n"),
         (BY_EMAIL, b"late1\n\"two\nlines, \"\"5\\x\"\nlate2\n"),
     ] {
@@ -72,6 +73,8 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
         assert_eq!(counts, [Some(3), Some(2)], "{}: {run:?}", keys.escape_ascii());
     }
     lookup(&shop, BY_ID, "number\n1\n", "").assert_says("\"number\", is taken for a header");
+    lookup(&shop, BY_EMAIL, "late1,7\nlate2,8\n", "").assert_says("each whole line is a key");
+    assert_eq!(lookup(&shop, BY_EMAIL, "\"late1\"\n\\N\n", "").row()["pools"][0]["found"], 0);
     lookup(&shop, BY_EMAIL, "a\\tb\n", "").assert_says("--keys-format csv");
 
     let file = shop.copied.home().join("piped");

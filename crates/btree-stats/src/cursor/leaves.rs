@@ -60,6 +60,15 @@ impl<'t> Cursor<'t> {
         let mut next = match mem::replace(&mut self.state, State::Finished) {
             State::Unstarted => self.descend()?,
             State::On { leaf, is_last: false, .. } => self.sibling(leaf)?,
+            State::On { leaf, items, .. }
+                if self.direction == Direction::Backward
+                    && items.start == leaf.view().data_items().start =>
+            {
+                let block = leaf.block();
+                drop(leaf);
+                self.tree.walker.check_is_first(block)?;
+                None
+            }
             State::On { .. } | State::Finished => None,
         };
         while let Some(removed) = next.take_if(|leaf| leaf.is_removed()) {

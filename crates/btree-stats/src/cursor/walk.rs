@@ -131,7 +131,13 @@ impl Walker {
             return Ok(None);
         };
         let mut node = self.follow(METAPAGE, "root", root, level)?;
+        // The page whose link has led here, while only first links have been followed.
+        let mut along_edge = Some(METAPAGE);
         loop {
+            let reached = node.block();
+            if let Some(from) = along_edge.filter(|_| node.level == 0) {
+                node = self.check_first_leaf(from, node)?;
+            }
             node = self.move_right(node, &goes_right)?;
             if node.level == wanted {
                 return Ok(Some(node));
@@ -139,13 +145,46 @@ impl Walker {
             let (block, page, level) = (node.block(), node.view(), node.level - 1);
             // The first pivot is minus infinity.
             let Range { start, end } = page.data_items();
-            let child = partition_point(start + 1..end, |number| {
+            let (is_first, child) = partition_point(start + 1..end, |number| {
                 goes_right(page.pivot(number)?).map_err(|_| IndexPageError::Tuple(number))
             })
-            .and_then(|beyond| Ok(page.pivot(beyond - 1)?.child()))
+            .and_then(|beyond| Ok((beyond == start + 1, page.pivot(beyond - 1)?.child())))
             .map_err(|why| self.fork.page_fault(block, why))?;
+            along_edge = along_edge.filter(|_| is_first && block == reached).map(|_| block);
             drop(node);
             node = self.follow(block, "downlink", child, level)?;
+        }
+    }
+
+    /// Only leaves that are being deleted may lie left of the first. Otherwise a scan would silently
+    /// begin in the middle.
+    fn check_first_leaf(&mut self, from: BlockNumber, leaf: Node) -> Result<Node, ReadError> {
+        let block = leaf.block();
+        let Some(left) = leaf.view().left_sibling() else { return Ok(leaf) };
+        if leaf.is_removed() || self.fork.may_have_changed() {
+            return Ok(leaf);
+        }
+        drop(leaf);
+        if !self.follow(block, "left link", left, 0)?.is_removed() {
+            let why =
+                format_args!("it leads to block {block} as the first leaf, which that is not");
+            return Err(self.fork.link_fault(from, why));
+        }
+        self.follow(from, "downlink", block, 0)
+    }
+
+    /// For a leaf without a left sibling, at which a backward scan has ended.
+    pub fn check_is_first(&mut self, leaf: BlockNumber) -> Result<(), ReadError> {
+        if self.fork.may_have_changed() || self.fast_root == Some((leaf, 0)) {
+            return Ok(());
+        }
+        match self.descend(0, |_| Ok(false))?.map(|first| first.block()) {
+            Some(first) if first != leaf => {
+                let why =
+                    format_args!("it has no left sibling, but the first leaf is block {first}");
+                Err(self.fork.link_fault(leaf, why))
+            }
+            _ => Ok(()),
         }
     }
 

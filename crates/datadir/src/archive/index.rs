@@ -70,6 +70,12 @@ impl Archive {
                     ));
                     continue;
                 }
+                Ok(Step::Zeroed(offset)) => {
+                    self.lose(format!(
+                        "there are only zeros {place}, from byte {offset} on: its end was never written"
+                    ));
+                    break;
+                }
                 Ok(Step::Member(entry)) => match self.add(entry, walk.source, &mut place) {
                     Ok(()) if self.tree.bytes() <= MOST_TREE_BYTES => continue,
                     Ok(()) => io::Error::other("it has too many members"),
@@ -148,6 +154,10 @@ impl Archive {
             self.tree.add(name, Node::Unreadable(format!("{what} in this file{how_far}").into()));
         }
         let rest = match self.whole_files {
+            // A decoder learns only at the end of a frame that its checksum is wrong.
+            _ if !is_cut && self.format != Format::Tar => {
+                "any member before that may be wrong too".to_owned()
+            }
             0 => "no file is whole".to_owned(),
             1 => "the one file before that is whole".to_owned(),
             files => format!("the {files} files before that are whole"),

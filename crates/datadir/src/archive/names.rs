@@ -12,6 +12,11 @@ use super::format::Format;
 pub(super) const SUFFIXES: [&str; 8] =
     ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz"];
 
+pub(super) fn suffix(path: &Path) -> Option<&'static str> {
+    let name = path.file_name()?.to_string_lossy();
+    SUFFIXES.into_iter().find(|suffix| name.ends_with(&format!(".{suffix}")))
+}
+
 /// The files in `directory` that are named like the archive `stem`.
 pub(super) fn candidates(directory: &Path, stem: &str) -> Vec<PathBuf> {
     let paths = SUFFIXES.iter().map(|suffix| directory.join(format!("{stem}.{suffix}")));
@@ -20,9 +25,7 @@ pub(super) fn candidates(directory: &Path, stem: &str) -> Vec<PathBuf> {
 
 /// The archive of a tablespace beside `base`, or the name that it should have.
 pub(super) fn of_tablespace(base: &Path, oid: Oid) -> PathBuf {
-    let name = base.file_name().unwrap_or_default().to_string_lossy();
-    let suffix = SUFFIXES.iter().find(|suffix| name.ends_with(&format!(".{suffix}")));
-    let alike = base.with_file_name(format!("{oid}.{}", suffix.unwrap_or(&"tar")));
+    let alike = base.with_file_name(format!("{oid}.{}", suffix(base).unwrap_or("tar")));
     let mut others = candidates(base.parent().unwrap_or(base), &oid.to_string()).into_iter();
     if alike.exists() { alike } else { others.next().unwrap_or(alike) }
 }
@@ -54,6 +57,7 @@ fn unpack(archive: &Path, into: &str) -> String {
     let quoted = quote(&archive.to_string_lossy());
     match Format::of(archive) {
         Ok(None | Some(Format::Tar)) | Err(_) => format!("tar -xf - -C {into} <{quoted}"),
+        Ok(Some(Format::Zstd)) => format!("zstd -dc --long=31 <{quoted} | tar -xf - -C {into}"),
         Ok(Some(format)) => format!("{} -dc <{quoted} | tar -xf - -C {into}", format.name()),
     }
 }

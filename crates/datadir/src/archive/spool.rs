@@ -27,6 +27,10 @@ const PAGE_BYTES: usize = 8192;
 const COPY_BYTES: usize = 128 << 10;
 /// For all members that only look like catalogs. Beyond it, a real one costs a pass.
 const MOST_GUESSED_BYTES: u64 = 256 << 20;
+/// For all that is copied before it is known to be in the data directory.
+const MOST_OFFERED_BYTES: u64 = 2 << 30;
+/// A segment of transaction status, at the largest block size.
+const MOST_SMALL_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Spool {
@@ -59,8 +63,8 @@ impl Spool {
         source: &mut dyn Read,
     ) -> Result<(), CopyError> {
         let size = member.stored_size();
-        match judge(name) {
-            Some(true) => self.copy(member, source),
+        match judge(name, size) {
+            Some(true) if self.size + size <= MOST_OFFERED_BYTES => self.copy(member, source),
             None if size >= PAGE_BYTES as u64
                 && size <= MOST_GUESSED_BYTES - self.guessed_bytes =>
             {
@@ -106,7 +110,7 @@ fn create() -> io::Result<File> {
 }
 
 /// Whether a member of this name is needed; `None` if it could be a catalog that was rewritten.
-fn judge(name: &[u8]) -> Option<bool> {
+fn judge(name: &[u8], size: u64) -> Option<bool> {
     let ends_with = |skip: usize, tail: &str| {
         let mut names = components(name).rev().skip(skip);
         tail.rsplit('/').all(|wanted| names.next() == Some(wanted.as_bytes()))
@@ -114,7 +118,7 @@ fn judge(name: &[u8]) -> Option<bool> {
     if SMALL_FILES.iter().chain(&["pg_filenode.map"]).any(|file| ends_with(0, file))
         || STATUS_FOLDERS.iter().any(|folder| ends_with(1, folder))
     {
-        return Some(true);
+        return Some(size <= MOST_SMALL_FILE_BYTES);
     }
     let last = components(name).next_back().and_then(|name| str::from_utf8(name).ok());
     let file = last.and_then(FileName::parse).filter(|file| file.fork.is_none());

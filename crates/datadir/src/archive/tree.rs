@@ -151,7 +151,7 @@ impl Tree {
     }
 
     /// The archive's top could have been any folder on an absolute target's way, so the longest end
-    /// of that target which it holds is taken.
+    /// of that target which it holds is taken: from its top, or else from a leading folder.
     fn follow_link(&self, from: FolderId, target: &[u8], steps_left: &mut u32) -> Option<Node> {
         *steps_left = steps_left.checked_sub(STEPS_PER_LINK)?;
         let names: Vec<_> = components(target).collect();
@@ -160,7 +160,11 @@ impl Tree {
             found.filter(|node| !matches!(node, Node::Link(_)))
         };
         if target.starts_with(b"/") {
-            (0..names.len()).find_map(|first| follow(TOP, &names[first..]))
+            let mut way: Vec<_> = self.way_up(from).collect();
+            way.push(TOP);
+            let mut ends =
+                way.iter().rev().flat_map(|&top| (0..names.len()).map(move |at| (top, at)));
+            ends.find_map(|(top, first)| follow(top, &names[first..]))
         } else {
             follow(from, &names)
         }
@@ -183,10 +187,14 @@ impl Tree {
         found
     }
 
-    pub fn path_of(&self, folder: FolderId) -> PathBuf {
+    /// From `folder` to just below the top.
+    fn way_up(&self, folder: FolderId) -> impl Iterator<Item = FolderId> {
         let up = |it: &FolderId| Some(self.folders[it.0].parent);
-        let way: Vec<_> =
-            std::iter::successors(Some(folder), up).take_while(|&it| it != TOP).collect();
+        std::iter::successors(Some(folder), up).take_while(|&it| it != TOP)
+    }
+
+    pub fn path_of(&self, folder: FolderId) -> PathBuf {
+        let way: Vec<_> = self.way_up(folder).collect();
         way.iter().rev().map(|it| OsStr::from_bytes(&self.folders[it.0].name)).collect()
     }
 }

@@ -71,6 +71,8 @@ pub(super) enum Step {
     Member(Entry),
     /// What began at this offset was no header, and has been passed over up to the next.
     Garbled(u64),
+    /// From this offset to the end there are only zeros, and more than any program pads with.
+    Zeroed(u64),
     End,
 }
 
@@ -172,7 +174,11 @@ impl<'a> Walk<'a> {
             }
         }
         self.next = u64::MAX;
-        Ok(if self.is_past_end_mark { Step::End } else { Step::Garbled(from) })
+        Ok(match self.is_past_end_mark {
+            true if is_padding(from, self.source.position()) => Step::End,
+            true => Step::Zeroed(from),
+            false => Step::Garbled(from),
+        })
     }
 
     /// Whether the last step has reached the end of the source.
@@ -249,6 +255,16 @@ impl<'a> Walk<'a> {
         self.next = end.next_multiple_of(BLOCK as u64);
         Ok(Entry { name, kind, end })
     }
+}
+
+/// An archive ends with two blocks of zeros, and tar fills up its last record. The usual record has
+/// 20 blocks, and one for a tape 126 or a power of two.
+fn is_padding(from: u64, end: u64) -> bool {
+    let filling = (end - from).saturating_sub(2 * BLOCK as u64);
+    let fills = |record: u64| filling < record && record <= 16 << 20 && end % record == 0;
+    filling < 20 * BLOCK as u64
+        || fills(126 * BLOCK as u64)
+        || fills((filling + 1).next_power_of_two())
 }
 
 /// A header has the right checksum, and says what cannot be.

@@ -73,6 +73,14 @@ impl ScanArgs {
             written
         })?;
         let report = outcome.expect("the scan has run")?;
+        for row in &report.rows {
+            if let pgscan::Status::Skipped(reason) = &row.status {
+                crate::messages::say(
+                    "warning",
+                    format_args!("{} is skipped: {reason}", row.subject),
+                );
+            }
+        }
         if common.io_stats {
             table::io_stats(&report, &mut io::stderr())?;
         }
