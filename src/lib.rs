@@ -41,6 +41,7 @@ pub use {btree_stats, datadir, heapscan, pagefile};
 
 pub use crate::error::Error;
 pub use crate::input::{Input, InputOptions};
+pub use crate::jobs::{Action, Advice, Cause, IndexGain, ReportOptions, TableSpace};
 pub use crate::jobs::{DecodedPage, HeapItem, Job, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};

@@ -14,7 +14,7 @@ use crate::Subject;
 pub struct Report<T> {
     /// The cluster; `None` for a lone file.
     pub cluster: Option<Cluster>,
-    /// One for each relation, ordered by database, schema and name.
+    /// One for each relation, ordered by database, schema and name unless the job says otherwise.
     pub rows: Vec<Row<T>>,
     /// The partitioned tables and indexes that were selected. They are no rows, so that sums are right.
     pub partitioned: Vec<Arc<Entry>>,
@@ -54,6 +54,19 @@ impl<T> Report<T> {
     /// Whether anything is damaged or unreadable.
     pub fn found_damage(&self) -> bool {
         self.rows.iter().any(|row| matches!(row.status, Status::Damaged(_)))
+    }
+
+    /// The same rows, with the figures that `convert` makes of each one's subject, size and figures.
+    pub fn map<U>(
+        self,
+        mut convert: impl FnMut(&Subject, u64, Option<T>) -> Option<U>,
+    ) -> Report<U> {
+        let Self { cluster, rows, partitioned, warnings, io } = self;
+        let row = |Row { subject, size, status, figures }| {
+            let figures = convert(&subject, size, figures);
+            Row { subject, size, status, figures }
+        };
+        Report { cluster, rows: rows.into_iter().map(row).collect(), partitioned, warnings, io }
     }
 
     /// The rows of each database, by its name. Shared catalogs come first, under `None`.

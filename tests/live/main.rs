@@ -12,6 +12,7 @@ mod compare;
 mod large;
 mod options;
 mod read_sizes;
+mod report;
 mod scans;
 mod whole;
 mod workload;
@@ -23,22 +24,26 @@ use crate::options::Options;
 
 const DEFAULT_SEED: u64 = 1;
 
+/// Makes a test for each major version, of a function that takes its number.
 macro_rules! test_each_major {
-    ($($name:ident: $major:literal),*) => {$(
+    ($test:ident) => {
+        crate::test_each_major!($test: pg12 12, pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18);
+    };
+    ($test:ident: $($name:ident $major:literal),*) => {$(
         #[test]
         #[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
         fn $name() {
-            agrees_with_server($major);
+            if testkit::is_selected($major) {
+                $test($major);
+            }
         }
     )*};
 }
+use test_each_major;
 
-test_each_major!(pg12: 12, pg13: 13, pg14: 14, pg15: 15, pg16: 16, pg17: 17, pg18: 18);
+test_each_major!(agrees_with_server);
 
 fn agrees_with_server(major: u32) {
-    if !testkit::is_selected(major) {
-        return;
-    }
     let seed = seed();
     println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
     let mut rng = Rng::with_seed(seed ^ (u64::from(major) << 32));

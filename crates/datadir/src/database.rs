@@ -31,6 +31,8 @@ pub struct Database {
     pub encoding: Encoding,
     /// Where its relations lie, unless they name another place.
     pub tablespace: Arc<Tablespace>,
+    /// `datallowconn`.
+    pub allows_connections: bool,
     /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
     pub is_half_dropped: bool,
     pub(crate) locale: Option<Locale>,
@@ -99,6 +101,7 @@ impl DataDir {
             name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
             encoding,
             tablespace: shared.tablespace(self, row.u32(self.release.dattablespace)?),
+            allows_connections: row.flag(self.release.datallowconn)?,
             is_half_dropped: row.u32(self.release.datconnlimit)? == HALF_DROPPED,
             locale: Locale::of_database(row, self.release),
             shared: Arc::clone(shared),

@@ -149,6 +149,13 @@ impl Entry {
         toast.owner.as_ref().filter(|_| toast.kind == Kind::Toast)
     }
 
+    /// Whether it is one of PostgreSQL's catalogs, or an index or TOAST table of one.
+    pub fn is_system_catalog(&self) -> bool {
+        // They have their numbers from the source code.
+        const FIRST_GENERATED_OID: Oid = 10_000;
+        self.oid < FIRST_GENERATED_OID
+    }
+
     /// Its parent, and that one's, and so on.
     pub fn ancestors(&self) -> impl Iterator<Item = &Arc<Self>> {
         iter::successors(self.parent.as_ref(), |parent| parent.parent.as_ref())

@@ -19,6 +19,7 @@ pub struct Release {
     pub prepared_header: usize,
     /// The slots of `pg_filenode.map`.
     pub map_slots: usize,
+    pub datallowconn: usize,
     pub datconnlimit: usize,
     pub dattablespace: usize,
     /// Its number from 0, since locales are texts and have providers. Before, they were names.
@@ -43,6 +44,7 @@ const V12: Release = Release {
     reserves_line_pointer: true,
     prepared_header: 64,
     map_slots: 62,
+    datallowconn: 205,
     datconnlimit: 208,
     dattablespace: 224,
     datcollate: None,
@@ -63,6 +65,7 @@ const V15: Release = Release {
     major: MajorVersion(15),
     catalog_version: 202_209_061,
     prepared_header: 72,
+    datallowconn: 78,
     datconnlimit: 80,
     dattablespace: 92,
     datcollate: Some(11),

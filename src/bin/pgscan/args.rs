@@ -133,7 +133,7 @@ fn jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
 }
 
 fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
-    let (Size::Bare(bytes) | Size::Bytes(bytes)) = text.parse()?;
+    let bytes = crate::size::bytes(text)?;
     // Someone who types `50` means megabytes, and would wait for ever.
     NonZeroU64::new(bytes).filter(|_| bytes >= 1024).ok_or("expected 1kB or more, such as 50MB")
 }

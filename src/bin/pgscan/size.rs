@@ -33,8 +33,8 @@ impl std::str::FromStr for Size {
     }
 }
 
-/// The size of a buffer pool, in which a bare number is bytes.
-pub fn pool_bytes(text: &str) -> Result<u64, &'static str> {
+/// For an option whose bare numbers are bytes.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     text.parse().map(|(Size::Bare(bytes) | Size::Bytes(bytes))| bytes)
 }
 

@@ -5,6 +5,7 @@ mod damage;
 mod figures;
 mod lookups;
 mod patterns;
+mod report;
 mod scans;
 mod unclean;
 

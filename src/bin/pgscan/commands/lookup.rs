@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::Failure;
 use crate::args::CommonArgs;
 use crate::output::{Fields, Figures, Grid, fields_of, table};
-use crate::size::{human, pool_bytes};
+use crate::size::{bytes, human};
 
 #[derive(Args)]
 pub struct LookupArgs {
@@ -32,7 +32,7 @@ pub struct LookupArgs {
 
     /// Replay the keys from a cold pool of each of these sizes, such as 16MB 64MB 1GB
     #[arg(long, value_name = "SIZE", required = true, num_args = 1..)]
-    #[arg(value_delimiter = ',', value_parser = pool_bytes)]
+    #[arg(value_delimiter = ',', value_parser = bytes)]
     pool_size: Vec<u64>,
 }
 

@@ -4,6 +4,7 @@ mod index;
 mod list;
 mod lookup;
 mod page;
+mod report;
 mod sample;
 mod scan;
 mod table;
@@ -33,6 +34,14 @@ pub enum Command {
         "table /backup/pgdata shop.public.orders --sample 30000",
     ]))]
     Table(sample::TableArgs),
+
+    /// What each REINDEX would give back, ranked
+    #[command(after_help = examples(&[
+        "report /backup/pgdata",
+        "report /backup/pgdata -d shop --sql reindex.sql --html report.html",
+        "report /backup/pgdata --baseline last.json --json last.json --fail-above 10GB",
+    ]) + "\n  3  there is more to reclaim than --fail-above allows")]
+    Report(report::ReportArgs),
 
     /// Names, kinds, files and sizes
     #[command(after_help = examples(&["list /backup/pgdata 'order*'"]))]
@@ -91,6 +100,7 @@ impl Command {
         match self {
             Self::Index(args) => args.show(|job| job.index()),
             Self::Table(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::List(args) => args.show(|job| job.list()),
             Self::Verify(args) => args.show(|job| job.verify()),
             Self::Page(args) => args.run(),

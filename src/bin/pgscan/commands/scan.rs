@@ -9,7 +9,7 @@ use pgscan::{Pattern, Query, Scanned};
 
 use crate::args::CommonArgs;
 use crate::output::{self, Fields, Figures, fields_of, table};
-use crate::size::pool_bytes;
+use crate::size::bytes;
 use crate::{DAMAGED, Failure};
 
 #[derive(Args)]
@@ -45,7 +45,7 @@ pub struct ScanArgs {
     no_prefetch: bool,
 
     /// The memory in which a scan by index keeps the table's pages [default: 128MB]
-    #[arg(long, value_name = "SIZE", requires = "index", value_parser = pool_bytes)]
+    #[arg(long, value_name = "SIZE", requires = "index", value_parser = bytes)]
     pool_size: Option<u64>,
 
     /// Print each row's ctid, one a line, in place of the figures

@@ -11,7 +11,7 @@ use super::{Figures, printable, text};
 
 /// The columns are the same whatever the rows, so that outputs can be put together.
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
-    let names = [&SUBJECT_NAMES[..], &ROW_NAMES, T::NAMES].concat();
+    let names = [&SUBJECT_NAMES[..], &ROW_NAMES, &T::names()].concat();
     let is_for_terminal = io::stdout().is_terminal();
     let mut writer = csv::Writer::from_writer(out);
     writer.write_record(&names).map_err(to_io)?;

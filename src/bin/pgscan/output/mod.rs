@@ -3,7 +3,7 @@
 mod csv;
 mod fields;
 mod grid;
-mod json;
+pub mod json;
 pub mod table;
 mod totals;
 
@@ -35,6 +35,11 @@ pub trait Figures: Sized + Sync {
     const TOTALS: &[(&str, Total)] = &[];
     /// The tables for several relations.
     const SECTIONS: &[Section] = &[];
+
+    /// For figures whose names are put together from those of others.
+    fn names() -> Vec<&'static str> {
+        Self::NAMES.to_vec()
+    }
 
     fn fields(&self) -> Fields;
 
@@ -94,11 +99,13 @@ pub fn text<'a>(value: &'a Value, null: &'a str) -> Cow<'a, str> {
     }
 }
 
-/// Spells out what a terminal would obey: control characters, and those that reorder text.
+/// Whether a terminal would obey it: a control character, or one that reorders text.
+pub fn is_obeyed(it: char) -> bool {
+    it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out what a terminal would obey.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_obeyed = |it: char| {
-        it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(is_obeyed) {
         return text.into();
     }

@@ -1,0 +1,186 @@
+//! `report`.
+
+mod advice;
+mod task;
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use btree_stats::PageOwner;
+use datadir::{Columns, DataDir, Entry, Kind};
+use heapscan::TableStats;
+use pagefile::Oid;
+
+use self::advice::Evidence;
+pub use self::advice::{Action, Advice, Cause, IndexGain, TableSpace};
+use self::task::{Reading, ReportTask, has_model};
+use crate::input::Source;
+use crate::survey::{self, Survey, Target, Wanted};
+use crate::{Error, Job, Report, Row, Status, Subject, warnings};
+
+const NO_CATALOG: &str = "a file alone shows neither its index's definition nor its table's dead \
+    rows: assuming the default fillfactor, no unique constraint and a vacuumed table; for exact \
+    figures, name the data directory and the index";
+
+/// When an index is worth rebuilding: if it would give back both a size and a percentage.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReportOptions {
+    min_size: u64,
+    min_percent: f64,
+    block_maps: usize,
+}
+
+impl ReportOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self { min_size: 1 << 20, min_percent: 20.0, block_maps: 0 }
+    }
+
+    /// The least gain in bytes. Default: 1 MiB.
+    pub fn min_size(self, bytes: u64) -> Self {
+        Self { min_size: bytes, ..self }
+    }
+
+    /// The least gain as a percentage of the index's size. Default: 20.
+    pub fn min_percent(self, percent: f64) -> Self {
+        Self { min_percent: percent, ..self }
+    }
+
+    /// Maps the blocks of this many of the largest indexes, if they have 128 or more. Default: 0.
+    pub fn block_maps(self, indexes: usize) -> Self {
+        Self { block_maps: indexes, ..self }
+    }
+}
+
+impl Default for ReportOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A relation's database and its number there.
+type Key = (Option<Oid>, Oid);
+
+fn key(entry: &Entry) -> Key {
+    (entry.database.as_ref().map(|database| database.oid), entry.oid)
+}
+
+fn is_invalid(subject: &Subject) -> bool {
+    subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
+}
+
+impl Job<'_> {
+    /// What `REINDEX` would give back of each B-tree and hash index, and the dead and free space of
+    /// each table. Every row has figures, and the greatest gain comes first.
+    ///
+    /// An index's table is read even if it was not selected, as only the table shows dead rows.
+    ///
+    /// # Errors
+    /// As for [any job](Job).
+    pub fn report(&self, options: &ReportOptions) -> Result<Report<Advice>, Error> {
+        let mut survey = Survey::new(self, self.wanted_in_report()?, Columns::OfIndexes)?;
+        survey.targets.retain(|target| target.subject.kind() != Some(Kind::Sequence));
+        let unselected = match &self.input.source {
+            Source::Cluster(dir) => add_tables_of_indexes(dir, &mut survey.targets),
+            Source::File(_) => HashSet::new(),
+        };
+        let task = ReportTask::new(self.input, &survey.targets, options);
+        let mut report = survey.run(self, &task)?;
+        report.warnings.extend(warnings::of_transactions(&task.tables.0));
+        if report.rows.iter().any(|row| row.subject.entry().is_none() && has_model(&row.subject)) {
+            report.warnings.push(NO_CATALOG.to_owned());
+        }
+
+        let tables = Tables::of(&report.rows);
+        report.rows.retain(|row| {
+            let is_extra = row.subject.entry().is_some_and(|it| unselected.contains(&key(it)));
+            if let (true, Status::Damaged(problems)) = (is_extra, &row.status) {
+                let table = &row.subject;
+                report.warnings.push(format!("{table}: dead rows cannot be counted: {problems}"));
+            }
+            !is_extra
+        });
+        let block_size = self.input.layout().block_size() as u64;
+        let mut report = report.map(|subject, size, reading| {
+            Some(match reading {
+                Some(Reading::Index(rebuild)) => {
+                    tables.evidence(subject, size, block_size).advise(*rebuild, options)
+                }
+                Some(Reading::Table(stats)) => tables.describe(subject, stats),
+                None if is_invalid(subject) => {
+                    Advice { action: Action::Review, ..Advice::default() }
+                }
+                None => Advice::default(),
+            })
+        });
+        let gain =
+            |row: &Row<Advice>| Some(row.figures.as_ref()?.index.as_ref()?.reclaimable_bytes);
+        report.rows.sort_by_key(|row| Reverse(gain(row)));
+        Ok(report)
+    }
+
+    /// A file whose first page is too damaged to tell is taken for an index.
+    fn wanted_in_report(&self) -> Result<Wanted, Error> {
+        let Source::File(file) = &self.input.source else { return Ok(Wanted::All) };
+        let is_table = PageOwner::read(file, &self.scan)? == Some(PageOwner::Table);
+        Ok(if is_table { Wanted::Tables } else { Wanted::Indexes })
+    }
+}
+
+/// Returns those that it added.
+fn add_tables_of_indexes(dir: &DataDir, targets: &mut Vec<Target>) -> HashSet<Key> {
+    let selected: HashSet<_> =
+        targets.iter().filter_map(|it| Some(key(it.subject.entry()?))).collect();
+    let mut added = HashSet::new();
+    let tables: Vec<_> = targets
+        .iter()
+        .filter(|it| it.fork.is_ok() && has_model(&it.subject) && !is_invalid(&it.subject))
+        .filter_map(|index| index.subject.entry()?.table())
+        .filter(|table| !selected.contains(&key(table)) && added.insert(key(table)))
+        .map(|table| survey::target(dir, table))
+        .collect();
+    targets.extend(tables);
+    added
+}
+
+/// The tables that were read.
+#[derive(Default)]
+struct Tables {
+    stats: HashMap<Key, TableStats>,
+    /// By the owner.
+    toast: HashMap<Key, TableStats>,
+}
+
+impl Tables {
+    fn of(rows: &[Row<Reading>]) -> Self {
+        let mut tables = Self::default();
+        for row in rows {
+            if let (Some(entry), Some(Reading::Table(stats))) = (row.subject.entry(), &row.figures)
+            {
+                tables.stats.insert(key(entry), *stats);
+                tables.toast.extend(entry.toast_of().map(|owner| (key(owner), *stats)));
+            }
+        }
+        tables
+    }
+
+    fn evidence(&self, index: &Subject, size: u64, block_size: u64) -> Evidence<'_> {
+        let entry = index.entry();
+        let definition = entry.and_then(|entry| entry.index.as_ref());
+        Evidence {
+            size,
+            block_size,
+            is_partial: definition.is_some_and(|index| index.descriptor.partial),
+            table: entry.and_then(|entry| self.stats.get(&key(entry.table()?))),
+        }
+    }
+
+    fn describe(&self, table: &Subject, stats: TableStats) -> Advice {
+        let mut space = TableSpace::default();
+        let toast = table.entry().and_then(|entry| self.toast.get(&key(entry)));
+        [&stats].into_iter().chain(toast).for_each(|part| space.add(part));
+        let with_toast = Some(space).filter(|_| table.kind() != Some(Kind::Toast));
+        Advice { table: Some(stats), with_toast, ..Advice::default() }
+    }
+}

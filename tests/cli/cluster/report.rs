@@ -1,0 +1,166 @@
+//! `report`: its outputs and options. The live suite checks its figures against `REINDEX`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use testkit::{MAJORS, fixtures};
+
+use super::{Shop, as_json, pgscan};
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+#[test]
+fn it_has_the_servers_statistics_and_advice_for_every_version() {
+    for major in MAJORS {
+        let shop = Shop::new(major);
+        let run = shop.json("report", &["--min-size=0", "-d", "shop"]);
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        let rows = run.rows();
+        let named = |name: &str| {
+            let path = shop.server(name).text("path");
+            rows.iter().find(|row| row["path"] == path).unwrap()
+        };
+        for name in ["orders", "orders_pkey", "orders_by_hash"] {
+            for (column, value) in shop.server(name).stats.iter().flatten() {
+                assert_eq!(named(name)[column].as_f64(), value.as_f64(), "{name}: {column}");
+            }
+        }
+        // It was built, and never written to.
+        let fresh = named("takings_customer");
+        assert_eq!((&fresh["rebuilt_size"], &fresh["action"]), (&fresh["size"], &json!("none")));
+        // A fifth of its rows were updated after the last VACUUM.
+        assert_eq!(named("orders_pkey")["action"], "vacuum_first");
+        let gin = named("customers_tags");
+        assert_eq!(
+            (&gin["status"], gin.get("rebuilt_size")),
+            (&json!("skipped"), Some(&Value::Null))
+        );
+        assert!(rows.iter().all(|row| (row["valid"] == false) == (row["action"] == "review")));
+    }
+}
+
+#[test]
+fn damage_costs_only_its_relation_and_outranks_fail_above() {
+    let (shop, args) = (Shop::new(18), ["--min-size=0", "--fail-above=0"]);
+    assert_eq!(shop.json("report", &args).assert_says("above --fail-above").status, 3);
+    shop.patch("orders", 3, 5000, b"rot");
+    shop.patch("customers_pkey", 1, 5000, b"rot");
+    let run = shop.json("report", &args);
+    assert_eq!((run.status, run.damaged().len()), (1, 2));
+    assert_eq!(run.named("customers_pkey")["reclaimable_bytes"], Value::Null);
+    assert_eq!(run.named("orders_pkey")["approximate"], true);
+    let table = pgscan("report", shop.root(), &[]).stdout;
+    assert!(table.contains("1 damaged") && table.contains("wrong checksum"), "{table}");
+
+    let alone = shop.json("report", &["shop.public.orders_pkey"]);
+    assert_eq!(
+        (alone.assert_says("dead rows cannot be counted").status, alone.rows().len()),
+        (0, 1)
+    );
+}
+
+#[test]
+fn a_lone_file_is_approximate_and_gets_no_sql() {
+    let fixture = fixtures::for_major(18);
+    let run = as_json("report", &fixture.path("deleted"), &["--min-size=0"]);
+    let row = run.assert_equals_server(&fixture, "deleted").assert_says("fillfactor").row();
+    let advice = ["approximate", "cause", "action", "sql"].map(|field| &row[field]);
+    assert_eq!(json!(advice), json!([true, "deleted_pages", "reindex", null]));
+    let script = pgscan("report", &fixture.path("deleted"), &["--min-size=0", "--sql=-"]).stdout;
+    assert!(script.lines().all(|line| line.is_empty() || line.starts_with("-- ")), "{script}");
+    // 1 to 200, without every tenth.
+    assert_eq!(as_json("report", &fixture.path("table"), &[]).row()["tuple_count"], 180);
+}
+
+#[test]
+fn one_scan_writes_every_output() {
+    let (shop, out) = (Shop::new(17), tempfile::tempdir().unwrap());
+    let [saved, script, page] = ["json", "sql", "html"].map(|name| out.path().join(name));
+    let args =
+        ["--min-size=0", "--json", text(&saved), "--sql", text(&script), "--html", text(&page)];
+    let run = pgscan("report", shop.root(), &[&args[..], &["--top=2"]].concat());
+    let ranking = run.stdout.split("\n\n").nth(1).unwrap();
+    assert!(ranking.lines().nth(3).is_some_and(|it| it.starts_with("... and")), "{ranking}");
+
+    let saved: Value = serde_json::from_slice(&fs::read(saved).unwrap()).unwrap();
+    assert_eq!(saved["relations"], shop.json("report", &["--min-size=0"]).json()["relations"]);
+    let script = fs::read_to_string(script).unwrap();
+    assert!(script.contains("\\connect shop\n") && script.contains("\"public\".\"orders\";"));
+    let page = fs::read_to_string(page).unwrap();
+    assert!(page.contains("shop.public.orders_pkey") && page.ends_with("</html>\n"));
+
+    let csv = pgscan("report", shop.root(), &["--format=csv"]).stdout;
+    let header: Vec<_> = csv.lines().next().unwrap().split(',').collect();
+    for field in
+        saved["relations"].as_array().unwrap().iter().flat_map(|it| it.as_object().unwrap())
+    {
+        assert_eq!(header.iter().filter(|name| *name == field.0).count(), 1, "{}", field.0);
+    }
+}
+
+#[test]
+fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
+    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
+    let (file, inside) = (out.path().join("out"), shop.file("orders"));
+    let before = fs::read(&inside).unwrap();
+    for (args, words) in [
+        (&["--sql=-", "--html=-"][..], "only one of"),
+        (&["--sql=-", "--format=json"], "only one of"),
+        (&["--sql", text(&file), "--json", text(&file)], "another output"),
+        (&["--html", text(&inside)], "only read"),
+        (&["--html", text(out.path())], "cannot write"),
+        (&["--html", text(&file.join("page"))], "cannot write"),
+        (&["--json", text(&file), "no_such_table"], "no relation matches"),
+        (&["--baseline", text(&file)], "--baseline"),
+        (&["--baseline", text(&inside)], "not pgscan's JSON"),
+        (&["--min-percent=101"], "from 0 to 100"),
+    ] {
+        pgscan("report", shop.root(), args).assert_could_not_run(words);
+    }
+    assert!(!file.exists() && fs::read(inside).unwrap() == before);
+}
+
+#[test]
+fn a_baseline_needs_only_names_and_sizes() {
+    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
+    let baseline = out.path().join("last.json");
+    let relation = |name: &str, size: Value, gain: Value| {
+        json!({"database": "shop", "schema": "public", "name": name, "size": size,
+               "reclaimable_bytes": gain, "action": {"from": "a later release"}})
+    };
+    let relations = [
+        relation("orders_pkey", json!(8192), json!(0)),
+        relation("orders", json!(1 << 30), json!("unknown")),
+        relation("customers", json!({"bytes": 1}), Value::Null),
+        relation("dropped_since", json!(1), json!(1)),
+        json!({}),
+    ];
+    let earlier =
+        json!({"news": [], "cluster": {"system_identifier": "1"}, "relations": relations});
+    fs::write(&baseline, earlier.to_string()).unwrap();
+
+    let run = shop.json("report", &["--baseline", text(&baseline)]);
+    let (index, table) =
+        (run.assert_says("another cluster").named("orders_pkey"), run.named("orders"));
+    assert_eq!(index["size_change"], index["size"].as_i64().unwrap() - 8192);
+    assert_eq!(index["reclaimable_change"], index["reclaimable_bytes"]);
+    assert_eq!(table["size_change"], table["size"].as_i64().unwrap() - (1 << 30));
+    assert_eq!(run.named("customers")["size_change"], Value::Null);
+    let table = pgscan("report", shop.root(), &["--baseline", text(&baseline)]).stdout;
+    let grown = table.split("\n\n").find(|part| part.starts_with("Grown")).unwrap();
+    assert_eq!(grown.matches("shop.public.").count(), 1, "{grown}");
+}
+
+#[test]
+fn a_weekly_job_can_keep_its_own_baseline() {
+    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
+    let file = out.path().join("last.json");
+    let weekly =
+        || pgscan("report", shop.root(), &["--baseline", text(&file), "--json", text(&file)]);
+    assert_eq!(weekly().assert_says("no baseline yet").status, 0);
+    let second = weekly().stdout;
+    assert!(second.contains("Nothing grew") && !second.contains("Not in the baseline"), "{second}");
+}

@@ -1,0 +1,177 @@
+//! The advice on the cases of `shop.sql`, each output, and what comes of running the script.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use testkit::Cluster;
+
+use super::{browser, number, rows, run};
+
+/// The tables are small, to keep the test short.
+const THRESHOLD: &str = "--min-size=100kB";
+pub const ODD_SCHEMA: &str = "<script>alert(1)</script>";
+const ODD_NAME: &str = "=1+1 '\"; \\! :x\n\x1b[31m\u{202E}é<img src=x>";
+
+crate::test_each_major!(can_be_followed);
+
+fn can_be_followed(major: u32) {
+    let mut cluster = Cluster::builder(major).checksums(false).start();
+    cluster.sql(include_str!("shop.sql"));
+    let in_shop = |query: &str| cluster.sql(&format!("\\connect shop\n{query}"));
+    let upgraded = in_shop("SELECT pg_relation_filepath(to_regclass('upgraded_k'))");
+    let documents = in_shop(
+        "SELECT json_build_array(sum(table_len), sum(dead_tuple_len), sum(free_space))
+         FROM pg_class, unnest(ARRAY[oid, reltoastrelid]) part, pgstattuple(part)
+         WHERE relname = 'documents'",
+    );
+    cluster.stop();
+    let data = cluster.data_dir().to_owned();
+    if major >= 13 {
+        let file = File::options().write(true).open(data.join(upgraded)).unwrap();
+        file.write_all_at(&[0], 64).unwrap();
+    }
+
+    let out = tempfile::tempdir().unwrap();
+    let [saved, script, page] =
+        ["json", "sql", "html"].map(|name| out.path().join(name).to_str().unwrap().to_owned());
+    let (_, text) =
+        run(&data, &[THRESHOLD, "--top=99", "--json", &saved, "--sql", &script, "--html", &page]);
+    let before: Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
+    check_advice(major, &before);
+    check_totals(&data, &before, &text, &documents);
+    check_names(&data, &text, &fs::read_to_string(&page).unwrap());
+    if major == 18 {
+        browser::shows_and_sorts(Path::new(&page));
+    }
+
+    cluster.start();
+    follow(&cluster, &fs::read_to_string(script).unwrap());
+    cluster.sql("\\connect shop\nINSERT INTO fresh SELECT generate_series(30001, 60000)");
+    cluster.stop();
+    check_outcome(&before, &super::json(&data, &[THRESHOLD, "--baseline", &saved]));
+    let (_, text) = run(&data, &["shop.public.*", "--baseline", &saved]);
+    let growth = text.split("\n\n").find(|part| part.starts_with("Grown")).expect(&text);
+    assert!(growth.contains("shop.public.fresh_k") && !growth.contains("queue"), "{growth}");
+}
+
+#[track_caller]
+fn row<'a>(report: &'a Value, name: &str) -> &'a Value {
+    let is_it = |row: &&Value| {
+        row["name"] == name
+            && !["postgres", "template0", "template1", "closed"]
+                .contains(&row["database"].as_str().unwrap_or(""))
+    };
+    rows(report).iter().find(is_it).unwrap_or_else(|| panic!("no {name}"))
+}
+
+fn check_advice(major: u32, report: &Value) {
+    let mut cases = vec![
+        ("fresh_k", "none", None),
+        ("enlarged_k", "none", None),
+        ("hot_k", "none", None),
+        ("queue_k", "reindex", Some("deleted_pages")),
+        ("sparse_k", "reindex", Some("sparse_leaves")),
+        ("scattered_k", "reindex", Some("sparse_leaves")),
+        ("bookings_k", "reindex", Some("deleted_pages")),
+        ("café_k", "reindex", Some("deleted_pages")),
+        ("pg_largeobject_metadata_oid_index", "reindex", Some("deleted_pages")),
+        ("pg_shdescription_o_c_index", "reindex", Some("deleted_pages")),
+        (ODD_NAME, "reindex", Some("deleted_pages")),
+        ("dead_rows_k", "vacuum_first", Some("dead_entries")),
+        ("pruned_k", "vacuum_first", Some("dead_entries")),
+        ("marked_k", "vacuum_first", Some("dead_entries")),
+        ("jobs_k", "vacuum_first", Some("dead_entries")),
+        ("failed\nDROP TABLE fresh; --", "review", None),
+        ("places_gin", "none", None),
+    ];
+    if major >= 13 {
+        cases.extend(["unmerged_k", "upgraded_k"].map(|it| (it, "reindex", Some("duplicates"))));
+    }
+    for (name, action, cause) in cases {
+        let row = row(report, name);
+        assert_eq!((row["action"].as_str(), row["cause"].as_str()), (Some(action), cause), "{row}");
+        assert_eq!(row["grows_back"], name == "scattered_k", "{row}");
+        assert_eq!(row["approximate"], action == "vacuum_first", "{row}");
+        assert_eq!(row["sql"].is_null(), action == "none", "{row}");
+    }
+    let (enlarged, pruned) = (row(report, "enlarged_k"), row(report, "pruned"));
+    assert!(number(enlarged, "rebuilt_size") > number(enlarged, "size"));
+    assert_eq!(
+        (number(pruned, "dead_tuple_count"), number(pruned, "dead_line_pointers")),
+        (0, 27000)
+    );
+    assert_eq!(row(report, "places_gist").get("reclaimable_bytes"), Some(&Value::Null));
+    let gains: Vec<_> = rows(report).iter().map(|row| row["reclaimable_bytes"].as_u64()).collect();
+    assert!(gains.is_sorted_by(|a, b| a >= b));
+}
+
+fn check_totals(data: &Path, report: &Value, text: &str, documents: &str) {
+    let space = ["size", "dead_bytes", "free_bytes"]
+        .map(|field| number(row(report, "documents"), &format!("{field}_with_toast")));
+    assert_eq!(json!(space), serde_json::from_str::<Value>(documents).unwrap());
+
+    let sum =
+        |list: &[Value]| list.iter().filter_map(|it| it["recommended_bytes"].as_u64()).sum::<u64>();
+    let (totals, total) = (&report["totals"], sum(rows(report)));
+    assert_eq!(sum(totals["databases"].as_array().unwrap()), total);
+    let partitions = ["events_1_k_idx", "events_2_k_idx"].map(|name| row(report, name).clone());
+    assert_eq!(sum(totals["partitioned"].as_array().unwrap()), sum(&partitions));
+    for (limit, status) in [(total - 1, 3), (total, 0)] {
+        assert_eq!(run(data, &[THRESHOLD, "--fail-above", &limit.to_string()]).0, status);
+    }
+    for words in
+        ["events_k (2 of 3 partitions)", "documents (TOAST index)", "(1 gin, 1 gist)", "grow back"]
+    {
+        assert!(text.contains(words), "no {words} in {text}");
+    }
+    assert!(!text.contains("enlarged_k") && !text.contains("events_1"), "{text}");
+
+    // Its table is read for it, but is no row.
+    let alone = super::json(data, &[THRESHOLD, "shop.public.pruned_k"]);
+    assert_eq!(rows(&alone), std::slice::from_ref(row(report, "pruned_k")));
+}
+
+fn check_names(data: &Path, text: &str, page: &str) {
+    let script = run(data, &[THRESHOLD, "--sql", "-"]).1;
+    for output in [text, page, &script] {
+        assert!(!output.contains(['\x1b', '\u{202E}']) && !output.contains("\nDROP"), "{output}");
+    }
+    assert!(text.contains(ODD_SCHEMA) && !page.contains(ODD_SCHEMA) && !page.contains("<img"));
+
+    let csv = run(data, &["--format", "csv"]).1;
+    let records: Vec<_> =
+        csv::Reader::from_reader(csv.as_bytes()).records().map(Result::unwrap).collect();
+    assert!(records.iter().any(|it| &it[1] == ODD_SCHEMA && it[2] == format!("'{ODD_NAME}")));
+    assert!(records.iter().flatten().all(|cell| !cell.starts_with('=')));
+}
+
+/// Any error of the server or of psql fails the test.
+fn follow(cluster: &Cluster, script: &str) {
+    // As the tables' owner, who may not use pg_toast and owns nothing elsewhere.
+    let shop = script.split("\n\n").find(|part| part.starts_with("\\connect shop\n")).unwrap();
+    let skipped = cluster.sql(&format!("\\connect shop keeper\n{shop}"));
+    assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
+    assert_eq!(cluster.sql(&format!("\\set blocking on\n{script}")), "");
+}
+
+/// The sizes are now the server's own work.
+fn check_outcome(before: &Value, after: &Value) {
+    let name = |row: &Value| ["database", "schema", "name"].map(|field| row[field].clone());
+    for was in rows(before).iter().filter(|row| row["recommended_bytes"].as_u64() > Some(0)) {
+        let now = rows(after).iter().find(|row| name(row) == name(was)).unwrap();
+        if was["database"] == "closed" || was["database"] == "template0" {
+            assert_eq!(now["size_change"], 0);
+            continue;
+        }
+        let (predicted, size) = (number(was, "rebuilt_size"), number(now, "size"));
+        let pages = if was["approximate"] == true { 2 } else { 0 };
+        assert!(predicted.abs_diff(size) <= pages * 8192, "{was}\n{now}");
+        assert_eq!(now["size_change"], size as i64 - number(was, "size") as i64);
+        assert_eq!(now["action"], "none", "{now}");
+    }
+    // VACUUM has shown what it hid.
+    assert_eq!(row(after, "jobs_k")["action"], "reindex");
+    assert_eq!(row(after, "failed\nDROP TABLE fresh; --")["valid"], false);
+}

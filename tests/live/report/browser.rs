@@ -1,0 +1,84 @@
+//! The HTML page in Chromium.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use serde_json::Value;
+
+use super::advice::ODD_SCHEMA;
+
+/// Runs after the page's own script, and leaves what it saw as the document's only text.
+const PROBE: &str = r#"<script>
+  const table = document.querySelector("table");
+  const sizes = () => {
+    table.tHead.querySelectorAll("button")[1].click();
+    return [...table.tBodies[0].rows].map((row) => Number(row.cells[1].dataset.value));
+  };
+  const brightness = (colour) => colour.match(/\d+/g).slice(0, 3).reduce((sum, it) => sum + +it, 0) / 3;
+  const seen = {
+    first: sizes(),
+    second: sizes(),
+    names: [...table.tBodies[0].rows].map((row) => row.cells[0].textContent),
+    scripts: document.scripts.length,
+    fetching: document.querySelectorAll("[src], [href]:not([href^='#'], [href^='data:'])").length
+      + performance.getEntriesByType("resource").length,
+    links: [...document.querySelectorAll("td a")].map((link) => !!document.querySelector(link.hash)),
+    maps: [...document.querySelectorAll(".map")].map((map) => map.getBBox().width),
+    ink: brightness(getComputedStyle(document.body).color),
+    paper: brightness(getComputedStyle(document.body).backgroundColor),
+  };
+  document.documentElement.textContent = JSON.stringify(seen);
+</script>"#;
+
+pub fn shows_and_sorts(page: &Path) {
+    let probed = page.with_file_name("probed.html");
+    fs::write(&probed, fs::read_to_string(page).unwrap() + PROBE).unwrap();
+    for is_dark in [false, true] {
+        let Some(seen) = open(&probed, is_dark) else {
+            // Past the test harness's capture.
+            return writeln!(io::stderr().lock(), "SKIPPED the page: chromium is not on PATH")
+                .unwrap();
+        };
+        let numbers = |name| {
+            Vec::<f64>::from_iter(seen[name].as_array().unwrap().iter().flat_map(Value::as_f64))
+        };
+        let (first, second) = (numbers("first"), numbers("second"));
+        assert!(
+            first.is_sorted_by(|a, b| a >= b) && second.is_sorted() && first != second,
+            "{seen}"
+        );
+        assert!(seen["names"].to_string().contains(ODD_SCHEMA), "{seen}");
+        assert_eq!((&seen["scripts"], &seen["fetching"]), (&2.into(), &0.into()), "{seen}");
+        let links = seen["links"].as_array().unwrap();
+        assert!(!links.is_empty() && links.iter().all(|found| found == true), "{seen}");
+        assert!(
+            !numbers("maps").is_empty() && numbers("maps").iter().all(|&it| it == 64.0),
+            "{seen}"
+        );
+        let contrast = seen["ink"].as_f64().unwrap() - seen["paper"].as_f64().unwrap();
+        assert!(if is_dark { contrast > 150.0 } else { contrast < -150.0 }, "{seen}");
+    }
+}
+
+/// `None` if there is no browser.
+fn open(page: &Path, is_dark: bool) -> Option<Value> {
+    let profile = tempfile::tempdir().unwrap();
+    let mut chromium = Command::new("chromium");
+    chromium
+        .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
+        .args(["--disable-background-networking", "--disable-component-update", "--dump-dom"])
+        .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
+        .arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!is_dark)))
+        .arg(format!("--user-data-dir={}", profile.path().display()))
+        .arg(page);
+    let output = match chromium.output() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+        output => output.unwrap(),
+    };
+    let dom = String::from_utf8_lossy(&output.stdout);
+    let text = dom.find('{').zip(dom.rfind('}')).map(|(start, end)| &dom[start..=end]);
+    let text = text.unwrap_or_default().replace("&lt;", "<").replace("&gt;", ">");
+    Some(serde_json::from_str(&text).unwrap_or_else(|_| panic!("{output:?}")))
+}

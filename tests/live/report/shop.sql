@@ -1,0 +1,122 @@
+-- A case for each piece of advice. The tests name the tables.
+CREATE ROLE keeper LOGIN;
+CREATE DATABASE shop OWNER keeper;
+\connect shop
+CREATE EXTENSION pgstattuple;
+SET ROLE keeper;
+
+-- A table of 30,000 keys in order, with the index name_k.
+CREATE PROCEDURE make(name text, key text = 'n', index text = '') LANGUAGE plpgsql AS $$ BEGIN
+    EXECUTE format('CREATE TABLE %I AS SELECT %s AS k, n FROM generate_series(1, 30000) n', name, key);
+    EXECUTE format('CREATE INDEX %I ON %I (k) %s', name || '_k', name, index);
+END $$;
+
+CALL make('fresh');
+
+CALL make('queue');
+DELETE FROM queue WHERE k < 25000;
+
+CALL make('sparse');
+DELETE FROM sparse WHERE k % 5 > 0;
+
+CALL make('enlarged');
+ALTER INDEX enlarged_k SET (fillfactor = 50);
+
+CREATE TABLE scattered (k uuid);
+CREATE INDEX scattered_k ON scattered (k);
+INSERT INTO scattered SELECT md5(n::text)::uuid FROM generate_series(1, 50000) n;
+
+SELECT current_setting('server_version_num')::int >= 130000 AS deduplicates \gset
+\if :deduplicates
+    -- The test clears the second's allequalimage, as if pg_upgrade had brought it from 12.
+    CALL make('unmerged', 'n % 10', 'WITH (deduplicate_items = off)');
+    CALL make('upgraded', 'n % 10', 'WITH (deduplicate_items = off)');
+    ALTER INDEX unmerged_k RESET (deduplicate_items);
+    ALTER INDEX upgraded_k RESET (deduplicate_items);
+\endif
+
+CREATE TABLE events (k int) PARTITION BY RANGE (k);
+CREATE TABLE events_1 PARTITION OF events FOR VALUES FROM (0) TO (20000);
+CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM (20000) TO (40000);
+CREATE TABLE events_3 PARTITION OF events DEFAULT;
+INSERT INTO events SELECT generate_series(0, 59999);
+CREATE INDEX events_k ON events (k);
+DELETE FROM events WHERE k < 40000 AND k % 10 > 0;
+
+CREATE TABLE documents (body text);
+ALTER TABLE documents ALTER body SET STORAGE EXTERNAL;
+INSERT INTO documents SELECT repeat('x', 2100 + n % 10) FROM generate_series(1, 5000) n;
+DELETE FROM documents WHERE length(body) > 2100;
+
+CREATE TABLE bookings (k int, CONSTRAINT bookings_k EXCLUDE (k WITH =));
+INSERT INTO bookings SELECT generate_series(1, 15000);
+DELETE FROM bookings WHERE k > 1000;
+
+CREATE TABLE places AS SELECT point(n, n) AS place, ARRAY[n] AS tags FROM generate_series(1, 999) n;
+CREATE INDEX places_gist ON places USING gist (place);
+CREATE INDEX places_gin ON places USING gin (tags);
+
+-- A concurrent build fails on the duplicates.
+CALL make('failed', 'n % 100');
+\set ON_ERROR_STOP off
+CREATE UNIQUE INDEX CONCURRENTLY U&"failed\000ADROP TABLE fresh; --" ON failed (k);
+\set ON_ERROR_STOP on
+
+CALL make('select');
+DELETE FROM "select" WHERE k > 1000;
+CREATE SCHEMA "<script>alert(1)</script>";
+ALTER TABLE "select" SET SCHEMA "<script>alert(1)</script>";
+ALTER INDEX "<script>alert(1)</script>".select_k
+    RENAME TO U&"=1+1 '""; \005C! :x\000A\001B[31m\202Eé<img src=x>";
+
+-- A catalog of this database, and a shared one.
+RESET ROLE;
+SELECT count(lo_create(n)) FROM generate_series(100000, 115000) n;
+DELETE FROM pg_largeobject_metadata;
+INSERT INTO pg_shdescription SELECT n, 1260, '' FROM generate_series(100000, 115000) n;
+DELETE FROM pg_shdescription WHERE description = '';
+VACUUM ANALYZE;
+
+-- Nothing below is vacuumed.
+SET ROLE keeper;
+CALL make('dead_rows');
+DELETE FROM dead_rows WHERE k % 10 > 0;
+
+CALL make('pruned');
+DELETE FROM pruned WHERE k % 10 > 0;
+VACUUM (INDEX_CLEANUP OFF) pruned;
+
+CALL make('marked');
+DELETE FROM marked WHERE k % 10 > 0;
+SET enable_seqscan = off;
+SET enable_bitmapscan = off;
+SELECT sum(n) FROM marked WHERE k > 0;
+
+-- Few of the table's rows are dead, but all of those that the index has.
+CREATE TABLE jobs AS SELECT n, n % 12 = 0 AS waits FROM generate_series(1, 120000) n;
+CREATE INDEX jobs_k ON jobs (n) WHERE waits;
+DELETE FROM jobs WHERE waits;
+
+-- Half of the tuples are dead, but no index entry is.
+CREATE TABLE hot (k int, n int) WITH (fillfactor = 40);
+INSERT INTO hot SELECT n, n FROM generate_series(1, 30000) n;
+CREATE INDEX hot_k ON hot (k);
+UPDATE hot SET n = 0;
+RESET ROLE;
+
+CREATE DATABASE U&"host=x 'a' \005C""\000Ab" ENCODING 'LATIN1' TEMPLATE template0;
+\connect -reuse-previous=on '"dbname=''host=x \\''a\\'' \\\\""\nb''"'
+\encoding UTF8
+CREATE TABLE "café" AS SELECT generate_series(1, 15000) AS k;
+CREATE INDEX "café_k" ON "café" (k);
+DELETE FROM "café" WHERE k > 1000;
+VACUUM "café";
+
+CREATE DATABASE closed;
+\connect closed
+CREATE TABLE shut AS SELECT generate_series(1, 15000) AS k;
+CREATE INDEX shut_k ON shut (k);
+DELETE FROM shut WHERE k > 1000;
+VACUUM shut;
+\connect postgres
+ALTER DATABASE closed ALLOW_CONNECTIONS false;
