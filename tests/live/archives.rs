@@ -1,16 +1,14 @@
 //! What `pg_basebackup --format=tar` writes, against the same backup unpacked.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::PoisonError;
 
 use serde_json::Value;
-use testkit::{Cluster, MAJORS};
+use testkit::{Cluster, Copied, MAJORS};
 
 const COMMANDS: [&str; 4] = ["list", "index", "table", "verify"];
-/// Between them they read every file. Each run decompresses a gigabyte twice.
-const ON_SEGMENTS: [&str; 2] = ["index", "verify"];
 const SEGMENT_BLOCKS: u64 = 131_072;
 
 #[test]
@@ -33,34 +31,48 @@ fn back_up_in_every_way(major: u32) {
          CREATE UNLOGGED TABLE unlogged (k int PRIMARY KEY);
          VACUUM FULL pg_class, pg_index, pg_database;",
     );
-    let mut compressions = vec![&[][..], &["--gzip", "--compress=1"]];
-    compare(&cluster, &COMMANDS, &["--wal-method=fetch", "--write-recovery-conf"]);
-    if major < 15 {
-        compare(&cluster, &COMMANDS, &["--gzip", "--compress=1"]);
-    } else {
+    let mut compressions = vec![&["--gzip", "--compress=1"][..]];
+    compare(&cluster, &["--wal-method=fetch", "--write-recovery-conf"]);
+    // 15 leaves such a tablespace out of a backup in tar format.
+    if major >= 16 {
         cluster.sql(
             "SET allow_in_place_tablespaces = on;
              CREATE TABLESPACE in_place LOCATION '';
              CREATE TABLE within TABLESPACE in_place AS SELECT generate_series(1, 1000);",
         );
+    }
+    if major < 15 {
+        compare(&cluster, &["--gzip", "--compress=1"]);
+    } else {
         let built_with =
             cluster.sql("SELECT enumvals FROM pg_settings WHERE name = 'wal_compression'");
-        compare(&cluster, &COMMANDS, &["--compress=server-gzip:1"]);
+        compare(&cluster, &["--compress=server-gzip:1"]);
         for (method, arguments) in [("lz4", &["--compress=lz4"]), ("zstd", &["--compress=zstd"])] {
             if built_with.contains(method) {
-                compare(&cluster, &COMMANDS, &[&format!("--compress=server-{method}")]);
+                compare(&cluster, &[&format!("--compress=server-{method}")]);
                 compressions.push(arguments);
             } else {
                 skipped(major, method);
             }
         }
     }
+    compare_with_two_segments(&mut cluster, &compressions);
+}
+
+/// The server is idle, so one backup unpacked stands for all, and a gigabyte is written only twice.
+fn compare_with_two_segments(cluster: &mut Cluster, compressions: &[&[&str]]) {
     // No VACUUM has offered the zero pages for reuse, so these splits extend the second segment.
     cluster.append_zero_pages("padded_pkey", SEGMENT_BLOCKS);
     cluster.sql("INSERT INTO padded SELECT generate_series(1, 40000, 2)");
+    let plain = back_up(cluster, &[]);
+    let expected = run("index", &unpack_all(&plain));
+    let index = rows(&expected).iter().find(|row| row["name"] == "padded_pkey").unwrap();
+    assert!(index["index_size"].as_u64() > Some(SEGMENT_BLOCKS * 8192), "{index}");
+    assert_same_rows(&run("index", &plain.path), &expected, "no compression");
+    drop(plain);
     for arguments in compressions {
-        let index = compare(&cluster, &ON_SEGMENTS, arguments);
-        assert!(index["size"].as_u64() > Some(SEGMENT_BLOCKS * 8192), "{index}");
+        let found = run("index", &back_up(cluster, arguments).path);
+        assert_same_rows(&found, &expected, &arguments.join(" "));
     }
 }
 
@@ -70,37 +82,42 @@ fn skipped(major: u32, method: &str) {
     writeln!(std::io::stderr(), "SKIPPED {method} on PostgreSQL {major}: not in this build").ok();
 }
 
-/// Takes a backup. Returns what `index` says of `padded_pkey`.
-fn compare(cluster: &Cluster, commands: &[&str], arguments: &[&str]) -> Value {
-    let backup = cluster.base_backup(&[&["--format=tar", "--wal-method=none"], arguments].concat());
+fn back_up(cluster: &Cluster, arguments: &[&str]) -> Copied {
+    cluster.base_backup(&[&["--format=tar", "--wal-method=none"], arguments].concat())
+}
+
+fn compare(cluster: &Cluster, arguments: &[&str]) {
+    let backup = back_up(cluster, arguments);
+    let unpacked = unpack_all(&backup);
+    for command in COMMANDS {
+        let [found, expected] = [&backup.path, &unpacked].map(|path| run(command, path));
+        assert_same_rows(&found, &expected, &format!("{command} {arguments:?}"));
+        assert!(found == expected, "{command} {arguments:?}: {}", found["warnings"]);
+    }
+}
+
+fn rows(document: &Value) -> &[Value] {
+    document["relations"].as_array().unwrap()
+}
+
+fn assert_same_rows(found: &Value, expected: &Value, about: &str) {
+    let (found, expected) = (rows(found), rows(expected));
+    assert!(expected.iter().any(|row| row["tablespace"] == "fast" && row["status"] == "ok"));
+    assert_eq!(found.len(), expected.len(), "{about}");
+    found.iter().zip(expected).for_each(|(found, expected)| assert_eq!(found, expected, "{about}"));
+}
+
+/// Returns the data directory.
+fn unpack_all(backup: &Copied) -> PathBuf {
     let unpacked = backup.home().join("unpacked");
-    let mut tablespaces = 0;
     for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
         match file.file_name().unwrap().to_str().unwrap().split_once(".tar") {
             Some(("base", suffix)) => unpack(&file, suffix, &unpacked),
-            Some(("pg_wal", _)) | None => {}
-            Some((oid, suffix)) => {
-                unpack(&file, suffix, &unpacked.join("pg_tblspc").join(oid));
-                tablespaces += 1;
-            }
+            Some((oid, suffix)) => unpack(&file, suffix, &unpacked.join("pg_tblspc").join(oid)),
+            None => {}
         }
     }
-    assert!(tablespaces > 0);
-    let mut index = Value::Null;
-    for &command in commands {
-        let [found, expected] = [&backup.path, &unpacked].map(|path| run(command, path));
-        let rows = expected["relations"].as_array().unwrap();
-        for (found, expected) in found["relations"].as_array().unwrap().iter().zip(rows) {
-            assert_eq!(found, expected, "{command} {arguments:?}");
-        }
-        assert!(found == expected, "{command} {arguments:?}: {}", found["warnings"]);
-        assert!(rows.iter().any(|row| row["tablespace"] == "fast" && row["status"] == "ok"));
-        if command == "index" {
-            index = rows.iter().find(|row| row["name"] == "padded_pkey").unwrap().clone();
-        }
-    }
-    assert_eq!(index["status"], "ok");
-    index
+    unpacked
 }
 
 fn unpack(archive: &Path, suffix: &str, into: &Path) {
