@@ -6,5 +6,6 @@ mod cluster;
 mod figures;
 mod formats;
 mod places;
+mod readme;
 mod refusals;
 mod support;

@@ -8,7 +8,7 @@ use std::sync::PoisonError;
 use serde_json::Value;
 use testkit::{Cluster, Copied, MAJORS};
 
-const COMMANDS: [&str; 4] = ["list", "index", "table", "verify"];
+const COMMANDS: [&str; 5] = ["list", "index", "table", "verify", "report"];
 const SEGMENT_BLOCKS: u64 = 131_072;
 
 #[test]

@@ -122,7 +122,8 @@ fn segments_may_come_in_any_order() {
     fastrand::Rng::with_seed(7).shuffle(&mut files);
     fs::write(shop.beside("files"), files.join("\n")).unwrap();
     shop.sh("tar cf copy -T files; zstd -q1 copy");
-    for expected in whole {
+    // Where a rebuilt index is cut into segments can move its estimate.
+    for expected in whole.into_iter().chain([shop.unpacked("report")]) {
         expected.assert_of(&shop.beside("copy"), &[]);
         expected.assert_of(&shop.beside("copy.zst"), &[]);
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pgscan::pagefile::ScanOptions;
 use pgscan::pagefile::readstream::{self, CancelToken, StreamOptions};
-use pgscan::{Error, Input, InputOptions, Job, Selection, Status};
+use pgscan::{Error, Input, InputOptions, Job, ReportOptions, Selection, Status};
 use testkit::cluster_fixtures;
 
 use super::small_shop;
@@ -31,7 +31,8 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     // Of its databases, shop alone has had a VACUUM FULL of its catalogs, and of the shared ones.
     let input = opening.open(&archive).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
-    assert!(!Job::new(&input).scan_options(options).index().unwrap().found_damage());
+    let report = Job::new(&input).scan_options(options).report(&ReportOptions::new());
+    assert!(!report.unwrap().found_damage());
     assert_eq!(passes.swap(0, Ordering::Relaxed), 1);
 
     let home = shop.file("orders").parent().unwrap().file_name().unwrap().display().to_string();
