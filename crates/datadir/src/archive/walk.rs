@@ -261,7 +261,7 @@ impl<'a> Walk<'a> {
 /// 20 blocks, and one for a tape 126 or a power of two.
 fn is_padding(from: u64, end: u64) -> bool {
     let filling = (end - from).saturating_sub(2 * BLOCK as u64);
-    let fills = |record: u64| filling < record && record <= 16 << 20 && end % record == 0;
+    let fills = |record: u64| filling < record && record <= 16 << 20 && end.is_multiple_of(record);
     filling < 20 * BLOCK as u64
         || fills(126 * BLOCK as u64)
         || fills((filling + 1).next_power_of_two())
