@@ -49,7 +49,9 @@ pub enum Note {
 pub struct OpenOptions {
     checksums: Option<bool>,
     pub(crate) mappings: Vec<(PathBuf, PathBuf)>,
+    #[cfg_attr(not(feature = "tar"), expect(dead_code, reason = "only archives use it"))]
     pub(crate) scan: ScanOptions,
+    #[cfg_attr(not(feature = "tar"), expect(dead_code, reason = "only archives use it"))]
     pub(crate) random_access: bool,
 }
 
