@@ -83,8 +83,11 @@ impl Subject {
 
     /// Rows are ordered by database, schema and name. What has none comes first.
     pub(crate) fn order(&self) -> (Option<&str>, Option<(&str, &str)>) {
-        let name = self.entry().map(|entry| (&*entry.schema, &*entry.name));
-        (self.database().map(|database| &*database.name), name)
+        self.entry().map_or((self.database().map(|it| &*it.name), None), |it| Self::order_of(it))
+    }
+
+    pub(crate) fn order_of(entry: &Entry) -> (Option<&str>, Option<(&str, &str)>) {
+        (entry.database.as_ref().map(|it| &*it.name), Some((&entry.schema, &entry.name)))
     }
 }
 

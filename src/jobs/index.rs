@@ -56,7 +56,8 @@ impl Task for IndexTask {
     }
 
     fn fold(&self, subject: &Subject) -> IndexFold {
-        self.try_fold(subject).expect("it was not skipped")
+        let fold = subject.index_method().and_then(|method| IndexFold::new(method, self.0));
+        fold.expect("it was not skipped")
     }
 
     fn finish(

@@ -88,7 +88,10 @@ impl<T> Survey<T> {
             self.targets.extend(Some(target).filter(|it| !matches!(it.fork, Err(Status::Ok))));
         }
         let entries = selected.entries.into_iter().filter(|entry| wanted.has(entry.kind));
-        let (partitioned, stored): (_, Vec<_>) = entries.partition(|it| it.kind.is_partitioned());
+        let (partitioned, mut stored): (_, Vec<_>) =
+            entries.partition(|it| it.kind.is_partitioned());
+        // Rows are large. In this order, sorting them has little to move.
+        stored.sort_unstable_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
         self.report.partitioned = partitioned;
         self.targets.extend(parallel::map(&stored, self.threads, |entry| target(dir, entry)));
     }

@@ -8,6 +8,7 @@ use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, two_decim
 use crate::{HeapPage, HeapPageError, Transactions, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
+const HEAP_HOT_UPDATED: u16 = 0x4000;
 const PAGE_HEADER_SIZE: usize = 24;
 /// A header and its line pointer.
 const SMALLEST_TUPLE: usize = 28;
@@ -38,6 +39,9 @@ pub struct TableStats {
     /// Line pointers whose tuple is pruned, but whose index entries wait for VACUUM. The server has
     /// no such column.
     pub dead_line_pointers: u64,
+    /// The dead tuples that a HOT update has replaced, whose index entries serve the next version. The
+    /// server has no such column.
+    pub dead_hot_updated: u64,
     /// Pages that are all zeros, as they are when a table has just been extended. The server has no
     /// such column.
     pub zero_pages: u64,
@@ -59,6 +63,7 @@ struct Sums {
     dead_bytes: u64,
     free_bytes: u64,
     dead_pointers: u64,
+    dead_hot_updated: u64,
     zero_pages: u64,
 }
 
@@ -84,6 +89,7 @@ impl TableFold {
             free_space: sums.free_bytes,
             free_percent: percent(sums.free_bytes),
             dead_line_pointers: sums.dead_pointers,
+            dead_hot_updated: sums.dead_hot_updated,
             zero_pages: sums.zero_pages,
         }
     }
@@ -120,6 +126,7 @@ impl Fold for TableFold {
                 sums.live_bytes += pointer.size() as u64;
             } else {
                 sums.dead += 1;
+                sums.dead_hot_updated += u64::from(tuple.infomask2() & HEAP_HOT_UPDATED != 0);
                 sums.dead_bytes += pointer.size() as u64;
             }
         }
@@ -136,6 +143,7 @@ impl Fold for TableFold {
         self.sums.dead_bytes += next.dead_bytes;
         self.sums.free_bytes += next.free_bytes;
         self.sums.dead_pointers += next.dead_pointers;
+        self.sums.dead_hot_updated += next.dead_hot_updated;
         self.sums.zero_pages += next.zero_pages;
     }
 }

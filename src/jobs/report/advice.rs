@@ -110,6 +110,8 @@ pub(super) struct Evidence<'a> {
     pub is_partial: bool,
     /// `None` if it could not be read.
     pub table: Option<&'a TableStats>,
+    /// A rebuild from it would fail, or wipe out the evidence of lost rows.
+    pub is_table_damaged: bool,
 }
 
 /// Shares of an index's entries.
@@ -131,7 +133,8 @@ impl Evidence<'_> {
         let gain = self.size.saturating_sub(rebuilt_size);
         let percent = pagefile::two_decimals(100.0 * gain as f64 / self.size.max(1) as f64);
         let least = options.min_size.max(1);
-        let is_worthwhile = gain >= least && percent >= options.min_percent;
+        let is_worthwhile =
+            gain >= least && percent >= options.min_percent && !self.is_table_damaged;
 
         let may_hide_gain = stale.at_most >= MANY_DEAD
             && self.size.saturating_sub(self.without(&rebuild, stale.at_most)) >= least;
@@ -169,6 +172,8 @@ impl Evidence<'_> {
             let surplus = share(rebuild.entries.saturating_sub(table.tuple_count).min(dead));
             return Stale { likely: surplus, at_most: surplus, in_table: share(dead) };
         }
+        // The entry of a row that had a HOT update still leads to its next version.
+        let dead = dead - table.dead_hot_updated;
         let even = dead as f64 / (dead + table.tuple_count).max(1) as f64;
         Stale { likely: even.min(share(dead)), at_most: share(dead), in_table: share(dead) }
     }

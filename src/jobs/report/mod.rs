@@ -92,12 +92,24 @@ impl Job<'_> {
             report.warnings.push(NO_CATALOG.to_owned());
         }
 
+        let invalid =
+            report.partitioned.iter().filter(|it| it.index.as_ref().is_some_and(|it| !it.valid));
+        report.warnings.extend(invalid.map(|index| {
+            format!(
+                "{index} is an invalid partitioned index: some partition has no valid one attached"
+            )
+        }));
+
         let tables = Tables::of(&report.rows);
         report.rows.retain(|row| {
             let is_extra = row.subject.entry().is_some_and(|it| unselected.contains(&key(it)));
-            if let (true, Status::Damaged(problems)) = (is_extra, &row.status) {
+            if let (Some(kind), Status::Damaged(problems)) = (row.subject.kind(), &row.status)
+                && kind.is_table()
+            {
                 let table = &row.subject;
-                report.warnings.push(format!("{table}: dead rows cannot be counted: {problems}"));
+                report.warnings.push(format!(
+                    "{table} is damaged, so no rebuild of its indexes is advised: {problems}"
+                ));
             }
             !is_extra
         });
@@ -150,12 +162,16 @@ struct Tables {
     stats: HashMap<Key, TableStats>,
     /// By the owner.
     toast: HashMap<Key, TableStats>,
+    damaged: HashSet<Key>,
 }
 
 impl Tables {
     fn of(rows: &[Row<Reading>]) -> Self {
         let mut tables = Self::default();
         for row in rows {
+            if let (Some(entry), Status::Damaged(_)) = (row.subject.entry(), &row.status) {
+                tables.damaged.insert(key(entry));
+            }
             if let (Some(entry), Some(Reading::Table(stats))) = (row.subject.entry(), &row.figures)
             {
                 tables.stats.insert(key(entry), *stats);
@@ -168,11 +184,13 @@ impl Tables {
     fn evidence(&self, index: &Subject, size: u64, block_size: u64) -> Evidence<'_> {
         let entry = index.entry();
         let definition = entry.and_then(|entry| entry.index.as_ref());
+        let table = entry.and_then(|entry| entry.table()).map(|table| key(table));
         Evidence {
             size,
             block_size,
             is_partial: definition.is_some_and(|index| index.descriptor.partial),
-            table: entry.and_then(|entry| self.stats.get(&key(entry.table()?))),
+            table: table.and_then(|table| self.stats.get(&table)),
+            is_table_damaged: table.is_some_and(|table| self.damaged.contains(&table)),
         }
     }
 

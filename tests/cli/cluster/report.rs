@@ -56,10 +56,7 @@ fn damage_costs_only_its_relation_and_outranks_fail_above() {
     assert!(table.contains("1 damaged") && table.contains("wrong checksum"), "{table}");
 
     let alone = shop.json("report", &["shop.public.orders_pkey"]);
-    assert_eq!(
-        (alone.assert_says("dead rows cannot be counted").status, alone.rows().len()),
-        (0, 1)
-    );
+    assert_eq!((alone.assert_says("no rebuild of its indexes").status, alone.rows().len()), (0, 1));
 }
 
 #[test]
@@ -106,8 +103,14 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
     let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
     let (file, inside) = (out.path().join("out"), shop.file("orders"));
     let before = fs::read(&inside).unwrap();
+    let (archive, segment, saved) =
+        (out.path().join("base.tar"), out.path().join("16402.1"), out.path().join("saved"));
+    [&archive, &segment, &saved].into_iter().for_each(|it| fs::write(it, &before).unwrap());
     for (args, words) in [
-        (&["--sql=-", "--html=-"][..], "only one of"),
+        (&["--json", text(&archive)][..], "only read"),
+        (&["--json", text(&segment)], "only read"),
+        (&["--baseline", text(&saved), "--html", text(&saved)], "also the input"),
+        (&["--sql=-", "--html=-"], "only one of"),
         (&["--sql=-", "--format=json"], "only one of"),
         (&["--sql", text(&file), "--json", text(&file)], "another output"),
         (&["--html", text(&inside)], "only read"),
@@ -121,6 +124,34 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
         pgscan("report", shop.root(), args).assert_could_not_run(words);
     }
     assert!(!file.exists() && fs::read(inside).unwrap() == before);
+}
+
+#[test]
+fn no_rebuild_is_advised_from_a_damaged_table() {
+    let shop = Shop::new(18);
+    let advice =
+        || shop.json("report", &["shop.public.orders_pkey", "--min-size=1", "--min-percent=1"]);
+    assert!(advice().row()["sql"].as_str().unwrap().contains("REINDEX"));
+    shop.patch("orders", 1, 5000, b"rot");
+    assert_eq!(advice().assert_says("no rebuild").row()["sql"], Value::Null);
+}
+
+#[test]
+fn a_write_that_fails_leaves_the_old_file() {
+    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
+    let file = out.path().join("last.json");
+    fs::write(&file, "old").unwrap();
+    let mut limited = std::process::Command::new("sh");
+    limited.args([
+        "-c",
+        "trap '' XFSZ; ulimit -f 8; exec \"$@\"",
+        "sh",
+        crate::support::PGSCAN,
+        "report",
+    ]);
+    crate::support::Run::of(limited.arg(shop.root()).arg("--json").arg(&file))
+        .assert_could_not_run("cannot write");
+    assert!(fs::read(file).unwrap() == b"old" && fs::read_dir(out.path()).unwrap().count() == 1);
 }
 
 #[test]

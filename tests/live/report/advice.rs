@@ -71,6 +71,7 @@ fn check_advice(major: u32, report: &Value) {
         ("fresh_k", "none", None),
         ("enlarged_k", "none", None),
         ("hot_k", "none", None),
+        ("hot_partial", "none", None),
         ("queue_k", "reindex", Some("deleted_pages")),
         ("sparse_k", "reindex", Some("sparse_leaves")),
         ("scattered_k", "reindex", Some("sparse_leaves")),
@@ -151,8 +152,10 @@ fn check_names(data: &Path, text: &str, page: &str) {
 fn follow(cluster: &Cluster, script: &str) {
     // As the tables' owner, who may not use pg_toast and owns nothing elsewhere.
     let shop = script.split("\n\n").find(|part| part.starts_with("\\connect shop\n")).unwrap();
-    let skipped = cluster.sql(&format!("\\connect shop keeper\n{shop}"));
-    assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
+    for setting in ["", "\\set blocking off"] {
+        let skipped = cluster.sql(&format!("{setting}\n\\connect shop keeper\n{shop}"));
+        assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
+    }
     assert_eq!(cluster.sql(&format!("\\set blocking on\n{script}")), "");
 }
 

@@ -101,6 +101,7 @@ DELETE FROM jobs WHERE waits;
 CREATE TABLE hot (k int, n int) WITH (fillfactor = 40);
 INSERT INTO hot SELECT n, n FROM generate_series(1, 30000) n;
 CREATE INDEX hot_k ON hot (k);
+CREATE INDEX hot_partial ON hot (k) WHERE k > 0;
 UPDATE hot SET n = 0;
 RESET ROLE;
 

@@ -50,8 +50,13 @@ fn of<T: Figures>(rows: &[&Row<T>]) -> Fields {
     let mut sums: Vec<Option<(f64, f64)>> = vec![None; T::TOTALS.len()];
     for figures in rows.iter().filter_map(|row| row.figures.as_ref()).map(T::fields) {
         let number = |name: &str| get(&figures, name).and_then(Value::as_f64).unwrap_or(0.0);
-        for ((name, total), sum) in T::TOTALS.iter().zip(&mut sums) {
-            let Some(value) = get(&figures, name) else { continue };
+        // The two are mostly in one order, so each search goes on from the last find.
+        let mut next = 0;
+        for (name, value) in &figures {
+            let mut places = (next..T::TOTALS.len()).chain(0..next);
+            let Some(at) = places.find(|&at| T::TOTALS[at].0 == *name) else { continue };
+            let (total, sum) = (&T::TOTALS[at].1, &mut sums[at]);
+            next = at + 1;
             let (value, sum) = (value.as_f64().unwrap_or(0.0), sum.get_or_insert((0.0, 0.0)));
             let (dividend, divisor) = match total {
                 Total::Sum => (value, 0.0),

@@ -1,14 +1,17 @@
 //! The files that a report is written to.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use pagefile::FileName;
 
 use crate::Failure;
 
 /// Refuses files that cannot or must not be written, and leaves all as they are.
-pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, input: &Path) -> Result<(), Failure> {
-    let mut taken = Vec::from_iter(input.canonicalize());
+pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, inputs: &[&Path]) -> Result<(), Failure> {
+    let mut taken: Vec<_> = inputs.iter().flat_map(|input| input.canonicalize()).collect();
     for path in paths {
         let place = match fs::metadata(path) {
             // Opening a pipe twice would end its reader.
@@ -22,8 +25,11 @@ pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, input: &Path) -> Result<
         let place = place.map_err(|error| cannot_write(path, error))?;
         if taken.contains(&place) {
             return Err(cannot_write(path, "it is also the input, or another output"));
-        } else if place.ancestors().any(|it| it.join("global/pg_control").exists()) {
-            return Err(cannot_write(path, "it lies in a data directory, and those are only read"));
+        } else if is_part_of_a_copy(&place) {
+            return Err(cannot_write(
+                path,
+                "it is part of a cluster's copy, and those are only read",
+            ));
         }
         let probe = match place.exists() {
             true => File::options().append(true).open(&place).map(drop),
@@ -35,15 +41,49 @@ pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, input: &Path) -> Result<
     Ok(())
 }
 
+fn is_part_of_a_copy(place: &Path) -> bool {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    // A tablespace's folder, such as PG_18_202506291.
+    let is_tablespace = |it: &Path| {
+        name(it)
+            .strip_prefix("PG_")
+            .is_some_and(|it| it.bytes().all(|it| it == b'_' || it.is_ascii_digit()))
+    };
+    let has_pages = || {
+        let is_one = FileName::parse(&name(place)).is_some();
+        is_one && place.metadata().is_ok_and(|it| it.len() > 0 && it.len() % 1024 == 0)
+    };
+    place.ancestors().any(|it| it.join("global/pg_control").exists() || is_tablespace(it))
+        || (place.exists()
+            && (datadir::is_archive(place) || has_pages() || name(place) == "backup_manifest"))
+}
+
+/// A file is replaced only once all of it is written, so that a full disk spares the last baseline.
 pub fn write(
     path: &Path,
     contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Failure> {
-    let written = File::create(path).map(BufWriter::new).and_then(|mut out| {
+    let fill = |file: &File| {
+        let mut out = BufWriter::new(file);
         contents(&mut out)?;
         out.flush()
-    });
-    written.map_err(|error| cannot_write(path, error))
+    };
+    let write = || {
+        let (old, place) =
+            (fs::metadata(path).ok(), path.canonicalize().or(std::path::absolute(path))?);
+        let mut builder = tempfile::Builder::new();
+        builder
+            .permissions(old.as_ref().map_or(Permissions::from_mode(0o666), |it| it.permissions()));
+        let directory = place.parent().filter(|_| old.is_none_or(|it| it.is_file()));
+        // A pipe, or a file in a folder that takes no others.
+        let Some(Ok(temporary)) = directory.map(|it| builder.tempfile_in(it)) else {
+            return fill(&File::create(path)?);
+        };
+        fill(temporary.as_file())?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(place).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|error| cannot_write(path, error))
 }
 
 fn cannot_write(path: &Path, why: impl std::fmt::Display) -> Failure {

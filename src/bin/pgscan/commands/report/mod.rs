@@ -90,7 +90,9 @@ impl ReportArgs {
             return Err("only one of --json, --sql, --html and --format can have stdout".into());
         }
         // A scan can take hours, so all that can fail without it comes first.
-        destination::check(to_files.iter().map(|(_, path)| path.as_path()), &common.path)?;
+        let kept = self.baseline.as_deref().filter(|_| self.baseline != self.json);
+        let inputs: Vec<_> = kept.into_iter().chain([&*common.path]).collect();
+        destination::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
         let baseline = self.read_baseline()?;
 
         let report = super::run(common, patterns, |job| {

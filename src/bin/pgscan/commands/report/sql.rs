@@ -38,7 +38,7 @@ const PARTS: [(Part, &str, &str); 5] = [
     ),
     (
         Part::Blocking,
-        "\\if :{?blocking}\n",
+        "\\if :{?blocking}\n\\else\n\\set blocking off\n\\endif\n\\if :blocking\n",
         "\\else\n\
          \\echo Skipped indexes that cannot be rebuilt concurrently: run with -v blocking=on.\n\
          \\endif\n",
@@ -95,12 +95,19 @@ pub fn write(report: &Report<Finding>, out: &mut dyn Write) -> io::Result<()> {
                 writeln!(out, "\n-- The database {name} is left out: it allows no connections.")?;
                 continue;
             }
+            Some(database) if has_undecoded_byte(&database.name) => {
+                let name = printable(&database.name);
+                writeln!(out, "\n-- The database {name} is left out: its name is not text.")?;
+                continue;
+            }
             Some(database) => writeln!(out, "\n{}", connect(database))?,
             None => writeln!(out, "\n-- Shared catalogs")?,
         }
         if !script.is_ascii() {
             writeln!(out, "\\encoding UTF8")?;
         }
+        // A concurrent rebuild that is cancelled leaves an invalid index behind.
+        writeln!(out, "SET statement_timeout = 0;")?;
         out.write_all(script.as_bytes())?;
     }
     if is_empty { writeln!(out, "\n-- There is nothing to do.") } else { Ok(()) }
