@@ -5,8 +5,12 @@
 
 mod support;
 
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Output};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use testkit::Cluster;
@@ -44,6 +48,8 @@ fn measure(settings: &Settings) -> Result<(), String> {
 
     let [few, many] = [indexes / 10, indexes].map(|count| small_indexes(settings, count));
     let mut timing = Timing::new(format!("`index`, {indexes} indexes"), "", Some(5.0));
+    let mut floor = Timing::new(&timing.case, "bare open, read and close loop", None);
+    let files = files(&time(&mut index(many.data_dir())).1, many.data_dir());
     let mut times_of_few = Vec::new();
     let query = "SELECT sum((pgstatindex(oid::regclass)).leaf_pages) FROM pg_class
                  WHERE relkind = 'i' AND relnamespace = 'public'::regnamespace";
@@ -56,11 +62,12 @@ fn measure(settings: &Settings) -> Result<(), String> {
             (time_sql(&many, query).0, time(&mut index(many.data_dir())));
         check(&output);
         timing.add(server, ours);
+        floor.add(server, read_each(&files));
         times_of_few.push(time(&mut index(few.data_dir())).0);
     }
     let growth = Spread::of(&timing.pgscan).median / Spread::of(&times_of_few).median;
     let peak = Peak::of(&timing.case, &index(many.data_dir()), check);
-    timings.push(timing);
+    timings.extend([timing, floor]);
 
     report::print_timings(&timings);
     let verdict = report::verdict(growth <= GROWTH_TARGET);
@@ -93,12 +100,7 @@ fn table(cluster: &mut Cluster, name: &'static str, runs: usize) -> Timing {
 
 fn verify(mut cluster: Cluster, runs: usize) -> Timing {
     cluster.stop();
-    let listed = json(&time(&mut pgscan("list", cluster.data_dir(), "")).1);
-    let paths =
-        listed["relations"].as_array().into_iter().flatten().filter_map(|it| it["path"].as_str());
-    cache::load(
-        &paths.flat_map(|it| support::segments(&cluster.data_dir().join(it))).collect::<Vec<_>>(),
-    );
+    cache::load(&files(&time(&mut pgscan("list", cluster.data_dir(), "")).1, cluster.data_dir()));
     let mut timing = Timing::new("`verify`", "", Some(4.0));
     for _ in 0..runs {
         let (peer, theirs) = time(
@@ -125,6 +127,25 @@ fn small_indexes(settings: &Settings, count: usize) -> Cluster {
     // Brings the files into the cache.
     time(&mut index(cluster.data_dir()));
     cluster
+}
+
+/// The segments of the relations in pgscan's output.
+fn files(output: &Output, data_dir: &Path) -> Vec<PathBuf> {
+    let listed = json(output);
+    let rows = listed["relations"].as_array().into_iter().flatten();
+    rows.filter_map(|it| it["path"].as_str())
+        .flat_map(|it| support::segments(&data_dir.join(it)))
+        .collect()
+}
+
+/// The limit for small files: it knows their names, and looks at nothing.
+fn read_each(files: &[PathBuf]) -> Duration {
+    let (threads, start) = (thread::available_parallelism().map_or(1, usize::from), Instant::now());
+    pgscan::parallel::map(files, threads, |path| {
+        let read = File::open(path).and_then(|mut file| file.read(&mut [0; 16384]));
+        read.expect("cannot read an index")
+    });
+    start.elapsed()
 }
 
 /// Under `ulimit -n 256`.
