@@ -91,7 +91,7 @@ impl<T> Survey<T> {
         let (partitioned, mut stored): (_, Vec<_>) =
             entries.partition(|it| it.kind.is_partitioned());
         // Rows are large. In this order, sorting them has little to move.
-        stored.sort_unstable_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
+        stored.sort_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
         self.report.partitioned = partitioned;
         self.targets.extend(parallel::map(&stored, self.threads, |entry| target(dir, entry)));
     }

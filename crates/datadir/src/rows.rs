@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
 
         // A copy of a running server can hold two versions of a row that both look current.
         let mut rows = folded.fold.rows;
-        rows.sort_unstable_by_key(|(key, ..)| *key);
+        rows.sort_by_key(|(key, ..)| *key);
         rows.dedup_by(|other, kept| {
             let is_same = other.0 == kept.0;
             if is_same && other.1.wrapping_sub(kept.1) as i32 > 0 {

@@ -1,6 +1,6 @@
 //! Joining the rows of a database's catalogs into entries.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,13 +15,14 @@ use crate::{Entry, Index, Kind};
 /// Far more levels of partitions than anyone has, and few enough for any stack.
 const DEEPEST: usize = 200;
 
-/// Each by the OID of its relation, schema or access method.
+/// Each by the OID of its relation, schema or access method. The large maps are ordered, as related
+/// rows have neighbouring OIDs and hashing would scatter them over memory.
 pub(super) struct Unlinked {
-    pub classes: HashMap<Oid, ClassRow>,
+    pub classes: BTreeMap<Oid, ClassRow>,
     pub schemas: HashMap<Oid, Arc<str>>,
     pub methods: HashMap<Oid, Arc<str>>,
     /// With the table.
-    pub indexes: HashMap<Oid, (Oid, Box<Index>)>,
+    pub indexes: BTreeMap<Oid, (Oid, Box<Index>)>,
     pub parents: HashMap<Oid, Oid>,
     pub columns: HashMap<Oid, Vec<Column>>,
 }
@@ -36,10 +37,14 @@ impl Unlinked {
                 format!("pg_class disagrees with pg_index or pg_inherits about {strays} relations");
             reader.lacks(&places.of_pg_class(), message);
         }
-        let mut oids: Vec<_> = self.classes.keys().copied().collect();
-        oids.sort_unstable();
-        let toast_owners = self.classes.iter().map(|(&oid, class)| (class.toast, oid)).collect();
-        let entries = HashMap::with_capacity(oids.len());
+        let oids: Vec<_> = self.classes.keys().copied().collect();
+        let toast_owners = self
+            .classes
+            .iter()
+            .filter(|it| it.1.toast != 0)
+            .map(|(&oid, class)| (class.toast, oid))
+            .collect();
+        let entries = BTreeMap::new();
         let mut linker =
             Linker { rows: self, places, toast_owners, entries, folders: HashMap::new() };
         oids.into_iter().filter_map(|oid| linker.entry(oid, 0)).collect()
@@ -63,7 +68,7 @@ struct Linker<'a> {
     rows: Unlinked,
     places: &'a Places<'a>,
     toast_owners: HashMap<Oid, Oid>,
-    entries: HashMap<Oid, Arc<Entry>>,
+    entries: BTreeMap<Oid, Arc<Entry>>,
     /// The database's folder in each tablespace, and what it holds.
     folders: HashMap<Oid, (PathBuf, Listing)>,
 }

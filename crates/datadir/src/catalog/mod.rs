@@ -7,7 +7,7 @@ mod options;
 mod orders;
 mod parse;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -115,7 +115,7 @@ impl Places<'_> {
         self.database.tablespace.directory_of(self.database.oid).join(filenode.to_string())
     }
 
-    fn of_catalog(&self, oid: Oid, classes: &HashMap<Oid, ClassRow>) -> Option<PathBuf> {
+    fn of_catalog(&self, oid: Oid, classes: &BTreeMap<Oid, ClassRow>) -> Option<PathBuf> {
         let class = classes.get(&oid)?;
         let directory = self.tablespace(class).directory_of(self.database.oid);
         Some(directory.join(self.file_name(oid, class, "")?))
@@ -131,7 +131,7 @@ fn read(
     let encoding = places.database.encoding;
     let parser = Parser::new(places.dir.release, encoding);
     let classes = reader.rows("pg_class", &places.of_pg_class(), |row| parser.class(row))?;
-    let classes: HashMap<_, _> = classes.into_iter().collect();
+    let classes: BTreeMap<_, _> = classes.into_iter().collect();
     let paths = [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE];
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
         paths.map(|oid| places.of_catalog(oid, &classes))
