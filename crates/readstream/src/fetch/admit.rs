@@ -36,7 +36,7 @@ impl Fetcher {
     }
 
     /// `None` if there is no pool, or no frame free.
-    #[inline]
+    #[inline(always)]
     pub fn pin<D>(&mut self, request: &BlockRequest<D>) -> Option<Arc<Frame>> {
         self.tenancy.as_mut()?.pin(request.block, request.class)
     }

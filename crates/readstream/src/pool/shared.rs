@@ -135,7 +135,7 @@ impl Tenancy {
     }
 
     /// Pins `block`'s frame, which may be new and empty. `None` if all frames are pinned.
-    #[inline]
+    #[inline(always)]
     pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
         // A bulk scan's visit is no reason to keep a page.
         let max_usage = if self.ring.is_some() { 1 } else { MAX_USAGE };
@@ -144,6 +144,8 @@ impl Tenancy {
             .or_else(|| self.miss(block, class, max_usage))
     }
 
+    /// Kept apart, so that a hit does not pay for its registers.
+    #[inline(never)]
     fn miss(&mut self, block: BlockId, class: AccessClass, max_usage: u8) -> Option<Arc<Frame>> {
         let pool = &*self.pool;
         let mut clock = unpoisoned(pool.clock.lock());
