@@ -52,6 +52,11 @@ fn a_file_cut_between_pages() {
     assert_eq!(json(&copy.file, &[]).assert_says("refers to block 6").status, 0);
     writable(&copy.file).set_len(3 * BLOCK).unwrap();
     assert_eq!(json(&copy.file, &[]).assert_says("lies past the end").row()["status"], "skipped");
+    // But not so many.
+    let far = Copy::new(16, "ordered");
+    far.set_control(16, 6);
+    far.patch(32, &290_u32.to_le_bytes());
+    json(&far.file, &[]).assert_damaged(&far.file, Some(0), "root, block 290");
     copy.set_control(16, 1);
     json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "root, block 3, lies past the end");
 

@@ -9,6 +9,9 @@ use crate::hash::HashFold;
 use crate::nbtree::BtreeFold;
 use crate::{AccessMethod, BtreeStats, GinStats, HashStats, IndexPageError};
 
+/// The blocks that an index may gain between being measured and having its first block copied.
+const MOST_GROWTH: BlockNumber = 64;
+
 /// The statistics of an index.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -71,10 +74,13 @@ impl IndexFold {
         };
         match stats {
             Err(error) => {
-                let lags = matches!(
-                    error,
-                    IndexPageError::NoMetapage | IndexPageError::RootPastEnd { .. }
-                );
+                let lags = match error {
+                    IndexPageError::NoMetapage => true,
+                    IndexPageError::RootPastEnd { root, block_count } => {
+                        root - block_count < MOST_GROWTH
+                    }
+                    _ => false,
+                };
                 findings.push(fork.problem(0, error), lags && fork.may_have_changed());
             }
             Ok(_) => {

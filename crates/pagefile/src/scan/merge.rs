@@ -101,7 +101,8 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         let (mut findings, blocks) =
             (self.forks[fork].findings().clone(), self.forks[fork].block_count());
         if blocks > 1 && whole.unreadable == blocks {
-            let message = format!("none of its {blocks} pages can be read: it may be encrypted");
+            let message =
+                format!("none of its {blocks} pages can be read: it may be encrypted or foreign");
             findings.problems.push(self.forks[fork].problem(None, message));
         }
         findings.append(std::mem::take(&mut whole.findings));
