@@ -21,6 +21,7 @@
 //! Whatever goes wrong panics with the cause, so that no test passes for want of a server.
 
 #![forbid(unsafe_code)]
+#![allow(clippy::missing_panics_doc, reason = "every function panics, as said above")]
 
 mod account;
 mod answers;
