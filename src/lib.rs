@@ -25,6 +25,8 @@
 #![forbid(unsafe_code)]
 
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod input;
 mod jobs;
 mod keys;

@@ -9,6 +9,8 @@ mod database;
 mod encoding;
 mod entry;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod listing;
 mod locate;
 mod name;

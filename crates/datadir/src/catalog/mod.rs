@@ -3,7 +3,7 @@
 #[cfg(feature = "tar")]
 mod files;
 mod link;
-mod options;
+pub(crate) mod options;
 mod orders;
 mod parse;
 

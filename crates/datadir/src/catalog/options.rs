@@ -4,7 +4,7 @@
 pub(super) const ARRAY_HEADER_SIZE: usize = 20;
 
 /// Takes apart the contents of a `text[]` of `name=value`.
-pub(super) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
+pub(crate) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let (mut options, mut rest) = (Vec::new(), array.get(ARRAY_HEADER_SIZE..)?);
     for _ in 0..word(array, 12)? {
@@ -17,12 +17,12 @@ pub(super) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
     Some(options)
 }
 
-pub(super) fn find<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
+pub(crate) fn find<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
     options.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
 }
 
 /// Decimal, octal and hexadecimal as in C. A fraction is rounded, and a tie goes to the even number.
-pub(super) fn integer(text: &str) -> Option<u8> {
+pub(crate) fn integer(text: &str) -> Option<u8> {
     let text = text.trim().trim_start_matches('+').to_ascii_lowercase();
     match (text.strip_prefix("0x"), text.strip_prefix('0')) {
         (Some(hexadecimal), _) => u8::from_str_radix(hexadecimal, 16).ok(),
@@ -33,7 +33,7 @@ pub(super) fn integer(text: &str) -> Option<u8> {
 }
 
 /// Any start of a word will do, if it is not that of both `on` and `off`.
-pub(super) fn boolean(text: &str) -> Option<bool> {
+pub(crate) fn boolean(text: &str) -> Option<bool> {
     let text = text.to_ascii_lowercase();
     let begins = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
     let is_true = begins(["true", "yes", "on", "1"]);
