@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datadir::DataDir;
 use heapscan::Transactions;
-use pagefile::{Cluster, Directory, Layout, MajorVersion, Relation, ScanOptions};
+use pagefile::{Cluster, Layout, MajorVersion, Relation, ScanOptions};
 
 use crate::{Error, warnings};
 
@@ -25,13 +25,13 @@ pub(crate) enum Source {
 /// How to open an [`Input`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct InputOptions {
+pub struct OpenOptions {
     file: pagefile::OpenOptions,
     directory: datadir::OpenOptions,
     pg_version: Option<MajorVersion>,
 }
 
-impl InputOptions {
+impl OpenOptions {
     /// Leaves everything to the control file.
     pub fn new() -> Self {
         Self::default()
@@ -71,9 +71,7 @@ impl InputOptions {
     /// [`Error::Directory`] or [`Error::File`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Input, Error> {
         let path = path.as_ref();
-        let is_cluster = path.is_dir();
-        #[cfg(feature = "tar")]
-        let is_cluster = is_cluster || datadir::is_archive(path);
+        let is_cluster = path.is_dir() || datadir::is_archive(path);
         let (source, warnings) = if is_cluster {
             let cluster = self.directory.open(path)?;
             let warnings = warnings::of_data_dir(&cluster, self.pg_version);
@@ -88,12 +86,12 @@ impl InputOptions {
 }
 
 impl Input {
-    /// Opens a path with the default [`InputOptions`].
+    /// Opens a path with the default [`OpenOptions`].
     ///
     /// # Errors
-    /// As for [`InputOptions::open`].
+    /// As for [`OpenOptions::open`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        InputOptions::new().open(path)
+        OpenOptions::new().open(path)
     }
 
     /// `None` for a file without a usable control file.
@@ -134,14 +132,9 @@ impl Input {
     }
 
     pub(crate) fn transactions(&self) -> Arc<Transactions> {
-        let file = match &self.source {
-            Source::File(file) => file,
-            Source::Cluster(dir) => return Arc::clone(dir.transactions()),
-        };
-        let root = file.data_directory().filter(|root| root.join("pg_xact").is_dir());
-        Arc::new(match root.zip(file.cluster()) {
-            Some((root, cluster)) => Transactions::open(Arc::new(Directory::new(root)), cluster),
-            None => Transactions::unknown(file.version()),
-        })
+        match &self.source {
+            Source::File(file) => Arc::new(Transactions::of(file)),
+            Source::Cluster(dir) => Arc::clone(dir.transactions()),
+        }
     }
 }

@@ -30,8 +30,6 @@ pub mod fuzzing;
 mod input;
 mod jobs;
 mod keys;
-#[doc(hidden)]
-pub mod parallel;
 mod pattern;
 mod report;
 mod selection;
@@ -42,8 +40,8 @@ mod warnings;
 pub use {btree_stats, datadir, heapscan, pagefile};
 
 pub use crate::error::Error;
-pub use crate::input::{Input, InputOptions};
-pub use crate::jobs::{Action, Advice, Cause, IndexGain, ReportOptions, TableSpace};
+pub use crate::input::{Input, OpenOptions};
+pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use crate::jobs::{DecodedPage, HeapItem, Job, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
@@ -51,3 +49,6 @@ pub use crate::pattern::{Pattern, PatternError};
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;
 pub use crate::subject::Subject;
+
+#[doc(hidden)]
+pub type InputOptions = OpenOptions;

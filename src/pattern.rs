@@ -26,7 +26,7 @@ enum Part {
 }
 
 /// Why a text is no [`Pattern`].
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PatternError {
     /// It has more than three parts, or an empty one.

@@ -9,7 +9,7 @@ use pagefile::{Cluster, IoReport, Problems};
 use crate::Subject;
 
 /// The result of a job, whose figures for one relation are a `T`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report<T> {
     /// The cluster; `None` for a lone file.
@@ -25,7 +25,7 @@ pub struct Report<T> {
 }
 
 /// What was found in one relation.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Row<T> {
     /// The relation.

@@ -11,8 +11,8 @@ pub(crate) fn of_file(file: &Relation) -> Vec<String> {
     let version = file.version();
     let explain = |note: &Note| {
         Some(match note {
-            Note::UnusableControlFile(path, error) => {
-                format!("{} is not used: {error}", path.display())
+            Note::UnusableControlFile { path, cause, .. } => {
+                format!("{} is not used: {cause}", path.display())
             }
             Note::VersionFrom(path) => {
                 format!("assuming PostgreSQL {version}, from {}", path.display())

@@ -2,6 +2,7 @@
 
 use btree_stats::{Btree, Key, KeyError, PageAccesses};
 use datadir::Columns;
+use pagefile::internal::ScanOptionsExt;
 use pagefile::{Findings, IndexDescriptor, IoReport, PageSource, ReadError};
 
 use super::searchable;
@@ -83,7 +84,7 @@ impl Job<'_> {
         index: &IndexDescriptor,
         keys: &[Key],
     ) -> Result<(u64, IoReport), Stop> {
-        let options = self.scan.stream_options();
+        let options = self.scan.per_stream();
         let mut tree = Btree::open(source.clone(), index, options).map_err(Stop::Read)?;
         let mut found = 0;
         for key in keys {

@@ -20,7 +20,7 @@ pub use self::lookup::{Lookups, Replay};
 pub use self::page::{DecodedPage, HeapItem, PageBody};
 pub use self::prewarm::Prewarmed;
 pub use self::query::Query;
-pub use self::report::{Action, Advice, Cause, IndexGain, ReportOptions, TableSpace};
+pub use self::report::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use self::sample::Estimates;
 pub use self::scan::Scanned;
 pub use self::verify::Verified;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use btree_stats::IndexPage;
 use datadir::{Columns, Kind};
 use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
+use pagefile::internal::{FindingsExt, ForkExt, ScanOptionsExt};
 use pagefile::readstream::{self, BoxError};
 use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
 
@@ -104,7 +105,7 @@ impl Job<'_> {
         block: BlockNumber,
         findings: &mut Findings,
     ) -> Result<(Option<Vec<u8>>, IoReport), Error> {
-        let mut stream = self.scan.stream_options().open(Arc::clone(fork), block..=block)?;
+        let mut stream = self.scan.per_stream().open(Arc::clone(fork), block..=block)?;
         let bytes = match stream.next_page() {
             Ok(page) => page.map(|page| page.to_vec()),
             Err(readstream::Error::Block(error)) => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datadir::Columns;
+use pagefile::internal::ScanOptionsExt;
 use pagefile::{BlockNumber, Findings, Fork};
 
 use super::why_opaque;
@@ -24,8 +25,8 @@ impl Job<'_> {
     /// As for [any job](Job).
     pub fn prewarm(&self) -> Result<Report<Prewarmed>, Error> {
         self.input.check_random_access()?;
-        let buffered = self.scan.stream_options().clone().direct(false);
-        let job = self.clone().scan_options(self.scan.clone().stream(buffered));
+        let buffered = self.scan.per_stream().clone().direct(false);
+        let job = self.clone().scan_options(self.scan.clone().stream_options(buffered));
         Survey::new(&job, Wanted::All, Columns::None)?.run(&job, &PrewarmTask)
     }
 }

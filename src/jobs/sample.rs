@@ -2,6 +2,7 @@
 
 use datadir::Columns;
 use heapscan::{SampleOptions, Table};
+use pagefile::internal::ScanOptionsExt;
 use pagefile::{BlockNumber, Findings};
 
 use super::why_not_heap;
@@ -38,7 +39,7 @@ impl Job<'_> {
                 continue;
             };
             let sample =
-                Table::new(fork, &transactions).sample(&options, self.scan.stream_options())?;
+                Table::new(fork, &transactions).sample(&options, self.scan.per_stream())?;
             let estimates = Estimates {
                 sampled_blocks: sample.sampled_blocks,
                 estimated_live_rows: sample.estimated_live_rows,

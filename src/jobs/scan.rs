@@ -7,6 +7,7 @@ use std::sync::Arc;
 use btree_stats::{Btree, Key, PageAccesses};
 use datadir::{Columns, DataDir, Entry};
 use heapscan::{Row, Table};
+use pagefile::internal::ScanOptionsExt;
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
@@ -112,7 +113,7 @@ impl Job<'_> {
 
 impl Run<'_, '_> {
     fn stream_options(&self) -> StreamOptions {
-        let options = self.job.scan.stream_options().clone();
+        let options = self.job.scan.per_stream().clone();
         if self.query.prefetch { options } else { options.without_look_ahead() }
     }
 

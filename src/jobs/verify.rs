@@ -7,8 +7,9 @@ use std::{io, mem};
 use btree_stats::IndexFold;
 use datadir::{Columns, DataDir, Entry, Kind, Persistence, StoredRelation};
 use heapscan::HeapPage;
+use pagefile::internal::FindingsExt;
 use pagefile::readstream::BoxError;
-use pagefile::{BlockNumber, Findings, Fold, Folded, Fork, Page, Problem, SideFork, scan_forks};
+use pagefile::{BlockNumber, Findings, Fold, Folded, Fork, ForkKind, Page, Problem, scan_forks};
 
 use super::index::IndexTask;
 use super::why_opaque;
@@ -117,8 +118,8 @@ impl Job<'_> {
                 |it: &&Arc<Entry>| opaque.is_none() && it.persistence != Persistence::Temporary;
             if let Some(entry) = subject.entry().filter(has_files) {
                 own.opened.extend(fork.as_ref().ok().cloned());
-                for side in entry.side_forks().map(Some) {
-                    own.add(dir, subject, side, dir.fork(entry, side));
+                for kind in entry.side_forks() {
+                    own.add(dir, subject, kind, dir.fork(entry, kind));
                 }
             }
             if let Some(reason) = opaque.filter(|_| fork.is_ok()) {
@@ -129,10 +130,10 @@ impl Job<'_> {
         let named_count = forks.len();
         for (subject, stored) in unnamed {
             let mut own = Forks::default();
-            for side in [None].into_iter().chain(stored.side_forks().map(Some)) {
-                match dir.stored_fork(&stored, side) {
+            for kind in [ForkKind::Main].into_iter().chain(stored.side_forks()) {
+                match dir.stored_fork(&stored, kind) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    fork => own.add(dir, &subject, side, fork),
+                    fork => own.add(dir, &subject, kind, fork),
                 }
             }
             let first = own.opened.first().cloned();
@@ -146,7 +147,7 @@ impl Job<'_> {
     fn verify_fold(&self, subject: &Subject, fork: &Fork) -> VerifyFold {
         let is_heap = subject.access_method().is_none_or(|method| method == "heap");
         let structure = match subject.kind() {
-            _ if fork.side().is_some() => Structure::Unknown,
+            _ if fork.kind() != ForkKind::Main => Structure::Unknown,
             Some(Kind::Index) => {
                 let fold = IndexTask(self.input.version()).try_fold(subject);
                 fold.map_or(Structure::Unknown, Structure::Index)
@@ -187,14 +188,13 @@ fn unnamed(
 }
 
 impl Forks {
-    fn add(&mut self, dir: &DataDir, of: &Subject, side: Option<SideFork>, fork: io::Result<Fork>) {
+    fn add(&mut self, dir: &DataDir, of: &Subject, kind: ForkKind, fork: io::Result<Fork>) {
         match fork {
             Ok(fork) => self.opened.push(Arc::new(fork)),
             Err(error) => {
                 let main = dir.files().full_path(of.path().unwrap_or("".as_ref()));
-                let path = side.map(|side| side.path_beside(&main)).unwrap_or(main);
-                let mut problem = Problem::of_file(path, &error);
-                problem.fork = side;
+                let mut problem = Problem::of_file(kind.path(&main), &error);
+                problem.fork = kind;
                 let is_gone = error.kind() == io::ErrorKind::NotFound;
                 self.findings.push(problem, is_gone && !dir.cluster().consistent);
             }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 /// How the lines of a list of keys are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyFormat {
     /// CSV, with tabs, commas or semicolons, whichever the first line has. If every backslash

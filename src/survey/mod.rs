@@ -7,13 +7,14 @@ mod task;
 use std::sync::Arc;
 
 use datadir::{Columns, DataDir, Entry, Kind};
+use pagefile::internal::{ScanOptionsExt, parallel};
 use pagefile::{Findings, IoReport};
 
 pub(crate) use self::target::{Target, target};
 pub(crate) use self::task::Task;
 use crate::input::Source;
 use crate::selection::{Selected, Visit};
-use crate::{Error, Job, Report, Row, Status, Subject, parallel, warnings};
+use crate::{Error, Job, Report, Row, Status, Subject, warnings};
 
 /// The kinds of relation that a job is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -139,7 +140,7 @@ impl<T> Survey<T> {
 
     pub fn add_io(&mut self, io: Option<IoReport>) {
         match (&mut self.report.io, io) {
-            (Some(earlier), Some(io)) => earlier.add(io),
+            (Some(earlier), Some(io)) => *earlier += io,
             (earlier, io) => *earlier = earlier.take().or(io),
         }
     }

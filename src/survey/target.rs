@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use datadir::{DataDir, Entry, Persistence};
-use pagefile::{Fork, Problem};
+use pagefile::internal::ForkExt;
+use pagefile::{Fork, ForkKind, Problem};
 
 use crate::{Status, Subject};
 
@@ -23,7 +24,7 @@ impl Target {
 }
 
 pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
-    let (subject, fork) = (Subject::Relation(Arc::clone(entry)), dir.fork(entry, None));
+    let (subject, fork) = (Subject::Relation(Arc::clone(entry)), dir.fork(entry, ForkKind::Main));
     if entry.persistence == Persistence::Temporary {
         let reason = "a temporary relation, whose pages only its own session has".to_owned();
         let size = fork.map_or(0, |fork| fork.size());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pagefile::{BlockNumber, OpenError, Problems, readstream};
 
-use crate::AccessMethod;
+use crate::{AccessMethod, PageOwner};
 
 /// Why there are no statistics.
 #[derive(Debug, thiserror::Error)]
@@ -24,10 +24,16 @@ pub enum Error {
     Empty(PathBuf),
     /// The file is a table's or a sequence's.
     #[error("{}: this is the file of a {}, not of an index", .0.display(), .1)]
-    NotAnIndex(PathBuf, &'static str),
+    NotAnIndex(PathBuf, PageOwner),
     /// The index is of a kind that has no statistics here.
-    #[error("{}: there are no statistics for {} indexes", .0.display(), .1)]
-    Unsupported(PathBuf, AccessMethod),
+    #[error("{}: there are no statistics for {access_method} indexes", path.display())]
+    #[non_exhaustive]
+    Unsupported {
+        /// The file.
+        path: PathBuf,
+        /// Its kind.
+        access_method: AccessMethod,
+    },
     /// The index is damaged, so any figures would be wrong.
     #[error("{0}")]
     Damaged(Problems),
@@ -49,9 +55,15 @@ pub enum IndexPageError {
     /// The metapage has this version, which is not known.
     #[error("the metapage has the unsupported version {0}")]
     Version(u32),
-    /// This field of the metapage has this impossible value.
-    #[error("the metapage's {0} is {1}, which cannot be")]
-    MetapageField(&'static str, u32),
+    /// A field of the metapage has an impossible value.
+    #[error("the metapage's {name} is {value}, which cannot be")]
+    #[non_exhaustive]
+    MetapageField {
+        /// The field, in words.
+        name: &'static str,
+        /// Its value.
+        value: u32,
+    },
     /// These flags are unknown, contradict the page, or mark a second metapage.
     #[error("the page has the impossible flags {0:#06x}")]
     Flags(u16),
@@ -61,24 +73,19 @@ pub enum IndexPageError {
     /// The page's items add up to more than it has room for.
     #[error("the page's items overlap")]
     Overlap,
+}
+
+/// What an index's pages say against each other, once all have been seen.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Inconsistency {
+    #[error(transparent)]
+    Metapage(#[from] IndexPageError),
     /// The metapage leads to a block that is not there.
     #[error("the root, block {root}, lies past the end: the index has {block_count} blocks")]
-    #[non_exhaustive]
-    RootPastEnd {
-        /// The root.
-        root: BlockNumber,
-        /// The index's length.
-        block_count: BlockNumber,
-    },
+    RootPastEnd { root: BlockNumber, block_count: BlockNumber },
     /// The metapage does not lead to the page that is marked as the root.
     #[error("the metapage does not lead to the root, which is block {root} at level {level}")]
-    #[non_exhaustive]
-    OtherRoot {
-        /// The page that is marked.
-        root: BlockNumber,
-        /// Its level.
-        level: u32,
-    },
+    OtherRoot { root: BlockNumber, level: u32 },
     /// A B-tree has this many all-zero pages.
     #[error(
         "{0} of its pages are all zeros, and count as internal pages as on the server: a crash can \
@@ -93,11 +100,5 @@ pub enum IndexPageError {
         "it refers to block {referred}, but the index has {block_count} blocks: the file may be \
          cut, or its last segment missing"
     )]
-    #[non_exhaustive]
-    ReferencePastEnd {
-        /// That block.
-        referred: BlockNumber,
-        /// The index's length.
-        block_count: BlockNumber,
-    },
+    ReferencePastEnd { referred: BlockNumber, block_count: BlockNumber },
 }

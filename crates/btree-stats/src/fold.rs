@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use pagefile::internal::{FindingsExt, ForkExt};
 use pagefile::{BlockNumber, Findings, Fold, Fork, MajorVersion, Page};
 
+use crate::error::Inconsistency;
 use crate::gin::GinFold;
 use crate::hash::HashFold;
 use crate::nbtree::BtreeFold;
@@ -75,8 +77,8 @@ impl IndexFold {
         match stats {
             Err(error) => {
                 let lags = match error {
-                    IndexPageError::NoMetapage => true,
-                    IndexPageError::RootPastEnd { root, block_count } => {
+                    Inconsistency::Metapage(IndexPageError::NoMetapage) => true,
+                    Inconsistency::RootPastEnd { root, block_count } => {
                         root - block_count < MOST_GROWTH
                     }
                     _ => false,

@@ -5,6 +5,7 @@ use zerocopy::little_endian::{I64, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
 use crate::IndexPageError;
+use crate::error::Inconsistency;
 
 pub(crate) const GIN_META: u16 = 0x0008;
 
@@ -56,8 +57,8 @@ impl GinStats {
 pub(crate) struct GinFold(Option<GinStats>);
 
 impl GinFold {
-    pub fn finish(&self) -> Result<GinStats, IndexPageError> {
-        self.0.ok_or(IndexPageError::NoMetapage)
+    pub fn finish(&self) -> Result<GinStats, Inconsistency> {
+        Ok(self.0.ok_or(IndexPageError::NoMetapage)?)
     }
 }
 

@@ -7,7 +7,7 @@ use pagefile::Page;
 use crate::{gin, hash, nbtree};
 
 /// A kind of index. It displays as its name in `pg_am`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AccessMethod {
     /// B-tree.
@@ -49,8 +49,8 @@ impl fmt::Display for AccessMethod {
     }
 }
 
-/// The kind of relation that a first page belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The kind of relation that a first page belongs to. It displays as `btree index` or `table`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PageOwner {
     /// An index.
@@ -59,6 +59,16 @@ pub enum PageOwner {
     Table,
     /// A sequence.
     Sequence,
+}
+
+impl fmt::Display for PageOwner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(method) => write!(f, "{method} index"),
+            Self::Table => f.write_str("table"),
+            Self::Sequence => f.write_str("sequence"),
+        }
+    }
 }
 
 const SEQUENCE_MAGIC: [u8; 4] = 0x1717_u32.to_le_bytes();
@@ -76,7 +86,6 @@ impl PageOwner {
         let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
         Self::Index(match (special.len(), mark, magic) {
             (_, _, Some(nbtree::MAGIC)) => AccessMethod::Btree,
-
             (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
             (0, ..) => return Self::Table,
             (16, Some(GIST_PAGE_ID), _) => AccessMethod::Gist,

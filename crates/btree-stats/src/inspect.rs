@@ -15,7 +15,7 @@ pub enum IndexPage {
     Btree(BtreeLinks, PageItems),
     /// `hash_metapage_info`.
     HashMeta(HashMeta),
-    /// `hash_page_stats`. A bitmap page or an unused one has no items.
+    /// `hash_page_stats`.
     Hash(HashLinks, PageItems),
     /// `pgstatginindex`.
     GinMeta(GinStats),

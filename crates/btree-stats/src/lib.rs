@@ -28,4 +28,4 @@ pub use crate::nbtree::BtreeStats;
 pub use crate::rebuild::{
     BlockKind, BlockMap, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
 };
-pub use crate::scan::{IndexScan, index_stats, scan_index};
+pub use crate::scan::{IndexReport, index_stats, scan_index};

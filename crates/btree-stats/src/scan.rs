@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use pagefile::internal::{FindingsExt, ScanOptionsExt};
 use pagefile::readstream::{self, IoMethod};
 use pagefile::{Findings, Folded, IoReport, Page, Relation, ScanOptions};
 
 use crate::{AccessMethod, Error, IndexFold, IndexStats, PageOwner};
 
 /// All that [`scan_index`] found.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct IndexScan {
+pub struct IndexReport {
     /// The kind of index; `None` if its first page is too damaged to tell.
     pub access_method: Option<AccessMethod>,
     /// `None` if there are problems, or if this access method has no statistics.
@@ -31,11 +32,13 @@ pub struct IndexScan {
 /// If the file is unreadable, is no B-tree, hash or GIN index, or is damaged.
 pub fn index_stats(path: impl AsRef<Path>) -> Result<IndexStats, Error> {
     let relation = Relation::open(path)?;
-    let IndexScan { stats, access_method, findings, io } =
+    let IndexReport { stats, access_method, findings, io } =
         scan_index(&relation, &ScanOptions::new())?;
     stats.ok_or_else(|| match access_method {
         _ if !findings.problems.is_empty() => Error::Damaged(findings.problems),
-        Some(method) if io.is_none() => Error::Unsupported(relation.path().to_owned(), method),
+        Some(access_method) if io.is_none() => {
+            Error::Unsupported { path: relation.path().to_owned(), access_method }
+        }
         _ => Error::Damaged(findings.doubts),
     })
 }
@@ -44,15 +47,14 @@ pub fn index_stats(path: impl AsRef<Path>) -> Result<IndexStats, Error> {
 ///
 /// # Errors
 /// [`Error::Empty`], [`Error::NotAnIndex`] or [`Error::Stream`]. Damage is a finding, not an error.
-pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexScan, Error> {
+pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexReport, Error> {
     let (fork, path) = (relation.fork(), || relation.path().to_owned());
     if fork.block_count() == 0 && fork.findings().problems.is_empty() {
         return Err(Error::Empty(path()));
     }
     let method = match PageOwner::read(relation, options)? {
         Some(PageOwner::Index(method)) => method,
-        Some(PageOwner::Table) => return Err(Error::NotAnIndex(path(), "table")),
-        Some(PageOwner::Sequence) => return Err(Error::NotAnIndex(path(), "sequence")),
+        Some(owner) => return Err(Error::NotAnIndex(path(), owner)),
         None => {
             // There will be no figures, but the user wants to know how far the damage goes.
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;
@@ -61,18 +63,18 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexSca
                 let problem = fork.problem(0, "the first page is all zeros");
                 findings.push(problem, fork.may_have_changed());
             }
-            return Ok(IndexScan { access_method: None, stats: None, findings, io: Some(io) });
+            return Ok(IndexReport { access_method: None, stats: None, findings, io: Some(io) });
         }
     };
     let access_method = Some(method);
     let Some(empty) = IndexFold::new(method, relation.version()) else {
         let findings = fork.findings().clone();
-        return Ok(IndexScan { access_method, stats: None, findings, io: None });
+        return Ok(IndexReport { access_method, stats: None, findings, io: None });
     };
     let (Folded { fold, mut findings, .. }, io) =
         empty.part_to_read(fork).scan(options, || empty.clone())?;
     let stats = fold.finish(fork, &mut findings);
-    Ok(IndexScan { access_method, stats, findings, io: Some(io) })
+    Ok(IndexReport { access_method, stats, findings, io: Some(io) })
 }
 
 impl PageOwner {
@@ -84,7 +86,7 @@ impl PageOwner {
         relation: &Relation,
         options: &ScanOptions,
     ) -> Result<Option<Self>, readstream::Error> {
-        let one_read = options.stream_options().clone().io_method(IoMethod::Sync);
+        let one_read = options.per_stream().clone().io_method(IoMethod::Sync);
         match one_read.open(relation.storage(), 0..1)?.next_page() {
             Ok(bytes) => {
                 let page = bytes.as_deref().and_then(|bytes| Page::parse(bytes).ok());

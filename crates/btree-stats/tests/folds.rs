@@ -52,10 +52,10 @@ fn one_call_and_folds_cut_anywhere_give_the_servers_figures() {
 #[test]
 fn one_call_says_why_there_are_no_figures() {
     let fixture = fixtures::for_major(18);
-    assert!(matches!(index_stats(fixture.path("table")), Err(Error::NotAnIndex(..))));
+    assert!(matches!(index_stats(fixture.path("table")), Err(Error::NotAnIndex { .. })));
     assert!(matches!(
         index_stats(fixture.path("gist")),
-        Err(Error::Unsupported(_, AccessMethod::Gist))
+        Err(Error::Unsupported { access_method: AccessMethod::Gist, .. })
     ));
 
     let cut = tempfile::NamedTempFile::new().unwrap();

@@ -54,7 +54,7 @@ impl Shared {
 }
 
 /// A cluster's databases.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Databases {
     /// Those that could be read, ordered by name.

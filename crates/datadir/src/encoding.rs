@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use encoding_rs as web;
 
 /// A database's encoding. It displays as PostgreSQL's name for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Encoding(u32);
 
 /// In the order of `pg_enc`. Without a decoder, text is tried as UTF-8.

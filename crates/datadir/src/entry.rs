@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, iter};
 
-use pagefile::{Column, IndexDescriptor, Oid, SideFork};
+use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
 
 use crate::listing::Segments;
 use crate::{Database, Quoted, Tablespace};
@@ -62,7 +62,7 @@ pub struct Index {
 }
 
 /// What a relation is. It displays in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
     /// A table, or a partition of one.
@@ -126,7 +126,7 @@ impl fmt::Display for Kind {
 }
 
 /// How long a relation's contents last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Persistence {
     /// Through a crash.
@@ -173,7 +173,7 @@ impl Entry {
     }
 
     /// The forks that it has beside the main one.
-    pub fn side_forks(&self) -> impl Iterator<Item = SideFork> + use<> {
+    pub fn side_forks(&self) -> impl Iterator<Item = ForkKind> + use<> {
         self.segments.side_forks()
     }
 }

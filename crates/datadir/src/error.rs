@@ -1,19 +1,12 @@
 //! Why a path is no data directory that can be read.
 
 use std::path::PathBuf;
-use std::{env, fmt, io};
+use std::{env, io};
 
 use pagefile::{ControlError, Problems, readstream};
 
-/// Why a data directory could not be opened.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct OpenError {
-    /// The path that was given.
-    pub path: PathBuf,
-    /// What is wrong with it.
-    pub cause: OpenCause,
-}
+/// Why a data directory could not be opened: the `path` that was given, and its `cause`.
+pub type OpenError = pagefile::OpenError<OpenCause>;
 
 /// What is wrong with a path that was to be opened as a data directory.
 #[derive(Debug, thiserror::Error)]
@@ -74,11 +67,3 @@ fn messages(problems: &Problems) -> String {
 fn joined(paths: &[PathBuf]) -> String {
     paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
 }
-
-impl fmt::Display for OpenError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path.display(), self.cause)
-    }
-}
-
-impl std::error::Error for OpenError {}

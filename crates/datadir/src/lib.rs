@@ -14,6 +14,7 @@ pub mod fuzzing;
 mod listing;
 mod locate;
 mod name;
+mod open;
 mod relation_map;
 mod rows;
 mod tablespace;
@@ -21,14 +22,13 @@ mod tablespace;
 pub use heapscan;
 pub use pagefile;
 
-#[cfg(feature = "tar")]
-pub use crate::archive::is_archive;
 pub use crate::catalog::{Catalog, Columns};
-pub use crate::data_dir::{DataDir, Note, OpenOptions};
+pub use crate::data_dir::{DataDir, Note};
 pub use crate::database::{Database, Databases};
 pub use crate::encoding::Encoding;
 pub use crate::entry::{Entry, Index, Kind, Persistence};
 pub use crate::error::{OpenCause, OpenError};
 pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
+pub use crate::open::{OpenOptions, is_archive};
 pub use crate::tablespace::Tablespace;

@@ -4,30 +4,31 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pagefile::{FileName, Files, Fork, Oid, PageChecks, Problem, Problems, SideFork};
+use pagefile::internal::{FileName, ForkExt};
+use pagefile::{Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
 
 use crate::DataDir;
 use crate::tablespace::{self, DEFAULT};
 
 /// A relation's files other than the first of its main fork. Most have none.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Segments(Vec<(Option<SideFork>, u32)>);
+pub(crate) struct Segments(Vec<(ForkKind, u32)>);
 
 impl Segments {
-    pub fn side_forks(&self) -> impl Iterator<Item = SideFork> + use<> {
-        self.0.iter().filter_map(|(fork, _)| *fork).collect::<BTreeSet<_>>().into_iter()
+    pub fn side_forks(&self) -> impl Iterator<Item = ForkKind> + use<> {
+        let kinds = self.0.iter().map(|(kind, _)| *kind).filter(|&kind| kind != ForkKind::Main);
+        kinds.collect::<BTreeSet<_>>().into_iter()
     }
 
     pub fn open(
         &self,
         files: &dyn Files,
         main: &Path,
-        side: Option<SideFork>,
+        kind: ForkKind,
         checks: PageChecks,
     ) -> io::Result<Fork> {
-        let listed: Vec<_> = self.0.iter().filter(|it| it.0 == side).map(|it| it.1).collect();
-        let first = side.map(|side| side.path_beside(main));
-        Fork::open_in(files, first.as_deref().unwrap_or(main), &listed, checks)
+        let listed: Vec<_> = self.0.iter().filter(|it| it.0 == kind).map(|it| it.1).collect();
+        Fork::open_in(files, &kind.path(main), &listed, checks)
     }
 }
 
@@ -39,7 +40,7 @@ pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result
     let mut listing = Listing::new();
     for name in files.list(directory)? {
         let Some(name) = name.to_str().and_then(FileName::parse) else { continue };
-        let further = Some((name.fork, name.segment)).filter(|&file| file != (None, 0));
+        let further = Some((name.fork, name.segment)).filter(|&file| file != (ForkKind::Main, 0));
         if all || further.is_some() {
             listing.entry(name.main.to_owned()).or_default().0.extend(further);
         }
@@ -60,7 +61,7 @@ pub struct StoredRelation {
 
 impl StoredRelation {
     /// The forks that it has beside the main one.
-    pub fn side_forks(&self) -> impl Iterator<Item = SideFork> + use<> {
+    pub fn side_forks(&self) -> impl Iterator<Item = ForkKind> + use<> {
         self.segments.side_forks()
     }
 }

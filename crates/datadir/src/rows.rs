@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use heapscan::{HeapPage, HeapPageError, HeapTuple, Visibility, Xid};
+use pagefile::internal::{FindingsExt, ForkExt, ScanOptionsExt};
 use pagefile::readstream::Error;
 use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ScanOptions};
 
@@ -53,8 +54,8 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(dir: &'a DataDir, options: &ScanOptions) -> Self {
         // A progress bar is for the work that follows.
-        let options = ScanOptions::new().stream(options.stream_options().clone());
-        let options = options.jobs(std::num::NonZeroUsize::MIN);
+        let options = ScanOptions::new().stream_options(options.per_stream().clone());
+        let options = options.threads(std::num::NonZeroUsize::MIN);
         Self { dir, options, findings: Findings::default() }
     }
 
@@ -149,7 +150,7 @@ impl<K: Send, T: Send, P: Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync> Fold for
         let before = self.rows.len();
         let added = HeapPage::parse(page)?.tuples().try_for_each(|tuple| {
             let (number, tuple) = tuple?;
-            if self.visibility.is_visible(tuple).map_err(|it| HeapPageError::Status(number, it))? {
+            if self.visibility.is_visible(tuple).map_err(|it| it.at(number))? {
                 let row = (self.parse)(Row(tuple)).ok_or(HeapPageError::Tuple(number))?;
                 self.rows.extend(row.map(|(key, row)| (key, tuple.xmin(), row)));
             }

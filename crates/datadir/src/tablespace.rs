@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::release::Release;
+use pagefile::internal::Release;
 use pagefile::{Directory, Files, Oid};
 
 use crate::Note;

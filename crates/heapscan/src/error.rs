@@ -3,7 +3,7 @@
 use crate::Xid;
 
 /// Why a page with a sound header makes no sense in a table, or cannot be judged.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum HeapPageError {
     /// It has an index's special space.
@@ -12,28 +12,57 @@ pub enum HeapPageError {
     /// The item of this line pointer lies outside the page, or has an impossible header.
     #[error("tuple {0} is malformed")]
     Tuple(u16),
-    /// What became of a transaction of this line pointer's tuple is not known.
-    #[error("tuple {0}: {1}")]
-    Status(u16, StatusError),
+    /// What became of a transaction of a tuple is not known.
+    #[error("tuple {offset}: {cause}")]
+    #[non_exhaustive]
+    Status {
+        /// The number of the tuple's line pointer.
+        offset: u16,
+        /// Why not.
+        cause: StatusError,
+    },
     /// This line pointer is a redirect, and its target is no heap-only tuple.
     #[error("line pointer {0} redirects to no heap-only tuple")]
     Redirect(u16),
-    /// The HOT chain that begins at this line pointer is broken, as described.
-    #[error("the HOT chain of line pointer {0} {1}")]
-    Chain(u16, &'static str),
+    /// The HOT chain that begins at this line pointer leads to another page.
+    #[error("the HOT chain of line pointer {0} leaves the page")]
+    ChainLeavesPage(u16),
+    /// The HOT chain that begins at this line pointer has no end.
+    #[error("the HOT chain of line pointer {0} loops")]
+    ChainLoops(u16),
 }
 
 /// Why the fate of a transaction is not known.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StatusError {
     /// The cluster was shut down before it gave out this id.
     #[error("transaction {0} lies in the future")]
     Future(Xid),
-    /// The file that would tell of this transaction is missing, short or unreadable, as described.
-    #[error("the status of transaction {0} cannot be read: {1}")]
-    Transaction(Xid, Box<str>),
-    /// The members of this multixact cannot be read or make no sense, as described.
-    #[error("the members of multixact {0} cannot be read: {1}")]
-    Multixact(u32, Box<str>),
+    /// The file that would tell of a transaction is missing, short or unreadable.
+    #[error("the status of transaction {xid} cannot be read: {why}")]
+    #[non_exhaustive]
+    Transaction {
+        /// The transaction.
+        xid: Xid,
+        /// The file, and what is wrong with it.
+        why: Box<str>,
+    },
+    /// The members of a multixact cannot be read or make no sense.
+    #[error("the members of multixact {multi} cannot be read: {why}")]
+    #[non_exhaustive]
+    Multixact {
+        /// The multixact's id.
+        multi: u32,
+        /// What is wrong.
+        why: Box<str>,
+    },
+}
+
+impl StatusError {
+    /// As the fault of a page, whose line pointer `offset` has the tuple that was being judged.
+    #[inline]
+    pub fn at(self, offset: u16) -> HeapPageError {
+        HeapPageError::Status { offset, cause: self }
+    }
 }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use pagefile::release::Release;
-use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, two_decimals};
+use pagefile::internal::{Release, two_decimals};
+use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page};
 
 use crate::{HeapPage, HeapPageError, Transactions, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
-const HEAP_HOT_UPDATED: u16 = 0x4000;
 const PAGE_HEADER_SIZE: usize = 24;
 /// A header and its line pointer.
 const SMALLEST_TUPLE: usize = 28;
@@ -121,12 +120,12 @@ impl Fold for TableFold {
             }
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
-            if self.visibility.is_live(tuple).map_err(|it| HeapPageError::Status(number, it))? {
+            if self.visibility.is_live(tuple).map_err(|it| it.at(number))? {
                 sums.live += 1;
                 sums.live_bytes += pointer.size() as u64;
             } else {
                 sums.dead += 1;
-                sums.dead_hot_updated += u64::from(tuple.infomask2() & HEAP_HOT_UPDATED != 0);
+                sums.dead_hot_updated += u64::from(tuple.is_hot_updated());
                 sums.dead_bytes += pointer.size() as u64;
             }
         }

@@ -26,6 +26,8 @@ const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
 
 const HAS_NULLS: u16 = 0x0001;
 const COLUMN_COUNT_MASK: u16 = 0x07FF;
+const HOT_UPDATED: u16 = 0x4000;
+const HEAP_ONLY: u16 = 0x8000;
 
 /// One version of a row, with a header that lies within it.
 #[derive(Clone, Copy)]
@@ -83,6 +85,18 @@ impl<'a> HeapTuple<'a> {
     #[inline]
     pub fn infomask2(&self) -> u16 {
         self.header.t_infomask2.get()
+    }
+
+    /// Whether its next version is heap-only, if that was committed.
+    #[inline]
+    pub(crate) fn is_hot_updated(&self) -> bool {
+        self.infomask2() & HOT_UPDATED != 0
+    }
+
+    /// Whether no index entry leads to it.
+    #[inline]
+    pub(crate) fn is_heap_only(&self) -> bool {
+        self.infomask2() & HEAP_ONLY != 0
     }
 
     /// The values of the table's `columns`. They end early in a tuple that is older than the last

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::release::RELEASES;
+use crate::internal::RELEASES;
 use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
 const SYSTEM_IDENTIFIER: usize = 0;
@@ -49,14 +49,14 @@ pub struct ControlFile {
     pub next_xid: u32,
     /// The first multixact id that was unused then.
     pub next_multi: u32,
-    /// The first unused place among the multixacts' members.
-    pub next_multi_offset: u32,
+    /// The first unused place among the multixacts' members. Up to PostgreSQL 18 it has 32 bits.
+    pub next_multi_offset: u64,
     /// The bytes of a name in the catalogs: `NAMEDATALEN`.
     pub name_size: u32,
 }
 
 /// What a server was doing. It displays as in `pg_controldata`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ClusterState {
     /// Being created.
@@ -119,8 +119,14 @@ pub enum ControlError {
     #[error("its CRC is wrong, so it is damaged or was written by a modified server")]
     Crc,
     /// A field has a value that is impossible or not supported.
-    #[error("its {0} is {1}, which is not supported")]
-    Field(&'static str, u64),
+    #[error("its {name} is {value}, which is not supported")]
+    #[non_exhaustive]
+    Field {
+        /// The field, in words.
+        name: &'static str,
+        /// Its value.
+        value: u64,
+    },
 }
 
 impl ControlError {
@@ -183,7 +189,7 @@ impl ControlFile {
             return Err(ControlError::Crc);
         }
 
-        let field = |name, at| ControlError::Field(name, u32_at(at).into());
+        let field = |name, at| ControlError::Field { name, value: u32_at(at).into() };
         if u32_at(MAX_ALIGN) != 8 {
             return Err(field("maximum alignment", MAX_ALIGN));
         }
@@ -196,7 +202,7 @@ impl ControlFile {
         let layout = Layout::new(u32_at(BLOCK_SIZE) as usize, u32_at(SEGMENT_BLOCKS));
         let seconds = u64_at(CHECKPOINT_TIME);
         if seconds > LATEST_TIME {
-            return Err(ControlError::Field("checkpoint time", seconds));
+            return Err(ControlError::Field { name: "checkpoint time", value: seconds });
         }
         Ok(Self {
             version: release.major,
@@ -208,7 +214,7 @@ impl ControlFile {
             redo: Lsn(u64_at(REDO)),
             next_xid: u32_at(NEXT_XID),
             next_multi: u32_at(NEXT_MULTI),
-            next_multi_offset: u32_at(NEXT_MULTI_OFFSET),
+            next_multi_offset: u32_at(NEXT_MULTI_OFFSET).into(),
             name_size: u32_at(NAME_SIZE),
         })
     }

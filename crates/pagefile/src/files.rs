@@ -7,16 +7,17 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use readstream::{Caching, Descriptor, Extent};
-
-use crate::BlockNumber;
-use crate::packed::Member;
+use crate::internal::Sealed;
+use crate::internal::packed::Member;
 
 /// More than a control file, a relation map or a backup label has.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
 
 /// The files of a data directory, by their paths within it, such as `base/5/16418`.
-pub trait Files: fmt::Debug + Send + Sync {
+///
+/// [`Directory`] has those of the file system, and the `datadir` crate those of an archive. The trait
+/// is sealed.
+pub trait Files: Sealed + fmt::Debug + Send + Sync {
     /// Measures a file, and says where its bytes lie.
     ///
     /// # Errors
@@ -43,28 +44,17 @@ pub trait Files: fmt::Debug + Send + Sync {
 
 /// Where the bytes of one file lie: in a file of their own, or within an archive.
 #[derive(Clone, Debug)]
-pub struct FileSpan(Place);
+pub struct FileSpan(pub(crate) Place);
 
 #[derive(Clone, Debug)]
-enum Place {
+pub(crate) enum Place {
     Own { path: PathBuf, size: u64 },
     Within(Member),
 }
 
-#[doc(hidden)]
-impl From<Member> for FileSpan {
-    fn from(member: Member) -> Self {
-        Self(Place::Within(member))
-    }
-}
-
 impl FileSpan {
-    /// Measures a file.
-    ///
-    /// # Errors
-    /// If it is missing or is not a regular file. Opening a pipe could hang.
-    pub fn of(path: impl Into<PathBuf>) -> io::Result<Self> {
-        let path = path.into();
+    /// Only a regular file will do: opening a pipe could hang.
+    fn of(path: PathBuf) -> io::Result<Self> {
         let metadata = fs::metadata(&path)?;
         if !metadata.is_file() {
             return Err(io::Error::other("not a regular file"));
@@ -92,27 +82,6 @@ impl FileSpan {
         }
         Ok(bytes)
     }
-
-    /// An extent that holds `block`, if the file holds `blocks`.
-    pub(crate) fn extent(
-        &self,
-        blocks: Range<BlockNumber>,
-        block: BlockNumber,
-        block_size: usize,
-        caching: Caching,
-    ) -> io::Result<Extent> {
-        match &self.0 {
-            Place::Own { path, .. } => Ok(Extent::new(Descriptor::open(path, caching)?, blocks, 0)),
-            Place::Within(member) => member.extent(blocks, block, block_size, caching),
-        }
-    }
-
-    pub(crate) fn member(&self) -> Option<&Member> {
-        match &self.0 {
-            Place::Own { .. } => None,
-            Place::Within(member) => Some(member),
-        }
-    }
 }
 
 /// [`Files`] in the file system.
@@ -133,6 +102,8 @@ impl Directory {
         self.redirects.push((directory.into(), place.into()));
     }
 }
+
+impl Sealed for Directory {}
 
 impl Files for Directory {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

@@ -50,7 +50,7 @@ pub enum KeyOrder {
 }
 
 /// The types whose default order is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyType {
     /// `boolean`.

@@ -5,7 +5,7 @@ use crate::BlockNumber;
 const DEFAULT_SEGMENT_BYTES: usize = 1 << 30;
 
 /// The size of a block and of a segment. The default is PostgreSQL's: 8 kB and 1 GB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     block_size: usize,
     segment_blocks: BlockNumber,

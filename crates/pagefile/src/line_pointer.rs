@@ -1,11 +1,11 @@
 //! Line pointers, as in `storage/itemid.h`.
 
 /// The place and state of one item: `ItemIdData`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinePointer(u32);
 
 /// What a line pointer stands for. The numbers are those of `lp_flags`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ItemState {
     /// Nothing.
     Unused = 0,

@@ -28,7 +28,7 @@ impl fmt::Display for Tid {
 }
 
 /// Which way a scan goes: through a table in the order of its TIDs, or through an index in its own.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Direction {
     /// From the first to the last.
     #[default]

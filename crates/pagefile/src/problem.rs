@@ -3,9 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use readstream::BlockError;
-
-use crate::{BlockNumber, SideFork};
+use crate::internal::FindingsExt;
+use crate::{BlockNumber, ForkKind};
 
 /// One fault in a relation. It displays as `file: block N: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,8 +12,8 @@ use crate::{BlockNumber, SideFork};
 pub struct Problem {
     /// The segment file.
     pub path: PathBuf,
-    /// The fork; `None` for the main one, or for a file of no relation.
-    pub fork: Option<SideFork>,
+    /// The fork; the main one for a file of no relation.
+    pub fork: ForkKind,
     /// The block, counted over the whole fork; `None` for a fault of the file.
     pub block: Option<BlockNumber>,
     /// What is wrong.
@@ -24,14 +23,7 @@ pub struct Problem {
 impl Problem {
     /// A fault of a whole file.
     pub fn of_file(path: impl Into<PathBuf>, message: impl fmt::Display) -> Self {
-        Self { path: path.into(), fork: None, block: None, message: message.to_string() }
-    }
-}
-
-impl From<BlockError> for Problem {
-    fn from(error: BlockError) -> Self {
-        let (path, block) = (error.path().to_owned(), Some(error.block().number));
-        Self { path, fork: None, block, message: error.cause().to_string() }
+        Self { path: path.into(), fork: ForkKind::Main, block: None, message: message.to_string() }
     }
 }
 
@@ -118,23 +110,22 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Adds a problem, or a doubt if it `has_excuse`.
-    pub fn push(&mut self, problem: Problem, has_excuse: bool) {
-        if has_excuse { &mut self.doubts } else { &mut self.problems }.push(problem);
-    }
-
-    /// Begins each message with the name of what was being read.
-    #[must_use]
-    pub fn about(mut self, subject: &str) -> Self {
-        for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
-            problem.message = format!("{subject}: {}", problem.message);
-        }
-        self
-    }
-
     /// Adds those that were found later.
     pub fn append(&mut self, later: Self) {
         self.problems.append(later.problems);
         self.doubts.append(later.doubts);
+    }
+}
+
+impl FindingsExt for Findings {
+    fn push(&mut self, problem: Problem, has_excuse: bool) {
+        if has_excuse { &mut self.doubts } else { &mut self.problems }.push(problem);
+    }
+
+    fn about(mut self, subject: &str) -> Self {
+        for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
+            problem.message = format!("{subject}: {}", problem.message);
+        }
+        self
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::release::RELEASES;
+use crate::internal::RELEASES;
 
 /// A major version of PostgreSQL. All of 9.x count as 9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,7 +12,7 @@ pub struct MajorVersion(pub u32);
 impl MajorVersion {
     /// The oldest major whose control file can be read.
     pub const OLDEST: Self = RELEASES[0].major;
-    /// The newest major whose control file can be read.
+    /// The newest major whose control file can be read. Later releases raise it.
     pub const NEWEST: Self = RELEASES[RELEASES.len() - 1].major;
 }
 
@@ -23,7 +23,7 @@ impl fmt::Display for MajorVersion {
 }
 
 /// The text is no [`MajorVersion`].
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected a PostgreSQL version, such as 16 or 16.4")]
 #[non_exhaustive]
 pub struct ParseVersionError;

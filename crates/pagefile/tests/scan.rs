@@ -30,8 +30,8 @@ fn cuts_and_order_do_not_depend_on_the_threads() {
         file.as_file().set_len(u64::from(blocks) * 1024).unwrap();
         let checks = PageChecks::new(Layout::new(1024, 1 << 20).unwrap()).checksums(true);
         let fork = Arc::new(Fork::open(file.path(), checks).unwrap());
-        let scan = |jobs| {
-            let options = ScanOptions::new().jobs(NonZeroUsize::new(jobs).unwrap());
+        let scan = |threads| {
+            let options = ScanOptions::new().threads(NonZeroUsize::new(threads).unwrap());
             fork.scan(&options, || Parts(vec![Vec::new()])).unwrap().0.fold
         };
         let alone = scan(1);

@@ -38,7 +38,8 @@ pub struct Installation {
 impl Installation {
     /// Looks in `PGSCAN_PG<major>_BIN`, or else in `$PGSCAN_PG_ROOT/<major>/bin`.
     ///
-    /// The error says how to install the server.
+    /// # Errors
+    /// If it is not there. The message says how to install the server.
     pub fn find(major: u32) -> Result<Self, String> {
         let variable = format!("PGSCAN_PG{major}_BIN");
         let bin_dir = setting(&variable)

@@ -4,6 +4,7 @@ use std::fmt;
 
 use btree_stats::{BlockMap, IndexStats, Rebuild};
 use heapscan::TableStats;
+use pagefile::internal::two_decimals;
 
 use super::ReportOptions;
 
@@ -46,9 +47,9 @@ pub enum Action {
 }
 
 /// What most of a gain comes from. It displays in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Cause {
+pub enum WasteCause {
     /// Pages that are out of use.
     DeletedPages,
     /// Free space beyond what the fillfactor asks for.
@@ -76,7 +77,7 @@ pub struct IndexGain {
     /// The figure rests on a guess, such as at the entries of dead rows.
     pub approximate: bool,
     /// `None` if there is no gain.
-    pub cause: Option<Cause>,
+    pub cause: Option<WasteCause>,
     /// Its keys seem to come in random order, and more of them will make it as sparse again.
     pub grows_back: bool,
     /// For the indexes that [`ReportOptions::block_maps`] picks.
@@ -131,7 +132,7 @@ impl Evidence<'_> {
         let is_rough = stale.likely >= FEW_DEAD;
         let rebuilt_size = self.without(&rebuild, if is_rough { stale.likely } else { 0.0 });
         let gain = self.size.saturating_sub(rebuilt_size);
-        let percent = pagefile::two_decimals(100.0 * gain as f64 / self.size.max(1) as f64);
+        let percent = two_decimals(100.0 * gain as f64 / self.size.max(1) as f64);
         let least = options.min_size.max(1);
         let is_worthwhile =
             gain >= least && percent >= options.min_percent && !self.is_table_damaged;
@@ -156,7 +157,7 @@ impl Evidence<'_> {
                 || self.table.is_none()
                 || action == Action::VacuumFirst,
             cause,
-            grows_back: cause == Some(Cause::SparseLeaves) && looks_random(&rebuild.stats),
+            grows_back: cause == Some(WasteCause::SparseLeaves) && looks_random(&rebuild.stats),
             map: rebuild.map.map(Box::new),
         };
         Advice { action, index: Some(index), ..Advice::default() }
@@ -185,14 +186,14 @@ impl Evidence<'_> {
     }
 }
 
-fn main_cause(Rebuild { waste, .. }: &Rebuild, stale_bytes: u64) -> Cause {
+fn main_cause(Rebuild { waste, .. }: &Rebuild, stale_bytes: u64) -> WasteCause {
     let causes = [
-        (Cause::SparseLeaves, waste.sparse_leaves),
-        (Cause::DeletedPages, waste.deleted_pages),
-        (Cause::DeadEntries, waste.dead_entries + stale_bytes),
-        (Cause::Duplicates, waste.duplicates),
+        (WasteCause::SparseLeaves, waste.sparse_leaves),
+        (WasteCause::DeletedPages, waste.deleted_pages),
+        (WasteCause::DeadEntries, waste.dead_entries + stale_bytes),
+        (WasteCause::Duplicates, waste.duplicates),
     ];
-    causes.into_iter().max_by_key(|&(_, bytes)| bytes).map_or(Cause::SparseLeaves, |it| it.0)
+    causes.into_iter().max_by_key(|&(_, bytes)| bytes).map_or(WasteCause::SparseLeaves, |it| it.0)
 }
 
 fn looks_random(stats: &IndexStats) -> bool {
@@ -212,7 +213,7 @@ impl fmt::Display for Action {
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for WasteCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::DeletedPages => "deleted_pages",

@@ -12,7 +12,7 @@ use heapscan::TableStats;
 use pagefile::Oid;
 
 use self::advice::Evidence;
-pub use self::advice::{Action, Advice, Cause, IndexGain, TableSpace};
+pub use self::advice::{Action, Advice, IndexGain, TableSpace, WasteCause};
 use self::task::{Reading, ReportTask, has_model};
 use crate::input::Source;
 use crate::survey::{self, Survey, Target, Wanted};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pgscan::pagefile::ScanOptions;
 use pgscan::pagefile::readstream::{self, CancelToken, StreamOptions};
-use pgscan::{Error, Input, InputOptions, Job, ReportOptions, Selection, Status};
+use pgscan::{Error, Input, Job, OpenOptions, ReportOptions, Selection, Status};
 use testkit::cluster_fixtures;
 
 use super::small_shop;
@@ -27,7 +27,7 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     let options = ScanOptions::new().progress(move |done, _| {
         counted.fetch_add(u32::from(done == 0), Ordering::Relaxed);
     });
-    let opening = InputOptions::new().scan_options(options.clone());
+    let opening = OpenOptions::new().scan_options(options.clone());
     // Of its databases, shop alone has had a VACUUM FULL of its catalogs, and of the shared ones.
     let input = opening.open(&archive).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
@@ -58,7 +58,7 @@ fn a_later_pass_can_be_cancelled_and_notices_another_file() {
     }
 
     let token = CancelToken::new();
-    let options = ScanOptions::new().stream(StreamOptions::new().cancel_token(&token));
+    let options = ScanOptions::new().stream_options(StreamOptions::new().cancel_token(&token));
     let options = options.progress(move |done, _| {
         if done == 0 {
             token.cancel()

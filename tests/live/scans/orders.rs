@@ -5,7 +5,8 @@ use std::sync::Arc;
 use pgscan::btree_stats::{Btree, End, Probe};
 use pgscan::datadir::{Columns, DataDir};
 use pgscan::heapscan::Table;
-use pgscan::pagefile::ScanOptions;
+use pgscan::pagefile::readstream::StreamOptions;
+use pgscan::pagefile::{ForkKind, ScanOptions};
 use testkit::Cluster;
 
 use super::{pgscan, row};
@@ -75,10 +76,9 @@ pub fn check_extremes(cluster: &Cluster, expected: &str) {
     let database = databases.iter().find(|it| it.name == "postgres").unwrap();
     let entries = dir.catalog(database, Columns::OfIndexes, &options).unwrap().entries;
     let index = entries.iter().find(|it| it.name == "int8s_keys").unwrap();
-    let fork = |entry| Arc::new(dir.fork(entry, None).unwrap());
+    let fork = |entry| Arc::new(dir.fork(entry, ForkKind::Main).unwrap());
 
-    let (descriptor, options) =
-        (&index.index.as_ref().unwrap().descriptor, options.stream_options());
+    let (descriptor, options) = (&index.index.as_ref().unwrap().descriptor, &StreamOptions::new());
     let mut tree = Btree::open(fork(index), descriptor, options).unwrap();
     let table = Table::new(fork(index.table().unwrap()), dir.transactions());
     let mut rows = table.reader(options).unwrap();

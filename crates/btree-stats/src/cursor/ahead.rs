@@ -42,7 +42,7 @@ impl BlockSource for Hints {
 
 impl LeavesAhead {
     pub fn open(source: &PageSource, options: &StreamOptions) -> Result<Self, readstream::Error> {
-        source.stream(options, Hints::default()).map(Self)
+        options.open(source, Hints::default()).map(Self)
     }
 
     /// How many leaves are foreseen.

@@ -6,7 +6,7 @@ use super::span::Span;
 use super::{Btree, Cursor};
 
 /// One end of the first column's values, whichever way it is sorted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
     /// As `min` would give.
     Lowest,

@@ -4,6 +4,7 @@ use std::iter::FusedIterator;
 use std::mem;
 use std::ops::Range;
 
+use pagefile::internal::ForkExt;
 use pagefile::{Direction, ReadError, Tid};
 
 use super::Btree;

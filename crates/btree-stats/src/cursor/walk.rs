@@ -8,8 +8,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::internal::{ForkExt, PageReader};
 use pagefile::readstream::{OwnedPage, StreamOptions};
-use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
+use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageSource, ReadError};
 
 use super::accesses::{INTERNAL, LEAF};
 use super::ahead::LeavesAhead;
@@ -87,7 +88,7 @@ pub(super) struct Walker {
 impl Walker {
     /// Also returns the index's version.
     pub fn open(source: &PageSource, options: &StreamOptions) -> Result<(Self, u32), ReadError> {
-        let (fork, mut reader) = (Arc::clone(source.fork()), source.reader(options)?);
+        let (fork, mut reader) = (Arc::clone(source.fork()), PageReader::open(source, options)?);
         let bytes = reader.read(METAPAGE, INTERNAL)?;
         let page = Page::parse(&bytes).map_err(|why| fork.page_fault(METAPAGE, why))?;
         let BtreeMeta { version, root, fastroot, fastlevel, .. } =
@@ -99,7 +100,7 @@ impl Walker {
 
     pub fn io(&self) -> IoReport {
         let mut io = self.reader.io();
-        self.ahead.iter().for_each(|ahead| io.add(ahead.io()));
+        self.ahead.iter().for_each(|ahead| io += ahead.io());
         io
     }
 

@@ -106,12 +106,15 @@ impl Metapage {
             (magic, _) => return Err(IndexPageError::Magic(magic)),
         }
         if usize::from(page_capacity) != page.contents().len() {
-            return Err(IndexPageError::MetapageField("page size", page_capacity.into()));
+            return Err(IndexPageError::MetapageField {
+                name: "page size",
+                value: page_capacity.into(),
+            });
         }
         let spares = raw.hashm_spares.get(split_point as usize);
         let last_block = spares
             .and_then(|spares| (buckets_at(split_point) + u64::from(spares.get())).try_into().ok())
-            .ok_or(IndexPageError::MetapageField("split point", split_point))?;
+            .ok_or(IndexPageError::MetapageField { name: "split point", value: split_point })?;
         let buckets = u64::from(raw.hashm_maxbucket.get()) + 1;
         Ok(Self { version: VERSION, page_capacity, last_block, buckets })
     }

@@ -4,6 +4,7 @@ use pagefile::{BlockNumber, Fold, Page};
 
 use super::page::{Metapage, Role, role};
 use crate::IndexPageError;
+use crate::error::Inconsistency;
 
 /// The columns of `pgstathashindex`, under the server's names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,7 +106,7 @@ impl Fold for HashFold {
 }
 
 impl HashFold {
-    pub fn finish(&self) -> Result<HashStats, IndexPageError> {
+    pub fn finish(&self) -> Result<HashStats, Inconsistency> {
         let metapage = self.metapage.ok_or(IndexPageError::NoMetapage)?;
         let (capacity, unused_pages) = (u64::from(metapage.page_capacity), self.freed + self.zero);
         let free = self.free_bytes + unused_pages * capacity;
@@ -123,16 +124,16 @@ impl HashFold {
         })
     }
 
-    pub fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
+    pub fn sign_of_lost_pages(&self) -> Option<Inconsistency> {
         let missing = self.metapage?.buckets.saturating_sub(self.buckets + self.skipped);
-        (missing > 0).then_some(IndexPageError::MissingBuckets(missing))
+        (missing > 0).then_some(Inconsistency::MissingBuckets(missing))
     }
 
-    pub fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
+    pub fn contradiction(&self) -> Option<(BlockNumber, Inconsistency)> {
         let referred = self.metapage?.last_block;
         let block_count =
             (1 + self.bitmaps + self.skipped + self.pages_for_items()).try_into().ok()?;
         (referred >= block_count)
-            .then_some((0, IndexPageError::ReferencePastEnd { referred, block_count }))
+            .then_some((0, Inconsistency::ReferencePastEnd { referred, block_count }))
     }
 }

@@ -1,9 +1,11 @@
 //! `pgstatindex`.
 
-use pagefile::{BlockNumber, Fold, MajorVersion, Page, two_decimals};
+use pagefile::internal::two_decimals;
+use pagefile::{BlockNumber, Fold, MajorVersion, Page};
 
 use super::page::{BtreePage, Metapage, Role};
 use crate::IndexPageError;
+use crate::error::Inconsistency;
 
 /// The columns of `pgstatindex`, under the server's names.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,15 +139,15 @@ impl Fold for BtreeFold {
 }
 
 impl BtreeFold {
-    pub fn finish(&self) -> Result<BtreeStats, IndexPageError> {
+    pub fn finish(&self) -> Result<BtreeStats, Inconsistency> {
         let (Metapage { version, root, level }, block_size) =
             self.metapage.ok_or(IndexPageError::NoMetapage)?;
         let block_count = self.block_count();
         if root >= block_count {
-            return Err(IndexPageError::RootPastEnd { root, block_count });
+            return Err(Inconsistency::RootPastEnd { root, block_count });
         }
         if level >= block_count {
-            return Err(IndexPageError::MetapageField("level", level));
+            return Err(IndexPageError::MetapageField { name: "level", value: level }.into());
         }
         // The order of the operations is the server's, as it decides the last bit. 0 / 0 is NaN.
         let free_percent = self.free_leaf_bytes as f64 / self.leaf_bytes as f64 * 100.0;
@@ -166,18 +168,18 @@ impl BtreeFold {
     }
 
     /// A page that the others contradict, and how.
-    pub fn contradiction(&self) -> Option<(BlockNumber, IndexPageError)> {
+    pub fn contradiction(&self) -> Option<(BlockNumber, Inconsistency)> {
         let ((referred, block), block_count) = (self.farthest_link, self.block_count());
         if referred >= block_count {
-            return Some((block, IndexPageError::ReferencePastEnd { referred, block_count }));
+            return Some((block, Inconsistency::ReferencePastEnd { referred, block_count }));
         }
         let ((metapage, _), (level, root)) = (self.metapage?, self.marked_root?);
         ((metapage.level, metapage.root) != (level, root))
-            .then_some((0, IndexPageError::OtherRoot { root, level }))
+            .then_some((0, Inconsistency::OtherRoot { root, level }))
     }
 
     /// No checksum shows that pages were overwritten with zeros, and the figures are still the server's.
-    pub fn sign_of_lost_pages(&self) -> Option<IndexPageError> {
-        (self.zero > 0).then_some(IndexPageError::ZeroPages(self.zero))
+    pub fn sign_of_lost_pages(&self) -> Option<Inconsistency> {
+        (self.zero > 0).then_some(Inconsistency::ZeroPages(self.zero))
     }
 }

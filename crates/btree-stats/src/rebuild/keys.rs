@@ -5,6 +5,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use pagefile::internal::FIRST_USER_OID;
 use pagefile::{Column, IndexDescriptor, Oid, ValueError};
 
 use super::ALIGNMENT;
@@ -91,7 +92,6 @@ fn common_prefix(left: &[u8], right: &[u8]) -> usize {
 /// A metapage says so too, but not if PostgreSQL 12 or earlier wrote it, and it is such an index
 /// that gains most from a rebuild.
 pub(super) fn are_images_equal(index: &IndexDescriptor) -> bool {
-    const FIRST_USER_OID: Oid = 16384;
     /// None, the database's, `C` and `POSIX`. Others may be nondeterministic.
     const COLLATIONS: [Oid; 4] = [0, 100, 950, 951];
     /// bool, bytea, "char", int8, int2, int4, text, oid, inet, bpchar, varchar, date, time,

@@ -7,7 +7,7 @@ use pagefile::{BlockNumber, Page};
 const HISTOGRAM_BINS: usize = 20;
 
 /// What a block is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BlockKind {
     /// It holds entries: a B-tree's leaf, or a page of a hash bucket.

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::packed::Member;
+use pagefile::internal::Sealed;
+use pagefile::internal::packed::Member;
 use pagefile::{Directory, FileSpan, Files, Oid};
 
 use super::index::Archive;
@@ -69,9 +70,11 @@ impl Subtree {
     }
 }
 
+impl Sealed for Subtree {}
+
 impl Files for Subtree {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        self.member(path).map(FileSpan::from)
+        self.member(path).map(Member::into_span)
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
@@ -120,6 +123,8 @@ impl ArchivedFiles {
         }
     }
 }
+
+impl Sealed for ArchivedFiles {}
 
 impl Files for ArchivedFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

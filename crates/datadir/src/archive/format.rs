@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use pagefile::FileSpan;
-use pagefile::packed::Decoder;
+use pagefile::internal::packed::Decoder;
+use pagefile::{Directory, Files};
 
 use super::walk::{BLOCK, is_tar};
 
@@ -24,7 +24,7 @@ pub(super) enum Format {
 impl Format {
     /// `None` if the file is anything else.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
-        let (size, file) = (FileSpan::of(path)?.size(), File::open(path)?);
+        let (size, file) = (Directory::new("").find(path)?.size(), File::open(path)?);
         let mut offset = 0;
         for _ in 0..MOST_LEADING_SKIPPABLE_FRAMES {
             let mut head = [0; BLOCK];

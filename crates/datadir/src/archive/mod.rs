@@ -29,10 +29,8 @@ use self::index::Archive;
 use self::tree::{FolderId, TOP};
 use crate::{DataDir, OpenCause, OpenOptions};
 
-/// Whether a file is a tar archive or is compressed, by its content; or is named as one, though a
-/// failed backup has left it empty.
-pub fn is_archive(path: impl AsRef<Path>) -> bool {
-    matches!(Format::of(path.as_ref()), Ok(Some(_))) || names::suffix(path.as_ref()).is_some()
+pub(crate) fn is_archive(path: &Path) -> bool {
+    matches!(Format::of(path), Ok(Some(_))) || names::suffix(path).is_some()
 }
 
 /// The archive that `given` is, or the base archive of the backup that it is.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pagefile::packed::Piece;
+use pagefile::internal::packed::Piece;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::walk::{BLOCK, Nonsense, Pax, Source, number};

@@ -10,8 +10,9 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
 use heapscan::HeapPage;
-use pagefile::packed::{Container, Member};
-use pagefile::{FileName, Page};
+use pagefile::internal::packed::{Container, Member};
+use pagefile::internal::{FIRST_USER_OID, FileName};
+use pagefile::{ForkKind, Page};
 
 use super::tree::components;
 use crate::catalog::CATALOGS;
@@ -121,15 +122,13 @@ fn judge(name: &[u8], size: u64) -> Option<bool> {
         return Some(size <= MOST_SMALL_FILE_BYTES);
     }
     let last = components(name).next_back().and_then(|name| str::from_utf8(name).ok());
-    let file = last.and_then(FileName::parse).filter(|file| file.fork.is_none());
+    let file = last.and_then(FileName::parse).filter(|file| file.fork == ForkKind::Main);
     match file.and_then(|file| Some((file.main.parse().ok()?, file.segment))) {
         Some((filenode, _)) if CATALOGS.contains(&filenode) => Some(true),
         Some((FIRST_USER_OID.., 0)) => None,
         _ => Some(false),
     }
 }
-
-const FIRST_USER_OID: u32 = 16384;
 
 /// Whether each row begins with an OID and a name, as those of `pg_class` and `pg_database` do. To
 /// find other catalogs those are needed first, so guessing them saves a pass for each.

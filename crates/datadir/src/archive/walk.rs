@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use pagefile::packed::{Piece, Unpacked};
+use pagefile::internal::packed::{Piece, Unpacked};
 use tar::{EntryType, Header};
 
 use super::sparse::{self, Map};

@@ -31,7 +31,7 @@ const PG_INHERITS: Oid = 2611;
 const PG_NAMESPACE: Oid = 2615;
 
 /// Whose columns to read. `pg_attribute` is the largest catalog, and few jobs need it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Columns {
     /// Nobody's.
@@ -43,7 +43,7 @@ pub enum Columns {
 }
 
 /// The relations of one database.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Catalog {
     /// Those that could be read, the shared catalogs among them, ordered by OID.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use pagefile::internal::{FIRST_USER_OID, Release};
 use pagefile::readstream::Error;
-use pagefile::release::Release;
 use pagefile::{Column, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions};
 
 use super::Places;
@@ -18,7 +18,6 @@ const PG_OPCLASS: Oid = 2616;
 const PG_COLLATION: Oid = 3456;
 const PG_CATALOG: Oid = 11;
 const DEFAULT_COLLATION: Oid = 100;
-const FIRST_USER_OID: Oid = 16384;
 
 /// Built-in operator classes have no fixed numbers, so they are known by name. The flag tells
 /// whether the collation has a say.

@@ -4,16 +4,10 @@
 //! version is *heap-only*, and is reached from the entry's line pointer along a HOT chain. Pruning
 //! turns the head of the chain into a redirect, or marks it dead.
 
+use pagefile::internal::ForkExt;
 use pagefile::{Fork, ItemState, Page, ReadError, Tid};
 
-use crate::{HeapPage, HeapPageError, HeapTuple, Visibility};
-
-const HOT_UPDATED: u16 = 0x4000;
-const HEAP_ONLY: u16 = 0x8000;
-
-fn is_heap_only(tuple: HeapTuple<'_>) -> bool {
-    tuple.infomask2() & HEAP_ONLY != 0
-}
+use crate::{HeapPage, HeapPageError, StatusError, Visibility};
 
 /// The line pointer of the visible tuple in the chain that begins at `tid`, which lies on `page`.
 #[inline]
@@ -38,21 +32,21 @@ pub(super) fn visible_version(
         ItemState::Unused => return Err(dangling("which is unused")),
     };
     let mut tuple = match (head.state(), heap.tuple(offset).map_err(fault)?) {
-        (ItemState::Normal, Some(tuple)) if !is_heap_only(tuple) => tuple,
+        (ItemState::Normal, Some(tuple)) if !tuple.is_heap_only() => tuple,
         (ItemState::Normal, _) => return Err(dangling("which is a heap-only tuple")),
-        (_, Some(tuple)) if is_heap_only(tuple) => tuple,
+        (_, Some(tuple)) if tuple.is_heap_only() => tuple,
         _ => return Err(fault(HeapPageError::Redirect(tid.offset))),
     };
     for _ in 0..page.line_pointers().len() {
-        let unknown = |why| fault(HeapPageError::Status(offset, why));
+        let unknown = |why: StatusError| fault(why.at(offset));
         if visibility.is_visible(tuple).map_err(unknown)? {
             return Ok(Some(offset));
-        } else if tuple.infomask2() & HOT_UPDATED == 0 {
+        } else if !tuple.is_hot_updated() {
             return Ok(None);
         }
         let (updater, next) = (visibility.updater(tuple).map_err(unknown)?, tuple.ctid());
         if updater.is_some() && next.block != tid.block {
-            return Err(fault(HeapPageError::Chain(tid.offset, "leaves the page")));
+            return Err(fault(HeapPageError::ChainLeavesPage(tid.offset)));
         }
         // A version that was rolled back may have been pruned, and its place used again.
         match heap.tuple(next.offset).map_err(fault)? {
@@ -60,5 +54,15 @@ pub(super) fn visible_version(
             _ => return Ok(None),
         }
     }
-    Err(fault(HeapPageError::Chain(tid.offset, "loops")))
+    Err(fault(HeapPageError::ChainLoops(tid.offset)))
+}
+
+/// Refuses a TID whose block the table does not have.
+pub(super) fn check_block(fork: &Fork, tid: Tid) -> Result<(), ReadError> {
+    let blocks = fork.block_count();
+    if tid.block < blocks {
+        return Ok(());
+    }
+    let why = format_args!("the index leads to {tid}, past the end: the table has {blocks} blocks");
+    Err(fork.link_fault(tid.block, why))
 }

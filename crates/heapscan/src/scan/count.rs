@@ -19,9 +19,7 @@ pub(super) fn for_each_visible(
         if pointer.state() == ItemState::Normal {
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
-            if is_all_visible
-                || visibility.is_visible(tuple).map_err(|it| HeapPageError::Status(number, it))?
-            {
+            if is_all_visible || visibility.is_visible(tuple).map_err(|it| it.at(number))? {
                 visit(number);
             }
         }

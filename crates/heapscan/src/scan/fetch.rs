@@ -3,12 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use pagefile::readstream::{self, AccessClass, OwnedPage, ReadStream, StreamOptions};
-use pagefile::{BlockNumber, Fork, IoReport, PageReader, ReadError, Tid};
+use pagefile::internal::ForkExt;
+use pagefile::readstream::{self, OwnedPage, ReadStream, StreamOptions};
+use pagefile::{BlockNumber, Fork, IoReport, ReadError, Tid};
 
-use super::chain::visible_version;
+use super::chain::{check_block, visible_version};
 use super::feed::Feed;
-use super::{Row, Table, checked, row_at};
+use super::{Row, Table, checked, drain, row_at};
 use crate::Visibility;
 
 /// The table's half of an index scan. [`Table::fetch`] starts one.
@@ -33,7 +34,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
         Ok(Self {
             fork: Arc::clone(table.source.fork()),
             visibility: table.visibility(),
-            stream: table.source.stream(options, Feed::new(batches))?,
+            stream: options.open(&table.source, Feed::new(batches))?,
             block: None,
             page: None,
         })
@@ -73,9 +74,8 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
     }
 
     /// Ends the scan, and returns all its reading: also what was read ahead in vain.
-    pub fn finish(mut self) -> IoReport {
-        self.stream.reset();
-        self.io()
+    pub fn finish(self) -> IoReport {
+        drain(self.stream)
     }
 
     fn next_batch(&mut self) -> Result<bool, ReadError> {
@@ -96,7 +96,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
                 Ok(())
             }
             Err(error @ readstream::Error::Block(_)) => {
-                within(&self.fork, tid).and(Err(self.fork.read_error(error)))
+                check_block(&self.fork, tid).and(Err(self.fork.read_error(error)))
             }
             Err(error) => return Err(error.into()),
         };
@@ -109,52 +109,5 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
 impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> fmt::Debug for TidScan<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TidScan").field("block", &self.block).finish_non_exhaustive()
-    }
-}
-
-fn within(fork: &Fork, tid: Tid) -> Result<(), ReadError> {
-    let blocks = fork.block_count();
-    if tid.block < blocks {
-        return Ok(());
-    }
-    let why = format_args!("the index leads to {tid}, past the end: the table has {blocks} blocks");
-    Err(fork.link_fault(tid.block, why))
-}
-
-/// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
-#[derive(Debug)]
-pub struct RowReader {
-    fork: Arc<Fork>,
-    visibility: Visibility,
-    reader: PageReader,
-    page: Option<OwnedPage>,
-}
-
-impl RowReader {
-    pub(super) fn open(table: &Table, options: &StreamOptions) -> Result<Self, readstream::Error> {
-        Ok(Self {
-            fork: Arc::clone(table.source.fork()),
-            visibility: table.visibility(),
-            reader: table.source.reader(options)?,
-            page: None,
-        })
-    }
-
-    /// The row that an index entry with this TID stands for; `None` if no version of it is visible.
-    ///
-    /// # Errors
-    /// If the TID leads nowhere, or to a damaged block.
-    pub fn fetch(&mut self, tid: Tid) -> Result<Option<Row<'_>>, ReadError> {
-        within(&self.fork, tid)?;
-        let held = self.page.take().filter(|page| page.block() == tid.block);
-        let page = held.map_or_else(|| self.reader.read(tid.block, AccessClass::default()), Ok)?;
-        let page = self.page.insert(page);
-        let offset = visible_version(&self.fork, checked(page), tid, &mut self.visibility)?;
-        Ok(offset.map(|offset| row_at(page, offset)))
-    }
-
-    /// The reading so far.
-    pub fn io(&self) -> IoReport {
-        self.reader.io()
     }
 }

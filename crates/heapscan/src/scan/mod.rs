@@ -4,16 +4,18 @@ mod chain;
 mod count;
 mod feed;
 mod fetch;
+mod reader;
 mod sample;
 mod sequential;
 
 use std::sync::Arc;
 
-use pagefile::readstream::{self, OwnedPage, StreamOptions};
+use pagefile::readstream::{self, BlockSource, OwnedPage, ReadStream, StreamOptions};
 use pagefile::{Folded, IoReport, Page, PageSource, ReadError, ScanOptions, Tid};
 
 pub use self::count::RowCount;
-pub use self::fetch::{RowReader, TidScan};
+pub use self::fetch::TidScan;
+pub use self::reader::RowReader;
 pub use self::sample::{Sample, SampleOptions};
 pub use self::sequential::SeqScan;
 use crate::{HeapPage, HeapTuple, Transactions, Visibility};
@@ -107,6 +109,12 @@ impl Table {
 #[inline]
 fn credit(needed: u32) -> u32 {
     needed.saturating_sub(3).max(1)
+}
+
+/// Waits for the reads in flight, so that they are counted.
+fn drain<S: BlockSource>(mut stream: ReadStream<S>) -> IoReport {
+    stream.reset();
+    IoReport::of(&stream)
 }
 
 /// The header of a page that a fork has delivered.

@@ -1,11 +1,12 @@
 //! Sampling in two stages, as `ANALYZE` does: some blocks, and then some of their rows.
 
 use fastrand::Rng;
+use pagefile::internal::ForkExt;
 use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 
 use super::{Row, Table, checked};
-use crate::{HeapPage, HeapPageError, HeapTuple, Visibility};
+use crate::{HeapPage, HeapPageError, HeapTuple, StatusError, Visibility};
 
 /// How much to sample.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,7 @@ impl SampleOptions {
 }
 
 /// What [`Table::sample`] found. If every block was sampled, the estimates are exact.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sample {
     /// The blocks that the estimates rest on. Damaged ones are not among them.
@@ -53,6 +54,7 @@ pub struct Sample {
 
 impl Sample {
     /// The sampled rows, in physical order.
+    #[expect(clippy::missing_panics_doc, reason = "each was parsed before it was copied")]
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.rows.iter().map(|(tid, bytes)| Row {
             tid: *tid,
@@ -70,7 +72,7 @@ pub(super) fn take(
     let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
     let options = options.clone().full_scan(true).ring(true);
     let covers_table = blocks >= fork.block_count().into();
-    let mut stream = table.source.stream(&options.sequential(covers_table), chosen)?;
+    let mut stream = options.sequential(covers_table).open(&table.source, chosen)?;
 
     let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
     let (mut visibility, mut findings) = (table.visibility(), fork.findings().clone());
@@ -117,7 +119,7 @@ fn sort_out<'a>(
     let mut dead = page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64;
     for tuple in HeapPage::parse(page)?.tuples() {
         let (number, tuple) = tuple?;
-        let unknown = |why| HeapPageError::Status(number, why);
+        let unknown = |why: StatusError| why.at(number);
         if visibility.is_visible(tuple).map_err(unknown)? {
             live.push((number, tuple));
         } else if !visibility.is_live(tuple).map_err(unknown)? {

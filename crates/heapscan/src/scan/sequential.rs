@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::internal::ForkExt;
 use pagefile::readstream::{
     self, BlockSource, BoxError, Next, OwnedPage, ReadStream, StreamOptions,
 };
 use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
 
 use super::count::for_each_visible;
-use super::{Row, Table, checked, credit, row_at};
+use super::{Row, Table, checked, credit, drain, row_at};
 use crate::Visibility;
 
 /// A table's rows in physical order, either way. [`Table::scan`] starts one.
@@ -75,7 +76,7 @@ impl SeqScan {
         let fork = Arc::clone(table.source.fork());
         let blocks = Blocks::new(0..fork.block_count(), Direction::Forward);
         Ok(Self {
-            stream: table.source.stream(&options.clone().ring(true), blocks)?,
+            stream: options.clone().ring(true).open(&table.source, blocks)?,
             fork,
             visibility: table.visibility(),
             position: Position::Unstarted,
@@ -106,9 +107,8 @@ impl SeqScan {
     }
 
     /// Ends the scan, and returns all its reading: also what was read ahead in vain.
-    pub fn finish(mut self) -> IoReport {
-        self.stream.reset();
-        self.io()
+    pub fn finish(self) -> IoReport {
+        drain(self.stream)
     }
 
     #[inline]

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pagefile::release::Release;
-use pagefile::{Cluster, Files, MajorVersion, Problem};
+use pagefile::internal::Release;
+use pagefile::{Cluster, Directory, Files, MajorVersion, Problem, Relation};
 
 use self::multixact::Multixacts;
 use self::slru::Slru;
@@ -64,6 +64,16 @@ struct Log {
 }
 
 impl Transactions {
+    /// Those of the data directory that `relation` lies in. If there is none, or it has no `pg_xact`
+    /// or no usable control file, they are [`unknown`](Self::unknown).
+    pub fn of(relation: &Relation) -> Self {
+        let root = relation.data_directory().filter(|root| root.join("pg_xact").is_dir());
+        match root.zip(relation.cluster()) {
+            Some((root, cluster)) => Self::open(Arc::new(Directory::new(root)), cluster),
+            None => Self::unknown(relation.version()),
+        }
+    }
+
     /// Reads `pg_twophase`, and leaves the rest for later.
     pub fn open(files: Arc<dyn Files>, cluster: &Cluster) -> Self {
         let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
@@ -176,7 +186,7 @@ impl Log {
                 Err(lack) if is_new || (lack.may_be_unwritten && !self.consistent) => {
                     return Ok(ABORTED);
                 }
-                Err(lack) => return Err(StatusError::Transaction(xid, (*lack.why).into())),
+                Err(lack) => return Err(StatusError::Transaction { xid, why: (*lack.why).into() }),
             },
         };
         Ok(page[place / STATUSES_PER_BYTE] >> (place % STATUSES_PER_BYTE * 2) & 3)

@@ -33,7 +33,7 @@ impl Multixacts {
             offsets: Slru::new(files, "pg_multixact/offsets", page_size),
             members: Slru::new(files, "pg_multixact/members", page_size),
             members_per_page: page_size / GROUP_SIZE * GROUP_MEMBERS,
-            next: (cluster.control.next_multi, cluster.control.next_multi_offset),
+            next: (cluster.control.next_multi, cluster.control.next_multi_offset as u32),
             consistent: cluster.consistent,
         }
     }
@@ -47,7 +47,7 @@ impl Multixacts {
             Err(lack) if is_new || (lack.may_be_unwritten && !self.consistent) => Ok(None),
             Err(lack) => Err((*lack.why).into()),
         }
-        .map_err(|why| StatusError::Multixact(multi, why))
+        .map_err(|why| StatusError::Multixact { multi, why })
     }
 
     fn find_updater(&self, multi: u32) -> Result<Xid, Lack> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 
-use pagefile::release::Release;
+use pagefile::internal::Release;
 use pagefile::{Files, Problem};
 
 use crate::Xid;

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use fastrand::Rng;
 use heapscan::SampleOptions;
 use heapscan::pagefile::Direction::{Backward, Forward};
+use heapscan::pagefile::internal::PageReader;
 use heapscan::pagefile::readstream::{AccessClass, StreamOptions};
 use heapscan::pagefile::{ReadError, ScanOptions};
 
@@ -40,7 +41,7 @@ fn a_scan_combines_reads_both_ways_and_leaves_the_pool_to_others() {
     let file = TableFile::new(&vec![vec![LIVE]; 1000]);
     for direction in [Forward, Backward] {
         let source = file.source(Some(256));
-        let mut reader = source.reader(&StreamOptions::new()).unwrap();
+        let mut reader = PageReader::open(&source, &StreamOptions::new()).unwrap();
         (0..200).for_each(|block| drop(reader.read(block, AccessClass::default()).unwrap()));
 
         let mut scan = table(source.clone()).scan(&StreamOptions::new()).unwrap();

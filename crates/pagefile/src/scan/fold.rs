@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use readstream::Cause;
 
+use crate::internal::FindingsExt;
 use crate::{BlockNumber, Findings, Fork, Page, PageError};
 
 /// A statistic over pages in physical order.
@@ -40,7 +41,7 @@ impl Fold for () {
 }
 
 /// A fold, and the pages that are missing from it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Folded<F> {
     /// The fold of every sound page.

@@ -10,7 +10,8 @@ use readstream::{Cause, Error, Storage};
 
 use super::merge::Merger;
 use super::plan::Chunk;
-use crate::packed::{Compressed, Member, Unpacked};
+use crate::internal::ScanOptionsExt;
+use crate::internal::packed::{Compressed, Member, Unpacked};
 use crate::{BlockNumber, Fold, Folded, Fork, IoReport, ScanOptions};
 
 /// Handing one over wakes a thread, which should be rare beside decompressing it.

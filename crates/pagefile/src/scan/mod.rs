@@ -15,7 +15,7 @@ mod worker;
 use std::sync::Arc;
 use std::{panic, slice, thread};
 
-use readstream::{BlockSource, Counters, Error, Fallback, IoMethod, ReadStream};
+use readstream::Error;
 
 pub use self::fold::{Fold, Folded};
 use self::forward::Forward;
@@ -23,40 +23,7 @@ use self::merge::Merger;
 pub use self::options::ScanOptions;
 use self::plan::Plan;
 use self::worker::Worker;
-use crate::Fork;
-
-/// The reading that a scan took, over all its threads.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct IoReport {
-    /// The method used.
-    pub method: IoMethod,
-    /// The number of threads.
-    pub threads: usize,
-    /// The sum of their streams' counters.
-    pub counters: Counters,
-    /// What was refused, and done another way.
-    pub fallbacks: Vec<Fallback>,
-}
-
-impl IoReport {
-    /// The reading that one stream has done.
-    pub fn of<S: BlockSource>(stream: &ReadStream<S>) -> Self {
-        let (method, counters) = (stream.io_method(), stream.counters());
-        Self { method, threads: 1, counters, fallbacks: stream.fallbacks() }
-    }
-
-    /// Adds reading that was done before or after this.
-    pub fn add(&mut self, other: Self) {
-        self.threads = self.threads.max(other.threads);
-        self.counters += other.counters;
-        for fallback in other.fallbacks {
-            if !self.fallbacks.contains(&fallback) {
-                self.fallbacks.push(fallback);
-            }
-        }
-    }
-}
+use crate::{Fork, IoReport};
 
 /// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
 ///
@@ -67,7 +34,7 @@ impl IoReport {
 /// If a stream cannot be opened, or fails as a whole. A bad block is among its fork's findings.
 ///
 /// # Panics
-/// If the forks differ in their block size.
+/// If the forks differ in their block size, or a fold or one of the closures panics.
 pub fn scan_forks<F: Fold, R: Send>(
     forks: &[Arc<Fork>],
     options: &ScanOptions,
@@ -83,12 +50,12 @@ pub fn scan_forks<F: Fold, R: Send>(
         let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
         let mut io = IoReport { threads: 1 + others.len(), ..worker.run()? };
         for other in others {
-            io.add(other.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?);
+            io += other.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
         }
         Ok::<_, Error>(io)
     })?;
     let passes = Forward { forks, merger: &merger, options }.run(&plan.compressed)?;
-    passes.into_iter().for_each(|pass| io.add(pass));
+    passes.into_iter().for_each(|pass| io += pass);
     Ok((merger.into_results(), io))
 }
 

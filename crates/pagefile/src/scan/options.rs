@@ -6,12 +6,14 @@ use std::{fmt, thread};
 
 use readstream::StreamOptions;
 
-/// How to scan.
+use crate::internal::ScanOptionsExt;
+
+/// How to read whole forks: on how many threads, in how much memory, and with what streams.
 #[derive(Clone)]
 #[must_use]
 pub struct ScanOptions {
     pub(super) stream: StreamOptions,
-    pub(super) jobs: Option<NonZeroUsize>,
+    pub(super) threads: Option<NonZeroUsize>,
     pub(super) memory_limit: usize,
     pub(super) progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
 }
@@ -19,18 +21,19 @@ pub struct ScanOptions {
 impl ScanOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { stream: StreamOptions::new(), jobs: None, memory_limit: 12 << 20, progress: None }
+        Self { stream: StreamOptions::new(), threads: None, memory_limit: 12 << 20, progress: None }
     }
 
     /// The settings of each thread's stream. The scan sets their memory limit and hints itself.
-    pub fn stream(self, stream: StreamOptions) -> Self {
+    pub fn stream_options(self, stream: StreamOptions) -> Self {
         Self { stream, ..self }
     }
 
     /// The most threads. Default: the CPUs available. No more than 48 are used, nor more than
     /// there is work for or the memory limit has a whole read for.
-    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
-        Self { jobs: Some(jobs), ..self }
+    #[doc(alias = "jobs")]
+    pub fn threads(self, threads: NonZeroUsize) -> Self {
+        Self { threads: Some(threads), ..self }
     }
 
     /// The bytes of buffers that all threads share. Default: 12 MiB.
@@ -44,20 +47,20 @@ impl ScanOptions {
         Self { progress: Some(Arc::new(progress)), ..self }
     }
 
-    /// The settings for one stream, as given.
-    pub fn stream_options(&self) -> &StreamOptions {
-        &self.stream
-    }
-
-    /// The threads that were asked for, or else the CPUs available.
-    pub fn most_threads(&self) -> usize {
-        self.jobs.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
-    }
-
     pub(crate) fn report_progress(&self, done: u64, total: u64) {
         if let Some(progress) = &self.progress {
             progress(done, total);
         }
+    }
+}
+
+impl ScanOptionsExt for ScanOptions {
+    fn per_stream(&self) -> &StreamOptions {
+        &self.stream
+    }
+
+    fn most_threads(&self) -> usize {
+        self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
     }
 }
 
@@ -71,8 +74,19 @@ impl fmt::Debug for ScanOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ScanOptions")
             .field("stream", &self.stream)
-            .field("jobs", &self.jobs)
+            .field("threads", &self.threads)
             .field("memory_limit", &self.memory_limit)
             .finish_non_exhaustive()
+    }
+}
+
+#[doc(hidden)]
+impl ScanOptions {
+    pub fn stream(self, stream: StreamOptions) -> Self {
+        self.stream_options(stream)
+    }
+
+    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
+        self.threads(jobs)
     }
 }

@@ -29,7 +29,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
             }
             let mut io = self.drain(long, true)?;
             if !short.is_empty() {
-                io.add(self.drain(short, false)?);
+                io += self.drain(short, false)?;
             }
             Ok(io)
         };

@@ -1,7 +1,7 @@
 //! What every command says, as named values. Scripts depend on the names.
 
 use datadir::Entry;
-use pagefile::{Cluster, IoReport, SideFork};
+use pagefile::{Cluster, IoReport};
 use pgscan::{Row, Status, Subject};
 use serde_json::{Value, json};
 
@@ -75,8 +75,7 @@ pub fn row<T: Figures>(row: &Row<T>) -> Fields {
         _ => &[],
     };
     let problems = problems.iter().map(|problem| {
-        let (fork, file) =
-            (problem.fork.map_or("main", SideFork::name), problem.path.to_string_lossy());
+        let (fork, file) = (problem.fork.name(), problem.path.to_string_lossy());
         json!({"fork": fork, "block": problem.block, "message": problem.message, "file": file})
     });
     let path = row.subject.path().map(|path| path.to_string_lossy());

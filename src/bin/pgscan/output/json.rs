@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use pgscan::{Report, Row, parallel};
+use pagefile::internal::parallel;
+use pgscan::{Report, Row};
 use serde_json::Value;
 
 use super::fields::{self, Fields};

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use readstream::{Caching, Descriptor, Extent};
 
 pub use self::compressed::{Compressed, Decoder, Unpacked};
-use crate::{BlockNumber, ScanOptions};
+use crate::files::Place;
+use crate::{BlockNumber, FileSpan, ScanOptions};
 
 /// Of a sparse member, this many blocks are put together at a time.
 const WINDOW_BLOCKS: BlockNumber = 64;
@@ -53,6 +54,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// As [`Files::find`](crate::Files::find) gives it.
+    pub fn into_span(self) -> FileSpan {
+        FileSpan(Place::Within(self))
+    }
+
     /// The bytes that it takes in its container.
     pub fn stored_size(&self) -> u64 {
         self.stored_before(self.size)

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use readstream::{BlockNumber, Error, FileStorage, ReadStream};
 
+use crate::internal::ScanOptionsExt;
 use crate::{IoReport, ScanOptions};
 
 /// The usual page, so that a combine limit keeps its meaning.
@@ -66,7 +67,7 @@ impl Compressed {
         consume: impl FnOnce(&mut Unpacked<'_>) -> T,
     ) -> Result<(T, IoReport), Error> {
         let blocks = 0..(self.stamp.size / BLOCK_BYTES as u64) as BlockNumber;
-        let stream = options.stream_options().clone().full_scan(true).sequential(true);
+        let stream = options.per_stream().clone().full_scan(true).sequential(true);
         let mut input = Input {
             file: self,
             options,

@@ -14,14 +14,14 @@ const SAMPLE_BYTES: usize = 512;
 
 /// What the first sound page header says.
 #[derive(Clone, Copy)]
-pub(crate) struct Sniffed {
+pub(super) struct Sniffed {
     pub layout: Layout,
     pub has_checksum: bool,
 }
 
 /// A file that does not begin with a page is let through, to be reported as damaged, if there is any
 /// sign that it once did.
-pub(crate) fn sniff(
+pub(super) fn sniff(
     path: &Path,
     named_like_a_relation: bool,
 ) -> Result<Option<Sniffed>, OpenCause> {
@@ -87,7 +87,6 @@ fn describe(path: &Path, head: &[u8]) -> Option<String> {
         {
             Some(format!("it is a control file, and {error}"))
         }
-
         // A run of 0xFF is erased flash, not text.
         Err(_) if head.iter().all(is_text) && head.iter().any(u8::is_ascii) => {
             Some("it is a text file".to_owned())

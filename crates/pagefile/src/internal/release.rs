@@ -1,6 +1,4 @@
 //! All that differs between the supported major versions, one row each.
-//!
-//! It is public only for the other crates of pgscan, and may change in any release.
 
 #![allow(missing_docs, reason = "no part of the API")]
 

@@ -3,11 +3,11 @@
 use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::name::is_number;
+use crate::internal::is_number;
 use crate::{Cluster, ControlError, Directory, Files, MajorVersion};
 
 #[derive(Default)]
-pub(crate) struct Surroundings {
+pub(super) struct Surroundings {
     pub cluster: Option<Cluster>,
     pub unusable_control: Option<(PathBuf, ControlError)>,
     /// The data directory, and the file's path within it.

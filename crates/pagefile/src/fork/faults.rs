@@ -1,0 +1,57 @@
+//! From what went wrong in reading a fork to problems and doubts.
+
+use std::{fmt, io};
+
+use readstream::{Cause, Storage};
+
+use super::segment_path;
+use crate::internal::FindingsExt;
+use crate::{BlockNumber, Findings, Fork, PageError, Problem};
+
+impl Fork {
+    /// Describes a fault in one of its blocks or, with `None`, in the whole.
+    pub fn problem(
+        &self,
+        block: impl Into<Option<BlockNumber>>,
+        message: impl fmt::Display,
+    ) -> Problem {
+        let (block, message) = (block.into(), message.to_string());
+        Problem { path: self.path(block.unwrap_or(0).into()), fork: self.kind, block, message }
+    }
+
+    pub(super) fn file_problem(&self, segment: u32, message: impl fmt::Display) -> Problem {
+        Problem { path: segment_path(&self.path, segment), ..self.problem(None, message) }
+    }
+
+    pub(crate) fn record_cause(&self, block: BlockNumber, cause: &Cause, findings: &mut Findings) {
+        match cause {
+            Cause::Io(cause) if is_about_the_file(cause) => {
+                self.record_file(block, cause, findings)
+            }
+            Cause::Rejected(cause) => {
+                let is_torn = cause.downcast_ref() == Some(&PageError::MayBeTorn);
+                findings.push(self.problem(block, cause), is_torn);
+            }
+            // A running server has truncated it since it was measured.
+            cause @ Cause::Truncated => {
+                findings.push(self.problem(block, cause), self.may_have_changed());
+            }
+            cause => findings.problems.push(self.problem(block, cause)),
+        }
+    }
+
+    /// Files a fault of the segment that holds `block`, unless that was the last to be filed.
+    pub(crate) fn record_file(&self, block: BlockNumber, why: &io::Error, findings: &mut Findings) {
+        let problem = self.file_problem(block / self.layout().segment_blocks(), why);
+        // A running server has dropped it since it was measured.
+        let is_gone = why.kind() == io::ErrorKind::NotFound && self.may_have_changed();
+        let list = if is_gone { &mut findings.doubts } else { &mut findings.problems };
+        if list.listed().last() != Some(&problem) {
+            list.push(problem);
+        }
+    }
+}
+
+fn is_about_the_file(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound)
+}

@@ -1,0 +1,178 @@
+//! A fork's segment files as one run of blocks.
+
+mod faults;
+mod kind;
+mod open;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use readstream::{
+    BlockError, BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage,
+};
+
+pub use self::kind::ForkKind;
+use crate::files::Place;
+use crate::internal::ForkExt;
+use crate::internal::packed::Member;
+use crate::{BlockNumber, FileSpan, Files, Findings, Layout, PageChecks, ReadError};
+
+/// The blocks of `16418`, `16418.1`, `16418.2` and so on.
+///
+/// As a [`Storage`] it has one file, and refuses a page that fails its [`PageChecks`]; the cause is
+/// a [`PageError`](crate::PageError). Its length is fixed when it is opened.
+#[derive(Clone, Debug)]
+pub struct Fork {
+    /// The first segment, as messages name it.
+    path: PathBuf,
+    kind: ForkKind,
+    checks: PageChecks,
+    segments: Vec<FileSpan>,
+    block_count: BlockNumber,
+    findings: Findings,
+}
+
+impl Fork {
+    /// Which fork it is, by its name.
+    pub fn kind(&self) -> ForkKind {
+        self.kind
+    }
+
+    /// The number of whole blocks.
+    pub fn block_count(&self) -> BlockNumber {
+        self.block_count
+    }
+
+    /// The bytes in those blocks.
+    pub fn size(&self) -> u64 {
+        u64::from(self.block_count) * self.layout().block_size() as u64
+    }
+
+    /// The sizes of its blocks and segments.
+    pub fn layout(&self) -> Layout {
+        self.checks.layout
+    }
+
+    /// Whether reading verifies checksums.
+    pub fn verifies_checksums(&self) -> bool {
+        self.checks.checksums
+    }
+
+    /// Whether it was copied while a server could write to it.
+    pub fn may_have_changed(&self) -> bool {
+        self.checks.may_have_changed()
+    }
+
+    pub(crate) fn checks(&self) -> &PageChecks {
+        &self.checks
+    }
+
+    /// What is wrong with the files' lengths.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
+    /// If `block` lies in a compressed archive: its member, and its offset in that.
+    pub(crate) fn in_compressed(&self, block: BlockNumber) -> Option<(&Member, u64)> {
+        let segment_blocks = self.layout().segment_blocks();
+        let Place::Within(member) = &self.segments[(block / segment_blocks) as usize].0 else {
+            return None;
+        };
+        member.compressed()?;
+        Some((member, u64::from(block % segment_blocks) * self.block_size() as u64))
+    }
+}
+
+impl ForkExt for Fork {
+    fn open_in(
+        files: &dyn Files,
+        first: &Path,
+        listed: &[u32],
+        checks: PageChecks,
+    ) -> io::Result<Self> {
+        Self::measure(files, first, listed, checks)
+    }
+
+    fn first_blocks(&self, blocks: BlockNumber) -> Self {
+        Self { block_count: self.block_count.min(blocks), ..self.clone() }
+    }
+
+    fn with_doubt(mut self, message: impl fmt::Display) -> Self {
+        self.findings.doubts.push(self.problem(None, message));
+        self
+    }
+
+    fn without_checksums(&self) -> Self {
+        Self { checks: self.checks.checksums(false), ..self.clone() }
+    }
+
+    fn record(&self, error: &BlockError, findings: &mut Findings) {
+        self.record_cause(error.block().number, error.cause(), findings);
+    }
+
+    #[cold]
+    fn read_error(&self, error: readstream::Error) -> ReadError {
+        let readstream::Error::Block(error) = error else { return error.into() };
+        let mut findings = Findings::default();
+        self.record(&error, &mut findings);
+        match (findings.problems.listed(), findings.doubts.listed()) {
+            ([problem], _) => ReadError::Damaged(problem.clone()),
+            (_, [doubt]) => ReadError::Doubtful(doubt.clone()),
+            _ => unreachable!("a failed block is one finding"),
+        }
+    }
+
+    #[cold]
+    fn page_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
+        ReadError::Damaged(self.problem(block, why))
+    }
+
+    #[cold]
+    fn link_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
+        let kind = if self.may_have_changed() { ReadError::Doubtful } else { ReadError::Damaged };
+        kind(self.problem(block, why))
+    }
+}
+
+fn segment_path(first: &Path, segment: u32) -> PathBuf {
+    let mut path = first.as_os_str().to_owned();
+    if segment > 0 {
+        path.push(format!(".{segment}"));
+    }
+    path.into()
+}
+
+impl Storage for Fork {
+    fn block_size(&self) -> usize {
+        self.layout().block_size()
+    }
+
+    fn refresh(&self, _: FileId) -> io::Result<BlockNumber> {
+        Ok(self.block_count)
+    }
+
+    fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause> {
+        let block_count = if block.file == FileId::default() { self.block_count } else { 0 };
+        if block.number >= block_count {
+            return Err(Cause::PastEnd { block_count });
+        }
+        let segment_blocks = self.layout().segment_blocks();
+        let segment = block.number / segment_blocks;
+        let first = segment * segment_blocks;
+        let end = first.saturating_add(segment_blocks).min(block_count);
+        Ok(match &self.segments[segment as usize].0 {
+            Place::Own { path, .. } => Extent::new(Descriptor::open(path, caching)?, first..end, 0),
+            Place::Within(member) => {
+                member.extent(first..end, block.number, self.block_size(), caching)?
+            }
+        })
+    }
+
+    fn path(&self, block: BlockId) -> PathBuf {
+        segment_path(&self.path, block.number / self.layout().segment_blocks())
+    }
+
+    fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
+        self.checks.check(first.number, pages, reject);
+    }
+}

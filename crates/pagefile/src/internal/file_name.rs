@@ -1,0 +1,59 @@
+//! The names of relation files: `[t<backend>_]<filenode>[_<fork>][.<segment>]`.
+
+use crate::ForkKind;
+
+/// The name of a relation's file, taken apart.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FileName<'a> {
+    /// The name of the main fork's first segment.
+    pub main: &'a str,
+    /// The fork.
+    pub fork: ForkKind,
+    /// Counted from 0.
+    pub segment: u32,
+}
+
+pub(crate) fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The number of a later segment, as the server spells it.
+pub(crate) fn segment_number(suffix: &str) -> Option<u32> {
+    (is_number(suffix) && !suffix.starts_with('0')).then(|| suffix.parse().ok())?
+}
+
+impl<'a> FileName<'a> {
+    /// `None` unless a server could have given a relation's file this name.
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let (name, segment) = match name.split_once('.') {
+            Some((name, suffix)) => (name, segment_number(suffix)?),
+            None => (name, 0),
+        };
+        let (main, fork) = match name.rsplit_once('_') {
+            Some((main, "fsm")) => (main, ForkKind::FreeSpaceMap),
+            Some((main, "vm")) => (main, ForkKind::VisibilityMap),
+            Some((main, "init")) => (main, ForkKind::Init),
+            _ => (name, ForkKind::Main),
+        };
+        let temporary = main.strip_prefix('t').and_then(|rest| rest.split_once('_'));
+        let is_relation = temporary.map_or(is_number(main), |(a, b)| is_number(a) && is_number(b));
+        is_relation.then_some(Self { main, fork, segment })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_taken_apart() {
+        let parts = |name| FileName::parse(name).map(|it| (it.main, it.fork, it.segment));
+        assert_eq!(parts("16418"), Some(("16418", ForkKind::Main, 0)));
+        assert_eq!(parts("16418.12"), Some(("16418", ForkKind::Main, 12)));
+        assert_eq!(parts("16418_vm.1"), Some(("16418", ForkKind::VisibilityMap, 1)));
+        assert_eq!(parts("t3_16418_fsm"), Some(("t3_16418", ForkKind::FreeSpaceMap, 0)));
+        for other in ["", "16418.bak", "16418.01", "16418.", "_fsm", "t_1", "1_x", "pg_control"] {
+            assert_eq!(parts(other), None, "{other}");
+        }
+    }
+}
