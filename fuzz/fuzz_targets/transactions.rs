@@ -1,0 +1,43 @@
+//! A table's page, and then one each of `pg_xact`, `pg_subtrans`, `pg_multixact` and `pg_twophase`.
+#![no_main]
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use heapscan::{HeapPage, Transactions, Visibility};
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use pagefile::{Cluster, Directory, Page};
+use pgscan_fuzz::pages::{self, BLOCK};
+use pgscan_fuzz::settings::Settings;
+use pgscan_fuzz::{fixture, patch, scratch, write};
+
+/// The fixture's transactions lie on the last page of each.
+const SEGMENTS: [&str; 4] =
+    ["pg_xact/0000", "pg_subtrans/000F", "pg_multixact/offsets/0000", "pg_multixact/members/0000"];
+
+static FILES: LazyLock<[PathBuf; 4]> = LazyLock::new(|| SEGMENTS.map(|name| write(name, &[])));
+static CLUSTER: LazyLock<Cluster> =
+    LazyLock::new(|| Cluster::read(&Directory::new(fixture(18))).unwrap());
+
+fuzz_target!(|input: &[u8]| {
+    let (bytes, mut settings) = Settings::split(input);
+    let [table, segments @ .., prepared] = bytes.as_chunks::<BLOCK>().0 else { return };
+    let Some(table) = Page::parse(table).ok().and_then(|it| HeapPage::parse(it).ok()) else {
+        return;
+    };
+    FILES.iter().zip(segments).for_each(|(path, page)| patch(path, 31 * BLOCK, page));
+    let length = BLOCK >> (settings.byte() % 16);
+    write("pg_twophase/00000000000FFFA8", &prepared[..length]);
+
+    let mut cluster = CLUSTER.clone();
+    cluster.consistent = !settings.flag();
+    let transactions = Transactions::open(Arc::new(Directory::new(scratch())), &cluster);
+    let mut visibility = Visibility::new(&Arc::new(transactions));
+    for (_, tuple) in table.tuples().flatten() {
+        let _ = (visibility.is_visible(tuple), visibility.is_live(tuple));
+    }
+});
+
+fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
+    pages::mutate(input, size, most, seed)
+});
