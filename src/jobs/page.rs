@@ -6,7 +6,7 @@ use btree_stats::IndexPage;
 use datadir::{Columns, Kind};
 use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
 use pagefile::internal::{FindingsExt, ForkExt, ScanOptionsExt};
-use pagefile::readstream::{self, BoxError};
+use pagefile::readstream::BoxError;
 use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
 
 use crate::survey::{Survey, Wanted};
@@ -108,11 +108,10 @@ impl Job<'_> {
         let mut stream = self.scan.per_stream().open(Arc::clone(fork), block..=block)?;
         let bytes = match stream.next_page() {
             Ok(page) => page.map(|page| page.to_vec()),
-            Err(readstream::Error::Block(error)) => {
-                fork.record(&error, findings);
+            Err(error) => {
+                fork.read_error(error).record(findings)?;
                 None
             }
-            Err(error) => return Err(error.into()),
         };
         Ok((bytes, IoReport::of(&stream)))
     }

@@ -12,7 +12,7 @@ pub enum ReadError {
     /// The same, but a server was writing while the files were copied, so recovery may mend it.
     #[error("{0}")]
     Doubtful(Problem),
-    /// The read stream could not start, or failed as a whole.
+    /// The read stream could not start, failed as a whole, or ran out of file descriptors.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
 }

@@ -23,6 +23,8 @@ impl Fork {
         Problem { path: segment_path(&self.path, segment), ..self.problem(None, message) }
     }
 
+    /// Files a block that a stream could not deliver: as a doubt if it may be torn, and only once
+    /// for a segment that cannot be opened.
     pub(crate) fn record_cause(&self, block: BlockNumber, cause: &Cause, findings: &mut Findings) {
         match cause {
             Cause::Io(cause) if is_about_the_file(cause) => {
@@ -50,6 +52,14 @@ impl Fork {
             list.push(problem);
         }
     }
+}
+
+/// That says nothing of the file, so it ends a scan and is no finding.
+pub(crate) fn lacks_descriptors(cause: &Cause) -> bool {
+    // They are the same on every Unix, and have no `io::ErrorKind`.
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    matches!(cause, Cause::Io(error) if matches!(error.raw_os_error(), Some(ENFILE | EMFILE)))
 }
 
 fn is_about_the_file(error: &io::Error) -> bool {

@@ -7,10 +7,9 @@ mod open;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use readstream::{
-    BlockError, BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage,
-};
+use readstream::{BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage};
 
+pub(crate) use self::faults::lacks_descriptors;
 pub use self::kind::ForkKind;
 use crate::files::Place;
 use crate::internal::ForkExt;
@@ -106,15 +105,14 @@ impl ForkExt for Fork {
         Self { checks: self.checks.checksums(false), ..self.clone() }
     }
 
-    fn record(&self, error: &BlockError, findings: &mut Findings) {
-        self.record_cause(error.block().number, error.cause(), findings);
-    }
-
     #[cold]
     fn read_error(&self, error: readstream::Error) -> ReadError {
-        let readstream::Error::Block(error) = error else { return error.into() };
+        let error = match error {
+            readstream::Error::Block(error) if !lacks_descriptors(error.cause()) => error,
+            error => return error.into(),
+        };
         let mut findings = Findings::default();
-        self.record(&error, &mut findings);
+        self.record_cause(error.block().number, error.cause(), &mut findings);
         match (findings.problems.listed(), findings.doubts.listed()) {
             ([problem], _) => ReadError::Damaged(problem.clone()),
             (_, [doubt]) => ReadError::Doubtful(doubt.clone()),

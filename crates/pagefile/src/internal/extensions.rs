@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fmt, io};
 
-use readstream::{BlockError, StreamOptions};
+use readstream::StreamOptions;
 
 use crate::{BlockNumber, Files, Findings, Fork, PageChecks, Problem, ReadError};
 
@@ -26,10 +26,6 @@ pub trait ForkExt {
 
     /// The same fork, whose pages are delivered whatever their checksums.
     fn without_checksums(&self) -> Fork;
-
-    /// Files a block that a stream could not deliver: as a doubt if it may be torn, and only once
-    /// for a segment that cannot be opened.
-    fn record(&self, error: &BlockError, findings: &mut Findings);
 
     /// Tells the failure of one of its blocks from that of the stream.
     fn read_error(&self, error: readstream::Error) -> ReadError;

@@ -9,6 +9,7 @@ use readstream::{BlockId, Error, Event, FileId, Next, Storage};
 
 use super::merge::Merger;
 use super::plan::{Chunk, Plan, Queue};
+use crate::fork::lacks_descriptors;
 use crate::{BlockNumber, Fold, IoReport, ScanOptions};
 
 /// Often enough for a bar to move under a low rate limit.
@@ -62,6 +63,9 @@ impl<F: Fold, R> Worker<'_, F, R> {
             let event = stream.next_event()?;
             let BlockId { file, number: block } = match &event {
                 Event::Page(page) => page.file().block(page.block()),
+                Event::Failed(error, ()) if lacks_descriptors(error.cause()) => {
+                    return Err(error.clone().into());
+                }
                 Event::Failed(error, ()) => error.block(),
                 Event::Yielded => continue,
                 _ => break,
