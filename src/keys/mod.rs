@@ -52,14 +52,16 @@ impl<'a> KeyParser<'a> {
     pub fn bound(&mut self, name: &str, text: &str) -> Result<Key, Error> {
         let (mut keys, is_one_value) =
             (Vec::new(), self.index.keys.len() == 1 || text.trim().is_empty());
+        let are_text = self.are_text();
         let mut add = |fields: &Fields<'_>| self.key(fields).map(|key| keys.push(key));
         let added = if is_one_value {
             add(&[Some(text.into())])
         } else {
-            Dialect::of(text, KeyFormat::Csv, false).for_each(text, add).map_err(|(_, why)| why)
+            let dialect = Dialect::of(text, KeyFormat::Csv, false);
+            dialect.for_each(text, &are_text, add).map_err(|(_, why)| why)
         };
         let one = added.and_then(|()| <[_; 1]>::try_from(keys).or(Err("expected one key".into())));
-        let has_text = (0..self.index.keys.len()).any(|column| self.is_text(column));
+        let has_text = are_text.contains(&true);
         if has_text
             && (text.starts_with('\'')
                 || text.ends_with('\'')
@@ -90,8 +92,9 @@ impl<'a> KeyParser<'a> {
             let why = "this is not UTF-8; save the file in that encoding";
             return Err((records::line_number(&text, at), why.into()));
         }
-        let dialect = Dialect::of(&text, format, self.index.keys.len() == 1 && self.is_text(0));
-        let has_text = (0..self.index.keys.len()).any(|column| self.is_text(column));
+        let are_text = self.are_text();
+        let dialect = Dialect::of(&text, format, are_text == [true]);
+        let has_text = are_text.contains(&true);
         let has_guessed = format == KeyFormat::Auto && dialect.has_escapes;
         if has_text && has_guessed && text.replace("\\N", "").contains('\\') {
             self.warnings.push(format!(
@@ -117,7 +120,7 @@ impl<'a> KeyParser<'a> {
             ));
         }
         let (mut keys, mut is_first) = (Vec::new(), true);
-        dialect.for_each(&text, |fields| {
+        dialect.for_each(&text, &are_text, |fields| {
             // Some programs write an empty row as `""`, which only a text can be.
             if !has_text && fields.iter().all(|field| field.as_deref() == Some("")) {
                 return Ok(());
@@ -128,6 +131,10 @@ impl<'a> KeyParser<'a> {
             Ok(())
         })?;
         Ok(keys)
+    }
+
+    fn are_text(&self) -> Vec<bool> {
+        (0..self.index.keys.len()).map(|column| self.is_text(column)).collect()
     }
 
     /// Whether its values may have any character.

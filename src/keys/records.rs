@@ -65,10 +65,11 @@ impl Dialect {
         Self { delimiter, has_quotes: format != KeyFormat::Text, has_escapes }
     }
 
-    /// Calls `visit` for each line that is not blank.
+    /// Calls `visit` for each line that is not blank. In the columns that `are_text`, spaces are a value.
     pub fn for_each(
         self,
         text: &str,
+        are_text: &[bool],
         mut visit: impl FnMut(&Fields<'_>) -> Result<(), String>,
     ) -> Result<(), BadLine> {
         let mut builder = csv::ReaderBuilder::new();
@@ -83,7 +84,11 @@ impl Dialect {
                 return Ok(());
             }
             // A spreadsheet writes an empty row as its delimiters.
-            let is_blank = !raw.starts_with('"') && record.iter().all(|it| it.trim().is_empty());
+            let is_empty = |(column, field): (usize, &str)| match are_text.get(column) {
+                Some(true) => field.is_empty(),
+                _ => field.trim().is_empty(),
+            };
+            let is_blank = !raw.starts_with('"') && record.iter().enumerate().all(is_empty);
             if !is_blank {
                 self.fields(&record, raw).and_then(|fields| visit(&fields)).map_err(at_line)?;
             }

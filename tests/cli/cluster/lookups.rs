@@ -65,6 +65,8 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
         (BY_YEAR_AND_ID, b"2025\t2\n2025\t\\N\n2025\n"),
         (BY_YEAR_AND_ID, b"2025;2\n2025; 4\n2025;3\n"),
         (BY_EMAIL, b"late1\n\\N\nlate2\n"),
+        (BY_EMAIL, b"late1\n \t\n\nlate2\n"),
+        (BY_ID, b"1\n \n2\n700\n"),
         (BY_EMAIL, b"email\nlate1\n\"late2\"\nlate3, or so\n"),
         (BY_EMAIL, b"late1\n\"two\nlines, \"\"5\\x\"\nlate2\n"),
     ] {
