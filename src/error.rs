@@ -95,6 +95,9 @@ pub enum Error {
         /// That of a block.
         block_size: usize,
     },
+    /// The system refuses the memory for a pool, which is this many bytes.
+    #[error("there is no memory for a pool of {0} bytes; give a smaller size")]
+    PoolMemory(u64),
     /// The relation has no such block.
     #[error("{subject} has no block {block}: it has {block_count} blocks, counted from 0")]
     #[non_exhaustive]

@@ -154,6 +154,10 @@ impl Pattern {
             Part::Exactly(text) | Part::Beginning(text) => text,
             Part::Like(_) => self.text.rsplit('.').next().unwrap_or_default(),
         };
+        // It would take long to find that no name of 63 bytes is like so long a text.
+        if own.len() > 1024 {
+            return 0.0;
+        }
         strsim::normalized_damerau_levenshtein(&own.to_lowercase(), &name.to_lowercase())
     }
 }

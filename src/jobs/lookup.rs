@@ -39,7 +39,7 @@ impl Job<'_> {
     ///
     /// # Errors
     /// As for [any job](Job); also [`Error::NotOne`], [`Error::NoCatalogs`], [`Error::Unsearchable`],
-    /// [`Error::BadKey`] and [`Error::PoolSize`].
+    /// [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn lookup(&self, keys: &KeyList<'_>, pool_sizes: &[u64]) -> Result<Report<Lookups>, Error> {
         let dir = match &self.input.source {
             Source::Cluster(dir) => dir,

@@ -53,7 +53,7 @@ impl Job<'_> {
     ///
     /// # Errors
     /// As for [any job](Job); also [`Error::NotOne`] and, with an index, [`Error::NoCatalogs`],
-    /// [`Error::Unsearchable`], [`Error::BadKey`] and [`Error::PoolSize`].
+    /// [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn scan(&self, query: &Query) -> Result<Report<Scanned>, Error> {
         self.run_scan(query, None)
     }

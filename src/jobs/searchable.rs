@@ -1,5 +1,6 @@
 //! What `scan` and `lookup` need of an index.
 
+use std::hint;
 use std::sync::Arc;
 
 use datadir::{DataDir, Encoding, Entry, Quoted};
@@ -7,6 +8,9 @@ use pagefile::{Findings, Fork, IndexDescriptor, KeyOrder, PageSource};
 
 use super::why_opaque;
 use crate::{Error, Job, Pattern, Subject};
+
+/// More than a pool needs to keep track of a block.
+const FRAME_OVERHEAD_BYTES: usize = 256;
 
 /// The one index of `table` that matches `name`.
 pub(super) fn find(
@@ -82,5 +86,10 @@ pub(super) fn pool(fork: &Arc<Fork>, bytes: u64) -> Result<PageSource, Error> {
     }
     // Frames beyond the fork's size stay empty, but look-ahead may pin only a quarter of all.
     let useful = (u64::from(fork.block_count()) + 1).max(4096);
-    Ok(PageSource::pooled(Arc::clone(fork), (bytes / block_size as u64).min(useful) as usize)?)
+    let frames = (bytes / block_size as u64).min(useful) as usize;
+    // A pool's own allocation would abort the process.
+    let (mut trial, bytes) = (Vec::<u8>::new(), frames * (block_size + FRAME_OVERHEAD_BYTES));
+    trial.try_reserve_exact(bytes).map_err(|_| Error::PoolMemory(bytes as u64))?;
+    drop(hint::black_box(trial));
+    Ok(PageSource::pooled(Arc::clone(fork), frames)?)
 }

@@ -162,9 +162,9 @@ impl Tree {
         if target.starts_with(b"/") {
             let mut way: Vec<_> = self.way_up(from).collect();
             way.push(TOP);
-            let mut ends =
-                way.iter().rev().flat_map(|&top| (0..names.len()).map(move |at| (top, at)));
-            ends.find_map(|(top, first)| follow(top, &names[first..]))
+            let ends = way.iter().rev().flat_map(|&top| (0..names.len()).map(move |at| (top, at)));
+            // Each takes a step at least, and a long target in a deep folder has millions.
+            ends.take(MOST_STEPS as usize).find_map(|(top, first)| follow(top, &names[first..]))
         } else {
             follow(from, &names)
         }
