@@ -75,6 +75,11 @@ impl Subject {
         }
     }
 
+    /// Whether its access method is `heap`, or it has none that is known.
+    pub(crate) fn may_be_heap(&self) -> bool {
+        self.access_method().is_none_or(|method| method == "heap")
+    }
+
     /// Its access method, if it is an index.
     pub(crate) fn index_method(&self) -> Option<AccessMethod> {
         let name = self.access_method().filter(|_| self.kind() == Some(Kind::Index));

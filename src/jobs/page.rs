@@ -123,14 +123,15 @@ fn decode(
     page: Page<'_>,
     visibility: Visibility,
 ) -> Result<Option<PageBody>, BoxError> {
-    let is_heap = subject.access_method().is_none_or(|method| method == "heap");
     Ok(match (subject.index_method(), subject.kind()) {
         (Some(method), _) => IndexPage::decode(method, block, page)?.map(PageBody::Index),
-        (None, kind) if is_heap && !page.is_new() => match heap_items(page, visibility) {
-            // A lone file whose first page is lost could be anything.
-            Err(HeapPageError::Foreign) if kind.is_none_or(Kind::is_index) => None,
-            items => Some(PageBody::Heap(items?)),
-        },
+        (None, kind) if subject.may_be_heap() && !page.is_new() => {
+            match heap_items(page, visibility) {
+                // A lone file whose first page is lost could be anything.
+                Err(HeapPageError::Foreign) if kind.is_none_or(Kind::is_index) => None,
+                items => Some(PageBody::Heap(items?)),
+            }
+        }
         _ => None,
     })
 }

@@ -9,9 +9,10 @@ use pagefile::internal::packed::{Compressed, Container, Member, Unpacked};
 use pagefile::{Problem, Problems, ScanOptions};
 
 use super::format::Format;
+use super::source::{Plain, Source};
 use super::spool::{CopyError, Spool};
 use super::tree::{Node, Tree, components};
-use super::walk::{Entry, Kind, Plain, Source, Step, Walk};
+use super::walk::{Entry, Kind, Step, Walk};
 use crate::OpenCause;
 
 /// Room for the names of some seven million files. A few kilobytes of zstd can describe far more.

@@ -11,6 +11,8 @@ mod format;
 mod frames;
 mod index;
 mod names;
+mod pax;
+mod source;
 mod sparse;
 mod spool;
 mod tablespaces;

@@ -5,7 +5,9 @@ use std::io;
 use pagefile::internal::packed::Piece;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::walk::{BLOCK, Nonsense, Pax, Source, number};
+use super::pax::{Pax, number};
+use super::source::Source;
+use super::walk::{BLOCK, Nonsense};
 
 /// A segment can have no more, as holes are whole blocks of the archive.
 const MOST_PIECES: usize = (1 << 30) / (2 * BLOCK) + 1;

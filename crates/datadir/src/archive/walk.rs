@@ -4,13 +4,13 @@
 //! sparse member lie, knows no pax sparse members, reads a long name of any length into memory, takes
 //! a cut between members for the end, and gives up at a damaged header.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::io;
 
-use pagefile::internal::packed::{Piece, Unpacked};
+use pagefile::internal::packed::Piece;
 use tar::{EntryType, Header};
 
+use super::pax::{Pax, number};
+use super::source::Source;
 use super::sparse::{self, Map};
 
 pub(super) const BLOCK: usize = 512;
@@ -18,52 +18,6 @@ pub(super) const BLOCK: usize = 512;
 const MOST_EXTENSION_BYTES: u64 = 16 << 20;
 /// `PATH_MAX`.
 const MOST_NAME_BYTES: usize = 4096;
-
-/// The bytes of a tar archive. They are read forwards, and running out of them is an error.
-pub(super) trait Source: Read {
-    fn position(&self) -> u64;
-    fn skip_to(&mut self, offset: u64) -> io::Result<()>;
-}
-
-impl Source for Unpacked<'_> {
-    fn position(&self) -> u64 {
-        self.position()
-    }
-
-    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
-        self.skip_to(offset)
-    }
-}
-
-/// An archive that is not compressed, of which only the headers need be read.
-pub(super) struct Plain {
-    file: File,
-    size: u64,
-    position: u64,
-}
-
-impl Plain {
-    pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { size: file.metadata()?.len(), file, position: 0 })
-    }
-}
-
-impl Read for Plain {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(bytes, self.position).inspect(|&len| self.position += len as u64)
-    }
-}
-
-impl Source for Plain {
-    fn position(&self) -> u64 {
-        self.position
-    }
-
-    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
-        self.position = offset.min(self.size);
-        if offset > self.size { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
-    }
-}
 
 /// What comes next in an archive.
 pub(super) enum Step {
@@ -281,34 +235,6 @@ impl From<Nonsense> for io::Error {
 #[derive(Debug, thiserror::Error)]
 #[error("not a tar archive")]
 struct Foreign;
-
-/// The records of a pax header. Those of the `tar` crate end at a newline, which the value of an
-/// extended attribute may hold.
-pub(super) struct Pax<'a>(pub Vec<(&'a [u8], &'a [u8])>);
-
-impl<'a> Pax<'a> {
-    /// Each is `length key=value\n`, and its length counts all of that.
-    fn parse(mut bytes: &'a [u8]) -> Option<Self> {
-        let mut records = Vec::new();
-        while bytes.first().is_some_and(|&byte| byte != 0) {
-            let space = bytes.iter().position(|&byte| byte == b' ')?;
-            let (record, rest) = bytes.split_at_checked(number(&bytes[..space])? as usize)?;
-            let pair = record.get(space + 1..)?.strip_suffix(b"\n")?;
-            let equals = pair.iter().position(|&byte| byte == b'=')?;
-            records.push((&pair[..equals], &pair[equals + 1..]));
-            bytes = rest;
-        }
-        Some(Self(records))
-    }
-
-    pub fn get(&self, key: &str) -> Option<&'a [u8]> {
-        self.0.iter().rfind(|(it, _)| *it == key.as_bytes()).map(|(_, value)| *value)
-    }
-}
-
-pub(super) fn number(digits: &[u8]) -> Option<u64> {
-    str::from_utf8(digits).ok()?.parse().ok()
-}
 
 /// Whether an archive begins so, even if its first header is damaged.
 pub(super) fn is_tar(block: &[u8; BLOCK]) -> bool {

@@ -3,9 +3,11 @@
 #[cfg(feature = "tar")]
 mod files;
 mod link;
+mod locale;
 pub(crate) mod options;
 mod orders;
 mod parse;
+mod places;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -17,11 +19,11 @@ use pagefile::{Column, Findings, Oid, Problem, ScanOptions};
 #[cfg(feature = "tar")]
 pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
-pub(crate) use self::orders::Locale;
-use self::parse::{ClassRow, Parser};
-use crate::relation_map::RelationMap;
+pub(crate) use self::locale::Locale;
+use self::parse::Parser;
+use self::places::Places;
 use crate::rows::Reader;
-use crate::{DataDir, Database, Entry, Kind, Persistence, Tablespace};
+use crate::{DataDir, Database, Entry, Kind};
 
 const PG_ATTRIBUTE: Oid = 1249;
 const PG_CLASS: Oid = 1259;
@@ -76,49 +78,6 @@ impl DataDir {
             }
         }
         Ok(Catalog { entries, findings: reader.findings })
-    }
-}
-
-/// Where a database's relations lie.
-struct Places<'a> {
-    dir: &'a DataDir,
-    database: &'a Arc<Database>,
-    map: RelationMap,
-}
-
-impl Places<'_> {
-    fn tablespace(&self, class: &ClassRow) -> Arc<Tablespace> {
-        match class.tablespace {
-            0 => Arc::clone(&self.database.tablespace),
-            oid => self.database.shared.tablespace(self.dir, oid),
-        }
-    }
-
-    fn file_name(&self, oid: Oid, class: &ClassRow, schema: &str) -> Option<String> {
-        let filenode = match class.filenode {
-            _ if class.kind.is_partitioned() => return None,
-            0 if class.is_shared => *self.database.shared.map.get(&oid)?,
-            0 => *self.map.get(&oid)?,
-            filenode => filenode,
-        };
-        Some(match (class.persistence, schema.rsplit_once('_')) {
-            // The schema is `pg_temp_3` or `pg_toast_temp_3`.
-            (Persistence::Temporary, Some((_, backend))) => {
-                format!("t{}_{filenode}", backend.parse::<u32>().ok()?)
-            }
-            _ => filenode.to_string(),
-        })
-    }
-
-    fn of_pg_class(&self) -> PathBuf {
-        let filenode = self.map.get(&PG_CLASS).unwrap_or(&PG_CLASS);
-        self.database.tablespace.directory_of(self.database.oid).join(filenode.to_string())
-    }
-
-    fn of_catalog(&self, oid: Oid, classes: &BTreeMap<Oid, ClassRow>) -> Option<PathBuf> {
-        let class = classes.get(&oid)?;
-        let directory = self.tablespace(class).directory_of(self.database.oid);
-        Some(directory.join(self.file_name(oid, class, "")?))
     }
 }
 

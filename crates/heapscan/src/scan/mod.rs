@@ -82,12 +82,12 @@ impl Table {
     ///
     /// # Errors
     /// If the stream cannot be opened.
-    pub fn fetch<B: Iterator<Item = Result<Vec<Tid>, ReadError>>>(
+    pub fn fetch<B: IntoIterator<Item = Result<Vec<Tid>, ReadError>>>(
         &self,
         batches: B,
         options: &StreamOptions,
-    ) -> Result<TidScan<B>, readstream::Error> {
-        TidScan::open(self, batches, options)
+    ) -> Result<TidScan<B::IntoIter>, readstream::Error> {
+        TidScan::open(self, batches.into_iter(), options)
     }
 
     /// Opens a reader for TIDs that are not known in advance.

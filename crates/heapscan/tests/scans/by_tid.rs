@@ -38,7 +38,7 @@ fn rows_come_in_the_order_of_their_tids_at_one_access_for_each_run() {
             [slow_disk().1, StreamOptions::new(), StreamOptions::new().without_look_ahead()];
         let frames = random.choice([None, Some(1), Some(16), Some(1000)]).unwrap();
         let table = table(file.source(frames));
-        let mut scan = table.fetch(cut.into_iter(), &options[seed as usize % 3]).unwrap();
+        let mut scan = table.fetch(cut, &options[seed as usize % 3]).unwrap();
 
         for &expected in tids.iter().filter(|tid| file.rows.contains(tid)) {
             assert_eq!(scan.next_row().unwrap().map(|row| row.tid), Some(expected), "seed {seed}");

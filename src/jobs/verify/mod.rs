@@ -1,17 +1,16 @@
 //! `verify`.
 
+mod fold;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::{io, mem};
 
-use btree_stats::IndexFold;
-use datadir::{Columns, DataDir, Entry, Kind, Persistence, StoredRelation};
-use heapscan::HeapPage;
+use datadir::{Columns, DataDir, Entry, Persistence, StoredRelation};
 use pagefile::internal::FindingsExt;
-use pagefile::readstream::BoxError;
-use pagefile::{BlockNumber, Findings, Fold, Folded, Fork, ForkKind, Page, Problem, scan_forks};
+use pagefile::{Findings, Folded, Fork, ForkKind, Problem, scan_forks};
 
-use super::index::IndexTask;
+use self::fold::VerifyFold;
 use super::why_opaque;
 use crate::input::Source;
 use crate::selection::Selected;
@@ -68,12 +67,9 @@ impl Job<'_> {
             survey.report.warnings.push(warning.to_owned());
         }
         let finish = |at: usize, Folded { fold, mut findings, .. }: Folded<VerifyFold>| {
-            if let Structure::Index(index) = &fold.structure {
-                index.finish(&all[at], &mut findings);
-            }
-            (fold.zero_pages, findings)
+            (fold.finish(&all[at], &mut findings), findings)
         };
-        let new_fold = |at: usize| self.verify_fold(owners[at], &all[at]);
+        let new_fold = |at: usize| VerifyFold::new(owners[at], &all[at], self.input.version());
         let (results, io) = scan_forks(&all, &self.scan, new_fold, finish)?;
         survey.add_io(Some(io));
 
@@ -143,21 +139,6 @@ impl Job<'_> {
         }
         Ok((forks, named_count))
     }
-
-    fn verify_fold(&self, subject: &Subject, fork: &Fork) -> VerifyFold {
-        let is_heap = subject.access_method().is_none_or(|method| method == "heap");
-        let structure = match subject.kind() {
-            _ if fork.kind() != ForkKind::Main => Structure::Unknown,
-            Some(Kind::Index) => {
-                let fold = IndexTask(self.input.version()).try_fold(subject);
-                fold.map_or(Structure::Unknown, Structure::Index)
-            }
-            // Looking at each tuple costs more than a checksum, and shows less.
-            Some(_) if is_heap && !fork.verifies_checksums() => Structure::Heap,
-            _ => Structure::Unknown,
-        };
-        VerifyFold { structure, zero_pages: 0 }
-    }
 }
 
 /// The files of the selected databases that no catalog names.
@@ -198,48 +179,6 @@ impl Forks {
                 let is_gone = error.kind() == io::ErrorKind::NotFound;
                 self.findings.push(problem, is_gone && !dir.cluster().consistent);
             }
-        }
-    }
-}
-
-struct VerifyFold {
-    structure: Structure,
-    zero_pages: u64,
-}
-
-/// What can be checked beyond a page's header and checksum.
-enum Structure {
-    Unknown,
-    Heap,
-    Index(IndexFold),
-}
-
-impl Fold for VerifyFold {
-    type Error = BoxError;
-
-    #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), BoxError> {
-        match &mut self.structure {
-            Structure::Unknown => {}
-            Structure::Heap => HeapPage::parse(page)?.tuples().try_for_each(|it| it.map(drop))?,
-            Structure::Index(fold) => fold.add(block, page)?,
-        }
-        self.zero_pages += u64::from(page.is_new());
-        Ok(())
-    }
-
-    fn skip(&mut self, block: BlockNumber) {
-        if let Structure::Index(fold) = &mut self.structure {
-            fold.skip(block);
-        }
-    }
-
-    fn merge(&mut self, next: Self) {
-        self.zero_pages += next.zero_pages;
-        if let (Structure::Index(fold), Structure::Index(next)) =
-            (&mut self.structure, next.structure)
-        {
-            fold.merge(next);
         }
     }
 }

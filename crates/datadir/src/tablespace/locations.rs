@@ -1,81 +1,20 @@
-//! Where a copy's tablespaces lie.
+//! Where a copy's tablespaces lie in the file system.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use pagefile::internal::Release;
 use pagefile::{Directory, Files, Oid};
 
+use super::{link, version_folder};
 use crate::Note;
 use crate::locate::is_same_place;
 
-pub(crate) const DEFAULT: Oid = 1663;
-pub(crate) const GLOBAL: Oid = 1664;
-
-/// A row of `pg_tablespace`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Tablespace {
-    /// Its number.
-    pub oid: Oid,
-    /// Its name.
-    pub name: String,
-    /// Why its files cannot be reached, if they cannot.
-    pub unreachable: Option<String>,
-    /// Within the data directory: `base`, `global`, or this version's folder under `pg_tblspc`.
-    pub(crate) directory: PathBuf,
-}
-
 /// Where each tablespace is said to be, for messages.
 pub(crate) type Locations = BTreeMap<Oid, PathBuf>;
-
-impl Tablespace {
-    pub(crate) fn new(
-        oid: Oid,
-        name: String,
-        files: &dyn Files,
-        release: &Release,
-        locations: &Locations,
-    ) -> Arc<Self> {
-        let directory = directory(oid, release);
-        let error = files.list(&directory).err().filter(|_| ![DEFAULT, GLOBAL].contains(&oid));
-        let unreachable = error.map(|error| match locations.get(&oid) {
-            Some(place) => {
-                format!("{}: {error}", place.join(version_folder(release)).display())
-            }
-            None => format!("{}: {error}", files.full_path(&directory).display()),
-        });
-        Arc::new(Self { oid, name, unreachable, directory })
-    }
-
-    pub(crate) fn directory_of(&self, database: Oid) -> PathBuf {
-        match self.oid {
-            GLOBAL => self.directory.clone(),
-            _ => self.directory.join(database.to_string()),
-        }
-    }
-}
-
-pub(crate) fn directory(oid: Oid, release: &Release) -> PathBuf {
-    match oid {
-        DEFAULT => "base".into(),
-        GLOBAL => "global".into(),
-        _ => link(oid).join(version_folder(release)),
-    }
-}
-
-fn link(oid: Oid) -> PathBuf {
-    Path::new("pg_tblspc").join(oid.to_string())
-}
-
-/// `pg_upgrade` leaves the folders of older versions beside it.
-fn version_folder(release: &Release) -> String {
-    format!("PG_{}_{}", release.major, release.catalog_version)
-}
 
 /// Follows the links in `pg_tblspc`, or else `tablespace_map`, and then `mappings`.
 pub(crate) fn resolve(
