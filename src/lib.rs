@@ -1,16 +1,15 @@
 //! Exact statistics from PostgreSQL's files, without a server: the jobs of the `pgscan` command.
 //!
-//! An [`Input`] is a data directory or one relation's file. A [`Job`] on it returns a [`Report`], with
-//! a row for each relation and the warnings that go with them.
+//! An [`Input`] is a data directory, an archive of one, or one relation's file. A [`Job`] on it
+//! returns a [`Report`], with a row for each relation and the warnings that go with them.
 //!
 //! ```
 //! use pgscan::btree_stats::IndexStats;
 //! use pgscan::{Input, Job, Selection};
 //!
-//! # let path = testkit::fixtures::for_major(18).path("ordered");
-//! let input = Input::open(path)?;
-//! # let shop = Selection::new();
-//! # #[cfg(any())]
+//! # let (copy, _) = testkit::cluster_fixtures::unpack(18);
+//! # let path = &copy.path;
+//! let input = Input::open(path)?; // such as /backup/pgdata
 //! let shop = Selection::new().include("shop.public.*".parse()?);
 //! for row in Job::new(&input).selection(shop).index()?.rows {
 //!     if let Some(IndexStats::Btree(stats)) = row.figures {
@@ -21,6 +20,9 @@
 //! ```
 //!
 //! For the figures of one index's file, [`btree_stats::index_stats`] is shorter.
+//!
+//! The features `tar`, `gzip`, `lz4` and `zstd` add archives, `io-uring` that I/O method, and `cli`
+//! the command. All are on by default; a library has no use for the last.
 
 #![forbid(unsafe_code)]
 
@@ -36,6 +38,10 @@ mod selection;
 mod subject;
 mod survey;
 mod warnings;
+
+#[cfg(all(doctest, feature = "zstd"))]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
 
 pub use {btree_stats, datadir, heapscan, pagefile};
 

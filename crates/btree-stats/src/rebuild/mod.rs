@@ -114,11 +114,12 @@ impl Waste {
 
 /// Folds an index's pages into a [`Rebuild`], in a few megabytes whatever its size.
 ///
-/// ```no_run
+/// ```
 /// use btree_stats::pagefile::{Folded, Relation, ScanOptions};
 /// use btree_stats::{AccessMethod, RebuildFold, RebuildOptions};
 ///
-/// let index = Relation::open("base/5/16418")?;
+/// # let path = testkit::fixtures::for_major(18).path("random");
+/// let index = Relation::open(path)?;
 /// let (fork, options) = (index.fork(), RebuildOptions::new());
 /// let empty = RebuildFold::new(AccessMethod::Btree, fork, index.version(), &options).unwrap();
 /// let (Folded { fold, mut findings, .. }, _) = fork.scan(&ScanOptions::new(), || empty.clone())?;
