@@ -2,10 +2,8 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use crate::support::{BLOCK, Copy, PGSCAN, Run, json, plain, writable};
+use crate::support::{BLOCK, Copy, Run, json, plain, unprivileged, writable};
 
 fn noise(len: u64) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
@@ -162,15 +160,8 @@ fn wide_damage_is_counted_and_the_start_of_it_listed() {
 fn no_permission() {
     let copy = Copy::new(18, "random");
     copy.cut_into_segments(8);
-    // Root may read anything, so run as nobody, from a place that nobody can reach.
-    let (top, program) = (copy.root.parent().unwrap(), copy.root.join("pgscan"));
-    assert!(Command::new("cp").arg(PGSCAN).arg(&program).status().unwrap().success());
-    assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(top).status().unwrap().success());
     let run = || {
-        let mut command = Command::new(&program);
-        if nix::unistd::geteuid().is_root() {
-            command.uid(65534).gid(65534);
-        }
+        let mut command = unprivileged(copy.root.parent().unwrap(), "");
         Run::of(command.arg("index").arg(&copy.file).args(["--format", "json"]))
     };
     run().assert_equals_server(&copy.fixture, "random");

@@ -1,13 +1,12 @@
 //! What scripts and people see.
 
 use std::collections::HashMap;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testkit::fixtures;
 
-use crate::support::{PGSCAN, Run, json, plain};
+use crate::support::{json, plain};
 
 #[test]
 fn json_describes_the_cluster_as_pg_controldata_does() {
@@ -112,13 +111,4 @@ fn max_rate_slows_the_scan() {
     json(&fixture.path("random"), &["--max-rate", "256kB", "--io-combine-limit", "1"])
         .assert_equals_server(&fixture, "random");
     assert!(began.elapsed() > Duration::from_millis(200));
-}
-
-#[test]
-fn a_closed_pipe_is_quiet() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let path = fixtures::for_major(18).path("ordered");
-    let run = Run::of(Command::new(PGSCAN).arg("index").arg(path).stdout(writer));
-    assert_eq!((run.status, &*run.stderr), (0, ""));
 }

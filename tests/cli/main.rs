@@ -9,3 +9,4 @@ mod places;
 mod readme;
 mod refusals;
 mod support;
+mod unix;

@@ -3,14 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Copy, PGSCAN, Run, methods, skipped};
+use crate::support::{Copy, PGSCAN, Run, has_strace, methods};
 
-/// The run and strace's log; `None`, with a notice, where strace cannot work. CI must have it.
+/// The run and strace's log; `None`, with a notice, where strace cannot work.
 fn traced(copy: &Copy, strace: &[&str], args: &[&str]) -> Option<(Run, String)> {
-    let works = Command::new("strace").args(["-o", "/dev/null", "true"]).output();
-    if !works.is_ok_and(|output| output.status.success()) {
-        assert!(std::env::var_os("CI").is_none(), "strace does not work");
-        skipped("a test of system calls", "strace is missing or forbidden");
+    if !has_strace() {
         return None;
     }
     let log = copy.root.with_file_name("strace.log");

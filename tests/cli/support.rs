@@ -1,5 +1,6 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -83,6 +84,36 @@ pub fn methods() -> Vec<&'static str> {
         return vec!["sync", "worker"];
     }
     vec!["sync", "worker", "io_uring"]
+}
+
+/// Announces it if not. CI must have it.
+pub fn has_strace() -> bool {
+    let works = succeeds(Command::new("strace").args(["-o", "/dev/null", "true"]));
+    if !works {
+        assert!(std::env::var_os("CI").is_none(), "strace does not work");
+        skipped("a test of system calls", "strace is missing or forbidden");
+    }
+    works
+}
+
+pub fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+/// Runs pgscan without privileges, after a shell script. Root becomes `nobody`, who gets a copy of
+/// the program in `home`, and the right to read all that is there.
+pub fn unprivileged(home: &Path, script: &str) -> Command {
+    let program = home.join("pgscan");
+    if !program.exists() {
+        assert!(succeeds(Command::new("cp").arg(PGSCAN).arg(&program)));
+        assert!(succeeds(Command::new("chmod").args(["-R", "a+rX"]).arg(home)));
+    }
+    let mut command = Command::new("sh");
+    command.args(["-ec", &format!("{script}\nexec \"$0\" \"$@\"")]).arg(program).current_dir(home);
+    if nix::unistd::geteuid().is_root() {
+        command.uid(65534).gid(65534);
+    }
+    command
 }
 
 /// Writes past the test harness's capture.

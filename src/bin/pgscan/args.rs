@@ -48,6 +48,18 @@ impl CommonArgs {
     }
 }
 
+/// The arguments of a command that takes any number of relations.
+#[derive(Args)]
+pub struct Relations {
+    #[command(flatten)]
+    pub common: CommonArgs,
+
+    /// [[database.]schema.]name, with psql's wildcards and quoting; a table brings its indexes,
+    /// partitions and TOAST along [default: every relation]
+    #[arg(value_name = "PATTERN")]
+    pub patterns: Vec<Pattern>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Checksums {
     Auto,
@@ -100,7 +112,7 @@ const READING: &str = "Reading";
 
 #[derive(Args)]
 pub struct IoArgs {
-    /// auto falls back and says so; any other is an error if it cannot start
+    /// How to read; auto falls back and says so, any other is an error if it cannot start
     #[arg(help_heading = READING, long, value_name = "METHOD", default_value = "auto")]
     #[arg(value_parser = PossibleValuesParser::new(["auto", "sync", "worker", "io_uring"])
         .try_map(|name| name.parse::<IoMethod>()))]
@@ -119,7 +131,7 @@ pub struct IoArgs {
     #[arg(help_heading = READING, long)]
     pub direct: bool,
 
-    /// Threads [default: the CPUs available]
+    /// The most threads [default: the CPUs available]
     #[arg(help_heading = READING, short, long, value_name = "N", value_parser = jobs)]
     jobs: Option<NonZeroUsize>,
 

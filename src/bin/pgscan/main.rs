@@ -4,41 +4,35 @@
 
 mod args;
 mod commands;
+mod exit;
 mod messages;
 mod output;
 mod progress;
+mod run;
+mod signals;
 mod size;
 
-use std::error::Error;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::Command;
-
-/// Why the command could not run.
-type Failure = Box<dyn Error>;
-
-const DAMAGED: u8 = 1;
-const COULD_NOT_RUN: u8 = 2;
-
-const EXIT_STATUS: &str = "\
-Exit status:
-  0  everything was read, or skipped with a reason
-  1  something is damaged or unreadable; all the rest is reported
-  2  could not run";
-
-/// Exact statistics from PostgreSQL's files, without a server
-#[derive(Parser)]
-#[command(version, after_help = EXIT_STATUS)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
+use crate::commands::Cli;
+use crate::exit::{Exit, Outcome};
 
 fn main() -> ExitCode {
-    ExitCode::from(Cli::parse().command.run().unwrap_or_else(|error| {
+    signals::survive_file_size_limit();
+    let exit = parse_and_run().unwrap_or_else(|error| {
         messages::failure(&*error);
-        COULD_NOT_RUN
-    }))
+        Exit::CouldNotRun
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn parse_and_run() -> Outcome {
+    match Cli::try_parse() {
+        Ok(cli) => cli.command.run(),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        // `exit` would call it a success even if the help could not be written.
+        Err(help) => output::to_stdout(|_| help.print()).map(|()| Exit::Success),
+    }
 }

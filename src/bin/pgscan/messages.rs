@@ -7,21 +7,30 @@ use std::io::{self, Write};
 use pagefile::ControlError;
 use pgscan::{Report, Status};
 
-use crate::output::printable;
+use crate::output::{printable, table};
 
 /// JSON has them all.
 const MOST_WARNINGS: usize = 50;
 
-pub fn say(label: &str, message: impl Display) {
+fn say(label: &str, message: impl Display) {
     let line = format!("pgscan: {label}: {}\n", printable(&message.to_string()));
     // There is nowhere to report that stderr is closed.
-    let _ = io::stderr().write_all(line.as_bytes());
+    _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub fn warning(message: impl Display) {
+    say("warning", message);
+}
+
+/// For when stdout holds something that a program will read.
+pub fn io_stats<T>(report: &Report<T>) {
+    _ = table::io_stats(report, &mut io::stderr());
 }
 
 pub fn findings<T>(report: &Report<T>) {
-    report.warnings.iter().take(MOST_WARNINGS).for_each(|warning| say("warning", warning));
+    report.warnings.iter().take(MOST_WARNINGS).for_each(warning);
     if let Some(more @ 1..) = report.warnings.len().checked_sub(MOST_WARNINGS) {
-        say("warning", format_args!("{more} more warnings; --format json has them all"));
+        warning(format_args!("{more} more warnings; --format json has them all"));
     }
     for row in &report.rows {
         let Status::Damaged(problems) = &row.status else { continue };

@@ -137,24 +137,6 @@ fn no_rebuild_is_advised_from_a_damaged_table() {
 }
 
 #[test]
-fn a_write_that_fails_leaves_the_old_file() {
-    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
-    let file = out.path().join("last.json");
-    fs::write(&file, "old").unwrap();
-    let mut limited = std::process::Command::new("sh");
-    limited.args([
-        "-c",
-        "trap '' XFSZ; ulimit -f 8; exec \"$@\"",
-        "sh",
-        crate::support::PGSCAN,
-        "report",
-    ]);
-    crate::support::Run::of(limited.arg(shop.root()).arg("--json").arg(&file))
-        .assert_could_not_run("cannot write");
-    assert!(fs::read(file).unwrap() == b"old" && fs::read_dir(out.path()).unwrap().count() == 1);
-}
-
-#[test]
 fn a_baseline_needs_only_names_and_sizes() {
     let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
     let baseline = out.path().join("last.json");
@@ -183,6 +165,31 @@ fn a_baseline_needs_only_names_and_sizes() {
     let table = pgscan("report", shop.root(), &["--baseline", text(&baseline)]).stdout;
     let grown = table.split("\n\n").find(|part| part.starts_with("Grown")).unwrap();
     assert_eq!(grown.matches("shop.public.").count(), 1, "{grown}");
+}
+
+/// Each file is what that release wrote for the demo. None may ever be changed or removed.
+#[test]
+fn the_baseline_of_every_release_is_read() {
+    let saved: Vec<_> = fs::read_dir(fixtures::path("baselines")).unwrap().collect();
+    assert!(!saved.is_empty());
+    for path in saved.into_iter().map(|it| it.unwrap().path()) {
+        let then: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let args = ["shop.public.*", "--baseline", text(&path)];
+        let run = as_json("report", &fixtures::path("demo.tar.zst"), &args);
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        for name in ["jobs", "jobs_pkey", "sessions_pkey"] {
+            let then = then["relations"].as_array().unwrap().iter().find(|it| it["name"] == name);
+            let (then, now) = (then.unwrap(), run.named(name));
+            let change = |field| Some(now[field].as_i64()? - then[field].as_i64()?);
+            assert!(change("size").is_some());
+            assert_eq!(now["size_change"].as_i64(), change("size"), "{name}");
+            assert_eq!(now["reclaimable_change"].as_i64(), change("reclaimable_bytes"), "{name}");
+        }
+        let table = pgscan("report", &fixtures::path("demo.tar.zst"), &args).stdout;
+        assert!(
+            table.contains(&format!("baseline of {}", then["cluster"]["as_of"].as_str().unwrap()))
+        );
+    }
 }
 
 #[test]

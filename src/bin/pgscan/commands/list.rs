@@ -1,10 +1,10 @@
-//! How `list` and `prewarm` show their relations.
+//! How `list` shows its relations.
 
 use std::io::{self, Write};
 
-use pgscan::{Prewarmed, Report};
+use pgscan::Report;
 
-use crate::output::{self, Column, Fields, Figures, Section, Total, fields_of};
+use crate::output::{self, Column, Fields, Figures, Section};
 
 impl Figures for () {
     const SECTIONS: &[Section] = &[Section {
@@ -24,19 +24,5 @@ impl Figures for () {
 
     fn table(report: &Report<Self>, out: &mut dyn Write) -> io::Result<()> {
         output::table::sections(report, out)
-    }
-}
-
-impl Figures for Prewarmed {
-    const NAMES: &[&str] = &["blocks"];
-    const TOTALS: &[(&str, Total)] = &[("blocks", Total::Sum)];
-    const SECTIONS: &[Section] = &[Section {
-        title: "Loaded",
-        having: "blocks",
-        columns: &[Column::bytes("size", "size"), Column::number("blocks", "blocks")],
-    }];
-
-    fn fields(&self) -> Fields {
-        fields_of!(self => blocks)
     }
 }

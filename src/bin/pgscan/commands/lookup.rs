@@ -9,9 +9,10 @@ use pagefile::two_decimals;
 use pgscan::{KeyFormat, KeyList, Lookups, Pattern, Replay, Report};
 use serde_json::Value;
 
-use crate::Failure;
 use crate::args::CommonArgs;
-use crate::output::{Fields, Figures, Grid, fields_of, table};
+use crate::exit::{Failure, Outcome};
+use crate::output::{Fields, Figures, Grid, count, fields_of, table};
+use crate::run::Run;
 use crate::size::{bytes, human};
 
 #[derive(Args)]
@@ -44,17 +45,15 @@ enum Format {
 }
 
 impl LookupArgs {
-    pub fn run(&self) -> Result<u8, Failure> {
+    pub fn run(&self) -> Outcome {
         let (name, bytes) = self.read_keys()?;
         let keys = KeyList::new(&name, &bytes).format(match self.keys_format {
             Format::Auto => KeyFormat::Auto,
             Format::Csv => KeyFormat::Csv,
             Format::Text => KeyFormat::Text,
         });
-        let index = std::slice::from_ref(&self.index);
-        let report =
-            super::run_at_random(&self.common, index, |job| job.lookup(&keys, &self.pool_size))?;
-        super::show(&self.common, report)
+        let run = Run::new(&self.common, std::slice::from_ref(&self.index)).random_access();
+        run.show(|job| job.lookup(&keys, &self.pool_size))
     }
 
     fn read_keys(&self) -> Result<(String, Vec<u8>), Failure> {
@@ -107,8 +106,7 @@ impl Figures for Lookups {
         for row in &report.rows {
             table::heading(report, row, out)?;
             let Some(Self { keys, pools, .. }) = &row.figures else { continue };
-            let (keys, found) =
-                (table::count(*keys, "key"), pools.first().map_or(0, |it| it.found));
+            let (keys, found) = (count(*keys, "key"), pools.first().map_or(0, |it| it.found));
             writeln!(out, "  {keys}, {found} found; the index has {}", human(row.size))?;
             grid(pools).write(out)?;
         }

@@ -8,9 +8,10 @@ use pagefile::BlockNumber;
 use pgscan::{DecodedPage, HeapItem, PageBody, Pattern, Report};
 use serde_json::{Value, json};
 
-use crate::Failure;
 use crate::args::CommonArgs;
+use crate::exit::Outcome;
 use crate::output::{Fields, Figures, Grid, fields_of, table, text};
+use crate::run::Run;
 
 #[derive(Args)]
 pub struct PageArgs {
@@ -26,10 +27,9 @@ pub struct PageArgs {
 }
 
 impl PageArgs {
-    pub fn run(&self) -> Result<u8, Failure> {
-        let report =
-            super::run_at_random(&self.common, self.name.as_slice(), |job| job.page(self.block))?;
-        super::show(&self.common, report)
+    pub fn run(&self) -> Outcome {
+        let run = Run::new(&self.common, self.name.as_slice()).random_access();
+        run.show(|job| job.page(self.block))
     }
 }
 

@@ -1,16 +1,17 @@
 //! `scan`.
 
-use std::io;
 use std::ops::ControlFlow;
 
 use clap::Args;
 use pagefile::Direction;
-use pgscan::{Pattern, Query, Scanned};
+use pgscan::{Pattern, Query, Scanned, Status};
 
 use crate::args::CommonArgs;
-use crate::output::{self, Fields, Figures, fields_of, table};
+use crate::exit::{Exit, Outcome};
+use crate::messages;
+use crate::output::{self, Fields, Figures, fields_of};
+use crate::run::Run;
 use crate::size::bytes;
-use crate::{DAMAGED, Failure};
 
 #[derive(Args)]
 pub struct ScanArgs {
@@ -54,14 +55,12 @@ pub struct ScanArgs {
 }
 
 impl ScanArgs {
-    pub fn run(&self) -> Result<u8, Failure> {
-        let (common, table, query) = (&self.common, self.table.as_slice(), self.query());
-        if !self.tids {
-            return super::show(
-                common,
-                super::run_at_random(common, table, |job| job.scan(&query))?,
-            );
-        }
+    pub fn run(&self) -> Outcome {
+        let run = Run::new(&self.common, self.table.as_slice()).random_access();
+        if self.tids { self.print_tids(&run) } else { run.show(|job| job.scan(&self.query())) }
+    }
+
+    fn print_tids(&self, run: &Run<'_>) -> Outcome {
         let mut outcome = None;
         output::to_stdout(|out| {
             let mut written = Ok(());
@@ -69,22 +68,19 @@ impl ScanArgs {
                 written = writeln!(out, "{}", row.tid);
                 if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
-            outcome = Some(super::run_at_random(common, table, |job| job.scan_rows(&query, print)));
+            outcome = Some(run.report(|job| job.scan_rows(&self.query(), print)));
             written
         })?;
         let report = outcome.expect("the scan has run")?;
         for row in &report.rows {
-            if let pgscan::Status::Skipped(reason) = &row.status {
-                crate::messages::say(
-                    "warning",
-                    format_args!("{} is skipped: {reason}", row.subject),
-                );
+            if let Status::Skipped(reason) = &row.status {
+                messages::warning(format_args!("{} is skipped: {reason}", row.subject));
             }
         }
-        if common.io_stats {
-            table::io_stats(&report, &mut io::stderr())?;
+        if self.common.io_stats {
+            messages::io_stats(&report);
         }
-        Ok(if report.found_damage() { DAMAGED } else { 0 })
+        Ok(Exit::of(&report))
     }
 
     fn query(&self) -> Query {

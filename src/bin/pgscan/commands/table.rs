@@ -1,8 +1,37 @@
-//! How `table` shows its figures.
+//! `table`.
 
-use heapscan::TableStats;
+use std::num::NonZeroU64;
 
+use clap::Args;
+use heapscan::{SampleOptions, TableStats};
+
+use crate::args::Relations;
+use crate::exit::Outcome;
 use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::run::Run;
+
+#[derive(Args)]
+pub struct TableArgs {
+    #[command(flatten)]
+    relations: Relations,
+
+    /// Only estimate the rows, from as many blocks as ANALYZE reads for this many (it takes 30000)
+    #[arg(long, value_name = "ROWS")]
+    sample: Option<NonZeroU64>,
+
+    /// Take another sample; the same seed gives the same one [default: 0]
+    #[arg(long, value_name = "N", requires = "sample")]
+    seed: Option<u64>,
+}
+
+impl TableArgs {
+    pub fn run(&self) -> Outcome {
+        let run = Run::of(&self.relations);
+        let Some(rows) = self.sample else { return run.show(|job| job.table()) };
+        let options = SampleOptions::new(rows.get()).seed(self.seed.unwrap_or(0));
+        run.random_access().show(|job| job.sample(&options))
+    }
+}
 
 impl Figures for TableStats {
     const NAMES: &[&str] = &[

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use pgscan::{Report, Status, Verified};
 
-use crate::output::{Fields, Figures, Total, fields_of, table};
+use crate::output::{Fields, Figures, Total, count, fields_of, table};
 
 impl Figures for Verified {
     const NAMES: &[&str] = &["forks", "blocks", "zero_pages", "doubts"];
@@ -33,7 +33,7 @@ impl Figures for Verified {
         }
         let verdict = match damaged {
             0 => "no damage".to_owned(),
-            _ => format!("{damaged} damaged, with {}", table::count(problems, "problem")),
+            _ => format!("{damaged} damaged, with {}", count(problems, "problem")),
         };
         let skipped = report.rows.iter().filter(|row| matches!(row.status, Status::Skipped(_)));
         let sum = |field: fn(Self) -> u64| read().map(field).sum::<u64>();

@@ -2,23 +2,25 @@
 
 mod csv;
 mod fields;
+pub mod files;
 mod grid;
 pub mod json;
 pub mod table;
+mod text;
 mod totals;
 
-use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 
 use clap::ValueEnum;
 use pgscan::Report;
-use serde_json::Value;
 
 pub(crate) use self::fields::{Fields, fields_of};
 pub use self::grid::Grid;
 pub use self::table::{Column, Section};
+pub use self::text::{count, is_obeyed, printable, text};
 pub use self::totals::Total;
-use crate::Failure;
+use crate::exit::Failure;
+use crate::messages;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -61,55 +63,33 @@ pub fn print<T: Figures>(
     format: Format,
     io_stats: bool,
 ) -> Result<(), Failure> {
-    to_stdout(|out| {
-        match format {
-            Format::Table => T::table(report, out)?,
-            Format::Json => json::write(report, out)?,
-            Format::Csv => csv::write(report, out)?,
+    to_stdout(|out| match format {
+        Format::Table if io_stats => {
+            T::table(report, out).and_then(|()| table::io_stats(report, out))
         }
-        match format {
-            Format::Table if io_stats => table::io_stats(report, out),
-            Format::Csv if io_stats => table::io_stats(report, &mut io::stderr()),
-            _ => Ok(()),
-        }
-    })
+        Format::Table => T::table(report, out),
+        Format::Json => json::write(report, out),
+        Format::Csv => csv::write(report, out),
+    })?;
+    if io_stats && format == Format::Csv {
+        messages::io_stats(report);
+    }
+    Ok(())
 }
 
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    stream(io::stdout().lock(), write)
+        .map_err(|error| format!("cannot write to stdout: {error}").into())
+}
+
+/// Writes through a buffer. A reader that has seen enough, such as `head`, is no error.
+fn stream(
+    sink: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, sink);
     match write(&mut out).and_then(|()| out.flush()) {
-        // A reader that has seen enough, such as `head`, is no error.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(format!("cannot write the results: {error}").into())
-        }
-        _ => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
     }
-}
-
-/// As psql prints it: no quotes, and no `.0` on a whole number.
-pub fn text<'a>(value: &'a Value, null: &'a str) -> Cow<'a, str> {
-    match value {
-        Value::Null => null.into(),
-        Value::String(text) => text.into(),
-        Value::Array(items) if items.is_empty() => "".into(),
-        Value::Number(number) if number.is_f64() => {
-            number.as_f64().unwrap_or_default().to_string().into()
-        }
-        other => other.to_string().into(),
-    }
-}
-
-/// Whether a terminal would obey it: a control character, or one that reorders text.
-pub fn is_obeyed(it: char) -> bool {
-    it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out what a terminal would obey.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_obeyed) {
-        return text.into();
-    }
-    let spell =
-        |it: char| if is_obeyed(it) { it.escape_default().to_string() } else { it.to_string() };
-    text.chars().map(spell).collect::<String>().into()
 }

@@ -7,7 +7,7 @@ use pgscan::{Report, Row, Status};
 use serde_json::Value;
 
 use super::fields::{self, Fields, get};
-use super::{Figures, Grid, printable, text, totals};
+use super::{Figures, Grid, count, printable, text, totals};
 use crate::size::human;
 
 /// One table, of the rows that have the field `having`.
@@ -65,11 +65,6 @@ impl Column {
             (_, Some(value)) => text(value, "").into_owned(),
         }
     }
-}
-
-/// `3 blocks`.
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The relation's name and kind, and its status unless that is `ok`.

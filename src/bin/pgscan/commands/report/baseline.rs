@@ -79,8 +79,8 @@ impl Baseline {
         self.relations.get(&name).copied()
     }
 
-    pub fn warning(&self, cluster: &Option<Cluster>) -> Option<String> {
-        let (then, now) = (self.system_identifier.as_ref()?, cluster.as_ref()?);
+    pub fn warning(&self, cluster: Option<&Cluster>) -> Option<String> {
+        let (then, now) = (self.system_identifier.as_ref()?, cluster?);
         (*then != now.control.system_identifier.to_string()).then(|| {
             "the baseline is of another cluster, or of this one before pg_upgrade; relations are \
              matched by name all the same"

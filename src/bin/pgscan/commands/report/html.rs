@@ -6,11 +6,10 @@ use std::collections::HashSet;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::listings::{Cell, Content, Listing};
+use super::listing::{Cell, Content, Listing};
 use super::overview::{Limits, Overview};
 use super::picture::{DENSITIES, Picture};
-use crate::output::printable;
-use crate::output::table::count;
+use crate::output::{count, printable};
 
 pub const LIMITS: Limits = Limits { ranked_rows: 1000, other_rows: 100, ranks_all: true };
 pub const MOST_MAPS: usize = 120;

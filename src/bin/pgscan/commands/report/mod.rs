@@ -4,7 +4,8 @@ mod baseline;
 mod destination;
 mod figures;
 mod html;
-mod listings;
+mod lister;
+mod listing;
 mod overview;
 mod picture;
 mod sql;
@@ -18,13 +19,13 @@ use pgscan::{Report, ReportOptions};
 
 use self::baseline::Baseline;
 use self::figures::Finding;
-use self::overview::{Limits, Overview};
-use super::Relations;
-use crate::output::{self, Format};
+use self::overview::Overview;
+use crate::args::Relations;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::output::{self, Format, files, table};
+use crate::run::Run;
 use crate::size::{self, human};
-use crate::{DAMAGED, Failure, messages};
-
-const ABOVE_LIMIT: u8 = 3;
+use crate::{messages, signals};
 
 const ADVICE: &str = "Advice";
 const OUTPUT: &str = "Further output (- is stdout, in place of the table)";
@@ -76,14 +77,15 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 
 #[derive(Clone, Copy)]
 enum Document {
+    Table,
     Json,
     Sql,
     Html,
 }
 
 impl ReportArgs {
-    pub fn run(&self) -> Result<u8, Failure> {
-        let Relations { common, patterns } = &self.relations;
+    pub fn run(&self) -> Outcome {
+        let common = &self.relations.common;
         let (to_stdout, to_files): (Vec<_>, Vec<_>) =
             self.documents().partition(|(_, path)| path.as_os_str() == "-");
         if to_stdout.len() + usize::from(common.format != Format::Table) > 1 {
@@ -95,34 +97,24 @@ impl ReportArgs {
         destination::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
         let baseline = self.read_baseline()?;
 
-        let report = super::run(common, patterns, |job| {
-            let mut report = job.report(&self.options())?;
-            report.warnings.extend(baseline.iter().filter_map(|it| it.warning(&report.cluster)));
-            Ok(report)
-        })?;
-        let report = Finding::of_all(report, baseline.as_ref());
+        let report = signals::keep_from_new_threads(|| self.scan(baseline.as_ref()))?;
 
-        let write = |document, out: &mut dyn Write| self.write(document, &report, &baseline, out);
-        for (document, path) in to_files {
-            destination::write(path, |out| write(document, out))?;
-        }
+        let write =
+            |document, out: &mut dyn Write| self.write(document, &report, baseline.as_ref(), out);
+        files::write(&to_files, write)?;
         match to_stdout.first() {
             None if common.format != Format::Table => {
                 output::print(&report, common.format, common.io_stats)?;
             }
-            Some(&(document, _)) => output::to_stdout(|out| {
-                write(document, out)?;
-                self.io_stats(&report, &mut io::stderr())
-            })?,
-            None => output::to_stdout(|out| {
-                terminal::write(
-                    &self.overview(&report, &baseline, terminal::limits(self.top)),
-                    out,
-                )?;
-                self.io_stats(&report, out)
-            })?,
+            None => output::to_stdout(|out| write(Document::Table, out))?,
+            Some(&(document, _)) => {
+                output::to_stdout(|out| write(document, out))?;
+                if common.io_stats {
+                    messages::io_stats(&report);
+                }
+            }
         }
-        Ok(self.status(&report))
+        Ok(self.exit(&report))
     }
 
     fn documents(&self) -> impl Iterator<Item = (Document, &PathBuf)> {
@@ -131,67 +123,61 @@ impl ReportArgs {
             .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
-    fn options(&self) -> ReportOptions {
-        let maps = if self.html.is_some() { html::MOST_MAPS } else { 0 };
-        ReportOptions::new().min_size(self.min_size).min_percent(self.min_percent).block_maps(maps)
+    fn scan(&self, baseline: Option<&Baseline>) -> Result<Report<Finding>, Failure> {
+        let options = ReportOptions::new()
+            .min_size(self.min_size)
+            .min_percent(self.min_percent)
+            .block_maps(if self.html.is_some() { html::MOST_MAPS } else { 0 });
+        let report = Run::of(&self.relations).report(|job| {
+            let mut report = job.report(&options)?;
+            report.warnings.extend(baseline.and_then(|it| it.warning(report.cluster.as_ref())));
+            Ok(report)
+        })?;
+        Ok(Finding::of_all(report, baseline))
     }
 
     fn read_baseline(&self) -> Result<Option<Baseline>, Failure> {
         let Some(path) = &self.baseline else { return Ok(None) };
         // The first run of a job that keeps its own baseline.
         if self.json == self.baseline && matches!(path.try_exists(), Ok(false)) {
-            messages::say("warning", format_args!("{}: there is no baseline yet", path.display()));
+            messages::warning(format_args!("{}: there is no baseline yet", path.display()));
             return Ok(None);
         }
         let in_file = |error| format!("--baseline {}: {error}", path.display());
         Ok(Some(Baseline::read(path).map_err(in_file)?))
     }
 
-    fn overview(
-        &self,
-        report: &Report<Finding>,
-        baseline: &Option<Baseline>,
-        limits: Limits,
-    ) -> Overview {
-        Overview::new(report, baseline.as_ref(), (self.min_size, self.min_percent), limits)
-    }
-
     fn write(
         &self,
         document: Document,
         report: &Report<Finding>,
-        baseline: &Option<Baseline>,
+        baseline: Option<&Baseline>,
         out: &mut dyn Write,
     ) -> io::Result<()> {
+        let overview =
+            |limits| Overview::new(report, baseline, (self.min_size, self.min_percent), limits);
         match document {
+            Document::Table => {
+                terminal::write(&overview(terminal::limits(self.top)), out)?;
+                if self.relations.common.io_stats { table::io_stats(report, out) } else { Ok(()) }
+            }
             Document::Json => output::json::write(report, out),
             Document::Sql => sql::write(report, out),
             Document::Html => {
-                let overview = self.overview(report, baseline, html::LIMITS);
-                let page = html::page(&overview, &picture::of_all(report), &report.warnings);
+                let page =
+                    html::page(&overview(html::LIMITS), &picture::of_all(report), &report.warnings);
                 out.write_all(page.as_bytes())
             }
         }
     }
 
-    fn io_stats(&self, report: &Report<Finding>, out: &mut dyn Write) -> io::Result<()> {
-        if self.relations.common.io_stats { output::table::io_stats(report, out) } else { Ok(()) }
-    }
-
-    fn status(&self, report: &Report<Finding>) -> u8 {
+    fn exit(&self, report: &Report<Finding>) -> Exit {
         let gain = report.rows.iter().flat_map(|row| &row.figures).map(Finding::recommended).sum();
-        let exceeded = self.fail_above.filter(|&limit| gain > limit);
-        if let Some(limit) = exceeded {
-            let (gain, limit) = (human(gain), human(limit));
-            messages::say(
-                "warning",
-                format_args!("{gain} to reclaim is above --fail-above {limit}"),
-            );
-        }
-        match exceeded {
-            _ if report.found_damage() => DAMAGED,
-            Some(_) => ABOVE_LIMIT,
-            None => 0,
-        }
+        let Some(limit) = self.fail_above.filter(|&limit| gain > limit) else {
+            return Exit::of(report);
+        };
+        let (gain, limit) = (human(gain), human(limit));
+        messages::warning(format_args!("{gain} to reclaim is above --fail-above {limit}"));
+        if report.found_damage() { Exit::Damaged } else { Exit::AboveLimit }
     }
 }

@@ -10,8 +10,9 @@ use pgscan::{Action, Report, Row, Status};
 
 use super::baseline::Baseline;
 use super::figures::{Finding, action, gain};
-use super::listings::{Lister, Listing};
-use crate::output::table::count;
+use super::lister::Lister;
+use super::listing::Listing;
+use crate::output::count;
 use crate::size::human;
 
 /// How much to show.

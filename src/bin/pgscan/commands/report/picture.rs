@@ -8,9 +8,9 @@ use maud::{Markup, html};
 use pgscan::{IndexGain, Report, Row};
 
 use super::figures::{Finding, gain};
-use super::listings::label;
+use super::lister::label;
 use super::overview::words;
-use crate::output::table::count;
+use crate::output::count;
 use crate::size::human;
 
 const COLUMNS: usize = 64;

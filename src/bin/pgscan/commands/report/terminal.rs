@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::listings::Content;
+use super::listing::Content;
 use super::overview::{Limits, Overview};
 use crate::output::{Grid, printable};
 

@@ -1,4 +1,4 @@
-//! The lists of an overview.
+//! Which relations each list of an overview has, and in what order.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,83 +10,11 @@ use pgscan::{Action, Report, Row, Status, Subject};
 
 use super::baseline::Baseline;
 use super::figures::{Finding, action, gain};
+use super::listing::Content::{Detail, Number, Text};
+use super::listing::{Cell, Heading, Listing};
 use super::overview::{Limits, words};
-use crate::output::table::count;
+use crate::output::count;
 use crate::size::human;
-
-pub struct Listing {
-    pub title: String,
-    pub columns: &'static [Heading],
-    pub rows: Vec<Vec<Cell>>,
-    pub notes: Vec<String>,
-}
-
-/// A column's title, and what it holds.
-pub type Heading = (&'static str, Content);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    Text,
-    Number,
-    /// A number that a narrow terminal can do without.
-    Detail,
-}
-
-pub struct Cell {
-    pub text: String,
-    /// What a number sorts by.
-    pub value: Option<i128>,
-    /// The position of the report's row that it names.
-    pub row: Option<usize>,
-}
-
-impl Cell {
-    pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), value: None, row: None }
-    }
-
-    fn number(text: String, value: impl Into<i128>) -> Self {
-        Self { text, value: Some(value.into()), row: None }
-    }
-
-    fn bytes(bytes: u64) -> Self {
-        Self::number(human(bytes), bytes)
-    }
-
-    fn percent(part: u64, whole: u64) -> Self {
-        let percent = 100.0 * part as f64 / whole.max(1) as f64;
-        Self::number(format!("{percent:.0}%"), (percent * 100.0) as u64)
-    }
-
-    fn change(bytes: Option<i128>) -> Self {
-        let Some(bytes) = bytes else { return Self::number(String::new(), 0) };
-        let size = human(bytes.unsigned_abs() as u64);
-        Self::number(format!("{}{size}", ["-", "", "+"][(bytes.signum() + 1) as usize]), bytes)
-    }
-}
-
-impl Listing {
-    /// Keeps the first `most` rows.
-    fn new(
-        title: impl Into<String>,
-        columns: &'static [Heading],
-        rows: impl ExactSizeIterator<Item = Vec<Cell>>,
-        most: usize,
-    ) -> Self {
-        let more = rows.len().checked_sub(most).filter(|&more| more > 0);
-        let notes = Vec::from_iter(more.map(|more| format!("... and {more} more.")));
-        Self { title: title.into(), columns, rows: rows.take(most).collect(), notes }
-    }
-
-    fn note(mut self, applies: bool, note: impl Into<String>) -> Self {
-        self.notes.extend(applies.then(|| note.into()));
-        self
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.notes.is_empty()
-    }
-}
 
 /// One line of a list: a relation, or some partitions under their parent.
 struct Family<'a> {
@@ -111,8 +39,6 @@ pub struct Lister<'a> {
     /// The selected parents, with the number of their partitions.
     parents: HashMap<*const Entry, usize>,
 }
-
-use Content::{Detail, Number, Text};
 
 impl<'a> Lister<'a> {
     pub fn new(report: &'a Report<Finding>, limits: Limits) -> Self {

@@ -1,0 +1,70 @@
+//! `man`: the manual pages, made from the same text as `--help`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Command, CommandFactory};
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
+
+use super::Cli;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::output::{self, files};
+
+#[derive(Args)]
+pub struct ManArgs {
+    /// Print this command's page [default: that of pgscan itself]
+    command: Option<String>,
+
+    /// Write every page into this directory, which is made if need be
+    #[arg(long, value_name = "DIR", conflicts_with = "command")]
+    output_dir: Option<PathBuf>,
+}
+
+impl ManArgs {
+    pub fn run(&self) -> Outcome {
+        let mut pgscan = Cli::command().disable_help_subcommand(true);
+        pgscan.build();
+        if let Some(directory) = &self.output_dir {
+            write_all(&pgscan, directory)?;
+        } else {
+            let command = self.command.as_ref().map_or(Ok(&pgscan), |name| find(&pgscan, name))?;
+            output::to_stdout(|out| write(command, out))?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+fn find<'a>(pgscan: &'a Command, name: &str) -> Result<&'a Command, String> {
+    pgscan.find_subcommand(name).ok_or_else(|| {
+        let names: Vec<_> = pgscan.get_subcommands().map(Command::get_name).collect();
+        format!("there is no command {name}, only {}", names.join(", "))
+    })
+}
+
+fn write_all(pgscan: &Command, directory: &Path) -> Result<(), Failure> {
+    fs::create_dir_all(directory).map_err(|error| files::cannot_write(directory, error))?;
+    let commands = [pgscan].into_iter().chain(pgscan.get_subcommands());
+    let pages: Vec<_> = commands.map(|it| (it, directory.join(page(it).get_filename()))).collect();
+    files::write(&pages, write)
+}
+
+fn page(command: &Command) -> Man {
+    Man::new(command.clone()).source(concat!("pgscan ", env!("CARGO_PKG_VERSION")))
+}
+
+fn write(command: &Command, mut out: &mut dyn Write) -> io::Result<()> {
+    // `Man` would run the lines of the examples together, under the heading EXTRA.
+    page(&command.clone().after_help(None::<&str>)).render(&mut out)?;
+    let mut roff = Roff::new();
+    let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    for (title, lines) in after_help.split("\n\n").filter_map(|part| part.split_once(":\n")) {
+        roff.control("SH", [&*title.to_uppercase()]).control("nf", []);
+        for line in lines.lines() {
+            roff.text([roman(line.trim_start())]);
+        }
+        roff.control("fi", []);
+    }
+    roff.to_writer(out)
+}

@@ -1,0 +1,29 @@
+//! `prewarm`.
+
+use pgscan::Prewarmed;
+
+use crate::args::Relations;
+use crate::exit::Outcome;
+use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::run::Run;
+
+pub fn run(args: &Relations) -> Outcome {
+    if args.common.io.direct {
+        return Err("--direct reads past the kernel's cache, so it would load nothing".into());
+    }
+    Run::of(args).random_access().show(|job| job.prewarm())
+}
+
+impl Figures for Prewarmed {
+    const NAMES: &[&str] = &["blocks"];
+    const TOTALS: &[(&str, Total)] = &[("blocks", Total::Sum)];
+    const SECTIONS: &[Section] = &[Section {
+        title: "Loaded",
+        having: "blocks",
+        columns: &[Column::bytes("size", "size"), Column::number("blocks", "blocks")],
+    }];
+
+    fn fields(&self) -> Fields {
+        fields_of!(self => blocks)
+    }
+}
