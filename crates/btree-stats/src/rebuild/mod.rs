@@ -203,6 +203,8 @@ impl RebuildFold {
 impl Fold for RebuildFold {
     type Error = IndexPageError;
 
+    /// # Panics
+    /// It may, if a map was asked for and blocks do not come in ascending order.
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
         // Either may refuse the page, and only the statistics are cheap to put back.
         let before = self.stats.clone();
