@@ -55,6 +55,3 @@ pub use crate::pattern::{Pattern, PatternError};
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;
 pub use crate::subject::Subject;
-
-#[doc(hidden)]
-pub type InputOptions = OpenOptions;

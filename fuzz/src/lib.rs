@@ -50,5 +50,5 @@ pub fn stream_options() -> StreamOptions {
 
 /// The same, for a scan.
 pub fn scan_options() -> ScanOptions {
-    ScanOptions::new().stream(stream_options())
+    ScanOptions::new().stream_options(stream_options())
 }

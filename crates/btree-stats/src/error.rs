@@ -23,8 +23,14 @@ pub enum Error {
     )]
     Empty(PathBuf),
     /// The file is a table's or a sequence's.
-    #[error("{}: this is the file of a {}, not of an index", .0.display(), .1)]
-    NotAnIndex(PathBuf, PageOwner),
+    #[error("{}: this is the file of a {owner}, not of an index", path.display())]
+    #[non_exhaustive]
+    NotAnIndex {
+        /// The file.
+        path: PathBuf,
+        /// What it is.
+        owner: PageOwner,
+    },
     /// The index is of a kind that has no statistics here.
     #[error("{}: there are no statistics for {access_method} indexes", path.display())]
     #[non_exhaustive]

@@ -12,11 +12,23 @@ pub enum IndexPage {
     /// `bt_metap`.
     BtreeMeta(BtreeMeta),
     /// `bt_page_stats`.
-    Btree(BtreeLinks, PageItems),
+    #[non_exhaustive]
+    Btree {
+        /// The special space.
+        links: BtreeLinks,
+        /// The items. A deleted page has none.
+        items: PageItems,
+    },
     /// `hash_metapage_info`.
     HashMeta(HashMeta),
     /// `hash_page_stats`.
-    Hash(HashLinks, PageItems),
+    #[non_exhaustive]
+    Hash {
+        /// The special space.
+        links: HashLinks,
+        /// The items. A bitmap page or an unused one has none.
+        items: PageItems,
+    },
     /// `pgstatginindex`.
     GinMeta(GinStats),
 }
@@ -36,12 +48,12 @@ impl IndexPage {
             (AccessMethod::Btree, 0) => Self::BtreeMeta(nbtree::inspect_metapage(page)?),
             (AccessMethod::Btree, _) => {
                 let (links, has_items) = nbtree::inspect(page)?;
-                Self::Btree(links, PageItems::of(page, has_items)?)
+                Self::Btree { links, items: PageItems::of(page, has_items)? }
             }
             (AccessMethod::Hash, 0) => Self::HashMeta(hash::inspect_metapage(page)?),
             (AccessMethod::Hash, _) => {
                 let (links, has_items) = hash::inspect(page)?;
-                Self::Hash(links, PageItems::of(page, has_items)?)
+                Self::Hash { links, items: PageItems::of(page, has_items)? }
             }
             (AccessMethod::Gin, 0) => Self::GinMeta(GinStats::parse(page)?),
             _ => return Ok(None),

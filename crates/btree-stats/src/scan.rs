@@ -54,7 +54,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
     }
     let method = match PageOwner::read(relation, options)? {
         Some(PageOwner::Index(method)) => method,
-        Some(owner) => return Err(Error::NotAnIndex(path(), owner)),
+        Some(owner) => return Err(Error::NotAnIndex { path: path(), owner }),
         None => {
             // There will be no figures, but the user wants to know how far the damage goes.
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;

@@ -43,6 +43,3 @@ pub use crate::relation::{Note, OpenCause, OpenError, OpenOptions, Relation};
 pub use crate::scan::{Fold, Folded, ScanOptions, scan_forks};
 pub use crate::source::PageSource;
 pub use crate::version::{MajorVersion, ParseVersionError};
-
-#[doc(hidden)]
-pub use crate::internal::{FileName, two_decimals};

@@ -15,7 +15,7 @@ fn it_is_an_error_and_no_finding() {
     setrlimit(Resource::RLIMIT_NOFILE, 32, getrlimit(Resource::RLIMIT_NOFILE).unwrap().1).unwrap();
     let _all: Vec<_> = (0..32).map_while(|_| File::open(relation.path()).ok()).collect();
 
-    let error = fork.scan(&ScanOptions::new().stream(options.clone()), || ()).unwrap_err();
+    let error = fork.scan(&ScanOptions::new().stream_options(options.clone()), || ()).unwrap_err();
     assert!(error.to_string().contains("Too many open files"), "{error}");
 
     let mut stream = options.open(Arc::clone(fork), 0..1).unwrap();

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
 use pagefile::{Layout, MajorVersion, ScanOptions};
-use pgscan::{InputOptions, Pattern, Selection};
+use pgscan::{OpenOptions, Pattern, Selection};
 
 use crate::output::Format;
 use crate::size::Size;
@@ -92,8 +92,8 @@ fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 impl InputArgs {
-    pub fn options(&self) -> InputOptions {
-        let mut options = InputOptions::new();
+    pub fn options(&self) -> OpenOptions {
+        let mut options = OpenOptions::new();
         for (old, new) in &self.tablespace_mapping {
             options = options.tablespace_mapping(old, new);
         }
@@ -172,9 +172,9 @@ impl IoArgs {
         if let Some(rate) = self.max_rate {
             stream = stream.rate_limit(&RateLimit::new(rate));
         }
-        let options = ScanOptions::new().stream(stream);
+        let options = ScanOptions::new().stream_options(stream);
         match self.jobs {
-            Some(jobs) => options.jobs(jobs),
+            Some(jobs) => options.threads(jobs),
             None => options,
         }
     }

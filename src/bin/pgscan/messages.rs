@@ -46,7 +46,7 @@ pub fn failure(error: &(dyn Error + 'static)) {
     use pgscan::Error::{Directory, File, Index, NoDatabases};
     say("error", error);
     let hint = match error.downcast_ref() {
-        Some(Index(btree_stats::Error::NotAnIndex(..))) => {
+        Some(Index(btree_stats::Error::NotAnIndex { .. })) => {
             "name the data directory and the table to get its indexes, or the file that \
              pg_relation_filepath('my_index') gives"
         }

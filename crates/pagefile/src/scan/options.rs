@@ -79,14 +79,3 @@ impl fmt::Debug for ScanOptions {
             .finish_non_exhaustive()
     }
 }
-
-#[doc(hidden)]
-impl ScanOptions {
-    pub fn stream(self, stream: StreamOptions) -> Self {
-        self.stream_options(stream)
-    }
-
-    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
-        self.threads(jobs)
-    }
-}

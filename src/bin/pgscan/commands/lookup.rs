@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use pagefile::two_decimals;
+use pagefile::internal::two_decimals;
 use pgscan::{KeyFormat, KeyList, Lookups, Pattern, Replay, Report};
 use serde_json::Value;
 

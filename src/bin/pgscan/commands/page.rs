@@ -120,7 +120,7 @@ fn index_page(block: BlockNumber, page: &IndexPage) -> Fields {
         ]
     };
     let (function, columns) = match page {
-        IndexPage::Btree(links, items) => {
+        IndexPage::Btree { links, items, .. } => {
             let mut columns = vec![("blkno", json!(block)), ("type", json!(links.r#type))];
             columns.extend(
                 fields_of!(items => live_items, dead_items, avg_item_size, page_size, free_size),
@@ -128,7 +128,7 @@ fn index_page(block: BlockNumber, page: &IndexPage) -> Fields {
             columns.extend(fields_of!(links => btpo_prev, btpo_next, btpo_level, btpo_flags));
             return with_items("bt_page_stats", columns, items);
         }
-        IndexPage::Hash(links, items) => {
+        IndexPage::Hash { links, items, .. } => {
             let mut columns = fields_of!(items => live_items, dead_items, page_size, free_size);
             columns.extend(fields_of!(links =>
                 hasho_prevblkno, hasho_nextblkno, hasho_bucket, hasho_flag, hasho_page_id

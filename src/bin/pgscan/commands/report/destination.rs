@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use pagefile::FileName;
+use pagefile::internal::FileName;
 
 use crate::exit::Failure;
 use crate::output::files::{cannot_write, is_stream};
