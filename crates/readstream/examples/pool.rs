@@ -16,7 +16,8 @@ fn main() -> Result<(), BoxError> {
     let pool = BufferPool::new(storage, 1024)?;
 
     // The ring keeps the scan from pushing out the blocks that the lookups want.
-    let mut scan = StreamOptions::new().full_scan(true).ring(true).open(&pool, 0..block_count)?;
+    let mut scan =
+        StreamOptions::new().full_scan(true).pool_ring(true).open(&pool, 0..block_count)?;
     let scanning = thread::spawn(move || -> Result<(), Error> {
         while scan.next_page()?.is_some() {}
         Ok(())

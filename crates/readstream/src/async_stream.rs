@@ -10,7 +10,8 @@ use crate::engine::Engine;
 use crate::io::Wait;
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
 
-type OwnedEvent<D> = Event<OwnedPage<D>, D>;
+/// One answer of an [`AsyncReadStream`].
+pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
 /// A [`ReadStream`](crate::ReadStream) for async code, from
 /// [`StreamOptions::open_async`](crate::StreamOptions::open_async) or `open_tokio_uring`.
@@ -104,7 +105,7 @@ impl<S: BlockSource> AsyncReadStream<S> {
 
     /// The method in use.
     pub fn io_method(&self) -> IoMethod {
-        self.engine.fetcher.method
+        self.engine.fetcher.io_method()
     }
 
     /// What has been refused so far, and what is done instead.

@@ -1,22 +1,13 @@
-//! Aligned memory, and a stream's supply of it.
+//! A stream's supply of buffers.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 use std::{hint, mem};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 
+use crate::memory::{self, ALIGNMENT, Slabs};
 use crate::unpoisoned;
-
-/// Enough for `O_DIRECT` on any common device.
-const ALIGNMENT: usize = 4096;
-
-/// Zeroed, aligned memory whose capacity equals its length.
-pub(crate) fn aligned(len: usize) -> BytesMut {
-    let mut memory = BytesMut::zeroed(len + ALIGNMENT);
-    memory.advance(memory.as_ptr().addr().wrapping_neg() % ALIGNMENT);
-    memory.split_to(len)
-}
 
 /// The buffers that a stream is not using.
 pub(crate) struct Spares {
@@ -25,6 +16,10 @@ pub(crate) struct Spares {
     /// Bytes in use by the stream or in `free`.
     owned_bytes: usize,
     limit_bytes: usize,
+    /// For direct reads.
+    slabs: Option<Slabs>,
+    /// What may still be cut from them. Without a bound, each kept page could hold a huge one.
+    slab_bytes: usize,
     returned: Arc<Mutex<Returned>>,
 }
 
@@ -35,9 +30,16 @@ struct Returned {
 }
 
 impl Spares {
-    pub fn new(limit_bytes: usize) -> Self {
+    pub fn new(limit_bytes: usize, slabs: Option<Slabs>) -> Self {
         let returned = Returned { buffers: Vec::new(), room_bytes: limit_bytes };
-        Self { free: Vec::new(), owned_bytes: 0, limit_bytes, returned: Arc::new(returned.into()) }
+        Self {
+            free: Vec::new(),
+            owned_bytes: 0,
+            limit_bytes,
+            slabs,
+            slab_bytes: limit_bytes,
+            returned: Arc::new(returned.into()),
+        }
     }
 
     pub fn take(&mut self, len: usize) -> BytesMut {
@@ -64,12 +66,18 @@ impl Spares {
         while self.owned_bytes > self.limit_bytes && !self.free.is_empty() {
             self.owned_bytes -= self.free.remove(0).len();
         }
-        found.unwrap_or_else(|| {
-            let mut buffer = aligned(len);
-            // Page faults during the first read would look like a wait for the disk.
-            buffer.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
-            buffer
-        })
+        found.unwrap_or_else(|| self.allocate(len))
+    }
+
+    fn allocate(&mut self, len: usize) -> BytesMut {
+        if let (Some(slabs), Some(left)) = (&self.slabs, self.slab_bytes.checked_sub(len)) {
+            self.slab_bytes = left;
+            return slabs.cut(len);
+        }
+        let mut buffer = memory::aligned(len);
+        // Page faults during the first read would look like a wait for the disk.
+        buffer.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
+        buffer
     }
 
     pub fn put(&mut self, buffer: BytesMut) {

@@ -18,7 +18,7 @@ pub struct Counters {
     pub bytes: u64,
     /// Blocks that needed no read of their own: pool hits and repeats.
     pub hits: u64,
-    /// Calls of `preadv`, `posix_fadvise` and `io_uring_enter`. tokio-uring's own are not known.
+    /// Calls of `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`. tokio-uring's own are not known.
     pub system_calls: u64,
     /// Reads that the consumer had to wait for.
     pub waits: u64,

@@ -87,7 +87,7 @@ impl<S: BlockSource> Engine<S> {
     }
 
     /// Starts the reads that the policy wants, without waiting for any.
-    pub fn look_ahead(&mut self) -> Result<(), Error> {
+    pub fn start_reads(&mut self) -> Result<(), Error> {
         if self.is_cancelled() {
             return Err(Error::Cancelled);
         }
@@ -138,7 +138,7 @@ impl<S: BlockSource> Engine<S> {
             }
             self.fetcher.flush()?;
             ready!(self.alarm.nap(self.fetcher.throttled().unwrap_or_default(), wait))
-                .map_err(|cause| Error::Method { method: self.fetcher.method, cause })?;
+                .map_err(|cause| Error::Method { method: self.fetcher.io_method(), cause })?;
             if self.is_cancelled() {
                 return Poll::Ready(Err(Error::Cancelled));
             }

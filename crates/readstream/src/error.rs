@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{error, fmt, io};
 
-use crate::{BlockId, BlockNumber, IoMethod};
+use crate::{BlockId, BlockNumber, FileId, IoMethod};
 
 /// Any error of the caller's: from a block source or a page check.
 pub type BoxError = Box<dyn error::Error + Send + Sync>;
@@ -20,7 +20,7 @@ pub enum Error {
     #[error("{name} must be from {min} to {max}, not {value}")]
     #[non_exhaustive]
     Setting {
-        /// The setting.
+        /// The name of the method or argument that sets it.
         name: &'static str,
         /// What it was given.
         value: u64,
@@ -79,7 +79,7 @@ impl Error {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Cause {
-    /// The file has no such block.
+    /// The file has no such block. Storages make this variant, so it will gain no fields.
     #[error("past the end: the file has {block_count} blocks")]
     PastEnd {
         /// The file's length.
@@ -105,9 +105,14 @@ impl BlockError {
         Self(Arc::new((block, path, cause)))
     }
 
-    /// The block.
-    pub fn block(&self) -> BlockId {
-        self.0.0
+    /// The block's number.
+    pub fn block(&self) -> BlockNumber {
+        self.0.0.number
+    }
+
+    /// The block's file.
+    pub fn file(&self) -> FileId {
+        self.0.0.file
     }
 
     /// The file that holds it, or should.

@@ -11,7 +11,10 @@ mod error;
 mod fetch;
 mod file_storage;
 mod io;
+#[allow(unsafe_code)]
+mod kernel;
 pub mod look_ahead;
+mod memory;
 mod nap;
 mod options;
 mod origin;
@@ -25,7 +28,7 @@ mod source;
 mod storage;
 mod stream;
 
-pub use crate::async_stream::AsyncReadStream;
+pub use crate::async_stream::{AsyncReadStream, OwnedEvent};
 pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};
 pub use crate::cancel::CancelToken;
 pub use crate::counters::{Counters, Fallback, ReadTrace};

@@ -25,7 +25,7 @@
 
 use std::mem;
 
-/// Decides how far a stream looks ahead.
+/// Decides how far a stream looks ahead. Any method that a later release adds will have a default.
 pub trait LookAhead: Send + 'static {
     /// Takes note of one event and returns the window that holds from now on.
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window;

@@ -7,6 +7,7 @@ use crate::engine::Engine;
 use crate::fetch::Fetcher;
 use crate::io::Selected;
 use crate::look_ahead::{Adaptive, Fixed, LookAhead};
+use crate::memory::Slabs;
 use crate::sim::SimulatedDisk;
 use crate::{
     AsyncReadStream, BlockSource, Caching, CancelToken, Error, IoMethod, Origin, RateLimit,
@@ -27,16 +28,17 @@ pub(crate) fn check_block_size(block_size: usize) -> Result<(), Error> {
 #[must_use]
 pub struct StreamOptions {
     pub(crate) io_method: IoMethod,
-    pub(crate) io_combine_limit: u32,
+    io_combine_limit: Option<u32>,
     io_concurrency: Option<u32>,
     pub(crate) memory_limit: usize,
     pub(crate) open_files: u32,
     pub(crate) caching: Caching,
+    pub(crate) slabs: Option<Slabs>,
     pub(crate) look_ahead: Arc<dyn Fn() -> Box<dyn LookAhead> + Send + Sync>,
     pub(crate) full_scan: bool,
     pub(crate) sequential: bool,
     maintenance: bool,
-    pub(crate) ring: bool,
+    pub(crate) pool_ring: bool,
     pub(crate) workers: Option<Workers>,
     pub(crate) simulated_disk: Option<SimulatedDisk>,
     pub(crate) rate_limit: Option<RateLimit>,
@@ -56,16 +58,17 @@ impl StreamOptions {
     pub fn new() -> Self {
         Self {
             io_method: IoMethod::Auto,
-            io_combine_limit: Self::DEFAULT_IO_COMBINE_LIMIT,
+            io_combine_limit: None,
             io_concurrency: None,
             memory_limit: 8 << 20,
             open_files: 16,
             caching: Caching::Buffered,
+            slabs: None,
             look_ahead: Arc::new(|| Box::new(Adaptive::default())),
             full_scan: false,
             sequential: false,
             maintenance: false,
-            ring: false,
+            pool_ring: false,
             workers: None,
             simulated_disk: None,
             rate_limit: None,
@@ -79,15 +82,17 @@ impl StreamOptions {
         Self { io_method, ..self }
     }
 
-    /// The most blocks in one read: 1 to 128. Default: 16.
+    /// The most blocks in one read: 1 to 128. Default: 16, but see [`maintenance`](Self::maintenance).
     pub fn io_combine_limit(self, blocks: u32) -> Self {
-        Self { io_combine_limit: blocks, ..self }
+        Self { io_combine_limit: Some(blocks), ..self }
     }
 
-    /// The most reads in flight: 1 to 1,000. Default: 32, or 4 for buffered
-    /// [`sequential`](Self::sequential) reads; twice that for [`maintenance`](Self::maintenance).
+    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for
+    /// [`maintenance`](Self::maintenance); for [`sequential`](Self::sequential) reads 4, or 16 if
+    /// they are direct.
     ///
     /// With a pool there can be one more, for a block that another stream has left unread.
+    #[doc(alias = "effective_io_concurrency")]
     pub fn io_concurrency(self, reads: u32) -> Self {
         Self { io_concurrency: Some(reads), ..self }
     }
@@ -108,8 +113,12 @@ impl StreamOptions {
 
     /// Reads with `O_DIRECT`, past the kernel's cache. Where that is refused, reads are buffered and
     /// the stream has a [`Fallback`](crate::Fallback).
+    ///
+    /// The buffers then lie in huge pages of 2 MiB, which the streams of these options and their
+    /// clones share. The unused part of one comes on top of their memory limits.
     pub fn direct(self, direct: bool) -> Self {
-        Self { caching: if direct { Caching::Direct } else { Caching::Buffered }, ..self }
+        let caching = if direct { Caching::Direct } else { Caching::Buffered };
+        Self { caching, slabs: direct.then(Slabs::default), ..self }
     }
 
     /// The policy of which each stream gets a clone. Default: [`Adaptive`].
@@ -138,15 +147,16 @@ impl StreamOptions {
     }
 
     /// Hint: this is bulk work, such as a vacuum, whose throughput matters more than the latency of
-    /// others. It doubles the default [`io_concurrency`](Self::io_concurrency).
+    /// others. It doubles the default [`io_combine_limit`](Self::io_combine_limit) if the reads are
+    /// [`sequential`](Self::sequential), and the default [`io_concurrency`](Self::io_concurrency) if not.
     pub fn maintenance(self, maintenance: bool) -> Self {
         Self { maintenance, ..self }
     }
 
     /// With a pool: uses a few frames over and over, at most an eighth of them, so that a bulk scan
     /// does not flush the rest.
-    pub fn ring(self, ring: bool) -> Self {
-        Self { ring, ..self }
+    pub fn pool_ring(self, pool_ring: bool) -> Self {
+        Self { pool_ring, ..self }
     }
 
     /// The threads for [`IoMethod::Worker`], in place of the process's common ones.
@@ -160,6 +170,7 @@ impl StreamOptions {
     }
 
     /// Shares a limit on bytes read a second.
+    #[doc(alias = "max_rate")]
     pub fn rate_limit(self, limit: &RateLimit) -> Self {
         Self { rate_limit: Some(limit.clone()), ..self }
     }
@@ -175,14 +186,15 @@ impl StreamOptions {
     }
 
     /// The bytes of one read at the combine limit, for dividing memory among streams.
-    pub fn largest_read(&self, block_size: usize) -> usize {
-        block_size.saturating_mul(self.io_combine_limit as usize)
+    pub fn largest_read_bytes(&self, block_size: usize) -> usize {
+        block_size.saturating_mul(self.combine_limit() as usize)
     }
 
     /// Opens a blocking stream. Nothing is read until it is asked for a page.
     ///
     /// # Errors
     /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` cannot start.
+    #[doc(alias = "read_stream_begin_relation")]
     pub fn open<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
@@ -209,7 +221,8 @@ impl StreamOptions {
     /// `tokio-uring`.
     ///
     /// Make the runtime with `tokio_uring::Runtime::new`: `tokio_uring::start` panics where io_uring
-    /// is forbidden.
+    /// is forbidden. The runtime must be of the version that this crate depends on, which any release
+    /// may raise.
     ///
     /// # Errors
     /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` and `IoUring` or a
@@ -226,17 +239,26 @@ impl StreamOptions {
         self.engine(origin.into(), source, Selected::for_tokio_uring).map(AsyncReadStream::new)
     }
 
+    pub(crate) fn combine_limit(&self) -> u32 {
+        let doubled = self.sequential && self.maintenance;
+        self.io_combine_limit.unwrap_or(Self::DEFAULT_IO_COMBINE_LIMIT << u32::from(doubled))
+    }
+
     pub(crate) fn concurrency(&self) -> u32 {
-        // The kernel's read-ahead gives such a scan its depth. Reads that run far ahead of it made a cold
-        // scan 15 to 40% slower.
-        let usual = if self.sequential && self.caching == Caching::Buffered { 4 } else { 32 };
-        self.io_concurrency.unwrap_or(if self.maintenance { usual * 2 } else { usual })
+        self.io_concurrency.unwrap_or(match (self.sequential, self.caching) {
+            // The kernel's read-ahead gives such a scan its depth. Reads that run far ahead of it made
+            // a cold scan 15 to 40% slower.
+            (true, Caching::Buffered) => 4,
+            // Large reads fill a disk sooner, and 32 were a tenth slower.
+            (true, Caching::Direct) => 16,
+            (false, _) => 32 << u32::from(self.maintenance),
+        })
     }
 
     pub(crate) fn validate(&self, block_size: usize) -> Result<(), Error> {
         check_block_size(block_size)?;
         for (name, value, max) in [
-            ("io_combine_limit", self.io_combine_limit, Self::MAX_IO_COMBINE_LIMIT),
+            ("io_combine_limit", self.combine_limit(), Self::MAX_IO_COMBINE_LIMIT),
             ("io_concurrency", self.concurrency(), Self::MAX_IO_CONCURRENCY),
             ("open_files", self.open_files, 4096),
         ] {
@@ -266,7 +288,7 @@ impl fmt::Debug for StreamOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StreamOptions")
             .field("io_method", &self.io_method)
-            .field("io_combine_limit", &self.io_combine_limit)
+            .field("io_combine_limit", &self.combine_limit())
             .field("io_concurrency", &self.concurrency())
             .field("memory_limit", &self.memory_limit)
             .field("caching", &self.caching)

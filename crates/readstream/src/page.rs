@@ -103,6 +103,12 @@ impl<D> Deref for Page<'_, D> {
     }
 }
 
+impl<D> AsRef<[u8]> for Page<'_, D> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl<D: fmt::Debug> fmt::Debug for Page<'_, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut page = f.debug_struct("Page");
@@ -145,9 +151,16 @@ impl<D> OwnedPage<D> {
     }
 }
 
+impl<D> AsRef<[u8]> for OwnedPage<D> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl<D> Deref for OwnedPage<D> {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.bytes
     }

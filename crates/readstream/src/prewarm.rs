@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Where [`StreamOptions::prewarm`] loads blocks, and how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Prewarm {
     /// Into the kernel's cache, by `POSIX_FADV_WILLNEED`. It does not wait for the disk.
@@ -35,10 +35,10 @@ impl StreamOptions {
         mode: Prewarm,
     ) -> Result<(), Error> {
         let mut origin = origin.into();
-        let mut options = self.clone().full_scan(true).ring(false);
+        let mut options = self.clone().full_scan(true).pool_ring(false);
         match mode {
             Prewarm::Advise => return self.advise(&origin, file, blocks),
-            Prewarm::Read => (origin.pool, options.caching) = (None, Caching::Buffered),
+            Prewarm::Read => (origin.pool, options) = (None, options.direct(false)),
             Prewarm::Pool if origin.pool.is_none() => return Err(Error::NoPool),
             Prewarm::Pool => {}
         }

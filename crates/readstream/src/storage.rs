@@ -9,6 +9,8 @@ use crate::{BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, FileId};
 
 /// Maps blocks to places in files. [`FileStorage`](crate::FileStorage) is the plain case; a file
 /// made of segments, or one inside an archive, is another.
+///
+/// Any method that a later release adds will have a default.
 pub trait Storage: Send + Sync + 'static {
     /// The size of every block, in bytes.
     fn block_size(&self) -> usize;

@@ -62,8 +62,8 @@ impl<S: BlockSource> ReadStream<S> {
     ///
     /// # Errors
     /// [`Error::Cancelled`], or [`Error::Method`] if the I/O method has stopped working.
-    pub fn look_ahead(&mut self) -> Result<(), Error> {
-        self.0.look_ahead()
+    pub fn start_reads(&mut self) -> Result<(), Error> {
+        self.0.start_reads()
     }
 
     /// Lets the stream ask a source that has paused or ended again. The distance is as it was.
@@ -95,9 +95,9 @@ impl<S: BlockSource> ReadStream<S> {
         self.0.fetcher.counters()
     }
 
-    /// The method in use. It is [`IoMethod::Auto`] only on a simulated disk.
+    /// The method in use, which [`IoMethod::Auto`] may yet change. Unspecified on a simulated disk.
     pub fn io_method(&self) -> IoMethod {
-        self.0.fetcher.method
+        self.0.fetcher.io_method()
     }
 
     /// What has been refused so far, and what is done instead.

@@ -11,7 +11,7 @@ use futures_lite::future::block_on;
 use readstream::look_ahead::Fixed;
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
-    BufferPool, CancelToken, Error, IoMethod, Origin, RateLimit, ReadStream, StreamOptions, Workers,
+    BufferPool, CancelToken, Error, IoMethod, Origin, RateLimit, StreamOptions, Workers,
 };
 
 use crate::common::{BLOCK, Plain, Trace, drain, each_method};
@@ -113,18 +113,48 @@ fn a_method_that_cannot_serve_tasks_is_refused() {
 }
 
 #[test]
-fn auto_takes_io_uring_if_it_works() {
-    let file = Plain::random(1);
-    let stream = ReadStream::open(file.storage.clone(), 0..1).unwrap();
-    let expected = if common::has_io_uring() { IoMethod::IoUring } else { IoMethod::Sync };
-    assert_eq!(stream.io_method(), expected);
+fn auto_takes_io_uring_for_a_full_scan_or_once_reads_overlap() {
+    let file = Plain::random(400);
+    let method_after = |options: StreamOptions, blocks: u32| {
+        let scattered = (0..blocks).map(|index| index * 37 % 400);
+        let mut stream = options.open(file.storage.clone(), scattered).unwrap();
+        assert_eq!(drain(&mut stream).len(), blocks as usize);
+        stream.io_method()
+    };
+    let has_ring = common::has_io_uring();
+    let ring_or = |fallback| if has_ring { IoMethod::IoUring } else { fallback };
+    let (buffered, direct) = (StreamOptions::new(), StreamOptions::new().direct(true));
+    assert_eq!(method_after(buffered.clone(), 1), IoMethod::Sync);
+    assert_eq!(method_after(buffered.full_scan(true), 1), ring_or(IoMethod::Sync));
+    assert_eq!(method_after(direct.clone(), 1), IoMethod::Sync);
+    assert_eq!(method_after(direct, 400), ring_or(IoMethod::Worker));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn cached_blocks_need_neither_a_ring_nor_a_wait() {
+    let file = Plain::random(400);
+    let scan = |method| {
+        let options = StreamOptions::new().io_method(method);
+        let mut stream =
+            options.open(file.storage.clone(), (0..400).map(|it| it * 37 % 400)).unwrap();
+        drain(&mut stream);
+        (stream.io_method(), stream.counters().waits)
+    };
+    let kind = nix::sys::statfs::statfs(&file.path).unwrap().filesystem_type();
+    if kind != nix::sys::statfs::EXT4_SUPER_MAGIC {
+        return common::skipped("RWF_NOWAIT", &"this file system may lack it");
+    }
+    assert_eq!(scan(IoMethod::Auto), (IoMethod::Sync, 0));
+    assert_eq!(scan(IoMethod::Worker), (IoMethod::Worker, 0));
+    common::evict(&file.path);
+    assert_ne!(scan(IoMethod::Auto).1, 0, "a cold file made nobody wait");
 }
 
 /// Linux counts the bytes that each thread has had fetched from a device.
 #[cfg(target_os = "linux")]
 #[test]
 fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
-    use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
     use readstream::{FileId, Prewarm};
 
     let fetched = || -> Option<u64> {
@@ -134,8 +164,7 @@ fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
     let file = Plain::random(1024);
     let sync = StreamOptions::new().io_method(IoMethod::Sync);
     let fetched_after = |prepare: &dyn Fn()| {
-        file.writable().sync_all().unwrap();
-        posix_fadvise(file.writable(), 0, 0, POSIX_FADV_DONTNEED).unwrap();
+        common::evict(&file.path);
         prepare();
         let before = fetched()?;
         std::fs::read(&file.path).unwrap();

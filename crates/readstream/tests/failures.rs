@@ -20,12 +20,12 @@ fn failures<S: BlockSource>(mut stream: ReadStream<S>, expected: fn(&Cause) -> b
     loop {
         match stream.next_event().unwrap() {
             Event::Failed(error, _) => {
-                let place = format!("{}: block {}: ", error.path().display(), error.block().number);
+                let place = format!("{}: block {}: ", error.path().display(), error.block());
                 assert!(
                     expected(error.cause()) && error.to_string().starts_with(&place),
                     "{error}"
                 );
-                failed.push(error.block().number);
+                failed.push(error.block());
             }
             Event::End => return failed,
             _ => {}
@@ -233,7 +233,7 @@ fn a_stream_dropped_with_reads_in_flight_writes_nowhere_afterwards() {
         let options = options.direct(true).look_ahead(Fixed(32));
         for _ in 0..20 {
             let mut stream = options.open(file.storage.clone(), (0..1000).step_by(9)).unwrap();
-            stream.look_ahead().unwrap();
+            stream.start_reads().unwrap();
             assert!(stream.counters().greatest_in_flight > 16);
             drop(stream);
             let canaries = vec![vec![0xAA_u8; 2 * BLOCK]; 64];

@@ -58,7 +58,7 @@ fn a_failed_range_costs_no_other() {
     for blocks in [38..42, 0..30, 3..5] {
         reader.start(FILE, blocks, ANY).unwrap();
     }
-    assert!(matches!(reader.wait(), Err(Error::Block(error)) if error.block().number == 40));
+    assert!(matches!(reader.wait(), Err(Error::Block(error)) if error.block() == 40));
     assert!(matches!(reader.wait(), Err(Error::PoolExhausted { .. })));
     assert_eq!(*reader.wait().unwrap()[1], file.pread(4));
     assert_eq!(pool.pinned_frames(), 0);
@@ -71,7 +71,7 @@ fn an_idle_stream_holds_nobody_up_and_its_reads_are_not_repeated() {
     {
         let (file, pool, _) = set_up(64, 400);
         let mut idle = first.clone().look_ahead(Fixed(40)).open(&pool, 0..64).unwrap();
-        idle.look_ahead().unwrap();
+        idle.start_reads().unwrap();
         let mut busy = second.open(&pool, 0..64).unwrap();
         for stream in [&mut busy, &mut idle] {
             for block in 0..64 {
@@ -129,7 +129,7 @@ fn many_threads_get_by_on_a_pool_barely_larger_than_their_pins() {
                     first..first + random.u32(1..5)
                 })
                 .collect();
-            let options = methods[seed % methods.len()].clone().ring(seed % 4 == 1);
+            let options = methods[seed % methods.len()].clone().pool_ring(seed % 4 == 1);
             let mut stream = options.open(&pool, blocks.into_iter()).unwrap();
             all_open.wait();
             while let Some(page) = stream.next_page().unwrap() {
@@ -164,7 +164,7 @@ fn look_ahead_shrinks_to_the_free_frames_and_then_there_is_an_error() {
     );
     pins.pop();
     assert_eq!(drain(&mut stream), Vec::from_iter(11..50));
-    assert!(pins.iter().all(|page| **page == file.pread(page.block().number)));
+    assert!(pins.iter().all(|page| **page == file.pread(page.block())));
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_ring_keeps_a_bulk_scan_from_flushing_the_pool() {
     for (ring, survivors) in [(true, 200), (false, 0)] {
         let (_file, pool, _) = set_up(3000, 256);
         StreamOptions::new().prewarm(&pool, FILE, 0..200, Prewarm::Pool).unwrap();
-        drain(&mut StreamOptions::new().ring(ring).open(&pool, 200..3000).unwrap());
+        drain(&mut StreamOptions::new().pool_ring(ring).open(&pool, 200..3000).unwrap());
         assert_eq!(cached(&pool, 0..200).len(), survivors);
     }
 }
@@ -191,7 +191,7 @@ fn a_ring_keeps_a_bulk_scan_from_flushing_the_pool() {
 fn a_ring_holds_on_a_slow_disk_while_the_consumer_keeps_a_page() {
     let (_file, pool, _) = set_up(4000, 1024);
     StreamOptions::new().prewarm(&pool, FILE, 0..512, Prewarm::Pool).unwrap();
-    let mut stream = on_slow_disk().ring(true).open(&pool, 512..4000).unwrap();
+    let mut stream = on_slow_disk().pool_ring(true).open(&pool, 512..4000).unwrap();
     let mut _previous = None;
     while let Some(page) = stream.next_page().unwrap() {
         _previous = Some(page.into_bytes());
@@ -244,7 +244,7 @@ fn a_check_that_panics_in_a_helper_does_not_hang_the_owner() {
         });
         let pool = BufferPool::new(Arc::new(storage), 100).unwrap();
         let mut owner = options.clone().look_ahead(Fixed(9)).open(&pool, 0..8).unwrap();
-        owner.look_ahead().unwrap();
+        owner.start_reads().unwrap();
         let mut helper = options.open(&pool, 0..8).unwrap();
         assert!(thread::spawn(move || drain(&mut helper)).join().is_err());
         assert_eq!(drain(&mut owner), Vec::from_iter(0..8));
@@ -308,6 +308,6 @@ fn prewarm_loads_the_pool_only_when_asked() {
     assert!(matches!(no_pool, Err(Error::NoPool)));
     for mode in [Prewarm::Advise, Prewarm::Read, Prewarm::Pool] {
         let past_end = options.prewarm(&pool, FILE, 100..101, mode);
-        assert!(matches!(past_end, Err(Error::Block(error)) if error.block().number == 100));
+        assert!(matches!(past_end, Err(Error::Block(error)) if error.block() == 100));
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn take(
 ) -> Result<Sample, readstream::Error> {
     let (fork, mut random) = (table.source.fork(), Rng::with_seed(seed));
     let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
-    let options = options.clone().full_scan(true).ring(true);
+    let options = options.clone().full_scan(true).pool_ring(true);
     let covers_table = blocks >= fork.block_count().into();
     let mut stream = options.sequential(covers_table).open(&table.source, chosen)?;
 

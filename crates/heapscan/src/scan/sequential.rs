@@ -76,7 +76,7 @@ impl SeqScan {
         let fork = Arc::clone(table.source.fork());
         let blocks = Blocks::new(0..fork.block_count(), Direction::Forward);
         Ok(Self {
-            stream: options.clone().ring(true).open(&table.source, blocks)?,
+            stream: options.clone().pool_ring(true).open(&table.source, blocks)?,
             fork,
             visibility: table.visibility(),
             position: Position::Unstarted,
@@ -132,7 +132,7 @@ impl SeqScan {
         }
         let (block, page) = match self.stream.next_page() {
             Ok(Some(page)) => (page.block(), Ok(page.into_owned())),
-            Err(readstream::Error::Block(failed)) => (failed.block().number, Err(failed)),
+            Err(readstream::Error::Block(failed)) => (failed.block(), Err(failed)),
             Err(error) => return Err(error.into()),
             Ok(None) => {
                 self.position = Position::Beyond(direction);

@@ -22,7 +22,7 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
 #[allow(unused_macros)]
 macro_rules! kernel {
     ($detect:ident($feature:tt), $vector:ty, $step:literal, |$sum:ident, $words:ident| $mix:expr) => {
-        use std::{array, mem};
+        use std::mem;
 
         use crate::checksum::{BATCH, CLOSING_ROWS, FNV_PRIME, Kernel, LANES, ROW_BYTES, seeds};
 
@@ -50,15 +50,18 @@ macro_rules! kernel {
         #[target_feature(enable = $feature)]
         fn hash_in_step<const STEP: usize>(pages: &[u8], block_size: usize) -> [u32; STEP] {
             let row_count = block_size / ROW_BYTES;
-            let rows: [_; STEP] = array::from_fn(|page| {
-                &pages[page * block_size..].as_chunks::<ROW_BYTES>().0[..row_count]
-            });
-            let mut sums: [Row; STEP] = array::from_fn(|page| {
-                let (seeds, (words, _)) = (seeds(&rows[page][0]), rows[page][0].as_chunks::<4>());
-                let lanes = array::from_fn(|lane| seeds[lane] ^ u32::from_le_bytes(words[lane]));
-                // SAFETY: both types are 128 bytes of integers, valid with any bits.
-                unsafe { mem::transmute::<[u32; LANES], Row>(lanes) }
-            });
+            // Loops, not closures: `array::from_fn` cannot inline one that has the feature.
+            let mut rows: [&[[u8; ROW_BYTES]]; STEP] = [&[]; STEP];
+            let mut first_rows = [[0; LANES]; STEP];
+            for page in 0..STEP {
+                rows[page] = &pages[page * block_size..].as_chunks().0[..row_count];
+                first_rows[page] = seeds(&rows[page][0]);
+                for (lane, word) in first_rows[page].iter_mut().zip(rows[page][0].as_chunks().0) {
+                    *lane ^= u32::from_le_bytes(*word);
+                }
+            }
+            // SAFETY: both types are `STEP` times 128 bytes of integers, valid with any bits.
+            let mut sums: [Row; STEP] = unsafe { mem::transmute_copy(&first_rows) };
             for row in 1..row_count {
                 for (sums, rows) in sums.iter_mut().zip(rows) {
                     mix(sums, &rows[row]);
@@ -69,11 +72,14 @@ macro_rules! kernel {
                     mix(sums, &[0; ROW_BYTES]);
                 }
             }
-            sums.map(|sums| {
-                // SAFETY: as above.
-                let lanes = unsafe { mem::transmute::<Row, [u32; LANES]>(sums) };
-                lanes.iter().fold(0, |hash, lane| hash ^ lane)
-            })
+            let mut hashes = [0; STEP];
+            for (hash, sums) in hashes.iter_mut().zip(sums) {
+                // SAFETY: both types are 128 bytes of integers, valid with any bits.
+                for lane in unsafe { mem::transmute::<Row, [u32; LANES]>(sums) } {
+                    *hash ^= lane;
+                }
+            }
+            hashes
         }
 
         #[inline]

@@ -112,7 +112,7 @@ impl ForkExt for Fork {
             error => return error.into(),
         };
         let mut findings = Findings::default();
-        self.record_cause(error.block().number, error.cause(), &mut findings);
+        self.record_cause(error.block(), error.cause(), &mut findings);
         match (findings.problems.listed(), findings.doubts.listed()) {
             ([problem], _) => ReadError::Damaged(problem.clone()),
             (_, [doubt]) => ReadError::Doubtful(doubt.clone()),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::{io, iter};
 
-use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
+use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage, StreamOptions};
 
 use crate::internal::ScanOptionsExt;
 use crate::{BlockNumber, Fork, Layout, ScanOptions};
@@ -17,6 +17,8 @@ use crate::{BlockNumber, Fork, Layout, ScanOptions};
 const CHUNK_BLOCKS: BlockNumber = 2048;
 /// The kernel's read-ahead does nothing for a fork this short, and does not cross into the next.
 const SHORT_FORK_BLOCKS: BlockNumber = 128;
+/// From this much on, a scan is bulk work. Its larger reads save 5% on cached files.
+const BULK_BLOCKS: u64 = 4 * CHUNK_BLOCKS as u64;
 /// Opening a file costs about as much as reading this many cached blocks.
 const BLOCKS_PER_OPEN: u64 = 8;
 
@@ -71,6 +73,8 @@ pub(super) struct Plan {
     pub short: Queue,
     /// The chunks that no read stream can reach. They count in nothing below.
     pub compressed: Vec<Chunk>,
+    /// For the streams of the long forks, and of the short ones.
+    pub streams: [StreamOptions; 2],
     pub threads: usize,
     /// The most chunks that one stream may have queued, as each can hold a file open.
     pub chunks_ahead: usize,
@@ -97,7 +101,9 @@ impl Plan {
         let blocks: u64 =
             long.chunks.iter().chain(&short.chunks).map(|it| it.blocks.len() as u64).sum();
         let work = blocks + short.chunks.len() as u64 * BLOCKS_PER_OPEN;
-        let affordable = options.memory_limit / options.stream.largest_read(block_size).max(1);
+        let scattered = options.stream.clone().full_scan(true).open_files(1).sequential(false);
+        let sequential = scattered.clone().sequential(true).maintenance(blocks >= BULK_BLOCKS);
+        let affordable = options.memory_limit / sequential.largest_read_bytes(block_size).max(1);
         let threads = match affordable.min(work.div_ceil(CHUNK_BLOCKS.into()) as usize) {
             ..=1 => 1,
             useful => useful.min(MAX_THREADS).min(options.most_threads()),
@@ -107,6 +113,8 @@ impl Plan {
             long,
             short,
             compressed,
+            streams: [sequential, scattered]
+                .map(|it| it.memory_limit(options.memory_limit / threads)),
             threads,
             chunks_ahead: OPEN_FILES / threads - OPEN_FILES_PER_STREAM,
             total_bytes: blocks * block_size as u64,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use readstream::{BlockId, Error, Event, FileId, Next, Storage};
+use readstream::{Error, Event, FileId, Next, Storage, StreamOptions};
 
 use super::merge::Merger;
 use super::plan::{Chunk, Plan, Queue};
@@ -23,14 +23,14 @@ pub(super) struct Worker<'a, F, R> {
 
 impl<F: Fold, R> Worker<'_, F, R> {
     pub fn run(&self) -> Result<IoReport, Error> {
-        let Plan { long, short, .. } = self.plan;
+        let Plan { long, short, streams: [sequential, scattered], .. } = self.plan;
         let drain_both = || {
             if long.is_empty() {
-                return self.drain(short, false);
+                return self.drain(short, scattered);
             }
-            let mut io = self.drain(long, true)?;
+            let mut io = self.drain(long, sequential)?;
             if !short.is_empty() {
-                io += self.drain(short, false)?;
+                io += self.drain(short, scattered)?;
             }
             Ok(io)
         };
@@ -38,7 +38,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
         drain_both().inspect_err(|_| [long, short].into_iter().for_each(Queue::abandon))
     }
 
-    fn drain(&self, queue: &Queue, sequential: bool) -> Result<IoReport, Error> {
+    fn drain(&self, queue: &Queue, options: &StreamOptions) -> Result<IoReport, Error> {
         let queued = RefCell::new(VecDeque::new());
         let (mut file, mut blocks) = (FileId::default(), 0..0);
         let source = readstream::from_fn(|| {
@@ -53,20 +53,17 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 queued.borrow_mut().push_back(chunk);
             }
         });
-        let options = self.options.stream.clone().full_scan(true).sequential(sequential);
-        let options =
-            options.open_files(1).memory_limit(self.options.memory_limit / self.plan.threads);
         let mut stream = options.open(Arc::clone(&self.plan.forks), source)?;
 
         let mut current = None;
         loop {
             let event = stream.next_event()?;
-            let BlockId { file, number: block } = match &event {
-                Event::Page(page) => page.file().block(page.block()),
+            let (file, block) = match &event {
+                Event::Page(page) => (page.file(), page.block()),
                 Event::Failed(error, ()) if lacks_descriptors(error.cause()) => {
                     return Err(error.clone().into());
                 }
-                Event::Failed(error, ()) => error.block(),
+                Event::Failed(error, ()) => (error.file(), error.block()),
                 Event::Yielded => continue,
                 _ => break,
             };

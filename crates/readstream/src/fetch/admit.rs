@@ -11,7 +11,7 @@ use super::{Fetcher, Place};
 use crate::block::Run;
 use crate::io::{Request, Target, Ticket};
 use crate::pool::{Frame, Status};
-use crate::{BlockError, BlockId, BlockNumber, BlockRequest, Error, RateLimit, buffer};
+use crate::{BlockError, BlockId, BlockNumber, BlockRequest, Error, RateLimit, memory};
 
 impl Fetcher {
     #[inline]
@@ -203,7 +203,7 @@ impl Fetcher {
                 frames.iter().map(|frame| Some((frame, frame.claim(&self.reader, ticket)?)));
             for (frame, buffer) in claims.skip_while(Option::is_none).map_while(|claim| claim) {
                 let lost = buffer.len() != self.block_size;
-                target.buffers.push(if lost { buffer::aligned(self.block_size) } else { buffer });
+                target.buffers.push(if lost { memory::aligned(self.block_size) } else { buffer });
                 target.frames.push(Arc::clone(frame));
             }
             let Some(first) = target.frames.first() else {
@@ -248,6 +248,7 @@ impl Fetcher {
         if mem::take(&mut self.unflushed) == 0 {
             return Ok(());
         }
-        self.reader.lock().flush().map_err(|cause| Error::Method { method: self.method, cause })
+        let mut reader = self.reader.lock();
+        reader.flush().map_err(|cause| reader.failure(cause))
     }
 }

@@ -36,7 +36,6 @@ pub(crate) struct Fetcher {
     pub planner: Planner,
     pub tenancy: Option<Tenancy>,
     pub storage: Arc<dyn Storage>,
-    pub method: IoMethod,
     block_size: usize,
     reader: Arc<SharedReader>,
     extents: Extents,
@@ -69,7 +68,7 @@ impl Fetcher {
         let memory_blocks = (options.memory_limit / block_size).min(1 << 20);
         let (mut distance, mut ring) = (memory_blocks, None);
         if let Some(pool) = &pool
-            && options.ring
+            && options.pool_ring
         {
             let frames = (distance * 2).min(pool.frame_count / 8).max(1);
             // The other half gives the consumer time to let go of its pages.
@@ -77,24 +76,24 @@ impl Fetcher {
             ring = Some(Ring::new(frames));
         }
         let limits = Limits {
-            io_combine_limit: options.io_combine_limit.min(distance as u32),
+            io_combine_limit: options.combine_limit().min(distance as u32),
             io_concurrency: options.concurrency(),
             distance: distance as u32,
             full_scan: options.full_scan,
         };
         let timed = options.trace.is_some();
-        let mut reader = Reader::new(selected.method, Arc::clone(&storage), pool.clone(), timed);
-        reader.fallbacks = selected.fallbacks;
+        let domain = selected.domain;
+        let reader = Reader::new(selected, Arc::clone(&storage), pool.clone(), timed);
         Self {
             planner: Planner::new((options.look_ahead)(), limits, memory_blocks as u32),
             tenancy: pool.map(|pool| Tenancy::new(pool, ring)),
             storage,
-            method: selected.name,
+
             block_size,
-            reader: SharedReader::new(selected.domain, reader),
+            reader: SharedReader::new(domain, reader),
             extents: Extents::new(options),
             reads: Reads::default(),
-            spares: Spares::new(memory_blocks * block_size),
+            spares: Spares::new(memory_blocks * block_size, options.slabs.clone()),
             pending: 0,
             pending_epoch: 0,
             pending_frames: VecDeque::new(),
@@ -116,7 +115,11 @@ impl Fetcher {
     }
 
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.reader.lock().fallbacks.clone()
+        self.reader.lock().fallbacks()
+    }
+
+    pub fn io_method(&self) -> IoMethod {
+        self.reader.lock().io_method()
     }
 
     /// Gives up every queued block. The reads that have begun become orphans.

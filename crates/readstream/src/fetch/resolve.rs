@@ -81,8 +81,7 @@ impl Fetcher {
     /// Waits for a started read. Returns its size, and whether there was a wait.
     fn finish(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<(u32, bool), Error>> {
         let mut reader = self.reader.lock();
-        ready!(reader.drive(ticket, wait))
-            .map_err(|cause| Error::Method { method: self.method, cause })?;
+        ready!(reader.drive(ticket, wait)).map_err(|cause| reader.failure(cause))?;
         let Finished { mut target, run, mut failures, waited, started, ended } =
             reader.take(ticket);
         drop(reader);
@@ -110,7 +109,7 @@ impl Fetcher {
         let mut from = 0;
         for index in 0..=unread {
             let to = match failures[..unread].get(index) {
-                Some(failure) => (failure.block().number - run.first.number) as usize,
+                Some(failure) => (failure.block() - run.first.number) as usize,
                 None => run.len as usize,
             };
             if from < to {
@@ -156,7 +155,7 @@ impl Fetcher {
         match place {
             Place::Read(ticket) => {
                 let read = &mut self.reads[ticket];
-                if let Some(failure) = read.failures.iter().find(|it| it.block() == block) {
+                if let Some(failure) = read.failures.iter().find(|it| it.block() == block.number) {
                     return Err(failure.clone());
                 }
                 let Stage::Finished(Some(filled)) = &mut read.stage else {

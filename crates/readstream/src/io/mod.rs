@@ -1,9 +1,11 @@
 //! I/O methods: ways to turn a [`Request`] into a [`Completion`].
 
 mod mailbox;
+mod on_demand;
 mod reader;
 mod request;
 mod select;
+mod shortcut;
 mod sync;
 #[cfg(with_tokio_uring)]
 pub(crate) mod tokio_uring;
@@ -21,6 +23,7 @@ pub(crate) use self::request::{Request, Target};
 pub(crate) use self::select::Selected;
 pub use self::select::{IoMethod, ParseIoMethodError};
 pub use self::worker::Workers;
+use crate::Fallback;
 
 /// Names a read among those of one stream. Tickets are small, and are used again.
 pub(crate) type Ticket = usize;
@@ -64,6 +67,11 @@ pub(crate) trait Method: Send {
     }
 
     fn system_calls(&self) -> u64;
+
+    /// What a method that chooses late has chosen, and what it was refused.
+    fn choice(&self) -> Option<(IoMethod, &[Fallback])> {
+        None
+    }
 
     /// The time, for a method that has a clock of its own.
     fn virtual_time(&self) -> Option<Duration> {

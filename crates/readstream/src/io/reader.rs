@@ -15,10 +15,12 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use nix::libc::{EAGAIN, ECANCELED, EINTR, EINVAL};
 
-use super::{Completion, Method, Request, Target, Ticket, Wait};
+use super::{Completion, Method, Request, Selected, Target, Ticket, Wait};
 use crate::block::Run;
 use crate::pool::Pool;
-use crate::{BlockError, Cause, Counters, Descriptor, Fallback, Storage, unpoisoned};
+use crate::{
+    BlockError, Cause, Counters, Descriptor, Error, Fallback, IoMethod, Storage, unpoisoned,
+};
 
 /// Interruptions in a row, with no byte read, after which a read counts as failed.
 const MAX_INTERRUPTIONS: u32 = 1000;
@@ -51,6 +53,7 @@ impl SharedReader {
 
 pub(crate) struct Reader {
     method: Box<dyn Method>,
+    name: IoMethod,
     storage: Arc<dyn Storage>,
     pool: Option<Arc<Pool>>,
     /// By ticket.
@@ -58,7 +61,7 @@ pub(crate) struct Reader {
     /// Set if reads are to be timed.
     epoch: Option<Instant>,
     counters: Counters,
-    pub fallbacks: Vec<Fallback>,
+    fallbacks: Vec<Fallback>,
 }
 
 #[derive(Default)]
@@ -85,19 +88,20 @@ pub(crate) struct Finished {
 
 impl Reader {
     pub fn new(
-        method: Box<dyn Method>,
+        Selected { method, name, fallbacks, .. }: Selected,
         storage: Arc<dyn Storage>,
         pool: Option<Arc<Pool>>,
         timed: bool,
     ) -> Self {
         Self {
             method,
+            name,
             storage,
             pool,
             jobs: Vec::new(),
             epoch: timed.then(Instant::now),
             counters: Counters::default(),
-            fallbacks: Vec::new(),
+            fallbacks,
         }
     }
 
@@ -105,6 +109,19 @@ impl Reader {
         let mut counters = self.counters;
         counters.system_calls = self.method.system_calls();
         counters
+    }
+
+    pub fn io_method(&self) -> IoMethod {
+        self.method.choice().map_or(self.name, |(name, _)| name)
+    }
+
+    pub fn fallbacks(&self) -> Vec<Fallback> {
+        [self.method.choice().map_or(&[][..], |(_, late)| late), &self.fallbacks].concat()
+    }
+
+    /// Names the method in a failure of it.
+    pub fn failure(&self, cause: io::Error) -> Error {
+        Error::Method { method: self.io_method(), cause }
     }
 
     pub fn start(&mut self, request: Request) {

@@ -1,5 +1,6 @@
 //! One read, as an I/O method sees it.
 
+use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use nix::sys::uio::preadv;
 use super::Ticket;
 use crate::block::Run;
 use crate::pool::Frame;
-use crate::{Descriptor, StreamOptions};
+use crate::{Descriptor, StreamOptions, kernel};
 
 /// The memory that a read fills: one buffer of the stream's, or one from each of several frames.
 #[derive(Default)]
@@ -69,11 +70,24 @@ impl Request {
 
     /// Reads the window with one `preadv`.
     pub fn read_now(&mut self) -> io::Result<usize> {
+        self.read_with(|file, slices, position| {
+            Ok(preadv(file, slices, position.try_into().map_err(io::Error::other)?)?)
+        })
+    }
+
+    /// Reads as much of the window's start as the kernel has cached.
+    pub fn read_cached(&mut self) -> io::Result<usize> {
+        self.read_with(kernel::read_cached)
+    }
+
+    fn read_with(
+        &mut self,
+        read: impl FnOnce(&File, &mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         const MOST: usize = StreamOptions::MAX_IO_COMBINE_LIMIT as usize;
-        let position = self.position().try_into().map_err(io::Error::other)?;
-        let descriptor = self.descriptor.clone();
-        let mut slices: ArrayVec<IoSliceMut<'_>, MOST> =
-            self.slices().map(IoSliceMut::new).collect();
-        Ok(preadv(descriptor.file(), &mut slices, position)?)
+        let (descriptor, position) = (self.descriptor.clone(), self.position());
+        let mut slices = ArrayVec::<_, MOST>::new();
+        slices.extend(self.slices().map(IoSliceMut::new));
+        read(descriptor.file(), &mut slices, position)
     }
 }

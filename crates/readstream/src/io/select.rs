@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::{fmt, io};
 
+use super::on_demand::OnDemand;
 use super::sync::SyncMethod;
 use super::worker::WorkerMethod;
 use super::{Domain, Method};
@@ -14,11 +15,14 @@ use crate::{Caching, Error, Fallback, StreamOptions};
 pub enum IoMethod {
     /// `io_uring` where it works. Otherwise `sync`, or `worker` for direct reads, which advice
     /// cannot help; the stream then has a [`Fallback`] that says why.
+    ///
+    /// Unless it is a [full scan](StreamOptions::full_scan), a stream is `sync` until it has enough
+    /// reads from the disk to overlap, so one that is short or finds all cached never pays for a ring.
     #[default]
     Auto,
     /// `preadv` on the consumer's thread, with `POSIX_FADV_WILLNEED` ahead of scattered reads.
     Sync,
-    /// `preadv` on [`Workers`](crate::Workers).
+    /// `preadv` on [`Workers`](crate::Workers), for what is not in the kernel's cache.
     Worker,
     /// A ring of the stream's own, with batched submission. Needs Linux 5.6.
     IoUring,
@@ -42,7 +46,7 @@ impl fmt::Display for IoMethod {
 }
 
 /// The text names no [`IoMethod`].
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the I/O methods are auto, sync, worker and io_uring")]
 #[non_exhaustive]
 pub struct ParseIoMethodError;
@@ -75,15 +79,19 @@ impl Selected {
         if let Some(disk) = &options.simulated_disk {
             return Ok(Self::new(disk.attach(), options.io_method, Domain::Threads));
         }
-        let choices: &[IoMethod] = match (options.io_method, options.caching) {
-            (IoMethod::Auto, Caching::Buffered) => &[IoMethod::IoUring, IoMethod::Sync],
-            (IoMethod::Auto, Caching::Direct) => {
-                &[IoMethod::IoUring, IoMethod::Worker, IoMethod::Sync]
+        match options.io_method {
+            IoMethod::Auto if options.full_scan => Ok(Self::first_that_starts(options)),
+            IoMethod::Auto => {
+                Ok(Self::new(OnDemand::new(options), IoMethod::Sync, Domain::Threads))
             }
-            (method, _) => {
-                return Self::start(method, options)
-                    .map_err(|cause| Error::Method { method, cause });
-            }
+            method => Self::start(method, options).map_err(|cause| Error::Method { method, cause }),
+        }
+    }
+
+    pub fn first_that_starts(options: &StreamOptions) -> Self {
+        let choices: &[IoMethod] = match options.caching {
+            Caching::Buffered => &[IoMethod::IoUring, IoMethod::Sync],
+            Caching::Direct => &[IoMethod::IoUring, IoMethod::Worker, IoMethod::Sync],
         };
         let mut refusals: Vec<(IoMethod, io::Error)> = Vec::new();
         // A method that was never built in has not been fallen back from.
@@ -93,7 +101,7 @@ impl Selected {
                     selected.fallbacks.extend(refusals.into_iter().map(|(refused, cause)| {
                         Fallback::Method { refused, used, reason: cause.to_string() }
                     }));
-                    return Ok(selected);
+                    return selected;
                 }
                 Err(cause) => refusals.push((used, cause)),
             }

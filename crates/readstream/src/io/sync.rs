@@ -29,6 +29,10 @@ impl SyncMethod {
     pub fn new(advise: bool) -> Self {
         Self { queue: VecDeque::new(), advise, expected: None, run_start: None, system_calls: 0 }
     }
+
+    pub fn outstanding(&self) -> usize {
+        self.queue.len()
+    }
 }
 
 impl Method for SyncMethod {

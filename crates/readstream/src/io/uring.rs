@@ -1,4 +1,4 @@
-//! io_uring. This is the crate's only unsafe code.
+//! io_uring.
 //!
 //! The kernel writes into a request's buffers from the moment its entry is submitted until its
 //! completion is posted. For all that time the request lies in a slot, where nothing touches it.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use super::mailbox::Mailbox;
+use super::shortcut::Shortcut;
 use super::{Completion, Method, Request, Ticket};
 use crate::unpoisoned;
 
@@ -107,7 +108,8 @@ impl fmt::Debug for Workers {
 pub(super) struct WorkerMethod {
     workers: Workers,
     mailbox: Arc<Mailbox>,
-    system_calls: u64,
+    shortcut: Shortcut,
+    handed_over: u64,
 }
 
 impl WorkerMethod {
@@ -119,18 +121,25 @@ impl WorkerMethod {
         if state.threads == 0 {
             workers.spawn(&mut state)?;
         }
-        Ok(Self { workers: workers.clone(), mailbox: Arc::default(), system_calls: 0 })
+        Ok(Self {
+            workers: workers.clone(),
+            mailbox: Arc::default(),
+            shortcut: Shortcut::default(),
+            handed_over: 0,
+        })
     }
 }
 
 impl Method for WorkerMethod {
     fn submit(&mut self, request: Request) {
-        self.system_calls += 1;
-        self.workers.run(request, &self.mailbox);
+        if let Some(miss) = self.shortcut.attempt(request) {
+            self.handed_over += 1;
+            self.workers.run(miss, &self.mailbox);
+        }
     }
 
     fn reap(&mut self, waker: Option<&Waker>) -> Option<Completion> {
-        self.mailbox.take(waker)
+        self.shortcut.reap().or_else(|| self.mailbox.take(waker))
     }
 
     fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
@@ -138,7 +147,7 @@ impl Method for WorkerMethod {
     }
 
     fn system_calls(&self) -> u64 {
-        self.system_calls
+        self.shortcut.system_calls + self.handed_over
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Frame;
 use super::table::Table;
-use crate::{AccessClass, BlockId, buffer};
+use crate::{AccessClass, BlockId, memory};
 
 pub(super) const MAX_USAGE: u8 = 5;
 
@@ -31,7 +31,7 @@ impl Ring {
 
 impl Clock {
     pub fn new(frame_count: usize, block_size: usize) -> Self {
-        let mut memory = buffer::aligned(frame_count * block_size);
+        let mut memory = memory::for_frames(frame_count * block_size);
         let frames = (0..frame_count).map(|_| Arc::new(Frame::new(memory.split_to(block_size))));
         Self { frames: frames.collect(), hand: 0 }
     }

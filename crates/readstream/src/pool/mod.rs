@@ -115,9 +115,14 @@ impl fmt::Debug for BufferPool {
 pub struct PinnedPage(pub(crate) Arc<Frame>);
 
 impl PinnedPage {
-    /// The block that it holds.
-    pub fn block(&self) -> BlockId {
-        self.0.block
+    /// The block's number.
+    pub fn block(&self) -> BlockNumber {
+        self.0.block.number
+    }
+
+    /// The block's file.
+    pub fn file(&self) -> FileId {
+        self.0.block.file
     }
 }
 
@@ -130,8 +135,14 @@ impl Deref for PinnedPage {
     }
 }
 
+impl AsRef<[u8]> for PinnedPage {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl fmt::Debug for PinnedPage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PinnedPage").field(&self.block()).finish()
+        f.debug_tuple("PinnedPage").field(&self.0.block).finish()
     }
 }

@@ -83,7 +83,7 @@ impl PoolReader {
     /// Starts reading the missing blocks of a range. Several ranges may be under way.
     ///
     /// # Errors
-    /// As for [`ReadStream::look_ahead`].
+    /// As for [`ReadStream::start_reads`].
     pub fn start(
         &mut self,
         file: FileId,
@@ -94,7 +94,7 @@ impl PoolReader {
         self.started.0.push_back(span);
         self.stream.source_mut().0.push_back(span);
         self.stream.resume();
-        self.stream.look_ahead()
+        self.stream.start_reads()
     }
 
     /// Waits for the oldest range that was started, and returns its pages in order; none if no

@@ -74,7 +74,7 @@ impl Pool {
     pub fn publish(&self, target: &mut Target, failures: &mut Vec<BlockError>) {
         while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last()) {
             let block = frame.block;
-            let mut failure = failures.pop_if(|failure| failure.block() == block);
+            let mut failure = failures.pop_if(|failure| failure.block() == block.number);
             if failure.is_none() {
                 self.storage.check(block, buffer, &mut |_, why| {
                     let path = self.storage.path(block);

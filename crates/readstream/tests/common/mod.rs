@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use readstream::{
@@ -63,10 +63,19 @@ impl Plain {
     }
 }
 
-fn pread(path: &PathBuf, block: BlockNumber) -> Vec<u8> {
+fn pread(path: &Path, block: BlockNumber) -> Vec<u8> {
     let mut bytes = vec![0; BLOCK];
     File::open(path).unwrap().read_exact_at(&mut bytes, u64::from(block) * BLOCK as u64).unwrap();
     bytes
+}
+
+/// Asks the kernel to drop a file from its cache.
+pub fn evict(path: &Path) {
+    let file = File::open(path).unwrap();
+    file.sync_data().unwrap();
+    #[cfg(with_cache_control)]
+    nix::fcntl::posix_fadvise(file, 0, 0, nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED)
+        .unwrap();
 }
 
 /// Files that are each cut into segments, which begin with a header block.
@@ -92,6 +101,10 @@ impl Segmented {
     pub fn segment(block: BlockNumber) -> Range<BlockNumber> {
         let first = block - block % Self::SEGMENT;
         first..Self::BLOCKS.min(first + Self::SEGMENT)
+    }
+
+    pub fn evict(&self) {
+        fs::read_dir(&self.0).unwrap().for_each(|entry| evict(&entry.unwrap().path()));
     }
 
     pub fn pread(&self, block: BlockId) -> Vec<u8> {
@@ -133,11 +146,12 @@ pub fn skipped(what: &str, why: &dyn std::fmt::Display) {
     writeln!(io::stderr().lock(), "SKIPPED {what}: {why}").unwrap();
 }
 
-/// Options for each real method that works here.
+/// Options for each real method that works here. Only direct reads are sure to reach a worker.
 pub fn each_method() -> Vec<StreamOptions> {
     let uring = has_io_uring().then_some(IoMethod::IoUring);
     let methods = [IoMethod::Sync, IoMethod::Worker].into_iter().chain(uring);
-    methods.map(|method| StreamOptions::new().io_method(method)).collect()
+    let direct = StreamOptions::new().io_method(IoMethod::Worker).direct(true);
+    methods.map(|method| StreamOptions::new().io_method(method)).chain([direct]).collect()
 }
 
 #[derive(Clone, Default)]

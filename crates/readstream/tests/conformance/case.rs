@@ -19,6 +19,8 @@ pub struct Case {
     pub actions: Vec<(usize, Action)>,
     /// Whether the streams are read to their ends before they are dropped.
     pub finish: bool,
+    /// Whether the files start outside the kernel's cache. Cached blocks never reach a worker.
+    pub cold: bool,
     pub faults: FaultPlan,
 }
 
@@ -55,7 +57,7 @@ impl Settings {
             .direct(direct)
             .full_scan(full_scan)
             .sequential(sequential)
-            .ring(ring);
+            .pool_ring(ring);
         match self.policy {
             0 => options.look_ahead(Adaptive::default()),
             1 => options.look_ahead(Postgres18::default()),
@@ -145,13 +147,14 @@ pub fn case() -> impl Strategy<Value = Case> {
     // Look-ahead and kept pages may take three quarters, and each stream needs a frame of the rest.
     let frames = prop_oneof![12..40_usize, 12..900_usize];
     let actions = vec((0..3_usize, action()), 0..24);
-    (settings(), frames, vec(script(), 1..=3), actions, any::<bool>(), fault_plan()).prop_map(
-        |(settings, pool_frames, scripts, actions, finish, faults)| Case {
+    (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 2]>(), fault_plan()).prop_map(
+        |(settings, pool_frames, scripts, actions, [finish, cold], faults)| Case {
             settings,
             pool_frames,
             scripts,
             actions,
             finish,
+            cold,
             faults,
         },
     )

@@ -94,7 +94,7 @@ impl Front {
     /// Begins a call and gives it up, unless it is done at once.
     pub async fn abandon_call(&mut self) -> Option<Result<Got, Error>> {
         match self {
-            Self::Blocking(stream) => stream.look_ahead().err().map(Err),
+            Self::Blocking(stream) => stream.start_reads().err().map(Err),
             Self::Async(_) => future::poll_once(self.next(false)).await,
         }
     }

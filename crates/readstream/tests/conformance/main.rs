@@ -81,6 +81,9 @@ async fn finish(consumer: &mut Consumer<'_>, truth: &Truth<'_>) {
 }
 
 async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
+    if case.cold {
+        storage.evict();
+    }
     let trace = Trace::default();
     let mut options = trace.attach(case.settings.options());
     let mut truth = Truth { storage, bad_blocks: &[], any_read_may_fail: false };
@@ -189,6 +192,7 @@ macro_rules! suites {
 }
 
 suites! {
+    auto: Kind::Blocking(IoMethod::Auto),
     sync: Kind::Blocking(IoMethod::Sync),
     worker: Kind::Blocking(IoMethod::Worker),
     io_uring: Kind::Blocking(IoMethod::IoUring),

@@ -65,7 +65,7 @@ impl<'a> Consumer<'a> {
                 self.position = at + 1;
             }
             (Got::Failed(error, data), Some((at, Item::Block(expected)))) => {
-                assert_eq!((error.block(), data), (expected, at));
+                assert_eq!((error.file().block(error.block()), data), (expected, at));
                 assert_eq!(error.path(), truth.storage.path(expected));
                 let should_fail = match error.cause() {
                     Cause::PastEnd { .. } => expected.number >= Segmented::BLOCKS,

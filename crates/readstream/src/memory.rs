@@ -1,0 +1,73 @@
+//! Memory to read into: aligned, and in huge pages where that pays.
+
+use std::sync::{Arc, Mutex};
+
+use bytes::{Buf, BytesMut};
+
+use crate::kernel::{self, HugePages};
+use crate::unpoisoned;
+
+/// Enough for `O_DIRECT` on any common device.
+pub(crate) const ALIGNMENT: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed, aligned memory whose capacity equals its length.
+pub(crate) fn aligned(len: usize) -> BytesMut {
+    aligned_to(ALIGNMENT, len)
+}
+
+/// The same for a pool, which is spared most of its page faults and TLB misses.
+pub(crate) fn for_frames(len: usize) -> BytesMut {
+    if len < HUGE_PAGE {
+        return aligned(len);
+    }
+    let mut memory = aligned_to(HUGE_PAGE, len);
+    kernel::ask_for(HugePages::OnFirstUse, &mut memory);
+    memory
+}
+
+fn aligned_to(alignment: usize, len: usize) -> BytesMut {
+    let mut memory = BytesMut::zeroed(len + alignment);
+    memory.advance(memory.as_ptr().addr().wrapping_neg() % alignment);
+    memory.split_to(len)
+}
+
+/// Cuts buffers for direct reads from huge pages. Clones share the page that is being cut up.
+///
+/// A direct read goes to the device in as many pieces as its buffer has in physical memory. A
+/// virtual disk was four times as fast with one piece a read as with one for each 4 kB.
+#[derive(Clone, Default)]
+pub(crate) struct Slabs(Arc<Mutex<BytesMut>>);
+
+impl Slabs {
+    /// Like [`aligned`]. The buffer keeps its whole huge page from being freed.
+    pub fn cut(&self, len: usize) -> BytesMut {
+        let (mut rest, padded) = (unpoisoned(self.0.lock()), len.next_multiple_of(ALIGNMENT));
+        if rest.len() < padded {
+            *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
+            kernel::ask_for(HugePages::OnFirstUse, &mut rest);
+            // There must be something to collapse.
+            rest.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = std::hint::black_box(0));
+            kernel::ask_for(HugePages::Now, &mut rest);
+        }
+        rest.split_to(padded).split_to(len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_of_any_size_are_aligned_and_apart() {
+        let (slabs, sizes) =
+            (Slabs::default(), [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7]);
+        let mut buffers = sizes.map(|len| slabs.cut(len));
+        for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {
+            assert_eq!((buffer.len(), buffer.capacity()), (len, len));
+            assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
+            assert!(buffer.iter().all(|&byte| byte == 0));
+            buffer.fill(mark);
+        }
+    }
+}
