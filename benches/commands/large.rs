@@ -1,0 +1,103 @@
+//! Commands on large relations.
+
+use lab::cache::State;
+use lab::process::{self, checked};
+use lab::{Built, Goal, IndexKind, Lab, Order, Relation, Row, Server};
+use serde_json::Value;
+
+use crate::MOST_MEBIBYTES;
+
+/// Against plain `pgstatindex`, which looks at no entry.
+pub fn report(lab: &Lab) {
+    let rows = lab.size(100_000, 0, 50_000_000);
+    let (index, server) =
+        (&lab.index(IndexKind::Key, rows, Built::InOrder), lab.server().expect("a server"));
+    let (files, size) = (&index.relation.files, index.relation.fork.size());
+    let check = |document: &Value| {
+        index.check_row(&document["relations"][0]);
+        // The server has just built it, so that is the size of a rebuild.
+        let rebuilt = document["relations"][0]["rebuilt_size"].as_u64().unwrap_or(0);
+        assert!(rebuilt.abs_diff(size) <= size / 1000, "{rebuilt} bytes, not {size}");
+    };
+    let mut trial = State::Cached.trial(format!("report, {} keys", lab::short(rows)), files);
+    trial.cell("pgstatindex", || server.time(&index.query()).0);
+    for (options, goal) in [("", Some(Goal::Speed(2.0))), ("-j1", None)] {
+        let run = move || checked(lab::pgscan!("report", &files[0], options), check);
+        trial.cell(format!("pgscan report {options}").trim(), run).against("pgstatindex", goal);
+    }
+    lab.run(trial);
+    let peak = |options: &str| lab.peak(&lab::pgscan!("report", &files[0], options), check);
+    let choices = ["-j1", "-j64", "--html /dev/null"];
+    lab.peaks("report", MOST_MEBIBYTES, choices.map(|it| (it.into(), peak(it))));
+}
+
+/// Against `count(*)` in one process.
+pub fn scan(lab: &Lab) {
+    let rows = lab.size(50_000, 0, 10_000_000);
+    let ([table, _], server) =
+        (lab.table_and_index(Row::One, rows, Order::Sequential), lab.server().expect("a server"));
+    let query =
+        format!("SET max_parallel_workers_per_gather = 0;\nSELECT count(*) FROM {}", table.name);
+    let mut trial =
+        State::Cached.trial(format!("scan, {} integers", lab::short(rows)), &table.files);
+    trial.cell("count(*)", || server.time(&query).0);
+    for (options, goal) in [("", 8.0), ("-j1", 4.0)] {
+        let arguments = format!("postgres.public.{} {options}", table.name);
+        let check = move |document: &Value| assert_eq!(document["relations"][0]["rows"], rows);
+        let run = move || checked(lab::pgscan!("scan", server.data_dir(), arguments), check);
+        trial
+            .cell(format!("pgscan scan {options}").trim(), run)
+            .against("count", Goal::Speed(goal));
+    }
+    lab.run(trial);
+}
+
+pub fn table_and_verify(lab: &Lab) {
+    let (rows, server) = (lab.size(5000, 0, 10_000_000), lab.start_server("tables"));
+    let numbers = format!("(SELECT generate_series(1, {rows}) AS k) numbers");
+    server.build("narrow", &format!("CREATE TABLE narrow AS SELECT k FROM {numbers}"));
+    server.build(
+        "wide",
+        &format!(
+            "CREATE TABLE wide AS SELECT k, 0 AS balance, ''::char(84) AS filler FROM {numbers};
+             CREATE INDEX ON wide (k)"
+        ),
+    );
+    ["narrow", "wide"].into_iter().for_each(|name| table(lab, &server, name, rows));
+    server.cluster().stop();
+    verify(lab, &server);
+}
+
+fn table(lab: &Lab, server: &Server, name: &str, rows: u64) {
+    let query = format!("SELECT to_json(pgstattuple('{name}'))");
+    let expected: Value = serde_json::from_str(&server.sql(&query)).expect("no JSON");
+    let check = |document: &Value| {
+        let row = &document["relations"][0];
+        let differences = testkit::differences(expected.as_object().expect("a row"), row);
+        assert!(differences.is_empty(), "{differences:#?}");
+    };
+    let (files, pattern) =
+        (Relation::segments(&server.path(name)), format!("postgres.public.{name}"));
+    let mut trial = State::Cached.trial(format!("table, {} {name} rows", lab::short(rows)), &files);
+    trial.cell("pgstattuple", || server.time(&query).0);
+    let run = || checked(lab::pgscan!("table", server.data_dir(), pattern), check);
+    trial.cell("pgscan table", run).against("pgstattuple", Goal::Speed(10.0));
+    lab.run(trial);
+}
+
+fn verify(lab: &Lab, stopped: &Server) {
+    let data_dir = &stopped.data_dir();
+    let mut peer = stopped.cluster().installation().command("pg_checksums");
+    peer.arg("--check").arg(data_dir);
+    let summary = String::from_utf8_lossy(&process::time(&mut peer).1.stdout).into_owned();
+    let blocks =
+        summary.lines().find_map(|line| line.strip_prefix("Blocks scanned:")).map(str::trim);
+    let check = |document: &Value| assert_eq!(Some(&*document["io"]["blocks"].to_string()), blocks);
+
+    let files = crate::files("list", data_dir, "postgres.public.*");
+    let mut trial = State::Cached.trial("verify, both tables and an index", &files);
+    trial.cell("pg_checksums", || process::time(&mut peer).0);
+    let run = || checked(lab::pgscan!("verify", data_dir, ""), check);
+    trial.cell("pgscan verify", run).against("pg_checksums", Goal::Speed(4.0));
+    lab.run(trial);
+}

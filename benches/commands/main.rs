@@ -1,0 +1,36 @@
+//! Whole commands beside the server's equivalents, all from the kernel's cache. They need catalogs,
+//! so only the set `full` has them.
+
+mod archives;
+mod large;
+mod small;
+
+use std::path::{Path, PathBuf};
+
+use lab::{Lab, Relation, process};
+
+lab::main!("The commands", measure);
+
+const MOST_MEBIBYTES: f64 = 128.0;
+
+fn measure(lab: &Lab) {
+    if !lab.has_peers() {
+        return lab.skip("all", "they need a server; set PGSCAN_BENCH=full");
+    }
+    let parts: [(_, fn(&Lab)); 5] = [
+        ("report", large::report),
+        ("scan", large::scan),
+        ("table, verify", large::table_and_verify),
+        ("indexes", small::measure),
+        ("archives", archives::measure),
+    ];
+    parts.into_iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
+}
+
+/// The segments of the relations that a command on a data directory names.
+fn files(command: &str, data_dir: &Path, patterns: &str) -> Vec<PathBuf> {
+    let (_, listed) = process::time_json(&mut lab::pgscan!(command, data_dir, patterns));
+    let rows = listed["relations"].as_array().into_iter().flatten();
+    let paths = rows.filter_map(|row| row["path"].as_str());
+    paths.flat_map(|path| Relation::segments(&data_dir.join(path))).collect()
+}

@@ -1,0 +1,65 @@
+//! From the kernel's cache: beside a bare loop that reads and checksums, and at ten times the size.
+
+use lab::cache::{self, State};
+use lab::{Goal, Index, Lab, Sample};
+
+use crate::{command, time_command};
+
+/// 256 kB.
+const BARE_READ_BLOCKS: u32 = 32;
+const MOST_MEBIBYTES: f64 = 32.0;
+
+pub fn measure(lab: &Lab, index: &Index) {
+    let relation = &index.relation;
+    let mut trial = State::Cached.trial("cached", &relation.files).bytes(relation.fork.size());
+    let loops = [
+        ("bare loop, all CPUs", lab::cpus(), true),
+        ("bare loop, one CPU", 1, true),
+        ("bare loop, no checksums", lab::cpus(), false),
+    ];
+    for (name, threads, verify) in loops {
+        trial.cell(name, move || {
+            let read = || relation.read_bare(State::Cached, threads, BARE_READ_BLOCKS, verify);
+            let (sample, blocks) = Sample::of(read);
+            assert_eq!(blocks, relation.fork.block_count());
+            sample
+        });
+    }
+    trial
+        .cell("pgscan index", || time_command(index, ""))
+        .against("bare loop, all", Goal::Time(1.1))
+        .against("PostgreSQL", Goal::Speed(7.0));
+    trial
+        .cell("pgscan index -j1", || time_command(index, "-j1"))
+        .against("bare loop, one", Goal::Time(1.1))
+        .against("PostgreSQL", Goal::Speed(4.0));
+    if let Some(server) = index.server(lab) {
+        server.add_cells(&mut trial, &index.query(), |row| index.check_text(row));
+    }
+    lab.run(trial);
+
+    let methods = lab.methods().iter().map(|method| format!("--io-method {method}"));
+    let choices = ["-j1", "-j64", "-j1024"].map(String::from).into_iter().chain(methods);
+    let choices = [String::new()].into_iter().chain(choices);
+    let choices = choices.flat_map(|it| [format!("{it} --direct"), it]);
+    let peak =
+        |options: String| (format!("pgscan index {}", options.trim()), peak(lab, index, &options));
+    lab.peaks("cached", MOST_MEBIBYTES, choices.map(peak));
+}
+
+pub fn growth(lab: &Lab, small: &Index, large: &Index) {
+    let files = [&small.relation.files[..], &large.relation.files].concat();
+    let mut trial = State::Cached.trial("growth", &files);
+    trial.cell("a tenth", || time_command(small, ""));
+    trial.cell("the whole", || time_command(large, "")).against("a tenth", Goal::Time(11.0));
+    lab.run(trial);
+
+    cache::load(&files);
+    let [tenth, whole] = [small, large].map(|index| peak(lab, index, ""));
+    // Runs of one command differ by nearly this much.
+    lab.peaks("growth", tenth + 1.0, [("a tenth".into(), tenth), ("the whole".into(), whole)]);
+}
+
+fn peak(lab: &Lab, index: &Index, options: &str) -> f64 {
+    lab.peak(&command(index, options), |document| index.check_row(&document["relations"][0]))
+}

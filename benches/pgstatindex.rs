@@ -1,0 +1,164 @@
+//! Experiment 3: index statistics on a stream against one read a block, after Xuneng Zhou
+//! (pgsql-hackers, October 2025).
+//!
+//! Every cell verifies checksums and folds the same statistics. The cell `default` is pgscan as it
+//! comes, on every CPU. The others have one thread, as the server does.
+
+use std::num::NonZeroUsize;
+
+use btree_stats::IndexFold;
+use futures_lite::future;
+use lab::cache::State;
+use lab::{Built, Goal, Index, IndexKind, Lab, Sample, Trial, bare};
+use pagefile::readstream::{
+    AccessClass, AsyncReadStream, BlockSource, BufferPool, FileId, IoMethod, Prewarm, StreamOptions,
+};
+use pagefile::{Fold, Page, ScanOptions};
+
+const BASELINE: &str = "one read a block";
+
+lab::main!("Experiment 3: pgstatindex on the read stream", measure);
+
+fn measure(lab: &Lab) {
+    if let Some(index) = lab.own_index() {
+        return in_each_state(lab, "own", || index);
+    }
+    use IndexKind::{Float, Hash, Key, Three, Timestamp};
+    let sizes: &[u64] =
+        lab.size(&[5000], &[1_000_000, 10_000_000], &[1_000_000, 10_000_000, 50_000_000]);
+    for &rows in sizes {
+        for kind in [Key, Timestamp, Float, Three, Hash] {
+            for built in [Built::InOrder, Built::ByRandomInserts] {
+                // Generated timestamps and floats are keys by another name, and a hash has no order.
+                let is_quick = match (kind, built) {
+                    (Key, Built::InOrder) => true,
+                    (Key, _) | (Three | Hash, Built::InOrder) => rows <= 1_000_000,
+                    _ => false,
+                };
+                if lab.size(is_quick || lab.has_peers() && built == Built::InOrder, is_quick, true)
+                {
+                    let name = format!("{kind}, {} rows, {built}", lab::short(rows));
+                    in_each_state(lab, &name, || lab.index(kind, rows, built));
+                }
+            }
+        }
+    }
+}
+
+fn in_each_state(lab: &Lab, name: &str, build: impl FnOnce() -> Index) {
+    let index = std::cell::LazyCell::new(build);
+    for state in State::ALL {
+        let case = format!("{name}, {state}");
+        if lab.wants(&case) {
+            from_files(lab, case, &index, state);
+        }
+    }
+    let case = format!("{name}, pooled");
+    if lab.wants(&case) {
+        from_pool(lab, case, &index);
+    }
+}
+
+fn from_files(lab: &Lab, case: String, index: &Index, state: State) {
+    let (fork, options) =
+        (&index.relation.fork, StreamOptions::new().direct(state == State::Direct));
+    let for_tasks = &options.clone().full_scan(true).sequential(true);
+    let mut trial = state.trial(case, &index.relation.files).bytes(fork.size());
+    trial.cell(BASELINE, || time(index, || by_single_reads(index, state)));
+
+    let scan = ScanOptions::new().stream_options(options.clone());
+    let default = trial.cell("default", move || time(index, || by_scan(index, &scan)));
+    default.against(BASELINE, Goal::NoLoss).against("PostgreSQL", None);
+    if state == State::Direct {
+        default.against(BASELINE, Goal::Speed(5.0));
+    }
+    for &method in lab.methods() {
+        let scan = ScanOptions::new()
+            .stream_options(options.clone().io_method(method))
+            .threads(NonZeroUsize::MIN);
+        trial.cell(method.to_string(), move || time(index, || by_scan(index, &scan)));
+    }
+
+    let blocks = || 0..fork.block_count();
+    trial.cell("async, worker", move || {
+        let open = || for_tasks.open_async(fork.clone(), blocks()).expect("no stream");
+        time(index, || future::block_on(by_task(index, open())))
+    });
+    if lab.methods().contains(&IoMethod::IoUring) {
+        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder()).expect("no runtime");
+        trial.cell("async, tokio-uring", move || {
+            let open = || for_tasks.open_tokio_uring(fork.clone(), blocks()).expect("no stream");
+            time(index, || runtime.block_on(async { by_task(index, open()).await }))
+        });
+    }
+    if let Some(server) = index.server(lab).filter(|_| state != State::Direct) {
+        server.add_cells(&mut trial, &index.query(), |row| index.check_text(row));
+    }
+    lab.run(trial);
+}
+
+/// With every page in a buffer pool, a stream can only add to the cost of looking them up.
+fn from_pool(lab: &Lab, case: String, index: &Index) {
+    let (fork, options) = (&index.relation.fork, StreamOptions::new());
+    let pool = BufferPool::new(fork.clone(), fork.block_count() as usize).expect("no pool");
+    let blocks = || 0..fork.block_count();
+    options.prewarm(&pool, FileId::default(), blocks(), Prewarm::Pool).expect("cannot prewarm");
+
+    let by_lookups = || {
+        let mut fold = index.fold();
+        for block in blocks() {
+            add(&mut fold, block, &pool.get(block, AccessClass::default()).expect("a miss"));
+        }
+        (fold, Some(0))
+    };
+    let by_stream = || {
+        let (mut fold, mut stream) =
+            (index.fold(), options.open(&pool, blocks()).expect("no stream"));
+        while let Some(page) = stream.next_page().expect("cannot read") {
+            add(&mut fold, page.block(), &page);
+        }
+        (fold, Some(stream.counters().system_calls))
+    };
+    let mut trial = Trial::new(case).bytes(fork.size());
+    trial.cell("one lookup a block", || time(index, by_lookups));
+    trial.cell("default", || time(index, by_stream)).against("one lookup", Goal::NoLoss);
+    lab.run(trial);
+}
+
+/// A fold of the whole index, and the system calls that reading it took, if they are known.
+type Answer = (IndexFold, Option<u64>);
+
+fn time(index: &Index, work: impl FnOnce() -> Answer) -> Sample {
+    let (sample, (fold, calls)) = Sample::of(work);
+    index.check(&fold);
+    calls.map_or(sample, |calls| sample.system_calls(calls))
+}
+
+#[inline]
+fn add(fold: &mut IndexFold, block: u32, page: &[u8]) {
+    fold.add(block, Page::parse(page).expect("no page")).expect("no page of this index");
+}
+
+fn by_single_reads(index: &Index, state: State) -> Answer {
+    let (relation, mut page, mut fold) = (&index.relation, bare::buffer(1), index.fold());
+    let files = relation.open_files(state);
+    for block in 0..relation.fork.block_count() {
+        bare::read(&files, block, &mut page);
+        relation.verify(block, &page);
+        add(&mut fold, block, &page);
+    }
+    (fold, Some(relation.fork.block_count().into()))
+}
+
+fn by_scan(index: &Index, options: &ScanOptions) -> Answer {
+    let (folded, io) = index.relation.fork.scan(options, || index.fold()).expect("cannot scan");
+    (folded.fold, Some(io.counters.system_calls))
+}
+
+async fn by_task(index: &Index, mut stream: AsyncReadStream<impl BlockSource>) -> Answer {
+    let mut fold = index.fold();
+    while let Some(page) = stream.next_page().await.expect("cannot read") {
+        add(&mut fold, page.block(), &page);
+    }
+    (fold, None)
+}

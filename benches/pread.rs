@@ -1,0 +1,116 @@
+//! Experiment 1: `lseek` and `read` against `pread`, after Martijn van Oosterhout (pgsql-patches,
+//! October 2005), and what has come since.
+//!
+//! A table of three integers is read in the order of an index on them, through 1,000 buffers, and in
+//! its own order. The blocks that miss those buffers are worked out beforehand, so that every cell
+//! makes the same requests.
+
+use std::collections::VecDeque;
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use btree_stats::Btree;
+use lab::cache::State;
+use lab::{BLOCK_SIZE, Lab, Order, Relation, Row, Sample, bare};
+use pagefile::readstream::{FileStorage, IoMethod, StreamOptions};
+use pagefile::{Direction, IndexDescriptor};
+
+lab::main!("Experiment 1: pread against lseek and read", measure);
+
+fn measure(lab: &Lab) {
+    let rows = lab.size(5000, 250_000, 1_000_000);
+    let [table, index] = lab.table_and_index(Row::Three, rows, Order::Random);
+    let in_index_order = misses(&index, table.fork.block_count(), lab.size(25, 1000, 1000));
+    let in_table_order = (0..table.fork.block_count()).collect();
+    for (order, blocks) in [("index", in_index_order), ("sequential", in_table_order)] {
+        for state in State::ALL {
+            // O_DIRECT stands for a table that is larger than memory. All its reads would take minutes.
+            let blocks = &blocks
+                [..if state == State::Direct { blocks.len().min(5000) } else { blocks.len() }];
+            let case = format!("{order} order, {state}, {} blocks", blocks.len());
+            if lab.wants(&case) {
+                compare(lab, case, &table, blocks, state);
+            }
+        }
+    }
+}
+
+/// The reads of an index scan, when the block that was used longest ago makes room.
+fn misses(index: &Relation, table_blocks: u32, buffers: usize) -> Vec<u32> {
+    let fork = Arc::clone(&index.fork);
+    let tree = Btree::open(fork, &IndexDescriptor::default(), &StreamOptions::new());
+    let (mut recent, mut is_held) = (VecDeque::new(), vec![false; table_blocks as usize]);
+    let mut misses = Vec::new();
+    for tid in tree.expect("no B-tree").scan(Direction::Forward).flat_map(|it| it.expect("damage"))
+    {
+        if std::mem::replace(&mut is_held[tid.block as usize], true) {
+            recent.retain(|&block| block != tid.block);
+        } else {
+            misses.push(tid.block);
+        }
+        recent.push_front(tid.block);
+        recent.drain(buffers.min(recent.len())..).for_each(|old| is_held[old as usize] = false);
+    }
+    misses
+}
+
+fn compare(lab: &Lab, case: String, table: &Relation, blocks: &[u32], state: State) {
+    let whole = std::fs::read(&table.files[0]).expect("cannot read the table");
+    let pages = blocks.iter().map(|&block| &whole[block as usize * BLOCK_SIZE..]);
+    let expected = pages.fold(0, digest);
+    let timed = |read: &dyn Fn() -> (u64, u64)| {
+        let (sample, (digest, calls)) = Sample::of(read);
+        assert_eq!(digest, expected, "the wrong pages were read");
+        sample.system_calls(calls)
+    };
+
+    let mut trial = state.trial(case, &table.files).bytes((blocks.len() * BLOCK_SIZE) as u64);
+    trial.cell("lseek + read", || timed(&|| by_seeking(table, blocks, state)));
+    trial.cell("pread", || timed(&|| by_pread(table, blocks, state)));
+    for &method in lab.methods().iter().filter(|&&it| it != IoMethod::Worker) {
+        let name = if method == IoMethod::Sync { "stream, preadv" } else { "stream, io_uring" };
+        let options = StreamOptions::new().io_method(method).direct(state == State::Direct);
+        trial.cell(name, move || timed(&|| by_stream(table, blocks, &options)));
+    }
+    lab.run(trial);
+}
+
+/// Tells apart any two sequences of pages, by their stored checksums.
+fn digest(so_far: u64, page: &[u8]) -> u64 {
+    so_far.wrapping_mul(65_537).wrapping_add(u16::from_le_bytes([page[8], page[9]]).into())
+}
+
+/// As PostgreSQL did before version 12: it sought only if the file was not at the block already.
+fn by_seeking(table: &Relation, blocks: &[u32], state: State) -> (u64, u64) {
+    let (mut file, mut page) = (table.open_files(state).remove(0), bare::buffer(1));
+    let (mut sum, mut calls, mut next) = (0, 0, 0);
+    for &block in blocks {
+        if block != next {
+            file.seek(SeekFrom::Start(bare::locate(block).1 as u64)).expect("cannot seek");
+            calls += 1;
+        }
+        file.read_exact(&mut page).expect("cannot read");
+        (sum, calls, next) = (digest(sum, &page), calls + 1, block + 1);
+    }
+    (sum, calls)
+}
+
+fn by_pread(table: &Relation, blocks: &[u32], state: State) -> (u64, u64) {
+    let (files, mut page) = (table.open_files(state), bare::buffer(1));
+    let read = |sum, &block| {
+        bare::read(&files, block, &mut page);
+        digest(sum, &page)
+    };
+    (blocks.iter().fold(0, read), blocks.len() as u64)
+}
+
+/// On the plain file, since the other cells verify no checksums either.
+fn by_stream(table: &Relation, blocks: &[u32], options: &StreamOptions) -> (u64, u64) {
+    let storage = FileStorage::open(&table.files[0], BLOCK_SIZE).expect("cannot open the table");
+    let mut stream = options.open(storage, blocks.iter().copied()).expect("no stream");
+    let mut sum = 0;
+    while let Some(page) = stream.next_page().expect("cannot read") {
+        sum = digest(sum, &page);
+    }
+    (sum, stream.counters().system_calls)
+}

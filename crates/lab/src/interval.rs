@@ -1,0 +1,49 @@
+//! Medians, and how far they can be trusted.
+
+/// The chance, at most, that an interval misses the true median.
+const RISK: f64 = 0.05;
+
+/// The median of some values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Median {
+    pub value: f64,
+    /// Its 95% interval, which takes six values or more.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Median {
+    /// The interval is the sign test's, which assumes nothing about the shape of the noise: each
+    /// value falls below the true median as a fair coin falls heads.
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut sorted: Vec<_> = values.into_iter().collect();
+        sorted.sort_by(f64::total_cmp);
+        let (count, last) = (sorted.len(), sorted.len() - 1);
+        // The chance that exactly `rank` of the values are below the median, and that at most are.
+        let (mut exactly, mut at_most) = (0.5f64.powi(count as i32), 0.0);
+        let safe_ranks = (0..count).take_while(|&rank| {
+            at_most += exactly;
+            exactly *= (count - rank) as f64 / (rank + 1) as f64;
+            2.0 * at_most <= RISK
+        });
+        Self {
+            value: sorted[last / 2].midpoint(sorted[last.div_ceil(2)]),
+            interval: safe_ranks.last().map(|rank| (sorted[rank], sorted[last - rank])),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The ranks are those of the printed tables of the sign test.
+    #[test]
+    fn intervals_have_the_ranks_of_the_sign_test() {
+        let of = |count: u32| Median::of((1..=count).rev().map(f64::from));
+        assert_eq!(of(5), Median { value: 3.0, interval: None });
+        assert_eq!(of(6), Median { value: 3.5, interval: Some((1.0, 6.0)) });
+        assert_eq!(of(9).interval, Some((2.0, 8.0)));
+        assert_eq!(of(20).interval, Some((6.0, 15.0)));
+        assert_eq!(of(100).interval, Some((40.0, 61.0)));
+    }
+}

@@ -1,0 +1,100 @@
+//! What the user has asked of a run.
+
+use std::ffi::OsString;
+use std::path::{self, PathBuf};
+use std::{env, fmt, fs};
+
+use tempfile::TempDir;
+use testkit::Installation;
+
+use crate::server::MAJOR;
+
+/// `/tmp` is often in memory, where nothing can be evicted.
+const DEFAULT_DIRECTORY: &str = "/var/tmp/pgscan-bench";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Size {
+    /// Under `cargo test`: each cell runs once, to have its answer checked.
+    Tiny,
+    Quick,
+    Full,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub size: Size,
+    pub with_peers: bool,
+    pub directory: PathBuf,
+    pub own_index: Option<PathBuf>,
+    pub runs: Option<usize>,
+    pub filters: Vec<String>,
+    /// A tiny run keeps nothing.
+    _scratch: Option<TempDir>,
+}
+
+impl Settings {
+    pub fn read(arguments: &[OsString]) -> Result<Self, String> {
+        let with_peers = match env::var("PGSCAN_BENCH").as_deref() {
+            Err(_) | Ok("" | "quick") => false,
+            Ok("full") => true,
+            Ok(other) => return Err(format!("PGSCAN_BENCH is `quick` or `full`, not `{other}`")),
+        };
+        if with_peers {
+            Installation::find(MAJOR)?;
+        }
+        let size = match arguments.iter().any(|argument| argument == "--bench") {
+            false => Size::Tiny,
+            true if with_peers => Size::Full,
+            true => Size::Quick,
+        };
+        let runs = env::var("PGSCAN_BENCH_RUNS").ok().map(|text| {
+            let runs = text.parse().ok().filter(|&runs| runs > 0);
+            runs.ok_or(format!("PGSCAN_BENCH_RUNS must be a positive whole number, not `{text}`"))
+        });
+        let words = arguments.iter().map(|argument| argument.to_string_lossy().into_owned());
+        let (directory, scratch) = directory(size)?;
+        Ok(Self {
+            size,
+            with_peers,
+            directory,
+            own_index: env::var_os("PGSCAN_BENCH_INDEX").map(PathBuf::from),
+            runs: runs.transpose()?,
+            filters: words.filter(|word| !word.starts_with('-')).collect(),
+            _scratch: scratch,
+        })
+    }
+}
+
+fn directory(size: Size) -> Result<(PathBuf, Option<TempDir>), String> {
+    let named = env::var_os("PGSCAN_BENCH_DIR").unwrap_or(DEFAULT_DIRECTORY.into());
+    let explain = |why: &dyn fmt::Display| format!("PGSCAN_BENCH_DIR, {}: {why}", named.display());
+    let directory = path::absolute(&named).map_err(|why| explain(&why))?;
+    if directory.ancestors().any(|it| it.join("global/pg_control").exists()) {
+        return Err(explain(
+            &"the benchmarks write there, and it is in a data directory; \
+              to have one of its indexes read, name the file in PGSCAN_BENCH_INDEX",
+        ));
+    }
+    fs::create_dir_all(&directory).map_err(|why| explain(&why))?;
+    // It also shows, before any work is done, that the directory can be written.
+    let scratch = tempfile::Builder::new().prefix("tiny-").tempdir_in(&directory);
+    let scratch = scratch.map_err(|why| explain(&why))?;
+    Ok(match size {
+        Size::Tiny => (scratch.path().into(), Some(scratch)),
+        Size::Quick | Size::Full => (directory, None),
+    })
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.size {
+            Size::Tiny => "A check at a tiny size: the answers are checked, and no time counts.",
+            Size::Quick => "The subset `quick`, on generated pages.",
+            Size::Full => "The set `full`, on relations that a server built.",
+        })?;
+        match &self.filters[..] {
+            [] => Ok(()),
+            filters => write!(f, " Only the cases with: {}.", filters.join(" ")),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Results in rows and columns.
+
+use std::path::Path;
+
+/// A table with a title.
+#[derive(Debug)]
+pub struct Table {
+    pub(crate) title: String,
+    pub(crate) columns: Vec<String>,
+    pub(crate) rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A table of no rows yet.
+    pub fn new(title: &str, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        let columns = columns.into_iter().map(Into::into).collect();
+        Self { title: title.into(), columns, rows: Vec::new() }
+    }
+
+    /// Adds a row, with a field for each column.
+    pub fn row(&mut self, fields: impl IntoIterator<Item = String>) {
+        let row: Vec<_> = fields.into_iter().collect();
+        assert_eq!(row.len(), self.columns.len(), "{row:?} does not fit {:?}", self.columns);
+        self.rows.push(row);
+    }
+
+    /// Empty columns are left out, and those of numbers stand to the right.
+    pub(crate) fn markdown(&self) -> String {
+        let fields = |column: usize| self.rows.iter().map(move |row| &row[column]);
+        let shown: Vec<_> =
+            (0..self.columns.len()).filter(|&it| fields(it).any(|it| !it.is_empty())).collect();
+        let line = |row: &[String]| {
+            shown.iter().map(|&column| format!("| {} ", row[column])).collect::<String>() + "|\n"
+        };
+        let rule = shown.iter().map(|&column| {
+            let is_numeric = fields(column).all(|it| it.is_empty() || it.parse::<f64>().is_ok());
+            if is_numeric { "|--:" } else { "|---" }
+        });
+        let (head, rule) = (line(&self.columns), rule.collect::<String>());
+        let body: String = self.rows.iter().map(|row| line(row)).collect();
+        format!("## {}\n\n{head}{rule}|\n{}", self.title, body.trim_end())
+    }
+
+    pub(crate) fn write_csv(&self, path: &Path) -> csv::Result<()> {
+        let mut writer = csv::Writer::from_path(path)?;
+        writer.write_record(&self.columns)?;
+        self.rows.iter().try_for_each(|row| writer.write_record(row))?;
+        Ok(writer.flush()?)
+    }
+}

@@ -1,0 +1,248 @@
+//! The paired harness.
+//!
+//! A machine drifts by more than many of the differences of interest. So the cells of a trial run in
+//! rounds, each once and in a new random order, and a ratio is the median of the rounds' own ratios.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use crate::interval::Median;
+use crate::{Sample, Table, verdict};
+
+/// Enough to tell a few percent.
+const MOST_ROUNDS: usize = 101;
+
+/// Several ways of doing one job.
+pub struct Trial<'a> {
+    case: String,
+    bytes: Option<u64>,
+    before_each: Box<dyn Fn() + 'a>,
+    cells: Vec<(Cell, Box<dyn FnMut() -> Sample + 'a>)>,
+}
+
+/// One of those ways.
+#[derive(Debug)]
+pub struct Cell {
+    name: String,
+    comparisons: Vec<(String, Option<Goal>)>,
+    samples: Vec<Sample>,
+}
+
+/// What a cell should achieve beside another.
+#[derive(Clone, Copy, Debug)]
+pub enum Goal {
+    /// At least this many times its speed.
+    Speed(f64),
+    /// At most this many times its time.
+    Time(f64),
+    /// At most 1.05 times its time, with the interval under 1.15.
+    NoLoss,
+}
+
+/// The samples of a trial.
+#[derive(Debug)]
+pub struct Outcome {
+    case: String,
+    bytes: Option<u64>,
+    cells: Vec<Cell>,
+}
+
+impl<'a> Trial<'a> {
+    /// A trial of no cells yet. The first will be its baseline.
+    pub fn new(case: impl Into<String>) -> Self {
+        Self { case: case.into(), bytes: None, before_each: Box::new(|| ()), cells: Vec::new() }
+    }
+
+    /// The bytes that each cell gets through, for a column of throughput.
+    #[must_use]
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    /// What to do before every run of every cell, off the clock.
+    #[must_use]
+    pub fn before_each(self, prepare: impl Fn() + 'a) -> Self {
+        Self { before_each: Box::new(prepare), ..self }
+    }
+
+    /// Adds a cell. `run` does the job once, and panics if the answer is wrong.
+    pub fn cell(&mut self, name: impl Into<String>, run: impl FnMut() -> Sample + 'a) -> &mut Cell {
+        let cell = Cell { name: name.into(), comparisons: Vec::new(), samples: Vec::new() };
+        self.cells.push((cell, Box::new(run)));
+        &mut self.cells.last_mut().expect("it has just been added").0
+    }
+
+    /// Short trials get more than `least_rounds`, until `least_time` has passed.
+    pub(crate) fn run(mut self, least_rounds: usize, least_time: Duration) -> Outcome {
+        let (began, mut rounds) = (Instant::now(), 0);
+        let mut order: Vec<_> = (0..self.cells.len()).collect();
+        while rounds < least_rounds || (rounds < MOST_ROUNDS && began.elapsed() < least_time) {
+            fastrand::shuffle(&mut order);
+            for &index in &order {
+                (self.before_each)();
+                let (cell, run) = &mut self.cells[index];
+                cell.samples.push(run());
+            }
+            rounds += 1;
+        }
+        let cells = self.cells.into_iter().map(|(cell, _)| cell).collect();
+        Outcome { case: self.case, bytes: self.bytes, cells }
+    }
+}
+
+impl fmt::Debug for Trial<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trial").field("case", &self.case).finish_non_exhaustive()
+    }
+}
+
+impl Cell {
+    /// Compares it, in place of the baseline, with the fastest other cell whose name begins with
+    /// `prefix`, if there is one. Each call adds a row.
+    pub fn against(&mut self, prefix: &str, goal: impl Into<Option<Goal>>) -> &mut Self {
+        self.comparisons.push((prefix.into(), goal.into()));
+        self
+    }
+
+    fn seconds(&self) -> impl Iterator<Item = f64> {
+        self.samples.iter().map(|sample| sample.elapsed.as_secs_f64())
+    }
+
+    fn median_seconds(&self) -> f64 {
+        Median::of(self.seconds()).value
+    }
+
+    /// The kernel charges user and system time by ticks, so only their means tell anything.
+    fn mean(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
+        let sum: Option<f64> = self.samples.iter().map(of).sum();
+        Some(sum? / self.samples.len() as f64)
+    }
+}
+
+impl Goal {
+    fn is_met(self, speed_up: Median) -> bool {
+        match self {
+            Self::Speed(least) => speed_up.value >= least,
+            Self::Time(most) => 1.0 / speed_up.value <= most,
+            Self::NoLoss => {
+                Self::Time(1.05).is_met(speed_up)
+                    && speed_up.interval.is_some_and(|(low, _)| 1.0 / low < 1.15)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Speed(least) => write!(f, "{least}x the speed"),
+            Self::Time(most) => write!(f, "{most}x the time"),
+            Self::NoLoss => f.write_str("no loss"),
+        }
+    }
+}
+
+impl Outcome {
+    /// The median throughput of a cell, in MiB a second.
+    pub fn throughput(&self, name: &str) -> f64 {
+        let cell = self.cells.iter().find(|cell| cell.name == name).expect("no such cell");
+        self.throughput_of(cell).expect("the trial's bytes were not given")
+    }
+
+    fn throughput_of(&self, cell: &Cell) -> Option<f64> {
+        Some(self.bytes? as f64 / f64::from(1 << 20) / cell.median_seconds())
+    }
+
+    pub(crate) fn table(&self) -> Table {
+        let columns = "cell|runs|ms|MiB/s|user ms|system ms|system calls|against|speed-up\
+                       |95% from|95% to|target|result";
+        let mut table = Table::new(&self.case, columns.split('|'));
+        for cell in &self.cells {
+            let peers = cell.comparisons.iter();
+            let mut peers: Vec<_> = peers
+                .filter_map(|(prefix, goal)| Some((self.fastest(prefix, cell)?, *goal)))
+                .collect();
+            if peers.is_empty() {
+                peers.push((&self.cells[0], None));
+            }
+            for (peer, goal) in peers {
+                table.row(self.costs(cell).into_iter().chain(comparison(cell, peer, goal)));
+            }
+        }
+        table
+    }
+
+    fn fastest(&self, prefix: &str, other_than: &Cell) -> Option<&Cell> {
+        let is_peer = |it: &&Cell| it.name.starts_with(prefix) && it.name != other_than.name;
+        let peers = self.cells.iter().filter(is_peer);
+        peers.min_by(|a, b| a.median_seconds().total_cmp(&b.median_seconds()))
+    }
+
+    fn costs(&self, cell: &Cell) -> [String; 7] {
+        let cpu = |kind: usize| cell.mean(|it| Some(it.cpu?[kind].as_secs_f64() * 1000.0));
+        [
+            cell.name.clone(),
+            cell.samples.len().to_string(),
+            number(Some(cell.median_seconds() * 1000.0), 2),
+            number(self.throughput_of(cell), 0),
+            number(cpu(0), 1),
+            number(cpu(1), 1),
+            number(cell.mean(|it| Some(it.system_calls? as f64)), 0),
+        ]
+    }
+}
+
+fn comparison(cell: &Cell, peer: &Cell, goal: Option<Goal>) -> [String; 6] {
+    if cell.name == peer.name {
+        return Default::default();
+    }
+    let speed_up = Median::of(peer.seconds().zip(cell.seconds()).map(|(theirs, own)| theirs / own));
+    [
+        peer.name.clone(),
+        number(Some(speed_up.value), 3),
+        number(speed_up.interval.map(|(low, _)| low), 3),
+        number(speed_up.interval.map(|(_, high)| high), 3),
+        goal.map(|goal| goal.to_string()).unwrap_or_default(),
+        goal.map_or("", |goal| verdict(goal.is_met(speed_up))).into(),
+    ]
+}
+
+fn number(value: Option<f64>, decimals: usize) -> String {
+    value.map(|value| format!("{value:.decimals$}")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn ratios_are_paired_so_that_drift_cancels() {
+        // The machine is another ten times slower in each round.
+        let runs = Cell::new(0);
+        let taking = |millis: u64| {
+            let runs = &runs;
+            move || {
+                let round = runs.replace(runs.get() + 1) / 4;
+                Sample::reported(Duration::from_millis(millis * 10u64.pow(round)))
+            }
+        };
+        let mut trial = Trial::new("case");
+        trial.cell("base", taking(100));
+        trial.cell("peer, slow", taking(400));
+        trial.cell("peer, fast", taking(200));
+        trial
+            .cell("ours", taking(110))
+            .against("peer", Goal::Speed(1.8))
+            .against("base", Goal::NoLoss);
+        let table = trial.run(7, Duration::ZERO).table().markdown();
+        for row_end in [
+            "| base | 0.250 | 0.250 | 0.250 |  |  |",
+            "| peer, fast | 1.818 | 1.818 | 1.818 | 1.8x the speed | met |",
+            "| base | 0.909 | 0.909 | 0.909 | no loss | MISSED |",
+        ] {
+            assert!(table.lines().any(|row| row.ends_with(row_end)), "{row_end} in\n{table}");
+        }
+    }
+}
