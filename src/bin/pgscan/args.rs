@@ -118,11 +118,11 @@ pub struct IoArgs {
         .try_map(|name| name.parse::<IoMethod>()))]
     io_method: IoMethod,
 
-    /// The largest read: 1 to 128 blocks, or a size such as 256kB [default: 16]
+    /// The largest read: 1 to 128 blocks, or a size such as 256kB [default: 16; 32 for 64MB or more]
     #[arg(help_heading = READING, long, value_name = "SIZE")]
     io_combine_limit: Option<Size>,
 
-    /// The most reads in flight for each thread: 1 to 1000 [default: 4 in a long file, else 32]
+    /// The most reads in flight for each thread: 1 to 1000 [default: 32; fewer in a long file]
     #[arg(help_heading = READING, long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(StreamOptions::MAX_IO_CONCURRENCY)))]
     io_concurrency: Option<u32>,
