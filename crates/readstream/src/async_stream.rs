@@ -10,6 +10,9 @@ use crate::engine::Engine;
 use crate::io::Wait;
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
 
+/// About half a millisecond of copying.
+const BUDGET: u32 = 256;
+
 /// One answer of an [`AsyncReadStream`].
 pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
@@ -20,10 +23,14 @@ pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 /// after any other error. [`resume`](Self::resume) and [`reset`](Self::reset) start it again.
 ///
 /// Cancelling at any `await` loses no page, and dropping the stream does not block: reads in flight
-/// own their buffers. The source, the storage's check and the opening of files run on the task.
+/// own their buffers. The source, the storage's check, the opening of files and copies from the kernel's
+/// cache run on the task. It gives way to other tasks every few hundred pages, even if none has to be
+/// waited for.
 pub struct AsyncReadStream<S: BlockSource> {
     engine: Engine<S>,
     stopped: bool,
+    /// Answers still to give before the task gives way.
+    budget: u32,
 }
 
 // Nothing is pinned structurally.
@@ -31,7 +38,7 @@ impl<S: BlockSource> Unpin for AsyncReadStream<S> {}
 
 impl<S: BlockSource> AsyncReadStream<S> {
     pub(crate) fn new(engine: Engine<S>) -> Self {
-        Self { engine, stopped: false }
+        Self { engine, stopped: false, budget: BUDGET }
     }
 
     /// The next page; `None` at the end or at a pause.
@@ -51,6 +58,15 @@ impl<S: BlockSource> AsyncReadStream<S> {
     }
 
     fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
+        if self.budget == 0 {
+            self.budget = BUDGET;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        self.budget -= 1;
+        if let Some(in_hand) = self.engine.in_hand() {
+            return Poll::Ready(Ok(Event::Page(self.engine.page(in_hand).into_owned())));
+        }
         let step = ready!(self.engine.step(Wait::Task(context.waker())))?;
         Poll::Ready(Ok(match self.engine.event(step) {
             Event::Page(page) => Event::Page(page.into_owned()),

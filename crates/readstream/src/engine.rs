@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use crate::fetch::{Fetcher, Place};
-use crate::io::Wait;
+use crate::io::{Ticket, Wait};
 use crate::nap::Alarm;
 use crate::pool::Frame;
 use crate::{BlockId, BlockRequest, BlockSource, BoxError, CancelToken, Error, Event, Next, Page};
@@ -41,11 +41,17 @@ struct Entry<D> {
     place: Place,
 }
 
+/// A page that can be had without looking ahead.
+pub(crate) enum InHand<D> {
+    /// The head of the queue, in a read without failures.
+    Head(Ticket),
+    Hit(BlockId, D, Arc<Frame>),
+}
+
 /// An [`Event`] that borrows nothing yet.
-pub(crate) enum Step<D> {
+pub(crate) enum Step {
     /// The head of the queue is ready.
     Head,
-    Hit(BlockId, D, Arc<Frame>),
     Yielded,
     Paused,
     End,
@@ -97,36 +103,61 @@ impl<S: BlockSource> Engine<S> {
         self.fetcher.flush()
     }
 
-    /// The two common cases are inlined into the consumer's loop: a page of a read that is in hand,
-    /// and a pool hit with nothing queued and no distance to keep.
+    /// The two common cases, which are inlined into the consumer's loop: a page of a read that is
+    /// finished, and a pool hit with nothing queued and no distance to keep. They share no path with
+    /// [`step`](Self::step), as its results travel through memory, which took half the time of a page.
     #[inline(always)]
-    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
+    pub fn in_hand(&mut self) -> Option<InHand<S::Data>> {
         if self.is_cancelled() {
-            return Poll::Ready(Err(Error::Cancelled));
+            return None;
         }
         let is_open = matches!(self.feed, Feed::Open);
         if let Some(head) = self.queue.front() {
-            if self.fetcher.has_only_to_deliver(&head.place, is_open) {
-                return Poll::Ready(Ok(Step::Head));
+            return self.fetcher.only_to_deliver(&head.place, is_open).map(InHand::Head);
+        }
+        if !is_open || self.held_back.is_some() || !self.fetcher.is_shallow_on_pool() {
+            return None;
+        }
+        let request = self.ask()?;
+        match self.fetcher.pin(&request) {
+            Some(frame) if frame.is_good() => {
+                self.fetcher.count_unqueued_hit();
+                Some(InHand::Hit(request.block, request.data, frame))
             }
-        } else if is_open
-            && self.held_back.is_none()
-            && self.fetcher.is_shallow_on_pool()
-            && let Some(request) = self.ask()
-        {
-            match self.fetcher.pin(&request) {
-                Some(frame) if frame.is_good() => {
-                    self.fetcher.count_unqueued_hit();
-                    return Poll::Ready(Ok(Step::Hit(request.block, request.data, frame)));
-                }
-                frame => _ = self.enqueue(request, frame),
+            frame => {
+                self.enqueue(request, frame);
+                None
             }
         }
-        self.advance(wait)
     }
 
-    #[inline(never)]
-    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
+    #[inline(always)]
+    pub fn page(&mut self, in_hand: InHand<S::Data>) -> Page<'_, S::Data> {
+        match in_hand {
+            InHand::Head(ticket) => {
+                let Entry { block, data, .. } = self.pop_head();
+                Page::new(block, data, self.fetcher.deliver_sound(block, ticket))
+            }
+            InHand::Hit(block, data, frame) => {
+                Page::new(block, data, self.fetcher.pooled_contents(frame))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pop_head(&mut self) -> Entry<S::Data> {
+        if matches!(self.feed, Feed::Yielded) {
+            self.feed = Feed::Open;
+            self.fetcher.spent_is_stale = true;
+        }
+        self.queue.pop_front().expect("a head")
+    }
+
+    /// Looks ahead, and waits for the next answer.
+    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step, Error>> {
+        if self.is_cancelled() {
+            return Poll::Ready(Err(Error::Cancelled));
+        }
         if self.fetcher.has_orphans {
             ready!(self.fetcher.drain_orphans(wait))?;
         }
@@ -151,22 +182,14 @@ impl<S: BlockSource> Engine<S> {
         Poll::Ready(Ok(Step::Head))
     }
 
-    #[inline(always)]
-    pub fn event(&mut self, step: Step<S::Data>) -> Event<Page<'_, S::Data>, S::Data> {
+    pub fn event(&mut self, step: Step) -> Event<Page<'_, S::Data>, S::Data> {
         match step {
             Step::Head => {
-                if matches!(self.feed, Feed::Yielded) {
-                    self.feed = Feed::Open;
-                    self.fetcher.spent_is_stale = true;
-                }
-                let Entry { block, data, place } = self.queue.pop_front().expect("a head");
+                let Entry { block, data, place } = self.pop_head();
                 match self.fetcher.deliver(block, place) {
                     Ok(contents) => Event::Page(Page::new(block, data, contents)),
                     Err(error) => Event::Failed(error, data),
                 }
-            }
-            Step::Hit(block, data, frame) => {
-                Event::Page(Page::new(block, data, self.fetcher.pooled_contents(frame)))
             }
             Step::Yielded => Event::Yielded,
             Step::Paused => Event::Paused,
@@ -190,8 +213,40 @@ impl<S: BlockSource> Engine<S> {
             if !self.enqueue(request, frame) {
                 break;
             }
+            self.continue_read();
         }
         self.fetcher.start_if_due(!matches!(self.feed, Feed::Open | Feed::Yielded));
+    }
+
+    /// The fast path of a sequential scan: queues blocks for as long as each follows the last.
+    #[inline(always)]
+    fn continue_read(&mut self) {
+        let Some((file, numbers, ticket)) = self.fetcher.continuation() else { return };
+        // The source may panic, and the fetcher must still hear of what has been queued.
+        struct Count<'a, S: BlockSource>(&'a mut Engine<S>, u32);
+        impl<S: BlockSource> Drop for Count<'_, S> {
+            fn drop(&mut self) {
+                self.0.fetcher.continued(self.1);
+            }
+        }
+        let (mut count, mut other) = (Count(self, 0), None);
+        for block in numbers.map(|number| file.block(number)) {
+            match count.0.ask() {
+                Some(BlockRequest { block: named, data, .. }) if named == block => {
+                    count.0.queue.push_back(Entry { block, data, place: Place::Read(ticket) });
+                    count.1 += 1;
+                }
+                request => {
+                    other = request;
+                    break;
+                }
+            }
+        }
+        drop(count);
+        self.fetcher.start_if_full();
+        if let Some(request) = other {
+            self.enqueue(request, None);
+        }
     }
 
     /// Queues a block, or holds it back if it needs a frame and has none.
@@ -207,7 +262,7 @@ impl<S: BlockSource> Engine<S> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask(&mut self) -> Option<BlockRequest<S::Data>> {
         self.feed = match self.source.next_block() {
             Ok(Next::Block(request)) => return Some(request),
@@ -221,7 +276,7 @@ impl<S: BlockSource> Engine<S> {
 
     /// Says why the queue is empty.
     #[cold]
-    fn run_dry(&mut self) -> Result<Step<S::Data>, Error> {
+    fn run_dry(&mut self) -> Result<Step, Error> {
         // What is read after a pause or a resume is read afresh.
         self.fetcher.retire_spent();
         if let (Some(request), Some(tenancy)) = (&self.held_back, &self.fetcher.tenancy) {

@@ -115,7 +115,8 @@ impl StreamOptions {
     /// the stream has a [`Fallback`](crate::Fallback).
     ///
     /// The buffers then lie in huge pages of 2 MiB, which the streams of these options and their
-    /// clones share. The unused part of one comes on top of their memory limits.
+    /// clones share. A huge page is freed only with the last of its buffers, so a stream whose reads
+    /// change in size can hold its [memory limit](Self::memory_limit) twice, and the rest of one page.
     pub fn direct(self, direct: bool) -> Self {
         let caching = if direct { Caching::Direct } else { Caching::Buffered };
         Self { caching, slabs: direct.then(Slabs::default), ..self }

@@ -74,7 +74,8 @@ impl<'a, D> Page<'a, D> {
 
     /// Keeps the bytes, for as long as you like. The stream never starves for it.
     ///
-    /// Without a pool they hold the buffer of their whole read, and the stream gets another; to keep
+    /// Without a pool they hold the buffer of their whole read, and the stream gets another. (Its
+    /// first buffers for direct reads each hold a huge page.) To keep
     /// one page in many for long, copy it. With a pool they are a pin, until such pins hold a quarter
     /// of the frames, and a copy after that.
     pub fn into_bytes(self) -> Bytes {

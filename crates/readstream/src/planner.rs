@@ -127,6 +127,32 @@ impl Planner {
         Some(*run)
     }
 
+    /// How many more blocks [`wants_block`](Self::wants_block) is sure to want, and
+    /// [`merge`](Self::merge) to take, if each follows the end of the pending read.
+    #[inline]
+    pub fn room_to_extend(&self) -> u32 {
+        let Some(Pending { run, extent, ahead }) = &self.pending else { return 0 };
+        let limit = self.limits.io_combine_limit;
+        if self.reads_in_flight >= self.limits.io_concurrency
+            || self.held_blocks + limit > self.memory_blocks
+        {
+            return 0;
+        }
+        let to_grow = if *ahead == 0 { self.window.read_blocks.saturating_sub(run.len) } else { 0 };
+        let wanted = self.window.distance.saturating_sub(self.queued).max(to_grow);
+        let fits = (limit - run.len).min(extent.end - (run.first.number + run.len));
+        wanted.min(fits).min(self.limits.distance.saturating_sub(self.queued))
+    }
+
+    /// Queues that many blocks, or fewer, and returns the read.
+    #[inline]
+    pub fn extend(&mut self, blocks: u32) -> Run {
+        let run = &mut self.pending.as_mut().expect("there was room in it").run;
+        run.len += blocks;
+        self.queued += blocks;
+        *run
+    }
+
     pub fn open(&mut self, block: BlockId, extent: Range<BlockNumber>) {
         debug_assert!(self.pending.is_none());
         self.pending = Some(Pending { run: Run::single(block), extent, ahead: self.queued });

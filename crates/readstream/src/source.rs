@@ -130,7 +130,7 @@ pub struct FromFn<F>(F);
 impl<D, F: FnMut() -> Result<Next<D>, BoxError>> BlockSource for FromFn<F> {
     type Data = D;
 
-    #[inline]
+    #[inline(always)]
     fn next_block(&mut self) -> Result<Next<D>, BoxError> {
         (self.0)()
     }

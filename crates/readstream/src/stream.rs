@@ -28,6 +28,14 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`next_event`](Self::next_event).
     #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
+        match self.0.in_hand() {
+            Some(in_hand) => Ok(Some(self.0.page(in_hand))),
+            None => self.wait_for_page(),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
         let mut step = self.step()?;
         while matches!(step, Step::Yielded) {
             step = self.step()?;
@@ -46,12 +54,14 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`Error::Cancelled`] for good; [`Error::Method`] for as long as the system refuses.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
+        if let Some(in_hand) = self.0.in_hand() {
+            return Ok(Event::Page(self.0.page(in_hand)));
+        }
         let step = self.step()?;
         Ok(self.0.event(step))
     }
 
-    #[inline(always)]
-    fn step(&mut self) -> Result<Step<S::Data>, Error> {
+    fn step(&mut self) -> Result<Step, Error> {
         match self.0.step(Wait::Thread) {
             Poll::Ready(step) => step,
             Poll::Pending => unreachable!("a thread waits by blocking"),

@@ -190,3 +190,26 @@ fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
         assert!(fetched_after(&scan) >= Some(whole));
     }
 }
+
+#[test]
+fn an_async_scan_that_never_waits_still_gives_way() {
+    use futures_lite::future;
+
+    let file = Plain::random(1000);
+    let mut stream = StreamOptions::new().open_async(file.storage.clone(), 0..1000).unwrap();
+    let scan = async { while stream.next_page().await.unwrap().is_some() {} };
+    assert!(future::block_on(future::poll_once(scan)).is_none());
+}
+
+#[test]
+fn a_stream_is_sound_after_its_source_has_panicked() {
+    let file = Plain::random(40);
+    let blocks = (0..40).inspect(|&block| assert_ne!(block, 5, "the source's own fault"));
+    let mut stream =
+        StreamOptions::new().full_scan(true).open(file.storage.clone(), blocks).unwrap();
+    let first = std::panic::AssertUnwindSafe(|| stream.next_page().is_ok());
+    assert!(std::panic::catch_unwind(first).is_err());
+    for block in (0..40).filter(|&block| block != 5) {
+        assert!(*stream.next_page().unwrap().unwrap() == file.pread(block));
+    }
+}

@@ -71,8 +71,9 @@ pub(super) fn take(
     let (fork, mut random) = (table.source.fork(), Rng::with_seed(seed));
     let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
     let options = options.clone().full_scan(true).pool_ring(true);
-    let covers_table = blocks >= fork.block_count().into();
-    let mut stream = options.sequential(covers_table).open(&table.source, chosen)?;
+    // The kernel's read-ahead bridges the gaps of a dense sample sooner than they can be left out.
+    let is_dense = blocks >= (fork.block_count() / 2).into();
+    let mut stream = options.sequential(is_dense).open(&table.source, chosen)?;
 
     let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
     let (mut visibility, mut findings) = (table.visibility(), fork.findings().clone());

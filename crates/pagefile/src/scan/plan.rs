@@ -102,7 +102,9 @@ impl Plan {
             long.chunks.iter().chain(&short.chunks).map(|it| it.blocks.len() as u64).sum();
         let work = blocks + short.chunks.len() as u64 * BLOCKS_PER_OPEN;
         let scattered = options.stream.clone().full_scan(true).open_files(1).sequential(false);
-        let sequential = scattered.clone().sequential(true).maintenance(blocks >= BULK_BLOCKS);
+        let sequential = scattered.clone().sequential(true);
+        let sequential =
+            if blocks >= BULK_BLOCKS { sequential.maintenance(true) } else { sequential };
         let affordable = options.memory_limit / sequential.largest_read_bytes(block_size).max(1);
         let threads = match affordable.min(work.div_ceil(CHUNK_BLOCKS.into()) as usize) {
             ..=1 => 1,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use readstream::{Error, Event, FileId, Next, Storage, StreamOptions};
+use readstream::{BlockSource, Error, FileId, Next, ReadStream, Storage, StreamOptions};
 
 use super::merge::Merger;
 use super::plan::{Chunk, Plan, Queue};
@@ -55,36 +55,36 @@ impl<F: Fold, R> Worker<'_, F, R> {
         });
         let mut stream = options.open(Arc::clone(&self.plan.forks), source)?;
 
-        let mut current = None;
         loop {
-            let event = stream.next_event()?;
-            let (file, block) = match &event {
-                Event::Page(page) => (page.file(), page.block()),
-                Event::Failed(error, ()) if lacks_descriptors(error.cause()) => {
-                    return Err(error.clone().into());
-                }
-                Event::Failed(error, ()) => (error.file(), error.block()),
-                Event::Yielded => continue,
-                _ => break,
-            };
-            let fork = self.plan.forks.get(file);
-            let (chunk, part): &mut (&Chunk, _) = current
-                .get_or_insert_with(|| (queued.borrow()[0], self.merger.start(file.0 as usize)));
-            match &event {
-                Event::Page(page) => part.add(fork, block, page),
-                Event::Failed(error, ()) => part.add_failure(fork, block, error.cause()),
-                _ => {}
+            if queued.borrow().is_empty() {
+                stream.start_reads()?;
             }
-            let (done, is_last) = (block + 1 - chunk.blocks.start, block + 1 == chunk.blocks.end);
-            if is_last || done % PROGRESS_BLOCKS == 0 {
-                self.advance((done - 1) % PROGRESS_BLOCKS + 1);
-            }
-            if let Some((chunk, part)) = current.take_if(|_| is_last) {
-                queued.borrow_mut().pop_front();
-                self.merger.add(chunk, part);
-            }
+            let Some(&chunk) = queued.borrow().front() else { return Ok(IoReport::of(&stream)) };
+            self.fold(chunk, &mut stream)?;
+            queued.borrow_mut().pop_front();
         }
-        Ok(IoReport::of(&stream))
+    }
+
+    /// The chunk's pages are the next in the stream.
+    fn fold(&self, chunk: &Chunk, stream: &mut ReadStream<impl BlockSource>) -> Result<(), Error> {
+        let fork = self.plan.forks.get(FileId(chunk.fork as u32));
+        let mut part = self.merger.start(chunk.fork);
+        for first in chunk.blocks.clone().step_by(PROGRESS_BLOCKS as usize) {
+            let blocks = PROGRESS_BLOCKS.min(chunk.blocks.end - first);
+            for block in first..first + blocks {
+                match stream.next_page() {
+                    Ok(Some(ref page)) => part.add(fork, block, page),
+                    Ok(None) => unreachable!("the source names whole chunks"),
+                    Err(Error::Block(error)) if !lacks_descriptors(error.cause()) => {
+                        part.add_failure(fork, block, error.cause());
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            self.advance(blocks);
+        }
+        self.merger.add(chunk, part);
+        Ok(())
     }
 
     fn advance(&self, blocks: BlockNumber) {

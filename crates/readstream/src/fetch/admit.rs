@@ -11,7 +11,7 @@ use super::{Fetcher, Place};
 use crate::block::Run;
 use crate::io::{Request, Target, Ticket};
 use crate::pool::{Frame, Status};
-use crate::{BlockError, BlockId, BlockNumber, BlockRequest, Error, RateLimit, memory};
+use crate::{BlockError, BlockId, BlockNumber, BlockRequest, Error, FileId, RateLimit, memory};
 
 impl Fetcher {
     #[inline]
@@ -57,10 +57,37 @@ impl Fetcher {
             self.reads[ticket].users += 1;
         }
         self.planner.enqueued();
+        self.start_if_full();
+        place
+    }
+
+    /// The blocks that would simply lengthen the pending read, were the source to name them next, and
+    /// that read. They can be queued without [`admit`](Self::admit)'s checks.
+    #[inline]
+    pub fn continuation(&self) -> Option<(FileId, Range<BlockNumber>, Ticket)> {
+        let run = self
+            .planner
+            .pending()
+            .filter(|_| self.tenancy.is_none() && self.rate_limit.is_none())?;
+        // Beyond the high water there are no repeats.
+        let last = self.high_water.filter(|&it| it == run.nth(run.len as usize - 1))?;
+        let next = last.number + 1;
+        Some((last.file, next..next + self.planner.room_to_extend(), self.pending))
+    }
+
+    /// Takes note that the first `blocks` of the continuation have been queued.
+    #[inline]
+    pub fn continued(&mut self, blocks: u32) {
+        let (run, read) = (self.planner.extend(blocks), &mut self.reads[self.pending]);
+        (read.run, read.users) = (run, read.users + blocks);
+        self.high_water = Some(run.nth(run.len as usize - 1));
+    }
+
+    #[inline]
+    pub fn start_if_full(&mut self) {
         if self.planner.pending_is_full() {
             self.try_start();
         }
-        place
     }
 
     #[inline(always)]

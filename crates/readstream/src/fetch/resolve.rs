@@ -124,13 +124,36 @@ impl Fetcher {
         }
     }
 
-    /// Whether the head's page is in hand, and looking ahead would change nothing.
+    /// The head's read, if that is finished and sound, and looking ahead would change nothing.
     #[inline(always)]
-    pub fn has_only_to_deliver(&self, head: &Place, source_is_open: bool) -> bool {
-        matches!(*head, Place::Read(ticket) if matches!(self.reads[ticket].stage, Stage::Finished(_)))
+    pub fn only_to_deliver(&self, head: &Place, source_is_open: bool) -> Option<Ticket> {
+        let Place::Read(ticket) = *head else { return None };
+        let read = &self.reads[ticket];
+        let is_ready = matches!(read.stage, Stage::Finished(_))
+            && read.failures.is_empty()
+            && self.tenancy.is_none()
             && self.spent.is_none()
             && self.planner.pending().is_none()
-            && !(source_is_open && self.planner.wants_block())
+            && !(source_is_open && self.planner.wants_block());
+        is_ready.then_some(ticket)
+    }
+
+    /// [`deliver`](Self::deliver) for that case.
+    #[inline(always)]
+    pub fn deliver_sound(&mut self, block: BlockId, ticket: Ticket) -> Contents<'_> {
+        self.planner.delivered();
+        self.leave(ticket);
+        self.read_contents(block, ticket)
+    }
+
+    #[inline(always)]
+    fn read_contents(&mut self, block: BlockId, ticket: Ticket) -> Contents<'_> {
+        let read = &mut self.reads[ticket];
+        let Stage::Finished(Some(filled)) = &mut read.stage else {
+            unreachable!("a resolved read has its bytes");
+        };
+        let start = (block.number - read.run.first.number) as usize * self.block_size;
+        Contents::Read(filled, start..start + self.block_size, &self.spares)
     }
 
     #[inline]
@@ -154,15 +177,10 @@ impl Fetcher {
         }
         match place {
             Place::Read(ticket) => {
-                let read = &mut self.reads[ticket];
-                if let Some(failure) = read.failures.iter().find(|it| it.block() == block.number) {
-                    return Err(failure.clone());
+                match self.reads[ticket].failures.iter().find(|it| it.block() == block.number) {
+                    Some(failure) => Err(failure.clone()),
+                    None => Ok(self.read_contents(block, ticket)),
                 }
-                let Stage::Finished(Some(filled)) = &mut read.stage else {
-                    unreachable!("a resolved read has its bytes");
-                };
-                let start = (block.number - read.run.first.number) as usize * self.block_size;
-                Ok(Contents::Read(filled, start..start + self.block_size, &self.spares))
             }
             Place::Frame(frame, _) => {
                 if let Some(failure) = frame.loaded().and_then(|loaded| loaded.failure.as_ref()) {

@@ -12,9 +12,9 @@ use super::sync::SyncMethod;
 use super::{Completion, Method, Request, Selected, Ticket};
 use crate::{Caching, Fallback, IoMethod, StreamOptions};
 
-/// Buffered misses that advice overlaps well enough. With a ring from the first, a cold index scan of
+/// Buffered misses that the kernel overlaps well enough alone. With a ring from the first, a cold index scan of
 /// ten rows was a fifth slower than one without look-ahead.
-const ADVISED_MISSES: u32 = 64;
+const PATIENCE: u32 = 64;
 
 pub(super) struct OnDemand {
     options: StreamOptions,
@@ -30,8 +30,8 @@ impl OnDemand {
         Self {
             options: options.clone(),
             shortcut: Shortcut::default(),
-            sync: SyncMethod::new(!options.sequential),
-            patience: if options.caching == Caching::Buffered { ADVISED_MISSES } else { 0 },
+            sync: SyncMethod::new(false),
+            patience: if options.caching == Caching::Buffered { PATIENCE } else { 0 },
             started: None,
         }
     }
@@ -54,6 +54,8 @@ impl Method for OnDemand {
             started.method.submit(request);
         } else if let Some(miss) = self.shortcut.attempt(request) {
             self.patience = self.patience.saturating_sub(1);
+            // From Linux 5.9 the attempt has set the read going. Advice on top would stop read-ahead.
+            self.sync.advise = self.shortcut.is_refused && !self.options.sequential;
             self.sync.submit(miss);
         }
     }

@@ -8,7 +8,7 @@ use super::{Completion, Request};
 #[derive(Default)]
 pub(super) struct Shortcut {
     /// The file system, the kernel or a sandbox does not allow it.
-    is_refused: bool,
+    pub is_refused: bool,
     done: VecDeque<Completion>,
     pub system_calls: u64,
 }

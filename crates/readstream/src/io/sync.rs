@@ -16,7 +16,7 @@ fn slowest_copy(bytes: usize) -> Duration {
 
 pub(super) struct SyncMethod {
     queue: VecDeque<Request>,
-    advise: bool,
+    pub advise: bool,
     /// The block after the last request.
     expected: Option<BlockId>,
     /// The advised read that began the current run. Until it is really read, the kernel's own

@@ -12,7 +12,7 @@ use super::clock::{Clock, MAX_USAGE, Ring};
 use super::frame::{Frame, Loaded};
 use super::table::Table;
 use crate::io::Target;
-use crate::{AccessClass, BlockError, BlockId, Cause, Storage, unpoisoned};
+use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
 
 pub(crate) struct Pool {
     pub storage: Arc<dyn Storage>,
@@ -49,7 +49,7 @@ impl Pool {
     }
 
     /// Pins `block` if it has a frame that `accept`s it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(
         &self,
         block: BlockId,
@@ -59,6 +59,7 @@ impl Pool {
     ) -> Option<Arc<Frame>> {
         let mut shard = self.table.shard(block);
         let found = shard.get(block).filter(|frame| accept(frame))?;
+        found.loaded().inspect(|loaded| memory::prefetch_ends(&loaded.buffer));
         // An empty frame that nobody holds was abandoned before its read.
         let is_hit = found.loaded().is_some() || found.is_pinned();
         let frame = Arc::clone(found);
