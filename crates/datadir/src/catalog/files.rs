@@ -2,7 +2,6 @@
 //!
 //! Damage is passed over here, and reported when the catalogs are read.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -57,7 +56,7 @@ impl DataDir {
             Reader::new(self, options).rows("pg_class", &places.of_pg_class(), |row| {
                 Some(parser.class(row)?.filter(|(oid, _)| CATALOGS.contains(oid)))
             })?;
-        let classes: BTreeMap<_, _> = classes.into_iter().collect();
+        let classes = classes.into();
         Ok(CATALOGS.iter().filter_map(|&oid| places.of_catalog(oid, &classes)).collect())
     }
 

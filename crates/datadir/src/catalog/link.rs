@@ -1,34 +1,40 @@
 //! Joining the rows of a database's catalogs into entries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::{Column, Oid};
 
+use super::by_oid::ByOid;
 use super::parse::ClassRow;
 use super::{Places, options};
-use crate::listing::{self, Listing};
+use crate::listing::Listing;
 use crate::rows::Reader;
 use crate::{Entry, Index, Kind};
 
 /// Far more levels of partitions than anyone has, and few enough for any stack.
 const DEEPEST: usize = 200;
 
-/// Each by the OID of its relation, schema or access method. The large maps are ordered, as related
-/// rows have neighbouring OIDs and hashing would scatter them over memory.
+/// Each by the OID of its relation, schema or access method.
 pub(super) struct Unlinked {
-    pub classes: BTreeMap<Oid, ClassRow>,
+    pub classes: ByOid<ClassRow>,
     pub schemas: HashMap<Oid, Arc<str>>,
     pub methods: HashMap<Oid, Arc<str>>,
     /// With the table.
-    pub indexes: BTreeMap<Oid, (Oid, Box<Index>)>,
+    pub indexes: ByOid<(Oid, Box<Index>)>,
     pub parents: HashMap<Oid, Oid>,
     pub columns: HashMap<Oid, Vec<Column>>,
 }
 
 impl Unlinked {
-    pub fn link(self, reader: &mut Reader<'_>, places: &Places<'_>) -> Vec<Arc<Entry>> {
+    /// `home` is the database's own folder, with what it holds.
+    pub fn link(
+        self,
+        reader: &mut Reader<'_>,
+        places: &Places<'_>,
+        home: (PathBuf, Listing),
+    ) -> Vec<Arc<Entry>> {
         // Pages that were overwritten with zeros pass every check, and show only in this way.
         if let strays @ 1.. = self.count_strays()
             && reader.findings.problems.is_empty()
@@ -37,25 +43,25 @@ impl Unlinked {
                 format!("pg_class disagrees with pg_index or pg_inherits about {strays} relations");
             reader.lacks(&places.of_pg_class(), message);
         }
-        let oids: Vec<_> = self.classes.keys().copied().collect();
+        let oids: Vec<_> = self.classes.iter().map(|(oid, _)| oid).collect();
         let toast_owners = self
             .classes
             .iter()
             .filter(|it| it.1.toast != 0)
-            .map(|(&oid, class)| (class.toast, oid))
+            .map(|(oid, class)| (class.toast, oid))
             .collect();
-        let entries = BTreeMap::new();
-        let mut linker =
-            Linker { rows: self, places, toast_owners, entries, folders: HashMap::new() };
+        let (entries, folders) =
+            (self.classes.places(), [(places.database.tablespace.oid, home)].into());
+        let mut linker = Linker { rows: self, places, toast_owners, entries, folders };
         oids.into_iter().filter_map(|oid| linker.entry(oid, 0)).collect()
     }
 
     fn count_strays(&self) -> usize {
-        let is_known = |oid: &Oid| self.classes.contains_key(oid);
+        let is_known = |oid: &Oid| self.classes.get(*oid).is_some();
         let indexes = self.classes.iter().filter(|(_, class)| class.kind.is_index());
         let partitions = self.classes.iter().filter(|(_, class)| class.is_partition);
         partitions.filter(|(oid, _)| !self.parents.contains_key(oid)).count()
-            + indexes.filter(|(oid, _)| !self.indexes.contains_key(oid)).count()
+            + indexes.filter(|(oid, _)| self.indexes.get(*oid).is_none()).count()
             + self
                 .indexes
                 .iter()
@@ -68,7 +74,7 @@ struct Linker<'a> {
     rows: Unlinked,
     places: &'a Places<'a>,
     toast_owners: HashMap<Oid, Oid>,
-    entries: BTreeMap<Oid, Arc<Entry>>,
+    entries: ByOid<Arc<Entry>>,
     /// The database's folder in each tablespace, and what it holds.
     folders: HashMap<Oid, (PathBuf, Listing)>,
 }
@@ -79,11 +85,11 @@ impl Linker<'_> {
         if depth > DEEPEST {
             return None;
         }
-        let Some(class) = self.rows.classes.remove(&oid) else {
-            return self.entries.get(&oid).cloned();
+        let Some(class) = self.rows.classes.take(oid) else {
+            return self.entries.get(oid).cloned();
         };
         let (table, mut index) =
-            self.rows.indexes.remove(&oid).filter(|_| class.kind.is_index()).unzip();
+            self.rows.indexes.take(oid).filter(|_| class.kind.is_index()).unzip();
         let toast_owner = self.toast_owners.get(&oid).filter(|_| class.kind == Kind::Toast);
         let owner = table.or(toast_owner.copied()).and_then(|it| self.entry(it, depth + 1));
         let parent = self.rows.parents.get(&oid).copied().and_then(|it| self.entry(it, depth + 1));
@@ -101,9 +107,7 @@ impl Linker<'_> {
         let (database, tablespace) = (self.places.database, self.places.tablespace(&class));
         let (folder, listing) = self.folders.entry(tablespace.oid).or_insert_with(|| {
             let folder = tablespace.directory_of(database.oid);
-            // Opening each file will tell what is wrong.
-            let listing =
-                listing::list(&*self.places.dir.files, &folder, false).unwrap_or_default();
+            let listing = self.places.list(&folder);
             (folder, listing)
         });
         let file_name = self.places.file_name(oid, &class, &schema);
@@ -130,7 +134,7 @@ impl Linker<'_> {
                 it.kind.is_table() && (class.kind, it.kind) != (Kind::Toast, Kind::Toast)
             }),
         });
-        self.entries.insert(oid, Arc::clone(&entry));
+        *self.entries.place(oid)? = Some(Arc::clone(&entry));
         Some(entry)
     }
 }

@@ -1,5 +1,6 @@
 //! The catalogs of one database.
 
+mod by_oid;
 #[cfg(feature = "tar")]
 mod files;
 mod link;
@@ -9,13 +10,15 @@ mod orders;
 mod parse;
 mod places;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pagefile::internal::{ScanOptionsExt, parallel};
 use pagefile::readstream::Error;
 use pagefile::{Column, Findings, Oid, Problem, ScanOptions};
 
+use self::by_oid::ByOid;
 #[cfg(feature = "tar")]
 pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
@@ -73,8 +76,14 @@ impl DataDir {
             reader.findings.problems.push(Problem::of_file(self.files.full_path(&home), message));
         } else if let Some(map) = reader.map(&home) {
             let places = Places { dir: self, database, map };
-            if let Some(unlinked) = read(&mut reader, &places, columns)? {
-                entries = unlinked.link(&mut reader, &places);
+            // With many relations, listing the folder takes as long as reading pg_class.
+            let (unlinked, listing) = parallel::join(
+                options.most_threads(),
+                || read(&mut reader, &places, columns),
+                || places.list(&home),
+            );
+            if let Some(unlinked) = unlinked? {
+                entries = unlinked.link(&mut reader, &places, (home, listing));
             }
         }
         Ok(Catalog { entries, findings: reader.findings })
@@ -90,7 +99,7 @@ fn read(
     let encoding = places.database.encoding;
     let parser = Parser::new(places.dir.release, encoding);
     let classes = reader.rows("pg_class", &places.of_pg_class(), |row| parser.class(row))?;
-    let classes: BTreeMap<_, _> = classes.into_iter().collect();
+    let classes = ByOid::from(classes);
     let paths = [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE];
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
         paths.map(|oid| places.of_catalog(oid, &classes))
@@ -119,7 +128,7 @@ fn read(
     let mut described: HashMap<Oid, Vec<Column>> = HashMap::new();
     if columns != Columns::None {
         let is_wanted = |oid: Oid| {
-            classes.get(&oid).is_some_and(|it| columns == Columns::All || it.kind == Kind::Index)
+            classes.get(oid).is_some_and(|it| columns == Columns::All || it.kind == Kind::Index)
         };
         let rows =
             reader.rows("pg_attribute", &attributes, |it| parser.attribute(it, is_wanted))?;
@@ -127,13 +136,15 @@ fn read(
             described.entry(relation).or_default().push(column);
         }
         // With one missing, the values of the others would be sought in the wrong places.
-        described.retain(|oid, columns| classes[oid].column_count == columns.len());
+        described.retain(|&oid, columns| {
+            classes.get(oid).is_some_and(|it| it.column_count == columns.len())
+        });
     }
     Ok(Some(Unlinked {
         classes,
         schemas: schemas.into_iter().collect(),
         methods: methods.into_iter().collect(),
-        indexes: indexes.into_iter().collect(),
+        indexes: indexes.into(),
         parents: parents.into_iter().collect(),
         columns: described,
     }))

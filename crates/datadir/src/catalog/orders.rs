@@ -90,7 +90,7 @@ fn read(
     let classes = reader.rows("pg_class", &places.of_pg_class(), |row| {
         if catalogs.contains(&row.u32(0)?) { parser.class(row) } else { Some(None) }
     })?;
-    let classes = classes.into_iter().collect();
+    let classes = classes.into();
     let [Some(classes), Some(collations), Some(types)] =
         catalogs.map(|oid| places.of_catalog(oid, &classes))
     else {

@@ -1,13 +1,14 @@
 //! From a row of `pg_class` to its relation's file.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::Oid;
 
 use super::PG_CLASS;
+use super::by_oid::ByOid;
 use super::parse::ClassRow;
+use crate::listing::{self, Listing};
 use crate::relation_map::RelationMap;
 use crate::{DataDir, Database, Persistence, Tablespace};
 
@@ -42,13 +43,18 @@ impl Places<'_> {
         })
     }
 
+    /// A failure gives nothing: opening each file will tell what is wrong.
+    pub fn list(&self, folder: &Path) -> Listing {
+        listing::list(&*self.dir.files, folder, false).unwrap_or_default()
+    }
+
     pub fn of_pg_class(&self) -> PathBuf {
         let filenode = self.map.get(&PG_CLASS).unwrap_or(&PG_CLASS);
         self.database.tablespace.directory_of(self.database.oid).join(filenode.to_string())
     }
 
-    pub fn of_catalog(&self, oid: Oid, classes: &BTreeMap<Oid, ClassRow>) -> Option<PathBuf> {
-        let class = classes.get(&oid)?;
+    pub fn of_catalog(&self, oid: Oid, classes: &ByOid<ClassRow>) -> Option<PathBuf> {
+        let class = classes.get(oid)?;
         let directory = self.tablespace(class).directory_of(self.database.oid);
         Some(directory.join(self.file_name(oid, class, "")?))
     }

@@ -1,4 +1,4 @@
-//! Work on each of many relations that is not reading: measuring their files, or formatting their rows.
+//! Work on each of many relations that is not reading: finding and measuring their files, or formatting their rows.
 
 use std::{panic, thread};
 
@@ -24,5 +24,21 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R 
             });
         }
         all
+    })
+}
+
+/// Does `other` on a second thread, if `threads` allow one and it can be had.
+pub fn join<A, B: Send>(
+    threads: usize,
+    own: impl FnOnce() -> A,
+    other: impl Fn() -> B + Sync,
+) -> (A, B) {
+    thread::scope(|scope| {
+        let thread = (threads > 1).then(|| thread::Builder::new().spawn_scoped(scope, &other).ok());
+        let own = own();
+        let joined = thread
+            .flatten()
+            .map(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
+        (own, joined.unwrap_or_else(&other))
     })
 }

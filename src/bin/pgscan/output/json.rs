@@ -22,9 +22,12 @@ pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<
     };
     let lines =
         report.rows.chunks(ROWS_AT_ONCE).flat_map(|rows| parallel::map(rows, threads, format));
-    array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out)?;
+    let write_rows = || array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out);
+    let (written, of_databases) =
+        parallel::join(threads, write_rows, || totals::of_databases(report));
+    written?;
     write!(out, ",\n  \"totals\": {{\"databases\": ")?;
-    array(totals::of_databases(report), object, out)?;
+    array(of_databases, object, out)?;
     write!(out, ", \"partitioned\": ")?;
     array(totals::of_parents(report).into_iter().map(|(_, fields)| fields), object, out)?;
     write!(out, "}},\n  \"warnings\": ")?;
