@@ -80,7 +80,7 @@ fn pool_hit(lab: &Lab, criterion: &mut Criterion, relation: &Relation) {
     let (case, hits) =
         ("pool hits, a million, so that ms are ns a hit", lab.size(10, 1_000_000, 1_000_000));
     if lab.wants(case) {
-        let mut trial = Trial::new(case);
+        let mut trial = Trial::new(case).finer(3);
         trial.cell("direct", || Sample::of(|| (0..hits).for_each(|_| direct())).0);
         trial.cell("stream", || Sample::of(|| (0..hits).for_each(|_| streamed())).0);
         lab.run(trial);
@@ -99,6 +99,9 @@ fn cached_page(lab: &Lab, criterion: &mut Criterion, relation: &Relation) {
             criterion
                 .bench_function(&format!("cached page/{method}/{order}"), |it| it.iter(&mut next));
 
+            if !lab.wants("allocations") {
+                continue;
+            }
             (0..pages / 10).for_each(|_| _ = next());
             let region = Region::new(ALLOCATOR);
             (0..pages).for_each(|_| _ = next());

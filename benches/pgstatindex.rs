@@ -66,17 +66,22 @@ fn from_files(lab: &Lab, case: String, index: &Index, state: State) {
     let mut trial = state.trial(case, &index.relation.files).bytes(fork.size());
     trial.cell(BASELINE, || time(index, || by_single_reads(index, state)));
 
-    let scan = ScanOptions::new().stream_options(options.clone());
-    let default = trial.cell("default", move || time(index, || by_scan(index, &scan)));
-    default.against(BASELINE, Goal::NoLoss).against("PostgreSQL", None);
-    if state == State::Direct {
-        default.against(BASELINE, Goal::Speed(5.0));
+    let scan = |options: StreamOptions| ScanOptions::new().stream_options(options);
+    let alone = |options| scan(options).threads(NonZeroUsize::MIN);
+    for (name, scan) in [("default", scan(options.clone())), ("auto", alone(options.clone()))] {
+        let cell = trial.cell(name, move || time(index, || by_scan(index, &scan)));
+        cell.against(BASELINE, Goal::NoLoss).against("PostgreSQL", None);
+        if state == State::Direct {
+            cell.against(BASELINE, Goal::Speed(5.0));
+        }
     }
-    for &method in lab.methods() {
-        let scan = ScanOptions::new()
-            .stream_options(options.clone().io_method(method))
-            .threads(NonZeroUsize::MIN);
-        trial.cell(method.to_string(), move || time(index, || by_scan(index, &scan)));
+    let published =
+        options.clone().io_method(IoMethod::Worker).io_combine_limit(16).io_concurrency(500);
+    let methods = lab.methods().iter().map(|&it| (it.to_string(), options.clone().io_method(it)));
+    for (name, options) in methods.chain([("worker, limit 16, concurrency 500".into(), published)])
+    {
+        let scan = alone(options);
+        trial.cell(name, move || time(index, || by_scan(index, &scan)));
     }
 
     let blocks = || 0..fork.block_count();
@@ -92,7 +97,8 @@ fn from_files(lab: &Lab, case: String, index: &Index, state: State) {
         });
     }
     if let Some(server) = index.server(lab).filter(|_| state != State::Direct) {
-        server.add_cells(&mut trial, &index.query(), |row| index.check_text(row));
+        let script = format!("SET effective_io_concurrency = 500;\n{}", index.query());
+        server.add_cells(&mut trial, &script, |row| index.check_text(row));
     }
     lab.run(trial);
 }

@@ -85,7 +85,7 @@ impl Subject {
         goal: Option<Goal>,
     ) -> Trial<'a> {
         let state = if start == Start::Cold { State::Cold } else { State::Cached };
-        let mut trial = state.trial(case, &self.files);
+        let mut trial = state.trial(case, &self.files).finer(2);
         let options = StreamOptions::new();
         self.scan(&options, true, limit);
 

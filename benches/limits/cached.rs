@@ -2,6 +2,7 @@
 
 use lab::cache::{self, State};
 use lab::{Goal, Index, Lab, Sample};
+use pagefile::ScanOptions;
 
 use crate::{command, time_command};
 
@@ -11,7 +12,8 @@ const MOST_MEBIBYTES: f64 = 32.0;
 
 pub fn measure(lab: &Lab, index: &Index) {
     let relation = &index.relation;
-    let mut trial = State::Cached.trial("cached", &relation.files).bytes(relation.fork.size());
+    let mut trial =
+        State::Cached.trial("cached", &relation.files).finer(3).bytes(relation.fork.size());
     let loops = [
         ("bare loop, all CPUs", lab::cpus(), true),
         ("bare loop, one CPU", 1, true),
@@ -25,6 +27,13 @@ pub fn measure(lab: &Lab, index: &Index) {
             sample
         });
     }
+    let in_process = || {
+        let (sample, scanned) =
+            Sample::of(|| relation.fork.scan(&ScanOptions::new(), || index.fold()));
+        index.check(&scanned.expect("cannot scan").0.fold);
+        sample
+    };
+    trial.cell("the library", in_process).against("bare loop, all", Goal::Time(1.1));
     trial
         .cell("pgscan index", || time_command(index, ""))
         .against("bare loop, all", Goal::Time(1.1))
@@ -49,13 +58,15 @@ pub fn measure(lab: &Lab, index: &Index) {
 
 pub fn growth(lab: &Lab, small: &Index, large: &Index) {
     let files = [&small.relation.files[..], &large.relation.files].concat();
+    // The tenth has too little work for many threads.
+    let options = "-j2";
     let mut trial = State::Cached.trial("growth", &files);
-    trial.cell("a tenth", || time_command(small, ""));
-    trial.cell("the whole", || time_command(large, "")).against("a tenth", Goal::Time(11.0));
+    trial.cell("a tenth", || time_command(small, options));
+    trial.cell("the whole", || time_command(large, options)).against("a tenth", Goal::Time(11.0));
     lab.run(trial);
 
     cache::load(&files);
-    let [tenth, whole] = [small, large].map(|index| peak(lab, index, ""));
+    let [tenth, whole] = [small, large].map(|index| peak(lab, index, options));
     // Runs of one command differ by nearly this much.
     lab.peaks("growth", tenth + 1.0, [("a tenth".into(), tenth), ("the whole".into(), whole)]);
 }

@@ -23,6 +23,7 @@ pub fn sequential(lab: &Lab, index: &Index) {
         .cell("pgscan index", || time_command(index, ""))
         .against("bare loop", None)
         .against("fio", SHARE_OF_FIO)
+        .against("fio, buffered", None)
         .against("PostgreSQL", Goal::Speed(1.9));
     trial
         .cell("pgscan index --direct", || time_command(index, "--direct"))
@@ -32,8 +33,10 @@ pub fn sequential(lab: &Lab, index: &Index) {
         trial.cell(format!("direct, depth {depth}"), move || time_command(index, &options));
     }
     if let Some(engine) = lab.fio_engine() {
-        let share = bytes.min(1 << 30) / cpus as u64 / BLOCK_SIZE as u64 * BLOCK_SIZE as u64;
-        let on_all_cpus = format!("--numjobs={cpus} --size={share} --offset_increment={share}");
+        let mebibytes = bytes.min(1 << 30) >> 20;
+        let jobs = mebibytes.clamp(1, cpus as u64);
+        let share = mebibytes / jobs;
+        let on_all_cpus = format!("--numjobs={jobs} --size={share}m --offset_increment={share}m");
         for (name, options) in [
             ("fio, buffered, 128 kB", "--bs=128k --ioengine=psync".into()),
             (
@@ -81,11 +84,15 @@ pub fn random(lab: &Lab, index: &Index) {
     for (name, options) in
         [("default, direct", direct), ("default, buffered", StreamOptions::new())]
     {
-        trial.cell(name, move || read(index, blocks, &options)).against("fio", SHARE_OF_FIO);
+        let cell = trial.cell(name, move || read(index, blocks, &options));
+        cell.against("fio", SHARE_OF_FIO).against("fio, buffered", None);
     }
     let mut lines = vec!["stream"];
     if let Some(engine) = lab.fio_engine() {
         lines.push("fio");
+        let options =
+            format!("--rw=randread --bs=8k --ioengine={engine} --iodepth=32 --io_size={bytes}");
+        trial.cell("fio, buffered", move || fio::time(&relation.files[0], bytes, &options));
         for depth in DEPTHS {
             let options = format!(
                 "--rw=randread --bs=8k --direct=1 --ioengine={engine} --iodepth={depth} --io_size={bytes}"

@@ -25,16 +25,25 @@ pub fn measure(lab: &Lab, index: &Index) {
 }
 
 fn compare(lab: &Lab, index: &Index, server: Option<&Server>) {
-    let files = &index.relation.files;
+    let (files, bytes) = (&index.relation.files, index.relation.fork.size());
+    let command = || time_command(index, "--checksums off");
+    let query = |server: &Server, times: usize| {
+        let (sample, row) = server.time(&vec![index.query(); times].join("\n"));
+        index.check_text(&row);
+        sample
+    };
+    if let Some(server) = server {
+        let mut trial = State::Cached.trial("cached, no checksums", files).bytes(bytes).finer(2);
+        trial.cell("PostgreSQL, new connection", || query(server, 1));
+        trial.cell("pgscan index --checksums off", command).against("PostgreSQL", Goal::Speed(2.0));
+        lab.run(trial);
+    }
+
     let mut folios = Table::new("mapped: the size of the folios", ["% of the index in huge pages"]);
     folios.row([format!("{:.0}", 100.0 * cache::load_in_large_folios(files))]);
     lab.table(&folios);
-
-    let trial = Trial::new("mapped").bytes(index.relation.fork.size());
-    let mut trial = trial.before_each(|| State::Cached.restore(files));
-    trial
-        .cell("pgscan index --checksums off", || time_command(index, "--checksums off"))
-        .against("PostgreSQL, new", Goal::Speed(2.0));
+    let mut trial = Trial::new("mapped").bytes(bytes).before_each(|| State::Cached.restore(files));
+    trial.cell("pgscan index --checksums off", command);
     trial
         .cell("folds over a mapping, all CPUs", || fold_mapped(index, lab::cpus()))
         .against("PostgreSQL", Goal::Speed(3.0));
@@ -42,13 +51,7 @@ fn compare(lab: &Lab, index: &Index, server: Option<&Server>) {
         .cell("folds over a mapping, one CPU", || fold_mapped(index, 1))
         .against("PostgreSQL", None);
     if let Some(server) = server {
-        for (name, times) in [("PostgreSQL, new connection", 1), ("PostgreSQL, repeated", 3)] {
-            trial.cell(name, move || {
-                let (sample, row) = server.time(&vec![index.query(); times].join("\n"));
-                index.check_text(&row);
-                sample
-            });
-        }
+        trial.cell("PostgreSQL, repeated", || query(server, 3));
     }
     lab.run(trial);
 }

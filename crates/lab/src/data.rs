@@ -15,6 +15,8 @@ use crate::{Lab, Server, short};
 
 /// Coprime to the rows of every table of experiment 4.
 const JUMP: u64 = 7_919;
+/// Raise it with any change to what the generators write, so that kept files are not used.
+const GENERATION: u32 = 1;
 const OWN: &str = "own";
 
 /// A table or an index.
@@ -222,7 +224,7 @@ impl Lab {
 
     /// The file of that name and what `write` said of it, in this run or an earlier one.
     fn generated(&self, name: &str, write: impl FnOnce(&Path) -> Value) -> (PathBuf, Value) {
-        let directory = self.directory(&format!("generated/{name}"));
+        let directory = self.directory(&format!("generated-{GENERATION}/{name}"));
         // The answer is written last, and so shows that the file is whole.
         let (path, answer) = (directory.join("16384"), directory.join("answer.json"));
         let known = fs::read(&answer).ok().and_then(|text| serde_json::from_slice(&text).ok());

@@ -26,6 +26,8 @@ pub fn time(file: &Path, bytes: u64, options: &str) -> Sample {
     fio.args(["--name=peer", "--readonly", "--thread", "--group_reporting", "--gtod_reduce=1"]);
     // The trial sees to the cache, off the clock.
     fio.args(["--invalidate=0", "--output-format=json"]).args(options.split_whitespace());
+    // Its buffers get huge pages, as ours do.
+    fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1").arg("--iomem_align=4096");
     // A colon would separate two names.
     fio.arg(format!("--filename={}", file.display()).replace(':', "\\:"));
     let read = &process::time_json(&mut fio).1["jobs"][0]["read"];

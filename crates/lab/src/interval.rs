@@ -18,11 +18,12 @@ impl Median {
         let mut sorted: Vec<_> = values.into_iter().collect();
         sorted.sort_by(f64::total_cmp);
         let (count, last) = (sorted.len(), sorted.len() - 1);
-        // The chance that exactly `rank` of the values are below the median, and that at most are.
-        let (mut exactly, mut at_most) = (0.5f64.powi(count as i32), 0.0);
+        // The chance that exactly `rank` of the values are below the median, and that at most are. The
+        // first is a logarithm, as it starts too small for a float.
+        let (mut exactly, mut at_most) = (-(count as f64), 0.0);
         let safe_ranks = (0..count).take_while(|&rank| {
-            at_most += exactly;
-            exactly *= (count - rank) as f64 / (rank + 1) as f64;
+            at_most += exactly.exp2();
+            exactly += ((count - rank) as f64 / (rank + 1) as f64).log2();
             2.0 * at_most <= RISK
         });
         Self {
@@ -45,5 +46,7 @@ mod tests {
         assert_eq!(of(9).interval, Some((2.0, 8.0)));
         assert_eq!(of(20).interval, Some((6.0, 15.0)));
         assert_eq!(of(100).interval, Some((40.0, 61.0)));
+        // By the normal approximation: 1,000 less 1.96 times the root of 500.
+        assert_eq!(of(2000).interval, Some((956.0, 1045.0)));
     }
 }

@@ -94,7 +94,7 @@ pub fn run(title: &str, output: &Path, measure: fn(&Lab)) -> ExitCode {
     };
     // A check of the benchmarks must not replace anyone's results.
     let output = if settings.size == Size::Tiny { &settings.directory.join("out") } else { output };
-    let report = Report::create(output, settings.size != Size::Tiny);
+    let report = Report::new(output, settings.size != Size::Tiny);
     report.text(&format!("# {title}\n\n{settings}\n\n{}", machine::describe(&settings.directory)));
     let lab = Lab { settings, report, server: OnceCell::new(), methods: OnceCell::new() };
     measure(&lab);
@@ -166,7 +166,7 @@ impl Lab {
 
     /// Runs a trial, and writes its table.
     pub fn run(&self, trial: Trial<'_>) -> Outcome {
-        let (runs, seconds) = self.size((1, 0), (7, 1), (7, 3));
+        let (runs, seconds) = self.size((1, 0), (7 * trial.times, 1), (7 * trial.times, 2));
         let least_time = Duration::from_secs(seconds);
         let outcome = trial.run(self.settings.runs.unwrap_or(runs), least_time);
         self.report.outcome(&outcome);

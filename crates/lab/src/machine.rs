@@ -21,6 +21,10 @@ pub(crate) fn describe(directory: &Path) -> String {
         ("CPU", Some(format!("{} of {cpu}", crate::cpus()))),
         ("Memory", field("/proc/meminfo", "MemTotal")),
         ("Kernel", read("/proc/sys/kernel/osrelease").map(|it| format!("Linux {it}"))),
+        (
+            "Huge pages",
+            read("/sys/kernel/mm/transparent_hugepage/enabled").map(|it| chosen(&it).into()),
+        ),
         ("File system", read("/proc/self/mounts").and_then(|it| file_system(&it, &directory))),
         ("Device", device(&directory)),
     ];
@@ -29,6 +33,11 @@ pub(crate) fn describe(directory: &Path) -> String {
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
+}
+
+/// Among choices, the one in use has brackets.
+fn chosen(setting: &str) -> &str {
+    setting.split(['[', ']']).nth(1).unwrap_or(setting)
 }
 
 /// Of the mounts above `directory`, the deepest hides the others, and of equals the last.
@@ -54,8 +63,7 @@ fn device(directory: &Path) -> Option<String> {
     facts.extend(read(disk.join("device/model")));
     for name in ["scheduler", "read_ahead_kb", "max_sectors_kb", "nr_requests"] {
         let Some(value) = read(disk.join("queue").join(name)) else { continue };
-        // Among choices, the one in use has brackets.
-        facts.push(format!("{name} {}", value.split(['[', ']']).nth(1).unwrap_or(&value)));
+        facts.push(format!("{name} {}", chosen(&value)));
     }
     Some(facts.join(", "))
 }

@@ -1,6 +1,6 @@
 //! A benchmark's results: Markdown as they come, and a directory of files.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,18 +11,17 @@ pub(crate) struct Report {
     directory: PathBuf,
     /// Not in a check, whose times mean nothing.
     shows_figures: bool,
+    /// Until it has, the results of the run before are kept.
+    has_figures: Cell<bool>,
     paragraphs: RefCell<Vec<String>>,
     /// The rows of all trials.
     times: RefCell<Option<Table>>,
 }
 
 impl Report {
-    /// Replaces the results of the run before.
-    pub fn create(directory: &Path, shows_figures: bool) -> Self {
-        fs::remove_dir_all(directory).ok();
-        fs::create_dir_all(directory).expect("cannot make a directory for the results");
-        let (paragraphs, times) = Default::default();
-        Self { directory: directory.into(), shows_figures, paragraphs, times }
+    pub fn new(directory: &Path, shows_figures: bool) -> Self {
+        let (paragraphs, times, has_figures) = Default::default();
+        Self { directory: directory.into(), shows_figures, paragraphs, times, has_figures }
     }
 
     pub fn text(&self, paragraph: &str) {
@@ -48,6 +47,9 @@ impl Report {
     }
 
     pub fn table(&self, table: &Table) {
+        if table.rows.is_empty() {
+            return;
+        }
         self.figures(table);
         let path = self.directory.join(file_name(&table.title, "csv"));
         table.write_csv(&path).expect("cannot write the CSV");
@@ -62,16 +64,22 @@ impl Report {
     }
 
     pub fn finish(&self) {
-        if self.shows_figures {
+        if !self.has_figures.get() {
+            println!("No case was measured.\n");
+        } else if self.shows_figures {
             println!("The report, with CSV and plots, is in {}\n", self.directory.display());
         }
     }
 
     fn figures(&self, table: &Table) {
-        match table.rows.len() {
-            0 => {}
-            _ if self.shows_figures => self.text(&table.markdown()),
-            rows => println!("checked: {} ({rows} rows)", table.title),
+        if !self.has_figures.replace(true) {
+            fs::remove_dir_all(&self.directory).ok();
+            fs::create_dir_all(&self.directory).expect("cannot make a directory for the results");
+        }
+        if self.shows_figures {
+            self.text(&table.markdown());
+        } else {
+            println!("checked: {}", table.title);
         }
     }
 
@@ -79,8 +87,10 @@ impl Report {
     fn keep(&self, paragraph: String) {
         let mut paragraphs = self.paragraphs.borrow_mut();
         paragraphs.push(paragraph);
-        let text = paragraphs.join("\n\n") + "\n";
-        fs::write(self.directory.join("report.md"), text).expect("cannot write the report");
+        if self.has_figures.get() {
+            let text = paragraphs.join("\n\n") + "\n";
+            fs::write(self.directory.join("report.md"), text).expect("cannot write the report");
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use testkit::Installation;
 
 use crate::server::MAJOR;
 
-/// `/tmp` is often in memory, where nothing can be evicted.
+/// `/tmp` is often in memory, where nothing can be evicted. The user's id is added.
 const DEFAULT_DIRECTORY: &str = "/var/tmp/pgscan-bench";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,9 @@ impl Settings {
             let runs = text.parse().ok().filter(|&runs| runs > 0);
             runs.ok_or(format!("PGSCAN_BENCH_RUNS must be a positive whole number, not `{text}`"))
         });
-        let words = arguments.iter().map(|argument| argument.to_string_lossy().into_owned());
+        // `cargo test` passes on the test harness's options. A check has every case.
+        let words = arguments.iter().filter(|_| size != Size::Tiny);
+        let words = words.map(|argument| argument.to_string_lossy().into_owned());
         let (directory, scratch) = directory(size)?;
         Ok(Self {
             size,
@@ -66,7 +68,8 @@ impl Settings {
 }
 
 fn directory(size: Size) -> Result<(PathBuf, Option<TempDir>), String> {
-    let named = env::var_os("PGSCAN_BENCH_DIR").unwrap_or(DEFAULT_DIRECTORY.into());
+    let named = env::var_os("PGSCAN_BENCH_DIR")
+        .unwrap_or(format!("{DEFAULT_DIRECTORY}-{}", nix::unistd::getuid()).into());
     let explain = |why: &dyn fmt::Display| format!("PGSCAN_BENCH_DIR, {}: {why}", named.display());
     let directory = path::absolute(&named).map_err(|why| explain(&why))?;
     if directory.ancestors().any(|it| it.join("global/pg_control").exists()) {

@@ -16,6 +16,7 @@ const MOST_ROUNDS: usize = 101;
 pub struct Trial<'a> {
     case: String,
     bytes: Option<u64>,
+    pub(crate) times: usize,
     before_each: Box<dyn Fn() + 'a>,
     cells: Vec<(Cell, Box<dyn FnMut() -> Sample + 'a>)>,
 }
@@ -50,13 +51,25 @@ pub struct Outcome {
 impl<'a> Trial<'a> {
     /// A trial of no cells yet. The first will be its baseline.
     pub fn new(case: impl Into<String>) -> Self {
-        Self { case: case.into(), bytes: None, before_each: Box::new(|| ()), cells: Vec::new() }
+        Self {
+            case: case.into(),
+            bytes: None,
+            times: 1,
+            before_each: Box::new(|| ()),
+            cells: Vec::new(),
+        }
     }
 
     /// The bytes that each cell gets through, for a column of throughput.
     #[must_use]
     pub fn bytes(self, bytes: u64) -> Self {
         Self { bytes: Some(bytes), ..self }
+    }
+
+    /// Asks for this many times the usual runs, to tell a small difference.
+    #[must_use]
+    pub fn finer(self, times: usize) -> Self {
+        Self { times, ..self }
     }
 
     /// What to do before every run of every cell, off the clock.
@@ -97,8 +110,8 @@ impl fmt::Debug for Trial<'_> {
 }
 
 impl Cell {
-    /// Compares it, in place of the baseline, with the fastest other cell whose name begins with
-    /// `prefix`, if there is one. Each call adds a row.
+    /// Compares it, in place of the baseline, with the cell that is named `prefix`, or else the fastest
+    /// whose name begins so. Each call adds a row.
     pub fn against(&mut self, prefix: &str, goal: impl Into<Option<Goal>>) -> &mut Self {
         self.comparisons.push((prefix.into(), goal.into()));
         self
@@ -158,16 +171,20 @@ impl Outcome {
                        |95% from|95% to|target|result";
         let mut table = Table::new(&self.case, columns.split('|'));
         for cell in &self.cells {
-            let peers = cell.comparisons.iter();
-            let mut peers: Vec<_> = peers
-                .filter_map(|(prefix, goal)| Some((self.fastest(prefix, cell)?, *goal)))
+            let peers =
+                cell.comparisons.iter().map(|(prefix, goal)| (self.fastest(prefix, cell), *goal));
+            let mut rows: Vec<_> = peers
+                .filter_map(|(peer, goal)| match peer {
+                    Some(peer) => Some(comparison(cell, peer, goal)),
+                    None => goal.map(|goal| {
+                        ["", "", "", "", &goal.to_string(), "no peer"].map(String::from)
+                    }),
+                })
                 .collect();
-            if peers.is_empty() {
-                peers.push((&self.cells[0], None));
+            if rows.iter().all(|[peer, ..]| peer.is_empty()) {
+                rows.insert(0, comparison(cell, &self.cells[0], None));
             }
-            for (peer, goal) in peers {
-                table.row(self.costs(cell).into_iter().chain(comparison(cell, peer, goal)));
-            }
+            rows.into_iter().for_each(|row| table.row(self.costs(cell).into_iter().chain(row)));
         }
         table
     }
@@ -175,7 +192,8 @@ impl Outcome {
     fn fastest(&self, prefix: &str, other_than: &Cell) -> Option<&Cell> {
         let is_peer = |it: &&Cell| it.name.starts_with(prefix) && it.name != other_than.name;
         let peers = self.cells.iter().filter(is_peer);
-        peers.min_by(|a, b| a.median_seconds().total_cmp(&b.median_seconds()))
+        let namesake = peers.clone().find(|it| it.name == prefix);
+        namesake.or(peers.min_by(|a, b| a.median_seconds().total_cmp(&b.median_seconds())))
     }
 
     fn costs(&self, cell: &Cell) -> [String; 7] {
