@@ -119,6 +119,15 @@ fn a_lost_transaction_log_gives_no_figures() {
 }
 
 #[test]
+fn a_changed_file_of_a_prepared_transaction_is_warned_of() {
+    let shop = Shop::new(18);
+    assert_eq!(shop.json("table", &["ledger"]).stderr, "");
+    let file = fs::read_dir(shop.root().join("pg_twophase")).unwrap().next().unwrap().unwrap();
+    writable(&file.path()).write_all_at(b"rot", 100).unwrap();
+    shop.json("table", &["ledger"]).assert_says("its CRC is wrong");
+}
+
+#[test]
 fn an_emptied_table_is_warned_of() {
     let shop = Shop::new(14);
     writable(&shop.file("ledger")).set_len(0).unwrap();

@@ -5,17 +5,19 @@ use std::io;
 use std::path::Path;
 
 use pagefile::internal::Release;
-use pagefile::{Files, Problem};
+use pagefile::{FileSpan, Files, Problem};
 
 use crate::Xid;
 
 const DIRECTORY: &str = "pg_twophase";
 const MAGIC: u32 = 0x57F9_4534;
+const TOTAL_LENGTH: usize = 4;
 const XID: usize = 8;
 const SUBTRANSACTION_COUNT: usize = 28;
 /// From the end of the header, where an LSN and a time follow it.
 const GID_LENGTH_FROM_END: usize = 18;
 const MOST_SUBTRANSACTIONS: u32 = 1 << 22;
+const STEP_BYTES: u64 = 1 << 20;
 
 /// The prepared transactions and their subtransactions, and the files that could not be read.
 pub(super) fn read(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<Problem>) {
@@ -56,8 +58,20 @@ fn subtransactions(files: &dyn Files, path: &Path, xid: Xid, size: usize) -> io:
     ) else {
         return Err(damaged());
     };
+    if word(TOTAL_LENGTH).map(u64::from) != Some(file.size()) || !has_right_crc(&file)? {
+        return Err(io::Error::other("its length or its CRC is wrong"));
+    }
     let start = size as u64 + u64::from(gid_length).next_multiple_of(8);
     let bytes = file.read(start..start + u64::from(count) * 4)?;
     let xids: Vec<_> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
     if xids.len() == count as usize { Ok(xids) } else { Err(damaged()) }
+}
+
+/// The last four bytes are the CRC of all the others.
+fn has_right_crc(file: &FileSpan) -> io::Result<bool> {
+    let (end, mut crc) = (file.size().saturating_sub(4), 0);
+    for start in (0..end).step_by(STEP_BYTES as usize) {
+        crc = crc32c::crc32c_append(crc, &file.read(start..end.min(start + STEP_BYTES))?);
+    }
+    Ok(file.read(end..file.size())? == crc.to_le_bytes())
 }
