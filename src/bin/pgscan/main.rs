@@ -5,6 +5,7 @@
 mod args;
 mod commands;
 mod exit;
+mod limits;
 mod messages;
 mod output;
 mod progress;

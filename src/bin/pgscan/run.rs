@@ -4,9 +4,9 @@ use pgscan::{Job, Pattern, Report};
 
 use crate::args::{CommonArgs, Relations};
 use crate::exit::{Exit, Failure, Outcome};
-use crate::messages;
 use crate::output::{self, Figures};
 use crate::progress::Progress;
+use crate::{limits, messages};
 
 /// A job's input and relations, before anything is opened.
 pub struct Run<'a> {
@@ -36,6 +36,7 @@ impl<'a> Run<'a> {
         &self,
         job: impl FnOnce(&Job<'_>) -> JobResult<T>,
     ) -> Result<Report<T>, Failure> {
+        limits::reserve_descriptors()?;
         let CommonArgs { path, input, io, .. } = self.args;
         let (progress, options) = Progress::attach(io.options_before_opening());
         let input =

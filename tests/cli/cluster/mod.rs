@@ -3,7 +3,9 @@
 mod copies;
 mod damage;
 mod figures;
+mod limits;
 mod lookups;
+mod mutations;
 mod patterns;
 mod report;
 mod scans;

@@ -1,7 +1,7 @@
 //! `lookup`.
 
-use std::fs;
-use std::io::{self, IsTerminal, Read, Write};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::args::CommonArgs;
 use crate::exit::{Failure, Outcome};
+use crate::limits;
 use crate::output::{Fields, Figures, Grid, count, fields_of, table};
 use crate::run::Run;
 use crate::size::{bytes, human};
@@ -61,11 +62,10 @@ impl LookupArgs {
             None if io::stdin().is_terminal() => {
                 return Err("give the keys with --keys FILE".into());
             }
-            Some(path) if path != Path::new("-") => (path.display().to_string(), fs::read(path)),
-            _ => {
-                let mut bytes = Vec::new();
-                ("stdin".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+            Some(path) if path != Path::new("-") => {
+                (path.display().to_string(), File::open(path).and_then(limits::read_keys))
             }
+            _ => ("stdin".to_owned(), limits::read_keys(io::stdin())),
         };
         let bytes = bytes.map_err(|error| format!("{name}: {error}"))?;
         Ok((name, bytes))

@@ -4,7 +4,6 @@
 //! of another type is taken as unknown.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
 
@@ -12,6 +11,8 @@ use pagefile::Cluster;
 use pgscan::Subject;
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::limits;
 
 #[derive(Deserialize)]
 struct RawReport {
@@ -48,7 +49,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn read(path: &Path) -> io::Result<Self> {
-        let parsed = serde_json::from_reader(BufReader::new(File::open(path)?));
+        let parsed = serde_json::from_reader(BufReader::new(limits::open_baseline(path)?));
         let RawReport { cluster, relations } = parsed.map_err(|error| match error.is_io() {
             true => io::Error::from(error),
             false => io::Error::other(format!("it is not pgscan's JSON: {error}")),
