@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use datadir::OpenOptions;
 use libfuzzer_sys::fuzz_target;
+use pagefile::ForkKind;
+use pagefile::internal::ForkExt;
 use pgscan_fuzz::{scan_options, write};
 
 /// Gives each tar header its right checksum, which the fuzzer would seldom find.
@@ -23,7 +25,7 @@ fuzz_target!(|input: &[u8]| {
     let Ok(dir) = OpenOptions::new().scan_options(options.clone()).open(path) else { return };
     for stored in dir.stored_relations().0 {
         // A few bytes can rightly describe a gigabyte of holes.
-        if let Ok(fork) = dir.stored_fork(&stored, None) {
+        if let Ok(fork) = dir.stored_fork(&stored, ForkKind::Main) {
             Arc::new(fork.first_blocks(4)).scan(&options, || ()).unwrap();
         }
     }

@@ -26,8 +26,13 @@ fuzz_target!(|input: &[u8]| {
         return;
     };
     FILES.iter().zip(segments).for_each(|(path, page)| patch(path, 31 * BLOCK, page));
-    let length = BLOCK >> (settings.byte() % 16);
-    write("pg_twophase/00000000000FFFA8", &prepared[..length]);
+    // As long as it says, and with a right CRC, which the fuzzer would never find.
+    let length = usize::from(u16::from_le_bytes([prepared[4], prepared[5]]));
+    let covered = &prepared[..length.saturating_sub(4).min(BLOCK)];
+    write(
+        "pg_twophase/00000000000FFFA8",
+        &[covered, &crc32c::crc32c(covered).to_le_bytes()].concat(),
+    );
 
     let mut cluster = CLUSTER.clone();
     cluster.consistent = !settings.flag();
