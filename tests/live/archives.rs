@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::PoisonError;
 
 use serde_json::Value;
 use testkit::{Cluster, Copied, MAJORS};
@@ -11,6 +10,7 @@ use testkit::{Cluster, Copied, MAJORS};
 const COMMANDS: [&str; 5] = ["list", "index", "table", "verify", "report"];
 const SEGMENT_BLOCKS: u64 = 131_072;
 
+/// One test, so that one large backup at a time is on the disk, whatever the number of threads.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
 fn backups_equal_their_unpacked_copies() {
@@ -19,7 +19,6 @@ fn backups_equal_their_unpacked_copies() {
 
 fn back_up_in_every_way(major: u32) {
     println!("PostgreSQL {major}");
-    let _disk = crate::large::DISK.lock().unwrap_or_else(PoisonError::into_inner);
     let mut cluster = Cluster::builder(major).checksums(true).start();
     cluster.create_tablespace("fast");
     cluster.sql(

@@ -1,7 +1,5 @@
 //! Indexes that span segment files.
 
-use std::sync::{Mutex, PoisonError};
-
 use fastrand::Rng;
 use testkit::Cluster;
 
@@ -10,12 +8,21 @@ use crate::compare;
 const GIBIBYTE: u64 = 1 << 30;
 const PAGE_BYTES: u64 = 8192;
 
-/// One large cluster at a time, so that the suite needs under 3 GB of disk on any number of CPUs.
-pub static DISK: Mutex<()> = Mutex::new(());
+/// One test, so that one large cluster at a time is on the disk, whatever the number of threads.
+#[test]
+#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+fn on_every_major() {
+    for major in testkit::MAJORS.into_iter().filter(|&major| testkit::is_selected(major)) {
+        let mut rng = crate::rng(major);
+        several_segments(major, &mut rng);
+        if major == 18 {
+            past_four_gibibytes(major, &mut rng);
+        }
+    }
+}
 
 /// A real index of two segments, with split and deleted pages in both.
-pub fn several_segments(major: u32, rng: &mut Rng) {
-    let _disk = DISK.lock().unwrap_or_else(PoisonError::into_inner);
+fn several_segments(major: u32, rng: &mut Rng) {
     // Checksums depend on the block number over the whole fork, so they test the segments too.
     let mut cluster = Cluster::builder(major).checksums(true).start();
     // At this fillfactor, each of these keys gets a leaf to itself.
@@ -40,8 +47,7 @@ pub fn several_segments(major: u32, rng: &mut Rng) {
 }
 
 /// Real pages on both sides of 4 GiB of sparse zero pages.
-pub fn past_four_gibibytes(major: u32, rng: &mut Rng) {
-    let _disk = DISK.lock().unwrap_or_else(PoisonError::into_inner);
+fn past_four_gibibytes(major: u32, rng: &mut Rng) {
     let mut cluster = Cluster::builder(major).checksums(true).start();
     cluster.sql(
         "CREATE EXTENSION pgstattuple;

@@ -44,17 +44,11 @@ use test_each_major;
 test_each_major!(agrees_with_server);
 
 fn agrees_with_server(major: u32) {
-    let seed = seed();
-    println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
-    let mut rng = Rng::with_seed(seed ^ (u64::from(major) << 32));
+    let mut rng = rng(major);
     for checksums in [true, false] {
         every_index_after_a_workload(major, checksums, &mut rng);
     }
     whole::agrees_with_server(major, &mut rng);
-    large::several_segments(major, &mut rng);
-    if major == 18 {
-        large::past_four_gibibytes(major, &mut rng);
-    }
 }
 
 fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
@@ -76,7 +70,10 @@ fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
     println!("checksums {checksums}: {own} workload and {catalogs} system indexes agree");
 }
 
-fn seed() -> u64 {
-    std::env::var("PGSCAN_SEED")
-        .map_or(DEFAULT_SEED, |seed| seed.parse().expect("PGSCAN_SEED must be a whole number"))
+/// Each version gets other workloads. A failing test shows the seed.
+fn rng(major: u32) -> Rng {
+    let seed = std::env::var("PGSCAN_SEED")
+        .map_or(DEFAULT_SEED, |seed| seed.parse().expect("PGSCAN_SEED must be a whole number"));
+    println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
+    Rng::with_seed(seed ^ (u64::from(major) << 32))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use fastrand::Rng;
 use serde_json::Value;
 use testkit::Cluster;
 
@@ -35,7 +34,7 @@ impl Outcome {
 crate::test_each_major!(matches_reindex);
 
 fn matches_reindex(major: u32) {
-    let mut rng = Rng::with_seed(crate::seed() ^ (u64::from(major) << 32));
+    let mut rng = crate::rng(major);
     let mut cluster = Cluster::builder(major)
         .setting("shared_buffers", "512MB")
         .setting("maintenance_work_mem", "256MB")

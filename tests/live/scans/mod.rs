@@ -19,17 +19,10 @@ const BY_INDEX: &str =
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
     SET jit = off;";
 
-#[test]
-#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
-fn on_every_major() {
-    for major in testkit::MAJORS.into_iter().filter(|&major| testkit::is_selected(major)) {
-        let seed = crate::seed();
-        println!("PostgreSQL {major}, PGSCAN_SEED={seed}");
-        agree_with_server(major, &mut Rng::with_seed(seed ^ (u64::from(major) << 32)));
-    }
-}
+crate::test_each_major!(agree_with_server);
 
-fn agree_with_server(major: u32, rng: &mut Rng) {
+fn agree_with_server(major: u32) {
+    let rng = &mut crate::rng(major);
     let builder = Cluster::builder(major).checksums(rng.bool());
     let mut cluster = builder.setting("max_prepared_transactions", "2").start();
     let subjects = tables::create(&cluster, rng);
