@@ -133,8 +133,7 @@ impl Subject {
     fn scan(&self, options: &StreamOptions, prefetch: bool, limit: u64) {
         let [table, index] = self.sources.clone();
         let mut tree = Btree::open(index, &IndexDescriptor::default(), options).expect("no B-tree");
-        let leaves = tree.scan(Direction::Forward);
-        let leaves = if prefetch { leaves.prefetch() } else { leaves };
+        let leaves = tree.scan(Direction::Forward).prefetch(prefetch);
         let table = Table::new(table, &self.transactions);
         let mut scan = table.fetch(leaves, options).expect("no stream");
         for key in 0..limit as u32 {

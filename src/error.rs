@@ -40,9 +40,13 @@ pub enum Error {
         /// Names that are like it.
         near: Vec<String>,
     },
-    /// The job is for one relation, but the selection has these, or none.
-    #[error("name one relation{}", listed(" out of ", .0, ", ", ""))]
-    NotOne(Vec<String>),
+    /// The job is for one relation, but the selection has several, or none.
+    #[error("name one relation{}", listed(" out of ", choices, ", ", ""))]
+    #[non_exhaustive]
+    NotOne {
+        /// Those that it has.
+        choices: Vec<String>,
+    },
     /// The one relation that was named is of another kind than the job needs.
     #[error("{relation} is not {wanted}")]
     #[non_exhaustive]
@@ -95,9 +99,13 @@ pub enum Error {
         /// That of a block.
         block_size: usize,
     },
-    /// The system refuses the memory for a pool, which is this many bytes.
-    #[error("there is no memory for a pool of {0} bytes; give a smaller size")]
-    PoolMemory(u64),
+    /// The system refuses the memory for a pool.
+    #[error("there is no memory for a pool of {bytes} bytes; give a smaller size")]
+    #[non_exhaustive]
+    PoolMemory {
+        /// What was asked of it.
+        bytes: u64,
+    },
     /// The relation has no such block.
     #[error("{subject} has no block {block}: it has {block_count} blocks, counted from 0")]
     #[non_exhaustive]

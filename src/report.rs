@@ -34,7 +34,9 @@ pub struct Row<T> {
     pub size: u64,
     /// Whether it was read.
     pub status: Status,
-    /// Statistics are there only if the status is [`Status::Ok`].
+    /// Statistics are there only if the status is [`Status::Ok`]. Other rows can have figures of
+    /// [`verify`](crate::Job::verify), [`page`](crate::Job::page) and [`report`](crate::Job::report),
+    /// so go by the status.
     pub figures: Option<T>,
 }
 
@@ -44,10 +46,20 @@ pub struct Row<T> {
 pub enum Status {
     /// It was, and is sound.
     Ok,
-    /// It was not, for this reason.
-    Skipped(String),
+    /// It was not.
+    #[non_exhaustive]
+    Skipped {
+        /// Why not.
+        reason: String,
+    },
     /// It is damaged or unreadable.
     Damaged(Problems),
+}
+
+impl Status {
+    pub(crate) fn skipped(reason: impl Into<String>) -> Self {
+        Self::Skipped { reason: reason.into() }
+    }
 }
 
 impl<T> Report<T> {

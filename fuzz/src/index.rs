@@ -59,7 +59,7 @@ fn search(fork: Arc<Fork>, index: &IndexDescriptor, settings: &mut Settings<'_>)
         let _ = tree.lookup(key).map(Iterator::count);
     }
     for direction in [Direction::Forward, Direction::Backward] {
-        tree.scan(direction).prefetch().count();
-        let _ = tree.range(&low..=&high, direction).map(|leaves| leaves.prefetch().count());
+        tree.scan(direction).prefetch(true).count();
+        let _ = tree.range(&low..=&high, direction).map(|leaves| leaves.prefetch(true).count());
     }
 }

@@ -38,8 +38,8 @@ impl Job<'_> {
     /// bytes. A key with fewer columns than the index finds all entries that begin with it.
     ///
     /// # Errors
-    /// As for [any job](Job); also [`Error::NotOne`], [`Error::NoCatalogs`], [`Error::Unsearchable`],
-    /// [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
+    /// As for [any job](Job); also [`Error::NotOne`], [`Error::WrongKind`], [`Error::NoCatalogs`],
+    /// [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn lookup(&self, keys: &KeyList<'_>, pool_sizes: &[u64]) -> Result<Report<Lookups>, Error> {
         let dir = match &self.input.source {
             Source::Cluster(dir) => dir,

@@ -35,7 +35,7 @@ pub enum PageBody {
 }
 
 /// A line pointer, under the names of `heap_page_items`. Only a normal one has a tuple's fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeapItem {
     /// Its number, counted from 1.

@@ -1,5 +1,7 @@
 //! What `scan` is asked for.
 
+use std::ops::{Bound, RangeBounds};
+
 use pagefile::Direction;
 
 use crate::Pattern;
@@ -9,8 +11,8 @@ use crate::Pattern;
 #[must_use]
 pub struct Query {
     pub(super) index: Option<Pattern>,
-    pub(super) from: Option<String>,
-    pub(super) to: Option<String>,
+    pub(super) from: Bound<String>,
+    pub(super) to: Bound<String>,
     pub(super) direction: Direction,
     pub(super) limit: Option<u64>,
     pub(super) prefetch: bool,
@@ -22,8 +24,8 @@ impl Query {
     pub fn new() -> Self {
         Self {
             index: None,
-            from: None,
-            to: None,
+            from: Bound::Unbounded,
+            to: Bound::Unbounded,
             direction: Direction::Forward,
             limit: None,
             prefetch: true,
@@ -31,12 +33,14 @@ impl Query {
         }
     }
 
-    /// A scan in the order of this B-tree of the table, over the keys `>= from` and `<= to`.
+    /// A scan in the order of this B-tree of the table, over the keys within `bounds`: `..` for all,
+    /// or `"100"..="199"`.
     ///
     /// A bound is written as the server prints it. Several columns are separated by commas, with
     /// CSV's quotes, and compare as a row does in SQL.
-    pub fn by_index(index: Pattern, from: Option<&str>, to: Option<&str>) -> Self {
-        let [from, to] = [from, to].map(|bound| bound.map(str::to_owned));
+    pub fn by_index<'a>(index: Pattern, bounds: impl RangeBounds<&'a str>) -> Self {
+        let [from, to] =
+            [bounds.start_bound(), bounds.end_bound()].map(|it| it.map(|&text| text.into()));
         Self { index: Some(index), from, to, ..Self::new() }
     }
 
@@ -62,7 +66,7 @@ impl Query {
     }
 
     pub(super) fn has_bounds(&self) -> bool {
-        self.from.is_some() || self.to.is_some()
+        self.from != Bound::Unbounded || self.to != Bound::Unbounded
     }
 }
 

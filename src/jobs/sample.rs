@@ -32,7 +32,7 @@ impl Job<'_> {
         let (transactions, options) = (self.input.transactions(), options.estimates_only());
         for mut target in std::mem::take(&mut survey.targets) {
             if let (Ok(_), Some(reason)) = (&target.fork, why_not_heap(&target.subject)) {
-                target.fork = Err(Status::Skipped(reason));
+                target.fork = Err(Status::skipped(reason));
             }
             let Ok(fork) = target.fork.clone() else {
                 survey.add_row(target, None, Findings::default());

@@ -52,8 +52,9 @@ impl Job<'_> {
     /// it does so on several threads.
     ///
     /// # Errors
-    /// As for [any job](Job); also [`Error::NotOne`] and, with an index, [`Error::NoCatalogs`],
-    /// [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
+    /// As for [any job](Job); also [`Error::NotOne`], [`Error::WrongKind`] and, with an index,
+    /// [`Error::NoIndex`], [`Error::NoCatalogs`], [`Error::Unsearchable`], [`Error::BadKey`],
+    /// [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn scan(&self, query: &Query) -> Result<Report<Scanned>, Error> {
         self.run_scan(query, None)
     }
@@ -79,7 +80,7 @@ impl Job<'_> {
         let columns = if query.has_bounds() { Columns::OfIndexes } else { Columns::None };
         let (survey, mut target) = Survey::of_one(self, Wanted::Tables, columns)?;
         if let Some(reason) = why_not_heap(&target.subject) {
-            target.fork = Err(Status::Skipped(reason));
+            target.fork = Err(Status::skipped(reason));
         }
         let index = match (&query.index, &self.input.source, target.subject.entry()) {
             (Some(_), Source::File(file), _) => return Err(Error::NoCatalogs(file.path().into())),
@@ -175,7 +176,7 @@ impl Run<'_, '_> {
         };
         let leaves = tree.range(bounds, self.query.direction);
         let leaves = leaves.map_err(|why| searchable::refusal(entry, why))?;
-        let leaves = if self.query.prefetch { leaves.prefetch() } else { leaves };
+        let leaves = leaves.prefetch(self.query.prefetch);
 
         let has_failed = Cell::new(false);
         let mut scan =
@@ -198,9 +199,10 @@ impl Run<'_, '_> {
         }
         let (descriptor, encoding) = self.job.describe_keys(dir, entry)?;
         let mut parser = KeyParser::new(&descriptor, encoding);
-        let mut bound = |name, text: &Option<String>| match text {
-            Some(text) => parser.bound(name, text).map(Bound::Included),
-            None => Ok(Bound::Unbounded),
+        let mut bound = |name, text: &Bound<String>| match text {
+            Bound::Included(text) => parser.bound(name, text).map(Bound::Included),
+            Bound::Excluded(text) => parser.bound(name, text).map(Bound::Excluded),
+            Bound::Unbounded => Ok(Bound::Unbounded),
         };
         let bounds = (bound("--from", &self.query.from)?, bound("--to", &self.query.to)?);
         self.survey.report.warnings.append(&mut parser.warnings);

@@ -27,7 +27,9 @@ pub(super) fn find(
             pattern: name.to_string(),
             indexes: indexes.map(|index| Quoted(&index.name).to_string()).collect(),
         }),
-        ref several => Err(Error::NotOne(several.iter().map(|it| it.to_string()).collect())),
+        ref several => {
+            Err(Error::NotOne { choices: several.iter().map(|it| it.to_string()).collect() })
+        }
     }
 }
 
@@ -89,7 +91,7 @@ pub(super) fn pool(fork: &Arc<Fork>, bytes: u64) -> Result<PageSource, Error> {
     let frames = (bytes / block_size as u64).min(useful) as usize;
     // A pool's own allocation would abort the process.
     let (mut trial, bytes) = (Vec::<u8>::new(), frames * (block_size + FRAME_OVERHEAD_BYTES));
-    trial.try_reserve_exact(bytes).map_err(|_| Error::PoolMemory(bytes as u64))?;
+    trial.try_reserve_exact(bytes).map_err(|_| Error::PoolMemory { bytes: bytes as u64 })?;
     drop(hint::black_box(trial));
     Ok(PageSource::pooled(Arc::clone(fork), frames)?)
 }

@@ -101,7 +101,7 @@ impl<T> Survey<T> {
         let is_half_dropped = database.is_half_dropped;
         let subject = Subject::Database(Some(database));
         let status = if is_half_dropped {
-            Status::Skipped("its DROP DATABASE was interrupted; drop it again".to_owned())
+            Status::skipped("its DROP DATABASE was interrupted; drop it again".to_owned())
         } else {
             self.judge(&format!("{subject}: "), is_readable, findings)
         };
@@ -113,7 +113,7 @@ impl<T> Survey<T> {
         self.report.warnings.extend(warnings::of_doubts(about, &findings.doubts));
         match findings.doubts.listed().last() {
             _ if !findings.problems.is_empty() => Status::Damaged(findings.problems),
-            Some(doubt) if !has_result => Status::Skipped(format!(
+            Some(doubt) if !has_result => Status::skipped(format!(
                 "it may have changed while the copy was taken: {}",
                 doubt.message
             )),
@@ -125,7 +125,7 @@ impl<T> Survey<T> {
     pub fn add_row(&mut self, target: Target, figures: Option<T>, findings: Findings) {
         let Target { subject, size, fork } = target;
         let status = match fork {
-            Err(Status::Skipped(_)) if !findings.problems.is_empty() => {
+            Err(Status::Skipped { .. }) if !findings.problems.is_empty() => {
                 Status::Damaged(findings.problems)
             }
             Err(status) => status,

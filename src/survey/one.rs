@@ -37,7 +37,7 @@ impl<T> Survey<T> {
         columns: Columns,
     ) -> Result<Target, Error> {
         if !job.selection.has_patterns() {
-            return Err(Error::NotOne(Vec::new()));
+            return Err(Error::NotOne { choices: Vec::new() });
         }
         self.report.warnings.extend(dir.archive_problems().iter().map(ToString::to_string));
         let mut selected = job.select(dir, columns)?;
@@ -62,7 +62,7 @@ impl<T> Survey<T> {
             },
             several => several.iter().collect(),
         };
-        Err(Error::NotOne(choices.iter().map(|it| it.to_string()).collect()))
+        Err(Error::NotOne { choices: choices.iter().map(|it| it.to_string()).collect() })
     }
 
     pub fn add_file(

@@ -28,7 +28,7 @@ pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
     if entry.persistence == Persistence::Temporary {
         let reason = "a temporary relation, whose pages only its own session has".to_owned();
         let size = fork.map_or(0, |fork| fork.size());
-        return Target { subject, size, fork: Err(Status::Skipped(reason)) };
+        return Target { subject, size, fork: Err(Status::skipped(reason)) };
     }
     let fork = fork.map_err(|error| without_file(dir, entry, &error));
     Target::new(subject, fork.and_then(|fork| check_length(entry, fork)).map(Arc::new))
@@ -44,7 +44,7 @@ fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
         && entry.persistence == Persistence::Permanent;
     match blocks {
         _ if !is_suspect => Ok(fork),
-        0 if fork.may_have_changed() => Err(Status::Skipped(
+        0 if fork.may_have_changed() => Err(Status::skipped(
             "its file is empty: it may have been truncated or rewritten since the last checkpoint"
                 .into(),
         )),
@@ -62,7 +62,7 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
             entry.tablespace.name
         ),
         (None, io::ErrorKind::NotFound) if !dir.cluster().consistent => {
-            return Status::Skipped(match entry.persistence {
+            return Status::skipped(match entry.persistence {
                 Persistence::Unlogged => {
                     "an unlogged relation, which base backups leave out".into()
                 }

@@ -42,7 +42,7 @@ impl<T> Survey<T> {
                     subjects.push(&*subject);
                     forks.push(part);
                 }
-                Ok(Err(reason)) => *fork = Err(Status::Skipped(reason)),
+                Ok(Err(reason)) => *fork = Err(Status::skipped(reason)),
                 Err(_) => {}
             }
         }

@@ -104,7 +104,7 @@ pub struct BtreeLinks {
 }
 
 /// A hash index's metapage.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct HashMeta {
     /// The mark of a hash index.

@@ -90,7 +90,7 @@ fn scan(
     let mut tree = Btree::open(fork, &index, &StreamOptions::new().simulated_disk(&disk)).unwrap();
 
     let [low, high] = [keys.start, keys.end].map(|key| Key::new().value(key.to_le_bytes()));
-    let leaves = tree.range(low..high, direction).unwrap().prefetch().take(most);
+    let leaves = tree.range(low..high, direction).unwrap().prefetch(true).take(most);
     let found = leaves.flat_map(Result::unwrap).map(|tid| tid.block).collect();
     (found, tree.io().counters.blocks, disk.elapsed().as_millis())
 }

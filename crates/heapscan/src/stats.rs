@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use pagefile::internal::{Release, two_decimals};
+use pagefile::internal::{PAGE_HEADER_SIZE, Release, two_decimals};
 use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page};
 
 use crate::{HeapPage, HeapPageError, Transactions, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
-const PAGE_HEADER_SIZE: usize = 24;
 /// A header and its line pointer.
 const SMALLEST_TUPLE: usize = 28;
 

@@ -109,6 +109,7 @@ impl<'a> HeapTuple<'a> {
     /// Like [`values`](Self::values), for `columns` that begin with column `number`, counted from 0.
     /// The values before it must end at `position` in the [`data`](Self::data).
     #[inline]
+    #[doc(hidden)]
     pub fn values_from<'c>(
         &self,
         number: usize,

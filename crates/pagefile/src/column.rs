@@ -103,6 +103,7 @@ impl<'a, 'c> Values<'a, 'c> {
     /// Passes over what comes before column `number`, counted from 0, whose value would start at or
     /// after `position`. The columns given must begin with that one.
     #[must_use]
+    #[doc(hidden)]
     pub fn starting_at(self, number: usize, position: usize) -> Self {
         Self { number, position, ..self }
     }

@@ -98,6 +98,7 @@ impl Directory {
     }
 
     /// Looks in `place` for what should lie under `directory`, as if that were a link to it.
+    #[doc(hidden)]
     pub fn redirect(&mut self, directory: impl Into<PathBuf>, place: impl Into<PathBuf>) {
         self.redirects.push((directory.into(), place.into()));
     }

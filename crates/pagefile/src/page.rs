@@ -22,10 +22,12 @@ pub(crate) struct RawHeader {
     pd_prune_xid: U32,
 }
 
-const HEADER_SIZE: usize = 24;
+/// The bytes before the line pointers.
+pub const HEADER_SIZE: usize = 24;
 const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
 
-const LINE_POINTER_SIZE: usize = 4;
+/// The bytes of each of those.
+pub const LINE_POINTER_SIZE: usize = 4;
 const VALID_FLAGS: u16 = 0x0007;
 const LAYOUT_VERSION: u8 = 4;
 

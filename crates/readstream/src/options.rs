@@ -16,6 +16,7 @@ use crate::{
 
 pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
 
+const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
 /// Keeps the largest read under the 2 GiB that Linux transfers in one call.
 const MAX_BLOCK_SIZE: u64 = 8 << 20;
 
@@ -47,8 +48,6 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// The default [`io_combine_limit`](Self::io_combine_limit).
-    pub const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
     /// The greatest [`io_combine_limit`](Self::io_combine_limit).
     pub const MAX_IO_COMBINE_LIMIT: u32 = 128;
     /// The greatest [`io_concurrency`](Self::io_concurrency).
@@ -127,8 +126,8 @@ impl StreamOptions {
         Self { look_ahead: Arc::new(move || Box::new(policy.clone())), ..self }
     }
 
-    /// Reads each block only when the consumer comes for it. [`IoMethod::Auto`] then means `sync`,
-    /// as a read that is needed at once gains nothing from a ring or a thread.
+    /// Reads each block only when the consumer comes for it. If the method so far is
+    /// [`IoMethod::Auto`], it becomes `sync`, as a read that is needed at once gains nothing from a ring or a thread.
     pub fn without_look_ahead(mut self) -> Self {
         if self.io_method == IoMethod::Auto {
             self.io_method = IoMethod::Sync;
@@ -187,6 +186,7 @@ impl StreamOptions {
     }
 
     /// The bytes of one read at the combine limit, for dividing memory among streams.
+    #[doc(hidden)]
     pub fn largest_read_bytes(&self, block_size: usize) -> usize {
         block_size.saturating_mul(self.combine_limit() as usize)
     }
@@ -242,7 +242,7 @@ impl StreamOptions {
 
     pub(crate) fn combine_limit(&self) -> u32 {
         let doubled = self.sequential && self.maintenance;
-        self.io_combine_limit.unwrap_or(Self::DEFAULT_IO_COMBINE_LIMIT << u32::from(doubled))
+        self.io_combine_limit.unwrap_or(DEFAULT_IO_COMBINE_LIMIT << u32::from(doubled))
     }
 
     pub(crate) fn concurrency(&self) -> u32 {

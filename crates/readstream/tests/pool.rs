@@ -79,7 +79,7 @@ fn an_idle_stream_holds_nobody_up_and_its_reads_are_not_repeated() {
             }
         }
         assert_eq!(idle.counters().blocks + busy.counters().blocks, 64);
-        assert_eq!((pool.counters().reads, pool.counters().hits), (64, 64));
+        assert_eq!((pool.counters().blocks_read, pool.counters().hits), (64, 64));
     }
 }
 
@@ -110,7 +110,7 @@ fn threads_that_miss_the_same_blocks_read_each_once() {
         let read: u64 = thread::scope(|scope| {
             [(); 6].map(|()| scope.spawn(scan)).into_iter().map(|it| it.join().unwrap()).sum()
         });
-        assert_eq!((read, pool.counters().reads), (2000, 2000));
+        assert_eq!((read, pool.counters().blocks_read), (2000, 2000));
     }
 }
 
@@ -174,7 +174,7 @@ fn the_clock_keeps_what_is_used() {
         reader.read(block % 4, ANY).unwrap();
         reader.read(block, ANY).unwrap();
     }
-    assert_eq!((pool.counters().reads, pool.counters().evictions), (300, 300 - 16));
+    assert_eq!((pool.counters().blocks_read, pool.counters().evictions), (300, 300 - 16));
 }
 
 #[test]
@@ -260,7 +260,7 @@ fn counters_are_kept_by_file_and_class() {
     }
     let _pinned = reader.read(0, ANY).unwrap();
     (0..5).for_each(|block| drop(reader.read(other.block(block), leaf).unwrap()));
-    let figures = |it: readstream::PoolCounters| (it.hits, it.reads, it.evictions);
+    let figures = |it: readstream::PoolCounters| (it.hits, it.blocks_read, it.evictions);
     assert_eq!(figures(pool.class_counters(FILE, ANY)), (1, 1, 0));
     assert_eq!(figures(pool.class_counters(FILE, leaf)), (2, 0, 0));
     assert_eq!(figures(pool.file_counters(other)), (0, 5, 3));

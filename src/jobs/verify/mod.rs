@@ -119,7 +119,7 @@ impl Job<'_> {
                 }
             }
             if let Some(reason) = opaque.filter(|_| fork.is_ok()) {
-                *fork = Err(Status::Skipped(reason));
+                *fork = Err(Status::skipped(reason));
             }
             forks.push(own);
         }

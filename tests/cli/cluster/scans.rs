@@ -57,7 +57,7 @@ fn rows_and_their_tids_come_in_the_order_of_the_index() {
     let shop = Shop::new(18);
     let input = Input::open(shop.root()).unwrap();
     let job = Job::new(&input).selection(Selection::new().include(ORDERS.parse().unwrap()));
-    let query = Query::by_index("orders_pkey".parse().unwrap(), None, None);
+    let query = Query::by_index("orders_pkey".parse().unwrap(), ..);
     let (mut found, mut tids) = (Vec::new(), String::new());
     job.scan_rows(&query.direction(Direction::Backward), |row| {
         found.push(i64::from_le_bytes(*row.tuple.data().first_chunk().unwrap()));
@@ -66,6 +66,10 @@ fn rows_and_their_tids_come_in_the_order_of_the_index() {
     })
     .unwrap();
     assert_eq!(found, ids().rev().collect::<Vec<_>>());
+
+    let [low, high] = [found[40], found[10]].map(|id| id.to_string());
+    let half_open = job.scan(&Query::by_index("orders_pkey".parse().unwrap(), &*low..&*high));
+    assert_eq!(half_open.unwrap().rows[0].figures.unwrap().rows, 30);
 
     let args = [ORDERS, "--index", "orders_pkey", "--backward", "--tids", "--io-stats"];
     assert_eq!(pgscan("scan", shop.root(), &args).assert_says("system_calls").stdout, tids);

@@ -29,9 +29,9 @@ impl PageAccesses {
             [LEAF, INTERNAL].map(|it| pool.class_counters(FileId::default(), it));
         Self {
             leaf_hits: leaf.hits,
-            leaf_reads: leaf.reads,
+            leaf_reads: leaf.blocks_read,
             internal_hits: internal.hits,
-            internal_reads: internal.reads,
+            internal_reads: internal.blocks_read,
         }
     }
 

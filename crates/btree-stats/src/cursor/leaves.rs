@@ -49,10 +49,10 @@ impl<'t> Cursor<'t> {
     }
 
     /// Reads leaves ahead once the scan has had to read a few, and never more than it has passed.
-    /// To learn which, it also reads their parents, which a server would not.
+    /// To learn which, it also reads their parents, which a server would not. Default: no.
     #[must_use]
-    pub fn prefetch(mut self) -> Self {
-        self.parents = Parents::new(self.tree);
+    pub fn prefetch(mut self, prefetch: bool) -> Self {
+        self.parents = if prefetch { Parents::new(self.tree) } else { Parents::Done };
         self
     }
 

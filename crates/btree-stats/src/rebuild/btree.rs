@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use pagefile::internal::Release;
 use pagefile::{BlockNumber, Page};
 
 use super::build::{Build, Built};
@@ -20,8 +21,6 @@ use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
 
 const DEFAULT_FILLFACTOR: u8 = 90;
-const FIRST_TO_DEDUPLICATE: u32 = 13;
-const FIRST_TO_DEDUPLICATE_CATALOGS: u32 = 15;
 
 /// The bytes of summaries that all the folds of one index may keep. It holds 1,250 leaves at worst,
 /// and 60,000 if the keys are distinct and of one size.
@@ -49,11 +48,9 @@ pub(super) struct BtreeModel {
 impl BtreeModel {
     pub fn new(subject: Subject, options: &RebuildOptions) -> Self {
         let index = options.descriptor.as_ref();
-        let since = match options.system_catalog {
-            true => FIRST_TO_DEDUPLICATE_CATALOGS,
-            false => FIRST_TO_DEDUPLICATE,
-        };
-        let may_deduplicate = subject.version.0 >= since
+        let release = Release::nearest(subject.version);
+        let may_deduplicate = release.deduplicates
+            && (release.deduplicates_catalogs || !options.system_catalog)
             && index.is_none_or(|it| !it.unique && it.deduplicate_items != Some(false));
         let must_deduplicate = may_deduplicate && index.is_some_and(keys::are_images_equal);
         let fillfactor = options.fillfactor().unwrap_or(DEFAULT_FILLFACTOR);

@@ -9,6 +9,7 @@ mod map;
 mod packer;
 mod runs;
 
+use pagefile::internal::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 use pagefile::{BlockNumber, Findings, Fold, Fork, IndexDescriptor, MajorVersion, Page};
 
 use self::btree::BtreeModel;
@@ -17,11 +18,10 @@ pub use self::map::{BlockKind, BlockMap, MapCell};
 use crate::{AccessMethod, IndexFold, IndexPageError, IndexStats};
 
 const ALIGNMENT: usize = 8;
-const LINE_POINTER_SIZE: usize = 4;
 
 /// The bytes between the header and the special space, in a B-tree or a hash index.
 fn item_space(block_size: usize) -> usize {
-    block_size - 24 - 16
+    block_size - PAGE_HEADER_SIZE - 16
 }
 
 /// What a rebuild depends on that the index's pages do not say.

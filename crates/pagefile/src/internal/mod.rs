@@ -19,6 +19,7 @@ pub(crate) use self::release::RELEASES;
 pub use self::release::Release;
 pub use self::rounding::two_decimals;
 use crate::Oid;
+pub use crate::page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE};
 
 /// Objects from `initdb` have lower numbers: `FirstNormalObjectId`.
 pub const FIRST_USER_OID: Oid = 16384;

@@ -13,6 +13,9 @@ pub struct Release {
     pub control_crc: usize,
     /// Whether `pgstattuple` takes the room for one more line pointer off a page's free space.
     pub reserves_line_pointer: bool,
+    /// Whether building a B-tree can merge equal keys; and that of a system catalog.
+    pub deduplicates: bool,
+    pub deduplicates_catalogs: bool,
     /// The size of `TwoPhaseFileHeader`.
     pub prepared_header: usize,
     /// The slots of `pg_filenode.map`.
@@ -40,6 +43,8 @@ const V12: Release = Release {
     catalog_version: 201_909_212,
     control_crc: 288,
     reserves_line_pointer: true,
+    deduplicates: false,
+    deduplicates_catalogs: false,
     prepared_header: 64,
     map_slots: 62,
     datallowconn: 205,
@@ -53,8 +58,13 @@ const V12: Release = Release {
     attalign: 94,
 };
 
-const V13: Release =
-    Release { major: MajorVersion(13), control_version: 1300, catalog_version: 202_007_201, ..V12 };
+const V13: Release = Release {
+    major: MajorVersion(13),
+    control_version: 1300,
+    catalog_version: 202_007_201,
+    deduplicates: true,
+    ..V12
+};
 
 const V14: Release =
     Release { major: MajorVersion(14), catalog_version: 202_107_181, attalign: 93, ..V13 };
@@ -62,6 +72,7 @@ const V14: Release =
 const V15: Release = Release {
     major: MajorVersion(15),
     catalog_version: 202_209_061,
+    deduplicates_catalogs: true,
     prepared_header: 72,
     datallowconn: 78,
     datconnlimit: 80,

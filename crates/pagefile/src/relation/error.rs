@@ -19,6 +19,7 @@ pub struct OpenError<C = OpenCause> {
 
 impl<C> OpenError<C> {
     /// Puts a path to a cause.
+    #[doc(hidden)]
     pub fn new(path: impl Into<PathBuf>, cause: C) -> Self {
         Self { path: path.into(), cause }
     }

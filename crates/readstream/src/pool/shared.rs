@@ -83,7 +83,7 @@ impl Pool {
                 });
             }
             let mut shard = self.table.shard(block);
-            shard.counters(block.file, frame.class).reads += 1;
+            shard.counters(block.file, frame.class).blocks_read += 1;
             if failure.is_some() {
                 // Those who hold it now share the failure. The next access tries again.
                 shard.remove(frame);

@@ -18,7 +18,7 @@ pub struct PoolCounters {
     /// Accesses that found their block in the pool, or on its way there.
     pub hits: u64,
     /// Blocks read into the pool.
-    pub reads: u64,
+    pub blocks_read: u64,
     /// Blocks that made room for another.
     pub evictions: u64,
 }
@@ -26,7 +26,7 @@ pub struct PoolCounters {
 impl AddAssign for PoolCounters {
     fn add_assign(&mut self, other: Self) {
         self.hits += other.hits;
-        self.reads += other.reads;
+        self.blocks_read += other.blocks_read;
         self.evictions += other.evictions;
     }
 }

@@ -53,12 +53,9 @@ impl Got {
     }
 
     fn owned(page: OwnedPage<usize>, keep: bool) -> Self {
-        Self::Page(
-            page.file().block(page.block()),
-            *page.data(),
-            page.to_vec(),
-            keep.then_some(page),
-        )
+        let (block, kept) = (page.file().block(page.block()), keep.then(|| page.clone()));
+        let (bytes, position) = page.into_parts();
+        Self::Page(block, position, bytes.to_vec(), kept)
     }
 }
 
@@ -82,7 +79,8 @@ impl Front {
             Self::Blocking(stream) => Got::new(stream.next_event()?, |page| match keep {
                 true => Got::owned(page.into_owned(), true),
                 false => {
-                    Got::Page(page.file().block(page.block()), *page.data(), page.to_vec(), None)
+                    let (block, bytes) = (page.file().block(page.block()), page.to_vec());
+                    Got::Page(block, page.into_data(), bytes, None)
                 }
             }),
             Self::Async(stream) => {

@@ -1,6 +1,6 @@
 //! `scan`.
 
-use std::ops::ControlFlow;
+use std::ops::{Bound, ControlFlow};
 
 use clap::Args;
 use pagefile::Direction;
@@ -73,7 +73,7 @@ impl ScanArgs {
         })?;
         let report = outcome.expect("the scan has run")?;
         for row in &report.rows {
-            if let Status::Skipped(reason) = &row.status {
+            if let Status::Skipped { reason, .. } = &row.status {
                 messages::warning(format_args!("{} is skipped: {reason}", row.subject));
             }
         }
@@ -84,7 +84,9 @@ impl ScanArgs {
     }
 
     fn query(&self) -> Query {
-        let by_index = |index| Query::by_index(index, self.from.as_deref(), self.to.as_deref());
+        let [from, to] = [&self.from, &self.to]
+            .map(|it| it.as_deref().map_or(Bound::Unbounded, Bound::Included));
+        let by_index = |index| Query::by_index(index, (from, to));
         let direction = if self.backward { Direction::Backward } else { Direction::Forward };
         let query = self.index.clone().map_or_else(Query::new, by_index);
         let query = self.limit.into_iter().fold(query, Query::limit);

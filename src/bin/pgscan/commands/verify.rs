@@ -35,7 +35,7 @@ impl Figures for Verified {
             0 => "no damage".to_owned(),
             _ => format!("{damaged} damaged, with {}", count(problems, "problem")),
         };
-        let skipped = report.rows.iter().filter(|row| matches!(row.status, Status::Skipped(_)));
+        let skipped = report.rows.iter().filter(|row| matches!(row.status, Status::Skipped { .. }));
         let sum = |field: fn(Self) -> u64| read().map(field).sum::<u64>();
         let (doubts, zeros) = (sum(|it| it.doubts), sum(|it| it.zero_pages));
         // The rows leave out the sound files that no catalog names.

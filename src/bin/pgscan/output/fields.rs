@@ -25,7 +25,7 @@ pub fn get<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
 /// The status's name, and the reason if it needs one.
 pub fn status(status: &Status) -> (&'static str, Option<String>) {
     match status {
-        Status::Skipped(reason) => ("skipped", Some(reason.clone())),
+        Status::Skipped { reason, .. } => ("skipped", Some(reason.clone())),
         Status::Damaged(problems) => ("damaged", Some(problems.to_string())),
         _ => ("ok", None),
     }

@@ -42,7 +42,7 @@ fn of<T: Figures>(rows: &[&Row<T>]) -> Fields {
     let relations = rows.iter().filter(|row| !matches!(row.subject, Subject::Database(_)));
     let mut totals = vec![
         ("relations", relations.count().into()),
-        ("skipped", count(|status| matches!(status, Status::Skipped(_)))),
+        ("skipped", count(|status| matches!(status, Status::Skipped { .. }))),
         ("damaged", count(|status| matches!(status, Status::Damaged(_)))),
         ("size", rows.iter().map(|row| row.size).sum::<u64>().into()),
     ];

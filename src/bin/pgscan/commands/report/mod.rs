@@ -32,7 +32,7 @@ const OUTPUT: &str = "Further output (- is stdout, in place of the table)";
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// The rows in each list of the table; JSON and CSV hold every relation
+    /// The rows in each list of the table; JSON and CSV hold every table and index
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
 
