@@ -57,6 +57,7 @@ impl Report {
 
     pub fn plot(&self, plot: &Plot) {
         if let Some(svg) = plot.svg() {
+            self.replace_last_run();
             let name = file_name(&plot.title, "svg");
             fs::write(self.directory.join(&name), svg).expect("cannot write the plot");
             self.keep(format!("![{}]({name})", plot.title));
@@ -71,11 +72,15 @@ impl Report {
         }
     }
 
-    fn figures(&self, table: &Table) {
+    fn replace_last_run(&self) {
         if !self.has_figures.replace(true) {
             fs::remove_dir_all(&self.directory).ok();
             fs::create_dir_all(&self.directory).expect("cannot make a directory for the results");
         }
+    }
+
+    fn figures(&self, table: &Table) {
+        self.replace_last_run();
         if self.shows_figures {
             self.text(&table.markdown());
         } else {
