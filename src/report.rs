@@ -57,8 +57,8 @@ pub enum Status {
 }
 
 impl Status {
-    pub(crate) fn skipped(reason: impl Into<String>) -> Self {
-        Self::Skipped { reason: reason.into() }
+    pub(crate) fn skipped(reason: String) -> Self {
+        Self::Skipped { reason }
     }
 }
 
