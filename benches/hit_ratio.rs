@@ -50,7 +50,8 @@ fn hit_ratios(lab: &Lab, index: &Relation, rows: u64) {
             let accesses = PageAccesses::of(source.pool().expect("it is pooled"));
             let reads = accesses.leaf_reads + accesses.internal_reads;
             let hits = accesses.leaf_hits + accesses.internal_hits;
-            if (name, rows) == ("ascending", 3_200_000) {
+            // The last key is 0, whose pages a pool smaller than the index has lost by then.
+            if (name, rows, mebibytes) == ("ascending", 3_200_000, 128) {
                 assert_eq!((reads, hits), (8776, 51_225), "these are PostgreSQL 18's counts");
             }
             let counts =
