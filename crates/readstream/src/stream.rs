@@ -28,10 +28,11 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`next_event`](Self::next_event).
     #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
-        match self.0.in_hand() {
-            Some(in_hand) => Ok(Some(self.0.page(in_hand))),
-            None => self.wait_for_page(),
-        }
+        // Passing the slow path's result on as it is would make the fast one go through memory too.
+        Ok(match self.0.in_hand() {
+            Some(in_hand) => Some(self.0.page(in_hand)),
+            None => self.wait_for_page()?,
+        })
     }
 
     #[inline(never)]
