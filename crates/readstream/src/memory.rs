@@ -57,17 +57,21 @@ impl Slabs {
 /// Has the CPU fetch both ends of a page, where formats keep their headers and trailers. The consumer
 /// would miss its cache for one after the other.
 #[inline]
-#[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
 pub(crate) fn prefetch_ends(page: &[u8]) {
-    for byte in [page.first(), page.last()].into_iter().flatten() {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has SSE, and a prefetch neither reads nor faults.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
-        }
-        let _ = byte;
+    [page.first(), page.last()].into_iter().flatten().for_each(prefetch);
+}
+
+/// Has the CPU fetch a byte into its cache, without waiting for it.
+#[inline]
+#[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
+pub(crate) fn prefetch(byte: &u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch neither reads nor faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
     }
+    let _ = byte;
 }
 
 #[cfg(test)]

@@ -63,6 +63,13 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> Feed<B> {
         self.batches.front()?.get(self.taken).copied()
     }
 
+    /// The TID that many after it, if that is in the same batch and on another block than the last.
+    #[inline]
+    pub fn peek_jump(&self, ahead: usize) -> Option<Tid> {
+        let [before, tid] = *self.batches.front()?.get(self.taken + ahead - 1..)?.first_chunk()?;
+        Some(tid).filter(|tid| tid.block != before.block)
+    }
+
     #[inline]
     pub fn take(&mut self) {
         self.taken += 1;

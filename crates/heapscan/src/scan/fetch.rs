@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use pagefile::internal::ForkExt;
-use pagefile::readstream::{self, OwnedPage, ReadStream, StreamOptions};
-use pagefile::{BlockNumber, Fork, IoReport, ReadError, Tid};
+use pagefile::internal::{ForkExt, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
+use pagefile::readstream::{self, BufferPool, OwnedPage, ReadStream, StreamOptions};
+use pagefile::{BlockNumber, Fork, IoReport, Page, ReadError, Tid};
 
 use super::chain::{check_block, visible_version};
 use super::feed::Feed;
@@ -18,6 +18,7 @@ use crate::Visibility;
 /// has read at most twice the blocks that were needed.
 pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
     fork: Arc<Fork>,
+    pool: Option<BufferPool>,
     visibility: Visibility,
     stream: ReadStream<Feed<B>>,
     /// The block of the last TID, and its page unless that is damaged.
@@ -33,6 +34,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
     ) -> Result<Self, readstream::Error> {
         Ok(Self {
             fork: Arc::clone(table.source.fork()),
+            pool: table.source.pool().cloned(),
             visibility: table.visibility(),
             stream: options.open(&table.source, Feed::new(batches))?,
             block: None,
@@ -85,7 +87,26 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
         self.stream.source_mut().next_batch()
     }
 
+    /// In a scattered scan the CPU would wait for memory twice a row: for the line pointer, and then for
+    /// the tuple. So each is asked for some rows ahead.
+    #[inline]
+    fn warm_later_rows(&self) {
+        let (Some(pool), feed) = (&self.pool, self.stream.source()) else { return };
+        if let Some(Tid { block, offset }) = feed.peek_jump(4) {
+            let pointer =
+                PAGE_HEADER_SIZE + usize::from(offset.saturating_sub(1)) * LINE_POINTER_SIZE;
+            pool.warm(block.into(), |page| [0, pointer, page.len() - 1]);
+        }
+        if let Some(Tid { block, offset }) = feed.peek_jump(2) {
+            let pointer = |page: &[u8]| Page::parse(page).ok()?.line_pointer(offset);
+            pool.warm(block.into(), |page| {
+                pointer(page).map_or([0; 2], |it| [it.offset(), it.offset() + 31])
+            });
+        }
+    }
+
     fn next_page(&mut self, tid: Tid) -> Result<(), ReadError> {
+        self.warm_later_rows();
         // Let go first, so that the buffer can serve the next read.
         self.page = None;
         let outcome = match self.stream.next_page() {

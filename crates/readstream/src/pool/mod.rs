@@ -17,7 +17,7 @@ pub use self::reader::PoolReader;
 pub(crate) use self::shared::{Pool, Tenancy};
 pub use self::table::PoolCounters;
 use crate::options::check_block_size;
-use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, unpoisoned};
+use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, memory, unpoisoned};
 
 /// A fixed number of frames that cache one [`Storage`]'s blocks. Clones share them.
 ///
@@ -59,6 +59,18 @@ impl BufferPool {
     #[inline]
     pub fn get(&self, block: impl Into<BlockId>, class: AccessClass) -> Option<PinnedPage> {
         self.0.find(block.into(), class, clock::MAX_USAGE, Frame::is_good).map(PinnedPage)
+    }
+
+    /// If `block` is in the pool, has the CPU fetch the bytes at the offsets that `choose` finds in
+    /// it. It counts as no access.
+    #[doc(hidden)]
+    #[inline]
+    pub fn warm<const N: usize>(&self, block: BlockId, choose: impl FnOnce(&[u8]) -> [usize; N]) {
+        if let Some(loaded) = self.0.table.shard(block).get(block).and_then(|frame| frame.loaded())
+        {
+            let page = &loaded.buffer[..];
+            choose(page).into_iter().filter_map(|at| page.get(at)).for_each(memory::prefetch);
+        }
     }
 
     /// Forgets these blocks. Call it after writing them.
