@@ -1,4 +1,4 @@
-//! The harness and the data of the benchmarks in `benches/`. `docs/performance.md` tells how to run them.
+//! The harness and the data of the benchmarks in `benches/`. `docs/benchmarks.md` tells how to run them.
 //!
 //! A benchmark is a function that is given a [`Lab`]. It asks that for its data, which is generated
 //! or built by a server, and has it run each [`Trial`]: several ways of doing one job, which take
