@@ -232,7 +232,10 @@ impl<S: BlockSource> Engine<S> {
         let (mut count, mut other) = (Count(self, 0), None);
         for block in numbers.map(|number| file.block(number)) {
             match count.0.ask() {
-                Some(BlockRequest { block: named, data, .. }) if named == block => {
+                // Where the queue cannot need to grow, the entry is written straight into it.
+                Some(BlockRequest { block: named, data, .. })
+                    if named == block && count.0.queue.len() < count.0.queue.capacity() =>
+                {
                     count.0.queue.push_back(Entry { block, data, place: Place::Read(ticket) });
                     count.1 += 1;
                 }

@@ -41,8 +41,10 @@ impl<F: Fold, R> Worker<'_, F, R> {
     fn drain(&self, queue: &Queue, options: &StreamOptions) -> Result<IoReport, Error> {
         let queued = RefCell::new(VecDeque::new());
         let (mut file, mut blocks) = (FileId::default(), 0..0);
-        let source = readstream::from_fn(|| {
-            loop {
+        let source = readstream::from_fn(
+            // As a call, it returns each block through memory, and the stream stalls on reading it.
+            #[inline(always)]
+            || loop {
                 if let Some(block) = blocks.next() {
                     return Ok(Next::block(file.block(block), ()));
                 } else if queued.borrow().len() == self.plan.chunks_ahead {
@@ -51,8 +53,8 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 let Some(chunk) = queue.take() else { return Ok(Next::End) };
                 (file, blocks) = (FileId(chunk.fork as u32), chunk.blocks.clone());
                 queued.borrow_mut().push_back(chunk);
-            }
-        });
+            },
+        );
         let mut stream = options.open(Arc::clone(&self.plan.forks), source)?;
 
         loop {

@@ -143,7 +143,9 @@ impl Selected {
             }
             #[cfg(with_io_uring)]
             IoMethod::IoUring => {
-                Self::new(super::uring::UringMethod::start(options.concurrency())?, name, domain)
+                let expects_cached = options.io_method == IoMethod::Auto && options.sequential;
+                let ring = super::uring::UringMethod::start(options.concurrency(), expects_cached)?;
+                Self::new(ring, name, domain)
             }
             #[cfg(not(with_io_uring))]
             IoMethod::IoUring => {

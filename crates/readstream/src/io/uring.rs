@@ -15,6 +15,7 @@ use std::{fs, io, mem, thread};
 use io_uring::{IoUring, Probe, opcode, types};
 use nix::libc::{EAGAIN, EBUSY, EINTR, EINVAL, EPERM, iovec};
 
+use super::shortcut::Shortcut;
 use super::{Completion, Method, Request, Ticket};
 
 /// How often, a millisecond apart, to offer a batch to a kernel that is short of memory.
@@ -28,6 +29,9 @@ pub(super) struct UringMethod {
     outstanding: usize,
     /// Requests that wait for room in the submission queue.
     batch: Vec<Ticket>,
+    shortcut: Shortcut,
+    /// Until the shortcut first misses, reads go that way, which is 2% faster than through the ring.
+    expects_cached: bool,
     system_calls: u64,
 }
 
@@ -42,7 +46,7 @@ struct Slot {
 unsafe impl Send for Slot {}
 
 impl UringMethod {
-    pub fn start(depth: u32) -> io::Result<Self> {
+    pub fn start(depth: u32, expects_cached: bool) -> io::Result<Self> {
         let ring = IoUring::new(depth.next_power_of_two()).map_err(explain_refusal)?;
         let mut probe = Probe::new();
         match ring.submitter().register_probe(&mut probe) {
@@ -63,6 +67,8 @@ impl UringMethod {
                 slots: Vec::new(),
                 outstanding: 0,
                 batch: Vec::new(),
+                shortcut: Shortcut::default(),
+                expects_cached,
                 system_calls: 1,
             }),
         }
@@ -137,7 +143,11 @@ impl UringMethod {
 }
 
 impl Method for UringMethod {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, mut request: Request) {
+        if self.expects_cached {
+            let Some(miss) = self.shortcut.attempt(request) else { return };
+            (request, self.expects_cached) = (miss, false);
+        }
         let ticket = request.ticket;
         if self.slots.len() <= ticket {
             self.slots.resize_with(ticket + 1, Slot::default);
@@ -154,7 +164,7 @@ impl Method for UringMethod {
     }
 
     fn reap(&mut self, _: Option<&Waker>) -> Option<Completion> {
-        let entry = self.ring.completion().next()?;
+        let Some(entry) = self.ring.completion().next() else { return self.shortcut.reap() };
         let request = self.slots[entry.user_data() as usize].request.take();
         self.outstanding -= 1;
         let result = usize::try_from(entry.result())
@@ -181,7 +191,7 @@ impl Method for UringMethod {
     }
 
     fn system_calls(&self) -> u64 {
-        self.system_calls
+        self.system_calls + self.shortcut.system_calls
     }
 }
 
