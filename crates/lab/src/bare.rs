@@ -8,6 +8,7 @@ use std::thread;
 
 use memmap2::MmapMut;
 use nix::libc::O_DIRECT;
+use pagefile::internal::parallel;
 use pagefile::readstream::Storage;
 
 use crate::cache::State;
@@ -64,9 +65,11 @@ impl Relation {
         };
         let run = || work(&mut std::iter::from_fn(take));
         thread::scope(|scope| {
-            let others: Vec<_> = (1..threads).map(|_| scope.spawn(run)).collect();
+            // They start as pgscan's do, or it would have an advantage.
+            let spawn = |_| parallel::spawn(scope, run).expect("no thread");
+            let others: Vec<_> = (1..threads).map(spawn).collect();
             let mut results = vec![run()];
-            results.extend(others.into_iter().map(|other| other.join().expect("a thread failed")));
+            results.extend(others.into_iter().map(parallel::result));
             results
         })
     }

@@ -1,10 +1,34 @@
-//! Work on each of many relations that is not reading: finding and measuring their files, or formatting their rows.
+//! Sharing out work among threads, any of which the system may refuse.
 
-use std::{panic, thread};
+use std::panic;
+use std::sync::mpsc;
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 /// Fewer are not worth a thread.
 const LEAST_SHARE: usize = 256;
 const MOST_THREADS: usize = 16;
+
+/// Starts a thread if one can be had, and returns once it runs.
+///
+/// Linux often queues a new thread behind its parent, and takes up to 20 ms to move one of them to an
+/// idle CPU. A parent that has slept is woken on an idle one.
+pub fn spawn<'scope, R: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> R + Send + 'scope,
+) -> Option<ScopedJoinHandle<'scope, R>> {
+    let (waiting, start) = mpsc::channel::<()>();
+    let thread = thread::Builder::new().spawn_scoped(scope, move || {
+        drop(waiting);
+        work()
+    });
+    _ = start.recv();
+    thread.ok()
+}
+
+/// Waits for a thread's result, or passes on its panic.
+pub fn result<R>(thread: ScopedJoinHandle<'_, R>) -> R {
+    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+}
 
 /// Maps equal shares of `items` on up to `threads` threads, and keeps their order.
 pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R + Sync) -> Vec<R> {
@@ -13,15 +37,11 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R 
         items.chunks(items.len().div_ceil(threads.clamp(1, MOST_THREADS)).max(LEAST_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
-        let spawn =
-            |share| (share, thread::Builder::new().spawn_scoped(scope, move || map_all(share)));
-        let others: Vec<_> = shares.map(spawn).collect();
+        let others: Vec<_> =
+            shares.map(|share| (share, spawn(scope, move || map_all(share)))).collect();
         let mut all = map_all(own);
         for (share, thread) in others {
-            all.extend(match thread {
-                Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
-                Err(_) => map_all(share),
-            });
+            all.extend(thread.map_or_else(|| map_all(share), result));
         }
         all
     })
@@ -34,11 +54,7 @@ pub fn join<A, B: Send>(
     other: impl Fn() -> B + Sync,
 ) -> (A, B) {
     thread::scope(|scope| {
-        let thread = (threads > 1).then(|| thread::Builder::new().spawn_scoped(scope, &other).ok());
-        let own = own();
-        let joined = thread
-            .flatten()
-            .map(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)));
-        (own, joined.unwrap_or_else(&other))
+        let thread = if threads > 1 { spawn(scope, &other) } else { None };
+        (own(), thread.map_or_else(&other, result))
     })
 }

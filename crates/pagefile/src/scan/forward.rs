@@ -4,14 +4,14 @@
 //! folds. Both walk the same list of batches, so nothing but buffers passes between them.
 
 use std::sync::{Arc, mpsc};
-use std::{io, mem, panic, thread};
+use std::{io, mem, thread};
 
 use readstream::{Cause, Error, Storage};
 
 use super::merge::Merger;
 use super::plan::Chunk;
-use crate::internal::ScanOptionsExt;
 use crate::internal::packed::{Compressed, Member, Unpacked};
+use crate::internal::{ScanOptionsExt, parallel};
 use crate::{BlockNumber, Fold, Folded, Fork, IoReport, ScanOptions};
 
 /// Handing one over wakes a thread, which should be rare beside decompressing it.
@@ -113,15 +113,14 @@ impl<'a, F: Fold, R> Forward<'a, F, R> {
                 }
             };
             let pass = move || archive.read(options, decompress);
-            let other = thread::Builder::new().spawn_scoped(scope, pass).ok()?;
+            let other = parallel::spawn(scope, pass)?;
             self.fold(chunks, |_, buffer| {
                 let next = full.recv().map_err(io::Error::other)??;
                 // After the last batch nobody takes it.
                 let _ = give_back.send(mem::replace(buffer, next));
                 Ok(())
             });
-            let outcome = other.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
-            Some(outcome.map(|((), io)| IoReport { threads: 2, ..io }))
+            Some(parallel::result(other).map(|((), io)| IoReport { threads: 2, ..io }))
         })
     }
 

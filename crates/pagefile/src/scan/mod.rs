@@ -13,7 +13,7 @@ mod plan;
 mod worker;
 
 use std::sync::Arc;
-use std::{panic, slice, thread};
+use std::{slice, thread};
 
 use readstream::Error;
 
@@ -23,6 +23,7 @@ use self::merge::Merger;
 pub use self::options::ScanOptions;
 use self::plan::Plan;
 use self::worker::Worker;
+use crate::internal::parallel;
 use crate::{Fork, IoReport};
 
 /// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
@@ -46,11 +47,11 @@ pub fn scan_forks<F: Fold, R: Send>(
     let worker = Worker { plan: &plan, merger: &merger, options };
     let mut io = thread::scope(|scope| {
         // If a thread cannot be had, the others take its chunks.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, || worker.run()).ok();
+        let spawn = |_| parallel::spawn(scope, || worker.run());
         let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
         let mut io = IoReport { threads: 1 + others.len(), ..worker.run()? };
         for other in others {
-            io += other.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            io += parallel::result(other)?;
         }
         Ok::<_, Error>(io)
     })?;
