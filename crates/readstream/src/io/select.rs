@@ -143,7 +143,7 @@ impl Selected {
             }
             #[cfg(with_io_uring)]
             IoMethod::IoUring => {
-                let expects_cached = options.io_method == IoMethod::Auto && options.sequential;
+                let expects_cached = options.io_method == IoMethod::Auto && options.full_scan;
                 let ring = super::uring::UringMethod::start(options.concurrency(), expects_cached)?;
                 Self::new(ring, name, domain)
             }
