@@ -23,5 +23,5 @@ fn each_example_prints_what_is_shown() {
         assert!(lines(&run.stdout) == lines(shown), "{arguments} prints:\n{}", run.stdout);
         commands.extend(arguments.split(' ').next());
     }
-    assert_eq!(commands, ["index", "report"]);
+    assert_eq!(commands, ["report", "index"]);
 }
