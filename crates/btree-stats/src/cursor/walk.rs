@@ -284,7 +284,7 @@ impl Walker {
         if agree || self.fork.may_have_changed() {
             return Ok(agree);
         }
-        let why = format_args!("its sibling, block {}, does not link back to it", sibling.block());
+        let why = format!("its sibling, block {}, does not link back to it", sibling.block());
         Err(self.fork.link_fault(origin.block, why))
     }
 
