@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datadir::OpenOptions;
 use libfuzzer_sys::fuzz_target;
 use pagefile::ForkKind;
-use pagefile::internal::ForkExt;
 use pgscan_fuzz::{scan_options, write};
 
 /// Gives each tar header its right checksum, which the fuzzer would seldom find.

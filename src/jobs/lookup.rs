@@ -2,7 +2,6 @@
 
 use btree_stats::{Btree, Key, KeyError, PageAccesses};
 use datadir::Columns;
-use pagefile::internal::ScanOptionsExt;
 use pagefile::{Findings, IndexDescriptor, IoReport, PageSource, ReadError};
 
 use super::searchable;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use btree_stats::IndexPage;
 use datadir::{Columns, Kind};
 use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
-use pagefile::internal::{FindingsExt, ForkExt, ScanOptionsExt};
 use pagefile::readstream::BoxError;
 use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
 

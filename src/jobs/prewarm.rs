@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datadir::Columns;
-use pagefile::internal::ScanOptionsExt;
 use pagefile::{BlockNumber, Findings, Fork};
 
 use super::why_opaque;

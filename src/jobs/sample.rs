@@ -2,7 +2,6 @@
 
 use datadir::Columns;
 use heapscan::{SampleOptions, Table};
-use pagefile::internal::ScanOptionsExt;
 use pagefile::{BlockNumber, Findings};
 
 use super::why_not_heap;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use btree_stats::{Btree, Key, PageAccesses};
 use datadir::{Columns, DataDir, Entry};
 use heapscan::{Row, Table};
-use pagefile::internal::ScanOptionsExt;
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 

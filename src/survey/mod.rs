@@ -7,8 +7,7 @@ mod task;
 use std::sync::Arc;
 
 use datadir::{Columns, DataDir, Entry, Kind};
-use pagefile::internal::{ScanOptionsExt, parallel};
-use pagefile::{Findings, IoReport};
+use pagefile::{Findings, IoReport, parallel};
 
 pub(crate) use self::target::{Target, target};
 pub(crate) use self::task::Task;

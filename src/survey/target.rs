@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use datadir::{DataDir, Entry, Persistence};
-use pagefile::internal::ForkExt;
 use pagefile::{Fork, ForkKind, Problem};
 
 use crate::{Status, Subject};

@@ -10,3 +10,4 @@ mod readme;
 mod refusals;
 mod support;
 mod unix;
+mod verify;

@@ -8,12 +8,15 @@
 //! `PGSCAN_SEED` picks other workloads, and `PGSCAN_PG_MAJORS=17,18` fewer servers.
 
 mod archives;
+mod backups;
 mod compare;
 mod large;
 mod options;
 mod read_sizes;
+mod replay;
 mod report;
 mod scans;
+mod verify;
 mod whole;
 mod workload;
 

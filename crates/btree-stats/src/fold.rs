@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use pagefile::internal::{FindingsExt, ForkExt};
 use pagefile::{BlockNumber, Findings, Fold, Fork, MajorVersion, Page};
 
 use crate::error::Inconsistency;

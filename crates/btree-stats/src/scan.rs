@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use pagefile::internal::{FindingsExt, ScanOptionsExt};
 use pagefile::readstream::{self, IoMethod};
 use pagefile::{Findings, Folded, IoReport, Page, Relation, ScanOptions};
 

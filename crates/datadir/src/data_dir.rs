@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use heapscan::Transactions;
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problems};
 
 use crate::tablespace::Locations;

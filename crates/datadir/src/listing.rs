@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pagefile::internal::{FileName, ForkExt};
-use pagefile::{Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
+use pagefile::{FileName, Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
 
 use crate::DataDir;
 use crate::tablespace::{self, DEFAULT};

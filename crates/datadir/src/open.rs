@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Cluster, PageChecks, ScanOptions};
 
 use crate::locate::{Located, locate, running_server};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use heapscan::{HeapPage, HeapPageError, HeapTuple, Visibility, Xid};
-use pagefile::internal::{FindingsExt, ForkExt, ScanOptionsExt};
 use pagefile::readstream::Error;
 use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ScanOptions};
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use pagefile::internal::{PAGE_HEADER_SIZE, Release, two_decimals};
-use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page};
+use pagefile::release::Release;
+use pagefile::{
+    BlockNumber, Fold, Fork, ItemState, MajorVersion, PAGE_HEADER_SIZE, Page, two_decimals,
+};
 
 use crate::{HeapPage, HeapPageError, Transactions, Visibility};
 

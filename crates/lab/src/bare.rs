@@ -8,7 +8,7 @@ use std::thread;
 
 use memmap2::MmapMut;
 use nix::libc::O_DIRECT;
-use pagefile::internal::parallel;
+use pagefile::parallel;
 use pagefile::readstream::Storage;
 
 use crate::cache::State;

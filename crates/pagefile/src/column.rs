@@ -5,6 +5,9 @@ use std::slice;
 /// An object's number in the catalogs.
 pub type Oid = u32;
 
+/// The objects that `initdb` makes have lower numbers: `FirstNormalObjectId`.
+pub const FIRST_USER_OID: Oid = 16384;
+
 /// A column of a table or an index, as `pg_attribute` describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

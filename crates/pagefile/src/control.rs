@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::internal::RELEASES;
+use crate::release::RELEASES;
 use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
 const SYSTEM_IDENTIFIER: usize = 0;

@@ -7,11 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::internal::Sealed;
-use crate::internal::packed::Member;
+use crate::packed::Member;
 
 /// More than a control file, a relation map or a backup label has.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
+
+/// Keeps [`Files`] from being implemented outside pgscan, so that it can gain methods.
+pub trait Sealed {}
 
 /// The files of a data directory, by their paths within it, such as `base/5/16418`.
 ///

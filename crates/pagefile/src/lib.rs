@@ -8,16 +8,22 @@ mod control;
 mod files;
 mod fork;
 mod index_descriptor;
-#[doc(hidden)]
-pub mod internal;
 mod io_report;
 mod layout;
 mod line_pointer;
+#[doc(hidden)]
+pub mod packed;
 mod page;
+mod page_reader;
+#[doc(hidden)]
+pub mod parallel;
 mod position;
 mod problem;
 mod read_error;
 mod relation;
+#[doc(hidden)]
+pub mod release;
+mod rounding;
 mod scan;
 mod source;
 mod version;
@@ -37,9 +43,21 @@ pub use crate::layout::Layout;
 pub use crate::line_pointer::{ItemState, LinePointer};
 pub use crate::page::{Page, PageError, PageHeader};
 pub use crate::position::{Direction, Lsn, Tid};
-pub use crate::problem::{Findings, Problem, Problems};
+pub use crate::problem::{Findings, Problem, ProblemKind, Problems};
 pub use crate::read_error::ReadError;
 pub use crate::relation::{Note, OpenCause, OpenError, OpenOptions, Relation};
 pub use crate::scan::{Fold, Folded, ScanOptions, scan_forks};
 pub use crate::source::PageSource;
 pub use crate::version::{MajorVersion, ParseVersionError};
+
+// What is hidden from the documentation is for the other crates of pgscan. It may change in any
+// release, which is why those crates depend on each other by exact version.
+#[doc(hidden)]
+pub use crate::{
+    column::FIRST_USER_OID,
+    files::Sealed,
+    fork::FileName,
+    page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE},
+    page_reader::PageReader,
+    rounding::two_decimals,
+};

@@ -5,8 +5,8 @@ use std::fmt;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::internal::Release;
 use crate::layout::is_block_size;
+use crate::release::Release;
 use crate::{LinePointer, Lsn, MajorVersion};
 
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]

@@ -1,9 +1,8 @@
 //! Damage, as a finding that does not stop the work.
 
-use std::fmt;
 use std::path::PathBuf;
+use std::{fmt, io};
 
-use crate::internal::FindingsExt;
 use crate::{BlockNumber, ForkKind};
 
 /// One fault in a relation. It displays as `file: block N: message`.
@@ -16,14 +15,91 @@ pub struct Problem {
     pub fork: ForkKind,
     /// The block, counted over the whole fork; `None` for a fault of the file.
     pub block: Option<BlockNumber>,
-    /// What is wrong.
+    /// What is wrong, for a person.
     pub message: String,
+    /// What is wrong, for a program.
+    pub kind: ProblemKind,
+}
+
+/// The kind of a [`Problem`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// A file or a directory is missing.
+    Missing,
+    /// A file or a directory exists, but cannot be read.
+    Unreadable,
+    /// The directory or archive of a tablespace cannot be reached.
+    Tablespace,
+    /// A file is shorter or longer than it should be.
+    FileLength,
+    /// A page's checksum does not match its contents.
+    PageChecksum,
+    /// A page's header or contents are not valid.
+    InvalidPage,
+    /// A page may have been copied while the server was writing it.
+    TornPage,
+    /// The pages of one relation disagree with each other.
+    Structure,
+    /// The keys of an index are out of order.
+    KeyOrder,
+    /// An index disagrees with its table.
+    IndexEntries,
+    /// A tuple's header, a redirect or a HOT chain is not valid.
+    Tuple,
+    /// The catalogs or a relation map lack something, or contradict each other.
+    Catalog,
+    /// An archive is cut off or damaged.
+    Archive,
+    /// A backup's manifest is damaged.
+    Manifest,
+    /// A file's checksum is not the one in the backup's manifest.
+    FileChecksum,
+    /// The WAL is damaged, or ends too early.
+    Wal,
+}
+
+impl ProblemKind {
+    /// Its name in snake case, such as `page_checksum`. A name never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::Unreadable => "unreadable",
+            Self::Tablespace => "tablespace",
+            Self::FileLength => "file_length",
+            Self::PageChecksum => "page_checksum",
+            Self::InvalidPage => "invalid_page",
+            Self::TornPage => "torn_page",
+            Self::Structure => "structure",
+            Self::KeyOrder => "key_order",
+            Self::IndexEntries => "index_entries",
+            Self::Tuple => "tuple",
+            Self::Catalog => "catalog",
+            Self::Archive => "archive",
+            Self::Manifest => "manifest",
+            Self::FileChecksum => "file_checksum",
+            Self::Wal => "wal",
+        }
+    }
+
+    /// The kind of a failure to open or read a file.
+    #[doc(hidden)]
+    pub fn of_io(error: &io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Unreadable }
+    }
 }
 
 impl Problem {
-    /// A fault of a whole file.
+    /// A fault of a whole file, of the kind [`ProblemKind::Unreadable`].
     pub fn of_file(path: impl Into<PathBuf>, message: impl fmt::Display) -> Self {
-        Self { path: path.into(), fork: ForkKind::Main, block: None, message: message.to_string() }
+        let (path, message) = (path.into(), message.to_string());
+        Self { path, fork: ForkKind::Main, block: None, message, kind: ProblemKind::Unreadable }
+    }
+
+    /// The same problem, of another kind.
+    #[must_use]
+    pub fn of_kind(self, kind: ProblemKind) -> Self {
+        Self { kind, ..self }
     }
 }
 
@@ -117,12 +193,15 @@ impl Findings {
     }
 }
 
-impl FindingsExt for Findings {
-    fn push(&mut self, problem: Problem, has_excuse: bool) {
-        if has_excuse { &mut self.doubts } else { &mut self.problems }.push(problem);
+#[doc(hidden)]
+impl Findings {
+    /// Adds a problem, or a doubt if it may have a harmless cause.
+    pub fn push(&mut self, problem: Problem, may_be_harmless: bool) {
+        if may_be_harmless { &mut self.doubts } else { &mut self.problems }.push(problem);
     }
 
-    fn about(mut self, subject: &str) -> Self {
+    /// Begins each message with the name of what was being read.
+    pub fn about(mut self, subject: &str) -> Self {
         for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
             problem.message = format!("{subject}: {}", problem.message);
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::internal::RELEASES;
+use crate::release::RELEASES;
 
 /// A major version of PostgreSQL. All of 9.x count as 9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pagefile::internal::ForkExt;
 use pagefile::readstream::{IoMethod, StreamOptions};
 use pagefile::{ReadError, Relation, ScanOptions};
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use btree_stats::{BlockMap, IndexStats, Rebuild};
 use heapscan::TableStats;
-use pagefile::internal::two_decimals;
+use pagefile::two_decimals;
 
 use super::ReportOptions;
 

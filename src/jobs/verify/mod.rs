@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use datadir::{Columns, DataDir, Entry, Persistence, StoredRelation};
-use pagefile::internal::FindingsExt;
 use pagefile::{Findings, Folded, Fork, ForkKind, Problem, scan_forks};
 
 use self::fold::VerifyFold;

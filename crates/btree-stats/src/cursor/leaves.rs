@@ -4,7 +4,6 @@ use std::iter::FusedIterator;
 use std::mem;
 use std::ops::Range;
 
-use pagefile::internal::ForkExt;
 use pagefile::{Direction, ReadError, Tid};
 
 use super::Btree;

@@ -8,9 +8,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pagefile::internal::{ForkExt, PageReader};
 use pagefile::readstream::{OwnedPage, StreamOptions};
-use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageSource, ReadError};
+use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
 
 use super::accesses::{INTERNAL, LEAF};
 use super::ahead::LeavesAhead;

@@ -1,7 +1,6 @@
 //! `pgstatindex`.
 
-use pagefile::internal::two_decimals;
-use pagefile::{BlockNumber, Fold, MajorVersion, Page};
+use pagefile::{BlockNumber, Fold, MajorVersion, Page, two_decimals};
 
 use super::page::{BtreePage, Metapage, Role};
 use crate::IndexPageError;

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{BlockNumber, Page};
 
 use super::build::{Build, Built};

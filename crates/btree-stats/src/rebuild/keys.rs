@@ -5,8 +5,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use pagefile::internal::FIRST_USER_OID;
-use pagefile::{Column, IndexDescriptor, Oid, ValueError};
+use pagefile::{Column, FIRST_USER_OID, IndexDescriptor, Oid, ValueError};
 
 use super::ALIGNMENT;
 use crate::tuple::{HEADER_SIZE, HEADER_SIZE_WITH_NULLS, IndexTuple};

@@ -9,8 +9,10 @@ mod map;
 mod packer;
 mod runs;
 
-use pagefile::internal::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
-use pagefile::{BlockNumber, Findings, Fold, Fork, IndexDescriptor, MajorVersion, Page};
+use pagefile::{
+    BlockNumber, Findings, Fold, Fork, IndexDescriptor, LINE_POINTER_SIZE, MajorVersion,
+    PAGE_HEADER_SIZE, Page,
+};
 
 use self::btree::BtreeModel;
 use self::hash::HashModel;

@@ -7,9 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::internal::Sealed;
-use pagefile::internal::packed::Member;
-use pagefile::{Directory, FileSpan, Files, Oid};
+use pagefile::packed::Member;
+use pagefile::{Directory, FileSpan, Files, Oid, Sealed};
 
 use super::index::Archive;
 use super::tree::{FolderId, Node};

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use pagefile::internal::packed::Decoder;
+use pagefile::packed::Decoder;
 use pagefile::{Directory, Files};
 
 use super::walk::{BLOCK, is_tar};

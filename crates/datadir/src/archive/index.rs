@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pagefile::internal::packed::{Compressed, Container, Member, Unpacked};
+use pagefile::packed::{Compressed, Container, Member, Unpacked};
 use pagefile::{Problem, Problems, ScanOptions};
 
 use super::format::Format;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use pagefile::internal::packed::Unpacked;
+use pagefile::packed::Unpacked;
 
 /// They are read forwards, and running out of them is an error.
 pub(super) trait Source: Read {

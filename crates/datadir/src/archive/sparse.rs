@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pagefile::internal::packed::Piece;
+use pagefile::packed::Piece;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::pax::{Pax, number};

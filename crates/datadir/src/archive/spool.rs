@@ -10,9 +10,8 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
 use heapscan::HeapPage;
-use pagefile::internal::packed::{Container, Member};
-use pagefile::internal::{FIRST_USER_OID, FileName};
-use pagefile::{ForkKind, Page};
+use pagefile::packed::{Container, Member};
+use pagefile::{FIRST_USER_OID, FileName, ForkKind, Page};
 
 use super::tree::components;
 use crate::catalog::CATALOGS;

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use pagefile::internal::packed::Member;
+use pagefile::packed::Member;
 
 /// The names that finding one path may look up, however its links lead round or branch.
 const MOST_STEPS: u32 = 10_000;

@@ -6,7 +6,7 @@
 
 use std::io;
 
-use pagefile::internal::packed::Piece;
+use pagefile::packed::Piece;
 use tar::{EntryType, Header};
 
 use super::pax::{Pax, number};

@@ -1,7 +1,7 @@
 //! The locales in `pg_database` and `pg_collation`.
 
 use pagefile::Column;
-use pagefile::internal::Release;
+use pagefile::release::Release;
 
 use crate::rows::Row;
 

@@ -14,9 +14,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pagefile::internal::{ScanOptionsExt, parallel};
 use pagefile::readstream::Error;
-use pagefile::{Column, Findings, Oid, Problem, ScanOptions};
+use pagefile::{Column, Findings, Oid, Problem, ScanOptions, parallel};
 
 use self::by_oid::ByOid;
 #[cfg(feature = "tar")]

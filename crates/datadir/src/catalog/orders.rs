@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use pagefile::internal::FIRST_USER_OID;
 use pagefile::readstream::Error;
-use pagefile::{Column, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions};
+use pagefile::{
+    Column, FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid,
+    ScanOptions,
+};
 
 use super::parse::Parser;
 use super::{Locale, Places};

@@ -1,6 +1,6 @@
 //! The rows of `pg_class`, `pg_index` and `pg_attribute`. `None` means that a row is malformed.
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Column, IndexDescriptor, IndexKey, Oid};
 
 use super::options::{self, ARRAY_HEADER_SIZE};

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Directory, Files, Oid};
 
 use super::{link, version_folder};

@@ -5,7 +5,7 @@ mod locations;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Files, Oid};
 
 #[cfg(any(feature = "tar", fuzzing))]

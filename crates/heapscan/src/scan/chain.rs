@@ -4,7 +4,6 @@
 //! version is *heap-only*, and is reached from the entry's line pointer along a HOT chain. Pruning
 //! turns the head of the chain into a redirect, or marks it dead.
 
-use pagefile::internal::ForkExt;
 use pagefile::{Fork, ItemState, Page, ReadError, Tid};
 
 use crate::{HeapPage, HeapPageError, StatusError, Visibility};

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use pagefile::internal::{ForkExt, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 use pagefile::readstream::{self, BufferPool, OwnedPage, ReadStream, StreamOptions};
-use pagefile::{BlockNumber, Fork, IoReport, Page, ReadError, Tid};
+use pagefile::{
+    BlockNumber, Fork, IoReport, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, ReadError, Tid,
+};
 
 use super::chain::{check_block, visible_version};
 use super::feed::Feed;

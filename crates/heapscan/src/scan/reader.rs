@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use pagefile::internal::PageReader;
 use pagefile::readstream::{self, AccessClass, OwnedPage, StreamOptions};
-use pagefile::{Fork, IoReport, ReadError, Tid};
+use pagefile::{Fork, IoReport, PageReader, ReadError, Tid};
 
 use super::chain::{check_block, visible_version};
 use super::{Row, Table, checked, row_at};

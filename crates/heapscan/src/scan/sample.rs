@@ -1,7 +1,6 @@
 //! Sampling in two stages, as `ANALYZE` does: some blocks, and then some of their rows.
 
 use fastrand::Rng;
-use pagefile::internal::ForkExt;
 use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pagefile::internal::ForkExt;
 use pagefile::readstream::{
     self, BlockSource, BoxError, Next, OwnedPage, ReadStream, StreamOptions,
 };

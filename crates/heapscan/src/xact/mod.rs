@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{Cluster, Directory, Files, MajorVersion, Problem, Relation};
 
 use self::multixact::Multixacts;

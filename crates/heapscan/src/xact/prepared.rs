@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 
-use pagefile::internal::Release;
+use pagefile::release::Release;
 use pagefile::{FileSpan, Files, Problem};
 
 use crate::Xid;

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use fastrand::Rng;
 use heapscan::SampleOptions;
 use heapscan::pagefile::Direction::{Backward, Forward};
-use heapscan::pagefile::internal::PageReader;
+use heapscan::pagefile::PageReader;
 use heapscan::pagefile::readstream::{AccessClass, StreamOptions};
 use heapscan::pagefile::{ReadError, ScanOptions};
 

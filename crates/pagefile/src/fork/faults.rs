@@ -5,22 +5,28 @@ use std::{fmt, io};
 use readstream::{Cause, Storage};
 
 use super::segment_path;
-use crate::internal::FindingsExt;
-use crate::{BlockNumber, Findings, Fork, PageError, Problem};
+use crate::{BlockNumber, Findings, Fork, PageError, Problem, ProblemKind};
 
 impl Fork {
-    /// Describes a fault in one of its blocks or, with `None`, in the whole.
+    /// Describes a fault in one of its blocks or, with `None`, in the whole. Its kind is
+    /// [`ProblemKind::InvalidPage`].
     pub fn problem(
         &self,
         block: impl Into<Option<BlockNumber>>,
         message: impl fmt::Display,
     ) -> Problem {
         let (block, message) = (block.into(), message.to_string());
-        Problem { path: self.path(block.unwrap_or(0).into()), fork: self.kind, block, message }
+        let path = self.path(block.unwrap_or(0).into());
+        Problem { path, fork: self.kind, block, message, kind: ProblemKind::InvalidPage }
     }
 
-    pub(super) fn file_problem(&self, segment: u32, message: impl fmt::Display) -> Problem {
-        Problem { path: segment_path(&self.path, segment), ..self.problem(None, message) }
+    pub(super) fn segment_problem(
+        &self,
+        segment: u32,
+        kind: ProblemKind,
+        message: impl fmt::Display,
+    ) -> Problem {
+        Problem { path: segment_path(&self.path, segment), kind, ..self.problem(None, message) }
     }
 
     /// Files a block that a stream could not deliver: as a doubt if it may be torn, and only once
@@ -31,20 +37,34 @@ impl Fork {
                 self.record_file(block, cause, findings)
             }
             Cause::Rejected(cause) => {
-                let is_torn = cause.downcast_ref() == Some(&PageError::MayBeTorn);
-                findings.push(self.problem(block, cause), is_torn);
+                let kind = match cause.downcast_ref() {
+                    Some(PageError::MayBeTorn) => ProblemKind::TornPage,
+                    Some(PageError::Checksum { .. } | PageError::NoChecksum) => {
+                        ProblemKind::PageChecksum
+                    }
+                    _ => ProblemKind::InvalidPage,
+                };
+                let problem = self.problem(block, cause).of_kind(kind);
+                findings.push(problem, kind == ProblemKind::TornPage);
             }
             // A running server has truncated it since it was measured.
-            cause @ Cause::Truncated => {
-                findings.push(self.problem(block, cause), self.may_have_changed());
+            Cause::Truncated => {
+                let problem = self.problem(block, cause).of_kind(ProblemKind::FileLength);
+                findings.push(problem, self.may_have_changed());
             }
-            cause => findings.problems.push(self.problem(block, cause)),
+            Cause::PastEnd { .. } => {
+                findings.problems.push(self.problem(block, cause).of_kind(ProblemKind::FileLength));
+            }
+            _ => {
+                findings.problems.push(self.problem(block, cause).of_kind(ProblemKind::Unreadable))
+            }
         }
     }
 
     /// Files a fault of the segment that holds `block`, unless that was the last to be filed.
     pub(crate) fn record_file(&self, block: BlockNumber, why: &io::Error, findings: &mut Findings) {
-        let problem = self.file_problem(block / self.layout().segment_blocks(), why);
+        let segment = block / self.layout().segment_blocks();
+        let problem = self.segment_problem(segment, ProblemKind::of_io(why), why);
         // A running server has dropped it since it was measured.
         let is_gone = why.kind() == io::ErrorKind::NotFound && self.may_have_changed();
         let list = if is_gone { &mut findings.doubts } else { &mut findings.problems };
@@ -54,7 +74,7 @@ impl Fork {
     }
 }
 
-/// That says nothing of the file, so it ends a scan and is no finding.
+/// Running out of descriptors is our limit, not damage: stop the scan instead of blaming the file.
 pub(crate) fn lacks_descriptors(cause: &Cause) -> bool {
     // They are the same on every Unix, and have no `io::ErrorKind`.
     const ENFILE: i32 = 23;

@@ -1,6 +1,7 @@
 //! A fork's segment files as one run of blocks.
 
 mod faults;
+mod file_name;
 mod kind;
 mod open;
 
@@ -10,11 +11,12 @@ use std::{fmt, io};
 use readstream::{BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage};
 
 pub(crate) use self::faults::lacks_descriptors;
+pub use self::file_name::FileName;
+pub(crate) use self::file_name::{is_number, segment_number};
 pub use self::kind::ForkKind;
 use crate::files::Place;
-use crate::internal::ForkExt;
-use crate::internal::packed::Member;
-use crate::{BlockNumber, FileSpan, Files, Findings, Layout, PageChecks, ReadError};
+use crate::packed::Member;
+use crate::{BlockNumber, FileSpan, Files, Findings, Layout, PageChecks, ProblemKind, ReadError};
 
 /// The blocks of `16418`, `16418.1`, `16418.2` and so on.
 ///
@@ -82,8 +84,11 @@ impl Fork {
     }
 }
 
-impl ForkExt for Fork {
-    fn open_in(
+#[doc(hidden)]
+impl Fork {
+    /// Like [`Fork::open`], for a caller who has listed the directory: `listed` has the numbers of
+    /// the segments seen there, so that a gap is noticed.
+    pub fn open_in(
         files: &dyn Files,
         first: &Path,
         listed: &[u32],
@@ -92,21 +97,25 @@ impl ForkExt for Fork {
         Self::measure(files, first, listed, checks)
     }
 
-    fn first_blocks(&self, blocks: BlockNumber) -> Self {
+    /// The same fork, ending after at most this many blocks.
+    pub fn first_blocks(&self, blocks: BlockNumber) -> Self {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
-    fn with_doubt(mut self, message: impl fmt::Display) -> Self {
-        self.findings.doubts.push(self.problem(None, message));
+    /// Adds a doubt about its length to its findings.
+    pub fn with_doubt(mut self, message: impl fmt::Display) -> Self {
+        self.findings.doubts.push(self.problem(None, message).of_kind(ProblemKind::FileLength));
         self
     }
 
-    fn without_checksums(&self) -> Self {
+    /// The same fork, whose pages are delivered whatever their checksums.
+    pub fn without_checksums(&self) -> Self {
         Self { checks: self.checks.checksums(false), ..self.clone() }
     }
 
+    /// Tells the failure of one of its blocks from that of the stream.
     #[cold]
-    fn read_error(&self, error: readstream::Error) -> ReadError {
+    pub fn read_error(&self, error: readstream::Error) -> ReadError {
         let error = match error {
             readstream::Error::Block(error) if !lacks_descriptors(error.cause()) => error,
             error => return error.into(),
@@ -120,15 +129,18 @@ impl ForkExt for Fork {
         }
     }
 
+    /// A fault within one page.
     #[cold]
-    fn page_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
+    pub fn page_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
         ReadError::Damaged(self.problem(block, why))
     }
 
+    /// A disagreement between pages, which is no proof of damage if they were copied at different
+    /// times.
     #[cold]
-    fn link_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
+    pub fn link_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
         let kind = if self.may_have_changed() { ReadError::Doubtful } else { ReadError::Damaged };
-        kind(self.problem(block, why))
+        kind(self.problem(block, why).of_kind(ProblemKind::Structure))
     }
 }
 

@@ -4,8 +4,11 @@ use std::io;
 use std::path::Path;
 
 use super::segment_path;
-use crate::internal::{FileName, FindingsExt, segment_number};
-use crate::{BlockNumber, Directory, FileSpan, Files, Findings, Fork, ForkKind, PageChecks};
+use crate::fork::segment_number;
+use crate::{
+    BlockNumber, Directory, FileName, FileSpan, Files, Findings, Fork, ForkKind, PageChecks,
+    ProblemKind,
+};
 
 impl Fork {
     /// Measures the fork whose first segment is `path`.
@@ -51,7 +54,8 @@ impl Fork {
                 Ok(segment) => segment,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => break,
                 Err(error) => {
-                    fork.findings.problems.push(fork.file_problem(next, error));
+                    let problem = fork.segment_problem(next, ProblemKind::Unreadable, error);
+                    fork.findings.problems.push(problem);
                     return Ok(fork);
                 }
             };
@@ -77,19 +81,28 @@ impl Fork {
         let blocks = (bytes.min(full) / block_size) as BlockNumber;
         let Some(block_count) = self.block_count.checked_add(blocks) else {
             let message = "the relation has more blocks than can be numbered";
-            self.findings.problems.push(self.file_problem(number, message));
+            self.findings.problems.push(self.segment_problem(
+                number,
+                ProblemKind::FileLength,
+                message,
+            ));
             return false;
         };
         self.block_count = block_count;
         if bytes > full {
             let message = format!("{bytes} bytes are more than a segment's {full}");
-            self.findings.problems.push(self.file_problem(number, message));
+            self.findings.problems.push(self.segment_problem(
+                number,
+                ProblemKind::FileLength,
+                message,
+            ));
         } else if let partial @ 1.. = bytes % block_size {
             let message =
                 format!("the file is cut after {partial} of this block's {block_size} bytes");
             // A file grows by whole pages of memory.
             let growing = self.may_have_changed() && partial % 4096 == 0;
-            self.findings.push(self.problem(block_count, message), growing);
+            self.findings
+                .push(self.problem(block_count, message).of_kind(ProblemKind::FileLength), growing);
         }
         bytes == full
     }
@@ -101,12 +114,19 @@ impl Fork {
         let stray = stray.file_name().unwrap_or_default().display();
         if bytes == full {
             let message = format!("this segment is missing, though {stray} exists");
-            self.findings.problems.push(self.file_problem(last as u32 + 1, message));
+            self.findings.problems.push(self.segment_problem(
+                last as u32 + 1,
+                ProblemKind::Missing,
+                message,
+            ));
         } else if bytes < full {
             let message =
                 format!("this segment has {bytes} of {full} bytes, though {stray} follows");
             // The relation may have grown or been truncated between the copying of the two.
-            self.findings.push(self.file_problem(last as u32, message), self.may_have_changed());
+            self.findings.push(
+                self.segment_problem(last as u32, ProblemKind::FileLength, message),
+                self.may_have_changed(),
+            );
         }
     }
 

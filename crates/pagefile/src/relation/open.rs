@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::sniff::sniff;
 use super::surroundings::Surroundings;
-use crate::internal::FileName;
 use crate::{
-    Fork, ForkKind, Layout, MajorVersion, Note, OpenCause, OpenError, PageChecks, Relation,
+    FileName, Fork, ForkKind, Layout, MajorVersion, Note, OpenCause, OpenError, PageChecks,
+    Relation,
 };
 
 /// How to open a [`Relation`].

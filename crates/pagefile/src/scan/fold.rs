@@ -6,8 +6,7 @@ use std::{fmt, io};
 
 use readstream::Cause;
 
-use crate::internal::FindingsExt;
-use crate::{BlockNumber, Findings, Fork, Page, PageError};
+use crate::{BlockNumber, Findings, Fork, Page, PageError, ProblemKind};
 
 /// A statistic over pages in physical order.
 pub trait Fold: Send {
@@ -65,7 +64,8 @@ impl<F: Fold> Folded<F> {
                 Ok(()) => return,
                 // A right checksum shows that the page is of one piece.
                 Err(error) if !fork.verifies_checksums() && fork.checks().may_be_torn(page) => {
-                    (fork.problem(block, format_args!("{error}; {}", PageError::MayBeTorn)), true)
+                    let message = format!("{error}; {}", PageError::MayBeTorn);
+                    (fork.problem(block, message).of_kind(ProblemKind::TornPage), true)
                 }
                 Err(error) => (fork.problem(block, error), false),
             },

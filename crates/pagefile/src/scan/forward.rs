@@ -10,9 +10,8 @@ use readstream::{Cause, Error, Storage};
 
 use super::merge::Merger;
 use super::plan::Chunk;
-use crate::internal::packed::{Compressed, Member, Unpacked};
-use crate::internal::{ScanOptionsExt, parallel};
-use crate::{BlockNumber, Fold, Folded, Fork, IoReport, ScanOptions};
+use crate::packed::{Compressed, Member, Unpacked};
+use crate::{BlockNumber, Fold, Folded, Fork, IoReport, ScanOptions, parallel};
 
 /// Handing one over wakes a thread, which should be rare beside decompressing it.
 const BATCH_BYTES: usize = 1 << 20;

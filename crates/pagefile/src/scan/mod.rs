@@ -23,8 +23,7 @@ use self::merge::Merger;
 pub use self::options::ScanOptions;
 use self::plan::Plan;
 use self::worker::Worker;
-use crate::internal::parallel;
-use crate::{Fork, IoReport};
+use crate::{Fork, IoReport, parallel};
 
 /// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
 ///

@@ -6,8 +6,6 @@ use std::{fmt, thread};
 
 use readstream::StreamOptions;
 
-use crate::internal::ScanOptionsExt;
-
 /// How to read whole forks: on how many threads, in how much memory, and with what streams.
 #[derive(Clone)]
 #[must_use]
@@ -54,12 +52,15 @@ impl ScanOptions {
     }
 }
 
-impl ScanOptionsExt for ScanOptions {
-    fn per_stream(&self) -> &StreamOptions {
+#[doc(hidden)]
+impl ScanOptions {
+    /// The settings for one stream, as given.
+    pub fn per_stream(&self) -> &StreamOptions {
         &self.stream
     }
 
-    fn most_threads(&self) -> usize {
+    /// The threads that were asked for, or else the CPUs available.
+    pub fn most_threads(&self) -> usize {
         self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
     }
 }

@@ -9,7 +9,6 @@ use std::{io, iter};
 
 use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage, StreamOptions};
 
-use crate::internal::ScanOptionsExt;
 use crate::{BlockNumber, Fork, Layout, ScanOptions};
 
 /// 16 MB of 8 kB blocks: long enough for the kernel's read-ahead to get going, short enough for

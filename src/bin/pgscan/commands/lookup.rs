@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use pagefile::internal::two_decimals;
+use pagefile::two_decimals;
 use pgscan::{KeyFormat, KeyList, Lookups, Pattern, Replay, Report};
 use serde_json::Value;
 

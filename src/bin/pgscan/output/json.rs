@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use pagefile::internal::parallel;
+use pagefile::parallel;
 use pgscan::{Report, Row};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datadir::Entry;
-use pagefile::internal::two_decimals;
+use pagefile::two_decimals;
 use pgscan::{Report, Row, Status, Subject};
 use serde_json::Value;
 

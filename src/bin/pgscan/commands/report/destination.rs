@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use pagefile::internal::FileName;
+use pagefile::FileName;
 
 use crate::exit::Failure;
 use crate::output::files::{cannot_write, is_stream};

@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use readstream::{BlockNumber, Error, FileStorage, ReadStream};
 
-use crate::internal::ScanOptionsExt;
 use crate::{IoReport, ScanOptions};
 
 /// The usual page, so that a combine limit keeps its meaning.

@@ -6,7 +6,6 @@ use readstream::{
     AccessClass, BlockRequest, BlockSource, BoxError, Next, OwnedPage, ReadStream, StreamOptions,
 };
 
-use super::ForkExt;
 use crate::{BlockNumber, Fork, IoReport, PageSource, ReadError};
 
 /// Reads one block at a time, for a walk in which each page tells which is next.

@@ -1,0 +1,1 @@
+//! What `verify` finds in damaged fixtures, and what it says that it checked.

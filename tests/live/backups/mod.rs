@@ -1,0 +1,1 @@
+//! Incremental backups and manifests, against `pg_combinebackup` and `pg_verifybackup`.

@@ -1,0 +1,1 @@
+//! WAL replay, against a server's recovery of the same copy.

@@ -1,0 +1,1 @@
+//! `verify`, against the server's own checking tools.
