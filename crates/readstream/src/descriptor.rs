@@ -1,9 +1,12 @@
 //! Open files, and their relation to the kernel's cache.
 
 use std::fs::File;
-use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use crate::Backend;
 
 /// Whether reads go through the kernel's cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,15 +19,30 @@ pub enum Caching {
     Direct,
 }
 
-/// A file open for reading. Clones share it, and a read in flight keeps it open.
+/// A file open for reading, or a [`Backend`]. Clones share it, and a read in flight keeps it open.
 #[derive(Clone, Debug)]
 pub struct Descriptor(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    file: File,
+    source: Source,
     caching: Caching,
     direct_refusal: OnceLock<String>,
+    advised_sequential: AtomicBool,
+}
+
+pub(crate) enum Source {
+    File(File),
+    Backend { backend: Arc<dyn Backend>, read_size: usize, depth: u32 },
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(file) => file.fmt(f),
+            Self::Backend { .. } => f.debug_struct("Backend").finish_non_exhaustive(),
+        }
+    }
 }
 
 impl Descriptor {
@@ -41,11 +59,36 @@ impl Descriptor {
                 Err(refusal) => (File::open(path)?, OnceLock::from(refusal.to_string())),
             },
         };
-        Ok(Self(Arc::new(Shared { file, caching, direct_refusal })))
+        Ok(Self::new(Source::File(file), caching, direct_refusal))
+    }
+
+    /// Lets a backend stand where a file does.
+    pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
+        let (read_size, depth) = (backend.read_size(), backend.depth().max(1));
+        Self::new(Source::Backend { backend, read_size, depth }, Caching::Buffered, OnceLock::new())
+    }
+
+    fn new(source: Source, caching: Caching, direct_refusal: OnceLock<String>) -> Self {
+        Self(Arc::new(Shared { source, caching, direct_refusal, advised_sequential: false.into() }))
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.0.source
+    }
+
+    /// A backend's read size and depth.
+    pub(crate) fn preference(&self) -> Option<(usize, u32)> {
+        match self.0.source {
+            Source::File(_) => None,
+            Source::Backend { read_size, depth, .. } => Some((read_size, depth)),
+        }
     }
 
     pub(crate) fn file(&self) -> &File {
-        &self.0.file
+        match &self.0.source {
+            Source::File(file) => file,
+            Source::Backend { .. } => unreachable!("a backend's reads never reach the kernel"),
+        }
     }
 
     #[cfg(with_tokio_uring)]
@@ -71,20 +114,27 @@ impl Descriptor {
 
     /// Tells the kernel that reads will ascend. Linux then doubles its read-ahead.
     pub(crate) fn expect_sequential(&self) {
-        // Only a hint: the reads work without it.
-        let _ = system::advise_sequential(self.file());
+        if let Source::File(file) = self.source()
+            && !self.0.advised_sequential.swap(true, Ordering::Relaxed)
+        {
+            // Only a hint: the reads work without it.
+            let _ = system::advise_sequential(file);
+        }
     }
 
     /// Asks the kernel to start reading a range into its cache.
     pub(crate) fn will_need(&self, offset: u64, len: usize) -> io::Result<()> {
-        system::will_need(self.file(), offset, len)
+        match self.source() {
+            Source::File(file) => system::will_need(file, offset, len),
+            Source::Backend { .. } => Ok(()),
+        }
     }
 }
 
 /// Takes a file that is already open, without `O_DIRECT`.
 impl From<File> for Descriptor {
     fn from(file: File) -> Self {
-        Self(Arc::new(Shared { file, caching: Caching::Buffered, direct_refusal: OnceLock::new() }))
+        Self::new(Source::File(file), Caching::Buffered, OnceLock::new())
     }
 }
 

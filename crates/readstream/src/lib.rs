@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod async_stream;
+mod backend;
 mod block;
 mod buffer;
 mod cancel;
@@ -29,6 +30,7 @@ mod storage;
 mod stream;
 
 pub use crate::async_stream::{AsyncReadStream, OwnedEvent};
+pub use crate::backend::Backend;
 pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};
 pub use crate::cancel::CancelToken;
 pub use crate::counters::{Counters, Fallback, ReadTrace};

@@ -56,6 +56,8 @@ pub enum Observation {
     },
     /// The consumer reset the stream.
     Reset,
+    /// The stream has reached a [`Backend`](crate::Backend), and its [`Limits`] have changed.
+    NewLimits,
 }
 
 /// The bounds that a stream's settings give its policy.
@@ -70,6 +72,8 @@ pub struct Limits {
     pub distance: u32,
     /// Whether the consumer has said that it will take every page.
     pub full_scan: bool,
+    /// Whether every read is known to have to wait, as for a [`Backend`](crate::Backend).
+    pub always_waits: bool,
 }
 
 /// How far to look ahead, and what to merge.
@@ -138,7 +142,7 @@ impl LookAhead for Adaptive {
                 self.read_blocks = if limits.full_scan { limits.io_combine_limit } else { 1 };
             }
             Observation::Hit { reads_in_flight: 0, .. } => self.passed_without_wait(1),
-            Observation::Hit { .. } | Observation::Reset => {}
+            Observation::Hit { .. } | Observation::Reset | Observation::NewLimits => {}
             Observation::Read { blocks, waited } => {
                 self.read_blocks = limits.io_combine_limit.min(self.read_blocks * 2);
                 if waited {
@@ -148,6 +152,9 @@ impl LookAhead for Adaptive {
                     self.passed_without_wait(blocks);
                 }
             }
+        }
+        if limits.always_waits {
+            self.distance = limits.distance;
         }
         Window::new(self.distance).read_blocks(self.read_blocks)
     }
@@ -176,6 +183,7 @@ impl LookAhead for Postgres18 {
                 return self.window();
             }
             Observation::Hit { .. } => self.distance.saturating_sub(1),
+            Observation::NewLimits => self.distance,
             Observation::Read { .. } => self.distance * 2,
         };
         self.distance = wanted.min(pin_cap).saturating_sub(mem::take(&mut self.late_hits)).max(1);

@@ -29,8 +29,8 @@ pub(crate) fn check_block_size(block_size: usize) -> Result<(), Error> {
 #[must_use]
 pub struct StreamOptions {
     pub(crate) io_method: IoMethod,
-    io_combine_limit: Option<u32>,
-    io_concurrency: Option<u32>,
+    pub(crate) io_combine_limit: Option<u32>,
+    pub(crate) io_concurrency: Option<u32>,
     pub(crate) memory_limit: usize,
     pub(crate) open_files: u32,
     pub(crate) caching: Caching,
@@ -275,7 +275,11 @@ impl StreamOptions {
         select: fn(&Self) -> Result<Selected, Error>,
     ) -> Result<Engine<S>, Error> {
         self.validate(origin.storage.block_size())?;
-        Ok(Engine::new(source, Fetcher::new(origin, self, select(self)?), self.cancel.clone()))
+        Ok(Engine::new(
+            source,
+            Fetcher::new(origin, self, select(self)?.with_backends(self)),
+            self.cancel.clone(),
+        ))
     }
 }
 

@@ -22,6 +22,8 @@ use crate::{BlockId, BlockNumber};
 pub(crate) struct Planner {
     policy: Box<dyn LookAhead>,
     limits: Limits,
+    /// The combine limit of the pending read, which depends on its extent.
+    read_limit: u32,
     window: Window,
     memory_blocks: u32,
     queued: u32,
@@ -43,6 +45,7 @@ impl Planner {
         Self {
             policy,
             limits,
+            read_limit: limits.io_combine_limit,
             window,
             memory_blocks,
             queued: 0,
@@ -74,7 +77,7 @@ impl Planner {
     /// Buffers come in few sizes, so that they can be used again.
     #[inline]
     pub fn buffer_blocks(&self, read_blocks: u32) -> u32 {
-        read_blocks.next_power_of_two().min(self.limits.io_combine_limit)
+        read_blocks.next_power_of_two().min(self.read_limit).max(read_blocks)
     }
 
     /// Whether there is an I/O slot, and memory for the pending read.
@@ -98,8 +101,7 @@ impl Planner {
     #[inline]
     pub fn pending_is_full(&self) -> bool {
         self.pending.as_ref().is_some_and(|pending| {
-            pending.run.len == self.limits.io_combine_limit
-                || pending.run.len as usize == pending.extent.len()
+            pending.run.len == self.read_limit || pending.run.len as usize == pending.extent.len()
         })
     }
 
@@ -113,7 +115,7 @@ impl Planner {
     pub fn merge(&mut self, block: BlockId) -> Option<Run> {
         let Pending { run, extent, .. } = self.pending.as_mut()?;
         if block.file != run.first.file
-            || run.len == self.limits.io_combine_limit
+            || run.len == self.read_limit
             || !extent.contains(&block.number)
         {
             return None;
@@ -132,7 +134,7 @@ impl Planner {
     #[inline]
     pub fn room_to_extend(&self) -> u32 {
         let Some(Pending { run, extent, ahead }) = &self.pending else { return 0 };
-        let limit = self.limits.io_combine_limit;
+        let limit = self.read_limit;
         if self.reads_in_flight >= self.limits.io_concurrency
             || self.held_blocks + limit > self.memory_blocks
         {
@@ -156,6 +158,22 @@ impl Planner {
     pub fn open(&mut self, block: BlockId, extent: Range<BlockNumber>) {
         debug_assert!(self.pending.is_none());
         self.pending = Some(Pending { run: Run::single(block), extent, ahead: self.queued });
+    }
+
+    /// Sets the combine limit of the next read, and adopts the depth of a backend that overlaps.
+    pub fn adopt(&mut self, read_limit: u32, depth: Option<u32>) {
+        self.read_limit = read_limit.min(self.limits.distance).max(1);
+        let Some(io_concurrency) = depth else { return };
+        let limits = Limits {
+            io_combine_limit: self.read_limit,
+            io_concurrency,
+            always_waits: true,
+            ..self.limits
+        };
+        if limits != self.limits {
+            self.limits = limits;
+            self.observe(Observation::NewLimits);
+        }
     }
 
     pub fn take_pending(&mut self) -> Option<Run> {

@@ -162,6 +162,15 @@ impl Fetcher {
         self.start_pending();
         self.pending_epoch = self.file_epoch();
         let (ticket, extent) = self.open_read(block)?;
+        let Stage::Pending(located) = &self.reads[ticket].stage else { unreachable!("it is new") };
+        let (max_blocks, max_depth) = self.backend_bounds;
+        match located.descriptor.preference() {
+            None => self.planner.adopt(self.combine_limit, None),
+            Some((read_size, depth)) => {
+                let blocks = (read_size / self.block_size).min(max_blocks as usize) as u32;
+                self.planner.adopt(blocks, (depth > 1).then_some(depth.min(max_depth)));
+            }
+        }
         self.planner.open(block, extent);
         self.pending = ticket;
         Ok(ticket)

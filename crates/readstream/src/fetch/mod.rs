@@ -37,6 +37,9 @@ pub(crate) struct Fetcher {
     pub tenancy: Option<Tenancy>,
     pub storage: Arc<dyn Storage>,
     block_size: usize,
+    combine_limit: u32,
+    /// The combine limit and the concurrency that bound what a backend asks for.
+    backend_bounds: (u32, u32),
     reader: Arc<SharedReader>,
     extents: Extents,
     reads: Reads,
@@ -80,6 +83,7 @@ impl Fetcher {
             io_concurrency: options.concurrency(),
             distance: distance as u32,
             full_scan: options.full_scan,
+            always_waits: false,
         };
         let timed = options.trace.is_some();
         let domain = selected.domain;
@@ -88,8 +92,14 @@ impl Fetcher {
             planner: Planner::new((options.look_ahead)(), limits, memory_blocks as u32),
             tenancy: pool.map(|pool| Tenancy::new(pool, ring)),
             storage,
-
             block_size,
+            combine_limit: limits.io_combine_limit,
+            backend_bounds: (
+                options
+                    .io_combine_limit
+                    .unwrap_or((limits.distance / 4).max(limits.io_combine_limit)),
+                options.io_concurrency.unwrap_or(StreamOptions::MAX_IO_CONCURRENCY),
+            ),
             reader: SharedReader::new(domain, reader),
             extents: Extents::new(options),
             reads: Reads::default(),

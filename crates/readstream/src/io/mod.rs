@@ -1,5 +1,6 @@
 //! I/O methods: ways to turn a [`Request`] into a [`Completion`].
 
+mod backends;
 mod mailbox;
 mod on_demand;
 mod reader;

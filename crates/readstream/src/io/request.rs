@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -11,8 +12,9 @@ use nix::sys::uio::preadv;
 
 use super::Ticket;
 use crate::block::Run;
+use crate::descriptor::Source;
 use crate::pool::Frame;
-use crate::{Descriptor, StreamOptions, kernel};
+use crate::{Backend, Descriptor, StreamOptions, kernel};
 
 /// The memory that a read fills: one buffer of the stream's, or one from each of several frames.
 #[derive(Default)]
@@ -70,9 +72,34 @@ impl Request {
 
     /// Reads the window with one `preadv`.
     pub fn read_now(&mut self) -> io::Result<usize> {
+        if let Source::Backend { backend, .. } = self.descriptor.source() {
+            return self.read_backend(&*Arc::clone(backend));
+        }
         self.read_with(|file, slices, position| {
             Ok(preadv(file, slices, position.try_into().map_err(io::Error::other)?)?)
         })
+    }
+
+    fn read_backend(&mut self, backend: &dyn Backend) -> io::Result<usize> {
+        let (position, len) = (self.position(), self.window.len());
+        let read = |buffer: &mut [u8]| match panic::catch_unwind(AssertUnwindSafe(|| {
+            backend.read_at(buffer, position)
+        })) {
+            Ok(Ok(bytes)) if bytes > len => {
+                Err(io::Error::other("the backend read more bytes than were asked for"))
+            }
+            Ok(result) => result,
+            Err(_) => Err(io::Error::other("the backend panicked")),
+        };
+        if let Some(whole) = self.slices().next().filter(|first| first.len() == len) {
+            return read(whole);
+        }
+        // A copy into each frame costs less than a request for each.
+        let mut joined = vec![0; len];
+        let bytes = read(&mut joined)?;
+        let mut rest = &joined[..];
+        self.slices().try_for_each(|slice| io::Read::read_exact(&mut rest, slice))?;
+        Ok(bytes)
     }
 
     /// Reads as much of the window's start as the kernel has cached.

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::{fmt, io};
 
+use super::backends::WithBackends;
 use super::on_demand::OnDemand;
 use super::sync::SyncMethod;
 use super::worker::WorkerMethod;
@@ -73,6 +74,13 @@ pub(crate) struct Selected {
 impl Selected {
     pub fn new(method: impl Method + 'static, name: IoMethod, domain: Domain) -> Self {
         Self { method: Box::new(method), name, domain, fallbacks: Vec::new() }
+    }
+
+    pub fn with_backends(self, options: &StreamOptions) -> Self {
+        if options.simulated_disk.is_some() {
+            return self;
+        }
+        Self { method: Box::new(WithBackends::new(self.method, options)), ..self }
     }
 
     pub fn for_thread(options: &StreamOptions) -> Result<Self, Error> {

@@ -16,7 +16,10 @@ pub(super) struct Shortcut {
 impl Shortcut {
     /// Gives the request back unless some of it has been read. The rest then comes as a new one.
     pub fn attempt(&mut self, mut request: Request) -> Option<Request> {
-        if self.is_refused || request.descriptor.is_direct() {
+        if self.is_refused
+            || request.descriptor.is_direct()
+            || request.descriptor.preference().is_some()
+        {
             return Some(request);
         }
         self.system_calls += 1;

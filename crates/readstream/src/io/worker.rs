@@ -14,6 +14,7 @@ use crate::unpoisoned;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const BACKEND_THREADS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 /// Threads that read for [`IoMethod::Worker`](crate::IoMethod::Worker). Clones share them.
 ///
@@ -121,12 +122,21 @@ impl WorkerMethod {
         if state.threads == 0 {
             workers.spawn(&mut state)?;
         }
-        Ok(Self {
+        Ok(Self::on(workers))
+    }
+
+    pub fn for_backends(workers: Option<&Workers>) -> Self {
+        static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(BACKEND_THREADS));
+        Self::on(workers.unwrap_or_else(|| &COMMON))
+    }
+
+    fn on(workers: &Workers) -> Self {
+        Self {
             workers: workers.clone(),
             mailbox: Arc::default(),
             shortcut: Shortcut::default(),
             handed_over: 0,
-        })
+        }
     }
 }
 

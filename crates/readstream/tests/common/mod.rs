@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use readstream::{
-    BlockId, BlockNumber, BlockSource, Caching, Cause, Descriptor, Extent, FileId, FileStorage,
-    IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
+    Backend, BlockId, BlockNumber, BlockSource, Caching, Cause, Descriptor, Extent, FileId,
+    FileStorage, IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
 };
 use tempfile::TempDir;
 
@@ -79,7 +79,7 @@ pub fn evict(path: &Path) {
 }
 
 /// Files that are each cut into segments, which begin with a header block.
-pub struct Segmented(TempDir);
+pub struct Segmented(TempDir, bool);
 
 impl Segmented {
     pub const FILES: u32 = 2;
@@ -87,7 +87,12 @@ impl Segmented {
     pub const SEGMENT: u32 = 150;
 
     pub fn new() -> Self {
-        let storage = Self(scratch());
+        Self::with_backends(false)
+    }
+
+    /// With `backends`, only the first segment of each file is read as a file.
+    pub fn with_backends(backends: bool) -> Self {
+        let storage = Self(scratch(), backends);
         for file in (0..Self::FILES).map(FileId) {
             for first in (0..Self::BLOCKS).step_by(Self::SEGMENT as usize) {
                 let len = (1 + Self::segment(first).len()) * BLOCK;
@@ -125,12 +130,32 @@ impl Storage for Segmented {
         if block.number >= Self::BLOCKS {
             return Err(Cause::PastEnd { block_count: Self::BLOCKS });
         }
-        let descriptor = Descriptor::open(self.path(block), caching)?;
+        let descriptor = match block.number / Self::SEGMENT {
+            segment @ 1.. if self.1 => {
+                let depth = if (segment + block.file.0).is_multiple_of(2) { 1 } else { 5 };
+                Descriptor::from_backend(Arc::new(ShortReads(File::open(self.path(block))?, depth)))
+            }
+            _ => Descriptor::open(self.path(block), caching)?,
+        };
         Ok(Extent::new(descriptor, Self::segment(block.number), BLOCK as u64))
     }
 
     fn path(&self, block: BlockId) -> PathBuf {
         self.0.path().join(format!("{}.{}", block.file.0, block.number / Self::SEGMENT))
+    }
+}
+
+/// A backend of the given depth over a file. It stops each read after a few blocks, inside one.
+struct ShortReads(File, u32);
+
+impl Backend for ShortReads {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let len = buffer.len().min(5 * BLOCK + 100);
+        self.0.read_at(&mut buffer[..len], offset)
+    }
+
+    fn depth(&self) -> u32 {
+        self.1
     }
 }
 

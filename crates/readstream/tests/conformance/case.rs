@@ -21,6 +21,8 @@ pub struct Case {
     pub finish: bool,
     /// Whether the files start outside the kernel's cache. Cached blocks never reach a worker.
     pub cold: bool,
+    /// Whether some segments are read through backends.
+    pub backends: bool,
     pub faults: FaultPlan,
 }
 
@@ -147,14 +149,15 @@ pub fn case() -> impl Strategy<Value = Case> {
     // Look-ahead and kept pages may take three quarters, and each stream needs a frame of the rest.
     let frames = prop_oneof![12..40_usize, 12..900_usize];
     let actions = vec((0..3_usize, action()), 0..24);
-    (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 2]>(), fault_plan()).prop_map(
-        |(settings, pool_frames, scripts, actions, [finish, cold], faults)| Case {
+    (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 3]>(), fault_plan()).prop_map(
+        |(settings, pool_frames, scripts, actions, [finish, cold, backends], faults)| Case {
             settings,
             pool_frames,
             scripts,
             actions,
             finish,
             cold,
+            backends,
             faults,
         },
     )

@@ -151,14 +151,14 @@ fn conform(kind: Kind, pooled: bool) {
         Some(Err(error)) => return common::skipped("tokio-uring", &error),
         runtime => runtime.map(Result::unwrap),
     };
-    let storage = Arc::new(Segmented::new());
+    let storages = [false, true].map(|backends| Arc::new(Segmented::with_backends(backends)));
     let mut runner = TestRunner::new(Config {
         failure_persistence: None,
         max_shrink_time: 20_000,
         ..Config::default()
     });
     let outcome = runner.run(&case::case(), |case| {
-        let running = run(kind, pooled, &case, &storage);
+        let running = run(kind, pooled, &case, &storages[usize::from(case.backends)]);
         #[cfg(with_tokio_uring)]
         if let Some(runtime) = &runtime {
             runtime.block_on(running);
