@@ -16,7 +16,7 @@ fn a_lone_file_says_what_it_assumed() {
     fs::rename(&copy.file, &lone).unwrap();
 
     let guessed = json(&lone, &[]);
-    guessed.assert_says("assuming PostgreSQL 18").assert_says("checksums are not verified");
+    guessed.assert_says("assuming PostgreSQL 19").assert_says("checksums are not verified");
     assert_eq!(guessed.json()["cluster"], Value::Null);
     assert_eq!(guessed.json()["warnings"].as_array().unwrap().len(), 2);
     assert_ne!(

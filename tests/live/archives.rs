@@ -12,7 +12,7 @@ const SEGMENT_BLOCKS: u64 = 131_072;
 
 /// One test, so that one large backup at a time is on the disk, whatever the number of threads.
 #[test]
-#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+#[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn backups_equal_their_unpacked_copies() {
     MAJORS.into_iter().filter(|&major| testkit::is_selected(major)).for_each(back_up_in_every_way);
 }

@@ -10,7 +10,7 @@ const PAGE_BYTES: u64 = 8192;
 
 /// One test, so that one large cluster at a time is on the disk, whatever the number of threads.
 #[test]
-#[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+#[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn on_every_major() {
     for major in testkit::MAJORS.into_iter().filter(|&major| testkit::is_selected(major)) {
         let mut rng = crate::rng(major);

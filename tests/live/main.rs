@@ -30,11 +30,11 @@ const DEFAULT_SEED: u64 = 1;
 /// Makes a test for each major version, of a function that takes its number.
 macro_rules! test_each_major {
     ($test:ident) => {
-        crate::test_each_major!($test: pg12 12, pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18);
+        crate::test_each_major!($test: pg12 12, pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18, pg19 19);
     };
     ($test:ident: $($name:ident $major:literal),*) => {$(
         #[test]
-        #[ignore = "needs PostgreSQL 12 to 18: see scripts/install-postgres"]
+        #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
         fn $name() {
             if testkit::is_selected($major) {
                 $test($major);

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Cluster, account, process};
+use crate::{Cluster, account, backup_protocol, process};
 
 /// A copy in a temporary directory, which goes when it is dropped.
 #[derive(Debug)]
@@ -43,8 +43,15 @@ impl Cluster {
 
     /// Runs `pg_basebackup` with these further arguments. Unless they ask for tar format, each
     /// tablespace goes beside the data directory, into a directory named by its OID.
+    ///
+    /// If the installation has no `pg_basebackup`, the server is sent the same command through psql.
+    /// An argument that cannot be imitated in that way panics.
     pub fn base_backup(&self, arguments: &[&str]) -> Copied {
         let copied = Copied::new();
+        if !self.installation().has("pg_basebackup") {
+            backup_protocol::take(self, arguments, &copied);
+            return copied;
+        }
         let mut backup = self.client("pg_basebackup");
         backup
             .args(["--checkpoint=fast", "--no-sync", "--pgdata"])

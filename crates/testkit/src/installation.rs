@@ -4,13 +4,19 @@ use std::env;
 use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use nix::unistd::Uid;
 
 use crate::{account, process};
 
 /// The major versions that pgscan supports.
-pub const MAJORS: [u32; 7] = [12, 13, 14, 15, 16, 17, 18];
+pub const MAJORS: [u32; 8] = [12, 13, 14, 15, 16, 17, 18, 19];
+
+/// These programs only send SQL, so an installation that lacks them can use another version's.
+const PORTABLE_CLIENTS: [&str; 3] = ["psql", "pgbench", "pg_amcheck"];
+/// The version that lends them. Keep in step with scripts/install-postgres.
+const CLIENTS_MAJOR: u32 = 18;
 
 /// Whether `PGSCAN_PG_MAJORS`, if set, lists `major`. Leaving one out is announced on stderr.
 pub fn is_selected(major: u32) -> bool {
@@ -62,8 +68,32 @@ impl Installation {
         self.major
     }
 
+    /// Whether it has a program of its own. The package of 19 has only `postgres`, `initdb` and
+    /// `pg_ctl`.
+    pub fn has(&self, program: &str) -> bool {
+        self.bin_dir.join(program).is_file()
+    }
+
+    /// Like [`has`](Self::has), but announces on stderr that what needs the program is skipped.
+    pub fn has_or_skips(&self, program: &str) -> bool {
+        let (has, major) = (self.has(program), self.major);
+        if !has {
+            writeln!(io::stderr(), "SKIPPED {program} on PostgreSQL {major}: not installed").ok();
+        }
+        has
+    }
+
     /// One of the programs, set to run as the server's account, in the C locale and UTC.
+    ///
+    /// If `psql`, `pgbench` or `pg_amcheck` is missing, that of PostgreSQL 18 is used.
     pub fn command(&self, program: &str) -> Command {
+        if PORTABLE_CLIENTS.contains(&program) && !self.has(program) && self.major != CLIENTS_MAJOR
+        {
+            static LENDER: LazyLock<Installation> = LazyLock::new(|| {
+                Installation::find(CLIENTS_MAJOR).unwrap_or_else(|why| panic!("{why}"))
+            });
+            return LENDER.command(program);
+        }
         let mut command = Command::new(self.bin_dir.join(program));
         // PGHOSTADDR, PGSERVICE and the like could point psql at somebody's real server.
         for (name, _) in env::vars_os() {
@@ -77,7 +107,7 @@ impl Installation {
     }
 
     fn check_version(&self) -> Result<(), String> {
-        if !self.bin_dir.join("postgres").is_file() {
+        if !self.has("postgres") {
             return Err("there is no `postgres` program".into());
         }
         let banner = process::try_run(self.command("postgres").arg("--version"), "")?;

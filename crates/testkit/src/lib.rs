@@ -25,10 +25,12 @@
 
 mod account;
 mod answers;
+mod backup_protocol;
 mod census;
 mod cluster;
 pub mod cluster_fixtures;
 mod copies;
+mod counters;
 pub mod fixtures;
 mod inspect;
 mod installation;
@@ -41,6 +43,7 @@ pub mod shop;
 pub use census::{Census, Described, differences};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use copies::Copied;
+pub use counters::Counters;
 pub use inspect::Inspected;
 pub use installation::{Installation, MAJORS, is_selected};
 pub use relation::{AccessMethod, Relation, Stats};

@@ -27,9 +27,9 @@ impl Cluster {
         let start = self.sql("SELECT pg_current_wal_insert_lsn()");
         let end = self.sql(&format!("VACUUM {table}; SELECT pg_current_wal_insert_lsn()"));
         self.sql("SELECT pg_switch_wal()");
+        let target = self.middle_half_dead_record(&start, &end);
         // A shutdown checkpoint would recycle the WAL that the copy needs.
         self.crash();
-        let target = self.middle_half_dead_record(&start, &end);
 
         fs::remove_dir_all(copy.join("pg_wal")).expect("cannot remove the copy's WAL");
         fs::rename(data_dir.join("pg_wal"), copy.join("pg_wal")).expect("cannot move the WAL");
@@ -71,9 +71,18 @@ impl Cluster {
 
     /// The middle one, so that deleted pages and empty leaves lie beside the half-dead page.
     fn middle_half_dead_record(&self, start: &str, end: &str) -> String {
-        let mut waldump = self.installation().command("pg_waldump");
-        waldump.args(["--rmgr=Btree", "--start", start, "--end", end, "--path"]);
-        let records = process::run(waldump.arg(self.data_dir().join("pg_wal")));
+        let records = if self.installation().has("pg_waldump") {
+            let mut waldump = self.installation().command("pg_waldump");
+            waldump.args(["--rmgr=Btree", "--start", start, "--end", end, "--path"]);
+            process::run(waldump.arg(self.data_dir().join("pg_wal")))
+        } else {
+            // The extension is lost again, with all else that follows the record.
+            self.sql(&format!(
+                "CREATE EXTENSION IF NOT EXISTS pg_walinspect;
+                 SELECT format('lsn: %s, %s', start_lsn, record_type)
+                 FROM pg_get_wal_records_info('{start}', '{end}')"
+            ))
+        };
         let positions: Vec<&str> = records
             .lines()
             .filter(|record| record.contains("MARK_PAGE_HALFDEAD"))

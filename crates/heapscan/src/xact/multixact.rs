@@ -2,38 +2,39 @@
 
 use std::sync::Arc;
 
+use pagefile::release::{MultixactLayout, Release};
 use pagefile::{Cluster, Files};
 
 use super::precedes;
 use super::slru::{Lack, Slru};
 use crate::{StatusError, Xid};
 
-/// A group has a status byte for each of four members, and then their ids.
-const GROUP_MEMBERS: usize = 4;
-const GROUP_SIZE: usize = 20;
 const NO_KEY_UPDATE: u8 = 4;
 const UPDATE: u8 = 5;
 /// More than there can be connections.
-const MOST_MEMBERS: u32 = 1 << 20;
+const MOST_MEMBERS: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Multixacts {
     offsets: Slru,
     members: Slru,
-    members_per_page: usize,
+    layout: MultixactLayout,
     /// The first id, and the first place among the members, that the last checkpoint had not used.
-    next: (u32, u32),
+    next: (u32, u64),
     consistent: bool,
 }
 
 impl Multixacts {
     pub fn new(files: &Arc<dyn Files>, cluster: &Cluster) -> Self {
         let page_size = cluster.control.layout.block_size();
+        let layout = Release::nearest(cluster.control.version).multixacts;
+        let mut members = Slru::new(files, "pg_multixact/members", page_size);
+        members.name_digits = layout.member_name_digits;
         Self {
             offsets: Slru::new(files, "pg_multixact/offsets", page_size),
-            members: Slru::new(files, "pg_multixact/members", page_size),
-            members_per_page: page_size / GROUP_SIZE * GROUP_MEMBERS,
-            next: (cluster.control.next_multi, cluster.control.next_multi_offset as u32),
+            members,
+            layout,
+            next: (cluster.control.next_multi, cluster.control.next_multi_offset),
             consistent: cluster.consistent,
         }
     }
@@ -50,26 +51,26 @@ impl Multixacts {
         .map_err(|why| StatusError::Multixact { multi, why })
     }
 
+    fn offset(&self, multi: u32) -> Result<u64, Lack> {
+        let (page, byte) = self.layout.offset_place(multi, self.offsets.page_size);
+        Ok(self.layout.read_offset(&self.offsets.page(page)?[byte..]).unwrap_or(0))
+    }
+
     fn find_updater(&self, multi: u32) -> Result<Xid, Lack> {
         // Both counters pass over 0 when they wrap round.
         let following = multi.wrapping_add(1).max(1);
-        let start = self.offsets.word(multi)?;
-        let end = if following == self.next.0.max(1) {
-            self.next.1
-        } else {
-            self.offsets.word(following)?
-        };
-        let count = end.wrapping_sub(start);
+        let (start, mask) = (self.offset(multi)?, self.layout.max_offset());
+        let end =
+            if following == self.next.0.max(1) { self.next.1 } else { self.offset(following)? };
+        let count = end.wrapping_sub(start) & mask;
         if start == 0 || count > MOST_MEMBERS {
             return Err(Lack::unwritten("its place in pg_multixact/offsets makes no sense"));
         }
-        for member in (0..count).map(|index| start.wrapping_add(index)) {
-            let (page, place) = self.members.page_of(member, self.members_per_page);
-            let page = page?;
-            let (statuses, xids) =
-                page[place / GROUP_MEMBERS * GROUP_SIZE..].split_at(GROUP_MEMBERS);
-            if let NO_KEY_UPDATE | UPDATE = statuses[place % GROUP_MEMBERS] {
-                return Ok(u32::from_le_bytes(xids.as_chunks().0[place % GROUP_MEMBERS]));
+        for member in (0..count).map(|index| start.wrapping_add(index) & mask) {
+            let place = self.layout.member_place(member, self.members.page_size);
+            let page = self.members.page(place.page)?;
+            if let NO_KEY_UPDATE | UPDATE = page[place.status] {
+                return Ok(u32::from_le_bytes(page[place.xid..].as_chunks().0[0]));
             }
         }
         Err(Lack::unwritten("none of them has updated the row"))

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pagefile::Files;
+use pagefile::release::SLRU_PAGES_PER_SEGMENT;
 
-const PAGES_PER_SEGMENT: u32 = 32;
 /// 8 MiB of 8 kB pages. In `pg_xact` that is 33 million transactions.
 const MOST_CACHED_PAGES: usize = 1024;
 
@@ -31,18 +31,28 @@ impl Lack {
 pub(super) struct Slru {
     files: Arc<dyn Files>,
     directory: &'static str,
-    page_size: usize,
-    cached: Mutex<HashMap<u32, SlruPage>>,
+    pub name_digits: usize,
+    pub page_size: usize,
+    cached: Mutex<HashMap<u64, SlruPage>>,
 }
 
 impl Slru {
     pub fn new(files: &Arc<dyn Files>, directory: &'static str, page_size: usize) -> Self {
-        Self { files: Arc::clone(files), directory, page_size, cached: Mutex::default() }
+        Self {
+            files: Arc::clone(files),
+            directory,
+            name_digits: 4,
+            page_size,
+            cached: Mutex::default(),
+        }
     }
 
     /// The page that holds entry `number`, if each has `per_page`, and the entry's place in it.
     pub fn page_of(&self, number: u32, per_page: usize) -> (SlruPage, usize) {
-        let (page, place) = (number / per_page as u32, number as usize % per_page);
+        (self.page(u64::from(number) / per_page as u64), number as usize % per_page)
+    }
+
+    pub fn page(&self, page: u64) -> SlruPage {
         let mut cached = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
         if cached.len() == MOST_CACHED_PAGES
             && !cached.contains_key(&page)
@@ -50,7 +60,7 @@ impl Slru {
         {
             cached.remove(&any);
         }
-        (cached.entry(page).or_insert_with(|| self.read(page)).clone(), place)
+        cached.entry(page).or_insert_with(|| self.read(page)).clone()
     }
 
     /// Entry `number` of a directory of 32-bit words.
@@ -59,9 +69,11 @@ impl Slru {
         Ok(u32::from_le_bytes(page?.as_chunks().0[place]))
     }
 
-    fn read(&self, page: u32) -> SlruPage {
-        let path = |segment: u32| Path::new(self.directory).join(format!("{segment:04X}"));
-        let (segment, place) = (page / PAGES_PER_SEGMENT, u64::from(page % PAGES_PER_SEGMENT));
+    fn read(&self, page: u64) -> SlruPage {
+        let path = |segment: u64| {
+            Path::new(self.directory).join(format!("{segment:00$X}", self.name_digits))
+        };
+        let (segment, place) = (page / SLRU_PAGES_PER_SEGMENT, page % SLRU_PAGES_PER_SEGMENT);
         let range = place * self.page_size as u64..(place + 1) * self.page_size as u64;
         let (cause, may_be_unwritten) =
             match self.files.find(&path(segment)).and_then(|it| it.read(range)) {

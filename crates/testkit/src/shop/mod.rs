@@ -1,8 +1,6 @@
 //! A cluster with everything that makes names and visibility hard.
 
-use std::fs::File;
-
-use crate::{Cluster, process};
+use crate::{Cluster, Counters};
 
 /// The database with most of the relations.
 pub const SHOP: &str = "shop";
@@ -10,8 +8,6 @@ pub const SHOP: &str = "shop";
 pub const LATIN1: &str = "Café";
 /// A database that looks as if its drop had been interrupted.
 pub const HALF_DROPPED: &str = "half_dropped";
-
-const SLRU_SEGMENT_BYTES: u64 = 32 * 8192;
 
 /// Builds the cluster, lets `more` add to it, and leaves it running.
 ///
@@ -64,19 +60,15 @@ pub fn build(major: u32, checksums: bool, more: impl FnOnce(&Cluster)) -> Cluste
     cluster
 }
 
-/// Moves the counters to just before the second segment of `pg_xact` and of both parts of
-/// `pg_multixact`.
+/// Moves the counters to just before the end of a segment of `pg_xact` and of both parts of
+/// `pg_multixact`. From 19 on, the members also lie beyond what 32 bits can count.
 fn approach_segment_ends(cluster: &mut Cluster) {
-    cluster.stop();
-    for directory in ["pg_xact", "pg_multixact/offsets", "pg_multixact/members"] {
-        let first = cluster.data_dir().join(directory).join("0000");
-        let file = File::options().append(true).create(true).open(&first);
-        file.and_then(|file| file.set_len(SLRU_SEGMENT_BYTES)).expect("cannot extend a segment");
-        crate::account::give_to_server(&first);
-    }
-    let mut reset = cluster.installation().command("pg_resetwal");
-    process::run(
-        reset.args(["-x", "1048400", "-m", "65500,1", "-O", "52100"]).arg(cluster.data_dir()),
-    );
-    cluster.start();
+    const MEMBERS_PER_SEGMENT: u64 = 32 * 409 * 4;
+    let is_wide = cluster.installation().major() >= 19;
+    let segments = if is_wide { (1 << 32) / MEMBERS_PER_SEGMENT + 1 } else { 1 };
+    cluster.set_counters(Counters {
+        next_xid: 1_048_400,
+        next_multi: 65_500,
+        next_multi_offset: segments * MEMBERS_PER_SEGMENT - 252,
+    });
 }

@@ -1,5 +1,6 @@
 //! Copying the chosen files out of a cluster.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,12 +17,11 @@ pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> u64 {
     let major = cluster.installation().major();
     let server_version = cluster.sql("SHOW server_version");
     cluster.stop();
-    let controldata = cluster.controldata();
-    assert_eq!(controldata["Database cluster state"], "shut down");
 
     let aside = tempfile::tempdir().expect("cannot make a temporary directory");
     let data_dir = aside.path().to_owned();
-    let fixture = Fixture { major, data_dir, server_version, controldata, relations };
+    let controldata = BTreeMap::new();
+    let mut fixture = Fixture { major, data_dir, server_version, controldata, relations };
     let copy_out = |relations: &[Relation], to: &Path| {
         files(relations).iter().for_each(|it| copy(&cluster.data_dir().join(it), &to.join(it)));
     };
@@ -33,10 +33,23 @@ pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> u64 {
         copy_out(std::slice::from_ref(fixture.relation(SAMPLE.1)), &sample);
     }
     copy_out(&fixture.relations, aside.path());
+    fixture.controldata = controldata_of(cluster);
+    assert_eq!(fixture.controldata["Database cluster state"], "shut down");
     let answers = serde_json::to_string_pretty(&fixture).expect("the answers are plain data");
     fs::write(aside.path().join(fixtures::ANSWERS_FILE), answers + "\n")
         .expect("cannot write the answers");
     pack::directory(aside.path(), &fixtures::archive(major))
+}
+
+/// Without `pg_controldata`, the stopped server is started and asked for the lines that tests use.
+fn controldata_of(cluster: &mut Cluster) -> BTreeMap<String, String> {
+    if cluster.installation().has("pg_controldata") {
+        return cluster.controldata();
+    }
+    cluster.start();
+    let lines = cluster.sql(include_str!("controldata.sql"));
+    let lines = lines.lines().filter_map(|line| line.split_once('|'));
+    lines.map(|(label, value)| (label.into(), value.into())).collect()
 }
 
 fn files(relations: &[Relation]) -> Vec<PathBuf> {

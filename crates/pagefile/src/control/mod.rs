@@ -1,28 +1,31 @@
-//! `global/pg_control`. The offsets are those of `ControlFileData` in `catalog/pg_control.h`.
+//! `global/pg_control`. The table of releases says where each version keeps its fields.
 
-use std::fmt;
-use std::io;
+mod recovery;
+
 use std::path::Path;
 use std::time::{Duration, SystemTime};
+use std::{fmt, io, thread};
 
-use crate::release::RELEASES;
+use self::recovery::RecoveryFields;
+use crate::release::{ControlLayout, RELEASES, SLRU_PAGES_PER_SEGMENT};
 use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
+// These fields are at the same offsets in every version.
 const SYSTEM_IDENTIFIER: usize = 0;
 const CONTROL_VERSION: usize = 8;
 const CATALOG_VERSION: usize = 12;
 const STATE: usize = 16;
-const REDO: usize = 40;
-const NEXT_XID: usize = 64;
-const NEXT_MULTI: usize = 76;
-const NEXT_MULTI_OFFSET: usize = 80;
-const CHECKPOINT_TIME: usize = 104;
-const MAX_ALIGN: usize = 204;
-const BLOCK_SIZE: usize = 216;
-const SEGMENT_BLOCKS: usize = 220;
-const NAME_SIZE: usize = 232;
-const CHECKSUM_VERSION: usize = 252;
-const STRUCT_SIZE: usize = 296;
+const REDO: usize = ControlLayout::CHECKPOINT;
+
+/// `sizeof(ControlFileData)` in the versions that have the smallest.
+const MIN_SIZE: usize = 296;
+/// `FLOATFORMAT_VALUE`, which a server stores to show how it writes floating-point numbers.
+const FLOAT_FORMAT: f64 = 1_234_567.0;
+/// With more, the bitmap of NULLs would move the values of an index tuple.
+const MAX_INDEX_KEYS: u32 = 64;
+
+const MAX_REREADS: usize = 10;
+const REREAD_DELAY: Duration = Duration::from_millis(10);
 
 /// The end of the year 9999.
 pub(crate) const LATEST_TIME: u64 = 253_402_300_799;
@@ -53,6 +56,8 @@ pub struct ControlFile {
     pub next_multi_offset: u64,
     /// The bytes of a name in the catalogs: `NAMEDATALEN`.
     pub name_size: u32,
+    #[doc(hidden)]
+    pub recovery: RecoveryFields,
 }
 
 /// What a server was doing. It displays as in `pg_controldata`.
@@ -127,6 +132,9 @@ pub enum ControlError {
         /// Its value.
         value: u64,
     },
+    /// It was written on a platform whose files a 64-bit server would refuse, as described.
+    #[error("it was written by {0}, and only the files of ordinary 64-bit servers are supported")]
+    Platform(&'static str),
 }
 
 impl ControlError {
@@ -148,10 +156,13 @@ fn unsupported_major(control_version: u32) -> Option<MajorVersion> {
 
 fn writer(control_version: u32) -> String {
     let is_known = |version: u32| RELEASES.iter().any(|it| it.control_version == version);
+    let is_supported_major = RELEASES.iter().any(|it| it.major.0 == control_version / 100);
     match unsupported_major(control_version) {
         Some(major) => format!("PostgreSQL {major}"),
         None if is_known(control_version.swap_bytes()) => "a big-endian machine".to_owned(),
-        None if is_known(control_version) => "a beta or a modified PostgreSQL".to_owned(),
+        None if is_known(control_version) || is_supported_major => {
+            "a beta or a modified PostgreSQL".to_owned()
+        }
         // Postgres Pro keeps its edition in the upper half.
         None if control_version >> 24 == u32::from(b'P') && is_known(control_version & 0xFFFF) => {
             "Postgres Pro".to_owned()
@@ -160,13 +171,85 @@ fn writer(control_version: u32) -> String {
     }
 }
 
+/// The bytes of a control file that is long enough for its version.
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a [u8]);
+
+impl Fields<'_> {
+    fn flag(self, at: usize) -> bool {
+        self.0[at] != 0
+    }
+
+    fn u32(self, at: usize) -> u32 {
+        u32::from_le_bytes(std::array::from_fn(|i| self.0[at + i]))
+    }
+
+    fn u64(self, at: usize) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|i| self.0[at + i]))
+    }
+
+    fn unsupported(self, name: &'static str, at: usize) -> ControlError {
+        ControlError::Field { name, value: self.u32(at).into() }
+    }
+
+    /// Follows `ReadControlFile`, but accepts the build options that pgscan can adapt to or does
+    /// not depend on, such as the block size.
+    fn check_build(self, at: &ControlLayout) -> Result<(), ControlError> {
+        let require = |name, at, is_supported: fn(u32) -> bool| {
+            if is_supported(self.u32(at)) { Ok(()) } else { Err(self.unsupported(name, at)) }
+        };
+        require("maximum alignment", at.max_align, |it| it == 8)?;
+        if self.u64(at.float_format) != FLOAT_FORMAT.to_bits() {
+            return Err(ControlError::Platform("a server with another floating-point format"));
+        }
+        if !self.flag(at.float8_by_val) {
+            return Err(ControlError::Platform(
+                "a 32-bit server such as PGlite, or one built without USE_FLOAT8_BYVAL",
+            ));
+        }
+        require("limit of columns in an index", at.index_max_keys, |it| it <= MAX_INDEX_KEYS)?;
+        if let Some(at) = at.slru_pages_per_segment {
+            require("number of pages in a file of pg_xact", at, |it| {
+                u64::from(it) == SLRU_PAGES_PER_SEGMENT
+            })?;
+        }
+        require("checksum version", at.data_checksum_version, |it| it <= 1)?;
+        require("segment size", at.relseg_size, |it| it > 0)
+    }
+}
+
 impl ControlFile {
     /// Reads and parses a control file.
+    ///
+    /// A running server rewrites the file in place. So if the CRC is wrong, the file is read again
+    /// after 10 ms, for as long as it keeps changing and at most ten times.
     ///
     /// # Errors
     /// If it is unreadable, damaged, or from an unsupported version or platform.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ControlError> {
-        Self::parse(&Directory::new("").read_small(path.as_ref())?)
+        Self::read_in(&Directory::new(""), path.as_ref())
+    }
+
+    pub(crate) fn read_in(files: &dyn Files, path: &Path) -> Result<Self, ControlError> {
+        Self::read_until_stable(|| files.read_small(path))
+    }
+
+    /// Follows `get_controlfile` of PostgreSQL's client programs.
+    fn read_until_stable(
+        mut read: impl FnMut() -> io::Result<Vec<u8>>,
+    ) -> Result<Self, ControlError> {
+        let mut bytes = read()?;
+        for _ in 0..MAX_REREADS {
+            match Self::parse(&bytes) {
+                Err(ControlError::Crc) => thread::sleep(REREAD_DELAY),
+                outcome => return outcome,
+            }
+            let before = std::mem::replace(&mut bytes, read()?);
+            if before == bytes {
+                break;
+            }
+        }
+        Self::parse(&bytes)
     }
 
     /// Parses a control file's bytes.
@@ -174,48 +257,45 @@ impl ControlFile {
     /// # Errors
     /// If it is damaged, or from an unsupported version or platform.
     pub fn parse(bytes: &[u8]) -> Result<Self, ControlError> {
-        let bytes = bytes.first_chunk::<STRUCT_SIZE>().ok_or(ControlError::Short(bytes.len()))?;
-        let u32_at = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
-        let u64_at = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
-
-        let (control_version, catalog_version) = (u32_at(CONTROL_VERSION), u32_at(CATALOG_VERSION));
+        let first = |size| bytes.get(..size).map(Fields).ok_or(ControlError::Short(bytes.len()));
+        let start = first(MIN_SIZE)?;
+        let (control_version, catalog_version) =
+            (start.u32(CONTROL_VERSION), start.u32(CATALOG_VERSION));
         let release = RELEASES
             .iter()
             .find(|it| {
                 (it.control_version, it.catalog_version) == (control_version, catalog_version)
             })
             .ok_or(ControlError::Unsupported { control_version, catalog_version })?;
-        if crc32c::crc32c(&bytes[..release.control_crc]) != u32_at(release.control_crc) {
+        let at = &release.control;
+        let fields = first(at.crc + size_of::<u32>())?;
+        if crc32c::crc32c(&bytes[..at.crc]) != fields.u32(at.crc) {
             return Err(ControlError::Crc);
         }
+        fields.check_build(at)?;
 
-        let field = |name, at| ControlError::Field { name, value: u32_at(at).into() };
-        if u32_at(MAX_ALIGN) != 8 {
-            return Err(field("maximum alignment", MAX_ALIGN));
-        }
-        if u32_at(CHECKSUM_VERSION) > 1 {
-            return Err(field("checksum version", CHECKSUM_VERSION));
-        }
-        if u32_at(SEGMENT_BLOCKS) == 0 {
-            return Err(field("segment size", SEGMENT_BLOCKS));
-        }
-        let layout = Layout::new(u32_at(BLOCK_SIZE) as usize, u32_at(SEGMENT_BLOCKS));
-        let seconds = u64_at(CHECKPOINT_TIME);
+        let layout = Layout::new(fields.u32(at.blcksz) as usize, fields.u32(at.relseg_size));
+        let state = STATES.get(fields.u32(STATE) as usize);
+        let seconds = fields.u64(at.checkpoint_time);
         if seconds > LATEST_TIME {
             return Err(ControlError::Field { name: "checkpoint time", value: seconds });
         }
         Ok(Self {
             version: release.major,
-            system_identifier: u64_at(SYSTEM_IDENTIFIER),
-            state: STATES.get(u32_at(STATE) as usize).ok_or_else(|| field("state", STATE))?.0,
+            system_identifier: fields.u64(SYSTEM_IDENTIFIER),
+            state: state.ok_or_else(|| fields.unsupported("state", STATE))?.0,
             checkpoint_time: SystemTime::UNIX_EPOCH + Duration::from_secs(seconds),
-            layout: layout.ok_or_else(|| field("block size", BLOCK_SIZE))?,
-            checksums: u32_at(CHECKSUM_VERSION) == 1,
-            redo: Lsn(u64_at(REDO)),
-            next_xid: u32_at(NEXT_XID),
-            next_multi: u32_at(NEXT_MULTI),
-            next_multi_offset: u32_at(NEXT_MULTI_OFFSET).into(),
-            name_size: u32_at(NAME_SIZE),
+            layout: layout.ok_or_else(|| fields.unsupported("block size", at.blcksz))?,
+            checksums: fields.u32(at.data_checksum_version) == 1,
+            redo: Lsn(fields.u64(REDO)),
+            next_xid: fields.u32(at.next_xid),
+            next_multi: fields.u32(at.next_multi),
+            next_multi_offset: fields.u64(at.next_multi_offset) & release.multixacts.max_offset(),
+            name_size: fields.u32(at.name_data_len),
+            recovery: RecoveryFields::read(fields, at),
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

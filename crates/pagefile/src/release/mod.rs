@@ -1,7 +1,12 @@
 //! All that differs between the supported major versions, one row each.
 
-#![allow(missing_docs, reason = "no part of the API")]
+#![allow(missing_docs, reason = "for the other crates of pgscan only")]
 
+mod control;
+mod multixact;
+
+pub use self::control::ControlLayout;
+pub use self::multixact::{MemberPlace, MultixactLayout, SLRU_PAGES_PER_SEGMENT};
 use crate::MajorVersion;
 
 /// Offsets in a catalog's row count from the start of its data.
@@ -10,7 +15,10 @@ pub struct Release {
     pub major: MajorVersion,
     pub control_version: u32,
     pub catalog_version: u32,
-    pub control_crc: usize,
+    pub control: ControlLayout,
+    pub multixacts: MultixactLayout,
+    /// Whether `tablespace_map` writes a backslash in a path as two.
+    pub escapes_backslashes: bool,
     /// Whether `pgstattuple` takes the room for one more line pointer off a page's free space.
     pub reserves_line_pointer: bool,
     /// Whether building a B-tree can merge equal keys; and that of a system catalog.
@@ -41,7 +49,9 @@ const V12: Release = Release {
     major: MajorVersion(12),
     control_version: 1201,
     catalog_version: 201_909_212,
-    control_crc: 288,
+    control: control::V12,
+    multixacts: multixact::V12,
+    escapes_backslashes: false,
     reserves_line_pointer: true,
     deduplicates: false,
     deduplicates_catalogs: false,
@@ -62,12 +72,18 @@ const V13: Release = Release {
     major: MajorVersion(13),
     control_version: 1300,
     catalog_version: 202_007_201,
+    control: control::V13,
     deduplicates: true,
     ..V12
 };
 
-const V14: Release =
-    Release { major: MajorVersion(14), catalog_version: 202_107_181, attalign: 93, ..V13 };
+const V14: Release = Release {
+    major: MajorVersion(14),
+    catalog_version: 202_107_181,
+    escapes_backslashes: true,
+    attalign: 93,
+    ..V13
+};
 
 const V15: Release = Release {
     major: MajorVersion(15),
@@ -104,7 +120,7 @@ const V18: Release = Release {
     major: MajorVersion(18),
     control_version: 1800,
     catalog_version: 202_506_291,
-    control_crc: 292,
+    control: control::V18,
     reserves_line_pointer: false,
     reltoastrelid: 112,
     relacl: (144, 31, b'd'),
@@ -112,8 +128,17 @@ const V18: Release = Release {
     ..V17
 };
 
+const V19: Release = Release {
+    major: MajorVersion(19),
+    control_version: 1905,
+    catalog_version: 202_610_061,
+    control: control::V19,
+    multixacts: multixact::V19,
+    ..V18
+};
+
 /// Without gaps, oldest first.
-pub const RELEASES: &[Release] = &[V12, V13, V14, V15, V16, V17, V18];
+pub const RELEASES: &[Release] = &[V12, V13, V14, V15, V16, V17, V18, V19];
 
 impl Release {
     /// The row of `major`, or of the nearest version that has one.
@@ -121,5 +146,10 @@ impl Release {
     pub fn nearest(major: MajorVersion) -> &'static Self {
         let row = major.0.saturating_sub(MajorVersion::OLDEST.0) as usize;
         &RELEASES[row.min(RELEASES.len() - 1)]
+    }
+
+    /// The name of this version's directory within a tablespace, such as `PG_18_202506291`.
+    pub fn tablespace_folder(&self) -> String {
+        format!("PG_{}_{}", self.major, self.catalog_version)
     }
 }
