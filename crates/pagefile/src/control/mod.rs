@@ -6,8 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io, thread};
 
-use self::recovery::RecoveryFields;
-use crate::release::{ControlLayout, RELEASES, SLRU_PAGES_PER_SEGMENT};
+use crate::release::{ControlLayout, RELEASES, RecoveryFields, SLRU_PAGES_PER_SEGMENT};
 use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
 // These fields are at the same offsets in every version.

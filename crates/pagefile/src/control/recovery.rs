@@ -1,41 +1,12 @@
 //! The fields of the control file that WAL replay reads and writes.
 
-#![allow(missing_docs, reason = "for the other crates of pgscan only")]
-
 use super::{ClusterState, ControlError, ControlFile, Fields, STATE};
 use crate::Lsn;
-use crate::release::{ControlLayout, Release};
+use crate::release::{ControlLayout, RecoveryFields, Release};
 
 const CHECKPOINT_LSN: usize = 32;
 const CHECKPOINT_TIMELINE: usize = 48;
 const FULL_PAGE_WRITES: usize = 56;
-
-/// The values are as stored, and nothing but the file's CRC has checked them. An LSN or a timeline
-/// that is not set is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RecoveryFields {
-    /// Where the record of the last checkpoint begins.
-    pub checkpoint: Lsn,
-    pub timeline: u32,
-    pub min_recovery_point: Lsn,
-    pub min_recovery_timeline: u32,
-    pub backup_start: Lsn,
-    pub backup_end: Lsn,
-    pub backup_end_required: bool,
-    pub wal_segment_size: u32,
-    pub wal_page_size: u32,
-    /// 0 for `minimal`, 1 for `replica` and 2 for `logical`.
-    pub wal_level: u32,
-    pub wal_log_hints: bool,
-    /// The setting at the last checkpoint.
-    pub full_page_writes: bool,
-    /// How often transaction ids had wrapped around at the last checkpoint.
-    pub xid_epoch: u32,
-    /// The oldest transaction that was not frozen everywhere at the last checkpoint.
-    pub oldest_xid: u32,
-    /// The oldest multixact that a tuple could hold at the last checkpoint.
-    pub oldest_multi: u32,
-}
 
 impl RecoveryFields {
     pub(super) fn read(fields: Fields<'_>, at: &ControlLayout) -> Self {

@@ -5,7 +5,7 @@
 mod control;
 mod multixact;
 
-pub use self::control::ControlLayout;
+pub use self::control::{ControlLayout, RecoveryFields};
 pub use self::multixact::{MemberPlace, MultixactLayout, SLRU_PAGES_PER_SEGMENT};
 use crate::MajorVersion;
 
