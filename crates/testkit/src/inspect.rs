@@ -113,6 +113,12 @@ impl Inspected {
             if columns.get("btpo_prev") == Some(&Value::from(-1)) {
                 columns.retain(|name, _| !name.starts_with("btpo_") && name != "free_size");
             }
+            // From 19 on the server pads the lower half of an LSN with zeros.
+            if let Some(Value::String(lsn)) = columns.get_mut("lsn")
+                && let Some((high, low)) = lsn.split_once('/')
+            {
+                *lsn = format!("{high}/{:X}", u32::from_str_radix(low, 16).expect("not an LSN"));
+            }
             found.extend(differences(&columns, &row[function]));
         }
         let items = row["items"].as_array().map_or(&[][..], |items| items);

@@ -105,8 +105,15 @@ CREATE INDEX hot_partial ON hot (k) WHERE k > 0;
 UPDATE hot SET n = 0;
 RESET ROLE;
 
-CREATE DATABASE U&"host=x 'a' \005C""\000Ab" ENCODING 'LATIN1' TEMPLATE template0;
-\connect -reuse-previous=on '"dbname=''host=x \\''a\\'' \\\\""\nb''"'
+-- From 19 on, the name of a database cannot hold a newline.
+SELECT current_setting('server_version_num')::int < 190000 AS allows_newline \gset
+\if :allows_newline
+    CREATE DATABASE U&"host=x 'a' \005C""\000Ab" ENCODING 'LATIN1' TEMPLATE template0;
+    \connect -reuse-previous=on '"dbname=''host=x \\''a\\'' \\\\""\nb''"'
+\else
+    CREATE DATABASE U&"host=x 'a' \005C""b" ENCODING 'LATIN1' TEMPLATE template0;
+    \connect -reuse-previous=on '"dbname=''host=x \\''a\\'' \\\\""b''"'
+\endif
 \encoding UTF8
 CREATE TABLE "café" AS SELECT generate_series(1, 15000) AS k;
 CREATE INDEX "café_k" ON "café" (k);
