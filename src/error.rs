@@ -87,6 +87,9 @@ pub enum Error {
         place: String,
         /// What is wrong with it.
         why: String,
+        /// Whether it is a list that fails on a quote, which
+        /// [`KeyFormat::Text`](crate::KeyFormat::Text) would take as an ordinary character.
+        has_unclosed_quote: bool,
     },
     /// A pool would hold no block.
     #[error(

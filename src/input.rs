@@ -7,13 +7,14 @@ use datadir::DataDir;
 use heapscan::Transactions;
 use pagefile::{Cluster, Layout, MajorVersion, Relation, ScanOptions};
 
-use crate::{Error, warnings};
+use crate::{Error, Warning, warnings};
 
 /// A data directory, an archive of one, or one relation's file.
 #[derive(Debug)]
 pub struct Input {
     pub(crate) source: Source,
-    pub(crate) warnings: Vec<String>,
+    warnings: Vec<Warning>,
+    warning_texts: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -81,7 +82,8 @@ impl OpenOptions {
             let warnings = warnings::of_file(&file);
             (Source::File(file), warnings)
         };
-        Ok(Input { source, warnings })
+        let warning_texts = warnings.iter().map(Warning::to_string).collect();
+        Ok(Input { source, warnings, warning_texts })
     }
 }
 
@@ -104,6 +106,11 @@ impl Input {
 
     /// What was noticed in opening it. Every report begins with these.
     pub fn warnings(&self) -> &[String] {
+        &self.warning_texts
+    }
+
+    /// Each of [`warnings`](Self::warnings) with its kind, in the same order.
+    pub fn typed_warnings(&self) -> &[Warning] {
         &self.warnings
     }
 

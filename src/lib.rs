@@ -30,6 +30,7 @@ mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod input;
+mod job;
 mod jobs;
 mod keys;
 mod pattern;
@@ -37,6 +38,8 @@ mod report;
 mod selection;
 mod subject;
 mod survey;
+mod totals;
+mod warning;
 mod warnings;
 
 #[cfg(all(doctest, feature = "zstd"))]
@@ -47,11 +50,15 @@ pub use {btree_stats, datadir, heapscan, pagefile};
 
 pub use crate::error::Error;
 pub use crate::input::{Input, OpenOptions};
+pub use crate::job::Job;
 pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
-pub use crate::jobs::{DecodedPage, HeapItem, Job, PageBody, Prewarmed, Verified};
+pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;
 pub use crate::subject::Subject;
+pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
+pub use crate::totals::{TableTotals, Totals};
+pub use crate::warning::{Warning, WarningKind};

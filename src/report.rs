@@ -1,12 +1,13 @@
 //! What a job found.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use datadir::{Database, Entry};
 use pagefile::{Cluster, IoReport, Problems};
 
-use crate::Subject;
+use crate::{Subject, Warning, WarningKind};
 
 /// The result of a job, whose figures for one relation are a `T`.
 #[derive(Clone, Debug)]
@@ -19,9 +20,12 @@ pub struct Report<T> {
     /// The partitioned tables and indexes that were selected. They are no rows, so that sums are right.
     pub partitioned: Vec<Arc<Entry>>,
     /// What the reader of the figures should know, one sentence each.
+    /// [`typed_warnings`](Self::typed_warnings) adds their kinds.
     pub warnings: Vec<String>,
     /// The reading that it took, beside that of the catalogs; `None` if nothing was scanned.
     pub io: Option<IoReport>,
+    /// Found by text and not by position, because callers can change `warnings`.
+    warning_kinds: HashMap<String, WarningKind>,
 }
 
 /// What was found in one relation.
@@ -63,6 +67,34 @@ impl Status {
 }
 
 impl<T> Report<T> {
+    pub(crate) fn new(cluster: Option<Cluster>) -> Self {
+        Self {
+            cluster,
+            rows: Vec::new(),
+            partitioned: Vec::new(),
+            warnings: Vec::new(),
+            io: None,
+            warning_kinds: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn warn(&mut self, kind: WarningKind, message: impl Display) {
+        self.add_warnings([Warning::new(kind, message)]);
+    }
+
+    pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        for Warning { kind, message } in warnings {
+            self.warning_kinds.insert(message.clone(), kind);
+            self.warnings.push(message);
+        }
+    }
+
+    /// Each of [`warnings`](Self::warnings) with its kind, in the same order.
+    pub fn typed_warnings(&self) -> Vec<Warning> {
+        let kind = |text| self.warning_kinds.get(text).cloned().unwrap_or(WarningKind::Other);
+        self.warnings.iter().map(|text| Warning::new(kind(text), text)).collect()
+    }
+
     /// Whether anything is damaged or unreadable.
     pub fn found_damage(&self) -> bool {
         self.rows.iter().any(|row| matches!(row.status, Status::Damaged(_)))
@@ -73,12 +105,19 @@ impl<T> Report<T> {
         self,
         mut convert: impl FnMut(&Subject, u64, Option<T>) -> Option<U>,
     ) -> Report<U> {
-        let Self { cluster, rows, partitioned, warnings, io } = self;
+        let Self { cluster, rows, partitioned, warnings, io, warning_kinds } = self;
         let row = |Row { subject, size, status, figures }| {
             let figures = convert(&subject, size, figures);
             Row { subject, size, status, figures }
         };
-        Report { cluster, rows: rows.into_iter().map(row).collect(), partitioned, warnings, io }
+        Report {
+            cluster,
+            rows: rows.into_iter().map(row).collect(),
+            partitioned,
+            warnings,
+            io,
+            warning_kinds,
+        }
     }
 
     /// The rows of each database, by its name. Shared catalogs come first, under `None`.

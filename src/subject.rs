@@ -80,6 +80,22 @@ impl Subject {
         self.access_method().is_none_or(|method| method == "heap")
     }
 
+    /// Why rows cannot be read from its pages, if it is a table with another access method.
+    pub(crate) fn why_not_heap(&self) -> Option<String> {
+        let method = self.access_method().filter(|method| method != "heap")?;
+        Some(format!("its access method is {method}, not heap"))
+    }
+
+    /// Why its files do not hold PostgreSQL's pages, if that is so.
+    pub(crate) fn why_opaque(&self) -> Option<String> {
+        let mut methods = self.entry()?.lineage().filter_map(|it| it.access_method.as_deref());
+        let is_opaque = |name: &&str| name.starts_with("tde_heap") || *name == "orioledb";
+        let method = methods.find(is_opaque)?;
+        Some(format!(
+            "its table's access method, {method}, encrypts or replaces PostgreSQL's pages"
+        ))
+    }
+
     /// Its access method, if it is an index.
     pub(crate) fn index_method(&self) -> Option<AccessMethod> {
         let name = self.access_method().filter(|_| self.kind() == Some(Kind::Index));

@@ -1,56 +1,69 @@
-//! What the libraries have noticed, in sentences for the user of the command.
+//! Turns what the other crates have noticed into warnings.
 
 use datadir::DataDir;
 use heapscan::Transactions;
-use pagefile::{Cluster, ClusterState, MajorVersion, Note, Problems, Relation};
+use pagefile::{Cluster, ClusterState, MajorVersion, Note, Problem, Problems, Relation};
 
-/// More of one relation would only hide the others.
-const MOST_DOUBTS: usize = 10;
+use crate::{Warning, WarningKind as Kind};
 
-pub(crate) fn of_file(file: &Relation) -> Vec<String> {
+/// More doubts about one relation would hide those about the others.
+const MAX_DOUBTS: usize = 10;
+
+pub(crate) fn of_file(file: &Relation) -> Vec<Warning> {
     let version = file.version();
     let explain = |note: &Note| {
         Some(match note {
-            Note::UnusableControlFile { path, cause, .. } => {
-                format!("{} is not used: {cause}", path.display())
-            }
-            Note::VersionFrom(path) => {
-                format!("assuming PostgreSQL {version}, from {}", path.display())
-            }
-            Note::VersionAssumed => format!(
-                "nothing says which version wrote the file: assuming PostgreSQL {version}; give \
-                 --pg-version if it is older, as 18 counts free space differently"
+            Note::UnusableControlFile { path, cause, .. } => Warning::new(
+                Kind::UnusableControlFile,
+                format!("{} is not used: {cause}", path.display()),
+            ),
+            Note::VersionFrom(path) => Warning::new(
+                Kind::VersionInferred,
+                format!("assuming PostgreSQL {version}, from {}", path.display()),
+            ),
+            Note::VersionAssumed => Warning::new(
+                Kind::VersionAssumed,
+                format!("nothing says which version wrote the file: assuming PostgreSQL {version}"),
             ),
             Note::VersionOverruled(asked) => overruled(*asked, version),
-            Note::ChecksumsUnknown => "checksums are not verified, as no control file says that \
-                                       pages have them; if they do, give --checksums on"
-                .to_owned(),
+            Note::ChecksumsUnknown => Warning::new(
+                Kind::ChecksumsUnknown,
+                "checksums are not verified, as no control file says that pages have them",
+            ),
             _ => return None,
         })
     };
     file.notes().iter().filter_map(explain).chain(file.cluster().and_then(of_state)).collect()
 }
 
-pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<String> {
+pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<Warning> {
     use datadir::Note;
     let explain = |note: &Note| {
         Some(match note {
-            Note::FoundAt(root) if dir.named_database().is_some() => {
-                format!("reading one database of the data directory {}", root.display())
+            Note::FoundAt(root) => {
+                let part = if dir.named_database().is_some() { "one database of " } else { "" };
+                let message = format!("reading {part}the data directory {}", root.display());
+                Warning::new(Kind::DirectoryFound, message)
             }
-            Note::FoundAt(root) => format!("reading the data directory {}", root.display()),
-            Note::ServerRunning(pid) => format!(
-                "a server (process {pid}) is running on this directory, so files change while they \
-                 are read, and the reading loads its disk"
+            Note::ServerRunning(pid) => Warning::new(
+                Kind::ServerRunning,
+                format!(
+                    "a server (process {pid}) is running on this directory, so files change while \
+                     they are read, and the reading loads its disk"
+                ),
             ),
-            Note::TablespaceNotCopied(place) => format!(
-                "a tablespace is read from {}, which seems to hold the original cluster's files and \
-                 not the copy's; if so, give --tablespace-mapping {0}=COPY",
-                place.display()
+            Note::TablespaceNotCopied(place) => Warning::new(
+                Kind::TablespaceNotCopied(place.clone()),
+                format!(
+                    "a tablespace is read from {}, which seems to hold the original cluster's \
+                     files and not the copy's",
+                    place.display()
+                ),
             ),
-            Note::UnusedMapping(old) => {
-                format!("--tablespace-mapping: no tablespace is in {}", old.display())
-            }
+            Note::UnusedMapping(old) => Warning::new(
+                Kind::UnusedMapping,
+                format!("a mapping is not used: no tablespace is in {}", old.display()),
+            ),
             _ => return None,
         })
     };
@@ -59,12 +72,13 @@ pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<Str
     dir.notes().iter().filter_map(explain).chain(asked).chain(of_state(dir.cluster())).collect()
 }
 
-fn overruled(asked: MajorVersion, version: MajorVersion) -> String {
-    format!("--pg-version {asked} is ignored: the control file says PostgreSQL {version}")
+fn overruled(asked: MajorVersion, version: MajorVersion) -> Warning {
+    let message = format!("version {asked} is ignored: the control file says PostgreSQL {version}");
+    Warning::new(Kind::VersionOverruled, message)
 }
 
-/// A server started on a copy writes wherever the copy's links and settings lead.
-fn of_state(cluster: &Cluster) -> Option<String> {
+/// The advice names a spare copy because a server writes wherever the copy's links and settings lead.
+fn of_state(cluster: &Cluster) -> Option<Warning> {
     let state = cluster.control.state;
     let what = match state {
         _ if cluster.is_backup => "is a base backup".to_owned(),
@@ -73,15 +87,16 @@ fn of_state(cluster: &Cluster) -> Option<String> {
     };
     let is_standby =
         matches!(state, ClusterState::ShutDownInRecovery | ClusterState::InArchiveRecovery);
-    Some(format!(
+    let message = format!(
         "the cluster {what}, so its files may lag behind its WAL; for exact figures, start a server \
          on a spare copy (with its own tablespaces, and archive_mode=off){} and stop it cleanly",
         if is_standby { ", promote it," } else { "" }
-    ))
+    );
+    Some(Warning::new(Kind::NotShutDown, message))
 }
 
-/// For a job that has judged tuples.
-pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<String> {
+/// For a job that has checked the visibility of tuples.
+pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<Warning> {
     let assumed = transactions.has_assumed().then(|| {
         "there is no pg_xact to read, so where hint bits do not tell, transactions are taken to have \
          committed; for exact figures, name the data directory"
@@ -90,15 +105,23 @@ pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<String> {
     let unread = transactions.problems().iter().map(|problem| {
         format!("{problem}; rows that prepared transactions inserted may count as dead")
     });
-    unread.chain(assumed).collect()
+    unread.chain(assumed).map(|message| Warning::new(Kind::TransactionsAssumed, message)).collect()
 }
 
-/// `about` is empty, or the name of a relation and a colon.
-pub(crate) fn of_doubts(about: &str, doubts: &Problems) -> Vec<String> {
-    let first = doubts.listed().iter().take(MOST_DOUBTS);
-    let mut lines: Vec<_> = first.map(|doubt| format!("{about}{doubt}")).collect();
-    if let (more @ 1.., Some(last)) = (doubts.count() - lines.len() as u64, lines.last_mut()) {
-        last.push_str(&format!(" (and {more} more)"));
+/// `prefix` is empty, or the name of a relation and a colon.
+pub(crate) fn of_doubts(prefix: &str, doubts: &Problems) -> Vec<Warning> {
+    let warning =
+        |doubt: &Problem| Warning::new(Kind::Doubt(doubt.kind), format!("{prefix}{doubt}"));
+    let mut warnings: Vec<_> = doubts.listed().iter().take(MAX_DOUBTS).map(warning).collect();
+    if let (more @ 1.., Some(last)) = (doubts.count() - warnings.len() as u64, warnings.last_mut())
+    {
+        last.message.push_str(&format!(" (and {more} more)"));
     }
-    lines
+    warnings
+}
+
+/// `prefix` says how the damage affects the job. The warning has the kind of the first problem.
+pub(crate) fn of_damage(prefix: &str, problems: &Problems) -> Option<Warning> {
+    let kind = Kind::Damage(problems.listed().first()?.kind);
+    Some(Warning::new(kind, format!("{prefix}{problems}")))
 }

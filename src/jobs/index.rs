@@ -6,7 +6,6 @@ use btree_stats::{AccessMethod, IndexFold, IndexStats};
 use datadir::Columns;
 use pagefile::{Findings, Fork, MajorVersion};
 
-use super::why_opaque;
 use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject};
 
@@ -31,7 +30,7 @@ impl IndexTask {
             Some(Some(index)) if !index.valid => {
                 return Err("an invalid index: its concurrent build failed or had not ended".into());
             }
-            _ => why_opaque(subject).map_or(Ok(()), Err)?,
+            _ => subject.why_opaque().map_or(Ok(()), Err)?,
         }
         let method = subject.index_method().unwrap_or(AccessMethod::Other);
         IndexFold::new(method, self.0).ok_or_else(|| {
@@ -55,7 +54,7 @@ impl Task for IndexTask {
         Ok(self.try_fold(subject)?.part_to_read(fork))
     }
 
-    fn fold(&self, subject: &Subject) -> IndexFold {
+    fn fold(&self, subject: &Subject, _: &Fork) -> IndexFold {
         let fold = subject.index_method().and_then(|method| IndexFold::new(method, self.0));
         fold.expect("it was not skipped")
     }

@@ -12,11 +12,11 @@ impl Job<'_> {
     /// As for [any job](Job).
     pub fn list(&self) -> Result<Report<()>, Error> {
         let mut survey = Survey::new(self, Wanted::All, Columns::None)?;
-        for target in std::mem::take(&mut survey.targets) {
-            let findings = target.fork.as_ref().map(|fork| fork.findings().clone()).ok();
-            let figures = findings.as_ref().map(|_| ());
-            survey.add_row(target, figures, findings.unwrap_or_default());
+        for target in &mut survey.targets {
+            if let Ok(fork) = &target.fork {
+                target.findings = fork.findings().clone();
+            }
         }
-        Ok(survey.finish())
+        Ok(survey.finish_with(|_, target| target.fork.is_ok().then_some(())))
     }
 }

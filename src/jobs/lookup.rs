@@ -50,7 +50,7 @@ impl Job<'_> {
             let (index, encoding) = self.describe_keys(dir, entry)?;
             let mut parser = KeyParser::new(&index, encoding);
             let keys = parser.list(keys)?;
-            survey.report.warnings.append(&mut parser.warnings);
+            survey.report.add_warnings(parser.warnings);
 
             findings = fork.findings().clone();
             let mut pools = Vec::new();

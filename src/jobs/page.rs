@@ -90,7 +90,7 @@ impl Job<'_> {
                     findings.push(fork.problem(block, error), !findings.doubts.is_empty());
                     None
                 });
-                survey.report.warnings.extend(warnings::of_transactions(&transactions));
+                survey.report.add_warnings(warnings::of_transactions(&transactions));
                 decoded = Some(DecodedPage { block, header: page.header(), body });
             }
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datadir::Columns;
 use pagefile::{BlockNumber, Findings, Fork};
 
-use super::why_opaque;
 use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject};
 
@@ -37,10 +36,10 @@ impl Task for PrewarmTask {
     type Figures = Prewarmed;
 
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-        why_opaque(subject).map_or_else(|| Ok(Arc::clone(fork)), Err)
+        subject.why_opaque().map_or_else(|| Ok(Arc::clone(fork)), Err)
     }
 
-    fn fold(&self, _: &Subject) {}
+    fn fold(&self, _: &Subject, _: &Fork) {}
 
     fn finish(&self, _: &Subject, fork: &Fork, (): (), _: &mut Findings) -> Option<Prewarmed> {
         Some(Prewarmed { blocks: fork.block_count() })

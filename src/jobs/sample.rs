@@ -1,12 +1,11 @@
-//! `table --sample`.
+//! Estimating rows from a sample of blocks.
 
 use datadir::Columns;
 use heapscan::{SampleOptions, Table};
-use pagefile::{BlockNumber, Findings};
+use pagefile::BlockNumber;
 
-use super::why_not_heap;
 use crate::survey::{Survey, Wanted};
-use crate::{Error, Job, Report, Status, warnings};
+use crate::{Error, Job, Report, warnings};
 
 /// What [`Job::sample`] found in one table. If all its blocks were sampled, the figures are exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,27 +28,24 @@ impl Job<'_> {
         self.input.check_random_access()?;
         let mut survey = Survey::new(self, Wanted::Tables, Columns::None)?;
         let (transactions, options) = (self.input.transactions(), options.estimates_only());
-        for mut target in std::mem::take(&mut survey.targets) {
-            if let (Ok(_), Some(reason)) = (&target.fork, why_not_heap(&target.subject)) {
-                target.fork = Err(Status::skipped(reason));
+        for target in &mut survey.targets {
+            if let Some(reason) = target.subject.why_not_heap() {
+                target.skip(reason);
             }
-            let Ok(fork) = target.fork.clone() else {
-                survey.add_row(target, None, Findings::default());
-                continue;
-            };
-            let sample =
-                Table::new(fork, &transactions).sample(&options, self.scan.per_stream())?;
+        }
+        let mut report = survey.run_each(|fork, findings| {
+            let table = Table::new(fork.clone(), &transactions);
+            let sample = table.sample(&options, self.scan.per_stream())?;
+            findings.append(sample.findings);
             let estimates = Estimates {
                 sampled_blocks: sample.sampled_blocks,
                 estimated_live_rows: sample.estimated_live_rows,
                 estimated_dead_rows: sample.estimated_dead_rows,
             };
-            let has_grounds = sample.sampled_blocks > 0 || target.size == 0;
-            let figures = (has_grounds && sample.findings.problems.is_empty()).then_some(estimates);
-            survey.add_io(Some(sample.io));
-            survey.add_row(target, figures, sample.findings);
-        }
-        survey.report.warnings.extend(warnings::of_transactions(&transactions));
-        Ok(survey.finish())
+            let has_evidence = sample.sampled_blocks > 0 || fork.size() == 0;
+            Ok((has_evidence.then_some(estimates), sample.io))
+        })?;
+        report.add_warnings(warnings::of_transactions(&transactions));
+        Ok(report)
     }
 }

@@ -10,11 +10,11 @@ use heapscan::{Row, Table};
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
-use super::{Query, searchable, why_not_heap};
+use super::{Query, searchable};
 use crate::input::Source;
 use crate::keys::KeyParser;
 use crate::survey::{self, Survey, Wanted};
-use crate::{Error, Job, Report, Status, warnings};
+use crate::{Error, Job, Report, Status, WarningKind, warnings};
 
 /// Enough for the look-ahead among leaves. A scan comes to none twice.
 const INDEX_POOL_BYTES: u64 = 4 << 20;
@@ -78,7 +78,7 @@ impl Job<'_> {
     ) -> Result<Report<Scanned>, Error> {
         let columns = if query.has_bounds() { Columns::OfIndexes } else { Columns::None };
         let (survey, mut target) = Survey::of_one(self, Wanted::Tables, columns)?;
-        if let Some(reason) = why_not_heap(&target.subject) {
+        if let Some(reason) = target.subject.why_not_heap() {
             target.fork = Err(Status::skipped(reason));
         }
         let index = match (&query.index, &self.input.source, target.subject.entry()) {
@@ -105,7 +105,7 @@ impl Job<'_> {
             },
         };
         let Run { mut survey, findings, .. } = run;
-        survey.report.warnings.extend(warnings::of_transactions(&transactions));
+        survey.report.add_warnings(warnings::of_transactions(&transactions));
         survey.add_row(target, figures.filter(|_| findings.problems.is_empty()), findings);
         Ok(survey.finish())
     }
@@ -164,7 +164,7 @@ impl Run<'_, '_> {
         let (descriptor, bounds) = self.bounds(dir, entry)?;
         if descriptor.partial {
             let warning = format!("{entry} is partial, so it leads only to the rows of its WHERE");
-            self.survey.report.warnings.push(warning);
+            self.survey.report.warn(WarningKind::PartialIndex, warning);
         }
         [table, index].iter().for_each(|fork| self.findings.append(fork.findings().clone()));
         let table = Table::new(searchable::pool(table, self.query.pool_size)?, dir.transactions());
@@ -203,8 +203,11 @@ impl Run<'_, '_> {
             Bound::Excluded(text) => parser.bound(name, text).map(Bound::Excluded),
             Bound::Unbounded => Ok(Bound::Unbounded),
         };
-        let bounds = (bound("--from", &self.query.from)?, bound("--to", &self.query.to)?);
-        self.survey.report.warnings.append(&mut parser.warnings);
+        let bounds = (
+            bound("the lower bound", &self.query.from)?,
+            bound("the upper bound", &self.query.to)?,
+        );
+        self.survey.report.add_warnings(parser.warnings);
         Ok((descriptor, bounds))
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use datadir::{DataDir, Encoding, Entry, Quoted};
 use pagefile::{Findings, Fork, IndexDescriptor, KeyOrder, PageSource};
 
-use super::why_opaque;
 use crate::{Error, Job, Pattern, Subject};
 
 /// More than a pool needs to keep track of a block.
@@ -43,7 +42,7 @@ pub(super) fn check(entry: &Arc<Entry>) -> Result<&IndexDescriptor, Error> {
         (Some("btree"), Some(index)) if !index.valid => {
             "it is invalid, so it may lack entries or lead to the wrong rows".to_owned()
         }
-        (Some("btree"), Some(index)) => match why_opaque(&Subject::Relation(Arc::clone(entry))) {
+        (Some("btree"), Some(index)) => match Subject::Relation(Arc::clone(entry)).why_opaque() {
             Some(why) => why,
             None => return Ok(&index.descriptor),
         },

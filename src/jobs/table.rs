@@ -6,7 +6,6 @@ use datadir::Columns;
 use heapscan::{TableFold, TableStats, Transactions};
 use pagefile::{Findings, Fork};
 
-use super::why_not_heap;
 use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject, warnings};
 
@@ -18,7 +17,7 @@ impl Job<'_> {
     pub fn table(&self) -> Result<Report<TableStats>, Error> {
         let task = TableTask(self.input.transactions());
         let mut report = Survey::new(self, Wanted::Tables, Columns::None)?.run(self, &task)?;
-        report.warnings.extend(warnings::of_transactions(&task.0));
+        report.add_warnings(warnings::of_transactions(&task.0));
         Ok(report)
     }
 }
@@ -30,10 +29,10 @@ impl Task for TableTask {
     type Figures = TableStats;
 
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-        why_not_heap(subject).map_or_else(|| Ok(Arc::clone(fork)), Err)
+        subject.why_not_heap().map_or_else(|| Ok(Arc::clone(fork)), Err)
     }
 
-    fn fold(&self, _: &Subject) -> TableFold {
+    fn fold(&self, _: &Subject, _: &Fork) -> TableFold {
         TableFold::new(&self.0)
     }
 

@@ -9,7 +9,7 @@ use pagefile::{IndexDescriptor, KeyOrder, KeyType};
 
 pub use self::records::KeyFormat;
 use self::records::{BadLine, Dialect, Fields};
-use crate::Error;
+use crate::{Error, Warning, WarningKind};
 
 /// Keys to look up, one a line, not yet parsed: only the index can tell their types.
 ///
@@ -40,12 +40,16 @@ pub(crate) struct KeyParser<'a> {
     index: &'a IndexDescriptor,
     encoding: Encoding,
     /// What was assumed.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl<'a> KeyParser<'a> {
     pub fn new(index: &'a IndexDescriptor, encoding: Encoding) -> Self {
         Self { index, encoding, warnings: Vec::new() }
+    }
+
+    fn warn(&mut self, kind: WarningKind, message: String) {
+        self.warnings.push(Warning { kind, message });
     }
 
     /// One end of a range, which messages call by `name`. With one key column it is all the value.
@@ -67,18 +71,31 @@ impl<'a> KeyParser<'a> {
                 || text.ends_with('\'')
                 || (!is_one_value && text.contains(", ")))
         {
-            self.warnings.push(format!("{name}: spaces and single quotes count as part of a text"));
+            self.warn(
+                WarningKind::KeySyntax,
+                format!("{name}: spaces and single quotes count as part of a text"),
+            );
         }
-        one.map(|[key]| key).map_err(|why| Error::BadKey { place: name.to_owned(), why })
+        one.map(|[key]| key).map_err(|why| Error::BadKey {
+            place: name.to_owned(),
+            why,
+            has_unclosed_quote: false,
+        })
     }
 
     pub fn list(&mut self, list: &KeyList<'_>) -> Result<Vec<Key>, Error> {
         let name = list.name;
-        let keys = self
-            .lines(list)
-            .map_err(|(line, why)| Error::BadKey { place: format!("{name}: line {line}"), why })?;
+        let keys = self.lines(list).map_err(|(line, why)| Error::BadKey {
+            place: format!("{name}: line {line}"),
+            has_unclosed_quote: why == records::UNCLOSED_QUOTE,
+            why,
+        })?;
         if keys.is_empty() {
-            return Err(Error::BadKey { place: name.to_owned(), why: "there are no keys".into() });
+            return Err(Error::BadKey {
+                place: name.to_owned(),
+                why: "there are no keys".into(),
+                has_unclosed_quote: false,
+            });
         }
         Ok(keys)
     }
@@ -97,10 +114,9 @@ impl<'a> KeyParser<'a> {
         let has_text = are_text.contains(&true);
         let has_guessed = format == KeyFormat::Auto && dialect.has_escapes;
         if has_text && has_guessed && text.replace("\\N", "").contains('\\') {
-            self.warnings.push(format!(
-                "{name}: backslashes are taken for the escapes of COPY's text format; if they \
-                 stand for themselves, give --keys-format csv"
-            ));
+            let message =
+                format!("{name}: backslashes are taken for the escapes of COPY's text format");
+            self.warn(WarningKind::KeyBackslashes, message);
         }
         if has_text
             && format == KeyFormat::Auto
@@ -108,14 +124,12 @@ impl<'a> KeyParser<'a> {
             && dialect.delimiter == b'\t'
             && text.contains('"')
         {
-            self.warnings.push(format!(
-                "{name}: quotes are taken for CSV's; if they stand for themselves, give --keys-format text"
-            ));
+            self.warn(WarningKind::KeyQuotes, format!("{name}: quotes are taken for CSV's"));
         }
         if dialect.delimiter == b'\0'
             && text.lines().all(|it| it.is_empty() || it.contains([',', '\t']))
         {
-            self.warnings.push(format!(
+            self.warn(WarningKind::KeySyntax, format!(
                 "{name}: the index has one column, so each whole line is a key, commas and tabs included"
             ));
         }
@@ -163,8 +177,10 @@ impl<'a> KeyParser<'a> {
             }
             None if words.iter().all(is_word) && self.key(fields).is_err() => {
                 let line = words.join(", ");
-                self.warnings
-                    .push(format!("{list}: the first line, {line:?}, is taken for a header"));
+                self.warn(
+                    WarningKind::KeySyntax,
+                    format!("{list}: the first line, {line:?}, is taken for a header"),
+                );
                 Ok(true)
             }
             None => Ok(false),
@@ -200,8 +216,10 @@ impl<'a> KeyParser<'a> {
         let KeyOrder::Known(key_type) = self.index.keys[column].order else {
             return Ok(text.into());
         };
-        if literal::lacks_zone(key_type, text) && !self.warnings.iter().any(|it| it == ZONELESS) {
-            self.warnings.push(ZONELESS.to_owned());
+        if literal::lacks_zone(key_type, text)
+            && !self.warnings.iter().any(|it| it.message == ZONELESS)
+        {
+            self.warn(WarningKind::KeySyntax, ZONELESS.to_owned());
         }
         literal::parse(key_type, text, self.encoding).map_err(|expected| {
             let name = &self.index.columns[column].name;

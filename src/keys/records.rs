@@ -31,6 +31,7 @@ const ESCAPES: [(char, char); 7] = [
     ('f', '\x0C'),
     ('v', '\x0B'),
 ];
+pub(super) const UNCLOSED_QUOTE: &str = "a quote is not closed at the end of its value";
 const NULL: &str = "\\N";
 
 #[derive(Clone, Copy)]
@@ -106,7 +107,7 @@ impl Dialect {
             let is_quoted = self.has_quotes && raw.starts_with('"');
             let size = field.len() + if is_quoted { field.matches('"').count() + 2 } else { 0 };
             if is_quoted && !raw.get(..size).is_some_and(|raw| raw.ends_with('"')) {
-                return Err("a quote is not closed at the end of its value; if quotes stand for themselves, give --keys-format text".to_owned());
+                return Err(UNCLOSED_QUOTE.to_owned());
             }
             raw = raw.get(size + 1..).unwrap_or_default();
             Ok(match field {

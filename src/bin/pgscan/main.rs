@@ -5,6 +5,7 @@
 mod args;
 mod commands;
 mod exit;
+mod hints;
 mod limits;
 mod messages;
 mod output;

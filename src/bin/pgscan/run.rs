@@ -6,7 +6,7 @@ use crate::args::{CommonArgs, Relations};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{self, Figures};
 use crate::progress::Progress;
-use crate::{limits, messages};
+use crate::{hints, limits, messages};
 
 /// A job's input and relations, before anything is opened.
 pub struct Run<'a> {
@@ -47,7 +47,10 @@ impl<'a> Run<'a> {
         let report = job(&Job::new(&input).selection(selection).scan_options(options));
         drop(progress);
         // The state of the copy may be why a name is not found.
-        let report = report.inspect_err(|_| input.warnings().iter().for_each(messages::warning))?;
+        let mut report = report.inspect_err(|_| {
+            input.typed_warnings().iter().map(hints::with_warning).for_each(messages::warning);
+        })?;
+        report.warnings = report.typed_warnings().iter().map(hints::with_warning).collect();
         messages::findings(&report);
         Ok(report)
     }

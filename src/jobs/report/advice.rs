@@ -84,6 +84,13 @@ pub struct IndexGain {
     pub map: Option<Box<BlockMap>>,
 }
 
+impl IndexGain {
+    /// The reclaimable bytes if the index is worth rebuilding, and otherwise 0.
+    pub fn recommended_bytes(&self) -> u64 {
+        if self.is_worthwhile { self.reclaimable_bytes } else { 0 }
+    }
+}
+
 /// Bytes of a table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

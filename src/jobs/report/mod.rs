@@ -16,7 +16,7 @@ pub use self::advice::{Action, Advice, IndexGain, TableSpace, WasteCause};
 use self::task::{Reading, ReportTask, has_model};
 use crate::input::Source;
 use crate::survey::{self, Survey, Target, Wanted};
-use crate::{Error, Job, Report, Row, Status, Subject, warnings};
+use crate::{Error, Job, Report, Row, Status, Subject, Warning, WarningKind, warnings};
 
 const NO_CATALOG: &str = "a file alone shows neither its index's definition nor its table's dead \
     rows: assuming the default fillfactor, no unique constraint and a vacuumed table; for exact \
@@ -87,17 +87,18 @@ impl Job<'_> {
         };
         let task = ReportTask::new(self.input, &survey.targets, options);
         let mut report = survey.run(self, &task)?;
-        report.warnings.extend(warnings::of_transactions(&task.tables.0));
+        report.add_warnings(warnings::of_transactions(&task.tables.0));
         if report.rows.iter().any(|row| row.subject.entry().is_none() && has_model(&row.subject)) {
-            report.warnings.push(NO_CATALOG.to_owned());
+            report.warn(WarningKind::NoCatalogs, NO_CATALOG);
         }
 
         let invalid =
             report.partitioned.iter().filter(|it| it.index.as_ref().is_some_and(|it| !it.valid));
-        report.warnings.extend(invalid.map(|index| {
-            format!(
+        let mut noticed = Vec::from_iter(invalid.map(|index| {
+            let message = format!(
                 "{index} is an invalid partitioned index: some partition has no valid one attached"
-            )
+            );
+            Warning::new(WarningKind::InvalidPartitionedIndex, message)
         }));
 
         let tables = Tables::of(&report.rows);
@@ -106,13 +107,15 @@ impl Job<'_> {
             if let (Some(kind), Status::Damaged(problems)) = (row.subject.kind(), &row.status)
                 && kind.is_table()
             {
-                let table = &row.subject;
-                report.warnings.push(format!(
-                    "{table} is damaged, so no rebuild of its indexes is advised: {problems}"
-                ));
+                let prefix = format!(
+                    "{} is damaged, so no rebuild of its indexes is advised: ",
+                    row.subject
+                );
+                noticed.extend(warnings::of_damage(&prefix, problems));
             }
             !is_extra
         });
+        report.add_warnings(noticed);
         let block_size = self.input.layout().block_size() as u64;
         let mut report = report.map(|subject, size, reading| {
             Some(match reading {

@@ -92,9 +92,9 @@ impl Task for ReportTask {
         }
     }
 
-    fn fold(&self, subject: &Subject) -> AnyFold {
+    fn fold(&self, subject: &Subject, fork: &Fork) -> AnyFold {
         let Some(method) = subject.index_method() else {
-            return AnyFold::Table(Box::new(self.tables.fold(subject)));
+            return AnyFold::Table(Box::new(self.tables.fold(subject, fork)));
         };
         let (fork, options) = (&self.forks[&key_of(subject)], self.rebuild_options(subject));
         let fold = RebuildFold::new(method, fork, self.indexes.0, &options);

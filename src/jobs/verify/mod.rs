@@ -3,18 +3,17 @@
 mod fold;
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::sync::Arc;
-use std::{io, mem};
 
 use datadir::{Columns, DataDir, Entry, Persistence, StoredRelation};
-use pagefile::{Findings, Folded, Fork, ForkKind, Problem, scan_forks};
+use pagefile::{Findings, Fork, ForkKind, MajorVersion, Problem, ProblemKind};
 
 use self::fold::VerifyFold;
-use super::why_opaque;
 use crate::input::Source;
 use crate::selection::Selected;
-use crate::survey::{Survey, Target, Wanted};
-use crate::{Error, Job, Report, Status, Subject};
+use crate::survey::{Survey, Target, Task, Wanted};
+use crate::{Error, Job, Report, Status, Subject, WarningKind};
 
 /// What [`Job::verify`] read of one relation, damaged or not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,13 +29,6 @@ pub struct Verified {
     pub doubts: u64,
 }
 
-/// One relation's forks, the main one first if it is there, and those that could not be opened.
-#[derive(Default)]
-struct Forks {
-    opened: Vec<Arc<Fork>>,
-    findings: Findings,
-}
-
 impl Job<'_> {
     /// Checks the headers and checksums of every fork.
     ///
@@ -47,96 +39,93 @@ impl Job<'_> {
     /// As for [any job](Job), but it does without a list of databases.
     pub fn verify(&self) -> Result<Report<Verified>, Error> {
         let mut survey = Survey::empty(self);
-        let (mut forks, named_count) = match &self.input.source {
+        match &self.input.source {
             Source::File(file) => {
                 survey.add_file(self, file, Wanted::All)?;
-                let opened = [file.storage()].into_iter().chain(file.side_forks().map(Arc::new));
-                (vec![Forks { opened: opened.collect(), ..Forks::default() }], 1)
+                survey.targets[0].side_forks.extend(file.side_forks().map(Arc::new));
             }
-            Source::Cluster(dir) => self.survey_cluster(dir, &mut survey)?,
-        };
-        let targets = mem::take(&mut survey.targets);
-        let (mut all, mut owners) = (Vec::new(), Vec::new());
-        for (target, Forks { opened, .. }) in targets.iter().zip(&mut forks) {
-            owners.extend(opened.iter().map(|_| &target.subject));
-            all.extend(opened.iter().cloned());
+            Source::Cluster(dir) => self.add_cluster(dir, &mut survey)?,
         }
-        if all.first().is_some_and(|fork| !fork.verifies_checksums()) {
-            let warning = "checksums are off, so damage that leaves a page plausible goes unseen";
-            survey.report.warnings.push(warning.to_owned());
+        let first = survey.targets.iter().flat_map(Target::forks).next();
+        if first.is_some_and(|fork| !fork.verifies_checksums()) {
+            let warning = "checksums are off, so some corruption cannot be detected";
+            survey.report.warn(WarningKind::ChecksumsOff, warning);
         }
-        let finish = |at: usize, Folded { fold, mut findings, .. }: Folded<VerifyFold>| {
-            (fold.finish(&all[at], &mut findings), findings)
-        };
-        let new_fold = |at: usize| VerifyFold::new(owners[at], &all[at], self.input.version());
-        let (results, io) = scan_forks(&all, &self.scan, new_fold, finish)?;
-        survey.add_io(Some(io));
-
-        let mut results = results.into_iter();
-        for (at, (target, Forks { opened, mut findings })) in
-            targets.into_iter().zip(forks).enumerate()
-        {
-            let mut sum = Verified::default();
-            for (fork, (zero_pages, found)) in opened.iter().zip(&mut results) {
-                sum.forks += 1;
-                sum.blocks += u64::from(fork.block_count());
-                sum.zero_pages += zero_pages;
-                findings.append(found);
-            }
-            sum.doubts = findings.doubts.count();
-            if at < named_count || !findings.problems.is_empty() {
-                let figures = target.fork.is_ok().then_some(sum);
-                survey.add_row(target, figures, findings);
-            }
+        let mut zero_pages = vec![0; survey.targets.len()];
+        for (position, pages) in survey.scan(self, &VerifyTask(self.input.version()), |_| true)? {
+            zero_pages[position] += pages;
         }
-        Ok(survey.finish())
+        Ok(survey.finish_with(|position, target| {
+            target.fork.is_ok().then(|| Verified {
+                forks: target.forks().count() as u32,
+                blocks: target.forks().map(|fork| u64::from(fork.block_count())).sum(),
+                zero_pages: zero_pages[position],
+                doubts: target.findings.doubts.count(),
+            })
+        }))
     }
 
-    /// Returns the forks of each target, and how many of the targets the catalogs name.
-    fn survey_cluster(
-        &self,
-        dir: &DataDir,
-        survey: &mut Survey<Verified>,
-    ) -> Result<(Vec<Forks>, usize), Error> {
+    /// Adds the selected relations and the files that no catalog names, with all their forks.
+    fn add_cluster(&self, dir: &DataDir, survey: &mut Survey<Verified>) -> Result<(), Error> {
         let other_paths = (!self.selection.has_patterns()).then(HashSet::new);
         let selected = Selected { other_paths, ..Selected::default() };
         let mut selected = self.selection.resolve(dir, Columns::None, &self.scan, selected)?;
         let unnamed = unnamed(dir, &mut selected, survey);
         survey.add_selected(dir, selected, Wanted::All);
 
-        let mut forks = Vec::new();
-        for Target { subject, fork, .. } in &mut survey.targets {
-            let opaque = why_opaque(subject);
-            let mut own = Forks::default();
+        for target in &mut survey.targets {
             // A backup has the initialization fork of an unlogged relation, and no other.
-            let has_files =
-                |it: &&Arc<Entry>| opaque.is_none() && it.persistence != Persistence::Temporary;
-            if let Some(entry) = subject.entry().filter(has_files) {
-                own.opened.extend(fork.as_ref().ok().cloned());
+            let has_files = |it: &&Arc<Entry>| it.persistence != Persistence::Temporary;
+            if let Some(reason) = target.subject.why_opaque() {
+                target.skip(reason);
+            } else if let Some(entry) = target.subject.entry().filter(has_files).cloned() {
                 for kind in entry.side_forks() {
-                    own.add(dir, subject, kind, dir.fork(entry, kind));
+                    add_fork(dir, target, kind, dir.fork(&entry, kind));
                 }
             }
-            if let Some(reason) = opaque.filter(|_| fork.is_ok()) {
-                *fork = Err(Status::skipped(reason));
-            }
-            forks.push(own);
         }
-        let named_count = forks.len();
         for (subject, stored) in unnamed {
-            let mut own = Forks::default();
+            let mut target = Target::new(subject, Err(Status::skipped("it has no files".into())));
             for kind in [ForkKind::Main].into_iter().chain(stored.side_forks()) {
                 match dir.stored_fork(&stored, kind) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    fork => own.add(dir, &subject, kind, fork),
+                    fork => add_fork(dir, &mut target, kind, fork),
                 }
             }
-            let first = own.opened.first().cloned();
-            let fork = first.ok_or_else(|| Status::Damaged(own.findings.problems.clone()));
-            survey.targets.push(Target::new(subject, fork));
-            forks.push(own);
+            // Without a main fork, the first one that exists takes its place.
+            if !target.side_forks.is_empty() {
+                let first = target.side_forks.remove(0);
+                (target.size, target.fork) = (first.size(), Ok(first));
+            }
+            survey.targets.push(Target { is_hidden_if_sound: true, ..target });
         }
-        Ok((forks, named_count))
+        Ok(())
+    }
+}
+
+struct VerifyTask(MajorVersion);
+
+impl Task for VerifyTask {
+    type Fold = VerifyFold;
+    /// The number of pages that are all zeros.
+    type Figures = u64;
+
+    fn plan(&self, _: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
+        Ok(Arc::clone(fork))
+    }
+
+    fn fold(&self, subject: &Subject, fork: &Fork) -> VerifyFold {
+        VerifyFold::new(subject, fork, self.0)
+    }
+
+    fn finish(
+        &self,
+        _: &Subject,
+        fork: &Fork,
+        fold: VerifyFold,
+        findings: &mut Findings,
+    ) -> Option<u64> {
+        Some(fold.finish(fork, findings))
     }
 }
 
@@ -152,7 +141,9 @@ fn unnamed(
     let databases: HashMap<_, _> =
         selected.databases.iter().map(|visit| (visit.database.oid, &visit.database)).collect();
     let (stored, unlisted) = dir.stored_relations();
-    survey.report.warnings.extend(unlisted.listed().iter().map(|it| format!("cannot list {it}")));
+    for problem in unlisted.listed() {
+        survey.report.warn(WarningKind::Damage(problem.kind), format!("cannot list {problem}"));
+    }
     let describe = |stored: StoredRelation| {
         let database = stored.database.and_then(|oid| databases.get(&oid)).map(|it| Arc::clone(it));
         let is_wanted = database.as_ref().map_or(!selected.is_narrowed, |it| !it.is_half_dropped);
@@ -167,17 +158,16 @@ fn unnamed(
         .collect()
 }
 
-impl Forks {
-    fn add(&mut self, dir: &DataDir, of: &Subject, kind: ForkKind, fork: io::Result<Fork>) {
-        match fork {
-            Ok(fork) => self.opened.push(Arc::new(fork)),
-            Err(error) => {
-                let main = dir.files().full_path(of.path().unwrap_or("".as_ref()));
-                let mut problem = Problem::of_file(kind.path(&main), &error);
-                problem.fork = kind;
-                let is_gone = error.kind() == io::ErrorKind::NotFound;
-                self.findings.push(problem, is_gone && !dir.cluster().consistent);
-            }
+/// Adds a fork to the target, or the reason why it cannot be opened to the target's findings.
+fn add_fork(dir: &DataDir, target: &mut Target, kind: ForkKind, fork: io::Result<Fork>) {
+    match fork {
+        Ok(fork) => target.side_forks.push(Arc::new(fork)),
+        Err(error) => {
+            let main = dir.files().full_path(target.subject.path().unwrap_or("".as_ref()));
+            let mut problem = Problem::of_file(kind.path(&main), &error);
+            (problem.fork, problem.kind) = (kind, ProblemKind::of_io(&error));
+            let is_gone = problem.kind == ProblemKind::Missing;
+            target.findings.push(problem, is_gone && !dir.cluster().consistent);
         }
     }
 }

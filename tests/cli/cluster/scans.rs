@@ -104,7 +104,10 @@ fn what_cannot_be_scanned_is_refused_with_the_reason() {
         ("--index orders_invalid", "it is invalid"),
         ("--index customers_pkey", "has no index customers_pkey; it has orders_"),
         ("--index orders_*", "name one relation"),
-        ("--index orders_pkey --from 1.5", "--from: column \"id\" needs a bigint, not \"1.5\""),
+        (
+            "--index orders_pkey --from 1.5",
+            "the lower bound: column \"id\" needs a bigint, not \"1.5\"",
+        ),
         ("--index orders_pkey --pool-size 100", "smaller than one block"),
         ("--from 1", "--index"),
     ] {

@@ -1,8 +1,9 @@
 //! How `index` shows its figures.
 
 use btree_stats::IndexStats;
+use pgscan::IndexTotals;
 
-use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::output::{Column, Fields, Figures, Section, fields_of};
 
 impl Figures for IndexStats {
     const NAMES: &[&str] = &[
@@ -26,26 +27,6 @@ impl Figures for IndexStats {
         "free_percent",
         "pending_pages",
         "pending_tuples",
-    ];
-
-    const TOTALS: &[(&str, Total)] = &[
-        ("index_size", Total::Sum),
-        ("internal_pages", Total::Sum),
-        ("leaf_pages", Total::Sum),
-        ("empty_pages", Total::Sum),
-        ("deleted_pages", Total::Sum),
-        ("avg_leaf_density", Total::MeanBy(&["leaf_pages"])),
-        ("leaf_fragmentation", Total::MeanBy(&["leaf_pages"])),
-        ("zero_pages", Total::Sum),
-        ("bucket_pages", Total::Sum),
-        ("overflow_pages", Total::Sum),
-        ("bitmap_pages", Total::Sum),
-        ("unused_pages", Total::Sum),
-        ("live_items", Total::Sum),
-        ("dead_items", Total::Sum),
-        ("free_percent", Total::MeanBy(&["bucket_pages", "overflow_pages", "unused_pages"])),
-        ("pending_pages", Total::Sum),
-        ("pending_tuples", Total::Sum),
     ];
 
     const SECTIONS: &[Section] = &[
@@ -86,6 +67,31 @@ impl Figures for IndexStats {
             ],
         },
     ];
+
+    fn totals(all: &[&Self]) -> Fields {
+        let IndexTotals { btree, hash, gin, .. } = IndexTotals::of(all.iter().copied());
+        let mut fields = Fields::new();
+        if let Some(btree) = btree {
+            fields.extend(fields_of!(btree =>
+                index_size, internal_pages, leaf_pages, empty_pages, deleted_pages,
+                avg_leaf_density, leaf_fragmentation
+            ));
+        }
+        // B-trees and hash indexes share this field.
+        let zero_pages =
+            btree.map(|it| it.zero_pages).into_iter().chain(hash.map(|it| it.zero_pages));
+        fields.extend(zero_pages.reduce(|a, b| a + b).map(|sum| ("zero_pages", sum.into())));
+        if let Some(hash) = hash {
+            fields.extend(fields_of!(hash =>
+                bucket_pages, overflow_pages, bitmap_pages, unused_pages, live_items, dead_items,
+                free_percent
+            ));
+        }
+        fields.extend(
+            gin.into_iter().flat_map(|gin| fields_of!(gin => pending_pages, pending_tuples)),
+        );
+        fields
+    }
 
     fn fields(&self) -> Fields {
         match self {

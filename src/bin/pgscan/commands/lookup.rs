@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use pagefile::two_decimals;
 use pgscan::{KeyFormat, KeyList, Lookups, Pattern, Replay, Report};
 use serde_json::Value;
 
@@ -70,6 +69,11 @@ impl LookupArgs {
         let bytes = bytes.map_err(|error| format!("{name}: {error}"))?;
         Ok((name, bytes))
     }
+}
+
+/// JSON and CSV show the same number as the table.
+fn two_decimals(percent: f64) -> Option<f64> {
+    format!("{percent:.2}").parse().ok()
 }
 
 fn pool_fields(replay: &Replay) -> Fields {

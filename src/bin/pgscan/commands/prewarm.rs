@@ -4,7 +4,7 @@ use pgscan::Prewarmed;
 
 use crate::args::Relations;
 use crate::exit::Outcome;
-use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::output::{Column, Fields, Figures, Section, fields_of, sums_of};
 use crate::run::Run;
 
 pub fn run(args: &Relations) -> Outcome {
@@ -16,12 +16,15 @@ pub fn run(args: &Relations) -> Outcome {
 
 impl Figures for Prewarmed {
     const NAMES: &[&str] = &["blocks"];
-    const TOTALS: &[(&str, Total)] = &[("blocks", Total::Sum)];
     const SECTIONS: &[Section] = &[Section {
         title: "Loaded",
         having: "blocks",
         columns: &[Column::bytes("size", "size"), Column::number("blocks", "blocks")],
     }];
+
+    fn totals(all: &[&Self]) -> Fields {
+        sums_of!(all => blocks)
+    }
 
     fn fields(&self) -> Fields {
         fields_of!(self => blocks)

@@ -2,16 +2,10 @@
 
 use pgscan::Estimates;
 
-use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::output::{Column, Fields, Figures, Section, fields_of, sums_of};
 
 impl Figures for Estimates {
     const NAMES: &[&str] = &["sampled_blocks", "estimated_live_rows", "estimated_dead_rows"];
-
-    const TOTALS: &[(&str, Total)] = &[
-        ("sampled_blocks", Total::Sum),
-        ("estimated_live_rows", Total::Sum),
-        ("estimated_dead_rows", Total::Sum),
-    ];
 
     const SECTIONS: &[Section] = &[Section {
         title: "Table",
@@ -23,6 +17,10 @@ impl Figures for Estimates {
             Column::number("dead rows", "estimated_dead_rows"),
         ],
     }];
+
+    fn totals(all: &[&Self]) -> Fields {
+        sums_of!(all => sampled_blocks, estimated_live_rows, estimated_dead_rows)
+    }
 
     fn fields(&self) -> Fields {
         fields_of!(self => sampled_blocks, estimated_live_rows, estimated_dead_rows)

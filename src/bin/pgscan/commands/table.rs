@@ -4,10 +4,11 @@ use std::num::NonZeroU64;
 
 use clap::Args;
 use heapscan::{SampleOptions, TableStats};
+use pgscan::TableTotals;
 
 use crate::args::Relations;
 use crate::exit::Outcome;
-use crate::output::{Column, Fields, Figures, Section, Total, fields_of};
+use crate::output::{Column, Fields, Figures, Section, fields_of};
 use crate::run::Run;
 
 #[derive(Args)]
@@ -48,20 +49,6 @@ impl Figures for TableStats {
         "zero_pages",
     ];
 
-    const TOTALS: &[(&str, Total)] = &[
-        ("table_len", Total::Sum),
-        ("tuple_count", Total::Sum),
-        ("tuple_len", Total::Sum),
-        ("tuple_percent", Total::Share("tuple_len", "table_len")),
-        ("dead_tuple_count", Total::Sum),
-        ("dead_tuple_len", Total::Sum),
-        ("dead_tuple_percent", Total::Share("dead_tuple_len", "table_len")),
-        ("free_space", Total::Sum),
-        ("free_percent", Total::Share("free_space", "table_len")),
-        ("dead_line_pointers", Total::Sum),
-        ("zero_pages", Total::Sum),
-    ];
-
     const SECTIONS: &[Section] = &[Section {
         title: "Table",
         having: "table_len",
@@ -76,6 +63,14 @@ impl Figures for TableStats {
             Column::number("zero pages", "zero_pages").optional(),
         ],
     }];
+
+    fn totals(all: &[&Self]) -> Fields {
+        let totals = TableTotals::of(all.iter().copied());
+        fields_of!(totals =>
+            table_len, tuple_count, tuple_len, tuple_percent, dead_tuple_count, dead_tuple_len,
+            dead_tuple_percent, free_space, free_percent, dead_line_pointers, zero_pages
+        )
+    }
 
     fn fields(&self) -> Fields {
         fields_of!(self =>

@@ -4,16 +4,14 @@ use std::io::{self, Write};
 
 use pgscan::{Report, Status, Verified};
 
-use crate::output::{Fields, Figures, Total, count, fields_of, table};
+use crate::output::{Fields, Figures, count, fields_of, sums_of, table};
 
 impl Figures for Verified {
     const NAMES: &[&str] = &["forks", "blocks", "zero_pages", "doubts"];
-    const TOTALS: &[(&str, Total)] = &[
-        ("forks", Total::Sum),
-        ("blocks", Total::Sum),
-        ("zero_pages", Total::Sum),
-        ("doubts", Total::Sum),
-    ];
+
+    fn totals(all: &[&Self]) -> Fields {
+        sums_of!(all => forks, blocks, zero_pages, doubts)
+    }
 
     fn fields(&self) -> Fields {
         fields_of!(self => forks, blocks, zero_pages, doubts)

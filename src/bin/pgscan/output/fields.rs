@@ -18,6 +18,14 @@ macro_rules! fields_of {
 }
 pub(crate) use fields_of;
 
+/// Adds up fields of a list of structs, and names the sums after them.
+macro_rules! sums_of {
+    ($all:expr => $($field:ident),+ $(,)?) => {
+        vec![$((stringify!($field), $all.iter().map(|it| u64::from(it.$field)).sum::<u64>().into())),+]
+    };
+}
+pub(crate) use sums_of;
+
 pub fn get<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
     fields.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
 }
@@ -76,7 +84,8 @@ pub fn row<T: Figures>(row: &Row<T>) -> Fields {
     };
     let problems = problems.iter().map(|problem| {
         let (fork, file) = (problem.fork.name(), problem.path.to_string_lossy());
-        json!({"fork": fork, "block": problem.block, "message": problem.message, "file": file})
+        let (block, message, kind) = (problem.block, &problem.message, problem.kind.name());
+        json!({"fork": fork, "block": block, "message": message, "file": file, "kind": kind})
     });
     let path = row.subject.path().map(|path| path.to_string_lossy());
     let own = [path.into(), row.size.into(), name.into(), reason.into(), problems.collect()];

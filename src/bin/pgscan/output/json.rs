@@ -1,38 +1,56 @@
 //! JSON. It is written a relation at a time, each on a line of its own.
 
 use std::io::{self, Write};
+use std::{panic, thread};
 
-use pagefile::parallel;
 use pgscan::{Report, Row};
 use serde_json::Value;
 
 use super::fields::{self, Fields};
 use super::{Figures, totals};
 
+/// Limits the memory for lines that are formatted and not yet written.
 const ROWS_AT_ONCE: usize = 4096;
+/// Fewer rows are not worth a thread.
+const MIN_ROWS_PER_THREAD: usize = 256;
 
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     let cluster = report.cluster.as_ref().map(|cluster| Value::from_iter(fields::cluster(cluster)));
     write!(out, "{{\n  \"pgscan_version\": \"{}\",", env!("CARGO_PKG_VERSION"))?;
     write!(out, "\n  \"cluster\": {},\n  \"relations\": ", Value::from(cluster))?;
     let threads = report.io.as_ref().map_or(1, |io| io.threads);
+    let lines = report.rows.chunks(ROWS_AT_ONCE).flat_map(|rows| format_rows(rows, threads));
+    array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out)?;
+    write!(out, ",\n  \"totals\": {{\"databases\": ")?;
+    array(totals::of_databases(report), object, out)?;
+    write!(out, ", \"partitioned\": ")?;
+    array(totals::of_parents(report).into_iter().map(|(.., fields)| fields), object, out)?;
+    write!(out, "}},\n  \"warnings\": ")?;
+    array(&report.warnings, |warning, line| Ok(serde_json::to_writer(line, warning)?), out)?;
+    writeln!(out, ",\n  \"io\": {}\n}}", Value::from_iter(fields::io(report.io.as_ref())))
+}
+
+/// With many small relations, formatting them on one thread would take longer than reading them.
+fn format_rows<T: Figures>(rows: &[Row<T>], threads: usize) -> Vec<io::Result<Vec<u8>>> {
     let format = |row: &Row<T>| {
         let mut line = Vec::with_capacity(512);
         object(fields::row(row), &mut line).map(|()| line)
     };
-    let lines =
-        report.rows.chunks(ROWS_AT_ONCE).flat_map(|rows| parallel::map(rows, threads, format));
-    let write_rows = || array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out);
-    let (written, of_databases) =
-        parallel::join(threads, write_rows, || totals::of_databases(report));
-    written?;
-    write!(out, ",\n  \"totals\": {{\"databases\": ")?;
-    array(of_databases, object, out)?;
-    write!(out, ", \"partitioned\": ")?;
-    array(totals::of_parents(report).into_iter().map(|(_, fields)| fields), object, out)?;
-    write!(out, "}},\n  \"warnings\": ")?;
-    array(&report.warnings, |warning, line| Ok(serde_json::to_writer(line, warning)?), out)?;
-    writeln!(out, ",\n  \"io\": {}\n}}", Value::from_iter(fields::io(report.io.as_ref())))
+    let format_all = |share: &[Row<T>]| share.iter().map(format).collect::<Vec<_>>();
+    let share_size = rows.len().div_ceil(threads.max(1)).max(MIN_ROWS_PER_THREAD);
+    if share_size >= rows.len() {
+        return format_all(rows);
+    }
+    thread::scope(|scope| {
+        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || format_all(share));
+        let started: Vec<_> = rows.chunks(share_size).map(|share| (share, spawn(share))).collect();
+        let lines = started.into_iter().flat_map(|(share, thread)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+            // The system has refused a thread.
+            Err(_) => format_all(share),
+        });
+        lines.collect()
+    })
 }
 
 fn array<T>(

@@ -14,11 +14,10 @@ use std::io::{self, BufWriter, Write};
 use clap::ValueEnum;
 use pgscan::Report;
 
-pub(crate) use self::fields::{Fields, fields_of};
+pub(crate) use self::fields::{Fields, fields_of, sums_of};
 pub use self::grid::Grid;
 pub use self::table::{Column, Section};
 pub use self::text::{count, is_obeyed, printable, text};
-pub use self::totals::Total;
 use crate::exit::Failure;
 use crate::messages;
 
@@ -33,8 +32,6 @@ pub enum Format {
 pub trait Figures: Sized + Sync {
     /// Every name that `fields` can give, for CSV's header.
     const NAMES: &[&str] = &[];
-    /// What stands under `totals`, for a database or a partitioned relation.
-    const TOTALS: &[(&str, Total)] = &[];
     /// The tables for several relations.
     const SECTIONS: &[Section] = &[];
 
@@ -44,6 +41,11 @@ pub trait Figures: Sized + Sync {
     }
 
     fn fields(&self) -> Fields;
+
+    /// The totals of a database or a partitioned relation. There is at least one item in the list.
+    fn totals(_: &[&Self]) -> Fields {
+        Fields::new()
+    }
 
     /// Further fields for each of the relation's lines in CSV, where its figures hold a list.
     fn csv_lines(&self) -> Vec<Fields> {

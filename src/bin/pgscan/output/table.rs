@@ -144,14 +144,13 @@ pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Resu
         };
         add(label, &fields::row(row));
     }
-    for (parent, totals) in totals::of_parents(report) {
-        let number = |name| get(&totals, name).and_then(Value::as_u64).unwrap_or(0);
-        let partitions = count(number("relations"), "partition");
-        let label = match number("skipped") + number("damaged") {
+    for (parent, totals, fields) in totals::of_parents(report) {
+        let partitions = count(totals.relations, "partition");
+        let label = match totals.skipped + totals.damaged {
             0 => format!("{} ({partitions})", name(parent)),
             unread => format!("{} ({partitions}, {unread} not read)", name(parent)),
         };
-        add(label, &totals);
+        add(label, &fields);
     }
     for grid in grids.into_iter().filter(Grid::has_rows) {
         grid.write(out)?;

@@ -2,12 +2,12 @@
 
 use btree_stats::IndexStats;
 use heapscan::TableStats;
-use pgscan::{Action, Advice, IndexGain, Report, Row};
+use pgscan::{Action, Advice, AdviceTotals, IndexGain, Report, Row};
 use serde_json::Value;
 
 use super::baseline::Baseline;
 use super::sql;
-use crate::output::{Fields, Figures, Total};
+use crate::output::{Fields, Figures, fields_of};
 
 /// The advice on a relation, and what the command adds to it.
 pub struct Finding {
@@ -67,18 +67,20 @@ const OWN_NAMES: [&str; 14] = [
 ];
 
 impl Figures for Finding {
-    const TOTALS: &[(&str, Total)] = &[
-        ("rebuilt_size", Total::Sum),
-        ("reclaimable_bytes", Total::Sum),
-        ("recommended_bytes", Total::Sum),
-        ("size_with_toast", Total::Sum),
-        ("dead_bytes_with_toast", Total::Sum),
-        ("free_bytes_with_toast", Total::Sum),
-    ];
-
     fn names() -> Vec<&'static str> {
         let of_tables = TableStats::NAMES.iter().filter(|name| !IndexStats::NAMES.contains(name));
         OWN_NAMES.iter().chain(IndexStats::NAMES).chain(of_tables).copied().collect()
+    }
+
+    fn totals(all: &[&Self]) -> Fields {
+        let totals = AdviceTotals::of(all.iter().map(|it| &it.advice));
+        let mut fields = fields_of!(totals => rebuilt_size, reclaimable_bytes, recommended_bytes);
+        fields.extend([
+            ("size_with_toast", totals.with_toast.size.into()),
+            ("dead_bytes_with_toast", totals.with_toast.dead_bytes.into()),
+            ("free_bytes_with_toast", totals.with_toast.free_bytes.into()),
+        ]);
+        fields
     }
 
     fn fields(&self) -> Fields {
