@@ -7,7 +7,7 @@ use pgscan::{Error, Warning, WarningKind};
 pub fn with_warning(Warning { kind, message, .. }: &Warning) -> String {
     let hint = match kind {
         WarningKind::VersionAssumed => {
-            "give --pg-version if it is older, as 18 counts free space differently"
+            "give --pg-version if it is older than 18, since 18 changed how free space is counted"
         }
         WarningKind::VersionOverruled => "leave out --pg-version",
         WarningKind::ChecksumsUnknown => "if they do, give --checksums on",

@@ -152,9 +152,9 @@ fn what_cannot_be_read_is_refused_by_name() {
     bytes[8..12].reverse();
     make(&control, &bytes);
     refused("big-endian");
-    bytes[8..12].copy_from_slice(&1900_u32.to_le_bytes());
+    bytes[8..12].copy_from_slice(&2000_u32.to_le_bytes());
     make(&control, &bytes);
-    refused("PostgreSQL 19");
+    refused("PostgreSQL 20");
     let single = as_json("index", &shop.file("orders_pkey"), &[]).row();
     assert!(
         testkit::differences(shop.server("orders_pkey").stats.as_ref().unwrap(), &single)

@@ -22,7 +22,7 @@ use crate::run::Run;
 /// Exact statistics from PostgreSQL's files, without a server
 ///
 /// pgscan reads a copy of a data directory, a base backup or one relation's file, from PostgreSQL 12
-/// to 18, and never writes to it. It replays no WAL, so its figures are exact for a cluster that was
+/// to 19, and never writes to it. It replays no WAL, so its figures are exact for a cluster that was
 /// shut down, and close for any other.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[
