@@ -22,7 +22,12 @@ enum Part {
     Exactly(String),
     /// `name*`, which is too common to be left to a regular expression.
     Beginning(String),
-    Like(Regex),
+    /// A match starts with `prefix` and contains `infix`, which is much quicker to check.
+    Like {
+        prefix: String,
+        infix: String,
+        regex: Regex,
+    },
 }
 
 /// Why a text is no [`Pattern`].
@@ -65,13 +70,29 @@ impl Spelling {
         self.plain.push(character.to_ascii_lowercase());
     }
 
+    /// A text that every match starts with, and one that every match contains. Both may be empty.
+    fn required_texts(&self) -> (String, String) {
+        // An alternative can be anything, and `{0}` drops what comes before it.
+        if self.expression.contains(['|', '{']) {
+            return Default::default();
+        }
+        // Letters in brackets or after a backslash do not stand for themselves.
+        let plain = self.expression.split(['[', '\\']).next().unwrap_or_default();
+        let mut words = plain.split(|it: char| !it.is_alphanumeric() && it != '_');
+        let prefix = words.next().unwrap_or_default();
+        (prefix.into(), words.max_by_key(|word| word.len()).unwrap_or_default().into())
+    }
+
     fn finish(mut self) -> Result<Part, PatternError> {
         if self.wildcards == 1 && self.expression.ends_with(".*") {
             self.plain.pop();
             Ok(Part::Beginning(self.plain))
         } else if self.wildcards > 0 {
+            let (prefix, infix) = self.required_texts();
             let regex = Regex::new(&format!("(?s)^(?:{})$", self.expression));
-            regex.map(Part::Like).map_err(|error| PatternError::Syntax(error.to_string()))
+            regex
+                .map(|regex| Part::Like { prefix, infix, regex })
+                .map_err(|error| PatternError::Syntax(error.to_string()))
         } else if self.plain.is_empty() {
             Err(PatternError::Parts)
         } else {
@@ -119,7 +140,9 @@ impl Part {
         match self {
             Self::Exactly(exact) => exact == name,
             Self::Beginning(start) => name.starts_with(start),
-            Self::Like(regex) => regex.is_match(name),
+            Self::Like { prefix, infix, regex } => {
+                name.starts_with(prefix) && name.contains(infix) && regex.is_match(name)
+            }
         }
     }
 }
@@ -144,6 +167,13 @@ impl Pattern {
             && self.parts.get(1).is_none_or(|it| it.matches(&entry.schema))
     }
 
+    /// The text that the name of every match starts with. It may be empty.
+    pub(crate) fn name_prefix(&self) -> &str {
+        let (Part::Exactly(text) | Part::Beginning(text) | Part::Like { prefix: text, .. }) =
+            &self.parts[0];
+        text
+    }
+
     pub(crate) fn has_exact_name(&self) -> bool {
         matches!(self.parts[0], Part::Exactly(_))
     }
@@ -152,7 +182,7 @@ impl Pattern {
     pub(crate) fn likeness(&self, name: &str) -> f64 {
         let own = match &self.parts[0] {
             Part::Exactly(text) | Part::Beginning(text) => text,
-            Part::Like(_) => self.text.rsplit('.').next().unwrap_or_default(),
+            Part::Like { .. } => self.text.rsplit('.').next().unwrap_or_default(),
         };
         // It would take long to find that no name of 63 bytes is like so long a text.
         if own.len() > 1024 {
@@ -179,6 +209,11 @@ mod tests {
             ("\"A+\"B*", "A+bc", "AAbc"),
             ("t[0-9]+", "t42", "t"),
             ("a|b", "b", "ab"),
+            ("ab{0}c", "ac", "abc"),
+            ("ab)|(c", "c", "b"),
+            ("*_[xyz]\\d", "a_y1", "a_yd"),
+            ("*(old)+?", "goldolds", "gol"),
+            ("ab+", "ab", "a"),
             ("a$*", "a$1", "a"),
         ] {
             let pattern: Pattern = pattern.parse().unwrap();

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use datadir::{Columns, DataDir, Database, Databases, Entry, Quoted};
 use pagefile::{Findings, ScanOptions};
 
-use crate::{Error, Pattern, Selection};
-
-const MOST_SUGGESTIONS: usize = 3;
-const LEAST_LIKENESS: f64 = 0.6;
+use super::builder::Selection;
+use super::matcher::{Match, Matcher};
+use super::suggestions::Suggestions;
+use crate::{Error, Pattern};
 
 /// What a selection comes to.
 #[derive(Default)]
@@ -37,39 +37,6 @@ pub(crate) struct Visit {
     pub findings: Findings,
 }
 
-/// What has become of one included pattern.
-struct Search<'a> {
-    pattern: &'a Pattern,
-    has_matched: bool,
-    /// With their likeness, the best first.
-    near: Vec<(f64, String)>,
-}
-
-impl Search<'_> {
-    fn consider(&mut self, name: &str, shown: impl FnOnce() -> String) {
-        let likeness = self.pattern.likeness(name);
-        let place = self.near.partition_point(|(better, _)| *better >= likeness);
-        if likeness >= LEAST_LIKENESS && place < MOST_SUGGESTIONS {
-            let shown = shown();
-            if self.near.iter().all(|(_, known)| *known != shown) {
-                self.near.insert(place, (likeness, shown));
-                self.near.truncate(MOST_SUGGESTIONS);
-            }
-        }
-    }
-
-    fn failure(self, what: &'static str) -> Error {
-        let near = self.near.into_iter().map(|(_, name)| name).collect();
-        Error::NoMatch { what, pattern: self.pattern.to_string(), near }
-    }
-}
-
-impl<'a> From<&'a Pattern> for Search<'a> {
-    fn from(pattern: &'a Pattern) -> Self {
-        Self { pattern, has_matched: false, near: Vec::new() }
-    }
-}
-
 impl Selection {
     /// Reads the catalogs of each database in turn, and keeps only the entries that are selected.
     pub(crate) fn resolve(
@@ -82,8 +49,8 @@ impl Selection {
         let Databases { list, findings, .. } = dir.databases(options)?;
         selected.shared = findings;
         selected.is_narrowed = !self.databases.is_empty() || dir.named_database().is_some();
-        let mut searches: Vec<_> = self.included.iter().map(Search::from).collect();
-        let mut exclusions: Vec<_> = self.excluded.iter().map(Search::from).collect();
+        let mut included = Matcher::new(&self.included, selected.is_narrowed);
+        let mut excluded = Matcher::new(&self.excluded, false);
         let (mut shared_seen, databases) = (HashSet::new(), self.narrow(dir, list)?);
         for database in databases.iter().filter(|it| self.reaches(it)) {
             if database.is_half_dropped {
@@ -93,38 +60,55 @@ impl Selection {
             }
             let catalog = dir.catalog(database, columns, options)?;
             for entry in &catalog.entries {
-                let is_wanted = is_included(entry, database, &mut searches, selected.is_narrowed)
-                    && !is_brought(entry, database, &mut exclusions, false);
+                let how = match &self.included[..] {
+                    // A shared catalog is not part of any one database.
+                    [] if entry.database.is_some() || !selected.is_narrowed => Match::Indirect,
+                    _ => included.select(entry, database),
+                };
+                let is_wanted =
+                    how != Match::None && excluded.select(entry, database) == Match::None;
                 if !is_wanted {
                     selected.other_paths.iter_mut().for_each(|it| it.extend(entry.path.clone()));
                 } else if entry.database.is_some() || shared_seen.insert(entry.oid) {
-                    let names = |it: &Pattern| it.reaches(&database.name) && it.matches(entry);
-                    selected
-                        .named
-                        .extend(self.included.iter().any(names).then(|| Arc::clone(entry)));
+                    selected.named.extend((how == Match::ByName).then(|| Arc::clone(entry)));
                     selected.entries.push(Arc::clone(entry));
                 }
-            }
-            for search in searches.iter_mut().filter(|search| !search.has_matched) {
-                catalog.entries.iter().for_each(|it| search.consider(&it.name, || it.to_string()));
             }
             let (database, is_readable) = (Arc::clone(database), !catalog.entries.is_empty());
             selected.databases.push(Visit { database, is_readable, findings: catalog.findings });
         }
-        let unused = exclusions.iter().filter(|it| !it.has_matched);
-        selected.unused_exclusions = unused.map(|it| it.pattern.clone()).collect();
-        match searches.into_iter().find(|it| !it.has_matched && !selected.may_hide(it.pattern)) {
-            Some(search) => Err(explain(search, &databases)),
+        selected.unused_exclusions = excluded.unmatched().cloned().collect();
+        let failed = included.unmatched().find(|pattern| !selected.may_hide(pattern));
+        match failed {
             None => Ok(selected),
+            Some(pattern) if databases.iter().any(|it| pattern.reaches(&it.name)) => {
+                // Comparing names is slow, so it is done only now, for one pattern. Reading the
+                // catalogs again costs less than keeping those of every database in memory.
+                let mut suggestions = Suggestions::new(pattern);
+                for visit in selected.databases.iter().filter(|visit| visit.is_readable) {
+                    for entry in &dir.catalog(&visit.database, Columns::None, options)?.entries {
+                        suggestions.consider(&entry.name, || entry.to_string());
+                    }
+                }
+                Err(suggestions.into_error("relation"))
+            }
+            Some(pattern) => {
+                let others = databases.iter().filter(|it| !it.name.starts_with("template"));
+                let near = others.map(|it| Quoted(&it.name).to_string()).collect();
+                Err(Error::NoMatch { what: "database", pattern: pattern.to_string(), near })
+            }
         }
     }
 
     fn narrow(&self, dir: &DataDir, all: Vec<Arc<Database>>) -> Result<Vec<Arc<Database>>, Error> {
         let is_unmatched =
             |it: &&Pattern| !all.iter().any(|database| it.is_database(&database.name));
-        if let Some(mut search) = self.databases.iter().find(is_unmatched).map(Search::from) {
-            all.iter().for_each(|it| search.consider(&it.name, || Quoted(&it.name).to_string()));
-            return Err(search.failure("database"));
+        if let Some(mut suggestions) =
+            self.databases.iter().find(is_unmatched).map(Suggestions::new)
+        {
+            all.iter()
+                .for_each(|it| suggestions.consider(&it.name, || Quoted(&it.name).to_string()));
+            return Err(suggestions.into_error("database"));
         }
         let named = dir.named_database();
         if let Some(oid) = named.filter(|&oid| all.iter().all(|it| it.oid != oid)) {
@@ -148,39 +132,6 @@ impl Selection {
     }
 }
 
-/// A shared catalog belongs to no database, so whoever asks for one database must name it.
-fn is_included(
-    entry: &Entry,
-    database: &Database,
-    searches: &mut [Search<'_>],
-    is_narrowed: bool,
-) -> bool {
-    match searches {
-        [] => entry.database.is_some() || !is_narrowed,
-        _ => is_brought(entry, database, searches, is_narrowed),
-    }
-}
-
-/// Whether any of the patterns matches the entry or what brings it along. Those that do are marked.
-fn is_brought(
-    entry: &Entry,
-    database: &Database,
-    searches: &mut [Search<'_>],
-    is_narrowed: bool,
-) -> bool {
-    let mut is_brought = false;
-    for Search { pattern, has_matched, .. } in searches {
-        let is_for_one_database = is_narrowed || pattern.names_a_database();
-        if pattern.reaches(&database.name)
-            && (entry.database.is_some() || pattern.has_exact_name() || !is_for_one_database)
-            && entry.lineage().any(|it| pattern.matches(it))
-        {
-            (*has_matched, is_brought) = (true, true);
-        }
-    }
-    is_brought
-}
-
 impl Selected {
     /// Whether the pattern could match something in a part of the catalogs that cannot be read.
     fn may_hide(&self, pattern: &Pattern) -> bool {
@@ -190,13 +141,4 @@ impl Selected {
         };
         !self.shared.problems.is_empty() || self.databases.iter().any(hides)
     }
-}
-
-fn explain(mut search: Search<'_>, databases: &[Arc<Database>]) -> Error {
-    if databases.iter().any(|database| search.pattern.reaches(&database.name)) {
-        return search.failure("relation");
-    }
-    let names = databases.iter().filter(|it| !it.name.starts_with("template"));
-    search.near = names.map(|it| (0.0, Quoted(&it.name).to_string())).collect();
-    search.failure("database")
 }
