@@ -21,11 +21,13 @@
 //!
 //! For the figures of one index's file, [`btree_stats::index_stats`] is shorter.
 //!
-//! The features `tar`, `gzip`, `lz4` and `zstd` add archives, `io-uring` that I/O method, and `cli`
-//! the command. All are on by default; a library has no use for the last.
+//! The features `tar`, `gzip`, `lz4` and `zstd` add archives, `io-uring` that I/O method,
+//! `baseline` the comparison with an earlier report's JSON, and `cli` the command.
+//! All are on by default; a library has no use for the last.
 
 #![forbid(unsafe_code)]
 
+mod cluster_path;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -34,6 +36,7 @@ mod job;
 mod jobs;
 mod keys;
 mod pattern;
+mod printable;
 mod report;
 mod selection;
 mod subject;
@@ -48,14 +51,19 @@ struct Embedding;
 
 pub use {btree_stats, datadir, heapscan, pagefile};
 
+pub use crate::cluster_path::belongs_to_cluster;
 pub use crate::error::Error;
 pub use crate::input::{Input, OpenOptions};
 pub use crate::job::Job;
+#[cfg(feature = "cli")]
+pub use crate::jobs::Baseline;
 pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
+pub use crate::jobs::{Change, Statement, StatementKind};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
+pub use crate::printable::printable;
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;
 pub use crate::subject::Subject;

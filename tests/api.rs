@@ -24,6 +24,7 @@ fn inputs_options_and_results_can_be_shared_between_threads() {
         datadir::OpenOptions, datadir::Catalog, datadir::Databases,
         pgscan::OpenOptions, pgscan::Job<'_>, pgscan::Query, pgscan::ReportOptions,
         pgscan::Report<pgscan::Advice>, pgscan::Report<pgscan::DecodedPage>,
+        pgscan::Warning, pgscan::Statement, pgscan::IndexTotals,
     );
 }
 

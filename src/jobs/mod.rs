@@ -17,7 +17,10 @@ pub use self::lookup::{Lookups, Replay};
 pub use self::page::{DecodedPage, HeapItem, PageBody};
 pub use self::prewarm::Prewarmed;
 pub use self::query::Query;
+#[cfg(feature = "cli")]
+pub use self::report::Baseline;
 pub use self::report::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
+pub use self::report::{Change, Statement, StatementKind};
 pub use self::sample::Estimates;
 pub use self::scan::Scanned;
 pub use self::verify::Verified;

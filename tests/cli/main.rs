@@ -3,11 +3,13 @@
 mod archives;
 mod bad_input;
 mod cluster;
+mod embedding;
 mod figures;
 mod formats;
 mod places;
 mod readme;
 mod refusals;
+mod released;
 mod support;
 mod unix;
 mod verify;

@@ -1,35 +1,21 @@
 //! The psql script. Run as it is, it blocks no writer and fails on nothing that the catalogs show.
 
 use std::collections::HashSet;
-use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::fmt::{self, Write};
 
 use datadir::{Database, Entry};
-use pgscan::{Action, Advice, Report, Row};
 
-use super::figures::Finding;
-use super::overview::{describe_copy, words};
-use crate::output::{is_obeyed, printable};
-use crate::size::human;
+use super::advice::{Action, Advice};
+use super::statement::{Statement, StatementKind};
+use crate::printable::{is_control, printable};
+use crate::{Report, Row};
 
-/// The parts of a database's script, in order.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
-    Vacuum,
-    Concurrent,
-    /// The schema `pg_toast` is closed to all but superusers.
-    Toast,
-    /// Catalogs and exclusion constraints cannot be rebuilt concurrently.
-    Blocking,
-    Invalid,
-}
-
-/// Each with what goes before and after its statements.
-const PARTS: [(Part, &str, &str); 5] = [
-    (Part::Vacuum, "", ""),
-    (Part::Concurrent, "", ""),
+/// The parts of a database's script in order, each with the text before and after its statements.
+const PARTS: [(StatementKind, &str, &str); 5] = [
+    (StatementKind::Vacuum, "", ""),
+    (StatementKind::Reindex, "", ""),
     (
-        Part::Toast,
+        StatementKind::ReindexToast,
         "SELECT pg_catalog.has_schema_privilege('pg_toast', 'USAGE') AS may_use_toast \\gset\n\
          \\if :may_use_toast\n",
         "\\else\n\
@@ -37,56 +23,75 @@ const PARTS: [(Part, &str, &str); 5] = [
          \\endif\n",
     ),
     (
-        Part::Blocking,
+        StatementKind::ReindexBlocking,
         "\\if :{?blocking}\n\\else\n\\set blocking off\n\\endif\n\\if :blocking\n",
         "\\else\n\
          \\echo Skipped indexes that cannot be rebuilt concurrently: run with -v blocking=on.\n\
          \\endif\n",
     ),
-    (Part::Invalid, "-- Invalid. Before you drop one, see that it is not still being built.\n", ""),
+    (
+        StatementKind::DropInvalid,
+        "-- Invalid. Before you drop one, see that it is not still being built.\n",
+        "",
+    ),
 ];
 
-fn statements(entry: &Entry, advice: &Advice) -> Vec<(Part, String)> {
+pub(super) fn statements(entry: &Entry, advice: &Advice) -> Vec<Statement> {
     let mut statements = Vec::new();
     if advice.action == Action::Review {
-        statements.push((Part::Invalid, format!("-- DROP INDEX CONCURRENTLY {};", name(entry))));
+        statements.push((
+            StatementKind::DropInvalid,
+            format!("-- DROP INDEX CONCURRENTLY {};", name(entry)),
+        ));
     }
     if let (Action::VacuumFirst, Some(table)) = (advice.action, entry.toast_of().or(entry.table()))
     {
         // The table's own setting, or too few dead rows, could leave the indexes as they are.
-        statements.push((Part::Vacuum, format!("VACUUM (INDEX_CLEANUP ON) {};", name(table))));
+        statements
+            .push((StatementKind::Vacuum, format!("VACUUM (INDEX_CLEANUP ON) {};", name(table))));
     }
     if advice.index.as_ref().is_some_and(|index| index.is_worthwhile) {
         let is_exclusion = entry.index.as_ref().is_some_and(|index| index.exclusion);
-        let (part, how) = match entry.toast_of() {
-            _ if is_exclusion || entry.is_system_catalog() => (Part::Blocking, ""),
-            Some(_) => (Part::Toast, " CONCURRENTLY"),
-            None => (Part::Concurrent, " CONCURRENTLY"),
+        let (kind, how) = match entry.toast_of() {
+            _ if is_exclusion || entry.is_system_catalog() => (StatementKind::ReindexBlocking, ""),
+            Some(_) => (StatementKind::ReindexToast, " CONCURRENTLY"),
+            None => (StatementKind::Reindex, " CONCURRENTLY"),
         };
-        statements.push((part, format!("REINDEX INDEX{how} {};", name(entry))));
+        statements.push((kind, format!("REINDEX INDEX{how} {};", name(entry))));
     }
-    for (_, statement) in statements.iter_mut().filter(|(_, it)| has_undecoded_byte(it)) {
-        *statement = format!("-- {statement} -- this name has bytes that are not text");
-    }
-    statements
+    let statement = |(kind, sql): (_, String)| match has_undecoded_byte(&sql) {
+        true => {
+            Statement { kind, sql: format!("-- {sql} -- this name has bytes that are not text") }
+        }
+        false => Statement { kind, sql },
+    };
+    statements.into_iter().map(statement).collect()
 }
 
-/// The statements for one index, on one line.
-pub fn for_index(entry: &Entry, advice: &Advice) -> Option<String> {
-    let statements: Vec<_> = statements(entry, advice).into_iter().map(|(_, it)| it).collect();
-    (!statements.is_empty()).then(|| statements.join(" "))
+impl Report<Advice> {
+    /// A script for `psql -f` that follows all the advice, one database after another.
+    ///
+    /// It blocks no writer: [blocking rebuilds](StatementKind::ReindexBlocking) run only if the psql
+    /// variable `blocking` is on. If `comment` returns a text for an index, that is written as a
+    /// comment after the statement that rebuilds or drops it.
+    pub fn psql_script(&self, comment: impl Fn(&Row<Advice>) -> Option<String>) -> String {
+        let mut script = String::new();
+        // Writing to a string cannot fail.
+        _ = write_script(self, &comment, &mut script);
+        script
+    }
 }
 
-pub fn write(report: &Report<Finding>, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "-- Written by pgscan {}. Run it with psql -f.", env!("CARGO_PKG_VERSION"))?;
-    writeln!(out, "-- {}", describe_copy(report.cluster.as_ref()))?;
+type Comment<'a> = &'a dyn Fn(&Row<Advice>) -> Option<String>;
+
+fn write_script(report: &Report<Advice>, comment: Comment<'_>, out: &mut String) -> fmt::Result {
     if report.rows.iter().all(|row| row.subject.entry().is_none()) {
         return writeln!(out, "\n-- No index has a name here: give pgscan the data directory.");
     }
     let mut is_empty = true;
     // Shared catalogs come first, and any database will do for them.
     for (database, rows) in report.by_database() {
-        let script = script(&rows);
+        let script = for_database(&rows, comment);
         is_empty &= script.is_empty();
         match database {
             _ if script.is_empty() => continue,
@@ -108,40 +113,29 @@ pub fn write(report: &Report<Finding>, out: &mut dyn Write) -> io::Result<()> {
         }
         // A concurrent rebuild that is cancelled leaves an invalid index behind.
         writeln!(out, "SET statement_timeout = 0;")?;
-        out.write_all(script.as_bytes())?;
+        out.push_str(&script);
     }
     if is_empty { writeln!(out, "\n-- There is nothing to do.") } else { Ok(()) }
 }
 
-fn script(rows: &[&Row<Finding>]) -> String {
-    let (mut texts, mut seen) = (PARTS.map(|_| String::new()), HashSet::new());
-    for row in rows {
-        let (Some(entry), Some(finding)) = (row.subject.entry(), &row.figures) else { continue };
-        for (part, statement) in statements(entry, &finding.advice) {
-            // Several indexes can ask for one VACUUM.
-            if seen.insert(statement.clone()) {
-                let remark = remark(part, row.size, &finding.advice);
-                _ = writeln!(texts[part as usize], "{statement}{remark}");
+fn for_database(rows: &[&Row<Advice>], comment: Comment<'_>) -> String {
+    let (mut script, mut seen) = (String::new(), HashSet::new());
+    for (kind, before, after) in PARTS {
+        let mut lines = String::new();
+        for row in rows {
+            let statements = row.figures.iter().flat_map(|advice| &advice.statements);
+            // Several indexes can ask for the same VACUUM.
+            for statement in statements.filter(|it| it.kind == kind && seen.insert(&it.sql)) {
+                let comment = (kind != StatementKind::Vacuum).then(|| comment(row)).flatten();
+                let comment = comment.map(|text| format!(" -- {}", printable(&text)));
+                _ = writeln!(lines, "{statement}{}", comment.unwrap_or_default());
             }
         }
+        if !lines.is_empty() {
+            script.extend([before, &lines, after]);
+        }
     }
-    let parts = PARTS.iter().zip(texts).filter(|(_, text)| !text.is_empty());
-    parts.map(|((_, before, after), text)| format!("{before}{text}{after}")).collect()
-}
-
-fn remark(part: Part, size: u64, advice: &Advice) -> String {
-    match (part, &advice.index) {
-        (Part::Vacuum, _) => String::new(),
-        (_, None) => format!(" -- {}", human(size)),
-        (_, Some(index)) => format!(
-            " -- {} to {}{}: {}{}",
-            human(size),
-            if index.approximate { "about " } else { "" },
-            human(index.rebuilt_size),
-            index.cause.map(words).unwrap_or_default(),
-            if index.grows_back { ", will grow back" } else { "" },
-        ),
-    }
+    script
 }
 
 fn name(entry: &Entry) -> String {
@@ -152,11 +146,11 @@ fn name(entry: &Entry) -> String {
 /// cannot end within it.
 fn identifier(name: &str) -> String {
     let quoted = name.replace('"', "\"\"");
-    if !name.contains(is_obeyed) {
+    if !name.contains(is_control) {
         return format!("\"{quoted}\"");
     }
     let escape = |it: char| match it {
-        _ if it == '\\' || is_obeyed(it) => format!("\\{:04X}", u32::from(it)),
+        _ if it == '\\' || is_control(it) => format!("\\{:04X}", u32::from(it)),
         _ => it.to_string(),
     };
     format!("U&\"{}\"", quoted.chars().map(escape).collect::<String>())
@@ -179,7 +173,7 @@ fn connect(Database { name, .. }: &Database) -> String {
         '\'' => "''".to_owned(),
         '"' => "\"\"".to_owned(),
         '\\' => "\\\\".to_owned(),
-        _ if is_obeyed(it) => it.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect(),
+        _ if is_control(it) => it.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect(),
         _ => it.to_string(),
     };
     format!(

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use btree_stats::{AccessMethod, IndexPageError, Rebuild, RebuildFold, RebuildOptions};
 use datadir::{Entry, Kind};
 use heapscan::{HeapPageError, TableFold, TableStats};
-use pagefile::{BlockNumber, Findings, Fold, Fork, Page};
+use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page};
 
-use super::{Key, ReportOptions, key};
+use super::options::ReportOptions;
 use crate::jobs::index::IndexTask;
 use crate::jobs::table::TableTask;
 use crate::survey::{Target, Task};
@@ -33,6 +33,17 @@ pub(super) struct ReportTask {
 
 pub(super) fn has_model(subject: &Subject) -> bool {
     matches!(subject.index_method(), Some(AccessMethod::Btree | AccessMethod::Hash))
+}
+
+/// A relation's database and its number there.
+pub(super) type Key = (Option<Oid>, Oid);
+
+pub(super) fn key(entry: &Entry) -> Key {
+    (entry.database.as_ref().map(|database| database.oid), entry.oid)
+}
+
+pub(super) fn is_invalid(subject: &Subject) -> bool {
+    subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
 }
 
 fn key_of(subject: &Subject) -> Option<Key> {
@@ -85,7 +96,7 @@ impl Task for ReportTask {
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
         match subject.access_method() {
             _ if subject.kind() != Some(Kind::Index) => self.tables.plan(subject, fork),
-            Some(method) if !has_model(subject) && !super::is_invalid(subject) => {
+            Some(method) if !has_model(subject) && !is_invalid(subject) => {
                 Err(format!("the rebuilt size of a {method} index cannot be estimated"))
             }
             _ => self.indexes.plan(subject, fork),

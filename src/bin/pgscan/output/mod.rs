@@ -13,11 +13,12 @@ use std::io::{self, BufWriter, Write};
 
 use clap::ValueEnum;
 use pgscan::Report;
+pub use pgscan::printable;
 
 pub(crate) use self::fields::{Fields, fields_of, sums_of};
 pub use self::grid::Grid;
 pub use self::table::{Column, Section};
-pub use self::text::{count, is_obeyed, printable, text};
+pub use self::text::{count, text};
 use crate::exit::Failure;
 use crate::messages;
 

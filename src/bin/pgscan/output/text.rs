@@ -21,18 +21,3 @@ pub fn text<'a>(value: &'a Value, null: &'a str) -> Cow<'a, str> {
         other => other.to_string().into(),
     }
 }
-
-/// Whether a terminal would obey it: a control character, or one that reorders text.
-pub fn is_obeyed(it: char) -> bool {
-    it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out what a terminal would obey.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_obeyed) {
-        return text.into();
-    }
-    let spell =
-        |it: char| if is_obeyed(it) { it.escape_default().to_string() } else { it.to_string() };
-    text.chars().map(spell).collect::<String>().into()
-}

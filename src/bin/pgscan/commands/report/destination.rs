@@ -3,8 +3,6 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use pagefile::FileName;
-
 use crate::exit::Failure;
 use crate::output::files::{cannot_write, is_stream};
 use crate::signals;
@@ -22,7 +20,7 @@ pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, inputs: &[&Path]) -> Res
         let place = place.map_err(|error| cannot_write(path, error))?;
         if taken.contains(&place) {
             return Err(cannot_write(path, "it is also the input, or another output"));
-        } else if is_part_of_a_copy(&place) {
+        } else if pgscan::belongs_to_cluster(&place) {
             return Err(cannot_write(
                 path,
                 "it is part of a cluster's copy, and those are only read",
@@ -38,21 +36,4 @@ pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, inputs: &[&Path]) -> Res
         taken.push(place);
     }
     Ok(())
-}
-
-fn is_part_of_a_copy(place: &Path) -> bool {
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    // A tablespace's folder, such as PG_18_202506291.
-    let is_tablespace = |it: &Path| {
-        name(it)
-            .strip_prefix("PG_")
-            .is_some_and(|it| it.bytes().all(|it| it == b'_' || it.is_ascii_digit()))
-    };
-    let has_pages = || {
-        let is_one = FileName::parse(&name(place)).is_some();
-        is_one && place.metadata().is_ok_and(|it| it.len() > 0 && it.len() % 1024 == 0)
-    };
-    place.ancestors().any(|it| it.join("global/pg_control").exists() || is_tablespace(it))
-        || (place.exists()
-            && (datadir::is_archive(place) || has_pages() || name(place) == "backup_manifest"))
 }

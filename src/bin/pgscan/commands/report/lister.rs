@@ -6,10 +6,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use datadir::{Entry, Quoted};
-use pgscan::{Action, Report, Row, Status, Subject};
+use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status, Subject};
 
-use super::baseline::Baseline;
-use super::figures::{Finding, action, gain};
+use super::figures::{action, gain};
 use super::listing::Content::{Detail, Number, Text};
 use super::listing::{Cell, Heading, Listing};
 use super::overview::{Limits, words};
@@ -20,38 +19,35 @@ use crate::size::human;
 struct Family<'a> {
     parent: Option<&'a Arc<Entry>>,
     /// With their positions in the report.
-    members: Vec<(usize, &'a Row<Finding>)>,
+    members: Vec<(usize, &'a Row<Advice>)>,
 }
 
 impl Family<'_> {
-    fn rows(&self) -> impl Iterator<Item = &Row<Finding>> {
+    fn rows(&self) -> impl Iterator<Item = &Row<Advice>> {
         self.members.iter().map(|(_, row)| *row)
     }
 
-    fn sum(&self, of: impl Fn(&Row<Finding>) -> Option<u64>) -> u64 {
+    fn sum(&self, of: impl Fn(&Row<Advice>) -> Option<u64>) -> u64 {
         self.rows().filter_map(of).sum()
     }
 }
 
 pub struct Lister<'a> {
-    report: &'a Report<Finding>,
+    report: &'a Report<Advice>,
     limits: Limits,
     /// The selected parents, with the number of their partitions.
     parents: HashMap<*const Entry, usize>,
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(report: &'a Report<Finding>, limits: Limits) -> Self {
+    pub fn new(report: &'a Report<Advice>, limits: Limits) -> Self {
         let parents = report.by_parent().into_iter();
         let parents = parents.map(|(parent, rows)| (std::ptr::from_ref(parent), rows.len()));
         Self { report, limits, parents: parents.collect() }
     }
 
     /// Gathers the rows that have a class. Partitions of one class go under their highest parent.
-    fn families<K: Hash + Eq>(
-        &self,
-        class: impl Fn(&Row<Finding>) -> Option<K>,
-    ) -> Vec<Family<'a>> {
+    fn families<K: Hash + Eq>(&self, class: impl Fn(&Row<Advice>) -> Option<K>) -> Vec<Family<'a>> {
         let (mut families, mut places) = (Vec::new(), HashMap::new());
         for (position, row) in self.report.rows.iter().enumerate() {
             let Some(class) = class(row) else { continue };
@@ -137,17 +133,18 @@ impl<'a> Lister<'a> {
     pub fn growth(&self, baseline: &Baseline) -> Listing {
         const COLUMNS: &[Heading] =
             &[("Grown", Text), ("size", Number), ("more size", Number), ("more gain", Number)];
-        let changes = |row: &Row<Finding>| {
-            row.figures.as_ref().map_or((None, None), |it| (it.size_change, it.reclaimable_change))
+        let changes = |row: &Row<Advice>| {
+            let change = row.figures.as_ref().and_then(|advice| advice.change);
+            (change.map(|it| it.size), change.and_then(|it| it.reclaimable_bytes))
         };
-        let growth = |row: &Row<Finding>| changes(row).0.max(changes(row).1);
+        let growth = |row: &Row<Advice>| changes(row).0.max(changes(row).1);
         let mut rows = self.rows(|row| growth(row) > Some(0));
         rows.sort_by_key(|row| Reverse(growth(row)));
         let lines = rows.iter().map(|row| {
             let (name, (size, gain)) = (Cell::text(label(&row.subject)), changes(row));
             vec![name, Cell::bytes(row.size), Cell::change(size), Cell::change(gain)]
         });
-        let since = baseline.as_of.as_ref().map(|time| format!(" of {time}")).unwrap_or_default();
+        let since = baseline.as_of().map(|time| format!(" of {time}")).unwrap_or_default();
         let new = self.rows(|row| row.subject.path().is_some() && changes(row).0.is_none());
         let (number, size) =
             (count(new.len() as u64, "relation"), new.iter().map(|it| it.size).sum());
@@ -166,7 +163,7 @@ impl<'a> Lister<'a> {
             ("free", Number),
             ("%", Detail),
         ];
-        let families = self.families(|row| row.figures.as_ref()?.advice.with_toast.map(drop));
+        let families = self.families(|row| row.figures.as_ref()?.with_toast.map(drop));
         let mut tables: Vec<_> = families.iter().map(|it| (it, table_bytes(it.rows()))).collect();
         // One table is shown whatever it holds, as it is what was asked for.
         tables.retain(|(_, [_, dead, free])| {
@@ -189,11 +186,10 @@ impl<'a> Lister<'a> {
             ("dead", Number),
             ("free", Number),
         ];
-        let total = |(database, rows): (Option<&datadir::Database>, Vec<&Row<Finding>>)| {
-            let is_index =
-                |row: &&&Row<Finding>| row.subject.kind().is_some_and(|it| it.is_index());
+        let total = |(database, rows): (Option<&datadir::Database>, Vec<&Row<Advice>>)| {
+            let is_index = |row: &&&Row<Advice>| row.subject.kind().is_some_and(|it| it.is_index());
             let indexes = rows.iter().filter(is_index).map(|row| row.size).sum();
-            let gain = rows.iter().flat_map(|row| &row.figures).map(Finding::recommended).sum();
+            let gain = AdviceTotals::of(rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
             let [size, dead, free] = table_bytes(rows.into_iter());
             let name = database.map_or("(shared)".into(), |it| Quoted(&it.name).to_string());
             (name, [indexes, gain, size, dead, free])
@@ -210,7 +206,7 @@ impl<'a> Lister<'a> {
 
     pub fn damaged(&self) -> Listing {
         const COLUMNS: &[Heading] = &[("Damaged", Text), ("problem", Text)];
-        let line = |row: &Row<Finding>| match &row.status {
+        let line = |row: &Row<Advice>| match &row.status {
             Status::Damaged(why) => {
                 Some(vec![Cell::text(label(&row.subject)), Cell::text(why.to_string())])
             }
@@ -220,17 +216,15 @@ impl<'a> Lister<'a> {
         Listing::new("Damaged or unreadable", COLUMNS, lines.into_iter(), self.limits.other_rows)
     }
 
-    fn rows(&self, is_wanted: impl Fn(&Row<Finding>) -> bool) -> Vec<&'a Row<Finding>> {
+    fn rows(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<&'a Row<Advice>> {
         self.report.rows.iter().filter(|row| is_wanted(row)).collect()
     }
 }
 
 /// The size, and the dead and the free bytes.
-fn table_bytes<'a>(rows: impl Iterator<Item = &'a Row<Finding>>) -> [u64; 3] {
-    rows.filter_map(|row| row.figures.as_ref()?.advice.with_toast)
-        .fold([0; 3], |[size, dead, free], it| {
-            [size + it.size, dead + it.dead_bytes, free + it.free_bytes]
-        })
+fn table_bytes<'a>(rows: impl Iterator<Item = &'a Row<Advice>>) -> [u64; 3] {
+    let space = AdviceTotals::of(rows.flat_map(|row| &row.figures)).with_toast;
+    [space.size, space.dead_bytes, space.free_bytes]
 }
 
 fn mark(applies: bool, mark: &str) -> &str {

@@ -46,9 +46,9 @@ impl Cell {
         Self::number(format!("{percent:.0}%"), (percent * 100.0) as u64)
     }
 
-    pub fn change(bytes: Option<i128>) -> Self {
+    pub fn change(bytes: Option<i64>) -> Self {
         let Some(bytes) = bytes else { return Self::number(String::new(), 0) };
-        let size = human(bytes.unsigned_abs() as u64);
+        let size = human(bytes.unsigned_abs());
         Self::number(format!("{}{size}", ["-", "", "+"][(bytes.signum() + 1) as usize]), bytes)
     }
 }

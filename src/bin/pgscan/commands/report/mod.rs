@@ -1,6 +1,5 @@
 //! `report`: its options, and the outputs of its one scan.
 
-mod baseline;
 mod destination;
 mod figures;
 mod html;
@@ -15,17 +14,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use pgscan::{Report, ReportOptions};
+use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions};
 
-use self::baseline::Baseline;
-use self::figures::Finding;
 use self::overview::Overview;
 use crate::args::Relations;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{self, Format, files, table};
 use crate::run::Run;
 use crate::size::{self, human};
-use crate::{messages, signals};
+use crate::{limits, messages, signals};
 
 const ADVICE: &str = "Advice";
 const OUTPUT: &str = "Further output (- is stdout, in place of the table)";
@@ -123,17 +120,18 @@ impl ReportArgs {
             .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
-    fn scan(&self, baseline: Option<&Baseline>) -> Result<Report<Finding>, Failure> {
+    fn scan(&self, baseline: Option<&Baseline>) -> Result<Report<Advice>, Failure> {
         let options = ReportOptions::new()
             .min_size(self.min_size)
             .min_percent(self.min_percent)
             .block_maps(if self.html.is_some() { html::MOST_MAPS } else { 0 });
-        let report = Run::of(&self.relations).report(|job| {
+        Run::of(&self.relations).report(|job| {
             let mut report = job.report(&options)?;
-            report.warnings.extend(baseline.and_then(|it| it.warning(report.cluster.as_ref())));
+            if let Some(baseline) = baseline {
+                baseline.compare(&mut report);
+            }
             Ok(report)
-        })?;
-        Ok(Finding::of_all(report, baseline))
+        })
     }
 
     fn read_baseline(&self) -> Result<Option<Baseline>, Failure> {
@@ -144,13 +142,13 @@ impl ReportArgs {
             return Ok(None);
         }
         let in_file = |error| format!("--baseline {}: {error}", path.display());
-        Ok(Some(Baseline::read(path).map_err(in_file)?))
+        Ok(Some(limits::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
     }
 
     fn write(
         &self,
         document: Document,
-        report: &Report<Finding>,
+        report: &Report<Advice>,
         baseline: Option<&Baseline>,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -171,8 +169,9 @@ impl ReportArgs {
         }
     }
 
-    fn exit(&self, report: &Report<Finding>) -> Exit {
-        let gain = report.rows.iter().flat_map(|row| &row.figures).map(Finding::recommended).sum();
+    fn exit(&self, report: &Report<Advice>) -> Exit {
+        let gain =
+            AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
         let Some(limit) = self.fail_above.filter(|&limit| gain > limit) else {
             return Exit::of(report);
         };

@@ -6,10 +6,9 @@ use std::time::SystemTime;
 
 use datadir::Kind;
 use pagefile::Cluster;
-use pgscan::{Action, Report, Row, Status};
+use pgscan::{Action, Advice, Baseline, Report, Row, Status};
 
-use super::baseline::Baseline;
-use super::figures::{Finding, action, gain};
+use super::figures::{action, gain};
 use super::lister::Lister;
 use super::listing::Listing;
 use crate::output::count;
@@ -34,12 +33,12 @@ pub struct Overview {
 
 impl Overview {
     pub fn new(
-        report: &Report<Finding>,
+        report: &Report<Advice>,
         baseline: Option<&Baseline>,
         (min_size, min_percent): (u64, f64),
         limits: Limits,
     ) -> Self {
-        let is_index = |row: &&Row<Finding>| row.subject.kind() == Some(Kind::Index);
+        let is_index = |row: &&Row<Advice>| row.subject.kind() == Some(Kind::Index);
         let indexes: Vec<_> = report.rows.iter().filter(is_index).collect();
         let thresholds = format!("{} and {min_percent}%", human(min_size));
         let verdict = [
@@ -87,20 +86,20 @@ fn indexes(number: usize) -> String {
     format!("{number} {}", if number == 1 { "index" } else { "indexes" })
 }
 
-fn size(rows: &[&Row<Finding>]) -> String {
+fn size(rows: &[&Row<Advice>]) -> String {
     human(rows.iter().map(|row| row.size).sum())
 }
 
 /// `None` if there are none.
 fn those<'a>(
-    rows: &[&'a Row<Finding>],
-    is_one: impl Fn(&Row<Finding>) -> bool,
-) -> Option<Vec<&'a Row<Finding>>> {
+    rows: &[&'a Row<Advice>],
+    is_one: impl Fn(&Row<Advice>) -> bool,
+) -> Option<Vec<&'a Row<Advice>>> {
     Some(rows.iter().copied().filter(|row| is_one(row)).collect::<Vec<_>>())
         .filter(|rows| !rows.is_empty())
 }
 
-fn answer(all: &[&Row<Finding>], thresholds: &str) -> String {
+fn answer(all: &[&Row<Advice>], thresholds: &str) -> String {
     let Some(read) = those(all, |row| gain(row).is_some()) else {
         return "There is no index to estimate.".to_owned();
     };
@@ -117,18 +116,18 @@ fn answer(all: &[&Row<Finding>], thresholds: &str) -> String {
     )
 }
 
-fn vacuum_first(all: &[&Row<Finding>]) -> Option<String> {
+fn vacuum_first(all: &[&Row<Advice>]) -> Option<String> {
     let rows = those(all, |row| action(row) == Action::VacuumFirst)?;
     let (number, size) = (indexes(rows.len()), size(&rows));
     Some(format!("VACUUM first: {number}, {size}, where dead rows make the gain a guess."))
 }
 
-fn invalid(all: &[&Row<Finding>]) -> Option<String> {
+fn invalid(all: &[&Row<Advice>]) -> Option<String> {
     let rows = those(all, |row| action(row) == Action::Review)?;
     Some(format!("Invalid, to review: {}, {}.", indexes(rows.len()), size(&rows)))
 }
 
-fn not_estimated(all: &[&Row<Finding>]) -> Option<String> {
+fn not_estimated(all: &[&Row<Advice>]) -> Option<String> {
     let rows = those(all, |row| gain(row).is_none() && action(row) != Action::Review)?;
     let mut reasons = BTreeMap::<_, usize>::new();
     for row in &rows {
@@ -144,7 +143,7 @@ fn not_estimated(all: &[&Row<Finding>]) -> Option<String> {
     Some(format!("Not estimated: {number}, {size} ({}).", reasons.join(", ")))
 }
 
-fn damaged(report: &Report<Finding>) -> Option<String> {
+fn damaged(report: &Report<Advice>) -> Option<String> {
     let rows = report.rows.iter().filter(|row| matches!(row.status, Status::Damaged(_)));
     let number = Some(rows.count() as u64).filter(|&number| number > 0)?;
     Some(format!("Damaged or unreadable: {}, listed below.", count(number, "item")))

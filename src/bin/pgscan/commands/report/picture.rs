@@ -5,9 +5,9 @@ use std::fmt::Write;
 
 use btree_stats::{BlockKind, BlockMap, IndexStats, MapCell};
 use maud::{Markup, html};
-use pgscan::{IndexGain, Report, Row};
+use pgscan::{Advice, IndexGain, Report, Row};
 
-use super::figures::{Finding, gain};
+use super::figures::gain;
 use super::lister::label;
 use super::overview::words;
 use crate::output::count;
@@ -30,8 +30,8 @@ pub struct Picture {
     pub bars: Vec<(u8, u8, u64)>,
 }
 
-pub fn of_all(report: &Report<Finding>) -> Vec<Picture> {
-    let picture = |(position, row): (usize, &Row<Finding>)| {
+pub fn of_all(report: &Report<Advice>) -> Vec<Picture> {
+    let picture = |(position, row): (usize, &Row<Advice>)| {
         let index = gain(row)?;
         let map: &BlockMap = index.map.as_ref()?;
         Some(Picture {

@@ -1,0 +1,91 @@
+//! What an embedder gets beyond the figures: typed warnings, the script, baselines and totals.
+
+use std::fs;
+
+use pgscan::pagefile::{MajorVersion, ProblemKind};
+use pgscan::{Input, Job, KeyList, OpenOptions, Query, Selection, Status, WarningKind};
+use testkit::cluster_fixtures;
+
+fn only(pattern: &str) -> Selection {
+    Selection::new().include(pattern.parse().unwrap())
+}
+
+#[test]
+fn warnings_have_kinds_and_name_no_flag() {
+    let (copy, _) = cluster_fixtures::unpack(18);
+    let options =
+        OpenOptions::new().pg_version(MajorVersion(16)).tablespace_mapping("/old", "/new");
+    let input = options.open(&copy.path).unwrap();
+    let selection = only("customers_email*").exclude("nothing".parse().unwrap());
+    let job = Job::new(&input).selection(selection);
+    let mut report = job.table().unwrap();
+    report.warnings.insert(0, "added by the caller".into());
+
+    let warnings = report.typed_warnings();
+    let (kinds, texts): (Vec<_>, Vec<_>) =
+        warnings.into_iter().map(|it| (it.kind, it.message)).unzip();
+    use WarningKind::*;
+    assert_eq!(kinds, [Other, UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
+    assert_eq!(texts, report.warnings);
+    assert_eq!(texts[1..3], *input.warnings());
+    assert_eq!(input.typed_warnings()[0].kind, UnusedMapping);
+
+    let lookup = |keys: &str| job.lookup(&KeyList::new("keys", keys.as_bytes()), &[1 << 20]);
+    let guess = lookup("a\\tb\n").unwrap().typed_warnings().pop().unwrap();
+    assert_eq!(guess.kind, KeyBackslashes);
+    let quote = lookup("\"a\nb\n").unwrap_err();
+    assert!(matches!(quote, pgscan::Error::BadKey { has_unclosed_quote: true, .. }), "{quote}");
+    let query = Query::by_index("orders_pkey".parse().unwrap(), "x"..);
+    let bound = job.clone().selection(only("public.orders")).scan(&query).unwrap_err();
+    for text in texts.into_iter().chain([guess.message, quote.to_string(), bound.to_string()]) {
+        assert!(!text.contains("--"), "{text}");
+    }
+}
+
+#[test]
+fn a_missing_file_and_a_missing_tablespace_have_their_own_kinds() {
+    let (copy, answers) = cluster_fixtures::unpack(18);
+    fs::remove_file(copy.path.join(answers.census.get("shop", "orders_pkey").text("path")))
+        .unwrap();
+    let tablespace = fs::read_dir(copy.path.join("pg_tblspc")).unwrap().next().unwrap().unwrap();
+    fs::remove_dir_all(tablespace.path()).unwrap();
+
+    let input = Input::open(&copy.path).unwrap();
+    let mut kinds = Vec::new();
+    for row in Job::new(&input).selection(only("shop.public.*")).list().unwrap().rows {
+        let Status::Damaged(problems) = row.status else { continue };
+        let is_index = row.subject.entry().is_some_and(|it| it.name == "orders_pkey");
+        let expected = if is_index { ProblemKind::Missing } else { ProblemKind::Tablespace };
+        assert_eq!(problems.listed()[0].kind, expected, "{problems}");
+        assert!(!problems.to_string().contains("--"), "{problems}");
+        kinds.push(expected);
+    }
+    assert!(kinds.contains(&ProblemKind::Missing) && kinds.contains(&ProblemKind::Tablespace));
+}
+
+/// The expected values are those that release 0.1.0 wrote for the same archive.
+#[test]
+#[cfg(all(feature = "cli", feature = "zstd"))]
+fn statements_totals_and_changes_agree_with_the_release() {
+    use pgscan::{AdviceTotals, Baseline, ReportOptions, StatementKind, Totals};
+    use testkit::fixtures;
+
+    let json = fs::read(fixtures::path("baselines/0.1.0.json")).unwrap();
+    let input = Input::open(fixtures::path("demo.tar.zst")).unwrap();
+    let job = Job::new(&input).selection(only("shop.public.*"));
+    let mut report = job.report(&ReportOptions::new()).unwrap();
+    Baseline::from_json(&json[..]).unwrap().compare(&mut report);
+
+    let advice = || report.rows.iter().flat_map(|row| &row.figures);
+    assert!(advice().all(|it| it.change.unwrap().size == 0));
+    let (totals, sums) = (Totals::of(&report.rows), AdviceTotals::of(advice()));
+    assert_eq!((totals.relations, totals.skipped, totals.size), (24, 1, 32_202_752));
+    assert_eq!((sums.recommended_bytes, sums.with_toast.dead_bytes), (13_295_616, 1_664_000));
+
+    let rebuild = r#"REINDEX INDEX CONCURRENTLY "public"."jobs_task_idx";"#;
+    let [statement] = &advice().next().unwrap().statements[..] else { panic!() };
+    assert_eq!((statement.kind, &*statement.sql), (StatementKind::Reindex, rebuild));
+    // A caller's comment cannot end its line and become a statement.
+    let script = report.psql_script(|_| Some("a\nDROP TABLE jobs;".into()));
+    assert!(script.contains(&format!("\n{rebuild} -- a\\nDROP TABLE jobs;\n")), "{script}");
+}
