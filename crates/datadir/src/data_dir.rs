@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use backups::{Backup, Manifests};
 use heapscan::Transactions;
 use pagefile::release::Release;
-use pagefile::{Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problems};
+use pagefile::{Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
 
-use crate::tablespace::Locations;
 use crate::{Entry, OpenCause, OpenError, OpenOptions, Persistence, StoredRelation};
 
 /// A copy of a cluster.
@@ -17,14 +17,14 @@ pub struct DataDir {
     pub(crate) files: Arc<dyn Files>,
     pub(crate) release: &'static Release,
     pub(crate) checks: PageChecks,
-    pub(crate) locations: Locations,
     cluster: Cluster,
     transactions: Arc<Transactions>,
     pub(crate) named_database: Option<Oid>,
-    notes: Vec<Note>,
-    pub(crate) archive_problems: Vec<Problems>,
+    pub(crate) notes: Vec<Note>,
+    manifests: Manifests,
+    archive_problems: Vec<Problems>,
     /// If it is compressed: its archive, and the command that unpacks it.
-    pub(crate) unpacking: Option<(PathBuf, String)>,
+    unpacking: Option<(PathBuf, String)>,
 }
 
 /// Something about a [`DataDir`] that its user should be told.
@@ -39,26 +39,38 @@ pub enum Note {
     TablespaceNotCopied(PathBuf),
     /// This path was mapped, but no tablespace has it.
     UnusedMapping(PathBuf),
+    /// This manifest is ignored, because a server has run on the copy since it was written.
+    StaleManifest(PathBuf),
+    /// A manifest cannot be used, so files that the backup has lost may go unnoticed.
+    DamagedManifest(Problem),
+}
+
+#[doc(hidden)]
+impl From<backups::Note> for Note {
+    fn from(note: backups::Note) -> Self {
+        match note {
+            backups::Note::TablespaceNotCopied(path) => Self::TablespaceNotCopied(path),
+            backups::Note::UnusedMapping(path) => Self::UnusedMapping(path),
+            backups::Note::StaleManifest(path) => Self::StaleManifest(path),
+            backups::Note::DamagedManifest(problem) => Self::DamagedManifest(problem),
+        }
+    }
 }
 
 impl DataDir {
-    pub(crate) fn new(
-        files: Arc<dyn Files>,
-        cluster: Cluster,
-        checks: PageChecks,
-        notes: Vec<Note>,
-    ) -> Self {
+    pub(crate) fn new(backup: Backup, cluster: Cluster, checks: PageChecks) -> Self {
+        let Backup { files, manifests, problems, notes, unpacking } = backup;
         Self {
             release: Release::nearest(cluster.control.version),
             transactions: Arc::new(Transactions::open(Arc::clone(&files), &cluster)),
             files,
             checks,
             cluster,
-            notes,
-            locations: Locations::new(),
+            notes: notes.into_iter().map(Note::from).collect(),
             named_database: None,
-            archive_problems: Vec::new(),
-            unpacking: None,
+            manifests,
+            archive_problems: problems,
+            unpacking,
         }
     }
 
@@ -95,7 +107,14 @@ impl DataDir {
         &self.notes
     }
 
-    /// For each of its archives that is cut off or damaged, what is wrong with it.
+    /// What its files can be checked against.
+    #[doc(hidden)]
+    pub fn manifests(&self) -> &Manifests {
+        &self.manifests
+    }
+
+    /// The faults that concern no single relation: one list for each archive that is cut off or
+    /// damaged, and one for a backup that has lost its label.
     pub fn archive_problems(&self) -> &[Problems] {
         &self.archive_problems
     }

@@ -109,6 +109,6 @@ impl DataDir {
     }
 
     fn tablespace(&self, oid: Oid, name: String) -> Arc<Tablespace> {
-        Tablespace::new(oid, name, &*self.files, self.release, &self.locations)
+        Tablespace::new(oid, name, &*self.files, self.release)
     }
 }

@@ -27,11 +27,8 @@ pub enum OpenCause {
     /// Its server was compiled for names of this size, which moves every column of the catalogs.
     #[error("its server was built with a NAMEDATALEN of {0}, and only 64 is supported")]
     NameSize(u32),
-    /// It is an incremental backup.
-    #[error(
-        "this is an incremental backup, which holds only the blocks that changed; run \
-         pg_combinebackup and name its output"
-    )]
+    /// It is an incremental backup, and no [prior](crate::OpenOptions::prior) backup was given.
+    #[error("this is an incremental backup, which holds only the blocks that changed")]
     Incremental,
     /// Checksums were to be verified, but the control file says that there are none.
     #[error("checksums cannot be verified, as its pages have none")]
@@ -47,12 +44,35 @@ pub enum OpenCause {
     /// It is compressed in a way that needs this feature.
     #[error("it is compressed with {0}, and this build lacks the feature of that name")]
     FeatureOff(&'static str),
-    /// Its catalogs could not be copied out of a compressed archive.
-    #[error("its catalogs cannot be copied to {}: {}; set TMPDIR", env::temp_dir().display(), .0)]
+    /// Files that are needed out of order could not be copied out of a compressed archive.
+    #[error("the temporary file in {} cannot be written: {}; set TMPDIR", env::temp_dir().display(), .0)]
     TemporaryFile(io::Error),
     /// The read stream for a compressed archive could not start, or failed as a whole.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
+    /// The [prior](crate::OpenOptions::prior) backups do not make a chain with it, as described.
+    #[error("the backups do not make a chain: {0}")]
+    Chain(String),
+}
+
+#[doc(hidden)]
+impl From<backups::Error> for OpenCause {
+    fn from(error: backups::Error) -> Self {
+        use backups::Error;
+        match error {
+            Error::Io(error) => Self::Io(error),
+            Error::NotADataDirectory(what) => Self::NotADataDirectory(what),
+            Error::Several(paths) => Self::Several(paths),
+            Error::Control(error) => Self::Control(error),
+            Error::DamagedArchive(problems) => Self::DamagedArchive(problems),
+            Error::Compressed(command) => Self::Compressed(command),
+            Error::FeatureOff(feature) => Self::FeatureOff(feature),
+            Error::TemporaryFile(error) => Self::TemporaryFile(error),
+            Error::Stream(error) => Self::Stream(error),
+            Error::NoPrior(_) => Self::Incremental,
+            Error::Chain(why) => Self::Chain(why),
+        }
+    }
 }
 
 /// A fault that ends the reading comes last.

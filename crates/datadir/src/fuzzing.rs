@@ -1,7 +1,9 @@
 //! Private parsers, for the targets in `fuzz/`. Only `cargo fuzz` builds this.
 
+pub use backups::fuzzing::tablespace_map;
+
 use crate::catalog::options;
-use crate::{Encoding, relation_map, tablespace};
+use crate::{Encoding, relation_map};
 
 /// The encoding that has this number in `pg_database`.
 pub fn encoding(id: u32) -> Encoding {
@@ -11,11 +13,6 @@ pub fn encoding(id: u32) -> Encoding {
 /// Reads `bytes` as a `pg_filenode.map` of this many slots.
 pub fn relation_map(bytes: &[u8], slots: usize) {
     let _ = relation_map::parse(bytes, slots);
-}
-
-/// Reads `bytes` as a `tablespace_map`.
-pub fn tablespace_map(bytes: &[u8]) {
-    tablespace::parse_map(bytes);
 }
 
 /// Reads `array` as `reloptions`, and each value as every type.

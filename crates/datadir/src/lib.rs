@@ -1,8 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "tar")]
-mod archive;
 mod catalog;
 mod data_dir;
 mod database;
@@ -15,6 +13,7 @@ mod listing;
 mod locate;
 mod name;
 mod open;
+mod prefetch;
 mod relation_map;
 mod rows;
 mod tablespace;
@@ -32,3 +31,5 @@ pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
 pub use crate::open::{OpenOptions, is_archive};
 pub use crate::tablespace::Tablespace;
+#[doc(hidden)]
+pub use backups::{CheckedFiles, FileCheck, Manifests};

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pagefile::{FileName, Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
+use pagefile::{FileName, Files, Fork, ForkKind, Oid, PageChecks, Problem, ProblemKind, Problems};
 
 use crate::DataDir;
 use crate::tablespace::{self, DEFAULT};
@@ -75,20 +75,29 @@ impl DataDir {
     /// Every relation's files in every tablespace, ordered by path and found without the catalogs,
     /// and the folders that could not be listed. Temporary relations are left out.
     pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {
-        let numbers = |directory: &Path| {
-            let names = self.files.list(directory).unwrap_or_default();
+        let (mut found, mut problems) = (Vec::new(), Problems::default());
+        let mut cannot_list = |folder: &Path, error: io::Error| {
+            let problem = Problem::of_file(self.files.full_path(folder), &error);
+            problems.push(problem.of_kind(ProblemKind::of_io(&error)));
+        };
+        let mut numbers = |directory: &Path| {
+            let names = self.files.list(directory).unwrap_or_else(|error| {
+                // The catalogs tell whether a folder that is absent is needed, and report it.
+                if ProblemKind::of_io(&error) == ProblemKind::Unreadable {
+                    cannot_list(directory, error);
+                }
+                Vec::new()
+            });
             names.into_iter().filter_map(|name| name.to_str()?.parse::<Oid>().ok())
         };
-        let tablespaces = numbers(Path::new("pg_tblspc")).chain(self.locations.keys().copied());
         let mut folders = vec![(PathBuf::from("global"), None)];
-        for oid in tablespaces.chain([DEFAULT]).collect::<BTreeSet<_>>() {
+        for oid in numbers(Path::new("pg_tblspc")).chain([DEFAULT]).collect::<BTreeSet<_>>() {
             let top = tablespace::directory(oid, self.release);
             folders.extend(numbers(&top).map(|it| (top.join(it.to_string()), Some(it))));
         }
-        let (mut found, mut problems) = (Vec::new(), Problems::default());
         for (folder, database) in folders {
             let listing = list(&*self.files, &folder, true).unwrap_or_else(|error| {
-                problems.push(Problem::of_file(self.files.full_path(&folder), error));
+                cannot_list(&folder, error);
                 Listing::new()
             });
             let lasting = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));

@@ -3,6 +3,7 @@
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
+use backups::is_same_place;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -13,7 +14,7 @@ use crate::OpenCause;
 /// As in `var/lib/postgresql/18/main`.
 const DEEPEST: usize = 5;
 /// Someone who names `/` should not wait for a search of it.
-const MOST_SEARCHED: usize = 5000;
+const MAX_SEARCHED: usize = 5000;
 
 pub(crate) struct Located {
     pub root: PathBuf,
@@ -46,8 +47,6 @@ pub(crate) fn locate(given: &Path) -> Result<Located, OpenCause> {
         "global/pg_control is missing, so the copy is incomplete or was cut short"
     } else if has("toc.dat") {
         "it is a pg_dump archive, which holds no pages; a physical copy is needed"
-    } else if ["base.tar", "base.tar.gz", "base.tar.lz4", "base.tar.zst"].into_iter().any(has) {
-        "it is a base backup in tar format, and this build lacks the feature `tar`"
     } else {
         match beneath(given) {
             several if several.len() > 1 => return Err(OpenCause::Several(several)),
@@ -83,7 +82,7 @@ fn above(given: &Path) -> Result<Option<Located>, OpenCause> {
 
 /// Level by level, so that the bound cuts off what is least likely.
 fn beneath(top: &Path) -> Vec<PathBuf> {
-    let (mut level, mut found, mut budget) = (vec![top.to_owned()], Vec::new(), MOST_SEARCHED);
+    let (mut level, mut found, mut budget) = (vec![top.to_owned()], Vec::new(), MAX_SEARCHED);
     for _ in 0..DEEPEST {
         let entries = level.iter().flat_map(fs::read_dir).flatten().flatten().take(budget);
         let paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -97,10 +96,6 @@ fn beneath(top: &Path) -> Vec<PathBuf> {
     found.sort_by_cached_key(|path| (fs::canonicalize(path).ok(), path.is_symlink()));
     found.dedup_by_key(|path| fs::canonicalize(path).ok());
     found
-}
-
-pub(crate) fn is_same_place(a: &Path, b: &Path) -> bool {
-    matches!((fs::canonicalize(a), fs::canonicalize(b)), (Ok(a), Ok(b)) if a == b)
 }
 
 /// A copy has the `postmaster.pid` of its original, whose second line names that.

@@ -3,22 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::release::Release;
-use pagefile::{Cluster, PageChecks, ScanOptions};
+use backups::{Backup, Location};
+use pagefile::{Cluster, Files, Oid, PageChecks, ScanOptions};
 
+use crate::data_dir::{DataDir, Note};
+use crate::error::{OpenCause, OpenError};
 use crate::locate::{Located, locate, running_server};
+use crate::prefetch;
 use crate::rows::NAME_SIZE;
-use crate::{DataDir, Note, OpenCause, OpenError, tablespace};
 
 /// Whether [`OpenOptions::open`] takes a file for an archive: its content is a tar archive's or is
-/// compressed, or it is named as one, though a failed backup has left it empty. Without the feature
-/// `tar`, no file is.
+/// compressed, or it is named as one, though a failed backup has left it empty.
 pub fn is_archive(path: impl AsRef<Path>) -> bool {
-    #[cfg(not(feature = "tar"))]
-    let is_archive = |_: &Path| false;
-    #[cfg(feature = "tar")]
-    let is_archive = crate::archive::is_archive;
-    is_archive(path.as_ref())
+    backups::is_archive(path.as_ref())
 }
 
 /// How to open a [`DataDir`].
@@ -26,11 +23,10 @@ pub fn is_archive(path: impl AsRef<Path>) -> bool {
 #[must_use]
 pub struct OpenOptions {
     checksums: Option<bool>,
-    pub(crate) mappings: Vec<(PathBuf, PathBuf)>,
-    #[cfg_attr(not(feature = "tar"), expect(dead_code, reason = "only archives use it"))]
-    pub(crate) scan: ScanOptions,
-    #[cfg_attr(not(feature = "tar"), expect(dead_code, reason = "only archives use it"))]
-    pub(crate) random_access: bool,
+    mappings: Vec<(PathBuf, PathBuf)>,
+    priors: Vec<PathBuf>,
+    scan: ScanOptions,
+    random_access: bool,
 }
 
 impl OpenOptions {
@@ -44,10 +40,17 @@ impl OpenOptions {
         Self { checksums: Some(verify), ..self }
     }
 
-    /// Looks in `new` for the tablespace that the copy says is in `old`. If the copy is an archive,
-    /// `new` may be one too.
+    /// Looks in `new` for the tablespace that the copy says is in `old`. `new` is a directory or an
+    /// archive.
     pub fn tablespace_mapping(mut self, old: impl Into<PathBuf>, new: impl Into<PathBuf>) -> Self {
         self.mappings.push((old.into(), new.into()));
+        self
+    }
+
+    /// Adds an earlier backup that an incremental one needs. Give all of them, back to the full
+    /// backup, in any order.
+    pub fn prior(mut self, path: impl Into<PathBuf>) -> Self {
+        self.priors.push(path.into());
         self
     }
 
@@ -65,36 +68,65 @@ impl OpenOptions {
     /// Opens the data directory at `path`, or the only one beneath it, or the one in which it is a
     /// database's folder. Nothing of it is ever opened for writing.
     ///
-    /// With the feature `tar`, `path` may also be a tar archive of one, or the directory that
-    /// `pg_basebackup --format=tar` has made. The features `gzip`, `lz4` and `zstd` add those
-    /// compressions. The catalogs of such an archive are copied to a temporary file that has no name.
+    /// `path` may also be a tar archive of one, or the directory that `pg_basebackup --format=tar` has
+    /// made. The features `gzip`, `lz4` and `zstd` add those compressions. The catalogs of such an
+    /// archive are copied to a temporary file that has no name.
     ///
     /// # Errors
     /// If there is none, or it is of a version or kind that cannot be read.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
         let path = path.as_ref();
-        self.try_open(path).map_err(|cause| OpenError::new(path, cause))
-    }
-
-    fn try_open(&self, given: &Path) -> Result<DataDir, OpenCause> {
-        #[cfg(feature = "tar")]
-        if let Some(archive) = crate::archive::locate(given)? {
-            return crate::archive::open(&archive, self);
-        }
-        let Located { root, database } = locate(given)?;
-        let cluster = Cluster::read(&pagefile::Directory::new(&root))?;
-        let checks = self.check(&cluster)?;
+        let (location, database) = find(path)?;
         let mut notes = Vec::new();
-        notes.extend((root != given).then(|| Note::FoundAt(root.clone())));
-        notes.extend(running_server(&root).map(Note::ServerRunning));
-        let release = Release::nearest(cluster.control.version);
-        let (files, locations) = tablespace::resolve(&root, release, &self.mappings, &mut notes);
-        let mut dir = DataDir::new(Arc::new(files), cluster, checks, notes);
-        (dir.locations, dir.named_database) = (locations, database);
+        if let Location::Directory(root) = &location {
+            notes.extend((root != path).then(|| Note::FoundAt(root.clone())));
+            notes.extend(running_server(root).map(Note::ServerRunning));
+        }
+        let priors = self.priors.iter().map(|prior| Ok(find(prior)?.0));
+        let priors = priors.collect::<Result<_, OpenError>>()?;
+        let options = backups::Options {
+            scan: self.scan.clone(),
+            random_access: self.random_access,
+            mappings: self.mappings.clone(),
+            wants_wal: false,
+            catalogs: prefetch::WANTED,
+        };
+        let backup = Backup::open(location, priors, &options).map_err(|failure| match failure {
+            (_, backups::Error::NoPrior(needed)) => {
+                OpenError::new(path, OpenCause::Incremental).with_detail(&needed)
+            }
+            (prior, error) => OpenError::new(prior.as_deref().unwrap_or(path), error.into()),
+        })?;
+        let mut dir = self.open_backup(backup).map_err(|cause| OpenError::new(path, cause))?;
+        dir.named_database = database;
+        dir.notes.splice(..0, notes);
         Ok(dir)
     }
 
-    pub(crate) fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
+    /// Opens the data directory that `files` are, as they are: no tablespace is looked for elsewhere,
+    /// and no manifest is read.
+    ///
+    /// # Errors
+    /// If they are no data directory, or it is of a version or kind that cannot be read.
+    pub fn open_files(&self, files: Arc<dyn Files>) -> Result<DataDir, OpenError> {
+        let path = files.full_path(Path::new(""));
+        self.open_backup(Backup::of_files(files)).map_err(|cause| OpenError::new(path, cause))
+    }
+
+    fn open_backup(&self, backup: Backup) -> Result<DataDir, OpenCause> {
+        let cluster = Cluster::read(&*backup.files)?;
+        let (checks, is_packed) = (self.check(&cluster)?, backup.unpacking.is_some());
+        if is_packed {
+            prefetch::small_files(&*backup.files, &self.scan)?;
+        }
+        let dir = DataDir::new(backup, cluster, checks);
+        if is_packed {
+            prefetch::catalogs(&dir, &self.scan)?;
+        }
+        Ok(dir)
+    }
+
+    fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
         let control = &cluster.control;
         if cluster.is_incremental {
             Err(OpenCause::Incremental)
@@ -106,4 +138,15 @@ impl OpenOptions {
             Ok(cluster.page_checks().checksums(self.checksums.unwrap_or(control.checksums)))
         }
     }
+}
+
+/// The copy that someone means by a path, and the database whose folder it is.
+fn find(given: &Path) -> Result<(Location, Option<Oid>), OpenError> {
+    let find = || match backups::locate_archive(given)? {
+        Some(archive) => Ok((Location::Archive(archive), None)),
+        None => {
+            locate(given).map(|Located { root, database }| (Location::Directory(root), database))
+        }
+    };
+    find().map_err(|cause| OpenError::new(given, cause))
 }

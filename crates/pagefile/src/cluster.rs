@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crate::control::LATEST_TIME;
-use crate::{ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks};
+use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks};
 
 /// A cluster, as it was when its files were copied.
 #[derive(Clone, Debug)]
@@ -38,18 +38,17 @@ impl Cluster {
     }
 
     pub(crate) fn read_at(files: &dyn Files, control: &Path) -> Result<Self, ControlError> {
-        let control = ControlFile::parse(&files.read_small(control)?)?;
-        let label = Path::new("backup_label");
-        let is_backup = files.find(label).is_ok();
-        let label = files.read_small(label).unwrap_or_default();
-        let label = String::from_utf8_lossy(&label);
-        let field = |name: &str| label.lines().find_map(|line| line.strip_prefix(name));
-        let start = field("START WAL LOCATION: ").and_then(|it| Lsn::parse(it.split(' ').next()?));
+        let control = ControlFile::read_in(files, control)?;
+        let label = BackupLabel::read(files);
+        let is_backup = !matches!(label, Ok(None));
+        let label = label.ok().flatten();
+        let start = label.as_ref().and_then(BackupLabel::start);
+        let start_time = label.as_ref().and_then(|label| utc(label.field("START TIME")?));
         Ok(Self {
             consistent: control.state == ClusterState::ShutDown && !is_backup,
-            as_of: field("START TIME: ").and_then(utc).unwrap_or(control.checkpoint_time),
+            as_of: start_time.unwrap_or(control.checkpoint_time),
             is_backup,
-            is_incremental: field("INCREMENTAL FROM LSN: ").is_some(),
+            is_incremental: label.is_some_and(|label| label.is_incremental()),
             redo: start.unwrap_or(control.redo),
             end: start.and_then(|start| backup_end(files).filter(|&end| end > start)),
             control,
@@ -59,7 +58,14 @@ impl Cluster {
     /// What its pages should pass.
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
-        if self.consistent { checks } else { checks.changing(self.redo, self.end) }
+        match self.control.state {
+            _ if self.consistent => checks,
+            ClusterState::ShutDownInRecovery if !self.is_backup => {
+                checks.changing(self.redo, self.end)
+            }
+            // The first half of a torn page can be the old one, so an old LSN is no proof of damage.
+            _ => checks.changing(Lsn(0), self.end),
+        }
     }
 }
 

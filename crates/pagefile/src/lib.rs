@@ -9,10 +9,9 @@ mod files;
 mod fork;
 mod index_descriptor;
 mod io_report;
+mod label;
 mod layout;
 mod line_pointer;
-#[doc(hidden)]
-pub mod packed;
 mod page;
 mod page_reader;
 #[doc(hidden)]
@@ -25,7 +24,10 @@ mod relation;
 pub mod release;
 mod rounding;
 mod scan;
+mod scan_options;
 mod source;
+#[doc(hidden)]
+pub mod span;
 mod version;
 
 pub use readstream::{self, BlockNumber};
@@ -35,7 +37,7 @@ pub use crate::checksum::checksum;
 pub use crate::cluster::Cluster;
 pub use crate::column::{Column, Oid, Value, ValueError, Values};
 pub use crate::control::{ClusterState, ControlError, ControlFile};
-pub use crate::files::{Directory, FileSpan, Files};
+pub use crate::files::{Directory, Files};
 pub use crate::fork::{Fork, ForkKind};
 pub use crate::index_descriptor::{IndexDescriptor, IndexKey, KeyOrder, KeyType};
 pub use crate::io_report::IoReport;
@@ -46,8 +48,10 @@ pub use crate::position::{Direction, Lsn, Tid};
 pub use crate::problem::{Findings, Problem, ProblemKind, Problems};
 pub use crate::read_error::ReadError;
 pub use crate::relation::{Note, OpenCause, OpenError, OpenOptions, Relation};
-pub use crate::scan::{Fold, Folded, ScanOptions, scan_forks};
+pub use crate::scan::{Fold, Folded, scan_forks};
+pub use crate::scan_options::ScanOptions;
 pub use crate::source::PageSource;
+pub use crate::span::FileSpan;
 pub use crate::version::{MajorVersion, ParseVersionError};
 
 // What is hidden from the documentation is for the other crates of pgscan. It may change in any
@@ -57,6 +61,7 @@ pub use crate::{
     column::FIRST_USER_OID,
     files::Sealed,
     fork::FileName,
+    label::BackupLabel,
     page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE},
     page_reader::PageReader,
     rounding::two_decimals,

@@ -99,7 +99,7 @@ pub enum PageError {
     NoChecksum,
     /// The page is faulty, but has the marks of one that was being written as it was copied.
     #[error(
-        "the page may be torn, as it seems to have changed while the copy was taken; if so, recovery mends it"
+        "the page may be torn, as it was copied from a running server, or it may be damaged; only the WAL can tell"
     )]
     MayBeTorn,
     /// The line pointer with this number leads outside the items.

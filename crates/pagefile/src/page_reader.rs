@@ -27,6 +27,9 @@ impl BlockSource for Wanted {
 
 impl PageReader {
     /// Opens its stream.
+    ///
+    /// # Errors
+    /// If the stream cannot be opened with these options.
     pub fn open(source: &PageSource, options: &StreamOptions) -> Result<Self, readstream::Error> {
         let stream = options.clone().without_look_ahead().open(source, Wanted(None))?;
         Ok(Self { fork: Arc::clone(source.fork()), stream })
@@ -36,6 +39,7 @@ impl PageReader {
     ///
     /// # Errors
     /// If the block is missing or damaged, or the stream fails. Other blocks can still be read.
+    #[allow(clippy::missing_panics_doc, reason = "the stream delivers the block that was named")]
     pub fn read(&mut self, block: BlockNumber, class: AccessClass) -> Result<OwnedPage, ReadError> {
         self.stream.source_mut().0 = Some(BlockRequest::new(block, ()).class(class));
         match self.stream.next_page() {

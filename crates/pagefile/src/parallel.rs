@@ -1,12 +1,13 @@
 //! Sharing out work among threads, any of which the system may refuse.
 
-use std::panic;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread::{self, Scope, ScopedJoinHandle};
+use std::{iter, panic};
 
 /// Fewer are not worth a thread.
-const LEAST_SHARE: usize = 256;
-const MOST_THREADS: usize = 16;
+const MIN_SHARE: usize = 256;
+const MAX_THREADS: usize = 16;
 
 /// Starts a thread if one can be had, and returns once it runs.
 ///
@@ -34,7 +35,7 @@ pub fn result<R>(thread: ScopedJoinHandle<'_, R>) -> R {
 pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let map_all = |share: &[T]| share.iter().map(&map).collect::<Vec<_>>();
     let mut shares =
-        items.chunks(items.len().div_ceil(threads.clamp(1, MOST_THREADS)).max(LEAST_SHARE));
+        items.chunks(items.len().div_ceil(threads.clamp(1, MAX_THREADS)).max(MIN_SHARE));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let others: Vec<_> =
@@ -57,4 +58,28 @@ pub fn join<A, B: Send>(
         let thread = if threads > 1 { spawn(scope, &other) } else { None };
         (own(), thread.map_or_else(&other, result))
     })
+}
+
+/// Maps `items` on up to `threads` threads, and keeps their order. Each thread takes the next item
+/// when it is free, so this suits a few items of very different cost.
+pub fn map_each<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    map: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let take = || {
+        let at = next.fetch_add(1, Ordering::Relaxed);
+        items.get(at).map(|item| (at, map(item)))
+    };
+    let work = || iter::from_fn(take).collect::<Vec<_>>();
+    let mut all = thread::scope(|scope| {
+        let count = threads.min(items.len()).min(MAX_THREADS);
+        let others: Vec<_> = (1..count).map_while(|_| spawn(scope, work)).collect();
+        let mut all = work();
+        all.extend(others.into_iter().flat_map(result));
+        all
+    });
+    all.sort_unstable_by_key(|(at, _)| *at);
+    all.into_iter().map(|(_, mapped)| mapped).collect()
 }

@@ -42,7 +42,8 @@ pub enum Direction {
 pub struct Lsn(pub u64);
 
 impl Lsn {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn parse(text: &str) -> Option<Self> {
         let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
         let (high, low) = text.split_once('/')?;
         Some(Self(half(high)? << 32 | half(low)?))

@@ -1,7 +1,7 @@
 //! Damage, as a finding that does not stop the work.
 
+use std::fmt;
 use std::path::PathBuf;
-use std::{fmt, io};
 
 use crate::{BlockNumber, ForkKind};
 
@@ -80,12 +80,6 @@ impl ProblemKind {
             Self::FileChecksum => "file_checksum",
             Self::Wal => "wal",
         }
-    }
-
-    /// The kind of a failure to open or read a file.
-    #[doc(hidden)]
-    pub fn of_io(error: &io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Unreadable }
     }
 }
 

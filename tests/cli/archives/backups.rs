@@ -62,7 +62,7 @@ fn a_missing_tablespace_archive_costs_its_relations_until_it_is_mapped() {
         expected.assert_of(&backup, &["-T", &format!("/mnt/fast disk={}", new.display())]);
     }
     shop.sh(&format!("touch backup/{oid}.tar.zst"));
-    assert_lacks_tablespace(&as_json("table", &backup, &ONLY_SHOP), "it is no tar archive");
+    assert_lacks_tablespace(&as_json("table", &backup, &ONLY_SHOP), "is not a tar archive");
 }
 
 #[test]
@@ -132,8 +132,8 @@ fn other_archives_are_refused_by_what_they_hold() {
         ("tar c base.tar.gz", "the archives of a base backup"),
         ("tar cz 00*", "the WAL of a base backup"),
         ("tar c data/pg_xact", "no global/pg_control in the archive"),
-        ("gzip <expected.json", "compressed with gzip, but is no tar archive"),
-        ("echo 'SELECT 1' | zstd", "compressed with zstd, but is no tar archive"),
+        ("gzip <expected.json", "compressed with gzip, but is not a tar archive"),
+        ("echo 'SELECT 1' | zstd", "compressed with zstd, but is not a tar archive"),
         (r"printf '\xfd7zXZ\0'", "compressed with xz"),
     ] {
         shop.sh(&format!("({script}) >copy"));

@@ -183,13 +183,17 @@ fn an_end_that_was_never_written_is_not_taken_for_padding() {
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(_, header)] = shop.pack_ending_in(["ledger"]);
     shop.sh(&format!(
-        "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + 512)) copy"
+        "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + (3 << 20) + 512)) copy"
     ));
     let run = as_json("table", &shop.beside("copy"), &ONLY_SHOP);
     assert_loses(run.assert_says("only zeros"), &sound, &["ledger"]);
 
-    shop.sh("tar cf tape -b 2048 data; : >base.tar.gz");
-    shop.unpacked("table").assert_of(&shop.beside("tape"), &[]);
+    let expected = shop.unpacked("list");
+    for blocking_factor in [1, 37, 40, 100, 200, 2048, 20_480] {
+        shop.sh(&format!("tar cf tape -b {blocking_factor} data"));
+        expected.assert_of(&shop.beside("tape"), &[]);
+    }
+    shop.sh(": >base.tar.gz");
     pgscan("verify", &shop.beside("base.tar.gz"), &[]).assert_could_not_run("may be empty");
 }
 

@@ -145,7 +145,7 @@ fn what_cannot_be_read_is_refused_by_name() {
     let (label, control) =
         (shop.root().join("backup_label"), shop.root().join("global/pg_control"));
     make(&label, b"START WAL LOCATION: 0/4000028 (file x)\nINCREMENTAL FROM LSN: 0/2000028\n");
-    refused("pg_combinebackup");
+    refused("needs the backup that started at WAL location 0/2000028");
     fs::remove_file(&label).unwrap();
 
     let mut bytes = fs::read(&control).unwrap();

@@ -20,19 +20,19 @@ fn backup(after: bool) -> Shop {
 
 #[test]
 fn a_page_that_changed_during_the_backup_may_be_torn() {
-    for (is_older, status) in [(false, 0), (true, 1)] {
+    // Either half of a torn page can be the old one, so its LSN may be from before the backup.
+    for is_older in [false, true] {
         let shop = backup(is_older);
         let other = fs::read(shop.file("orders_pkey")).unwrap();
         shop.patch("orders_pkey", 2, BLOCK / 2, &other[PAGE + PAGE / 2..2 * PAGE]);
         for command in ["verify", "index"] {
             let run = shop.json(command, &["public.orders_pkey"]);
-            let words =
-                if is_older { "block 2: wrong checksum" } else { "block 2: the page may be torn" };
-            assert_eq!(run.assert_says(words).assert_says("is a base backup").status, status);
+            run.assert_says("block 2: the page may be torn").assert_says("or it may be damaged");
+            assert_eq!(run.assert_says("is a base backup").status, 0);
             assert_eq!(run.json()["cluster"]["consistent"], false);
         }
         let size = shop.json("index", &["public.orders_pkey"]).row()["index_size"].take();
-        assert!(is_older || size == shop.server("orders_pkey").about["size"]);
+        assert_eq!(size, shop.server("orders_pkey").about["size"]);
     }
 }
 

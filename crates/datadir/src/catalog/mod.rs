@@ -1,7 +1,6 @@
 //! The catalogs of one database.
 
 mod by_oid;
-#[cfg(feature = "tar")]
 mod files;
 mod link;
 mod locale;
@@ -18,7 +17,6 @@ use pagefile::readstream::Error;
 use pagefile::{Column, Findings, Oid, Problem, ScanOptions, parallel};
 
 use self::by_oid::ByOid;
-#[cfg(feature = "tar")]
 pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
 pub(crate) use self::locale::Locale;

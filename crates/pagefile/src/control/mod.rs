@@ -229,7 +229,8 @@ impl ControlFile {
         Self::read_in(&Directory::new(""), path.as_ref())
     }
 
-    pub(crate) fn read_in(files: &dyn Files, path: &Path) -> Result<Self, ControlError> {
+    #[doc(hidden)]
+    pub fn read_in(files: &dyn Files, path: &Path) -> Result<Self, ControlError> {
         Self::read_until_stable(|| files.read_small(path))
     }
 

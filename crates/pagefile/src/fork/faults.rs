@@ -55,6 +55,11 @@ impl Fork {
             Cause::PastEnd { .. } => {
                 findings.problems.push(self.problem(block, cause).of_kind(ProblemKind::FileLength));
             }
+            Cause::Io(error) => {
+                findings
+                    .problems
+                    .push(self.problem(block, error).of_kind(ProblemKind::of_io(error)));
+            }
             _ => {
                 findings.problems.push(self.problem(block, cause).of_kind(ProblemKind::Unreadable))
             }
@@ -72,14 +77,6 @@ impl Fork {
             list.push(problem);
         }
     }
-}
-
-/// Running out of descriptors is our limit, not damage: stop the scan instead of blaming the file.
-pub(crate) fn lacks_descriptors(cause: &Cause) -> bool {
-    // They are the same on every Unix, and have no `io::ErrorKind`.
-    const ENFILE: i32 = 23;
-    const EMFILE: i32 = 24;
-    matches!(cause, Cause::Io(error) if matches!(error.raw_os_error(), Some(ENFILE | EMFILE)))
 }
 
 fn is_about_the_file(error: &io::Error) -> bool {

@@ -8,14 +8,12 @@ mod open;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use readstream::{BlockId, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage};
+use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
-pub(crate) use self::faults::lacks_descriptors;
 pub use self::file_name::FileName;
 pub(crate) use self::file_name::{is_number, segment_number};
 pub use self::kind::ForkKind;
-use crate::files::Place;
-use crate::packed::Member;
+use crate::span::stops_the_scan;
 use crate::{BlockNumber, FileSpan, Files, Findings, Layout, PageChecks, ProblemKind, ReadError};
 
 /// The blocks of `16418`, `16418.1`, `16418.2` and so on.
@@ -73,14 +71,12 @@ impl Fork {
         &self.findings
     }
 
-    /// If `block` lies in a compressed archive: its member, and its offset in that.
-    pub(crate) fn in_compressed(&self, block: BlockNumber) -> Option<(&Member, u64)> {
+    /// The segment that holds `block`, and the block's offset in it.
+    #[inline]
+    pub(crate) fn place_of(&self, block: BlockNumber) -> (&FileSpan, u64) {
         let segment_blocks = self.layout().segment_blocks();
-        let Place::Within(member) = &self.segments[(block / segment_blocks) as usize].0 else {
-            return None;
-        };
-        member.compressed()?;
-        Some((member, u64::from(block % segment_blocks) * self.block_size() as u64))
+        let offset = u64::from(block % segment_blocks) * self.block_size() as u64;
+        (&self.segments[(block / segment_blocks) as usize], offset)
     }
 }
 
@@ -117,7 +113,7 @@ impl Fork {
     #[cold]
     pub fn read_error(&self, error: readstream::Error) -> ReadError {
         let error = match error {
-            readstream::Error::Block(error) if !lacks_descriptors(error.cause()) => error,
+            readstream::Error::Block(error) if !stops_the_scan(error.cause()) => error,
             error => return error.into(),
         };
         let mut findings = Findings::default();
@@ -170,12 +166,8 @@ impl Storage for Fork {
         let segment = block.number / segment_blocks;
         let first = segment * segment_blocks;
         let end = first.saturating_add(segment_blocks).min(block_count);
-        Ok(match &self.segments[segment as usize].0 {
-            Place::Own { path, .. } => Extent::new(Descriptor::open(path, caching)?, first..end, 0),
-            Place::Within(member) => {
-                member.extent(first..end, block.number, self.block_size(), caching)?
-            }
-        })
+        let span = &self.segments[segment as usize];
+        Ok(span.extent(first..end, block.number, self.block_size(), caching)?)
     }
 
     fn path(&self, block: BlockId) -> PathBuf {
@@ -184,5 +176,9 @@ impl Storage for Fork {
 
     fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
         self.checks.check(first.number, pages, reject);
+        if first.number < self.block_count {
+            let (span, offset) = self.place_of(first.number);
+            span.observe(offset, pages);
+        }
     }
 }

@@ -54,7 +54,7 @@ impl Fork {
                 Ok(segment) => segment,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => break,
                 Err(error) => {
-                    let problem = fork.segment_problem(next, ProblemKind::Unreadable, error);
+                    let problem = fork.segment_problem(next, ProblemKind::of_io(&error), error);
                     fork.findings.problems.push(problem);
                     return Ok(fork);
                 }
@@ -114,11 +114,9 @@ impl Fork {
         let stray = stray.file_name().unwrap_or_default().display();
         if bytes == full {
             let message = format!("this segment is missing, though {stray} exists");
-            self.findings.problems.push(self.segment_problem(
-                last as u32 + 1,
-                ProblemKind::Missing,
-                message,
-            ));
+            let problem = self.segment_problem(last as u32 + 1, ProblemKind::Missing, message);
+            // The relation may have been dropped while its segments were being copied.
+            self.findings.push(problem, self.may_have_changed());
         } else if bytes < full {
             let message =
                 format!("this segment has {bytes} of {full} bytes, though {stray} follows");

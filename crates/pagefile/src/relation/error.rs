@@ -8,20 +8,29 @@ use crate::ForkKind;
 /// Why a path could not be opened: as a relation or, with the cause of the `datadir` crate, as a
 /// data directory. It displays as `path: cause`.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
+#[error("{}: {cause}{detail}", path.display())]
 #[non_exhaustive]
 pub struct OpenError<C = OpenCause> {
     /// The path that was given.
     pub path: PathBuf,
     /// What is wrong with it.
     pub cause: C,
+    /// More of the message, for a cause whose type has no room for it.
+    detail: String,
 }
 
 impl<C> OpenError<C> {
     /// Puts a path to a cause.
     #[doc(hidden)]
     pub fn new(path: impl Into<PathBuf>, cause: C) -> Self {
-        Self { path: path.into(), cause }
+        Self { path: path.into(), cause, detail: String::new() }
+    }
+
+    /// Adds a clause to the message.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_detail(self, detail: &str) -> Self {
+        Self { detail: format!("; {detail}"), ..self }
     }
 }
 

@@ -46,7 +46,9 @@ pub(super) fn sniff(
 fn by_magic(head: &[u8]) -> Option<&'static str> {
     Some(match head {
         [b'P', b'G', b'D', b'M', b'P', ..] => "a pg_dump archive, which holds no pages",
-        [0x0D, 0x1F, 0xAE, 0xD3, ..] => "part of an incremental backup; run pg_combinebackup first",
+        [0x0D, 0x1F, 0xAE, 0xD3, ..] => {
+            "a part of an incremental backup; name the backup's directory, with its prior backups"
+        }
         [0x1F, 0x8B, 0x08, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x04, 0x22, 0x4D, 0x18, ..] => {
             "compressed"
         }

@@ -26,6 +26,13 @@ pub trait Fold: Send {
 
     /// Takes in the fold of the blocks that follow its own.
     fn merge(&mut self, next: Self);
+
+    /// The kind of the problem that `error` is reported as.
+    #[doc(hidden)]
+    fn problem_kind(error: &Self::Error) -> ProblemKind {
+        let _ = error;
+        ProblemKind::InvalidPage
+    }
 }
 
 /// Computes nothing, for a scan that only looks for damage.
@@ -67,7 +74,7 @@ impl<F: Fold> Folded<F> {
                     let message = format!("{error}; {}", PageError::MayBeTorn);
                     (fork.problem(block, message).of_kind(ProblemKind::TornPage), true)
                 }
-                Err(error) => (fork.problem(block, error), false),
+                Err(error) => (fork.problem(block, &error).of_kind(F::problem_kind(&error)), false),
             },
             Err(error) => (fork.problem(block, error), false),
         };

@@ -1,14 +1,16 @@
 //! Folding the pages of any number of forks on several threads.
 //!
-//! Each fork is cut into chunks at fixed block numbers. A thread's read stream takes the next free
-//! chunk whenever it runs out, so look-ahead restarts neither at a chunk nor at a fork. Each chunk
-//! gets a fold of its own, and they are merged in block order: the result cannot depend on the
-//! number of threads, nor on the order in which a compressed archive yields the chunks.
+//! Each fork is cut into chunks at fixed block numbers, and the threads take work from one plan.
+//! Chunks that lie in a container make one piece of work, as a container can only be read forwards.
+//! Any other chunk is a piece of its own: a thread's read stream takes the next whenever it runs
+//! out, so look-ahead restarts neither at a chunk nor at a fork.
+//!
+//! Each chunk gets a fold of its own, and they are merged in block order. So the result depends
+//! neither on the number of threads nor on the order in which a container yields the chunks.
 
 mod fold;
-mod forward;
 mod merge;
-mod options;
+mod packed;
 mod plan;
 mod worker;
 
@@ -18,12 +20,10 @@ use std::{slice, thread};
 use readstream::Error;
 
 pub use self::fold::{Fold, Folded};
-use self::forward::Forward;
 use self::merge::Merger;
-pub use self::options::ScanOptions;
 use self::plan::Plan;
 use self::worker::Worker;
-use crate::{Fork, IoReport, parallel};
+use crate::{Fork, IoReport, ScanOptions, parallel};
 
 /// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
 ///
@@ -43,20 +43,17 @@ pub fn scan_forks<F: Fold, R: Send>(
 ) -> Result<(Vec<R>, IoReport), Error> {
     let plan = Plan::new(forks, options);
     let merger = Merger::new(forks, &new_fold, &finish);
-    let worker = Worker { plan: &plan, merger: &merger, options };
-    let mut io = thread::scope(|scope| {
+    let worker = Worker { plan: &plan, merger: &merger };
+    let threads = thread::scope(|scope| {
         // If a thread cannot be had, the others take its chunks.
         let spawn = |_| parallel::spawn(scope, || worker.run());
         let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
-        let mut io = IoReport { threads: 1 + others.len(), ..worker.run()? };
-        for other in others {
-            io += parallel::result(other)?;
-        }
-        Ok::<_, Error>(io)
+        let threads = 1 + others.len();
+        worker.run()?;
+        others.into_iter().try_for_each(parallel::result).map(|()| threads)
     })?;
-    let passes = Forward { forks, merger: &merger, options }.run(&plan.compressed)?;
-    passes.into_iter().for_each(|pass| io += pass);
-    Ok((merger.into_results(), io))
+    let io = plan.options.take_io().expect("every thread opens a stream");
+    Ok((merger.into_results(), IoReport { threads: threads.max(plan.threads_lent() + 1), ..io }))
 }
 
 impl Fork {

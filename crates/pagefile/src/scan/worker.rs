@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use readstream::{BlockSource, Error, FileId, Next, ReadStream, Storage, StreamOptions};
 
 use super::merge::Merger;
+use super::packed;
 use super::plan::{Chunk, Plan, Queue};
-use crate::fork::lacks_descriptors;
-use crate::{BlockNumber, Fold, IoReport, ScanOptions};
+use crate::span::stops_the_scan;
+use crate::{BlockNumber, Fold, IoReport};
 
 /// Often enough for a bar to move under a low rate limit.
 const PROGRESS_BLOCKS: BlockNumber = 128;
@@ -18,29 +19,32 @@ const PROGRESS_BLOCKS: BlockNumber = 128;
 pub(super) struct Worker<'a, F, R> {
     pub plan: &'a Plan,
     pub merger: &'a Merger<'a, F, R>,
-    pub options: &'a ScanOptions,
 }
 
 impl<F: Fold, R> Worker<'_, F, R> {
-    pub fn run(&self) -> Result<IoReport, Error> {
-        let Plan { long, short, streams: [sequential, scattered], .. } = self.plan;
-        let drain_both = || {
-            if long.is_empty() {
-                return self.drain(short, scattered);
-            }
-            let mut io = self.drain(long, sequential)?;
-            if !short.is_empty() {
-                io += self.drain(short, scattered)?;
-            }
-            Ok(io)
-        };
-        // After a failure the other threads should not read the rest for nothing.
-        drain_both().inspect_err(|_| [long, short].into_iter().for_each(Queue::abandon))
+    pub fn run(&self) -> Result<(), Error> {
+        let outcome = self.take_work().inspect_err(|_| self.plan.abandon());
+        self.plan.return_thread();
+        outcome
     }
 
-    fn drain(&self, queue: &Queue, options: &StreamOptions) -> Result<IoReport, Error> {
+    fn take_work(&self) -> Result<(), Error> {
+        let Plan { packed, long, short, streams: [sequential, scattered], .. } = self.plan;
+        while let Some(container) = packed.take() {
+            packed::fold(container, self.plan, self.merger)?;
+        }
+        if !long.is_empty() {
+            self.drain(long, sequential)?;
+            if short.is_empty() {
+                return Ok(());
+            }
+        }
+        self.drain(short, scattered)
+    }
+
+    fn drain(&self, queue: &Queue<Range<usize>>, options: &StreamOptions) -> Result<(), Error> {
         let queued = RefCell::new(VecDeque::new());
-        let (mut file, mut blocks) = (FileId::default(), 0..0);
+        let (mut item, mut file, mut blocks) = (0..0, FileId::default(), 0..0);
         let source = readstream::from_fn(
             // As a call, it returns each block through memory, and the stream stalls on reading it.
             #[inline(always)]
@@ -50,7 +54,12 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 } else if queued.borrow().len() == self.plan.chunks_ahead {
                     return Ok(Next::Yield);
                 }
-                let Some(chunk) = queue.take() else { return Ok(Next::End) };
+                if item.is_empty() {
+                    let Some(next) = queue.take() else { return Ok(Next::End) };
+                    item = next.clone();
+                }
+                let chunk = &self.plan.chunks[item.start];
+                item.start += 1;
                 (file, blocks) = (FileId(chunk.fork as u32), chunk.blocks.clone());
                 queued.borrow_mut().push_back(chunk);
             },
@@ -61,10 +70,12 @@ impl<F: Fold, R> Worker<'_, F, R> {
             if queued.borrow().is_empty() {
                 stream.start_reads()?;
             }
-            let Some(&chunk) = queued.borrow().front() else { return Ok(IoReport::of(&stream)) };
+            let Some(&chunk) = queued.borrow().front() else { break };
             self.fold(chunk, &mut stream)?;
             queued.borrow_mut().pop_front();
         }
+        self.plan.options.add_io(IoReport::of(&stream));
+        Ok(())
     }
 
     /// The chunk's pages are the next in the stream.
@@ -77,23 +88,15 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 match stream.next_page() {
                     Ok(Some(ref page)) => part.add(fork, block, page),
                     Ok(None) => unreachable!("the source names whole chunks"),
-                    Err(Error::Block(error)) if !lacks_descriptors(error.cause()) => {
+                    Err(Error::Block(error)) if !stops_the_scan(error.cause()) => {
                         part.add_failure(fork, block, error.cause());
                     }
                     Err(error) => return Err(error),
                 }
             }
-            self.advance(blocks);
+            self.plan.options.advance(u64::from(blocks) * fork.block_size() as u64);
         }
         self.merger.add(chunk, part);
         Ok(())
-    }
-
-    fn advance(&self, blocks: BlockNumber) {
-        if let Some(progress) = &self.options.progress {
-            let bytes = u64::from(blocks) * self.plan.forks.block_size() as u64;
-            let done = self.plan.done_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-            progress(done, self.plan.total_bytes);
-        }
     }
 }

@@ -1,0 +1,148 @@
+//! Compressed files as runs of frames, which is how parallel compressors and `cat` leave them.
+
+use std::io::{self, BufRead, Read};
+
+use pagefile::span::SpanReader as Input;
+
+use super::skippable;
+
+/// The decoder of one frame. It takes no byte beyond that frame's end.
+trait Frame: Read + Sized {
+    fn begin(input: Input) -> io::Result<Self>;
+    fn end(self) -> io::Result<Input>;
+
+    /// Gives an error of the decoder its right kind.
+    fn explain(error: io::Error) -> io::Error {
+        error
+    }
+}
+
+enum Frames<F> {
+    Between(Box<Input>),
+    Within(F),
+    Ended,
+}
+
+impl<F: Frame> Read for Frames<F> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Self::Within(frame) = self {
+                match frame.read(bytes).map_err(F::explain)? {
+                    0 if !bytes.is_empty() => {}
+                    len => return Ok(len),
+                }
+            }
+            match std::mem::replace(self, Self::Ended) {
+                Self::Within(frame) => *self = Self::Between(Box::new(frame.end()?)),
+                Self::Between(mut input) => {
+                    if find_frame(&mut input)? {
+                        *self = Self::Within(F::begin(*input)?);
+                    }
+                }
+                Self::Ended => return Ok(0),
+            }
+        }
+    }
+}
+
+/// Passes over skippable frames, and the zeros with which tapes and `dd` pad a file.
+fn find_frame(input: &mut Input) -> io::Result<bool> {
+    loop {
+        match input.fill_buf()? {
+            [] => return Ok(false),
+            bytes @ [0, ..] => {
+                let zeros = bytes.iter().take_while(|&&byte| byte == 0).count();
+                input.consume(zeros);
+            }
+            [0x50..=0x5F, ..] => {
+                let mut header = [0; 8];
+                input.read_exact(&mut header)?;
+                let size =
+                    skippable::size(header).ok_or_else(|| io::Error::other("not a frame"))?;
+                if io::copy(&mut (&mut *input).take(size), &mut io::sink())? < size {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            }
+            _ => return Ok(true),
+        }
+    }
+}
+
+#[cfg(feature = "gzip")]
+pub(super) fn gzip(input: Input) -> Box<dyn Read + Send> {
+    Box::new(Frames::<flate2::bufread::GzDecoder<_>>::Between(Box::new(input)))
+}
+
+#[cfg(feature = "gzip")]
+impl Frame for flate2::bufread::GzDecoder<Input> {
+    fn begin(input: Input) -> io::Result<Self> {
+        Ok(Self::new(input))
+    }
+
+    fn end(self) -> io::Result<Input> {
+        Ok(self.into_inner())
+    }
+}
+
+#[cfg(feature = "zstd")]
+pub(super) fn zstd(input: Input) -> Box<dyn Read + Send> {
+    Box::new(Frames::<zstd::Decoder<'static, _>>::Between(Box::new(input)))
+}
+
+#[cfg(feature = "zstd")]
+impl Frame for zstd::Decoder<'static, Input> {
+    fn begin(input: Input) -> io::Result<Self> {
+        // The most that `zstd --long` takes. Memory is used only as far as a frame's window goes.
+        const WINDOW_LOG: u32 = 31;
+        let mut decoder = Self::with_buffer(input)?.single_frame();
+        decoder.window_log_max(WINDOW_LOG)?;
+        Ok(decoder)
+    }
+
+    fn end(self) -> io::Result<Input> {
+        Ok(self.finish())
+    }
+
+    /// The crate gives only the library's text. A window that cannot be allocated is no damage.
+    fn explain(error: io::Error) -> io::Error {
+        match error.to_string().contains("not enough memory") {
+            true => {
+                io::Error::new(io::ErrorKind::OutOfMemory, "there is no memory for zstd's window")
+            }
+            false => error,
+        }
+    }
+}
+
+#[cfg(feature = "lz4")]
+pub(super) fn lz4(input: Input) -> Box<dyn Read + Send> {
+    Box::new(Frames::<lz4_flex::frame::FrameDecoder<_>>::Between(Box::new(input)))
+}
+
+/// lz4_flex takes input that stops between two blocks for a frame's end.
+#[cfg(feature = "lz4")]
+struct Watched {
+    input: Input,
+    has_run_out: bool,
+}
+
+#[cfg(feature = "lz4")]
+impl Read for Watched {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.read(bytes)?;
+        self.has_run_out |= len == 0 && !bytes.is_empty();
+        Ok(len)
+    }
+}
+
+#[cfg(feature = "lz4")]
+impl Frame for lz4_flex::frame::FrameDecoder<Watched> {
+    fn begin(input: Input) -> io::Result<Self> {
+        Ok(Self::new(Watched { input, has_run_out: false }))
+    }
+
+    fn end(self) -> io::Result<Input> {
+        let Watched { input, has_run_out } = self.into_inner();
+        if has_run_out { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(input) }
+    }
+}

@@ -1,0 +1,115 @@
+//! The files that a backup must have, whichever tool lists them.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path};
+
+use super::algorithm::Algorithm;
+
+/// Room for some twelve million files. The offsets of entries have 32 bits.
+const MAX_BYTES: usize = 1 << 30;
+/// `PATH_MAX`.
+const MAX_PATH_BYTES: usize = 4096;
+
+/// It takes 16 bytes for each file, beside its path and checksum.
+#[derive(Debug, Default)]
+pub(crate) struct FileList {
+    /// Each entry's path, and then its checksum.
+    bytes: Vec<u8>,
+    /// Ordered by path, once the list is [sorted](Self::sort).
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    size: u64,
+    start: u32,
+    path_len: u16,
+    algorithm: Option<Algorithm>,
+}
+
+/// A file of the list.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ListedFile<'a> {
+    /// Within the data directory.
+    pub path: &'a Path,
+    pub size: u64,
+    pub checksum: Option<(Algorithm, &'a [u8])>,
+}
+
+impl Entry {
+    fn path<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.start as usize..][..self.path_len.into()]
+    }
+}
+
+impl FileList {
+    /// Adds a file, or says what is wrong with it. No path can lead out of the data directory.
+    pub fn push(
+        &mut self,
+        ListedFile { path, size, checksum }: ListedFile<'_>,
+    ) -> Result<(), String> {
+        let start = self.bytes.len();
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(format!("a path is longer than {MAX_PATH_BYTES} bytes"));
+        } else if start + self.entries.len() * size_of::<Entry>() > MAX_BYTES {
+            return Err(format!("it lists more files than fit in {} MB", MAX_BYTES >> 20));
+        } else if checksum.is_some_and(|(algorithm, bytes)| bytes.len() != algorithm.len()) {
+            return Err(format!("the checksum of {} has a wrong length", path.display()));
+        }
+        for component in path.components().filter(|&it| it != Component::CurDir) {
+            let Component::Normal(name) = component else {
+                return Err(format!("{} lies outside the data directory", path.display()));
+            };
+            self.bytes.extend((self.bytes.len() > start).then_some(b'/'));
+            self.bytes.extend(name.as_bytes());
+        }
+        let (path_len, (algorithm, checksum)) =
+            ((self.bytes.len() - start) as u16, checksum.unzip());
+        self.bytes.extend(checksum.unwrap_or_default());
+        self.entries.push(Entry { size, start: start as u32, path_len, algorithm });
+        Ok(())
+    }
+
+    /// Makes the list ready for searches.
+    pub fn sort(&mut self) -> Result<(), String> {
+        let Self { bytes, entries } = self;
+        entries.sort_unstable_by_key(|entry| entry.path(bytes));
+        match entries.windows(2).position(|pair| pair[0].path(bytes) == pair[1].path(bytes)) {
+            Some(at) => Err(format!("it lists {} twice", self.get(at).path.display())),
+            None => Ok(()),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn get(&self, at: usize) -> ListedFile<'_> {
+        let entry = &self.entries[at];
+        let rest = &self.bytes[entry.start as usize + usize::from(entry.path_len)..];
+        ListedFile {
+            path: Path::new(OsStr::from_bytes(entry.path(&self.bytes))),
+            size: entry.size,
+            checksum: entry.algorithm.map(|algorithm| (algorithm, &rest[..algorithm.len()])),
+        }
+    }
+
+    pub fn position(&self, path: &Path) -> Option<usize> {
+        let path = path.as_os_str().as_bytes();
+        self.entries.binary_search_by_key(&path, |entry| entry.path(&self.bytes)).ok()
+    }
+
+    /// The names in `directory` that are listed, or beneath which a file is.
+    pub fn names_in(&self, directory: &Path) -> Vec<OsString> {
+        let prefix = directory.join("");
+        let prefix = prefix.as_os_str().as_bytes();
+        let first = self.entries.partition_point(|entry| entry.path(&self.bytes) < prefix);
+        let paths = self.entries[first..].iter().map(|entry| entry.path(&self.bytes));
+        let rests = paths.map_while(|path| path.strip_prefix(prefix));
+        let mut names: Vec<_> =
+            rests.filter_map(|it| it.split(|&byte| byte == b'/').next()).collect();
+        names.dedup();
+        names.into_iter().map(|name| OsStr::from_bytes(name).to_owned()).collect()
+    }
+}

@@ -1,0 +1,18 @@
+//! Manifests: the lists of files, sizes and checksums that backup tools write.
+//!
+//! `list` is such a list, whichever tool wrote it; `postgres` reads `backup_manifest` into one.
+//! `files` makes a listed file that is missing or of another size an error for every reader. `check`
+//! verifies the checksums, mostly from the bytes that a scan reads anyway (`digests`).
+
+mod algorithm;
+mod check;
+mod digests;
+mod files;
+mod list;
+mod postgres;
+mod usable;
+
+pub use self::check::{CheckedFiles, FileCheck, Manifests};
+#[cfg(fuzzing)]
+pub(crate) use self::postgres::read;
+pub(crate) use self::usable::{Found, find_manifest};

@@ -1,0 +1,56 @@
+//! Copies of packed files that are needed out of order.
+//!
+//! They lie back to back in one temporary file. It has no name, so no other user can open it, no
+//! member's name can lead anywhere, and it is gone however the process ends.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use pagefile::FileSpan;
+
+use crate::error::TemporarySpace;
+
+const COPY_BYTES: usize = 128 << 10;
+
+/// Any number of threads can copy to it at once.
+#[derive(Debug, Default)]
+pub(crate) struct Spool {
+    /// The file, once there is one, and how much of it has been given out.
+    state: Mutex<Option<(Arc<File>, u64)>>,
+}
+
+impl Spool {
+    /// Copies the next `size` bytes of `source`. An error in writing holds a [`TemporarySpace`].
+    pub fn copy(&self, size: u64, source: &mut dyn Read) -> io::Result<FileSpan> {
+        let in_writing = |error| io::Error::other(TemporarySpace(error));
+        let (file, start) = self.reserve(size).map_err(in_writing)?;
+        let end = start + size;
+        let mut buffer = vec![0; size.min(COPY_BYTES as u64) as usize];
+        for offset in (start..end).step_by(COPY_BYTES) {
+            let bytes = &mut buffer[..(end - offset).min(COPY_BYTES as u64) as usize];
+            source.read_exact(bytes)?;
+            file.write_all_at(bytes, offset).map_err(in_writing)?;
+        }
+        Ok(FileSpan::unnamed(file, end).slice(start..end))
+    }
+
+    fn reserve(&self, size: u64) -> io::Result<(Arc<File>, u64)> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (file, used) = match &mut *state {
+            Some(state) => state,
+            none => none.insert((Arc::new(create()?), 0)),
+        };
+        let start = *used;
+        *used = start.checked_add(size).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok((Arc::clone(file), start))
+    }
+}
+
+fn create() -> io::Result<File> {
+    let file = tempfile::tempfile()?;
+    // Some file systems have no modes. The lack of a name is what protects it.
+    let _ = file.set_permissions(Permissions::from_mode(0o600));
+    Ok(file)
+}

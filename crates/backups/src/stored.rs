@@ -1,0 +1,107 @@
+//! One copy of a cluster as it is stored: a directory or an archive, its tablespaces and its manifest.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{BackupLabel, ControlFile, Files, Problem, ProblemKind, Problems};
+
+use crate::error::Error;
+use crate::manifest::{Found, find_manifest};
+use crate::options::Options;
+use crate::tablespaces::{Base, Resolver};
+use crate::tar::{Archive, Subtree, archive_beside, is_named_as_base, tablespaces_beside};
+
+const CONTROL: &str = "global/pg_control";
+
+/// Where a copy is.
+#[derive(Clone, Debug)]
+pub enum Location {
+    /// A data directory.
+    Directory(PathBuf),
+    /// An archive of one.
+    Archive(PathBuf),
+}
+
+impl Location {
+    /// The archives that it is known to need before any of them is read.
+    pub(crate) fn archives(&self) -> Vec<PathBuf> {
+        let Self::Archive(base) = self else { return Vec::new() };
+        let tablespaces = tablespaces_beside(base).into_iter().map(|oid| archive_beside(base, oid));
+        [base.clone()].into_iter().chain(tablespaces).collect()
+    }
+
+    pub(crate) fn archive(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(_) => None,
+            Self::Archive(path) => Some(path),
+        }
+    }
+
+    /// What people would call it: for a base backup in tar format, its directory.
+    pub(crate) fn name(&self) -> &Path {
+        match self {
+            Self::Archive(path) if is_named_as_base(path) => {
+                path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
+            }
+            Self::Archive(path) | Self::Directory(path) => path,
+        }
+    }
+}
+
+pub(crate) struct Stored {
+    pub files: Arc<dyn Files>,
+    pub control: ControlFile,
+    pub label: Option<BackupLabel>,
+    pub manifest: Found,
+    /// Its own, and then those of its tablespaces.
+    pub archives: Vec<Arc<Archive>>,
+    /// What is wrong with it as a whole, beside its archives.
+    pub problems: Problems,
+}
+
+impl Stored {
+    pub fn open(
+        location: &Location,
+        resolver: &mut Resolver<'_>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (base, mut archives) = match location {
+            Location::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
+            Location::Archive(path) => {
+                let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
+                let archive = Arc::clone(&subtree.archive);
+                (Base::Archive(subtree), vec![archive])
+            }
+        };
+        let files = base.files();
+        // Links may have given them other names than the first pass knows.
+        let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
+        files.prefetch(&first.map(PathBuf::from), &options.scan)?;
+        let control = ControlFile::read_in(&*files, Path::new(CONTROL)).map_err(|error| {
+            match archives.first().filter(|archive| !archive.problems.is_empty()) {
+                Some(archive) => Error::DamagedArchive(archive.problems.clone()),
+                None => Error::Control(error),
+            }
+        })?;
+        let files = resolver.mount(&base, Release::nearest(control.version))?;
+        archives.append(&mut resolver.archives);
+
+        let manifest = find_manifest(&files, location.archive(), &control, &options.scan)?;
+        let (files, label, problems) = match &manifest {
+            Found::Usable(listed) => {
+                let (label, path) = (BackupLabel::read(&**listed), Path::new(BackupLabel::PATH));
+                let problems = label.as_ref().err().map(|error| {
+                    let message =
+                        format!("{error}; a server cannot restore the backup without its label");
+                    Problem::of_file(listed.full_path(path), message)
+                        .of_kind(ProblemKind::of_io(error))
+                        .into()
+                });
+                (Arc::clone(listed) as Arc<dyn Files>, label, problems.unwrap_or_default())
+            }
+            _ => (Arc::clone(&files), BackupLabel::read(&*files), Problems::default()),
+        };
+        Ok(Self { files, control, label: label.ok().flatten(), manifest, archives, problems })
+    }
+}

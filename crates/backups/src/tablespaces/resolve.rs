@@ -1,0 +1,200 @@
+//! Where the tablespaces of a copy are.
+//!
+//! A tablespace's place is the target of its link or, without a link, its line in `tablespace_map`.
+//! A mapping of that place comes first. Otherwise a directory's tablespace is looked for within the
+//! copy and then at that place, and an archive's within the archive and then in an archive beside
+//! it. No path that an archive names is looked for in the file system.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{Directory, Files, Oid};
+
+use super::map;
+use super::mounted::{Mount, Mounted, TABLESPACES};
+use super::original::{copied_along, is_same_place, link, may_be_the_originals};
+use crate::error::{Error, Note};
+use crate::options::Options;
+use crate::tar::{Archive, Subtree, archive_beside, tablespaces_beside};
+
+/// A data directory without its tablespaces.
+#[derive(Clone, Debug)]
+pub(crate) enum Base {
+    Directory(PathBuf),
+    Archive(Subtree),
+}
+
+impl Base {
+    pub fn files(&self) -> Arc<dyn Files> {
+        match self {
+            Self::Directory(root) => Arc::new(Directory::new(root)),
+            Self::Archive(subtree) => Arc::new(subtree.clone()),
+        }
+    }
+}
+
+/// Where a copy says that a tablespace is.
+enum Place {
+    Link(PathBuf),
+    Mapped(PathBuf),
+    /// Its files were copied in place of the link, or it was made in place.
+    Unnamed,
+}
+
+impl Place {
+    fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Link(path) | Self::Mapped(path) => Some(path),
+            Self::Unnamed => None,
+        }
+    }
+}
+
+/// Serves all the backups of a chain.
+pub(crate) struct Resolver<'a> {
+    options: &'a Options,
+    /// Archives whose first pass is done, and that no backup has taken yet.
+    ready: HashMap<PathBuf, Result<Archive, Error>>,
+    is_mapping_used: Vec<bool>,
+    /// The archives of the tablespaces that have been mounted.
+    pub archives: Vec<Arc<Archive>>,
+    notes: Vec<Note>,
+}
+
+impl<'a> Resolver<'a> {
+    /// Takes the first pass over all the archives that are known to be needed, at the same time.
+    pub fn new(paths: Vec<PathBuf>, options: &'a Options) -> Self {
+        let opened = Archive::open_all(&paths, options);
+        Self {
+            options,
+            ready: paths.into_iter().zip(opened).collect(),
+            is_mapping_used: vec![false; options.mappings.len()],
+            archives: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn take_archive(&mut self, path: &Path) -> Result<Archive, Error> {
+        let open = || Archive::open_all(&[path.to_owned()], self.options).remove(0);
+        self.ready.remove(path).unwrap_or_else(open)
+    }
+
+    /// The files of `base` with those of its tablespaces.
+    pub fn mount(&mut self, base: &Base, release: &Release) -> Result<Arc<dyn Files>, Error> {
+        let places = places(base, release);
+        let all: Vec<_> = places.values().filter_map(Place::path).collect();
+        let mut tablespaces = BTreeMap::new();
+        for (&oid, place) in &places {
+            let mount = match (place.path().and_then(|path| self.mapping(base, path)), base) {
+                (Some(new), _) if new.is_file() => Some(self.open_archive(new)?),
+                (Some(new), _) => Some(Ok(Arc::new(Directory::new(new)) as _)),
+                (None, Base::Directory(root)) => {
+                    place.path().map(|path| self.in_file_system(root, oid, path, &all, release))
+                }
+                (None, Base::Archive(subtree)) if subtree.has_tablespace(&link(oid)) => None,
+                (None, Base::Archive(subtree)) => Some(self.beside(subtree, oid, place)?),
+            };
+            tablespaces.extend(mount.map(|mount| (oid, mount)));
+        }
+        Ok(match tablespaces.is_empty() {
+            true => base.files(),
+            false => Arc::new(Mounted { base: base.files(), tablespaces }),
+        })
+    }
+
+    /// What was noticed, once every backup is mounted.
+    pub fn into_notes(self) -> Vec<Note> {
+        let unused = self.options.mappings.iter().zip(self.is_mapping_used).filter(|it| !it.1);
+        unused.map(|((old, _), _)| Note::UnusedMapping(old.clone())).chain(self.notes).collect()
+    }
+
+    fn mapping(&mut self, base: &Base, place: &Path) -> Option<&'a Path> {
+        let is_local = matches!(base, Base::Directory(_));
+        let is_for =
+            |(old, _): &(PathBuf, _)| old == place || (is_local && is_same_place(old, place));
+        let at = self.options.mappings.iter().position(is_for)?;
+        self.is_mapping_used[at] = true;
+        Some(&self.options.mappings[at].1)
+    }
+
+    fn in_file_system(
+        &mut self,
+        root: &Path,
+        oid: Oid,
+        place: &Path,
+        all: &[&Path],
+        release: &Release,
+    ) -> Mount {
+        let folder = release.tablespace_folder();
+        let place = copied_along(root, place, all, &folder).unwrap_or_else(|| place.to_owned());
+        if may_be_the_originals(root, oid, &place.join(folder)) {
+            self.notes.push(Note::TablespaceNotCopied(place.clone()));
+        }
+        Ok(Arc::new(Directory::new(place)))
+    }
+
+    fn beside(&mut self, base: &Subtree, oid: Oid, place: &Place) -> Result<Mount, Error> {
+        let path = archive_beside(&base.archive.path, oid);
+        if path.exists() {
+            return self.open_archive(&path);
+        }
+        let path = path.display();
+        Ok(Err(match place {
+            Place::Link(target) => format!("the archive has only a link to {}", target.display()),
+            Place::Mapped(place) => {
+                format!("{path}, the archive of {}, is missing", place.display())
+            }
+            Place::Unnamed => format!("its archive, {path}, is missing"),
+        }))
+    }
+
+    /// An archive that is of no use costs only its own tablespace.
+    fn open_archive(&mut self, path: &Path) -> Result<Mount, Error> {
+        let why = match self.take_archive(path) {
+            Ok(archive) => {
+                let subtree = Subtree::tablespace(archive);
+                self.archives.push(Arc::clone(&subtree.archive));
+                return Ok(Ok(Arc::new(subtree)));
+            }
+            Err(Error::Io(error)) if error.kind() != std::io::ErrorKind::OutOfMemory => {
+                error.to_string()
+            }
+            Err(Error::NotADataDirectory(what)) => what,
+            Err(other) => return Err(other),
+        };
+        Ok(Err(format!("{}: {why}", path.display())))
+    }
+}
+
+fn places(base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
+    let files = base.files();
+    let text = files.read_small(Path::new("tablespace_map")).unwrap_or_default();
+    let map = map::parse(&text, release.escapes_backslashes);
+    let mut places: BTreeMap<_, _> =
+        map.into_iter().map(|(oid, it)| (oid, Place::Mapped(it))).collect();
+    for name in files.list(Path::new(TABLESPACES)).unwrap_or_default() {
+        let Some(oid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
+        let target = match base {
+            Base::Directory(root) => {
+                fs::read_link(root.join(link(oid))).ok().map(|it| root.join(TABLESPACES).join(it))
+            }
+            Base::Archive(subtree) => subtree.read_link(TABLESPACES, &name),
+        };
+        match (target, base) {
+            (Some(target), _) => drop(places.insert(oid, Place::Link(target))),
+            // The files were copied in place of the link.
+            (None, Base::Directory(_)) => drop(places.insert(oid, Place::Unnamed)),
+            (None, Base::Archive(_)) => drop(places.entry(oid).or_insert(Place::Unnamed)),
+        }
+    }
+    if let Base::Archive(subtree) = base {
+        // Nothing else tells of a tablespace that was made in place.
+        for oid in tablespaces_beside(&subtree.archive.path) {
+            places.entry(oid).or_insert(Place::Unnamed);
+        }
+    }
+    places
+}

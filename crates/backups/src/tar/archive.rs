@@ -1,0 +1,303 @@
+//! One archive: the first pass, which finds its members and what is wrong with it.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pagefile::{Directory, FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, parallel};
+
+use super::format::Format;
+use super::member::Member;
+use super::source::{Decoded, Plain, Source};
+use super::tree::{Node, Tree, components};
+use super::walk::{Entry, Kind, Step, Walk};
+use super::wanted::Wanted;
+use crate::error::Error;
+use crate::options::Options;
+use crate::spool::Spool;
+
+/// Room for the names of some seven million files. A few kilobytes of zstd can describe far more.
+const MAX_TREE_BYTES: usize = 1 << 30;
+/// About what decoders, buffers and a second thread take beyond the program itself.
+const DECOMPRESSION_BYTES: usize = 48 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Archive {
+    pub path: PathBuf,
+    pub format: Format,
+    /// What is wrong with the archive itself.
+    pub problems: Problems,
+    pub(super) tree: Tree,
+    /// Whether members may be missing from the tree.
+    pub(super) has_lost_members: bool,
+    /// The files that were read to their end.
+    whole_files: u64,
+    /// The tar format, after any decompression.
+    bytes: FileSpan,
+    spool: Spool,
+    /// The members that were copied to the spool, by their offsets.
+    copies: Mutex<HashMap<u64, FileSpan>>,
+}
+
+impl Archive {
+    /// Takes the first pass over each of these local files, on several threads.
+    pub fn open_all(paths: &[PathBuf], options: &Options) -> Vec<Result<Self, Error>> {
+        let find = |path: &PathBuf| {
+            let file = Directory::new("").find(path)?;
+            Ok((Format::of(&file)?, file))
+        };
+        let files: Vec<io::Result<_>> = paths.iter().map(find).collect();
+        let compressed =
+            files.iter().flatten().filter(|it| matches!(it.0, Some(Format::Compressed(_))));
+        let stored_bytes = compressed.map(|(_, file)| file.size()).sum();
+        let options = Options { scan: options.scan.metered(stored_bytes), ..options.clone() };
+        if stored_bytes > 0 {
+            options.scan.announce_start();
+        }
+        // The largest go first, so that the small ones fill the gaps at the end.
+        let mut order: Vec<_> = (0..paths.len()).collect();
+        order.sort_by_key(|&at| std::cmp::Reverse(files[at].as_ref().map_or(0, |it| it.1.size())));
+        let threads = if paths.len() > 1 && has_memory() { options.scan.most_threads() } else { 1 };
+        let mut opened = parallel::map_each(&order, threads, |&at| {
+            let (path, open) =
+                (&paths[at], |(format, file)| Self::open(&paths[at], file, format, &options));
+            (at, find(path).map_err(Error::from).and_then(open))
+        });
+        opened.sort_by_key(|(at, _)| *at);
+        opened.into_iter().map(|(_, archive)| archive).collect()
+    }
+
+    /// Damage is no error.
+    fn open(
+        path: &Path,
+        file: FileSpan,
+        format: Option<Format>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let Some(format) = format else {
+            let name = path.file_name().unwrap_or_default().display();
+            let what =
+                format!("{name} is not a tar archive: it may be empty, damaged or encrypted");
+            return Err(Error::NotADataDirectory(what));
+        };
+        let bytes = match format {
+            Format::Tar => file,
+            Format::Compressed(_) if !has_memory() => {
+                let megabytes = DECOMPRESSION_BYTES >> 20;
+                let message =
+                    format!("there is not enough memory: decompressing it needs {megabytes} MB");
+                return Err(io::Error::new(io::ErrorKind::OutOfMemory, message).into());
+            }
+            Format::Compressed(compression) => compression.unpacked(file, path)?,
+        };
+        let mut archive = Self {
+            path: path.to_owned(),
+            format,
+            problems: Problems::default(),
+            tree: Tree::new(),
+            has_lost_members: false,
+            whole_files: 0,
+            bytes,
+            spool: Spool::default(),
+            copies: Mutex::default(),
+        };
+        let mut source = archive.source(&options.scan)?;
+        archive.index(&mut *source, &mut Wanted::new(options))?;
+        Ok(archive)
+    }
+
+    /// Starts a pass.
+    fn source(&self, options: &ScanOptions) -> io::Result<Box<dyn Source>> {
+        Ok(match self.bytes.packed_range(0..1) {
+            Some((container, _)) => Box::new(Decoded::new(container.open(options)?)),
+            None => Box::new(Plain::new(self.bytes.clone(), options)),
+        })
+    }
+
+    fn index(&mut self, source: &mut dyn Source, wanted: &mut Wanted<'_>) -> Result<(), Error> {
+        let (mut walk, mut place) = (Walk::new(source), Place::Start);
+        while !walk.has_ended() {
+            let error = match walk.step() {
+                Ok(Step::End) => break,
+                Ok(Step::Garbled(offset)) => {
+                    let to = walk.has_ended().then_some("no other follows");
+                    let to = to.unwrap_or("reading goes on at the next");
+                    self.lose(format!(
+                        "the tar header {place}, at byte {offset}, is damaged; {to}"
+                    ));
+                    continue;
+                }
+                Ok(Step::Zeroed(offset)) => {
+                    self.lose(format!(
+                        "there are only zeros {place}, from byte {offset} on: its end was never written"
+                    ));
+                    break;
+                }
+                Ok(Step::Member(entry)) => match self.add(entry, walk.source, wanted, &mut place) {
+                    Ok(()) if self.tree.bytes() <= MAX_TREE_BYTES => continue,
+                    Ok(()) => io::Error::other("it has too many members"),
+                    Err(error) => error,
+                },
+                Err(error) if Walk::is_foreign(&error) => {
+                    let format = self.format.name();
+                    let what = format!("it is compressed with {format}, but is not a tar archive");
+                    return Err(Error::NotADataDirectory(what));
+                }
+                Err(error) => error,
+            };
+            // Only a fault of the archive is damage.
+            let error = match Error::from(error) {
+                Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => error,
+                other => return Err(other),
+            };
+            self.give_up(&error, place, walk.is_past_end_mark(), walk.source.position());
+            break;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        Entry { name, kind, end }: Entry,
+        source: &mut dyn Source,
+        wanted: &mut Wanted<'_>,
+        place: &mut Place,
+    ) -> io::Result<()> {
+        let offset = source.position();
+        *place = Place::In { name: name.clone(), data: offset..end };
+        let node = match kind {
+            Kind::File { size, pieces } => {
+                let member = Member { offset, size, pieces: pieces.map(Into::into) };
+                if self.bytes.is_packed() && end > offset {
+                    let copy = wanted.offer(&name, end - offset, source, &self.spool)?;
+                    self.copies().extend(copy.map(|copy| (offset, copy)));
+                }
+                Some(Node::File(member))
+            }
+            Kind::Folder => None,
+            Kind::SymbolicLink(target) => Some(Node::Link(target.into())),
+            Kind::HardLink(target) => Some(match self.tree.member(&target) {
+                Some(Node::Folder(_)) | None => {
+                    Node::Unreadable("a hard link to a file that the archive lacks".into())
+                }
+                Some(node) => node.clone(),
+            }),
+            Kind::Other => Some(Node::Unreadable("not a regular file".into())),
+        };
+        source.skip_to(end)?;
+        self.whole_files += u64::from(matches!(node, Some(Node::File(_))));
+        match node {
+            Some(node) => self.tree.add(&name, node),
+            None => drop(self.tree.add_folder(components(&name))),
+        }
+        *place = Place::After(name);
+        Ok(())
+    }
+
+    /// Records why nothing beyond `position` can be read.
+    fn give_up(&mut self, error: &io::Error, place: Place, is_past_end_mark: bool, position: u64) {
+        let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
+        let format = self.format.name();
+        if is_past_end_mark {
+            let message = match is_cut {
+                true => "the archive is cut off after its last member".to_owned(),
+                false => format!("{format} finds it damaged ({error}): any member may be wrong"),
+            };
+            return self.report(message);
+        }
+        let what = match is_cut {
+            true => "the archive is cut off".to_owned(),
+            false => format!("the archive is unreadable ({format}: {error})"),
+        };
+        let mut how_far = String::new();
+        if let Place::In { name, data } = &place {
+            let (done, all) = (position - data.start, data.end - data.start);
+            how_far = format!(", after {done} of its {all} bytes");
+            self.tree.add(name, Node::Unreadable(format!("{what} in this file{how_far}").into()));
+        }
+        let rest = match self.whole_files {
+            // A decoder learns only at the end of a frame that its checksum is wrong.
+            _ if !is_cut && self.format != Format::Tar => {
+                "any member before that may be wrong too".to_owned()
+            }
+            0 => "no file is whole".to_owned(),
+            1 => "the one file before that is whole".to_owned(),
+            files => format!("the {files} files before that are whole"),
+        };
+        self.lose(format!("{what} {place}{how_far}; {rest}"));
+    }
+
+    fn lose(&mut self, message: String) {
+        self.report(message);
+        self.has_lost_members = true;
+    }
+
+    fn report(&mut self, message: String) {
+        self.problems.push(Problem::of_file(&self.path, message).of_kind(ProblemKind::Archive));
+    }
+
+    fn copies(&self) -> MutexGuard<'_, HashMap<u64, FileSpan>> {
+        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The bytes of a member of the tree, from its copy if it has one.
+    pub(super) fn span(&self, member: &Member) -> FileSpan {
+        member.span(match member.stored_size() {
+            0 => FileSpan::from_bytes(Vec::new()),
+            size => match self.copies().get(&member.offset) {
+                Some(copy) => copy.clone(),
+                None => self.bytes.slice(member.offset..member.offset + size),
+            },
+        })
+    }
+
+    /// Copies those of `members` that are still compressed, in one pass.
+    pub(super) fn prefetch(
+        &self,
+        mut members: Vec<Member>,
+        options: &ScanOptions,
+    ) -> io::Result<()> {
+        let Some((container, _)) = self.bytes.packed_range(0..1) else { return Ok(()) };
+        members.retain(|it| it.stored_size() > 0 && !self.copies().contains_key(&it.offset));
+        members.sort_by_key(|member| member.offset);
+        members.dedup_by_key(|member| member.offset);
+        if members.is_empty() {
+            return Ok(());
+        }
+        let options = options.metered(container.stored_size());
+        options.announce_start();
+        let mut source = self.source(&options)?;
+        for member in members {
+            source.skip_to(member.offset)?;
+            let copy = self.spool.copy(member.stored_size(), &mut source)?;
+            self.copies().insert(member.offset, copy);
+        }
+        Ok(())
+    }
+}
+
+/// Rust aborts when an allocation fails, so a limit on memory is tried out before it is met.
+fn has_memory() -> bool {
+    let mut trial = Vec::<u8>::new();
+    let outcome = trial.try_reserve_exact(DECOMPRESSION_BYTES);
+    std::hint::black_box(trial);
+    outcome.is_ok()
+}
+
+/// How far the first pass has come.
+enum Place {
+    Start,
+    In { name: Vec<u8>, data: std::ops::Range<u64> },
+    After(Vec<u8>),
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Start => f.write_str("before its first member"),
+            Self::In { name, .. } => write!(f, "in {}", String::from_utf8_lossy(name)),
+            Self::After(name) => write!(f, "after {}", String::from_utf8_lossy(name)),
+        }
+    }
+}
