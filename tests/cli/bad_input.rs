@@ -20,7 +20,7 @@ fn what_is_no_relation_at_all() {
         ("naïve,1\n".repeat(8192).into_bytes(), "text file"),
         (b"PGDMP\x01\x0f\x00\x04".to_vec(), "pg_dump"),
         (b"\x1f\x8b\x08\x00".to_vec(), "cut off before its first member"),
-        ([&0xD3AE_1F0D_u32.to_le_bytes()[..], &[0; 8]].concat(), "pg_combinebackup"),
+        ([&0xD3AE_1F0D_u32.to_le_bytes()[..], &[0; 8]].concat(), "a part of an incremental backup"),
     ] {
         fs::write(&copy.file, contents).unwrap();
         json(&copy.file, &[]).assert_could_not_run(words).assert_says(copy.file.to_str().unwrap());
