@@ -55,7 +55,7 @@ pub use crate::cluster_path::belongs_to_cluster;
 pub use crate::error::Error;
 pub use crate::input::{Input, OpenOptions};
 pub use crate::job::Job;
-#[cfg(feature = "cli")]
+#[cfg(feature = "baseline")]
 pub use crate::jobs::Baseline;
 pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use crate::jobs::{Change, Statement, StatementKind};

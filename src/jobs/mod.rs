@@ -17,7 +17,7 @@ pub use self::lookup::{Lookups, Replay};
 pub use self::page::{DecodedPage, HeapItem, PageBody};
 pub use self::prewarm::Prewarmed;
 pub use self::query::Query;
-#[cfg(feature = "cli")]
+#[cfg(feature = "baseline")]
 pub use self::report::Baseline;
 pub use self::report::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use self::report::{Change, Statement, StatementKind};

@@ -65,7 +65,7 @@ fn a_missing_file_and_a_missing_tablespace_have_their_own_kinds() {
 
 /// The expected values are those that release 0.1.0 wrote for the same archive.
 #[test]
-#[cfg(all(feature = "cli", feature = "zstd"))]
+#[cfg(all(feature = "baseline", feature = "zstd"))]
 fn statements_totals_and_changes_agree_with_the_release() {
     use pgscan::{AdviceTotals, Baseline, ReportOptions, StatementKind, Totals};
     use testkit::fixtures;

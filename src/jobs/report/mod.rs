@@ -1,7 +1,7 @@
 //! `report`: what to rebuild, the script that does it, and what has changed since an earlier run.
 
 mod advice;
-#[cfg(feature = "cli")]
+#[cfg(feature = "baseline")]
 mod baseline;
 mod evidence;
 mod job;
@@ -11,7 +11,7 @@ mod statement;
 mod task;
 
 pub use self::advice::{Action, Advice, Change, IndexGain, TableSpace, WasteCause};
-#[cfg(feature = "cli")]
+#[cfg(feature = "baseline")]
 pub use self::baseline::Baseline;
 pub use self::options::ReportOptions;
 pub use self::statement::{Statement, StatementKind};
