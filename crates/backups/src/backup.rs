@@ -1,6 +1,6 @@
 //! Opening a copy of a cluster, with the prior backups that it needs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::{Files, Problems};
@@ -11,7 +11,8 @@ use crate::manifest::{Found, Manifests};
 use crate::options::Options;
 use crate::stored::{Location, Stored};
 use crate::tablespaces::Resolver;
-use crate::tar::{Format, unpack_command};
+use crate::tar::{Format, archive_beside, is_named_as_base, unpack_command};
+use crate::wal::{WalFiles, WalFolders, WalPlace};
 
 /// The files of a cluster as they were copied, before any WAL is replayed.
 #[derive(Debug)]
@@ -26,13 +27,34 @@ pub struct Backup {
     pub notes: Vec<Note>,
     /// If it allows no random access: the archive at fault, and the line for the shell that unpacks it.
     pub unpacking: Option<(PathBuf, String)>,
+    wal_places: Vec<WalPlace>,
 }
 
 impl Backup {
     /// Takes files as they are.
     pub fn of_files(files: Arc<dyn Files>) -> Self {
-        let manifests = Manifests::default();
-        Self { files, manifests, problems: Vec::new(), notes: Vec::new(), unpacking: None }
+        Self {
+            wal_places: vec![WalPlace::Folder(Arc::clone(&files), "pg_wal".into())],
+            files,
+            manifests: Manifests::default(),
+            problems: Vec::new(),
+            notes: Vec::new(),
+            unpacking: None,
+        }
+    }
+
+    /// Finds its WAL: in `elsewhere`, which is a folder or an archive, and then with the copy.
+    ///
+    /// # Errors
+    /// If `elsewhere` cannot be read, or there is no temporary space for a compressed archive's WAL.
+    pub fn wal(
+        &self,
+        elsewhere: Option<&Path>,
+        options: &Options,
+    ) -> Result<Box<dyn WalFiles>, Error> {
+        let elsewhere = elsewhere.map(|path| WalPlace::Path(path.to_owned()));
+        let places: Vec<_> = elsewhere.into_iter().chain(self.wal_places.iter().cloned()).collect();
+        Ok(Box::new(WalFolders::open(&places, options)?))
     }
 
     /// Opens a copy. `priors` are the backups that an incremental one needs, in any order.
@@ -85,6 +107,9 @@ impl Backup {
             }
         });
         backup.notes = notes;
+        let base = chain[0].0.archive().filter(|path| is_named_as_base(path));
+        let beside = base.map(|base| archive_beside(base, "pg_wal")).filter(|path| path.exists());
+        backup.wal_places.extend(beside.map(WalPlace::Path));
         for (location, stored) in chain {
             let of_archives = stored.archives.iter().map(|archive| &archive.problems);
             let problems = of_archives.chain([&stored.problems]);

@@ -13,6 +13,7 @@ mod spool;
 mod stored;
 mod tablespaces;
 mod tar;
+mod wal;
 
 #[doc(hidden)]
 pub use crate::{
@@ -23,4 +24,5 @@ pub use crate::{
     stored::Location,
     tablespaces::is_same_place,
     tar::{STATUS_FOLDERS, is_archive, locate_archive},
+    wal::WalFiles,
 };

@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pagefile::FileSpan;
+use pagefile::span::Splice;
 
 use crate::error::TemporarySpace;
 
@@ -34,6 +35,21 @@ impl Spool {
             file.write_all_at(bytes, offset).map_err(in_writing)?;
         }
         Ok(FileSpan::unnamed(file, end).slice(start..end))
+    }
+
+    /// Copies all of `source`, which must end within `max_bytes`.
+    pub fn copy_all(&self, max_bytes: u64, source: &mut dyn Read) -> io::Result<FileSpan> {
+        let (mut splice, mut buffer) = (Splice::new(), Vec::with_capacity(COPY_BYTES));
+        loop {
+            buffer.clear();
+            let len = source.take(COPY_BYTES as u64).read_to_end(&mut buffer)? as u64;
+            if len == 0 {
+                return Ok(splice.finish());
+            } else if splice.size() + len > max_bytes {
+                return Err(io::Error::other(format!("it unpacks to more than {max_bytes} bytes")));
+            }
+            splice.push(&self.copy(len, &mut &buffer[..])?, 0..len);
+        }
     }
 
     fn reserve(&self, size: u64) -> io::Result<(Arc<File>, u64)> {

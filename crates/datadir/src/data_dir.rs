@@ -59,7 +59,7 @@ impl From<backups::Note> for Note {
 
 impl DataDir {
     pub(crate) fn new(backup: Backup, cluster: Cluster, checks: PageChecks) -> Self {
-        let Backup { files, manifests, problems, notes, unpacking } = backup;
+        let Backup { files, manifests, problems, notes, unpacking, .. } = backup;
         Self {
             release: Release::nearest(cluster.control.version),
             transactions: Arc::new(Transactions::open(Arc::clone(&files), &cluster)),

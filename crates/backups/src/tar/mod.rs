@@ -25,3 +25,4 @@ pub(crate) use self::names::{
 pub use self::names::{is_archive, locate_archive};
 pub(crate) use self::subtree::Subtree;
 pub use self::wanted::STATUS_FOLDERS;
+pub(crate) use self::wanted::is_wal;

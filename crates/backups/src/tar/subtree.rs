@@ -46,6 +46,20 @@ impl Subtree {
         Self::new(archive, folder)
     }
 
+    /// The folder of WAL files that the archive holds, beneath any leading folders.
+    pub fn wal(archive: Archive) -> Self {
+        let has_wal = |folder| {
+            archive.tree.children(folder).any(|(name, _)| name.to_str().is_some_and(is_wal))
+        };
+        let mut folder = TOP;
+        while !has_wal(folder)
+            && let Some((_, Node::Folder(inner))) = archive.tree.children(folder).next()
+        {
+            folder = *inner;
+        }
+        Self::new(archive, folder)
+    }
+
     /// Whether `path` leads to a tablespace within the archive.
     pub fn has_tablespace(&self, path: &Path) -> bool {
         let folder = self.archive.tree.find_folder(self.root, path.as_os_str().as_bytes());

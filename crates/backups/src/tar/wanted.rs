@@ -112,7 +112,7 @@ fn spend(budget: &mut u64, size: u64) -> bool {
 }
 
 /// Whether this is the name of a WAL segment or of a timeline's history.
-pub(super) fn is_wal(name: &str) -> bool {
+pub(crate) fn is_wal(name: &str) -> bool {
     let (digits, len) = name.strip_suffix(".history").map_or((name, 24), |digits| (digits, 8));
     digits.len() == len && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

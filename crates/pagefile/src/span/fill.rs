@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -161,6 +162,12 @@ impl Filler {
 
     /// One `preadv` fills the parts, and puts what lies between them into scratch space.
     fn read_local(&mut self, file: &File, parts: &mut [Part<'_>]) -> io::Result<()> {
+        if let [Part { offset, bytes }] = parts {
+            let is_cut = |error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof;
+            return file
+                .read_exact_at(bytes, *offset)
+                .map_err(|it| if is_cut(&it) { has_shrunk() } else { it });
+        }
         let gap_bytes: u64 = parts.windows(2).map(|pair| pair[1].offset - pair[0].end()).sum();
         self.scratch.resize(self.scratch.len().max(gap_bytes as usize), 0);
         let (mut scratch, mut position) = (&mut self.scratch[..], parts[0].offset);
