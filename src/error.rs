@@ -120,6 +120,9 @@ pub enum Error {
         /// The relation's length.
         block_count: BlockNumber,
     },
+    /// A single file was given together with [prior](crate::OpenOptions::prior) backups.
+    #[error("{}: a single file cannot be combined with prior backups; name the incremental backup's directory or archive", .0.display())]
+    PriorWithFile(PathBuf),
 }
 
 fn listed(before: &str, names: &[String], between: &str, after: &str) -> String {

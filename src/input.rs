@@ -30,6 +30,7 @@ pub struct OpenOptions {
     file: pagefile::OpenOptions,
     directory: datadir::OpenOptions,
     pg_version: Option<MajorVersion>,
+    has_prior: bool,
 }
 
 impl OpenOptions {
@@ -54,6 +55,12 @@ impl OpenOptions {
         Self { directory: self.directory.tablespace_mapping(old, new), ..self }
     }
 
+    /// Adds an earlier backup that an incremental one needs. Give all of them, back to the full
+    /// backup, in any order.
+    pub fn prior(self, path: impl Into<PathBuf>) -> Self {
+        Self { directory: self.directory.prior(path), has_prior: true, ..self }
+    }
+
     /// How to read a compressed archive in opening it, which takes a pass over all of it.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { directory: self.directory.scan_options(scan), ..self }
@@ -69,7 +76,7 @@ impl OpenOptions {
     /// [`pagefile::OpenOptions::open`] does.
     ///
     /// # Errors
-    /// [`Error::Directory`] or [`Error::File`].
+    /// [`Error::Directory`], [`Error::File`] or [`Error::PriorWithFile`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Input, Error> {
         let path = path.as_ref();
         let is_cluster = path.is_dir() || datadir::is_archive(path);
@@ -77,6 +84,8 @@ impl OpenOptions {
             let cluster = self.directory.open(path)?;
             let warnings = warnings::of_data_dir(&cluster, self.pg_version);
             (Source::Cluster(cluster), warnings)
+        } else if self.has_prior && path.is_file() {
+            return Err(Error::PriorWithFile(path.to_owned()));
         } else {
             let file = self.file.open(path)?;
             let warnings = warnings::of_file(&file);

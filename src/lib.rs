@@ -21,9 +21,9 @@
 //!
 //! For the figures of one index's file, [`btree_stats::index_stats`] is shorter.
 //!
-//! The features `tar`, `gzip`, `lz4` and `zstd` add archives, `io-uring` that I/O method,
-//! `baseline` the comparison with an earlier report's JSON, and `cli` the command.
-//! All are on by default; a library has no use for the last.
+//! The features `gzip`, `lz4` and `zstd` add compressed archives, `io-uring` that I/O method,
+//! `baseline` the comparison with an earlier report's JSON, and `cli` the command. All are on by
+//! default; a library has no use for the last.
 
 #![forbid(unsafe_code)]
 

@@ -42,6 +42,10 @@ pub enum WarningKind {
     TablespaceNotCopied(PathBuf),
     /// A tablespace mapping matches no tablespace.
     UnusedMapping,
+    /// A backup manifest is ignored, because a server has run on the copy since it was written.
+    StaleManifest,
+    /// A backup manifest cannot be used, so missing files may go unnoticed.
+    DamagedManifest,
     /// An excluded pattern matches no selected relation.
     UnusedExclusion,
     /// The selection has no relation of the kind that the job reads.

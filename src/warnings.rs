@@ -64,6 +64,17 @@ pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<War
                 Kind::UnusedMapping,
                 format!("a mapping is not used: no tablespace is in {}", old.display()),
             ),
+            Note::StaleManifest(path) => Warning::new(
+                Kind::StaleManifest,
+                format!(
+                    "{} is ignored, because a server has run on the copy since it was written",
+                    path.display()
+                ),
+            ),
+            Note::DamagedManifest(problem) => Warning::new(
+                Kind::DamagedManifest,
+                format!("{problem}; without the manifest, missing files may go unnoticed"),
+            ),
             _ => return None,
         })
     };

@@ -101,7 +101,7 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
             });
         }
         (None, io::ErrorKind::NotFound) => (ProblemKind::Missing, "the file is missing".to_owned()),
-        (None, _) => (ProblemKind::Unreadable, error.to_string()),
+        (None, _) => (ProblemKind::of_io(error), error.to_string()),
     };
     let path = dir.files().full_path(entry.path.as_deref().unwrap_or("".as_ref()));
     Status::Damaged(Problem::of_file(path, message).of_kind(kind).into())

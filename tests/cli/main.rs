@@ -7,6 +7,7 @@ mod embedding;
 mod figures;
 mod formats;
 mod places;
+mod prior;
 mod readme;
 mod refusals;
 mod released;

@@ -80,6 +80,10 @@ pub struct InputArgs {
     /// Read the tablespace that the copy says is in OLD from NEW; write an = in a path as \=
     #[arg(short = 'T', long, value_name = "OLD=NEW", value_parser = mapping)]
     tablespace_mapping: Vec<(PathBuf, PathBuf)>,
+
+    /// An earlier backup that an incremental one needs; repeat it back to the full one, in any order
+    #[arg(long, value_name = "PATH")]
+    prior: Vec<PathBuf>,
 }
 
 fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
@@ -93,7 +97,7 @@ fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 
 impl InputArgs {
     pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new();
+        let mut options = self.prior.iter().fold(OpenOptions::new(), OpenOptions::prior);
         for (old, new) in &self.tablespace_mapping {
             options = options.tablespace_mapping(old, new);
         }

@@ -45,8 +45,13 @@ pub fn for_error(error: &Error) -> Option<&'static str> {
             datadir::OpenCause::DamagedArchive(_) => {
                 "tar unpacks the files that are whole, and they can then be read one at a time"
             }
+            datadir::OpenCause::Incremental | datadir::OpenCause::Chain(_) => {
+                "name the newest backup, and give --prior PATH for each earlier one that it needs, \
+                 back to the full backup"
+            }
             _ => return None,
         },
+        Error::PriorWithFile(_) => "to read only this file, leave out --prior",
         Error::NoDatabases(_) => {
             "an encrypted cluster cannot be read; a damaged one can be verified, and its single files read"
         }

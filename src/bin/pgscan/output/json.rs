@@ -15,6 +15,15 @@ const ROWS_AT_ONCE: usize = 4096;
 const MIN_ROWS_PER_THREAD: usize = 256;
 
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    write_with(report, &Fields::new(), out)
+}
+
+/// `extra` holds further top-level fields, whose names need no escapes.
+pub fn write_with<T: Figures>(
+    report: &Report<T>,
+    extra: &Fields,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let cluster = report.cluster.as_ref().map(|cluster| Value::from_iter(fields::cluster(cluster)));
     write!(out, "{{\n  \"pgscan_version\": \"{}\",", env!("CARGO_PKG_VERSION"))?;
     write!(out, "\n  \"cluster\": {},\n  \"relations\": ", Value::from(cluster))?;
@@ -27,6 +36,9 @@ pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<
     array(totals::of_parents(report).into_iter().map(|(.., fields)| fields), object, out)?;
     write!(out, "}},\n  \"warnings\": ")?;
     array(&report.warnings, |warning, line| Ok(serde_json::to_writer(line, warning)?), out)?;
+    for (name, value) in extra {
+        write!(out, ",\n  \"{name}\": {value}")?;
+    }
     writeln!(out, ",\n  \"io\": {}\n}}", Value::from_iter(fields::io(report.io.as_ref())))
 }
 

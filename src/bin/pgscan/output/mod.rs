@@ -66,12 +66,21 @@ pub fn print<T: Figures>(
     format: Format,
     io_stats: bool,
 ) -> Result<(), Failure> {
+    print_with(report, format, io_stats, &Fields::new(), |out| T::table(report, out))
+}
+
+/// Like [`print`], with `extra` as further top-level fields in JSON and `write_table` for the table.
+pub fn print_with<T: Figures>(
+    report: &Report<T>,
+    format: Format,
+    io_stats: bool,
+    extra: &Fields,
+    write_table: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Failure> {
     to_stdout(|out| match format {
-        Format::Table if io_stats => {
-            T::table(report, out).and_then(|()| table::io_stats(report, out))
-        }
-        Format::Table => T::table(report, out),
-        Format::Json => json::write(report, out),
+        Format::Table if io_stats => write_table(out).and_then(|()| table::io_stats(report, out)),
+        Format::Table => write_table(out),
+        Format::Json => json::write_with(report, extra, out),
         Format::Csv => csv::write(report, out),
     })?;
     if io_stats && format == Format::Csv {
