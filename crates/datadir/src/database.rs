@@ -5,19 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
+use pagefile::release::catalogs::{PG_DATABASE, PG_TABLESPACE};
 use pagefile::{Findings, Oid, ScanOptions};
 
-use crate::catalog::Locale;
+use crate::catalog::schema::{Row, Schema};
+use crate::catalog::{Locale, OrderCache};
 use crate::relation_map::RelationMap;
-use crate::rows::{Reader, Row};
+use crate::rows::Reader;
 use crate::tablespace::{DEFAULT, GLOBAL};
 use crate::{DataDir, Encoding, Tablespace};
 
-pub(crate) const PG_TABLESPACE: Oid = 1213;
-pub(crate) const PG_DATABASE: Oid = 1262;
-const ENCODING: usize = 72;
-/// As `datconnlimit`.
-const HALF_DROPPED: u32 = -2_i32 as u32;
+/// `DATCONNLIMIT_INVALID_DB`, which `DROP DATABASE` stores before it removes any file.
+const HALF_DROPPED: i32 = -2;
 
 /// A row of `pg_database`.
 #[derive(Clone, Debug)]
@@ -36,6 +35,7 @@ pub struct Database {
     /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
     pub is_half_dropped: bool,
     pub(crate) locale: Option<Locale>,
+    pub(crate) orders: Arc<OrderCache>,
     pub(crate) shared: Arc<Shared>,
 }
 
@@ -74,36 +74,41 @@ impl DataDir {
             return Ok(Databases { list: Vec::new(), findings: reader.findings });
         };
         let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
-        let (database_path, tablespace_path) = (path(PG_DATABASE), path(PG_TABLESPACE));
+        let (database_path, tablespace_path) = (path(PG_DATABASE.oid), path(PG_TABLESPACE.oid));
         // A shared name is in the encoding of the database in which it was given, whichever that was.
-        let names =
-            reader.names("pg_tablespace", &tablespace_path, |it| Encoding::UTF8.decode(it))?;
+        let pg_tablespace = &Schema::of(self.release.major).pg_tablespace;
+        let columns = (pg_tablespace.oid, pg_tablespace.spcname);
+        let names = reader
+            .names(&PG_TABLESPACE, &tablespace_path, columns, |it| Encoding::UTF8.decode(it))?;
         let built_in = [(DEFAULT, "pg_default".to_owned()), (GLOBAL, "pg_global".to_owned())];
-        let tablespaces = built_in.into_iter().chain(names);
+        let tablespaces = built_in.into_iter().chain(names.into_rows());
         let tablespaces =
             tablespaces.map(|(oid, name)| (oid, self.tablespace(oid, name))).collect();
         let shared = Arc::new(Shared { map, tablespaces });
 
         let parse = |row: Row<'_>| self.database(row, &shared).map(|it| Some((it.oid, it)));
-        let rows = reader.rows("pg_database", &database_path, parse)?;
+        let rows = reader.rows(&PG_DATABASE, &database_path, parse)?;
         if rows.is_empty() && reader.findings.problems.is_empty() {
-            reader.lacks(&database_path, "pg_database has no rows");
+            reader.inconsistency(&database_path, "pg_database has no rows");
         }
-        let mut list: Vec<_> = rows.into_iter().map(|(_, database)| Arc::new(database)).collect();
+        let mut list: Vec<_> = rows.into_rows().map(|(_, database)| Arc::new(database)).collect();
         list.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Databases { list, findings: reader.findings })
     }
 
     fn database(&self, row: Row<'_>, shared: &Arc<Shared>) -> Option<Database> {
-        let (name, encoding) = (row.name(4)?, Encoding::from_id(row.u32(ENCODING)?));
+        let pg_database = &Schema::of(self.release.major).pg_database;
+        let name = row.name(pg_database.datname)?;
+        let encoding = Encoding::from_id(row.get(pg_database.encoding)?);
         Some(Database {
-            oid: row.u32(0)?,
+            oid: row.get(pg_database.oid)?,
             name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
             encoding,
-            tablespace: shared.tablespace(self, row.u32(self.release.dattablespace)?),
-            allows_connections: row.flag(self.release.datallowconn)?,
-            is_half_dropped: row.u32(self.release.datconnlimit)? == HALF_DROPPED,
-            locale: Locale::of_database(row, self.release),
+            tablespace: shared.tablespace(self, row.get(pg_database.dattablespace)?),
+            allows_connections: row.get(pg_database.datallowconn)?,
+            is_half_dropped: row.get(pg_database.datconnlimit)? == HALF_DROPPED,
+            locale: Locale::of_database(row, pg_database),
+            orders: Arc::default(),
             shared: Arc::clone(shared),
         })
     }

@@ -35,6 +35,9 @@ pub struct Entry {
     pub estimated_pages: u32,
     /// `reltuples`: its rows then, or -1 if there has been none (0 until PostgreSQL 13).
     pub estimated_rows: f32,
+    /// `relfrozenxid`; 0 if it has none.
+    #[doc(hidden)]
+    pub frozen_xid: u32,
     /// Its storage parameters, with their values as they were typed.
     pub options: Vec<(String, String)>,
     /// A table's columns, dropped ones too, if they were [asked for](crate::Columns).
@@ -57,6 +60,9 @@ pub struct Index {
     pub primary: bool,
     /// Whether it enforces an exclusion constraint.
     pub exclusion: bool,
+    /// `indkey`: the number in the table of each of its columns, or 0 for an expression.
+    #[doc(hidden)]
+    pub table_columns: Vec<i16>,
     /// Its definition. It has columns if they were [asked for](crate::Columns).
     pub descriptor: IndexDescriptor,
 }

@@ -1,49 +1,23 @@
 //! Reading the current rows of one catalog.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use heapscan::{HeapPage, HeapPageError, HeapTuple, Visibility, Xid};
+use heapscan::{HeapPage, HeapPageError, Visibility};
 use pagefile::readstream::Error;
-use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ScanOptions};
+use pagefile::release::catalogs::SystemCatalog;
+use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ProblemKind, ScanOptions};
 
 use crate::DataDir;
+use crate::catalog::by_key::{ByKey, Unsorted};
+pub(crate) use crate::catalog::schema::NAME_SIZE;
+use crate::catalog::schema::{Fixed, Name, Row};
+use crate::listing::{self, Listing};
 use crate::relation_map::{self, RelationMap};
 
-pub(crate) const NAME_SIZE: usize = 64;
-
-/// A catalog's tuple. The columns of fixed size come first and are never NULL, so each has an offset.
-#[derive(Clone, Copy)]
-pub(crate) struct Row<'a>(pub HeapTuple<'a>);
-
-impl<'a> Row<'a> {
-    fn bytes<const N: usize>(self, at: usize) -> Option<[u8; N]> {
-        self.0.data().get(at..)?.first_chunk().copied()
-    }
-
-    pub fn byte(self, at: usize) -> Option<u8> {
-        self.bytes(at).map(|[byte]| byte)
-    }
-
-    pub fn flag(self, at: usize) -> Option<bool> {
-        self.byte(at).map(|byte| byte != 0)
-    }
-
-    pub fn i16(self, at: usize) -> Option<i16> {
-        self.bytes(at).map(i16::from_le_bytes)
-    }
-
-    pub fn u32(self, at: usize) -> Option<u32> {
-        self.bytes(at).map(u32::from_le_bytes)
-    }
-
-    pub fn name(self, at: usize) -> Option<&'a [u8]> {
-        self.0.data().get(at..at + NAME_SIZE)?.split(|&byte| byte == 0).next()
-    }
-}
-
-/// Reads catalogs, and gathers what is wrong with them.
+/// Reads catalogs, and collects what is wrong with them.
 pub(crate) struct Reader<'a> {
     pub dir: &'a DataDir,
     options: ScanOptions,
@@ -52,113 +26,146 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(dir: &'a DataDir, options: &ScanOptions) -> Self {
-        // A progress bar is for the work that follows.
+        let threads = NonZeroUsize::new(options.most_threads()).unwrap_or(NonZeroUsize::MIN);
+        // The caller's progress callback is left out, because it is for the work that follows.
         let options = ScanOptions::new().stream_options(options.per_stream().clone());
-        let options = options.threads(std::num::NonZeroUsize::MIN);
-        Self { dir, options, findings: Findings::default() }
+        Self { dir, options: options.threads(threads), findings: Findings::default() }
     }
 
-    /// Something that a change during the copy would explain, and is damage otherwise.
-    pub fn lacks(&mut self, path: &Path, message: impl fmt::Display) {
-        let problem = Problem::of_file(self.dir.files.full_path(path), message);
+    /// Runs `own` on this reader, and `other` on a second thread if one is allowed and `is_worth_it`.
+    /// The findings of `other` come last either way.
+    pub fn join<A, B: Send>(
+        &mut self,
+        is_worth_it: bool,
+        own: impl FnOnce(&mut Self) -> A,
+        other: impl Fn(&mut Self) -> B + Sync,
+    ) -> (A, B) {
+        let (dir, options) = (self.dir, self.options.clone());
+        let other = || {
+            let mut reader = Self { dir, options: options.clone(), findings: Findings::default() };
+            (other(&mut reader), reader.findings)
+        };
+        let threads = if is_worth_it { options.most_threads() } else { 1 };
+        let (own, (other, findings)) = pagefile::parallel::join(threads, || own(self), other);
+        self.findings.append(findings);
+        (own, other)
+    }
+
+    pub fn problem(&self, path: &Path, kind: ProblemKind, message: impl fmt::Display) -> Problem {
+        Problem::of_file(self.dir.files.full_path(path), message).of_kind(kind)
+    }
+
+    /// Records that the catalogs lack something or contradict each other. That is damage, unless
+    /// the server was running and could have changed them during the copy.
+    pub fn inconsistency(&mut self, path: &Path, message: impl fmt::Display) {
+        let problem = self.problem(path, ProblemKind::Catalog, message);
         self.findings.push(problem, !self.dir.cluster().consistent);
     }
 
+    /// `may_be_gone` tells whether a running server could have removed the file during the copy.
     fn cannot_open(&mut self, path: &Path, what: &str, error: &io::Error, may_be_gone: bool) {
-        if may_be_gone && error.kind() == io::ErrorKind::NotFound {
-            self.lacks(path, format_args!("{what}: the file is missing"));
+        let kind = ProblemKind::of_io(error);
+        if may_be_gone && kind == ProblemKind::Missing {
+            let problem = self.problem(path, kind, format_args!("{what}: the file is missing"));
+            self.findings.push(problem, !self.dir.cluster().consistent);
         } else {
-            let problem =
-                Problem::of_file(self.dir.files.full_path(path), format!("{what}: {error}"));
-            self.findings.problems.push(problem);
+            self.findings.problems.push(self.problem(path, kind, format_args!("{what}: {error}")));
         }
+    }
+
+    /// A missing directory is no finding here, because each of its files is reported as missing.
+    pub fn list(&mut self, directory: &Path) -> Listing {
+        listing::list(&*self.dir.files, directory, false).unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotFound {
+                self.cannot_open(directory, "the directory cannot be listed", &error, false);
+            }
+            Listing::default()
+        })
     }
 
     pub fn map(&mut self, directory: &Path) -> Option<RelationMap> {
         let path = directory.join("pg_filenode.map");
-        let bytes = self.dir.files.read_small(&path);
-        // One database can come or go during a copy, but not all of them.
-        let may_be_gone = || directory != Path::new("global") && self.dir.has_some_database();
-        let bytes = match bytes {
+        let bytes = match self.dir.files.read_small(&path) {
             Ok(bytes) => bytes,
             Err(error) => {
-                self.cannot_open(&path, "relation map", &error, may_be_gone());
+                // One database can come or go during a copy, but not all of them.
+                let may_be_gone = directory != Path::new("global") && self.dir.has_some_database();
+                self.cannot_open(&path, "relation map", &error, may_be_gone);
                 return None;
             }
         };
-        let damaged = |why: &&str| {
-            self.findings.problems.push(Problem::of_file(self.dir.files.full_path(&path), why));
+        let parsed = relation_map::parse(&bytes, self.dir.release.map_slots);
+        let record = |why: &&str| {
+            self.findings.problems.push(self.problem(&path, ProblemKind::Catalog, why));
         };
-        relation_map::parse(&bytes, self.dir.release.map_slots).inspect_err(damaged).ok()
+        parsed.inspect_err(record).ok()
     }
 
-    /// What `parse` makes of each visible row, ordered by key. It gives `None` for a malformed row,
-    /// and `Some(None)` for one that is not wanted.
+    /// Calls `parse` for each visible row. It gives `None` for a malformed row, and `Some(None)` for
+    /// one that is not wanted. A large catalog is read on several threads.
     pub fn rows<K: Ord + Copy + Send, T: Send>(
         &mut self,
-        catalog: &'static str,
+        catalog: &SystemCatalog,
         path: &Path,
         parse: impl Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync,
-    ) -> Result<Vec<(K, T)>, Error> {
+    ) -> Result<ByKey<K, T>, Error> {
         let fork = match Fork::open_in(&*self.dir.files, path, &[], self.dir.checks) {
             Ok(fork) => Arc::new(fork),
             Err(error) => {
-                self.cannot_open(path, catalog, &error, true);
-                return Ok(Vec::new());
+                self.cannot_open(path, catalog.name, &error, true);
+                return Ok(ByKey::default());
             }
         };
         let visibility = Visibility::new(self.dir.transactions());
-        let new_fold = || Rows { visibility: visibility.clone(), parse: &parse, rows: Vec::new() };
+        let new_fold =
+            || Rows { visibility: visibility.clone(), parse: &parse, rows: Unsorted::new() };
         let (folded, _) = fork.scan(&self.options, new_fold)?;
-        self.findings.append(folded.findings.about(catalog));
-
-        // A copy of a running server can hold two versions of a row that both look current.
-        let mut rows = folded.fold.rows;
-        rows.sort_by_key(|(key, ..)| *key);
-        rows.dedup_by(|other, kept| {
-            let is_same = other.0 == kept.0;
-            if is_same && other.1.wrapping_sub(kept.1) as i32 > 0 {
-                std::mem::swap(other, kept);
-            }
-            is_same
-        });
-        Ok(rows.into_iter().map(|(key, _, row)| (key, row)).collect())
+        self.findings.append(folded.findings.about(catalog.name));
+        Ok(folded.fold.rows.sort())
     }
 
-    /// For the catalogs that begin with an OID and a name.
+    /// Reads only the OID and the name of each row.
     pub fn names<T: Send>(
         &mut self,
-        catalog: &'static str,
+        catalog: &SystemCatalog,
         path: &Path,
+        (oid, name): (Fixed<Oid>, Name),
         decode: impl Fn(&[u8]) -> T + Sync,
-    ) -> Result<Vec<(Oid, T)>, Error> {
-        self.rows(catalog, path, |row| Some(Some((row.u32(0)?, decode(row.name(4)?)))))
+    ) -> Result<ByKey<Oid, T>, Error> {
+        self.rows(catalog, path, |row| Some(Some((row.get(oid)?, decode(row.name(name)?)))))
     }
 }
 
 struct Rows<'a, K, T, P> {
     visibility: Visibility,
     parse: &'a P,
-    rows: Vec<(K, Xid, T)>,
+    rows: Unsorted<K, T>,
 }
 
-impl<K: Send, T: Send, P: Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync> Fold for Rows<'_, K, T, P> {
+impl<K, T, P> Fold for Rows<'_, K, T, P>
+where
+    K: Ord + Copy + Send,
+    T: Send,
+    P: Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync,
+{
     type Error = HeapPageError;
 
     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
         let before = self.rows.len();
         let added = HeapPage::parse(page)?.tuples().try_for_each(|tuple| {
             let (number, tuple) = tuple?;
-            if self.visibility.is_visible(tuple).map_err(|it| it.at(number))? {
-                let row = (self.parse)(Row(tuple)).ok_or(HeapPageError::Tuple(number))?;
-                self.rows.extend(row.map(|(key, row)| (key, tuple.xmin(), row)));
+            if self.visibility.is_visible(tuple).map_err(|it| it.at(number))?
+                && let Some((key, row)) =
+                    (self.parse)(Row(tuple)).ok_or(HeapPageError::Tuple(number))?
+            {
+                self.rows.push(key, tuple.xmin(), row);
             }
             Ok(())
         });
         added.inspect_err(|_| self.rows.truncate(before))
     }
 
-    fn merge(&mut self, mut next: Self) {
-        self.rows.append(&mut next.rows);
+    fn merge(&mut self, next: Self) {
+        self.rows.append(next.rows);
     }
 }

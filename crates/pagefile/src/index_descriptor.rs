@@ -18,6 +18,10 @@ pub struct IndexDescriptor {
     pub fillfactor: Option<u8>,
     /// The option `deduplicate_items`, if it is set.
     pub deduplicate_items: Option<bool>,
+    /// Whether a backward scan gives the TIDs of one posting list in descending order, as the
+    /// server does from PostgreSQL 19 on.
+    #[doc(hidden)]
+    pub reverses_posting_lists: bool,
 }
 
 /// The order of one key column.

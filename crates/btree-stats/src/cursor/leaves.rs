@@ -16,9 +16,9 @@ use crate::nbtree::tuple::{Entry, Pivot};
 
 /// The TIDs of a search, as one batch for each leaf. A batch may be empty. An error is the last item.
 ///
-/// They come in the order of the server's scan, which even going backward gives those of one posting
-/// list in ascending order. Entries marked `LP_DEAD` are left out. Whether the others lead to
-/// visible rows, only the table can tell.
+/// They come in the order of the server's scan. Going backward, the TIDs of one posting list ascend,
+/// unless the index's descriptor comes from the catalogs of PostgreSQL 19 or later. Entries marked
+/// `LP_DEAD` are left out. Whether the others lead to visible rows, only the table can tell.
 #[derive(Debug)]
 pub struct Cursor<'t> {
     tree: &'t mut Btree,
@@ -118,7 +118,7 @@ impl<'t> Cursor<'t> {
     }
 
     fn descend(&mut self) -> Result<Option<Node>, ReadError> {
-        let Btree { walker, order } = &mut *self.tree;
+        let Btree { walker, order, .. } = &mut *self.tree;
         walker.descend(0, |pivot| self.span.begins_right_of(pivot, self.direction, order))
     }
 
@@ -140,7 +140,7 @@ impl<'t> Cursor<'t> {
     }
 
     fn ends_on(&self, leaf: &Node, items: &Range<u16>) -> Result<bool, ReadError> {
-        let (Btree { walker, order }, page) = (&*self.tree, leaf.view());
+        let (Btree { walker, order, .. }, page) = (&*self.tree, leaf.view());
         if self.direction == Direction::Backward {
             return Ok(items.start > page.data_items().start || page.left_sibling().is_none());
         }
@@ -153,8 +153,13 @@ impl<'t> Cursor<'t> {
         self.advance()?;
         let State::On { items, .. } = &self.state else { return Ok(None) };
         let mut tids = Vec::with_capacity(items.len());
+        let reverses = self.direction == Direction::Backward && self.tree.reverses_posting_lists;
         self.for_each_entry(|entry, _| {
+            let first = tids.len();
             tids.extend(entry.tids());
+            if reverses {
+                tids[first..].reverse();
+            }
             true
         })?;
         Ok(Some(tids))

@@ -57,6 +57,7 @@ use self::walk::Walker;
 pub struct Btree {
     walker: Walker,
     order: Order,
+    reverses_posting_lists: bool,
 }
 
 impl Btree {
@@ -72,7 +73,8 @@ impl Btree {
         options: &StreamOptions,
     ) -> Result<Self, ReadError> {
         let (walker, version) = Walker::open(&source.into(), options)?;
-        Ok(Self { walker, order: Order::new(index, version) })
+        let reverses_posting_lists = index.reverses_posting_lists;
+        Ok(Self { walker, order: Order::new(index, version), reverses_posting_lists })
     }
 
     /// Supplies the ascending order of key `column`, counted from 0. `compare` gets a stored value

@@ -49,7 +49,7 @@ impl Parents {
     }
 
     fn start(
-        Btree { walker, order }: &mut Btree,
+        Btree { walker, order, .. }: &mut Btree,
         span: &Span,
         way: Direction,
         leaf: BlockNumber,
@@ -70,7 +70,7 @@ impl Parents {
     }
 
     fn step(
-        Btree { walker, order }: &mut Btree,
+        Btree { walker, order, .. }: &mut Btree,
         span: &Span,
         way: Direction,
         parent: Node,

@@ -6,26 +6,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
+use pagefile::release::catalogs::{self, PG_CLASS};
 use pagefile::{Oid, ScanOptions};
 
+use super::Places;
 use super::parse::Parser;
-use super::{PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_INDEX, PG_INHERITS, PG_NAMESPACE, Places};
-use crate::database::{PG_DATABASE, PG_TABLESPACE};
 use crate::rows::Reader;
 use crate::{DataDir, Database};
 
-/// Every catalog that this crate reads. One that is left out costs a pass over the archive for each
-/// database.
-pub(crate) const CATALOGS: &[Oid] = &[
-    PG_DATABASE,
-    PG_TABLESPACE,
-    PG_CLASS,
-    PG_AM,
-    PG_ATTRIBUTE,
-    PG_INDEX,
-    PG_INHERITS,
-    PG_NAMESPACE,
-];
+/// Every catalog that this crate reads. One that was left out would cost a pass over the archive for
+/// each database.
+pub(crate) const CATALOGS: &[Oid] = &{
+    let (mut oids, mut next) = ([0; catalogs::ALL.len()], 0);
+    while next < oids.len() {
+        oids[next] = catalogs::ALL[next].oid;
+        next += 1;
+    }
+    oids
+};
 
 impl DataDir {
     /// Reads only the shared relation map.
@@ -52,11 +50,8 @@ impl DataDir {
     ) -> Result<Vec<PathBuf>, Error> {
         let Some(places) = self.places(database, options) else { return Ok(Vec::new()) };
         let parser = Parser::new(self.release, database.encoding);
-        let classes =
-            Reader::new(self, options).rows("pg_class", &places.of_pg_class(), |row| {
-                Some(parser.class(row)?.filter(|(oid, _)| CATALOGS.contains(oid)))
-            })?;
-        let classes = classes.into();
+        let classes = Reader::new(self, options)
+            .rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class_among(row, CATALOGS))?;
         Ok(CATALOGS.iter().filter_map(|&oid| places.of_catalog(oid, &classes)).collect())
     }
 

@@ -1,140 +1,214 @@
 //! Joining the rows of a database's catalogs into entries.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::{Column, Oid};
 
-use super::by_oid::ByOid;
-use super::parse::ClassRow;
+use super::by_key::ByKey;
+use super::parse::{ClassRow, IndexRow};
 use super::{Places, options};
 use crate::listing::Listing;
 use crate::rows::Reader;
 use crate::{Entry, Index, Kind};
 
 /// Far more levels of partitions than anyone has, and few enough for any stack.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 
-/// Each by the OID of its relation, schema or access method.
+/// Each catalog's rows, by the OID of their relation, schema or access method.
 pub(super) struct Unlinked {
-    pub classes: ByOid<ClassRow>,
-    pub schemas: HashMap<Oid, Arc<str>>,
-    pub methods: HashMap<Oid, Arc<str>>,
-    /// With the table.
-    pub indexes: ByOid<(Oid, Box<Index>)>,
-    pub parents: HashMap<Oid, Oid>,
-    pub columns: HashMap<Oid, Vec<Column>>,
+    pub classes: ByKey<Oid, ClassRow>,
+    pub schemas: ByKey<Oid, Arc<str>>,
+    pub methods: ByKey<Oid, Arc<str>>,
+    pub indexes: ByKey<Oid, IndexRow>,
+    pub parents: ByKey<Oid, Oid>,
+    pub columns: ByKey<(Oid, i16), Column>,
+}
+
+/// What the other catalogs say about a row of `pg_class`. Other rows are named by their position.
+#[derive(Default)]
+struct Links {
+    index: Option<Box<Index>>,
+    /// The table of an index, or the table that a TOAST table serves.
+    owner: Option<u32>,
+    parent: Option<u32>,
 }
 
 impl Unlinked {
-    /// `home` is the database's own folder, with what it holds.
+    /// `home` is the listing of the database's own directory.
     pub fn link(
         self,
         reader: &mut Reader<'_>,
         places: &Places<'_>,
-        home: (PathBuf, Listing),
+        home: Listing,
     ) -> Vec<Arc<Entry>> {
+        let Self { mut classes, schemas, methods, indexes, parents, columns } = self;
+        let (links, mismatches) = find_links(&mut classes, indexes, &parents);
         // Pages that were overwritten with zeros pass every check, and show only in this way.
-        if let strays @ 1.. = self.count_strays()
-            && reader.findings.problems.is_empty()
-        {
-            let message =
-                format!("pg_class disagrees with pg_index or pg_inherits about {strays} relations");
-            reader.lacks(&places.of_pg_class(), message);
+        if mismatches > 0 && reader.findings.problems.is_empty() {
+            let message = format!(
+                "pg_class disagrees with pg_index or pg_inherits about {mismatches} relations"
+            );
+            reader.inconsistency(&places.of_pg_class(), message);
         }
-        let oids: Vec<_> = self.classes.iter().map(|(oid, _)| oid).collect();
-        let toast_owners = self
-            .classes
-            .iter()
-            .filter(|it| it.1.toast != 0)
-            .map(|(oid, class)| (class.toast, oid))
-            .collect();
-        let (entries, folders) =
-            (self.classes.places(), [(places.database.tablespace.oid, home)].into());
-        let mut linker = Linker { rows: self, places, toast_owners, entries, folders };
-        oids.into_iter().filter_map(|oid| linker.entry(oid, 0)).collect()
-    }
-
-    fn count_strays(&self) -> usize {
-        let is_known = |oid: &Oid| self.classes.get(*oid).is_some();
-        let indexes = self.classes.iter().filter(|(_, class)| class.kind.is_index());
-        let partitions = self.classes.iter().filter(|(_, class)| class.is_partition);
-        partitions.filter(|(oid, _)| !self.parents.contains_key(oid)).count()
-            + indexes.filter(|(oid, _)| self.indexes.get(*oid).is_none()).count()
-            + self
-                .indexes
-                .iter()
-                .filter(|(oid, (table, _))| !is_known(oid) || !is_known(table))
-                .count()
-    }
-}
-
-struct Linker<'a> {
-    rows: Unlinked,
-    places: &'a Places<'a>,
-    toast_owners: HashMap<Oid, Oid>,
-    entries: ByOid<Arc<Entry>>,
-    /// The database's folder in each tablespace, and what it holds.
-    folders: HashMap<Oid, (PathBuf, Listing)>,
-}
-
-impl Linker<'_> {
-    /// A row is taken out before its links are followed, so a cycle ends where it began.
-    fn entry(&mut self, oid: Oid, depth: usize) -> Option<Arc<Entry>> {
-        if depth > DEEPEST {
-            return None;
-        }
-        let Some(class) = self.rows.classes.take(oid) else {
-            return self.entries.get(oid).cloned();
+        let (tablespace, count) = (&places.database.tablespace, classes.len());
+        let home = (tablespace.oid, (tablespace.directory_of(places.database.oid), home));
+        let mut linker = Linker {
+            columns: group_columns(&mut classes, columns),
+            classes,
+            links,
+            schemas,
+            methods,
+            entries: vec![None; count],
+            folders: [home].into(),
+            file_name: String::new(),
+            reader,
+            places,
         };
-        let (table, mut index) =
-            self.rows.indexes.take(oid).filter(|_| class.kind.is_index()).unzip();
-        let toast_owner = self.toast_owners.get(&oid).filter(|_| class.kind == Kind::Toast);
-        let owner = table.or(toast_owner.copied()).and_then(|it| self.entry(it, depth + 1));
-        let parent = self.rows.parents.get(&oid).copied().and_then(|it| self.entry(it, depth + 1));
-        let mut columns = self.rows.columns.remove(&oid).unwrap_or_default();
+        (0..count).for_each(|position| linker.build(position, 0));
+        linker.entries.into_iter().flatten().collect()
+    }
+}
+
+/// Also counts the relations about which the catalogs disagree.
+fn find_links(
+    classes: &mut ByKey<Oid, ClassRow>,
+    indexes: ByKey<Oid, IndexRow>,
+    parents: &ByKey<Oid, Oid>,
+) -> (Vec<Links>, usize) {
+    let mut links: Vec<_> = (0..classes.len()).map(|_| Links::default()).collect();
+    let (mut mismatches, mut index_hint, mut table_hint) = (0, 0, 0);
+    for (oid, IndexRow { table, index }) in indexes.into_rows() {
+        let position = classes.position_near(oid, &mut index_hint);
+        let table = classes.position_near(table, &mut table_hint);
+        mismatches += usize::from(position.is_none() || table.is_none());
+        if let Some(position) = position
+            && classes.at(position).as_ref().is_some_and(|class| class.kind.is_index())
+        {
+            links[position].index = Some(index);
+            links[position].owner = table.map(|table| table as u32);
+        }
+    }
+    for (position, (oid, class)) in classes.iter().enumerate() {
+        let parent = parents.get(oid);
+        mismatches += usize::from(class.is_partition && parent.is_none());
+        mismatches += usize::from(class.kind.is_index() && links[position].index.is_none());
+        links[position].parent = parent.and_then(|&it| Some(classes.position(it)? as u32));
+        if class.toast != 0
+            && classes.get(class.toast).is_some_and(|toast| toast.kind == Kind::Toast)
+            && let Some(toast) = classes.position(class.toast)
+        {
+            links[toast].owner = Some(position as u32);
+        }
+    }
+    (links, mismatches)
+}
+
+/// The columns of the relation at each position. The list is empty if no columns were read.
+fn group_columns(
+    classes: &mut ByKey<Oid, ClassRow>,
+    columns: ByKey<(Oid, i16), Column>,
+) -> Vec<Vec<Column>> {
+    let mut grouped = vec![Vec::new(); if columns.is_empty() { 0 } else { classes.len() }];
+    let mut hint = 0;
+    for ((relation, _), column) in columns.into_rows() {
+        if let Some(position) = classes.position_near(relation, &mut hint)
+            && let Some(class) = classes.at(position)
+        {
+            if grouped[position].is_empty() {
+                // The count comes from the file, so it is only trusted while it is small.
+                grouped[position].reserve_exact(class.column_count.min(32).into());
+            }
+            grouped[position].push(column);
+        }
+    }
+    grouped
+}
+
+/// Its lists have one item for each position in `classes`.
+struct Linker<'a, 'r> {
+    classes: ByKey<Oid, ClassRow>,
+    links: Vec<Links>,
+    columns: Vec<Vec<Column>>,
+    entries: Vec<Option<Arc<Entry>>>,
+    schemas: ByKey<Oid, Arc<str>>,
+    methods: ByKey<Oid, Arc<str>>,
+    /// The database's directory in each tablespace, and its listing.
+    folders: BTreeMap<Oid, (PathBuf, Listing)>,
+    /// A buffer that is reused for each relation.
+    file_name: String,
+    reader: &'a mut Reader<'r>,
+    places: &'a Places<'a>,
+}
+
+impl Linker<'_, '_> {
+    fn follow(&mut self, link: Option<u32>, depth: usize) -> Option<Arc<Entry>> {
+        let position = link.filter(|_| depth < MAX_DEPTH)? as usize;
+        if self.entries[position].is_none() {
+            self.build(position, depth + 1);
+        }
+        self.entries[position].clone()
+    }
+
+    /// A row is taken out before its links are followed, so a cycle ends where it began.
+    fn build(&mut self, position: usize, depth: usize) {
+        let Some(class) = self.classes.at(position).take() else { return };
+        let oid = self.classes.key_at(position);
+        let Links { mut index, owner, parent } = mem::take(&mut self.links[position]);
+        let (owner, parent) = (self.follow(owner, depth), self.follow(parent, depth));
+        // With one column missing, the values of the others would be sought in the wrong places.
+        let columns = self.columns.get_mut(position).map(mem::take);
+        let mut columns =
+            columns.filter(|it| it.len() == usize::from(class.column_count)).unwrap_or_default();
         if let Some(Index { descriptor, .. }) = index.as_deref_mut() {
             let option = |name| options::find(&class.options, name);
-            descriptor.columns = std::mem::take(&mut columns);
+            descriptor.columns = mem::take(&mut columns);
             descriptor.fillfactor = option("fillfactor").and_then(options::integer);
             descriptor.deduplicate_items = option("deduplicate_items").and_then(options::boolean);
         }
 
         // DROP SCHEMA can leave a relation behind that was being created at the time.
-        let schema = self.rows.schemas.get(&class.schema).cloned();
+        let schema = self.schemas.get(class.schema).cloned();
         let schema = schema.unwrap_or_else(|| class.schema.to_string().into());
         let (database, tablespace) = (self.places.database, self.places.tablespace(&class));
         let (folder, listing) = self.folders.entry(tablespace.oid).or_insert_with(|| {
             let folder = tablespace.directory_of(database.oid);
-            let listing = self.places.list(&folder);
-            (folder, listing)
+            // An unreachable tablespace is reported with each of its relations.
+            let is_reachable = tablespace.unreachable.is_none();
+            let listing = is_reachable.then(|| self.reader.list(&folder));
+            (folder, listing.unwrap_or_default())
         });
-        let file_name = self.places.file_name(oid, &class, &schema);
-        let entry = Arc::new(Entry {
+        let file_name = self.places.file_name(oid, &class, &schema, &mut self.file_name);
+        let path = file_name.map(|name| {
+            let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
+            path.extend([folder.as_path(), name.as_ref()]);
+            path
+        });
+        self.entries[position] = Some(Arc::new(Entry {
             oid,
             database: (!class.is_shared).then(|| Arc::clone(database)),
             schema,
-            access_method: self.rows.methods.get(&class.access_method).cloned(),
-            segments: file_name.as_ref().and_then(|it| listing.remove(it)).unwrap_or_default(),
-            path: file_name.map(|name| folder.join(name)),
+            access_method: self.methods.get(class.access_method).cloned(),
+            segments: file_name.and_then(|name| listing.remove(name)).unwrap_or_default(),
+            path,
             tablespace,
             name: class.name,
             kind: class.kind,
             persistence: class.persistence,
             estimated_pages: class.pages,
             estimated_rows: class.tuples,
+            frozen_xid: class.frozen_xid,
             options: class.options,
             columns,
             index,
             // A table that is merely inherited from has rows of its own.
             parent: parent
-                .filter(|it| it.kind.is_partitioned() && it.ancestors().count() < DEEPEST),
+                .filter(|it| it.kind.is_partitioned() && it.ancestors().count() < MAX_DEPTH),
             owner: owner.filter(|it| {
                 it.kind.is_table() && (class.kind, it.kind) != (Kind::Toast, Kind::Toast)
             }),
-        });
-        *self.entries.place(oid)? = Some(Arc::clone(&entry));
-        Some(entry)
+        }));
     }
 }

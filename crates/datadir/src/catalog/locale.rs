@@ -1,9 +1,10 @@
 //! The locales in `pg_database` and `pg_collation`.
 
-use pagefile::Column;
-use pagefile::release::Release;
+use super::schema::{PgCollation, PgDatabase, Row, Variable};
 
-use crate::rows::Row;
+/// The codes of `collprovider` for the C library and for the server's own locales.
+const LIBC: u8 = b'c';
+const BUILTIN: u8 = b'b';
 
 /// The locale by which a database or a collation sorts.
 #[derive(Clone, Debug)]
@@ -13,32 +14,23 @@ pub(crate) struct Locale {
 }
 
 impl Locale {
-    pub fn of_database(row: Row<'_>, release: &Release) -> Option<Self> {
-        match release.datcollate {
-            None => Self::new(b'c', row.name(76)?),
-            Some(number) => Self::of_texts(row, row.byte(76)?, number, 96),
-        }
+    pub fn of_database(row: Row<'_>, columns: &PgDatabase) -> Option<Self> {
+        let provider = columns.datlocprovider.map_or(Some(LIBC), |column| row.get(column))?;
+        let other = columns.datlocale.as_ref().or(columns.daticulocale.as_ref());
+        Self::read(row, provider, &columns.datcollate, other)
     }
 
-    pub fn of_collation(row: Row<'_>, release: &Release) -> Option<Self> {
-        match release.datcollate {
-            None => Self::new(row.byte(76)?, row.name(84)?),
-            Some(_) => Self::of_texts(row, row.byte(76)?, 7, 84),
-        }
+    pub fn of_collation(row: Row<'_>, columns: &PgCollation) -> Option<Self> {
+        let other = columns.colllocale.as_ref().or(columns.colliculocale.as_ref());
+        Self::read(row, row.get(columns.collprovider)?, &columns.collcollate, other)
     }
 
-    /// From three columns: the C library's two locales, and that of any other provider.
-    fn of_texts(row: Row<'_>, provider: u8, number: usize, position: usize) -> Option<Self> {
-        let columns = vec![Column::new("", 0, -1, b'i')?; 3];
-        let mut texts = row.0.values_from(number, position, &columns);
-        let text = texts.nth(if provider == b'c' { 0 } else { 2 })?.ok()?;
-        Self::new(provider, text.and_then(|text| text.contents()).unwrap_or_default())
-    }
-
-    fn new(provider: u8, name: &[u8]) -> Option<Self> {
+    /// From 15 on, the locales of providers other than the C library have a column of their own.
+    fn read(row: Row<'_>, provider: u8, libc: &Variable, other: Option<&Variable>) -> Option<Self> {
+        let name = row.text(other.filter(|_| provider != LIBC).unwrap_or(libc))?;
         // All of the server's own locales sort by code point. The C library's C.UTF-8 does so only
         // in some of its versions.
-        let is_bytewise = matches!((provider, name), (b'b', _) | (b'c', b"C" | b"POSIX"));
+        let is_bytewise = matches!((provider, name), (BUILTIN, _) | (LIBC, b"C" | b"POSIX"));
         Some(Self { name: String::from_utf8_lossy(name).into(), is_bytewise })
     }
 }

@@ -1,6 +1,6 @@
 //! The catalogs of one database.
 
-mod by_oid;
+pub(crate) mod by_key;
 mod files;
 mod link;
 mod locale;
@@ -8,29 +8,30 @@ pub(crate) mod options;
 mod orders;
 mod parse;
 mod places;
+pub(crate) mod schema;
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
-use pagefile::{Column, Findings, Oid, Problem, ScanOptions, parallel};
+use pagefile::release::catalogs::{
+    PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_INDEX, PG_INHERITS, PG_NAMESPACE,
+};
+use pagefile::{Findings, ProblemKind, ScanOptions};
 
-use self::by_oid::ByOid;
+use self::by_key::ByKey;
 pub(crate) use self::files::CATALOGS;
 use self::link::Unlinked;
 pub(crate) use self::locale::Locale;
+pub(crate) use self::orders::OrderCache;
 use self::parse::Parser;
 use self::places::Places;
+use self::schema::Schema;
 use crate::rows::Reader;
 use crate::{DataDir, Database, Entry, Kind};
 
-const PG_ATTRIBUTE: Oid = 1249;
-const PG_CLASS: Oid = 1259;
-const PG_AM: Oid = 2601;
-const PG_INDEX: Oid = 2610;
-const PG_INHERITS: Oid = 2611;
-const PG_NAMESPACE: Oid = 2615;
+/// With fewer relations, `pg_index` is read in about the time that it takes to start a thread.
+const MANY_RELATIONS: usize = 1000;
 
 /// Whose columns to read. `pg_attribute` is the largest catalog, and few jobs need it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,17 +71,14 @@ impl DataDir {
         let mut entries = Vec::new();
         if let Some(why) = &database.tablespace.unreachable {
             let message = format!("its tablespace cannot be reached: {why}");
-            reader.findings.problems.push(Problem::of_file(self.files.full_path(&home), message));
+            reader.findings.problems.push(reader.problem(&home, ProblemKind::Tablespace, message));
         } else if let Some(map) = reader.map(&home) {
             let places = Places { dir: self, database, map };
-            // With many relations, listing the folder takes as long as reading pg_class.
-            let (unlinked, listing) = parallel::join(
-                options.most_threads(),
-                || read(&mut reader, &places, columns),
-                || places.list(&home),
-            );
+            // With many relations, listing the directory takes as long as reading the catalogs.
+            let (unlinked, listing) =
+                reader.join(true, |it| read(it, &places, columns), |it| it.list(&home));
             if let Some(unlinked) = unlinked? {
-                entries = unlinked.link(&mut reader, &places, (home, listing));
+                entries = unlinked.link(&mut reader, &places, listing);
             }
         }
         Ok(Catalog { entries, findings: reader.findings })
@@ -93,56 +91,51 @@ fn read(
     places: &Places<'_>,
     columns: Columns,
 ) -> Result<Option<Unlinked>, Error> {
-    let encoding = places.database.encoding;
-    let parser = Parser::new(places.dir.release, encoding);
-    let classes = reader.rows("pg_class", &places.of_pg_class(), |row| parser.class(row))?;
-    let classes = ByOid::from(classes);
-    let paths = [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE];
+    let (release, encoding) = (places.dir.release, places.database.encoding);
+    let Schema { pg_namespace, pg_am, pg_inherits, .. } = Schema::of(release.major);
+    let parser = Parser::new(release, encoding);
+    let classes = reader.rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class(row))?;
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
-        paths.map(|oid| places.of_catalog(oid, &classes))
+        [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE]
+            .map(|catalog| places.of_catalog(catalog.oid, &classes))
     else {
         if reader.findings == Findings::default() {
-            reader.lacks(&places.of_pg_class(), "pg_class lacks the rows of other catalogs");
+            reader
+                .inconsistency(&places.of_pg_class(), "pg_class lacks the rows of other catalogs");
         }
         return Ok(None);
     };
-    let decode = |name: &[u8]| Arc::from(encoding.decode(name));
-    let mut names = |catalog, path: &PathBuf| {
-        let rows = reader.names(catalog, path, decode)?;
+
+    let mut names = |catalog, path: &Path, columns| {
+        let rows = reader.names(catalog, path, columns, |name| Arc::from(encoding.decode(name)))?;
         if rows.is_empty() && reader.findings == Findings::default() {
-            reader.lacks(path, format_args!("{catalog} has no rows"));
+            reader.inconsistency(path, format_args!("{} has no rows", catalog.name));
         }
         Ok::<_, Error>(rows)
     };
-    let (schemas, methods) = (names("pg_namespace", &schemas)?, names("pg_am", &methods)?);
+    let schemas = names(&PG_NAMESPACE, &schemas, (pg_namespace.oid, pg_namespace.nspname))?;
+    let methods = names(&PG_AM, &methods, (pg_am.oid, pg_am.amname))?;
     if schemas.is_empty() || methods.is_empty() {
         return Ok(None);
     }
-    let indexes = reader.rows("pg_index", &indexes, |row| parser.index(row).map(Some))?;
-    let parents =
-        reader.rows("pg_inherits", &inherits, |it| Some(Some((it.u32(0)?, it.u32(4)?))))?;
+    let parents = reader.rows(&PG_INHERITS, &inherits, |row| {
+        Some(Some((row.get(pg_inherits.inhrelid)?, row.get(pg_inherits.inhparent)?)))
+    })?;
 
-    let mut described: HashMap<Oid, Vec<Column>> = HashMap::new();
-    if columns != Columns::None {
-        let is_wanted = |oid: Oid| {
-            classes.get(oid).is_some_and(|it| columns == Columns::All || it.kind == Kind::Index)
-        };
-        let rows =
-            reader.rows("pg_attribute", &attributes, |it| parser.attribute(it, is_wanted))?;
-        for ((relation, _), column) in rows {
-            described.entry(relation).or_default().push(column);
+    let read_columns = |reader: &mut Reader<'_>| {
+        if columns == Columns::None {
+            return Ok(ByKey::default());
         }
-        // With one missing, the values of the others would be sought in the wrong places.
-        described.retain(|&oid, columns| {
-            classes.get(oid).is_some_and(|it| it.column_count == columns.len())
-        });
-    }
-    Ok(Some(Unlinked {
-        classes,
-        schemas: schemas.into_iter().collect(),
-        methods: methods.into_iter().collect(),
-        indexes: indexes.into(),
-        parents: parents.into_iter().collect(),
-        columns: described,
-    }))
+        let wanted =
+            classes.iter().filter(|it| columns == Columns::All || it.1.kind == Kind::Index);
+        let wanted: Vec<_> = wanted.map(|(oid, _)| oid).collect();
+        let is_wanted = |oid| wanted.binary_search(&oid).is_ok();
+        reader.rows(&PG_ATTRIBUTE, &attributes, |row| parser.attribute(row, is_wanted))
+    };
+    let (indexes, columns) = reader.join(
+        columns != Columns::None && classes.len() >= MANY_RELATIONS,
+        |reader| reader.rows(&PG_INDEX, &indexes, |row| parser.index(row).map(Some)),
+        read_columns,
+    );
+    Ok(Some(Unlinked { classes, schemas, methods, indexes: indexes?, parents, columns: columns? }))
 }

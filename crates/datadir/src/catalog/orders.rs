@@ -1,28 +1,26 @@
 //! From an index's operator classes and collations to the order of its keys.
 
-use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use pagefile::readstream::Error;
-use pagefile::{
-    Column, FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid,
-    ScanOptions,
-};
+use pagefile::release::catalogs::{PG_CLASS, PG_COLLATION, PG_OPCLASS, PG_TYPE};
+use pagefile::{FIRST_USER_OID, Findings, IndexDescriptor, KeyOrder, KeyType, Oid, ScanOptions};
 
+use super::by_key::ByKey;
 use super::parse::Parser;
+use super::schema::Schema;
 use super::{Locale, Places};
-use crate::rows::{Reader, Row};
+use crate::rows::Reader;
 use crate::{DataDir, Database, Quoted};
 
-const PG_TYPE: Oid = 1247;
-const PG_OPCLASS: Oid = 2616;
-const PG_COLLATION: Oid = 3456;
 const PG_CATALOG: Oid = 11;
 const DEFAULT_COLLATION: Oid = 100;
+const C_COLLATION: Oid = 950;
 
 /// Built-in operator classes have no fixed numbers, so they are known by name. The flag tells
-/// whether the collation has a say.
+/// whether the order depends on the collation.
 const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("bool_ops", KeyType::Bool, false),
     ("int2_ops", KeyType::Int2, false),
@@ -45,22 +43,50 @@ const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("bpchar_pattern_ops", KeyType::PaddedText, false),
 ];
 
-struct OperatorClass {
-    name: String,
-    is_built_in: bool,
-    is_default: bool,
+/// The catalogs that tell the order of keys. Each is read when it is first needed, and then kept
+/// with what was wrong with it.
+#[derive(Default)]
+pub(crate) struct OrderCache {
+    files: Cached<Option<CatalogFiles>>,
+    classes: Cached<ByKey<Oid, OperatorClass>>,
+    collations: Cached<ByKey<Oid, Collation>>,
+    types: Cached<ByKey<Oid, Box<str>>>,
 }
 
-/// The rows that one index refers to.
-struct Definitions {
-    classes: HashMap<Oid, OperatorClass>,
-    collations: HashMap<Oid, (String, Locale)>,
-    types: HashMap<Oid, String>,
+/// The rows would flood the output of every `Entry`, which shows its database.
+impl fmt::Debug for OrderCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OrderCache").finish_non_exhaustive()
+    }
+}
+
+type Cached<T> = OnceLock<(T, Findings)>;
+
+struct CatalogFiles {
+    pg_opclass: PathBuf,
+    pg_collation: PathBuf,
+    pg_type: PathBuf,
+}
+
+enum OperatorClass {
+    /// The flag is that of [`KNOWN_CLASSES`].
+    Known(KeyType, bool),
+    /// The default class of some other type.
+    Default,
+    Other(Box<str>),
+}
+
+enum Collation {
+    Bytewise,
+    Other(Box<str>),
 }
 
 impl DataDir {
-    /// Fills in the [`order`](IndexKey::order) of each key of an index of `database`. Returns what
-    /// is wrong with the catalogs; a key whose rows are lost stays unresolved.
+    /// Fills in the [`order`](pagefile::IndexKey::order) of each key of an index of `database`.
+    /// Returns what is wrong with the catalogs that this needs. A key whose rows are lost stays
+    /// unresolved.
+    ///
+    /// The catalogs are read once and kept with `database`, so further calls are cheap.
     ///
     /// # Errors
     /// If a stream cannot be opened with these options.
@@ -70,94 +96,158 @@ impl DataDir {
         index: &mut IndexDescriptor,
         options: &ScanOptions,
     ) -> Result<Findings, Error> {
-        let mut reader = Reader::new(self, options);
-        if let Some(map) = reader.map(&database.tablespace.directory_of(database.oid))
-            && let Some(found) = read(&mut reader, &Places { dir: self, database, map }, index)?
-        {
+        let mut resolver = Resolver { dir: self, database, options, findings: Vec::new() };
+        if let Some(files) = resolver.files()? {
             for (key, column) in index.keys.iter_mut().zip(&index.columns) {
-                key.order = found.order(key, column, database).unwrap_or_default();
+                let order =
+                    resolver.order(files, key.operator_class, key.collation, column.type_oid)?;
+                key.order = order.unwrap_or_default();
             }
         }
-        Ok(reader.findings)
+        let mut all = Findings::default();
+        resolver.findings.into_iter().for_each(|findings| all.append(findings.clone()));
+        Ok(all)
     }
 }
 
-fn read(
-    reader: &mut Reader<'_>,
-    places: &Places<'_>,
-    index: &IndexDescriptor,
-) -> Result<Option<Definitions>, Error> {
-    let (release, encoding) = (places.dir.release, places.database.encoding);
-    let (parser, catalogs) = (Parser::new(release, encoding), [PG_OPCLASS, PG_COLLATION, PG_TYPE]);
-    let classes = reader.rows("pg_class", &places.of_pg_class(), |row| {
-        if catalogs.contains(&row.u32(0)?) { parser.class(row) } else { Some(None) }
-    })?;
-    let classes = classes.into();
-    let [Some(classes), Some(collations), Some(types)] =
-        catalogs.map(|oid| places.of_catalog(oid, &classes))
-    else {
-        return Ok(None);
-    };
-    let name = |row: Row<'_>, at| row.name(at).map(|name| encoding.decode(name));
-    let class = |row: Row<'_>| {
-        let is_built_in = row.u32(0)? < FIRST_USER_OID && row.u32(72)? == PG_CATALOG;
-        Some(OperatorClass { name: name(row, 8)?, is_built_in, is_default: row.flag(88)? })
-    };
-    let collation = |row: Row<'_>| name(row, 4).zip(Locale::of_collation(row, release));
-    let of_keys = |oid: fn(&IndexKey) -> Oid| index.keys.iter().map(oid).collect::<Vec<_>>();
-    let column_types: Vec<_> = index.columns.iter().map(|column| column.type_oid).collect();
-    Ok(Some(Definitions {
-        classes: by_oid(reader, "pg_opclass", &classes, &of_keys(|it| it.operator_class), class)?,
-        collations: by_oid(
-            reader,
-            "pg_collation",
-            &collations,
-            &of_keys(|it| it.collation),
-            collation,
-        )?,
-        types: by_oid(reader, "pg_type", &types, &column_types, |row| name(row, 4))?,
-    }))
+struct Resolver<'a> {
+    dir: &'a DataDir,
+    database: &'a Arc<Database>,
+    options: &'a ScanOptions,
+    /// Those of each catalog that has been used.
+    findings: Vec<&'a Findings>,
 }
 
-fn by_oid<T: Send>(
-    reader: &mut Reader<'_>,
-    catalog: &'static str,
-    path: &Path,
-    wanted: &[Oid],
-    parse: impl Fn(Row<'_>) -> Option<T> + Sync,
-) -> Result<HashMap<Oid, T>, Error> {
-    let rows = reader.rows(catalog, path, |row| match row.u32(0)? {
-        oid if wanted.contains(&oid) => Some(Some((oid, parse(row)?))),
-        _ => Some(None),
-    })?;
-    Ok(rows.into_iter().collect())
-}
-
-impl Definitions {
-    fn order(&self, key: &IndexKey, column: &Column, database: &Database) -> Option<KeyOrder> {
-        let class = self.classes.get(&key.operator_class)?;
-        let known = KNOWN_CLASSES.iter().find(|it| class.is_built_in && it.0 == class.name);
-        let foreign = match known {
-            Some(&(_, key_type, false)) => return Some(KeyOrder::Known(key_type)),
-            Some(&(_, key_type, true)) => {
-                let (name, locale) = self.collation(key.collation, database)?;
-                if locale.is_bytewise {
-                    return Some(KeyOrder::Known(key_type));
-                }
-                name
+impl<'a> Resolver<'a> {
+    fn order(
+        &mut self,
+        files: &CatalogFiles,
+        class: Oid,
+        collation: Oid,
+        type_oid: Oid,
+    ) -> Result<Option<KeyOrder>, Error> {
+        let foreign = match self.classes(files)?.get(class) {
+            None => None,
+            Some(&OperatorClass::Known(key_type, false)) => {
+                return Ok(Some(KeyOrder::Known(key_type)));
             }
-            None if class.is_default => format!("type {}", self.types.get(&column.type_oid)?),
-            None => format!("operator class {}", Quoted(&class.name)),
+            Some(&OperatorClass::Known(key_type, true)) => {
+                return self.text_order(files, key_type, collation);
+            }
+            Some(OperatorClass::Default) => {
+                self.types(files)?.get(type_oid).map(|name| format!("type {name}"))
+            }
+            Some(OperatorClass::Other(name)) => Some(format!("operator class {}", Quoted(name))),
         };
-        Some(KeyOrder::Foreign(foreign))
+        Ok(foreign.map(KeyOrder::Foreign))
     }
 
-    fn collation<'a>(&'a self, oid: Oid, database: &'a Database) -> Option<(String, &'a Locale)> {
-        if oid == DEFAULT_COLLATION {
-            let locale = database.locale.as_ref()?;
-            return Some((format!("the database's collation \"{}\"", locale.name), locale));
+    fn text_order(
+        &mut self,
+        files: &CatalogFiles,
+        key_type: KeyType,
+        collation: Oid,
+    ) -> Result<Option<KeyOrder>, Error> {
+        let bytewise = KeyOrder::Known(key_type);
+        Ok(match collation {
+            // This spares most databases from keeping pg_collation, which has thousands of rows.
+            C_COLLATION => Some(bytewise),
+            DEFAULT_COLLATION => self.database.locale.as_ref().map(|locale| match locale {
+                Locale { is_bytewise: true, .. } => bytewise,
+                Locale { name, .. } => {
+                    KeyOrder::Foreign(format!("the database's collation \"{name}\""))
+                }
+            }),
+            _ => self.collations(files)?.get(collation).map(|collation| match collation {
+                Collation::Bytewise => bytewise,
+                Collation::Other(name) => KeyOrder::Foreign(format!("collation \"{name}\"")),
+            }),
+        })
+    }
+
+    /// Threads that come at the same time may each read the catalog, but all use one result.
+    fn cached<T>(
+        &mut self,
+        cell: &'a Cached<T>,
+        read: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
+    ) -> Result<&'a T, Error> {
+        let (rows, findings) = match cell.get() {
+            Some(kept) => kept,
+            None => {
+                let mut reader = Reader::new(self.dir, self.options);
+                let rows = read(&mut reader)?;
+                cell.get_or_init(|| (rows, reader.findings))
+            }
+        };
+        if !self.findings.iter().any(|&seen| std::ptr::eq(seen, findings)) {
+            self.findings.push(findings);
         }
-        let (name, locale) = self.collations.get(&oid)?;
-        Some((format!("collation \"{name}\""), locale))
+        Ok(rows)
+    }
+
+    fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
+        let (dir, database) = (self.dir, self.database);
+        self.cached(&database.orders.files, |reader| {
+            let Some(map) = reader.map(&database.tablespace.directory_of(database.oid)) else {
+                return Ok(None);
+            };
+            let (places, parser) =
+                (Places { dir, database, map }, Parser::new(dir.release, database.encoding));
+            let wanted = [PG_OPCLASS.oid, PG_COLLATION.oid, PG_TYPE.oid];
+            let classes = reader
+                .rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class_among(row, &wanted))?;
+            Ok(match wanted.map(|oid| places.of_catalog(oid, &classes)) {
+                [Some(pg_opclass), Some(pg_collation), Some(pg_type)] => {
+                    Some(CatalogFiles { pg_opclass, pg_collation, pg_type })
+                }
+                _ => None,
+            })
+        })
+    }
+
+    fn classes(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
+        let (pg_opclass, encoding) = (&self.schema().pg_opclass, self.database.encoding);
+        self.cached(&self.database.orders.classes, |reader| {
+            reader.rows(&PG_OPCLASS, &files.pg_opclass, |row| {
+                let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
+                let is_built_in =
+                    oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
+                let class =
+                    match KNOWN_CLASSES.iter().find(|it| is_built_in && it.0.as_bytes() == name) {
+                        Some(&(_, key_type, is_collated)) => {
+                            OperatorClass::Known(key_type, is_collated)
+                        }
+                        None if row.get(pg_opclass.opcdefault)? => OperatorClass::Default,
+                        None => OperatorClass::Other(encoding.decode(name).into()),
+                    };
+                Some(Some((oid, class)))
+            })
+        })
+    }
+
+    fn collations(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, Collation>, Error> {
+        let (pg_collation, encoding) = (&self.schema().pg_collation, self.database.encoding);
+        self.cached(&self.database.orders.collations, |reader| {
+            reader.rows(&PG_COLLATION, &files.pg_collation, |row| {
+                let collation = if Locale::of_collation(row, pg_collation)?.is_bytewise {
+                    Collation::Bytewise
+                } else {
+                    Collation::Other(encoding.decode(row.name(pg_collation.collname)?).into())
+                };
+                Some(Some((row.get(pg_collation.oid)?, collation)))
+            })
+        })
+    }
+
+    fn types(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, Box<str>>, Error> {
+        let (pg_type, encoding) = (&self.schema().pg_type, self.database.encoding);
+        self.cached(&self.database.orders.types, |reader| {
+            let columns = (pg_type.oid, pg_type.typname);
+            reader.names(&PG_TYPE, &files.pg_type, columns, |name| encoding.decode(name).into())
+        })
+    }
+
+    fn schema(&self) -> &'static Schema {
+        Schema::of(self.dir.release.major)
     }
 }

@@ -1,13 +1,15 @@
-//! The rows of `pg_class`, `pg_index` and `pg_attribute`. `None` means that a row is malformed.
+//! The rows of `pg_class`, `pg_index` and `pg_attribute`.
+//!
+//! `None` means that a row is malformed, and `Some(None)` that it is not wanted.
 
+use heapscan::Xid;
 use pagefile::release::Release;
 use pagefile::{Column, IndexDescriptor, IndexKey, Oid};
 
 use super::options::{self, ARRAY_HEADER_SIZE};
-use crate::rows::Row;
+use super::schema::{Row, Schema};
 use crate::{Encoding, Index, Kind, Persistence};
 
-const INDKEY: usize = 24;
 const INDOPTION_DESC: u8 = 1;
 const INDOPTION_NULLS_FIRST: u8 = 2;
 
@@ -17,112 +19,136 @@ pub(super) struct ClassRow {
     pub access_method: Oid,
     /// 0 if a relation map has it.
     pub filenode: Oid,
-    /// 0 for the database's.
+    /// 0 for the database's tablespace.
     pub tablespace: Oid,
     pub pages: u32,
     pub tuples: f32,
     pub toast: Oid,
+    pub frozen_xid: Xid,
     pub is_shared: bool,
     pub persistence: Persistence,
     pub kind: Kind,
     pub is_partition: bool,
-    pub column_count: usize,
+    pub column_count: u16,
     pub options: Vec<(String, String)>,
 }
 
+pub(super) struct IndexRow {
+    pub table: Oid,
+    pub index: Box<Index>,
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Parser {
     release: &'static Release,
+    schema: &'static Schema,
     encoding: Encoding,
-    /// `relacl` and `reloptions`.
-    class_tail: Vec<Column>,
-    /// From `indkey` to `indpred`.
-    index_tail: Vec<Column>,
 }
 
 impl Parser {
     pub fn new(release: &'static Release, encoding: Encoding) -> Self {
-        let varlenas =
-            |codes: &[u8]| codes.iter().filter_map(|&it| Column::new("", 0, -1, it)).collect();
-        let class_tail = varlenas(&[release.relacl.2, b'i']);
-        Self { release, encoding, class_tail, index_tail: varlenas(b"iiiiii") }
+        Self { release, schema: Schema::of(release.major), encoding }
     }
 
-    /// Views and the like, which have neither files nor partitions, are not wanted.
+    /// Relations that have neither files nor partitions, such as views, are not wanted.
+    #[inline]
     pub fn class(&self, row: Row<'_>) -> Option<Option<(Oid, ClassRow)>> {
-        let toast = self.release.reltoastrelid;
-        let Some(kind) = Kind::from_relkind(row.byte(toast + 7)?) else { return Some(None) };
-        let (position, number, _) = self.release.relacl;
-        let mut tail = row.0.values_from(number, position, &self.class_tail);
-        tail.next()?.ok()?;
+        let pg_class = &self.schema.pg_class;
+        let Some(kind) = Kind::from_relkind(row.get(pg_class.relkind)?) else { return Some(None) };
         // Only a table's row can be long enough to have its options compressed.
-        let options = tail.next()?.ok()?.and_then(|array| array.contents());
+        let options = row.value(&pg_class.reloptions)?.and_then(|array| array.contents());
         let class = ClassRow {
-            name: self.encoding.decode(row.name(4)?),
-            schema: row.u32(68)?,
-            access_method: row.u32(84)?,
-            filenode: row.u32(88)?,
-            tablespace: row.u32(92)?,
-            pages: row.u32(96)?,
-            tuples: f32::from_bits(row.u32(100)?),
-            toast: row.u32(toast)?,
-            is_shared: row.flag(toast + 5)?,
-            persistence: match row.byte(toast + 6)? {
+            name: self.encoding.decode(row.name(pg_class.relname)?),
+            schema: row.get(pg_class.relnamespace)?,
+            access_method: row.get(pg_class.relam)?,
+            filenode: row.get(pg_class.relfilenode)?,
+            tablespace: row.get(pg_class.reltablespace)?,
+            pages: row.get(pg_class.relpages)?,
+            tuples: row.get(pg_class.reltuples)?,
+            toast: row.get(pg_class.reltoastrelid)?,
+            frozen_xid: row.get(pg_class.relfrozenxid)?,
+            is_shared: row.get(pg_class.relisshared)?,
+            persistence: match row.get(pg_class.relpersistence)? {
                 b'p' => Persistence::Permanent,
                 b'u' => Persistence::Unlogged,
                 b't' => Persistence::Temporary,
                 _ => return None,
             },
             kind,
-            is_partition: row.flag(toast + 19)?,
-            column_count: row.i16(toast + 8)?.try_into().ok()?,
+            is_partition: row.get(pg_class.relispartition)?,
+            column_count: row.get(pg_class.relnatts)?.try_into().ok()?,
             options: options.map_or(Some(Vec::new()), options::parse)?,
         };
-        Some(Some((row.u32(0)?, class)))
+        Some(Some((row.get(pg_class.oid)?, class)))
     }
 
-    /// By the index, with its table.
-    pub fn index(&self, row: Row<'_>) -> Option<(Oid, (Oid, Box<Index>))> {
-        let primary = self.release.indisprimary;
-        // Four columns, and then one for each flag.
-        let number = 4 + (primary + 9 - 12);
-        let mut tail = row.0.values_from(number, INDKEY, &self.index_tail);
-        let mut vector = || tail.next()?.ok()??.contents()?.get(ARRAY_HEADER_SIZE..);
-        let (_, collations, classes, orders) = (vector()?, vector()?, vector()?, vector()?);
-        let key = |key: usize| {
-            let [order, _] = *orders.as_chunks().0.get(key)?;
-            let mut described = IndexKey::default();
-            described.operator_class = u32::from_le_bytes(*classes.as_chunks().0.get(key)?);
-            described.collation = u32::from_le_bytes(*collations.as_chunks().0.get(key)?);
-            described.descending = order & INDOPTION_DESC != 0;
-            described.nulls_first = order & INDOPTION_NULLS_FIRST != 0;
-            Some(described)
-        };
+    /// Like [`class`](Self::class), for these relations only.
+    pub fn class_among(&self, row: Row<'_>, wanted: &[Oid]) -> Option<Option<(Oid, ClassRow)>> {
+        if wanted.contains(&row.get(self.schema.pg_class.oid)?) {
+            self.class(row)
+        } else {
+            Some(None)
+        }
+    }
+
+    /// The key is the index's OID.
+    #[inline]
+    pub fn index(&self, row: Row<'_>) -> Option<(Oid, IndexRow)> {
+        let pg_index = &self.schema.pg_index;
+        let vector = |column| row.value(column)??.contents()?.get(ARRAY_HEADER_SIZE..);
+        let table_columns = vector(&pg_index.indkey)?.as_chunks().0;
+        let collations = vector(&pg_index.indcollation)?.as_chunks().0;
+        let classes = vector(&pg_index.indclass)?.as_chunks().0;
+        let orders = vector(&pg_index.indoption)?.as_chunks().0;
+        let count = usize::try_from(row.get(pg_index.indnkeyatts)?).ok()?;
+        let keys =
+            classes.get(..count)?.iter().zip(collations.get(..count)?).zip(orders.get(..count)?);
+
         let mut descriptor = IndexDescriptor::default();
-        descriptor.keys = (0..row.i16(10)?.try_into().ok()?).map(key).collect::<Option<_>>()?;
-        descriptor.unique = row.flag(12)?;
-        descriptor.partial = tail.nth(1)?.ok()?.is_some();
-        let index = Index {
-            primary: row.flag(primary)?,
-            exclusion: row.flag(primary + 1)?,
-            valid: row.flag(primary + 4)?,
+        descriptor.keys = keys
+            .map(|((&class, &collation), &[order, _])| {
+                let mut key = IndexKey::default();
+                key.operator_class = u32::from_le_bytes(class);
+                key.collation = u32::from_le_bytes(collation);
+                key.descending = order & INDOPTION_DESC != 0;
+                key.nulls_first = order & INDOPTION_NULLS_FIRST != 0;
+                key
+            })
+            .collect();
+        descriptor.unique = row.get(pg_index.indisunique)?;
+        descriptor.partial = row.value(&pg_index.indpred)?.is_some();
+        descriptor.reverses_posting_lists = self.release.reverses_posting_lists;
+        let index = Box::new(Index {
+            primary: row.get(pg_index.indisprimary)?,
+            exclusion: row.get(pg_index.indisexclusion)?,
+            valid: row.get(pg_index.indisvalid)?,
+            table_columns: table_columns.iter().copied().map(i16::from_le_bytes).collect(),
             descriptor,
-        };
-        Some((row.u32(0)?, (row.u32(4)?, Box::new(index))))
+        });
+        Some((
+            row.get(pg_index.indexrelid)?,
+            IndexRow { table: row.get(pg_index.indrelid)?, index },
+        ))
     }
 
-    /// By relation and number. System columns are not wanted.
+    /// The key is the relation and the column's number. System columns are not wanted.
+    #[inline]
     pub fn attribute(
         &self,
         row: Row<'_>,
         is_wanted: impl Fn(Oid) -> bool,
     ) -> Option<Option<((Oid, i16), Column)>> {
-        let Release { attlen, attalign, .. } = *self.release;
-        let (relation, number) = (row.u32(0)?, row.i16(attlen + 2)?);
+        let pg_attribute = &self.schema.pg_attribute;
+        let (relation, number) = (row.get(pg_attribute.attrelid)?, row.get(pg_attribute.attnum)?);
         if number < 1 || !is_wanted(relation) {
             return Some(None);
         }
-        let name = self.encoding.decode(row.name(4)?);
-        let column = Column::new(name, row.u32(68)?, row.i16(attlen)?, row.byte(attalign)?)?;
+        let column = Column::new(
+            self.encoding.decode(row.name(pg_attribute.attname)?),
+            row.get(pg_attribute.atttypid)?,
+            row.get(pg_attribute.attlen)?,
+            row.get(pg_attribute.attalign)?,
+        )?;
         Some(Some(((relation, number), column)))
     }
 }

@@ -1,14 +1,14 @@
 //! From a row of `pg_class` to its relation's file.
 
-use std::path::{Path, PathBuf};
+use std::fmt::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::Oid;
+use pagefile::release::catalogs::PG_CLASS;
 
-use super::PG_CLASS;
-use super::by_oid::ByOid;
+use super::by_key::ByKey;
 use super::parse::ClassRow;
-use crate::listing::{self, Listing};
 use crate::relation_map::RelationMap;
 use crate::{DataDir, Database, Persistence, Tablespace};
 
@@ -27,35 +27,39 @@ impl Places<'_> {
         }
     }
 
-    pub fn file_name(&self, oid: Oid, class: &ClassRow, schema: &str) -> Option<String> {
+    /// Writes the name of the relation's first file into `buffer`. `None` if it has no file.
+    pub fn file_name<'b>(
+        &self,
+        oid: Oid,
+        class: &ClassRow,
+        schema: &str,
+        buffer: &'b mut String,
+    ) -> Option<&'b str> {
         let filenode = match class.filenode {
             _ if class.kind.is_partitioned() => return None,
             0 if class.is_shared => *self.database.shared.map.get(&oid)?,
             0 => *self.map.get(&oid)?,
             filenode => filenode,
         };
-        Some(match (class.persistence, schema.rsplit_once('_')) {
-            // The schema is `pg_temp_3` or `pg_toast_temp_3`.
-            (Persistence::Temporary, Some((_, backend))) => {
-                format!("t{}_{filenode}", backend.parse::<u32>().ok()?)
-            }
-            _ => filenode.to_string(),
-        })
-    }
-
-    /// A failure gives nothing: opening each file will tell what is wrong.
-    pub fn list(&self, folder: &Path) -> Listing {
-        listing::list(&*self.dir.files, folder, false).unwrap_or_default()
+        buffer.clear();
+        // The schema of a temporary relation is `pg_temp_3` or `pg_toast_temp_3`.
+        if class.persistence == Persistence::Temporary
+            && let Some((_, backend)) = schema.rsplit_once('_')
+        {
+            write!(buffer, "t{}_", backend.parse::<u32>().ok()?).ok()?;
+        }
+        write!(buffer, "{filenode}").ok()?;
+        Some(buffer)
     }
 
     pub fn of_pg_class(&self) -> PathBuf {
-        let filenode = self.map.get(&PG_CLASS).unwrap_or(&PG_CLASS);
+        let filenode = self.map.get(&PG_CLASS.oid).unwrap_or(&PG_CLASS.oid);
         self.database.tablespace.directory_of(self.database.oid).join(filenode.to_string())
     }
 
-    pub fn of_catalog(&self, oid: Oid, classes: &ByOid<ClassRow>) -> Option<PathBuf> {
+    pub fn of_catalog(&self, oid: Oid, classes: &ByKey<Oid, ClassRow>) -> Option<PathBuf> {
         let class = classes.get(oid)?;
         let directory = self.tablespace(class).directory_of(self.database.oid);
-        Some(directory.join(self.file_name(oid, class, "")?))
+        Some(directory.join(self.file_name(oid, class, "", &mut String::new())?))
     }
 }

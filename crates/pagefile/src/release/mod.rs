@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "for the other crates of pgscan only")]
 
+pub mod catalogs;
 mod control;
 mod multixact;
 
@@ -9,7 +10,7 @@ pub use self::control::{ControlLayout, RecoveryFields};
 pub use self::multixact::{MemberPlace, MultixactLayout, SLRU_PAGES_PER_SEGMENT};
 use crate::MajorVersion;
 
-/// Offsets in a catalog's row count from the start of its data.
+/// One major version. The columns of its catalogs are in [`catalogs`].
 #[derive(Debug)]
 pub struct Release {
     pub major: MajorVersion,
@@ -21,28 +22,16 @@ pub struct Release {
     pub escapes_backslashes: bool,
     /// Whether `pgstattuple` takes the room for one more line pointer off a page's free space.
     pub reserves_line_pointer: bool,
-    /// Whether building a B-tree can merge equal keys; and that of a system catalog.
+    /// Whether building a B-tree can merge equal keys.
     pub deduplicates: bool,
+    /// Whether that also holds for the indexes of system catalogs.
     pub deduplicates_catalogs: bool,
     /// The size of `TwoPhaseFileHeader`.
     pub prepared_header: usize,
     /// The slots of `pg_filenode.map`.
     pub map_slots: usize,
-    pub datallowconn: usize,
-    pub datconnlimit: usize,
-    pub dattablespace: usize,
-    /// Its number from 0, since locales are texts and have providers. Before, they were names.
-    pub datcollate: Option<usize>,
-    /// `relhasindex`, `relisshared`, `relpersistence` and `relkind` follow it.
-    pub reltoastrelid: usize,
-    /// `relacl`, the first column of `pg_class` whose length varies: its offset, its number from 0,
-    /// and its alignment.
-    pub relacl: (usize, usize, u8),
-    /// The other flags of `pg_index`, but for `indisunique`, follow it.
-    pub indisprimary: usize,
-    /// `attnum` follows it.
-    pub attlen: usize,
-    pub attalign: usize,
+    /// Whether a backward index scan gives the TIDs of a posting list in descending order.
+    pub reverses_posting_lists: bool,
 }
 
 const V12: Release = Release {
@@ -57,15 +46,7 @@ const V12: Release = Release {
     deduplicates_catalogs: false,
     prepared_header: 64,
     map_slots: 62,
-    datallowconn: 205,
-    datconnlimit: 208,
-    dattablespace: 224,
-    datcollate: None,
-    reltoastrelid: 108,
-    relacl: (140, 30, b'i'),
-    indisprimary: 13,
-    attlen: 76,
-    attalign: 94,
+    reverses_posting_lists: false,
 };
 
 const V13: Release = Release {
@@ -81,7 +62,6 @@ const V14: Release = Release {
     major: MajorVersion(14),
     catalog_version: 202_107_181,
     escapes_backslashes: true,
-    attalign: 93,
     ..V13
 };
 
@@ -90,31 +70,14 @@ const V15: Release = Release {
     catalog_version: 202_209_061,
     deduplicates_catalogs: true,
     prepared_header: 72,
-    datallowconn: 78,
-    datconnlimit: 80,
-    dattablespace: 92,
-    datcollate: Some(11),
-    indisprimary: 14,
     ..V14
 };
 
-const V16: Release = Release {
-    major: MajorVersion(16),
-    catalog_version: 202_307_071,
-    map_slots: 64,
-    relacl: (140, 30, b'd'),
-    attlen: 72,
-    attalign: 87,
-    ..V15
-};
+const V16: Release =
+    Release { major: MajorVersion(16), catalog_version: 202_307_071, map_slots: 64, ..V15 };
 
-const V17: Release = Release {
-    major: MajorVersion(17),
-    control_version: 1700,
-    catalog_version: 202_406_281,
-    datcollate: Some(12),
-    ..V16
-};
+const V17: Release =
+    Release { major: MajorVersion(17), control_version: 1700, catalog_version: 202_406_281, ..V16 };
 
 const V18: Release = Release {
     major: MajorVersion(18),
@@ -122,9 +85,6 @@ const V18: Release = Release {
     catalog_version: 202_506_291,
     control: control::V18,
     reserves_line_pointer: false,
-    reltoastrelid: 112,
-    relacl: (144, 31, b'd'),
-    attalign: 83,
     ..V17
 };
 
@@ -134,6 +94,7 @@ const V19: Release = Release {
     catalog_version: 202_610_061,
     control: control::V19,
     multixacts: multixact::V19,
+    reverses_posting_lists: true,
     ..V18
 };
 

@@ -1,0 +1,118 @@
+//! The rows of a catalog, ordered by a key such as the OID.
+
+use heapscan::Xid;
+
+/// The rows stay where they were read, and only their small keys are sorted. A row can be taken out.
+pub(crate) struct ByKey<K, T> {
+    /// With the index of each key's row.
+    keys: Vec<(K, u32)>,
+    rows: Vec<Option<T>>,
+}
+
+impl<K, T> Default for ByKey<K, T> {
+    fn default() -> Self {
+        Self { keys: Vec::new(), rows: Vec::new() }
+    }
+}
+
+/// Rows in the order of the file.
+pub(crate) struct Unsorted<K, T> {
+    all: ByKey<K, T>,
+    /// The transaction that wrote each row.
+    writers: Vec<Xid>,
+}
+
+impl<K: Ord + Copy, T> Unsorted<K, T> {
+    pub fn new() -> Self {
+        Self { all: ByKey::default(), writers: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.writers.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: K, writer: Xid, row: T) {
+        self.all.keys.push((key, self.len() as u32));
+        self.all.rows.push(Some(row));
+        self.writers.push(writer);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.all.keys.truncate(len);
+        self.all.rows.truncate(len);
+        self.writers.truncate(len);
+    }
+
+    pub fn append(&mut self, next: Self) {
+        let shift = self.len() as u32;
+        self.all.keys.extend(next.all.keys.into_iter().map(|(key, row)| (key, row + shift)));
+        self.all.rows.extend(next.all.rows);
+        self.writers.extend(next.writers);
+    }
+
+    /// A copy of a running server can hold two versions of a row that both look current. The one
+    /// that the later transaction wrote is kept.
+    pub fn sort(self) -> ByKey<K, T> {
+        let Self { mut all, writers } = self;
+        // The stable sort is the one that is quick on long runs of ascending keys.
+        all.keys.sort_by_key(|&(key, _)| key);
+        all.keys.dedup_by(|other, kept| {
+            let writer = |row: u32| writers[row as usize];
+            if other.0 == kept.0 && writer(other.1).wrapping_sub(writer(kept.1)) as i32 > 0 {
+                kept.1 = other.1;
+            }
+            other.0 == kept.0
+        });
+        all
+    }
+}
+
+impl<K: Ord + Copy, T> ByKey<K, T> {
+    /// The number of keys, including those whose rows were taken out.
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    /// The key's position among all keys.
+    pub fn position(&self, key: K) -> Option<usize> {
+        self.keys.binary_search_by_key(&key, |&(key, _)| key).ok()
+    }
+
+    /// Like [`position`](Self::position), but quick if it is `hint` or just after it, as it is when
+    /// keys are looked up in order. Updates the hint.
+    #[inline]
+    pub fn position_near(&self, key: K, hint: &mut usize) -> Option<usize> {
+        let near = self.keys.iter().skip(*hint).take(4).position(|&(other, _)| other == key);
+        *hint = near.map(|distance| *hint + distance).or_else(|| self.position(key))?;
+        Some(*hint)
+    }
+
+    pub fn get(&self, key: K) -> Option<&T> {
+        self.rows[self.keys[self.position(key)?].1 as usize].as_ref()
+    }
+
+    /// The row at a position. It is `None` if it was taken out.
+    #[inline]
+    pub fn at(&mut self, position: usize) -> &mut Option<T> {
+        &mut self.rows[self.keys[position].1 as usize]
+    }
+
+    #[inline]
+    pub fn key_at(&self, position: usize) -> K {
+        self.keys[position].0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {
+        self.keys.iter().filter_map(|&(key, row)| Some((key, self.rows[row as usize].as_ref()?)))
+    }
+
+    pub fn into_rows(self) -> impl Iterator<Item = (K, T)> {
+        let Self { keys, mut rows } = self;
+        keys.into_iter().filter_map(move |(key, row)| Some((key, rows[row as usize].take()?)))
+    }
+}

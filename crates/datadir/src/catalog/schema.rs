@@ -1,0 +1,265 @@
+//! Where the columns that this crate reads lie in the rows of one version's catalogs.
+//!
+//! Each is found by its name in the table of releases, and its offset is computed from the columns
+//! before it.
+
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use heapscan::HeapTuple;
+use pagefile::release::RELEASES;
+use pagefile::release::catalogs::{self, CatalogColumn};
+use pagefile::{Column, MajorVersion, Oid, Value};
+
+/// `NAMEDATALEN`.
+pub(crate) const NAME_SIZE: usize = 64;
+
+/// A catalog's tuple. Its methods give `None` if it is malformed.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a>(pub HeapTuple<'a>);
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn get<T: Scalar>(self, column: Fixed<T>) -> Option<T> {
+        T::read(self.0.data().get(column.offset..)?)
+    }
+
+    #[inline]
+    pub fn name(self, column: Name) -> Option<&'a [u8]> {
+        self.0.data().get(column.0..column.0 + NAME_SIZE).map(until_zero)
+    }
+
+    /// `Some(None)` for NULL.
+    #[inline]
+    pub fn value(self, column: &Variable) -> Option<Option<Value<'a>>> {
+        let mut values = self.0.values_from(column.number, column.offset, &column.path);
+        values.nth(column.path.len() - 1)?.ok()
+    }
+
+    /// A `text` or a `name`. It is empty if it is NULL or not stored in the row as it is.
+    pub fn text(self, column: &Variable) -> Option<&'a [u8]> {
+        Some(self.value(column)?.and_then(|it| it.contents()).map_or(&[][..], until_zero))
+    }
+}
+
+#[inline]
+fn until_zero(bytes: &[u8]) -> &[u8] {
+    std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |text| text.to_bytes())
+}
+
+/// The Rust type of a column of fixed size.
+pub(crate) trait Scalar: Copy {
+    fn read(bytes: &[u8]) -> Option<Self>;
+}
+
+macro_rules! little_endian {
+    ($($type:ty),*) => {$(
+        impl Scalar for $type {
+            #[inline]
+            fn read(bytes: &[u8]) -> Option<Self> {
+                bytes.first_chunk().copied().map(Self::from_le_bytes)
+            }
+        }
+    )*};
+}
+little_endian!(u8, i16, i32, u32, f32);
+
+impl Scalar for bool {
+    #[inline]
+    fn read(bytes: &[u8]) -> Option<Self> {
+        u8::read(bytes).map(|byte| byte != 0)
+    }
+}
+
+/// A column with the same offset in every row. In a catalog, the columns before the first one of
+/// variable size are never NULL.
+#[derive(Clone, Copy)]
+pub(crate) struct Fixed<T> {
+    offset: usize,
+    kind: PhantomData<T>,
+}
+
+/// Such a column of the type `name`.
+#[derive(Clone, Copy)]
+pub(crate) struct Name(usize);
+
+/// Any column. It is reached by stepping over the values of variable size before it.
+pub(crate) struct Variable {
+    /// The number, from 0, and the offset of the first column of `path`.
+    number: usize,
+    offset: usize,
+    path: Vec<Column>,
+}
+
+trait Locate: Sized {
+    /// `None` if there is no column of this name and type.
+    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self>;
+}
+
+/// The offset of the column `number`, if those before it have fixed sizes.
+fn offset_of(columns: &[CatalogColumn], number: usize) -> Option<usize> {
+    let align = |offset: usize, column: &CatalogColumn| {
+        let power = b"csid".iter().position(|&code| code == column.alignment)?;
+        Some(offset.next_multiple_of(1 << power))
+    };
+    let end = columns[..number].iter().try_fold(0, |end, column| {
+        Some(align(end, column)? + usize::try_from(column.length).ok()?)
+    })?;
+    // A short value of variable size is stored without padding.
+    if columns[number].length < 0 { Some(end) } else { align(end, &columns[number]) }
+}
+
+fn fixed_offset(columns: &[CatalogColumn], name: &str, size: usize) -> Option<usize> {
+    let is_it = |column: &CatalogColumn| column.name == name && column.length == size as i16;
+    offset_of(columns, columns.iter().position(is_it)?)
+}
+
+impl<T: Scalar> Locate for Fixed<T> {
+    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
+        Some(Self { offset: fixed_offset(columns, name, size_of::<T>())?, kind: PhantomData })
+    }
+}
+
+impl Locate for Name {
+    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
+        fixed_offset(columns, name, NAME_SIZE).map(Self)
+    }
+}
+
+impl Locate for Variable {
+    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
+        let last = columns.iter().position(|column| column.name == name)?;
+        let number = columns[..last].iter().position(|column| column.length < 0).unwrap_or(last);
+        let path =
+            columns[number..=last].iter().map(|it| Column::new("", 0, it.length, it.alignment));
+        Some(Self {
+            number,
+            offset: offset_of(columns, number)?,
+            path: path.collect::<Option<_>>()?,
+        })
+    }
+}
+
+/// For a column that some versions lack.
+impl<T: Locate> Locate for Option<T> {
+    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
+        Some(T::locate(columns, name))
+    }
+}
+
+/// Declares a struct for each catalog, whose fields are named after the columns that they locate.
+macro_rules! schema {
+    ($($field:ident: $type:ident = $catalog:ident { $($column:ident: $kind:ty,)* })*) => {
+        $(pub(crate) struct $type { $(pub $column: $kind,)* })*
+
+        pub(crate) struct Schema { $(pub $field: $type,)* }
+
+        impl Schema {
+            fn new(version: MajorVersion) -> Self {
+                Self {$($field: {
+                    let columns: Vec<_> = catalogs::$catalog.columns(version).collect();
+                    $type {$($column: Locate::locate(&columns, stringify!($column))
+                        .expect(concat!("the table of releases lacks ", stringify!($column))),
+                    )*}
+                },)*}
+            }
+        }
+    };
+}
+
+schema! {
+    pg_database: PgDatabase = PG_DATABASE {
+        oid: Fixed<Oid>,
+        datname: Name,
+        encoding: Fixed<u32>,
+        datlocprovider: Option<Fixed<u8>>,
+        datallowconn: Fixed<bool>,
+        datconnlimit: Fixed<i32>,
+        dattablespace: Fixed<Oid>,
+        datcollate: Variable,
+        daticulocale: Option<Variable>,
+        datlocale: Option<Variable>,
+    }
+    pg_tablespace: PgTablespace = PG_TABLESPACE {
+        oid: Fixed<Oid>,
+        spcname: Name,
+    }
+    pg_class: PgClass = PG_CLASS {
+        oid: Fixed<Oid>,
+        relname: Name,
+        relnamespace: Fixed<Oid>,
+        relam: Fixed<Oid>,
+        relfilenode: Fixed<Oid>,
+        reltablespace: Fixed<Oid>,
+        relpages: Fixed<u32>,
+        reltuples: Fixed<f32>,
+        reltoastrelid: Fixed<Oid>,
+        relisshared: Fixed<bool>,
+        relpersistence: Fixed<u8>,
+        relkind: Fixed<u8>,
+        relnatts: Fixed<i16>,
+        relispartition: Fixed<bool>,
+        relfrozenxid: Fixed<u32>,
+        reloptions: Variable,
+    }
+    pg_am: PgAm = PG_AM {
+        oid: Fixed<Oid>,
+        amname: Name,
+    }
+    pg_attribute: PgAttribute = PG_ATTRIBUTE {
+        attrelid: Fixed<Oid>,
+        attname: Name,
+        atttypid: Fixed<Oid>,
+        attlen: Fixed<i16>,
+        attnum: Fixed<i16>,
+        attalign: Fixed<u8>,
+    }
+    pg_index: PgIndex = PG_INDEX {
+        indexrelid: Fixed<Oid>,
+        indrelid: Fixed<Oid>,
+        indnkeyatts: Fixed<i16>,
+        indisunique: Fixed<bool>,
+        indisprimary: Fixed<bool>,
+        indisexclusion: Fixed<bool>,
+        indisvalid: Fixed<bool>,
+        indkey: Variable,
+        indcollation: Variable,
+        indclass: Variable,
+        indoption: Variable,
+        indpred: Variable,
+    }
+    pg_inherits: PgInherits = PG_INHERITS {
+        inhrelid: Fixed<Oid>,
+        inhparent: Fixed<Oid>,
+    }
+    pg_namespace: PgNamespace = PG_NAMESPACE {
+        oid: Fixed<Oid>,
+        nspname: Name,
+    }
+    pg_opclass: PgOpclass = PG_OPCLASS {
+        oid: Fixed<Oid>,
+        opcname: Name,
+        opcnamespace: Fixed<Oid>,
+        opcdefault: Fixed<bool>,
+    }
+    pg_collation: PgCollation = PG_COLLATION {
+        oid: Fixed<Oid>,
+        collname: Name,
+        collprovider: Fixed<u8>,
+        collcollate: Variable,
+        colliculocale: Option<Variable>,
+        colllocale: Option<Variable>,
+    }
+    pg_type: PgType = PG_TYPE {
+        oid: Fixed<Oid>,
+        typname: Name,
+    }
+}
+
+impl Schema {
+    /// `version` must be a supported one.
+    pub fn of(version: MajorVersion) -> &'static Self {
+        static SCHEMAS: [OnceLock<Schema>; RELEASES.len()] = [const { OnceLock::new() }; _];
+        SCHEMAS[(version.0 - MajorVersion::OLDEST.0) as usize].get_or_init(|| Self::new(version))
+    }
+}
