@@ -12,7 +12,7 @@ pub enum HeapPageError {
     /// The item of this line pointer lies outside the page, or has an impossible header.
     #[error("tuple {0} is malformed")]
     Tuple(u16),
-    /// What became of a transaction of a tuple is not known.
+    /// The status of one of a tuple's transactions cannot be read.
     #[error("tuple {offset}: {cause}")]
     #[non_exhaustive]
     Status {
@@ -32,7 +32,7 @@ pub enum HeapPageError {
     ChainLoops(u16),
 }
 
-/// Why the fate of a transaction is not known.
+/// Why the status of a transaction cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StatusError {

@@ -16,5 +16,5 @@ pub use crate::page::HeapPage;
 pub use crate::scan::{Row, RowCount, RowReader, Sample, SampleOptions, SeqScan, Table, TidScan};
 pub use crate::stats::{TableFold, TableStats};
 pub use crate::tuple::HeapTuple;
-pub use crate::visibility::Visibility;
+pub use crate::visibility::{UnknownRows, Verdict, Visibility};
 pub use crate::xact::{Transactions, Xid};

@@ -7,7 +7,7 @@ use pagefile::{
     BlockNumber, Fold, Fork, ItemState, MajorVersion, PAGE_HEADER_SIZE, Page, two_decimals,
 };
 
-use crate::{HeapPage, HeapPageError, Transactions, Visibility};
+use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Verdict, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
 /// A header and its line pointer.
@@ -45,6 +45,39 @@ pub struct TableStats {
     /// Pages that are all zeros, as they are when a table has just been extended. The server has no
     /// such column.
     pub zero_pages: u64,
+    /// The tuples that may be live or dead. They are also in `tuple_count` or `dead_tuple_count`. The
+    /// server has no such column.
+    pub unknown: UnknownRows,
+    /// Of those that are counted as dead: their bytes, and how many a HOT update has replaced.
+    unknown_dead_len: u64,
+    unknown_hot_updated: u64,
+}
+
+impl TableStats {
+    /// The same figures with every [unknown](Self::unknown) tuple counted as live. What is dead then
+    /// is certainly dead, so these are the figures to base advice on.
+    #[must_use]
+    pub fn with_unknown_as_live(self) -> Self {
+        let tuple_len = self.tuple_len + self.unknown_dead_len;
+        let dead_tuple_len = self.dead_tuple_len.saturating_sub(self.unknown_dead_len);
+        Self {
+            tuple_count: self.tuple_count + self.unknown.counted_dead,
+            tuple_len,
+            tuple_percent: percent(tuple_len, self.table_len),
+            dead_tuple_count: self.dead_tuple_count.saturating_sub(self.unknown.counted_dead),
+            dead_tuple_len,
+            dead_tuple_percent: percent(dead_tuple_len, self.table_len),
+            dead_hot_updated: self.dead_hot_updated.saturating_sub(self.unknown_hot_updated),
+            unknown: UnknownRows { counted_live: self.unknown.total(), counted_dead: 0 },
+            unknown_dead_len: 0,
+            unknown_hot_updated: 0,
+            ..self
+        }
+    }
+}
+
+fn percent(bytes: u64, table_len: u64) -> f64 {
+    two_decimals(100.0 * bytes as f64 / table_len.max(1) as f64)
 }
 
 /// Folds a table's pages into [`TableStats`].
@@ -65,6 +98,9 @@ struct Sums {
     dead_pointers: u64,
     dead_hot_updated: u64,
     zero_pages: u64,
+    unknown: UnknownRows,
+    unknown_dead_bytes: u64,
+    unknown_hot_updated: u64,
 }
 
 impl TableFold {
@@ -77,7 +113,7 @@ impl TableFold {
     /// The statistics, once every block of `fork` has been added or merged in.
     pub fn finish(&self, fork: &Fork) -> TableStats {
         let (sums, table_len) = (self.sums, fork.size());
-        let percent = |bytes: u64| two_decimals(100.0 * bytes as f64 / table_len.max(1) as f64);
+        let percent = |bytes: u64| percent(bytes, table_len);
         TableStats {
             table_len,
             tuple_count: sums.live,
@@ -91,6 +127,9 @@ impl TableFold {
             dead_line_pointers: sums.dead_pointers,
             dead_hot_updated: sums.dead_hot_updated,
             zero_pages: sums.zero_pages,
+            unknown: sums.unknown,
+            unknown_dead_len: sums.unknown_dead_bytes,
+            unknown_hot_updated: sums.unknown_hot_updated,
         }
     }
 
@@ -121,13 +160,19 @@ impl Fold for TableFold {
             }
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
-            if self.visibility.is_live(tuple).map_err(|it| it.at(number))? {
+            let verdict = self.visibility.verdict(tuple).map_err(|it| it.at(number))?;
+            sums.unknown.count(verdict);
+            if verdict.is_live() {
                 sums.live += 1;
                 sums.live_bytes += pointer.size() as u64;
             } else {
                 sums.dead += 1;
                 sums.dead_hot_updated += u64::from(tuple.is_hot_updated());
                 sums.dead_bytes += pointer.size() as u64;
+                if verdict == Verdict::InsertionUnknown {
+                    sums.unknown_hot_updated += u64::from(tuple.is_hot_updated());
+                    sums.unknown_dead_bytes += pointer.size() as u64;
+                }
             }
         }
         sums.free_bytes += self.free_space(page) as u64;
@@ -145,5 +190,8 @@ impl Fold for TableFold {
         self.sums.dead_pointers += next.dead_pointers;
         self.sums.dead_hot_updated += next.dead_hot_updated;
         self.sums.zero_pages += next.zero_pages;
+        self.sums.unknown += next.unknown;
+        self.sums.unknown_dead_bytes += next.unknown_dead_bytes;
+        self.sums.unknown_hot_updated += next.unknown_hot_updated;
     }
 }

@@ -6,15 +6,17 @@
 
 use pagefile::{Fork, ItemState, Page, ReadError, Tid};
 
-use crate::{HeapPage, HeapPageError, StatusError, Visibility};
+use crate::{HeapPage, HeapPageError, StatusError, UnknownRows, Verdict, Visibility};
 
 /// The line pointer of the visible tuple in the chain that begins at `tid`, which lies on `page`.
+/// The chain is one row, so it adds at most one to `unknown`.
 #[inline]
 pub(super) fn visible_version(
     fork: &Fork,
     page: Page<'_>,
     tid: Tid,
     visibility: &mut Visibility,
+    unknown: &mut UnknownRows,
 ) -> Result<Option<u16>, ReadError> {
     let fault = |why: HeapPageError| fork.page_fault(tid.block, why);
     // VACUUM removes index entries before it frees their line pointers, so none is left dangling.
@@ -36,21 +38,29 @@ pub(super) fn visible_version(
         (_, Some(tuple)) if tuple.is_heap_only() => tuple,
         _ => return Err(fault(HeapPageError::Redirect(tid.offset))),
     };
+    let mut may_be_row = false;
     for _ in 0..page.line_pointers().len() {
-        let unknown = |why: StatusError| fault(why.at(offset));
-        if visibility.is_visible(tuple).map_err(unknown)? {
+        let unreadable = |why: StatusError| fault(why.at(offset));
+        let verdict = visibility.verdict(tuple).map_err(unreadable)?;
+        may_be_row |= verdict == Verdict::InsertionUnknown;
+        if verdict.is_visible() {
+            unknown.count(verdict);
             return Ok(Some(offset));
         } else if !tuple.is_hot_updated() {
+            unknown.counted_dead += u64::from(may_be_row);
             return Ok(None);
         }
-        let (updater, next) = (visibility.updater(tuple).map_err(unknown)?, tuple.ctid());
+        let (updater, next) = (visibility.updater(tuple).map_err(unreadable)?, tuple.ctid());
         if updater.is_some() && next.block != tid.block {
             return Err(fault(HeapPageError::ChainLeavesPage(tid.offset)));
         }
         // A version that was rolled back may have been pruned, and its place used again.
         match heap.tuple(next.offset).map_err(fault)? {
             Some(newer) if Some(newer.xmin()) == updater => (offset, tuple) = (next.offset, newer),
-            _ => return Ok(None),
+            _ => {
+                unknown.counted_dead += u64::from(may_be_row);
+                return Ok(None);
+            }
         }
     }
     Err(fault(HeapPageError::ChainLoops(tid.offset)))

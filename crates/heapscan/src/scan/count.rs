@@ -4,27 +4,34 @@ use std::sync::Arc;
 
 use pagefile::{BlockNumber, Fold, ItemState, Page};
 
-use crate::{HeapPage, HeapPageError, Transactions, Visibility};
+use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 
-/// Calls `visit` with the number of each line pointer that has a visible tuple.
+/// Calls `visit` with the number of each line pointer that has a visible tuple. Returns the page's
+/// unknown rows.
 #[inline]
 pub(super) fn for_each_visible(
     page: Page<'_>,
     visibility: &mut Visibility,
     mut visit: impl FnMut(u16),
-) -> Result<(), HeapPageError> {
+) -> Result<UnknownRows, HeapPageError> {
     let heap = HeapPage::parse(page)?;
     let is_all_visible = heap.is_all_visible();
+    let mut unknown = UnknownRows::default();
     for (index, pointer) in page.line_pointers().enumerate() {
         if pointer.state() == ItemState::Normal {
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
-            if is_all_visible || visibility.is_visible(tuple).map_err(|it| it.at(number))? {
-                visit(number);
+            if !is_all_visible {
+                let verdict = visibility.verdict(tuple).map_err(|it| it.at(number))?;
+                unknown.count(verdict);
+                if !verdict.is_visible() {
+                    continue;
+                }
             }
+            visit(number);
         }
     }
-    Ok(())
+    Ok(unknown)
 }
 
 /// Folds a table's pages into what `count(*)` would give.
@@ -32,17 +39,23 @@ pub(super) fn for_each_visible(
 pub struct RowCount {
     visibility: Visibility,
     rows: u64,
+    unknown: UnknownRows,
 }
 
 impl RowCount {
     /// A fold of no pages.
     pub fn new(transactions: &Arc<Transactions>) -> Self {
-        Self { visibility: Visibility::new(transactions), rows: 0 }
+        Self { visibility: Visibility::new(transactions), rows: 0, unknown: UnknownRows::default() }
     }
 
     /// The rows so far.
     pub fn rows(&self) -> u64 {
         self.rows
+    }
+
+    /// The tuples so far that may or may not be rows.
+    pub fn unknown(&self) -> UnknownRows {
+        self.unknown
     }
 }
 
@@ -52,12 +65,13 @@ impl Fold for RowCount {
     #[inline]
     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
         let mut rows = 0;
-        for_each_visible(page, &mut self.visibility, |_| rows += 1)?;
+        self.unknown += for_each_visible(page, &mut self.visibility, |_| rows += 1)?;
         self.rows += rows;
         Ok(())
     }
 
     fn merge(&mut self, next: Self) {
         self.rows += next.rows;
+        self.unknown += next.unknown;
     }
 }

@@ -11,7 +11,7 @@ use pagefile::{
 use super::chain::{check_block, visible_version};
 use super::feed::Feed;
 use super::{Row, Table, checked, drain, row_at};
-use crate::Visibility;
+use crate::{UnknownRows, Visibility};
 
 /// The table's half of an index scan. [`Table::fetch`] starts one.
 ///
@@ -21,6 +21,7 @@ pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
     fork: Arc<Fork>,
     pool: Option<BufferPool>,
     visibility: Visibility,
+    unknown: UnknownRows,
     stream: ReadStream<Feed<B>>,
     /// The block of the last TID, and its page unless that is damaged.
     block: Option<BlockNumber>,
@@ -37,6 +38,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             fork: Arc::clone(table.source.fork()),
             pool: table.source.pool().cloned(),
             visibility: table.visibility(),
+            unknown: UnknownRows::default(),
             stream: options.open(&table.source, Feed::new(batches))?,
             block: None,
             page: None,
@@ -62,13 +64,23 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             }
             self.stream.source_mut().take();
             if let Some(page) = &self.page
-                && let Some(offset) =
-                    visible_version(&self.fork, checked(page), tid, &mut self.visibility)?
+                && let Some(offset) = visible_version(
+                    &self.fork,
+                    checked(page),
+                    tid,
+                    &mut self.visibility,
+                    &mut self.unknown,
+                )?
             {
                 break offset;
             }
         };
         Ok(self.page.as_ref().map(|page| row_at(page, offset)))
+    }
+
+    /// The TIDs so far that led to a tuple that may or may not be a row.
+    pub fn unknown(&self) -> UnknownRows {
+        self.unknown
     }
 
     /// The reading of the table so far. Reads that are still in flight are not counted.

@@ -7,13 +7,14 @@ use pagefile::{Fork, IoReport, PageReader, ReadError, Tid};
 
 use super::chain::{check_block, visible_version};
 use super::{Row, Table, checked, row_at};
-use crate::Visibility;
+use crate::{UnknownRows, Visibility};
 
 /// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
 #[derive(Debug)]
 pub struct RowReader {
     fork: Arc<Fork>,
     visibility: Visibility,
+    unknown: UnknownRows,
     reader: PageReader,
     page: Option<OwnedPage>,
 }
@@ -23,6 +24,7 @@ impl RowReader {
         Ok(Self {
             fork: Arc::clone(table.source.fork()),
             visibility: table.visibility(),
+            unknown: UnknownRows::default(),
             reader: PageReader::open(&table.source, options)?,
             page: None,
         })
@@ -37,8 +39,19 @@ impl RowReader {
         let held = self.page.take().filter(|page| page.block() == tid.block);
         let page = held.map_or_else(|| self.reader.read(tid.block, AccessClass::default()), Ok)?;
         let page = self.page.insert(page);
-        let offset = visible_version(&self.fork, checked(page), tid, &mut self.visibility)?;
+        let offset = visible_version(
+            &self.fork,
+            checked(page),
+            tid,
+            &mut self.visibility,
+            &mut self.unknown,
+        )?;
         Ok(offset.map(|offset| row_at(page, offset)))
+    }
+
+    /// The TIDs so far that led to a tuple that may or may not be a row.
+    pub fn unknown(&self) -> UnknownRows {
+        self.unknown
     }
 
     /// The reading so far.

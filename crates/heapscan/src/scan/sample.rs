@@ -5,7 +5,7 @@ use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 
 use super::{Row, Table, checked};
-use crate::{HeapPage, HeapPageError, HeapTuple, StatusError, Visibility};
+use crate::{HeapPage, HeapPageError, HeapTuple, UnknownRows, Visibility};
 
 /// How much to sample.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,8 @@ pub struct Sample {
     /// Its dead tuples and dead line pointers. What a prepared transaction has inserted is neither
     /// live nor dead.
     pub estimated_dead_rows: u64,
+    /// The tuples that may be live or dead. They are also in one of the two estimates above.
+    pub estimated_unknown: UnknownRows,
     /// The fork's own findings, and then those of the blocks that were chosen.
     pub findings: Findings,
     /// The reading that it took.
@@ -76,7 +78,7 @@ pub(super) fn take(
 
     let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
     let (mut visibility, mut findings) = (table.visibility(), fork.findings().clone());
-    let (mut sampled_blocks, mut dead) = (0, 0);
+    let (mut sampled_blocks, mut dead, mut unknown) = (0, 0, UnknownRows::default());
     while let Some(page) = stream.next_page().transpose() {
         let page = match page {
             Ok(page) => page,
@@ -86,7 +88,8 @@ pub(super) fn take(
             }
         };
         match sort_out(checked(&page), &mut visibility) {
-            Ok((live, dead_here)) => {
+            Ok(PageRows { live, dead: dead_here, unknown: unknown_here }) => {
+                unknown += unknown_here;
                 (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
                 for (offset, tuple) in live {
                     reservoir.offer(|| (Tid { block: page.block(), offset }, tuple.bytes().into()));
@@ -104,29 +107,44 @@ pub(super) fn take(
         sampled_blocks,
         estimated_live_rows: scale(reservoir.offered),
         estimated_dead_rows: scale(dead),
+        estimated_unknown: UnknownRows {
+            counted_live: scale(unknown.counted_live),
+            counted_dead: scale(unknown.counted_dead),
+        },
         findings,
         io: IoReport::of(&stream),
         rows: reservoir.kept,
     })
 }
 
-/// A page's rows, and the number of its dead ones.
+struct PageRows<'a> {
+    /// With the numbers of their line pointers.
+    live: Vec<(u16, HeapTuple<'a>)>,
+    dead: u64,
+    unknown: UnknownRows,
+}
+
+/// Follows `heapam_scan_analyze_next_tuple`.
 fn sort_out<'a>(
     page: Page<'a>,
     visibility: &mut Visibility,
-) -> Result<(Vec<(u16, HeapTuple<'a>)>, u64), HeapPageError> {
-    let mut live = Vec::with_capacity(page.line_pointers().len());
-    let mut dead = page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64;
+) -> Result<PageRows<'a>, HeapPageError> {
+    let mut rows = PageRows {
+        live: Vec::with_capacity(page.line_pointers().len()),
+        dead: page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64,
+        unknown: UnknownRows::default(),
+    };
     for tuple in HeapPage::parse(page)?.tuples() {
         let (number, tuple) = tuple?;
-        let unknown = |why: StatusError| why.at(number);
-        if visibility.is_visible(tuple).map_err(unknown)? {
-            live.push((number, tuple));
-        } else if !visibility.is_live(tuple).map_err(unknown)? {
-            dead += 1;
+        let verdict = visibility.verdict(tuple).map_err(|why| why.at(number))?;
+        rows.unknown.count(verdict);
+        if verdict.is_visible() {
+            rows.live.push((number, tuple));
+        } else if !verdict.is_live() {
+            rows.dead += 1;
         }
     }
-    Ok((live, dead))
+    Ok(rows)
 }
 
 /// `wanted` of the first `count` blocks, ascending, with every such set as likely as any other:

@@ -10,7 +10,7 @@ use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
 
 use super::count::for_each_visible;
 use super::{Row, Table, checked, credit, drain, row_at};
-use crate::Visibility;
+use crate::{UnknownRows, Visibility};
 
 /// A table's rows in physical order, either way. [`Table::scan`] starts one.
 ///
@@ -27,6 +27,7 @@ pub struct SeqScan {
     page: Option<OwnedPage>,
     /// The line pointers of that page's rows.
     visible: Vec<u16>,
+    unknown: UnknownRows,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +82,7 @@ impl SeqScan {
             position: Position::Unstarted,
             page: None,
             visible: Vec::new(),
+            unknown: UnknownRows::default(),
         })
     }
 
@@ -98,6 +100,12 @@ impl SeqScan {
             }
         };
         Ok(self.page.as_ref().map(|page| row_at(page, offset)))
+    }
+
+    /// The tuples that may or may not be rows, on the pages that the scan has entered. A page that it
+    /// enters again after a turn is counted again.
+    pub fn unknown(&self) -> UnknownRows {
+        self.unknown
     }
 
     /// The reading so far.
@@ -144,9 +152,12 @@ impl SeqScan {
 
         let page = page.map_err(|failed| self.fork.read_error(failed.into()))?;
         let add = |offset| self.visible.push(offset);
-        if let Err(why) = for_each_visible(checked(&page), &mut self.visibility, add) {
-            self.visible.clear();
-            return Err(self.fork.page_fault(block, why));
+        match for_each_visible(checked(&page), &mut self.visibility, add) {
+            Ok(unknown) => self.unknown += unknown,
+            Err(why) => {
+                self.visible.clear();
+                return Err(self.fork.page_fault(block, why));
+            }
         }
         self.page = Some(page);
         Ok(true)

@@ -3,68 +3,80 @@
 use std::sync::Arc;
 
 use pagefile::release::{MultixactLayout, Release};
-use pagefile::{Cluster, Files};
+use pagefile::{ControlFile, Files};
 
-use super::precedes;
-use super::slru::{Lack, Slru};
+use super::horizon::{Horizon, Timing};
+use super::slru::{Manifest, Missing, Slru};
 use crate::{StatusError, Xid};
 
+/// The values of `MultiXactStatus` for a member that changed the row.
 const NO_KEY_UPDATE: u8 = 4;
 const UPDATE: u8 = 5;
 /// More than there can be connections.
-const MOST_MEMBERS: u64 = 1 << 20;
+const MAX_MEMBERS: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Multixacts {
+    layout: MultixactLayout,
     offsets: Slru,
     members: Slru,
-    layout: MultixactLayout,
-    /// The first id, and the first place among the members, that the last checkpoint had not used.
-    next: (u32, u64),
-    consistent: bool,
+    horizon: Horizon,
+    /// Where the members of the multixact `horizon.next` begin.
+    next_offset: u64,
 }
 
 impl Multixacts {
-    pub fn new(files: &Arc<dyn Files>, cluster: &Cluster) -> Self {
-        let page_size = cluster.control.layout.block_size();
-        let layout = Release::nearest(cluster.control.version).multixacts;
-        let mut members = Slru::new(files, "pg_multixact/members", page_size);
+    pub fn new(files: &Arc<dyn Files>, control: &ControlFile, timing: Timing) -> Self {
+        let (layout, page_size) =
+            (Release::nearest(control.version).multixacts, control.layout.block_size());
+        let (last_offsets, _) = layout.offset_place(u32::MAX, page_size);
+        let last_members = layout.member_place(layout.max_offset(), page_size).page;
+        let mut members = Slru::new(files, "pg_multixact/members", page_size, last_members);
         members.name_digits = layout.member_name_digits;
         Self {
-            offsets: Slru::new(files, "pg_multixact/offsets", page_size),
-            members,
             layout,
-            next: (cluster.control.next_multi, cluster.control.next_multi_offset),
-            consistent: cluster.consistent,
+            offsets: Slru::new(files, "pg_multixact/offsets", page_size, last_offsets),
+            members,
+            horizon: Horizon {
+                oldest: control.recovery.oldest_multi,
+                next: control.next_multi,
+                timing,
+            },
+            next_offset: control.next_multi_offset,
         }
     }
 
-    /// The member that updated the row. `None` if the multixact is too new to have been written.
+    pub fn set_manifest(&mut self, manifest: &Manifest) {
+        self.offsets.manifest = Some(manifest.clone());
+        self.members.manifest = Some(manifest.clone());
+    }
+
+    /// The member that updated the row. `None` if the copy is sound but has no record of it.
     pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
-        let is_new = !precedes(multi, self.next.0);
         match self.find_updater(multi) {
-            _ if is_new && self.consistent => Err("it lies in the future".into()),
+            _ if self.horizon.is_impossible(multi) => Err("it lies in the future".into()),
             Ok(xid) => Ok(Some(xid)),
-            Err(lack) if is_new || (lack.may_be_unwritten && !self.consistent) => Ok(None),
-            Err(lack) => Err((*lack.why).into()),
+            Err(missing) if self.horizon.explains(multi, missing.gap) => Ok(None),
+            Err(missing) => Err((*missing.why).into()),
         }
         .map_err(|why| StatusError::Multixact { multi, why })
     }
 
-    fn offset(&self, multi: u32) -> Result<u64, Lack> {
+    fn offset(&self, multi: u32) -> Result<u64, Missing> {
         let (page, byte) = self.layout.offset_place(multi, self.offsets.page_size);
         Ok(self.layout.read_offset(&self.offsets.page(page)?[byte..]).unwrap_or(0))
     }
 
-    fn find_updater(&self, multi: u32) -> Result<Xid, Lack> {
-        // Both counters pass over 0 when they wrap round.
+    /// Follows `GetMultiXactIdMembers` and `MultiXactIdGetUpdateXid`.
+    fn find_updater(&self, multi: u32) -> Result<Xid, Missing> {
+        // Both counters skip 0 when they wrap around.
         let following = multi.wrapping_add(1).max(1);
         let (start, mask) = (self.offset(multi)?, self.layout.max_offset());
-        let end =
-            if following == self.next.0.max(1) { self.next.1 } else { self.offset(following)? };
+        let is_last = following == self.horizon.next.max(1);
+        let end = if is_last { self.next_offset } else { self.offset(following)? };
         let count = end.wrapping_sub(start) & mask;
-        if start == 0 || count > MOST_MEMBERS {
-            return Err(Lack::unwritten("its place in pg_multixact/offsets makes no sense"));
+        if start == 0 || count > MAX_MEMBERS {
+            return Err(Missing::blank("its position in pg_multixact/offsets is not valid"));
         }
         for member in (0..count).map(|index| start.wrapping_add(index) & mask) {
             let place = self.layout.member_place(member, self.members.page_size);
@@ -73,6 +85,6 @@ impl Multixacts {
                 return Ok(u32::from_le_bytes(page[place.xid..].as_chunks().0[0]));
             }
         }
-        Err(Lack::unwritten("none of them has updated the row"))
+        Err(Missing::blank("none of them has updated the row"))
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use pagefile::release::Release;
-use pagefile::{FileSpan, Files, Problem};
+use pagefile::{FileSpan, Files, Problem, ProblemKind};
 
 use crate::Xid;
 
@@ -16,7 +16,7 @@ const XID: usize = 8;
 const SUBTRANSACTION_COUNT: usize = 28;
 /// From the end of the header, where an LSN and a time follow it.
 const GID_LENGTH_FROM_END: usize = 18;
-const MOST_SUBTRANSACTIONS: u32 = 1 << 22;
+const MAX_SUBTRANSACTIONS: u32 = 1 << 22;
 const STEP_BYTES: u64 = 1 << 20;
 
 /// The prepared transactions and their subtransactions, and the files that could not be read.
@@ -38,7 +38,10 @@ pub(super) fn read(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<P
         let path = directory.join(name);
         match subtransactions(files, &path, xid as Xid, release.prepared_header) {
             Ok(more) => xids.extend(more),
-            Err(error) => problems.push(Problem::of_file(files.full_path(&path), error)),
+            Err(error) => {
+                let kind = ProblemKind::of_io(&error);
+                problems.push(Problem::of_file(files.full_path(&path), error).of_kind(kind));
+            }
         }
     }
     (xids, problems)
@@ -50,7 +53,7 @@ fn subtransactions(files: &dyn Files, path: &Path, xid: Xid, size: usize) -> io:
     let file = files.find(path)?;
     let header = file.read(0..size as u64)?;
     let word = |at: usize| Some(u32::from_le_bytes(*header.get(at..)?.first_chunk()?));
-    let (Some(MAGIC), true, Some(count @ ..=MOST_SUBTRANSACTIONS), Some(gid_length)) = (
+    let (Some(MAGIC), true, Some(count @ ..=MAX_SUBTRANSACTIONS), Some(gid_length)) = (
         word(0),
         word(XID) == Some(xid),
         word(SUBTRANSACTION_COUNT),

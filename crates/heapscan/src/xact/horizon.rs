@@ -1,0 +1,56 @@
+//! Which transactions and multixacts a copy must have a record of.
+//!
+//! A cluster that was shut down has all of them. A copy of a running server need not: a backup
+//! copies `pg_xact` at one time, the tables at others, and `pg_control` last. So a table can name
+//! transactions that began after `pg_xact` was copied, however many segments later. It can also name
+//! old ones that `VACUUM` froze, and removed from `pg_xact`, after the table was copied.
+
+use super::slru::Gap;
+
+/// What is known of the time at which the files of status were copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Timing {
+    /// The server was shut down, so no id from `next` on was given out.
+    AfterShutdown,
+    /// After the checkpoint in the control file, which wrote out all ids before `next`.
+    AfterCheckpoint,
+    /// Possibly before that checkpoint.
+    Unknown,
+}
+
+/// The range of ids, of transactions or of multixacts, that the control file gives.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Horizon {
+    pub oldest: u32,
+    pub next: u32,
+    pub timing: Timing,
+}
+
+impl Horizon {
+    pub fn is_final(&self) -> bool {
+        self.timing == Timing::AfterShutdown
+    }
+
+    /// Whether the id cannot have been given out.
+    pub fn is_impossible(&self, id: u32) -> bool {
+        self.is_final() && !precedes(id, self.next)
+    }
+
+    /// Whether a sound copy can lack the record of `id` in this way.
+    pub fn explains(&self, id: u32, gap: Gap) -> bool {
+        let is_new = !precedes(id, self.next);
+        !self.is_final()
+            && match gap {
+                Gap::Unwritten => is_new || self.timing == Timing::Unknown,
+                Gap::BeforeFirst => is_new || precedes(id, self.oldest),
+                Gap::Blank | Gap::Truncated => true,
+                Gap::NoFiles => is_new,
+                Gap::Lost => false,
+            }
+    }
+}
+
+/// Follows `TransactionIdPrecedes`.
+fn precedes(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) < 0
+}
