@@ -27,8 +27,11 @@ fuzz_target!(|input: &[u8]| {
     }
     datadir::fuzzing::tablespace_map(input);
 
-    let mut controls = [288, 292].map(|at| sealed(input, at)).into_iter();
+    let mut controls = [288, 292, 308].map(|at| sealed(input, at)).into_iter();
     let control = controls.find(|it| ControlFile::parse(it).map_err(|it| it.to_string()).is_ok());
+    if let Some(control) = &control {
+        ControlFile::parse(&ControlFile::after_recovery(control, 3, 1, 1).unwrap()).unwrap();
+    }
     write("global/pg_control", control.as_ref().unwrap_or(&CONTROL));
     write("backup_label", input);
     write("backup_manifest", input);

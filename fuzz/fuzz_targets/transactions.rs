@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use heapscan::{HeapPage, Transactions, Visibility};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use pagefile::{Cluster, Directory, Page};
+use pagefile::{Cluster, Directory, MajorVersion, Page};
 use pgscan_fuzz::pages::{self, BLOCK};
 use pgscan_fuzz::settings::Settings;
 use pgscan_fuzz::{fixture, patch, scratch, write};
@@ -14,8 +14,13 @@ use pgscan_fuzz::{fixture, patch, scratch, write};
 /// The fixture's transactions lie on the last page of each.
 const SEGMENTS: [&str; 4] =
     ["pg_xact/0000", "pg_subtrans/000F", "pg_multixact/offsets/0000", "pg_multixact/members/0000"];
+/// Where PostgreSQL 19 looks for the same multixacts.
+const WIDE_SEGMENTS: [&str; 2] =
+    ["pg_multixact/offsets/0001", "pg_multixact/members/000000000000000"];
 
 static FILES: LazyLock<[PathBuf; 4]> = LazyLock::new(|| SEGMENTS.map(|name| write(name, &[])));
+static WIDE_FILES: LazyLock<[PathBuf; 2]> =
+    LazyLock::new(|| WIDE_SEGMENTS.map(|name| write(name, &[])));
 static CLUSTER: LazyLock<Cluster> =
     LazyLock::new(|| Cluster::read(&Directory::new(fixture(18))).unwrap());
 
@@ -36,6 +41,13 @@ fuzz_target!(|input: &[u8]| {
 
     let mut cluster = CLUSTER.clone();
     cluster.consistent = !settings.flag();
+    if settings.flag() {
+        cluster.control.version = MajorVersion(19);
+        WIDE_FILES
+            .iter()
+            .zip(&segments[2..])
+            .for_each(|(path, page)| patch(path, 31 * BLOCK, page));
+    }
     let transactions = Transactions::open(Arc::new(Directory::new(scratch())), &cluster);
     let mut visibility = Visibility::new(&Arc::new(transactions));
     for (_, tuple) in table.tuples().flatten() {

@@ -9,6 +9,7 @@
 
 mod archives;
 mod backups;
+mod catalog_columns;
 mod compare;
 mod large;
 mod options;
@@ -56,6 +57,9 @@ fn agrees_with_server(major: u32) {
 
 fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
     let mut cluster = Cluster::builder(major).checksums(checksums).start();
+    if checksums {
+        catalog_columns::agree_with_server(&cluster);
+    }
     workload::run(&mut cluster, rng);
     // The last thing that the server does, so its answers are for the files as it leaves them.
     let indexes = cluster.indexes();

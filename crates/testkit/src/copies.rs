@@ -30,7 +30,7 @@ impl Copied {
 }
 
 impl Cluster {
-    /// Copies the files of the stopped server, without its WAL, and with each tablespace in place of
+    /// Copies the files of a stopped or idle server, without its WAL, and with each tablespace in place of
     /// its link.
     pub fn copy(&self) -> Copied {
         let copied = Copied::new();

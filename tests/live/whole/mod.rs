@@ -2,6 +2,7 @@
 
 mod busy;
 mod ddl;
+mod unknown;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,6 +1,7 @@
 //! The scans against tables whose rows are known by construction.
 
 mod by_tid;
+mod hot_copy;
 mod pages;
 
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! Tables laid out by hand. Their tuples have hint bits, so no `pg_xact` is needed.
+//! Tables laid out by hand. Most of their tuples have hint bits, and so need no `pg_xact`.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ const TUPLE_SIZE: usize = 32;
 pub const HOT_UPDATED: u16 = 0x4000;
 pub const HEAP_ONLY: u16 = 0x8000;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Item {
     Unused,
     DeadPointer,
@@ -22,6 +22,12 @@ pub enum Item {
         xmax: u32,
         next: u16,
         flags: u16,
+    },
+    /// Only `pg_xact` knows whether its transactions committed.
+    Unhinted {
+        xmin: u32,
+        xmax: u32,
+        infomask: u16,
     },
 }
 
@@ -37,23 +43,26 @@ pub fn payload(tid: Tid) -> [u8; 8] {
     (u64::from(tid.block) << 16 | u64::from(tid.offset)).to_le_bytes()
 }
 
-fn page(block: u32, items: &[Item]) -> Vec<u8> {
+pub fn page(block: u32, items: &[Item]) -> Vec<u8> {
     let (mut page, mut upper) = (vec![0; BLOCK_SIZE], BLOCK_SIZE);
     let mut put = |at: usize, bytes: &[u8]| page[at..at + bytes.len()].copy_from_slice(bytes);
     let words = |words: &[u16]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
     for (item, offset) in items.iter().zip(1..) {
+        let mut tuple = |xmin: u32, xmax: u32, next, flags: u16, infomask| {
+            upper -= TUPLE_SIZE;
+            put(upper, &[xmin.to_le_bytes(), xmax.to_le_bytes()].concat());
+            put(upper + 12, &words(&[0, block as u16, next, flags | 1, infomask, 24]));
+            put(upper + 24, &payload(tid(block, offset)));
+            (TUPLE_SIZE as u32) << 17 | 1 << 15 | upper as u32
+        };
         let pointer = match *item {
             Item::Unused => 0,
             Item::DeadPointer => 3 << 15,
             Item::Redirect(to) => 2 << 15 | u32::from(to),
             Item::Tuple { xmin, xmax, next, flags } => {
-                upper -= TUPLE_SIZE;
-                let hints = 0x0100 | if xmax == 0 { 0x0800 } else { 0x0400 };
-                put(upper, &[xmin.to_le_bytes(), xmax.to_le_bytes()].concat());
-                put(upper + 12, &words(&[0, block as u16, next, flags | 1, hints, 24]));
-                put(upper + 24, &payload(tid(block, offset)));
-                (TUPLE_SIZE as u32) << 17 | 1 << 15 | upper as u32
+                tuple(xmin, xmax, next, flags, 0x0100 | if xmax == 0 { 0x0800 } else { 0x0400 })
             }
+            Item::Unhinted { xmin, xmax, infomask } => tuple(xmin, xmax, offset, 0, infomask),
         };
         put(20 + 4 * usize::from(offset), &pointer.to_le_bytes());
     }
