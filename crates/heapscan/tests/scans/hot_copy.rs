@@ -103,7 +103,7 @@ fn any_number_of_segments_may_be_missing_at_the_end() {
         [Some(Verdict::Live), UNKNOWN, UNKNOWN, UNKNOWN]
     );
     // Transaction ids wrap around after the segment 0FFF.
-    let copy = Copy::new(&[0xFFE], 0xFFE, 2);
+    let copy = Copy::new(&[0xFFE], 0xFFD, 2);
     assert_eq!(
         [0xFFF, 0, 1, 0xFFD].map(|it| copy.verdict_in(it)),
         [UNKNOWN, UNKNOWN, UNKNOWN, None]
