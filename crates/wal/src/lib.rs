@@ -1,3 +1,28 @@
-//! Replays PostgreSQL's WAL over a copy of a cluster, without a server and without writing.
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
+
+// Replay has two phases.
+//
+// 1. `read` goes through the WAL once. `state` notes what each record does to files and directories,
+//    and hands its changes to pages to `store`, which sorts them by block.
+// 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from the
+//    store, and `redo` applies them.
+
+mod entry;
+mod error;
+mod fields;
+mod format;
+mod image;
+#[doc(hidden)]
+pub mod inspect;
+mod overlay;
+mod read;
+mod record;
+mod redo;
+mod replay;
+mod state;
+mod store;
+
+pub use crate::error::{Break, ReplayError};
+pub use crate::read::{WalDirectory, WalSource};
+pub use crate::replay::{Replayed, Unapplied, replay};

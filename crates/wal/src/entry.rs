@@ -1,0 +1,129 @@
+//! What the store keeps about one change to one page, and the form in which it keeps it.
+
+use pagefile::{BlockNumber, Lsn};
+
+use crate::fields::{Cursor, Fault, Result};
+use crate::image::{Compression, ImageLayout};
+use crate::redo::Change;
+
+const IMAGE: u8 = 0;
+const CHANGE: u8 = 1;
+const INITIALIZING_CHANGE: u8 = 2;
+const UNAPPLIED_INIT: u8 = 3;
+const ZERO: u8 = 4;
+const STATUS: u8 = 5;
+const WRITE: u8 = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Entry<'a> {
+    /// A full-page image. Images are most of a typical WAL, so they stay there until they are needed.
+    Image {
+        record: Lsn,
+        end: Lsn,
+        offset: u32,
+        layout: ImageLayout,
+    },
+    Change {
+        change: Change<'a>,
+        initializes: bool,
+    },
+    /// A record that we cannot apply builds the page from nothing.
+    UnappliedInit,
+
+    /// A new page of `pg_xact` or `pg_multixact`.
+    Zero,
+    /// The outcome of the transaction at this position in a page of `pg_xact`.
+    Status {
+        position: u32,
+        status: u8,
+    },
+    /// Bytes for a page of `pg_multixact`.
+    Write {
+        at: u16,
+        bytes: &'a [u8],
+    },
+}
+
+impl<'a> Entry<'a> {
+    /// Whether the page's earlier contents no longer matter.
+    #[inline]
+    pub fn replaces_page(&self) -> bool {
+        matches!(self, Self::Image { .. } | Self::Change { initializes: true, .. } | Self::Zero)
+    }
+
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
+        match *self {
+            Self::Image { record, end, offset, layout } => {
+                put(&[IMAGE, layout.compression as u8]);
+                put(&record.0.to_le_bytes());
+                put(&end.0.to_le_bytes());
+                put(&offset.to_le_bytes());
+                put(&layout.stored_len.to_le_bytes());
+                put(&layout.hole_offset.to_le_bytes());
+                put(&layout.hole_len.to_le_bytes());
+            }
+            Self::Change { change, initializes } => {
+                let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
+                // What redo needs of the main data is at its start, and is smaller than a page.
+                let main = &change.main[..change.main.len().min(u16::MAX.into())];
+                put(&[kind, change.rmgr, change.info, change.id, change.blocks.len() as u8]);
+                put(&change.lsn.0.to_le_bytes());
+                put(&change.xid.to_le_bytes());
+                put(&(main.len() as u16).to_le_bytes());
+                put(change.blocks);
+                put(main);
+                put(change.data);
+            }
+            Self::UnappliedInit => put(&[UNAPPLIED_INIT]),
+            Self::Zero => put(&[ZERO]),
+            Self::Status { position, status } => {
+                put(&[STATUS, status]);
+                put(&position.to_le_bytes());
+            }
+            Self::Write { at, bytes } => {
+                put(&[WRITE]);
+                put(&at.to_le_bytes());
+                put(bytes);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn decode(block: BlockNumber, bytes: &'a [u8]) -> Result<Self> {
+        const INVALID: Fault = Fault("the stored change is invalid");
+        let mut fields = Cursor(bytes);
+        Ok(match fields.u8()? {
+            IMAGE => {
+                let compression =
+                    *Compression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
+                Self::Image {
+                    record: Lsn(fields.u64()?),
+                    end: Lsn(fields.u64()?),
+                    offset: fields.u32()?,
+                    layout: ImageLayout {
+                        stored_len: fields.u16()?,
+                        hole_offset: fields.u16()?,
+                        hole_len: fields.u16()?,
+                        compression,
+                    },
+                }
+            }
+            kind @ (CHANGE | INITIALIZING_CHANGE) => {
+                let [rmgr, info, id, blocks_len] = fields.array()?;
+                let (lsn, xid, main_len) = (Lsn(fields.u64()?), fields.u32()?, fields.u16()?);
+                let (blocks, main) =
+                    (fields.take(blocks_len.into())?, fields.take(main_len.into())?);
+                let change =
+                    Change { lsn, xid, rmgr, info, id, block, blocks, main, data: fields.0 };
+                Self::Change { change, initializes: kind == INITIALIZING_CHANGE }
+            }
+            UNAPPLIED_INIT => Self::UnappliedInit,
+            ZERO => Self::Zero,
+            STATUS => Self::Status { status: fields.u8()?, position: fields.u32()? },
+            WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },
+            _ => return Err(INVALID),
+        })
+    }
+}

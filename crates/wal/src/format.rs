@@ -1,0 +1,193 @@
+//! What differs in the WAL between major versions, one row for each.
+
+use pagefile::MajorVersion;
+
+/// The IDs of the resource managers, from `access/rmgrlist.h`.
+pub(crate) mod rmgr {
+    pub const XLOG: u8 = 0;
+    pub const TRANSACTION: u8 = 1;
+    pub const STORAGE: u8 = 2;
+    pub const CLOG: u8 = 3;
+    pub const DATABASE: u8 = 4;
+    pub const TABLESPACE: u8 = 5;
+    pub const MULTIXACT: u8 = 6;
+    pub const RELATION_MAP: u8 = 7;
+    pub const HEAP2: u8 = 9;
+    pub const HEAP: u8 = 10;
+    pub const BTREE: u8 = 11;
+    pub const HASH: u8 = 12;
+    pub const GIN: u8 = 13;
+    pub const SEQUENCE: u8 = 15;
+    pub const GENERIC: u8 = 20;
+    pub const LAST_BUILT_IN: u8 = 21;
+    pub const FIRST_CUSTOM: u8 = 128;
+}
+
+/// The bits of `bimg_info`. A method that the version lacks has no bit.
+#[derive(Debug)]
+pub(crate) struct ImageBits {
+    pub apply: u8,
+    pub pglz: u8,
+    pub lz4: u8,
+    pub zstd: u8,
+}
+
+/// What a record of the heap2 types 0x10, 0x20 and 0x30 holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cleanup {
+    /// Redirected, dead and unused line pointers.
+    Prune,
+    /// Dead line pointers that become unused.
+    Vacuum,
+    /// A new header for each frozen tuple.
+    FreezeTuples,
+    /// New headers, each shared by several frozen tuples.
+    FreezePlans,
+    /// Any of those, as its flags say. They begin at this byte of the first two.
+    Combined { flags_at: usize },
+    /// Nothing that concerns a page.
+    Nothing,
+}
+
+/// What a record of the database resource manager does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum DatabaseAction {
+    CopyFiles,
+    CreateEmpty,
+    /// Removes the database's directory in one tablespace.
+    DropOne,
+    /// Removes its directories in a list of tablespaces.
+    DropList,
+}
+
+/// The layouts and rules of one major version.
+#[derive(Debug)]
+pub(crate) struct Format {
+    /// `XLOG_PAGE_MAGIC`.
+    pub magic: u16,
+    /// `XLP_FIRST_IS_OVERWRITE_CONTRECORD`.
+    pub overwrite_flag: u16,
+    pub image: ImageBits,
+    /// By record type, from 0x00 on.
+    pub database_actions: &'static [DatabaseAction],
+    /// The size of `xl_xact_stats_item`.
+    pub stats_item_size: usize,
+    /// Whether the names of the files in `pg_twophase` begin with the epoch.
+    pub prepared_names_have_epoch: bool,
+    /// Where a multixact truncation record has the oldest ID and the oldest member that are kept.
+    pub multixact_cutoffs_at: [usize; 2],
+
+    /// Whether compaction puts items in line pointer order. If not, it keeps their physical order.
+    pub compacts_in_pointer_order: bool,
+    /// Whether pruning removes unused line pointers from the end of the array.
+    pub pruning_trims_pointers: bool,
+    /// By record type, from 0x10 on.
+    pub cleanups: [Cleanup; 3],
+    /// Whether marking a page all-visible sets its LSN, if hint bits are logged. Late minor releases
+    /// of 12 do so too, but the WAL does not name the minor release, and no figure depends on it.
+    pub all_visible_sets_lsn: bool,
+    /// Whether inserts set `pd_prune_xid`, and marking a page all-visible clears it.
+    pub inserts_set_prune_xid: bool,
+
+    /// Whether B-trees have posting lists, which changed the split, vacuum and metapage records.
+    pub btree_posting_lists: bool,
+    /// Whether deleted B-tree pages hold a 64-bit transaction ID. The same release changed the
+    /// delete and metapage records.
+    pub btree_full_xids: bool,
+    pub btree_vacuum_clears_cycle_id: bool,
+    /// Whether a hash squeeze sets the LSN of the page that it fills even if it adds nothing.
+    pub hash_squeeze_always_sets_lsn: bool,
+}
+
+const V12: Format = Format {
+    magic: 0xD101,
+    overwrite_flag: 8,
+    image: ImageBits { apply: 4, pglz: 2, lz4: 0, zstd: 0 },
+    database_actions: &[DatabaseAction::CopyFiles, DatabaseAction::DropOne],
+    stats_item_size: 12,
+    prepared_names_have_epoch: false,
+    multixact_cutoffs_at: [8, 16],
+    compacts_in_pointer_order: false,
+    pruning_trims_pointers: false,
+    cleanups: [Cleanup::Prune, Cleanup::FreezeTuples, Cleanup::Nothing],
+    all_visible_sets_lsn: false,
+    inserts_set_prune_xid: false,
+    btree_posting_lists: false,
+    btree_full_xids: false,
+    btree_vacuum_clears_cycle_id: false,
+    hash_squeeze_always_sets_lsn: true,
+};
+
+const V13: Format = Format {
+    magic: 0xD106,
+    database_actions: &[DatabaseAction::CopyFiles, DatabaseAction::DropList],
+    all_visible_sets_lsn: true,
+    btree_posting_lists: true,
+    ..V12
+};
+
+const V14: Format = Format {
+    magic: 0xD10D,
+    compacts_in_pointer_order: true,
+    cleanups: [Cleanup::Prune, Cleanup::Vacuum, Cleanup::FreezeTuples],
+    btree_full_xids: true,
+    ..V13
+};
+
+const V15: Format = Format {
+    magic: 0xD110,
+    image: ImageBits { apply: 2, pglz: 4, lz4: 8, zstd: 16 },
+    database_actions: &[
+        DatabaseAction::CopyFiles,
+        DatabaseAction::CreateEmpty,
+        DatabaseAction::DropList,
+    ],
+    pruning_trims_pointers: true,
+    ..V14
+};
+
+const V16: Format = Format {
+    magic: 0xD113,
+    cleanups: [Cleanup::Prune, Cleanup::Vacuum, Cleanup::FreezePlans],
+    ..V15
+};
+
+const V17: Format = Format {
+    magic: 0xD116,
+    prepared_names_have_epoch: true,
+    cleanups: [Cleanup::Combined { flags_at: 1 }; 3],
+    hash_squeeze_always_sets_lsn: false,
+    ..V16
+};
+
+const V18: Format =
+    Format { magic: 0xD118, stats_item_size: 16, btree_vacuum_clears_cycle_id: true, ..V17 };
+
+const V19: Format = Format {
+    magic: 0xD122,
+    overwrite_flag: 4,
+    multixact_cutoffs_at: [4, 8],
+    cleanups: [Cleanup::Combined { flags_at: 0 }; 3],
+    inserts_set_prune_xid: true,
+    ..V18
+};
+
+impl Format {
+    /// The row of `major`. A version without a row is not guessed at.
+    pub fn of(major: MajorVersion) -> Option<&'static Self> {
+        const ROWS: &[Format] = &[V12, V13, V14, V15, V16, V17, V18, V19];
+        ROWS.get(major.0.checked_sub(12)? as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_supported_version_has_a_row() {
+        for major in MajorVersion::OLDEST.0..=MajorVersion::NEWEST.0 {
+            assert!(Format::of(MajorVersion(major)).is_some(), "{major}");
+        }
+    }
+}

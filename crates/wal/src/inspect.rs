@@ -1,0 +1,124 @@
+//! Single steps of replay, for tests, benchmarks and fuzz targets. This is not part of the API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pagefile::release::Release;
+use pagefile::{BlockNumber, Cluster, Files, Lsn, ScanOptions};
+
+use crate::entry::Entry;
+use crate::overlay::{Paths, RelationFile};
+use crate::read::Plan;
+use crate::record::{BlockRef, Record};
+use crate::redo::Rules;
+use crate::replay::{replay_within, rules, walk};
+use crate::state::{BlockNumbers, Effect};
+use crate::store::Limits;
+use crate::{ReplayError, Replayed, WalSource};
+
+/// Like [`replay`](crate::replay()), but sorts in batches of `batch_bytes`, and keeps only one of
+/// them in memory. A small WAL then takes the paths that a large one does.
+///
+/// # Errors
+/// As for [`replay`](crate::replay()).
+pub fn replay_in_batches(
+    files: Arc<dyn Files>,
+    cluster: &Cluster,
+    wal: &dyn WalSource,
+    batch_bytes: usize,
+) -> Result<Replayed, ReplayError> {
+    let limits = Limits { batch_bytes, memory_bytes: batch_bytes };
+    replay_within(files, cluster, wal, &ScanOptions::new(), limits)
+}
+
+/// One record of the WAL.
+#[derive(Debug)]
+pub struct RecordView<'a> {
+    /// Where it starts.
+    pub start: Lsn,
+    /// Its resource manager.
+    pub rmgr: u8,
+    /// Its type.
+    pub info: u8,
+    /// The whole of it, header included.
+    pub bytes: &'a [u8],
+    record: &'a Record<'a>,
+    blocks: &'a [BlockRef],
+    main: &'a [u8],
+    paths: &'a Paths,
+    rules: Rules,
+}
+
+/// One block of a record.
+#[derive(Debug)]
+pub struct BlockView<'a> {
+    /// Its ID in the record.
+    pub id: u8,
+    /// Its number in its fork.
+    pub block: BlockNumber,
+    /// Whether redo starts from the logged image.
+    pub applies_image: bool,
+    /// Whether redo starts from zeros.
+    pub will_init: bool,
+    view: &'a RecordView<'a>,
+    reference: &'a BlockRef,
+}
+
+/// Calls `visit` with each record that [`replay`](crate::replay()) would use.
+///
+/// # Errors
+/// As for [`replay`](crate::replay()).
+pub fn for_each_record(
+    files: &dyn Files,
+    cluster: &Cluster,
+    wal: &dyn WalSource,
+    mut visit: impl FnMut(&RecordView<'_>),
+) -> Result<(), ReplayError> {
+    let plan = Plan::new(files, cluster, wal)?;
+    let (paths, rules) =
+        (&Paths::new(Release::nearest(cluster.control.version)), rules(cluster, &plan));
+    walk(&plan, wal, &ScanOptions::new(), |record, blocks, main| {
+        let &Record { start, rmgr, info, bytes, .. } = record;
+        visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
+        Ok(())
+    })
+    .map(drop)
+}
+
+impl RecordView<'_> {
+    /// The blocks that it names.
+    pub fn blocks(&self) -> impl Iterator<Item = BlockView<'_>> {
+        self.blocks.iter().map(|reference| {
+            let &BlockRef { id, block, applies_image, will_init, .. } = reference;
+            BlockView { id, block, applies_image, will_init, view: self, reference }
+        })
+    }
+}
+
+impl BlockView<'_> {
+    /// The first segment of its fork, within the data directory.
+    pub fn path(&self) -> PathBuf {
+        let &BlockRef { locator, fork, .. } = self.reference;
+        let file = RelationFile { filenode: locator.filenode, fork, segment: 0 };
+        self.view.paths.of_database(locator.dir).join(file.name())
+    }
+
+    /// Overwrites `page` with the logged image. `None` if there is none.
+    pub fn restore_image(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
+        let stored = self.view.record.image_of(self.reference);
+        Some(self.reference.image?.restore(stored, page).map_err(|fault| fault.0))
+    }
+
+    /// Applies the record to `page`, whatever its LSN. `None` if replay would restore an image
+    /// instead, or would leave the block alone.
+    pub fn redo(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
+        let RecordView { record, blocks, main, rules, .. } = *self.view;
+        let numbers = BlockNumbers::of(blocks);
+        let effect = Effect::of(record, self.reference, &numbers, main);
+        let Effect::Entry(Entry::Change { change, initializes }) = effect else { return None };
+        if initializes {
+            page.fill(0);
+        }
+        Some(change.apply(page, rules).map_err(|fault| fault.0))
+    }
+}

@@ -1,0 +1,221 @@
+//! The replayed files of one database's directory.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use pagefile::span::Fault;
+use pagefile::{BlockNumber, FileSpan, Oid, ProblemKind};
+
+use super::pages::Content;
+use super::paths::RelationFile;
+use super::{ReplayedFiles, not_found, optional};
+use crate::record::{DatabaseDir, fork};
+use crate::state::{Database, History, Relation};
+
+const RELATION_MAP: &str = "pg_filenode.map";
+const VERSION_FILE: &str = "PG_VERSION";
+/// The number of segments in the largest relation, with the default sizes.
+const MAX_LISTED_SEGMENTS: u32 = 1 << 15;
+
+pub(super) struct DatabaseFiles<'a> {
+    files: &'a ReplayedFiles,
+    /// `None` if the WAL does not mention it.
+    state: Option<&'a Database>,
+    /// Where the copy has the files that it starts from.
+    source: Option<PathBuf>,
+    dir: DatabaseDir,
+}
+
+impl<'a> DatabaseFiles<'a> {
+    pub fn new(files: &'a ReplayedFiles, dir: DatabaseDir) -> Self {
+        let state = files.storage.databases.get(&dir);
+        let source = state.map_or(Some(dir), |it| it.source).map(|it| files.paths.of_database(it));
+        Self { files, state, source, dir }
+    }
+
+    fn was_created(&self) -> bool {
+        self.state.is_some_and(|it| it.was_created)
+    }
+
+    fn relation(&self, filenode: Oid) -> Option<&'a Relation> {
+        self.state?.relations.get(&filenode)
+    }
+
+    fn history(&self, filenode: Oid, fork: u8) -> Option<&'a History> {
+        self.relation(filenode)?.forks[usize::from(fork)].as_deref()
+    }
+
+    fn was_dropped(&self, filenode: Oid) -> bool {
+        self.relation(filenode).is_some_and(|it| it.was_dropped)
+    }
+
+    fn copied_names(&self) -> io::Result<Vec<OsString>> {
+        self.files.copy.list(self.source.as_ref().ok_or_else(not_found)?)
+    }
+
+    /// An unlogged relation is one with an init fork. Listing the directory once is cheaper than
+    /// looking for that file beside each relation.
+    fn is_unlogged(&self, filenode: Oid) -> bool {
+        let list = || {
+            let Ok(names) = self.copied_names() else { return None };
+            let files = names.iter().filter_map(|name| RelationFile::parse(name.to_str()?));
+            let forks = files.filter(|file| file.fork == fork::INIT);
+            Some(Arc::new(forks.map(|file| file.filenode).collect::<HashSet<_>>()))
+        };
+        let copy_has_init_fork = || match self.files.init_forks(self.dir, list) {
+            Some(filenodes) => filenodes.contains(&filenode),
+            None => self.copied(RelationFile { filenode, fork: fork::INIT, segment: 0 }).is_ok(),
+        };
+        self.history(filenode, fork::INIT).is_some()
+            || !self.was_dropped(filenode) && copy_has_init_fork()
+    }
+
+    /// The file whose contents `file` has after recovery. Follows `ResetUnloggedRelations`.
+    fn after_reset(&self, file: RelationFile) -> Option<RelationFile> {
+        match file.fork {
+            fork::INIT => Some(file),
+            _ if !self.is_unlogged(file.filenode) => Some(file),
+            fork::MAIN => Some(RelationFile { fork: fork::INIT, ..file }),
+            _ => None,
+        }
+    }
+
+    /// The path of the copy's file that `name` starts from, if any.
+    pub fn source_of(&self, name: &str) -> Option<PathBuf> {
+        match RelationFile::parse(name) {
+            Some(file) => self.copied_path(self.after_reset(file)?),
+            None => Some(self.source.as_ref()?.join(name)),
+        }
+    }
+
+    fn copied_path(&self, file: RelationFile) -> Option<PathBuf> {
+        let source = self.source.as_ref().filter(|_| !self.was_dropped(file.filenode))?;
+        Some(source.join(file.name()))
+    }
+
+    fn copied(&self, file: RelationFile) -> io::Result<FileSpan> {
+        self.files.copy.find(&self.copied_path(file).ok_or_else(not_found)?)
+    }
+
+    pub fn find(&self, name: &str) -> io::Result<FileSpan> {
+        if let Some(file) = RelationFile::parse(name) {
+            let file = self.after_reset(file).ok_or_else(not_found)?;
+            return match self.history(file.filenode, file.fork) {
+                Some(history) => self.replayed(file, history),
+                None => self.copied(file),
+            };
+        }
+        match (name, self.state) {
+            (RELATION_MAP, Some(Database { relation_map: Some(map), .. })) => {
+                Ok(FileSpan::from_bytes(map.clone()))
+            }
+            (VERSION_FILE, Some(Database { has_version_file: true, .. })) => {
+                Ok(FileSpan::from_bytes(format!("{}\n", self.files.version).into()))
+            }
+            _ => self.files.copy.find(&self.source_of(name).ok_or_else(not_found)?),
+        }
+    }
+
+    fn replayed(&self, file: RelationFile, history: &History) -> io::Result<FileSpan> {
+        let layout = self.files.redo.layout;
+        let first = file.segment.checked_mul(layout.segment_blocks()).ok_or_else(not_found)?;
+        let bytes_before = |block: BlockNumber| {
+            let blocks = block.saturating_sub(first).min(layout.segment_blocks());
+            u64::from(blocks) * layout.block_size() as u64
+        };
+        let mut copied = optional(self.copied(file))?;
+        if let Some(limit) = history.truncated_to {
+            copied = copied.map(|span| span.slice(0..bytes_before(limit)));
+        }
+        let copied_size = copied.as_ref().map_or(0, FileSpan::size);
+        let mut size = copied_size.max(bytes_before(history.min_blocks));
+        let copied_end = first.saturating_add((copied_size / layout.block_size() as u64) as u32);
+        if size > copied_size && !self.may_extend(file, history, copied.is_some(), copied_end)? {
+            size = copied_size;
+        }
+        let is_empty_but_there = file.segment == 0 && history.was_created;
+        if copied.is_none() && size == 0 && !is_empty_but_there {
+            return Err(not_found());
+        }
+        Ok(self.files.redo.file(Content::Relation, history, first, copied, size))
+    }
+
+    /// A server pads a file with zeros up to any block that a record names. That would hide a file or
+    /// segment that is missing from the copy, so here it is done only if the WAL explains it.
+    fn may_extend(
+        &self,
+        file: RelationFile,
+        history: &History,
+        is_copied: bool,
+        copied_end: BlockNumber,
+    ) -> io::Result<bool> {
+        let segment_blocks = self.files.redo.layout.segment_blocks();
+        let size_of = |segment| self.copied(RelationFile { segment, ..file }).map(|it| it.size());
+        if !is_copied {
+            // The creation of a main fork is always logged.
+            let existed = file.fork == fork::MAIN && !history.was_created;
+            if existed && optional(size_of(0))?.is_none() {
+                return Ok(false);
+            }
+            // A hash index can grow by a quarter with one record. Nothing grows faster.
+            let logged_segments = history.references.saturating_mul(2) / u64::from(segment_blocks);
+            let reach = 1 + u64::from(file.segment / 4) + logged_segments;
+            let nearest = u64::from(file.segment).saturating_sub(reach) as u32;
+            if nearest > 0 && optional(size_of(nearest))?.is_none() {
+                let block = history.min_blocks - 1;
+                let message = format!("the WAL names block {block}, far beyond the file's end");
+                return Err(Fault::error(ProblemKind::Wal, message));
+            }
+        }
+        // If the next segment was copied, this one was full by then, and its growth must be logged.
+        let next = file.segment.saturating_add(1);
+        let end = next.saturating_mul(segment_blocks);
+        let next_is_copied = history.truncated_to.is_none_or(|limit| limit > end)
+            && size_of(next).is_ok_and(|size| size > 0);
+        Ok(!next_is_copied || self.files.redo.touches(history, copied_end..end)?)
+    }
+
+    pub fn list(&self) -> io::Result<Vec<OsString>> {
+        let copied = match self.was_created() {
+            true => optional(self.copied_names())?.unwrap_or_default(),
+            false => self.copied_names()?,
+        };
+        let (mut names, mut files) = (BTreeSet::new(), Vec::new());
+        for name in copied {
+            match name.to_str().and_then(RelationFile::parse) {
+                Some(file) if self.was_dropped(file.filenode) => {}
+                Some(file) => files.push(file),
+                None => _ = names.insert(name),
+            }
+        }
+        if let Some(state) = self.state {
+            names.extend(state.relation_map.as_ref().map(|_| RELATION_MAP.into()));
+            names.extend(state.has_version_file.then(|| VERSION_FILE.into()));
+            state.relations.keys().for_each(|&filenode| self.list_logged(filenode, &mut files));
+        }
+        for file in files {
+            if file.fork == fork::INIT {
+                names.insert(RelationFile { fork: fork::MAIN, ..file }.name().into());
+            }
+            if file.fork == fork::INIT || !self.is_unlogged(file.filenode) {
+                names.insert(file.name().into());
+            }
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    /// Adds the segments that the WAL gives a relation. A main fork that should be in the copy and is
+    /// not there is listed too, so that whoever opens it learns that it is missing.
+    fn list_logged(&self, filenode: Oid, files: &mut Vec<RelationFile>) {
+        for fork in fork::MAIN..=fork::INIT {
+            let Some(history) = self.history(filenode, fork) else { continue };
+            let count = history.min_blocks.div_ceil(self.files.redo.layout.segment_blocks());
+            let segments = 0..count.clamp(history.was_created.into(), MAX_LISTED_SEGMENTS);
+            files.extend(segments.map(|segment| RelationFile { filenode, fork, segment }));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The files of a copy as they are after recovery.
+
+mod database;
+mod pages;
+mod paths;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, io};
+
+use foldhash::{HashMap, HashSet};
+use pagefile::{BackupLabel, ControlFile, FileSpan, Files, MajorVersion, Oid, ScanOptions, Sealed};
+
+use self::database::DatabaseFiles;
+use self::pages::Content;
+pub(crate) use self::pages::Redo;
+use self::paths::Folder;
+pub(crate) use self::paths::{Paths, RelationFile};
+use crate::record::DatabaseDir;
+use crate::state::{Slru, Storage, Transactions};
+
+const CONTROL_FILE: &str = "global/pg_control";
+
+/// The relations with an init fork in a directory of the copy, or `None` if it cannot be listed.
+type InitForks = Option<Arc<HashSet<Oid>>>;
+
+pub(crate) struct ReplayedFiles {
+    copy: Arc<dyn Files>,
+    version: MajorVersion,
+    paths: Paths,
+    redo: Arc<Redo>,
+    storage: Storage,
+    transactions: Transactions,
+    control_file: FileSpan,
+    /// The first unused transaction ID with its epoch, if the names in `pg_twophase` have one.
+    next_full_xid: Option<u64>,
+    init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
+}
+
+fn not_found() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "no such file or directory after WAL replay")
+}
+
+fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The transaction of a file in `pg_twophase`, without its epoch.
+fn prepared_xid(name: &str) -> Option<u32> {
+    u64::from_str_radix(name, 16).ok().map(|xid| xid as u32)
+}
+
+impl ReplayedFiles {
+    pub fn new(
+        copy: Arc<dyn Files>,
+        paths: Paths,
+        redo: Redo,
+        storage: Storage,
+        transactions: Transactions,
+    ) -> Result<Self, pagefile::ControlError> {
+        let bytes = ControlFile::after_recovery(
+            &copy.read_small(Path::new(CONTROL_FILE))?,
+            transactions.next_xid,
+            transactions.next_multi,
+            transactions.next_multi_offset,
+        )?;
+        let control = ControlFile::parse(&bytes)?;
+        let next_full_xid =
+            u64::from(control.recovery.xid_epoch) << 32 | u64::from(control.next_xid);
+        Ok(Self {
+            copy,
+            version: control.version,
+            paths,
+            next_full_xid: redo.rules.format.prepared_names_have_epoch.then_some(next_full_xid),
+            redo: Arc::new(redo),
+            storage,
+            transactions,
+            control_file: FileSpan::from_bytes(bytes),
+            init_forks: Mutex::default(),
+        })
+    }
+
+    fn init_forks(&self, dir: DatabaseDir, list: impl FnOnce() -> InitForks) -> InitForks {
+        let mut known = self.init_forks.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(dir).or_insert_with(list).clone()
+    }
+
+    fn slru(&self, directory: &Path) -> Option<&Slru> {
+        let Transactions { statuses, offsets, members, .. } = &self.transactions;
+        [statuses, offsets, members].into_iter().find(|it| directory == Path::new(it.directory))
+    }
+
+    fn find_in_slru(&self, slru: &Slru, segment: u64, path: &Path) -> io::Result<FileSpan> {
+        let copied =
+            if slru.was_removed(segment) { Err(not_found()) } else { self.copy.find(path) };
+        let Some(history) = slru.segments.get(&segment) else { return copied };
+        let copied = optional(copied)?;
+        let logged_size = u64::from(history.min_blocks) * self.redo.layout.block_size() as u64;
+        let size = logged_size.max(copied.as_ref().map_or(0, FileSpan::size));
+        Ok(self.redo.file(Content::Slru, history, 0, copied, size))
+    }
+
+    fn prepared_name(&self, xid: u32) -> String {
+        match self.next_full_xid {
+            Some(next) => {
+                let age = (next as u32).wrapping_sub(xid);
+                format!("{:016X}", next.wrapping_sub(age.into()))
+            }
+            None => format!("{xid:08X}"),
+        }
+    }
+
+    fn is_dropped_tablespace(&self, folder: Folder) -> bool {
+        use Folder::{Database, Databases, Tablespace};
+        let (Database(DatabaseDir { tablespace, .. })
+        | Databases(tablespace)
+        | Tablespace(tablespace)) = folder
+        else {
+            return false;
+        };
+        self.storage.tablespaces.get(&tablespace) == Some(&false)
+    }
+
+    /// The copy's names in `directory` that `keep` accepts, and `added`. If there is something to add,
+    /// or `exists` says so, the copy need not have the directory.
+    fn merge(
+        &self,
+        directory: &Path,
+        exists: bool,
+        keep: impl Fn(&str) -> bool,
+        added: impl Iterator<Item = String>,
+    ) -> io::Result<Vec<OsString>> {
+        let mut names: BTreeSet<OsString> = added.map(OsString::from).collect();
+        let copied = match exists || !names.is_empty() {
+            true => optional(self.copy.list(directory))?.unwrap_or_default(),
+            false => self.copy.list(directory)?,
+        };
+        names.extend(copied.into_iter().filter(|name| name.to_str().is_none_or(&keep)));
+        Ok(names.into_iter().collect())
+    }
+
+    fn list_databases(&self, directory: &Path, tablespace: Oid) -> io::Result<Vec<OsString>> {
+        let Storage { databases, tablespaces } = &self.storage;
+        let keep = |name: &str| {
+            let dir = name.parse().ok().map(|database| DatabaseDir { tablespace, database });
+            dir.and_then(|dir| databases.get(&dir)).is_none_or(|it| it.source.is_some())
+        };
+        let created =
+            databases.iter().filter(|(dir, it)| dir.tablespace == tablespace && it.was_created);
+        let added = created.map(|(dir, _)| dir.database.to_string());
+        self.merge(directory, tablespaces.contains_key(&tablespace), keep, added)
+    }
+
+    /// The path of the copy's file that the replayed file at `path` starts from, if any.
+    fn source_of(&self, path: &Path) -> Option<PathBuf> {
+        match split(path).map(|(directory, name)| (self.paths.folder(directory), name)) {
+            Some((Folder::Database(dir), name)) => DatabaseFiles::new(self, dir).source_of(name),
+            _ => Some(path.to_owned()),
+        }
+    }
+}
+
+fn split(path: &Path) -> Option<(&Path, &str)> {
+    Some((path.parent()?, path.file_name()?.to_str()?))
+}
+
+impl Sealed for ReplayedFiles {}
+
+impl Files for ReplayedFiles {
+    fn find(&self, path: &Path) -> io::Result<FileSpan> {
+        let Some((directory, name)) = split(path) else { return self.copy.find(path) };
+        if path == Path::new(CONTROL_FILE) {
+            return Ok(self.control_file.clone());
+        }
+        if let Some(slru) = self.slru(directory)
+            && let Some(segment) = slru.segment_named(name)
+        {
+            return self.find_in_slru(slru, segment, path);
+        }
+        match self.paths.folder(directory) {
+            folder if self.is_dropped_tablespace(folder) => Err(not_found()),
+            Folder::Root if name == BackupLabel::PATH => Err(not_found()),
+            Folder::Database(dir) => DatabaseFiles::new(self, dir).find(name),
+            Folder::Prepared => {
+                match prepared_xid(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
+                    Some(file) => file.clone().map(FileSpan::from_bytes).ok_or_else(not_found),
+                    None => self.copy.find(path),
+                }
+            }
+            _ => self.copy.find(path),
+        }
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        if let Some(slru) = self.slru(directory) {
+            let keep =
+                |name: &str| !slru.segment_named(name).is_some_and(|it| slru.was_removed(it));
+            let added = slru.segments.keys().map(|&segment| slru.name_of(segment));
+            return self.merge(directory, false, keep, added);
+        }
+        let (tablespaces, prepared) = (&self.storage.tablespaces, &self.transactions.prepared);
+        match self.paths.folder(directory) {
+            folder if self.is_dropped_tablespace(folder) => Err(not_found()),
+            Folder::Root => {
+                self.merge(directory, false, |name| name != BackupLabel::PATH, [].into_iter())
+            }
+            Folder::Database(dir) => DatabaseFiles::new(self, dir).list(),
+            Folder::Databases(tablespace) => self.list_databases(directory, tablespace),
+            Folder::Tablespace(oid) => {
+                let added = tablespaces.get(&oid).map(|_| self.paths.version_directory.clone());
+                self.merge(directory, false, |_| true, added.into_iter())
+            }
+            Folder::Tablespaces => {
+                let keep =
+                    |name: &str| !name.parse().is_ok_and(|it: Oid| tablespaces.contains_key(&it));
+                let created = tablespaces.iter().filter(|(_, exists)| **exists);
+                self.merge(directory, false, keep, created.map(|(oid, _)| oid.to_string()))
+            }
+            Folder::Prepared => {
+                let keep =
+                    |name: &str| !prepared_xid(name).is_some_and(|it| prepared.contains_key(&it));
+                let open = prepared.iter().filter(|(_, file)| file.is_some());
+                self.merge(directory, false, keep, open.map(|(&xid, _)| self.prepared_name(xid)))
+            }
+            Folder::Other => self.copy.list(directory),
+        }
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        self.copy.full_path(path)
+    }
+
+    fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
+        let sources: Vec<_> = paths.iter().filter_map(|path| self.source_of(path)).collect();
+        self.copy.prefetch(&sources, options)
+    }
+}
+
+impl fmt::Debug for ReplayedFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReplayedFiles").field("copy", &self.copy).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,251 @@
+//! Replays blocks as they are read.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use pagefile::span::{self, Filler, Patch, Splice};
+use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
+
+use crate::entry::Entry;
+use crate::fields::{Fault, Fields, Result};
+use crate::read::Segments;
+use crate::redo::{self, Change, Rules};
+use crate::state::History;
+use crate::store::Store;
+
+const CHECKSUM_AT: usize = 8;
+
+/// All that the files of one replayed copy share.
+#[derive(Debug)]
+pub(crate) struct Redo {
+    pub store: Store,
+    pub segments: Segments,
+    pub rules: Rules,
+    pub layout: Layout,
+    pub checksums: bool,
+}
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Content {
+    Relation,
+    /// Pages without headers, as in `pg_xact`.
+    Slru,
+}
+
+impl Redo {
+    /// Whether any change to these blocks still counts.
+    pub(super) fn touches(
+        &self,
+        history: &History,
+        blocks: Range<BlockNumber>,
+    ) -> io::Result<bool> {
+        let mut any = false;
+        for layer in &history.layers {
+            self.store.visit(layer.id, overlap(&layer.blocks, &blocks), |_, _| {
+                any = true;
+                Ok(())
+            })?;
+        }
+        Ok(any)
+    }
+
+    /// One replayed file of `size` bytes. It starts as `copied`, and begins at `first_block`.
+    pub(super) fn file(
+        self: &Arc<Self>,
+        content: Content,
+        history: &History,
+        first_block: BlockNumber,
+        copied: Option<FileSpan>,
+        size: u64,
+    ) -> FileSpan {
+        let block_size = self.layout.block_size() as u64;
+        let copied_blocks = copied.as_ref().map_or(0, |it| it.size() / block_size) as BlockNumber;
+        let mut start = Splice::new();
+        match &copied {
+            Some(copied) => start.push(copied, 0..size),
+            None => start.push_zeros(size),
+        }
+        let offset = |block: BlockNumber| u64::from(block.saturating_sub(first_block)) * block_size;
+        let changed =
+            history.layers.iter().map(|it| offset(it.blocks.start)..offset(it.blocks.end));
+        let mut ranges: Vec<_> = changed.filter(|it| !it.is_empty() && it.start < size).collect();
+        if content == Content::Slru {
+            ranges.push(0..size);
+        }
+        if ranges.is_empty() {
+            return start.finish();
+        }
+        let (redo, history) = (Arc::clone(self), history.clone());
+        let patch = FilePatch { redo, content, history, first_block, copied_blocks };
+        start.finish().patched(ranges, Arc::new(patch))
+    }
+}
+
+fn overlap(a: &Range<BlockNumber>, b: &Range<BlockNumber>) -> Range<BlockNumber> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+/// How far the replay of one page has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Progress {
+    /// It is as it was copied, and has not been checked.
+    Copied,
+    /// It is as it was copied, and is sound.
+    Checked,
+    /// It is as it was copied, and is damaged. It stays so, and fails the reader's own checks.
+    Damaged,
+    Changed,
+    /// The record that ends at this LSN could not be applied.
+    Failed(Lsn, Fault),
+}
+
+struct FilePatch {
+    redo: Arc<Redo>,
+    content: Content,
+    history: History,
+    first_block: BlockNumber,
+    /// The number of whole blocks that come from the copy. The others start as zeros.
+    copied_blocks: BlockNumber,
+}
+
+impl Patch for FilePatch {
+    fn block_size(&self) -> usize {
+        self.redo.layout.block_size()
+    }
+
+    fn apply(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let block_size = self.block_size();
+        let first = self.first_block.saturating_add((offset / block_size as u64) as BlockNumber);
+        let blocks = first..first.saturating_add((bytes.len() / block_size) as BlockNumber);
+        let mut progress = vec![Progress::Copied; blocks.len()];
+        let mut filler = Filler::new(ScanOptions::new());
+        for layer in &self.history.layers {
+            self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, entry| {
+                let index = (block - first) as usize;
+                let page = &mut bytes[index * block_size..][..block_size];
+                let entry = Entry::decode(block, entry).map_err(io::Error::other)?;
+                progress[index] = self.step(&entry, block, page, progress[index], &mut filler)?;
+                Ok(())
+            })?;
+        }
+        for ((block, page), progress) in blocks.zip(bytes.chunks_mut(block_size)).zip(progress) {
+            self.finish(block, page, progress)?;
+        }
+        Ok(())
+    }
+}
+
+impl FilePatch {
+    #[inline]
+    fn step(
+        &self,
+        entry: &Entry<'_>,
+        block: BlockNumber,
+        page: &mut [u8],
+        progress: Progress,
+        filler: &mut Filler,
+    ) -> io::Result<Progress> {
+        let outcome = |lsn, result: Result<()>| match result {
+            Ok(()) => Progress::Changed,
+            Err(fault) => Progress::Failed(lsn, fault),
+        };
+        Ok(match *entry {
+            Entry::Image { record, end, offset, layout } => {
+                let stored = self.redo.segments.read(filler, record, offset, layout.stored_len)?;
+                let restored = layout.restore(&stored, page);
+                if !redo::is_new(page) {
+                    redo::set_lsn(page, end);
+                }
+                outcome(end, restored)
+            }
+            Entry::Change { ref change, initializes: true } => {
+                page.fill(0);
+                outcome(change.lsn, change.apply(page, self.redo.rules))
+            }
+            Entry::Change { ref change, initializes: false } => {
+                self.change(change, page, self.checked(block, page, progress))
+            }
+            // The server would overwrite the page, so it may be torn without harm.
+            Entry::UnappliedInit => match self.checked(block, page, progress) {
+                Progress::Damaged | Progress::Failed(..) => {
+                    page.fill(0);
+                    Progress::Changed
+                }
+                sound => sound,
+            },
+            Entry::Zero => {
+                page.fill(0);
+                Progress::Changed
+            }
+            Entry::Status { position, status } => {
+                let (at, shift) = (position as usize / 4, position % 4 * 2);
+                let byte = page.u8_at(at).map_err(io::Error::other)?;
+                page[at] = byte & !(3 << shift) | status << shift;
+                progress
+            }
+            Entry::Write { at, bytes } => {
+                page.put(at.into(), bytes).map_err(io::Error::other)?;
+                progress
+            }
+        })
+    }
+
+    /// A change to a damaged page would give it a new, valid checksum, and so hide the damage.
+    #[inline]
+    fn checked(&self, block: BlockNumber, page: &[u8], progress: Progress) -> Progress {
+        if progress != Progress::Copied {
+            return progress;
+        }
+        let is_sound = Page::parse(page).is_ok_and(|parsed| {
+            parsed.is_new()
+                || !self.redo.checksums
+                || parsed.stored_checksum() == Some(checksum(page, block))
+        });
+        if is_sound { Progress::Checked } else { Progress::Damaged }
+    }
+
+    /// Follows `XLogReadBufferForRedo`.
+    #[inline]
+    fn change(&self, change: &Change<'_>, page: &mut [u8], progress: Progress) -> Progress {
+        if matches!(progress, Progress::Damaged | Progress::Failed(..)) {
+            return progress;
+        }
+        // Had the page been dropped or truncated later, this change would not count.
+        if redo::is_new(page) {
+            return Progress::Failed(change.lsn, Fault("the page is missing or all zeros"));
+        }
+        // The page was copied after this change.
+        if redo::lsn_of(page) >= change.lsn {
+            return progress;
+        }
+        match change.apply(page, self.redo.rules) {
+            Ok(()) => Progress::Changed,
+            Err(fault) => Progress::Failed(change.lsn, fault),
+        }
+    }
+
+    fn finish(&self, block: BlockNumber, page: &mut [u8], progress: Progress) -> io::Result<()> {
+        match (self.content, progress) {
+            (_, Progress::Failed(lsn, fault)) => Err(span::Fault::error(
+                ProblemKind::Wal,
+                format!(
+                    "the WAL record that ends at {lsn} cannot be applied to block {block}: {fault}"
+                ),
+            )),
+            (Content::Relation, Progress::Changed)
+                if self.redo.checksums && !redo::is_new(page) =>
+            {
+                let checksum = checksum(page, block);
+                page.put_u16(CHECKSUM_AT, checksum).map_err(io::Error::other)
+            }
+            // Zeros would say that all the page's other transactions had aborted.
+            (Content::Slru, Progress::Copied) if block >= self.copied_blocks => {
+                let message = format!("page {block} is neither in the copy nor created by its WAL");
+                Err(span::Fault::error(ProblemKind::Missing, message))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a path within a data directory stands for.
+
+use std::path::{Path, PathBuf};
+
+use pagefile::release::Release;
+use pagefile::{FileName, ForkKind, Oid};
+
+use crate::record::DatabaseDir;
+
+const DEFAULT_TABLESPACE: Oid = 1663;
+const GLOBAL_TABLESPACE: Oid = 1664;
+/// In the order of their numbers.
+const FORKS: [ForkKind; 4] =
+    [ForkKind::Main, ForkKind::FreeSpaceMap, ForkKind::VisibilityMap, ForkKind::Init];
+
+/// A directory that the WAL can change.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Folder {
+    Root,
+    Database(DatabaseDir),
+    /// The directory that holds the databases of a tablespace.
+    Databases(Oid),
+    /// `pg_tblspc/OID`.
+    Tablespace(Oid),
+    /// `pg_tblspc`.
+    Tablespaces,
+    Prepared,
+    Other,
+}
+
+/// The names that depend on the version.
+#[derive(Debug)]
+pub(crate) struct Paths {
+    /// `TABLESPACE_VERSION_DIRECTORY`.
+    pub(super) version_directory: String,
+}
+
+/// A number as the server spells it, so that no file gets two names.
+fn oid(name: &str) -> Option<Oid> {
+    name.parse().ok().filter(|_| !name.starts_with(['0', '+']))
+}
+
+impl Paths {
+    pub fn new(release: &Release) -> Self {
+        Self { version_directory: release.tablespace_folder() }
+    }
+
+    pub(super) fn folder(&self, path: &Path) -> Folder {
+        let names = path.iter().map(|name| name.to_str().unwrap_or_default());
+        let names: Vec<_> = names.filter(|&name| name != ".").collect();
+        let database = |tablespace, name| {
+            Some(Folder::Database(DatabaseDir { tablespace, database: oid(name)? }))
+        };
+        let folder = match names[..] {
+            [] => Some(Folder::Root),
+            ["global"] => {
+                Some(Folder::Database(DatabaseDir { tablespace: GLOBAL_TABLESPACE, database: 0 }))
+            }
+            ["base"] => Some(Folder::Databases(DEFAULT_TABLESPACE)),
+            ["base", name] => database(DEFAULT_TABLESPACE, name),
+            ["pg_twophase"] => Some(Folder::Prepared),
+            ["pg_tblspc"] => Some(Folder::Tablespaces),
+            ["pg_tblspc", space] => oid(space).map(Folder::Tablespace),
+            ["pg_tblspc", _, version, ..] if version != self.version_directory => None,
+            ["pg_tblspc", space, _] => oid(space).map(Folder::Databases),
+            ["pg_tblspc", space, _, name] => oid(space).and_then(|space| database(space, name)),
+            _ => None,
+        };
+        folder.unwrap_or(Folder::Other)
+    }
+
+    /// Follows `GetDatabasePath`.
+    pub fn of_database(&self, dir: DatabaseDir) -> PathBuf {
+        let DatabaseDir { tablespace, database } = dir;
+        match tablespace {
+            GLOBAL_TABLESPACE => "global".into(),
+            DEFAULT_TABLESPACE => format!("base/{database}").into(),
+            _ => format!("pg_tblspc/{tablespace}/{}/{database}", self.version_directory).into(),
+        }
+    }
+}
+
+/// One segment of one fork of a relation that is not temporary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RelationFile {
+    pub filenode: Oid,
+    pub fork: u8,
+    pub segment: u32,
+}
+
+impl RelationFile {
+    pub fn parse(name: &str) -> Option<Self> {
+        let FileName { main, fork, segment } = FileName::parse(name)?;
+        let fork = FORKS.iter().position(|&it| it == fork)? as u8;
+        Some(Self { filenode: oid(main)?, fork, segment })
+    }
+
+    pub fn name(self) -> String {
+        let mut name = self.filenode.to_string();
+        if let kind @ (ForkKind::FreeSpaceMap | ForkKind::VisibilityMap | ForkKind::Init) =
+            FORKS[usize::from(self.fork)]
+        {
+            name = format!("{name}_{}", kind.name());
+        }
+        if self.segment > 0 { format!("{name}.{}", self.segment) } else { name }
+    }
+}

@@ -1,0 +1,210 @@
+//! Where replay starts, which timelines it follows, and when the copy is consistent.
+//!
+//! The rules are those of `InitWalRecovery` and `CheckRecoveryConsistency`.
+
+use std::io;
+use std::path::Path;
+
+use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
+
+use super::WalSource;
+use crate::error::{Break, ReplayError};
+use crate::format::Format;
+
+const CONTROL_FILE: &str = "global/pg_control";
+/// A line has about 50 bytes, and there is one for each failover.
+const MAX_HISTORY_BYTES: u64 = 16 << 20;
+/// This keeps the arithmetic on LSNs from overflowing. It is 8 exabytes of WAL.
+const MAX_LSN: u64 = 1 << 63;
+
+/// The sizes of the WAL's segments and pages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub segment_size: u64,
+    pub page_size: u64,
+}
+
+impl Geometry {
+    /// The size of the header of the page that holds `lsn`. A segment's first page has a long one.
+    pub fn header_size(self, lsn: u64) -> u64 {
+        if lsn % self.segment_size < self.page_size { 40 } else { 24 }
+    }
+}
+
+/// How to recover one copy.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub format: &'static Format,
+    pub geometry: Geometry,
+    pub system_identifier: u64,
+    pub start: Lsn,
+    /// Each timeline with the LSN at which it begins, oldest first.
+    timelines: Vec<(u32, Lsn)>,
+    /// The copy is not consistent before replay has come this far.
+    pub min_end: Lsn,
+    /// Nor is it before the record that ends the backup which began at this LSN.
+    pub backup_start: Option<Lsn>,
+    /// A backup is replayed until it is consistent, and any other copy to the end of its WAL.
+    pub stops_when_consistent: bool,
+}
+
+impl Plan {
+    pub fn new(
+        files: &dyn Files,
+        cluster: &Cluster,
+        wal: &dyn WalSource,
+    ) -> Result<Self, ReplayError> {
+        let fault = |path: &str, cause: &str| ReplayError::Start {
+            path: files.full_path(Path::new(path)),
+            cause: cause.into(),
+        };
+        let format = Format::of(cluster.control.version).ok_or_else(|| {
+            let version = cluster.control.version;
+            ReplayError::Unsupported(format!("the WAL of PostgreSQL {version} cannot be read"))
+        })?;
+        let mut plan =
+            Self::from_control(&cluster.control, format).map_err(|it| fault(CONTROL_FILE, it))?;
+        let recovery = &cluster.control.recovery;
+        let mut last_timeline = recovery.timeline.max(recovery.min_recovery_timeline);
+        let label = BackupLabel::read(files).map_err(|error| {
+            ReplayError::read(files.full_path(Path::new(BackupLabel::PATH)).display(), error)
+        })?;
+        if let Some(label) = label {
+            plan.follow_label(&label, &cluster.control)
+                .map_err(|it| fault(BackupLabel::PATH, it))?;
+            // Only a standby can change its timeline during a backup.
+            if plan.backup_start.is_some() {
+                last_timeline = 0;
+            }
+        }
+        let history = plan.read_history(wal, last_timeline);
+        plan.check_presence(wal)?;
+        history.map(|()| plan)
+    }
+
+    fn from_control(control: &ControlFile, format: &'static Format) -> Result<Self, &'static str> {
+        let recovery = &control.recovery;
+        let (segment_size, page_size) = (recovery.wal_segment_size, recovery.wal_page_size);
+        if !segment_size.is_power_of_two() || !(1 << 20..=1 << 30).contains(&segment_size) {
+            return Err("its WAL segment size is invalid");
+        }
+        if !page_size.is_power_of_two() || !(1 << 10..=1 << 16).contains(&page_size) {
+            return Err("its WAL block size is invalid");
+        }
+        if control.redo.0.max(recovery.checkpoint.0) >= MAX_LSN {
+            return Err("its checkpoint location is invalid");
+        }
+        // These are set if a server had begun to recover a backup, and had not finished.
+        let is_unfinished = recovery.backup_start != Lsn(0) && recovery.backup_end == Lsn(0);
+        let after_checkpoint = Lsn(recovery.checkpoint.0 + 1);
+        Ok(Self {
+            format,
+            geometry: Geometry { segment_size: segment_size.into(), page_size: page_size.into() },
+            system_identifier: control.system_identifier,
+            start: control.redo,
+            timelines: vec![(recovery.timeline, Lsn(0))],
+            min_end: after_checkpoint.max(recovery.min_recovery_point).max(recovery.backup_end),
+            backup_start: is_unfinished.then_some(recovery.backup_start),
+            stops_when_consistent: false,
+        })
+    }
+
+    /// A backup copies the control file last, so the checkpoint in it may be too late to start from.
+    fn follow_label(
+        &mut self,
+        label: &BackupLabel,
+        control: &ControlFile,
+    ) -> Result<(), &'static str> {
+        let field = |name| label.field(name).and_then(|value| value.split_whitespace().next());
+        let lsn = |name| field(name).and_then(parse_lsn);
+        self.start = lsn("START WAL LOCATION").ok_or("it has no valid START WAL LOCATION")?;
+        let checkpoint = lsn("CHECKPOINT LOCATION").ok_or("it has no valid CHECKPOINT LOCATION")?;
+        let timeline = label.timeline().ok_or("it has no valid START TIMELINE")?;
+        self.timelines = vec![(timeline, Lsn(0))];
+        self.min_end = Lsn(checkpoint.0 + 1);
+        self.backup_start = Some(self.start);
+        self.stops_when_consistent = true;
+
+        // A standby writes no WAL, so no record marks the end of its backup.
+        if field("BACKUP FROM") == Some("standby") {
+            use ClusterState::{InArchiveRecovery, ShutDownInRecovery};
+            if !matches!(control.state, InArchiveRecovery | ShutDownInRecovery) {
+                return Err("it is from a standby, but the control file is not");
+            }
+            self.min_end = self.min_end.max(control.recovery.min_recovery_point);
+            self.backup_start = None;
+        }
+        Ok(())
+    }
+
+    /// A history file has a line for each ancestor: its number, and the LSN at which it was left.
+    fn read_history(&mut self, wal: &dyn WalSource, last: u32) -> Result<(), ReplayError> {
+        let first = self.timelines[0].0;
+        if last <= first {
+            return Ok(());
+        }
+        let name = format!("{last:08X}.history");
+        let broken = |cause: &str| {
+            ReplayError::Broken(Break { file: name.clone(), lsn: self.start, cause: cause.into() })
+        };
+        let text = match wal.open(&name).and_then(|file| file.read(0..MAX_HISTORY_BYTES)) {
+            Ok(text) => text,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(broken("the timeline history file is missing"));
+            }
+            Err(error) => return Err(ReplayError::read(&name, error)),
+        };
+        let (mut timelines, mut begin) = (Vec::new(), Lsn(0));
+        for line in String::from_utf8_lossy(&text).lines() {
+            let mut words = line.split_whitespace();
+            let Some(word) = words.next().filter(|word| !word.starts_with('#')) else { continue };
+            let (Ok(timeline), Some(end)) = (word.parse(), words.next().and_then(parse_lsn)) else {
+                return Err(broken("a line of the timeline history is invalid"));
+            };
+            timelines.push((timeline, begin));
+            begin = end;
+        }
+        timelines.push((last, begin));
+        if timelines.iter().rfind(|it| it.1 <= self.start).map(|it| it.0) != Some(first) {
+            return Err(broken("the copy's checkpoint is not in this timeline's history"));
+        }
+        self.timelines = timelines;
+        Ok(())
+    }
+
+    /// Tells WAL that was left out on purpose from WAL with a hole, which is damage.
+    fn check_presence(&self, wal: &dyn WalSource) -> Result<(), ReplayError> {
+        let names = match wal.names() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            names => names.map_err(|error| ReplayError::read("the list of WAL files", error))?,
+        };
+        let first_segment = self.segment_name(self.start.0);
+        let is_needed = |name: &String| {
+            let is_segment = name.len() == 24 && name.bytes().all(|it| it.is_ascii_hexdigit());
+            is_segment && name[8..] >= first_segment[8..]
+        };
+        if names.iter().any(is_needed) {
+            Ok(())
+        } else {
+            Err(ReplayError::Absent { first_segment })
+        }
+    }
+
+    /// The newest timeline that began in or before the segment of `lsn`. The segment in which a
+    /// timeline begins exists under both names, and only the newer one has all of it.
+    pub fn timeline_of(&self, lsn: u64) -> u32 {
+        let segment = |lsn: u64| lsn / self.geometry.segment_size;
+        let newest = self.timelines.iter().rfind(|(_, begin)| segment(begin.0) <= segment(lsn));
+        newest.unwrap_or(&self.timelines[0]).0
+    }
+
+    /// The name of the file that holds `lsn`.
+    pub fn segment_name(&self, lsn: u64) -> String {
+        let within = u64::from(lsn as u32) / self.geometry.segment_size;
+        format!("{:08X}{:08X}{within:08X}", self.timeline_of(lsn), lsn >> 32)
+    }
+}
+
+fn parse_lsn(text: &str) -> Option<Lsn> {
+    Lsn::parse(text).filter(|lsn| lsn.0 < MAX_LSN)
+}

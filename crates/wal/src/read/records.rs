@@ -1,0 +1,244 @@
+//! Follows the chain of records through pages and segments, as in `access/xlog_internal.h`.
+//!
+//! The WAL has no end marker. It ends at the first thing that is wrong, so each check here can mean
+//! either the normal end or damage. Only the caller can tell which.
+
+use std::io::{self, Read};
+
+use pagefile::span::SpanReader;
+use pagefile::{Lsn, ScanOptions};
+
+use super::plan::{Geometry, Plan};
+use super::{Segments, WalSource};
+use crate::error::{Break, ReplayError};
+use crate::fields::{Fault, Fields, Result, align, ensure};
+use crate::format::rmgr;
+use crate::record::{HEADER_SIZE, Record};
+
+const FIRST_IS_CONTINUATION: u16 = 1;
+const LONG_HEADER: u16 = 2;
+const XLOG_SWITCH: u8 = 0x40;
+const CRC_AT: usize = 20;
+/// `MaxAllocSize`: a server cannot read a longer record.
+const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
+
+/// Why there is no next record.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    /// The WAL ends here, for this reason.
+    End(Fault),
+    /// It may go on, but could not be read.
+    Failed(ReplayError),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::End(fault)
+    }
+}
+
+struct PageHeader {
+    flags: u16,
+    timeline: u32,
+    /// The bytes still to come of the record that began on an earlier page.
+    remaining: usize,
+}
+
+pub(crate) struct Reader<'a> {
+    plan: &'a Plan,
+    wal: &'a dyn WalSource,
+    options: &'a ScanOptions,
+    segments: Segments,
+    /// The open segment's number, and the rest of it.
+    input: Option<(u64, SpanReader)>,
+    page: Vec<u8>,
+    /// The page that was read last, or that could not be read.
+    page_lsn: u64,
+    timeline: u32,
+    /// Where the next record starts, perhaps after a page header.
+    next: u64,
+    previous: Option<u64>,
+    /// A record that spans pages, put together.
+    joined: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(plan: &'a Plan, wal: &'a dyn WalSource, options: &'a ScanOptions) -> Self {
+        Self {
+            plan,
+            wal,
+            options,
+            segments: Segments::new(plan.geometry, plan.start),
+            input: None,
+            page: vec![0; plan.geometry.page_size as usize],
+            page_lsn: 0,
+            timeline: 0,
+            next: plan.start.0,
+            previous: None,
+            joined: Vec::new(),
+        }
+    }
+
+    pub fn into_segments(self) -> Segments {
+        self.segments
+    }
+
+    /// Describes the place at which [`next_record`](Self::next_record) has stopped.
+    pub fn break_at(&self, fault: Fault) -> Break {
+        let file = self.plan.segment_name(self.page_lsn);
+        Break { file, lsn: Lsn(self.next), cause: fault.to_string() }
+    }
+
+    /// Whether there is valid WAL soon after the place at which reading has stopped. After a real
+    /// end there are only zeros, or the pages of an old segment that was recycled.
+    pub fn is_followed_by_wal(&self) -> bool {
+        let Geometry { segment_size, page_size } = self.plan.geometry;
+        let next_page = self.page_lsn + page_size;
+        [next_page, next_page.next_multiple_of(segment_size)].into_iter().any(|lsn| {
+            let (segment, at) = (self.wal.open(&self.plan.segment_name(lsn)), lsn % segment_size);
+            let page = segment.and_then(|segment| segment.read(at..at + page_size));
+            page.is_ok_and(|page| self.check_header(&page, lsn).is_ok())
+        })
+    }
+
+    /// Reads the next record. It must not be called again after it has failed.
+    #[inline]
+    pub fn next_record(&mut self) -> Result<Record<'_>, Stop> {
+        let page_size = self.page.len();
+        let mut at = self.next as usize & (page_size - 1);
+        if at == 0 || self.input.is_none() {
+            at = self.enter_page()?;
+        }
+        let (bytes, mut end) = loop {
+            let len = self.page.u32_at(at)? as usize;
+            ensure(len != 0, "there are no more records")?;
+            ensure((HEADER_SIZE..=MAX_RECORD_SIZE).contains(&len), "a record's length is invalid")?;
+            if len <= page_size - at {
+                break (&self.page[at..at + len], self.next + align(len) as u64);
+            }
+            if let Some(end) = self.join(at, len)? {
+                break (&self.joined[..], end);
+            }
+            at = self.plan.geometry.header_size(self.page_lsn) as usize;
+            self.next = self.page_lsn + at as u64;
+        };
+
+        let (start, link) = (self.next, bytes.u64_at(8)?);
+        let is_linked = self.previous.map_or(link < start, |previous| link == previous);
+        ensure(is_linked, "a record does not link back to the one before it")?;
+        // The CRC takes the header last, because a server fills that in last.
+        let crc = crc32c::crc32c_append(crc32c::crc32c(&bytes[HEADER_SIZE..]), &bytes[..CRC_AT]);
+        ensure(crc == bytes.u32_at(CRC_AT)?, "a record's CRC is wrong")?;
+        let (info, rmgr) = (bytes[16] & 0xF0, bytes[17]);
+        let is_known = rmgr <= rmgr::LAST_BUILT_IN || rmgr >= rmgr::FIRST_CUSTOM;
+        ensure(is_known, "a record names an unknown resource manager")?;
+
+        if (rmgr, info) == (rmgr::XLOG, XLOG_SWITCH) {
+            end = end.next_multiple_of(self.plan.geometry.segment_size);
+        }
+        (self.previous, self.next) = (Some(start), end);
+        Ok(Record { start: Lsn(start), end: Lsn(end), xid: bytes.u32_at(4)?, rmgr, info, bytes })
+    }
+
+    /// Reads the page on which the next record starts, and returns the record's offset in it.
+    fn enter_page(&mut self) -> Result<usize, Stop> {
+        let at = self.next % self.plan.geometry.page_size;
+        let header = self.read_page(self.next - at)?;
+        let header_size = self.plan.geometry.header_size(self.page_lsn);
+        if at == 0 {
+            self.next += header_size;
+        }
+        let at = self.next - self.page_lsn;
+        let is_continuation = at == header_size && header.flags & FIRST_IS_CONTINUATION != 0;
+        ensure(at >= header_size && at % 8 == 0 && !is_continuation, "no record starts here")?;
+        Ok(at as usize)
+    }
+
+    /// Collects a record that spans pages, and returns its end. The buffer grows only by the pages
+    /// that are really there, so a wrong length costs no memory.
+    ///
+    /// Returns `None` if the server crashed in this record and later wrote on from the current page.
+    fn join(&mut self, at: usize, len: usize) -> Result<Option<u64>, Stop> {
+        self.joined.clear();
+        self.joined.extend_from_slice(&self.page[at..]);
+        loop {
+            let header = self.read_page(self.page_lsn + self.plan.geometry.page_size)?;
+            let missing = len - self.joined.len();
+            let flags = header.flags & (self.plan.format.overwrite_flag | FIRST_IS_CONTINUATION);
+            if flags == self.plan.format.overwrite_flag {
+                return Ok(None);
+            }
+            let continues = flags == FIRST_IS_CONTINUATION && header.remaining == missing;
+            ensure(continues, "a record is not continued on the next page")?;
+            let start = self.plan.geometry.header_size(self.page_lsn) as usize;
+            let end = self.page.len().min(start + missing);
+            self.joined.extend_from_slice(&self.page[start..end]);
+            if self.joined.len() == len {
+                return Ok(Some(self.page_lsn + align(end) as u64));
+            }
+        }
+    }
+
+    /// `lsn` is the first page, the one after the current one, or the first of the next segment.
+    fn read_page(&mut self, lsn: u64) -> Result<PageHeader, Stop> {
+        self.page_lsn = lsn;
+        let number = lsn / self.plan.geometry.segment_size;
+        let input = match &mut self.input {
+            Some((open, input)) if *open == number => input,
+            _ => {
+                self.input = None;
+                let input = self.open_segment(lsn)?;
+                &mut self.input.insert((number, input)).1
+            }
+        };
+        input.read_exact(&mut self.page).map_err(|error| self.stop_for(error))?;
+        let header = self.check_header(&self.page, lsn)?;
+        self.timeline = header.timeline;
+        Ok(header)
+    }
+
+    fn open_segment(&mut self, lsn: u64) -> Result<SpanReader, Stop> {
+        let Geometry { segment_size, page_size } = self.plan.geometry;
+        let span = self.wal.open(&self.plan.segment_name(lsn)).map_err(|it| self.stop_for(it))?;
+        let at = lsn % segment_size;
+        if at > 0 {
+            // Only the first page says which cluster the segment belongs to.
+            let first_page = span.read(0..page_size).map_err(|error| self.stop_for(error))?;
+            ensure(first_page.len() == self.page.len(), "the segment is cut short")?;
+            self.check_header(&first_page, lsn - at)?;
+        }
+        let input = span.slice(at..segment_size).reader(self.options);
+        self.segments.push(span);
+        Ok(input)
+    }
+
+    fn stop_for(&self, error: io::Error) -> Stop {
+        match error.kind() {
+            io::ErrorKind::NotFound => Fault("the segment is missing").into(),
+            io::ErrorKind::UnexpectedEof => Fault("the segment is cut short").into(),
+            _ => {
+                let name = format!("WAL file {}", self.plan.segment_name(self.page_lsn));
+                Stop::Failed(ReplayError::read(name, error))
+            }
+        }
+    }
+
+    fn check_header(&self, page: &[u8], lsn: u64) -> Result<PageHeader> {
+        let Geometry { segment_size, page_size } = self.plan.geometry;
+        let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
+        ensure(magic != 0, "a page was never written")?;
+        ensure(magic == self.plan.format.magic, "a page is not WAL of this PostgreSQL version")?;
+        let is_first = lsn % segment_size == 0;
+        ensure((flags & LONG_HEADER != 0) == is_first, "a page's header is invalid")?;
+        if is_first {
+            let is_ours = page.u64_at(24)? == self.plan.system_identifier;
+            ensure(is_ours, "the segment belongs to another cluster")?;
+            let sizes = (page.u32_at(32)?.into(), page.u32_at(36)?.into());
+            ensure(sizes == (segment_size, page_size), "the segment's header has wrong sizes")?;
+        }
+        ensure(page.u64_at(8)? == lsn, "a page belongs to another place in the WAL")?;
+        let is_in_order = (self.timeline..=self.plan.timeline_of(lsn)).contains(&timeline);
+        ensure(is_in_order, "a page belongs to another timeline")?;
+        Ok(PageHeader { flags, timeline, remaining: page.u32_at(16)? as usize })
+    }
+}

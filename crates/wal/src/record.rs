@@ -1,0 +1,186 @@
+//! The parts of a record, as in `access/xlogrecord.h`.
+
+use pagefile::{BlockNumber, Lsn, Oid};
+
+use crate::fields::{Cursor, Fault, Fields, Result, ensure};
+use crate::format::Format;
+use crate::image::{Compression, ImageLayout};
+
+/// The size of `XLogRecord`.
+pub(crate) const HEADER_SIZE: usize = 24;
+
+const MAX_BLOCK_ID: u8 = 32;
+const ID_TOP_LEVEL_XID: u8 = 252;
+const ID_ORIGIN: u8 = 253;
+const ID_LONG_DATA: u8 = 254;
+const ID_SHORT_DATA: u8 = 255;
+
+const FORK_MASK: u8 = 0x0F;
+const HAS_IMAGE: u8 = 0x10;
+const HAS_DATA: u8 = 0x20;
+const WILL_INIT: u8 = 0x40;
+const SAME_RELATION: u8 = 0x80;
+const IMAGE_HAS_HOLE: u8 = 0x01;
+
+/// The numbers of the forks, from `common/relpath.h`.
+pub(crate) mod fork {
+    pub const MAIN: u8 = 0;
+    pub const FREE_SPACE_MAP: u8 = 1;
+    pub const VISIBILITY_MAP: u8 = 2;
+    pub const INIT: u8 = 3;
+}
+
+/// The directory of one database in one tablespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DatabaseDir {
+    pub tablespace: Oid,
+    pub database: Oid,
+}
+
+/// Names the files of a relation: `RelFileLocator`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Locator {
+    pub dir: DatabaseDir,
+    pub filenode: Oid,
+}
+
+impl Locator {
+    pub const SIZE: usize = 12;
+
+    #[inline]
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let dir = DatabaseDir { tablespace: bytes.u32_at(0)?, database: bytes.u32_at(4)? };
+        Ok(Self { dir, filenode: bytes.u32_at(8)? })
+    }
+}
+
+/// A record whose CRC is right.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record<'a> {
+    pub start: Lsn,
+    /// The aligned end, which is what pages are stamped with.
+    pub end: Lsn,
+    pub xid: u32,
+    pub rmgr: u8,
+    /// The upper half of `xl_info`, which belongs to the resource manager.
+    pub info: u8,
+    /// The whole record, header included.
+    pub bytes: &'a [u8],
+}
+
+/// A record's reference to a block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockRef {
+    pub id: u8,
+    pub locator: Locator,
+    pub fork: u8,
+    pub block: BlockNumber,
+    pub will_init: bool,
+    pub image: Option<ImageLayout>,
+    /// Whether redo restores the image. If not, it is there only for consistency checks.
+    pub applies_image: bool,
+    /// Where the image begins in the record. The data follows it.
+    pub payload_at: usize,
+    data_len: u16,
+}
+
+impl BlockRef {
+    #[inline]
+    fn image_len(&self) -> usize {
+        self.image.map_or(0, |image| image.stored_len.into())
+    }
+}
+
+impl<'a> Record<'a> {
+    /// Fills `blocks` with the block references, and returns the main data.
+    #[inline]
+    pub fn decode(&self, format: &Format, blocks: &mut Vec<BlockRef>) -> Result<&'a [u8]> {
+        blocks.clear();
+        let mut headers = Cursor(self.bytes.bytes_from(HEADER_SIZE)?);
+        let (mut payload_len, mut main_len) = (0, 0);
+        while headers.0.len() > payload_len {
+            match headers.u8()? {
+                // The main data's header is always the last.
+                ID_SHORT_DATA => {
+                    main_len = headers.u8()?.into();
+                    break;
+                }
+                ID_LONG_DATA => {
+                    main_len = headers.u32()? as usize;
+                    break;
+                }
+                ID_ORIGIN => _ = headers.u16()?,
+                ID_TOP_LEVEL_XID => _ = headers.u32()?,
+                id @ ..=MAX_BLOCK_ID => {
+                    let block = block_header(id, &mut headers, blocks.last(), payload_len, format)?;
+                    payload_len += block.image_len() + usize::from(block.data_len);
+                    blocks.push(block);
+                }
+                _ => return Err(Fault("the record has an invalid block ID")),
+            }
+        }
+        let adds_up = headers.0.len().checked_sub(payload_len) == Some(main_len);
+        ensure(adds_up, "the lengths of the record's parts do not add up")?;
+        for block in blocks {
+            block.payload_at += self.bytes.len() - headers.0.len();
+        }
+        Ok(&headers.0[payload_len..])
+    }
+
+    /// The stored image of one of this record's blocks.
+    pub fn image_of(&self, block: &BlockRef) -> &'a [u8] {
+        &self.bytes[block.payload_at..][..block.image_len()]
+    }
+
+    /// The data of one of this record's blocks.
+    #[inline]
+    pub fn data_of(&self, block: &BlockRef) -> &'a [u8] {
+        &self.bytes[block.payload_at + block.image_len()..][..block.data_len.into()]
+    }
+}
+
+#[inline]
+fn block_header(
+    id: u8,
+    headers: &mut Cursor<'_>,
+    previous: Option<&BlockRef>,
+    payload_at: usize,
+    format: &Format,
+) -> Result<BlockRef> {
+    ensure(previous.is_none_or(|it| it.id < id), "the record's block IDs are out of order")?;
+    let (flags, data_len) = (headers.u8()?, headers.u16()?);
+    ensure((flags & HAS_DATA != 0) == (data_len > 0), "a block's flags contradict its length")?;
+    ensure(flags & FORK_MASK <= fork::INIT, "the record names an unknown fork")?;
+    let (mut image, mut applies_image) = (None, false);
+    if flags & HAS_IMAGE != 0 {
+        let (stored_len, hole_offset, info) = (headers.u16()?, headers.u16()?, headers.u8()?);
+        let bits = &format.image;
+        let compression = match info {
+            _ if info & bits.pglz != 0 => Compression::Pglz,
+            _ if info & bits.lz4 != 0 => Compression::Lz4,
+            _ if info & bits.zstd != 0 => Compression::Zstd,
+            _ => Compression::None,
+        };
+        let has_hole_len = compression != Compression::None && info & IMAGE_HAS_HOLE != 0;
+        let hole_len = if has_hole_len { headers.u16()? } else { 0 };
+        image = Some(ImageLayout { stored_len, hole_offset, hole_len, compression });
+        applies_image = info & bits.apply != 0;
+    }
+    let locator = match flags & SAME_RELATION {
+        0 => Locator::parse(headers.take(Locator::SIZE)?)?,
+        _ => previous.ok_or(Fault("the record's first block names no relation"))?.locator,
+    };
+    let block = headers.u32()?;
+    ensure(block != BlockNumber::MAX, "the record names an invalid block number")?;
+    Ok(BlockRef {
+        id,
+        locator,
+        fork: flags & FORK_MASK,
+        block,
+        will_init: flags & WILL_INIT != 0,
+        image,
+        applies_image,
+        payload_at,
+        data_len,
+    })
+}

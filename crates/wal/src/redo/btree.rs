@@ -1,0 +1,248 @@
+//! The records of B-trees, as in `access/nbtxlog.h`.
+
+use pagefile::BlockNumber;
+
+use super::posting::{self, LeafTuple, take_tuple};
+use super::{Change, PageMut, UNKNOWN_CHANGE};
+use crate::fields::{Cursor, Fields, Result, ensure, u16s};
+use crate::format::Format;
+
+const INSERT_LEAF: u8 = 0x00;
+const INSERT_UPPER: u8 = 0x10;
+const INSERT_META: u8 = 0x20;
+const SPLIT_LEFT: u8 = 0x30;
+const SPLIT_RIGHT: u8 = 0x40;
+const INSERT_IN_POSTING: u8 = 0x50;
+const DEDUPLICATE: u8 = 0x60;
+const DELETE: u8 = 0x70;
+const UNLINK: u8 = 0x80;
+const UNLINK_META: u8 = 0x90;
+const NEW_ROOT: u8 = 0xA0;
+const MARK_HALF_DEAD: u8 = 0xB0;
+const VACUUM: u8 = 0xC0;
+const META_CLEANUP: u8 = 0xE0;
+
+// The offsets and flags of BTPageOpaqueData.
+const PREVIOUS: usize = 0;
+const NEXT: usize = 4;
+const LEVEL: usize = 8;
+const FLAGS: usize = 12;
+const CYCLE_ID: usize = 14;
+const SPECIAL_SIZE: usize = 16;
+
+const LEAF: u16 = 0x001;
+const ROOT: u16 = 0x002;
+const DELETED: u16 = 0x004;
+const META: u16 = 0x008;
+const HALF_DEAD: u16 = 0x010;
+const HAS_GARBAGE: u16 = 0x040;
+const INCOMPLETE_SPLIT: u16 = 0x080;
+const HAS_FULL_XID: u16 = 0x100;
+
+/// A sibling link that leads nowhere: `P_NONE`.
+const NO_SIBLING: BlockNumber = 0;
+
+pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+    let main = change.main;
+    match (change.info, change.id) {
+        (INSERT_LEAF | INSERT_UPPER | INSERT_META, 0) => page.insert(main.u16_at(0)?, change.data),
+        (INSERT_IN_POSTING, 0) => insert_in_posting(change, page),
+        // The child whose split this record completes.
+        (INSERT_UPPER | INSERT_META | NEW_ROOT, 1) | (SPLIT_LEFT | SPLIT_RIGHT, 3) => {
+            page.special().change_bits(FLAGS, INCOMPLETE_SPLIT, 0)
+        }
+        (INSERT_META | NEW_ROOT, 2) | (UNLINK_META, 4) | (META_CLEANUP, 0) => {
+            metapage(change.data, page, format)
+        }
+
+        (SPLIT_LEFT | SPLIT_RIGHT, 0) => split_left_half(change, page, format),
+        (SPLIT_LEFT | SPLIT_RIGHT, 1) => {
+            let siblings = [change.required_block(0)?, change.other_block(2).unwrap_or(NO_SIBLING)];
+            let level = main.u32_at(0)?;
+            init(page, siblings, level, leaf_flag(level))?;
+            fill(page, change.data)
+        }
+        (SPLIT_LEFT | SPLIT_RIGHT, 2) => {
+            page.special().put_u32(PREVIOUS, change.required_block(1)?)
+        }
+        (NEW_ROOT, 0) => {
+            let level = main.u32_at(4)?;
+            init(page, [NO_SIBLING; 2], level, ROOT | leaf_flag(level))?;
+            fill(page, change.data)
+        }
+
+        (DEDUPLICATE, 0) => deduplicate(change, page),
+        (DELETE | VACUUM, 0) => delete_items(change, page, format),
+
+        (MARK_HALF_DEAD, 0) => half_dead_leaf(main.bytes_from(8)?, page),
+        (MARK_HALF_DEAD, 1) => remove_downlink(main.u16_at(0)?, page),
+        (UNLINK | UNLINK_META, 0) => deleted_page(main, page, format),
+        (UNLINK | UNLINK_META, 1) => page.special().put_u32(NEXT, main.u32_at(4)?),
+        (UNLINK | UNLINK_META, 2) => page.special().put_u32(PREVIOUS, main.u32_at(0)?),
+        (UNLINK | UNLINK_META, 3) => {
+            half_dead_leaf(main.bytes_from(if format.btree_full_xids { 24 } else { 8 })?, page)
+        }
+        _ => Err(UNKNOWN_CHANGE),
+    }
+}
+
+fn leaf_flag(level: u32) -> u16 {
+    if level == 0 { LEAF } else { 0 }
+}
+
+fn init(page: &mut PageMut<'_>, siblings: [BlockNumber; 2], level: u32, flags: u16) -> Result<()> {
+    let mut special = [0; SPECIAL_SIZE];
+    special.put_u32(PREVIOUS, siblings[0])?;
+    special.put_u32(NEXT, siblings[1])?;
+    special.put_u32(LEVEL, level)?;
+    special.put_u16(FLAGS, flags)?;
+    page.init(&special);
+    Ok(())
+}
+
+/// Adds tuples that were logged as they lie on the page, which is the last one first.
+fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
+    let (mut data, mut tuples) = (Cursor(data), Vec::with_capacity(data.len() / 16));
+    while !data.0.is_empty() {
+        tuples.push(take_tuple(&mut data)?);
+    }
+    tuples.into_iter().rev().try_for_each(|tuple| page.push(tuple))
+}
+
+/// Every page but the rightmost of its level begins with a high key.
+fn first_data_item(page: &mut PageMut<'_>) -> Result<u16> {
+    Ok(if page.special().u32_at(NEXT)? == NO_SIBLING { 1 } else { 2 })
+}
+
+fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+    let number = change.main.u16_at(0)?;
+    let mut tuple = change.data.bytes_from(2)?.to_vec();
+    posting::swap_tid(page.item_mut(number.wrapping_sub(1))?, change.data.u16_at(0)?, &mut tuple)?;
+    page.insert(number, &tuple)
+}
+
+/// The left half keeps the items before the split point. Only its new high key is logged, and the new
+/// item if that goes to the left or splits a posting list.
+fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+    let (main, mut data) = (change.main, Cursor(change.data));
+    let (level, first_right, new_number) = (main.u32_at(0)?, main.u16_at(4)?, main.u16_at(6)?);
+    let posting_position = if format.btree_posting_lists { main.u16_at(8)? } else { 0 };
+    let goes_left = change.info == SPLIT_LEFT;
+
+    let mut new_tuple = Vec::new();
+    if goes_left || posting_position != 0 {
+        new_tuple.extend(take_tuple(&mut data)?);
+    }
+    if posting_position != 0 {
+        let posting = page.item_mut(new_number.wrapping_sub(1))?;
+        posting::swap_tid(posting, posting_position, &mut new_tuple)?;
+    }
+    let (high_key, first) = (take_tuple(&mut data)?, first_data_item(page)?);
+    page.rebuild(|old, left| {
+        left.push(high_key)?;
+        for number in first..=first_right {
+            if goes_left && number == new_number {
+                left.push(&new_tuple)?;
+            }
+            if number < first_right {
+                left.push(old.item(number)?)?;
+            }
+        }
+        Ok(())
+    })?;
+    let special = page.special();
+    special.put_u32(NEXT, change.required_block(1)?)?;
+    special.put_u16(FLAGS, INCOMPLETE_SPLIT | leaf_flag(level))?;
+    special.put_u16(CYCLE_ID, 0)
+}
+
+/// The record lists the runs of items to merge, so no keys are compared here.
+fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+    let runs = Cursor(change.data).items(change.main.u16_at(0)?, 4)?;
+    page.rebuild(|old, new| {
+        let (mut next, mut tids) = (1, Vec::new());
+        for run in runs.chunks(4) {
+            let (first, count) = (run.u16_at(0)?, run.u16_at(2)?);
+            ensure(first >= next && count > 0, "its runs of items overlap")?;
+            (next..first).try_for_each(|number| new.push(old.item(number)?))?;
+            next = first.saturating_add(count);
+            tids.clear();
+            for number in first..next {
+                tids.extend_from_slice(LeafTuple::parse(old.item(number)?)?.tids);
+            }
+            let key = LeafTuple::parse(old.item(first)?)?.key;
+            new.push(&LeafTuple { key, tids: &tids }.build()?)?;
+        }
+        (next..=old.count()).try_for_each(|number| new.push(old.item(number)?))
+    })?;
+    page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
+}
+
+/// Removes whole items, and single TIDs from posting lists.
+fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+    let (main, mut data) = (change.main, Cursor(change.data));
+    let mut two_lists = |counts_at: usize| -> Result<_> {
+        let deleted = data.items(main.u16_at(counts_at)?, 2)?;
+        Ok((deleted, data.items(main.u16_at(counts_at + 2)?, 2)?))
+    };
+    let (deleted, shortened) = match change.info {
+        VACUUM if format.btree_posting_lists => two_lists(0)?,
+        VACUUM => (change.data, &[][..]),
+        _ if format.btree_full_xids => two_lists(4)?,
+        _ => (Cursor(main.bytes_from(8)?).items(main.u32_at(4)?, 2)?, &[][..]),
+    };
+    for number in u16s(shortened) {
+        let count = data.u16()?;
+        let tuple = posting::without_tids(page.item(number)?, data.items(count, 2)?)?;
+        page.replace(number, &tuple)?;
+    }
+    page.remove_all(deleted)?;
+    if change.info == VACUUM && format.btree_vacuum_clears_cycle_id {
+        page.special().put_u16(CYCLE_ID, 0)?;
+    }
+    page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
+}
+
+/// The right neighbor takes over the deleted child's keys: item `number` gets the next item's
+/// downlink, and that item goes.
+fn remove_downlink(number: u16, page: &mut PageMut<'_>) -> Result<()> {
+    let next = number.wrapping_add(1);
+    let downlink = page.item(next)?.u32_at(0)?;
+    page.item_mut(number)?.put_u32(0, downlink)?;
+    page.remove(next)
+}
+
+/// `links` are the leaf's left sibling, its right sibling, and the top of the branch being deleted.
+fn half_dead_leaf(links: &[u8], page: &mut PageMut<'_>) -> Result<()> {
+    init(page, [links.u32_at(0)?, links.u32_at(4)?], 0, HALF_DEAD | LEAF)?;
+    page.push(&posting::half_dead_high_key(links.u32_at(8)?))
+}
+
+fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+    let siblings = [main.u32_at(0)?, main.u32_at(4)?];
+    if !format.btree_full_xids {
+        // The transaction ID takes the place of the level.
+        return init(page, siblings, main.u32_at(20)?, DELETED);
+    }
+    let level = main.u32_at(8)?;
+    init(page, siblings, level, DELETED | HAS_FULL_XID | leaf_flag(level))?;
+    page.reserve_contents(8)?.put(0, main.bytes_at(16, 8)?)
+}
+
+/// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields.
+fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+    const MAGIC: u32 = 0x05_3162;
+    const HEAP_TUPLES: usize = 32;
+    const ALL_EQUAL_IMAGE: usize = 40;
+    init(page, [NO_SIBLING; 2], 0, META)?;
+    let meta = page.reserve_contents(if format.btree_posting_lists { 48 } else { 40 })?;
+    meta.put_u32(0, MAGIC)?;
+    meta.put(4, logged.bytes_at(0, 24)?)?;
+    let mut rest = Cursor(logged.bytes_from(24)?);
+    let heap_tuples = if format.btree_full_xids { (-1f64).to_le_bytes() } else { rest.array()? };
+    meta.put(HEAP_TUPLES, &heap_tuples)?;
+    if format.btree_posting_lists {
+        meta.put(ALL_EQUAL_IMAGE, rest.take(1)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,291 @@
+//! The records that add and change a table's tuples, as in `access/heapam_xlog.h`.
+
+use pagefile::BlockNumber;
+
+use super::{Change, PageMut, Rules, Stamp, UNKNOWN_CHANGE, prune};
+use crate::fields::{Cursor, Fields, Result, ensure};
+
+const TYPE_MASK: u8 = 0x70;
+const INIT_PAGE: u8 = 0x80;
+
+const INSERT: u8 = 0x00;
+const DELETE: u8 = 0x10;
+const UPDATE: u8 = 0x20;
+const HOT_UPDATE: u8 = 0x40;
+const CONFIRM: u8 = 0x50;
+const LOCK: u8 = 0x60;
+const IN_PLACE: u8 = 0x70;
+
+const VISIBLE: u8 = 0x40;
+const MULTI_INSERT: u8 = 0x50;
+const LOCK_UPDATED: u8 = 0x60;
+
+/// The first bit of the flags of every record that can clear it. In an update it is the old page's.
+const ALL_VISIBLE_CLEARED: u8 = 0x01;
+const INSERT_ALL_FROZEN: u8 = 0x20;
+const DELETE_SPECULATIVE: u8 = 0x08;
+const DELETE_PARTITION_MOVE: u8 = 0x10;
+const UPDATE_NEW_ALL_VISIBLE_CLEARED: u8 = 0x02;
+const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
+const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
+
+/// The offsets and bits of `HeapTupleHeaderData`, from `access/htup_details.h`.
+pub(super) mod tuple {
+    pub const XMIN: usize = 0;
+    pub const XMAX: usize = 4;
+    pub const COMMAND_ID: usize = 8;
+    pub const CTID: usize = 12;
+    pub const INFOMASK2: usize = 18;
+    pub const INFOMASK: usize = 20;
+    pub const DATA_OFFSET: usize = 22;
+    pub const HEADER_SIZE: usize = 23;
+
+    pub const KEY_SHARE_LOCK: u16 = 0x0010;
+    pub const COMBO_COMMAND_ID: u16 = 0x0020;
+    pub const EXCLUSIVE_LOCK: u16 = 0x0040;
+    pub const LOCK_ONLY: u16 = 0x0080;
+    pub const XMIN_FROZEN: u16 = 0x0300;
+    pub const XMAX_HINTS: u16 = 0x0C00;
+    pub const XMAX_IS_MULTI: u16 = 0x1000;
+    pub const MOVED: u16 = 0xC000;
+
+    pub const KEYS_UPDATED: u16 = 0x2000;
+    pub const HOT_UPDATED: u16 = 0x4000;
+}
+
+/// `xl_heap_header`: the two masks and the data's offset, in the order that they have in a tuple.
+type LoggedHeader = [u8; 5];
+
+/// The stored form of a TID, in which the block's high half comes first.
+fn tid(block: BlockNumber, number: u16) -> [u8; 6] {
+    let ([a, b, c, d], [e, f]) = (block.to_le_bytes(), number.to_le_bytes());
+    [c, d, a, b, e, f]
+}
+
+pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+    if change.info & INIT_PAGE != 0 && change.id == 0 {
+        page.init(&[]);
+    }
+    match (change.info & TYPE_MASK, change.id) {
+        (INSERT, 0) => insert(change, page, rules),
+        (DELETE, 0) => delete(change, page),
+        (UPDATE | HOT_UPDATE, 0) => {
+            if change.other_block(1).is_none() {
+                update_old_tuple(change, page, change.block)?;
+            }
+            update_new_tuple(change, page, rules)
+        }
+        (UPDATE | HOT_UPDATE, 1) => update_old_tuple(change, page, change.required_block(0)?),
+        (CONFIRM, 0) => {
+            let number = change.main.u16_at(0)?;
+            page.item_mut(number)?.put(tuple::CTID, &tid(change.block, number))
+        }
+        (LOCK, 0) => lock(change, page),
+        (IN_PLACE, 0) => {
+            let tuple = page.item_mut(change.main.u16_at(0)?)?;
+            let start = usize::from(tuple.u8_at(tuple::DATA_OFFSET)?);
+            ensure(start + change.data.len() == tuple.len(), "its tuple has another length")?;
+            tuple.put(start, change.data)
+        }
+        _ => Err(UNKNOWN_CHANGE),
+    }
+}
+
+pub(super) fn redo_heap2(
+    change: &Change<'_>,
+    page: &mut PageMut<'_>,
+    rules: Rules,
+) -> Result<Stamp> {
+    match (change.info & TYPE_MASK, change.id) {
+        (kind @ 0x10..=0x30, 0) => {
+            prune::redo(rules.format.cleanups[usize::from(kind >> 4) - 1], change, page, rules)
+        }
+        (VISIBLE, 1) => {
+            page.set_all_visible(true);
+            Ok(Stamp::set_if(rules.logs_hints && rules.format.all_visible_sets_lsn))
+        }
+        (MULTI_INSERT, 0) => multi_insert(change, page, rules).map(|()| Stamp::Set),
+        (LOCK_UPDATED, 0) => set_xmax(change, page).map(|_| Stamp::Set),
+        _ => Err(UNKNOWN_CHANGE),
+    }
+}
+
+/// Adds a tuple of the record's transaction. `parts` are all that follows its fixed header.
+#[inline]
+fn add_tuple<'p>(
+    change: &Change<'_>,
+    page: &'p mut PageMut<'_>,
+    number: u16,
+    header: LoggedHeader,
+    parts: &[&[u8]],
+) -> Result<&'p mut [u8]> {
+    let len = tuple::HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>();
+    let tuple = page.place_tuple(number, len)?;
+    tuple.put_u32(tuple::XMIN, change.xid)?;
+    tuple.put_u32(tuple::XMAX, 0)?;
+    tuple.put(tuple::CTID, &tid(change.block, number))?;
+    tuple.put(tuple::INFOMASK2, &header)?;
+    reset_command_id(tuple)?;
+    let mut at = tuple::HEADER_SIZE;
+    for part in parts {
+        tuple.put(at, part)?;
+        at += part.len();
+    }
+    Ok(tuple)
+}
+
+/// Command IDs are not logged, since they mean nothing outside their transaction.
+#[inline]
+fn reset_command_id(tuple: &mut [u8]) -> Result<()> {
+    tuple.put_u32(tuple::COMMAND_ID, 0)?;
+    tuple.change_bits(tuple::INFOMASK, tuple::COMBO_COMMAND_ID, 0)
+}
+
+fn insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+    let (number, flags) = (change.main.u16_at(0)?, change.main.u8_at(2)?);
+    let mut data = Cursor(change.data);
+    let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
+    let is_frozen = tuple.u16_at(tuple::INFOMASK)? & tuple::XMIN_FROZEN == tuple::XMIN_FROZEN;
+    if rules.format.inserts_set_prune_xid && !is_frozen {
+        page.set_prunable(change.xid)?;
+    }
+    if flags & ALL_VISIBLE_CLEARED != 0 {
+        page.set_all_visible(false);
+    }
+    Ok(())
+}
+
+fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+    let (flags, count) = (change.main.u8_at(0)?, change.main.u16_at(2)?);
+    let is_new_page = change.info & INIT_PAGE != 0;
+    if is_new_page {
+        page.init(&[]);
+    }
+    let mut data = Cursor(change.data);
+    for index in 0..count {
+        // The numbers are not logged for a new page, where they count up from 1.
+        let logged_number = || change.main.u16_at(4 + 2 * usize::from(index));
+        let number = if is_new_page { index + 1 } else { logged_number()? };
+        // Each tuple begins at an even offset.
+        data.take((change.data.len() - data.0.len()) % 2)?;
+        let (len, header) = (data.u16()?, data.array()?);
+        add_tuple(change, page, number, header, &[data.take(len.into())?])?;
+    }
+    if flags & ALL_VISIBLE_CLEARED != 0 {
+        page.set_all_visible(false);
+    }
+    if flags & INSERT_ALL_FROZEN != 0 {
+        prune::mark_all_visible(page, rules);
+    } else if rules.format.inserts_set_prune_xid {
+        page.set_prunable(change.xid)?;
+    }
+    Ok(())
+}
+
+/// Delete, update and lock records all begin with the new xmax, the tuple's number, and bits that say
+/// what kind of xmax it is. This applies those, and returns the tuple.
+fn set_xmax<'p>(change: &Change<'_>, page: &'p mut PageMut<'_>) -> Result<&'p mut [u8]> {
+    const INFOMASK_BITS: [u16; 4] =
+        [tuple::XMAX_IS_MULTI, tuple::LOCK_ONLY, tuple::EXCLUSIVE_LOCK, tuple::KEY_SHARE_LOCK];
+    const KEYS_UPDATED: u8 = 0x10;
+
+    let tuple = page.item_mut(change.main.u16_at(4)?)?;
+    let logged = change.main.u8_at(6)?;
+    let (mut clear, mut set) = (tuple::XMAX_HINTS | tuple::MOVED, 0);
+    for (index, bit) in INFOMASK_BITS.into_iter().enumerate() {
+        clear |= bit;
+        set |= if logged >> index & 1 != 0 { bit } else { 0 };
+    }
+    tuple.change_bits(tuple::INFOMASK, clear, set)?;
+    let keys = if logged & KEYS_UPDATED != 0 { tuple::KEYS_UPDATED } else { 0 };
+    tuple.change_bits(tuple::INFOMASK2, tuple::KEYS_UPDATED, keys)?;
+    tuple.put_u32(tuple::XMAX, change.main.u32_at(0)?)?;
+    Ok(tuple)
+}
+
+/// Ends a tuple's life, by a delete or an update, and links it to `successor`.
+fn expire(
+    change: &Change<'_>,
+    page: &mut PageMut<'_>,
+    successor: [u8; 6],
+    is_hot: bool,
+) -> Result<()> {
+    let tuple = set_xmax(change, page)?;
+    let hot = if is_hot { tuple::HOT_UPDATED } else { 0 };
+    tuple.change_bits(tuple::INFOMASK2, tuple::HOT_UPDATED, hot)?;
+    tuple.put(tuple::CTID, &successor)?;
+    reset_command_id(tuple)?;
+    if change.main.u8_at(7)? & ALL_VISIBLE_CLEARED != 0 {
+        page.set_all_visible(false);
+    }
+    page.set_prunable(change.xid)
+}
+
+fn delete(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+    const MOVED_PARTITIONS: u16 = 0xFFFD;
+    let (number, flags) = (change.main.u16_at(4)?, change.main.u8_at(7)?);
+    let old_xmax = page.item(number)?.u32_at(tuple::XMAX)?;
+    let successor = match flags & DELETE_PARTITION_MOVE {
+        0 => tid(change.block, number),
+        _ => tid(BlockNumber::MAX, MOVED_PARTITIONS),
+    };
+    expire(change, page, successor, false)?;
+    if flags & DELETE_SPECULATIVE != 0 {
+        // INSERT ... ON CONFLICT takes its tuple back by making xmin invalid, not by setting xmax.
+        let tuple = page.item_mut(number)?;
+        tuple.put_u32(tuple::XMIN, 0)?;
+        tuple.put_u32(tuple::XMAX, old_xmax)?;
+    }
+    Ok(())
+}
+
+fn update_old_tuple(
+    change: &Change<'_>,
+    page: &mut PageMut<'_>,
+    new_block: BlockNumber,
+) -> Result<()> {
+    let successor = tid(new_block, change.main.u16_at(12)?);
+    expire(change, page, successor, change.info & TYPE_MASK == HOT_UPDATE)
+}
+
+fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+    let (flags, number) = (change.main.u8_at(7)?, change.main.u16_at(12)?);
+    let mut data = Cursor(change.data);
+    let mut shared_len = |flag| if flags & flag != 0 { data.u16().map(usize::from) } else { Ok(0) };
+    let prefix_len = shared_len(UPDATE_PREFIX_FROM_OLD)?;
+    let suffix_len = shared_len(UPDATE_SUFFIX_FROM_OLD)?;
+    let header: LoggedHeader = data.array()?;
+
+    // Within one page, the bytes that both versions begin and end with are not logged.
+    let mut old = Vec::new();
+    if prefix_len + suffix_len > 0 {
+        let tuple = page.item(change.main.u16_at(4)?)?;
+        old.extend(tuple.bytes_from(tuple.u8_at(tuple::DATA_OFFSET)?.into())?);
+    }
+    let prefix = old.bytes_at(0, prefix_len)?;
+    let suffix = old.bytes_at(old.len().saturating_sub(suffix_len), suffix_len)?;
+    let null_bitmap = data.take(usize::from(header[4]).saturating_sub(tuple::HEADER_SIZE))?;
+
+    let tuple = add_tuple(change, page, number, header, &[null_bitmap, prefix, data.0, suffix])?;
+    tuple.put_u32(tuple::XMAX, change.main.u32_at(8)?)?;
+    if flags & UPDATE_NEW_ALL_VISIBLE_CLEARED != 0 {
+        page.set_all_visible(false);
+    }
+    if rules.format.inserts_set_prune_xid {
+        page.set_prunable(change.xid)?;
+    }
+    Ok(())
+}
+
+fn lock(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+    let tuple = set_xmax(change, page)?;
+    reset_command_id(tuple)?;
+    // Follows HEAP_XMAX_IS_LOCKED_ONLY. Without an updater, the link to a newer version is stale.
+    let infomask = tuple.u16_at(tuple::INFOMASK)?;
+    let kind = infomask & (tuple::XMAX_IS_MULTI | tuple::EXCLUSIVE_LOCK | tuple::KEY_SHARE_LOCK);
+    if infomask & tuple::LOCK_ONLY != 0 || kind == tuple::EXCLUSIVE_LOCK {
+        tuple.change_bits(tuple::INFOMASK2, tuple::HOT_UPDATED, 0)?;
+        tuple.put(tuple::CTID, &tid(change.block, change.main.u16_at(4)?))?;
+    }
+    Ok(())
+}

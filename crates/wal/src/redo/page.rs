@@ -1,0 +1,359 @@
+//! Changes to a page's items and line pointers, as described in `storage/bufpage.h`.
+//!
+//! The results equal the server's in every byte, including padding and the unused gap. That is why
+//! items are moved in the server's order, and why freed space is not cleared.
+
+use std::ops::Range;
+
+use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
+
+use crate::fields::{Fault, Fields, Result, align, ensure, u16s};
+use crate::format::Format;
+
+const FLAGS: usize = 10;
+const LOWER: usize = 12;
+pub(super) const UPPER: usize = 14;
+const SPECIAL: usize = 16;
+const SIZE_AND_VERSION: usize = 18;
+const PRUNE_XID: usize = 20;
+const LAYOUT_VERSION: usize = 4;
+
+const HAS_FREE_LINES: u16 = 1;
+const ALL_VISIBLE: u16 = 4;
+const FIRST_NORMAL_XID: u32 = 3;
+
+const NO_SUCH_ITEM: Fault = Fault("it names an item that the page does not have");
+const NO_ROOM: &str = "the page has no room for its item";
+
+/// `ItemIdData`: an offset of 15 bits, a state of 2 bits, and a length of 15 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Pointer(u32);
+
+impl Pointer {
+    pub const UNUSED: Self = Self(0);
+    pub const DEAD: Self = Self(3 << 15);
+    const OFFSET_MASK: u32 = 0x7FFF;
+    const STATE_MASK: u32 = 3 << 15;
+    const NORMAL: Self = Self(1 << 15);
+
+    pub fn redirect(to: u16) -> Self {
+        Self(2 << 15).at(to.into())
+    }
+
+    fn offset(self) -> usize {
+        (self.0 & Self::OFFSET_MASK) as usize
+    }
+
+    fn len(self) -> usize {
+        (self.0 >> 17) as usize
+    }
+
+    fn is_used(self) -> bool {
+        self.0 & Self::STATE_MASK != 0
+    }
+
+    fn at(self, offset: usize) -> Self {
+        Self(self.0 & !Self::OFFSET_MASK | offset as u32 & Self::OFFSET_MASK)
+    }
+
+    fn with_len(self, len: usize) -> Self {
+        Self(self.0 & (Self::OFFSET_MASK | Self::STATE_MASK) | (len as u32) << 17)
+    }
+}
+
+/// A page that is being changed. Its three offsets are always in order and within the page.
+#[derive(Debug)]
+pub(crate) struct PageMut<'a> {
+    bytes: &'a mut [u8],
+    lower: usize,
+    upper: usize,
+    special: usize,
+    compacts_in_pointer_order: bool,
+}
+
+impl<'a> PageMut<'a> {
+    /// A page that was never initialized is accepted, but has no items, room or special space.
+    pub fn new(bytes: &'a mut [u8], format: &Format) -> Result<Self> {
+        let compacts_in_pointer_order = format.compacts_in_pointer_order;
+        let mut page = Self { bytes, lower: 0, upper: 0, special: 0, compacts_in_pointer_order };
+        page.read_header()?;
+        Ok(page)
+    }
+
+    fn read_header(&mut self) -> Result<()> {
+        let field = |at| self.bytes.u16_at(at).map(usize::from);
+        (self.lower, self.upper, self.special) = match field(UPPER)? {
+            0 => (PAGE_HEADER_SIZE, PAGE_HEADER_SIZE, self.bytes.len()),
+            upper => (field(LOWER)?, upper, field(SPECIAL)?),
+        };
+        let offsets = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, self.bytes.len()];
+        ensure(offsets.is_sorted() && self.special % 8 == 0, "the page's header is invalid")
+    }
+
+    #[inline]
+    fn set_field(&mut self, at: usize, value: usize) {
+        self.bytes[at..at + 2].copy_from_slice(&(value as u16).to_le_bytes());
+    }
+
+    #[inline]
+    fn set_gap(&mut self, lower: usize, upper: usize) {
+        (self.lower, self.upper) = (lower, upper);
+        self.set_field(LOWER, lower);
+        self.set_field(UPPER, upper);
+    }
+
+    /// Makes the page empty, with this special space.
+    pub fn init(&mut self, special: &[u8]) {
+        self.bytes.fill(0);
+        self.special = self.bytes.len() - special.len();
+        self.bytes[self.special..].copy_from_slice(special);
+        self.set_gap(PAGE_HEADER_SIZE, self.special);
+        self.set_field(SPECIAL, self.special);
+        self.set_field(SIZE_AND_VERSION, self.bytes.len() | LAYOUT_VERSION);
+    }
+
+    /// Empties the page except for its special space, and lets `fill` add items from the old page.
+    pub fn rebuild(
+        &mut self,
+        fill: impl FnOnce(&PageMut<'_>, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut copy = self.bytes.to_vec();
+        let old = PageMut { bytes: &mut copy, ..*self };
+        self.init(&old.bytes[old.special..]);
+        fill(&old, self)
+    }
+
+    /// Lets `edit` change any byte, and checks the header afterwards.
+    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        edit(self.bytes)?;
+        self.read_header()
+    }
+
+    pub fn zero_gap(&mut self) {
+        self.bytes[self.lower..self.upper].fill(0);
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn special(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.special..]
+    }
+
+    /// Everything between the header and the special space. Metapages keep their data here.
+    pub fn contents(&mut self) -> &mut [u8] {
+        &mut self.bytes[PAGE_HEADER_SIZE..self.special]
+    }
+
+    /// Moves `pd_lower` behind `len` bytes of contents, and returns those.
+    pub fn reserve_contents(&mut self, len: usize) -> Result<&mut [u8]> {
+        ensure(PAGE_HEADER_SIZE + len <= self.upper, NO_ROOM)?;
+        self.set_gap(PAGE_HEADER_SIZE + len, self.upper);
+        Ok(&mut self.bytes[PAGE_HEADER_SIZE..self.lower])
+    }
+
+    fn set_flag(&mut self, flag: u16, on: bool) {
+        let flags = u16::from_le_bytes([self.bytes[FLAGS], self.bytes[FLAGS + 1]]);
+        self.set_field(FLAGS, (if on { flags | flag } else { flags & !flag }).into());
+    }
+
+    pub fn set_all_visible(&mut self, on: bool) {
+        self.set_flag(ALL_VISIBLE, on);
+    }
+
+    /// Keeps the oldest transaction that may have left something to prune: `PageSetPrunable`.
+    pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
+        let current = self.bytes.u32_at(PRUNE_XID)?;
+        if xid >= FIRST_NORMAL_XID && (current == 0 || (xid.wrapping_sub(current) as i32) < 0) {
+            self.bytes.put_u32(PRUNE_XID, xid)?;
+        }
+        Ok(())
+    }
+
+    pub fn clear_prunable(&mut self) {
+        self.bytes[PRUNE_XID..PAGE_HEADER_SIZE].fill(0);
+    }
+
+    /// The number of line pointers.
+    #[inline]
+    pub fn count(&self) -> u16 {
+        ((self.lower - PAGE_HEADER_SIZE) / LINE_POINTER_SIZE) as u16
+    }
+
+    #[inline]
+    fn pointer_position(number: u16) -> usize {
+        PAGE_HEADER_SIZE - LINE_POINTER_SIZE + usize::from(number) * LINE_POINTER_SIZE
+    }
+
+    #[inline]
+    fn pointer(&self, number: u16) -> Result<Pointer> {
+        if !(1..=self.count()).contains(&number) {
+            return Err(NO_SUCH_ITEM);
+        }
+        self.bytes.u32_at(Self::pointer_position(number)).map(Pointer)
+    }
+
+    #[inline]
+    pub(super) fn set_pointer(&mut self, number: u16, pointer: Pointer) -> Result<()> {
+        self.pointer(number)?;
+        self.bytes.put_u32(Self::pointer_position(number), pointer.0)
+    }
+
+    fn pointers(&mut self) -> &mut [[u8; LINE_POINTER_SIZE]] {
+        self.bytes[PAGE_HEADER_SIZE..self.lower].as_chunks_mut().0
+    }
+
+    /// The bytes of an item. Its padding is within the page's items as well.
+    #[inline]
+    fn extent(&self, pointer: Pointer) -> Result<Range<usize>> {
+        let (start, len) = (pointer.offset(), pointer.len());
+        let is_inside = len > 0 && start >= self.upper && start + align(len) <= self.special;
+        if is_inside { Ok(start..start + len) } else { Err(NO_SUCH_ITEM) }
+    }
+
+    #[inline]
+    pub fn item(&self, number: u16) -> Result<&[u8]> {
+        Ok(&self.bytes[self.extent(self.pointer(number)?)?])
+    }
+
+    #[inline]
+    pub fn item_mut(&mut self, number: u16) -> Result<&mut [u8]> {
+        let extent = self.extent(self.pointer(number)?)?;
+        Ok(&mut self.bytes[extent])
+    }
+
+    /// Takes space for an item from the gap, and adds a line pointer if `number` is a new one.
+    #[inline]
+    fn allocate(&mut self, number: u16, len: usize, adds_pointer: bool) -> Result<usize> {
+        ensure((1..=self.count() + 1).contains(&number), "its item number is out of range")?;
+        let lower = self.lower + if adds_pointer { LINE_POINTER_SIZE } else { 0 };
+        ensure(lower + align(len) <= self.upper, NO_ROOM)?;
+        self.set_gap(lower, self.upper - align(len));
+        Ok(self.upper)
+    }
+
+    /// Makes room for a table's tuple under a new or unused line pointer, and returns that room.
+    #[inline]
+    pub fn place_tuple(&mut self, number: u16, len: usize) -> Result<&mut [u8]> {
+        let existing = self.pointer(number).ok();
+        let is_free = existing.is_none_or(|it| !it.is_used() && it.len() == 0);
+        ensure(is_free, "its line pointer is already in use")?;
+        let start = self.allocate(number, len, existing.is_none())?;
+        self.set_pointer(number, Pointer::NORMAL.at(start).with_len(len))?;
+        Ok(&mut self.bytes[start..start + len])
+    }
+
+    /// Inserts an index item as `number`. The items from there on get the next higher numbers.
+    #[inline]
+    pub fn insert(&mut self, number: u16, item: &[u8]) -> Result<()> {
+        let start = self.allocate(number, item.len(), true)?;
+        if number < self.count() {
+            let position = Self::pointer_position(number);
+            let moved = position..self.lower - LINE_POINTER_SIZE;
+            self.bytes.copy_within(moved, position + LINE_POINTER_SIZE);
+        }
+        self.set_pointer(number, Pointer::NORMAL.at(start).with_len(item.len()))?;
+        self.bytes.put(start, item)
+    }
+
+    /// Adds an index item after all others.
+    #[inline]
+    pub fn push(&mut self, item: &[u8]) -> Result<()> {
+        self.insert(self.count() + 1, item)
+    }
+
+    /// Moves the items that lie below `offset` so that the page's items begin at `upper`. The line
+    /// pointer of an item at `offset` moves with them.
+    fn shift_items(&mut self, offset: usize, upper: usize) {
+        let old_upper = self.upper;
+        self.bytes.copy_within(old_upper..offset, upper);
+        self.set_gap(self.lower, upper);
+        for raw in self.pointers() {
+            let pointer = Pointer(u32::from_le_bytes(*raw));
+            if pointer.len() > 0 && pointer.offset() <= offset {
+                let moved = (pointer.offset() + upper).wrapping_sub(old_upper);
+                *raw = pointer.at(moved).0.to_le_bytes();
+            }
+        }
+    }
+
+    /// Replaces an index item with one of any size: `PageIndexTupleOverwrite`.
+    pub fn replace(&mut self, number: u16, item: &[u8]) -> Result<()> {
+        let old = self.extent(self.pointer(number)?)?;
+        let freed_upper = self.upper + align(old.len());
+        ensure(self.lower + align(item.len()) <= freed_upper, NO_ROOM)?;
+        self.shift_items(old.start, freed_upper - align(item.len()));
+        let pointer = self.pointer(number)?.with_len(item.len());
+        self.set_pointer(number, pointer)?;
+        self.item_mut(number)?.put(0, item)
+    }
+
+    /// Removes an index item and its line pointer, and closes the hole: `PageIndexTupleDelete`.
+    pub fn remove(&mut self, number: u16) -> Result<()> {
+        let old = self.extent(self.pointer(number)?)?;
+        let position = Self::pointer_position(number);
+        self.bytes.copy_within(position + LINE_POINTER_SIZE..self.lower, position);
+        self.lower -= LINE_POINTER_SIZE;
+        self.shift_items(old.start, self.upper + align(old.len()));
+        Ok(())
+    }
+
+    /// Removes the index items with these ascending numbers: `PageIndexMultiDelete`.
+    pub fn remove_all(&mut self, numbers: &[u8]) -> Result<()> {
+        if u16s(numbers).len() <= 2 {
+            return u16s(numbers).rev().try_for_each(|number| self.remove(number));
+        }
+        let (mut removed, mut kept) = (u16s(numbers).peekable(), 0);
+        for number in 1..=self.count() {
+            if removed.next_if_eq(&number).is_none() {
+                self.pointers().copy_within(usize::from(number) - 1..number.into(), kept);
+                kept += 1;
+            }
+        }
+        if removed.next().is_some() {
+            return Err(NO_SUCH_ITEM);
+        }
+        self.set_gap(PAGE_HEADER_SIZE + kept * LINE_POINTER_SIZE, self.upper);
+        self.compact()
+    }
+
+    /// Packs the items against the special space.
+    pub fn compact(&mut self) -> Result<()> {
+        let mut items = Vec::with_capacity(self.count().into());
+        for number in 1..=self.count() {
+            let pointer = self.pointer(number)?;
+            if pointer.len() > 0 {
+                self.extent(pointer)?;
+                items.push((number, pointer));
+            }
+        }
+        if !self.compacts_in_pointer_order {
+            items.sort_unstable_by_key(|(_, pointer)| std::cmp::Reverse(pointer.offset()));
+        }
+        let old = self.bytes[self.upper..self.special].to_vec();
+        let mut upper = self.special;
+        for (number, pointer) in items {
+            let len = align(pointer.len());
+            ensure(self.lower + len <= upper, "the page's items overlap")?;
+            upper -= len;
+            self.bytes.put(upper, old.bytes_at(pointer.offset() - self.upper, len)?)?;
+            self.set_pointer(number, pointer.at(upper))?;
+        }
+        self.set_gap(self.lower, upper);
+        Ok(())
+    }
+
+    /// Removes unused line pointers from the end, but leaves at least `keep` pointers.
+    pub fn trim_pointers(&mut self, keep: u16) {
+        while self.count() > keep && self.pointer(self.count()).is_ok_and(|it| !it.is_used()) {
+            self.set_gap(self.lower - LINE_POINTER_SIZE, self.upper);
+        }
+    }
+
+    /// Sets the header's hint that there are unused line pointers, or clears it.
+    pub fn update_free_lines_hint(&mut self) {
+        let any = self.pointers().iter().any(|raw| !Pointer(u32::from_le_bytes(*raw)).is_used());
+        self.set_flag(HAS_FREE_LINES, any);
+    }
+}

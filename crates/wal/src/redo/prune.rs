@@ -1,0 +1,150 @@
+//! The records that prune, vacuum and freeze a table's page, as in `access/heapam_xlog.h`.
+//!
+//! Their layouts have changed often. Each is decoded into one [`Work`], which is then carried out.
+
+use super::heap::tuple;
+use super::page::Pointer;
+use super::{Change, PageMut, Rules, Stamp};
+use crate::fields::{Cursor, Fields, Result, u16s};
+use crate::format::Cleanup;
+
+const CLEANUP_LOCK: u16 = 0x004;
+const HAS_FREEZE_PLANS: u16 = 0x010;
+const HAS_REDIRECTIONS: u16 = 0x020;
+const HAS_DEAD_ITEMS: u16 = 0x040;
+const HAS_UNUSED_ITEMS: u16 = 0x080;
+const SETS_ALL_VISIBLE: u16 = 0x100;
+
+/// The size of a freeze plan, and also of the older entry for a single tuple.
+const FREEZE_SIZE: usize = 12;
+const FREEZE_XVAC: u8 = 0x02;
+const INVALID_XVAC: u8 = 0x04;
+const FROZEN_XID: u32 = 2;
+
+/// The lists are arrays of line pointer numbers, as they are logged.
+#[derive(Default)]
+struct Work<'a> {
+    /// Pairs: the pointer, and where it leads.
+    redirected: &'a [u8],
+    dead: &'a [u8],
+    unused: &'a [u8],
+    /// Whether tuples lose their storage, so that the page is compacted.
+    compacts: bool,
+    plans: &'a [u8],
+    /// The tuples of the first plan, then those of the second, and so on.
+    frozen: &'a [u8],
+    sets_all_visible: bool,
+}
+
+pub(super) fn redo(
+    kind: Cleanup,
+    change: &Change<'_>,
+    page: &mut PageMut<'_>,
+    rules: Rules,
+) -> Result<Stamp> {
+    let (main, mut data) = (change.main, Cursor(change.data));
+    let mut work = Work::default();
+    match kind {
+        Cleanup::Prune => {
+            work.redirected = data.items(main.u16_at(4)?, 4)?;
+            work.dead = data.items(main.u16_at(6)?, 2)?;
+            (work.unused, work.compacts) = (data.0, true);
+        }
+        Cleanup::Vacuum => work.unused = data.items(main.u16_at(0)?, 2)?,
+        Cleanup::FreezeTuples => {
+            for entry in data.items(main.u16_at(4)?, FREEZE_SIZE)?.chunks(FREEZE_SIZE) {
+                freeze(page.item_mut(entry.u16_at(4)?)?, entry.u32_at(0)?, entry.bytes_from(6)?)?;
+            }
+        }
+        Cleanup::FreezePlans => {
+            work.plans = data.items(main.u16_at(4)?, FREEZE_SIZE)?;
+            work.frozen = data.0;
+        }
+        Cleanup::Combined { flags_at } => {
+            let flags = main.u16_at(0)? >> (8 * flags_at);
+            work = Work::decode(flags, data)?;
+        }
+        Cleanup::Nothing => {}
+    }
+    work.carry_out(page, rules)
+}
+
+impl<'a> Work<'a> {
+    /// Decodes the layout of PostgreSQL 17 and later, where flags say which lists there are.
+    fn decode(flags: u16, mut data: Cursor<'a>) -> Result<Self> {
+        let mut list = |flag: u16, padding: usize, size: usize| -> Result<&'a [u8]> {
+            if flags & flag == 0 {
+                return Ok(&[]);
+            }
+            let count = data.u16()?;
+            data.take(padding)?;
+            data.items(count, size)
+        };
+        let plans = list(HAS_FREEZE_PLANS, 2, FREEZE_SIZE)?;
+        let redirected = list(HAS_REDIRECTIONS, 0, 4)?;
+        let dead = list(HAS_DEAD_ITEMS, 0, 2)?;
+        let unused = list(HAS_UNUSED_ITEMS, 0, 2)?;
+        let changes_pointers = redirected.len() + dead.len() + unused.len() > 0;
+        Ok(Self {
+            redirected,
+            dead,
+            unused,
+            compacts: changes_pointers && flags & CLEANUP_LOCK != 0,
+            plans,
+            frozen: data.0,
+            sets_all_visible: flags & SETS_ALL_VISIBLE != 0,
+        })
+    }
+
+    fn carry_out(&self, page: &mut PageMut<'_>, rules: Rules) -> Result<Stamp> {
+        for pair in self.redirected.chunks(4) {
+            page.set_pointer(pair.u16_at(0)?, Pointer::redirect(pair.u16_at(2)?))?;
+        }
+        u16s(self.dead).try_for_each(|number| page.set_pointer(number, Pointer::DEAD))?;
+        u16s(self.unused).try_for_each(|number| page.set_pointer(number, Pointer::UNUSED))?;
+        if self.compacts {
+            page.compact()?;
+            if rules.format.pruning_trims_pointers {
+                page.trim_pointers(0);
+            }
+        } else if !self.unused.is_empty() {
+            // PageTruncateLinePointerArray always leaves one pointer.
+            page.trim_pointers(1);
+        }
+        let changes_pointers = self.compacts || !self.unused.is_empty();
+        if changes_pointers {
+            page.update_free_lines_hint();
+        }
+
+        let mut frozen = Cursor(self.frozen);
+        for plan in self.plans.chunks(FREEZE_SIZE) {
+            for number in u16s(frozen.items(plan.u16_at(10)?, 2)?) {
+                freeze(page.item_mut(number)?, plan.u32_at(0)?, plan.bytes_from(4)?)?;
+            }
+        }
+
+        if self.sets_all_visible {
+            mark_all_visible(page, rules);
+        }
+        let is_only_a_hint = self.sets_all_visible && !changes_pointers && self.plans.is_empty();
+        Ok(Stamp::set_if(!is_only_a_hint || rules.logs_hints))
+    }
+}
+
+pub(super) fn mark_all_visible(page: &mut PageMut<'_>, rules: Rules) {
+    page.set_all_visible(true);
+    if rules.format.inserts_set_prune_xid {
+        page.clear_prunable();
+    }
+}
+
+/// `logged` has the tuple's two new masks, and then flags for the `xvac` of an old `VACUUM FULL`.
+fn freeze(tuple: &mut [u8], xmax: u32, logged: &[u8]) -> Result<()> {
+    tuple.put_u32(tuple::XMAX, xmax)?;
+    tuple.put(tuple::INFOMASK2, logged.bytes_at(0, 4)?)?;
+    match logged.u8_at(4)? {
+        flags if flags & INVALID_XVAC != 0 => tuple.put_u32(tuple::COMMAND_ID, 0),
+        flags if flags & FREEZE_XVAC != 0 => tuple.put_u32(tuple::COMMAND_ID, FROZEN_XID),
+        _ => Ok(()),
+    }
+}

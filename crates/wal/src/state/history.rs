@@ -1,0 +1,86 @@
+//! What the WAL does to one fork, or to one segment of `pg_xact` or `pg_multixact`.
+
+use std::ops::Range;
+
+use pagefile::BlockNumber;
+
+use crate::entry::Entry;
+use crate::store::{Key, StoreBuilder};
+
+/// The changes to a file between two events that concern the whole of it.
+///
+/// A truncation cuts the layers so far and starts a new one, so that a block which comes back starts
+/// empty. A copy of a database shares the layers so far, and each side goes on with its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub id: u32,
+    /// No block outside this range has a change that still counts.
+    pub blocks: Range<BlockNumber>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    pub layers: Vec<Layer>,
+    /// Whether further changes go to the last layer.
+    is_open: bool,
+    /// The shortest length that it was truncated to. The copy's blocks from there on do not count.
+    pub truncated_to: Option<BlockNumber>,
+    /// It has at least this many blocks, whatever the length of the copy's file.
+    pub min_blocks: BlockNumber,
+    /// The number of times that a record has named one of its blocks.
+    pub references: u64,
+    pub was_created: bool,
+    /// The resource manager of a record that was not applied.
+    pub unapplied: Option<u8>,
+}
+
+/// The store, and the numbering of its layers.
+#[derive(Debug)]
+pub(crate) struct Changes {
+    pub store: StoreBuilder,
+    next_layer: u32,
+}
+
+impl Changes {
+    pub fn new(store: StoreBuilder) -> Self {
+        Self { store, next_layer: 0 }
+    }
+}
+
+impl History {
+    /// Makes sure that the file has this block.
+    #[inline]
+    pub fn extend_to(&mut self, block: BlockNumber) {
+        self.min_blocks = self.min_blocks.max(block + 1);
+        self.references += 1;
+    }
+
+    #[inline]
+    pub fn add(&mut self, block: BlockNumber, entry: &Entry<'_>, changes: &mut Changes) {
+        self.extend_to(block);
+        if !self.is_open {
+            self.layers.push(Layer { id: changes.next_layer, blocks: block..block });
+            changes.next_layer += 1;
+            self.is_open = true;
+        }
+        let layer = self.layers.last_mut().expect("an open history has a layer");
+        layer.blocks = layer.blocks.start.min(block)..layer.blocks.end.max(block + 1);
+        let key = Key::new(layer.id, block);
+        changes.store.push(key, entry.replaces_page(), |bytes| entry.encode(bytes));
+    }
+
+    /// Ends the current layer.
+    pub fn close(&mut self) {
+        self.is_open = false;
+    }
+
+    pub fn truncate(&mut self, blocks: BlockNumber) {
+        self.close();
+        self.truncated_to = Some(self.truncated_to.map_or(blocks, |it| it.min(blocks)));
+        self.min_blocks = self.min_blocks.min(blocks);
+        self.layers.retain_mut(|layer| {
+            layer.blocks.end = layer.blocks.end.min(blocks);
+            !layer.blocks.is_empty()
+        });
+    }
+}

@@ -1,0 +1,136 @@
+//! What the records so far have done to the cluster, short of changing its pages.
+
+mod history;
+mod slru;
+mod storage;
+mod transactions;
+
+use pagefile::{BlockNumber, ControlFile};
+
+pub(crate) use self::history::{Changes, History};
+pub(crate) use self::slru::Slru;
+pub(crate) use self::storage::{Database, Relation, Storage};
+pub(crate) use self::transactions::Transactions;
+use crate::entry::Entry;
+use crate::fields::Result;
+use crate::format::{Format, rmgr};
+use crate::record::{BlockRef, Record, fork};
+use crate::redo::{self, Change};
+use crate::store::StoreBuilder;
+
+/// No redo function looks at the number of a block with a higher ID.
+const NUMBERED_BLOCKS: usize = 4;
+/// With `wal_level=logical`, the old row follows the fields of a heap record. Redo does not need it.
+const HEAP_MAIN_BYTES: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct State {
+    format: &'static Format,
+    pub storage: Storage,
+    pub transactions: Transactions,
+    pub changes: Changes,
+}
+
+impl State {
+    pub fn new(control: &ControlFile, format: &'static Format, store: StoreBuilder) -> Self {
+        Self {
+            format,
+            storage: Storage::default(),
+            transactions: Transactions::new(control, format),
+            changes: Changes::new(store),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, record: &Record<'_>, blocks: &[BlockRef], main: &[u8]) -> Result<()> {
+        let Self { format, storage, transactions, changes } = self;
+        transactions.saw_xid(record.xid);
+        let numbers = BlockNumbers::of(blocks);
+        for block in blocks {
+            let history = storage.fork(block.locator, block.fork);
+            match Effect::of(record, block, &numbers, main) {
+                Effect::Entry(entry) => history.add(block.block, &entry, changes),
+                Effect::Unapplied => {
+                    history.unapplied = Some(record.rmgr);
+                    history.extend_to(block.block);
+                    if block.will_init {
+                        history.add(block.block, &Entry::UnappliedInit, changes);
+                    }
+                }
+                Effect::None => {}
+            }
+        }
+        match record.rmgr {
+            rmgr::TRANSACTION => transactions.transaction_record(record, main, storage, changes),
+            rmgr::CLOG => transactions.clog_record(record.info, main, changes),
+            rmgr::MULTIXACT => transactions.multixact_record(record.info, main, changes),
+            rmgr::STORAGE => storage.file_record(record.info, main),
+            rmgr::DATABASE => storage.database_record(record.info, main, format),
+            rmgr::TABLESPACE => storage.tablespace_record(record.info, main),
+            rmgr::RELATION_MAP => storage.relation_map_record(main),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The value of [`Change::blocks`] for one record.
+pub(crate) struct BlockNumbers {
+    by_id: [[u8; 4]; NUMBERED_BLOCKS],
+    count: usize,
+}
+
+impl BlockNumbers {
+    #[inline]
+    pub fn of(blocks: &[BlockRef]) -> Self {
+        let mut numbers = Self { by_id: [BlockNumber::MAX.to_le_bytes(); _], count: 0 };
+        if blocks.len() > 1 {
+            for block in blocks.iter().filter(|block| usize::from(block.id) < NUMBERED_BLOCKS) {
+                numbers.by_id[usize::from(block.id)] = block.block.to_le_bytes();
+                numbers.count = usize::from(block.id) + 1;
+            }
+        }
+        numbers
+    }
+}
+
+/// What we do about one block of a record.
+pub(crate) enum Effect<'a> {
+    Entry(Entry<'a>),
+    Unapplied,
+    None,
+}
+
+impl<'a> Effect<'a> {
+    #[inline]
+    pub fn of(
+        record: &Record<'a>,
+        block: &BlockRef,
+        numbers: &'a BlockNumbers,
+        main: &'a [u8],
+    ) -> Self {
+        let &Record { start, end, xid, rmgr, info, .. } = record;
+        if let Some(layout) = block.image.filter(|_| block.applies_image) {
+            let offset = block.payload_at as u32;
+            return Self::Entry(Entry::Image { record: start, end, offset, layout });
+        }
+        // The maps get only their images. A hint's record has no image if full_page_writes is off.
+        if matches!(block.fork, fork::FREE_SPACE_MAP | fork::VISIBILITY_MAP) || rmgr == rmgr::XLOG {
+            return Self::None;
+        }
+        if !redo::is_supported(rmgr, info, block.id) {
+            return Self::Unapplied;
+        }
+        let change = Change {
+            lsn: end,
+            xid,
+            rmgr,
+            info,
+            id: block.id,
+            block: block.block,
+            blocks: numbers.by_id[..numbers.count].as_flattened(),
+            main: if rmgr == rmgr::HEAP { &main[..main.len().min(HEAP_MAIN_BYTES)] } else { main },
+            data: record.data_of(block),
+        };
+        Self::Entry(Entry::Change { change, initializes: block.will_init })
+    }
+}

@@ -1,0 +1,155 @@
+//! The creation, truncation and removal of relation files, databases and tablespaces.
+//!
+//! The layouts are in `catalog/storage_xlog.h`, `commands/dbcommands_xlog.h`, `commands/tablespace.h`
+//! and `utils/relmapper.h`.
+
+use foldhash::HashMap;
+use pagefile::Oid;
+
+use super::History;
+use crate::fields::{Cursor, Fault, Fields, Result, ensure, u32s};
+use crate::format::{DatabaseAction, Format};
+use crate::record::{DatabaseDir, Locator, fork};
+
+const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+
+/// The files of one relation that the WAL mentions.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Relation {
+    /// Whether it was dropped at some point, so that the copy's files do not count.
+    pub was_dropped: bool,
+    /// By fork number.
+    pub forks: [Option<Box<History>>; 4],
+}
+
+/// The directory of a database in a tablespace, if the WAL mentions it.
+#[derive(Clone, Debug)]
+pub(crate) struct Database {
+    /// The directory of the copy that it starts from. That is another one after `CREATE DATABASE`
+    /// has copied a template's files, and none after a drop.
+    pub source: Option<DatabaseDir>,
+    /// Whether the directory exists even if the copy does not have it.
+    pub was_created: bool,
+    /// Whether it was created empty, by a record that also writes its `PG_VERSION`.
+    pub has_version_file: bool,
+    pub relations: HashMap<Oid, Relation>,
+    /// The contents of `pg_filenode.map`, if they were logged.
+    pub relation_map: Option<Vec<u8>>,
+}
+
+impl Database {
+    pub fn starting_from(source: Option<DatabaseDir>) -> Self {
+        Self {
+            source,
+            was_created: false,
+            has_version_file: false,
+            relations: HashMap::default(),
+            relation_map: None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Storage {
+    pub databases: HashMap<DatabaseDir, Database>,
+    /// Whether each tablespace that was created or dropped exists in the end.
+    pub tablespaces: HashMap<Oid, bool>,
+}
+
+impl Storage {
+    #[inline]
+    fn database(&mut self, dir: DatabaseDir) -> &mut Database {
+        self.databases.entry(dir).or_insert_with(|| Database::starting_from(Some(dir)))
+    }
+
+    #[inline]
+    fn relation(&mut self, locator: Locator) -> &mut Relation {
+        self.database(locator.dir).relations.entry(locator.filenode).or_default()
+    }
+
+    /// `fork` must be a valid fork number.
+    #[inline]
+    pub fn fork(&mut self, locator: Locator, fork: u8) -> &mut History {
+        self.relation(locator).forks[usize::from(fork)].get_or_insert_default()
+    }
+
+    pub fn drop_relation(&mut self, locator: Locator) {
+        *self.relation(locator) = Relation { was_dropped: true, ..Relation::default() };
+    }
+
+    pub fn file_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
+        const CREATE: u8 = 0x10;
+        const TRUNCATE: u8 = 0x20;
+        const TRUNCATES_MAIN_FORK: u32 = 1;
+        match info {
+            // This must not empty a file: with wal_level=minimal, its pages may not be in the WAL.
+            CREATE => {
+                let (locator, number) = (Locator::parse(main)?, main.u32_at(Locator::SIZE)?);
+                ensure(number <= fork::INIT.into(), "a record names an unknown fork")?;
+                self.fork(locator, number as u8).was_created = true;
+                self.database(locator.dir).was_created = true;
+            }
+            TRUNCATE if main.u32_at(16)? & TRUNCATES_MAIN_FORK != 0 => {
+                let locator = Locator::parse(main.bytes_from(4)?)?;
+                self.fork(locator, fork::MAIN).truncate(main.u32_at(0)?);
+            }
+            TRUNCATE => {}
+            _ => return Err(UNKNOWN_TYPE),
+        }
+        Ok(())
+    }
+
+    pub fn database_record(&mut self, info: u8, main: &[u8], format: &Format) -> Result<()> {
+        let mut fields = Cursor(main);
+        let database = fields.u32()?;
+        let dir = |tablespace| DatabaseDir { tablespace, database };
+        match format.database_actions.get(usize::from(info >> 4)).ok_or(UNKNOWN_TYPE)? {
+            DatabaseAction::CopyFiles => {
+                let target = dir(fields.u32()?);
+                let source = DatabaseDir { database: fields.u32()?, tablespace: fields.u32()? };
+                self.copy_database(source, target);
+            }
+            DatabaseAction::CreateEmpty => {
+                let created = self.database(dir(fields.u32()?));
+                (created.was_created, created.has_version_file) = (true, true);
+            }
+            DatabaseAction::DropOne => self.drop_database(dir(fields.u32()?)),
+            DatabaseAction::DropList => {
+                let count = fields.u32()?;
+                u32s(fields.items(count, 4)?).for_each(|it| self.drop_database(dir(it)));
+            }
+        }
+        Ok(())
+    }
+
+    /// No pages are logged for this. The target becomes the source as it has been replayed so far.
+    fn copy_database(&mut self, source: DatabaseDir, target: DatabaseDir) {
+        let source = self.database(source);
+        let forks = source.relations.values_mut().flat_map(|relation| &mut relation.forks);
+        forks.flatten().for_each(|history| history.close());
+        let copy = Database { was_created: true, ..source.clone() };
+        self.databases.insert(target, copy);
+    }
+
+    fn drop_database(&mut self, dir: DatabaseDir) {
+        self.databases.insert(dir, Database::starting_from(None));
+    }
+
+    pub fn tablespace_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
+        const CREATE: u8 = 0x00;
+        const DROP: u8 = 0x10;
+        if !matches!(info, CREATE | DROP) {
+            return Err(UNKNOWN_TYPE);
+        }
+        self.tablespaces.insert(main.u32_at(0)?, info == CREATE);
+        Ok(())
+    }
+
+    pub fn relation_map_record(&mut self, main: &[u8]) -> Result<()> {
+        let mut fields = Cursor(main);
+        let dir = DatabaseDir { database: fields.u32()?, tablespace: fields.u32()? };
+        let len = fields.u32()?;
+        self.database(dir).relation_map = Some(fields.items(len, 1)?.to_vec());
+        Ok(())
+    }
+}

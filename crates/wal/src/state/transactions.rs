@@ -1,0 +1,258 @@
+//! Commits, aborts, prepared transactions and multixacts.
+//!
+//! The layouts are in `access/xact.h`, `access/clog.h` and `access/multixact.h`.
+
+use foldhash::HashMap;
+use pagefile::ControlFile;
+use pagefile::release::{MultixactLayout, Release};
+
+use super::{Changes, Slru, Storage};
+use crate::entry::Entry;
+use crate::fields::{Cursor, Fault, Fields, Result, u32s};
+use crate::format::Format;
+use crate::record::{Locator, Record};
+
+const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+
+const TYPE_MASK: u8 = 0x70;
+const HAS_FLAGS: u8 = 0x80;
+const COMMIT: u8 = 0x00;
+const PREPARE: u8 = 0x10;
+const ABORT: u8 = 0x20;
+const COMMIT_PREPARED: u8 = 0x30;
+const ABORT_PREPARED: u8 = 0x40;
+const ASSIGNMENT: u8 = 0x50;
+
+const HAS_DATABASE: u32 = 0x001;
+const HAS_SUBTRANSACTIONS: u32 = 0x002;
+const HAS_DROPPED_FILES: u32 = 0x004;
+const HAS_INVALIDATIONS: u32 = 0x008;
+const HAS_DROPPED_STATISTICS: u32 = 0x100;
+const INVALIDATION_SIZE: usize = 16;
+
+const COMMITTED: u8 = 1;
+const ABORTED: u8 = 2;
+const STATUSES_PER_BYTE: u32 = 4;
+const FIRST_NORMAL_XID: u32 = 3;
+
+#[derive(Debug)]
+pub(crate) struct Transactions {
+    format: &'static Format,
+    release: &'static Release,
+    page_size: usize,
+    pub statuses: Slru,
+    pub offsets: Slru,
+    pub members: Slru,
+    /// The file of each transaction that is prepared, or `None` if it has been finished since.
+    pub prepared: HashMap<u32, Option<Vec<u8>>>,
+    pub next_xid: u32,
+    pub next_multi: u32,
+    pub next_multi_offset: u64,
+    /// The last offset that was written to the start of a page on behalf of the next multixact, with
+    /// that page. The record that zeroes the page can come later.
+    early_offset: Option<(u64, u64)>,
+}
+
+/// Whether `a` is older than `b`, on a circle of 32-bit numbers.
+fn precedes(a: u32, b: u32) -> bool {
+    (a.wrapping_sub(b) as i32) < 0
+}
+
+/// A page number has 32 bits before PostgreSQL 17, and 64 bits from then on.
+fn page_number(main: &[u8]) -> Result<u64> {
+    main.u64_at(0).or_else(|_| main.u32_at(0).map(u64::from))
+}
+
+impl Transactions {
+    pub fn new(control: &ControlFile, format: &'static Format) -> Self {
+        let (release, page_size) = (Release::nearest(control.version), control.layout.block_size());
+        let layout = release.multixacts;
+        let last_member = layout.member_place(layout.max_offset(), page_size);
+        let last_status = u32::MAX / STATUSES_PER_BYTE / page_size as u32;
+        Self {
+            format,
+            release,
+            page_size,
+            statuses: Slru::new("pg_xact", 4, last_status.into()),
+            offsets: Slru::new(
+                "pg_multixact/offsets",
+                4,
+                layout.offset_place(u32::MAX, page_size).0,
+            ),
+            members: Slru::new("pg_multixact/members", layout.member_name_digits, last_member.page),
+            prepared: HashMap::default(),
+            next_xid: control.next_xid,
+            next_multi: control.next_multi,
+            next_multi_offset: control.next_multi_offset,
+            early_offset: None,
+        }
+    }
+
+    #[inline]
+    pub fn saw_xid(&mut self, xid: u32) {
+        if xid >= FIRST_NORMAL_XID && !precedes(xid, self.next_xid) {
+            self.next_xid = xid.wrapping_add(1).max(FIRST_NORMAL_XID);
+        }
+    }
+
+    fn statuses_per_page(&self) -> u32 {
+        self.page_size as u32 * STATUSES_PER_BYTE
+    }
+
+    pub fn transaction_record(
+        &mut self,
+        record: &Record<'_>,
+        main: &[u8],
+        storage: &mut Storage,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        let kind = record.info & TYPE_MASK;
+        let status = match kind {
+            COMMIT | COMMIT_PREPARED => COMMITTED,
+            ABORT | ABORT_PREPARED => ABORTED,
+            PREPARE => return self.prepare(main),
+            ASSIGNMENT => {
+                u32s(main.bytes_from(8)?).for_each(|xid| self.saw_xid(xid));
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+
+        // A timestamp comes first. The other parts are not in the order of their flags.
+        let mut fields = Cursor(main.bytes_from(8)?);
+        let flags = if record.info & HAS_FLAGS != 0 { fields.u32()? } else { 0 };
+        fields.take(if flags & HAS_DATABASE != 0 { 8 } else { 0 })?;
+        let mut list = |flag: u32, size: usize| {
+            let count = if flags & flag != 0 { fields.u32()? } else { 0 };
+            fields.items(count, size)
+        };
+        let subtransactions = list(HAS_SUBTRANSACTIONS, 4)?;
+        let dropped_files = list(HAS_DROPPED_FILES, Locator::SIZE)?;
+        list(HAS_DROPPED_STATISTICS, self.format.stats_item_size)?;
+        list(HAS_INVALIDATIONS, INVALIDATION_SIZE)?;
+
+        let mut xid = record.xid;
+        if matches!(kind, COMMIT_PREPARED | ABORT_PREPARED) {
+            xid = fields.u32()?;
+            self.finish_prepared(xid);
+        }
+        for xid in u32s(subtransactions).chain([xid]) {
+            self.saw_xid(xid);
+            let per_page = self.statuses_per_page();
+            let entry = Entry::Status { position: xid % per_page, status };
+            self.statuses.add((xid / per_page).into(), &entry, changes);
+        }
+        for locator in dropped_files.chunks(Locator::SIZE) {
+            storage.drop_relation(Locator::parse(locator)?);
+        }
+        Ok(())
+    }
+
+    /// The record is the contents of the file in `pg_twophase`, without the CRC at its end.
+    fn prepare(&mut self, state: &[u8]) -> Result<()> {
+        const XID: usize = 8;
+        const SUBTRANSACTION_COUNT: usize = 28;
+        // An LSN and a timestamp follow the length of the name.
+        let header_size = self.release.prepared_header;
+        let name_len = usize::from(state.u16_at(header_size - 18)?);
+        let mut rest = Cursor(state.bytes_from(header_size + name_len.next_multiple_of(8))?);
+        u32s(rest.items(state.u32_at(SUBTRANSACTION_COUNT)?, 4)?).for_each(|it| self.saw_xid(it));
+
+        let file = [state, &crc32c::crc32c(state).to_le_bytes()].concat();
+        self.prepared.insert(state.u32_at(XID)?, Some(file));
+        Ok(())
+    }
+
+    fn finish_prepared(&mut self, xid: u32) {
+        // Even one that was prepared during the backup can have a file in the copy, if a checkpoint
+        // wrote it. So each is remembered.
+        self.prepared.insert(xid, None);
+    }
+
+    pub fn clog_record(&mut self, info: u8, main: &[u8], changes: &mut Changes) -> Result<()> {
+        const ZERO_PAGE: u8 = 0x00;
+        const TRUNCATE: u8 = 0x10;
+        match info {
+            ZERO_PAGE => self.statuses.add(page_number(main)?, &Entry::Zero, changes),
+            // Whatever its width, the page number fits in its first 32 bits.
+            TRUNCATE => {
+                let newest = self.next_xid / self.statuses_per_page();
+                self.statuses.truncate(main.u32_at(0)?.into(), newest.into());
+            }
+            _ => return Err(UNKNOWN_TYPE),
+        }
+        Ok(())
+    }
+
+    pub fn multixact_record(&mut self, info: u8, main: &[u8], changes: &mut Changes) -> Result<()> {
+        const ZERO_OFFSET_PAGE: u8 = 0x00;
+        const ZERO_MEMBER_PAGE: u8 = 0x10;
+        const CREATE: u8 = 0x20;
+        const TRUNCATE: u8 = 0x30;
+        let (layout, page_size) = (self.release.multixacts, self.page_size);
+        match info {
+            ZERO_OFFSET_PAGE => {
+                let page = page_number(main)?;
+                self.offsets.add(page, &Entry::Zero, changes);
+                if let Some((_, offset)) = self.early_offset.take_if(|it| it.0 == page) {
+                    self.write_offset((page, 0), offset, changes);
+                }
+            }
+            ZERO_MEMBER_PAGE => self.members.add(page_number(main)?, &Entry::Zero, changes),
+            CREATE => self.create_multixact(main, changes)?,
+            TRUNCATE => {
+                let [multi_at, member_at] = self.format.multixact_cutoffs_at;
+                // TruncateMultiXact keeps the page of the multixact before the oldest.
+                let oldest = main.u32_at(multi_at)?.wrapping_sub(1);
+                let pages =
+                    [oldest, self.next_multi].map(|it| layout.offset_place(it, page_size).0);
+                self.offsets.truncate(pages[0], pages[1]);
+                let offsets = [read_offset(layout, main, member_at)?, self.next_multi_offset];
+                let pages = offsets.map(|it| layout.member_place(it, page_size).page);
+                self.members.truncate(pages[0], pages[1]);
+            }
+            _ => return Err(UNKNOWN_TYPE),
+        }
+        Ok(())
+    }
+
+    fn create_multixact(&mut self, main: &[u8], changes: &mut Changes) -> Result<()> {
+        let (layout, page_size) = (self.release.multixacts, self.page_size);
+        let (multi, start) = (main.u32_at(0)?, read_offset(layout, main, layout.offset_size)?);
+        let mut fields = Cursor(main.bytes_from(2 * layout.offset_size)?);
+        let count = fields.u32()?;
+
+        let mut offset = start;
+        for member in fields.items(count, 8)?.chunks(8) {
+            let place = layout.member_place(offset, page_size);
+            for (at, bytes) in [(place.xid, &member[..4]), (place.status, &member[4..5])] {
+                self.members.add(place.page, &Entry::Write { at: at as u16, bytes }, changes);
+            }
+            self.saw_xid(member.u32_at(0)?);
+            offset = offset.wrapping_add(1) & layout.max_offset();
+        }
+        self.write_offset(layout.offset_place(multi, page_size), start, changes);
+
+        // A multixact ends where the next one starts. The next one's record may be lost in a crash,
+        // so its offset is written now. Both counters skip 0 when they wrap around.
+        let following = multi.wrapping_add(1).max(1);
+        let place = layout.offset_place(following, page_size);
+        self.write_offset(place, offset.max(1), changes);
+        if place.1 == 0 {
+            self.early_offset = Some((place.0, offset.max(1)));
+        }
+        if !precedes(multi, self.next_multi) {
+            (self.next_multi, self.next_multi_offset) = (following, offset);
+        }
+        Ok(())
+    }
+
+    fn write_offset(&mut self, (page, at): (u64, usize), offset: u64, changes: &mut Changes) {
+        let bytes = &offset.to_le_bytes()[..self.release.multixacts.offset_size];
+        self.offsets.add(page, &Entry::Write { at: at as u16, bytes }, changes);
+    }
+}
+
+fn read_offset(layout: MultixactLayout, main: &[u8], at: usize) -> Result<u64> {
+    layout.read_offset(main.bytes_from(at)?).ok_or(crate::fields::TOO_SHORT)
+}
