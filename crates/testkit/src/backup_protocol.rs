@@ -98,12 +98,16 @@ pub(crate) fn take(cluster: &Cluster, arguments: &[&str], copied: &Copied) {
             "--command=CREATE_REPLICATION_SLOT {slot} TEMPORARY PHYSICAL RESERVE_WAL"
         ));
     }
-    // psql does not expect the rows that follow the COPY, and then exits with 1 without a message.
+    // psql does not expect the rows that follow the COPY, and then exits with 1 and an empty line.
     // Any real failure has a message.
     let output = psql.args(["--command", &command]).output().expect("cannot run psql");
     let errors = String::from_utf8_lossy(&output.stderr);
     let has_ended = matches!(output.status.code(), Some(0 | 1));
-    assert!(has_ended && errors.is_empty(), "{command} failed ({}): {errors}", output.status);
+    assert!(
+        has_ended && errors.trim().is_empty(),
+        "{command} failed ({}): {errors}",
+        output.status
+    );
 
     if request.is_tar {
         finish_archives(&request, &archives);
