@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pagefile::{BlockNumber, OpenError, Problems, readstream};
+use pagefile::{BlockNumber, OpenError, ProblemKind, Problems, readstream};
 
 use crate::{AccessMethod, PageOwner};
 
@@ -86,6 +86,10 @@ pub enum IndexPageError {
 pub(crate) enum Inconsistency {
     #[error(transparent)]
     Metapage(#[from] IndexPageError),
+    #[error("the file is empty, but an index always has a first page")]
+    Empty,
+    #[error("the first page is all zeros")]
+    ZeroFirstPage,
     /// The metapage leads to a block that is not there.
     #[error("the root, block {root}, lies past the end: the index has {block_count} blocks")]
     RootPastEnd { root: BlockNumber, block_count: BlockNumber },
@@ -107,4 +111,14 @@ pub(crate) enum Inconsistency {
          cut, or its last segment missing"
     )]
     ReferencePastEnd { referred: BlockNumber, block_count: BlockNumber },
+}
+
+impl Inconsistency {
+    pub fn kind(self) -> ProblemKind {
+        match self {
+            Self::Metapage(_) | Self::ZeroFirstPage => ProblemKind::InvalidPage,
+            Self::Empty => ProblemKind::FileLength,
+            _ => ProblemKind::Structure,
+        }
+    }
 }

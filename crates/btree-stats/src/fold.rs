@@ -82,14 +82,20 @@ impl IndexFold {
                     }
                     _ => false,
                 };
-                findings.push(fork.problem(0, error), lags && fork.may_have_changed());
+                findings.push(
+                    fork.problem(0, error).of_kind(error.kind()),
+                    lags && fork.may_have_changed(),
+                );
             }
             Ok(_) => {
                 if let Some((block, error)) = contradiction {
-                    findings.push(fork.problem(block, error), fork.may_have_changed());
+                    findings.push(
+                        fork.problem(block, error).of_kind(error.kind()),
+                        fork.may_have_changed(),
+                    );
                 }
                 if let Some(sign) = lost_pages.filter(|_| findings.problems.is_empty()) {
-                    findings.doubts.push(fork.problem(None, sign));
+                    findings.doubts.push(fork.problem(None, sign).of_kind(sign.kind()));
                 }
             }
         }

@@ -72,9 +72,9 @@ impl fmt::Display for PageOwner {
 }
 
 const SEQUENCE_MAGIC: [u8; 4] = 0x1717_u32.to_le_bytes();
-const GIST_PAGE_ID: u16 = 0xFF81;
-const SPGIST_PAGE_ID: u16 = 0xFF82;
-const BRIN_METAPAGE: u16 = 0xF091;
+pub(crate) const GIST_PAGE_ID: u16 = 0xFF81;
+pub(crate) const SPGIST_PAGE_ID: u16 = 0xFF82;
+pub(crate) const BRIN_METAPAGE: u16 = 0xF091;
 
 impl PageOwner {
     /// Tells it from block 0, which must not be new.

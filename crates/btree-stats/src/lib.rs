@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod check;
 mod cursor;
 mod error;
 mod fold;
@@ -24,7 +26,7 @@ pub use crate::identify::{AccessMethod, PageOwner};
 pub use crate::inspect::{
     BtreeLinks, BtreeMeta, HashLinks, HashMeta, IndexItem, IndexPage, PageItems,
 };
-pub use crate::nbtree::BtreeStats;
+pub use crate::nbtree::{BtreeLeaf, BtreeStats, HighKey, LeafEntry};
 pub use crate::rebuild::{
     BlockKind, BlockMap, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
 };

@@ -5,6 +5,7 @@ use std::path::Path;
 use pagefile::readstream::{self, IoMethod};
 use pagefile::{Findings, Folded, IoReport, Page, Relation, ScanOptions};
 
+use crate::error::Inconsistency;
 use crate::{AccessMethod, Error, IndexFold, IndexStats, PageOwner};
 
 /// All that [`scan_index`] found.
@@ -59,7 +60,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;
             let mut known = findings.problems.listed().iter().chain(findings.doubts.listed());
             if !known.any(|problem| problem.block == Some(0)) {
-                let problem = fork.problem(0, "the first page is all zeros");
+                let problem = fork.problem(0, Inconsistency::ZeroFirstPage);
                 findings.push(problem, fork.may_have_changed());
             }
             return Ok(IndexReport { access_method: None, stats: None, findings, io: Some(io) });

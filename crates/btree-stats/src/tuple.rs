@@ -8,7 +8,7 @@ pub(crate) const HEADER_SIZE: usize = 8;
 /// With a bitmap of 32 columns, and padding.
 pub(crate) const HEADER_SIZE_WITH_NULLS: usize = 16;
 
-const SIZE_MASK: u16 = 0x1FFF;
+pub(crate) const SIZE_MASK: u16 = 0x1FFF;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 
@@ -35,6 +35,11 @@ impl<'a> IndexTuple<'a> {
         (size == bytes.len() && size >= tuple.header_size()).then_some(tuple)
     }
 
+    /// From the bytes of a [`prefix`](Self::prefix).
+    pub fn from_prefix(bytes: &'a [u8]) -> Option<Self> {
+        Self { header: bytes.first_chunk()?, bytes }.prefix(bytes.len())
+    }
+
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
@@ -45,6 +50,12 @@ impl<'a> IndexTuple<'a> {
     pub fn tid(&self) -> Tid {
         let [tid @ .., _, _] = *self.header;
         Tid::from_bytes(tid)
+    }
+
+    /// `t_tid` as it is stored, as a list of one.
+    #[inline]
+    pub fn raw_tid(&self) -> &'a [[u8; 6]] {
+        self.header.as_chunks().0
     }
 
     /// `t_info`.

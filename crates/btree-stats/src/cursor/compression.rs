@@ -10,7 +10,7 @@ const GREATEST_RATIO: usize = 255;
 
 /// The contents of a compressed value, given with its header; `None` if it is malformed.
 #[cold]
-pub(super) fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
+pub fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
     let (header, rest) = raw.split_first_chunk::<4>()?;
     let (info, input) = rest.split_first_chunk().filter(|_| header[0] & 3 == 2)?;
     let info = u32::from_le_bytes(*info);

@@ -21,10 +21,11 @@ use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, IndexDescriptor, IoReport, PageSource, ReadError};
 
 pub use self::accesses::PageAccesses;
+pub use self::compression::decompress;
 pub use self::extreme::{End, Probe};
 pub use self::key::{Key, KeyError};
 pub use self::leaves::Cursor;
-use self::order::Order;
+pub(crate) use self::order::{Order, contents};
 use self::span::Span;
 use self::walk::Walker;
 

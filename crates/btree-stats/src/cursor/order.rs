@@ -14,16 +14,16 @@ type Comparison = Box<dyn Fn(&[u8], &[u8]) -> Ordering + Send + Sync>;
 
 /// A place between two entries, in the index's order.
 #[derive(Clone, Debug)]
-pub(super) struct Cut {
+pub(crate) struct Cut {
     pub key: Key,
     /// Whether it lies after the entries that begin with `key`, or before them.
     pub is_after: bool,
 }
 
 /// A value that runs past its tuple, or does not decompress.
-pub(super) struct Malformed;
+pub(crate) struct Malformed;
 
-pub(super) struct Order {
+pub(crate) struct Order {
     columns: Vec<Column>,
     keys: Vec<IndexKey>,
     comparisons: Vec<Option<Comparison>>,
@@ -49,6 +49,11 @@ impl Order {
 
     pub fn keys(&self) -> &[IndexKey] {
         &self.keys
+    }
+
+    /// The first key column whose order is not known.
+    pub fn first_unknown(&self) -> Option<&IndexKey> {
+        self.keys.get(self.comparisons.iter().position(Option::is_none)?)
     }
 
     pub fn name(&self, column: usize) -> String {
@@ -79,6 +84,24 @@ impl Order {
     #[inline]
     pub fn compare_values(&self, column: usize, a: &[u8], b: &[u8]) -> Ordering {
         self.comparisons[column].as_ref().expect("the key has been checked")(a, b)
+    }
+
+    /// Two stored values, in the index's order. Identical values are equal in any order; for others
+    /// this is `None` if the column's order is not known.
+    #[inline]
+    pub fn compare_stored(
+        &self,
+        column: usize,
+        a: Option<&[u8]>,
+        b: Option<&[u8]>,
+    ) -> Option<Ordering> {
+        let how = &self.keys[column];
+        let (ordering, is_reversed) = match (a, b, &self.comparisons[column]) {
+            (Some(a), Some(b), Some(compare)) => (compare(a, b), how.descending),
+            (Some(a), Some(b), None) => return (a == b).then_some(Ordering::Equal),
+            _ => (a.is_none().cmp(&b.is_none()), how.nulls_first),
+        };
+        Some(if is_reversed { ordering.reverse() } else { ordering })
     }
 
     /// The first value of an entry; `None` for NULL.
@@ -157,7 +180,7 @@ impl fmt::Debug for Order {
 }
 
 #[inline]
-fn contents(
+pub(crate) fn contents(
     value: Result<Option<Value<'_>>, ValueError>,
 ) -> Result<Option<Cow<'_, [u8]>>, Malformed> {
     let Some(value) = value.map_err(|_| Malformed)? else { return Ok(None) };

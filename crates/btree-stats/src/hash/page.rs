@@ -120,6 +120,45 @@ impl Metapage {
     }
 }
 
+/// Where the metapage says that the buckets and the bitmap pages are.
+#[derive(Clone, Debug)]
+pub(crate) struct Directory {
+    pub max_bucket: u32,
+    pub bitmaps: Vec<BlockNumber>,
+    /// For each split point, the overflow and bitmap pages that were allocated before the next.
+    spares: Vec<u32>,
+}
+
+impl Directory {
+    pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
+        let raw = raw_metapage(page)?;
+        let (max_bucket, bitmap_count) = (raw.hashm_maxbucket.get(), raw.hashm_nmaps.get());
+        let impossible = |name, value| IndexPageError::MetapageField { name, value };
+        let spares = raw.hashm_spares.get(..=raw.hashm_ovflpoint.get() as usize);
+        let spares = spares
+            .filter(|it| u64::from(max_bucket) < buckets_at(it.len() as u32 - 1))
+            .ok_or(impossible("highest bucket", max_bucket))?;
+        let (listed, _) = page.contents()[size_of::<RawMeta>()..].as_chunks();
+        let bitmaps = listed.get(..bitmap_count as usize);
+        let bitmaps = bitmaps.ok_or(impossible("number of bitmap pages", bitmap_count))?;
+        Ok(Self {
+            max_bucket,
+            bitmaps: bitmaps.iter().copied().map(u32::from_le_bytes).collect(),
+            spares: spares.iter().map(|it| it.get()).collect(),
+        })
+    }
+
+    /// Each bucket with its block, as `BUCKET_TO_BLKNO` gives it.
+    pub fn buckets(&self) -> impl Iterator<Item = (u32, BlockNumber)> {
+        let mut split_point = 0;
+        (0..=self.max_bucket).map(move |bucket| {
+            split_point += u32::from(u64::from(bucket) == buckets_at(split_point));
+            let spares = split_point.checked_sub(1).map_or(0, |it| self.spares[it as usize]);
+            (bucket, bucket.saturating_add(spares).saturating_add(1))
+        })
+    }
+}
+
 /// The buckets that have blocks at a split point, which is below 98. Their number doubles in one
 /// step up to 512, and in four equal steps from there.
 pub(crate) fn buckets_at(split_point: u32) -> u64 {

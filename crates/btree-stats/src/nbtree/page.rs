@@ -19,6 +19,7 @@ const BTP_ROOT: u16 = 0x02;
 const BTP_DELETED: u16 = 0x04;
 const BTP_META: u16 = 0x08;
 const BTP_HALF_DEAD: u16 = 0x10;
+const BTP_INCOMPLETE_SPLIT: u16 = 0x80;
 const BTP_HAS_FULLXID: u16 = 0x100;
 const KNOWN_FLAGS: u16 = 0x1FF;
 
@@ -77,8 +78,14 @@ impl Metapage {
     }
 }
 
+/// The page must not be new.
+#[inline]
+pub(super) fn is_metapage(page: Page<'_>) -> Result<bool, IndexPageError> {
+    Ok(opaque(page)?.btpo_flags.get() & BTP_META != 0)
+}
+
 pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<BtreeMeta, IndexPageError> {
-    if page.is_new() || opaque(page)?.btpo_flags.get() & BTP_META == 0 {
+    if page.is_new() || !is_metapage(page)? {
         return Err(IndexPageError::NoMetapage);
     }
     let (raw, _) =
@@ -169,6 +176,17 @@ impl<'a> BtreePage<'a> {
     pub fn root_level(&self) -> Option<u32> {
         let is_root = self.opaque.btpo_flags.get() & BTP_ROOT != 0 && self.role != Role::Deleted;
         is_root.then(|| self.opaque.btpo_level.get())
+    }
+
+    #[inline]
+    pub fn flags(&self) -> u16 {
+        self.opaque.btpo_flags.get()
+    }
+
+    /// Whether it has been split, and its right sibling has no downlink yet.
+    #[inline]
+    pub fn has_unfinished_split(&self) -> bool {
+        self.flags() & BTP_INCOMPLETE_SPLIT != 0
     }
 
     #[inline]

@@ -56,6 +56,12 @@ impl<'a> Entry<'a> {
         self.tids.iter().copied().map(Tid::from_bytes)
     }
 
+    /// The rows, as they are stored.
+    #[inline]
+    pub fn raw_tids(&self) -> &'a [[u8; TID_SIZE]] {
+        self.tids
+    }
+
     /// The values of `columns`, which are the index's first ones.
     #[inline]
     pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
@@ -99,6 +105,12 @@ impl<'a> Pivot<'a> {
     #[inline]
     pub fn base(&self) -> IndexTuple<'a> {
         self.base
+    }
+
+    /// How many columns are left. `None` if it has all of them.
+    #[inline]
+    pub fn key_count(&self) -> Option<usize> {
+        self.key_count
     }
 
     /// The block that it leads to, if it is an item of an internal page.

@@ -1,0 +1,244 @@
+//! The links between the pages of an index, for every access method.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pagefile::{BlockNumber, Findings, Fold, Fork, Page, ProblemKind};
+
+use super::btree_links::BtreeBalance;
+use super::btree_search::BtreeGraph;
+use super::hash_links::{HashBalance, HashGraph};
+use super::other_methods::for_each_link;
+use crate::error::Inconsistency;
+use crate::{AccessMethod, IndexPageError};
+
+/// The first pass over an index: whether its pages agree with each other.
+#[derive(Clone, Debug)]
+pub struct StructureCheck {
+    method: AccessMethod,
+    block_count: BlockNumber,
+    links: Links,
+    has_first_page: bool,
+    has_skipped: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Links {
+    Btree(BtreeBalance),
+    Hash(HashBalance),
+    /// The highest block that a page links to, and that page.
+    Farthest(BlockNumber, BlockNumber),
+}
+
+/// What [`StructureCheck`] concludes.
+#[derive(Debug)]
+pub enum StructureOutcome {
+    /// The pages agree.
+    Sound,
+    /// There is damage, and it is among the findings.
+    Damaged,
+    /// A server was writing to the index while it was copied, and the copy does not show that its
+    /// pages agree.
+    Unsettled,
+    /// This second pass will tell.
+    Suspect(StructureSearch),
+}
+
+impl StructureCheck {
+    /// A fold of no pages. `None` for an extension's access method.
+    pub fn new(method: AccessMethod, fork: &Fork) -> Option<Self> {
+        let links = match method {
+            AccessMethod::Btree => Links::Btree(BtreeBalance::default()),
+            AccessMethod::Hash => Links::Hash(HashBalance::default()),
+            AccessMethod::Other => return None,
+            _ => Links::Farthest(0, 0),
+        };
+        let block_count = fork.block_count();
+        Some(Self { method, block_count, links, has_first_page: false, has_skipped: false })
+    }
+
+    /// Concludes, once every block has been added or skipped. `zero_pages` are the blocks that are
+    /// all zeros, in ascending order.
+    pub fn finish(
+        self,
+        fork: &Fork,
+        zero_pages: &[Range<BlockNumber>],
+        findings: &mut Findings,
+    ) -> StructureOutcome {
+        if !findings.problems.is_empty() {
+            return StructureOutcome::Damaged;
+        }
+        let block_count = self.block_count;
+        let suspect = |graph| Ok(StructureSearch { block_count, graph, has_skipped: false });
+        let doubt = match self.links {
+            _ if self.has_skipped => return StructureOutcome::Unsettled,
+            _ if block_count == 0 => Err((None, Inconsistency::Empty)),
+            _ if !self.has_first_page => Err((Some(0), Inconsistency::ZeroFirstPage)),
+            Links::Btree(links) if !links.agree() => suspect(Graph::Btree(BtreeGraph::default())),
+            Links::Hash(links) if !links.agree() => suspect(Graph::Hash(HashGraph::default())),
+            Links::Farthest(referred, block) if referred >= block_count => {
+                Err((Some(block), Inconsistency::ReferencePastEnd { referred, block_count }))
+            }
+            Links::Farthest(..) if !zero_pages.is_empty() => {
+                let (method, zero_pages) = (self.method, zero_pages.into());
+                suspect(Graph::ZeroPages { method, zero_pages, links: Vec::new() })
+            }
+            _ => return StructureOutcome::Sound,
+        };
+        match doubt {
+            _ if fork.may_have_changed() => StructureOutcome::Unsettled,
+            Ok(search) => StructureOutcome::Suspect(search),
+            Err((block, fault)) => {
+                findings.problems.push(fork.problem(block, fault).of_kind(fault.kind()));
+                StructureOutcome::Damaged
+            }
+        }
+    }
+}
+
+impl Fold for StructureCheck {
+    type Error = IndexPageError;
+
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+        if page.is_new() {
+            return Ok(());
+        }
+        match &mut self.links {
+            Links::Btree(links) => links.add(block, page)?,
+            Links::Hash(links) => links.add(block, page, self.block_count)?,
+            Links::Farthest(farthest, from) => {
+                let mut highest = 0;
+                let note = |link: BlockNumber| highest = highest.max(link);
+                for_each_link(self.method, block, page, self.block_count, note)?;
+                (*farthest, *from) = (*farthest, *from).max((highest, block));
+            }
+        }
+        self.has_first_page |= block == 0;
+        Ok(())
+    }
+
+    fn skip(&mut self, _: BlockNumber) {
+        self.has_skipped = true;
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.has_first_page |= next.has_first_page;
+        self.has_skipped |= next.has_skipped;
+        match (&mut self.links, next.links) {
+            (Links::Btree(links), Links::Btree(next)) => links.merge(next),
+            (Links::Hash(links), Links::Hash(next)) => links.merge(next),
+            (Links::Farthest(link, from), Links::Farthest(next_link, next_from)) => {
+                (*link, *from) = (*link, *from).max((next_link, next_from));
+            }
+            _ => panic!("folds of different access methods cannot be merged"),
+        }
+    }
+}
+
+/// The second pass over an index, which names the pages that disagree. It keeps about 32 bytes for
+/// each page. Every chunk starts from a clone of the one in [`StructureOutcome::Suspect`].
+#[derive(Clone, Debug)]
+pub struct StructureSearch {
+    block_count: BlockNumber,
+    graph: Graph,
+    has_skipped: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Graph {
+    Btree(BtreeGraph),
+    Hash(HashGraph),
+    ZeroPages {
+        method: AccessMethod,
+        zero_pages: Arc<[Range<BlockNumber>]>,
+        /// A page that is all zeros, and a page that links to it.
+        links: Vec<(BlockNumber, BlockNumber)>,
+    },
+}
+
+impl StructureSearch {
+    /// Adds what is wrong to `findings`.
+    pub fn finish(self, fork: &Fork, findings: &mut Findings) {
+        // A page that could not be read this time would make its neighbours look wrong.
+        if self.has_skipped {
+            return;
+        }
+        let mut faults =
+            Faults { fork, findings, reported: vec![false; self.block_count as usize] };
+        match self.graph {
+            Graph::Btree(graph) => graph.find_faults(&mut faults),
+            Graph::Hash(graph) => graph.find_faults(&mut faults),
+            Graph::ZeroPages { links, .. } => {
+                links.into_iter().for_each(|(zero, from)| faults.zero_page(zero, from));
+            }
+        }
+    }
+}
+
+impl Fold for StructureSearch {
+    type Error = IndexPageError;
+
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+        match &mut self.graph {
+            Graph::Btree(graph) => graph.add(block, page),
+            Graph::Hash(graph) => graph.add(block, page),
+            Graph::ZeroPages { .. } if page.is_new() => Ok(()),
+            Graph::ZeroPages { method, zero_pages, links } => {
+                for_each_link(*method, block, page, self.block_count, |link| {
+                    let run = zero_pages.get(zero_pages.partition_point(|run| run.end <= link));
+                    let is_zero = run.is_some_and(|run| run.contains(&link));
+                    if is_zero && links.last() != Some(&(link, block)) {
+                        links.push((link, block));
+                    }
+                })
+            }
+        }
+    }
+
+    fn skip(&mut self, _: BlockNumber) {
+        self.has_skipped = true;
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.has_skipped |= next.has_skipped;
+        match (&mut self.graph, next.graph) {
+            (Graph::Btree(graph), Graph::Btree(next)) => graph.merge(next),
+            (Graph::Hash(graph), Graph::Hash(next)) => graph.merge(next),
+            (Graph::ZeroPages { links, .. }, Graph::ZeroPages { links: next, .. }) => {
+                links.extend(next);
+            }
+            _ => panic!("folds of different access methods cannot be merged"),
+        }
+    }
+}
+
+/// Reports each block once, because one bad page disagrees with several others.
+pub(super) struct Faults<'a> {
+    fork: &'a Fork,
+    findings: &'a mut Findings,
+    reported: Vec<bool>,
+}
+
+impl Faults<'_> {
+    pub fn report(&mut self, block: BlockNumber, message: impl std::fmt::Display) {
+        if let Some(reported @ false) = self.reported.get_mut(block as usize) {
+            *reported = true;
+            let problem = self.fork.problem(block, message).of_kind(ProblemKind::Structure);
+            self.findings.problems.push(problem);
+        }
+    }
+
+    pub fn zero_page(&mut self, block: BlockNumber, from: BlockNumber) {
+        self.report(block, format_args!("the page is all zeros, but block {from} links to it"));
+    }
+
+    pub fn past_end(&mut self, referred: BlockNumber, from: BlockNumber) {
+        let block_count = self.fork.block_count();
+        self.report(from, Inconsistency::ReferencePastEnd { referred, block_count });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.findings.problems.is_empty()
+    }
+}

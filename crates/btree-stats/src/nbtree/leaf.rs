@@ -1,0 +1,164 @@
+//! A borrowed view of a B-tree leaf, for statistics of one's own.
+
+use std::fmt;
+
+use pagefile::{BlockNumber, Column, Page, Tid, Values};
+
+use super::page::{BtreePage, Role, is_metapage};
+use super::tuple::{Entry, Pivot};
+use crate::IndexPageError;
+
+/// A leaf of a B-tree. Nothing is copied, and an item is decoded only when it is asked for.
+///
+/// ```
+/// use btree_stats::pagefile::{BlockNumber, Fold, Page, Relation, ScanOptions};
+/// use btree_stats::{BtreeLeaf, IndexPageError};
+///
+/// /// The most rows that one entry leads to.
+/// struct LongestList(usize);
+///
+/// impl Fold for LongestList {
+///     type Error = IndexPageError;
+///
+///     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+///         let Some(leaf) = BtreeLeaf::parse(page)? else { return Ok(()) };
+///         self.0 = leaf.entries().try_fold(self.0, |most, it| Ok(most.max(it?.tids().len())))?;
+///         Ok(())
+///     }
+///
+///     fn merge(&mut self, next: Self) {
+///         self.0 = self.0.max(next.0);
+///     }
+/// }
+///
+/// # let path = testkit::fixtures::for_major(18).path("ordered");
+/// let (folded, _) = Relation::open(path)?.fork().scan(&ScanOptions::new(), || LongestList(0))?;
+/// assert_eq!(folded.fold.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct BtreeLeaf<'a>(BtreePage<'a>);
+
+impl<'a> BtreeLeaf<'a> {
+    /// `None` for the other pages of a B-tree: the metapage, and pages that are internal, half-dead,
+    /// deleted or all zeros.
+    ///
+    /// # Errors
+    /// If the page is not a B-tree's, or has impossible flags.
+    #[inline]
+    pub fn parse(page: Page<'a>) -> Result<Option<Self>, IndexPageError> {
+        if page.is_new() || is_metapage(page)? {
+            return Ok(None);
+        }
+        let node = BtreePage::parse(page)?;
+        Ok((node.role == Role::Leaf).then_some(Self(node)))
+    }
+
+    /// The leaf before it in key order.
+    #[inline]
+    pub fn left_sibling(&self) -> Option<BlockNumber> {
+        self.0.left_sibling()
+    }
+
+    /// The leaf after it in key order.
+    #[inline]
+    pub fn right_sibling(&self) -> Option<BlockNumber> {
+        self.0.right_sibling()
+    }
+
+    /// The upper bound of its keys. The last leaf has none.
+    ///
+    /// # Errors
+    /// If the high key is malformed.
+    #[inline]
+    pub fn high_key(&self) -> Result<Option<HighKey<'a>>, IndexPageError> {
+        Ok(self.0.high_key()?.map(HighKey))
+    }
+
+    /// Its entries in key order, those that are marked dead included. A malformed one is an error.
+    #[inline]
+    pub fn entries(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = Result<LeafEntry<'a>, IndexPageError>>
+    + ExactSizeIterator
+    + use<'a> {
+        let node = self.0;
+        node.data_items().map(move |number| {
+            Ok(LeafEntry { entry: node.entry(number)?, number, is_dead: node.is_dead(number) })
+        })
+    }
+}
+
+impl fmt::Debug for BtreeLeaf<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BtreeLeaf")
+            .field("left_sibling", &self.left_sibling())
+            .field("right_sibling", &self.right_sibling())
+            .finish_non_exhaustive()
+    }
+}
+
+/// One key of a [`BtreeLeaf`], with the rows that have it.
+#[derive(Clone, Copy, Debug)]
+pub struct LeafEntry<'a> {
+    entry: Entry<'a>,
+    number: u16,
+    is_dead: bool,
+}
+
+impl<'a> LeafEntry<'a> {
+    /// The number of its line pointer, counted from 1.
+    #[inline]
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Whether it is marked `LP_DEAD`: no transaction can see any of its rows.
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        self.is_dead
+    }
+
+    /// Its columns as they are stored, with their padding and with any `INCLUDE` columns. A NULL
+    /// takes no bytes, so use [`values`](Self::values) to tell where the NULLs are.
+    #[inline]
+    pub fn key_bytes(&self) -> &'a [u8] {
+        self.entry.base().data()
+    }
+
+    /// The values of `columns`, which must be the index's first columns.
+    #[inline]
+    pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
+        self.entry.values(columns)
+    }
+
+    /// Its rows in ascending order: one, or several if it has a posting list.
+    #[inline]
+    pub fn tids(&self) -> impl DoubleEndedIterator<Item = Tid> + ExactSizeIterator + use<'a> {
+        self.entry.tids()
+    }
+}
+
+/// The upper bound of a [`BtreeLeaf`]. It keeps only the columns that tell the leaf from the next.
+#[derive(Clone, Copy, Debug)]
+pub struct HighKey<'a>(Pivot<'a>);
+
+impl<'a> HighKey<'a> {
+    /// The columns that it keeps, as they are stored.
+    #[inline]
+    pub fn key_bytes(&self) -> &'a [u8] {
+        self.0.base().data()
+    }
+
+    /// The values that it keeps of `keys`, the index's key columns.
+    #[inline]
+    pub fn values<'c>(&self, keys: &'c [Column]) -> Values<'a, 'c> {
+        self.0.values(keys)
+    }
+
+    /// The row that separates the two leaves, if both have the same key.
+    #[inline]
+    pub fn heap_tid(&self) -> Option<Tid> {
+        self.0.heap_tid()
+    }
+}

@@ -1,0 +1,121 @@
+//! The checks, on indexes that servers wrote. The live suite has the server judge damaged ones.
+
+use std::fs;
+use std::sync::Arc;
+
+use btree_stats::check::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
+use btree_stats::pagefile::{
+    Column, Findings, Fork, IndexDescriptor, IndexKey, KeyOrder, KeyType, Page, Relation,
+    ScanOptions,
+};
+use btree_stats::{AccessMethod, BtreeLeaf};
+use testkit::{MAJORS, fixtures};
+
+const BLOCK: usize = 8192;
+
+fn open(major: u32, name: &str) -> (Arc<Fork>, Vec<u8>) {
+    let path = fixtures::for_major(major).path(name);
+    (Relation::open(&path).unwrap().storage(), fs::read(path).unwrap())
+}
+
+fn pages(bytes: &[u8]) -> Vec<(u32, Page<'_>)> {
+    (0..).zip(bytes.chunks(BLOCK).map(|page| Page::parse(page).unwrap())).collect()
+}
+
+fn int4_index() -> IndexDescriptor {
+    let (mut index, mut key) = (IndexDescriptor::default(), IndexKey::default());
+    key.order = KeyOrder::Known(KeyType::Int4);
+    index.columns.extend(Column::new("k", 23, 4, b'i'));
+    index.keys.push(key);
+    index
+}
+
+/// Makes every pass that the check asks for, in chunks of three blocks. Returns their number.
+fn check_order(check: &EntryCheck, fork: &Fork, bytes: &[u8], findings: &mut Findings) -> usize {
+    let mut whole = check.start();
+    for chunk in pages(bytes).chunks(3) {
+        let mut part = check.start();
+        chunk.iter().for_each(|&(block, page)| part.add(block, page, |_| {}).unwrap());
+        whole.merge(part);
+    }
+    let more = whole.finish(fork, findings).more_passes;
+    1 + more.iter().map(|check| check_order(check, fork, bytes, findings)).sum::<usize>()
+}
+
+#[test]
+fn only_unfinished_work_needs_a_second_pass_and_it_is_no_damage() {
+    let names = ["ordered", "random", "deleted", "half_dead", "zero_pages", "empty", "duplicates"];
+    let current = MAJORS.into_iter().flat_map(|major| names.map(|name| (major, name)));
+    for (major, name) in current.chain([(16, "version2"), (16, "version3")]) {
+        let (fork, options) = (open(major, name).0, ScanOptions::new());
+        let empty = StructureCheck::new(AccessMethod::Btree, &fork).unwrap();
+        let mut first = fork.scan(&options, || empty.clone()).unwrap().0;
+        match first.fold.finish(&fork, &[], &mut first.findings) {
+            StructureOutcome::Sound if name != "half_dead" => {}
+            StructureOutcome::Suspect(search) if name == "half_dead" => {
+                let mut second = fork.scan(&options, || search.clone()).unwrap().0;
+                second.fold.finish(&fork, &mut second.findings);
+                assert_eq!(second.findings, Findings::default(), "{major}");
+            }
+            other => panic!("{name} of {major}: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn keys_of_every_btree_version_are_in_order() {
+    for (major, name) in
+        [(16, "version2"), (16, "version3"), (12, "duplicates"), (18, "duplicates")]
+    {
+        let ((fork, bytes), mut findings) = (open(major, name), Findings::default());
+        let check =
+            EntryCheck::new(AccessMethod::Btree, &int4_index(), &MemoryBudget::new(1 << 20));
+        check_order(&check.unwrap(), &fork, &bytes, &mut findings);
+        assert_eq!(findings, Findings::default(), "{name} of {major}");
+    }
+}
+
+#[test]
+fn a_small_budget_takes_more_passes_and_finds_the_same() {
+    let (fork, mut bytes) = open(18, "random");
+    let mut lowered = Vec::new();
+    for (block, page) in pages(&bytes.clone()) {
+        let leaf = BtreeLeaf::parse(page).unwrap().filter(|it| it.left_sibling().is_some());
+        if let Some(first) = leaf.and_then(|it| it.entries().next()).filter(|_| block != 2) {
+            let key = page.line_pointer(first.unwrap().number()).unwrap().offset() + 8;
+            bytes[block as usize * BLOCK + key..][..4].copy_from_slice(&i32::MIN.to_le_bytes());
+            lowered.push(block);
+        }
+    }
+    assert!(lowered.len() > 3);
+    for (budget, is_enough) in [(1 << 20, true), (500, false)] {
+        let mut findings = Findings::default();
+        let check = EntryCheck::new(AccessMethod::Btree, &int4_index(), &MemoryBudget::new(budget));
+        let passes = check_order(&check.unwrap(), &fork, &bytes, &mut findings);
+        let mut blocks: Vec<_> =
+            findings.problems.listed().iter().filter_map(|it| it.block).collect();
+        blocks.sort_unstable();
+        assert_eq!((passes == 1, &blocks), (is_enough, &lowered));
+    }
+}
+
+#[test]
+fn the_view_of_leaves_agrees_with_pgstatindex() {
+    let (bytes, columns) = (open(18, "duplicates").1, int4_index().columns);
+    let leaves: Vec<_> =
+        pages(&bytes).iter().filter_map(|it| BtreeLeaf::parse(it.1).unwrap()).collect();
+    let server = fixtures::for_major(18);
+    assert_eq!(leaves.len() as u64, server.relation("duplicates").count("leaf_pages"));
+    assert_eq!(leaves.iter().filter(|it| it.high_key().unwrap().is_none()).count(), 1);
+
+    let entries: Vec<_> = leaves.iter().flat_map(BtreeLeaf::entries).map(Result::unwrap).collect();
+    let mut keys: Vec<_> = entries.iter().map(|entry| entry.key_bytes()).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    assert_eq!(keys.len(), 3, "the fixture has three distinct keys");
+    assert!(entries.iter().any(|entry| entry.tids().len() > 100));
+    for entry in entries {
+        let value = entry.values(&columns).next().unwrap().unwrap().unwrap();
+        assert!(entry.tids().is_sorted() && entry.key_bytes().starts_with(value.raw()));
+    }
+}
