@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::release::Release;
-use pagefile::{BlockNumber, Cluster, Files, Lsn, ScanOptions};
+use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
 use crate::entry::Entry;
+use crate::fields::Fields;
+use crate::format::Format;
 use crate::overlay::{Paths, RelationFile};
 use crate::read::Plan;
 use crate::record::{BlockRef, Record};
@@ -83,6 +85,23 @@ pub fn for_each_record(
         Ok(())
     })
     .map(drop)
+}
+
+/// Calls `visit` with `bytes` as a record of this version, if they can be decoded. The record's length,
+/// link and CRC are not checked.
+pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&RecordView<'_>)) {
+    let (Some(format), Ok(xid), Ok([info, rmgr])) =
+        (Format::of(version), bytes.u32_at(4), bytes.array_at(16))
+    else {
+        return;
+    };
+    let (start, info, blocks) = (Lsn(0), info & 0xF0, &mut Vec::new());
+    let record = &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes };
+    if let Ok(main) = record.decode(format, blocks) {
+        let (paths, rules) =
+            (&Paths::new(Release::nearest(version)), Rules { format, logs_hints: true });
+        visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
+    }
 }
 
 impl RecordView<'_> {

@@ -150,7 +150,10 @@ impl<'a> Reader<'a> {
         }
         let at = self.next - self.page_lsn;
         let is_continuation = at == header_size && header.flags & FIRST_IS_CONTINUATION != 0;
-        ensure(at >= header_size && at % 8 == 0 && !is_continuation, "no record starts here")?;
+        ensure(
+            at >= header_size && at.is_multiple_of(8) && !is_continuation,
+            "no record starts here",
+        )?;
         Ok(at as usize)
     }
 
@@ -228,7 +231,7 @@ impl<'a> Reader<'a> {
         let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
         ensure(magic != 0, "a page was never written")?;
         ensure(magic == self.plan.format.magic, "a page is not WAL of this PostgreSQL version")?;
-        let is_first = lsn % segment_size == 0;
+        let is_first = lsn.is_multiple_of(segment_size);
         ensure((flags & LONG_HEADER != 0) == is_first, "a page's header is invalid")?;
         if is_first {
             let is_ours = page.u64_at(24)? == self.plan.system_identifier;

@@ -187,9 +187,10 @@ fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) ->
     };
     let (deleted, shortened) = match change.info {
         VACUUM if format.btree_posting_lists => two_lists(0)?,
-        VACUUM => (change.data, &[][..]),
-        _ if format.btree_full_xids => two_lists(4)?,
-        _ => (Cursor(main.bytes_from(8)?).items(main.u32_at(4)?, 2)?, &[][..]),
+        DELETE if format.btree_full_xids => two_lists(4)?,
+        // Before 13, a delete record has its list in the main data.
+        DELETE if !format.btree_posting_lists => (main.bytes_from(8)?, &[][..]),
+        _ => (change.data, &[][..]),
     };
     for number in u16s(shortened) {
         let count = data.u16()?;

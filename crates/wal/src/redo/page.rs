@@ -87,7 +87,10 @@ impl<'a> PageMut<'a> {
             upper => (field(LOWER)?, upper, field(SPECIAL)?),
         };
         let offsets = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, self.bytes.len()];
-        ensure(offsets.is_sorted() && self.special % 8 == 0, "the page's header is invalid")
+        ensure(
+            offsets.is_sorted() && self.special.is_multiple_of(8),
+            "the page's header is invalid",
+        )
     }
 
     #[inline]

@@ -1,0 +1,343 @@
+//! Replays `fixtures/wal/pg18.tar.zst`, whole and damaged. It holds a hot backup with torn pages, and
+//! the files that a server recovered from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use pagefile::{
+    Cluster, FileName, FileSpan, Files, ForkKind, Lsn, Page, ScanOptions, Sealed, checksum,
+};
+use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches};
+use pgscan_wal::{ReplayError, Replayed, WalDirectory, replay};
+
+const BLOCK: usize = 8192;
+const SEGMENT: u64 = 16 << 20;
+const HEAP: u8 = 10;
+
+/// Files in memory. A clone is cheap, so each test damages its own.
+#[derive(Clone, Debug, Default)]
+struct Tree(BTreeMap<PathBuf, FileSpan>);
+
+impl Sealed for Tree {}
+
+impl Files for Tree {
+    fn find(&self, path: &Path) -> io::Result<FileSpan> {
+        self.0.get(path).cloned().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let names = self.0.keys().filter_map(|it| it.strip_prefix(directory).ok()?.iter().next());
+        Ok(names.collect::<BTreeSet<_>>().into_iter().map(OsString::from).collect())
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        path.into()
+    }
+}
+
+static TREES: LazyLock<[Tree; 2]> = LazyLock::new(|| {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/wal/pg18.tar.zst");
+    let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(path).unwrap()).unwrap());
+    let mut trees = [Tree::default(), Tree::default()];
+    for mut entry in archive.entries().unwrap().map(Result::unwrap) {
+        let (path, mut bytes) = (entry.path().unwrap().into_owned(), Vec::new());
+        if entry.header().entry_type().is_file() {
+            entry.read_to_end(&mut bytes).unwrap();
+            let tree = &mut trees[usize::from(path.starts_with("recovered"))];
+            tree.0.insert(path.iter().skip(1).collect(), FileSpan::from_bytes(bytes));
+        }
+    }
+    trees
+});
+
+fn backup() -> Tree {
+    TREES[0].clone()
+}
+
+fn contents(files: &dyn Files, path: &Path) -> io::Result<Vec<u8>> {
+    files.find(path)?.read(0..u64::MAX)
+}
+
+fn segment_name(lsn: Lsn) -> String {
+    format!("00000001{:016X}", lsn.0 / SEGMENT)
+}
+
+fn segment_path(lsn: Lsn) -> PathBuf {
+    Path::new("pg_wal").join(segment_name(lsn))
+}
+
+impl Tree {
+    fn open(&self) -> (Arc<dyn Files>, Cluster, WalDirectory) {
+        let files: Arc<dyn Files> = Arc::new(self.clone());
+        (Arc::clone(&files), Cluster::read(self).unwrap(), WalDirectory::new(files, "pg_wal"))
+    }
+
+    fn replay(&self) -> Result<Replayed, ReplayError> {
+        let (files, cluster, wal) = self.open();
+        replay(files, &cluster, &wal, &ScanOptions::new())
+    }
+
+    fn edited(&self, path: impl AsRef<Path>, edit: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut bytes = contents(self, path.as_ref()).unwrap();
+        edit(&mut bytes);
+        let mut tree = self.clone();
+        tree.0.insert(path.as_ref().into(), FileSpan::from_bytes(bytes));
+        tree
+    }
+
+    fn without(&self, prefix: impl AsRef<Path>) -> Self {
+        let mut tree = self.clone();
+        tree.0.retain(|path, _| !path.starts_with(&prefix));
+        assert!(tree.0.len() < self.0.len());
+        tree
+    }
+
+    /// Changes a record that lies within one page, and gives it the right CRC again.
+    fn with_record(&self, record: &Logged, edit: impl FnOnce(&mut [u8])) -> Self {
+        self.edited(segment_path(record.start), |segment| {
+            let bytes = &mut segment[(record.start.0 % SEGMENT) as usize..][..record.len];
+            edit(bytes);
+            let crc = crc32c::crc32c_append(crc32c::crc32c(&bytes[24..]), &bytes[..20]);
+            bytes[20..24].copy_from_slice(&crc.to_le_bytes());
+        })
+    }
+}
+
+/// A record of the backup, and its first block.
+struct Logged {
+    start: Lsn,
+    len: usize,
+    kind: (u8, u8),
+    block: Option<(PathBuf, u32)>,
+    replaces_page: bool,
+}
+
+impl Logged {
+    fn is_within_a_page(&self) -> bool {
+        self.start.0 as usize % BLOCK + self.len <= BLOCK
+    }
+}
+
+static RECORDS: LazyLock<Vec<Logged>> = LazyLock::new(|| {
+    let ((files, cluster, wal), mut records) = (backup().open(), Vec::new());
+    let note = |record: &RecordView<'_>| {
+        let first = record.blocks().next();
+        records.push(Logged {
+            start: record.start,
+            len: record.bytes.len(),
+            kind: (record.rmgr, record.info),
+            block: first.as_ref().map(|it| (it.path(), it.block)),
+            replaces_page: first.is_some_and(|it| it.applies_image || it.will_init),
+        });
+    };
+    for_each_record(&*files, &cluster, &wal, note).unwrap();
+    records
+});
+
+fn broken(tree: &Tree) -> (String, Lsn, String) {
+    match tree.replay() {
+        Err(ReplayError::Broken(place)) => (place.file, place.lsn, place.cause),
+        other => panic!("expected broken WAL, got {:?}", other.map(|it| it.lsn)),
+    }
+}
+
+#[test]
+fn the_replayed_files_are_those_that_the_server_recovered() {
+    let (files, cluster, wal) = backup().open();
+    let in_batches = replay_in_batches(files, &cluster, &wal, 50_000).unwrap();
+    for replayed in [backup().replay().unwrap(), in_batches] {
+        let (files, recovered) = (&*replayed.files, &TREES[1]);
+        let (ours, theirs) = (Cluster::read(files).unwrap(), Cluster::read(recovered).unwrap());
+        assert!(ours.consistent && !replayed.is_open_ended);
+        assert_eq!(ours.control.next_xid, theirs.control.next_xid);
+        assert_eq!(replayed.unapplied.len(), 4, "GiST, SP-GiST, BRIN and GIN");
+
+        let mut changed_files = 0;
+        for path in recovered.0.keys() {
+            let name = path.file_name().unwrap().to_str().unwrap();
+            let is_state =
+                ["pg_xact", "pg_multixact", "pg_twophase"].iter().any(|it| path.starts_with(it));
+            let is_relation = ["base", "global", "pg_tblspc"].iter().any(|it| path.starts_with(it))
+                && FileName::parse(name)
+                    .is_some_and(|it| matches!(it.fork, ForkKind::Main | ForkKind::Init))
+                && replayed.unapplied.iter().all(|it| it.path != *path);
+            if is_state || is_relation || name == "pg_filenode.map" {
+                let expected = contents(recovered, path).unwrap();
+                assert!(contents(files, path).unwrap() == expected, "{path:?}");
+                assert!(files.list(path.parent().unwrap()).unwrap().contains(&name.into()));
+                changed_files += usize::from(contents(&TREES[0], path).ok() != Some(expected));
+            }
+        }
+        assert!(changed_files > 50, "replay had to change only {changed_files} files");
+    }
+}
+
+#[test]
+fn a_backup_without_wal_is_not_called_damaged() {
+    let Err(ReplayError::Absent { first_segment, .. }) = backup().without("pg_wal").replay() else {
+        panic!("the WAL is absent");
+    };
+    assert_eq!(first_segment, segment_name(RECORDS[0].start));
+}
+
+#[test]
+fn a_missing_or_short_segment_is_named() {
+    let (first, last) = (RECORDS[0].start, RECORDS.last().unwrap().start);
+    for (lsn, stop) in [(first, first), (last, Lsn(last.0 - last.0 % SEGMENT))] {
+        let missing = broken(&backup().without(segment_path(lsn)));
+        assert_eq!(missing, (segment_name(lsn), stop, "the segment is missing".into()));
+    }
+    for len in [0, 100, 5 * BLOCK, 5 * BLOCK + 1] {
+        let (file, lsn, cause) =
+            broken(&backup().edited(segment_path(first), |it| it.truncate(len)));
+        assert_eq!((file, &*cause), (segment_name(first), "the segment is cut short"));
+        assert!(lsn <= first.max(Lsn(first.0 - first.0 % SEGMENT + len as u64)));
+    }
+}
+
+#[test]
+fn any_changed_byte_of_a_record_breaks_the_wal_at_that_record() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let last = RECORDS.last().unwrap();
+    let some = (0..12).map(|_| &RECORDS[random.usize(..RECORDS.len())]).collect::<Vec<_>>();
+    for record in some.into_iter().chain([last]).filter(|it| it.is_within_a_page()) {
+        let at = (record.start.0 % SEGMENT) as usize + random.usize(..record.len);
+        let damaged = backup().edited(segment_path(record.start), |it| it[at] ^= 0x04);
+        assert_eq!(broken(&damaged).1, record.start, "byte {at}");
+    }
+}
+
+#[test]
+fn the_wal_of_another_cluster_or_version_is_refused() {
+    for (at, words) in [(0, "PostgreSQL version"), (12, "another place"), (24, "another cluster")] {
+        let foreign = backup().edited(segment_path(RECORDS[0].start), |it| it[at] ^= 1);
+        assert!(broken(&foreign).2.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_label_that_does_not_say_where_to_start_is_an_error() {
+    let error = backup().edited("backup_label", |it| it.truncate(10)).replay().unwrap_err();
+    assert_eq!(error.to_string(), "backup_label: it has no valid START WAL LOCATION");
+}
+
+/// Without its label, the backup looks like a crash after its last checkpoint.
+#[test]
+fn a_crash_copy_ends_at_damage_and_says_if_more_wal_follows() {
+    let crashed = backup().without("backup_label");
+    let whole = crashed.replay().unwrap();
+    assert!(whole.is_open_ended && whole.early_end.is_none());
+
+    let checkpoint = Cluster::read(&crashed).unwrap().control.recovery.checkpoint;
+    let damage =
+        |lsn: Lsn| crashed.edited(segment_path(lsn), |it| it[(lsn.0 % SEGMENT) as usize] ^= 1);
+    assert_eq!(broken(&damage(checkpoint)).1, checkpoint);
+    let later = RECORDS.iter().find(|it| it.start.0 > checkpoint.0 + 1000).unwrap().start;
+    let cut = damage(later).replay().unwrap();
+    assert_eq!((cut.lsn, cut.early_end.unwrap().lsn), (later, later));
+}
+
+/// A HOT update after the last image of its page.
+fn a_late_change() -> &'static Logged {
+    let mut replaced = BTreeSet::new();
+    let is_wanted = |record: &&Logged| {
+        replaced.extend(record.block.clone().filter(|_| record.replaces_page));
+        record.kind == (HEAP, 0x40)
+            && record.is_within_a_page()
+            && record.block.as_ref().is_some_and(|it| it.1 > 0 && !replaced.contains(it))
+    };
+    RECORDS.iter().rev().find(is_wanted).unwrap()
+}
+
+fn page_of(files: &dyn Files, (path, block): &(PathBuf, u32)) -> io::Result<Vec<u8>> {
+    let start = u64::from(*block) * BLOCK as u64;
+    files.find(path)?.read(start..start + BLOCK as u64)
+}
+
+#[test]
+fn a_record_that_does_not_fit_fails_only_its_block() {
+    let change = a_late_change();
+    // The record ends with the number of the new tuple's line pointer.
+    let tree = backup().with_record(change, |bytes| bytes[change.len - 1] = 0x7F);
+    let (files, (path, block)) = (tree.replay().unwrap().files, change.block.clone().unwrap());
+    let error = page_of(&*files, &(path.clone(), block)).unwrap_err().to_string();
+    assert!(error.contains(&format!("cannot be applied to block {block}")), "{error}");
+    let other = (path, block - 1);
+    assert_eq!(page_of(&*files, &other).unwrap(), page_of(&TREES[1], &other).unwrap());
+}
+
+/// Replay starts at a change without an image here, as it does with `full_page_writes=off`.
+#[test]
+fn damage_under_a_change_stays_visible_and_damage_under_an_image_is_repaired() {
+    let change = a_late_change();
+    let place = change.block.as_ref().unwrap();
+    let at = place.1 as usize * BLOCK;
+    let starting_at = |tree: Tree, lsn: Lsn| {
+        tree.edited("backup_label", |label| {
+            let text = format!(
+                "START WAL LOCATION: {lsn}\nCHECKPOINT LOCATION: {lsn}\nSTART TIMELINE: 1\n"
+            );
+            *label = text.into();
+        })
+        .with_record(RECORDS.last().unwrap(), |end| end[26..].copy_from_slice(&lsn.0.to_le_bytes()))
+    };
+    let with_page = |page: &[u8]| {
+        backup().edited(&place.0, |file| {
+            file.resize(file.len().max(at + BLOCK), 0);
+            file[at..at + BLOCK].copy_from_slice(page);
+        })
+    };
+    let replayed_page = |tree: Tree| page_of(&*tree.replay().unwrap().files, place);
+
+    // The page as it was just before the change.
+    let mut sound = vec![0; BLOCK];
+    let (files, cluster, wal) = backup().open();
+    let follow = |record: &RecordView<'_>| {
+        for block in record.blocks().filter(|it| (it.path(), it.block) == *place) {
+            if record.start < change.start && block.redo(&mut sound).is_none() {
+                block.restore_image(&mut sound);
+            }
+        }
+    };
+    for_each_record(&*files, &cluster, &wal, follow).unwrap();
+    let sum = checksum(&sound, place.1);
+    sound[8..10].copy_from_slice(&sum.to_le_bytes());
+    let expected = page_of(&TREES[1], place).unwrap();
+    assert!(replayed_page(starting_at(with_page(&sound), change.start)).unwrap() == expected);
+
+    let (mut flipped, mut half_zero) = (sound.clone(), sound.clone());
+    flipped[BLOCK - 1] ^= 1;
+    half_zero[..BLOCK / 2].fill(0);
+    assert!(Page::parse(&flipped).is_ok() && Page::parse(&half_zero).is_err());
+    for damaged in [flipped, half_zero] {
+        assert!(replayed_page(starting_at(with_page(&damaged), change.start)).unwrap() == damaged);
+        assert!(replayed_page(with_page(&damaged)).unwrap() == expected);
+    }
+    let error = replayed_page(starting_at(with_page(&[0; BLOCK]), change.start)).unwrap_err();
+    assert!(error.to_string().contains("missing or all zeros"), "{error}");
+}
+
+#[test]
+fn lost_files_are_not_made_up_from_the_wal() {
+    // The table of that change is older than the backup.
+    let (path, _) = a_late_change().block.as_ref().unwrap();
+    let files = backup().without(path).without("pg_xact/0000").replay().unwrap().files;
+    assert_eq!(files.find(path).unwrap_err().kind(), io::ErrorKind::NotFound);
+    let error = page_of(&*files, &("pg_xact/0000".into(), 31)).unwrap_err().to_string();
+    assert_eq!(error, "page 31 is neither in the copy nor created by its WAL");
+}
+
+#[test]
+fn a_block_far_beyond_its_file_is_an_error_and_not_terabytes_of_zeros() {
+    let change = a_late_change();
+    // The first block's number follows the header, four bytes about the block, and its relation.
+    let tree =
+        backup().with_record(change, |bytes| bytes[40..44].copy_from_slice(&[0, 0, 0, 0x70]));
+    let (files, (path, _)) = (tree.replay().unwrap().files, change.block.as_ref().unwrap());
+    let error = files.find(&path.with_extension("4")).unwrap_err().to_string();
+    assert!(error.contains("far beyond"), "{error}");
+}

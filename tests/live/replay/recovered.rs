@@ -1,0 +1,163 @@
+//! The first judge: a server recovers a duplicate of the copy, and its files must equal ours.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, panic, thread};
+
+use pagefile::release::Release;
+use pagefile::{ControlFile, Directory, FileName, Files, ForkKind, checksum};
+use testkit::Cluster;
+use wal::Replayed;
+
+use super::copies::{Copy, open, walk};
+
+const BLOCK: usize = 8192;
+
+/// Replays `copy` and holds the result to a server's.
+pub fn assert_equal(copy: &Copy, major: u32) -> Replayed {
+    let replayed = copy.replay().unwrap();
+    assert_eq!(replayed.early_end, None);
+    let recovered = recover(&copy.path, major);
+    assert_same_files(&replayed, &recovered.path);
+
+    // Small batches take the way through the temporary file.
+    let (files, cluster, wal) = open(&copy.path);
+    let spilled = wal::inspect::replay_in_batches(files, &cluster, &wal, 100_000).unwrap();
+    assert_same_files(&spilled, &recovered.path);
+    replayed
+}
+
+/// Nothing connects to the server, since even a query sets hint bits and prunes pages.
+pub fn recover(data_dir: &Path, major: u32) -> Copy {
+    let duplicate = Copy::of_directory(data_dir);
+    let mut builder = Cluster::builder(major)
+        .persistent(duplicate.home.path())
+        .setting("hot_standby", "off")
+        .setting("logging_collector", "on")
+        .setting("log_filename", "recovery")
+        .setting("max_logical_replication_workers", "0")
+        .setting("max_prepared_transactions", "10");
+    if major >= 13 {
+        builder = builder.setting("allow_in_place_tablespaces", "on");
+    }
+    _ = fs::remove_file(duplicate.path.join("standby.signal"));
+    if duplicate.path.join("backup_label").exists() {
+        fs::write(duplicate.path.join("recovery.signal"), "").unwrap();
+        builder = builder
+            .setting("restore_command", "false")
+            .setting("recovery_target", "immediate")
+            .setting("recovery_target_action", "promote");
+    }
+    let log = || fs::read_to_string(duplicate.path.join("log/recovery")).unwrap_or_default();
+    let mut server = panic::catch_unwind(|| builder.start())
+        .unwrap_or_else(|_| panic!("recovery failed:\n{}", log()));
+    let started = Instant::now();
+    let status = || fs::read_to_string(duplicate.path.join("postmaster.pid"));
+    while !status().unwrap_or_else(|_| panic!("recovery failed:\n{}", log())).contains("\nready") {
+        assert!(started.elapsed() < Duration::from_secs(300), "recovery does not end");
+        thread::sleep(Duration::from_millis(10));
+    }
+    server.stop();
+    duplicate
+}
+
+/// What replay promises: main and init forks, relation maps, and the state of transactions.
+fn is_promised(path: &Path) -> bool {
+    let name = path.file_name().unwrap().to_str().unwrap();
+    let is_in = |directories: &[&str]| directories.iter().any(|it| path.starts_with(it));
+    let is_fork =
+        FileName::parse(name).is_some_and(|it| matches!(it.fork, ForkKind::Main | ForkKind::Init));
+    is_in(&["pg_xact", "pg_multixact", "pg_twophase"])
+        || is_in(&["base", "global", "pg_tblspc"]) && (is_fork || name == "pg_filenode.map")
+        || name == "backup_label"
+}
+
+/// The files that can be reached by listing directories.
+fn files_below(files: &dyn Files, directory: &Path, found: &mut BTreeSet<PathBuf>) {
+    for name in files.list(directory).unwrap() {
+        let path = directory.join(name);
+        match files.list(&path) {
+            Ok(_) => files_below(files, &path, found),
+            Err(_) => _ = found.insert(path),
+        }
+    }
+}
+
+pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
+    let ours = pagefile::Cluster::read(&*replayed.files).unwrap();
+    let theirs = pagefile::Cluster::read(&Directory::new(recovered)).unwrap().control;
+    let counters = |it: &ControlFile| (it.next_xid, it.next_multi, it.next_multi_offset);
+    assert!(ours.consistent && !ours.is_backup);
+    assert_eq!(counters(&ours.control), counters(&theirs));
+
+    let mut listed = BTreeSet::new();
+    files_below(&*replayed.files, Path::new(""), &mut listed);
+    listed.retain(|path| is_promised(path));
+    let mut expected = walk(recovered);
+    expected.retain(|path| is_promised(path) && recovered.join(path).is_file());
+    let (extra, lacking) = (&listed - &expected, &expected - &listed);
+    assert!(extra.is_empty() && lacking.is_empty(), "extra {extra:?}, lacking {lacking:?}");
+
+    for path in expected {
+        let span = replayed.files.find(&path).unwrap_or_else(|it| panic!("{path:?}: {it}"));
+        let read = |range| span.read(range).unwrap_or_else(|it| panic!("{path:?}: {it}"));
+        let server = fs::read(recovered.join(&path)).unwrap();
+        if path.starts_with("pg_xact") || path.starts_with("pg_multixact") {
+            assert_same_segment(&path, read(0..span.size()), server, &theirs);
+        } else if path.starts_with("pg_twophase") || path.ends_with("pg_filenode.map") {
+            assert!(read(0..span.size()) == server, "{path:?} differs");
+        } else {
+            assert_eq!(span.size(), server.len() as u64, "the length of {path:?}");
+            let exact_blocks = match replayed.unapplied.iter().find(|it| it.path == path) {
+                Some(unapplied) => unapplied.has_exact_metapage.into(),
+                None => usize::MAX,
+            };
+            let segment =
+                FileName::parse(path.file_name().unwrap().to_str().unwrap()).unwrap().segment;
+            // Reads of an odd size start at ever different places.
+            for (part, start) in server.chunks(7 * BLOCK).zip((0..).step_by(7)) {
+                let bytes = read((start * BLOCK) as u64..((start + 7) * BLOCK) as u64);
+                for ((page, server), index) in
+                    bytes.chunks(BLOCK).zip(part.chunks(BLOCK)).zip(start..)
+                {
+                    let block = segment * theirs.layout.segment_blocks() + index as u32;
+                    if index < exact_blocks {
+                        assert_same_page(page, server, || format!("{path:?}, block {block}"));
+                    }
+                    if theirs.checksums && page[14..16] != [0, 0] {
+                        assert_eq!(
+                            page[8..10],
+                            checksum(page, block).to_le_bytes(),
+                            "{path:?} {block}"
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Every byte counts but the checksum.
+pub fn assert_same_page(ours: &[u8], theirs: &[u8], place: impl Fn() -> String) {
+    if ours[..8] != theirs[..8] || ours[10..] != theirs[10..] {
+        let offsets = (0..BLOCK).filter(|&at| !(8..10).contains(&at) && ours[at] != theirs[at]);
+        let differences: Vec<_> = offsets.map(|at| (at, ours[at], theirs[at])).take(20).collect();
+        panic!("{}: (offset, ours, the server's): {differences:?}", place());
+    }
+}
+
+/// Servers differ in how early they write a page of zeros, and the offset of the next multixact.
+fn assert_same_segment(path: &Path, ours: Vec<u8>, theirs: Vec<u8>, control: &ControlFile) {
+    let layout = Release::nearest(control.version).multixacts;
+    let (page, at) = layout.offset_place(control.next_multi, BLOCK);
+    let [ours, theirs] = [ours, theirs].map(|mut bytes| {
+        bytes.resize(32 * BLOCK, 0);
+        if path == Path::new(&format!("pg_multixact/offsets/{:04X}", page / 32)) {
+            bytes[page as usize % 32 * BLOCK + at..][..layout.offset_size].fill(0);
+        }
+        bytes
+    });
+    let difference = ours.iter().zip(&theirs).position(|(a, b)| a != b);
+    assert_eq!(difference, None, "the first byte that differs in {path:?}");
+}
