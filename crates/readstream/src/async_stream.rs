@@ -6,18 +6,44 @@ use std::{fmt, future};
 
 use futures_core::Stream;
 
-use crate::engine::Engine;
+use crate::engine::{Blocks, Engine};
 use crate::io::Wait;
+use crate::nap::Backoff;
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
 
-/// About half a millisecond of copying.
-const BUDGET: u32 = 256;
+/// Makes a task give way to others now and then, even if it never has to wait.
+#[derive(Default)]
+pub(crate) struct Budget {
+    spent_bytes: usize,
+}
+
+impl Budget {
+    /// About half a millisecond of copying.
+    const BYTES: usize = 2 << 20;
+    /// What any answer counts as, however short.
+    const MIN_BYTES: usize = 8 << 10;
+
+    #[inline]
+    pub fn poll_proceed(&mut self, context: &Context<'_>) -> Poll<()> {
+        if self.spent_bytes < Self::BYTES {
+            return Poll::Ready(());
+        }
+        self.spent_bytes = 0;
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.spent_bytes += bytes.max(Self::MIN_BYTES);
+    }
+}
 
 /// One answer of an [`AsyncReadStream`].
 pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
 /// A [`ReadStream`](crate::ReadStream) for async code, from
-/// [`StreamOptions::open_async`](crate::StreamOptions::open_async) or `open_tokio_uring`.
+/// [`StreamOptions::open_async`](crate::StreamOptions::open_async).
 ///
 /// As a [`Stream`] it yields pages and [`Error::Block`]s, and `None` at a pause, at the end, and
 /// after any other error. [`resume`](Self::resume) and [`reset`](Self::reset) start it again.
@@ -27,18 +53,18 @@ pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 /// cache run on the task. It gives way to other tasks every few hundred pages, even if none has to be
 /// waited for.
 pub struct AsyncReadStream<S: BlockSource> {
-    engine: Engine<S>,
+    engine: Engine<Blocks<S>>,
     stopped: bool,
-    /// Answers still to give before the task gives way.
-    budget: u32,
+    budget: Budget,
+    backoff: Backoff,
 }
 
 // Nothing is pinned structurally.
 impl<S: BlockSource> Unpin for AsyncReadStream<S> {}
 
 impl<S: BlockSource> AsyncReadStream<S> {
-    pub(crate) fn new(engine: Engine<S>) -> Self {
-        Self { engine, stopped: false, budget: BUDGET }
+    pub(crate) fn new(engine: Engine<Blocks<S>>) -> Self {
+        Self { engine, stopped: false, budget: Budget::default(), backoff: Backoff::default() }
     }
 
     /// The next page; `None` at the end or at a pause.
@@ -58,16 +84,14 @@ impl<S: BlockSource> AsyncReadStream<S> {
     }
 
     fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
-        if self.budget == 0 {
-            self.budget = BUDGET;
-            context.waker().wake_by_ref();
-            return Poll::Pending;
+        ready!(self.budget.poll_proceed(context));
+        if let Some(found) = self.engine.next_fast() {
+            let page = self.engine.fast_page(found).into_owned();
+            self.budget.spend(page.len());
+            return Poll::Ready(Ok(Event::Page(page)));
         }
-        self.budget -= 1;
-        if let Some(in_hand) = self.engine.in_hand() {
-            return Poll::Ready(Ok(Event::Page(self.engine.page(in_hand).into_owned())));
-        }
-        let step = ready!(self.engine.step(Wait::Task(context.waker())))?;
+        let step = ready!(self.engine.step(Wait::task(context.waker())))?;
+        self.budget.spend(0);
         Poll::Ready(Ok(match self.engine.event(step) {
             Event::Page(page) => Event::Page(page.into_owned()),
             Event::Failed(error, data) => Event::Failed(error, data),
@@ -81,11 +105,19 @@ impl<S: BlockSource> AsyncReadStream<S> {
         &mut self,
         context: &Context<'_>,
     ) -> Poll<Result<Option<OwnedPage<S::Data>>, Error>> {
-        match ready!(self.poll_event(context))? {
+        let event = ready!(self.poll_event(context))?;
+        if !matches!(event, Event::Yielded) {
+            self.backoff = Backoff::default();
+        }
+        match event {
             Event::Page(page) => Poll::Ready(Ok(Some(page))),
             Event::Failed(error, _) => Poll::Ready(Err(error.into())),
             Event::Paused | Event::End => Poll::Ready(Ok(None)),
             Event::Yielded => {
+                if let Some(delay) = self.backoff.after_yield() {
+                    // If no thread can be had for the alarm, the source is merely asked again sooner.
+                    let _ = ready!(self.engine.nap(delay, Wait::task(context.waker())));
+                }
                 context.waker().wake_by_ref();
                 Poll::Pending
             }
@@ -106,27 +138,27 @@ impl<S: BlockSource> AsyncReadStream<S> {
 
     /// The source.
     pub fn source(&self) -> &S {
-        &self.engine.source
+        &self.engine.source().0
     }
 
     /// The source, to feed or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
-        self.engine.source_mut()
+        &mut self.engine.source_mut().0
     }
 
     /// The stream's work so far.
     pub fn counters(&self) -> Counters {
-        self.engine.fetcher.counters()
+        self.engine.counters()
     }
 
     /// The method in use.
     pub fn io_method(&self) -> IoMethod {
-        self.engine.fetcher.io_method()
+        self.engine.io_method()
     }
 
     /// What has been refused so far, and what is done instead.
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.engine.fetcher.fallbacks()
+        self.engine.fallbacks()
     }
 }
 

@@ -18,7 +18,11 @@ pub trait Backend: Send + Sync + 'static {
     /// That may be fewer than were asked for, and is 0 at the end.
     ///
     /// # Errors
-    /// An error fails the blocks that could not be read, and the stream goes on. So does a panic.
+    /// An error or a panic fails the blocks of that read, and the stream goes on. After
+    /// [`InvalidData`](io::ErrorKind::InvalidData) or `EIO`, or any error at depth 1, the blocks are first tried
+    /// one by one, so that only the bad ones fail. [`Interrupted`](io::ErrorKind::Interrupted) and
+    /// [`WouldBlock`](io::ErrorKind::WouldBlock) are retried for a while, and then become
+    /// [`Error::Method`](crate::Error::Method).
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
 
     /// The most bytes that one read should cover. Default: 128 KiB.

@@ -1,4 +1,6 @@
-//! The names of blocks.
+//! The names of blocks, and of bytes.
+
+use std::ops::Range;
 
 /// The position of a block in its file, counted from 0.
 pub type BlockNumber = u32;
@@ -36,24 +38,41 @@ impl From<BlockNumber> for BlockId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AccessClass(pub u8);
 
-/// Neighbouring blocks of one file.
+/// What a stream's source names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Run {
-    pub first: BlockId,
-    pub len: u32,
+pub(crate) enum Unit {
+    Blocks,
+    Bytes,
 }
 
-impl Run {
-    pub fn single(first: BlockId) -> Self {
-        Self { first, len: 1 }
+/// Neighbouring bytes of one file. They are numbered as if the file's blocks lay back to back from 0,
+/// wherever its extents really are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub file: FileId,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    #[inline]
+    pub fn of_block(block: BlockId, block_size: usize) -> Self {
+        let start = u64::from(block.number) * block_size as u64;
+        Self { file: block.file, start, end: start + block_size as u64 }
     }
 
     #[inline]
-    pub fn contains(&self, block: BlockId) -> bool {
-        block.file == self.first.file && block.number.wrapping_sub(self.first.number) < self.len
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
     }
 
-    pub fn nth(&self, index: usize) -> BlockId {
-        self.first.file.block(self.first.number + index as u32)
+    #[inline]
+    pub fn contains(&self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end && self.file == other.file
+    }
+
+    #[inline]
+    pub fn overlaps(&self, bytes: &Range<u64>) -> bool {
+        self.start < bytes.end && bytes.start < self.end
     }
 }

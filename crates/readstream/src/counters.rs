@@ -12,13 +12,15 @@ use crate::{BlockNumber, FileId, IoMethod};
 pub struct Counters {
     /// Finished reads, each of one or more neighbouring blocks.
     pub reads: u64,
-    /// The blocks that those reads asked for.
+    /// The blocks that those reads were made for, which leaves out gaps that were read across. A byte
+    /// range counts as its length in blocks, rounded up.
     pub blocks: u64,
-    /// The bytes that they brought.
+    /// The bytes that they brought, gaps and padding included.
     pub bytes: u64,
     /// Blocks that needed no read of their own: pool hits and repeats.
     pub hits: u64,
-    /// Calls of `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`. tokio-uring's own are not known.
+    /// Calls of `pread`, `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`, except those of
+    /// the ring that async streams share.
     pub system_calls: u64,
     /// Reads that the consumer had to wait for.
     pub waits: u64,
@@ -36,6 +38,7 @@ impl Counters {
         self.distance_sum as f64 / self.distance_samples.max(1) as f64
     }
 
+    #[inline]
     pub(crate) fn sample(&mut self, distance: u32, reads_in_flight: u32) {
         self.distance_sum += u64::from(distance);
         self.distance_samples += 1;
@@ -65,7 +68,7 @@ impl AddAssign for Counters {
 pub struct ReadTrace {
     /// The file.
     pub file: FileId,
-    /// The blocks.
+    /// The blocks, with any gaps that were read across.
     pub blocks: Range<BlockNumber>,
     /// When it started: since the stream was opened, or on a simulated disk's clock.
     pub started: Duration,
@@ -81,10 +84,10 @@ pub struct ReadTrace {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fallback {
-    /// [`IoMethod::Auto`] could not have its first choice.
+    /// [`IoMethod::Auto`] could not have its first choice, or that stopped working.
     #[non_exhaustive]
     Method {
-        /// The method that did not start.
+        /// The method that is not in use.
         refused: IoMethod,
         /// The one in use.
         used: IoMethod,

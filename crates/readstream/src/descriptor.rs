@@ -1,12 +1,16 @@
-//! Open files, and their relation to the kernel's cache.
+//! Open files and backends, and their relation to the kernel's cache.
 
 use std::fs::File;
+use std::io::IoSliceMut;
+use std::os::unix::fs::FileExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use crate::Backend;
+use crate::memory::ALIGNMENT;
+use crate::{Backend, kernel};
 
 /// Whether reads go through the kernel's cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,20 +32,41 @@ struct Shared {
     source: Source,
     caching: Caching,
     direct_refusal: OnceLock<String>,
+    /// Whether the file system accepts `RWF_NOWAIT`, once that is known.
+    has_nowait: OnceLock<bool>,
+    is_on_fuse: OnceLock<bool>,
     advised_sequential: AtomicBool,
 }
 
 pub(crate) enum Source {
     File(File),
-    Backend { backend: Arc<dyn Backend>, read_size: usize, depth: u32 },
+    Backend(Arc<dyn Backend>, Preference),
 }
+
+// A backend's panic is caught and reported as an error, so it never unwinds through a caller.
+impl UnwindSafe for Source {}
+impl RefUnwindSafe for Source {}
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(file) => file.fmt(f),
-            Self::Backend { .. } => f.debug_struct("Backend").finish_non_exhaustive(),
+            Self::Backend(_, preference) => f.debug_tuple("Backend").field(preference).finish(),
         }
+    }
+}
+
+/// How a backend likes to be read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Preference {
+    pub read_size: usize,
+    pub depth: u32,
+}
+
+impl Preference {
+    /// Whether its reads never wait, and so run on the consumer's thread.
+    pub fn is_inline(self) -> bool {
+        self.depth == 1
     }
 }
 
@@ -53,10 +78,10 @@ impl Descriptor {
     pub fn open(path: impl AsRef<Path>, caching: Caching) -> io::Result<Self> {
         let path = path.as_ref();
         let (file, direct_refusal) = match caching {
-            Caching::Buffered => (File::open(path)?, OnceLock::new()),
+            Caching::Buffered => (File::open(path)?, None),
             Caching::Direct => match system::open_direct(path) {
-                Ok(file) => (file, OnceLock::new()),
-                Err(refusal) => (File::open(path)?, OnceLock::from(refusal.to_string())),
+                Ok(file) => (file, None),
+                Err(refusal) => (File::open(path)?, Some(refusal)),
             },
         };
         Ok(Self::new(Source::File(file), caching, direct_refusal))
@@ -64,42 +89,73 @@ impl Descriptor {
 
     /// Lets a backend stand where a file does.
     pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
-        let (read_size, depth) = (backend.read_size(), backend.depth().max(1));
-        Self::new(Source::Backend { backend, read_size, depth }, Caching::Buffered, OnceLock::new())
+        let preference =
+            Preference { read_size: backend.read_size(), depth: backend.depth().max(1) };
+        Self::new(Source::Backend(backend, preference), Caching::Buffered, None)
     }
 
-    fn new(source: Source, caching: Caching, direct_refusal: OnceLock<String>) -> Self {
-        Self(Arc::new(Shared { source, caching, direct_refusal, advised_sequential: false.into() }))
+    fn new(source: Source, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
+        Self(Arc::new(Shared {
+            source,
+            caching,
+            direct_refusal: direct_refusal.map(|it| it.to_string().into()).unwrap_or_default(),
+            has_nowait: OnceLock::new(),
+            is_on_fuse: OnceLock::new(),
+            advised_sequential: AtomicBool::new(false),
+        }))
     }
 
+    /// The same file, for reads that ask for `caching`. It works for one that has no name any more.
+    pub(crate) fn reopen(&self, caching: Caching) -> io::Result<Self> {
+        let Some(file) = self.file().filter(|_| caching != self.0.caching) else {
+            return Ok(self.clone());
+        };
+        Ok(match (system::reopen(file, caching), caching) {
+            (Ok(file), _) => Self::new(Source::File(file), caching, None),
+            (Err(why), Caching::Direct) => {
+                Self::new(Source::File(file.try_clone()?), caching, Some(why))
+            }
+            (Err(_), Caching::Buffered) => self.clone(),
+        })
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
     pub(crate) fn source(&self) -> &Source {
         &self.0.source
     }
 
-    /// A backend's read size and depth.
-    pub(crate) fn preference(&self) -> Option<(usize, u32)> {
+    #[inline]
+    pub(crate) fn file(&self) -> Option<&File> {
+        match self.source() {
+            Source::File(file) => Some(file),
+            Source::Backend(..) => None,
+        }
+    }
+
+    /// `None` for a file.
+    #[inline]
+    pub(crate) fn preference(&self) -> Option<Preference> {
         match self.0.source {
             Source::File(_) => None,
-            Source::Backend { read_size, depth, .. } => Some((read_size, depth)),
+            Source::Backend(_, preference) => Some(preference),
         }
     }
 
-    pub(crate) fn file(&self) -> &File {
-        match &self.0.source {
-            Source::File(file) => file,
-            Source::Backend { .. } => unreachable!("a backend's reads never reach the kernel"),
-        }
-    }
-
-    #[cfg(with_tokio_uring)]
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
+    #[inline]
     pub(crate) fn is_direct(&self) -> bool {
         self.0.caching == Caching::Direct && self.direct_refusal().is_none()
     }
 
+    #[inline]
+    pub(crate) fn is_buffered_file(&self) -> bool {
+        self.file().is_some() && !self.is_direct()
+    }
+
+    #[inline]
     pub(crate) fn direct_refusal(&self) -> Option<&str> {
         self.0.direct_refusal.get().map(String::as_str)
     }
@@ -107,14 +163,64 @@ impl Descriptor {
     /// Turns to buffered reads. Some file systems accept `O_DIRECT` and then refuse the reads, for
     /// example when a block is smaller than a sector.
     pub(crate) fn give_up_direct(&self, refusal: &io::Error) -> io::Result<()> {
-        system::clear_direct(self.file())?;
+        self.file().map_or(Ok(()), system::clear_direct)?;
         self.0.direct_refusal.get_or_init(|| refusal.to_string());
         Ok(())
     }
 
+    /// Whether the file is known to have no byte at `position`.
+    pub(crate) fn ends_by(&self, position: u64) -> bool {
+        self.file().and_then(|file| file.metadata().ok()).is_some_and(|it| it.len() <= position)
+    }
+
+    /// Makes one `pread` of a file, and says whether that filled `buffer`.
+    #[inline]
+    pub(crate) fn read_whole(&self, buffer: &mut [u8], position: u64) -> bool {
+        let len = buffer.len();
+        self.file().is_some_and(|file| file.read_at(buffer, position).is_ok_and(|read| read == len))
+    }
+
+    /// Whether [`read_cached`](Self::read_cached) is worth calling.
+    #[inline]
+    pub(crate) fn may_try_nowait(&self) -> bool {
+        self.is_buffered_file() && self.0.has_nowait.get() != Some(&false)
+    }
+
+    /// Reads what the kernel has cached from `position` on, if that is anything. It never waits.
+    #[inline]
+    pub(crate) fn read_cached(
+        &self,
+        slices: &mut [IoSliceMut<'_>],
+        position: u64,
+    ) -> Option<usize> {
+        let result = kernel::read_cached(self.file()?, slices, position);
+        let is_accepted =
+            || result.as_ref().err().is_none_or(|it| it.kind() == io::ErrorKind::WouldBlock);
+        self.0.has_nowait.get_or_init(is_accepted);
+        // Some kernels give 0 before the end, so only a read that may wait can find the end.
+        result.ok().filter(|&bytes| bytes > 0)
+    }
+
+    /// Whether the file system accepts `RWF_NOWAIT`. If no read has shown that, one is made far beyond
+    /// the end of the file, where it needs no I/O.
+    pub(crate) fn supports_nowait(&self) -> bool {
+        #[repr(align(4096))]
+        struct Aligned([u8; ALIGNMENT]);
+
+        if self.0.has_nowait.get().is_none() {
+            self.read_cached(&mut [IoSliceMut::new(&mut Aligned([0; ALIGNMENT]).0)], 1 << 62);
+        }
+        self.0.has_nowait.get() == Some(&true)
+    }
+
+    pub(crate) fn is_on_fuse(&self) -> bool {
+        *self.0.is_on_fuse.get_or_init(|| self.file().is_some_and(system::is_on_fuse))
+    }
+
     /// Tells the kernel that reads will ascend. Linux then doubles its read-ahead.
     pub(crate) fn expect_sequential(&self) {
-        if let Source::File(file) = self.source()
+        if let Some(file) = self.file()
+            && !self.is_direct()
             && !self.0.advised_sequential.swap(true, Ordering::Relaxed)
         {
             // Only a hint: the reads work without it.
@@ -122,32 +228,52 @@ impl Descriptor {
         }
     }
 
-    /// Asks the kernel to start reading a range into its cache.
+    /// Asks the kernel to start reading a range into its cache. A backend has no such cache.
     pub(crate) fn will_need(&self, offset: u64, len: usize) -> io::Result<()> {
-        match self.source() {
-            Source::File(file) => system::will_need(file, offset, len),
-            Source::Backend { .. } => Ok(()),
-        }
+        self.file().map_or(Ok(()), |file| system::will_need(file, offset, len))
     }
 }
 
-/// Takes a file that is already open, without `O_DIRECT`.
+/// Takes a file that is already open, with or without `O_DIRECT`.
 impl From<File> for Descriptor {
     fn from(file: File) -> Self {
-        Self::new(Source::File(file), Caching::Buffered, OnceLock::new())
+        let caching = if system::is_direct(&file) { Caching::Direct } else { Caching::Buffered };
+        Self::new(Source::File(file), caching, None)
     }
 }
 
 #[cfg(with_cache_control)]
 mod system {
+    use std::os::fd::AsRawFd;
     use std::os::unix::fs::OpenOptionsExt;
 
     use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 
-    use super::{File, Path, io};
+    use super::{Caching, File, Path, io};
 
     pub fn open_direct(path: &Path) -> io::Result<File> {
         File::options().read(true).custom_flags(OFlag::O_DIRECT.bits()).open(path)
+    }
+
+    /// A duplicate would share its flags with the original, so the file has to be opened again.
+    pub fn reopen(file: &File, caching: Caching) -> io::Result<File> {
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        if caching == Caching::Direct { open_direct(path.as_ref()) } else { File::open(path) }
+    }
+
+    pub fn is_direct(file: &File) -> bool {
+        fcntl(file, FcntlArg::F_GETFL).is_ok_and(|flags| flags & OFlag::O_DIRECT.bits() != 0)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn is_on_fuse(file: &File) -> bool {
+        use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
+        fstatfs(file).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_on_fuse(_: &File) -> bool {
+        false
     }
 
     pub fn clear_direct(file: &File) -> io::Result<()> {
@@ -168,10 +294,22 @@ mod system {
 
 #[cfg(not(with_cache_control))]
 mod system {
-    use super::{File, Path, io};
+    use super::{Caching, File, Path, io};
 
     pub fn open_direct(_: &Path) -> io::Result<File> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn reopen(_: &File, _: Caching) -> io::Result<File> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn is_direct(_: &File) -> bool {
+        false
+    }
+
+    pub fn is_on_fuse(_: &File) -> bool {
+        false
     }
 
     pub fn clear_direct(_: &File) -> io::Result<()> {

@@ -29,7 +29,7 @@ pub enum Error {
         /// Its greatest value.
         max: u64,
     },
-    /// The I/O method could not start, or has stopped working.
+    /// The I/O method could not start, or has stopped working. That says nothing about the file.
     #[error("I/O method {method} is not available: {cause}")]
     #[non_exhaustive]
     Method {
@@ -75,6 +75,27 @@ impl Error {
     }
 }
 
+/// Keeps the error as the inner one, under the nearest kind.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Block(block) => match block.cause() {
+                Cause::PastEnd { .. } | Cause::Truncated => io::ErrorKind::UnexpectedEof,
+                Cause::Io(cause) => cause.kind(),
+                Cause::Rejected(_) => io::ErrorKind::InvalidData,
+            },
+            Error::Setting { .. } | Error::NoPool => io::ErrorKind::InvalidInput,
+            // `Read::read_exact` and its like would retry an interruption for ever.
+            Error::Method { cause, .. } if cause.kind() != io::ErrorKind::Interrupted => {
+                cause.kind()
+            }
+            Error::PoolExhausted { .. } => io::ErrorKind::ResourceBusy,
+            Error::Method { .. } | Error::Source(_) | Error::Cancelled => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// Why one block could not be delivered.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -98,11 +119,11 @@ pub enum Cause {
 
 /// A block that could not be delivered, with its file and the cause.
 #[derive(Clone, Debug)]
-pub struct BlockError(Arc<(BlockId, PathBuf, Cause)>);
+pub struct BlockError(Arc<(BlockId, PathBuf, Arc<Cause>)>);
 
 impl BlockError {
-    pub(crate) fn new(block: BlockId, path: PathBuf, cause: Cause) -> Self {
-        Self(Arc::new((block, path, cause)))
+    pub(crate) fn new(block: BlockId, path: PathBuf, cause: impl Into<Arc<Cause>>) -> Self {
+        Self(Arc::new((block, path, cause.into())))
     }
 
     /// The block's number.

@@ -29,6 +29,7 @@ pub(crate) fn ask_for(pages: HugePages, memory: &mut [u8]) {
 
 /// `preadv2` with `RWF_NOWAIT`: what the kernel has in its cache, or `EAGAIN`.
 #[cfg(target_os = "linux")]
+#[inline]
 pub(crate) fn read_cached(
     file: &File,
     slices: &mut [IoSliceMut<'_>],

@@ -9,7 +9,6 @@ mod counters;
 mod descriptor;
 mod engine;
 mod error;
-mod fetch;
 mod file_storage;
 mod io;
 #[allow(unsafe_code)]
@@ -20,9 +19,9 @@ mod nap;
 mod options;
 mod origin;
 mod page;
-mod planner;
 mod pool;
 mod prewarm;
+mod ranges;
 mod rate;
 pub mod sim;
 mod source;
@@ -43,8 +42,11 @@ pub use crate::origin::Origin;
 pub use crate::page::{Event, OwnedPage, Page};
 pub use crate::pool::{BufferPool, PinnedPage, PoolCounters, PoolReader};
 pub use crate::prewarm::Prewarm;
+pub use crate::ranges::{AsyncRangeStream, ByteRange, RangeStream};
 pub use crate::rate::RateLimit;
-pub use crate::source::{BlockRequest, BlockSource, FromFn, IntoBlockRequest, Next, from_fn};
+pub use crate::source::{
+    BlockRequest, BlockSource, FromFn, FromStream, IntoBlockRequest, Next, from_fn, from_stream,
+};
 pub use crate::storage::{Extent, Storage};
 pub use crate::stream::ReadStream;
 

@@ -21,6 +21,10 @@
 //! }
 //!
 //! let options = StreamOptions::new().look_ahead(Additive(1));
+//!
+//! // A policy can be tested without a stream.
+//! let window = Additive(1).observe(Observation::read(4, true), &Limits::default());
+//! assert_eq!(window.distance(), 2);
 //! ```
 
 use std::mem;
@@ -56,8 +60,21 @@ pub enum Observation {
     },
     /// The consumer reset the stream.
     Reset,
-    /// The stream has reached a [`Backend`](crate::Backend), and its [`Limits`] have changed.
+    /// The [`Limits`] have changed, because the stream has reached or left a
+    /// [`Backend`](crate::Backend).
     NewLimits,
+}
+
+impl Observation {
+    /// An [`Observation::Hit`], for testing a policy.
+    pub fn hit(reads_in_flight: u32, ends_read: bool) -> Self {
+        Self::Hit { reads_in_flight, ends_read }
+    }
+
+    /// An [`Observation::Read`], for testing a policy.
+    pub fn read(blocks: u32, waited: bool) -> Self {
+        Self::Read { blocks, waited }
+    }
 }
 
 /// The bounds that a stream's settings give its policy.
@@ -72,8 +89,22 @@ pub struct Limits {
     pub distance: u32,
     /// Whether the consumer has said that it will take every page.
     pub full_scan: bool,
-    /// Whether every read is known to have to wait, as for a [`Backend`](crate::Backend).
-    pub always_waits: bool,
+    /// The distance that is known to pay before any read has been made: the length of a short
+    /// source, the greatest distance for a [`Backend`](crate::Backend) that waits, and otherwise 1.
+    pub start_distance: u32,
+}
+
+/// The limits of a stream with default settings and blocks of 8 kB. Change its fields to test a policy.
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            io_combine_limit: 16,
+            io_concurrency: 32,
+            distance: 1024,
+            full_scan: false,
+            start_distance: 1,
+        }
+    }
 }
 
 /// How far to look ahead, and what to merge.
@@ -83,12 +114,24 @@ pub struct Window {
     pub(crate) read_blocks: u32,
     pub(crate) merge_descending: bool,
     pub(crate) share_repeats: bool,
+    pub(crate) bridge_gaps: bool,
 }
 
 impl Window {
     /// Keeps `distance` blocks queued, the next one to be delivered included. 0 counts as 1.
     pub fn new(distance: u32) -> Self {
-        Self { distance, read_blocks: 1, merge_descending: true, share_repeats: true }
+        Self {
+            distance,
+            read_blocks: 1,
+            merge_descending: true,
+            share_repeats: true,
+            bridge_gaps: false,
+        }
+    }
+
+    /// The number of blocks to keep queued.
+    pub fn distance(&self) -> u32 {
+        self.distance
     }
 
     /// Lets the read that is needed next grow to this size, even beyond the distance. Default: 1.
@@ -109,6 +152,13 @@ impl Window {
     pub fn share_repeats(self, share_repeats: bool) -> Self {
         Self { share_repeats, ..self }
     }
+
+    /// Whether a read may cover a gap of up to [`max_gap`](crate::StreamOptions::max_gap) bytes
+    /// between two blocks. Default: no.
+    #[must_use]
+    pub fn bridge_gaps(self, bridge_gaps: bool) -> Self {
+        Self { bridge_gaps, ..self }
+    }
 }
 
 /// The default policy: reads grow after any read, depth only after a wait.
@@ -116,6 +166,9 @@ impl Window {
 /// Large reads pay even on cached data, where a deep queue only costs CPU cache. The distance
 /// shrinks again once a whole greatest distance of blocks has passed without a wait, so a mix of
 /// hits and misses does not wear it down. What it has learnt survives a reset.
+///
+/// Until then it also reads across gaps: on a disk the number of reads counts for more than their
+/// size, and in the kernel's cache it is the other way round.
 #[derive(Clone, Debug, Default)]
 pub struct Adaptive {
     distance: u32,
@@ -138,10 +191,14 @@ impl LookAhead for Adaptive {
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window {
         match seen {
             Observation::Start => {
-                self.distance = 1;
+                self.distance = limits.start_distance;
                 self.read_blocks = if limits.full_scan { limits.io_combine_limit } else { 1 };
             }
             Observation::Hit { reads_in_flight: 0, .. } => self.passed_without_wait(1),
+            Observation::NewLimits if limits.start_distance > 1 => {
+                self.distance = self.distance.max(limits.start_distance);
+                self.hold_blocks = limits.distance;
+            }
             Observation::Hit { .. } | Observation::Reset | Observation::NewLimits => {}
             Observation::Read { blocks, waited } => {
                 self.read_blocks = limits.io_combine_limit.min(self.read_blocks * 2);
@@ -153,10 +210,7 @@ impl LookAhead for Adaptive {
                 }
             }
         }
-        if limits.always_waits {
-            self.distance = limits.distance;
-        }
-        Window::new(self.distance).read_blocks(self.read_blocks)
+        Window::new(self.distance).read_blocks(self.read_blocks).bridge_gaps(self.hold_blocks > 0)
     }
 }
 

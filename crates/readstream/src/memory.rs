@@ -1,6 +1,6 @@
 //! Memory to read into: aligned, and in huge pages where that pays.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{LazyLock, Mutex};
 
 use bytes::{Buf, BytesMut};
 
@@ -11,9 +11,9 @@ use crate::unpoisoned;
 pub(crate) const ALIGNMENT: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Zeroed, aligned memory whose capacity equals its length.
+/// Zeroed memory whose capacity equals its length, aligned for a direct read of that length.
 pub(crate) fn aligned(len: usize) -> BytesMut {
-    aligned_to(ALIGNMENT, len)
+    aligned_to(ALIGNMENT.min(len.next_power_of_two()), len)
 }
 
 /// The same for a pool, which is spared most of its page faults and TLB misses.
@@ -32,26 +32,23 @@ fn aligned_to(alignment: usize, len: usize) -> BytesMut {
     memory.split_to(len)
 }
 
-/// Cuts buffers for direct reads from huge pages. Clones share the page that is being cut up.
+/// Like [`aligned`], but cut from a huge page, which the buffer keeps from being freed.
 ///
 /// A direct read goes to the device in as many pieces as its buffer has in physical memory. A
 /// virtual disk was four times as fast with one piece a read as with one for each 4 kB.
-#[derive(Clone, Default)]
-pub(crate) struct Slabs(Arc<Mutex<BytesMut>>);
+pub(crate) fn from_huge_page(len: usize) -> BytesMut {
+    /// What is left of the page that is being cut up.
+    static REST: LazyLock<Mutex<BytesMut>> = LazyLock::new(Mutex::default);
 
-impl Slabs {
-    /// Like [`aligned`]. The buffer keeps its whole huge page from being freed.
-    pub fn cut(&self, len: usize) -> BytesMut {
-        let (mut rest, padded) = (unpoisoned(self.0.lock()), len.next_multiple_of(ALIGNMENT));
-        if rest.len() < padded {
-            *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
-            kernel::ask_for(HugePages::OnFirstUse, &mut rest);
-            // There must be something to collapse.
-            rest.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = std::hint::black_box(0));
-            kernel::ask_for(HugePages::Now, &mut rest);
-        }
-        rest.split_to(padded).split_to(len)
+    let (mut rest, padded) = (unpoisoned(REST.lock()), len.next_multiple_of(ALIGNMENT));
+    if rest.len() < padded {
+        *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
+        kernel::ask_for(HugePages::OnFirstUse, &mut rest);
+        // There must be something to collapse.
+        rest.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = std::hint::black_box(0));
+        kernel::ask_for(HugePages::Now, &mut rest);
     }
+    rest.split_to(padded).split_to(len)
 }
 
 /// Has the CPU fetch both ends of a page, where formats keep their headers and trailers. The consumer
@@ -80,9 +77,8 @@ mod tests {
 
     #[test]
     fn buffers_of_any_size_are_aligned_and_apart() {
-        let (slabs, sizes) =
-            (Slabs::default(), [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7]);
-        let mut buffers = sizes.map(|len| slabs.cut(len));
+        let sizes = [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7];
+        let mut buffers = sizes.map(from_huge_page);
         for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {
             assert_eq!((buffer.len(), buffer.capacity()), (len, len));
             assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);

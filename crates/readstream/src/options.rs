@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::Engine;
-use crate::fetch::Fetcher;
-use crate::io::Selected;
+use crate::engine::{Blocks, Engine};
+use crate::io::Caller;
 use crate::look_ahead::{Adaptive, Fixed, LookAhead};
-use crate::memory::Slabs;
 use crate::sim::SimulatedDisk;
 use crate::{
     AsyncReadStream, BlockSource, Caching, CancelToken, Error, IoMethod, Origin, RateLimit,
@@ -17,6 +15,7 @@ use crate::{
 pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
 
 const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
+const DEFAULT_MAX_GAP: usize = 32 << 10;
 /// Keeps the largest read under the 2 GiB that Linux transfers in one call.
 const MAX_BLOCK_SIZE: u64 = 8 << 20;
 
@@ -34,7 +33,7 @@ pub struct StreamOptions {
     pub(crate) memory_limit: usize,
     pub(crate) open_files: u32,
     pub(crate) caching: Caching,
-    pub(crate) slabs: Option<Slabs>,
+    pub(crate) max_gap: usize,
     pub(crate) look_ahead: Arc<dyn Fn() -> Box<dyn LookAhead> + Send + Sync>,
     pub(crate) full_scan: bool,
     pub(crate) sequential: bool,
@@ -62,7 +61,7 @@ impl StreamOptions {
             memory_limit: 8 << 20,
             open_files: 16,
             caching: Caching::Buffered,
-            slabs: None,
+            max_gap: DEFAULT_MAX_GAP,
             look_ahead: Arc::new(|| Box::new(Adaptive::default())),
             full_scan: false,
             sequential: false,
@@ -104,6 +103,16 @@ impl StreamOptions {
         Self { memory_limit: bytes, ..self }
     }
 
+    /// The longest gap between two blocks or ranges that one read may cover, in bytes; 0 for none.
+    /// Default: 32 KiB.
+    ///
+    /// The default policy reads across gaps only while the consumer has recently had to wait, and so
+    /// never on cached data. What lies in a gap is neither checked nor delivered. A stream on a pool
+    /// reads no gaps.
+    pub fn max_gap(self, bytes: usize) -> Self {
+        Self { max_gap: bytes, ..self }
+    }
+
     /// How many files a stream keeps open for later, beside those with a read in flight: 1 to
     /// 4,096. Default: 16.
     pub fn open_files(self, open_files: u32) -> Self {
@@ -113,12 +122,12 @@ impl StreamOptions {
     /// Reads with `O_DIRECT`, past the kernel's cache. Where that is refused, reads are buffered and
     /// the stream has a [`Fallback`](crate::Fallback).
     ///
-    /// The buffers then lie in huge pages of 2 MiB, which the streams of these options and their
-    /// clones share. A huge page is freed only with the last of its buffers, so a stream whose reads
+    /// The buffers then lie in huge pages of 2 MiB, which all streams share.
+    /// A huge page is freed only with the last of its buffers, so a stream whose reads
     /// change in size can hold its [memory limit](Self::memory_limit) twice, and the rest of one page.
     pub fn direct(self, direct: bool) -> Self {
         let caching = if direct { Caching::Direct } else { Caching::Buffered };
-        Self { caching, slabs: direct.then(Slabs::default), ..self }
+        Self { caching, ..self }
     }
 
     /// The policy of which each stream gets a clone. Default: [`Adaptive`].
@@ -159,7 +168,7 @@ impl StreamOptions {
         Self { pool_ring, ..self }
     }
 
-    /// The threads for [`IoMethod::Worker`], in place of the process's common ones.
+    /// The threads for [`IoMethod::Worker`] and for backends, in place of the process's common ones.
     pub fn workers(self, workers: &Workers) -> Self {
         Self { workers: Some(workers.clone()), ..self }
     }
@@ -201,43 +210,46 @@ impl StreamOptions {
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<ReadStream<S>, Error> {
-        self.engine(origin.into(), source, Selected::for_thread).map(ReadStream)
+        Engine::new(self, origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
     }
 
-    /// Opens a stream for any async runtime. It reads on [`Workers`], and is `Send` if its source
-    /// and data are.
+    /// Opens a stream for any async runtime. It is `Send` if its source and data are.
+    ///
+    /// What is not in the kernel's cache is read through an io_uring that a background thread drives.
+    /// [`IoMethod::Auto`] uses [`Workers`] instead if io_uring is refused, or if
+    /// [`workers`](Self::workers) were given.
     ///
     /// # Errors
-    /// [`Error::Setting`], or [`Error::Method`] if no thread can start, or if a method other than
-    /// `Auto` and `Worker` or a simulated disk was chosen.
+    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` cannot start, or if
+    /// `Sync` or a simulated disk was chosen.
     pub fn open_async<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        self.engine(origin.into(), source, Selected::for_task).map(AsyncReadStream::new)
+        Engine::new(self, origin.into(), Blocks(source), Caller::Task).map(AsyncReadStream::new)
     }
 
-    /// Opens a stream that reads through the current tokio-uring runtime. Needs the feature
-    /// `tokio-uring`.
+    /// Opens a stream for a tokio-uring runtime. Needs the feature `tokio-uring`.
     ///
-    /// Make the runtime with `tokio_uring::Runtime::new`: `tokio_uring::start` panics where io_uring
-    /// is forbidden. The runtime must be of the version that this crate depends on, which any release
-    /// may raise.
+    /// It is [`open_async`](Self::open_async) by another name, and does not use the runtime's own ring:
+    /// that submits reads only when its thread has nothing else to do, so a busy task could hold the
+    /// stream up for ever.
     ///
     /// # Errors
-    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` and `IoUring` or a
-    /// simulated disk was chosen.
-    ///
-    /// # Panics
-    /// Outside a tokio-uring runtime.
+    /// As for [`open_async`](Self::open_async).
     #[cfg(with_tokio_uring)]
     pub fn open_tokio_uring<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        self.engine(origin.into(), source, Selected::for_tokio_uring).map(AsyncReadStream::new)
+        self.open_async(origin, source)
+    }
+
+    /// The memory limit in blocks, kept low enough for sums of blocks not to overflow.
+    pub(crate) fn memory_blocks(&self, block_size: usize) -> usize {
+        (self.memory_limit / block_size).min(1 << 20)
     }
 
     pub(crate) fn combine_limit(&self) -> u32 {
@@ -266,20 +278,6 @@ impl StreamOptions {
             Error::check_setting(name, value.into(), 1, max.into())?;
         }
         Error::check_setting("memory_limit", self.memory_limit as u64, block_size as u64, u64::MAX)
-    }
-
-    fn engine<S: BlockSource>(
-        &self,
-        origin: Origin,
-        source: S,
-        select: fn(&Self) -> Result<Selected, Error>,
-    ) -> Result<Engine<S>, Error> {
-        self.validate(origin.storage.block_size())?;
-        Ok(Engine::new(
-            source,
-            Fetcher::new(origin, self, select(self)?.with_backends(self)),
-            self.cancel.clone(),
-        ))
     }
 }
 

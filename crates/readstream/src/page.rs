@@ -36,6 +36,8 @@ pub struct Page<'a, D = ()> {
 pub(crate) enum Contents<'a> {
     Read(&'a mut Filled, Range<usize>, &'a Spares),
     Frame(Arc<Frame>, &'a Arc<Pool>),
+    /// An empty byte range.
+    Empty,
 }
 
 impl<'a, D> Page<'a, D> {
@@ -67,7 +69,7 @@ impl<'a, D> Page<'a, D> {
     /// Pins the page, if it lies in a pool.
     pub fn pin(&self) -> Option<PinnedPage> {
         match &self.contents {
-            Contents::Read(..) => None,
+            Contents::Read(..) | Contents::Empty => None,
             Contents::Frame(frame, _) => Some(PinnedPage(Arc::clone(frame))),
         }
     }
@@ -82,11 +84,22 @@ impl<'a, D> Page<'a, D> {
         self.into_owned().bytes
     }
 
+    /// [`into_bytes`](Self::into_bytes) for some of the bytes.
+    #[inline]
+    pub(crate) fn keep_part(mut self, part: Range<usize>) -> Bytes {
+        let Contents::Read(_, bytes, _) = &mut self.contents else {
+            return self.into_bytes().slice(part);
+        };
+        *bytes = bytes.start + part.start..bytes.start + part.end;
+        self.into_bytes()
+    }
+
     /// Keeps the whole page, as [`into_bytes`](Self::into_bytes) does.
     pub fn into_owned(self) -> OwnedPage<D> {
         let bytes = match self.contents {
             Contents::Read(filled, range, spares) => filled.keep(range, spares),
             Contents::Frame(frame, pool) => pool.keep(frame),
+            Contents::Empty => Bytes::new(),
         };
         OwnedPage { block: self.block, data: self.data, bytes }
     }
@@ -100,6 +113,7 @@ impl<D> Deref for Page<'_, D> {
         match &self.contents {
             Contents::Read(filled, range, _) => &filled.bytes()[range.clone()],
             Contents::Frame(frame, _) => frame.bytes(),
+            Contents::Empty => &[],
         }
     }
 }

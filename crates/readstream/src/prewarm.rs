@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::thread;
 
-use crate::block::Run;
+use crate::block::Span;
 use crate::nap::LONGEST_NAP;
 use crate::{
     BlockError, BlockNumber, Caching, CancelToken, Cause, Error, FileId, Origin, StreamOptions,
@@ -65,16 +65,16 @@ impl StreamOptions {
             assert!(extent.blocks.contains(&first.number), "Storage::locate gave a wrong extent");
             let end = blocks.end.min(extent.blocks.end);
             while blocks.start < end {
-                let run =
-                    Run { first: file.block(blocks.start), len: step.min(end - blocks.start) };
-                let (offset, bytes) =
-                    (extent.offset_of(run, block_size), run.len as usize * block_size);
+                let (first, len) = (file.block(blocks.start), step.min(end - blocks.start));
+                let offset =
+                    extent.position_of(Span::of_block(first, block_size).start, block_size);
+                let bytes = len as usize * block_size;
                 self.pace(bytes)?;
                 extent
                     .descriptor
                     .will_need(offset, bytes)
-                    .map_err(|it| failed(run.first, it.into()))?;
-                blocks.start += run.len;
+                    .map_err(|it| failed(first, it.into()))?;
+                blocks.start += len;
             }
         }
         Ok(())

@@ -25,12 +25,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::Waker;
 use std::time::Duration;
 
 use nix::libc::{EINTR, EIO};
 
-use crate::io::{Completion, Method, Request, Ticket};
+use crate::io::{Completion, Device, Request, Ticket};
 use crate::{BlockId, FileId, unpoisoned};
 
 /// How fast a simulated disk is. Start from a preset. A setting of 0 counts as 1.
@@ -111,10 +110,10 @@ impl Faults {
 
 /// A disk on a virtual clock. Clones are the same disk, and its streams compete for it.
 #[derive(Clone, Debug)]
-pub struct SimulatedDisk(Arc<Mutex<Device>>);
+pub struct SimulatedDisk(Arc<Mutex<Disk>>);
 
 #[derive(Debug)]
-struct Device {
+struct Disk {
     profile: Profile,
     faults: Faults,
     random: fastrand::Rng,
@@ -129,7 +128,7 @@ struct Device {
 impl SimulatedDisk {
     /// A disk without faults, at time zero.
     pub fn new(profile: Profile, seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Device {
+        Self(Arc::new(Mutex::new(Disk {
             profile,
             faults: Faults::new(),
             random: fastrand::Rng::with_seed(seed),
@@ -156,16 +155,16 @@ impl SimulatedDisk {
         self.device().now += time;
     }
 
-    pub(crate) fn attach(&self) -> impl Method + use<> {
-        Attached { disk: self.clone(), in_flight: BTreeMap::new(), submitted: 0 }
+    pub(crate) fn attach(&self) -> Box<dyn Device> {
+        Box::new(Attached { disk: self.clone(), in_flight: BTreeMap::new(), submitted: 0 })
     }
 
-    fn device(&self) -> MutexGuard<'_, Device> {
+    fn device(&self) -> MutexGuard<'_, Disk> {
         unpoisoned(self.0.lock())
     }
 }
 
-impl Device {
+impl Disk {
     /// Books the device for a request, and returns when it will be done.
     fn schedule(&mut self, request: &Request) -> Duration {
         let Profile { latency, seek, bytes_per_second, iops, queue_depth } = self.profile;
@@ -177,7 +176,7 @@ impl Device {
         }
         self.next_turn = start + Duration::from_secs(1) / iops.max(1);
 
-        let (file, bytes) = (request.run.first.file, request.window.len() as u64);
+        let (file, bytes) = (request.span.file, request.window.len() as u64);
         if self.head.replace((file, request.position() + bytes)) != Some((file, request.position()))
         {
             start += seek;
@@ -191,13 +190,14 @@ impl Device {
 
     fn perform(&mut self, request: &mut Request) -> io::Result<usize> {
         let Self { faults, random, .. } = self;
-        let first = request.run.nth(request.window.start / request.block_size);
-        let last = request.run.nth((request.window.end - 1) / request.block_size);
+        let (bytes, block_size) = (request.span_bytes(&request.window), request.block_size as u64);
+        let [first, end] = [bytes.start / block_size, bytes.end.div_ceil(block_size)]
+            .map(|number| request.span.file.block(number as u32));
         if random.u8(..100) < faults.interrupt_percent {
             return Err(io::Error::from_raw_os_error(EINTR));
         }
         if random.u8(..100) < faults.error_percent
-            || faults.bad_blocks.range(first..=last).next().is_some()
+            || faults.bad_blocks.range(first..end).next().is_some()
         {
             return Err(io::Error::from_raw_os_error(EIO));
         }
@@ -229,14 +229,14 @@ impl Attached {
     }
 }
 
-impl Method for Attached {
+impl Device for Attached {
     fn submit(&mut self, request: Request) {
         self.submitted += 1;
         let done = self.disk.device().schedule(&request);
         self.in_flight.insert((done, self.submitted), request);
     }
 
-    fn reap(&mut self, _: Option<&Waker>) -> Option<Completion> {
+    fn reap(&mut self) -> Option<Completion> {
         let ((done, _), _) = self.in_flight.first_key_value()?;
         if *done <= self.disk.elapsed() { self.complete_first() } else { None }
     }

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::block::Run;
 use crate::{BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, FileId};
 
 /// Maps blocks to places in files. [`FileStorage`](crate::FileStorage) is the plain case; a file
@@ -36,8 +35,16 @@ pub trait Storage: Send + Sync + 'static {
     ///
     /// `pages` holds one or more whole blocks from `first` on, so that a checksum can work on
     /// several at once. Call `reject` for each that must not be delivered. The default accepts all.
+    /// After a rejection, a stream may read and check the same blocks once more.
     fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
         let _ = (first, pages, reject);
+    }
+
+    /// Whether [`check`](Self::check) does anything. If so, which is the default, a byte range is read
+    /// as whole blocks so that they can be checked. If not, only its own bytes are read, and it may lie
+    /// in a last block that is incomplete.
+    fn has_check(&self) -> bool {
+        true
     }
 }
 
@@ -61,7 +68,16 @@ impl Extent {
         Self { descriptor, blocks, offset }
     }
 
-    pub(crate) fn offset_of(&self, run: Run, block_size: usize) -> u64 {
-        self.offset + u64::from(run.first.number - self.blocks.start) * block_size as u64
+    /// The bytes that it holds, numbered as in a [`Span`](crate::block::Span).
+    #[inline]
+    pub(crate) fn bytes(&self, block_size: usize) -> Range<u64> {
+        let Range { start, end } = self.blocks;
+        u64::from(start) * block_size as u64..u64::from(end) * block_size as u64
+    }
+
+    /// Where such a byte lies behind the descriptor.
+    #[inline]
+    pub(crate) fn position_of(&self, byte: u64, block_size: usize) -> u64 {
+        self.offset.wrapping_add(byte).wrapping_sub(self.bytes(block_size).start)
     }
 }

@@ -1,16 +1,17 @@
 //! The blocking front end.
 
-use std::fmt;
 use std::task::Poll;
+use std::{fmt, thread};
 
-use crate::engine::{Engine, Step};
+use crate::engine::{Blocks, Engine, Step};
 use crate::io::Wait;
+use crate::nap::{Backoff, LONGEST_NAP, thread_waker};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
 
 /// Delivers the pages that a [`BlockSource`] names, in that order, and reads ahead.
 ///
 /// It is `Send` if its source and data are. Dropping it waits for the reads in flight.
-pub struct ReadStream<S: BlockSource>(pub(crate) Engine<S>);
+pub struct ReadStream<S: BlockSource>(pub(crate) Engine<Blocks<S>>);
 
 impl<S: BlockSource> ReadStream<S> {
     /// Opens a stream with the default [`StreamOptions`].
@@ -29,16 +30,17 @@ impl<S: BlockSource> ReadStream<S> {
     #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
         // Passing the slow path's result on as it is would make the fast one go through memory too.
-        Ok(match self.0.in_hand() {
-            Some(in_hand) => Some(self.0.page(in_hand)),
+        Ok(match self.0.next_fast() {
+            Some(found) => Some(self.0.fast_page(found)),
             None => self.wait_for_page()?,
         })
     }
 
     #[inline(never)]
     fn wait_for_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
-        let mut step = self.step()?;
+        let (mut step, mut backoff) = (self.step()?, Backoff::default());
         while matches!(step, Step::Yielded) {
+            backoff.after_yield().into_iter().for_each(thread::sleep);
             step = self.step()?;
         }
         match self.0.event(step) {
@@ -55,17 +57,29 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`Error::Cancelled`] for good; [`Error::Method`] for as long as the system refuses.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
-        if let Some(in_hand) = self.0.in_hand() {
-            return Ok(Event::Page(self.0.page(in_hand)));
+        if let Some(found) = self.0.next_fast() {
+            return Ok(Event::Page(self.0.fast_page(found)));
         }
         let step = self.step()?;
         Ok(self.0.event(step))
     }
 
     fn step(&mut self) -> Result<Step, Error> {
-        match self.0.step(Wait::Thread) {
+        match self.0.step(Wait::THREAD) {
             Poll::Ready(step) => step,
-            Poll::Pending => unreachable!("a thread waits by blocking"),
+            Poll::Pending => self.wait_for_source(),
+        }
+    }
+
+    #[cold]
+    fn wait_for_source(&mut self) -> Result<Step, Error> {
+        let waker = thread_waker();
+        loop {
+            if let Poll::Ready(step) = self.0.step(Wait { waker: &waker, ..Wait::THREAD }) {
+                return step;
+            }
+            // A cancellation wakes nobody, so the sleep has a limit.
+            thread::park_timeout(LONGEST_NAP);
         }
     }
 
@@ -86,44 +100,38 @@ impl<S: BlockSource> ReadStream<S> {
     /// source before the next call: it has run ahead of the pages delivered. An error that it
     /// has returned on the way is still reported.
     pub fn reset(&mut self) {
-        self.0.reset();
-        // If the method has failed, the next call finds the same orphans and says so.
-        let _ = self.0.fetcher.drain_orphans(Wait::Thread);
+        self.0.reset_and_wait();
     }
 
     /// The source.
     pub fn source(&self) -> &S {
-        &self.0.source
+        &self.0.source().0
     }
 
     /// The source, to feed or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
-        self.0.source_mut()
+        &mut self.0.source_mut().0
     }
 
     /// The stream's work so far.
     pub fn counters(&self) -> Counters {
-        self.0.fetcher.counters()
+        self.0.counters()
     }
 
     /// The method in use, which [`IoMethod::Auto`] may yet change. Unspecified on a simulated disk.
     pub fn io_method(&self) -> IoMethod {
-        self.0.fetcher.io_method()
+        self.0.io_method()
     }
 
     /// What has been refused so far, and what is done instead.
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.0.fetcher.fallbacks()
+        self.0.fallbacks()
     }
 }
 
 impl<S: BlockSource> Drop for ReadStream<S> {
     fn drop(&mut self) {
-        // While unwinding, leave the caller's checks and traces alone. The method's own drop is
-        // enough to keep memory safe.
-        if !std::thread::panicking() {
-            self.reset();
-        }
+        self.0.close();
     }
 }
 

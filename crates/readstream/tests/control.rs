@@ -121,6 +121,9 @@ fn auto_takes_io_uring_for_a_full_scan_or_once_reads_overlap() {
         assert_eq!(drain(&mut stream).len(), blocks as usize);
         stream.io_method()
     };
+    if !common::has_nowait(&file.path) {
+        return;
+    }
     let has_ring = common::has_io_uring();
     let ring_or = |fallback| if has_ring { IoMethod::IoUring } else { fallback };
     let (buffered, direct) = (StreamOptions::new(), StreamOptions::new().direct(true));
@@ -141,9 +144,8 @@ fn cached_blocks_need_neither_a_ring_nor_a_wait() {
         drain(&mut stream);
         (stream.io_method(), stream.counters().waits)
     };
-    let kind = nix::sys::statfs::statfs(&file.path).unwrap().filesystem_type();
-    if kind != nix::sys::statfs::EXT4_SUPER_MAGIC {
-        return common::skipped("RWF_NOWAIT", &"this file system may lack it");
+    if !common::has_nowait(&file.path) {
+        return;
     }
     assert_eq!(scan(IoMethod::Auto), (IoMethod::Sync, 0));
     assert_eq!(scan(IoMethod::Worker), (IoMethod::Worker, 0));

@@ -104,12 +104,15 @@ fn a_failed_combined_read_is_split() {
 }
 
 #[test]
-fn a_disk_that_is_always_interrupted_does_not_hang_the_stream() {
+fn a_disk_that_is_always_interrupted_fails_the_method_and_no_block() {
     let file = Plain::random(4);
     let disk = SimulatedDisk::new(Profile::NVME, 1);
     disk.set_faults(Faults::new().interrupt_percent(100));
-    let stream = StreamOptions::new().simulated_disk(&disk).open(file.storage.clone(), 0..4);
-    assert_eq!(failures(stream.unwrap(), |it| matches!(it, Cause::Io(_))), [0, 1, 2, 3]);
+    let options = StreamOptions::new().simulated_disk(&disk);
+    let mut stream = options.open(file.storage.clone(), 0..4).unwrap();
+    assert!(matches!(stream.next_page(), Err(Error::Method { .. })));
+    disk.set_faults(Faults::new());
+    assert_eq!(drain(&mut stream), [0, 1, 2, 3]);
 }
 
 #[test]

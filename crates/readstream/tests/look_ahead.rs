@@ -14,7 +14,8 @@ use crate::common::{Plain, Trace, drain, each_method};
 
 fn on_cloud() -> (StreamOptions, SimulatedDisk) {
     let disk = SimulatedDisk::new(Profile::CLOUD_VOLUME, 1);
-    (StreamOptions::new().simulated_disk(&disk).io_concurrency(64), disk)
+    // These tests take every second block for a scattered one.
+    (StreamOptions::new().simulated_disk(&disk).io_concurrency(64).max_gap(0), disk)
 }
 
 fn reads_of(
@@ -53,7 +54,8 @@ fn a_slow_disk_sees_as_many_reads_in_flight_as_allowed() {
         (StreamOptions::new().simulated_disk(&on_cloud().1), 32),
         (StreamOptions::new().simulated_disk(&on_cloud().1).maintenance(true), 64),
     ] {
-        let mut stream = options.open(file.storage.clone(), (0..4000).step_by(2)).unwrap();
+        let mut stream =
+            options.max_gap(0).open(file.storage.clone(), (0..4000).step_by(2)).unwrap();
         drain(&mut stream);
         assert_eq!(stream.counters().greatest_in_flight, expected);
         assert!(stream.counters().mean_distance() > f64::from(expected) / 2.0);

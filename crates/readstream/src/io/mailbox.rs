@@ -1,4 +1,4 @@
-//! Where other threads and tasks leave a stream's completions.
+//! Where other threads leave a stream's completions.
 
 use std::collections::VecDeque;
 use std::mem;

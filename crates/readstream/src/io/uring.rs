@@ -2,51 +2,59 @@
 //!
 //! The kernel writes into a request's buffers from the moment its entry is submitted until its
 //! completion is posted. For all that time the request lies in a slot, where nothing touches it.
-//! Only `reap` takes it out, on seeing that completion; `drop` reaps all, or leaks.
+//! Only `reap` takes it out, on seeing that completion. If a ring is given up before that, the
+//! buffers are leaked.
 //!
-//! The ring is set up without `SINGLE_ISSUER` and `DEFER_TASKRUN`: a stream may move between
+//! The ring is set up without `SINGLE_ISSUER` and `DEFER_TASKRUN`, because a stream may move between
 //! threads, and another stream may finish its reads.
 
-use std::os::fd::AsRawFd;
-use std::task::Waker;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
-use std::{fs, io, mem, thread};
+use std::{fs, io, iter, mem, process, thread};
 
 use io_uring::{IoUring, Probe, opcode, types};
 use nix::libc::{EAGAIN, EBUSY, EINTR, EINVAL, EPERM, iovec};
 
-use super::shortcut::Shortcut;
-use super::{Completion, Method, Request, Ticket};
+use super::{Completion, Device, Request, Ticket};
+use crate::descriptor::Source;
+use crate::memory;
 
 /// How often, a millisecond apart, to offer a batch to a kernel that is short of memory.
-const SUBMIT_ATTEMPTS: u32 = 1000;
+const MAX_REFUSALS: u32 = 1000;
+/// After this many interruptions without progress, signals are not the likely cause.
+const MAX_INTERRUPTIONS: u32 = 10_000;
+/// How often, a millisecond apart, to look for the last completions of a ring that cannot be entered.
+const LAST_LOOKS: u32 = 200;
 
-pub(super) struct UringMethod {
+/// A ring whose requests each carry a `T`.
+pub(super) struct Ring<T> {
     ring: IoUring,
-    /// By ticket.
-    slots: Vec<Slot>,
-    /// Requests in slots.
-    outstanding: usize,
-    /// Requests that wait for room in the submission queue.
-    batch: Vec<Ticket>,
-    shortcut: Shortcut,
-    /// Until the shortcut first misses, reads go that way, which is 2% faster than through the ring.
-    expects_cached: bool,
+    /// The index of a slot is the user data of its entry.
+    slots: Vec<Slot<T>>,
+    free: Vec<usize>,
+    /// Slots that wait for room in the submission queue.
+    batch: VecDeque<usize>,
+    /// Slots whose entries are in the submission queue, where the kernel has not yet seen them.
+    queued: VecDeque<usize>,
     system_calls: u64,
 }
 
-#[derive(Default)]
-struct Slot {
-    request: Option<Request>,
-    iovecs: Vec<iovec>,
+struct Slot<T> {
+    request: Option<(Request, T)>,
+    iovecs: Iovecs,
 }
 
-// SAFETY: the pointers in `iovecs` are never dereferenced by this program, and lead only into the
-// buffers of `request`, which is `Send` and moves with them.
-unsafe impl Send for Slot {}
+#[derive(Default)]
+struct Iovecs(Vec<iovec>);
 
-impl UringMethod {
-    pub fn start(depth: u32, expects_cached: bool) -> io::Result<Self> {
+// SAFETY: this program never dereferences the pointers. They lead only into the buffers of the
+// request in the same slot, which is `Send` and moves with them.
+unsafe impl Send for Iovecs {}
+
+impl<T> Ring<T> {
+    pub fn start(depth: u32) -> io::Result<Self> {
         let ring = IoUring::new(depth.next_power_of_two()).map_err(explain_refusal)?;
         let mut probe = Probe::new();
         match ring.submitter().register_probe(&mut probe) {
@@ -62,30 +70,45 @@ impl UringMethod {
         // A sandbox may allow the set-up and forbid the use.
         match ring.submit() {
             Err(error) if error.raw_os_error() != Some(EINTR) => Err(explain_refusal(error)),
-            _ => Ok(Self {
-                ring,
-                slots: Vec::new(),
-                outstanding: 0,
-                batch: Vec::new(),
-                shortcut: Shortcut::default(),
-                expects_cached,
-                system_calls: 1,
-            }),
+            _ => {
+                let (slots, free, batch, queued) = Default::default();
+                Ok(Self { ring, slots, free, batch, queued, system_calls: 1 })
+            }
         }
     }
 
-    /// Moves as much of the batch as fits into the submission queue.
+    /// The requests that have been pushed and not reaped.
+    pub fn outstanding(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    /// Adds a request to the batch.
+    pub fn push(&mut self, request: Request, tag: T) {
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot { request: None, iovecs: Iovecs::default() });
+            self.slots.len() - 1
+        });
+        self.slots[index].request = Some((request, tag));
+        self.batch.push_back(index);
+    }
+
+    /// Moves as much of the batch into the submission queue as fits there, and as the completion
+    /// queue has room for.
     fn queue_batch(&mut self) {
+        let in_kernel = self.outstanding() - self.batch.len();
+        let completion_room = self.ring.params().cq_entries() as usize - in_kernel;
         let mut queue = self.ring.submission();
-        let room = queue.capacity() - queue.len();
-        for ticket in self.batch.drain(..room.min(self.batch.len())) {
-            let Slot { request, iovecs } = &mut self.slots[ticket];
-            let request = request.as_mut().expect("a batched ticket has a request");
-            let fd = types::Fd(request.descriptor.file().as_raw_fd());
-            let position = request.position();
+        let room = completion_room.min(queue.capacity() - queue.len());
+        for index in self.batch.drain(..room.min(self.batch.len())) {
+            let Slot { request, iovecs: Iovecs(iovecs) } = &mut self.slots[index];
+            let (request, _) = request.as_mut().expect("a batched slot has a request");
+            let Source::File(file) = request.descriptor.source() else {
+                unreachable!("only files are read through a ring");
+            };
+            let (fd, position) = (types::Fd(file.as_raw_fd()), request.position());
             iovecs.clear();
             iovecs.extend(
-                request.slices().map(|slice| iovec {
+                request.target.slices(request.window.clone()).map(|slice| iovec {
                     iov_len: slice.len(),
                     iov_base: slice.as_mut_ptr().cast(),
                 }),
@@ -100,108 +123,195 @@ impl UringMethod {
                     .build(),
             };
             // SAFETY: the slot owns the descriptor, the buffers and the iovecs, and keeps them
-            // untouched until the completion with this ticket is reaped. Buffers and iovecs are on
+            // untouched until the completion with this index is reaped. Buffers and iovecs are on
             // the heap, so they stay in place when `slots` grows or `self` moves.
-            unsafe { queue.push(&entry.user_data(ticket as u64)) }.expect("room was measured");
+            unsafe { queue.push(&entry.user_data(index as u64)) }.expect("room was measured");
+            self.queued.push_back(index);
         }
     }
 
-    /// Submits everything, and waits until `completions` are ready or a signal arrives.
-    fn enter(&mut self, completions: usize) -> io::Result<()> {
-        let mut refusals = 0;
+    /// Submits all that there is room for. With `wait`, it then blocks until a completion is ready.
+    pub fn enter(&mut self, wait: bool) -> io::Result<()> {
+        let (mut refusals, mut interruptions) = (0, 0);
         loop {
             self.queue_batch();
-            self.system_calls += 1;
-            let entered = self.ring.submit_and_wait(completions);
-            let progress = match entered {
-                Ok(submitted) => submitted > 0,
-                Err(error) if matches!(error.raw_os_error(), Some(EINTR)) => true,
-                Err(error) if matches!(error.raw_os_error(), Some(EAGAIN | EBUSY)) => false,
-                Err(error) => return Err(error),
-            };
-            if self.batch.is_empty() && self.ring.submission().is_empty() {
+            if self.queued.is_empty() && !(wait && self.ring.completion().is_empty()) {
                 return Ok(());
             }
-            if !progress {
-                refusals += 1;
-                if refusals == SUBMIT_ATTEMPTS {
-                    return Err(io::Error::from_raw_os_error(EAGAIN));
+            self.system_calls += 1;
+            let entered = self.ring.submit_and_wait(wait.into());
+            let submitted = self.queued.len() - self.ring.submission().len();
+            self.queued.drain(..submitted);
+            let error = match entered {
+                Ok(_)
+                    if submitted > 0
+                        || !self.ring.completion().is_empty() && self.queued.is_empty() =>
+                {
+                    continue;
                 }
-                thread::sleep(Duration::from_millis(1));
+                Ok(_) => io::Error::from_raw_os_error(EAGAIN),
+                Err(error) => error,
+            };
+            match error.raw_os_error() {
+                Some(EINTR) if interruptions < MAX_INTERRUPTIONS => interruptions += 1,
+                Some(EAGAIN | EBUSY) if refusals < MAX_REFUSALS => {
+                    refusals += 1;
+                    thread::sleep(Duration::from_millis(1));
+                }
+                _ => return Err(error),
             }
         }
     }
 
-    fn wait_for_any(&mut self) -> io::Result<Completion> {
-        loop {
-            if let Some(completion) = self.reap(None) {
-                return Ok(completion);
+    pub fn reap(&mut self) -> Option<(Completion, T)> {
+        let entry = self.ring.completion().next()?;
+        let (request, tag) = self.take(entry.user_data() as usize);
+        let result = usize::try_from(entry.result())
+            .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
+        Some((Completion { request, result }, tag))
+    }
+
+    fn take(&mut self, index: usize) -> (Request, T) {
+        self.free.push(index);
+        self.slots[index].request.take().expect("the slot is in use")
+    }
+
+    /// Gives back a request that the kernel has not heard of.
+    fn withdraw(&mut self) -> Option<(Request, T)> {
+        self.batch.pop_front().map(|index| self.take(index))
+    }
+
+    /// Gives back every request of a ring that cannot be entered, to be read in another way.
+    pub fn abandon(mut self) -> Vec<(Request, T)> {
+        // The kernel sees the submission queue only when the ring is entered, and with no request
+        // left, not even `drop` does that.
+        self.batch.append(&mut self.queued);
+        let mut requests: Vec<_> = iter::from_fn(|| self.withdraw()).collect();
+        // Completions are still posted, whenever their thread passes through the kernel.
+        for _ in 0..LAST_LOOKS {
+            requests.extend(iter::from_fn(|| self.reap()).map(|(done, tag)| (done.request, tag)));
+            if self.outstanding() == 0 {
+                break;
             }
-            self.enter(1)?;
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.free.clear();
+        for Slot { request, iovecs } in mem::take(&mut self.slots) {
+            let Some((mut request, tag)) = request else { continue };
+            // The kernel may yet write there, so the request gets other memory.
+            for buffer in &mut request.target.buffers {
+                mem::forget(mem::replace(buffer, memory::aligned(buffer.len())));
+            }
+            mem::forget(iovecs);
+            requests.push((request, tag));
+        }
+        requests
+    }
+}
+
+impl<T> AsFd for Ring<T> {
+    /// It polls as readable while a completion is ready.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: `self.ring` owns the descriptor, and keeps it open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+}
+
+impl<T> Drop for Ring<T> {
+    fn drop(&mut self) {
+        // Closing a ring does not stop its reads.
+        while self.withdraw().is_some() {}
+        while self.outstanding() > 0 {
+            if self.reap().is_none() && self.enter(true).is_err() {
+                return mem::forget(mem::take(&mut self.slots));
+            }
         }
     }
 }
 
-impl Method for UringMethod {
-    fn submit(&mut self, mut request: Request) {
-        if self.expects_cached {
-            let Some(miss) = self.shortcut.attempt(request) else { return };
-            (request, self.expects_cached) = (miss, false);
-        }
-        let ticket = request.ticket;
-        if self.slots.len() <= ticket {
-            self.slots.resize_with(ticket + 1, Slot::default);
-        }
-        // Replacing a request would free memory that the kernel may be writing.
-        assert!(self.slots[ticket].request.is_none(), "ticket {ticket} is in flight");
-        self.slots[ticket].request = Some(request);
-        self.outstanding += 1;
-        self.batch.push(ticket);
+thread_local! {
+    /// The ring of this thread's last stream, with the process that made it. Setting a ring up and
+    /// closing it takes as long as a few reads from a disk, which a short stream cannot afford.
+    static IDLE: Cell<Option<(Ring<()>, u32)>> = const { Cell::new(None) };
+}
+
+/// A blocking stream's ring.
+pub(super) struct OwnRing {
+    /// `None` only while it is being dropped.
+    ring: Option<Ring<()>>,
+    has_failed: bool,
+}
+
+impl OwnRing {
+    pub fn start(depth: u32) -> io::Result<Self> {
+        // After a `fork`, the idle ring's memory is shared with the parent, so it must not be used.
+        let suits = |(idle, owner): &(Ring<()>, u32)| {
+            *owner == process::id() && idle.ring.params().sq_entries() >= depth
+        };
+        let ring = match IDLE.try_with(Cell::take).ok().flatten().filter(suits) {
+            Some((idle, _)) => idle,
+            None => Ring::start(depth)?,
+        };
+        Ok(Self { ring: Some(ring), has_failed: false })
+    }
+
+    fn ring(&mut self) -> &mut Ring<()> {
+        self.ring.as_mut().expect("it has not been dropped")
+    }
+
+    fn enter(&mut self, wait: bool) -> io::Result<()> {
+        self.ring().enter(wait).inspect_err(|_| self.has_failed = true)
+    }
+}
+
+impl Device for OwnRing {
+    fn submit(&mut self, request: Request) {
+        self.ring().push(request, ());
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.batch.is_empty() { Ok(()) } else { self.enter(0) }
+        self.enter(false)
     }
 
-    fn reap(&mut self, _: Option<&Waker>) -> Option<Completion> {
-        let Some(entry) = self.ring.completion().next() else { return self.shortcut.reap() };
-        let request = self.slots[entry.user_data() as usize].request.take();
-        self.outstanding -= 1;
-        let result = usize::try_from(entry.result())
-            .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
-        Some(Completion { request: request.expect("one completion for each entry"), result })
+    fn reap(&mut self) -> Option<Completion> {
+        self.ring().reap().map(|(completion, ())| completion)
     }
 
     fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)> {
         // Cached data is copied during submission, which is no wait.
-        if self.batch.contains(&wanted) {
-            self.enter(0)?;
-            if let Some(completion) = self.reap(None) {
+        let ring = self.ring();
+        let oldest = ring.batch.front().and_then(|&index| ring.slots[index].request.as_ref());
+        if oldest.is_some_and(|(it, ())| it.ticket == wanted && !it.descriptor.is_direct()) {
+            self.enter(false)?;
+            if let Some(completion) = self.reap() {
                 return Ok((completion, false));
             }
         }
-        Ok((self.wait_for_any()?, true))
+        self.enter(true)?;
+        Ok((self.reap().expect("a completion was waited for"), true))
     }
 
     fn withdraw(&mut self) -> Option<Request> {
-        // The kernel has not heard of what is still in the batch.
-        let request = self.slots[self.batch.pop()?].request.take();
-        self.outstanding -= 1;
-        request
+        self.ring().withdraw().map(|(request, ())| request)
+    }
+
+    fn abandon(mut self: Box<Self>) -> Vec<Request> {
+        self.ring.take().into_iter().flat_map(Ring::abandon).map(|(request, ())| request).collect()
     }
 
     fn system_calls(&self) -> u64 {
-        self.system_calls + self.shortcut.system_calls
+        self.ring.as_ref().map_or(0, |ring| ring.system_calls)
     }
 }
 
-impl Drop for UringMethod {
+impl Drop for OwnRing {
     fn drop(&mut self) {
-        // Closing a ring does not stop its reads.
-        while self.outstanding > 0 {
-            if self.wait_for_any().is_err() {
-                return mem::forget(mem::take(&mut self.slots));
-            }
+        if let Some(mut ring) =
+            self.ring.take_if(|ring| ring.outstanding() == 0 && !self.has_failed)
+        {
+            ring.system_calls = 0;
+            // If the thread is ending, the ring is simply closed.
+            let _ = IDLE.try_with(|idle| idle.set(Some((ring, process::id()))));
         }
     }
 }

@@ -3,23 +3,23 @@
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
-use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
 use super::mailbox::Mailbox;
-use super::shortcut::Shortcut;
-use super::{Completion, Method, Request, Ticket};
+use super::{Completion, Request};
 use crate::unpoisoned;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
-const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const FILE_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+/// A backend states its own depth, so this only keeps many streams from exhausting the system.
 const BACKEND_THREADS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
-/// Threads that read for [`IoMethod::Worker`](crate::IoMethod::Worker). Clones share them.
+/// Threads that read for [`IoMethod::Worker`](crate::IoMethod::Worker) and for each
+/// [`Backend`](crate::Backend). Clones share them.
 ///
 /// A thread starts when a read finds none idle, and ends after two idle seconds. Streams that are
-/// given no pool share one of at most 32 threads.
+/// given no pool share one of at most 32 threads for files, and one of at most 512 for backends.
 #[derive(Clone)]
 pub struct Workers(Arc<Shared>);
 
@@ -47,6 +47,24 @@ impl Workers {
         }))
     }
 
+    /// The process's common threads for files.
+    pub(super) fn for_files() -> &'static Self {
+        static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(FILE_THREADS));
+        &COMMON
+    }
+
+    /// Backends have threads of their own, so that a slow one cannot hold up the reads of files.
+    pub(super) fn for_backends() -> &'static Self {
+        static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(BACKEND_THREADS));
+        &COMMON
+    }
+
+    /// Fails if not even one thread can be had.
+    pub(super) fn ensure_thread(&self) -> io::Result<()> {
+        let mut state = unpoisoned(self.0.state.lock());
+        if state.threads == 0 { self.spawn(&mut state) } else { Ok(()) }
+    }
+
     fn spawn(&self, state: &mut State) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
         thread::Builder::new().name("readstream".into()).spawn(move || shared.serve())?;
@@ -54,7 +72,8 @@ impl Workers {
         Ok(())
     }
 
-    fn run(&self, mut request: Request, mailbox: &Arc<Mailbox>) {
+    /// Has a thread read and post the completion. If no thread can be had, the caller's does it.
+    pub(super) fn run(&self, mut request: Request, mailbox: &Arc<Mailbox>) {
         let mut state = unpoisoned(self.0.state.lock());
         if state.jobs.len() + state.busy >= state.threads
             && state.threads < self.0.max_threads
@@ -103,66 +122,5 @@ impl Shared {
 impl fmt::Debug for Workers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Workers").field("max_threads", &self.0.max_threads).finish_non_exhaustive()
-    }
-}
-
-pub(super) struct WorkerMethod {
-    workers: Workers,
-    mailbox: Arc<Mailbox>,
-    shortcut: Shortcut,
-    handed_over: u64,
-}
-
-impl WorkerMethod {
-    /// Fails if not even one thread can be had.
-    pub fn start(workers: Option<&Workers>) -> io::Result<Self> {
-        static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(DEFAULT_THREADS));
-        let workers = workers.unwrap_or_else(|| &COMMON);
-        let mut state = unpoisoned(workers.0.state.lock());
-        if state.threads == 0 {
-            workers.spawn(&mut state)?;
-        }
-        Ok(Self::on(workers))
-    }
-
-    pub fn for_backends(workers: Option<&Workers>) -> Self {
-        static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(BACKEND_THREADS));
-        Self::on(workers.unwrap_or_else(|| &COMMON))
-    }
-
-    fn on(workers: &Workers) -> Self {
-        Self {
-            workers: workers.clone(),
-            mailbox: Arc::default(),
-            shortcut: Shortcut::default(),
-            handed_over: 0,
-        }
-    }
-}
-
-impl Method for WorkerMethod {
-    fn submit(&mut self, request: Request) {
-        if let Some(miss) = self.shortcut.attempt(request) {
-            self.handed_over += 1;
-            self.workers.run(miss, &self.mailbox);
-        }
-    }
-
-    fn reap(&mut self, waker: Option<&Waker>) -> Option<Completion> {
-        self.shortcut.reap().or_else(|| self.mailbox.take(waker))
-    }
-
-    fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
-        Ok((self.mailbox.wait(), true))
-    }
-
-    fn system_calls(&self) -> u64 {
-        self.shortcut.system_calls + self.handed_over
-    }
-}
-
-impl Drop for WorkerMethod {
-    fn drop(&mut self) {
-        self.mailbox.close();
     }
 }

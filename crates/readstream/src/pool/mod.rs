@@ -14,7 +14,7 @@ use std::{fmt, io};
 pub(crate) use self::clock::Ring;
 pub(crate) use self::frame::{Frame, Status};
 pub use self::reader::PoolReader;
-pub(crate) use self::shared::{Pool, Tenancy};
+pub(crate) use self::shared::{Pool, PoolShare};
 pub use self::table::PoolCounters;
 use crate::options::check_block_size;
 use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, memory, unpoisoned};
@@ -80,9 +80,11 @@ impl BufferPool {
         self.0.table.forget(file, blocks, self.frames());
     }
 
-    /// Forgets every block of a file, and has streams open it again. Call it after replacing the
-    /// file, and [`refresh`](Self::refresh) too if its length has changed.
+    /// Forgets every block of a file, and has streams open it again. Call it after replacing or
+    /// removing the file.
     pub fn invalidate_file(&self, file: FileId) {
+        // The storage may have the old file open. If there is no new one, that is the reads' to report.
+        let _ = self.0.storage.refresh(file);
         self.0.file_epoch.fetch_add(1, Ordering::Release);
         self.invalidate(file, 0..BlockNumber::MAX);
     }

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::block::Run;
 use crate::look_ahead::Fixed;
 use crate::{
     AccessClass, BlockId, BlockNumber, BlockRequest, BlockSource, BoxError, BufferPool, Counters,
@@ -25,17 +24,17 @@ pub struct PoolReader {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Spans(VecDeque<(Run, AccessClass)>);
+struct Spans(VecDeque<(FileId, Range<BlockNumber>, AccessClass)>);
 
 impl BlockSource for Spans {
     type Data = ();
 
     fn next_block(&mut self) -> Result<Next<()>, BoxError> {
-        while let Some((run, class)) = self.0.front_mut() {
-            if run.len > 0 {
-                let request = BlockRequest::new(run.first, ()).class(*class);
-                run.first.number = run.first.number.wrapping_add(1);
-                run.len -= 1;
+        while let Some((file, blocks, class)) = self.0.front_mut() {
+            // The end wraps round to 0 after the greatest block number.
+            if blocks.start != blocks.end {
+                let request = BlockRequest::new(file.block(blocks.start), ()).class(*class);
+                blocks.start = blocks.start.wrapping_add(1);
                 return Ok(Next::Block(request));
             }
             self.0.pop_front();
@@ -72,7 +71,11 @@ impl PoolReader {
     }
 
     fn read_missing(&mut self, block: BlockId, class: AccessClass) -> Result<PinnedPage, Error> {
-        self.single.source_mut().0.push_back((Run::single(block), class));
+        self.single.source_mut().0.push_back((
+            block.file,
+            block.number..block.number.wrapping_add(1),
+            class,
+        ));
         self.single.resume();
         next_pinned(&mut self.single).inspect_err(|_| {
             self.single.reset();
@@ -90,8 +93,8 @@ impl PoolReader {
         blocks: Range<BlockNumber>,
         class: AccessClass,
     ) -> Result<(), Error> {
-        let span = (Run { first: file.block(blocks.start), len: blocks.len() as u32 }, class);
-        self.started.0.push_back(span);
+        let span = (file, blocks.start..blocks.end.max(blocks.start), class);
+        self.started.0.push_back(span.clone());
         self.stream.source_mut().0.push_back(span);
         self.stream.resume();
         self.stream.start_reads()
@@ -104,7 +107,7 @@ impl PoolReader {
     /// The first failure in the range, such as [`Error::Block`] or [`Error::PoolExhausted`]. Later
     /// ranges are not affected.
     pub fn wait(&mut self) -> Result<Vec<PinnedPage>, Error> {
-        let len = self.started.0.pop_front().map_or(0, |(run, _)| run.len);
+        let len = self.started.0.pop_front().map_or(0, |(_, blocks, _)| blocks.len());
         (0..len).map(|_| next_pinned(&mut self.stream)).collect::<Result<_, _>>().inspect_err(
             |_| {
                 // Drop the rest of this range, and begin again with the next.

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use super::clock::{Clock, MAX_USAGE, Ring};
 use super::frame::{Frame, Loaded};
 use super::table::Table;
-use crate::io::Target;
+use crate::block::Span;
+use crate::io::{Failure, Target};
 use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
 
 pub(crate) struct Pool {
@@ -72,10 +73,12 @@ impl Pool {
     }
 
     /// Checks the frames of a finished read and makes them visible.
-    pub fn publish(&self, target: &mut Target, failures: &mut Vec<BlockError>) {
+    pub fn publish(&self, target: &mut Target, failures: &[Failure]) {
         while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last()) {
             let block = frame.block;
-            let mut failure = failures.pop_if(|failure| failure.block() == block.number);
+            let span = Span::of_block(block, buffer.len());
+            let mut failure = (failures.iter().find(|failure| span.overlaps(&failure.bytes)))
+                .map(|it| BlockError::new(block, self.storage.path(block), Arc::clone(&it.cause)));
             if failure.is_none() {
                 self.storage.check(block, buffer, &mut |_, why| {
                     let path = self.storage.path(block);
@@ -123,13 +126,13 @@ impl Drop for KeptPin {
 }
 
 /// One stream's use of a pool.
-pub(crate) struct Tenancy {
+pub(crate) struct PoolShare {
     pub pool: Arc<Pool>,
     ring: Option<Ring>,
     look_ahead_pins: usize,
 }
 
-impl Tenancy {
+impl PoolShare {
     pub fn new(pool: Arc<Pool>, ring: Option<Ring>) -> Self {
         pool.streams.fetch_add(1, Ordering::Relaxed);
         Self { pool, ring, look_ahead_pins: 0 }
@@ -180,7 +183,7 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for PoolShare {
     fn drop(&mut self) {
         self.shrink_to(0);
         self.pool.streams.fetch_sub(1, Ordering::Relaxed);

@@ -205,3 +205,31 @@ impl Trace {
 pub fn drain<S: BlockSource>(stream: &mut ReadStream<S>) -> Vec<BlockNumber> {
     std::iter::from_fn(|| stream.next_page().unwrap().map(|page| page.block())).collect()
 }
+
+/// Whether a file's file system is known to accept `RWF_NOWAIT`. If not, it says so.
+pub fn has_nowait(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    if nix::sys::statfs::statfs(path).unwrap().filesystem_type()
+        == nix::sys::statfs::EXT4_SUPER_MAGIC
+    {
+        return true;
+    }
+    skipped("RWF_NOWAIT", &format!("the file system of {} may lack it", path.display()));
+    false
+}
+
+const CHILD: &str = "READSTREAM_TEST_CHILD";
+
+pub fn is_child() -> bool {
+    std::env::var_os(CHILD).is_some()
+}
+
+/// Runs one test of this binary in a process of its own, behind the command `wrapper`.
+pub fn run_in_child(test: &str, wrapper: &[&str]) {
+    let mut command = std::process::Command::new("env");
+    command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
+    // The leak check of AddressSanitizer does not work under a tracer.
+    let output = command.env(CHILD, "1").env("ASAN_OPTIONS", "detect_leaks=0").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains("1 passed"), "under {wrapper:?}:\n{text}");
+}

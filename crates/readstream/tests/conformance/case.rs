@@ -2,7 +2,7 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use readstream::look_ahead::{Adaptive, Fixed, Postgres18};
+use readstream::look_ahead::{Adaptive, Fixed, Limits, LookAhead, Observation, Postgres18, Window};
 use readstream::sim::Faults;
 use readstream::{BlockId, FileId, StreamOptions};
 
@@ -23,6 +23,7 @@ pub struct Case {
     pub cold: bool,
     /// Whether some segments are read through backends.
     pub backends: bool,
+    pub traced: bool,
     pub faults: FaultPlan,
 }
 
@@ -45,6 +46,7 @@ pub struct Settings {
     pub memory_blocks: usize,
     policy: u32,
     open_files: u32,
+    max_gap: usize,
     flags: [bool; 4],
 }
 
@@ -56,6 +58,7 @@ impl Settings {
             .io_concurrency(self.concurrency)
             .memory_limit(self.memory_blocks * BLOCK)
             .open_files(self.open_files)
+            .max_gap(self.max_gap)
             .direct(direct)
             .full_scan(full_scan)
             .sequential(sequential)
@@ -63,8 +66,19 @@ impl Settings {
         match self.policy {
             0 => options.look_ahead(Adaptive::default()),
             1 => options.look_ahead(Postgres18::default()),
+            distance if distance % 2 == 0 => options.look_ahead(Bridging(distance)),
             distance => options.look_ahead(Fixed(distance - 2)),
         }
+    }
+}
+
+/// A fixed distance that reads across gaps even where nothing has to be waited for.
+#[derive(Clone)]
+struct Bridging(u32);
+
+impl LookAhead for Bridging {
+    fn observe(&mut self, _: Observation, _: &Limits) -> Window {
+        Window::new(self.0).bridge_gaps(true)
     }
 }
 
@@ -95,7 +109,7 @@ fn block() -> impl Strategy<Value = BlockId> {
 }
 
 fn script() -> impl Strategy<Value = Vec<Item>> {
-    let step = prop_oneof![3 => Just(1), 2 => Just(-1), 1 => Just(0), 1 => Just(2)];
+    let step = prop_oneof![3 => Just(1), 2 => Just(-1), 1 => Just(0), 2 => -4..=4];
     let len = prop_oneof![2 => 1..4, 2 => 1..40, 1 => 1..200];
     let run = (block(), step, len).prop_map(|(first, step, len)| {
         let numbers = (0..len).map_while(|index| first.number.checked_add_signed(index * step));
@@ -105,18 +119,20 @@ fn script() -> impl Strategy<Value = Vec<Item>> {
     vec(piece, 0..12).prop_map(|pieces| pieces.concat())
 }
 
-fn settings() -> impl Strategy<Value = Settings> {
+pub fn settings() -> impl Strategy<Value = Settings> {
     let combine = prop_oneof![1..=8_u32, 1..=128_u32, Just(128)];
     let concurrency = prop_oneof![1..4_u32, 1..=1000_u32];
     let memory = prop_oneof![1..24_usize, 1..600_usize];
     let policy = prop_oneof![2 => Just(0), 1 => Just(1), 2 => 2..200_u32];
-    (combine, concurrency, memory, policy, 1..4_u32, any::<[bool; 4]>()).prop_map(
-        |(combine, concurrency, memory_blocks, policy, open_files, flags)| Settings {
+    let max_gap = prop_oneof![Just(0), 0..10 * BLOCK, Just(usize::MAX)];
+    (combine, concurrency, memory, policy, 1..4_u32, max_gap, any::<[bool; 4]>()).prop_map(
+        |(combine, concurrency, memory_blocks, policy, open_files, max_gap, flags)| Settings {
             combine,
             concurrency,
             memory_blocks,
             policy,
             open_files,
+            max_gap,
             flags,
         },
     )
@@ -132,7 +148,7 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn fault_plan() -> impl Strategy<Value = FaultPlan> {
+pub fn fault_plan() -> impl Strategy<Value = FaultPlan> {
     let errors = prop_oneof![3 => Just(0), 1 => 1..30_u8];
     (any::<u64>(), vec(block(), 0..5), errors, 0..60_u8, 0..60_u8).prop_map(
         |(seed, bad_blocks, error_percent, short_percent, interrupt_percent)| FaultPlan {
@@ -149,16 +165,9 @@ pub fn case() -> impl Strategy<Value = Case> {
     // Look-ahead and kept pages may take three quarters, and each stream needs a frame of the rest.
     let frames = prop_oneof![12..40_usize, 12..900_usize];
     let actions = vec((0..3_usize, action()), 0..24);
-    (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 3]>(), fault_plan()).prop_map(
-        |(settings, pool_frames, scripts, actions, [finish, cold, backends], faults)| Case {
-            settings,
-            pool_frames,
-            scripts,
-            actions,
-            finish,
-            cold,
-            backends,
-            faults,
+    (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 4]>(), fault_plan()).prop_map(
+        |(settings, pool_frames, scripts, actions, [finish, cold, backends, traced], faults)| {
+            Case { settings, pool_frames, scripts, actions, finish, cold, backends, traced, faults }
         },
     )
 }

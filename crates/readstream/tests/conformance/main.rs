@@ -1,4 +1,5 @@
-//! One suite for every method, the async front ends and the simulated disk, with and without a pool.
+//! One suite for every method, the async front ends and the simulated disk, with blocks and
+//! byte ranges, with and without a pool.
 //!
 //! `PROPTEST_CASES=5000` runs it for longer.
 
@@ -7,6 +8,7 @@ mod case;
 mod common;
 mod front;
 mod model;
+mod ranges;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,27 +27,32 @@ use crate::model::{Consumer, Truth, script_from};
 enum Kind {
     Blocking(IoMethod),
     Simulated,
-    Async,
-    #[cfg(with_tokio_uring)]
-    TokioUring,
+    Async(IoMethod),
     /// Streams of different kinds side by side, which cannot all finish each other's reads.
     Mixed,
 }
 
 impl Kind {
+    fn is_available(self) -> bool {
+        !matches!(self, Self::Blocking(IoMethod::IoUring) | Self::Async(IoMethod::IoUring))
+            || common::has_io_uring()
+    }
+
     fn open(self, index: usize, options: StreamOptions, origin: Origin, script: Script) -> Front {
         match self {
             Self::Blocking(method) => {
                 Front::Blocking(options.io_method(method).open(origin, script).unwrap())
             }
             Self::Simulated => Front::Blocking(options.open(origin, script).unwrap()),
-            Self::Async => Front::Async(options.open_async(origin, script).unwrap()),
-            #[cfg(with_tokio_uring)]
-            Self::TokioUring => Front::Async(options.open_tokio_uring(origin, script).unwrap()),
-            Self::Mixed => {
-                [Self::Blocking(IoMethod::Sync), Self::Async, Self::Blocking(IoMethod::Auto)][index]
-                    .open(index, options, origin, script)
+            Self::Async(method) => {
+                Front::Async(options.io_method(method).open_async(origin, script).unwrap())
             }
+            Self::Mixed => [
+                Self::Blocking(IoMethod::Sync),
+                Self::Async(IoMethod::Auto),
+                Self::Blocking(IoMethod::Auto),
+            ][index]
+                .open(index, options, origin, script),
         }
     }
 }
@@ -85,7 +92,11 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
         storage.evict();
     }
     let trace = Trace::default();
-    let mut options = trace.attach(case.settings.options());
+    // A trace turns the fast path for cached data off.
+    let mut options = case.settings.options();
+    if case.traced {
+        options = trace.attach(options);
+    }
     let mut truth = Truth { storage, bad_blocks: &[], any_read_may_fail: false };
     if kind == Kind::Simulated {
         let disk = SimulatedDisk::new(Profile::NVME, case.faults.seed);
@@ -131,40 +142,24 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
         && pool.pinned_frames() > 0
         && Instant::now() < deadline
     {
-        // tokio-uring submits only when its thread parks, so yielding would not do.
-        match tokio::runtime::Handle::try_current() {
-            Ok(_) => tokio::time::sleep(Duration::from_millis(1)).await,
-            Err(_) => std::thread::yield_now(),
-        }
+        std::thread::yield_now();
     }
     assert_eq!(pool.pinned_frames(), 0);
 }
 
+/// A runner for a share of the configured number of cases.
+fn runner(one_in: u32) -> TestRunner {
+    let config = Config { failure_persistence: None, max_shrink_time: 20_000, ..Config::default() };
+    TestRunner::new(Config { cases: config.cases.div_ceil(one_in), ..config })
+}
+
 fn conform(kind: Kind, pooled: bool) {
-    if kind == Kind::Blocking(IoMethod::IoUring) && !common::has_io_uring() {
+    if !kind.is_available() {
         return;
     }
-    #[cfg(with_tokio_uring)]
-    let runtime = match (kind == Kind::TokioUring)
-        .then(|| tokio_uring::Runtime::new(&tokio_uring::builder()))
-    {
-        Some(Err(error)) => return common::skipped("tokio-uring", &error),
-        runtime => runtime.map(Result::unwrap),
-    };
     let storages = [false, true].map(|backends| Arc::new(Segmented::with_backends(backends)));
-    let mut runner = TestRunner::new(Config {
-        failure_persistence: None,
-        max_shrink_time: 20_000,
-        ..Config::default()
-    });
-    let outcome = runner.run(&case::case(), |case| {
-        let running = run(kind, pooled, &case, &storages[usize::from(case.backends)]);
-        #[cfg(with_tokio_uring)]
-        if let Some(runtime) = &runtime {
-            runtime.block_on(running);
-            return Ok(());
-        }
-        future::block_on(running);
+    let outcome = runner(1).run(&case::case(), |case| {
+        future::block_on(run(kind, pooled, &case, &storages[usize::from(case.backends)]));
         Ok(())
     });
     if let Err(failure) = outcome {
@@ -173,8 +168,7 @@ fn conform(kind: Kind, pooled: bool) {
 }
 
 macro_rules! suites {
-    ($($(#[$only:meta])? $name:ident: $kind:expr,)+) => {$(
-        $(#[$only])?
+    ($($name:ident: $kind:expr,)+) => {$(
         mod $name {
             use super::*;
 
@@ -187,6 +181,11 @@ macro_rules! suites {
             fn with_pool() {
                 conform($kind, true);
             }
+
+            #[test]
+            fn byte_ranges() {
+                ranges::conform($kind);
+            }
         }
     )+};
 }
@@ -197,8 +196,12 @@ suites! {
     worker: Kind::Blocking(IoMethod::Worker),
     io_uring: Kind::Blocking(IoMethod::IoUring),
     simulated: Kind::Simulated,
-    async_worker: Kind::Async,
-    #[cfg(with_tokio_uring)]
-    async_tokio_uring: Kind::TokioUring,
-    mixed: Kind::Mixed,
+    async_worker: Kind::Async(IoMethod::Worker),
+    async_io_uring: Kind::Async(IoMethod::IoUring),
+}
+
+/// Without a pool they would share nothing.
+#[test]
+fn mixed_with_pool() {
+    conform(Kind::Mixed, true);
 }

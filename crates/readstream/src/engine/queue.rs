@@ -1,0 +1,342 @@
+//! The queue of items: filling it at one end, and delivering from the other.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+use std::time::Duration;
+
+use super::Extents;
+use super::feed::{Item, Items};
+use super::planner::{Fit, Plan, Planner, Site};
+use super::pooled::Pooled;
+use super::reads::{Reads, Stage};
+use crate::block::Unit;
+use crate::io::{Caller, Ticket, Wait};
+use crate::look_ahead::Observation;
+use crate::page::Contents;
+use crate::pool::Frame;
+use crate::{BlockError, Counters, Error, Origin, RateLimit, StreamOptions};
+
+pub(super) struct Queue {
+    pub entries: VecDeque<Entry>,
+    pub planner: Planner,
+    pub reads: Reads,
+    pub extents: Extents,
+    pub pooled: Option<Pooled>,
+    pub unit: Unit,
+    rate_limit: Option<RateLimit>,
+    /// The reader counts the rest.
+    pub counters: Counters,
+    /// How many reads in a row had neither a wait nor a failure.
+    pub prompt_reads: u32,
+    /// Calls until the next full check of the invariants.
+    pub check_countdown: usize,
+}
+
+pub(super) struct Entry {
+    pub item: Item,
+    pub place: Place,
+}
+
+/// Where a queued item's bytes are, or will be.
+pub(super) enum Place {
+    /// In the buffer of one of the stream's reads.
+    Read(Ticket),
+    /// In the pool; with the stream's read that is to fill the frame, if there is one.
+    Frame(Arc<Frame>, Option<Ticket>),
+    /// The item has no bytes.
+    Empty,
+    /// The storage could not locate the item.
+    Failed(BlockError),
+}
+
+impl Place {
+    #[inline]
+    pub fn ticket(&self) -> Option<Ticket> {
+        match *self {
+            Self::Read(ticket) => Some(ticket),
+            Self::Frame(_, ticket) => ticket,
+            Self::Empty | Self::Failed(_) => None,
+        }
+    }
+}
+
+impl Queue {
+    pub fn new(
+        options: &StreamOptions,
+        origin: Origin,
+        caller: Caller,
+        unit: Unit,
+        known_len: Option<usize>,
+    ) -> Result<Self, Error> {
+        let Origin { storage, pool } = origin;
+        let extents = Extents::new(storage, options);
+        let reads = Reads::new(options, &extents, pool.clone(), caller, unit)?;
+        let pooled = pool.map(|pool| Pooled::new(pool, options));
+        let max_pins = pooled.as_ref().map(|pooled| pooled.max_pins);
+        Ok(Self {
+            entries: VecDeque::new(),
+            planner: Planner::new(options, extents.block_size, unit, max_pins, known_len),
+            reads,
+            extents,
+            pooled,
+            unit,
+            rate_limit: options.rate_limit.clone(),
+            counters: Counters::default(),
+            prompt_reads: 0,
+            check_countdown: 0,
+        })
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Queues as many items as the planner wants, and starts the reads that are due.
+    pub fn look_ahead(&mut self, feed: &mut dyn Items, waker: &Waker) {
+        if !self.is_empty() {
+            self.retire_spent();
+        }
+        while self.wants_item()
+            && let Some(item) = feed.peek(&mut self.extents, waker)
+            && let Some(place) = self.find_place(item)
+        {
+            feed.accept();
+            self.push(item, place);
+        }
+        if self.planner.is_due(feed.has_run_out()) && self.throttled().is_none() {
+            self.start_pending();
+        }
+    }
+
+    fn wants_item(&mut self) -> bool {
+        let queued = self.planner.queued_blocks();
+        queued == 0
+            || self.planner.wants_item()
+                && self.throttled().is_none()
+                && self.pooled.as_mut().is_none_or(|pooled| pooled.share.may_look_ahead(queued))
+    }
+
+    /// How long the rate limit holds up the next read.
+    #[inline]
+    pub fn throttled(&self) -> Option<Duration> {
+        self.rate_limit.as_ref().and_then(RateLimit::delay)
+    }
+
+    /// Finds or makes the read that brings an item's bytes. `None` if the item has to wait.
+    fn find_place(&mut self, item: Item) -> Option<Place> {
+        if let Some(pooled) = &mut self.pooled {
+            let frame = pooled.share.pin(item.block(), item.class)?;
+            return Some(self.place_in_pool(item, frame));
+        }
+        if item.span.len() == 0 {
+            return Some(Place::Empty);
+        }
+        if item.fresh {
+            self.retire_spent();
+        }
+        if self.planner.window().share_repeats
+            && let Some(ticket) = self.reads.share(item.span)
+        {
+            self.retire_spent();
+            self.counters.hits += u64::from(item.blocks);
+            return Some(Place::Read(ticket));
+        }
+        match self.planner.join(item.span, item.blocks) {
+            Fit::Joined => {}
+            Fit::Repeat => self.counters.hits += u64::from(item.blocks),
+            Fit::NoMemory => return None,
+            Fit::Apart => {
+                self.start_pending();
+                // The item may have been asked for only in the hope that it would join that read.
+                if !self.planner.is_short_of_distance() {
+                    return None;
+                }
+                return match self.open_pending(item) {
+                    Ok(opened) => opened.map(Place::Read),
+                    Err(error) => Some(Place::Failed(error)),
+                };
+            }
+        }
+        self.reads.pending.map(Place::Read)
+    }
+
+    /// Opens a pending read for an item. `None` if there is no memory for it yet.
+    pub fn open_pending(&mut self, item: Item) -> Result<Option<Ticket>, BlockError> {
+        self.retire_spent();
+        let block_size = self.extents.block_size;
+        let extent = self.extents.find(item.block())?;
+        let is_padded = self.unit == Unit::Bytes && extent.descriptor.is_direct();
+        let site = Site {
+            extent: extent.bytes(block_size),
+            preference: extent.descriptor.preference(),
+            skew: is_padded.then(|| extent.position_of(0, block_size)),
+        };
+        if self.planner.open(item.span, item.blocks, site) {
+            self.reads.pending = Some(self.reads.open(extent.clone()));
+        }
+        Ok(self.reads.pending)
+    }
+
+    pub fn push(&mut self, item: Item, place: Place) {
+        if let Some(ticket) = place.ticket() {
+            self.reads[ticket].users += 1;
+        }
+        self.entries.push_back(Entry { item, place });
+        self.planner.enqueued(item.blocks);
+        if self.planner.is_full() && self.throttled().is_none() {
+            self.start_pending();
+        }
+    }
+
+    /// Starts the pending read, if there is one.
+    pub fn start_pending(&mut self) {
+        let Some(ticket) = self.reads.pending.take() else { return };
+        let urgent = self.planner.is_needed();
+        let plan = self.planner.take_pending(&mut self.reads[ticket].gaps);
+        match &mut self.pooled {
+            None => self.start(ticket, plan, &[], urgent),
+            Some(pooled) => {
+                let mut frames = std::mem::take(&mut pooled.pending_frames);
+                self.start(ticket, plan, frames.make_contiguous(), urgent);
+                frames.clear();
+                self.pooled_mut().pending_frames = frames;
+            }
+        }
+    }
+
+    /// Starts a read into `frames`, or into a buffer if there are none.
+    pub fn start(&mut self, ticket: Ticket, plan: Plan, frames: &[Arc<Frame>], urgent: bool) {
+        let distance = self.planner.queued_blocks();
+        let Some(plan) = self.reads.start(ticket, plan, frames, distance, urgent) else { return };
+        self.planner.started(&plan);
+        self.counters.sample(distance, self.planner.reads_in_flight());
+        if let Some(rate_limit) = &self.rate_limit {
+            rate_limit.charge(plan.len);
+        }
+    }
+
+    /// Hands started reads to the kernel. While plenty of others keep the disk busy, they are left
+    /// to gather, because a batch costs little more to submit than one read.
+    pub fn flush_if_due(&mut self, source_ran_out: bool) -> Result<(), Error> {
+        let is_due = source_ran_out || self.reads.unflushed * 4 >= self.planner.reads_in_flight();
+        if is_due { self.reads.flush() } else { Ok(()) }
+    }
+
+    /// Waits until the head of the queue has its bytes or its failure. `false` if the rate limit
+    /// keeps its read from starting.
+    pub fn wait_for_head(&mut self, wait: Wait<'_>) -> Poll<Result<bool, Error>> {
+        if self.planner.is_needed() {
+            return Poll::Ready(Ok(false));
+        }
+        loop {
+            if let Some(ticket) = self.entries[0].place.ticket()
+                && matches!(self.reads[ticket].stage, Stage::Started)
+            {
+                let waited = ready!(self.finish(ticket, wait))?;
+                let read = &self.reads[ticket];
+                let is_prompt = !waited && read.failures.is_empty();
+                self.prompt_reads = if is_prompt { self.prompt_reads.saturating_add(1) } else { 0 };
+                self.counters.waits += u64::from(waited);
+                self.planner.observe(Observation::Read { blocks: read.plan.blocks, waited });
+            }
+            match &self.entries[0].place {
+                Place::Frame(frame, _) if frame.loaded().is_none() => {
+                    if !ready!(self.load_head_frame(Arc::clone(frame), wait)) {
+                        return Poll::Ready(Ok(false));
+                    }
+                }
+                _ => return Poll::Ready(Ok(true)),
+            }
+        }
+    }
+
+    /// Waits for a started read, and says whether that took a wait.
+    fn finish(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<bool, Error>> {
+        let outcome = ready!(self.reads.wait(ticket, wait))?;
+        self.planner.finished(&self.reads[ticket].plan);
+        self.reads.inspect(ticket, &*self.extents.storage, &outcome);
+        Poll::Ready(Ok(outcome.waited))
+    }
+
+    /// Takes the head off the queue, once it has been waited for.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Entry {
+        let entry = self.entries.pop_front().expect("the queue has a head");
+        self.planner.delivered(entry.item.blocks);
+        if let Some(ticket) = entry.place.ticket() {
+            self.leave(ticket);
+        }
+        if let Some(pooled) = &mut self.pooled {
+            pooled.share.shrink_to(self.planner.queued_blocks());
+        }
+        entry
+    }
+
+    /// The bytes of the entry that was popped last.
+    #[inline(always)]
+    pub fn contents(&mut self, Entry { item, place }: Entry) -> Result<Contents<'_>, BlockError> {
+        match place {
+            Place::Read(ticket) => match self.reads[ticket].failure_of(item.span) {
+                Some((byte, cause)) => {
+                    let number = byte / self.extents.block_size as u64;
+                    Err(self.extents.error(item.span.file.block(number as u32), cause))
+                }
+                None => Ok(self.reads.contents(ticket, item.span)),
+            },
+            Place::Frame(frame, _) => match frame.loaded().and_then(|it| it.failure.as_ref()) {
+                Some(failure) => Err(failure.clone()),
+                None => Ok(Contents::Frame(frame, &self.pooled_mut().share.pool)),
+            },
+            Place::Empty => Ok(Contents::Empty),
+            Place::Failed(error) => Err(error),
+        }
+    }
+
+    /// Notes that one queued item no longer needs a read.
+    #[inline]
+    pub fn leave(&mut self, ticket: Ticket) {
+        self.reads[ticket].users -= 1;
+        if self.reads[ticket].users == 0 {
+            self.retire_spent();
+            self.reads.spent = Some(ticket);
+        }
+    }
+
+    #[inline]
+    pub fn retire_spent(&mut self) {
+        if let Some(ticket) = self.reads.spent.take() {
+            self.planner.retired(self.reads.retire(ticket));
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.entries.clear();
+        self.planner.reset();
+        self.reads.orphan_all();
+        if let Some(pooled) = &mut self.pooled {
+            pooled.pending_frames.clear();
+        }
+    }
+
+    /// Waits for the reads that a reset has left, and retires them.
+    pub fn drain_orphans(&mut self, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        if !self.reads.has_orphans {
+            return Poll::Ready(Ok(()));
+        }
+        for ticket in self.reads.tickets() {
+            match self.reads[ticket].stage {
+                Stage::Retired => continue,
+                Stage::Started => _ = ready!(self.finish(ticket, wait))?,
+                Stage::Pending(_) | Stage::Finished => {}
+            }
+            self.planner.retired(self.reads.retire(ticket));
+        }
+        self.reads.has_orphans = false;
+        if let Some(pooled) = &mut self.pooled {
+            pooled.share.shrink_to(0);
+        }
+        Poll::Ready(Ok(()))
+    }
+}

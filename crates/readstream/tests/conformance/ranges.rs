@@ -1,0 +1,161 @@
+//! Streams of byte ranges, against one `pread` for each range.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_lite::{StreamExt, future, stream};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use readstream::sim::{Profile, SimulatedDisk};
+use readstream::{BlockId, Cause, Error, FileId, FileStorage, Storage};
+
+use crate::case::{self, FaultPlan, Settings};
+use crate::common::{self, BLOCK, Segmented};
+use crate::{Kind, runner};
+
+const BLOCK_BYTES: u64 = BLOCK as u64;
+const SEGMENTED_LEN: u64 = Segmented::BLOCKS as u64 * BLOCK_BYTES;
+/// The plain files end inside a block and inside a sector.
+const PLAIN_LEN: u64 = SEGMENTED_LEN - 1234;
+
+/// A storage, and the bytes of its files.
+struct Subject {
+    storage: Arc<dyn Storage>,
+    files: Vec<Vec<u8>>,
+    evict: Box<dyn Fn()>,
+}
+
+impl Subject {
+    /// Its ranges cross extents, and are read as whole blocks.
+    fn segmented(backends: bool) -> Self {
+        let storage = Arc::new(Segmented::with_backends(backends));
+        let blocks = |file| {
+            (0..Segmented::BLOCKS).flat_map(|it| storage.pread(FileId(file).block(it))).collect()
+        };
+        let (files, same) = ((0..Segmented::FILES).map(blocks).collect(), Arc::clone(&storage));
+        Self { storage, files, evict: Box::new(move || same.evict()) }
+    }
+
+    /// Its ranges are read exactly. One file is added by its path, and the other while it is open.
+    fn plain() -> Self {
+        let (directory, storage) = (common::scratch(), FileStorage::new(BLOCK));
+        let paths = ["named", "open"].map(|name| directory.path().join(name));
+        for (path, seed) in paths.iter().zip(1..) {
+            fs::write(path, common::random_bytes(PLAIN_LEN as usize, seed)).unwrap();
+        }
+        storage.add(&paths[0]).unwrap();
+        storage.add_file(&paths[1], File::open(&paths[1]).unwrap()).unwrap();
+        let pread = |path| {
+            let mut bytes = vec![0; PLAIN_LEN as usize];
+            File::open(path).unwrap().read_exact_at(&mut bytes, 0).unwrap();
+            bytes
+        };
+        let files = paths.iter().map(pread).collect();
+        let evict = move || (paths.iter().for_each(|path| common::evict(path)), &directory).0;
+        Self { storage: Arc::new(storage), files, evict: Box::new(evict) }
+    }
+}
+
+/// Runs of ranges that touch, overlap, repeat, descend or leave gaps, anywhere up to a little past the end.
+fn ranges() -> impl Strategy<Value = Vec<(FileId, Range<u64>)>> {
+    let start = prop_oneof![
+        3 => 0..SEGMENTED_LEN,
+        1 => PLAIN_LEN - 9000..SEGMENTED_LEN + 5000,
+        1 => (0..u64::from(Segmented::BLOCKS)).prop_map(|block| block * BLOCK_BYTES),
+    ];
+    let len =
+        prop_oneof![1 => Just(0), 1 => Just(BLOCK_BYTES), 8 => 1..9000_u64, 1 => 1..700_000_u64];
+    let stride = prop_oneof![Just(100), Just(-100), Just(0), -300..300_i64];
+    let run = (0..Segmented::FILES, start, len, stride, 1..30_i64).prop_map(
+        |(file, first, len, stride_percent, count)| {
+            let count = if len > 9000 { count % 3 + 1 } else { count };
+            let stride = len as i64 * stride_percent / 100;
+            let starts = (0..count).map_while(|index| first.checked_add_signed(index * stride));
+            starts.map(|start| (FileId(file), start..start + len)).collect::<Vec<_>>()
+        },
+    );
+    vec(run, 0..8).prop_map(|runs| runs.concat())
+}
+
+fn read(
+    kind: Kind,
+    subject: &Subject,
+    settings: &Settings,
+    faults: &FaultPlan,
+    ranges: &[(FileId, Range<u64>)],
+    count: usize,
+) -> Vec<Result<Bytes, Error>> {
+    let (mut options, storage) = (settings.options(), Arc::clone(&subject.storage));
+    match kind {
+        Kind::Async(method) => {
+            // The source makes the stream wait for each range.
+            let source = stream::iter(ranges.to_vec()).then(|range| async {
+                future::yield_now().await;
+                range
+            });
+            let opened = options.io_method(method).open_ranges_async(storage, source).unwrap();
+            return future::block_on(opened.take(count).collect());
+        }
+        Kind::Blocking(method) => options = options.io_method(method),
+        _ => {
+            let disk = SimulatedDisk::new(Profile::NVME, faults.seed);
+            disk.set_faults(faults.faults());
+            options = options.simulated_disk(&disk);
+        }
+    }
+    options.open_ranges(storage, ranges.to_vec()).unwrap().take(count).collect()
+}
+
+pub fn conform(kind: Kind) {
+    if !kind.is_available() {
+        return;
+    }
+    let subjects = [Subject::plain(), Subject::segmented(false), Subject::segmented(true)];
+    let subject = prop_oneof![2 => Just(0), 1 => 1..3_usize];
+    let count = prop_oneof![3 => Just(usize::MAX), 1 => 0..40_usize];
+    let cold = prop::bool::weighted(0.25);
+    let cases = (subject, case::settings(), case::fault_plan(), ranges(), count, cold);
+    let outcome = runner(4).run(&cases, |(subject, settings, faults, ranges, count, cold)| {
+        let (subject, is_simulated) = (&subjects[subject], kind == Kind::Simulated);
+        if cold {
+            (subject.evict)();
+        }
+        let results = read(kind, subject, &settings, &faults, &ranges, count);
+        assert_eq!(results.len(), ranges.len().min(count));
+        // All were kept until now, so this also shows that no buffer was used again too soon.
+        for (result, (file, range)) in results.into_iter().zip(&ranges) {
+            let touches = |block: &BlockId| {
+                let start = u64::from(block.number) * BLOCK_BYTES;
+                block.file == *file && start < range.end && range.start < start + BLOCK_BYTES
+            };
+            let is_bad = is_simulated && !range.is_empty() && faults.bad_blocks.iter().any(touches);
+            let whole = &subject.files[file.0 as usize];
+            let expected = match range.is_empty() {
+                true => Some(&[][..]),
+                false => whole.get(range.start as usize..range.end as usize),
+            };
+            match result {
+                Ok(bytes) => {
+                    assert!(!is_bad && Some(&*bytes) == expected, "wrong bytes for {range:?}")
+                }
+                Err(Error::Block(error)) => {
+                    assert!(touches(&error.file().block(error.block())), "{range:?}: {error}");
+                    let should_fail = match error.cause() {
+                        Cause::PastEnd { .. } | Cause::Truncated => expected.is_none(),
+                        Cause::Io(_) => is_bad || is_simulated && faults.error_percent > 0,
+                        _ => false,
+                    };
+                    assert!(should_fail, "{range:?}: {error}");
+                }
+                Err(error) => panic!("{error}"),
+            }
+        }
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
+    }
+}
