@@ -2,7 +2,9 @@
 //! so only the set `full` has them.
 
 mod archives;
+mod backups;
 mod large;
+mod repositories;
 mod small;
 
 use std::path::{Path, PathBuf};
@@ -17,14 +19,15 @@ fn measure(lab: &Lab) {
     if !lab.has_peers() {
         return lab.skip("all", "they need a server; set PGSCAN_BENCH=full");
     }
-    let parts: [(_, fn(&Lab)); 5] = [
+    let parts: &[(_, fn(&Lab))] = &[
         ("report", large::report),
         ("scan", large::scan),
         ("table, verify", large::table_and_verify),
         ("indexes", small::measure),
         ("archives", archives::measure),
+        ("backups", backups::measure),
     ];
-    parts.into_iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
+    parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
 }
 
 /// The segments of the relations that a command on a data directory names.

@@ -35,6 +35,7 @@ pub fn measure(lab: &Lab) {
     trial
         .cell("pgscan index", || checked(index(&many), &check_many))
         .against("pgstatindex", Goal::Speed(5.0))
+        .against("bare loop", Goal::Time(2.0))
         .against("a tenth", Goal::Time(11.0));
     lab.run(trial);
     let peak = lab.peak(&index(&many), &check_many);

@@ -1,6 +1,7 @@
 //! The command, end to end, on the files that real servers wrote. It needs no server.
 
 mod archives;
+mod backups;
 mod bad_input;
 mod cluster;
 mod embedding;
@@ -11,6 +12,7 @@ mod prior;
 mod readme;
 mod refusals;
 mod released;
+mod repositories;
 mod support;
 mod unix;
 mod verify;

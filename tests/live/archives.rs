@@ -107,7 +107,7 @@ fn assert_same_rows(found: &Value, expected: &Value, about: &str) {
 }
 
 /// Returns the data directory.
-fn unpack_all(backup: &Copied) -> PathBuf {
+pub fn unpack_all(backup: &Copied) -> PathBuf {
     let unpacked = backup.home().join("unpacked");
     for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
         match file.file_name().unwrap().to_str().unwrap().split_once(".tar") {

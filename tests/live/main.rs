@@ -16,6 +16,7 @@ mod options;
 mod read_sizes;
 mod replay;
 mod report;
+mod repositories;
 mod scans;
 mod verify;
 mod whole;

@@ -18,11 +18,11 @@ const PROGRAMS: [&str; 6] = ["tar", "gzip", "pigz", "zstd", "pzstd", "lz4"];
 /// Each with the suffix that `pg_basebackup` would give it.
 const COMPRESSORS: [(&str, &str); 4] =
     [("cat", "tar"), ("gzip -1", "tar.gz"), ("zstd -1", "tar.zst"), ("lz4", "tar.lz4")];
-const ONLY_SHOP: [&str; 2] = ["-d", "shop"];
+pub const ONLY_SHOP: [&str; 2] = ["-d", "shop"];
 
 /// A cluster with the files of one database, so that packing it is quick. `None`, and announced, if a
 /// program is missing.
-fn small_shop() -> Option<Shop> {
+pub fn small_shop() -> Option<Shop> {
     let runs = |program: &&str| Command::new(program).arg("--version").output().is_ok();
     if let Some(program) = PROGRAMS.into_iter().find(|it| !runs(it)) {
         skipped("a test of archives", &format!("there is no {program}"));
@@ -43,7 +43,7 @@ fn small_shop() -> Option<Shop> {
 impl Shop {
     /// Runs a script in the directory above `data`.
     #[track_caller]
-    fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         let mut bash = Command::new("bash");
         bash.args(["-euo", "pipefail", "-c", script]).current_dir(self.copied.home());
         let run = Run::of(bash.env("LC_ALL", "C"));
@@ -51,7 +51,7 @@ impl Shop {
         run.stdout.trim().to_owned()
     }
 
-    fn beside(&self, name: &str) -> PathBuf {
+    pub fn beside(&self, name: &str) -> PathBuf {
         self.copied.home().join(name)
     }
 

@@ -112,3 +112,20 @@ fn temporary_space_is_private_small_and_gone_after_a_kill() {
     assert_eq!((spool.nlink(), spool.permissions().mode() & 0o777), (0, 0o600));
     assert_eq!(shop.sh("find . | sort"), before);
 }
+
+#[test]
+fn too_little_memory_is_a_refusal_and_never_a_crash_or_damage() {
+    let Some(shop) = small_shop() else { return };
+    shop.sh("tar c data | zstd -1 >copy; tar c data | zstd -1 --long=30 >long");
+    let limited = |kilobytes: u32, archive: &str| {
+        let script = format!("ulimit -v {kilobytes}; exec \"$0\" index \"$1\" -d shop");
+        Run::of(Command::new("bash").args(["-c", &script, PGSCAN]).arg(shop.beside(archive)))
+    };
+    limited(40_000, "copy").assert_could_not_run("not enough memory");
+    limited(500_000, "long").assert_could_not_run("no memory for zstd's window");
+    for kilobytes in (50_000..=150_000).step_by(20_000) {
+        let run = limited(kilobytes, "copy");
+        assert!(run.status == 0 || run.assert_says("memory").status == 2, "{kilobytes}: {run:?}");
+    }
+    assert_eq!(limited(500_000, "copy").status, 0);
+}

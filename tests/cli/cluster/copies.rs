@@ -173,3 +173,30 @@ fn what_cannot_be_read_is_refused_by_name() {
         pgscan("list", &named, &[]).assert_could_not_run("a pg_dump");
     }
 }
+
+#[test]
+fn a_tablespace_within_the_original_is_read_from_the_copy() {
+    let shop = Shop::new(16);
+    let (link, original) = (shop.tablespace(), shop.copied.home().join("original"));
+    let versioned = fs::read_dir(&link).unwrap().next().unwrap().unwrap().file_name();
+    // The original's own has lost its files since the copy was made.
+    fs::create_dir_all(original.join("tbs").join(versioned)).unwrap();
+    fs::rename(&link, shop.root().join("tbs")).unwrap();
+    symlink(original.join("tbs"), &link).unwrap();
+    let run = shop.json("table", &[]);
+    shop.assert_equals_server("table", &run);
+    assert_eq!(run.stderr, "");
+}
+
+#[test]
+fn a_backslash_in_a_tablespace_map_is_read_as_the_version_wrote_it() {
+    for (major, written) in [(13, r"a\b"), (14, r"a\\b")] {
+        let shop = Shop::new(major);
+        let (link, home) = (shop.tablespace(), shop.copied.home());
+        fs::rename(&link, home.join(r"a\b")).unwrap();
+        let line =
+            format!("{} {}/{written}\n", link.file_name().unwrap().display(), home.display());
+        make(&shop.root().join("tablespace_map"), line.as_bytes());
+        shop.assert_equals_server("table", &shop.json("table", &[]));
+    }
+}

@@ -116,3 +116,15 @@ fn what_no_change_explains_is_damage() {
     fs::remove_dir_all(shop.root().join("base")).unwrap();
     assert_eq!(shop.json("list", &[]).assert_says("relation map").status, 1);
 }
+
+#[test]
+fn a_table_that_was_dropped_between_its_segments_is_no_damage() {
+    let shop = backup(false);
+    let file = shop.file("ledger");
+    writable(&file).set_len(1 << 30).unwrap();
+    fs::write(file.with_extension("2"), [0; PAGE]).unwrap();
+    let list = || shop.json("table", &["public.ledger"]);
+    assert_eq!(list().assert_says("this segment is missing").status, 0);
+    fs::remove_file(shop.root().join("backup_label")).unwrap();
+    assert_eq!(list().assert_says("this segment is missing").status, 1);
+}

@@ -1,0 +1,1 @@
+//! Backup repositories beside their tools.

@@ -1,0 +1,230 @@
+//! Random spans of every kind, against the same bytes in one vector.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{convert, fs};
+
+use fastrand::Rng;
+use pagefile::span::{Container, Observer, Patch, Splice};
+use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
+use pagefile::{Sealed, scan_forks};
+
+const BLOCK: usize = 8192;
+/// Enough for runs that a stream reads straight from their file, and for two chunks.
+const SOURCE_BLOCKS: usize = 2200;
+/// Where a page says which one it is.
+const MARK: Range<usize> = 100..108;
+
+/// A span, and what it must hold.
+type Modelled = (FileSpan, Vec<u8>);
+
+/// Valid empty pages, each with a random mark.
+fn pages(rng: &mut Rng) -> Vec<u8> {
+    let mut bytes = vec![0; SOURCE_BLOCKS * BLOCK];
+    for page in bytes.chunks_mut(BLOCK) {
+        let header = [24_u16, 8192, 8192, 8192 | 4].map(u16::to_le_bytes);
+        page[12..20].copy_from_slice(header.as_flattened());
+        rng.fill(&mut page[MARK]);
+    }
+    bytes
+}
+
+#[derive(Debug)]
+struct Forwards {
+    file: FileSpan,
+    passes: AtomicU32,
+}
+
+impl Container for Forwards {
+    fn stored_size(&self) -> u64 {
+        self.file.size()
+    }
+
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        self.passes.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(self.file.reader(options)))
+    }
+}
+
+/// Inverts the marks of these blocks.
+struct Invert(Vec<usize>);
+
+impl Patch for Invert {
+    fn apply(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        assert_eq!((offset as usize % BLOCK, bytes.len() % BLOCK), (0, 0));
+        for (page, block) in bytes.chunks_mut(BLOCK).zip(offset as usize / BLOCK..) {
+            if self.0.contains(&block) && page[12] != 0 {
+                page[MARK].iter_mut().for_each(|byte| *byte = !*byte);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn local(directory: &Path, name: &str, bytes: &[u8]) -> FileSpan {
+    fs::write(directory.join(name), bytes).unwrap();
+    FileSpan::local(directory.join(name), bytes.len() as u64)
+}
+
+fn packed(file: FileSpan) -> (Arc<Forwards>, FileSpan) {
+    let (size, container) = (file.size(), Arc::new(Forwards { file, passes: AtomicU32::new(0) }));
+    (Arc::clone(&container), FileSpan::packed(container, size))
+}
+
+/// Runs of `unit` bytes from the same places in `sources`, with a patch half of the time.
+fn splice(sources: &[Modelled], unit: usize, rng: &mut Rng) -> Modelled {
+    let (mut splice, mut model) = (Splice::new(), Vec::new());
+    while model.len() < SOURCE_BLOCKS * BLOCK {
+        let len =
+            if rng.u8(..8) == 0 { rng.usize(500..900) * BLOCK } else { rng.usize(..5) * unit };
+        let range = model.len()..(model.len() + len).min(SOURCE_BLOCKS * BLOCK);
+        match sources.get(rng.usize(..=sources.len())) {
+            Some((span, bytes)) => {
+                splice.push(span, range.start as u64..range.end as u64);
+                model.extend(&bytes[range]);
+            }
+            None => {
+                splice.push_zeros(range.len() as u64);
+                model.resize(range.end, 0);
+            }
+        }
+    }
+    if rng.bool() {
+        return (splice.finish(), model);
+    }
+    let patch = Invert((0..rng.usize(..6)).map(|_| rng.usize(..SOURCE_BLOCKS)).collect());
+    let ranges = patch.0.iter().map(|it| (it * BLOCK) as u64..((it + 1) * BLOCK) as u64).collect();
+    patch.apply(0, &mut model).unwrap();
+    (splice.finish().patched(ranges, Arc::new(patch)), model)
+}
+
+#[derive(Debug)]
+struct OneFile(FileSpan);
+
+impl Sealed for OneFile {}
+
+impl Files for OneFile {
+    fn find(&self, _: &Path) -> io::Result<FileSpan> {
+        Ok(self.0.clone())
+    }
+
+    fn list(&self, _: &Path) -> io::Result<Vec<OsString>> {
+        Ok(Vec::new())
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+}
+
+struct Marks(Vec<u8>);
+
+impl Fold for Marks {
+    type Error = convert::Infallible;
+
+    fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), Self::Error> {
+        self.0.extend(&page.bytes()[MARK]);
+        Ok(())
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.0.extend(next.0);
+    }
+}
+
+fn assert_scans_as(all: &[Modelled], threads: usize) {
+    let open = |(span, _): &Modelled| {
+        let checks = PageChecks::new(Layout::default());
+        Arc::new(Fork::open_in(&OneFile(span.clone()), Path::new("1"), &[], checks).unwrap())
+    };
+    let forks: Vec<_> = all.iter().map(open).collect();
+    let options = ScanOptions::new().threads(NonZeroUsize::new(threads).unwrap());
+    let (found, _) = scan_forks(&forks, &options, |_| Marks(Vec::new()), |_, it| it).unwrap();
+    for (folded, (_, bytes)) in found.iter().zip(all) {
+        assert!(folded.findings.problems.is_empty(), "{}", folded.findings.problems);
+        let marks = bytes.chunks(BLOCK).flat_map(|page| &page[MARK]);
+        assert!(marks.eq(&folded.fold.0));
+    }
+}
+
+#[test]
+fn splices_of_splices_read_as_their_model() {
+    let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let [a, b, c, d] = [(); 4].map(|()| pages(&mut rng));
+    let leaves = [
+        (local(directory.path(), "a", &a), a),
+        // It lies within a larger file, as a member of an archive does.
+        (local(directory.path(), "b", &[&[7; 512], &b[..]].concat()).slice(512..u64::MAX), b),
+        (FileSpan::from_bytes(c.clone()), c),
+        (packed(local(directory.path(), "d", &d)).1, d),
+    ];
+    for round in 0..12 {
+        let (sources, unit) = (&leaves[..3 + round % 2], if round % 3 == 0 { 500 } else { BLOCK });
+        let inner = [splice(sources, unit, &mut rng), leaves[0].clone()];
+        let (span, model) = splice(&inner, unit, &mut rng);
+        let mut whole = Vec::new();
+        span.reader(&ScanOptions::new()).read_to_end(&mut whole).unwrap();
+        assert!(whole == model, "round {round}");
+        for _ in 0..5 {
+            let start = rng.usize(..model.len());
+            let end = start + rng.usize(..50_000);
+            let part = span.slice(start as u64..u64::MAX).read(0..(end - start) as u64).unwrap();
+            assert!(part == model[start..end.min(model.len())], "round {round}, from {start}");
+        }
+        if unit == BLOCK {
+            assert_scans_as(&[(span, model)], 1 + round % 4 / 2);
+        }
+    }
+}
+
+#[test]
+fn a_scan_takes_one_pass_over_each_container_whatever_lies_in_one_place() {
+    let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(2));
+    let bytes = pages(&mut rng);
+    let file = local(directory.path(), "a", &bytes);
+    for threads in [1, 2, 4] {
+        let containers = [packed(file.clone()), packed(file.clone())];
+        let mut members = Vec::new();
+        for (_, span) in &containers {
+            for blocks in [2100..2200, 0..2100, 2100..2200, 0..2100, 2100..2200] {
+                let range = blocks.start * BLOCK..blocks.end * BLOCK;
+                members.push((
+                    span.slice(range.start as u64..range.end as u64),
+                    bytes[range].to_vec(),
+                ));
+            }
+        }
+        assert_scans_as(&members, threads);
+        assert_eq!(containers.map(|(it, _)| it.passes.load(Ordering::Relaxed)), [1, 1]);
+    }
+}
+
+/// Copies what it sees.
+struct Copier(Mutex<Vec<u8>>);
+
+impl Observer for Copier {
+    fn observe(&self, _: usize, offset: u64, bytes: &[u8]) {
+        self.0.lock().unwrap()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+#[test]
+fn an_observer_sees_the_stored_bytes_beneath_a_patch() {
+    let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(3));
+    let bytes = pages(&mut rng);
+    let file = local(directory.path(), "a", &[&[7; 512], &bytes[..]].concat());
+    for file in [file.clone(), packed(file).1] {
+        let copier = Arc::new(Copier(Mutex::new(vec![0xFF; bytes.len()])));
+        let (patch, mut patched) = (Invert(vec![1000]), bytes.clone());
+        patch.apply(0, &mut patched).unwrap();
+        let span = file.slice(512..u64::MAX).observed(copier.clone(), 0);
+        let block = 1000 * BLOCK as u64..1001 * BLOCK as u64;
+        assert_scans_as(&[(span.patched([block].into(), Arc::new(patch)), patched)], 2);
+        assert!(*copier.0.lock().unwrap() == bytes);
+    }
+}

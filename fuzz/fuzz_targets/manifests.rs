@@ -1,0 +1,13 @@
+//! `backup_manifest`.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use sha2::{Digest, Sha256};
+
+fuzz_target!(|input: &[u8]| {
+    backups::fuzzing::manifest(input);
+    // The fuzzer would never find the manifest's own checksum.
+    let lines = [input, b"\n"].concat();
+    let last = format!("\"Manifest-Checksum\": \"{:x}\"}}\n", Sha256::digest(&lines));
+    backups::fuzzing::manifest(&[&lines, last.as_bytes()].concat());
+});

@@ -1,0 +1,189 @@
+//! `backup_manifest`. The checksums come from coreutils and from the `crc32c` crate.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{files_in, label};
+use crate::archives::{ONLY_SHOP, small_shop};
+use crate::cluster::{Shop, as_json};
+use crate::support::{BLOCK, Run, writable};
+
+const START: &str = "0/2000028";
+
+fn sha(bits: &str, root: &Path, files: &[impl AsRef<std::ffi::OsStr>]) -> Vec<String> {
+    let run = Run::of(Command::new(format!("sha{bits}sum")).args(files).current_dir(root));
+    run.stdout.lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+}
+
+fn write_manifest(root: &Path, algorithm: &str) {
+    let manifest = root.join("backup_manifest");
+    _ = fs::remove_file(&manifest);
+    let files = files_in(root);
+    let crc = |path| crc32c::crc32c(&fs::read(root.join(path)).unwrap()).swap_bytes();
+    let checksums = match algorithm.strip_prefix("SHA") {
+        Some(bits) => sha(bits, root, &files),
+        None => files.iter().map(|path| format!("{:08x}", crc(path))).collect(),
+    };
+    let entries = files.iter().zip(checksums).map(|(path, checksum)| {
+        let (size, path) = (fs::metadata(root.join(path)).unwrap().len(), path.display());
+        let checksum = format!(r#", "Checksum-Algorithm": "{algorithm}", "Checksum": "{checksum}""#);
+        let checksum = if algorithm == "NONE" { "" } else { &checksum };
+        format!(r#"{{ "Path": "{path}", "Size": {size}, "Last-Modified": "2026-01-01 00:00:00 GMT"{checksum} }}"#)
+    });
+    let text = format!(
+        "{{ \"PostgreSQL-Backup-Manifest-Version\": 1,\n\"Files\": [\n{}\n],\n\"WAL-Ranges\": [\n\
+         {{ \"Timeline\": 1, \"Start-LSN\": \"{START}\", \"End-LSN\": \"FF/0\" }}\n],\n",
+        entries.collect::<Vec<_>>().join(",\n")
+    );
+    fs::write(&manifest, &text).unwrap();
+    let checksum = &sha("256", root, &[&manifest])[0];
+    fs::write(&manifest, format!("{text}\"Manifest-Checksum\": \"{checksum}\"}}\n")).unwrap();
+}
+
+/// The fixture as a base backup of a running server.
+fn backup(algorithm: &str) -> Option<Shop> {
+    let shop = small_shop()?;
+    let control = shop.root().join("global/pg_control");
+    let mut bytes = fs::read(&control).unwrap();
+    // DB_IN_PRODUCTION, under a new CRC.
+    bytes[16] = 6;
+    let crc = crc32c::crc32c(&bytes[..292]);
+    bytes[292..296].copy_from_slice(&crc.to_le_bytes());
+    fs::write(control, bytes).unwrap();
+    _ = fs::remove_file(shop.root().join("postmaster.opts"));
+    fs::write(shop.root().join("backup_label"), label(START, None)).unwrap();
+    // Several chunks, which two threads share.
+    writable(&shop.file("ledger")).set_len(5000 * BLOCK).unwrap();
+    write_manifest(shop.root(), algorithm);
+    Some(shop)
+}
+
+fn verdict(run: &Run) -> (i32, Value) {
+    (run.status, run.json()["checks"]["manifest"]["result"].take())
+}
+
+fn kinds(row: &Value) -> Vec<&str> {
+    row["problems"].as_array().unwrap().iter().map(|it| it["kind"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_command_calls_a_listed_file_that_is_missing_or_short_damaged() {
+    let Some(shop) = backup("CRC32C") else { return };
+    fs::remove_file(shop.file("orders_pkey")).unwrap();
+    writable(&shop.file("orders")).set_len(2 * BLOCK).unwrap();
+    for (command, name, kind) in [
+        ("index", "orders_pkey", "missing"),
+        ("table", "orders", "file_length"),
+        ("report", "orders_pkey", "missing"),
+        ("verify", "orders", "file_length"),
+    ] {
+        let run = shop.json(command, &ONLY_SHOP);
+        assert_eq!((run.status, kinds(&run.named(name))), (1, vec![kind]), "{command}");
+    }
+    fs::remove_dir_all(shop.file("orders").parent().unwrap()).unwrap();
+    assert_eq!(shop.json("list", &ONLY_SHOP).assert_says("but the manifest lists it").status, 1);
+}
+
+#[test]
+fn each_algorithm_finds_a_bit_that_no_page_check_can_judge() {
+    let Some(shop) = backup("CRC32C") else { return };
+    let flip = |path: &Path, offset: u64| {
+        let byte = fs::read(path).unwrap()[offset as usize];
+        writable(path).write_all_at(&[byte ^ 1], offset).unwrap();
+    };
+    for algorithm in ["CRC32C", "SHA224", "SHA256", "SHA384", "SHA512"] {
+        write_manifest(shop.root(), algorithm);
+        assert_eq!(verdict(&shop.json("verify", &[])), (0, "passed".into()), "{algorithm}");
+        for (path, offset) in
+            [(shop.file("orders"), BLOCK + 4), (shop.root().join("PG_VERSION"), 2)]
+        {
+            flip(&path, offset);
+            let run = shop.json("verify", &[]);
+            assert_eq!(verdict(run.assert_says(algorithm)), (1, "failed".into()));
+            let [row] = &run.damaged()[..] else { panic!("{run:?}") };
+            assert_eq!(kinds(row), ["file_checksum"]);
+            assert!(row["name"] == "orders" || row["path"] == "PG_VERSION", "{row}");
+            flip(&path, offset);
+        }
+    }
+    write_manifest(shop.root(), "NONE");
+    assert_eq!(verdict(&shop.json("verify", &[])), (0, "not_checked".into()));
+}
+
+#[test]
+fn a_manifest_is_found_within_an_archive_and_beside_it() {
+    let Some(shop) = backup("CRC32C") else { return };
+    let without_orders = format!("--exclude=./{}", shop.server("orders").text("path"));
+    for (exclusion, expected) in [("", (0, "passed")), (&without_orders, (1, "failed"))] {
+        shop.sh(&format!(
+            "rm -rf b; mkdir b; cp data/backup_manifest b; cd data
+             tar cS {exclusion} . | zstd -1 >../within
+             tar cf ../b/base.tar --exclude=backup_manifest {exclusion} ."
+        ));
+        for archive in ["within", "b", "b/base.tar"] {
+            let run = as_json("verify", &shop.beside(archive), &[]);
+            assert_eq!(verdict(&run), (expected.0, expected.1.into()), "{archive}: {}", run.stderr);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_not_listed_gets_a_warning() {
+    let Some(shop) = backup("CRC32C") else { return };
+    for name in ["notes.txt", "standby.signal", "postgresql.auto.conf"] {
+        fs::write(shop.root().join(name), "new").unwrap();
+    }
+    let run = shop.json("verify", &[]);
+    assert_eq!(verdict(run.assert_says("notes.txt")), (0, "passed".into()));
+    assert!(!run.stderr.contains("standby.signal"), "{}", run.stderr);
+}
+
+#[test]
+fn a_lost_label_is_damage_but_a_server_that_has_run_makes_the_manifest_stale() {
+    let Some(shop) = backup("CRC32C") else { return };
+    let label = shop.root().join("backup_label");
+    fs::rename(&label, shop.beside("label")).unwrap();
+    for command in ["verify", "index"] {
+        assert_eq!(shop.json(command, &ONLY_SHOP).assert_says("without its label").status, 1);
+    }
+    fs::rename(shop.beside("label"), label.with_extension("old")).unwrap();
+    fs::remove_file(shop.root().join("PG_VERSION")).unwrap();
+    let stale = || {
+        let run = shop.json("verify", &[]);
+        assert_eq!(verdict(run.assert_says("a server has run")), (0, "not_checked".into()));
+    };
+    stale();
+    // A later backup of that server, by a tool that writes no manifest, takes the old one along.
+    fs::write(&label, super::label("0/9000028", None)).unwrap();
+    stale();
+    fs::remove_file(label.with_extension("old")).unwrap();
+    assert_eq!(shop.json("verify", &[]).assert_says("that of another backup").status, 1);
+}
+
+#[test]
+fn a_damaged_manifest_is_named_and_the_pages_are_still_checked() {
+    let Some(shop) = backup("CRC32C") else { return };
+    shop.patch("orders", 1, 12, &[0xFF; 4]);
+    let path = shop.root().join("backup_manifest");
+    let sound = fs::read_to_string(&path).unwrap();
+    for (text, words) in [
+        (String::new(), "it is empty"),
+        (sound[..sound.len() / 2].trim_end().to_owned(), "it is cut off"),
+        (sound.replacen("GMT", "UTC", 1), "its own checksum does not match"),
+        (sound.replace('\n', "\r\n"), "its own checksum does not match"),
+        (sound.replacen("\": 1,", "\": 3,", 1), "its version is 3"),
+        (sound.replacen("PG_VERSION", "../PG_VERSION", 1), "outside the data directory"),
+        (sound.replacen("CRC32C", "MD5", 1), "MD5 is not known"),
+        (sound.replacen("\"Size\": ", "\"Size\": -", 1), "at line 3"),
+    ] {
+        fs::write(&path, text).unwrap();
+        let run = shop.json("verify", &ONLY_SHOP);
+        assert_eq!(verdict(run.assert_says(words)), (1, "failed".into()));
+        assert_eq!(kinds(&run.named("orders")), ["invalid_page"]);
+    }
+    assert_eq!(shop.json("index", &ONLY_SHOP).assert_says("the manifest cannot be used").status, 0);
+}

@@ -1,0 +1,1 @@
+//! Fresh repositories, against their tools' own restores.
