@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datadir::DataDir;
+use datadir::{DataDir, OpenCause, OpenError, WalReplay};
 use heapscan::Transactions;
 use pagefile::{Cluster, Layout, MajorVersion, Relation, ScanOptions};
 
@@ -31,6 +31,7 @@ pub struct OpenOptions {
     directory: datadir::OpenOptions,
     pg_version: Option<MajorVersion>,
     has_prior: bool,
+    needs_wal: bool,
 }
 
 impl OpenOptions {
@@ -61,7 +62,18 @@ impl OpenOptions {
         Self { directory: self.directory.prior(path), has_prior: true, ..self }
     }
 
-    /// How to read a compressed archive in opening it, which takes a pass over all of it.
+    /// Whether to replay the WAL of a copy that was not shut down. By default it is, if it is there.
+    /// None is replayed for a single file.
+    pub fn wal(self, wal: WalReplay) -> Self {
+        Self { directory: self.directory.wal(wal), needs_wal: wal == WalReplay::On, ..self }
+    }
+
+    /// Looks for WAL in this folder or archive before the copy's own. Each file may be compressed.
+    pub fn wal_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { directory: self.directory.wal_dir(path), ..self }
+    }
+
+    /// How to read the WAL in opening it, and a compressed archive, which takes a pass over all of it.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { directory: self.directory.scan_options(scan), ..self }
     }
@@ -88,6 +100,10 @@ impl OpenOptions {
             return Err(Error::PriorWithFile(path.to_owned()));
         } else {
             let file = self.file.open(path)?;
+            if self.needs_wal && !file.cluster().is_some_and(|cluster| cluster.consistent) {
+                let why = "a single file was named, and not its data directory".to_owned();
+                return Err(OpenError::new(path, OpenCause::NoWal(why)).into());
+            }
             let warnings = warnings::of_file(&file);
             (Source::File(file), warnings)
         };

@@ -35,7 +35,8 @@ pub enum WarningKind {
     DirectoryFound,
     /// A server is running on the data directory.
     ServerRunning,
-    /// The cluster was not shut down cleanly, so its files may lag behind its WAL.
+    /// The cluster was not shut down cleanly and its WAL was not replayed, so its files may lack recent
+    /// changes. See [`wal_dir`](crate::OpenOptions::wal_dir).
     NotShutDown,
     /// A tablespace is read from this directory, which seems to belong to the original cluster.
     /// See [`tablespace_mapping`](crate::OpenOptions::tablespace_mapping).
@@ -52,6 +53,8 @@ pub enum WarningKind {
     NothingSelected,
     /// The outcome of some transactions is unknown and was assumed.
     TransactionsAssumed,
+    /// The copy does not know whether some rows are live, because its WAL was not replayed.
+    UnknownRows,
     /// A sign of damage that can have a harmless cause.
     Doubt(ProblemKind),
     /// Damage outside the report's rows that affects the job.

@@ -1,6 +1,6 @@
 //! Turns what the other crates have noticed into warnings.
 
-use datadir::DataDir;
+use datadir::{DataDir, Recovery};
 use heapscan::Transactions;
 use pagefile::{Cluster, ClusterState, MajorVersion, Note, Problem, Problems, Relation};
 
@@ -33,7 +33,9 @@ pub(crate) fn of_file(file: &Relation) -> Vec<Warning> {
             _ => return None,
         })
     };
-    file.notes().iter().filter_map(explain).chain(file.cluster().and_then(of_state)).collect()
+    let why = "no WAL is replayed for a single file";
+    let state = file.cluster().and_then(|cluster| of_state(cluster, why));
+    file.notes().iter().filter_map(explain).chain(state).collect()
 }
 
 pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<Warning> {
@@ -80,7 +82,22 @@ pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<War
     };
     let version = dir.cluster().control.version;
     let asked = asked.filter(|&asked| asked != version).map(|asked| overruled(asked, version));
-    dir.notes().iter().filter_map(explain).chain(asked).chain(of_state(dir.cluster())).collect()
+    dir.notes().iter().filter_map(explain).chain(asked).chain(of_recovery(dir)).collect()
+}
+
+fn of_recovery(dir: &DataDir) -> Option<Warning> {
+    match dir.recovery() {
+        Recovery::NotNeeded => None,
+        Recovery::NotReplayed(why) => of_state(dir.cluster(), why),
+        Recovery::Broken => of_state(dir.cluster(), "its WAL is damaged"),
+        Recovery::Replayed { early_end, .. } => early_end.as_ref().map(|fault| {
+            let message = format!(
+                "{fault}; replay stopped there, as a server's would, but more WAL follows, so \
+                 transactions are probably lost"
+            );
+            Warning::new(Kind::Doubt(fault.kind), message)
+        }),
+    }
 }
 
 fn overruled(asked: MajorVersion, version: MajorVersion) -> Warning {
@@ -88,20 +105,16 @@ fn overruled(asked: MajorVersion, version: MajorVersion) -> Warning {
     Warning::new(Kind::VersionOverruled, message)
 }
 
-/// The advice names a spare copy because a server writes wherever the copy's links and settings lead.
-fn of_state(cluster: &Cluster) -> Option<Warning> {
+/// `why` says why its WAL was not replayed.
+fn of_state(cluster: &Cluster, why: &str) -> Option<Warning> {
     let state = cluster.control.state;
     let what = match state {
         _ if cluster.is_backup => "is a base backup".to_owned(),
         ClusterState::ShutDown => return None,
         state => format!("is \"{state}\""),
     };
-    let is_standby =
-        matches!(state, ClusterState::ShutDownInRecovery | ClusterState::InArchiveRecovery);
     let message = format!(
-        "the cluster {what}, so its files may lag behind its WAL; for exact figures, start a server \
-         on a spare copy (with its own tablespaces, and archive_mode=off){} and stop it cleanly",
-        if is_standby { ", promote it," } else { "" }
+        "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
     );
     Some(Warning::new(Kind::NotShutDown, message))
 }
@@ -117,6 +130,15 @@ pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<Warning> {
         format!("{problem}; rows that prepared transactions inserted may count as dead")
     });
     unread.chain(assumed).map(|message| Warning::new(Kind::TransactionsAssumed, message)).collect()
+}
+
+/// `count` rows were written by transactions whose outcome the copy does not know.
+pub(crate) fn of_unknown_rows(count: u64) -> Option<Warning> {
+    let message = format!(
+        "{count} rows belong to transactions that had not ended when their status was copied; without \
+         the WAL it is unknown whether they are live, and they are counted as if those had rolled back"
+    );
+    (count > 0).then(|| Warning::new(Kind::UnknownRows, message))
 }
 
 /// `prefix` is empty, or the name of a relation and a colon.

@@ -17,6 +17,8 @@ pub struct Estimates {
     pub estimated_live_rows: u64,
     /// Its dead tuples and dead line pointers.
     pub estimated_dead_rows: u64,
+    /// The rows, among those two figures, whose transaction's outcome the copy does not know.
+    pub estimated_unknown_rows: u64,
 }
 
 impl Job<'_> {
@@ -41,11 +43,15 @@ impl Job<'_> {
                 sampled_blocks: sample.sampled_blocks,
                 estimated_live_rows: sample.estimated_live_rows,
                 estimated_dead_rows: sample.estimated_dead_rows,
+                estimated_unknown_rows: sample.estimated_unknown.total(),
             };
             let has_evidence = sample.sampled_blocks > 0 || fork.size() == 0;
             Ok((has_evidence.then_some(estimates), sample.io))
         })?;
         report.add_warnings(warnings::of_transactions(&transactions));
+        let unknown =
+            report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
+        report.add_warnings(warnings::of_unknown_rows(unknown.sum()));
         Ok(report)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use btree_stats::{Btree, Key, PageAccesses};
 use datadir::{Columns, DataDir, Entry};
-use heapscan::{Row, Table};
+use heapscan::{Row, Table, UnknownRows};
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
@@ -31,6 +31,8 @@ pub struct Scanned {
     pub table_hits: u64,
     /// The accesses to the index, if there is one.
     pub index: Option<PageAccesses>,
+    /// The rows that it met whose transaction's outcome the copy does not know.
+    pub unknown_rows: u64,
 }
 
 type Visitor<'v> = &'v mut dyn FnMut(Row<'_>) -> ControlFlow<()>;
@@ -106,6 +108,9 @@ impl Job<'_> {
         };
         let Run { mut survey, findings, .. } = run;
         survey.report.add_warnings(warnings::of_transactions(&transactions));
+        survey
+            .report
+            .add_warnings(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
         survey.add_row(target, figures.filter(|_| findings.problems.is_empty()), findings);
         Ok(survey.finish())
     }
@@ -132,10 +137,21 @@ impl Run<'_, '_> {
         Ok(true)
     }
 
-    fn figures(&mut self, table: IoReport, index: Option<PageAccesses>) -> Scanned {
+    fn figures(
+        &mut self,
+        table: IoReport,
+        index: Option<PageAccesses>,
+        unknown: UnknownRows,
+    ) -> Scanned {
         let counters = table.counters;
         self.survey.add_io(Some(table));
-        Scanned { rows: self.rows, table_reads: counters.blocks, table_hits: counters.hits, index }
+        Scanned {
+            rows: self.rows,
+            table_reads: counters.blocks,
+            table_hits: counters.hits,
+            index,
+            unknown_rows: unknown.total(),
+        }
     }
 
     fn sequential(&mut self, table: &Table, fork: &Fork) -> Result<Scanned, Error> {
@@ -144,13 +160,14 @@ impl Run<'_, '_> {
         if is_whole_forward && prefetch && self.visit.is_none() {
             let (count, io) = table.count(&self.job.scan)?;
             (self.rows, self.findings) = (count.fold.rows(), count.findings);
-            return Ok(self.figures(io, None));
+            return Ok(self.figures(io, None, count.fold.unknown()));
         }
         self.findings = fork.findings().clone();
         let options = self.stream_options().full_scan(limit.is_none());
         let mut scan = table.scan(&options.sequential(is_whole_forward && prefetch))?;
         while !self.is_stopped && self.take(scan.next_row(direction))? {}
-        Ok(self.figures(scan.finish(), None))
+        let unknown = scan.unknown();
+        Ok(self.figures(scan.finish(), None, unknown))
     }
 
     /// `None` if a fault of the index has ended it.
@@ -181,8 +198,8 @@ impl Run<'_, '_> {
         let mut scan =
             table.fetch(leaves.inspect(|leaf| has_failed.set(leaf.is_err())), &options)?;
         while !self.is_stopped && self.take(scan.next_row())? {}
-        let io = scan.finish();
-        let figures = self.figures(io, index.pool().map(PageAccesses::of));
+        let (unknown, io) = (scan.unknown(), scan.finish());
+        let figures = self.figures(io, index.pool().map(PageAccesses::of), unknown);
         self.survey.add_io(Some(tree.io()));
         Ok(Some(figures).filter(|_| self.is_stopped || !has_failed.get()))
     }

@@ -18,6 +18,9 @@ impl Job<'_> {
         let task = TableTask(self.input.transactions());
         let mut report = Survey::new(self, Wanted::Tables, Columns::None)?.run(self, &task)?;
         report.add_warnings(warnings::of_transactions(&task.0));
+        let unknown =
+            report.rows.iter().filter_map(|row| Some(row.figures.as_ref()?.unknown.total()));
+        report.add_warnings(warnings::of_unknown_rows(unknown.sum()));
         Ok(report)
     }
 }

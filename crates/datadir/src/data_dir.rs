@@ -7,8 +7,11 @@ use std::sync::Arc;
 use backups::{Backup, Manifests};
 use heapscan::Transactions;
 use pagefile::release::Release;
-use pagefile::{Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, Problems};
+use pagefile::{
+    Cluster, Files, Fork, ForkKind, Lsn, Oid, PageChecks, Problem, ProblemKind, Problems,
+};
 
+use crate::recovery::Recovery;
 use crate::{Entry, OpenCause, OpenError, OpenOptions, Persistence, StoredRelation};
 
 /// A copy of a cluster.
@@ -22,6 +25,7 @@ pub struct DataDir {
     pub(crate) named_database: Option<Oid>,
     pub(crate) notes: Vec<Note>,
     manifests: Manifests,
+    recovery: Recovery,
     archive_problems: Vec<Problems>,
     /// If it is compressed: its archive, and the command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
@@ -58,17 +62,33 @@ impl From<backups::Note> for Note {
 }
 
 impl DataDir {
-    pub(crate) fn new(backup: Backup, cluster: Cluster, checks: PageChecks) -> Self {
+    pub(crate) fn new(
+        backup: Backup,
+        cluster: Cluster,
+        checks: PageChecks,
+        recovery: Recovery,
+    ) -> Self {
+        let checks = match recovery {
+            Recovery::Replayed { open_end: Some(lsn), .. } => checks.wal_ends_at(lsn),
+            _ => checks,
+        };
         let Backup { files, manifests, problems, notes, unpacking, .. } = backup;
+        let transactions = Transactions::open(Arc::clone(&files), &cluster);
+        // Replay may have removed files that the manifest lists.
+        let transactions = match manifests.lister().filter(|_| !cluster.consistent) {
+            Some(lists) => transactions.with_manifest(lists),
+            None => transactions,
+        };
         Self {
             release: Release::nearest(cluster.control.version),
-            transactions: Arc::new(Transactions::open(Arc::clone(&files), &cluster)),
+            transactions: Arc::new(transactions),
             files,
             checks,
             cluster,
             notes: notes.into_iter().map(Note::from).collect(),
             named_database: None,
             manifests,
+            recovery,
             archive_problems: problems,
             unpacking,
         }
@@ -107,6 +127,12 @@ impl DataDir {
         &self.notes
     }
 
+    /// What became of its WAL.
+    #[doc(hidden)]
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+
     /// What its files can be checked against.
     #[doc(hidden)]
     pub fn manifests(&self) -> &Manifests {
@@ -114,7 +140,7 @@ impl DataDir {
     }
 
     /// The faults that concern no single relation: one list for each archive that is cut off or
-    /// damaged, and one for a backup that has lost its label.
+    /// damaged, one for a backup that has lost its label, and one for WAL that is broken.
     pub fn archive_problems(&self) -> &[Problems] {
         &self.archive_problems
     }
@@ -135,8 +161,20 @@ impl DataDir {
     pub fn fork(&self, entry: &Entry, kind: ForkKind) -> io::Result<Fork> {
         let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
         let is_logged = entry.persistence == Persistence::Permanent;
-        let checks = if is_logged { self.checks } else { self.checks.unlogged() };
-        entry.segments.open(&*self.files, path, kind, checks)
+        let checks = if is_logged { self.checks_of(kind) } else { self.checks_of(kind).unlogged() };
+        if !self.recovery.is_partial(path) {
+            return entry.segments.open(&*self.files, path, kind, checks);
+        }
+        let fork = entry.segments.open(&*self.files, path, kind, checks.partly_replayed())?;
+        // No figure rests on the pages of these that replay leaves out.
+        let is_expected = |name| ["gin", "gist", "spgist", "brin"].contains(&name);
+        Ok(match entry.access_method.as_deref().is_some_and(is_expected) {
+            true => fork,
+            false => fork.with_doubt_of(
+                ProblemKind::Wal,
+                "some of its WAL records are an extension's and were not replayed, so its pages may be out of date",
+            ),
+        })
     }
 
     /// Like [`fork`](Self::fork), for files that no catalog is known to name.
@@ -144,6 +182,15 @@ impl DataDir {
     /// # Errors
     /// If there is no such file, or it cannot be measured.
     pub fn stored_fork(&self, stored: &StoredRelation, kind: ForkKind) -> io::Result<Fork> {
-        stored.segments.open(&*self.files, &stored.path, kind, self.checks.unlogged())
+        stored.segments.open(&*self.files, &stored.path, kind, self.checks_of(kind).unlogged())
+    }
+
+    fn checks_of(&self, kind: ForkKind) -> PageChecks {
+        let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
+        match self.cluster.replayed_to {
+            // The WAL has no images of most of their pages, and a server zeroes one that is torn.
+            Some(_) if is_map => self.checks.changing(Lsn(0), None),
+            _ => self.checks,
+        }
     }
 }

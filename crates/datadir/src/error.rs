@@ -44,7 +44,7 @@ pub enum OpenCause {
     /// It is compressed in a way that needs this feature.
     #[error("it is compressed with {0}, and this build lacks the feature of that name")]
     FeatureOff(&'static str),
-    /// Files that are needed out of order could not be copied out of a compressed archive.
+    /// Parts of a compressed archive, or the WAL's changes, could not be put in a temporary file.
     #[error("the temporary file in {} cannot be written: {}; set TMPDIR", env::temp_dir().display(), .0)]
     TemporaryFile(io::Error),
     /// The read stream for a compressed archive could not start, or failed as a whole.
@@ -53,6 +53,9 @@ pub enum OpenCause {
     /// The [prior](crate::OpenOptions::prior) backups do not make a chain with it, as described.
     #[error("the backups do not make a chain: {0}")]
     Chain(String),
+    /// Its WAL was to be replayed, but cannot be, for this reason.
+    #[error("its WAL cannot be replayed: {0}")]
+    NoWal(String),
 }
 
 #[doc(hidden)]

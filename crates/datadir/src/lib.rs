@@ -14,6 +14,7 @@ mod locate;
 mod name;
 mod open;
 mod prefetch;
+mod recovery;
 mod relation_map;
 mod rows;
 mod tablespace;
@@ -30,6 +31,9 @@ pub use crate::error::{OpenCause, OpenError};
 pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
 pub use crate::open::{OpenOptions, is_archive};
+#[doc(hidden)]
+pub use crate::recovery::Recovery;
+pub use crate::recovery::WalReplay;
 pub use crate::tablespace::Tablespace;
 #[doc(hidden)]
 pub use backups::{CheckedFiles, FileCheck, Manifests};

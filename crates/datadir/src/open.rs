@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use backups::{Backup, Location};
-use pagefile::{Cluster, Files, Oid, PageChecks, ScanOptions};
+use pagefile::{Cluster, Files, Oid, ScanOptions};
 
 use crate::data_dir::{DataDir, Note};
 use crate::error::{OpenCause, OpenError};
 use crate::locate::{Located, locate, running_server};
 use crate::prefetch;
+use crate::recovery::{Recover, WalReplay};
 use crate::rows::NAME_SIZE;
 
 /// Whether [`OpenOptions::open`] takes a file for an archive: its content is a tar archive's or is
@@ -25,6 +26,8 @@ pub struct OpenOptions {
     checksums: Option<bool>,
     mappings: Vec<(PathBuf, PathBuf)>,
     priors: Vec<PathBuf>,
+    wal: WalReplay,
+    wal_dir: Option<PathBuf>,
     scan: ScanOptions,
     random_access: bool,
 }
@@ -54,7 +57,17 @@ impl OpenOptions {
         self
     }
 
-    /// How to read a compressed archive in opening it, which takes a pass over all of it.
+    /// Whether to replay the WAL of a copy that was not shut down. By default it is, if it is there.
+    pub fn wal(self, wal: WalReplay) -> Self {
+        Self { wal, ..self }
+    }
+
+    /// Looks for WAL in this folder or archive before the copy's own. Each file may be compressed.
+    pub fn wal_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { wal_dir: Some(path.into()), ..self }
+    }
+
+    /// How to read the WAL in opening it, and a compressed archive, which takes a pass over all of it.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { scan, ..self }
     }
@@ -84,49 +97,63 @@ impl OpenOptions {
         }
         let priors = self.priors.iter().map(|prior| Ok(find(prior)?.0));
         let priors = priors.collect::<Result<_, OpenError>>()?;
-        let options = backups::Options {
-            scan: self.scan.clone(),
-            random_access: self.random_access,
-            mappings: self.mappings.clone(),
-            wants_wal: false,
-            catalogs: prefetch::WANTED,
-        };
+        let options = self.backup_options();
         let backup = Backup::open(location, priors, &options).map_err(|failure| match failure {
             (_, backups::Error::NoPrior(needed)) => {
                 OpenError::new(path, OpenCause::Incremental).with_detail(&needed)
             }
             (prior, error) => OpenError::new(prior.as_deref().unwrap_or(path), error.into()),
         })?;
-        let mut dir = self.open_backup(backup).map_err(|cause| OpenError::new(path, cause))?;
+        let has_server = notes.iter().any(|note| matches!(note, Note::ServerRunning(_)));
+        let mut dir =
+            self.open_backup(backup, has_server).map_err(|cause| OpenError::new(path, cause))?;
         dir.named_database = database;
         dir.notes.splice(..0, notes);
         Ok(dir)
     }
 
-    /// Opens the data directory that `files` are, as they are: no tablespace is looked for elsewhere,
-    /// and no manifest is read.
+    /// Opens the data directory that `files` are. No tablespace is looked for elsewhere, and no manifest
+    /// is read.
     ///
     /// # Errors
     /// If they are no data directory, or it is of a version or kind that cannot be read.
     pub fn open_files(&self, files: Arc<dyn Files>) -> Result<DataDir, OpenError> {
         let path = files.full_path(Path::new(""));
-        self.open_backup(Backup::of_files(files)).map_err(|cause| OpenError::new(path, cause))
+        self.open_backup(Backup::of_files(files), false)
+            .map_err(|cause| OpenError::new(path, cause))
     }
 
-    fn open_backup(&self, backup: Backup) -> Result<DataDir, OpenCause> {
-        let cluster = Cluster::read(&*backup.files)?;
-        let (checks, is_packed) = (self.check(&cluster)?, backup.unpacking.is_some());
+    fn backup_options(&self) -> backups::Options {
+        backups::Options {
+            scan: self.scan.clone(),
+            random_access: self.random_access,
+            mappings: self.mappings.clone(),
+            wants_wal: self.wal != WalReplay::Off,
+            catalogs: prefetch::WANTED,
+        }
+    }
+
+    /// The stages after the source is open: replay its WAL, and have its catalogs at hand.
+    fn open_backup(&self, mut backup: Backup, has_server: bool) -> Result<DataDir, OpenCause> {
+        let mut cluster = Cluster::read(&*backup.files)?;
+        self.check(&cluster)?;
+        let is_packed = backup.unpacking.is_some();
         if is_packed {
             prefetch::small_files(&*backup.files, &self.scan)?;
         }
-        let dir = DataDir::new(backup, cluster, checks);
+        let (mode, wal_dir, options) = (self.wal, self.wal_dir.as_deref(), &self.backup_options());
+        let recovery =
+            Recover { mode, wal_dir, options, has_server }.run(&mut backup, &mut cluster)?;
+        let verify = self.checksums.unwrap_or(cluster.control.checksums);
+        let checks = cluster.page_checks().checksums(verify);
+        let dir = DataDir::new(backup, cluster, checks, recovery);
         if is_packed {
             prefetch::catalogs(&dir, &self.scan)?;
         }
         Ok(dir)
     }
 
-    fn check(&self, cluster: &Cluster) -> Result<PageChecks, OpenCause> {
+    fn check(&self, cluster: &Cluster) -> Result<(), OpenCause> {
         let control = &cluster.control;
         if cluster.is_incremental {
             Err(OpenCause::Incremental)
@@ -135,7 +162,7 @@ impl OpenOptions {
         } else if self.checksums == Some(true) && !control.checksums {
             Err(OpenCause::NoChecksums)
         } else {
-            Ok(cluster.page_checks().checksums(self.checksums.unwrap_or(control.checksums)))
+            Ok(())
         }
     }
 }

@@ -18,12 +18,14 @@ pub struct PageChecks {
     pub(crate) checksums: bool,
     /// The first and last LSN of pages that may have been written during the copy.
     changing: Option<(Lsn, Lsn)>,
+    /// Where the WAL ended, if it may have ended too early.
+    pub(crate) wal_end: Option<Lsn>,
 }
 
 impl PageChecks {
     /// For files that were at rest, and have no checksums.
     pub fn new(layout: Layout) -> Self {
-        Self { layout, checksums: false, changing: None }
+        Self { layout, checksums: false, changing: None, wal_end: None }
     }
 
     /// Whether to verify checksums.
@@ -40,7 +42,21 @@ impl PageChecks {
 
     /// These pages can change without a new LSN, as those of unlogged relations and of maps do.
     pub fn unlogged(self) -> Self {
-        Self { changing: self.changing.map(|(_, last)| (Lsn(0), last)), ..self }
+        Self { changing: self.changing.map(|(_, last)| (Lsn(0), last)), wal_end: None, ..self }
+    }
+
+    /// The WAL was replayed to its end at `lsn`. A page that is newer shows that WAL was lost, and gets
+    /// a doubt.
+    #[doc(hidden)]
+    pub fn wal_ends_at(self, lsn: Lsn) -> Self {
+        Self { wal_end: Some(lsn), ..self }
+    }
+
+    /// Each page is whole, but they may be of different ages, because replay could not apply some of
+    /// their records.
+    #[doc(hidden)]
+    pub fn partly_replayed(self) -> Self {
+        self.changing(Lsn(u64::MAX), None)
     }
 
     pub(crate) fn may_have_changed(&self) -> bool {

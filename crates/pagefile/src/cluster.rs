@@ -12,9 +12,11 @@ use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, Pa
 pub struct Cluster {
     /// Its control file.
     pub control: ControlFile,
-    /// Whether its files are sure to be what the server would show: it was shut down, and is no
-    /// base backup.
+    /// Whether its files are sure to be what the server would show: it was shut down and is no base
+    /// backup, or its WAL has been replayed.
     pub consistent: bool,
+    /// The end of the last WAL record that was replayed, if any was.
+    pub replayed_to: Option<Lsn>,
     /// When the backup began, if it is one and its label gives the time in UTC or with an offset.
     /// Otherwise the last checkpoint.
     pub as_of: SystemTime,
@@ -46,6 +48,7 @@ impl Cluster {
         let start_time = label.as_ref().and_then(|label| utc(label.field("START TIME")?));
         Ok(Self {
             consistent: control.state == ClusterState::ShutDown && !is_backup,
+            replayed_to: None,
             as_of: start_time.unwrap_or(control.checkpoint_time),
             is_backup,
             is_incremental: label.is_some_and(|label| label.is_incremental()),
@@ -53,6 +56,15 @@ impl Cluster {
             end: start.and_then(|start| backup_end(files).filter(|&end| end > start)),
             control,
         })
+    }
+
+    /// The same cluster after its WAL has been replayed to `lsn`, which left it this control file.
+    /// Its state stays the one in which it was copied.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn after_replay(self, mut control: ControlFile, lsn: Lsn) -> Self {
+        control.state = self.control.state;
+        Self { control, consistent: true, replayed_to: Some(lsn), ..self }
     }
 
     /// What its pages should pass.

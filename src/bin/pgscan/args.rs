@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
+use datadir::WalReplay;
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
 use pagefile::{Layout, MajorVersion, ScanOptions};
 use pgscan::{OpenOptions, Pattern, Selection};
@@ -61,7 +62,7 @@ pub struct Relations {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Checksums {
+enum Switch {
     Auto,
     On,
     Off,
@@ -70,8 +71,8 @@ enum Checksums {
 #[derive(Args)]
 pub struct InputArgs {
     /// Whether to verify page checksums; auto does if the control file says that pages have them
-    #[arg(long, value_enum, default_value_t = Checksums::Auto)]
-    checksums: Checksums,
+    #[arg(long, value_enum, default_value_t = Switch::Auto)]
+    checksums: Switch,
 
     /// The major version that wrote a lone file with no cluster around it
     #[arg(long, value_name = "N")]
@@ -84,6 +85,15 @@ pub struct InputArgs {
     /// An earlier backup that an incremental one needs; repeat it back to the full one, in any order
     #[arg(long, value_name = "PATH")]
     prior: Vec<PathBuf>,
+
+    /// Whether to replay the WAL of a copy that was not shut down; auto does if the WAL is there, and
+    /// on fails if it is not
+    #[arg(long, value_enum, default_value_t = Switch::Auto)]
+    wal: Switch,
+
+    /// A folder or archive with the copy's WAL, if that is kept elsewhere
+    #[arg(long, value_name = "PATH")]
+    wal_dir: Option<PathBuf>,
 }
 
 fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
@@ -104,10 +114,18 @@ impl InputArgs {
         if let Some(version) = self.pg_version {
             options = options.pg_version(version);
         }
+        if let Some(path) = &self.wal_dir {
+            options = options.wal_dir(path);
+        }
+        options = options.wal(match self.wal {
+            Switch::Auto => WalReplay::Auto,
+            Switch::On => WalReplay::On,
+            Switch::Off => WalReplay::Off,
+        });
         match self.checksums {
-            Checksums::Auto => options,
-            Checksums::On => options.checksums(true),
-            Checksums::Off => options.checksums(false),
+            Switch::Auto => options,
+            Switch::On => options.checksums(true),
+            Switch::Off => options.checksums(false),
         }
     }
 }

@@ -14,6 +14,9 @@ pub fn with_warning(Warning { kind, message, .. }: &Warning) -> String {
         WarningKind::TablespaceNotCopied(place) => {
             &format!("if so, give --tablespace-mapping {}=COPY", place.display())
         }
+        WarningKind::NotShutDown => {
+            "exact figures need a whole copy with its WAL; if that is kept elsewhere, give --wal-dir"
+        }
         WarningKind::UnusedMapping => "check --tablespace-mapping",
         WarningKind::UnusedExclusion => "check --exclude",
         WarningKind::KeyBackslashes => "if they stand for themselves, give --keys-format csv",
@@ -41,6 +44,9 @@ pub fn for_error(error: &Error) -> Option<&'static str> {
             datadir::OpenCause::Control(ControlError::Io(_)) => return None,
             datadir::OpenCause::Control(_) | datadir::OpenCause::NameSize(_) => {
                 "its relations can still be read one at a time: name a file such as base/5/16418"
+            }
+            datadir::OpenCause::NoWal(_) => {
+                "give --wal-dir with the folder of its WAL, or --wal off to read the files as they are"
             }
             datadir::OpenCause::DamagedArchive(_) => {
                 "tar unpacks the files that are whole, and they can then be read one at a time"

@@ -65,9 +65,10 @@ impl Manifests {
         FileCheck { manifests: self, _turn: turn }
     }
 
-    /// Whether the newest backup has a manifest that says which files it must have.
-    pub fn is_usable(&self) -> bool {
-        matches!(self.found.first(), Some(Found::Usable(_)))
+    /// Tells whether the newest backup's manifest lists a path, if it has one that can be used.
+    pub fn lister(&self) -> Option<impl Fn(&Path) -> bool + Send + Sync + use<>> {
+        let Some(Found::Usable(listed)) = self.found.first().cloned() else { return None };
+        Some(move |path: &Path| listed.digests.list.position(path).is_some())
     }
 
     fn usable(&self) -> impl Iterator<Item = &Listed> {

@@ -99,8 +99,13 @@ impl Fork {
     }
 
     /// Adds a doubt about its length to its findings.
-    pub fn with_doubt(mut self, message: impl fmt::Display) -> Self {
-        self.findings.doubts.push(self.problem(None, message).of_kind(ProblemKind::FileLength));
+    pub fn with_doubt(self, message: impl fmt::Display) -> Self {
+        self.with_doubt_of(ProblemKind::FileLength, message)
+    }
+
+    /// Adds a doubt about the whole to its findings.
+    pub fn with_doubt_of(mut self, kind: ProblemKind, message: impl fmt::Display) -> Self {
+        self.findings.doubts.push(self.problem(None, message).of_kind(kind));
         self
     }
 

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use readstream::Cause;
 
-use crate::{BlockNumber, Findings, Fork, Page, PageError, ProblemKind};
+use crate::{BlockNumber, Findings, Fork, Lsn, Page, PageError, ProblemKind};
 
 /// A statistic over pages in physical order.
 pub trait Fold: Send {
@@ -56,11 +56,13 @@ pub struct Folded<F> {
     pub findings: Findings,
     /// The blocks that were read, and failed their checks without an excuse.
     pub(super) unreadable: BlockNumber,
+    /// The first page that is newer than the end of the WAL, with its LSN.
+    pub(super) past_wal: Option<(BlockNumber, Lsn)>,
 }
 
 impl<F: Fold> Folded<F> {
     pub(super) fn new(fold: F) -> Self {
-        Self { fold, findings: Findings::default(), unreadable: 0 }
+        Self { fold, findings: Findings::default(), unreadable: 0, past_wal: None }
     }
 
     /// Adds a block that has passed its fork's checks.
@@ -68,7 +70,12 @@ impl<F: Fold> Folded<F> {
     pub(super) fn add(&mut self, fork: &Fork, block: BlockNumber, bytes: &[u8]) {
         let (problem, is_torn) = match Page::parse(bytes) {
             Ok(page) => match self.fold.add(block, page) {
-                Ok(()) => return,
+                Ok(()) => {
+                    if fork.checks().wal_end.is_some_and(|end| page.lsn() > end) {
+                        self.past_wal.get_or_insert((block, page.lsn()));
+                    }
+                    return;
+                }
                 // A right checksum shows that the page is of one piece.
                 Err(error) if !fork.verifies_checksums() && fork.checks().may_be_torn(page) => {
                     let message = format!("{error}; {}", PageError::MayBeTorn);
@@ -100,6 +107,7 @@ impl<F: Fold> Folded<F> {
 
     pub(super) fn merge(&mut self, next: Self) {
         self.unreadable += next.unreadable;
+        self.past_wal = self.past_wal.or(next.past_wal);
         self.fold.merge(next.fold);
         self.findings.append(next.findings);
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::plan::Chunk;
-use crate::{BlockNumber, Fold, Folded, Fork};
+use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind};
 
 pub(super) struct Merger<'a, F, R> {
     forks: &'a [Arc<Fork>],
@@ -104,6 +104,15 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
             let message =
                 format!("none of its {blocks} pages can be read: it may be encrypted or foreign");
             findings.problems.push(self.forks[fork].problem(None, message));
+        }
+        if let Some(((block, lsn), end)) = whole.past_wal.zip(self.forks[fork].checks().wal_end) {
+            let message = format!(
+                "the page was changed at LSN {lsn}, but the copy's WAL ends at {end}: WAL is missing, \
+                 so the figures are not exact and a server could not recover this copy correctly"
+            );
+            findings
+                .doubts
+                .push(self.forks[fork].problem(block, message).of_kind(ProblemKind::Wal));
         }
         findings.append(std::mem::take(&mut whole.findings));
         (self.finish)(fork, Folded { findings, ..whole })

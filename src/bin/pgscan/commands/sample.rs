@@ -5,7 +5,8 @@ use pgscan::Estimates;
 use crate::output::{Column, Fields, Figures, Section, fields_of, sums_of};
 
 impl Figures for Estimates {
-    const NAMES: &[&str] = &["sampled_blocks", "estimated_live_rows", "estimated_dead_rows"];
+    const NAMES: &[&str] =
+        &["sampled_blocks", "estimated_live_rows", "estimated_dead_rows", "estimated_unknown_rows"];
 
     const SECTIONS: &[Section] = &[Section {
         title: "Table",
@@ -19,10 +20,10 @@ impl Figures for Estimates {
     }];
 
     fn totals(all: &[&Self]) -> Fields {
-        sums_of!(all => sampled_blocks, estimated_live_rows, estimated_dead_rows)
+        sums_of!(all => sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows)
     }
 
     fn fields(&self) -> Fields {
-        fields_of!(self => sampled_blocks, estimated_live_rows, estimated_dead_rows)
+        fields_of!(self => sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows)
     }
 }

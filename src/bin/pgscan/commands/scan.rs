@@ -104,6 +104,7 @@ impl Figures for Scanned {
         "leaf_reads",
         "internal_hits",
         "internal_reads",
+        "unknown_rows",
     ];
 
     fn fields(&self) -> Fields {
@@ -112,6 +113,7 @@ impl Figures for Scanned {
             fields
                 .extend(fields_of!(index => leaf_hits, leaf_reads, internal_hits, internal_reads));
         }
+        fields.extend(fields_of!(self => unknown_rows));
         fields
     }
 }

@@ -47,6 +47,7 @@ impl Figures for TableStats {
         "free_percent",
         "dead_line_pointers",
         "zero_pages",
+        "unknown_rows",
     ];
 
     const SECTIONS: &[Section] = &[Section {
@@ -73,9 +74,11 @@ impl Figures for TableStats {
     }
 
     fn fields(&self) -> Fields {
-        fields_of!(self =>
+        let mut fields = fields_of!(self =>
             table_len, tuple_count, tuple_len, tuple_percent, dead_tuple_count, dead_tuple_len,
             dead_tuple_percent, free_space, free_percent, dead_line_pointers, zero_pages
-        )
+        );
+        fields.push(("unknown_rows", self.unknown.total().into()));
+        fields
     }
 }

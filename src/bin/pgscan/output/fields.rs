@@ -95,7 +95,7 @@ pub fn row<T: Figures>(row: &Row<T>) -> Fields {
     fields
 }
 
-pub fn cluster(Cluster { control, consistent, as_of, .. }: &Cluster) -> Fields {
+pub fn cluster(Cluster { control, consistent, as_of, replayed_to, .. }: &Cluster) -> Fields {
     vec![
         ("version", json!(control.version.0)),
         // A string, as many readers of JSON would round a number this large.
@@ -104,6 +104,7 @@ pub fn cluster(Cluster { control, consistent, as_of, .. }: &Cluster) -> Fields {
         ("state", json!(control.state.to_string())),
         ("consistent", json!(consistent)),
         ("checksums", json!(control.checksums)),
+        ("replayed_to", json!(replayed_to.map(|lsn| lsn.to_string()))),
     ]
 }
 
