@@ -14,13 +14,18 @@ impl BackupLabel {
     /// Its path within the data directory.
     pub const PATH: &str = "backup_label";
 
+    /// A label with this text.
+    pub fn new(text: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(text).into_owned())
+    }
+
     /// Reads the label. `None` if there is none.
     ///
     /// # Errors
     /// If it cannot be read, or a manifest shows that it was lost.
     pub fn read(files: &dyn Files) -> io::Result<Option<Self>> {
         match files.read_small(Path::new(Self::PATH)) {
-            Ok(bytes) => Ok(Some(Self(String::from_utf8_lossy(&bytes).into_owned()))),
+            Ok(bytes) => Ok(Some(Self::new(&bytes))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }

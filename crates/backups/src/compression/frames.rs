@@ -11,7 +11,7 @@ trait Frame: Read + Sized {
     fn begin(input: Input) -> io::Result<Self>;
     fn end(self) -> io::Result<Input>;
 
-    /// Gives an error of the decoder its right kind.
+    /// Makes an error of the decoder clearer.
     fn explain(error: io::Error) -> io::Error {
         error
     }
@@ -103,9 +103,8 @@ impl Frame for zstd::Decoder<'static, Input> {
         Ok(self.finish())
     }
 
-    /// The crate gives only the library's text. A window that cannot be allocated is no damage.
     fn explain(error: io::Error) -> io::Error {
-        match error.to_string().contains("not enough memory") {
+        match error.kind() == io::ErrorKind::OutOfMemory {
             true => {
                 io::Error::new(io::ErrorKind::OutOfMemory, "there is no memory for zstd's window")
             }
