@@ -59,6 +59,7 @@ pub use crate::job::Job;
 pub use crate::jobs::Baseline;
 pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use crate::jobs::{Change, Statement, StatementKind};
+pub use crate::jobs::{CheckStatus, Checks, Omission, OmittedCheck, Verification, VerifyOptions};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};

@@ -6,6 +6,7 @@ mod backups;
 mod large;
 mod repositories;
 mod small;
+mod verify;
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +24,7 @@ fn measure(lab: &Lab) {
         ("report", large::report),
         ("scan", large::scan),
         ("table, verify", large::table_and_verify),
+        ("verify backup deeply manifest", verify::measure),
         ("indexes", small::measure),
         ("archives", archives::measure),
         ("backups", backups::measure),

@@ -1,4 +1,4 @@
-//! A B-tree's file: `page`, the statistics, the rebuild model and searches.
+//! A B-tree's file: `page`, the statistics, the checks, the rebuild model and searches.
 #![no_main]
 
 use btree_stats::AccessMethod;

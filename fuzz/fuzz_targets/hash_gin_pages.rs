@@ -1,14 +1,21 @@
-//! The file of a hash or GIN index: `page`, the statistics and the rebuild model.
+//! The file of any index but a B-tree: `page`, the statistics, the checks and the rebuild model.
 #![no_main]
 
-use btree_stats::AccessMethod;
+use btree_stats::AccessMethod::{Brin, Gin, Gist, Hash, Spgist};
+use btree_stats::PageOwner;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use pagefile::Page;
 use pgscan_fuzz::settings::Settings;
 use pgscan_fuzz::{index, pages};
 
 fuzz_target!(|input: &[u8]| {
     let (bytes, mut settings) = Settings::split(input);
-    let method = settings.choose(&[AccessMethod::Hash, AccessMethod::Gin]);
+    // The first page mostly decides, as another kind of index would be refused at once.
+    let first = bytes.get(..pages::BLOCK).and_then(|bytes| Page::parse(bytes).ok());
+    let method = match first.filter(|page| !page.is_new()).map(PageOwner::of) {
+        Some(PageOwner::Index(method @ (Gist | Spgist | Brin))) => method,
+        _ => settings.choose(&[Hash, Gin, Gist, Spgist, Brin]),
+    };
     index::exercise(method, bytes, &mut settings);
 });
 

@@ -1,9 +1,10 @@
-//! A table's file: visibility, columns, the statistics, scans, samples and HOT chains.
+//! A table's file: visibility, columns, the statistics, scans, samples, HOT chains and the checks.
 #![no_main]
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use datadir::DataDir;
+use heapscan::check::{RowFold, TupleRules};
 use heapscan::{SampleOptions, Table, TableFold};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use pagefile::{Direction, Tid};
@@ -18,6 +19,15 @@ fuzz_target!(|input: &[u8]| {
     let transactions = CLUSTERS[usize::from(settings.flag())].transactions();
     let (columns, fork) = (settings.index().columns, pages::fork(bytes, settings.flag()));
     pages::fold(TableFold::new(transactions), bytes, 0).finish(&fork);
+
+    let rules = TupleRules { columns: Some(columns.clone()), next_xid: None, frozen_xid: Some(3) };
+    let empty = RowFold::new(transactions, &fork, ());
+    for fold in [empty.clone(), empty.checking(&Arc::new(rules))] {
+        let (map, ()) = pages::fold(fold, bytes, 1).finish();
+        for block in 0..=fork.block_count() {
+            (0..300).for_each(|offset| _ = map.get(Tid { block, offset }));
+        }
+    }
 
     let (table, options) = (Table::new(fork.clone(), transactions), stream_options());
     table.count(&scan_options()).unwrap();

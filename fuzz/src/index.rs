@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use btree_stats::{AccessMethod, Btree, End, IndexPage, Key, PageOwner, Probe};
+use btree_stats::check::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
+use btree_stats::{AccessMethod, Btree, BtreeLeaf, End, IndexPage, Key, PageOwner, Probe};
 use btree_stats::{IndexFold, RebuildFold, RebuildOptions};
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, Page};
 
 use crate::pages::{self, BLOCK};
 use crate::settings::Settings;
 
-/// Decodes, measures and, if it is a B-tree, searches the index that `bytes` are.
+/// Decodes, measures, checks and, if it is a B-tree, searches the index that `bytes` are.
 pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>) {
     let (index, fork) = (settings.index(), pages::fork(bytes, settings.flag()));
     for (bytes, block) in bytes.chunks_exact(BLOCK).zip(0..) {
@@ -19,8 +20,9 @@ pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>)
     }
 
     let (version, cut) = (settings.version(), settings.byte());
-    let stats = pages::fold(IndexFold::new(method, version).unwrap(), bytes, cut);
-    stats.finish(&fork, &mut Findings::default());
+    if let Some(empty) = IndexFold::new(method, version) {
+        pages::fold(empty, bytes, cut).finish(&fork, &mut Findings::default());
+    }
 
     let mut options = RebuildOptions::new().map_cells(settings.byte().into());
     if !settings.flag() {
@@ -33,8 +35,48 @@ pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>)
         pages::fold(empty, bytes, cut).finish(&fork, &mut Findings::default());
     }
 
+    check(method, &fork, &index, bytes, settings);
     if method == AccessMethod::Btree {
         search(fork, &index, settings);
+    }
+}
+
+/// The checks of `verify`, with any second passes, and the view of leaves.
+fn check(
+    method: AccessMethod,
+    fork: &Fork,
+    index: &IndexDescriptor,
+    bytes: &[u8],
+    settings: &mut Settings<'_>,
+) {
+    let all = bytes.chunks_exact(BLOCK).zip(0..);
+    let parsed: Vec<_> =
+        all.filter_map(|(it, block)| Some((block, Page::parse(it).ok()?))).collect();
+    let zero_pages = parsed.iter().filter(|(_, page)| page.is_new());
+    let zero_pages: Vec<_> = zero_pages.map(|&(block, _)| block..block + 1).collect();
+    let (cut, findings) = (settings.byte(), &mut Findings::default());
+    let first = pages::fold(StructureCheck::new(method, fork).unwrap(), bytes, cut);
+    if let StructureOutcome::Suspect(search) = first.finish(fork, &zero_pages, findings) {
+        pages::fold(search, bytes, cut).finish(fork, findings);
+    }
+
+    let budget = MemoryBudget::new(if settings.flag() { 1000 } else { 1 << 20 });
+    let mut passes = Vec::from_iter(EntryCheck::new(method, index, &budget));
+    while let Some(mut whole) = passes.pop() {
+        for chunk in parsed.chunks(2) {
+            let mut part = whole.start();
+            for &(block, page) in chunk {
+                let _ = part.add(block, page, |entry| _ = entry.rows().count());
+            }
+            whole.merge(part);
+        }
+        let outcome = whole.finish(fork, findings);
+        passes.extend(outcome.more_passes.into_iter().chain(outcome.recount));
+    }
+
+    for leaf in parsed.iter().filter_map(|&(_, page)| BtreeLeaf::parse(page).ok()?) {
+        let _ = leaf.high_key().map(|key| key.map(|it| it.values(&index.columns).count()));
+        leaf.entries().flatten().for_each(|it| _ = (it.key_bytes(), it.tids().count()));
     }
 }
 

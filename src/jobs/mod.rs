@@ -23,4 +23,6 @@ pub use self::report::{Action, Advice, IndexGain, ReportOptions, TableSpace, Was
 pub use self::report::{Change, Statement, StatementKind};
 pub use self::sample::Estimates;
 pub use self::scan::Scanned;
-pub use self::verify::Verified;
+pub use self::verify::{
+    CheckStatus, Checks, Omission, OmittedCheck, Verification, Verified, VerifyOptions,
+};

@@ -12,4 +12,4 @@ mod target;
 pub(crate) use self::read::Task;
 pub(crate) use self::rows::Survey;
 pub(crate) use self::start::Wanted;
-pub(crate) use self::target::{Target, target};
+pub(crate) use self::target::{Target, is_shorter_than_expected, target};

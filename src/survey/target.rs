@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datadir::{DataDir, Entry, Persistence};
-use pagefile::{Findings, Fork, ForkKind, Problem, ProblemKind, Problems};
+use pagefile::{Findings, Fork, ForkKind, Oid, Problem, ProblemKind, Problems};
 
 use crate::{Status, Subject};
 
@@ -66,14 +66,23 @@ pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
     Target::new(subject, fork.and_then(|fork| check_length(entry, fork)).map(Arc::new))
 }
 
-/// A table's file does not record its length. If it is empty or ends at a segment boundary, only
-/// `relpages` can show a loss. That is no proof, because restored statistics can describe other data.
+/// Whether a table has fewer blocks than `relpages` says. That is no proof of a loss, because restored
+/// statistics can describe other data.
+pub(crate) fn is_shorter_than_expected(entry: &Entry, fork: &Fork) -> bool {
+    // `VACUUM FULL pg_class` leaves that table's own `relpages` as it was (`copy_table_data`).
+    const PG_CLASS: Oid = 1259;
+    fork.block_count() < entry.estimated_pages
+        && entry.oid != PG_CLASS
+        && entry.kind.is_table()
+        && entry.persistence == Persistence::Permanent
+}
+
+/// A table's file does not record its length. A running server can truncate a table at any block, so
+/// its copy is only suspect if it is empty or ends at a segment boundary.
 fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
     let (blocks, expected) = (fork.block_count(), entry.estimated_pages);
-    let is_suspect = blocks < expected
-        && blocks % fork.layout().segment_blocks() == 0
-        && entry.kind.is_table()
-        && entry.persistence == Persistence::Permanent;
+    let is_suspect = is_shorter_than_expected(entry, &fork)
+        && (blocks % fork.layout().segment_blocks() == 0 || !fork.may_have_changed());
     match blocks {
         _ if !is_suspect => Ok(fork),
         0 if fork.may_have_changed() => Err(Status::skipped(

@@ -1,75 +1,220 @@
-//! Checking pages beyond their headers and checksums.
+//! What the first pass does with a page, after its header and checksum have passed.
 
-use btree_stats::IndexFold;
+use std::fmt;
+use std::ops::Range;
+
+use btree_stats::check::{StructureCheck, StructureOutcome};
+use btree_stats::{AccessMethod, IndexFold};
 use datadir::Kind;
 use heapscan::HeapPage;
-use pagefile::readstream::BoxError;
-use pagefile::{BlockNumber, Findings, Fold, Fork, ForkKind, MajorVersion, Page};
+use heapscan::check::{all_visible_blocks, check_sequence};
+use pagefile::{BlockNumber, Findings, Fold, Fork, ForkKind, MajorVersion, Page, ProblemKind};
 
 use crate::Subject;
-use crate::jobs::index::IndexTask;
 
-pub(super) struct VerifyFold {
+/// Checks the structure of a fork, and passes the pages on to `D`, the fold of a deep check.
+pub(super) struct VerifyFold<D> {
     structure: Structure,
-    zero_pages: u64,
+    deep: Option<D>,
+    zero_pages: Vec<Range<BlockNumber>>,
+    /// Skipped pages, less those that this fold has refused itself.
+    unread_pages: i64,
 }
 
-/// What can be checked beyond a page's header and checksum.
 enum Structure {
     Unknown,
-    Heap,
-    Index(IndexFold),
+    /// Looking at each tuple costs more than a checksum and shows less, so it is done only without.
+    Heap {
+        checks_tuples: bool,
+    },
+    Sequence,
+    /// With the last block of the table that it marks as all-visible.
+    VisibilityMap(Option<u64>),
+    Index(Box<(Option<IndexFold>, StructureCheck)>),
 }
 
-impl VerifyFold {
-    pub fn new(subject: &Subject, fork: &Fork, version: MajorVersion) -> Self {
-        let structure = match subject.kind() {
-            _ if fork.kind() != ForkKind::Main => Structure::Unknown,
-            Some(Kind::Index) => {
-                IndexTask(version).try_fold(subject).map_or(Structure::Unknown, Structure::Index)
+/// What the first pass has learnt about a fork, beside its findings.
+pub(super) struct ForkSummary {
+    pub zero_pages: Vec<Range<BlockNumber>>,
+    /// Whether any page could not be read, or failed the check of its header or checksum.
+    pub has_unread_pages: bool,
+    pub last_all_visible: Option<u64>,
+    pub outcome: Option<Box<StructureOutcome>>,
+}
+
+/// Why the links of an index are not checked, if they are not.
+pub(super) fn why_no_structure(subject: &Subject) -> Option<String> {
+    let method = subject.index_method()?;
+    match subject.entry().map(|entry| entry.index.as_deref()) {
+        Some(None) => Some("pg_index has no row for it".to_owned()),
+        Some(Some(index)) if !index.valid => {
+            Some("the index is invalid, so its build may not have finished".to_owned())
+        }
+        _ if method == AccessMethod::Other => {
+            Some("its access method is not one of PostgreSQL's own".to_owned())
+        }
+        _ => None,
+    }
+}
+
+impl<D> VerifyFold<D> {
+    pub fn new(subject: &Subject, fork: &Fork, version: MajorVersion, deep: Option<D>) -> Self {
+        let index = || {
+            let method = subject.index_method().filter(|_| why_no_structure(subject).is_none())?;
+            Some(Box::new((IndexFold::new(method, version), StructureCheck::new(method, fork)?)))
+        };
+        let structure = match (subject.kind(), fork.kind()) {
+            (Some(Kind::Index), ForkKind::Main | ForkKind::Init) => {
+                index().map_or(Structure::Unknown, Structure::Index)
             }
-            // Looking at each tuple costs more than a checksum, and shows less.
-            Some(_) if subject.may_be_heap() && !fork.verifies_checksums() => Structure::Heap,
+            (Some(Kind::Sequence), ForkKind::Main | ForkKind::Init) => Structure::Sequence,
+            (None | Some(Kind::Index), _) => Structure::Unknown,
+            _ if !subject.may_be_heap() => Structure::Unknown,
+            (_, ForkKind::VisibilityMap) => Structure::VisibilityMap(None),
+            (_, ForkKind::Main) if deep.is_none() => {
+                Structure::Heap { checks_tuples: !fork.verifies_checksums() }
+            }
             _ => Structure::Unknown,
         };
-        Self { structure, zero_pages: 0 }
+        Self { structure, deep, zero_pages: Vec::new(), unread_pages: 0 }
     }
 
-    /// Adds what an index's pages say against each other, and returns the number of all-zero pages.
-    pub fn finish(&self, fork: &Fork, findings: &mut Findings) -> u64 {
-        if let Structure::Index(index) = &self.structure {
-            index.finish(fork, findings);
+    /// Adds the faults that are already certain to `findings`.
+    pub fn finish(self, fork: &Fork, findings: &mut Findings) -> (ForkSummary, Option<D>) {
+        let Self { structure, deep, zero_pages, unread_pages } = self;
+        let (mut last_all_visible, mut outcome) = (None, None);
+        match structure {
+            Structure::Index(index) => {
+                let (stats, structure) = *index;
+                if let Some(stats) = stats {
+                    stats.finish(fork, findings);
+                }
+                outcome = Some(structure.finish(fork, &zero_pages, findings));
+            }
+            Structure::Sequence if findings.problems.is_empty() => {
+                let problem = match zero_pages.first() {
+                    _ if fork.block_count() == 0 => Some(
+                        fork.problem(None, "the file is empty, but a sequence always has a page")
+                            .of_kind(ProblemKind::FileLength),
+                    ),
+                    Some(Range { start: 0, .. }) => {
+                        Some(fork.problem(0, "the sequence's page is all zeros"))
+                    }
+                    _ => None,
+                };
+                match problem {
+                    Some(_) if fork.may_have_changed() => {
+                        outcome = Some(StructureOutcome::Unsettled)
+                    }
+                    Some(problem) => findings.problems.push(problem),
+                    None => {}
+                }
+            }
+            Structure::VisibilityMap(last) => last_all_visible = last,
+            _ => {}
         }
-        self.zero_pages
+        let outcome = outcome.filter(|it| !matches!(it, StructureOutcome::Sound)).map(Box::new);
+        let has_unread_pages = unread_pages > 0;
+        (ForkSummary { zero_pages, has_unread_pages, last_all_visible, outcome }, deep)
+    }
+
+    fn add_zero_pages(&mut self, blocks: Range<BlockNumber>) {
+        match self.zero_pages.last_mut() {
+            Some(last) if last.end == blocks.start => last.end = blocks.end,
+            _ => self.zero_pages.push(blocks),
+        }
     }
 }
 
-impl Fold for VerifyFold {
-    type Error = BoxError;
+/// The fault of a page, from whichever fold has found it.
+pub(super) struct PageFault(ProblemKind, String);
+
+impl PageFault {
+    #[cold]
+    fn invalid(error: impl fmt::Display) -> Self {
+        Self(ProblemKind::InvalidPage, error.to_string())
+    }
+}
+
+impl fmt::Display for PageFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl<D: Fold> VerifyFold<D> {
+    #[inline]
+    fn check(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageFault> {
+        match &mut self.structure {
+            Structure::Heap { checks_tuples } => {
+                let heap = HeapPage::parse(page).map_err(PageFault::invalid)?;
+                if *checks_tuples {
+                    heap.tuples().try_for_each(|it| it.map(drop)).map_err(PageFault::invalid)?;
+                }
+            }
+            Structure::Sequence if block == 0 && !page.is_new() => {
+                check_sequence(page).map_err(PageFault::invalid)?;
+            }
+            Structure::VisibilityMap(last) => {
+                *last = all_visible_blocks(block, page).next_back().or(*last);
+            }
+            Structure::Index(index) => {
+                let (stats, structure) = &mut **index;
+                structure.add(block, page).map_err(PageFault::invalid)?;
+                if let Some(stats) = stats {
+                    stats.add(block, page).map_err(PageFault::invalid)?;
+                }
+            }
+            Structure::Unknown | Structure::Sequence => {}
+        }
+        let added = self.deep.as_mut().map_or(Ok(()), |deep| deep.add(block, page));
+        added.map_err(|error| PageFault(D::problem_kind(&error), error.to_string()))
+    }
+}
+
+impl<D: Fold> Fold for VerifyFold<D> {
+    type Error = PageFault;
 
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), BoxError> {
-        match &mut self.structure {
-            Structure::Unknown => {}
-            Structure::Heap => HeapPage::parse(page)?.tuples().try_for_each(|it| it.map(drop))?,
-            Structure::Index(fold) => fold.add(block, page)?,
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageFault> {
+        self.check(block, page).inspect_err(|_| self.unread_pages -= 1)?;
+        if page.is_new() {
+            self.add_zero_pages(block..block + 1);
         }
-        self.zero_pages += u64::from(page.is_new());
         Ok(())
     }
 
     fn skip(&mut self, block: BlockNumber) {
-        if let Structure::Index(fold) = &mut self.structure {
-            fold.skip(block);
+        self.unread_pages += 1;
+        if let Structure::Index(index) = &mut self.structure {
+            index.0.iter_mut().for_each(|stats| stats.skip(block));
+            index.1.skip(block);
         }
+        self.deep.iter_mut().for_each(|deep| deep.skip(block));
     }
 
     fn merge(&mut self, next: Self) {
-        self.zero_pages += next.zero_pages;
-        if let (Structure::Index(fold), Structure::Index(next)) =
-            (&mut self.structure, next.structure)
-        {
-            fold.merge(next);
+        self.unread_pages += next.unread_pages;
+        next.zero_pages.into_iter().for_each(|blocks| self.add_zero_pages(blocks));
+        match (&mut self.structure, next.structure) {
+            (Structure::Index(index), Structure::Index(next)) => {
+                let (next_stats, next_structure) = *next;
+                if let Some((stats, next)) = index.0.as_mut().zip(next_stats) {
+                    stats.merge(next);
+                }
+                index.1.merge(next_structure);
+            }
+            (Structure::VisibilityMap(last), Structure::VisibilityMap(next)) => {
+                *last = next.or(*last);
+            }
+            _ => {}
         }
+        if let Some((deep, next)) = self.deep.as_mut().zip(next.deep) {
+            deep.merge(next);
+        }
+    }
+
+    fn problem_kind(fault: &PageFault) -> ProblemKind {
+        fault.0
     }
 }

@@ -1,19 +1,30 @@
 //! `verify`.
+//!
+//! One pass reads every fork (`fold.rs`). A deep check reads each table before its indexes, and adds
+//! its own folds to that pass (`deep/`). A sound cluster needs nothing more. A fork is read again only
+//! to name the blocks of a fault that the first pass has noticed.
 
+mod deep;
 mod fold;
+mod lost_pages;
+mod manifest;
+mod passes;
+mod recovery;
+mod targets;
+mod verdict;
 
-use std::collections::{HashMap, HashSet};
-use std::io;
 use std::sync::Arc;
 
-use datadir::{Columns, DataDir, Entry, Persistence, StoredRelation};
-use pagefile::{Findings, Fork, ForkKind, MajorVersion, Problem, ProblemKind};
+use datadir::{Columns, DataDir};
+use pagefile::Relation;
 
-use self::fold::VerifyFold;
+use self::passes::Verifier;
+pub use self::verdict::{CheckStatus, Checks, Omission, OmittedCheck};
 use crate::input::Source;
-use crate::selection::Selected;
-use crate::survey::{Survey, Target, Task, Wanted};
-use crate::{Error, Job, Report, Status, Subject, WarningKind};
+use crate::survey::{Survey, Target, Wanted};
+use crate::{Error, Job, Report, WarningKind};
+
+const NOT_REQUESTED: &str = "not requested";
 
 /// What [`Job::verify`] read of one relation, damaged or not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,8 +40,44 @@ pub struct Verified {
     pub doubts: u64,
 }
 
+/// The settings of [`Job::verify_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct VerifyOptions {
+    deep: bool,
+}
+
+impl VerifyOptions {
+    /// The checks of [`Job::verify`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to look at every tuple as well: the order of keys, each index against its table, and
+    /// the headers and HOT chains of rows. The table of a selected index is then read too.
+    pub fn deep(mut self, deep: bool) -> Self {
+        self.deep = deep;
+        self
+    }
+}
+
+/// The result of [`Job::verify_with`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Verification {
+    /// A row for each relation, with its problems.
+    pub report: Report<Verified>,
+    /// Which checks were made, and how they ended.
+    pub checks: Checks,
+    /// The relations that were read, but that some check could not cover.
+    pub omissions: Vec<Omission>,
+    /// The blocks that were checked, including those of files that have no row.
+    pub blocks: u64,
+}
+
 impl Job<'_> {
-    /// Checks the headers and checksums of every fork.
+    /// Checks the headers and checksums of every fork, the structure of every index, and the files of a
+    /// backup against its manifest.
     ///
     /// Unless patterns are included, it checks the files that no catalog names as well, so a damaged
     /// catalog hides nothing. Of those, only the damaged ones have a row.
@@ -38,136 +85,94 @@ impl Job<'_> {
     /// # Errors
     /// As for [any job](Job), but it does without a list of databases.
     pub fn verify(&self) -> Result<Report<Verified>, Error> {
-        let mut survey = Survey::empty(self);
+        Ok(self.verify_with(&VerifyOptions::new())?.report)
+    }
+
+    /// Like [`verify`](Self::verify), with options, and with a list of what was and was not checked.
+    ///
+    /// ```
+    /// use pgscan::{CheckStatus, Input, Job, VerifyOptions};
+    ///
+    /// # let (copy, _) = testkit::cluster_fixtures::unpack(18);
+    /// # let path = &copy.path;
+    /// let input = Input::open(path)?;
+    /// let found = Job::new(&input).verify_with(&VerifyOptions::new().deep(true))?;
+    /// assert!(!found.report.found_damage());
+    /// assert_eq!(found.checks.deep, CheckStatus::Passed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`verify`](Self::verify).
+    pub fn verify_with(&self, options: &VerifyOptions) -> Result<Verification, Error> {
         match &self.input.source {
-            Source::File(file) => {
-                survey.add_file(self, file, Wanted::All)?;
-                survey.targets[0].side_forks.extend(file.side_forks().map(Arc::new));
-            }
-            Source::Cluster(dir) => self.add_cluster(dir, &mut survey)?,
+            Source::File(file) => self.verify_file(file, options),
+            Source::Cluster(dir) => self.verify_cluster(dir, options),
         }
-        let first = survey.targets.iter().flat_map(Target::forks).next();
+    }
+
+    fn verify_file(&self, file: &Relation, options: &VerifyOptions) -> Result<Verification, Error> {
+        let mut survey = Survey::empty(self);
+        survey.add_file(self, file, Wanted::All)?;
+        survey.targets[0].side_forks.extend(file.side_forks().map(Arc::new));
+        let mut verifier = Verifier::new(self, survey);
+        verifier.read_all(None)?;
+        let why_not_deep =
+            if options.deep { "a single file has no catalogs" } else { NOT_REQUESTED };
+        let absent = CheckStatus::of(false, Some("a single file has none"));
+        let checks = verifier.checks(absent.clone(), absent, Some(why_not_deep));
+        Ok(verifier.conclude(checks))
+    }
+
+    fn verify_cluster(
+        &self,
+        dir: &DataDir,
+        options: &VerifyOptions,
+    ) -> Result<Verification, Error> {
+        // From here on, all that is read counts towards the checksums of the manifest.
+        let file_check = dir.manifests().start_check();
+        let job = self.clone().scan_options(file_check.scan_options(&self.scan));
+        let read = |trusts_replay: bool| {
+            let mut survey = Survey::empty(&job);
+            let columns = if options.deep { Columns::All } else { Columns::None };
+            let scope = job.add_cluster(dir, columns, &mut survey)?;
+            if !trusts_replay {
+                recovery::distrust_replay(&mut survey);
+            }
+            let mut verifier = Verifier::new(&job, survey);
+            verifier.read_all(options.deep.then_some(dir))?;
+            Ok::<_, Error>((verifier, scope))
+        };
+        let (mut verifier, mut scope) = read(true)?;
+        if verifier.is_wal_too_short() && verifier.has_found_damage() {
+            drop(verifier);
+            (verifier, scope) = read(false)?;
+        }
+        // The other checks are judged before the manifest adds its problems.
+        let (wal, why_not_deep) =
+            (verifier.judge_wal(dir), (!options.deep).then_some(NOT_REQUESTED));
+        let mut checks = verifier.checks(CheckStatus::Passed, wal, why_not_deep);
+        let manifest = verifier.finish_manifest(dir, file_check, &scope)?;
+        if checks.manifest == CheckStatus::Passed {
+            checks.manifest = manifest;
+        }
+        Ok(verifier.conclude(checks))
+    }
+}
+
+impl Verifier<'_> {
+    /// Makes all passes over the pages. The check is a deep one if it is given the cluster.
+    fn read_all(&mut self, deep: Option<&DataDir>) -> Result<(), Error> {
+        let first = self.survey.targets.iter().flat_map(Target::forks).next();
         if first.is_some_and(|fork| !fork.verifies_checksums()) {
             let warning = "checksums are off, so some corruption cannot be detected";
-            survey.report.warn(WarningKind::ChecksumsOff, warning);
+            self.survey.report.warn(WarningKind::ChecksumsOff, warning);
         }
-        let mut zero_pages = vec![0; survey.targets.len()];
-        for (position, pages) in survey.scan(self, &VerifyTask(self.input.version()), |_| true)? {
-            zero_pages[position] += pages;
+        match deep {
+            Some(dir) => self.read_deeply(dir)?,
+            None => self.read_plainly(&Vec::from_iter(0..self.survey.targets.len()))?,
         }
-        Ok(survey.finish_with(|position, target| {
-            target.fork.is_ok().then(|| Verified {
-                forks: target.forks().count() as u32,
-                blocks: target.forks().map(|fork| u64::from(fork.block_count())).sum(),
-                zero_pages: zero_pages[position],
-                doubts: target.findings.doubts.count(),
-            })
-        }))
-    }
-
-    /// Adds the selected relations and the files that no catalog names, with all their forks.
-    fn add_cluster(&self, dir: &DataDir, survey: &mut Survey<Verified>) -> Result<(), Error> {
-        let other_paths = (!self.selection.has_patterns()).then(HashSet::new);
-        let selected = Selected { other_paths, ..Selected::default() };
-        let mut selected = self.selection.resolve(dir, Columns::None, &self.scan, selected)?;
-        let unnamed = unnamed(dir, &mut selected, survey);
-        survey.add_selected(dir, selected, Wanted::All);
-
-        for target in &mut survey.targets {
-            // A backup has the initialization fork of an unlogged relation, and no other.
-            let has_files = |it: &&Arc<Entry>| it.persistence != Persistence::Temporary;
-            if let Some(reason) = target.subject.why_opaque() {
-                target.skip(reason);
-            } else if let Some(entry) = target.subject.entry().filter(has_files).cloned() {
-                for kind in entry.side_forks() {
-                    add_fork(dir, target, kind, dir.fork(&entry, kind));
-                }
-            }
-        }
-        for (subject, stored) in unnamed {
-            let mut target = Target::new(subject, Err(Status::skipped("it has no files".into())));
-            for kind in [ForkKind::Main].into_iter().chain(stored.side_forks()) {
-                match dir.stored_fork(&stored, kind) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    fork => add_fork(dir, &mut target, kind, fork),
-                }
-            }
-            // Without a main fork, the first one that exists takes its place.
-            if !target.side_forks.is_empty() {
-                let first = target.side_forks.remove(0);
-                (target.size, target.fork) = (first.size(), Ok(first));
-            }
-            survey.targets.push(Target { is_hidden_if_sound: true, ..target });
-        }
-        Ok(())
-    }
-}
-
-struct VerifyTask(MajorVersion);
-
-impl Task for VerifyTask {
-    type Fold = VerifyFold;
-    /// The number of pages that are all zeros.
-    type Figures = u64;
-
-    fn plan(&self, _: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-        Ok(Arc::clone(fork))
-    }
-
-    fn fold(&self, subject: &Subject, fork: &Fork) -> VerifyFold {
-        VerifyFold::new(subject, fork, self.0)
-    }
-
-    fn finish(
-        &self,
-        _: &Subject,
-        fork: &Fork,
-        fold: VerifyFold,
-        findings: &mut Findings,
-    ) -> Option<u64> {
-        Some(fold.finish(fork, findings))
-    }
-}
-
-/// The files of the selected databases that no catalog names.
-fn unnamed(
-    dir: &DataDir,
-    selected: &mut Selected,
-    survey: &mut Survey<Verified>,
-) -> Vec<(Subject, StoredRelation)> {
-    let Some(other_paths) = selected.other_paths.take() else { return Vec::new() };
-    let paths = selected.entries.iter().filter_map(|entry| entry.path.as_ref());
-    let named: HashSet<_> = paths.chain(&other_paths).map(|path| path.as_os_str()).collect();
-    let databases: HashMap<_, _> =
-        selected.databases.iter().map(|visit| (visit.database.oid, &visit.database)).collect();
-    let (stored, unlisted) = dir.stored_relations();
-    for problem in unlisted.listed() {
-        survey.report.warn(WarningKind::Damage(problem.kind), format!("cannot list {problem}"));
-    }
-    let describe = |stored: StoredRelation| {
-        let database = stored.database.and_then(|oid| databases.get(&oid)).map(|it| Arc::clone(it));
-        let is_wanted = database.as_ref().map_or(!selected.is_narrowed, |it| !it.is_half_dropped);
-        let path = stored.path.clone();
-        let subject = Subject::File { path, database, kind: None, access_method: None };
-        is_wanted.then_some((subject, stored))
-    };
-    stored
-        .into_iter()
-        .filter(|it| !named.contains(it.path.as_os_str()))
-        .filter_map(describe)
-        .collect()
-}
-
-/// Adds a fork to the target, or the reason why it cannot be opened to the target's findings.
-fn add_fork(dir: &DataDir, target: &mut Target, kind: ForkKind, fork: io::Result<Fork>) {
-    match fork {
-        Ok(fork) => target.side_forks.push(Arc::new(fork)),
-        Err(error) => {
-            let main = dir.files().full_path(target.subject.path().unwrap_or("".as_ref()));
-            let mut problem = Problem::of_file(kind.path(&main), &error);
-            (problem.fork, problem.kind) = (kind, ProblemKind::of_io(&error));
-            let is_gone = problem.kind == ProblemKind::Missing;
-            target.findings.push(problem, is_gone && !dir.cluster().consistent);
-        }
+        self.search_suspects()?;
+        self.find_lost_pages()
     }
 }

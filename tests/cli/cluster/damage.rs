@@ -36,7 +36,7 @@ fn verify_names_the_fork_and_block_of_each_fault() {
     ]);
     assert_eq!((run.status, found.collect()), (1, expected));
     run.assert_says("shop.public.takings").assert_says("the file is missing").assert_says("999999");
-    assert!(pgscan("verify", shop.root(), &[]).stdout.ends_with("4 damaged, with 4 problems.\n"));
+    assert!(pgscan("verify", shop.root(), &[]).stdout.contains("4 damaged, with 4 problems."));
     assert_eq!(shop.json("verify", &["ledger"]).status, 0);
     assert_eq!(shop.json("verify", &["-d", "postgres"]).status, 0);
 }

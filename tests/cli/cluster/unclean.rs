@@ -79,7 +79,7 @@ fn what_was_not_yet_written_is_skipped() {
     assert_eq!(run.named("ledger")["status"], "skipped");
 
     fs::remove_file(shop.root().join("backup_label")).unwrap();
-    assert_eq!(shop.json("verify", &[]).damaged().len(), 4);
+    assert_eq!(shop.json("verify", &[]).damaged().len(), 6);
 }
 
 #[test]

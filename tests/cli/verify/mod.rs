@@ -1,1 +1,164 @@
-//! What `verify` finds in damaged fixtures, and what it says that it checked.
+//! What `verify` finds and says, on the fixtures. The live suite has the server's tools judge it.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::cluster::{Shop, as_json, pgscan};
+use crate::support::{BLOCK, Run, succeeds, unprivileged, writable};
+
+fn statuses(run: &Run) -> [String; 3] {
+    let checks = &run.json()["checks"];
+    ["page_checksums", "structure", "deep"]
+        .map(|it| checks[it]["result"].as_str().unwrap().to_owned())
+}
+
+/// The name, kind, block and message of each problem.
+fn problems(run: &Run) -> Vec<Value> {
+    let of_row = |row: Value| {
+        let problem = |it: &Value| json!([row["name"], it["kind"], it["block"], it["message"]]);
+        row["problems"].as_array().unwrap().iter().map(problem).collect::<Vec<_>>()
+    };
+    run.damaged().into_iter().flat_map(of_row).collect()
+}
+
+/// Changes a page, and gives it the right checksum.
+fn edit(shop: &Shop, name: &str, block: u32, change: impl FnOnce(&mut [u8])) {
+    let mut bytes = fs::read(shop.file(name)).unwrap();
+    let page = &mut bytes[block as usize * BLOCK as usize..][..BLOCK as usize];
+    change(page);
+    let checksum = pagefile::checksum(page, block);
+    page[8..10].copy_from_slice(&checksum.to_le_bytes());
+    shop.patch(name, block.into(), 0, page);
+}
+
+/// Flips the lowest bit of the key of the first entry in the first leaf of `orders_pkey`.
+fn change_first_key(shop: &Shop) {
+    edit(shop, "orders_pkey", 1, |page| {
+        let entry = usize::from(u16::from_le_bytes([page[28], page[29]]) & 0x7FFF);
+        page[entry + 8] ^= 1;
+    });
+}
+
+#[test]
+fn every_version_passes_the_deep_check() {
+    for major in testkit::MAJORS {
+        let run = Shop::new(major).json("verify", &["--deep"]);
+        assert_eq!((run.status, problems(&run)), (0, vec![]), "{major}");
+        assert_eq!(statuses(&run)[1..], ["passed", "passed"], "{major}");
+    }
+}
+
+#[test]
+fn the_last_line_says_what_was_checked() {
+    let shop = Shop::new(18);
+    let last_line = |args: &[&str]| {
+        pgscan("verify", shop.root(), args).stdout.lines().last().unwrap().to_owned()
+    };
+    assert_eq!(
+        last_line(&["shop.public.events"]),
+        "Result: no damage found. Passed: page checksums, structure. Not checked: manifest (the copy \
+         has no manifest), WAL (the copy needs none), deep (not requested)."
+    );
+    let line = last_line(&["shop.public.events", "--deep", "--checksums=off"]);
+    assert!(line.contains("Passed: structure, deep. "), "{line}");
+    assert!(line.contains("page checksums (checksums are off)"), "{line}");
+    let line = last_line(&["shop.public.orders", "--deep"]);
+    assert!(line.contains("deep (only in part for 3 relations)"), "{line}");
+
+    // A page with a wrong checksum hides whatever else is wrong with it.
+    shop.patch("orders_pkey", 1, 4000, b"noise");
+    let run = shop.json("verify", &["shop.public.orders", "--deep"]);
+    assert_eq!(statuses(&run), ["failed", "not_checked", "not_checked"]);
+}
+
+#[test]
+fn what_a_check_cannot_cover_is_listed() {
+    let run = Shop::new(18).json("verify", &["shop.public.*", "--deep"]);
+    let omissions = run.json()["omissions"].take();
+    let omitted: Vec<_> =
+        omissions.as_array().unwrap().iter().map(|it| json!([it["name"], it["check"]])).collect();
+    let expected = [
+        ["customers_bloom", "structure"],
+        ["customers_home", "key_values"],
+        ["customers_near", "key_values"],
+        ["customers_range", "index_entries"],
+        ["customers_tags", "index_entries"],
+        ["orders_by_hash", "key_values"],
+        ["orders_invalid", "structure"],
+        ["orders_open", "index_entries"],
+    ];
+    assert_eq!(json!(omitted), json!(expected));
+}
+
+#[test]
+fn a_changed_key_is_found_from_the_index_alone() {
+    let shop = Shop::new(18);
+    change_first_key(&shop);
+    assert_eq!(shop.json("verify", &["shop.public.orders_pkey"]).status, 0);
+    let run = shop.json("verify", &["shop.public.orders_pkey", "--deep"]);
+    let message = "item 2 leads to the row at (0,1), which has a different key";
+    assert_eq!(problems(&run), [json!(["orders_pkey", "index_entries", 1, message])]);
+    assert_eq!((run.status, run.rows().len()), (1, 1));
+    assert_eq!(statuses(&run), ["passed", "passed", "failed"]);
+}
+
+#[test]
+fn a_compressed_archive_gives_the_same_problems() {
+    let shop = Shop::new(18);
+    change_first_key(&shop);
+    shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
+    shop.patch("customers_home", 1, 0, &[0; BLOCK as usize]);
+    let archive = shop.copied.home().join("copy.tar.gz");
+    assert!(succeeds(
+        Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(shop.root()).arg(".")
+    ));
+    let unpacked = problems(&shop.json("verify", &["--deep"]));
+    for name in ["orders_pkey", "orders_customer", "customers_home"] {
+        assert!(unpacked.iter().any(|it| it[0] == name), "{name}: {unpacked:?}");
+    }
+    assert_eq!(problems(&as_json("verify", &archive, &["--deep"])), unpacked);
+}
+
+#[test]
+fn disagreement_in_a_running_servers_copy_is_not_verified() {
+    let shop = Shop::new(18);
+    change_first_key(&shop);
+    shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
+    fs::write(shop.root().join("backup_label"), "START WAL LOCATION: 0/1000028 (file 0)\n")
+        .unwrap();
+    let run = shop.json("verify", &["shop.public.orders", "--deep"]);
+    assert_eq!(run.status, 0, "{}", run.stderr);
+    assert_eq!(statuses(&run), ["passed", "not_checked", "not_checked"]);
+}
+
+#[test]
+fn a_single_file_has_its_structure_checked() {
+    let shop = Shop::new(18);
+    shop.patch("orders_pkey", 1, 0, &[0; BLOCK as usize]);
+    let run = as_json("verify", &shop.file("orders_pkey"), &["--deep"]);
+    assert_eq!((run.status, &problems(&run)[0][2]), (1, &json!(1)));
+    assert_eq!(statuses(&run), ["passed", "failed", "not_checked"]);
+}
+
+#[test]
+fn a_table_that_is_shorter_than_relpages_gets_a_warning_from_any_command() {
+    let shop = Shop::new(18);
+    writable(&shop.file("orders")).set_len(10 * BLOCK).unwrap();
+    shop.json("table", &["shop.public.orders"]).assert_says("it has 10 blocks, but pg_class says");
+    let run = shop.json("verify", &["shop.public.orders"]);
+    assert_eq!(run.assert_says("the table has lost its end").status, 1);
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_is_damage() {
+    let shop = Shop::new(18);
+    let mut command = unprivileged(shop.copied.home(), "");
+    let folder = shop.file("orders").parent().unwrap().to_owned();
+    let chmod = |mode| assert!(succeeds(Command::new("chmod").arg(mode).arg(&folder)));
+    chmod("111");
+    let run = Run::of(command.arg("verify").arg(shop.root()));
+    chmod("755");
+    assert_eq!(run.assert_says("the folder cannot be listed").status, 1);
+}

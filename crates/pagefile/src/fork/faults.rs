@@ -5,7 +5,7 @@ use std::{fmt, io};
 use readstream::{Cause, Storage};
 
 use super::segment_path;
-use crate::{BlockNumber, Findings, Fork, PageError, Problem, ProblemKind};
+use crate::{BlockNumber, Findings, Fork, Lsn, PageError, Problem, ProblemKind};
 
 impl Fork {
     /// Describes a fault in one of its blocks or, with `None`, in the whole. Its kind is
@@ -18,6 +18,12 @@ impl Fork {
         let (block, message) = (block.into(), message.to_string());
         let path = self.path(block.unwrap_or(0).into());
         Problem { path, fork: self.kind, block, message, kind: ProblemKind::InvalidPage }
+    }
+
+    /// The same fork, as one that a server may have been writing to while it was copied.
+    #[doc(hidden)]
+    pub fn of_running_server(&self) -> Self {
+        Self { checks: self.checks.changing(Lsn(0), Some(Lsn(u64::MAX))), ..self.clone() }
     }
 
     pub(super) fn segment_problem(

@@ -70,11 +70,12 @@ pub enum Command {
     #[command(after_help = examples_and_status(&["list /backup/pgdata 'order*'"]))]
     List(Relations),
 
-    /// Damaged pages in every fork, as pg_checksums --check finds them
+    /// Find damage, as pg_verifybackup, pg_checksums and pg_amcheck do
     #[command(after_help = examples_and_status(&[
+        "verify /backup/pgdata --deep",
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
-    Verify(Relations),
+    Verify(verify::VerifyArgs),
 
     /// One page, decoded as pageinspect does it
     #[command(after_help = examples_and_status(&[
@@ -136,7 +137,7 @@ impl Command {
             Self::Table(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::List(args) => Run::of(args).show(|job| job.list()),
-            Self::Verify(args) => Run::of(args).show(|job| job.verify()),
+            Self::Verify(args) => args.run(),
             Self::Page(args) => args.run(),
             Self::Scan(args) => args.run(),
             Self::Lookup(args) => args.run(),

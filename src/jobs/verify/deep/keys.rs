@@ -1,0 +1,178 @@
+//! One hash for the key of a row and for the key of its index entry.
+//!
+//! A B-tree stores a plain column's own bytes. Only the length header and the compression can differ,
+//! so both are removed before hashing, as amcheck's `bt_normalize_tuple` does. This needs no knowledge
+//! of the type or its order.
+
+use btree_stats::AccessMethod;
+use btree_stats::check::{Datum, decompress, hash};
+use datadir::Index;
+use heapscan::HeapTuple;
+use pagefile::{Column, IndexDescriptor, Oid, Value};
+
+const NAME_TYPE: Oid = 19;
+const CSTRING_TYPE: Oid = 2275;
+/// The first byte of a value that lies in the TOAST table.
+const TOAST_POINTER: u8 = 0x01;
+
+/// The hash of a NULL, and of a key that is not compared.
+const NO_KEY: u64 = 0;
+
+/// How the entries of an index are matched with rows.
+pub(super) enum IndexKeys {
+    /// Some rows need no entry, and it is not known which.
+    NotCompared,
+    /// Every row has an entry. These columns of the index are copies of these columns of the table.
+    Columns(Vec<(usize, usize)>),
+    /// A row has an entry unless this column is NULL. That is the rule of a hash index.
+    UnlessNull(usize),
+}
+
+impl IndexKeys {
+    /// Notes in `table` the columns that it needs. The error says why it cannot be compared.
+    pub fn new(
+        method: AccessMethod,
+        index: &Index,
+        columns: &[Column],
+        table: &mut TableKeys,
+    ) -> Result<Self, &'static str> {
+        // An expression has the number 0.
+        let source = |&number: &i16| {
+            usize::try_from(number).ok()?.checked_sub(1).filter(|&it| it < columns.len())
+        };
+        let mut sources = index.table_columns.iter().map(source);
+        match method {
+            AccessMethod::Gin => Err("the entries of GIN indexes are not read"),
+            AccessMethod::Brin => Err("a BRIN index has no entries for single rows"),
+            _ if index.descriptor.partial => Err("the index is partial"),
+            AccessMethod::Hash => {
+                let column = sources.next().flatten();
+                let column = column.ok_or("its expression can be NULL, and then has no entry")?;
+                table.require(columns, column, Need::Nullness);
+                Ok(Self::UnlessNull(column))
+            }
+            AccessMethod::Btree => {
+                let pairs = index.descriptor.columns.iter().zip(sources).enumerate();
+                let copies = pairs.filter_map(|(number, (stored, source))| {
+                    let (source, original) = source.map(|it| (it, &columns[it]))?;
+                    let need = match (original.type_oid, stored.type_oid) {
+                        (NAME_TYPE, CSTRING_TYPE) => Need::Name,
+                        (NAME_TYPE, _) => return None,
+                        (original, stored) if original == stored => Need::Value,
+                        _ => return None,
+                    };
+                    table.require(columns, source, need);
+                    Some((number, source))
+                });
+                Ok(Self::Columns(copies.collect()))
+            }
+            _ => Ok(Self::Columns(Vec::new())),
+        }
+    }
+
+    /// Why the keys of entries are not compared in full, if the entries are matched with rows at all.
+    pub fn why_incomplete(
+        &self,
+        method: AccessMethod,
+        index: &IndexDescriptor,
+    ) -> Option<&'static str> {
+        match self {
+            Self::NotCompared => None,
+            _ if method != AccessMethod::Btree => Some("only a B-tree stores the row's own values"),
+            _ if index.columns.is_empty() => Some("the catalogs lack its columns"),
+            Self::Columns(pairs) if pairs.len() == index.columns.len() => None,
+            _ => Some("a key is an expression, or is not stored as in the table"),
+        }
+    }
+
+    /// The key of a row's entry, or `None` if the row is left out. `columns` are from
+    /// [`TableKeys::hash_columns`], and `None` if that has failed.
+    #[inline]
+    pub fn of_row(&self, columns: Option<&[u64]>) -> Option<u64> {
+        match (self, columns) {
+            (Self::Columns(pairs), Some(columns)) => {
+                Some(combine(pairs.iter().map(|&(_, source)| columns[source])))
+            }
+            (Self::Columns(_), None) => Some(NO_KEY),
+            (Self::UnlessNull(column), Some(columns)) if columns[*column] != NO_KEY => Some(NO_KEY),
+            _ => None,
+        }
+    }
+
+    /// The key of an entry that leads to a row whose columns were hashed, and the key of one that
+    /// leads to any other live row. `None` leaves the entry out.
+    #[inline]
+    pub fn of_entry(&self, values: &[Datum<'_>]) -> [Option<u64>; 2] {
+        match self {
+            Self::Columns(pairs) => {
+                let value = |number: usize| values.get(number)?.as_deref().map(hash);
+                let key = combine(pairs.iter().map(|&(number, _)| value(number).unwrap_or(NO_KEY)));
+                [Some(key), Some(NO_KEY)]
+            }
+            Self::UnlessNull(_) => [Some(NO_KEY), None],
+            Self::NotCompared => [None, None],
+        }
+    }
+}
+
+#[inline]
+fn combine(columns: impl Iterator<Item = u64>) -> u64 {
+    columns.reduce(|key, column| hash((key, column))).unwrap_or(NO_KEY)
+}
+
+/// What the indexes need of a column, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Nothing,
+    Nullness,
+    Value,
+    /// The table pads a `name` to 64 bytes, and a B-tree stores it as a C string.
+    Name,
+}
+
+/// A table's columns, up to the last that an index needs.
+#[derive(Default)]
+pub(super) struct TableKeys {
+    columns: Vec<Column>,
+    needs: Vec<Need>,
+}
+
+impl TableKeys {
+    fn require(&mut self, columns: &[Column], number: usize, need: Need) {
+        if number >= self.columns.len() {
+            self.columns = columns[..=number].to_vec();
+            self.needs.resize(number + 1, Need::Nothing);
+        }
+        self.needs[number] = self.needs[number].max(need);
+    }
+
+    /// Fills `hashes` with one for each column. Returns `None` if the tuple does not hold all needed
+    /// values: one lies in the TOAST table, or is the default of a column that was added later.
+    #[inline]
+    pub fn hash_columns<'h>(
+        &self,
+        tuple: HeapTuple<'_>,
+        hashes: &'h mut Vec<u64>,
+    ) -> Option<&'h [u64]> {
+        hashes.clear();
+        for (value, need) in tuple.values(&self.columns).zip(&self.needs) {
+            hashes.push(match (value.ok()?, need) {
+                (None, _) | (_, Need::Nothing) => NO_KEY,
+                (Some(_), Need::Nullness) => !NO_KEY,
+                (Some(value), Need::Value) => hash_value(value)?,
+                (Some(value), Need::Name) => hash(value.raw().split(|&byte| byte == 0).next()?),
+            });
+        }
+        (hashes.len() == self.needs.len()).then_some(hashes)
+    }
+}
+
+#[inline]
+fn hash_value(value: Value<'_>) -> Option<u64> {
+    match (value.contents(), value.raw()) {
+        (Some(contents), _) => Some(hash(contents)),
+        (None, [TOAST_POINTER, ..]) => None,
+        // A value that does not decompress matches no entry.
+        (None, raw) => Some(hash(decompress(raw).as_deref().unwrap_or(raw))),
+    }
+}

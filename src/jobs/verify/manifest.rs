@@ -1,0 +1,112 @@
+//! Giving what the check of the manifest has found to the relations that it is about.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use datadir::{DataDir, FileCheck};
+use pagefile::{FileName, Problem, ProblemKind, Problems};
+
+use super::CheckStatus;
+use super::passes::Verifier;
+use crate::survey::Target;
+use crate::{Error, Status, WarningKind};
+
+const MAX_NAMED_FILES: usize = 3;
+
+/// Which of the listed files a job is about.
+pub(super) enum Scope {
+    All,
+    /// Those of its targets.
+    Targets,
+    /// All but those of the relations whose main forks begin with these files.
+    AllBut(HashSet<PathBuf>),
+}
+
+/// The first file of the main fork of the relation that a file belongs to.
+fn main_file(path: &Path) -> Option<PathBuf> {
+    Some(path.with_file_name(FileName::parse(path.file_name()?.to_str()?)?.main))
+}
+
+impl Verifier<'_> {
+    /// Ends the check, which has seen what the scans have read.
+    pub fn finish_manifest(
+        &mut self,
+        dir: &DataDir,
+        check: FileCheck<'_>,
+        scope: &Scope,
+    ) -> Result<CheckStatus, Error> {
+        let paths = self.survey.targets.iter().map(|target| target.subject.path());
+        let owners = || -> HashMap<&Path, usize> {
+            paths.clone().enumerate().filter_map(|(at, path)| Some((path?, at))).collect()
+        };
+        let checked = match scope {
+            Scope::All => check.finish(None, &self.job.scan)?,
+            Scope::Targets => {
+                let owners = owners();
+                let is_wanted =
+                    |it: &Path| main_file(it).is_some_and(|it| owners.contains_key(&*it));
+                check.finish(Some(&is_wanted), &self.job.scan)?
+            }
+            Scope::AllBut(excluded) => {
+                let is_wanted = |it: &Path| main_file(it).is_none_or(|it| !excluded.contains(&it));
+                check.finish(Some(&is_wanted), &self.job.scan)?
+            }
+        };
+        let status = CheckStatus::of(!checked.problems.is_empty(), checked.not_checked);
+
+        let owners = if checked.problems.is_empty() { HashMap::new() } else { owners() };
+        let (mut owned, mut by_folder) = (Vec::new(), BTreeMap::<_, (PathBuf, Problems)>::new());
+        for (path, mut problem) in checked.problems {
+            let path = path.unwrap_or_else(|| problem.path.clone());
+            let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
+            problem.fork = name.map_or(problem.fork, |name| name.fork);
+            match main_file(&path).and_then(|main| owners.get(&*main)) {
+                Some(&owner) => owned.push((owner, problem)),
+                // A lost folder is one row, and not one for each of its files.
+                None => {
+                    let folder = path.parent().filter(|it| it != &Path::new("")).unwrap_or(&path);
+                    let (shown, problems) = by_folder.entry(folder.to_owned()).or_default();
+                    *shown = if problems.is_empty() { &path } else { folder }.to_owned();
+                    problems.push(problem);
+                }
+            }
+        }
+        for (owner, problem) in owned {
+            let target = &mut self.survey.targets[owner];
+            if !has_problem(target, &problem) {
+                target.findings.problems.push(problem);
+            }
+        }
+        let rows =
+            by_folder.into_values().map(|(path, problems)| Target::damaged_file(path, problems));
+        self.survey.targets.extend(rows);
+        self.warn_of_unlisted(dir, &checked.unlisted);
+        Ok(status)
+    }
+
+    fn warn_of_unlisted(&mut self, dir: &DataDir, unlisted: &[PathBuf]) {
+        let root = dir.files().full_path(Path::new(""));
+        let name = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).display().to_string();
+        let mut names: Vec<_> = unlisted.iter().take(MAX_NAMED_FILES).map(name).collect();
+        if unlisted.len() > MAX_NAMED_FILES {
+            names.push(format!("and {} more", unlisted.len() - MAX_NAMED_FILES));
+        }
+        if !names.is_empty() {
+            let message = format!(
+                "the backup has files that its manifest does not list: {}",
+                names.join(", ")
+            );
+            self.survey.report.warn(WarningKind::Doubt(ProblemKind::Manifest), message);
+        }
+    }
+}
+
+/// Opening a fork already reports a listed file that is missing or short.
+fn has_problem(target: &Target, problem: &Problem) -> bool {
+    let of_file = match &target.fork {
+        Err(Status::Damaged(problems)) => problems.listed(),
+        _ => &[],
+    };
+    let mut known = of_file.iter().chain(target.findings.problems.listed());
+    known.any(|it| it.block.is_none() && it.path == problem.path && it.kind == problem.kind)
+}
