@@ -51,7 +51,7 @@ impl<'a> Entry<'a> {
         matches!(self, Self::Image { .. } | Self::Change { initializes: true, .. } | Self::Zero)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
         match *self {
@@ -68,11 +68,22 @@ impl<'a> Entry<'a> {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
                 // What redo needs of the main data is at its start, and is smaller than a page.
                 let main = &change.main[..change.main.len().min(u16::MAX.into())];
-                put(&[kind, change.rmgr, change.info, change.id, change.blocks.len() as u8]);
-                put(&change.lsn.0.to_le_bytes());
-                put(&change.xid.to_le_bytes());
-                put(&(main.len() as u16).to_le_bytes());
-                put(change.blocks);
+                // Most entries are of this kind, so the fixed fields are appended in one step.
+                let mut fixed = [0; 19];
+                fixed[..5].copy_from_slice(&[
+                    kind,
+                    change.rmgr,
+                    change.info,
+                    change.id,
+                    change.blocks.len() as u8,
+                ]);
+                fixed[5..13].copy_from_slice(&change.lsn.0.to_le_bytes());
+                fixed[13..17].copy_from_slice(&change.xid.to_le_bytes());
+                fixed[17..].copy_from_slice(&(main.len() as u16).to_le_bytes());
+                put(&fixed);
+                if !change.blocks.is_empty() {
+                    put(change.blocks);
+                }
                 put(main);
                 put(change.data);
             }

@@ -76,8 +76,12 @@ pub(crate) fn replay_within(
     limits: Limits,
 ) -> Result<Replayed, ReplayError> {
     let (control, plan) = (&cluster.control, Plan::new(&*files, cluster, wal)?);
-    let mut state =
-        State::new(control, plan.format, StoreBuilder::new(limits, options.most_threads()));
+    let mut state = State::new(
+        &*files,
+        control,
+        plan.format,
+        StoreBuilder::new(limits, options.most_threads()),
+    );
     let walked = walk(&plan, wal, options, |record, blocks, main| {
         state.add(record, blocks, main)?;
         let made_room = state.changes.store.make_room();

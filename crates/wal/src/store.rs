@@ -281,6 +281,20 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_full_disk_is_an_error_on_any_thread() {
+        for threads in [1, 2] {
+            let mut builder =
+                StoreBuilder::new(Limits { batch_bytes: 100, memory_bytes: 0 }, threads);
+            builder.shared.lock().unwrap().0.file =
+                File::options().write(true).open("/dev/full").ok();
+            builder.push(Key::new(0, 0), false, |bytes| bytes.extend([0; 100]));
+            let error = builder.make_room().and_then(|()| builder.finish()).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+        }
+    }
+
     /// The model is a list of entries for each block, which a replacing entry empties.
     #[test]
     fn each_block_gets_its_entries_in_order_from_memory_and_from_the_file() {

@@ -19,7 +19,7 @@ pub(crate) use self::pages::Redo;
 use self::paths::Folder;
 pub(crate) use self::paths::{Paths, RelationFile};
 use crate::record::DatabaseDir;
-use crate::state::{Slru, Storage, Transactions};
+use crate::state::{Slru, Storage, Transactions, prepared_xid};
 
 const CONTROL_FILE: &str = "global/pg_control";
 
@@ -48,11 +48,6 @@ fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
-}
-
-/// The transaction of a file in `pg_twophase`, without its epoch.
-fn prepared_xid(name: &str) -> Option<u32> {
-    u64::from_str_radix(name, 16).ok().map(|xid| xid as u32)
 }
 
 impl ReplayedFiles {
@@ -188,7 +183,8 @@ impl Files for ReplayedFiles {
             Folder::Database(dir) => DatabaseFiles::new(self, dir).find(name),
             Folder::Prepared => {
                 match prepared_xid(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
-                    Some(file) => file.clone().map(FileSpan::from_bytes).ok_or_else(not_found),
+                    Some(file) => Ok(FileSpan::from_bytes(file.clone())),
+                    None if self.transactions.supersedes_prepared(name) => Err(not_found()),
                     None => self.copy.find(path),
                 }
             }
@@ -222,10 +218,13 @@ impl Files for ReplayedFiles {
                 self.merge(directory, false, keep, created.map(|(oid, _)| oid.to_string()))
             }
             Folder::Prepared => {
-                let keep =
-                    |name: &str| !prepared_xid(name).is_some_and(|it| prepared.contains_key(&it));
-                let open = prepared.iter().filter(|(_, file)| file.is_some());
-                self.merge(directory, false, keep, open.map(|(&xid, _)| self.prepared_name(xid)))
+                let keep = |name: &str| !self.transactions.supersedes_prepared(name);
+                self.merge(
+                    directory,
+                    false,
+                    keep,
+                    prepared.keys().map(|&it| self.prepared_name(it)),
+                )
             }
             Folder::Other => self.copy.list(directory),
         }

@@ -187,7 +187,8 @@ impl FilePatch {
             }
             Entry::Write { at, bytes } => {
                 page.put(at.into(), bytes).map_err(io::Error::other)?;
-                progress
+                // The next multixact's offset can open a page before the record that creates it.
+                if at == 0 { Progress::Changed } else { progress }
             }
         })
     }

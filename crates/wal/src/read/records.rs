@@ -5,6 +5,7 @@
 
 use std::io::{self, Read};
 
+use crc_fast::{CrcAlgorithm, Digest};
 use pagefile::span::SpanReader;
 use pagefile::{Lsn, ScanOptions};
 
@@ -60,6 +61,7 @@ pub(crate) struct Reader<'a> {
     previous: Option<u64>,
     /// A record that spans pages, put together.
     joined: Vec<u8>,
+    crc: Digest,
 }
 
 impl<'a> Reader<'a> {
@@ -76,6 +78,7 @@ impl<'a> Reader<'a> {
             next: plan.start.0,
             previous: None,
             joined: Vec::new(),
+            crc: Digest::new(CrcAlgorithm::Crc32Iscsi),
         }
     }
 
@@ -127,8 +130,12 @@ impl<'a> Reader<'a> {
         let is_linked = self.previous.map_or(link < start, |previous| link == previous);
         ensure(is_linked, "a record does not link back to the one before it")?;
         // The CRC takes the header last, because a server fills that in last.
-        let crc = crc32c::crc32c_append(crc32c::crc32c(&bytes[HEADER_SIZE..]), &bytes[..CRC_AT]);
-        ensure(crc == bytes.u32_at(CRC_AT)?, "a record's CRC is wrong")?;
+        self.crc.update(&bytes[HEADER_SIZE..]);
+        self.crc.update(&bytes[..CRC_AT]);
+        ensure(
+            self.crc.finalize_reset() == bytes.u32_at(CRC_AT)?.into(),
+            "a record's CRC is wrong",
+        )?;
         let (info, rmgr) = (bytes[16] & 0xF0, bytes[17]);
         let is_known = rmgr <= rmgr::LAST_BUILT_IN || rmgr >= rmgr::FIRST_CUSTOM;
         ensure(is_known, "a record names an unknown resource manager")?;

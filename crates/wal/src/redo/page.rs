@@ -272,12 +272,12 @@ impl<'a> PageMut<'a> {
         let old_upper = self.upper;
         self.bytes.copy_within(old_upper..offset, upper);
         self.set_gap(self.lower, upper);
+        // Without branches, so that the loop is vectorized.
+        let (offset, distance) = (offset as u32, (upper as u32).wrapping_sub(old_upper as u32));
         for raw in self.pointers() {
-            let pointer = Pointer(u32::from_le_bytes(*raw));
-            if pointer.len() > 0 && pointer.offset() <= offset {
-                let moved = (pointer.offset() + upper).wrapping_sub(old_upper);
-                *raw = pointer.at(moved).0.to_le_bytes();
-            }
+            let bits = u32::from_le_bytes(*raw);
+            let moves = (bits >> 17 != 0) & (bits & Pointer::OFFSET_MASK <= offset);
+            *raw = bits.wrapping_add(if moves { distance } else { 0 }).to_le_bytes();
         }
     }
 

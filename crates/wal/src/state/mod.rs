@@ -5,12 +5,12 @@ mod slru;
 mod storage;
 mod transactions;
 
-use pagefile::{BlockNumber, ControlFile};
+use pagefile::{BlockNumber, ControlFile, Files};
 
 pub(crate) use self::history::{Changes, History};
 pub(crate) use self::slru::Slru;
 pub(crate) use self::storage::{Database, Relation, Storage};
-pub(crate) use self::transactions::Transactions;
+pub(crate) use self::transactions::{Transactions, prepared_xid};
 use crate::entry::Entry;
 use crate::fields::Result;
 use crate::format::{Format, rmgr};
@@ -32,11 +32,16 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(control: &ControlFile, format: &'static Format, store: StoreBuilder) -> Self {
+    pub fn new(
+        copy: &dyn Files,
+        control: &ControlFile,
+        format: &'static Format,
+        store: StoreBuilder,
+    ) -> Self {
         Self {
             format,
             storage: Storage::default(),
-            transactions: Transactions::new(control, format),
+            transactions: Transactions::new(copy, control, format),
             changes: Changes::new(store),
         }
     }

@@ -2,9 +2,11 @@
 //!
 //! The layouts are in `access/xact.h`, `access/clog.h` and `access/multixact.h`.
 
+use std::path::Path;
+
 use foldhash::HashMap;
-use pagefile::ControlFile;
 use pagefile::release::{MultixactLayout, Release};
+use pagefile::{ControlFile, Files};
 
 use super::{Changes, Slru, Storage};
 use crate::entry::Entry;
@@ -43,8 +45,10 @@ pub(crate) struct Transactions {
     pub statuses: Slru,
     pub offsets: Slru,
     pub members: Slru,
-    /// The file of each transaction that is prepared, or `None` if it has been finished since.
-    pub prepared: HashMap<u32, Option<Vec<u8>>>,
+    /// The file of each transaction that the WAL has prepared, and has not finished.
+    pub prepared: HashMap<u32, Vec<u8>>,
+    /// Whether the WAL has finished each transaction that has a file in the copy's `pg_twophase`.
+    copied_prepared: HashMap<u32, bool>,
     pub next_xid: u32,
     pub next_multi: u32,
     pub next_multi_offset: u64,
@@ -58,13 +62,21 @@ fn precedes(a: u32, b: u32) -> bool {
     (a.wrapping_sub(b) as i32) < 0
 }
 
+/// The transaction of a file in `pg_twophase`, without its epoch.
+pub(crate) fn prepared_xid(name: &str) -> Option<u32> {
+    u64::from_str_radix(name, 16).ok().map(|xid| xid as u32)
+}
+
 /// A page number has 32 bits before PostgreSQL 17, and 64 bits from then on.
 fn page_number(main: &[u8]) -> Result<u64> {
     main.u64_at(0).or_else(|_| main.u32_at(0).map(u64::from))
 }
 
 impl Transactions {
-    pub fn new(control: &ControlFile, format: &'static Format) -> Self {
+    pub fn new(copy: &dyn Files, control: &ControlFile, format: &'static Format) -> Self {
+        // If this fails, so does the listing of the replayed directory, and its caller reports that.
+        let names = copy.list(Path::new("pg_twophase")).unwrap_or_default();
+        let copied_xids = names.iter().filter_map(|name| prepared_xid(name.to_str()?));
         let (release, page_size) = (Release::nearest(control.version), control.layout.block_size());
         let layout = release.multixacts;
         let last_member = layout.member_place(layout.max_offset(), page_size);
@@ -81,6 +93,7 @@ impl Transactions {
             ),
             members: Slru::new("pg_multixact/members", layout.member_name_digits, last_member.page),
             prepared: HashMap::default(),
+            copied_prepared: copied_xids.map(|xid| (xid, false)).collect(),
             next_xid: control.next_xid,
             next_multi: control.next_multi,
             next_multi_offset: control.next_multi_offset,
@@ -93,6 +106,13 @@ impl Transactions {
         if xid >= FIRST_NORMAL_XID && !precedes(xid, self.next_xid) {
             self.next_xid = xid.wrapping_add(1).max(FIRST_NORMAL_XID);
         }
+    }
+
+    /// Whether the copy's file of this name in `pg_twophase` is out of date.
+    pub fn supersedes_prepared(&self, name: &str) -> bool {
+        prepared_xid(name).is_some_and(|xid| {
+            self.prepared.contains_key(&xid) || self.copied_prepared.get(&xid) == Some(&true)
+        })
     }
 
     fn statuses_per_page(&self) -> u32 {
@@ -134,7 +154,10 @@ impl Transactions {
         let mut xid = record.xid;
         if matches!(kind, COMMIT_PREPARED | ABORT_PREPARED) {
             xid = fields.u32()?;
-            self.finish_prepared(xid);
+            self.prepared.remove(&xid);
+            if let Some(is_finished) = self.copied_prepared.get_mut(&xid) {
+                *is_finished = true;
+            }
         }
         for xid in u32s(subtransactions).chain([xid]) {
             self.saw_xid(xid);
@@ -158,15 +181,9 @@ impl Transactions {
         let mut rest = Cursor(state.bytes_from(header_size + name_len.next_multiple_of(8))?);
         u32s(rest.items(state.u32_at(SUBTRANSACTION_COUNT)?, 4)?).for_each(|it| self.saw_xid(it));
 
-        let file = [state, &crc32c::crc32c(state).to_le_bytes()].concat();
-        self.prepared.insert(state.u32_at(XID)?, Some(file));
+        let file = [state, &crc_fast::crc32_iscsi(state).to_le_bytes()].concat();
+        self.prepared.insert(state.u32_at(XID)?, file);
         Ok(())
-    }
-
-    fn finish_prepared(&mut self, xid: u32) {
-        // Even one that was prepared during the backup can have a file in the copy, if a checkpoint
-        // wrote it. So each is remembered.
-        self.prepared.insert(xid, None);
     }
 
     pub fn clog_record(&mut self, info: u8, main: &[u8], changes: &mut Changes) -> Result<()> {
