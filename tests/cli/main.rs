@@ -12,6 +12,7 @@ mod prior;
 mod readme;
 mod refusals;
 mod released;
+mod replay;
 mod repositories;
 mod support;
 mod unix;

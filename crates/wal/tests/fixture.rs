@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use pagefile::{
-    Cluster, FileName, FileSpan, Files, ForkKind, Lsn, Page, ScanOptions, Sealed, checksum,
+    Cluster, FileName, FileSpan, Files, ForkKind, Lsn, MajorVersion, Page, ScanOptions, Sealed,
+    checksum,
 };
-use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches};
+use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches, with_record};
 use pgscan_wal::{ReplayError, Replayed, WalDirectory, replay};
 
 const BLOCK: usize = 8192;
@@ -340,4 +341,40 @@ fn a_block_far_beyond_its_file_is_an_error_and_not_terabytes_of_zeros() {
     let (files, (path, _)) = (tree.replay().unwrap().files, change.block.as_ref().unwrap());
     let error = files.find(&path.with_extension("4")).unwrap_err().to_string();
     assert!(error.contains("far beyond"), "{error}");
+}
+
+/// Each kind of change is applied to the page that it was meant for, after one of the two was damaged.
+/// A panic is the failure that this looks for.
+#[test]
+fn damaged_records_and_pages_are_refused_or_applied_on_every_version() {
+    let ((files, cluster, wal), mut random) = (backup().open(), fastrand::Rng::with_seed(1));
+    let (mut pages, mut seen, mut outcomes) = (BTreeMap::new(), BTreeSet::new(), [0; 2]);
+    let visit = |record: &RecordView<'_>| {
+        for block in record.blocks() {
+            let page = pages.entry((block.path(), block.block)).or_insert_with(|| vec![0; BLOCK]);
+            let is_new_kind =
+                seen.insert((record.rmgr, record.info, block.id, record.bytes.len().ilog2()));
+            for _ in 0..if is_new_kind { 300 } else { 0 } {
+                let (mut bytes, mut page) = (record.bytes.to_vec(), page.clone());
+                let target = if random.bool() { &mut bytes } else { &mut page };
+                // Headers and counts are near the ends.
+                let (len, near) = (target.len(), random.usize(..target.len().min(64)));
+                let at = [near, len - 1 - near, random.usize(..len)][random.usize(..3)];
+                target[at] = [0, 0xFF, random.u8(..)][random.usize(..3)];
+                let version = MajorVersion(if random.bool() { 18 } else { random.u32(12..=19) });
+                with_record(version, &bytes, |damaged| {
+                    for block in damaged.blocks().filter(|it| it.id == block.id) {
+                        let outcome =
+                            block.redo(&mut page).or_else(|| block.restore_image(&mut page));
+                        outcomes[usize::from(outcome == Some(Ok(())))] += 1;
+                    }
+                });
+            }
+            if block.redo(page).is_none() {
+                block.restore_image(page);
+            }
+        }
+    };
+    for_each_record(&*files, &cluster, &wal, visit).unwrap();
+    assert!(outcomes.iter().all(|&count| count > 1000), "refused and applied: {outcomes:?}");
 }

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::copies::{Backup, Copy, run};
+use pagefile::FIRST_USER_OID;
+
+use super::copies::{Backup, Copy, run, walk};
 use super::{recovered, start, workload};
 
 const MAJOR: u32 = 18;
@@ -31,6 +33,15 @@ fn remake_if_asked() {
     }
     let after = Copy::of_files(&cluster);
     let copy = Copy::mixed([&before, &before, &after], &mut rng);
+    // Catalogs of one moment let the tests read this backup without its WAL too.
+    for path in walk(&before.path) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let is_catalog =
+            name == "pg_filenode.map" || name.parse::<u32>().is_ok_and(|it| it < FIRST_USER_OID);
+        if is_catalog && before.path.join(&path).is_file() {
+            fs::copy(before.path.join(&path), copy.path.join(&path)).unwrap();
+        }
+    }
     let label = backup.stop();
     cluster.crash();
     copy.add_label(&label);

@@ -3,6 +3,7 @@
 
 mod consistency;
 mod copies;
+mod figures;
 mod fixture;
 mod recovered;
 mod situations;

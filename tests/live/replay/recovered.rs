@@ -21,6 +21,8 @@ pub fn assert_equal(copy: &Copy, major: u32) -> Replayed {
     let recovered = recover(&copy.path, major);
     assert_same_files(&replayed, &recovered.path);
 
+    super::figures::assert_same(&copy.path, &recovered.path, &replayed);
+
     // Small batches take the way through the temporary file.
     let (files, cluster, wal) = open(&copy.path);
     let spilled = wal::inspect::replay_in_batches(files, &cluster, &wal, 100_000).unwrap();

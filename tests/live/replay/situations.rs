@@ -14,12 +14,21 @@ use super::copies::{Backup, Copy, open, run};
 use super::recovered::{self, assert_equal};
 use super::{has_checksums, start, workload};
 
-/// The versions from `oldest` on that a test runs on.
-pub fn majors(oldest: u32) -> impl Iterator<Item = u32> {
+/// The versions that a test runs on: the newest and `older`, or on request all from `oldest` on.
+fn chosen(oldest: u32, older: Option<u32>) -> impl Iterator<Item = u32> {
     let wants_all = std::env::var_os("PGSCAN_REPLAY_ALL").is_some();
-    let is_wanted = move |major| wants_all || major == oldest || MAJORS.last() == Some(&major);
+    let is_wanted = move |major| wants_all || Some(major) == older || MAJORS.last() == Some(&major);
     let majors = MAJORS.into_iter().filter(move |&it| it >= oldest && is_wanted(it));
     majors.filter(|&it| testkit::is_selected(it)).inspect(|major| println!("PostgreSQL {major}"))
+}
+
+fn majors(oldest: u32) -> impl Iterator<Item = u32> {
+    chosen(oldest, Some(oldest))
+}
+
+/// For a test of something that does not differ between versions.
+pub fn newest_major() -> impl Iterator<Item = u32> {
+    chosen(MAJORS[0], None)
 }
 
 /// With so few buffers, the files have pages from all times.
@@ -174,7 +183,7 @@ fn a_tablespace_created_during_the_backup() {
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn a_table_that_grows_into_a_second_segment() {
-    for major in majors(19) {
+    for major in newest_major() {
         let mut cluster = start(major, true, &[]);
         let path = cluster.sql("CREATE TABLE wide (k int); SELECT pg_relation_filepath('wide')");
         cluster.stop();

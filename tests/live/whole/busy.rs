@@ -68,17 +68,29 @@ pub fn gives_no_false_damage(major: u32, checksums: bool) {
         assert!(warnings.contains("is running"), "{warnings}");
         backup
     });
-    assert_eq!(check(&backup.path)["status"], "skipped");
+    assert_eq!(check_without_wal(&backup.path)["status"], "skipped");
+    check_replayed(&backup.path);
 
     let _load = pgbench(&cluster, &done);
     cluster.sql(CHURN);
     cluster.crash();
-    check(cluster.data_dir());
+    check_without_wal(cluster.data_dir());
+    check_replayed(cluster.data_dir());
+}
+
+fn check_replayed(path: &Path) {
+    let [_, _, tables, _] = COMMANDS.map(|command| run(command, path, &[]));
+    assert_eq!(tables["cluster"]["consistent"], true);
+    let rows = tables["relations"].as_array().unwrap();
+    for (name, count) in [("pgbench_accounts", 100_000), ("shared", 1), ("cache", 0)] {
+        let row = rows.iter().find(|row| row["name"] == name).unwrap();
+        assert_eq!(row["tuple_count"], count, "{row}");
+    }
 }
 
 /// Returns the unlogged table's row.
-fn check(path: &Path) -> Value {
-    let [_, _, mut tables, _] = COMMANDS.map(|command| run(command, path, &[]));
+fn check_without_wal(path: &Path) -> Value {
+    let [_, _, mut tables, _] = COMMANDS.map(|command| run(command, path, &["--wal=off"]));
     assert_eq!(tables["cluster"]["consistent"], false);
     let rows = tables["relations"].as_array_mut().unwrap();
     let mut row = |name: &str| rows.iter_mut().find(|row| row["name"] == name).unwrap().take();
