@@ -1,8 +1,7 @@
-//! Reads a file backwards on Tokio, and with `--features tokio-uring` on that too:
+//! Reads a file backwards on Tokio, though any runtime would do:
 //! `cargo run --release --example async -- FILE`.
 
 use std::env;
-use std::sync::Arc;
 
 use futures_lite::{Stream, StreamExt};
 use readstream::{BoxError, Error, FileId, FileStorage, OwnedPage, StreamOptions};
@@ -19,20 +18,12 @@ async fn count_bytes(
 
 fn main() -> Result<(), BoxError> {
     let path = env::args_os().nth(1).ok_or("usage: async FILE")?;
-    let storage = Arc::new(FileStorage::open(path, 8192)?);
+    let storage = FileStorage::open(path, 8192)?;
     let blocks = (0..storage.block_count(FileId(0))).rev();
     let options = StreamOptions::new();
 
     let runtime = tokio::runtime::Runtime::new()?;
-    let task = runtime.spawn(count_bytes(options.open_async(storage.clone(), blocks.clone())?));
+    let task = runtime.spawn(count_bytes(options.open_async(storage, blocks)?));
     println!("Tokio: {} bytes", runtime.block_on(task)??);
-
-    #[cfg(with_tokio_uring)]
-    {
-        // Unlike `tokio_uring::start`, this returns an error where io_uring is forbidden.
-        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder())?;
-        let scan = async { count_bytes(options.open_tokio_uring(storage, blocks)?).await };
-        println!("tokio-uring: {} bytes", runtime.block_on(scan)?);
-    }
     Ok(())
 }

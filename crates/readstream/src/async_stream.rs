@@ -85,20 +85,13 @@ impl<S: BlockSource> AsyncReadStream<S> {
 
     fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
         ready!(self.budget.poll_proceed(context));
-        if let Some(found) = self.engine.next_fast() {
-            let page = self.engine.fast_page(found).into_owned();
-            self.budget.spend(page.len());
-            return Poll::Ready(Ok(Event::Page(page)));
-        }
-        let step = ready!(self.engine.step(Wait::task(context.waker())))?;
-        self.budget.spend(0);
-        Poll::Ready(Ok(match self.engine.event(step) {
-            Event::Page(page) => Event::Page(page.into_owned()),
-            Event::Failed(error, data) => Event::Failed(error, data),
-            Event::Yielded => Event::Yielded,
-            Event::Paused => Event::Paused,
-            Event::End => Event::End,
-        }))
+        let event = match self.engine.next_fast() {
+            Some(found) => Event::Page(found),
+            None => ready!(self.engine.step(Wait::task(context.waker())))?,
+        };
+        let event = event.map_page(|found| self.engine.page(found).into_owned());
+        self.budget.spend(if let Event::Page(page) = &event { page.len() } else { 0 });
+        Poll::Ready(Ok(event))
     }
 
     fn poll_page(

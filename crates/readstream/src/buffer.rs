@@ -109,13 +109,19 @@ impl Spares {
         buffer
     }
 
+    fn lend(&self, buffer: BytesMut) -> Arc<Lent> {
+        let new = || Returned { buffers: Shelves::default(), limit_bytes: self.limit_bytes };
+        let home = Arc::downgrade(self.returned.get_or_init(|| Arc::new(new().into())));
+        Arc::new(Lent { buffer, home })
+    }
+
     /// Takes back a buffer that was given out. One with a kept page comes back when that is dropped.
     #[inline]
     pub fn put(&mut self, buffer: Filled) {
         match buffer {
             Filled::Owned(buffer) if buffer.is_empty() => {}
             Filled::Owned(buffer) => self.free.put(buffer),
-            Filled::Shared(bytes) => self.owned_bytes -= bytes.len(),
+            Filled::Shared(lent) => self.owned_bytes -= lent.buffer.len(),
         }
     }
 }
@@ -149,7 +155,7 @@ impl Drop for Spares {
 pub(crate) enum Filled {
     Owned(BytesMut),
     /// A page of it has been kept.
-    Shared(Bytes),
+    Shared(Arc<Lent>),
 }
 
 impl Default for Filled {
@@ -164,37 +170,53 @@ impl Filled {
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Owned(buffer) => buffer,
-            Self::Shared(bytes) => bytes,
+            Self::Shared(lent) => &lent.buffer,
         }
     }
 
+    /// Whether no kept page holds it any more.
+    #[inline]
+    pub fn is_unshared(&self) -> bool {
+        !matches!(self, Self::Shared(lent) if Arc::strong_count(lent) > 1)
+    }
+
+    /// `None` while a kept page holds it.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(match self {
+            Self::Owned(buffer) => buffer,
+            Self::Shared(lent) => &mut Arc::get_mut(lent)?.buffer,
+        })
+    }
+
+    #[inline]
     pub fn keep(&mut self, range: Range<usize>, spares: &Spares) -> Bytes {
-        let whole = match self {
-            Self::Shared(whole) => return whole.slice(range),
+        let lent = match self {
+            Self::Shared(lent) => Arc::clone(lent),
             Self::Owned(buffer) => {
-                let new =
-                    || Returned { buffers: Shelves::default(), limit_bytes: spares.limit_bytes };
-                let home = Arc::downgrade(spares.returned.get_or_init(|| Arc::new(new().into())));
-                Bytes::from_owner(Lent { buffer: mem::take(buffer), home })
+                let lent = spares.lend(mem::take(buffer));
+                *self = Self::Shared(Arc::clone(&lent));
+                lent
             }
         };
-        let page = whole.slice(range);
-        *self = Self::Shared(whole);
-        page
+        Bytes::from_owner(KeptPage(lent, range))
+    }
+}
+
+struct KeptPage(Arc<Lent>, Range<usize>);
+
+impl AsRef<[u8]> for KeptPage {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        &self.0.buffer[self.1.clone()]
     }
 }
 
 /// Goes home when its last page is dropped, so that a consumer who keeps each page for a moment
 /// does not cost a new buffer for each read.
-struct Lent {
+pub(crate) struct Lent {
     buffer: BytesMut,
     home: Weak<Mutex<Returned>>,
-}
-
-impl AsRef<[u8]> for Lent {
-    fn as_ref(&self) -> &[u8] {
-        &self.buffer
-    }
 }
 
 impl Drop for Lent {

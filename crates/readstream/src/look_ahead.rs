@@ -192,7 +192,8 @@ impl LookAhead for Adaptive {
         match seen {
             Observation::Start => {
                 self.distance = limits.start_distance;
-                self.read_blocks = if limits.full_scan { limits.io_combine_limit } else { 1 };
+                let takes_all = limits.full_scan || limits.start_distance > 1;
+                self.read_blocks = if takes_all { limits.io_combine_limit } else { 1 };
             }
             Observation::Hit { reads_in_flight: 0, .. } => self.passed_without_wait(1),
             Observation::NewLimits if limits.start_distance > 1 => {

@@ -85,7 +85,7 @@ impl StreamOptions {
         Self { io_combine_limit: Some(blocks), ..self }
     }
 
-    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for
+    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for [`direct`](Self::direct) reads and for
     /// [`maintenance`](Self::maintenance); for [`sequential`](Self::sequential) reads 4, or 16 if
     /// they are direct.
     ///
@@ -157,7 +157,7 @@ impl StreamOptions {
 
     /// Hint: this is bulk work, such as a vacuum, whose throughput matters more than the latency of
     /// others. It doubles the default [`io_combine_limit`](Self::io_combine_limit) if the reads are
-    /// [`sequential`](Self::sequential), and the default [`io_concurrency`](Self::io_concurrency) if not.
+    /// [`sequential`](Self::sequential), and raises the default [`io_concurrency`](Self::io_concurrency) to 64 if not.
     pub fn maintenance(self, maintenance: bool) -> Self {
         Self { maintenance, ..self }
     }
@@ -264,7 +264,9 @@ impl StreamOptions {
             (true, Caching::Buffered) => 4,
             // Large reads fill a disk sooner, and 32 were a tenth slower.
             (true, Caching::Direct) => 16,
-            (false, _) => 32 << u32::from(self.maintenance),
+            (false, Caching::Buffered) => 32 << u32::from(self.maintenance),
+            // On scattered blocks 64 were a tenth faster than 32, and more gained nothing.
+            (false, Caching::Direct) => 64,
         })
     }
 

@@ -26,6 +26,19 @@ pub enum Event<P, D> {
     End,
 }
 
+impl<P, D> Event<P, D> {
+    #[inline(always)]
+    pub(crate) fn map_page<Q>(self, map: impl FnOnce(P) -> Q) -> Event<Q, D> {
+        match self {
+            Self::Page(page) => Event::Page(map(page)),
+            Self::Failed(error, data) => Event::Failed(error, data),
+            Self::Yielded => Event::Yielded,
+            Self::Paused => Event::Paused,
+            Self::End => Event::End,
+        }
+    }
+}
+
 /// A block's bytes, borrowed from the stream, and the data that the source sent along.
 pub struct Page<'a, D = ()> {
     block: BlockId,
@@ -86,12 +99,13 @@ impl<'a, D> Page<'a, D> {
 
     /// [`into_bytes`](Self::into_bytes) for some of the bytes.
     #[inline]
-    pub(crate) fn keep_part(mut self, part: Range<usize>) -> Bytes {
-        let Contents::Read(_, bytes, _) = &mut self.contents else {
-            return self.into_bytes().slice(part);
-        };
-        *bytes = bytes.start + part.start..bytes.start + part.end;
-        self.into_bytes()
+    pub(crate) fn keep_part(self, part: Range<usize>) -> Bytes {
+        match self.contents {
+            Contents::Read(filled, Range { start, .. }, spares) => {
+                filled.keep(start + part.start..start + part.end, spares)
+            }
+            _ => self.into_bytes().slice(part),
+        }
     }
 
     /// Keeps the whole page, as [`into_bytes`](Self::into_bytes) does.

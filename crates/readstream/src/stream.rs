@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::{fmt, thread};
 
-use crate::engine::{Blocks, Engine, Step};
+use crate::engine::{Blocks, Engine, Found, Step};
 use crate::io::Wait;
 use crate::nap::{Backoff, LONGEST_NAP, thread_waker};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
@@ -29,24 +29,26 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`next_event`](Self::next_event).
     #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
-        // Passing the slow path's result on as it is would make the fast one go through memory too.
-        Ok(match self.0.next_fast() {
-            Some(found) => Some(self.0.fast_page(found)),
-            None => self.wait_for_page()?,
-        })
+        let found = match self.0.next_fast() {
+            Some(found) => found,
+            None => match self.wait_for_page()? {
+                Some(found) => found,
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(self.0.page(found)))
     }
 
     #[inline(never)]
-    fn wait_for_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
-        let (mut step, mut backoff) = (self.step()?, Backoff::default());
-        while matches!(step, Step::Yielded) {
-            backoff.after_yield().into_iter().for_each(thread::sleep);
-            step = self.step()?;
-        }
-        match self.0.event(step) {
-            Event::Page(page) => Ok(Some(page)),
-            Event::Failed(error, _) => Err(error.into()),
-            Event::Yielded | Event::Paused | Event::End => Ok(None),
+    fn wait_for_page(&mut self) -> Result<Option<Found<S::Data>>, Error> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.step()? {
+                Event::Page(found) => return Ok(Some(found)),
+                Event::Failed(error, _) => return Err(error.into()),
+                Event::Paused | Event::End => return Ok(None),
+                Event::Yielded => backoff.after_yield().into_iter().for_each(thread::sleep),
+            }
         }
     }
 
@@ -57,14 +59,15 @@ impl<S: BlockSource> ReadStream<S> {
     /// [`Error::Cancelled`] for good; [`Error::Method`] for as long as the system refuses.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
-        if let Some(found) = self.0.next_fast() {
-            return Ok(Event::Page(self.0.fast_page(found)));
-        }
-        let step = self.step()?;
-        Ok(self.0.event(step))
+        let event = match self.0.next_fast() {
+            Some(found) => Event::Page(found),
+            None => self.step()?,
+        };
+        Ok(event.map_page(|found| self.0.page(found)))
     }
 
-    fn step(&mut self) -> Result<Step, Error> {
+    #[inline(never)]
+    fn step(&mut self) -> Result<Step<S::Data>, Error> {
         match self.0.step(Wait::THREAD) {
             Poll::Ready(step) => step,
             Poll::Pending => self.wait_for_source(),
@@ -72,7 +75,7 @@ impl<S: BlockSource> ReadStream<S> {
     }
 
     #[cold]
-    fn wait_for_source(&mut self) -> Result<Step, Error> {
+    fn wait_for_source(&mut self) -> Result<Step<S::Data>, Error> {
         let waker = thread_waker();
         loop {
             if let Poll::Ready(step) = self.0.step(Wait { waker: &waker, ..Wait::THREAD }) {

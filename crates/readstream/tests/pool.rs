@@ -11,7 +11,8 @@ use futures_lite::future::block_on;
 use readstream::look_ahead::Fixed;
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
-    AccessClass, BufferPool, Cause, Error, FileId, FileStorage, PoolReader, Prewarm, StreamOptions,
+    AccessClass, BlockRequest, BufferPool, Cause, Error, FileId, FileStorage, PoolReader, Prewarm,
+    StreamOptions,
 };
 
 use crate::common::{BLOCK, Plain, Trace, drain, each_method};
@@ -265,6 +266,20 @@ fn counters_are_kept_by_file_and_class() {
     assert_eq!(figures(pool.class_counters(FILE, leaf)), (2, 0, 0));
     assert_eq!(figures(pool.file_counters(other)), (0, 5, 3));
     assert_eq!(figures(pool.counters()), (3, 6, 3));
+}
+
+#[test]
+fn a_streams_hits_count_while_it_is_open_and_afterwards() {
+    let (_file, pool, _) = set_up(10, 50);
+    StreamOptions::new().prewarm(&pool, FILE, 0..10, Prewarm::Pool).unwrap();
+    let request =
+        |index: u32| BlockRequest::new(index % 10, ()).class(AccessClass(index as u8 % 3));
+    let mut stream = StreamOptions::new().open(&pool, (0..100).map(request)).unwrap();
+    drain(&mut stream);
+    let hits = || [0, 1, 2].map(|class| pool.class_counters(FILE, AccessClass(class)).hits);
+    assert_eq!(hits(), [34, 33, 33]);
+    drop(stream);
+    assert_eq!(hits(), [34, 33, 33]);
 }
 
 #[test]

@@ -4,27 +4,24 @@
 //! |---|---|---|
 //! | [`Path::Queued`] | the head's read is finished and sound, and looking ahead would change nothing | the look-ahead |
 //! | [`Path::PoolHits`] | nothing is queued, and the policy wants no distance | the queue |
-//! | [`Path::Cached`] | the same without a pool, after reads that needed no wait | the queue and the I/O method |
+//! | [`Path::Cached`] | the same without a pool, after reads that needed no wait; or a batch has met no miss | the queue and the I/O method |
 //!
 //! A path that meets anything unusual, such as a miss, an error or a rejected page, leaves its items
 //! with the feed and gives `None`. The general path then takes them up, and reads them again.
 
 use std::mem;
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use super::Engine;
-use super::feed::{Item, Items, Source};
+use super::feed::{Item, Source};
 use super::queue::{Place, Queue};
 use super::reads::Stage;
+use super::{At, Engine, Found};
 use crate::block::{Span, Unit};
 use crate::buffer::Filled;
 use crate::io::{self, Caller, Ticket};
 use crate::look_ahead::Observation;
-use crate::page::Contents;
-use crate::pool::Frame;
-use crate::{BlockId, Caching, Descriptor, IoMethod, Page, StreamOptions};
+use crate::{BlockId, Caching, Descriptor, IoMethod, StreamOptions};
 
 /// After this many prompt reads in a row, the cached path opens.
 const READS_TO_OPEN: u32 = 2;
@@ -38,8 +35,10 @@ pub(super) struct FastPath {
     path: Path,
     /// `None` if the settings rule the cached path out.
     miss_test: Option<MissTest>,
+    /// The cached path closes when the policy wants more than this.
+    max_distance: u32,
     /// The last read of the cached path.
-    buffer: Filled,
+    pub buffer: Filled,
     span: Span,
     /// How many of the feed's named items are still to be delivered from it.
     pages_left: usize,
@@ -64,13 +63,6 @@ enum MissTest {
     Clock,
 }
 
-/// A page that a fast path has found. It borrows nothing yet.
-pub(crate) enum Found<D> {
-    Queued(Ticket),
-    PoolHit(BlockId, D, Arc<Frame>),
-    Cached,
-}
-
 impl FastPath {
     pub fn new(options: &StreamOptions, caller: Caller) -> Self {
         let sees_each_read = options.trace.is_some()
@@ -84,7 +76,15 @@ impl FastPath {
             (Caller::Thread, IoMethod::IoUring) => None,
         };
         let (buffer, span) = Default::default();
-        Self { path: Path::Queued, miss_test, buffer, span, pages_left: 0, untested_bytes: 0 }
+        Self {
+            path: Path::Queued,
+            miss_test,
+            max_distance: 1,
+            buffer,
+            span,
+            pages_left: 0,
+            untested_bytes: 0,
+        }
     }
 
     /// Whether pages have been read that are not in the queue.
@@ -101,10 +101,7 @@ impl FastPath {
         len: usize,
         prompt_reads: u32,
     ) -> Option<bool> {
-        let (test, Filled::Owned(buffer)) = (self.miss_test?, &mut self.buffer) else {
-            return None;
-        };
-        let buffer = &mut buffer[..len];
+        let (test, buffer) = (self.miss_test?, &mut self.buffer.bytes_mut()?[..len]);
         self.untested_bytes += len;
         if test != MissTest::AlwaysNowait
             && prompt_reads >= READS_TO_TRUST
@@ -118,7 +115,8 @@ impl FastPath {
             let read = descriptor.read_cached(&mut [std::io::IoSliceMut::new(buffer)], position);
             return (read == Some(len)).then_some(false);
         }
-        let began = Instant::now();
+        // Reading by the clock may block, which takes some evidence that it will not.
+        let began = (prompt_reads >= READS_TO_OPEN).then(Instant::now)?;
         descriptor.read_whole(buffer, position).then(|| io::has_waited(began, len))
     }
 }
@@ -128,6 +126,7 @@ impl<S: Source> Engine<S> {
     #[inline]
     pub(super) fn choose_fast_path(&mut self) {
         let queue = &self.queue;
+        self.fast.max_distance = 1;
         let is_shallow =
             queue.is_empty() && queue.planner.window().distance <= 1 && !queue.reads.has_orphans;
         self.fast.path = match queue.pooled {
@@ -142,6 +141,16 @@ impl<S: Source> Engine<S> {
         };
     }
 
+    /// A batch starts all its reads at once, but only from the first that is not cached.
+    pub(super) fn open_fast_path(&mut self) {
+        self.choose_fast_path();
+        let batch = self.queue.planner.own_limits().start_distance;
+        let can_test = self.fast.miss_test.is_some_and(|test| test != MissTest::Clock);
+        if batch > 1 && can_test && self.queue.pooled.is_none() {
+            (self.fast.path, self.fast.max_distance) = (Path::Cached, batch);
+        }
+    }
+
     /// The general path calls this before it does anything.
     #[inline]
     pub(super) fn leave_fast_path(&mut self) {
@@ -151,8 +160,7 @@ impl<S: Source> Engine<S> {
         }
     }
 
-    /// Finds the next page, if a fast path has it. This is inlined into the consumer's loop, and
-    /// shares no result type with the general path, whose results travel through memory.
+    /// Finds the next page, if a fast path has it. This is inlined into the consumer's loop.
     #[inline(always)]
     pub fn next_fast(&mut self) -> Option<Found<S::Data>> {
         if self.is_cancelled() {
@@ -160,60 +168,41 @@ impl<S: Source> Engine<S> {
         }
         match self.fast.path {
             Path::PoolHits => self.next_pool_hit(),
-            Path::Cached => (self.fast.has_pages() || self.read_cached()).then_some(Found::Cached),
-            Path::Queued => self.queue.ready_head(self.feed.may_have_more()).map(Found::Queued),
+            Path::Cached => self.next_cached(),
+            Path::Queued => self.next_queued(),
         }
     }
 
-    /// Delivers the page that [`next_fast`](Self::next_fast) has just found.
     #[inline(always)]
-    pub fn fast_page(&mut self, found: Found<S::Data>) -> Page<'_, S::Data> {
-        match found {
-            Found::Queued(ticket) => {
-                let (item, data) = (self.queue.pop().item, self.feed.delivered());
-                if self.queue.is_empty() {
-                    self.choose_fast_path();
-                }
-                Page::new(item.block(), data, self.queue.reads.contents(ticket, item.span))
-            }
-            Found::PoolHit(block, data, frame) => {
-                Page::new(block, data, Contents::Frame(frame, &self.queue.pooled_mut().share.pool))
-            }
-            Found::Cached => {
-                self.fast.pages_left -= 1;
-                let (item, data) = (self.feed.take_named(), self.feed.delivered());
-                let start = (item.span.start - self.fast.span.start) as usize;
-                let (bytes, spares) = (start..start + item.span.len(), &self.queue.reads.spares);
-                Page::new(item.block(), data, Contents::Read(&mut self.fast.buffer, bytes, spares))
-            }
+    fn next_queued(&mut self) -> Option<Found<S::Data>> {
+        let ticket = self.queue.ready_head(self.feed.may_have_more())?;
+        let (item, data) = (self.queue.pop().item, self.feed.delivered());
+        if self.queue.is_empty() {
+            self.choose_fast_path();
         }
+        Some(Found { block: item.block(), data, at: self.queue.reads.locate(ticket, item.span) })
+    }
+
+    #[inline(always)]
+    fn next_cached(&mut self) -> Option<Found<S::Data>> {
+        if !self.fast.has_pages() && !self.read_cached() {
+            return None;
+        }
+        self.fast.pages_left -= 1;
+        let (item, data) = (self.feed.take_named(), self.feed.delivered());
+        let start = (item.span.start - self.fast.span.start) as usize;
+        Some(Found { block: item.block(), data, at: At::Cached(start..start + item.span.len()) })
     }
 
     #[inline(always)]
     fn next_pool_hit(&mut self) -> Option<Found<S::Data>> {
         let (item, data) = self.feed.ask(&mut self.queue.extents, Waker::noop())?;
-        match self.queue.pooled_mut().share.pin(item.block(), item.class) {
-            Some(frame) if frame.is_good() => {
-                self.queue.counters.hits += 1;
-                Some(Found::PoolHit(item.block(), data, frame))
-            }
-            frame => {
-                self.queue_pool_miss(item, data, frame);
-                None
-            }
-        }
-    }
-
-    /// The pool has counted the access already, so the frame is queued and not looked up again.
-    #[cold]
-    fn queue_pool_miss(&mut self, item: Item, data: S::Data, frame: Option<Arc<Frame>>) {
-        self.leave_fast_path();
-        self.feed.keep(item, data);
-        if let Some(frame) = frame {
-            let place = self.queue.place_in_pool(item, frame);
-            self.feed.accept();
-            self.queue.push(item, place);
-        }
+        let Some(frame) = self.queue.pooled_mut().share.pin_hit(item.block(), item.class) else {
+            self.feed.keep(item, data);
+            return None;
+        };
+        self.queue.counters.hits += 1;
+        Some(Found { block: item.block(), data, at: At::Frame(frame) })
     }
 
     /// Reads the next items from the kernel's cache, and says whether there is a page now.
@@ -223,7 +212,7 @@ impl<S: Source> Engine<S> {
             return false;
         };
         let window = self.queue.planner.window();
-        if window.distance > 1 || first.span.len() == 0 {
+        if window.distance > self.fast.max_distance || first.span.len() == 0 {
             return false;
         }
         if window.share_repeats && !first.fresh && self.fast.span.contains(first.span) {
@@ -317,7 +306,7 @@ impl Queue {
         }
         // A kept page holds its whole buffer, so a short range must not get a long one.
         let suits = |size: usize| len <= size && (unit == Unit::Blocks || size / 16 <= len);
-        if !matches!(&fast.buffer, Filled::Owned(buffer) if suits(buffer.len())) {
+        if !suits(fast.buffer.bytes().len()) || !fast.buffer.is_unshared() {
             let max_len = self.planner.own_limits().io_combine_limit as usize * block_size;
             self.reads.spares.put(mem::take(&mut fast.buffer));
             let size = self.planner.buffer_len(len, max_len);

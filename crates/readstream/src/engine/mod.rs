@@ -64,7 +64,7 @@
 //! | PostgreSQL | Here |
 //! |---|---|
 //! | `read_stream_begin_relation` | [`Engine::new`] |
-//! | `read_stream_next_buffer` | [`Engine::step`], then [`Engine::event`] |
+//! | `read_stream_next_buffer` | [`Engine::step`] |
 //! | `read_stream_look_ahead` | [`Queue::look_ahead`] |
 //! | `read_stream_get_block`, `read_stream_unget_block` | [`Items::peek`], and not calling [`Items::accept`] |
 //! | `read_stream_start_pending_read`, `StartReadBuffers` | [`Queue::start_pending`] |
@@ -85,6 +85,8 @@ mod queue;
 mod reads;
 mod repeats;
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 use std::thread;
 use std::time::Duration;
@@ -98,9 +100,13 @@ use self::queue::Place;
 use self::queue::Queue;
 #[cfg(doc)]
 use crate::block::Span;
-use crate::io::{Caller, Wait};
+use crate::io::{Caller, Ticket, Wait};
 use crate::nap::Alarm;
-use crate::{CancelToken, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
+use crate::page::Contents;
+use crate::pool::Frame;
+use crate::{
+    BlockId, CancelToken, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions,
+};
 
 pub(crate) struct Engine<S: Source> {
     feed: Feed<S>,
@@ -110,14 +116,25 @@ pub(crate) struct Engine<S: Source> {
     alarm: Alarm,
 }
 
-/// An [`Event`] that borrows nothing yet.
-pub(crate) enum Step {
-    /// The head of the queue is ready.
-    Head,
-    Yielded,
-    Paused,
-    End,
+/// The next page, which borrows nothing yet. Every path gives one of these, and [`Engine::page`] is
+/// inlined into the consumer's loop, so that the page itself can stay in registers.
+pub(crate) struct Found<D> {
+    block: BlockId,
+    data: D,
+    at: At,
 }
+
+enum At {
+    /// Some bytes of a finished read.
+    Read(Ticket, Range<usize>),
+    /// Some bytes of the fast path's buffer.
+    Cached(Range<usize>),
+    Frame(Arc<Frame>),
+    Empty,
+}
+
+/// An answer of the general path.
+pub(crate) type Step<D> = Event<Found<D>, D>;
 
 impl<S: Source> Engine<S> {
     pub fn new(
@@ -134,13 +151,13 @@ impl<S: Source> Engine<S> {
             cancel: options.cancel.clone(),
             alarm: Alarm::default(),
         };
-        engine.choose_fast_path();
+        engine.open_fast_path();
         Ok(engine)
     }
 
     /// Looks ahead, and waits for the next answer. A thread gets `Pending` only while it has to wait
     /// for the source.
-    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step, Error>> {
+    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
         self.check_cancelled()?;
         self.leave_fast_path();
         ready!(self.queue.drain_orphans(wait))?;
@@ -158,25 +175,31 @@ impl<S: Source> Engine<S> {
         }
         // Waiting submits the batch too, so flushing only now saves a system call.
         self.queue.flush_if_due(self.feed.has_run_out())?;
-        Poll::Ready(Ok(Step::Head))
+        Poll::Ready(Ok(self.take_head()))
     }
 
-    /// Turns the result of [`step`](Self::step) into an event, which takes the head off the queue.
-    pub fn event(&mut self, step: Step) -> Event<Page<'_, S::Data>, S::Data> {
-        match step {
-            Step::Head => {
-                let (entry, data) = (self.queue.pop(), self.feed.delivered());
-                self.choose_fast_path();
-                let block = entry.item.block();
-                match self.queue.contents(entry) {
-                    Ok(contents) => Event::Page(Page::new(block, data, contents)),
-                    Err(error) => Event::Failed(error, data),
-                }
-            }
-            Step::Yielded => Event::Yielded,
-            Step::Paused => Event::Paused,
-            Step::End => Event::End,
+    fn take_head(&mut self) -> Step<S::Data> {
+        let (entry, data) = (self.queue.pop(), self.feed.delivered());
+        self.choose_fast_path();
+        let block = entry.item.block();
+        match self.queue.locate(entry) {
+            Ok(at) => Event::Page(Found { block, data, at }),
+            Err(error) => Event::Failed(error, data),
         }
+    }
+
+    /// Lends the consumer the page that has just been found.
+    #[inline(always)]
+    pub fn page(&mut self, Found { block, data, at }: Found<S::Data>) -> Page<'_, S::Data> {
+        let contents = match at {
+            At::Read(ticket, bytes) => self.queue.reads.contents(ticket, bytes),
+            At::Cached(bytes) => {
+                Contents::Read(&mut self.fast.buffer, bytes, &self.queue.reads.spares)
+            }
+            At::Frame(frame) => Contents::Frame(frame, &self.queue.pooled_mut().share.pool),
+            At::Empty => Contents::Empty,
+        };
+        Page::new(block, data, contents)
     }
 
     fn look_ahead(&mut self, waker: &Waker) {
@@ -188,7 +211,7 @@ impl<S: Source> Engine<S> {
     }
 
     #[cold]
-    fn explain_empty_queue(&mut self) -> Poll<Result<Step, Error>> {
+    fn explain_empty_queue(&mut self) -> Poll<Result<Step<S::Data>, Error>> {
         if let Some(item) = self.feed.named(0) {
             return Poll::Ready(Err(self.queue.pool_exhausted(item.block())));
         }
@@ -197,9 +220,9 @@ impl<S: Source> Engine<S> {
         self.choose_fast_path();
         Poll::Ready(match stop {
             Stop::Waiting => return Poll::Pending,
-            Stop::Yielded => Ok(Step::Yielded),
-            Stop::Paused => Ok(Step::Paused),
-            Stop::Ended => Ok(Step::End),
+            Stop::Yielded => Ok(Event::Yielded),
+            Stop::Paused => Ok(Event::Paused),
+            Stop::Ended => Ok(Event::End),
             Stop::Failed(error) => Err(Error::Source(error)),
         })
     }

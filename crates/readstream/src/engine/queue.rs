@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
-use super::Extents;
 use super::feed::{Item, Items};
 use super::planner::{Fit, Plan, Planner, Site};
 use super::pooled::Pooled;
 use super::reads::{Reads, Stage};
+use super::{At, Extents};
 use crate::block::Unit;
 use crate::io::{Caller, Ticket, Wait};
 use crate::look_ahead::Observation;
-use crate::page::Contents;
 use crate::pool::Frame;
 use crate::{BlockError, Counters, Error, Origin, RateLimit, StreamOptions};
 
@@ -274,22 +273,21 @@ impl Queue {
         entry
     }
 
-    /// The bytes of the entry that was popped last.
-    #[inline(always)]
-    pub fn contents(&mut self, Entry { item, place }: Entry) -> Result<Contents<'_>, BlockError> {
+    /// Where the bytes are of the entry that was popped last.
+    pub fn locate(&self, Entry { item, place }: Entry) -> Result<At, BlockError> {
         match place {
             Place::Read(ticket) => match self.reads[ticket].failure_of(item.span) {
                 Some((byte, cause)) => {
                     let number = byte / self.extents.block_size as u64;
                     Err(self.extents.error(item.span.file.block(number as u32), cause))
                 }
-                None => Ok(self.reads.contents(ticket, item.span)),
+                None => Ok(self.reads.locate(ticket, item.span)),
             },
             Place::Frame(frame, _) => match frame.loaded().and_then(|it| it.failure.as_ref()) {
                 Some(failure) => Err(failure.clone()),
-                None => Ok(Contents::Frame(frame, &self.pooled_mut().share.pool)),
+                None => Ok(At::Frame(frame)),
             },
-            Place::Empty => Ok(Contents::Empty),
+            Place::Empty => Ok(At::Empty),
             Place::Failed(error) => Err(error),
         }
     }

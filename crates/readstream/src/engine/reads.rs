@@ -5,9 +5,9 @@ use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use super::Extents;
 use super::planner::Plan;
 use super::repeats::Repeats;
+use super::{At, Extents};
 use crate::block::{Span, Unit};
 use crate::buffer::{Filled, Spares};
 use crate::io::{Caller, Failure, Outcome, Reader, Request, SharedReader, Target, Ticket, Wait};
@@ -223,12 +223,17 @@ impl Reads {
         }
     }
 
-    /// The bytes of a span in a finished read.
+    /// Where a span lies in a finished read.
     #[inline(always)]
-    pub fn contents(&mut self, ticket: Ticket, span: Span) -> Contents<'_> {
-        let Read { plan, buffer, .. } = &mut self.slots[ticket];
+    pub fn locate(&self, ticket: Ticket, span: Span) -> At {
+        let plan = &self.slots[ticket].plan;
         let start = plan.lead + (span.start - plan.span.start) as usize;
-        Contents::Read(buffer, start..start + span.len(), &self.spares)
+        At::Read(ticket, start..start + span.len())
+    }
+
+    #[inline(always)]
+    pub fn contents(&mut self, ticket: Ticket, bytes: Range<usize>) -> Contents<'_> {
+        Contents::Read(&mut self.slots[ticket].buffer, bytes, &self.spares)
     }
 
     /// Recycles a read's ticket and buffer, and returns the size of that buffer.

@@ -11,7 +11,7 @@ pub enum IoMethod {
     /// cannot help; the stream then has a [`Fallback`](crate::Fallback) that says why. The same
     /// happens if io_uring stops working in mid-scan. An async stream falls back to `worker`.
     ///
-    /// Unless it is a [full scan](StreamOptions::full_scan), a stream is `sync` until it has enough
+    /// Unless it is a [full scan](crate::StreamOptions::full_scan), a stream is `sync` until it has enough
     /// reads from the disk to overlap, so one that is short or finds all cached never pays for a ring.
     /// Files on tmpfs, overlayfs or FUSE, where io_uring is slow or unreliable, are not read through it.
     #[default]

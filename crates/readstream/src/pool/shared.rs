@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::clock::{Clock, MAX_USAGE, Ring};
 use super::frame::{Frame, Loaded};
-use super::table::Table;
+use super::table::{Table, Tally};
 use crate::block::Span;
 use crate::io::{Failure, Target};
 use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
@@ -33,6 +33,17 @@ pub(crate) struct Pool {
 fn take_one(counter: &AtomicUsize, limit: usize) -> bool {
     let add = |taken: usize| (taken < limit).then_some(taken + 1);
     counter.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+}
+
+/// The caller holds the lock of the frame's shard.
+#[inline(always)]
+fn pin(frame: &Arc<Frame>, max_usage: u8) -> Arc<Frame> {
+    frame.loaded().inspect(|loaded| memory::prefetch_ends(&loaded.buffer));
+    let usage = frame.usage.load(Ordering::Relaxed);
+    if usage < max_usage {
+        frame.usage.store(usage + 1, Ordering::Relaxed);
+    }
+    Arc::clone(frame)
 }
 
 impl Pool {
@@ -60,14 +71,9 @@ impl Pool {
     ) -> Option<Arc<Frame>> {
         let mut shard = self.table.shard(block);
         let found = shard.get(block).filter(|frame| accept(frame))?;
-        found.loaded().inspect(|loaded| memory::prefetch_ends(&loaded.buffer));
         // An empty frame that nobody holds was abandoned before its read.
         let is_hit = found.loaded().is_some() || found.is_pinned();
-        let frame = Arc::clone(found);
-        let usage = frame.usage.load(Ordering::Relaxed);
-        if usage < max_usage {
-            frame.usage.store(usage + 1, Ordering::Relaxed);
-        }
+        let frame = pin(found, max_usage);
         shard.counters(block.file, class).hits += u64::from(is_hit);
         Some(frame)
     }
@@ -129,23 +135,47 @@ impl Drop for KeptPin {
 pub(crate) struct PoolShare {
     pub pool: Arc<Pool>,
     ring: Option<Ring>,
+    max_usage: u8,
+    /// For the file and class of the stream's first hit.
+    tally: Option<Arc<Tally>>,
     look_ahead_pins: usize,
 }
 
 impl PoolShare {
     pub fn new(pool: Arc<Pool>, ring: Option<Ring>) -> Self {
         pool.streams.fetch_add(1, Ordering::Relaxed);
-        Self { pool, ring, look_ahead_pins: 0 }
+        // A bulk scan's visit is no reason to keep a page.
+        let max_usage = if ring.is_some() { 1 } else { MAX_USAGE };
+        Self { pool, ring, max_usage, tally: None, look_ahead_pins: 0 }
     }
 
     /// Pins `block`'s frame, which may be new and empty. `None` if all frames are pinned.
     #[inline(always)]
     pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
-        // A bulk scan's visit is no reason to keep a page.
-        let max_usage = if self.ring.is_some() { 1 } else { MAX_USAGE };
+        let max_usage = self.max_usage;
         self.pool
             .find(block, class, max_usage, |_| true)
             .or_else(|| self.miss(block, class, max_usage))
+    }
+
+    /// Pins `block` if its page is ready. Otherwise it counts as no access.
+    #[inline(always)]
+    pub fn pin_hit(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
+        let Some(tally) = self.tally.as_ref().filter(|it| it.key == (block.file, class)) else {
+            return self.pin_untallied_hit(block, class);
+        };
+        let shard = self.pool.table.shard(block);
+        let frame = pin(shard.get(block).filter(|frame| frame.is_good())?, self.max_usage);
+        drop(shard);
+        tally.add_hit();
+        Some(frame)
+    }
+
+    #[inline(never)]
+    fn pin_untallied_hit(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
+        let frame = self.pool.find(block, class, self.max_usage, Frame::is_good)?;
+        self.tally.get_or_insert_with(|| self.pool.table.open_tally(block.file, class));
+        Some(frame)
     }
 
     /// Kept apart, so that a hit does not pay for its registers.
@@ -186,6 +216,7 @@ impl PoolShare {
 impl Drop for PoolShare {
     fn drop(&mut self) {
         self.shrink_to(0);
+        self.tally.iter().for_each(|tally| self.pool.table.close_tally(tally));
         self.pool.streams.fetch_sub(1, Ordering::Relaxed);
     }
 }

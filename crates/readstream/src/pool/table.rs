@@ -1,7 +1,7 @@
 //! Which frame holds which block, and the counters that lookups keep.
 
 use std::ops::{AddAssign, Range};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
@@ -32,7 +32,27 @@ impl AddAssign for PoolCounters {
 }
 
 #[derive(Default)]
-pub(super) struct Table([Padded; SHARDS]);
+pub(super) struct Table {
+    shards: [Padded; SHARDS],
+    /// This lock is taken before any shard's.
+    tallies: Mutex<Vec<Arc<Tally>>>,
+}
+
+/// One stream's hits on one file and class. Counting them here spares each a lookup in its shard's
+/// counters. It has a cache line to itself.
+#[repr(align(128))]
+pub(super) struct Tally {
+    pub key: (FileId, AccessClass),
+    hits: AtomicU64,
+}
+
+impl Tally {
+    /// Only its stream writes to it, so this needs no atomic addition.
+    #[inline]
+    pub fn add_hit(&self) {
+        self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
+    }
+}
 
 /// Keeps two shards' locks out of one cache line.
 #[derive(Default)]
@@ -49,11 +69,11 @@ impl Table {
     #[inline]
     pub fn shard(&self, block: BlockId) -> MutexGuard<'_, Shard> {
         let index = block.number.wrapping_add(block.file.0) as usize % SHARDS;
-        unpoisoned(self.0[index].0.lock())
+        unpoisoned(self.shards[index].0.lock())
     }
 
     fn shards(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
-        self.0.iter().map(|shard| unpoisoned(shard.0.lock()))
+        self.shards.iter().map(|shard| unpoisoned(shard.0.lock()))
     }
 
     pub fn forget(&self, file: FileId, blocks: Range<BlockNumber>, frame_count: usize) {
@@ -69,8 +89,24 @@ impl Table {
         }
     }
 
+    pub fn open_tally(&self, file: FileId, class: AccessClass) -> Arc<Tally> {
+        let tally = Arc::new(Tally { key: (file, class), hits: AtomicU64::new(0) });
+        unpoisoned(self.tallies.lock()).push(Arc::clone(&tally));
+        tally
+    }
+
+    /// Moves a tally's hits into a shard's counters.
+    pub fn close_tally(&self, tally: &Arc<Tally>) {
+        let (mut tallies, (file, class)) = (unpoisoned(self.tallies.lock()), tally.key);
+        tallies.retain(|open| !Arc::ptr_eq(open, tally));
+        self.shard(file.block(0)).counters(file, class).hits += tally.hits.load(Relaxed);
+    }
+
     pub fn sum(&self, wanted: impl Fn(FileId, AccessClass) -> bool) -> PoolCounters {
-        let mut sum = PoolCounters::default();
+        let (mut sum, tallies) = (PoolCounters::default(), unpoisoned(self.tallies.lock()));
+        for tally in tallies.iter().filter(|it| wanted(it.key.0, it.key.1)) {
+            sum.hits += tally.hits.load(Relaxed);
+        }
         for shard in self.shards() {
             let matching = shard.counters.iter().filter(|((file, class), _)| wanted(*file, *class));
             matching.for_each(|(_, counters)| sum += *counters);

@@ -127,16 +127,16 @@ impl<R: Ranges> Joiner<R> {
     fn poll_range(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         while !self.has_failed {
             let event = match self.engine.next_fast() {
-                Some(found) => Event::Page(self.engine.fast_page(found)),
+                Some(found) => Event::Page(found),
                 None => match ready!(self.engine.step(wait)) {
-                    Ok(step) => self.engine.event(step),
+                    Ok(event) => event,
                     Err(error) => {
                         self.has_failed = true;
                         return Poll::Ready(Some(Err(error)));
                     }
                 },
             };
-            let is_last = match event {
+            let is_last = match event.map_page(|found| self.engine.page(found)) {
                 Event::Page(page) => match (page.data(), &mut self.partial) {
                     (Piece::Whole(bytes), _) => {
                         let bytes = bytes.clone();

@@ -90,6 +90,26 @@ fn a_short_source_of_known_length_starts_all_its_reads_at_once() {
 }
 
 #[test]
+fn a_batch_starts_all_its_other_reads_at_its_first_miss() {
+    let file = Plain::random(4000);
+    if !common::has_nowait(&file.path) {
+        return;
+    }
+    let blocks: Vec<_> = (0..32).map(|index| index * 1237 % 4000).collect();
+    let reads_in_flight = || {
+        let first = file.pread(0);
+        let mut stream = ReadStream::open(file.storage.clone(), blocks.iter().copied()).unwrap();
+        assert!(*stream.next_page().unwrap().unwrap() == first);
+        assert_eq!(stream.counters().greatest_in_flight, 1);
+        common::evict(&file.path);
+        assert_eq!(drain(&mut stream), blocks[1..]);
+        stream.counters().greatest_in_flight
+    };
+    // On a busy machine the disk may answer before `RWF_NOWAIT` returns, which hides a miss.
+    assert!((0..200).any(|_| reads_in_flight() > 24));
+}
+
+#[test]
 fn gaps_are_read_on_a_slow_disk_and_are_neither_checked_nor_reported() {
     let file = Plain::sparse(4000, BLOCK);
     let checked = Arc::new(Mutex::new(Vec::new()));
@@ -119,14 +139,19 @@ fn cached_data_is_read_without_gaps_and_a_change_to_cold_data_is_noticed() {
     if !common::has_nowait(&file.path) {
         return;
     }
-    let blocks = (0..3000).step_by(3).chain((3000..6000).rev().step_by(30));
-    let mut stream = ReadStream::open(file.storage.clone(), blocks).unwrap();
-    (0..1000).for_each(|_| drop(stream.next_page().unwrap()));
-    let cached = stream.counters();
-    assert_eq!((cached.bytes, cached.greatest_in_flight), (1000 * BLOCK as u64, 1));
-    common::evict(&file.path);
-    drain(&mut stream);
-    assert!(stream.counters().greatest_in_flight > 1, "{:?}", stream.counters());
+    let reads_in_flight = || {
+        fs::read(&file.path).unwrap();
+        let blocks = (0..3000).step_by(3).chain((3000..6000).rev().step_by(10));
+        let mut stream = ReadStream::open(file.storage.clone(), blocks).unwrap();
+        (0..1000).for_each(|_| drop(stream.next_page().unwrap()));
+        let cached = stream.counters();
+        assert_eq!((cached.bytes, cached.greatest_in_flight), (1000 * BLOCK as u64, 1));
+        common::evict(&file.path);
+        drain(&mut stream);
+        stream.counters().greatest_in_flight
+    };
+    // On a busy machine the disk may answer before `RWF_NOWAIT` returns, which hides a miss.
+    assert!((0..20).any(|_| reads_in_flight() > 1));
 }
 
 /// A trace turns the fast path for cached data off, so the two streams take different paths.

@@ -1,0 +1,40 @@
+//! Reads a file as a Parquet reader does: first the footer, then the chunks that it points to.
+//! `cargo run --example footer`
+//!
+//! The file holds its chunks, then the end offset of each, then their number. Each figure is a `u64`.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::Buf;
+use readstream::{BoxError, FileStorage, StreamOptions};
+
+fn main() -> Result<(), BoxError> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(b"onetwothreefour")?;
+    [3, 6, 11, 15, 4_u64].iter().try_for_each(|figure| file.write_all(&figure.to_le_bytes()))?;
+
+    let storage = Arc::new(FileStorage::new(4096));
+    let id = storage.add_file("numbers", file)?;
+    // Ranges need no alignment, even with `O_DIRECT`.
+    let options = StreamOptions::new().direct(true);
+    let read = |offset: u64, length: u64| -> Result<_, BoxError> {
+        let mut stream = options.open_ranges(storage.clone(), [(id, offset, length)])?;
+        Ok(stream.next().ok_or("one range gives one answer")??)
+    };
+
+    let count_at = storage.byte_count(id) - 8;
+    let count = read(count_at, 8)?.get_u64_le();
+    let mut footer = read(count_at - count * 8, count * 8)?;
+    let mut bounds = vec![0];
+    bounds.extend((0..count).map(|_| footer.get_u64_le()));
+
+    // Ranges that touch become one read, and the others are read at the same time.
+    let wanted = [0, 1, 3].map(|chunk| (id, bounds[chunk]..bounds[chunk + 1]));
+    let mut chunks = options.open_ranges(storage, wanted)?;
+    for chunk in chunks.by_ref() {
+        println!("{}", String::from_utf8_lossy(&chunk?));
+    }
+    println!("{} reads", chunks.counters().reads);
+    Ok(())
+}
