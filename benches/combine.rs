@@ -3,6 +3,7 @@
 //!
 //! `count(*)`, `ANALYZE`'s sample and `pg_prewarm` into a pool, of a table of integers, on one thread.
 
+use std::cell::LazyCell;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -32,8 +33,10 @@ lab::main!("Experiment 2: combined reads", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(50_000, 2_000_000, 10_000_000);
-    let [relation, _] = lab.table_and_index(Row::One, rows, Order::Sequential);
-    let subject = Subject::new(relation, rows);
+    let subject = LazyCell::new(|| {
+        let [relation, _] = lab.table_and_index(Row::One, rows, Order::Sequential);
+        Subject::new(relation, rows)
+    });
     let consumers =
         [("count", Consumer::Count), ("sample", Consumer::Sample), ("prewarm", Consumer::Prewarm)];
     for state in State::ALL {

@@ -1,6 +1,7 @@
 //! Experiment 5: the hit ratio of an index's leaves beside its overall one, after Mircea Cadariu
 //! (pgsql-hackers, November 2025), and the speed of searches that keep those counts.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use btree_stats::{Btree, Key, PageAccesses};
@@ -20,15 +21,15 @@ lab::main!("Experiment 5: the hit ratio of leaves", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(32_000, 3_200_000, 3_200_000);
-    let [table, index] = lab.table_and_index(Row::One, rows, Order::Sequential);
+    let relations = LazyCell::new(|| lab.table_and_index(Row::One, rows, Order::Sequential));
     if lab.wants("ratios") {
-        hit_ratios(lab, &index, rows);
+        hit_ratios(lab, &relations[1], rows);
     }
     let searches = lab.size(100, 20_000, 20_000);
     for (workload, range_percent) in [("point", 0), ("range", 100), ("mixed", 10)] {
         let case = format!("{workload}, {} searches", lab::short(searches));
         if lab.wants(&case) {
-            throughput(lab, case, [&table, &index], rows, searches, range_percent);
+            throughput(lab, case, relations.each_ref(), rows, searches, range_percent);
         }
     }
 }

@@ -1,14 +1,17 @@
-//! Single operations, timed by Criterion. It also counts the allocations of a stream in its stride.
+//! Single operations, timed by Criterion. It also counts the allocations of a stream that is under way.
 
 use std::alloc::System;
+use std::cell::LazyCell;
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use heapscan::{TableFold, Transactions};
-use lab::{BLOCK_SIZE, Built, IndexKind, Lab, Order, Relation, Row, Sample, Table, Trial};
-use pagefile::readstream::{AccessClass, BufferPool, FileId, Prewarm, ReadStream, StreamOptions};
+use lab::{BLOCK_SIZE, Built, IndexKind, Lab, Order, Relation, Row, Table};
+use pagefile::readstream::{
+    AccessClass, BufferPool, FileId, IoMethod, Prewarm, ReadStream, StreamOptions,
+};
 use pagefile::{Fold, MajorVersion, Page};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -22,18 +25,47 @@ lab::main!("Single operations", measure);
 fn measure(lab: &Lab) {
     let criterion = Criterion::default().warm_up_time(Duration::from_millis(300));
     let criterion = criterion.measurement_time(Duration::from_secs(1)).nresamples(10_000);
-    let mut criterion = criterion.configure_from_args();
-    let index = lab.index(IndexKind::Key, 1_000_000, Built::InOrder);
-    let hash = lab.index(IndexKind::Hash, lab.size(5000, 1_000_000, 1_000_000), Built::InOrder);
-    let [table, _] = lab.table_and_index(Row::One, 5000, Order::Sequential);
-    let transactions = Arc::new(Transactions::unknown(MajorVersion::NEWEST));
+    // The lab applies the filters, and lists the cases.
+    let criterion = &mut criterion.configure_from_args().with_filter("");
+    let index = LazyCell::new(|| lab.index(IndexKind::Key, 1_000_000, Built::InOrder));
 
-    checksums(&mut criterion, &index.relation);
-    fold(&mut criterion, "btree", &index.relation, index.fold());
-    fold(&mut criterion, "hash", &hash.relation, hash.fold());
-    fold(&mut criterion, "table", &table, TableFold::new(&transactions));
-    pool_hit(lab, &mut criterion, &index.relation);
-    cached_page(lab, &mut criterion, &index.relation);
+    for count in [1, 16].into_iter().filter(|count| lab.wants(&format!("verify/{count} pages"))) {
+        checksums(criterion, &index.relation, count);
+    }
+    if lab.wants("fold/btree") {
+        fold(criterion, "btree", &index.relation, index.fold());
+    }
+    if lab.wants("fold/hash") {
+        let hash = lab.index(IndexKind::Hash, lab.size(5000, 1_000_000, 1_000_000), Built::InOrder);
+        fold(criterion, "hash", &hash.relation, hash.fold());
+    }
+    if lab.wants("fold/table") {
+        let [table, _] = lab.table_and_index(Row::One, 5000, Order::Sequential);
+        let transactions = Arc::new(Transactions::unknown(MajorVersion::NEWEST));
+        fold(criterion, "table", &table, TableFold::new(&transactions));
+    }
+    for way in ["direct", "stream"].into_iter().filter(|way| lab.wants(&format!("pool hit/{way}")))
+    {
+        pool_hit(criterion, &index.relation, way);
+    }
+    let mut table = Table::new("Allocations", ["method", "order", "pages", "allocations"]);
+    for &method in lab.methods() {
+        for (order, stride) in [("sequential", 1), ("scattered", 237)] {
+            let name = format!("cached page/{method}/{order}");
+            if lab.wants(&name) {
+                let pages = lab.size(2000, 100_000, 100_000);
+                let allocations =
+                    cached_page(criterion, &name, &index.relation, method, stride, pages);
+                table.row([
+                    method.to_string(),
+                    order.into(),
+                    pages.to_string(),
+                    allocations.to_string(),
+                ]);
+            }
+        }
+    }
+    lab.table(&table);
 }
 
 fn first_pages(relation: &Relation) -> Vec<u8> {
@@ -42,15 +74,13 @@ fn first_pages(relation: &Relation) -> Vec<u8> {
     pages
 }
 
-fn checksums(criterion: &mut Criterion, relation: &Relation) {
-    let (pages, mut group) = (first_pages(relation), criterion.benchmark_group("verify"));
-    for count in [1, 16] {
-        let pages = &pages[..count * BLOCK_SIZE];
-        group.throughput(Throughput::Bytes(pages.len() as u64));
-        group.bench_function(format!("{count} pages"), |it| {
-            it.iter(|| relation.verify(0, black_box(pages)))
-        });
-    }
+fn checksums(criterion: &mut Criterion, relation: &Relation, count: usize) {
+    let pages = &first_pages(relation)[..count * BLOCK_SIZE];
+    let mut group = criterion.benchmark_group("verify");
+    group.throughput(Throughput::Bytes(pages.len() as u64));
+    group.bench_function(format!("{count} pages"), |it| {
+        it.iter(|| relation.verify(0, black_box(pages)))
+    });
 }
 
 fn fold(criterion: &mut Criterion, name: &str, relation: &Relation, mut fold: impl Fold) {
@@ -60,7 +90,7 @@ fn fold(criterion: &mut Criterion, name: &str, relation: &Relation, mut fold: im
     criterion.bench_function(&format!("fold/{name}"), |it| it.iter(&mut add));
 }
 
-fn pool_hit(lab: &Lab, criterion: &mut Criterion, relation: &Relation) {
+fn pool_hit(criterion: &mut Criterion, relation: &Relation, way: &str) {
     let pool = BufferPool::new(relation.fork.clone(), 2 * BLOCKS as usize).expect("no pool");
     StreamOptions::new()
         .prewarm(&pool, FileId::default(), 0..BLOCKS, Prewarm::Pool)
@@ -73,46 +103,29 @@ fn pool_hit(lab: &Lab, criterion: &mut Criterion, relation: &Relation) {
     };
     let mut streamed =
         || _ = black_box(stream.next_page().expect("no page").expect("no end").len());
-    criterion.bench_function("pool hit/direct", |it| it.iter(&mut direct));
-    criterion.bench_function("pool hit/stream", |it| it.iter(&mut streamed));
-
-    // Criterion times one after the other, and a machine drifts by more than they differ.
-    let (case, hits) =
-        ("pool hits, a million, so that ms are ns a hit", lab.size(10, 1_000_000, 1_000_000));
-    if lab.wants(case) {
-        let mut trial = Trial::new(case).finer(3);
-        trial.cell("direct", || Sample::of(|| (0..hits).for_each(|_| direct())).0);
-        trial.cell("stream", || Sample::of(|| (0..hits).for_each(|_| streamed())).0);
-        lab.run(trial);
-    }
+    criterion.bench_function(&format!("pool hit/{way}"), |it| match way {
+        "direct" => it.iter(&mut direct),
+        _ => it.iter(&mut streamed),
+    });
 }
 
-fn cached_page(lab: &Lab, criterion: &mut Criterion, relation: &Relation) {
-    let pages = lab.size(2000, 100_000, 100_000);
-    let mut table = Table::new("Allocations", ["method", "order", "pages", "allocations"]);
-    for &method in lab.methods() {
-        for (order, stride) in [("sequential", 1), ("scattered", 237)] {
-            let blocks = (0..BLOCKS).map(|index| index * stride % BLOCKS).cycle();
-            let stream = StreamOptions::new().io_method(method).open(relation.fork.clone(), blocks);
-            let mut stream = stream.expect("no stream");
-            let mut next = || black_box(stream.next_page().expect("no page").expect("no end")[0]);
-            criterion
-                .bench_function(&format!("cached page/{method}/{order}"), |it| it.iter(&mut next));
+/// Returns the allocations that `pages` pages then take.
+fn cached_page(
+    criterion: &mut Criterion,
+    name: &str,
+    relation: &Relation,
+    method: IoMethod,
+    stride: u32,
+    pages: u32,
+) -> usize {
+    let blocks = (0..BLOCKS).map(|index| index * stride % BLOCKS).cycle();
+    let stream = StreamOptions::new().io_method(method).open(relation.fork.clone(), blocks);
+    let mut stream = stream.expect("no stream");
+    let mut next = || black_box(stream.next_page().expect("no page").expect("no end")[0]);
+    criterion.bench_function(name, |it| it.iter(&mut next));
 
-            if !lab.wants("allocations") {
-                continue;
-            }
-            (0..pages / 10).for_each(|_| _ = next());
-            let region = Region::new(ALLOCATOR);
-            (0..pages).for_each(|_| _ = next());
-            let allocations = region.change().allocations + region.change().reallocations;
-            table.row([
-                method.to_string(),
-                order.into(),
-                pages.to_string(),
-                allocations.to_string(),
-            ]);
-        }
-    }
-    lab.table(&table);
+    (0..pages / 10).for_each(|_| _ = next());
+    let region = Region::new(ALLOCATOR);
+    (0..pages).for_each(|_| _ = next());
+    region.change().allocations + region.change().reallocations
 }

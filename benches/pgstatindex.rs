@@ -4,6 +4,7 @@
 //! Every cell verifies checksums and folds the same statistics. The cell `default` is pgscan as it
 //! comes, on every CPU. The others have one thread, as the server does.
 
+use std::cell::{LazyCell, OnceCell};
 use std::num::NonZeroUsize;
 
 use btree_stats::IndexFold;
@@ -46,7 +47,8 @@ fn measure(lab: &Lab) {
 }
 
 fn in_each_state(lab: &Lab, name: &str, build: impl FnOnce() -> Index) {
-    let index = std::cell::LazyCell::new(build);
+    let built = OnceCell::new();
+    let index = LazyCell::new(|| built.get_or_init(build));
     for state in State::ALL {
         let case = format!("{name}, {state}");
         if lab.wants(&case) {
@@ -57,6 +59,7 @@ fn in_each_state(lab: &Lab, name: &str, build: impl FnOnce() -> Index) {
     if lab.wants(&case) {
         from_pool(lab, case, &index);
     }
+    built.get().inspect(|index| lab.discard(index));
 }
 
 fn from_files(lab: &Lab, case: String, index: &Index, state: State) {
@@ -85,15 +88,11 @@ fn from_files(lab: &Lab, case: String, index: &Index, state: State) {
     }
 
     let blocks = || 0..fork.block_count();
-    trial.cell("async, worker", move || {
-        let open = || for_tasks.open_async(fork.clone(), blocks()).expect("no stream");
-        time(index, || future::block_on(by_task(index, open())))
-    });
-    if lab.methods().contains(&IoMethod::IoUring) {
-        let runtime = tokio_uring::Runtime::new(&tokio_uring::builder()).expect("no runtime");
-        trial.cell("async, tokio-uring", move || {
-            let open = || for_tasks.open_tokio_uring(fork.clone(), blocks()).expect("no stream");
-            time(index, || runtime.block_on(async { by_task(index, open()).await }))
+    for &method in lab.methods().iter().filter(|&&it| it != IoMethod::Sync) {
+        let options = for_tasks.clone().io_method(method);
+        trial.cell(format!("async, {method}"), move || {
+            let open = || options.open_async(fork.clone(), blocks()).expect("no stream");
+            time(index, || future::block_on(by_task(index, open())))
         });
     }
     if let Some(server) = index.server(lab).filter(|_| state != State::Direct) {

@@ -2,6 +2,7 @@
 //!
 //! To try a policy of your own, add it to [`policies`].
 
+use std::cell::LazyCell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -36,14 +37,15 @@ struct Pattern {
 lab::main!("Look-ahead policies on simulated disks", measure);
 
 fn measure(lab: &Lab) {
-    let index =
-        lab.index(IndexKind::Key, lab.size(100_000, 10_000_000, 10_000_000), Built::InOrder);
+    let rows = lab.size(100_000, 10_000_000, 10_000_000);
+    let index = LazyCell::new(|| lab.index(IndexKind::Key, rows, Built::InOrder));
     let columns = "disk|blocks|policy|ms|speed-up|best fixed distance|% of its speed";
     let mut table =
         Table::new("Virtual time, and speed-up over one read a block", columns.split('|'));
     for (disk, profile) in DISKS {
         for pattern in patterns(lab.size(200, 20_000, 20_000)) {
-            if !lab.wants(&format!("{disk}, {}", pattern.name)) {
+            let case = format!("{disk}, {}", pattern.name);
+            if !lab.wants(&case) {
                 continue;
             }
             let millis = |options| run(&index.relation, &pattern, profile, options);
@@ -61,6 +63,7 @@ fn measure(lab: &Lab) {
                     let point = (read.started.as_secs_f64() * 1000.0, f64::from(read.distance));
                     points.lock().expect("no panic").push(point);
                 }));
+                lab.record(&case, name, own);
                 plot.line(name, outline(&trace.lock().expect("no panic")));
                 let figures = [own, fixed[0].0 / own, best.1.into(), 100.0 * best.0 / own];
                 let figures = figures

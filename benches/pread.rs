@@ -5,6 +5,7 @@
 //! its own order. The blocks that miss those buffers are worked out beforehand, so that every cell
 //! makes the same requests.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
@@ -19,18 +20,26 @@ lab::main!("Experiment 1: pread against lseek and read", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(5000, 250_000, 1_000_000);
-    let [table, index] = lab.table_and_index(Row::Three, rows, Order::Random);
-    let in_index_order = misses(&index, table.fork.block_count(), lab.size(25, 1000, 1000));
-    let in_table_order = (0..table.fork.block_count()).collect();
-    for (order, blocks) in [("index", in_index_order), ("sequential", in_table_order)] {
+    let relations = LazyCell::new(|| lab.table_and_index(Row::Three, rows, Order::Random));
+    let table_blocks = || relations[0].fork.block_count();
+    let in_index_order =
+        LazyCell::new(|| misses(&relations[1], table_blocks(), lab.size(25, 1000, 1000)));
+    for order in ["index", "sequential"] {
         for state in State::ALL {
-            // O_DIRECT stands for a table that is larger than memory. All its reads would take minutes.
-            let blocks = &blocks
-                [..if state == State::Direct { blocks.len().min(5000) } else { blocks.len() }];
-            let case = format!("{order} order, {state}, {} blocks", blocks.len());
-            if lab.wants(&case) {
-                compare(lab, case, &table, blocks, state);
+            let case = format!("{order} order, {state}");
+            if !lab.wants(&case) {
+                continue;
             }
+            let mut blocks = if order == "index" {
+                in_index_order.clone()
+            } else {
+                (0..table_blocks()).collect()
+            };
+            if state == State::Direct {
+                // O_DIRECT stands for a table that is larger than memory. All its reads would take minutes.
+                blocks.truncate(5000);
+            }
+            compare(lab, case, &relations[0], &blocks, state);
         }
     }
 }
@@ -65,12 +74,14 @@ fn compare(lab: &Lab, case: String, table: &Relation, blocks: &[u32], state: Sta
     };
 
     let mut trial = state.trial(case, &table.files).bytes((blocks.len() * BLOCK_SIZE) as u64);
-    trial.cell("lseek + read", || timed(&|| by_seeking(table, blocks, state)));
     trial.cell("pread", || timed(&|| by_pread(table, blocks, state)));
-    for &method in lab.methods().iter().filter(|&&it| it != IoMethod::Worker) {
-        let name = if method == IoMethod::Sync { "stream, preadv" } else { "stream, io_uring" };
+    trial.cell("lseek + read", || timed(&|| by_seeking(table, blocks, state)));
+    let chosen = lab.methods().iter().copied().filter(|&it| it != IoMethod::Worker);
+    for method in [IoMethod::Auto].into_iter().chain(chosen) {
         let options = StreamOptions::new().io_method(method).direct(state == State::Direct);
-        trial.cell(name, move || timed(&|| by_stream(table, blocks, &options)));
+        trial.cell(format!("stream, {method}"), move || {
+            timed(&|| by_stream(table, blocks, &options))
+        });
     }
     lab.run(trial);
 }

@@ -3,6 +3,7 @@
 //!
 //! It calls the libraries, as a pool must outlive a scan to be warm.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use btree_stats::Btree;
@@ -45,7 +46,8 @@ fn measure(lab: &Lab) {
         ("simulated", Start::Simulated),
     ];
     for order in [Order::Sequential, Order::Periodic, Order::Random] {
-        let subject = Subject::new(lab.table_and_index(Row::WithPayload, rows, order));
+        let subject =
+            LazyCell::new(|| Subject::new(lab.table_and_index(Row::WithPayload, rows, order)));
         for limit in [rows, 1000, 10, 1] {
             let extent = if limit == rows { "all".into() } else { format!("LIMIT {limit}") };
             for (evicted, start) in starts {

@@ -4,6 +4,8 @@ mod cached;
 mod disk;
 mod mapped;
 
+use std::cell::LazyCell;
+
 use lab::{Built, Index, IndexKind, Lab, Sample, process};
 
 type Part = fn(&Lab, &Index);
@@ -12,7 +14,9 @@ lab::main!("The limits", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(100_000, 20_000_000, 50_000_000);
-    let index = lab.own_index().unwrap_or_else(|| lab.index(IndexKind::Key, rows, Built::InOrder));
+    let index = LazyCell::new(|| {
+        lab.own_index().unwrap_or_else(|| lab.index(IndexKind::Key, rows, Built::InOrder))
+    });
     let parts: [(_, Part); 4] = [
         ("cached", cached::measure),
         ("mapped", mapped::measure),

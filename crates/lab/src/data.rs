@@ -173,6 +173,14 @@ impl Lab {
         Index { relation: Relation::open(&name, &path, true), access_method, expected }
     }
 
+    /// Deletes an index of experiment 3 and its table, unless the data is to be kept.
+    pub fn discard(&self, index: &Index) {
+        if let Some(server) = index.server(self).filter(|_| !self.settings.keeps_data) {
+            let table = index.relation.name.trim_end_matches("_index");
+            server.sql(&format!("DROP TABLE {table}; CHECKPOINT"));
+        }
+    }
+
     /// The index that the user has named. Nobody else knows its statistics, so the cells can only be
     /// held to agree with each other.
     pub fn own_index(&self) -> Option<Index> {

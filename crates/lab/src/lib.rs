@@ -10,7 +10,10 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::missing_panics_doc, reason = "everything here panics on failure")]
 
+mod arguments;
 pub mod bare;
+mod baseline;
+pub mod by_hand;
 pub mod cache;
 mod data;
 pub mod fio;
@@ -26,16 +29,19 @@ mod server;
 mod settings;
 mod table;
 mod trial;
+pub mod words;
 
-use std::cell::OnceCell;
+use std::cell::{self, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use pagefile::readstream::{FileStorage, IoMethod, StreamOptions};
 
+use crate::baseline::Baselines;
 pub use crate::data::{Built, Index, IndexKind, Order, Relation, Row};
 pub use crate::plot::Plot;
 use crate::report::Report;
@@ -54,6 +60,10 @@ const SEGMENT_BLOCKS: u32 = 131_072;
 pub struct Lab {
     settings: Settings,
     report: Report,
+    baselines: Baselines,
+    has_matched: cell::Cell<bool>,
+    /// The directories that have been asked for.
+    directories: RefCell<BTreeSet<PathBuf>>,
     server: OnceCell<Server>,
     methods: OnceCell<Vec<IoMethod>>,
 }
@@ -85,21 +95,53 @@ pub fn run(title: &str, output: &Path, measure: fn(&Lab)) -> ExitCode {
     if arguments.first().is_some_and(|first| first == memory::LAUNCHER_FLAG) {
         return memory::launch(&arguments[1..]);
     }
-    let settings = match Settings::read(&arguments) {
-        Ok(settings) => settings,
+    match Settings::read(&arguments).and_then(|settings| run_with(title, output, settings, measure))
+    {
+        Ok(()) => ExitCode::SUCCESS,
         Err(message) => {
             eprintln!("{message}");
-            return ExitCode::FAILURE;
+            ExitCode::FAILURE
         }
-    };
+    }
+}
+
+fn run_with(
+    title: &str,
+    output: &Path,
+    settings: Settings,
+    measure: fn(&Lab),
+) -> Result<(), String> {
+    let (is_check, is_filtered) =
+        (settings.size == Size::Tiny, !settings.arguments.filters.is_empty());
     // A check of the benchmarks must not replace anyone's results.
-    let output = if settings.size == Size::Tiny { &settings.directory.join("out") } else { output };
-    let report = Report::new(output, settings.size != Size::Tiny);
+    let output = if is_check { &settings.directory.join("out") } else { output };
+    let size = format!("{:?}", settings.size).to_lowercase();
+    let run = format!("`{size}`, {}", humantime::format_rfc3339_millis(SystemTime::now()));
+    let lab = Lab {
+        report: Report::new(output, run, !is_check, is_filtered),
+        baselines: Baselines::open(output, &size, &settings.arguments)?,
+        settings,
+        has_matched: false.into(),
+        directories: RefCell::default(),
+        server: OnceCell::new(),
+        methods: OnceCell::new(),
+    };
+    let Lab { settings, report, .. } = &lab;
+    if settings.arguments.list {
+        measure(&lab);
+        return Ok(());
+    }
     report.text(&format!("# {title}\n\n{settings}\n\n{}", machine::describe(&settings.directory)));
-    let lab = Lab { settings, report, server: OnceCell::new(), methods: OnceCell::new() };
     measure(&lab);
-    lab.report.finish();
-    ExitCode::SUCCESS
+    if is_filtered && !lab.has_matched.get() {
+        let filters = settings.arguments.filters.join(" ");
+        return Err(format!(
+            "no case of this benchmark matches `{filters}`; --list shows its cases"
+        ));
+    }
+    lab.baselines.comparison().inspect(|table| lab.table(table));
+    report.finish();
+    Ok(())
 }
 
 impl Lab {
@@ -112,16 +154,18 @@ impl Lab {
         }
     }
 
-    /// Whether the command line selects the case of this name. The name must have each of its words,
-    /// and lack each that follows `no-`.
+    /// Whether to measure the case of this name. Under `--list`, it prints the name and answers no, so
+    /// ask before making the case's data.
     pub fn wants(&self, case: &str) -> bool {
-        let words: Vec<_> = case.split([' ', ',']).collect();
-        let has = |wanted: &str| words.contains(&wanted);
-        let selects = |filter: &String| match filter.strip_prefix("no-") {
-            Some(unwanted) => !has(unwanted),
-            None => has(filter),
-        };
-        self.settings.filters.iter().all(selects)
+        let arguments = &self.settings.arguments;
+        if !arguments.selects(case) {
+            return false;
+        }
+        if arguments.list {
+            println!("{case}: benchmark");
+        }
+        self.has_matched.set(true);
+        !arguments.list
     }
 
     /// Whether a server builds the data, and it and fio are peers.
@@ -142,10 +186,11 @@ impl Lab {
         server
     }
 
-    /// A directory on the disk under test, which is kept between runs.
+    /// A directory on the disk under test. It is kept between runs, except by the set `full`.
     pub fn directory(&self, name: &str) -> PathBuf {
         let directory = self.settings.directory.join(name);
         fs::create_dir_all(&directory).expect("cannot make a directory");
+        self.directories.borrow_mut().insert(directory.clone());
         directory
     }
 
@@ -161,7 +206,9 @@ impl Lab {
 
     /// Says that something is left out.
     pub fn skip(&self, what: &str, why: impl std::fmt::Display) {
-        self.report.once(&format!("SKIPPED {what}: {why}"));
+        if !self.settings.arguments.list {
+            self.report.once(&format!("SKIPPED {what}: {why}"));
+        }
     }
 
     /// Runs a trial, and writes its table.
@@ -169,8 +216,16 @@ impl Lab {
         let (runs, seconds) = self.size((1, 0), (7 * trial.times, 1), (7 * trial.times, 2));
         let least_time = Duration::from_secs(seconds);
         let outcome = trial.run(self.settings.runs.unwrap_or(runs), least_time);
-        self.report.outcome(&outcome);
+        self.report.times(outcome.table());
         outcome
+            .medians()
+            .for_each(|(case, cell, milliseconds)| self.record(case, cell, milliseconds));
+        outcome
+    }
+
+    /// Has a time saved in a baseline, or compared with one. [`run`](Self::run) does it for a trial.
+    pub fn record(&self, case: &str, cell: &str, milliseconds: f64) {
+        self.baselines.record(case, cell, milliseconds);
     }
 
     /// Writes a table of something other than times.
@@ -182,6 +237,22 @@ impl Lab {
     pub fn plot(&self, plot: &Plot) {
         self.report.plot(plot);
     }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // The server must stop before its files go.
+        self.server.take();
+        if !self.settings.keeps_data {
+            self.directories.get_mut().iter().for_each(|it| _ = fs::remove_dir_all(it));
+        }
+    }
+}
+
+/// Ends a benchmark whose settings or input are wrong.
+pub fn refuse(why: impl std::fmt::Display) -> ! {
+    eprintln!("{why}");
+    std::process::exit(1)
 }
 
 /// The threads that pgscan uses by default.

@@ -1,32 +1,71 @@
 //! A benchmark's results: Markdown as they come, and a directory of files.
+//!
+//! The files are written anew after each result, so a run that is cut short leaves what it has measured.
 
 use std::cell::{Cell, RefCell};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Outcome, Plot, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::{Plot, Table};
+
+/// The sections of the report, for a filtered run to keep.
+const STORE: &str = "results.json";
 
 #[derive(Debug)]
 pub(crate) struct Report {
     directory: PathBuf,
     /// Not in a check, whose times mean nothing.
     shows_figures: bool,
-    /// Until it has, the results of the run before are kept.
+    /// Until it has, the files of the run before are left alone.
     has_figures: Cell<bool>,
     paragraphs: RefCell<Vec<String>>,
-    /// The rows of all trials.
-    times: RefCell<Option<Table>>,
+    sections: RefCell<Vec<Section>>,
+    /// The settings and the time of this run.
+    run: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Section {
+    /// The run that it is from.
+    run: String,
+    content: Content,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Content {
+    Times(Table),
+    Table(Table),
+    /// Its title.
+    Plot(String),
+}
+
+impl Content {
+    fn file_name(&self) -> String {
+        let (title, extension) = match self {
+            Self::Times(table) => (&table.title, "times"),
+            Self::Table(table) => (&table.title, "csv"),
+            Self::Plot(title) => (title, "svg"),
+        };
+        let words = title.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+        format!("{}.{extension}", words.collect::<Vec<_>>().join("-").to_lowercase())
+    }
 }
 
 impl Report {
-    pub fn new(directory: &Path, shows_figures: bool) -> Self {
-        let (paragraphs, times, has_figures) = Default::default();
-        Self { directory: directory.into(), shows_figures, paragraphs, times, has_figures }
+    /// With `keeps_earlier`, only the sections that this run measures are replaced.
+    pub fn new(directory: &Path, run: String, shows_figures: bool, keeps_earlier: bool) -> Self {
+        let stored = fs::read(directory.join(STORE)).ok().filter(|_| keeps_earlier);
+        let sections =
+            stored.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+        let (paragraphs, has_figures) = Default::default();
+        Self { directory: directory.into(), shows_figures, paragraphs, sections, has_figures, run }
     }
 
     pub fn text(&self, paragraph: &str) {
         println!("{paragraph}\n");
-        self.keep(paragraph.into());
+        self.paragraphs.borrow_mut().push(paragraph.into());
     }
 
     /// Like [`text`](Self::text), unless it has been said.
@@ -36,70 +75,128 @@ impl Report {
         }
     }
 
-    pub fn outcome(&self, outcome: &Outcome) {
-        let table = outcome.table();
-        self.figures(&table);
-        let mut times = self.times.borrow_mut();
-        let with_case = |case: &str, rest: &[String]| [&[case.to_owned()], rest].concat();
-        let times = times.get_or_insert_with(|| Table::new("", with_case("case", &table.columns)));
-        table.rows.iter().for_each(|row| times.row(with_case(&table.title, row)));
-        times.write_csv(&self.directory.join("times.csv")).expect("cannot write the CSV");
+    pub fn times(&self, table: Table) {
+        self.show(&table);
+        self.add(Content::Times(table));
     }
 
     pub fn table(&self, table: &Table) {
-        if table.rows.is_empty() {
-            return;
+        if !table.rows.is_empty() {
+            self.show(table);
+            self.add(Content::Table(table.clone()));
         }
-        self.figures(table);
-        let path = self.directory.join(file_name(&table.title, "csv"));
-        table.write_csv(&path).expect("cannot write the CSV");
     }
 
     pub fn plot(&self, plot: &Plot) {
         if let Some(svg) = plot.svg() {
-            self.replace_last_run();
-            let name = file_name(&plot.title, "svg");
-            fs::write(self.directory.join(&name), svg).expect("cannot write the plot");
-            self.keep(format!("![{}]({name})", plot.title));
+            let content = Content::Plot(plot.title.clone());
+            let path = self.directory.join(content.file_name());
+            self.add(content);
+            fs::write(path, svg).expect("cannot write the plot");
         }
     }
 
     pub fn finish(&self) {
         if !self.has_figures.get() {
-            println!("No case was measured.\n");
-        } else if self.shows_figures {
+            return println!("No case was measured.\n");
+        }
+        self.write().expect("cannot write the report");
+        if self.shows_figures {
             println!("The report, with CSV and plots, is in {}\n", self.directory.display());
         }
     }
 
-    fn replace_last_run(&self) {
-        if !self.has_figures.replace(true) {
-            fs::remove_dir_all(&self.directory).ok();
-            fs::create_dir_all(&self.directory).expect("cannot make a directory for the results");
-        }
-    }
-
-    fn figures(&self, table: &Table) {
-        self.replace_last_run();
+    fn show(&self, table: &Table) {
         if self.shows_figures {
-            self.text(&table.markdown());
+            println!("{}\n", table.markdown());
         } else {
             println!("checked: {}", table.title);
         }
     }
 
-    /// The file is written each time, so that a run that is cut short leaves what it has measured.
-    fn keep(&self, paragraph: String) {
-        let mut paragraphs = self.paragraphs.borrow_mut();
-        paragraphs.push(paragraph);
-        if self.has_figures.get() {
-            let text = paragraphs.join("\n\n") + "\n";
-            fs::write(self.directory.join("report.md"), text).expect("cannot write the report");
+    fn add(&self, mut content: Content) {
+        let mut sections = self.sections.borrow_mut();
+        if !self.has_figures.replace(true) && sections.is_empty() {
+            // Folders hold the baselines, which stay.
+            let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+            entries.for_each(|entry| _ = fs::remove_file(entry.path()));
         }
+        let name = content.file_name();
+        let earlier =
+            sections.iter().position(|it| it.run != self.run && it.content.file_name() == name);
+        if let (Content::Table(new), Some(Content::Table(old))) =
+            (&mut content, earlier.map(|at| &sections[at].content))
+        {
+            new.keep_other_rows_of(old);
+        }
+        let section = Section { run: self.run.clone(), content };
+        match earlier {
+            Some(at) => sections[at] = section,
+            None => sections.push(section),
+        }
+        drop(sections);
+        self.write().expect("cannot write the report");
+    }
+
+    fn write(&self) -> Result<(), Box<dyn std::error::Error>> {
+        fs::create_dir_all(&self.directory)?;
+        let (sections, mut paragraphs) = (self.sections.borrow(), self.paragraphs.borrow().clone());
+        let mut all_times = None;
+        for Section { run, content } in &*sections {
+            paragraphs.push(match content {
+                Content::Times(table) | Content::Table(table) => table.markdown(),
+                Content::Plot(title) => format!("![{title}]({})", content.file_name()),
+            });
+            if *run != self.run {
+                paragraphs.push(format!("This is from an earlier run: {run}."));
+            }
+            let with_case = |case: &str, rest: &[String]| [&[case.to_owned()], rest].concat();
+            match content {
+                Content::Times(table) => {
+                    let all = all_times
+                        .get_or_insert_with(|| Table::new("", with_case("case", &table.columns)));
+                    table.rows.iter().for_each(|row| all.row(with_case(&table.title, row)));
+                }
+                Content::Table(table) => {
+                    table.write_csv(&self.directory.join(content.file_name()))?
+                }
+                Content::Plot(_) => {}
+            }
+        }
+        all_times.map_or(Ok(()), |all| all.write_csv(&self.directory.join("times.csv")))?;
+        fs::write(self.directory.join(STORE), serde_json::to_vec(&*sections)?)?;
+        Ok(fs::write(self.directory.join("report.md"), paragraphs.join("\n\n") + "\n")?)
     }
 }
 
-fn file_name(title: &str, extension: &str) -> String {
-    let words = title.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-    format!("{}.{extension}", words.collect::<Vec<_>>().join("-").to_lowercase())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_filtered_run_keeps_earlier_results() {
+        let output = tempfile::tempdir().unwrap();
+        let run = |name: &str, is_filtered, cases: &[&str], figure: &str| {
+            let report = Report::new(output.path(), name.into(), false, is_filtered);
+            let mut other = Table::new("other", ["cell", "ms"]);
+            for &case in cases {
+                let mut times = Table::new(case, ["cell", "ms"]);
+                times.row(["stream".into(), figure.into()]);
+                report.times(times);
+                other.row([case.into(), figure.into()]);
+            }
+            report.table(&other);
+            ["times.csv", "other.csv"]
+                .map(|file| fs::read_to_string(output.path().join(file)).unwrap())
+        };
+        run("first", false, &["cold", "cached"], "1");
+        assert_eq!(
+            run("second", true, &["cached"], "2"),
+            ["case,cell,ms\ncold,stream,1\ncached,stream,2\n", "cell,ms\ncold,1\ncached,2\n"]
+        );
+        assert_eq!(
+            run("third", false, &["cold"], "3"),
+            ["case,cell,ms\ncold,stream,3\n", "cell,ms\ncold,3\n"]
+        );
+    }
 }

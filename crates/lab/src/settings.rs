@@ -7,6 +7,7 @@ use std::{env, fmt, fs};
 use tempfile::TempDir;
 use testkit::Installation;
 
+use crate::arguments::{self, Arguments};
 use crate::server::MAJOR;
 
 /// `/tmp` is often in memory, where nothing can be evicted. The user's id is added.
@@ -27,7 +28,9 @@ pub(crate) struct Settings {
     pub directory: PathBuf,
     pub own_index: Option<PathBuf>,
     pub runs: Option<usize>,
-    pub filters: Vec<String>,
+    /// Whether the data stays for the next run.
+    pub keeps_data: bool,
+    pub arguments: Arguments,
     /// A tiny run keeps nothing.
     _scratch: Option<TempDir>,
 }
@@ -42,26 +45,30 @@ impl Settings {
         if with_peers {
             Installation::find(MAJOR)?;
         }
-        let size = match arguments.iter().any(|argument| argument == "--bench") {
+        let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
+        let size = match has("--bench") && !has("--test") {
             false => Size::Tiny,
             true if with_peers => Size::Full,
             true => Size::Quick,
         };
-        let runs = env::var("PGSCAN_BENCH_RUNS").ok().map(|text| {
-            let runs = text.parse().ok().filter(|&runs| runs > 0);
-            runs.ok_or(format!("PGSCAN_BENCH_RUNS must be a positive whole number, not `{text}`"))
-        });
-        // `cargo test` passes on the test harness's options. A check has every case.
-        let words = arguments.iter().filter(|_| size != Size::Tiny);
-        let words = words.map(|argument| argument.to_string_lossy().into_owned());
+        let runs =
+            env::var("PGSCAN_BENCH_RUNS").ok().map(|it| arguments::runs("PGSCAN_BENCH_RUNS", &it));
+        // `cargo test` passes on the test harness's options and filters. A check has every case.
+        let arguments = match size {
+            Size::Tiny => {
+                Arguments::parse(&Vec::from_iter(has("--list").then(|| "--list".into())))?
+            }
+            Size::Quick | Size::Full => Arguments::parse(arguments)?,
+        };
         let (directory, scratch) = directory(size)?;
         Ok(Self {
             size,
             with_peers,
             directory,
             own_index: env::var_os("PGSCAN_BENCH_INDEX").map(PathBuf::from),
-            runs: runs.transpose()?,
-            filters: words.filter(|word| !word.starts_with('-')).collect(),
+            runs: arguments.sample_size.or(runs.transpose()?),
+            keeps_data: size != Size::Full || env::var_os("PGSCAN_BENCH_KEEP").is_some(),
+            arguments,
             _scratch: scratch,
         })
     }
@@ -95,9 +102,9 @@ impl fmt::Display for Settings {
             Size::Quick => "The subset `quick`, on generated pages.",
             Size::Full => "The set `full`, on relations that a server built.",
         })?;
-        match &self.filters[..] {
+        match &self.arguments.filters[..] {
             [] => Ok(()),
-            filters => write!(f, " Only the cases with: {}.", filters.join(" ")),
+            filters => write!(f, " Only the cases that match: {}.", filters.join(" ")),
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 /// A table with a title.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
     pub(crate) title: String,
     pub(crate) columns: Vec<String>,
@@ -22,6 +24,19 @@ impl Table {
         let row: Vec<_> = fields.into_iter().collect();
         assert_eq!(row.len(), self.columns.len(), "{row:?} does not fit {:?}", self.columns);
         self.rows.push(row);
+    }
+
+    /// Adds the rows of an earlier table that this one has no counterpart of. A row is known by its
+    /// fields before the first number.
+    pub(crate) fn keep_other_rows_of(&mut self, earlier: &Self) {
+        let key = |row: &[String]| {
+            row.iter().take_while(|it| it.parse::<f64>().is_err()).cloned().collect()
+        };
+        let own: Vec<Vec<String>> = self.rows.iter().map(|row| key(row)).collect();
+        if self.columns == earlier.columns {
+            self.rows
+                .splice(..0, earlier.rows.iter().filter(|row| !own.contains(&key(row))).cloned());
+        }
     }
 
     /// Empty columns are left out, and those of numbers stand to the right.

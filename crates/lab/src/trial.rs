@@ -162,6 +162,11 @@ impl Outcome {
         self.throughput_of(cell).expect("the trial's bytes were not given")
     }
 
+    /// The case, the name and the median milliseconds of each cell.
+    pub(crate) fn medians(&self) -> impl Iterator<Item = (&str, &str, f64)> {
+        self.cells.iter().map(|cell| (&*self.case, &*cell.name, cell.median_seconds() * 1000.0))
+    }
+
     fn throughput_of(&self, cell: &Cell) -> Option<f64> {
         Some(self.bytes? as f64 / f64::from(1 << 20) / cell.median_seconds())
     }

@@ -1,0 +1,105 @@
+//! `readstream` beside what a storage engine would use in its place. Streams have default settings.
+
+mod backend;
+mod cached;
+mod depth;
+mod direct;
+
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use lab::{BLOCK_SIZE, Lab, Sample, words};
+use readstream::{BlockSource, FileStorage, ReadStream};
+
+type Case = fn(&Lab, &str, &Data);
+
+const CASES: [(&str, Case); 15] = [
+    ("cached, random", cached::random),
+    ("cached, half", cached::half),
+    ("cached, 200 files", cached::many_files),
+    ("cached, ranges", cached::ranges),
+    ("cached, short ranges", cached::short_ranges),
+    ("cached, batches", cached::batches),
+    ("pool hits", cached::pool_hits),
+    ("direct, sequential", direct::sequential),
+    ("direct, random", direct::random),
+    ("direct, half", direct::half),
+    ("direct, batches", direct::batches),
+    ("direct, 32 tasks, scans", direct::tasks_that_scan),
+    ("direct, 32 tasks, batches", direct::tasks_with_batches),
+    ("backend", backend::measure),
+    ("instructions", depth::measure),
+];
+
+fn main() -> ExitCode {
+    if depth::run_as_child() {
+        return ExitCode::SUCCESS;
+    }
+    let output = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("lab").join("engines");
+    lab::run("readstream for storage engines", &output, measure)
+}
+
+fn measure(lab: &Lab) {
+    let data = LazyCell::new(|| Data::new(lab));
+    for (name, case) in CASES.into_iter().filter(|(name, _)| lab.wants(name)) {
+        case(lab, name, &data);
+    }
+}
+
+/// One plain file.
+struct Data {
+    files: [PathBuf; 1],
+    storage: Arc<FileStorage>,
+    blocks: u32,
+}
+
+impl Data {
+    fn new(lab: &Lab) -> Self {
+        let blocks = lab.size(400, 32_768, 32_768);
+        let path = words::file(&lab.directory("engines"), "one", offset(blocks));
+        let storage = Arc::new(FileStorage::open(&path, BLOCK_SIZE).expect("cannot open the file"));
+        Self { files: [path], storage, blocks }
+    }
+
+    /// A share of the blocks in random order, none of them twice.
+    fn random(&self, one_in: u32) -> Vec<u32> {
+        let mut blocks = Vec::from_iter(0..self.blocks);
+        Rng::with_seed(1).shuffle(&mut blocks);
+        blocks.truncate((self.blocks / one_in) as usize);
+        blocks
+    }
+
+    /// A random half of the blocks, ascending, as a bitmap scan reads them.
+    fn half(&self) -> Vec<u32> {
+        let mut blocks = self.random(2);
+        blocks.sort_unstable();
+        blocks
+    }
+}
+
+fn offset(block: u32) -> u64 {
+    u64::from(block) * BLOCK_SIZE as u64
+}
+
+/// What [`sum_pages`] must give for these blocks.
+fn sum_of(blocks: &[u32]) -> u64 {
+    blocks.iter().copied().map(offset).sum()
+}
+
+fn sum_pages<S: BlockSource>(stream: &mut ReadStream<S>) -> u64 {
+    let mut sum = 0;
+    while let Some(page) = stream.next_page().expect("cannot read") {
+        sum += words::first(&page);
+    }
+    sum
+}
+
+/// Times `read`, and checks its sum.
+fn timed(expected: u64, read: impl FnOnce() -> u64) -> Sample {
+    let (sample, sum) = Sample::of(read);
+    assert_eq!(sum, expected, "the wrong bytes were read");
+    sample
+}
