@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use crate::scan_options::ScanOptions;
 use crate::span::FileSpan;
@@ -15,7 +15,7 @@ pub trait Sealed {}
 
 /// The files of a data directory, by their paths within it, such as `base/5/16418`.
 ///
-/// [`Directory`] has those of the file system. The `datadir` crate also gives those of an archive or a
+/// [`Directory`](crate::Directory) has those of the file system. The `datadir` crate also gives those of an archive or a
 /// backup. The trait is sealed.
 pub trait Files: Sealed + fmt::Debug + Send + Sync {
     /// Measures a file, and says where its bytes lie.
@@ -50,41 +50,5 @@ pub trait Files: Sealed + fmt::Debug + Send + Sync {
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let _ = (paths, options);
         Ok(())
-    }
-}
-
-/// [`Files`] in the file system.
-#[derive(Clone, Debug)]
-pub struct Directory {
-    root: PathBuf,
-}
-
-impl Directory {
-    /// The files under `root`.
-    pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
-    }
-}
-
-impl Sealed for Directory {}
-
-impl Files for Directory {
-    fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        let path = self.full_path(path);
-        let metadata = fs::metadata(&path)?;
-        // Opening a pipe could hang.
-        if !metadata.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        Ok(FileSpan::local(path, metadata.len()))
-    }
-
-    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let entries = fs::read_dir(Path::new(".").join(self.full_path(directory)))?;
-        entries.map(|entry| Ok(entry?.file_name())).collect()
-    }
-
-    fn full_path(&self, path: &Path) -> PathBuf {
-        self.root.join(path)
     }
 }

@@ -228,3 +228,21 @@ fn an_observer_sees_the_stored_bytes_beneath_a_patch() {
         assert!(*copier.0.lock().unwrap() == bytes);
     }
 }
+
+#[test]
+fn a_large_folder_gives_its_own_files_even_after_it_was_replaced() {
+    let home = tempfile::tempdir().unwrap();
+    let (files, folder) = (pagefile::Directory::new(home.path()), home.path().join("base"));
+    for (round, text) in ["old", "newer"].into_iter().enumerate() {
+        fs::create_dir_all(folder.join("inner")).unwrap();
+        (0..2000).for_each(|name| fs::write(folder.join(name.to_string()), text).unwrap());
+        assert_eq!(files.list(Path::new("base")).unwrap().len(), 2001);
+        assert_eq!(files.read_small(Path::new("base/7")).unwrap(), text.as_bytes());
+        assert_eq!(files.find(Path::new("base/x")).unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert_eq!(
+            files.find(Path::new("base/inner")).unwrap_err().to_string(),
+            "not a regular file"
+        );
+        fs::rename(&folder, home.path().join(round.to_string())).unwrap();
+    }
+}

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use readstream::{Backend, BlockNumber, Caching, Descriptor, Extent};
 
 use super::fill::Filler;
-use super::types::{DirectRun, FileSpan, LocalFile, Source, Spliced};
+use super::types::{DirectRun, FileSpan, Source, Spliced};
 use crate::scan_options::ScanOptions;
 
 /// A run of its own costs opening its file, and the kernel's read-ahead starts again.
@@ -26,8 +26,7 @@ impl FileSpan {
         caching: Caching,
     ) -> io::Result<Extent> {
         let descriptor = match &self.source {
-            Source::Local(LocalFile::Named(path)) => Descriptor::open(path, caching)?,
-            Source::Local(LocalFile::Unnamed(file)) => file.try_clone()?.into(),
+            Source::Local(file) => file.descriptor(caching)?,
             Source::Remote(backend) => Descriptor::from_backend(Arc::clone(backend)),
             Source::Spliced(spliced) => {
                 return self.spliced_extent(spliced, blocks, block, block_size, caching);

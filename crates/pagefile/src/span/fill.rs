@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -27,7 +26,7 @@ const MAX_OPEN: usize = 8;
 /// Fills buffers from spans, and keeps open what it used last.
 pub struct Filler {
     options: ScanOptions,
-    files: Vec<(Arc<Path>, Arc<File>)>,
+    files: Vec<(LocalFile, Arc<File>)>,
     passes: Vec<Pass>,
     scratch: Vec<u8>,
 }
@@ -207,19 +206,20 @@ impl Filler {
     }
 
     fn open(&mut self, file: &LocalFile) -> io::Result<Arc<File>> {
-        let path = match file {
-            LocalFile::Named(path) => path,
-            LocalFile::Unnamed(file) => return Ok(Arc::clone(file)),
-        };
-        if let Some((_, file)) = self.files.iter().find(|(open, _)| Arc::ptr_eq(open, path)) {
-            return Ok(Arc::clone(file));
+        if let LocalFile::Unnamed(open) = file {
+            return Ok(Arc::clone(open));
+        }
+        if let Some((_, open)) =
+            self.files.iter().find(|(known, _)| known.address() == file.address())
+        {
+            return Ok(Arc::clone(open));
         }
         if self.files.len() == MAX_OPEN {
             self.files.remove(0);
         }
-        let file = Arc::new(File::open(path)?);
-        self.files.push((Arc::clone(path), Arc::clone(&file)));
-        Ok(file)
+        let open = Arc::new(file.open()?);
+        self.files.push((file.clone(), Arc::clone(&open)));
+        Ok(open)
     }
 
     /// The pass over `container`. To go back, it starts again.

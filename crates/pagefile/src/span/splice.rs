@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::types::{FileSpan, LocalFile, Patch, Patched, Run, Source, Spliced};
+use super::types::{FileSpan, Patch, Patched, Run, Source, Spliced};
 
 /// Builds a span from runs of zeros and of other spans, from its start to its end.
 #[derive(Debug, Default)]
@@ -21,8 +21,7 @@ type Identity = (usize, usize);
 
 fn identity(span: &FileSpan) -> Identity {
     let source = match &span.source {
-        Source::Local(LocalFile::Named(path)) => Arc::as_ptr(path).addr(),
-        Source::Local(LocalFile::Unnamed(file)) => Arc::as_ptr(file).addr(),
+        Source::Local(file) => file.address(),
         Source::Remote(backend) => Arc::as_ptr(backend).addr(),
         Source::Packed(container) => Arc::as_ptr(container).addr(),
         Source::Spliced(spliced) => Arc::as_ptr(spliced).addr(),

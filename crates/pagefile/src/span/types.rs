@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use readstream::Backend;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use readstream::{Backend, Caching, Descriptor};
 
 use crate::scan_options::ScanOptions;
 
@@ -38,7 +40,42 @@ pub(super) enum Source {
 pub(super) enum LocalFile {
     /// It is opened when it is read, so that there can be any number of spans.
     Named(Arc<Path>),
+    /// The same, in a folder that is open.
+    InFolder(Arc<(Arc<File>, PathBuf)>),
     Unnamed(Arc<File>),
+}
+
+impl LocalFile {
+    /// Tells it from any other that is alive.
+    pub fn address(&self) -> usize {
+        match self {
+            Self::Named(path) => Arc::as_ptr(path).addr(),
+            Self::InFolder(place) => Arc::as_ptr(place).addr(),
+            Self::Unnamed(file) => Arc::as_ptr(file).addr(),
+        }
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        match self {
+            Self::Named(path) => File::open(path),
+            Self::InFolder(place) => {
+                let (name, flags) =
+                    (place.1.file_name().unwrap_or_default(), OFlag::O_RDONLY | OFlag::O_CLOEXEC);
+                Ok(openat(&place.0, name, flags, Mode::empty())?.into())
+            }
+            Self::Unnamed(file) => file.try_clone(),
+        }
+    }
+
+    pub fn descriptor(&self, caching: Caching) -> io::Result<Descriptor> {
+        match self {
+            Self::Named(path) => Descriptor::open(path, caching),
+            Self::InFolder(place) if caching != Caching::Buffered => {
+                Descriptor::open(&place.1, caching)
+            }
+            _ => self.open().map(Descriptor::from),
+        }
+    }
 }
 
 /// Bytes that can only be read from their start, such as those of a compressed file.
@@ -117,6 +154,10 @@ impl FileSpan {
     /// Its length in bytes.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    pub(crate) fn in_folder(folder: Arc<File>, path: PathBuf, size: u64) -> Self {
+        Self::new(Source::Local(LocalFile::InFolder(Arc::new((folder, path)))), size)
     }
 
     pub(super) fn new(source: Source, size: u64) -> Self {

@@ -1,0 +1,91 @@
+//! The files of a directory in the file system.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use nix::fcntl::AtFlags;
+use nix::sys::stat::{SFlag, fstatat};
+
+use crate::files::{Files, Sealed};
+use crate::span::FileSpan;
+
+/// A folder with this many files is kept open when it is listed. Its files are then measured and
+/// opened by their own names, which spares the kernel two walks along the whole path for each.
+const MANY_FILES: usize = 2000;
+const MAX_OPEN_FOLDERS: usize = 8;
+
+/// Each with its path within the directory.
+type OpenFolders = Vec<(OsString, Arc<File>)>;
+
+/// [`Files`] in the file system.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    root: PathBuf,
+    open_folders: Arc<RwLock<OpenFolders>>,
+}
+
+impl Directory {
+    /// The files under `root`.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), open_folders: Arc::default() }
+    }
+
+    /// The open folder that holds `path`, and the file's name.
+    fn open_folder_of<'a>(&self, path: &'a Path) -> Option<(Arc<File>, &'a OsStr)> {
+        let folders = self.open_folders.read().unwrap_or_else(PoisonError::into_inner);
+        folders.iter().find_map(|(folder, file)| {
+            let name =
+                path.as_os_str().as_bytes().strip_prefix(folder.as_bytes())?.strip_prefix(b"/")?;
+            (!name.contains(&b'/')).then(|| (Arc::clone(file), OsStr::from_bytes(name)))
+        })
+    }
+}
+
+impl Sealed for Directory {}
+
+impl Files for Directory {
+    fn find(&self, path: &Path) -> io::Result<FileSpan> {
+        let full_path = self.full_path(path);
+        let (is_regular, span) = match self.open_folder_of(path) {
+            Some((folder, name)) => {
+                let stat = fstatat(&folder, name, AtFlags::empty())?;
+                let kind = SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT;
+                (
+                    kind == SFlag::S_IFREG,
+                    FileSpan::in_folder(folder, full_path, stat.st_size as u64),
+                )
+            }
+            None => {
+                let metadata = fs::metadata(&full_path)?;
+                (metadata.is_file(), FileSpan::local(full_path, metadata.len()))
+            }
+        };
+        // Opening a pipe could hang.
+        if is_regular { Ok(span) } else { Err(io::Error::other("not a regular file")) }
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let path = Path::new(".").join(self.full_path(directory));
+        let folders = || self.open_folders.write().unwrap_or_else(PoisonError::into_inner);
+        // It may have been replaced since it was last listed.
+        folders().retain(|(folder, _)| folder != directory.as_os_str());
+        let names = fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name()));
+        let names = names.collect::<io::Result<Vec<_>>>()?;
+        let mut folders = folders();
+        if names.len() >= MANY_FILES && folders.len() < MAX_OPEN_FOLDERS {
+            folders.extend(File::open(path).ok().map(|file| (directory.into(), Arc::new(file))));
+        }
+        Ok(names)
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        let mut full =
+            PathBuf::with_capacity(self.root.as_os_str().len() + 1 + path.as_os_str().len());
+        full.extend([&self.root, path]);
+        full
+    }
+}
