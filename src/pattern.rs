@@ -139,7 +139,7 @@ impl Part {
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exactly(exact) => exact == name,
-            Self::Beginning(start) => name.starts_with(start),
+            Self::Beginning(start) => start.is_empty() || name.starts_with(start),
             Self::Like { prefix, infix, regex } => {
                 name.starts_with(prefix) && name.contains(infix) && regex.is_match(name)
             }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use datadir::Entry;
-use pagefile::{Findings, IoReport};
+use pagefile::{Findings, IoReport, Problem, ProblemKind};
 
 use super::target::Target;
 use crate::{Job, Report, Row, Status, WarningKind, warnings};
@@ -28,6 +28,11 @@ impl<T> Survey<T> {
     /// The status that follows from the findings. Doubts become warnings that begin with `prefix`.
     pub(super) fn judge(&mut self, prefix: &str, has_result: bool, findings: Findings) -> Status {
         self.report.add_warnings(warnings::of_doubts(prefix, &findings.doubts));
+        // A page that is newer than the end of the WAL shows that replay was not complete.
+        let is_past_wal = |doubt: &Problem| doubt.kind == ProblemKind::Wal && doubt.block.is_some();
+        if let Some(cluster) = &mut self.report.cluster {
+            cluster.consistent &= !findings.doubts.listed().iter().any(is_past_wal);
+        }
         match findings.doubts.listed().last() {
             _ if !findings.problems.is_empty() => Status::Damaged(findings.problems),
             Some(doubt) if !has_result => Status::skipped(format!(

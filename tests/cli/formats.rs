@@ -23,6 +23,7 @@ fn json_describes_the_cluster_as_pg_controldata_does() {
             "state": control("Database cluster state"),
             "consistent": true,
             "checksums": fixture.has_checksums(),
+            "replayed_to": null,
         });
         assert_eq!(document["cluster"], expected);
         assert_eq!(document["warnings"], json!([]));

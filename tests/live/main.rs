@@ -65,6 +65,7 @@ fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
     // The last thing that the server does, so its answers are for the files as it leaves them.
     let indexes = cluster.indexes();
     cluster.stop();
+    verify::assert_passes_deep_check(cluster.data_dir());
     workload::check_coverage(&indexes);
 
     let (own, catalogs): (Vec<_>, Vec<_>) = indexes.iter().partition(|index| workload::made(index));

@@ -68,10 +68,6 @@ impl DataDir {
         checks: PageChecks,
         recovery: Recovery,
     ) -> Self {
-        let checks = match recovery {
-            Recovery::Replayed { open_end: Some(lsn), .. } => checks.wal_ends_at(lsn),
-            _ => checks,
-        };
         let Backup { files, manifests, problems, notes, unpacking, .. } = backup;
         let transactions = Transactions::open(Arc::clone(&files), &cluster);
         // Replay may have removed files that the manifest lists.

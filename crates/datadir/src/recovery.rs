@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use backups::{Backup, WalFiles};
-use pagefile::{Cluster, ControlFile, FileSpan, Lsn, Problem, ProblemKind};
+use pagefile::{Cluster, ControlFile, FileSpan, Problem, ProblemKind};
 use wal::{ReplayError, Unapplied, WalSource};
 
 use crate::error::OpenCause;
@@ -34,9 +34,7 @@ pub enum Recovery {
     Broken,
     /// It was replayed.
     Replayed {
-        /// Where it ended, if nothing says where it should have.
-        open_end: Option<Lsn>,
-        /// A fault at that end, if more WAL follows it.
+        /// The fault at which the WAL of a crash copy ended, if more WAL follows it.
         early_end: Option<Problem>,
         /// The relations whose pages are not exact, ordered by path.
         unapplied: Vec<Unapplied>,
@@ -99,7 +97,6 @@ impl Recover<'_> {
                     *cluster = cluster.clone().after_replay(control, replayed.lsn);
                     backup.files = replayed.files;
                     return Ok(Recovery::Replayed {
-                        open_end: replayed.is_open_ended.then_some(replayed.lsn),
                         early_end: replayed.early_end.map(|it| fault(&place, &it)),
                         unapplied: replayed.unapplied,
                     });

@@ -47,8 +47,7 @@ impl PageChecks {
 
     /// The WAL was replayed to its end at `lsn`. A page that is newer shows that WAL was lost, and gets
     /// a doubt.
-    #[doc(hidden)]
-    pub fn wal_ends_at(self, lsn: Lsn) -> Self {
+    pub(crate) fn wal_ends_at(self, lsn: Lsn) -> Self {
         Self { wal_end: Some(lsn), ..self }
     }
 

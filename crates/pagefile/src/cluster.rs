@@ -42,7 +42,9 @@ impl Cluster {
     pub(crate) fn read_at(files: &dyn Files, control: &Path) -> Result<Self, ControlError> {
         let control = ControlFile::read_in(files, control)?;
         let label = BackupLabel::read(files);
-        let is_backup = !matches!(label, Ok(None));
+        // A label that is lost with part of an archive cannot have been that of a stopped cluster.
+        let is_backup =
+            label.as_ref().map_or(control.state != ClusterState::ShutDown, Option::is_some);
         let label = label.ok().flatten();
         let start = label.as_ref().and_then(BackupLabel::start);
         let start_time = label.as_ref().and_then(|label| utc(label.field("START TIME")?));
@@ -67,11 +69,19 @@ impl Cluster {
         Self { control, consistent: true, replayed_to: Some(lsn), ..self }
     }
 
+    /// Where replay ended, if it went on to the end of the WAL. Nothing then says that no WAL is missing.
+    #[doc(hidden)]
+    pub fn open_wal_end(&self) -> Option<Lsn> {
+        self.replayed_to.filter(|_| !self.is_backup)
+    }
+
     /// What its pages should pass.
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
         match self.control.state {
-            _ if self.consistent => checks,
+            _ if self.consistent => {
+                self.open_wal_end().map_or(checks, |end| checks.wal_ends_at(end))
+            }
             ClusterState::ShutDownInRecovery if !self.is_backup => {
                 checks.changing(self.redo, self.end)
             }

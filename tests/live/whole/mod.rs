@@ -24,6 +24,7 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
     let census = settled_census(&cluster);
     cluster.stop();
 
+    crate::verify::assert_passes_deep_check(cluster.data_dir());
     compare(cluster.data_dir(), &census);
     compare(&unhinted.path, &census.without_catalog_figures());
     for page in pages {

@@ -12,6 +12,9 @@ use super::slru::Gap;
 pub(super) enum Timing {
     /// The server was shut down, so no id from `next` on was given out.
     AfterShutdown,
+    /// The WAL was replayed to its end, but `cp` may have copied it before the other files. So the
+    /// ids before `next` are settled, and later ones are possible.
+    AfterEndOfWal,
     /// After the checkpoint in the control file, which wrote out all ids before `next`.
     AfterCheckpoint,
     /// Possibly before that checkpoint.
@@ -27,19 +30,24 @@ pub(super) struct Horizon {
 }
 
 impl Horizon {
-    pub fn is_final(&self) -> bool {
-        self.timing == Timing::AfterShutdown
+    /// Whether the copy must have a record of the id, and that record can no longer change.
+    pub fn is_final(&self, id: u32) -> bool {
+        match self.timing {
+            Timing::AfterShutdown => true,
+            Timing::AfterEndOfWal => precedes(id, self.next),
+            Timing::AfterCheckpoint | Timing::Unknown => false,
+        }
     }
 
     /// Whether the id cannot have been given out.
     pub fn is_impossible(&self, id: u32) -> bool {
-        self.is_final() && !precedes(id, self.next)
+        self.is_final(id) && !precedes(id, self.next)
     }
 
     /// Whether a sound copy can lack the record of `id` in this way.
     pub fn explains(&self, id: u32, gap: Gap) -> bool {
         let is_new = !precedes(id, self.next);
-        !self.is_final()
+        !self.is_final(id)
             && match gap {
                 Gap::Unwritten => is_new || self.timing == Timing::Unknown,
                 Gap::BeforeFirst => is_new || precedes(id, self.oldest),

@@ -160,7 +160,9 @@ fn timing(files: &dyn Files, cluster: &Cluster) -> Timing {
     };
     let is_stopped_standby =
         !cluster.is_backup && cluster.control.state == ClusterState::ShutDownInRecovery;
-    if cluster.consistent {
+    if cluster.open_wal_end().is_some() {
+        Timing::AfterEndOfWal
+    } else if cluster.consistent {
         Timing::AfterShutdown
     } else if is_stopped_standby || began_at_checkpoint() {
         Timing::AfterCheckpoint
@@ -223,7 +225,7 @@ impl LogReader {
                 _ => break,
             }
         }
-        Ok(if log.horizon.is_final() { Outcome::Aborted } else { Outcome::Unknown })
+        Ok(if log.horizon.is_final(xid) { Outcome::Aborted } else { Outcome::Unknown })
     }
 }
 
