@@ -89,7 +89,9 @@ fn of_recovery(dir: &DataDir) -> Option<Warning> {
     match dir.recovery() {
         Recovery::NotNeeded => None,
         Recovery::NotReplayed(why) => of_state(dir.cluster(), why),
-        Recovery::Broken => of_state(dir.cluster(), "its WAL is damaged"),
+        // The problem is a row too, but a job that fails for want of catalogs has no rows.
+        Recovery::Broken(problem) => of_state(dir.cluster(), &problem.to_string())
+            .map(|warning| Warning { kind: Kind::Damage(problem.kind), ..warning }),
         Recovery::Replayed { early_end, .. } => early_end.as_ref().map(|fault| {
             let message = format!(
                 "{fault}; replay stopped there, as a server's would, but more WAL follows, so \

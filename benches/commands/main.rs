@@ -4,6 +4,7 @@
 mod archives;
 mod backups;
 mod large;
+mod replay;
 mod repositories;
 mod small;
 mod verify;
@@ -28,6 +29,7 @@ fn measure(lab: &Lab) {
         ("indexes", small::measure),
         ("archives", archives::measure),
         ("backups", backups::measure),
+        ("replay", replay::measure),
     ];
     parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
 }

@@ -31,7 +31,7 @@ pub enum Recovery {
     /// It was not replayed, for this reason. That is no damage.
     NotReplayed(String),
     /// It is damaged or too short. The problem is among the copy's `archive_problems`.
-    Broken,
+    Broken(Problem),
     /// It was replayed.
     Replayed {
         /// The fault at which the WAL of a crash copy ended, if more WAL follows it.
@@ -119,8 +119,8 @@ impl Recover<'_> {
                 },
                 Err(error) => fault(&place, &error),
             };
-        backup.problems.push(problem.into());
-        Ok(Recovery::Broken)
+        backup.problems.push(problem.clone().into());
+        Ok(Recovery::Broken(problem))
     }
 
     fn not_replayed(&self, why: impl ToString) -> Result<Recovery, OpenCause> {

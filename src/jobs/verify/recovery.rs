@@ -25,7 +25,7 @@ impl Verifier<'_> {
     /// Adds a row for WAL that is damaged before its end.
     pub fn judge_wal(&mut self, dir: &DataDir) -> CheckStatus {
         let reason = match dir.recovery() {
-            Recovery::Broken => return CheckStatus::Failed,
+            Recovery::Broken(_) => return CheckStatus::Failed,
             Recovery::Replayed { early_end: Some(problem), .. } => {
                 let row = Target::damaged_file(problem.path.clone(), problem.clone().into());
                 self.survey.targets.push(row);

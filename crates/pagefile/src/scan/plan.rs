@@ -204,7 +204,7 @@ fn items(
     by_segment: bool,
 ) -> impl Iterator<Item = Range<usize>> {
     let are_together = move |_: &Chunk, next: &Chunk| {
-        by_segment && next.blocks.start % forks[next.fork].layout().segment_blocks() != 0
+        by_segment && !next.blocks.start.is_multiple_of(forks[next.fork].layout().segment_blocks())
     };
     chunks.chunk_by(are_together).scan(0, |end, group| {
         *end += group.len();
