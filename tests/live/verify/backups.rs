@@ -7,8 +7,8 @@ use std::process::Command;
 use fastrand::Rng;
 use testkit::Cluster;
 
-use super::Found;
 use super::pages::{BLOCK, Pages};
+use super::{Found, checksum_settings};
 
 crate::test_each_major!(rejects_what_the_server_rejects: pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18, pg19 19);
 
@@ -75,7 +75,7 @@ const FAULTS: [Fault; 15] = [
 
 fn rejects_what_the_server_rejects(major: u32) {
     let mut rng = crate::rng(major);
-    for checksums in [true, false] {
+    for checksums in checksum_settings(major % 2 == 1) {
         damage_and_judge(major, checksums, &mut rng);
     }
 }

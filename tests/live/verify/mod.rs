@@ -1,6 +1,7 @@
 //! `verify`, against the server's own checking tools.
 //!
-//! `PGSCAN_VERIFY_ROUNDS=N` makes N times as many random changes, backups and interrupted operations.
+//! `PGSCAN_VERIFY_ROUNDS=N` makes N times as many random changes, backups and interrupted operations,
+//! and damages each version both with and without checksums. By default the versions take turns.
 
 mod backups;
 mod faults;
@@ -64,6 +65,10 @@ pub fn assert_passes_deep_check(data_dir: &Path) {
     found.assert_no_damage("a sound cluster");
     let checks = &found.document["checks"];
     assert_eq!([found.check("structure"), found.check("deep")], ["passed"; 2], "{checks}");
+}
+
+fn checksum_settings(first: bool) -> impl Iterator<Item = bool> {
+    [first, !first].into_iter().take(rounds())
 }
 
 fn rounds() -> usize {

@@ -1,21 +1,22 @@
 //! No false alarms: on every kind of key, and on copies that are taken under writes and DDL.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use tempfile::TempDir;
 use testkit::Cluster;
 
 use super::{Found, assert_passes_deep_check, rounds};
 
-/// With eight versions, that makes 56 copies.
-const COPIES: [&str; 7] = [
+/// With two copies by `cp`, and eight versions, that makes 56 copies.
+const BACKUPS: [&str; 5] = [
     "--wal-method=stream",
-    "cp",
     "--wal-method=none",
-    "--format=tar",
-    "cp",
-    "--wal-method=fetch",
+    "--wal-method=fetch --format=tar",
+    "--wal-method=stream --manifest-checksums=SHA256",
     "--wal-method=none --format=tar",
 ];
 
@@ -54,6 +55,46 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
+/// The control file comes first. A copy whose last checkpoint lies beyond its WAL cannot be recovered,
+/// and to say so is no false alarm.
+fn copy_while_running(data_dir: &Path, is_wal_first: bool) -> TempDir {
+    let (copy, control) = (TempDir::new().unwrap(), fs::read(data_dir.join("global/pg_control")));
+    let mut entries: Vec<_> =
+        fs::read_dir(data_dir).unwrap().map(|it| it.unwrap().path()).collect();
+    entries.sort_by_key(|path| path.ends_with("pg_wal") != is_wal_first);
+    // Files vanish while it runs, so its exit status means nothing.
+    Command::new("cp").arg("-R").args(entries).arg(copy.path()).output().unwrap();
+    fs::write(copy.path().join("global/pg_control"), control.unwrap()).unwrap();
+    copy
+}
+
+fn check_copies_under_load(cluster: &Cluster) {
+    let is_done = AtomicBool::new(false);
+    let (backups, copies) = thread::scope(|scope| {
+        let _ends_load = SetOnDrop(&is_done);
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                cluster.sql(LOAD);
+            }
+        });
+        let backups = BACKUPS.map(|how| cluster.base_backup(&how.split(' ').collect::<Vec<_>>()));
+        (
+            backups,
+            [true, false].map(|is_wal_first| copy_while_running(cluster.data_dir(), is_wal_first)),
+        )
+    });
+    for (backup, how) in backups.iter().zip(BACKUPS) {
+        let found = Found::of(&backup.path, &["--deep"]);
+        found.assert_no_damage(how);
+        let wal = if how.contains("none") { "not_checked" } else { "passed" };
+        assert_eq!(found.check("wal"), wal, "{how}: {}", found.document["checks"]);
+    }
+    for (copy, how) in copies.iter().zip(["cp, with the WAL first", "cp, with the WAL last"]) {
+        Found::of(copy.path(), &["--deep"]).assert_no_damage(how);
+    }
+    Found::of(copies[0].path(), &["--deep", "--wal=off"]).assert_no_damage("cp, without replay");
+}
+
 fn raises_no_false_alarm(major: u32) {
     let mut rng = crate::rng(major);
     // So few buffers that pages are written all the time.
@@ -72,34 +113,9 @@ fn raises_no_false_alarm(major: u32) {
          CREATE INDEX ON busy USING brin (k) WITH (pages_per_range = 1);",
     );
 
-    let is_done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let _ends_load = SetOnDrop(&is_done);
-        scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                cluster.sql(LOAD);
-            }
-        });
-        for how in COPIES.iter().cycle().take(COPIES.len() * rounds()) {
-            if *how == "cp" {
-                let copy = tempfile::tempdir().unwrap();
-                // Files vanish while it runs, so its exit status means nothing.
-                Command::new("cp")
-                    .arg("-R")
-                    .arg(cluster.data_dir())
-                    .arg(copy.path())
-                    .output()
-                    .unwrap();
-                Found::of(&copy.path().join("data"), &["--deep"]).assert_no_damage(how);
-            } else {
-                let backup = cluster.base_backup(&how.split(' ').collect::<Vec<_>>());
-                let found = Found::of(&backup.path, &["--deep"]);
-                found.assert_no_damage(how);
-                let wal = if how.contains("none") { "not_checked" } else { "passed" };
-                assert_eq!(found.check("wal"), wal, "{how}: {}", found.document["checks"]);
-            }
-        }
-    });
+    for _ in 0..rounds() {
+        check_copies_under_load(&cluster);
+    }
 
     cluster.crash();
     Found::of(cluster.data_dir(), &["--deep"]).assert_no_damage("a crashed server");

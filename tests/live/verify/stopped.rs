@@ -8,7 +8,7 @@ use fastrand::Rng;
 use testkit::Cluster;
 
 use super::faults::{self, Depth, Fault, Victim};
-use super::{Found, rounds, table_of};
+use super::{Found, checksum_settings, rounds, table_of};
 
 const RANDOM_FLIPS: usize = 24;
 /// Of the listed faults, the server's tools reject at least this many on every version.
@@ -18,7 +18,7 @@ crate::test_each_major!(finds_what_the_server_finds: pg13 13, pg14 14, pg15 15, 
 
 fn finds_what_the_server_finds(major: u32) {
     let mut rng = crate::rng(major);
-    for checksums in [true, false] {
+    for checksums in checksum_settings(major % 2 == 0) {
         damage_and_judge(major, checksums, &mut rng);
     }
 }

@@ -16,7 +16,7 @@ use super::{Balance, hash};
 use crate::IndexPageError;
 use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
-use crate::nbtree::tuple::Pivot;
+use crate::nbtree::tuple::{Entry, Pivot};
 
 /// A tree has at most one page without siblings on each level, and far fewer levels than this.
 const MAX_LEVELS: usize = 64;
@@ -25,11 +25,12 @@ const MAX_LEVELS: usize = 64;
 pub(super) type Bound = u32;
 pub(super) const UNBOUNDED: Bound = 0;
 
-/// Leaves out `t_tid`'s block, which is the downlink in a parent and unused in a high key.
+/// Leaves out `t_tid`'s block, which is the downlink in a parent and unused in a high key. Its offset
+/// is unused too, unless the pivot keeps its number of columns there.
 pub(super) fn bound(pivot: Option<Pivot<'_>>) -> Bound {
-    pivot.map_or(UNBOUNDED, |it| {
-        (hash((&it.base().bytes()[6..], it.heap_tid())) as Bound).max(UNBOUNDED + 1)
-    })
+    let Some(pivot) = pivot else { return UNBOUNDED };
+    let start = if Entry::is_plain(pivot.base()) { 6 } else { 4 };
+    (hash((&pivot.base().bytes()[start..], pivot.heap_tid())) as Bound).max(UNBOUNDED + 1)
 }
 
 /// Calls `visit` with each child of an internal page, and the bound that the child must have.

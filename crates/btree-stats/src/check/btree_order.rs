@@ -4,14 +4,14 @@
 use std::cmp::Ordering;
 use std::mem;
 
-use pagefile::{BlockNumber, Column, IndexDescriptor, KeyOrder, Page, Tid};
+use pagefile::{BlockNumber, Column, IndexDescriptor, ItemState, KeyOrder, LinePointer, Page, Tid};
 
 use super::entries::{Datum, Fault, IndexEntry, OrderFault};
 use super::more_orders;
 use crate::IndexPageError;
 use crate::cursor::{Order, contents};
 use crate::nbtree::page::{BtreePage, Role};
-use crate::nbtree::tuple::Pivot;
+use crate::nbtree::tuple::{Entry, Pivot};
 use crate::tuple::IndexTuple;
 
 /// A place in the order of the index. Columns that were cut off, and a missing TID, stand for minus
@@ -158,11 +158,14 @@ impl KeyRules {
         let node = BtreePage::parse(page)?;
         let is_leaf = node.role == Role::Leaf;
         let mut items = node.data_items();
-        match node.role {
-            Role::Deleted | Role::HalfDead => return Ok(None),
-            // The first key of an internal page is minus infinity.
-            Role::Internal => _ = items.next(),
-            Role::Leaf => {}
+        if matches!(node.role, Role::Deleted | Role::HalfDead) {
+            return Ok(None);
+        }
+        // Only a table has unused line pointers and redirects.
+        let is_foreign =
+            |it: LinePointer| matches!(it.state(), ItemState::Unused | ItemState::Redirect);
+        if let Some(index) = page.line_pointers().position(is_foreign) {
+            return Err(IndexPageError::Tuple(index as u16 + 1));
         }
         let mut first_fault: Option<OrderFault> = None;
         let mut note = |number, row: Option<Tid>, fault, disorder| {
@@ -172,6 +175,15 @@ impl KeyRules {
                     Some(OrderFault { place, row: row.filter(|_| is_leaf), fault, is_tie });
             }
         };
+        // The first key of an internal page is minus infinity. From version 4 on, it must say so.
+        if !is_leaf && let Some(number) = items.next() {
+            let first = node.pivot(number)?;
+            if first.key_count().is_some_and(|count| count > 0) || first.heap_tid().is_some() {
+                return Err(IndexPageError::Tuple(number));
+            } else if Entry::is_plain(first.base()) {
+                note(number, None, Fault::NotMinusInfinity, Disorder::Tie);
+            }
+        }
         let (mut previous, mut current) = (Position::default(), Position::default());
         for number in items.clone() {
             let malformed = IndexPageError::Tuple(number);

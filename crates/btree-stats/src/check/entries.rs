@@ -41,6 +41,7 @@ pub(super) enum Fault {
     NotAfterPrevious,
     AboveHighKey,
     BelowLeftSibling,
+    NotMinusInfinity,
     WrongBucket,
 }
 
@@ -67,6 +68,7 @@ impl fmt::Display for OrderFault {
             }
             Fault::AboveHighKey => " is out of order: it sorts after the page's high key",
             Fault::BelowLeftSibling => " is out of order: it belongs on a page further left",
+            Fault::NotMinusInfinity => " should be marked as minus infinity",
             Fault::WrongBucket => " has a hash code that belongs in another bucket",
         })
     }
