@@ -70,7 +70,7 @@ fn base_backup(lab: &Lab, server: &Server) -> PathBuf {
 
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to.parent().expect("it has a parent")).expect("cannot make a directory");
-    process::time(Command::new("cp").arg("-aT").arg(from).arg(to));
+    _ = process::time(Command::new("cp").arg("-aT").arg(from).arg(to));
 }
 
 fn against_pg_verifybackup(lab: &Lab, server: &Server, backup: &Path) {
@@ -148,7 +148,7 @@ fn long_manifest(lab: &Lab, server: &Server, backup: &Path) {
             .write_all(end.as_bytes())
             .and_then(|()| manifest.flush())
             .expect("cannot write the manifest");
-        process::time(
+        _ = process::time(
             server.cluster().installation().command("pg_verifybackup").arg("-n").arg(&root),
         );
         fs::write(done, "").expect("cannot make a file");

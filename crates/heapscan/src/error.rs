@@ -1,5 +1,7 @@
 //! What can be wrong with a table's page.
 
+use pagefile::ProblemKind;
+
 use crate::Xid;
 
 /// Why a page with a sound header makes no sense in a table, or cannot be judged.
@@ -57,6 +59,14 @@ pub enum StatusError {
         /// What is wrong.
         why: Box<str>,
     },
+}
+
+impl HeapPageError {
+    /// The kind of problem that it is reported as.
+    #[doc(hidden)]
+    pub fn kind(&self) -> ProblemKind {
+        if *self == Self::Foreign { ProblemKind::InvalidPage } else { ProblemKind::Tuple }
+    }
 }
 
 impl StatusError {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pagefile::release::Release;
 use pagefile::{
-    BlockNumber, Fold, Fork, ItemState, MajorVersion, PAGE_HEADER_SIZE, Page, two_decimals,
+    BlockNumber, Fold, Fork, ItemState, MajorVersion, PAGE_HEADER_SIZE, Page, ProblemKind,
+    two_decimals,
 };
 
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Verdict, Visibility};
@@ -149,6 +150,10 @@ impl TableFold {
 
 impl Fold for TableFold {
     type Error = HeapPageError;
+
+    fn problem_kind(error: &HeapPageError) -> ProblemKind {
+        error.kind()
+    }
 
     #[inline]
     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {

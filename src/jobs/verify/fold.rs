@@ -149,7 +149,8 @@ impl<D: Fold> VerifyFold<D> {
             Structure::Heap { checks_tuples } => {
                 let heap = HeapPage::parse(page).map_err(PageFault::invalid)?;
                 if *checks_tuples {
-                    heap.tuples().try_for_each(|it| it.map(drop)).map_err(PageFault::invalid)?;
+                    let checked = heap.tuples().try_for_each(|it| it.map(drop));
+                    checked.map_err(|error| PageFault(error.kind(), error.to_string()))?;
                 }
             }
             Structure::Sequence if block == 0 && !page.is_new() => {

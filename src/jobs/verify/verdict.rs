@@ -233,7 +233,9 @@ impl Verifier<'_> {
                 .or(why_partial.filter(|_| lacks_files || gaps.has_unread_pages)),
         );
         let structure = CheckStatus::of(
-            lacks_files || found(&[FileLength, InvalidPage, Structure, Catalog]),
+            lacks_files
+                || found(&[FileLength, InvalidPage, Structure, Catalog])
+                || why_not_deep.is_some() && found(&[Tuple]),
             why_partial.or_else(|| why_in_flux(gaps.is_structure_unsettled)),
         );
         let deep = CheckStatus::of(

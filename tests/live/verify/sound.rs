@@ -16,7 +16,7 @@ const BACKUPS: [&str; 5] = [
     "--wal-method=stream",
     "--wal-method=none",
     "--wal-method=fetch --format=tar",
-    "--wal-method=stream --manifest-checksums=SHA256",
+    "--wal-method=fetch",
     "--wal-method=none --format=tar",
 ];
 

@@ -18,7 +18,7 @@ crate::test_each_major!(finds_what_the_server_finds: pg13 13, pg14 14, pg15 15, 
 
 fn finds_what_the_server_finds(major: u32) {
     let mut rng = crate::rng(major);
-    for checksums in checksum_settings(major % 2 == 0) {
+    for checksums in checksum_settings(major.is_multiple_of(2)) {
         damage_and_judge(major, checksums, &mut rng);
     }
 }

@@ -4,7 +4,9 @@
 //! version is *heap-only*, and is reached from the entry's line pointer along a HOT chain. Pruning
 //! turns the head of the chain into a redirect, or marks it dead.
 
-use pagefile::{Fork, ItemState, Page, ReadError, Tid};
+use std::fmt::Display;
+
+use pagefile::{BlockNumber, Fork, ItemState, Page, ProblemKind, ReadError, Tid};
 
 use crate::{HeapPage, HeapPageError, StatusError, UnknownRows, Verdict, Visibility};
 
@@ -18,10 +20,11 @@ pub(super) fn visible_version(
     visibility: &mut Visibility,
     unknown: &mut UnknownRows,
 ) -> Result<Option<u16>, ReadError> {
-    let fault = |why: HeapPageError| fork.page_fault(tid.block, why);
+    let fault =
+        |why: HeapPageError| ReadError::Damaged(fork.problem(tid.block, &why).of_kind(why.kind()));
     // VACUUM removes index entries before it frees their line pointers, so none is left dangling.
     let dangling =
-        |what| fork.link_fault(tid.block, format_args!("the index leads to {tid}, {what}"));
+        |what| entry_fault(fork, tid.block, format_args!("the index leads to {tid}, {what}"));
     let heap = HeapPage::parse(page).map_err(fault)?;
     let Some(head) = page.line_pointer(tid.offset) else {
         return Err(dangling("past the page's last line pointer"));
@@ -73,5 +76,12 @@ pub(super) fn check_block(fork: &Fork, tid: Tid) -> Result<(), ReadError> {
         return Ok(());
     }
     let why = format_args!("the index leads to {tid}, past the end: the table has {blocks} blocks");
-    Err(fork.link_fault(tid.block, why))
+    Err(entry_fault(fork, tid.block, why))
+}
+
+/// The index disagrees with the table. That is no proof of damage if they were copied at different times.
+#[cold]
+fn entry_fault(fork: &Fork, block: BlockNumber, why: impl Display) -> ReadError {
+    let problem = fork.problem(block, why).of_kind(ProblemKind::IndexEntries);
+    if fork.may_have_changed() { ReadError::Doubtful(problem) } else { ReadError::Damaged(problem) }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pagefile::{BlockNumber, Fold, ItemState, Page};
+use pagefile::{BlockNumber, Fold, ItemState, Page, ProblemKind};
 
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 
@@ -61,6 +61,10 @@ impl RowCount {
 
 impl Fold for RowCount {
     type Error = HeapPageError;
+
+    fn problem_kind(error: &HeapPageError) -> ProblemKind {
+        error.kind()
+    }
 
     #[inline]
     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
