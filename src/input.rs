@@ -18,6 +18,7 @@ pub struct Input {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a run has only one")]
 pub(crate) enum Source {
     File(Relation),
     Cluster(DataDir),
@@ -31,6 +32,7 @@ pub struct OpenOptions {
     directory: datadir::OpenOptions,
     pg_version: Option<MajorVersion>,
     has_prior: bool,
+    has_label: bool,
     needs_wal: bool,
 }
 
@@ -62,6 +64,11 @@ impl OpenOptions {
         Self { directory: self.directory.prior(path), has_prior: true, ..self }
     }
 
+    /// Which backup of a repository to open, by its tool's own label. Default: the newest finished one.
+    pub fn backup(self, label: impl Into<String>) -> Self {
+        Self { directory: self.directory.backup(label), has_label: true, ..self }
+    }
+
     /// Whether to replay the WAL of a copy that was not shut down. By default it is, if it is there.
     /// None is replayed for a single file.
     pub fn wal(self, wal: WalReplay) -> Self {
@@ -84,14 +91,16 @@ impl OpenOptions {
         Self { directory: self.directory.random_access(random_access), ..self }
     }
 
-    /// Opens a directory or an archive as [`datadir::OpenOptions::open`] does, and another file as
+    /// Opens a directory, an archive, a repository or an S3 address as
+    /// [`datadir::OpenOptions::open`] does, and another file as
     /// [`pagefile::OpenOptions::open`] does.
     ///
     /// # Errors
     /// [`Error::Directory`], [`Error::File`] or [`Error::PriorWithFile`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Input, Error> {
         let path = path.as_ref();
-        let is_cluster = path.is_dir() || datadir::is_archive(path);
+        let is_cluster =
+            path.is_dir() || path.starts_with("s3:") || self.has_label || datadir::is_archive(path);
         let (source, warnings) = if is_cluster {
             let cluster = self.directory.open(path)?;
             let warnings = warnings::of_data_dir(&cluster, self.pg_version);
@@ -152,6 +161,18 @@ impl Input {
         match &self.source {
             Source::File(file) => file.fork().layout(),
             Source::Cluster(dir) => dir.cluster().control.layout,
+        }
+    }
+
+    /// Whether every request to S3 has succeeded so far. Ask this after each job on an input in S3:
+    /// after a failure, the job may have reported files that it could not fetch as unreadable.
+    ///
+    /// # Errors
+    /// [`Error::Directory`], with [`OpenCause::Remote`].
+    pub fn check_storage(&self) -> Result<(), Error> {
+        match &self.source {
+            Source::File(_) => Ok(()),
+            Source::Cluster(dir) => Ok(dir.check_storage()?),
         }
     }
 

@@ -47,6 +47,10 @@ pub enum WarningKind {
     StaleManifest,
     /// A backup manifest cannot be used, so missing files may go unnoticed.
     DamagedManifest,
+    /// This backup of a repository is read, as none was named. See [`backup`](crate::OpenOptions::backup).
+    BackupChosen,
+    /// A newer backup than the one that is read is not finished.
+    UnfinishedBackup,
     /// An excluded pattern matches no selected relation.
     UnusedExclusion,
     /// The selection has no relation of the kind that the job reads.

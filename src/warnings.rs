@@ -77,6 +77,14 @@ pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<War
                 Kind::DamagedManifest,
                 format!("{problem}; without the manifest, missing files may go unnoticed"),
             ),
+            Note::BackupChosen(backup) => Warning::new(
+                Kind::BackupChosen,
+                format!("reading the {} backup {}", backup.tool, backup.label),
+            ),
+            Note::UnfinishedBackup(label) => Warning::new(
+                Kind::UnfinishedBackup,
+                format!("the backup {label} is newer, but it is not finished"),
+            ),
             _ => return None,
         })
     };

@@ -30,6 +30,7 @@ fn measure(lab: &Lab) {
         ("archives", archives::measure),
         ("backups", backups::measure),
         ("replay", replay::measure),
+        ("repositories, pgbackrest, s3", repositories::measure),
     ];
     parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
 }

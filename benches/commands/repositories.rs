@@ -1,1 +1,244 @@
-//! Backup repositories beside their tools.
+//! A pgBackRest repository beside its restore and beside its decompression, and S3 with latency.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, thread};
+
+use lab::cache::State;
+use lab::{Goal, Lab, Sample, process};
+use serde_json::Value;
+use testkit::Cluster;
+
+#[cfg(feature = "s3")]
+#[path = "../../tests/cli/repositories/mock_s3.rs"]
+mod mock_s3;
+
+/// The newest that Debian 12's pgBackRest 2.45 knows.
+const MAJOR: u32 = 15;
+const MAX_MEBIBYTES: f64 = 256.0;
+const INDEX: &str = "postgres.public.orders_receipt";
+const LEAF_PAGES: &str = "SELECT sum((pgstatindex(c.oid::regclass)).leaf_pages) FROM pg_class c
+                          WHERE relkind = 'i' AND relnamespace = 'public'::regnamespace";
+
+pub fn measure(lab: &Lab) {
+    if !process::exists("pgbackrest") || !process::exists("zstd") {
+        return lab.skip("repositories", "pgbackrest or zstd is not installed");
+    }
+    let rows = lab.size(5000, 0, 9_000_000);
+    let large = prepare(lab, rows);
+    let small = lab.size(false, true, true).then(|| prepare(lab, rows / 10));
+    if lab.wants("repositories, pgbackrest") {
+        beside_its_peers(lab, &large);
+        bytes_of_one_index(lab, &large);
+        let peak = |home: &Path| {
+            lab.peak(&lab::pgscan!("report", home.join("repository"), ""), check(home))
+        };
+        let small = small.as_ref().unwrap_or(&large);
+        let peaks =
+            [("report, pgBackRest".into(), peak(&large)), ("a tenth of it".into(), peak(small))];
+        lab.peaks("repositories", MAX_MEBIBYTES, peaks);
+    }
+    if lab.wants("repositories, s3") {
+        with_latency(lab, &large);
+    }
+}
+
+/// A shell in `home` under the server's account, where `pgbackrest` knows the repository.
+fn shell(home: &Path, script: &str) -> Command {
+    let mut shell = testkit::Installation::find(MAJOR).unwrap().command("/bin/bash");
+    shell
+        .args(["-euc", script])
+        .current_dir(home)
+        .env("PGBACKREST_CONFIG", home.join("data/pgbackrest.conf"));
+    shell
+}
+
+/// Returns the directory that holds `data`, `repository`, and the server's answer in `leaf_pages`.
+fn prepare(lab: &Lab, rows: u64) -> PathBuf {
+    let home = lab.directory(&format!("{rows}-pgbackrest"));
+    if home.join("leaf_pages").exists() {
+        return home;
+    }
+    let mut cluster = Cluster::builder(MAJOR)
+        .persistent(&home)
+        .setting("wal_level", "minimal")
+        .setting("max_wal_senders", "0")
+        .start();
+    cluster.sql(&format!(
+        "CREATE EXTENSION IF NOT EXISTS pgstattuple; DROP TABLE IF EXISTS orders; SET maintenance_work_mem = '1GB';
+         CREATE TABLE orders AS
+             SELECT n::bigint AS id, (random() * {rows} / 10)::int AS customer,
+                 timestamp '2026-01-01' + n * interval '1 s' AS placed, md5(n::text) AS receipt,
+                 'Leave it with the neighbour at number ' || n % 200 AS note
+             FROM generate_series(1, {rows}) n;
+         CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed);
+         CREATE INDEX orders_receipt ON orders (receipt); VACUUM (FREEZE, ANALYZE) orders"
+    ));
+    let (socket, path) = (cluster.sql("SHOW unix_socket_directories"), home.display());
+    let settings = format!(
+        "[global]\nrepo1-path={path}/repository\nlock-path={path}/repository/lock\nlog-level-file=off\nstart-fast=y\n\
+         spool-path={path}/repository/spool\ncompress-type=zst\nprocess-max=2\nrepo1-retention-full=1\n\
+         [shop]\npg1-path={path}/data\npg1-socket-path={socket}\npg1-user=postgres\n"
+    );
+    fs::write(home.join("data/pgbackrest.conf"), settings).unwrap();
+    let mut chown = Command::new("chown");
+    _ = process::time(chown.arg("--reference=data").arg(".").current_dir(&home));
+    cluster.stop();
+    cluster.reset("wal_level");
+    cluster.set("archive_mode", "on");
+    cluster.set(
+        "archive_command",
+        &format!("pgbackrest --config={path}/data/pgbackrest.conf --stanza=shop archive-push %p"),
+    );
+    cluster.start();
+    _ = process::time(&mut shell(
+        &home,
+        "pgbackrest --stanza=shop stanza-create; pgbackrest --stanza=shop backup --type=full",
+    ));
+    fs::write(home.join("leaf_pages"), cluster.sql(LEAF_PAGES)).unwrap();
+    home
+}
+
+/// The indexes must have the leaves that the server has counted.
+fn check(home: &Path) -> impl Fn(&Value) + use<> {
+    let expected: u64 = fs::read_to_string(home.join("leaf_pages")).unwrap().parse().unwrap();
+    move |document| {
+        let rows = document["relations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["schema"] == "public");
+        assert_eq!(rows.filter_map(|row| row["leaf_pages"].as_u64()).sum::<u64>(), expected);
+    }
+}
+
+/// The compressed files of the backup that `find` accepts.
+fn stored_files(home: &Path, test: &str) -> Vec<PathBuf> {
+    let script = format!("find $PWD/repository/backup/shop/latest/ -name '*.zst' {test}");
+    let output = process::time(&mut shell(home, &script)).1;
+    String::from_utf8(output.stdout).unwrap().lines().map(PathBuf::from).collect()
+}
+
+fn size(files: &[PathBuf]) -> u64 {
+    files.iter().map(|path| path.metadata().unwrap().len()).sum()
+}
+
+fn beside_its_peers(lab: &Lab, home: &Path) {
+    let mut files = stored_files(home, "");
+    files.sort_by_cached_key(|path| std::cmp::Reverse(path.metadata().unwrap().len()));
+    // Each file goes to the thread that has less so far.
+    let mut shares = [Vec::new(), Vec::new()];
+    for file in &files {
+        shares.iter_mut().min_by_key(|share| size(share)).unwrap().push(file.clone());
+    }
+    let check = check(home);
+    let mut trial = State::Cached.trial("repositories, pgBackRest with zstd", &files);
+    trial.cell("restore, recovery, pgstatindex", || restore_and_ask(home));
+    trial.cell("zstd -t on two threads", || {
+        let test = |share| _ = process::time(Command::new("zstd").arg("-qt").args(share));
+        Sample::of(|| {
+            thread::scope(|scope| shares.iter().for_each(|it| _ = scope.spawn(move || test(it))))
+        })
+        .0
+    });
+    trial
+        .cell("report", || {
+            process::checked(lab::pgscan!("report", home.join("repository"), ""), &check)
+        })
+        .against("restore", Goal::Speed(2.0))
+        .against("zstd", Goal::Time(1.3));
+    lab.run(trial);
+}
+
+fn restore_and_ask(home: &Path) -> Sample {
+    let restored = home.join("restored");
+    let pgbackrest = format!(
+        "pgbackrest --config={0}/data/pgbackrest.conf --stanza=shop --pg1-path={0}/restored/data",
+        home.display()
+    );
+    let (sample, (server, answer)) = Sample::of(|| {
+        _ = process::time(&mut shell(
+            home,
+            &format!("mkdir restored; {pgbackrest} restore --type=immediate"),
+        ));
+        let server = Cluster::builder(MAJOR)
+            .persistent(&restored)
+            .setting("restore_command", &format!("{pgbackrest} archive-get %f %p"))
+            .setting("recovery_target", "immediate")
+            .start();
+        let answer = server.sql(LEAF_PAGES);
+        (server, answer)
+    });
+    drop(server);
+    fs::remove_dir_all(restored).unwrap();
+    assert_eq!(answer, fs::read_to_string(home.join("leaf_pages")).unwrap());
+    sample
+}
+
+/// Linux adds what a child has read to its parent's count. It counts no reads through io_uring.
+fn bytes_of_one_index(lab: &Lab, home: &Path) {
+    let script =
+        r#""$0" index repository "$1" --io-method sync --format json >&2; grep rchar /proc/$$/io"#;
+    let mut shell = Command::new("sh");
+    let output = process::time(
+        shell.args(["-ec", script, env!("CARGO_BIN_EXE_pgscan"), INDEX]).current_dir(home),
+    )
+    .1;
+    let read: u64 =
+        String::from_utf8_lossy(&output.stdout)["rchar: ".len()..].trim().parse().unwrap();
+    let document: Value = serde_json::from_slice(&output.stderr).unwrap();
+    let own = size(&stored_files(
+        home,
+        &format!("-path '*/{}.*'", document["relations"][0]["path"].as_str().unwrap()),
+    ));
+    let mut table = lab::Table::new(
+        "repositories, bytes read for one index",
+        ["its stored bytes", "read, with catalogs and WAL", "at most twice"],
+    );
+    table.row([own.to_string(), read.to_string(), lab::verdict(read <= 2 * own).to_owned()]);
+    lab.table(&table);
+}
+
+#[cfg(not(feature = "s3"))]
+fn with_latency(lab: &Lab, _: &Path) {
+    lab.skip("repositories, s3", "it needs the feature s3");
+}
+
+/// `list` opens the copy and reads the same catalogs, so the difference is the scan.
+#[cfg(feature = "s3")]
+fn with_latency(lab: &Lab, home: &Path) {
+    use std::time::{Duration, Instant};
+
+    use mock_s3::{Behaviour, MockS3};
+
+    let files = crate::files("list", &home.join("data"), INDEX);
+    let expected = process::time_json(&mut lab::pgscan!("index", home.join("data"), INDEX)).1;
+    let latencies = [0, lab.size(1, 30, 30)].map(Duration::from_millis);
+    let servers =
+        latencies.map(|latency| MockS3::start(home, Behaviour { latency, ..Behaviour::default() }));
+    let time = |server: &MockS3, command: &str| {
+        let mut pgscan = lab::pgscan!(command, "s3://backups/data", INDEX);
+        server.configure(&mut pgscan);
+        let (start, (_, document)) = (Instant::now(), process::time_json(&mut pgscan));
+        let elapsed = start.elapsed();
+        assert!(
+            command == "list" || document["relations"] == expected["relations"],
+            "the answers differ"
+        );
+        elapsed
+    };
+    let scan = |server| {
+        let elapsed = time(server, "index").saturating_sub(time(server, "list"));
+        Sample::reported(elapsed.max(Duration::from_micros(1)))
+    };
+    let mut trial = State::Cached.trial("repositories, S3, one index", &files);
+    trial.cell("scan, no latency", || scan(&servers[0]));
+    trial.cell("scan, 30 ms", || scan(&servers[1])).against("scan, no latency", Goal::Speed(0.8));
+    trial
+        .cell("command, no latency", || Sample::reported(time(&servers[0], "index")))
+        .against("command, no", None);
+    trial
+        .cell("command, 30 ms", || Sample::reported(time(&servers[1], "index")))
+        .against("command, no", None);
+    lab.run(trial);
+}

@@ -9,6 +9,8 @@ use crate::error::{Error, Note};
 use crate::incremental::{Chain, Link, chain_order};
 use crate::manifest::{Found, Manifests};
 use crate::options::Options;
+use crate::repository::WalArchive;
+use crate::storage::Storage;
 use crate::stored::{Location, Stored};
 use crate::tablespaces::Resolver;
 use crate::tar::{Format, archive_beside, is_named_as_base, unpack_command};
@@ -27,6 +29,8 @@ pub struct Backup {
     pub notes: Vec<Note>,
     /// If it allows no random access: the archive at fault, and the line for the shell that unpacks it.
     pub unpacking: Option<(PathBuf, String)>,
+    /// If it is in a repository, which must hold its WAL: the folder of that.
+    pub wal_archive: Option<PathBuf>,
     wal_places: Vec<WalPlace>,
 }
 
@@ -40,7 +44,29 @@ impl Backup {
             problems: Vec::new(),
             notes: Vec::new(),
             unpacking: None,
+            wal_archive: None,
         }
+    }
+
+    pub(crate) fn with_manifest(self, manifest: Found) -> Self {
+        Self { manifests: Manifests::new(vec![manifest]), ..self }
+    }
+
+    /// Adds a repository's archive of WAL. A damaged one does not keep the files from being read.
+    pub(crate) fn with_wal_archive(
+        mut self,
+        archive: Result<WalArchive, Error>,
+    ) -> Result<Self, Error> {
+        self.wal_archive = Some(match &archive {
+            Ok(archive) => archive.folder.clone(),
+            Err(_) => self.files.full_path(Path::new("pg_wal")),
+        });
+        self.wal_places.push(match archive {
+            Ok(archive) => WalPlace::Archive(archive),
+            Err(Error::Damaged(why) | Error::Key(why)) => WalPlace::Lost(why),
+            Err(error) => return Err(error),
+        });
+        Ok(self)
     }
 
     /// Finds its WAL: in `elsewhere`, which is a folder or an archive, and then with the copy.
@@ -67,6 +93,7 @@ impl Backup {
         options: &Options,
     ) -> Result<Self, (Option<PathBuf>, Error)> {
         let locations: Vec<_> = [newest].into_iter().chain(priors).collect();
+        let storage = &options.storage;
         // An error that concerns a prior backup comes with its path.
         let in_backup = |at: usize| (at > 0).then(|| locations[at].name().to_owned());
         // The first pass can take hours.
@@ -74,13 +101,13 @@ impl Backup {
             locations.iter().enumerate().filter_map(|(at, it)| Some((at, it.archive()?)))
         {
             if options.random_access
-                && matches!(Format::of_path(archive), Ok(Some(Format::Compressed(_))))
+                && matches!(Format::of_path(storage, archive), Ok(Some(Format::Compressed(_))))
             {
-                return Err((in_backup(at), Error::Compressed(unpack_command(archive))));
+                return Err((in_backup(at), Error::Compressed(unpack_command(storage, archive))));
             }
         }
         let mut resolver =
-            Resolver::new(locations.iter().flat_map(Location::archives).collect(), options);
+            Resolver::new(locations.iter().flat_map(|it| it.archives(storage)).collect(), options);
         let mut all = Vec::new();
         for (at, location) in locations.iter().enumerate() {
             all.push(
@@ -95,10 +122,10 @@ impl Backup {
         });
         let order = chain_order(&links.collect::<Vec<_>>()).map_err(|error| (None, error))?;
         let chain: Vec<_> = order.into_iter().map(|at| (&locations[at], &all[at])).collect();
-        Ok(Self::assemble(&chain, resolver.into_notes()))
+        Ok(Self::assemble(storage, &chain, resolver.into_notes()))
     }
 
-    fn assemble(chain: &[(&Location, &Stored)], notes: Vec<Note>) -> Self {
+    fn assemble(storage: &Storage, chain: &[(&Location, &Stored)], notes: Vec<Note>) -> Self {
         let mut backup = Self::of_files(match chain {
             [(_, only)] => Arc::clone(&only.files),
             _ => {
@@ -108,7 +135,9 @@ impl Backup {
         });
         backup.notes = notes;
         let base = chain[0].0.archive().filter(|path| is_named_as_base(path));
-        let beside = base.map(|base| archive_beside(base, "pg_wal")).filter(|path| path.exists());
+        let beside = base
+            .map(|base| archive_beside(storage, base, "pg_wal"))
+            .filter(|path| storage.exists(path));
         backup.wal_places.extend(beside.map(WalPlace::Path));
         for (location, stored) in chain {
             let of_archives = stored.archives.iter().map(|archive| &archive.problems);
@@ -117,11 +146,13 @@ impl Backup {
             backup.notes.extend(match &stored.manifest {
                 Found::Stale(path) => Some(Note::StaleManifest(path.clone())),
                 Found::Damaged(problem) => Some(Note::DamagedManifest(problem.clone())),
-                Found::None | Found::Usable(_) => None,
+                Found::None | Found::NoChecksums(_) | Found::Usable(_) => None,
             });
             if let Some(compressed) = stored.archives.iter().find(|it| it.format != Format::Tar) {
                 let path = location.archive().unwrap_or(&compressed.path);
-                backup.unpacking.get_or_insert_with(|| (path.to_owned(), unpack_command(path)));
+                backup
+                    .unpacking
+                    .get_or_insert_with(|| (path.to_owned(), unpack_command(storage, path)));
             }
         }
         backup.manifests =

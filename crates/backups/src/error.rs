@@ -3,8 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use pagefile::span::stream_failure;
+use pagefile::span::{Fault, stream_failure};
 use pagefile::{ControlError, Problem, Problems, readstream};
+
+use crate::repository::BackupInfo;
 
 /// Why a backup cannot be opened. The `datadir` crate gives each of these its message.
 #[derive(Debug)]
@@ -31,6 +33,43 @@ pub enum Error {
     NoPrior(String),
     /// The prior backups do not make a chain with it, as described.
     Chain(String),
+    /// The repository has no such backup, or none that is finished, or it is unclear which is meant.
+    NoSuchBackup(String),
+    /// The repository has lost something without which the backup cannot be opened.
+    Damaged(String),
+    /// The backup is encrypted, and the key is absent or wrong.
+    Key(String),
+    /// The backup uses something that is not read.
+    Unsupported(String),
+    /// It is in S3, which needs the Cargo feature `s3`.
+    NoS3,
+}
+
+impl Error {
+    /// For a chain that a repository has put together, where the user did not name the parents.
+    pub(crate) fn in_chain((parent, error): (Option<PathBuf>, Self)) -> Self {
+        let why = match (&parent, &error) {
+            (_, Self::Chain(why) | Self::NoPrior(why)) => return Self::Damaged(why.clone()),
+            (Some(_), Self::Control(error)) => format!("global/pg_control: {error}"),
+            (Some(_), Self::DamagedArchive(problems)) => problems.to_string(),
+            (Some(_), Self::NotADataDirectory(why)) => why.clone(),
+            _ => return error,
+        };
+        Self::Damaged(format!(
+            "its parent {} cannot be read: {why}",
+            parent.unwrap_or_default().display()
+        ))
+    }
+}
+
+/// Whether an error comes from a decoder or a parser. Any other says enough already, or is no fault
+/// of the file.
+pub(crate) fn is_about_contents(error: &io::Error) -> bool {
+    let is_ours =
+        error.get_ref().is_some_and(|it| it.is::<readstream::Error>() || it.is::<TemporarySpace>());
+    let is_systems = error.raw_os_error().is_some()
+        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::NotFound);
+    !is_ours && !is_systems && !Fault::is_in(error)
 }
 
 /// A failure to write to temporary space, inside an [`io::Error`].
@@ -59,4 +98,8 @@ pub enum Note {
     StaleManifest(PathBuf),
     /// A manifest cannot be used.
     DamagedManifest(Problem),
+    /// This backup of a repository is read, as no label was given.
+    BackupChosen(BackupInfo),
+    /// This backup is newer than the one that was chosen, but is not finished.
+    UnfinishedBackup(String),
 }

@@ -6,10 +6,11 @@
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use pagefile::FileSpan;
-use pagefile::span::Splice;
+use pagefile::readstream::{self, Backend};
+use pagefile::span::{Filler, Splice, copy_error};
+use pagefile::{FileSpan, ScanOptions};
 
 use crate::error::TemporarySpace;
 
@@ -48,8 +49,18 @@ impl Spool {
             } else if splice.size() + len > max_bytes {
                 return Err(io::Error::other(format!("it unpacks to more than {max_bytes} bytes")));
             }
-            splice.push(&self.copy(len, &mut &buffer[..])?, 0..len);
+            // Most of a WAL segment that was closed early is zeros.
+            match buffer.iter().fold(0, |bits, byte| bits | byte) {
+                0 => splice.push_zeros(len),
+                _ => splice.push(&self.copy(len, &mut &buffer[..])?, 0..len),
+            }
         }
+    }
+
+    /// A packed file that can be read in any order, as it is copied when it is first read.
+    pub fn copy_on_demand(self: &Arc<Self>, file: FileSpan, options: &ScanOptions) -> FileSpan {
+        let (size, spool, options) = (file.size(), Arc::clone(self), options.clone());
+        FileSpan::remote(Arc::new(OnDemand { file, spool, options, copy: OnceLock::new() }), size)
     }
 
     fn reserve(&self, size: u64) -> io::Result<(Arc<File>, u64)> {
@@ -61,6 +72,34 @@ impl Spool {
         let start = *used;
         *used = start.checked_add(size).ok_or(io::ErrorKind::FileTooLarge)?;
         Ok((Arc::clone(file), start))
+    }
+}
+
+struct OnDemand {
+    file: FileSpan,
+    spool: Arc<Spool>,
+    options: ScanOptions,
+    copy: OnceLock<io::Result<FileSpan>>,
+}
+
+impl Backend for OnDemand {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let make = || {
+            let copy = self.spool.copy(self.file.size(), &mut self.file.reader(&self.options));
+            // A full disk is no fault of the file.
+            copy.map_err(|error| match error.downcast::<TemporarySpace>() {
+                Ok(error) => io::Error::other(readstream::Error::Source(error.into())),
+                Err(error) => error,
+            })
+        };
+        let copy = self.copy.get_or_init(make).as_ref().map_err(copy_error)?;
+        let len = copy.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
+        Filler::new(ScanOptions::new()).fill(copy, offset.min(copy.size()), &mut buffer[..len])?;
+        Ok(len)
+    }
+
+    fn depth(&self) -> u32 {
+        1
     }
 }
 

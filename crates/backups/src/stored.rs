@@ -1,14 +1,16 @@
 //! One copy of a cluster as it is stored: a directory or an archive, its tablespaces and its manifest.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::release::Release;
-use pagefile::{BackupLabel, ControlFile, Files, Problem, ProblemKind, Problems};
+use pagefile::{BackupLabel, ControlFile, Files, Oid, Problem, ProblemKind, Problems};
 
 use crate::error::Error;
 use crate::manifest::{Found, find_manifest};
 use crate::options::Options;
+use crate::storage::Storage;
 use crate::tablespaces::{Base, Resolver};
 use crate::tar::{Archive, Subtree, archive_beside, is_named_as_base, tablespaces_beside};
 
@@ -19,21 +21,25 @@ const CONTROL: &str = "global/pg_control";
 pub enum Location {
     /// A data directory.
     Directory(PathBuf),
-    /// An archive of one.
+    /// A data directory whose tablespaces are in these folders, whatever it says itself.
+    Apart(PathBuf, BTreeMap<Oid, PathBuf>),
+    /// An archive of a data directory.
     Archive(PathBuf),
 }
 
 impl Location {
     /// The archives that it is known to need before any of them is read.
-    pub(crate) fn archives(&self) -> Vec<PathBuf> {
+    pub(crate) fn archives(&self, storage: &Storage) -> Vec<PathBuf> {
         let Self::Archive(base) = self else { return Vec::new() };
-        let tablespaces = tablespaces_beside(base).into_iter().map(|oid| archive_beside(base, oid));
+        let tablespaces = tablespaces_beside(storage, base)
+            .into_iter()
+            .map(|oid| archive_beside(storage, base, oid));
         [base.clone()].into_iter().chain(tablespaces).collect()
     }
 
     pub(crate) fn archive(&self) -> Option<&Path> {
         match self {
-            Self::Directory(_) => None,
+            Self::Directory(_) | Self::Apart(..) => None,
             Self::Archive(path) => Some(path),
         }
     }
@@ -44,9 +50,27 @@ impl Location {
             Self::Archive(path) if is_named_as_base(path) => {
                 path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
             }
-            Self::Archive(path) | Self::Directory(path) => path,
+            Self::Archive(path) | Self::Directory(path) | Self::Apart(path, _) => path,
         }
     }
+}
+
+/// The data directory at an S3 address that is not an archive or a repository.
+///
+/// # Errors
+/// If there is none.
+pub fn locate_in_s3(storage: &Storage, path: &Path) -> Result<Location, Error> {
+    let what = if !cfg!(feature = "s3") {
+        return Err(Error::NoS3);
+    } else if storage.exists(&path.join(CONTROL)) {
+        return Ok(Location::Directory(path.to_owned()));
+    } else if storage.exists(path) {
+        "it is one object, and not a tar archive; a single relation's file must be downloaded"
+    } else {
+        storage.list(path)?;
+        "there is no global/pg_control under this prefix, and no repository or base backup"
+    };
+    Err(Error::NotADataDirectory(what.to_owned()))
 }
 
 pub(crate) struct Stored {
@@ -68,13 +92,16 @@ impl Stored {
     ) -> Result<Self, Error> {
         let (base, mut archives) = match location {
             Location::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
+            Location::Apart(root, tablespaces) => {
+                (Base::Apart(root.clone(), tablespaces.clone()), Vec::new())
+            }
             Location::Archive(path) => {
                 let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
                 let archive = Arc::clone(&subtree.archive);
                 (Base::Archive(subtree), vec![archive])
             }
         };
-        let files = base.files();
+        let files = base.files(&options.storage);
         // Links may have given them other names than the first pass knows.
         let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
         files.prefetch(&first.map(PathBuf::from), &options.scan)?;
@@ -87,7 +114,7 @@ impl Stored {
         let files = resolver.mount(&base, Release::nearest(control.version))?;
         archives.append(&mut resolver.archives);
 
-        let manifest = find_manifest(&files, location.archive(), &control, &options.scan)?;
+        let manifest = find_manifest(&files, location.archive(), &control, options)?;
         let (files, label, problems) = match &manifest {
             Found::Usable(listed) => {
                 let (label, path) = (BackupLabel::read(&**listed), Path::new(BackupLabel::PATH));

@@ -1,21 +1,23 @@
-//! Finding a copy's WAL: in its `pg_wal`, in a `pg_wal.tar` beside it, or in a folder elsewhere.
+//! Finding a copy's WAL: in its `pg_wal`, in a `pg_wal.tar` beside it, in its repository, or in a
+//! folder elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
 use pagefile::span::Fault;
-use pagefile::{Directory, FileSpan, Files, ProblemKind, ScanOptions};
+use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 
-use crate::compression::Compression;
+use crate::compression::{Compression, Packing};
 use crate::error::Error;
 use crate::options::Options;
+use crate::repository::WalArchive;
 use crate::spool::Spool;
 use crate::tar::{Archive, Subtree, is_wal};
 
 /// The largest segment that `initdb` allows.
-const MAX_SEGMENT_BYTES: u64 = 1 << 30;
+pub(crate) const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 
 /// WAL segments and the histories of timelines, by the names that the server gave them.
 pub trait WalFiles: fmt::Debug + Send + Sync {
@@ -37,8 +39,12 @@ pub trait WalFiles: fmt::Debug + Send + Sync {
 pub(crate) enum WalPlace {
     /// A folder among a copy's files. It need not exist.
     Folder(Arc<dyn Files>, PathBuf),
-    /// A local folder or archive, which must exist.
+    /// A folder or a tar archive, which must exist.
     Path(PathBuf),
+    /// That of a repository.
+    Archive(WalArchive),
+    /// A repository's archive cannot be used, for this reason.
+    Lost(String),
 }
 
 /// The WAL of several folders. Each file may be compressed by itself.
@@ -47,6 +53,8 @@ pub(crate) struct WalFolders {
     folders: Vec<Arc<dyn Files>>,
     /// For each name: the position of its folder, and its path there.
     files: BTreeMap<String, (usize, PathBuf)>,
+    /// For the names that no folder has: a repository's archive, and the path of each file in it.
+    archive: Option<(WalArchive, BTreeMap<String, PathBuf>)>,
     /// Why a place that should hold WAL cannot be read, if one cannot.
     failure: Option<String>,
     spool: Spool,
@@ -57,11 +65,20 @@ impl WalFolders {
     /// Of two files with one name, that of the earlier place is taken.
     pub fn open(places: &[WalPlace], options: &Options) -> Result<Self, Error> {
         let (mut folders, mut candidates, mut failure) = (Vec::new(), Vec::new(), None);
+        let mut archive = None;
         for place in places {
             let (files, folder): (Arc<dyn Files>, _) = match place {
                 WalPlace::Folder(files, folder) => (Arc::clone(files), folder.as_path()),
-                WalPlace::Path(path) if path.is_dir() => {
-                    (Arc::new(Directory::new(path)), Path::new(""))
+                WalPlace::Archive(found) => {
+                    archive = Some((found.clone(), found.list()?));
+                    continue;
+                }
+                WalPlace::Lost(why) => {
+                    failure.get_or_insert_with(|| why.clone());
+                    continue;
+                }
+                WalPlace::Path(path) if options.storage.is_folder(path) => {
+                    (options.storage.folder(path), Path::new(""))
                 }
                 WalPlace::Path(path) => {
                     match Archive::open_all(std::slice::from_ref(path), options).remove(0) {
@@ -93,7 +110,14 @@ impl WalFolders {
         candidates.sort_unstable_by(|a, b| b.cmp(a));
         let mut files = BTreeMap::new();
         files.extend(candidates.into_iter().map(|(_, folder, path, name)| (name, (folder, path))));
-        Ok(Self { folders, files, failure, spool: Spool::default(), options: options.scan.clone() })
+        Ok(Self {
+            folders,
+            files,
+            archive,
+            failure,
+            spool: Spool::default(),
+            options: options.scan.clone(),
+        })
     }
 
     fn find(&self, name: &str, folder: usize, path: &Path) -> io::Result<FileSpan> {
@@ -125,30 +149,33 @@ fn server_name(stored: &str) -> Option<(&str, bool)> {
 
 impl WalFiles for WalFolders {
     fn names(&self) -> io::Result<Vec<String>> {
+        let archived = self.archive.iter().flat_map(|(_, files)| files.keys());
+        let names: BTreeSet<_> = self.files.keys().chain(archived).cloned().collect();
         match &self.failure {
-            Some(why) if self.files.is_empty() => Err(Fault::error(ProblemKind::Wal, why)),
-            _ => Ok(self.files.keys().cloned().collect()),
+            Some(why) if names.is_empty() => Err(Fault::error(ProblemKind::Wal, why)),
+            _ => Ok(names.into_iter().collect()),
         }
     }
 
     fn open(&self, name: &str) -> io::Result<FileSpan> {
         let Some((folder, path)) = self.files.get(name) else {
+            if let Some((archive, files)) = &self.archive
+                && let Some(path) = files.get(name)
+            {
+                return archive.open(path, &self.spool, &self.options);
+            }
             return Err(match &self.failure {
                 Some(why) if !name.ends_with(".history") => Fault::error(ProblemKind::Wal, why),
                 _ => io::ErrorKind::NotFound.into(),
             });
         };
         let file = self.find(name, *folder, path)?;
-        let Some(compression) = Compression::of(&file)? else { return Ok(file) };
-        let unpacked = compression.unpacked(file, &self.folders[*folder].full_path(path));
-        let unpacked = unpacked.map_err(|_| {
-            let message = format!(
-                "it is compressed with {}, which this build cannot read",
-                compression.name()
-            );
-            io::Error::new(io::ErrorKind::Unsupported, message)
-        })?;
-        let (container, _) = unpacked.packed_range(0..1).expect("it was just made");
-        self.spool.copy_all(MAX_SEGMENT_BYTES, &mut container.open(&self.options)?)
+        let packing = Packing { compression: Compression::of(&file)?, cipher: None };
+        // Replay comes back for each page image, which must not cost a request.
+        if packing.is_plain() && !file.is_remote() {
+            return Ok(file);
+        }
+        let mut plain = packing.unpack(Box::new(file.reader(&self.options)))?;
+        self.spool.copy_all(MAX_SEGMENT_BYTES, &mut plain)
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use backups::{Backup, Manifests};
+use backups::{Backup, BackupInfo, Manifests, Storage};
 use heapscan::Transactions;
 use pagefile::release::Release;
 use pagefile::{
@@ -29,6 +29,8 @@ pub struct DataDir {
     archive_problems: Vec<Problems>,
     /// If it is compressed: its archive, and the command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
+    /// What finds its files, and the path that it was opened by.
+    pub(crate) storage: (Storage, PathBuf),
 }
 
 /// Something about a [`DataDir`] that its user should be told.
@@ -47,6 +49,10 @@ pub enum Note {
     StaleManifest(PathBuf),
     /// A manifest cannot be used, so files that the backup has lost may go unnoticed.
     DamagedManifest(Problem),
+    /// This backup of a repository is read, as no label was given.
+    BackupChosen(BackupInfo),
+    /// The backup with this label is newer than the one that is read, but is not finished.
+    UnfinishedBackup(String),
 }
 
 #[doc(hidden)]
@@ -57,6 +63,8 @@ impl From<backups::Note> for Note {
             backups::Note::UnusedMapping(path) => Self::UnusedMapping(path),
             backups::Note::StaleManifest(path) => Self::StaleManifest(path),
             backups::Note::DamagedManifest(problem) => Self::DamagedManifest(problem),
+            backups::Note::BackupChosen(backup) => Self::BackupChosen(backup),
+            backups::Note::UnfinishedBackup(label) => Self::UnfinishedBackup(label),
         }
     }
 }
@@ -87,6 +95,7 @@ impl DataDir {
             recovery,
             archive_problems: problems,
             unpacking,
+            storage: Default::default(),
         }
     }
 
@@ -148,6 +157,15 @@ impl DataDir {
     pub fn check_random_access(&self) -> Result<(), OpenError> {
         let Some((path, command)) = self.unpacking.clone() else { return Ok(()) };
         Err(OpenError::new(path, OpenCause::Compressed(command)))
+    }
+
+    /// Whether every request to S3 has succeeded so far. Ask this before you believe in any damage: after
+    /// a failure, files that could not be fetched may have been reported as unreadable.
+    ///
+    /// # Errors
+    /// [`OpenCause::Remote`].
+    pub fn check_storage(&self) -> Result<(), OpenError> {
+        crate::find::unless_failed(&self.storage.0, &self.storage.1, Ok(()))
     }
 
     /// Measures one of a relation's forks.

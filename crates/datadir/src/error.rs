@@ -53,6 +53,25 @@ pub enum OpenCause {
     /// The [prior](crate::OpenOptions::prior) backups do not make a chain with it, as described.
     #[error("the backups do not make a chain: {0}")]
     Chain(String),
+    /// No backup can be chosen: there is none with that [label](crate::OpenOptions::backup), it is not
+    /// finished, or there are several stanzas or servers.
+    #[error("{0}")]
+    NoSuchBackup(String),
+    /// A repository has lost something without which the backup cannot be opened.
+    #[error("{0}")]
+    DamagedRepository(String),
+    /// The backup is encrypted, and the environment has no key or a wrong one.
+    #[error("{0}")]
+    Key(String),
+    /// The backup uses a compression, a cipher or a format that is not read.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The path is an S3 address, and the feature `s3` is off.
+    #[error("this build lacks the feature s3")]
+    NoS3,
+    /// A request to S3 was refused, or kept failing. That says nothing about the backup.
+    #[error("{0}")]
+    Remote(String),
     /// Its WAL was to be replayed, but cannot be, for this reason.
     #[error("its WAL cannot be replayed: {0}")]
     NoWal(String),
@@ -74,6 +93,11 @@ impl From<backups::Error> for OpenCause {
             Error::Stream(error) => Self::Stream(error),
             Error::NoPrior(_) => Self::Incremental,
             Error::Chain(why) => Self::Chain(why),
+            Error::NoSuchBackup(why) => Self::NoSuchBackup(why),
+            Error::Damaged(why) => Self::DamagedRepository(why),
+            Error::Key(why) => Self::Key(why),
+            Error::Unsupported(why) => Self::Unsupported(why),
+            Error::NoS3 => Self::NoS3,
         }
     }
 }

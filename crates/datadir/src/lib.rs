@@ -7,6 +7,7 @@ mod database;
 mod encoding;
 mod entry;
 mod error;
+mod find;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod listing;
@@ -19,6 +20,7 @@ mod relation_map;
 mod rows;
 mod tablespace;
 
+pub use backups::{BackupInfo, BackupKind};
 pub use heapscan;
 pub use pagefile;
 
@@ -28,6 +30,7 @@ pub use crate::database::{Database, Databases};
 pub use crate::encoding::Encoding;
 pub use crate::entry::{Entry, Index, Kind, Persistence};
 pub use crate::error::{OpenCause, OpenError};
+pub use crate::find::backups;
 pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
 pub use crate::open::{OpenOptions, is_archive};

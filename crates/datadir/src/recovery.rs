@@ -81,11 +81,13 @@ impl Recover<'_> {
         }
         let wal =
             Source(backup.wal(self.wal_dir, self.options).map_err(|error| self.in_wal_dir(error))?);
-        if wal.names().is_ok_and(|names| names.is_empty()) {
+        // A repository cannot restore a backup whose WAL it has lost.
+        let is_required = backup.wal_archive.is_some() && self.mode != WalReplay::On;
+        if !is_required && wal.names().is_ok_and(|names| names.is_empty()) {
             return self.not_replayed("no WAL was found with it");
         }
-        let place =
-            self.wal_dir.map_or_else(|| backup.files.full_path("pg_wal".as_ref()), PathBuf::from);
+        let place = self.wal_dir.map(PathBuf::from).or(backup.wal_archive.clone());
+        let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
         let fault = |path: &Path, why: &dyn std::fmt::Display| {
             Problem::of_file(path, why).of_kind(ProblemKind::Wal)
         };
@@ -101,6 +103,7 @@ impl Recover<'_> {
                         unapplied: replayed.unapplied,
                     });
                 }
+                Err(error @ ReplayError::Absent { .. }) if is_required => fault(&place, &error),
                 Err(error @ (ReplayError::Absent { .. } | ReplayError::Unsupported(_))) => {
                     return self.not_replayed(error);
                 }

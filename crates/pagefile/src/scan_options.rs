@@ -46,8 +46,9 @@ impl ScanOptions {
         Self { stream, ..self }
     }
 
-    /// The most threads. Default: the CPUs available. No more than 48 are used, nor more than
-    /// there is work for or the memory limit has a whole read for.
+    /// The most threads. Default: the CPUs available, and at least 8 for compressed files in S3. No
+    /// more than 48 are used, nor more than there is work for or the memory limit has a whole
+    /// read for.
     #[doc(alias = "jobs")]
     pub fn threads(self, threads: NonZeroUsize) -> Self {
         Self { threads: Some(threads), ..self }
@@ -110,6 +111,11 @@ impl ScanOptions {
     /// The settings for one stream, as given.
     pub fn per_stream(&self) -> &StreamOptions {
         &self.stream
+    }
+
+    /// The threads for work that mostly waits for a network.
+    pub fn threads_for_waiting(&self) -> usize {
+        self.threads.map_or_else(|| self.most_threads().max(8), usize::from)
     }
 
     /// The threads that were asked for, or else the CPUs available.

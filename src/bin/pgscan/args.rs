@@ -15,7 +15,8 @@ use crate::size::Size;
 
 #[derive(Args)]
 pub struct CommonArgs {
-    /// A data directory, a pg_basebackup directory, a tar archive, or one relation's file
+    /// A data directory, a base backup, a tar archive, a pgBackRest, WAL-G or Barman repository, any of
+    /// those at s3://BUCKET/PREFIX, or one relation's file
     pub path: PathBuf,
 
     /// Only these databases
@@ -82,6 +83,10 @@ pub struct InputArgs {
     #[arg(short = 'T', long, value_name = "OLD=NEW", value_parser = mapping)]
     tablespace_mapping: Vec<(PathBuf, PathBuf)>,
 
+    /// Which backup of a repository, as `pgscan backups` lists them [default: the newest finished one]
+    #[arg(long, value_name = "LABEL", conflicts_with = "prior")]
+    backup: Option<String>,
+
     /// An earlier backup that an incremental one needs; repeat it back to the full one, in any order
     #[arg(long, value_name = "PATH")]
     prior: Vec<PathBuf>,
@@ -110,6 +115,9 @@ impl InputArgs {
         let mut options = self.prior.iter().fold(OpenOptions::new(), OpenOptions::prior);
         for (old, new) in &self.tablespace_mapping {
             options = options.tablespace_mapping(old, new);
+        }
+        if let Some(label) = &self.backup {
+            options = options.backup(label);
         }
         if let Some(version) = self.pg_version {
             options = options.pg_version(version);

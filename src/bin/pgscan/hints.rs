@@ -51,6 +51,9 @@ pub fn for_error(error: &Error) -> Option<&'static str> {
             datadir::OpenCause::DamagedArchive(_) => {
                 "tar unpacks the files that are whole, and they can then be read one at a time"
             }
+            datadir::OpenCause::NoS3 => {
+                "install pgscan again, and add --features s3 to the cargo install command"
+            }
             datadir::OpenCause::Incremental | datadir::OpenCause::Chain(_) => {
                 "name the newest backup, and give --prior PATH for each earlier one that it needs, \
                  back to the full backup"

@@ -1,1 +1,148 @@
-//! Fresh repositories, against their tools' own restores.
+//! Repositories that pgBackRest and Barman make while a client writes, against what a server says after
+//! each tool's own restore; and the fixtures in a real S3 server.
+//!
+//! `scripts/install-backup-tools` installs the programs.
+#![cfg(all(
+    feature = "bzip2",
+    feature = "encryption",
+    feature = "gzip",
+    feature = "lz4",
+    feature = "s3",
+    feature = "zstd"
+))]
+
+#[path = "../../cli/repositories/answers.rs"]
+mod answers;
+mod barman;
+#[path = "../../cli/repositories/mock_s3.rs"]
+mod mock_s3;
+mod pgbackrest;
+mod seaweed;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, thread};
+
+use serde_json::Value;
+use testkit::Cluster;
+
+const SCHEMA: &str = "
+    CREATE EXTENSION pgstattuple;
+    CREATE TABLE orders (id serial PRIMARY KEY, state int, note text);
+    CREATE INDEX ON orders USING hash (state);
+    CREATE TABLE events (id serial PRIMARY KEY, tags int[]) TABLESPACE fast;
+    CREATE INDEX ON events USING gin (tags) TABLESPACE fast;
+    INSERT INTO orders (state, note) SELECT n % 500, 'note ' || n FROM generate_series(1, 10000) n;
+    ALTER DATABASE template1 IS_TEMPLATE false; DROP DATABASE template1";
+const WRITES: &str = "
+    INSERT INTO orders (state, note) SELECT n, 'later' FROM generate_series(1, 50) n;
+    UPDATE orders SET state = state + 1 WHERE id % 997 = (random() * 996)::int;
+    INSERT INTO events (tags) SELECT ARRAY[n, n % 7] FROM generate_series(1, 20) n;
+    BEGIN; DELETE FROM events WHERE id % 5 = 0; ROLLBACK;
+    DELETE FROM events WHERE id % 31 = 0";
+const ANSWERS: &str = "
+    SET extra_float_digits = 3;
+    SELECT json_agg(json_build_object('database', 'postgres', 'schema', 'public', 'name', relname,
+        'access_method', amname, 'stats', CASE amname
+            WHEN 'btree' THEN row_to_json(pgstatindex(c.oid::regclass))
+            WHEN 'hash' THEN row_to_json(pgstathashindex(c.oid::regclass))
+            WHEN 'gin' THEN row_to_json(pgstatginindex(c.oid::regclass))
+            ELSE row_to_json(pgstattuple(c.oid::regclass))
+        END))
+    FROM pg_class c JOIN pg_am ON pg_am.oid = relam
+    WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')";
+
+/// Where `scripts/install-backup-tools` puts a package's programs.
+fn tools(package: &str) -> PathBuf {
+    let root = match env::var_os("PGSCAN_BACKUP_TOOLS") {
+        Some(root) => root.into(),
+        None if nix::unistd::geteuid().is_root() => PathBuf::from("/opt/pgscan-backup-tools"),
+        None => Path::new(&env::var_os("HOME").unwrap()).join(".cache/pgscan-backup-tools"),
+    };
+    let bin = root.join(package).join("bin");
+    assert!(bin.is_dir(), "{} is missing; run scripts/install-backup-tools", bin.display());
+    bin
+}
+
+/// A server that archives its WAL, and the directory above its data directory.
+struct Source {
+    cluster: Cluster,
+    home: PathBuf,
+    major: u32,
+}
+
+impl Source {
+    /// `configure` is given it before the archiving begins.
+    fn start(major: u32, configure: impl FnOnce(&mut Self)) -> Self {
+        let cluster = Cluster::builder(major).start();
+        cluster.create_tablespace("fast");
+        cluster.sql(SCHEMA);
+        let home = cluster.data_dir().parent().unwrap().to_owned();
+        let mut source = Self { cluster, home, major };
+        source.cluster.sql("SELECT pg_switch_wal()");
+        configure(&mut source);
+        source.cluster.stop();
+        source.cluster.set("archive_mode", "on");
+        source.cluster.start();
+        source
+    }
+
+    /// A shell in `home`, under the server's account.
+    fn shell(&self, script: &str) -> Command {
+        let mut shell = self.cluster.client("/bin/bash");
+        shell.args(["-euc", script]).current_dir(&self.home).env("HOME", &self.home);
+        shell
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        output(&mut self.shell(script))
+    }
+
+    fn while_writing<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Stop<'a>(&'a AtomicBool);
+        impl Drop for Stop<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, Ordering::Relaxed);
+            }
+        }
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    self.cluster.sql(WRITES);
+                    thread::sleep(Duration::from_millis(40));
+                }
+            });
+            let _stop = Stop(&is_done);
+            work()
+        })
+    }
+
+    /// Runs a script that restores a backup to `restored/data`, and asks the recovered server.
+    fn answers_after(&self, mut restore: Command, restore_command: &str) -> Value {
+        self.sh("rm -rf restored; mkdir restored");
+        output(&mut restore);
+        self.sh("touch restored/data/recovery.signal; chmod 700 restored/data");
+        let restored = Cluster::builder(self.major)
+            .persistent(self.home.join("restored"))
+            .setting("restore_command", restore_command)
+            .setting("recovery_target", "immediate")
+            .setting("recovery_target_action", "promote")
+            .start();
+        while restored.sql("SELECT pg_is_in_recovery()") == "t" {
+            thread::sleep(Duration::from_millis(20));
+        }
+        serde_json::from_str(&restored.sql(ANSWERS)).unwrap()
+    }
+}
+
+#[track_caller]
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
+    stdout.trim().to_owned()
+}

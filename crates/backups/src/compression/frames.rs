@@ -2,9 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use pagefile::span::SpanReader as Input;
-
-use super::skippable;
+use super::{Input, skippable};
 
 /// The decoder of one frame. It takes no byte beyond that frame's end.
 trait Frame: Read + Sized {
@@ -18,7 +16,7 @@ trait Frame: Read + Sized {
 }
 
 enum Frames<F> {
-    Between(Box<Input>),
+    Between(Input),
     Within(F),
     Ended,
 }
@@ -33,10 +31,10 @@ impl<F: Frame> Read for Frames<F> {
                 }
             }
             match std::mem::replace(self, Self::Ended) {
-                Self::Within(frame) => *self = Self::Between(Box::new(frame.end()?)),
+                Self::Within(frame) => *self = Self::Between(frame.end()?),
                 Self::Between(mut input) => {
                     if find_frame(&mut input)? {
-                        *self = Self::Within(F::begin(*input)?);
+                        *self = Self::Within(F::begin(input)?);
                     }
                 }
                 Self::Ended => return Ok(0),
@@ -68,9 +66,25 @@ fn find_frame(input: &mut Input) -> io::Result<bool> {
     }
 }
 
+#[cfg(feature = "bzip2")]
+pub(super) fn bzip2(input: Input) -> Box<dyn Read + Send> {
+    Box::new(Frames::<bzip2::bufread::BzDecoder<_>>::Between(input))
+}
+
+#[cfg(feature = "bzip2")]
+impl Frame for bzip2::bufread::BzDecoder<Input> {
+    fn begin(input: Input) -> io::Result<Self> {
+        Ok(Self::new(input))
+    }
+
+    fn end(self) -> io::Result<Input> {
+        Ok(self.into_inner())
+    }
+}
+
 #[cfg(feature = "gzip")]
 pub(super) fn gzip(input: Input) -> Box<dyn Read + Send> {
-    Box::new(Frames::<flate2::bufread::GzDecoder<_>>::Between(Box::new(input)))
+    Box::new(Frames::<flate2::bufread::GzDecoder<_>>::Between(input))
 }
 
 #[cfg(feature = "gzip")]
@@ -86,7 +100,7 @@ impl Frame for flate2::bufread::GzDecoder<Input> {
 
 #[cfg(feature = "zstd")]
 pub(super) fn zstd(input: Input) -> Box<dyn Read + Send> {
-    Box::new(Frames::<zstd::Decoder<'static, _>>::Between(Box::new(input)))
+    Box::new(Frames::<zstd::Decoder<'static, _>>::Between(input))
 }
 
 #[cfg(feature = "zstd")]
@@ -115,7 +129,7 @@ impl Frame for zstd::Decoder<'static, Input> {
 
 #[cfg(feature = "lz4")]
 pub(super) fn lz4(input: Input) -> Box<dyn Read + Send> {
-    Box::new(Frames::<lz4_flex::frame::FrameDecoder<_>>::Between(Box::new(input)))
+    Box::new(Frames::<lz4_flex::frame::FrameDecoder<_>>::Between(input))
 }
 
 /// lz4_flex takes input that stops between two blocks for a frame's end.

@@ -1,34 +1,33 @@
 //! Compressed files, as containers that are read forwards.
 
-#[cfg(any(feature = "gzip", feature = "lz4", feature = "zstd"))]
+#[cfg(any(feature = "bzip2", feature = "gzip", feature = "lz4", feature = "zstd"))]
 mod frames;
+mod packing;
 mod skippable;
 
-use std::fs;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io::{self, BufRead, Read};
 
-use pagefile::span::{Container, SpanReader};
-use pagefile::{FileSpan, ScanOptions};
+use pagefile::FileSpan;
 
-use crate::error::Error;
+pub(crate) use self::packing::Packing;
 
 /// pzstd puts one before each frame, so even two in a row are rare.
 const MAX_LEADING_SKIPPABLE_FRAMES: usize = 16;
-/// The size given to unpacked bytes, whose real size only a pass would tell.
-const UNKNOWN_SIZE: u64 = u64::MAX >> 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
+    Bzip2,
     Gzip,
+    /// Deflate with zlib's short header, which pgBackRest uses within bundles.
+    Zlib,
     Zstd,
     Lz4,
 }
 
-/// Input that stops short gives [`io::ErrorKind::UnexpectedEof`].
-type Decoder = fn(SpanReader) -> Box<dyn Read + Send>;
+/// Stored bytes, in order.
+pub(crate) type Input = Box<dyn BufRead + Send>;
+
+type Decoder = fn(Input) -> Box<dyn Read + Send>;
 
 impl Compression {
     /// Goes by the file's first bytes.
@@ -38,6 +37,9 @@ impl Compression {
             let head = file.read(offset..offset + 8)?;
             match head[..] {
                 [0x1F, 0x8B, 0x08, ..] if offset == 0 => return Ok(Some(Self::Gzip)),
+                [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&'] if offset == 0 => {
+                    return Ok(Some(Self::Bzip2));
+                }
                 [0x28, 0xB5, 0x2F, 0xFD, ..] => return Ok(Some(Self::Zstd)),
                 [0x04, 0x22, 0x4D, 0x18, ..] => return Ok(Some(Self::Lz4)),
                 _ => {}
@@ -48,26 +50,37 @@ impl Compression {
         Ok(None)
     }
 
+    /// Goes by the end of a file's name, without the dot. The error names one that we do not read.
+    pub fn of_extension(extension: &str) -> Result<Option<Self>, &str> {
+        match extension {
+            "" => Ok(None),
+            "bz2" => Ok(Some(Self::Bzip2)),
+            "gz" => Ok(Some(Self::Gzip)),
+            "lz4" => Ok(Some(Self::Lz4)),
+            "zst" | "zstd" => Ok(Some(Self::Zstd)),
+            "br" => Err("brotli"),
+            other => Err(other),
+        }
+    }
+
     /// The name of its program, and of this crate's feature.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Gzip => "gzip",
+            Self::Bzip2 => "bzip2",
+            Self::Gzip | Self::Zlib => "gzip",
             Self::Zstd => "zstd",
             Self::Lz4 => "lz4",
         }
     }
 
-    /// The unpacked bytes of `file`, which messages call `path`. Slice the span to what it holds.
-    pub fn unpacked(self, file: FileSpan, path: &Path) -> Result<FileSpan, Error> {
-        let decoder = self.decoder().ok_or(Error::FeatureOff(self.name()))?;
-        let container = Compressed { file, path: path.to_owned(), stamp: stamp(path), decoder };
-        Ok(FileSpan::packed(Arc::new(container), UNKNOWN_SIZE))
-    }
-
     fn decoder(self) -> Option<Decoder> {
         match self {
+            #[cfg(feature = "bzip2")]
+            Self::Bzip2 => Some(frames::bzip2),
             #[cfg(feature = "gzip")]
             Self::Gzip => Some(frames::gzip),
+            #[cfg(feature = "gzip")]
+            Self::Zlib => Some(|input| Box::new(flate2::bufread::ZlibDecoder::new(input))),
             #[cfg(feature = "zstd")]
             Self::Zstd => Some(frames::zstd),
             #[cfg(feature = "lz4")]
@@ -75,34 +88,5 @@ impl Compression {
             #[allow(unreachable_patterns, reason = "it depends on the features")]
             _ => None,
         }
-    }
-}
-
-#[derive(Debug)]
-struct Compressed {
-    file: FileSpan,
-    path: PathBuf,
-    /// The offsets that one pass has found are of no use in another file of the same name.
-    stamp: Option<Stamp>,
-    decoder: Decoder,
-}
-
-/// A local file's size and the time of its last change.
-type Stamp = (u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    fs::metadata(path).ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
-}
-
-impl Container for Compressed {
-    fn stored_size(&self) -> u64 {
-        self.file.size()
-    }
-
-    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
-        if stamp(&self.path) != self.stamp {
-            return Err(io::Error::other("the archive has changed since it was opened"));
-        }
-        Ok((self.decoder)(self.file.reader(options)))
     }
 }

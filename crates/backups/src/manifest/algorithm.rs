@@ -1,12 +1,14 @@
 //! The checksums that manifests use.
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use sha1::Sha1;
 use sha2::digest::DynDigest;
 use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
     Crc32c,
+    Sha1,
     Sha224,
     Sha256,
     Sha384,
@@ -14,12 +16,14 @@ pub(crate) enum Algorithm {
 }
 
 impl Algorithm {
+    /// Those that `backup_manifest` can have.
     pub const ALL: [Self; 5] =
         [Self::Crc32c, Self::Sha224, Self::Sha256, Self::Sha384, Self::Sha512];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Crc32c => "CRC32C",
+            Self::Sha1 => "SHA-1",
             Self::Sha224 => "SHA224",
             Self::Sha256 => "SHA256",
             Self::Sha384 => "SHA384",
@@ -31,6 +35,7 @@ impl Algorithm {
     pub fn len(self) -> usize {
         match self {
             Self::Crc32c => 4,
+            Self::Sha1 => 20,
             Self::Sha224 => 28,
             Self::Sha256 => 32,
             Self::Sha384 => 48,
@@ -46,6 +51,7 @@ impl Algorithm {
     pub fn start(self) -> Hasher {
         match self {
             Self::Crc32c => Hasher::Crc(0),
+            Self::Sha1 => Hasher::Sha(Box::new(Sha1::default())),
             Self::Sha224 => Hasher::Sha(Box::new(Sha224::default())),
             Self::Sha256 => Hasher::Sha(Box::new(Sha256::default())),
             Self::Sha384 => Hasher::Sha(Box::new(Sha384::default())),

@@ -14,6 +14,7 @@ use super::algorithm::Hasher;
 use super::digests::{Piece, State};
 use super::files::Listed;
 use super::usable::Found;
+use crate::storage::is_url;
 
 /// The files that one thread takes at a time, unless they are packed or large.
 const BATCH_FILES: usize = 64;
@@ -108,6 +109,7 @@ impl FileCheck<'_> {
             let reason = match found {
                 Found::None if age == 0 => "the copy has no manifest",
                 Found::None => "a prior backup has no manifest",
+                Found::NoChecksums(reason) => reason,
                 Found::Stale(_) => "a server has run on the copy since its manifest was written",
                 Found::Damaged(problem) => {
                     checked.problems.push((None, problem.clone()));
@@ -164,7 +166,9 @@ fn check(
         Ok::<_, Error>(failures)
     };
     let mut failures = BTreeMap::new();
-    for found in parallel::map_each(&batches(listed, left), options.most_threads(), check_batch) {
+    let is_remote = is_url(&listed.full_path(Path::new("")));
+    let threads = if is_remote { options.threads_for_waiting() } else { options.most_threads() };
+    for found in parallel::map_each(&batches(listed, left), threads, check_batch) {
         failures.extend(found?);
     }
     for (at, error) in failures {

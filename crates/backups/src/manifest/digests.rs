@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem};
 
 use pagefile::span::Observer;
@@ -17,7 +17,7 @@ use super::list::FileList;
 const MAX_PIECES: usize = 256;
 
 pub(super) struct Digests {
-    pub list: FileList,
+    pub list: Arc<FileList>,
     /// Only `verify` pays for checksums.
     is_on: AtomicBool,
     state: Mutex<State>,
@@ -37,7 +37,7 @@ pub(super) struct Piece {
 }
 
 impl Digests {
-    pub fn new(list: FileList) -> Self {
+    pub fn new(list: Arc<FileList>) -> Self {
         Self { list, is_on: AtomicBool::new(false), state: Mutex::default() }
     }
 

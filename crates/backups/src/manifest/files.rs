@@ -24,11 +24,7 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    pub(super) fn new(
-        stored: Arc<dyn Files>,
-        list: FileList,
-        is_ignored: fn(&Path) -> bool,
-    ) -> Self {
+    pub fn new(stored: Arc<dyn Files>, list: Arc<FileList>, is_ignored: fn(&Path) -> bool) -> Self {
         Self { stored, digests: Arc::new(Digests::new(list)), is_ignored, manifest: None }
     }
 

@@ -81,6 +81,13 @@ impl FileList {
         }
     }
 
+    /// Sorts the list, and returns `values`, one for each file that was pushed, in the same order.
+    pub fn sort_with<T: Copy>(&mut self, values: &[T]) -> Result<Vec<T>, String> {
+        let mut order: Vec<_> = (0..self.entries.len()).collect();
+        order.sort_unstable_by_key(|&at| self.entries[at].path(&self.bytes));
+        self.sort().map(|()| order.into_iter().map(|at| values[at]).collect())
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

@@ -12,7 +12,10 @@ mod list;
 mod postgres;
 mod usable;
 
+pub(crate) use self::algorithm::Algorithm;
 pub use self::check::{CheckedFiles, FileCheck, Manifests};
+pub(crate) use self::files::Listed;
+pub(crate) use self::list::{FileList, ListedFile};
 #[cfg(fuzzing)]
 pub(crate) use self::postgres::read;
 pub(crate) use self::usable::{Found, find_manifest};

@@ -5,21 +5,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::span::stream_failure;
-use pagefile::{
-    BackupLabel, ClusterState, ControlFile, Directory, FileSpan, Files, Problem, ProblemKind,
-    ScanOptions,
-};
+use pagefile::{BackupLabel, ClusterState, ControlFile, FileSpan, Files, Problem, ProblemKind};
 
 use super::files::Listed;
 use super::list::FileList;
 use super::postgres::{self, BackupManifest, PATH};
 use crate::error::Error;
+use crate::options::Options;
 use crate::tar::is_named_as_base;
 
 /// What became of a copy's manifest.
 #[derive(Clone, Debug)]
 pub(crate) enum Found {
     None,
+    /// Its tool writes no checksums. This says what was checked in their place.
+    NoChecksums(&'static str),
     /// A server has run on the copy since this manifest was written.
     Stale(PathBuf),
     Damaged(Problem),
@@ -31,14 +31,15 @@ pub(crate) fn find_manifest(
     files: &Arc<dyn Files>,
     archive: Option<&Path>,
     control: &ControlFile,
-    options: &ScanOptions,
+    Options { storage, scan: options, .. }: &Options,
 ) -> Result<Found, Error> {
-    let beside = archive.map(|archive| archive.with_file_name(PATH)).filter(|path| path.exists());
+    let beside =
+        archive.map(|archive| archive.with_file_name(PATH)).filter(|path| storage.exists(path));
     let within = files.find(Path::new(PATH));
     // One within a base archive can be a leftover of the backup that the server was restored from.
     let (file, path, is_its_own) = match (within, beside, archive.is_some_and(is_named_as_base)) {
         (_, Some(path), is_its_own @ true) | (Err(_), Some(path), is_its_own) => {
-            (Directory::new("").find(&path), path, is_its_own)
+            (storage.find(&path), path, is_its_own)
         }
         (Err(error), None, _) if archive.is_some() || error.kind() == io::ErrorKind::NotFound => {
             return Ok(Found::None);
@@ -66,7 +67,8 @@ pub(crate) fn find_manifest(
                 return Ok(Found::Stale(path));
             }
             (None, _) => {
-                let listed = Listed::new(Arc::clone(files), manifest.files, postgres::is_ignored);
+                let listed =
+                    Listed::new(Arc::clone(files), manifest.files.into(), postgres::is_ignored);
                 return Ok(Found::Usable(Arc::new(listed.with_manifest(PATH, file))));
             }
         },

@@ -26,7 +26,7 @@ impl Mounted {
     fn tablespace_of<'a>(&self, path: &'a Path) -> Option<(Oid, &'a Path)> {
         let mut names = path.strip_prefix(TABLESPACES).ok()?.iter();
         let oid = names.next()?.to_str()?.parse().ok()?;
-        self.tablespaces.contains_key(&oid).then(|| (oid, names.as_path()))
+        self.tablespaces.contains_key(&oid).then_some((oid, names.as_path()))
     }
 
     fn holder<'a>(&self, path: &'a Path) -> io::Result<(&dyn Files, &'a Path)> {

@@ -18,19 +18,22 @@ use super::mounted::{Mount, Mounted, TABLESPACES};
 use super::original::{copied_along, is_same_place, link, may_be_the_originals};
 use crate::error::{Error, Note};
 use crate::options::Options;
+use crate::storage::{Storage, is_url};
 use crate::tar::{Archive, Subtree, archive_beside, tablespaces_beside};
 
 /// A data directory without its tablespaces.
 #[derive(Clone, Debug)]
 pub(crate) enum Base {
     Directory(PathBuf),
+    /// A directory, and the folder of each of its tablespaces.
+    Apart(PathBuf, BTreeMap<Oid, PathBuf>),
     Archive(Subtree),
 }
 
 impl Base {
-    pub fn files(&self) -> Arc<dyn Files> {
+    pub fn files(&self, storage: &Storage) -> Arc<dyn Files> {
         match self {
-            Self::Directory(root) => Arc::new(Directory::new(root)),
+            Self::Directory(root) | Self::Apart(root, _) => storage.folder(root),
             Self::Archive(subtree) => Arc::new(subtree.clone()),
         }
     }
@@ -84,13 +87,25 @@ impl<'a> Resolver<'a> {
 
     /// The files of `base` with those of its tablespaces.
     pub fn mount(&mut self, base: &Base, release: &Release) -> Result<Arc<dyn Files>, Error> {
-        let places = places(base, release);
+        let storage = &self.options.storage;
+        let places = places(storage, base, release);
         let all: Vec<_> = places.values().filter_map(Place::path).collect();
         let mut tablespaces = BTreeMap::new();
         for (&oid, place) in &places {
             let mount = match (place.path().and_then(|path| self.mapping(base, path)), base) {
-                (Some(new), _) if new.is_file() => Some(self.open_archive(new)?),
-                (Some(new), _) => Some(Ok(Arc::new(Directory::new(new)) as _)),
+                (Some(new), _) if storage.find(new).is_ok() => Some(self.open_archive(new)?),
+                (Some(new), _) => Some(Ok(storage.folder(new))),
+                (None, Base::Apart(_, folders)) => {
+                    folders.get(&oid).map(|it| Ok(storage.folder(it)))
+                }
+                // A path that an object names is not looked for on this machine.
+                (None, Base::Directory(root)) if is_url(root) => place.path().map(|path| {
+                    Err(format!(
+                        "{}, which was at {}, is missing",
+                        root.join(link(oid)).display(),
+                        path.display()
+                    ))
+                }),
                 (None, Base::Directory(root)) => {
                     place.path().map(|path| self.in_file_system(root, oid, path, &all, release))
                 }
@@ -100,8 +115,8 @@ impl<'a> Resolver<'a> {
             tablespaces.extend(mount.map(|mount| (oid, mount)));
         }
         Ok(match tablespaces.is_empty() {
-            true => base.files(),
-            false => Arc::new(Mounted { base: base.files(), tablespaces }),
+            true => base.files(storage),
+            false => Arc::new(Mounted { base: base.files(storage), tablespaces }),
         })
     }
 
@@ -137,8 +152,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn beside(&mut self, base: &Subtree, oid: Oid, place: &Place) -> Result<Mount, Error> {
-        let path = archive_beside(&base.archive.path, oid);
-        if path.exists() {
+        let path = archive_beside(&self.options.storage, &base.archive.path, oid);
+        if self.options.storage.exists(&path) {
             return self.open_archive(&path);
         }
         let path = path.display();
@@ -169,8 +184,8 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn places(base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
-    let files = base.files();
+fn places(storage: &Storage, base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
+    let files = base.files(storage);
     let text = files.read_small(Path::new("tablespace_map")).unwrap_or_default();
     let map = map::parse(&text, release.escapes_backslashes);
     let mut places: BTreeMap<_, _> =
@@ -178,7 +193,7 @@ fn places(base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
     for name in files.list(Path::new(TABLESPACES)).unwrap_or_default() {
         let Some(oid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
         let target = match base {
-            Base::Directory(root) => {
+            Base::Directory(root) | Base::Apart(root, _) => {
                 fs::read_link(root.join(link(oid))).ok().map(|it| root.join(TABLESPACES).join(it))
             }
             Base::Archive(subtree) => subtree.read_link(TABLESPACES, &name),
@@ -186,13 +201,19 @@ fn places(base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
         match (target, base) {
             (Some(target), _) => drop(places.insert(oid, Place::Link(target))),
             // The files were copied in place of the link.
-            (None, Base::Directory(_)) => drop(places.insert(oid, Place::Unnamed)),
+            (None, Base::Directory(_) | Base::Apart(..)) => {
+                drop(places.insert(oid, Place::Unnamed))
+            }
             (None, Base::Archive(_)) => drop(places.entry(oid).or_insert(Place::Unnamed)),
         }
     }
-    if let Base::Archive(subtree) = base {
+    if let Base::Apart(_, folders) = base {
+        for &oid in folders.keys() {
+            places.entry(oid).or_insert(Place::Unnamed);
+        }
+    } else if let Base::Archive(subtree) = base {
         // Nothing else tells of a tablespace that was made in place.
-        for oid in tablespaces_beside(&subtree.archive.path) {
+        for oid in tablespaces_beside(storage, &subtree.archive.path) {
             places.entry(oid).or_insert(Place::Unnamed);
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pagefile::{Directory, FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, parallel};
+use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
 use super::format::Format;
 use super::member::Member;
@@ -13,6 +13,7 @@ use super::source::{Decoded, Plain, Source};
 use super::tree::{Node, Tree, components};
 use super::walk::{Entry, Kind, Step, Walk};
 use super::wanted::Wanted;
+use crate::compression::Packing;
 use crate::error::Error;
 use crate::options::Options;
 use crate::spool::Spool;
@@ -35,22 +36,42 @@ pub(crate) struct Archive {
     whole_files: u64,
     /// The tar format, after any decompression.
     bytes: FileSpan,
-    spool: Spool,
+    spool: Arc<Spool>,
     /// The members that were copied to the spool, by their offsets.
     copies: Mutex<HashMap<u64, FileSpan>>,
 }
 
+/// What a repository knows of its archives, whose first bytes may be encrypted. They may also lack
+/// tar's end mark, as those of WAL-G's remote backups do.
+pub(crate) struct Known<'a> {
+    pub packing: Packing,
+    /// Whether the member of this name is needed out of order.
+    pub must_copy: &'a (dyn Fn(&[u8]) -> bool + Sync),
+}
+
 impl Archive {
-    /// Takes the first pass over each of these local files, on several threads.
+    /// Takes the first pass over each of these files, on several threads.
     pub fn open_all(paths: &[PathBuf], options: &Options) -> Vec<Result<Self, Error>> {
+        Self::open_known(paths, None, options)
+    }
+
+    pub(super) fn open_known(
+        paths: &[PathBuf],
+        known: Option<&Known<'_>>,
+        options: &Options,
+    ) -> Vec<Result<Self, Error>> {
         let find = |path: &PathBuf| {
-            let file = Directory::new("").find(path)?;
-            Ok((Format::of(&file)?, file))
+            let file = options.storage.find(path)?;
+            let packing = match known {
+                Some(known) => Some(known.packing.clone()),
+                None => Format::of(&file)?.map(Format::packing),
+            };
+            Ok((packing, file))
         };
         let files: Vec<io::Result<_>> = paths.iter().map(find).collect();
-        let compressed =
-            files.iter().flatten().filter(|it| matches!(it.0, Some(Format::Compressed(_))));
-        let stored_bytes = compressed.map(|(_, file)| file.size()).sum();
+        let packed =
+            files.iter().flatten().filter(|it| it.0.as_ref().is_some_and(|it| !it.is_plain()));
+        let stored_bytes = packed.map(|(_, file)| file.size()).sum();
         let options = Options { scan: options.scan.metered(stored_bytes), ..options.clone() };
         if stored_bytes > 0 {
             options.scan.announce_start();
@@ -59,39 +80,43 @@ impl Archive {
         let mut order: Vec<_> = (0..paths.len()).collect();
         order.sort_by_key(|&at| std::cmp::Reverse(files[at].as_ref().map_or(0, |it| it.1.size())));
         let threads = if paths.len() > 1 && has_memory() { options.scan.most_threads() } else { 1 };
+        // A thousand parts must not hold a thousand temporary files open.
+        let spool = Arc::default();
         let mut opened = parallel::map_each(&order, threads, |&at| {
-            let (path, open) =
-                (&paths[at], |(format, file)| Self::open(&paths[at], file, format, &options));
-            (at, find(path).map_err(Error::from).and_then(open))
+            let open = |(packing, file)| {
+                Self::new(&paths[at], file, packing, &spool)?.indexed(known, &options)
+            };
+            (at, find(&paths[at]).map_err(Error::from).and_then(open))
         });
         opened.sort_by_key(|(at, _)| *at);
         opened.into_iter().map(|(_, archive)| archive).collect()
     }
 
-    /// Damage is no error.
-    fn open(
+    /// `packing` is `None` if the file is not an archive.
+    fn new(
         path: &Path,
         file: FileSpan,
-        format: Option<Format>,
-        options: &Options,
+        packing: Option<Packing>,
+        spool: &Arc<Spool>,
     ) -> Result<Self, Error> {
-        let Some(format) = format else {
+        let Some(packing) = packing else {
             let name = path.file_name().unwrap_or_default().display();
             let what =
                 format!("{name} is not a tar archive: it may be empty, damaged or encrypted");
             return Err(Error::NotADataDirectory(what));
         };
-        let bytes = match format {
-            Format::Tar => file,
-            Format::Compressed(_) if !has_memory() => {
-                let megabytes = DECOMPRESSION_BYTES >> 20;
-                let message =
-                    format!("there is not enough memory: decompressing it needs {megabytes} MB");
-                return Err(io::Error::new(io::ErrorKind::OutOfMemory, message).into());
-            }
-            Format::Compressed(compression) => compression.unpacked(file, path)?,
+        let format = packing.compression.map_or(Format::Tar, Format::Compressed);
+        let bytes = if packing.is_plain() {
+            file
+        } else if has_memory() {
+            packing.unpacked(file, path)?
+        } else {
+            let megabytes = DECOMPRESSION_BYTES >> 20;
+            let message =
+                format!("there is not enough memory: decompressing it needs {megabytes} MB");
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, message).into());
         };
-        let mut archive = Self {
+        Ok(Self {
             path: path.to_owned(),
             format,
             problems: Problems::default(),
@@ -99,12 +124,18 @@ impl Archive {
             has_lost_members: false,
             whole_files: 0,
             bytes,
-            spool: Spool::default(),
+            spool: Arc::clone(spool),
             copies: Mutex::default(),
-        };
-        let mut source = archive.source(&options.scan)?;
-        archive.index(&mut *source, &mut Wanted::new(options))?;
-        Ok(archive)
+        })
+    }
+
+    /// Damage is no error.
+    fn indexed(mut self, known: Option<&Known<'_>>, options: &Options) -> Result<Self, Error> {
+        let mut source = self.source(&options.scan)?;
+        let walk = Walk::new(&mut *source)
+            .with_optional_end_mark(known.is_some() && self.bytes.is_packed());
+        self.index(walk, &mut Wanted::new(options, known))?;
+        Ok(self)
     }
 
     /// Starts a pass.
@@ -115,8 +146,8 @@ impl Archive {
         })
     }
 
-    fn index(&mut self, source: &mut dyn Source, wanted: &mut Wanted<'_>) -> Result<(), Error> {
-        let (mut walk, mut place) = (Walk::new(source), Place::Start);
+    fn index(&mut self, mut walk: Walk<'_>, wanted: &mut Wanted<'_>) -> Result<(), Error> {
+        let mut place = Place::Start;
         while !walk.has_ended() {
             let error = match walk.step() {
                 Ok(Step::End) => break,

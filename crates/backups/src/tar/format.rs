@@ -3,10 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use pagefile::{Directory, FileSpan, Files};
+use pagefile::FileSpan;
 
 use super::header::{BLOCK, is_tar};
-use crate::compression::Compression;
+use crate::compression::{Compression, Packing};
+use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -23,8 +24,17 @@ impl Format {
         Ok(Compression::of(file)?.map(Self::Compressed))
     }
 
-    pub fn of_path(path: &Path) -> io::Result<Option<Self>> {
-        Self::of(&Directory::new("").find(path)?)
+    pub fn of_path(storage: &Storage, path: &Path) -> io::Result<Option<Self>> {
+        Self::of(&storage.find(path)?)
+    }
+
+    pub fn packing(self) -> Packing {
+        match self {
+            Self::Tar => Packing::default(),
+            Self::Compressed(compression) => {
+                Packing { compression: Some(compression), cipher: None }
+            }
+        }
     }
 
     /// The name of its program.

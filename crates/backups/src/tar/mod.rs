@@ -9,6 +9,7 @@ mod format;
 mod header;
 mod member;
 mod names;
+mod parts;
 mod pax;
 mod source;
 mod sparse;
@@ -17,12 +18,13 @@ mod tree;
 mod walk;
 mod wanted;
 
-pub(crate) use self::archive::Archive;
+pub(crate) use self::archive::{Archive, Known};
 pub(crate) use self::format::Format;
 pub(crate) use self::names::{
-    archive_beside, is_named_as_base, tablespaces_beside, unpack_command,
+    archive_beside, is_named_as_base, quote, tablespaces_beside, unpack_command,
 };
 pub use self::names::{is_archive, locate_archive};
+pub(crate) use self::parts::Parts;
 pub(crate) use self::subtree::Subtree;
 pub use self::wanted::STATUS_FOLDERS;
 pub(crate) use self::wanted::is_wal;

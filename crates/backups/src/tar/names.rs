@@ -1,7 +1,6 @@
 //! The names that `pg_basebackup` gives its archives, and the command that unpacks them.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use pagefile::Oid;
@@ -9,29 +8,30 @@ use pagefile::Oid;
 use super::format::Format;
 use crate::compression::Compression;
 use crate::error::Error;
+use crate::storage::{Storage, is_url};
 
 /// As they may have been compressed or decompressed since, in order of preference.
-pub(super) const SUFFIXES: [&str; 8] =
-    ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz"];
+pub(super) const SUFFIXES: [&str; 9] =
+    ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz", "tar.bz2"];
 
 /// Whether a file's content is a tar archive's or is compressed, or it is named as an archive.
-pub fn is_archive(path: &Path) -> bool {
-    matches!(Format::of_path(path), Ok(Some(_))) || suffix(path).is_some()
+pub fn is_archive(storage: &Storage, path: &Path) -> bool {
+    matches!(Format::of_path(storage, path), Ok(Some(_))) || suffix(path).is_some()
 }
 
 /// The archive that `given` is, or the base archive of the backup whose directory it is.
 ///
 /// # Errors
 /// If that directory has several base archives.
-pub fn locate_archive(given: &Path) -> Result<Option<PathBuf>, Error> {
-    if !given.is_dir() {
-        return Ok(is_archive(given).then(|| given.to_owned()));
+pub fn locate_archive(storage: &Storage, given: &Path) -> Result<Option<PathBuf>, Error> {
+    if !storage.is_folder(given) {
+        return Ok(is_archive(storage, given).then(|| given.to_owned()));
     }
     // It may have been unpacked where it lay.
-    if given.join("global/pg_control").exists() {
+    if storage.exists(&given.join("global/pg_control")) {
         return Ok(None);
     }
-    match candidates(given, "base") {
+    match candidates(storage, given, "base") {
         several if several.len() > 1 => Err(Error::Several(several)),
         mut one => Ok(one.pop()),
     }
@@ -48,54 +48,62 @@ fn suffix(path: &Path) -> Option<&'static str> {
 }
 
 /// The files in `directory` that are named like the archive `stem`.
-fn candidates(directory: &Path, stem: &str) -> Vec<PathBuf> {
+fn candidates(storage: &Storage, directory: &Path, stem: &str) -> Vec<PathBuf> {
     let paths = SUFFIXES.iter().map(|suffix| directory.join(format!("{stem}.{suffix}")));
-    paths.filter(|path| path.exists()).collect()
+    paths.filter(|path| storage.exists(path)).collect()
 }
 
 /// The archive `stem` beside `base`, or the name that it should have.
-pub(crate) fn archive_beside(base: &Path, stem: impl ToString) -> PathBuf {
+pub(crate) fn archive_beside(storage: &Storage, base: &Path, stem: impl ToString) -> PathBuf {
     let stem = stem.to_string();
     let alike = base.with_file_name(format!("{stem}.{}", suffix(base).unwrap_or("tar")));
-    let mut others = candidates(base.parent().unwrap_or(base), &stem).into_iter();
-    if alike.exists() { alike } else { others.next().unwrap_or(alike) }
+    let mut others = candidates(storage, base.parent().unwrap_or(base), &stem).into_iter();
+    if storage.exists(&alike) { alike } else { others.next().unwrap_or(alike) }
 }
 
 /// The tablespaces that have an archive beside `base`, if that is named as a base backup's.
-pub(crate) fn tablespaces_beside(base: &Path) -> BTreeSet<Oid> {
-    let is_backup = is_named_as_base(base);
-    let directory = Path::new(".").join(base.parent().unwrap_or(base));
-    let oid = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
+pub(crate) fn tablespaces_beside(storage: &Storage, base: &Path) -> BTreeSet<Oid> {
+    let directory = base.parent().filter(|_| is_named_as_base(base));
+    let names = directory.and_then(|it| storage.list(it).ok()).unwrap_or_default();
+    let oid = |name: &String| {
         let (oid, suffix) = name.split_once('.')?;
-        oid.parse().ok().filter(|_| is_backup && SUFFIXES.contains(&suffix))
+        oid.parse().ok().filter(|_| SUFFIXES.contains(&suffix))
     };
-    fs::read_dir(directory).into_iter().flatten().flatten().filter_map(oid).collect()
+    names.files.iter().filter_map(oid).collect()
 }
 
 /// A line for the shell that unpacks `base` and the tablespaces beside it into `pgdata`.
-pub(crate) fn unpack_command(base: &Path) -> String {
-    let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(base, "pgdata"))];
-    for oid in tablespaces_beside(base) {
+pub(crate) fn unpack_command(storage: &Storage, base: &Path) -> String {
+    let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(storage, base, "pgdata"))];
+    for oid in tablespaces_beside(storage, base) {
         let into = format!("pgdata/pg_tblspc/{oid}");
-        steps.push(format!("mkdir -p {into} && {}", unpack(&archive_beside(base, oid), &into)));
+        steps.push(format!(
+            "mkdir -p {into} && {}",
+            unpack(storage, &archive_beside(storage, base, oid), &into)
+        ));
     }
     steps.join(" && ")
 }
 
 /// Not every `tar` knows every compression.
-fn unpack(archive: &Path, into: &str) -> String {
+fn unpack(storage: &Storage, archive: &Path, into: &str) -> String {
     let quoted = quote(&archive.to_string_lossy());
-    match Format::of_path(archive) {
-        Ok(None | Some(Format::Tar)) | Err(_) => format!("tar -xf - -C {into} <{quoted}"),
-        Ok(Some(Format::Compressed(Compression::Zstd))) => {
-            format!("zstd -dc --long=31 <{quoted} | tar -xf - -C {into}")
-        }
-        Ok(Some(format)) => format!("{} -dc <{quoted} | tar -xf - -C {into}", format.name()),
+    let decompress = match Format::of_path(storage, archive) {
+        Ok(None | Some(Format::Tar)) | Err(_) => None,
+        Ok(Some(Format::Compressed(Compression::Zstd))) => Some("zstd -dc --long=31".to_owned()),
+        Ok(Some(format)) => Some(format!("{} -dc", format.name())),
+    };
+    let tar = format!("tar -xf - -C {into}");
+    match (is_url(archive), decompress) {
+        (false, None) => format!("{tar} <{quoted}"),
+        (false, Some(decompress)) => format!("{decompress} <{quoted} | {tar}"),
+        (true, None) => format!("aws s3 cp {quoted} - | {tar}"),
+        (true, Some(decompress)) => format!("aws s3 cp {quoted} - | {decompress} | {tar}"),
     }
 }
 
-fn quote(word: &str) -> String {
+/// Makes text one word for the shell.
+pub(crate) fn quote(word: &str) -> String {
     let is_plain = |it: char| it.is_ascii_alphanumeric() || "/._-+:@".contains(it);
     if word.chars().all(is_plain) {
         word.to_owned()

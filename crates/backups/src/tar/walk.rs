@@ -64,11 +64,17 @@ pub(super) struct Walk<'a> {
     /// The header with which a garbled stretch ended.
     found: Option<Header>,
     is_past_end_mark: bool,
+    needs_end_mark: bool,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(source: &'a mut dyn Source) -> Self {
-        Self { source, next: 0, found: None, is_past_end_mark: false }
+        Self { source, next: 0, found: None, is_past_end_mark: false, needs_end_mark: true }
+    }
+
+    /// Whether a source that ends between two members is whole. Its decoder must be able to tell.
+    pub fn with_optional_end_mark(self, is_optional: bool) -> Self {
+        Self { needs_end_mark: !is_optional, ..self }
     }
 
     /// After an error nothing more can be read. [`Self::is_foreign`] tells one kind.
@@ -108,6 +114,10 @@ impl<'a> Walk<'a> {
         let block = self.block()?;
         if self.next == 0 && !block.as_ref().is_some_and(is_tar) {
             return Err(io::Error::other(Foreign));
+        }
+        if !self.needs_end_mark && self.source.position() == self.next {
+            self.next = u64::MAX;
+            return Ok(Err(Step::End));
         }
         let block = block.ok_or(io::ErrorKind::UnexpectedEof)?;
         if is_header(&block) {

@@ -7,6 +7,7 @@ use std::io::{self, Read};
 
 use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind};
 
+use super::archive::Known;
 use super::tree::components;
 use crate::options::Options;
 use crate::spool::Spool;
@@ -25,6 +26,7 @@ const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
 /// Each kind of member has a budget of its own, so that large catalogs cannot crowd out the rest.
 pub(super) struct Wanted<'a> {
     options: &'a Options,
+    known: Option<&'a Known<'a>>,
     first_file_bytes: u64,
     catalog_bytes: u64,
     /// For the members that only look like catalogs.
@@ -35,9 +37,10 @@ pub(super) struct Wanted<'a> {
 }
 
 impl<'a> Wanted<'a> {
-    pub fn new(options: &'a Options) -> Self {
+    pub fn new(options: &'a Options, known: Option<&'a Known<'a>>) -> Self {
         Self {
             options,
+            known,
             first_file_bytes: 256 << 20,
             catalog_bytes: 2 << 30,
             guessed_bytes: 256 << 20,
@@ -61,7 +64,9 @@ impl<'a> Wanted<'a> {
         let last = components(name).next_back().and_then(|name| str::from_utf8(name).ok());
         let (last, is_small) = (last.unwrap_or_default(), size <= MAX_SMALL_FILE_BYTES);
         self.is_backup |= last == BackupLabel::PATH;
-        let is_wanted = if last.starts_with("INCREMENTAL.") || last == "backup_manifest" {
+        let is_named = self.known.is_some_and(|known| (known.must_copy)(name));
+        let is_wanted = if is_named || last.starts_with("INCREMENTAL.") || last == "backup_manifest"
+        {
             true
         } else if FIRST_FILES.iter().any(|file| ends_with(0, file)) {
             is_small && spend(&mut self.first_file_bytes, size)

@@ -119,6 +119,9 @@ impl Plan {
         // Asking for the number of CPUs costs more than a small scan.
         let most_threads = match affordable.min(useful) {
             ..=1 if packed.is_empty() => 1,
+            _ if packed.iter().any(|it| it.container.is_remote()) => {
+                options.threads_for_waiting().min(MAX_THREADS)
+            }
             _ => options.most_threads().min(MAX_THREADS),
         };
         let threads = affordable.min(useful).clamp(1, most_threads);

@@ -21,6 +21,11 @@ impl Fault {
     pub fn error(kind: ProblemKind, message: impl fmt::Display) -> io::Error {
         io::Error::other(Self { kind, message: message.to_string() })
     }
+
+    /// Whether `error` is one.
+    pub fn is_in(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|inner| inner.is::<Self>())
+    }
 }
 
 #[doc(hidden)]
@@ -63,7 +68,7 @@ fn is_our_limit(error: &io::Error) -> bool {
 }
 
 /// Another error with the same meaning, as an [`io::Error`] cannot be cloned.
-pub(super) fn copy(error: &io::Error) -> io::Error {
+pub fn copy(error: &io::Error) -> io::Error {
     let inner = error.get_ref();
     if let Some(code) = error.raw_os_error() {
         io::Error::from_raw_os_error(code)

@@ -20,7 +20,7 @@ mod splice;
 mod types;
 
 pub(crate) use self::fault::stops_the_scan;
-pub use self::fault::{Fault, stream_failure};
+pub use self::fault::{Fault, copy as copy_error, stream_failure};
 pub use self::fill::Filler;
 pub use self::reader::SpanReader;
 pub use self::splice::Splice;

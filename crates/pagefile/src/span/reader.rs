@@ -20,6 +20,8 @@ use crate::scan_options::ScanOptions;
 const BLOCK_BYTES: usize = 8192;
 /// The most that one refill brings. It stays in the CPU's cache.
 const STEP_BYTES: usize = 128 << 10;
+/// Many readers work at once, and each feeds a decoder that is slower than a scan.
+const MAX_REMOTE_READS: u32 = 6;
 
 /// The bytes of a span in order.
 ///
@@ -87,7 +89,9 @@ fn open_stream(
     let count = count.map_err(|_| io::Error::other("the file is larger than 32 TB"))?;
     let stream = options.per_stream().clone().full_scan(true).sequential(true);
     let stream = match span.remote_reads() {
-        Some((read_size, depth)) => stream.memory_limit(read_size * depth.max(4) as usize),
+        Some((read_size, depth)) => {
+            stream.memory_limit(read_size * depth.clamp(4, MAX_REMOTE_READS) as usize)
+        }
         None => stream,
     };
     stream.open(Arc::new(Blocks { span: span.clone(), count }), 0..count).map_err(into_io)

@@ -83,6 +83,11 @@ pub trait Container: fmt::Debug + Send + Sync {
     /// The bytes that a whole pass reads from storage.
     fn stored_size(&self) -> u64;
 
+    /// Whether a pass spends much of its time waiting for a network.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Starts a pass. It should read its input with a [`SpanReader`](super::SpanReader) that has
     /// these options, so that the rate limit, progress and cancellation apply.
     ///
@@ -222,6 +227,11 @@ impl FileSpan {
             Source::Packed(_) => true,
             Source::Spliced(spliced) => spliced.sources.iter().any(Self::is_packed),
         }
+    }
+
+    /// Whether reading it means waiting for a backend.
+    pub fn is_remote(&self) -> bool {
+        self.remote_reads().is_some()
     }
 
     /// The container of the first packed byte in `range`, and the part of it that `range` needs.

@@ -1,5 +1,6 @@
 //! The subcommands. Each has a file that says how its figures are shown.
 
+mod backups;
 mod completions;
 mod index;
 mod list;
@@ -39,7 +40,11 @@ pub struct Cli {
 const ENVIRONMENT: &str = "\
 Environment:
   NO_COLOR  if set, help and usage errors are plain, as all else always is
-  TMPDIR    where the catalogs of a compressed archive are kept during a run";
+  TMPDIR    where the catalogs of a compressed archive are kept during a run
+  PGBACKREST_REPO1_CIPHER_PASS, WALG_LIBSODIUM_KEY
+            the key of an encrypted repository
+  AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+            how to reach S3";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -76,6 +81,12 @@ pub enum Command {
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
     Verify(verify::VerifyArgs),
+
+    /// The backups in a repository, with their kinds, times, sizes and parents
+    #[command(after_help = examples_and_status(&[
+        "backups /var/lib/pgbackrest",
+    ]))]
+    Backups(backups::BackupsArgs),
 
     /// One page, decoded as pageinspect does it
     #[command(after_help = examples_and_status(&[
@@ -138,6 +149,7 @@ impl Command {
             Self::Report(args) => args.run(),
             Self::List(args) => Run::of(args).show(|job| job.list()),
             Self::Verify(args) => args.run(),
+            Self::Backups(args) => args.run(),
             Self::Page(args) => args.run(),
             Self::Scan(args) => args.run(),
             Self::Lookup(args) => args.run(),

@@ -1,0 +1,64 @@
+//! Finding out whether a WAL-G backup is encrypted, which no name or list shows.
+
+use std::env;
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+
+use pagefile::{FileSpan, ScanOptions};
+
+use crate::compression::Packing;
+use crate::encryption::Cipher;
+use crate::error::{Error, is_about_contents};
+use crate::tar::Format;
+
+const KEY: &str = "WALG_LIBSODIUM_KEY";
+const TRANSFORM: &str = "WALG_LIBSODIUM_KEY_TRANSFORM";
+
+/// The cipher of these parts. One part that can be read settles it, as the others may be damaged.
+pub(super) fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, Error> {
+    for part in parts {
+        if Format::of(part)?.is_some() {
+            return Ok(None);
+        }
+    }
+    let others = format!(
+        "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS); restore such a backup with: {restore}"
+    );
+    Cipher::check_feature()?;
+    let Some(key) = users_key()? else {
+        return Err(Error::Key(format!(
+            "this WAL-G backup is encrypted; if it is with libsodium, set {KEY}. {others}"
+        )));
+    };
+    let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
+    for part in parts {
+        let input = Box::new(part.slice(0..64 << 10).reader(&ScanOptions::new()));
+        match packing.unpack(input).and_then(|mut plain| plain.read_exact(&mut [0])) {
+            Ok(()) => return Ok(packing.cipher),
+            Err(error) if is_about_contents(&error) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Error::Key(format!(
+        "{KEY} does not decrypt this WAL-G backup: the key is wrong, or the cipher is another. {others}"
+    )))
+}
+
+/// Without a transform WAL-G cuts the text to 32 bytes, or pads it with zeros.
+fn users_key() -> Result<Option<[u8; 32]>, Error> {
+    let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
+    let mut text = text.into_vec().trim_ascii().to_vec();
+    let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {
+        "" | "none" => {
+            text.resize(32, 0);
+            Some(text)
+        }
+        "hex" => hex::decode(text).ok(),
+        #[cfg(feature = "encryption")]
+        "base64" => base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok(),
+        _ => return Err(Error::Key(format!("{TRANSFORM} must be none, hex or base64"))),
+    };
+    let invalid =
+        || Error::Key(format!("{KEY} is not 32 bytes in the encoding that {TRANSFORM} names"));
+    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(invalid)
+}

@@ -1,0 +1,194 @@
+//! Buckets and their listings.
+//!
+//! A folder is listed once, and its listing then answers every question about the files in it. The
+//! `object_store` crate signs the requests, follows the pages of a listing, and retries.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{env, fmt, io};
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path as Key;
+use object_store::{BackoffConfig, ObjectStore, RetryConfig};
+use pagefile::{FileSpan, readstream};
+use tokio::runtime::Runtime;
+
+use super::object::{Object, Windows};
+use super::{Listing, SCHEME};
+
+/// With the pauses below, a request is given up after about half a minute.
+const DEFAULT_ATTEMPTS: usize = 10;
+const BACKOFF: BackoffConfig = BackoffConfig {
+    init_backoff: Duration::from_millis(100),
+    max_backoff: Duration::from_secs(10),
+    base: 3.0,
+};
+const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// It only drives the connections. The threads that wait for a response copy its bytes.
+static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().div_ceil(4));
+    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
+});
+
+#[derive(Default)]
+pub(super) struct Client {
+    buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
+    /// Each has a lock of its own, so that many threads wait for one request.
+    folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<Folder>>>>>,
+    pub windows: Windows,
+    failure: OnceLock<String>,
+}
+
+struct Folder {
+    /// The size and the ETag of each.
+    objects: BTreeMap<String, (u64, Option<String>)>,
+    folders: Vec<String>,
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Client {
+    pub fn failure(&self) -> Option<String> {
+        self.failure.get().cloned()
+    }
+
+    pub fn find(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
+        let missing = || io::Error::new(io::ErrorKind::NotFound, "there is no such object");
+        let name = path.file_name().and_then(|name| name.to_str());
+        let parent = path.parent().filter(|parent| super::is_url(parent));
+        let (name, parent) = name.zip(parent).ok_or_else(missing)?;
+        let found = self.with_folder(parent, |folder| folder.objects.get(name).cloned())?;
+        let (size, etag) = found.ok_or_else(missing)?;
+        let (bucket, key) = self.locate(path)?;
+        let object =
+            Object { client: Arc::clone(self), path: path.into(), bucket, key, size, etag };
+        Ok(FileSpan::remote(Arc::new(object), size))
+    }
+
+    pub fn list(&self, path: &Path) -> io::Result<Listing> {
+        let listing = self.with_folder(path, |folder| Listing {
+            files: folder.objects.keys().cloned().collect(),
+            folders: folder.folders.clone(),
+        })?;
+        if listing.files.is_empty() && listing.folders.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "no object has this prefix"));
+        }
+        Ok(listing)
+    }
+
+    fn with_folder<R>(&self, path: &Path, look: impl FnOnce(&Folder) -> R) -> io::Result<R> {
+        let (bucket, key) = self.locate(path)?;
+        let slot = Arc::clone(lock(&self.folders).entry(path.to_owned()).or_default());
+        let fetch = || {
+            let listed = self.request(path, bucket.list_with_delimiter(Some(&key))).ok()?;
+            // Some programs mark a folder with an empty object of its name.
+            let objects = listed.objects.into_iter().filter(|it| it.location != key);
+            let objects = objects
+                .filter_map(|it| Some((it.location.filename()?.to_owned(), (it.size, it.e_tag))));
+            let folders = listed.common_prefixes.iter().filter_map(Key::filename);
+            Some(Folder { objects: objects.collect(), folders: folders.map(Into::into).collect() })
+        };
+        slot.get_or_init(fetch).as_ref().map(look).ok_or_else(|| self.stop(String::new()))
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<(Arc<AmazonS3>, Key)> {
+        let invalid = |why: &dyn fmt::Display| {
+            io::Error::new(io::ErrorKind::InvalidInput, format!("not a valid S3 address: {why}"))
+        };
+        let text = path.to_str().and_then(|text| text.strip_prefix(SCHEME));
+        let text = text.ok_or_else(|| invalid(&"it is not UTF-8"))?;
+        let (name, key) = text.split_once('/').unwrap_or((text, ""));
+        let is_allowed = |it: char| it.is_ascii_alphanumeric() || ".-_".contains(it);
+        if name.is_empty() || !name.chars().all(is_allowed) {
+            return Err(invalid(&"it must begin with s3:// and the name of a bucket"));
+        }
+        let key = Key::parse(key).map_err(|error| invalid(&error))?;
+        let mut buckets = lock(&self.buckets);
+        if !buckets.contains_key(name) {
+            let bucket = connect(name).map_err(|why| self.stop(why))?;
+            buckets.insert(name.to_owned(), Arc::new(bucket));
+        }
+        Ok((Arc::clone(&buckets[name]), key))
+    }
+
+    /// Waits for a request about `path`. Its failure ends all the work.
+    pub fn request<T>(
+        &self,
+        path: &Path,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> io::Result<T> {
+        if self.failure.get().is_some() {
+            return Err(self.stop(String::new()));
+        }
+        let runtime = RUNTIME.as_ref().map_err(|error| self.stop(error.to_string()))?;
+        // Unlike the runtime's own `block_on`, this does not panic within another runtime.
+        let _context = runtime.enter();
+        futures_lite::future::block_on(request).map_err(|error| self.stop(explain(path, &error)))
+    }
+
+    /// Records the failure, unless there was an earlier one, and makes an error that is not damage.
+    pub fn stop(&self, why: String) -> io::Error {
+        io::Error::other(readstream::Error::Source(self.failure.get_or_init(|| why).clone().into()))
+    }
+}
+
+fn connect(bucket: &str) -> Result<AmazonS3, String> {
+    // It fails only if the program that embeds us has made its own choice.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+    let setting = |key| builder.get_config_value(&key);
+    let endpoint = setting(AmazonS3ConfigKey::S3Endpoint).or(setting(AmazonS3ConfigKey::Endpoint));
+    let builder = match endpoint {
+        Some(endpoint) if endpoint.starts_with("http://") => builder.with_allow_http(true),
+        Some(endpoint) if !endpoint.starts_with("https://") => {
+            return Err("AWS_ENDPOINT_URL must begin with https:// or http://".to_owned());
+        }
+        _ => builder,
+    };
+    let attempts = match env::var("AWS_MAX_ATTEMPTS") {
+        Ok(text) => text.parse().map_err(|_| "AWS_MAX_ATTEMPTS is not a number")?,
+        Err(_) => DEFAULT_ATTEMPTS,
+    };
+    let max_retries = attempts.saturating_sub(1);
+    let retry = RetryConfig { backoff: BACKOFF, max_retries, retry_timeout: RETRY_TIMEOUT };
+    builder.with_retry(retry).build().map_err(|error| format!("the settings for S3: {error}"))
+}
+
+/// A server's answer can repeat the access key and the session token, so only its code is shown.
+fn explain(path: &Path, error: &object_store::Error) -> String {
+    use object_store::Error::{NotFound, Precondition};
+    let (path, text) = (path.display(), error.to_string());
+    let between = |start: &str, end: &str| Some(text.split_once(start)?.1.split_once(end)?.0);
+    let status = between("status code: ", ":");
+    let code = between("<Code>", "</Code>").map(|code| format!(" ({code})")).unwrap_or_default();
+    match (error, status) {
+        (NotFound { .. } | Precondition { .. }, _) if !code.contains("NoSuchBucket") => {
+            format!("{path} was removed or replaced while it was being read")
+        }
+        (_, Some(status)) if status.starts_with(['3', '4']) => format!(
+            "S3 refused the request for {path}: {status}{code}; check the bucket's name, \
+             AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION"
+        ),
+        (_, Some(status)) => format!("S3 kept failing for {path}: {status}{code}"),
+        (_, None) => {
+            let causes =
+                std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+            let root = causes.last().map(ToString::to_string).unwrap_or_default();
+            let url = between(" http", " ").map(|url| url.split('?').next().unwrap_or(url));
+            let url = url.map(|url| format!(" to http{url}")).unwrap_or_default();
+            format!("the request{url} for {path} failed: {root}")
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("failure", &self.failure).finish_non_exhaustive()
+    }
+}

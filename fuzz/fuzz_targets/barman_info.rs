@@ -1,0 +1,6 @@
+//! Barman's `backup.info`.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+
+fuzz_target!(|input: &[u8]| backups::fuzzing::barman_info(input));

@@ -1,0 +1,10 @@
+//! pgBackRest's block maps. The first two bytes give the sizes of blocks and of hashes.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+
+fuzz_target!(|input: &[u8]| {
+    if let [pages_per_block, hash_size, map @ ..] = input {
+        backups::fuzzing::pgbackrest_block_map(map, *pages_per_block, *hash_size);
+    }
+});

@@ -1,0 +1,6 @@
+//! pgBackRest's manifests and info files.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+
+fuzz_target!(|input: &[u8]| backups::fuzzing::pgbackrest_manifest(input));

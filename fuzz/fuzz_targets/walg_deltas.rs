@@ -1,0 +1,6 @@
+//! WAL-G's sentinels, lists of files, and increments.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+
+fuzz_target!(|input: &[u8]| backups::fuzzing::walg(input));

@@ -1,0 +1,103 @@
+//! `backups`, which lists a repository and opens none of its backups.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use clap::Args;
+use datadir::BackupInfo;
+use serde_json::{Value, json};
+
+use crate::exit::{Exit, Outcome};
+use crate::output::{self, Format, Grid, text};
+use crate::size;
+
+/// Scripts depend on the names and on their order.
+const NAMES: [&str; 9] =
+    ["label", "kind", "start", "end", "size", "parent", "finished", "tool", "path"];
+
+#[derive(Args)]
+pub struct BackupsArgs {
+    /// A pgBackRest, WAL-G or Barman repository, or a folder of base backups; also s3://BUCKET/PREFIX
+    path: PathBuf,
+
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+impl BackupsArgs {
+    pub fn run(&self) -> Outcome {
+        let backups = datadir::backups(&self.path).map_err(pgscan::Error::from)?;
+        output::to_stdout(|out| match self.format {
+            Format::Table => table(&backups, out),
+            Format::Json => json(&backups, out),
+            Format::Csv => csv(&backups, out),
+        })?;
+        Ok(Exit::Success)
+    }
+}
+
+fn values(backup: &BackupInfo) -> [Value; 9] {
+    let time =
+        |time: Option<SystemTime>| time.map(|it| humantime::format_rfc3339_seconds(it).to_string());
+    [
+        json!(backup.label),
+        json!(backup.kind.name()),
+        json!(time(backup.start)),
+        json!(time(backup.end)),
+        json!(backup.size),
+        json!(backup.parent),
+        json!(backup.is_finished),
+        json!(backup.tool),
+        json!(backup.path.to_string_lossy()),
+    ]
+}
+
+/// Each stanza or server gets a table of its own.
+fn table(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
+    if backups.is_empty() {
+        return writeln!(out, "There are no backups.");
+    }
+    for (number, group) in backups.chunk_by(|a, b| a.path.parent() == b.path.parent()).enumerate() {
+        let folder = group[0].path.parent().unwrap_or(&group[0].path).to_string_lossy();
+        let gap = if number > 0 { "\n" } else { "" };
+        writeln!(out, "{gap}{} backups in {}", group[0].tool, output::printable(&folder))?;
+        let mut grid = Grid::new(
+            NAMES[..6].iter().map(|&name| (name.to_owned(), name == "size", name == "parent")),
+        );
+        for backup in group {
+            let [label, kind, start, end, _, parent, ..] =
+                values(backup).map(|it| text(&it, "").into_owned());
+            let end = if backup.is_finished { end } else { "not finished".to_owned() };
+            grid.push([
+                label,
+                kind,
+                start,
+                end,
+                backup.size.map(size::human).unwrap_or_default(),
+                parent,
+            ]);
+        }
+        grid.write(out)?;
+    }
+    Ok(())
+}
+
+fn json(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
+    let backups: Value =
+        backups.iter().map(|it| Value::from_iter(NAMES.into_iter().zip(values(it)))).collect();
+    writeln!(out, "{:#}", json!({"pgscan_version": env!("CARGO_PKG_VERSION"), "backups": backups}))
+}
+
+fn csv(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
+    // A folder can have any name, and a spreadsheet would run some as formulas.
+    let cell = |value: Value| match output::printable(&text(&value, "")) {
+        cell if cell.starts_with(['=', '+', '-', '@']) => format!("'{cell}"),
+        cell => cell.into_owned(),
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(NAMES)?;
+    backups.iter().try_for_each(|backup| writer.write_record(values(backup).map(cell)))?;
+    out.write_all(&writer.into_inner().map_err(io::Error::other)?)
+}

@@ -1,0 +1,96 @@
+//! The repositories in `fixtures/repositories`, and holding pgscan's output to a server's answers.
+#![allow(dead_code, reason = "the tests with and without servers each use a part")]
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Map, Value};
+use tempfile::TempDir;
+
+pub const FIXTURES: [&str; 5] =
+    ["pgbackrest-zst", "pgbackrest-gz-aes", "wal-g-lz4", "wal-g-zstd-sodium", "barman"];
+pub const PASSPHRASE: (&str, &str) = ("PGBACKREST_REPO1_CIPHER_PASS", "dummy-pass");
+pub const SODIUM_KEY: (&str, &str) = ("WALG_LIBSODIUM_KEY", "0123456789abcdef0123456789abcdef");
+
+/// A copy of a fixture, which a test may damage.
+pub struct Repository {
+    pub home: TempDir,
+    pub path: PathBuf,
+    /// For each backup from the oldest on, what a server said after the tool's own restore.
+    pub answers: Map<String, Value>,
+}
+
+impl Repository {
+    pub fn unpack(name: &str) -> Self {
+        let (home, archive) = (
+            TempDir::new().unwrap(),
+            testkit::fixtures::path(&format!("repositories/{name}.tar.zst")),
+        );
+        let mut tar = Command::new("tar");
+        let status = tar.arg("--no-same-owner").arg("-xf").arg(archive).current_dir(&home).status();
+        assert!(status.unwrap().success(), "unpacking {name} needs GNU tar and zstd");
+        let answers = serde_json::from_slice(&fs::read(home.path().join("expected.json")).unwrap());
+        Self { path: home.path().join("repository"), answers: answers.unwrap(), home }
+    }
+
+    pub fn labels(&self) -> Vec<&str> {
+        self.answers.keys().map(String::as_str).collect()
+    }
+}
+
+/// The command, with both fixtures' keys.
+pub fn pgscan(command: &str) -> Command {
+    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    pgscan.arg(command).envs([PASSPHRASE, SODIUM_KEY]).env_remove("WALG_LIBSODIUM_KEY_TRANSFORM");
+    pgscan
+}
+
+/// The names of the relations for which the JSON of `index` or `table` has the server's figures.
+/// One that has other figures and is not called damaged fails the test.
+#[track_caller]
+pub fn agreeing(command: &str, answers: &Value, document: &Value) -> Vec<String> {
+    let rows = document["relations"].as_array().unwrap();
+    let agrees = |answer: &&Value| {
+        let is_it =
+            |row: &&Value| ["database", "schema", "name"].iter().all(|key| row[key] == answer[key]);
+        let Some(row) = rows.iter().find(is_it).filter(|row| row["status"] == "ok") else {
+            return false;
+        };
+        let differences = testkit::differences(answer["stats"].as_object().unwrap(), row);
+        assert!(differences.is_empty(), "{}: {differences:?}", answer["name"]);
+        true
+    };
+    answers_for(command, answers)
+        .filter(agrees)
+        .map(|it| it["name"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+pub fn answers_for<'a>(command: &str, answers: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let wants_tables = command == "table";
+    answers
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(move |it| (it["access_method"] == "heap") == wants_tables)
+}
+
+/// Checks `index`, `table` and `verify` on one backup. `name_it` adds the arguments that name it.
+#[track_caller]
+pub fn assert_sound(answers: &Value, name_it: impl Fn(&mut Command)) {
+    for job in ["index", "table", "verify"] {
+        let mut command = pgscan(job);
+        name_it(&mut command);
+        let output = command.args(["--format", "json"]).output().unwrap();
+        let about =
+            format!("{:?}: {}", command.get_args(), String::from_utf8_lossy(&output.stderr));
+        assert_eq!(output.status.code(), Some(0), "{about}");
+        let document: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(document["cluster"]["consistent"], true, "{about}");
+        if job != "verify" {
+            let all = answers_for(job, answers).count();
+            assert!(all > 1 && agreeing(job, answers, &document).len() == all, "{about}");
+        }
+    }
+}

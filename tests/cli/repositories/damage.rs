@@ -1,0 +1,169 @@
+//! Repositories that have lost something, or in which a byte has changed.
+
+use std::fs;
+
+use super::answers::{Repository, agreeing, answers_for};
+use crate::support::Run;
+
+const FULL: &str = "backup/shop/20261226-080039F";
+const INCREMENTAL: &str = "backup/shop/20261226-080039F_20261226-080048I";
+const WALG_FULL: &str = "basebackups_005/base_000000010000000000000006";
+
+impl Repository {
+    fn flip(&self, file: &str, offset: usize) {
+        let mut bytes = fs::read(self.path.join(file)).unwrap();
+        bytes[offset] ^= 0x10;
+        fs::write(self.path.join(file), bytes).unwrap();
+    }
+
+    /// Exit status 1 and the cause. Some relations are lost, and the rest have the server's figures.
+    #[track_caller]
+    fn assert_partly_damaged(&self, command: &str, label: &str, args: &[&str], words: &str) -> Run {
+        let run = self.run(command, &[&["--backup", label], args].concat());
+        assert_eq!(run.assert_says(words).status, 1, "{run:?}");
+        let sound = agreeing(command, &self.answers[label], &run.json()).len();
+        assert!(
+            (1..answers_for(command, &self.answers[label]).count()).contains(&sound),
+            "{run:?}"
+        );
+        run
+    }
+
+    /// A number in the manifest's entry of a relation's file.
+    fn entry(&self, backup: &str, relation: &str, key: &str) -> usize {
+        let answers = self.answers[backup.rsplit('/').next().unwrap()].as_array().unwrap();
+        let path =
+            answers.iter().find(|it| it["name"] == relation).unwrap()["path"].as_str().unwrap();
+        let entry = self.sh(&format!("grep -F '{path}=' {backup}/backup.manifest | cut -d= -f2"));
+        serde_json::from_str::<serde_json::Value>(&entry).unwrap()[key].as_u64().unwrap_or(0)
+            as usize
+    }
+}
+
+#[test]
+fn a_missing_or_short_bundle_costs_only_its_files() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    let label = repository.labels()[2];
+    repository.sh(&format!("truncate -s 1000 {INCREMENTAL}/bundle/2"));
+    repository.assert_partly_damaged("table", label, &[], "bundle/2 is cut off");
+    repository.sh(&format!("rm {INCREMENTAL}/bundle/2"));
+    repository.assert_partly_damaged(
+        "table",
+        label,
+        &[],
+        "bundle/2, which holds bytes of this file, is missing",
+    );
+    assert_eq!(repository.run("verify", &[]).status, 1);
+    assert_eq!(repository.run("verify", &["--backup", repository.labels()[1]]).status, 0);
+}
+
+#[test]
+fn a_flipped_byte_is_found_even_without_page_checksums() {
+    let unchecked = ["--checksums", "off"];
+    // One is stored in blocks, and the other whole.
+    for (relation, in_blocks) in [("orders_pkey", true), ("pg_toast_16395_index", false)] {
+        let repository = Repository::unpack("pgbackrest-zst");
+        let entry = |key| repository.entry(FULL, relation, key);
+        assert_eq!(entry("bim") > 0, in_blocks);
+        repository.flip(&format!("{FULL}/bundle/1"), entry("bno") + entry("repo-size") / 2);
+        repository.assert_partly_damaged(
+            "index",
+            repository.labels()[0],
+            &unchecked,
+            "bundle/1 is damaged",
+        );
+    }
+    let repository = Repository::unpack("pgbackrest-zst");
+    // This is in `pg_hba.conf`, which only `verify` reads.
+    repository.flip(&format!("{FULL}/bundle/1"), 2000);
+    assert_eq!(repository.run("index", &[]).status, 0);
+    assert_eq!(repository.run("verify", &[]).assert_says("pg_hba.conf").status, 1);
+}
+
+#[test]
+fn a_damaged_manifest_gives_way_to_its_copy() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh(&format!("sed -i 's/\"size\":3,/\"size\":4,/' {INCREMENTAL}/backup.manifest"));
+    assert_eq!(repository.run("verify", &[]).status, 0);
+    repository.sh(&format!("rm {INCREMENTAL}/backup.manifest.copy"));
+    repository
+        .run("verify", &[])
+        .assert_could_not_run("backup.manifest is damaged")
+        .assert_says("checksum");
+}
+
+#[test]
+fn a_missing_parent_is_named() {
+    let repository = Repository::unpack("wal-g-lz4");
+    repository.sh(&format!("rm -r {WALG_FULL}*"));
+    repository
+        .run("index", &[])
+        .assert_could_not_run("needs its parent base_000000010000000000000006, which is missing");
+
+    let repository = Repository::unpack("barman");
+    let full = repository.labels()[1];
+    repository.sh(&format!("rm -r shop/base/{full} shop/meta/{full}*"));
+    repository
+        .run("index", &[])
+        .assert_could_not_run(&format!("needs its parent {full}, which is missing"));
+
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh("rm -r backup/shop/*D");
+    let run = repository.run("verify", &[]);
+    assert_eq!(
+        run.assert_says("080044D/bundle/1, which holds bytes of this file, is missing").status,
+        1
+    );
+}
+
+#[test]
+fn a_lost_or_damaged_part_is_named() {
+    for (name, extension, words) in
+        [("wal-g-lz4", "lz4", "lz4"), ("wal-g-zstd-sodium", "zst", "authentication")]
+    {
+        let repository = Repository::unpack(name);
+        let label = repository.labels()[0];
+        let part = format!("basebackups_005/{label}/tar_partitions/part_002.tar.{extension}");
+        repository.flip(&part, 100_000);
+        let run = repository.run("verify", &[]);
+        assert_eq!(run.assert_says(&part).assert_says(words).status, 1, "{run:?}");
+        repository.sh(&format!("rm {part}"));
+        let run = repository.run("verify", &[]);
+        assert_eq!(
+            run.assert_says(&format!("part_002.tar.{extension} is missing")).status,
+            1,
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
+fn a_missing_or_damaged_segment_is_named() {
+    let barman = "grep -h ^begin_wal shop/meta/* | tail -1 | cut -d= -f2";
+    for (name, segment) in [
+        ("pgbackrest-zst", "echo 000000010000000000000011"),
+        ("wal-g-lz4", "echo 000000010000000000000015"),
+        ("barman", barman),
+    ] {
+        let repository = Repository::unpack(name);
+        let segment = repository.sh(segment);
+        let file =
+            repository.sh(&format!("find . -type f -name '{segment}*' -not -name '*.backup'"));
+        repository.flip(&file, 100);
+        let run = repository.run("verify", &[]);
+        assert_eq!(run.assert_says(&segment).status, 1, "{run:?}");
+        repository.sh(&format!("rm {file}"));
+        let run = repository.run("verify", &[]);
+        assert_eq!(run.assert_says(&segment).status, 1, "{run:?}");
+        let run = repository.run("index", &[]);
+        assert_eq!(run.assert_says(&segment).json()["cluster"]["consistent"], false);
+    }
+}
+
+#[test]
+fn a_missing_tablespace_of_barman_costs_only_its_relations() {
+    let repository = Repository::unpack("barman");
+    let label = repository.labels()[0];
+    repository.sh(&format!("rm -r shop/base/{label}/[0-9]*"));
+    repository.assert_partly_damaged("table", label, &[], &format!("base/{label}/"));
+}

@@ -1,0 +1,213 @@
+//! An S3 server on loopback that serves a directory as one bucket, and misbehaves as it is told to.
+//!
+//! It knows the two requests that pgscan makes, `ListObjectsV2` and a ranged `GetObject`. The live tests
+//! use a real server.
+#![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+pub const BUCKET: &str = "backups";
+pub const SECRET: &str = "dummy-secret";
+
+#[derive(Clone, Default)]
+pub struct Behaviour {
+    /// The most names in one page of a listing. Default: 1000.
+    pub page_size: Option<usize>,
+    /// Every so many requests get 503.
+    pub busy_every: Option<u64>,
+    /// Every so many bodies are cut off halfway.
+    pub cut_every: Option<u64>,
+    /// Requests whose targets hold this text always get this status.
+    pub fail: Option<(String, u16)>,
+    pub latency: Duration,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub requests: AtomicU64,
+    pub busy: AtomicU64,
+    pub cut: AtomicU64,
+    pub later_pages: AtomicU64,
+    pub body_bytes: AtomicU64,
+    bodies: AtomicU64,
+    is_stopped: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Server {
+    root: PathBuf,
+    behaviour: Behaviour,
+    counts: Arc<Counts>,
+}
+
+pub struct MockS3 {
+    pub counts: Arc<Counts>,
+    address: SocketAddr,
+}
+
+/// Gives a client an endpoint and dummy keys, and takes away every other way to find either.
+pub fn point_at(command: &mut Command, address: SocketAddr) -> &mut Command {
+    for (name, _) in std::env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        if upper.starts_with("AWS_") || upper.ends_with("_PROXY") {
+            command.env_remove(name);
+        }
+    }
+    command.env("AWS_ENDPOINT_URL", format!("http://{address}")).env("AWS_REGION", "us-east-1");
+    command.env("AWS_ACCESS_KEY_ID", "dummy").env("AWS_SECRET_ACCESS_KEY", SECRET);
+    command.env("AWS_EC2_METADATA_DISABLED", "true")
+}
+
+impl MockS3 {
+    pub fn start(root: &Path, behaviour: Behaviour) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, counts) = (listener.local_addr().unwrap(), Arc::<Counts>::default());
+        let server = Server { root: root.to_owned(), behaviour, counts: Arc::clone(&counts) };
+        thread::spawn(move || {
+            let is_running = |_: &_| !server.counts.is_stopped.load(Relaxed);
+            for connection in listener.incoming().flatten().take_while(is_running) {
+                let server = server.clone();
+                thread::spawn(move || server.serve(connection));
+            }
+        });
+        Self { counts, address }
+    }
+
+    pub fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        point_at(command, self.address)
+    }
+}
+
+impl Drop for MockS3 {
+    fn drop(&mut self) {
+        self.counts.is_stopped.store(true, Relaxed);
+        _ = TcpStream::connect(self.address);
+    }
+}
+
+impl Server {
+    fn serve(&self, mut out: TcpStream) -> io::Result<()> {
+        out.set_nodelay(true)?;
+        let mut lines = BufReader::new(out.try_clone()?).lines().map_while(Result::ok);
+        while let Some(request) = lines.next() {
+            let headers: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+            let range = headers.iter().find_map(|line| line.strip_prefix("range: bytes="));
+            let target = request.strip_prefix("GET /").expect("pgscan only reads");
+            self.answer(target.trim_end_matches(" HTTP/1.1"), range, &mut out)?;
+        }
+        Ok(())
+    }
+
+    fn answer(&self, target: &str, range: Option<&str>, out: &mut TcpStream) -> io::Result<()> {
+        thread::sleep(self.behaviour.latency);
+        let number = self.counts.requests.fetch_add(1, Relaxed) + 1;
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        if let Some((_, status)) = self.behaviour.fail.as_ref().filter(|it| target.contains(&it.0))
+        {
+            return error(
+                out,
+                *status,
+                if *status == 403 { "AccessDenied" } else { "InternalError" },
+            );
+        } else if self.behaviour.busy_every.is_some_and(|every| number.is_multiple_of(every)) {
+            self.counts.busy.fetch_add(1, Relaxed);
+            return error(out, 503, "SlowDown");
+        }
+        match path.split_once('/').unwrap_or((path, "")) {
+            (BUCKET, "") => send(out, 200, &self.listing(query)),
+            (BUCKET, key) => match File::open(self.root.join(decode(key))) {
+                Ok(file) => self.send_range(file, range.expect("every read has a range"), out),
+                Err(_) => error(out, 404, "NoSuchKey"),
+            },
+            _ => error(out, 404, "NoSuchBucket"),
+        }
+    }
+
+    fn send_range(&self, mut file: File, range: &str, out: &mut TcpStream) -> io::Result<()> {
+        let (first, last) = range.split_once('-').unwrap();
+        let (first, last): (u64, u64) = (first.parse().unwrap(), last.parse().unwrap());
+        let (len, size) = (last + 1 - first, file.metadata()?.len());
+        let head = format!(
+            "HTTP/1.1 206 Partial Content\r\ncontent-length: {len}\r\netag: \"{size}\"\r\n\
+             content-range: bytes {first}-{last}/{size}\r\n\r\n"
+        );
+        out.write_all(head.as_bytes())?;
+        let number = self.counts.bodies.fetch_add(1, Relaxed) + 1;
+        let is_cut = self.behaviour.cut_every.is_some_and(|every| number.is_multiple_of(every));
+        file.seek(io::SeekFrom::Start(first))?;
+        let sent = if is_cut { len / 2 } else { len };
+        self.counts.body_bytes.fetch_add(sent, Relaxed);
+        io::copy(&mut BufReader::with_capacity(256 << 10, file.take(sent)), out)?;
+        if is_cut {
+            self.counts.cut.fetch_add(1, Relaxed);
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        Ok(())
+    }
+
+    fn listing(&self, query: &str) -> String {
+        let query: HashMap<_, _> =
+            query.split('&').filter_map(|pair| pair.split_once('=')).collect();
+        let prefix = query.get("prefix").map(|it| decode(it)).unwrap_or_default();
+        let skipped = query.get("continuation-token").map_or(0, |it| it.parse().unwrap());
+        self.counts.later_pages.fetch_add((skipped > 0).into(), Relaxed);
+        let entries = fs::read_dir(self.root.join(&prefix)).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|it| it.path()).filter(|it| has_objects(it)).collect();
+        paths.sort();
+        let end = skipped + self.behaviour.page_size.unwrap_or(1000);
+        let describe = |path: &PathBuf| {
+            let key = format!("{prefix}{}", path.file_name().unwrap().display());
+            match path.metadata().unwrap().len() {
+                _ if path.is_dir() => {
+                    format!("<CommonPrefixes><Prefix>{key}/</Prefix></CommonPrefixes>")
+                }
+                size => format!(
+                    "<Contents><Key>{key}</Key><Size>{size}</Size><ETag>\"{size}\"</ETag>\
+                     <LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+                ),
+            }
+        };
+        let mut page: Vec<_> = paths.iter().take(end).skip(skipped).map(describe).collect();
+        page.sort();
+        if end < paths.len() {
+            page.push(format!("<NextContinuationToken>{end}</NextContinuationToken>"));
+        }
+        format!("<ListBucketResult>{}</ListBucketResult>", page.concat())
+    }
+}
+
+/// S3 has neither empty folders nor dangling links.
+fn has_objects(path: &Path) -> bool {
+    path.is_file()
+        || fs::read_dir(path).into_iter().flatten().flatten().any(|it| has_objects(&it.path()))
+}
+
+/// Like Amazon's, the answer repeats what the client has signed with.
+fn error(out: &mut TcpStream, status: u16, code: &str) -> io::Result<()> {
+    send(out, status, &format!("<Error><Code>{code}</Code><Token-0>{SECRET}</Token-0></Error>"))
+}
+
+fn send(out: &mut TcpStream, status: u16, body: &str) -> io::Result<()> {
+    out.write_all(
+        format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+    )
+}
+
+/// The tests' names are ASCII.
+fn decode(text: &str) -> String {
+    let mut parts = text.split('%');
+    let first = parts.next().unwrap_or_default().to_owned();
+    let escaped = |part: &str| {
+        format!("{}{}", u8::from_str_radix(&part[..2], 16).unwrap() as char, &part[2..])
+    };
+    first + &parts.map(escaped).collect::<String>()
+}
