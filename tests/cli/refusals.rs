@@ -76,3 +76,21 @@ fn files_are_opened_for_reading_only() {
         "{log}"
     );
 }
+
+#[test]
+fn a_relation_map_is_read_again_after_eagain() {
+    if !has_strace() {
+        return;
+    }
+    let shop = crate::cluster::Shop::new(18);
+    let (map, log) = (shop.root().join("global/pg_filenode.map"), shop.copied.home().join("log"));
+    let mut command = Command::new("strace");
+    command
+        .args(["-f", "-e", "inject=pread64:error=EAGAIN:when=1", "-o"])
+        .arg(&log)
+        .arg("-P")
+        .arg(map);
+    let run = Run::of(command.args([PGSCAN, "list", "--format=json"]).arg(shop.root()));
+    shop.assert_equals_server("list", &run);
+    assert!(fs::read_to_string(log).unwrap().contains("INJECTED"));
+}

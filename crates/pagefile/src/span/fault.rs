@@ -64,7 +64,7 @@ fn is_our_limit(error: &io::Error) -> bool {
     const ENFILE: i32 = 23;
     const EMFILE: i32 = 24;
     matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
-        || error.kind() == io::ErrorKind::OutOfMemory
+        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock)
 }
 
 /// Another error with the same meaning, as an [`io::Error`] cannot be cloned.

@@ -1,11 +1,12 @@
 //! Reading a range of any span into memory, without a read stream.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, thread};
 
 use nix::errno::Errno;
 use nix::sys::uio::preadv;
@@ -87,8 +88,10 @@ impl Filler {
     fn fill_parts(&mut self, span: &FileSpan, parts: &mut [Part<'_>]) -> io::Result<()> {
         match &span.source {
             Source::Local(file) => {
-                let file = self.open(file)?;
-                neighbours(parts, MAX_GAP_BYTES).try_for_each(|it| self.read_local(&file, it))?;
+                let file = patiently(|| self.open(file))?;
+                for group in neighbours(parts, MAX_GAP_BYTES) {
+                    patiently(|| self.read_local(&file, group))?;
+                }
             }
             Source::Remote(backend) => {
                 let max_gap = if backend.depth() > 1 { backend.read_size() as u64 } else { 0 };
@@ -252,6 +255,19 @@ fn read_backend(backend: &dyn Backend, bytes: &mut [u8], offset: u64) -> io::Res
         }
     }
     Ok(())
+}
+
+/// A file system that is short of something answers `EAGAIN`, which says nothing about the file.
+fn patiently<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for milliseconds in [1, 10, 100] {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                thread::sleep(Duration::from_millis(milliseconds));
+            }
+            outcome => return outcome,
+        }
+    }
+    call()
 }
 
 fn has_shrunk() -> io::Error {
