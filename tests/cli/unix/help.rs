@@ -53,18 +53,22 @@ fn every_example_runs() {
         Run::of(sh.current_dir(shop.home()).env("HOME", shop.home()))
     };
     assert_eq!(shell(prepare).status, 0);
+    let repository = testkit::fixtures::path("repositories/pgbackrest-zst.tar.zst");
+    assert_eq!(shell(&format!("tar -xf '{}' repository", repository.display())).status, 0);
     for (page, help) in helps() {
         for example in section(&help, "Examples") {
             assert!(example.starts_with(&page.replace('-', " ")), "{page}: {example}");
             let here = example
                 .replace("/backup/pgdata/base/16384/16402", "\"$1\"")
                 .replace("/var/lib/postgresql/18/main", "data")
+                .replace("/var/lib/pgbackrest", "repository")
                 .replace("/backup/pgdata", "data")
                 .replace("/backup/", "")
                 // Two of this cluster's schemas have such a table.
                 .replace(" orders ", " public.orders ")
                 .replace(" orders_pkey --keys", " public.orders_pkey --keys");
-            assert!(!here.contains(" /"), "{example} would reach outside the test's directory");
+            let is_outside = here.contains(" /") || here.contains("://");
+            assert!(!is_outside, "{example} would reach outside the test's directory");
             let run = shell(&here);
             assert_eq!(run.status, 0, "{example}: {}", run.stderr);
         }
