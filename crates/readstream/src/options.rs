@@ -265,7 +265,7 @@ impl StreamOptions {
             // Large reads fill a disk sooner, and 32 were a tenth slower.
             (true, Caching::Direct) => 16,
             (false, Caching::Buffered) => 32 << u32::from(self.maintenance),
-            // On scattered blocks 64 were a tenth faster than 32, and more gained nothing.
+            // On scattered blocks 64 were up to a tenth faster than 32, and more gained nothing.
             (false, Caching::Direct) => 64,
         })
     }

@@ -163,9 +163,12 @@ impl Dispatcher {
                 self.in_use = IoMethod::IoUring;
                 return Route::Device;
             }
-            RingUse::Running if self.requested == IoMethod::Auto => self.in_use = self.plain,
             RingUse::Running => {
-                self.note_fallback(IoMethod::IoUring, &"it can return wrong bytes on FUSE")
+                self.in_use = self.plain;
+                // For `auto` this is a choice, and only a method that was asked for is refused.
+                if self.requested == IoMethod::IoUring {
+                    self.note_fallback(IoMethod::IoUring, &"it can return wrong bytes on FUSE");
+                }
             }
             RingUse::Never | RingUse::Simulated => {}
         }

@@ -8,11 +8,11 @@ use nix::libc::EAGAIN;
 use super::*;
 use crate::block::Span;
 use crate::io::Device;
-use crate::memory;
+use crate::{Caching, memory};
 
 const LEN: usize = 8192;
 
-/// Answers every request with one error.
+/// Answers every request with one error; or for 0, with a read that stops inside a sector.
 struct FailingRing(i32, VecDeque<Request>);
 
 impl Device for FailingRing {
@@ -21,8 +21,12 @@ impl Device for FailingRing {
     }
 
     fn reap(&mut self) -> Option<Completion> {
-        let result = Err(io::Error::from_raw_os_error(self.0));
-        Some(Completion { request: self.1.pop_front()?, result })
+        let mut request = self.1.pop_front()?;
+        let result = match self.0 {
+            0 => request.read_now().map(|bytes| bytes.min(5001)),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        };
+        Some(Completion { request, result })
     }
 
     fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
@@ -39,7 +43,9 @@ fn read_through(errno: i32, method: IoMethod) -> Option<(Reader, io::Result<()>)
     let mut file =
         tempfile::tempfile_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
     file.write_all(&[7; LEN]).unwrap();
-    let (descriptor, options) = (Descriptor::from(file), StreamOptions::new().io_method(method));
+    let caching = if errno == 0 { Caching::Direct } else { Caching::Buffered };
+    let (descriptor, options) =
+        (Descriptor::from(file).reopen(caching).unwrap(), StreamOptions::new().io_method(method));
     let (Ok(mut reader), true) =
         (Reader::new(&options, None, Caller::Thread), descriptor.supports_nowait())
     else {
@@ -94,4 +100,11 @@ fn preadv_has_the_last_word_on_any_other_error_of_a_ring() {
         let Some((_, result)) = read_through(EIO, method) else { return };
         result.unwrap();
     }
+}
+
+/// FUSE does this.
+#[test]
+fn a_direct_read_that_stops_inside_a_sector_is_not_taken_for_the_end_of_the_file() {
+    let Some((_, result)) = read_through(0, IoMethod::Auto) else { return };
+    result.unwrap();
 }
