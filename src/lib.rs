@@ -58,7 +58,7 @@ pub use crate::job::Job;
 #[cfg(feature = "baseline")]
 pub use crate::jobs::Baseline;
 pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
-pub use crate::jobs::{Change, Statement, StatementKind};
+pub use crate::jobs::{Change, Statement, StatementKind, TableGain};
 pub use crate::jobs::{CheckStatus, Checks, Omission, OmittedCheck, Verification, VerifyOptions};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed, Verified};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};

@@ -201,6 +201,14 @@ pub struct AdviceTotals {
     pub recommended_bytes: u64,
     /// The tables. A TOAST table counts once, as part of its owner.
     pub with_toast: TableSpace,
+    /// The bytes of the tables and TOAST tables that were read, if all were rewritten.
+    pub rewritten_size: u64,
+    /// The bytes that they would shrink by.
+    pub rewrite_reclaimable_bytes: u64,
+    /// The bytes that the tables worth rewriting would shrink by, with their TOAST tables.
+    pub rewrite_recommended_bytes: u64,
+    /// What those rewrites also reclaim from indexes that are not worth rebuilding by themselves.
+    pub rewrite_other_index_bytes: i64,
 }
 
 impl AdviceTotals {
@@ -212,6 +220,12 @@ impl AdviceTotals {
                 totals.rebuilt_size += index.rebuilt_size;
                 totals.reclaimable_bytes += index.reclaimable_bytes;
                 totals.recommended_bytes += index.recommended_bytes();
+            }
+            if let Some(table) = &advice.rewrite {
+                totals.rewritten_size += table.rewritten_size;
+                totals.rewrite_reclaimable_bytes += table.reclaimable_bytes;
+                totals.rewrite_recommended_bytes += table.recommended_bytes;
+                totals.rewrite_other_index_bytes += table.other_index_bytes;
             }
             if let Some(table) = advice.with_toast {
                 totals.with_toast.size += table.size;

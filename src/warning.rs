@@ -79,6 +79,8 @@ pub enum WarningKind {
     KeySyntax,
     /// The baseline comes from another cluster.
     ForeignBaseline,
+    /// Tables that inherit from a selected table were not selected themselves.
+    ChildrenNotSelected,
     /// None of the above, such as a text that the caller added to [`warnings`](crate::Report::warnings).
     Other,
 }

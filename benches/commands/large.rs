@@ -29,6 +29,41 @@ pub fn report(lab: &Lab) {
     let peak = |options: &str| lab.peak(&lab::pgscan!("report", &files[0], options), check);
     let choices = ["-j1", "-j64", "--html /dev/null"];
     lab.peaks("report", MOST_MEBIBYTES, choices.map(|it| (it.into(), peak(it))));
+    report_with_dead_rows(lab);
+}
+
+/// The narrowest rows make the largest map of dead rows for a table's size.
+fn report_with_dead_rows(lab: &Lab) {
+    let (rows, server) = (lab.size(50_000, 0, 10_000_000), lab.start_server("dead-rows"));
+    server.sql(&format!(
+        "DROP TABLE IF EXISTS churned;
+         CREATE UNLOGGED TABLE churned WITH (autovacuum_enabled = off) AS SELECT generate_series(1, {rows}) AS k;
+         CREATE INDEX churned_k ON churned (k);
+         DELETE FROM churned WHERE k % 3 = 0;
+         CREATE INDEX rebuilt ON churned (k)"
+    ));
+    let size =
+        |name: &str| server.sql(&format!("SELECT pg_relation_size('{name}')")).parse::<u64>();
+    let [table_size, rebuilt] = ["churned", "rebuilt"].map(|name| size(name).expect("no size"));
+    let files =
+        ["churned", "churned_k"].map(|name| Relation::segments(&server.path(name))).concat();
+    server.cluster().stop();
+    let check = |document: &Value| {
+        let predicted = document["relations"][0]["rebuilt_size"].as_u64().unwrap_or(0);
+        assert!(predicted.abs_diff(rebuilt) <= rebuilt / 1000, "{predicted} bytes, not {rebuilt}");
+    };
+    let command = |name: &str, arguments: &str| lab::pgscan!(name, server.data_dir(), arguments);
+    let title = format!("report, {} rows of which a third are dead", lab::short(rows));
+    let mut trial = State::Cached.trial(title, &files);
+    trial.cell("pgscan table", || checked(command("table", "postgres.public.churned"), |_| ()));
+    let run = || checked(command("report", "postgres.public.churned_k"), check);
+    trial.cell("pgscan report", run).against("pgscan table", None);
+    lab.run(trial);
+    let peak = |options| {
+        lab.peak(&command("report", &format!("postgres.public.churned_k {options}")), check)
+    };
+    let most = MOST_MEBIBYTES + table_size as f64 * 0.005 / f64::from(1 << 20);
+    lab.peaks("report with dead rows", most, ["-j1", "-j64"].map(|it| (it.into(), peak(it))));
 }
 
 /// Against `count(*)` in one process.

@@ -20,7 +20,7 @@ pub use self::query::Query;
 #[cfg(feature = "baseline")]
 pub use self::report::Baseline;
 pub use self::report::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
-pub use self::report::{Change, Statement, StatementKind};
+pub use self::report::{Change, Statement, StatementKind, TableGain};
 pub use self::sample::Estimates;
 pub use self::scan::Scanned;
 pub use self::verify::{

@@ -10,7 +10,7 @@ pub fn agree_with_server(cluster: &Cluster) {
         let (mut ours, mut has_fixed_offset) = (Vec::new(), true);
         for column in catalog.columns(version) {
             // Offsets are computed on the assumption that these columns are never NULL.
-            has_fixed_offset &= column.length > 0;
+            has_fixed_offset &= !column.is_variable;
             let (name, length, alignment) =
                 (column.name, column.length, char::from(column.alignment));
             ours.push(format!("{}|{name}|{length}|{alignment}|{has_fixed_offset}", catalog.name));

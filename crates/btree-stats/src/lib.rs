@@ -27,6 +27,8 @@ pub use crate::inspect::{
     BtreeLinks, BtreeMeta, HashLinks, HashMeta, IndexItem, IndexPage, PageItems,
 };
 pub use crate::nbtree::{BtreeLeaf, BtreeStats, HighKey, LeafEntry};
+#[doc(hidden)]
+pub use crate::rebuild::DeadRows;
 pub use crate::rebuild::{
     BlockKind, BlockMap, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
 };

@@ -34,6 +34,9 @@ pub struct Database {
     pub allows_connections: bool,
     /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
     pub is_half_dropped: bool,
+    /// Its name as `pg_database` stores it, which is what a client must send.
+    #[doc(hidden)]
+    pub raw_name: Box<[u8]>,
     pub(crate) locale: Option<Locale>,
     pub(crate) orders: Arc<OrderCache>,
     pub(crate) shared: Arc<Shared>,
@@ -103,6 +106,7 @@ impl DataDir {
         Some(Database {
             oid: row.get(pg_database.oid)?,
             name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
+            raw_name: name.into(),
             encoding,
             tablespace: shared.tablespace(self, row.get(pg_database.dattablespace)?),
             allows_connections: row.get(pg_database.datallowconn)?,

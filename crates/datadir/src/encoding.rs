@@ -8,7 +8,8 @@ use encoding_rs as web;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Encoding(u32);
 
-/// In the order of `pg_enc`. Without a decoder, text is tried as UTF-8.
+/// In the order of `pg_enc`. SQL_ASCII is tried as UTF-8. In another encoding without a decoder,
+/// bytes outside ASCII are shown as numbers.
 ///
 /// The web has no LATIN1 or LATIN5, but Windows' code pages differ from them only in the bytes that
 /// stand for control characters there.
@@ -74,10 +75,16 @@ impl Encoding {
         }
     }
 
+    /// The bytes of a name, if its text in UTF-8 has other ones. SQL must name it by these.
+    pub(crate) fn bytes_to_keep(self, bytes: &[u8]) -> Option<Box<[u8]>> {
+        (!bytes.is_ascii() && self.decode(bytes).as_bytes() != bytes).then(|| bytes.into())
+    }
+
     /// A byte that means nothing in this encoding becomes `\xE9`, so that names stay distinct.
     pub fn decode(self, bytes: &[u8]) -> String {
         let (name, decoder) = self.row();
-        if let Some(decoder) = decoder.filter(|_| !bytes.is_ascii()) {
+        let is_decodable = !bytes.is_ascii() && (name != "EUC_JIS_2004" || is_in_jis_x_0208(bytes));
+        if let Some(decoder) = decoder.filter(|_| is_decodable) {
             let decode = |bytes| decoder.decode_without_bom_handling_and_without_replacement(bytes);
             let text = if name.starts_with("LATIN") {
                 let one = |byte: &'_ u8| match *byte {
@@ -91,9 +98,19 @@ impl Encoding {
             } else {
                 decode(bytes).map(String::from)
             };
-            if let Some(text) = text {
-                return text;
+            match text {
+                // The web's KOI8-U has two Belarusian letters where RFC 2319 has lines.
+                Some(text) if name == "KOI8U" => return text.replace('ў', "╝").replace('Ў', "╬"),
+                Some(text) => return text,
+                None => {}
             }
+        }
+        if !["UTF8", "SQL_ASCII"].contains(&name) && !bytes.is_ascii() {
+            let spell = |&byte: &u8| match byte {
+                ..0x80 => char::from(byte).to_string(),
+                _ => format!("\\x{byte:02X}"),
+            };
+            return bytes.iter().map(spell).collect();
         }
         let mut text = String::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
@@ -101,6 +118,17 @@ impl Encoding {
             chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02X}"));
         }
         text
+    }
+}
+
+/// Whether text in EUC_JIS_2004 keeps to the rows that it shares with EUC_JP.
+fn is_in_jis_x_0208(mut bytes: &[u8]) -> bool {
+    loop {
+        bytes = match bytes {
+            [] => return true,
+            [..0x80, rest @ ..] | [0x8E | 0xA1..=0xA8 | 0xB0..=0xF4, _, rest @ ..] => rest,
+            _ => return false,
+        };
     }
 }
 

@@ -6,6 +6,7 @@ use std::{fmt, iter};
 
 use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
 
+use crate::catalog::options;
 use crate::listing::Segments;
 use crate::{Database, Quoted, Tablespace};
 
@@ -46,6 +47,15 @@ pub struct Entry {
     pub index: Option<Box<Index>>,
     /// The partitioned table or index of which it is a partition.
     pub parent: Option<Arc<Entry>>,
+    /// The position in `columns` of each default that rows from before `ADD COLUMN` lack, and the
+    /// default's size if that is known.
+    #[doc(hidden)]
+    pub missing_values: Box<[(usize, Option<usize>)]>,
+    /// The OID and qualified name of each table that names this one in `INHERITS`.
+    #[doc(hidden)]
+    pub children: Box<[(Oid, String)]>,
+    pub(crate) raw_name: Option<Box<[u8]>>,
+    pub(crate) raw_schema: Option<Box<[u8]>>,
     pub(crate) owner: Option<Arc<Entry>>,
     pub(crate) segments: Segments,
 }
@@ -65,6 +75,30 @@ pub struct Index {
     pub table_columns: Vec<i16>,
     /// Its definition. It has columns if they were [asked for](crate::Columns).
     pub descriptor: IndexDescriptor,
+    /// `None` if one of them is too long to be stored as it is.
+    #[doc(hidden)]
+    pub trees: Option<IndexTrees>,
+    /// `indnullsnotdistinct`.
+    #[doc(hidden)]
+    pub nulls_not_distinct: bool,
+    /// `indimmediate`.
+    #[doc(hidden)]
+    pub immediate: bool,
+    /// `indisclustered`.
+    #[doc(hidden)]
+    pub clustered: bool,
+    /// `indisreplident`.
+    #[doc(hidden)]
+    pub replica_identity: bool,
+}
+
+/// `indexprs` and `indpred`, in a form that is only good for comparing. NULL is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+#[allow(unnameable_types, reason = "only its fields are used")]
+pub struct IndexTrees {
+    pub expressions: Box<[u8]>,
+    pub predicate: Box<[u8]>,
 }
 
 /// What a relation is. It displays in snake case.
@@ -176,6 +210,21 @@ impl Entry {
     /// `schema.name`, each [`Quoted`].
     pub fn qualified_name(&self) -> String {
         format!("{}.{}", Quoted(&self.schema), Quoted(&self.name))
+    }
+
+    /// The value of a storage parameter that is a small whole number.
+    #[doc(hidden)]
+    pub fn integer_option(&self, name: &str) -> Option<u16> {
+        options::find(&self.options, name).and_then(options::integer)
+    }
+
+    /// Its schema's name and its own, as the catalogs store them.
+    #[doc(hidden)]
+    pub fn raw_names(&self) -> [&[u8]; 2] {
+        [
+            self.raw_schema.as_deref().unwrap_or(self.schema.as_bytes()),
+            self.raw_name.as_deref().unwrap_or(self.name.as_bytes()),
+        ]
     }
 
     /// The forks that it has beside the main one.

@@ -5,6 +5,8 @@
 pub mod check;
 mod error;
 mod page;
+#[doc(hidden)]
+pub mod rewrite;
 mod scan;
 mod stats;
 mod tuple;

@@ -40,6 +40,12 @@ impl Column {
         Some(Self { name: name.into(), type_oid, width, alignment })
     }
 
+    /// The multiple of bytes at which a value starts, unless it has a one-byte header.
+    #[doc(hidden)]
+    pub fn alignment(&self) -> usize {
+        self.alignment.into()
+    }
+
     /// The bytes of each value; `None` if that varies.
     pub fn fixed_size(&self) -> Option<usize> {
         match self.width {

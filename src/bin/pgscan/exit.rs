@@ -24,7 +24,7 @@ Exit status:
   0  everything was read, or skipped with a reason
   1  something is damaged or unreadable; all the rest is reported
   2  could not run
-  3  report found more to reclaim than --fail-above allows";
+  3  report found more to reclaim than --fail-above allows, or a copy older than --max-age";
 
     pub fn of<T>(report: &Report<T>) -> Self {
         if report.found_damage() { Self::Damaged } else { Self::Success }

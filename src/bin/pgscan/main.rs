@@ -32,7 +32,10 @@ fn main() -> ExitCode {
 
 fn parse_and_run() -> Outcome {
     match Cli::try_parse() {
-        Ok(cli) => cli.command.run(),
+        Ok(cli) => {
+            messages::set_quiet(cli.quiet);
+            cli.command.run()
+        }
         Err(usage) if usage.use_stderr() => usage.exit(),
         // `exit` would call it a success even if the help could not be written.
         Err(help) => output::to_stdout(|_| help.print()).map(|()| Exit::Success),

@@ -4,14 +4,26 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use pgscan::{Report, Status};
+use pgscan::{Report, Status, Warning, WarningKind};
 
 use crate::hints;
 use crate::output::{printable, table};
 
 /// JSON has them all.
 const MOST_WARNINGS: usize = 50;
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// From now on, leaves out the table, the progress bar and all warnings that are not about damage.
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
 
 fn say(label: &str, message: impl Display) {
     let line = format!("pgscan: {label}: {}\n", printable(&message.to_string()));
@@ -20,7 +32,24 @@ fn say(label: &str, message: impl Display) {
 }
 
 pub fn warning(message: impl Display) {
+    if !is_quiet() {
+        alert(message);
+    }
+}
+
+/// A warning that is shown even with `--quiet`.
+pub fn alert(message: impl Display) {
     say("warning", message);
+}
+
+pub fn warnings(all: &[Warning]) {
+    let is_damage =
+        |it: &Warning| matches!(it.kind, WarningKind::Damage(_) | WarningKind::DamagedManifest);
+    let shown: Vec<_> = all.iter().filter(|it| !is_quiet() || is_damage(it)).collect();
+    shown.iter().take(MOST_WARNINGS).map(|it| hints::with_warning(it)).for_each(alert);
+    if let Some(more @ 1..) = shown.len().checked_sub(MOST_WARNINGS) {
+        alert(format_args!("{more} more warnings; --format json has them all"));
+    }
 }
 
 /// For when stdout holds something that a program will read.
@@ -28,11 +57,7 @@ pub fn io_stats<T>(report: &Report<T>) {
     _ = table::io_stats(report, &mut io::stderr());
 }
 
-pub fn findings<T>(report: &Report<T>) {
-    report.warnings.iter().take(MOST_WARNINGS).for_each(warning);
-    if let Some(more @ 1..) = report.warnings.len().checked_sub(MOST_WARNINGS) {
-        warning(format_args!("{more} more warnings; --format json has them all"));
-    }
+pub fn problems<T>(report: &Report<T>) {
     let mut hints = BTreeSet::new();
     for row in &report.rows {
         let Status::Damaged(problems) = &row.status else { continue };

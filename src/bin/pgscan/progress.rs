@@ -17,7 +17,7 @@ pub struct Progress(ProgressBar);
 impl Progress {
     pub fn attach(options: ScanOptions) -> (Self, ScanOptions) {
         let bar = ProgressBar::hidden();
-        if !io::stderr().is_terminal() {
+        if !io::stderr().is_terminal() || crate::messages::is_quiet() {
             return (Self(bar), options);
         }
         bar.set_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"));

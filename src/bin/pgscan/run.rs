@@ -50,10 +50,12 @@ impl<'a> Run<'a> {
         input.check_storage()?;
         // The state of the copy may be why a name is not found.
         let mut report = report.inspect_err(|_| {
-            input.typed_warnings().iter().map(hints::with_warning).for_each(messages::warning);
+            messages::warnings(input.typed_warnings());
         })?;
-        report.warnings = report.typed_warnings().iter().map(hints::with_warning).collect();
-        messages::findings(&report);
+        let warnings = report.typed_warnings();
+        messages::warnings(&warnings);
+        messages::problems(&report);
+        report.warnings = warnings.iter().map(hints::with_warning).collect();
         Ok(report)
     }
 

@@ -1,8 +1,10 @@
 //! What a report says of each relation.
 
 use std::fmt;
+use std::sync::Arc;
 
 use btree_stats::{BlockMap, IndexStats};
+use datadir::Entry;
 use heapscan::TableStats;
 
 use super::statement::Statement;
@@ -11,7 +13,7 @@ use super::statement::Statement;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Advice {
-    /// What to do.
+    /// What to do about an index. For a table, see [`rewrite`](Self::rewrite).
     pub action: Action,
     /// For an index that was read.
     pub index: Option<IndexGain>,
@@ -19,7 +21,12 @@ pub struct Advice {
     pub table: Option<TableStats>,
     /// For such a table, unless it is a TOAST table: its space and that of its own TOAST table.
     pub with_toast: Option<TableSpace>,
-    /// The SQL that follows this advice, in the order to run it. See also
+    /// For a table that was read: what `VACUUM FULL` would give.
+    pub rewrite: Option<TableGain>,
+    /// For a redundant index: another selected index that can do its work. For a partition of an
+    /// index, which can only be dropped with its parent, this is a partitioned index.
+    pub duplicate_of: Option<Arc<Entry>>,
+    /// The SQL for an index, in the order to run it. It never rewrites a table. See also
     /// [`Report::psql_script`](crate::Report::psql_script).
     pub statements: Vec<Statement>,
     /// Set by `Baseline::compare`, if the baseline has this relation.
@@ -45,9 +52,10 @@ pub enum Action {
     None,
     /// Rebuild the index.
     Reindex,
-    /// Vacuum the index's table. Until then entries of dead rows look live, so the gain is rough.
+    /// Vacuum the index's table. Many of its dead rows could not be identified, so the gain is rough.
     VacuumFirst,
-    /// The index is invalid. Drop it, unless its build was still running when the copy was taken.
+    /// Consider dropping the index. It is [redundant](Advice::duplicate_of), or it is invalid, as it
+    /// also is while its build still runs.
     Review,
 }
 
@@ -79,7 +87,7 @@ pub struct IndexGain {
     pub reclaimable_percent: f64,
     /// The gain passes both thresholds of the [`ReportOptions`](crate::ReportOptions).
     pub is_worthwhile: bool,
-    /// The figure rests on a guess, such as at the entries of dead rows.
+    /// The figure rests on a guess, or depends on the server's memory or statistics.
     pub approximate: bool,
     /// `None` if there is no gain.
     pub cause: Option<WasteCause>,
@@ -87,12 +95,58 @@ pub struct IndexGain {
     pub grows_back: bool,
     /// For the indexes that [`block_maps`](crate::ReportOptions::block_maps) picks.
     pub map: Option<Box<BlockMap>>,
+    /// The size is that after `ANALYZE` of its table.
+    pub(super) needs_analyze: bool,
 }
 
 impl IndexGain {
     /// The reclaimable bytes if the index is worth rebuilding, and otherwise 0.
     pub fn recommended_bytes(&self) -> u64 {
         if self.is_worthwhile { self.reclaimable_bytes } else { 0 }
+    }
+}
+
+/// What rewriting a table with `VACUUM FULL` would give.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TableGain {
+    /// The size of its main fork afterwards, in bytes. That can be more than it has now.
+    pub rewritten_size: u64,
+    /// The bytes that its main fork would shrink by.
+    pub reclaimable_bytes: u64,
+    /// Its size afterwards together with its TOAST table. `None` for a TOAST table.
+    pub rewritten_size_with_toast: Option<u64>,
+    /// The bytes that it and its TOAST table would shrink by, if that passes both thresholds of the
+    /// [`ReportOptions`](crate::ReportOptions). Otherwise, and for a TOAST table, it is 0.
+    pub recommended_bytes: u64,
+    /// If a rewrite is recommended: the bytes that it also reclaims from the indexes that are not
+    /// worth rebuilding by themselves. It is negative if they would grow.
+    pub other_index_bytes: i64,
+    /// One of these figures rests on a guess.
+    pub approximate: bool,
+    /// The rewrite, if it is recommended and the table has a name. It blocks readers and writers.
+    pub statement: Option<Statement>,
+    /// For the tables that [`block_maps`](crate::ReportOptions::block_maps) picks.
+    pub map: Option<Box<BlockMap>>,
+}
+
+impl TableGain {
+    pub(super) fn new(
+        size: u64,
+        rewritten_size: u64,
+        approximate: bool,
+        map: Option<Box<BlockMap>>,
+    ) -> Self {
+        Self {
+            rewritten_size,
+            reclaimable_bytes: size.saturating_sub(rewritten_size),
+            rewritten_size_with_toast: None,
+            recommended_bytes: 0,
+            other_index_bytes: 0,
+            approximate,
+            statement: None,
+            map,
+        }
     }
 }
 

@@ -1,108 +1,164 @@
-//! From an index's rebuilt size and its table's dead rows to what should be done.
+//! From what the scans have measured to what should be done.
+
+use std::collections::HashMap;
 
 use btree_stats::{IndexStats, Rebuild};
-use heapscan::TableStats;
+use datadir::{Entry, Kind};
 use pagefile::two_decimals;
 
-use super::advice::{Action, Advice, IndexGain, WasteCause};
+use super::advice::{Action, Advice, IndexGain, TableGain, TableSpace, WasteCause};
 use super::options::ReportOptions;
+use super::task::{Key, TableReading, key, key_of};
+use crate::Subject;
 
-/// Dead rows are many from this share of an index's entries: half of what starts autovacuum.
-const MANY_DEAD: f64 = 0.10;
-/// Fewer than this share are left out of the figure, which then stays exact.
-const FEW_DEAD: f64 = 0.01;
+/// A figure is approximate if more than this share of a table's rows may be live or dead.
+const FEW_UNKNOWN: f64 = 0.01;
+/// From this share of pages with unknown rows on, only `VACUUM` can show an index's real gain.
+const MANY_UNKNOWN: f64 = 0.10;
 
 /// Random inserts leave leaves ln 2, or 69%, full, and every second one out of order.
 const RANDOM_DENSITY: std::ops::RangeInclusive<f64> = 60.0..=80.0;
 const RANDOM_FRAGMENTATION: f64 = 25.0;
 
-/// An index that was read, and what is known around it.
+/// The tables that were read, and the thresholds.
 pub(super) struct Evidence<'a> {
-    pub size: u64,
+    pub options: &'a ReportOptions,
     pub block_size: u64,
-    pub is_partial: bool,
-    /// `None` if it could not be read.
-    pub table: Option<&'a TableStats>,
-    /// A rebuild from it would fail, or wipe out the evidence of lost rows.
-    pub is_table_damaged: bool,
-}
-
-/// Shares of an index's entries.
-#[derive(Default)]
-struct Stale {
-    /// Those that probably lead to dead rows.
-    likely: f64,
-    /// Those that could.
-    at_most: f64,
-    /// The table's dead rows, whether this index has entries for them or not.
-    in_table: f64,
+    pub tables: HashMap<Key, Box<TableReading>>,
+    /// Each TOAST table, by the table that it serves.
+    pub toast_tables: HashMap<Key, Key>,
 }
 
 impl Evidence<'_> {
-    pub fn advise(&self, rebuild: Rebuild, options: &ReportOptions) -> Advice {
-        let stale = self.stale(&rebuild);
-        let is_rough = stale.likely >= FEW_DEAD;
-        let rebuilt_size = self.without(&rebuild, if is_rough { stale.likely } else { 0.0 });
-        let gain = self.size.saturating_sub(rebuilt_size);
-        let percent = two_decimals(100.0 * gain as f64 / self.size.max(1) as f64);
-        let least = options.min_size.max(1);
-        let is_worthwhile =
-            gain >= least && percent >= options.min_percent && !self.is_table_damaged;
-
-        let may_hide_gain = stale.at_most >= MANY_DEAD
-            && self.size.saturating_sub(self.without(&rebuild, stale.at_most)) >= least;
+    /// `may_rebuild` is false if its table is damaged. A rebuild would then fail, or remove the
+    /// evidence of lost rows.
+    pub fn advise_index(
+        &self,
+        index: &Subject,
+        size: u64,
+        rebuild: Rebuild,
+        may_rebuild: bool,
+    ) -> Advice {
+        let table = index.entry().and_then(|it| self.tables.get(&key(it.table()?)));
+        let gain = size.saturating_sub(rebuild.rebuilt_size);
+        let is_worthwhile = may_rebuild && self.passes_thresholds(gain, size);
+        let may_hide_gain = table.is_some_and(|table| {
+            let dead_rows = table.stats.dead_tuple_count + table.stats.dead_line_pointers;
+            let share = dead_rows as f64 / (dead_rows + table.stats.tuple_count).max(1) as f64;
+            !table.may_have_changed
+                && self.unknown_share(table) >= MANY_UNKNOWN
+                && self.passes_thresholds(gain + (rebuild.rebuilt_size as f64 * share) as u64, size)
+        });
         let action = match is_worthwhile {
             _ if may_hide_gain => Action::VacuumFirst,
-            true if stale.in_table >= MANY_DEAD => Action::VacuumFirst,
             true => Action::Reindex,
             false => Action::None,
         };
-        let cause = (gain > 0).then(|| main_cause(&rebuild, rebuild.rebuilt_size - rebuilt_size));
+        let cause = (gain > 0).then(|| main_cause(&rebuild));
         let index = IndexGain {
             stats: rebuild.stats,
-            rebuilt_size,
+            rebuilt_size: rebuild.rebuilt_size,
             reclaimable_bytes: gain,
-            reclaimable_percent: percent,
+            reclaimable_percent: percent(gain, size),
             is_worthwhile,
-            approximate: rebuild.approximate
-                || is_rough
-                || self.table.is_none()
-                || action == Action::VacuumFirst,
+            approximate: rebuild.approximate || table.is_none_or(|it| self.is_uncertain(it)),
             cause,
             grows_back: cause == Some(WasteCause::SparseLeaves) && looks_random(&rebuild.stats),
             map: rebuild.map.map(Box::new),
+            needs_analyze: rebuild.needs_analyze,
         };
         Advice { action, index: Some(index), ..Advice::default() }
     }
 
-    fn stale(&self, rebuild: &Rebuild) -> Stale {
-        let Some(table) = self.table else { return Stale::default() };
-        // Pruning leaves only a dead line pointer of a row, and all of its index entries.
-        let dead = table.dead_tuple_count + table.dead_line_pointers;
-        let share = |rows: u64| rows.min(rebuild.entries) as f64 / rebuild.entries.max(1) as f64;
-        if matches!(rebuild.stats, IndexStats::Btree(_)) && !self.is_partial {
-            // Each live row has one entry, so the rest are known. A HOT update adds none.
-            let surplus = share(rebuild.entries.saturating_sub(table.tuple_count).min(dead));
-            return Stale { likely: surplus, at_most: surplus, in_table: share(dead) };
+    /// `may_rewrite` is false if its TOAST table is damaged.
+    pub fn advise_table(&mut self, table: &Subject, may_rewrite: bool) -> Option<Advice> {
+        let map = self.tables.get_mut(&key_of(table))?.map.take().map(Box::new);
+        let reading = &self.tables[&key_of(table)];
+        let mut advice = Advice { table: Some(reading.stats), ..Advice::default() };
+        let size = reading.stats.table_len;
+        if table.kind() == Some(Kind::Toast) {
+            let owner = table.entry().and_then(|it| self.tables.get(&key(it.toast_of()?)));
+            advice.rewrite = owner.map(|owner| {
+                let (rewritten_size, approximate) = self.rewritten_toast(owner, reading);
+                TableGain::new(size, rewritten_size, approximate, map)
+            });
+            return Some(advice);
         }
-        // The entry of a row that had a HOT update still leads to its next version.
-        let dead = dead - table.dead_hot_updated;
-        let even = dead as f64 / (dead + table.tuple_count).max(1) as f64;
-        Stale { likely: even.min(share(dead)), at_most: share(dead), in_table: share(dead) }
+
+        let (rewritten_size, approximate) = self.rewritten(reading);
+        let mut gain = TableGain::new(size, rewritten_size, approximate, map);
+        let (mut space, mut rewritten_with_toast) = (TableSpace::default(), rewritten_size);
+        space.add(&reading.stats);
+        if let Some(toast) =
+            self.toast_tables.get(&key_of(table)).and_then(|it| self.tables.get(it))
+        {
+            let (rewritten_size, approximate) = self.rewritten_toast(reading, toast);
+            space.add(&toast.stats);
+            rewritten_with_toast += rewritten_size;
+            gain.approximate |= approximate;
+        }
+        let bytes = space.size.saturating_sub(rewritten_with_toast);
+        gain.rewritten_size_with_toast = Some(rewritten_with_toast);
+        if may_rewrite && self.passes_thresholds(bytes, space.size) {
+            gain.recommended_bytes = bytes;
+        }
+        Some(Advice { with_toast: Some(space), rewrite: Some(gain), ..advice })
     }
 
-    /// The rebuilt size if this share of the entries went.
-    fn without(&self, rebuild: &Rebuild, share: f64) -> u64 {
-        let pages = (rebuild.rebuilt_size / self.block_size).saturating_sub(1);
-        rebuild.rebuilt_size - (pages as f64 * share) as u64 * self.block_size
+    /// The size in bytes, and whether it is approximate. No gain is promised from a page whose rows
+    /// are unknown, or which a running server may not have written yet.
+    fn rewritten(&self, table: &TableReading) -> (u64, bool) {
+        let unwritten = if table.may_have_changed { table.stats.zero_pages } else { 0 };
+        let pages = table.rewritten.pages + table.unknown_pages + unwritten;
+        let is_approximate = table.rewritten.approximate
+            || self.is_uncertain(table)
+            || unwritten as f64 > pages as f64 * FEW_UNKNOWN;
+        (pages * self.block_size, is_approximate)
+    }
+
+    fn rewritten_toast(&self, owner: &TableReading, toast: &TableReading) -> (u64, bool) {
+        let (by_pointers, (_, is_approximate)) =
+            (owner.rewritten.toast_pages * self.block_size, self.rewritten(owner));
+        if is_approximate || owner.unknown_pages > 0 || owner.may_have_changed {
+            // Some pointers may be missing, so all live chunks are taken to stay.
+            let (by_chunks, are_chunks_approximate) = self.rewritten(toast);
+            let is_off = by_chunks as f64 > by_pointers as f64 * (1.0 + FEW_UNKNOWN);
+            return (
+                by_pointers.max(by_chunks),
+                is_off || (by_chunks > 0 && (is_approximate || are_chunks_approximate)),
+            );
+        }
+        (by_pointers, false)
+    }
+
+    fn unknown_share(&self, table: &TableReading) -> f64 {
+        (table.unknown_pages * self.block_size) as f64 / table.stats.table_len.max(1) as f64
+    }
+
+    fn is_uncertain(&self, table: &TableReading) -> bool {
+        self.unknown_share(table) > FEW_UNKNOWN
+            || table.stats.unknown.total() as f64 > table.stats.tuple_count as f64 * FEW_UNKNOWN
+    }
+
+    fn passes_thresholds(&self, gain: u64, size: u64) -> bool {
+        gain >= self.options.min_size.max(1) && percent(gain, size) >= self.options.min_percent
     }
 }
 
-fn main_cause(Rebuild { waste, .. }: &Rebuild, stale_bytes: u64) -> WasteCause {
+/// The table whose rewrite would rebuild this index.
+pub(super) fn rewritten_with(index: &Entry) -> Option<Key> {
+    index.toast_of().or(index.table()).map(|table| key(table))
+}
+
+fn percent(gain: u64, size: u64) -> f64 {
+    two_decimals(100.0 * gain as f64 / size.max(1) as f64)
+}
+
+fn main_cause(Rebuild { waste, .. }: &Rebuild) -> WasteCause {
     let causes = [
         (WasteCause::SparseLeaves, waste.sparse_leaves),
         (WasteCause::DeletedPages, waste.deleted_pages),
-        (WasteCause::DeadEntries, waste.dead_entries + stale_bytes),
+        (WasteCause::DeadEntries, waste.dead_entries),
         (WasteCause::Duplicates, waste.duplicates),
     ];
     causes.into_iter().max_by_key(|&(_, bytes)| bytes).map_or(WasteCause::SparseLeaves, |it| it.0)

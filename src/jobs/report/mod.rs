@@ -6,11 +6,13 @@ mod baseline;
 mod evidence;
 mod job;
 mod options;
+mod read;
+mod redundant;
 mod script;
 mod statement;
 mod task;
 
-pub use self::advice::{Action, Advice, Change, IndexGain, TableSpace, WasteCause};
+pub use self::advice::{Action, Advice, Change, IndexGain, TableGain, TableSpace, WasteCause};
 #[cfg(feature = "baseline")]
 pub use self::baseline::Baseline;
 pub use self::options::ReportOptions;

@@ -1,6 +1,7 @@
 //! The settings of a report.
 
-/// When an index is worth rebuilding: if it would give back both a size and a percentage.
+/// When an index is worth rebuilding, or a table rewriting: if that reclaims both a size and a
+/// percentage.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ReportOptions {
@@ -20,12 +21,12 @@ impl ReportOptions {
         Self { min_size: bytes, ..self }
     }
 
-    /// The least gain as a percentage of the index's size. Default: 20.
+    /// The least gain as a percentage of the relation's size. Default: 20.
     pub fn min_percent(self, percent: f64) -> Self {
         Self { min_percent: percent, ..self }
     }
 
-    /// Maps the blocks of this many of the largest indexes, if they have 128 or more. Default: 0.
+    /// Maps the blocks of this many of the largest relations, if they have 128 or more. Default: 0.
     pub fn block_maps(self, indexes: usize) -> Self {
         Self { block_maps: indexes, ..self }
     }

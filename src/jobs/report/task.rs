@@ -1,95 +1,81 @@
-//! Reading indexes and tables in one scan.
+//! What a report's scans do with the pages of tables and indexes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use btree_stats::{AccessMethod, IndexPageError, Rebuild, RebuildFold, RebuildOptions};
+use btree_stats::{
+    AccessMethod, BlockMap, DeadRows, IndexPageError, Rebuild, RebuildFold, RebuildOptions,
+};
 use datadir::{Entry, Kind};
+use heapscan::check::{RowFold, RowMap, RowState};
+use heapscan::rewrite::{Rewrite, Rewritten, TableDefinition};
 use heapscan::{HeapPageError, TableFold, TableStats};
-use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page};
+use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Tid};
 
-use super::options::ReportOptions;
+use crate::Subject;
 use crate::jobs::index::IndexTask;
 use crate::jobs::table::TableTask;
-use crate::survey::{Target, Task};
-use crate::{Input, Subject};
+use crate::survey::Task;
 
 const MAP_CELLS: u32 = 1024;
-/// A shorter index has nothing to see.
-const LEAST_MAPPED_BLOCKS: BlockNumber = 128;
 
-pub(super) enum Reading {
-    Index(Box<Rebuild>),
-    Table(TableStats),
-}
-
-pub(super) struct ReportTask {
-    indexes: IndexTask,
-    pub tables: TableTask,
-    /// A lone file has no key.
-    forks: HashMap<Option<Key>, Arc<Fork>>,
-    mapped: HashSet<Option<Key>>,
-}
-
-pub(super) fn has_model(subject: &Subject) -> bool {
-    matches!(subject.index_method(), Some(AccessMethod::Btree | AccessMethod::Hash))
-}
-
-/// A relation's database and its number there.
+/// A relation's database and its number there. A single file has neither.
 pub(super) type Key = (Option<Oid>, Oid);
 
 pub(super) fn key(entry: &Entry) -> Key {
     (entry.database.as_ref().map(|database| database.oid), entry.oid)
 }
 
+pub(super) fn key_of(subject: &Subject) -> Key {
+    subject.entry().map_or((None, 0), |entry| key(entry))
+}
+
+pub(super) fn has_model(subject: &Subject) -> bool {
+    use AccessMethod::{Btree, Gin, Hash};
+    matches!(subject.index_method(), Some(Btree | Hash | Gin))
+}
+
 pub(super) fn is_invalid(subject: &Subject) -> bool {
     subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
 }
 
-fn key_of(subject: &Subject) -> Option<Key> {
-    subject.entry().map(|entry| key(entry))
+/// What the scan of a table has found.
+pub(super) struct TableReading {
+    pub stats: TableStats,
+    pub rewritten: Rewritten,
+    /// The pages on which live rows could not be told from dead ones.
+    pub unknown_pages: u64,
+    /// Whether it is from a running server and its WAL was not replayed.
+    pub may_have_changed: bool,
+    pub map: Option<BlockMap>,
+    /// `None` if it has no dead rows, and once its indexes have been read.
+    pub dead_rows: Option<Arc<dyn DeadRows>>,
 }
 
-impl ReportTask {
-    pub fn new(input: &Input, targets: &[Target], options: &ReportOptions) -> Self {
-        let opened = || targets.iter().filter_map(|it| Some((&it.subject, it.fork.as_ref().ok()?)));
-        let mut large: Vec<_> = opened()
-            .filter(|(subject, fork)| {
-                has_model(subject) && fork.block_count() >= LEAST_MAPPED_BLOCKS
-            })
-            .map(|(subject, fork)| (fork.block_count(), key_of(subject)))
-            .collect();
-        large.sort_unstable();
-        Self {
-            indexes: IndexTask(input.version()),
-            tables: TableTask(input.transactions()),
-            forks: opened().map(|(subject, fork)| (key_of(subject), Arc::clone(fork))).collect(),
-            mapped: large.into_iter().rev().take(options.block_maps).map(|it| it.1).collect(),
-        }
-    }
+#[derive(Debug)]
+struct DeadInMap(RowMap);
 
-    fn rebuild_options(&self, subject: &Subject) -> RebuildOptions {
-        let cells = if self.mapped.contains(&key_of(subject)) { MAP_CELLS } else { 0 };
-        let mut options = RebuildOptions::new().map_cells(cells);
-        let Some(entry) = subject.entry() else { return options };
-        if let Some(index) = &entry.index {
-            options = options.descriptor(index.descriptor.clone());
-        }
-        if let Some(rows) = entry.table().and_then(|table| self.planned_rows(table)) {
-            options = options.table_rows(rows);
-        }
-        options.system_catalog(entry.is_system_catalog())
-    }
-
-    /// The planner scales the last count by the table's growth. `None` if there has been no count.
-    fn planned_rows(&self, table: &Entry) -> Option<u64> {
-        let blocks = f64::from(self.forks.get(&Some(key(table)))?.block_count());
-        let (rows, pages) = (f64::from(table.estimated_rows), f64::from(table.estimated_pages));
-        (rows >= 0.0 && pages > 0.0).then(|| (rows / pages * blocks).round() as u64)
+impl DeadRows for DeadInMap {
+    /// A row that is absent may have been inserted after a running server's table was copied.
+    fn contains(&self, tid: Tid) -> bool {
+        self.0.get(tid) == Some(RowState::Dead)
     }
 }
 
-impl Task for ReportTask {
+pub(super) enum Reading {
+    Table(Box<TableReading>),
+    Index(Box<Rebuild>),
+}
+
+pub(super) struct ReportTask<'a> {
+    pub tables: &'a TableTask,
+    pub indexes: IndexTask,
+    /// For each index that is to be read.
+    pub options: HashMap<Key, RebuildOptions>,
+    pub mapped: &'a HashSet<Key>,
+}
+
+impl Task for ReportTask<'_> {
     type Fold = AnyFold;
     type Figures = Reading;
 
@@ -99,17 +85,25 @@ impl Task for ReportTask {
             Some(method) if !has_model(subject) && !is_invalid(subject) => {
                 Err(format!("the rebuilt size of a {method} index cannot be estimated"))
             }
-            _ => self.indexes.plan(subject, fork),
+            _ => self.indexes.try_fold(subject).map(|_| Arc::clone(fork)),
         }
     }
 
     fn fold(&self, subject: &Subject, fork: &Fork) -> AnyFold {
-        let Some(method) = subject.index_method() else {
-            return AnyFold::Table(Box::new(self.tables.fold(subject, fork)));
-        };
-        let (fork, options) = (&self.forks[&key_of(subject)], self.rebuild_options(subject));
-        let fold = RebuildFold::new(method, fork, self.indexes.0, &options);
-        AnyFold::Index(Box::new(fold.expect("it was not skipped")))
+        let is_mapped = self.mapped.contains(&key_of(subject));
+        if let Some(method) = subject.index_method() {
+            let options = self.options[&key_of(subject)].clone();
+            let options = options.map_cells(if is_mapped { MAP_CELLS } else { 0 });
+            let fold = RebuildFold::new(method, fork, self.indexes.0, &options);
+            return AnyFold::Index(Box::new(fold.expect("it was not skipped")));
+        }
+        let definition = subject.entry().map(|it| definition_of(it)).unwrap_or_default();
+        let rewrite = Rewrite::new(&Arc::new(definition), fork.layout().block_size());
+        AnyFold::Table(Box::new(RewriteFold {
+            stats: self.tables.fold(subject, fork),
+            rows: RowFold::new(&self.tables.0, fork, rewrite).keeping_unknown_rows(),
+            map: is_mapped.then(|| BlockMap::new(fork.block_count(), MAP_CELLS)),
+        }))
     }
 
     fn finish(
@@ -121,14 +115,84 @@ impl Task for ReportTask {
     ) -> Option<Reading> {
         match fold {
             AnyFold::Index(fold) => fold.finish(fork, findings).map(|it| Reading::Index(it.into())),
-            AnyFold::Table(fold) => Some(Reading::Table(fold.finish(fork))),
+            AnyFold::Table(fold) => Some(Reading::Table(fold.finish(fork).into())),
+        }
+    }
+}
+
+fn definition_of(table: &Entry) -> TableDefinition {
+    TableDefinition {
+        columns: table.columns.clone(),
+        missing_values: table.missing_values.to_vec(),
+        fillfactor: table.integer_option("fillfactor").and_then(|it| it.try_into().ok()),
+        toast_tuple_target: table.integer_option("toast_tuple_target").map(usize::from),
+    }
+}
+
+pub(super) struct RewriteFold {
+    stats: TableFold,
+    rows: RowFold<Rewrite>,
+    map: Option<BlockMap>,
+}
+
+impl Fold for RewriteFold {
+    type Error = HeapPageError;
+
+    /// A page is damaged if `table` would say so. If only its HOT chains cannot be followed, its
+    /// rows are unknown, and `verify` is the job that tells why.
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
+        self.stats.add(block, page)?;
+        let (bytes_before, unknown_before) =
+            (self.rows.visitor().live_bytes(), self.rows.unknown_pages());
+        if self.rows.add(block, page).is_err() {
+            self.rows.skip(block);
+        }
+        match &mut self.map {
+            Some(map) if self.rows.unknown_pages() > unknown_before => map.skip(block),
+            Some(map) => {
+                let live_bytes = self.rows.visitor().live_bytes() - bytes_before;
+                map.add_table_page(block, page, live_bytes as usize);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, block: BlockNumber) {
+        self.stats.skip(block);
+        self.rows.skip(block);
+        self.map.iter_mut().for_each(|map| map.skip(block));
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.stats.merge(next.stats);
+        self.rows.merge(next.rows);
+        if let (Some(map), Some(next)) = (&mut self.map, next.map) {
+            map.merge(next);
+        }
+    }
+}
+
+impl RewriteFold {
+    fn finish(self, fork: &Fork) -> TableReading {
+        let (stats, unknown_pages) = (self.stats.finish(fork), self.rows.unknown_pages());
+        let (row_map, rewrite) = self.rows.finish();
+        let has_dead_rows = stats.dead_tuple_count + stats.dead_line_pointers > 0;
+        TableReading {
+            stats,
+            rewritten: rewrite.finish(),
+            unknown_pages,
+            may_have_changed: fork.may_have_changed(),
+            map: self.map,
+            dead_rows: has_dead_rows.then(|| Arc::new(DeadInMap(row_map)) as _),
         }
     }
 }
 
 pub(super) enum AnyFold {
     Index(Box<RebuildFold>),
-    Table(Box<TableFold>),
+    Table(Box<RewriteFold>),
 }
 
 #[derive(Debug, thiserror::Error)]

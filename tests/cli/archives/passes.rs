@@ -31,9 +31,12 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     // Of its databases, shop alone has had a VACUUM FULL of its catalogs, and of the shared ones.
     let input = opening.open(&archive).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
-    let report = Job::new(&input).scan_options(options).report(&ReportOptions::new());
-    assert!(!report.unwrap().found_damage());
-    assert_eq!(passes.swap(0, Ordering::Relaxed), 1);
+    // Only indexes that have dead entries take a second pass.
+    for (database, expected) in [("template1", 1), ("shop", 2)] {
+        let job = Job::new(&input).selection(only(database)).scan_options(options.clone());
+        assert!(!job.report(&ReportOptions::new()).unwrap().found_damage());
+        assert_eq!(passes.swap(0, Ordering::Relaxed), expected, "{database}");
+    }
 
     let home = shop.file("orders").parent().unwrap().file_name().unwrap().display().to_string();
     shop.sh(&format!("rm -r data; tar xf {}; rm -r data/base/{home}", archive.display()));

@@ -32,13 +32,17 @@ fn it_has_the_servers_statistics_and_advice_for_every_version() {
         let fresh = named("takings_customer");
         assert_eq!((&fresh["rebuilt_size"], &fresh["action"]), (&fresh["size"], &json!("none")));
         // A fifth of its rows were updated after the last VACUUM.
-        assert_eq!(named("orders_pkey")["action"], "vacuum_first");
-        let gin = named("customers_tags");
-        assert_eq!(
-            (&gin["status"], gin.get("rebuilt_size")),
-            (&json!("skipped"), Some(&Value::Null))
-        );
-        assert!(rows.iter().all(|row| (row["valid"] == false) == (row["action"] == "review")));
+        let key = named("orders_pkey");
+        assert_eq!(json!([key["action"], key["approximate"]]), json!(["reindex", false]));
+        assert!(named("customers_tags")["rebuilt_size"].is_u64());
+        // The released fields stay about indexes.
+        let orders = named("orders");
+        assert!(orders["rewritten_size"].as_u64() < orders["size"].as_u64());
+        let released = ["action", "sql", "reclaimable_bytes"].map(|field| &orders[field]);
+        assert_eq!(json!(released), json!(["none", null, null]));
+        for row in rows.iter().filter(|row| row["duplicate_of"].is_null()) {
+            assert_eq!(row["valid"] == false, row["action"] == "review", "{row}");
+        }
     }
 }
 
@@ -57,6 +61,40 @@ fn damage_costs_only_its_relation_and_outranks_fail_above() {
 
     let alone = shop.json("report", &["shop.public.orders_pkey"]);
     assert_eq!((alone.assert_says("no rebuild of its indexes").status, alone.rows().len()), (0, 1));
+}
+
+#[test]
+fn a_quiet_run_prints_only_damage_and_exceeded_limits() {
+    let shop = Shop::new(18);
+    // This pattern earns a warning.
+    let args = ["-q", "--exclude=nothing", "-d", "shop"];
+    for command in ["list", "index", "table", "verify", "report"] {
+        let run = pgscan(command, shop.root(), &args);
+        assert_eq!((run.status, &*run.stdout, &*run.stderr), (0, "", ""), "{command}");
+    }
+    assert!(!shop.json("report", &args).rows().is_empty());
+    let report = |more| pgscan("report", shop.root(), &[&args[..], &[more]].concat());
+    assert_eq!(report("--max-age=100years").status, 0);
+    let old = report("--max-age=1s");
+    assert_eq!((old.assert_says("above --max-age 1s").status, &*old.stdout), (3, ""));
+    shop.patch("orders", 3, 5000, b"rot");
+    assert_eq!(report("--max-age=1s").assert_says("wrong checksum").status, 1);
+}
+
+#[test]
+fn metrics_have_the_figures_of_the_json() {
+    let shop = Shop::new(18);
+    let metrics = pgscan("report", shop.root(), &["shop.public.*", "--prometheus=-"]).stdout;
+    let run = shop.json("report", &["shop.public.*"]);
+    for (metric, name, field) in [
+        ("relation_size_bytes", "orders", "size"),
+        ("table_rewritten_size_bytes", "orders", "rewritten_size"),
+        ("index_reclaimable_bytes", "orders_pkey", "reclaimable_bytes"),
+    ] {
+        let (start, label) = (format!("pgscan_{metric}{{"), format!("name=\"{name}\""));
+        let line = metrics.lines().find(|it| it.starts_with(&start) && it.contains(&label));
+        assert_eq!(line.unwrap().rsplit_once(' ').unwrap().1, run.named(name)[field].to_string());
+    }
 }
 
 #[test]
@@ -85,7 +123,10 @@ fn one_scan_writes_every_output() {
     let saved: Value = serde_json::from_slice(&fs::read(saved).unwrap()).unwrap();
     assert_eq!(saved["relations"], shop.json("report", &["--min-size=0"]).json()["relations"]);
     let script = fs::read_to_string(script).unwrap();
-    assert!(script.contains("\\connect shop\n") && script.contains("\"public\".\"orders\";"));
+    assert!(
+        script.contains("\\connect shop\n")
+            && script.contains("VACUUM FULL \"public\".\"orders\";")
+    );
     let page = fs::read_to_string(page).unwrap();
     assert!(page.contains("shop.public.orders_pkey") && page.ends_with("</html>\n"));
 
@@ -119,6 +160,8 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
         (&["--json", text(&file), "no_such_table"], "no relation matches"),
         (&["--baseline", text(&file)], "--baseline"),
         (&["--baseline", text(&inside)], "not pgscan's JSON"),
+        (&["--prometheus", text(&inside)], "only read"),
+        (&["--max-age=3"], "such as 36h"),
         (&["--min-percent=101"], "from 0 to 100"),
     ] {
         pgscan("report", shop.root(), args).assert_could_not_run(words);
@@ -133,6 +176,8 @@ fn no_rebuild_is_advised_from_a_damaged_table() {
         || shop.json("report", &["shop.public.orders_pkey", "--min-size=1", "--min-percent=1"]);
     assert!(advice().row()["sql"].as_str().unwrap().contains("REINDEX"));
     shop.patch("orders", 1, 5000, b"rot");
+    assert_eq!(advice().assert_says("no rebuild").row()["sql"], Value::Null);
+    fs::remove_file(shop.file("orders")).unwrap();
     assert_eq!(advice().assert_says("no rebuild").row()["sql"], Value::Null);
 }
 

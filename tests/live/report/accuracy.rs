@@ -1,18 +1,21 @@
-//! The rebuilt sizes. With `--nocapture` it prints the errors, as `docs/report.md` has them.
+//! The rebuilt and rewritten sizes. With `--nocapture` it prints the errors, as `docs/report.md` has
+//! them. `PGSCAN_REPORT_LARGE=1` adds cases that take minutes.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 use testkit::Cluster;
 
-use super::{histories, json, number, rows};
+use super::{churn, histories, json, number, rows, store};
 
 const BLOCK: u64 = 8192;
 
-/// One index's pages.
+/// One relation's pages.
 struct Outcome {
     name: String,
-    is_btree: bool,
+    /// Its access method, or `toast`.
+    kind: String,
+    is_approximate: bool,
     predicted: u64,
     real: u64,
 }
@@ -42,6 +45,16 @@ fn matches_reindex(major: u32) {
         .start();
     cluster.sql(&histories::script(major, &mut rng));
     cluster.sql("VACUUM (INDEX_CLEANUP ON)");
+    let is_large = std::env::var_os("PGSCAN_REPORT_LARGE").is_some();
+    cluster.sql(&format!(
+        "{} SELECT setseed({}); {} {} {} {}",
+        churn::FUNCTIONS,
+        rng.f64(),
+        histories::unvacuumed(major, &mut rng),
+        churn::tables(if is_large { 200_000 } else { 8000 }, &mut rng),
+        churn::gin(if is_large { 200_000 } else { 10_000 }, &mut rng),
+        if is_large && major >= 13 { histories::LONG_DUPLICATES } else { "" },
+    ));
     cluster.stop();
 
     // Every REINDEX changes pg_class, so its indexes would not be measured as they were read.
@@ -53,25 +66,54 @@ fn matches_reindex(major: u32) {
     check_coverage(&indexes);
 
     cluster.start();
-    let real = sizes_after_reindex(&cluster);
-    let outcome = |row: &&Value| {
-        let name = format!("{}.{}", row["schema"].as_str().unwrap(), row["name"].as_str().unwrap());
-        let (is_btree, real) = (row["access_method"] == "btree", real[&name] / BLOCK);
-        Outcome { name, is_btree, predicted: number(row, "rebuilt_size") / BLOCK, real }
+    let real = real_sizes(&cluster);
+    let outcome = |row: &Value| {
+        let text = |field: &str| row[field].as_str().unwrap();
+        let name = format!("{}.{}", text("schema"), text("name"));
+        let predicted = if row["kind"] == "index" { "rebuilt_size" } else { "rewritten_size" };
+        Some(Outcome {
+            real: real.get(&name)? / BLOCK,
+            name,
+            kind: if row["kind"] == "toast" { "toast" } else { text("access_method") }.into(),
+            is_approximate: row["approximate"] == true,
+            predicted: number(row, predicted) / BLOCK,
+        })
     };
-    let outcomes: Vec<_> = indexes.iter().map(outcome).collect();
+    let mut outcomes: Vec<_> = rows(&report).iter().filter_map(outcome).collect();
+    outcomes.retain(|it| it.kind != "toast" || it.real + it.predicted > 0);
     print_errors(major, &outcomes);
-    for it in &outcomes {
-        assert!(it.is_within(5.0, 3), "{}: {} pages, not {}", it.name, it.real, it.predicted);
+    check_errors(&outcomes);
+    store::check(&mut cluster, &mut rng);
+}
+
+fn check_errors(outcomes: &[Outcome]) {
+    for it in outcomes {
+        assert!(it.kind == "hash" || it.kind == "gin" || !it.is_approximate, "{}", it.name);
+        let is_close = if it.kind == "gin" { it.is_within(25.0, 3) } else { it.is_within(5.0, 3) };
+        assert!(is_close, "{}: {} pages, not {}", it.name, it.real, it.predicted);
     }
     // The catalogs are small and many, and would make this too easy.
-    let own: Vec<_> = outcomes.iter().filter(|it| it.is_btree && it.name.contains("__")).collect();
-    let close = own.iter().filter(|it| it.is_within(2.0, 2)).count();
-    assert!(close * 100 >= own.len() * 95, "{close} of {}", own.len());
+    let own = || outcomes.iter().filter(|it| it.name.contains("__") || it.kind == "toast");
+    for (kinds, share, percent) in
+        [(&["btree", "hash"][..], 95, 2.0), (&["heap", "toast"], 95, 2.0), (&["gin"], 90, 10.0)]
+    {
+        let all: Vec<_> = own().filter(|it| kinds.contains(&&*it.kind)).collect();
+        let close = all.iter().filter(|it| it.is_within(percent, 2)).count();
+        assert!(
+            all.len() > 10 && close * 100 >= all.len() * share,
+            "{kinds:?}: {close} of {}",
+            all.len()
+        );
+    }
 }
 
 fn check_coverage(indexes: &[&Value]) {
-    for (field, least) in [("leaf_pages", 10_000), ("deleted_pages", 10), ("overflow_pages", 10)] {
+    for (field, least) in [
+        ("leaf_pages", 10_000),
+        ("deleted_pages", 10),
+        ("overflow_pages", 10),
+        ("pending_pages", 10),
+    ] {
         let most = indexes.iter().filter_map(|row| row[field].as_u64()).max();
         assert!(most > Some(least), "the most {field} are {most:?}");
     }
@@ -79,20 +121,28 @@ fn check_coverage(indexes: &[&Value]) {
     let fresh: Vec<_> = indexes.iter().filter(is_fresh).collect();
     assert!(fresh.len() > 10);
     for row in fresh.iter().filter(|row| row["access_method"] == "btree") {
+        let action = if row["duplicate_of"].is_null() { "none" } else { "review" };
         assert_eq!(
             (number(row, "reclaimable_bytes"), &row["action"]),
-            (0, &"none".into()),
+            (0, &action.into()),
             "{row}"
         );
         assert_eq!(row["approximate"], false, "{row}");
     }
 }
 
-fn sizes_after_reindex(cluster: &Cluster) -> HashMap<String, u64> {
+/// Of every index after `REINDEX`, and of the histories' tables after `VACUUM FULL`.
+fn real_sizes(cluster: &Cluster) -> HashMap<String, u64> {
     let sizes = cluster.sql(
         "REINDEX SYSTEM postgres; REINDEX SCHEMA history;
          SELECT relnamespace::regnamespace || '.' || relname, pg_relation_size(oid)
-         FROM pg_class WHERE relkind = 'i'",
+         FROM pg_class WHERE relkind = 'i';
+         SELECT 'DROP INDEX ' || oid::regclass FROM pg_class
+         WHERE relkind = 'i' AND relnamespace = 'history'::regnamespace \\gexec
+         SELECT 'VACUUM FULL ' || oid::regclass FROM pg_class
+         WHERE relnamespace = 'history'::regnamespace \\gexec
+         SELECT relnamespace::regnamespace || '.' || relname, pg_relation_size(oid)
+         FROM pg_class WHERE relkind IN ('r', 't') AND oid >= 16384",
     );
     let pairs = sizes.lines().map(|line| line.split_once('|').unwrap());
     pairs.map(|(name, size)| (name.to_owned(), size.parse().unwrap())).collect()
@@ -102,13 +152,13 @@ fn print_errors(major: u32, outcomes: &[Outcome]) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for outcome in outcomes {
         let group = match outcome.name.split_once("__") {
-            _ if !outcome.is_btree => "hash",
+            _ if outcome.kind != "btree" => &*outcome.kind,
             Some((history, _)) => history,
             None => "catalogs and TOAST",
         };
         groups.entry(group).or_default().push(outcome);
     }
-    let mut table = String::from("| Version | Indexes | Number | Exact | Within 2% or 2 pages ");
+    let mut table = String::from("| Version | Relations | Number | Exact | Within 2% or 2 pages ");
     table += "| Most pages off | Most % off |\n";
     for (group, all) in groups {
         let exact = all.iter().filter(|it| it.pages_off() == 0).count();
@@ -119,6 +169,9 @@ fn print_errors(major: u32, outcomes: &[Outcome]) {
         table += &format!(
             "| {major} | {group} | {number} | {exact} | {close} | {pages} | {percent:.2} |\n"
         );
+    }
+    for it in outcomes.iter().filter(|it| !it.is_within(2.0, 2)) {
+        table += &format!("{major}: {} has {} pages, not {}\n", it.name, it.real, it.predicted);
     }
     println!("{table}");
 }

@@ -1,13 +1,15 @@
 //! The advice on the cases of `shop.sql`, each output, and what comes of running the script.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use testkit::Cluster;
 
-use super::{browser, number, rows, run};
+use super::{browser, number, psql, rows, run};
 
 /// The tables are small, to keep the test short.
 const THRESHOLD: &str = "--min-size=100kB";
@@ -20,7 +22,9 @@ fn can_be_followed(major: u32) {
     let mut cluster = Cluster::builder(major).checksums(false).start();
     cluster.sql(include_str!("shop.sql"));
     let in_shop = |query: &str| cluster.sql(&format!("\\connect shop\n{query}"));
-    let upgraded = in_shop("SELECT pg_relation_filepath(to_regclass('upgraded_k'))");
+    let flags = [("upgraded_k", 0), ("upgraded_types_k", 0), ("spans_k", 1)].map(|(name, flag)| {
+        (in_shop(&format!("SELECT pg_relation_filepath(to_regclass('{name}'))")), flag)
+    });
     let documents = in_shop(
         "SELECT json_build_array(sum(table_len), sum(dead_tuple_len), sum(free_space))
          FROM pg_class, unnest(ARRAY[oid, reltoastrelid]) part, pgstattuple(part)
@@ -28,9 +32,9 @@ fn can_be_followed(major: u32) {
     );
     cluster.stop();
     let data = cluster.data_dir().to_owned();
-    if major >= 13 {
-        let file = File::options().write(true).open(data.join(upgraded)).unwrap();
-        file.write_all_at(&[0], 64).unwrap();
+    for (path, flag) in flags.into_iter().filter(|_| major >= 13) {
+        let file = File::options().write(true).open(data.join(path)).unwrap();
+        file.write_all_at(&[flag], 64).unwrap();
     }
 
     let out = tempfile::tempdir().unwrap();
@@ -40,10 +44,12 @@ fn can_be_followed(major: u32) {
         run(&data, &[THRESHOLD, "--top=99", "--json", &saved, "--sql", &script, "--html", &page]);
     let before: Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
     check_advice(major, &before);
+    check_redundant(&before);
     check_totals(&data, &before, &text, &documents);
     check_names(&data, &text, &fs::read_to_string(&page).unwrap());
     if major == 18 {
         browser::shows_and_sorts(Path::new(&page));
+        check_metrics(&data);
     }
 
     cluster.start();
@@ -80,21 +86,25 @@ fn check_advice(major: u32, report: &Value) {
         ("pg_largeobject_metadata_oid_index", "reindex", Some("deleted_pages")),
         ("pg_shdescription_o_c_index", "reindex", Some("deleted_pages")),
         (ODD_NAME, "reindex", Some("deleted_pages")),
-        ("dead_rows_k", "vacuum_first", Some("dead_entries")),
-        ("pruned_k", "vacuum_first", Some("dead_entries")),
-        ("marked_k", "vacuum_first", Some("dead_entries")),
-        ("jobs_k", "vacuum_first", Some("dead_entries")),
+        ("dead_rows_k", "reindex", Some("dead_entries")),
+        ("pruned_k", "reindex", Some("dead_entries")),
+        ("marked_k", "reindex", Some("dead_entries")),
+        ("jobs_k", "reindex", Some("dead_entries")),
         ("failed\nDROP TABLE fresh; --", "review", None),
         ("places_gin", "none", None),
     ];
     if major >= 13 {
-        cases.extend(["unmerged_k", "upgraded_k"].map(|it| (it, "reindex", Some("duplicates"))));
+        cases.extend(
+            ["unmerged_k", "upgraded_k", "upgraded_types_k"]
+                .map(|it| (it, "reindex", Some("duplicates"))),
+        );
+        cases.push(("spans_k", "none", None));
     }
     for (name, action, cause) in cases {
         let row = row(report, name);
         assert_eq!((row["action"].as_str(), row["cause"].as_str()), (Some(action), cause), "{row}");
         assert_eq!(row["grows_back"], name == "scattered_k", "{row}");
-        assert_eq!(row["approximate"], action == "vacuum_first", "{row}");
+        assert_eq!(row["approximate"], false, "{row}");
         assert_eq!(row["sql"].is_null(), action == "none", "{row}");
     }
     let (enlarged, pruned) = (row(report, "enlarged_k"), row(report, "pruned"));
@@ -106,6 +116,39 @@ fn check_advice(major: u32, report: &Value) {
     assert_eq!(row(report, "places_gist").get("reclaimable_bytes"), Some(&Value::Null));
     let gains: Vec<_> = rows(report).iter().map(|row| row["reclaimable_bytes"].as_u64()).collect();
     assert!(gains.is_sorted_by(|a, b| a >= b));
+}
+
+fn check_redundant(report: &Value) {
+    let mut found = 0;
+    for row in rows(report).iter().filter(|row| row["kind"] == "index") {
+        let name = row["parent"].as_str().or(row["name"].as_str()).unwrap();
+        let other = name.split_once("_by_").map(|(_, other)| format!("public.{other}"));
+        assert_eq!(row["duplicate_of"].as_str(), other.as_deref(), "{row}");
+        if other.is_some() {
+            let sql = row["sql"].as_str().unwrap();
+            assert!(row["action"] == "review" && sql.starts_with("-- DROP INDEX"), "{row}");
+            assert!(
+                sql.contains("_by_") && sql.contains("CONCURRENTLY") == row["parent"].is_null()
+            );
+            found += 1;
+        }
+    }
+    assert_eq!(found, 7);
+}
+
+/// Prometheus's own tool judges the format, with the odd names in it.
+fn check_metrics(data: &Path) {
+    let metrics = tempfile::NamedTempFile::new().unwrap();
+    run(data, &["--prometheus", metrics.path().to_str().unwrap()]);
+    assert!(fs::read_to_string(&metrics).unwrap().contains("failed\\nDROP TABLE fresh"));
+    let stdin = File::open(&metrics).unwrap();
+    match Command::new("promtool").args(["check", "metrics"]).stdin(stdin).output() {
+        // Past the test harness's capture.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            writeln!(io::stderr().lock(), "SKIPPED the metrics: promtool is not on PATH").unwrap();
+        }
+        output => assert!(output.as_ref().unwrap().status.success(), "{output:?}"),
+    }
 }
 
 fn check_totals(data: &Path, report: &Value, text: &str, documents: &str) {
@@ -123,7 +166,7 @@ fn check_totals(data: &Path, report: &Value, text: &str, documents: &str) {
         assert_eq!(run(data, &[THRESHOLD, "--fail-above", &limit.to_string()]).0, status);
     }
     for words in
-        ["events_k (2 of 3 partitions)", "documents (TOAST index)", "(1 gin, 1 gist)", "grow back"]
+        ["events_k (2 of 3 partitions)", "documents (TOAST index)", "(1 gist)", "grow back"]
     {
         assert!(text.contains(words), "no {words} in {text}");
     }
@@ -152,11 +195,15 @@ fn check_names(data: &Path, text: &str, page: &str) {
 fn follow(cluster: &Cluster, script: &str) {
     // As the tables' owner, who may not use pg_toast and owns nothing elsewhere.
     let shop = script.split("\n\n").find(|part| part.starts_with("\\connect shop\n")).unwrap();
-    for setting in ["", "\\set blocking off"] {
-        let skipped = cluster.sql(&format!("{setting}\n\\connect shop keeper\n{shop}"));
-        assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
-    }
-    assert_eq!(cluster.sql(&format!("\\set blocking on\n{script}")), "");
+    let settings = "\\set blocking off\n\\set rewrite off\n\\connect shop keeper";
+    let skipped = cluster.sql(&format!("{settings}\n{shop}"));
+    assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
+    let outcome = psql(cluster, script, &["--set=blocking=on"]);
+    assert_eq!((outcome.status, &*outcome.stderr), (0, ""), "{script}");
+    assert!(
+        !outcome.stdout.contains("Skipped") && !outcome.stdout.contains("VACUUM"),
+        "{outcome:?}"
+    );
 }
 
 /// The sizes are now the server's own work.
@@ -174,7 +221,8 @@ fn check_outcome(before: &Value, after: &Value) {
         assert_eq!(now["size_change"], size as i64 - number(was, "size") as i64);
         assert_eq!(now["action"], "none", "{now}");
     }
-    // VACUUM has shown what it hid.
-    assert_eq!(row(after, "jobs_k")["action"], "reindex");
+    // Without -v rewrite=on, no table is touched.
+    assert!(number(row(before, "sparse"), "rewrite_recommended_bytes") > 0);
+    assert_eq!(row(after, "sparse")["path"], row(before, "sparse")["path"]);
     assert_eq!(row(after, "failed\nDROP TABLE fresh; --")["valid"], false);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::advice::ODD_SCHEMA;
 
@@ -21,6 +21,16 @@ const PROBE: &str = r#"<script>
     first: sizes(),
     second: sizes(),
     names: [...table.tBodies[0].rows].map((row) => row.cells[0].textContent),
+    sql: table.querySelectorAll("pre").length,
+    filtered: (() => {
+      const filter = document.querySelector("input");
+      filter.value = "EVENTS_2";
+      filter.dispatchEvent(new Event("input"));
+      const shown = [...table.tBodies[0].rows].filter((row) => row.offsetHeight > 0);
+      filter.value = "";
+      filter.dispatchEvent(new Event("input"));
+      return shown.map((row) => row.cells[0].firstChild.textContent);
+    })(),
     scripts: document.scripts.length,
     fetching: document.querySelectorAll("[src], [href]:not([href^='#'], [href^='data:'])").length
       + performance.getEntriesByType("resource").length,
@@ -51,6 +61,8 @@ pub fn shows_and_sorts(page: &Path) {
         );
         assert!(seen["names"].to_string().contains(ODD_SCHEMA), "{seen}");
         assert_eq!((&seen["scripts"], &seen["fetching"]), (&2.into(), &0.into()), "{seen}");
+        assert_eq!(seen["filtered"], json!(["shop.public.events_k (2 of 3 partitions)"]), "{seen}");
+        assert!(seen["sql"].as_u64() > Some(first.len() as u64), "{seen}");
         let links = seen["links"].as_array().unwrap();
         assert!(!links.is_empty() && links.iter().all(|found| found == true), "{seen}");
         assert!(

@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 
+use super::churn;
+
 /// The index's definition, from `ON table` on, and its options.
 type Shape = (&'static str, &'static str, &'static str);
 
@@ -65,6 +67,22 @@ pub fn script(major: u32, rng: &mut Rng) -> String {
     }
     script + LARGE
 }
+
+/// Makes one more table with every shape of index, and does not vacuum the last of its churn.
+pub fn unvacuumed(major: u32, rng: &mut Rng) -> String {
+    let indexes = SHAPES.map(|shape| create_index(major, "unvacuumed", shape, rng)).concat();
+    let change = "serial = NULL, state = 1, batch = batch + 1";
+    history("unvacuumed", rng.u32(10_000..16_000), &indexes, None, "false")
+        + &churn::rounds("history.unvacuumed", "", change, "", rng)
+}
+
+/// Long keys with 80 rows each, whose runs cross the ends of leaves that are out of order.
+pub const LONG_DUPLICATES: &str = "
+    CREATE UNLOGGED TABLE history.long (k text);
+    CREATE INDEX long__duplicates ON history.long (k) WITH (deduplicate_items = off);
+    INSERT INTO history.long SELECT rpad(md5(k::text), 150 + k % 231, 'x')
+    FROM (SELECT (random() * 20000)::int AS k FROM generate_series(1, 1600000)) keys;
+    ALTER INDEX history.long__duplicates RESET (deduplicate_items);";
 
 /// With `inserts`, an order of rows, the indexes grow row by row. Without, they are built last.
 fn history(name: &str, rows: u32, indexes: &str, inserts: Option<&str>, deleted: &str) -> String {

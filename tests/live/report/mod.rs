@@ -1,14 +1,19 @@
-//! `pgscan report` against what `REINDEX` really does.
+//! `pgscan report` against what `REINDEX` and `VACUUM FULL` really do.
 
 mod accuracy;
 mod advice;
 mod browser;
+mod churn;
 mod histories;
+mod production;
+mod store;
 
+use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+use testkit::Cluster;
 
 /// The exit status and stdout.
 fn run(path: &Path, args: &[&str]) -> (i32, String) {
@@ -17,6 +22,25 @@ fn run(path: &Path, args: &[&str]) -> (i32, String) {
     let (status, stderr) = (output.status.code().unwrap(), String::from_utf8_lossy(&output.stderr));
     assert!(matches!(status, 0 | 3), "{command:?} gave {status}: {stderr}");
     (status, String::from_utf8(output.stdout).unwrap())
+}
+
+#[derive(Debug)]
+struct Psql {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs a script as a user would, so without `ON_ERROR_STOP`.
+fn psql(cluster: &Cluster, script: &str, args: &[&str]) -> Psql {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(script.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    let mut psql = cluster.client("psql");
+    psql.args(["--no-psqlrc", "--dbname=postgres", "--file=-"]).args(args).stdin(file);
+    let output = psql.output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into());
+    Psql { status: output.status.code().unwrap(), stdout, stderr }
 }
 
 fn json(path: &Path, args: &[&str]) -> Value {

@@ -28,11 +28,22 @@ INSERT INTO scattered SELECT md5(n::text)::uuid FROM generate_series(1, 50000) n
 
 SELECT current_setting('server_version_num')::int >= 130000 AS deduplicates \gset
 \if :deduplicates
-    -- The test clears the second's allequalimage, as if pg_upgrade had brought it from 12.
+    -- The test clears allequalimage in the upgraded ones, as if pg_upgrade had brought them from 12.
     CALL make('unmerged', 'n % 10', 'WITH (deduplicate_items = off)');
     CALL make('upgraded', 'n % 10', 'WITH (deduplicate_items = off)');
+    CREATE TYPE mood AS ENUM ('good', 'bad');
+    CREATE DOMAIN code AS int;
+    CREATE COLLATION bytes FROM "C";
+    CREATE TABLE upgraded_types AS
+    SELECT 'good'::mood AS a, (n % 3)::code AS b, 'n'::name AS c, 1::money AS d, '10/8'::cidr AS e,
+        't'::text COLLATE bytes AS f
+    FROM generate_series(1, 5000) n;
+    CREATE INDEX upgraded_types_k ON upgraded_types (a, b, c, d, e, f) WITH (deduplicate_items = off);
     ALTER INDEX unmerged_k RESET (deduplicate_items);
     ALTER INDEX upgraded_k RESET (deduplicate_items);
+    ALTER INDEX upgraded_types_k RESET (deduplicate_items);
+    -- The test sets this one's allequalimage, as servers did until November 2023.
+    CALL make('spans', 'n % 3 * interval ''1 day''');
 \endif
 
 CREATE TABLE events (k int) PARTITION BY RANGE (k);
@@ -55,6 +66,38 @@ DELETE FROM bookings WHERE k > 1000;
 CREATE TABLE places AS SELECT point(n, n) AS place, ARRAY[n] AS tags FROM generate_series(1, 999) n;
 CREATE INDEX places_gist ON places USING gist (place);
 CREATE INDEX places_gin ON places USING gin (tags);
+
+-- An index named a_by_b is made redundant by the index b. Those named kept are not redundant.
+CREATE TABLE twins (a int CONSTRAINT kept_key PRIMARY KEY, b int NOT NULL, c text, d int[]);
+CREATE INDEX plain_by_kept_key ON twins (a);
+CREATE UNIQUE INDEX unique_by_kept_key ON twins (a);
+ALTER TABLE twins ADD CONSTRAINT kept_constraint UNIQUE (a);
+CREATE UNIQUE INDEX kept_identity ON twins (a);
+ALTER TABLE twins REPLICA IDENTITY USING INDEX kept_identity;
+CREATE INDEX short_by_kept_long ON twins (b);
+CREATE INDEX middle_by_kept_long ON twins (b, c) INCLUDE (a);
+CREATE INDEX kept_long ON twins (b, c, a);
+CREATE UNIQUE INDEX kept_stricter ON twins (b, c) WHERE a > 0;
+CREATE INDEX kept_looser ON twins (b, c, a) WHERE a > 0;
+CREATE INDEX kept_descending ON twins (c DESC);
+CREATE INDEX kept_ascending ON twins (c);
+CREATE INDEX kept_collated ON twins (c COLLATE "POSIX");
+CREATE INDEX kept_class ON twins (c text_pattern_ops);
+CREATE INDEX kept_hash ON twins USING hash (c);
+CREATE INDEX kept_lower ON twins (lower(c)) WHERE b IN (1, 2);
+CREATE INDEX kept_upper ON twins (upper(c)) WHERE b IN (1, 2);
+CREATE INDEX kept_predicate ON twins (lower(c)) WHERE b IN (1, 3);
+CREATE INDEX expression_by_kept_lower ON twins (lower( c )) WHERE b IN (1,2);
+CREATE INDEX kept_gin ON twins USING gin (d);
+CREATE INDEX gin_by_kept_gin ON twins USING gin (d);
+CREATE TABLE referenced (a int, b int);
+CREATE UNIQUE INDEX kept_referenced ON referenced (a);
+ALTER TABLE referenced ADD FOREIGN KEY (b) REFERENCES referenced (a);
+ALTER TABLE referenced ADD CONSTRAINT kept_later PRIMARY KEY (a);
+CREATE TABLE parted (a int, b int) PARTITION BY LIST (a);
+CREATE TABLE parted_1 PARTITION OF parted DEFAULT;
+CREATE INDEX kept_parted ON parted (a, b);
+CREATE INDEX parted_by_kept_parted ON parted (a);
 
 -- A concurrent build fails on the duplicates.
 CALL make('failed', 'n % 100');

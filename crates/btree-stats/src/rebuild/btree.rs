@@ -2,8 +2,8 @@
 //!
 //! A build takes its entries in key order. So leaves are summarised and kept, and then packed along
 //! their sibling links, which gives the server's page count. If their summaries outgrow a fixed
-//! budget they are packed early, in shorter chains; the index is then so large that the seams cost
-//! a fraction of a percent.
+//! budget they are packed early, in shorter chains. That costs a fraction of a percent, unless
+//! long keys with many duplicates span the gaps between chains. The result is then approximate.
 
 use std::sync::Arc;
 
@@ -15,16 +15,19 @@ use super::keys::{self, Truncation};
 use super::leaves::Leaves;
 use super::map::{BlockKind, BlockUse};
 use super::runs::Contents;
-use super::{Estimate, RebuildOptions, Subject, Waste, item_space};
+use super::{Dead, Estimate, RebuildOptions, Subject, Waste, item_space};
 use crate::IndexPageError;
 use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
 
 const DEFAULT_FILLFACTOR: u8 = 90;
 
-/// The bytes of summaries that all the folds of one index may keep. It holds 1,250 leaves at worst,
-/// and 60,000 if the keys are distinct and of one size.
-const BUDGET: u64 = 4 << 20;
+/// The bytes of summaries that all the folds of one index may keep for each of its blocks. That is
+/// enough for leaves with up to ten runs, which are the ones that need to be packed in key order.
+const BUDGET_PER_BLOCK: u64 = 128;
+/// The lower limit holds 1,250 leaves of any kind.
+const MIN_BUDGET: u64 = 4 << 20;
+const MAX_BUDGET: u64 = 24 << 20;
 /// A fold's share of the budget goes by its blocks, and it can expect about this many.
 const EXPECTED_BLOCKS: u64 = 2048;
 
@@ -32,6 +35,7 @@ const EXPECTED_BLOCKS: u64 = 2048;
 pub(super) struct BtreeModel {
     subject: Subject,
     truncation: Arc<Truncation>,
+    dead_rows: Dead,
     waiting: Leaves,
     /// Whether a build may deduplicate can be up to the metapage, which only one fold sees. Then
     /// both are made.
@@ -51,13 +55,16 @@ impl BtreeModel {
         let release = Release::nearest(subject.version);
         let may_deduplicate = release.deduplicates
             && (release.deduplicates_catalogs || !options.system_catalog)
+            && options.equal_images != Some(false)
             && index.is_none_or(|it| !it.unique && it.deduplicate_items != Some(false));
-        let must_deduplicate = may_deduplicate && index.is_some_and(keys::are_images_equal);
+        let must_deduplicate = may_deduplicate
+            && options.equal_images.unwrap_or_else(|| index.is_some_and(keys::are_images_equal));
         let fillfactor = options.fillfactor().unwrap_or(DEFAULT_FILLFACTOR);
         let build = |deduplicates| Build::new(subject.block_size, fillfactor, deduplicates);
         Self {
             subject,
             truncation: Arc::new(Truncation::of(index)),
+            dead_rows: options.dead_rows.clone(),
             waiting: Leaves::default(),
             plain: (!must_deduplicate).then(|| build(false)),
             deduplicated: may_deduplicate.then(|| build(true)),
@@ -88,7 +95,8 @@ impl BtreeModel {
     fn add_node(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         let node = BtreePage::parse(page)?;
         if matches!(node.role, Role::Leaf | Role::HalfDead) {
-            let contents = self.waiting.push(block, page, node, &self.truncation)?;
+            let contents =
+                self.waiting.push(block, page, node, &self.truncation, &self.dead_rows)?;
             self.contents.add(contents);
             self.links.add(node.left_sibling(), block, node.right_sibling());
             if node.role == Role::Leaf {
@@ -122,7 +130,8 @@ impl BtreeModel {
     fn keep_to_budget(&mut self) {
         let all = u64::from(self.subject.block_count);
         let ours = self.blocks.max(EXPECTED_BLOCKS).min(all);
-        if self.waiting.bytes() as u64 * all > BUDGET * ours {
+        let budget = (all * BUDGET_PER_BLOCK).clamp(MIN_BUDGET, MAX_BUDGET);
+        if self.waiting.bytes() as u64 * all > budget * ours {
             self.pack_waiting();
         }
     }
@@ -148,7 +157,10 @@ impl BtreeModel {
         Estimate {
             pages: 1 + built.pages + lost,
             entries: self.contents.rows,
-            is_exact: is_whole && !matches!(*self.truncation, Truncation::Unknown),
+            needs_analyze: false,
+            is_exact: is_whole
+                && built.is_exact
+                && !matches!(*self.truncation, Truncation::Unknown),
             waste: self.waste(built, self.deleted + unused),
         }
     }

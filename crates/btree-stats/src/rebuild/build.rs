@@ -48,6 +48,8 @@ pub(super) struct Build {
     /// By key size, the rows that are too few for a full posting list.
     parked: BTreeMap<usize, u64>,
     leaf_bytes: u64,
+    /// Each parked run can add a tuple that a real build lacks, or save one. These are their bytes.
+    uncertain_bytes: u64,
 }
 
 /// What a build has made.
@@ -58,6 +60,8 @@ pub(super) struct Built {
     pub leaf_pages: u64,
     /// Of the entries and their line pointers.
     pub leaf_bytes: u64,
+    /// Whether parked runs cannot have changed the size by more than 5%.
+    pub is_exact: bool,
 }
 
 impl Build {
@@ -72,6 +76,7 @@ impl Build {
             next_pivot: None,
             parked: BTreeMap::new(),
             leaf_bytes: 0,
+            uncertain_bytes: 0,
         }
     }
 
@@ -96,6 +101,7 @@ impl Build {
         other.break_off();
         self.packer.merge(other.packer);
         self.leaf_bytes += other.leaf_bytes;
+        self.uncertain_bytes += other.uncertain_bytes;
         for (size, rows) in other.parked {
             self.park(Key { size, pivot: size, rows });
         }
@@ -107,7 +113,8 @@ impl Build {
             self.pack(Key { size, pivot: size, rows }, 1);
         }
         let (pages, leaf_pages) = (self.packer.pages(), self.packer.leaf_pages());
-        Built { pages, leaf_pages, leaf_bytes: self.leaf_bytes }
+        let is_exact = self.uncertain_bytes <= self.leaf_bytes / 20;
+        Built { pages, leaf_pages, leaf_bytes: self.leaf_bytes, is_exact }
     }
 
     /// Joins a leaf's first run to what came before.
@@ -130,7 +137,12 @@ impl Build {
     /// The next leaf, if any, is not the last one's sibling.
     fn break_off(&mut self) {
         match self.tail.take() {
-            Some(Tail { key, is_open: true, .. }) => self.park(key),
+            Some(Tail { key, is_open: true, .. }) => {
+                if self.rows_per_tuple(key) > 1 {
+                    self.uncertain_bytes += (key.size + LINE_POINTER_SIZE) as u64;
+                }
+                self.park(key);
+            }
             Some(Tail { key, .. }) => self.pack(key, 1),
             None => {}
         }

@@ -7,7 +7,7 @@
 use pagefile::{BlockNumber, Page};
 
 use super::map::{BlockKind, BlockUse};
-use super::{Estimate, RebuildOptions, Subject, Waste, item_space};
+use super::{Dead, Estimate, RebuildOptions, Subject, Waste, is_dead, item_space};
 use crate::IndexPageError;
 use crate::hash::page::{Role, buckets_at, inspect_metapage, role};
 use crate::tuple::IndexTuple;
@@ -27,6 +27,8 @@ const SMALLEST_SAMPLE: u64 = 64;
 pub(super) struct HashModel {
     subject: Subject,
     table_rows: Option<u64>,
+    live_rows: Option<u64>,
+    dead_rows: Dead,
     /// The entries at which a bucket is added. Without a descriptor it comes from the metapage.
     entries_per_bucket: Option<u64>,
     /// One bucket in `stride` is counted.
@@ -48,12 +50,14 @@ impl HashModel {
         let fillfactor = options.fillfactor().unwrap_or(DEFAULT_FILLFACTOR);
         let entries_per_bucket = options.descriptor.as_ref().map(|_| per_bucket(fillfactor));
         let most_entries = u64::from(subject.block_count) * page_capacity(subject);
-        let most_buckets = most_entries.max(options.table_rows.unwrap_or(0))
+        let most_buckets = most_entries.max(options.live_rows.or(options.table_rows).unwrap_or(0))
             / entries_per_bucket.unwrap_or(per_bucket(LOWEST_FILLFACTOR));
         let span = (most_buckets + 1).clamp(2, MOST_BUCKETS).next_power_of_two();
         Self {
             subject,
             table_rows: options.table_rows,
+            live_rows: options.live_rows,
+            dead_rows: options.dead_rows.clone(),
             entries_per_bucket,
             stride: span.div_ceil(COUNTERS),
             counters: span.min(COUNTERS),
@@ -88,21 +92,25 @@ impl HashModel {
         if total > page_capacity(self.subject) {
             return Err(IndexPageError::Overlap);
         }
-        let codes = || {
-            let live = page.line_pointers().zip(1..).filter(|(pointer, _)| !pointer.is_dead());
-            live.map(|(pointer, number)| {
+        let entries = || {
+            let unmarked = page.line_pointers().zip(1..).filter(|(pointer, _)| !pointer.is_dead());
+            unmarked.map(|(pointer, number)| {
                 let tuple = page.item_at(pointer).and_then(IndexTuple::parse);
-                let code = tuple.and_then(|tuple| tuple.data().first_chunk());
-                code.map(|code| u32::from_le_bytes(*code)).ok_or(IndexPageError::Tuple(number))
+                let entry = tuple.and_then(|it| Some((it.tid(), *it.data().first_chunk()?)));
+                entry.ok_or(IndexPageError::Tuple(number))
             })
         };
         // All are checked first, so that a bad page adds nothing.
-        let live = codes().try_fold(0, |count, code| code.map(|_| count + 1))?;
+        entries().try_for_each(|entry| entry.map(drop))?;
         self.counts.resize(self.counters as usize, 0);
-        let shift = self.stride.trailing_zeros();
-        for code in codes().flatten().filter(|code| code.trailing_zeros() >= shift) {
-            let count = &mut self.counts[(code >> shift) as usize & (self.counters as usize - 1)];
-            *count = count.saturating_add(1);
+        let (shift, mut live) = (self.stride.trailing_zeros(), 0);
+        for (_, code) in entries().flatten().filter(|&(tid, _)| !is_dead(&self.dead_rows, tid)) {
+            let code = u32::from_le_bytes(code);
+            live += 1;
+            if code.trailing_zeros() >= shift {
+                let slot = (code >> shift) as usize & (self.counters as usize - 1);
+                self.counts[slot] = self.counts[slot].saturating_add(1);
+            }
         }
         self.entries += live;
         self.dead += total - live;
@@ -123,7 +131,9 @@ impl HashModel {
     pub fn finish(self) -> Estimate {
         let block_size = self.subject.block_size as u64;
         let per_bucket = self.entries_per_bucket.unwrap_or(page_capacity(self.subject));
-        let planned = allocated_buckets(self.table_rows.unwrap_or(self.entries) / per_bucket);
+        let buckets_for = |rows: u64| allocated_buckets(rows / per_bucket);
+        let planned = buckets_for(self.live_rows.or(self.table_rows).unwrap_or(self.entries));
+        let is_planner_right = self.table_rows.map(buckets_for) == Some(planned);
         let buckets = planned.max(self.entries.div_ceil(per_bucket)).min(MOST_BUCKETS);
         let counted = self.overflow_pages(buckets);
         let even = self.entries.div_ceil(page_capacity(self.subject)).saturating_sub(buckets);
@@ -134,7 +144,8 @@ impl HashModel {
             pages: 1 + allocated_buckets(buckets) + overflow + bitmaps,
             entries: self.entries,
             // Splits during a build leave freed pages behind, in numbers that depend on row order.
-            is_exact: self.table_rows.is_some() && counted.is_some() && buckets == planned,
+            is_exact: is_planner_right && counted.is_some() && buckets == planned,
+            needs_analyze: !is_planner_right && self.live_rows.is_some(),
             waste: Waste {
                 deleted_pages: self.freed * block_size,
                 dead_entries: self.dead * block_size / per_bucket,

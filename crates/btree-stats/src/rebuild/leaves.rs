@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use pagefile::{BlockNumber, Page};
 
-use super::ALIGNMENT;
 use super::keys::{self, Truncation};
 use super::runs::{self, Contents, Run, aligned_size, largest_item};
+use super::{ALIGNMENT, Dead};
 use crate::IndexPageError;
 use crate::nbtree::page::{BtreePage, Role};
 
@@ -47,6 +47,7 @@ impl Leaves {
         page: Page<'_>,
         node: BtreePage<'_>,
         truncation: &Truncation,
+        dead: &Dead,
     ) -> Result<Contents, IndexPageError> {
         let start = self.runs.len();
         let mut leaf = Leaf {
@@ -60,7 +61,7 @@ impl Leaves {
             runs: 0..0,
         };
         let contents = match node.role {
-            Role::Leaf => summarise(page, node, truncation, &mut leaf, &mut self.runs)
+            Role::Leaf => summarise(page, node, truncation, dead, &mut leaf, &mut self.runs)
                 .inspect_err(|_| self.runs.truncate(start))?,
             _ => Contents::default(),
         };
@@ -100,6 +101,7 @@ fn summarise(
     page: Page<'_>,
     node: BtreePage<'_>,
     truncation: &Truncation,
+    dead: &Dead,
     leaf: &mut Leaf,
     runs: &mut Vec<Run>,
 ) -> Result<Contents, IndexPageError> {
@@ -108,7 +110,7 @@ fn summarise(
     if high_key_size.is_some_and(|size| size > largest_item(page)) {
         return Err(IndexPageError::Tuple(1));
     }
-    let (contents, ends) = runs::find(page, node, truncation, high_key_size, runs)?;
+    let (contents, ends) = runs::find(page, node, truncation, dead, high_key_size, runs)?;
     if let Some((first, last)) = ends {
         (leaf.first_key, leaf.last_key) = (keys::fingerprint(first), keys::fingerprint(last));
         leaf.is_open = high_key

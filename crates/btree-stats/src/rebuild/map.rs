@@ -1,4 +1,4 @@
-//! Where in an index the waste lies.
+//! Where in a relation's file the bloat is.
 
 use std::ops::Range;
 
@@ -10,11 +10,11 @@ const HISTOGRAM_BINS: usize = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BlockKind {
-    /// It holds entries: a B-tree's leaf, or a page of a hash bucket.
+    /// It holds entries: a leaf, a page of a hash bucket or of GIN's pending list, or a table's page.
     Leaf,
     /// An internal page, a metapage or a bitmap.
     Internal,
-    /// It is deleted, half dead, freed or all zeros.
+    /// It is deleted, half dead, freed or all zeros, or it is a table's page without a live row.
     Unused,
 }
 
@@ -34,7 +34,11 @@ impl BlockUse {
 
     pub fn leaf(page: Page<'_>, dead_bytes: u64) -> Self {
         let space = page.contents().len();
-        let used = space.saturating_sub(page.gap() + dead_bytes as usize);
+        Self::filled(space.saturating_sub(page.gap() + dead_bytes as usize), space)
+    }
+
+    fn filled(used: usize, space: usize) -> Self {
+        let used = used.min(space);
         Self { kind: BlockKind::Leaf, percent: ((used * 100 + space / 2) / space.max(1)) as u8 }
     }
 }
@@ -65,7 +69,7 @@ impl MapCell {
     }
 }
 
-/// An index's blocks in a bounded number of cells, and a histogram of its leaves' density.
+/// A relation's blocks in a bounded number of cells, and a histogram of its leaves' density.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlockMap {
     blocks_per_cell: BlockNumber,
@@ -76,7 +80,9 @@ pub struct BlockMap {
 }
 
 impl BlockMap {
-    pub(super) fn new(block_count: BlockNumber, most_cells: u32) -> Self {
+    /// A map of none of the blocks yet. `most_cells` must not be 0.
+    #[doc(hidden)]
+    pub fn new(block_count: BlockNumber, most_cells: u32) -> Self {
         let blocks_per_cell = block_count.div_ceil(most_cells).max(1);
         Self { blocks_per_cell, first_cell: 0, cells: Vec::new(), histogram: [0; HISTOGRAM_BINS] }
     }
@@ -108,11 +114,25 @@ impl BlockMap {
         }
     }
 
-    pub(super) fn skip(&mut self, block: BlockNumber) {
+    /// Adds a table's page, on which live rows take `live_bytes`.
+    #[doc(hidden)]
+    pub fn add_table_page(&mut self, block: BlockNumber, page: Page<'_>, live_bytes: usize) {
+        let usage = match live_bytes {
+            0 => BlockUse::whole(BlockKind::Unused),
+            _ => BlockUse::filled(live_bytes, page.contents().len()),
+        };
+        self.add(block, usage);
+    }
+
+    /// Adds a block that could not be read.
+    #[doc(hidden)]
+    pub fn skip(&mut self, block: BlockNumber) {
         self.cell((block / self.blocks_per_cell) as usize);
     }
 
-    pub(super) fn merge(&mut self, next: Self) {
+    /// Adds the map of the blocks that follow.
+    #[doc(hidden)]
+    pub fn merge(&mut self, next: Self) {
         for (number, theirs) in (next.first_cell..).zip(next.cells) {
             let ours = self.cell(number);
             ours.blocks.iter_mut().zip(theirs.blocks).for_each(|(sum, count)| *sum += count);

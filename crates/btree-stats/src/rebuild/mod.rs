@@ -2,6 +2,7 @@
 
 mod btree;
 mod build;
+mod gin;
 mod hash;
 mod keys;
 mod leaves;
@@ -9,12 +10,17 @@ mod map;
 mod packer;
 mod runs;
 
+use std::fmt;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
 use pagefile::{
     BlockNumber, Findings, Fold, Fork, IndexDescriptor, LINE_POINTER_SIZE, MajorVersion,
-    PAGE_HEADER_SIZE, Page,
+    PAGE_HEADER_SIZE, Page, Tid,
 };
 
 use self::btree::BtreeModel;
+use self::gin::GinModel;
 use self::hash::HashModel;
 pub use self::map::{BlockKind, BlockMap, MapCell};
 use crate::{AccessMethod, IndexFold, IndexPageError, IndexStats};
@@ -26,6 +32,19 @@ fn item_space(block_size: usize) -> usize {
     block_size - PAGE_HEADER_SIZE - 16
 }
 
+/// Tells which rows of an index's table are dead.
+pub trait DeadRows: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// Whether an entry with this TID is certain to lead to no live row.
+    fn contains(&self, tid: Tid) -> bool;
+}
+
+/// `None` if no row is dead, or the table was not read.
+type Dead = Option<Arc<dyn DeadRows>>;
+
+fn is_dead(dead: &Dead, tid: Tid) -> bool {
+    dead.as_ref().is_some_and(|rows| rows.contains(tid))
+}
+
 /// What a rebuild depends on that the index's pages do not say.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -33,6 +52,9 @@ pub struct RebuildOptions {
     descriptor: Option<IndexDescriptor>,
     system_catalog: bool,
     table_rows: Option<u64>,
+    live_rows: Option<u64>,
+    equal_images: Option<bool>,
+    dead_rows: Dead,
     map_cells: u32,
 }
 
@@ -58,6 +80,25 @@ impl RebuildOptions {
         Self { table_rows: Some(rows), ..self }
     }
 
+    /// The live rows of its table. A hash index is then sized for these, as it is after `ANALYZE`.
+    #[doc(hidden)]
+    pub fn live_rows(self, rows: u64) -> Self {
+        Self { live_rows: Some(rows), ..self }
+    }
+
+    /// What `_bt_allequalimage` would say: whether the types and collations of a B-tree's keys allow
+    /// deduplication. Without this, the metapage and a list of common types decide.
+    #[doc(hidden)]
+    pub fn equal_images(self, equal_images: bool) -> Self {
+        Self { equal_images: Some(equal_images), ..self }
+    }
+
+    /// Leaves out the entries of these rows.
+    #[doc(hidden)]
+    pub fn dead_rows(self, rows: Arc<dyn DeadRows>) -> Self {
+        Self { dead_rows: Some(rows), ..self }
+    }
+
     /// Also makes a [`BlockMap`] of at most `cells` cells. Default: 0, for none.
     pub fn map_cells(self, cells: u32) -> Self {
         Self { map_cells: cells, ..self }
@@ -78,11 +119,15 @@ pub struct Rebuild {
     pub stats: IndexStats,
     /// Its size afterwards, in bytes. That can be more than it has now.
     pub rebuilt_size: u64,
-    /// The rows that it leads to, without those of entries that are marked dead.
+    /// The rows that it leads to, without those of entries that are marked dead. A GIN index has
+    /// a row once for each of its keys.
     pub entries: u64,
-    /// Something had to be assumed: the definition is missing, the leaves' links are broken, or
-    /// pages could not be read.
+    /// Something had to be assumed: the definition is missing, the leaves' links are broken,
+    /// pages could not be read, or the size depends on the server's memory or statistics.
     pub approximate: bool,
+    /// A hash index gets this size only once the planner knows how many rows its table has.
+    #[doc(hidden)]
+    pub needs_analyze: bool,
     /// Where the gain comes from.
     pub waste: Waste,
     /// `None` unless [`RebuildOptions::map_cells`] asked for it.
@@ -114,7 +159,8 @@ impl Waste {
     }
 }
 
-/// Folds an index's pages into a [`Rebuild`], in a few megabytes whatever its size.
+/// Folds an index's pages into a [`Rebuild`], in at most some tens of megabytes. A GIN index takes
+/// up to 0.5% of its size on top of that.
 ///
 /// ```
 /// use btree_stats::pagefile::{Folded, Relation, ScanOptions};
@@ -142,6 +188,7 @@ pub struct RebuildFold {
 enum Model {
     Btree(Box<BtreeModel>),
     Hash(HashModel),
+    Gin(Box<GinModel>),
 }
 
 /// The index that a model is of.
@@ -157,13 +204,14 @@ struct Estimate {
     pages: u64,
     entries: u64,
     is_exact: bool,
+    needs_analyze: bool,
     /// Not yet fitted to the gain.
     waste: Waste,
 }
 
 impl RebuildFold {
     /// A fold of none of `fork`'s pages, for a rebuild by a server of `version`. `None` unless
-    /// `method` is B-tree or hash.
+    /// `method` is B-tree, hash or GIN.
     pub fn new(
         method: AccessMethod,
         fork: &Fork,
@@ -175,6 +223,7 @@ impl RebuildFold {
         let model = match method {
             AccessMethod::Btree => Model::Btree(Box::new(BtreeModel::new(subject, options))),
             AccessMethod::Hash => Model::Hash(HashModel::new(subject, options)),
+            AccessMethod::Gin => Model::Gin(Box::new(GinModel::new(subject, options))),
             _ => return None,
         };
         let map = (options.map_cells > 0).then(|| BlockMap::new(block_count, options.map_cells));
@@ -188,6 +237,7 @@ impl RebuildFold {
         let estimate = match self.model {
             Model::Btree(model) => model.finish(),
             Model::Hash(model) => model.finish(),
+            Model::Gin(model) => model.finish(),
         };
         // No gain is promised from a page that was not seen.
         let rebuilt_size = (estimate.pages + self.skipped) * fork.layout().block_size() as u64;
@@ -196,6 +246,7 @@ impl RebuildFold {
             rebuilt_size,
             entries: estimate.entries,
             approximate: !estimate.is_exact || self.skipped > 0,
+            needs_analyze: estimate.needs_analyze,
             waste: estimate.waste.fit(fork.size().saturating_sub(rebuilt_size)),
             map: self.map,
         })
@@ -214,6 +265,7 @@ impl Fold for RebuildFold {
         let usage = match &mut self.model {
             Model::Btree(model) => model.add(block, page),
             Model::Hash(model) => model.add(block, page),
+            Model::Gin(model) => model.add(block, page),
         };
         let usage = usage.inspect_err(|_| self.stats = before)?;
         if let Some(map) = &mut self.map {
@@ -237,6 +289,7 @@ impl Fold for RebuildFold {
         match (&mut self.model, next.model) {
             (Model::Btree(model), Model::Btree(next)) => model.merge(*next),
             (Model::Hash(model), Model::Hash(next)) => model.merge(next),
+            (Model::Gin(model), Model::Gin(next)) => model.merge(*next),
             _ => unreachable!("the statistics have refused it"),
         }
         if let (Some(map), Some(next)) = (&mut self.map, next.map) {

@@ -2,13 +2,13 @@
 
 use std::mem;
 
-use pagefile::{ItemState, Page};
+use pagefile::{ItemState, Page, Tid};
 
 use super::keys::{self, Truncation};
-use super::{ALIGNMENT, LINE_POINTER_SIZE};
+use super::{ALIGNMENT, Dead, LINE_POINTER_SIZE, is_dead};
 use crate::IndexPageError;
 use crate::nbtree::page::BtreePage;
-use crate::nbtree::tuple::Entry;
+use crate::nbtree::tuple::{Entry, TID_SIZE};
 use crate::tuple::IndexTuple;
 
 /// All of a leaf's rows that have one key; or `repeat` such runs that differ only in the key.
@@ -41,12 +41,13 @@ impl Contents {
 /// A leaf's first and last live entries.
 pub(super) type Ends<'a> = Option<(IndexTuple<'a>, IndexTuple<'a>)>;
 
-/// Appends the runs of the entries that are not marked dead. The first one's pivot depends on another
-/// leaf, and is only a guess.
+/// Appends the runs of the entries that are neither marked dead nor lead to `dead` rows. The first
+/// one's pivot depends on another leaf, and is only a guess.
 pub(super) fn find<'a>(
     page: Page<'a>,
     node: BtreePage<'a>,
     truncation: &Truncation,
+    dead: &Dead,
     high_key_size: Option<usize>,
     runs: &mut Vec<Run>,
 ) -> Result<(Contents, Ends<'a>), IndexPageError> {
@@ -55,25 +56,26 @@ pub(super) fn find<'a>(
         Truncation::Nothing | Truncation::Unknown => {
             let sample = high_key_size.filter(|_| matches!(truncation, Truncation::Unknown));
             let pivot = |_, key| Some(sample.unwrap_or(aligned_size(key)));
-            find_uniform(page, node, u64::MAX, runs, pivot)
-                .map_or_else(|| find_any(page, node, true, runs, pivot), Ok)
+            find_uniform(page, node, dead, u64::MAX, runs, pivot)
+                .map_or_else(|| find_any(page, node, dead, true, runs, pivot), Ok)
         }
         Truncation::Columns { keys, has_include } => {
             let pivot = |left, right| keys::pivot_size(keys, left, right).ok();
             let first_column = keys[0].fixed_size().map(|size| u64::MAX >> (64 - 8 * size.min(8)));
             first_column
-                .and_then(|mask| find_uniform(page, node, mask, runs, pivot))
-                .map_or_else(|| find_any(page, node, !has_include, runs, pivot), Ok)
+                .and_then(|mask| find_uniform(page, node, dead, mask, runs, pivot))
+                .map_or_else(|| find_any(page, node, dead, !has_include, runs, pivot), Ok)
         }
     }
 }
 
-/// The commonest leaf, at a quarter of the cost: its entries are all live, plain and of one size, and
+/// The commonest leaf, at a quarter of the cost: its entries are unmarked, plain and of one size, and
 /// each differs from the last within `mask` of its first word. `None` for any other.
 #[inline]
 fn find_uniform<'a>(
     page: Page<'a>,
     node: BtreePage<'a>,
+    dead: &Dead,
     mask: u64,
     runs: &mut Vec<Run>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
@@ -82,8 +84,8 @@ fn find_uniform<'a>(
     let tuple = |number| IndexTuple::at(page, number).ok();
     let (first, second) = (tuple(numbers.start)?, tuple(numbers.start + 1)?);
     let (size, count) = (first.bytes().len(), numbers.len());
-    let live_bytes = (count * (aligned_size(first) + LINE_POINTER_SIZE)) as u64;
-    let is_possible = size <= largest_item(page) && live_bytes <= page.bytes().len() as u64;
+    let all_bytes = (count * (aligned_size(first) + LINE_POINTER_SIZE)) as u64;
+    let is_possible = size <= largest_item(page) && all_bytes <= page.bytes().len() as u64;
     if !is_possible || !Entry::is_plain(first) || first.has_nulls() {
         return None;
     }
@@ -100,15 +102,32 @@ fn find_uniform<'a>(
         }
         previous = word;
     }
-    let (pivot, last) = (pivot_size(first, second)? as u16, tuple(numbers.end - 1)?);
-    runs.push(Run { size: aligned_size(first) as u16, pivot, rows: 1, repeat: count as u16 });
-    Some((Contents { rows: count as u64, live_bytes, dead_bytes: 0 }, Some((first, last))))
+    let (size, pivot) = (aligned_size(first) as u16, pivot_size(first, second)? as u16);
+    let (mut rows, mut ends) = (count as u64, Some((first, tuple(numbers.end - 1)?)));
+    if dead.is_some() {
+        let pointers = page.line_pointers().skip(usize::from(numbers.start) - 1);
+        let mut live = pointers.zip(numbers).filter_map(|(pointer, number)| {
+            let tid = Tid::from_bytes(*page.item_at(pointer)?.first_chunk()?);
+            (!is_dead(dead, tid)).then_some(number)
+        });
+        (rows, ends) = match live.next() {
+            None => (0, None),
+            Some(first) => {
+                let (rows, last) = live.fold((1, first), |(rows, _), number| (rows + 1, number));
+                (rows, Some((tuple(first)?, tuple(last)?)))
+            }
+        };
+    }
+    runs.extend((rows > 0).then_some(Run { size, pivot, rows: 1, repeat: rows as u16 }));
+    let live_bytes = rows * (u64::from(size) + LINE_POINTER_SIZE as u64);
+    Some((Contents { rows, live_bytes, dead_bytes: all_bytes - live_bytes }, ends))
 }
 
 #[inline]
 fn find_any<'a>(
     page: Page<'a>,
     node: BtreePage<'_>,
+    dead: &Dead,
     joins_equals: bool,
     runs: &mut Vec<Run>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
@@ -134,8 +153,18 @@ fn find_any<'a>(
         let malformed = IndexPageError::Tuple(number);
         let item = page.item_at(pointer).filter(|item| item.len() <= largest);
         let entry = item.and_then(IndexTuple::parse).and_then(Entry::parse).ok_or(malformed)?;
-        let (key, rows) = (entry.base(), entry.tids().len() as u16);
-        contents.live_bytes += bytes;
+        let (key, all_rows) = (entry.base(), entry.tids().len() as u16);
+        let rows = match dead {
+            None => all_rows,
+            Some(dead) => entry.tids().filter(|&tid| !dead.contains(tid)).count() as u16,
+        };
+        if rows == 0 {
+            contents.dead_bytes += bytes;
+            continue;
+        }
+        let dead_bytes = u64::from(all_rows - rows) * TID_SIZE as u64;
+        contents.dead_bytes += dead_bytes;
+        contents.live_bytes += bytes - dead_bytes;
         contents.rows += u64::from(rows);
         let (first, previous) = ends.unwrap_or((key, key));
         if joins_equals && ends.is_some() && keys::are_equal(previous, key) {

@@ -8,23 +8,31 @@ use std::sync::Arc;
 use pagefile::{Column, Oid};
 
 use super::by_key::ByKey;
-use super::parse::{ClassRow, IndexRow};
+use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::{Places, options};
 use crate::listing::Listing;
 use crate::rows::Reader;
-use crate::{Entry, Index, Kind};
+use crate::{Entry, Index, Kind, Quoted};
 
 /// Far more levels of partitions than anyone has, and few enough for any stack.
 const MAX_DEPTH: usize = 200;
 
+/// The name of a schema or an access method.
+pub(super) struct Name {
+    pub text: Arc<str>,
+    /// See [`Encoding::bytes_to_keep`](crate::Encoding::bytes_to_keep).
+    pub raw: Option<Box<[u8]>>,
+}
+
 /// Each catalog's rows, by the OID of their relation, schema or access method.
 pub(super) struct Unlinked {
     pub classes: ByKey<Oid, ClassRow>,
-    pub schemas: ByKey<Oid, Arc<str>>,
-    pub methods: ByKey<Oid, Arc<str>>,
+    pub schemas: ByKey<Oid, Name>,
+    pub methods: ByKey<Oid, Name>,
     pub indexes: ByKey<Oid, IndexRow>,
-    pub parents: ByKey<Oid, Oid>,
-    pub columns: ByKey<(Oid, i16), Column>,
+    /// By child and parent. A table can inherit from several others.
+    pub parents: ByKey<(Oid, Oid), ()>,
+    pub columns: ByKey<(Oid, i16), AttributeRow>,
 }
 
 /// What the other catalogs say about a row of `pg_class`. Other rows are named by their position.
@@ -34,6 +42,8 @@ struct Links {
     /// The table of an index, or the table that a TOAST table serves.
     owner: Option<u32>,
     parent: Option<u32>,
+    /// The tables that inherit from it, if it is not partitioned.
+    children: Vec<(Oid, String)>,
 }
 
 impl Unlinked {
@@ -45,7 +55,7 @@ impl Unlinked {
         home: Listing,
     ) -> Vec<Arc<Entry>> {
         let Self { mut classes, schemas, methods, indexes, parents, columns } = self;
-        let (links, mismatches) = find_links(&mut classes, indexes, &parents);
+        let (links, mismatches) = find_links(&mut classes, indexes, &parents, &schemas);
         // Pages that were overwritten with zeros pass every check, and show only in this way.
         if mismatches > 0 && reader.findings.problems.is_empty() {
             let message = format!(
@@ -76,7 +86,8 @@ impl Unlinked {
 fn find_links(
     classes: &mut ByKey<Oid, ClassRow>,
     indexes: ByKey<Oid, IndexRow>,
-    parents: &ByKey<Oid, Oid>,
+    parents: &ByKey<(Oid, Oid), ()>,
+    schemas: &ByKey<Oid, Name>,
 ) -> (Vec<Links>, usize) {
     let mut links: Vec<_> = (0..classes.len()).map(|_| Links::default()).collect();
     let (mut mismatches, mut index_hint, mut table_hint) = (0, 0, 0);
@@ -91,8 +102,18 @@ fn find_links(
             links[position].owner = table.map(|table| table as u32);
         }
     }
+    let mut parent_of = BTreeMap::new();
+    for ((child, parent), ()) in parents.iter() {
+        parent_of.insert(child, parent);
+        if let (Some(class), Some(position)) = (classes.get(child), classes.position(parent))
+            && let Some(schema) = schemas.get(class.schema).filter(|_| !class.is_partition)
+        {
+            let name = format!("{}.{}", Quoted(&schema.text), Quoted(&class.name));
+            links[position].children.push((child, name));
+        }
+    }
     for (position, (oid, class)) in classes.iter().enumerate() {
-        let parent = parents.get(oid);
+        let parent = parent_of.get(&oid);
         mismatches += usize::from(class.is_partition && parent.is_none());
         mismatches += usize::from(class.kind.is_index() && links[position].index.is_none());
         links[position].parent = parent.and_then(|&it| Some(classes.position(it)? as u32));
@@ -106,22 +127,32 @@ fn find_links(
     (links, mismatches)
 }
 
+/// What `pg_attribute` says about one relation.
+#[derive(Clone, Default)]
+struct Attributes {
+    columns: Vec<Column>,
+    missing_values: Vec<(usize, Option<usize>)>,
+}
+
 /// The columns of the relation at each position. The list is empty if no columns were read.
 fn group_columns(
     classes: &mut ByKey<Oid, ClassRow>,
-    columns: ByKey<(Oid, i16), Column>,
-) -> Vec<Vec<Column>> {
-    let mut grouped = vec![Vec::new(); if columns.is_empty() { 0 } else { classes.len() }];
+    columns: ByKey<(Oid, i16), AttributeRow>,
+) -> Vec<Attributes> {
+    let mut grouped =
+        vec![Attributes::default(); if columns.is_empty() { 0 } else { classes.len() }];
     let mut hint = 0;
-    for ((relation, _), column) in columns.into_rows() {
+    for ((relation, _), AttributeRow { column, missing_size }) in columns.into_rows() {
         if let Some(position) = classes.position_near(relation, &mut hint)
             && let Some(class) = classes.at(position)
         {
-            if grouped[position].is_empty() {
+            let Attributes { columns, missing_values } = &mut grouped[position];
+            if columns.is_empty() {
                 // The count comes from the file, so it is only trusted while it is small.
-                grouped[position].reserve_exact(class.column_count.min(32).into());
+                columns.reserve_exact(class.column_count.min(32).into());
             }
-            grouped[position].push(column);
+            missing_values.extend(missing_size.map(|size| (columns.len(), size)));
+            columns.push(column);
         }
     }
     grouped
@@ -131,10 +162,10 @@ fn group_columns(
 struct Linker<'a, 'r> {
     classes: ByKey<Oid, ClassRow>,
     links: Vec<Links>,
-    columns: Vec<Vec<Column>>,
+    columns: Vec<Attributes>,
     entries: Vec<Option<Arc<Entry>>>,
-    schemas: ByKey<Oid, Arc<str>>,
-    methods: ByKey<Oid, Arc<str>>,
+    schemas: ByKey<Oid, Name>,
+    methods: ByKey<Oid, Name>,
     /// The database's directory in each tablespace, and its listing.
     folders: BTreeMap<Oid, (PathBuf, Listing)>,
     /// A buffer that is reused for each relation.
@@ -156,22 +187,25 @@ impl Linker<'_, '_> {
     fn build(&mut self, position: usize, depth: usize) {
         let Some(class) = self.classes.at(position).take() else { return };
         let oid = self.classes.key_at(position);
-        let Links { mut index, owner, parent } = mem::take(&mut self.links[position]);
+        let Links { mut index, owner, parent, children } = mem::take(&mut self.links[position]);
         let (owner, parent) = (self.follow(owner, depth), self.follow(parent, depth));
         // With one column missing, the values of the others would be sought in the wrong places.
         let columns = self.columns.get_mut(position).map(mem::take);
-        let mut columns =
-            columns.filter(|it| it.len() == usize::from(class.column_count)).unwrap_or_default();
+        let Attributes { mut columns, missing_values } = columns
+            .filter(|it| it.columns.len() == usize::from(class.column_count))
+            .unwrap_or_default();
         if let Some(Index { descriptor, .. }) = index.as_deref_mut() {
             let option = |name| options::find(&class.options, name);
             descriptor.columns = mem::take(&mut columns);
-            descriptor.fillfactor = option("fillfactor").and_then(options::integer);
+            descriptor.fillfactor =
+                option("fillfactor").and_then(|it| options::integer(it)?.try_into().ok());
             descriptor.deduplicate_items = option("deduplicate_items").and_then(options::boolean);
         }
 
         // DROP SCHEMA can leave a relation behind that was being created at the time.
-        let schema = self.schemas.get(class.schema).cloned();
-        let schema = schema.unwrap_or_else(|| class.schema.to_string().into());
+        let schema = self.schemas.get(class.schema);
+        let raw_schema = schema.and_then(|it| it.raw.clone());
+        let schema = schema.map_or_else(|| class.schema.to_string().into(), |it| it.text.clone());
         let (database, tablespace) = (self.places.database, self.places.tablespace(&class));
         let (folder, listing) = self.folders.entry(tablespace.oid).or_insert_with(|| {
             let folder = tablespace.directory_of(database.oid);
@@ -190,11 +224,15 @@ impl Linker<'_, '_> {
             oid,
             database: (!class.is_shared).then(|| Arc::clone(database)),
             schema,
-            access_method: self.methods.get(class.access_method).cloned(),
+            access_method: self.methods.get(class.access_method).map(|it| it.text.clone()),
             segments: file_name.and_then(|name| listing.remove(name)).unwrap_or_default(),
             path,
             tablespace,
             name: class.name,
+            raw_name: class.raw_name,
+            raw_schema,
+            missing_values: missing_values.into(),
+            children: children.into(),
             kind: class.kind,
             persistence: class.persistence,
             estimated_pages: class.pages,

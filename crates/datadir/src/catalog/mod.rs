@@ -2,6 +2,7 @@
 
 pub(crate) mod by_key;
 mod files;
+mod index_facts;
 mod link;
 mod locale;
 pub(crate) mod options;
@@ -21,7 +22,7 @@ use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
 pub(crate) use self::files::CATALOGS;
-use self::link::Unlinked;
+use self::link::{Name, Unlinked};
 pub(crate) use self::locale::Locale;
 pub(crate) use self::orders::OrderCache;
 use self::parse::Parser;
@@ -107,7 +108,10 @@ fn read(
     };
 
     let mut names = |catalog, path: &Path, columns| {
-        let rows = reader.names(catalog, path, columns, |name| Arc::from(encoding.decode(name)))?;
+        let rows = reader.names(catalog, path, columns, |name| Name {
+            text: encoding.decode(name).into(),
+            raw: encoding.bytes_to_keep(name),
+        })?;
         if rows.is_empty() && reader.findings == Findings::default() {
             reader.inconsistency(path, format_args!("{} has no rows", catalog.name));
         }
@@ -119,7 +123,7 @@ fn read(
         return Ok(None);
     }
     let parents = reader.rows(&PG_INHERITS, &inherits, |row| {
-        Some(Some((row.get(pg_inherits.inhrelid)?, row.get(pg_inherits.inhparent)?)))
+        Some(Some(((row.get(pg_inherits.inhrelid)?, row.get(pg_inherits.inhparent)?), ())))
     })?;
 
     let read_columns = |reader: &mut Reader<'_>| {

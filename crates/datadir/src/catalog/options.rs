@@ -22,12 +22,12 @@ pub(crate) fn find<'a>(options: &'a [(String, String)], name: &str) -> Option<&'
 }
 
 /// Decimal, octal and hexadecimal as in C. A fraction is rounded, and a tie goes to the even number.
-pub(crate) fn integer(text: &str) -> Option<u8> {
+pub(crate) fn integer(text: &str) -> Option<u16> {
     let text = text.trim().trim_start_matches('+').to_ascii_lowercase();
     match (text.strip_prefix("0x"), text.strip_prefix('0')) {
-        (Some(hexadecimal), _) => u8::from_str_radix(hexadecimal, 16).ok(),
-        _ if text.contains(['.', 'e']) => Some(text.parse::<f64>().ok()?.round_ties_even() as u8),
-        (None, Some(octal)) => u8::from_str_radix(octal, 8).ok(),
+        (Some(hexadecimal), _) => u16::from_str_radix(hexadecimal, 16).ok(),
+        _ if text.contains(['.', 'e']) => Some(text.parse::<f64>().ok()?.round_ties_even() as u16),
+        (None, Some(octal)) => u16::from_str_radix(octal, 8).ok(),
         (None, None) => text.parse().ok(),
     }
 }

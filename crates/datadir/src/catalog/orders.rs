@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use pagefile::readstream::Error;
-use pagefile::release::catalogs::{PG_CLASS, PG_COLLATION, PG_OPCLASS, PG_TYPE};
+use pagefile::release::catalogs::{
+    PG_AMPROC, PG_CLASS, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE,
+};
 use pagefile::{FIRST_USER_OID, Findings, IndexDescriptor, KeyOrder, KeyType, Oid, ScanOptions};
 
 use super::by_key::ByKey;
+use super::index_facts::FactCache;
 use super::parse::Parser;
 use super::schema::Schema;
 use super::{Locale, Places};
@@ -16,8 +19,8 @@ use crate::rows::Reader;
 use crate::{DataDir, Database, Quoted};
 
 const PG_CATALOG: Oid = 11;
-const DEFAULT_COLLATION: Oid = 100;
-const C_COLLATION: Oid = 950;
+pub(super) const DEFAULT_COLLATION: Oid = 100;
+pub(super) const C_COLLATION: Oid = 950;
 
 /// Built-in operator classes have no fixed numbers, so they are known by name. The flag tells
 /// whether the order depends on the collation.
@@ -51,6 +54,7 @@ pub(crate) struct OrderCache {
     classes: Cached<ByKey<Oid, OperatorClass>>,
     collations: Cached<ByKey<Oid, Collation>>,
     types: Cached<ByKey<Oid, Box<str>>>,
+    pub(super) facts: FactCache,
 }
 
 /// The rows would flood the output of every `Entry`, which shows its database.
@@ -60,11 +64,13 @@ impl fmt::Debug for OrderCache {
     }
 }
 
-type Cached<T> = OnceLock<(T, Findings)>;
+pub(super) type Cached<T> = OnceLock<(T, Findings)>;
 
-struct CatalogFiles {
-    pg_opclass: PathBuf,
-    pg_collation: PathBuf,
+pub(super) struct CatalogFiles {
+    pub pg_opclass: PathBuf,
+    pub pg_collation: PathBuf,
+    pub pg_amproc: PathBuf,
+    pub pg_constraint: PathBuf,
     pg_type: PathBuf,
 }
 
@@ -96,7 +102,7 @@ impl DataDir {
         index: &mut IndexDescriptor,
         options: &ScanOptions,
     ) -> Result<Findings, Error> {
-        let mut resolver = Resolver { dir: self, database, options, findings: Vec::new() };
+        let mut resolver = Resolver::new(self, database, options);
         if let Some(files) = resolver.files()? {
             for (key, column) in index.keys.iter_mut().zip(&index.columns) {
                 let order =
@@ -110,7 +116,8 @@ impl DataDir {
     }
 }
 
-struct Resolver<'a> {
+/// Reads the catalogs that are kept with a database.
+pub(super) struct Resolver<'a> {
     dir: &'a DataDir,
     database: &'a Arc<Database>,
     options: &'a ScanOptions,
@@ -119,6 +126,15 @@ struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
+    pub fn new(dir: &'a DataDir, database: &'a Arc<Database>, options: &'a ScanOptions) -> Self {
+        Self { dir, database, options, findings: Vec::new() }
+    }
+
+    /// Whether the catalogs that have been used could be read completely.
+    pub fn is_complete(&self) -> bool {
+        self.findings.iter().all(|it| it.problems.is_empty() && it.doubts.is_empty())
+    }
+
     fn order(
         &mut self,
         files: &CatalogFiles,
@@ -166,7 +182,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Threads that come at the same time may each read the catalog, but all use one result.
-    fn cached<T>(
+    pub fn cached<T>(
         &mut self,
         cell: &'a Cached<T>,
         read: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
@@ -185,7 +201,7 @@ impl<'a> Resolver<'a> {
         Ok(rows)
     }
 
-    fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
+    pub fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
         let (dir, database) = (self.dir, self.database);
         self.cached(&database.orders.files, |reader| {
             let Some(map) = reader.map(&database.tablespace.directory_of(database.oid)) else {
@@ -193,13 +209,24 @@ impl<'a> Resolver<'a> {
             };
             let (places, parser) =
                 (Places { dir, database, map }, Parser::new(dir.release, database.encoding));
-            let wanted = [PG_OPCLASS.oid, PG_COLLATION.oid, PG_TYPE.oid];
+            let wanted =
+                [PG_OPCLASS.oid, PG_COLLATION.oid, PG_AMPROC.oid, PG_CONSTRAINT.oid, PG_TYPE.oid];
             let classes = reader
                 .rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class_among(row, &wanted))?;
             Ok(match wanted.map(|oid| places.of_catalog(oid, &classes)) {
-                [Some(pg_opclass), Some(pg_collation), Some(pg_type)] => {
-                    Some(CatalogFiles { pg_opclass, pg_collation, pg_type })
-                }
+                [
+                    Some(pg_opclass),
+                    Some(pg_collation),
+                    Some(pg_amproc),
+                    Some(pg_constraint),
+                    Some(pg_type),
+                ] => Some(CatalogFiles {
+                    pg_opclass,
+                    pg_collation,
+                    pg_amproc,
+                    pg_constraint,
+                    pg_type,
+                }),
                 _ => None,
             })
         })
@@ -247,7 +274,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn schema(&self) -> &'static Schema {
+    pub fn schema(&self) -> &'static Schema {
         Schema::of(self.dir.release.major)
     }
 }

@@ -4,10 +4,11 @@
 
 use heapscan::Xid;
 use pagefile::release::Release;
-use pagefile::{Column, IndexDescriptor, IndexKey, Oid};
+use pagefile::{Column, IndexDescriptor, IndexKey, Oid, Value};
 
 use super::options::{self, ARRAY_HEADER_SIZE};
 use super::schema::{Row, Schema};
+use crate::entry::IndexTrees;
 use crate::{Encoding, Index, Kind, Persistence};
 
 const INDOPTION_DESC: u8 = 1;
@@ -15,6 +16,8 @@ const INDOPTION_NULLS_FIRST: u8 = 2;
 
 pub(super) struct ClassRow {
     pub name: String,
+    /// See [`Encoding::bytes_to_keep`].
+    pub raw_name: Option<Box<[u8]>>,
     pub schema: Oid,
     pub access_method: Oid,
     /// 0 if a relation map has it.
@@ -31,6 +34,12 @@ pub(super) struct ClassRow {
     pub is_partition: bool,
     pub column_count: u16,
     pub options: Vec<(String, String)>,
+}
+
+pub(super) struct AttributeRow {
+    pub column: Column,
+    /// If older rows lack a value that is not NULL: its size, if that is known.
+    pub missing_size: Option<Option<usize>>,
 }
 
 pub(super) struct IndexRow {
@@ -57,8 +66,10 @@ impl Parser {
         let Some(kind) = Kind::from_relkind(row.get(pg_class.relkind)?) else { return Some(None) };
         // Only a table's row can be long enough to have its options compressed.
         let options = row.value(&pg_class.reloptions)?.and_then(|array| array.contents());
+        let name = row.name(pg_class.relname)?;
         let class = ClassRow {
-            name: self.encoding.decode(row.name(pg_class.relname)?),
+            name: self.encoding.decode(name),
+            raw_name: self.encoding.bytes_to_keep(name),
             schema: row.get(pg_class.relnamespace)?,
             access_method: row.get(pg_class.relam)?,
             filenode: row.get(pg_class.relfilenode)?,
@@ -116,13 +127,24 @@ impl Parser {
             })
             .collect();
         descriptor.unique = row.get(pg_index.indisunique)?;
-        descriptor.partial = row.value(&pg_index.indpred)?.is_some();
+        let (expressions, predicate) =
+            (row.value(&pg_index.indexprs)?, row.value(&pg_index.indpred)?);
+        descriptor.partial = predicate.is_some();
         descriptor.reverses_posting_lists = self.release.reverses_posting_lists;
         let index = Box::new(Index {
             primary: row.get(pg_index.indisprimary)?,
             exclusion: row.get(pg_index.indisexclusion)?,
             valid: row.get(pg_index.indisvalid)?,
             table_columns: table_columns.iter().copied().map(i16::from_le_bytes).collect(),
+            trees: expression_tree(expressions)
+                .zip(expression_tree(predicate))
+                .map(|(expressions, predicate)| IndexTrees { expressions, predicate }),
+            nulls_not_distinct: pg_index
+                .indnullsnotdistinct
+                .map_or(Some(false), |it| row.get(it))?,
+            immediate: row.get(pg_index.indimmediate)?,
+            clustered: row.get(pg_index.indisclustered)?,
+            replica_identity: row.get(pg_index.indisreplident)?,
             descriptor,
         });
         Some((
@@ -137,7 +159,7 @@ impl Parser {
         &self,
         row: Row<'_>,
         is_wanted: impl Fn(Oid) -> bool,
-    ) -> Option<Option<((Oid, i16), Column)>> {
+    ) -> Option<Option<((Oid, i16), AttributeRow)>> {
         let pg_attribute = &self.schema.pg_attribute;
         let (relation, number) = (row.get(pg_attribute.attrelid)?, row.get(pg_attribute.attnum)?);
         if number < 1 || !is_wanted(relation) {
@@ -149,6 +171,33 @@ impl Parser {
             row.get(pg_attribute.attlen)?,
             row.get(pg_attribute.attalign)?,
         )?;
-        Some(Some(((relation, number), column)))
+        let missing = match row.get(pg_attribute.atthasmissing)? {
+            true => row.value(&pg_attribute.attmissingval)?,
+            false => None,
+        };
+        // It is an array of one element, and an element of variable size has a four-byte header.
+        let missing_size = missing.map(|array| {
+            let element = array.contents()?.get(ARRAY_HEADER_SIZE..)?;
+            column
+                .fixed_size()
+                .or_else(|| Some(u32::from_le_bytes(*element.first_chunk()?) as usize >> 2))
+        });
+        Some(Some(((relation, number), AttributeRow { column, missing_size })))
     }
+}
+
+/// A `pg_node_tree` without the positions in the statement that made it, so that equal expressions
+/// have equal bytes. It is empty for NULL, and `None` if the value is compressed.
+fn expression_tree(value: Option<Value<'_>>) -> Option<Box<[u8]>> {
+    let Some(value) = value else { return Some(Box::default()) };
+    let (mut tree, mut words) = (Vec::new(), value.contents()?.split(|&byte| byte == b' '));
+    while let Some(word) = words.next() {
+        tree.extend(word);
+        if [&b":location"[..], b":list_start", b":list_end"].contains(&word) {
+            let number = words.next().unwrap_or_default().iter();
+            tree.extend(number.skip_while(|&&byte| byte == b'-' || byte.is_ascii_digit()));
+        }
+        tree.push(b' ');
+    }
+    Some(tree.into())
 }

@@ -129,7 +129,7 @@ impl Locate for Name {
 impl Locate for Variable {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
         let last = columns.iter().position(|column| column.name == name)?;
-        let number = columns[..last].iter().position(|column| column.length < 0).unwrap_or(last);
+        let number = columns[..last].iter().position(|column| column.is_variable).unwrap_or(last);
         let path =
             columns[number..=last].iter().map(|it| Column::new("", 0, it.length, it.alignment));
         Some(Self {
@@ -213,12 +213,18 @@ schema! {
         attlen: Fixed<i16>,
         attnum: Fixed<i16>,
         attalign: Fixed<u8>,
+        atthasmissing: Fixed<bool>,
+        attmissingval: Variable,
     }
     pg_index: PgIndex = PG_INDEX {
         indexrelid: Fixed<Oid>,
         indrelid: Fixed<Oid>,
         indnkeyatts: Fixed<i16>,
         indisunique: Fixed<bool>,
+        indnullsnotdistinct: Option<Fixed<bool>>,
+        indimmediate: Fixed<bool>,
+        indisclustered: Fixed<bool>,
+        indisreplident: Fixed<bool>,
         indisprimary: Fixed<bool>,
         indisexclusion: Fixed<bool>,
         indisvalid: Fixed<bool>,
@@ -226,6 +232,7 @@ schema! {
         indcollation: Variable,
         indclass: Variable,
         indoption: Variable,
+        indexprs: Variable,
         indpred: Variable,
     }
     pg_inherits: PgInherits = PG_INHERITS {
@@ -240,15 +247,28 @@ schema! {
         oid: Fixed<Oid>,
         opcname: Name,
         opcnamespace: Fixed<Oid>,
+        opcfamily: Fixed<Oid>,
+        opcintype: Fixed<Oid>,
         opcdefault: Fixed<bool>,
     }
     pg_collation: PgCollation = PG_COLLATION {
         oid: Fixed<Oid>,
         collname: Name,
         collprovider: Fixed<u8>,
+        collisdeterministic: Fixed<bool>,
         collcollate: Variable,
         colliculocale: Option<Variable>,
         colllocale: Option<Variable>,
+    }
+    pg_amproc: PgAmproc = PG_AMPROC {
+        amprocfamily: Fixed<Oid>,
+        amproclefttype: Fixed<Oid>,
+        amprocrighttype: Fixed<Oid>,
+        amprocnum: Fixed<i16>,
+        amproc: Fixed<Oid>,
+    }
+    pg_constraint: PgConstraint = PG_CONSTRAINT {
+        conindid: Fixed<Oid>,
     }
     pg_type: PgType = PG_TYPE {
         oid: Fixed<Oid>,

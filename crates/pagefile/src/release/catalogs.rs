@@ -19,6 +19,8 @@ pub struct CatalogColumn {
     pub name: &'static str,
     pub length: i16,
     pub alignment: u8,
+    /// Whether it can be NULL or vary in size. The columns after it then have no fixed offset.
+    pub is_variable: bool,
     since: u32,
     until: u32,
 }
@@ -32,6 +34,10 @@ impl SystemCatalog {
 }
 
 impl CatalogColumn {
+    const fn nullable(self) -> Self {
+        Self { is_variable: true, ..self }
+    }
+
     const fn since(self, major: u32) -> Self {
         Self { since: major, ..self }
     }
@@ -43,7 +49,7 @@ impl CatalogColumn {
 }
 
 const fn column(name: &'static str, length: i16, alignment: u8) -> CatalogColumn {
-    CatalogColumn { name, length, alignment, since: 0, until: u32::MAX }
+    CatalogColumn { name, length, alignment, is_variable: length < 0, since: 0, until: u32::MAX }
 }
 
 /// `bool` or `"char"`.
@@ -70,7 +76,7 @@ const fn varlena(name: &'static str) -> CatalogColumn {
 }
 
 /// Every catalog that pgscan reads.
-pub const ALL: [&SystemCatalog; 11] = [
+pub const ALL: [&SystemCatalog; 13] = [
     &PG_DATABASE,
     &PG_TABLESPACE,
     &PG_CLASS,
@@ -82,6 +88,8 @@ pub const ALL: [&SystemCatalog; 11] = [
     &PG_OPCLASS,
     &PG_COLLATION,
     &PG_TYPE,
+    &PG_AMPROC,
+    &PG_CONSTRAINT,
 ];
 
 pub const PG_DATABASE: SystemCatalog = SystemCatalog {
@@ -174,6 +182,25 @@ pub const PG_ATTRIBUTE: SystemCatalog = SystemCatalog {
         byte("attbyval"),
         byte("attstorage").until(13),
         byte("attalign"),
+        byte("attstorage").since(14),
+        byte("attcompression").since(14),
+        byte("attnotnull"),
+        byte("atthasdef"),
+        byte("atthasmissing"),
+        byte("attidentity"),
+        byte("attgenerated"),
+        byte("attisdropped"),
+        byte("attislocal"),
+        word("attinhcount").until(15),
+        int2("attinhcount").since(16),
+        int2("attstattarget").since(16).until(16),
+        word("attcollation"),
+        int2("attstattarget").nullable().since(17),
+        varlena("attacl").until(15),
+        column("attacl", -1, b'd').since(16),
+        varlena("attoptions"),
+        varlena("attfdwoptions"),
+        column("attmissingval", -1, b'd'),
     ],
 };
 
@@ -245,6 +272,37 @@ pub const PG_COLLATION: SystemCatalog = SystemCatalog {
         varlena("collctype").since(15),
         varlena("colliculocale").since(15).until(16),
         varlena("colllocale").since(17),
+    ],
+};
+
+pub const PG_AMPROC: SystemCatalog = SystemCatalog {
+    name: "pg_amproc",
+    oid: 2603,
+    columns: &[
+        word("oid"),
+        word("amprocfamily"),
+        word("amproclefttype"),
+        word("amprocrighttype"),
+        int2("amprocnum"),
+        word("amproc"),
+    ],
+};
+
+pub const PG_CONSTRAINT: SystemCatalog = SystemCatalog {
+    name: "pg_constraint",
+    oid: 2606,
+    columns: &[
+        word("oid"),
+        name("conname"),
+        word("connamespace"),
+        byte("contype"),
+        byte("condeferrable"),
+        byte("condeferred"),
+        byte("conenforced").since(18),
+        byte("convalidated"),
+        word("conrelid"),
+        word("contypid"),
+        word("conindid"),
     ],
 };
 

@@ -35,6 +35,10 @@ use crate::run::Run;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+
+    /// Print only damage, errors and exceeded limits, so that cron stays silent
+    #[arg(short, long, global = true, display_order = 900)]
+    pub quiet: bool,
 }
 
 const ENVIRONMENT: &str = "\

@@ -11,7 +11,8 @@ const GAP: usize = 2;
 /// Any narrower, and names cannot be told apart.
 const NARROWEST: usize = 24;
 
-/// When it is too wide, optional columns go, and then the widest text is shortened.
+/// When it is too wide, it gives up in this order: optional numbers, the database and schema in the
+/// first column, optional text, and then the middle of the widest text.
 pub struct Grid {
     columns: Vec<GridColumn>,
     /// The header first.
@@ -22,6 +23,8 @@ pub struct Grid {
 struct GridColumn {
     index: usize,
     width: usize,
+    /// The width that the texts need without their database and schema.
+    own_width: usize,
     is_number: bool,
     is_optional: bool,
 }
@@ -30,7 +33,7 @@ impl Grid {
     /// Each column is a title, whether it is aligned right, and whether it is optional.
     pub fn new(columns: impl IntoIterator<Item = (String, bool, bool)>) -> Self {
         let describe = |(index, (title, is_number, is_optional))| {
-            (title, GridColumn { index, width: 0, is_number, is_optional })
+            (title, GridColumn { index, width: 0, own_width: 0, is_number, is_optional })
         };
         let (titles, columns): (Vec<_>, _) = columns.into_iter().enumerate().map(describe).unzip();
         let mut grid = Self { columns, rows: Vec::new(), after_blank_line: false };
@@ -50,6 +53,9 @@ impl Grid {
         let row: Vec<_> = cells.into_iter().map(clean).collect();
         for (column, cell) in self.columns.iter_mut().zip(&row) {
             column.width = column.width.max(width(cell));
+            if column.index == 0 {
+                column.own_width = column.own_width.max(1 + width(own_name(cell)));
+            }
         }
         self.rows.push(row);
     }
@@ -65,7 +71,9 @@ impl Grid {
         let mut line = String::from(if self.after_blank_line { "\n" } else { "" });
         for row in &self.rows {
             for column in &self.columns {
-                let cell = shorten(row.get(column.index).map_or("", |cell| cell), column.width);
+                let cell = row.get(column.index).map_or("", |cell| cell);
+                let shorten = if column.index == 0 { shorten_name } else { shorten };
+                let cell = shorten(cell, column.width);
                 let padding = column.width.saturating_sub(width(&cell));
                 let (before, after) =
                     if column.is_number { (padding, GAP) } else { (0, padding + GAP) };
@@ -83,8 +91,19 @@ impl Grid {
         loop {
             let needed: usize = self.columns.iter().map(|column| column.width + GAP).sum();
             let Some(excess @ 1..) = needed.checked_sub(available + GAP) else { return };
-            if let Some(last) = self.columns.iter().rposition(|column| column.is_optional) {
-                self.columns.remove(last);
+            let last_optional = |is_number| {
+                self.columns.iter().rposition(|it| it.is_optional && it.is_number == is_number)
+            };
+            let (number, text, first) =
+                (last_optional(true), last_optional(false), &self.columns[0]);
+            let own_width = first.own_width.max(NARROWEST);
+            let is_first_widest =
+                self.columns.iter().all(|it| it.is_number || it.width <= first.width);
+            if number.is_none() && first.index == 0 && is_first_widest && first.width > own_width {
+                self.columns[0].width = first.width.saturating_sub(excess).max(own_width);
+                continue;
+            } else if let Some(optional) = number.or(text) {
+                self.columns.remove(optional);
                 continue;
             }
             let texts = self.columns.iter_mut().filter(|it| !it.is_number && it.width > NARROWEST);
@@ -103,17 +122,64 @@ fn width(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.width() }
 }
 
+/// What follows the last dot outside quotes: a relation's own name, and any note in parentheses.
+fn own_name(text: &str) -> &str {
+    let (mut start, mut is_quoted) = (0, false);
+    for (at, character) in text.char_indices() {
+        match character {
+            '"' => is_quoted = !is_quoted,
+            '.' if !is_quoted => start = at + 1,
+            ' ' | '/' if !is_quoted => return if character == '/' { text } else { &text[start..] },
+            _ => {}
+        }
+    }
+    &text[start..]
+}
+
+/// Cuts the database and schema before it cuts the relation's own name.
+fn shorten_name(text: &str, most: usize) -> Cow<'_, str> {
+    let own = own_name(text);
+    match most.checked_sub(width(own) + 1) {
+        _ if width(text) <= most => text.into(),
+        Some(room) => format!("{}…{own}", &text[..bytes_within(text.chars(), room)]).into(),
+        None => shorten(own, most),
+    }
+}
+
+fn bytes_within(characters: impl Iterator<Item = char>, mut room: usize) -> usize {
+    let fits =
+        |it: &char| room.checked_sub(it.width().unwrap_or(0)).map(|left| room = left).is_some();
+    characters.take_while(fits).map(char::len_utf8).sum()
+}
+
 /// Cuts out of the middle, as the ends of a name tell the most.
 fn shorten(text: &str, most: usize) -> Cow<'_, str> {
     if width(text) <= most {
         return text.into();
     }
-    let bytes_within = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
-        let fits =
-            |it: &char| room.checked_sub(it.width().unwrap_or(0)).map(|left| room = left).is_some();
-        characters.take_while(fits).map(char::len_utf8).sum::<usize>()
-    };
-    let head = bytes_within(&mut text.chars(), most / 3);
-    let tail = bytes_within(&mut text.chars().rev(), most.saturating_sub(most / 3 + 1));
+    let head = bytes_within(text.chars(), most / 3);
+    let tail = bytes_within(text.chars().rev(), most.saturating_sub(most / 3 + 1));
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relations_own_name_is_the_last_to_be_cut() {
+        let own = "orders_customer_id_created_at_status_idx";
+        let name = format!("production_eu.\"sales.2026\".{own}");
+        let fitted = |available| {
+            let columns = [("Index", false, false), ("size", true, true), ("cause", false, true)];
+            let mut grid = Grid::new(columns.map(|(title, a, b)| (title.to_owned(), a, b)));
+            grid.push([name.clone(), "22.4 MB".into(), "sparse leaves".into()]);
+            grid.fit(available);
+            (shorten_name(&name, grid.columns[0].width).into_owned(), grid.columns.len())
+        };
+        assert_eq!(fitted(100), (name.clone(), 3));
+        assert_eq!(fitted(60), (format!("prod…{own}"), 2));
+        assert_eq!(fitted(45), (format!("…{own}"), 1));
+        assert_eq!(fitted(30), ("orders_cus…eated_at_status_idx".into(), 1));
+    }
 }

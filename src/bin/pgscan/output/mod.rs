@@ -78,6 +78,7 @@ pub fn print_with<T: Figures>(
     write_table: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Failure> {
     to_stdout(|out| match format {
+        Format::Table if messages::is_quiet() => Ok(()),
         Format::Table if io_stats => write_table(out).and_then(|()| table::io_stats(report, out)),
         Format::Table => write_table(out),
         Format::Json => json::write_with(report, extra, out),

@@ -1,8 +1,9 @@
 //! A relation's fields in JSON and CSV.
 
 use btree_stats::IndexStats;
+use datadir::Entry;
 use heapscan::TableStats;
-use pgscan::{Action, Advice, AdviceTotals, IndexGain, Row};
+use pgscan::{Action, Advice, AdviceTotals, IndexGain, Row, TableGain};
 use serde_json::Value;
 
 use crate::output::{Fields, Figures, fields_of};
@@ -14,6 +15,29 @@ pub fn action(row: &Row<Advice>) -> Action {
 pub fn gain(row: &Row<Advice>) -> Option<&IndexGain> {
     row.figures.as_ref()?.index.as_ref()
 }
+
+pub fn rewrite(row: &Row<Advice>) -> Option<&TableGain> {
+    row.figures.as_ref()?.rewrite.as_ref()
+}
+
+pub fn is_invalid(row: &Row<Advice>) -> bool {
+    row.subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
+}
+
+pub fn duplicate_of(row: &Row<Advice>) -> Option<&Entry> {
+    row.figures.as_ref()?.duplicate_of.as_deref()
+}
+
+/// In CSV these follow the columns of release 0.1.0.
+const LATER_NAMES: [&str; 7] = [
+    "rewritten_size",
+    "rewrite_reclaimable_bytes",
+    "duplicate_of",
+    "rewritten_size_with_toast",
+    "rewrite_recommended_bytes",
+    "rewrite_other_index_bytes",
+    "rewrite_sql",
+];
 
 const OWN_NAMES: [&str; 14] = [
     "rebuilt_size",
@@ -35,7 +59,13 @@ const OWN_NAMES: [&str; 14] = [
 impl Figures for Advice {
     fn names() -> Vec<&'static str> {
         let of_tables = TableStats::NAMES.iter().filter(|name| !IndexStats::NAMES.contains(name));
-        OWN_NAMES.iter().chain(IndexStats::NAMES).chain(of_tables).copied().collect()
+        OWN_NAMES
+            .iter()
+            .chain(IndexStats::NAMES)
+            .chain(of_tables)
+            .chain(&LATER_NAMES)
+            .copied()
+            .collect()
     }
 
     fn totals(all: &[&Self]) -> Fields {
@@ -46,18 +76,22 @@ impl Figures for Advice {
             ("dead_bytes_with_toast", totals.with_toast.dead_bytes.into()),
             ("free_bytes_with_toast", totals.with_toast.free_bytes.into()),
         ]);
+        fields.extend(fields_of!(totals =>
+            rewritten_size, rewrite_reclaimable_bytes, rewrite_recommended_bytes,
+            rewrite_other_index_bytes));
         fields
     }
 
     fn fields(&self) -> Fields {
         let Advice { action, index, table, with_toast, statements, change, .. } = self;
-        let index = index.as_ref();
+        let (index, rewrite) = (index.as_ref(), self.rewrite.as_ref());
         let sql = Vec::from_iter(statements.iter().map(|it| it.sql.as_str())).join(" ");
         let own: [Value; OWN_NAMES.len()] = [
             index.map(|it| it.rebuilt_size).into(),
             index.map(|it| it.reclaimable_bytes).into(),
             index.map(|it| it.reclaimable_percent).into(),
-            index.is_some_and(|it| it.approximate).into(),
+            (index.is_some_and(|it| it.approximate) || rewrite.is_some_and(|it| it.approximate))
+                .into(),
             index.and_then(|it| it.cause).map(|cause| cause.to_string()).into(),
             action.to_string().into(),
             Some(sql).filter(|it| !it.is_empty()).into(),
@@ -72,6 +106,16 @@ impl Figures for Advice {
         let mut fields: Fields = OWN_NAMES.into_iter().zip(own).collect();
         fields.extend(index.iter().flat_map(|index| index.stats.fields()));
         fields.extend(table.iter().flat_map(TableStats::fields));
+        let later: [Value; LATER_NAMES.len()] = [
+            rewrite.map(|it| it.rewritten_size).into(),
+            rewrite.map(|it| it.reclaimable_bytes).into(),
+            self.duplicate_of.as_ref().map(|it| it.qualified_name()).into(),
+            rewrite.and_then(|it| it.rewritten_size_with_toast).into(),
+            rewrite.map(|it| it.recommended_bytes).into(),
+            rewrite.map(|it| it.other_index_bytes).into(),
+            rewrite.and_then(|it| Some(it.statement.as_ref()?.sql.as_str())).into(),
+        ];
+        fields.extend(LATER_NAMES.into_iter().zip(later));
         fields
     }
 }

@@ -18,23 +18,38 @@ pub enum Content {
     Number,
     /// A number that a narrow terminal can do without.
     Detail,
+    /// A text that it can do without.
+    Remark,
 }
 
+impl Content {
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Number | Self::Detail)
+    }
+
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Detail | Self::Remark)
+    }
+}
+
+#[derive(Default)]
 pub struct Cell {
     pub text: String,
     /// What a number sorts by.
     pub value: Option<i128>,
     /// The position of the report's row that it names.
     pub row: Option<usize>,
+    /// What the page shows on a click: a title, and lines of SQL or of partitions.
+    pub details: Vec<(&'static str, Vec<String>)>,
 }
 
 impl Cell {
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), value: None, row: None }
+        Self { text: text.into(), ..Self::default() }
     }
 
     pub fn number(text: String, value: impl Into<i128>) -> Self {
-        Self { text, value: Some(value.into()), row: None }
+        Self { text, value: Some(value.into()), ..Self::default() }
     }
 
     pub fn bytes(bytes: u64) -> Self {
@@ -54,16 +69,24 @@ impl Cell {
 }
 
 impl Listing {
-    /// Keeps the first `most` rows.
+    /// Keeps the first `most` rows. A note has the total gain of the others, so that all adds up.
     pub fn new(
         title: impl Into<String>,
         columns: &'static [Heading],
         rows: impl ExactSizeIterator<Item = Vec<Cell>>,
         most: usize,
     ) -> Self {
-        let more = rows.len().checked_sub(most).filter(|&more| more > 0);
-        let notes = Vec::from_iter(more.map(|more| format!("... and {more} more.")));
-        Self { title: title.into(), columns, rows: rows.take(most).collect(), notes }
+        let mut rows = rows;
+        let shown = rows.by_ref().take(most).collect();
+        let notes = match (rows.len(), columns.iter().position(|&(title, _)| title == "gain")) {
+            (0, _) => Vec::new(),
+            (more, None) => vec![format!("... and {more} more.")],
+            (more, Some(gain)) => {
+                let bytes: i128 = rows.filter_map(|row| row[gain].value).sum();
+                vec![format!("... and {more} more, with a gain of {}.", human(bytes as u64))]
+            }
+        };
+        Self { title: title.into(), columns, rows: shown, notes }
     }
 
     pub fn note(mut self, applies: bool, note: impl Into<String>) -> Self {

@@ -7,11 +7,13 @@ mod lister;
 mod listing;
 mod overview;
 mod picture;
+mod prometheus;
 mod sql;
 mod terminal;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions};
@@ -36,12 +38,12 @@ pub struct ReportArgs {
     #[command(flatten)]
     relations: Relations,
 
-    /// An index is worth rebuilding if it would give back this much, and --min-percent
+    /// Advise a rebuild or rewrite that would reclaim this much, and --min-percent
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", default_value = "1MB")]
     #[arg(value_parser = size::bytes)]
     min_size: u64,
 
-    /// An index is worth rebuilding if it would give back this share of itself, and --min-size
+    /// Advise one that would reclaim this share of the relation, and --min-size
     #[arg(help_heading = ADVICE, long, value_name = "N", default_value = "20")]
     #[arg(value_parser = percent)]
     min_percent: f64,
@@ -54,6 +56,10 @@ pub struct ReportArgs {
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", value_parser = size::bytes)]
     fail_above: Option<u64>,
 
+    /// Exit with 3 if the copy is older than this, such as 36h or 7d
+    #[arg(help_heading = ADVICE, long, value_name = "DURATION", value_parser = duration)]
+    max_age: Option<Duration>,
+
     /// Write the JSON, which a later --baseline can read
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -62,14 +68,23 @@ pub struct ReportArgs {
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     sql: Option<PathBuf>,
 
-    /// Write one self-contained page, with a map of each large index
+    /// Write one self-contained page, with a map of each large relation
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    /// Write the figures in Prometheus's text format
+    #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|error| format!("expected a duration such as 36h or 7d: {error}"))
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +93,7 @@ enum Document {
     Json,
     Sql,
     Html,
+    Prometheus,
 }
 
 impl ReportArgs {
@@ -86,7 +102,10 @@ impl ReportArgs {
         let (to_stdout, to_files): (Vec<_>, Vec<_>) =
             self.documents().partition(|(_, path)| path.as_os_str() == "-");
         if to_stdout.len() + usize::from(common.format != Format::Table) > 1 {
-            return Err("only one of --json, --sql, --html and --format can have stdout".into());
+            return Err(
+                "only one of --json, --sql, --html, --prometheus and --format can have stdout"
+                    .into(),
+            );
         }
         // A scan can take hours, so all that can fail without it comes first.
         let kept = self.baseline.as_deref().filter(|_| self.baseline != self.json);
@@ -103,6 +122,7 @@ impl ReportArgs {
             None if common.format != Format::Table => {
                 output::print(&report, common.format, common.io_stats)?;
             }
+            None if messages::is_quiet() => {}
             None => output::to_stdout(|out| write(Document::Table, out))?,
             Some(&(document, _)) => {
                 output::to_stdout(|out| write(document, out))?;
@@ -115,9 +135,14 @@ impl ReportArgs {
     }
 
     fn documents(&self) -> impl Iterator<Item = (Document, &PathBuf)> {
-        [(Document::Json, &self.json), (Document::Sql, &self.sql), (Document::Html, &self.html)]
-            .into_iter()
-            .filter_map(|(document, path)| Some((document, path.as_ref()?)))
+        [
+            (Document::Json, &self.json),
+            (Document::Sql, &self.sql),
+            (Document::Html, &self.html),
+            (Document::Prometheus, &self.prometheus),
+        ]
+        .into_iter()
+        .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
     fn scan(&self, baseline: Option<&Baseline>) -> Result<Report<Advice>, Failure> {
@@ -161,9 +186,16 @@ impl ReportArgs {
             }
             Document::Json => output::json::write(report, out),
             Document::Sql => sql::write(report, out),
+            Document::Prometheus => prometheus::write(report, out),
             Document::Html => {
-                let page =
-                    html::page(&overview(html::LIMITS), &picture::of_all(report), &report.warnings);
+                let origin =
+                    html::origin(&self.relations.common.path, None, report.cluster.as_ref());
+                let page = html::page(
+                    &origin,
+                    &overview(html::LIMITS),
+                    &picture::of_all(report),
+                    &report.warnings,
+                );
                 out.write_all(page.as_bytes())
             }
         }
@@ -172,11 +204,28 @@ impl ReportArgs {
     fn exit(&self, report: &Report<Advice>) -> Exit {
         let gain =
             AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
-        let Some(limit) = self.fail_above.filter(|&limit| gain > limit) else {
-            return Exit::of(report);
+        let too_much = self.fail_above.filter(|&limit| gain > limit).map(|limit| {
+            format!("{} to reclaim is above --fail-above {}", human(gain), human(limit))
+        });
+        let exceeded = Vec::from_iter(too_much.into_iter().chain(self.why_too_old(report)));
+        exceeded.iter().for_each(messages::alert);
+        if exceeded.is_empty() || report.found_damage() {
+            Exit::of(report)
+        } else {
+            Exit::AboveLimit
+        }
+    }
+
+    fn why_too_old(&self, report: &Report<Advice>) -> Option<String> {
+        let limit = self.max_age?;
+        let Some(cluster) = &report.cluster else {
+            return Some("the age of a lone file is unknown, so it cannot meet --max-age".into());
         };
-        let (gain, limit) = (human(gain), human(limit));
-        messages::warning(format_args!("{gain} to reclaim is above --fail-above {limit}"));
-        if report.found_damage() { Exit::Damaged } else { Exit::AboveLimit }
+        let age =
+            SystemTime::now().duration_since(cluster.as_of).ok().filter(|&age| age > limit)?;
+        let [age, limit] =
+            [Duration::from_secs(age.as_secs()), limit].map(humantime::format_duration);
+        let as_of = humantime::format_rfc3339_seconds(cluster.as_of);
+        Some(format!("the copy is from {as_of}, and its age of {age} is above --max-age {limit}"))
     }
 }

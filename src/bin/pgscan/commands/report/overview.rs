@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use datadir::Kind;
 use pagefile::Cluster;
-use pgscan::{Action, Advice, Baseline, Report, Row, Status};
+use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status};
 
-use super::figures::{action, gain};
+use super::figures::{action, duplicate_of, gain, is_invalid, rewrite};
 use super::lister::Lister;
 use super::listing::Listing;
 use crate::output::count;
@@ -19,12 +19,12 @@ use crate::size::human;
 pub struct Limits {
     pub ranked_rows: usize,
     pub other_rows: usize,
-    /// Whether to rank the indexes whose gain is too small for advice as well.
-    pub ranks_all: bool,
+    /// The page also has the gains that are too small for advice, and the SQL and the partitions.
+    pub is_page: bool,
 }
 
 pub struct Overview {
-    /// What was read, and how old it is.
+    /// What was read. In the terminal it also says how old that is.
     pub copy: String,
     /// The answer first, and then what it leaves out.
     pub verdict: Vec<String>,
@@ -41,24 +41,35 @@ impl Overview {
         let is_index = |row: &&Row<Advice>| row.subject.kind() == Some(Kind::Index);
         let indexes: Vec<_> = report.rows.iter().filter(is_index).collect();
         let thresholds = format!("{} and {min_percent}%", human(min_size));
+        let totals = AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures));
         let verdict = [
             Some(answer(&indexes, &thresholds)),
+            answer_for_tables(report, &totals, &thresholds),
+            grand_total(&totals),
             vacuum_first(&indexes),
             invalid(&indexes),
+            redundant(&indexes),
             not_estimated(&indexes),
             damaged(report),
         ];
         let lister = Lister::new(report, limits);
+        let ranking = lister.indexes(true, limits.ranked_rows);
+        let rows_left = limits.ranked_rows - ranking.rows.len();
         let listings = [
-            Some(lister.ranking()),
+            Some(ranking),
+            Some(lister.partitions()),
+            Some(lister.tables(true)),
             Some(lister.invalid()),
+            Some(lister.redundant()),
+            Some(lister.without_model(min_size)),
             baseline.map(|baseline| lister.growth(baseline)),
-            Some(lister.tables(min_size)),
+            limits.is_page.then(|| lister.indexes(false, rows_left)),
+            limits.is_page.then(|| lister.tables(false)),
             Some(lister.databases()),
             Some(lister.damaged()),
         ];
         Self {
-            copy: describe_copy(report.cluster.as_ref()),
+            copy: describe_copy(report.cluster.as_ref(), !limits.is_page),
             verdict: verdict.into_iter().flatten().collect(),
             listings: listings.into_iter().flatten().filter(|it| !it.is_empty()).collect(),
         }
@@ -70,7 +81,8 @@ pub fn words(name: impl Display) -> String {
     name.to_string().replace('_', " ")
 }
 
-pub fn describe_copy(cluster: Option<&Cluster>) -> String {
+/// A file that is read later must leave out the age, which would be wrong by then.
+pub fn describe_copy(cluster: Option<&Cluster>, with_age: bool) -> String {
     let Some(cluster) = cluster else { return "A lone file, of unknown age.".to_owned() };
     let age = match SystemTime::now().duration_since(cluster.as_of).map(|it| it.as_secs() / 60) {
         Err(_) => "ahead of this machine's clock".to_owned(),
@@ -79,7 +91,8 @@ pub fn describe_copy(cluster: Option<&Cluster>) -> String {
         Ok(minutes) => format!("{} old", count(minutes / 1440, "day")),
     };
     let as_of = humantime::format_rfc3339_seconds(cluster.as_of);
-    format!("A copy of PostgreSQL {} as of {as_of}, {age}.", cluster.control.version)
+    let age = if with_age { format!(", {age}") } else { String::new() };
+    format!("A copy of PostgreSQL {} as of {as_of}{age}.", cluster.control.version)
 }
 
 fn indexes(number: usize) -> String {
@@ -100,12 +113,14 @@ fn those<'a>(
 }
 
 fn answer(all: &[&Row<Advice>], thresholds: &str) -> String {
-    let Some(read) = those(all, |row| gain(row).is_some()) else {
+    if all.iter().all(|row| gain(row).is_none()) {
         return "There is no index to estimate.".to_owned();
-    };
-    let (number, size) = (indexes(read.len()), size(&read));
+    }
+    let (number, size) = (indexes(all.len()), size(all));
     let Some(chosen) = those(all, |row| gain(row).is_some_and(|it| it.is_worthwhile)) else {
-        return format!("Nothing to rebuild in {number} ({size}): none gives back {thresholds}.");
+        return format!(
+            "Nothing to rebuild in {number} ({size}): none would shrink by {thresholds}."
+        );
     };
     let gains = || chosen.iter().filter_map(|row| gain(row));
     format!(
@@ -116,6 +131,46 @@ fn answer(all: &[&Row<Advice>], thresholds: &str) -> String {
     )
 }
 
+fn answer_for_tables(
+    report: &Report<Advice>,
+    totals: &AdviceTotals,
+    thresholds: &str,
+) -> Option<String> {
+    let tables = || {
+        report.rows.iter().filter_map(rewrite).filter(|it| it.rewritten_size_with_toast.is_some())
+    };
+    let number = count(Some(tables().count() as u64).filter(|&number| number > 0)?, "table");
+    let (chosen, size) =
+        (|| tables().filter(|it| it.recommended_bytes > 0), human(totals.with_toast.size));
+    Some(match chosen().count() {
+        0 => format!("Nothing to rewrite in {number} ({size}): none would shrink by {thresholds}."),
+        some => format!(
+            "Rewrite {some} of {number} to get back {}{} of {size}.",
+            if chosen().any(|it| it.approximate) { "about " } else { "" },
+            human(totals.rewrite_recommended_bytes),
+        ),
+    })
+}
+
+fn grand_total(totals: &AdviceTotals) -> Option<String> {
+    let (tables, others) = (totals.rewrite_recommended_bytes, totals.rewrite_other_index_bytes);
+    let all = human((totals.recommended_bytes + tables).saturating_add_signed(others));
+    let (by, others_size) =
+        (if others < 0 { "grow" } else { "shrink" }, human(others.unsigned_abs()));
+    match others {
+        _ if tables == 0 || (others == 0 && totals.recommended_bytes == 0) => None,
+        0 => Some(format!("In all: {all}.")),
+        _ => Some(format!(
+            "In all: {all}, as the other indexes of those tables {by} by {others_size}."
+        )),
+    }
+}
+
+fn redundant(all: &[&Row<Advice>]) -> Option<String> {
+    let rows = those(all, |row| duplicate_of(row).is_some())?;
+    Some(format!("Redundant, to review: {}, {}.", indexes(rows.len()), size(&rows)))
+}
+
 fn vacuum_first(all: &[&Row<Advice>]) -> Option<String> {
     let rows = those(all, |row| action(row) == Action::VacuumFirst)?;
     let (number, size) = (indexes(rows.len()), size(&rows));
@@ -123,17 +178,17 @@ fn vacuum_first(all: &[&Row<Advice>]) -> Option<String> {
 }
 
 fn invalid(all: &[&Row<Advice>]) -> Option<String> {
-    let rows = those(all, |row| action(row) == Action::Review)?;
+    let rows = those(all, is_invalid)?;
     Some(format!("Invalid, to review: {}, {}.", indexes(rows.len()), size(&rows)))
 }
 
 fn not_estimated(all: &[&Row<Advice>]) -> Option<String> {
-    let rows = those(all, |row| gain(row).is_none() && action(row) != Action::Review)?;
+    let rows = those(all, |row| gain(row).is_none() && !is_invalid(row))?;
     let mut reasons = BTreeMap::<_, usize>::new();
     for row in &rows {
         let reason = match (&row.status, row.subject.access_method()) {
             (Status::Damaged(_), _) => "damaged".into(),
-            (_, Some(method)) if !["btree", "hash"].contains(&&*method) => method,
+            (_, Some(method)) if !["btree", "hash", "gin"].contains(&&*method) => method,
             _ => "skipped".into(),
         };
         *reasons.entry(reason).or_default() += 1;

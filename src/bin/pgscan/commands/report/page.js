@@ -14,3 +14,11 @@ for (const heading of document.querySelectorAll("th")) {
     body.append(...[...body.rows].sort((a, b) => (descends ? ascending(b, a) : ascending(a, b))));
   });
 }
+
+// The filter keeps the rows and maps whose name, or the name of one of whose partitions, has its text.
+document.querySelector("#filter").addEventListener("input", ({ target }) => {
+  const wanted = target.value.trim().toLowerCase();
+  for (const item of document.querySelectorAll("tbody tr, article")) {
+    item.hidden = !item.firstElementChild.textContent.toLowerCase().includes(wanted);
+  }
+});

@@ -1,13 +1,13 @@
-//! An index's block map and density histogram, as SVG that the page's styles colour.
+//! A relation's block map and density histogram, as SVG that the page's styles colour.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use btree_stats::{BlockKind, BlockMap, IndexStats, MapCell};
 use maud::{Markup, html};
-use pgscan::{Advice, IndexGain, Report, Row};
+use pgscan::{Advice, IndexGain, Report, Row, TableGain};
 
-use super::figures::gain;
+use super::figures::{gain, rewrite};
 use super::lister::label;
 use super::overview::words;
 use crate::output::count;
@@ -32,18 +32,25 @@ pub struct Picture {
 
 pub fn of_all(report: &Report<Advice>) -> Vec<Picture> {
     let picture = |(position, row): (usize, &Row<Advice>)| {
-        let index = gain(row)?;
-        let map: &BlockMap = index.map.as_ref()?;
+        let (map, facts): (&BlockMap, _) = match (gain(row), rewrite(row)) {
+            (Some(index), _) => (index.map.as_ref()?, facts(row.size, index)),
+            (_, table) => (table?.map.as_ref()?, facts_of_table(row.size, table?)),
+        };
         Some(Picture {
             row: position,
             title: label(&row.subject),
-            facts: facts(row.size, index),
+            facts,
             blocks_per_cell: map.blocks_per_cell(),
             cells: map.cells().iter().map(class).collect(),
             bars: map.histogram().map(|(range, leaves)| (range.start, range.end, leaves)).collect(),
         })
     };
     report.rows.iter().enumerate().filter_map(picture).collect()
+}
+
+fn facts_of_table(size: u64, table: &TableGain) -> String {
+    let about = if table.approximate { "about " } else { "" };
+    format!("{} now, {about}{} rewritten", human(size), human(table.rewritten_size))
 }
 
 fn facts(size: u64, index: &IndexGain) -> String {
@@ -95,7 +102,7 @@ impl Picture {
         let tallest = self.bars.iter().map(|bar| bar.2).max().unwrap_or(0).max(1);
         html! {
             svg.histogram viewBox={ "0 0 100 " (BAR_HEIGHT) } preserveAspectRatio="none"
-                role="img" aria-label="Histogram of the leaves' density" {
+                role="img" aria-label="Histogram of the pages' density" {
                 @for &(from, to, leaves) in self.bars.iter().filter(|bar| bar.2 > 0) {
                     // One leaf among millions still gets a sliver.
                     @let height = (leaves * BAR_HEIGHT).div_ceil(tallest);

@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::listing::Content;
 use super::overview::{Limits, Overview};
 use crate::output::{Grid, printable};
 
 pub fn limits(top: usize) -> Limits {
-    Limits { ranked_rows: top, other_rows: top, ranks_all: false }
+    Limits { ranked_rows: top, other_rows: top, is_page: false }
 }
 
 pub fn write(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
@@ -17,7 +16,7 @@ pub fn write(overview: &Overview, out: &mut dyn Write) -> io::Result<()> {
     for listing in &overview.listings {
         writeln!(out)?;
         let mut grid = Grid::new(listing.columns.iter().map(|&(title, content)| {
-            (title.to_owned(), content != Content::Text, content == Content::Detail)
+            (title.to_owned(), content.is_number(), content.is_optional())
         }));
         for row in &listing.rows {
             grid.push(row.iter().map(|cell| cell.text.clone()));

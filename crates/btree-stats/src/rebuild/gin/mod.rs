@@ -1,0 +1,291 @@
+//! The size of a rebuilt GIN index.
+//!
+//! A key's rows are in a list in its tuple, or in a posting tree, and some may wait in the pending
+//! list. A build gathers them again, so the model needs the compressed size of each key's live rows:
+//!
+//! - A list is measured when its page is read.
+//! - The leaves of posting trees are kept, in 12 bytes each, and are added up along their links.
+//! - Pending rows must be matched with keys from anywhere in the file. So keys are kept by their
+//!   hash: all of them, or a sample if they are too many. The sample also shows how full the pages
+//!   of the entry tree will be.
+
+mod build;
+mod page;
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use pagefile::{BlockNumber, Page, Tid};
+
+use self::build::{Cost, EntryTree};
+use self::page::{Contents, Key, Postings, Rows, Tally};
+use super::map::{BlockKind, BlockUse};
+use super::{Dead, Estimate, RebuildOptions, Subject, Waste};
+use crate::IndexPageError;
+use crate::nbtree::tuple::TID_SIZE;
+
+/// The keys that a fold keeps. They take about 2 MB.
+const MAX_SAMPLE: usize = 1 << 16;
+/// The pending rows that it keeps: four times what `gin_pending_list_limit` allows by default.
+const MAX_PENDING_ROWS: usize = 1 << 20;
+const NO_BLOCK: BlockNumber = BlockNumber::MAX;
+/// No posting tree is this deep.
+const MAX_DEPTH: usize = 16;
+
+/// The default of `maintenance_work_mem`. A build that needs more writes its keys in several rounds,
+/// and its size then depends on the order of the table's rows.
+const BUILD_MEMORY: u64 = 64 << 20;
+/// About what `ginInsertBAEntry` allocates for a key. It doubles the room for rows as they come.
+const MEMORY_PER_KEY: u64 = 128;
+const MEMORY_PER_ROW: u64 = TID_SIZE as u64 * 3 / 2;
+
+#[derive(Clone, Copy, Debug)]
+struct TreeLeaf {
+    block: BlockNumber,
+    right: BlockNumber,
+    rows: u16,
+    bytes: u16,
+}
+
+/// The lists are in block order.
+#[derive(Clone, Debug)]
+pub(super) struct GinModel {
+    block_size: usize,
+    dead_rows: Dead,
+    /// Of all keys that have their rows in a list.
+    lists: Sums,
+    /// The size of the key and the root of each posting tree.
+    trees: Vec<(u16, BlockNumber)>,
+    /// Each internal page of a posting tree, with its first child.
+    tree_parents: Vec<(BlockNumber, BlockNumber)>,
+    tree_leaves: Vec<TreeLeaf>,
+    /// A key is in the sample if its hash has this many leading zeros.
+    sample_bits: u32,
+    sample: Vec<(Key, Rows)>,
+    /// The pending rows of the keys in the sample, by their hash.
+    pending: BTreeMap<u64, (Key, Vec<Tid>)>,
+    sampled_pending_rows: usize,
+    pending_rows: u64,
+    unused_pages: u64,
+    tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    keys: u64,
+    rows: u64,
+    entry_bytes: u64,
+    tree_pages: u64,
+}
+
+impl Sums {
+    fn add_key(&mut self, Cost { entry_bytes, tree_pages }: Cost, rows: u64) {
+        self.add(Self { keys: u64::from(rows > 0), rows, entry_bytes, tree_pages });
+    }
+
+    fn add(&mut self, other: Self) {
+        self.keys += other.keys;
+        self.rows += other.rows;
+        self.entry_bytes += other.entry_bytes;
+        self.tree_pages += other.tree_pages;
+    }
+}
+
+impl GinModel {
+    pub fn new(subject: Subject, options: &RebuildOptions) -> Self {
+        Self {
+            block_size: subject.block_size,
+            dead_rows: options.dead_rows.clone(),
+            lists: Sums::default(),
+            trees: Vec::new(),
+            tree_parents: Vec::new(),
+            tree_leaves: Vec::new(),
+            sample_bits: 0,
+            sample: Vec::new(),
+            pending: BTreeMap::new(),
+            sampled_pending_rows: 0,
+            pending_rows: 0,
+            unused_pages: 0,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
+        let (contents, tally) = match block {
+            _ if page.is_new() => (Contents::Deleted, Tally::default()),
+            0 => return Ok(BlockUse::whole(BlockKind::Internal)),
+            _ => page::read(page, &self.dead_rows)?,
+        };
+        self.add_tally(tally);
+        match contents {
+            Contents::Deleted => {
+                self.unused_pages += 1;
+                return Ok(BlockUse::whole(BlockKind::Unused));
+            }
+            Contents::EntryInternal => return Ok(BlockUse::whole(BlockKind::Internal)),
+            Contents::TreeInternal { first_child } => {
+                self.tree_parents.push((block, first_child));
+                return Ok(BlockUse::whole(BlockKind::Internal));
+            }
+            Contents::TreeLeaf { right, postings } => {
+                let (rows, bytes) = (postings.rows as u16, postings.bytes as u16);
+                self.tree_leaves.push(TreeLeaf { block, right, rows, bytes });
+            }
+            Contents::EntryLeaf(entries) => {
+                entries.into_iter().for_each(|(key, rows)| self.add_entry(key, rows));
+            }
+            Contents::Pending(entries) => {
+                self.pending_rows += entries.len() as u64;
+                let bits = self.sample_bits;
+                for (key, tid) in entries.into_iter().filter(|(key, _)| is_sampled(key, bits)) {
+                    self.pending.entry(key.hash).or_insert((key, Vec::new())).1.push(tid);
+                    self.sampled_pending_rows += 1;
+                }
+            }
+        }
+        self.limit_sample();
+        Ok(BlockUse::leaf(page, tally.dead_bytes))
+    }
+
+    fn add_tally(&mut self, other: Tally) {
+        self.tally.dead_bytes += other.dead_bytes;
+        self.tally.last_block = self.tally.last_block.max(other.last_block);
+    }
+
+    fn add_entry(&mut self, key: Key, rows: Rows) {
+        match rows {
+            Rows::List { rows: 0, .. } => return,
+            Rows::List { rows, bytes } => {
+                let postings = Postings::of(rows.into(), bytes.into());
+                self.lists.add_key(build::cost(self.block_size, key.size, postings), postings.rows);
+            }
+            Rows::Tree { root } => self.trees.push((key.size, root)),
+        }
+        if is_sampled(&key, self.sample_bits) {
+            self.sample.push((key, rows));
+        }
+    }
+
+    pub fn merge(&mut self, next: Self) {
+        self.lists.add(next.lists);
+        self.trees.extend(next.trees);
+        self.tree_parents.extend(next.tree_parents);
+        self.tree_leaves.extend(next.tree_leaves);
+        self.sample.extend(next.sample);
+        for (hash, (key, tids)) in next.pending {
+            self.pending.entry(hash).or_insert((key, Vec::new())).1.extend(tids);
+        }
+        self.pending_rows += next.pending_rows;
+        self.unused_pages += next.unused_pages;
+        self.add_tally(next.tally);
+        self.thin_sample(self.sample_bits.max(next.sample_bits));
+        self.limit_sample();
+    }
+
+    fn limit_sample(&mut self) {
+        while self.sample.len() + self.pending.len() > MAX_SAMPLE
+            || self.sampled_pending_rows > MAX_PENDING_ROWS
+        {
+            // Only a damaged file, which repeats one key, can get this far.
+            if self.sample_bits == 24 {
+                self.sample.truncate(MAX_SAMPLE / 2);
+                self.pending.clear();
+                self.sampled_pending_rows = 0;
+            } else {
+                self.thin_sample(self.sample_bits + 1);
+            }
+        }
+    }
+
+    fn thin_sample(&mut self, bits: u32) {
+        self.sample_bits = bits;
+        self.sample.retain(|(key, _)| is_sampled(key, bits));
+        self.pending.retain(|_, (key, _)| is_sampled(key, bits));
+        self.sampled_pending_rows = self.pending.values().map(|(_, tids)| tids.len()).sum();
+    }
+
+    pub fn finish(mut self) -> Estimate {
+        let mut is_reached = vec![false; self.tree_leaves.len()];
+        let (mut all, mut trees, mut is_whole) = (self.lists, BTreeMap::new(), true);
+        for &(key_size, root) in &self.trees {
+            let (postings, has_end) = self.read_tree(root, &mut is_reached);
+            is_whole &= has_end;
+            all.add_key(build::cost(self.block_size, key_size, postings), postings.rows);
+            trees.insert(root, postings);
+        }
+        // No gain is promised from a leaf that belongs to no known tree.
+        let lost_pages = is_reached.iter().filter(|&&is_reached| !is_reached).count() as u64;
+
+        let (entry_tree, before, after) = self.build_sample(&trees);
+        let with_pending = |field: fn(&Sums) -> u64| {
+            let added =
+                (field(&after) as f64 - field(&before) as f64) * f64::from(1 << self.sample_bits);
+            field(&all) as f64 + added
+        };
+        let scale = with_pending(|it| it.entry_bytes) / after.entry_bytes.max(1) as f64;
+        let entry_pages = ((entry_tree.pages() as f64 * scale).round() as u64).max(1);
+        let rows = all.rows + self.pending_rows;
+        let memory = with_pending(|it| it.keys) as u64 * MEMORY_PER_KEY + rows * MEMORY_PER_ROW;
+        Estimate {
+            pages: 1 + entry_pages + with_pending(|it| it.tree_pages) as u64 + lost_pages,
+            entries: rows,
+            is_exact: is_whole && lost_pages == 0 && memory <= BUILD_MEMORY,
+            needs_analyze: false,
+            waste: Waste {
+                deleted_pages: self.unused_pages * self.block_size as u64,
+                // The pages around them are between half and wholly full.
+                dead_entries: self.tally.dead_bytes * 3 / 2,
+                ..Waste::default()
+            },
+        }
+    }
+
+    /// The entry tree of the sample's keys, and their sums without and with the pending rows.
+    fn build_sample(&mut self, trees: &BTreeMap<BlockNumber, Postings>) -> (EntryTree, Sums, Sums) {
+        let (block_size, mut pending) = (self.block_size, mem::take(&mut self.pending));
+        let (mut before, mut after) = (Sums::default(), Sums::default());
+        let mut entry_tree = EntryTree::new(block_size);
+        let mut add = |key: Key, mut postings: Postings, waiting: Vec<Tid>| {
+            before.add_key(build::cost(block_size, key.size, postings), postings.rows);
+            postings.insert(waiting, self.tally.last_block);
+            let cost = build::cost(block_size, key.size, postings);
+            after.add_key(cost, postings.rows);
+            if postings.rows > 0 {
+                entry_tree.add(key.size, cost.entry_bytes);
+            }
+        };
+        for &(key, rows) in &self.sample {
+            let postings = match rows {
+                Rows::List { rows, bytes } => Postings::of(rows.into(), bytes.into()),
+                Rows::Tree { root } => trees[&root],
+            };
+            add(key, postings, pending.remove(&key.hash).map(|it| it.1).unwrap_or_default());
+        }
+        pending.into_values().for_each(|(key, waiting)| add(key, Postings::default(), waiting));
+        (entry_tree, before, after)
+    }
+
+    /// The rows of a posting tree, and whether its leaves could be followed to the last one.
+    fn read_tree(&self, root: BlockNumber, is_reached: &mut [bool]) -> (Postings, bool) {
+        let mut block = root;
+        for _ in 0..MAX_DEPTH {
+            match self.tree_parents.binary_search_by_key(&block, |parent| parent.0) {
+                Ok(at) => block = self.tree_parents[at].1,
+                Err(_) => break,
+            }
+        }
+        let mut postings = Postings::default();
+        while let Ok(at) = self.tree_leaves.binary_search_by_key(&block, |leaf| leaf.block)
+            && !mem::replace(&mut is_reached[at], true)
+        {
+            let leaf = self.tree_leaves[at];
+            postings.append(Postings::of(leaf.rows.into(), leaf.bytes.into()));
+            block = leaf.right;
+        }
+        (postings, block == NO_BLOCK)
+    }
+}
+
+fn is_sampled(key: &Key, bits: u32) -> bool {
+    key.hash.leading_zeros() >= bits
+}

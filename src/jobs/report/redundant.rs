@@ -1,0 +1,101 @@
+//! Finding indexes that another index of their table makes unnecessary.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datadir::{DataDir, Entry, Index};
+use pagefile::ScanOptions;
+
+use super::task::{Key, key};
+use crate::Error;
+
+/// For each redundant one among `indexes`, the index that can do its work. That one is never
+/// redundant itself, so all that are found can be dropped together.
+///
+/// A partition of an index can only be dropped with its parent, so only the topmost parent is a key.
+pub(super) fn find<'a>(
+    dir: &DataDir,
+    indexes: impl Iterator<Item = &'a Arc<Entry>>,
+    options: &ScanOptions,
+) -> Result<HashMap<Key, Arc<Entry>>, Error> {
+    let mut by_table = HashMap::<_, Vec<_>>::new();
+    for entry in indexes.filter(|it| !it.is_system_catalog()) {
+        if let (Some(table), Some(index)) = (entry.table(), entry.index.as_deref())
+            && index.valid
+        {
+            by_table.entry(key(table)).or_default().push((entry, index));
+        }
+    }
+    let mut found = HashMap::new();
+    for indexes in by_table.into_values().filter(|indexes| indexes.len() > 1) {
+        let mut candidates = Vec::new();
+        for &(entry, index) in &indexes {
+            let is_covered = indexes.iter().any(|it| it.0.oid != entry.oid && covers(it.0, entry));
+            candidates.push((
+                entry,
+                index,
+                is_covered && can_be_dropped(dir, entry, index, options)?,
+            ));
+        }
+        // An index comes after all that could replace it. Of identical ones, the oldest stays.
+        candidates.sort_by_key(|&(entry, index, may_go)| {
+            let descriptor = &index.descriptor;
+            let width = (descriptor.keys.len(), index.table_columns.len(), descriptor.unique);
+            (may_go, Reverse(width), entry.oid)
+        });
+        let mut kept = Vec::<&Arc<Entry>>::new();
+        for (entry, _, may_go) in candidates {
+            match kept.iter().find(|other| may_go && covers(other, entry)) {
+                Some(other) => _ = found.insert(key(entry), Arc::clone(other)),
+                None => kept.push(entry),
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn can_be_dropped(
+    dir: &DataDir,
+    entry: &Entry,
+    index: &Index,
+    options: &ScanOptions,
+) -> Result<bool, Error> {
+    let has_role = index.primary || index.exclusion || index.replica_identity || index.clustered;
+    Ok(match &entry.database {
+        _ if has_role || entry.parent.is_some() => false,
+        // A foreign key can depend on a unique index that is no constraint itself.
+        Some(database) if index.descriptor.unique => {
+            dir.is_free_of_constraints(database, entry.oid, options)?
+        }
+        _ => true,
+    })
+}
+
+/// Whether `wide` serves every query that `narrow` serves, and rejects every row that it rejects.
+fn covers(wide_entry: &Entry, narrow_entry: &Entry) -> bool {
+    let (Some(wide), Some(narrow)) = (&wide_entry.index, &narrow_entry.index) else { return false };
+    let (Some(wide_trees), Some(narrow_trees)) = (&wide.trees, &narrow.trees) else { return false };
+    let (keys, wide_keys) = (&narrow.descriptor.keys, &wide.descriptor.keys);
+    let Some((key_columns, included)) = narrow.table_columns.split_at_checked(keys.len()) else {
+        return false;
+    };
+    let leads = wide_entry.access_method == narrow_entry.access_method
+        && wide_keys.starts_with(keys)
+        && wide.table_columns.starts_with(key_columns)
+        && included.iter().all(|column| wide.table_columns.contains(column))
+        && wide_trees.predicate == narrow_trees.predicate
+        && (narrow_trees.expressions.is_empty()
+            || wide_trees.expressions == narrow_trees.expressions);
+    let has_same_keys = wide_keys.len() == keys.len();
+    let is_as_strict = !narrow.descriptor.unique
+        || (has_same_keys
+            && wide.descriptor.unique
+            && wide.immediate
+            && wide.nulls_not_distinct == narrow.nulls_not_distinct);
+    // In other kinds of index, more columns or other options change what a search costs.
+    let is_btree = narrow_entry.access_method.as_deref() == Some("btree");
+    leads
+        && is_as_strict
+        && (is_btree || (has_same_keys && wide_entry.options == narrow_entry.options))
+}
