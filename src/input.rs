@@ -164,12 +164,9 @@ impl Input {
         }
     }
 
-    /// Whether every request to S3 has succeeded so far. Ask this after each job on an input in S3:
-    /// after a failure, the job may have reported files that it could not fetch as unreadable.
-    ///
-    /// # Errors
-    /// [`Error::Directory`], with [`OpenCause::Remote`].
-    pub fn check_storage(&self) -> Result<(), Error> {
+    /// Each job ends with this: after a failed request to S3, a file that could not be read is not
+    /// damage.
+    pub(crate) fn check_storage(&self) -> Result<(), Error> {
         match &self.source {
             Source::File(_) => Ok(()),
             Source::Cluster(dir) => Ok(dir.check_storage()?),

@@ -36,7 +36,8 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn select(&self, dir: &DataDir, columns: Columns) -> Result<Selected, Error> {
-        let selected = self.selection.resolve(dir, columns, &self.scan, Selected::default())?;
+        let selected = self.selection.resolve(dir, columns, &self.scan, Selected::default());
+        let selected = self.input.check_storage().and(selected)?;
         match selected.shared {
             shared if selected.databases.is_empty() && !shared.problems.is_empty() => {
                 Err(Error::NoDatabases(shared.problems))

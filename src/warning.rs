@@ -48,7 +48,7 @@ pub enum WarningKind {
     /// A backup manifest cannot be used, so missing files may go unnoticed.
     DamagedManifest,
     /// This backup of a repository is read, as none was named. See [`backup`](crate::OpenOptions::backup).
-    BackupChosen,
+    BackupChosen(String),
     /// A newer backup than the one that is read is not finished.
     UnfinishedBackup,
     /// An excluded pattern matches no selected relation.

@@ -78,7 +78,7 @@ pub(crate) fn of_data_dir(dir: &DataDir, asked: Option<MajorVersion>) -> Vec<War
                 format!("{problem}; without the manifest, missing files may go unnoticed"),
             ),
             Note::BackupChosen(backup) => Warning::new(
-                Kind::BackupChosen,
+                Kind::BackupChosen(backup.label.clone()),
                 format!("reading the {} backup {}", backup.tool, backup.label),
             ),
             Note::UnfinishedBackup(label) => Warning::new(

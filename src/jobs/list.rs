@@ -17,6 +17,7 @@ impl Job<'_> {
                 target.findings = fork.findings().clone();
             }
         }
+        self.input.check_storage()?;
         Ok(survey.finish_with(|_, target| target.fork.is_ok().then_some(())))
     }
 }

@@ -73,6 +73,7 @@ impl Job<'_> {
             figures = is_whole.then_some(Lookups { keys: keys.len() as u64, pools });
         }
         survey.add_row(target, figures, findings);
+        self.input.check_storage()?;
         Ok(survey.finish())
     }
 

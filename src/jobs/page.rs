@@ -95,6 +95,7 @@ impl Job<'_> {
             }
         }
         survey.add_row(target, decoded, findings);
+        self.input.check_storage()?;
         Ok(survey.finish())
     }
 

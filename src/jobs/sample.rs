@@ -52,6 +52,7 @@ impl Job<'_> {
         let unknown =
             report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
         report.add_warnings(warnings::of_unknown_rows(unknown.sum()));
+        self.input.check_storage()?;
         Ok(report)
     }
 }

@@ -112,6 +112,7 @@ impl Job<'_> {
             .report
             .add_warnings(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
         survey.add_row(target, figures.filter(|_| findings.problems.is_empty()), findings);
+        self.input.check_storage()?;
         Ok(survey.finish())
     }
 }

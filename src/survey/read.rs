@@ -58,7 +58,7 @@ impl<T> Survey<T> {
             }
         }
         if forks.is_empty() {
-            return Ok(Vec::new());
+            return job.input.check_storage().map(|()| Vec::new());
         }
 
         let subject = |at: usize| &self.targets[owners[at]].subject;
@@ -69,6 +69,7 @@ impl<T> Survey<T> {
             (figures, (findings != Findings::default()).then(|| Box::new(findings)))
         };
         let (results, io) = scan_forks(&forks, &job.scan, new_fold, finish)?;
+        job.input.check_storage()?;
         self.add_io(Some(io));
 
         let keep_findings = |((figures, findings), owner): ((_, Option<Box<_>>), usize)| {

@@ -123,10 +123,12 @@ fn finish_archives(request: &Request, archives: &Path) {
     if request.wal_method == "stream" {
         shell(
             archives,
-            "tar -xf base.tar pg_wal
-             (cd pg_wal && tar -cf ../pg_wal.tar -- *)
-             tar -f base.tar --delete --wildcards 'pg_wal/*0000*'
-             rm -r pg_wal",
+            // GNU tar's `--delete` can corrupt an archive, so this packs it anew.
+            "mkdir all && tar -xf base.tar -C all
+             (cd all/pg_wal && tar -cf ../../pg_wal.tar -- *)
+             tar -tf base.tar | grep -v 'pg_wal/.*0000' >members
+             tar -cf base.tar -C all --no-recursion -T members
+             rm -r all members",
         );
     }
     if request.writes_signal {

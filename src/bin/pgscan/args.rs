@@ -85,7 +85,7 @@ pub struct InputArgs {
 
     /// Which backup of a repository, as `pgscan backups` lists them [default: the newest finished one]
     #[arg(long, value_name = "LABEL", conflicts_with = "prior")]
-    backup: Option<String>,
+    pub backup: Option<String>,
 
     /// An earlier backup that an incremental one needs; repeat it back to the full one, in any order
     #[arg(long, value_name = "PATH")]

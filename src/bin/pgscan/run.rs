@@ -46,8 +46,6 @@ impl<'a> Run<'a> {
         let selection = self.args.selection(self.patterns);
         let report = job(&Job::new(&input).selection(selection).scan_options(options));
         drop(progress);
-        // After a failed request to S3, a file that could not be read is not damage.
-        input.check_storage()?;
         // The state of the copy may be why a name is not found.
         let mut report = report.inspect_err(|_| {
             messages::warnings(input.typed_warnings());

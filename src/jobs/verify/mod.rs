@@ -107,7 +107,10 @@ impl Job<'_> {
     pub fn verify_with(&self, options: &VerifyOptions) -> Result<Verification, Error> {
         match &self.input.source {
             Source::File(file) => self.verify_file(file, options),
-            Source::Cluster(dir) => self.verify_cluster(dir, options),
+            Source::Cluster(dir) => {
+                let verification = self.verify_cluster(dir, options);
+                self.input.check_storage().and(verification)
+            }
         }
     }
 

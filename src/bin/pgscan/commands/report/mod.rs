@@ -188,8 +188,13 @@ impl ReportArgs {
             Document::Sql => sql::write(report, out),
             Document::Prometheus => prometheus::write(report, out),
             Document::Html => {
-                let origin =
-                    html::origin(&self.relations.common.path, None, report.cluster.as_ref());
+                let common = &self.relations.common;
+                let chosen = report.typed_warnings().into_iter().find_map(|it| match it.kind {
+                    pgscan::WarningKind::BackupChosen(label) => Some(label),
+                    _ => None,
+                });
+                let backup = common.input.backup.clone().or(chosen);
+                let origin = html::origin(&common.path, backup.as_deref(), report.cluster.as_ref());
                 let page = html::page(
                     &origin,
                     &overview(html::LIMITS),
