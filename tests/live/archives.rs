@@ -112,10 +112,12 @@ pub fn unpack_all(backup: &Copied) -> PathBuf {
     for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
         match file.file_name().unwrap().to_str().unwrap().split_once(".tar") {
             Some(("base", suffix)) => unpack(&file, suffix, &unpacked),
+            Some(("pg_wal", _)) | None => {}
             Some((oid, suffix)) => unpack(&file, suffix, &unpacked.join("pg_tblspc").join(oid)),
-            None => {}
         }
     }
+    // There is none before 13.
+    _ = fs::copy(backup.path.join("backup_manifest"), unpacked.join("backup_manifest"));
     unpacked
 }
 

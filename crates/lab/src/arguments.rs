@@ -134,7 +134,7 @@ mod tests {
     fn filters_are_regular_expressions_that_must_all_hold() {
         let cases = ["key, 1M rows, cold", "key, 10M rows, cold", "hash, 1M rows, cached"];
         let selected = |line| cases.map(|case| parse(line).unwrap().selects(case));
-        assert_eq!(selected("1M.*c(old|ached)"), [true, false, true]);
+        assert_eq!(selected("1M.*c[oa]"), [true, false, true]);
         assert_eq!(selected("key|cold|no-10M"), [true, false, false]);
         assert_eq!(selected("--exact|key"), [false; 3]);
         assert_eq!(selected("key, 10M rows, cold|--exact"), [false, true, false]);

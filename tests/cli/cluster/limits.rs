@@ -85,7 +85,8 @@ fn counts_in_pg_class() {
         patch(&path, name + 96, &f32::MAX.to_le_bytes());
     }
     let report = run("report", shop.root(), &["shop.public.orders"]);
-    assert_eq!(report.named("orders_by_hash")["reclaimable_bytes"], 0);
+    // The statistics disagree with the table, so the live rows are used, and the size is not exact.
+    assert_eq!((report.status, &report.named("orders_by_hash")["approximate"]), (0, &true.into()));
     // The length of `reloptions`.
     for option in places(b"fillfactor=90") {
         patch(&path, option - 12, &HUGE);
@@ -106,7 +107,7 @@ fn counts_of_subtransactions_and_multixact_members() {
 
     let offsets: Vec<_> = (0..2048_u32).flat_map(|it| (it << 30 | 1).to_le_bytes()).collect();
     patch(&shop.root().join("pg_multixact/offsets/0001"), 0, &offsets);
-    assert_eq!(table().assert_says("offsets makes no sense").status, 1);
+    assert_eq!(table().assert_says("pg_multixact/offsets is not valid").status, 1);
 }
 
 #[test]
@@ -154,7 +155,9 @@ fn lengths_in_an_archive() {
     }
     if cfg!(feature = "zstd") {
         // Frames with windows of 4 GB and of 2 GB.
-        for (window, words) in [(22 << 3, "too much memory"), (21 << 3, "out of memory")] {
+        for (window, words) in
+            [(22 << 3, "too much memory"), (21 << 3, "no memory for zstd's window")]
+        {
             fs::write(&path, [0x28, 0xB5, 0x2F, 0xFD, 0, window, 9, 0, 0, b'x']).unwrap();
             run("list", &path, &[]).assert_could_not_run(words);
         }

@@ -47,7 +47,13 @@ impl Hot {
     fn assert_exact(&self, command: &str, path: &str, args: &[&str]) {
         let run = self.run(command, path, &[&[CHANGED], args].concat());
         assert_eq!(run.status, 0, "{path}: {}", run.stderr);
-        let (found, expected) = (run.json(), self.run(command, "recovered", &[CHANGED]).json());
+        let (found, mut expected) = (run.json(), self.run(command, "recovered", &[CHANGED]).json());
+        for row in expected["relations"].as_array_mut().unwrap() {
+            // Most of this index's records are not applied, so its rebuilt size is not called exact.
+            if command == "report" && row["name"] == "others_gin" {
+                row["approximate"] = true.into();
+            }
+        }
         assert_eq!(found["cluster"]["consistent"], true, "{path}");
         assert!(found["cluster"]["replayed_to"].as_str().unwrap().starts_with("0/40"), "{path}");
         assert!(!run.stderr.contains("WAL") && !run.stderr.contains("backup"), "{}", run.stderr);

@@ -31,10 +31,9 @@ fn rows(document: &Value) -> &[Value] {
 /// Every figure of the copy must be that of the files which a server recovered from it. Other tests
 /// hold the figures of such a stopped cluster to the server's answers.
 pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
-    let is_exact = |row: &&Value| {
-        let is_unapplied =
-            |path: &Path| row["path"].as_str().is_some_and(|it| path == Path::new(it));
-        !replayed.unapplied.iter().any(|it| is_unapplied(&it.path) && !it.has_exact_metapage)
+    let unapplied = |row: &Value| {
+        let path = Path::new(row["path"].as_str()?);
+        replayed.unapplied.iter().find(|it| it.path == path)
     };
     for command in ["index", "table", "report"] {
         let ((status, ours), (_, theirs)) =
@@ -43,8 +42,21 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
         assert_eq!(ours["cluster"]["consistent"], true);
         assert_eq!(ours["cluster"]["replayed_to"], replayed.lsn.to_string());
         assert!(!rows(&ours).is_empty() && rows(&ours).len() == rows(&theirs).len(), "{command}");
-        for (ours, theirs) in rows(&ours).iter().zip(rows(&theirs)).filter(|it| is_exact(&it.1)) {
-            assert_eq!(ours, theirs, "{command}");
+        // An estimate can change the order of `report`.
+        let [ours, theirs] = [&ours, &theirs].map(|document| {
+            let mut rows: Vec<_> = rows(document).iter().collect();
+            rows.sort_by_key(|row| row["path"].as_str());
+            rows
+        });
+        for (ours, theirs) in ours.into_iter().zip(theirs) {
+            match unapplied(theirs).map(|it| it.has_exact_metapage) {
+                Some(false) => {}
+                // A GIN index's rebuilt size rests on more than its metapage.
+                Some(true) if command == "report" => {
+                    assert_ne!(ours["approximate"], false, "{ours}")
+                }
+                _ => assert_eq!(ours, theirs, "{command}"),
+            }
         }
     }
     let (status, verified) = pgscan("verify", copy, &[]);
