@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use lab::cache::State;
 use lab::process::{self, checked};
-use lab::{Goal, Lab, Server, Trial};
+use lab::{Goal, Lab, Server};
 use serde_json::Value;
 
 const DAYS: [&str; 3] = ["monday", "tuesday", "wednesday"];
@@ -20,7 +21,12 @@ pub fn measure(lab: &Lab) {
     let [monday, tuesday, wednesday] = DAYS.map(|day| home.join(day));
     let priors = format!("--prior {} --prior {} {AS_COPIED}", monday.display(), tuesday.display());
 
-    let mut trial = Trial::new("backups, a chain of three");
+    let large =
+        process::time(Command::new("find").arg(&home).args(["-type", "f", "-size", "+100k"]));
+    let files: Vec<_> =
+        String::from_utf8_lossy(&large.1.stdout).lines().map(PathBuf::from).collect();
+
+    let mut trial = State::Cached.trial("backups, a chain of three", &files);
     for command in ["index", "table", "report"] {
         let (peer, whole) = (format!("{command}, combined"), home.join("combined"));
         trial.cell(&peer, on(command, &whole, AS_COPIED, &whole)).against(&peer, None);
@@ -30,7 +36,7 @@ pub fn measure(lab: &Lab) {
     }
     lab.run(trial);
 
-    let mut trial = Trial::new("backups, two compressed tablespaces");
+    let mut trial = State::Cached.trial("backups, two compressed tablespaces", &files);
     let run = |threads: u32| {
         on(
             "table",
