@@ -59,9 +59,18 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
             }
         }
     }
-    let (status, verified) = pgscan("verify", copy, &[]);
-    let faulty: Vec<_> = rows(&verified).iter().filter(|row| row["status"] != "ok").collect();
-    assert_eq!(status, 0, "{faulty:?} {}", verified["problems"]);
+    // `cloned` is a file copy of a database that changed afterwards. If the backup read that database
+    // in the middle of those changes, a server recovers a mixture of old and new pages too.
+    let damaged = |path| {
+        let (_, verified) = pgscan("verify", path, &[]);
+        let damaged = rows(&verified).iter().filter(|row| row["status"] == "damaged");
+        let paths = damaged.map(|row| {
+            assert_eq!(row["database"], "cloned", "{row}");
+            row["path"].clone()
+        });
+        paths.collect::<Vec<_>>()
+    };
+    assert_eq!(damaged(copy), damaged(recovered));
 }
 
 /// A backup whose files were copied between the work `early` and the work `late`.
