@@ -177,8 +177,7 @@ fn restore_and_ask(home: &Path) -> Sample {
 
 /// Linux adds what a child has read to its parent's count. It counts no reads through io_uring.
 fn bytes_of_one_index(lab: &Lab, home: &Path) {
-    let script =
-        r#""$0" index repository "$1" --io-method sync --format json >&2; grep rchar /proc/$$/io"#;
+    let script = r#""$0" index repository "$1" --io-method sync --format json >index.json; grep rchar /proc/$$/io"#;
     let mut shell = Command::new("sh");
     let output = process::time(
         shell.args(["-ec", script, env!("CARGO_BIN_EXE_pgscan"), INDEX]).current_dir(home),
@@ -186,7 +185,8 @@ fn bytes_of_one_index(lab: &Lab, home: &Path) {
     .1;
     let read: u64 =
         String::from_utf8_lossy(&output.stdout)["rchar: ".len()..].trim().parse().unwrap();
-    let document: Value = serde_json::from_slice(&output.stderr).unwrap();
+    let document: Value =
+        serde_json::from_slice(&fs::read(home.join("index.json")).unwrap()).unwrap();
     let own = size(&stored_files(
         home,
         &format!("-path '*/{}.*'", document["relations"][0]["path"].as_str().unwrap()),
