@@ -8,6 +8,7 @@ use pagefile::{
     two_decimals,
 };
 
+use crate::visibility::is_hinted_live;
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Verdict, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
@@ -165,6 +166,12 @@ impl Fold for TableFold {
             }
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
+            // Most tuples are of this kind, and need none of the rarer sums.
+            if is_hinted_live(tuple) {
+                sums.live += 1;
+                sums.live_bytes += pointer.size() as u64;
+                continue;
+            }
             let verdict = self.visibility.verdict(tuple).map_err(|it| it.at(number))?;
             sums.unknown.count(verdict);
             if verdict.is_live() {

@@ -172,6 +172,13 @@ impl Visibility {
     }
 }
 
+/// Whether its hint bits alone give [`Verdict::Live`].
+#[inline]
+pub(crate) fn is_hinted_live(tuple: HeapTuple<'_>) -> bool {
+    const BOTH: u16 = XMIN_COMMITTED | XMAX_INVALID;
+    tuple.infomask() & BOTH == BOTH
+}
+
 /// Follows `HEAP_XMAX_IS_LOCKED_ONLY`.
 #[inline]
 fn is_only_locked(hints: u16) -> bool {
