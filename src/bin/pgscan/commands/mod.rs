@@ -23,8 +23,8 @@ use crate::run::Run;
 /// Exact statistics from PostgreSQL's files, without a server
 ///
 /// pgscan reads a copy of a data directory, a base backup or one relation's file, from PostgreSQL 12
-/// to 19, and never writes to it. It replays no WAL, so its figures are exact for a cluster that was
-/// shut down, and close for any other.
+/// to 19, and never writes to it. Its figures are exact for a cluster that was shut down or whose WAL
+/// is there to be replayed, and close for any other.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[
     "report /backup/pgdata",
