@@ -65,7 +65,7 @@ fn compare(
         .bytes(subject.blocks(consumer) * BLOCK_SIZE as u64);
     let options = StreamOptions::new().direct(state == State::Direct);
     let plain = options.clone().without_look_ahead().io_combine_limit(1);
-    trial.cell("one read a block", move || subject.time(consumer, &plain));
+    trial.cell("one read per block", move || subject.time(consumer, &plain));
     for limit in LIMITS {
         let options = options.clone().io_combine_limit(limit);
         trial.cell(format!("limit {limit}"), move || subject.time(consumer, &options));
@@ -96,7 +96,8 @@ impl Subject {
         Self { relation, rows, table, pool }
     }
 
-    /// The sample is to the table as `ANALYZE`'s 30,000 rows are to 10 million, and takes a block a row.
+    /// Returns the number of blocks that are read. The sample has the same share of the rows as
+    /// `ANALYZE`'s 30,000 of 10 million, and reads one block for each row.
     fn blocks(&self, consumer: Consumer) -> u64 {
         match consumer {
             Consumer::Sample => self.rows * 3 / 1000,

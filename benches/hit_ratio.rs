@@ -14,7 +14,7 @@ use pagefile::{Column, Direction, IndexDescriptor, IndexKey, KeyOrder, KeyType, 
 const POOL_MEBIBYTES: [usize; 6] = [1, 4, 16, 32, 64, 128];
 const RANGE_KEYS: u64 = 1000;
 
-/// The first key, and how many from there.
+/// The first key of a search, and the number of keys.
 type Search = (u64, u64);
 
 lab::main!("Experiment 5: the hit ratio of leaves", measure);
@@ -51,7 +51,8 @@ fn hit_ratios(lab: &Lab, index: &Relation, rows: u64) {
             let accesses = PageAccesses::of(source.pool().expect("it is pooled"));
             let reads = accesses.leaf_reads + accesses.internal_reads;
             let hits = accesses.leaf_hits + accesses.internal_hits;
-            // The last key is 0, whose pages a pool smaller than the index has lost by then.
+            // The last key is 0. A pool that is smaller than the index has evicted its pages by
+            // then.
             if (name, rows, mebibytes) == ("ascending", 3_200_000, 128) {
                 assert_eq!((reads, hits), (8776, 51_225), "these are PostgreSQL 18's counts");
             }
@@ -73,7 +74,7 @@ fn throughput(
     count: u64,
     range_percent: u64,
 ) {
-    // A scatter that the server's query can have too.
+    // The keys are scattered by a formula that the server's query can use too.
     let draw = |i| {
         (i * 7_368_787 % (rows - RANGE_KEYS), if i % 100 < range_percent { RANGE_KEYS } else { 1 })
     };
@@ -113,7 +114,7 @@ fn pooled(index: &Relation, mebibytes: usize) -> PageSource {
     PageSource::pooled(Arc::clone(&index.fork), (mebibytes << 20) / BLOCK_SIZE).expect("no pool")
 }
 
-/// Each key is in the index once, which checks the answers.
+/// Runs the searches, and checks that each key is found exactly once.
 fn search(source: &PageSource, searches: &[Search]) {
     let (mut index, mut order) = (IndexDescriptor::default(), IndexKey::default());
     order.order = KeyOrder::Known(KeyType::Int4);

@@ -109,7 +109,7 @@ fn pool_hit(criterion: &mut Criterion, relation: &Relation, way: &str) {
     });
 }
 
-/// Returns the allocations that `pages` pages then take.
+/// Also returns the number of allocations for `pages` more pages.
 fn cached_page(
     criterion: &mut Criterion,
     name: &str,

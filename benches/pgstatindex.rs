@@ -1,8 +1,8 @@
-//! Experiment 3: index statistics on a stream against one read a block, after Xuneng Zhou
-//! (pgsql-hackers, October 2025).
+//! Experiment 3: index statistics through a stream, compared with one read per block. It follows
+//! Xuneng Zhou (pgsql-hackers, October 2025).
 //!
-//! Every cell verifies checksums and folds the same statistics. The cell `default` is pgscan as it
-//! comes, on every CPU. The others have one thread, as the server does.
+//! Every cell verifies checksums and computes the same statistics. The cell `default` uses pgscan's
+//! defaults, and so every CPU. The others use one thread, as the server does.
 
 use std::cell::{LazyCell, OnceCell};
 use std::num::NonZeroUsize;
@@ -16,7 +16,7 @@ use pagefile::readstream::{
 };
 use pagefile::{Fold, Page, ScanOptions};
 
-const BASELINE: &str = "one read a block";
+const BASELINE: &str = "one read per block";
 
 lab::main!("Experiment 3: pgstatindex on the read stream", measure);
 
@@ -30,7 +30,8 @@ fn measure(lab: &Lab) {
     for &rows in sizes {
         for kind in [Key, Timestamp, Float, Three, Hash] {
             for built in [Built::InOrder, Built::ByRandomInserts] {
-                // Generated timestamps and floats are keys by another name, and a hash has no order.
+                // Generated indexes on timestamps and floats equal the one on keys, and a generated
+                // hash index does not depend on the order of inserts.
                 let is_quick = match (kind, built) {
                     (Key, Built::InOrder) => true,
                     (Key, _) | (Three | Hash, Built::InOrder) => rows <= 1_000_000,
@@ -125,7 +126,7 @@ fn from_pool(lab: &Lab, case: String, index: &Index) {
         (fold, Some(stream.counters().system_calls))
     };
     let mut trial = Trial::new(case).bytes(fork.size());
-    trial.cell("one lookup a block", || time(index, by_lookups));
+    trial.cell("one lookup per block", || time(index, by_lookups));
     trial.cell("default", || time(index, by_stream)).against("one lookup", Goal::NoLoss);
     lab.run(trial);
 }

@@ -30,7 +30,7 @@ fn policies() -> Vec<(&'static str, StreamOptions)> {
 struct Pattern {
     name: &'static str,
     blocks: Vec<u32>,
-    /// Those that are in a pool beforehand.
+    /// The blocks that are already in the pool.
     hits: Vec<u32>,
 }
 
@@ -41,7 +41,7 @@ fn measure(lab: &Lab) {
     let index = LazyCell::new(|| lab.index(IndexKind::Key, rows, Built::InOrder));
     let columns = "disk|blocks|policy|ms|speed-up|best fixed distance|% of its speed";
     let mut table =
-        Table::new("Virtual time, and speed-up over one read a block", columns.split('|'));
+        Table::new("Virtual time, and speed-up over one read per block", columns.split('|'));
     for (disk, profile) in DISKS {
         for pattern in patterns(lab.size(200, 20_000, 20_000)) {
             let case = format!("{disk}, {}", pattern.name);
@@ -91,7 +91,7 @@ fn patterns(count: u32) -> [Pattern; 5] {
         pattern("descending", &Vec::from_iter((0..count).rev()), &|_| false),
         pattern("random", &random, &|_| false),
         pattern("alternating", &ascending, &|place| place % 2 == 0),
-        // Stretches of hits, long enough for a policy to let go of its distance.
+        // The runs of hits are long enough for a policy to shrink its look-ahead distance.
         pattern("phases", &random, &|place| place / (count / 5) % 2 == 1),
     ]
 }
@@ -116,7 +116,7 @@ fn run(relation: &Relation, pattern: &Pattern, profile: Profile, options: Stream
     disk.elapsed().as_secs_f64() * 1000.0
 }
 
-/// A few hundred points show as much as all would, in a small file.
+/// Keeps a few hundred points, which draw the same line in a much smaller file.
 fn outline(points: &[(f64, f64)]) -> Vec<(f64, f64)> {
     let extremes = |stretch: &[(f64, f64)]| {
         let by_height = |a: &&(f64, f64), b: &&(f64, f64)| a.1.total_cmp(&b.1);

@@ -36,7 +36,8 @@ fn measure(lab: &Lab) {
                 (0..table_blocks()).collect()
             };
             if state == State::Direct {
-                // O_DIRECT stands for a table that is larger than memory. All its reads would take minutes.
+                // O_DIRECT imitates a table that is larger than memory. Doing all the reads would
+                // take minutes.
                 blocks.truncate(5000);
             }
             compare(lab, case, &relations[0], &blocks, state);
@@ -44,7 +45,7 @@ fn measure(lab: &Lab) {
     }
 }
 
-/// The reads of an index scan, when the block that was used longest ago makes room.
+/// Returns the blocks that an index scan must read, if the least recently used buffer is replaced.
 fn misses(index: &Relation, table_blocks: u32, buffers: usize) -> Vec<u32> {
     let fork = Arc::clone(&index.fork);
     let tree = Btree::open(fork, &IndexDescriptor::default(), &StreamOptions::new());
@@ -86,12 +87,13 @@ fn compare(lab: &Lab, case: String, table: &Relation, blocks: &[u32], state: Sta
     lab.run(trial);
 }
 
-/// Tells apart any two sequences of pages, by their stored checksums.
+/// Computes a digest of a sequence of pages from their stored checksums.
 fn digest(so_far: u64, page: &[u8]) -> u64 {
     so_far.wrapping_mul(65_537).wrapping_add(u16::from_le_bytes([page[8], page[9]]).into())
 }
 
-/// As PostgreSQL did before version 12: it sought only if the file was not at the block already.
+/// Reads as PostgreSQL did before version 12: it seeks only if the file is not already at the
+/// block.
 fn by_seeking(table: &Relation, blocks: &[u32], state: State) -> (u64, u64) {
     let (mut file, mut page) = (table.open_files(state).remove(0), bare::buffer(1));
     let (mut sum, mut calls, mut next) = (0, 0, 0);
@@ -115,7 +117,7 @@ fn by_pread(table: &Relation, blocks: &[u32], state: State) -> (u64, u64) {
     (blocks.iter().fold(0, read), blocks.len() as u64)
 }
 
-/// On the plain file, since the other cells verify no checksums either.
+/// Reads the plain file, because the other cells do not verify checksums either.
 fn by_stream(table: &Relation, blocks: &[u32], options: &StreamOptions) -> (u64, u64) {
     let storage = FileStorage::open(&table.files[0], BLOCK_SIZE).expect("cannot open the table");
     let mut stream = options.open(storage, blocks.iter().copied()).expect("no stream");

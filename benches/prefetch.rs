@@ -1,7 +1,7 @@
 //! Experiment 4: an index scan with prefetching against one without, after Peter Geoghegan and
 //! Alexandre Felipe (pgsql-hackers, February 2026), and the same on a simulated cloud volume.
 //!
-//! It calls the libraries, as a pool must outlive a scan to be warm.
+//! It calls the libraries instead of the command, because a warm pool must outlive a scan.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -103,7 +103,7 @@ impl Subject {
                 let options = StreamOptions::new().io_method(method);
                 trial.cell(method.to_string(), move || self.time(start, &options, true, limit));
             }
-            // The server's time for a few rows is that of planning on a new connection.
+            // For a few rows, the server's time would be mostly planning on a new connection.
             if let Some(server) = lab.server().filter(|_| limit > 1000) {
                 let script = format!(
                     "SET enable_seqscan = off; SET enable_sort = off; SET jit = off;
@@ -131,7 +131,7 @@ impl Subject {
         Sample::of(|| self.scan(options, prefetch, limit)).0
     }
 
-    /// As `pgscan scan --index` does it.
+    /// Scans in the same way as `pgscan scan --index`.
     fn scan(&self, options: &StreamOptions, prefetch: bool, limit: u64) {
         let [table, index] = self.sources.clone();
         let mut tree = Btree::open(index, &IndexDescriptor::default(), options).expect("no B-tree");

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use pagefile::FileName;
 
-/// Whether writing to `path` could change a cluster or its backup. Check this before saving a report.
+/// Returns whether writing to `path` could change a cluster or its backup. Check this before you
+/// save a report.
 ///
-/// That is so inside a data directory or a tablespace, and for an existing archive, relation file or
-/// backup manifest. Links are not resolved, so give a canonical path.
+/// It is true for any path inside a data directory or a tablespace, and for an existing archive,
+/// relation file or backup manifest. Symbolic links are not resolved, so pass a canonical path.
 pub fn belongs_to_cluster(path: impl AsRef<Path>) -> bool {
     let path = path.as_ref();
     let is_root = |it: &Path| it.join("global/pg_control").exists() || is_tablespace(it);
@@ -26,7 +27,8 @@ fn is_tablespace(path: &Path) -> bool {
     numbers.is_some_and(|it| it.bytes().all(|byte| byte == b'_' || byte.is_ascii_digit()))
 }
 
-/// The smallest page size is 1 kB.
+/// Returns whether the file has a relation's name and a whole number of pages, which are at least 1
+/// kB each.
 fn has_pages(path: &Path) -> bool {
     FileName::parse(name(path)).is_some()
         && path.metadata().is_ok_and(|it| it.len() > 0 && it.len() % 1024 == 0)

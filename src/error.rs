@@ -1,133 +1,145 @@
-//! Why a job could not run.
+//! The errors that stop a job.
 
 use std::path::PathBuf;
 
 use pagefile::{BlockNumber, Problems, readstream};
 
-/// Why a job could not run. Damage to a relation or to one database is no error, but a row.
+/// The reason why a job could not run. Damage to a relation or a database is not an error: it is
+/// reported in a row of the [`Report`](crate::Report).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The path is a file, but not a relation's.
+    /// The path cannot be opened as the file of a relation.
     #[error(transparent)]
     File(#[from] pagefile::OpenError),
-    /// The path is a directory or an archive, but no data directory that the job can read.
+    /// The path cannot be opened as a data directory, an archive or a repository.
     #[error(transparent)]
     Directory(#[from] datadir::OpenError),
-    /// The file is no index's.
+    /// The job needs an index, but the file does not belong to one.
     #[error(transparent)]
     Index(#[from] btree_stats::Error),
-    /// The file is no table's.
+    /// The job needs a table, but the file belongs to an index.
     #[error("{}: this is the file of an index, not of a table", .0.display())]
     NotATable(PathBuf),
-    /// A read stream could not start, or failed as a whole.
+    /// A read stream could not start, or failed for a reason other than a bad block.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
-    /// Not one database can be named.
+    /// The shared catalogs are so damaged that no database can be found.
     #[error("the list of databases cannot be read: {0}")]
     NoDatabases(Problems),
-    /// A file was given, and names to go with it.
-    #[error("{}: a single file has no names to match; name the data directory", .0.display())]
+    /// The input is a single file, but the selection has patterns.
+    #[error("{}: names cannot be matched in a single file; name the data directory", .0.display())]
     NoNames(PathBuf),
     /// A pattern matches nothing.
     #[error("no {what} matches {pattern}{}", listed("; did you mean ", near, " or ", "?"))]
     #[non_exhaustive]
     NoMatch {
-        /// `relation` or `database`.
+        /// What was searched for: `relation` or `database`.
         what: &'static str,
         /// The pattern, as it was given.
         pattern: String,
-        /// Names that are like it.
+        /// Similar names that do exist.
         near: Vec<String>,
     },
-    /// The job is for one relation, but the selection has several, or none.
+    /// The job needs exactly one relation, but the selection has several or none.
     #[error("name one relation{}", listed(" out of ", choices, ", ", ""))]
     #[non_exhaustive]
     NotOne {
-        /// Those that it has.
+        /// The relations that could be meant.
         choices: Vec<String>,
     },
-    /// The one relation that was named is of another kind than the job needs.
+    /// The named relation is not of the kind that the job needs.
     #[error("{relation} is not {wanted}")]
     #[non_exhaustive]
     WrongKind {
-        /// The relation.
+        /// The name of the relation.
         relation: String,
-        /// `a table` or `an index`.
+        /// The kind that is needed: `a table` or `an index`.
         wanted: &'static str,
     },
     /// The table has no index of that name.
     #[error("{table} has no index {pattern}{}", listed("; it has ", indexes, ", ", ""))]
     #[non_exhaustive]
     NoIndex {
-        /// The table.
+        /// The name of the table.
         table: String,
         /// The pattern, as it was given.
         pattern: String,
-        /// The indexes that it has.
+        /// The names of the table's indexes.
         indexes: Vec<String>,
     },
-    /// A single file was given, but a search needs what the catalogs say of the index.
-    #[error("{}: an index can be searched only with its catalogs; name the data directory", .0.display())]
+    /// The input is a single file, but searching an index needs its definition from the catalogs.
+    #[error(
+        "{}: an index can be searched only with its catalogs; name the data directory",
+        .0.display()
+    )]
     NoCatalogs(PathBuf),
-    /// The index is no valid B-tree, or the order of a column that a key has is not known.
+    /// The index is not a valid B-tree, or the sort order of a searched column is not known.
     #[error("{index}: {why}")]
     #[non_exhaustive]
     Unsearchable {
-        /// The index.
+        /// The name of the index.
         index: String,
-        /// The reason.
+        /// Why it cannot be searched.
         why: String,
     },
-    /// A key or a bound is not written as its columns' types are.
+    /// A key or a bound is not a valid value for the columns of the index.
     #[error("{place}: {why}")]
     #[non_exhaustive]
     BadKey {
-        /// The list and its line, or the bound.
+        /// The name of the key list with the line number, or the name of the bound.
         place: String,
-        /// What is wrong with it.
+        /// What is wrong with the key.
         why: String,
-        /// Whether it is a list that fails on a quote, which
-        /// [`KeyFormat::Text`](crate::KeyFormat::Text) would take as an ordinary character.
+        /// Whether the cause is an unclosed quote in a key list.
+        /// [`KeyFormat::Text`](crate::KeyFormat::Text) would read that quote as an ordinary
+        /// character.
         has_unclosed_quote: bool,
     },
-    /// A pool would hold no block.
+    /// A buffer pool would be too small for a single block.
     #[error(
-        "a pool of {bytes} bytes is smaller than one block of {block_size}; give a size such as 64MB"
+        "a pool of {bytes} bytes is smaller than one block of {block_size} bytes; give a size \
+         such as 64MB"
     )]
     #[non_exhaustive]
     PoolSize {
-        /// Its size.
+        /// The requested size of the pool.
         bytes: u64,
-        /// That of a block.
+        /// The size of a block, in bytes.
         block_size: usize,
     },
-    /// The system refuses the memory for a pool.
+    /// The memory for a buffer pool cannot be allocated.
     #[error("there is no memory for a pool of {bytes} bytes; give a smaller size")]
     #[non_exhaustive]
     PoolMemory {
-        /// What was asked of it.
+        /// The size of the allocation that failed.
         bytes: u64,
     },
     /// The relation has no such block.
     #[error("{subject} has no block {block}: it has {block_count} blocks, counted from 0")]
     #[non_exhaustive]
     NoBlock {
-        /// The relation.
+        /// The name of the relation.
         subject: String,
-        /// The block asked for.
+        /// The block that was requested.
         block: BlockNumber,
-        /// The relation's length.
+        /// The number of blocks in the relation.
         block_count: BlockNumber,
     },
     /// A single file was given together with [prior](crate::OpenOptions::prior) backups.
-    #[error("{}: a single file cannot be combined with prior backups; name the incremental backup's directory or archive", .0.display())]
+    #[error(
+        "{}: a single file cannot be combined with prior backups; name the incremental backup's \
+         directory or archive",
+        .0.display()
+    )]
     PriorWithFile(PathBuf),
 }
 
+/// Formats a list of names for a message, and shortens a long one. An empty list gives an empty
+/// text.
 fn listed(before: &str, names: &[String], between: &str, after: &str) -> String {
-    const MOST: usize = 20;
-    match names.split_at_checked(MOST) {
+    const MAX_NAMES: usize = 20;
+    match names.split_at_checked(MAX_NAMES) {
         _ if names.is_empty() => String::new(),
         Some((first, more @ [_, ..])) => {
             format!("{before}{} and {} more{after}", first.join(between), more.len())

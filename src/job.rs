@@ -6,11 +6,13 @@ use pagefile::ScanOptions;
 use crate::selection::Selected;
 use crate::{Error, Input, Selection};
 
-/// An input, the part of it to read, and how. Each of the other methods runs one job.
+/// An input, a selection of its relations, and the I/O options. Methods such as
+/// [`index`](Self::index) and [`report`](Self::report) each run one job with these settings.
 ///
-/// Any of them fails if a pattern matches nothing, if a single file is given patterns or is of the
-/// wrong kind, if no database can be named, or if the I/O method does not work. Those that do not
-/// read whole relations, and [`prewarm`](Self::prewarm), fail on a compressed archive.
+/// Every job fails if a pattern matches nothing, if a single file is given patterns or is of the
+/// wrong kind, if the list of databases cannot be read, or if the I/O method does not work.
+/// [`prewarm`](Self::prewarm) and the jobs that read only parts of a relation also fail on a
+/// compressed archive.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Job<'a> {
@@ -20,17 +22,17 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// For all of the input, with the default options.
+    /// Returns a job for all relations of the input, with the default I/O options.
     pub fn new(input: &'a Input) -> Self {
         Self { input, selection: Selection::new(), scan: ScanOptions::new() }
     }
 
-    /// The relations to read.
+    /// Sets the relations to read.
     pub fn selection(self, selection: Selection) -> Self {
         Self { selection, ..self }
     }
 
-    /// How to read them.
+    /// Sets the I/O options and the number of threads.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { scan, ..self }
     }

@@ -1,7 +1,8 @@
-//! Exact statistics from PostgreSQL's files, without a server: the jobs of the `pgscan` command.
+//! Finds bloat and damage in PostgreSQL's files, without a server. This library runs the jobs of
+//! the `pgscan` command.
 //!
-//! An [`Input`] is a data directory, an archive of one, or one relation's file. A [`Job`] on it
-//! returns a [`Report`], with a row for each relation and the warnings that go with them.
+//! An [`Input`] is a data directory, a backup, or the file of one relation. A [`Job`] reads it and
+//! returns a [`Report`], which has a row for each relation, and warnings.
 //!
 //! ```
 //! use pgscan::btree_stats::IndexStats;
@@ -19,11 +20,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! For the figures of one index's file, [`btree_stats::index_stats`] is shorter.
+//! If you only need the statistics of one index file, [`btree_stats::index_stats`] is simpler.
 //!
-//! The features `gzip`, `lz4` and `zstd` add compressed archives, `io-uring` that I/O method,
-//! `baseline` the comparison with an earlier report's JSON, and `cli` the command. All are on by
-//! default; a library has no use for the last.
+//! | Cargo feature | Adds | On by default |
+//! |---|---|---|
+//! | `tar` | tar archives | yes |
+//! | `gzip`, `lz4`, `zstd`, `bzip2` | files and archives with that compression | yes |
+//! | `encryption` | encrypted repositories | yes |
+//! | `s3` | reading from S3 | no |
+//! | `io-uring` | the I/O method io_uring | yes |
+//! | `baseline` | comparing a report with the JSON of an earlier one | yes |
+//! | `cli` | the command, which a library does not need | yes |
 
 #![forbid(unsafe_code)]
 
@@ -42,7 +49,6 @@ mod selection;
 mod subject;
 mod survey;
 mod totals;
-mod warning;
 mod warnings;
 
 #[cfg(all(doctest, feature = "zstd"))]
@@ -68,6 +74,6 @@ pub use crate::printable::printable;
 pub use crate::report::{Report, Row, Status};
 pub use crate::selection::Selection;
 pub use crate::subject::Subject;
+pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
-pub use crate::totals::{TableTotals, Totals};
-pub use crate::warning::{Warning, WarningKind};
+pub use crate::warnings::{Warning, WarningKind};

@@ -1,4 +1,4 @@
-//! Patterns of names, as psql's `\d` takes them.
+//! Name patterns, with the rules of psql's `\d` (`patternToSQLRegex`).
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,23 +6,24 @@ use std::str::FromStr;
 use datadir::Entry;
 use regex_lite::Regex;
 
-/// `[[database.]schema.]name`.
+/// A pattern for relation names: `[[database.]schema.]name`.
 ///
-/// Outside double quotes, letters are folded to lower case, `*` stands for any text and `?` for any
-/// character, and `[0-9]`, `(a|b)` and `+` work as in a regular expression.
+/// Outside double quotes, letters are folded to lower case, `*` matches any text and `?` matches
+/// any character. `[0-9]`, `(a|b)` and `+` work as in a regular expression.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    /// The name first.
+    /// The parts in reverse order: name, schema, database.
     parts: Vec<Part>,
 }
 
 #[derive(Clone, Debug)]
 enum Part {
     Exactly(String),
-    /// `name*`, which is too common to be left to a regular expression.
-    Beginning(String),
-    /// A match starts with `prefix` and contains `infix`, which is much quicker to check.
+    /// A pattern such as `name*`. It is common, and much faster to match than a regular expression.
+    Prefix(String),
+    /// Every match starts with `prefix` and contains `infix`. Checking those first is much faster
+    /// than running `regex`.
     Like {
         prefix: String,
         infix: String,
@@ -30,30 +31,30 @@ enum Part {
     },
 }
 
-/// Why a text is no [`Pattern`].
+/// The reason why a text is not a valid [`Pattern`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PatternError {
-    /// It has more than three parts, or an empty one.
+    /// The pattern has more than three parts, or an empty part.
     #[error("expected [[database.]schema.]name; a name with dots in it needs double quotes")]
     Parts,
-    /// It has an odd number of double quotes.
+    /// The pattern has an odd number of double quotes.
     #[error("a double quote is not closed")]
     Quote,
-    /// Its brackets or repeats are wrong, as described.
-    #[error("{0}; a name with such signs in it needs double quotes")]
+    /// The pattern is not a valid regular expression, for the given reason.
+    #[error("{0}; a name with such characters in it needs double quotes")]
     Syntax(String),
 }
 
-/// One part, both as plain text and as a regular expression.
+/// Collects the characters of one part, both as plain text and as a regular expression.
 #[derive(Default)]
-struct Spelling {
+struct PartBuilder {
     plain: String,
     expression: String,
     wildcards: usize,
 }
 
-impl Spelling {
+impl PartBuilder {
     fn push_literal(&mut self, character: char) {
         self.plain.push(character);
         self.expression.push_str(&regex_lite::escape(character.encode_utf8(&mut [0; 4])));
@@ -70,13 +71,14 @@ impl Spelling {
         self.plain.push(character.to_ascii_lowercase());
     }
 
-    /// A text that every match starts with, and one that every match contains. Both may be empty.
+    /// Returns a text that every match starts with, and a text that every match contains. Both can
+    /// be empty.
     fn required_texts(&self) -> (String, String) {
-        // An alternative can be anything, and `{0}` drops what comes before it.
+        // With `|` a match need not contain any given text, and `{0}` removes what precedes it.
         if self.expression.contains(['|', '{']) {
             return Default::default();
         }
-        // Letters in brackets or after a backslash do not stand for themselves.
+        // Letters in brackets or after a backslash are not literal text.
         let plain = self.expression.split(['[', '\\']).next().unwrap_or_default();
         let mut words = plain.split(|it: char| !it.is_alphanumeric() && it != '_');
         let prefix = words.next().unwrap_or_default();
@@ -86,7 +88,7 @@ impl Spelling {
     fn finish(mut self) -> Result<Part, PatternError> {
         if self.wildcards == 1 && self.expression.ends_with(".*") {
             self.plain.pop();
-            Ok(Part::Beginning(self.plain))
+            Ok(Part::Prefix(self.plain))
         } else if self.wildcards > 0 {
             let (prefix, infix) = self.required_texts();
             let regex = Regex::new(&format!("(?s)^(?:{})$", self.expression));
@@ -105,7 +107,7 @@ impl FromStr for Pattern {
     type Err = PatternError;
 
     fn from_str(text: &str) -> Result<Self, PatternError> {
-        let (mut parts, mut part, mut is_quoted) = (Vec::new(), Spelling::default(), false);
+        let (mut parts, mut part, mut is_quoted) = (Vec::new(), PartBuilder::default(), false);
         let mut characters = text.chars().peekable();
         while let Some(character) = characters.next() {
             match character {
@@ -139,7 +141,7 @@ impl Part {
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exactly(exact) => exact == name,
-            Self::Beginning(start) => start.is_empty() || name.starts_with(start),
+            Self::Prefix(start) => start.is_empty() || name.starts_with(start),
             Self::Like { prefix, infix, regex } => {
                 name.starts_with(prefix) && name.contains(infix) && regex.is_match(name)
             }
@@ -148,8 +150,8 @@ impl Part {
 }
 
 impl Pattern {
-    /// As a pattern of databases.
-    pub(crate) fn is_database(&self, name: &str) -> bool {
+    /// Returns whether this pattern, used as a pattern for databases, matches `name`.
+    pub(crate) fn matches_database(&self, name: &str) -> bool {
         self.parts.len() == 1 && self.parts[0].matches(name)
     }
 
@@ -157,19 +159,20 @@ impl Pattern {
         self.parts.len() == 3
     }
 
-    pub(crate) fn reaches(&self, database: &str) -> bool {
+    /// Returns whether the pattern can match relations in this database.
+    pub(crate) fn can_match_in(&self, database: &str) -> bool {
         self.parts.get(2).is_none_or(|part| part.matches(database))
     }
 
-    /// Whether its schema and name are the entry's.
+    /// Returns whether the schema and the name match. The database is not checked.
     pub(crate) fn matches(&self, entry: &Entry) -> bool {
         self.parts[0].matches(&entry.name)
             && self.parts.get(1).is_none_or(|it| it.matches(&entry.schema))
     }
 
-    /// The text that the name of every match starts with. It may be empty.
+    /// Returns the text that the name of every match starts with. It can be empty.
     pub(crate) fn name_prefix(&self) -> &str {
-        let (Part::Exactly(text) | Part::Beginning(text) | Part::Like { prefix: text, .. }) =
+        let (Part::Exactly(text) | Part::Prefix(text) | Part::Like { prefix: text, .. }) =
             &self.parts[0];
         text
     }
@@ -178,14 +181,15 @@ impl Pattern {
         matches!(self.parts[0], Part::Exactly(_))
     }
 
-    /// From 0 to 1: how like this name its own is, in whatever case.
-    pub(crate) fn likeness(&self, name: &str) -> f64 {
+    /// Returns how similar the pattern's name part is to `name`, from 0 to 1, ignoring letter case.
+    pub(crate) fn similarity(&self, name: &str) -> f64 {
         let own = match &self.parts[0] {
-            Part::Exactly(text) | Part::Beginning(text) => text,
+            Part::Exactly(text) | Part::Prefix(text) => text,
             Part::Like { .. } => self.text.rsplit('.').next().unwrap_or_default(),
         };
-        // It would take long to find that no name of 63 bytes is like so long a text.
-        if own.len() > 1024 {
+        // Names have at most 63 bytes. A much longer text is not similar, and is slow to compare.
+        const MAX_COMPARED_BYTES: usize = 1024;
+        if own.len() > MAX_COMPARED_BYTES {
             return 0.0;
         }
         strsim::normalized_damerau_levenshtein(&own.to_lowercase(), &name.to_lowercase())
@@ -197,7 +201,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn wildcards_folding_and_quoting_are_psqls() {
+    fn wildcards_case_folding_and_quoting_work_as_in_psql() {
         for (pattern, yes, no) in [
             ("Orders", "orders", "Orders"),
             ("\"Orders\"", "Orders", "orders"),
@@ -217,7 +221,7 @@ mod tests {
             ("a$*", "a$1", "a"),
         ] {
             let pattern: Pattern = pattern.parse().unwrap();
-            assert!(pattern.is_database(yes) && !pattern.is_database(no), "{pattern}");
+            assert!(pattern.matches_database(yes) && !pattern.matches_database(no), "{pattern}");
         }
         for bad in ["", "a.b.c.d", "a..b", "\"a", "a(", "a."] {
             assert!(bad.parse::<Pattern>().is_err(), "{bad}");

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-/// Whether it is a control character, or one that changes the direction of text.
+/// Returns whether this is a control character, or a character that changes the direction of text.
 pub(crate) fn is_control(it: char) -> bool {
     it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Escapes control characters, line breaks included, and those that change the direction of text.
+/// Escapes control characters, including line breaks, and characters that change the direction of
+/// text.
 ///
 /// A relation's name can contain any character, so use this before printing one to a terminal.
 ///

@@ -1,4 +1,4 @@
-//! What a job found.
+//! The result of a job.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -7,56 +7,62 @@ use std::sync::Arc;
 use datadir::{Database, Entry};
 use pagefile::{Cluster, IoReport, Problems};
 
-use crate::{Subject, Warning, WarningKind};
+use crate::{Input, Subject, Warning, WarningKind};
 
-/// The result of a job, whose figures for one relation are a `T`.
+/// The result of a job. `T` is the type of the figures for one relation.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report<T> {
-    /// The cluster; `None` for a lone file.
+    /// The state of the cluster, or `None` for a single file without a usable control file.
     pub cluster: Option<Cluster>,
-    /// One for each relation, ordered by database, schema and name unless the job says otherwise.
+    /// The label of the backup that was read, if the input is a repository or a directory of
+    /// backups.
+    pub backup: Option<String>,
+    /// One row for each relation. They are ordered by database, schema and name, unless the job's
+    /// documentation says otherwise.
     pub rows: Vec<Row<T>>,
-    /// The partitioned tables and indexes that were selected. They are no rows, so that sums are right.
+    /// The partitioned tables and indexes that were selected. They have no rows of their own, so
+    /// that a sum over the rows counts each partition once.
     pub partitioned: Vec<Arc<Entry>>,
-    /// What the reader of the figures should know, one sentence each.
-    /// [`typed_warnings`](Self::typed_warnings) adds their kinds.
+    /// The warnings, one sentence each. [`typed_warnings`](Self::typed_warnings) also gives their
+    /// kinds.
     pub warnings: Vec<String>,
-    /// The reading that it took, beside that of the catalogs; `None` if nothing was scanned.
+    /// The I/O counters, without the reading of the catalogs. It is `None` if nothing was scanned.
     pub io: Option<IoReport>,
-    /// Found by text and not by position, because callers can change `warnings`.
+    /// The kinds are keyed by text and not by position, because callers can change `warnings`.
     warning_kinds: HashMap<String, WarningKind>,
 }
 
-/// What was found in one relation.
+/// The result for one relation.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Row<T> {
-    /// The relation.
+    /// The relation, file or database that the row is about.
     pub subject: Subject,
-    /// The bytes of its main fork.
+    /// The size of the main fork, in bytes.
     pub size: u64,
-    /// Whether it was read.
+    /// Whether the relation was read, skipped or found damaged.
     pub status: Status,
-    /// Statistics are there only if the status is [`Status::Ok`]. Other rows can have figures of
-    /// [`verify`](crate::Job::verify), [`page`](crate::Job::page) and [`report`](crate::Job::report),
-    /// so go by the status.
+    /// The job's figures. Statistics are only present if the status is [`Status::Ok`]. But
+    /// [`verify`](crate::Job::verify), [`page`](crate::Job::page) and
+    /// [`report`](crate::Job::report) can give figures for other rows too, so always check the
+    /// status.
     pub figures: Option<T>,
 }
 
-/// Whether a relation was read.
+/// Whether a relation was read, skipped or found damaged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// It was, and is sound.
+    /// The relation was read, and the job found no damage.
     Ok,
-    /// It was not.
+    /// The relation was not read.
     #[non_exhaustive]
     Skipped {
-        /// Why not.
+        /// Why the relation was not read.
         reason: String,
     },
-    /// It is damaged or unreadable.
+    /// The relation is damaged or unreadable.
     Damaged(Problems),
 }
 
@@ -67,9 +73,10 @@ impl Status {
 }
 
 impl<T> Report<T> {
-    pub(crate) fn new(cluster: Option<Cluster>) -> Self {
+    pub(crate) fn new(input: &Input) -> Self {
         Self {
-            cluster,
+            cluster: input.cluster().cloned(),
+            backup: input.backup.clone(),
             rows: Vec::new(),
             partitioned: Vec::new(),
             warnings: Vec::new(),
@@ -89,29 +96,31 @@ impl<T> Report<T> {
         }
     }
 
-    /// Each of [`warnings`](Self::warnings) with its kind, in the same order.
+    /// Returns the same warnings as [`warnings`](Self::warnings), each with its kind.
     pub fn typed_warnings(&self) -> Vec<Warning> {
         let kind = |text| self.warning_kinds.get(text).cloned().unwrap_or(WarningKind::Other);
         self.warnings.iter().map(|text| Warning::new(kind(text), text)).collect()
     }
 
-    /// Whether anything is damaged or unreadable.
+    /// Returns whether any row is damaged or unreadable.
     pub fn found_damage(&self) -> bool {
         self.rows.iter().any(|row| matches!(row.status, Status::Damaged(_)))
     }
 
-    /// The same rows, with the figures that `convert` makes of each one's subject, size and figures.
+    /// Replaces the figures of each row. `convert` gets the row's subject, size and current
+    /// figures.
     pub fn map<U>(
         self,
         mut convert: impl FnMut(&Subject, u64, Option<T>) -> Option<U>,
     ) -> Report<U> {
-        let Self { cluster, rows, partitioned, warnings, io, warning_kinds } = self;
+        let Self { cluster, backup, rows, partitioned, warnings, io, warning_kinds } = self;
         let row = |Row { subject, size, status, figures }| {
             let figures = convert(&subject, size, figures);
             Row { subject, size, status, figures }
         };
         Report {
             cluster,
+            backup,
             rows: rows.into_iter().map(row).collect(),
             partitioned,
             warnings,
@@ -120,7 +129,8 @@ impl<T> Report<T> {
         }
     }
 
-    /// The rows of each database, by its name. Shared catalogs come first, under `None`.
+    /// Groups the rows by database, in the order of the databases' names. The shared catalogs come
+    /// first, under `None`.
     pub fn by_database(&self) -> Vec<(Option<&Database>, Vec<&Row<T>>)> {
         let mut groups: HashMap<_, (Option<&Database>, Vec<_>)> = HashMap::new();
         for row in &self.rows {
@@ -132,7 +142,8 @@ impl<T> Report<T> {
         groups
     }
 
-    /// Each of [`partitioned`](Self::partitioned), with the rows of its partitions at any depth.
+    /// Returns each of [`partitioned`](Self::partitioned) with the rows of its partitions at any
+    /// depth.
     pub fn by_parent(&self) -> Vec<(&Entry, Vec<&Row<T>>)> {
         let mut partitions: HashMap<_, Vec<_>> = HashMap::new();
         for row in &self.rows {

@@ -1,4 +1,4 @@
-//! What a row is about.
+//! The relation, file or database that a row of a report is about.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,30 +8,33 @@ use std::sync::Arc;
 use btree_stats::AccessMethod;
 use datadir::{Database, Entry, Kind, Quoted};
 
-/// What a [`Row`](crate::Row) is about. It displays as its name or, if it has none, its path.
+/// The relation, file or database that a [`Row`](crate::Row) is about. It is displayed as its name
+/// or, if it has none, as its path.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Subject {
-    /// A relation of the catalogs.
+    /// A relation that was found in the catalogs.
     Relation(Arc<Entry>),
-    /// A relation that is known only by its file, or an archive that is damaged.
+    /// A relation that is known only by its file, or another file that is damaged, such as an
+    /// archive.
     #[non_exhaustive]
     File {
-        /// Its first segment: within the data directory if there is one, else as it was named.
+        /// The path of the first segment. It is relative to the data directory if there is one, and
+        /// otherwise as it was given.
         path: PathBuf,
-        /// The database in whose folder it lies.
+        /// The database whose directory contains the file.
         database: Option<Arc<Database>>,
-        /// `None` if that cannot be told.
+        /// The kind of relation, or `None` if it is not known.
         kind: Option<Kind>,
-        /// For an index.
+        /// The access method, if the file belongs to an index.
         access_method: Option<AccessMethod>,
     },
-    /// A database that cannot be read, or not all of it. `None` stands for the list of databases.
+    /// A database that cannot be read completely. `None` stands for the list of databases.
     Database(Option<Arc<Database>>),
 }
 
 impl Subject {
-    /// Its row in the catalogs.
+    /// Returns the relation's entry in the catalogs.
     pub fn entry(&self) -> Option<&Arc<Entry>> {
         match self {
             Self::Relation(entry) => Some(entry),
@@ -39,7 +42,7 @@ impl Subject {
         }
     }
 
-    /// `None` for a shared catalog or a lone file.
+    /// Returns the database, or `None` for a shared catalog or a single file.
     pub fn database(&self) -> Option<&Arc<Database>> {
         match self {
             Self::Relation(entry) => entry.database.as_ref(),
@@ -47,7 +50,7 @@ impl Subject {
         }
     }
 
-    /// What kind of relation it is.
+    /// Returns the kind of relation, if it is known.
     pub fn kind(&self) -> Option<Kind> {
         match self {
             Self::Relation(entry) => Some(entry.kind),
@@ -56,7 +59,7 @@ impl Subject {
         }
     }
 
-    /// Its first segment.
+    /// Returns the path of the first segment file.
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Relation(entry) => entry.path.as_deref(),
@@ -65,7 +68,7 @@ impl Subject {
         }
     }
 
-    /// The name of its access method.
+    /// Returns the name of the access method.
     pub fn access_method(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::Relation(entry) => entry.access_method.as_deref().map(Cow::from),
@@ -75,18 +78,18 @@ impl Subject {
         }
     }
 
-    /// Whether its access method is `heap`, or it has none that is known.
+    /// Returns whether the access method is `heap` or is not known.
     pub(crate) fn may_be_heap(&self) -> bool {
         self.access_method().is_none_or(|method| method == "heap")
     }
 
-    /// Why rows cannot be read from its pages, if it is a table with another access method.
+    /// Returns the reason to skip a table whose access method is not `heap`.
     pub(crate) fn why_not_heap(&self) -> Option<String> {
         let method = self.access_method().filter(|method| method != "heap")?;
         Some(format!("its access method is {method}, not heap"))
     }
 
-    /// Why its files do not hold PostgreSQL's pages, if that is so.
+    /// Returns the reason to skip a relation whose files do not contain ordinary PostgreSQL pages.
     pub(crate) fn why_opaque(&self) -> Option<String> {
         let mut methods = self.entry()?.lineage().filter_map(|it| it.access_method.as_deref());
         let is_opaque = |name: &&str| name.starts_with("tde_heap") || *name == "orioledb";
@@ -96,13 +99,13 @@ impl Subject {
         ))
     }
 
-    /// Its access method, if it is an index.
+    /// Returns the access method if this is an index.
     pub(crate) fn index_method(&self) -> Option<AccessMethod> {
         let name = self.access_method().filter(|_| self.kind() == Some(Kind::Index));
         name.map(|name| AccessMethod::from_name(&name))
     }
 
-    /// Rows are ordered by database, schema and name. What has none comes first.
+    /// Returns the sort key of a row: database, schema and name. A row without them comes first.
     pub(crate) fn order(&self) -> (Option<&str>, Option<(&str, &str)>) {
         self.entry().map_or((self.database().map(|it| &*it.name), None), |it| Self::order_of(it))
     }

@@ -1,7 +1,6 @@
 //! Totals of several relations, such as those of a database or a partitioned table.
 
 use btree_stats::IndexStats;
-use heapscan::TableStats;
 use pagefile::two_decimals;
 
 use crate::{Advice, Row, Status, Subject, TableSpace};
@@ -13,8 +12,8 @@ macro_rules! sum {
     };
 }
 
-/// What can be said of the rows of any job. [`by_database`](crate::Report::by_database) and
-/// [`by_parent`](crate::Report::by_parent) give the usual groups of rows.
+/// The totals that the rows of every job have. [`by_database`](crate::Report::by_database) and
+/// [`by_parent`](crate::Report::by_parent) return the usual groups of rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Totals {
@@ -24,7 +23,7 @@ pub struct Totals {
     pub skipped: u64,
     /// The number of damaged rows.
     pub damaged: u64,
-    /// The bytes of all main forks.
+    /// The total size of the main forks, in bytes.
     pub size: u64,
 }
 
@@ -42,15 +41,15 @@ impl Totals {
     }
 }
 
-/// The statistics of several indexes. A part is `None` if there is no index of its kind.
+/// The totals of several indexes, by access method. A field is `None` if no index has that method.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct IndexTotals {
-    /// The B-trees.
+    /// The totals of the B-tree indexes.
     pub btree: Option<BtreeTotals>,
-    /// The hash indexes.
+    /// The totals of the hash indexes.
     pub hash: Option<HashTotals>,
-    /// The GIN indexes.
+    /// The totals of the GIN indexes.
     pub gin: Option<GinTotals>,
 }
 
@@ -64,9 +63,9 @@ pub struct BtreeTotals {
     pub leaf_pages: u64,
     pub empty_pages: u64,
     pub deleted_pages: u64,
-    /// The mean, weighted by leaf pages. It is NaN if there are none.
+    /// The mean, weighted by the number of leaf pages. It is NaN if there are no leaf pages.
     pub avg_leaf_density: f64,
-    /// The mean, weighted in the same way.
+    /// The mean, weighted like `avg_leaf_density`.
     pub leaf_fragmentation: f64,
     pub zero_pages: u64,
 }
@@ -132,14 +131,15 @@ impl IndexTotals {
         });
         let gin = (!gins.is_empty()).then(|| GinTotals {
             pending_pages: sum!(gins.pending_pages),
-            // The metapages can hold any number.
+            // A damaged metapage can hold any number, so the sum must not overflow.
             pending_tuples: gins.iter().fold(0, |sum, it| sum.saturating_add(it.pending_tuples)),
         });
         Self { btree, hash, gin }
     }
 }
 
-/// The weighted mean of percentages. An index without leaves has NaN, and no weight.
+/// Returns the weighted mean of percentages. An index without leaves has NaN and a weight of zero,
+/// and is left out.
 fn mean<T>(items: &[T], value_and_weight: impl Fn(&T) -> (f64, f64)) -> f64 {
     let weighted = items.iter().map(value_and_weight).filter(|&(_, weight)| weight > 0.0);
     let (sum, weights) = weighted.fold((0.0, 0.0), |(sum, weights), (value, weight)| {
@@ -148,66 +148,27 @@ fn mean<T>(items: &[T], value_and_weight: impl Fn(&T) -> (f64, f64)) -> f64 {
     two_decimals(sum / weights)
 }
 
-/// The sums of the fields of [`TableStats`] with the same names. Percentages are of `table_len`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the type's documentation covers the fields")]
-pub struct TableTotals {
-    pub table_len: u64,
-    pub tuple_count: u64,
-    pub tuple_len: u64,
-    pub tuple_percent: f64,
-    pub dead_tuple_count: u64,
-    pub dead_tuple_len: u64,
-    pub dead_tuple_percent: f64,
-    pub free_space: u64,
-    pub free_percent: f64,
-    pub dead_line_pointers: u64,
-    pub zero_pages: u64,
-}
-
-impl TableTotals {
-    /// Adds up the tables.
-    pub fn of<'a>(tables: impl IntoIterator<Item = &'a TableStats>) -> Self {
-        let tables = Vec::from_iter(tables);
-        let (table_len, tuple_len) = (sum!(tables.table_len), sum!(tables.tuple_len));
-        let (dead_tuple_len, free_space) = (sum!(tables.dead_tuple_len), sum!(tables.free_space));
-        let percent = |bytes: u64| two_decimals(100.0 * bytes as f64 / table_len.max(1) as f64);
-        Self {
-            table_len,
-            tuple_count: sum!(tables.tuple_count),
-            tuple_len,
-            tuple_percent: percent(tuple_len),
-            dead_tuple_count: sum!(tables.dead_tuple_count),
-            dead_tuple_len,
-            dead_tuple_percent: percent(dead_tuple_len),
-            free_space,
-            free_percent: percent(free_space),
-            dead_line_pointers: sum!(tables.dead_line_pointers),
-            zero_pages: sum!(tables.zero_pages),
-        }
-    }
-}
-
 /// The sums of the [`Advice`] on several relations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AdviceTotals {
-    /// The bytes of the indexes that were read, if all were rebuilt.
+    /// The size that the indexes that were read would have if all of them were rebuilt.
     pub rebuilt_size: u64,
-    /// The bytes that they would shrink by.
+    /// The reclaimable bytes of those indexes.
     pub reclaimable_bytes: u64,
-    /// The part of that in indexes that are worth rebuilding.
+    /// The reclaimable bytes of only the indexes that are worth rebuilding.
     pub recommended_bytes: u64,
-    /// The tables. A TOAST table counts once, as part of its owner.
+    /// The space in the tables. A TOAST table is counted once, as part of its table.
     pub with_toast: TableSpace,
-    /// The bytes of the tables and TOAST tables that were read, if all were rewritten.
+    /// The size that the tables and TOAST tables that were read would have if all of them were
+    /// rewritten.
     pub rewritten_size: u64,
-    /// The bytes that they would shrink by.
+    /// The reclaimable bytes of those tables and TOAST tables.
     pub rewrite_reclaimable_bytes: u64,
-    /// The bytes that the tables worth rewriting would shrink by, with their TOAST tables.
+    /// The reclaimable bytes of only the tables that are worth rewriting, with their TOAST tables.
     pub rewrite_recommended_bytes: u64,
-    /// What those rewrites also reclaim from indexes that are not worth rebuilding by themselves.
+    /// The bytes that those rewrites also reclaim from indexes that are not worth rebuilding by
+    /// themselves.
     pub rewrite_other_index_bytes: i64,
 }
 

@@ -1,5 +1,5 @@
-//! What `docs/embedding.md` promises of the public types, and a private field could silently undo.
-//! The compiler does the checking.
+//! Checks the traits that `docs/embedding.md` promises for the public types. A new private field
+//! could silently remove one of them. The compiler does the checking.
 
 use std::error::Error;
 
@@ -35,7 +35,7 @@ fn cursors_can_move_to_another_thread() {
 }
 
 #[test]
-fn errors_fit_in_a_box() {
+fn errors_can_be_boxed_and_sent_between_threads() {
     implement!(Error | Send | Sync =>
         pagefile::OpenError, pagefile::ControlError, pagefile::PageError, pagefile::ReadError,
         pagefile::ValueError, pagefile::ParseVersionError,

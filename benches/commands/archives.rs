@@ -1,4 +1,4 @@
-//! Archives beside the directory and the decompressors.
+//! Compares reading an archive with reading its directory, and with only decompressing it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,7 @@ use lab::process::{self, checked};
 use lab::{Goal, Lab};
 use serde_json::Value;
 
-/// The program, and its archive.
+/// Each compression program, and the name of its archive.
 const COMPRESSIONS: [(&str, &str); 2] = [("zstd", "copy.tar.zst"), ("gzip", "copy.tar.gz")];
 
 pub fn measure(lab: &Lab) {
@@ -46,7 +46,7 @@ pub fn measure(lab: &Lab) {
         lab.peak(&lab::pgscan!("report", home.join("copy.tar.zst"), ""), check("report", home))
     };
     let peaks = [("report, zstd".into(), peak(&large)), ("a tenth of it".into(), peak(&small))];
-    lab.peaks("archives", crate::MOST_MEBIBYTES, peaks);
+    lab.peaks("archives", crate::MAX_MEBIBYTES, peaks);
 }
 
 /// Returns the directory that holds `data` and its archives.
@@ -79,7 +79,7 @@ fn on(command: &'static str, path: &Path, home: &Path) -> impl FnMut() -> lab::S
     move || checked(lab::pgscan!(command, &path, ""), &check)
 }
 
-/// An archive must give what its directory gives.
+/// Checks that an archive gives the same figures as its directory.
 fn check(command: &str, home: &Path) -> impl Fn(&Value) + use<> {
     let (_, expected) = process::time_json(&mut lab::pgscan!(command, home.join("data"), ""));
     move |document| assert!(document["relations"] == expected["relations"], "the answers differ")

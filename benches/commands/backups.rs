@@ -1,4 +1,5 @@
-//! A chain of incremental backups beside its combination, and compressed tablespaces on two threads.
+//! Compares a chain of incremental backups with the output of `pg_combinebackup`, and compressed
+//! tablespaces on two threads with one thread.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use lab::{Goal, Lab, Server};
 use serde_json::Value;
 
 const DAYS: [&str; 3] = ["monday", "tuesday", "wednesday"];
-/// Replay is measured elsewhere.
+/// WAL replay has its own benchmark.
 const AS_COPIED: &str = "--wal off";
 
 pub fn measure(lab: &Lab) {
@@ -126,7 +127,7 @@ fn shell(directory: &Path, script: &str) {
     _ = process::time(Command::new("sh").args(["-ec", script]).current_dir(directory));
 }
 
-/// The user's relations must have the figures that they have in `whole`.
+/// Checks that the user's relations have the same figures as in `whole`.
 fn on(
     command: &'static str,
     path: &Path,

@@ -1,13 +1,15 @@
 //! Commands on large relations.
 
+use std::process::Command;
+
 use lab::cache::State;
 use lab::process::{self, checked};
 use lab::{Built, Goal, IndexKind, Lab, Order, Relation, Row, Server};
 use serde_json::Value;
 
-use crate::MOST_MEBIBYTES;
+use crate::MAX_MEBIBYTES;
 
-/// Against plain `pgstatindex`, which looks at no entry.
+/// Compares `report` with `pgstatindex`, which does less: it does not look at the entries.
 pub fn report(lab: &Lab) {
     let rows = lab.size(100_000, 0, 50_000_000);
     let (index, server) =
@@ -26,9 +28,22 @@ pub fn report(lab: &Lab) {
         trial.cell(format!("pgscan report {options}").trim(), run).against("pgstatindex", goal);
     }
     lab.run(trial);
+
+    // In a data directory, `report` also reads the index's table, to find the dead rows.
+    let name = &index.relation.name;
+    let table = Relation::segments(&server.path(name.trim_end_matches("_index")));
+    let arguments = format!("postgres.public.{name} --wal off");
+    let both = [&files[..], &table].concat();
+    let title = format!("report, {} keys and their table", lab::short(rows));
+    let mut trial = State::Cached.trial(title, &both);
+    trial.cell("pgstatindex", || server.time(&index.query()).0);
+    let run = || checked(lab::pgscan!("report", server.data_dir(), arguments), check);
+    trial.cell("pgscan report", run).against("pgstatindex", None);
+    lab.run(trial);
+
     let peak = |options: &str| lab.peak(&lab::pgscan!("report", &files[0], options), check);
     let choices = ["-j1", "-j64", "--html /dev/null"];
-    lab.peaks("report", MOST_MEBIBYTES, choices.map(|it| (it.into(), peak(it))));
+    lab.peaks("report", MAX_MEBIBYTES, choices.map(|it| (it.into(), peak(it))));
     report_with_dead_rows(lab);
 }
 
@@ -62,11 +77,33 @@ fn report_with_dead_rows(lab: &Lab) {
     let peak = |options| {
         lab.peak(&command("report", &format!("postgres.public.churned_k {options}")), check)
     };
-    let most = MOST_MEBIBYTES + table_size as f64 * 0.005 / f64::from(1 << 20);
-    lab.peaks("report with dead rows", most, ["-j1", "-j64"].map(|it| (it.into(), peak(it))));
+    let limit = MAX_MEBIBYTES + table_size as f64 * 0.005 / f64::from(1 << 20);
+    lab.peaks("report with dead rows", limit, ["-j1", "-j64"].map(|it| (it.into(), peak(it))));
+    dead_rows_in_an_archive(lab, &server, check);
 }
 
-/// Against `count(*)` in one process.
+/// An archive may store an index before its table, so leaving out dead entries takes another pass.
+fn dead_rows_in_an_archive(lab: &Lab, stopped: &Server, check: impl Fn(&Value) + Copy) {
+    if !process::exists("zstd") {
+        return lab.skip("report with dead rows in an archive", "zstd is not installed");
+    }
+    let archive = lab.directory("dead-rows").join("copy.tar.zst");
+    let mut tar = Command::new("tar");
+    tar.args(["--zstd", "-cf"]).arg(&archive).arg("-C").arg(stopped.data_dir()).arg(".");
+    _ = process::time(&mut tar);
+    let command = |name: &str| lab::pgscan!(name, &archive, "postgres.public.churned_k");
+    let files = [archive.clone()];
+    let mut trial = State::Cached.trial("report with dead rows, in a zstd archive", &files);
+    trial.cell("zstd -t", || process::time(Command::new("zstd").arg("-qt").arg(&archive)).0);
+    trial.cell("pgscan index", || checked(command("index"), |_| ()));
+    trial
+        .cell("pgscan report", || checked(command("report"), check))
+        .against("zstd", None)
+        .against("pgscan index", None);
+    lab.run(trial);
+}
+
+/// Compares `scan` with `count(*)` in one server process.
 pub fn scan(lab: &Lab) {
     let rows = lab.size(50_000, 0, 10_000_000);
     let ([table, _], server) =

@@ -1,5 +1,5 @@
-//! Whole commands beside the server's equivalents, all from the kernel's cache. They need catalogs,
-//! so only the set `full` has them.
+//! Compares whole commands with the server's equivalents, on cached files. The commands need
+//! catalogs, so only the set `full` runs them.
 
 mod archives;
 mod backups;
@@ -15,7 +15,7 @@ use lab::{Lab, Relation, process};
 
 lab::main!("The commands", measure);
 
-const MOST_MEBIBYTES: f64 = 128.0;
+const MAX_MEBIBYTES: f64 = 128.0;
 
 fn measure(lab: &Lab) {
     if !lab.has_peers() {
@@ -30,12 +30,14 @@ fn measure(lab: &Lab) {
         ("archives", archives::measure),
         ("backups", backups::measure),
         ("replay", replay::measure),
-        ("repositories, pgbackrest, s3", repositories::measure),
+        ("repositories, pgbackrest", repositories::pgbackrest),
+        ("repositories, s3", repositories::s3),
+        ("repositories, tenfold", repositories::tenfold),
     ];
     parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
 }
 
-/// The segments of the relations that a command on a data directory names.
+/// Returns the segment files of the relations that a command selects in a data directory.
 fn files(command: &str, data_dir: &Path, patterns: &str) -> Vec<PathBuf> {
     let (_, listed) = process::time_json(&mut lab::pgscan!(command, data_dir, patterns));
     let rows = listed["relations"].as_array().into_iter().flatten();

@@ -1,4 +1,5 @@
-//! `pgscan index` on a hot backup, beside the server's redo of the same WAL.
+//! Compares `pgscan index` on a backup of a running server with the server's replay of the same
+//! WAL.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -140,8 +141,8 @@ impl Backup {
         Self { home, data, segments, wal_mebibytes }
     }
 
-    /// Has a server recover a duplicate. The time runs from its log line "redo starts" to "redo done",
-    /// so it leaves out starting up and writing the changed pages.
+    /// Lets a server recover a copy of the backup. The time runs from its log line "redo starts" to
+    /// "redo done", so it does not include starting up or writing the changed pages.
     fn recover(&self, shared_buffers: &str) -> (Sample, Cluster) {
         run("rm -rf data; cp -a backup data", &self.home);
         let cluster = server(&self.home)

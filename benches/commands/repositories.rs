@@ -1,4 +1,5 @@
-//! A pgBackRest repository beside its restore and beside its decompression, and S3 with latency.
+//! Compares reading a pgBackRest repository with restoring it and with only decompressing it. It
+//! also measures the cost of latency in S3.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,34 +14,41 @@ use testkit::Cluster;
 #[path = "../../tests/cli/repositories/mock_s3.rs"]
 mod mock_s3;
 
-/// The newest that Debian 12's pgBackRest 2.45 knows.
+/// The newest version that Debian 12's pgBackRest 2.45 supports.
 const MAJOR: u32 = 15;
 const MAX_MEBIBYTES: f64 = 256.0;
 const INDEX: &str = "postgres.public.orders_receipt";
 const LEAF_PAGES: &str = "SELECT sum((pgstatindex(c.oid::regclass)).leaf_pages) FROM pg_class c
                           WHERE relkind = 'i' AND relnamespace = 'public'::regnamespace";
 
-pub fn measure(lab: &Lab) {
+pub fn pgbackrest(lab: &Lab) {
+    let Some(home) = repository(lab, 1) else { return };
+    beside_its_peers(lab, &home);
+    bytes_of_one_index(lab, &home);
+    lab.peaks("repositories", MAX_MEBIBYTES, [("report, pgBackRest".into(), peak(lab, &home))]);
+}
+
+pub fn s3(lab: &Lab) {
+    let Some(home) = repository(lab, 1) else { return };
+    with_latency(lab, &home);
+}
+
+pub fn tenfold(lab: &Lab) {
+    let Some(home) = repository(lab, lab.size(1, 10, 10)) else { return };
+    let peaks = [("report, pgBackRest".into(), peak(lab, &home))];
+    lab.peaks("repositories, ten times the size", MAX_MEBIBYTES, peaks);
+}
+
+fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
     if !process::exists("pgbackrest") || !process::exists("zstd") {
-        return lab.skip("repositories", "pgbackrest or zstd is not installed");
+        lab.skip("repositories", "pgbackrest or zstd is not installed");
+        return None;
     }
-    let rows = lab.size(5000, 0, 9_000_000);
-    let large = prepare(lab, rows);
-    let small = lab.size(false, true, true).then(|| prepare(lab, rows / 10));
-    if lab.wants("repositories, pgbackrest") {
-        beside_its_peers(lab, &large);
-        bytes_of_one_index(lab, &large);
-        let peak = |home: &Path| {
-            lab.peak(&lab::pgscan!("report", home.join("repository"), ""), check(home))
-        };
-        let small = small.as_ref().unwrap_or(&large);
-        let peaks =
-            [("report, pgBackRest".into(), peak(&large)), ("a tenth of it".into(), peak(small))];
-        lab.peaks("repositories", MAX_MEBIBYTES, peaks);
-    }
-    if lab.wants("repositories, s3") {
-        with_latency(lab, &large);
-    }
+    Some(prepare(lab, lab.size(5000, 0, 9_000_000), databases))
+}
+
+fn peak(lab: &Lab, home: &Path) -> f64 {
+    lab.peak(&lab::pgscan!("report", home.join("repository"), ""), check(home))
 }
 
 /// A shell in `home` under the server's account, where `pgbackrest` knows the repository.
@@ -54,8 +62,9 @@ fn shell(home: &Path, script: &str) -> Command {
 }
 
 /// Returns the directory that holds `data`, `repository`, and the server's answer in `leaf_pages`.
-fn prepare(lab: &Lab, rows: u64) -> PathBuf {
-    let home = lab.directory(&format!("{rows}-pgbackrest"));
+/// The cluster has that many `databases` with the same contents.
+fn prepare(lab: &Lab, rows: u64, databases: u64) -> PathBuf {
+    let home = lab.directory(&format!("{rows}-{databases}-pgbackrest"));
     if home.join("leaf_pages").exists() {
         return home;
     }
@@ -74,6 +83,9 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
          CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed);
          CREATE INDEX orders_receipt ON orders (receipt); VACUUM (FREEZE, ANALYZE) orders"
     ));
+    for copy in 1..databases {
+        cluster.sql(&format!("CREATE DATABASE copy{copy} TEMPLATE postgres STRATEGY file_copy"));
+    }
     let (socket, path) = (cluster.sql("SHOW unix_socket_directories"), home.display());
     let settings = format!(
         "[global]\nrepo1-path={path}/repository\nlock-path={path}/repository/lock\nlog-level-file=off\nstart-fast=y\n\
@@ -95,11 +107,12 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
         &home,
         "pgbackrest --stanza=shop stanza-create; pgbackrest --stanza=shop backup --type=full",
     ));
-    fs::write(home.join("leaf_pages"), cluster.sql(LEAF_PAGES)).unwrap();
+    let leaf_pages = databases * cluster.sql(LEAF_PAGES).parse::<u64>().unwrap();
+    fs::write(home.join("leaf_pages"), leaf_pages.to_string()).unwrap();
     home
 }
 
-/// The indexes must have the leaves that the server has counted.
+/// Checks that the indexes have as many leaf pages as the server counted.
 fn check(home: &Path) -> impl Fn(&Value) + use<> {
     let expected: u64 = fs::read_to_string(home.join("leaf_pages")).unwrap().parse().unwrap();
     move |document| {
@@ -175,7 +188,8 @@ fn restore_and_ask(home: &Path) -> Sample {
     sample
 }
 
-/// Linux adds what a child has read to its parent's count. It counts no reads through io_uring.
+/// Linux adds the bytes that a child has read to its parent's count, but not those read with
+/// io_uring.
 fn bytes_of_one_index(lab: &Lab, home: &Path) {
     let script = r#""$0" index repository "$1" --io-method sync --format json >index.json; grep rchar /proc/$$/io"#;
     let mut shell = Command::new("sh");

@@ -39,7 +39,7 @@ pub fn measure(lab: &Lab) {
         .against("a tenth", Goal::Time(11.0));
     lab.run(trial);
     let peak = lab.peak(&index(&many), &check_many);
-    lab.peaks(&case, crate::MOST_MEBIBYTES, [("pgscan index".into(), peak)]);
+    lab.peaks(&case, crate::MAX_MEBIBYTES, [("pgscan index".into(), peak)]);
 }
 
 fn build(lab: &Lab, count: u64) -> Server {
@@ -55,7 +55,7 @@ fn build(lab: &Lab, count: u64) -> Server {
     server
 }
 
-/// The limit for small files: it knows their names, and looks at nothing.
+/// The fastest possible way to read small files: it knows their names, and ignores their contents.
 fn read_each(files: &[PathBuf]) -> Sample {
     let read_share = |share: &[PathBuf]| {
         for path in share {

@@ -1,4 +1,4 @@
-//! `verify`, beside `pg_verifybackup` and `pg_amcheck`.
+//! Compares `verify` with `pg_verifybackup` and `pg_amcheck`.
 
 use std::fs;
 use std::io::{BufWriter, Write};
@@ -10,7 +10,7 @@ use lab::process::{self, checked};
 use lab::{Goal, Lab, Relation, Server};
 use serde_json::Value;
 
-use crate::MOST_MEBIBYTES;
+use crate::MAX_MEBIBYTES;
 
 const MANIFEST_MEBIBYTES: f64 = 256.0;
 const TABLES: &str = "postgres.public.*";
@@ -56,7 +56,7 @@ pub fn measure(lab: &Lab) {
     }
 }
 
-/// Takes it once, and keeps it between runs.
+/// Takes a base backup, which is kept between runs.
 fn base_backup(lab: &Lab, server: &Server) -> PathBuf {
     let path = lab.directory("verify-backup").join("data");
     if !path.exists() {
@@ -88,7 +88,8 @@ fn against_pg_verifybackup(lab: &Lab, server: &Server, backup: &Path) {
 fn against_pg_amcheck(lab: &Lab, server: &Server) {
     let largest = Relation::segments(&server.path("accounts"));
     let largest: u64 = largest.iter().map(|it| fs::metadata(it).expect("no table").len()).sum();
-    // The server must run, and the copy must be one of a stopped server.
+    // `pg_amcheck` needs a running server, so pgscan gets a copy that was made while it was
+    // stopped.
     let stopped = lab.directory("verify-stopped").join("data");
     if !stopped.exists() {
         server.cluster().stop();
@@ -108,7 +109,7 @@ fn against_pg_amcheck(lab: &Lab, server: &Server) {
         .cell("pgscan verify --deep", || checked(deep(), check))
         .against("pg_amcheck", Goal::Speed(3.0));
     lab.run(trial);
-    let limit = MOST_MEBIBYTES + 0.005 * largest as f64 / f64::from(1 << 20);
+    let limit = MAX_MEBIBYTES + 0.005 * largest as f64 / f64::from(1 << 20);
     lab.peaks("verify deeply", limit, [("pgscan verify --deep".into(), lab.peak(&deep(), check))]);
 }
 

@@ -1,4 +1,4 @@
-//! A backend with the latency of a remote store, beside plain threads.
+//! Compares a stream with plain threads, on a backend that has the latency of a remote store.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,5 @@
-//! From the kernel's cache or a pool, where a stream has no wait to hide and can only add cost.
+//! Reads from the kernel's cache or a pool. There is no wait to hide, so this shows a stream's
+//! overhead.
 
 use std::fs::File;
 use std::ops::Range;
@@ -88,12 +89,12 @@ pub fn many_files(lab: &Lab, case: &str, data: &Data) {
     lab.run(trial);
 }
 
-/// Ranges of 1 kB to 1 MB, as many in each doubling.
+/// Reads ranges of 1 kB to 1 MB, whose sizes are evenly spread on a logarithmic scale.
 pub fn ranges(lab: &Lab, case: &str, data: &Data) {
     ranges_up_to(lab, case, data, 10.0, data.blocks / 16, Some(Goal::Speed(0.95)));
 }
 
-/// Ranges of 1 kB to 4 kB, where the cost of each counts most.
+/// Reads ranges of 1 kB to 4 kB, where the fixed cost per range matters most.
 pub fn short_ranges(lab: &Lab, case: &str, data: &Data) {
     ranges_up_to(lab, case, data, 2.0, data.blocks, None);
 }

@@ -14,7 +14,8 @@ use crate::{Data, sum_pages};
 const CHILD_FLAG: &str = "--count-instructions";
 const MAX_GROWTH: f64 = 1.2;
 
-/// `--count-instructions FILE DEPTH BLOCKS` reads scattered blocks. Returns whether that was asked for.
+/// If the arguments are `--count-instructions FILE DEPTH BLOCKS`, reads scattered blocks and
+/// returns true.
 pub fn run_as_child() -> bool {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let [flag, path, depth, count] = &arguments[..] else { return false };

@@ -1,4 +1,4 @@
-//! With `O_DIRECT`: beside io_uring by hand, glommio, and tokio's blocking threads.
+//! Compares streams under `O_DIRECT` with plain io_uring, glommio, and tokio's blocking threads.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -104,7 +104,7 @@ fn time_glommio(program: &Path, file: &Path, list: &Path, max_gap: usize, expect
     Sample::reported(Duration::from_nanos(nanoseconds.parse().expect("a time")))
 }
 
-/// Pauses when it has nothing left.
+/// A source of blocks that pauses the stream when it is empty.
 struct Refilled(VecDeque<u32>);
 
 impl BlockSource for Refilled {

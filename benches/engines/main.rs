@@ -1,4 +1,4 @@
-//! `readstream` beside what a storage engine would use in its place. Streams have default settings.
+//! Compares `readstream`, with its default settings, with what a storage engine would use instead.
 
 mod backend;
 mod cached;
@@ -64,7 +64,7 @@ impl Data {
         Self { files: [path], storage, blocks }
     }
 
-    /// A share of the blocks in random order, none of them twice.
+    /// Returns one in `one_in` blocks, in random order and without repeats.
     fn random(&self, one_in: u32) -> Vec<u32> {
         let mut blocks = Vec::from_iter(0..self.blocks);
         Rng::with_seed(1).shuffle(&mut blocks);

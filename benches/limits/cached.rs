@@ -1,4 +1,5 @@
-//! From the kernel's cache: beside a bare loop that reads and checksums, and at ten times the size.
+//! Compares a cached scan with a bare loop that only reads and verifies checksums, and with a scan
+//! of a tenth of the data.
 
 use lab::cache::{self, State};
 use lab::{Goal, Index, Lab, Sample};
@@ -8,7 +9,7 @@ use crate::{command, time_command};
 
 /// 256 kB.
 const BARE_READ_BLOCKS: u32 = 32;
-const MOST_MEBIBYTES: f64 = 32.0;
+const MAX_MEBIBYTES: f64 = 32.0;
 
 pub fn measure(lab: &Lab, index: &Index) {
     let relation = &index.relation;
@@ -53,12 +54,12 @@ pub fn measure(lab: &Lab, index: &Index) {
     let choices = choices.flat_map(|it| [format!("{it} --direct"), it]);
     let peak =
         |options: String| (format!("pgscan index {}", options.trim()), peak(lab, index, &options));
-    lab.peaks("cached", MOST_MEBIBYTES, choices.map(peak));
+    lab.peaks("cached", MAX_MEBIBYTES, choices.map(peak));
 }
 
 pub fn growth(lab: &Lab, small: &Index, large: &Index) {
     let files = [&small.relation.files[..], &large.relation.files].concat();
-    // The tenth has too little work for many threads.
+    // The small index has too little work for more threads.
     let options = "-j2";
     let mut trial = State::Cached.trial("growth", &files);
     trial.cell("a tenth", || time_command(small, options));

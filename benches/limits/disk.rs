@@ -1,4 +1,4 @@
-//! From the disk: by the depth of the queue, and beside the best that fio can do.
+//! Measures reads from the disk at several queue depths, and compares them with fio's best.
 
 use fastrand::Rng;
 use lab::cache::State;
@@ -64,7 +64,7 @@ pub fn sequential(lab: &Lab, index: &Index) {
 
 pub fn random(lab: &Lab, index: &Index) {
     let relation = &index.relation;
-    // No block twice, and no more of the file than fio reads.
+    // No block is read twice, and only the part of the file that fio reads is used.
     let mut blocks: Vec<_> = (0..relation.fork.block_count().min(131_072)).collect();
     Rng::with_seed(1).shuffle(&mut blocks);
     blocks.truncate(lab.size(100, 10_000, 10_000));

@@ -32,14 +32,14 @@ fn measure(lab: &Lab) {
 /// `pgscan index`, which verifies checksums unless the options say otherwise.
 fn command(index: &Index, options: &str) -> std::process::Command {
     let mut command = lab::pgscan!("index", &index.relation.files[0], options);
-    // Generated files have no control file to say so.
+    // Generated files have no control file that says whether checksums are enabled.
     if index.relation.fork.verifies_checksums() && !options.contains("--checksums") {
         command.args(["--checksums", "on"]);
     }
     command
 }
 
-/// The whole process.
+/// Times the whole process.
 fn time_command(index: &Index, options: &str) -> Sample {
     process::checked(command(index, options), |document| index.check_row(&document["relations"][0]))
 }

@@ -1,5 +1,5 @@
-//! Our folds with no copying at all, beside the server at its best: a repeated query on pages that are
-//! all in `shared_buffers`, where it verifies no checksums either.
+//! Compares our folds over a memory mapping, which copies nothing, with the server's best case: a
+//! repeated query on pages in `shared_buffers`. Neither verifies checksums.
 //!
 //! pgscan itself maps nothing, as a file that is truncated or cannot be read would kill it with SIGBUS.
 
@@ -56,7 +56,7 @@ fn compare(lab: &Lab, index: &Index, server: Option<&Server>) {
     lab.run(trial);
 }
 
-/// Mapping and unmapping are on the clock.
+/// The time includes mapping and unmapping.
 fn fold_mapped(index: &Index, threads: usize) -> Sample {
     let (sample, fold) = Sample::of(|| {
         let segments: Vec<_> =

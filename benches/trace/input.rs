@@ -13,7 +13,7 @@ use readstream::sim::Profile;
 pub struct Input {
     pub file: PathBuf,
     pub block_size: usize,
-    /// The bytes of each line of the trace.
+    /// The byte range of each line of the trace.
     pub ranges: Vec<Range<u64>>,
     /// The same as block numbers, if every line is a whole block.
     pub blocks: Option<Vec<u32>>,
@@ -48,7 +48,7 @@ impl Input {
     }
 }
 
-/// Ranges of up to 20 kB, in clusters.
+/// Generates a file, and a trace of ranges of up to 20 kB that lie in clusters.
 fn example(lab: &Lab) -> (PathBuf, String) {
     let len = lab.size(1 << 20, 256 << 20, 256 << 20);
     let (mut random, mut offset) = (Rng::with_seed(1), 0);

@@ -1,4 +1,4 @@
-//! Replays a trace of blocks or byte ranges over any file, beside a `pread` loop.
+//! Replays a trace of blocks or byte ranges over any file, and compares it with a `pread` loop.
 
 mod input;
 
@@ -15,7 +15,7 @@ use readstream::{Counters, FileStorage, StreamOptions};
 
 use crate::input::Input;
 
-/// What `O_DIRECT` needs.
+/// The alignment that `O_DIRECT` needs.
 const ALIGNMENT: u64 = 4096;
 
 lab::main!("A trace", measure);
@@ -51,7 +51,7 @@ fn on_disk(lab: &Lab, input: &Input, state: State) {
     lab.run(trial);
 }
 
-/// The clock is virtual, so one run of each cell says it all.
+/// The clock is virtual, so one run of each cell is enough.
 fn simulated(lab: &Lab, case: String, input: &Input, profile: Profile) {
     let expected = by_pread(input, State::Cached);
     let plain = ("one read at a time".to_owned(), StreamOptions::new().without_look_ahead());
@@ -74,7 +74,7 @@ fn simulated(lab: &Lab, case: String, input: &Input, profile: Profile) {
     lab.table(&table);
 }
 
-/// It looks at a few bytes only, so that the reading is what is timed.
+/// Uses only a few bytes, so that the time is spent on reading.
 fn digest(so_far: u64, bytes: &[u8]) -> u64 {
     let ends = bytes.iter().take(12).chain(bytes.iter().rev().take(4));
     ends.fold(so_far ^ bytes.len() as u64, |sum, &byte| {

@@ -1,4 +1,4 @@
-//! Names the platform conditions that the sources would otherwise repeat.
+//! Defines short `cfg` names for platform conditions that the source files would otherwise repeat.
 
 use std::env;
 
@@ -13,7 +13,7 @@ fn main() {
     for (name, holds) in [
         ("with_io_uring", has_uring && feature("IO_URING")),
         ("with_tokio_uring", has_uring && feature("TOKIO_URING")),
-        // O_DIRECT and posix_fadvise.
+        // The system has `O_DIRECT` and `posix_fadvise`.
         ("with_cache_control", ["linux", "android", "freebsd"].contains(&&*os)),
     ] {
         println!("cargo::rustc-check-cfg=cfg({name})");

@@ -1,4 +1,4 @@
-//! Tar archives, plain or compressed: headers, long names, links, sparse members and frames.
+//! Fuzzes plain and compressed tar archives: headers, long names, links, sparse members and frames.
 #![no_main]
 
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use libfuzzer_sys::fuzz_target;
 use pagefile::ForkKind;
 use pgscan_fuzz::{scan_options, write};
 
-/// Gives each tar header its right checksum, which the fuzzer would seldom find.
-fn sealed(input: &[u8]) -> Vec<u8> {
+/// Gives each tar header a correct checksum, which the fuzzer would rarely find by itself.
+fn with_checksums(input: &[u8]) -> Vec<u8> {
     let mut bytes = input.to_vec();
     for header in bytes.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
         header[148..156].fill(b' ');
@@ -20,10 +20,10 @@ fn sealed(input: &[u8]) -> Vec<u8> {
 }
 
 fuzz_target!(|input: &[u8]| {
-    let (path, options) = (write("copy.tar", &sealed(input)), scan_options());
+    let (path, options) = (write("copy.tar", &with_checksums(input)), scan_options());
     let Ok(dir) = OpenOptions::new().scan_options(options.clone()).open(path) else { return };
     for stored in dir.stored_relations().0 {
-        // A few bytes can rightly describe a gigabyte of holes.
+        // Read only a few blocks, because a small valid archive can describe a gigabyte of holes.
         if let Ok(fork) = dir.stored_fork(&stored, ForkKind::Main) {
             Arc::new(fork.first_blocks(4)).scan(&options, || ()).unwrap();
         }

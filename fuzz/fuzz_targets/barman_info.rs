@@ -1,4 +1,4 @@
-//! Barman's `backup.info`.
+//! Fuzzes the parser of Barman's `backup.info`.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;

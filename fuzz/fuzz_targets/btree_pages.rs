@@ -1,4 +1,4 @@
-//! A B-tree's file: `page`, the statistics, the checks, the rebuild model and searches.
+//! Fuzzes a B-tree's file: page decoding, statistics, checks, the rebuild estimate and searches.
 #![no_main]
 
 use btree_stats::AccessMethod;
@@ -11,6 +11,6 @@ fuzz_target!(|input: &[u8]| {
     index::exercise(AccessMethod::Btree, bytes, &mut settings);
 });
 
-fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
-    pages::mutate(input, size, most, seed)
+fuzz_mutator!(|input: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    pages::mutate(input, size, max_size, seed)
 });

@@ -1,4 +1,5 @@
-//! One page, put in front of one of a fixture's catalogs, where its rows prevail over their twins.
+//! Fuzzes the catalog reader. The input is one page, which becomes the first page of one of a
+//! fixture's catalogs, so that its rows take precedence over the original ones.
 #![no_main]
 
 use std::fs;
@@ -11,7 +12,7 @@ use pgscan_fuzz::pages::{self, BLOCK};
 use pgscan_fuzz::settings::Settings;
 use pgscan_fuzz::{fixture, patch, scan_options, scratch, write};
 
-/// In the order of `scripts/fuzz`, with the pages to keep of each.
+/// The catalogs in the same order as in `scripts/fuzz`, each with the number of pages to keep.
 const CATALOGS: [(&str, usize); 11] = [
     ("pg_class", 99),
     ("pg_database", 1),
@@ -29,7 +30,8 @@ const CATALOGS: [(&str, usize); 11] = [
 static CLUSTERS: LazyLock<[(DataDir, [PathBuf; 11]); 3]> =
     LazyLock::new(|| [18, 15, 12].map(prune));
 
-/// Copies what is needed to read the catalogs of `shop`, each behind a page of zeros.
+/// Copies the files that are needed to read the catalogs of the database `shop`. A page of zeros is
+/// inserted at the start of each catalog, for the input to overwrite.
 fn prune(major: u32) -> (DataDir, [PathBuf; 11]) {
     let (from, to) = (fixture(major), scratch().join(major.to_string()));
     let (whole, options) = (DataDir::open(&from).unwrap(), scan_options());
@@ -72,6 +74,6 @@ fuzz_target!(|input: &[u8]| {
     patch(path, 0, &[0; BLOCK]);
 });
 
-fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
-    pages::mutate(input, size, most, seed)
+fuzz_mutator!(|input: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    pages::mutate(input, size, max_size, seed)
 });

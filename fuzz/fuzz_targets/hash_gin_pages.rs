@@ -1,4 +1,5 @@
-//! The file of any index but a B-tree: `page`, the statistics, the checks and the rebuild model.
+//! Fuzzes the files of all other index types than B-tree: page decoding, statistics, checks and the
+//! rebuild estimate.
 #![no_main]
 
 use btree_stats::AccessMethod::{Brin, Gin, Gist, Hash, Spgist};
@@ -10,7 +11,8 @@ use pgscan_fuzz::{index, pages};
 
 fuzz_target!(|input: &[u8]| {
     let (bytes, mut settings) = Settings::split(input);
-    // The first page mostly decides, as another kind of index would be refused at once.
+    // Take the access method from the first page where possible, because a mismatch is rejected at
+    // once.
     let first = bytes.get(..pages::BLOCK).and_then(|bytes| Page::parse(bytes).ok());
     let method = match first.filter(|page| !page.is_new()).map(PageOwner::of) {
         Some(PageOwner::Index(method @ (Gist | Spgist | Brin))) => method,
@@ -19,6 +21,6 @@ fuzz_target!(|input: &[u8]| {
     index::exercise(method, bytes, &mut settings);
 });
 
-fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
-    pages::mutate(input, size, most, seed)
+fuzz_mutator!(|input: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    pages::mutate(input, size, max_size, seed)
 });

@@ -1,4 +1,4 @@
-//! A table's file: visibility, columns, the statistics, scans, samples, HOT chains and the checks.
+//! Fuzzes a table's file: visibility, columns, statistics, scans, samples, HOT chains and checks.
 #![no_main]
 
 use std::sync::{Arc, LazyLock};
@@ -46,6 +46,6 @@ fuzz_target!(|input: &[u8]| {
     while !matches!(fetch.next_row(), Ok(None)) {}
 });
 
-fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
-    pages::mutate(input, size, most, seed)
+fuzz_mutator!(|input: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    pages::mutate(input, size, max_size, seed)
 });

@@ -1,4 +1,4 @@
-//! `INCREMENTAL.` files, in a chain of three backups.
+//! Fuzzes `INCREMENTAL.` files in a chain of three backups.
 #![no_main]
 
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use pagefile::{FileSpan, Files, Layout, Sealed};
 const BLOCK_SIZE: usize = 1024;
 const SEGMENT_BLOCKS: u32 = 64;
 
-/// A backup of one file.
+/// A backup that contains one file.
 #[derive(Debug)]
 struct Backup(&'static str, FileSpan);
 
@@ -37,7 +37,8 @@ impl Files for Backup {
     }
 }
 
-/// The first byte gives the header's length, and the second the file's in half blocks beyond that.
+/// Takes one file from the start of `input`. The first byte is the length of the header, which
+/// follows. The second is the size in half blocks to which the file is padded with `mark`.
 fn take_file(input: &mut &[u8], mark: u8) -> Backup {
     let [header, halves] =
         [(); 2].map(|()| input.split_off_first().map_or(0, |&it| usize::from(it)));
@@ -55,6 +56,6 @@ fuzz_target!(|input: &[u8]| {
     let Ok(file) = chain.find(Path::new("base/5/1")) else { return };
     let bytes = file.read(0..u64::MAX).unwrap();
     assert!(bytes.len() <= SEGMENT_BLOCKS as usize * BLOCK_SIZE);
-    // Each block comes whole from one backup, or is zeros.
+    // Each block must come entirely from one backup, or be all zeros.
     assert!(bytes.chunks(BLOCK_SIZE).all(|block| block == [block[0]; BLOCK_SIZE]));
 });

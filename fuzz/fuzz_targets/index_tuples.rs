@@ -1,4 +1,5 @@
-//! Index tuples, back to back, as the one leaf of a B-tree: posting lists, NULLs, compressed values.
+//! Fuzzes index tuples: posting lists, NULLs and compressed values. The input is a sequence of
+//! tuples, which becomes the only leaf of a B-tree.
 #![no_main]
 
 use btree_stats::AccessMethod;
@@ -10,7 +11,9 @@ use pgscan_fuzz::settings::Settings;
 const SPECIAL: usize = BLOCK - 16;
 const META: u8 = 8;
 const LEAF_AND_ROOT: u8 = 3;
+const BTREE_MAGIC: u32 = 0x05_3162;
 
+/// Builds a B-tree page. `contents` follows the header, and `items` precedes the special space.
 fn page(contents: &[u32], items: &[u8], flags: u8) -> Vec<u8> {
     let (lower, upper) = (24 + 4 * contents.len(), SPECIAL - items.len());
     let mut page = vec![0; 12];
@@ -37,7 +40,7 @@ fuzz_target!(|input: &[u8]| {
         pointers.push((size << 17 | 1 << 15 | (SPECIAL - items.len() + at)) as u32);
         at += size;
     }
-    let metapage = page(&[0x05_3162, 4, 1, 0, 1, 0], &[], META);
+    let metapage = page(&[BTREE_MAGIC, 4, 1, 0, 1, 0], &[], META);
     let file = [metapage, page(&pointers, items, LEAF_AND_ROOT)].concat();
     index::exercise(AccessMethod::Btree, &file, &mut settings);
 });

@@ -1,4 +1,4 @@
-//! Lists of keys and bounds, in every format and for every type.
+//! Fuzzes the parser of key lists and scan bounds, in every format and for every type.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;

@@ -1,4 +1,4 @@
-//! `backup_manifest`.
+//! Fuzzes the parser of `backup_manifest`.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 fuzz_target!(|input: &[u8]| {
     backups::fuzzing::manifest(input);
-    // The fuzzer would never find the manifest's own checksum.
+    // Try again with a correct checksum, which the fuzzer would never find by itself.
     let lines = [input, b"\n"].concat();
     let last = format!("\"Manifest-Checksum\": \"{:x}\"}}\n", Sha256::digest(&lines));
     backups::fuzzing::manifest(&[&lines, last.as_bytes()].concat());

@@ -1,4 +1,4 @@
-//! Storage parameters, names in every encoding, patterns and sizes.
+//! Fuzzes the parsers of storage parameters, names in every encoding, patterns and sizes.
 #![no_main]
 
 #[allow(dead_code)]

@@ -1,4 +1,4 @@
-//! pgBackRest's block maps. The first two bytes give the sizes of blocks and of hashes.
+//! Fuzzes pgBackRest's block maps. The first two bytes are the block size and the hash size.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;

@@ -1,4 +1,4 @@
-//! pgBackRest's manifests and info files.
+//! Fuzzes the parser of pgBackRest's manifests and info files.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;

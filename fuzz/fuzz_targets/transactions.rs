@@ -1,4 +1,5 @@
-//! A table's page, and then one each of `pg_xact`, `pg_subtrans`, `pg_multixact` and `pg_twophase`.
+//! Fuzzes the visibility checks. The input is a table page, followed by one page each of `pg_xact`,
+//! `pg_subtrans`, the two parts of `pg_multixact`, and `pg_twophase`.
 #![no_main]
 
 use std::path::PathBuf;
@@ -11,10 +12,10 @@ use pgscan_fuzz::pages::{self, BLOCK};
 use pgscan_fuzz::settings::Settings;
 use pgscan_fuzz::{fixture, patch, scratch, write};
 
-/// The fixture's transactions lie on the last page of each.
+/// The fixture's transactions are on the last page of each of these segments.
 const SEGMENTS: [&str; 4] =
     ["pg_xact/0000", "pg_subtrans/000F", "pg_multixact/offsets/0000", "pg_multixact/members/0000"];
-/// Where PostgreSQL 19 looks for the same multixacts.
+/// The segments in which PostgreSQL 19 looks for the same multixacts.
 const WIDE_SEGMENTS: [&str; 2] =
     ["pg_multixact/offsets/0001", "pg_multixact/members/000000000000000"];
 
@@ -31,7 +32,8 @@ fuzz_target!(|input: &[u8]| {
         return;
     };
     FILES.iter().zip(segments).for_each(|(path, page)| patch(path, 31 * BLOCK, page));
-    // As long as it says, and with a right CRC, which the fuzzer would never find.
+    // Give the file the length that its header states, and a correct CRC, which the fuzzer would
+    // never find by itself.
     let length = usize::from(u16::from_le_bytes([prepared[4], prepared[5]]));
     let covered = &prepared[..length.saturating_sub(4).min(BLOCK)];
     write(
@@ -55,6 +57,6 @@ fuzz_target!(|input: &[u8]| {
     }
 });
 
-fuzz_mutator!(|input: &mut [u8], size: usize, most: usize, seed: u32| {
-    pages::mutate(input, size, most, seed)
+fuzz_mutator!(|input: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    pages::mutate(input, size, max_size, seed)
 });

@@ -1,7 +1,9 @@
-//! A version, one byte of damage, and WAL records that each have their length in front.
+//! Fuzzes WAL replay. The input is a version, the position and value of one damaged byte, and WAL
+//! records that are each preceded by their length.
 //!
-//! The records get right links, CRCs and page headers, which the fuzzer would never find. Then the
-//! damage is done, the WAL is replayed over a cluster, and the files that it names are read.
+//! The records are given correct links, CRCs and page headers, which the fuzzer would never find by
+//! itself. Then the byte is damaged, the WAL is replayed over a cluster, and the files that it
+//! refers to are read.
 #![no_main]
 
 use std::io;
@@ -13,11 +15,12 @@ use pagefile::{Cluster, Directory, FileSpan, Files, Lsn};
 use pgscan_fuzz::{fixture, scan_options};
 use wal::WalSource;
 
-/// By the remainder of the input's first byte. The seeds are from 18.
+/// Major versions with their `XLOG_PAGE_MAGIC`. The input's first byte selects one. The seed inputs
+/// are from PostgreSQL 18.
 const VERSIONS: [(u32, u16); 4] = [(12, 0xD101), (15, 0xD110), (18, 0xD118), (19, 0xD122)];
 const PAGE: usize = 1024;
 const SEGMENT: usize = 1 << 20;
-/// The last page of a segment, so that most inputs go on into the next.
+/// The WAL starts on the last page of a segment, so that most inputs continue into the next one.
 const START: usize = 2 * SEGMENT - PAGE;
 
 static CLUSTERS: LazyLock<[(Arc<dyn Files>, Cluster); 4]> = LazyLock::new(|| {
@@ -33,7 +36,7 @@ static CLUSTERS: LazyLock<[(Arc<dyn Files>, Cluster); 4]> = LazyLock::new(|| {
     })
 });
 
-/// The WAL from [`START`] on.
+/// The WAL, starting at [`START`].
 struct Wal {
     magic: u16,
     system_identifier: u64,
@@ -60,7 +63,7 @@ impl Wal {
         }
     }
 
-    /// Returns the record's LSN.
+    /// Appends a record, and returns its LSN.
     fn append(&mut self, record: &[u8], previous: u64) -> u64 {
         let mut record = record.to_vec();
         let len = record.len() as u32;

@@ -1,4 +1,5 @@
-//! A version, a block ID, a page, and a WAL record to apply to it. No CRC stands in the way.
+//! Fuzzes the redo of one WAL record, without a CRC check. The input is a version, a block ID, a
+//! page, and the record to apply to the page.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
@@ -14,7 +15,7 @@ fuzz_target!(|input: &[u8]| {
     wal::inspect::with_record(version, record, |record| {
         for block in record.blocks().filter(|block| block.id == *id) {
             let mut page = page.to_vec();
-            // The second time, the record meets a page that it has already changed.
+            // The second call applies the record to a page that it has already changed.
             if block.redo(&mut page) == Some(Ok(())) {
                 block.redo(&mut page);
             }

@@ -1,4 +1,4 @@
-//! WAL-G's sentinels, lists of files, and increments.
+//! Fuzzes the parsers of WAL-G's sentinel files, file lists and increments.
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;

@@ -1,4 +1,4 @@
-//! All that is done with an index's pages.
+//! Runs all code that reads the pages of an index.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use pagefile::{Direction, Findings, Fork, IndexDescriptor, Page};
 use crate::pages::{self, BLOCK};
 use crate::settings::Settings;
 
-/// Decodes, measures, checks and, if it is a B-tree, searches the index that `bytes` are.
+/// Treats `bytes` as an index file: decodes its pages, computes its statistics, and checks it. A
+/// B-tree is also searched.
 pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>) {
     let (index, fork) = (settings.index(), pages::fork(bytes, settings.flag()));
     for (bytes, block) in bytes.chunks_exact(BLOCK).zip(0..) {
@@ -41,7 +42,7 @@ pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>)
     }
 }
 
-/// The checks of `verify`, with any second passes, and the view of leaves.
+/// Runs the checks of `verify`, including their second passes, and reads the entries of each leaf.
 fn check(
     method: AccessMethod,
     fork: &Fork,
@@ -56,7 +57,7 @@ fn check(
     let zero_pages: Vec<_> = zero_pages.map(|&(block, _)| block..block + 1).collect();
     let (cut, findings) = (settings.byte(), &mut Findings::default());
     let first = pages::fold(StructureCheck::new(method, fork).unwrap(), bytes, cut);
-    if let StructureOutcome::Suspect(search) = first.finish(fork, &zero_pages, findings) {
+    if let StructureOutcome::NeedsSecondPass(search) = first.finish(fork, &zero_pages, findings) {
         pages::fold(search, bytes, cut).finish(fork, findings);
     }
 

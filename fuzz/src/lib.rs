@@ -1,6 +1,7 @@
-//! What the fuzz targets share.
+//! Code that the fuzz targets share.
 //!
-//! A target fails by a panic, a hang or running out of memory. Errors are what bad input should give.
+//! A target fails if it panics, hangs or runs out of memory. An error is the correct result for bad
+//! input, so it is not a failure.
 
 pub mod index;
 pub mod pages;
@@ -15,7 +16,7 @@ use pagefile::ScanOptions;
 use readstream::{IoMethod, StreamOptions};
 use tempfile::TempDir;
 
-/// A cluster of `fixtures/clusters`, as `scripts/fuzz` unpacks it.
+/// Returns the data directory of a cluster in `fixtures/clusters`, which `scripts/fuzz` unpacks.
 pub fn fixture(major: u32) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("corpus/clusters/{major}/data"));
     assert!(path.exists(), "{} is missing; run scripts/fuzz", path.display());
@@ -28,7 +29,7 @@ pub fn scratch() -> &'static Path {
     DIRECTORY.path()
 }
 
-/// Makes a file in [`scratch`].
+/// Writes a file in [`scratch`], and returns its path.
 pub fn write(name: impl AsRef<Path>, bytes: &[u8]) -> PathBuf {
     let path = scratch().join(name);
     if fs::write(&path, bytes).is_err() {
@@ -43,12 +44,12 @@ pub fn patch(path: &Path, offset: usize, bytes: &[u8]) {
     File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
 }
 
-/// Reads on the calling thread, so that coverage depends on the input alone.
+/// Options that read on the calling thread, so that coverage depends only on the input.
 pub fn stream_options() -> StreamOptions {
     StreamOptions::new().io_method(IoMethod::Sync)
 }
 
-/// The same, for a scan.
+/// Like [`stream_options`], but for a scan.
 pub fn scan_options() -> ScanOptions {
     ScanOptions::new().stream_options(stream_options())
 }

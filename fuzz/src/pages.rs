@@ -1,4 +1,4 @@
-//! Inputs that are whole pages, followed by [`settings`].
+//! Support for inputs that consist of whole pages, followed by [`settings`].
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,8 +10,9 @@ use crate::settings;
 
 pub const BLOCK: usize = 8192;
 
-/// Changes a few bytes in place, mostly where a page has its structure. The fuzzer's own mutations
-/// would shift every later page, and seldom meet a header.
+/// Changes a few bytes in place, usually in a page's header, line pointers, tuple headers or
+/// special space. The fuzzer's own mutations would shift all later pages, and would rarely hit a
+/// header.
 pub fn mutate(input: &mut [u8], size: usize, _: usize, seed: u32) -> usize {
     let (mut random, pages) = (Rng::with_seed(seed.into()), size / BLOCK);
     let page = BLOCK * random.usize(..pages.max(1));
@@ -34,6 +35,7 @@ pub fn mutate(input: &mut [u8], size: usize, _: usize, seed: u32) -> usize {
     size
 }
 
+/// Chooses a few bytes of `page` to change.
 fn window(page: &[u8], random: &mut Rng) -> Range<usize> {
     let word = |at: usize| usize::from(u16::from_le_bytes([page[at], page[at + 1]])) % BLOCK;
     let pointer = 24 + 4 * random.usize(..(word(12).saturating_sub(24) / 4).max(1));
@@ -49,7 +51,8 @@ fn window(page: &[u8], random: &mut Rng) -> Range<usize> {
     start.min(BLOCK - 1)..start + (2 << random.usize(..3))
 }
 
-/// `bytes` as a fork without checksums, copied at rest or while `is_changing`.
+/// Opens `bytes` as a fork without checksums. If `is_changing`, the fork is treated as a copy from
+/// a running server.
 pub fn fork(bytes: &[u8], is_changing: bool) -> Arc<Fork> {
     let checks = PageChecks::new(Layout::default());
     let checks = if is_changing { checks.changing(Lsn(0), None) } else { checks };

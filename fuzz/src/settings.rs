@@ -1,11 +1,12 @@
-//! The last bytes of an input, which stand for what the catalogs or the user would say.
+//! The last bytes of an input, which supply the values that would otherwise come from the catalogs
+//! or from the user.
 
 use pagefile::{Column, IndexDescriptor, IndexKey, KeyOrder, KeyType, MajorVersion};
 
-/// How many they are.
+/// The number of bytes at the end of an input that are settings.
 pub const SIZE: usize = 32;
 
-/// With `attlen` and `attalign`. The last few are what only a damaged catalog would say.
+/// Key types with their `attlen` and `attalign`. Only a damaged catalog could give the last few.
 const TYPES: [(KeyType, i16, u8); 18] = [
     (KeyType::Int4, 4, b'i'),
     (KeyType::Int8, 8, b'd'),
@@ -27,11 +28,11 @@ const TYPES: [(KeyType, i16, u8); 18] = [
     (KeyType::Text, i16::MAX, b'd'),
 ];
 
-/// Gives its bytes in order, and then zeros.
+/// The remaining bytes of the settings. Once they are used up, every further byte is zero.
 pub struct Settings<'a>(&'a [u8]);
 
 impl<'a> Settings<'a> {
-    /// Also returns the rest of the input.
+    /// Splits an input into its main part and its settings.
     pub fn split(input: &'a [u8]) -> (&'a [u8], Self) {
         let (rest, settings) = input.split_at(input.len().saturating_sub(SIZE));
         (rest, Self(settings))
@@ -53,7 +54,8 @@ impl<'a> Settings<'a> {
         self.choose(&["18", "12", "14"]).parse().unwrap()
     }
 
-    /// One to four columns, of which the last may be included. Zeros give one `integer`.
+    /// Returns an index of one to four columns, the last of which may be an `INCLUDE` column. If
+    /// the settings are all zeros, the index has one `integer` column.
     pub fn index(&mut self) -> IndexDescriptor {
         let mut index = IndexDescriptor::default();
         let (types, shape) = ([(); 4].map(|()| self.byte()), self.byte());

@@ -1,4 +1,4 @@
-//! `index`.
+//! Index statistics.
 
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject};
 
 impl Job<'_> {
-    /// What `pgstatindex`, `pgstathashindex` and `pgstatginindex` give. Other indexes are skipped.
+    /// Returns the statistics that `pgstatindex`, `pgstathashindex` and `pgstatginindex` give.
+    /// Indexes of other access methods are skipped.
     ///
     /// # Errors
-    /// As for [any job](Job).
+    /// Returns the errors of [every job](Job).
     pub fn index(&self) -> Result<Report<IndexStats>, Error> {
         Survey::new(self, Wanted::Indexes, Columns::None)?
             .run(self, &IndexTask(self.input.version()))
@@ -23,12 +24,14 @@ impl Job<'_> {
 pub(crate) struct IndexTask(pub MajorVersion);
 
 impl IndexTask {
-    /// The fold of no pages, or why the index has no statistics.
+    /// Returns an empty fold for the index, or the reason why it has no statistics.
     pub fn try_fold(&self, subject: &Subject) -> Result<IndexFold, String> {
         match subject.entry().map(|entry| entry.index.as_deref()) {
             Some(None) => return Err("pg_index has no row for it".to_owned()),
             Some(Some(index)) if !index.valid => {
-                return Err("an invalid index: its concurrent build failed or had not ended".into());
+                return Err(
+                    "the index is invalid: its concurrent build failed or had not finished".into(),
+                );
             }
             _ => subject.why_opaque().map_or(Ok(()), Err)?,
         }
@@ -36,7 +39,7 @@ impl IndexTask {
         IndexFold::new(method, self.0).ok_or_else(|| {
             match (subject.entry(), subject.access_method()) {
                 (None, _) if method == AccessMethod::Other => {
-                    "its access method is not one of PostgreSQL's own".to_owned()
+                    "its access method is not built into PostgreSQL".to_owned()
                 }
                 (_, name) => {
                     format!("there are no statistics for {} indexes", name.unwrap_or("such".into()))
@@ -56,7 +59,7 @@ impl Task for IndexTask {
 
     fn fold(&self, subject: &Subject, _: &Fork) -> IndexFold {
         let fold = subject.index_method().and_then(|method| IndexFold::new(method, self.0));
-        fold.expect("it was not skipped")
+        fold.expect("`plan` skips the indexes that have no fold")
     }
 
     fn finish(

@@ -1,4 +1,4 @@
-//! `list`.
+//! Listing relations.
 
 use datadir::Columns;
 
@@ -6,10 +6,10 @@ use crate::survey::{Survey, Wanted};
 use crate::{Error, Job, Report};
 
 impl Job<'_> {
-    /// Names every relation and measures its files. Only the catalogs are read.
+    /// Lists the selected relations with the sizes of their files. Only the catalogs are read.
     ///
     /// # Errors
-    /// As for [any job](Job).
+    /// Returns the errors of [every job](Job).
     pub fn list(&self) -> Result<Report<()>, Error> {
         let mut survey = Survey::new(self, Wanted::All, Columns::None)?;
         for target in &mut survey.targets {

@@ -1,4 +1,4 @@
-//! `lookup`.
+//! Looking up keys in a B-tree, to measure hit ratios for several sizes of buffer pool.
 
 use btree_stats::{Btree, Key, KeyError, PageAccesses};
 use datadir::Columns;
@@ -10,35 +10,40 @@ use crate::keys::KeyParser;
 use crate::survey::{Survey, Wanted};
 use crate::{Error, Job, KeyList, Report};
 
-/// What [`Job::lookup`] found.
+/// The result of [`Job::lookup`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lookups {
-    /// The keys that were looked up, each time.
+    /// The number of keys. All of them are looked up for each pool size.
     pub keys: u64,
-    /// One for each size of pool, in the order given.
+    /// The result for each pool size, in the order in which the sizes were given.
     pub pools: Vec<Replay>,
 }
 
-/// All the lookups, from one cold pool.
+/// The result of looking up all keys with one buffer pool, which starts empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replay {
-    /// The pool's bytes.
+    /// The size of the pool, in bytes.
     pub pool_size: u64,
-    /// The keys that have an entry not marked dead. The table is not asked whether its row is visible.
+    /// The number of keys that have an index entry that is not marked dead. The table is not read,
+    /// so the row may not be visible.
     pub found: u64,
-    /// The hits and reads.
+    /// The numbers of pool hits and of reads.
     pub accesses: PageAccesses,
 }
 
 impl Job<'_> {
-    /// Looks up `keys` in the one B-tree that is selected, once for each of `pool_sizes`, which are
-    /// bytes. A key with fewer columns than the index finds all entries that begin with it.
+    /// Looks up `keys` in the selected B-tree, once for each of `pool_sizes`, which are in bytes. A
+    /// key with fewer columns than the index finds all entries that start with those columns.
+    ///
+    /// If fewer than half of the keys are found, the report has a warning of the kind
+    /// [`FewKeysFound`](crate::WarningKind::FewKeysFound).
     ///
     /// # Errors
-    /// As for [any job](Job); also [`Error::NotOne`], [`Error::WrongKind`], [`Error::NoCatalogs`],
-    /// [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
+    /// Returns the errors of [every job](Job), and also [`Error::NotOne`], [`Error::WrongKind`],
+    /// [`Error::NoCatalogs`], [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and
+    /// [`Error::PoolMemory`].
     pub fn lookup(&self, keys: &KeyList<'_>, pool_sizes: &[u64]) -> Result<Report<Lookups>, Error> {
         let dir = match &self.input.source {
             Source::Cluster(dir) => dir,
@@ -49,8 +54,9 @@ impl Job<'_> {
         if let (Some(entry), Ok(fork)) = (target.subject.entry(), &target.fork) {
             let (index, encoding) = self.describe_keys(dir, entry)?;
             let mut parser = KeyParser::new(&index, encoding);
+            let list_name = keys.name;
             let keys = parser.list(keys)?;
-            survey.report.add_warnings(parser.warnings);
+            survey.report.add_warnings(parser.warnings.drain(..));
 
             findings = fork.findings().clone();
             let mut pools = Vec::new();
@@ -62,7 +68,7 @@ impl Job<'_> {
                         pools.push(Replay { pool_size, found, accesses });
                         survey.add_io(Some(io));
                     }
-                    Err(Stop::Key(why)) => return Err(searchable::refusal(entry, why)),
+                    Err(Stop::Key(why)) => return Err(searchable::cannot_search(entry, why)),
                     Err(Stop::Read(error)) => {
                         error.record(&mut findings)?;
                         break;
@@ -70,6 +76,13 @@ impl Job<'_> {
                 }
             }
             let is_whole = pools.len() == pool_sizes.len() && findings.problems.is_empty();
+            if let Some(pool) = pools.first().filter(|_| is_whole) {
+                survey.report.add_warnings(parser.explain_missing(
+                    list_name,
+                    keys.len(),
+                    pool.found,
+                ));
+            }
             figures = is_whole.then_some(Lookups { keys: keys.len() as u64, pools });
         }
         survey.add_row(target, figures, findings);
@@ -77,7 +90,7 @@ impl Job<'_> {
         Ok(survey.finish())
     }
 
-    /// Returns how many keys were found.
+    /// Looks up every key. Returns how many were found, and the I/O counters.
     fn replay(
         &self,
         source: &PageSource,
@@ -88,7 +101,7 @@ impl Job<'_> {
         let mut tree = Btree::open(source.clone(), index, options).map_err(Stop::Read)?;
         let mut found = 0;
         for key in keys {
-            // A query reads all of a key's entries, and so may need several leaves.
+            // A query reads all entries of a key, and they can span several leaves.
             let mut leaves = tree.lookup(key).map_err(Stop::Key)?;
             let any = leaves.try_fold(false, |any, tids| tids.map(|it| any || !it.is_empty()));
             found += u64::from(any.map_err(Stop::Read)?);
@@ -97,6 +110,7 @@ impl Job<'_> {
     }
 }
 
+/// The reason why the lookups ended early.
 enum Stop {
     Key(KeyError),
     Read(ReadError),

@@ -1,4 +1,4 @@
-//! `page`.
+//! Decoding one page.
 
 use std::sync::Arc;
 
@@ -15,56 +15,60 @@ use crate::{Error, Job, Report, Subject, warnings};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DecodedPage {
-    /// Its number.
+    /// The block number.
     pub block: BlockNumber,
-    /// `page_header`.
+    /// The page header, as `page_header` shows it.
     pub header: PageHeader,
-    /// The rest; `None` if it is all zeros, damaged, or of a kind that is not decoded.
+    /// The contents after the header. It is `None` if the page is all zeros, is damaged, or is of a
+    /// kind that cannot be decoded.
     pub body: Option<PageBody>,
 }
 
-/// What follows a page's header.
+/// The contents of a page after its header.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum PageBody {
-    /// A table's line pointers.
+    /// The line pointers of a table page.
     Heap(Vec<HeapItem>),
-    /// An index's page.
+    /// A page of an index.
     Index(IndexPage),
 }
 
-/// A line pointer, under the names of `heap_page_items`. Only a normal one has a tuple's fields.
+/// A line pointer and its tuple, with the column names of `heap_page_items`. The tuple's fields are
+/// only present for a normal line pointer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HeapItem {
-    /// Its number, counted from 1.
+    /// The number of the line pointer, counted from 1.
     pub lp: u16,
-    /// The tuple's place in the page, or the line pointer that it redirects to.
+    /// The offset of the tuple in the page or, for a redirect, the number of the target line
+    /// pointer.
     pub lp_off: usize,
-    /// What it stands for.
+    /// The state of the line pointer: unused, normal, redirect or dead.
     pub lp_flags: ItemState,
-    /// The tuple's bytes.
+    /// The length of the tuple, in bytes.
     pub lp_len: usize,
     /// The transaction that inserted the tuple.
     pub t_xmin: Option<Xid>,
-    /// The transaction or multixact that deleted, updated or locked it.
+    /// The transaction or multixact that deleted, updated or locked the tuple.
     pub t_xmax: Option<Xid>,
-    /// The row's next version, or its own place.
+    /// The TID of the next version of the row, or of this tuple if there is none.
     pub t_ctid: Option<Tid>,
-    /// The number of its columns, and its part in a HOT chain.
+    /// The number of columns, and the flags for HOT chains.
     pub t_infomask2: Option<u16>,
-    /// Hints of its transactions' fate, and more.
+    /// The hint bits and other flags.
     pub t_infomask: Option<u16>,
-    /// Whether a query would see it, if that can be told. The server has no such column.
+    /// Whether a query would see the tuple, or `None` if that is not known. `heap_page_items` has
+    /// no such column.
     pub visible: Option<bool>,
 }
 
 impl Job<'_> {
-    /// Decodes one page of the one relation that is selected. A page with a wrong checksum is
-    /// damaged, and decoded all the same.
+    /// Decodes one page of the selected relation. A page with a wrong checksum is reported as
+    /// damaged, but is still decoded.
     ///
     /// # Errors
-    /// As for [any job](Job); also [`Error::NotOne`] and [`Error::NoBlock`].
+    /// Returns the errors of [every job](Job), and also [`Error::NotOne`] and [`Error::NoBlock`].
     pub fn page(&self, block: BlockNumber) -> Result<Report<DecodedPage>, Error> {
         let (mut survey, target) = Survey::of_one(self, Wanted::All, Columns::None)?;
         let (mut decoded, mut findings) = (None, Findings::default());
@@ -127,7 +131,7 @@ fn decode(
         (Some(method), _) => IndexPage::decode(method, block, page)?.map(PageBody::Index),
         (None, kind) if subject.may_be_heap() && !page.is_new() => {
             match heap_items(page, visibility) {
-                // A lone file whose first page is lost could be anything.
+                // A single file whose first page is damaged may not be a table at all.
                 Err(HeapPageError::Foreign) if kind.is_none_or(Kind::is_index) => None,
                 items => Some(PageBody::Heap(items?)),
             }

@@ -1,4 +1,4 @@
-//! `prewarm`.
+//! Loading relations into the kernel's page cache.
 
 use std::sync::Arc;
 
@@ -8,19 +8,20 @@ use pagefile::{BlockNumber, Findings, Fork};
 use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject};
 
-/// What [`Job::prewarm`] did with one relation.
+/// The result of [`Job::prewarm`] for one relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Prewarmed {
-    /// The blocks read, which is what `pg_prewarm` returns.
+    /// The number of blocks that were read, which is what `pg_prewarm` returns.
     pub blocks: BlockNumber,
 }
 
 impl Job<'_> {
-    /// Reads each main fork into the kernel's cache, as `pg_prewarm` does in its mode `read`.
+    /// Reads the main fork of each selected relation into the kernel's page cache, as `pg_prewarm`
+    /// does in the mode `read`.
     ///
     /// # Errors
-    /// As for [any job](Job).
+    /// Returns the errors of [every job](Job).
     pub fn prewarm(&self) -> Result<Report<Prewarmed>, Error> {
         self.input.check_random_access()?;
         let buffered = self.scan.per_stream().clone().direct(false);

@@ -7,25 +7,27 @@ use pagefile::BlockNumber;
 use crate::survey::{Survey, Wanted};
 use crate::{Error, Job, Report, warnings};
 
-/// What [`Job::sample`] found in one table. If all its blocks were sampled, the figures are exact.
+/// The result of [`Job::sample`] for one table. The figures are exact if all its blocks were
+/// sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Estimates {
-    /// The blocks that they rest on.
+    /// The number of blocks in the sample.
     pub sampled_blocks: BlockNumber,
-    /// Its rows.
+    /// The estimated number of live rows.
     pub estimated_live_rows: u64,
-    /// Its dead tuples and dead line pointers.
+    /// The estimated number of dead tuples and dead line pointers.
     pub estimated_dead_rows: u64,
-    /// The rows, among those two figures, whose transaction's outcome the copy does not know.
+    /// How many of those live and dead rows belong to transactions whose outcome is unknown.
     pub estimated_unknown_rows: u64,
 }
 
 impl Job<'_> {
-    /// Estimates the rows of tables, materialized views and TOAST tables as `ANALYZE` does.
+    /// Estimates the row counts of tables, materialized views and TOAST tables as `ANALYZE` does
+    /// (`acquire_sample_rows`).
     ///
     /// # Errors
-    /// As for [any job](Job).
+    /// Returns the errors of [every job](Job).
     pub fn sample(&self, options: &SampleOptions) -> Result<Report<Estimates>, Error> {
         self.input.check_random_access()?;
         let mut survey = Survey::new(self, Wanted::Tables, Columns::None)?;

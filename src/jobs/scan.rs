@@ -1,7 +1,7 @@
-//! `scan`.
+//! Sequential scans and index scans of one table.
 
 use std::cell::Cell;
-use std::ops::{Bound, ControlFlow};
+use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::sync::Arc;
 
 use btree_stats::{Btree, Key, PageAccesses};
@@ -10,34 +10,108 @@ use heapscan::{Row, Table, UnknownRows};
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
-use super::{Query, searchable};
+use super::searchable;
 use crate::input::Source;
 use crate::keys::KeyParser;
 use crate::survey::{self, Survey, Wanted};
-use crate::{Error, Job, Report, Status, WarningKind, warnings};
+use crate::{Error, Job, Pattern, Report, Status, WarningKind, warnings};
 
-/// Enough for the look-ahead among leaves. A scan comes to none twice.
+/// The pool for index pages only has to hold the leaves that are read ahead, because a scan never
+/// visits a leaf twice.
 const INDEX_POOL_BYTES: u64 = 4 << 20;
 
-/// What [`Job::scan`] found.
+/// Defines which rows [`Job::scan`] returns, and in which order. The default is a sequential scan
+/// of all rows.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Query {
+    index: Option<Pattern>,
+    from: Bound<String>,
+    to: Bound<String>,
+    direction: Direction,
+    limit: Option<u64>,
+    prefetch: bool,
+    pool_size: u64,
+}
+
+impl Query {
+    /// Returns a query for a sequential scan.
+    pub fn new() -> Self {
+        Self {
+            index: None,
+            from: Bound::Unbounded,
+            to: Bound::Unbounded,
+            direction: Direction::Forward,
+            limit: None,
+            prefetch: true,
+            pool_size: 128 << 20,
+        }
+    }
+
+    /// Returns a query for an index scan with this B-tree of the table. It covers the keys within
+    /// `bounds`, such as `"100"..="199"`, or `..` for all keys.
+    ///
+    /// Write a bound as the server prints the value. Separate several columns with commas, and
+    /// quote them as in CSV. They are compared like a row constructor in SQL.
+    pub fn by_index<'a>(index: Pattern, bounds: impl RangeBounds<&'a str>) -> Self {
+        let [from, to] =
+            [bounds.start_bound(), bounds.end_bound()].map(|it| it.map(|&text| text.into()));
+        Self { index: Some(index), from, to, ..Self::new() }
+    }
+
+    /// Sets the direction of the scan. The default is forward.
+    pub fn direction(self, direction: Direction) -> Self {
+        Self { direction, ..self }
+    }
+
+    /// Stops after this many rows.
+    pub fn limit(self, rows: u64) -> Self {
+        Self { limit: Some(rows), ..self }
+    }
+
+    /// Sets whether to read ahead, which is the default. Otherwise each block is read separately,
+    /// when it is needed.
+    pub fn prefetch(self, prefetch: bool) -> Self {
+        Self { prefetch, ..self }
+    }
+
+    /// Sets the size of the buffer pool for table pages in an index scan. The default is 128 MiB,
+    /// the same as for `shared_buffers`.
+    pub fn pool_size(self, bytes: u64) -> Self {
+        Self { pool_size: bytes, ..self }
+    }
+
+    fn has_bounds(&self) -> bool {
+        self.from != Bound::Unbounded || self.to != Bound::Unbounded
+    }
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The result of [`Job::scan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Scanned {
-    /// The visible rows, up to the limit.
+    /// The number of visible rows, up to the limit.
     pub rows: u64,
-    /// The table's blocks that were read, with those that were read ahead in vain.
+    /// The number of table blocks that were read, including those that were read ahead but not
+    /// needed.
     pub table_reads: u64,
-    /// The accesses to the table that needed no read.
+    /// The number of accesses to table pages that needed no read.
     pub table_hits: u64,
-    /// The accesses to the index, if there is one.
+    /// The accesses to index pages, for an index scan.
     pub index: Option<PageAccesses>,
-    /// The rows that it met whose transaction's outcome the copy does not know.
+    /// The number of scanned rows that belong to transactions whose outcome is unknown.
     pub unknown_rows: u64,
 }
 
 type Visitor<'v> = &'v mut dyn FnMut(Row<'_>) -> ControlFlow<()>;
 
-/// A scan under way.
+/// The state of a running scan.
 struct Run<'a, 'v> {
     job: &'a Job<'a>,
     query: &'a Query,
@@ -49,22 +123,23 @@ struct Run<'a, 'v> {
 }
 
 impl Job<'_> {
-    /// Counts the rows of the one table that is selected. Without an index, a limit or a direction
-    /// it does so on several threads.
+    /// Counts the visible rows of the selected table. A forward sequential scan with prefetching
+    /// and without a limit uses several threads.
     ///
     /// # Errors
-    /// As for [any job](Job); also [`Error::NotOne`], [`Error::WrongKind`] and, with an index,
-    /// [`Error::NoIndex`], [`Error::NoCatalogs`], [`Error::Unsearchable`], [`Error::BadKey`],
-    /// [`Error::PoolSize`] and [`Error::PoolMemory`].
+    /// Returns the errors of [every job](Job), and also [`Error::NotOne`], [`Error::WrongKind`]
+    /// and, with an index, [`Error::NoIndex`], [`Error::NoCatalogs`], [`Error::Unsearchable`],
+    /// [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn scan(&self, query: &Query) -> Result<Report<Scanned>, Error> {
         self.run_scan(query, None)
     }
 
-    /// Like [`scan`](Self::scan), but shows `visit` each row in order, until it breaks off. Damage
-    /// costs only the rows that it hides.
+    /// Like [`scan`](Self::scan), but also calls `visit` for each row in order, until it returns
+    /// [`ControlFlow::Break`]. After a damaged table page, the scan continues with the rows that it
+    /// can still reach.
     ///
     /// # Errors
-    /// As for [`scan`](Self::scan).
+    /// See [`scan`](Self::scan).
     pub fn scan_rows(
         &self,
         query: &Query,
@@ -123,7 +198,7 @@ impl Run<'_, '_> {
         if self.query.prefetch { options } else { options.without_look_ahead() }
     }
 
-    /// Takes a scan's answer. `false` if that was its last.
+    /// Handles the next result of a scan. Returns `false` at the end of the scan.
     #[inline]
     fn take(&mut self, answer: Result<Option<Row<'_>>, ReadError>) -> Result<bool, Error> {
         match answer {
@@ -171,7 +246,7 @@ impl Run<'_, '_> {
         Ok(self.figures(scan.finish(), None, unknown))
     }
 
-    /// `None` if a fault of the index has ended it.
+    /// Returns `None` if damage in the index has ended the scan early.
     fn by_index(
         &mut self,
         dir: &DataDir,
@@ -181,7 +256,10 @@ impl Run<'_, '_> {
     ) -> Result<Option<Scanned>, Error> {
         let (descriptor, bounds) = self.bounds(dir, entry)?;
         if descriptor.partial {
-            let warning = format!("{entry} is partial, so it leads only to the rows of its WHERE");
+            let warning = format!(
+                "{entry} is a partial index, so the scan finds only the rows that satisfy its \
+                 WHERE clause"
+            );
             self.survey.report.warn(WarningKind::PartialIndex, warning);
         }
         [table, index].iter().for_each(|fork| self.findings.append(fork.findings().clone()));
@@ -192,7 +270,7 @@ impl Run<'_, '_> {
             Err(error) => return self.take(Err(error)).map(|_| None),
         };
         let leaves = tree.range(bounds, self.query.direction);
-        let leaves = leaves.map_err(|why| searchable::refusal(entry, why))?;
+        let leaves = leaves.map_err(|why| searchable::cannot_search(entry, why))?;
         let leaves = leaves.prefetch(self.query.prefetch);
 
         let has_failed = Cell::new(false);
@@ -205,7 +283,7 @@ impl Run<'_, '_> {
         Ok(Some(figures).filter(|_| self.is_stopped || !has_failed.get()))
     }
 
-    /// Only a scan with bounds needs to know how the keys compare.
+    /// Parses the bounds. The sort order of the keys is only looked up if there are any.
     fn bounds(
         &mut self,
         dir: &DataDir,

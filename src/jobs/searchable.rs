@@ -1,4 +1,4 @@
-//! What `scan` and `lookup` need of an index.
+//! Finding and preparing an index for `scan` and `lookup`.
 
 use std::hint;
 use std::sync::Arc;
@@ -8,18 +8,20 @@ use pagefile::{Findings, Fork, IndexDescriptor, KeyOrder, PageSource};
 
 use crate::{Error, Job, Pattern, Subject};
 
-/// More than a pool needs to keep track of a block.
+/// An upper bound on the memory that a pool needs for the bookkeeping of one block.
 const FRAME_OVERHEAD_BYTES: usize = 256;
+/// A pool is not shrunk below this size, because look-ahead can pin only a quarter of its frames.
+const MIN_USEFUL_FRAMES: u64 = 4096;
 
-/// The one index of `table` that matches `name`.
+/// Returns the only index of `table` that matches `name`.
 pub(super) fn find(
     entries: &[Arc<Entry>],
     table: &Arc<Entry>,
     name: &Pattern,
 ) -> Result<Arc<Entry>, Error> {
     let indexes = entries.iter().filter(|it| it.table().is_some_and(|it| Arc::ptr_eq(it, table)));
-    let is_reached = table.database.as_ref().is_none_or(|it| name.reaches(&it.name));
-    match indexes.clone().filter(|it| is_reached && name.matches(it)).collect::<Vec<_>>()[..] {
+    let is_in_database = table.database.as_ref().is_none_or(|it| name.can_match_in(&it.name));
+    match indexes.clone().filter(|it| is_in_database && name.matches(it)).collect::<Vec<_>>()[..] {
         [one] => Ok(Arc::clone(one)),
         [] => Err(Error::NoIndex {
             table: table.to_string(),
@@ -32,11 +34,11 @@ pub(super) fn find(
     }
 }
 
-pub(super) fn refusal(index: &Entry, why: impl ToString) -> Error {
+pub(super) fn cannot_search(index: &Entry, why: impl ToString) -> Error {
     Error::Unsearchable { index: index.to_string(), why: why.to_string() }
 }
 
-/// Refuses an index that no search could trust.
+/// Returns the definition of the index, or an error if it is not a valid B-tree.
 pub(super) fn check(entry: &Arc<Entry>) -> Result<&IndexDescriptor, Error> {
     let why = match (entry.access_method.as_deref(), &entry.index) {
         (Some("btree"), Some(index)) if !index.valid => {
@@ -49,11 +51,12 @@ pub(super) fn check(entry: &Arc<Entry>) -> Result<&IndexDescriptor, Error> {
         (Some(method), Some(_)) => format!("it is a {method} index, not a B-tree"),
         _ => "its definition is missing from the catalogs".to_owned(),
     };
-    Err(refusal(entry, why))
+    Err(cannot_search(entry, why))
 }
 
 impl Job<'_> {
-    /// An index's definition with the orders of its keys, and the encoding of their text.
+    /// Returns the definition of an index with the sort orders of its keys, and the encoding of its
+    /// text.
     pub(super) fn describe_keys(
         &self,
         dir: &DataDir,
@@ -63,11 +66,14 @@ impl Job<'_> {
         let unknown = |Findings { problems, doubts, .. }| {
             let cause = [problems, doubts].into_iter().find(|it| !it.is_empty());
             let cause = cause.map(|it| format!(": {it}")).unwrap_or_default();
-            refusal(entry, format!("the catalogs do not tell how its keys are ordered{cause}"))
+            cannot_search(
+                entry,
+                format!("the sort order of its keys cannot be read from the catalogs{cause}"),
+            )
         };
         let database = match &entry.database {
             Some(database) => Some(Arc::clone(database)),
-            // Every database describes the shared catalogs.
+            // This is a shared catalog's index, which the catalogs of every database describe.
             None => dir.databases(&self.scan)?.list.into_iter().find(|it| !it.is_half_dropped),
         };
         let database = database.ok_or_else(|| unknown(Findings::default()))?;
@@ -79,16 +85,16 @@ impl Job<'_> {
     }
 }
 
-/// A cold pool that behaves as one of `bytes` does.
+/// Returns an empty buffer pool that behaves like a pool of `bytes`, but may be smaller.
 pub(super) fn pool(fork: &Arc<Fork>, bytes: u64) -> Result<PageSource, Error> {
     let block_size = fork.layout().block_size();
     if bytes < block_size as u64 {
         return Err(Error::PoolSize { bytes, block_size });
     }
-    // Frames beyond the fork's size stay empty, but look-ahead may pin only a quarter of all.
-    let useful = (u64::from(fork.block_count()) + 1).max(4096);
+    // Frames beyond the size of the fork would stay empty.
+    let useful = (u64::from(fork.block_count()) + 1).max(MIN_USEFUL_FRAMES);
     let frames = (bytes / block_size as u64).min(useful) as usize;
-    // A pool's own allocation would abort the process.
+    // Try the allocation first, because a failure inside the pool would abort the process.
     let (mut trial, bytes) = (Vec::<u8>::new(), frames * (block_size + FRAME_OVERHEAD_BYTES));
     trial.try_reserve_exact(bytes).map_err(|_| Error::PoolMemory { bytes: bytes as u64 })?;
     drop(hint::black_box(trial));

@@ -1,4 +1,4 @@
-//! `table`.
+//! Table statistics.
 
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use crate::survey::{Survey, Task, Wanted};
 use crate::{Error, Job, Report, Subject, warnings};
 
 impl Job<'_> {
-    /// What `pgstattuple` gives for tables, materialized views and TOAST tables.
+    /// Returns the statistics that `pgstattuple` gives for tables, materialized views and TOAST
+    /// tables.
     ///
     /// # Errors
-    /// As for [any job](Job).
+    /// Returns the errors of [every job](Job).
     pub fn table(&self) -> Result<Report<TableStats>, Error> {
         let task = TableTask(self.input.transactions());
         let mut report = Survey::new(self, Wanted::Tables, Columns::None)?.run(self, &task)?;

@@ -1,4 +1,4 @@
-//! From a value as the server prints it to the bytes that it stores.
+//! Converting a value from the text that the server prints to the bytes that it stores.
 
 use std::str::FromStr;
 
@@ -8,10 +8,10 @@ use jiff::fmt::temporal::Pieces;
 use pagefile::KeyType;
 
 const MICROSECONDS_PER_DAY: i128 = 86_400_000_000;
-/// The calendar repeats after 400 years.
+/// The Gregorian calendar repeats after 400 years, which have this many days.
 const DAYS_PER_CYCLE: i128 = 146_097;
 
-/// The stored form of `text`, or a description of what was expected.
+/// Returns the stored form of `text`. The error describes what was expected.
 pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result<Vec<u8>, String> {
     let word = text.trim();
     let (bytes, expected) = match key_type {
@@ -28,14 +28,16 @@ pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result
         KeyType::Uuid => (uuid(word), "a uuid"),
         KeyType::Bytea => (bytea(text), "bytes such as \\x00ff"),
         KeyType::Text | KeyType::PaddedText if !text.contains('\0') => {
-            return encoding.encode(text).ok_or_else(|| format!("text that {encoding} can hold"));
+            return encoding
+                .encode(text)
+                .ok_or_else(|| format!("text that {encoding} can represent"));
         }
         _ => (None, "text without zero bytes"),
     };
     bytes.ok_or_else(|| expected.to_owned())
 }
 
-/// Whether the server would read `text` in its session's time zone. Here it is taken for UTC.
+/// Returns whether the server would read `text` in the session's time zone. We read it as UTC.
 pub(super) fn lacks_zone(key_type: KeyType, text: &str) -> bool {
     key_type == KeyType::TimestampTz && moment(text.trim()).is_some_and(|it| it.offset.is_none())
 }
@@ -49,11 +51,12 @@ fn boolean(word: &str) -> Option<Vec<u8>> {
 }
 
 fn number<T: FromStr, const N: usize>(word: &str, encode: fn(T) -> [u8; N]) -> Option<Vec<u8>> {
-    // A data frame with one empty cell writes all its integers as `5.0`.
+    // A data frame, as in pandas, writes its integers as `5.0` if the column has an empty cell.
     let whole = word.split_once('.').filter(|(_, rest)| rest.bytes().all(|it| it == b'0'));
     whole.map_or(word, |(whole, _)| whole).parse().ok().map(|number| encode(number).into())
 }
 
+/// Like `float8in`, this refuses a number that overflows to infinity or underflows to zero.
 fn float<T: FromStr + Copy + Into<f64>, const N: usize>(
     word: &str,
     encode: fn(T) -> [u8; N],
@@ -70,7 +73,7 @@ fn uuid(word: &str) -> Option<Vec<u8>> {
     hex::decode(bare.replace('-', "")).ok().filter(|bytes| bytes.len() == 16)
 }
 
-/// The hex format, or text without the escapes of the older one.
+/// Accepts the hex format, or text without backslashes. The older escape format is not supported.
 fn bytea(text: &str) -> Option<Vec<u8>> {
     match text.strip_prefix("\\x") {
         Some(digits) => hex::decode(digits.trim_end()).ok(),
@@ -79,13 +82,13 @@ fn bytea(text: &str) -> Option<Vec<u8>> {
 }
 
 struct Moment {
-    /// Since the start of 2000, on its own clock.
+    /// The time since 2000-01-01 00:00, without the offset applied.
     microseconds: i128,
-    /// In microseconds.
+    /// The offset from UTC in microseconds, if the text has one.
     offset: Option<i128>,
 }
 
-/// ISO 8601, with the server's years: up to seven digits, and `BC`.
+/// Parses ISO 8601 with the server's range of years: up to seven digits, and the suffix `BC`.
 fn moment(word: &str) -> Option<Moment> {
     let (word, is_bc) = word.strip_suffix(" BC").map_or((word, false), |word| (word, true));
     let (word, zone) = word.strip_suffix(" UTC").map_or((word, ""), |word| (word, "Z"));
@@ -93,23 +96,25 @@ fn moment(word: &str) -> Option<Moment> {
     let year = i128::from(year.parse::<u32>().ok().filter(|&year| year > 0)?);
     let year = if is_bc { 1 - year } else { year } - 2000;
 
+    // jiff only knows years of four digits, so parse the same day in a 400-year cycle that it
+    // knows.
     let rest = rest.replace(" +", "+").replace(" -", "-");
     let within_cycle = format!("{}-{rest}{zone}", 2000 + year.rem_euclid(400));
     let pieces = Pieces::parse(&within_cycle).ok()?;
-    // The parser holds a leap second back, where the server lets it run over.
+    // jiff reads second 60 as 59, but the server carries it over into the next minute.
     let is_leap = rest.split(':').nth(2).is_some_and(|seconds| seconds.starts_with("60"));
     let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
     let nanoseconds = civil.duration_since(date(2000, 1, 1).into()).as_nanos()
         + i128::from(is_leap) * 1_000_000_000;
     let cycles = year.div_euclid(400) * DAYS_PER_CYCLE * MICROSECONDS_PER_DAY;
     Some(Moment {
-        // A tie goes to the even one.
+        // Round half to even, like the `rint` in `ParseFractionalSecond`.
         microseconds: cycles + (nanoseconds + 499 + nanoseconds / 1000 % 2) / 1000,
         offset: pieces.to_numeric_offset().map(|it| i128::from(it.seconds()) * 1_000_000),
     })
 }
 
-/// Whether it is the greater of the infinities, if it is one.
+/// Returns `Some(true)` for `infinity`, `Some(false)` for `-infinity`, and otherwise `None`.
 fn infinity(word: &str) -> Option<bool> {
     let (is_positive, bare) = word.strip_prefix('-').map_or((true, word), |bare| (false, bare));
     bare.eq_ignore_ascii_case("infinity").then_some(is_positive)
@@ -119,7 +124,7 @@ fn days(word: &str) -> Option<Vec<u8>> {
     let days = match infinity(word) {
         Some(true) => i32::MAX,
         Some(false) => i32::MIN,
-        // A spreadsheet may add midnight.
+        // A spreadsheet can add the time 00:00:00 to a date.
         None => Some(moment(word)?.microseconds)
             .filter(|it| it % MICROSECONDS_PER_DAY == 0)
             .and_then(|it| i32::try_from(it / MICROSECONDS_PER_DAY).ok())?,
@@ -127,7 +132,7 @@ fn days(word: &str) -> Option<Vec<u8>> {
     Some(days.to_le_bytes().into())
 }
 
-/// Like the server, it ignores an offset where the type has no zone.
+/// Like `timestamp_in`, this ignores an offset if the type has no time zone.
 fn microseconds(word: &str, has_zone: bool) -> Option<Vec<u8>> {
     let microseconds = match infinity(word) {
         Some(true) => i64::MAX,
@@ -144,7 +149,7 @@ fn microseconds(word: &str, has_zone: bool) -> Option<Vec<u8>> {
 mod tests {
     use super::*;
 
-    /// Each pair is equal on the server.
+    /// The server considers the two values of each pair equal.
     #[test]
     fn times_are_rounded_as_the_server_does() {
         for (text, same) in [

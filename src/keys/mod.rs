@@ -1,4 +1,4 @@
-//! Keys as people and programs write them.
+//! Parsing lists of keys and bounds, in the forms that people and programs write.
 
 mod literal;
 mod records;
@@ -11,48 +11,113 @@ pub use self::records::KeyFormat;
 use self::records::{BadLine, Dialect, Fields};
 use crate::{Error, Warning, WarningKind};
 
-/// Keys to look up, one a line, not yet parsed: only the index can tell their types.
+/// The text of a list of keys, with one key per line. It is parsed later, when the column types of
+/// the index are known.
 ///
-/// A header, blank lines, any line endings and a byte order mark are all fine. The text is UTF-8,
-/// or UTF-16 with such a mark.
+/// The text can have a header, blank lines, any line endings and a byte order mark. It must be
+/// UTF-8, or UTF-16 with a byte order mark.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct KeyList<'a> {
-    name: &'a str,
+    pub(crate) name: &'a str,
     bytes: &'a [u8],
     format: KeyFormat,
 }
 
 impl<'a> KeyList<'a> {
-    /// Messages call it by `name`.
+    /// Returns a list with these contents. Messages refer to it by `name`.
     pub fn new(name: &'a str, bytes: &'a [u8]) -> Self {
         Self { name, bytes, format: KeyFormat::Auto }
     }
 
-    /// For the rare text that [`KeyFormat::Auto`] takes for the wrong format.
+    /// Sets the format. This is only needed in the rare case that [`KeyFormat::Auto`] chooses
+    /// wrongly.
     pub fn format(self, format: KeyFormat) -> Self {
         Self { format, ..self }
     }
 }
 
-/// Makes keys for one index.
+/// Column names after at most this many lines are probably a header under a title, and not a key.
+const MAX_TITLE_LINES: usize = 10;
+
+/// Something in a text value that is valid, but that the program that wrote it has probably added.
+struct Artifact {
+    is_in: fn(&str) -> bool,
+    explanation: &'static str,
+}
+
+/// They are only used to explain why few keys were found. The keys are never changed.
+const ARTIFACTS: [Artifact; 4] = [
+    Artifact {
+        is_in: |value| value.contains('|'),
+        explanation: "many keys contain a |, which psql prints between columns but which does not \
+                      separate columns here; export the keys with psql --csv or \\copy",
+    },
+    Artifact {
+        is_in: |value| value.starts_with(char::is_whitespace),
+        explanation: "many values start with a space, which counts as part of the key; psql adds \
+                      one in its aligned format, so export the keys with psql --csv or \\copy",
+    },
+    Artifact {
+        is_in: |value| value.ends_with(char::is_whitespace),
+        explanation: "many values end with a space, which counts as part of the key",
+    },
+    Artifact {
+        is_in: |value| value.starts_with('\'') && value.ends_with('\''),
+        explanation: "many values are in single quotes, which count as part of the key",
+    },
+];
+
+/// Converts text to keys for one index.
 pub(crate) struct KeyParser<'a> {
     index: &'a IndexDescriptor,
     encoding: Encoding,
-    /// What was assumed.
+    /// The assumptions that were made about how the keys are written.
     pub warnings: Vec<Warning>,
+    /// For each of [`ARTIFACTS`], the number of text values that have it.
+    artifact_counts: [u64; ARTIFACTS.len()],
+    /// The number of text values that start or end with white space.
+    spaced_values: u64,
 }
 
 impl<'a> KeyParser<'a> {
     pub fn new(index: &'a IndexDescriptor, encoding: Encoding) -> Self {
-        Self { index, encoding, warnings: Vec::new() }
+        let artifact_counts = Default::default();
+        Self { index, encoding, warnings: Vec::new(), artifact_counts, spaced_values: 0 }
+    }
+
+    /// Returns a warning if fewer than half of the `total` keys of a list were found, or if spaces may
+    /// be why some were not. Keys that were misread tend to land on the same leaf, which gives a hit
+    /// ratio that is far too high.
+    pub fn explain_missing(&self, list: &str, total: usize, found: u64) -> Option<Warning> {
+        let (missing, spaced) = (total as u64 - found, self.spaced_values);
+        if missing <= found {
+            let message = format!(
+                "{list}: spaces at the start or end of a value count as part of the key, and the \
+                 list has such spaces in {spaced} of its values"
+            );
+            return (missing > 0 && spaced > 0)
+                .then(|| Warning::new(WarningKind::KeySyntax, message));
+        }
+        let mut counted = ARTIFACTS.iter().zip(self.artifact_counts);
+        let cause = counted
+            .find(|(_, count)| 2 * count >= missing)
+            .map_or("check that the keys are values of this index's columns", |(artifact, _)| {
+                artifact.explanation
+            });
+        let message = format!(
+            "{list}: the index has {found} of the {total} keys, so the hit ratios may be \
+             misleading; {cause}"
+        );
+        Some(Warning::new(WarningKind::FewKeysFound, message))
     }
 
     fn warn(&mut self, kind: WarningKind, message: String) {
         self.warnings.push(Warning { kind, message });
     }
 
-    /// One end of a range, which messages call by `name`. With one key column it is all the value.
+    /// Parses one end of a range. Messages refer to it by `name`. If the index has one key column,
+    /// the whole text is the value.
     pub fn bound(&mut self, name: &str, text: &str) -> Result<Key, Error> {
         let (mut keys, is_one_value) =
             (Vec::new(), self.index.keys.len() == 1 || text.trim().is_empty());
@@ -73,7 +138,7 @@ impl<'a> KeyParser<'a> {
         {
             self.warn(
                 WarningKind::KeySyntax,
-                format!("{name}: spaces and single quotes count as part of a text"),
+                format!("{name}: spaces and single quotes count as part of a text value"),
             );
         }
         one.map(|[key]| key).map_err(|why| Error::BadKey {
@@ -115,7 +180,7 @@ impl<'a> KeyParser<'a> {
         let has_guessed = format == KeyFormat::Auto && dialect.has_escapes;
         if has_text && has_guessed && text.replace("\\N", "").contains('\\') {
             let message =
-                format!("{name}: backslashes are taken for the escapes of COPY's text format");
+                format!("{name}: backslashes are read as the escapes of COPY's text format");
             self.warn(WarningKind::KeyBackslashes, message);
         }
         if has_text
@@ -124,20 +189,31 @@ impl<'a> KeyParser<'a> {
             && dialect.delimiter == b'\t'
             && text.contains('"')
         {
-            self.warn(WarningKind::KeyQuotes, format!("{name}: quotes are taken for CSV's"));
+            self.warn(
+                WarningKind::KeyQuotes,
+                format!("{name}: double quotes are read as CSV quoting"),
+            );
         }
         if dialect.delimiter == b'\0'
             && text.lines().all(|it| it.is_empty() || it.contains([',', '\t']))
         {
             self.warn(WarningKind::KeySyntax, format!(
-                "{name}: the index has one column, so each whole line is a key, commas and tabs included"
+                "{name}: the index has one column, so each whole line is a key, commas and tabs \
+                 included"
             ));
         }
         let (mut keys, mut is_first) = (Vec::new(), true);
         dialect.for_each(&text, &are_text, |fields| {
-            // Some programs write an empty row as `""`, which only a text can be.
+            // Some programs write an empty row as `""`. That can only be a key if a column is text.
             if !has_text && fields.iter().all(|field| field.as_deref() == Some("")) {
                 return Ok(());
+            }
+            if (1..=MAX_TITLE_LINES).contains(&keys.len()) && self.has_column_names(fields) {
+                let message = format!(
+                    "{name}: the column names are not on the first line, so they and the lines \
+                     above them are read as keys"
+                );
+                self.warn(WarningKind::KeySyntax, message);
             }
             if !(std::mem::take(&mut is_first) && self.is_header(name, fields)?) {
                 keys.push(self.key(fields)?);
@@ -151,7 +227,7 @@ impl<'a> KeyParser<'a> {
         (0..self.index.keys.len()).map(|column| self.is_text(column)).collect()
     }
 
-    /// Whether its values may have any character.
+    /// Returns whether the values of this column can contain any character.
     fn is_text(&self, column: usize) -> bool {
         use KeyType::{PaddedText, Text};
         matches!(
@@ -160,7 +236,15 @@ impl<'a> KeyParser<'a> {
         )
     }
 
-    /// A header has the columns' names, or other words that are no key.
+    fn has_column_names(&self, fields: &Fields<'_>) -> bool {
+        let mut pairs = fields.iter().zip(&self.index.columns);
+        pairs.all(|(field, column)| {
+            field.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(&column.name))
+        })
+    }
+
+    /// Returns whether the first line is a header. A header has the names of the columns, or other
+    /// words that are not a valid key.
     fn is_header(&mut self, list: &str, fields: &Fields<'_>) -> Result<bool, String> {
         let words: Vec<_> = fields.iter().flatten().map(|word| word.trim()).collect();
         let names = self.index.columns.iter().take(self.index.keys.len()).map(|it| &*it.name);
@@ -172,14 +256,15 @@ impl<'a> KeyParser<'a> {
         match words.iter().map(column).collect::<Option<Vec<_>>>() {
             _ if words.is_empty() => Ok(false),
             Some(columns) if columns.iter().copied().eq(0..words.len()) => Ok(true),
-            Some(_) => {
-                Err(format!("the index's order is {}", names.collect::<Vec<_>>().join(", ")))
-            }
+            Some(_) => Err(format!(
+                "the columns must be in the order of the index: {}",
+                names.collect::<Vec<_>>().join(", ")
+            )),
             None if words.iter().all(is_word) && self.key(fields).is_err() => {
                 let line = words.join(", ");
                 self.warn(
                     WarningKind::KeySyntax,
-                    format!("{list}: the first line, {line:?}, is taken for a header"),
+                    format!("{list}: the first line, {line:?}, is skipped as a header"),
                 );
                 Ok(true)
             }
@@ -189,7 +274,7 @@ impl<'a> KeyParser<'a> {
 
     fn key(&mut self, mut fields: &Fields<'_>) -> Result<Key, String> {
         let columns = self.index.keys.len().min(self.index.columns.len());
-        // A spreadsheet pads its rows.
+        // A spreadsheet pads its rows with empty cells.
         while let [before @ .., last] = fields
             && before.len() >= columns
             && last.as_deref().is_none_or(str::is_empty)
@@ -211,19 +296,30 @@ impl<'a> KeyParser<'a> {
     }
 
     fn value(&mut self, column: usize, text: &str) -> Result<Vec<u8>, String> {
-        const ZONELESS: &str = "times without an offset such as +01 are taken to be in UTC";
-        // The search refuses any other column, and says why.
+        const ASSUMED_UTC: &str = "times without an offset such as +01 are assumed to be in UTC";
+        // A column whose sort order is not known is refused later, by the search, with the reason.
         let KeyOrder::Known(key_type) = self.index.keys[column].order else {
             return Ok(text.into());
         };
         if literal::lacks_zone(key_type, text)
-            && !self.warnings.iter().any(|it| it.message == ZONELESS)
+            && !self.warnings.iter().any(|it| it.message == ASSUMED_UTC)
         {
-            self.warn(WarningKind::KeySyntax, ZONELESS.to_owned());
+            self.warn(WarningKind::KeySyntax, ASSUMED_UTC.to_owned());
+        }
+        if self.is_text(column) {
+            // The server pads a `char(n)` with spaces when it prints it, and ignores them in a search.
+            let text =
+                if key_type == KeyType::PaddedText { text.trim_end_matches(' ') } else { text };
+            self.spaced_values += u64::from(text.trim() != text);
+            for (artifact, count) in ARTIFACTS.iter().zip(&mut self.artifact_counts) {
+                *count += u64::from((artifact.is_in)(text));
+            }
         }
         literal::parse(key_type, text, self.encoding).map_err(|expected| {
             let name = &self.index.columns[column].name;
-            format!("column \"{name}\" needs {expected}, not \"{text:.100}\"")
+            let hint =
+                if text.contains('|') { "; separate columns with commas, not |" } else { "" };
+            format!("column \"{name}\" needs {expected}, not \"{text:.100}\"{hint}")
         })
     }
 }

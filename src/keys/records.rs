@@ -1,27 +1,29 @@
-//! Cutting a list of keys into lines and fields.
+//! Splitting a list of keys into lines and fields.
 
 use std::borrow::Cow;
 
-/// How the lines of a list of keys are written.
+/// The format of a [`KeyList`](crate::KeyList).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyFormat {
-    /// CSV, with tabs, commas or semicolons, whichever the first line has. If every backslash
-    /// could be an escape of `COPY`'s text format, they are taken for that.
+    /// CSV, separated by the tabs, commas or semicolons that the first line has. If every backslash
+    /// is a valid escape of `COPY`'s text format, the backslashes are read as escapes.
     #[default]
     Auto,
-    /// The same, but a backslash is a backslash.
+    /// CSV as for `Auto`, but a backslash is always an ordinary character.
     Csv,
-    /// `COPY`'s text format: tabs and backslash escapes, but no quotes.
+    /// The text format of `COPY`: tabs between columns, backslash escapes, and no quoting.
     Text,
 }
 
-/// `None` is NULL.
+/// The fields of one line. `None` is NULL.
 pub(super) type Fields<'a> = [Option<Cow<'a, str>>];
 
-/// The number of a line, and what is wrong with it.
+/// A line number, and what is wrong with that line.
 pub(super) type BadLine = (usize, String);
 
+/// The escapes that `COPY` writes (`CopyAttributeOutText`), each with the character that it stands
+/// for.
 const ESCAPES: [(char, char); 7] = [
     ('\\', '\\'),
     ('t', '\t'),
@@ -42,9 +44,11 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    /// Where the key `is_one_text`, a comma is a part of it.
+    /// Determines how `text` is written. If the key is a single text column (`is_one_text`), commas
+    /// are part of the value, and the delimiter is a zero byte, which no value can contain.
     pub fn of(text: &str, format: KeyFormat, is_one_text: bool) -> Self {
-        // Nothing else writes such a NULL, and in that format a quote is a character like any other.
+        // Only `COPY`'s text format writes NULL as `\N`, and it treats quotes as ordinary
+        // characters.
         let is_from_copy = || text.lines().any(|line| line.split('\t').any(|field| field == NULL));
         let has_commas = || !is_one_text && !text.contains('\t') && text.contains([',', ';']);
         let is_text = format == KeyFormat::Auto && is_from_copy() && !has_commas();
@@ -66,7 +70,8 @@ impl Dialect {
         Self { delimiter, has_quotes: format != KeyFormat::Text, has_escapes }
     }
 
-    /// Calls `visit` for each line that is not blank. In the columns that `are_text`, spaces are a value.
+    /// Calls `visit` for each line that is not blank. In the columns that `are_text`, a field of
+    /// only spaces counts as a value.
     pub fn for_each(
         self,
         text: &str,
@@ -84,7 +89,7 @@ impl Dialect {
             if !reader.read_record(&mut record).map_err(|error| at_line(error.to_string()))? {
                 return Ok(());
             }
-            // A spreadsheet writes an empty row as its delimiters.
+            // A spreadsheet writes an empty row as a line of only delimiters.
             let is_empty = |(column, field): (usize, &str)| match are_text.get(column) {
                 Some(true) => field.is_empty(),
                 _ => field.trim().is_empty(),
@@ -96,8 +101,9 @@ impl Dialect {
         }
     }
 
-    /// The parser neither says which fields were quoted, which tells an empty text from NULL, nor
-    /// minds a stray quote, which can swallow the rest of the file. So this goes over `raw` again.
+    /// Compares the parsed `record` with its `raw` text, because the CSV parser leaves two things
+    /// open. It does not say which fields were quoted, which distinguishes an empty text from NULL.
+    /// It also accepts an unclosed quote, which can swallow the rest of the file.
     fn fields<'r>(
         self,
         record: &'r csv::StringRecord,
@@ -114,7 +120,9 @@ impl Dialect {
                 _ if is_quoted => Some(field.into()),
                 "" if self.delimiter != b'\t' => None,
                 NULL if self.has_escapes => None,
-                _ if self.has_escapes => Some(unescape(field).ok_or("it has an unknown escape")?),
+                _ if self.has_escapes => {
+                    Some(unescape(field).ok_or("the line has an unknown backslash escape")?)
+                }
                 _ => Some(field.into()),
             })
         };
@@ -127,7 +135,7 @@ pub(super) fn line_number(text: &str, offset: usize) -> usize {
     1 + text[..offset].matches(ending).count()
 }
 
-/// `None` if it has an escape that `COPY` never writes.
+/// Returns `None` if the field has an escape that `COPY` never writes.
 fn unescape(field: &str) -> Option<Cow<'_, str>> {
     if !field.contains('\\') {
         return Some(field.into());

@@ -8,11 +8,11 @@ use crate::Pattern;
 
 /// A list of patterns that remembers which of them have matched.
 ///
-/// Most patterns start with plain text, and can only match names that start with it too. They are
-/// found by that text, so that a name is not tried against every pattern.
+/// Most patterns start with plain text, and can only match names with the same prefix. The patterns
+/// are looked up by that prefix, so that a name is not tried against every pattern.
 pub(super) struct Matcher<'a> {
     patterns: &'a [Pattern],
-    /// Positions in `patterns`.
+    /// The positions in `patterns` of the patterns with each prefix.
     by_prefix: HashMap<&'a str, Vec<usize>>,
     prefix_lengths: Vec<usize>,
     has_matched: Vec<bool>,
@@ -20,12 +20,13 @@ pub(super) struct Matcher<'a> {
     is_narrowed: bool,
 }
 
-/// How patterns select an entry.
+/// How an entry is selected by the patterns.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Match {
     None,
-    /// One matches its table or one of its parents.
+    /// A pattern matches the entry's table, or one of its parents.
     Indirect,
+    /// A pattern matches the entry's own name.
     ByName,
 }
 
@@ -40,17 +41,18 @@ impl<'a> Matcher<'a> {
         Self { patterns, by_prefix, prefix_lengths, has_matched, is_narrowed }
     }
 
-    /// Tries the patterns on an entry in the catalogs of `database`, and marks all that match.
+    /// Tries the patterns on an entry in the catalogs of `database`, and marks those that match.
     pub fn select(&mut self, entry: &Entry, database: &Database) -> Match {
         let mut best = Match::None;
         for relative in entry.lineage() {
             let prefixes = self.prefix_lengths.iter().filter_map(|&end| relative.name.get(..end));
             for &position in prefixes.filter_map(|prefix| self.by_prefix.get(prefix)).flatten() {
                 let pattern = &self.patterns[position];
-                if !pattern.matches(relative) || !pattern.reaches(&database.name) {
+                if !pattern.matches(relative) || !pattern.can_match_in(&database.name) {
                     continue;
                 }
-                // A shared catalog belongs to no database, so a job for one database must name it.
+                // A shared catalog belongs to no database, so a job that is limited to certain
+                // databases only selects it by its exact name.
                 let is_for_one_database = self.is_narrowed || pattern.names_a_database();
                 if entry.database.is_some() || pattern.has_exact_name() || !is_for_one_database {
                     self.has_matched[position] = true;

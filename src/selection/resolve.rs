@@ -1,4 +1,4 @@
-//! From patterns to the catalogs' entries.
+//! Resolving the patterns of a selection to entries of the catalogs.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -7,32 +7,36 @@ use std::sync::Arc;
 use datadir::{Columns, DataDir, Database, Databases, Entry, Quoted};
 use pagefile::{Findings, ScanOptions};
 
-use super::builder::Selection;
+use super::Selection;
 use super::matcher::{Match, Matcher};
-use super::suggestions::Suggestions;
 use crate::{Error, Pattern};
 
-/// What a selection comes to.
+const MAX_SUGGESTIONS: usize = 3;
+const MIN_SIMILARITY: f64 = 0.6;
+
+/// The result of resolving a selection.
 #[derive(Default)]
 pub(crate) struct Selected {
     pub entries: Vec<Arc<Entry>>,
     /// The entries that a pattern matches by their own name.
     pub named: Vec<Arc<Entry>>,
-    /// The databases that were looked in, with what is wrong with their catalogs.
-    pub databases: Vec<Visit>,
-    /// What is wrong with the shared catalogs.
+    /// The databases whose catalogs were searched.
+    pub databases: Vec<SearchedDatabase>,
+    /// The findings in the shared catalogs.
     pub shared: Findings,
-    /// Whether some databases were left out, whatever their relations are called.
+    /// Whether the job is limited to some of the databases.
     pub is_narrowed: bool,
-    /// The patterns of exclusion that matched nothing that was included.
+    /// The excluded patterns that matched none of the included relations.
     pub unused_exclusions: Vec<Pattern>,
-    /// The files of the entries that were not selected, if they were asked for.
+    /// The files of the entries that were not selected. They are only collected if this starts as
+    /// `Some`.
     pub other_paths: Option<HashSet<PathBuf>>,
 }
 
-pub(crate) struct Visit {
+/// A database whose catalogs were searched, with the findings in those catalogs.
+pub(crate) struct SearchedDatabase {
     pub database: Arc<Database>,
-    /// Whether any of its relations could be named.
+    /// Whether any relation could be read from its catalogs.
     pub is_readable: bool,
     pub findings: Findings,
 }
@@ -52,10 +56,14 @@ impl Selection {
         let mut included = Matcher::new(&self.included, selected.is_narrowed);
         let mut excluded = Matcher::new(&self.excluded, false);
         let (mut shared_seen, databases) = (HashSet::new(), self.narrow(dir, list)?);
-        for database in databases.iter().filter(|it| self.reaches(it)) {
+        for database in databases.iter().filter(|it| self.may_select_from(it)) {
             if database.is_half_dropped {
                 let (database, findings) = (Arc::clone(database), Findings::default());
-                selected.databases.push(Visit { database, is_readable: false, findings });
+                selected.databases.push(SearchedDatabase {
+                    database,
+                    is_readable: false,
+                    findings,
+                });
                 continue;
             }
             let catalog = dir.catalog(database, columns, options)?;
@@ -75,18 +83,22 @@ impl Selection {
                 }
             }
             let (database, is_readable) = (Arc::clone(database), !catalog.entries.is_empty());
-            selected.databases.push(Visit { database, is_readable, findings: catalog.findings });
+            selected.databases.push(SearchedDatabase {
+                database,
+                is_readable,
+                findings: catalog.findings,
+            });
         }
         selected.unused_exclusions = excluded.unmatched().cloned().collect();
-        let failed = included.unmatched().find(|pattern| !selected.may_hide(pattern));
+        let failed = included.unmatched().find(|pattern| !selected.may_match_unreadable(pattern));
         match failed {
             None => Ok(selected),
-            Some(pattern) if databases.iter().any(|it| pattern.reaches(&it.name)) => {
+            Some(pattern) if databases.iter().any(|it| pattern.can_match_in(&it.name)) => {
                 // Comparing names is slow, so it is done only now, for one pattern. Reading the
                 // catalogs again costs less than keeping those of every database in memory.
                 let mut suggestions = Suggestions::new(pattern);
-                for visit in selected.databases.iter().filter(|visit| visit.is_readable) {
-                    for entry in &dir.catalog(&visit.database, Columns::None, options)?.entries {
+                for searched in selected.databases.iter().filter(|searched| searched.is_readable) {
+                    for entry in &dir.catalog(&searched.database, Columns::None, options)?.entries {
                         suggestions.consider(&entry.name, || entry.to_string());
                     }
                 }
@@ -100,9 +112,10 @@ impl Selection {
         }
     }
 
+    /// Returns the databases that the database patterns and the input's path select.
     fn narrow(&self, dir: &DataDir, all: Vec<Arc<Database>>) -> Result<Vec<Arc<Database>>, Error> {
         let is_unmatched =
-            |it: &&Pattern| !all.iter().any(|database| it.is_database(&database.name));
+            |it: &&Pattern| !all.iter().any(|database| it.matches_database(&database.name));
         if let Some(mut suggestions) =
             self.databases.iter().find(is_unmatched).map(Suggestions::new)
         {
@@ -112,33 +125,66 @@ impl Selection {
         }
         let named = dir.named_database();
         if let Some(oid) = named.filter(|&oid| all.iter().all(|it| it.oid != oid)) {
-            let pattern = format!("the folder {oid}");
+            let pattern = format!("the directory {oid}");
             return Err(Error::NoMatch { what: "database", pattern, near: Vec::new() });
         }
         let is_kept = |database: &Arc<Database>| {
-            let matches = |pattern: &Pattern| pattern.is_database(&database.name);
+            let matches = |pattern: &Pattern| pattern.matches_database(&database.name);
             named.is_none_or(|oid| oid == database.oid)
                 && (self.databases.is_empty() || self.databases.iter().any(matches))
         };
         Ok(all.into_iter().filter(is_kept).collect())
     }
 
-    fn reaches(&self, database: &Database) -> bool {
-        let reaches = |pattern: &Pattern| {
-            pattern.reaches(&database.name)
+    fn may_select_from(&self, database: &Database) -> bool {
+        let may_select_from = |pattern: &Pattern| {
+            pattern.can_match_in(&database.name)
                 && (pattern.names_a_database() || !database.is_half_dropped)
         };
-        self.included.is_empty() || self.included.iter().any(reaches)
+        self.included.is_empty() || self.included.iter().any(may_select_from)
     }
 }
 
 impl Selected {
-    /// Whether the pattern could match something in a part of the catalogs that cannot be read.
-    fn may_hide(&self, pattern: &Pattern) -> bool {
-        let hides = |visit: &Visit| {
-            let is_whole = visit.is_readable && visit.findings.problems.is_empty();
-            !is_whole && pattern.reaches(&visit.database.name)
+    /// Returns whether the pattern could match a relation in a part of the catalogs that cannot be
+    /// read.
+    fn may_match_unreadable(&self, pattern: &Pattern) -> bool {
+        let hides = |searched: &SearchedDatabase| {
+            let is_whole = searched.is_readable && searched.findings.problems.is_empty();
+            !is_whole && pattern.can_match_in(&searched.database.name)
         };
         !self.shared.problems.is_empty() || self.databases.iter().any(hides)
+    }
+}
+
+/// Collects the names that are most similar to a pattern that matches nothing.
+struct Suggestions<'a> {
+    pattern: &'a Pattern,
+    /// The names with their similarity, the most similar first.
+    best: Vec<(f64, String)>,
+}
+
+impl<'a> Suggestions<'a> {
+    fn new(pattern: &'a Pattern) -> Self {
+        Self { pattern, best: Vec::new() }
+    }
+
+    /// Compares `name` with the pattern. If it is similar enough, the result of `shown` is
+    /// suggested.
+    fn consider(&mut self, name: &str, shown: impl FnOnce() -> String) {
+        let similarity = self.pattern.similarity(name);
+        let place = self.best.partition_point(|(better, _)| *better >= similarity);
+        if similarity >= MIN_SIMILARITY && place < MAX_SUGGESTIONS {
+            let shown = shown();
+            if self.best.iter().all(|(_, known)| *known != shown) {
+                self.best.insert(place, (similarity, shown));
+                self.best.truncate(MAX_SUGGESTIONS);
+            }
+        }
+    }
+
+    fn into_error(self, what: &'static str) -> Error {
+        let near = self.best.into_iter().map(|(_, name)| name).collect();
+        Error::NoMatch { what, pattern: self.pattern.to_string(), near }
     }
 }

@@ -8,19 +8,20 @@ use super::rows::Survey;
 use super::target::Target;
 use crate::{Error, Job, Report, Subject};
 
-/// What a scan does with each fork.
+/// Defines what a scan does with each fork.
 pub(crate) trait Task: Sync {
     type Fold: Fold;
     type Figures: Send;
 
-    /// The blocks to read, or the reason to skip the relation.
+    /// Returns the part of the fork to read, or the reason to skip the relation.
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String>;
 
-    /// An empty fold, for a relation that was not skipped.
+    /// Returns an empty fold for a relation that was not skipped.
     fn fold(&self, subject: &Subject, fork: &Fork) -> Self::Fold;
 
-    /// Called even if the fork is damaged. If it returns `None` and there is no problem, the last
-    /// doubt is given as the reason.
+    /// Turns the fold into figures. This is called even if the fork is damaged. If it returns
+    /// `None` and the findings have no problem, the relation is skipped, with the last doubt as the
+    /// reason.
     fn finish(
         &self,
         subject: &Subject,
@@ -81,14 +82,14 @@ impl<T> Survey<T> {
         Ok(results.into_iter().zip(owners).filter_map(keep_findings).collect())
     }
 
-    /// The whole of a job that scans each main fork once.
+    /// Runs a whole job that scans each main fork once.
     pub fn run(mut self, job: &Job<'_>, task: &impl Task<Figures = T>) -> Result<Report<T>, Error> {
         let figures = self.scan(job, task, |_| true)?;
         Ok(self.finish_with_statistics(figures))
     }
 
-    /// The whole of a job that does not scan, but reads each main fork in its own way, one after
-    /// another. `read` adds to the findings, and returns the figures and the I/O that it did.
+    /// Runs a whole job that reads each main fork in its own way, one after another. `read` adds to
+    /// the findings, and returns the figures and its I/O counters.
     pub fn run_each(
         mut self,
         mut read: impl FnMut(&Arc<Fork>, &mut Findings) -> Result<(Option<T>, IoReport), Error>,
@@ -105,7 +106,7 @@ impl<T> Survey<T> {
         Ok(self.finish_with_statistics(all))
     }
 
-    /// Statistics of a damaged relation would be wrong, so they are left out.
+    /// Makes the rows. The statistics of a damaged relation would be wrong, so they are left out.
     fn finish_with_statistics(self, figures: Vec<(usize, T)>) -> Report<T> {
         let mut figures = figures.into_iter().peekable();
         self.finish_with(|position, target| {

@@ -13,19 +13,21 @@ use crate::{Job, Report, Row, Status, WarningKind, warnings};
 pub(crate) struct Survey<T> {
     pub targets: Vec<Target>,
     pub report: Report<T>,
-    /// For a job on one relation: that relation with its indexes, partitions and TOAST.
+    /// In a job for one relation, this is that relation with its indexes, partitions and TOAST
+    /// table.
     pub selected: Vec<Arc<Entry>>,
     pub(super) threads: usize,
 }
 
 impl<T> Survey<T> {
     pub fn empty(job: &Job<'_>) -> Self {
-        let mut report = Report::new(job.input.cluster().cloned());
+        let mut report = Report::new(job.input);
         report.add_warnings(job.input.typed_warnings().iter().cloned());
-        Self { targets: Vec::new(), report, selected: Vec::new(), threads: job.scan.most_threads() }
+        Self { targets: Vec::new(), report, selected: Vec::new(), threads: job.scan.max_threads() }
     }
 
-    /// The status that follows from the findings. Doubts become warnings that begin with `prefix`.
+    /// Returns the status that follows from the findings. Doubts, which are signs of damage that
+    /// can have a harmless cause, become warnings that start with `prefix`.
     pub(super) fn judge(&mut self, prefix: &str, has_result: bool, findings: Findings) -> Status {
         self.report.add_warnings(warnings::of_doubts(prefix, &findings.doubts));
         // A page that is newer than the end of the WAL shows that replay was not complete.
@@ -43,7 +45,7 @@ impl<T> Survey<T> {
         }
     }
 
-    /// Makes the row of a target, with these findings after its own.
+    /// Adds the row of a target. The `later` findings are appended to the target's own.
     pub fn add_row(&mut self, target: Target, figures: Option<T>, later: Findings) {
         let Target { subject, size, fork, mut findings, .. } = target;
         findings.append(later);
@@ -85,7 +87,7 @@ impl<T> Survey<T> {
         self.finish()
     }
 
-    /// For a job that has added its rows itself.
+    /// Sorts the rows and returns the report. The job must have added its rows already.
     pub fn finish(self) -> Report<T> {
         let mut report = self.report;
         report.rows.sort_by(|a, b| a.subject.order().cmp(&b.subject.order()));

@@ -1,4 +1,4 @@
-//! Finding the targets of a job: all that are selected, the one that is named, or a single file.
+//! Finding the targets of a job: all selected relations, one named relation, or a single file.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use pagefile::{Relation, parallel};
 use super::rows::Survey;
 use super::target::{Target, target};
 use crate::input::Source;
-use crate::selection::{Selected, Visit};
+use crate::selection::{SearchedDatabase, Selected};
 use crate::{Error, Job, Status, Subject, WarningKind, warnings};
 
-/// The kinds of relation that a job is for.
+/// The kinds of relation that a job reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wanted {
     Indexes,
@@ -45,7 +45,7 @@ impl<T> Survey<T> {
                         Wanted::Tables => "table",
                         Wanted::All => "relation",
                     };
-                    let message = format!("no {what} is among what was selected");
+                    let message = format!("the selected relations include no {what}");
                     survey.report.warn(WarningKind::NothingSelected, message);
                 }
                 survey.add_selected(dir, selected, wanted);
@@ -66,20 +66,25 @@ impl<T> Survey<T> {
         if let status @ Status::Damaged(_) = self.judge("", true, selected.shared) {
             self.targets.push(Target::new(Subject::Database(None), Err(status)));
         }
-        for visit in selected.databases {
-            let target = self.unread_database(visit);
+        for searched in selected.databases {
+            let target = self.database_target(searched);
             self.targets.extend(Some(target).filter(|it| !matches!(it.fork, Err(Status::Ok))));
         }
         let entries = selected.entries.into_iter().filter(|entry| wanted.has(entry.kind));
         let (partitioned, mut stored): (_, Vec<_>) =
             entries.partition(|it| it.kind.is_partitioned());
-        // Rows are large. In this order, sorting them has little to move.
+        // Sorting the entries now is cheap. The rows are large, and are then already in order.
         stored.sort_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
         self.report.partitioned = partitioned;
         self.targets.extend(parallel::map(&stored, self.threads, |entry| target(dir, entry)));
     }
 
-    fn unread_database(&mut self, Visit { database, is_readable, findings }: Visit) -> Target {
+    /// Returns a target for the database itself. Its status is `Ok` if its catalogs have no
+    /// problem.
+    fn database_target(
+        &mut self,
+        SearchedDatabase { database, is_readable, findings }: SearchedDatabase,
+    ) -> Target {
         let is_half_dropped = database.is_half_dropped;
         let subject = Subject::Database(Some(database));
         let status = if is_half_dropped {
@@ -90,7 +95,7 @@ impl<T> Survey<T> {
         Target::new(subject, Err(status))
     }
 
-    /// For a job on one relation, which a pattern must match by its own name.
+    /// Starts a job for exactly one relation. A pattern must match that relation by its own name.
     pub fn of_one(
         job: &Job<'_>,
         wanted: Wanted,
@@ -137,7 +142,7 @@ impl<T> Survey<T> {
                 self.selected.iter().filter(is_partition).collect()
             }
             [] => match selected.databases.into_iter().find(|it| !it.is_readable) {
-                Some(visit) => return Ok(self.unread_database(visit)),
+                Some(searched) => return Ok(self.database_target(searched)),
                 None => Vec::new(),
             },
             several => several.iter().collect(),
@@ -163,7 +168,8 @@ impl<T> Survey<T> {
                 (kind, access_method) = (Some(Kind::Index), Some(method));
             }
             (_, Wanted::Indexes) => {
-                // It is something else, which is an error, or its first page is lost.
+                // Either this is not an index, and `scan_index` returns an error, or its first page
+                // is damaged.
                 let scan = scan_index(file, &job.scan)?;
                 (kind, fork) = (Some(Kind::Index), Err(self.judge("", false, scan.findings)));
                 self.add_io(scan.io);

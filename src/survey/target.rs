@@ -1,4 +1,4 @@
-//! From an entry of the catalogs to its files, or to the reason why they are not to be read.
+//! Finding the files of a selected relation, or the reason why it cannot be read.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,13 +13,13 @@ use crate::{Status, Subject};
 pub(crate) struct Target {
     pub subject: Subject,
     pub size: u64,
-    /// The main fork, or why it is not to be read.
+    /// The main fork, or the status that explains why it is not read.
     pub fork: Result<Arc<Fork>, Status>,
-    /// Further forks that a job has added. They are read even if the main fork is not.
+    /// Additional forks that a job has added. They are read even if the main fork is not.
     pub side_forks: Vec<Arc<Fork>>,
-    /// What has been found so far. Any problem here makes the row a damaged one.
+    /// The findings so far. Any problem here gives the row the status "damaged".
     pub findings: Findings,
-    /// Whether it only gets a row if `findings` has a problem.
+    /// Whether the target only gets a row if `findings` has a problem.
     pub is_hidden_if_sound: bool,
 }
 
@@ -35,18 +35,18 @@ impl Target {
         }
     }
 
-    /// A damaged file that belongs to no relation.
+    /// Returns a target for a damaged file that belongs to no relation.
     pub fn damaged_file(path: PathBuf, problems: Problems) -> Self {
         let subject = Subject::File { path, database: None, kind: None, access_method: None };
         Self::new(subject, Err(Status::Damaged(problems)))
     }
 
-    /// The forks to read, the main one first.
+    /// Returns the forks to read, starting with the main fork.
     pub fn forks(&self) -> impl Iterator<Item = &Arc<Fork>> {
         self.fork.iter().chain(&self.side_forks)
     }
 
-    /// Reads none of its forks from now on. An earlier reason not to read it is kept.
+    /// Stops any further reading of the target. An earlier reason not to read it is kept.
     pub fn skip(&mut self, reason: String) {
         self.side_forks.clear();
         if self.fork.is_ok() {
@@ -58,7 +58,8 @@ impl Target {
 pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
     let (subject, fork) = (Subject::Relation(Arc::clone(entry)), dir.fork(entry, ForkKind::Main));
     if entry.persistence == Persistence::Temporary {
-        let reason = "a temporary relation, whose pages only its own session has".to_owned();
+        let reason =
+            "it is a temporary relation, whose pages are private to one session".to_owned();
         let size = fork.map_or(0, |fork| fork.size());
         return Target { size, ..Target::new(subject, Err(Status::skipped(reason))) };
     }
@@ -66,8 +67,8 @@ pub(crate) fn target(dir: &DataDir, entry: &Arc<Entry>) -> Target {
     Target::new(subject, fork.and_then(|fork| check_length(entry, fork)).map(Arc::new))
 }
 
-/// Whether a table has fewer blocks than `relpages` says. That is no proof of a loss, because restored
-/// statistics can describe other data.
+/// Returns whether a table has fewer blocks than `relpages` says. That does not prove a loss,
+/// because statistics that were restored from a dump can describe other data.
 pub(crate) fn is_shorter_than_expected(entry: &Entry, fork: &Fork) -> bool {
     // `VACUUM FULL pg_class` leaves that table's own `relpages` as it was (`copy_table_data`).
     const PG_CLASS: Oid = 1259;
@@ -77,8 +78,9 @@ pub(crate) fn is_shorter_than_expected(entry: &Entry, fork: &Fork) -> bool {
         && entry.persistence == Persistence::Permanent
 }
 
-/// A table's file does not record its length. A running server can truncate a table at any block, so
-/// its copy is only suspect if it is empty or ends at a segment boundary.
+/// Adds a doubt if a table seems to have lost its end. A table's file does not record its length. A
+/// running server can truncate a table at any block, so a copy of a running server is only suspect
+/// if the table is empty or ends at a segment boundary.
 fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
     let (blocks, expected) = (fork.block_count(), entry.estimated_pages);
     let is_suspect = is_shorter_than_expected(entry, &fork)
@@ -95,6 +97,7 @@ fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
     }
 }
 
+/// Returns the status of a relation whose main fork cannot be opened.
 fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
     let (kind, message) = match (&entry.tablespace.unreachable, error.kind()) {
         (Some(why), _) => (
@@ -104,14 +107,17 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
         (None, io::ErrorKind::NotFound) if !dir.cluster().consistent => {
             return Status::skipped(match entry.persistence {
                 Persistence::Unlogged => {
-                    "an unlogged relation, which base backups leave out".into()
+                    "it is an unlogged relation, and base backups leave those out".into()
                 }
-                _ => "no file: it was made, dropped or rewritten while the copy was taken".into(),
+                _ => {
+                    "it has no file: it was created, dropped or rewritten while the copy was taken"
+                        .into()
+                }
             });
         }
         (None, io::ErrorKind::NotFound) => (ProblemKind::Missing, "the file is missing".to_owned()),
         (None, _) => (ProblemKind::of_io(error), error.to_string()),
     };
     let path = dir.files().full_path(entry.path.as_deref().unwrap_or("".as_ref()));
-    Status::Damaged(Problem::of_file(path, message).of_kind(kind).into())
+    Status::Damaged(Problem::of_file(path, message).with_kind(kind).into())
 }

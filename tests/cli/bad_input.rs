@@ -1,9 +1,10 @@
-//! Damage gets a message with file, block and cause, and never figures.
+//! A damaged file gets a message with the file, the block and the cause, and never statistics.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
 
-use crate::support::{BLOCK, Copy, Run, json, plain, unprivileged, writable};
+use crate::support::{BLOCK, Copy, PGSCAN, Run, json, plain, unprivileged, writable};
 
 fn noise(len: u64) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
@@ -12,7 +13,7 @@ fn noise(len: u64) -> Vec<u8> {
 }
 
 #[test]
-fn what_is_no_relation_at_all() {
+fn a_file_that_is_not_a_relation_is_refused() {
     let copy = Copy::new(18, "random");
     for (contents, words) in [
         (Vec::new(), "empty"),
@@ -27,12 +28,34 @@ fn what_is_no_relation_at_all() {
     }
     fs::remove_file(&copy.file).unwrap();
     json(&copy.file, &[]).assert_could_not_run("No such file");
-    nix::unistd::mkfifo(&copy.file, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    json(&copy.file, &[]).assert_could_not_run("not a regular file");
 }
 
 #[test]
-fn a_file_cut_mid_page() {
+fn a_pipe_is_refused_with_advice() {
+    let copy = Copy::new(18, "random");
+    let fifo = copy.root.join("fifo");
+    nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    // A shell turns `<(...)` into a path such as the third.
+    for path in ["-", "/dev/stdin", "/dev/fd/0", fifo.to_str().unwrap()] {
+        for arguments in [
+            &["index", path][..],
+            &["backups", path],
+            &["verify", ".", "--prior", path],
+            &["verify", ".", "--wal-dir", path],
+        ] {
+            let mut pgscan = Command::new(PGSCAN);
+            Run::of(pgscan.args(arguments).current_dir(&copy.root).stdin(Stdio::piped()))
+                .assert_could_not_run("cannot read from a pipe")
+                .assert_says("Save the data to a file");
+        }
+    }
+    // An embedder gets an error too, and does not wait for a writer.
+    let error = pgscan::Input::open(&fifo).unwrap_err().to_string();
+    assert!(error.contains("not a regular file"), "{error}");
+}
+
+#[test]
+fn a_file_that_ends_within_a_page_is_damaged() {
     for (len, block) in [(8 * BLOCK + 100, 8), (4000, 0)] {
         let copy = Copy::new(18, "random");
         writable(&copy.file).set_len(len).unwrap();
@@ -41,7 +64,7 @@ fn a_file_cut_mid_page() {
 }
 
 #[test]
-fn a_file_cut_between_pages() {
+fn an_index_that_has_lost_its_last_pages_is_damaged() {
     let copy = Copy::new(18, "ordered");
     writable(&copy.file).set_len(6 * BLOCK).unwrap();
     json(&copy.file, &[]).assert_damaged(&copy.file, Some(5), "refers to block 6");
@@ -50,7 +73,7 @@ fn a_file_cut_between_pages() {
     assert_eq!(json(&copy.file, &[]).assert_says("refers to block 6").status, 0);
     writable(&copy.file).set_len(3 * BLOCK).unwrap();
     assert_eq!(json(&copy.file, &[]).assert_says("lies past the end").row()["status"], "skipped");
-    // But not so many.
+    // But a running server cannot explain a root that is this far beyond the end.
     let far = Copy::new(16, "ordered");
     far.set_control(16, 6);
     far.patch(32, &290_u32.to_le_bytes());
@@ -61,11 +84,11 @@ fn a_file_cut_between_pages() {
     let copy = Copy::new(18, "hash");
     let file = writable(&copy.file);
     file.set_len(file.metadata().unwrap().len() - BLOCK).unwrap();
-    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "may be cut");
+    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "may be truncated");
 }
 
 #[test]
-fn segments_that_do_not_fit_together() {
+fn missing_short_and_long_segments_are_damage() {
     let cut = || {
         let copy = Copy::new(18, "random");
         copy.cut_into_segments(2);
@@ -75,7 +98,7 @@ fn segments_that_do_not_fit_together() {
     (1..=3).for_each(|segment| fs::remove_file(copy.segment(segment)).unwrap());
     json(&copy.file, &[]).assert_damaged(&copy.segment(1), None, "missing");
 
-    for (blocks, words) in [(1, "follows"), (3, "more than a segment")] {
+    for (blocks, words) in [(1, "follows"), (3, "a segment has at most")] {
         let copy = cut();
         writable(&copy.segment(2)).set_len(blocks * BLOCK).unwrap();
         json(&copy.file, &[]).assert_damaged(&copy.segment(2), None, words);
@@ -83,7 +106,7 @@ fn segments_that_do_not_fit_together() {
 }
 
 #[test]
-fn random_bytes_in_a_page_with_and_without_checksums() {
+fn random_bytes_in_a_page_are_damage_with_and_without_checksums() {
     for (major, name) in [(18, "random"), (16, "random"), (18, "hash"), (16, "hash")] {
         for block in [0, 2] {
             let copy = Copy::new(major, name);
@@ -94,7 +117,7 @@ fn random_bytes_in_a_page_with_and_without_checksums() {
 }
 
 #[test]
-fn a_wrong_checksum_names_the_segment_and_the_forks_block() {
+fn a_wrong_checksum_is_reported_with_the_segment_file_and_the_block_number() {
     let copy = Copy::new(18, "random");
     copy.patch(5 * BLOCK + 8000, &noise(4));
     copy.cut_into_segments(4);
@@ -105,7 +128,7 @@ fn a_wrong_checksum_names_the_segment_and_the_forks_block() {
 }
 
 #[test]
-fn sound_pages_that_do_not_belong() {
+fn a_valid_page_in_the_wrong_place_is_damage() {
     let page_of = |copy: &Copy, name, block: u64| {
         fs::read(copy.fixture.path(name)).unwrap()[(block * BLOCK) as usize..][..BLOCK as usize]
             .to_vec()
@@ -113,7 +136,7 @@ fn sound_pages_that_do_not_belong() {
     for (index, block, from, from_block, words) in [
         ("random", 2, "table", 0, "not a btree page"),
         ("random", 2, "hash", 1, "not a btree page"),
-        ("random", 2, "random", 0, "impossible flags"),
+        ("random", 2, "random", 0, "which are not valid for this page"),
         ("random", 0, "random", 1, "metapage is missing"),
         ("hash", 2, "random", 1, "not a hash page"),
     ] {
@@ -127,7 +150,7 @@ fn sound_pages_that_do_not_belong() {
 }
 
 #[test]
-fn a_metapage_that_leads_elsewhere() {
+fn a_metapage_with_the_wrong_root_is_damage() {
     for (offset, value) in [(32, 0_u32), (32, 1), (36, 5)] {
         let copy = Copy::new(16, "random");
         copy.patch(offset, &value.to_le_bytes());
@@ -147,7 +170,7 @@ fn zeroed_pages_are_counted_as_the_server_does_with_a_warning() {
 }
 
 #[test]
-fn wide_damage_is_counted_and_the_start_of_it_listed() {
+fn many_problems_are_counted_and_the_first_hundred_are_listed() {
     let copy = Copy::new(18, "random");
     copy.patch(9 * BLOCK, &noise(5000 * BLOCK));
     let run = json(&copy.file, &["-j3"]);
@@ -157,7 +180,7 @@ fn wide_damage_is_counted_and_the_start_of_it_listed() {
 }
 
 #[test]
-fn no_permission() {
+fn a_file_without_read_permission_is_reported() {
     let copy = Copy::new(18, "random");
     copy.cut_into_segments(8);
     let run = || {

@@ -1,4 +1,5 @@
-//! What an embedder gets beyond the figures: typed warnings, the script, baselines and totals.
+//! The library's results other than statistics: typed warnings, the SQL script, baselines and
+//! totals.
 
 use std::fs;
 
@@ -25,19 +26,22 @@ fn warnings_have_kinds_and_name_no_flag() {
     let (kinds, texts): (Vec<_>, Vec<_>) =
         warnings.into_iter().map(|it| (it.kind, it.message)).unzip();
     use WarningKind::*;
+    let kinds: Vec<_> = kinds.into_iter().filter(|kind| *kind != IoFallback).collect();
     assert_eq!(kinds, [Other, UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
     assert_eq!(texts, report.warnings);
     assert_eq!(texts[1..3], *input.warnings());
     assert_eq!(input.typed_warnings()[0].kind, UnusedMapping);
 
     let lookup = |keys: &str| job.lookup(&KeyList::new("keys", keys.as_bytes()), &[1 << 20]);
-    let guess = lookup("a\\tb\n").unwrap().typed_warnings().pop().unwrap();
-    assert_eq!(guess.kind, KeyBackslashes);
+    let mut warnings = lookup("a\\tb\n").unwrap().typed_warnings();
+    warnings.retain(|it| it.kind != IoFallback);
+    let [.., guess, few] = &warnings[..] else { panic!("{warnings:?}") };
+    assert_eq!([&guess.kind, &few.kind], [&KeyBackslashes, &FewKeysFound]);
     let quote = lookup("\"a\nb\n").unwrap_err();
     assert!(matches!(quote, pgscan::Error::BadKey { has_unclosed_quote: true, .. }), "{quote}");
     let query = Query::by_index("orders_pkey".parse().unwrap(), "x"..);
     let bound = job.clone().selection(only("public.orders")).scan(&query).unwrap_err();
-    for text in texts.into_iter().chain([guess.message, quote.to_string(), bound.to_string()]) {
+    for text in texts.into_iter().chain([guess.to_string(), quote.to_string(), bound.to_string()]) {
         assert!(!text.contains("--"), "{text}");
     }
 }
@@ -85,7 +89,7 @@ fn statements_totals_and_changes_agree_with_the_release() {
     let rebuild = r#"REINDEX INDEX CONCURRENTLY "public"."jobs_task_idx";"#;
     let [statement] = &advice().next().unwrap().statements[..] else { panic!() };
     assert_eq!((statement.kind, &*statement.sql), (StatementKind::Reindex, rebuild));
-    // A caller's comment cannot end its line and become a statement.
+    // A line break in the caller's comment must not turn the rest into a statement.
     let script = report.psql_script(|_| Some("a\nDROP TABLE jobs;".into()));
     assert!(script.contains(&format!("\n{rebuild} -- a\\nDROP TABLE jobs;\n")), "{script}");
 }

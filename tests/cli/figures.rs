@@ -1,4 +1,4 @@
-//! Every column equals the server's, however the file is read.
+//! Every statistic of an index equals the server's, however the file is read.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use testkit::{AccessMethod, fixtures};
 use crate::support::{BLOCK, Copy, json, methods, writable};
 
 #[test]
-fn every_index_of_every_version_under_every_method() {
+fn every_index_of_every_version_equals_the_server_with_every_io_method() {
     let mut limits = ["1", "3", "16", "1MB", "24kB"].into_iter().cycle();
     let methods = methods();
     for fixture in fixtures::all() {
@@ -37,7 +37,7 @@ fn the_segment_size_comes_from_the_control_file() {
     for name in ["random", "hash"] {
         let copy = Copy::new(18, name);
         copy.cut_into_segments(3);
-        // Truncation leaves such files.
+        // When the server truncates a relation, it leaves empty segment files.
         fs::write(copy.segment(7), "").unwrap();
         let run = json(&copy.file, &[]);
         let blocks =
@@ -48,7 +48,7 @@ fn the_segment_size_comes_from_the_control_file() {
 
 /// The server counts an all-zero page as internal, as the fixture `zero_pages` shows.
 #[test]
-fn an_index_past_four_gibibytes() {
+fn an_index_larger_than_four_gibibytes_is_counted_correctly() {
     let copy = Copy::new(18, "random");
     for segment in 0..4 {
         writable(&copy.segment(segment)).set_len(1 << 30).unwrap();
@@ -63,7 +63,7 @@ fn an_index_past_four_gibibytes() {
     assert_eq!(row["avg_leaf_density"], server.float("avg_leaf_density"));
 }
 
-/// Copies of the same leaves leave the density as it is.
+/// The index is enlarged with copies of its own leaves, which does not change its density.
 #[test]
 fn threads_do_not_change_the_figures() {
     let copy = Copy::new(16, "random");

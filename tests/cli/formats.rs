@@ -1,12 +1,13 @@
-//! What scripts and people see.
+//! The output formats, and the values that options accept.
 
 use std::collections::HashMap;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testkit::fixtures;
 
-use crate::support::{json, plain};
+use crate::support::{PGSCAN, Run, json, methods, plain};
 
 #[test]
 fn json_describes_the_cluster_as_pg_controldata_does() {
@@ -24,6 +25,7 @@ fn json_describes_the_cluster_as_pg_controldata_does() {
             "consistent": true,
             "checksums": fixture.has_checksums(),
             "replayed_to": null,
+            "backup": null,
         });
         assert_eq!(document["cluster"], expected);
         assert_eq!(document["warnings"], json!([]));
@@ -40,7 +42,7 @@ fn json_describes_the_cluster_as_pg_controldata_does() {
     }
 }
 
-/// Reads printed values back, to compare them with the server's.
+/// Parses printed values, so that they can be compared with the server's.
 fn as_row<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>, nan: &str) -> Value {
     let value = |text: &str| match text {
         _ if text == nan => Value::Null,
@@ -87,6 +89,38 @@ fn io_stats_follow_the_table() {
 }
 
 #[test]
+fn values_from_a_list_can_be_in_any_letter_case() {
+    let fixture = fixtures::for_major(18);
+    let path = fixture.path("random");
+    let args = ["--format", "JSON", "--checksums", "On", "--wal", "FALSE", "--io-method", "Worker"];
+    let run = plain(&path, &args);
+    assert_eq!(run.assert_equals_server(&fixture, "random").json()["io"]["method"], "worker");
+
+    let has_io_uring = methods().contains(&"io_uring");
+    for spelling in ["io-uring", "IO_URING"] {
+        let run = json(&path, &["--io-method", spelling]);
+        if has_io_uring {
+            assert_eq!(run.json()["io"]["method"], "io_uring");
+        } else {
+            run.assert_could_not_run("io_uring is not available");
+        }
+    }
+
+    let script = Run::of(Command::new(PGSCAN).args(["completions", "PowerShell"])).stdout;
+    assert!(script.contains("Register-ArgumentCompleter"), "{script}");
+}
+
+#[test]
+fn sizes_and_rates_can_have_their_units_written_out() {
+    let fixture = fixtures::for_major(18);
+    let blocks = fixture.relation("random").count("index_size") / 8192;
+    for limit in ["2 blocks", "16384 bytes"] {
+        let args = ["--io-combine-limit", limit, "--max-rate", "50MB/s", "--io-method", "sync"];
+        assert_eq!(json(&fixture.path("random"), &args).json()["io"]["reads"], blocks.div_ceil(2));
+    }
+}
+
+#[test]
 fn bad_options_are_refused() {
     let path = fixtures::for_major(18).path("ordered");
     for args in [
@@ -104,7 +138,7 @@ fn bad_options_are_refused() {
     }
 }
 
-/// Only a lower bound on the time, which a busy machine cannot break.
+/// This checks only a lower bound on the time, so a busy machine cannot make it fail.
 #[test]
 fn max_rate_slows_the_scan() {
     let fixture = fixtures::for_major(18);

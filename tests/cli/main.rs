@@ -1,4 +1,4 @@
-//! The command, end to end, on the files that real servers wrote. It needs no server.
+//! End-to-end tests of the command, on files that real servers wrote. They need no server.
 
 mod archives;
 mod backups;

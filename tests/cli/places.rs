@@ -1,4 +1,5 @@
-//! What is learnt from where a file lies, and what is said of the wrong file.
+//! How a single file's cluster is found from the file's location, and the messages for files of the
+//! wrong kind.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,7 +11,7 @@ use testkit::fixtures;
 use crate::support::{Copy, PGSCAN, Run, json, plain};
 
 #[test]
-fn a_lone_file_says_what_it_assumed() {
+fn a_file_without_its_cluster_warns_about_each_assumption() {
     let copy = Copy::new(17, "random");
     let lone = copy.root.with_file_name("orders_pkey.bin");
     fs::rename(&copy.file, &lone).unwrap();
@@ -32,7 +33,7 @@ fn a_lone_file_says_what_it_assumed() {
 }
 
 #[test]
-fn the_cluster_is_found_by_any_route() {
+fn the_cluster_is_found_through_relative_paths_links_and_tablespaces() {
     let copy = Copy::new(15, "random");
     let check = |run: Run| {
         assert_eq!(
@@ -66,7 +67,7 @@ fn the_cluster_is_found_by_any_route() {
 }
 
 #[test]
-fn the_control_file_outranks_the_flags() {
+fn the_control_file_takes_precedence_over_the_options() {
     let fixture = fixtures::for_major(16);
     let path = fixture.path("random");
     json(&path, &["--pg-version", "18"])
@@ -80,7 +81,7 @@ fn the_control_file_outranks_the_flags() {
 }
 
 #[test]
-fn an_unusable_control_file_is_named_and_the_file_still_read() {
+fn an_unusable_control_file_is_reported_and_the_file_is_still_read() {
     let copy = Copy::new(14, "random");
     let mut control = fs::read(copy.control()).unwrap();
     control[100] ^= 1;
@@ -106,7 +107,7 @@ fn a_copy_that_was_not_shut_down_is_not_consistent() {
 }
 
 #[test]
-fn a_backup_is_as_of_its_start() {
+fn the_time_of_a_backup_is_its_start_time() {
     let copy = Copy::new(18, "random");
     let as_of = || json(&copy.file, &[]).json()["cluster"]["as_of"].take();
     let checkpoint = as_of();
@@ -123,7 +124,7 @@ fn a_backup_is_as_of_its_start() {
 }
 
 #[test]
-fn a_dated_copy_is_no_segment() {
+fn a_file_with_a_date_as_its_suffix_is_not_a_segment() {
     let copy = Copy::new(18, "random");
     fs::copy(&copy.file, copy.segment(20_260_131)).unwrap();
     for segment in [0, 20_260_131] {
@@ -132,7 +133,7 @@ fn a_dated_copy_is_no_segment() {
 }
 
 #[test]
-fn the_wrong_file_is_told_apart() {
+fn a_file_of_the_wrong_kind_is_identified() {
     let copy = Copy::new(18, "random");
     copy.cut_into_segments(4);
     let first = copy.file.display().to_string();

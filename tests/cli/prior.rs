@@ -1,4 +1,4 @@
-//! `--prior` where it is missing or does not fit. The live tests read real chains of backups.
+//! `--prior` where it is missing or wrong. The live tests read real chains of backups.
 
 use std::fs;
 

@@ -1,11 +1,12 @@
-//! A kernel that refuses things, played by strace.
+//! System calls that fail. The failures are injected with strace.
 
 use std::fs;
 use std::process::Command;
 
 use crate::support::{Copy, PGSCAN, Run, has_strace, methods};
 
-/// The run and strace's log; `None`, with a notice, where strace cannot work.
+/// Returns the run and strace's log. If strace does not work here, it reports a skip and returns
+/// `None`.
 fn traced(copy: &Copy, strace: &[&str], args: &[&str]) -> Option<(Run, String)> {
     if !has_strace() {
         return None;
@@ -18,7 +19,7 @@ fn traced(copy: &Copy, strace: &[&str], args: &[&str]) -> Option<(Run, String)> 
 }
 
 #[test]
-fn io_uring_refused() {
+fn auto_falls_back_if_io_uring_is_refused() {
     if !methods().contains(&"io_uring") {
         return;
     }
@@ -38,7 +39,7 @@ fn io_uring_refused() {
 }
 
 #[test]
-fn direct_refused() {
+fn reads_are_buffered_if_o_direct_is_refused() {
     let copy = Copy::new(18, "random");
     let (file, args) = (copy.file.to_str().unwrap(), ["--direct", "--io-method", "sync"]);
     let Some((_, log)) = traced(&copy, &["-P", file, "-e", "trace=openat"], &args) else { return };

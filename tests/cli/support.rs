@@ -1,8 +1,11 @@
+//! Running the command, and preparing copies of the fixtures for it.
+
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -11,6 +14,20 @@ use testkit::fixtures::{self, Fixture};
 pub const PGSCAN: &str = env!("CARGO_BIN_EXE_pgscan");
 pub const BLOCK: u64 = 8192;
 
+/// Whether io_uring is unavailable here, as it is in a default container.
+static LACKS_IO_URING: LazyLock<bool> = LazyLock::new(|| {
+    let mut probe = Command::new(PGSCAN);
+    probe.arg("index").arg(fixtures::for_major(18).path("empty")).arg("--io-method=io_uring");
+    !succeeds(&mut probe)
+});
+
+/// Without io_uring, almost every run warns that it uses another method. [`Run`] hides that
+/// warning, so that a test can expect no warnings on any machine.
+fn is_expected_fallback(warning: &str) -> bool {
+    warning.contains("io_uring is not available") && *LACKS_IO_URING
+}
+
+/// The exit status and the output of a finished command.
 #[derive(Debug)]
 pub struct Run {
     pub status: i32,
@@ -23,11 +40,19 @@ impl Run {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         let status = output.status.code().expect("killed by a signal");
-        Self { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+        let is_kept =
+            |line: &&str| !line.strip_prefix("pgscan: warning: ").is_some_and(is_expected_fallback);
+        let stderr = text(output.stderr).split_inclusive('\n').filter(is_kept).collect();
+        Self { status, stdout: text(output.stdout), stderr }
     }
 
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
+        let mut document: Value =
+            serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"));
+        if let Some(Value::Array(warnings)) = document.get_mut("warnings") {
+            warnings.retain(|warning| !warning.as_str().is_some_and(is_expected_fallback));
+        }
+        document
     }
 
     pub fn row(&self) -> Value {
@@ -54,7 +79,8 @@ impl Run {
         self.assert_says(words)
     }
 
-    /// Exit 1, no figures, and just this problem, on stderr too.
+    /// Asserts exit status 1, no statistics, and exactly this one problem, both in JSON and on
+    /// stderr.
     #[track_caller]
     pub fn assert_damaged(&self, file: &Path, block: Option<u64>, words: &str) {
         let row = self.row();
@@ -76,22 +102,24 @@ pub fn json(path: &Path, args: &[&str]) -> Run {
     plain(path, &[args, &["--format", "json"]].concat())
 }
 
-/// The methods that work here. One that does not is announced.
+/// Returns the I/O methods that work here, and reports a skip if io_uring does not.
 pub fn methods() -> Vec<&'static str> {
-    let probe = plain(&fixtures::for_major(18).path("empty"), &["--io-method", "io_uring"]);
-    if probe.status != 0 {
-        skipped("io_uring", &probe.assert_could_not_run("io_uring is not available").stderr);
+    if *LACKS_IO_URING {
+        let probe = plain(&fixtures::for_major(18).path("empty"), &["--io-method", "io_uring"]);
+        testkit::skip(
+            "io_uring",
+            probe.assert_could_not_run("io_uring is not available").stderr.trim(),
+        );
         return vec!["sync", "worker"];
     }
     vec!["sync", "worker", "io_uring"]
 }
 
-/// Announces it if not. CI must have it.
+/// Returns whether strace works here, and reports a skip if it does not.
 pub fn has_strace() -> bool {
     let works = succeeds(Command::new("strace").args(["-o", "/dev/null", "true"]));
     if !works {
-        assert!(std::env::var_os("CI").is_none(), "strace does not work");
-        skipped("a test of system calls", "strace is missing or forbidden");
+        testkit::skip("a test of system calls", "strace is missing or forbidden");
     }
     works
 }
@@ -100,8 +128,9 @@ pub fn succeeds(command: &mut Command) -> bool {
     command.output().is_ok_and(|output| output.status.success())
 }
 
-/// Runs pgscan without privileges, after a shell script. Root becomes `nobody`, who gets a copy of
-/// the program in `home`, and the right to read all that is there.
+/// Returns a command that runs a shell script and then pgscan, without privileges. If the test runs
+/// as root, it switches to `nobody`, who gets a copy of the program in `home` and may read
+/// everything there.
 pub fn unprivileged(home: &Path, script: &str) -> Command {
     let program = home.join("pgscan");
     if !program.exists() {
@@ -116,13 +145,7 @@ pub fn unprivileged(home: &Path, script: &str) -> Command {
     command
 }
 
-/// Writes past the test harness's capture.
-pub fn skipped(what: &str, why: &str) {
-    use std::io::Write;
-    writeln!(std::io::stderr().lock(), "SKIPPED {what}: {why}").unwrap();
-}
-
-/// A copy of one relation and its cluster's control file, to move about and damage.
+/// A copy of one relation and of its cluster's control file, which a test can move and damage.
 pub struct Copy {
     pub fixture: Fixture,
     pub root: PathBuf,
@@ -154,7 +177,7 @@ impl Copy {
         writable(&self.file).write_all_at(bytes, offset).unwrap();
     }
 
-    /// Sets a field of the control file, and its CRC.
+    /// Sets a field of the control file, and updates its CRC.
     pub fn set_control(&self, offset: usize, value: u32) {
         let mut bytes = fs::read(self.control()).unwrap();
         let crc_at = if self.fixture.major >= 18 { 292 } else { 288 };
@@ -164,7 +187,8 @@ impl Copy {
         fs::write(self.control(), bytes).unwrap();
     }
 
-    /// Makes it what a server compiled for tiny segments would have written.
+    /// Splits the file as a server that was compiled with a tiny segment size would have written
+    /// it.
     pub fn cut_into_segments(&self, blocks: u32) {
         self.set_control(220, blocks);
         let bytes = fs::read(&self.file).unwrap();

@@ -1,4 +1,5 @@
-//! What `pg_basebackup --format=tar` writes, against the same backup unpacked.
+//! Checks that the archives of `pg_basebackup --format=tar` give the same results as the same
+//! backup after unpacking.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use testkit::{Cluster, Copied, MAJORS};
 const COMMANDS: [&str; 5] = ["list", "index", "table", "verify", "report"];
 const SEGMENT_BLOCKS: u64 = 131_072;
 
-/// One test, so that one large backup at a time is on the disk, whatever the number of threads.
+/// All versions are in one test, so that only one large backup is on the disk at a time.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn backups_equal_their_unpacked_copies() {
@@ -32,7 +33,7 @@ fn back_up_in_every_way(major: u32) {
     );
     let mut compressions = vec![&["--gzip", "--compress=1"][..]];
     compare(&cluster, &["--wal-method=fetch", "--write-recovery-conf"]);
-    // 15 leaves such a tablespace out of a backup in tar format.
+    // PostgreSQL 15 leaves an in-place tablespace out of a backup in tar format.
     if major >= 16 {
         cluster.sql(
             "SET allow_in_place_tablespaces = on;
@@ -51,16 +52,17 @@ fn back_up_in_every_way(major: u32) {
                 compare(&cluster, &[&format!("--compress=server-{method}")]);
                 compressions.push(arguments);
             } else {
-                skipped(major, method);
+                testkit::skip(&format!("{method} on PostgreSQL {major}"), "the server lacks it");
             }
         }
     }
     compare_with_two_segments(&mut cluster, &compressions);
 }
 
-/// The server is idle, so one backup unpacked stands for all, and a gigabyte is written only twice.
+/// Compares an index that has two segments. The server is idle, so one unpacked backup can serve as
+/// the reference for all compression methods, and the gigabyte is written only twice.
 fn compare_with_two_segments(cluster: &mut Cluster, compressions: &[&[&str]]) {
-    // No VACUUM has offered the zero pages for reuse, so these splits extend the second segment.
+    // VACUUM has not marked the zero pages as reusable, so these splits extend the second segment.
     cluster.append_zero_pages("padded_pkey", SEGMENT_BLOCKS);
     cluster.sql("INSERT INTO padded SELECT generate_series(1, 40000, 2)");
     let plain = back_up(cluster, &[]);
@@ -73,12 +75,6 @@ fn compare_with_two_segments(cluster: &mut Cluster, compressions: &[&[&str]]) {
         let found = run("index", &back_up(cluster, arguments).path);
         assert_same_rows(&found, &expected, &arguments.join(" "));
     }
-}
-
-fn skipped(major: u32, method: &str) {
-    use std::io::Write;
-    // The test harness would swallow `eprintln!`.
-    writeln!(std::io::stderr(), "SKIPPED {method} on PostgreSQL {major}: not in this build").ok();
 }
 
 fn back_up(cluster: &Cluster, arguments: &[&str]) -> Copied {
@@ -106,7 +102,7 @@ fn assert_same_rows(found: &Value, expected: &Value, about: &str) {
     found.iter().zip(expected).for_each(|(found, expected)| assert_eq!(found, expected, "{about}"));
 }
 
-/// Returns the data directory.
+/// Unpacks all archives of a backup, and returns the data directory.
 pub fn unpack_all(backup: &Copied) -> PathBuf {
     let unpacked = backup.home().join("unpacked");
     for file in fs::read_dir(&backup.path).unwrap().map(|it| it.unwrap().path()) {
@@ -116,7 +112,7 @@ pub fn unpack_all(backup: &Copied) -> PathBuf {
             Some((oid, suffix)) => unpack(&file, suffix, &unpacked.join("pg_tblspc").join(oid)),
         }
     }
-    // There is none before 13.
+    // There is no manifest before PostgreSQL 13.
     _ = fs::copy(backup.path.join("backup_manifest"), unpacked.join("backup_manifest"));
     unpacked
 }
@@ -126,7 +122,7 @@ fn unpack(archive: &Path, suffix: &str, into: &Path) {
     let mut tar = Command::new("tar");
     tar.arg("-xf").arg(archive).arg("-C").arg(into).args(match suffix {
         "" => None,
-        ".gz" => Some("-Ipigz"),
+        ".gz" => Some("-Igzip"),
         ".lz4" => Some("-Ilz4"),
         ".zst" => Some("-Izstd"),
         _ => panic!("{}", archive.display()),
@@ -134,7 +130,8 @@ fn unpack(archive: &Path, suffix: &str, into: &Path) {
     assert!(tar.status().unwrap().success(), "{tar:?}");
 }
 
-/// It must exit with 0. The counts of reads are left out, and the files that warnings name.
+/// Runs a command that must succeed. Removes from its JSON what may differ between an archive and a
+/// directory: the I/O counters, and the paths in warnings.
 fn run(command: &str, path: &Path) -> Value {
     let mut document = crate::whole::run(command, path, &[]);
     document["io"].take();

@@ -1,4 +1,4 @@
-//! The lists of catalog columns in the table of releases, against the server's `pg_attribute`.
+//! Compares pgscan's lists of catalog columns with the server's `pg_attribute`.
 
 use pgscan::pagefile::MajorVersion;
 use pgscan::pagefile::release::catalogs;
@@ -9,7 +9,7 @@ pub fn agree_with_server(cluster: &Cluster) {
     for catalog in catalogs::ALL {
         let (mut ours, mut has_fixed_offset) = (Vec::new(), true);
         for column in catalog.columns(version) {
-            // Offsets are computed on the assumption that these columns are never NULL.
+            // pgscan computes offsets on the assumption that these columns are never NULL.
             has_fixed_offset &= !column.is_variable;
             let (name, length, alignment) =
                 (column.name, column.length, char::from(column.alignment));

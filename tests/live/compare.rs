@@ -1,4 +1,4 @@
-//! Running pgscan on a stopped cluster's index, and holding it to the server's answer.
+//! Runs pgscan on an index of a stopped cluster, and compares the result with the server's.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,21 +9,21 @@ use testkit::{Cluster, Relation};
 
 use crate::options::Options;
 
-/// `pgscan index FILE --format json`.
+/// Returns the command `pgscan index FILE --format json`.
 pub fn pgscan_index(file: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     command.arg("index").arg(file).args(["--format", "json"]);
     command
 }
 
-/// Compares under each I/O method, buffered and direct.
+/// Compares the results with each I/O method, both buffered and direct.
 pub fn under_every_method(cluster: &Cluster, index: &Relation, rng: &mut Rng) {
     for options in Options::every_method(rng) {
         once(cluster, index, &options);
     }
 }
 
-/// Compares under one choice of options.
+/// Compares the results with one set of options.
 pub fn once(cluster: &Cluster, index: &Relation, options: &Options) {
     let mut command = pgscan_index(&cluster.data_dir().join(&index.path));
     options.add_to(&mut command);

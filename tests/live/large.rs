@@ -1,4 +1,4 @@
-//! Indexes that span segment files.
+//! Tests of indexes that have more than one segment file.
 
 use fastrand::Rng;
 use testkit::Cluster;
@@ -8,10 +8,10 @@ use crate::compare;
 const GIBIBYTE: u64 = 1 << 30;
 const PAGE_BYTES: u64 = 8192;
 
-/// One test, so that one large cluster at a time is on the disk, whatever the number of threads.
+/// All versions are in one test, so that only one large cluster is on the disk at a time.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
-fn on_every_major() {
+fn indexes_with_several_segments_agree_with_the_server() {
     for major in testkit::MAJORS.into_iter().filter(|&major| testkit::is_selected(major)) {
         let mut rng = crate::rng(major);
         several_segments(major, &mut rng);
@@ -21,11 +21,12 @@ fn on_every_major() {
     }
 }
 
-/// A real index of two segments, with split and deleted pages in both.
+/// Tests an index of two segments that both have split and deleted pages.
 fn several_segments(major: u32, rng: &mut Rng) {
-    // Checksums depend on the block number over the whole fork, so they test the segments too.
+    // A checksum depends on the block number within the fork, so checksums also test that the
+    // segments are numbered correctly.
     let mut cluster = Cluster::builder(major).checksums(true).start();
-    // At this fillfactor, each of these keys gets a leaf to itself.
+    // With this fillfactor, each leaf holds only one of these keys.
     let rows = rng.u32(128_000..132_000);
     cluster.sql(&format!(
         "CREATE EXTENSION pgstattuple;
@@ -46,7 +47,7 @@ fn several_segments(major: u32, rng: &mut Rng) {
     compare::under_every_method(&cluster, &index, rng);
 }
 
-/// Real pages on both sides of 4 GiB of sparse zero pages.
+/// Tests an index that has real pages before and after 4 GiB of sparse zero pages.
 fn past_four_gibibytes(major: u32, rng: &mut Rng) {
     let mut cluster = Cluster::builder(major).checksums(true).start();
     cluster.sql(
@@ -55,7 +56,7 @@ fn past_four_gibibytes(major: u32, rng: &mut Rng) {
          INSERT INTO padded SELECT generate_series(2, 100000, 2);",
     );
     cluster.append_zero_pages("padded_pkey", 4 * GIBIBYTE / PAGE_BYTES + rng.u64(..1000));
-    // No VACUUM has offered the zero pages for reuse, so these splits extend the last segment.
+    // VACUUM has not marked the zero pages as reusable, so these splits extend the last segment.
     cluster.sql("INSERT INTO padded SELECT generate_series(1, 100000, 2)");
     let index = cluster.relation("padded_pkey");
     cluster.stop();

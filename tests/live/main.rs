@@ -5,7 +5,7 @@
 //! cargo test --test live -- --ignored
 //! ```
 //!
-//! `PGSCAN_SEED` picks other workloads, and `PGSCAN_PG_MAJORS=17,18` fewer servers.
+//! `PGSCAN_SEED` selects other random workloads, and `PGSCAN_PG_MAJORS=17,18` limits the versions.
 
 mod archives;
 mod backups;
@@ -22,14 +22,18 @@ mod verify;
 mod whole;
 mod workload;
 
+use std::path::Path;
+use std::process::Command;
+
 use fastrand::Rng;
+use serde_json::Value;
 use testkit::Cluster;
 
 use crate::options::Options;
 
 const DEFAULT_SEED: u64 = 1;
 
-/// Makes a test for each major version, of a function that takes its number.
+/// Defines one test for each major version, which calls `$test` with the version's number.
 macro_rules! test_each_major {
     ($test:ident) => {
         crate::test_each_major!($test: pg12 12, pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18, pg19 19);
@@ -62,7 +66,7 @@ fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
         catalog_columns::agree_with_server(&cluster);
     }
     workload::run(&mut cluster, rng);
-    // The last thing that the server does, so its answers are for the files as it leaves them.
+    // This must be the server's last work, so that its statistics describe the final files.
     let indexes = cluster.indexes();
     cluster.stop();
     verify::assert_passes_deep_check(cluster.data_dir());
@@ -79,7 +83,17 @@ fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
     println!("checksums {checksums}: {own} workload and {catalogs} system indexes agree");
 }
 
-/// Each version gets other workloads. A failing test shows the seed.
+/// Runs a pgscan command with `--format=json`. Returns its exit status and its output.
+fn run_json(command: &str, path: &Path, args: &[&str]) -> (i32, Value) {
+    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
+    let document = serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr)));
+    (output.status.code().unwrap(), document)
+}
+
+/// Returns a random number generator with a different seed for each version. The seed is printed,
+/// so that a failing test can be repeated.
 fn rng(major: u32) -> Rng {
     let seed = std::env::var("PGSCAN_SEED")
         .map_or(DEFAULT_SEED, |seed| seed.parse().expect("PGSCAN_SEED must be a whole number"));

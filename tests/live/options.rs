@@ -1,6 +1,5 @@
-//! The I/O options that must never change an answer.
+//! Combinations of the I/O options, none of which may change a result.
 
-use std::io::{self, Write};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -13,15 +12,14 @@ const MAX_COMBINE_LIMIT: usize = 128;
 /// The values of `--io-method` that this machine can run.
 static METHODS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let mut methods = vec!["auto", "sync", "worker"];
-    match io_uring_refusal() {
-        // The test harness would swallow `eprintln!`.
-        Some(refusal) => drop(write!(io::stderr(), "SKIPPED io_uring: {refusal}")),
+    match why_io_uring_is_refused() {
+        Some(refusal) => testkit::skip("io_uring", refusal),
         None => methods.push("io_uring"),
     }
     methods
 });
 
-/// One choice of options.
+/// One combination of options.
 #[derive(Debug)]
 pub struct Options {
     pub method: &'static str,
@@ -32,18 +30,19 @@ pub struct Options {
 }
 
 impl Options {
-    /// Each method, buffered and direct, with the other options drawn at random.
+    /// Returns each method both buffered and direct, with random values for the other options.
     pub fn every_method(rng: &mut Rng) -> Vec<Self> {
         (0..2 * METHODS.len()).map(|turn| Self::random(turn, rng)).collect()
     }
 
-    /// Consecutive turns go through every method and every combine limit.
+    /// Returns options such that consecutive values of `turn` cover every method and every combine
+    /// limit.
     pub fn in_rotation(turn: usize, rng: &mut Rng) -> Self {
         Self { combine_limit_blocks: 1 + turn % MAX_COMBINE_LIMIT, ..Self::random(turn, rng) }
     }
 
     fn random(turn: usize, rng: &mut Rng) -> Self {
-        // The ends of the range are where mistakes lie, so they come up often.
+        // Bugs are most likely at the ends of the range, so those values are chosen often.
         let limits = [1, MAX_COMBINE_LIMIT, rng.usize(2..=16), rng.usize(17..MAX_COMBINE_LIMIT)];
         Self {
             method: METHODS[turn % METHODS.len()],
@@ -65,8 +64,8 @@ impl Options {
     }
 }
 
-/// Containers often forbid io_uring; pgscan then says that it could not run.
-fn io_uring_refusal() -> Option<String> {
+/// Returns pgscan's error if it cannot use io_uring, which containers often forbid.
+fn why_io_uring_is_refused() -> Option<String> {
     let file = testkit::fixtures::for_major(18).path("ordered");
     let mut command = crate::compare::pgscan_index(&file);
     let output = command.args(["--io-method", "io_uring"]).output().expect("cannot run pgscan");

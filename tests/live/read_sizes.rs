@@ -1,4 +1,5 @@
-//! The policy `Postgres18` against the reads that a real server makes, as strace sees them.
+//! Compares the reads of the look-ahead policy `Postgres18` with those of a real server, which
+//! strace records.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -10,17 +11,17 @@ use pgscan::pagefile::readstream::look_ahead::Postgres18;
 use pgscan::pagefile::readstream::{BufferPool, IoMethod, PoolReader, StreamOptions};
 use testkit::Cluster;
 
-/// Enough that the backend's share of pins does not cut its largest reads.
+/// This is large enough that the backend's pin limit does not shorten its largest reads.
 const SHARED_BUFFERS: usize = 131_072;
 
-/// `(first block, blocks)` of each read.
+/// The first block and the number of blocks of each read.
 type Reads = Vec<(u32, u32)>;
 
 struct Scenario {
     query: &'static str,
     full_scan: bool,
     combine_limit: u32,
-    /// Blocks that are in the pool beforehand.
+    /// The blocks that are cached before the query runs.
     cached: &'static [u32],
 }
 
@@ -29,6 +30,9 @@ struct Scenario {
 fn postgres18_reads_what_the_server_reads() {
     if !testkit::is_selected(18) {
         return;
+    }
+    if let Err(error) = Command::new("strace").arg("-V").output() {
+        return testkit::skip("the server's read sizes", format!("cannot run strace: {error}"));
     }
     let mut cluster = Cluster::builder(18).start();
     cluster.sql(
@@ -58,7 +62,8 @@ fn postgres18_reads_what_the_server_reads() {
     }
 }
 
-/// In single-user mode, which strace can start and which has an empty pool.
+/// Returns the reads of a server in single-user mode, which strace can start directly and which
+/// begins with an empty buffer pool.
 fn server_reads(cluster: &Cluster, relation: &Relation, scenario: &Scenario) -> Reads {
     let postgres = cluster.installation().command("postgres");
     let mut strace = Command::new("strace");
@@ -79,11 +84,11 @@ fn server_reads(cluster: &Cluster, relation: &Relation, scenario: &Scenario) -> 
         strace.args(["-c", &setting]);
     }
     let spawned = strace.arg("postgres").stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
-    let mut server = spawned.expect("strace must be installed");
+    let mut server = spawned.expect("cannot run strace");
     feed(server.stdin.take().unwrap(), scenario).unwrap();
     assert!(server.wait().unwrap().success());
 
-    // Each line ends `, <offset>) = <bytes>`.
+    // Each line ends with `, <offset>) = <bytes>`.
     let parse = |line: &str| {
         let (call, bytes) = line.rsplit_once('=')?;
         let offset = call.trim_end().strip_suffix(')')?.rsplit_once(", ")?.1;

@@ -1,9 +1,9 @@
-//! Seeded random work that leaves indexes in every state that the statistics tell apart.
+//! A seeded random workload that leaves indexes in every state that the statistics distinguish.
 
 use fastrand::Rng;
 use testkit::{AccessMethod, Cluster, Relation};
 
-/// Begins the name of everything that the workload makes.
+/// The prefix of the name of every relation that the workload creates.
 const PREFIX: &str = "work_";
 const RANDOM_TABLES: usize = 3;
 const STEPS_PER_TABLE: usize = 10;
@@ -14,10 +14,11 @@ pub fn made(index: &Relation) -> bool {
     index.name.starts_with(PREFIX)
 }
 
-/// Fills a new cluster.
+/// Runs the workload on a new cluster.
 pub fn run(cluster: &mut Cluster, rng: &mut Rng) {
     cluster.sql("CREATE EXTENSION pgstattuple");
-    // First, because it recovers from a copy that would lack the tablespace.
+    // This comes first, because it recovers the cluster from a copy, which would lack the
+    // tablespace.
     half_dead(cluster, rng);
     cluster.create_tablespace("elsewhere");
     for number in 0..RANDOM_TABLES {
@@ -33,7 +34,8 @@ pub fn run(cluster: &mut Cluster, rng: &mut Rng) {
     cluster.append_zero_pages("work_1_hash", rng.u64(1..300));
 }
 
-/// Panics unless the server saw each state, so that a weak workload cannot pass for agreement.
+/// Panics unless the server reported each state. Otherwise a weak workload could make the test
+/// pass.
 pub fn check_coverage(indexes: &[Relation]) {
     let any = |method, what: &str, shows: &dyn Fn(&Relation) -> bool| {
         let mut own = indexes.iter().filter(|index| made(index) && index.access_method == method);
@@ -116,7 +118,8 @@ fn insert(table: &str, rng: &mut Rng) -> String {
     )
 }
 
-/// Splits, overflow chains, overflow pages freed by VACUUM, and entries that a scan marks dead.
+/// Returns a script that leaves bucket splits, overflow chains, overflow pages freed by VACUUM, and
+/// entries that a scan marked as dead.
 fn hash_history(rng: &mut Rng) -> String {
     let (rows, repeats, dead) = (rng.u32(5_000..40_000), rng.u32(3_000..6_000), rng.u32(1..500));
     format!(

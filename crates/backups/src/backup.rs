@@ -1,41 +1,47 @@
-//! Opening a copy of a cluster, with the prior backups that it needs.
+//! Opens a copy of a cluster, together with the prior backups that it needs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Files, Problems};
+use pagefile::{BackupLabel, Files, Problems};
 
 use crate::error::{Error, Note};
 use crate::incremental::{Chain, Link, chain_order};
-use crate::manifest::{Found, Manifests};
+use crate::manifest::{ManifestState, Manifests};
 use crate::options::Options;
 use crate::repository::WalArchive;
 use crate::storage::Storage;
-use crate::stored::{Location, Stored};
+use crate::stored::{Location, StoredCopy};
 use crate::tablespaces::Resolver;
 use crate::tar::{Format, archive_beside, is_named_as_base, unpack_command};
 use crate::wal::{WalFiles, WalFolders, WalPlace};
 
+/// The maximum number of backups in a chain, including the full one. Each has its list of files in
+/// memory, and each is searched for every file.
+pub(crate) const MAX_CHAIN_LENGTH: usize = 1000;
+
 /// The files of a cluster as they were copied, before any WAL is replayed.
 #[derive(Debug)]
 pub struct Backup {
-    /// With the tablespaces under `pg_tblspc`, and whole even if the backup is incremental.
+    /// The files, with the tablespaces under `pg_tblspc`. The files of an incremental backup are
+    /// combined with those of its prior backups.
     pub files: Arc<dyn Files>,
-    /// What its files can be checked against.
+    /// The manifests against which the files can be checked.
     pub manifests: Manifests,
-    /// For each archive or backup that is damaged as a whole, what is wrong with it.
+    /// The problems that concern a whole archive or backup, rather than one relation.
     pub problems: Vec<Problems>,
-    /// What was noticed in opening it.
+    /// The things that the user should be told about the backup.
     pub notes: Vec<Note>,
-    /// If it allows no random access: the archive at fault, and the line for the shell that unpacks it.
+    /// This is set if the files can only be read forwards. It holds the compressed archive or
+    /// backup, and the shell command that unpacks it.
     pub unpacking: Option<(PathBuf, String)>,
-    /// If it is in a repository, which must hold its WAL: the folder of that.
+    /// The folder of the WAL archive, if the backup is in a repository.
     pub wal_archive: Option<PathBuf>,
     wal_places: Vec<WalPlace>,
 }
 
 impl Backup {
-    /// Takes files as they are.
+    /// Wraps files that need no further preparation. Their WAL is expected in `pg_wal`.
     pub fn of_files(files: Arc<dyn Files>) -> Self {
         Self {
             wal_places: vec![WalPlace::Folder(Arc::clone(&files), "pg_wal".into())],
@@ -48,11 +54,23 @@ impl Backup {
         }
     }
 
-    pub(crate) fn with_manifest(self, manifest: Found) -> Self {
+    pub(crate) fn with_manifest(self, manifest: ManifestState) -> Self {
         Self { manifests: Manifests::new(vec![manifest]), ..self }
     }
 
-    /// Adds a repository's archive of WAL. A damaged one does not keep the files from being read.
+    /// Refuses a backup that has lost its label, if no manifest would show that. It would look like
+    /// a crash copy, so its WAL would be replayed from the wrong place and past the backup's end.
+    pub(crate) fn require_label(self) -> Result<Self, Error> {
+        if matches!(BackupLabel::read(&*self.files), Ok(None)) {
+            return Err(Error::Damaged(format!(
+                "{} is missing, and the backup cannot be recovered without it",
+                self.files.full_path(Path::new(BackupLabel::PATH)).display()
+            )));
+        }
+        Ok(self)
+    }
+
+    /// Adds the WAL archive of a repository. If that is damaged, the files can still be read.
     pub(crate) fn with_wal_archive(
         mut self,
         archive: Result<WalArchive, Error>,
@@ -69,10 +87,11 @@ impl Backup {
         Ok(self)
     }
 
-    /// Finds its WAL: in `elsewhere`, which is a folder or an archive, and then with the copy.
+    /// Finds the backup's WAL. It looks first in `elsewhere`, which is a folder or a tar archive,
+    /// and then in the places that belong to the backup.
     ///
     /// # Errors
-    /// If `elsewhere` cannot be read, or there is no temporary space for a compressed archive's WAL.
+    /// If `elsewhere` cannot be read, or there is no temporary space for compressed WAL.
     pub fn wal(
         &self,
         elsewhere: Option<&Path>,
@@ -83,20 +102,24 @@ impl Backup {
         Ok(Box::new(WalFolders::open(&places, options)?))
     }
 
-    /// Opens a copy. `priors` are the backups that an incremental one needs, in any order.
+    /// Opens a copy. If it is an incremental backup, `priors` are the earlier backups of its chain,
+    /// in any order.
     ///
     /// # Errors
-    /// If one of them cannot be read, or they make no chain. Other damage is no error.
+    /// If one of the backups cannot be opened, or they do not form a chain. An error about a prior
+    /// backup comes with that backup's path. Other damage is recorded in [`Self::problems`].
     pub fn open(
         newest: Location,
         priors: Vec<Location>,
         options: &Options,
     ) -> Result<Self, (Option<PathBuf>, Error)> {
         let locations: Vec<_> = [newest].into_iter().chain(priors).collect();
+        if locations.len() > MAX_CHAIN_LENGTH {
+            return Err((None, Error::chain_too_long()));
+        }
         let storage = &options.storage;
-        // An error that concerns a prior backup comes with its path.
         let in_backup = |at: usize| (at > 0).then(|| locations[at].name().to_owned());
-        // The first pass can take hours.
+        // Refuse compressed archives now, because the first pass over them can take hours.
         for (at, archive) in
             locations.iter().enumerate().filter_map(|(at, it)| Some((at, it.archive()?)))
         {
@@ -111,7 +134,7 @@ impl Backup {
         let mut all = Vec::new();
         for (at, location) in locations.iter().enumerate() {
             all.push(
-                Stored::open(location, &mut resolver, options)
+                StoredCopy::open(location, &mut resolver, options)
                     .map_err(|error| (in_backup(at), error))?,
             );
         }
@@ -125,7 +148,7 @@ impl Backup {
         Ok(Self::assemble(storage, &chain, resolver.into_notes()))
     }
 
-    fn assemble(storage: &Storage, chain: &[(&Location, &Stored)], notes: Vec<Note>) -> Self {
+    fn assemble(storage: &Storage, chain: &[(&Location, &StoredCopy)], notes: Vec<Note>) -> Self {
         let mut backup = Self::of_files(match chain {
             [(_, only)] => Arc::clone(&only.files),
             _ => {
@@ -144,9 +167,11 @@ impl Backup {
             let problems = of_archives.chain([&stored.problems]);
             backup.problems.extend(problems.filter(|it| !it.is_empty()).cloned());
             backup.notes.extend(match &stored.manifest {
-                Found::Stale(path) => Some(Note::StaleManifest(path.clone())),
-                Found::Damaged(problem) => Some(Note::DamagedManifest(problem.clone())),
-                Found::None | Found::NoChecksums(_) | Found::Usable(_) => None,
+                ManifestState::Stale(path) => Some(Note::StaleManifest(path.clone())),
+                ManifestState::Damaged(problem) => Some(Note::DamagedManifest(problem.clone())),
+                ManifestState::None | ManifestState::NoChecksums(_) | ManifestState::Usable(_) => {
+                    None
+                }
             });
             if let Some(compressed) = stored.archives.iter().find(|it| it.format != Format::Tar) {
                 let path = location.archive().unwrap_or(&compressed.path);

@@ -1,52 +1,68 @@
-//! Why a backup cannot be opened, and what was noticed in opening one.
+//! The errors and notes that result from opening a backup.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pagefile::span::{Fault, stream_failure};
-use pagefile::{ControlError, Problem, Problems, readstream};
+use pagefile::{ControlError, FileSpan, Problem, Problems, readstream};
 
+use crate::backup::MAX_CHAIN_LENGTH;
 use crate::repository::BackupInfo;
 
-/// Why a backup cannot be opened. The `datadir` crate gives each of these its message.
+/// The reason why a backup cannot be opened. The `datadir` crate turns it into a message.
 #[derive(Debug)]
 pub enum Error {
-    /// It could not be read.
+    /// A file or folder could not be read.
     Io(io::Error),
-    /// It is something else, as described.
+    /// The path is not a data directory. The text says what it is instead.
     NotADataDirectory(String),
-    /// There are these candidates.
+    /// The folder has several base archives, which are listed here.
     Several(Vec<PathBuf>),
-    /// Its control file cannot be used.
+    /// The control file cannot be used.
     Control(ControlError),
-    /// It is an archive that is damaged or cut off before its control file.
+    /// The archive is damaged or cut off before its control file.
     DamagedArchive(Problems),
-    /// Random access is needed, and this line for the shell unpacks it.
+    /// The caller needs random access, but the backup is compressed. The text is a shell command
+    /// that unpacks it.
     Compressed(String),
-    /// It needs this Cargo feature.
+    /// The backup needs this Cargo feature, which is off.
     FeatureOff(&'static str),
     /// Files could not be copied to temporary space.
     TemporaryFile(io::Error),
     /// A read stream could not start, or failed as a whole.
     Stream(readstream::Error),
-    /// It is incremental, and no prior backup was given. The text names the one that it needs.
+    /// The backup is incremental, and no prior backup was given. The text describes the one that is
+    /// needed.
     NoPrior(String),
-    /// The prior backups do not make a chain with it, as described.
+    /// The prior backups do not form a chain with the backup. The text says why.
     Chain(String),
-    /// The repository has no such backup, or none that is finished, or it is unclear which is meant.
+    /// No backup can be chosen: the label is unknown, the backup is not finished, or the path is
+    /// ambiguous.
     NoSuchBackup(String),
-    /// The repository has lost something without which the backup cannot be opened.
+    /// The backup cannot be opened, because a part of the repository is missing or damaged.
     Damaged(String),
-    /// The backup is encrypted, and the key is absent or wrong.
+    /// The backup is encrypted, and the key is missing or wrong.
     Key(String),
-    /// The backup uses something that is not read.
+    /// The backup uses a format that is not supported, or exceeds a limit.
     Unsupported(String),
-    /// It is in S3, which needs the Cargo feature `s3`.
+    /// The backup is in S3, and the Cargo feature `s3` is off.
     NoS3,
 }
 
 impl Error {
-    /// For a chain that a repository has put together, where the user did not name the parents.
+    /// Refuses the file or folder at `path`, because it exceeds a limit.
+    pub(crate) fn over_limit(path: &Path, why: impl std::fmt::Display) -> Self {
+        Self::Unsupported(format!("{} exceeds a limit of pgscan: {why}", path.display()))
+    }
+
+    pub(crate) fn chain_too_long() -> Self {
+        Self::Unsupported(format!(
+            "the chain has more than {MAX_CHAIN_LENGTH} backups, which is the limit"
+        ))
+    }
+
+    /// Converts an error of [`Backup::open`](crate::Backup::open) for a chain in a repository. The
+    /// user did not choose the parents there, so a broken chain means a damaged repository.
     pub(crate) fn in_chain((parent, error): (Option<PathBuf>, Self)) -> Self {
         let why = match (&parent, &error) {
             (_, Self::Chain(why) | Self::NoPrior(why)) => return Self::Damaged(why.clone()),
@@ -62,17 +78,31 @@ impl Error {
     }
 }
 
-/// Whether an error comes from a decoder or a parser. Any other says enough already, or is no fault
-/// of the file.
+/// Returns whether an error comes from a decoder or a parser, and so means that the file is
+/// damaged. Any other error either has a complete message already, or is not caused by the file's
+/// contents.
 pub(crate) fn is_about_contents(error: &io::Error) -> bool {
-    let is_ours =
+    let is_internal =
         error.get_ref().is_some_and(|it| it.is::<readstream::Error>() || it.is::<TemporarySpace>());
-    let is_systems = error.raw_os_error().is_some()
+    let is_system_error = error.raw_os_error().is_some()
         || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::NotFound);
-    !is_ours && !is_systems && !Fault::is_in(error)
+    !is_internal && !is_system_error && !Fault::is_in(error)
 }
 
-/// A failure to write to temporary space, inside an [`io::Error`].
+/// Makes the error for input that exceeds one of our limits. Such input need not be damaged.
+pub(crate) fn over_limit(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, message)
+}
+
+/// Refuses a file of metadata that is larger than `max_bytes`, without reading it.
+pub(crate) fn check_size(file: &FileSpan, max_bytes: u64) -> io::Result<()> {
+    if file.size() <= max_bytes {
+        return Ok(());
+    }
+    Err(over_limit(format!("it is larger than {} MB", max_bytes >> 20)))
+}
+
+/// Marks an [`io::Error`] as a failure to write to temporary space.
 #[derive(Debug, thiserror::Error)]
 #[error("temporary space: {0}")]
 pub(crate) struct TemporarySpace(pub io::Error);
@@ -90,15 +120,15 @@ impl From<io::Error> for Error {
 /// Something about a backup that its user should be told.
 #[derive(Clone, Debug)]
 pub enum Note {
-    /// A tablespace is read from here, which seems to be where the original cluster keeps it.
+    /// A tablespace is read from this path, which seems to belong to the original cluster.
     TablespaceNotCopied(PathBuf),
-    /// This path was mapped, but no tablespace has it.
+    /// A tablespace mapping was given for this path, but no tablespace has it.
     UnusedMapping(PathBuf),
     /// This manifest is ignored, because a server has run on the copy since it was written.
     StaleManifest(PathBuf),
     /// A manifest cannot be used.
     DamagedManifest(Problem),
-    /// This backup of a repository is read, as no label was given.
+    /// No label was given, and this backup of the repository was chosen.
     BackupChosen(BackupInfo),
     /// This backup is newer than the one that was chosen, but is not finished.
     UnfinishedBackup(String),

@@ -1,4 +1,4 @@
-//! Private parsers, for the targets in `fuzz/`. Only `cargo fuzz` builds this.
+//! Exposes private parsers to the targets in `fuzz/`. Only `cargo fuzz` builds this module.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use pagefile::{FileSpan, Layout, ScanOptions};
 use crate::repository::{barman, pgbackrest, time, walg};
 use crate::{incremental, manifest, tablespaces};
 
-/// Reads `bytes` as a `tablespace_map` of an old server and of a new one.
+/// Parses `bytes` as a `tablespace_map`, by the rules of old and of new servers.
 pub fn tablespace_map(bytes: &[u8]) {
     tablespaces::parse_map(bytes, false);
     tablespaces::parse_map(bytes, true);
@@ -26,7 +26,7 @@ pub fn manifest(bytes: &[u8]) -> bool {
     true
 }
 
-/// Puts backups together, the newest first, as an incremental chain.
+/// Combines backups, given newest first, into an incremental chain.
 pub fn chain(
     backups: Vec<std::sync::Arc<dyn pagefile::Files>>,
     layout: Layout,
@@ -69,7 +69,7 @@ pub fn walg(bytes: &[u8]) {
         sentinel.start_time.as_deref().map(time::parse);
     }
     let _ = walg::metadata::read(bytes).map(walg::metadata::FilesMetadata::into_lists);
-    // The fuzzer would seldom find the right length for the pages.
+    // Give the increment the length that its header implies, which the fuzzer would seldom find.
     let count = bytes.get(12).map_or(0, |&count| usize::from(count % 8));
     let mut increment = bytes.to_vec();
     increment.resize(16 + count * (4 + 8192), 1);

@@ -1,4 +1,4 @@
-//! How to open a backup.
+//! The options for opening a backup.
 
 use std::path::PathBuf;
 
@@ -7,37 +7,37 @@ use pagefile::{Oid, ScanOptions};
 use crate::error::Note;
 use crate::storage::Storage;
 
-/// How to open a [`Backup`](crate::Backup).
+/// The options for opening a [`Backup`](crate::Backup).
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// What finds the files. Ask it for its [failure](Storage::failure) before reporting damage.
+    /// The storage that holds the files. Check [`Storage::failure`] before reporting damage.
     pub storage: Storage,
-    /// How to read compressed archives in the pass that finds their members.
+    /// The options for the first pass over compressed archives.
     pub scan: ScanOptions,
-    /// Whether to refuse a compressed archive. Files that are compressed one by one are then unpacked
-    /// to temporary space when they are first read.
+    /// Whether the caller needs random access. A compressed archive is then refused, and a file
+    /// that is compressed by itself is unpacked to temporary space when it is first read.
     pub random_access: bool,
-    /// From where the copy says that a tablespace is, to where it is.
+    /// The tablespace mappings, each from the path that the copy records to the real path.
     pub mappings: Vec<(PathBuf, PathBuf)>,
     /// Whether the WAL may be needed.
     pub wants_wal: bool,
-    /// The relations that will be read before the others.
+    /// The catalogs, which are read before any other relation.
     pub catalogs: Catalogs,
 }
 
 impl Options {
-    /// For a backup that holds its own tablespaces, and so has no use for a mapping.
+    /// Returns a note for each mapping. This is for backups that hold their own tablespaces.
     pub(crate) fn unused_mappings(&self) -> Vec<Note> {
         self.mappings.iter().map(|(old, _)| Note::UnusedMapping(old.clone())).collect()
     }
 }
 
-/// How to tell the files of the catalogs, so that the first pass over a compressed archive can copy
-/// them.
+/// Describes the files of the catalogs, so that the first pass over a compressed archive can copy
+/// them to temporary space.
 #[derive(Clone, Copy, Debug)]
 pub struct Catalogs {
-    /// The names of their files, until they are rewritten.
+    /// The file numbers that the catalogs have until they are rewritten.
     pub filenodes: &'static [Oid],
-    /// Whether a file with this first page is probably one that was rewritten.
+    /// Returns whether a file with this first page is probably a rewritten catalog.
     pub looks_like_one: fn(&[u8]) -> bool,
 }

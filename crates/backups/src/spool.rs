@@ -1,7 +1,8 @@
-//! Copies of packed files that are needed out of order.
+//! Temporary space for packed files that must be read out of order.
 //!
-//! They lie back to back in one temporary file. It has no name, so no other user can open it, no
-//! member's name can lead anywhere, and it is gone however the process ends.
+//! The copies are stored one after another in a single temporary file. That file has no name, so no
+//! other user can open it, no name from an archive is used as a path, and the system removes it
+//! however the process ends.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
@@ -16,15 +17,16 @@ use crate::error::TemporarySpace;
 
 const COPY_BYTES: usize = 128 << 10;
 
-/// Any number of threads can copy to it at once.
+/// The temporary space. Several threads can copy to it at the same time.
 #[derive(Debug, Default)]
 pub(crate) struct Spool {
-    /// The file, once there is one, and how much of it has been given out.
+    /// The file and the number of bytes that are reserved in it. It is created on first use.
     state: Mutex<Option<(Arc<File>, u64)>>,
 }
 
 impl Spool {
-    /// Copies the next `size` bytes of `source`. An error in writing holds a [`TemporarySpace`].
+    /// Copies the next `size` bytes of `source`. A failure to write is marked as
+    /// [`TemporarySpace`].
     pub fn copy(&self, size: u64, source: &mut dyn Read) -> io::Result<FileSpan> {
         let in_writing = |error| io::Error::other(TemporarySpace(error));
         let (file, start) = self.reserve(size).map_err(in_writing)?;
@@ -38,7 +40,7 @@ impl Spool {
         Ok(FileSpan::unnamed(file, end).slice(start..end))
     }
 
-    /// Copies all of `source`, which must end within `max_bytes`.
+    /// Copies all of `source`. Fails if that has more than `max_bytes`.
     pub fn copy_all(&self, max_bytes: u64, source: &mut dyn Read) -> io::Result<FileSpan> {
         let (mut splice, mut buffer) = (Splice::new(), Vec::with_capacity(COPY_BYTES));
         loop {
@@ -49,7 +51,7 @@ impl Spool {
             } else if splice.size() + len > max_bytes {
                 return Err(io::Error::other(format!("it unpacks to more than {max_bytes} bytes")));
             }
-            // Most of a WAL segment that was closed early is zeros.
+            // Do not store zeros. They make up most of a WAL segment that was closed early.
             match buffer.iter().fold(0, |bits, byte| bits | byte) {
                 0 => splice.push_zeros(len),
                 _ => splice.push(&self.copy(len, &mut &buffer[..])?, 0..len),
@@ -57,7 +59,8 @@ impl Spool {
         }
     }
 
-    /// A packed file that can be read in any order, as it is copied when it is first read.
+    /// Returns a span that allows random access to a packed file. The file is copied when it is
+    /// first read.
     pub fn copy_on_demand(self: &Arc<Self>, file: FileSpan, options: &ScanOptions) -> FileSpan {
         let (size, spool, options) = (file.size(), Arc::clone(self), options.clone());
         FileSpan::remote(Arc::new(OnDemand { file, spool, options, copy: OnceLock::new() }), size)
@@ -86,7 +89,7 @@ impl Backend for OnDemand {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let make = || {
             let copy = self.spool.copy(self.file.size(), &mut self.file.reader(&self.options));
-            // A full disk is no fault of the file.
+            // A full disk must stop the scan, and must not be reported as damage of the file.
             copy.map_err(|error| match error.downcast::<TemporarySpace>() {
                 Ok(error) => io::Error::other(readstream::Error::Source(error.into())),
                 Err(error) => error,
@@ -105,7 +108,18 @@ impl Backend for OnDemand {
 
 fn create() -> io::Result<File> {
     let file = tempfile::tempfile()?;
-    // Some file systems have no modes. The lack of a name is what protects it.
+    // Some file systems do not support modes. The file is still protected by having no name.
     let _ = file.set_permissions(Permissions::from_mode(0o600));
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_source_is_refused_at_the_limit() {
+        let error = Spool::default().copy_all(1 << 20, &mut io::repeat(0)).unwrap_err();
+        assert_eq!(error.to_string(), "it unpacks to more than 1048576 bytes");
+    }
 }

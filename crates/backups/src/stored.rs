@@ -1,4 +1,4 @@
-//! One copy of a cluster as it is stored: a directory or an archive, its tablespaces and its manifest.
+//! Opens one copy of a cluster: its directory or archive, its tablespaces and its manifest.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use pagefile::release::Release;
 use pagefile::{BackupLabel, ControlFile, Files, Oid, Problem, ProblemKind, Problems};
 
 use crate::error::Error;
-use crate::manifest::{Found, find_manifest};
+use crate::manifest::{ManifestState, find_manifest};
 use crate::options::Options;
 use crate::storage::Storage;
 use crate::tablespaces::{Base, Resolver};
@@ -16,19 +16,19 @@ use crate::tar::{Archive, Subtree, archive_beside, is_named_as_base, tablespaces
 
 const CONTROL: &str = "global/pg_control";
 
-/// Where a copy is.
+/// Where a copy is stored.
 #[derive(Clone, Debug)]
 pub enum Location {
     /// A data directory.
     Directory(PathBuf),
-    /// A data directory whose tablespaces are in these folders, whatever it says itself.
-    Apart(PathBuf, BTreeMap<Oid, PathBuf>),
+    /// A data directory and the folder of each tablespace. Its own links are not followed.
+    WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
     /// An archive of a data directory.
     Archive(PathBuf),
 }
 
 impl Location {
-    /// The archives that it is known to need before any of them is read.
+    /// Returns the archives of the copy that can be found by their names alone.
     pub(crate) fn archives(&self, storage: &Storage) -> Vec<PathBuf> {
         let Self::Archive(base) = self else { return Vec::new() };
         let tablespaces = tablespaces_beside(storage, base)
@@ -39,26 +39,26 @@ impl Location {
 
     pub(crate) fn archive(&self) -> Option<&Path> {
         match self {
-            Self::Directory(_) | Self::Apart(..) => None,
+            Self::Directory(_) | Self::WithTablespaces(..) => None,
             Self::Archive(path) => Some(path),
         }
     }
 
-    /// What people would call it: for a base backup in tar format, its directory.
+    /// Returns the path for messages. For a base backup in tar format, that is its folder.
     pub(crate) fn name(&self) -> &Path {
         match self {
             Self::Archive(path) if is_named_as_base(path) => {
                 path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
             }
-            Self::Archive(path) | Self::Directory(path) | Self::Apart(path, _) => path,
+            Self::Archive(path) | Self::Directory(path) | Self::WithTablespaces(path, _) => path,
         }
     }
 }
 
-/// The data directory at an S3 address that is not an archive or a repository.
+/// Finds the data directory at an S3 address that is neither an archive nor a repository.
 ///
 /// # Errors
-/// If there is none.
+/// If there is no data directory.
 pub fn locate_in_s3(storage: &Storage, path: &Path) -> Result<Location, Error> {
     let what = if !cfg!(feature = "s3") {
         return Err(Error::NoS3);
@@ -73,18 +73,18 @@ pub fn locate_in_s3(storage: &Storage, path: &Path) -> Result<Location, Error> {
     Err(Error::NotADataDirectory(what.to_owned()))
 }
 
-pub(crate) struct Stored {
+pub(crate) struct StoredCopy {
     pub files: Arc<dyn Files>,
     pub control: ControlFile,
     pub label: Option<BackupLabel>,
-    pub manifest: Found,
-    /// Its own, and then those of its tablespaces.
+    pub manifest: ManifestState,
+    /// The copy's own archive, if it has one, followed by those of its tablespaces.
     pub archives: Vec<Arc<Archive>>,
-    /// What is wrong with it as a whole, beside its archives.
+    /// The problems of the copy as a whole, other than those of its archives.
     pub problems: Problems,
 }
 
-impl Stored {
+impl StoredCopy {
     pub fn open(
         location: &Location,
         resolver: &mut Resolver<'_>,
@@ -92,8 +92,8 @@ impl Stored {
     ) -> Result<Self, Error> {
         let (base, mut archives) = match location {
             Location::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
-            Location::Apart(root, tablespaces) => {
-                (Base::Apart(root.clone(), tablespaces.clone()), Vec::new())
+            Location::WithTablespaces(root, tablespaces) => {
+                (Base::WithTablespaces(root.clone(), tablespaces.clone()), Vec::new())
             }
             Location::Archive(path) => {
                 let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
@@ -102,7 +102,7 @@ impl Stored {
             }
         };
         let files = base.files(&options.storage);
-        // Links may have given them other names than the first pass knows.
+        // The first pass copies these files by name, so it misses them if they are behind links.
         let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
         files.prefetch(&first.map(PathBuf::from), &options.scan)?;
         let control = ControlFile::read_in(&*files, Path::new(CONTROL)).map_err(|error| {
@@ -116,13 +116,13 @@ impl Stored {
 
         let manifest = find_manifest(&files, location.archive(), &control, options)?;
         let (files, label, problems) = match &manifest {
-            Found::Usable(listed) => {
+            ManifestState::Usable(listed) => {
                 let (label, path) = (BackupLabel::read(&**listed), Path::new(BackupLabel::PATH));
                 let problems = label.as_ref().err().map(|error| {
                     let message =
                         format!("{error}; a server cannot restore the backup without its label");
                     Problem::of_file(listed.full_path(path), message)
-                        .of_kind(ProblemKind::of_io(error))
+                        .with_kind(ProblemKind::of_io(error))
                         .into()
                 });
                 (Arc::clone(listed) as Arc<dyn Files>, label, problems.unwrap_or_default())

@@ -1,5 +1,5 @@
-//! Finding a copy's WAL: in its `pg_wal`, in a `pg_wal.tar` beside it, in its repository, or in a
-//! folder elsewhere.
+//! Finds a copy's WAL: in its `pg_wal`, in a `pg_wal.tar` beside it, in its repository, or in a
+//! folder that the user names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -16,53 +16,54 @@ use crate::repository::WalArchive;
 use crate::spool::Spool;
 use crate::tar::{Archive, Subtree, is_wal};
 
-/// The largest segment that `initdb` allows.
+/// The largest WAL segment size that `initdb` allows.
 pub(crate) const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 
-/// WAL segments and the histories of timelines, by the names that the server gave them.
+/// WAL segments and timeline history files, by the names that the server gave them.
 pub trait WalFiles: fmt::Debug + Send + Sync {
-    /// The names. Those from before the backup may be left out.
+    /// Returns names that show whether the backup's WAL is present. For a repository, the list may
+    /// be as short as the first segment that the backup needs, and [`Self::open`] finds more.
     ///
     /// # Errors
-    /// If there is an archive of WAL, and not one name can be read from it.
+    /// If there is a WAL archive, but no name can be read from it.
     fn names(&self) -> io::Result<Vec<String>>;
 
-    /// A file's plain bytes, which can be read in any order.
+    /// Returns the unpacked contents of a file, which can be read in any order.
     ///
     /// # Errors
     /// [`io::ErrorKind::NotFound`] if there is no such file.
     fn open(&self, name: &str) -> io::Result<FileSpan>;
 }
 
-/// A place that may hold WAL. It is not looked at until the WAL is needed.
+/// A place that may hold WAL. It is not read until the WAL is needed.
 #[derive(Clone, Debug)]
 pub(crate) enum WalPlace {
     /// A folder among a copy's files. It need not exist.
     Folder(Arc<dyn Files>, PathBuf),
     /// A folder or a tar archive, which must exist.
     Path(PathBuf),
-    /// That of a repository.
+    /// The WAL archive of a repository.
     Archive(WalArchive),
-    /// A repository's archive cannot be used, for this reason.
+    /// The reason why the WAL archive of a repository cannot be used.
     Lost(String),
 }
 
-/// The WAL of several folders. Each file may be compressed by itself.
+/// The WAL from several places. Each file may be compressed by itself.
 #[derive(Debug)]
 pub(crate) struct WalFolders {
     folders: Vec<Arc<dyn Files>>,
-    /// For each name: the position of its folder, and its path there.
+    /// For each name, the index of its folder and its path within that folder.
     files: BTreeMap<String, (usize, PathBuf)>,
-    /// For the names that no folder has: a repository's archive, and the path of each file in it.
-    archive: Option<(WalArchive, BTreeMap<String, PathBuf>)>,
-    /// Why a place that should hold WAL cannot be read, if one cannot.
+    /// The WAL archive of a repository, for the names that no folder has.
+    archive: Option<(WalArchive, Vec<String>)>,
+    /// The reason why one of the places cannot be read, if there is one.
     failure: Option<String>,
     spool: Spool,
     options: ScanOptions,
 }
 
 impl WalFolders {
-    /// Of two files with one name, that of the earlier place is taken.
+    /// Lists the places. If several have a file of the same name, the earliest place is used.
     pub fn open(places: &[WalPlace], options: &Options) -> Result<Self, Error> {
         let (mut folders, mut candidates, mut failure) = (Vec::new(), Vec::new(), None);
         let mut archive = None;
@@ -70,7 +71,9 @@ impl WalFolders {
             let (files, folder): (Arc<dyn Files>, _) = match place {
                 WalPlace::Folder(files, folder) => (Arc::clone(files), folder.as_path()),
                 WalPlace::Archive(found) => {
-                    archive = Some((found.clone(), found.list()?));
+                    let found = found.clone();
+                    let names = found.names()?;
+                    archive = Some((found, names));
                     continue;
                 }
                 WalPlace::Lost(why) => {
@@ -101,12 +104,12 @@ impl WalFolders {
                     Some((is_partial, folders.len(), folder.join(stored), name.to_owned()))
                 })),
                 Err(error) if matches!(place, WalPlace::Path(_)) => return Err(error.into()),
-                // Many copies leave it out, or have only a link to the original's.
+                // Many copies have no `pg_wal`, or only a link to that of the original.
                 Err(_) => {}
             }
             folders.push(files);
         }
-        // The best candidate for each name comes last, and stays.
+        // Sort the best candidate for each name last, so that it replaces the others in the map.
         candidates.sort_unstable_by(|a, b| b.cmp(a));
         let mut files = BTreeMap::new();
         files.extend(candidates.into_iter().map(|(_, folder, path, name)| (name, (folder, path))));
@@ -123,7 +126,7 @@ impl WalFolders {
     fn find(&self, name: &str, folder: usize, path: &Path) -> io::Result<FileSpan> {
         let files = &self.folders[folder];
         if files.find(path)?.is_packed() {
-            // The later ones will be wanted too, and one pass serves them all.
+            // The later segments will be needed too, so copy them all in one pass.
             let later = self.files.iter().filter(|(other, (at, _))| {
                 *at == folder && (other.ends_with(".history") || other.get(8..) >= name.get(8..))
             });
@@ -136,8 +139,8 @@ impl WalFolders {
     }
 }
 
-/// The name of the WAL file that is stored under this name, and whether `pg_receivewal` or a
-/// promotion left it unfinished.
+/// Returns the server's name for a stored WAL file, and whether `pg_receivewal` or a promotion left
+/// the file unfinished.
 fn server_name(stored: &str) -> Option<(&str, bool)> {
     let unfinished = stored.strip_suffix(".partial");
     let name = unfinished.unwrap_or(stored);
@@ -149,7 +152,7 @@ fn server_name(stored: &str) -> Option<(&str, bool)> {
 
 impl WalFiles for WalFolders {
     fn names(&self) -> io::Result<Vec<String>> {
-        let archived = self.archive.iter().flat_map(|(_, files)| files.keys());
+        let archived = self.archive.iter().flat_map(|(_, names)| names);
         let names: BTreeSet<_> = self.files.keys().chain(archived).cloned().collect();
         match &self.failure {
             Some(why) if names.is_empty() => Err(Fault::error(ProblemKind::Wal, why)),
@@ -159,10 +162,10 @@ impl WalFiles for WalFolders {
 
     fn open(&self, name: &str) -> io::Result<FileSpan> {
         let Some((folder, path)) = self.files.get(name) else {
-            if let Some((archive, files)) = &self.archive
-                && let Some(path) = files.get(name)
+            if let Some((archive, _)) = &self.archive
+                && let Some(file) = archive.open(name, &self.spool, &self.options)?
             {
-                return archive.open(path, &self.spool, &self.options);
+                return Ok(file);
             }
             return Err(match &self.failure {
                 Some(why) if !name.ends_with(".history") => Fault::error(ProblemKind::Wal, why),
@@ -171,7 +174,7 @@ impl WalFiles for WalFolders {
         };
         let file = self.find(name, *folder, path)?;
         let packing = Packing { compression: Compression::of(&file)?, cipher: None };
-        // Replay comes back for each page image, which must not cost a request.
+        // Replay reads each page image separately, so a remote file is copied too.
         if packing.is_plain() && !file.is_remote() {
             return Ok(file);
         }

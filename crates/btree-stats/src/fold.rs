@@ -1,4 +1,4 @@
-//! The statistics of any access method, as one fold.
+//! One fold for the statistics of every supported access method.
 
 use std::sync::Arc;
 
@@ -10,18 +10,20 @@ use crate::hash::HashFold;
 use crate::nbtree::BtreeFold;
 use crate::{AccessMethod, BtreeStats, GinStats, HashStats, IndexPageError};
 
-/// The blocks that an index may gain between being measured and having its first block copied.
-const MOST_GROWTH: BlockNumber = 64;
+/// The number of blocks by which an index may grow during a copy, between the moment when its size
+/// is taken and the moment when its metapage is read. A root that is further past the end is
+/// reported as damage.
+const MAX_GROWTH_BLOCKS: BlockNumber = 64;
 
 /// The statistics of an index.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum IndexStats {
-    /// What `pgstatindex` gives.
+    /// The result of `pgstatindex`.
     Btree(BtreeStats),
-    /// What `pgstathashindex` gives.
+    /// The result of `pgstathashindex`.
     Hash(HashStats),
-    /// What `pgstatginindex` gives.
+    /// The result of `pgstatginindex`.
     Gin(GinStats),
 }
 
@@ -37,7 +39,8 @@ enum Method {
 }
 
 impl IndexFold {
-    /// A fold of no pages, which counts as `version` does. `None` if `method` has no statistics.
+    /// Creates an empty fold that counts as a server of `version` does. Returns `None` if there are
+    /// no statistics for `method`.
     pub fn new(method: AccessMethod, version: MajorVersion) -> Option<Self> {
         Some(Self(match method {
             AccessMethod::Btree => Method::Btree(BtreeFold::new(version)),
@@ -47,7 +50,8 @@ impl IndexFold {
         }))
     }
 
-    /// As much of the index as its statistics need: of a GIN index, only the metapage.
+    /// Returns the part of the index that the statistics need. That is the metapage of a GIN index,
+    /// and all of any other index.
     pub fn part_to_read(&self, fork: &Arc<Fork>) -> Arc<Fork> {
         match self.0 {
             Method::Gin(_) => Arc::new(fork.first_blocks(1)),
@@ -55,11 +59,12 @@ impl IndexFold {
         }
     }
 
-    /// The statistics, once every block from 0 on has been added, skipped or merged in.
+    /// Returns the statistics. Call this after every block from 0 on has been added, skipped or
+    /// merged in.
     ///
-    /// What the pages say against each other is added to `findings`. There are no statistics if
-    /// those hold a problem, or if a copy of a running server has caught the index unwritten; the
-    /// last doubt then says so.
+    /// Contradictions between pages are added to `findings`. Returns `None` if `findings` has a
+    /// problem. It also returns `None` if the index was copied from a running server before its
+    /// metapage or its root had been written. The last entry of `findings.doubts` then says so.
     pub fn finish(&self, fork: &Fork, findings: &mut Findings) -> Option<IndexStats> {
         if !findings.problems.is_empty() {
             return None;
@@ -75,27 +80,27 @@ impl IndexFold {
         };
         match stats {
             Err(error) => {
-                let lags = match error {
+                let may_be_unwritten = match error {
                     Inconsistency::Metapage(IndexPageError::NoMetapage) => true,
                     Inconsistency::RootPastEnd { root, block_count } => {
-                        root - block_count < MOST_GROWTH
+                        root - block_count < MAX_GROWTH_BLOCKS
                     }
                     _ => false,
                 };
                 findings.push(
-                    fork.problem(0, error).of_kind(error.kind()),
-                    lags && fork.may_have_changed(),
+                    fork.problem(0, error).with_kind(error.kind()),
+                    may_be_unwritten && fork.may_have_changed(),
                 );
             }
             Ok(_) => {
                 if let Some((block, error)) = contradiction {
                     findings.push(
-                        fork.problem(block, error).of_kind(error.kind()),
+                        fork.problem(block, error).with_kind(error.kind()),
                         fork.may_have_changed(),
                     );
                 }
                 if let Some(sign) = lost_pages.filter(|_| findings.problems.is_empty()) {
-                    findings.doubts.push(fork.problem(None, sign).of_kind(sign.kind()));
+                    findings.doubts.push(fork.problem(None, sign).with_kind(sign.kind()));
                 }
             }
         }
@@ -109,7 +114,8 @@ impl Fold for IndexFold {
     #[inline]
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
         match &mut self.0 {
-            // Whether a metapage that was never written is damage is for `finish` to say.
+            // An all-zero metapage may not have been written yet. `finish` decides whether it is
+            // damage.
             _ if block == 0 && page.is_new() => Ok(()),
             Method::Btree(fold) => fold.add(block, page),
             Method::Hash(fold) => fold.add(block, page),

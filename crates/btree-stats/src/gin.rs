@@ -1,4 +1,5 @@
-//! `pgstatginindex`, which reads only the metapage of `access/ginblock.h`.
+//! The statistics of `pgstatginindex`, and the constants of `access/ginblock.h`. Like
+//! `pgstatginindex_internal`, the statistics need only the metapage.
 
 use pagefile::{BlockNumber, Fold, Page};
 use zerocopy::little_endian::{I64, U32};
@@ -7,7 +8,23 @@ use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 use crate::IndexPageError;
 use crate::error::Inconsistency;
 
-pub(crate) const GIN_META: u16 = 0x0008;
+// The flags in `GinPageOpaqueData`.
+pub(crate) const GIN_DATA: u16 = 0x01;
+pub(crate) const GIN_LEAF: u16 = 0x02;
+pub(crate) const GIN_DELETED: u16 = 0x04;
+pub(crate) const GIN_META: u16 = 0x08;
+pub(crate) const GIN_LIST: u16 = 0x10;
+pub(crate) const GIN_COMPRESSED: u16 = 0x80;
+
+/// If the offset in an entry's `t_tid` has this value, the block is the root of a posting tree.
+pub(crate) const GIN_TREE_POSTING: u16 = 0xFFFF;
+/// The size of `GinPageOpaqueData`.
+pub(crate) const SPECIAL_SIZE: usize = 8;
+/// The size of the right bound with which a page of a posting tree begins.
+pub(crate) const RIGHT_BOUND_SIZE: usize = 8;
+/// The size of a `PostingItem`, which is a downlink in a posting tree: a block and a TID.
+pub(crate) const POSTING_ITEM_SIZE: usize = 10;
+const GIN_CURRENT_VERSION: u32 = 2;
 
 /// `GinMetaPageData`.
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
@@ -30,20 +47,20 @@ const _: () = assert!(size_of::<RawMeta>() == 52);
 pub struct GinStats {
     /// The GIN version.
     pub version: u32,
-    /// The pages of the pending list.
+    /// The number of pages in the pending list.
     pub pending_pages: u32,
-    /// The rows in the pending list.
+    /// The number of table rows in the pending list.
     pub pending_tuples: i64,
 }
 
 impl GinStats {
     pub(crate) fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
-        let is_meta =
-            page.special().len() == 8 && page.special().ends_with(&GIN_META.to_le_bytes());
+        let is_meta = page.special().len() == SPECIAL_SIZE
+            && page.special().ends_with(&GIN_META.to_le_bytes());
         let raw = RawMeta::ref_from_prefix(page.contents()).ok().filter(|_| is_meta);
         let (raw, _) = raw.ok_or(IndexPageError::NoMetapage)?;
         match raw.gin_version.get() {
-            version @ ..=2 => Ok(Self {
+            version @ ..=GIN_CURRENT_VERSION => Ok(Self {
                 version,
                 pending_pages: raw.n_pending_pages.get(),
                 pending_tuples: raw.n_pending_heap_tuples.get(),

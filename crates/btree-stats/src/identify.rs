@@ -1,4 +1,4 @@
-//! Telling a relation's kind from its first page.
+//! Identifies the kind of a relation from its first page.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use pagefile::Page;
 
 use crate::{gin, hash, nbtree};
 
-/// A kind of index. It displays as its name in `pg_am`.
+/// A kind of index. It is displayed as its name in `pg_am`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AccessMethod {
@@ -22,12 +22,12 @@ pub enum AccessMethod {
     Spgist,
     /// BRIN.
     Brin,
-    /// One that an extension brings.
+    /// An access method from an extension.
     Other,
 }
 
 impl AccessMethod {
-    /// The one of that name in `pg_am`.
+    /// Returns the access method that has this name in `pg_am`, or [`Other`](Self::Other).
     pub fn from_name(name: &str) -> Self {
         NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Other, |(method, _)| *method)
     }
@@ -49,7 +49,8 @@ impl fmt::Display for AccessMethod {
     }
 }
 
-/// The kind of relation that a first page belongs to. It displays as `btree index` or `table`.
+/// The kind of relation that a first page belongs to. It is displayed as `btree index` or `table`,
+/// for example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PageOwner {
@@ -77,9 +78,10 @@ pub(crate) const SPGIST_PAGE_ID: u16 = 0xFF82;
 pub(crate) const BRIN_METAPAGE: u16 = 0xF091;
 
 impl PageOwner {
-    /// Tells it from block 0, which must not be new.
-    // Access methods end their special space with a mark, so that tools can do this. A magic number
-    // counts as well, so that a metapage that has lost only one of the two is found to be damaged.
+    /// Identifies the relation from its block 0, which must not be all zeros.
+    // Access methods end their special space with a page ID so that tools can identify them. The
+    // magic number is accepted too. A metapage that has lost only one of the two is therefore still
+    // identified, and is then reported as damaged.
     pub fn of(first: Page<'_>) -> Self {
         let special = first.special();
         let mark = special.last_chunk().map(|mark| u16::from_le_bytes(*mark));

@@ -1,6 +1,7 @@
-//! One page of an index, field by field, under the names of the `pageinspect` extension.
+//! Decodes one page of an index field by field, with the names that the `pageinspect` extension
+//! uses.
 
-use pagefile::{BlockNumber, Page, Tid};
+use pagefile::{BlockNumber, LINE_POINTER_SIZE, Page, Tid};
 
 use crate::tuple::IndexTuple;
 use crate::{AccessMethod, GinStats, IndexPageError, hash, nbtree};
@@ -9,9 +10,9 @@ use crate::{AccessMethod, GinStats, IndexPageError, hash, nbtree};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum IndexPage {
-    /// `bt_metap`.
+    /// A B-tree's metapage, as `bt_metap` shows it.
     BtreeMeta(BtreeMeta),
-    /// `bt_page_stats`.
+    /// Any other B-tree page, as `bt_page_stats` and `bt_page_items` show it.
     #[non_exhaustive]
     Btree {
         /// The special space.
@@ -19,25 +20,26 @@ pub enum IndexPage {
         /// The items. A deleted page has none.
         items: PageItems,
     },
-    /// `hash_metapage_info`.
+    /// A hash index's metapage, as `hash_metapage_info` shows it.
     HashMeta(HashMeta),
-    /// `hash_page_stats`.
+    /// Any other hash page, as `hash_page_stats` shows it.
     #[non_exhaustive]
     Hash {
         /// The special space.
         links: HashLinks,
-        /// The items. A bitmap page or an unused one has none.
+        /// The items. Bitmap pages and unused pages have none.
         items: PageItems,
     },
-    /// `pgstatginindex`.
+    /// A GIN index's metapage, as `pgstatginindex` shows it.
     GinMeta(GinStats),
 }
 
 impl IndexPage {
-    /// Decodes block `block` of an index. `None` if it is all zeros, or of a kind that is not decoded.
+    /// Decodes the page at `block` of an index. Returns `None` if the page is all zeros, or is of a
+    /// kind that this crate does not decode.
     ///
     /// # Errors
-    /// If the page makes no sense in such an index.
+    /// If the page is not valid in an index of this access method.
     pub fn decode(
         method: AccessMethod,
         block: BlockNumber,
@@ -65,24 +67,25 @@ impl IndexPage {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct BtreeMeta {
-    /// The mark of a B-tree.
+    /// The magic number of a B-tree.
     pub magic: u32,
     /// The B-tree version.
     pub version: u32,
-    /// The root's block; 0 if there is none yet.
+    /// The block of the root, or 0 if there is no root yet.
     pub root: BlockNumber,
-    /// Its level.
+    /// The level of the root.
     pub level: u32,
-    /// The lowest page that is alone on its level, where searches start.
+    /// The block of the fast root: the lowest page that is alone on its level. Searches start
+    /// there.
     pub fastroot: BlockNumber,
-    /// Its level.
+    /// The level of the fast root.
     pub fastlevel: u32,
-    /// The deleted pages that the last VACUUM could not yet recycle. Until PostgreSQL 13 this is
-    /// `oldest_xact`, the oldest transaction among them.
+    /// The number of deleted pages that the last `VACUUM` could not yet recycle. In PostgreSQL 13
+    /// and earlier, this field is `oldest_xact`, the oldest transaction ID in any deleted page.
     pub last_cleanup_num_delpages: u32,
-    /// The table's rows at the last cleanup, or -1.
+    /// The number of rows in the table at the last cleanup, or -1.
     pub last_cleanup_num_tuples: f64,
-    /// Whether equal keys are equal bit for bit, so that they can be deduplicated.
+    /// Whether equal keys are always identical bit for bit, so that they can be deduplicated.
     pub allequalimage: bool,
 }
 
@@ -90,16 +93,18 @@ pub struct BtreeMeta {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BtreeLinks {
-    /// `l` for a leaf, `i` internal, `r` the root, `e` half-dead, `d` deleted, and from
-    /// PostgreSQL 14 on `D` for a deleted internal page.
+    /// The kind of page: `l` for a leaf, `i` for an internal page, `r` for a root that is not a
+    /// leaf, `e` for a half-dead page and `d` for a deleted page. Since PostgreSQL 14, a deleted
+    /// internal page has `D`.
     pub r#type: char,
-    /// The left sibling, or 0.
+    /// The block of the left sibling, or 0 if there is none.
     pub btpo_prev: BlockNumber,
-    /// The right sibling, or 0.
+    /// The block of the right sibling, or 0 if there is none.
     pub btpo_next: BlockNumber,
-    /// The level. Until PostgreSQL 13 a deleted page has a transaction id here.
+    /// The level of the page. In PostgreSQL 13 and earlier, a deleted page has a transaction ID
+    /// here.
     pub btpo_level: u32,
-    /// The flags.
+    /// The `BTP_*` flags.
     pub btpo_flags: u16,
 }
 
@@ -107,23 +112,23 @@ pub struct BtreeLinks {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct HashMeta {
-    /// The mark of a hash index.
+    /// The magic number of a hash index.
     pub magic: u32,
     /// The hash index version.
     pub version: u32,
-    /// The entries, as last counted.
+    /// The number of entries when they were last counted.
     pub ntuples: f64,
-    /// The entries for each bucket at which one is split.
+    /// The average number of entries per bucket above which a bucket is split.
     pub ffactor: u16,
-    /// The bytes of a page between its header and its special space.
+    /// The number of bytes between a page's header and its special space.
     pub bsize: u16,
-    /// The highest bucket.
+    /// The number of the highest bucket.
     pub maxbucket: u32,
-    /// The split point at which overflow pages are allocated.
+    /// The split point at which overflow pages are currently allocated.
     pub ovflpoint: u32,
-    /// The lowest overflow page that may be free.
+    /// The number of the lowest overflow page that may be free.
     pub firstfree: u32,
-    /// The bitmap pages.
+    /// The number of bitmap pages.
     pub nmaps: u32,
 }
 
@@ -131,15 +136,17 @@ pub struct HashMeta {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HashLinks {
-    /// The page before it in its bucket. A bucket's first has the highest bucket at its last split.
+    /// The previous page in the bucket's chain. In a bucket's primary page, this is instead the
+    /// number of the highest bucket at the time when this bucket was last split.
     pub hasho_prevblkno: u32,
-    /// The page after it, or 4294967295.
+    /// The next page in the bucket's chain, or 4294967295 if there is none.
     pub hasho_nextblkno: u32,
-    /// Its bucket.
+    /// The number of the bucket that the page belongs to.
     pub hasho_bucket: u32,
-    /// 1 for an overflow page, 2 a bucket's first, 4 a bitmap; higher bits tell of splits.
+    /// The kind of page: 1 for an overflow page, 2 for a bucket's primary page and 4 for a bitmap
+    /// page. Higher bits record the progress of a split.
     pub hasho_flag: u16,
-    /// The mark of a hash page.
+    /// The ID that marks a page of a hash index.
     pub hasho_page_id: u16,
 }
 
@@ -147,37 +154,37 @@ pub struct HashLinks {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PageItems {
-    /// Those that are not marked dead, with a B-tree's high key.
+    /// The number of items that are not marked dead, including a B-tree page's high key.
     pub live_items: usize,
-    /// Those that are.
+    /// The number of items that are marked dead.
     pub dead_items: usize,
-    /// Their mean size in bytes, rounded down.
+    /// The mean size of the items in bytes, rounded down.
     pub avg_item_size: usize,
-    /// The bytes in the page.
+    /// The size of the page in bytes.
     pub page_size: usize,
-    /// The largest item that would fit.
+    /// The size of the largest item that would still fit, as `PageGetFreeSpace` gives it.
     pub free_size: usize,
-    /// Each of them.
+    /// All items, in the order of their line pointers.
     pub items: Vec<IndexItem>,
 }
 
-/// One item, as in `bt_page_items`.
+/// One item, as `bt_page_items` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IndexItem {
-    /// Its line pointer, counted from 1.
+    /// The number of the item's line pointer, counted from 1.
     pub itemoffset: u16,
-    /// Its row. A B-tree's pivots and posting lists keep other things here.
+    /// The TID of the row. A B-tree's pivots and posting lists store other information here.
     pub ctid: Tid,
-    /// Its size in bytes.
+    /// The size of the item in bytes.
     pub itemlen: usize,
-    /// Whether it has NULLs.
+    /// Whether the item has NULLs.
     pub nulls: bool,
-    /// Whether it has values whose length varies.
+    /// Whether the item has values of variable length.
     pub vars: bool,
-    /// Whether it is marked dead.
+    /// Whether the item is marked dead.
     pub dead: bool,
-    /// All that follows its header.
+    /// The bytes that follow the item's header and NULL bitmap.
     pub data: Vec<u8>,
 }
 
@@ -203,7 +210,7 @@ impl PageItems {
             avg_item_size: items.iter().map(|item| item.itemlen).sum::<usize>()
                 / items.len().max(1),
             page_size: page.bytes().len(),
-            free_size: page.gap().saturating_sub(4),
+            free_size: page.gap().saturating_sub(LINE_POINTER_SIZE),
             items,
         })
     }

@@ -33,3 +33,6 @@ pub use crate::rebuild::{
     BlockKind, BlockMap, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
 };
 pub use crate::scan::{IndexReport, index_stats, scan_index};
+
+/// `InvalidBlockNumber`, which ends a chain of pages in every access method except B-tree.
+const NO_BLOCK: pagefile::BlockNumber = pagefile::BlockNumber::MAX;

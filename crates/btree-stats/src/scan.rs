@@ -1,4 +1,4 @@
-//! From a relation to its statistics.
+//! Reads an index and returns its statistics.
 
 use std::path::Path;
 
@@ -8,28 +8,29 @@ use pagefile::{Findings, Folded, IoReport, Page, Relation, ScanOptions};
 use crate::error::Inconsistency;
 use crate::{AccessMethod, Error, IndexFold, IndexStats, PageOwner};
 
-/// All that [`scan_index`] found.
+/// The result of [`scan_index`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct IndexReport {
-    /// The kind of index; `None` if its first page is too damaged to tell.
+    /// The kind of index, or `None` if its first page is too damaged to identify.
     pub access_method: Option<AccessMethod>,
-    /// `None` if there are problems, or if this access method has no statistics.
+    /// The statistics, or `None` if there are problems or the access method has no statistics.
     pub stats: Option<IndexStats>,
-    /// The damage found.
+    /// The problems and warnings that were found.
     pub findings: Findings,
-    /// The reading that it took; `None` if only the first page was looked at.
+    /// The I/O statistics, or `None` if only the first page was read to identify the index.
     pub io: Option<IoReport>,
 }
 
-/// The statistics of the index whose first segment is `path`.
+/// Returns the statistics of the index whose first segment is `path`.
 ///
-/// The version and checksum setting are those of the cluster around the file. A lone file is taken
-/// to be from the newest version, and its checksums are not verified. To choose, or to learn what
-/// was assumed, open a [`Relation`] and call [`scan_index`].
+/// The version and the checksum setting come from the data directory that contains the file. A file
+/// outside a data directory is assumed to be from the newest version, and its checksums are not
+/// verified. To choose these settings, or to learn what was assumed, open a [`Relation`] and call
+/// [`scan_index`].
 ///
 /// # Errors
-/// If the file is unreadable, is no B-tree, hash or GIN index, or is damaged.
+/// If the file is unreadable, is damaged, or is not a B-tree, hash or GIN index.
 pub fn index_stats(path: impl AsRef<Path>) -> Result<IndexStats, Error> {
     let relation = Relation::open(path)?;
     let IndexReport { stats, access_method, findings, io } =
@@ -43,10 +44,11 @@ pub fn index_stats(path: impl AsRef<Path>) -> Result<IndexStats, Error> {
     })
 }
 
-/// Reads an index, telling its access method from its first page.
+/// Identifies an index's access method from its first page, and then reads the index.
 ///
 /// # Errors
-/// [`Error::Empty`], [`Error::NotAnIndex`] or [`Error::Stream`]. Damage is a finding, not an error.
+/// [`Error::Empty`], [`Error::NotAnIndex`] or [`Error::Stream`]. Damage is not an error: it is
+/// reported in the findings.
 pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexReport, Error> {
     let (fork, path) = (relation.fork(), || relation.path().to_owned());
     if fork.block_count() == 0 && fork.findings().problems.is_empty() {
@@ -56,7 +58,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
         Some(PageOwner::Index(method)) => method,
         Some(owner) => return Err(Error::NotAnIndex { path: path(), owner }),
         None => {
-            // There will be no figures, but the user wants to know how far the damage goes.
+            // There will be no statistics, but read the rest to show how far the damage extends.
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;
             let mut known = findings.problems.listed().iter().chain(findings.doubts.listed());
             if !known.any(|problem| problem.block == Some(0)) {
@@ -78,7 +80,8 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
 }
 
 impl PageOwner {
-    /// Reads a relation's first page. `None` if that is missing, damaged or all zeros.
+    /// Identifies a relation by reading its first page. Returns `None` if that page is missing,
+    /// damaged or all zeros.
     ///
     /// # Errors
     /// If a stream cannot be opened with these options.

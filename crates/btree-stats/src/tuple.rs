@@ -1,18 +1,19 @@
-//! The header that the tuples of every access method have, as in `access/itup.h`.
+//! The tuple header that all access methods share: `IndexTupleData` in `access/itup.h`.
 
 use pagefile::{Column, Page, Tid, Values};
 
 use crate::IndexPageError;
 
 pub(crate) const HEADER_SIZE: usize = 8;
-/// With a bitmap of 32 columns, and padding.
+/// The size of the header with a NULL bitmap for 32 columns, and padding
+/// (`IndexInfoFindDataOffset`).
 pub(crate) const HEADER_SIZE_WITH_NULLS: usize = 16;
 
 pub(crate) const SIZE_MASK: u16 = 0x1FFF;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 
-/// A tuple that is at least as long as its header.
+/// An index tuple, which has been checked to be at least as long as its header.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct IndexTuple<'a> {
     header: &'a [u8; HEADER_SIZE],
@@ -20,14 +21,14 @@ pub(crate) struct IndexTuple<'a> {
 }
 
 impl<'a> IndexTuple<'a> {
-    /// The tuple of line pointer `number`, counted from 1.
+    /// Returns the tuple of line pointer `number`, counted from 1.
     #[inline]
     pub fn at(page: Page<'a>, number: u16) -> Result<Self, IndexPageError> {
         let item = page.line_pointer(number).and_then(|pointer| page.item_at(pointer));
         item.and_then(Self::parse).ok_or(IndexPageError::Tuple(number))
     }
 
-    /// `None` unless it is as long as it says.
+    /// Returns `None` unless the size in the tuple's header equals the length of `bytes`.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let tuple = Self { header: bytes.first_chunk()?, bytes };
@@ -35,7 +36,7 @@ impl<'a> IndexTuple<'a> {
         (size == bytes.len() && size >= tuple.header_size()).then_some(tuple)
     }
 
-    /// From the bytes of a [`prefix`](Self::prefix).
+    /// Parses bytes that were taken from a [`prefix`](Self::prefix).
     pub fn from_prefix(bytes: &'a [u8]) -> Option<Self> {
         Self { header: bytes.first_chunk()?, bytes }.prefix(bytes.len())
     }
@@ -45,20 +46,20 @@ impl<'a> IndexTuple<'a> {
         self.bytes
     }
 
-    /// `t_tid`. A B-tree keeps other things here in its pivots and posting lists.
+    /// Returns `t_tid`. A B-tree's pivots and posting lists store other information here.
     #[inline]
     pub fn tid(&self) -> Tid {
         let [tid @ .., _, _] = *self.header;
         Tid::from_bytes(tid)
     }
 
-    /// `t_tid` as it is stored, as a list of one.
+    /// Returns `t_tid` as it is stored, in a slice of one element.
     #[inline]
     pub fn raw_tid(&self) -> &'a [[u8; 6]] {
         self.header.as_chunks().0
     }
 
-    /// `t_info`.
+    /// Returns `t_info`, which holds the size and the flags.
     #[inline]
     pub fn info(&self) -> u16 {
         u16::from_le_bytes([self.header[6], self.header[7]])
@@ -79,27 +80,29 @@ impl<'a> IndexTuple<'a> {
         if self.has_nulls() { HEADER_SIZE_WITH_NULLS } else { HEADER_SIZE }
     }
 
-    /// A bit for each column, the first lowest, that is set unless it is NULL.
+    /// Returns one bit for each column, which is set unless the column is NULL. The lowest bit is
+    /// for the first column.
     #[inline]
     pub fn null_bitmap(&self) -> u32 {
         let stored = self.bytes[HEADER_SIZE..].first_chunk().filter(|_| self.has_nulls());
         stored.map_or(u32::MAX, |bits| u32::from_le_bytes(*bits))
     }
 
-    /// All that follows the header.
+    /// Returns the bytes that follow the header and the NULL bitmap.
     #[inline]
     pub fn data(&self) -> &'a [u8] {
         &self.bytes[self.header_size()..]
     }
 
-    /// Its first `size` bytes, if they hold the header. `t_info` keeps the size of the whole.
+    /// Returns the first `size` bytes as a tuple, or `None` if they do not include the whole
+    /// header. `t_info` still holds the size of the original tuple.
     #[inline]
     pub fn prefix(&self, size: usize) -> Option<Self> {
         let bytes = self.bytes.get(..size).filter(|_| size >= self.header_size())?;
         Some(Self { bytes, ..*self })
     }
 
-    /// The values of `columns`, which are the index's first ones.
+    /// Returns the values of `columns`, which must be the index's first columns.
     #[inline]
     pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
         let nulls = self.has_nulls().then(|| &self.bytes[HEADER_SIZE..HEADER_SIZE_WITH_NULLS]);

@@ -1,11 +1,12 @@
-//! The checks, on indexes that servers wrote. The live suite has the server judge damaged ones.
+//! Tests of the checks, on indexes that real servers wrote. The live tests compare the results for
+//! damaged indexes with the server's.
 
 use std::fs;
 use std::sync::Arc;
 
 use btree_stats::check::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
 use btree_stats::pagefile::{
-    Column, Findings, Fork, IndexDescriptor, IndexKey, KeyOrder, KeyType, Page, Relation,
+    Column, Findings, Fold, Fork, IndexDescriptor, IndexKey, KeyOrder, KeyType, Page, Relation,
     ScanOptions,
 };
 use btree_stats::{AccessMethod, BtreeLeaf};
@@ -30,7 +31,8 @@ fn int4_index() -> IndexDescriptor {
     index
 }
 
-/// Makes every pass that the check asks for, in chunks of three blocks. Returns their number.
+/// Runs every pass that the check asks for, in chunks of three blocks. Returns the number of
+/// passes.
 fn check_order(check: &EntryCheck, fork: &Fork, bytes: &[u8], findings: &mut Findings) -> usize {
     let mut whole = check.start();
     for chunk in pages(bytes).chunks(3) {
@@ -43,7 +45,7 @@ fn check_order(check: &EntryCheck, fork: &Fork, bytes: &[u8], findings: &mut Fin
 }
 
 #[test]
-fn only_unfinished_work_needs_a_second_pass_and_it_is_no_damage() {
+fn only_an_unfinished_deletion_needs_a_second_pass_which_finds_no_damage() {
     let names = ["ordered", "random", "deleted", "half_dead", "zero_pages", "empty", "duplicates"];
     let current = MAJORS.into_iter().flat_map(|major| names.map(|name| (major, name)));
     for (major, name) in current.chain([(16, "version2"), (16, "version3")]) {
@@ -52,7 +54,7 @@ fn only_unfinished_work_needs_a_second_pass_and_it_is_no_damage() {
         let mut first = fork.scan(&options, || empty.clone()).unwrap().0;
         match first.fold.finish(&fork, &[], &mut first.findings) {
             StructureOutcome::Sound if name != "half_dead" => {}
-            StructureOutcome::Suspect(search) if name == "half_dead" => {
+            StructureOutcome::NeedsSecondPass(search) if name == "half_dead" => {
                 let mut second = fork.scan(&options, || search.clone()).unwrap().0;
                 second.fold.finish(&fork, &mut second.findings);
                 assert_eq!(second.findings, Findings::default(), "{major}");
@@ -60,6 +62,36 @@ fn only_unfinished_work_needs_a_second_pass_and_it_is_no_damage() {
             other => panic!("{name} of {major}: {other:?}"),
         }
     }
+}
+
+/// Runs both passes of the structure check over `bytes`, and returns the problems' messages.
+fn link_problems(method: AccessMethod, fork: &Fork, bytes: &[u8]) -> Vec<(u32, String)> {
+    let (mut first, mut findings) =
+        (StructureCheck::new(method, fork).unwrap(), Findings::default());
+    pages(bytes).into_iter().for_each(|(block, page)| first.add(block, page).unwrap());
+    let StructureOutcome::NeedsSecondPass(mut second) = first.finish(fork, &[], &mut findings)
+    else {
+        panic!("the first pass did not ask for a second one");
+    };
+    pages(bytes).into_iter().for_each(|(block, page)| second.add(block, page).unwrap());
+    second.finish(fork, &mut findings);
+    findings.problems.listed().iter().map(|it| (it.block.unwrap(), it.message.clone())).collect()
+}
+
+#[test]
+fn a_wrong_link_is_reported_with_what_was_expected_and_what_was_found() {
+    // Blocks 1 and 2 of a hash index are the primary pages of buckets 0 and 1.
+    let (fork, mut bytes) = open(18, "hash");
+    bytes.copy_within(2 * BLOCK..3 * BLOCK, BLOCK);
+    let message = "expected the primary page of bucket 0, found the primary page of bucket 1";
+    assert_eq!(link_problems(AccessMethod::Hash, &fork, &bytes), [(1, message.to_owned())]);
+
+    // The leaves begin with blocks 1, 2 and 4. Make the right link of block 1 skip block 2.
+    let (fork, mut bytes) = open(18, "ordered");
+    bytes[2 * BLOCK - 12] = 4;
+    let message =
+        "its right link leads to block 4, whose left link leads to block 2 instead of back to it";
+    assert_eq!(link_problems(AccessMethod::Btree, &fork, &bytes)[0], (1, message.to_owned()));
 }
 
 #[test]
@@ -76,7 +108,7 @@ fn keys_of_every_btree_version_are_in_order() {
 }
 
 #[test]
-fn a_small_budget_takes_more_passes_and_finds_the_same() {
+fn a_small_budget_takes_more_passes_and_finds_the_same_problems() {
     let (fork, mut bytes) = open(18, "random");
     let mut lowered = Vec::new();
     for (block, page) in pages(&bytes.clone()) {

@@ -1,4 +1,5 @@
-//! The cursor on the servers' indexes, whose entries follow from the SQL that filled them.
+//! Tests of the cursor, on indexes that real servers wrote. The expected entries follow from the
+//! SQL that filled the tables.
 
 use std::fs;
 use std::ops::{Bound, RangeBounds};
@@ -16,18 +17,19 @@ use fastrand::Rng;
 use tempfile::NamedTempFile;
 use testkit::fixtures;
 
-/// Of one integer each.
+/// The number of rows with one integer column that fit on a table page.
 const ROWS_PER_PAGE: i32 = 226;
-// Offsets in a page.
+// The offsets of fields in a B-tree page.
 const LEFT_LINK: usize = 8176;
 const RIGHT_LINK: usize = 8180;
 const FLAGS: usize = 8188;
 const DELETED_LEAF: u32 = 0x05;
-/// Those of `ordered`, from left to right. Each begins 366 keys after the one before.
+/// The leaves of the index `ordered`, from left to right. Each begins 366 keys after the previous
+/// one.
 const LEAVES: [u32; 5] = [1, 2, 4, 5, 6];
 const ROOT: u32 = 3;
 
-/// Where the `number`th row went, counted from 1.
+/// Returns the TID of the row with this number, counted from 1.
 fn row(number: i32) -> Tid {
     let (block, place) = ((number - 1) / ROWS_PER_PAGE, (number - 1) % ROWS_PER_PAGE);
     Tid { block: block as u32, offset: place as u16 + 1 }
@@ -45,7 +47,8 @@ fn descriptor(attlen: i16, order: KeyOrder) -> IndexDescriptor {
     index
 }
 
-/// A copy of a fixture's index, which is read without checksums so that it can be changed.
+/// A copy of a fixture's index. It is read without verifying checksums, so that tests can change
+/// it.
 struct Index {
     bytes: Vec<u8>,
     file: NamedTempFile,
@@ -104,7 +107,7 @@ fn assert_ranges(tree: &mut Btree, keys: &[i32]) {
     let mut random = Rng::with_seed(1);
     for _ in 0..300 {
         let [low, high] = [(); 2].map(|()| {
-            // Half of them at the edges of leaves.
+            // Half of the keys are at the edges of leaves.
             let k = [random.i32(-5..1710), random.i32(0..5) * 366 + random.i32(0..3)];
             let k = random.choice(k).unwrap();
             random.choice([Bound::Included(k), Bound::Excluded(k), Bound::Unbounded]).unwrap()
@@ -140,7 +143,7 @@ fn a_lookup_finds_all_duplicates_with_and_without_posting_lists() {
 }
 
 #[test]
-fn half_dead_and_deleted_pages_are_passed() {
+fn half_dead_and_deleted_pages_are_skipped() {
     for (major, direction) in [(12, Forward), (12, Backward), (18, Forward), (18, Backward)] {
         // The interrupted VACUUM has left some entries of the deleted rows.
         let mut found = tids(Index::new(major, "half_dead").tree().scan(direction)).unwrap();
@@ -148,14 +151,14 @@ fn half_dead_and_deleted_pages_are_passed() {
         assert_eq!(found, rows((1..300).chain(1501..=1700), direction));
         assert_eq!(tids(Index::new(major, "deleted").tree().scan(direction)).unwrap().len(), 5);
     }
-    // The parent and the siblings still lead to this one.
+    // Mark a leaf as deleted, although its parent and its siblings still link to it.
     let index = Index::new(18, "ordered").set(LEAVES[1], FLAGS, DELETED_LEAF);
     assert_ranges(&mut index.tree(), &Vec::from_iter((1..=366).chain(733..=1700)));
 }
 
 #[test]
-fn a_split_that_the_parent_or_a_sibling_has_missed_is_followed() {
-    // The root loses all but its first downlink.
+fn a_scan_follows_a_split_that_the_parent_or_a_sibling_does_not_record() {
+    // Remove all downlinks from the root except the first.
     let index = Index::new(18, "ordered");
     let lower_and_upper = index.word(ROOT, 12) & 0xFFFF_0000 | 28;
     let mut index = index.set(ROOT, 12, lower_and_upper).set(LEAVES[4], LEFT_LINK, LEAVES[1]);
@@ -164,7 +167,7 @@ fn a_split_that_the_parent_or_a_sibling_has_missed_is_followed() {
 }
 
 #[test]
-fn every_lookup_costs_one_access_a_level_even_at_the_edge_of_a_leaf() {
+fn a_lookup_costs_one_access_per_level_even_at_the_edge_of_a_leaf() {
     let index = Index::new(18, "ordered");
     for (frames, leaf_reads, internal_reads) in [(7, 5, 2), (1, 1700, 1701)] {
         let source = PageSource::pooled(index.fork(), frames).unwrap();
@@ -180,9 +183,9 @@ fn every_lookup_costs_one_access_a_level_even_at_the_edge_of_a_leaf() {
 }
 
 #[test]
-fn a_probe_keeps_to_its_budget() {
+fn a_probe_reads_no_more_leaves_than_allowed() {
     let mut index = Index::new(18, "ordered");
-    // LP_DEAD, on all entries of the first leaf.
+    // Mark all entries of the first leaf as LP_DEAD.
     for at in (2..=367).map(|item| 20 + 4 * item) {
         let pointer = index.word(LEAVES[0], at);
         index = index.set(LEAVES[0], at, pointer | 3 << 15);
@@ -194,7 +197,7 @@ fn a_probe_keeps_to_its_budget() {
             Probe::Found { tid, value, .. } => Ok((tid, value)),
             other => Err(other),
         };
-        // All but the metapage and the root.
+        // Count the leaves that were read, which are all blocks except the metapage and the root.
         (found, tree.io().counters.blocks - 2)
     };
     let found = |k: i32| Ok((row(k), k.to_le_bytes().to_vec()));
@@ -239,8 +242,8 @@ fn a_wrong_link_is_an_error_with_its_block() {
         (ordered().set(third, LEFT_LINK, 0), Backward, third, "the first leaf is block"),
         (ordered().set(0, 40, third).set(0, 44, 0), Forward, 0, "as the first leaf"),
         (ordered().downlink(0), Forward, ROOT, "the metapage"),
-        (ordered().downlink(ROOT), Forward, ROOT, "on level 1, not 0"),
-        (ordered().set(0, 40, first), Forward, 0, "on level 0, not 1"),
+        (ordered().downlink(ROOT), Forward, ROOT, "on level 1 instead of level 0"),
+        (ordered().set(0, 40, first), Forward, 0, "on level 0 instead of level 1"),
     ] {
         let outcome = tids(index.tree().range(key(400).., direction).unwrap());
         let Err(ReadError::Damaged(problem)) = outcome else { panic!("{cause}: {outcome:?}") };
@@ -249,7 +252,7 @@ fn a_wrong_link_is_an_error_with_its_block() {
 }
 
 #[test]
-fn no_damage_causes_a_panic_or_an_endless_walk() {
+fn random_damage_never_causes_a_panic_or_an_endless_walk() {
     let (mut random, mut refused) = (Rng::with_seed(1), 0);
     let (int4, text) = ((4, KeyType::Int4), (-1, KeyType::Text));
     for (name, (attlen, key_type)) in [("duplicates", int4), ("half_dead", int4), ("deleted", text)]

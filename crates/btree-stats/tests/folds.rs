@@ -1,4 +1,4 @@
-//! The library against the servers' answers, and against damage.
+//! Compares the statistics with the answers of real servers, and tests them on damaged files.
 
 use std::fs;
 
@@ -6,7 +6,8 @@ use btree_stats::pagefile::{Findings, Fold, MajorVersion, Page, Relation};
 use btree_stats::{AccessMethod, Error, IndexFold, IndexStats, index_stats};
 use testkit::fixtures;
 
-/// Folds the blocks before and after `cut` apart, and merges them. `None` if any is refused.
+/// Folds the blocks before and after `cut` separately, and merges the folds. Returns `None` if a
+/// page is rejected.
 fn fold(index: &Relation, major: u32, bytes: &[u8], cut: u32, hash: bool) -> Option<IndexStats> {
     let method = if hash { AccessMethod::Hash } else { AccessMethod::Btree };
     let empty = IndexFold::new(method, MajorVersion(major)).unwrap();
@@ -20,7 +21,7 @@ fn fold(index: &Relation, major: u32, bytes: &[u8], cut: u32, hash: bool) -> Opt
 }
 
 #[test]
-fn one_call_and_folds_cut_anywhere_give_the_servers_figures() {
+fn index_stats_and_folds_divided_at_any_block_give_the_servers_figures() {
     for fixture in fixtures::all() {
         for name in ["random", "deleted", "half_dead", "zero_pages", "hash"] {
             let (server, bytes) = (fixture.relation(name), fs::read(fixture.path(name)).unwrap());
@@ -50,7 +51,7 @@ fn one_call_and_folds_cut_anywhere_give_the_servers_figures() {
 }
 
 #[test]
-fn one_call_says_why_there_are_no_figures() {
+fn index_stats_says_why_there_are_no_figures() {
     let fixture = fixtures::for_major(18);
     assert!(matches!(index_stats(fixture.path("table")), Err(Error::NotAnIndex { .. })));
     assert!(matches!(

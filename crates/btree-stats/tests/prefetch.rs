@@ -1,4 +1,5 @@
-//! Look-ahead among leaves, in a tree that is laid out by hand with its pages scattered.
+//! Tests of prefetching leaves, in a tree that is built byte by byte with its leaves scattered over
+//! the file.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,11 +13,11 @@ use btree_stats::pagefile::{
 use btree_stats::{Btree, Key};
 use tempfile::NamedTempFile;
 
-/// Leaf `k` has the one key `k`, which leads to block `k` of the table.
+/// Leaf `k` has the single key `k`, which points to block `k` of the table.
 const LEAVES: u32 = 600;
 const LEAVES_PER_PARENT: u32 = 100;
 const ROOT: u32 = 1;
-/// Its parent has no downlink to it, as after a crash in the middle of a split.
+/// This leaf has no downlink in its parent, as after a crash in the middle of a split.
 const ORPHAN: u32 = 250;
 
 fn parent_block(parent: u32) -> u32 {
@@ -27,7 +28,8 @@ fn leaf_block(leaf: u32) -> u32 {
     parent_block(LEAVES / LEAVES_PER_PARENT) + leaf * 77 % LEAVES
 }
 
-/// Each item is a block and a key. `links` are the left and right siblings and the level.
+/// Builds a page. Each item is a block and a key. `links` holds the left sibling, the right sibling
+/// and the level.
 fn page(items: &[(u32, u32)], links: [u32; 3], flags: u32) -> Vec<u8> {
     let mut words = vec![0; 2048];
     let mut upper = 8176;
@@ -42,7 +44,7 @@ fn page(items: &[(u32, u32)], links: [u32; 3], flags: u32) -> Vec<u8> {
     words.into_iter().flat_map(u32::to_le_bytes).collect()
 }
 
-/// Page `number` of a level whose pages each cover `width` keys.
+/// Builds page `number` of a level on which each page covers `width` keys.
 fn sibling(number: u32, width: u32, block: fn(u32) -> u32, items: &[(u32, u32)]) -> Vec<u8> {
     let next_key = Some((number + 1) * width).filter(|&key| key < LEAVES);
     let (left, right) =
@@ -74,12 +76,13 @@ fn index() -> NamedTempFile {
     file
 }
 
-/// The keys of the first `most` leaves, the blocks read, and the milliseconds of a simulated disk.
+/// Scans at most `max_leaves` leaves. Returns their keys, the number of blocks read, and the time
+/// on a simulated disk in milliseconds.
 fn scan(
     file: &NamedTempFile,
     keys: Range<u32>,
     direction: Direction,
-    most: usize,
+    max_leaves: usize,
 ) -> (Vec<u32>, u64, u128) {
     let (mut index, mut key) = (IndexDescriptor::default(), IndexKey::default());
     key.order = KeyOrder::Known(KeyType::Oid);
@@ -90,7 +93,7 @@ fn scan(
     let mut tree = Btree::open(fork, &index, &StreamOptions::new().simulated_disk(&disk)).unwrap();
 
     let [low, high] = [keys.start, keys.end].map(|key| Key::new().value(key.to_le_bytes()));
-    let leaves = tree.range(low..high, direction).unwrap().prefetch(true).take(most);
+    let leaves = tree.range(low..high, direction).unwrap().prefetch(true).take(max_leaves);
     let found = leaves.flat_map(Result::unwrap).map(|tid| tid.block).collect();
     (found, tree.io().counters.blocks, disk.elapsed().as_millis())
 }
@@ -104,9 +107,10 @@ fn a_long_scan_overlaps_its_reads_and_reads_no_leaf_beyond_its_range() {
             found.reverse();
         }
         assert_eq!(found, Vec::from_iter(95..505));
-        // The metapage, a descent, the root again and each parent. Going left, one more leaf shows the end.
+        // Besides the leaves, the scan reads the metapage, one descent, the root again and each
+        // parent. A backward scan needs one more leaf to find the end.
         assert!((419..=421).contains(&blocks), "{blocks}");
-        // One after the other, they would take a millisecond each.
+        // If the reads did not overlap, they would take one millisecond each.
         assert!(milliseconds < 80, "{milliseconds}");
     }
 }

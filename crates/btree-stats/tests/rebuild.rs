@@ -1,4 +1,5 @@
-//! The rebuild model on the fixtures. The live suite compares it with `REINDEX` at large.
+//! Tests of the rebuild model on the fixtures. The live tests compare it with `REINDEX` on larger
+//! indexes.
 
 use std::fs;
 
@@ -17,20 +18,21 @@ fn on_integers(columns: usize, fillfactor: Option<u8>) -> RebuildOptions {
     RebuildOptions::new().descriptor(index).map_cells(4)
 }
 
-struct Subject {
+struct TestIndex {
     index: Relation,
     method: AccessMethod,
     bytes: Vec<u8>,
 }
 
-impl Subject {
+impl TestIndex {
     fn new(fixture: &Fixture, name: &str) -> Self {
         let method = if name == "hash" { AccessMethod::Hash } else { AccessMethod::Btree };
         let path = fixture.path(name);
         Self { index: Relation::open(&path).unwrap(), method, bytes: fs::read(path).unwrap() }
     }
 
-    /// Folds the blocks before and after `cut` apart, and merges them. `None` if any is refused.
+    /// Folds the blocks before and after `cut` separately, and merges the folds. Returns `None` if
+    /// a page is rejected.
     fn fold(&self, options: &RebuildOptions, cut: u32) -> Option<Rebuild> {
         let fork = self.index.fork();
         let empty = RebuildFold::new(self.method, fork, self.index.version(), options).unwrap();
@@ -45,9 +47,9 @@ impl Subject {
 }
 
 #[test]
-fn a_fresh_index_would_be_built_as_it_is() {
+fn the_estimate_for_a_new_index_is_its_current_size() {
     for fixture in fixtures::all() {
-        let rebuild = Subject::new(&fixture, "fillfactor").fold(&on_integers(1, Some(30)), 0);
+        let rebuild = TestIndex::new(&fixture, "fillfactor").fold(&on_integers(1, Some(30)), 0);
         let Rebuild { rebuilt_size, entries, approximate, waste, .. } = rebuild.unwrap();
         assert_eq!(rebuilt_size, fixture.relation("fillfactor").count("index_size"));
         assert_eq!((entries, approximate, waste), (450, false, Default::default()));
@@ -55,13 +57,13 @@ fn a_fresh_index_would_be_built_as_it_is() {
 }
 
 #[test]
-fn the_result_does_not_depend_on_where_the_blocks_are_cut() {
+fn the_estimate_does_not_depend_on_how_the_blocks_are_divided_among_folds() {
     for fixture in fixtures::all() {
         for name in ["random", "duplicates", "half_dead", "zero_pages", "hash"] {
-            let (subject, options) = (Subject::new(&fixture, name), on_integers(1, None));
-            let whole = subject.fold(&options, 0).unwrap();
-            for cut in 1..=subject.index.fork().block_count() {
-                assert_eq!(subject.fold(&options, cut).as_ref(), Some(&whole), "{name} at {cut}");
+            let (index, options) = (TestIndex::new(&fixture, name), on_integers(1, None));
+            let whole = index.fold(&options, 0).unwrap();
+            for cut in 1..=index.index.fork().block_count() {
+                assert_eq!(index.fold(&options, cut).as_ref(), Some(&whole), "{name} at {cut}");
             }
         }
     }
@@ -71,7 +73,7 @@ fn the_result_does_not_depend_on_where_the_blocks_are_cut() {
 fn the_map_has_the_pages_that_the_server_counted() {
     for fixture in fixtures::all() {
         let server = fixture.relation("half_dead");
-        let rebuild = Subject::new(&fixture, "half_dead").fold(&on_integers(1, None), 3).unwrap();
+        let rebuild = TestIndex::new(&fixture, "half_dead").fold(&on_integers(1, None), 3).unwrap();
         let map = rebuild.map.unwrap();
         let blocks = |kind| map.cells().iter().map(|it| u64::from(it.blocks(kind))).sum::<u64>();
         let unused = server.count("deleted_pages") + server.count("empty_pages");
@@ -87,21 +89,21 @@ fn the_map_has_the_pages_that_the_server_counted() {
 #[test]
 fn old_versions_are_read() {
     for name in ["version2", "version3"] {
-        let rebuild = Subject::new(&fixtures::for_major(16), name).fold(&on_integers(1, None), 0);
-        // 1 to 1000, without 300 to 800.
+        let rebuild = TestIndex::new(&fixtures::for_major(16), name).fold(&on_integers(1, None), 0);
+        // The keys are 1 to 1000, without 300 to 800.
         assert_eq!(rebuild.map(|it| (it.entries, it.approximate)), Some((499, false)));
     }
 }
 
 #[test]
-fn a_missing_definition_or_a_broken_link_makes_it_approximate() {
-    let mut subject = Subject::new(&fixtures::for_major(16), "ordered");
-    let sound = subject.fold(&on_integers(1, None), 0).unwrap();
-    assert!(!sound.approximate && subject.fold(&RebuildOptions::new(), 0).unwrap().approximate);
+fn a_missing_definition_or_a_broken_link_makes_the_estimate_approximate() {
+    let mut index = TestIndex::new(&fixtures::for_major(16), "ordered");
+    let sound = index.fold(&on_integers(1, None), 0).unwrap();
+    assert!(!sound.approximate && index.fold(&RebuildOptions::new(), 0).unwrap().approximate);
 
-    // The second leaf now leads back to the first.
-    subject.bytes[3 * BLOCK - 12] = 1;
-    let broken = subject.fold(&on_integers(1, None), 0).unwrap();
+    // Make the second leaf's right link point back to the first leaf.
+    index.bytes[3 * BLOCK - 12] = 1;
+    let broken = index.fold(&on_integers(1, None), 0).unwrap();
     assert!(broken.approximate);
     assert_eq!((broken.entries, broken.rebuilt_size), (1700, sound.rebuilt_size));
 }
@@ -111,16 +113,16 @@ fn damaged_items_cause_no_panic_and_no_impossible_figure() {
     let (fixture, mut random) = (fixtures::for_major(16), fastrand::Rng::with_seed(1));
     let options = [RebuildOptions::new(), on_integers(1, Some(10)), on_integers(2, None)];
     for name in ["random", "duplicates", "deleted", "hash"] {
-        let (mut subject, mut refused) = (Subject::new(&fixture, name), 0);
-        let sound = subject.bytes.clone();
+        let (mut index, mut refused) = (TestIndex::new(&fixture, name), 0);
+        let sound = index.bytes.clone();
         for turn in 0..1500 {
-            subject.bytes.copy_from_slice(&sound);
+            index.bytes.copy_from_slice(&sound);
             let start = random.usize(..sound.len() / BLOCK) * BLOCK;
             for _ in 0..random.usize(1..4) {
                 let at = if random.bool() { random.usize(12..60) } else { random.usize(..BLOCK) };
-                subject.bytes[start + at] = random.u8(..);
+                index.bytes[start + at] = random.u8(..);
             }
-            match subject.fold(&options[turn % 3], 2) {
+            match index.fold(&options[turn % 3], 2) {
                 Some(rebuild) => assert!(rebuild.entries <= sound.len() as u64 / 6),
                 None => refused += 1,
             }

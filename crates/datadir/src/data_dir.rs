@@ -14,7 +14,7 @@ use pagefile::{
 use crate::recovery::Recovery;
 use crate::{Entry, OpenCause, OpenError, OpenOptions, Persistence, StoredRelation};
 
-/// A copy of a cluster.
+/// An opened copy of a cluster: a data directory, an archive, or a backup in a repository.
 #[derive(Debug)]
 pub struct DataDir {
     pub(crate) files: Arc<dyn Files>,
@@ -27,34 +27,38 @@ pub struct DataDir {
     manifests: Manifests,
     recovery: Recovery,
     archive_problems: Vec<Problems>,
-    /// If it is compressed: its archive, and the command that unpacks it.
+    /// For a compressed copy, the path of its archive and a shell command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
-    /// What finds its files, and the path that it was opened by.
+    /// The storage that holds the copy, and the path that the caller gave.
     pub(crate) storage: (Storage, PathBuf),
 }
 
-/// Something about a [`DataDir`] that its user should be told.
+/// A fact about a [`DataDir`] that the user should be told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Note {
-    /// The path given lies above or within this data directory, which is read in its place.
+    /// The given path is above or inside a data directory. That data directory, at this path, is
+    /// read instead.
     FoundAt(PathBuf),
-    /// A server with this process id is running on it.
+    /// A server with this process ID is running on the data directory.
     ServerRunning(u32),
-    /// A tablespace is read from here, which seems to be where the original cluster keeps it.
+    /// A tablespace is read from this path, which seems to belong to the original cluster and not
+    /// to the copy.
     TablespaceNotCopied(PathBuf),
-    /// This path was mapped, but no tablespace has it.
+    /// A tablespace mapping was given for this path, but no tablespace has this path.
     UnusedMapping(PathBuf),
     /// This manifest is ignored, because a server has run on the copy since it was written.
     StaleManifest(PathBuf),
     /// A manifest cannot be used, so files that the backup has lost may go unnoticed.
     DamagedManifest(Problem),
-    /// This backup of a repository is read, as no label was given.
+    /// No label was given, so this backup of the repository was chosen.
     BackupChosen(BackupInfo),
-    /// The backup with this label is newer than the one that is read, but is not finished.
+    /// The backup with this label is newer than the chosen one, but is not finished.
     UnfinishedBackup(String),
 }
 
+// `Note` is public API with cases of its own, whereas the backups crate has no public API and
+// cannot depend on this crate. That is why there are two types.
 #[doc(hidden)]
 impl From<backups::Note> for Note {
     fn from(note: backups::Note) -> Self {
@@ -78,7 +82,7 @@ impl DataDir {
     ) -> Self {
         let Backup { files, manifests, problems, notes, unpacking, .. } = backup;
         let transactions = Transactions::open(Arc::clone(&files), &cluster);
-        // Replay may have removed files that the manifest lists.
+        // The manifest does not apply after replay, which may have removed files that it lists.
         let transactions = match manifests.lister().filter(|_| !cluster.consistent) {
             Some(lists) => transactions.with_manifest(lists),
             None => transactions,
@@ -102,76 +106,80 @@ impl DataDir {
     /// Opens a data directory with the default [`OpenOptions`].
     ///
     /// # Errors
-    /// As for [`OpenOptions::open`].
+    /// The same as for [`OpenOptions::open`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         OpenOptions::new().open(path)
     }
 
-    /// The state in which it was copied.
+    /// The cluster's control file and its state when it was copied.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
-    /// What became of its transactions.
+    /// The commit status of the cluster's transactions.
     pub fn transactions(&self) -> &Arc<Transactions> {
         &self.transactions
     }
 
-    /// Its files.
+    /// The cluster's files, after WAL replay if there was one.
     pub fn files(&self) -> &Arc<dyn Files> {
         &self.files
     }
 
-    /// The database whose folder it was opened by.
+    /// If the given path was the directory of one database, the OID of that database.
     pub fn named_database(&self) -> Option<Oid> {
         self.named_database
     }
 
-    /// What was noticed in opening it.
+    /// The facts that were noticed while the data directory was opened.
     pub fn notes(&self) -> &[Note] {
         &self.notes
     }
 
-    /// What became of its WAL.
+    /// The outcome of WAL replay.
     #[doc(hidden)]
     pub fn recovery(&self) -> &Recovery {
         &self.recovery
     }
 
-    /// What its files can be checked against.
+    /// The backup manifests against which the files can be checked.
     #[doc(hidden)]
     pub fn manifests(&self) -> &Manifests {
         &self.manifests
     }
 
-    /// The faults that concern no single relation: one list for each archive that is cut off or
-    /// damaged, one for a backup that has lost its label, and one for WAL that is broken.
+    /// The problems that do not belong to a single relation. There is one list for each archive
+    /// that is truncated or damaged, one if a backup has lost its label, and one if the WAL is
+    /// damaged or incomplete.
     pub fn archive_problems(&self) -> &[Problems] {
         &self.archive_problems
     }
 
-    /// Whether its forks can be read in any way, and not only by [`pagefile::scan_forks`].
+    /// Checks that blocks can be read in any order. If they cannot, forks can be read only with
+    /// [`pagefile::scan_forks`].
     ///
     /// # Errors
-    /// [`OpenCause::Compressed`].
+    /// Fails with [`OpenCause::Compressed`] for a compressed archive.
     pub fn check_random_access(&self) -> Result<(), OpenError> {
         let Some((path, command)) = self.unpacking.clone() else { return Ok(()) };
         Err(OpenError::new(path, OpenCause::Compressed(command)))
     }
 
-    /// Whether every request to S3 has succeeded so far. Ask this before you believe in any damage: after
-    /// a failure, files that could not be fetched may have been reported as unreadable.
+    /// Checks that every request to S3 has succeeded so far.
+    ///
+    /// Call this before you report any damage. After a failed request, files that could not be
+    /// fetched may have been reported as unreadable.
     ///
     /// # Errors
-    /// [`OpenCause::Remote`].
+    /// Fails with [`OpenCause::Remote`] if a request has failed.
     pub fn check_storage(&self) -> Result<(), OpenError> {
         crate::find::unless_failed(&self.storage.0, &self.storage.1, Ok(()))
     }
 
-    /// Measures one of a relation's forks.
+    /// Opens one fork of a relation.
     ///
     /// # Errors
-    /// If it has no such file, or that cannot be measured.
+    /// Fails if the fork does not exist, or if its size cannot be read.
     pub fn fork(&self, entry: &Entry, kind: ForkKind) -> io::Result<Fork> {
         let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
         let is_logged = entry.persistence == Persistence::Permanent;
@@ -180,21 +188,21 @@ impl DataDir {
             return entry.segments.open(&*self.files, path, kind, checks);
         }
         let fork = entry.segments.open(&*self.files, path, kind, checks.partly_replayed())?;
-        // No figure rests on the pages of these that replay leaves out.
+        // For these access methods, no figure depends on the pages that replay leaves out of date.
         let is_expected = |name| ["gin", "gist", "spgist", "brin"].contains(&name);
         Ok(match entry.access_method.as_deref().is_some_and(is_expected) {
             true => fork,
             false => fork.with_doubt_of(
                 ProblemKind::Wal,
-                "some of its WAL records are an extension's and were not replayed, so its pages may be out of date",
+                "some of its WAL records come from an extension and were not replayed, so its pages may be out of date",
             ),
         })
     }
 
-    /// Like [`fork`](Self::fork), for files that no catalog is known to name.
+    /// Like [`fork`](Self::fork), but for files that were found without the catalogs.
     ///
     /// # Errors
-    /// If there is no such file, or it cannot be measured.
+    /// Fails if the fork does not exist, or if its size cannot be read.
     pub fn stored_fork(&self, stored: &StoredRelation, kind: ForkKind) -> io::Result<Fork> {
         stored.segments.open(&*self.files, &stored.path, kind, self.checks_of(kind).unlogged())
     }
@@ -202,7 +210,8 @@ impl DataDir {
     fn checks_of(&self, kind: ForkKind) -> PageChecks {
         let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
         match self.cluster.replayed_to {
-            // The WAL has no images of most of their pages, and a server zeroes one that is torn.
+            // A torn page in a map is not damage. The WAL has no images of most map pages, and a
+            // server zeroes a torn one when it reads it.
             Some(_) if is_map => self.checks.changing(Lsn(0), None),
             _ => self.checks,
         }

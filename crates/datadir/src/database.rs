@@ -22,19 +22,21 @@ const HALF_DROPPED: i32 = -2;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Database {
-    /// Its number.
+    /// The database's OID.
     pub oid: Oid,
-    /// Its name.
+    /// The database's name.
     pub name: String,
-    /// The encoding of its text, and of the names in its catalogs.
+    /// The encoding of the database's text, including the names in its catalogs.
     pub encoding: Encoding,
-    /// Where its relations lie, unless they name another place.
+    /// The default tablespace of the database's relations.
     pub tablespace: Arc<Tablespace>,
-    /// `datallowconn`.
+    /// Whether clients may connect: `datallowconn`.
     pub allows_connections: bool,
-    /// Whether a `DROP DATABASE` was interrupted. Any of its files may be gone.
+    /// Whether a `DROP DATABASE` was interrupted. If so, any of the database's files may be
+    /// missing.
     pub is_half_dropped: bool,
-    /// Its name as `pg_database` stores it, which is what a client must send.
+    /// The bytes of the name as they are stored in `pg_database`. A client must send these bytes to
+    /// connect.
     #[doc(hidden)]
     pub raw_name: Box<[u8]>,
     pub(crate) locale: Option<Locale>,
@@ -42,7 +44,7 @@ pub struct Database {
     pub(crate) shared: Arc<Shared>,
 }
 
-/// What every database's catalog refers to.
+/// The data from the shared catalogs that all databases need.
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub map: RelationMap,
@@ -50,7 +52,8 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// One that `pg_tablespace` lacks is named by its number.
+    /// Returns the tablespace with this OID. If it has no row in `pg_tablespace`, its OID serves as
+    /// its name.
     pub fn tablespace(&self, dir: &DataDir, oid: Oid) -> Arc<Tablespace> {
         self.tablespaces.get(&oid).cloned().unwrap_or_else(|| dir.tablespace(oid, oid.to_string()))
     }
@@ -60,9 +63,9 @@ impl Shared {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Databases {
-    /// Those that could be read, ordered by name.
+    /// The databases that could be read, ordered by name.
     pub list: Vec<Arc<Database>>,
-    /// What is wrong with the shared catalogs.
+    /// The problems in the shared catalogs.
     pub findings: Findings,
 }
 
@@ -70,7 +73,8 @@ impl DataDir {
     /// Reads the shared catalogs.
     ///
     /// # Errors
-    /// If a stream cannot be opened with these options. Damage is a finding.
+    /// Fails if a read stream cannot be opened with these options. Damage is not an error: it is
+    /// reported in [`Databases::findings`].
     pub fn databases(&self, options: &ScanOptions) -> Result<Databases, Error> {
         let (mut reader, global) = (Reader::new(self, options), Path::new("global"));
         let Some(map) = reader.map(global) else {
@@ -78,7 +82,8 @@ impl DataDir {
         };
         let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
         let (database_path, tablespace_path) = (path(PG_DATABASE.oid), path(PG_TABLESPACE.oid));
-        // A shared name is in the encoding of the database in which it was given, whichever that was.
+        // A name in a shared catalog has the encoding of the database in which it was created. That
+        // database is not known, so assume UTF-8.
         let pg_tablespace = &Schema::of(self.release.major).pg_tablespace;
         let columns = (pg_tablespace.oid, pg_tablespace.spcname);
         let names = reader

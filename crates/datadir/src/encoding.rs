@@ -8,11 +8,12 @@ use encoding_rs as web;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Encoding(u32);
 
-/// In the order of `pg_enc`. SQL_ASCII is tried as UTF-8. In another encoding without a decoder,
-/// bytes outside ASCII are shown as numbers.
+/// The encodings in the order of `pg_enc`, each with its decoder. SQL_ASCII is decoded as UTF-8
+/// where possible. In other encodings that have no decoder, bytes outside ASCII are shown in
+/// hexadecimal.
 ///
-/// The web has no LATIN1 or LATIN5, but Windows' code pages differ from them only in the bytes that
-/// stand for control characters there.
+/// `encoding_rs` has no LATIN1 or LATIN5. The Windows code pages that replace them differ only in
+/// the bytes that are control characters in the LATIN encodings.
 static ENCODINGS: [(&str, Option<&web::Encoding>); 35] = [
     ("SQL_ASCII", None),
     ("EUC_JP", Some(web::EUC_JP)),
@@ -62,25 +63,28 @@ impl Encoding {
         ENCODINGS.get(self.0 as usize).copied().unwrap_or(("unknown", None))
     }
 
-    /// The bytes that stand for `text`; `None` if it has a character that is not known to have any.
+    /// Encodes `text`. Returns `None` if it has a character that cannot be encoded.
     pub fn encode(self, text: &str) -> Option<Vec<u8>> {
         match self.row() {
             (name, _) if text.is_ascii() || ["UTF8", "SQL_ASCII"].contains(&name) => {
                 Some(text.into())
             }
-            // An encoder substitutes for what it lacks, and may know more than the server's does.
+            // The encoder substitutes characters that it cannot encode, and may support more
+            // characters than the server. Decoding the result checks it.
             (_, encoder) => {
                 Some(encoder?.encode(text).0.into()).filter(|it: &Vec<_>| self.decode(it) == text)
             }
         }
     }
 
-    /// The bytes of a name, if its text in UTF-8 has other ones. SQL must name it by these.
+    /// Returns the stored bytes of a name if they differ from its UTF-8 form. SQL statements must
+    /// use the stored bytes.
     pub(crate) fn bytes_to_keep(self, bytes: &[u8]) -> Option<Box<[u8]>> {
         (!bytes.is_ascii() && self.decode(bytes).as_bytes() != bytes).then(|| bytes.into())
     }
 
-    /// A byte that means nothing in this encoding becomes `\xE9`, so that names stay distinct.
+    /// Decodes `bytes`. An invalid byte becomes an escape such as `\xE9`, so that different names
+    /// stay different.
     pub fn decode(self, bytes: &[u8]) -> String {
         let (name, decoder) = self.row();
         let is_decodable = !bytes.is_ascii() && (name != "EUC_JIS_2004" || is_in_jis_x_0208(bytes));
@@ -99,7 +103,8 @@ impl Encoding {
                 decode(bytes).map(String::from)
             };
             match text {
-                // The web's KOI8-U has two Belarusian letters where RFC 2319 has lines.
+                // The KOI8-U of encoding_rs has two Belarusian letters where RFC 2319 has
+                // box-drawing characters.
                 Some(text) if name == "KOI8U" => return text.replace('ў', "╝").replace('Ў', "╬"),
                 Some(text) => return text,
                 None => {}
@@ -121,7 +126,7 @@ impl Encoding {
     }
 }
 
-/// Whether text in EUC_JIS_2004 keeps to the rows that it shares with EUC_JP.
+/// Whether text in EUC_JIS_2004 uses only the characters that this encoding shares with EUC_JP.
 fn is_in_jis_x_0208(mut bytes: &[u8]) -> bool {
     loop {
         bytes = match bytes {

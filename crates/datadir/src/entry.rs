@@ -14,41 +14,43 @@ use crate::{Database, Quoted, Tablespace};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Its number within its database.
+    /// The relation's OID, which is unique within its database.
     pub oid: Oid,
-    /// `None` for a shared catalog.
+    /// The database, or `None` for a shared catalog.
     pub database: Option<Arc<Database>>,
-    /// Its schema's name.
+    /// The name of the schema.
     pub schema: Arc<str>,
-    /// Its name.
+    /// The name of the relation.
     pub name: String,
-    /// What it is.
+    /// The kind of relation.
     pub kind: Kind,
-    /// Its name in `pg_am`. A sequence has none.
+    /// The name of the access method in `pg_am`. A sequence has none.
     pub access_method: Option<Arc<str>>,
-    /// Whether it is logged.
+    /// Whether the relation is permanent, unlogged or temporary.
     pub persistence: Persistence,
-    /// Where it lies.
+    /// The tablespace that holds the relation's files.
     pub tablespace: Arc<Tablespace>,
-    /// What `pg_relation_filepath` gives; `None` if it is partitioned.
+    /// The path that `pg_relation_filepath` returns, or `None` for a partitioned relation.
     pub path: Option<PathBuf>,
-    /// `relpages`: its blocks at the last VACUUM or ANALYZE.
+    /// `relpages`: the number of blocks at the last VACUUM or ANALYZE.
     pub estimated_pages: u32,
-    /// `reltuples`: its rows then, or -1 if there has been none (0 until PostgreSQL 13).
+    /// `reltuples`: the number of rows at the last VACUUM or ANALYZE. If neither has run, it is -1,
+    /// or 0 before PostgreSQL 14.
     pub estimated_rows: f32,
-    /// `relfrozenxid`; 0 if it has none.
+    /// `relfrozenxid`, which is 0 for a relation that stores no transaction IDs.
     #[doc(hidden)]
     pub frozen_xid: u32,
-    /// Its storage parameters, with their values as they were typed.
+    /// The storage parameters, with their values as the user typed them.
     pub options: Vec<(String, String)>,
-    /// A table's columns, dropped ones too, if they were [asked for](crate::Columns).
+    /// A table's columns, including dropped ones, if they were [requested](crate::Columns).
     pub columns: Vec<Column>,
-    /// For an index. A copy of a running server may lack this for a new one.
+    /// The details of an index. In a copy of a running server, they may be missing for a newly
+    /// created index.
     pub index: Option<Box<Index>>,
-    /// The partitioned table or index of which it is a partition.
+    /// For a partition, the partitioned table or index that it belongs to.
     pub parent: Option<Arc<Entry>>,
-    /// The position in `columns` of each default that rows from before `ADD COLUMN` lack, and the
-    /// default's size if that is known.
+    /// The columns whose default is not stored in the rows from before `ADD COLUMN`. Each item has
+    /// the position in `columns`, and the size of the default if it is known.
     #[doc(hidden)]
     pub missing_values: Box<[(usize, Option<usize>)]>,
     /// The OID and qualified name of each table that names this one in `INHERITS`.
@@ -60,22 +62,23 @@ pub struct Entry {
     pub(crate) segments: Segments,
 }
 
-/// What `pg_index` adds.
+/// The details of an index, from `pg_index`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Index {
-    /// Whether queries may use it. It is not while a concurrent build runs, or after one has failed.
+    /// Whether queries may use the index. This is false while a concurrent build is running, and
+    /// after one has failed.
     pub valid: bool,
-    /// Whether it is its table's primary key.
+    /// Whether the index is its table's primary key.
     pub primary: bool,
-    /// Whether it enforces an exclusion constraint.
+    /// Whether the index enforces an exclusion constraint.
     pub exclusion: bool,
-    /// `indkey`: the number in the table of each of its columns, or 0 for an expression.
+    /// `indkey`: the table's column number for each index column, or 0 for an expression.
     #[doc(hidden)]
     pub table_columns: Vec<i16>,
-    /// Its definition. It has columns if they were [asked for](crate::Columns).
+    /// The index's definition. It has columns only if they were [requested](crate::Columns).
     pub descriptor: IndexDescriptor,
-    /// `None` if one of them is too long to be stored as it is.
+    /// The expressions and the predicate, or `None` if either is stored compressed.
     #[doc(hidden)]
     pub trees: Option<IndexTrees>,
     /// `indnullsnotdistinct`.
@@ -92,7 +95,8 @@ pub struct Index {
     pub replica_identity: bool,
 }
 
-/// `indexprs` and `indpred`, in a form that is only good for comparing. NULL is empty.
+/// `indexprs` and `indpred`, in a form that can only be used for comparing. NULL is represented by
+/// an empty value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(hidden)]
 #[allow(unnameable_types, reason = "only its fields are used")]
@@ -101,7 +105,7 @@ pub struct IndexTrees {
     pub predicate: Box<[u8]>,
 }
 
-/// What a relation is. It displays in snake case.
+/// The kind of a relation: `relkind`. It displays in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
@@ -115,9 +119,9 @@ pub enum Kind {
     MaterializedView,
     /// A sequence.
     Sequence,
-    /// A table whose rows lie in its partitions.
+    /// A table whose rows are stored in its partitions.
     PartitionedTable,
-    /// An index whose entries lie in its partitions.
+    /// An index whose entries are stored in its partitions.
     PartitionedIndex,
 }
 
@@ -135,17 +139,17 @@ impl Kind {
         })
     }
 
-    /// Whether it is an index, partitioned or not.
+    /// Whether this is an index or a partitioned index.
     pub fn is_index(self) -> bool {
         matches!(self, Self::Index | Self::PartitionedIndex)
     }
 
-    /// Whether it is any kind of table, or a materialized view.
+    /// Whether this is any kind of table, or a materialized view.
     pub fn is_table(self) -> bool {
         !self.is_index() && self != Self::Sequence
     }
 
-    /// Whether it has partitions in place of files.
+    /// Whether such a relation has partitions instead of files.
     pub fn is_partitioned(self) -> bool {
         matches!(self, Self::PartitionedTable | Self::PartitionedIndex)
     }
@@ -165,60 +169,62 @@ impl fmt::Display for Kind {
     }
 }
 
-/// How long a relation's contents last.
+/// How long a relation's contents last: `relpersistence`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Persistence {
-    /// Through a crash.
+    /// The contents survive a crash.
     Permanent,
-    /// Until a crash. Base backups leave its main fork out.
+    /// The contents are lost in a crash. Base backups leave out the main fork.
     Unlogged,
-    /// Until its session ends.
+    /// The contents last until the session ends.
     Temporary,
 }
 
 impl Entry {
-    /// An index's table.
+    /// For an index, returns its table.
     pub fn table(&self) -> Option<&Arc<Self>> {
         self.owner.as_ref().filter(|_| self.kind.is_index())
     }
 
-    /// The table that a TOAST table, or its index, serves.
+    /// For a TOAST table or its index, returns the table that it belongs to.
     pub fn toast_of(&self) -> Option<&Arc<Self>> {
         let toast = self.table().map_or(self, |table| table);
         toast.owner.as_ref().filter(|_| toast.kind == Kind::Toast)
     }
 
-    /// Whether it is one of PostgreSQL's catalogs, or an index or TOAST table of one.
+    /// Whether this is a system catalog, or an index or TOAST table of one.
     pub fn is_system_catalog(&self) -> bool {
-        // They have their numbers from the source code.
+        // Their OIDs are assigned in PostgreSQL's source code, below FirstGenbkiObjectId.
         const FIRST_GENERATED_OID: Oid = 10_000;
         self.oid < FIRST_GENERATED_OID
     }
 
-    /// Its parent, and that one's, and so on.
+    /// Returns the parent, the parent's parent, and so on.
     pub fn ancestors(&self) -> impl Iterator<Item = &Arc<Self>> {
         iter::successors(self.parent.as_ref(), |parent| parent.parent.as_ref())
     }
 
-    /// Itself, its table, its TOAST table's owner, and the ancestors of each: all that bring it along.
+    /// Returns this relation and all relations that it belongs to: the table of an index, the owner
+    /// of a TOAST table, and the partitioned ancestors of each of these.
     pub fn lineage(&self) -> impl Iterator<Item = &Self> {
         let owners = iter::successors(Some(self), |entry| entry.owner.as_deref());
         owners.flat_map(|entry| iter::once(entry).chain(entry.ancestors().map(|it| &**it)))
     }
 
-    /// `schema.name`, each [`Quoted`].
+    /// Returns `schema.name`, with both parts [`Quoted`].
     pub fn qualified_name(&self) -> String {
         format!("{}.{}", Quoted(&self.schema), Quoted(&self.name))
     }
 
-    /// The value of a storage parameter that is a small whole number.
+    /// Returns the value of a storage parameter that is a small integer.
     #[doc(hidden)]
     pub fn integer_option(&self, name: &str) -> Option<u16> {
         options::find(&self.options, name).and_then(options::integer)
     }
 
-    /// Its schema's name and its own, as the catalogs store them.
+    /// Returns the bytes of the schema's name and the relation's name, as they are stored in the
+    /// catalogs.
     #[doc(hidden)]
     pub fn raw_names(&self) -> [&[u8]; 2] {
         [
@@ -227,7 +233,7 @@ impl Entry {
         ]
     }
 
-    /// The forks that it has beside the main one.
+    /// Returns the relation's forks other than the main fork.
     pub fn side_forks(&self) -> impl Iterator<Item = ForkKind> + use<> {
         self.segments.side_forks()
     }

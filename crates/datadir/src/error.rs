@@ -1,80 +1,89 @@
-//! Why a path is no data directory that can be read.
+//! The errors in opening a data directory.
 
 use std::path::PathBuf;
 use std::{env, io};
 
 use pagefile::{ControlError, Problems, readstream};
 
-/// Why a data directory could not be opened: the `path` that was given, and its `cause`.
+/// The error in opening a data directory. It has the `path` that was given, and the `cause`.
 pub type OpenError = pagefile::OpenError<OpenCause>;
 
-/// What is wrong with a path that was to be opened as a data directory.
+/// The reason why a path cannot be opened as a data directory.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum OpenCause {
-    /// It could not be read.
+    /// The path could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is something else, as described.
+    /// The path is not a data directory. The text says what it is instead.
     #[error("not a PostgreSQL data directory: {0}")]
     NotADataDirectory(String),
-    /// There are these data directories beneath it.
+    /// The path contains several data directories, which are listed.
     #[error("there are several data directories here; name one of {}", joined(.0))]
     Several(Vec<PathBuf>),
-    /// Its control file is unreadable, damaged, or from an unsupported version or platform.
+    /// The control file is unreadable, damaged, or from an unsupported version or platform.
     #[error("global/pg_control cannot be used: {0}")]
     Control(#[from] ControlError),
-    /// Its server was compiled for names of this size, which moves every column of the catalogs.
+    /// The server was built with this `NAMEDATALEN`, which changes the layout of the catalogs.
     #[error("its server was built with a NAMEDATALEN of {0}, and only 64 is supported")]
     NameSize(u32),
-    /// It is an incremental backup, and no [prior](crate::OpenOptions::prior) backup was given.
+    /// The path is an incremental backup, and no [prior](crate::OpenOptions::prior) backup was
+    /// given.
     #[error("this is an incremental backup, which holds only the blocks that changed")]
     Incremental,
-    /// Checksums were to be verified, but the control file says that there are none.
+    /// Checksum verification was requested, but the control file says that the cluster has no
+    /// checksums.
     #[error("checksums cannot be verified, as its pages have none")]
     NoChecksums,
-    /// It is an archive, and is damaged or cut off before its control file.
+    /// The path is an archive that is damaged or truncated before its control file.
     #[error("{}; global/pg_control is lost, and the cluster cannot be read without it", messages(.0))]
     DamagedArchive(Problems),
-    /// Random access is needed, and it is a compressed archive. This line for the shell unpacks it.
+    /// Random access is needed, but the path is a compressed archive. The text is a shell command
+    /// that unpacks it.
     #[error(
         "this needs random access, which a compressed archive does not allow; unpack it with: {0}"
     )]
     Compressed(String),
-    /// It is compressed in a way that needs this feature.
+    /// The compression method needs this Cargo feature, which is off.
     #[error("it is compressed with {0}, and this build lacks the feature of that name")]
     FeatureOff(&'static str),
-    /// Parts of a compressed archive, or the WAL's changes, could not be put in a temporary file.
+    /// Parts of a compressed archive, or the changes from the WAL, could not be written to a
+    /// temporary file.
     #[error("the temporary file in {} cannot be written: {}; set TMPDIR", env::temp_dir().display(), .0)]
     TemporaryFile(io::Error),
     /// The read stream for a compressed archive could not start, or failed as a whole.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
-    /// The [prior](crate::OpenOptions::prior) backups do not make a chain with it, as described.
+    /// The [prior](crate::OpenOptions::prior) backups do not form a chain that ends in this backup.
+    /// The text says why.
     #[error("the backups do not make a chain: {0}")]
-    Chain(String),
-    /// No backup can be chosen: there is none with that [label](crate::OpenOptions::backup), it is not
-    /// finished, or there are several stanzas or servers.
+    BrokenChain(String),
+    /// No backup can be chosen. There is no backup with the given
+    /// [label](crate::OpenOptions::backup), or the backup is not finished, or there are several
+    /// stanzas or servers.
     #[error("{0}")]
     NoSuchBackup(String),
-    /// A repository has lost something without which the backup cannot be opened.
+    /// The repository is missing a file or a backup that is needed to open this backup, or that
+    /// file is damaged.
     #[error("{0}")]
     DamagedRepository(String),
-    /// The backup is encrypted, and the environment has no key or a wrong one.
+    /// The backup is encrypted, and the key in the environment is missing or wrong.
     #[error("{0}")]
-    Key(String),
-    /// The backup uses a compression, a cipher or a format that is not read.
+    EncryptionKey(String),
+    /// The backup uses an unsupported compression method, cipher or format.
     #[error("{0}")]
     Unsupported(String),
     /// The path is an S3 address, and the feature `s3` is off.
     #[error("this build lacks the feature s3")]
     NoS3,
-    /// A request to S3 was refused, or kept failing. That says nothing about the backup.
+    /// A request to S3 was refused, or failed repeatedly. This does not mean that the backup is
+    /// damaged.
     #[error("{0}")]
     Remote(String),
-    /// Its WAL was to be replayed, but cannot be, for this reason.
+    /// WAL replay was requested, but is not possible, for example because WAL is missing. The text
+    /// gives the reason.
     #[error("its WAL cannot be replayed: {0}")]
-    NoWal(String),
+    CannotReplay(String),
 }
 
 #[doc(hidden)]
@@ -92,22 +101,22 @@ impl From<backups::Error> for OpenCause {
             Error::TemporaryFile(error) => Self::TemporaryFile(error),
             Error::Stream(error) => Self::Stream(error),
             Error::NoPrior(_) => Self::Incremental,
-            Error::Chain(why) => Self::Chain(why),
+            Error::Chain(why) => Self::BrokenChain(why),
             Error::NoSuchBackup(why) => Self::NoSuchBackup(why),
             Error::Damaged(why) => Self::DamagedRepository(why),
-            Error::Key(why) => Self::Key(why),
+            Error::Key(why) => Self::EncryptionKey(why),
             Error::Unsupported(why) => Self::Unsupported(why),
             Error::NoS3 => Self::NoS3,
         }
     }
 }
 
-/// A fault that ends the reading comes last.
+/// Quotes the last problem, because that is the one that stopped the reading of the archive.
 fn messages(problems: &Problems) -> String {
     let last = problems.listed().last().map_or("", |problem| &problem.message);
     match problems.count() {
         ..=1 => last.to_owned(),
-        count => format!("it has {count} faults, among them: {last}"),
+        count => format!("it has {count} problems, including: {last}"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finding the copy or the repository that someone means by a path or an S3 address.
+//! Finds the copy or the repository that a path or an S3 address refers to.
 
 use std::path::Path;
 
@@ -8,20 +8,22 @@ use pagefile::Oid;
 use crate::error::{OpenCause, OpenError};
 use crate::locate::{Located, locate};
 
-/// Lists the backups of a pgBackRest, WAL-G or Barman repository, or of a folder of plain backups.
+/// Lists the backups in a pgBackRest, WAL-G or Barman repository, or in a directory of base
+/// backups.
 ///
-/// `path` is as for [`OpenOptions::open`](crate::OpenOptions::open). The oldest backup of each stanza
-/// or server comes first, and those that are not finished are listed too.
+/// `path` can be anything that [`OpenOptions::open`](crate::OpenOptions::open) accepts as a
+/// repository. Within each stanza or server, the oldest backup comes first. Unfinished backups are
+/// included.
 ///
 /// # Errors
-/// If there is no repository, or its list of backups cannot be read.
-pub fn backups(path: impl AsRef<Path>) -> Result<Vec<BackupInfo>, OpenError> {
+/// Fails if there is no repository at `path`, or if its list of backups cannot be read.
+pub fn list_backups(path: impl AsRef<Path>) -> Result<Vec<BackupInfo>, OpenError> {
     let (path, storage) = (path.as_ref(), Storage::default());
     let list = || Ok(expected_repositories(&storage, path)?.backups()?);
     unless_failed(&storage, path, list().map_err(|cause| OpenError::new(path, cause)))
 }
 
-/// The repositories at `path`, which must have some.
+/// Returns the repositories at `path`, and fails if there are none.
 pub(crate) fn expected_repositories(
     storage: &Storage,
     path: &Path,
@@ -31,12 +33,13 @@ pub(crate) fn expected_repositories(
     }
     Repositories::locate(storage, path, true)?.ok_or_else(|| {
         let message = "it holds no backups to choose from: it is not a repository of pgBackRest, WAL-G or \
-                       Barman, nor a folder of base backups";
+                       Barman, nor a directory of base backups";
         OpenCause::NoSuchBackup(message.to_owned())
     })
 }
 
-/// The copy at `given`, and the database whose folder it is.
+/// Returns the location of the copy. If `given` is the directory of one database, also returns that
+/// database's OID.
 pub(crate) fn copy(storage: &Storage, given: &Path) -> Result<(Location, Option<Oid>), OpenError> {
     let find = || match backups::locate_archive(storage, given)? {
         Some(archive) => Ok((Location::Archive(archive), None)),
@@ -48,7 +51,8 @@ pub(crate) fn copy(storage: &Storage, given: &Path) -> Result<(Location, Option<
     find().map_err(|cause| OpenError::new(given, cause))
 }
 
-/// After a failed request, neither a result nor another error can be trusted.
+/// Returns `outcome`, unless a request to S3 has failed. After such a failure, neither a result nor
+/// another error is reliable.
 pub(crate) fn unless_failed<T>(
     storage: &Storage,
     path: &Path,

@@ -1,4 +1,4 @@
-//! Private parsers, for the targets in `fuzz/`. Only `cargo fuzz` builds this.
+//! Exposes private parsers to the targets in `fuzz/`. Only `cargo fuzz` builds this module.
 
 pub use backups::fuzzing::tablespace_map;
 
@@ -10,12 +10,12 @@ pub fn encoding(id: u32) -> Encoding {
     Encoding::from_id(id)
 }
 
-/// Reads `bytes` as a `pg_filenode.map` of this many slots.
+/// Parses `bytes` as a `pg_filenode.map` with this many slots.
 pub fn relation_map(bytes: &[u8], slots: usize) {
     let _ = relation_map::parse(bytes, slots);
 }
 
-/// Reads `array` as `reloptions`, and each value as every type.
+/// Parses `array` as `reloptions`, and then parses each value as an integer and as a boolean.
 pub fn storage_parameters(array: &[u8]) {
     for (_, value) in options::parse(array).unwrap_or_default() {
         let _ = (options::integer(&value), options::boolean(&value));

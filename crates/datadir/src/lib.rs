@@ -30,7 +30,7 @@ pub use crate::database::{Database, Databases};
 pub use crate::encoding::Encoding;
 pub use crate::entry::{Entry, Index, Kind, Persistence};
 pub use crate::error::{OpenCause, OpenError};
-pub use crate::find::backups;
+pub use crate::find::list_backups;
 pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
 pub use crate::open::{OpenOptions, is_archive};

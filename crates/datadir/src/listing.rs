@@ -1,4 +1,4 @@
-//! The relation files that a directory holds. Whatever else lies about in it is passed over.
+//! Lists the relation files in a directory. Other files are ignored.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -9,7 +9,8 @@ use pagefile::{FileName, Files, Fork, ForkKind, Oid, PageChecks, Problem, Proble
 use crate::DataDir;
 use crate::tablespace::{self, DEFAULT};
 
-/// A relation's files other than the first of its main fork. Most have none.
+/// The fork and segment number of each file of a relation, except the first segment of the main
+/// fork. For most relations the list is empty.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Segments(Vec<(ForkKind, u32)>);
 
@@ -31,10 +32,11 @@ impl Segments {
     }
 }
 
-/// By the name of the main fork's first segment.
+/// The relations in a directory, keyed by the file name of the main fork's first segment.
 pub(crate) type Listing = HashMap<String, Segments>;
 
-/// Leaves out the relations that have just that one file, unless `all` are wanted.
+/// Lists a directory. Unless `all` is true, relations that have only the first segment of the main
+/// fork are left out.
 pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result<Listing> {
     let mut listing = Listing::new();
     for name in files.list(directory)? {
@@ -47,19 +49,21 @@ pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result
     Ok(listing)
 }
 
-/// Files that are named like a relation's, whether or not a catalog knows them.
+/// A set of files that are named like the files of a relation, whether or not a catalog refers to
+/// them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StoredRelation {
-    /// The first segment of the main fork, within the data directory. It may be missing.
+    /// The first segment of the main fork, relative to the data directory. This file may be
+    /// missing.
     pub path: PathBuf,
-    /// The database in whose folder it lies; `None` for `global`.
+    /// The OID of the database whose directory holds the files, or `None` for `global`.
     pub database: Option<Oid>,
     pub(crate) segments: Segments,
 }
 
 impl StoredRelation {
-    /// The forks that it has beside the main one.
+    /// Returns the relation's forks other than the main fork.
     pub fn side_forks(&self) -> impl Iterator<Item = ForkKind> + use<> {
         self.segments.side_forks()
     }
@@ -72,17 +76,20 @@ impl DataDir {
         names.iter().any(|name| self.files.find(&base.join(name).join(map)).is_ok())
     }
 
-    /// Every relation's files in every tablespace, ordered by path and found without the catalogs,
-    /// and the folders that could not be listed. Temporary relations are left out.
+    /// Finds the relation files in all tablespaces, without using the catalogs.
+    ///
+    /// Returns the relations, ordered by path, and a problem for each directory that could not be
+    /// listed. Temporary relations are left out.
     pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {
         let (mut found, mut problems) = (Vec::new(), Problems::default());
         let mut cannot_list = |folder: &Path, error: io::Error| {
             let problem = Problem::of_file(self.files.full_path(folder), &error);
-            problems.push(problem.of_kind(ProblemKind::of_io(&error)));
+            problems.push(problem.with_kind(ProblemKind::of_io(&error)));
         };
         let mut numbers = |directory: &Path| {
             let names = self.files.list(directory).unwrap_or_else(|error| {
-                // The catalogs tell whether a folder that is absent is needed, and report it.
+                // A missing directory is not reported here. Only the catalogs can tell whether it
+                // is needed.
                 if ProblemKind::of_io(&error) == ProblemKind::Unreadable {
                     cannot_list(directory, error);
                 }
@@ -100,8 +107,8 @@ impl DataDir {
                 cannot_list(&folder, error);
                 Listing::new()
             });
-            let lasting = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));
-            found.extend(lasting.map(|(name, segments)| StoredRelation {
+            let not_temporary = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));
+            found.extend(not_temporary.map(|(name, segments)| StoredRelation {
                 path: folder.join(name),
                 database,
                 segments,

@@ -1,10 +1,11 @@
-//! Writing names so that they can be read back.
+//! Quotes names so that they can be used as patterns.
 
 use std::fmt;
 
-/// Displays a name, in double quotes if a pattern would otherwise fold or split it.
+/// Displays a name. It adds double quotes if a pattern would otherwise change the name's case or
+/// split it.
 ///
-/// Keywords go unquoted, so this is not enough for SQL.
+/// Keywords are not quoted, so the result is not safe to use in SQL.
 #[derive(Clone, Copy, Debug)]
 pub struct Quoted<'a>(pub &'a str);
 

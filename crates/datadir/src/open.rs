@@ -1,26 +1,27 @@
 //! Opening a data directory.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use backups::{Backup, Location, Repositories, Storage};
-use pagefile::{Cluster, Files, ScanOptions};
+use pagefile::{Cluster, ScanOptions};
 
 use crate::data_dir::{DataDir, Note};
 use crate::error::{OpenCause, OpenError};
 use crate::find;
 use crate::locate::running_server;
 use crate::prefetch;
-use crate::recovery::{Recover, WalReplay};
+use crate::recovery::{ReplayStage, WalReplay};
 use crate::rows::NAME_SIZE;
 
-/// Whether [`OpenOptions::open`] takes a file for an archive: its content is a tar archive's or is
-/// compressed, or it is named as one, though a failed backup has left it empty.
+/// Whether [`OpenOptions::open`] treats this file as an archive.
+///
+/// That is the case if the file contains a tar archive or compressed data. It is also the case for
+/// an empty file that is named like an archive, which a failed backup can leave behind.
 pub fn is_archive(path: impl AsRef<Path>) -> bool {
     backups::is_archive(&Storage::default(), path.as_ref())
 }
 
-/// How to open a [`DataDir`].
+/// The options for opening a [`DataDir`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct OpenOptions {
@@ -35,73 +36,84 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
-    /// Leaves everything to the copy.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Whether to verify checksums. By default they are if the control file says that pages have them.
+    /// Sets whether to verify page checksums. By default they are verified if the control file says
+    /// that the cluster has them.
     pub fn checksums(self, verify: bool) -> Self {
         Self { checksums: Some(verify), ..self }
     }
 
-    /// Looks in `new` for the tablespace that the copy says is in `old`. `new` is a directory or an
-    /// archive.
+    /// Reads the tablespace whose original location is `old` from `new` instead. `new` can be a
+    /// directory or an archive.
     pub fn tablespace_mapping(mut self, old: impl Into<PathBuf>, new: impl Into<PathBuf>) -> Self {
         self.mappings.push((old.into(), new.into()));
         self
     }
 
-    /// Adds an earlier backup that an incremental one needs. Give all of them, back to the full
-    /// backup, in any order.
+    /// Adds an earlier backup that an incremental backup depends on. Add all of them, back to the
+    /// full backup, in any order.
     pub fn prior(mut self, path: impl Into<PathBuf>) -> Self {
         self.priors.push(path.into());
         self
     }
 
-    /// Which backup of a repository to open, by its tool's own label. Default: the newest finished one.
+    /// Selects a backup in a repository, by the label that the backup tool gave it. The default is
+    /// the newest finished backup.
     pub fn backup(self, label: impl Into<String>) -> Self {
         Self { label: Some(label.into()), ..self }
     }
 
-    /// Whether to replay the WAL of a copy that was not shut down. By default it is, if it is there.
+    /// Sets whether to replay the WAL of a copy that was not shut down cleanly. The default is
+    /// [`WalReplay::Auto`].
     pub fn wal(self, wal: WalReplay) -> Self {
         Self { wal, ..self }
     }
 
-    /// Looks for WAL in this folder or archive before the copy's own. Each file may be compressed.
+    /// Looks for WAL files in this directory or archive first, and then in the copy. Each file may
+    /// be compressed.
     pub fn wal_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { wal_dir: Some(path.into()), ..self }
     }
 
-    /// How to read the WAL in opening it, and a compressed archive, which takes a pass over all of it.
+    /// Sets the options for the reading that is done while opening: replaying the WAL, and the
+    /// first pass over a compressed archive.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { scan, ..self }
     }
 
-    /// Whether to refuse a compressed archive, and so spare that pass. See
-    /// [`DataDir::check_random_access`]. A pgBackRest backup is not refused: each of its files is then
-    /// unpacked to temporary space when it is first read.
+    /// Sets whether the caller needs random access. If so, a compressed archive is refused at once,
+    /// which saves a pass over it. See [`DataDir::check_random_access`].
+    ///
+    /// A pgBackRest backup is not refused. Each of its files is unpacked to temporary space when it
+    /// is first read.
     pub fn random_access(self, random_access: bool) -> Self {
         Self { random_access, ..self }
     }
 
-    /// Opens the data directory at `path`, or the only one beneath it, or the one in which it is a
-    /// database's folder. Nothing of it is ever opened for writing.
+    /// Opens a copy of a cluster. No file of the copy is ever opened for writing.
     ///
-    /// `path` may also be a tar archive of one, or the directory that `pg_basebackup --format=tar` has
-    /// made. The features `bzip2`, `gzip`, `lz4` and `zstd` add those compressions. The catalogs of such
-    /// an archive are copied to a temporary file that has no name.
+    /// `path` can be a data directory, a directory that contains exactly one data directory, or the
+    /// directory of one database.
     ///
-    /// It may be a pgBackRest, WAL-G or Barman repository, a stanza or server in it, one of its backups,
-    /// or a folder of base backups. With the feature `encryption`, keys are taken from the environment
-    /// variables `PGBACKREST_REPO1_CIPHER_PASS` and `WALG_LIBSODIUM_KEY`.
+    /// It can also be a tar archive of a data directory, or the output directory of `pg_basebackup
+    /// --format=tar`. The features `bzip2`, `gzip`, `lz4` and `zstd` add support for these
+    /// compression methods. The catalogs of a compressed archive are copied to an unnamed temporary
+    /// file.
     ///
-    /// With the feature `s3`, any of these may be `s3://BUCKET/PREFIX`. The usual `AWS_` variables give
-    /// the endpoint and the keys. See [`DataDir::check_storage`].
+    /// It can be a pgBackRest, WAL-G or Barman repository, a stanza, server or backup in such a
+    /// repository, or a directory of base backups. With the feature `encryption`, keys are taken
+    /// from the environment variables `PGBACKREST_REPO1_CIPHER_PASS` and `WALG_LIBSODIUM_KEY`.
+    ///
+    /// With the feature `s3`, the path can have the form `s3://BUCKET/PREFIX`. The usual `AWS_`
+    /// variables supply the endpoint and the keys. See [`DataDir::check_storage`].
     ///
     /// # Errors
-    /// If there is none, or it is of a version or kind that cannot be read.
+    /// Fails if there is no data directory at `path`, or if its version or format is not supported.
+    /// See [`OpenCause`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
         let (path, options) = (path.as_ref(), self.backup_options());
         let opened = match self.open_repository(path, &options) {
@@ -114,7 +126,7 @@ impl OpenOptions {
         Ok(dir)
     }
 
-    /// `None` if the path is not that of a repository.
+    /// Returns `None` if `path` is not a repository.
     fn open_repository(
         &self,
         path: &Path,
@@ -160,17 +172,6 @@ impl OpenOptions {
         Ok(dir)
     }
 
-    /// Opens the data directory that `files` are. No tablespace is looked for elsewhere, and no manifest
-    /// is read.
-    ///
-    /// # Errors
-    /// If they are no data directory, or it is of a version or kind that cannot be read.
-    pub fn open_files(&self, files: Arc<dyn Files>) -> Result<DataDir, OpenError> {
-        let path = files.full_path(Path::new(""));
-        self.open_backup(Backup::of_files(files), &self.backup_options(), false)
-            .map_err(|cause| OpenError::new(path, cause))
-    }
-
     fn backup_options(&self) -> backups::Options {
         backups::Options {
             storage: Storage::default(),
@@ -182,7 +183,8 @@ impl OpenOptions {
         }
     }
 
-    /// The stages after the source is open: replay its WAL, and have its catalogs at hand.
+    /// Runs the stages that follow the opening of the source: replays the WAL, and extracts the
+    /// catalogs from a compressed archive.
     fn open_backup(
         &self,
         mut backup: Backup,
@@ -197,7 +199,7 @@ impl OpenOptions {
         }
         let (mode, wal_dir) = (self.wal, self.wal_dir.as_deref());
         let recovery =
-            Recover { mode, wal_dir, options, has_server }.run(&mut backup, &mut cluster)?;
+            ReplayStage { mode, wal_dir, options, has_server }.run(&mut backup, &mut cluster)?;
         let verify = self.checksums.unwrap_or(cluster.control.checksums);
         let checks = cluster.page_checks().checksums(verify);
         let dir = DataDir::new(backup, cluster, checks, recovery);

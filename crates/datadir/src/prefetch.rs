@@ -1,7 +1,8 @@
-//! Getting hold of the catalogs that the first pass over a compressed archive did not recognise.
+//! Extracts the catalogs that the first pass over a compressed archive did not recognize.
 //!
-//! Each step reads only what the steps before have copied, and takes one pass for all databases if it
-//! lacks anything. As a rule only the last does, and only after a `VACUUM FULL` of the catalogs.
+//! Each step reads only files that the earlier steps have extracted. If a step needs more files, it
+//! takes one more pass for all databases together. Usually only the last step needs a pass, and
+//! only after a `VACUUM FULL` of the catalogs.
 
 use std::path::{Path, PathBuf};
 
@@ -15,11 +16,11 @@ use crate::error::OpenCause;
 
 const RELATION_MAP: &str = "pg_filenode.map";
 
-/// What the first pass should copy.
+/// The files that the first pass should extract.
 pub(crate) const WANTED: Catalogs =
     Catalogs { filenodes: CATALOGS, looks_like_one: looks_like_a_catalog };
 
-/// The shared relation map and the status of transactions.
+/// Extracts the shared relation map and the files with the status of transactions.
 pub(crate) fn small_files(files: &dyn Files, options: &ScanOptions) -> Result<(), OpenCause> {
     let within = |folder: &str| {
         let names = files.list(Path::new(folder)).unwrap_or_default();
@@ -60,8 +61,8 @@ fn with_later_segments(
     Ok(files.prefetch(&paths, options).map_err(backups::Error::from)?)
 }
 
-/// Whether each row begins with an OID and a name, as those of `pg_class` and `pg_database` do. To
-/// find other catalogs those are needed first, so guessing them saves a pass for each.
+/// Whether every row on the page begins with an OID and a name, as in `pg_class` and `pg_database`.
+/// These two catalogs are needed to find the others, so recognizing them saves a pass for each.
 fn looks_like_a_catalog(page: &[u8]) -> bool {
     let Some(page) = Page::parse(page).ok().and_then(|page| HeapPage::parse(page).ok()) else {
         return false;

@@ -1,4 +1,4 @@
-//! The stage that replays a copy's WAL, if the copy needs that and has it.
+//! Replays the WAL of a copy, if the copy needs replay and its WAL is available.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,60 +6,63 @@ use std::sync::Arc;
 
 use backups::{Backup, WalFiles};
 use pagefile::{Cluster, ControlFile, FileSpan, Problem, ProblemKind};
-use wal::{ReplayError, Unapplied, WalSource};
+use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
 
-/// Whether to replay the WAL of a copy that was not shut down. Nothing is ever written to the copy.
+/// Whether to replay the WAL of a copy that was not shut down cleanly. Replay never writes to the
+/// copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WalReplay {
-    /// Replay it if it is there. Otherwise read the files as they are.
+    /// Replay the WAL if there is any. Otherwise read the files as they are. A gap in the WAL is
+    /// reported as damage.
     #[default]
     Auto,
-    /// Replay it, and fail with [`OpenCause::NoWal`] if it is not there.
+    /// Replay the WAL. Fail with [`OpenCause::CannotReplay`] if any WAL file that the copy needs is
+    /// missing.
     On,
     /// Read the files as they are.
     Off,
 }
 
-/// What became of a copy's WAL.
+/// The outcome of WAL replay for one copy.
 #[derive(Clone, Debug)]
 pub enum Recovery {
-    /// The cluster was shut down.
+    /// The cluster was shut down cleanly.
     NotNeeded,
-    /// It was not replayed, for this reason. That is no damage.
+    /// The WAL was not replayed, for this reason. This is not damage.
     NotReplayed(String),
-    /// It is damaged or too short. The problem is among the copy's `archive_problems`.
+    /// The WAL is damaged or incomplete. The problem is also in `DataDir::archive_problems`.
     Broken(Problem),
-    /// It was replayed.
+    /// The WAL was replayed.
     Replayed {
-        /// The fault at which the WAL of a crash copy ended, if more WAL follows it.
+        /// The problem at which the replay of a crash copy stopped, if more WAL follows it.
         early_end: Option<Problem>,
-        /// The relations whose pages are not exact, ordered by path.
-        unapplied: Vec<Unapplied>,
+        /// The relations whose pages may be out of date, ordered by path.
+        partly_replayed: Vec<PartlyReplayed>,
     },
 }
 
 impl Recovery {
     /// Whether replay could not apply some records of the relation whose first segment is `path`.
     pub fn is_partial(&self, path: &Path) -> bool {
-        let Self::Replayed { unapplied, .. } = self else { return false };
-        unapplied.binary_search_by(|it| it.path.as_path().cmp(path)).is_ok()
+        let Self::Replayed { partly_replayed, .. } = self else { return false };
+        partly_replayed.binary_search_by(|it| it.path.as_path().cmp(path)).is_ok()
     }
 }
 
-/// How to recover one copy.
-pub(crate) struct Recover<'a> {
+/// The settings for replaying one copy.
+pub(crate) struct ReplayStage<'a> {
     pub mode: WalReplay,
     pub wal_dir: Option<&'a Path>,
     pub options: &'a backups::Options,
     pub has_server: bool,
 }
 
-struct Source(Box<dyn WalFiles>);
+struct BackupWal(Box<dyn WalFiles>);
 
-impl WalSource for Source {
+impl WalSource for BackupWal {
     fn names(&self) -> io::Result<Vec<String>> {
         self.0.names()
     }
@@ -69,7 +72,7 @@ impl WalSource for Source {
     }
 }
 
-impl Recover<'_> {
+impl ReplayStage<'_> {
     /// After a replay, `backup` has the replayed files and `cluster` describes them.
     pub fn run(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Recovery, OpenCause> {
         if cluster.consistent {
@@ -79,67 +82,91 @@ impl Recover<'_> {
         } else if self.has_server {
             return self.not_replayed("a server is running on it");
         }
-        let wal =
-            Source(backup.wal(self.wal_dir, self.options).map_err(|error| self.in_wal_dir(error))?);
-        // A repository cannot restore a backup whose WAL it has lost.
+        let wal = BackupWal(
+            backup.wal(self.wal_dir, self.options).map_err(|error| self.in_wal_dir(error))?,
+        );
+        // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
         let is_required = backup.wal_archive.is_some() && self.mode != WalReplay::On;
-        if !is_required && wal.names().is_ok_and(|names| names.is_empty()) {
-            return self.not_replayed("no WAL was found with it");
+        match wal.names() {
+            Ok(names) if names.is_empty() && !is_required => {
+                return self.not_replayed("no WAL was found with it");
+            }
+            // The repository's WAL archive cannot be opened, so no WAL file can be found.
+            Err(error) if self.mode == WalReplay::On && backup.wal_archive.is_some() => {
+                return self.not_replayed(error);
+            }
+            _ => {}
         }
         let place = self.wal_dir.map(PathBuf::from).or(backup.wal_archive.clone());
         let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
-        let fault = |path: &Path, why: &dyn std::fmt::Display| {
-            Problem::of_file(path, why).of_kind(ProblemKind::Wal)
+        let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
+            Problem::of_file(path, why).with_kind(ProblemKind::Wal)
         };
-        let problem =
-            match wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.options.scan) {
-                Ok(replayed) => {
-                    let control =
-                        ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
-                    *cluster = cluster.clone().after_replay(control, replayed.lsn);
-                    backup.files = replayed.files;
-                    return Ok(Recovery::Replayed {
-                        early_end: replayed.early_end.map(|it| fault(&place, &it)),
-                        unapplied: replayed.unapplied,
-                    });
+        let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.options.scan);
+        if self.mode == WalReplay::On
+            && let Some(problem) = missing_file(&result)
+        {
+            return self.not_replayed(problem);
+        }
+        let problem = match result {
+            Ok(replayed) => {
+                let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
+                *cluster = cluster.clone().after_replay(control, replayed.lsn);
+                backup.files = replayed.files;
+                return Ok(Recovery::Replayed {
+                    early_end: replayed.early_end.map(|it| problem_at(&place, &it)),
+                    partly_replayed: replayed.partly_replayed,
+                });
+            }
+            Err(error @ ReplayError::NoWal { .. }) if is_required => problem_at(&place, &error),
+            Err(error @ (ReplayError::NoWal { .. } | ReplayError::Unsupported(_))) => {
+                return self.not_replayed(error);
+            }
+            Err(ReplayError::TemporaryFile { source, .. }) => {
+                return Err(OpenCause::TemporaryFile(source));
+            }
+            Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
+            Err(ReplayError::Read { name, source, .. }) => match backups::Error::from(source) {
+                backups::Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    return self.not_replayed(format_args!("{name} cannot be read: {error}"));
                 }
-                Err(error @ ReplayError::Absent { .. }) if is_required => fault(&place, &error),
-                Err(error @ (ReplayError::Absent { .. } | ReplayError::Unsupported(_))) => {
-                    return self.not_replayed(error);
+                backups::Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
+                    problem_at(&place, &format_args!("{name} cannot be read: {error}"))
                 }
-                Err(ReplayError::TemporaryFile { source, .. }) => {
-                    return Err(OpenCause::TemporaryFile(source));
-                }
-                Err(ReplayError::Start { path, cause, .. }) => fault(&path, &cause),
-                Err(ReplayError::Read { name, source, .. }) => match backups::Error::from(source) {
-                    backups::Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-                        return self.not_replayed(format_args!("{name} cannot be read: {error}"));
-                    }
-                    backups::Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
-                        fault(&place, &format_args!("{name} cannot be read: {error}"))
-                    }
-                    other => return Err(other.into()),
-                },
-                Err(error) => fault(&place, &error),
-            };
+                other => return Err(other.into()),
+            },
+            Err(error) => problem_at(&place, &error),
+        };
         backup.problems.push(problem.clone().into());
         Ok(Recovery::Broken(problem))
     }
 
     fn not_replayed(&self, why: impl ToString) -> Result<Recovery, OpenCause> {
         match self.mode {
-            WalReplay::On => Err(OpenCause::NoWal(why.to_string())),
+            WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
             _ => Ok(Recovery::NotReplayed(why.to_string())),
         }
     }
 
-    /// The message would otherwise seem to be about the copy.
+    /// Adds the path of the WAL directory to an error. Without it, the message would seem to be
+    /// about the copy.
     fn in_wal_dir(&self, error: backups::Error) -> OpenCause {
         match (error, self.wal_dir) {
             (backups::Error::Io(error), Some(path)) => {
-                OpenCause::NoWal(format!("{}: {error}", path.display()))
+                OpenCause::CannotReplay(format!("{}: {error}", path.display()))
             }
             (error, _) => error.into(),
         }
     }
+}
+
+/// Returns the problem if replay stopped at a missing WAL file. For a crash copy, this is the case
+/// only if later WAL exists, because the WAL must end somewhere.
+fn missing_file(result: &Result<Replayed, ReplayError>) -> Option<&WalProblem> {
+    let problem = match result {
+        Ok(replayed) => replayed.early_end.as_ref(),
+        Err(ReplayError::Incomplete(problem)) => Some(problem),
+        Err(_) => None,
+    };
+    problem.filter(|problem| problem.is_file_missing)
 }

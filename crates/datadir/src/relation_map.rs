@@ -1,4 +1,5 @@
-//! `pg_filenode.map`: the files of the catalogs that must be found before `pg_class` can be read.
+//! Parses `pg_filenode.map`. It holds the filenodes of the catalogs that must be found before
+//! `pg_class` can be read.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use pagefile::Oid;
 
 const MAGIC: u32 = 0x59_2717;
 
-/// From a relation to its filenode.
+/// Maps the OID of a relation to its filenode.
 pub(crate) type RelationMap = HashMap<Oid, Oid>;
 
 pub(crate) fn parse(bytes: &[u8], slots: usize) -> Result<RelationMap, &'static str> {

@@ -1,4 +1,4 @@
-//! Reading the current rows of one catalog.
+//! Reads the visible rows of a catalog.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::catalog::schema::{Fixed, Name, Row};
 use crate::listing::{self, Listing};
 use crate::relation_map::{self, RelationMap};
 
-/// Reads catalogs, and collects what is wrong with them.
+/// Reads catalogs, and collects the problems that it finds in them.
 pub(crate) struct Reader<'a> {
     pub dir: &'a DataDir,
     options: ScanOptions,
@@ -26,17 +26,17 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(dir: &'a DataDir, options: &ScanOptions) -> Self {
-        let threads = NonZeroUsize::new(options.most_threads()).unwrap_or(NonZeroUsize::MIN);
+        let threads = NonZeroUsize::new(options.max_threads()).unwrap_or(NonZeroUsize::MIN);
         // The caller's progress callback is left out, because it is for the work that follows.
         let options = ScanOptions::new().stream_options(options.per_stream().clone());
         Self { dir, options: options.threads(threads), findings: Findings::default() }
     }
 
-    /// Runs `own` on this reader, and `other` on a second thread if one is allowed and `is_worth_it`.
-    /// The findings of `other` come last either way.
+    /// Runs `own` on this reader, and `other` on a second reader. `other` gets its own thread if
+    /// `is_parallel` is true and the options allow it. Its findings always come last.
     pub fn join<A, B: Send>(
         &mut self,
-        is_worth_it: bool,
+        is_parallel: bool,
         own: impl FnOnce(&mut Self) -> A,
         other: impl Fn(&mut Self) -> B + Sync,
     ) -> (A, B) {
@@ -45,18 +45,18 @@ impl<'a> Reader<'a> {
             let mut reader = Self { dir, options: options.clone(), findings: Findings::default() };
             (other(&mut reader), reader.findings)
         };
-        let threads = if is_worth_it { options.most_threads() } else { 1 };
+        let threads = if is_parallel { options.max_threads() } else { 1 };
         let (own, (other, findings)) = pagefile::parallel::join(threads, || own(self), other);
         self.findings.append(findings);
         (own, other)
     }
 
     pub fn problem(&self, path: &Path, kind: ProblemKind, message: impl fmt::Display) -> Problem {
-        Problem::of_file(self.dir.files.full_path(path), message).of_kind(kind)
+        Problem::of_file(self.dir.files.full_path(path), message).with_kind(kind)
     }
 
-    /// Records that the catalogs lack something or contradict each other. That is damage, unless
-    /// the server was running and could have changed them during the copy.
+    /// Records that the catalogs are incomplete or contradict each other. This is damage, unless a
+    /// running server could have changed them while they were copied.
     pub fn inconsistency(&mut self, path: &Path, message: impl fmt::Display) {
         let problem = self.problem(path, ProblemKind::Catalog, message);
         self.findings.push(problem, !self.dir.cluster().consistent);
@@ -73,7 +73,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A missing directory is no finding here, because each of its files is reported as missing.
+    /// Lists a directory. A missing directory is not reported here, because each of its files is
+    /// reported as missing.
     pub fn list(&mut self, directory: &Path) -> Listing {
         listing::list(&*self.dir.files, directory, false).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
@@ -88,7 +89,8 @@ impl<'a> Reader<'a> {
         let bytes = match self.dir.files.read_small(&path) {
             Ok(bytes) => bytes,
             Err(error) => {
-                // One database can come or go during a copy, but not all of them.
+                // One database can be created or dropped during a copy, but it is damage if all are
+                // missing.
                 let may_be_gone = directory != Path::new("global") && self.dir.has_some_database();
                 self.cannot_open(&path, "relation map", &error, may_be_gone);
                 return None;
@@ -101,8 +103,8 @@ impl<'a> Reader<'a> {
         parsed.inspect_err(record).ok()
     }
 
-    /// Calls `parse` for each visible row. It gives `None` for a malformed row, and `Some(None)` for
-    /// one that is not wanted. A large catalog is read on several threads.
+    /// Calls `parse` for each visible row. `parse` returns `None` for a malformed row, and
+    /// `Some(None)` to skip a row. A large catalog is read on several threads.
     pub fn rows<K: Ord + Copy + Send, T: Send>(
         &mut self,
         catalog: &SystemCatalog,

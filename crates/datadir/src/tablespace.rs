@@ -1,4 +1,4 @@
-//! Tablespaces, and their folders within a data directory.
+//! Tablespaces, and their directories within a data directory.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,13 +13,14 @@ pub(crate) const GLOBAL: Oid = 1664;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Tablespace {
-    /// Its number.
+    /// The tablespace's OID.
     pub oid: Oid,
-    /// Its name.
+    /// The tablespace's name.
     pub name: String,
-    /// Why its files cannot be reached, if they cannot.
+    /// If the tablespace's directory cannot be read, the reason.
     pub unreachable: Option<String>,
-    /// Within the data directory: `base`, `global`, or this version's folder under `pg_tblspc`.
+    /// The path relative to the data directory: `base`, `global`, or this version's directory under
+    /// `pg_tblspc`.
     pub(crate) directory: PathBuf,
 }
 
@@ -44,7 +45,7 @@ pub(crate) fn directory(oid: Oid, release: &Release) -> PathBuf {
     match oid {
         DEFAULT => "base".into(),
         GLOBAL => "global".into(),
-        // `pg_upgrade` leaves the folders of older versions beside this one.
+        // `pg_upgrade` leaves the directories of older versions next to this one.
         _ => Path::new("pg_tblspc").join(oid.to_string()).join(release.tablespace_folder()),
     }
 }

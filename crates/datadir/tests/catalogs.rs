@@ -1,4 +1,5 @@
-//! What only the library tells, against the servers' answers. The command's tests hold the rest to them.
+//! Compares with real servers the facts that only the library exposes. The tests of the command
+//! cover the other facts.
 
 use std::fs;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use testkit::shop::SHOP;
 use testkit::{MAJORS, cluster_fixtures};
 
 #[test]
-fn columns_options_and_definitions_are_the_servers() {
+fn columns_options_and_definitions_match_the_server() {
     for major in MAJORS {
         let (copied, answers) = cluster_fixtures::unpack(major);
         let (cluster, options) = (DataDir::open(&copied.path).unwrap(), ScanOptions::new());
@@ -70,7 +71,8 @@ fn orders_are_resolved_from_catalogs_that_are_read_once() {
 
     // Defined as `(lower(state)) INCLUDE (id)`.
     assert_eq!(entry(&catalog, "orders_open").index.as_ref().unwrap().table_columns, [0, 1]);
-    // The cluster's transactions begin at 1,048,400, and the next few hundred make the tables.
+    // The fixture's transaction IDs begin at 1,048,400, and the next few hundred transactions
+    // create the tables.
     assert!((1_048_400..1_049_000).contains(&entry(&catalog, "orders").frozen_xid));
     assert_eq!(entry(&catalog, "orders_pkey").frozen_xid, 0);
 }
@@ -97,7 +99,7 @@ fn a_directory_that_cannot_be_listed_is_a_problem() {
     let (copied, _) = cluster_fixtures::unpack(18);
     let cluster = DataDir::open(&copied.path).unwrap();
     let file = copied.path.join(entry(&shop_of(&cluster).1, "renamed").path.as_ref().unwrap());
-    // Root can list any directory, but not a file in its place.
+    // Permissions do not stop root from listing a directory, so replace it with a file.
     let directory = file.parent().unwrap();
     fs::remove_dir_all(directory).and_then(|()| fs::write(directory, "")).unwrap();
     let problems = shop_of(&cluster).1.findings.problems;

@@ -1,18 +1,19 @@
-//! What can be wrong with a table's page.
+//! The errors for a table's pages and for transaction status.
 
 use pagefile::ProblemKind;
 
 use crate::Xid;
 
-/// Why a page with a sound header makes no sense in a table, or cannot be judged.
+/// Why a page with a valid header is not a valid table page, or why the visibility of one of its
+/// tuples cannot be determined.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum HeapPageError {
-    /// It has an index's special space.
-    #[error("not a table's page")]
+    /// The page has special space, as an index page does.
+    #[error("not a table page: it has special space, and a table page has none")]
     Foreign,
-    /// The item of this line pointer lies outside the page, or has an impossible header.
-    #[error("tuple {0} is malformed")]
+    /// The tuple of this line pointer lies outside the page, or has an invalid header.
+    #[error("tuple {0} is malformed: its position, its length or its header length is not valid")]
     Tuple(u16),
     /// The status of one of a tuple's transactions cannot be read.
     #[error("tuple {offset}: {cause}")]
@@ -20,17 +21,17 @@ pub enum HeapPageError {
     Status {
         /// The number of the tuple's line pointer.
         offset: u16,
-        /// Why not.
+        /// The reason why the status cannot be read.
         cause: StatusError,
     },
-    /// This line pointer is a redirect, and its target is no heap-only tuple.
-    #[error("line pointer {0} redirects to no heap-only tuple")]
+    /// This line pointer is a redirect, but its target is not a heap-only tuple.
+    #[error("line pointer {0} is a redirect, but its target is not a heap-only tuple")]
     Redirect(u16),
     /// The HOT chain that begins at this line pointer leads to another page.
-    #[error("the HOT chain of line pointer {0} leaves the page")]
+    #[error("the HOT chain of line pointer {0} leaves the page, but it must stay on one page")]
     ChainLeavesPage(u16),
-    /// The HOT chain that begins at this line pointer has no end.
-    #[error("the HOT chain of line pointer {0} loops")]
+    /// The HOT chain that begins at this line pointer forms a loop.
+    #[error("the HOT chain of line pointer {0} loops back to one of its own tuples")]
     ChainLoops(u16),
 }
 
@@ -38,31 +39,31 @@ pub enum HeapPageError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StatusError {
-    /// The cluster was shut down before it gave out this id.
-    #[error("transaction {0} lies in the future")]
+    /// The cluster was shut down before it assigned this transaction ID.
+    #[error("transaction {0} is in the future: according to pg_control, it was never assigned")]
     Future(Xid),
-    /// The file that would tell of a transaction is missing, short or unreadable.
+    /// The file that holds the transaction's status is missing, too short or unreadable.
     #[error("the status of transaction {xid} cannot be read: {why}")]
     #[non_exhaustive]
     Transaction {
-        /// The transaction.
+        /// The transaction ID.
         xid: Xid,
-        /// The file, and what is wrong with it.
+        /// The path of the file, and what is wrong with it.
         why: Box<str>,
     },
-    /// The members of a multixact cannot be read or make no sense.
+    /// The members of a multixact cannot be read, or are not valid.
     #[error("the members of multixact {multi} cannot be read: {why}")]
     #[non_exhaustive]
     Multixact {
-        /// The multixact's id.
+        /// The multixact ID.
         multi: u32,
-        /// What is wrong.
+        /// A description of the problem.
         why: Box<str>,
     },
 }
 
 impl HeapPageError {
-    /// The kind of problem that it is reported as.
+    /// Returns the kind of problem that this error is reported as.
     #[doc(hidden)]
     pub fn kind(&self) -> ProblemKind {
         if *self == Self::Foreign { ProblemKind::InvalidPage } else { ProblemKind::Tuple }
@@ -70,7 +71,8 @@ impl HeapPageError {
 }
 
 impl StatusError {
-    /// As the fault of a page, whose line pointer `offset` has the tuple that was being judged.
+    /// Converts this into an error of a page. `offset` is the line pointer of the tuple whose
+    /// visibility was being determined.
     #[inline]
     pub fn at(self, offset: u16) -> HeapPageError {
         HeapPageError::Status { offset, cause: self }

@@ -5,6 +5,7 @@
 pub mod check;
 mod error;
 mod page;
+mod plain;
 #[doc(hidden)]
 pub mod rewrite;
 mod scan;

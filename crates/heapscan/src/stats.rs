@@ -1,63 +1,62 @@
-//! `pgstattuple`.
+//! The statistics of `pgstattuple` for a table. They follow `pgstat_heap`.
 
+use std::iter::Sum;
 use std::sync::Arc;
 
 use pagefile::release::Release;
-use pagefile::{
-    BlockNumber, Fold, Fork, ItemState, MajorVersion, PAGE_HEADER_SIZE, Page, ProblemKind,
-    two_decimals,
-};
+use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, ProblemKind, two_decimals};
 
+use crate::page::max_line_pointers;
+use crate::plain::PlainPage;
 use crate::visibility::is_hinted_live;
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Verdict, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
-/// A header and its line pointer.
-const SMALLEST_TUPLE: usize = 28;
 
-/// The columns of `pgstattuple`, under the server's names. Percentages are of `table_len`, to two
-/// decimals.
+/// The columns of `pgstattuple`, under the server's names. Percentages are relative to `table_len`,
+/// and are rounded to two decimals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct TableStats {
-    /// The size in bytes.
+    /// The size of the table in bytes.
     pub table_len: u64,
-    /// Live tuples.
+    /// The number of live tuples.
     pub tuple_count: u64,
-    /// Their bytes.
+    /// The total size of the live tuples in bytes.
     pub tuple_len: u64,
-    /// Their share.
+    /// The percentage of the table that live tuples take.
     pub tuple_percent: f64,
-    /// Dead tuples.
+    /// The number of dead tuples.
     pub dead_tuple_count: u64,
-    /// Their bytes.
+    /// The total size of the dead tuples in bytes.
     pub dead_tuple_len: u64,
-    /// Their share.
+    /// The percentage of the table that dead tuples take.
     pub dead_tuple_percent: f64,
-    /// Free bytes. As on the server, all-zero pages add none.
+    /// The free space in bytes. As on the server, all-zero pages have none.
     pub free_space: u64,
-    /// Their share.
+    /// The percentage of the table that is free space.
     pub free_percent: f64,
-    /// Line pointers whose tuple is pruned, but whose index entries wait for VACUUM. The server has
-    /// no such column.
+    /// The number of dead line pointers. Their tuples have been pruned, but `VACUUM` has not yet
+    /// removed their index entries. The server has no such column.
     pub dead_line_pointers: u64,
-    /// The dead tuples that a HOT update has replaced, whose index entries serve the next version. The
-    /// server has no such column.
+    /// The number of dead tuples that a HOT update has replaced. Their index entries are not dead,
+    /// because they also serve the next version. The server has no such column.
     pub dead_hot_updated: u64,
-    /// Pages that are all zeros, as they are when a table has just been extended. The server has no
-    /// such column.
-    pub zero_pages: u64,
-    /// The tuples that may be live or dead. They are also in `tuple_count` or `dead_tuple_count`. The
+    /// The number of pages that are all zeros, as they are when a table has just been extended. The
     /// server has no such column.
+    pub zero_pages: u64,
+    /// The number of tuples that may be live or dead. Each of them is also included in
+    /// `tuple_count` or `dead_tuple_count`. The server has no such column.
     pub unknown: UnknownRows,
-    /// Of those that are counted as dead: their bytes, and how many a HOT update has replaced.
+    /// The total size of the unknown tuples that are counted as dead.
     unknown_dead_len: u64,
+    /// The number of unknown tuples that are included in `dead_hot_updated`.
     unknown_hot_updated: u64,
 }
 
 impl TableStats {
-    /// The same figures with every [unknown](Self::unknown) tuple counted as live. What is dead then
-    /// is certainly dead, so these are the figures to base advice on.
+    /// Returns the same figures with every [unknown](Self::unknown) tuple counted as live. The
+    /// tuples that remain dead are certainly dead, so base any advice about bloat on these figures.
     #[must_use]
     pub fn with_unknown_as_live(self) -> Self {
         let tuple_len = self.tuple_len + self.unknown_dead_len;
@@ -74,6 +73,36 @@ impl TableStats {
             unknown_dead_len: 0,
             unknown_hot_updated: 0,
             ..self
+        }
+    }
+}
+
+/// Adds up the figures of several tables, such as the partitions of one.
+impl<'a> Sum<&'a Self> for TableStats {
+    fn sum<I: Iterator<Item = &'a Self>>(tables: I) -> Self {
+        let tables = Vec::from_iter(tables);
+        let sum = |field: fn(&Self) -> u64| tables.iter().copied().map(field).sum();
+        let (table_len, tuple_len) = (sum(|it| it.table_len), sum(|it| it.tuple_len));
+        let (dead_tuple_len, free_space) = (sum(|it| it.dead_tuple_len), sum(|it| it.free_space));
+        Self {
+            table_len,
+            tuple_count: sum(|it| it.tuple_count),
+            tuple_len,
+            tuple_percent: percent(tuple_len, table_len),
+            dead_tuple_count: sum(|it| it.dead_tuple_count),
+            dead_tuple_len,
+            dead_tuple_percent: percent(dead_tuple_len, table_len),
+            free_space,
+            free_percent: percent(free_space, table_len),
+            dead_line_pointers: sum(|it| it.dead_line_pointers),
+            dead_hot_updated: sum(|it| it.dead_hot_updated),
+            zero_pages: sum(|it| it.zero_pages),
+            unknown: UnknownRows {
+                counted_live: sum(|it| it.unknown.counted_live),
+                counted_dead: sum(|it| it.unknown.counted_dead),
+            },
+            unknown_dead_len: sum(|it| it.unknown_dead_len),
+            unknown_hot_updated: sum(|it| it.unknown_hot_updated),
         }
     }
 }
@@ -106,13 +135,13 @@ struct Sums {
 }
 
 impl TableFold {
-    /// A fold of no pages.
+    /// Creates an empty fold.
     pub fn new(transactions: &Arc<Transactions>) -> Self {
         let (version, visibility) = (transactions.version(), Visibility::new(transactions));
         Self { version, visibility, sums: Sums::default() }
     }
 
-    /// The statistics, once every block of `fork` has been added or merged in.
+    /// Returns the statistics. Call this after every block of `fork` has been added or merged in.
     pub fn finish(&self, fork: &Fork) -> TableStats {
         let (sums, table_len) = (self.sums, fork.size());
         let percent = |bytes: u64| percent(bytes, table_len);
@@ -135,15 +164,25 @@ impl TableFold {
         }
     }
 
-    /// Where room for a line pointer is reserved, a page that can have no more has no free space.
+    /// Adds a page like [`Fold::add`], but without looking at its tuples again.
+    #[doc(hidden)]
+    #[inline]
+    pub fn add_plain(&mut self, plain: &PlainPage<'_>) {
+        self.sums.live += plain.count() as u64;
+        self.sums.live_bytes += plain.bytes as u64;
+        self.sums.free_bytes += self.free_space(plain.page) as u64;
+    }
+
+    /// Follows `PageGetHeapFreeSpace` or `PageGetExactFreeSpace`, whichever `pgstat_heap` calls in
+    /// this version. The former reports no free space on a page that cannot get another line
+    /// pointer.
     fn free_space(&self, page: Page<'_>) -> usize {
-        let most_pointers = (page.bytes().len() - PAGE_HEADER_SIZE) / SMALLEST_TUPLE;
         let can_reuse_one = || {
             page.header().flags & PD_HAS_FREE_LINES != 0
                 && page.line_pointers().any(|pointer| pointer.state() == ItemState::Unused)
         };
         let is_full = Release::nearest(self.version).reserves_line_pointer
-            && page.line_pointers().len() >= most_pointers
+            && page.line_pointers().len() >= max_line_pointers(page)
             && !can_reuse_one();
         if is_full { 0 } else { page.free_space(self.version) }
     }
@@ -166,7 +205,7 @@ impl Fold for TableFold {
             }
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
-            // Most tuples are of this kind, and need none of the rarer sums.
+            // A fast path for the most common kind of tuple, which affects none of the other sums.
             if is_hinted_live(tuple) {
                 sums.live += 1;
                 sums.live_bytes += pointer.size() as u64;

@@ -1,71 +1,69 @@
-//! Whether a tuple is a row.
+//! Decides whether a tuple is visible. The rules are those of `heapam_visibility.c`.
 //!
-//! No transaction runs in a copy, so no snapshot is needed. In a cluster that was shut down, a
-//! transaction that has not ended was either prepared, and can still commit, or lost in a crash. In
-//! a copy of a running server it may also have committed later, which only the WAL would tell.
+//! No transaction is running in a copy of the files, so no snapshot is needed. In a cluster that
+//! was shut down, a transaction without a recorded end was either prepared, and can still commit,
+//! or was aborted by a crash. In a copy of a running server, it may also have committed later. Only
+//! the WAL can show that.
+//!
+//! Unlike the server, this code never sets hint bits. It also ignores `HEAP_MOVED_OFF` and
+//! `HEAP_MOVED_IN`, which only `VACUUM FULL` before PostgreSQL 9.0 set.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::xact::{LogReader, Outcome};
+use crate::tuple::{
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_EXCL_LOCK, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
+    HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+};
+use crate::xact::{Outcome, StatusReader};
 use crate::{HeapTuple, StatusError, Transactions, Xid};
 
-const XMAX_KEYSHR_LOCK: u16 = 0x0010;
-const XMAX_EXCL_LOCK: u16 = 0x0040;
-const XMAX_LOCK_ONLY: u16 = 0x0080;
-/// Frozen tuples have this bit too.
-const XMIN_COMMITTED: u16 = 0x0100;
-const XMIN_INVALID: u16 = 0x0200;
-const XMAX_COMMITTED: u16 = 0x0400;
-const XMAX_INVALID: u16 = 0x0800;
-const XMAX_IS_MULTI: u16 = 0x1000;
-
-/// What a copy knows about a tuple.
+/// The visibility of a tuple, as far as the files show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Its insertion is committed, and no deletion is.
+    /// The tuple's insertion committed, and no deletion or update of it has committed.
     Live,
-    /// Its insertion was rolled back, or its deletion is committed.
+    /// The tuple's insertion was rolled back, or its deletion or update committed.
     Dead,
-    /// A prepared transaction has inserted it.
+    /// A prepared transaction inserted the tuple.
     Prepared,
-    /// The copy does not know whether its insertion committed. It counts as dead.
+    /// The copy does not show whether the tuple's insertion committed. The tuple counts as dead.
     InsertionUnknown,
-    /// Its insertion is committed, and the copy does not know whether its deletion or update did.
-    /// It counts as live.
+    /// The tuple's insertion committed, but the copy does not show whether its deletion or update
+    /// did. The tuple counts as live.
     DeletionUnknown,
 }
 
 impl Verdict {
-    /// As [`Visibility::is_visible`].
+    /// Whether a query would see the tuple. See [`Visibility::is_visible`].
     #[inline]
     pub fn is_visible(self) -> bool {
         matches!(self, Self::Live | Self::DeletionUnknown)
     }
 
-    /// As [`Visibility::is_live`].
+    /// Whether `pgstattuple` would count the tuple as live. See [`Visibility::is_live`].
     #[inline]
     pub fn is_live(self) -> bool {
         self.is_visible() || self == Self::Prepared
     }
 }
 
-/// The tuples that may be live or dead, because a copy of a running server does not know whether
-/// their transaction committed. There are none in a cluster that was shut down.
+/// The number of tuples that may be live or dead, because a copy of a running server does not show
+/// whether their transaction committed. A cluster that was shut down has no such tuples.
 ///
-/// Other figures count such a transaction as rolled back.
+/// All other figures treat such a transaction as rolled back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnknownRows {
-    /// Those that such a transaction deleted or updated. They are among the live rows.
+    /// The tuples that such a transaction deleted or updated. They are counted as live.
     pub counted_live: u64,
-    /// Those that such a transaction inserted. They are not among the live rows.
+    /// The tuples that such a transaction inserted. They are counted as dead.
     pub counted_dead: u64,
 }
 
 impl UnknownRows {
-    /// Both kinds together.
+    /// Returns the sum of both kinds.
     pub fn total(self) -> u64 {
         self.counted_live + self.counted_dead
     }
@@ -87,48 +85,51 @@ impl AddAssign for UnknownRows {
     }
 }
 
-/// Judges tuples. It remembers what it looked up last, so each thread should have its own.
+/// Determines the visibility of tuples. It caches its latest lookups, so each thread should have
+/// its own.
 #[derive(Clone, Debug)]
 pub struct Visibility {
-    log: LogReader,
+    log: StatusReader,
 }
 
 impl Visibility {
-    /// Judges by this cluster's transactions.
+    /// Creates a checker that looks up transaction status in `transactions`.
     pub fn new(transactions: &Arc<Transactions>) -> Self {
-        Self { log: LogReader::new(transactions) }
+        Self { log: StatusReader::new(transactions) }
     }
 
-    /// Whether a query would see the tuple: its insertion is committed, and no deletion is.
-    /// Follows `HeapTupleSatisfiesMVCC`.
+    /// Whether a query would see the tuple: its insertion committed, and no deletion or update of
+    /// it has. Follows `HeapTupleSatisfiesMVCC`.
     ///
     /// # Errors
-    /// If the status of one of its transactions is needed, and should be in the copy but cannot be
-    /// read.
+    /// If the status of one of the tuple's transactions is needed and should be in the copy, but
+    /// cannot be read.
     #[inline]
     pub fn is_visible(&mut self, tuple: HeapTuple<'_>) -> Result<bool, StatusError> {
         self.verdict(tuple).map(Verdict::is_visible)
     }
 
-    /// Whether `pgstattuple` would count the tuple as live. Unlike a query, it counts all that a
-    /// prepared transaction has inserted. Follows `HeapTupleSatisfiesDirty`.
+    /// Whether `pgstattuple` would count the tuple as live. Unlike a query, it also counts tuples
+    /// that a prepared transaction has inserted. Follows `HeapTupleSatisfiesDirty`.
     ///
     /// # Errors
-    /// As for [`is_visible`](Self::is_visible).
+    /// The same as for [`is_visible`](Self::is_visible).
     #[inline]
     pub fn is_live(&mut self, tuple: HeapTuple<'_>) -> Result<bool, StatusError> {
         self.verdict(tuple).map(Verdict::is_live)
     }
 
-    /// Like those two, but also tells what the copy does not know.
+    /// Returns the answers of [`is_visible`](Self::is_visible) and [`is_live`](Self::is_live) in
+    /// one value, which also says whether they are uncertain.
     ///
     /// # Errors
-    /// As for [`is_visible`](Self::is_visible).
+    /// The same as for [`is_visible`](Self::is_visible).
     #[inline]
     pub fn verdict(&mut self, tuple: HeapTuple<'_>) -> Result<Verdict, StatusError> {
-        let hints = tuple.infomask();
-        if hints & XMIN_COMMITTED == 0 {
-            if hints & XMIN_INVALID != 0 {
+        let infomask = tuple.infomask();
+        // A frozen tuple has both xmin bits, so it counts as committed here.
+        if infomask & HEAP_XMIN_COMMITTED == 0 {
+            if infomask & HEAP_XMIN_INVALID != 0 {
                 return Ok(Verdict::Dead);
             }
             match self.log.outcome(tuple.xmin())? {
@@ -139,29 +140,29 @@ impl Visibility {
                 Outcome::Unknown => return Ok(Verdict::InsertionUnknown),
             }
         }
-        if hints & XMAX_INVALID != 0 {
+        if infomask & HEAP_XMAX_INVALID != 0 {
             Ok(Verdict::Live)
         } else {
-            self.by_xmax(hints, tuple.xmax())
+            self.verdict_from_xmax(infomask, tuple.xmax())
         }
     }
 
-    /// The transaction that wrote the next version of a tuple that has been updated. `None` if
-    /// there is none, or the copy does not know it.
+    /// Returns the transaction that wrote the next version of an updated tuple. Returns `None` if
+    /// there is none, or if the copy has no record of it. Follows `HeapTupleHeaderGetUpdateXid`.
     pub(crate) fn updater(&self, tuple: HeapTuple<'_>) -> Result<Option<Xid>, StatusError> {
         match tuple.infomask() {
-            hints if hints & (XMAX_INVALID | XMAX_LOCK_ONLY) != 0 => Ok(None),
-            hints if hints & XMAX_IS_MULTI != 0 => self.log.updater(tuple.xmax()),
+            infomask if infomask & (HEAP_XMAX_INVALID | HEAP_XMAX_LOCK_ONLY) != 0 => Ok(None),
+            infomask if infomask & HEAP_XMAX_IS_MULTI != 0 => self.log.updater(tuple.xmax()),
             _ => Ok(Some(tuple.xmax())),
         }
     }
 
-    /// For a tuple whose insertion is committed.
-    fn by_xmax(&mut self, hints: u16, xmax: Xid) -> Result<Verdict, StatusError> {
-        let deleter = match hints {
-            _ if is_only_locked(hints) => return Ok(Verdict::Live),
-            _ if hints & XMAX_COMMITTED != 0 => return Ok(Verdict::Dead),
-            _ if hints & XMAX_IS_MULTI != 0 => self.log.updater(xmax)?,
+    /// Decides the visibility of a tuple whose insertion committed, from its xmax.
+    fn verdict_from_xmax(&mut self, infomask: u16, xmax: Xid) -> Result<Verdict, StatusError> {
+        let deleter = match infomask {
+            _ if is_locked_only(infomask) => return Ok(Verdict::Live),
+            _ if infomask & HEAP_XMAX_COMMITTED != 0 => return Ok(Verdict::Dead),
+            _ if infomask & HEAP_XMAX_IS_MULTI != 0 => self.log.updater(xmax)?,
             _ => Some(xmax),
         };
         Ok(match deleter.map_or(Ok(Outcome::Unknown), |xid| self.log.outcome(xid))? {
@@ -172,27 +173,30 @@ impl Visibility {
     }
 }
 
-/// Whether its hint bits alone give [`Verdict::Live`].
+/// A tuple that has both of these hint bits is live.
+pub(crate) const HINTED_LIVE: u16 = HEAP_XMIN_COMMITTED | HEAP_XMAX_INVALID;
+
+/// Whether the tuple's hint bits alone show that it is [`Verdict::Live`].
 #[inline]
 pub(crate) fn is_hinted_live(tuple: HeapTuple<'_>) -> bool {
-    const BOTH: u16 = XMIN_COMMITTED | XMAX_INVALID;
-    tuple.infomask() & BOTH == BOTH
+    tuple.infomask() & HINTED_LIVE == HINTED_LIVE
 }
 
-/// Follows `HEAP_XMAX_IS_LOCKED_ONLY`.
+/// Whether xmax only locked the tuple. Follows `HEAP_XMAX_IS_LOCKED_ONLY`.
 #[inline]
-fn is_only_locked(hints: u16) -> bool {
-    // Before 9.3, whose tuples pg_upgrade carries along, a lock was the exclusive bit alone.
-    let is_old_lock = hints & (XMAX_IS_MULTI | XMAX_EXCL_LOCK | XMAX_KEYSHR_LOCK) == XMAX_EXCL_LOCK;
-    hints & XMAX_LOCK_ONLY != 0 || is_old_lock
+fn is_locked_only(infomask: u16) -> bool {
+    // Before PostgreSQL 9.3, a lock set only the exclusive bit. pg_upgrade keeps such tuples.
+    let is_old_lock = infomask & (HEAP_XMAX_IS_MULTI | HEAP_XMAX_EXCL_LOCK | HEAP_XMAX_KEYSHR_LOCK)
+        == HEAP_XMAX_EXCL_LOCK;
+    infomask & HEAP_XMAX_LOCK_ONLY != 0 || is_old_lock
 }
 
-/// Whether a tuple is dead whether or not its insertion committed: the same transaction deleted
-/// it, or a hint says that its deletion committed.
+/// Whether a tuple is dead regardless of whether its insertion committed. That is so if the
+/// inserting transaction also deleted it, or if a hint bit says that its deletion committed.
 #[inline]
 fn is_dead_either_way(tuple: HeapTuple<'_>) -> bool {
-    let hints = tuple.infomask();
-    hints & (XMAX_INVALID | XMAX_IS_MULTI) == 0
-        && !is_only_locked(hints)
-        && (hints & XMAX_COMMITTED != 0 || tuple.xmax() == tuple.xmin())
+    let infomask = tuple.infomask();
+    infomask & (HEAP_XMAX_INVALID | HEAP_XMAX_IS_MULTI) == 0
+        && !is_locked_only(infomask)
+        && (infomask & HEAP_XMAX_COMMITTED != 0 || tuple.xmax() == tuple.xmin())
 }

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use regex_lite::Regex;
 
-/// Criterion's options that mean nothing to a paired trial, without a value and with one.
+/// Criterion's options that are accepted and ignored: first those without a value, then those with
+/// one.
 const IGNORED_FLAGS: [&str; 9] = [
     "--noplot",
     "-n",
@@ -35,13 +36,13 @@ const IGNORED_OPTIONS: [&str; 12] = [
 pub(crate) struct Arguments {
     /// The filters as they were typed.
     pub filters: Vec<String>,
-    /// Each pattern, and whether a case must match it or must not.
+    /// Each pattern, and whether a case must match it (or must not match it).
     patterns: Vec<(Regex, bool)>,
     pub list: bool,
     pub sample_size: Option<usize>,
     pub save_baseline: Option<String>,
     pub baseline: Option<String>,
-    /// A missing baseline is no error.
+    /// Whether a missing baseline is ignored.
     pub is_lenient: bool,
 }
 
@@ -103,7 +104,7 @@ pub(crate) fn runs(setting: &str, text: &str) -> Result<usize, String> {
     runs.ok_or(format!("{setting} must be a positive whole number, not `{text}`"))
 }
 
-/// It becomes the name of a file.
+/// Checks a baseline's name, which is used as a file name.
 fn baseline_name(name: String) -> Result<String, String> {
     match name.is_empty() || name.contains('/') {
         true => Err(format!("`{name}` cannot be the name of a baseline")),

@@ -1,4 +1,4 @@
-//! Reading without a stream: what the experiments' baselines and the limits are made of.
+//! Plain read loops without a stream. The benchmarks use them as baselines.
 
 use std::fs::File;
 use std::ops::Range;
@@ -14,11 +14,11 @@ use pagefile::readstream::Storage;
 use crate::cache::State;
 use crate::{BLOCK_SIZE, Relation, SEGMENT_BLOCKS};
 
-/// Threads take turns at this many blocks, so that a slow one does not hold up the end.
+/// Each thread takes this many blocks at a time, so that a slow thread does not delay the end.
 const SHARE_BLOCKS: u32 = 2048;
 
 impl Relation {
-    /// Opens its segments, with `O_DIRECT` if the state says so.
+    /// Opens the relation's segments, with `O_DIRECT` if `state` is direct.
     pub fn open_files(&self, state: State) -> Vec<File> {
         let flags = if state == State::Direct { O_DIRECT } else { 0 };
         let open = |path| File::options().read(true).custom_flags(flags).open(path);
@@ -47,12 +47,12 @@ impl Relation {
         self.share_out(threads, read_shares).into_iter().sum()
     }
 
-    /// Panics unless pages that have been read are sound.
+    /// Panics unless the pages pass the checks that a stream applies.
     pub fn verify(&self, first: u32, pages: &[u8]) {
         self.fork.check(first.into(), pages, &mut |block, why| panic!("block {block}: {why}"));
     }
 
-    /// Has each of several threads `work` on its share of the blocks.
+    /// Runs `work` on several threads, each with its share of the blocks.
     pub fn share_out<R: Send>(
         &self,
         threads: usize,
@@ -65,7 +65,7 @@ impl Relation {
         };
         let run = || work(&mut std::iter::from_fn(take));
         thread::scope(|scope| {
-            // They start as pgscan's do, or it would have an advantage.
+            // The threads are started in the same way as pgscan's, to keep the comparison fair.
             let spawn = |_| parallel::spawn(scope, run).expect("no thread");
             let others: Vec<_> = (1..threads).map(spawn).collect();
             let mut results = vec![run()];
@@ -75,17 +75,17 @@ impl Relation {
     }
 }
 
-/// Memory that is aligned for `O_DIRECT`.
+/// Allocates a buffer that is aligned for `O_DIRECT`.
 pub fn buffer(blocks: u32) -> MmapMut {
     MmapMut::map_anon(blocks as usize * BLOCK_SIZE).expect("out of memory")
 }
 
-/// The segment of a block, and its offset in that.
+/// Returns the segment that holds a block, and the block's offset in it.
 pub fn locate(block: u32) -> (usize, usize) {
     ((block / SEGMENT_BLOCKS) as usize, (block % SEGMENT_BLOCKS) as usize * BLOCK_SIZE)
 }
 
-/// One `pread`.
+/// Reads with a single `pread`.
 pub fn read(segments: &[File], first: u32, pages: &mut [u8]) {
     let (segment, offset) = locate(first);
     segments[segment].read_exact_at(pages, offset as u64).expect("cannot read");

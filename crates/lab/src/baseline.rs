@@ -13,13 +13,13 @@ type Times = BTreeMap<String, BTreeMap<String, f64>>;
 
 #[derive(Debug)]
 pub(crate) struct Baselines {
-    /// Where to save, and what was saved there before. A filtered run replaces only its own cases.
+    /// The file to save to, and its earlier contents. A filtered run replaces only its own cases.
     saving: Option<(PathBuf, RefCell<Times>)>,
     comparing: Option<(Times, RefCell<Table>)>,
 }
 
 impl Baselines {
-    /// Runs of another `size` have other data, so they have baselines of their own.
+    /// Each `size` has its own baselines, because it has different data.
     pub fn open(output: &Path, size: &str, arguments: &Arguments) -> Result<Self, String> {
         let path = |name: &str| output.join("baselines").join(format!("{name}.{size}.json"));
         let saving = arguments

@@ -1,4 +1,4 @@
-//! io_uring as an engineer would use it without a library: a peer for direct reads.
+//! Uses io_uring directly, without a library, as a peer for direct reads.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -13,7 +13,7 @@ const READ_BYTES: usize = READ_BLOCKS as usize * BLOCK_SIZE;
 const MAX_GAP_BLOCKS: u32 = 4;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A ring, and buffers in huge pages as a stream has them.
+/// A ring and its buffers, which use huge pages like those of a stream.
 pub struct Ring {
     ring: IoUring,
     memory: MmapMut,
@@ -27,7 +27,7 @@ impl std::fmt::Debug for Ring {
 }
 
 impl Ring {
-    /// `None` where io_uring is forbidden.
+    /// Returns `None` if io_uring is forbidden.
     pub fn new(depth: usize) -> Option<Self> {
         let mut memory = MmapMut::map_anon(depth * READ_BYTES + HUGE_PAGE).expect("out of memory");
         _ = memory.advise(Advice::HugePage);

@@ -1,4 +1,4 @@
-//! Putting files into a known state in the kernel's cache, and checking that they are in it.
+//! Loads files into the kernel's page cache or evicts them, and checks the result.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,9 +12,9 @@ use nix::libc;
 
 use crate::Trial;
 
-/// The kernel passes over pages that are busy, so one request may not be enough.
+/// The kernel does not evict pages that are busy, so one attempt may not be enough.
 const ATTEMPTS: usize = 20;
-/// As `cat` reads.
+/// This is the read size of `cat`.
 const READ_BYTES: usize = 128 * 1024;
 
 /// Where the data is when a cell starts, and how it is read.
@@ -22,17 +22,17 @@ const READ_BYTES: usize = 128 * 1024;
 pub enum State {
     /// In the kernel's cache.
     Cached,
-    /// On the disk alone, and read through the cache.
+    /// Only on the disk, and read through the page cache.
     Cold,
-    /// On the disk alone, and read with `O_DIRECT`.
+    /// Only on the disk, and read with `O_DIRECT`.
     Direct,
 }
 
 impl State {
-    /// All three.
+    /// All the states.
     pub const ALL: [Self; 3] = [Self::Cached, Self::Cold, Self::Direct];
 
-    /// A trial whose cells each find the files in this state.
+    /// Returns a trial that puts the files into this state before each run.
     pub fn trial(self, case: impl Into<String>, files: &[PathBuf]) -> Trial<'_> {
         if self == Self::Cached {
             load(files);
@@ -70,20 +70,20 @@ pub fn evict(paths: &[PathBuf]) {
 
 /// Evicts the files and reads them once.
 ///
-/// Reading from the cache costs more or less depending on how the pages got there, because
-/// that decides the size of their folios.
+/// The cost of a cached read depends on how the pages entered the cache, because that decides the
+/// size of their folios (the kernel's units of cached memory).
 pub fn load(paths: &[PathBuf]) {
     evict(paths);
     keep(paths);
 }
 
-/// The same through a mapping that asks for the largest folios. Returns the share of the bytes that
-/// can then be mapped as huge pages.
+/// Evicts the files, and reads them through a mapping that asks for the largest folios. Returns the
+/// share of the bytes that can then be mapped as huge pages.
 pub fn load_in_large_folios(paths: &[PathBuf]) -> f64 {
     evict(paths);
     let populate = |path| {
         let mapping = map(&File::open(path).expect("cannot open the file"));
-        // A kernel that knows neither is left with small folios, and the share says so.
+        // A kernel that supports neither advice keeps small folios, which the returned share shows.
         _ = mapping.advise(Advice::HugePage).and_then(|()| mapping.advise(Advice::PopulateRead));
         mapping
     };
@@ -102,7 +102,7 @@ pub fn map(file: &File) -> Mmap {
     unsafe { Mmap::map(file) }.expect("cannot map the file")
 }
 
-/// Some hosts take back idle pages even when memory is plentiful.
+/// Some hosts evict idle pages even when there is plenty of memory.
 fn keep(paths: &[PathBuf]) {
     for path in paths {
         let try_keep = |_| {

@@ -1,4 +1,5 @@
-//! The experiments' relations: built by the server if there is one, and generated if not.
+//! The relations that the experiments read. A server builds them if there is one; otherwise they
+//! are generated.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use crate::generate::heap::Heap;
 use crate::generate::{btree, hash};
 use crate::{Lab, Server, short};
 
-/// Coprime to the rows of every table of experiment 4.
+/// This number has no factor in common with the row count of any table of experiment 4.
 const JUMP: u64 = 7_919;
-/// Raise it with any change to what the generators write, so that kept files are not used.
+/// Increase this whenever the generators' output changes, so that files of earlier runs are not
+/// reused.
 const GENERATION: u32 = 1;
 const OWN: &str = "own";
 
@@ -24,13 +26,13 @@ const OWN: &str = "own";
 pub struct Relation {
     /// Its name on the server.
     pub name: String,
-    /// Its segments.
+    /// The paths of its segment files.
     pub files: Vec<PathBuf>,
-    /// The same as a storage, which verifies checksums.
+    /// The same files as a storage for read streams, which verifies checksums.
     pub fork: Arc<Fork>,
 }
 
-/// An index, with its statistics according to its builder.
+/// An index, with the statistics that the server or the generator gave for it.
 #[derive(Debug)]
 pub struct Index {
     /// The index.
@@ -63,18 +65,18 @@ pub enum Built {
     ByRandomInserts,
 }
 
-/// How the order of an index relates to its table's.
+/// How the order of an index's keys relates to the order of the table's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// It is the same.
+    /// The orders are the same.
     Sequential,
-    /// It jumps by a fixed number of rows.
+    /// Consecutive keys are a fixed number of rows apart.
     Periodic,
-    /// Not at all.
+    /// The orders are unrelated.
     Random,
 }
 
-/// The tables that are read through an index.
+/// The columns of the tables that are read through an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Row {
     /// One integer.
@@ -86,7 +88,7 @@ pub enum Row {
 }
 
 impl Relation {
-    /// The files of the fork that begins with `first`.
+    /// Returns the segment files of the fork whose first segment is `first`.
     pub fn segments(first: &Path) -> Vec<PathBuf> {
         let later = (1..).map(|segment| first.with_extension(segment.to_string()));
         iter::once(first.into()).chain(later.take_while(|it| it.exists())).collect()
@@ -100,40 +102,40 @@ impl Relation {
 }
 
 impl Index {
-    /// Whether it is the one that the user has named.
+    /// Returns whether this is the index named by `PGSCAN_BENCH_INDEX`.
     pub fn is_own(&self) -> bool {
         self.relation.name == OWN
     }
 
-    /// The server that holds it.
+    /// Returns the server that has this index, if there is one.
     pub fn server<'a>(&self, lab: &'a Lab) -> Option<&'a Server> {
         if self.is_own() { None } else { lab.server() }
     }
 
-    /// Panics unless a row of JSON has the builder's figures.
+    /// Panics unless a row of JSON has the expected statistics.
     pub fn check_row(&self, row: &Value) {
         let differences = testkit::differences(self.expected.as_object().expect("a row"), row);
         assert!(differences.is_empty(), "{}: {differences:#?}", self.relation.name);
     }
 
-    /// A fold of none of its pages.
+    /// Returns an empty fold for this index.
     pub fn fold(&self) -> IndexFold {
         IndexFold::new(self.access_method, MajorVersion::NEWEST).expect("it has statistics")
     }
 
-    /// Checks a fold of all its pages.
+    /// Panics unless a fold of all pages gives the expected statistics.
     pub fn check(&self, fold: &IndexFold) {
         let stats = fold.finish(&self.relation.fork, &mut Findings::default());
         self.check_row(&row(stats.expect("the index was found to be damaged")));
     }
 
-    /// The query for the server's statistics, as a row of JSON.
+    /// Returns the query that gives the server's statistics as a row of JSON.
     pub fn query(&self) -> String {
         let infix = if self.access_method == AccessMethod::Hash { "hash" } else { "" };
         format!("SELECT row_to_json(pgstat{infix}index('{}'));", self.relation.name)
     }
 
-    /// Checks the answer to that query.
+    /// Checks the result of [`query`](Self::query).
     pub fn check_text(&self, row: &str) {
         self.check_row(&serde_json::from_str(row).expect("the server gave no JSON"));
     }
@@ -153,7 +155,7 @@ fn row(stats: IndexStats) -> Value {
 }
 
 impl Lab {
-    /// An index of experiment 3.
+    /// Returns an index of experiment 3, which is built on first use.
     pub fn index(&self, kind: IndexKind, rows: u64, built: Built) -> Index {
         let table = format!("{kind}_{}_{built}", short(rows)).to_lowercase();
         let name = format!("{table}_index");
@@ -181,8 +183,8 @@ impl Lab {
         }
     }
 
-    /// The index that the user has named. Nobody else knows its statistics, so the cells can only be
-    /// held to agree with each other.
+    /// Returns the index named by `PGSCAN_BENCH_INDEX`. There is no independent source for its
+    /// statistics, so the benchmark can only check that all cells agree.
     pub fn own_index(&self) -> Option<Index> {
         let path = self.settings.own_index.as_ref()?;
         let stats = btree_stats::index_stats(path)
@@ -195,7 +197,7 @@ impl Lab {
         Some(Index { relation, access_method, expected: row(stats) })
     }
 
-    /// A table whose column `k` has the numbers from 0 up, and its index on that.
+    /// Returns a table whose column `k` has the numbers from 0 up, and an index on that column.
     pub fn table_and_index(&self, columns: Row, rows: u64, order: Order) -> [Relation; 2] {
         let table = format!("{columns:?}_{}_{order}_table", short(rows)).to_lowercase();
         let index = format!("{table}_index");
@@ -230,10 +232,11 @@ impl Lab {
         [Relation::open(&table, &paths[0], true), Relation::open(&index, &paths[1], true)]
     }
 
-    /// The file of that name and what `write` said of it, in this run or an earlier one.
+    /// Returns the path of a generated file and the result of `write`, which is called only if no
+    /// earlier run has left the file.
     fn generated(&self, name: &str, write: impl FnOnce(&Path) -> Value) -> (PathBuf, Value) {
         let directory = self.directory(&format!("generated-{GENERATION}/{name}"));
-        // The answer is written last, and so shows that the file is whole.
+        // The answer is written last, so its presence shows that the file is complete.
         let (path, answer) = (directory.join("16384"), directory.join("answer.json"));
         let known = fs::read(&answer).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let expected = known.unwrap_or_else(|| {

@@ -9,7 +9,7 @@ use pagefile::readstream::IoMethod;
 use crate::{Lab, Sample, process};
 
 impl Lab {
-    /// fio's engine for reads in flight, if fio is a peer in this run.
+    /// Returns fio's engine for asynchronous reads, if this run compares with fio.
     pub fn fio_engine(&self) -> Option<&'static str> {
         if self.has_peers() && !process::exists("fio") {
             self.skip("fio", "it is not installed");
@@ -20,15 +20,16 @@ impl Lab {
     }
 }
 
-/// The time that `bytes` would take at the rate at which fio reads `file`. Its start-up is left out.
+/// Returns the time that reading `bytes` would take at fio's rate on `file`, without fio's
+/// start-up.
 pub fn time(file: &Path, bytes: u64, options: &str) -> Sample {
     let mut fio = Command::new("fio");
     fio.args(["--name=peer", "--readonly", "--thread", "--group_reporting", "--gtod_reduce=1"]);
-    // The trial sees to the cache, off the clock.
+    // The trial prepares the cache itself, before the timing starts.
     fio.args(["--invalidate=0", "--output-format=json"]).args(options.split_whitespace());
     // Its buffers get huge pages, as ours do.
     fio.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1").arg("--iomem_align=4096");
-    // A colon would separate two names.
+    // fio reads a colon as the separator between two file names.
     fio.arg(format!("--filename={}", file.display()).replace(':', "\\:"));
     let read = &process::time_json(&mut fio).1["jobs"][0]["read"];
     assert!(read["io_bytes"].as_u64() > Some(0), "{fio:?} read nothing");

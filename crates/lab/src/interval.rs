@@ -1,25 +1,26 @@
-//! Medians, and how far they can be trusted.
+//! Medians and their confidence intervals.
 
-/// The chance, at most, that an interval misses the true median.
+/// The maximum probability that an interval does not contain the true median.
 const RISK: f64 = 0.05;
 
 /// The median of some values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Median {
     pub value: f64,
-    /// Its 95% interval, which takes six values or more.
+    /// The 95% confidence interval, which needs at least six values.
     pub interval: Option<(f64, f64)>,
 }
 
 impl Median {
-    /// The interval is the sign test's, which assumes nothing about the shape of the noise: each
-    /// value falls below the true median as a fair coin falls heads.
+    /// The interval comes from the sign test, which assumes nothing about the distribution of the
+    /// noise, only that each value is below the true median with a probability of one half.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut sorted: Vec<_> = values.into_iter().collect();
         sorted.sort_by(f64::total_cmp);
         let (count, last) = (sorted.len(), sorted.len() - 1);
-        // The chance that exactly `rank` of the values are below the median, and that at most are. The
-        // first is a logarithm, as it starts too small for a float.
+        // These are the probabilities that exactly `rank` values, and that at most `rank` values,
+        // are below the median. The first is kept as a logarithm, because it starts too small for a
+        // float.
         let (mut exactly, mut at_most) = (-(count as f64), 0.0);
         let safe_ranks = (0..count).take_while(|&rank| {
             at_most += exactly.exp2();
@@ -46,7 +47,7 @@ mod tests {
         assert_eq!(of(9).interval, Some((2.0, 8.0)));
         assert_eq!(of(20).interval, Some((6.0, 15.0)));
         assert_eq!(of(100).interval, Some((40.0, 61.0)));
-        // By the normal approximation: 1,000 less 1.96 times the root of 500.
+        // The normal approximation gives 1,000 minus 1.96 times the square root of 500.
         assert_eq!(of(2000).interval, Some((956.0, 1045.0)));
     }
 }

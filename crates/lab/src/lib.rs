@@ -1,12 +1,12 @@
 //! The harness and the data of the benchmarks in `benches/`. `docs/benchmarks.md` tells how to run them.
 //!
-//! A benchmark is a function that is given a [`Lab`]. It asks that for its data, which is generated
-//! or built by a server, and has it run each [`Trial`]: several ways of doing one job, which take
-//! turns. The lab writes the tables and the plots.
+//! A benchmark is a function that receives a [`Lab`]. The lab supplies the data, runs each
+//! [`Trial`], and writes the tables and plots. A trial compares several ways of doing one job,
+//! which are called its cells.
 //!
-//! Whatever goes wrong panics with the cause, a wrong answer above all.
+//! Any failure, including a wrong answer, panics with a message that names the cause.
 
-// Eviction and its check are Linux's.
+// Evicting files from the cache, and checking that, needs Linux.
 #![cfg(target_os = "linux")]
 #![allow(clippy::missing_panics_doc, reason = "everything here panics on failure")]
 
@@ -55,7 +55,7 @@ pub use crate::trial::{Cell, Goal, Outcome, Trial};
 pub const BLOCK_SIZE: usize = 8192;
 const SEGMENT_BLOCKS: u32 = 131_072;
 
-/// What a benchmark works in.
+/// The settings, data and report of one benchmark.
 #[derive(Debug)]
 pub struct Lab {
     settings: Settings,
@@ -79,7 +79,7 @@ macro_rules! main {
     };
 }
 
-/// `pgscan COMMAND PATH --format json`, with more arguments that are split at spaces.
+/// Builds the command `pgscan COMMAND PATH --format json`. Further arguments are split at spaces.
 #[macro_export]
 macro_rules! pgscan {
     ($command:expr, $path:expr, $more:expr) => {{
@@ -113,10 +113,11 @@ fn run_with(
 ) -> Result<(), String> {
     let (is_check, is_filtered) =
         (settings.size == Size::Tiny, !settings.arguments.filters.is_empty());
-    // A check of the benchmarks must not replace anyone's results.
+    // A run under `cargo test` must not replace real results.
     let output = if is_check { &settings.directory.join("out") } else { output };
     let size = format!("{:?}", settings.size).to_lowercase();
-    let run = format!("`{size}`, {}", humantime::format_rfc3339_millis(SystemTime::now()));
+    let now = jiff::Timestamp::UNIX_EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let run = format!("`{size}`, {now:.3}");
     let lab = Lab {
         report: Report::new(output, run, !is_check, is_filtered),
         baselines: Baselines::open(output, &size, &settings.arguments)?,
@@ -145,7 +146,7 @@ fn run_with(
 }
 
 impl Lab {
-    /// Chooses by the size of this run: a check, the quick subset, or the published one.
+    /// Chooses a value by the size of this run: `cargo test`, the set `quick`, or the set `full`.
     pub fn size<T>(&self, tiny: T, quick: T, full: T) -> T {
         match self.settings.size {
             Size::Tiny => tiny,
@@ -154,8 +155,8 @@ impl Lab {
         }
     }
 
-    /// Whether to measure the case of this name. Under `--list`, it prints the name and answers no, so
-    /// ask before making the case's data.
+    /// Returns whether to measure this case. With `--list`, it prints the name and returns `false`,
+    /// so call it before making the case's data.
     pub fn wants(&self, case: &str) -> bool {
         let arguments = &self.settings.arguments;
         if !arguments.selects(case) {
@@ -168,7 +169,7 @@ impl Lab {
         !arguments.list
     }
 
-    /// Whether a server builds the data, and it and fio are peers.
+    /// Returns whether a server builds the data, and the server and fio are measured too.
     pub fn has_peers(&self) -> bool {
         self.settings.with_peers
     }
@@ -204,7 +205,7 @@ impl Lab {
         self.methods.get_or_init(|| all.into_iter().filter(works).collect())
     }
 
-    /// Says that something is left out.
+    /// Reports that a measurement is skipped.
     pub fn skip(&self, what: &str, why: impl std::fmt::Display) {
         if !self.settings.arguments.list {
             self.report.once(&format!("SKIPPED {what}: {why}"));
@@ -214,8 +215,8 @@ impl Lab {
     /// Runs a trial, and writes its table.
     pub fn run(&self, trial: Trial<'_>) -> Outcome {
         let (runs, seconds) = self.size((1, 0), (7 * trial.times, 1), (7 * trial.times, 2));
-        let least_time = Duration::from_secs(seconds);
-        let outcome = trial.run(self.settings.runs.unwrap_or(runs), least_time);
+        let min_time = Duration::from_secs(seconds);
+        let outcome = trial.run(self.settings.runs.unwrap_or(runs), min_time);
         self.report.times(outcome.table());
         outcome
             .medians()
@@ -223,7 +224,8 @@ impl Lab {
         outcome
     }
 
-    /// Has a time saved in a baseline, or compared with one. [`run`](Self::run) does it for a trial.
+    /// Saves a time in a baseline, or compares it with one. [`run`](Self::run) does this for a
+    /// trial.
     pub fn record(&self, case: &str, cell: &str, milliseconds: f64) {
         self.baselines.record(case, cell, milliseconds);
     }
@@ -241,7 +243,7 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        // The server must stop before its files go.
+        // The server must stop before its files are deleted.
         self.server.take();
         if !self.settings.keeps_data {
             self.directories.get_mut().iter().for_each(|it| _ = fs::remove_dir_all(it));
@@ -260,7 +262,7 @@ pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// A count as the cases' names have it: `50M`, `100k`.
+/// Formats a count for the name of a case, such as `50M` or `100k`.
 pub fn short(count: u64) -> String {
     match count {
         _ if count.is_multiple_of(1_000_000) => format!("{}M", count / 1_000_000),
@@ -269,7 +271,7 @@ pub fn short(count: u64) -> String {
     }
 }
 
-/// The word for a target that is met, or is not.
+/// Returns the word that shows whether a target is met.
 pub fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }

@@ -1,4 +1,4 @@
-//! What a run was measured on.
+//! Describes the machine that a benchmark ran on.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use nix::sys::stat::{major, minor};
 
 const UNKNOWN: &str = "unknown";
 
-/// A Markdown list, of the machine and of the disk that holds `directory`.
+/// Returns a Markdown list that describes the machine and the disk that holds `directory`.
 pub(crate) fn describe(directory: &Path) -> String {
     let directory = fs::canonicalize(directory).expect("the directory has gone");
     let field = |file: &str, name: &str| {
@@ -35,12 +35,13 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
-/// Among choices, the one in use has brackets.
+/// In a list of choices, the kernel puts brackets around the one in use.
 fn chosen(setting: &str) -> &str {
     setting.split(['[', ']']).nth(1).unwrap_or(setting)
 }
 
-/// Of the mounts above `directory`, the deepest hides the others, and of equals the last.
+/// Finds the mount that holds `directory`: the deepest one above it, and of several at one path the
+/// last.
 fn file_system(mounts: &str, directory: &Path) -> Option<String> {
     let mounts = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [source, place, kind, options, ..]
@@ -57,7 +58,7 @@ fn device(directory: &Path) -> Option<String> {
     let number = directory.metadata().ok()?.dev();
     let node =
         fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
-    // A partition has its disk's queue.
+    // A partition uses the queue of its disk.
     let disk = node.ancestors().find(|it| it.join("queue").exists())?;
     let mut facts = vec![disk.file_name()?.display().to_string()];
     facts.extend(read(disk.join("device/model")));

@@ -1,7 +1,7 @@
 //! pgscan's peak resident memory.
 //!
-//! Linux starts a child's `ru_maxrss` at the size of the process that spawned it. So a fresh copy
-//! of this program, which has allocated nothing, spawns pgscan and reports on its only child.
+//! On Linux, a child's `ru_maxrss` starts at the size of its parent. To keep that small, pgscan is
+//! started by a fresh copy of this program, which then reports the peak of its only child.
 
 use std::env;
 use std::ffi::OsString;
@@ -16,7 +16,7 @@ use crate::{Lab, Table, process, verdict};
 pub(crate) const LAUNCHER_FLAG: &str = "--report-peak-of";
 
 impl Lab {
-    /// The greatest resident size of a command in a few runs, in MiB. `check` is given its JSON.
+    /// Returns a command's peak resident memory over a few runs, in MiB. `check` receives its JSON.
     pub fn peak(&self, command: &Command, check: impl Fn(&Value)) -> f64 {
         let run = |_| {
             let mut launcher = Command::new(env::current_exe().expect("cannot find this program"));
@@ -30,7 +30,7 @@ impl Lab {
         (0..self.size(1, 3, 3)).map(run).fold(0.0, f64::max)
     }
 
-    /// Writes a table of peaks, each with its name, beside the most that is allowed.
+    /// Writes a table of named peaks, each beside the allowed maximum.
     pub fn peaks(&self, case: &str, most: f64, peaks: impl IntoIterator<Item = (String, f64)>) {
         let title = format!("{case}: peak resident memory");
         let mut table = Table::new(&title, ["cell", "MiB", "target", "result"]);

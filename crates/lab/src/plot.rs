@@ -4,7 +4,7 @@ use std::error::Error;
 
 use plotters::prelude::*;
 
-/// Okabe and Ito's, which the colour-blind can tell apart.
+/// The palette of Okabe and Ito, whose colours differ for colour-blind readers too.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -15,7 +15,7 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 0, 0),
 ];
 
-/// Lines over a common pair of axes. That of the values starts at zero.
+/// Lines that share a pair of axes. The y axis starts at zero.
 #[derive(Debug)]
 pub struct Plot {
     pub(crate) title: String,
@@ -25,12 +25,12 @@ pub struct Plot {
 }
 
 impl Plot {
-    /// A plot of no lines yet.
+    /// Returns an empty plot.
     pub fn new(title: impl Into<String>, x_label: &'static str, y_label: &'static str) -> Self {
         Self { title: title.into(), labels: [x_label, y_label], doubling: false, lines: Vec::new() }
     }
 
-    /// Gives each doubling of x the same width, and marks the points.
+    /// Makes the x axis logarithmic, and marks the points.
     #[must_use]
     pub fn doubling(self) -> Self {
         Self { doubling: true, ..self }
@@ -42,7 +42,7 @@ impl Plot {
         self.lines.push((name.into(), points.into_iter().map(place).collect()));
     }
 
-    /// `None` if there are no lines.
+    /// Returns the SVG, or `None` if there are no lines.
     pub(crate) fn svg(&self) -> Option<String> {
         let mut svg = String::new();
         (!self.lines.is_empty()).then(|| self.draw(&mut svg).expect("cannot draw the plot"))?;

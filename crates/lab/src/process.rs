@@ -14,13 +14,13 @@ pub fn time(command: &mut Command) -> (Sample, Output) {
     (sample, output)
 }
 
-/// The same for a program that prints JSON.
+/// Times a program that prints JSON, and returns the JSON too.
 pub fn time_json(command: &mut Command) -> (Sample, Value) {
     let (sample, output) = time(command);
     (sample, json(&output))
 }
 
-/// The same, where `check` panics if that JSON is wrong.
+/// Times a program that prints JSON. `check` must panic if the JSON is wrong.
 pub fn checked(mut command: Command, check: impl Fn(&Value)) -> Sample {
     let (sample, document) = time_json(&mut command);
     check(&document);

@@ -1,6 +1,6 @@
-//! A benchmark's results: Markdown as they come, and a directory of files.
+//! Prints a benchmark's results as Markdown while it runs, and writes them to a directory.
 //!
-//! The files are written anew after each result, so a run that is cut short leaves what it has measured.
+//! The files are rewritten after each result, so an interrupted run keeps what it has measured.
 
 use std::cell::{Cell, RefCell};
 use std::fs;
@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Plot, Table};
 
-/// The sections of the report, for a filtered run to keep.
+/// This file stores the report's sections, so that a filtered run can keep the other ones.
 const STORE: &str = "results.json";
 
 #[derive(Debug)]
 pub(crate) struct Report {
     directory: PathBuf,
-    /// Not in a check, whose times mean nothing.
+    /// Is false under `cargo test`, where the times mean nothing.
     shows_figures: bool,
-    /// Until it has, the files of the run before are left alone.
+    /// The files of the previous run are kept until this run has a result.
     has_figures: Cell<bool>,
     paragraphs: RefCell<Vec<String>>,
     sections: RefCell<Vec<Section>>,
@@ -28,7 +28,7 @@ pub(crate) struct Report {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Section {
-    /// The run that it is from.
+    /// The run that measured this section.
     run: String,
     content: Content,
 }
@@ -68,7 +68,7 @@ impl Report {
         self.paragraphs.borrow_mut().push(paragraph.into());
     }
 
-    /// Like [`text`](Self::text), unless it has been said.
+    /// Like [`text`](Self::text), but does not repeat a text.
     pub fn once(&self, paragraph: &str) {
         if !self.paragraphs.borrow().iter().any(|said| said == paragraph) {
             self.text(paragraph);
@@ -117,7 +117,7 @@ impl Report {
     fn add(&self, mut content: Content) {
         let mut sections = self.sections.borrow_mut();
         if !self.has_figures.replace(true) && sections.is_empty() {
-            // Folders hold the baselines, which stay.
+            // The folders hold the baselines, so they are kept.
             let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
             entries.for_each(|entry| _ = fs::remove_file(entry.path()));
         }

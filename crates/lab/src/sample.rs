@@ -16,7 +16,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Times `work`. Check its answer afterwards, off the clock.
+    /// Times `work`. Check its answer afterwards, so that the check is not timed.
     pub fn of<T>(work: impl FnOnce() -> T) -> (Self, T) {
         let (before, began) = (cpu_times(), Instant::now());
         let answer = work();
@@ -25,7 +25,7 @@ impl Sample {
         (Self { elapsed, cpu, system_calls: None }, answer)
     }
 
-    /// A time by someone else's clock: a server's, fio's or a simulated disk's.
+    /// Wraps a time that something else measured: a server, fio or a simulated disk.
     pub fn reported(elapsed: Duration) -> Self {
         Self { elapsed, cpu: None, system_calls: None }
     }

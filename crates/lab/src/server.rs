@@ -19,7 +19,7 @@ pub struct Server {
     methods: Vec<&'static str>,
     refusals: Vec<String>,
     method: Cell<&'static str>,
-    /// No time counts, so the restarts and flushes that make it honest are left out.
+    /// Under `cargo test` the times are ignored, so restarts and flushes are skipped.
     is_check: bool,
 }
 
@@ -28,7 +28,8 @@ impl Server {
         let cluster = Cluster::builder(MAJOR)
             .checksums(true)
             .persistent(directory)
-            // What one transaction makes and fills is then not written to the WAL as well.
+            // With this level, a table that one transaction creates and fills is not written to the
+            // WAL.
             .setting("wal_level", "minimal")
             .setting("max_wal_senders", "0")
             .start();
@@ -95,7 +96,7 @@ impl Server {
         self.settle();
     }
 
-    /// Has all that was changed written to the disk now, and not in the middle of a measurement.
+    /// Writes all changes to the disk now, so that this does not happen during a measurement.
     pub fn settle(&self) {
         self.sql("CHECKPOINT");
         if !self.is_check {
@@ -104,7 +105,7 @@ impl Server {
         }
     }
 
-    /// Empties `shared_buffers`.
+    /// Restarts the server, which empties `shared_buffers`.
     pub fn restart(&self) {
         let mut cluster = self.cluster();
         cluster.stop();
@@ -122,8 +123,8 @@ impl Server {
         result
     }
 
-    /// The time of a script's last statement on a new connection, as psql reports it, and the last
-    /// row. Connecting is not counted.
+    /// Runs a script on a new connection. Returns the time of its last statement, as psql reports
+    /// it, and the last row.
     pub fn time(&self, script: &str) -> (Sample, String) {
         let output = self.sql(&format!("\\timing on\n{script}"));
         let (rows, time) = output.rsplit_once("Time: ").expect("psql gave no time");
@@ -155,7 +156,7 @@ impl Server {
     }
 }
 
-/// Where we can have no ring, the server cannot either.
+/// Returns why io_uring is not available. If we cannot use it, the server cannot either.
 fn ring_refusal() -> Option<String> {
     use pagefile::readstream::{FileStorage, IoMethod, StreamOptions};
 

@@ -1,4 +1,4 @@
-//! What the user has asked of a run.
+//! The settings of a run, from the environment and the command line.
 
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
@@ -10,12 +10,13 @@ use testkit::Installation;
 use crate::arguments::{self, Arguments};
 use crate::server::MAJOR;
 
-/// `/tmp` is often in memory, where nothing can be evicted. The user's id is added.
+/// This is not in `/tmp`, which is often in memory, where nothing can be evicted. The user's id is
+/// appended.
 const DEFAULT_DIRECTORY: &str = "/var/tmp/pgscan-bench";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Size {
-    /// Under `cargo test`: each cell runs once, to have its answer checked.
+    /// The size under `cargo test`: each cell runs once, only to check its answer.
     Tiny,
     Quick,
     Full,
@@ -31,7 +32,7 @@ pub(crate) struct Settings {
     /// Whether the data stays for the next run.
     pub keeps_data: bool,
     pub arguments: Arguments,
-    /// A tiny run keeps nothing.
+    /// The directory of a tiny run, which is deleted afterwards.
     _scratch: Option<TempDir>,
 }
 
@@ -53,7 +54,7 @@ impl Settings {
         };
         let runs =
             env::var("PGSCAN_BENCH_RUNS").ok().map(|it| arguments::runs("PGSCAN_BENCH_RUNS", &it));
-        // `cargo test` passes on the test harness's options and filters. A check has every case.
+        // `cargo test` passes on the test harness's options and filters. They are ignored.
         let arguments = match size {
             Size::Tiny => {
                 Arguments::parse(&Vec::from_iter(has("--list").then(|| "--list".into())))?
@@ -86,7 +87,7 @@ fn directory(size: Size) -> Result<(PathBuf, Option<TempDir>), String> {
         ));
     }
     fs::create_dir_all(&directory).map_err(|why| explain(&why))?;
-    // It also shows, before any work is done, that the directory can be written.
+    // Creating this directory also shows early that the place is writable.
     let scratch = tempfile::Builder::new().prefix("tiny-").tempdir_in(&directory);
     let scratch = scratch.map_err(|why| explain(&why))?;
     Ok(match size {
@@ -98,7 +99,7 @@ fn directory(size: Size) -> Result<(PathBuf, Option<TempDir>), String> {
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.size {
-            Size::Tiny => "A check at a tiny size: the answers are checked, and no time counts.",
+            Size::Tiny => "A run at a tiny size, which checks the answers. Its times mean nothing.",
             Size::Quick => "The subset `quick`, on generated pages.",
             Size::Full => "The set `full`, on relations that a server built.",
         })?;

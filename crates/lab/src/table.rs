@@ -13,7 +13,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// A table of no rows yet.
+    /// Returns an empty table.
     pub fn new(title: &str, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         let columns = columns.into_iter().map(Into::into).collect();
         Self { title: title.into(), columns, rows: Vec::new() }
@@ -26,8 +26,8 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// Adds the rows of an earlier table that this one has no counterpart of. A row is known by its
-    /// fields before the first number.
+    /// Adds the rows of an earlier table that this one lacks. The fields before the first number
+    /// identify a row.
     pub(crate) fn keep_other_rows_of(&mut self, earlier: &Self) {
         let key = |row: &[String]| {
             row.iter().take_while(|it| it.parse::<f64>().is_err()).cloned().collect()
@@ -39,7 +39,7 @@ impl Table {
         }
     }
 
-    /// Empty columns are left out, and those of numbers stand to the right.
+    /// Formats the table. Empty columns are left out, and numbers are aligned to the right.
     pub(crate) fn markdown(&self) -> String {
         let fields = |column: usize| self.rows.iter().map(move |row| &row[column]);
         let shown: Vec<_> =

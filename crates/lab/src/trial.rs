@@ -1,7 +1,8 @@
-//! The paired harness.
+//! Compares several ways of doing one job, in paired rounds.
 //!
-//! A machine drifts by more than many of the differences of interest. So the cells of a trial run in
-//! rounds, each once and in a new random order, and a ratio is the median of the rounds' own ratios.
+//! A machine's speed drifts by more than many of the differences that we want to see. So a trial
+//! runs in rounds. In each round every cell runs once, in a new random order. A ratio is computed
+//! within each round, and the median of those ratios is reported.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -9,8 +10,8 @@ use std::time::{Duration, Instant};
 use crate::interval::Median;
 use crate::{Sample, Table, verdict};
 
-/// Enough to tell a few percent.
-const MOST_ROUNDS: usize = 101;
+/// This many rounds can show a difference of a few percent.
+const MAX_ROUNDS: usize = 101;
 
 /// Several ways of doing one job.
 pub struct Trial<'a> {
@@ -21,7 +22,7 @@ pub struct Trial<'a> {
     cells: Vec<(Cell, Box<dyn FnMut() -> Sample + 'a>)>,
 }
 
-/// One of those ways.
+/// One way of doing a trial's job.
 #[derive(Debug)]
 pub struct Cell {
     name: String,
@@ -29,7 +30,7 @@ pub struct Cell {
     samples: Vec<Sample>,
 }
 
-/// What a cell should achieve beside another.
+/// The target for a cell, relative to another cell.
 #[derive(Clone, Copy, Debug)]
 pub enum Goal {
     /// At least this many times its speed.
@@ -49,7 +50,7 @@ pub struct Outcome {
 }
 
 impl<'a> Trial<'a> {
-    /// A trial of no cells yet. The first will be its baseline.
+    /// Returns an empty trial. The first cell that is added becomes its baseline.
     pub fn new(case: impl Into<String>) -> Self {
         Self {
             case: case.into(),
@@ -60,19 +61,19 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// The bytes that each cell gets through, for a column of throughput.
+    /// Sets the number of bytes that each cell reads, which adds a column for the throughput.
     #[must_use]
     pub fn bytes(self, bytes: u64) -> Self {
         Self { bytes: Some(bytes), ..self }
     }
 
-    /// Asks for this many times the usual runs, to tell a small difference.
+    /// Multiplies the number of rounds, so that a small difference can be seen.
     #[must_use]
     pub fn finer(self, times: usize) -> Self {
         Self { times, ..self }
     }
 
-    /// What to do before every run of every cell, off the clock.
+    /// Sets a function that is called before each run of each cell, and is not timed.
     #[must_use]
     pub fn before_each(self, prepare: impl Fn() + 'a) -> Self {
         Self { before_each: Box::new(prepare), ..self }
@@ -85,11 +86,11 @@ impl<'a> Trial<'a> {
         &mut self.cells.last_mut().expect("it has just been added").0
     }
 
-    /// Short trials get more than `least_rounds`, until `least_time` has passed.
-    pub(crate) fn run(mut self, least_rounds: usize, least_time: Duration) -> Outcome {
+    /// Runs at least `min_rounds` rounds, and continues until `min_time` has passed.
+    pub(crate) fn run(mut self, min_rounds: usize, min_time: Duration) -> Outcome {
         let (began, mut rounds) = (Instant::now(), 0);
         let mut order: Vec<_> = (0..self.cells.len()).collect();
-        while rounds < least_rounds || (rounds < MOST_ROUNDS && began.elapsed() < least_time) {
+        while rounds < min_rounds || (rounds < MAX_ROUNDS && began.elapsed() < min_time) {
             fastrand::shuffle(&mut order);
             for &index in &order {
                 (self.before_each)();
@@ -110,8 +111,8 @@ impl fmt::Debug for Trial<'_> {
 }
 
 impl Cell {
-    /// Compares it, in place of the baseline, with the cell that is named `prefix`, or else the fastest
-    /// whose name begins so. Each call adds a row.
+    /// Compares this cell with the cell named `prefix` instead of the baseline. If there is no such
+    /// cell, the fastest one whose name starts with `prefix` is used. Each call adds a row.
     pub fn against(&mut self, prefix: &str, goal: impl Into<Option<Goal>>) -> &mut Self {
         self.comparisons.push((prefix.into(), goal.into()));
         self
@@ -125,7 +126,7 @@ impl Cell {
         Median::of(self.seconds()).value
     }
 
-    /// The kernel charges user and system time by ticks, so only their means tell anything.
+    /// The kernel counts user and system time in ticks, so only their mean is meaningful.
     fn mean(&self, of: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         let sum: Option<f64> = self.samples.iter().map(of).sum();
         Some(sum? / self.samples.len() as f64)

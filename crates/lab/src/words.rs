@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-/// The file `name` in `directory`, written unless an earlier run has left it.
+/// Returns the file `name` in `directory`, which is written unless an earlier run has left it.
 pub fn file(directory: &Path, name: &str, len: u64) -> PathBuf {
     let path = directory.join(name);
     if !fs::metadata(&path).is_ok_and(|it| it.len() == len) {
@@ -18,7 +18,7 @@ pub fn file(directory: &Path, name: &str, len: u64) -> PathBuf {
     path
 }
 
-/// The first word of some bytes: their offset, if that is a multiple of eight.
+/// Returns the first word of `bytes`, which is their offset if that is a multiple of eight.
 #[inline]
 pub fn first(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(*bytes.first_chunk().expect("a read is at least a word long"))

@@ -1,58 +1,61 @@
-//! What a page must pass before anyone sees it.
+//! The checks that a page must pass before a reader receives it.
 
 use readstream::BoxError;
 
 use crate::checksum::{BATCH, checksums};
 use crate::{BlockNumber, Layout, Lsn, Page, PageError};
 
-/// More WAL than a server writes while it is copied. An LSN further ahead is noise.
-const MOST_WAL_BYTES: u64 = 1 << 42;
-/// Disks write a sector whole.
+/// This is more WAL than any server writes during one copy. A page with an LSN further ahead is
+/// damaged, not torn.
+const MAX_WAL_BYTES_DURING_COPY: u64 = 1 << 42;
+/// Disks write a sector atomically.
 const SECTOR_BYTES: usize = 512;
 
-/// What to expect of a fork's pages. Headers are always checked.
+/// The checks for the pages of a fork. Page headers are always checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct PageChecks {
     pub(crate) layout: Layout,
     pub(crate) checksums: bool,
-    /// The first and last LSN of pages that may have been written during the copy.
+    /// The range of LSNs that a page can have if it was written during the copy.
     changing: Option<(Lsn, Lsn)>,
-    /// Where the WAL ended, if it may have ended too early.
+    /// The end of the WAL, if it is possible that later WAL is missing.
     pub(crate) wal_end: Option<Lsn>,
 }
 
 impl PageChecks {
-    /// For files that were at rest, and have no checksums.
+    /// Returns the checks for files that did not change while they were copied. Checksums are not
+    /// verified.
     pub fn new(layout: Layout) -> Self {
         Self { layout, checksums: false, changing: None, wal_end: None }
     }
 
-    /// Whether to verify checksums.
+    /// Sets whether to verify checksums.
     pub fn checksums(self, verify: bool) -> Self {
         Self { checksums: verify, ..self }
     }
 
-    /// The server was still writing, from `start` until `end`, if that is known. A fault in a page that is so recent is
-    /// [`PageError::MayBeTorn`].
+    /// Declares that the server was writing during the copy, from LSN `start` to LSN `end`, if the
+    /// end is known. A page in this range with a wrong checksum gives [`PageError::MayBeTorn`].
     pub fn changing(self, start: Lsn, end: Option<Lsn>) -> Self {
-        let end = end.unwrap_or(Lsn(start.0.saturating_add(MOST_WAL_BYTES)));
+        let end = end.unwrap_or(Lsn(start.0.saturating_add(MAX_WAL_BYTES_DURING_COPY)));
         Self { changing: Some((start, end)), ..self }
     }
 
-    /// These pages can change without a new LSN, as those of unlogged relations and of maps do.
+    /// Declares that the pages can change without getting a new LSN. This is true for unlogged
+    /// relations, free space maps and visibility maps.
     pub fn unlogged(self) -> Self {
         Self { changing: self.changing.map(|(_, last)| (Lsn(0), last)), wal_end: None, ..self }
     }
 
-    /// The WAL was replayed to its end at `lsn`. A page that is newer shows that WAL was lost, and gets
-    /// a doubt.
+    /// Declares that the WAL was replayed to its end at `lsn`. A newer page shows that WAL was
+    /// lost, and is reported as a doubt.
     pub(crate) fn wal_ends_at(self, lsn: Lsn) -> Self {
         Self { wal_end: Some(lsn), ..self }
     }
 
-    /// Each page is whole, but they may be of different ages, because replay could not apply some of
-    /// their records.
+    /// Declares that replay could not apply some records. No page is torn, but the pages may be
+    /// from different points in time.
     #[doc(hidden)]
     pub fn partly_replayed(self) -> Self {
         self.changing(Lsn(u64::MAX), None)
@@ -62,11 +65,11 @@ impl PageChecks {
         self.changing.is_some()
     }
 
-    /// Whether the page may be part old and part new. Its first sector is then still of one piece,
-    /// which random bytes behind a header are not.
+    /// Whether the page may be a mix of an old and a new version. The first sector of such a page
+    /// is still consistent in itself, unlike random bytes after a valid header.
     pub(crate) fn may_be_torn(&self, page: Page<'_>) -> bool {
         self.changing.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()))
-            && page.could_begin_with(SECTOR_BYTES)
+            && page.has_valid_pointers_within(SECTOR_BYTES)
     }
 
     pub(crate) fn check(
@@ -80,7 +83,7 @@ impl PageChecks {
             let computed = self.checksums.then(|| checksums(batch, block_size, block));
             for (index, page) in batch.chunks_exact(block_size).enumerate() {
                 if let Err(error) = verify(page, computed.map(|computed| computed[index])) {
-                    reject(block, self.excuse(page, error).into());
+                    reject(block, self.reclassify_if_torn(page, error).into());
                 }
                 block += 1;
             }
@@ -88,10 +91,10 @@ impl PageChecks {
     }
 
     #[cold]
-    fn excuse(&self, bytes: &[u8], error: PageError) -> PageError {
+    fn reclassify_if_torn(&self, bytes: &[u8], error: PageError) -> PageError {
         let is_torn = match Page::parse(bytes) {
             Ok(page) => matches!(error, PageError::Checksum { .. }) && self.may_be_torn(page),
-            // A new page, caught as it was written for the first time.
+            // This can be a new page that was copied while the server wrote it for the first time.
             Err(_) => {
                 self.may_have_changed() && bytes[..bytes.len() / 2].iter().all(|&byte| byte == 0)
             }

@@ -1,40 +1,40 @@
-//! The state in which a cluster was copied: its control file and backup label.
+//! The state in which a cluster was copied, according to its control file and backup label.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::control::LATEST_TIME;
 use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks};
 
 /// A cluster, as it was when its files were copied.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Cluster {
-    /// Its control file.
+    /// The cluster's control file.
     pub control: ControlFile,
-    /// Whether its files are sure to be what the server would show: it was shut down and is no base
-    /// backup, or its WAL has been replayed.
+    /// Whether the files are known to match what a server would show. This is true if the cluster
+    /// was shut down cleanly and is not a base backup, or if its WAL has been replayed.
     pub consistent: bool,
-    /// The end of the last WAL record that was replayed, if any was.
+    /// The end of the last WAL record that was replayed, or `None` if there was no replay.
     pub replayed_to: Option<Lsn>,
-    /// When the backup began, if it is one and its label gives the time in UTC or with an offset.
-    /// Otherwise the last checkpoint.
+    /// The start time of the backup, if the backup label gives it in UTC or with a numeric offset.
+    /// Otherwise it is the time of the last checkpoint.
     pub as_of: SystemTime,
-    /// Whether it has a `backup_label`.
+    /// Whether the copy has a `backup_label`.
     pub is_backup: bool,
-    /// Whether that backup is incremental, and so lacks the blocks that did not change.
+    /// Whether the copy is an incremental backup, which omits the blocks that did not change.
     pub is_incremental: bool,
-    /// Where recovery would begin.
+    /// The LSN at which recovery would begin.
     redo: Lsn,
-    /// Where the backup ended.
+    /// The LSN at which the backup ended, if it is known.
     end: Option<Lsn>,
 }
 
 impl Cluster {
-    /// Reads `global/pg_control` and, if there is one, `backup_label`.
+    /// Reads `global/pg_control`, and `backup_label` if there is one.
     ///
     /// # Errors
-    /// If the control file is unreadable, damaged, or from an unsupported version or platform.
+    /// Fails if the control file is unreadable, damaged, or from an unsupported version or
+    /// platform.
     pub fn read(files: &dyn Files) -> Result<Self, ControlError> {
         Self::read_at(files, Path::new("global/pg_control"))
     }
@@ -42,7 +42,8 @@ impl Cluster {
     pub(crate) fn read_at(files: &dyn Files, control: &Path) -> Result<Self, ControlError> {
         let control = ControlFile::read_in(files, control)?;
         let label = BackupLabel::read(files);
-        // A label that is lost with part of an archive cannot have been that of a stopped cluster.
+        // If the label cannot be read, as in a damaged archive, assume that there was one unless
+        // the cluster was shut down.
         let is_backup =
             label.as_ref().map_or(control.state != ClusterState::ShutDown, Option::is_some);
         let label = label.ok().flatten();
@@ -60,8 +61,8 @@ impl Cluster {
         })
     }
 
-    /// The same cluster after its WAL has been replayed to `lsn`, which left it this control file.
-    /// Its state stays the one in which it was copied.
+    /// Returns the cluster after WAL replay up to `lsn`, with the control file that replay
+    /// produced. The state in the control file stays as it was copied.
     #[doc(hidden)]
     #[must_use]
     pub fn after_replay(self, mut control: ControlFile, lsn: Lsn) -> Self {
@@ -69,13 +70,14 @@ impl Cluster {
         Self { control, consistent: true, replayed_to: Some(lsn), ..self }
     }
 
-    /// Where replay ended, if it went on to the end of the WAL. Nothing then says that no WAL is missing.
+    /// Returns the end of replay if it continued to the end of the WAL. In that case, later WAL may
+    /// be missing without any sign.
     #[doc(hidden)]
     pub fn open_wal_end(&self) -> Option<Lsn> {
         self.replayed_to.filter(|_| !self.is_backup)
     }
 
-    /// What its pages should pass.
+    /// Returns the checks that the cluster's pages should pass.
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
         match self.control.state {
@@ -85,13 +87,15 @@ impl Cluster {
             ClusterState::ShutDownInRecovery if !self.is_backup => {
                 checks.changing(self.redo, self.end)
             }
-            // The first half of a torn page can be the old one, so an old LSN is no proof of damage.
+            // The first half of a torn page can be the old version, so an old LSN does not prove
+            // damage.
             _ => checks.changing(Lsn(0), self.end),
         }
     }
 }
 
-/// The ranges of WAL come at the end of `backup_manifest`, after an entry for each file.
+/// Reads the backup's end LSN from `backup_manifest`. The WAL ranges are at the end of that file,
+/// after the list of files.
 fn backup_end(files: &dyn Files) -> Option<Lsn> {
     let manifest = files.find(Path::new("backup_manifest")).ok()?;
     let tail = manifest.read(manifest.size().saturating_sub(4096)..manifest.size()).ok()?;
@@ -99,18 +103,11 @@ fn backup_end(files: &dyn Files) -> Option<Lsn> {
     tail.split("\"End-LSN\": \"").skip(1).filter_map(|it| Lsn::parse(it.split_once('"')?.0)).max()
 }
 
-/// Reads `2026-01-31 02:00:07 UTC`. A zone such as `IST` could be one of several.
+/// Parses a time such as `2026-01-31 02:00:07 UTC`. Other zone names are refused, because names
+/// such as `IST` are ambiguous.
 fn utc(time: &str) -> Option<SystemTime> {
     let (local, zone) = time.rsplit_once(' ')?;
-    let local = humantime::parse_rfc3339_weak(local).ok()?;
-    let offset = |digits: &str| {
-        let hhmm: u64 = format!("{digits:0<4}").parse::<u16>().ok()?.into();
-        Some(Duration::from_secs(hhmm / 100 * 3600 + hhmm % 100 * 60))
-    };
-    let utc = match zone.split_at_checked(1)? {
-        ("+", digits) => local - offset(digits)?,
-        ("-", digits) => local + offset(digits)?,
-        _ => ["UTC", "GMT"].contains(&zone).then_some(local)?,
-    };
-    (utc.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs() <= LATEST_TIME).then_some(utc)
+    let offset = if matches!(zone, "UTC" | "GMT") { "Z" } else { zone };
+    let seconds = format!("{local}{offset}").parse::<jiff::Timestamp>().ok()?.as_second();
+    Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.try_into().ok()?))
 }

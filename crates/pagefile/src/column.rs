@@ -1,20 +1,21 @@
-//! Columns, and finding their values in a tuple of a table or an index.
+//! Describes columns, and finds their values in a tuple of a table or an index.
 
 use std::slice;
 
-/// An object's number in the catalogs.
+/// An object identifier, as used in the system catalogs.
 pub type Oid = u32;
 
-/// The objects that `initdb` makes have lower numbers: `FirstNormalObjectId`.
+/// `FirstNormalObjectId`. The objects that `initdb` creates have lower OIDs.
 pub const FIRST_USER_OID: Oid = 16384;
 
 /// A column of a table or an index, as `pg_attribute` describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Column {
-    /// Its name.
+    /// The column's name.
     pub name: String,
-    /// Its type; 0 if it was dropped. Old tuples still hold a dropped column's values.
+    /// The OID of the column's type, or 0 if the column was dropped. Old tuples still hold the
+    /// values of a dropped column.
     pub type_oid: Oid,
     width: Width,
     alignment: u8,
@@ -28,7 +29,8 @@ enum Width {
 }
 
 impl Column {
-    /// `None` unless `attlen` is positive, -1 or -2, and `attalign` is one of `c`, `s`, `i` and `d`.
+    /// Creates a column. Returns `None` unless `attlen` is positive, -1 or -2, and `attalign` is
+    /// one of `c`, `s`, `i` and `d`.
     pub fn new(name: impl Into<String>, type_oid: Oid, attlen: i16, attalign: u8) -> Option<Self> {
         let width = match attlen {
             1.. => Width::Fixed(attlen as u16),
@@ -40,13 +42,13 @@ impl Column {
         Some(Self { name: name.into(), type_oid, width, alignment })
     }
 
-    /// The multiple of bytes at which a value starts, unless it has a one-byte header.
+    /// The alignment of a value in bytes. A value with a one-byte header is not aligned.
     #[doc(hidden)]
     pub fn alignment(&self) -> usize {
         self.alignment.into()
     }
 
-    /// The bytes of each value; `None` if that varies.
+    /// The size of each value in bytes, or `None` if the size varies.
     pub fn fixed_size(&self) -> Option<usize> {
         match self.width {
             Width::Fixed(size) => Some(size.into()),
@@ -69,13 +71,14 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// As it is stored: with its length header or closing zero, if it has one.
+    /// The value as it is stored, including its length header or terminating zero byte.
     #[inline]
     pub fn raw(&self) -> &'a [u8] {
         self.raw
     }
 
-    /// Without those; `None` if it is compressed or lies in a TOAST table.
+    /// The value without its length header or terminating zero byte. Returns `None` if the value is
+    /// compressed or stored in a TOAST table.
     #[inline]
     pub fn contents(&self) -> Option<&'a [u8]> {
         match (self.width, self.raw) {
@@ -92,7 +95,8 @@ const TOAST_POINTER: u8 = 0x01;
 const ON_DISK_TAG: u8 = 18;
 const TOAST_POINTER_SIZE: usize = 18;
 
-/// The values of a tuple, in order; `None` for NULL. It ends after an error.
+/// An iterator over the values of a tuple. It yields `None` for NULL, and ends after an error.
+/// Compare `heap_deform_tuple`.
 #[derive(Clone, Debug)]
 pub struct Values<'a, 'c> {
     data: &'a [u8],
@@ -103,21 +107,22 @@ pub struct Values<'a, 'c> {
 }
 
 impl<'a, 'c> Values<'a, 'c> {
-    /// `data` follows the tuple's header. `nulls` is its bitmap, in which a set bit means a value.
+    /// `data` is the part of the tuple after its header. `nulls` is the tuple's null bitmap, in
+    /// which a set bit means that the value is not NULL.
     #[inline]
     pub fn new(data: &'a [u8], nulls: Option<&'a [u8]>, columns: &'c [Column]) -> Self {
         Self { data, nulls, columns: columns.iter(), number: 0, position: 0 }
     }
 
-    /// Passes over what comes before column `number`, counted from 0, whose value would start at or
-    /// after `position`. The columns given must begin with that one.
+    /// Starts at column `number`, counted from 0, whose value is at or after byte `position`. The
+    /// columns that were given to `new` must begin with that column.
     #[must_use]
     #[doc(hidden)]
     pub fn starting_at(self, number: usize, position: usize) -> Self {
         Self { number, position, ..self }
     }
 
-    /// The bytes of data that the values so far take, with the padding between them.
+    /// The number of bytes that the values so far occupy, including the padding between them.
     #[inline]
     pub fn position(&self) -> usize {
         self.position
@@ -125,7 +130,7 @@ impl<'a, 'c> Values<'a, 'c> {
 
     #[inline]
     fn take_value(&mut self, &Column { width, alignment, .. }: &Column) -> Option<Value<'a>> {
-        // Padding is zeros, and the one-byte header of a value that goes without padding is not.
+        // Padding bytes are zero, and a one-byte header is never zero. Follows att_align_pointer.
         let is_packed = width == Width::Varlena && *self.data.get(self.position)? != 0;
         let mask = if is_packed { 0 } else { usize::from(alignment) - 1 };
         let start = (self.position + mask) & !mask;

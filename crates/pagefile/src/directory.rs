@@ -13,15 +13,15 @@ use nix::sys::stat::{SFlag, fstatat};
 use crate::files::{Files, Sealed};
 use crate::span::FileSpan;
 
-/// A folder with this many files is kept open when it is listed. Its files are then measured and
-/// opened by their own names, which spares the kernel two walks along the whole path for each.
-const MANY_FILES: usize = 2000;
+/// A directory with at least this many files is kept open after it is listed. Its files are then
+/// accessed relative to it, which saves the kernel two lookups of the whole path for each file.
+const MIN_FILES_TO_KEEP_OPEN: usize = 2000;
 const MAX_OPEN_FOLDERS: usize = 8;
 
-/// Each with its path within the directory.
+/// The open directories, each with its path relative to the root.
 type OpenFolders = Vec<(OsString, Arc<File>)>;
 
-/// [`Files`] in the file system.
+/// The [`Files`] in a directory of the file system.
 #[derive(Clone, Debug)]
 pub struct Directory {
     root: PathBuf,
@@ -29,12 +29,12 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// The files under `root`.
+    /// Gives access to the files under `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), open_folders: Arc::default() }
     }
 
-    /// The open folder that holds `path`, and the file's name.
+    /// If the parent directory of `path` is open, returns that directory and the file's name.
     fn open_folder_of<'a>(&self, path: &'a Path) -> Option<(Arc<File>, &'a OsStr)> {
         let folders = self.open_folders.read().unwrap_or_else(PoisonError::into_inner);
         folders.iter().find_map(|(folder, file)| {
@@ -64,19 +64,19 @@ impl Files for Directory {
                 (metadata.is_file(), FileSpan::local(full_path, metadata.len()))
             }
         };
-        // Opening a pipe could hang.
+        // Refuse other kinds of files, because opening a named pipe could block forever.
         if is_regular { Ok(span) } else { Err(io::Error::other("not a regular file")) }
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         let path = Path::new(".").join(self.full_path(directory));
         let folders = || self.open_folders.write().unwrap_or_else(PoisonError::into_inner);
-        // It may have been replaced since it was last listed.
+        // The directory may have been replaced since it was last listed.
         folders().retain(|(folder, _)| folder != directory.as_os_str());
         let names = fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name()));
         let names = names.collect::<io::Result<Vec<_>>>()?;
         let mut folders = folders();
-        if names.len() >= MANY_FILES && folders.len() < MAX_OPEN_FOLDERS {
+        if names.len() >= MIN_FILES_TO_KEEP_OPEN && folders.len() < MAX_OPEN_FOLDERS {
             folders.extend(File::open(path).ok().map(|file| (directory.into(), Arc::new(file))));
         }
         Ok(names)

@@ -1,4 +1,4 @@
-//! How a cluster's files are reached, whether they lie in a directory or in an archive.
+//! The interface to a cluster's files, whether they are in a directory, an archive or a backup.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,45 +7,46 @@ use std::{fmt, io};
 use crate::scan_options::ScanOptions;
 use crate::span::FileSpan;
 
-/// More than a control file, a relation map or a backup label has.
+/// Every valid control file, relation map and backup label is smaller than this.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
 
-/// Keeps [`Files`] from being implemented outside pgscan, so that it can gain methods.
+/// Prevents [`Files`] from being implemented outside pgscan, so that methods can be added to it.
 pub trait Sealed {}
 
-/// The files of a data directory, by their paths within it, such as `base/5/16418`.
+/// The files of a data directory, addressed by relative paths such as `base/5/16418`.
 ///
-/// [`Directory`](crate::Directory) has those of the file system. The `datadir` crate also gives those of an archive or a
-/// backup. The trait is sealed.
+/// [`Directory`](crate::Directory) implements this trait for the file system. The `datadir` crate
+/// also provides the files of archives and backups. The trait is sealed.
 pub trait Files: Sealed + fmt::Debug + Send + Sync {
-    /// Measures a file, and says where its bytes lie.
+    /// Finds a file, and returns its size and the location of its bytes.
     ///
     /// # Errors
-    /// [`io::ErrorKind::NotFound`] if there is none; another kind if it is not a regular file.
+    /// Fails with [`io::ErrorKind::NotFound`] if the file does not exist, and with another kind if
+    /// it is not a regular file.
     fn find(&self, path: &Path) -> io::Result<FileSpan>;
 
-    /// The names in a directory, in any order.
+    /// Lists the names in a directory, in any order.
     ///
     /// # Errors
-    /// If it is missing or cannot be read.
+    /// Fails if the directory is missing or cannot be read.
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>>;
 
-    /// What to call a file in a message. It need not exist.
+    /// Returns the path to show for a file in a message. The file does not need to exist.
     fn full_path(&self, path: &Path) -> PathBuf;
 
-    /// The first 64 kB of a file that should be smaller.
+    /// Reads a small file. Anything after the first 64 kB is ignored.
     ///
     /// # Errors
-    /// If it cannot be found or read.
+    /// Fails if the file cannot be found or read.
     fn read_small(&self, path: &Path) -> io::Result<Vec<u8>> {
         self.find(path)?.read(0..SMALL_FILE_BYTES)
     }
 
-    /// Makes these files quick to read in any order, if they are not yet: packed ones are copied to
-    /// temporary space, all in one pass. A path that is not there is no error.
+    /// Prepares these files for random access. Files in a compressed archive are copied to
+    /// temporary space, all in one pass. Paths that do not exist are ignored.
     ///
     /// # Errors
-    /// If the pass fails, or there is no temporary space.
+    /// Fails if the archive cannot be read, or if there is no temporary space.
     #[doc(hidden)]
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let _ = (paths, options);

@@ -1,4 +1,4 @@
-//! What the catalogs say of an index that its pages do not.
+//! The facts about an index that are in the catalogs and not in its pages.
 
 use crate::{Column, Oid};
 
@@ -6,20 +6,20 @@ use crate::{Column, Oid};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IndexDescriptor {
-    /// The columns as the index stores them: its keys, and then those of `INCLUDE`.
+    /// The columns as the index stores them: first the key columns, and then the `INCLUDE` columns.
     pub columns: Vec<Column>,
     /// How each key is ordered.
     pub keys: Vec<IndexKey>,
-    /// Whether it is unique.
+    /// Whether the index is unique.
     pub unique: bool,
-    /// Whether it has a `WHERE` clause.
+    /// Whether the index has a `WHERE` clause.
     pub partial: bool,
     /// The option `fillfactor`, if it is set.
     pub fillfactor: Option<u8>,
     /// The option `deduplicate_items`, if it is set.
     pub deduplicate_items: Option<bool>,
-    /// Whether a backward scan gives the TIDs of one posting list in descending order, as the
-    /// server does from PostgreSQL 19 on.
+    /// Whether a backward scan returns the TIDs of one posting list in descending order. The server
+    /// does this since PostgreSQL 19.
     #[doc(hidden)]
     pub reverses_posting_lists: bool,
 }
@@ -28,15 +28,15 @@ pub struct IndexDescriptor {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IndexKey {
-    /// Its row in `pg_opclass`.
+    /// The OID of the operator class in `pg_opclass`.
     pub operator_class: Oid,
-    /// Its row in `pg_collation`; 0 if its type has none.
+    /// The OID of the collation in `pg_collation`, or 0 if the type is not collatable.
     pub collation: Oid,
-    /// `DESC`.
+    /// Whether the key is sorted `DESC`.
     pub descending: bool,
-    /// `NULLS FIRST`.
+    /// Whether the key is sorted `NULLS FIRST`.
     pub nulls_first: bool,
-    /// What the operator class and the collation amount to.
+    /// The sort order that results from the operator class and the collation.
     pub order: KeyOrder,
 }
 
@@ -44,12 +44,13 @@ pub struct IndexKey {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyOrder {
-    /// Nobody has looked it up.
+    /// The order has not been looked up in the catalogs.
     #[default]
     Unresolved,
-    /// In a way that needs no server.
+    /// The values can be compared without a server.
     Known(KeyType),
-    /// By code of the server's, named as in `type numeric` or `collation "en_US"`.
+    /// Only a server can compare the values. The text names the reason, such as `type numeric` or
+    /// `collation "en_US"`.
     Foreign(String),
 }
 
@@ -81,8 +82,8 @@ pub enum KeyType {
     Uuid,
     /// `bytea`.
     Bytea,
-    /// `text`, `varchar` or `name`, byte by byte.
+    /// `text`, `varchar` or `name`, compared byte by byte.
     Text,
-    /// `char(n)`, byte by byte and without its trailing spaces.
+    /// `char(n)`, compared byte by byte without trailing spaces.
     PaddedText,
 }

@@ -11,7 +11,7 @@ use crate::position::Lsn;
 pub struct BackupLabel(String);
 
 impl BackupLabel {
-    /// Its path within the data directory.
+    /// The label's path within the data directory.
     pub const PATH: &str = "backup_label";
 
     /// A label with this text.
@@ -19,10 +19,10 @@ impl BackupLabel {
         Self(String::from_utf8_lossy(text).into_owned())
     }
 
-    /// Reads the label. `None` if there is none.
+    /// Reads the label. Returns `None` if there is none.
     ///
     /// # Errors
-    /// If it cannot be read, or a manifest shows that it was lost.
+    /// Fails if the label cannot be read, or if a manifest shows that it is missing.
     pub fn read(files: &dyn Files) -> io::Result<Option<Self>> {
         match files.read_small(Path::new(Self::PATH)) {
             Ok(bytes) => Ok(Some(Self::new(&bytes))),
@@ -36,22 +36,22 @@ impl BackupLabel {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    /// Where the backup's WAL begins.
+    /// The LSN at which the backup's WAL begins.
     pub fn start(&self) -> Option<Lsn> {
         Lsn::parse(self.field("START WAL LOCATION")?.split(' ').next()?)
     }
 
-    /// The timeline on which it begins.
+    /// The timeline on which the backup begins.
     pub fn timeline(&self) -> Option<u32> {
         self.field("START TIMELINE")?.parse().ok()
     }
 
-    /// Whether the backup holds only the blocks that changed since another.
+    /// Whether the backup holds only the blocks that changed since an earlier backup.
     pub fn is_incremental(&self) -> bool {
         self.field("INCREMENTAL FROM LSN").is_some()
     }
 
-    /// The start and the timeline of that other backup.
+    /// For an incremental backup, the start LSN and the timeline of the earlier backup.
     pub fn prior(&self) -> Option<(Lsn, Option<u32>)> {
         let timeline = self.field("INCREMENTAL FROM TLI").and_then(|text| text.parse().ok());
         Some((Lsn::parse(self.field("INCREMENTAL FROM LSN")?)?, timeline))

@@ -1,4 +1,4 @@
-//! The two sizes that are fixed when a server is compiled.
+//! The block size and the segment size, which are fixed when a server is compiled.
 
 use crate::BlockNumber;
 
@@ -12,28 +12,30 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `None` unless `block_size` is a power of two from 1 kB to 32 kB and a segment has a block.
+    /// Returns `None` unless `block_size` is a power of two from 1 kB to 32 kB and `segment_blocks`
+    /// is at least 1.
     pub fn new(block_size: usize, segment_blocks: BlockNumber) -> Option<Self> {
         (is_block_size(block_size) && segment_blocks > 0)
             .then_some(Self { block_size, segment_blocks })
     }
 
-    /// This block size, with segments of the default size.
+    /// Returns the layout with this block size and the default segment size.
     pub(crate) fn with_block_size(block_size: usize) -> Option<Self> {
         Self::new(block_size, DEFAULT_SEGMENT_BYTES.checked_div(block_size)? as BlockNumber)
     }
 
-    /// The bytes in a block.
+    /// The size of a block in bytes.
     pub fn block_size(self) -> usize {
         self.block_size
     }
 
-    /// The blocks in a full segment.
+    /// The number of blocks in a full segment.
     pub fn segment_blocks(self) -> BlockNumber {
         self.segment_blocks
     }
 
-    /// A higher suffix is no segment's, but perhaps the date of someone's copy.
+    /// The highest possible segment number. A file with a higher suffix is not a segment. It may be
+    /// a manual copy with a date in its name.
     pub(crate) fn last_segment(self) -> u32 {
         BlockNumber::MAX / self.segment_blocks
     }

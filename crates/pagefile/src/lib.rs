@@ -14,16 +14,13 @@ mod label;
 mod layout;
 mod line_pointer;
 mod page;
-mod page_reader;
 #[doc(hidden)]
 pub mod parallel;
 mod position;
 mod problem;
-mod read_error;
 mod relation;
 #[doc(hidden)]
 pub mod release;
-mod rounding;
 mod scan;
 mod scan_options;
 mod source;
@@ -47,8 +44,7 @@ pub use crate::layout::Layout;
 pub use crate::line_pointer::{ItemState, LinePointer};
 pub use crate::page::{Page, PageError, PageHeader};
 pub use crate::position::{Direction, Lsn, Tid};
-pub use crate::problem::{Findings, Problem, ProblemKind, Problems};
-pub use crate::read_error::ReadError;
+pub use crate::problem::{Findings, Problem, ProblemKind, Problems, ReadError};
 pub use crate::relation::{Note, OpenCause, OpenError, OpenOptions, Relation};
 pub use crate::scan::{Fold, Folded, scan_forks};
 pub use crate::scan_options::ScanOptions;
@@ -56,15 +52,14 @@ pub use crate::source::PageSource;
 pub use crate::span::FileSpan;
 pub use crate::version::{MajorVersion, ParseVersionError};
 
-// What is hidden from the documentation is for the other crates of pgscan. It may change in any
-// release, which is why those crates depend on each other by exact version.
+// The hidden items are for the other crates of pgscan. They may change in any release, which is why
+// those crates depend on each other by exact version.
 #[doc(hidden)]
 pub use crate::{
     column::FIRST_USER_OID,
     files::Sealed,
     fork::FileName,
     label::BackupLabel,
-    page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE},
-    page_reader::PageReader,
-    rounding::two_decimals,
+    page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE, two_decimals},
+    source::PageReader,
 };

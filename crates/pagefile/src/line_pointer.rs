@@ -1,19 +1,19 @@
 //! Line pointers, as in `storage/itemid.h`.
 
-/// The place and state of one item: `ItemIdData`.
+/// The position, size and state of one item on a page: `ItemIdData`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinePointer(u32);
 
-/// What a line pointer stands for. The numbers are those of `lp_flags`.
+/// The state of a line pointer. The numbers are the values of `lp_flags`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ItemState {
-    /// Nothing.
+    /// The line pointer is not in use.
     Unused = 0,
-    /// An item.
+    /// The line pointer points to an item.
     Normal = 1,
-    /// Another line pointer of the page, further along a HOT chain.
+    /// The line pointer points to another line pointer on the page, later in a HOT chain.
     Redirect = 2,
-    /// An item that nobody can see. In a table only the pointer is left.
+    /// The item is dead to all transactions. In a table, only the line pointer remains.
     Dead = 3,
 }
 
@@ -23,7 +23,7 @@ impl LinePointer {
         Self(u32::from_le_bytes(bytes))
     }
 
-    /// What it stands for.
+    /// The line pointer's state.
     #[inline]
     pub fn state(self) -> ItemState {
         match (self.0 >> 15) & 3 {
@@ -34,13 +34,13 @@ impl LinePointer {
         }
     }
 
-    /// Whether it is marked `LP_DEAD`.
+    /// Whether the line pointer is marked `LP_DEAD`.
     #[inline]
     pub fn is_dead(self) -> bool {
         self.state() == ItemState::Dead
     }
 
-    /// The item's place in the page or, for a redirect, the number of the other line pointer.
+    /// The item's offset in the page. For a redirect, it is the number of the target line pointer.
     #[inline]
     pub fn offset(self) -> usize {
         (self.0 & 0x7FFF) as usize

@@ -22,24 +22,25 @@ pub(crate) struct RawHeader {
     pd_prune_xid: U32,
 }
 
-/// The bytes before the line pointers.
+/// The size of the page header, which the line pointers follow.
 pub const HEADER_SIZE: usize = 24;
 const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
 
-/// The bytes of each of those.
+/// The size of a line pointer.
 pub const LINE_POINTER_SIZE: usize = 4;
 const VALID_FLAGS: u16 = 0x0007;
 const LAYOUT_VERSION: u8 = 4;
 
-/// A page's header, under the names of `pageinspect`'s `page_header`.
+/// A page's header. The field names are those of `page_header` in the `pageinspect` extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PageHeader {
     /// The end of the last WAL record that changed the page.
     pub lsn: Lsn,
-    /// 0 if the page has never had one.
+    /// The checksum, or 0 if the page has never had one.
     pub checksum: u16,
-    /// 1: has unused line pointers; 2: full; 4: all visible.
+    /// The flag bits: 1 if there are unused line pointers, 2 if the page is full, and 4 if it is
+    /// all-visible.
     pub flags: u16,
     /// The end of the line pointers.
     pub lower: u16,
@@ -47,7 +48,7 @@ pub struct PageHeader {
     pub upper: u16,
     /// The start of the special space.
     pub special: u16,
-    /// The bytes in the page.
+    /// The size of the page in bytes.
     pub pagesize: u16,
     /// The version of the layout.
     pub version: u8,
@@ -55,14 +56,14 @@ pub struct PageHeader {
     pub prune_xid: u32,
 }
 
-/// Why bytes are not a sound page.
+/// The reason why a block does not hold a valid page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PageError {
-    /// No server has blocks of this length.
-    #[error("{0} bytes are not a block")]
+    /// The data has this length, which is not a valid block size.
+    #[error("{0} bytes is not a valid block size")]
     Length(usize),
-    /// The header says that the page was never used, but there is data.
+    /// The header says that the page was never initialized, but the page is not all zeros.
     #[error("invalid page header: pd_upper is 0, but the page is not all zeros")]
     NotZero,
     /// The header's offsets are out of order, unaligned or beyond the page.
@@ -79,31 +80,32 @@ pub enum PageError {
     /// The header has flags that no server sets.
     #[error("invalid page header: unknown flags {0:#06x}")]
     Flags(u16),
-    /// The header gives this page size, which is not the block's.
+    /// The header gives this page size, which differs from the block size.
     #[error("invalid page header: it gives a page size of {0} bytes")]
     PageSize(usize),
-    /// The page is in this layout, which is not that of PostgreSQL 8.3 and later.
+    /// The page has this layout version, and not the one that PostgreSQL has used since 8.3.
     #[error("unsupported page layout version {0}: PostgreSQL writes 4, modified servers may not")]
     LayoutVersion(u8),
-    /// The page has changed since its checksum was computed, or belongs elsewhere.
+    /// The page has changed since its checksum was computed, or it belongs to another block.
     #[error("wrong checksum: the page has {stored:#06x}, its contents give {computed:#06x}")]
     #[non_exhaustive]
     Checksum {
-        /// What the header holds.
+        /// The checksum in the header.
         stored: u16,
-        /// What the contents give.
+        /// The checksum that was computed from the contents.
         computed: u16,
     },
     /// The page was written without a checksum.
     #[error("the page has no checksum")]
     NoChecksum,
-    /// The page is faulty, but has the marks of one that was being written as it was copied.
+    /// The page is invalid, but it looks like a page that the server was writing while it was
+    /// copied.
     #[error(
         "the page may be torn, as it was copied from a running server, or it may be damaged; only the WAL can tell"
     )]
     MayBeTorn,
-    /// The line pointer with this number leads outside the items.
-    #[error("line pointer {0} leads outside the page's items")]
+    /// The line pointer with this number points outside the page's item area.
+    #[error("line pointer {0} points outside the page's items")]
     Item(u16),
 }
 
@@ -117,7 +119,8 @@ impl RawHeader {
         usize::from(self.pd_pagesize_version.get() & 0xFF00)
     }
 
-    /// Whether it could head a page of `page_size`, in any layout version.
+    /// Checks that this is a valid header for a page of `page_size` bytes, in any layout version.
+    /// Compare `PageIsVerified`.
     #[inline]
     pub fn check(&self, page_size: usize) -> Result<(), PageError> {
         let (lower, upper, special) =
@@ -137,7 +140,8 @@ impl RawHeader {
 
 /// A page whose header has been checked, so that no accessor can go out of bounds.
 ///
-/// It may be *new*: all zeros, as a file is extended. A new page has no contents and no special space.
+/// The page may be *new*, which means all zeros. A server adds such pages when it extends a file. A
+/// new page has no contents and no special space.
 #[derive(Clone, Copy)]
 pub struct Page<'a> {
     header: &'a RawHeader,
@@ -145,10 +149,10 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// Checks the header of one block. The checksum is not verified.
+    /// Checks the header of a page. The checksum is not verified.
     ///
     /// # Errors
-    /// If the header is not one that a server would write.
+    /// Fails if a server could not have written this header.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, PageError> {
         let header = match RawHeader::ref_from_prefix(bytes) {
@@ -157,7 +161,7 @@ impl<'a> Page<'a> {
         };
         let page = Self { header, bytes };
         if page.is_new() {
-            // No early exit, so that it vectorises.
+            // The loop has no early exit, so that the compiler can vectorize it.
             let any_bits = bytes.iter().fold(0, |bits, byte| bits | byte);
             return if any_bits == 0 { Ok(page) } else { Err(PageError::NotZero) };
         }
@@ -168,32 +172,32 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// The whole block.
+    /// All bytes of the page.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    /// Whether it is all zeros.
+    /// Whether the page is all zeros.
     #[inline]
     pub fn is_new(&self) -> bool {
         self.header.pd_upper.get() == 0
     }
 
-    /// The checksum in its header; `None` if it has never had one.
+    /// The checksum in the header, or `None` if the page has never had one.
     #[inline]
     pub fn stored_checksum(&self) -> Option<u16> {
         self.header.checksum()
     }
 
-    /// The end of the last WAL record that changed it.
+    /// The end of the last WAL record that changed the page.
     #[inline]
     pub fn lsn(&self) -> Lsn {
         let [high, low] = self.header.pd_lsn.map(|half| u64::from(half.get()));
         Lsn(high << 32 | low)
     }
 
-    /// Every field of its header.
+    /// All fields of the header.
     pub fn header(&self) -> PageHeader {
         let raw = self.header;
         PageHeader {
@@ -209,9 +213,9 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// Whether the line pointers within its first `bytes` could be real. A page without items, such
-    /// as a metapage, can have other data in their place.
-    pub(crate) fn could_begin_with(&self, bytes: usize) -> bool {
+    /// Whether the line pointers in the first `bytes` bytes are valid. A page without items always
+    /// passes, because a metapage has other data in their place.
+    pub(crate) fn has_valid_pointers_within(&self, bytes: usize) -> bool {
         let mut pointers = self.line_pointers().take((bytes - HEADER_SIZE) / LINE_POINTER_SIZE);
         let has_items = self.header.pd_upper != self.header.pd_special;
         !has_items || pointers.all(|it| it.size() == 0 || self.item_at(it).is_some())
@@ -229,7 +233,7 @@ impl<'a> Page<'a> {
         if self.is_new() { &[] } else { &self.bytes[self.header.pd_special.get().into()..] }
     }
 
-    /// The bytes between the line pointers and the items.
+    /// The number of bytes between the line pointers and the items.
     #[inline]
     pub fn gap(&self) -> usize {
         usize::from(self.header.pd_upper.get() - self.header.pd_lower.get())
@@ -243,7 +247,7 @@ impl<'a> Page<'a> {
         self.gap().saturating_sub(reserved)
     }
 
-    /// The line pointers, from number 1 on.
+    /// The line pointers in order, starting with number 1.
     #[inline]
     pub fn line_pointers(&self) -> impl ExactSizeIterator<Item = LinePointer> + use<'a> {
         let (raw, _) = self.after_header(self.header.pd_lower).as_chunks::<LINE_POINTER_SIZE>();
@@ -257,18 +261,19 @@ impl<'a> Page<'a> {
         raw.get(usize::from(number.checked_sub(1)?)).copied().map(LinePointer::from_bytes)
     }
 
-    /// The item of line pointer `number`, counted from 1; `None` if there is no such pointer or it
-    /// has no storage.
+    /// Returns the item of line pointer `number`, counted from 1. Returns `None` if there is no
+    /// such line pointer, or if it has no storage.
     ///
     /// # Errors
-    /// If the pointer leads outside the page's items.
+    /// Fails if the line pointer points outside the page's item area.
     #[inline]
     pub fn item(&self, number: u16) -> Result<Option<&'a [u8]>, PageError> {
         let pointer = self.line_pointer(number).filter(|pointer| pointer.size() > 0);
         pointer.map(|pointer| self.item_at(pointer).ok_or(PageError::Item(number))).transpose()
     }
 
-    /// The bytes that one of its line pointers leads to; `None` if they are not among its items.
+    /// Returns the item that `pointer` points to, or `None` if that is outside the page's item
+    /// area.
     #[inline]
     pub fn item_at(&self, pointer: LinePointer) -> Option<&'a [u8]> {
         let (upper, special) = (self.header.pd_upper.get(), self.header.pd_special.get());
@@ -282,6 +287,13 @@ impl<'a> Page<'a> {
     }
 }
 
+/// Returns whether a page is all zeros. For any other valid page, it looks only at the header.
+#[inline]
+pub(crate) fn is_zero_page(bytes: &[u8]) -> bool {
+    RawHeader::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.pd_upper.get() == 0)
+        && Page::parse(bytes).is_ok()
+}
+
 impl fmt::Debug for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Page")
@@ -290,4 +302,10 @@ impl fmt::Debug for Page<'_> {
             .field("pd_special", &self.header.pd_special.get())
             .finish_non_exhaustive()
     }
+}
+
+/// Rounds to two decimals as `pgstattuple` does, by printing the value and parsing it again.
+/// Multiplying by 100 would round some values differently.
+pub fn two_decimals(value: f64) -> f64 {
+    format!("{value:.2}").parse().unwrap_or(value)
 }

@@ -1,18 +1,20 @@
-//! Sharing out work among threads, any of which the system may refuse.
+//! Distributes work among threads. If the system refuses to start a thread, the calling thread does
+//! that work.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::{iter, panic};
 
-/// Fewer are not worth a thread.
-const MIN_SHARE: usize = 256;
+/// The minimum number of items that is worth a thread.
+const MIN_ITEMS_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 16;
 
-/// Starts a thread if one can be had, and returns once it runs.
+/// Starts a thread, and waits until it is running. Returns `None` if the system refuses.
 ///
-/// Linux often queues a new thread behind its parent, and takes up to 20 ms to move one of them to an
-/// idle CPU. A parent that has slept is woken on an idle one.
+/// Linux often queues a new thread on its parent's CPU, and takes up to 20 ms to move one of the
+/// two to an idle CPU. Waiting avoids this delay, because a parent that has slept is woken on an
+/// idle CPU.
 pub fn spawn<'scope, R: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> R + Send + 'scope,
@@ -26,16 +28,17 @@ pub fn spawn<'scope, R: Send + 'scope>(
     thread.ok()
 }
 
-/// Waits for a thread's result, or passes on its panic.
+/// Waits for a thread and returns its result. If the thread panicked, the panic is propagated.
 pub fn result<R>(thread: ScopedJoinHandle<'_, R>) -> R {
     thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
-/// Maps equal shares of `items` on up to `threads` threads, and keeps their order.
+/// Maps `items` in equal shares on up to `threads` threads. The results keep the order of the
+/// items.
 pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let map_all = |share: &[T]| share.iter().map(&map).collect::<Vec<_>>();
     let mut shares =
-        items.chunks(items.len().div_ceil(threads.clamp(1, MAX_THREADS)).max(MIN_SHARE));
+        items.chunks(items.len().div_ceil(threads.clamp(1, MAX_THREADS)).max(MIN_ITEMS_PER_THREAD));
     let own = shares.next().unwrap_or_default();
     thread::scope(|scope| {
         let others: Vec<_> =
@@ -48,7 +51,8 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, map: impl Fn(&T) -> R 
     })
 }
 
-/// Does `other` on a second thread, if `threads` allow one and it can be had.
+/// Runs `own` on this thread and `other` on a second thread. Both run on this thread if `threads`
+/// is 1 or no thread can be started.
 pub fn join<A, B: Send>(
     threads: usize,
     own: impl FnOnce() -> A,
@@ -60,8 +64,8 @@ pub fn join<A, B: Send>(
     })
 }
 
-/// Maps `items` on up to `threads` threads, and keeps their order. Each thread takes the next item
-/// when it is free, so this suits a few items of very different cost.
+/// Maps `items` on up to `threads` threads. The results keep the order of the items. Each thread
+/// takes the next item when it is free, which suits a few items of very different cost.
 pub fn map_each<T: Sync, R: Send>(
     items: &[T],
     threads: usize,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::BlockNumber;
 
-/// A tuple's place in its table: `ItemPointerData`. It displays as a `ctid` does.
+/// The position of a tuple in its table: `ItemPointerData`. It displays like a `ctid`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tid {
     /// The block.
@@ -14,7 +14,7 @@ pub struct Tid {
 }
 
 impl Tid {
-    /// From its stored form, in which the block's high half comes first.
+    /// Decodes a stored TID. The high 16 bits of the block number are stored first.
     #[inline]
     pub fn from_bytes([a, b, c, d, e, f]: [u8; 6]) -> Self {
         Self { block: u32::from_le_bytes([c, d, a, b]), offset: u16::from_le_bytes([e, f]) }
@@ -27,7 +27,7 @@ impl fmt::Display for Tid {
     }
 }
 
-/// Which way a scan goes: through a table in the order of its TIDs, or through an index in its own.
+/// The direction of a scan. A table is scanned in TID order, and an index in key order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Direction {
     /// From the first to the last.
@@ -37,7 +37,8 @@ pub enum Direction {
     Backward,
 }
 
-/// A position in the WAL. It displays as the server's do: `16/B374D848`.
+/// A position in the WAL (log sequence number). It displays as on a server, for example
+/// `16/B374D848`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(pub u64);
 

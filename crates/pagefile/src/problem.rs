@@ -1,23 +1,23 @@
-//! Damage, as a finding that does not stop the work.
+//! Problems: reports of damage that do not stop the work.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use crate::{BlockNumber, ForkKind};
 
-/// One fault in a relation. It displays as `file: block N: message`.
+/// One finding about a page or a file. It displays as `file: block N: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// The segment file.
+    /// The file. For a relation, this is the segment that has the problem.
     pub path: PathBuf,
-    /// The fork; the main one for a file of no relation.
+    /// The fork. It is the main fork if the file does not belong to a relation.
     pub fork: ForkKind,
-    /// The block, counted over the whole fork; `None` for a fault of the file.
+    /// The block number within the fork, or `None` if the problem concerns the whole file.
     pub block: Option<BlockNumber>,
-    /// What is wrong, for a person.
+    /// A description of the problem, for people to read.
     pub message: String,
-    /// What is wrong, for a program.
+    /// The kind of problem, for programs to act on.
     pub kind: ProblemKind,
 }
 
@@ -47,9 +47,9 @@ pub enum ProblemKind {
     IndexEntries,
     /// A tuple's header, a redirect or a HOT chain is not valid.
     Tuple,
-    /// The catalogs or a relation map lack something, or contradict each other.
+    /// The catalogs or a relation map are incomplete, or contradict each other.
     Catalog,
-    /// An archive is cut off or damaged.
+    /// An archive is truncated or damaged.
     Archive,
     /// A backup's manifest is damaged.
     Manifest,
@@ -60,7 +60,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    /// Its name in snake case, such as `page_checksum`. A name never changes.
+    /// The name in snake case, such as `page_checksum`. These names never change.
     pub fn name(self) -> &'static str {
         match self {
             Self::Missing => "missing",
@@ -84,15 +84,15 @@ impl ProblemKind {
 }
 
 impl Problem {
-    /// A fault of a whole file, of the kind [`ProblemKind::Unreadable`].
+    /// Creates a problem that concerns a whole file. Its kind is [`ProblemKind::Unreadable`].
     pub fn of_file(path: impl Into<PathBuf>, message: impl fmt::Display) -> Self {
         let (path, message) = (path.into(), message.to_string());
         Self { path, fork: ForkKind::Main, block: None, message, kind: ProblemKind::Unreadable }
     }
 
-    /// The same problem, of another kind.
+    /// Returns the same problem with another kind.
     #[must_use]
-    pub fn of_kind(self, kind: ProblemKind) -> Self {
+    pub fn with_kind(self, kind: ProblemKind) -> Self {
         Self { kind, ..self }
     }
 }
@@ -107,28 +107,33 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A relation's faults: the first hundred, and the number of all. A terabyte of noise must not take
-/// a gigabyte to describe.
+/// The problems of a relation. All are counted, but only the first 100 are kept, so that a large
+/// damaged file does not use much memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems {
     listed: Vec<Problem>,
     count: u64,
+    /// One bit for each kind that was found, also among the problems that were not kept.
+    kinds: u32,
 }
 
 impl Problems {
-    const MOST_LISTED: usize = 100;
+    const MAX_LISTED: usize = 100;
 
-    /// Adds one.
+    /// Adds a problem.
     pub fn push(&mut self, problem: Problem) {
         self.count += 1;
-        if self.listed.len() < Self::MOST_LISTED {
+        self.kinds |= 1 << problem.kind as u32;
+        if self.listed.len() < Self::MAX_LISTED {
             self.listed.push(problem);
         }
     }
 
-    /// Adds those that were found later. Several parts of a scan can meet one fault of a file.
+    /// Adds problems that were found later. A problem that repeats the previous one is dropped,
+    /// because several parts of a scan can find the same problem with a file.
     pub fn append(&mut self, later: Self) {
         self.count += later.count - later.listed.len() as u64;
+        self.kinds |= later.kinds;
         for problem in later.listed {
             if self.listed.last() != Some(&problem) {
                 self.push(problem);
@@ -136,17 +141,23 @@ impl Problems {
         }
     }
 
-    /// The first ones: those of files, and then those of blocks in order.
+    /// The problems that were kept. Problems with files come first, followed by problems with
+    /// blocks in block order.
     pub fn listed(&self) -> &[Problem] {
         &self.listed
     }
 
-    /// How many there are, listed or not.
+    /// The total number of problems, including those that were not kept.
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    /// Whether there are none.
+    /// Whether any problem has this kind, including those that were not kept.
+    pub fn has_kind(&self, kind: ProblemKind) -> bool {
+        self.kinds & (1 << kind as u32) != 0
+    }
+
+    /// Whether there are no problems.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
@@ -154,11 +165,13 @@ impl Problems {
 
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Self {
-        Self { listed: vec![problem], count: 1 }
+        let mut problems = Self::default();
+        problems.push(problem);
+        problems
     }
 }
 
-/// The first, and how many more there are.
+/// Shows the first problem, and the number of further problems.
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.listed.first(), self.count) {
@@ -169,18 +182,19 @@ impl fmt::Display for Problems {
     }
 }
 
-/// All that was wrong with a fork.
+/// All problems and doubts that were found in a fork.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Findings {
-    /// Damage.
+    /// The findings that are certainly damage.
     pub problems: Problems,
-    /// Signs of damage that can have a harmless cause, such as a copy of a running server.
+    /// The findings that may be damage, but can also have a harmless cause, such as copying a
+    /// running server.
     pub doubts: Problems,
 }
 
 impl Findings {
-    /// Adds those that were found later.
+    /// Adds findings that were made later.
     pub fn append(&mut self, later: Self) {
         self.problems.append(later.problems);
         self.doubts.append(later.doubts);
@@ -194,11 +208,58 @@ impl Findings {
         if may_be_harmless { &mut self.doubts } else { &mut self.problems }.push(problem);
     }
 
-    /// Begins each message with the name of what was being read.
+    /// Prefixes each message with `subject`, the name of the object that was being read.
     pub fn about(mut self, subject: &str) -> Self {
         for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
             problem.message = format!("{subject}: {}", problem.message);
         }
         self
+    }
+}
+
+/// The reason why a scan could not return its next row or index entry.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    /// A block cannot be read, or its contents are invalid at this point of the scan.
+    #[error("{0}")]
+    Damaged(Problem),
+    /// Like `Damaged`, but a server was writing while the files were copied, so WAL replay may
+    /// repair it.
+    #[error("{0}")]
+    Doubtful(Problem),
+    /// The read stream could not start, failed as a whole, or ran out of file descriptors.
+    #[error(transparent)]
+    Stream(#[from] readstream::Error),
+}
+
+impl ReadError {
+    /// Adds the problem or doubt to `findings`.
+    ///
+    /// # Errors
+    /// Returns the stream's error if this is [`ReadError::Stream`].
+    pub fn record(self, findings: &mut Findings) -> Result<(), readstream::Error> {
+        match self {
+            Self::Damaged(problem) => findings.problems.push(problem),
+            Self::Doubtful(problem) => findings.doubts.push(problem),
+            Self::Stream(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kinds_of_problems_that_are_not_kept_are_remembered() {
+        let mut later = Problems::default();
+        (0..Problems::MAX_LISTED).for_each(|number| later.push(Problem::of_file("file", number)));
+        later.push(Problem::of_file("file", "last").with_kind(ProblemKind::PageChecksum));
+        let mut all = Problems::default();
+        all.append(later);
+        assert!(all.listed().iter().all(|it| it.kind == ProblemKind::Unreadable));
+        assert!(all.has_kind(ProblemKind::PageChecksum) && !all.has_kind(ProblemKind::Wal));
     }
 }

@@ -9,7 +9,8 @@ use readstream::StreamOptions;
 
 use crate::io_report::IoReport;
 
-/// How to read whole forks: on how many threads, in how much memory, and with what streams.
+/// The settings for scanning whole forks: the number of threads, the memory limit, and the options
+/// of the read streams.
 #[derive(Clone)]
 #[must_use]
 pub struct ScanOptions {
@@ -21,7 +22,7 @@ pub struct ScanOptions {
     pub(crate) segments_in_order: bool,
 }
 
-/// What all the threads of one piece of work have read.
+/// The progress and I/O statistics that all threads of one task share.
 struct Meter {
     total_bytes: u64,
     done_bytes: AtomicU64,
@@ -29,7 +30,7 @@ struct Meter {
 }
 
 impl ScanOptions {
-    /// The defaults.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self {
             stream: StreamOptions::new(),
@@ -41,31 +42,35 @@ impl ScanOptions {
         }
     }
 
-    /// The settings of each thread's stream. The scan sets their memory limit and hints itself.
+    /// Sets the options of each thread's read stream. The scan overrides their memory limit and
+    /// access hints.
     pub fn stream_options(self, stream: StreamOptions) -> Self {
         Self { stream, ..self }
     }
 
-    /// The most threads. Default: the CPUs available, and at least 8 for compressed files in S3. No
-    /// more than 48 are used, nor more than there is work for or the memory limit has a whole
-    /// read for.
+    /// Sets the maximum number of threads.
+    ///
+    /// The default is the number of available CPUs, and at least 8 for compressed files in S3. A
+    /// scan never uses more than 48 threads. It uses fewer if there is little work, or if the
+    /// memory limit is too small to give each thread one combined read.
     #[doc(alias = "jobs")]
     pub fn threads(self, threads: NonZeroUsize) -> Self {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The bytes of buffers that all threads share. Default: 12 MiB.
+    /// Sets the total size of the buffers of all threads, in bytes. The default is 12 MiB.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }
     }
 
-    /// Calls `progress` now and then, from any thread, with the bytes read and the bytes in all.
-    /// Each pass over compressed archives counts their stored bytes, from 0.
+    /// Calls `progress` from time to time, from any thread, with the number of bytes read and the
+    /// total number of bytes. Each pass over compressed archives starts again at 0, and counts
+    /// compressed bytes.
     pub fn progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(progress)), ..self }
     }
 
-    /// Counts bytes that have been read, if the work is [metered](Self::metered).
+    /// Adds `bytes` to the progress, if the task is [metered](Self::metered).
     pub(crate) fn advance(&self, bytes: u64) {
         if let (Some(progress), Some(meter), 1..) = (&self.progress, &self.meter, bytes) {
             let done = meter.done_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
@@ -73,7 +78,7 @@ impl ScanOptions {
         }
     }
 
-    /// Adds the reading of a stream that has ended.
+    /// Adds the I/O statistics of a stream that has ended.
     pub(crate) fn add_io(&self, more: IoReport) {
         let Some(meter) = &self.meter else { return };
         match &mut *meter.io.lock().unwrap_or_else(PoisonError::into_inner) {
@@ -82,7 +87,7 @@ impl ScanOptions {
         }
     }
 
-    /// The reading of all the streams that have ended.
+    /// Takes the I/O statistics of all streams that have ended.
     pub(crate) fn take_io(&self) -> Option<IoReport> {
         self.meter.as_ref()?.io.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
@@ -90,36 +95,38 @@ impl ScanOptions {
 
 #[doc(hidden)]
 impl ScanOptions {
-    /// The same options for one piece of work of this size. Its readers share one count of progress.
+    /// Returns the same options for one task of this size. All readers of the task share one
+    /// progress counter.
     pub fn metered(&self, total_bytes: u64) -> Self {
         let meter = Meter { total_bytes, done_bytes: AtomicU64::new(0), io: Mutex::new(None) };
         Self { meter: Some(Arc::new(meter)), ..self.clone() }
     }
 
-    /// Reports that metered work starts from 0.
+    /// Reports a progress of 0 for a metered task.
     pub fn announce_start(&self) {
         if let (Some(progress), Some(meter)) = (&self.progress, &self.meter) {
             progress(0, meter.total_bytes);
         }
     }
 
-    /// Whether one thread reads all of a segment, so that an observer sees its bytes in order.
+    /// Sets whether each segment is read by a single thread, so that an observer sees its bytes in
+    /// order.
     pub fn segments_in_order(self, segments_in_order: bool) -> Self {
         Self { segments_in_order, ..self }
     }
 
-    /// The settings for one stream, as given.
+    /// The stream options that the caller gave.
     pub fn per_stream(&self) -> &StreamOptions {
         &self.stream
     }
 
-    /// The threads for work that mostly waits for a network.
+    /// The number of threads for work that mostly waits for a network.
     pub fn threads_for_waiting(&self) -> usize {
-        self.threads.map_or_else(|| self.most_threads().max(8), usize::from)
+        self.threads.map_or_else(|| self.max_threads().max(8), usize::from)
     }
 
-    /// The threads that were asked for, or else the CPUs available.
-    pub fn most_threads(&self) -> usize {
+    /// The number of threads that the caller set, or else the number of available CPUs.
+    pub fn max_threads(&self) -> usize {
         self.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, usize::from)
     }
 }

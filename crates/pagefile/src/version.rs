@@ -10,9 +10,10 @@ use crate::release::RELEASES;
 pub struct MajorVersion(pub u32);
 
 impl MajorVersion {
-    /// The oldest major whose control file can be read.
+    /// The oldest major version whose control file can be read.
     pub const OLDEST: Self = RELEASES[0].major;
-    /// The newest major whose control file can be read. Later releases raise it.
+    /// The newest major version whose control file can be read. Later releases of this crate raise
+    /// it.
     pub const NEWEST: Self = RELEASES[RELEASES.len() - 1].major;
 }
 
@@ -22,13 +23,13 @@ impl fmt::Display for MajorVersion {
     }
 }
 
-/// The text is no [`MajorVersion`].
+/// The error for text that is not a valid [`MajorVersion`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected a PostgreSQL version, such as 16 or 16.4")]
 #[non_exhaustive]
 pub struct ParseVersionError;
 
-/// Reads `16`, `16.4` or `9.6`, as people and `PG_VERSION` files write them.
+/// Parses `16`, `16.4` or `9.6`, as users type them and as `PG_VERSION` files store them.
 impl FromStr for MajorVersion {
     type Err = ParseVersionError;
 

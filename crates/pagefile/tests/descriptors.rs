@@ -1,4 +1,5 @@
-//! Running out of file descriptors. The limit is the whole process's, so this test is alone in it.
+//! Tests running out of file descriptors. The limit applies to the whole process, so this test has
+//! a test binary of its own.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use pagefile::readstream::{IoMethod, StreamOptions};
 use pagefile::{ReadError, Relation, ScanOptions};
 
 #[test]
-fn it_is_an_error_and_no_finding() {
+fn running_out_of_descriptors_is_an_error_and_not_damage() {
     let relation = Relation::open(testkit::fixtures::for_major(18).path("ordered")).unwrap();
     let (fork, options) = (relation.fork(), StreamOptions::new().io_method(IoMethod::Sync));
     setrlimit(Resource::RLIMIT_NOFILE, 32, getrlimit(Resource::RLIMIT_NOFILE).unwrap().1).unwrap();

@@ -1,4 +1,4 @@
-//! Pages and control files that servers wrote, and what becomes of them when they are changed.
+//! Tests with pages and control files that real servers wrote, both intact and damaged.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ fn control_files_say_what_pg_controldata_says() {
 }
 
 #[test]
-fn no_change_to_a_control_file_goes_unnoticed() {
+fn any_change_to_a_control_file_is_detected() {
     let bytes = fs::read(fixtures::directory(18).join("global/pg_control")).unwrap();
     for at in 0..296 {
         let mut changed = bytes.clone();
@@ -75,7 +75,7 @@ fn a_page_view_stays_in_bounds_whatever_the_bytes() {
 }
 
 #[test]
-fn a_fresh_leafs_items_fill_it_from_the_end() {
+fn the_items_and_free_space_of_a_new_leaf_add_up() {
     let bytes = fs::read(fixtures::for_major(18).path("ordered")).unwrap();
     let page = Page::parse(&bytes[8192..16384]).unwrap();
     let count = page.line_pointers().len();

@@ -1,4 +1,4 @@
-//! The order in which a scan adds and merges.
+//! Tests the order in which a scan adds pages and merges folds.
 
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
@@ -24,7 +24,7 @@ impl Fold for Parts {
 }
 
 #[test]
-fn cuts_and_order_do_not_depend_on_the_threads() {
+fn chunks_and_their_order_do_not_depend_on_the_number_of_threads() {
     for blocks in [0, 1, 4096, 30_001] {
         let file = tempfile::NamedTempFile::new().unwrap();
         file.as_file().set_len(u64::from(blocks) * 1024).unwrap();

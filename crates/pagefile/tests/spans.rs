@@ -1,4 +1,4 @@
-//! Random spans of every kind, against the same bytes in one vector.
+//! Compares random spans of every kind with a model that holds the same bytes in a vector.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -15,12 +15,13 @@ use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageCheck
 use pagefile::{Sealed, scan_forks};
 
 const BLOCK: usize = 8192;
-/// Enough for runs that a stream reads straight from their file, and for two chunks.
+/// This is enough for two chunks, and for runs so long that a stream reads them directly from their
+/// file.
 const SOURCE_BLOCKS: usize = 2200;
-/// Where a page says which one it is.
+/// The bytes of a page that identify it.
 const MARK: Range<usize> = 100..108;
 
-/// A span, and what it must hold.
+/// A span, and its expected contents.
 type Modelled = (FileSpan, Vec<u8>);
 
 /// Valid empty pages, each with a random mark.
@@ -76,7 +77,8 @@ fn packed(file: FileSpan) -> (Arc<Forwards>, FileSpan) {
     (Arc::clone(&container), FileSpan::packed(container, size))
 }
 
-/// Runs of `unit` bytes from the same places in `sources`, with a patch half of the time.
+/// Builds a span from runs of zeros and of `sources`, and patches it half of the time. The runs are
+/// multiples of `unit` bytes, and keep their offsets.
 fn splice(sources: &[Modelled], unit: usize, rng: &mut Rng) -> Modelled {
     let (mut splice, mut model) = (Splice::new(), Vec::new());
     while model.len() < SOURCE_BLOCKS * BLOCK {
@@ -153,12 +155,12 @@ fn assert_scans_as(all: &[Modelled], threads: usize) {
 }
 
 #[test]
-fn splices_of_splices_read_as_their_model() {
+fn nested_splices_have_the_bytes_of_their_model() {
     let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
     let [a, b, c, d] = [(); 4].map(|()| pages(&mut rng));
     let leaves = [
         (local(directory.path(), "a", &a), a),
-        // It lies within a larger file, as a member of an archive does.
+        // This span is part of a larger file, like a member of an archive.
         (local(directory.path(), "b", &[&[7; 512], &b[..]].concat()).slice(512..u64::MAX), b),
         (FileSpan::from_bytes(c.clone()), c),
         (packed(local(directory.path(), "d", &d)).1, d),
@@ -183,7 +185,7 @@ fn splices_of_splices_read_as_their_model() {
 }
 
 #[test]
-fn a_scan_takes_one_pass_over_each_container_whatever_lies_in_one_place() {
+fn a_scan_reads_each_container_once_even_if_members_overlap() {
     let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(2));
     let bytes = pages(&mut rng);
     let file = local(directory.path(), "a", &bytes);
@@ -204,7 +206,7 @@ fn a_scan_takes_one_pass_over_each_container_whatever_lies_in_one_place() {
     }
 }
 
-/// Copies what it sees.
+/// Copies the bytes that it observes.
 struct Copier(Mutex<Vec<u8>>);
 
 impl Observer for Copier {
@@ -230,7 +232,7 @@ fn an_observer_sees_the_stored_bytes_beneath_a_patch() {
 }
 
 #[test]
-fn a_large_folder_gives_its_own_files_even_after_it_was_replaced() {
+fn a_large_directory_that_was_replaced_gives_the_new_files() {
     let home = tempfile::tempdir().unwrap();
     let (files, folder) = (pagefile::Directory::new(home.path()), home.path().join("base"));
     for (round, text) in ["old", "newer"].into_iter().enumerate() {

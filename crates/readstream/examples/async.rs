@@ -1,5 +1,6 @@
-//! Reads a file backwards on Tokio, though any runtime would do:
-//! `cargo run --release --example async -- FILE`.
+//! Reads the blocks of a file backwards on Tokio. Any other runtime would work too.
+//!
+//! Run it with `cargo run -p readstream --example async -- FILE`.
 
 use std::env;
 
@@ -19,7 +20,9 @@ async fn count_bytes(
 fn main() -> Result<(), BoxError> {
     let path = env::args_os().nth(1).ok_or("usage: async FILE")?;
     let storage = FileStorage::open(path, 8192)?;
-    let blocks = (0..storage.block_count(FileId(0))).rev();
+    // An incomplete last block can be read only as a byte range, so leave it out.
+    let block_count = u32::try_from(storage.byte_count(FileId(0)) / 8192)?;
+    let blocks = (0..block_count).rev();
     let options = StreamOptions::new();
 
     let runtime = tokio::runtime::Runtime::new()?;

@@ -1,5 +1,7 @@
-//! Reads from a store of one's own, which answers as slowly as a remote one.
-//! `cargo run --release --example backend`
+//! Implements a `Backend` that is as slow as a remote store, and shows that its reads run
+//! concurrently.
+//!
+//! Run it with `cargo run -p readstream --example backend`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,4 +1,7 @@
-//! Fetches records in batches, as an index scan does: `cargo run --example callback -- FILE`.
+//! Fetches records in batches, as an index scan does. The source pauses after each batch. One
+//! record is past the end of the file, to show how a block fails.
+//!
+//! Run it with `cargo run -p readstream --example callback -- FILE`.
 
 use std::collections::VecDeque;
 use std::env;
@@ -7,7 +10,8 @@ use readstream::{
     BlockNumber, BlockSource, BoxError, Event, FileId, FileStorage, Next, ReadStream,
 };
 
-/// Each record is a block and an offset in it. The offset travels through the stream.
+/// Each record is a block number and an offset in that block. The offset is the per-block data,
+/// which the stream returns with the page.
 #[derive(Default)]
 struct Records(VecDeque<(BlockNumber, usize)>);
 

@@ -1,7 +1,9 @@
-//! Reads a file as a Parquet reader does: first the footer, then the chunks that it points to.
-//! `cargo run --example footer`
+//! Reads byte ranges as a Parquet reader does: first the footer, then the chunks that it lists.
 //!
-//! The file holds its chunks, then the end offset of each, then their number. Each figure is a `u64`.
+//! The file contains the chunks, then the end offset of each chunk, and then the number of chunks.
+//! Each number is a little-endian `u64`.
+//!
+//! Run it with `cargo run -p readstream --example footer`.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use readstream::{BoxError, FileStorage, StreamOptions};
 fn main() -> Result<(), BoxError> {
     let mut file = tempfile::tempfile()?;
     file.write_all(b"onetwothreefour")?;
-    [3, 6, 11, 15, 4_u64].iter().try_for_each(|figure| file.write_all(&figure.to_le_bytes()))?;
+    [3, 6, 11, 15, 4_u64].iter().try_for_each(|number| file.write_all(&number.to_le_bytes()))?;
 
     let storage = Arc::new(FileStorage::new(4096));
     let id = storage.add_file("numbers", file)?;
@@ -20,7 +22,7 @@ fn main() -> Result<(), BoxError> {
     let options = StreamOptions::new().direct(true);
     let read = |offset: u64, length: u64| -> Result<_, BoxError> {
         let mut stream = options.open_ranges(storage.clone(), [(id, offset, length)])?;
-        Ok(stream.next().ok_or("one range gives one answer")??)
+        Ok(stream.next().ok_or("the stream returned no range")??)
     };
 
     let count_at = storage.byte_count(id) - 8;
@@ -29,7 +31,7 @@ fn main() -> Result<(), BoxError> {
     let mut bounds = vec![0];
     bounds.extend((0..count).map(|_| footer.get_u64_le()));
 
-    // Ranges that touch become one read, and the others are read at the same time.
+    // Adjacent ranges are combined into one read, and separate reads run concurrently.
     let wanted = [0, 1, 3].map(|chunk| (id, bounds[chunk]..bounds[chunk + 1]));
     let mut chunks = options.open_ranges(storage, wanted)?;
     for chunk in chunks.by_ref() {

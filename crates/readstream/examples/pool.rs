@@ -1,4 +1,6 @@
-//! Shares a pool between a bulk scan and lookups: `cargo run --release --example pool -- FILE`.
+//! Shares a buffer pool between a bulk scan and lookups of single blocks.
+//!
+//! Run it with `cargo run -p readstream --example pool -- FILE`.
 
 use std::sync::Arc;
 use std::{env, thread};
@@ -12,10 +14,11 @@ const LOOKUP: AccessClass = AccessClass(1);
 fn main() -> Result<(), BoxError> {
     let path = env::args_os().nth(1).ok_or("usage: pool FILE")?;
     let storage = Arc::new(FileStorage::open(path, 8192)?);
-    let block_count = storage.block_count(FileId(0));
+    // An incomplete last block can be read only as a byte range, so leave it out.
+    let block_count = u32::try_from(storage.byte_count(FileId(0)) / 8192)?;
     let pool = BufferPool::new(storage, 1024)?;
 
-    // The ring keeps the scan from pushing out the blocks that the lookups want.
+    // The buffer ring keeps the scan from evicting the blocks that the lookups need.
     let mut scan =
         StreamOptions::new().full_scan(true).pool_ring(true).open(&pool, 0..block_count)?;
     let scanning = thread::spawn(move || -> Result<(), Error> {

@@ -1,4 +1,6 @@
-//! Reads a whole file: `cargo run --release --example range -- FILE`.
+//! Reads all complete blocks of a file, and prints the stream's counters.
+//!
+//! Run it with `cargo run -p readstream --example range -- FILE`.
 
 use std::env;
 
@@ -7,7 +9,9 @@ use readstream::{BoxError, FileId, FileStorage, StreamOptions};
 fn main() -> Result<(), BoxError> {
     let path = env::args_os().nth(1).ok_or("usage: range FILE")?;
     let storage = FileStorage::open(path, 8192)?;
-    let blocks = 0..storage.block_count(FileId(0));
+    // An incomplete last block can be read only as a byte range, so leave it out.
+    let block_count = u32::try_from(storage.byte_count(FileId(0)) / 8192)?;
+    let blocks = 0..block_count;
     let mut stream = StreamOptions::new().full_scan(true).open(storage, blocks)?;
 
     let mut zero_pages = 0;

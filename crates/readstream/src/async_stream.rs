@@ -1,4 +1,4 @@
-//! The async front end.
+//! The async stream of pages.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,19 +8,19 @@ use futures_core::Stream;
 
 use crate::engine::{Blocks, Engine};
 use crate::io::Wait;
-use crate::nap::Backoff;
+use crate::sleep::Backoff;
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
 
-/// Makes a task give way to others now and then, even if it never has to wait.
+/// Makes a task yield to its runtime periodically, even if it never has to wait for a read.
 #[derive(Default)]
-pub(crate) struct Budget {
+pub(crate) struct YieldBudget {
     spent_bytes: usize,
 }
 
-impl Budget {
-    /// About half a millisecond of copying.
+impl YieldBudget {
+    /// The task yields after this many bytes, which take about half a millisecond to copy.
     const BYTES: usize = 2 << 20;
-    /// What any answer counts as, however short.
+    /// Every result counts as at least this many bytes.
     const MIN_BYTES: usize = 8 << 10;
 
     #[inline]
@@ -39,46 +39,49 @@ impl Budget {
     }
 }
 
-/// One answer of an [`AsyncReadStream`].
+/// The result of one call to [`AsyncReadStream::next_event`].
 pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
-/// A [`ReadStream`](crate::ReadStream) for async code, from
+/// A [`ReadStream`](crate::ReadStream) for async code. Open it with
 /// [`StreamOptions::open_async`](crate::StreamOptions::open_async).
 ///
-/// As a [`Stream`] it yields pages and [`Error::Block`]s, and `None` at a pause, at the end, and
-/// after any other error. [`resume`](Self::resume) and [`reset`](Self::reset) start it again.
+/// As a [`Stream`], it returns pages, and an [`Error::Block`] for each block that fails. It returns
+/// `None` at a pause, at the end, and after any other error. [`resume`](Self::resume) and
+/// [`reset`](Self::reset) start it again.
 ///
-/// Cancelling at any `await` loses no page, and dropping the stream does not block: reads in flight
-/// own their buffers. The source, the storage's check, the opening of files and copies from the kernel's
-/// cache run on the task. It gives way to other tasks every few hundred pages, even if none has to be
-/// waited for.
+/// Its methods are cancel safe: if you drop a future before it completes, no page is lost. Dropping
+/// the stream does not block, because reads in flight own their buffers.
+///
+/// Some work runs on the task itself: calling the source, opening files, checking pages, and
+/// copying cached data from the kernel. The stream therefore yields to other tasks every few
+/// hundred pages, even if it never has to wait.
 pub struct AsyncReadStream<S: BlockSource> {
     engine: Engine<Blocks<S>>,
     stopped: bool,
-    budget: Budget,
+    budget: YieldBudget,
     backoff: Backoff,
 }
 
-// Nothing is pinned structurally.
+// No field is ever pinned, so the stream can be moved even if its source is not `Unpin`.
 impl<S: BlockSource> Unpin for AsyncReadStream<S> {}
 
 impl<S: BlockSource> AsyncReadStream<S> {
     pub(crate) fn new(engine: Engine<Blocks<S>>) -> Self {
-        Self { engine, stopped: false, budget: Budget::default(), backoff: Backoff::default() }
+        Self { engine, stopped: false, budget: YieldBudget::default(), backoff: Backoff::default() }
     }
 
-    /// The next page; `None` at the end or at a pause.
+    /// Returns the next page, or `None` if the source has ended or paused.
     ///
     /// # Errors
-    /// As for [`ReadStream::next_page`](crate::ReadStream::next_page).
+    /// See [`ReadStream::next_page`](crate::ReadStream::next_page).
     pub async fn next_page(&mut self) -> Result<Option<OwnedPage<S::Data>>, Error> {
         future::poll_fn(|context| self.poll_page(context)).await
     }
 
-    /// The next page, failed block, yield, pause or end.
+    /// Returns the next [`Event`]: a page, a failed block, a yield, a pause or the end.
     ///
     /// # Errors
-    /// As for [`ReadStream::next_event`](crate::ReadStream::next_event).
+    /// See [`ReadStream::next_event`](crate::ReadStream::next_event).
     pub async fn next_event(&mut self) -> Result<OwnedEvent<S::Data>, Error> {
         future::poll_fn(|context| self.poll_event(context)).await
     }
@@ -108,8 +111,9 @@ impl<S: BlockSource> AsyncReadStream<S> {
             Event::Paused | Event::End => Poll::Ready(Ok(None)),
             Event::Yielded => {
                 if let Some(delay) = self.backoff.after_yield() {
-                    // If no thread can be had for the alarm, the source is merely asked again sooner.
-                    let _ = ready!(self.engine.nap(delay, Wait::task(context.waker())));
+                    // If the timer's thread cannot be started, the only harm is that the source is
+                    // asked again sooner.
+                    let _ = ready!(self.engine.sleep(delay, Wait::task(context.waker())));
                 }
                 context.waker().wake_by_ref();
                 Poll::Pending
@@ -117,39 +121,41 @@ impl<S: BlockSource> AsyncReadStream<S> {
         }
     }
 
-    /// Lets the stream ask a source that has paused or ended again. The distance is as it was.
+    /// Makes the stream ask its source for blocks again after a pause or the end. The look-ahead
+    /// distance is kept.
     pub fn resume(&mut self) {
         self.stopped = false;
         self.engine.resume();
     }
 
-    /// Drops everything that is queued, and resumes. The next call waits for the reads in flight.
+    /// Discards all queued blocks and resumes the stream. This does not block: the next call waits
+    /// for the reads in flight.
     pub fn reset(&mut self) {
         self.stopped = false;
         self.engine.reset();
     }
 
-    /// The source.
+    /// Returns the block source.
     pub fn source(&self) -> &S {
         &self.engine.source().0
     }
 
-    /// The source, to feed or reposition it.
+    /// Returns the block source, so that you can add blocks to it or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
         &mut self.engine.source_mut().0
     }
 
-    /// The stream's work so far.
+    /// Returns statistics about the stream's reads so far.
     pub fn counters(&self) -> Counters {
         self.engine.counters()
     }
 
-    /// The method in use.
+    /// Returns the I/O method in use.
     pub fn io_method(&self) -> IoMethod {
         self.engine.io_method()
     }
 
-    /// What has been refused so far, and what is done instead.
+    /// Returns the features that turned out to be unavailable, and what the stream uses instead.
     pub fn fallbacks(&self) -> Vec<Fallback> {
         self.engine.fallbacks()
     }

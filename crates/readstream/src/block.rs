@@ -1,25 +1,25 @@
-//! The names of blocks, and of bytes.
+//! Identifiers for files, blocks and ranges of bytes.
 
 use std::ops::Range;
 
 /// The position of a block in its file, counted from 0.
 pub type BlockNumber = u32;
 
-/// One of a [`Storage`](crate::Storage)'s files. The default is the first.
+/// Identifies a file of a [`Storage`](crate::Storage). The default value is the first file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u32);
 
-/// A block of a file. A bare [`BlockNumber`] converts into a block of the first file.
+/// Identifies a block of a file. A [`BlockNumber`] converts into that block of the first file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId {
-    /// The file.
+    /// The file that contains the block.
     pub file: FileId,
-    /// The position in that file.
+    /// The position of the block in that file.
     pub number: BlockNumber,
 }
 
 impl FileId {
-    /// Names a block of this file.
+    /// Returns the identifier of block `number` of this file.
     #[inline]
     pub const fn block(self, number: BlockNumber) -> BlockId {
         BlockId { file: self, number }
@@ -33,20 +33,22 @@ impl From<BlockNumber> for BlockId {
     }
 }
 
-/// A label of the caller's choice, under which a [`BufferPool`](crate::BufferPool) counts an
-/// access: leaf or internal page, say.
+/// A label by which a [`BufferPool`](crate::BufferPool) groups its counters. The caller chooses the
+/// labels, for example one for leaf pages and one for internal pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AccessClass(pub u8);
 
-/// What a stream's source names.
+/// Whether a stream's source requests blocks or byte ranges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
     Blocks,
     Bytes,
 }
 
-/// Neighbouring bytes of one file. They are numbered as if the file's blocks lay back to back from 0,
-/// wherever its extents really are.
+/// A contiguous range of bytes in one file.
+///
+/// Its offsets are *logical*: block `n` begins at `n * block_size`, wherever its extent is really
+/// stored. [`Extent::position_of`](crate::Extent::position_of) gives the physical offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Span {
     pub file: FileId,

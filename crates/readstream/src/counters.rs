@@ -1,4 +1,4 @@
-//! What a stream tells about its own work.
+//! What a stream reports about its own work: counters, traces and fallbacks.
 
 use std::fmt;
 use std::ops::{AddAssign, Range};
@@ -6,34 +6,37 @@ use std::time::Duration;
 
 use crate::{BlockNumber, FileId, IoMethod};
 
-/// The work of one stream. Add them up with `+=`.
+/// Statistics about the reads of a stream. Use `+=` to add up the counters of several streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Finished reads, each of one or more neighbouring blocks.
+    /// The number of finished reads. A combined read counts once.
     pub reads: u64,
-    /// The blocks that those reads were made for, which leaves out gaps that were read across. A byte
-    /// range counts as its length in blocks, rounded up.
+    /// The number of requested blocks in those reads. Gaps that were read across do not count. A
+    /// byte range counts as its length in blocks, rounded up.
     pub blocks: u64,
-    /// The bytes that they brought, gaps and padding included.
+    /// The number of bytes read, including gaps and the padding for `O_DIRECT`.
     pub bytes: u64,
-    /// Blocks that needed no read of their own: pool hits and repeats.
+    /// The number of blocks that needed no read of their own, because they were in the pool or
+    /// repeated a recent block.
     pub hits: u64,
-    /// Calls of `pread`, `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`, except those of
-    /// the ring that async streams share.
+    /// The number of calls to `pread`, `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`.
+    /// Calls for the ring that all async streams share are not included.
     pub system_calls: u64,
-    /// Reads that the consumer had to wait for.
+    /// The number of reads that the consumer had to wait for.
     pub waits: u64,
-    /// The most blocks queued when a read started.
+    /// The maximum number of blocks that were queued when a read started.
     pub greatest_distance: u32,
-    /// The most reads started and not yet reached by the consumer.
+    /// The maximum number of reads in flight. A read counts from its start until the consumer
+    /// reaches it.
     pub greatest_in_flight: u32,
     distance_sum: u64,
     distance_samples: u64,
 }
 
 impl Counters {
-    /// The mean number of blocks queued when a read started; 0 if none did.
+    /// Returns the mean number of blocks that were queued when a read started, or 0 if no read has
+    /// started.
     pub fn mean_distance(&self) -> f64 {
         self.distance_sum as f64 / self.distance_samples.max(1) as f64
     }
@@ -62,42 +65,44 @@ impl AddAssign for Counters {
     }
 }
 
-/// One read, as given to the callback of [`StreamOptions::trace`](crate::StreamOptions::trace).
+/// Describes one read to the callback of [`StreamOptions::trace`](crate::StreamOptions::trace).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadTrace {
-    /// The file.
+    /// The file that was read.
     pub file: FileId,
-    /// The blocks, with any gaps that were read across.
+    /// The blocks that were read, including any gaps.
     pub blocks: Range<BlockNumber>,
-    /// When it started: since the stream was opened, or on a simulated disk's clock.
+    /// When the read started, measured from the opening of the stream. On a simulated disk, this is
+    /// the time on the disk's clock.
     pub started: Duration,
-    /// How long it took until the stream saw it finished.
+    /// The time from the start of the read until the stream noticed that it had finished.
     pub elapsed: Duration,
-    /// Whether the consumer waited for it.
+    /// Whether the consumer had to wait for the read.
     pub waited: bool,
-    /// The blocks queued when it started.
+    /// The number of blocks that were queued when the read started.
     pub distance: u32,
 }
 
-/// Something that was refused and done another way. Its `Display` is a sentence for the user.
+/// Reports that a feature was not available, and what the stream uses instead. It displays as a
+/// message that you can show to users.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fallback {
-    /// [`IoMethod::Auto`] could not have its first choice, or that stopped working.
+    /// The preferred I/O method is not available, has stopped working, or is not safe for a file.
     #[non_exhaustive]
     Method {
-        /// The method that is not in use.
+        /// The method that could not be used.
         refused: IoMethod,
-        /// The one in use.
+        /// The method that is used instead.
         used: IoMethod,
-        /// Why.
+        /// The reason why the preferred method could not be used.
         reason: String,
     },
-    /// `O_DIRECT` was refused for at least one file.
+    /// `O_DIRECT` was refused for at least one file, which is read through the page cache instead.
     #[non_exhaustive]
     Direct {
-        /// Why.
+        /// The error from the operating system.
         reason: String,
     },
 }
@@ -106,10 +111,13 @@ impl fmt::Display for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Method { refused, used, reason } => {
-                write!(f, "fell back to I/O method {used}, as {refused} is not available: {reason}")
+                write!(
+                    f,
+                    "fell back to I/O method {used} because {refused} is not available: {reason}"
+                )
             }
             Self::Direct { reason } => {
-                write!(f, "fell back to buffered reads, as O_DIRECT was refused: {reason}")
+                write!(f, "fell back to buffered reads because O_DIRECT was refused: {reason}")
             }
         }
     }

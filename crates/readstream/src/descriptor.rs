@@ -1,4 +1,4 @@
-//! Open files and backends, and their relation to the kernel's cache.
+//! Open files and backends, and how their reads use the kernel's page cache.
 
 use std::fs::File;
 use std::io::IoSliceMut;
@@ -12,18 +12,20 @@ use std::{fmt, io};
 use crate::memory::ALIGNMENT;
 use crate::{Backend, kernel};
 
-/// Whether reads go through the kernel's cache.
+/// Selects whether reads go through the kernel's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Caching {
-    /// Ordinary reads.
+    /// Ordinary reads through the page cache.
     #[default]
     Buffered,
-    /// `O_DIRECT`, or ordinary reads and a [`Fallback`](crate::Fallback) where that is refused.
+    /// Reads with `O_DIRECT`. If that is refused, the stream uses ordinary reads and reports a
+    /// [`Fallback`](crate::Fallback).
     Direct,
 }
 
-/// A file open for reading, or a [`Backend`]. Clones share it, and a read in flight keeps it open.
+/// A file that is open for reading, or a [`Backend`]. Clones share the same file, and a read in
+/// flight keeps it open.
 #[derive(Clone, Debug)]
 pub struct Descriptor(Arc<Shared>);
 
@@ -31,8 +33,9 @@ pub struct Descriptor(Arc<Shared>);
 struct Shared {
     source: Source,
     caching: Caching,
+    /// The error message, if `O_DIRECT` was requested and refused.
     direct_refusal: OnceLock<String>,
-    /// Whether the file system accepts `RWF_NOWAIT`, once that is known.
+    /// Whether the file system accepts `RWF_NOWAIT`. It is set by the first attempt.
     has_nowait: OnceLock<bool>,
     is_on_fuse: OnceLock<bool>,
     advised_sequential: AtomicBool,
@@ -40,10 +43,10 @@ struct Shared {
 
 pub(crate) enum Source {
     File(File),
-    Backend(Arc<dyn Backend>, Preference),
+    Backend(Arc<dyn Backend>, BackendLimits),
 }
 
-// A backend's panic is caught and reported as an error, so it never unwinds through a caller.
+// A panic in a backend is caught and reported as an error, so it never unwinds into the caller.
 impl UnwindSafe for Source {}
 impl RefUnwindSafe for Source {}
 
@@ -51,30 +54,33 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(file) => file.fmt(f),
-            Self::Backend(_, preference) => f.debug_tuple("Backend").field(preference).finish(),
+            Self::Backend(_, backend_limits) => {
+                f.debug_tuple("Backend").field(backend_limits).finish()
+            }
         }
     }
 }
 
-/// How a backend likes to be read.
+/// The read size and the number of reads in flight that a backend asks for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Preference {
+pub(crate) struct BackendLimits {
     pub read_size: usize,
     pub depth: u32,
 }
 
-impl Preference {
-    /// Whether its reads never wait, and so run on the consumer's thread.
+impl BackendLimits {
+    /// Returns whether the backend's reads never wait, and therefore run on the consumer's thread.
     pub fn is_inline(self) -> bool {
         self.depth == 1
     }
 }
 
 impl Descriptor {
-    /// Opens `path`, for reading only.
+    /// Opens `path` for reading.
     ///
     /// # Errors
-    /// If the file cannot be opened. A refusal of `O_DIRECT` alone is no error.
+    /// Fails if the file cannot be opened. If only `O_DIRECT` is refused, the file is opened for
+    /// buffered reads, and there is no error.
     pub fn open(path: impl AsRef<Path>, caching: Caching) -> io::Result<Self> {
         let path = path.as_ref();
         let (file, direct_refusal) = match caching {
@@ -87,11 +93,11 @@ impl Descriptor {
         Ok(Self::new(Source::File(file), caching, direct_refusal))
     }
 
-    /// Lets a backend stand where a file does.
+    /// Creates a descriptor that reads from `backend` instead of a file.
     pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
-        let preference =
-            Preference { read_size: backend.read_size(), depth: backend.depth().max(1) };
-        Self::new(Source::Backend(backend, preference), Caching::Buffered, None)
+        let backend_limits =
+            BackendLimits { read_size: backend.read_size(), depth: backend.depth().max(1) };
+        Self::new(Source::Backend(backend, backend_limits), Caching::Buffered, None)
     }
 
     fn new(source: Source, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
@@ -105,7 +111,8 @@ impl Descriptor {
         }))
     }
 
-    /// The same file, for reads that ask for `caching`. It works for one that has no name any more.
+    /// Returns a descriptor for the same file with the given caching mode. This also works for a
+    /// file that has been unlinked.
     pub(crate) fn reopen(&self, caching: Caching) -> io::Result<Self> {
         let Some(file) = self.file().filter(|_| caching != self.0.caching) else {
             return Ok(self.clone());
@@ -136,12 +143,12 @@ impl Descriptor {
         }
     }
 
-    /// `None` for a file.
+    /// Returns the limits of a backend, or `None` for a file.
     #[inline]
-    pub(crate) fn preference(&self) -> Option<Preference> {
+    pub(crate) fn backend_limits(&self) -> Option<BackendLimits> {
         match self.0.source {
             Source::File(_) => None,
-            Source::Backend(_, preference) => Some(preference),
+            Source::Backend(_, backend_limits) => Some(backend_limits),
         }
     }
 
@@ -160,33 +167,34 @@ impl Descriptor {
         self.0.direct_refusal.get().map(String::as_str)
     }
 
-    /// Turns to buffered reads. Some file systems accept `O_DIRECT` and then refuse the reads, for
-    /// example when a block is smaller than a sector.
+    /// Switches to buffered reads. Some file systems accept `O_DIRECT` when the file is opened and
+    /// then refuse the reads, for example if a block is smaller than a sector.
     pub(crate) fn give_up_direct(&self, refusal: &io::Error) -> io::Result<()> {
         self.file().map_or(Ok(()), system::clear_direct)?;
         self.0.direct_refusal.get_or_init(|| refusal.to_string());
         Ok(())
     }
 
-    /// Whether the file is known to have no byte at `position`.
-    pub(crate) fn ends_by(&self, position: u64) -> bool {
+    /// Returns whether the file is known to end at or before `position`.
+    pub(crate) fn ends_at_or_before(&self, position: u64) -> bool {
         self.file().and_then(|file| file.metadata().ok()).is_some_and(|it| it.len() <= position)
     }
 
-    /// Makes one `pread` of a file, and says whether that filled `buffer`.
+    /// Calls `pread` once on a file, and returns whether that filled `buffer`.
     #[inline]
     pub(crate) fn read_whole(&self, buffer: &mut [u8], position: u64) -> bool {
         let len = buffer.len();
         self.file().is_some_and(|file| file.read_at(buffer, position).is_ok_and(|read| read == len))
     }
 
-    /// Whether [`read_cached`](Self::read_cached) is worth calling.
+    /// Returns whether [`read_cached`](Self::read_cached) has a chance of succeeding.
     #[inline]
     pub(crate) fn may_try_nowait(&self) -> bool {
         self.is_buffered_file() && self.0.has_nowait.get() != Some(&false)
     }
 
-    /// Reads what the kernel has cached from `position` on, if that is anything. It never waits.
+    /// Reads the cached bytes that start at `position`, without waiting for the disk. Returns
+    /// `None` if no byte could be read in this way.
     #[inline]
     pub(crate) fn read_cached(
         &self,
@@ -197,18 +205,23 @@ impl Descriptor {
         let is_accepted =
             || result.as_ref().err().is_none_or(|it| it.kind() == io::ErrorKind::WouldBlock);
         self.0.has_nowait.get_or_init(is_accepted);
-        // Some kernels give 0 before the end, so only a read that may wait can find the end.
+        // Some kernels return 0 for `RWF_NOWAIT` before the end of the file, so only an ordinary
+        // read can detect the end.
         result.ok().filter(|&bytes| bytes > 0)
     }
 
-    /// Whether the file system accepts `RWF_NOWAIT`. If no read has shown that, one is made far beyond
-    /// the end of the file, where it needs no I/O.
+    /// Returns whether the file system accepts `RWF_NOWAIT`. If that is not yet known, this tries a
+    /// read far past the end of the file, which needs no I/O.
     pub(crate) fn supports_nowait(&self) -> bool {
         #[repr(align(4096))]
         struct Aligned([u8; ALIGNMENT]);
+        const FAR_PAST_THE_END: u64 = 1 << 62;
 
         if self.0.has_nowait.get().is_none() {
-            self.read_cached(&mut [IoSliceMut::new(&mut Aligned([0; ALIGNMENT]).0)], 1 << 62);
+            self.read_cached(
+                &mut [IoSliceMut::new(&mut Aligned([0; ALIGNMENT]).0)],
+                FAR_PAST_THE_END,
+            );
         }
         self.0.has_nowait.get() == Some(&true)
     }
@@ -217,24 +230,25 @@ impl Descriptor {
         *self.0.is_on_fuse.get_or_init(|| self.file().is_some_and(system::is_on_fuse))
     }
 
-    /// Tells the kernel that reads will ascend. Linux then doubles its read-ahead.
+    /// Tells the kernel to expect sequential reads. Linux then doubles its read-ahead.
     pub(crate) fn expect_sequential(&self) {
         if let Some(file) = self.file()
             && !self.is_direct()
             && !self.0.advised_sequential.swap(true, Ordering::Relaxed)
         {
-            // Only a hint: the reads work without it.
+            // This is only a hint, so a failure does not matter.
             let _ = system::advise_sequential(file);
         }
     }
 
-    /// Asks the kernel to start reading a range into its cache. A backend has no such cache.
+    /// Asks the kernel to start reading a range into its page cache. For a backend, this does
+    /// nothing.
     pub(crate) fn will_need(&self, offset: u64, len: usize) -> io::Result<()> {
         self.file().map_or(Ok(()), |file| system::will_need(file, offset, len))
     }
 }
 
-/// Takes a file that is already open, with or without `O_DIRECT`.
+/// Wraps a file that is already open, with or without `O_DIRECT`.
 impl From<File> for Descriptor {
     fn from(file: File) -> Self {
         let caching = if system::is_direct(&file) { Caching::Direct } else { Caching::Buffered };
@@ -255,7 +269,8 @@ mod system {
         File::options().read(true).custom_flags(OFlag::O_DIRECT.bits()).open(path)
     }
 
-    /// A duplicate would share its flags with the original, so the file has to be opened again.
+    /// Opens the file again through `/proc`. `dup` would not help, because a duplicate shares the
+    /// `O_DIRECT` flag with the original.
     pub fn reopen(file: &File, caching: Caching) -> io::Result<File> {
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if caching == Caching::Direct { open_direct(path.as_ref()) } else { File::open(path) }
@@ -322,5 +337,13 @@ mod system {
 
     pub fn will_need(_: &File, _: u64, _: usize) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(test)]
+impl Descriptor {
+    /// Makes the file count as suitable for a ring, whatever its file system is.
+    pub(crate) fn assume_nowait(&self) {
+        self.0.has_nowait.get_or_init(|| true);
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong: with one block, or with the stream.
+//! The errors of a single block and of a whole stream.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,58 +6,63 @@ use std::{error, fmt, io};
 
 use crate::{BlockId, BlockNumber, FileId, IoMethod};
 
-/// Any error of the caller's: from a block source or a page check.
+/// An error from the caller's code: from a block source or from a page check.
 pub type BoxError = Box<dyn error::Error + Send + Sync>;
 
-/// Why a stream could not be opened or could not deliver a page.
+/// The reason why a stream could not be opened or could not deliver a page.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// One block failed. The stream goes on with the next.
+    /// One block failed. The stream continues with the next block.
     #[error(transparent)]
     Block(#[from] BlockError),
     /// A setting is out of range.
-    #[error("{name} must be from {min} to {max}, not {value}")]
+    #[error("{name} must be {}, not {value}", describe_range(*min, *max))]
     #[non_exhaustive]
     Setting {
-        /// The name of the method or argument that sets it.
+        /// The name of the method or argument that sets the value.
         name: &'static str,
-        /// What it was given.
+        /// The value that was given.
         value: u64,
-        /// Its least value.
+        /// The minimum value.
         min: u64,
-        /// Its greatest value.
+        /// The maximum value.
         max: u64,
     },
-    /// The I/O method could not start, or has stopped working. That says nothing about the file.
+    /// The I/O method could not start, or has stopped working. This does not mean that the file is
+    /// damaged.
     #[error("I/O method {method} is not available: {cause}")]
     #[non_exhaustive]
     Method {
-        /// The method.
+        /// The I/O method that failed.
         method: IoMethod,
-        /// What the system said.
+        /// The error from the operating system.
         cause: io::Error,
     },
-    /// The block source failed. The pages that it named before have been delivered.
+    /// The block source failed. All blocks that it requested before have been delivered.
     #[error("the block source failed: {0}")]
     Source(BoxError),
-    /// Every frame of the pool is pinned. Release a page and ask again.
+    /// Every frame of the pool is pinned. Release a page and call the stream again.
     #[error("{}: block {}: all {frames} frames of the buffer pool are pinned", path.display(), block.number)]
     #[non_exhaustive]
     PoolExhausted {
-        /// The block that found no frame.
+        /// The block for which no frame was free.
         block: BlockId,
-        /// Its file.
+        /// The path of the block's file.
         path: PathBuf,
-        /// The size of the pool.
+        /// The number of frames in the pool.
         frames: usize,
     },
-    /// [`Prewarm::Pool`](crate::Prewarm::Pool) was asked of a storage without a pool.
-    #[error("there is no buffer pool to load into")]
+    /// [`Prewarm::Pool`](crate::Prewarm::Pool) was used with a storage instead of a pool.
+    #[error("cannot prewarm a buffer pool, because a storage was given instead of a pool")]
     NoPool,
     /// The stream's [`CancelToken`](crate::CancelToken) was cancelled.
     #[error("the stream was cancelled")]
     Cancelled,
+}
+
+fn describe_range(min: u64, max: u64) -> String {
+    if max == u64::MAX { format!("at least {min}") } else { format!("from {min} to {max}") }
 }
 
 impl Error {
@@ -75,7 +80,7 @@ impl Error {
     }
 }
 
-/// Keeps the error as the inner one, under the nearest kind.
+/// Wraps the error in an [`io::Error`] of the closest [`io::ErrorKind`].
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match &error {
@@ -85,7 +90,7 @@ impl From<Error> for io::Error {
                 Cause::Rejected(_) => io::ErrorKind::InvalidData,
             },
             Error::Setting { .. } | Error::NoPool => io::ErrorKind::InvalidInput,
-            // `Read::read_exact` and its like would retry an interruption for ever.
+            // `Read::read_exact` and similar functions would retry `Interrupted` forever.
             Error::Method { cause, .. } if cause.kind() != io::ErrorKind::Interrupted => {
                 cause.kind()
             }
@@ -96,28 +101,30 @@ impl From<Error> for io::Error {
     }
 }
 
-/// Why one block could not be delivered.
+/// The reason why one block could not be delivered.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Cause {
-    /// The file has no such block. Storages make this variant, so it will gain no fields.
+    /// The block is past the end of the file. Implementations of [`Storage`](crate::Storage)
+    /// construct this variant, so no fields will be added to it.
     #[error("past the end: the file has {block_count} blocks")]
     PastEnd {
-        /// The file's length.
+        /// The number of blocks in the file.
         block_count: BlockNumber,
     },
-    /// The file ended before the block did: it was cut, or has shrunk since it was measured.
-    #[error("the file ends before this block does")]
+    /// The file ends before the end of the block. Either its last block is incomplete, or the file
+    /// has shrunk since it was measured.
+    #[error("the file ends before the end of this block")]
     Truncated,
     /// The file could not be opened or read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The block was read, and [`Storage::check`](crate::Storage::check) refused it.
+    /// The block was read, but [`Storage::check`](crate::Storage::check) rejected it.
     #[error("{0}")]
     Rejected(BoxError),
 }
 
-/// A block that could not be delivered, with its file and the cause.
+/// The error for a block that could not be delivered. It displays as `PATH: block N: CAUSE`.
 #[derive(Clone, Debug)]
 pub struct BlockError(Arc<(BlockId, PathBuf, Arc<Cause>)>);
 
@@ -126,22 +133,22 @@ impl BlockError {
         Self(Arc::new((block, path, cause.into())))
     }
 
-    /// The block's number.
+    /// Returns the number of the block.
     pub fn block(&self) -> BlockNumber {
         self.0.0.number
     }
 
-    /// The block's file.
+    /// Returns the file that the block belongs to.
     pub fn file(&self) -> FileId {
         self.0.0.file
     }
 
-    /// The file that holds it, or should.
+    /// Returns the path of the file that contains the block, or that should contain it.
     pub fn path(&self) -> &Path {
         &self.0.1
     }
 
-    /// What went wrong.
+    /// Returns the reason for the failure.
     pub fn cause(&self) -> &Cause {
         &self.0.2
     }

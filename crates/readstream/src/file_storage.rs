@@ -1,4 +1,4 @@
-//! Storage for plain files.
+//! The [`Storage`] for ordinary files.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -19,21 +19,21 @@ use crate::{
 
 type Check = dyn Fn(BlockId, &[u8]) -> Result<(), BoxError> + Send + Sync;
 
-/// The descriptors that all storages of the process keep open and could close.
-static KEPT: AtomicUsize = AtomicUsize::new(0);
+/// The number of descriptors that all storages of the process keep open for later reads.
+static KEPT_DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
 
-/// Plain files, or [`Backend`]s, of equal-sized blocks.
+/// A [`Storage`] of ordinary files or [`Backend`]s, all with the same block size.
 ///
-/// It can name any number of files. One that was added by its path is opened when it is first read,
-/// and is kept open for later streams. All storages together keep at most a quarter of the process's
-/// limit on open files in this way, and open the rest again as needed.
+/// It can hold any number of files. A file that was added by its path is opened when it is first
+/// read, and then stays open for later streams. All storages together use at most a quarter of the
+/// process's limit on open files for this. Other files are reopened when they are needed.
 ///
-/// A [`FileId`] stands for the file that was added, not for its path. If another file takes over the
-/// path, reads give the old file's bytes while that is still open, and fail otherwise.
-/// [`refresh`](Storage::refresh) moves on to the new file.
+/// A [`FileId`] refers to the file that was added, not to its path. If the path is replaced by
+/// another file, reads return the old file's bytes for as long as that file is open, and fail after
+/// that. Call [`refresh`](Storage::refresh) to switch to the new file.
 ///
-/// A last block that is incomplete counts as a block. Read it as a
-/// [byte range](crate::StreamOptions::open_ranges): as a block it fails with [`Cause::Truncated`].
+/// An incomplete last block is included in the block count, but reading it as a block fails with
+/// [`Cause::Truncated`]. Read it as a [byte range](crate::StreamOptions::open_ranges) instead.
 pub struct FileStorage {
     block_size: usize,
     files: RwLock<Files>,
@@ -44,7 +44,7 @@ pub struct FileStorage {
 struct Files {
     entries: FxHashMap<FileId, Entry>,
     next_id: u32,
-    /// The descriptors that count towards [`KEPT`].
+    /// The descriptors of this storage that are counted in [`KEPT_DESCRIPTORS`].
     kept: Vec<(FileId, Caching)>,
 }
 
@@ -53,19 +53,20 @@ struct Entry {
     path: PathBuf,
     len: u64,
     block_count: BlockNumber,
-    origin: Origin,
-    /// By [`Caching`].
+    source: FileSource,
+    /// The open descriptors, indexed by [`Caching`].
     descriptors: [Option<Descriptor>; 2],
 }
 
 #[derive(Clone, Debug)]
-enum Origin {
+enum FileSource {
     Path(Identity),
-    /// An open file or a backend, which the storage holds until it is removed.
-    Given(Descriptor),
+    /// An open file or a backend. The storage holds it until the file is removed.
+    Open(Descriptor),
 }
 
-/// File systems use an inode number again as soon as it is free, so the time of birth counts too.
+/// Identifies a file. The creation time is included because file systems reuse an inode number as
+/// soon as it is free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Identity {
     device: u64,
@@ -80,26 +81,26 @@ impl Identity {
 }
 
 impl FileStorage {
-    /// A storage with no files yet.
+    /// Creates a storage without files.
     ///
-    /// If it is only for byte ranges, `block_size` is just the unit of the streams' settings, and
-    /// 4,096 or 8,192 is a good choice.
+    /// If you read only byte ranges, `block_size` is just the unit for settings such as the combine
+    /// limit, and 4,096 or 8,192 is a good choice.
     pub fn new(block_size: usize) -> Self {
         Self { block_size, files: RwLock::default(), check: None }
     }
 
-    /// A storage of one file.
+    /// Creates a storage that contains one file, as `FileId(0)`.
     ///
     /// # Errors
-    /// As for [`add`](Self::add).
+    /// See [`add`](Self::add).
     pub fn open(path: impl Into<PathBuf>, block_size: usize) -> io::Result<Self> {
         let storage = Self::new(block_size);
         storage.add(path)?;
         Ok(storage)
     }
 
-    /// Has every block inspected when it is read. One that is refused fails with
-    /// [`Cause::Rejected`], and never enters a pool.
+    /// Sets a function that verifies every block when it is read. A block for which it returns an
+    /// error fails with [`Cause::Rejected`], and is never cached in a pool.
     #[must_use]
     pub fn with_check(
         mut self,
@@ -109,70 +110,76 @@ impl FileStorage {
         self
     }
 
-    /// Measures a file and adds it. Files are numbered from 0, in the order of adding.
+    /// Adds a file and records its size. Files are numbered from 0, in the order in which they are
+    /// added.
     ///
     /// # Errors
-    /// If it is not a regular file or has 2³² blocks or more, or if the block size is 0.
+    /// Fails if the path does not lead to a regular file, if the file has 2³² blocks or more, or if
+    /// the block size is 0.
     pub fn add(&self, path: impl Into<PathBuf>) -> io::Result<FileId> {
         let path = path.into();
-        let metadata = regular(&path, fs::metadata(&path))?;
-        self.insert(path, metadata.len(), Origin::Path(Identity::of(&metadata)))
+        let metadata = require_regular_file(&path, fs::metadata(&path))?;
+        self.insert(path, metadata.len(), FileSource::Path(Identity::of(&metadata)))
     }
 
-    /// Measures a file that is open for reading, and adds it. It stays open until it is removed, so
-    /// it may be renamed or unlinked. `name` is shown in errors.
+    /// Adds a file that is open for reading, and records its size. The file stays open until it is
+    /// removed, so it may be renamed or unlinked. Errors show `name` as its path.
     ///
     /// # Errors
-    /// As for [`add`](Self::add).
+    /// See [`add`](Self::add).
     pub fn add_file(&self, name: impl Into<PathBuf>, file: File) -> io::Result<FileId> {
         let name = name.into();
-        let len = regular(&name, file.metadata())?.len();
-        self.insert(name, len, Origin::Given(file.into()))
+        let len = require_regular_file(&name, file.metadata())?.len();
+        self.insert(name, len, FileSource::Open(file.into()))
     }
 
-    /// Adds a backend that holds `len` bytes. `name` is shown in errors.
+    /// Adds a backend that holds `len` bytes. Errors show `name` as its path.
     ///
     /// # Errors
-    /// If it has 2³² blocks or more, or if the block size is 0.
+    /// Fails if the backend has 2³² blocks or more, or if the block size is 0.
     pub fn add_backend(
         &self,
         name: impl Into<PathBuf>,
         backend: Arc<dyn Backend>,
         len: u64,
     ) -> io::Result<FileId> {
-        self.insert(name.into(), len, Origin::Given(Descriptor::from_backend(backend)))
+        self.insert(name.into(), len, FileSource::Open(Descriptor::from_backend(backend)))
     }
 
-    /// Forgets a file, and says whether it was there. Its number is never used again.
+    /// Removes a file from the storage, and returns whether it was there. Its [`FileId`] is never
+    /// reused.
     ///
-    /// A stream that has the file open can still read it, and the file is closed when the last such
-    /// stream lets go. A pool keeps its blocks until
-    /// [`invalidate_file`](crate::BufferPool::invalidate_file) is called.
+    /// A stream that has the file open can still read it, and the file is closed when no stream
+    /// uses it any more. A pool keeps the file's blocks until you call
+    /// [`invalidate_file`](crate::BufferPool::invalidate_file).
     pub fn remove(&self, file: FileId) -> bool {
         let mut files = unpoisoned(self.files.write());
         files.close(|kept| kept == file);
         files.entries.remove(&file).is_some()
     }
 
-    /// The length of a file in blocks when it was added or last [refreshed](Storage::refresh); 0 for
-    /// an unknown one.
+    /// Returns the number of blocks that a file had when it was added or last
+    /// [refreshed](Storage::refresh), or 0 if the file is unknown.
     pub fn block_count(&self, file: FileId) -> BlockNumber {
         self.with_entry(file, |entry| entry.block_count).unwrap_or(0)
     }
 
-    /// The same in bytes.
+    /// Like [`block_count`](Self::block_count), but returns the size in bytes.
     pub fn byte_count(&self, file: FileId) -> u64 {
         self.with_entry(file, |entry| entry.len).unwrap_or(0)
     }
 
-    fn insert(&self, path: PathBuf, len: u64, origin: Origin) -> io::Result<FileId> {
+    fn insert(&self, path: PathBuf, len: u64, source: FileSource) -> io::Result<FileId> {
         let block_count = self.count_blocks(&path, len)?;
         let mut files = unpoisoned(self.files.write());
         let file = FileId(files.next_id);
-        files.next_id = file.0.checked_add(1).ok_or_else(|| io::Error::other("too many files"))?;
+        files.next_id = file
+            .0
+            .checked_add(1)
+            .ok_or_else(|| io::Error::other("the storage has too many files"))?;
         files
             .entries
-            .insert(file, Entry { path, len, block_count, origin, descriptors: [None, None] });
+            .insert(file, Entry { path, len, block_count, source, descriptors: [None, None] });
         Ok(file)
     }
 
@@ -183,19 +190,21 @@ impl FileStorage {
 
     fn count_blocks(&self, path: &Path, len: u64) -> io::Result<BlockNumber> {
         if self.block_size == 0 {
-            return Err(named(path, io::ErrorKind::InvalidInput, &"the block size is 0"));
+            return Err(error_with_path(path, io::ErrorKind::InvalidInput, &"the block size is 0"));
         }
         let blocks = len.div_ceil(self.block_size as u64);
-        blocks.try_into().map_err(|_| named(path, io::ErrorKind::FileTooLarge, &"too many blocks"))
+        blocks.try_into().map_err(|_| {
+            error_with_path(path, io::ErrorKind::FileTooLarge, &"the file has too many blocks")
+        })
     }
 
-    /// Opens a file, and keeps it open if the limit allows.
+    /// Opens a file, and keeps it open for later if the limit on descriptors allows that.
     #[cold]
     fn open_entry(&self, file: FileId, caching: Caching) -> io::Result<Descriptor> {
-        let (path, origin) = self.with_entry(file, |it| (it.path.clone(), it.origin.clone()))?;
-        let open = || match &origin {
-            Origin::Path(_) => Descriptor::open(&path, caching),
-            Origin::Given(descriptor) => descriptor.reopen(caching),
+        let (path, source) = self.with_entry(file, |it| (it.path.clone(), it.source.clone()))?;
+        let open = || match &source {
+            FileSource::Path(_) => Descriptor::open(&path, caching),
+            FileSource::Open(descriptor) => descriptor.reopen(caching),
         };
         let descriptor = open().or_else(|error| {
             if !matches!(error.raw_os_error(), Some(EMFILE | ENFILE)) {
@@ -204,21 +213,22 @@ impl FileStorage {
             unpoisoned(self.files.write()).close(|_| true);
             open()
         })?;
-        let opened = match (&origin, descriptor.file()) {
-            (Origin::Path(_), Some(opened)) => Some(Identity::of(&opened.metadata()?)),
+        let opened = match (&source, descriptor.file()) {
+            (FileSource::Path(_), Some(opened)) => Some(Identity::of(&opened.metadata()?)),
             _ => None,
         };
 
-        // The comparison is made under the lock, because the file may have been refreshed meanwhile.
+        // Compare the identities under the lock, because another thread may have refreshed the file
+        // in the meantime.
         let mut files = unpoisoned(self.files.write());
         let entry = files.entries.get_mut(&file).ok_or_else(unknown_file)?;
-        match &entry.origin {
-            Origin::Path(expected) if opened != Some(*expected) => {
-                let why = "another file has taken the place of the one that was added";
+        match &entry.source {
+            FileSource::Path(expected) if opened != Some(*expected) => {
+                let why = "the file was replaced by another file after it was added";
                 return Err(io::Error::new(io::ErrorKind::StaleNetworkFileHandle, why));
             }
-            // It is open anyway, so keeping it costs nothing.
-            Origin::Given(given) if given.is_same(&descriptor) => {
+            // The storage holds this descriptor anyway, so it does not count towards the limit.
+            FileSource::Open(given) if given.is_same(&descriptor) => {
                 entry.descriptors[caching as usize] = Some(descriptor.clone());
             }
             _ if entry.descriptors[caching as usize].is_none() => {
@@ -235,11 +245,12 @@ impl Files {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4);
         let limit = usize::try_from(limit).unwrap_or(usize::MAX);
         let add_one = |kept: usize| (kept < limit).then_some(kept + 1);
-        if KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_one).is_err() {
+        if KEPT_DESCRIPTORS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add_one).is_err() {
             if self.kept.is_empty() {
                 return;
             }
-            // A random choice needs no bookkeeping on the way to a read, and no order of reads defeats it.
+            // Close a random file. Unlike LRU, this needs no bookkeeping for each read, and there
+            // is no access pattern that always misses.
             let (victim, caching) = self.kept.swap_remove(fastrand::usize(..self.kept.len()));
             set_descriptor(&mut self.entries, victim, caching, None);
         }
@@ -247,11 +258,11 @@ impl Files {
         set_descriptor(&mut self.entries, file, caching, Some(descriptor.clone()));
     }
 
-    /// Lets go of the kept descriptors of some files.
+    /// Releases the kept descriptors of the files for which `is_chosen` returns true.
     fn close(&mut self, is_chosen: impl Fn(FileId) -> bool) {
         for (file, caching) in self.kept.extract_if(.., |(file, _)| is_chosen(*file)) {
             set_descriptor(&mut self.entries, file, caching, None);
-            KEPT.fetch_sub(1, Ordering::Relaxed);
+            KEPT_DESCRIPTORS.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }
@@ -276,15 +287,15 @@ fn unknown_file() -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, "no such file in the storage")
 }
 
-fn named(path: &Path, kind: io::ErrorKind, cause: &dyn fmt::Display) -> io::Error {
+fn error_with_path(path: &Path, kind: io::ErrorKind, cause: &dyn fmt::Display) -> io::Error {
     io::Error::new(kind, format!("{}: {cause}", path.display()))
 }
 
-fn regular(path: &Path, metadata: io::Result<Metadata>) -> io::Result<Metadata> {
+fn require_regular_file(path: &Path, metadata: io::Result<Metadata>) -> io::Result<Metadata> {
     match metadata {
         Ok(metadata) if metadata.is_file() => Ok(metadata),
-        Ok(_) => Err(named(path, io::ErrorKind::InvalidInput, &"not a regular file")),
-        Err(error) => Err(named(path, error.kind(), &error)),
+        Ok(_) => Err(error_with_path(path, io::ErrorKind::InvalidInput, &"not a regular file")),
+        Err(error) => Err(error_with_path(path, error.kind(), &error)),
     }
 }
 
@@ -293,23 +304,23 @@ impl Storage for FileStorage {
         self.block_size
     }
 
-    /// For a file that was added by its path, this also moves on to whatever file has that path now.
+    /// If the file was added by its path, this also switches to the file that has the path now.
     fn refresh(&self, file: FileId) -> io::Result<BlockNumber> {
-        let (path, origin) = self.with_entry(file, |it| (it.path.clone(), it.origin.clone()))?;
-        let metadata = match &origin {
-            Origin::Path(_) => fs::metadata(&path),
-            Origin::Given(descriptor) => match descriptor.file() {
+        let (path, source) = self.with_entry(file, |it| (it.path.clone(), it.source.clone()))?;
+        let metadata = match &source {
+            FileSource::Path(_) => fs::metadata(&path),
+            FileSource::Open(descriptor) => match descriptor.file() {
                 Some(open) => open.metadata(),
                 None => return Ok(self.block_count(file)),
             },
         };
-        let metadata = regular(&path, metadata)?;
+        let metadata = require_regular_file(&path, metadata)?;
         let block_count = self.count_blocks(&path, metadata.len())?;
 
         let mut files = unpoisoned(self.files.write());
         let entry = files.entries.get_mut(&file).ok_or_else(unknown_file)?;
         (entry.len, entry.block_count) = (metadata.len(), block_count);
-        if let Origin::Path(identity) = &mut entry.origin
+        if let FileSource::Path(identity) = &mut entry.source
             && *identity != Identity::of(&metadata)
         {
             *identity = Identity::of(&metadata);

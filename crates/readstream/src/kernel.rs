@@ -1,33 +1,37 @@
-//! The two system calls that nix lacks. Off Linux, one is unsupported and the other does nothing.
+//! The two system calls for which the nix crate has no safe wrapper. On systems other than Linux,
+//! `read_cached` fails as unsupported and `advise_huge_pages` does nothing.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 
-/// What to ask for a range of memory.
+/// Selects when the kernel should back a range of memory with huge pages.
 #[derive(Clone, Copy)]
 pub(crate) enum HugePages {
-    /// `MADV_HUGEPAGE`: for the parts that have yet to be touched.
+    /// `MADV_HUGEPAGE` applies to the parts that have not been touched yet.
     OnFirstUse,
-    /// `MADV_COLLAPSE`: for what is there. It also works where the first is switched off.
+    /// `MADV_COLLAPSE` applies to the parts that have been touched. It also works where transparent
+    /// huge pages are switched off.
     Now,
 }
 
-/// Only a hint: the memory serves without. It must begin at a page.
+/// Asks the kernel to use huge pages for `memory`, which must begin at a page boundary. This is
+/// only a hint, so errors are ignored.
 #[cfg(target_os = "linux")]
-pub(crate) fn ask_for(pages: HugePages, memory: &mut [u8]) {
+pub(crate) fn advise_huge_pages(pages: HugePages, memory: &mut [u8]) {
     use nix::libc;
 
-    /// The libc crate has it for glibc only.
+    /// The libc crate defines this constant only for glibc.
     const MADV_COLLAPSE: libc::c_int = 25;
     let advice = match pages {
         HugePages::OnFirstUse => libc::MADV_HUGEPAGE,
         HugePages::Now => MADV_COLLAPSE,
     };
-    // SAFETY: neither advice changes the contents of memory, or what is mapped.
+    // SAFETY: neither kind of advice changes the contents of memory or unmaps any of it.
     unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.len(), advice) };
 }
 
-/// `preadv2` with `RWF_NOWAIT`: what the kernel has in its cache, or `EAGAIN`.
+/// Calls `preadv2` with `RWF_NOWAIT`, which returns the bytes that are cached, or fails with
+/// `EAGAIN`.
 #[cfg(target_os = "linux")]
 #[inline]
 pub(crate) fn read_cached(
@@ -39,12 +43,12 @@ pub(crate) fn read_cached(
 
     use nix::libc::{self, c_long, c_ulong};
 
-    // Older C libraries have no wrapper. The kernel takes the position in halves, of which a 64-bit
-    // one uses only the first.
+    // Older C libraries have no wrapper for `preadv2`. The system call takes the position as a low
+    // and a high half. A 64-bit kernel takes the whole position from the first.
     let (low, high) = (position as c_ulong, (position >> 32) as c_ulong);
     let (descriptor, flags) = (c_long::from(file.as_raw_fd()), c_long::from(libc::RWF_NOWAIT));
-    // SAFETY: `IoSliceMut` has the layout of `iovec`, and the slices are borrowed for writing until
-    // the call returns. After that the kernel has no hold on them.
+    // SAFETY: `IoSliceMut` has the layout of `iovec`, and the slices are mutably borrowed until the
+    // call returns. The kernel does not access them after that.
     let bytes = unsafe {
         libc::syscall(
             libc::SYS_preadv2,
@@ -60,7 +64,7 @@ pub(crate) fn read_cached(
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn ask_for(_: HugePages, _: &mut [u8]) {}
+pub(crate) fn advise_huge_pages(_: HugePages, _: &mut [u8]) {}
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn read_cached(_: &File, _: &mut [IoSliceMut<'_>], _: u64) -> io::Result<usize> {

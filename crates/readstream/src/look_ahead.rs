@@ -1,13 +1,18 @@
 //! Policies that decide how far a stream looks ahead.
 //!
-//! A policy sees what happens to its stream and answers with a [`Window`]. The stream enforces its
-//! own limits on top, so no policy can exceed `io_combine_limit`, `io_concurrency` or the memory.
+//! The *look-ahead distance* is the number of blocks that the source has requested and the consumer
+//! has not yet received. A longer distance allows larger combined reads and more reads in flight,
+//! but uses more memory and may read blocks that are never needed.
+//!
+//! A policy receives an [`Observation`] for each event in its stream, and returns a [`Window`]. The
+//! stream also enforces its own limits, so no policy can exceed `io_combine_limit`,
+//! `io_concurrency` or `memory_limit`.
 //!
 //! ```
 //! use readstream::StreamOptions;
 //! use readstream::look_ahead::{Limits, LookAhead, Observation, Window};
 //!
-//! /// One block further for each wait.
+//! /// Looks one block further ahead after each wait.
 //! #[derive(Clone)]
 //! struct Additive(u32);
 //!
@@ -29,72 +34,77 @@
 
 use std::mem;
 
-/// Decides how far a stream looks ahead. Any method that a later release adds will have a default.
+/// A policy that decides how far a stream looks ahead.
+///
+/// Any method that a later release adds will have a default implementation.
 pub trait LookAhead: Send + 'static {
-    /// Takes note of one event and returns the window that holds from now on.
+    /// Handles one event, and returns the window that applies from now on.
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window;
 }
 
-/// What a policy is told.
+/// An event that a stream reports to its policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Observation {
-    /// The stream was opened. This comes first, and once.
+    /// The stream was opened. This is the first observation, and it is made only once.
     Start,
-    /// The source named a block that is in the pool. To keep runs of hits fast, this is left out
-    /// while the distance is 1 and nothing is queued.
+    /// The source requested a block that is already in the pool. To keep long runs of hits fast,
+    /// this is not reported while the distance is 1 and nothing is queued.
     #[non_exhaustive]
     Hit {
-        /// Reads that have been started and that the consumer has not reached.
+        /// The number of reads that have started and that the consumer has not yet reached.
         reads_in_flight: u32,
-        /// Whether it would have joined a read, had it been a miss.
+        /// Whether the block directly follows the read that was being combined, so that the hit
+        /// ends that read.
         ends_read: bool,
     },
-    /// The consumer reached a read.
+    /// The consumer reached the first block of a read.
     #[non_exhaustive]
     Read {
-        /// Its size.
+        /// The number of requested blocks in the read.
         blocks: u32,
-        /// Whether the consumer had to wait for it.
+        /// Whether the consumer had to wait for the read.
         waited: bool,
     },
     /// The consumer reset the stream.
     Reset,
-    /// The [`Limits`] have changed, because the stream has reached or left a
+    /// The [`Limits`] have changed, because the stream has started or stopped reading from a
     /// [`Backend`](crate::Backend).
     NewLimits,
 }
 
 impl Observation {
-    /// An [`Observation::Hit`], for testing a policy.
+    /// Creates an [`Observation::Hit`], for testing a policy.
     pub fn hit(reads_in_flight: u32, ends_read: bool) -> Self {
         Self::Hit { reads_in_flight, ends_read }
     }
 
-    /// An [`Observation::Read`], for testing a policy.
+    /// Creates an [`Observation::Read`], for testing a policy.
     pub fn read(blocks: u32, waited: bool) -> Self {
         Self::Read { blocks, waited }
     }
 }
 
-/// The bounds that a stream's settings give its policy.
+/// The limits within which a policy works. They come from the stream's settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most blocks in one read.
+    /// The maximum number of blocks in one combined read.
     pub io_combine_limit: u32,
-    /// The most reads in flight.
+    /// The maximum number of reads in flight.
     pub io_concurrency: u32,
-    /// The most blocks queued.
+    /// The maximum look-ahead distance, in blocks.
     pub distance: u32,
-    /// Whether the consumer has said that it will take every page.
+    /// Whether the [`full_scan`](crate::StreamOptions::full_scan) hint is set.
     pub full_scan: bool,
-    /// The distance that is known to pay before any read has been made: the length of a short
-    /// source, the greatest distance for a [`Backend`](crate::Backend) that waits, and otherwise 1.
+    /// A distance that is known to be useful before any read has been made. It is the length of the
+    /// source if that is short, the maximum distance for a [`Backend`](crate::Backend) with a depth
+    /// above 1, and 1 otherwise.
     pub start_distance: u32,
 }
 
-/// The limits of a stream with default settings and blocks of 8 kB. Change its fields to test a policy.
+/// Returns the limits of a stream with default settings and 8 KiB blocks. To test a policy with
+/// other limits, change the fields.
 impl Default for Limits {
     fn default() -> Self {
         Self {
@@ -107,7 +117,7 @@ impl Default for Limits {
     }
 }
 
-/// How far to look ahead, and what to merge.
+/// A policy's decision: how far to look ahead, and which blocks to combine into one read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub(crate) distance: u32,
@@ -118,7 +128,8 @@ pub struct Window {
 }
 
 impl Window {
-    /// Keeps `distance` blocks queued, the next one to be delivered included. 0 counts as 1.
+    /// Creates a window that keeps `distance` blocks queued, including the next block to be
+    /// delivered. A distance of 0 is treated as 1.
     pub fn new(distance: u32) -> Self {
         Self {
             distance,
@@ -129,60 +140,70 @@ impl Window {
         }
     }
 
-    /// The number of blocks to keep queued.
+    /// Returns the number of blocks to keep queued.
     pub fn distance(&self) -> u32 {
         self.distance
     }
 
-    /// Lets the read that is needed next grow to this size, even beyond the distance. Default: 1.
+    /// Lets the read that the consumer needs next grow to this many blocks, even if that exceeds
+    /// the distance. The default is 1.
     #[must_use]
     pub fn read_blocks(self, read_blocks: u32) -> Self {
         Self { read_blocks, ..self }
     }
 
-    /// Whether the block just before a read may join it. Default: yes.
+    /// Sets whether a read may grow backwards, to include the block just before it. The default is
+    /// `true`.
     #[must_use]
     pub fn merge_descending(self, merge_descending: bool) -> Self {
         Self { merge_descending, ..self }
     }
 
-    /// Whether a block that is named again shares its first read, if that still has pages queued or
-    /// gave the last page. Default: yes. With a pool it always does.
+    /// Sets whether a block that is requested again is served from its earlier read. That is
+    /// possible while the read still has queued pages, or if it supplied the last page. The default
+    /// is `true`. With a pool, repeated blocks are always shared.
     #[must_use]
     pub fn share_repeats(self, share_repeats: bool) -> Self {
         Self { share_repeats, ..self }
     }
 
-    /// Whether a read may cover a gap of up to [`max_gap`](crate::StreamOptions::max_gap) bytes
-    /// between two blocks. Default: no.
+    /// Sets whether a combined read may include a gap of up to
+    /// [`max_gap`](crate::StreamOptions::max_gap) bytes between two blocks. The default is `false`.
     #[must_use]
     pub fn bridge_gaps(self, bridge_gaps: bool) -> Self {
         Self { bridge_gaps, ..self }
     }
 }
 
-/// The default policy: reads grow after any read, depth only after a wait.
+/// The default policy. The read size doubles after every read, but the distance doubles only after
+/// the consumer has had to wait.
 ///
-/// Large reads pay even on cached data, where a deep queue only costs CPU cache. The distance
-/// shrinks again once a whole greatest distance of blocks has passed without a wait, so a mix of
-/// hits and misses does not wear it down. What it has learnt survives a reset.
+/// The two are separate because large reads save system calls even on cached data, while a long
+/// distance there only wastes CPU cache.
 ///
-/// Until then it also reads across gaps: on a disk the number of reads counts for more than their
-/// size, and in the kernel's cache it is the other way round.
+/// After a wait, the distance is held until as many blocks as the maximum distance have passed
+/// without another wait. Only then does it start to shrink, so a mix of hits and misses does not
+/// wear it down. A reset keeps the distance and the read size.
+///
+/// While the distance is held, reads also include short gaps. On a disk, the number of reads
+/// matters more than their size. For cached data, the opposite is true.
 #[derive(Clone, Debug, Default)]
 pub struct Adaptive {
     distance: u32,
     read_blocks: u32,
-    /// Blocks still to pass before the distance may shrink.
+    /// The number of blocks that must still pass without a wait before the distance may shrink.
     hold_blocks: u32,
 }
 
 impl Adaptive {
+    /// Each step of shrinking removes this fraction of the distance, rounded up.
+    const DECAY_DIVISOR: u32 = 32;
+
     fn passed_without_wait(&mut self, blocks: u32) {
         if self.hold_blocks > 0 {
             self.hold_blocks = self.hold_blocks.saturating_sub(blocks);
         } else if self.distance > 1 {
-            self.distance -= self.distance.div_ceil(32);
+            self.distance -= self.distance.div_ceil(Self::DECAY_DIVISOR);
         }
     }
 }
@@ -215,20 +236,25 @@ impl LookAhead for Adaptive {
     }
 }
 
-/// The rules of PostgreSQL 18, for comparison.
+/// The look-ahead rules of PostgreSQL 18, for comparison.
 ///
-/// One distance doubles with every read, waited for or not, falls by one with every hit, and
-/// returns to 1 on a reset. Only the next higher block joins a read.
+/// - One distance controls both the size and the number of reads.
+/// - It doubles after every read, whether or not the consumer waited (`read_stream_next_buffer`).
+/// - It decreases by one for every hit (`read_stream_start_pending_read`).
+/// - It returns to 1 after a reset (`read_stream_reset`).
+/// - Only the next higher block can extend a read (`read_stream_look_ahead`).
 #[derive(Clone, Debug, Default)]
 pub struct Postgres18 {
     distance: u32,
-    /// The server looks blocks up only as a read starts, so a hit that ends a read, and those
-    /// behind it, count after that read.
+    /// Hits that are applied after the next read. PostgreSQL looks blocks up only when it starts a
+    /// read (`StartReadBuffers`), so it counts a hit that ends a read, and the hits that follow,
+    /// later than this stream finds them.
     late_hits: u32,
 }
 
 impl LookAhead for Postgres18 {
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window {
+        // This is `max_pinned_buffers` in `read_stream_begin_impl`.
         let pin_cap = limits.distance.min((limits.io_concurrency + 1) * limits.io_combine_limit);
         let wanted = match seen {
             Observation::Start if limits.full_scan => limits.io_combine_limit,
@@ -252,7 +278,7 @@ impl Postgres18 {
     }
 }
 
-/// Always this many blocks. `Fixed(1)` is one read a block, with no look-ahead.
+/// A constant distance, in blocks. `Fixed(1)` reads one block at a time, without look-ahead.
 #[derive(Clone, Copy, Debug)]
 pub struct Fixed(pub u32);
 

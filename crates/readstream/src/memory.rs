@@ -1,4 +1,4 @@
-//! Memory to read into: aligned, and in huge pages where that pays.
+//! Allocates aligned memory for reads, in huge pages where that is faster.
 
 use std::sync::{LazyLock, Mutex};
 
@@ -7,22 +7,22 @@ use bytes::{Buf, BytesMut};
 use crate::kernel::{self, HugePages};
 use crate::unpoisoned;
 
-/// Enough for `O_DIRECT` on any common device.
+/// This alignment satisfies `O_DIRECT` on all common devices.
 pub(crate) const ALIGNMENT: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Zeroed memory whose capacity equals its length, aligned for a direct read of that length.
+/// Allocates `len` zeroed bytes without spare capacity, aligned for a direct read of that length.
 pub(crate) fn aligned(len: usize) -> BytesMut {
     aligned_to(ALIGNMENT.min(len.next_power_of_two()), len)
 }
 
-/// The same for a pool, which is spared most of its page faults and TLB misses.
+/// Like [`aligned`], for the frames of a pool. Huge pages avoid most page faults and TLB misses.
 pub(crate) fn for_frames(len: usize) -> BytesMut {
     if len < HUGE_PAGE {
         return aligned(len);
     }
     let mut memory = aligned_to(HUGE_PAGE, len);
-    kernel::ask_for(HugePages::OnFirstUse, &mut memory);
+    kernel::advise_huge_pages(HugePages::OnFirstUse, &mut memory);
     memory
 }
 
@@ -32,38 +32,39 @@ fn aligned_to(alignment: usize, len: usize) -> BytesMut {
     memory.split_to(len)
 }
 
-/// Like [`aligned`], but cut from a huge page, which the buffer keeps from being freed.
+/// Like [`aligned`], but the buffer is part of a huge page, and keeps that page from being freed.
 ///
-/// A direct read goes to the device in as many pieces as its buffer has in physical memory. A
-/// virtual disk was four times as fast with one piece a read as with one for each 4 kB.
+/// The kernel sends a direct read to the device with one segment for each physically contiguous
+/// part of the buffer. A virtual disk was four times as fast with one segment per read as with one
+/// segment per 4 KiB.
 pub(crate) fn from_huge_page(len: usize) -> BytesMut {
-    /// What is left of the page that is being cut up.
+    /// The unused part of the current huge page.
     static REST: LazyLock<Mutex<BytesMut>> = LazyLock::new(Mutex::default);
 
     let (mut rest, padded) = (unpoisoned(REST.lock()), len.next_multiple_of(ALIGNMENT));
     if rest.len() < padded {
         *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
-        kernel::ask_for(HugePages::OnFirstUse, &mut rest);
-        // There must be something to collapse.
+        kernel::advise_huge_pages(HugePages::OnFirstUse, &mut rest);
+        // `MADV_COLLAPSE` works only on memory that has been touched.
         rest.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = std::hint::black_box(0));
-        kernel::ask_for(HugePages::Now, &mut rest);
+        kernel::advise_huge_pages(HugePages::Now, &mut rest);
     }
     rest.split_to(padded).split_to(len)
 }
 
-/// Has the CPU fetch both ends of a page, where formats keep their headers and trailers. The consumer
-/// would miss its cache for one after the other.
+/// Prefetches both ends of a page into the CPU cache. File formats keep their headers and trailers
+/// there, and the consumer would otherwise wait for two cache misses in a row.
 #[inline]
 pub(crate) fn prefetch_ends(page: &[u8]) {
     [page.first(), page.last()].into_iter().flatten().for_each(prefetch);
 }
 
-/// Has the CPU fetch a byte into its cache, without waiting for it.
+/// Prefetches a byte into the CPU cache, without waiting for it.
 #[inline]
 #[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
 pub(crate) fn prefetch(byte: &u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch neither reads nor faults.
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch has no visible effect and cannot fault.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
@@ -76,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn buffers_of_any_size_are_aligned_and_apart() {
+    fn buffers_of_any_size_are_aligned_and_do_not_overlap() {
         let sizes = [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7];
         let mut buffers = sizes.map(from_huge_page);
         for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {

@@ -1,4 +1,4 @@
-//! A stream's settings, and the ways to open one.
+//! The settings of a stream, and the functions that open one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,14 +16,21 @@ pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
 
 const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
 const DEFAULT_MAX_GAP: usize = 32 << 10;
-/// Keeps the largest read under the 2 GiB that Linux transfers in one call.
+const DEFAULT_MEMORY_LIMIT: usize = 8 << 20;
+const DEFAULT_OPEN_FILES: u32 = 16;
+const MAX_OPEN_FILES: u32 = 4096;
+
+/// The maximum look-ahead distance. It is low enough that sums of block counts cannot overflow.
+const MAX_DISTANCE: usize = 1 << 20;
+/// This limit keeps a combined read below 2 GiB, the maximum that Linux transfers in one call.
 const MAX_BLOCK_SIZE: u64 = 8 << 20;
 
 pub(crate) fn check_block_size(block_size: usize) -> Result<(), Error> {
     Error::check_setting("the block size", block_size as u64, 1, MAX_BLOCK_SIZE)
 }
 
-/// Settings from which any number of streams can be opened. They are checked on opening.
+/// Settings for opening streams. One value can open any number of streams. The settings are
+/// validated when a stream is opened.
 #[derive(Clone)]
 #[must_use]
 pub struct StreamOptions {
@@ -47,19 +54,19 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// The greatest [`io_combine_limit`](Self::io_combine_limit).
+    /// The maximum value of [`io_combine_limit`](Self::io_combine_limit).
     pub const MAX_IO_COMBINE_LIMIT: u32 = 128;
-    /// The greatest [`io_concurrency`](Self::io_concurrency).
+    /// The maximum value of [`io_concurrency`](Self::io_concurrency).
     pub const MAX_IO_CONCURRENCY: u32 = 1000;
 
-    /// The defaults.
+    /// Returns the default settings.
     pub fn new() -> Self {
         Self {
             io_method: IoMethod::Auto,
             io_combine_limit: None,
             io_concurrency: None,
-            memory_limit: 8 << 20,
-            open_files: 16,
+            memory_limit: DEFAULT_MEMORY_LIMIT,
+            open_files: DEFAULT_OPEN_FILES,
             caching: Caching::Buffered,
             max_gap: DEFAULT_MAX_GAP,
             look_ahead: Arc::new(|| Box::new(Adaptive::default())),
@@ -75,68 +82,88 @@ impl StreamOptions {
         }
     }
 
-    /// How reads are carried out. Default: [`IoMethod::Auto`].
+    /// Sets how reads are carried out. The default is [`IoMethod::Auto`].
     pub fn io_method(self, io_method: IoMethod) -> Self {
         Self { io_method, ..self }
     }
 
-    /// The most blocks in one read: 1 to 128. Default: 16, but see [`maintenance`](Self::maintenance).
+    /// Sets the maximum number of blocks in one combined read, from 1 to 128.
+    ///
+    /// The default is 16, or 32 with both the [`sequential`](Self::sequential) and
+    /// [`maintenance`](Self::maintenance) hints.
     pub fn io_combine_limit(self, blocks: u32) -> Self {
         Self { io_combine_limit: Some(blocks), ..self }
     }
 
-    /// The most reads in flight: 1 to 1,000. Default: 32, or 64 for [`direct`](Self::direct) reads and for
-    /// [`maintenance`](Self::maintenance); for [`sequential`](Self::sequential) reads 4, or 16 if
-    /// they are direct.
+    /// Sets the maximum number of reads in flight, from 1 to 1,000. This corresponds to
+    /// `effective_io_concurrency` in PostgreSQL.
     ///
-    /// With a pool there can be one more, for a block that another stream has left unread.
+    /// The default depends on other settings:
+    ///
+    /// | Hint | Buffered | [`direct`](Self::direct) |
+    /// |---|---|---|
+    /// | none | 32 | 64 |
+    /// | [`maintenance`](Self::maintenance) | 64 | 64 |
+    /// | [`sequential`](Self::sequential), with or without `maintenance` | 4 | 16 |
+    ///
+    /// A stream on a pool can exceed the limit by one read, when it needs a block that another
+    /// stream has claimed and then not read.
     #[doc(alias = "effective_io_concurrency")]
     pub fn io_concurrency(self, reads: u32) -> Self {
         Self { io_concurrency: Some(reads), ..self }
     }
 
-    /// The most bytes of buffers, or of pinned frames, that a stream holds; at least one block.
-    /// It bounds the distance and the size of a read. Buffers are allocated as they are needed, and
-    /// kept pages do not count, nor up to as much again that dropped ones have handed back for reuse.
-    /// Default: 8 MiB.
+    /// Sets the maximum number of bytes that a stream holds in buffers or pinned frames. The
+    /// minimum is one block, and the default is 8 MiB.
+    ///
+    /// This limits both the look-ahead distance and the size of a read. Buffers are allocated only
+    /// when they are needed.
+    ///
+    /// The buffers of pages that the consumer keeps do not count towards the limit. When those
+    /// pages are dropped, the stream stores their buffers for reuse, up to the same limit again.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }
     }
 
-    /// The longest gap between two blocks or ranges that one read may cover, in bytes; 0 for none.
-    /// Default: 32 KiB.
+    /// Sets the longest gap between two blocks or ranges that a combined read may include, in
+    /// bytes. 0 means that gaps are never read. The default is 32 KiB.
     ///
-    /// The default policy reads across gaps only while the consumer has recently had to wait, and so
-    /// never on cached data. What lies in a gap is neither checked nor delivered. A stream on a pool
-    /// reads no gaps.
+    /// The default policy reads across gaps only if the consumer has recently had to wait, so it
+    /// does not do so on cached data. The bytes in a gap are neither checked nor delivered. A
+    /// stream on a pool never reads across gaps.
     pub fn max_gap(self, bytes: usize) -> Self {
         Self { max_gap: bytes, ..self }
     }
 
-    /// How many files a stream keeps open for later, beside those with a read in flight: 1 to
-    /// 4,096. Default: 16.
+    /// Sets how many files a stream keeps open for later reads, from 1 to 4,096. The default is 16.
+    /// A file with a read in flight stays open in addition to these.
     pub fn open_files(self, open_files: u32) -> Self {
         Self { open_files, ..self }
     }
 
-    /// Reads with `O_DIRECT`, past the kernel's cache. Where that is refused, reads are buffered and
-    /// the stream has a [`Fallback`](crate::Fallback).
+    /// Sets whether to read with `O_DIRECT`, which bypasses the kernel's page cache. The default is
+    /// `false`. If the file system refuses `O_DIRECT`, the stream uses buffered reads and reports a
+    /// [`Fallback`](crate::Fallback).
     ///
-    /// The buffers then lie in huge pages of 2 MiB, which all streams share.
-    /// A huge page is freed only with the last of its buffers, so a stream whose reads
-    /// change in size can hold its [memory limit](Self::memory_limit) twice, and the rest of one page.
+    /// Buffers for direct reads are allocated from 2 MiB huge pages that all streams share, and a
+    /// huge page is freed only when all its buffers are. If the size of its reads changes, a stream
+    /// can therefore hold twice its [memory limit](Self::memory_limit), plus the rest of one huge
+    /// page.
     pub fn direct(self, direct: bool) -> Self {
         let caching = if direct { Caching::Direct } else { Caching::Buffered };
         Self { caching, ..self }
     }
 
-    /// The policy of which each stream gets a clone. Default: [`Adaptive`].
+    /// Sets the policy that chooses the look-ahead distance. Each stream gets its own clone. The
+    /// default is [`Adaptive`].
     pub fn look_ahead(self, policy: impl LookAhead + Clone + Sync) -> Self {
         Self { look_ahead: Arc::new(move || Box::new(policy.clone())), ..self }
     }
 
-    /// Reads each block only when the consumer comes for it. If the method so far is
-    /// [`IoMethod::Auto`], it becomes `sync`, as a read that is needed at once gains nothing from a ring or a thread.
+    /// Turns look-ahead off, so that each block is read only when the consumer asks for it.
+    ///
+    /// If the I/O method is [`IoMethod::Auto`] at this point, it becomes [`IoMethod::Sync`],
+    /// because io_uring and threads cannot speed up a read that is needed immediately.
     pub fn without_look_ahead(mut self) -> Self {
         if self.io_method == IoMethod::Auto {
             self.io_method = IoMethod::Sync;
@@ -144,66 +171,80 @@ impl StreamOptions {
         self.look_ahead(Fixed(1))
     }
 
-    /// Hint: the consumer will take every page, so reads start at full size.
+    /// Hints that the consumer will take every page, so reads start at their maximum size. This
+    /// corresponds to `READ_STREAM_FULL` in PostgreSQL.
     pub fn full_scan(self, full_scan: bool) -> Self {
         Self { full_scan, ..self }
     }
 
-    /// Hint: blocks ascend closely enough for the kernel's own read-ahead. Buffered reads then rely on
-    /// that: it is told to go further, fewer reads are in flight, and `sync` advises no single blocks.
+    /// Hints that the blocks are ascending and close enough together for the kernel's own
+    /// read-ahead. This corresponds to `READ_STREAM_SEQUENTIAL` in PostgreSQL.
+    ///
+    /// Buffered reads then rely on the kernel: the stream calls `POSIX_FADV_SEQUENTIAL`, keeps
+    /// fewer reads in flight by default, and does not call `POSIX_FADV_WILLNEED` for individual
+    /// reads.
     pub fn sequential(self, sequential: bool) -> Self {
         Self { sequential, ..self }
     }
 
-    /// Hint: this is bulk work, such as a vacuum, whose throughput matters more than the latency of
-    /// others. It doubles the default [`io_combine_limit`](Self::io_combine_limit) if the reads are
-    /// [`sequential`](Self::sequential), and raises the default [`io_concurrency`](Self::io_concurrency) to 64 if not.
+    /// Hints that this is bulk work, such as a vacuum, whose throughput matters more than the
+    /// latency of other readers. This corresponds to `READ_STREAM_MAINTENANCE` in PostgreSQL.
+    ///
+    /// With [`sequential`](Self::sequential), it doubles the default
+    /// [`io_combine_limit`](Self::io_combine_limit). Otherwise it raises the default
+    /// [`io_concurrency`](Self::io_concurrency) to 64.
     pub fn maintenance(self, maintenance: bool) -> Self {
         Self { maintenance, ..self }
     }
 
-    /// With a pool: uses a few frames over and over, at most an eighth of them, so that a bulk scan
-    /// does not flush the rest.
+    /// Makes a stream on a pool reuse a small ring of frames, at most an eighth of the pool, so
+    /// that a bulk scan does not evict everything else. This corresponds to the buffer access
+    /// strategy `BAS_BULKREAD` in PostgreSQL.
     pub fn pool_ring(self, pool_ring: bool) -> Self {
         Self { pool_ring, ..self }
     }
 
-    /// The threads for [`IoMethod::Worker`] and for backends, in place of the process's common ones.
+    /// Sets the threads for [`IoMethod::Worker`] and for backends. By default, all streams of the
+    /// process share their threads.
     pub fn workers(self, workers: &Workers) -> Self {
         Self { workers: Some(workers.clone()), ..self }
     }
 
-    /// Reads through a simulated disk, in place of any I/O method. For blocking streams only.
+    /// Makes all reads go through a simulated disk instead of the I/O method. Async streams do not
+    /// support this.
     pub fn simulated_disk(self, disk: &SimulatedDisk) -> Self {
         Self { simulated_disk: Some(disk.clone()), ..self }
     }
 
-    /// Shares a limit on bytes read a second.
+    /// Limits the bytes read per second. All streams that get the same `limit` share it.
     #[doc(alias = "max_rate")]
     pub fn rate_limit(self, limit: &RateLimit) -> Self {
         Self { rate_limit: Some(limit.clone()), ..self }
     }
 
-    /// Lets `token` stop the streams.
+    /// Makes the streams stop when `token` is cancelled.
     pub fn cancel_token(self, token: &CancelToken) -> Self {
         Self { cancel: Some(token.clone()), ..self }
     }
 
-    /// Calls `trace` for each read, when the consumer reaches it.
+    /// Sets a function that is called for each read, when the consumer reaches that read.
     pub fn trace(self, trace: impl Fn(&ReadTrace) + Send + Sync + 'static) -> Self {
         Self { trace: Some(Arc::new(trace)), ..self }
     }
 
-    /// The bytes of one read at the combine limit, for dividing memory among streams.
+    /// Returns the size in bytes of a read at the combine limit. Callers use this to divide memory
+    /// among streams.
     #[doc(hidden)]
     pub fn largest_read_bytes(&self, block_size: usize) -> usize {
         block_size.saturating_mul(self.combine_limit() as usize)
     }
 
-    /// Opens a blocking stream. Nothing is read until it is asked for a page.
+    /// Opens a blocking stream. Nothing is read until you ask it for a page. This corresponds to
+    /// `read_stream_begin_relation` in PostgreSQL.
     ///
     /// # Errors
-    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` cannot start.
+    /// Returns [`Error::Setting`] if a setting is out of range, or [`Error::Method`] if an I/O
+    /// method other than `Auto` was chosen and is not available.
     #[doc(alias = "read_stream_begin_relation")]
     pub fn open<S: BlockSource>(
         &self,
@@ -213,15 +254,16 @@ impl StreamOptions {
         Engine::new(self, origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
     }
 
-    /// Opens a stream for any async runtime. It is `Send` if its source and data are.
+    /// Opens an async stream, which works with any runtime. It is `Send` if its source and
+    /// per-block data are.
     ///
-    /// What is not in the kernel's cache is read through an io_uring that a background thread drives.
-    /// [`IoMethod::Auto`] uses [`Workers`] instead if io_uring is refused, or if
-    /// [`workers`](Self::workers) were given.
+    /// Data that is not cached is read through an io_uring instance that a background thread runs.
+    /// [`IoMethod::Auto`] uses [`Workers`] instead if io_uring is not available, or if you have set
+    /// [`workers`](Self::workers).
     ///
     /// # Errors
-    /// [`Error::Setting`], or [`Error::Method`] if a method other than `Auto` cannot start, or if
-    /// `Sync` or a simulated disk was chosen.
+    /// Returns the errors of [`open`](Self::open). It also returns [`Error::Method`] if
+    /// [`IoMethod::Sync`] or a simulated disk was chosen.
     pub fn open_async<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
@@ -230,14 +272,14 @@ impl StreamOptions {
         Engine::new(self, origin.into(), Blocks(source), Caller::Task).map(AsyncReadStream::new)
     }
 
-    /// Opens a stream for a tokio-uring runtime. Needs the feature `tokio-uring`.
+    /// Opens an async stream for a tokio-uring runtime. This requires the feature `tokio-uring`.
     ///
-    /// It is [`open_async`](Self::open_async) by another name, and does not use the runtime's own ring:
-    /// that submits reads only when its thread has nothing else to do, so a busy task could hold the
-    /// stream up for ever.
+    /// This is another name for [`open_async`](Self::open_async). It does not use the runtime's own
+    /// ring, because that ring submits reads only when its thread is idle. One busy task could then
+    /// block the stream forever.
     ///
     /// # Errors
-    /// As for [`open_async`](Self::open_async).
+    /// See [`open_async`](Self::open_async).
     #[cfg(with_tokio_uring)]
     pub fn open_tokio_uring<S: BlockSource>(
         &self,
@@ -247,9 +289,9 @@ impl StreamOptions {
         self.open_async(origin, source)
     }
 
-    /// The memory limit in blocks, kept low enough for sums of blocks not to overflow.
+    /// Returns the memory limit in blocks.
     pub(crate) fn memory_blocks(&self, block_size: usize) -> usize {
-        (self.memory_limit / block_size).min(1 << 20)
+        (self.memory_limit / block_size).min(MAX_DISTANCE)
     }
 
     pub(crate) fn combine_limit(&self) -> u32 {
@@ -259,13 +301,13 @@ impl StreamOptions {
 
     pub(crate) fn concurrency(&self) -> u32 {
         self.io_concurrency.unwrap_or(match (self.sequential, self.caching) {
-            // The kernel's read-ahead gives such a scan its depth. Reads that run far ahead of it made
-            // a cold scan 15 to 40% slower.
+            // The kernel's read-ahead already keeps the disk busy. Reading far ahead of it made a
+            // cold scan 15 to 40% slower.
             (true, Caching::Buffered) => 4,
-            // Large reads fill a disk sooner, and 32 were a tenth slower.
+            // Fewer reads saturate a disk when they are large. With 32, a scan was 10% slower.
             (true, Caching::Direct) => 16,
             (false, Caching::Buffered) => 32 << u32::from(self.maintenance),
-            // On scattered blocks 64 were up to a tenth faster than 32, and more gained nothing.
+            // On scattered blocks, 64 was up to 10% faster than 32, and more than 64 was no faster.
             (false, Caching::Direct) => 64,
         })
     }
@@ -275,7 +317,7 @@ impl StreamOptions {
         for (name, value, max) in [
             ("io_combine_limit", self.combine_limit(), Self::MAX_IO_COMBINE_LIMIT),
             ("io_concurrency", self.concurrency(), Self::MAX_IO_CONCURRENCY),
-            ("open_files", self.open_files, 4096),
+            ("open_files", self.open_files, MAX_OPEN_FILES),
         ] {
             Error::check_setting(name, value.into(), 1, max.into())?;
         }

@@ -1,4 +1,4 @@
-//! What a stream delivers.
+//! The pages and events that a stream returns.
 
 use std::fmt;
 use std::ops::{Deref, Range};
@@ -6,23 +6,26 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::buffer::{Filled, Spares};
+use crate::buffer::{FreeBuffers, ReadBuffer};
 use crate::pool::{Frame, Pool};
 use crate::{BlockError, BlockId, BlockNumber, FileId, PinnedPage};
 
-/// One answer of a stream. `P` is [`Page`] or [`OwnedPage`], and `D` is the per-block data.
+/// The result of one call to a stream's `next_event`. `P` is [`Page`] or [`OwnedPage`], and `D` is
+/// the per-block data.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event<P, D> {
-    /// The next block's page.
+    /// The page of the next block.
     Page(P),
-    /// The next block could not be delivered. The stream goes on.
+    /// The next block could not be read, or was rejected. The stream continues with the block after
+    /// it.
     Failed(BlockError, D),
-    /// The source yielded, and no page is queued. The next call asks it again.
+    /// The source yielded, and no page is queued. The next call asks the source again.
     Yielded,
-    /// The source paused, and all its pages have been delivered. Resume the stream to go on.
+    /// The source paused, and all pages that it requested have been delivered. Call `resume` on the
+    /// stream to continue.
     Paused,
-    /// The source has ended, and all its pages have been delivered.
+    /// The source has ended, and all pages that it requested have been delivered.
     End,
 }
 
@@ -39,15 +42,20 @@ impl<P, D> Event<P, D> {
     }
 }
 
-/// A block's bytes, borrowed from the stream, and the data that the source sent along.
+/// The content of a block, together with the per-block data that the source attached to it.
+///
+/// It dereferences to `[u8]`. It borrows the stream, so it must be dropped before the next page is
+/// read. Use [`into_bytes`](Self::into_bytes) or [`into_owned`](Self::into_owned) to keep it
+/// longer.
 pub struct Page<'a, D = ()> {
     block: BlockId,
     data: D,
     contents: Contents<'a>,
 }
 
+/// Where the bytes of a [`Page`] are.
 pub(crate) enum Contents<'a> {
-    Read(&'a mut Filled, Range<usize>, &'a Spares),
+    Read(&'a mut ReadBuffer, Range<usize>, &'a FreeBuffers),
     Frame(Arc<Frame>, &'a Arc<Pool>),
     /// An empty byte range.
     Empty,
@@ -59,27 +67,27 @@ impl<'a, D> Page<'a, D> {
         Self { block, data, contents }
     }
 
-    /// The block's number.
+    /// Returns the number of the block.
     pub fn block(&self) -> BlockNumber {
         self.block.number
     }
 
-    /// The block's file.
+    /// Returns the file that contains the block.
     pub fn file(&self) -> FileId {
         self.block.file
     }
 
-    /// What the source sent with the block.
+    /// Returns the data that the source attached to the block.
     pub fn data(&self) -> &D {
         &self.data
     }
 
-    /// Gives up the page for what the source sent with it.
+    /// Releases the page and returns the data that the source attached to the block.
     pub fn into_data(self) -> D {
         self.data
     }
 
-    /// Pins the page, if it lies in a pool.
+    /// Pins the page in its buffer pool. Returns `None` if the page is not in a pool.
     pub fn pin(&self) -> Option<PinnedPage> {
         match &self.contents {
             Contents::Read(..) | Contents::Empty => None,
@@ -87,31 +95,34 @@ impl<'a, D> Page<'a, D> {
         }
     }
 
-    /// Keeps the bytes, for as long as you like. The stream never starves for it.
+    /// Returns the bytes in a form that does not borrow the stream. You can keep any number of
+    /// pages for any time, and the stream will not run out of buffers.
     ///
-    /// Without a pool they hold the buffer of their whole read, and the stream gets another. (Its
-    /// first buffers for direct reads each hold a huge page.) To keep
-    /// one page in many for long, copy it. With a pool they are a pin, until such pins hold a quarter
-    /// of the frames, and a copy after that.
+    /// Without a pool, nothing is copied. The result keeps the buffer of the whole combined read
+    /// alive, and the stream allocates another one. With direct I/O, that buffer may in turn keep a
+    /// huge page alive. So if you keep only a few of the pages for a long time, copy them instead.
+    ///
+    /// With a pool, the result pins the page's frame. Once such pins hold a quarter of the pool's
+    /// frames, further pages are copied.
     pub fn into_bytes(self) -> Bytes {
         self.into_owned().bytes
     }
 
-    /// [`into_bytes`](Self::into_bytes) for some of the bytes.
+    /// Like [`into_bytes`](Self::into_bytes), but returns only a part of the page.
     #[inline]
     pub(crate) fn keep_part(self, part: Range<usize>) -> Bytes {
         match self.contents {
-            Contents::Read(filled, Range { start, .. }, spares) => {
-                filled.keep(start + part.start..start + part.end, spares)
+            Contents::Read(filled, Range { start, .. }, free_buffers) => {
+                filled.keep(start + part.start..start + part.end, free_buffers)
             }
             _ => self.into_bytes().slice(part),
         }
     }
 
-    /// Keeps the whole page, as [`into_bytes`](Self::into_bytes) does.
+    /// Like [`into_bytes`](Self::into_bytes), but also keeps the block's identifier and data.
     pub fn into_owned(self) -> OwnedPage<D> {
         let bytes = match self.contents {
-            Contents::Read(filled, range, spares) => filled.keep(range, spares),
+            Contents::Read(filled, range, free_buffers) => filled.keep(range, free_buffers),
             Contents::Frame(frame, pool) => pool.keep(frame),
             Contents::Empty => Bytes::new(),
         };
@@ -154,27 +165,27 @@ pub struct OwnedPage<D = ()> {
 }
 
 impl<D> OwnedPage<D> {
-    /// The block's number.
+    /// Returns the number of the block.
     pub fn block(&self) -> BlockNumber {
         self.block.number
     }
 
-    /// The block's file.
+    /// Returns the file that contains the block.
     pub fn file(&self) -> FileId {
         self.block.file
     }
 
-    /// What the source sent with the block.
+    /// Returns the data that the source attached to the block.
     pub fn data(&self) -> &D {
         &self.data
     }
 
-    /// The bytes.
+    /// Returns the content of the block.
     pub fn into_bytes(self) -> Bytes {
         self.bytes
     }
 
-    /// The bytes, and what the source sent with them.
+    /// Returns the content of the block, and the data that the source attached to it.
     pub fn into_parts(self) -> (Bytes, D) {
         (self.bytes, self.data)
     }

@@ -1,32 +1,38 @@
-//! Loading blocks ahead of need.
+//! Loads blocks into a cache before they are needed.
 
 use std::ops::Range;
 use std::thread;
 
 use crate::block::Span;
-use crate::nap::LONGEST_NAP;
+use crate::sleep::MAX_SLEEP;
 use crate::{
     BlockError, BlockNumber, Caching, CancelToken, Cause, Error, FileId, Origin, StreamOptions,
 };
 
-/// Where [`StreamOptions::prewarm`] loads blocks, and how.
+/// Linux silently truncates advice to the device's read-ahead size, which is 128 KiB by default.
+const MAX_ADVICE_BYTES: usize = 128 << 10;
+
+/// Selects where [`StreamOptions::prewarm`] loads blocks, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Prewarm {
-    /// Into the kernel's cache, by `POSIX_FADV_WILLNEED`. It does not wait for the disk.
+    /// Asks the kernel to load the blocks into its page cache, with `POSIX_FADV_WILLNEED`. This
+    /// does not wait for the disk. It corresponds to the mode `prefetch` of `pg_prewarm`.
     Advise,
-    /// Into the kernel's cache, by reading. A pool is left alone.
+    /// Reads the blocks into the kernel's page cache, and leaves any pool unchanged. It corresponds
+    /// to the mode `read` of `pg_prewarm`.
     Read,
-    /// Into the pool. Of a range larger than the pool, the end stays.
+    /// Reads the blocks into the pool. If the range is larger than the pool, its last blocks
+    /// remain. It corresponds to the mode `buffer` of `pg_prewarm`.
     Pool,
 }
 
 impl StreamOptions {
-    /// Loads a range of blocks, as `pg_prewarm` does in its modes `prefetch`, `read` and `buffer`.
+    /// Loads a range of blocks into a cache, like PostgreSQL's `pg_prewarm`.
     ///
     /// # Errors
-    /// Those of opening and reading a stream; it stops at the first. [`Error::NoPool`] for
-    /// [`Prewarm::Pool`] on a bare storage.
+    /// Stops at the first error from opening or reading a stream, and returns it. Returns
+    /// [`Error::NoPool`] if `mode` is [`Prewarm::Pool`] and `origin` is not a pool.
     pub fn prewarm(
         &self,
         origin: impl Into<Origin>,
@@ -55,21 +61,23 @@ impl StreamOptions {
     ) -> Result<(), Error> {
         let block_size = storage.block_size();
         self.validate(block_size)?;
-        // Linux silently cuts advice to the device's read-ahead size, by default 128 kB.
-        let step = ((128 << 10) / block_size).max(1) as u32;
+        let step = (MAX_ADVICE_BYTES / block_size).max(1) as u32;
         let failed = |block, cause: Cause| BlockError::new(block, storage.path(block), cause);
         while !blocks.is_empty() {
             let first = file.block(blocks.start);
             let extent =
                 storage.locate(first, Caching::Buffered).map_err(|it| failed(first, it))?;
-            assert!(extent.blocks.contains(&first.number), "Storage::locate gave a wrong extent");
+            assert!(
+                extent.blocks.contains(&first.number),
+                "Storage::locate returned an extent that does not contain the block"
+            );
             let end = blocks.end.min(extent.blocks.end);
             while blocks.start < end {
                 let (first, len) = (file.block(blocks.start), step.min(end - blocks.start));
                 let offset =
                     extent.position_of(Span::of_block(first, block_size).start, block_size);
                 let bytes = len as usize * block_size;
-                self.pace(bytes)?;
+                self.wait_for_rate_limit(bytes)?;
                 extent
                     .descriptor
                     .will_need(offset, bytes)
@@ -80,14 +88,14 @@ impl StreamOptions {
         Ok(())
     }
 
-    fn pace(&self, bytes: usize) -> Result<(), Error> {
+    fn wait_for_rate_limit(&self, bytes: usize) -> Result<(), Error> {
         while !self.cancel.as_ref().is_some_and(CancelToken::is_cancelled) {
             let Some(limit) = &self.rate_limit else { return Ok(()) };
             let Some(delay) = limit.delay() else {
                 limit.charge(bytes);
                 return Ok(());
             };
-            thread::sleep(delay.min(LONGEST_NAP));
+            thread::sleep(delay.min(MAX_SLEEP));
         }
         Err(Error::Cancelled)
     }

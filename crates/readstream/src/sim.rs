@@ -1,7 +1,8 @@
-//! A simulated disk, for tests and for comparing policies.
+//! A simulated disk, for tests and for comparing look-ahead policies.
 //!
-//! The bytes come from the real files. The timing is made up, on a virtual clock that moves only when
-//! a consumer waits, so an hour on a spinning disk takes a moment and the same seed gives the same run.
+//! The bytes come from real files, but the timing is simulated. The disk has a virtual clock that
+//! advances when a consumer waits for a read. An hour on a spinning disk therefore takes only a
+//! moment, and the same seed always gives the same run.
 //!
 //! ```
 //! use readstream::sim::{Faults, Profile, SimulatedDisk};
@@ -30,33 +31,36 @@ use std::time::Duration;
 use nix::libc::{EINTR, EIO};
 
 use crate::io::{Completion, Device, Request, Ticket};
+use crate::memory::ALIGNMENT;
 use crate::{BlockId, FileId, unpoisoned};
 
-/// How fast a simulated disk is. Start from a preset. A setting of 0 counts as 1.
+/// The speed of a simulated disk. Start from one of the constants and change its fields. A rate or
+/// a queue depth of 0 is treated as 1.
 ///
-/// A read waits for one of `queue_depth` places and for its turn under `iops`, shares the bandwidth,
-/// and then takes the latency, give or take a quarter. So reads complete out of order.
+/// A read first waits for one of the `queue_depth` slots, and for its turn under the `iops` limit.
+/// It then shares the bandwidth with other reads. Finally it takes the latency, which varies
+/// randomly by up to 25%, so reads complete out of order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The mean time of a read, apart from its transfer.
+    /// The mean duration of a read, without the time to transfer its bytes.
     pub latency: Duration,
-    /// Added for a read that does not begin where the one before ended.
+    /// The extra time for a read that does not begin where the previous read ended.
     pub seek: Duration,
-    /// The bandwidth.
+    /// The maximum number of bytes per second.
     pub bytes_per_second: u64,
-    /// The most reads a second.
+    /// The maximum number of reads per second.
     pub iops: u32,
-    /// The most reads served at once.
+    /// The maximum number of reads that the disk serves at the same time.
     pub queue_depth: u32,
 }
 
 impl Profile {
-    /// 80 µs, 256 in flight, 500,000 IOPS, 3,000 MB/s.
+    /// A local SSD: 80 µs of latency, 256 reads in flight, 500,000 IOPS and 3,000 MB/s.
     pub const NVME: Self = Self::new(80, 0, 3000, 500_000, 256);
-    /// 1 ms, 64 in flight, 16,000 IOPS, 1,000 MB/s.
+    /// A network volume: 1 ms of latency, 64 reads in flight, 16,000 IOPS and 1,000 MB/s.
     pub const CLOUD_VOLUME: Self = Self::new(1000, 0, 1000, 16_000, 64);
-    /// 8 ms a seek, one read at a time, 200 MB/s.
+    /// A hard disk: 8 ms per seek, one read at a time, and 200 MB/s.
     pub const SPINNING_DISK: Self = Self::new(50, 8000, 200, 20_000, 1);
 
     const fn new(latency_us: u64, seek_us: u64, mb_per_second: u64, iops: u32, depth: u32) -> Self {
@@ -70,7 +74,7 @@ impl Profile {
     }
 }
 
-/// What goes wrong on a simulated disk. By default, nothing.
+/// The faults that a simulated disk injects. By default there are none.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Faults {
@@ -81,34 +85,35 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// No faults.
+    /// Creates an empty set of faults.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// This share of reads stops early, at any byte.
+    /// Makes this percentage of reads stop early, at a random byte.
     pub fn short_read_percent(self, short_read_percent: u8) -> Self {
         Self { short_read_percent, ..self }
     }
 
-    /// This share of reads ends with `EINTR`.
+    /// Makes this percentage of reads fail with `EINTR`.
     pub fn interrupt_percent(self, interrupt_percent: u8) -> Self {
         Self { interrupt_percent, ..self }
     }
 
-    /// This share of reads ends with `EIO`, whatever they cover.
+    /// Makes this percentage of reads fail with `EIO`, whichever blocks they cover.
     pub fn error_percent(self, error_percent: u8) -> Self {
         Self { error_percent, ..self }
     }
 
-    /// Every read that touches this block ends with `EIO`.
+    /// Makes every read that includes this block fail with `EIO`.
     pub fn bad_block(mut self, block: impl Into<BlockId>) -> Self {
         self.bad_blocks.insert(block.into());
         self
     }
 }
 
-/// A disk on a virtual clock. Clones are the same disk, and its streams compete for it.
+/// A disk with a virtual clock. Clones refer to the same disk, and all streams that use it compete
+/// for its capacity.
 #[derive(Clone, Debug)]
 pub struct SimulatedDisk(Arc<Mutex<Disk>>);
 
@@ -118,39 +123,42 @@ struct Disk {
     faults: Faults,
     random: fastrand::Rng,
     now: Duration,
-    /// When each place in the queue that has been used is free again.
-    places: BinaryHeap<Reverse<Duration>>,
+    /// For each queue slot that has been used, the time at which it becomes free.
+    slots: BinaryHeap<Reverse<Duration>>,
+    /// The earliest time at which the IOPS limit allows another read.
     next_turn: Duration,
+    /// The time at which all scheduled transfers will have ended.
     bandwidth_free: Duration,
+    /// The position at which the last read ended.
     head: Option<(FileId, u64)>,
 }
 
 impl SimulatedDisk {
-    /// A disk without faults, at time zero.
+    /// Creates a disk without faults, with its clock at zero.
     pub fn new(profile: Profile, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(Disk {
             profile,
             faults: Faults::new(),
             random: fastrand::Rng::with_seed(seed),
             now: Duration::ZERO,
-            places: BinaryHeap::new(),
+            slots: BinaryHeap::new(),
             next_turn: Duration::ZERO,
             bandwidth_free: Duration::ZERO,
             head: None,
         })))
     }
 
-    /// Sets the faults of the reads that complete from now on.
+    /// Sets the faults for all reads that complete from now on.
     pub fn set_faults(&self, faults: Faults) {
         self.device().faults = faults;
     }
 
-    /// The time on the virtual clock.
+    /// Returns the time on the virtual clock.
     pub fn elapsed(&self) -> Duration {
         self.device().now
     }
 
-    /// Lets time pass, to stand for the consumer's own work.
+    /// Advances the virtual clock, to simulate time that the consumer spends on its own work.
     pub fn advance(&self, time: Duration) {
         self.device().now += time;
     }
@@ -165,12 +173,12 @@ impl SimulatedDisk {
 }
 
 impl Disk {
-    /// Books the device for a request, and returns when it will be done.
+    /// Reserves the disk's capacity for a request, and returns the time at which it completes.
     fn schedule(&mut self, request: &Request) -> Duration {
         let Profile { latency, seek, bytes_per_second, iops, queue_depth } = self.profile;
         let mut start = self.now.max(self.next_turn);
-        if self.places.len() >= queue_depth as usize
-            && let Some(Reverse(free)) = self.places.pop()
+        if self.slots.len() >= queue_depth as usize
+            && let Some(Reverse(free)) = self.slots.pop()
         {
             start = start.max(free);
         }
@@ -184,7 +192,7 @@ impl Disk {
         let transfer = Duration::from_secs_f64(bytes as f64 / bytes_per_second.max(1) as f64);
         self.bandwidth_free = start.max(self.bandwidth_free) + transfer;
         let done = self.bandwidth_free + latency.mul_f64(0.75 + self.random.f64() / 2.0);
-        self.places.push(Reverse(done));
+        self.slots.push(Reverse(done));
         done
     }
 
@@ -202,8 +210,8 @@ impl Disk {
             return Err(io::Error::from_raw_os_error(EIO));
         }
         if random.u8(..100) < faults.short_read_percent {
-            // A direct read stops between sectors.
-            let unit = if request.descriptor.is_direct() { 4096 } else { 1 };
+            // A direct read can stop only at a sector boundary.
+            let unit = if request.descriptor.is_direct() { ALIGNMENT } else { 1 };
             let kept = random.usize(1..=request.window.len()).next_multiple_of(unit);
             request.window.end = request.window.end.min(request.window.start + kept);
         }
@@ -211,10 +219,10 @@ impl Disk {
     }
 }
 
-/// One stream's reads on the disk.
+/// One stream's connection to the disk.
 struct Attached {
     disk: SimulatedDisk,
-    /// By the time of completion, and then of submission.
+    /// The requests, ordered by completion time and then by order of submission.
     in_flight: BTreeMap<(Duration, u64), Request>,
     submitted: u64,
 }

@@ -1,4 +1,4 @@
-//! Who says which block comes next.
+//! Block sources, which tell a stream which block to read next.
 
 use std::fmt;
 use std::pin::Pin;
@@ -8,25 +8,31 @@ use futures_core::Stream;
 
 use crate::{AccessClass, BlockId, BlockNumber, BoxError};
 
-/// Names the blocks of a stream, one at a time and ahead of the consumer.
+/// Tells a stream which blocks to read. The stream asks for one block at a time, usually well
+/// before the consumer needs that block.
 ///
-/// Any iterator of [`IntoBlockRequest`] items is a source. [`from_fn`] makes one of a closure, and
-/// [`from_stream`] of a channel or any other [`Stream`].
+/// Any iterator of [`IntoBlockRequest`] items is a source. [`from_fn`] makes a source from a
+/// closure, and [`from_stream`] makes one from a channel or any other [`Stream`].
+///
+/// The counterpart in PostgreSQL is the callback `ReadStreamBlockNumberCB`.
 pub trait BlockSource {
-    /// What travels with each block and comes back with its page.
+    /// Data that the source attaches to each block. The stream returns it with the block's page,
+    /// like `per_buffer_data` in PostgreSQL.
     type Data;
 
-    /// Says what the stream should do next.
+    /// Returns the next block to read, or tells the stream to yield, pause or end.
     ///
     /// # Errors
-    /// An error ends the stream, once the pages named so far have been delivered.
+    /// An error ends the stream. The blocks that were requested before it are delivered first, and
+    /// then the consumer gets [`Error::Source`](crate::Error::Source).
     fn next_block(&mut self) -> Result<Next<Self::Data>, BoxError>;
 
-    /// [`next_block`](Self::next_block) for a source that may have to wait for its answer. This is
-    /// what streams call, and the default never waits.
+    /// Like [`next_block`](Self::next_block), for a source that may have to wait for input. Streams
+    /// always call this method. The default implementation calls `next_block`.
     ///
-    /// While it is `Pending`, the pages named so far are still delivered. With none left, an async
-    /// stream is `Pending` too, and a blocking one sleeps until it is woken.
+    /// While the source returns `Pending`, the stream still delivers the blocks that were already
+    /// requested. When none are left, an async stream returns `Pending` too, and a blocking stream
+    /// sleeps until the source wakes it.
     #[inline(always)]
     fn poll_block(
         &mut self,
@@ -36,39 +42,42 @@ pub trait BlockSource {
         Poll::Ready(self.next_block())
     }
 
-    /// The most blocks that are still to come, if that is known. It is asked once, on opening. If it
-    /// is at most 64, the default policy starts all their reads at once.
+    /// Returns an upper bound on the number of blocks that are still to come, if one is known.
+    ///
+    /// The stream calls this once, when it is opened. If the bound is at most 64, the default
+    /// policy starts all reads at once instead of increasing the look-ahead distance step by step.
     fn max_remaining(&self) -> Option<usize> {
         None
     }
 }
 
-/// A [`BlockSource`]'s answer.
+/// What a [`BlockSource`] tells the stream to do next.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Next<D> {
     /// Read this block.
     Block(BlockRequest<D>),
-    /// Let the consumer have a page now, and ask again when it comes for the next one.
+    /// Stop looking ahead for now, and ask the source again in the consumer's next call.
     ///
-    /// To wait for input, use [`from_stream`] or [`BlockSource::poll_block`] instead. A source that only
-    /// yields has to be polled, with short sleeps in between.
+    /// To wait for input, use [`from_stream`] or [`BlockSource::poll_block`] instead. If a source
+    /// yields repeatedly, the stream has to poll it, with short sleeps in between.
     Yield,
-    /// Do not ask again until the consumer resumes the stream. Queued pages are still delivered.
+    /// Do not ask the source again until the consumer resumes the stream. Queued pages are still
+    /// delivered. This corresponds to `read_stream_pause` in PostgreSQL 19.
     Pause,
     /// There are no more blocks.
     End,
 }
 
 impl<D> Next<D> {
-    /// Shorthand for [`Next::Block`] in the default class.
+    /// Returns a [`Next::Block`] with the default [`AccessClass`].
     #[inline]
     pub fn block(block: impl Into<BlockId>, data: D) -> Self {
         Self::Block(BlockRequest::new(block, data))
     }
 }
 
-/// A block to read, and the data to hand back with it.
+/// A block to read, and the data to return with its page.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockRequest<D> {
     pub(crate) block: BlockId,
@@ -77,13 +86,13 @@ pub struct BlockRequest<D> {
 }
 
 impl<D> BlockRequest<D> {
-    /// A request in the default class.
+    /// Creates a request with the default [`AccessClass`].
     #[inline]
     pub fn new(block: impl Into<BlockId>, data: D) -> Self {
         Self { block: block.into(), class: AccessClass::default(), data }
     }
 
-    /// Sets the class under which a pool counts this access.
+    /// Sets the class under which a buffer pool counts this access.
     #[inline]
     #[must_use]
     pub fn class(self, class: AccessClass) -> Self {
@@ -91,13 +100,13 @@ impl<D> BlockRequest<D> {
     }
 }
 
-/// What an iterator may yield to serve as a [`BlockSource`]: a block, a block paired with its data,
-/// or a whole request.
+/// The item type of an iterator that is a [`BlockSource`]: a block, a pair of a block and its data,
+/// or a [`BlockRequest`].
 pub trait IntoBlockRequest {
-    /// What travels with the block.
+    /// The data that is attached to the block.
     type Data;
 
-    /// Converts the item.
+    /// Converts the item into a request.
     fn into_block_request(self) -> BlockRequest<Self::Data>;
 }
 
@@ -150,7 +159,7 @@ impl<I: Iterator<Item: IntoBlockRequest>> BlockSource for I {
     }
 }
 
-/// Makes a [`BlockSource`] of a closure.
+/// Creates a [`BlockSource`] that calls a closure for each block.
 pub fn from_fn<D, F: FnMut() -> Result<Next<D>, BoxError>>(callback: F) -> FromFn<F> {
     FromFn(callback)
 }
@@ -174,8 +183,8 @@ impl<F> fmt::Debug for FromFn<F> {
     }
 }
 
-/// Makes a [`BlockSource`] of a [`Stream`], such as the receiving end of a channel. While that has
-/// nothing to give, the read stream waits for it without using the CPU.
+/// Creates a [`BlockSource`] from a [`Stream`], such as the receiving end of a channel. While no
+/// item is available, the read stream waits without using the CPU.
 pub fn from_stream<S: Stream<Item: IntoBlockRequest>>(stream: S) -> FromStream<S> {
     FromStream(Box::pin(stream))
 }
@@ -186,7 +195,7 @@ pub struct FromStream<S>(Pin<Box<S>>);
 impl<S: Stream<Item: IntoBlockRequest>> BlockSource for FromStream<S> {
     type Data = <S::Item as IntoBlockRequest>::Data;
 
-    /// Yields where [`poll_block`](Self::poll_block) would be `Pending`.
+    /// Returns [`Next::Yield`] where [`poll_block`](Self::poll_block) would return `Pending`.
     fn next_block(&mut self) -> Result<Next<Self::Data>, BoxError> {
         match self.poll_block(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(next) => next,

@@ -1,48 +1,61 @@
-//! Where blocks lie.
+//! The traits that tell a stream where blocks are stored, and how to read them.
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, FileId};
+use crate::pool::Pool;
+use crate::{BlockId, BlockNumber, BoxError, BufferPool, Caching, Cause, Descriptor, FileId};
 
-/// Maps blocks to places in files. [`FileStorage`](crate::FileStorage) is the plain case; a file
-/// made of segments, or one inside an archive, is another.
+/// Maps blocks to positions in files.
 ///
-/// Any method that a later release adds will have a default.
+/// [`FileStorage`](crate::FileStorage) implements this for ordinary files. Implement it yourself
+/// for other layouts, such as a file that is split into segments or stored inside an archive. It
+/// plays the role of the storage manager (`smgr`) in PostgreSQL.
+///
+/// Any method that a later release adds will have a default implementation.
 pub trait Storage: Send + Sync + 'static {
-    /// The size of every block, in bytes.
+    /// Returns the size of a block in bytes. All blocks have the same size.
     fn block_size(&self) -> usize;
 
-    /// The number of blocks that `file` has now. A storage that remembers lengths measures again.
+    /// Returns the current number of blocks in `file`. A storage that caches file sizes must
+    /// measure the file again.
     ///
     /// # Errors
-    /// If the file is unknown or cannot be measured.
+    /// Fails if the file is unknown or its size cannot be determined.
     fn refresh(&self, file: FileId) -> io::Result<BlockNumber>;
 
-    /// Finds the longest extent that holds `block`.
+    /// Returns the longest extent that contains `block`. A stream panics if the extent does not
+    /// contain the block.
     ///
-    /// A stream keeps the extents that it used last, so this may well open a file on each call.
+    /// A stream caches the extents that it used last, so it is acceptable to open a file in each
+    /// call.
     ///
     /// # Errors
-    /// If there is no such block, or its file cannot be opened. Only that block fails.
+    /// Fails if the block does not exist or its file cannot be opened. The stream reports the error
+    /// for this block only, and continues.
     fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause>;
 
-    /// The path to show in an error about `block`.
+    /// Returns the path to show in an error about `block`.
     fn path(&self, block: BlockId) -> PathBuf;
 
-    /// Inspects blocks that have just been read, before anyone sees them.
+    /// Verifies blocks that have just been read, before they reach the consumer or a pool.
     ///
-    /// `pages` holds one or more whole blocks from `first` on, so that a checksum can work on
-    /// several at once. Call `reject` for each that must not be delivered. The default accepts all.
-    /// After a rejection, a stream may read and check the same blocks once more.
+    /// `pages` contains one or more whole blocks, starting with `first`, so that several checksums
+    /// can be computed at once. Call `reject` for each block that must not be delivered. The
+    /// default implementation accepts all blocks.
+    ///
+    /// After a rejection, a stream may read and check the same blocks a second time.
     fn check(&self, first: BlockId, pages: &[u8], reject: &mut dyn FnMut(BlockNumber, BoxError)) {
         let _ = (first, pages, reject);
     }
 
-    /// Whether [`check`](Self::check) does anything. If so, which is the default, a byte range is read
-    /// as whole blocks so that they can be checked. If not, only its own bytes are read, and it may lie
-    /// in a last block that is incomplete.
+    /// Returns whether [`check`](Self::check) verifies anything. The default is `true`.
+    ///
+    /// This matters only for byte ranges. If it is `true`, a range is widened to whole blocks so
+    /// that they can be checked. If it is `false`, only the requested bytes are read, and a range
+    /// may reach into an incomplete last block.
     fn has_check(&self) -> bool {
         true
     }
@@ -54,7 +67,8 @@ impl fmt::Debug for dyn Storage {
     }
 }
 
-/// Blocks that lie back to back behind one descriptor. No read crosses an extent's ends.
+/// Consecutive blocks that are stored contiguously in one file or backend. A combined read never
+/// crosses the boundary of an extent.
 #[derive(Clone, Debug)]
 pub struct Extent {
     pub(crate) descriptor: Descriptor,
@@ -63,21 +77,105 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// An extent of `blocks`, the first of which begins at byte `offset`.
+    /// Creates an extent of `blocks`. The first of them begins at byte `offset` of `descriptor`.
     pub fn new(descriptor: Descriptor, blocks: Range<BlockNumber>, offset: u64) -> Self {
         Self { descriptor, blocks, offset }
     }
 
-    /// The bytes that it holds, numbered as in a [`Span`](crate::block::Span).
+    /// Returns the logical byte range of the extent, as defined at [`Span`](crate::block::Span).
     #[inline]
     pub(crate) fn bytes(&self, block_size: usize) -> Range<u64> {
         let Range { start, end } = self.blocks;
         u64::from(start) * block_size as u64..u64::from(end) * block_size as u64
     }
 
-    /// Where such a byte lies behind the descriptor.
+    /// Converts a logical offset into the physical offset in the file or backend.
     #[inline]
     pub(crate) fn position_of(&self, byte: u64, block_size: usize) -> u64 {
         self.offset.wrapping_add(byte).wrapping_sub(self.bytes(block_size).start)
+    }
+}
+
+/// A source of bytes that is not a local file, such as memory, a decryption layer or a remote
+/// store.
+///
+/// Pass it to [`FileStorage::add_backend`](crate::FileStorage::add_backend) or
+/// [`Descriptor::from_backend`] to use it in place of a file. Its reads run concurrently on worker
+/// threads. There are two exceptions, in which they run on the consumer's thread: its
+/// [`depth`](Self::depth) is 1, or you have chosen [`IoMethod::Sync`](crate::IoMethod::Sync).
+///
+/// [`read_size`](Self::read_size) and [`depth`](Self::depth) are called once, when the descriptor
+/// is created. They replace the stream's default combine limit and concurrency. The memory limit
+/// still applies, and so do limits that you have set in [`StreamOptions`](crate::StreamOptions).
+///
+/// Any method that a later release adds will have a default implementation.
+pub trait Backend: Send + Sync + 'static {
+    /// Reads bytes from `offset` into the start of `buffer`, like `pread`, and returns their
+    /// number. The result may be less than the length of `buffer`. It is 0 at the end of the data.
+    ///
+    /// # Errors
+    /// An error or a panic makes the blocks of this read fail, and the stream continues. Two kinds
+    /// of errors are retried first:
+    ///
+    /// - After [`InvalidData`](io::ErrorKind::InvalidData) or `EIO`, or after any error if the
+    ///   depth is 1, the stream reads the blocks one by one, so that only the bad blocks fail.
+    /// - After [`Interrupted`](io::ErrorKind::Interrupted),
+    ///   [`WouldBlock`](io::ErrorKind::WouldBlock) or [`OutOfMemory`](io::ErrorKind::OutOfMemory),
+    ///   the stream repeats the read up to 1,000 times or for 10 seconds. Then it returns
+    ///   [`Error::Method`](crate::Error::Method).
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Returns the maximum number of bytes that one read should cover. The default is 128 KiB.
+    fn read_size(&self) -> usize {
+        128 << 10
+    }
+
+    /// Returns the number of reads that a stream should keep in flight. The default is 32.
+    ///
+    /// Return 1 if a read never waits, for example because the bytes are in memory. Reads then run
+    /// on the consumer's thread, and do not count towards the stream's limit on reads in flight.
+    fn depth(&self) -> u32 {
+        32
+    }
+}
+
+/// What a stream reads from: a [`Storage`], or a [`BufferPool`] that caches one.
+///
+/// You rarely need to name this type. A storage, an `Arc` of a storage and a reference to a pool
+/// all convert into it.
+#[derive(Clone)]
+pub struct Origin {
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) pool: Option<Arc<Pool>>,
+}
+
+impl<T: Storage> From<T> for Origin {
+    fn from(storage: T) -> Self {
+        Arc::new(storage).into()
+    }
+}
+
+impl<T: Storage> From<Arc<T>> for Origin {
+    fn from(storage: Arc<T>) -> Self {
+        Self { storage, pool: None }
+    }
+}
+
+impl From<Arc<dyn Storage>> for Origin {
+    fn from(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, pool: None }
+    }
+}
+
+impl From<&BufferPool> for Origin {
+    fn from(pool: &BufferPool) -> Self {
+        Self { storage: Arc::clone(&pool.0.storage), pool: Some(Arc::clone(&pool.0)) }
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut origin = f.debug_struct("Origin");
+        origin.field("storage", &self.storage).field("pooled", &self.pool.is_some()).finish()
     }
 }

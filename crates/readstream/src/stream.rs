@@ -1,32 +1,38 @@
-//! The blocking front end.
+//! The blocking stream of pages.
 
 use std::task::Poll;
 use std::{fmt, thread};
 
 use crate::engine::{Blocks, Engine, Found, Step};
 use crate::io::Wait;
-use crate::nap::{Backoff, LONGEST_NAP, thread_waker};
+use crate::sleep::{Backoff, MAX_SLEEP, thread_waker};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
 
-/// Delivers the pages that a [`BlockSource`] names, in that order, and reads ahead.
+/// Returns the pages of the blocks that a [`BlockSource`] requests, in the same order.
 ///
-/// It is `Send` if its source and data are. Dropping it waits for the reads in flight.
+/// The stream asks the source for blocks ahead of the consumer, combines adjacent blocks into one
+/// read, and keeps several reads in flight. Open it with [`ReadStream::open`] or
+/// [`StreamOptions::open`].
+///
+/// It is `Send` if its source and per-block data are. Dropping it waits for the reads in flight,
+/// like `read_stream_end` in PostgreSQL.
 pub struct ReadStream<S: BlockSource>(pub(crate) Engine<Blocks<S>>);
 
 impl<S: BlockSource> ReadStream<S> {
     /// Opens a stream with the default [`StreamOptions`].
     ///
     /// # Errors
-    /// As for [`StreamOptions::open`].
+    /// See [`StreamOptions::open`].
     pub fn open(origin: impl Into<Origin>, source: S) -> Result<Self, Error> {
         StreamOptions::new().open(origin, source)
     }
 
-    /// The next page; `None` at the end or at a pause.
+    /// Returns the next page, or `None` if the source has ended or paused. This corresponds to
+    /// `read_stream_next_buffer` in PostgreSQL.
     ///
     /// # Errors
-    /// After [`Error::Block`] the stream goes on with the next block. The others are those of
-    /// [`next_event`](Self::next_event).
+    /// [`Error::Block`] means that one block failed, and the next call continues with the block
+    /// after it. For the other errors, see [`next_event`](Self::next_event).
     #[inline(always)]
     pub fn next_page(&mut self) -> Result<Option<Page<'_, S::Data>>, Error> {
         let found = match self.0.next_fast() {
@@ -52,11 +58,14 @@ impl<S: BlockSource> ReadStream<S> {
         }
     }
 
-    /// The next page, failed block, yield, pause or end.
+    /// Returns the next [`Event`]. Unlike [`next_page`](Self::next_page), this distinguishes a
+    /// yield, a pause and the end, and it returns the per-block data of a block that failed.
     ///
     /// # Errors
-    /// [`Error::Source`] once, and then the end; [`Error::PoolExhausted`] until a frame is free;
-    /// [`Error::Cancelled`] for good; [`Error::Method`] for as long as the system refuses.
+    /// - [`Error::Source`] is returned once. After that, the stream is at its end.
+    /// - [`Error::PoolExhausted`] is returned until a frame is free.
+    /// - [`Error::Method`] is returned for as long as the I/O method fails.
+    /// - [`Error::Cancelled`] is returned by every call after a cancellation.
     #[inline(always)]
     pub fn next_event(&mut self) -> Result<Event<Page<'_, S::Data>, S::Data>, Error> {
         let event = match self.0.next_fast() {
@@ -81,52 +90,56 @@ impl<S: BlockSource> ReadStream<S> {
             if let Poll::Ready(step) = self.0.step(Wait { waker: &waker, ..Wait::THREAD }) {
                 return step;
             }
-            // A cancellation wakes nobody, so the sleep has a limit.
-            thread::park_timeout(LONGEST_NAP);
+            // A cancellation does not wake this thread, so it has to check periodically.
+            thread::park_timeout(MAX_SLEEP);
         }
     }
 
-    /// Starts the reads that the next call would start, and waits for none.
+    /// Looks ahead and starts reads as the next call would, but does not wait for them.
     ///
     /// # Errors
-    /// [`Error::Cancelled`], or [`Error::Method`] if the I/O method has stopped working.
+    /// Returns [`Error::Cancelled`], or [`Error::Method`] if the I/O method has stopped working.
     pub fn start_reads(&mut self) -> Result<(), Error> {
         self.0.start_reads()
     }
 
-    /// Lets the stream ask a source that has paused or ended again. The distance is as it was.
+    /// Makes the stream ask its source for blocks again after a pause or the end. The look-ahead
+    /// distance is kept, as by `read_stream_resume` in PostgreSQL 19.
     pub fn resume(&mut self) {
         self.0.resume();
     }
 
-    /// Drops everything that is queued, waits for the reads in flight, and resumes. Reposition the
-    /// source before the next call: it has run ahead of the pages delivered. An error that it
-    /// has returned on the way is still reported.
+    /// Discards all queued blocks, waits for the reads in flight, and resumes the stream. This
+    /// corresponds to `read_stream_reset` in PostgreSQL.
+    ///
+    /// The source has run ahead of the pages that were delivered, so reposition it before the next
+    /// call. If the source has already returned an error, that error is still reported.
     pub fn reset(&mut self) {
         self.0.reset_and_wait();
     }
 
-    /// The source.
+    /// Returns the block source.
     pub fn source(&self) -> &S {
         &self.0.source().0
     }
 
-    /// The source, to feed or reposition it.
+    /// Returns the block source, so that you can add blocks to it or reposition it.
     pub fn source_mut(&mut self) -> &mut S {
         &mut self.0.source_mut().0
     }
 
-    /// The stream's work so far.
+    /// Returns statistics about the stream's reads so far.
     pub fn counters(&self) -> Counters {
         self.0.counters()
     }
 
-    /// The method in use, which [`IoMethod::Auto`] may yet change. Unspecified on a simulated disk.
+    /// Returns the I/O method in use. With [`IoMethod::Auto`] it can change while the stream runs.
+    /// On a simulated disk the result is unspecified.
     pub fn io_method(&self) -> IoMethod {
         self.0.io_method()
     }
 
-    /// What has been refused so far, and what is done instead.
+    /// Returns the features that turned out to be unavailable, and what the stream uses instead.
     pub fn fallbacks(&self) -> Vec<Fallback> {
         self.0.fallbacks()
     }

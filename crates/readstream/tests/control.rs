@@ -1,4 +1,4 @@
-//! Rate limits, cancellation, traces, the kernel's cache, and streams on Tokio.
+//! Tests rate limits, cancellation, traces, the use of the page cache, and streams on Tokio.
 
 mod common;
 
@@ -14,30 +14,30 @@ use readstream::{
     BufferPool, CancelToken, Error, IoMethod, Origin, RateLimit, StreamOptions, Workers,
 };
 
-use crate::common::{BLOCK, Plain, Trace, drain, each_method};
+use crate::common::{BLOCK, TestFile, Trace, drain, each_method};
 
-fn blocks_a_second(blocks: u64) -> RateLimit {
+fn blocks_per_second(blocks: u64) -> RateLimit {
     RateLimit::new(NonZeroU64::new(blocks * BLOCK as u64).unwrap())
 }
 
-/// Only a lower bound on the time, which a busy machine cannot break.
+/// This asserts only a lower bound on the time, so a busy machine cannot make it fail.
 #[test]
 fn streams_share_a_rate_limit() {
-    let file = Plain::random(216);
-    let options = StreamOptions::new().rate_limit(&blocks_a_second(2000));
+    let file = TestFile::random(216);
+    let options = StreamOptions::new().rate_limit(&blocks_per_second(2000));
     let began = Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| drain(&mut options.open(file.storage.clone(), 0..216).unwrap()));
         let stream = options.open_async(file.storage.clone(), 0..216).unwrap();
         assert_eq!(block_on(stream.map(Result::unwrap).count()), 216);
     });
-    // All but the last reads have been paid for.
+    // The limit applies to all blocks but those of the last read of each stream.
     assert!(began.elapsed() >= Duration::from_millis(180));
 }
 
 #[test]
 fn another_thread_cancels_a_stream_even_while_it_is_throttled() {
-    let file = Plain::random(100);
+    let file = TestFile::random(100);
     for options in each_method() {
         let token = CancelToken::new();
         let limit = RateLimit::new(NonZeroU64::MIN);
@@ -63,8 +63,8 @@ fn another_thread_cancels_a_stream_even_while_it_is_throttled() {
 }
 
 #[test]
-fn the_trace_and_the_counters_tell_of_every_read() {
-    let file = Plain::random(100);
+fn the_trace_and_the_counters_report_every_read() {
+    let file = TestFile::random(100);
     let (disk, trace) = (SimulatedDisk::new(Profile::CLOUD_VOLUME, 1), Trace::default());
     let options = trace.attach(StreamOptions::new().simulated_disk(&disk).look_ahead(Fixed(1)));
     let mut stream = options.open(file.storage.clone(), [5, 50, 6].into_iter()).unwrap();
@@ -86,7 +86,7 @@ fn the_trace_and_the_counters_tell_of_every_read() {
 
 #[test]
 fn async_streams_move_between_tokio_threads_and_can_be_collected() {
-    let file = Plain::random(500);
+    let file = TestFile::random(500);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(3).build().unwrap();
     let options =
         StreamOptions::new().workers(&Workers::new(NonZeroUsize::MIN)).memory_limit(8 * BLOCK);
@@ -105,16 +105,16 @@ fn async_streams_move_between_tokio_threads_and_can_be_collected() {
 }
 
 #[test]
-fn a_method_that_cannot_serve_tasks_is_refused() {
-    let file = Plain::random(1);
+fn an_async_stream_rejects_the_sync_method() {
+    let file = TestFile::random(1);
     let opened =
         StreamOptions::new().io_method(IoMethod::Sync).open_async(file.storage.clone(), 0..1);
     assert!(matches!(opened, Err(Error::Method { method: IoMethod::Sync, .. })));
 }
 
 #[test]
-fn auto_takes_io_uring_for_a_full_scan_or_once_reads_overlap() {
-    let file = Plain::random(400);
+fn auto_uses_io_uring_for_a_full_scan_or_for_concurrent_reads() {
+    let file = TestFile::random(400);
     let method_after = |options: StreamOptions, blocks: u32| {
         let scattered = (0..blocks).map(|index| index * 37 % 400);
         let mut stream = options.open(file.storage.clone(), scattered).unwrap();
@@ -136,7 +136,7 @@ fn auto_takes_io_uring_for_a_full_scan_or_once_reads_overlap() {
 #[cfg(target_os = "linux")]
 #[test]
 fn cached_blocks_need_neither_a_ring_nor_a_wait() {
-    let file = Plain::random(400);
+    let file = TestFile::random(400);
     let scan = |method| {
         let options = StreamOptions::new().io_method(method);
         let mut stream =
@@ -150,10 +150,10 @@ fn cached_blocks_need_neither_a_ring_nor_a_wait() {
     assert_eq!(scan(IoMethod::Auto), (IoMethod::Sync, 0));
     assert_eq!(scan(IoMethod::Worker), (IoMethod::Worker, 0));
     common::evict(&file.path);
-    assert_ne!(scan(IoMethod::Auto).1, 0, "a cold file made nobody wait");
+    assert_ne!(scan(IoMethod::Auto).1, 0, "reading a cold file should cause a wait");
 }
 
-/// Linux counts the bytes that each thread has had fetched from a device.
+/// This uses Linux's count of the bytes that each thread has read from a device.
 #[cfg(target_os = "linux")]
 #[test]
 fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
@@ -163,7 +163,7 @@ fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
         let text = std::fs::read_to_string("/proc/thread-self/io").ok()?;
         text.lines().find_map(|line| line.strip_prefix("read_bytes: "))?.parse().ok()
     };
-    let file = Plain::random(1024);
+    let file = TestFile::random(1024);
     let sync = StreamOptions::new().io_method(IoMethod::Sync);
     let fetched_after = |prepare: &dyn Fn()| {
         common::evict(&file.path);
@@ -174,9 +174,9 @@ fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
     };
     let whole = 1024 * BLOCK as u64;
     if fetched_after(&|| ()).is_none_or(|bytes| bytes < whole) {
-        return common::skipped(
+        return testkit::skip(
             "the kernel's cache",
-            &"files here cannot be evicted, or reads counted",
+            "this system cannot evict files or does not count reads",
         );
     }
     for mode in [Prewarm::Advise, Prewarm::Read] {
@@ -194,19 +194,19 @@ fn prewarm_fills_the_kernels_cache_and_direct_reads_do_not() {
 }
 
 #[test]
-fn an_async_scan_that_never_waits_still_gives_way() {
+fn an_async_scan_that_never_waits_still_yields_to_the_runtime() {
     use futures_lite::future;
 
-    let file = Plain::random(1000);
+    let file = TestFile::random(1000);
     let mut stream = StreamOptions::new().open_async(file.storage.clone(), 0..1000).unwrap();
     let scan = async { while stream.next_page().await.unwrap().is_some() {} };
     assert!(future::block_on(future::poll_once(scan)).is_none());
 }
 
 #[test]
-fn a_stream_is_sound_after_its_source_has_panicked() {
-    let file = Plain::random(40);
-    let blocks = (0..40).inspect(|&block| assert_ne!(block, 5, "the source's own fault"));
+fn a_stream_still_works_after_its_source_has_panicked() {
+    let file = TestFile::random(40);
+    let blocks = (0..40).inspect(|&block| assert_ne!(block, 5, "a deliberate panic in the source"));
     let mut stream =
         StreamOptions::new().full_scan(true).open(file.storage.clone(), blocks).unwrap();
     let first = std::panic::AssertUnwindSafe(|| stream.next_page().is_ok());

@@ -1,4 +1,4 @@
-//! Bad settings, bad blocks and bad luck.
+//! Tests invalid settings, blocks that cannot be read, and other failures.
 
 mod common;
 
@@ -12,9 +12,9 @@ use readstream::{
     StreamOptions, from_fn,
 };
 
-use crate::common::{BLOCK, Plain, drain, each_method};
+use crate::common::{BLOCK, TestFile, drain, each_method};
 
-/// The blocks that fail, each of which must be for the expected cause.
+/// Returns the blocks that fail, and checks that each has the expected cause.
 fn failures<S: BlockSource>(mut stream: ReadStream<S>, expected: fn(&Cause) -> bool) -> Vec<u32> {
     let mut failed = Vec::new();
     loop {
@@ -38,8 +38,8 @@ fn with_and_without_pool(storage: &Arc<FileStorage>) -> [Origin; 2] {
 }
 
 #[test]
-fn settings_out_of_range_are_named() {
-    let file = Plain::random(1);
+fn the_error_for_a_setting_out_of_range_names_the_setting() {
+    let file = TestFile::random(1);
     let new = StreamOptions::new;
     for (options, expected) in [
         (new().io_combine_limit(0), "io_combine_limit"),
@@ -52,6 +52,10 @@ fn settings_out_of_range_are_named() {
         let error = options.open(file.storage.clone(), 0..1).unwrap_err();
         assert!(matches!(error, Error::Setting { name, .. } if name == expected), "{error}");
     }
+    let message =
+        |options: StreamOptions| options.open(file.storage.clone(), 0..1).unwrap_err().to_string();
+    assert_eq!(message(new().open_files(0)), "open_files must be from 1 to 4096, not 0");
+    assert_eq!(message(new().memory_limit(7)), "memory_limit must be at least 4096, not 7");
     assert!(matches!(new().open(FileStorage::new(0), 0..1), Err(Error::Setting { .. })));
     for frames in [0, usize::MAX] {
         assert!(matches!(
@@ -64,8 +68,8 @@ fn settings_out_of_range_are_named() {
 }
 
 #[test]
-fn blocks_past_the_end_fail_alone() {
-    let file = Plain::random(10);
+fn blocks_past_the_end_fail_without_affecting_others() {
+    let file = TestFile::random(10);
     for origin in with_and_without_pool(&file.storage) {
         let stream = ReadStream::open(origin, [8, 9, 10, u32::MAX, 0].into_iter()).unwrap();
         let past_end = |cause: &Cause| matches!(cause, Cause::PastEnd { block_count: 10 });
@@ -77,7 +81,7 @@ fn blocks_past_the_end_fail_alone() {
 fn a_file_that_shrinks_mid_scan_fails_from_where_it_ends() {
     for options in each_method() {
         for (direct, pooled) in [(false, 0), (false, 1), (true, 0), (true, 1)] {
-            let file = Plain::random(90);
+            let file = TestFile::random(90);
             let origin = with_and_without_pool(&file.storage)[pooled].clone();
             let mut stream = options.clone().direct(direct).open(origin, 0..90).unwrap();
             stream.next_page().unwrap();
@@ -92,7 +96,7 @@ fn a_file_that_shrinks_mid_scan_fails_from_where_it_ends() {
 
 #[test]
 fn a_failed_combined_read_is_split() {
-    let file = Plain::random(64);
+    let file = TestFile::random(64);
     let disk = SimulatedDisk::new(Profile::NVME, 1);
     disk.set_faults(Faults::new().bad_block(0).bad_block(21).bad_block(22).bad_block(63));
     for origin in with_and_without_pool(&file.storage) {
@@ -104,8 +108,8 @@ fn a_failed_combined_read_is_split() {
 }
 
 #[test]
-fn a_disk_that_is_always_interrupted_fails_the_method_and_no_block() {
-    let file = Plain::random(4);
+fn endless_interruptions_are_a_method_error_and_not_a_block_error() {
+    let file = TestFile::random(4);
     let disk = SimulatedDisk::new(Profile::NVME, 1);
     disk.set_faults(Faults::new().interrupt_percent(100));
     let options = StreamOptions::new().simulated_disk(&disk);
@@ -117,7 +121,7 @@ fn a_disk_that_is_always_interrupted_fails_the_method_and_no_block() {
 
 #[test]
 fn a_rejected_page_is_never_delivered_or_cached() {
-    let file = Plain::random(40);
+    let file = TestFile::random(40);
     let bad = file.pread(17);
     let storage = FileStorage::open(&file.path, BLOCK).unwrap();
     let storage =
@@ -129,16 +133,16 @@ fn a_rejected_page_is_never_delivered_or_cached() {
 }
 
 #[test]
-fn a_file_that_has_gone_fails_its_blocks() {
-    let file = Plain::random(3);
+fn the_blocks_of_a_deleted_file_fail() {
+    let file = TestFile::random(3);
     fs::remove_file(&file.path).unwrap();
     let stream = ReadStream::open(file.storage.clone(), 0..3).unwrap();
     assert_eq!(failures(stream, |it| matches!(it, Cause::Io(_))), [0, 1, 2]);
 }
 
 #[test]
-fn a_source_error_comes_after_the_pages_named_before_it() {
-    let file = Plain::random(5);
+fn a_source_error_comes_after_the_pages_requested_before_it() {
+    let file = TestFile::random(5);
     let mut blocks = 0..5;
     let source = from_fn(|| blocks.next().map(|block| Next::block(block, ())).ok_or("lost".into()));
     let mut stream =
@@ -150,7 +154,7 @@ fn a_source_error_comes_after_the_pages_named_before_it() {
 
 #[test]
 fn a_reset_does_not_swallow_a_source_error() {
-    let file = Plain::random(5);
+    let file = TestFile::random(5);
     let mut answers =
         [Ok(Next::block(0, ())), Ok(Next::block(3, ())), Err("lost".into())].into_iter();
     let source = from_fn(|| answers.next().unwrap_or(Ok(Next::End)));
@@ -162,8 +166,8 @@ fn a_reset_does_not_swallow_a_source_error() {
 }
 
 #[test]
-fn a_block_is_read_afresh_after_a_failure_a_pause_or_a_yield() {
-    let file = Plain::random(1);
+fn a_block_is_read_again_after_a_failure_a_pause_or_a_yield() {
+    let file = TestFile::random(1);
     let disk = SimulatedDisk::new(Profile::NVME, 1);
     let block = || Next::block(0, ());
     let options = StreamOptions::new().simulated_disk(&disk);
@@ -190,29 +194,30 @@ fn a_block_is_read_afresh_after_a_failure_a_pause_or_a_yield() {
 }
 
 #[test]
-fn refused_direct_reads_fall_back_and_say_so() {
-    // No device takes direct reads of 100 bytes.
+fn refused_direct_reads_are_buffered_and_report_a_fallback() {
+    // No device supports direct reads of 100 bytes.
     let bytes = common::random_bytes(100 * 300, 2);
-    let file = Plain::with(100, |path| fs::write(path, &bytes).unwrap());
+    let file = TestFile::with(100, |path| fs::write(path, &bytes).unwrap());
+    if !common::refuses_direct_read(&file.path, 100, 100) {
+        return testkit::skip(
+            "the fallback from O_DIRECT",
+            "this file system accepts unaligned direct reads",
+        );
+    }
     for options in each_method() {
         let mut stream =
             options.direct(true).look_ahead(Fixed(50)).open(file.storage.clone(), 1..300).unwrap();
         for expected in bytes.chunks(100).skip(1) {
             assert_eq!(*stream.next_page().unwrap().unwrap(), *expected);
         }
-        match stream.fallbacks()[..] {
-            [] => common::skipped(
-                "the fallback's notice",
-                &"this file system buffers such reads itself",
-            ),
-            ref fallbacks => assert!(matches!(fallbacks, [Fallback::Direct { .. }])),
-        }
+        let fallbacks = stream.fallbacks();
+        assert!(matches!(fallbacks[..], [Fallback::Direct { .. }]), "{fallbacks:?}");
     }
 }
 
 #[test]
 fn a_stream_outlives_the_threads_that_started_its_reads() {
-    let file = Plain::random(2000);
+    let file = TestFile::random(2000);
     for options in each_method() {
         let options = options.direct(true).look_ahead(Fixed(64));
         let mut stream = options.open(file.storage.clone(), (0..2000).step_by(2)).unwrap();
@@ -227,11 +232,11 @@ fn a_stream_outlives_the_threads_that_started_its_reads() {
     }
 }
 
-/// This bites under AddressSanitizer too, but the kernel's writes are unseen there, so it also
-/// watches memory that is likely to have been the buffers'.
+/// AddressSanitizer does not see writes by the kernel. So this test allocates memory that is likely
+/// to reuse the stream's buffers, and checks that it does not change.
 #[test]
-fn a_stream_dropped_with_reads_in_flight_writes_nowhere_afterwards() {
-    let file = Plain::random(1000);
+fn reads_in_flight_do_not_write_to_memory_after_the_stream_is_dropped() {
+    let file = TestFile::random(1000);
     for options in each_method() {
         let options = options.direct(true).look_ahead(Fixed(32));
         for _ in 0..20 {

@@ -1,20 +1,21 @@
-//! The reads that each policy makes. Times are on the simulated disk's clock, so they never vary.
+//! Tests which reads each policy makes. Times come from the simulated disk's clock, so they are
+//! deterministic.
 
 mod common;
 
 use std::time::Duration;
 
-use readstream::look_ahead::{Adaptive, Fixed, Postgres18};
+use readstream::look_ahead::{Adaptive, Fixed, Limits, LookAhead, Observation, Postgres18, Window};
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
     AccessClass, BufferPool, FileId, Next, Origin, PoolReader, StreamOptions, from_fn,
 };
 
-use crate::common::{Plain, Trace, drain, each_method};
+use crate::common::{TestFile, Trace, drain, each_method};
 
-fn on_cloud() -> (StreamOptions, SimulatedDisk) {
+fn on_cloud_volume() -> (StreamOptions, SimulatedDisk) {
     let disk = SimulatedDisk::new(Profile::CLOUD_VOLUME, 1);
-    // These tests take every second block for a scattered one.
+    // These tests read every second block to get scattered reads, so gaps must not be read.
     (StreamOptions::new().simulated_disk(&disk).io_concurrency(64).max_gap(0), disk)
 }
 
@@ -30,8 +31,8 @@ fn reads_of(
 
 #[test]
 fn consecutive_blocks_are_read_at_the_limit_after_ramp_up() {
-    let file = Plain::sparse(3000, 4096);
-    for options in each_method().into_iter().chain([on_cloud().0]) {
+    let file = TestFile::sparse(3000, 4096);
+    for options in each_method().into_iter().chain([on_cloud_volume().0]) {
         for limit in [1, 3, 16, 128] {
             let options = options.clone().io_combine_limit(limit as u32);
             let up = reads_of(options.clone(), file.storage.clone(), 0..3000).sizes();
@@ -47,12 +48,12 @@ fn consecutive_blocks_are_read_at_the_limit_after_ramp_up() {
 }
 
 #[test]
-fn a_slow_disk_sees_as_many_reads_in_flight_as_allowed() {
-    let file = Plain::sparse(4000, 4096);
+fn reads_in_flight_reach_the_limit_on_a_slow_disk() {
+    let file = TestFile::sparse(4000, 4096);
     for (options, expected) in [
-        (on_cloud().0.io_concurrency(5), 5),
-        (StreamOptions::new().simulated_disk(&on_cloud().1), 32),
-        (StreamOptions::new().simulated_disk(&on_cloud().1).maintenance(true), 64),
+        (on_cloud_volume().0.io_concurrency(5), 5),
+        (StreamOptions::new().simulated_disk(&on_cloud_volume().1), 32),
+        (StreamOptions::new().simulated_disk(&on_cloud_volume().1).maintenance(true), 64),
     ] {
         let mut stream =
             options.max_gap(0).open(file.storage.clone(), (0..4000).step_by(2)).unwrap();
@@ -63,12 +64,12 @@ fn a_slow_disk_sees_as_many_reads_in_flight_as_allowed() {
 }
 
 #[test]
-fn depth_grows_only_after_a_wait() {
-    let file = Plain::sparse(4000, 4096);
-    let (options, disk) = on_cloud();
+fn the_distance_grows_only_after_a_wait() {
+    let file = TestFile::sparse(4000, 4096);
+    let (options, disk) = on_cloud_volume();
     let mut stream = options.open(file.storage.clone(), (0..4000).step_by(2)).unwrap();
     while stream.next_page().unwrap().is_some() {
-        // A consumer so slow that a few reads in flight hide the disk.
+        // The consumer is so slow that a few reads in flight hide the disk's latency.
         disk.advance(Duration::from_millis(1));
     }
     let counters = stream.counters();
@@ -77,23 +78,23 @@ fn depth_grows_only_after_a_wait() {
 
 #[test]
 fn the_distance_falls_again_on_cached_data() {
-    let file = Plain::sparse(2000, 4096);
+    let file = TestFile::sparse(2000, 4096);
     let pool = BufferPool::new(file.storage.clone(), 8000).unwrap();
-    let (options, _) = on_cloud();
+    let (options, _) = on_cloud_volume();
     let mut stream = options.open(&pool, (0..2000).cycle().take(10_000)).unwrap();
-    let mut most_pinned = [0; 5];
+    let mut max_pinned = [0; 5];
     for index in 0..10_000 {
         stream.next_page().unwrap().unwrap();
         if index % 100 == 0 {
-            most_pinned[index / 2000] = most_pinned[index / 2000].max(pool.pinned_frames());
+            max_pinned[index / 2000] = max_pinned[index / 2000].max(pool.pinned_frames());
         }
     }
-    assert!(most_pinned[0] > 100 && most_pinned[4] == 0, "{most_pinned:?}");
+    assert!(max_pinned[0] > 100 && max_pinned[4] == 0, "{max_pinned:?}");
 }
 
 #[test]
 fn repeats_share_one_read() {
-    let file = Plain::random(100);
+    let file = TestFile::random(100);
     for options in each_method() {
         for options in [options.clone(), options.io_combine_limit(1)] {
             let mut stream = options.open(file.storage.clone(), (0..500).map(|it| it / 5)).unwrap();
@@ -106,13 +107,40 @@ fn repeats_share_one_read() {
     assert_eq!(trace.ranges(), [9..10, 50..51, 70..71]);
 }
 
+/// A policy that raises the distance after the given number of reads, as `Adaptive` does when a
+/// read happens to be slow.
+#[derive(Clone)]
+struct GrowsAfter(u32);
+
+impl LookAhead for GrowsAfter {
+    fn observe(&mut self, seen: Observation, _: &Limits) -> Window {
+        if let Observation::Read { .. } = seen {
+            self.0 = self.0.saturating_sub(1);
+        }
+        Window::new(if self.0 == 0 { 8 } else { 1 })
+    }
+}
+
 #[test]
-fn the_learnt_distance_survives_a_pause_and_a_reset() {
-    let file = Plain::sparse(4000, 4096);
-    for (options, reset, least, most) in [
-        (on_cloud().0, false, 64, u32::MAX),
-        (on_cloud().0, true, 64, u32::MAX),
-        (on_cloud().0.look_ahead(Postgres18::default()), true, 1, 1),
+fn repeats_share_one_read_when_the_distance_grows_between_them() {
+    let file = TestFile::random(100);
+    for options in each_method() {
+        for reads in 1..10 {
+            let options = options.clone().look_ahead(GrowsAfter(reads));
+            let mut stream = options.open(file.storage.clone(), (0..500).map(|it| it / 5)).unwrap();
+            assert_eq!(drain(&mut stream).len(), 500);
+            assert_eq!((stream.counters().blocks, stream.counters().hits), (100, 400), "{reads}");
+        }
+    }
+}
+
+#[test]
+fn the_adaptive_distance_survives_a_pause_and_a_reset() {
+    let file = TestFile::sparse(4000, 4096);
+    for (options, reset, min, max) in [
+        (on_cloud_volume().0, false, 64, u32::MAX),
+        (on_cloud_volume().0, true, 64, u32::MAX),
+        (on_cloud_volume().0.look_ahead(Postgres18::default()), true, 1, 1),
     ] {
         let asked = std::cell::Cell::new(0);
         let source = from_fn(|| {
@@ -127,24 +155,24 @@ fn the_learnt_distance_survives_a_pause_and_a_reset() {
             stream.resume()
         }
         stream.next_page().unwrap().unwrap();
-        assert!((least..=most).contains(&(asked.get() - 500)), "{}", asked.get());
+        assert!((min..=max).contains(&(asked.get() - 500)), "{}", asked.get());
     }
 }
 
 #[test]
-fn look_ahead_carries_on_across_files() {
-    let file = Plain::sparse(2, 4096);
+fn look_ahead_continues_across_files() {
+    let file = TestFile::sparse(2, 4096);
     let files: Vec<_> = (0..3000).map(|_| file.storage.add(&file.path).unwrap()).collect();
-    let (options, disk) = on_cloud();
+    let (options, disk) = on_cloud_volume();
     let blocks = files.iter().flat_map(|file| [file.block(0), file.block(1)]);
     assert_eq!(drain(&mut options.open(file.storage.clone(), blocks).unwrap()).len(), 6000);
-    // One file at a time would take 3 s.
+    // Reading one file at a time would take 3 s.
     assert!(disk.elapsed() < Duration::from_millis(220), "{:?}", disk.elapsed());
 }
 
 #[test]
 fn sync_advises_scattered_blocks_only() {
-    let file = Plain::sparse(200, 4096);
+    let file = TestFile::sparse(200, 4096);
     let sync = StreamOptions::new().io_method(readstream::IoMethod::Sync).look_ahead(Fixed(8));
     let advice = |options: StreamOptions, step| {
         let mut stream = options.open(file.storage.clone(), (0..200).step_by(step)).unwrap();
@@ -154,16 +182,17 @@ fn sync_advises_scattered_blocks_only() {
     assert_eq!(advice(sync.clone(), 1), 0);
     assert_eq!(advice(sync.clone().sequential(true), 2), 0);
     if cfg!(with_cache_control) {
-        // All but the first, which is needed at once.
+        // Every read gets advice except the first, which is needed immediately.
         assert_eq!(advice(sync, 2), 99);
     }
 }
 
 const BLOCKS: u32 = 20_000;
 
-/// The virtual time of a scan. With `alternate`, the even blocks are in a pool beforehand.
+/// Returns the virtual time of a scan. If `alternate` is set, the even blocks are loaded into a
+/// pool first.
 fn seconds(
-    file: &Plain,
+    file: &TestFile,
     blocks: &[u32],
     alternate: bool,
     policy: impl Fn(StreamOptions) -> StreamOptions,
@@ -177,21 +206,21 @@ fn seconds(
         }
         origin = (&pool).into();
     }
-    let (options, disk) = on_cloud();
+    let (options, disk) = on_cloud_volume();
     assert_eq!(drain(&mut policy(options).open(origin, blocks.iter().copied()).unwrap()), blocks);
     disk.elapsed().as_secs_f64()
 }
 
-/// `cargo test -p readstream --test look_ahead cloud -- --nocapture` prints the table in the manual.
+/// To see the times, run `cargo test -p readstream --test look_ahead cloud -- --nocapture`.
 #[test]
 fn adaptive_keeps_up_with_the_best_fixed_distance_on_a_cloud_volume() {
-    let file = Plain::sparse(BLOCKS, 8192);
+    let file = TestFile::sparse(BLOCKS, 8192);
     let ascending: Vec<_> = (0..BLOCKS).collect();
     let descending: Vec<_> = (0..BLOCKS).rev().collect();
     let mut random = ascending.clone();
     fastrand::Rng::with_seed(1).shuffle(&mut random);
 
-    for (name, blocks, alternate, least_gain) in [
+    for (name, blocks, alternate, min_speedup) in [
         ("sequential", &ascending, false, 0.9),
         ("descending", &descending, false, 3.0),
         ("random", &random, false, 0.9),
@@ -202,15 +231,15 @@ fn adaptive_keeps_up_with_the_best_fixed_distance_on_a_cloud_volume() {
         let best_fixed = (0..=10).map(fixed).fold(f64::MAX, f64::min);
         let adaptive = seconds(&file, blocks, alternate, |it| it.look_ahead(Adaptive::default()));
         let postgres = seconds(&file, blocks, alternate, |it| it.look_ahead(Postgres18::default()));
-        let (share, gain) = (best_fixed / adaptive, postgres / adaptive);
-        println!("| {name} | {:.0} | {:.1}% | {gain:.1}x |", adaptive * 1e3, share * 100.0);
-        assert!(share >= 0.9 && gain >= least_gain, "{name}");
+        let (share, speedup) = (best_fixed / adaptive, postgres / adaptive);
+        println!("| {name} | {:.0} | {:.1}% | {speedup:.1}x |", adaptive * 1e3, share * 100.0);
+        assert!(share >= 0.9 && speedup >= min_speedup, "{name}");
     }
 }
 
 #[test]
-fn the_simulated_disks_keep_to_their_profiles() {
-    let file = Plain::sparse(8000, 8192);
+fn simulated_disks_have_the_speed_of_their_profiles() {
+    let file = TestFile::sparse(8000, 8192);
     let rate = |profile, step, distance| {
         let disk = SimulatedDisk::new(profile, 3);
         let options = StreamOptions::new().simulated_disk(&disk).io_concurrency(1000);

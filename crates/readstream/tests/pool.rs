@@ -1,4 +1,4 @@
-//! The buffer pool: sharing, replacement, counters, invalidation and exhaustion.
+//! Tests the buffer pool: sharing, eviction, counters, invalidation and exhaustion.
 
 mod common;
 
@@ -15,13 +15,13 @@ use readstream::{
     StreamOptions,
 };
 
-use crate::common::{BLOCK, Plain, Trace, drain, each_method};
+use crate::common::{BLOCK, TestFile, Trace, drain, each_method};
 
 const FILE: FileId = FileId(0);
 const ANY: AccessClass = AccessClass(0);
 
-fn set_up(blocks: u32, frames: usize) -> (Plain, BufferPool, PoolReader) {
-    let file = Plain::random(blocks);
+fn set_up(blocks: u32, frames: usize) -> (TestFile, BufferPool, PoolReader) {
+    let file = TestFile::random(blocks);
     let pool = BufferPool::new(file.storage.clone(), frames).unwrap();
     let reader = PoolReader::new(&pool, &StreamOptions::new()).unwrap();
     (file, pool, reader)
@@ -54,7 +54,7 @@ fn a_range_is_one_vectored_read_until_a_hit_ends_it() {
 }
 
 #[test]
-fn a_failed_range_costs_no_other() {
+fn a_failed_range_does_not_affect_other_ranges() {
     let (file, pool, mut reader) = set_up(40, 16);
     for blocks in [38..42, 0..30, 3..5] {
         reader.start(FILE, blocks, ANY).unwrap();
@@ -66,7 +66,7 @@ fn a_failed_range_costs_no_other() {
 }
 
 #[test]
-fn an_idle_stream_holds_nobody_up_and_its_reads_are_not_repeated() {
+fn another_stream_finishes_the_reads_of_an_idle_stream() {
     for (first, second) in
         each_method().iter().flat_map(|a| each_method().into_iter().map(move |b| (a, b)))
     {
@@ -116,7 +116,7 @@ fn threads_that_miss_the_same_blocks_read_each_once() {
 }
 
 #[test]
-fn many_threads_get_by_on_a_pool_barely_larger_than_their_pins() {
+fn many_threads_can_share_a_pool_barely_larger_than_their_pins() {
     const THREADS: usize = 12;
     for frames in [THREADS + 2, THREADS * 6] {
         let (file, pool, _) = set_up(200, frames);
@@ -151,7 +151,7 @@ fn many_threads_get_by_on_a_pool_barely_larger_than_their_pins() {
 }
 
 #[test]
-fn look_ahead_shrinks_to_the_free_frames_and_then_there_is_an_error() {
+fn look_ahead_adapts_to_the_free_frames_until_the_pool_is_exhausted() {
     let (file, pool, mut reader) = set_up(100, 20);
     let mut pins: Vec<_> = (80..99).map(|block| reader.read(block, ANY).unwrap()).collect();
     let mut stream = StreamOptions::new().look_ahead(Fixed(50)).open(&pool, 0..50).unwrap();
@@ -169,7 +169,7 @@ fn look_ahead_shrinks_to_the_free_frames_and_then_there_is_an_error() {
 }
 
 #[test]
-fn the_clock_keeps_what_is_used() {
+fn the_clock_sweep_keeps_frequently_used_blocks() {
     let (_file, pool, mut reader) = set_up(300, 16);
     for block in 4..300 {
         reader.read(block % 4, ANY).unwrap();
@@ -189,7 +189,7 @@ fn a_ring_keeps_a_bulk_scan_from_flushing_the_pool() {
 }
 
 #[test]
-fn a_ring_holds_on_a_slow_disk_while_the_consumer_keeps_a_page() {
+fn a_ring_protects_the_pool_on_a_slow_disk_while_the_consumer_keeps_a_page() {
     let (_file, pool, _) = set_up(4000, 1024);
     StreamOptions::new().prewarm(&pool, FILE, 0..512, Prewarm::Pool).unwrap();
     let mut stream = on_slow_disk().pool_ring(true).open(&pool, 512..4000).unwrap();
@@ -201,8 +201,8 @@ fn a_ring_holds_on_a_slow_disk_while_the_consumer_keeps_a_page() {
 }
 
 #[test]
-fn a_stream_that_came_first_leaves_look_ahead_to_the_next() {
-    let file = Plain::sparse(4000, BLOCK);
+fn the_first_stream_leaves_frames_for_the_look_ahead_of_a_second() {
+    let file = TestFile::sparse(4000, BLOCK);
     let pool = BufferPool::new(file.storage.clone(), 512).unwrap();
     let mut first = on_slow_disk().open(&pool, 0..2000).unwrap();
     (0..500).for_each(|_| drop(first.next_page().unwrap()));
@@ -212,7 +212,7 @@ fn a_stream_that_came_first_leaves_look_ahead_to_the_next() {
 }
 
 #[test]
-fn a_single_read_does_not_pin_the_ranges_under_way() {
+fn a_single_read_does_not_pin_the_started_ranges() {
     let (_file, _pool, mut reader) = set_up(200, 32);
     (0..4).for_each(|range| reader.start(FILE, range * 16..range * 16 + 16, ANY).unwrap());
     reader.read(100, ANY).unwrap();
@@ -220,7 +220,7 @@ fn a_single_read_does_not_pin_the_ranges_under_way() {
 }
 
 #[test]
-fn a_pending_read_does_not_bring_a_replaced_file_back() {
+fn a_pending_read_does_not_cache_blocks_of_a_replaced_file() {
     let (file, pool, _) = set_up(200, 900);
     let mut stream = StreamOptions::new().look_ahead(Fixed(20)).open(&pool, 0..200).unwrap();
     (0..2).for_each(|_| drop(stream.next_page().unwrap()));
@@ -233,9 +233,9 @@ fn a_pending_read_does_not_bring_a_replaced_file_back() {
 }
 
 #[test]
-fn a_check_that_panics_in_a_helper_does_not_hang_the_owner() {
+fn a_check_that_panics_in_another_stream_does_not_hang_the_owner_of_the_read() {
     for options in each_method() {
-        let (file, first_call) = (Plain::random(8), AtomicBool::new(true));
+        let (file, first_call) = (TestFile::random(8), AtomicBool::new(true));
         let storage = FileStorage::open(&file.path, BLOCK).unwrap().with_check(move |_, _| {
             assert!(
                 !first_call.swap(false, Ordering::Relaxed),
@@ -261,15 +261,15 @@ fn counters_are_kept_by_file_and_class() {
     }
     let _pinned = reader.read(0, ANY).unwrap();
     (0..5).for_each(|block| drop(reader.read(other.block(block), leaf).unwrap()));
-    let figures = |it: readstream::PoolCounters| (it.hits, it.blocks_read, it.evictions);
-    assert_eq!(figures(pool.class_counters(FILE, ANY)), (1, 1, 0));
-    assert_eq!(figures(pool.class_counters(FILE, leaf)), (2, 0, 0));
-    assert_eq!(figures(pool.file_counters(other)), (0, 5, 3));
-    assert_eq!(figures(pool.counters()), (3, 6, 3));
+    let counts = |it: readstream::PoolCounters| (it.hits, it.blocks_read, it.evictions);
+    assert_eq!(counts(pool.class_counters(FILE, ANY)), (1, 1, 0));
+    assert_eq!(counts(pool.class_counters(FILE, leaf)), (2, 0, 0));
+    assert_eq!(counts(pool.file_counters(other)), (0, 5, 3));
+    assert_eq!(counts(pool.counters()), (3, 6, 3));
 }
 
 #[test]
-fn a_streams_hits_count_while_it_is_open_and_afterwards() {
+fn hits_are_counted_while_a_stream_is_open_and_after_it_is_dropped() {
     let (_file, pool, _) = set_up(10, 50);
     StreamOptions::new().prewarm(&pool, FILE, 0..10, Prewarm::Pool).unwrap();
     let request =
@@ -283,7 +283,7 @@ fn a_streams_hits_count_while_it_is_open_and_afterwards() {
 }
 
 #[test]
-fn a_writer_invalidates_and_refreshes() {
+fn invalidate_and_refresh_make_writes_visible() {
     let (file, pool, mut reader) = set_up(10, 50);
     StreamOptions::new().prewarm(&pool, FILE, 0..10, Prewarm::Pool).unwrap();
     let (pinned, old) = (reader.read(3, ANY).unwrap(), file.pread(3));
@@ -302,7 +302,7 @@ fn a_writer_invalidates_and_refreshes() {
     assert_eq!(pool.refresh(FILE).unwrap(), 6);
     assert!(is_past_end(reader.read(6, ANY)));
 
-    // The reader has the old file open.
+    // Make sure that the reader has the old file open.
     reader.read(4, ANY).unwrap();
     fs::remove_file(&file.path).unwrap();
     fs::write(&file.path, [9; 6 * BLOCK]).unwrap();

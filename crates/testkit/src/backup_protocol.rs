@@ -1,8 +1,9 @@
-//! Base backups of a server whose installation has no `pg_basebackup`.
+//! Takes base backups of a server whose installation has no `pg_basebackup`.
 //!
-//! An older `pg_basebackup` refuses a newer server. So psql sends the replication command
-//! `BASE_BACKUP`, and the server itself writes the archives and the manifest into a directory. Only
-//! the client's share of the work is imitated: unpacking, compressing, and `pg_wal.tar`.
+//! An older `pg_basebackup` refuses to connect to a newer server. Instead, psql sends the
+//! replication command `BASE_BACKUP`, and the server writes the archives and the manifest into a
+//! directory. Only the client's part is imitated here: unpacking, compressing, and creating
+//! `pg_wal.tar`.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,7 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::cluster::quote;
-use crate::{Cluster, Copied, account, process};
+use crate::{Cluster, Copied, process};
 
 #[derive(Default)]
 struct Request {
@@ -57,7 +58,7 @@ impl Request {
         request
     }
 
-    /// `how` is a level of gzip, or `[client-|server-]METHOD[:DETAIL]`.
+    /// `how` is the value of `--compress`: a gzip level, or `[client-|server-]METHOD[:DETAIL]`.
     fn compress(&mut self, how: &str) {
         let method = how.split(':').next().unwrap_or(how).trim_start_matches("client-");
         if let Some(method) = method.strip_prefix("server-") {
@@ -75,7 +76,7 @@ fn kilobytes(rate: &str) -> u32 {
     digits.parse::<u32>().expect("the rate is not a whole number") * unit
 }
 
-/// Leaves in `copied` what `pg_basebackup` would with these arguments.
+/// Writes into `copied` the backup that `pg_basebackup` would write with these arguments.
 pub(crate) fn take(cluster: &Cluster, arguments: &[&str], copied: &Copied) {
     let request = Request::parse(arguments);
     let archives =
@@ -91,15 +92,15 @@ pub(crate) fn take(cluster: &Cluster, arguments: &[&str], copied: &Copied) {
     let mut psql = cluster.psql("postgres");
     psql.arg("--dbname=replication=true");
     if request.wal_method == "stream" {
-        // The slot keeps the WAL until the backup ends, as streaming it would.
+        // The slot keeps the WAL until the backup ends, so the backup has all that it needs.
         let name = copied.home().file_name().unwrap_or_default().as_encoded_bytes();
         let slot = format!("backup_{:x}", crc32c::crc32c(name));
         psql.arg(format!(
             "--command=CREATE_REPLICATION_SLOT {slot} TEMPORARY PHYSICAL RESERVE_WAL"
         ));
     }
-    // psql does not expect the rows that follow the COPY, and then exits with 1 and an empty line.
-    // Any real failure has a message.
+    // psql does not expect the rows that follow the COPY, so it prints an empty line and exits with
+    // status 1. A real failure always has a message.
     let output = psql.args(["--command", &command]).output().expect("cannot run psql");
     let errors = String::from_utf8_lossy(&output.stderr);
     let has_ended = matches!(output.status.code(), Some(0 | 1));
@@ -123,7 +124,7 @@ fn finish_archives(request: &Request, archives: &Path) {
     if request.wal_method == "stream" {
         shell(
             archives,
-            // GNU tar's `--delete` can corrupt an archive, so this packs it anew.
+            // GNU tar's `--delete` can corrupt an archive, so the archive is created again.
             "mkdir all && tar -xf base.tar -C all
              (cd all/pg_wal && tar -cf ../../pg_wal.tar -- *)
              tar -tf base.tar | grep -v 'pg_wal/.*0000' >members
@@ -140,7 +141,7 @@ fn finish_archives(request: &Request, archives: &Path) {
         Some("lz4") => shell(archives, "lz4 -q -m --rm *.tar"),
         // pg_basebackup cannot compress the WAL with zstd.
         Some("zstd") => shell(archives, "zstd -q --rm $(ls *.tar | grep -v pg_wal)"),
-        Some(other) => panic!("{other} is not a method of compression"),
+        Some(other) => panic!("{other} is not a compression method"),
     }
 }
 
@@ -148,7 +149,7 @@ fn unpack(archives: &Path, copied: &Copied) {
     let extract = |archive: &str, into: &Path| {
         let mut shell = Command::new("sh");
         shell.args(["-ec", r#"mkdir -p -m 700 "$2"; tar -xf "$1" -C "$2"; rm "$1""#, "sh"]);
-        account::run_as_server(&mut shell);
+        process::run_as_server(&mut shell);
         process::run(shell.arg(archives.join(archive)).arg(into));
     };
     extract("base.tar", &copied.path);
@@ -175,6 +176,6 @@ fn unpack(archives: &Path, copied: &Copied) {
 /// Runs a script in `directory`, under the servers' account.
 fn shell(directory: &Path, script: &str) {
     let mut shell = Command::new("sh");
-    account::run_as_server(&mut shell);
+    process::run_as_server(&mut shell);
     process::run(shell.args(["-ec", script]).current_dir(directory));
 }

@@ -1,4 +1,4 @@
-//! All that a server says of all its relations, and holding pgscan's JSON to it.
+//! Collects a server's description of all its relations, and compares pgscan's JSON with it.
 
 use std::collections::BTreeMap;
 
@@ -10,29 +10,29 @@ use crate::Cluster;
 /// One relation, as the server describes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Described {
-    /// The fields that every command gives, from `database` to `size`.
+    /// The fields that every pgscan command outputs, from `database` to `size`.
     pub about: Map<String, Value>,
     /// `reloptions`.
     pub options: Vec<String>,
-    /// For an index.
+    /// Whether the index is unique, or `None` if the relation is not an index.
     pub unique: Option<bool>,
     /// Whether it is an index with a predicate.
     pub partial: bool,
-    /// Each one's name and type.
+    /// The name and type OID of each column.
     pub columns: Vec<(String, u32)>,
-    /// The blocks of all its forks.
+    /// The number of blocks in all forks.
     pub blocks: u64,
-    /// `None` where the server has no statistics for it. NaN is `"NaN"`.
+    /// The statistics, or `None` if the server has no function for them. NaN is stored as `"NaN"`.
     pub stats: Option<Map<String, Value>>,
 }
 
 impl Described {
-    /// One of the fields of `about`; empty for null.
+    /// Returns a field of `about`, or an empty string if it is null.
     pub fn text(&self, field: &str) -> &str {
         self.about[field].as_str().unwrap_or_default()
     }
 
-    /// Whether a command has a row for it.
+    /// Whether the output of `command` has a row for this relation.
     pub fn is_for(&self, command: &str) -> bool {
         match command {
             "index" => self.text("kind") == "index",
@@ -42,14 +42,15 @@ impl Described {
     }
 }
 
-/// Every relation of a cluster that has files.
+/// The descriptions of all relations of a cluster that have files.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Census(pub Vec<Described>);
 
 impl Cluster {
-    /// Asks every database that takes connections. Each needs `pgstattuple` and `pageinspect`.
+    /// Queries every database that allows connections. Each of them needs the extensions
+    /// `pgstattuple` and `pageinspect`.
     ///
-    /// Asking sets hint bits, and may prune the catalogs.
+    /// The queries set hint bits, and may prune pages of the catalogs.
     pub fn census(&self) -> Census {
         let databases =
             self.sql("SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2");
@@ -73,11 +74,11 @@ fn key(row: &Map<String, Value>) -> [String; 3] {
     ["database", "schema", "name"].map(|field| row[field].as_str().unwrap_or_default().to_owned())
 }
 
-/// The columns of `expected` in which `found` is not exactly the same.
+/// Returns a message for each column of `expected` that has a different value in `found`.
 pub fn differences(expected: &Map<String, Value>, found: &Value) -> Vec<String> {
     let differ = |(column, expected): (&String, &Value)| match found.get(column) {
         Some(found) if found == expected || (found.is_null() && expected == "NaN") => None,
-        // JSON does not tell 0 from 0.0.
+        // JSON does not distinguish 0 from 0.0.
         Some(found) if expected.is_number() && found.as_f64() == expected.as_f64() => None,
         Some(found) => Some(format!("{column} is {found}, but the server says {expected}")),
         None => Some(format!("{column} is missing")),
@@ -86,7 +87,7 @@ pub fn differences(expected: &Map<String, Value>, found: &Value) -> Vec<String> 
 }
 
 impl Census {
-    /// The relation of that name in a database.
+    /// Returns the relation of that name in a database, preferring the schema `public`.
     pub fn get(&self, database: &str, name: &str) -> &Described {
         let is_it = |it: &&Described| (it.text("database"), it.text("name")) == (database, name);
         let mut found = self.0.iter().filter(is_it);
@@ -94,8 +95,8 @@ impl Census {
         first.unwrap_or_else(|| panic!("{database} has no relation {name}"))
     }
 
-    /// For files that were copied before the server was asked: forgets the figures of the catalogs'
-    /// tables, which asking may have changed.
+    /// Removes the statistics of the catalog tables. Use this for files that were copied before the
+    /// census, because its queries may have changed the catalogs.
     pub fn without_catalog_figures(mut self) -> Self {
         let is_catalog =
             |it: &&mut Described| it.is_for("table") && it.text("schema") == "pg_catalog";
@@ -103,13 +104,14 @@ impl Census {
         self
     }
 
-    /// Where the JSON of `list`, `index`, `table`, `verify` or `prewarm` on the whole cluster is not
-    /// what the server says: in its rows, their order, or any field.
+    /// Compares the JSON output of `list`, `index`, `table`, `verify` or `prewarm` for the whole
+    /// cluster with the census. Returns a message for each difference in the rows, their order, or
+    /// their fields.
     pub fn differences(&self, command: &str, document: &Value) -> Vec<String> {
-        let rows = document["relations"].as_array().expect("no relations").iter();
+        let rows = document["relations"].as_array().expect("`relations` is not an array").iter();
         let rows: Vec<_> = rows.filter(|row| row["kind"] != "database").collect();
         let keys: Vec<_> =
-            rows.iter().map(|row| key(row.as_object().expect("no object"))).collect();
+            rows.iter().map(|row| key(row.as_object().expect("a row is not an object"))).collect();
         let mut found =
             Vec::from_iter((!keys.is_sorted_by(|a, b| a < b)).then(|| "out of order".into()));
         let mut rows: BTreeMap<_, _> = keys.into_iter().zip(rows).collect();

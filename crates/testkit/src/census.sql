@@ -1,4 +1,4 @@
--- A line of JSON for each relation that has files, under the names that pgscan uses.
+-- Returns one line of JSON for each relation that has files, with pgscan's field names.
 SET extra_float_digits = 3;
 SET jit = off;
 WITH named AS (

@@ -2,15 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{self, Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use crate::{Installation, account, process};
+use crate::{Installation, process};
 
-/// Autovacuum would change files between the server's answer and ours.
+/// Autovacuum is off, because it could change the files after the server has reported on them.
 const DEFAULT_SETTINGS: [(&str, &str); 2] = [("autovacuum", "off"), ("fsync", "off")];
+/// How long [`Cluster::wait_until`] waits.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The options of a [`Cluster`].
 #[derive(Debug)]
@@ -22,15 +27,15 @@ pub struct ClusterBuilder {
 }
 
 impl ClusterBuilder {
-    /// Whether a new cluster has page checksums. The default is on, for every version.
+    /// Sets whether a new cluster has page checksums. The default is on, for every version.
     pub fn checksums(mut self, checksums: bool) -> Self {
         self.checksums = checksums;
         self
     }
 
-    /// Keeps the cluster in `directory`, and reuses the one that is already there.
+    /// Keeps the cluster in `directory`. If there is a cluster there already, it is reused.
     pub fn persistent(mut self, directory: impl AsRef<Path>) -> Self {
-        self.directory = Some(path::absolute(directory).expect("the directory has no name"));
+        self.directory = Some(path::absolute(directory).expect("the directory's path is invalid"));
         self
     }
 
@@ -40,11 +45,11 @@ impl ClusterBuilder {
         self
     }
 
-    /// Runs `initdb` if need be, and starts the server.
+    /// Runs `initdb` unless the cluster exists, and starts the server.
     pub fn start(self) -> Cluster {
         let installation = Installation::find(self.major).unwrap_or_else(|why| panic!("{why}"));
         let scratch = TempDir::with_prefix("pgscan-").expect("cannot make a temporary directory");
-        account::give_to_server(scratch.path());
+        process::give_to_server(scratch.path());
         let home = self.directory.unwrap_or_else(|| scratch.path().into());
         let data_dir = make_directory(home.join("data"));
         let settings = self.settings;
@@ -62,17 +67,17 @@ impl ClusterBuilder {
 #[derive(Debug)]
 pub struct Cluster {
     installation: Installation,
-    /// Holds the data directory and the tablespaces.
+    /// The directory that contains the data directory and the tablespaces.
     home: PathBuf,
     data_dir: PathBuf,
     settings: BTreeMap<String, String>,
     running: bool,
-    /// Holds the socket, whose path must be short, and the log.
+    /// The directory that contains the log and the socket, whose path must be short.
     scratch: TempDir,
 }
 
 impl Cluster {
-    /// Starts describing a cluster of the given major version.
+    /// Returns a builder for a cluster of the given major version.
     pub fn builder(major: u32) -> ClusterBuilder {
         let settings = DEFAULT_SETTINGS.map(|(name, value)| (name.into(), value.into())).into();
         ClusterBuilder { major, checksums: true, directory: None, settings }
@@ -88,17 +93,17 @@ impl Cluster {
         &self.data_dir
     }
 
-    /// Sets a server parameter, from the next start on.
+    /// Sets a server parameter. It takes effect at the next start.
     pub fn set(&mut self, name: &str, value: &str) {
         self.settings.insert(name.into(), value.into());
     }
 
-    /// Returns a server parameter to PostgreSQL's default, from the next start on.
+    /// Resets a server parameter to PostgreSQL's default. It takes effect at the next start.
     pub fn reset(&mut self, name: &str) {
         self.settings.remove(name);
     }
 
-    /// Starts the stopped server and waits until it takes connections.
+    /// Starts the stopped server and waits until it accepts connections.
     pub fn start(&mut self) {
         assert!(!self.running, "the server is already running");
         self.write_settings();
@@ -110,7 +115,7 @@ impl Cluster {
         self.running = true;
     }
 
-    /// Shuts the server down cleanly, so that the files hold all that it knew.
+    /// Shuts the server down cleanly, so that all changes are written to the files.
     pub fn stop(&mut self) {
         self.shut_down("fast").unwrap_or_else(|failure| panic!("{failure}"));
     }
@@ -122,7 +127,7 @@ impl Cluster {
 
     /// Runs a psql script on a new connection to the database `postgres`.
     ///
-    /// Returns the rows, unaligned and without headers. The first error panics.
+    /// Returns the rows, unaligned and without headers. Panics at the first error.
     pub fn sql(&self, script: &str) -> String {
         self.sql_in("postgres", script)
     }
@@ -133,7 +138,29 @@ impl Cluster {
         rows.unwrap_or_else(|why| panic!("{why}")).trim_end().into()
     }
 
-    /// One of the client programs, set to connect to this server.
+    /// Waits until the SQL expression `condition` is true. Panics after five minutes.
+    pub fn wait_until(&self, condition: &str) {
+        let started = Instant::now();
+        while self.sql(&format!("SELECT {condition}")) != "t" {
+            assert!(started.elapsed() < WAIT_TIMEOUT, "timed out waiting for {condition}");
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Runs a psql script, and keeps its connection open.
+    pub fn session(&self, database: &str, script: &str) -> Session {
+        const DONE: &str = "the script has run";
+        let mut psql = self.psql(database);
+        psql.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = psql.spawn().expect("cannot run psql");
+        let stdin = child.stdin.as_mut().expect("stdin is piped");
+        writeln!(stdin, "{script}\nSELECT '{DONE}';").expect("psql exited early");
+        let mut lines = BufReader::new(child.stdout.as_mut().expect("stdout is piped")).lines();
+        assert!(lines.any(|line| line.is_ok_and(|line| line == DONE)), "psql failed: {script}");
+        Session(child)
+    }
+
+    /// Returns a command for one of the client programs, set up to connect to this server.
     pub fn client(&self, program: &str) -> Command {
         let mut client = self.installation.command(program);
         client.env("PGHOST", self.scratch.path()).env("PGPORT", "5432").env("PGUSER", "postgres");
@@ -154,14 +181,14 @@ impl Cluster {
         psql
     }
 
-    /// Creates a tablespace in a directory beside the data directory.
+    /// Creates a tablespace in a directory next to the data directory.
     pub fn create_tablespace(&self, name: &str) {
         let location = make_directory(self.home.join(format!("tablespace-{name}")));
         let location = quote(&location.to_string_lossy());
         self.sql(&format!("CREATE TABLESPACE \"{name}\" LOCATION {location}"));
     }
 
-    /// The lines of `pg_controldata`, by label.
+    /// Runs `pg_controldata`, and returns its values by their labels.
     pub fn controldata(&self) -> BTreeMap<String, String> {
         process::run(self.installation.command("pg_controldata").arg(&self.data_dir))
             .lines()
@@ -176,7 +203,7 @@ impl Cluster {
 
     fn initdb(&self, checksums: bool) {
         let mut initdb = self.installation.command("initdb");
-        // Trust is safe: the socket is open to the server's account alone.
+        // Trust authentication is safe, because only the server's account can open the socket.
         initdb.args(["--auth=trust", "--username=postgres", "--locale=C", "--encoding=UTF8", "-N"]);
         if checksums {
             initdb.arg("--data-checksums");
@@ -188,7 +215,7 @@ impl Cluster {
 
     fn write_settings(&self) {
         let socket_dir = self.scratch.path().to_string_lossy();
-        // These come last, so that no setting can open the server to anybody else.
+        // These are written last, so that no other setting can open the server to other users.
         let fixed = [
             ("listen_addresses", ""),
             ("port", "5432"),
@@ -228,7 +255,18 @@ impl Drop for Cluster {
     }
 }
 
-/// A string literal, for SQL or a configuration file.
+/// An open connection. Its transaction and temporary tables last until it is dropped.
+#[derive(Debug)]
+pub struct Session(Child);
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // `wait` closes psql's standard input, which makes psql exit.
+        self.0.wait().ok();
+    }
+}
+
+/// Quotes `text` as a string literal, for SQL or a configuration file.
 pub(crate) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
@@ -236,6 +274,6 @@ pub(crate) fn quote(text: &str) -> String {
 fn make_directory(path: PathBuf) -> PathBuf {
     fs::create_dir_all(&path)
         .unwrap_or_else(|error| panic!("cannot make {}: {error}", path.display()));
-    account::give_to_server(&path);
+    process::give_to_server(&path);
     path
 }

@@ -1,4 +1,4 @@
-//! The whole clusters under `fixtures/clusters`, each a [`shop`](crate::shop) in an archive.
+//! The complete clusters in `fixtures/clusters`. Each is an archive of a [`shop`](crate::shop).
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,21 +8,22 @@ use serde::{Deserialize, Serialize};
 use crate::fixtures::{self, ANSWERS_FILE};
 use crate::{Census, Copied, Inspected};
 
-/// What the server said of a fixture's cluster.
+/// The results that the server gave for a fixture's cluster.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answers {
-    /// Every relation.
+    /// The description of every relation.
     pub census: Census,
-    /// Some pages.
+    /// Some pages, as `pageinspect` decoded them.
     pub pages: Vec<Inspected>,
 }
 
-/// A `.tar.zst` of `data/`, a data directory that was shut down, and of the answers.
+/// Returns the path of a `.tar.zst` that contains the [`Answers`] and `data/`, a data directory
+/// that was shut down cleanly.
 pub fn archive(major: u32) -> PathBuf {
     fixtures::path(&format!("clusters/pg{major}.tar.zst"))
 }
 
-/// Unpacks a copy of its own for the caller to damage.
+/// Unpacks the archive into a new temporary directory, which the caller may change.
 pub fn unpack(major: u32) -> (Copied, Answers) {
     let copied = Copied::new();
     fixtures::unpack(&archive(major), copied.home());

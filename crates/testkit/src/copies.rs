@@ -1,4 +1,4 @@
-//! Copies of a cluster, as people take them.
+//! Copies of a cluster, taken with `cp` or `pg_basebackup`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,9 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Cluster, account, backup_protocol, process};
+use crate::{Cluster, backup_protocol, process};
 
-/// A copy in a temporary directory, which goes when it is dropped.
+/// A copy in a temporary directory, which is removed when this is dropped.
 #[derive(Debug)]
 pub struct Copied {
     /// The data directory or, for a backup in tar format, the directory of the archives.
@@ -19,19 +19,20 @@ pub struct Copied {
 impl Copied {
     pub(crate) fn new() -> Self {
         let home = TempDir::with_prefix("pgscan-").expect("cannot make a temporary directory");
-        account::give_to_server(home.path());
-        Self { path: home.path().canonicalize().expect("it exists").join("data"), home }
+        process::give_to_server(home.path());
+        let path = home.path().canonicalize().expect("the directory was just created").join("data");
+        Self { path, home }
     }
 
-    /// The directory above it, where a test may put more.
+    /// The parent directory of `path`, in which a test may create other files.
     pub fn home(&self) -> &Path {
         self.path.parent().unwrap_or(self.home.path())
     }
 }
 
 impl Cluster {
-    /// Copies the files of a stopped or idle server, without its WAL, and with each tablespace in place of
-    /// its link.
+    /// Copies the files of a stopped or idle server, without its WAL. The link to each tablespace
+    /// is replaced by a copy of the tablespace's directory.
     pub fn copy(&self) -> Copied {
         let copied = Copied::new();
         fs::create_dir(&copied.path).expect("cannot make a directory");
@@ -41,11 +42,11 @@ impl Cluster {
         copied
     }
 
-    /// Runs `pg_basebackup` with these further arguments. Unless they ask for tar format, each
-    /// tablespace goes beside the data directory, into a directory named by its OID.
+    /// Runs `pg_basebackup` with these additional arguments. In plain format, each tablespace is
+    /// placed next to the data directory, in a directory named after its OID.
     ///
-    /// If the installation has no `pg_basebackup`, the server is sent the same command through psql.
-    /// An argument that cannot be imitated in that way panics.
+    /// If the installation has no `pg_basebackup`, the same replication command is sent through
+    /// psql. That panics on an argument that it cannot imitate.
     pub fn base_backup(&self, arguments: &[&str]) -> Copied {
         let copied = Copied::new();
         if !self.installation().has("pg_basebackup") {

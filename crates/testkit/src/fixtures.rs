@@ -1,4 +1,5 @@
-//! The pruned data directories in `fixtures/relations`, with the answers of the servers that wrote them.
+//! The data directories in `fixtures/relations`. Each has only a few relations, with the statistics
+//! that the server reported for them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,10 +11,10 @@ use tempfile::TempDir;
 
 use crate::{AccessMethod, MAJORS, Relation};
 
-/// The name of the file, in each fixture, that holds the server's answers.
+/// The name of the file in each fixture that contains the server's results.
 pub const ANSWERS_FILE: &str = "expected.json";
 
-/// One major version's data directory.
+/// The data directory of one major version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fixture {
     /// The major version.
@@ -24,30 +25,30 @@ pub struct Fixture {
     pub data_dir: PathBuf,
     /// `SHOW server_version`.
     pub server_version: String,
-    /// The lines of `pg_controldata` by label, in the C locale and UTC.
+    /// The output of `pg_controldata` by label, in the C locale and UTC.
     pub controldata: BTreeMap<String, String>,
     /// The relations whose files were kept.
     pub relations: Vec<Relation>,
 }
 
 impl Fixture {
-    /// The relation of that name. Panics if there is none.
+    /// Returns the relation of that name. Panics if there is none.
     pub fn relation(&self, name: &str) -> &Relation {
         let found = self.relations.iter().find(|relation| relation.name == name);
         found.unwrap_or_else(|| panic!("the fixture of {} has no relation {name}", self.major))
     }
 
-    /// The relations of one access method.
+    /// Returns the relations that use an access method.
     pub fn relations_of(&self, method: AccessMethod) -> impl Iterator<Item = &Relation> {
         self.relations.iter().filter(move |relation| relation.access_method == method)
     }
 
-    /// The absolute path of the file of the relation of that name.
+    /// Returns the absolute path of the named relation's file.
     pub fn path(&self, name: &str) -> PathBuf {
         self.path_of(self.relation(name))
     }
 
-    /// The absolute path of a relation's file.
+    /// Returns the absolute path of a relation's file.
     pub fn path_of(&self, relation: &Relation) -> PathBuf {
         self.data_dir.join(&relation.path)
     }
@@ -58,38 +59,40 @@ impl Fixture {
     }
 }
 
-/// A path under `fixtures/`.
+/// Returns the absolute path of a file in `fixtures/`.
 pub fn path(within: &str) -> PathBuf {
     workspace().join("fixtures").join(within)
 }
 
 fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("testkit lies in crates/")
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("testkit is in crates/")
 }
 
-/// The `.tar.zst` of a major version's fixture.
+/// Returns the path of the `.tar.zst` of a major version's fixture.
 pub fn archive(major: u32) -> PathBuf {
     path(&format!("relations/pg{major}.tar.zst"))
 }
 
-/// Where that is unpacked. All tests share it, so none may change it.
+/// Unpacks the fixture if necessary, and returns its directory. All tests share that directory, so
+/// they must not change it.
 pub fn directory(major: u32) -> PathBuf {
     let (archive, mut hasher) = (archive(major), DefaultHasher::new());
     hasher.write(&fs::read(&archive).unwrap_or_default());
     let parent = workspace().join("target/fixtures");
     let directory = parent.join(format!("pg{major}-{:016x}", hasher.finish()));
     if !directory.exists() {
-        let aside = fs::create_dir_all(&parent).and_then(|()| TempDir::new_in(&parent));
-        let aside = aside.unwrap_or_else(|error| panic!("{}: {error}", parent.display()));
-        unpack(&archive, &aside.path().join("whole"));
-        // Another test may have been quicker.
-        let moved = fs::rename(aside.path().join("whole"), &directory);
+        let staging = fs::create_dir_all(&parent).and_then(|()| TempDir::new_in(&parent));
+        let staging = staging.unwrap_or_else(|error| panic!("{}: {error}", parent.display()));
+        unpack(&archive, &staging.path().join("whole"));
+        // This fails harmlessly if another test has unpacked the fixture in the meantime.
+        let moved = fs::rename(staging.path().join("whole"), &directory);
         assert!(directory.exists(), "{}: {moved:?}", directory.display());
     }
     directory
 }
 
-pub(crate) fn unpack(archive: &Path, into: &Path) {
+/// Unpacks a fixture that is a zstd-compressed tar, without any other program.
+pub fn unpack(archive: &Path, into: &Path) {
     File::open(archive)
         .and_then(zstd::Decoder::new)
         .and_then(|decoder| tar::Archive::new(decoder).unpack(into))

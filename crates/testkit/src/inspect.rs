@@ -1,4 +1,4 @@
-//! What `pageinspect` says of a page, in the shape of `pgscan page --format json`.
+//! Decodes pages with `pageinspect`, in the same form as `pgscan page --format json`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -10,18 +10,19 @@ use crate::cluster::quote;
 /// One page, as the server decodes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Inspected {
-    /// `database.schema.name`.
+    /// The relation, as `database.schema.name`.
     pub relation: String,
-    /// The block.
+    /// The block number.
     pub block: u32,
-    /// The columns of each function, by its name.
+    /// The result of each `pageinspect` function, by the function's name.
     pub functions: Map<String, Value>,
     /// The columns of each item.
     pub items: Vec<Map<String, Value>>,
 }
 
 impl Cluster {
-    /// Decodes a block of a table, B-tree or hash index in the schema `public`. `None` if it is new.
+    /// Decodes a page of a table, B-tree or hash index in the schema `public`. Returns `None` for a
+    /// new page, and for a hash page that is a bitmap page or unused.
     pub fn inspect(
         &self,
         database: &str,
@@ -88,7 +89,7 @@ impl Cluster {
         };
         let mut functions =
             Map::from_iter([(function.to_owned(), columns), ("page_header".into(), header)]);
-        // The server sets the checksum only as it writes the page.
+        // The server sets the checksum only when it writes the page to disk.
         functions["page_header"].as_object_mut()?.remove("checksum");
         let items = serde_json::from_value(items).unwrap_or_default();
         Some(Inspected { relation: format!("{database}.public.{name}"), block, functions, items })
@@ -96,7 +97,8 @@ impl Cluster {
 }
 
 impl Inspected {
-    /// Where one of pgscan's JSON `relations` says otherwise.
+    /// Compares the page with `row`, an element of `relations` in pgscan's JSON. Returns a message
+    /// for each difference.
     pub fn differences(&self, row: &Value) -> Vec<String> {
         // JSON has no type for a transaction id, so the server writes it as a string.
         let plain = |columns: &Map<String, Value>| -> Map<String, Value> {
@@ -108,12 +110,12 @@ impl Inspected {
         };
         let mut found = Vec::new();
         for (function, columns) in &self.functions {
-            let mut columns = plain(columns.as_object().expect("no columns"));
-            // Until 13 the server gives placeholders for a deleted page.
+            let mut columns = plain(columns.as_object().expect("a result is not an object"));
+            // Up to PostgreSQL 13, the server returns placeholders for a deleted page.
             if columns.get("btpo_prev") == Some(&Value::from(-1)) {
                 columns.retain(|name, _| !name.starts_with("btpo_") && name != "free_size");
             }
-            // From 19 on the server pads the lower half of an LSN with zeros.
+            // Since PostgreSQL 19, the server pads the lower half of an LSN with zeros.
             if let Some(Value::String(lsn)) = columns.get_mut("lsn")
                 && let Some((high, low)) = lsn.split_once('/')
             {

@@ -1,24 +1,24 @@
-//! Finding PostgreSQL's programs.
+//! Finds the installed PostgreSQL programs.
 
 use std::env;
-use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use nix::unistd::Uid;
 
-use crate::{account, process};
+use crate::process;
 
 /// The major versions that pgscan supports.
 pub const MAJORS: [u32; 8] = [12, 13, 14, 15, 16, 17, 18, 19];
 
 /// These programs only send SQL, so an installation that lacks them can use another version's.
 const PORTABLE_CLIENTS: [&str; 3] = ["psql", "pgbench", "pg_amcheck"];
-/// The version that lends them. Keep in step with scripts/install-postgres.
+/// The version whose clients are used in that case. It must match scripts/install-postgres.
 const CLIENTS_MAJOR: u32 = 18;
 
-/// Whether `PGSCAN_PG_MAJORS`, if set, lists `major`. Leaving one out is announced on stderr.
+/// Whether tests should run on `major`. They do unless `PGSCAN_PG_MAJORS` is set and does not list
+/// it, which is reported as a [`skip`](crate::skip).
 pub fn is_selected(major: u32) -> bool {
     let Some(list) = setting("PGSCAN_PG_MAJORS") else { return true };
     let parse = |word: &str| {
@@ -28,8 +28,7 @@ pub fn is_selected(major: u32) -> bool {
     let majors: Vec<u32> = list.split(',').map(parse).collect();
     let selected = majors.contains(&major);
     if !selected {
-        // The test harness would swallow `eprintln!`.
-        writeln!(io::stderr(), "SKIPPED PostgreSQL {major}: PGSCAN_PG_MAJORS={list}").ok();
+        crate::skip(&format!("PostgreSQL {major}"), format!("PGSCAN_PG_MAJORS={list}"));
     }
     selected
 }
@@ -45,7 +44,7 @@ impl Installation {
     /// Looks in `PGSCAN_PG<major>_BIN`, or else in `$PGSCAN_PG_ROOT/<major>/bin`.
     ///
     /// # Errors
-    /// If it is not there. The message says how to install the server.
+    /// If the server is not there. The message says how to install it.
     pub fn find(major: u32) -> Result<Self, String> {
         let variable = format!("PGSCAN_PG{major}_BIN");
         let bin_dir = setting(&variable)
@@ -68,41 +67,41 @@ impl Installation {
         self.major
     }
 
-    /// Whether it has a program of its own. The package of 19 has only `postgres`, `initdb` and
-    /// `pg_ctl`.
+    /// Whether the installation includes `program`. The package of PostgreSQL 19 has only
+    /// `postgres`, `initdb` and `pg_ctl`.
     pub fn has(&self, program: &str) -> bool {
         self.bin_dir.join(program).is_file()
     }
 
-    /// Like [`has`](Self::has), but announces on stderr that what needs the program is skipped.
+    /// Like [`has`](Self::has), but reports a [`skip`](crate::skip) if the program is missing.
     pub fn has_or_skips(&self, program: &str) -> bool {
         let (has, major) = (self.has(program), self.major);
         if !has {
-            writeln!(io::stderr(), "SKIPPED {program} on PostgreSQL {major}: not installed").ok();
+            crate::skip(&format!("{program} on PostgreSQL {major}"), "it is not installed");
         }
         has
     }
 
-    /// One of the programs, set to run as the server's account, in the C locale and UTC.
+    /// Returns a command that runs a program under the server's account, in the C locale and UTC.
     ///
-    /// If `psql`, `pgbench` or `pg_amcheck` is missing, that of PostgreSQL 18 is used.
+    /// If `psql`, `pgbench` or `pg_amcheck` is missing, the one from PostgreSQL 18 is used.
     pub fn command(&self, program: &str) -> Command {
         if PORTABLE_CLIENTS.contains(&program) && !self.has(program) && self.major != CLIENTS_MAJOR
         {
-            static LENDER: LazyLock<Installation> = LazyLock::new(|| {
+            static FALLBACK: LazyLock<Installation> = LazyLock::new(|| {
                 Installation::find(CLIENTS_MAJOR).unwrap_or_else(|why| panic!("{why}"))
             });
-            return LENDER.command(program);
+            return FALLBACK.command(program);
         }
         let mut command = Command::new(self.bin_dir.join(program));
-        // PGHOSTADDR, PGSERVICE and the like could point psql at somebody's real server.
+        // Variables such as PGHOSTADDR and PGSERVICE could point psql at somebody's real server.
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"PG") {
                 command.env_remove(name);
             }
         }
         command.env("LC_ALL", "C").env("TZ", "UTC");
-        account::run_as_server(&mut command);
+        process::run_as_server(&mut command);
         command
     }
 
@@ -120,12 +119,12 @@ impl Installation {
     }
 }
 
-/// Keep in step with scripts/install-postgres.
+/// The directory that contains the installations. It must match scripts/install-postgres.
 fn root() -> PathBuf {
     if let Some(root) = setting("PGSCAN_PG_ROOT") {
         root.into()
     } else if Uid::effective().is_root() {
-        // Root's home is closed to the account that runs the servers.
+        // The account that runs the servers has no access to root's home directory.
         "/opt/pgscan-servers".into()
     } else {
         env::home_dir().unwrap_or_default().join(".cache/pgscan-servers")

@@ -1,6 +1,6 @@
 //! Real PostgreSQL servers and their recorded answers, for tests and benchmarks.
 //!
-//! [`fixtures`] loads files that servers wrote earlier and needs no PostgreSQL:
+//! [`fixtures`] loads files that servers wrote earlier, so it works without PostgreSQL:
 //!
 //! ```no_run
 //! let fixture = testkit::fixtures::for_major(18);
@@ -18,13 +18,12 @@
 //! assert!(cluster.data_dir().join(&index.path).is_file());
 //! ```
 //!
-//! Whatever goes wrong panics with the cause, so that no test passes for want of a server.
+//! Every function panics if something goes wrong, so that a test cannot pass just because its
+//! server is missing.
 
 #![forbid(unsafe_code)]
 #![allow(clippy::missing_panics_doc, reason = "every function panics, as said above")]
 
-mod account;
-mod answers;
 mod backup_protocol;
 mod census;
 mod cluster;
@@ -32,19 +31,20 @@ pub mod cluster_fixtures;
 mod copies;
 mod counters;
 pub mod fixtures;
+pub mod hot_backup;
 mod inspect;
 mod installation;
 mod page_states;
 mod process;
 mod relation;
-mod session;
 pub mod shop;
+mod skip;
 
 pub use census::{Census, Described, differences};
-pub use cluster::{Cluster, ClusterBuilder};
+pub use cluster::{Cluster, ClusterBuilder, Session};
 pub use copies::Copied;
 pub use counters::Counters;
 pub use inspect::Inspected;
 pub use installation::{Installation, MAJORS, is_selected};
 pub use relation::{AccessMethod, Relation, Stats};
-pub use session::Session;
+pub use skip::skip;

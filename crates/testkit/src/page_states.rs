@@ -1,22 +1,18 @@
-//! Page states that SQL alone cannot produce, because only a crash leaves them behind.
+//! Creates page states that SQL alone cannot produce, because they only remain after a crash.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use crate::cluster::quote;
-use crate::{Cluster, account, process};
-
-const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
+use crate::{Cluster, process};
 
 impl Cluster {
-    /// Vacuums `table`, but loses all that follows the first half of one page deletion.
+    /// Vacuums `table`, but discards everything after the first step of one page deletion.
     ///
-    /// This leaves a half-dead page in one of the table's B-trees, until the next `VACUUM`. They
-    /// must have leaves to delete. The cluster is recovered from a copy of its data directory,
-    /// so it must have no tablespaces yet, and it loses the rows of unlogged tables.
+    /// This leaves a half-dead page in one of the table's B-trees until the next `VACUUM`. At least
+    /// one B-tree must have leaves that can be deleted. The cluster is recovered from a copy of its
+    /// data directory, so it must have no tablespaces yet, and unlogged tables lose their rows.
     pub fn vacuum_until_half_dead(&mut self, table: &str) {
         let data_dir = self.data_dir().to_owned();
         let copy = data_dir.with_extension("before-vacuum");
@@ -38,9 +34,10 @@ impl Cluster {
         self.recover_to(&target);
     }
 
-    /// Extends `relation` with all-zero pages, as a crash during a page split can.
+    /// Extends `relation` with all-zero pages, as a crash during a page split can do.
     ///
-    /// The pages are sparse, and run on into further segments. The server is restarted.
+    /// The pages are holes in a sparse file, and continue into further segments if necessary. The
+    /// server is restarted.
     pub fn append_zero_pages(&mut self, relation: &str, pages: u64) {
         let relation = quote(relation);
         let number = |query: &str| self.sql(query).parse::<u64>().expect("not a number");
@@ -56,27 +53,28 @@ impl Cluster {
             let path = self.segment_path(&path, segment);
             let file = File::options().append(true).create(true).open(&path);
             file.and_then(|file| file.set_len(bytes)).expect("cannot extend the relation");
-            account::give_to_server(&path);
+            process::give_to_server(&path);
         }
         self.start();
     }
 
     fn segment_path(&self, first_segment: &str, segment: u64) -> PathBuf {
-        assert!(!self.is_running(), "a running server's files must be left alone");
+        assert!(!self.is_running(), "the files of a running server must not be changed");
         match segment {
             0 => self.data_dir().join(first_segment),
             _ => self.data_dir().join(format!("{first_segment}.{segment}")),
         }
     }
 
-    /// The middle one, so that deleted pages and empty leaves lie beside the half-dead page.
+    /// Returns the LSN of the middle one of the `MARK_PAGE_HALFDEAD` records, so that the index has
+    /// deleted pages and empty leaves as well as the half-dead page.
     fn middle_half_dead_record(&self, start: &str, end: &str) -> String {
         let records = if self.installation().has("pg_waldump") {
             let mut waldump = self.installation().command("pg_waldump");
             waldump.args(["--rmgr=Btree", "--start", start, "--end", end, "--path"]);
             process::run(waldump.arg(self.data_dir().join("pg_wal")))
         } else {
-            // The extension is lost again, with all else that follows the record.
+            // The recovery discards this extension, like everything else after the record.
             self.sql(&format!(
                 "CREATE EXTENSION IF NOT EXISTS pg_walinspect;
                  SELECT format('lsn: %s, %s', start_lsn, record_type)
@@ -94,8 +92,8 @@ impl Cluster {
     fn recover_to(&mut self, lsn: &str) {
         let signal = self.data_dir().join("recovery.signal");
         File::create(&signal).expect("cannot create recovery.signal");
-        account::give_to_server(&signal);
-        // With nothing to restore, the server reads its own pg_wal.
+        process::give_to_server(&signal);
+        // `restore_command` always fails, so the server reads the WAL from its own `pg_wal`.
         let settings = [
             ("restore_command", "false"),
             ("recovery_target_lsn", lsn),
@@ -105,11 +103,7 @@ impl Cluster {
             self.set(name, value);
         }
         self.start();
-        let deadline = Instant::now() + RECOVERY_TIMEOUT;
-        while self.sql("SELECT pg_is_in_recovery()") == "t" {
-            assert!(Instant::now() < deadline, "recovery to {lsn} did not end");
-            thread::sleep(Duration::from_millis(20));
-        }
+        self.wait_until("NOT pg_is_in_recovery()");
         for (name, _) in settings {
             self.reset(name);
         }

@@ -15,7 +15,7 @@ use pgscan_wal::WalDirectory;
 use pgscan_wal::inspect::{RecordView, for_each_record};
 
 const BLOCK: usize = 8192;
-/// The records in one input of `wal_records`.
+/// The number of records in one input of `wal_records`.
 const RECORDS: usize = 6;
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -1,4 +1,4 @@
-//! What the store keeps about one change to one page, and the form in which it keeps it.
+//! An entry describes one change to one page. The store keeps entries in the encoding defined here.
 
 use pagefile::{BlockNumber, Lsn};
 
@@ -9,14 +9,15 @@ use crate::redo::Change;
 const IMAGE: u8 = 0;
 const CHANGE: u8 = 1;
 const INITIALIZING_CHANGE: u8 = 2;
-const UNAPPLIED_INIT: u8 = 3;
+const UNSUPPORTED_INIT: u8 = 3;
 const ZERO: u8 = 4;
 const STATUS: u8 = 5;
 const WRITE: u8 = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Entry<'a> {
-    /// A full-page image. Images are most of a typical WAL, so they stay there until they are needed.
+    /// A full-page image. Images make up most of a typical WAL, so the entry only records the
+    /// image's position. The image is read from the WAL when it is needed.
     Image {
         record: Lsn,
         end: Lsn,
@@ -27,17 +28,17 @@ pub(crate) enum Entry<'a> {
         change: Change<'a>,
         initializes: bool,
     },
-    /// A record that we cannot apply builds the page from nothing.
-    UnappliedInit,
+    /// A record of an unsupported type initializes the page.
+    UnsupportedInit,
 
-    /// A new page of `pg_xact` or `pg_multixact`.
+    /// A new, zeroed page of `pg_xact` or `pg_multixact`.
     Zero,
-    /// The outcome of the transaction at this position in a page of `pg_xact`.
+    /// The commit status of the transaction at this position in a page of `pg_xact`.
     Status {
         position: u32,
         status: u8,
     },
-    /// Bytes for a page of `pg_multixact`.
+    /// Bytes to write into a page of `pg_multixact`.
     Write {
         at: u16,
         bytes: &'a [u8],
@@ -45,7 +46,7 @@ pub(crate) enum Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Whether the page's earlier contents no longer matter.
+    /// Whether the entry overwrites the whole page, so that earlier changes do not matter.
     #[inline]
     pub fn replaces_page(&self) -> bool {
         matches!(self, Self::Image { .. } | Self::Change { initializes: true, .. } | Self::Zero)
@@ -66,7 +67,7 @@ impl<'a> Entry<'a> {
             }
             Self::Change { change, initializes } => {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
-                // What redo needs of the main data is at its start, and is smaller than a page.
+                // Redo needs only the start of the main data, and never more than a page of it.
                 let main = &change.main[..change.main.len().min(u16::MAX.into())];
                 // Most entries are of this kind, so the fixed fields are appended in one step.
                 let mut fixed = [0; 19];
@@ -87,7 +88,7 @@ impl<'a> Entry<'a> {
                 put(main);
                 put(change.data);
             }
-            Self::UnappliedInit => put(&[UNAPPLIED_INIT]),
+            Self::UnsupportedInit => put(&[UNSUPPORTED_INIT]),
             Self::Zero => put(&[ZERO]),
             Self::Status { position, status } => {
                 put(&[STATUS, status]);
@@ -130,7 +131,7 @@ impl<'a> Entry<'a> {
                     Change { lsn, xid, rmgr, info, id, block, blocks, main, data: fields.0 };
                 Self::Change { change, initializes: kind == INITIALIZING_CHANGE }
             }
-            UNAPPLIED_INIT => Self::UnappliedInit,
+            UNSUPPORTED_INIT => Self::UnsupportedInit,
             ZERO => Self::Zero,
             STATUS => Self::Status { status: fields.u8()?, position: fields.u32()? },
             WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },

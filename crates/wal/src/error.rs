@@ -1,63 +1,67 @@
-//! Why a copy cannot be replayed.
+//! The errors of WAL replay.
 
 use std::path::PathBuf;
 use std::{fmt, io};
 
 use pagefile::Lsn;
 
-/// The place where the WAL cannot be followed any further.
+/// A missing or damaged WAL file, and the position at which it stops replay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Break {
-    /// The name of the WAL file that is missing or has the fault.
+pub struct WalProblem {
+    /// The name of the WAL file, such as `000000010000000000000002`.
     pub file: String,
-    /// The start of the first record that cannot be used.
+    /// The start of the first record that could not be replayed.
     pub lsn: Lsn,
-    /// What is wrong there, in words.
+    /// A description of the problem, for people to read.
     pub cause: String,
+    /// Whether the file is missing. Otherwise it is damaged, or ends too early.
+    pub is_file_missing: bool,
 }
 
-impl fmt::Display for Break {
+impl fmt::Display for WalProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "WAL file {} at LSN {}: {}", self.file, self.lsn, self.cause)
     }
 }
 
-/// Why a copy cannot be replayed.
+/// The reason why a copy cannot be replayed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReplayError {
-    /// There is no WAL from the copy's start on, as after `pg_basebackup --wal-method=none`. This is
-    /// not damage.
-    #[error("the WAL that this copy needs, from segment {first_segment} on, is not there")]
+    /// There is no WAL at or after the position where replay must start. This is normal after
+    /// `pg_basebackup --wal-method=none`, and is not damage.
+    #[error("the WAL that this copy needs is missing, starting with segment {first_segment}")]
     #[non_exhaustive]
-    Absent {
-        /// The name of the first segment that is needed.
+    NoWal {
+        /// The name of the first segment that replay needs.
         first_segment: String,
     },
-    /// The WAL is there, but is damaged or ends before the copy is consistent. A server could not
-    /// recover the copy from it either.
-    #[error("{0}; the copy cannot be recovered without the WAL from there on")]
-    Broken(Break),
-    /// The backup label or the control file does not say how to recover the copy.
+    /// There is some WAL, but a damaged or missing file stops replay before the copy is consistent.
+    /// A server could not recover the copy from this WAL either.
+    #[error("{0}; the copy cannot be recovered without the rest of the WAL")]
+    Incomplete(WalProblem),
+    /// The backup label or the control file is invalid, so it is not known where replay must start.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
-    Start {
-        /// That file.
+    InvalidStart {
+        /// The path of the invalid file.
         path: PathBuf,
-        /// What is wrong with it, in words.
+        /// A description of the problem, for people to read.
         cause: String,
     },
-    /// The copy may be sound, but this build cannot replay it, for the reason given.
+    /// This build cannot replay the WAL, or the WAL exceeds a limit. The text gives the reason.
+    /// This is not a sign of damage.
     #[error("{0}")]
     Unsupported(String),
-    /// A file could not be read, or reading was cancelled.
+    /// A file could not be read, there was not enough memory for a record, or reading was
+    /// cancelled.
     #[error("cannot read {name}: {source}")]
     #[non_exhaustive]
     Read {
-        /// What was being read.
+        /// A description of the file that was being read.
         name: String,
-        /// The cause.
+        /// The underlying error.
         source: io::Error,
     },
     /// The changes that do not fit in memory could not be written to a temporary file.
@@ -68,9 +72,9 @@ pub enum ReplayError {
     )]
     #[non_exhaustive]
     TemporaryFile {
-        /// Where the file was to be.
+        /// The directory for temporary files.
         directory: PathBuf,
-        /// The cause.
+        /// The underlying error.
         source: io::Error,
     },
 }

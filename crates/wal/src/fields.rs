@@ -1,21 +1,21 @@
-//! Checked access to the little-endian fields of records and pages.
+//! Bounds-checked access to the little-endian fields of records and pages.
 
-/// Why a record cannot be decoded or applied. The caller adds the LSN and the block.
+/// The reason why a record cannot be decoded or applied. The caller adds the LSN and the block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Fault(pub &'static str);
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
-pub(crate) const TOO_SHORT: Fault = Fault("a field lies beyond the end of its record or item");
+pub(crate) const TOO_SHORT: Fault = Fault("a field extends beyond the end of its record or item");
 
-/// Fails with `cause` unless `condition` holds.
+/// Returns an error with `cause` if `condition` is false.
 #[inline]
 pub(crate) fn ensure(condition: bool, cause: &'static str) -> Result<()> {
     if condition { Ok(()) } else { Err(Fault(cause)) }
 }
 
-/// Rounds up to PostgreSQL's `MAXALIGN`.
+/// Rounds up to a multiple of 8, like PostgreSQL's `MAXALIGN`.
 #[inline]
 pub(crate) fn align(size: usize) -> usize {
     size.next_multiple_of(8)
@@ -89,7 +89,7 @@ impl Fields for [u8] {
     }
 }
 
-/// Reads fields that follow each other.
+/// Reads consecutive fields from the start of a slice.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cursor<'a>(pub &'a [u8]);
 

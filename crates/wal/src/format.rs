@@ -1,4 +1,4 @@
-//! What differs in the WAL between major versions, one row for each.
+//! The differences between the WAL formats of the major versions.
 
 use pagefile::MajorVersion;
 
@@ -23,7 +23,8 @@ pub(crate) mod rmgr {
     pub const FIRST_CUSTOM: u8 = 128;
 }
 
-/// The bits of `bimg_info`. A method that the version lacks has no bit.
+/// The flag bits of `bimg_info`. The value is 0 for a compression method that the version does not
+/// support.
 #[derive(Debug)]
 pub(crate) struct ImageBits {
     pub apply: u8,
@@ -32,35 +33,37 @@ pub(crate) struct ImageBits {
     pub zstd: u8,
 }
 
-/// What a record of the heap2 types 0x10, 0x20 and 0x30 holds.
+/// The contents of a heap2 record of type 0x10, 0x20 or 0x30. The meaning of these types depends on
+/// the version.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Cleanup {
-    /// Redirected, dead and unused line pointers.
+    /// Lists of line pointers that become redirected, dead or unused.
     Prune,
-    /// Dead line pointers that become unused.
+    /// A list of dead line pointers that become unused.
     Vacuum,
-    /// A new header for each frozen tuple.
+    /// New header fields for each tuple that is frozen.
     FreezeTuples,
-    /// New headers, each shared by several frozen tuples.
+    /// Freeze plans. Each plan has new header fields for several tuples.
     FreezePlans,
-    /// Any of those, as its flags say. They begin at this byte of the first two.
+    /// Any combination of the above. `flags_at` is the offset, 0 or 1, of the flags that say which
+    /// parts are present.
     Combined { flags_at: usize },
-    /// Nothing that concerns a page.
+    /// The record does not change a page.
     Nothing,
 }
 
-/// What a record of the database resource manager does.
+/// The action that a record of the database resource manager performs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum DatabaseAction {
     CopyFiles,
     CreateEmpty,
     /// Removes the database's directory in one tablespace.
     DropOne,
-    /// Removes its directories in a list of tablespaces.
+    /// Removes the database's directories in a list of tablespaces.
     DropList,
 }
 
-/// The layouts and rules of one major version.
+/// The record layouts and redo rules of one major version.
 #[derive(Debug)]
 pub(crate) struct Format {
     /// `XLOG_PAGE_MAGIC`.
@@ -68,23 +71,26 @@ pub(crate) struct Format {
     /// `XLP_FIRST_IS_OVERWRITE_CONTRECORD`.
     pub overwrite_flag: u16,
     pub image: ImageBits,
-    /// By record type, from 0x00 on.
+    /// The action of each database record type, starting with type 0x00.
     pub database_actions: &'static [DatabaseAction],
     /// The size of `xl_xact_stats_item`.
     pub stats_item_size: usize,
     /// Whether the names of the files in `pg_twophase` begin with the epoch.
     pub prepared_names_have_epoch: bool,
-    /// Where a multixact truncation record has the oldest ID and the oldest member that are kept.
+    /// The offsets of two fields in `xl_multixact_truncate`: the oldest multixact ID and the oldest
+    /// member that are kept.
     pub multixact_cutoffs_at: [usize; 2],
 
-    /// Whether compaction puts items in line pointer order. If not, it keeps their physical order.
+    /// Whether compacting a page puts its items in line pointer order. Otherwise they keep their
+    /// physical order. See `compactify_tuples`.
     pub compacts_in_pointer_order: bool,
     /// Whether pruning removes unused line pointers from the end of the array.
     pub pruning_trims_pointers: bool,
-    /// By record type, from 0x10 on.
+    /// The contents of the heap2 record types 0x10, 0x20 and 0x30.
     pub cleanups: [Cleanup; 3],
-    /// Whether marking a page all-visible sets its LSN, if hint bits are logged. Late minor releases
-    /// of 12 do so too, but the WAL does not name the minor release, and no figure depends on it.
+    /// Whether marking a page all-visible sets its LSN when hint bits are logged. Late minor
+    /// releases of PostgreSQL 12 do this too, but the WAL does not tell the minor release, and no
+    /// figure depends on the difference.
     pub all_visible_sets_lsn: bool,
     /// Whether inserts set `pd_prune_xid`, and marking a page all-visible clears it.
     pub inserts_set_prune_xid: bool,
@@ -95,7 +101,8 @@ pub(crate) struct Format {
     /// delete and metapage records.
     pub btree_full_xids: bool,
     pub btree_vacuum_clears_cycle_id: bool,
-    /// Whether a hash squeeze sets the LSN of the page that it fills even if it adds nothing.
+    /// Whether a hash squeeze record sets the LSN of its target page even if it moves no tuple
+    /// there.
     pub hash_squeeze_always_sets_lsn: bool,
 }
 
@@ -173,7 +180,7 @@ const V19: Format = Format {
 };
 
 impl Format {
-    /// The row of `major`. A version without a row is not guessed at.
+    /// Returns the format of `major`, or `None` if that version is not known.
     pub fn of(major: MajorVersion) -> Option<&'static Self> {
         const ROWS: &[Format] = &[V12, V13, V14, V15, V16, V17, V18, V19];
         ROWS.get(major.0.checked_sub(12)? as usize)

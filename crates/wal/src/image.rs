@@ -1,4 +1,5 @@
-//! Full-page images: their compression, and the hole that is left out of them.
+//! Restores full-page images. An image may be compressed, and may omit the *hole*, which is the
+//! unused space in the middle of the page.
 
 use crate::fields::{Cursor, Fault, Result, ensure};
 
@@ -14,10 +15,10 @@ pub(crate) enum Compression {
 }
 
 impl Compression {
-    /// In the order of their discriminants.
+    /// All methods, in the order of their discriminants.
     pub const ALL: [Self; 4] = [Self::None, Self::Pglz, Self::Lz4, Self::Zstd];
 
-    /// The Cargo feature that this method needs, if this build lacks it.
+    /// Returns the Cargo feature that this method needs, if that feature is off.
     pub fn missing_feature(self) -> Option<&'static str> {
         match self {
             Self::Lz4 if !cfg!(feature = "lz4") => Some("lz4"),
@@ -27,18 +28,19 @@ impl Compression {
     }
 }
 
-/// How an image is stored.
+/// Describes how an image is stored in its record.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ImageLayout {
     pub stored_len: u16,
     pub hole_offset: u16,
-    /// Only a compressed image states this. Any other lacks as much as it is shorter than a page.
+    /// Only a compressed image stores the length of the hole. For an uncompressed image, the length
+    /// is the page size minus `stored_len`.
     pub hole_len: u16,
     pub compression: Compression,
 }
 
 impl ImageLayout {
-    /// Overwrites `page` with the image.
+    /// Overwrites `page` with the image. Follows `RestoreBlockImage`.
     pub fn restore(&self, stored: &[u8], page: &mut [u8]) -> Result<()> {
         let len = match self.compression {
             Compression::None => stored.len(),
@@ -73,8 +75,9 @@ fn decompress(method: Compression, stored: &[u8], out: &mut [u8]) -> Option<usiz
     }
 }
 
-/// PostgreSQL's own format. A control byte has a bit for each of the next eight items: 0 for a
-/// literal byte, and 1 for a copy of earlier output with a 12-bit distance and a 4-bit length.
+/// Decompresses PostgreSQL's own format, as `pglz_decompress` does. A control byte has one bit for
+/// each of the next eight items. A 0 means a literal byte. A 1 means a copy of earlier output, with
+/// a 12-bit distance and a 4-bit length.
 fn pglz(stored: &[u8], out: &mut [u8]) -> Result<usize> {
     const MIN_COPY: usize = 3;
     const EXTENDED_COPY: usize = MIN_COPY + 0x0F;
@@ -95,7 +98,8 @@ fn pglz(stored: &[u8], out: &mut [u8]) -> Result<usize> {
             if !(1..=len).contains(&distance) || count > out.len() - len {
                 return Err(BAD_COMPRESSION);
             }
-            // A copy may overlap its own output, so it takes only what is already there.
+            // The source and the target of a copy may overlap, so each step copies only bytes that
+            // have already been written.
             let (from, end) = (len - distance, len + count);
             while len < end {
                 let step = (len - from).min(end - len);

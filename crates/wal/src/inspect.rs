@@ -1,4 +1,5 @@
-//! Single steps of replay, for tests, benchmarks and fuzz targets. This is not part of the API.
+//! Access to single steps of replay, for tests, benchmarks and fuzz targets. This module is not
+//! part of the public API.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,11 +19,11 @@ use crate::state::{BlockNumbers, Effect};
 use crate::store::Limits;
 use crate::{ReplayError, Replayed, WalSource};
 
-/// Like [`replay`](crate::replay()), but sorts in batches of `batch_bytes`, and keeps only one of
-/// them in memory. A small WAL then takes the paths that a large one does.
+/// Like [`replay`](crate::replay()), but sorts in batches of `batch_bytes` and keeps only one batch
+/// in memory. This lets a small WAL exercise the code for a large one.
 ///
 /// # Errors
-/// As for [`replay`](crate::replay()).
+/// The same as for [`replay`](crate::replay()).
 pub fn replay_in_batches(
     files: Arc<dyn Files>,
     cluster: &Cluster,
@@ -36,13 +37,13 @@ pub fn replay_in_batches(
 /// One record of the WAL.
 #[derive(Debug)]
 pub struct RecordView<'a> {
-    /// Where it starts.
+    /// The LSN at which the record starts.
     pub start: Lsn,
-    /// Its resource manager.
+    /// The ID of the resource manager.
     pub rmgr: u8,
-    /// Its type.
+    /// The record type.
     pub info: u8,
-    /// The whole of it, header included.
+    /// The whole record, including its header.
     pub bytes: &'a [u8],
     record: &'a Record<'a>,
     blocks: &'a [BlockRef],
@@ -51,16 +52,16 @@ pub struct RecordView<'a> {
     rules: Rules,
 }
 
-/// One block of a record.
+/// One block reference of a record.
 #[derive(Debug)]
 pub struct BlockView<'a> {
-    /// Its ID in the record.
+    /// The ID of the reference within the record.
     pub id: u8,
-    /// Its number in its fork.
+    /// The block number within the fork.
     pub block: BlockNumber,
     /// Whether redo starts from the logged image.
     pub applies_image: bool,
-    /// Whether redo starts from zeros.
+    /// Whether redo starts from a zeroed page.
     pub will_init: bool,
     view: &'a RecordView<'a>,
     reference: &'a BlockRef,
@@ -69,7 +70,7 @@ pub struct BlockView<'a> {
 /// Calls `visit` with each record that [`replay`](crate::replay()) would use.
 ///
 /// # Errors
-/// As for [`replay`](crate::replay()).
+/// The same as for [`replay`](crate::replay()).
 pub fn for_each_record(
     files: &dyn Files,
     cluster: &Cluster,
@@ -87,8 +88,8 @@ pub fn for_each_record(
     .map(drop)
 }
 
-/// Calls `visit` with `bytes` as a record of this version, if they can be decoded. The record's length,
-/// link and CRC are not checked.
+/// Decodes `bytes` as a record of this version, and calls `visit` if that succeeds. The record's
+/// length, its link to the previous record and its CRC are not checked.
 pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&RecordView<'_>)) {
     let (Some(format), Ok(xid), Ok([info, rmgr])) =
         (Format::of(version), bytes.u32_at(4), bytes.array_at(16))
@@ -105,7 +106,7 @@ pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&Reco
 }
 
 impl RecordView<'_> {
-    /// The blocks that it names.
+    /// The blocks that the record refers to.
     pub fn blocks(&self) -> impl Iterator<Item = BlockView<'_>> {
         self.blocks.iter().map(|reference| {
             let &BlockRef { id, block, applies_image, will_init, .. } = reference;
@@ -115,21 +116,21 @@ impl RecordView<'_> {
 }
 
 impl BlockView<'_> {
-    /// The first segment of its fork, within the data directory.
+    /// The path of the first segment of the block's fork, relative to the data directory.
     pub fn path(&self) -> PathBuf {
         let &BlockRef { locator, fork, .. } = self.reference;
         let file = RelationFile { filenode: locator.filenode, fork, segment: 0 };
         self.view.paths.of_database(locator.dir).join(file.name())
     }
 
-    /// Overwrites `page` with the logged image. `None` if there is none.
+    /// Overwrites `page` with the logged image. Returns `None` if there is no image.
     pub fn restore_image(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
         let stored = self.view.record.image_of(self.reference);
         Some(self.reference.image?.restore(stored, page).map_err(|fault| fault.0))
     }
 
-    /// Applies the record to `page`, whatever its LSN. `None` if replay would restore an image
-    /// instead, or would leave the block alone.
+    /// Applies the record to `page`, regardless of the page's LSN. Returns `None` if replay would
+    /// restore an image instead, or would not change the block.
     pub fn redo(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
         let RecordView { record, blocks, main, rules, .. } = *self.view;
         let numbers = BlockNumbers::of(blocks);

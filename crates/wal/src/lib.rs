@@ -3,10 +3,10 @@
 
 // Replay has two phases.
 //
-// 1. `read` goes through the WAL once. `state` notes what each record does to files and directories,
-//    and hands its changes to pages to `store`, which sorts them by block.
-// 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from the
-//    store, and `redo` applies them.
+// 1. `read` reads the WAL once. `state` tracks the effect of each record on files and directories,
+//    and passes the changes to pages on to `store`, which sorts them by block.
+// 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from
+//    the store, and `redo` applies them.
 
 mod entry;
 mod error;
@@ -23,6 +23,8 @@ mod replay;
 mod state;
 mod store;
 
-pub use crate::error::{Break, ReplayError};
+pub use pagefile;
+
+pub use crate::error::{ReplayError, WalProblem};
 pub use crate::read::{WalDirectory, WalSource};
-pub use crate::replay::{Replayed, Unapplied, replay};
+pub use crate::replay::{PartlyReplayed, Replayed, replay};

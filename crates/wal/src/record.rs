@@ -1,4 +1,4 @@
-//! The parts of a record, as in `access/xlogrecord.h`.
+//! Decodes the parts of a record. The layouts are in `access/xlogrecord.h`.
 
 use pagefile::{BlockNumber, Lsn, Oid};
 
@@ -37,7 +37,7 @@ pub(crate) struct DatabaseDir {
     pub database: Oid,
 }
 
-/// Names the files of a relation: `RelFileLocator`.
+/// Identifies the files of a relation: `RelFileLocator`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Locator {
     pub dir: DatabaseDir,
@@ -54,15 +54,15 @@ impl Locator {
     }
 }
 
-/// A record whose CRC is right.
+/// A record whose CRC has been verified.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Record<'a> {
     pub start: Lsn,
-    /// The aligned end, which is what pages are stamped with.
+    /// The aligned end of the record. A page that the record changes gets this LSN.
     pub end: Lsn,
     pub xid: u32,
     pub rmgr: u8,
-    /// The upper half of `xl_info`, which belongs to the resource manager.
+    /// The upper four bits of `xl_info`, whose meaning depends on the resource manager.
     pub info: u8,
     /// The whole record, header included.
     pub bytes: &'a [u8],
@@ -77,9 +77,10 @@ pub(crate) struct BlockRef {
     pub block: BlockNumber,
     pub will_init: bool,
     pub image: Option<ImageLayout>,
-    /// Whether redo restores the image. If not, it is there only for consistency checks.
+    /// Whether redo restores the image. Otherwise the image was logged only for
+    /// `wal_consistency_checking`.
     pub applies_image: bool,
-    /// Where the image begins in the record. The data follows it.
+    /// The offset of the image in the record. The block's data follows the image.
     pub payload_at: usize,
     data_len: u16,
 }
@@ -92,7 +93,8 @@ impl BlockRef {
 }
 
 impl<'a> Record<'a> {
-    /// Fills `blocks` with the block references, and returns the main data.
+    /// Fills `blocks` with the block references, and returns the main data. Follows
+    /// `DecodeXLogRecord`.
     #[inline]
     pub fn decode(&self, format: &Format, blocks: &mut Vec<BlockRef>) -> Result<&'a [u8]> {
         blocks.clear();
@@ -150,7 +152,7 @@ fn block_header(
     ensure(previous.is_none_or(|it| it.id < id), "the record's block IDs are out of order")?;
     let (flags, data_len) = (headers.u8()?, headers.u16()?);
     ensure((flags & HAS_DATA != 0) == (data_len > 0), "a block's flags contradict its length")?;
-    ensure(flags & FORK_MASK <= fork::INIT, "the record names an unknown fork")?;
+    ensure(flags & FORK_MASK <= fork::INIT, "the record refers to an unknown fork")?;
     let (mut image, mut applies_image) = (None, false);
     if flags & HAS_IMAGE != 0 {
         let (stored_len, hole_offset, info) = (headers.u16()?, headers.u16()?, headers.u8()?);
@@ -168,10 +170,10 @@ fn block_header(
     }
     let locator = match flags & SAME_RELATION {
         0 => Locator::parse(headers.take(Locator::SIZE)?)?,
-        _ => previous.ok_or(Fault("the record's first block names no relation"))?.locator,
+        _ => previous.ok_or(Fault("the record's first block has no relation"))?.locator,
     };
     let block = headers.u32()?;
-    ensure(block != BlockNumber::MAX, "the record names an invalid block number")?;
+    ensure(block != BlockNumber::MAX, "the record has an invalid block number")?;
     Ok(BlockRef {
         id,
         locator,

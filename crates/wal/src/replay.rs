@@ -1,4 +1,4 @@
-//! The pass over the WAL, and its result.
+//! The first phase of replay, which reads the WAL, and its result.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pagefile::release::Release;
 use pagefile::{Cluster, Files, Lsn, ScanOptions};
 
-use crate::error::{Break, ReplayError};
+use crate::error::{ReplayError, WalProblem};
 use crate::fields::{Fault, Fields};
 use crate::format::rmgr;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
@@ -16,49 +16,59 @@ use crate::redo::Rules;
 use crate::state::{State, Storage};
 use crate::store::{Limits, StoreBuilder};
 
+const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
+const XLOG_CHECKPOINT_ONLINE: u8 = 0x10;
 const XLOG_BACKUP_END: u8 = 0x50;
+/// The limit for a record of a transaction or a multixact. Each transaction ID in such a record
+/// becomes an entry in the store, and the entries of one record must fit in one batch.
+const MAX_TRANSACTION_RECORD_BYTES: usize = 256 << 20;
 
-/// A copy after recovery.
+/// A copy of a cluster after WAL replay.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Replayed {
-    /// Its files. They look like those of a cluster that was shut down.
+    /// The replayed files. They look like the files of a cluster that was shut down cleanly.
     ///
-    /// A page is replayed when it is read. If a record cannot be applied to it, that read fails. A
-    /// damaged page stays damaged, unless the WAL replaces the whole of it.
+    /// A page is replayed when it is read. The read fails if a record cannot be applied to the
+    /// page. A damaged page stays damaged, unless the WAL replaces the whole page.
     pub files: Arc<dyn Files>,
     /// The end of the last record that was replayed.
     pub lsn: Lsn,
-    /// Whether replay went on to the end of the WAL, as for a crash copy or a snapshot, and not to
-    /// the end of a backup. Lost WAL then goes unnoticed, except by pages that are newer than
-    /// [`lsn`](Self::lsn).
-    pub is_open_ended: bool,
-    /// The place where an open-ended replay stopped, if there is more WAL behind it. A server would
-    /// stop there too and open normally, but transactions are probably lost.
-    pub early_end: Option<Break>,
-    /// The relations whose pages are not exact, ordered by path.
-    pub unapplied: Vec<Unapplied>,
+    /// Whether replay continued to the end of the WAL, as it does for a crash copy or a snapshot.
+    /// It is false if replay stopped at the end of a backup.
+    ///
+    /// If it is true, WAL may be missing at the end. The only sign of that is a page that is newer
+    /// than [`lsn`](Self::lsn).
+    pub reached_end_of_wal: bool,
+    /// The problem at which replay stopped, if the copy was already consistent and more WAL
+    /// follows. A server would also stop there and start normally, but transactions are probably
+    /// lost.
+    pub early_end: Option<WalProblem>,
+    /// The relations whose pages may be out of date, ordered by path.
+    pub partly_replayed: Vec<PartlyReplayed>,
 }
 
-/// A relation with records that this crate cannot apply.
+/// A relation that has WAL records of a type that this crate cannot apply.
 ///
-/// It has its full-page images and its length, but its pages may be out of date.
+/// Its length is correct and its full-page images are restored, but its pages may be out of date.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Unapplied {
-    /// The first segment of its main fork, within the data directory.
+pub struct PartlyReplayed {
+    /// The first segment of the relation's main fork, relative to the data directory.
     pub path: PathBuf,
-    /// Whether it is a GIN index. The metapage of such an index is exact all the same.
+    /// Whether the metapage is exact even though other pages are not. This is true for a GIN index.
     pub has_exact_metapage: bool,
 }
 
-/// Reads the WAL of a copy, and returns the copy as a server would have it after recovery.
+/// Reads the WAL of a copy, and returns the files that a server would have after recovery.
 ///
-/// A backup is replayed to its own end, and any other copy to the end of its WAL. `cluster` must have
-/// been read from `files`. Neither they nor the WAL may change while the result is in use.
+/// A backup is replayed to the end of the backup. Any other copy is replayed to the end of its WAL.
+/// `cluster` must have been read from `files`. The files and the WAL must not change while the
+/// result is in use.
 ///
 /// # Errors
-/// If the WAL is absent, is broken before the copy is consistent, or cannot be read.
+/// Fails if the WAL cannot be read, or if it is missing or damaged before the point at which the
+/// copy is consistent.
 pub fn replay(
     files: Arc<dyn Files>,
     cluster: &Cluster,
@@ -76,12 +86,8 @@ pub(crate) fn replay_within(
     limits: Limits,
 ) -> Result<Replayed, ReplayError> {
     let (control, plan) = (&cluster.control, Plan::new(&*files, cluster, wal)?);
-    let mut state = State::new(
-        &*files,
-        control,
-        plan.format,
-        StoreBuilder::new(limits, options.most_threads()),
-    );
+    let mut state =
+        State::new(&*files, control, plan.format, StoreBuilder::new(limits, options.max_threads()));
     let walked = walk(&plan, wal, options, |record, blocks, main| {
         state.add(record, blocks, main)?;
         let made_room = state.changes.store.make_room();
@@ -97,16 +103,16 @@ pub(crate) fn replay_within(
         checksums: control.checksums,
     };
     let paths = Paths::new(Release::nearest(control.version));
-    let unapplied = unapplied_relations(&storage, &paths);
+    let partly_replayed = partly_replayed_relations(&storage, &paths);
     let path = files.full_path(Path::new("global/pg_control"));
     let files = ReplayedFiles::new(files, paths, redo, storage, transactions)
-        .map_err(|error| ReplayError::Start { path, cause: error.to_string() })?;
+        .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
         files: Arc::new(files),
         lsn: walked.end,
-        is_open_ended: !plan.stops_when_consistent,
+        reached_end_of_wal: !plan.stops_when_consistent,
         early_end: walked.early_end,
-        unapplied,
+        partly_replayed,
     })
 }
 
@@ -115,21 +121,22 @@ pub(crate) fn rules(cluster: &Cluster, plan: &Plan) -> Rules {
     Rules { format: plan.format, logs_hints: control.checksums || control.recovery.wal_log_hints }
 }
 
-pub(crate) struct Walked {
+pub(crate) struct WalkResult {
     segments: Segments,
     end: Lsn,
-    early_end: Option<Break>,
+    early_end: Option<WalProblem>,
 }
 
-/// Calls `visit` with each record that the plan covers, its blocks, and its main data.
+/// Calls `visit` for each record that the plan covers, with the record's blocks and main data.
 pub(crate) fn walk(
     plan: &Plan,
     wal: &dyn WalSource,
     options: &ScanOptions,
     mut visit: impl FnMut(&Record<'_>, &[BlockRef], &[u8]) -> Result<(), Stop>,
-) -> Result<Walked, ReplayError> {
+) -> Result<WalkResult, ReplayError> {
     let mut reader = Reader::new(plan, wal, options);
     let (mut blocks, mut end, mut open_backup) = (Vec::new(), plan.start, plan.backup_start);
+    let mut has_seen_checkpoint = false;
     let early_end = loop {
         let is_consistent = end >= plan.min_end && open_backup.is_none();
         if is_consistent && plan.stops_when_consistent {
@@ -138,54 +145,115 @@ pub(crate) fn walk(
         let record = match reader.next_record() {
             Ok(record) => record,
             Err(Stop::End(fault)) if is_consistent => {
-                break reader.is_followed_by_wal().then(|| reader.break_at(fault));
+                break reader.is_followed_by_wal().then(|| reader.problem_at_stop(fault));
             }
-            Err(Stop::End(fault)) => return Err(ReplayError::Broken(reader.break_at(fault))),
+            Err(Stop::End(fault)) => {
+                return Err(ReplayError::Incomplete(reader.problem_at_stop(fault)));
+            }
             Err(Stop::Failed(error)) => return Err(error),
         };
 
-        // The CRC is right, so a fault from here on cannot be the normal end of the WAL.
-        let broken = |fault: Fault| {
+        // The CRC is valid, so from here on an error means damage and not the normal end of the
+        // WAL.
+        let damaged = |fault: Fault| {
             let (file, lsn) = (plan.segment_name(record.start.0), record.start);
-            ReplayError::Broken(Break { file, lsn, cause: fault.to_string() })
+            ReplayError::Incomplete(WalProblem {
+                file,
+                lsn,
+                cause: fault.to_string(),
+                is_file_missing: false,
+            })
         };
-        let main = record.decode(plan.format, &mut blocks).map_err(broken)?;
+        let main = record.decode(plan.format, &mut blocks).map_err(damaged)?;
         check_features(&blocks)?;
+        check_size(&record)?;
         visit(&record, &blocks, main).map_err(|stop| match stop {
-            Stop::End(fault) => broken(fault),
+            Stop::End(fault) => damaged(fault),
             Stop::Failed(error) => error,
         })?;
-        if (record.rmgr, record.info) == (rmgr::XLOG, XLOG_BACKUP_END) {
+        match (record.rmgr, record.info) {
             // Other backups may have been running at the same time.
-            open_backup.take_if(|start| main.u64_at(0) == Ok(start.0));
+            (rmgr::XLOG, XLOG_BACKUP_END) => {
+                open_backup.take_if(|start| main.u64_at(0) == Ok(start.0));
+            }
+            // The first field of a checkpoint record is its redo point.
+            (rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE) => {
+                has_seen_checkpoint |= main.u64_at(0) == Ok(plan.start.0)
+                    && plan.label.as_ref().is_some_and(|(_, lsn)| *lsn == record.start);
+            }
+            _ => {}
         }
         end = record.end;
     };
-    Ok(Walked { segments: reader.into_segments(), end, early_end })
+    // The label has no checksum. With a wrong LSN in it, replay would start or stop in the wrong
+    // place, and the result would look exact.
+    if let Some((path, lsn)) = plan.label.as_ref().filter(|_| !has_seen_checkpoint) {
+        let cause = format!(
+            "it does not match the WAL, which has no checkpoint at {lsn} with the redo point {}",
+            plan.start
+        );
+        return Err(ReplayError::InvalidStart { path: path.clone(), cause });
+    }
+    Ok(WalkResult { segments: reader.into_segments(), end, early_end })
+}
+
+#[inline]
+fn check_size(record: &Record<'_>) -> Result<(), ReplayError> {
+    if record.bytes.len() > MAX_TRANSACTION_RECORD_BYTES
+        && matches!(record.rmgr, rmgr::TRANSACTION | rmgr::MULTIXACT)
+    {
+        let lsn = record.start;
+        return Err(ReplayError::Unsupported(format!(
+            "the transaction record at LSN {lsn} is larger than the limit of 256 MiB"
+        )));
+    }
+    Ok(())
 }
 
 #[inline]
 fn check_features(blocks: &[BlockRef]) -> Result<(), ReplayError> {
     match blocks.iter().find_map(|block| block.image?.compression.missing_feature()) {
         Some(feature) => Err(ReplayError::Unsupported(format!(
-            "the WAL has pages compressed with {feature}, and this build lacks the feature \"{feature}\""
+            "the WAL has pages compressed with {feature}, but this build does not have the feature \"{feature}\""
         ))),
         None => Ok(()),
     }
 }
 
-fn unapplied_relations(storage: &Storage, paths: &Paths) -> Vec<Unapplied> {
+fn partly_replayed_relations(storage: &Storage, paths: &Paths) -> Vec<PartlyReplayed> {
     let mut found = Vec::new();
     for (&dir, database) in &storage.databases {
         for (filenode, relation) in &database.relations {
-            // An unlogged relation becomes its init fork.
+            // The init fork matters too, because it replaces the main fork of an unlogged relation.
             let forks = [fork::MAIN, fork::INIT].map(|it| relation.forks[usize::from(it)].as_ref());
-            if let Some(rmgr) = forks.into_iter().flatten().find_map(|history| history.unapplied) {
+            if let Some(rmgr) =
+                forks.into_iter().flatten().find_map(|history| history.unsupported_rmgr)
+            {
                 let path = paths.of_database(dir).join(filenode.to_string());
-                found.push(Unapplied { path, has_exact_metapage: rmgr == rmgr::GIN });
+                found.push(PartlyReplayed { path, has_exact_metapage: rmgr == rmgr::GIN });
             }
         }
     }
     found.sort_by(|a, b| a.path.cmp(&b.path));
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_transaction_records_are_limited_to_256_mib() {
+        // The allocation is never written to, so it uses no physical memory.
+        let bytes = vec![0; (256 << 20) + 1];
+        let check = |rmgr, bytes| {
+            check_size(&Record { start: Lsn(40), end: Lsn(0), xid: 0, rmgr, info: 0, bytes })
+        };
+        for rmgr in [rmgr::TRANSACTION, rmgr::MULTIXACT] {
+            let message = check(rmgr, &bytes).unwrap_err().to_string();
+            assert!(message.contains("0/28 is larger than the limit of 256 MiB"), "{message}");
+            assert!(check(rmgr, &bytes[1..]).is_ok());
+        }
+        assert!(check(rmgr::HEAP, &bytes).is_ok());
+    }
 }

@@ -1,10 +1,11 @@
-//! Sorts the changes to pages by block, in bounded memory.
+//! Sorts the changes to pages by block, using a bounded amount of memory.
 //!
-//! The WAL has the changes in the order of time, but a scan wants all those of a few blocks. Reading
-//! each record again would cost a system call for a few dozen bytes. So the changes are copied into a
-//! batch, and each full batch is sorted into a *run* while the next one fills. The first runs stay in
-//! memory, and the others go to an unnamed temporary file. Runs are never merged: a lookup visits each
-//! in turn, which also yields a block's changes in their original order.
+//! The WAL is ordered by time, but a scan needs all changes to a few blocks at once. Reading each
+//! record again would cost a system call for a few dozen bytes. So the changes are copied into a
+//! batch, and each full batch is sorted into a *run* while the next batch fills. The first runs
+//! stay in memory, and the others go to an unnamed temporary file. Runs are never merged. A lookup
+//! visits them one after another, which also returns the changes to a block in their original
+//! order.
 
 use std::fs::File;
 use std::io;
@@ -18,20 +19,21 @@ use pagefile::BlockNumber;
 
 use crate::fields::Cursor;
 
-/// The bytes of a run that one entry of its directory covers, at least. The directory stays in
-/// memory, where it takes 0.6% of the run's size.
+/// The minimum size of a chunk. Each run has an index with one entry for each chunk. The index
+/// stays in memory, and takes 0.6% of the run's size.
 const CHUNK_BYTES: usize = 4 << 10;
-/// The chunks that are read, and roughly the bytes that are written, with one system call.
+/// The maximum number of chunks that one system call reads.
 const CHUNKS_PER_READ: usize = 64;
 const WRITE_BYTES: usize = 256 << 10;
-/// A batch grows to this fraction of all that came before, so that the runs stay few.
+/// The batch size grows to the number of bytes sorted so far divided by this, so that the number of
+/// runs stays small.
 const BATCH_GROWTH_DIVISOR: u64 = 400;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
-/// How much memory the store uses.
+/// The memory limits of the store.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    /// There are two batches at a time.
+    /// The size of a batch. Two batches exist at a time.
     pub batch_bytes: usize,
     pub memory_bytes: usize,
 }
@@ -40,7 +42,7 @@ impl Limits {
     pub const DEFAULT: Self = Self { batch_bytes: 24 << 20, memory_bytes: 96 << 20 };
 }
 
-/// A block of one *layer*, which is a stretch in the life of a file.
+/// Identifies a block within one layer of a file's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key(u64);
 
@@ -54,11 +56,11 @@ impl Key {
 struct Item {
     key: Key,
     at: u32,
-    /// Whether the entry makes those before it irrelevant, as a page image does.
+    /// Whether the entry makes the earlier ones for its block irrelevant, as a page image does.
     replaces_page: bool,
 }
 
-/// In `bytes`, and in a run, each entry has its key and its length in front.
+/// Unsorted entries. In `bytes`, as in a run, each entry is preceded by its key and its length.
 #[derive(Debug, Default)]
 struct Batch {
     bytes: Vec<u8>,
@@ -75,7 +77,7 @@ struct Chunk {
 }
 
 #[derive(Debug)]
-enum Place {
+enum RunLocation {
     Memory(Vec<u8>),
     File { offset: u64 },
 }
@@ -83,7 +85,7 @@ enum Place {
 #[derive(Debug)]
 struct Run {
     chunks: Vec<Chunk>,
-    place: Place,
+    place: RunLocation,
 }
 
 /// The sorted entries.
@@ -96,7 +98,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Sorts a batch into a new run, and empties it.
+    /// Sorts a batch into a new run, and empties the batch.
     fn add_run(&mut self, batch: &mut Batch, limits: Limits) -> io::Result<()> {
         let in_memory = self.memory_bytes + batch.bytes.len() <= limits.memory_bytes;
         let start = self.file_bytes;
@@ -127,10 +129,10 @@ impl Store {
         let place = if in_memory {
             out.shrink_to_fit();
             self.memory_bytes += out.len();
-            Place::Memory(out)
+            RunLocation::Memory(out)
         } else {
             self.write(&mut out)?;
-            Place::File { offset: start }
+            RunLocation::File { offset: start }
         };
         chunks.shrink_to_fit();
         self.runs.push(Run { chunks, place });
@@ -150,7 +152,8 @@ impl Store {
         Ok(())
     }
 
-    /// Visits the entries of some blocks of a layer. Those of one block come in their original order.
+    /// Calls `visit` for the entries of these blocks of a layer. The entries of each block come in
+    /// their original order.
     pub fn visit(
         &self,
         layer: u32,
@@ -168,8 +171,8 @@ impl Store {
             for group in chunks.chunks(CHUNKS_PER_READ) {
                 let range = group[0].range[0] as usize..group[group.len() - 1].range[1] as usize;
                 let mut entries = Cursor(match (&run.place, &self.file) {
-                    (Place::Memory(bytes), _) => &bytes[range],
-                    (Place::File { offset }, file) => {
+                    (RunLocation::Memory(bytes), _) => &bytes[range],
+                    (RunLocation::File { offset }, file) => {
                         let file = file.as_ref().expect("a run was written to it");
                         buffer.resize(range.len(), 0);
                         file.read_exact_at(&mut buffer, offset + range.start as u64)?;
@@ -222,7 +225,7 @@ impl StoreBuilder {
         }
     }
 
-    /// Adds an entry, whose bytes `write` appends to the vector.
+    /// Adds an entry. `write` must append the entry's bytes to the vector.
     #[inline]
     pub fn push(&mut self, key: Key, replaces_page: bool, write: impl FnOnce(&mut Vec<u8>)) {
         let Batch { bytes, items } = &mut self.filling;
@@ -238,7 +241,7 @@ impl StoreBuilder {
     /// Starts a new batch if the current one is full. Call it after each record.
     #[inline]
     pub fn make_room(&mut self) -> io::Result<()> {
-        // The sort needs as much again as the items take.
+        // Sorting needs a second buffer as large as the items.
         let used = self.filling.bytes.len() + 2 * size_of::<Item>() * self.filling.items.len();
         if used < self.limits.batch_bytes { Ok(()) } else { self.sort(self.may_use_thread) }
     }
@@ -260,7 +263,8 @@ impl StoreBuilder {
         if in_background {
             self.sorter = thread::Builder::new().spawn(sort.clone()).ok();
         }
-        // The system may refuse a thread.
+        // Sort on this thread if there is no other, for example because the system refused to start
+        // one.
         if self.sorter.is_none() { sort() } else { Ok(()) }
     }
 
@@ -295,7 +299,8 @@ mod tests {
         }
     }
 
-    /// The model is a list of entries for each block, which a replacing entry empties.
+    /// The model keeps a list of entries for each block. An entry that replaces the page clears the
+    /// list.
     #[test]
     fn each_block_gets_its_entries_in_order_from_memory_and_from_the_file() {
         for threads in [1, 2] {

@@ -1,5 +1,5 @@
-//! Replays `fixtures/wal/pg18.tar.zst`, whole and damaged. It holds a hot backup with torn pages, and
-//! the files that a server recovered from it.
+//! Replays `fixtures/wal/pg18.tar.zst`, both intact and with damage. The fixture holds a hot backup
+//! with torn pages, and the files that a server recovered from that backup.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use pagefile::{
-    Cluster, FileName, FileSpan, Files, ForkKind, Lsn, MajorVersion, Page, ScanOptions, Sealed,
-    checksum,
+    Cluster, ControlFile, FileName, FileSpan, Files, ForkKind, Lsn, MajorVersion, Page,
+    ScanOptions, Sealed, checksum,
 };
 use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches, with_record};
 use pgscan_wal::{ReplayError, Replayed, WalDirectory, replay};
@@ -19,13 +19,13 @@ const BLOCK: usize = 8192;
 const SEGMENT: u64 = 16 << 20;
 const HEAP: u8 = 10;
 
-/// Files in memory. A clone is cheap, so each test damages its own.
+/// Files in memory. Cloning is cheap, so each test damages its own clone.
 #[derive(Clone, Debug, Default)]
-struct Tree(BTreeMap<PathBuf, FileSpan>);
+struct MemoryFiles(BTreeMap<PathBuf, FileSpan>);
 
-impl Sealed for Tree {}
+impl Sealed for MemoryFiles {}
 
-impl Files for Tree {
+impl Files for MemoryFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
         self.0.get(path).cloned().ok_or(io::ErrorKind::NotFound.into())
     }
@@ -40,10 +40,10 @@ impl Files for Tree {
     }
 }
 
-static TREES: LazyLock<[Tree; 2]> = LazyLock::new(|| {
+static TREES: LazyLock<[MemoryFiles; 2]> = LazyLock::new(|| {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/wal/pg18.tar.zst");
     let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(path).unwrap()).unwrap());
-    let mut trees = [Tree::default(), Tree::default()];
+    let mut trees = [MemoryFiles::default(), MemoryFiles::default()];
     for mut entry in archive.entries().unwrap().map(Result::unwrap) {
         let (path, mut bytes) = (entry.path().unwrap().into_owned(), Vec::new());
         if entry.header().entry_type().is_file() {
@@ -55,7 +55,7 @@ static TREES: LazyLock<[Tree; 2]> = LazyLock::new(|| {
     trees
 });
 
-fn backup() -> Tree {
+fn backup() -> MemoryFiles {
     TREES[0].clone()
 }
 
@@ -71,7 +71,7 @@ fn segment_path(lsn: Lsn) -> PathBuf {
     Path::new("pg_wal").join(segment_name(lsn))
 }
 
-impl Tree {
+impl MemoryFiles {
     fn open(&self) -> (Arc<dyn Files>, Cluster, WalDirectory) {
         let files: Arc<dyn Files> = Arc::new(self.clone());
         (Arc::clone(&files), Cluster::read(self).unwrap(), WalDirectory::new(files, "pg_wal"))
@@ -97,8 +97,8 @@ impl Tree {
         tree
     }
 
-    /// Changes a record that lies within one page, and gives it the right CRC again.
-    fn with_record(&self, record: &Logged, edit: impl FnOnce(&mut [u8])) -> Self {
+    /// Changes a record that is contained in one page, and recomputes its CRC.
+    fn with_record(&self, record: &LoggedRecord, edit: impl FnOnce(&mut [u8])) -> Self {
         self.edited(segment_path(record.start), |segment| {
             let bytes = &mut segment[(record.start.0 % SEGMENT) as usize..][..record.len];
             edit(bytes);
@@ -109,7 +109,7 @@ impl Tree {
 }
 
 /// A record of the backup, and its first block.
-struct Logged {
+struct LoggedRecord {
     start: Lsn,
     len: usize,
     kind: (u8, u8),
@@ -117,17 +117,17 @@ struct Logged {
     replaces_page: bool,
 }
 
-impl Logged {
+impl LoggedRecord {
     fn is_within_a_page(&self) -> bool {
         self.start.0 as usize % BLOCK + self.len <= BLOCK
     }
 }
 
-static RECORDS: LazyLock<Vec<Logged>> = LazyLock::new(|| {
+static RECORDS: LazyLock<Vec<LoggedRecord>> = LazyLock::new(|| {
     let ((files, cluster, wal), mut records) = (backup().open(), Vec::new());
     let note = |record: &RecordView<'_>| {
         let first = record.blocks().next();
-        records.push(Logged {
+        records.push(LoggedRecord {
             start: record.start,
             len: record.bytes.len(),
             kind: (record.rmgr, record.info),
@@ -139,10 +139,10 @@ static RECORDS: LazyLock<Vec<Logged>> = LazyLock::new(|| {
     records
 });
 
-fn broken(tree: &Tree) -> (String, Lsn, String) {
+fn stop_of(tree: &MemoryFiles) -> (String, Lsn, String) {
     match tree.replay() {
-        Err(ReplayError::Broken(place)) => (place.file, place.lsn, place.cause),
-        other => panic!("expected broken WAL, got {:?}", other.map(|it| it.lsn)),
+        Err(ReplayError::Incomplete(place)) => (place.file, place.lsn, place.cause),
+        other => panic!("expected incomplete WAL, got {:?}", other.map(|it| it.lsn)),
     }
 }
 
@@ -153,9 +153,9 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
     for replayed in [backup().replay().unwrap(), in_batches] {
         let (files, recovered) = (&*replayed.files, &TREES[1]);
         let (ours, theirs) = (Cluster::read(files).unwrap(), Cluster::read(recovered).unwrap());
-        assert!(ours.consistent && !replayed.is_open_ended);
+        assert!(ours.consistent && !replayed.reached_end_of_wal);
         assert_eq!(ours.control.next_xid, theirs.control.next_xid);
-        assert_eq!(replayed.unapplied.len(), 4, "GiST, SP-GiST, BRIN and GIN");
+        assert_eq!(replayed.partly_replayed.len(), 4, "GiST, SP-GiST, BRIN and GIN");
 
         let mut changed_files = 0;
         for path in recovered.0.keys() {
@@ -165,7 +165,7 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
             let is_relation = ["base", "global", "pg_tblspc"].iter().any(|it| path.starts_with(it))
                 && FileName::parse(name)
                     .is_some_and(|it| matches!(it.fork, ForkKind::Main | ForkKind::Init))
-                && replayed.unapplied.iter().all(|it| it.path != *path);
+                && replayed.partly_replayed.iter().all(|it| it.path != *path);
             if is_state || is_relation || name == "pg_filenode.map" {
                 let expected = contents(recovered, path).unwrap();
                 assert!(contents(files, path).unwrap() == expected, "{path:?}");
@@ -179,7 +179,7 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
 
 #[test]
 fn a_backup_without_wal_is_not_called_damaged() {
-    let Err(ReplayError::Absent { first_segment, .. }) = backup().without("pg_wal").replay() else {
+    let Err(ReplayError::NoWal { first_segment, .. }) = backup().without("pg_wal").replay() else {
         panic!("the WAL is absent");
     };
     assert_eq!(first_segment, segment_name(RECORDS[0].start));
@@ -189,13 +189,13 @@ fn a_backup_without_wal_is_not_called_damaged() {
 fn a_missing_or_short_segment_is_named() {
     let (first, last) = (RECORDS[0].start, RECORDS.last().unwrap().start);
     for (lsn, stop) in [(first, first), (last, Lsn(last.0 - last.0 % SEGMENT))] {
-        let missing = broken(&backup().without(segment_path(lsn)));
+        let missing = stop_of(&backup().without(segment_path(lsn)));
         assert_eq!(missing, (segment_name(lsn), stop, "the segment is missing".into()));
     }
     for len in [0, 100, 5 * BLOCK, 5 * BLOCK + 1] {
         let (file, lsn, cause) =
-            broken(&backup().edited(segment_path(first), |it| it.truncate(len)));
-        assert_eq!((file, &*cause), (segment_name(first), "the segment is cut short"));
+            stop_of(&backup().edited(segment_path(first), |it| it.truncate(len)));
+        assert_eq!((file, &*cause), (segment_name(first), "the segment is truncated"));
         assert!(lsn <= first.max(Lsn(first.0 - first.0 % SEGMENT + len as u64)));
     }
 }
@@ -208,15 +208,17 @@ fn any_changed_byte_of_a_record_breaks_the_wal_at_that_record() {
     for record in some.into_iter().chain([last]).filter(|it| it.is_within_a_page()) {
         let at = (record.start.0 % SEGMENT) as usize + random.usize(..record.len);
         let damaged = backup().edited(segment_path(record.start), |it| it[at] ^= 0x04);
-        assert_eq!(broken(&damaged).1, record.start, "byte {at}");
+        assert_eq!(stop_of(&damaged).1, record.start, "byte {at}");
     }
 }
 
 #[test]
 fn the_wal_of_another_cluster_or_version_is_refused() {
-    for (at, words) in [(0, "PostgreSQL version"), (12, "another place"), (24, "another cluster")] {
+    for (at, words) in
+        [(0, "PostgreSQL version"), (12, "another position"), (24, "another cluster")]
+    {
         let foreign = backup().edited(segment_path(RECORDS[0].start), |it| it[at] ^= 1);
-        assert!(broken(&foreign).2.contains(words), "{words}");
+        assert!(stop_of(&foreign).2.contains(words), "{words}");
     }
 }
 
@@ -226,26 +228,54 @@ fn a_label_that_does_not_say_where_to_start_is_an_error() {
     assert_eq!(error.to_string(), "backup_label: it has no valid START WAL LOCATION");
 }
 
-/// Without its label, the backup looks like a crash after its last checkpoint.
+#[test]
+fn a_label_that_refers_to_the_wrong_checkpoint_is_an_error() {
+    let with_label = |old: &str, new: &str| {
+        backup().edited("backup_label", |label| {
+            let text = String::from_utf8(label.clone()).unwrap();
+            assert!(text.contains(old), "{text}");
+            *label = text.replace(old, new).into();
+        })
+    };
+    let error = with_label("0/3000080", "0/3000028").replay().unwrap_err().to_string();
+    assert!(error.contains("has no checkpoint at 0/3000028"), "{error}");
+    // pg_rewind writes a label without this line.
+    let replayed = with_label("START TIMELINE: 1\n", "").replay().unwrap();
+    assert_eq!(replayed.lsn, backup().replay().unwrap().lsn);
+}
+
+#[test]
+fn sizes_and_positions_beyond_the_limits_are_refused() {
+    let refusal = |edit: fn(&mut ControlFile)| {
+        let (files, mut cluster, wal) = backup().open();
+        edit(&mut cluster.control);
+        replay(files, &cluster, &wal, &ScanOptions::new()).unwrap_err().to_string()
+    };
+    assert!(refusal(|it| it.recovery.wal_segment_size = 1 << 31).contains("1 MB to 1 GB"));
+    assert!(refusal(|it| it.recovery.wal_page_size = 0).contains("1 kB to 64 kB"));
+    assert!(refusal(|it| it.redo = Lsn(1 << 63)).contains("checkpoint location is invalid"));
+}
+
+/// Without its label, the backup looks like a cluster that crashed after its last checkpoint.
 #[test]
 fn a_crash_copy_ends_at_damage_and_says_if_more_wal_follows() {
     let crashed = backup().without("backup_label");
     let whole = crashed.replay().unwrap();
-    assert!(whole.is_open_ended && whole.early_end.is_none());
+    assert!(whole.reached_end_of_wal && whole.early_end.is_none());
 
     let checkpoint = Cluster::read(&crashed).unwrap().control.recovery.checkpoint;
     let damage =
         |lsn: Lsn| crashed.edited(segment_path(lsn), |it| it[(lsn.0 % SEGMENT) as usize] ^= 1);
-    assert_eq!(broken(&damage(checkpoint)).1, checkpoint);
+    assert_eq!(stop_of(&damage(checkpoint)).1, checkpoint);
     let later = RECORDS.iter().find(|it| it.start.0 > checkpoint.0 + 1000).unwrap().start;
     let cut = damage(later).replay().unwrap();
     assert_eq!((cut.lsn, cut.early_end.unwrap().lsn), (later, later));
 }
 
-/// A HOT update after the last image of its page.
-fn a_late_change() -> &'static Logged {
+/// Returns a HOT update that no later record replaces with a page image.
+fn last_hot_update() -> &'static LoggedRecord {
     let mut replaced = BTreeSet::new();
-    let is_wanted = |record: &&Logged| {
+    let is_wanted = |record: &&LoggedRecord| {
         replaced.extend(record.block.clone().filter(|_| record.replaces_page));
         record.kind == (HEAP, 0x40)
             && record.is_within_a_page()
@@ -261,7 +291,7 @@ fn page_of(files: &dyn Files, (path, block): &(PathBuf, u32)) -> io::Result<Vec<
 
 #[test]
 fn a_record_that_does_not_fit_fails_only_its_block() {
-    let change = a_late_change();
+    let change = last_hot_update();
     // The record ends with the number of the new tuple's line pointer.
     let tree = backup().with_record(change, |bytes| bytes[change.len - 1] = 0x7F);
     let (files, (path, block)) = (tree.replay().unwrap().files, change.block.clone().unwrap());
@@ -271,20 +301,16 @@ fn a_record_that_does_not_fit_fails_only_its_block() {
     assert_eq!(page_of(&*files, &other).unwrap(), page_of(&TREES[1], &other).unwrap());
 }
 
-/// Replay starts at a change without an image here, as it does with `full_page_writes=off`.
+/// In this test, replay starts at a change without an image, as it can with `full_page_writes=off`.
 #[test]
 fn damage_under_a_change_stays_visible_and_damage_under_an_image_is_repaired() {
-    let change = a_late_change();
+    let change = last_hot_update();
     let place = change.block.as_ref().unwrap();
     let at = place.1 as usize * BLOCK;
-    let starting_at = |tree: Tree, lsn: Lsn| {
-        tree.edited("backup_label", |label| {
-            let text = format!(
-                "START WAL LOCATION: {lsn}\nCHECKPOINT LOCATION: {lsn}\nSTART TIMELINE: 1\n"
-            );
-            *label = text.into();
-        })
-        .with_record(RECORDS.last().unwrap(), |end| end[26..].copy_from_slice(&lsn.0.to_le_bytes()))
+    let replayed_from_change = |tree: MemoryFiles| {
+        let (files, mut cluster, wal) = tree.without("backup_label").open();
+        (cluster.control.redo, cluster.control.recovery.checkpoint) = (change.start, change.start);
+        page_of(&*replay(files, &cluster, &wal, &ScanOptions::new()).unwrap().files, place)
     };
     let with_page = |page: &[u8]| {
         backup().edited(&place.0, |file| {
@@ -292,9 +318,9 @@ fn damage_under_a_change_stays_visible_and_damage_under_an_image_is_repaired() {
             file[at..at + BLOCK].copy_from_slice(page);
         })
     };
-    let replayed_page = |tree: Tree| page_of(&*tree.replay().unwrap().files, place);
+    let replayed_page = |tree: MemoryFiles| page_of(&*tree.replay().unwrap().files, place);
 
-    // The page as it was just before the change.
+    // Reconstruct the page as it was just before the change.
     let mut sound = vec![0; BLOCK];
     let (files, cluster, wal) = backup().open();
     let follow = |record: &RecordView<'_>| {
@@ -308,24 +334,24 @@ fn damage_under_a_change_stays_visible_and_damage_under_an_image_is_repaired() {
     let sum = checksum(&sound, place.1);
     sound[8..10].copy_from_slice(&sum.to_le_bytes());
     let expected = page_of(&TREES[1], place).unwrap();
-    assert!(replayed_page(starting_at(with_page(&sound), change.start)).unwrap() == expected);
+    assert!(replayed_from_change(with_page(&sound)).unwrap() == expected);
 
     let (mut flipped, mut half_zero) = (sound.clone(), sound.clone());
     flipped[BLOCK - 1] ^= 1;
     half_zero[..BLOCK / 2].fill(0);
     assert!(Page::parse(&flipped).is_ok() && Page::parse(&half_zero).is_err());
     for damaged in [flipped, half_zero] {
-        assert!(replayed_page(starting_at(with_page(&damaged), change.start)).unwrap() == damaged);
+        assert!(replayed_from_change(with_page(&damaged)).unwrap() == damaged);
         assert!(replayed_page(with_page(&damaged)).unwrap() == expected);
     }
-    let error = replayed_page(starting_at(with_page(&[0; BLOCK]), change.start)).unwrap_err();
+    let error = replayed_from_change(with_page(&[0; BLOCK])).unwrap_err();
     assert!(error.to_string().contains("missing or all zeros"), "{error}");
 }
 
 #[test]
-fn lost_files_are_not_made_up_from_the_wal() {
-    // The table of that change is older than the backup.
-    let (path, _) = a_late_change().block.as_ref().unwrap();
+fn missing_files_stay_missing_after_replay() {
+    // The table of this change was created before the backup started.
+    let (path, _) = last_hot_update().block.as_ref().unwrap();
     let files = backup().without(path).without("pg_xact/0000").replay().unwrap().files;
     assert_eq!(files.find(path).unwrap_err().kind(), io::ErrorKind::NotFound);
     let error = page_of(&*files, &("pg_xact/0000".into(), 31)).unwrap_err().to_string();
@@ -333,9 +359,10 @@ fn lost_files_are_not_made_up_from_the_wal() {
 }
 
 #[test]
-fn a_block_far_beyond_its_file_is_an_error_and_not_terabytes_of_zeros() {
-    let change = a_late_change();
-    // The first block's number follows the header, four bytes about the block, and its relation.
+fn a_block_number_far_beyond_the_end_of_its_file_is_an_error() {
+    let change = last_hot_update();
+    // The number of the first block follows the record header (24 bytes), the block header (4) and
+    // the relation (12).
     let tree =
         backup().with_record(change, |bytes| bytes[40..44].copy_from_slice(&[0, 0, 0, 0x70]));
     let (files, (path, _)) = (tree.replay().unwrap().files, change.block.as_ref().unwrap());
@@ -343,8 +370,8 @@ fn a_block_far_beyond_its_file_is_an_error_and_not_terabytes_of_zeros() {
     assert!(error.contains("far beyond"), "{error}");
 }
 
-/// Each kind of change is applied to the page that it was meant for, after one of the two was damaged.
-/// A panic is the failure that this looks for.
+/// Applies each kind of record to its page, after damaging either the record or the page. The test
+/// fails if redo panics.
 #[test]
 fn damaged_records_and_pages_are_refused_or_applied_on_every_version() {
     let ((files, cluster, wal), mut random) = (backup().open(), fastrand::Rng::with_seed(1));
@@ -357,7 +384,7 @@ fn damaged_records_and_pages_are_refused_or_applied_on_every_version() {
             for _ in 0..if is_new_kind { 300 } else { 0 } {
                 let (mut bytes, mut page) = (record.bytes.to_vec(), page.clone());
                 let target = if random.bool() { &mut bytes } else { &mut page };
-                // Headers and counts are near the ends.
+                // Prefer positions near the start and the end, where the headers and counts are.
                 let (len, near) = (target.len(), random.usize(..target.len().min(64)));
                 let at = [near, len - 1 - near, random.usize(..len)][random.usize(..3)];
                 target[at] = [0, 0xFF, random.u8(..)][random.usize(..3)];

@@ -1,9 +1,8 @@
-//! The options that every command has, and the libraries' options that they stand for.
+//! The options that most commands share, and their translation into the libraries' options.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use datadir::WalReplay;
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
@@ -11,27 +10,29 @@ use pagefile::{Layout, MajorVersion, ScanOptions};
 use pgscan::{OpenOptions, Pattern, Selection};
 
 use crate::output::Format;
-use crate::size::Size;
+use crate::size::{self, Size};
 
 #[derive(Args)]
 pub struct CommonArgs {
-    /// A data directory, a base backup, a tar archive, a pgBackRest, WAL-G or Barman repository, any of
-    /// those at s3://BUCKET/PREFIX, or one relation's file
+    /// What to read: a data directory, a base backup, a tar archive, a pgBackRest, WAL-G or Barman
+    /// repository, or the file of one relation. All but the last can also be in S3, as
+    /// s3://BUCKET/PREFIX
     pub path: PathBuf,
 
-    /// Only these databases
+    /// Read only the databases that match this pattern; can be repeated
     #[arg(short, long, value_name = "PATTERN")]
     database: Vec<Pattern>,
 
-    /// Not these relations, nor what they bring along
+    /// Leave out the relations that match this pattern, with their indexes, partitions and TOAST
+    /// tables; can be repeated
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<Pattern>,
 
-    /// How to print the results
+    /// The format of the output
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
 
-    /// Print the I/O counters under the table (JSON always has them)
+    /// Also print the I/O counters (JSON always includes them)
     #[arg(long)]
     pub io_stats: bool,
 
@@ -56,57 +57,64 @@ pub struct Relations {
     #[command(flatten)]
     pub common: CommonArgs,
 
-    /// [[database.]schema.]name, with psql's wildcards and quoting; a table brings its indexes,
-    /// partitions and TOAST along [default: every relation]
+    /// The relations to read, as [[database.]schema.]name with psql's wildcards and quoting. A
+    /// table includes its indexes, partitions and TOAST table [default: every relation]
     #[arg(value_name = "PATTERN")]
     pub patterns: Vec<Pattern>,
 }
 
+/// The aliases are other spellings of a Boolean value in postgresql.conf.
 #[derive(Clone, Copy, ValueEnum)]
 enum Switch {
     Auto,
+    #[value(aliases = ["true", "yes"])]
     On,
+    #[value(aliases = ["false", "no"])]
     Off,
 }
 
 #[derive(Args)]
 pub struct InputArgs {
-    /// Whether to verify page checksums; auto does if the control file says that pages have them
+    /// Whether to verify page checksums; auto verifies them if the cluster has checksums enabled
     #[arg(long, value_enum, default_value_t = Switch::Auto)]
     checksums: Switch,
 
-    /// The major version that wrote a lone file with no cluster around it
+    /// The major version of PostgreSQL, for a single file outside its data directory
     #[arg(long, value_name = "N")]
     pg_version: Option<MajorVersion>,
 
-    /// Read the tablespace that the copy says is in OLD from NEW; write an = in a path as \=
+    /// Read the tablespace whose original directory was OLD from the directory NEW; can be
+    /// repeated. Write \= for an = in a path
     #[arg(short = 'T', long, value_name = "OLD=NEW", value_parser = mapping)]
     tablespace_mapping: Vec<(PathBuf, PathBuf)>,
 
-    /// Which backup of a repository, as `pgscan backups` lists them [default: the newest finished one]
+    /// Which backup of a repository to read; `pgscan backups` lists the labels [default: the newest
+    /// finished backup]
     #[arg(long, value_name = "LABEL", conflicts_with = "prior")]
     pub backup: Option<String>,
 
-    /// An earlier backup that an incremental one needs; repeat it back to the full one, in any order
+    /// An earlier backup that an incremental backup depends on. Repeat the option for each one back
+    /// to the full backup, in any order
     #[arg(long, value_name = "PATH")]
     prior: Vec<PathBuf>,
 
-    /// Whether to replay the WAL of a copy that was not shut down; auto does if the WAL is there, and
-    /// on fails if it is not
+    /// Whether to replay the WAL if the cluster was not shut down cleanly. With `--wal auto`, a
+    /// copy without any WAL gives a warning, and a gap in the WAL is damage. With `--wal on`, both
+    /// are errors
     #[arg(long, value_enum, default_value_t = Switch::Auto)]
     wal: Switch,
 
-    /// A folder or archive with the copy's WAL, if that is kept elsewhere
+    /// A directory or tar archive that holds the WAL, if the WAL is not stored with the backup
     #[arg(long, value_name = "PATH")]
     wal_dir: Option<PathBuf>,
 }
 
 fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    // No argument can hold a zero byte.
+    // A zero byte can stand for an escaped `=`, because no argument can contain one.
     let text = text.replace("\\=", "\0");
     match text.split('=').map(|path| path.replace('\0', "=")).collect::<Vec<_>>()[..] {
         [ref old, ref new] if !old.is_empty() && !new.is_empty() => Ok((old.into(), new.into())),
-        _ => Err("expected two directories with one = between them"),
+        _ => Err("expected OLD=NEW, two directories with one = between them"),
     }
 }
 
@@ -140,44 +148,49 @@ impl InputArgs {
 
 const READING: &str = "Reading";
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Method {
+    Auto,
+    Sync,
+    Worker,
+    #[value(name = "io_uring", aliases = ["io-uring", "iouring"])]
+    IoUring,
+}
+
 #[derive(Args)]
 pub struct IoArgs {
-    /// How to read; auto falls back and says so, any other is an error if it cannot start
-    #[arg(help_heading = READING, long, value_name = "METHOD", default_value = "auto")]
-    #[arg(value_parser = PossibleValuesParser::new(["auto", "sync", "worker", "io_uring"])
-        .try_map(|name| name.parse::<IoMethod>()))]
-    io_method: IoMethod,
+    /// How to read files. With auto, a method that is not available is replaced by another, with a
+    /// warning. A method that you name must be available
+    #[arg(help_heading = READING, long, value_name = "METHOD")]
+    #[arg(value_enum, default_value_t = Method::Auto)]
+    io_method: Method,
 
-    /// The largest read: 1 to 128 blocks, or a size such as 256kB [default: 16; 32 for 64MB or more]
-    #[arg(help_heading = READING, long, value_name = "SIZE")]
+    /// The maximum size of one read: 1 to 128 blocks, or a size such as 256kB [default: 16 blocks,
+    /// or 32 in a scan of 64MB or more]
+    #[arg(help_heading = READING, long, value_name = "SIZE", value_parser = size::blocks_or_bytes)]
     io_combine_limit: Option<Size>,
 
-    /// The most reads in flight for each thread: 1 to 1000 [default: 32; fewer in a long file]
+    /// The maximum number of reads that each thread has in flight: 1 to 1000 [default: 32, or 64
+    /// with --direct; for a large file that is read in order, 4, or 16 with --direct]
     #[arg(help_heading = READING, long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(StreamOptions::MAX_IO_CONCURRENCY)))]
     io_concurrency: Option<u32>,
 
-    /// Read with O_DIRECT, leaving the kernel's cache alone
+    /// Read with O_DIRECT, which bypasses the kernel's page cache
     #[arg(help_heading = READING, long)]
     pub direct: bool,
 
-    /// The most threads [default: the CPUs available]
+    /// The maximum number of threads [default: the number of CPUs available]
     #[arg(help_heading = READING, short, long, value_name = "N", value_parser = jobs)]
     jobs: Option<NonZeroUsize>,
 
-    /// Read at most this much a second, such as 50MB
-    #[arg(help_heading = READING, long, value_name = "SIZE", value_parser = rate)]
+    /// Read at most this much per second, such as 50MB or 50MB/s
+    #[arg(help_heading = READING, long, value_name = "SIZE", value_parser = size::rate)]
     max_rate: Option<NonZeroU64>,
 }
 
 fn jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.parse().map_err(|_| "expected a number from 1 up")
-}
-
-fn rate(text: &str) -> Result<NonZeroU64, &'static str> {
-    let bytes = crate::size::bytes(text)?;
-    // Someone who types `50` means megabytes, and would wait for ever.
-    NonZeroU64::new(bytes).filter(|_| bytes >= 1024).ok_or("expected 1kB or more, such as 50MB")
+    text.parse().map_err(|_| "expected a whole number of at least 1")
 }
 
 impl IoArgs {
@@ -186,13 +199,20 @@ impl IoArgs {
         Ok(self.options_with(limit.transpose()?))
     }
 
-    /// The combine limit cannot be judged until the block size is known.
+    /// The options for opening the input. The block size is not known yet, so a combine limit that
+    /// seems invalid is ignored here. [`options`](Self::options) checks it later.
     pub fn options_before_opening(&self) -> ScanOptions {
         self.options(Layout::default().block_size()).unwrap_or_else(|_| self.options_with(None))
     }
 
     fn options_with(&self, combine_limit_blocks: Option<u32>) -> ScanOptions {
-        let mut stream = StreamOptions::new().io_method(self.io_method).direct(self.direct);
+        let method = match self.io_method {
+            Method::Auto => IoMethod::Auto,
+            Method::Sync => IoMethod::Sync,
+            Method::Worker => IoMethod::Worker,
+            Method::IoUring => IoMethod::IoUring,
+        };
+        let mut stream = StreamOptions::new().io_method(method).direct(self.direct);
         if let Some(blocks) = combine_limit_blocks {
             stream = stream.io_combine_limit(blocks);
         }
@@ -211,13 +231,13 @@ impl IoArgs {
 }
 
 fn combine_limit_blocks(limit: Size, block_size: u64) -> Result<u32, String> {
-    const MOST: u32 = StreamOptions::MAX_IO_COMBINE_LIMIT;
+    const MAX: u32 = StreamOptions::MAX_IO_COMBINE_LIMIT;
     let blocks = match limit {
         Size::Bare(blocks) => blocks,
         Size::Bytes(bytes) => bytes / block_size,
     };
-    u32::try_from(blocks).ok().filter(|blocks| (1..=MOST).contains(blocks)).ok_or_else(|| {
-        let (least, most) = (block_size / 1024, block_size / 1024 * u64::from(MOST));
-        format!("--io-combine-limit must be 1 to {MOST} blocks ({least}kB to {most}kB)")
+    u32::try_from(blocks).ok().filter(|blocks| (1..=MAX).contains(blocks)).ok_or_else(|| {
+        let (min_kb, max_kb) = (block_size / 1024, block_size / 1024 * u64::from(MAX));
+        format!("--io-combine-limit must be 1 to {MAX} blocks ({min_kb}kB to {max_kb}kB)")
     })
 }

@@ -1,10 +1,10 @@
-//! How a run ends.
+//! The exit statuses.
 
 use std::error::Error;
 
 use pgscan::Report;
 
-/// Why the command could not run.
+/// The reason why the command could not run.
 pub type Failure = Box<dyn Error>;
 
 pub type Outcome = Result<Exit, Failure>;
@@ -21,10 +21,10 @@ pub enum Exit {
 impl Exit {
     pub const HELP: &str = "\
 Exit status:
-  0  everything was read, or skipped with a reason
-  1  something is damaged or unreadable; all the rest is reported
-  2  could not run
-  3  report found more to reclaim than --fail-above allows, or a copy older than --max-age";
+  0  success: every relation was read, or was skipped for a stated reason
+  1  something is damaged or unreadable; the other relations are still reported
+  2  pgscan could not run, or could not write its output
+  3  report found more index bloat than --fail-above allows, or a copy older than --max-age";
 
     pub fn of<T>(report: &Report<T>) -> Self {
         if report.found_damage() { Self::Damaged } else { Self::Success }

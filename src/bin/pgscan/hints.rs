@@ -1,26 +1,28 @@
-//! What to type next. The libraries know no flags, so their warnings and errors get them here.
+//! Hints that tell the user what to do about a warning or an error. The libraries' messages never
+//! name a command-line option, so the options are added here.
 
 use pagefile::{ControlError, ProblemKind};
 use pgscan::{Error, Warning, WarningKind};
 
-/// The warning's message, followed by the flag that deals with it.
+/// Returns the warning's message, followed by a hint if there is one.
 pub fn with_warning(Warning { kind, message, .. }: &Warning) -> String {
     let hint = match kind {
         WarningKind::VersionAssumed => {
-            "give --pg-version if it is older than 18, since 18 changed how free space is counted"
+            "give --pg-version if it is older than 18, because 18 changed how free space is counted"
         }
         WarningKind::VersionOverruled => "leave out --pg-version",
-        WarningKind::ChecksumsUnknown => "if they do, give --checksums on",
+        WarningKind::ChecksumsUnknown => "if the cluster has checksums, give --checksums on",
         WarningKind::TablespaceNotCopied(place) => {
-            &format!("if so, give --tablespace-mapping {}=COPY", place.display())
+            &format!("to read your copy of it, give --tablespace-mapping {}=COPY", place.display())
         }
         WarningKind::NotShutDown => {
-            "exact figures need a whole copy with its WAL; if that is kept elsewhere, give --wal-dir"
+            "exact figures need the whole data directory and its WAL; if the WAL is stored \
+             elsewhere, give --wal-dir"
         }
         WarningKind::UnusedMapping => "check --tablespace-mapping",
         WarningKind::UnusedExclusion => "check --exclude",
-        WarningKind::KeyBackslashes => "if they stand for themselves, give --keys-format csv",
-        WarningKind::KeyQuotes => "if they stand for themselves, give --keys-format text",
+        WarningKind::KeyBackslashes => "if they are part of the keys, give --keys-format csv",
+        WarningKind::KeyQuotes => "if they are part of the keys, give --keys-format text",
         _ => return message.clone(),
     };
     format!("{message}; {hint}")
@@ -34,27 +36,29 @@ pub fn for_problem(kind: ProblemKind) -> Option<&'static str> {
 pub fn for_error(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::Index(btree_stats::Error::NotAnIndex { .. }) => {
-            "name the data directory and the table to get its indexes, or the file that \
-             pg_relation_filepath('my_index') gives"
+            "to read the indexes of a table, name the data directory and the table; to read one \
+             index, name the file that pg_relation_filepath('my_index') returns"
         }
         Error::File(error) if matches!(error.cause, pagefile::OpenCause::NotARelation(_)) => {
-            "name a data directory, or the file that pg_relation_filepath('my_index') gives"
+            "name a data directory, or the file that pg_relation_filepath('my_index') returns"
         }
         Error::Directory(error) => match error.cause {
             datadir::OpenCause::Control(ControlError::Io(_)) => return None,
             datadir::OpenCause::Control(_) | datadir::OpenCause::NameSize(_) => {
                 "its relations can still be read one at a time: name a file such as base/5/16418"
             }
-            datadir::OpenCause::NoWal(_) => {
-                "give --wal-dir with the folder of its WAL, or --wal off to read the files as they are"
+            datadir::OpenCause::CannotReplay(_) => {
+                "give --wal-dir with the directory of the WAL, or --wal off to read the files as \
+                 they are"
             }
             datadir::OpenCause::DamagedArchive(_) => {
-                "tar unpacks the files that are whole, and they can then be read one at a time"
+                "tar can unpack the files that are intact, and pgscan can then read them one at a \
+                 time"
             }
             datadir::OpenCause::NoS3 => {
                 "install pgscan again, and add --features s3 to the cargo install command"
             }
-            datadir::OpenCause::Incremental | datadir::OpenCause::Chain(_) => {
+            datadir::OpenCause::Incremental | datadir::OpenCause::BrokenChain(_) => {
                 "name the newest backup, and give --prior PATH for each earlier one that it needs, \
                  back to the full backup"
             }
@@ -62,10 +66,11 @@ pub fn for_error(error: &Error) -> Option<&'static str> {
         },
         Error::PriorWithFile(_) => "to read only this file, leave out --prior",
         Error::NoDatabases(_) => {
-            "an encrypted cluster cannot be read; a damaged one can be verified, and its single files read"
+            "an encrypted cluster cannot be read; if this one is damaged, run pgscan verify on it, \
+             or name the file of one relation"
         }
         Error::BadKey { has_unclosed_quote: true, .. } => {
-            "if quotes stand for themselves, give --keys-format text"
+            "if the quotes are part of the keys, give --keys-format text"
         }
         _ => return None,
     })

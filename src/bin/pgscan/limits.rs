@@ -1,4 +1,5 @@
-//! The command's own limits: on the files that it holds in memory, and on its descriptors.
+//! The command's own limits: the size of the files that it loads into memory, and the number of
+//! file descriptors that it needs.
 
 use std::fs::File;
 use std::io::{self, Read, Take};
@@ -9,17 +10,19 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::size::human;
 
-/// More than the longest key that compresses into a third of an 8 kB page.
-const MOST_LINE_BYTES: usize = 1 << 20;
-/// They take about 5 GB as keys.
-const MOST_LINES: usize = 50_000_000;
-const MOST_KEY_BYTES: u64 = 2 << 30;
-/// Some five million relations.
-const MOST_BASELINE_BYTES: u64 = 4 << 30;
-/// A scan's budget, and room for all else.
+/// This is longer than any key that can be compressed into a third of an 8 kB page, which is the
+/// maximum size of a B-tree entry.
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// This many keys take about 5 GB of memory.
+const MAX_LINES: usize = 50_000_000;
+const MAX_KEY_FILE_BYTES: u64 = 2 << 30;
+/// This is enough for about five million relations.
+const MAX_BASELINE_BYTES: u64 = 4 << 30;
+/// A scan keeps about 200 files open at most. The rest is for all other purposes.
 const OPEN_FILES: u16 = 256;
 
-/// Makes sure of enough descriptors, so that no file seems unreadable for want of one.
+/// Raises the limit on open files if necessary. Otherwise a failure to open a file could be
+/// mistaken for damage.
 pub fn reserve_descriptors() -> io::Result<()> {
     let (needed, (soft, hard)) = (OPEN_FILES.into(), getrlimit(Resource::RLIMIT_NOFILE)?);
     if hard < needed {
@@ -33,16 +36,16 @@ pub fn reserve_descriptors() -> io::Result<()> {
 
 pub fn open_baseline(path: &Path) -> io::Result<Take<File>> {
     let file = File::open(path)?;
-    check_size(file.metadata()?.len(), MOST_BASELINE_BYTES)?;
-    Ok(file.take(MOST_BASELINE_BYTES))
+    check_size(file.metadata()?.len(), MAX_BASELINE_BYTES)?;
+    Ok(file.take(MAX_BASELINE_BYTES))
 }
 
-/// Reads a list of keys, and stops as soon as it passes a limit: a pipe may never end.
+/// Reads a list of keys. It stops as soon as a limit is exceeded, because a pipe may never end.
 pub fn read_keys(input: impl AsFd) -> io::Result<Vec<u8>> {
     let mut file = File::from(input.as_fd().try_clone_to_owned()?);
-    check_size(file.metadata()?.len(), MOST_KEY_BYTES)?;
+    check_size(file.metadata()?.len(), MAX_KEY_FILE_BYTES)?;
     let (mut bytes, mut line_start) = (Vec::new(), 0);
-    // Lines end with either, or with both.
+    // Lines can end with LF, CR or CRLF, so the number of lines is the larger of these two counts.
     let (mut feeds, mut returns) = (0, 0);
     loop {
         let start = bytes.len();
@@ -53,24 +56,24 @@ pub fn read_keys(input: impl AsFd) -> io::Result<Vec<u8>> {
             match byte {
                 b'\n' => (feeds, line_start) = (feeds + 1, at + 1),
                 b'\r' => (returns, line_start) = (returns + 1, at + 1),
-                _ if at - line_start < MOST_LINE_BYTES => {}
+                _ if at - line_start < MAX_LINE_BYTES => {}
                 _ => {
-                    let (line, most) = (feeds.max(returns) + 1, human(MOST_LINE_BYTES as u64));
-                    return Err(io::Error::other(format!("line {line} is longer than {most}")));
+                    let (line, max) = (feeds.max(returns) + 1, human(MAX_LINE_BYTES as u64));
+                    return Err(io::Error::other(format!("line {line} is longer than {max}")));
                 }
             }
         }
-        if feeds.max(returns) > MOST_LINES {
-            let millions = MOST_LINES / 1_000_000;
+        if feeds.max(returns) > MAX_LINES {
+            let millions = MAX_LINES / 1_000_000;
             return Err(io::Error::other(format!("there are more than {millions} million lines")));
         }
-        check_size(bytes.len() as u64, MOST_KEY_BYTES)?;
+        check_size(bytes.len() as u64, MAX_KEY_FILE_BYTES)?;
     }
 }
 
-fn check_size(bytes: u64, most: u64) -> io::Result<()> {
-    if bytes > most {
-        return Err(io::Error::other(format!("it is larger than {}", human(most))));
+fn check_size(bytes: u64, max_bytes: u64) -> io::Result<()> {
+    if bytes > max_bytes {
+        return Err(io::Error::other(format!("the file is larger than {}", human(max_bytes))));
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! The `pgscan` command: flags in, a rendered report and an exit status out.
+//! The `pgscan` command. It parses the options, runs one job of the library, prints the report and
+//! chooses the exit status.
 
 #![forbid(unsafe_code)]
 
@@ -16,8 +17,6 @@ mod size;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::commands::Cli;
 use crate::exit::{Exit, Outcome};
 
@@ -31,13 +30,13 @@ fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> Outcome {
-    match Cli::try_parse() {
+    match Cli::from_arguments() {
         Ok(cli) => {
             messages::set_quiet(cli.quiet);
             cli.command.run()
         }
         Err(usage) if usage.use_stderr() => usage.exit(),
-        // `exit` would call it a success even if the help could not be written.
+        // clap's own `exit` would report success even if the help could not be written.
         Err(help) => output::to_stdout(|_| help.print()).map(|()| Exit::Success),
     }
 }

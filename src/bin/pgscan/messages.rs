@@ -1,4 +1,4 @@
-//! What goes to stderr.
+//! The warnings, errors and hints that are printed to stderr.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -11,12 +11,13 @@ use pgscan::{Report, Status, Warning, WarningKind};
 use crate::hints;
 use crate::output::{printable, table};
 
-/// JSON has them all.
-const MOST_WARNINGS: usize = 50;
+/// The maximum number of warnings that are printed. The JSON output has all of them.
+const MAX_WARNINGS: usize = 50;
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
-/// From now on, leaves out the table, the progress bar and all warnings that are not about damage.
+/// In quiet mode, the table, the progress bar and all warnings that are not about damage are left
+/// out.
 pub fn set_quiet(is_quiet: bool) {
     IS_QUIET.store(is_quiet, Ordering::Relaxed);
 }
@@ -27,7 +28,7 @@ pub fn is_quiet() -> bool {
 
 fn say(label: &str, message: impl Display) {
     let line = format!("pgscan: {label}: {}\n", printable(&message.to_string()));
-    // There is nowhere to report that stderr is closed.
+    // A failure is ignored, because there is nowhere left to report it.
     _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -37,7 +38,7 @@ pub fn warning(message: impl Display) {
     }
 }
 
-/// A warning that is shown even with `--quiet`.
+/// Prints a warning even with `--quiet`.
 pub fn alert(message: impl Display) {
     say("warning", message);
 }
@@ -46,13 +47,13 @@ pub fn warnings(all: &[Warning]) {
     let is_damage =
         |it: &Warning| matches!(it.kind, WarningKind::Damage(_) | WarningKind::DamagedManifest);
     let shown: Vec<_> = all.iter().filter(|it| !is_quiet() || is_damage(it)).collect();
-    shown.iter().take(MOST_WARNINGS).map(|it| hints::with_warning(it)).for_each(alert);
-    if let Some(more @ 1..) = shown.len().checked_sub(MOST_WARNINGS) {
-        alert(format_args!("{more} more warnings; --format json has them all"));
+    shown.iter().take(MAX_WARNINGS).map(|it| hints::with_warning(it)).for_each(alert);
+    if let Some(more @ 1..) = shown.len().checked_sub(MAX_WARNINGS) {
+        alert(format_args!("{more} more warnings are not shown; --format json has them all"));
     }
 }
 
-/// For when stdout holds something that a program will read.
+/// Prints the I/O counters to stderr, for when stdout holds output that a program will read.
 pub fn io_stats<T>(report: &Report<T>) {
     _ = table::io_stats(report, &mut io::stderr());
 }

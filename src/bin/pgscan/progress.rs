@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use pagefile::ScanOptions;
 
-/// A bar that is gone again at once only flickers.
+/// The bar appears only after this time, so that it does not flicker in short runs.
 const DELAY: Duration = Duration::from_millis(300);
 const TEMPLATE: &str =
     "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
 
-/// Shows on a terminal, until it is dropped.
+/// A progress bar that is shown on a terminal until it is dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {
@@ -23,7 +23,7 @@ impl Progress {
         bar.set_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"));
         let (shown, began) = (bar.clone(), Instant::now());
         let options = options.progress(move |done, total| {
-            // Another scan, or another pass over an archive, has begun.
+            // A new scan, or a new pass over an archive, has started.
             if done == 0 || shown.length().is_some_and(|length| length != total) {
                 shown.reset();
             }
@@ -31,7 +31,7 @@ impl Progress {
             if shown.is_hidden() && began.elapsed() > DELAY {
                 shown.set_draw_target(ProgressDrawTarget::stderr());
             }
-            // Threads may report out of turn.
+            // Threads can report their progress out of order.
             shown.set_position(done.max(shown.position()));
         });
         (Self(bar), options)

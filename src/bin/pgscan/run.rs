@@ -1,4 +1,4 @@
-//! What every command does: open the input, run one job on it, and show the report.
+//! The steps that most commands share: open the input, run one job on it, and print the report.
 
 use pgscan::{Job, Pattern, Report};
 
@@ -8,7 +8,7 @@ use crate::output::{self, Figures};
 use crate::progress::Progress;
 use crate::{hints, limits, messages};
 
-/// A job's input and relations, before anything is opened.
+/// The input and the patterns of a job, before anything is opened.
 pub struct Run<'a> {
     args: &'a CommonArgs,
     patterns: &'a [Pattern],
@@ -26,12 +26,13 @@ impl<'a> Run<'a> {
         Self::new(&relations.common, &relations.patterns)
     }
 
-    /// For a job that would refuse a compressed archive, so that it does before reading it.
+    /// Marks a job that cannot read a compressed archive. Such an archive is then refused at once,
+    /// and not after a pass over all of it.
     pub fn random_access(self) -> Self {
         Self { random_access: true, ..self }
     }
 
-    /// Runs the job under a progress bar, and tells its warnings and problems.
+    /// Runs the job with a progress bar, and prints its warnings and problems.
     pub fn report<T>(
         &self,
         job: impl FnOnce(&Job<'_>) -> JobResult<T>,
@@ -46,7 +47,7 @@ impl<'a> Run<'a> {
         let selection = self.args.selection(self.patterns);
         let report = job(&Job::new(&input).selection(selection).scan_options(options));
         drop(progress);
-        // The state of the copy may be why a name is not found.
+        // The input's warnings can explain a failure, for example why a name was not found.
         let mut report = report.inspect_err(|_| {
             messages::warnings(input.typed_warnings());
         })?;
@@ -57,12 +58,12 @@ impl<'a> Run<'a> {
         Ok(report)
     }
 
-    /// The same, and prints the report.
+    /// Like [`report`](Self::report), and also prints the report.
     pub fn show<T: Figures>(&self, job: impl FnOnce(&Job<'_>) -> JobResult<T>) -> Outcome {
         let report = self.report(job)?;
         output::print(&report, self.args.format, self.args.io_stats)?;
         let exit = Exit::of(&report);
-        // The process ends here, and freeing each row would only delay that.
+        // The process is about to end, and freeing every row would only delay that.
         std::mem::forget(report);
         Ok(exit)
     }

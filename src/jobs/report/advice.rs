@@ -1,4 +1,4 @@
-//! What a report says of each relation.
+//! The types that hold a report's advice.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,124 +9,138 @@ use heapscan::TableStats;
 
 use super::statement::Statement;
 
-/// What [`Job::report`](crate::Job::report) says of a relation, even of one that was not read.
+/// The result of [`Job::report`](crate::Job::report) for one relation. A relation that was skipped
+/// or is damaged has one too.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Advice {
-    /// What to do about an index. For a table, see [`rewrite`](Self::rewrite).
+    /// The action to take on an index. It is always [`Action::None`] for a table: see
+    /// [`rewrite`](Self::rewrite).
     pub action: Action,
-    /// For an index that was read.
+    /// The estimate for `REINDEX`, if the relation is an index that was read.
     pub index: Option<IndexGain>,
-    /// For a table that was read.
+    /// The statistics, if the relation is a table that was read.
     pub table: Option<TableStats>,
-    /// For such a table, unless it is a TOAST table: its space and that of its own TOAST table.
+    /// The space of a table together with its TOAST table. It is `None` for the TOAST table itself,
+    /// so that no space is counted twice.
     pub with_toast: Option<TableSpace>,
-    /// For a table that was read: what `VACUUM FULL` would give.
+    /// The estimate for `VACUUM FULL`, if the relation is a table that was read.
     pub rewrite: Option<TableGain>,
-    /// For a redundant index: another selected index that can do its work. For a partition of an
-    /// index, which can only be dropped with its parent, this is a partitioned index.
+    /// Another selected index that makes this index redundant. A partition of an index can only be
+    /// dropped with its parent, so for a partition this is a partitioned index. Redundancy has no
+    /// effect on [`action`](Self::action).
     pub duplicate_of: Option<Arc<Entry>>,
-    /// The SQL for an index, in the order to run it. It never rewrites a table. See also
-    /// [`Report::psql_script`](crate::Report::psql_script).
+    /// The SQL statements for an index, in the order in which to run them. They never rewrite a
+    /// table. See also [`Report::psql_script`](crate::Report::psql_script).
     pub statements: Vec<Statement>,
-    /// Set by `Baseline::compare`, if the baseline has this relation.
+    /// The change since an earlier report. `Baseline::compare` sets it if the baseline has this
+    /// relation.
     pub change: Option<Change>,
 }
 
-/// How a relation has changed since a baseline. Growth is positive.
+/// The change of a relation since a baseline. A positive number means growth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
-    /// The change of its size, in bytes.
+    /// The change of the relation's size, in bytes.
     pub size: i64,
-    /// The change of its reclaimable bytes, if both reports have that figure.
+    /// The change of an index's reclaimable bytes, if both reports have that figure.
     pub reclaimable_bytes: Option<i64>,
 }
 
-/// What to do about a relation. It displays in snake case.
+/// The action that a report advises for an index. It is displayed in snake case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
-    /// Nothing.
+    /// No action is needed.
     #[default]
     None,
     /// Rebuild the index.
     Reindex,
-    /// Vacuum the index's table. Many of its dead rows could not be identified, so the gain is rough.
+    /// Vacuum the index's table. Many of the table's dead rows could not be identified, so the
+    /// index may have more bloat than was estimated.
     VacuumFirst,
-    /// Consider dropping the index. It is [redundant](Advice::duplicate_of), or it is invalid, as it
-    /// also is while its build still runs.
+    /// The index is invalid. Drop it, unless its build was still running when the copy was taken.
     Review,
 }
 
-/// What most of a gain comes from. It displays in snake case.
+/// The main cause of an index's bloat. It is displayed in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WasteCause {
-    /// Pages that are out of use.
+    /// The index has pages that are no longer in use.
     DeletedPages,
-    /// Free space beyond what the fillfactor asks for.
+    /// Its pages have more free space than the fillfactor requires. The pending list of a GIN index
+    /// is counted here too.
     SparseLeaves,
-    /// Entries of dead rows.
+    /// It has entries that point to dead rows.
     DeadEntries,
-    /// Equal keys that a build would merge.
+    /// It has equal keys that a rebuild would deduplicate.
     Duplicates,
 }
 
-/// What rebuilding an index would give.
+/// An estimate of the space that `REINDEX` would reclaim from an index.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct IndexGain {
-    /// Its statistics as it is.
+    /// The current statistics of the index.
     pub stats: IndexStats,
-    /// Its size afterwards, in bytes. That can be more than it has now.
+    /// The size in bytes after a rebuild. It can be larger than the current size.
     pub rebuilt_size: u64,
-    /// The bytes that it would shrink by.
+    /// The number of bytes by which the index would shrink, or 0 if it would grow.
     pub reclaimable_bytes: u64,
-    /// Those as a percentage of its size, to two decimals.
+    /// The reclaimable bytes as a percentage of the current size, rounded to two decimals.
     pub reclaimable_percent: f64,
-    /// The gain passes both thresholds of the [`ReportOptions`](crate::ReportOptions).
+    /// Whether the index is worth rebuilding: the reclaimable space reaches both thresholds of the
+    /// [`ReportOptions`](crate::ReportOptions), and the index's table is not damaged.
     pub is_worthwhile: bool,
-    /// The figure rests on a guess, or depends on the server's memory or statistics.
+    /// Whether the estimate relies on an assumption, or depends on the server's memory or
+    /// statistics.
     pub approximate: bool,
-    /// `None` if there is no gain.
+    /// The main cause of the bloat, or `None` if no space is reclaimable.
     pub cause: Option<WasteCause>,
-    /// Its keys seem to come in random order, and more of them will make it as sparse again.
+    /// Whether keys seem to be inserted in random order. Further inserts then bring the bloat back
+    /// after a rebuild.
     pub grows_back: bool,
-    /// For the indexes that [`block_maps`](crate::ReportOptions::block_maps) picks.
+    /// A map of the index's blocks, if [`block_maps`](crate::ReportOptions::block_maps) asks for
+    /// one.
     pub map: Option<Box<BlockMap>>,
-    /// The size is that after `ANALYZE` of its table.
+    /// Whether a rebuild only gives the estimated size after the table has been analyzed.
     pub(super) needs_analyze: bool,
 }
 
 impl IndexGain {
-    /// The reclaimable bytes if the index is worth rebuilding, and otherwise 0.
+    /// Returns the reclaimable bytes if the index is worth rebuilding, and otherwise 0.
     pub fn recommended_bytes(&self) -> u64 {
         if self.is_worthwhile { self.reclaimable_bytes } else { 0 }
     }
 }
 
-/// What rewriting a table with `VACUUM FULL` would give.
+/// An estimate of the space that `VACUUM FULL` would reclaim from a table.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TableGain {
-    /// The size of its main fork afterwards, in bytes. That can be more than it has now.
+    /// The size in bytes of the main fork after a rewrite. It can be larger than the current size.
     pub rewritten_size: u64,
-    /// The bytes that its main fork would shrink by.
+    /// The number of bytes by which the main fork would shrink, or 0 if it would grow.
     pub reclaimable_bytes: u64,
-    /// Its size afterwards together with its TOAST table. `None` for a TOAST table.
+    /// The size of the table and its TOAST table together after a rewrite. It is `None` for the
+    /// TOAST table itself.
     pub rewritten_size_with_toast: Option<u64>,
-    /// The bytes that it and its TOAST table would shrink by, if that passes both thresholds of the
-    /// [`ReportOptions`](crate::ReportOptions). Otherwise, and for a TOAST table, it is 0.
+    /// The number of bytes by which the table and its TOAST table would shrink together, if that
+    /// reaches both thresholds of the [`ReportOptions`](crate::ReportOptions). Otherwise it is 0.
+    /// It is also 0 for the TOAST table itself.
     pub recommended_bytes: u64,
-    /// If a rewrite is recommended: the bytes that it also reclaims from the indexes that are not
-    /// worth rebuilding by themselves. It is negative if they would grow.
+    /// The bytes that a recommended rewrite also reclaims from those of the table's indexes that
+    /// are not worth rebuilding by themselves. It is negative if they would grow.
     pub other_index_bytes: i64,
-    /// One of these figures rests on a guess.
+    /// Whether the estimate for the table or for its TOAST table relies on an assumption.
     pub approximate: bool,
-    /// The rewrite, if it is recommended and the table has a name. It blocks readers and writers.
+    /// The statement that rewrites the table, if a rewrite is recommended and the table's name is
+    /// known. The statement blocks readers and writers.
     pub statement: Option<Statement>,
-    /// For the tables that [`block_maps`](crate::ReportOptions::block_maps) picks.
+    /// A map of the table's blocks, if [`block_maps`](crate::ReportOptions::block_maps) asks for
+    /// one.
     pub map: Option<Box<BlockMap>>,
 }
 
@@ -150,15 +164,15 @@ impl TableGain {
     }
 }
 
-/// Bytes of a table.
+/// The size of a table, and the parts of it that are dead or free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TableSpace {
-    /// All of them.
+    /// The size in bytes.
     pub size: u64,
-    /// Those of dead tuples.
+    /// The bytes that dead tuples occupy.
     pub dead_bytes: u64,
-    /// Free ones.
+    /// The bytes of free space.
     pub free_bytes: u64,
 }
 

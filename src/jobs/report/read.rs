@@ -1,11 +1,14 @@
-//! Reading tables before their indexes, so that the entries of dead rows can be left out.
+//! Scans tables before their indexes, so that the index models can leave out the entries of dead
+//! rows.
 //!
-//! The map of a table's dead rows stays in memory until its indexes have been read. So tables are
-//! taken in batches, and each batch costs two scans.
+//! The map of a table's dead rows must stay in memory until the table's indexes have been read. To
+//! limit memory, tables are processed in batches. Each batch takes two scans: one for its tables
+//! and one for their indexes.
 //!
-//! On a compressed archive a scan is a pass over all of it. There the first scan reads the indexes
-//! too, and the second one is only needed for those that turn out to have dead entries.
+//! In a compressed archive, each scan decompresses the whole archive. So there the first scan reads
+//! the indexes too, and the second scan reads only the indexes that turn out to have dead entries.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -13,45 +16,46 @@ use btree_stats::{AccessMethod, DeadRows, Rebuild, RebuildOptions};
 use datadir::{Entry, Kind};
 use pagefile::{BlockNumber, Findings};
 
-use super::task::{Key, Reading, ReportTask, TableReading, has_model, is_invalid, key, key_of};
+use super::task::{ReportTask, ScanResult, ScannedTable};
+use super::{Key, has_model, is_invalid, key, key_of};
 use crate::input::Source;
 use crate::jobs::index::IndexTask;
 use crate::jobs::table::TableTask;
 use crate::survey::{Survey, Target};
 use crate::{Error, Job, Subject, warnings};
 
-/// A batch has at most this many bytes of tables more than the largest table has. A map takes up to
-/// about 0.5% of its table, so these take 64 MB.
+/// The tables of a batch may exceed the size of the largest table by this many bytes. A map of dead
+/// rows takes up to about 0.5% of its table's size, so this adds about 64 MB of memory.
 pub(super) const BATCH_BYTES: u64 = 12 << 30;
-/// A smaller share of dead rows is ignored. The model of a large index is no more exact than that.
-const FEW_DEAD: f64 = 0.001;
-/// A map of a shorter relation shows nothing of use.
+/// Dead rows are ignored if they are less than this share of a table's rows, because the model of a
+/// large index is not more exact than that.
+const MIN_DEAD_SHARE: f64 = 0.001;
+/// A block map of a smaller relation would show nothing useful.
 const MIN_MAPPED_BLOCKS: BlockNumber = 128;
 
-/// What was found in the relations that are sound.
+/// The results for the relations that were read without a problem.
 #[derive(Default)]
-pub(super) struct Readings {
-    pub tables: HashMap<Key, Box<TableReading>>,
+pub(super) struct ScanResults {
+    pub tables: HashMap<Key, Box<ScannedTable>>,
     pub indexes: HashMap<Key, Box<Rebuild>>,
 }
 
-impl Readings {
-    fn table_of(&self, index: &Subject) -> Option<&TableReading> {
+impl ScanResults {
+    fn table_of(&self, index: &Subject) -> Option<&ScannedTable> {
         self.tables.get(&key(index.entry()?.table()?)).map(|table| &**table)
     }
 
-    /// The dead rows of the index's table, unless they are too few to change its size. The rule is
-    /// the same for every kind of input, so that a copy and an archive of it give the same figures.
+    /// Returns the dead rows of the index's table, unless they are too few to change the index's
+    /// size. The rule is the same for every kind of input, so that a data directory and an archive
+    /// of it give the same figures.
     fn dead_rows_of(&self, index: &Target, block_size: usize) -> Option<Arc<dyn DeadRows>> {
         let table = self.table_of(&index.subject)?;
-        let stats = table.stats.with_unknown_as_live();
-        let dead = stats.dead_tuple_count + stats.dead_line_pointers;
-        let share = dead as f64 / (dead + stats.tuple_count).max(1) as f64;
-        // All entries of a partial index can belong to a few rows.
+        let share = table.dead_share();
+        // Even a few dead rows can account for all entries of a partial index.
         let is_partial = index.subject.entry()?.index.as_ref()?.descriptor.partial;
-        // The metapage and the root stay in any case.
+        // The metapage and the root page remain even if every row is dead.
         let pages = (index.size / block_size as u64).saturating_sub(2);
-        let matters = share >= FEW_DEAD && share * pages as f64 >= 1.0;
+        let matters = share >= MIN_DEAD_SHARE && share * pages as f64 >= 1.0;
         table.dead_rows.clone().filter(|_| matters || is_partial)
     }
 }
@@ -61,7 +65,7 @@ pub(super) fn read<T>(
     survey: &mut Survey<T>,
     max_maps: usize,
     batch_bytes: u64,
-) -> Result<Readings, Error> {
+) -> Result<ScanResults, Error> {
     let (tables, mapped) =
         (TableTask(job.input.transactions()), largest(&survey.targets, max_maps));
     let (batches, batch_count) = assign_batches(&survey.targets, batch_bytes);
@@ -69,13 +73,13 @@ pub(super) fn read<T>(
         let table = target.subject.entry().map(|it| it.table().unwrap_or(it));
         table.and_then(|table| batches.get(&key(table))).copied().unwrap_or(0)
     };
-    // A hash index always needs its table's count of rows.
+    // A hash index is never read early, because its model needs the row count of its table.
     let is_forward_only = job.input.check_random_access().is_err();
     let is_read_early = |target: &Target| {
         is_forward_only && target.subject.index_method() != Some(AccessMethod::Hash)
     };
     let mut reader =
-        Reader { job, survey, tables: &tables, mapped: &mapped, found: Readings::default() };
+        Reader { job, survey, tables: &tables, mapped: &mapped, found: ScanResults::default() };
     let block_size = job.input.layout().block_size();
     for batch in 0..batch_count {
         reader.scan(|target, _| {
@@ -94,7 +98,10 @@ pub(super) fn read<T>(
     }
     reader.survey.report.add_warnings(warnings::of_transactions(&tables.0));
     let unknown = reader.found.tables.values().map(|table| table.stats.unknown.total());
-    reader.survey.report.add_warnings(warnings::of_unknown_rows(unknown.sum()));
+    if let Some(mut warning) = warnings::of_unknown_rows(unknown.sum()) {
+        warning.message.push_str("; the estimates of bloat treat all of them as live");
+        reader.survey.report.add_warnings([warning]);
+    }
     Ok(reader.found)
 }
 
@@ -103,12 +110,13 @@ struct Reader<'a, T> {
     survey: &'a mut Survey<T>,
     tables: &'a TableTask,
     mapped: &'a HashSet<Key>,
-    found: Readings,
+    found: ScanResults,
 }
 
 impl<T> Reader<'_, T> {
-    /// An index that was read before gets a new result.
-    fn scan(&mut self, is_wanted: impl Fn(&Target, &Readings) -> bool) -> Result<(), Error> {
+    /// Scans the relations that `is_wanted` accepts. If an index was read before, its result is
+    /// replaced.
+    fn scan(&mut self, is_wanted: impl Fn(&Target, &ScanResults) -> bool) -> Result<(), Error> {
         let (mut wanted, mut options) = (HashSet::new(), HashMap::new());
         for target in &mut self.survey.targets {
             if target.fork.is_err() || !is_wanted(target, &self.found) {
@@ -120,20 +128,20 @@ impl<T> Reader<'_, T> {
                 options.insert(key, rebuild_options(self.job, target, &self.found)?);
             }
             if self.found.indexes.remove(&key).is_some() {
-                // The scan will have the same doubts again.
+                // The new scan will report the same findings again.
                 target.findings = Findings::default();
             }
         }
         let indexes = IndexTask(self.job.input.version());
         let task = ReportTask { tables: self.tables, indexes, options, mapped: self.mapped };
-        for (at, reading) in
+        for (at, result) in
             self.survey.scan(self.job, &task, |it| wanted.contains(&key_of(&it.subject)))?
         {
             let Target { subject, findings, .. } = &self.survey.targets[at];
-            match reading {
+            match result {
                 _ if !findings.problems.is_empty() => {}
-                Reading::Table(table) => _ = self.found.tables.insert(key_of(subject), table),
-                Reading::Index(index) => _ = self.found.indexes.insert(key_of(subject), index),
+                ScanResult::Table(table) => _ = self.found.tables.insert(key_of(subject), table),
+                ScanResult::Index(index) => _ = self.found.indexes.insert(key_of(subject), index),
             }
         }
         Ok(())
@@ -144,21 +152,22 @@ fn is_index(target: &Target) -> bool {
     target.subject.kind() == Some(Kind::Index)
 }
 
-/// The relations to make a map of.
+/// Returns the relations that get a block map: the `count` largest indexes and the `count` largest
+/// tables.
 fn largest(targets: &[Target], count: usize) -> HashSet<Key> {
     let can_be_mapped = |target: &&Target| {
         let is_read =
             !is_index(target) || (has_model(&target.subject) && !is_invalid(&target.subject));
         is_read && target.fork.as_ref().is_ok_and(|fork| fork.block_count() >= MIN_MAPPED_BLOCKS)
     };
-    let mut sizes = Vec::from_iter(
-        targets.iter().filter(can_be_mapped).map(|it| (it.size, key_of(&it.subject))),
-    );
-    sizes.sort_unstable();
-    sizes.into_iter().rev().take(count).map(|(_, key)| key).collect()
+    let mut candidates = Vec::from_iter(targets.iter().filter(can_be_mapped));
+    candidates.sort_by_key(|it| Reverse((it.size, key_of(&it.subject))));
+    let indexes = candidates.iter().filter(|it| is_index(it)).take(count);
+    let tables = candidates.iter().filter(|it| !is_index(it)).take(count);
+    indexes.chain(tables).map(|it| key_of(&it.subject)).collect()
 }
 
-/// The batch of each table, and the number of batches.
+/// Returns the batch number of each table, and the number of batches.
 fn assign_batches(targets: &[Target], extra_bytes: u64) -> (HashMap<Key, usize>, usize) {
     let tables = || targets.iter().filter(|it| !is_index(it) && it.fork.is_ok());
     let limit = tables().map(|it| it.size).max().unwrap_or(0) + extra_bytes;
@@ -176,14 +185,15 @@ fn assign_batches(targets: &[Target], extra_bytes: u64) -> (HashMap<Key, usize>,
 fn rebuild_options(
     job: &Job<'_>,
     target: &Target,
-    readings: &Readings,
+    results: &ScanResults,
 ) -> Result<RebuildOptions, Error> {
     let (index, block_size) = (&target.subject, job.input.layout().block_size());
     let Some(entry) = index.entry() else { return Ok(RebuildOptions::new()) };
     let mut options = RebuildOptions::new().system_catalog(entry.is_system_catalog());
     if let Some(descriptor) = entry.index.as_ref().map(|it| &it.descriptor) {
         options = options.descriptor(descriptor.clone());
-        // The metapage says this too, but not if pg_upgrade has brought it from PostgreSQL 12.
+        // A rebuild decides on deduplication anew, as in `_bt_allequalimage`. The flag in the
+        // metapage can be out of date, for example after pg_upgrade from PostgreSQL 12.
         if let (Source::Cluster(dir), Some(database)) = (&job.input.source, &entry.database)
             && index.index_method() == Some(AccessMethod::Btree)
             && !descriptor.unique
@@ -193,24 +203,24 @@ fn rebuild_options(
         }
     }
     if let Some(table) = entry.table()
-        && let Some(reading) = readings.tables.get(&key(table))
+        && let Some(scanned) = results.tables.get(&key(table))
     {
-        let blocks = reading.stats.table_len / block_size as u64;
+        let blocks = scanned.stats.table_len / block_size as u64;
         if let Some(rows) = planned_rows(table, blocks) {
             options = options.table_rows(rows);
         }
-        if !reading.may_have_changed {
-            options = options.live_rows(reading.stats.tuple_count);
+        if !scanned.may_have_changed {
+            options = options.live_rows(scanned.stats.tuple_count);
         }
-        if let Some(dead_rows) = readings.dead_rows_of(target, block_size) {
+        if let Some(dead_rows) = results.dead_rows_of(target, block_size) {
             options = options.dead_rows(dead_rows);
         }
     }
     Ok(options)
 }
 
-/// Follows `estimate_rel_size`, which scales the last count by the table's growth. `None` if there
-/// has been no count.
+/// Returns the number of rows that the planner expects, or `None` if the table has no statistics.
+/// Follows `estimate_rel_size`, which scales `reltuples` by the table's growth.
 fn planned_rows(table: &Entry, blocks: u64) -> Option<u64> {
     let (rows, pages) = (f64::from(table.estimated_rows), f64::from(table.estimated_pages));
     (rows >= 0.0 && pages > 0.0).then(|| (rows / pages * blocks as f64).round() as u64)
@@ -223,14 +233,14 @@ mod tests {
     use crate::survey::Wanted;
 
     #[test]
-    fn small_batches_give_the_figures_of_one_batch() {
+    fn the_batch_size_does_not_change_the_estimates() {
         let (copy, _) = testkit::cluster_fixtures::unpack(18);
         let input = Input::open(&copy.path).unwrap();
         let job = Job::new(&input);
         let sizes = |batch_bytes| {
             let mut survey = Survey::<()>::new(&job, Wanted::All, datadir::Columns::All).unwrap();
             let (_, batch_count) = assign_batches(&survey.targets, batch_bytes);
-            let Readings { indexes, .. } = read(&job, &mut survey, 0, batch_bytes).unwrap();
+            let ScanResults { indexes, .. } = read(&job, &mut survey, 0, batch_bytes).unwrap();
             (batch_count, HashMap::<_, _>::from_iter(indexes))
         };
         let ((one, whole), (many, in_parts)) = (sizes(BATCH_BYTES), sizes(0));

@@ -1,4 +1,4 @@
-//! Finding indexes that another index of their table makes unnecessary.
+//! Finds redundant indexes: those whose work another index of the same table can do.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -7,13 +7,14 @@ use std::sync::Arc;
 use datadir::{DataDir, Entry, Index};
 use pagefile::ScanOptions;
 
-use super::task::{Key, key};
+use super::{Key, key};
 use crate::Error;
 
-/// For each redundant one among `indexes`, the index that can do its work. That one is never
-/// redundant itself, so all that are found can be dropped together.
+/// Maps each redundant index among `indexes` to the index that can replace it. A replacement is
+/// never redundant itself, so all redundant indexes can be dropped together.
 ///
-/// A partition of an index can only be dropped with its parent, so only the topmost parent is a key.
+/// A partition of an index can only be dropped with its parent, so the map has the root of a
+/// partitioned index and not its partitions.
 pub(super) fn find<'a>(
     dir: &DataDir,
     indexes: impl Iterator<Item = &'a Arc<Entry>>,
@@ -38,15 +39,16 @@ pub(super) fn find<'a>(
                 is_covered && can_be_dropped(dir, entry, index, options)?,
             ));
         }
-        // An index comes after all that could replace it. Of identical ones, the oldest stays.
-        candidates.sort_by_key(|&(entry, index, may_go)| {
+        // Sort each index after every index that could replace it. Among identical indexes, the one
+        // with the lowest OID is kept.
+        candidates.sort_by_key(|&(entry, index, is_droppable)| {
             let descriptor = &index.descriptor;
             let width = (descriptor.keys.len(), index.table_columns.len(), descriptor.unique);
-            (may_go, Reverse(width), entry.oid)
+            (is_droppable, Reverse(width), entry.oid)
         });
         let mut kept = Vec::<&Arc<Entry>>::new();
-        for (entry, _, may_go) in candidates {
-            match kept.iter().find(|other| may_go && covers(other, entry)) {
+        for (entry, _, is_droppable) in candidates {
+            match kept.iter().find(|other| is_droppable && covers(other, entry)) {
                 Some(other) => _ = found.insert(key(entry), Arc::clone(other)),
                 None => kept.push(entry),
             }
@@ -61,10 +63,10 @@ fn can_be_dropped(
     index: &Index,
     options: &ScanOptions,
 ) -> Result<bool, Error> {
-    let has_role = index.primary || index.exclusion || index.replica_identity || index.clustered;
+    let is_required = index.primary || index.exclusion || index.replica_identity || index.clustered;
     Ok(match &entry.database {
-        _ if has_role || entry.parent.is_some() => false,
-        // A foreign key can depend on a unique index that is no constraint itself.
+        _ if is_required || entry.parent.is_some() => false,
+        // A foreign key can depend on a unique index even if the index is not a constraint itself.
         Some(database) if index.descriptor.unique => {
             dir.is_free_of_constraints(database, entry.oid, options)?
         }
@@ -72,7 +74,8 @@ fn can_be_dropped(
     })
 }
 
-/// Whether `wide` serves every query that `narrow` serves, and rejects every row that it rejects.
+/// Returns whether the wide index can serve every query that the narrow index serves, and rejects
+/// every row that the narrow index rejects.
 fn covers(wide_entry: &Entry, narrow_entry: &Entry) -> bool {
     let (Some(wide), Some(narrow)) = (&wide_entry.index, &narrow_entry.index) else { return false };
     let (Some(wide_trees), Some(narrow_trees)) = (&wide.trees, &narrow.trees) else { return false };
@@ -80,7 +83,7 @@ fn covers(wide_entry: &Entry, narrow_entry: &Entry) -> bool {
     let Some((key_columns, included)) = narrow.table_columns.split_at_checked(keys.len()) else {
         return false;
     };
-    let leads = wide_entry.access_method == narrow_entry.access_method
+    let is_prefix = wide_entry.access_method == narrow_entry.access_method
         && wide_keys.starts_with(keys)
         && wide.table_columns.starts_with(key_columns)
         && included.iter().all(|column| wide.table_columns.contains(column))
@@ -93,9 +96,10 @@ fn covers(wide_entry: &Entry, narrow_entry: &Entry) -> bool {
             && wide.descriptor.unique
             && wide.immediate
             && wide.nulls_not_distinct == narrow.nulls_not_distinct);
-    // In other kinds of index, more columns or other options change what a search costs.
+    // In an index that is not a B-tree, more columns or different options change the cost of a
+    // search.
     let is_btree = narrow_entry.access_method.as_deref() == Some("btree");
-    leads
+    is_prefix
         && is_as_strict
         && (is_btree || (has_same_keys && wide_entry.options == narrow_entry.options))
 }

@@ -1,7 +1,8 @@
-//! The psql script.
+//! Writes the psql script that carries out a report's advice.
 //!
-//! Run as it is, it blocks no writer. It goes on after a statement fails, so that one dropped index
-//! does not cost all the other rebuilds, and makes psql exit with an error at the end.
+//! By default the script blocks no writer. It continues after a statement fails, so that one index
+//! that was dropped in the meantime does not prevent the other rebuilds. It then makes psql exit
+//! with an error at the end.
 
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -10,14 +11,14 @@ use datadir::{Database, Entry, Kind, Persistence};
 use pagefile::Cluster;
 
 use super::advice::Advice;
-use super::evidence::rewritten_with;
 use super::statement::{self, Statement, StatementKind};
-use super::task::{Key, key};
+use super::{Key, key, owning_table};
 use crate::printable::printable;
 use crate::{Report, Row};
 
-/// The first versions with the setting `transaction_timeout`, and with the command `REPACK`.
+/// The first major version that has the setting `transaction_timeout`.
 const TRANSACTION_TIMEOUT_SINCE: u32 = 17;
+/// The first major version that has the command `REPACK`.
 const REPACK_SINCE: u32 = 19;
 
 const REWRITE_NOTE: &str = "\
@@ -26,12 +27,14 @@ const REWRITE_NOTE: &str = "\
 -- table that must stay in use, run pg_repack instead.
 ";
 const REPACK_NOTE: &str = "\
--- A table with a primary key or replica identity index gets REPACK (CONCURRENTLY), which takes that
--- lock only briefly at its end. VACUUM then removes the empty pages that it has allocated ahead.
+-- A table with a primary key or a replica identity index is rewritten with REPACK (CONCURRENTLY),
+-- which holds that lock only briefly at its end. REPACK extends the file by more pages than it
+-- needs, so a VACUUM follows to remove the empty ones.
 ";
 
-/// The parts of a database's script in order, each with the text before and after its statements.
-const PARTS: [(StatementKind, &str, &str); 8] = [
+/// The sections of the script for one database, in order. Each has the kind of its statements, the
+/// text before them and the text after them.
+const SECTIONS: [(StatementKind, &str, &str); 8] = [
     (StatementKind::Vacuum, "", ""),
     (StatementKind::Analyze, "", ""),
     (StatementKind::Reindex, "", ""),
@@ -40,7 +43,7 @@ const PARTS: [(StatementKind, &str, &str); 8] = [
         "SELECT pg_catalog.has_schema_privilege('pg_toast', 'USAGE') AS may_use_toast \\gset\n\
          \\if :may_use_toast\n",
         "\\else\n\
-         \\echo Skipped TOAST indexes: they take a superuser, or REINDEX TABLE on their owner.\n\
+         \\echo Skipped TOAST indexes: rebuild them as a superuser, or with REINDEX TABLE on their table.\n\
          \\endif\n",
     ),
     (
@@ -56,17 +59,17 @@ const PARTS: [(StatementKind, &str, &str); 8] = [
          -- Every query on a table waits while a rewrite waits for its lock.\n\
          SET lock_timeout = :'lock_timeout';\n",
         "\\else\n\
-         \\echo Tables were not rewritten, as that takes locks: run with -v rewrite=on.\n\
+         \\echo Tables were not rewritten, because that locks them: run with -v rewrite=on.\n\
          \\endif\n",
     ),
     (
         StatementKind::DropInvalid,
-        "-- Invalid. Before you drop one, see that it is not still being built.\n",
+        "-- These indexes are invalid. Before you drop one, check that it is not still being built.\n",
         "",
     ),
     (
         StatementKind::DropRedundant,
-        "-- Redundant. Before you drop one, see in pg_stat_user_indexes whether queries prefer it.\n",
+        "-- These indexes are redundant. Before you drop one, check its use in pg_stat_user_indexes.\n",
         "",
     ),
 ];
@@ -75,30 +78,32 @@ const PARTS: [(StatementKind, &str, &str); 8] = [
 const VARIABLES: [(&str, &str); 4] =
     [("blocking", "off"), ("rewrite", "off"), ("lock_timeout", "10s"), ("other_cluster", "off")];
 
-const NOTE_FAILURE: &str = "\\if :ERROR \\set pgscan_failed on \\endif\n";
+const RECORD_FAILURE: &str = "\\if :ERROR \\set pgscan_failed on \\endif\n";
 
-/// With `ON_ERROR_STOP`, an error is the only way to give psql an exit status other than 0.
+/// Ends the script. The only way to make psql exit with a status other than 0 is to raise an error
+/// while `ON_ERROR_STOP` is on.
 const EPILOGUE: &str = "
 \\if :pgscan_failed
 \\set ON_ERROR_STOP on
-DO $$ BEGIN RAISE EXCEPTION 'some statements of this script failed: see the errors above'
+DO $$ BEGIN RAISE EXCEPTION 'some statements of this script failed or were skipped: see the messages above'
 USING HINT = 'A concurrent rebuild that fails can leave an invalid index whose name ends in _ccnew or _ccold. Drop it with DROP INDEX CONCURRENTLY.'; END $$;
 \\endif
 ";
 
 impl Report<Advice> {
-    /// A script for `psql -f` that follows all the advice, one database after another.
+    /// Returns a script for `psql -f` that carries out all the advice, one database after another.
     ///
-    /// It blocks no writer: [blocking rebuilds](StatementKind::ReindexBlocking) run only if the psql
-    /// variable `blocking` is on, and [rewrites](StatementKind::Rewrite) only if `rewrite` is. It
-    /// refuses to run on another cluster, and psql exits with status 3 if any statement fails.
+    /// By default the script blocks no writer: [blocking rebuilds](StatementKind::ReindexBlocking)
+    /// run only if the psql variable `blocking` is on, and [rewrites](StatementKind::Rewrite) only
+    /// if `rewrite` is on. The script refuses to run on another cluster, and psql exits with status
+    /// 3 if any statement fails.
     ///
-    /// If `comment` returns a text for a relation, that is written as a comment after the statement
-    /// that rebuilds, rewrites or drops it.
+    /// If `comment` returns a text for a relation, the text is written as a comment after the
+    /// statement that rebuilds, rewrites or drops the relation.
     pub fn psql_script(&self, comment: impl Fn(&Row<Advice>) -> Option<String>) -> String {
         let has_names = self.rows.iter().any(|row| row.subject.entry().is_some());
         let Some(cluster) = self.cluster.as_ref().filter(|_| has_names) else {
-            return "\n-- No index has a name here: give pgscan the data directory.\n".into();
+            return "\n-- There is no SQL, because the names of relations are only known from a data directory.\n".into();
         };
         let rewrites = self.rows.iter().filter(|row| rewrite_of(row).is_some());
         let mut script = Script {
@@ -107,7 +112,7 @@ impl Report<Advice> {
             rewritten: rewrites.filter_map(|row| Some(key(row.subject.entry()?))).collect(),
             text: String::new(),
         };
-        // Shared catalogs come first, and any database will do for them.
+        // Shared catalogs come first. They can be rebuilt from any database.
         for (database, rows) in self.by_database() {
             script.add_database(database, &rows);
         }
@@ -134,7 +139,7 @@ fn prologue(cluster: &Cluster) -> String {
          \\if :pgscan_may_run\n\\else\n\
          \\set ON_ERROR_STOP on\n\
          DO $$ BEGIN RAISE EXCEPTION 'this script is for the cluster with the system identifier {identifier}'\n\
-         USING HINT = 'To run it here all the same, as after pg_upgrade, add -v other_cluster=on.'; END $$;\n\
+         USING HINT = 'To run it on this cluster anyway, for example after pg_upgrade, add -v other_cluster=on.'; END $$;\n\
          \\endif\n"
     );
     text
@@ -147,12 +152,12 @@ fn rewrite_of(row: &Row<Advice>) -> Option<&Statement> {
 struct Script<'a> {
     major: u32,
     comment: &'a dyn Fn(&Row<Advice>) -> Option<String>,
-    /// The tables that are rewritten if the user asks for that.
+    /// The tables that are rewritten if the psql variable `rewrite` is on.
     rewritten: HashSet<Key>,
     text: String,
 }
 
-/// A statement with the row that asks for it.
+/// A statement, with the row and the relation that it belongs to.
 type Step<'a> = (&'a Row<Advice>, &'a Entry, &'a Statement);
 
 impl Script<'_> {
@@ -161,7 +166,7 @@ impl Script<'_> {
         for &row in rows {
             let Some(entry) = row.subject.entry() else { continue };
             let statements = row.figures.iter().flat_map(|advice| &advice.statements);
-            // Several indexes can ask for the same statement.
+            // Several indexes can need the same statement, such as a VACUUM of their table.
             let new =
                 statements.chain(rewrite_of(row)).filter(|it| seen.insert((&it.sql, &it.raw)));
             steps.extend(new.map(|statement| (row, &**entry, statement)));
@@ -172,12 +177,12 @@ impl Script<'_> {
                 let name = printable(&database.name);
                 _ = writeln!(
                     self.text,
-                    "\n-- The database {name} is left out: it allows no connections."
+                    "\n-- The database {name} is skipped, because it allows no connections."
                 );
                 return;
             }
             Some(database) => self.connect(database),
-            // A new session has none of the settings or open transactions of .psqlrc.
+            // Reconnect, to discard any settings or open transaction from .psqlrc.
             None => self.text.push_str("\n-- Shared catalogs\n\\connect\n"),
         }
         // A concurrent rebuild that is cancelled leaves an invalid index behind.
@@ -187,7 +192,9 @@ impl Script<'_> {
         }
         self.add_steps(&steps);
         if let Some(database) = database {
-            let message = format!("The database {} is gone or closed.", printable(&database.name));
+            let name = printable(&database.name);
+            let message =
+                format!("Skipped the database {name}: it was dropped or allows no connections.");
             _ = writeln!(
                 self.text,
                 "\n\\else\n\\echo {}\n\\endif",
@@ -196,24 +203,28 @@ impl Script<'_> {
         }
     }
 
-    /// Opens an `\if`, because psql would stop at a database that it cannot connect to.
+    /// Writes the commands that connect to the database, inside an `\if` that the caller must
+    /// close. The `\if` checks that the database still accepts connections, because psql would
+    /// otherwise stop the whole script.
     fn connect(&mut self, database: &Database) {
         let (name, text) = (&*database.raw_name, &mut self.text);
-        // A name outside ASCII may not be valid text in the database that psql is connected to.
-        let is_it = match name.is_ascii() {
+        // A name that is not ASCII may be invalid in the encoding of the current connection, so
+        // such a database is found by its OID.
+        let condition = match name.is_ascii() {
             true => format!("datname = {}", sql_string(name)),
             false => format!("oid = {}", database.oid),
         };
         _ = writeln!(
             text,
-            "\nSELECT EXISTS (SELECT FROM pg_catalog.pg_database WHERE {is_it} AND datallowconn) \
+            "\nSELECT EXISTS (SELECT FROM pg_catalog.pg_database WHERE {condition} AND datallowconn) \
              AS pgscan_exists \\gset\n\\if :pgscan_exists\n"
         );
         if name.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             _ = writeln!(text, "\\connect {}", database.name);
         } else {
-            // psql takes a name with `=` in it for a connection string, so the name is put into one.
-            // psql undoes single quotes and their escapes, and then double quotes.
+            // psql treats a name that contains `=` as a connection string, so always pass a real
+            // connection string. It is quoted twice, because psql first removes single quotes and
+            // their escapes, and then double quotes.
             let mut conninfo = b"\"dbname='".to_vec();
             for &byte in name {
                 match byte {
@@ -226,7 +237,7 @@ impl Script<'_> {
             let conninfo = psql_string(&conninfo);
             _ = writeln!(text, "\\encoding SQL_ASCII\n\\connect -reuse-previous=on {conninfo}");
         }
-        // With SQL_ASCII nothing is converted, so a name reaches the server with its own bytes.
+        // With SQL_ASCII the server converts nothing, so a name arrives with its original bytes.
         let is_utf8 = database.encoding.to_string() == "UTF8";
         _ = writeln!(text, "\\encoding {}", if is_utf8 { "UTF8" } else { "SQL_ASCII" });
     }
@@ -236,9 +247,9 @@ impl Script<'_> {
             |kind| matches!(kind, StatementKind::DropInvalid | StatementKind::DropRedundant);
         let total = steps.iter().filter(|step| !is_comment(step.2.kind)).count();
         let mut number = 0;
-        for (kind, before, after) in PARTS {
-            let mut part = steps.iter().filter(|step| step.2.kind == kind).peekable();
-            if part.peek().is_none() {
+        for (kind, before, after) in SECTIONS {
+            let mut section = steps.iter().filter(|step| step.2.kind == kind).peekable();
+            if section.peek().is_none() {
                 continue;
             }
             if kind == StatementKind::Rewrite {
@@ -246,7 +257,7 @@ impl Script<'_> {
                 self.text.push_str(if self.major >= REPACK_SINCE { REPACK_NOTE } else { "" });
             }
             self.text.push_str(before);
-            for &(row, entry, statement) in part {
+            for &(row, entry, statement) in section {
                 let is_preparation = matches!(kind, StatementKind::Vacuum | StatementKind::Analyze);
                 let comment = (self.comment)(row).filter(|_| !is_preparation);
                 let comment =
@@ -264,11 +275,20 @@ impl Script<'_> {
 
     fn add_step(&mut self, entry: &Entry, statement: &Statement, progress: &str, comment: &str) {
         let is_in_rewrite = entry.kind.is_index()
-            && rewritten_with(entry).is_some_and(|table| self.rewritten.contains(&table));
+            && owning_table(entry).is_some_and(|table| self.rewritten.contains(&table));
         let may_repack = statement.kind == StatementKind::Rewrite
             && self.major >= REPACK_SINCE
             && (entry.kind, entry.persistence) == (Kind::Table, Persistence::Permanent)
             && !statement::is_catalog(entry);
+        // If the role may not vacuum a table, `vacuum_is_permitted_for_relation` only prints a
+        // warning. A rewrite that was not skipped gives the table a new file.
+        let file = (statement.kind == StatementKind::Rewrite).then(|| {
+            let name = sql_string(&statement::raw_name(entry));
+            format!("coalesce(pg_catalog.pg_relation_filenode(pg_catalog.to_regclass({name})), 0)")
+        });
+        if let Some(file) = &file {
+            _ = writeln!(self.text, "SELECT {file} AS pgscan_old_file \\gset");
+        }
         if is_in_rewrite {
             self.text.push_str("\\if :rewrite \\else\n");
         } else if may_repack {
@@ -287,6 +307,13 @@ impl Script<'_> {
         if is_in_rewrite || may_repack {
             self.text.push_str("\\endif\n");
         }
+        if let Some(file) = &file {
+            _ = writeln!(
+                self.text,
+                "SELECT {file} = :pgscan_old_file AS pgscan_skipped \\gset\n\
+                 \\if :pgscan_skipped \\set pgscan_failed on \\endif"
+            );
+        }
     }
 
     fn run(&mut self, statement: &Statement, progress: &str, comment: &str) {
@@ -296,11 +323,12 @@ impl Script<'_> {
             None => writeln!(text, "{statement}{comment}"),
             Some(raw) => writeln!(text, "-- {sql}{comment}\nSELECT {} \\gexec", sql_string(raw)),
         };
-        text.push_str(NOTE_FAILURE);
+        text.push_str(RECORD_FAILURE);
     }
 }
 
-/// An argument of a psql command. It is all ASCII, so it means the same in every encoding.
+/// Quotes an argument of a psql meta-command. The result is ASCII, so it means the same in every
+/// encoding.
 fn psql_string(bytes: &[u8]) -> String {
     let escape = |&byte: &u8| match byte {
         b'\'' => "''".to_owned(),
@@ -311,7 +339,7 @@ fn psql_string(bytes: &[u8]) -> String {
     format!("'{}'", bytes.iter().map(escape).collect::<String>())
 }
 
-/// A string constant of SQL. The server takes the same escapes as psql.
+/// Quotes an SQL string constant. An `E'...'` string has the same escapes as a psql argument.
 fn sql_string(bytes: &[u8]) -> String {
     format!("E{}", psql_string(bytes))
 }

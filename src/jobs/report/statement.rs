@@ -1,4 +1,4 @@
-//! The SQL statements of the advice.
+//! Builds the SQL statements that carry out the advice.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use datadir::Entry;
 use super::advice::{Action, Advice};
 use crate::printable::is_control;
 
-/// SQL that a report advises. It displays as its text.
+/// An SQL statement that a report advises. It is displayed as its text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statement {
-    /// What it does, and what it needs.
+    /// The purpose of the statement, which also determines the locks and privileges that it needs.
     pub kind: StatementKind,
-    /// One line, to be run in the relation's database. It is commented out if a person must decide
-    /// on it, or if a name in it has bytes that are not text.
+    /// The text, on one line. It must be run in the relation's database. It is commented out if a
+    /// person must decide whether to run it, or if a name in it cannot be converted to UTF-8.
     pub sql: String,
-    /// The statement in the database's encoding, if a name has other bytes there than in UTF-8.
+    /// The statement in the database's encoding, if that differs from the UTF-8 text.
     pub(super) raw: Option<Vec<u8>>,
 }
 
@@ -29,14 +29,16 @@ pub enum StatementKind {
     Vacuum,
     /// Rebuilds the index without blocking writers.
     Reindex,
-    /// The same for a TOAST index. It needs access to the schema `pg_toast`, as a superuser has.
+    /// Rebuilds a TOAST index without blocking writers. This needs the `USAGE` privilege on the
+    /// schema `pg_toast`, which a superuser has.
     ReindexToast,
-    /// Rebuilds the index and blocks writers. The indexes of catalogs, TimescaleDB's among them, and
-    /// of exclusion constraints cannot be rebuilt concurrently.
+    /// Rebuilds the index and blocks writers. It is used for indexes that cannot be rebuilt
+    /// concurrently: those of exclusion constraints, and of PostgreSQL's and TimescaleDB's
+    /// catalogs.
     ReindexBlocking,
     /// Drops an invalid index. It is always commented out.
     DropInvalid,
-    /// Counts the rows of a hash index's table, so that a rebuild makes the right number of buckets.
+    /// Analyzes the table of a hash index, so that a rebuild creates the right number of buckets.
     Analyze,
     /// Drops a redundant index. It is always commented out.
     DropRedundant,
@@ -51,29 +53,31 @@ impl fmt::Display for Statement {
 }
 
 impl Statement {
-    /// `command` followed by the relation's name.
+    /// Builds the statement that consists of `command` and the relation's qualified name.
     pub(super) fn new(kind: StatementKind, command: &str, entry: &Entry) -> Self {
         let mut sql =
             format!("{command} {}.{};", identifier(&entry.schema), identifier(&entry.name));
         let mut raw = None;
-        let is_text = entry.raw_names() == [entry.schema.as_bytes(), entry.name.as_bytes()];
-        if !is_text && !command.starts_with("--") {
+        let is_utf8 = entry.raw_names() == [entry.schema.as_bytes(), entry.name.as_bytes()];
+        if !is_utf8 && !command.starts_with("--") {
             raw = Some([command.as_bytes(), b" ", &raw_name(entry)].concat());
             if has_undecoded_byte(&sql) {
-                sql = format!("-- {sql} -- this name has bytes that are not text");
+                sql = format!("-- {sql} -- this name has bytes that are not valid text");
             }
         }
         Self { kind, sql, raw }
     }
 }
 
+/// Adds the statements that carry out `advice`.
 pub(super) fn add_to(advice: &mut Advice, entry: &Arc<Entry>) {
     use StatementKind as Kind;
     let mut add =
         |kind, command, entry| advice.statements.push(Statement::new(kind, command, entry));
     let table = entry.toast_of().or(entry.table());
     if let Some(table) = table.filter(|_| advice.action == Action::VacuumFirst) {
-        // The table's own setting, or too few dead rows, could leave the indexes as they are.
+        // Without this option, VACUUM skips the indexes if the table's `vacuum_index_cleanup` is
+        // off or if there are few dead rows.
         add(Kind::Vacuum, "VACUUM (INDEX_CLEANUP ON)", table);
     }
     if let Some(index) = advice.index.as_ref().filter(|index| index.is_worthwhile) {
@@ -81,7 +85,9 @@ pub(super) fn add_to(advice: &mut Advice, entry: &Arc<Entry>) {
             add(Kind::Analyze, "ANALYZE", table);
         }
         match entry.toast_of() {
-            _ if needs_lock(entry) => add(Kind::ReindexBlocking, "REINDEX INDEX", entry),
+            _ if needs_blocking_rebuild(entry) => {
+                add(Kind::ReindexBlocking, "REINDEX INDEX", entry)
+            }
             Some(_) => add(Kind::ReindexToast, "REINDEX INDEX CONCURRENTLY", entry),
             None => add(Kind::Reindex, "REINDEX INDEX CONCURRENTLY", entry),
         }
@@ -92,24 +98,27 @@ pub(super) fn add_to(advice: &mut Advice, entry: &Arc<Entry>) {
         // A partitioned index cannot be dropped concurrently.
         let command =
             if entry.parent.is_some() { "-- DROP INDEX" } else { "-- DROP INDEX CONCURRENTLY" };
-        add(Kind::DropRedundant, command, topmost(entry));
+        add(Kind::DropRedundant, command, root_index(entry));
     }
-    if let Some(gain) = advice.rewrite.as_mut().filter(|gain| gain.recommended_bytes > 0) {
-        gain.statement = Some(Statement::new(Kind::Rewrite, "VACUUM FULL", entry));
+    if let Some(estimate) =
+        advice.rewrite.as_mut().filter(|estimate| estimate.recommended_bytes > 0)
+    {
+        estimate.statement = Some(Statement::new(Kind::Rewrite, "VACUUM FULL", entry));
     }
 }
 
-/// The partitioned index that it is a part of, or itself.
-pub(super) fn topmost(entry: &Arc<Entry>) -> &Arc<Entry> {
+/// Returns the topmost partitioned index above `entry`, or `entry` itself if it is not a partition.
+pub(super) fn root_index(entry: &Arc<Entry>) -> &Arc<Entry> {
     entry.ancestors().last().unwrap_or(entry)
 }
 
-fn needs_lock(index: &Entry) -> bool {
+fn needs_blocking_rebuild(index: &Entry) -> bool {
     index.index.as_ref().is_some_and(|it| it.exclusion) || is_catalog(index)
 }
 
-/// Whether sessions depend on the OIDs of its indexes, which a concurrent rebuild changes.
-/// TimescaleDB caches those of its own catalogs, and open sessions would then fail.
+/// Returns whether the relation is a catalog or an index of one. Open sessions depend on the OIDs
+/// of such indexes, and a concurrent rebuild changes the OID. TimescaleDB caches the OIDs of its
+/// own catalog indexes, so its open sessions would fail.
 pub(super) fn is_catalog(entry: &Entry) -> bool {
     let table = entry.table().map_or(entry, |table| table);
     entry.is_system_catalog()
@@ -117,8 +126,8 @@ pub(super) fn is_catalog(entry: &Entry) -> bool {
         || (&*entry.schema == "_timescaledb_internal" && table.name.starts_with("bgw_"))
 }
 
-/// The quoted and qualified name, in the database's encoding. No server encoding has the byte of a
-/// quotation mark within a character.
+/// Returns the quoted and qualified name in the database's encoding. Quoting byte by byte is safe,
+/// because no server encoding uses the byte of `"` inside a multibyte character.
 pub(super) fn raw_name(entry: &Entry) -> Vec<u8> {
     let quote = |name: &[u8]| {
         let parts: Vec<_> = name.split(|&byte| byte == b'"').collect();
@@ -127,8 +136,8 @@ pub(super) fn raw_name(entry: &Entry) -> Vec<u8> {
     entry.raw_names().map(quote).join(&b'.')
 }
 
-/// Always quoted, as keywords differ between versions. Never more than one line, so that a comment
-/// cannot end within it.
+/// Quotes an identifier. It is always quoted, because keywords differ between versions. Control
+/// characters are escaped, so that a line break in a name cannot end an SQL comment.
 fn identifier(name: &str) -> String {
     let quoted = name.replace('"', "\"\"");
     if !name.contains(is_control) {
@@ -141,8 +150,9 @@ fn identifier(name: &str) -> String {
     format!("U&\"{}\"", quoted.chars().map(escape).collect::<String>())
 }
 
-/// `datadir` spells such a byte as `\xE9`, which the server would not find.
+/// Returns whether the text has an escape such as `\xE9`, which `datadir` writes for a byte that it
+/// cannot decode. The server would not find a relation under that name.
 fn has_undecoded_byte(statement: &str) -> bool {
-    let is_one = |it: &[u8]| matches!(it, [b'\\', b'x', b'8'..=b'9' | b'A'..=b'F']);
-    statement.as_bytes().windows(3).any(is_one)
+    let is_escape = |it: &[u8]| matches!(it, [b'\\', b'x', b'8'..=b'9' | b'A'..=b'F']);
+    statement.as_bytes().windows(3).any(is_escape)
 }

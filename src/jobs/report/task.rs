@@ -1,83 +1,74 @@
-//! What a report's scans do with the pages of tables and indexes.
+//! The folds that a report runs over the pages of tables and indexes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use btree_stats::{
-    AccessMethod, BlockMap, DeadRows, IndexPageError, Rebuild, RebuildFold, RebuildOptions,
-};
+use btree_stats::{BlockMap, DeadRows, IndexPageError, Rebuild, RebuildFold, RebuildOptions};
 use datadir::{Entry, Kind};
-use heapscan::check::{RowFold, RowMap, RowState};
+use heapscan::check::{PlainPage, RowFold, RowMap, RowState};
 use heapscan::rewrite::{Rewrite, Rewritten, TableDefinition};
 use heapscan::{HeapPageError, TableFold, TableStats};
-use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Tid};
+use pagefile::{BlockNumber, Findings, Fold, Fork, Page, Tid};
 
+use super::{Key, has_model, is_invalid, key_of};
 use crate::Subject;
 use crate::jobs::index::IndexTask;
 use crate::jobs::table::TableTask;
 use crate::survey::Task;
 
+/// The maximum number of cells in a block map.
 const MAP_CELLS: u32 = 1024;
 
-/// A relation's database and its number there. A single file has neither.
-pub(super) type Key = (Option<Oid>, Oid);
-
-pub(super) fn key(entry: &Entry) -> Key {
-    (entry.database.as_ref().map(|database| database.oid), entry.oid)
-}
-
-pub(super) fn key_of(subject: &Subject) -> Key {
-    subject.entry().map_or((None, 0), |entry| key(entry))
-}
-
-pub(super) fn has_model(subject: &Subject) -> bool {
-    use AccessMethod::{Btree, Gin, Hash};
-    matches!(subject.index_method(), Some(Btree | Hash | Gin))
-}
-
-pub(super) fn is_invalid(subject: &Subject) -> bool {
-    subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
-}
-
-/// What the scan of a table has found.
-pub(super) struct TableReading {
+/// The result of scanning a table.
+pub(super) struct ScannedTable {
     pub stats: TableStats,
     pub rewritten: Rewritten,
-    /// The pages on which live rows could not be told from dead ones.
+    /// The number of pages on which live rows could not be distinguished from dead rows.
     pub unknown_pages: u64,
-    /// Whether it is from a running server and its WAL was not replayed.
+    /// Whether the table was copied from a running server and its WAL was not replayed.
     pub may_have_changed: bool,
     pub map: Option<BlockMap>,
-    /// `None` if it has no dead rows, and once its indexes have been read.
+    /// It is `None` if the table has no dead rows, and after the table's indexes have been read.
     pub dead_rows: Option<Arc<dyn DeadRows>>,
 }
 
-#[derive(Debug)]
-struct DeadInMap(RowMap);
+impl ScannedTable {
+    /// Returns the share of the table's rows that are known to be dead.
+    pub fn dead_share(&self) -> f64 {
+        let stats = self.stats.with_unknown_as_live();
+        let dead = stats.dead_tuple_count + stats.dead_line_pointers;
+        dead as f64 / (dead + stats.tuple_count).max(1) as f64
+    }
+}
 
-impl DeadRows for DeadInMap {
-    /// A row that is absent may have been inserted after a running server's table was copied.
+#[derive(Debug)]
+struct DeadRowMap(RowMap);
+
+impl DeadRows for DeadRowMap {
+    /// A row that is not in the map is not treated as dead: a running server may have inserted it
+    /// after the table was copied.
     fn contains(&self, tid: Tid) -> bool {
         self.0.get(tid) == Some(RowState::Dead)
     }
 }
 
-pub(super) enum Reading {
-    Table(Box<TableReading>),
+pub(super) enum ScanResult {
+    Table(Box<ScannedTable>),
     Index(Box<Rebuild>),
 }
 
 pub(super) struct ReportTask<'a> {
     pub tables: &'a TableTask,
     pub indexes: IndexTask,
-    /// For each index that is to be read.
+    /// The options of each index in this scan.
     pub options: HashMap<Key, RebuildOptions>,
+    /// The relations that get a block map.
     pub mapped: &'a HashSet<Key>,
 }
 
 impl Task for ReportTask<'_> {
     type Fold = AnyFold;
-    type Figures = Reading;
+    type Figures = ScanResult;
 
     fn plan(&self, subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
         match subject.access_method() {
@@ -95,7 +86,7 @@ impl Task for ReportTask<'_> {
             let options = self.options[&key_of(subject)].clone();
             let options = options.map_cells(if is_mapped { MAP_CELLS } else { 0 });
             let fold = RebuildFold::new(method, fork, self.indexes.0, &options);
-            return AnyFold::Index(Box::new(fold.expect("it was not skipped")));
+            return AnyFold::Index(Box::new(fold.expect("plan() skips indexes without a model")));
         }
         let definition = subject.entry().map(|it| definition_of(it)).unwrap_or_default();
         let rewrite = Rewrite::new(&Arc::new(definition), fork.layout().block_size());
@@ -112,10 +103,12 @@ impl Task for ReportTask<'_> {
         fork: &Fork,
         fold: AnyFold,
         findings: &mut Findings,
-    ) -> Option<Reading> {
+    ) -> Option<ScanResult> {
         match fold {
-            AnyFold::Index(fold) => fold.finish(fork, findings).map(|it| Reading::Index(it.into())),
-            AnyFold::Table(fold) => Some(Reading::Table(fold.finish(fork).into())),
+            AnyFold::Index(fold) => {
+                fold.finish(fork, findings).map(|it| ScanResult::Index(it.into()))
+            }
+            AnyFold::Table(fold) => Some(ScanResult::Table(fold.finish(fork).into())),
         }
     }
 }
@@ -129,6 +122,7 @@ fn definition_of(table: &Entry) -> TableDefinition {
     }
 }
 
+/// Computes a table's statistics, its size after a rewrite and its dead rows in one pass.
 pub(super) struct RewriteFold {
     stats: TableFold,
     rows: RowFold<Rewrite>,
@@ -138,15 +132,20 @@ pub(super) struct RewriteFold {
 impl Fold for RewriteFold {
     type Error = HeapPageError;
 
-    /// A page is damaged if `table` would say so. If only its HOT chains cannot be followed, its
-    /// rows are unknown, and `verify` is the job that tells why.
+    /// Returns an error for the same pages as the `table` job. If only the HOT chains of a page
+    /// cannot be followed, its rows count as unknown. The `verify` job reports the cause.
     #[inline]
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
-        self.stats.add(block, page)?;
         let (bytes_before, unknown_before) =
             (self.rows.visitor().live_bytes(), self.rows.unknown_pages());
-        if self.rows.add(block, page).is_err() {
-            self.rows.skip(block);
+        if let Some(plain) = PlainPage::of(page) {
+            self.stats.add_plain(&plain);
+            self.rows.add_plain(block, &plain);
+        } else {
+            self.stats.add(block, page)?;
+            if self.rows.add(block, page).is_err() {
+                self.rows.skip(block);
+            }
         }
         match &mut self.map {
             Some(map) if self.rows.unknown_pages() > unknown_before => map.skip(block),
@@ -175,21 +174,22 @@ impl Fold for RewriteFold {
 }
 
 impl RewriteFold {
-    fn finish(self, fork: &Fork) -> TableReading {
+    fn finish(self, fork: &Fork) -> ScannedTable {
         let (stats, unknown_pages) = (self.stats.finish(fork), self.rows.unknown_pages());
         let (row_map, rewrite) = self.rows.finish();
         let has_dead_rows = stats.dead_tuple_count + stats.dead_line_pointers > 0;
-        TableReading {
+        ScannedTable {
             stats,
             rewritten: rewrite.finish(),
             unknown_pages,
             may_have_changed: fork.may_have_changed(),
             map: self.map,
-            dead_rows: has_dead_rows.then(|| Arc::new(DeadInMap(row_map)) as _),
+            dead_rows: has_dead_rows.then(|| Arc::new(DeadRowMap(row_map)) as _),
         }
     }
 }
 
+/// Lets one scan read both indexes and tables.
 pub(super) enum AnyFold {
     Index(Box<RebuildFold>),
     Table(Box<RewriteFold>),
@@ -225,7 +225,7 @@ impl Fold for AnyFold {
         match (self, next) {
             (Self::Index(fold), Self::Index(next)) => fold.merge(*next),
             (Self::Table(fold), Self::Table(next)) => fold.merge(*next),
-            _ => unreachable!("a fork's folds are all of one kind"),
+            _ => unreachable!("all folds of one fork have the same kind"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the first pass does with a page, after its header and checksum have passed.
+//! The checks that the first pass makes on each page, once its header and checksum are valid.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,46 +12,48 @@ use pagefile::{BlockNumber, Findings, Fold, Fork, ForkKind, MajorVersion, Page, 
 
 use crate::Subject;
 
-/// Checks the structure of a fork, and passes the pages on to `D`, the fold of a deep check.
+/// Checks the structure of a fork. In a deep check, it also passes each page to the fold `D`.
 pub(super) struct VerifyFold<D> {
     structure: Structure,
     deep: Option<D>,
     zero_pages: Vec<Range<BlockNumber>>,
-    /// Skipped pages, less those that this fold has refused itself.
+    /// The number of pages that the scan skipped before they reached this fold. The scan also calls
+    /// `skip` for a page that `add` has rejected, so `add` subtracts one for each of those.
     unread_pages: i64,
 }
 
+/// The kind of pages that a fork must have, with the state of their check.
 enum Structure {
     Unknown,
-    /// Looking at each tuple costs more than a checksum and shows less, so it is done only without.
+    /// Tuples are checked only if there are no checksums, which are cheaper and detect more.
     Heap {
         checks_tuples: bool,
     },
     Sequence,
-    /// With the last block of the table that it marks as all-visible.
+    /// Holds the last block of the table that the map marks as all-visible.
     VisibilityMap(Option<u64>),
     Index(Box<(Option<IndexFold>, StructureCheck)>),
 }
 
-/// What the first pass has learnt about a fork, beside its findings.
+/// The results of the first pass over a fork, apart from its problems.
 pub(super) struct ForkSummary {
     pub zero_pages: Vec<Range<BlockNumber>>,
-    /// Whether any page could not be read, or failed the check of its header or checksum.
+    /// Whether any page could not be read, or had an invalid header or checksum.
     pub has_unread_pages: bool,
     pub last_all_visible: Option<u64>,
     pub outcome: Option<Box<StructureOutcome>>,
 }
 
-/// Why the links of an index are not checked, if they are not.
+/// Returns the reason why the links of an index cannot be checked, or `None` if they can.
 pub(super) fn why_no_structure(subject: &Subject) -> Option<String> {
     let method = subject.index_method()?;
     match subject.entry().map(|entry| entry.index.as_deref()) {
-        Some(None) => Some("pg_index has no row for it".to_owned()),
+        Some(None) => Some("pg_index has no row for the index".to_owned()),
         Some(Some(index)) if !index.valid => {
             Some("the index is invalid, so its build may not have finished".to_owned())
         }
         _ if method == AccessMethod::Other => {
-            Some("its access method is not one of PostgreSQL's own".to_owned())
+            Some("the access method is not built into PostgreSQL".to_owned())
         }
         _ => None,
     }
@@ -79,7 +81,7 @@ impl<D> VerifyFold<D> {
         Self { structure, deep, zero_pages: Vec::new(), unread_pages: 0 }
     }
 
-    /// Adds the faults that are already certain to `findings`.
+    /// Adds the problems that can be reported without a second pass to `findings`.
     pub fn finish(self, fork: &Fork, findings: &mut Findings) -> (ForkSummary, Option<D>) {
         let Self { structure, deep, zero_pages, unread_pages } = self;
         let (mut last_all_visible, mut outcome) = (None, None);
@@ -95,7 +97,7 @@ impl<D> VerifyFold<D> {
                 let problem = match zero_pages.first() {
                     _ if fork.block_count() == 0 => Some(
                         fork.problem(None, "the file is empty, but a sequence always has a page")
-                            .of_kind(ProblemKind::FileLength),
+                            .with_kind(ProblemKind::FileLength),
                     ),
                     Some(Range { start: 0, .. }) => {
                         Some(fork.problem(0, "the sequence's page is all zeros"))
@@ -104,7 +106,7 @@ impl<D> VerifyFold<D> {
                 };
                 match problem {
                     Some(_) if fork.may_have_changed() => {
-                        outcome = Some(StructureOutcome::Unsettled)
+                        outcome = Some(StructureOutcome::NotVerified)
                     }
                     Some(problem) => findings.problems.push(problem),
                     None => {}
@@ -126,17 +128,17 @@ impl<D> VerifyFold<D> {
     }
 }
 
-/// The fault of a page, from whichever fold has found it.
-pub(super) struct PageFault(ProblemKind, String);
+/// An error from any of the folds that check a page.
+pub(super) struct PageProblem(ProblemKind, String);
 
-impl PageFault {
+impl PageProblem {
     #[cold]
     fn invalid(error: impl fmt::Display) -> Self {
         Self(ProblemKind::InvalidPage, error.to_string())
     }
 }
 
-impl fmt::Display for PageFault {
+impl fmt::Display for PageProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.1)
     }
@@ -144,40 +146,40 @@ impl fmt::Display for PageFault {
 
 impl<D: Fold> VerifyFold<D> {
     #[inline]
-    fn check(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageFault> {
+    fn check(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageProblem> {
         match &mut self.structure {
             Structure::Heap { checks_tuples } => {
-                let heap = HeapPage::parse(page).map_err(PageFault::invalid)?;
+                let heap = HeapPage::parse(page).map_err(PageProblem::invalid)?;
                 if *checks_tuples {
                     let checked = heap.tuples().try_for_each(|it| it.map(drop));
-                    checked.map_err(|error| PageFault(error.kind(), error.to_string()))?;
+                    checked.map_err(|error| PageProblem(error.kind(), error.to_string()))?;
                 }
             }
             Structure::Sequence if block == 0 && !page.is_new() => {
-                check_sequence(page).map_err(PageFault::invalid)?;
+                check_sequence(page).map_err(PageProblem::invalid)?;
             }
             Structure::VisibilityMap(last) => {
                 *last = all_visible_blocks(block, page).next_back().or(*last);
             }
             Structure::Index(index) => {
                 let (stats, structure) = &mut **index;
-                structure.add(block, page).map_err(PageFault::invalid)?;
+                structure.add(block, page).map_err(PageProblem::invalid)?;
                 if let Some(stats) = stats {
-                    stats.add(block, page).map_err(PageFault::invalid)?;
+                    stats.add(block, page).map_err(PageProblem::invalid)?;
                 }
             }
             Structure::Unknown | Structure::Sequence => {}
         }
         let added = self.deep.as_mut().map_or(Ok(()), |deep| deep.add(block, page));
-        added.map_err(|error| PageFault(D::problem_kind(&error), error.to_string()))
+        added.map_err(|error| PageProblem(D::problem_kind(&error), error.to_string()))
     }
 }
 
 impl<D: Fold> Fold for VerifyFold<D> {
-    type Error = PageFault;
+    type Error = PageProblem;
 
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageFault> {
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), PageProblem> {
         self.check(block, page).inspect_err(|_| self.unread_pages -= 1)?;
         if page.is_new() {
             self.add_zero_pages(block..block + 1);
@@ -215,7 +217,7 @@ impl<D: Fold> Fold for VerifyFold<D> {
         }
     }
 
-    fn problem_kind(fault: &PageFault) -> ProblemKind {
-        fault.0
+    fn problem_kind(problem: &PageProblem) -> ProblemKind {
+        problem.0
     }
 }

@@ -1,7 +1,8 @@
-//! Evidence that a table has lost pages.
+//! Detects that a table has lost pages.
 //!
-//! A table's file does not record its length, and a page of zeros is valid. So the loss shows only in
-//! what else refers to those pages: the visibility map, and the table's indexes.
+//! A table's file does not record its own length, and a page of zeros is valid. Lost pages can
+//! therefore be detected only through references to them, which are in the visibility map and in
+//! the table's indexes.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -20,15 +21,16 @@ use crate::{Error, Subject};
 
 impl Verifier<'_> {
     pub fn find_lost_pages(&mut self) -> Result<(), Error> {
-        // Replay does not keep the visibility maps up to date.
+        // WAL replay does not update the visibility maps, so they cannot be trusted after it.
         if self.job.input.cluster().is_none_or(|cluster| cluster.replayed_to.is_none()) {
-            self.ask_visibility_maps()?;
+            self.check_against_visibility_maps()?;
         }
-        self.ask_indexes()
+        self.check_against_indexes()
     }
 
-    /// The main fork of a table that was at rest and has no problem so far.
-    fn unblamed_table(&self, position: usize) -> Option<&Fork> {
+    /// Returns the main fork of the target, if that is a heap table which cannot have changed
+    /// during the copy and in which no problem has been found yet.
+    fn undamaged_table(&self, position: usize) -> Option<&Fork> {
         let Target { subject, fork, findings, .. } = &self.survey.targets[position];
         let is_table = subject.kind().is_some_and(|kind| kind.is_table()) && subject.may_be_heap();
         let fork = fork.as_deref().ok().filter(|fork| !fork.may_have_changed());
@@ -37,22 +39,25 @@ impl Verifier<'_> {
         })
     }
 
-    fn ask_visibility_maps(&mut self) -> Result<(), Error> {
+    /// Reports the blocks that a visibility map marks as all-visible but are missing or zeroed.
+    fn check_against_visibility_maps(&mut self) -> Result<(), Error> {
         let (mut maps, mut zero_runs) = (Vec::new(), Vec::new());
         for (position, last) in std::mem::take(&mut self.last_all_visible) {
-            let Some(fork) = self.unblamed_table(position) else { continue };
+            let Some(fork) = self.undamaged_table(position) else { continue };
             let runs = self.zero_runs.get(&position);
             if last >= fork.block_count().into() {
-                let problem = cut_off(fork, format_args!("its visibility map has block {last}"));
+                let evidence = format_args!("its visibility map refers to block {last}");
+                let problem = truncated_table(fork, evidence);
                 self.add_problems(position, problem.into());
             } else if let Some(runs) = runs.filter(|runs| u64::from(runs[0].start) <= last) {
                 let mut forks = self.survey.targets[position].forks();
                 let map = forks.find(|fork| fork.kind() == ForkKind::VisibilityMap);
-                maps.push((position, map.expect("it has been read").clone()));
+                maps.push((position, map.expect("the first pass read the map").clone()));
                 zero_runs.push(runs.clone());
             }
         }
-        let new_fold = |at: usize| VisibleZeros { zero_runs: &zero_runs[at], blocks: Vec::new() };
+        let new_fold =
+            |at: usize| AllVisibleZeroPages { zero_runs: &zero_runs[at], blocks: Vec::new() };
         let found = self.read_again(&maps, new_fold, |_, fold, _, _| fold.blocks)?;
         for ((position, _), blocks) in maps.into_iter().zip(found) {
             let Some((_, fork)) = self.main_fork(position) else { continue };
@@ -63,12 +68,13 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Reads the indexes of the tables that are shorter than `relpages` says.
-    fn ask_indexes(&mut self) -> Result<(), Error> {
+    /// Reports the tables whose indexes point past their end. To save I/O, this reads only the
+    /// indexes of tables that are shorter than `pg_class.relpages` says.
+    fn check_against_indexes(&mut self) -> Result<(), Error> {
         let targets = &self.survey.targets;
         let short_table = |position: usize| {
             let (entry, fork) =
-                (targets[position].subject.entry()?, self.unblamed_table(position)?);
+                (targets[position].subject.entry()?, self.undamaged_table(position)?);
             is_shorter_than_expected(entry, fork).then_some((entry.path.as_deref()?, position))
         };
         let short: HashMap<&Path, usize> = (0..targets.len()).filter_map(short_table).collect();
@@ -87,15 +93,15 @@ impl Verifier<'_> {
                 checks.push((table, check));
             }
         }
-        let new_fold = |at: usize| LastRow { check: checks[at].1.start(), block: None };
+        let new_fold = |at: usize| HighestTableBlock { check: checks[at].1.start(), block: None };
         let found = self.read_again(&forks, new_fold, |_, fold, _, _| fold.block)?;
         for (((index, _), (table, _)), last) in forks.into_iter().zip(checks).zip(found) {
-            if let Some((fork, last)) = self.unblamed_table(table).zip(last)
+            if let Some((fork, last)) = self.undamaged_table(table).zip(last)
                 && last >= fork.block_count()
             {
                 let index = &self.survey.targets[index].subject;
                 let problem =
-                    cut_off(fork, format_args!("the index {index} leads to block {last}"));
+                    truncated_table(fork, format_args!("the index {index} points to block {last}"));
                 self.add_problems(table, problem.into());
             }
         }
@@ -103,33 +109,34 @@ impl Verifier<'_> {
     }
 }
 
-/// The file of an index's table, which identifies the table among all databases.
-pub(super) fn table_path(index: &Subject) -> Option<&Path> {
+/// The path of an index's table. Unlike an OID, it is unique across databases.
+fn table_path(index: &Subject) -> Option<&Path> {
     index.entry()?.table()?.path.as_deref()
 }
 
-fn cut_off(table: &Fork, evidence: std::fmt::Arguments<'_>) -> Problem {
+fn truncated_table(table: &Fork, evidence: std::fmt::Arguments<'_>) -> Problem {
     let blocks = table.block_count();
-    let message = format!("the table has lost its end: it has {blocks} blocks, but {evidence}");
-    table.problem(None, message).of_kind(ProblemKind::FileLength)
+    let message = format!("the table is truncated: it has {blocks} blocks, but {evidence}");
+    table.problem(None, message).with_kind(ProblemKind::FileLength)
 }
 
-pub(super) fn zeroed(table: &Fork, block: BlockNumber, witness: &str) -> Problem {
-    let message = format!("the page is all zeros, but {witness} shows that it was in use");
-    table.problem(block, message).of_kind(ProblemKind::Structure)
+pub(super) fn zeroed(table: &Fork, block: BlockNumber, evidence: &str) -> Problem {
+    let message = format!("the page is all zeros, but {evidence} shows that it was in use");
+    table.problem(block, message).with_kind(ProblemKind::Structure)
 }
 
+/// Whether `block` is in one of `runs`, which must be in ascending order.
 pub(super) fn contains(runs: &[Range<BlockNumber>], block: BlockNumber) -> bool {
     runs.get(runs.partition_point(|run| run.end <= block)).is_some_and(|run| run.contains(&block))
 }
 
 /// Finds the zero pages of a table that its visibility map marks as all-visible.
-struct VisibleZeros<'a> {
+struct AllVisibleZeroPages<'a> {
     zero_runs: &'a [Range<BlockNumber>],
     blocks: Vec<BlockNumber>,
 }
 
-impl Fold for VisibleZeros<'_> {
+impl Fold for AllVisibleZeroPages<'_> {
     type Error = Infallible;
 
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), Infallible> {
@@ -143,13 +150,13 @@ impl Fold for VisibleZeros<'_> {
     }
 }
 
-/// Finds the last block of the table that an index leads to.
-struct LastRow {
+/// Finds the highest table block that an index points to.
+struct HighestTableBlock {
     check: EntryCheck,
     block: Option<BlockNumber>,
 }
 
-impl Fold for LastRow {
+impl Fold for HighestTableBlock {
     type Error = IndexPageError;
 
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {

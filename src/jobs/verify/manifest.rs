@@ -1,4 +1,4 @@
-//! Giving what the check of the manifest has found to the relations that it is about.
+//! Finishes the manifest check, and assigns its problems to the relations that they concern.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,24 +11,25 @@ use super::passes::Verifier;
 use crate::survey::Target;
 use crate::{Error, Status, WarningKind};
 
+/// The maximum number of files that the warning about unlisted files names.
 const MAX_NAMED_FILES: usize = 3;
 
-/// Which of the listed files a job is about.
+/// Which of the files in the manifest must be checked.
 pub(super) enum Scope {
     All,
-    /// Those of its targets.
+    /// Only the files of the job's targets.
     Targets,
-    /// All but those of the relations whose main forks begin with these files.
+    /// All files except those of some relations. Each is given as the first file of its main fork.
     AllBut(HashSet<PathBuf>),
 }
 
-/// The first file of the main fork of the relation that a file belongs to.
+/// Returns the first file of the main fork of the relation that `path` belongs to.
 fn main_file(path: &Path) -> Option<PathBuf> {
     Some(path.with_file_name(FileName::parse(path.file_name()?.to_str()?)?.main))
 }
 
 impl Verifier<'_> {
-    /// Ends the check, which has seen what the scans have read.
+    /// Completes `check`, which has already seen the bytes that the scans read.
     pub fn finish_manifest(
         &mut self,
         dir: &DataDir,
@@ -55,18 +56,20 @@ impl Verifier<'_> {
         let status = CheckStatus::of(!checked.problems.is_empty(), checked.not_checked);
 
         let owners = if checked.problems.is_empty() { HashMap::new() } else { owners() };
-        let (mut owned, mut by_folder) = (Vec::new(), BTreeMap::<_, (PathBuf, Problems)>::new());
+        let (mut owned, mut by_directory) = (Vec::new(), BTreeMap::<_, (PathBuf, Problems)>::new());
         for (path, mut problem) in checked.problems {
             let path = path.unwrap_or_else(|| problem.path.clone());
             let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
             problem.fork = name.map_or(problem.fork, |name| name.fork);
             match main_file(&path).and_then(|main| owners.get(&*main)) {
                 Some(&owner) => owned.push((owner, problem)),
-                // A lost folder is one row, and not one for each of its files.
+                // Other files are grouped by directory, so that a lost directory gives only one
+                // row.
                 None => {
-                    let folder = path.parent().filter(|it| it != &Path::new("")).unwrap_or(&path);
-                    let (shown, problems) = by_folder.entry(folder.to_owned()).or_default();
-                    *shown = if problems.is_empty() { &path } else { folder }.to_owned();
+                    let directory =
+                        path.parent().filter(|it| it != &Path::new("")).unwrap_or(&path);
+                    let (shown, problems) = by_directory.entry(directory.to_owned()).or_default();
+                    *shown = if problems.is_empty() { &path } else { directory }.to_owned();
                     problems.push(problem);
                 }
             }
@@ -78,13 +81,13 @@ impl Verifier<'_> {
             }
         }
         let rows =
-            by_folder.into_values().map(|(path, problems)| Target::damaged_file(path, problems));
+            by_directory.into_values().map(|(path, problems)| Target::damaged_file(path, problems));
         self.survey.targets.extend(rows);
-        self.warn_of_unlisted(dir, &checked.unlisted);
+        self.warn_about_unlisted_files(dir, &checked.unlisted);
         Ok(status)
     }
 
-    fn warn_of_unlisted(&mut self, dir: &DataDir, unlisted: &[PathBuf]) {
+    fn warn_about_unlisted_files(&mut self, dir: &DataDir, unlisted: &[PathBuf]) {
         let root = dir.files().full_path(Path::new(""));
         let name = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).display().to_string();
         let mut names: Vec<_> = unlisted.iter().take(MAX_NAMED_FILES).map(name).collect();
@@ -93,7 +96,7 @@ impl Verifier<'_> {
         }
         if !names.is_empty() {
             let message = format!(
-                "the backup has files that its manifest does not list: {}",
+                "the backup contains files that its manifest does not list: {}",
                 names.join(", ")
             );
             self.survey.report.warn(WarningKind::Doubt(ProblemKind::Manifest), message);
@@ -101,7 +104,8 @@ impl Verifier<'_> {
     }
 }
 
-/// Opening a fork already reports a listed file that is missing or short.
+/// Whether the target already has this problem. A file that is missing or too short is also
+/// reported when its fork is opened.
 fn has_problem(target: &Target, problem: &Problem) -> bool {
     let of_file = match &target.fork {
         Err(Status::Damaged(problems)) => problems.listed(),

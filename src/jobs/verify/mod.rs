@@ -1,8 +1,9 @@
-//! `verify`.
+//! The `verify` job, which looks for damage.
 //!
-//! One pass reads every fork (`fold.rs`). A deep check reads each table before its indexes, and adds
-//! its own folds to that pass (`deep/`). A sound cluster needs nothing more. A fork is read again only
-//! to name the blocks of a fault that the first pass has noticed.
+//! The first pass reads every fork once (`fold.rs`). A deep check adds its own folds to that pass,
+//! and reads each table before its indexes (`deep/`). For a cluster without damage, that is usually
+//! all. If the first pass notices an inconsistency, the fork is read again to find the blocks that
+//! cause it.
 
 mod deep;
 mod fold;
@@ -26,17 +27,19 @@ use crate::{Error, Job, Report, WarningKind};
 
 const NOT_REQUESTED: &str = "not requested";
 
-/// What [`Job::verify`] read of one relation, damaged or not.
+/// How much of one relation [`Job::verify`] read. Damaged relations have these counts too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verified {
-    /// Its forks.
+    /// The number of forks.
     pub forks: u32,
-    /// The blocks in all of them.
+    /// The number of blocks in all forks.
     pub blocks: u64,
-    /// How many of those are all zeros. No checksum tells whether they should be.
+    /// The number of pages that are all zeros. Such a page is valid and has no checksum, so it may
+    /// be either unused or lost.
     pub zero_pages: u64,
-    /// The faults that can have a harmless cause, such as pages that may be torn. They are warnings.
+    /// The number of problems that may have a harmless cause, such as a page that was copied while
+    /// the server wrote it. They are reported as warnings, and not as damage.
     pub doubts: u64,
 }
 
@@ -48,13 +51,15 @@ pub struct VerifyOptions {
 }
 
 impl VerifyOptions {
-    /// The checks of [`Job::verify`].
+    /// Selects the same checks as [`Job::verify`].
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Whether to look at every tuple as well: the order of keys, each index against its table, and
-    /// the headers and HOT chains of rows. The table of a selected index is then read too.
+    /// Sets whether to check every tuple as well, as `pg_amcheck` does. The default is `false`.
+    ///
+    /// A deep check covers the order of index keys, each index against its table, tuple headers and
+    /// HOT chains. It reads the table of every selected index, even if that table is not selected.
     pub fn deep(mut self, deep: bool) -> Self {
         self.deep = deep;
         self
@@ -67,28 +72,29 @@ impl VerifyOptions {
 pub struct Verification {
     /// A row for each relation, with its problems.
     pub report: Report<Verified>,
-    /// Which checks were made, and how they ended.
+    /// The result of each check.
     pub checks: Checks,
-    /// The relations that were read, but that some check could not cover.
+    /// The checks that could not be made on individual relations, with the reasons.
     pub omissions: Vec<Omission>,
-    /// The blocks that were checked, including those of files that have no row.
+    /// The number of blocks that were checked, including those of files that have no row.
     pub blocks: u64,
 }
 
 impl Job<'_> {
-    /// Checks the headers and checksums of every fork, the structure of every index, and the files of a
-    /// backup against its manifest.
+    /// Checks the page headers and checksums of every fork and the structure of every index. If the
+    /// input is a backup, this also checks its files against its manifest.
     ///
-    /// Unless patterns are included, it checks the files that no catalog names as well, so a damaged
-    /// catalog hides nothing. Of those, only the damaged ones have a row.
+    /// Unless the selection has patterns to include, files that the catalogs do not mention are
+    /// checked too, so a damaged catalog cannot hide other damage. Such a file has a row in the
+    /// report only if it is damaged.
     ///
     /// # Errors
-    /// As for [any job](Job), but it does without a list of databases.
+    /// The same as for [any job](Job), except that an unreadable list of databases is not an error.
     pub fn verify(&self) -> Result<Report<Verified>, Error> {
         Ok(self.verify_with(&VerifyOptions::new())?.report)
     }
 
-    /// Like [`verify`](Self::verify), with options, and with a list of what was and was not checked.
+    /// Like [`verify`](Self::verify), but takes options and also returns the result of each check.
     ///
     /// ```
     /// use pgscan::{CheckStatus, Input, Job, VerifyOptions};
@@ -103,7 +109,7 @@ impl Job<'_> {
     /// ```
     ///
     /// # Errors
-    /// As for [`verify`](Self::verify).
+    /// The same as for [`verify`](Self::verify).
     pub fn verify_with(&self, options: &VerifyOptions) -> Result<Verification, Error> {
         match &self.input.source {
             Source::File(file) => self.verify_file(file, options),
@@ -122,8 +128,9 @@ impl Job<'_> {
         verifier.read_all(None)?;
         let why_not_deep =
             if options.deep { "a single file has no catalogs" } else { NOT_REQUESTED };
-        let absent = CheckStatus::of(false, Some("a single file has none"));
-        let checks = verifier.checks(absent.clone(), absent, Some(why_not_deep));
+        let no_manifest = CheckStatus::of(false, Some("a single file has no manifest"));
+        let no_wal = CheckStatus::of(false, Some("a single file has no WAL"));
+        let checks = verifier.checks(no_manifest, no_wal, Some(why_not_deep));
         Ok(verifier.conclude(checks))
     }
 
@@ -132,7 +139,8 @@ impl Job<'_> {
         dir: &DataDir,
         options: &VerifyOptions,
     ) -> Result<Verification, Error> {
-        // From here on, all that is read counts towards the checksums of the manifest.
+        // From here on, every read also feeds the manifest's checksums, so that files need not be
+        // read a second time for them.
         let file_check = dir.manifests().start_check();
         let job = self.clone().scan_options(file_check.scan_options(&self.scan));
         let read = |trusts_replay: bool| {
@@ -140,20 +148,22 @@ impl Job<'_> {
             let columns = if options.deep { Columns::All } else { Columns::None };
             let scope = job.add_cluster(dir, columns, &mut survey)?;
             if !trusts_replay {
-                recovery::distrust_replay(&mut survey);
+                recovery::treat_as_not_replayed(&mut survey);
             }
             let mut verifier = Verifier::new(&job, survey);
             verifier.read_all(options.deep.then_some(dir))?;
             Ok::<_, Error>((verifier, scope))
         };
         let (mut verifier, mut scope) = read(true)?;
+        // If the WAL ends too early, pages can disagree although nothing is damaged. Check again,
+        // with the rules for a copy of a running server.
         if verifier.is_wal_too_short() && verifier.has_found_damage() {
             drop(verifier);
             (verifier, scope) = read(false)?;
         }
-        // The other checks are judged before the manifest adds its problems.
+        // Decide the other checks first, so that the manifest's problems do not make them fail.
         let (wal, why_not_deep) =
-            (verifier.judge_wal(dir), (!options.deep).then_some(NOT_REQUESTED));
+            (verifier.check_wal(dir), (!options.deep).then_some(NOT_REQUESTED));
         let mut checks = verifier.checks(CheckStatus::Passed, wal, why_not_deep);
         let manifest = verifier.finish_manifest(dir, file_check, &scope)?;
         if checks.manifest == CheckStatus::Passed {
@@ -164,7 +174,7 @@ impl Job<'_> {
 }
 
 impl Verifier<'_> {
-    /// Makes all passes over the pages. The check is a deep one if it is given the cluster.
+    /// Makes all passes over the pages. `deep` is the cluster, if a deep check was requested.
     fn read_all(&mut self, deep: Option<&DataDir>) -> Result<(), Error> {
         let first = self.survey.targets.iter().flat_map(Target::forks).next();
         if first.is_some_and(|fork| !fork.verifies_checksums()) {
@@ -172,8 +182,8 @@ impl Verifier<'_> {
             self.survey.report.warn(WarningKind::ChecksumsOff, warning);
         }
         match deep {
-            Some(dir) => self.read_deeply(dir)?,
-            None => self.read_plainly(&Vec::from_iter(0..self.survey.targets.len()))?,
+            Some(dir) => self.read_with_deep_check(dir)?,
+            None => self.read_without_deep_check(&Vec::from_iter(0..self.survey.targets.len()))?,
         }
         self.search_suspects()?;
         self.find_lost_pages()

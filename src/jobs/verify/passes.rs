@@ -1,4 +1,4 @@
-//! The scans of `verify`, and what it remembers between them.
+//! The scans that `verify` makes, and the state that it keeps between them.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -9,25 +9,26 @@ use btree_stats::check::{StructureOutcome, StructureSearch};
 use pagefile::{BlockNumber, Findings, Fold, Folded, Fork, ForkKind, Problems, scan_forks};
 
 use super::fold::{ForkSummary, VerifyFold, why_no_structure};
-use super::verdict::Gaps;
+use super::verdict::Coverage;
 use super::{OmittedCheck, Verified};
 use crate::survey::Survey;
 use crate::{Error, Job};
 
-/// A fork, with the position of its target in the survey.
+/// A fork, with the position in the survey of the target that it belongs to.
 pub(super) type OwnedFork = (usize, Arc<Fork>);
 
-/// A run of `verify`. Targets are known by their positions in the survey.
+/// The state of one run of `verify`. A target is identified by its position in `survey.targets`.
 pub(super) struct Verifier<'a> {
     pub job: &'a Job<'a>,
     pub survey: Survey<Verified>,
-    pub gaps: Gaps,
+    pub coverage: Coverage,
     /// The runs of zero pages in each main fork that has any.
     pub zero_runs: BTreeMap<usize, Vec<Range<BlockNumber>>>,
     /// The number of zero pages in all forks of each target that has any.
     pub zero_counts: BTreeMap<usize, u64>,
     /// For each table, the last block that its visibility map marks as all-visible.
     pub last_all_visible: Vec<(usize, u64)>,
+    /// The indexes whose links are inconsistent. They are read again to find the damaged pages.
     suspects: Vec<(OwnedFork, StructureSearch)>,
 }
 
@@ -36,7 +37,7 @@ impl<'a> Verifier<'a> {
         Self {
             job,
             survey,
-            gaps: Gaps::default(),
+            coverage: Coverage::default(),
             zero_runs: BTreeMap::new(),
             zero_counts: BTreeMap::new(),
             last_all_visible: Vec::new(),
@@ -44,7 +45,7 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// The main fork of a target, if it is to be read.
+    /// Returns the main fork of a target, unless the target is skipped or cannot be opened.
     pub fn main_fork(&self, position: usize) -> Option<OwnedFork> {
         Some((position, Arc::clone(self.survey.targets[position].fork.as_ref().ok()?)))
     }
@@ -54,12 +55,14 @@ impl<'a> Verifier<'a> {
     }
 
     /// Reads all forks of these targets, without a deep check.
-    pub fn read_plainly(&mut self, positions: &[usize]) -> Result<(), Error> {
+    pub fn read_without_deep_check(&mut self, positions: &[usize]) -> Result<(), Error> {
         self.first_pass(positions, |_| None::<()>, |_, (), _, _| ()).map(drop)
     }
 
-    /// Reads all forks of these targets. `deep_fold` can add a fold for the main fork of each, and
-    /// the results of `finish` for those are returned with their positions.
+    /// Reads all forks of the targets at `positions`.
+    ///
+    /// `deep_fold` may return an additional fold for the main fork of a target. `finish` turns each
+    /// such fold into a result, which is returned with the target's position.
     pub fn first_pass<D: Fold, R: Send>(
         &mut self,
         positions: &[usize],
@@ -101,7 +104,7 @@ impl<'a> Verifier<'a> {
         let ForkSummary { zero_pages, has_unread_pages, last_all_visible, outcome } = summary;
         let (subject, is_main) =
             (&self.survey.targets[position].subject, fork.kind() == ForkKind::Main);
-        self.gaps.has_unread_pages |= has_unread_pages;
+        self.coverage.has_unread_pages |= has_unread_pages;
         self.last_all_visible.extend(last_all_visible.map(|block| (position, block)));
         if !zero_pages.is_empty() {
             let count: usize = zero_pages.iter().map(ExactSizeIterator::len).sum();
@@ -109,21 +112,21 @@ impl<'a> Verifier<'a> {
             self.zero_runs.extend(is_main.then_some((position, zero_pages)));
         }
         if let Some(reason) = why_no_structure(subject).filter(|_| is_main) {
-            self.gaps.omit(subject, OmittedCheck::Structure, reason);
+            self.coverage.omit(subject, OmittedCheck::Structure, reason);
         }
         match outcome.map(|it| *it) {
-            Some(StructureOutcome::Unsettled) => {
-                self.gaps.unsettled(subject, OmittedCheck::Structure)
+            Some(StructureOutcome::NotVerified) => {
+                self.coverage.inconclusive(subject, OmittedCheck::Structure)
             }
-            Some(StructureOutcome::Suspect(search)) => {
+            Some(StructureOutcome::NeedsSecondPass(search)) => {
                 self.suspects.push(((position, fork), search))
             }
             _ => {}
         }
     }
 
-    /// Reads forks again. Both closures are given the fork's position in `forks`, and the problems
-    /// that `finish` adds go to the fork's target.
+    /// Reads `forks` again with other folds. Both closures receive the fork's position in `forks`.
+    /// The problems that `finish` adds are assigned to the fork's target.
     pub fn read_again<F: Fold, R: Send>(
         &mut self,
         forks: &[OwnedFork],
@@ -141,7 +144,7 @@ impl<'a> Verifier<'a> {
         let (results, io) = scan_forks(&forks, &self.job.scan, new_fold, finish)?;
         self.survey.add_io(Some(io));
         let keep_problems = |(position, (result, of_pages, added)): (usize, _)| {
-            // The first pass has met the same bad pages, unless the file has changed since.
+            // The first pass has already reported these pages, unless the file changed since.
             if self.survey.targets[position].findings.problems.is_empty() {
                 self.add_problems(position, of_pages);
             }
@@ -151,12 +154,13 @@ impl<'a> Verifier<'a> {
         Ok(owners.into_iter().zip(results).map(keep_problems).collect())
     }
 
-    /// Names the pages of the indexes whose links did not add up.
+    /// Reads the indexes with inconsistent links again, and reports the pages that cause that.
     pub fn search_suspects(&mut self) -> Result<(), Error> {
-        /// A search keeps about 32 bytes a block, so this many take 32 MiB.
-        const BLOCKS_AT_ONCE: u64 = 1 << 20;
+        /// A search needs about 32 bytes for each block, so a batch needs 32 MiB.
+        const MAX_BATCH_BLOCKS: u64 = 1 << 20;
         let suspects = mem::take(&mut self.suspects);
-        for batch in batches(&suspects, BLOCKS_AT_ONCE, |((_, fork), _)| fork.block_count().into())
+        for batch in
+            batches(&suspects, MAX_BATCH_BLOCKS, |((_, fork), _)| fork.block_count().into())
         {
             let forks: Vec<_> = batch.iter().map(|(fork, _)| fork.clone()).collect();
             let finish = |_, search: StructureSearch, fork: &Fork, findings: &mut Findings| {
@@ -168,7 +172,8 @@ impl<'a> Verifier<'a> {
     }
 }
 
-/// Cuts `items` into runs whose costs add up to at most `limit`. A larger item is a run of its own.
+/// Splits `items` into consecutive batches that each cost at most `limit`. An item that costs more
+/// than `limit` forms a batch by itself.
 pub(super) fn batches<T>(
     mut items: &[T],
     limit: u64,

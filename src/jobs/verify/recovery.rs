@@ -1,4 +1,4 @@
-//! What the replay of a copy's WAL means for the checks.
+//! The result of the WAL check, and what to do when the WAL ends too early.
 
 use std::sync::Arc;
 
@@ -16,14 +16,15 @@ impl Verifier<'_> {
         doubts.filter(|doubt| doubt.kind == ProblemKind::Wal)
     }
 
-    /// Whether a page is newer than the end of the WAL, as when `cp` takes `pg_wal` before the rest.
-    /// Replay has then not made the pages agree.
+    /// Whether any page is newer than the end of the WAL, in which case WAL replay has not made the
+    /// copy consistent. This happens when `cp` copies `pg_wal` before the other files.
     pub fn is_wal_too_short(&self) -> bool {
         self.wal_doubts().any(|doubt| doubt.block.is_some())
     }
 
-    /// Adds a row for WAL that is damaged before its end.
-    pub fn judge_wal(&mut self, dir: &DataDir) -> CheckStatus {
+    /// Returns the result of the WAL check. If the WAL is damaged before its end, this also adds a
+    /// row for the damaged file.
+    pub fn check_wal(&mut self, dir: &DataDir) -> CheckStatus {
         let reason = match dir.recovery() {
             Recovery::Broken(_) => return CheckStatus::Failed,
             Recovery::Replayed { early_end: Some(problem), .. } => {
@@ -31,27 +32,29 @@ impl Verifier<'_> {
                 self.survey.targets.push(row);
                 return CheckStatus::Failed;
             }
-            Recovery::NotNeeded => Some("the copy needs none"),
+            Recovery::NotNeeded => Some("the copy needs no WAL replay"),
             Recovery::NotReplayed(reason) => Some(reason.as_str()),
-            _ if self.is_wal_too_short() => Some("some pages are newer than its end"),
+            _ if self.is_wal_too_short() => Some("some pages are newer than the end of the WAL"),
             _ => self.wal_doubts().next().map(|_| "an extension's records were not replayed"),
         };
         CheckStatus::of(false, reason)
     }
 }
 
-/// Treats the targets as those of a running server after all, so that their disagreement is not damage.
-pub(super) fn distrust_replay(survey: &mut Survey<Verified>) {
+/// Treats the targets as copies from a running server whose WAL was not replayed, so that
+/// inconsistencies between them are not reported as damage.
+pub(super) fn treat_as_not_replayed(survey: &mut Survey<Verified>) {
     for target in &mut survey.targets {
         for fork in target.fork.iter_mut().chain(&mut target.side_forks) {
             *fork = Arc::new(fork.of_running_server());
         }
         let Err(Status::Damaged(problems)) = &target.fork else { continue };
-        let has = |kind| problems.listed().iter().any(|problem| problem.kind == kind);
+        let has = |kind| problems.has_kind(kind);
         let reason = match target.subject {
             _ if has(ProblemKind::Unreadable) || has(ProblemKind::Tablespace) => continue,
             Subject::Relation(_) if has(ProblemKind::Missing) => {
-                "no file: it may have been dropped or rewritten after the end of the WAL".to_owned()
+                "it has no file; it may have been dropped or rewritten after the end of the WAL"
+                    .to_owned()
             }
             Subject::Database(_) => {
                 format!("its catalogs may have changed after the end of the WAL: {problems}")

@@ -1,4 +1,4 @@
-//! Finding all that `verify` reads in a cluster.
+//! Lists the relations and files that `verify` reads in a cluster.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -14,7 +14,8 @@ use crate::survey::{Survey, Target, Wanted};
 use crate::{Error, Job, Status, Subject};
 
 impl Job<'_> {
-    /// Adds the selected relations and the files that no catalog names, with all their forks.
+    /// Adds the selected relations to `survey` with all their forks, and also the files that the
+    /// catalogs do not mention. Returns which files of the manifest must be checked.
     pub(super) fn add_cluster(
         &self,
         dir: &DataDir,
@@ -24,7 +25,7 @@ impl Job<'_> {
         let other_paths = (!self.selection.has_patterns()).then(HashSet::new);
         let selected = Selected { other_paths, ..Selected::default() };
         let mut selected = self.selection.resolve(dir, columns, &self.scan, selected)?;
-        let unnamed = unnamed(dir, &selected, survey);
+        let uncataloged_files = uncataloged_files(dir, &selected, survey);
         let scope = match selected.other_paths.take() {
             Some(_) if selected.is_narrowed => Scope::Targets,
             Some(excluded) if excluded.is_empty() => Scope::All,
@@ -34,7 +35,7 @@ impl Job<'_> {
         survey.add_selected(dir, selected, Wanted::All);
 
         for target in &mut survey.targets {
-            // A backup has the initialization fork of an unlogged relation, and no other.
+            // Unlogged relations are included, because a backup contains their init forks.
             let has_files = |it: &&Arc<Entry>| it.persistence != Persistence::Temporary;
             if let Some(reason) = target.subject.why_opaque() {
                 target.skip(reason);
@@ -44,7 +45,7 @@ impl Job<'_> {
                 }
             }
         }
-        for (subject, stored) in unnamed {
+        for (subject, stored) in uncataloged_files {
             let mut target = Target::new(subject, Err(Status::skipped("it has no files".into())));
             for kind in [ForkKind::Main].into_iter().chain(stored.side_forks()) {
                 match dir.stored_fork(&stored, kind) {
@@ -52,7 +53,7 @@ impl Job<'_> {
                     fork => add_fork(dir, &mut target, kind, fork),
                 }
             }
-            // Without a main fork, the first one that exists takes its place.
+            // The first fork that exists is stored as the target's main fork, whatever its kind.
             if !target.side_forks.is_empty() {
                 let first = target.side_forks.remove(0);
                 (target.size, target.fork) = (first.size(), Ok(first));
@@ -63,8 +64,8 @@ impl Job<'_> {
     }
 }
 
-/// The files of the selected databases that no catalog names.
-fn unnamed(
+/// Lists the relation files of the selected databases that the catalogs do not mention.
+fn uncataloged_files(
     dir: &DataDir,
     selected: &Selected,
     survey: &mut Survey<Verified>,
@@ -76,8 +77,8 @@ fn unnamed(
         selected.databases.iter().map(|visit| (visit.database.oid, &visit.database)).collect();
     let (stored, unlisted) = dir.stored_relations();
     for problem in unlisted.listed() {
-        // Files in a folder that cannot be listed go unchecked, so it must not pass.
-        let message = format!("the folder cannot be listed: {}", problem.message);
+        // The files in such a directory cannot be checked, so the result must not be "no damage".
+        let message = format!("the directory cannot be listed: {}", problem.message);
         let mut problem = problem.clone();
         problem.message = message;
         survey.targets.push(Target::damaged_file(problem.path.clone(), problem.into()));
@@ -96,7 +97,7 @@ fn unnamed(
         .collect()
 }
 
-/// Adds a fork to the target, or the reason why it cannot be opened to the target's findings.
+/// Adds a fork to the target. If the fork could not be opened, this records the error instead.
 fn add_fork(dir: &DataDir, target: &mut Target, kind: ForkKind, fork: io::Result<Fork>) {
     match fork {
         Ok(fork) => target.side_forks.push(Arc::new(fork)),

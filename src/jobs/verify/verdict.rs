@@ -1,34 +1,34 @@
-//! What was checked, what was not, and why.
+//! Decides the result of each check, and records what could not be checked and why.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use datadir::Persistence;
-use pagefile::{Problem, ProblemKind};
+use pagefile::{ProblemKind, Problems};
 
 use super::passes::Verifier;
 use super::{Verification, Verified};
 use crate::survey::Target;
 use crate::{Status, Subject};
 
-/// How each of the checks of `verify` ended.
+/// The result of each check that [`Job::verify_with`](crate::Job::verify_with) makes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checks {
-    /// The files, against the backup's manifest.
+    /// Whether the files match the backup's manifest.
     pub manifest: CheckStatus,
-    /// The checksum of every page.
+    /// Whether every page matches its checksum.
     pub page_checksums: CheckStatus,
-    /// The WAL that makes the copy consistent.
+    /// Whether the WAL that makes the copy consistent is complete and undamaged.
     pub wal: CheckStatus,
-    /// The files that the catalogs name, the kind of each page, and the links between pages.
+    /// Whether the files of all relations exist, each page is of the right kind, and the links
+    /// between pages are consistent.
     pub structure: CheckStatus,
-    /// Every tuple. See [`VerifyOptions::deep`](super::VerifyOptions::deep).
+    /// Whether every tuple is valid. See [`VerifyOptions::deep`](super::VerifyOptions::deep).
     pub deep: CheckStatus,
 }
 
 impl Checks {
-    /// Each check with the name of its field. Later releases may add more.
+    /// Returns each result with the name of its field. Later releases may add more checks.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &CheckStatus)> {
         [
             ("manifest", &self.manifest),
@@ -41,24 +41,24 @@ impl Checks {
     }
 }
 
-/// How a check ended.
+/// The result of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CheckStatus {
-    /// It found nothing wrong. Any relations that it cannot cover are [`Omission`]s.
+    /// The check found no damage. Relations that it could not cover are listed as [`Omission`]s.
     Passed,
-    /// It found damage.
+    /// The check found damage.
     Failed,
-    /// It was not made, or it could not reach a conclusion.
+    /// The check was not made, or it could not reach a conclusion.
     #[non_exhaustive]
     NotChecked {
-        /// Why not.
+        /// The reason, as text for people to read.
         reason: String,
     },
 }
 
 impl CheckStatus {
-    /// `passed`, `failed` or `not_checked`.
+    /// Returns `passed`, `failed` or `not_checked`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Passed => "passed",
@@ -67,7 +67,7 @@ impl CheckStatus {
         }
     }
 
-    /// Damage counts even if the check is incomplete.
+    /// A check that found damage has failed, even if it is incomplete.
     pub(super) fn of(has_failed: bool, why_incomplete: Option<impl fmt::Display>) -> Self {
         match why_incomplete {
             _ if has_failed => Self::Failed,
@@ -81,33 +81,33 @@ impl CheckStatus {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Omission {
-    /// The relation.
+    /// The relation that was not checked.
     pub subject: Subject,
-    /// The check.
+    /// The check that was not made.
     pub check: OmittedCheck,
-    /// Why it was not made.
+    /// The reason, as text for people to read.
     pub reason: String,
 }
 
-/// The check that an [`Omission`] is about.
+/// The check that an [`Omission`] refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum OmittedCheck {
-    /// The links between its pages.
+    /// The check of the links between the relation's pages.
     Structure,
-    /// The order of an index's keys.
+    /// The check that an index's keys are in order.
     KeyOrder,
-    /// That an index has an entry for every live row.
+    /// The check that an index has an entry for every live row.
     IndexEntries,
-    /// That the key of each entry is that of its row. The subject is the index or, if only some rows
-    /// are left out, the table.
+    /// The check that each index entry has the same key as its row. The omission's subject is the
+    /// index, or the table if only some of its rows could not be compared.
     KeyValues,
-    /// The tuples of a table.
+    /// The check of a table's tuples.
     Tuples,
 }
 
 impl OmittedCheck {
-    /// Its name in snake case, such as `key_order`. A name never changes.
+    /// Returns the name in snake case, such as `key_order`. These names never change.
     pub fn name(self) -> &'static str {
         match self {
             Self::Structure => "structure",
@@ -119,20 +119,20 @@ impl OmittedCheck {
     }
 }
 
-const UNSETTLED: &str = "pages that were copied at different times disagree";
-const UNREAD: &str = "some pages are damaged or missing";
+const INCONSISTENT_COPY: &str = "pages were copied at different times and are inconsistent";
+const DAMAGED_PAGES: &str = "some pages are damaged or missing";
 
-/// What keeps the checks from being complete.
+/// The reasons why the checks are incomplete.
 #[derive(Default)]
-pub(super) struct Gaps {
+pub(super) struct Coverage {
     omissions: Vec<Omission>,
     pub has_unread_pages: bool,
-    is_structure_unsettled: bool,
-    is_deep_unsettled: bool,
+    is_structure_inconclusive: bool,
+    is_deep_inconclusive: bool,
 }
 
-impl Gaps {
-    /// Records a limit of the check. The check can still pass.
+impl Coverage {
+    /// Records that a check does not cover this relation. The check as a whole can still pass.
     pub fn omit(&mut self, subject: &Subject, check: OmittedCheck, reason: impl fmt::Display) {
         self.omissions.push(Omission {
             subject: subject.clone(),
@@ -141,21 +141,23 @@ impl Gaps {
         });
     }
 
-    /// Records that only the WAL could tell whether the relation is sound.
-    pub fn unsettled(&mut self, subject: &Subject, check: OmittedCheck) {
-        self.omit(subject, check, UNSETTLED);
-        // Recovery empties an unlogged relation, so nothing depends on its pages.
+    /// Records that the relation's pages are inconsistent, but were copied while the server ran.
+    /// Only WAL replay could show whether it is damaged, so the check cannot pass.
+    pub fn inconclusive(&mut self, subject: &Subject, check: OmittedCheck) {
+        self.omit(subject, check, INCONSISTENT_COPY);
+        // Recovery empties an unlogged relation (`ResetUnloggedRelations`), so its pages do not
+        // matter.
         if subject.entry().is_none_or(|entry| entry.persistence == Persistence::Permanent) {
             match check {
-                OmittedCheck::Structure => self.is_structure_unsettled = true,
-                _ => self.is_deep_unsettled = true,
+                OmittedCheck::Structure => self.is_structure_inconclusive = true,
+                _ => self.is_deep_inconclusive = true,
             }
         }
     }
 }
 
-/// Whether a running server has made a relation or a database unreadable for now.
-fn is_in_flux(target: &Target) -> bool {
+/// Whether a relation or database was skipped because the server changed it during the copy.
+fn changed_during_copy(target: &Target) -> bool {
     let is_expected = match &target.subject {
         Subject::Relation(entry) => {
             entry.persistence != Persistence::Permanent || target.subject.why_opaque().is_some()
@@ -179,26 +181,27 @@ impl Verifier<'_> {
                 doubts: target.findings.doubts.count(),
             })
         });
-        let mut omissions = self.gaps.omissions;
+        let mut omissions = self.coverage.omissions;
         omissions.sort_by(|a, b| (a.subject.order(), a.check).cmp(&(b.subject.order(), b.check)));
         Verification { report, checks, omissions, blocks }
     }
 
-    fn problems(&self) -> impl Iterator<Item = &Problem> {
+    fn problems(&self) -> impl Iterator<Item = &Problems> {
         self.survey.targets.iter().flat_map(|Target { fork, findings, .. }| {
             let of_file = match fork {
-                Err(Status::Damaged(problems)) => problems.listed(),
-                _ => &[],
+                Err(Status::Damaged(problems)) => Some(problems),
+                _ => None,
             };
-            of_file.iter().chain(findings.problems.listed())
+            of_file.into_iter().chain([&findings.problems])
         })
     }
 
     pub fn has_found_damage(&self) -> bool {
-        self.problems().next().is_some()
+        self.problems().any(|problems| !problems.is_empty())
     }
 
-    /// `manifest` stands unless opening the copy has already shown a fault of the manifest.
+    /// Decides the result of each check from the problems that were found. The result `manifest` is
+    /// replaced if a problem with the manifest was already found when the copy was opened.
     pub fn checks(
         &self,
         manifest: CheckStatus,
@@ -206,9 +209,10 @@ impl Verifier<'_> {
         why_not_deep: Option<&str>,
     ) -> Checks {
         use ProblemKind::*;
-        let (targets, gaps) = (&self.survey.targets, &self.gaps);
-        let kinds: HashSet<_> = self.problems().map(|problem| problem.kind).collect();
-        let found = |wanted: &[ProblemKind]| wanted.iter().any(|kind| kinds.contains(kind));
+        let (targets, coverage) = (&self.survey.targets, &self.coverage);
+        let found = |kinds: &[ProblemKind]| {
+            self.problems().any(|problems| kinds.iter().any(|&kind| problems.has_kind(kind)))
+        };
         let first_fork = targets.iter().flat_map(Target::forks).next();
         let why_nothing = first_fork.is_none().then_some("no page was read");
         let has_checksums = first_fork.is_some_and(|fork| fork.verifies_checksums());
@@ -216,34 +220,41 @@ impl Verifier<'_> {
         let lacks_files = found(&[Missing, Unreadable, Tablespace, Archive]);
         let has_bad_pages = found(&[PageChecksum, InvalidPage, TornPage]);
         let why_partial = match () {
-            () if lacks_files || has_bad_pages => Some(UNREAD),
-            () if gaps.has_unread_pages => {
-                Some("some pages may have been torn by a running server")
+            () if lacks_files || has_bad_pages => Some(DAMAGED_PAGES),
+            () if coverage.has_unread_pages => {
+                Some("some pages may have been copied while the server was writing them")
             }
             () => why_nothing,
         };
-        let why_in_flux = |is_unsettled: bool| match is_unsettled {
-            true => Some(UNSETTLED),
-            false => targets.iter().any(is_in_flux).then_some("some files changed during the copy"),
+        let why_inconclusive = |is_inconclusive: bool| match is_inconclusive {
+            true => Some(INCONSISTENT_COPY),
+            false => targets
+                .iter()
+                .any(changed_during_copy)
+                .then_some("some files changed during the copy"),
         };
         let page_checksums = CheckStatus::of(
-            found(&[PageChecksum]) || has_checksums && gaps.has_unread_pages && has_bad_pages,
+            found(&[PageChecksum]) || has_checksums && coverage.has_unread_pages && has_bad_pages,
             why_nothing
                 .or((!has_checksums).then_some("checksums are off"))
-                .or(why_partial.filter(|_| lacks_files || gaps.has_unread_pages)),
+                .or(why_partial.filter(|_| lacks_files || coverage.has_unread_pages)),
         );
         let structure = CheckStatus::of(
             lacks_files
                 || found(&[FileLength, InvalidPage, Structure, Catalog])
                 || why_not_deep.is_some() && found(&[Tuple]),
-            why_partial.or_else(|| why_in_flux(gaps.is_structure_unsettled)),
+            why_partial.or_else(|| why_inconclusive(coverage.is_structure_inconclusive)),
         );
         let deep = CheckStatus::of(
             why_not_deep.is_none() && found(&[KeyOrder, IndexEntries, Tuple]),
             why_not_deep
                 .or(why_partial)
-                .or(found(&[FileLength, Catalog]).then_some(UNREAD))
-                .or_else(|| why_in_flux(gaps.is_deep_unsettled || gaps.is_structure_unsettled)),
+                .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))
+                .or_else(|| {
+                    why_inconclusive(
+                        coverage.is_deep_inconclusive || coverage.is_structure_inconclusive,
+                    )
+                }),
         );
         Checks {
             manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },

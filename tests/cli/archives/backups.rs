@@ -1,4 +1,4 @@
-//! Base backups, tablespaces and links.
+//! Base backups in tar format, their tablespaces, and links in archives.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use crate::cluster::{Shop, as_json, pgscan};
 use crate::support::Run;
 
 impl Shop {
-    /// Lays out `backup/` as `pg_basebackup` does, and returns the tablespace's OID.
+    /// Writes `backup/` as `pg_basebackup --format=tar` does, and returns the tablespace's OID.
     pub(super) fn back_up(&self, compressor: &str, suffix: &str) -> String {
         let oid = self.tablespace().file_name().unwrap().to_str().unwrap().to_owned();
         fs::write(self.root().join("tablespace_map"), format!("{oid} /mnt/fast disk\n")).unwrap();
@@ -21,7 +21,8 @@ impl Shop {
     }
 }
 
-/// Just the relations of the tablespace are damaged, for this reason.
+/// Asserts that exactly the relations of the tablespace are damaged, and that the message has
+/// `words`.
 #[track_caller]
 fn assert_lacks_tablespace(run: &Run, words: &str) {
     assert_eq!(run.status, 1, "{}", run.stderr);
@@ -34,7 +35,7 @@ fn assert_lacks_tablespace(run: &Run, words: &str) {
 
 #[test]
 fn a_backup_is_named_by_its_directory_or_its_base_archive() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "gzip", "zstd", "lz4"]) else { return };
     let expected = shop.unpacked("table");
     for (compressor, suffix) in COMPRESSORS {
         let oid = shop.back_up(compressor, suffix);
@@ -43,15 +44,15 @@ fn a_backup_is_named_by_its_directory_or_its_base_archive() {
             .assert_could_not_run("holds one tablespace of a base backup");
     }
     shop.sh("lz4 -q --rm -d backup/base.tar.lz4 backup/base.tar");
-    // Of a tablespace that was made in place, the base archive has no trace.
+    // Without the map, the base archive has no trace of the tablespace, as for an in-place one.
     shop.sh("tar -f backup/base.tar --delete ./tablespace_map");
     expected.assert_of(&shop.beside("backup/base.tar"), &[]);
     pgscan("prewarm", &shop.beside("backup"), &[]).assert_could_not_run("needs random access");
 }
 
 #[test]
-fn a_missing_tablespace_archive_costs_its_relations_until_it_is_mapped() {
-    let Some(shop) = small_shop() else { return };
+fn relations_of_a_missing_tablespace_archive_are_damaged_until_it_is_mapped() {
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let (oid, backup) = (shop.back_up("zstd -1", "tar.zst"), shop.beside("backup"));
     shop.sh(&format!("mv backup/{oid}.tar.zst moved"));
     let words = format!("{oid}.tar.zst, the archive of /mnt/fast disk, is missing");
@@ -67,14 +68,14 @@ fn a_missing_tablespace_archive_costs_its_relations_until_it_is_mapped() {
 
 #[test]
 fn links_lead_to_other_members_and_nowhere_else() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let (expected, link) = (shop.unpacked("table"), shop.tablespace().display().to_string());
     let (copy, elsewhere) = (shop.beside("copy"), shop.beside("elsewhere"));
     shop.sh(&format!("mv {link} elsewhere; mv data/pg_xact status; ln -s ../status data/pg_xact"));
     for target in ["../../elsewhere", elsewhere.to_str().unwrap()] {
         shop.sh(&format!("ln -sfn {target} {link}; tar c data status elsewhere | zstd -1 >copy"));
         expected.assert_of(&copy, &[]);
-        // The directory that the link names is there, but not in the archive.
+        // The link's target exists in the file system, but not in the archive.
         shop.sh("tar cf copy data status");
         assert_lacks_tablespace(&as_json("table", &copy, &ONLY_SHOP), &format!("link to {target}"));
     }
@@ -83,8 +84,8 @@ fn links_lead_to_other_members_and_nowhere_else() {
 }
 
 #[test]
-fn random_access_is_refused_with_a_line_that_works() {
-    let Some(shop) = small_shop() else { return };
+fn random_access_is_refused_with_a_working_unpack_command() {
+    let Some(shop) = small_shop(&["tar", "gzip", "zstd", "lz4"]) else { return };
     let page = ["shop.public.events_2025", "--block", "1"];
     let expected = shop.json("page", &page).row();
     for (compressor, suffix) in COMPRESSORS {
@@ -104,9 +105,9 @@ fn random_access_is_refused_with_a_line_that_works() {
 }
 
 #[test]
-fn scans_work_in_place_and_are_refused_before_a_pass() {
-    let Some(shop) = small_shop() else { return };
-    // To read on in the compressed one would show that it is cut off.
+fn scans_read_a_plain_tar_and_refuse_a_compressed_one_at_once() {
+    let Some(shop) = small_shop(&["tar", "gzip"]) else { return };
+    // The compressed archive is cut off, so the message would differ if pgscan read it.
     shop.sh("tar cf copy data; head -c 999 copy | gzip >compressed; seq 2000 >keys");
     let keys = format!("--keys={}", shop.beside("keys").display());
     for (command, args) in [
@@ -122,8 +123,8 @@ fn scans_work_in_place_and_are_refused_before_a_pass() {
 }
 
 #[test]
-fn other_archives_are_refused_by_what_they_hold() {
-    let Some(shop) = small_shop() else { return };
+fn other_archives_are_refused_with_a_description_of_their_contents() {
+    let Some(shop) = small_shop(&["tar", "gzip", "zstd"]) else { return };
     shop.sh("mkdir -p {a,b}/global; echo a/global b/global | xargs -n1 cp data/global/pg_control
              touch toc.dat base.tar.gz 000000010000000000000002");
     for (script, words) in [

@@ -1,4 +1,4 @@
-//! Archives that are cut off or corrupt.
+//! Archives that are cut off or damaged.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -10,8 +10,8 @@ use crate::cluster::{Shop, as_json, pgscan};
 use crate::support::{Run, writable};
 
 impl Shop {
-    /// Makes `copy`, whose last members are these relations. Returns their names, and the offsets of
-    /// their headers as GNU tar lists them.
+    /// Makes the archive `copy`, with these relations as its last members. Returns the name of each
+    /// member and the offset of its header, as GNU tar lists it.
     fn pack_ending_in<const N: usize>(&self, last: [&str; N]) -> [(String, u64); N] {
         let last = last.map(|name| format!("data/{}", self.server(name).text("path")));
         let excluded = last.each_ref().map(|it| format!("--exclude={it}")).join(" ");
@@ -24,7 +24,8 @@ impl Shop {
     }
 }
 
-/// The archive has a row, these relations are lost, and all others are as in the directory.
+/// Asserts that the archive has a row of its own, that the `lost` relations are damaged, and that
+/// all other rows equal those in `sound`.
 #[track_caller]
 fn assert_loses(run: &Run, sound: &[serde_json::Value], lost: &[&str]) {
     assert_eq!(run.status, 1, "{run:?}");
@@ -40,15 +41,15 @@ fn assert_loses(run: &Run, sound: &[serde_json::Value], lost: &[&str]) {
 }
 
 #[test]
-fn a_cut_names_its_member_and_spares_what_came_before() {
-    let Some(shop) = small_shop() else { return };
-    // In a backup, a file that is merely missing is excused.
+fn a_truncated_archive_names_the_member_and_keeps_earlier_ones_readable() {
+    let Some(shop) = small_shop(&["tar", "gzip", "zstd", "lz4"]) else { return };
+    // Add a label, because a file that is simply absent from a backup does not count as damage.
     fs::write(shop.root().join("backup_label"), "").unwrap();
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(orders, header), (_, next)] = shop.pack_ending_in(["orders", "ledger"]);
     let (cut, size) = (shop.beside("cut"), next - header - 512);
     for (compressor, suffix) in COMPRESSORS {
-        // Without its last bytes, a frame that begins within the member.
+        // The second frame begins within the member, and lacks its last bytes.
         let within = header + 512 + 10_000;
         shop.sh(&format!(
             "head -c {within} copy | {compressor} >cut
@@ -70,7 +71,7 @@ fn a_cut_names_its_member_and_spares_what_came_before() {
 
 #[test]
 fn a_backup_that_is_cut_before_its_control_file_says_where() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     shop.back_up("cat", "tar");
     shop.sh("cd backup; head -c 3000001 base.tar | zstd >base.tar.zst; rm base.tar");
     let last = shop.sh("tar tf backup/base.tar.zst 2>/dev/null | tail -1 || true");
@@ -81,8 +82,8 @@ fn a_backup_that_is_cut_before_its_control_file_says_where() {
 }
 
 #[test]
-fn a_damaged_header_costs_only_its_member() {
-    let Some(shop) = small_shop() else { return };
+fn a_damaged_header_loses_only_its_member() {
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(before, _), (_, header), _] = shop.pack_ending_in(["takings", "orders", "ledger"]);
     for noise in [&[0x55; 3][..], &[0; 4096]] {
@@ -97,8 +98,8 @@ fn a_damaged_header_costs_only_its_member() {
 }
 
 #[test]
-fn a_compressors_own_checks_are_heeded() {
-    let Some(shop) = small_shop() else { return };
+fn a_wrong_checksum_of_the_compression_is_damage() {
+    let Some(shop) = small_shop(&["tar", "gzip", "zstd", "lz4"]) else { return };
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(orders, header)] = shop.pack_ending_in(["orders"]);
     let within = header + 512 + 10_000;
@@ -127,7 +128,7 @@ fn a_compressors_own_checks_are_heeded() {
 
 #[test]
 fn damaged_pages_are_found_as_in_the_directory() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     shop.patch("orders", 3, 5000, b"noise");
     shop.patch("orders", 4, 12, &[0xFF; 4]);
     writable(&shop.file("orders_pkey")).set_len(20_000).unwrap();
@@ -140,7 +141,7 @@ fn damaged_pages_are_found_as_in_the_directory() {
 
 #[test]
 fn no_header_causes_a_panic() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar"]) else { return };
     shop.sh(&format!(
         "mkdir -p tiny/{{global,base/1}}; cp data/global/pg_control tiny/global; cd tiny/base/1
          for n in 0 3 7 11 15 19; do echo x | dd of=1 bs=8k seek=$n status=none; done
@@ -169,7 +170,7 @@ fn no_header_causes_a_panic() {
             fs::write(&path, bytes).unwrap();
             let Ok(input) = Input::open(&path) else { continue };
             opened += 1;
-            // It has no catalogs, and pages that are none.
+            // The archive has no catalogs and no valid pages.
             assert!(Job::new(&input).verify().unwrap().found_damage());
         }
     }
@@ -178,12 +179,13 @@ fn no_header_causes_a_panic() {
 
 #[test]
 fn an_end_that_was_never_written_is_not_taken_for_padding() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar"]) else { return };
     fs::write(shop.root().join("backup_label"), "").unwrap();
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(_, header)] = shop.pack_ending_in(["ledger"]);
     shop.sh(&format!(
-        "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + (3 << 20) + 512)) copy"
+        "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + (3 << \
+         20) + 512)) copy"
     ));
     let run = as_json("table", &shop.beside("copy"), &ONLY_SHOP);
     assert_loses(run.assert_says("only zeros"), &sound, &["ledger"]);
@@ -198,8 +200,8 @@ fn an_end_that_was_never_written_is_not_taken_for_padding() {
 }
 
 #[test]
-fn a_wrong_checksum_in_an_early_frame_vouches_for_nothing() {
-    let Some(shop) = small_shop() else { return };
+fn a_wrong_checksum_in_an_early_frame_puts_earlier_members_in_doubt() {
+    let Some(shop) = small_shop(&["tar", "gzip"]) else { return };
     let [(_, header)] = shop.pack_ending_in(["ledger"]);
     shop.sh(&format!(
         "head -c {header} copy | gzip -1 | head -c -8 >two; printf 'wrong!!!' >>two
@@ -214,7 +216,7 @@ fn a_wrong_checksum_in_an_early_frame_vouches_for_nothing() {
 
 #[test]
 fn a_tablespace_is_found_under_the_same_leading_folders() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar"]) else { return };
     let (expected, link) = (shop.unpacked("table"), shop.tablespace().display().to_string());
     shop.sh(&format!(
         "mkdir top; mv {link} top/ts; ln -s /srv/pg/ts {link}; mv data top; tar cf copy top"

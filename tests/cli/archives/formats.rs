@@ -1,4 +1,4 @@
-//! Every way to write an archive gives what the directory gives.
+//! Every archive format must give the same results as the directory.
 
 use std::fs;
 
@@ -20,8 +20,8 @@ fn each_versions_archive_gives_its_servers_answers() {
 }
 
 #[test]
-fn compression_is_told_by_content_and_may_come_in_frames() {
-    let Some(shop) = small_shop() else { return };
+fn compression_is_recognized_by_content_and_may_have_many_frames() {
+    let Some(shop) = small_shop(&["tar", "gzip", "pigz", "zstd", "pzstd", "lz4"]) else { return };
     shop.sh("tar cf plain data; split -b 3000001 plain part-");
     let expected = shop.unpacked("verify");
     for script in [
@@ -41,8 +41,8 @@ fn compression_is_told_by_content_and_may_come_in_frames() {
 }
 
 #[test]
-fn every_way_of_reading_gives_the_same() {
-    let Some(shop) = small_shop() else { return };
+fn every_io_method_gives_the_same_results() {
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     shop.sh("tar cf plain data; zstd -q1 plain");
     let expected = shop.unpacked("table");
     for archive in ["plain", "plain.zst"].map(|name| shop.beside(name)) {
@@ -55,7 +55,7 @@ fn every_way_of_reading_gives_the_same() {
 
 #[test]
 fn leading_folders_may_be_long_or_absent() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar"]) else { return };
     let (long, expected) = ("ü folder/".repeat(9), shop.unpacked("index"));
     for arguments in [
         format!("--format=gnu --transform 's,^,{long}{long}{long},' data"),
@@ -76,8 +76,8 @@ fn leading_folders_may_be_long_or_absent() {
 
 #[test]
 fn sparse_members_have_their_holes_filled() {
-    let Some(shop) = small_shop() else { return };
-    // tar looks for holes only in a file that has one, and then finds those within pages as well.
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
+    // tar searches a file for zeros only if it has a hole. It then finds those within pages too.
     for name in ["orders", "orders_pkey"] {
         let file = writable(&shop.file(name));
         file.set_len(file.metadata().unwrap().len() + 200 * BLOCK).unwrap();
@@ -102,7 +102,7 @@ fn sparse_members_have_their_holes_filled() {
 #[test]
 fn segments_may_come_in_any_order() {
     const SEGMENT_BLOCKS: u32 = 5;
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let whole = ["index", "table"].map(|command| shop.unpacked(command));
     let control = shop.root().join("global/pg_control");
     let mut bytes = fs::read(&control).unwrap();
@@ -122,7 +122,7 @@ fn segments_may_come_in_any_order() {
     fastrand::Rng::with_seed(7).shuffle(&mut files);
     fs::write(shop.beside("files"), files.join("\n")).unwrap();
     shop.sh("tar cf copy -T files; zstd -q1 copy");
-    // Where a rebuilt index is cut into segments can move its estimate.
+    // The segment size can change the estimate for a rebuilt index, so `report` is run again.
     for expected in whole.into_iter().chain([shop.unpacked("report")]) {
         expected.assert_of(&shop.beside("copy"), &[]);
         expected.assert_of(&shop.beside("copy.zst"), &[]);
@@ -131,9 +131,9 @@ fn segments_may_come_in_any_order() {
 
 #[test]
 fn hard_links_and_replaced_members_are_what_tar_would_unpack() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let (orders, ledger) = (shop.file("orders"), shop.file("ledger"));
-    // Two relations with one member, and catalogs whose members have other names.
+    // Two relations share one member, and other files are stored as hard links to other names.
     fs::remove_file(&ledger).unwrap();
     fs::hard_link(&orders, &ledger).unwrap();
     shop.sh("mkdir first; n=0

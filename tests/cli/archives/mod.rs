@@ -1,4 +1,4 @@
-//! The commands on archives, which GNU tar and the compressors' own programs make.
+//! The commands on archives. GNU tar and the compression programs make the archives.
 
 mod backups;
 mod damage;
@@ -12,20 +12,26 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::cluster::{Shop, as_json};
-use crate::support::{Run, skipped};
+use crate::support::Run;
 
-const PROGRAMS: [&str; 6] = ["tar", "gzip", "pigz", "zstd", "pzstd", "lz4"];
-/// Each with the suffix that `pg_basebackup` would give it.
+/// Each compression command, with the suffix that `pg_basebackup` gives such an archive.
 const COMPRESSORS: [(&str, &str); 4] =
     [("cat", "tar"), ("gzip -1", "tar.gz"), ("zstd -1", "tar.zst"), ("lz4", "tar.lz4")];
 pub const ONLY_SHOP: [&str; 2] = ["-d", "shop"];
 
-/// A cluster with the files of one database, so that packing it is quick. `None`, and announced, if a
-/// program is missing.
-pub fn small_shop() -> Option<Shop> {
-    let runs = |program: &&str| Command::new(program).arg("--version").output().is_ok();
-    if let Some(program) = PROGRAMS.into_iter().find(|it| !runs(it)) {
-        skipped("a test of archives", &format!("there is no {program}"));
+/// Returns whether all these programs are installed. If one is not, it reports a skip.
+pub fn has_programs(programs: &[&str]) -> bool {
+    let missing = programs.iter().find(|it| Command::new(it).arg("--version").output().is_err());
+    if let Some(program) = missing {
+        testkit::skip("a test of archives", format!("{program} is not installed"));
+    }
+    missing.is_none()
+}
+
+/// Returns a cluster with the files of only one database, which is quick to archive. If one of the
+/// `programs` is missing, it reports a skip and returns `None`.
+pub fn small_shop(programs: &[&str]) -> Option<Shop> {
+    if !has_programs(programs) {
         return None;
     }
     let shop = Shop::new(18);
@@ -41,7 +47,7 @@ pub fn small_shop() -> Option<Shop> {
 }
 
 impl Shop {
-    /// Runs a script in the directory above `data`.
+    /// Runs a shell script in the folder that holds `data`.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let mut bash = Command::new("bash");
@@ -55,7 +61,7 @@ impl Shop {
         self.copied.home().join(name)
     }
 
-    /// What a command says of the directory.
+    /// Runs a command on the data directory, to get the result that an archive must give.
     fn unpacked(&self, command: &'static str) -> Expected {
         Expected { command, outcome: outcome(&self.json(command, &ONLY_SHOP)) }
     }
@@ -66,7 +72,7 @@ struct Expected {
     outcome: (i32, Value, Vec<Value>),
 }
 
-/// Without what names the files' place, or counts reads.
+/// Returns a run's result without the parts that depend on where the files are stored.
 fn outcome(run: &Run) -> (i32, Value, Vec<Value>) {
     let mut rows = run.rows();
     assert!(rows.len() > 50, "{run:?}");

@@ -1,4 +1,4 @@
-//! What a compressed archive costs: passes, and temporary space.
+//! The passes, temporary space and memory that a compressed archive needs.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -21,17 +21,17 @@ fn only(database: &str) -> Selection {
 
 #[test]
 fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let (passes, archive) = (Arc::new(AtomicU32::new(0)), cluster_fixtures::archive(18));
     let counted = Arc::clone(&passes);
     let options = ScanOptions::new().progress(move |done, _| {
         counted.fetch_add(u32::from(done == 0), Ordering::Relaxed);
     });
     let opening = OpenOptions::new().scan_options(options.clone());
-    // Of its databases, shop alone has had a VACUUM FULL of its catalogs, and of the shared ones.
+    // `VACUUM FULL` has rewritten the catalogs of the database shop, and the shared catalogs.
     let input = opening.open(&archive).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
-    // Only indexes that have dead entries take a second pass.
+    // Only indexes that have dead entries need a second pass.
     for (database, expected) in [("template1", 1), ("shop", 2)] {
         let job = Job::new(&input).selection(only(database)).scan_options(options.clone());
         assert!(!job.report(&ReportOptions::new()).unwrap().found_damage());
@@ -43,15 +43,15 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     shop.sh("tar c data | zstd -1 >copy");
     let input = opening.open(shop.beside("copy")).unwrap();
     assert_eq!(passes.load(Ordering::Relaxed), 1);
-    // No catalog is left to read from the archive.
+    // All catalogs are now in temporary space, so `list` works without the archive.
     fs::remove_file(shop.beside("copy")).unwrap();
     let report = Job::new(&input).selection(only("postgres")).list().unwrap();
     assert!(report.rows.len() > 100 && !report.found_damage());
 }
 
 #[test]
-fn a_later_pass_can_be_cancelled_and_notices_another_file() {
-    let Some(shop) = small_shop() else { return };
+fn a_later_pass_can_be_cancelled_and_notices_a_changed_archive() {
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     shop.sh("tar c data | zstd -1 >copy");
     let input = Input::open(shop.beside("copy")).unwrap();
     let job = Job::new(&input).selection(only("shop"));
@@ -84,14 +84,14 @@ fn a_later_pass_can_be_cancelled_and_notices_another_file() {
 
 #[test]
 fn temporary_space_is_private_small_and_gone_after_a_kill() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let temporary = shop.beside("temporary");
     writable(&shop.file("orders")).set_len(32 << 20).unwrap();
     shop.sh("mkdir temporary; tar cP data --transform 's,^,../../,' | zstd -1 >copy");
     let before = shop.sh("find . | sort");
-    let verify = |most_kilobytes: u32, more: &str| {
+    let verify = |max_kilobytes: u32, more: &str| {
         let script =
-            format!("ulimit -f {most_kilobytes}; exec \"$0\" verify ../copy -d shop {more}");
+            format!("ulimit -f {max_kilobytes}; exec \"$0\" verify ../copy -d shop {more}");
         let mut bash = Command::new("bash");
         bash.args(["-c", &script, PGSCAN]).current_dir(&temporary).env("TMPDIR", &temporary);
         bash
@@ -118,7 +118,7 @@ fn temporary_space_is_private_small_and_gone_after_a_kill() {
 
 #[test]
 fn too_little_memory_is_a_refusal_and_never_a_crash_or_damage() {
-    let Some(shop) = small_shop() else { return };
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     shop.sh("tar c data | zstd -1 >copy; tar c data | zstd -1 --long=30 >long");
     let limited = |kilobytes: u32, archive: &str| {
         let script = format!("ulimit -v {kilobytes}; exec \"$0\" index \"$1\" -d shop");

@@ -1,9 +1,11 @@
-//! Chains of incremental backups. Put together, each is the fixture, so the server's answers apply.
+//! Chains of incremental backups. Each chain combines to the fixture, so the server's answers
+//! apply.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::manifests::write_manifest;
 use super::{files_in, label};
 use crate::archives::{ONLY_SHOP, small_shop};
 use crate::cluster::{Shop, as_json};
@@ -24,9 +26,10 @@ fn incremental_file(truncation_length: usize, blocks: &[(usize, &[u8])]) -> Vec<
     bytes
 }
 
-/// Each block gets its final contents on a random day, and is noise in the backups before that.
-fn chain() -> Option<Shop> {
-    let (shop, mut rng) = (small_shop()?, fastrand::Rng::with_seed(1));
+/// Makes a chain of three backups. Each block gets its final contents on a random day, and holds
+/// filler bytes in the backups before that day.
+fn chain(programs: &[&str]) -> Option<Shop> {
+    let (shop, mut rng) = (small_shop(programs)?, fastrand::Rng::with_seed(1));
     shop.sh("for day in monday tuesday wednesday; do cp -a data $day; done");
     for path in files_in(shop.root()) {
         let name = path.file_name().unwrap().to_str().unwrap();
@@ -37,7 +40,7 @@ fn chain() -> Option<Shop> {
         }
         let bytes = fs::read(shop.root().join(&path)).unwrap();
         let pages: Vec<_> = bytes.chunks(PAGE).map(|page| (rng.usize(..3), page)).collect();
-        // A file that was made later is whole in its first backup.
+        // A file that was created after the full backup is stored whole in its first backup.
         let first_day = if rng.u8(..5) == 0 { rng.usize(..3) } else { 0 };
         let on = |day: usize, (last_change, page): (usize, &[u8])| match day >= last_change {
             true => page.to_vec(),
@@ -47,7 +50,7 @@ fn chain() -> Option<Shop> {
             let file = root.join(&path);
             fs::remove_file(&file).unwrap();
             if day == first_day {
-                // The file was longer then, and has been truncated since.
+                // The file had one more block on that day, and was truncated later.
                 let tail = vec![0x5A; if day < 2 { PAGE } else { 0 }];
                 let contents = pages.iter().flat_map(|&page| on(day, page)).chain(tail);
                 fs::write(file, contents.collect::<Vec<_>>()).unwrap();
@@ -77,8 +80,8 @@ fn run(shop: &Shop, command: &str, newest: &str, priors: &[&str]) -> Run {
 }
 
 #[test]
-fn a_chain_gives_the_figures_of_the_whole_in_any_format_and_order() {
-    let Some(shop) = chain() else { return };
+fn a_chain_gives_the_figures_of_the_combined_backup_in_any_format_and_order() {
+    let Some(shop) = chain(&["tar", "zstd"]) else { return };
     fs::write(shop.root().join("backup_label"), label(STARTS[2], None)).unwrap();
     shop.sh("tar cf monday.tar monday; tar cSf tuesday.tar tuesday
              for day in monday tuesday wednesday; do tar c $day | zstd -1 >$day.tar.zst; done");
@@ -100,8 +103,8 @@ fn a_chain_gives_the_figures_of_the_whole_in_any_format_and_order() {
 }
 
 #[test]
-fn a_chain_that_is_not_one_is_refused_with_the_backup_that_it_needs() {
-    let Some(shop) = chain() else { return };
+fn a_broken_chain_is_refused_and_the_needed_backup_is_named() {
+    let Some(shop) = chain(&[]) else { return };
     let refused = |newest, priors: &[&str], words: &str| {
         run(&shop, "list", newest, priors).assert_could_not_run(words).stderr.clone()
     };
@@ -117,6 +120,7 @@ fn a_chain_that_is_not_one_is_refused_with_the_backup_that_it_needs() {
     refused("monday", &["tuesday"], "this is not an incremental backup");
     refused("wednesday", &["tuesday", "sunday"], "sunday: No such file");
     refused("tuesday", &["data"], "data has no backup_label");
+    refused("tuesday", &["monday"; 1000], "the chain has more than 1000 backups");
     assert_eq!(
         run(&shop, "list", "tuesday", &["monday", "monday"]).stderr.matches("chain").count(),
         0
@@ -132,8 +136,8 @@ fn a_chain_that_is_not_one_is_refused_with_the_backup_that_it_needs() {
 }
 
 #[test]
-fn a_damaged_link_of_the_chain_costs_its_relation_and_is_named() {
-    let Some(shop) = chain() else { return };
+fn a_damaged_file_in_the_chain_is_named_and_affects_only_its_relation() {
+    let Some(shop) = chain(&[]) else { return };
     let changes_of = |path: &Path| {
         path.with_file_name(format!("INCREMENTAL.{}", path.file_name().unwrap().display()))
     };
@@ -162,4 +166,42 @@ fn a_damaged_link_of_the_chain_costs_its_relation_and_is_named() {
     }
     fs::remove_file(&whole).unwrap();
     assert_lost(&whole, "No such file");
+}
+
+#[test]
+fn the_manifest_shows_a_changed_length_and_a_zeroed_page_of_a_prior_backup() {
+    let Some(shop) = chain(&[]) else { return };
+    let path = Path::new(shop.server("orders").text("path"));
+    let pages = fs::read(shop.file("orders")).unwrap();
+    let (count, name) = (pages.len() / PAGE, path.file_name().unwrap().display());
+    let changes = path.with_file_name(format!("INCREMENTAL.{name}"));
+    let [whole, newest] =
+        [shop.beside("monday").join(path), shop.beside("wednesday").join(&changes)];
+    let table = || run(&shop, "table", "wednesday", &["monday", "tuesday"]);
+    // The table does not change on Tuesday. On Wednesday, no block or only the first one changes.
+    for sent in [vec![], vec![(0, &pages[..PAGE])]] {
+        fs::write(&whole, &pages).unwrap();
+        for (day, sent) in [("tuesday", &[][..]), ("wednesday", &sent)] {
+            _ = fs::remove_file(shop.beside(day).join(path));
+            fs::write(shop.beside(day).join(&changes), incremental_file(count, sent)).unwrap();
+        }
+        DAYS.iter().for_each(|day| write_manifest(&shop.beside(day), "CRC32C"));
+        // Most other files of the chain were truncated, and must still be accepted.
+        let (sound, server) = (table(), shop.server("orders").stats.as_ref().unwrap());
+        assert_eq!(sound.status, 0, "{}", sound.stderr);
+        assert_eq!(sound.named("orders")["table_len"], server["table_len"]);
+
+        let assert_damaged = |words: &str| {
+            let run = table();
+            run.assert_says(words).assert_says("the file has changed since the backup");
+            assert_eq!((run.status, run.damaged()), (1, vec![run.named("orders")]));
+        };
+        for length in [0, count - 1, count + 1] {
+            fs::write(&newest, incremental_file(length, &sent)).unwrap();
+            assert_damaged(&newest.display().to_string());
+        }
+        fs::write(&newest, incremental_file(count, &sent)).unwrap();
+        writable(&whole).write_all_at(&[0; PAGE], BLOCK).unwrap();
+        assert_damaged("the page is all zeros");
+    }
 }

@@ -1,4 +1,4 @@
-//! `backup_manifest`. The checksums come from coreutils and from the `crc32c` crate.
+//! Checks against `backup_manifest`. The checksums come from coreutils and the `crc32c` crate.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -19,7 +19,9 @@ fn sha(bits: &str, root: &Path, files: &[impl AsRef<std::ffi::OsStr>]) -> Vec<St
     run.stdout.lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
 }
 
-fn write_manifest(root: &Path, algorithm: &str) {
+pub fn write_manifest(root: &Path, algorithm: &str) {
+    let label = fs::read_to_string(root.join("backup_label")).unwrap();
+    let start = label.split(' ').nth(3).unwrap();
     let manifest = root.join("backup_manifest");
     _ = fs::remove_file(&manifest);
     let files = files_in(root);
@@ -36,7 +38,7 @@ fn write_manifest(root: &Path, algorithm: &str) {
     });
     let text = format!(
         "{{ \"PostgreSQL-Backup-Manifest-Version\": 1,\n\"Files\": [\n{}\n],\n\"WAL-Ranges\": [\n\
-         {{ \"Timeline\": 1, \"Start-LSN\": \"{START}\", \"End-LSN\": \"FF/0\" }}\n],\n",
+         {{ \"Timeline\": 1, \"Start-LSN\": \"{start}\", \"End-LSN\": \"FF/0\" }}\n],\n",
         entries.collect::<Vec<_>>().join(",\n")
     );
     fs::write(&manifest, &text).unwrap();
@@ -44,21 +46,21 @@ fn write_manifest(root: &Path, algorithm: &str) {
     fs::write(&manifest, format!("{text}\"Manifest-Checksum\": \"{checksum}\"}}\n")).unwrap();
 }
 
-/// The fixture as a base backup of a running server.
-fn backup(algorithm: &str) -> Option<Shop> {
-    let shop = small_shop()?;
+/// Turns the fixture into a base backup of a running server.
+fn backup(programs: &[&str]) -> Option<Shop> {
+    let shop = small_shop(programs)?;
     let control = shop.root().join("global/pg_control");
     let mut bytes = fs::read(&control).unwrap();
-    // DB_IN_PRODUCTION, under a new CRC.
+    // Set the state to `DB_IN_PRODUCTION`, and update the CRC.
     bytes[16] = 6;
     let crc = crc32c::crc32c(&bytes[..292]);
     bytes[292..296].copy_from_slice(&crc.to_le_bytes());
     fs::write(control, bytes).unwrap();
     _ = fs::remove_file(shop.root().join("postmaster.opts"));
     fs::write(shop.root().join("backup_label"), label(START, None)).unwrap();
-    // Several chunks, which two threads share.
+    // Make one file so large that two threads read different chunks of it.
     writable(&shop.file("ledger")).set_len(5000 * BLOCK).unwrap();
-    write_manifest(shop.root(), algorithm);
+    write_manifest(shop.root(), "CRC32C");
     Some(shop)
 }
 
@@ -71,8 +73,8 @@ fn kinds(row: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn every_command_calls_a_listed_file_that_is_missing_or_short_damaged() {
-    let Some(shop) = backup("CRC32C") else { return };
+fn every_command_reports_a_missing_or_short_listed_file_as_damage() {
+    let Some(shop) = backup(&[]) else { return };
     fs::remove_file(shop.file("orders_pkey")).unwrap();
     writable(&shop.file("orders")).set_len(2 * BLOCK).unwrap();
     for (command, name, kind) in [
@@ -89,8 +91,8 @@ fn every_command_calls_a_listed_file_that_is_missing_or_short_damaged() {
 }
 
 #[test]
-fn each_algorithm_finds_a_bit_that_no_page_check_can_judge() {
-    let Some(shop) = backup("CRC32C") else { return };
+fn each_algorithm_finds_a_flipped_bit_that_page_checks_cannot_judge() {
+    let Some(shop) = backup(&[]) else { return };
     let flip = |path: &Path, offset: u64| {
         let byte = fs::read(path).unwrap()[offset as usize];
         writable(path).write_all_at(&[byte ^ 1], offset).unwrap();
@@ -115,8 +117,41 @@ fn each_algorithm_finds_a_bit_that_no_page_check_can_judge() {
 }
 
 #[test]
+fn a_zero_page_is_damage_only_if_the_manifest_says_that_its_file_has_changed() {
+    let Some(shop) = backup(&["tar"]) else { return };
+    let page_count = |name| fs::metadata(shop.file(name)).unwrap().len() / BLOCK;
+    let sound = shop.json("table", &ONLY_SHOP);
+    assert_eq!((sound.status, &sound.named("ledger")["status"]), (0, &"ok".into()));
+    assert!(sound.named("ledger")["zero_pages"].as_u64() > Some(4000));
+
+    let last_leaf = page_count("orders_pkey") - 1;
+    shop.patch("orders", 1, 0, &[0; BLOCK as usize]);
+    shop.patch("orders_pkey", last_leaf, 0, &[0; BLOCK as usize]);
+    shop.sh("tar cSf backup.tar data");
+    for path in [shop.root().to_owned(), shop.beside("backup.tar")] {
+        for (command, name, option, block) in [
+            ("table", "orders", None, 1),
+            ("table", "orders", Some("--sample=100000"), 1),
+            ("scan", "orders", None, 1),
+            ("scan", "orders", Some("--limit=1000000"), 1),
+            ("index", "orders_pkey", None, last_leaf),
+            ("report", "orders_pkey", None, last_leaf),
+        ] {
+            let pattern = format!("shop.public.{name}");
+            let args: Vec<_> = [&*pattern].into_iter().chain(option).collect();
+            let run = as_json(command, &path, &args);
+            let row = run.assert_says("the page is all zeros").named(name);
+            assert_eq!((run.status, kinds(&row)), (1, vec!["file_checksum"]), "{command} {args:?}");
+            assert_eq!(row["problems"][0]["block"], block);
+        }
+    }
+    let run = shop.json("verify", &ONLY_SHOP);
+    assert_eq!(kinds(&run.named("orders")).iter().filter(|&&it| it == "file_checksum").count(), 1);
+}
+
+#[test]
 fn a_manifest_is_found_within_an_archive_and_beside_it() {
-    let Some(shop) = backup("CRC32C") else { return };
+    let Some(shop) = backup(&["tar", "zstd"]) else { return };
     let without_orders = format!("--exclude=./{}", shop.server("orders").text("path"));
     for (exclusion, expected) in [("", (0, "passed")), (&without_orders, (1, "failed"))] {
         shop.sh(&format!(
@@ -133,7 +168,7 @@ fn a_manifest_is_found_within_an_archive_and_beside_it() {
 
 #[test]
 fn a_file_that_is_not_listed_gets_a_warning() {
-    let Some(shop) = backup("CRC32C") else { return };
+    let Some(shop) = backup(&[]) else { return };
     for name in ["notes.txt", "standby.signal", "postgresql.auto.conf"] {
         fs::write(shop.root().join(name), "new").unwrap();
     }
@@ -144,7 +179,7 @@ fn a_file_that_is_not_listed_gets_a_warning() {
 
 #[test]
 fn a_lost_label_is_damage_but_a_server_that_has_run_makes_the_manifest_stale() {
-    let Some(shop) = backup("CRC32C") else { return };
+    let Some(shop) = backup(&[]) else { return };
     let label = shop.root().join("backup_label");
     fs::rename(&label, shop.beside("label")).unwrap();
     for command in ["verify", "index"] {
@@ -157,7 +192,7 @@ fn a_lost_label_is_damage_but_a_server_that_has_run_makes_the_manifest_stale() {
         assert_eq!(verdict(run.assert_says("a server has run")), (0, "not_checked".into()));
     };
     stale();
-    // A later backup of that server, by a tool that writes no manifest, takes the old one along.
+    // If a tool without manifests backs up that server later, it copies the old manifest too.
     fs::write(&label, super::label("0/9000028", None)).unwrap();
     stale();
     fs::remove_file(label.with_extension("old")).unwrap();
@@ -166,7 +201,7 @@ fn a_lost_label_is_damage_but_a_server_that_has_run_makes_the_manifest_stale() {
 
 #[test]
 fn a_damaged_manifest_is_named_and_the_pages_are_still_checked() {
-    let Some(shop) = backup("CRC32C") else { return };
+    let Some(shop) = backup(&[]) else { return };
     shop.patch("orders", 1, 12, &[0xFF; 4]);
     let path = shop.root().join("backup_manifest");
     let sound = fs::read_to_string(&path).unwrap();
@@ -186,4 +221,6 @@ fn a_damaged_manifest_is_named_and_the_pages_are_still_checked() {
         assert_eq!(kinds(&run.named("orders")), ["invalid_page"]);
     }
     assert_eq!(shop.json("index", &ONLY_SHOP).assert_says("the manifest cannot be used").status, 0);
+    writable(&path).set_len(5 << 30).unwrap();
+    assert_eq!(shop.json("index", &ONLY_SHOP).assert_says("it is larger than 4 GB").status, 0);
 }

@@ -1,4 +1,4 @@
-//! Incremental backups and manifests, made from a fixture by the formats' own rules.
+//! Incremental backups and manifests. The tests build them from a fixture, following the formats.
 
 mod incremental;
 mod manifests;
@@ -6,7 +6,7 @@ mod manifests;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Every file beneath `root`, by its path within it.
+/// Returns the relative paths of all files under `root`.
 fn files_in(root: &Path) -> Vec<PathBuf> {
     let (mut files, mut folders) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {

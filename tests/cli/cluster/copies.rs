@@ -1,13 +1,12 @@
-//! Copies as people make them.
+//! Copies of a data directory, in the forms in which people make them.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Command;
 
 use testkit::shop::SHOP;
 
-use super::{Shop, as_json, pgscan};
+use super::{Shop, as_json, file_states, pgscan};
 
 fn make(path: &Path, contents: &[u8]) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -15,7 +14,7 @@ fn make(path: &Path, contents: &[u8]) {
 }
 
 #[test]
-fn other_ways_to_name_the_directory() {
+fn the_data_directory_is_found_from_nearby_paths() {
     let shop = Shop::new(18);
     let top = shop.copied.home().join("mes données");
     let root = top.join("18/main");
@@ -39,11 +38,11 @@ fn other_ways_to_name_the_directory() {
     make(&top.join("17/main/global/pg_control"), b"");
     pgscan("list", &top, &[]).assert_could_not_run("17/main").assert_says("18/main");
     fs::rename(&folder, top.join("16384")).unwrap();
-    pgscan("list", &top.join("16384"), &[]).assert_could_not_run("folder of one database");
+    pgscan("list", &top.join("16384"), &[]).assert_could_not_run("directory of one database");
 }
 
 #[test]
-fn what_lies_about_is_passed_over_and_nothing_is_changed() {
+fn unrelated_files_are_ignored_and_nothing_is_changed() {
     let shop = Shop::new(17);
     let (file, tablespace) = (shop.file("orders_pkey"), shop.tablespace());
     for junk in [
@@ -60,21 +59,17 @@ fn what_lies_about_is_passed_over_and_nothing_is_changed() {
     ] {
         make(&junk, &[0xAB; 20_000]);
     }
-    let state = || {
-        let mut find = Command::new("find");
-        find.arg(shop.root()).args(["-printf", "%p %s %T@ %C@\n"]).output().unwrap().stdout
-    };
-    let before = state();
+    let before = file_states(shop.root());
     for command in ["list", "index", "table", "verify"] {
         let run = shop.json(command, &[]);
         shop.assert_equals_server(command, &run);
         assert_eq!(run.stderr, "");
     }
-    assert!(state() == before && before.len() > 10_000);
+    assert!(file_states(shop.root()) == before && before.len() > 100);
 }
 
 #[test]
-fn tablespaces_that_lie_elsewhere() {
+fn a_moved_tablespace_is_read_through_a_mapping() {
     let shop = Shop::new(15);
     let (link, home) = (shop.tablespace(), shop.copied.home());
     let (old, new) = (home.join("old disk"), home.join("new=disk"));
@@ -96,7 +91,7 @@ fn tablespaces_that_lie_elsewhere() {
     };
     mapped();
     shop.json("list", &["-T", "/no/such=/place"]).assert_says("no tablespace is in /no/such");
-    // As tar leaves a base backup: a map, and no link.
+    // An unpacked tar backup has a `tablespace_map` and no symbolic link.
     fs::remove_file(&link).unwrap();
     let oid = link.file_name().unwrap().display();
     make(&shop.root().join("tablespace_map"), format!("{oid} {}\n", old.display()).as_bytes());
@@ -104,7 +99,7 @@ fn tablespaces_that_lie_elsewhere() {
 }
 
 #[test]
-fn a_link_into_the_original_cluster_is_warned_of() {
+fn a_tablespace_link_into_the_original_cluster_gives_a_warning() {
     let shop = Shop::new(13);
     let (link, home) = (shop.tablespace(), shop.copied.home());
     let (original, disk) = (home.join("original"), home.join("disk"));
@@ -127,7 +122,7 @@ fn a_link_into_the_original_cluster_is_warned_of() {
 }
 
 #[test]
-fn a_running_server_is_warned_of_but_not_the_originals() {
+fn only_a_server_that_runs_on_the_copy_itself_gives_a_warning() {
     let shop = Shop::new(12);
     let with_pid_file_of = |path: &Path| {
         let text = format!("{}\n{}\n", std::process::id(), path.display());
@@ -139,7 +134,7 @@ fn a_running_server_is_warned_of_but_not_the_originals() {
 }
 
 #[test]
-fn what_cannot_be_read_is_refused_by_name() {
+fn unsupported_inputs_are_refused_with_the_reason() {
     let shop = Shop::new(18);
     let refused = |words: &str| _ = pgscan("index", shop.root(), &[]).assert_could_not_run(words);
     let (label, control) =
@@ -179,7 +174,7 @@ fn a_tablespace_within_the_original_is_read_from_the_copy() {
     let shop = Shop::new(16);
     let (link, original) = (shop.tablespace(), shop.copied.home().join("original"));
     let versioned = fs::read_dir(&link).unwrap().next().unwrap().unwrap().file_name();
-    // The original's own has lost its files since the copy was made.
+    // The tablespace of the original cluster has lost its files since the copy was made.
     fs::create_dir_all(original.join("tbs").join(versioned)).unwrap();
     fs::rename(&link, shop.root().join("tbs")).unwrap();
     symlink(original.join("tbs"), &link).unwrap();

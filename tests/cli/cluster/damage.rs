@@ -1,4 +1,5 @@
-//! Damage in a cluster that was shut down: each is named, and costs no more than it must.
+//! Damage in a cluster that was shut down cleanly. Each problem is reported, and everything that it
+//! does not affect is still read.
 
 use std::fs;
 use std::iter::repeat_with;
@@ -11,7 +12,7 @@ use super::{Shop, pgscan};
 use crate::support::{BLOCK, writable};
 
 #[test]
-fn verify_names_the_fork_and_block_of_each_fault() {
+fn verify_names_the_fork_and_block_of_each_problem() {
     let shop = Shop::new(18);
     shop.patch("customers_home", 2, 5000, b"rot");
     let map = format!("{}_vm", shop.file("orders").display());
@@ -36,7 +37,9 @@ fn verify_names_the_fork_and_block_of_each_fault() {
     ]);
     assert_eq!((run.status, found.collect()), (1, expected));
     run.assert_says("shop.public.takings").assert_says("the file is missing").assert_says("999999");
-    assert!(pgscan("verify", shop.root(), &[]).stdout.contains("4 damaged, with 4 problems."));
+    assert!(
+        pgscan("verify", shop.root(), &[]).stdout.contains("4 problems in 4 relations or files")
+    );
     assert_eq!(shop.json("verify", &["ledger"]).status, 0);
     assert_eq!(shop.json("verify", &["-d", "postgres"]).status, 0);
 }
@@ -53,7 +56,7 @@ fn without_checksums_verify_checks_headers_and_tuples() {
 }
 
 #[test]
-fn a_damaged_catalog_costs_only_its_database() {
+fn a_damaged_catalog_affects_only_its_database() {
     type Damage = fn(&Shop);
     let damages: [(&str, Damage); 6] = [
         ("pg_class: wrong checksum", |shop| shop.patch("pg_class", 0, 5000, b"rot")),
@@ -86,7 +89,8 @@ fn a_damaged_catalog_costs_only_its_database() {
         );
         let differences = shop.answers.census.differences("index", &run.json());
         assert!(differences.iter().all(|it| it.starts_with("[\"shop\"")), "{differences:#?}");
-        // It may be there, for all that anyone can tell.
+        // The index could be in the damaged part of the catalog, so this is damage and not a usage
+        // error.
         assert_eq!(shop.json("index", &["no_such_index"]).status, 1);
 
         shop.patch("orders", 3, 5000, b"rot");
@@ -119,7 +123,7 @@ fn a_lost_transaction_log_gives_no_figures() {
 }
 
 #[test]
-fn a_changed_file_of_a_prepared_transaction_is_warned_of() {
+fn a_damaged_file_of_a_prepared_transaction_gives_a_warning() {
     let shop = Shop::new(18);
     assert_eq!(shop.json("table", &["ledger"]).stderr, "");
     let file = fs::read_dir(shop.root().join("pg_twophase")).unwrap().next().unwrap().unwrap();
@@ -128,7 +132,7 @@ fn a_changed_file_of_a_prepared_transaction_is_warned_of() {
 }
 
 #[test]
-fn an_emptied_table_is_warned_of() {
+fn an_emptied_table_gives_a_warning() {
     let shop = Shop::new(14);
     writable(&shop.file("ledger")).set_len(0).unwrap();
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Every name, path and column equals the server's.
+//! Every name, path and statistic of a whole cluster equals the server's.
 
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use super::{Shop, as_json, pgscan};
 use crate::support::{PGSCAN, Run, methods};
 
 #[test]
-fn every_relation_of_every_version() {
+fn every_relation_of_every_version_equals_the_server() {
     let mut methods = methods().into_iter().cycle();
     for major in MAJORS {
         let shop = Shop::new(major);
@@ -31,7 +31,7 @@ fn every_relation_of_every_version() {
 }
 
 #[test]
-fn many_threads_with_few_descriptors() {
+fn many_threads_need_no_more_than_256_descriptors() {
     let shop = Shop::new(18);
     let mut limited = Command::new("sh");
     limited.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh", PGSCAN, "verify"]).arg(shop.root());
@@ -41,7 +41,7 @@ fn many_threads_with_few_descriptors() {
 }
 
 #[test]
-fn odd_objects_are_skipped_with_their_reason() {
+fn unsupported_and_invalid_indexes_are_skipped_with_a_reason() {
     let run = Shop::new(18).json("index", &["shop.public.*"]);
     for (name, words) in
         [("customers_home", "gist"), ("customers_bloom", "bloom"), ("orders_invalid", "invalid")]
@@ -79,12 +79,12 @@ fn parents_and_databases_have_the_sums_of_the_servers_figures() {
         [&index["name"], &index["leaf_pages"]],
         [&json!("events_pkey"), &json!(sum(&leaves, "leaf_pages"))]
     );
-    // A total of some partitions would pass for the whole.
+    // A total of only some partitions could be mistaken for that of the whole table.
     assert_eq!(shop.json("table", &["events_2025"]).json()["totals"]["partitioned"], json!([]));
 }
 
 #[test]
-fn a_tables_file_is_judged_by_its_clusters_log_or_else_with_a_warning() {
+fn a_single_table_file_uses_pg_xact_or_gives_a_warning() {
     let shop = Shop::new(15);
     let server = shop.server("ledger").stats.as_ref().unwrap();
     let run = as_json("table", &shop.file("ledger"), &[]);
@@ -97,7 +97,7 @@ fn a_tables_file_is_judged_by_its_clusters_log_or_else_with_a_warning() {
     std::fs::copy(shop.file("ledger"), &alone).unwrap();
     let run = as_json("table", &alone, &["--pg-version", "15"]);
     assert_eq!(
-        run.assert_says("taken to have committed").row()["free_space"],
+        run.assert_says("assumed to have committed").row()["free_space"],
         server["free_space"]
     );
     pgscan("table", &shop.file("orders_pkey"), &[]).assert_could_not_run("not of a table");

@@ -1,4 +1,5 @@
-//! Counts and lengths that would cost gigabytes if they were believed. Every run is [`capped`].
+//! Corrupt counts and lengths that would need gigabytes of memory if they were trusted. Every run
+//! has the limits of [`capped`].
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -10,7 +11,9 @@ use crate::support::{BLOCK, Copy, PGSCAN, Run, writable};
 
 const HUGE: [u8; 4] = 4_000_000_000_u32.to_le_bytes();
 const LOOKUP: [&str; 2] = ["shop.public.orders_pkey", "--pool-size=1MB"];
-/// The command with 256 MB of memory and a minute of CPU time. The clock only catches a deadlock.
+
+/// Returns a command that is limited to 256 MB of memory and a minute of CPU time. The timeout is
+/// only there to catch a deadlock.
 pub(super) fn capped(command: &str, path: &Path) -> Command {
     let mut shell = Command::new("sh");
     shell.args(["-c", "ulimit -d 262144 && ulimit -t 60 && exec timeout 600 \"$@\"", "sh"]);
@@ -26,13 +29,13 @@ fn patch(path: &Path, offset: usize, bytes: &[u8]) {
     writable(path).write_all_at(bytes, offset as u64).unwrap();
 }
 
-/// The rest is a hole, which takes no room.
+/// Extends a file with a hole, which takes no disk space.
 fn lengthen(path: &Path, gigabytes: u64) {
     writable(path).set_len(gigabytes << 30).unwrap();
 }
 
 #[test]
-fn counts_in_a_metapage() {
+fn huge_counts_in_a_metapage_are_reported() {
     for (name, offset, status, words) in [
         ("random", 32, 1, "root, block 4000000000, lies past the end"),
         ("random", 36, 1, "level is 4000000000"),
@@ -48,11 +51,11 @@ fn counts_in_a_metapage() {
     let shop = Shop::new(16);
     shop.patch("orders_pkey", 0, 44, &HUGE);
     let scan = run("scan", shop.root(), &["shop.public.orders", "--index=orders_pkey"]);
-    assert_eq!(scan.assert_says("not 4000000000").status, 1);
+    assert_eq!(scan.assert_says("instead of level 4000000000").status, 1);
 }
 
 #[test]
-fn sizes_in_the_control_file() {
+fn impossible_sizes_in_the_control_file_are_refused() {
     for (offset, value, words) in [(216, 1 << 30, "block size is"), (220, 0, "segment size is 0")] {
         let copy = Copy::new(18, "random");
         copy.set_control(offset, value);
@@ -64,7 +67,7 @@ fn sizes_in_the_control_file() {
 }
 
 #[test]
-fn the_count_in_a_relation_map() {
+fn a_huge_count_in_a_relation_map_is_refused() {
     let shop = Shop::new(18);
     let path = shop.root().join("global/pg_filenode.map");
     patch(&path, 4, &HUGE);
@@ -73,14 +76,14 @@ fn the_count_in_a_relation_map() {
 }
 
 #[test]
-fn counts_in_pg_class() {
+fn huge_counts_in_pg_class_are_not_trusted() {
     let shop = Shop::new(16);
     let (path, pristine) = (shop.file("pg_class"), fs::read(shop.file("pg_class")).unwrap());
     let places = |text: &[u8]| {
         let windows = pristine.windows(text.len()).enumerate();
         windows.filter(|(_, it)| *it == text).map(|(at, _)| at).collect::<Vec<_>>()
     };
-    // `reltuples`, by which a hash index gets its buckets.
+    // This is `reltuples`, from which a new hash index gets its number of buckets.
     for name in places(b"orders\0\0") {
         patch(&path, name + 96, &f32::MAX.to_le_bytes());
     }
@@ -95,7 +98,7 @@ fn counts_in_pg_class() {
 }
 
 #[test]
-fn counts_of_subtransactions_and_multixact_members() {
+fn huge_counts_of_subtransactions_and_multixact_members_are_reported() {
     let shop = Shop::new(18);
     for file in fs::read_dir(shop.root().join("pg_twophase")).unwrap() {
         let path = file.unwrap().path();
@@ -111,7 +114,7 @@ fn counts_of_subtransactions_and_multixact_members() {
 }
 
 #[test]
-fn small_files_that_are_not() {
+fn huge_files_that_should_be_small_are_not_read_whole() {
     let shop = Shop::new(18);
     let names = "global/pg_control global/pg_filenode.map pg_xact/0001 backup_label \
         backup_manifest tablespace_map postmaster.pid postmaster.opts";
@@ -127,11 +130,11 @@ fn a_segment_is_read_no_further_than_its_size() {
     copy.set_control(220, 16);
     lengthen(&copy.file, 1000);
     let verify = run("verify", &copy.file, &[]);
-    assert_eq!(verify.assert_says("more than a segment's").row()["blocks"], 16);
+    assert_eq!(verify.assert_says("a segment has at most").row()["blocks"], 16);
 }
 
 #[test]
-fn lengths_in_an_archive() {
+fn huge_lengths_in_an_archive_are_refused() {
     let header = |kind: u8, size: u64| {
         let mut block = [0; 512];
         (block[0], block[156]) = (b'x', kind);
@@ -165,7 +168,7 @@ fn lengths_in_an_archive() {
 }
 
 #[test]
-fn endless_keys() {
+fn key_files_beyond_the_limits_are_refused() {
     let shop = Shop::new(18);
     let lookup = || capped("lookup", shop.root());
     Run::of(lookup().args(LOOKUP).args(["--keys", "/dev/zero"]))
@@ -182,7 +185,7 @@ fn endless_keys() {
 }
 
 #[test]
-fn a_huge_baseline() {
+fn a_huge_baseline_is_refused() {
     let copy = Copy::new(18, "random");
     let path = copy.root.join("baseline.json");
     lengthen(&path, 5);
@@ -191,13 +194,13 @@ fn a_huge_baseline() {
 }
 
 #[test]
-fn huge_options() {
+fn huge_option_values_work_or_are_refused() {
     let shop = Shop::new(18);
-    let (root, most) = (shop.root(), u64::MAX.to_string());
+    let (root, max) = (shop.root(), u64::MAX.to_string());
     let ledger =
         |command, args: &[&str]| run(command, root, &[&["shop.public.ledger"], args].concat());
-    assert_eq!(ledger("table", &["-j", &most, "--io-concurrency=1000"]).status, 0);
-    assert_eq!(ledger("table", &["--sample", &most]).status, 0);
+    assert_eq!(ledger("table", &["-j", &max, "--io-concurrency=1000"]).status, 0);
+    assert_eq!(ledger("table", &["--sample", &max]).status, 0);
     ledger("table", &["--io-concurrency=1001"]).assert_could_not_run("1000");
     ledger("table", &["--io-combine-limit=1TB"]).assert_could_not_run("1 to 128 blocks");
     run("list", root, &["((a{999}){999}){999}"]).assert_could_not_run("size limit");
@@ -210,7 +213,7 @@ fn huge_options() {
 }
 
 #[test]
-fn a_lack_of_descriptors_is_no_damage() {
+fn a_low_limit_on_open_files_is_not_reported_as_damage() {
     let shop = Shop::new(18);
     let verify = |limit: &str| {
         let script = format!("ulimit {limit} && exec \"$@\"");

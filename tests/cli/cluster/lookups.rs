@@ -1,4 +1,4 @@
-//! `lookup`, and the files that people give it.
+//! The `lookup` command and its key files.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -7,7 +7,7 @@ use super::scans::ids;
 use super::{Shop, pgscan};
 use crate::support::{BLOCK, PGSCAN, Run};
 
-/// A bigint; an `int` and an `int`; a `text`.
+/// The keys of these three indexes are one `bigint`, two `int`s, and one `text`.
 const BY_ID: &str = "shop.public.orders_pkey";
 const BY_YEAR_AND_ID: &str = "shop.public.events_2025_pkey";
 const BY_EMAIL: &str = "shop.public.customers_email_key";
@@ -24,7 +24,7 @@ fn lookup(shop: &Shop, index: &str, keys: impl AsRef<[u8]>, more: &str) -> Run {
 }
 
 #[test]
-fn each_pool_starts_cold_and_counts_leaves_apart() {
+fn each_pool_starts_empty_and_counts_leaves_separately() {
     let shop = Shop::new(18);
     let keys: String = (0..3).flat_map(|_| ids()).map(|id| format!("{id}\n")).collect();
     let leaves = shop.server("orders_pkey").stats.as_ref().unwrap()["leaf_pages"].as_u64().unwrap();
@@ -37,7 +37,7 @@ fn each_pool_starts_cold_and_counts_leaves_apart() {
         let number = |name: &str| pools[pool][name].as_u64().unwrap();
         assert_eq!([number("pool_size"), number("found")], [size, lookups]);
         assert_eq!([number("leaf_reads"), number("leaf_hits")], [leaf_reads, lookups - leaf_reads]);
-        // The root for each, and the metapage.
+        // Each lookup visits the root, and the metapage is read once.
         assert_eq!(number("internal_reads") + number("internal_hits"), lookups + 1);
     }
     let csv = lookup(&shop, BY_ID, "1\n2\n", "8kB --format csv").stdout;
@@ -53,7 +53,7 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
     let shop = Shop::new(18);
     let utf16 = "\u{FEFF}id\r\n1\r\n2\r\n700\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     let utf16: Vec<_> = utf16.collect();
-    // Each has three keys, of which the index has two.
+    // Each file has three keys, two of which are in the index.
     for (index, keys) in [
         (BY_ID, &b"1\n2\n700"[..]),
         (BY_ID, b"\xEF\xBB\xBF\"ID\"\r\n\"1\"\r\n\r\n 2 \r\n700\r\n\r\n"),
@@ -74,7 +74,7 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
         let counts = [&run.row()["keys"], &run.row()["pools"][0]["found"]].map(|it| it.as_u64());
         assert_eq!(counts, [Some(3), Some(2)], "{}: {run:?}", keys.escape_ascii());
     }
-    lookup(&shop, BY_ID, "number\n1\n", "").assert_says("\"number\", is taken for a header");
+    lookup(&shop, BY_ID, "number\n1\n", "").assert_says("\"number\", is skipped as a header");
     lookup(&shop, BY_EMAIL, "late1,7\nlate2,8\n", "").assert_says("each whole line is a key");
     assert_eq!(lookup(&shop, BY_EMAIL, "\"late1\"\n\\N\n", "").row()["pools"][0]["found"], 0);
     lookup(&shop, BY_EMAIL, "a\\tb\n", "").assert_says("--keys-format csv");
@@ -87,6 +87,29 @@ fn keys_are_read_as_spreadsheets_and_psql_write_them() {
 }
 
 #[test]
+fn a_warning_names_the_likely_cause_if_few_keys_are_found() {
+    let shop = Shop::new(18);
+    for (index, keys, found, cause) in [
+        // From `psql -t`, and from `psql -At` with two columns.
+        (BY_EMAIL, " late1\n late2\n\n", 0, "start with a space"),
+        (BY_EMAIL, "late1|7\nlate2|8\n", 0, "contain a |"),
+        (BY_EMAIL, "late1 \nlate2 \n", 0, "end with a space"),
+        (BY_EMAIL, "'late1'\n'late2'\n", 0, "single quotes"),
+        (BY_EMAIL, "late1\n a\nb\nc\n", 1, "check that the keys"),
+        (BY_ID, " 1\n 700\n 701\n", 1, "check that the keys"),
+    ] {
+        let run = lookup(&shop, index, keys, "");
+        assert_eq!((run.status, &run.row()["pools"][0]["found"]), (0, &found.into()), "{keys}");
+        run.assert_says(&format!("the index has {found} of the")).assert_says(cause);
+    }
+    assert_eq!(lookup(&shop, BY_EMAIL, "email\nlate1\nnobody\n", "").stderr, "");
+    lookup(&shop, BY_EMAIL, "late1\n late2\n", "").assert_says("spaces in 1 of its values");
+    lookup(&shop, BY_EMAIL, "sep=,\nemail\nlate1\nlate2\n", "")
+        .assert_says("not on the first line");
+    lookup(&shop, BY_YEAR_AND_ID, "2025|2\n", "").assert_could_not_run("with commas, not |");
+}
+
+#[test]
 fn a_bad_key_is_reported_with_its_line() {
     let shop = Shop::new(18);
     for (index, keys, words) in [
@@ -95,7 +118,11 @@ fn a_bad_key_is_reported_with_its_line() {
         (BY_ID, b"1\r2\r1,234\r", "line 3: 2 values, but the index has 1 key column"),
         (BY_ID, b"1\n99999999999999999999\n", "line 2"),
         (BY_ID, b"id\n\n", "there are no keys"),
-        (BY_YEAR_AND_ID, b"id,year\n2,2025\n", "line 1: the index's order is year, id"),
+        (
+            BY_YEAR_AND_ID,
+            b"id,year\n2,2025\n",
+            "line 1: the columns must be in the order of the index: year, id",
+        ),
         (BY_EMAIL, b"\"a\nb\"\n\"c\nd\n", "line 3: a quote is not closed"),
         (BY_EMAIL, b"a\ncaf\xE9\n", "line 2: this is not UTF-8"),
         ("shop.public.orders", b"1\n", "is not an index"),
@@ -106,7 +133,7 @@ fn a_bad_key_is_reported_with_its_line() {
 }
 
 #[test]
-fn a_damaged_leaf_leaves_no_ratios() {
+fn a_damaged_leaf_gives_no_hit_ratios() {
     let shop = Shop::new(18);
     shop.patch("orders_pkey", 1, BLOCK - 100, b"noise");
     let run = lookup(&shop, BY_ID, "4000\n1\n", "");

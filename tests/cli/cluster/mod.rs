@@ -11,8 +11,9 @@ mod report;
 mod scans;
 mod unclean;
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,7 +24,7 @@ use testkit::{Copied, Described};
 
 use crate::support::{BLOCK, PGSCAN, Run, writable};
 
-/// A test's own copy of one version's cluster.
+/// A private copy of the test cluster of one major version, with the server's answers about it.
 pub struct Shop {
     pub copied: Copied,
     pub answers: Answers,
@@ -35,6 +36,17 @@ pub fn pgscan(command: &str, path: &Path, args: &[&str]) -> Run {
 
 pub fn as_json(command: &str, path: &Path, args: &[&str]) -> Run {
     pgscan(command, path, &[args, &["--format", "json"]].concat())
+}
+
+/// Returns the size and the time of the last change of `path` and of everything under it.
+fn file_states(path: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
+    let metadata = fs::symlink_metadata(path).unwrap();
+    let state = (metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+    let mut all = BTreeMap::from([(path.to_owned(), state)]);
+    if metadata.is_dir() {
+        all.extend(fs::read_dir(path).unwrap().flat_map(|it| file_states(&it.unwrap().path())));
+    }
+    all
 }
 
 impl Shop {
@@ -63,7 +75,7 @@ impl Shop {
         writable(&self.file(name)).write_all_at(bytes, block * BLOCK + offset).unwrap();
     }
 
-    /// `pg_tblspc/OID`, which is a directory here.
+    /// Returns `pg_tblspc/OID`, which is a directory and not a symbolic link in this cluster.
     pub fn tablespace(&self) -> PathBuf {
         fs::read_dir(self.root().join("pg_tblspc")).unwrap().next().unwrap().unwrap().path()
     }
@@ -81,7 +93,7 @@ impl Run {
         serde_json::from_value(self.json()["relations"].take()).unwrap()
     }
 
-    /// The row of a relation in shop's public schema.
+    /// Returns the row of a relation in the schema `public` of the database `shop`.
     pub fn named(&self, name: &str) -> Value {
         let is_it = |row: &Value| {
             [&row["database"], &row["schema"], &row["name"]] == [SHOP, "public", name]

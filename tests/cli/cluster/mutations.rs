@@ -1,9 +1,7 @@
-//! Random damage to a cluster, under every command. The seed is fixed; `PROPTEST_CASES` and
-//! `PROPTEST_RNG_SEED` look further.
+//! Runs every command on a cluster with random damage. The seed is fixed. Set `PROPTEST_CASES` and
+//! `PROPTEST_RNG_SEED` to try more cases.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
@@ -11,18 +9,18 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
-use super::Shop;
 use super::limits::capped;
+use super::{Shop, file_states};
 use crate::support::{self, Run};
 
 const BLOCK: usize = support::BLOCK as usize;
 
-/// Those that [`COMMANDS`] name, and one of each other kind.
+/// The relations that [`COMMANDS`] name, and one of each other kind.
 const RELATIONS: &str = "orders orders_pkey orders_customer orders_open orders_by_hash ledger \
     narrow customers customers_email_key customers_tags customers_home events_2025 sessions";
 const CATALOGS: &str = "pg_class pg_attribute pg_index pg_inherits pg_namespace pg_am pg_opclass";
 
-/// They run in the directory above the cluster.
+/// These commands run in the directory above the cluster.
 const COMMANDS: [&str; 11] = [
     "verify",
     "list",
@@ -47,7 +45,8 @@ enum Damage {
 }
 
 fn flip_or_swap() -> impl Strategy<Value = Damage> {
-    // Headers, a metapage's fields and the special space are small, and matter most.
+    // The page header, a metapage's fields and the special space are small but important, so they
+    // are hit more often.
     let offset = prop_oneof![0..64_usize, BLOCK - 16..BLOCK, BLOCK - 512..BLOCK, 0..BLOCK];
     prop_oneof![
         3 => (any::<Index>(), offset, 0..8_u8)
@@ -66,7 +65,7 @@ fn any_damage() -> impl Strategy<Value = Damage> {
 }
 
 impl Damage {
-    /// `None` is no file.
+    /// Returns the damaged contents, or `None` if the file is removed.
     fn apply(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let (len, size) = (bytes.len(), bytes.len().min(BLOCK));
         let start = |block: &Index| block.index(len / size) * size;
@@ -82,7 +81,7 @@ impl Damage {
     }
 }
 
-/// A changed file, which is put back when this is dropped.
+/// A changed file, which is restored when this is dropped.
 struct Changed {
     path: PathBuf,
     before: Option<Vec<u8>>,
@@ -108,15 +107,6 @@ fn put(path: &Path, contents: &Option<Vec<u8>>) {
     contents.as_ref().map_or_else(|| fs::remove_file(path), |it| fs::write(path, it)).unwrap();
 }
 
-/// The size and the time of the last change of all that lies under `path`.
-fn stamps(path: &Path, all: &mut BTreeMap<PathBuf, (u64, i64, i64)>) {
-    let metadata = fs::symlink_metadata(path).unwrap();
-    all.insert(path.to_owned(), (metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
-    if metadata.is_dir() {
-        fs::read_dir(path).unwrap().for_each(|entry| stamps(&entry.unwrap().path(), all));
-    }
-}
-
 impl Shop {
     fn with_keys(major: u32) -> Self {
         let shop = Self::new(major);
@@ -125,7 +115,8 @@ impl Shop {
         shop
     }
 
-    /// Relative to the root, so that a failure reads the same each time.
+    /// The paths are relative to the data directory, so that a failure prints the same text each
+    /// time.
     fn paths(&self, names: &str) -> Vec<String> {
         names.split_whitespace().map(|name| self.server(name).text("path").to_owned()).collect()
     }
@@ -148,7 +139,8 @@ impl Shop {
         paths
     }
 
-    /// Whatever the input, a command must end within its caps, and keep to its exit statuses.
+    /// Runs a command, and checks that it stays within its limits and that its output agrees with
+    /// its exit status.
     fn survive(&self, line: &str, path: &Path, format: &str) -> Run {
         let mut words = line.split(' ');
         let mut command = capped(words.next().unwrap(), path);
@@ -196,8 +188,7 @@ fn survives_any_damage(major: u32) {
             let label = b"START WAL LOCATION: 0/1000028\n".to_vec();
             changed.push(Changed::new(shop.root().join("backup_label"), |_| Some(label)));
         }
-        let (mut before, mut after) = Default::default();
-        stamps(shop.root(), &mut before);
+        let before = file_states(shop.root());
 
         for line in COMMANDS {
             shop.survive(line, shop.root(), format);
@@ -206,9 +197,8 @@ fn survives_any_damage(major: u32) {
             shop.survive(line, &changed[0].path, format);
         }
 
-        stamps(shop.root(), &mut after);
-        prop_assert!(before == after, "the input has changed");
-        // These were written so lately that a second write could have the same time.
+        prop_assert!(before == file_states(shop.root()), "the input has changed");
+        // These files were written so recently that a second write could have the same timestamp.
         prop_assert!(changed.iter().all(|it| fs::read(&it.path).ok() == it.after));
     });
 }
@@ -223,7 +213,8 @@ fn every_command_survives_any_damage_without_checksums() {
     survives_any_damage(16);
 }
 
-/// The blocks that have changed, other than to zeros, or by one chance in 65,535 to the same checksum.
+/// Returns the changed blocks that a checksum can detect. It cannot detect a block of zeros, or the
+/// one change in 65,535 that keeps the checksum.
 fn detectable_blocks(changed: &Changed) -> Vec<u32> {
     let [before, after] = [&changed.before, &changed.after].map(|it| it.as_ref().unwrap());
     let is_detectable = |&((before, after), block): &((&[u8], &[u8]), u32)| {
@@ -264,7 +255,7 @@ fn with_checksums_a_flip_or_a_swap_is_reported_and_changes_no_figure() {
             if run.status == 0 {
                 prop_assert!(run.rows() == *sound, "{line} says nothing of {changed:?}");
             } else if relations.contains(&path) {
-                // Advice on an index rests on its table too.
+                // The advice for an index also depends on its table.
                 let is_excused = |row: &Value| line.starts_with("report") && row["path"] != path;
                 prop_assert!(changed.iter().all(is_excused), "{line}: {changed:?}");
             }

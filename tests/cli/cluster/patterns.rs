@@ -1,4 +1,4 @@
-//! Choosing relations by name.
+//! Selecting relations by name.
 
 use super::{Shop, pgscan};
 
@@ -13,7 +13,7 @@ fn names(shop: &Shop, command: &str, args: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn a_table_brings_its_indexes_partitions_and_toast() {
+fn a_table_includes_its_indexes_partitions_and_toast() {
     let shop = Shop::new(18);
     assert_eq!(
         names(&shop, "index", &["SHOP.Public.orders", "--exclude", "orders_[cio]*"]),
@@ -27,7 +27,7 @@ fn a_table_brings_its_indexes_partitions_and_toast() {
 }
 
 #[test]
-fn quotes_encodings_and_databases() {
+fn patterns_handle_quotes_encodings_and_databases() {
     let shop = Shop::new(14);
     assert_eq!(names(&shop, "table", &["\"a.b \"\"c\"\"\""]), ["shop/Odd Names/a.b \"c\""]);
     assert_eq!(names(&shop, "table", &["\"Café\".été.\"Cr\"?me*"]), ["Café/été/Crème brûlée"]);
@@ -44,7 +44,7 @@ fn quotes_encodings_and_databases() {
 }
 
 #[test]
-fn what_matches_nothing_or_too_much_is_explained() {
+fn a_pattern_that_matches_nothing_or_too_much_is_explained() {
     let shop = Shop::new(16);
     for (command, args, words) in [
         ("index", &["orders", "ordres_pkey"][..], "did you mean shop.public.orders_pkey"),

@@ -1,4 +1,5 @@
-//! `report`: its outputs and options. The live suite checks its figures against `REINDEX`.
+//! Tests the outputs and options of `report`. The live tests compare its estimates with a real
+//! `REINDEX`.
 
 use std::fs;
 use std::path::Path;
@@ -13,7 +14,7 @@ fn text(path: &Path) -> &str {
 }
 
 #[test]
-fn it_has_the_servers_statistics_and_advice_for_every_version() {
+fn every_version_gets_advice_and_the_servers_statistics() {
     for major in MAJORS {
         let shop = Shop::new(major);
         let run = shop.json("report", &["--min-size=0", "-d", "shop"]);
@@ -28,26 +29,27 @@ fn it_has_the_servers_statistics_and_advice_for_every_version() {
                 assert_eq!(named(name)[column].as_f64(), value.as_f64(), "{name}: {column}");
             }
         }
-        // It was built, and never written to.
+        // This index has not changed since it was built.
         let fresh = named("takings_customer");
         assert_eq!((&fresh["rebuilt_size"], &fresh["action"]), (&fresh["size"], &json!("none")));
-        // A fifth of its rows were updated after the last VACUUM.
+        // A fifth of this table's rows were updated after the last VACUUM.
         let key = named("orders_pkey");
         assert_eq!(json!([key["action"], key["approximate"]]), json!(["reindex", false]));
         assert!(named("customers_tags")["rebuilt_size"].is_u64());
-        // The released fields stay about indexes.
+        // The fields of release 0.1.0 describe only indexes.
         let orders = named("orders");
         assert!(orders["rewritten_size"].as_u64() < orders["size"].as_u64());
         let released = ["action", "sql", "reclaimable_bytes"].map(|field| &orders[field]);
         assert_eq!(json!(released), json!(["none", null, null]));
-        for row in rows.iter().filter(|row| row["duplicate_of"].is_null()) {
+        for row in &rows {
+            assert_eq!(row["sql"].is_null(), row["action"] == "none", "{row}");
             assert_eq!(row["valid"] == false, row["action"] == "review", "{row}");
         }
     }
 }
 
 #[test]
-fn damage_costs_only_its_relation_and_outranks_fail_above() {
+fn damage_affects_only_its_relation_and_its_exit_status_overrides_fail_above() {
     let (shop, args) = (Shop::new(18), ["--min-size=0", "--fail-above=0"]);
     assert_eq!(shop.json("report", &args).assert_says("above --fail-above").status, 3);
     shop.patch("orders", 3, 5000, b"rot");
@@ -66,7 +68,7 @@ fn damage_costs_only_its_relation_and_outranks_fail_above() {
 #[test]
 fn a_quiet_run_prints_only_damage_and_exceeded_limits() {
     let shop = Shop::new(18);
-    // This pattern earns a warning.
+    // This pattern matches nothing, which causes a warning.
     let args = ["-q", "--exclude=nothing", "-d", "shop"];
     for command in ["list", "index", "table", "verify", "report"] {
         let run = pgscan(command, shop.root(), &args);
@@ -74,15 +76,17 @@ fn a_quiet_run_prints_only_damage_and_exceeded_limits() {
     }
     assert!(!shop.json("report", &args).rows().is_empty());
     let report = |more| pgscan("report", shop.root(), &[&args[..], &[more]].concat());
-    assert_eq!(report("--max-age=100years").status, 0);
+    for age in ["--max-age=100years", "--max-age=5000 weeks", "--max-age=36500d 12h"] {
+        assert_eq!(report(age).status, 0, "{age}");
+    }
     let old = report("--max-age=1s");
-    assert_eq!((old.assert_says("above --max-age 1s").status, &*old.stdout), (3, ""));
+    assert_eq!((old.assert_says("older than --max-age 1s").status, &*old.stdout), (3, ""));
     shop.patch("orders", 3, 5000, b"rot");
     assert_eq!(report("--max-age=1s").assert_says("wrong checksum").status, 1);
 }
 
 #[test]
-fn metrics_have_the_figures_of_the_json() {
+fn metrics_and_json_have_the_same_figures() {
     let shop = Shop::new(18);
     let metrics = pgscan("report", shop.root(), &["shop.public.*", "--prometheus=-"]).stdout;
     let run = shop.json("report", &["shop.public.*"]);
@@ -98,7 +102,7 @@ fn metrics_have_the_figures_of_the_json() {
 }
 
 #[test]
-fn a_lone_file_is_approximate_and_gets_no_sql() {
+fn a_single_file_is_approximate_and_gets_no_sql() {
     let fixture = fixtures::for_major(18);
     let run = as_json("report", &fixture.path("deleted"), &["--min-size=0"]);
     let row = run.assert_equals_server(&fixture, "deleted").assert_says("fillfactor").row();
@@ -106,8 +110,10 @@ fn a_lone_file_is_approximate_and_gets_no_sql() {
     assert_eq!(json!(advice), json!([true, "deleted_pages", "reindex", null]));
     let script = pgscan("report", &fixture.path("deleted"), &["--min-size=0", "--sql=-"]).stdout;
     assert!(script.lines().all(|line| line.is_empty() || line.starts_with("-- ")), "{script}");
-    // 1 to 200, without every tenth.
-    assert_eq!(as_json("report", &fixture.path("table"), &[]).row()["tuple_count"], 180);
+    // The table has the numbers 1 to 200, except every tenth.
+    let table = as_json("report", &fixture.path("table"), &[]).row();
+    let figures = ["tuple_count", "rewrite_approximate", "approximate"].map(|field| &table[field]);
+    assert_eq!(json!(figures), json!([180, true, false]));
 }
 
 #[test]
@@ -127,8 +133,11 @@ fn one_scan_writes_every_output() {
         script.contains("\\connect shop\n")
             && script.contains("VACUUM FULL \"public\".\"orders\";")
     );
-    let page = fs::read_to_string(page).unwrap();
+    let page = fs::read_to_string(page).unwrap().replace("<wbr>", "");
     assert!(page.contains("shop.public.orders_pkey") && page.ends_with("</html>\n"));
+    // The page names its cluster, and has no age, which would soon be wrong.
+    assert!(page.contains(saved["cluster"]["system_identifier"].as_str().unwrap()));
+    assert!(page.contains(&format!("as of {}.", saved["cluster"]["as_of"].as_str().unwrap())));
 
     let csv = pgscan("report", shop.root(), &["--format=csv"]).stdout;
     let header: Vec<_> = csv.lines().next().unwrap().split(',').collect();
@@ -140,7 +149,7 @@ fn one_scan_writes_every_output() {
 }
 
 #[test]
-fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
+fn unusable_outputs_and_options_are_refused_and_nothing_is_written() {
     let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
     let (file, inside) = (out.path().join("out"), shop.file("orders"));
     let before = fs::read(&inside).unwrap();
@@ -150,7 +159,7 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
     for (args, words) in [
         (&["--json", text(&archive)][..], "only read"),
         (&["--json", text(&segment)], "only read"),
-        (&["--baseline", text(&saved), "--html", text(&saved)], "also the input"),
+        (&["--baseline", text(&saved), "--html", text(&saved)], "also an input"),
         (&["--sql=-", "--html=-"], "only one of"),
         (&["--sql=-", "--format=json"], "only one of"),
         (&["--sql", text(&file), "--json", text(&file)], "another output"),
@@ -162,6 +171,8 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
         (&["--baseline", text(&inside)], "not pgscan's JSON"),
         (&["--prometheus", text(&inside)], "only read"),
         (&["--max-age=3"], "such as 36h"),
+        (&["--max-age=-3h"], "such as 36h"),
+        (&["--max-age=1.5d"], "such as 36h"),
         (&["--min-percent=101"], "from 0 to 100"),
     ] {
         pgscan("report", shop.root(), args).assert_could_not_run(words);
@@ -170,7 +181,7 @@ fn outputs_that_cannot_be_had_are_refused_and_nothing_is_written() {
 }
 
 #[test]
-fn no_rebuild_is_advised_from_a_damaged_table() {
+fn no_rebuild_is_advised_if_the_table_is_damaged() {
     let shop = Shop::new(18);
     let advice =
         || shop.json("report", &["shop.public.orders_pkey", "--min-size=1", "--min-percent=1"]);
@@ -185,12 +196,12 @@ fn no_rebuild_is_advised_from_a_damaged_table() {
 fn a_baseline_needs_only_names_and_sizes() {
     let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
     let baseline = out.path().join("last.json");
-    let relation = |name: &str, size: Value, gain: Value| {
+    let relation = |name: &str, size: Value, reclaimable: Value| {
         json!({"database": "shop", "schema": "public", "name": name, "size": size,
-               "reclaimable_bytes": gain, "action": {"from": "a later release"}})
+               "reclaimable_bytes": reclaimable, "action": {"from": "a later release"}})
     };
     let relations = [
-        relation("orders_pkey", json!(8192), json!(0)),
+        relation("orders_pkey", json!(8192.0), json!(0)),
         relation("orders", json!(1 << 30), json!("unknown")),
         relation("customers", json!({"bytes": 1}), Value::Null),
         relation("dropped_since", json!(1), json!(1)),
@@ -212,7 +223,7 @@ fn a_baseline_needs_only_names_and_sizes() {
     assert_eq!(grown.matches("shop.public.").count(), 1, "{grown}");
 }
 
-/// Each file is what that release wrote for the demo. None may ever be changed or removed.
+/// Each file is the JSON that one release wrote for the demo archive. Never change or remove one.
 #[test]
 fn the_baseline_of_every_release_is_read() {
     let saved: Vec<_> = fs::read_dir(fixtures::path("baselines")).unwrap().collect();
@@ -238,12 +249,50 @@ fn the_baseline_of_every_release_is_read() {
 }
 
 #[test]
-fn a_weekly_job_can_keep_its_own_baseline() {
+fn a_job_can_overwrite_its_own_baseline_under_any_spelling_of_the_path() {
     let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
     let file = out.path().join("last.json");
-    let weekly =
-        || pgscan("report", shop.root(), &["--baseline", text(&file), "--json", text(&file)]);
-    assert_eq!(weekly().assert_says("no baseline yet").status, 0);
-    let second = weekly().stdout;
-    assert!(second.contains("Nothing grew") && !second.contains("Not in the baseline"), "{second}");
+    let other_spelling = out.path().join("jobs/../last.json");
+    fs::create_dir(out.path().join("jobs")).unwrap();
+    for baseline in [&file, &other_spelling] {
+        let args = ["-d", "shop", "--baseline", text(baseline), "--json", text(&file)];
+        let run = || pgscan("report", shop.root(), &args);
+        assert_eq!(run().assert_says("no baseline yet").status, 0);
+        let second = run().stdout;
+        assert!(second.contains("Nothing grew") && !second.contains("Not in the"), "{second}");
+        fs::remove_file(&file).unwrap();
+    }
+}
+
+#[test]
+fn a_baseline_can_have_a_byte_order_mark_or_be_in_utf16() {
+    let (index, out) = (fixtures::for_major(18).path("deleted"), tempfile::tempdir().unwrap());
+    let baseline = out.path().join("last.json");
+    let json = "\u{FEFF}{\"note\": \"café\",\r\n\"relations\": [{\"size\": 8192}]}\r\n";
+    let utf16 = |to_bytes: fn(u16) -> [u8; 2]| json.encode_utf16().flat_map(to_bytes).collect();
+    let run = |bytes: Vec<u8>| {
+        fs::write(&baseline, bytes).unwrap();
+        as_json("report", &index, &["--baseline", text(&baseline)])
+    };
+    for bytes in [json.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        assert_eq!(run(bytes).row()["size_change"], fs::metadata(&index).unwrap().len() - 8192);
+    }
+    run(b"{\"note\": \"caf\xE9\", \"relations\": []}".into())
+        .assert_could_not_run("not valid UTF-8");
+}
+
+/// The largest relation of the demo is a table, which must not take the place of the largest index.
+#[test]
+#[cfg(feature = "zstd")]
+fn block_maps_counts_indexes_and_tables_separately() {
+    let input = pgscan::Input::open(fixtures::path("demo.tar.zst")).unwrap();
+    let options = pgscan::ReportOptions::new().block_maps(1);
+    let report = pgscan::Job::new(&input).report(&options).unwrap();
+    let has_map = |advice: &pgscan::Advice| {
+        advice.index.as_ref().is_some_and(|it| it.map.is_some())
+            || advice.rewrite.as_ref().is_some_and(|it| it.map.is_some())
+    };
+    let mapped = report.rows.iter().filter(|row| row.figures.as_ref().is_some_and(has_map));
+    let names: Vec<_> = mapped.map(|row| row.subject.to_string()).collect();
+    assert_eq!(names, ["shop.public.jobs_task_idx", "shop.public.jobs"]);
 }

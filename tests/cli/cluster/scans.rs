@@ -1,4 +1,5 @@
-//! `scan` and `table --sample`. What to expect follows from the SQL that filled the shop.
+//! The commands `scan` and `table --sample`. The expected values follow from the SQL that filled
+//! the test cluster.
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -17,7 +18,7 @@ pub fn ids() -> impl DoubleEndedIterator<Item = i64> + Clone {
     (1..500).chain(1901..=4000)
 }
 
-/// The key of `orders_customer`, which descends.
+/// The key of `orders_customer`, which is a descending index.
 fn customer(id: i64) -> i64 {
     id * 37 % 600
 }
@@ -82,7 +83,7 @@ fn rows_and_their_tids_come_in_the_order_of_the_index() {
 }
 
 #[test]
-fn a_limit_reads_little_that_it_does_not_need() {
+fn a_scan_with_a_limit_reads_few_extra_blocks() {
     let shop = Shop::new(18);
     for index in ["", "--index orders_pkey", "--index orders_customer --backward"] {
         for limit in [1, 3, 20, 400] {
@@ -90,14 +91,14 @@ fn a_limit_reads_little_that_it_does_not_need() {
                 let row = scan(&shop, &format!("{index} --limit {limit} {how}")).row();
                 row["table_reads"].as_u64().unwrap()
             });
-            let most = if limit == 1 { 4 } else { 2 * needed + 16 };
-            assert!((1..=most).contains(&read), "{index}, {limit}: {read} for {needed}");
+            let max = if limit == 1 { 4 } else { 2 * needed + 16 };
+            assert!((1..=max).contains(&read), "{index}, {limit}: {read} for {needed}");
         }
     }
 }
 
 #[test]
-fn what_cannot_be_scanned_is_refused_with_the_reason() {
+fn an_impossible_scan_is_refused_with_the_reason() {
     let shop = Shop::new(18);
     for (args, words) in [
         ("--index orders_by_hash", "a hash index, not a B-tree"),
@@ -120,7 +121,7 @@ fn what_cannot_be_scanned_is_refused_with_the_reason() {
 }
 
 #[test]
-fn damage_gives_the_block_and_no_count_but_every_row_that_is_left() {
+fn after_damage_there_is_no_count_but_the_reachable_tids_are_printed() {
     let assert_damaged = |shop: &Shop, block: u64, words: &str| {
         let run = scan(shop, "--index orders_pkey --checksums off");
         let row = run.assert_says(words).row();

@@ -1,4 +1,5 @@
-//! What a copy of a running server excuses, and what it does not.
+//! Copies of a running server that have no WAL: which inconsistencies are harmless, and which are
+//! damage.
 
 use std::fs;
 use std::iter::repeat_with;
@@ -8,7 +9,8 @@ use crate::support::{BLOCK, writable};
 
 const PAGE: usize = BLOCK as usize;
 
-/// A backup that began when block 2 of `orders_pkey` was last written, or just after that.
+/// Returns a backup that started when block 2 of `orders_pkey` was last written, or just `after`
+/// that.
 fn backup(after: bool) -> Shop {
     let shop = Shop::new(18);
     let page = &fs::read(shop.file("orders_pkey")).unwrap()[2 * PAGE..];
@@ -40,7 +42,7 @@ fn a_page_that_changed_during_the_backup_may_be_torn() {
 fn noise_is_damage_whatever_its_lsn() {
     let mut random = fastrand::Rng::with_seed(1);
     let noise: Vec<_> = repeat_with(|| random.u8(..)).take(PAGE).collect();
-    // All of the page; all but its LSN; all but its header; and only its LSN.
+    // Overwrite the whole page, all but its LSN, all but its header, and only its LSN.
     for (offset, bytes) in [(0, &noise[..]), (8, &noise[8..]), (24, &noise[24..]), (0, &[0xEE; 8])]
     {
         let shop = backup(false);
@@ -55,7 +57,7 @@ fn noise_is_damage_whatever_its_lsn() {
 }
 
 #[test]
-fn what_was_not_yet_written_is_skipped() {
+fn files_that_were_not_yet_written_are_skipped() {
     let shop = backup(false);
     for name in ["sessions", "takings_customer"] {
         fs::remove_file(shop.file(name)).unwrap();
@@ -83,7 +85,7 @@ fn what_was_not_yet_written_is_skipped() {
 }
 
 #[test]
-fn a_log_may_end_before_the_control_files_checkpoint() {
+fn transaction_logs_may_end_before_the_checkpoint_of_the_control_file() {
     let shop = backup(false);
     let ledger = || super::as_json("table", &shop.file("ledger"), &[]);
     fs::remove_file(shop.root().join("pg_multixact/members/0001")).unwrap();
@@ -96,7 +98,7 @@ fn a_log_may_end_before_the_control_files_checkpoint() {
 }
 
 #[test]
-fn what_no_change_explains_is_damage() {
+fn problems_that_concurrent_writes_cannot_explain_are_damage() {
     let shop = backup(false);
     fs::remove_file(shop.file("sessions_pkey")).unwrap();
     fs::write(format!("{}_init", shop.file("sessions_pkey").display()), [7; PAGE]).unwrap();
@@ -105,7 +107,7 @@ fn what_no_change_explains_is_damage() {
         "init"
     );
 
-    // An LSN from after the backup's end.
+    // Give the page an LSN from after the end of the backup.
     shop.patch("orders_pkey", 2, 0, &[1]);
     assert_eq!(shop.json("verify", &["public.orders_pkey"]).status, 0);
     let ranges =
@@ -118,7 +120,7 @@ fn what_no_change_explains_is_damage() {
 }
 
 #[test]
-fn a_table_that_was_dropped_between_its_segments_is_no_damage() {
+fn a_table_that_was_dropped_while_its_segments_were_copied_is_not_damage() {
     let shop = backup(false);
     let file = shop.file("ledger");
     writable(&file).set_len(1 << 30).unwrap();

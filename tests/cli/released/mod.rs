@@ -1,7 +1,8 @@
 //! The flags, JSON fields and CSV columns of each release must stay.
 //!
-//! Each `.txt` file here lists what one release's binary offered, one fact a line. Never edit one.
-//! To add the list of a new release, run this test with `PGSCAN_RELEASE` set to that binary's path.
+//! Each `.txt` file here lists what one release's binary offered, with one fact per line. Never
+//! edit these files. To add the list of a new release, run this test with `PGSCAN_RELEASE` set to
+//! the path of its binary.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use testkit::fixtures;
 use crate::cluster::Shop;
 use crate::support::{PGSCAN, Run};
 
-/// Together these give every field. The data directory is put after the first word.
+/// Together, these commands print every field. The data directory is inserted after the first word.
 const CASES: &[&str] = &[
     "list shop.public.*",
     "index shop.public.*",
@@ -42,7 +43,8 @@ fn help(program: &Path, command: &[&str]) -> String {
     run.stdout
 }
 
-/// The words of each flag and argument in a help text, whose descriptions can span several lines.
+/// Returns the words of each option and argument in a help text. A description can span several
+/// lines.
 fn entries(help: &str) -> Vec<Vec<&str>> {
     let mut entries = Vec::<Vec<_>>::new();
     for line in help.lines().take_while(|line| *line != "Examples:") {
@@ -87,7 +89,7 @@ fn add_flags(command: &str, help: &str, facts: &mut Facts) {
     }
 }
 
-/// The path of each field, with its type unless it is null.
+/// Adds the path of each field, with its type unless it is null.
 fn add_fields(path: &str, value: &Value, facts: &mut Facts) {
     let kind = match value {
         Value::Object(fields) => {

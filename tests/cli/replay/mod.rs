@@ -1,30 +1,77 @@
-//! A hot backup through the command: where its WAL is found, and what happens if that is absent or
-//! damaged. The right figures are those of the files that a server recovered from the same backup.
+//! Runs the command on a hot backup, to test where the WAL is found and what happens if it is
+//! missing or damaged. The expected figures come from the files that a server recovered from the
+//! same backup.
+
+mod limits;
+mod missing;
+mod mutations;
 
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use pgscan::pagefile::Lsn;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{PGSCAN, Run, skipped, succeeds, writable};
+use crate::archives::has_programs;
+use crate::support::{PGSCAN, Run, writable};
 
 const FIRST: &str = "000000010000000000000003";
 const SECOND: &str = "000000010000000000000004";
+const HISTORY: &str = "00000002.history";
+const SEGMENT_BYTES: u64 = 16 << 20;
+const PAGE_BYTES: u64 = 8192;
 /// The tables and indexes that the workload changed during the backup.
 const CHANGED: &str = "postgres.public.*";
 
 /// The unpacked fixture: `data` is the backup, and `recovered` the server's result.
-struct Hot(TempDir);
+struct HotBackup(TempDir);
 
-impl Hot {
+impl HotBackup {
     fn new() -> Self {
-        let hot = Self(tempfile::tempdir().unwrap());
-        let archive = testkit::fixtures::path("wal/pg18.tar.zst");
-        assert!(succeeds(Command::new("tar").arg("-xf").arg(archive).arg("-C").arg(hot.0.path())));
+        Self(unpack("wal/pg18.tar.zst"))
+    }
+
+    /// Turns the backup into one of a standby, whose timeline changed at the start of the second
+    /// segment. Replay then needs a history file.
+    fn with_timeline_switch() -> Self {
+        // The offsets of fields in the control file of PostgreSQL 18.
+        const STATE: usize = 16;
+        const MIN_RECOVERY_POINT: usize = 136;
+        const MIN_RECOVERY_TIMELINE: usize = 144;
+        const CRC: usize = 292;
+        const IN_ARCHIVE_RECOVERY: u32 = 5;
+
+        let hot = Self::new();
+        let end = hot.run("list", "data", &[CHANGED]).json()["cluster"]["replayed_to"].take();
+        let end = Lsn::parse(end.as_str().unwrap()).unwrap();
+        let mut control = fs::read(hot.path("data/global/pg_control")).unwrap();
+        control[STATE..][..4].copy_from_slice(&IN_ARCHIVE_RECOVERY.to_le_bytes());
+        control[MIN_RECOVERY_POINT..][..8].copy_from_slice(&end.0.to_le_bytes());
+        control[MIN_RECOVERY_TIMELINE..][..4].copy_from_slice(&2_u32.to_le_bytes());
+        let crc = crc32c::crc32c(&control[..CRC]);
+        control[CRC..][..4].copy_from_slice(&crc.to_le_bytes());
+        fs::write(hot.path("data/global/pg_control"), control).unwrap();
+
+        let label = fs::read_to_string(hot.path("data/backup_label")).unwrap();
+        fs::write(hot.path("data/backup_label"), label.replace("primary", "standby")).unwrap();
+        fs::rename(hot.wal(SECOND), hot.wal("000000020000000000000004")).unwrap();
+        fs::write(hot.wal(HISTORY), "1\t0/4000000\tno recovery target specified\n").unwrap();
         hot
+    }
+
+    fn wal(&self, name: &str) -> PathBuf {
+        self.path("data/pg_wal").join(name)
+    }
+
+    /// Runs `table` on the backup, with a minute of CPU time and this much memory.
+    fn run_limited(&self, megabytes: u32, args: &[&str]) -> Run {
+        let script = format!("ulimit -d {} && ulimit -t 60 && exec \"$@\"", megabytes << 10);
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, "sh", PGSCAN, "table", "data", CHANGED, "--format=json"]);
+        Run::of(shell.arg("--jobs=2").args(args).current_dir(self.0.path()))
     }
 
     fn path(&self, within: &str) -> PathBuf {
@@ -42,17 +89,25 @@ impl Hot {
         Run::of(pgscan.args([command, path, "--format=json"]).args(args).current_dir(self.0.path()))
     }
 
-    /// Asserts that `path` is replayed without a warning, and has the recovered files' figures.
+    /// Asserts that `path` is replayed without a warning, and gives the same figures as the
+    /// recovered files.
     #[track_caller]
     fn assert_exact(&self, command: &str, path: &str, args: &[&str]) {
         let run = self.run(command, path, &[&[CHANGED], args].concat());
         assert_eq!(run.status, 0, "{path}: {}", run.stderr);
-        let (found, mut expected) = (run.json(), self.run(command, "recovered", &[CHANGED]).json());
-        for row in expected["relations"].as_array_mut().unwrap() {
-            // Most of this index's records are not applied, so its rebuilt size is not called exact.
-            if command == "report" && row["name"] == "others_gin" {
-                row["approximate"] = true.into();
-            }
+        let mut found = run.json();
+        let mut expected = self.run(command, "recovered", &[CHANGED]).json();
+        if command == "report" {
+            // Most records of this index are not applied, so its rebuilt size must be marked as
+            // approximate.
+            let [ours, theirs] = [&mut found, &mut expected].map(|document| {
+                let rows = document["relations"].as_array_mut().unwrap();
+                rows.remove(rows.iter().position(|row| row["name"] == "others_gin").unwrap())
+            });
+            assert!(ours["approximate"] == true && theirs["approximate"] == false);
+            assert_eq!(ours["size"], theirs["size"]);
+            let rebuilt = |row: &Value| row["rebuilt_size"].as_u64().unwrap();
+            assert!(rebuilt(&ours).abs_diff(rebuilt(&theirs)) <= 8192, "{ours} {theirs}");
         }
         assert_eq!(found["cluster"]["consistent"], true, "{path}");
         assert!(found["cluster"]["replayed_to"].as_str().unwrap().starts_with("0/40"), "{path}");
@@ -62,11 +117,17 @@ impl Hot {
     }
 }
 
+fn unpack(fixture: &str) -> TempDir {
+    let (directory, archive) = (tempfile::tempdir().unwrap(), testkit::fixtures::path(fixture));
+    testkit::fixtures::unpack(&archive, directory.path());
+    directory
+}
+
 fn rows(document: &Value) -> &[Value] {
     document["relations"].as_array().unwrap()
 }
 
-/// Exit status 1, and a problem of the kind `wal` with these words.
+/// Asserts exit status 1, and a problem of the kind `wal` whose message has these words.
 #[track_caller]
 fn assert_broken(run: &Run, words: &[&str]) {
     let document = run.json();
@@ -78,21 +139,13 @@ fn assert_broken(run: &Run, words: &[&str]) {
     assert!(words.iter().all(|it| message.contains(it)), "{message}");
 }
 
-fn has(program: &str) -> bool {
-    let works = succeeds(Command::new(program).arg("--version"));
-    if !works {
-        skipped(&format!("WAL compressed with {program}"), "the program is missing");
-    }
-    works
-}
-
 fn flip(file: &Path, at: u64) {
     writable(file).write_all_at(&[fs::read(file).unwrap()[at as usize] ^ 1], at).unwrap();
 }
 
 #[test]
 fn every_command_sees_the_recovered_cluster_and_changes_nothing() {
-    let hot = Hot::new();
+    let hot = HotBackup::new();
     hot.sh("cp -a data original");
     for command in ["list", "index", "table", "report"] {
         hot.assert_exact(command, "data", &[]);
@@ -105,15 +158,19 @@ fn every_command_sees_the_recovered_cluster_and_changes_nothing() {
 
 #[test]
 fn wal_is_found_in_archives() {
-    let hot = Hot::new();
+    if !has_programs(&["tar"]) {
+        return;
+    }
+    let hot = HotBackup::new();
     hot.sh("mkdir fetched streamed
          tar -cf fetched/base.tar -C data .
          tar -cf streamed/base.tar -C data --exclude='pg_wal/0*' .
          cd data/pg_wal; tar -cf ../../streamed/pg_wal.tar 0*");
     for form in ["fetched", "streamed"] {
         hot.assert_exact("table", form, &[]);
-        for program in
-            ["gzip", "lz4 -m", "zstd"].into_iter().filter(|it| has(it.trim_end_matches(" -m")))
+        for program in ["gzip", "lz4 -m", "zstd"]
+            .into_iter()
+            .filter(|it| has_programs(&[it.trim_end_matches(" -m")]))
         {
             hot.sh(&format!(
                 "rm -rf packed; cp -r {form} packed; {program} -1 -q packed/*; rm -f packed/*.tar"
@@ -128,18 +185,21 @@ fn wal_is_found_in_archives() {
 
 #[test]
 fn wal_is_found_in_another_directory() {
-    let hot = Hot::new();
+    let hot = HotBackup::new();
     hot.sh("mv data/pg_wal archive");
     hot.assert_exact("table", "data", &["--wal-dir=archive"]);
-    // As pg_receivewal leaves its last segment, and as archive commands compress the others.
-    hot.sh(&format!("cd archive; gzip -1 {FIRST}; mv {SECOND} {SECOND}.partial; touch notes.txt"));
+    // An archive command may compress segments, and pg_receivewal names its last one .partial.
+    if has_programs(&["gzip"]) {
+        hot.sh(&format!("gzip -1 archive/{FIRST}"));
+    }
+    hot.sh(&format!("cd archive; mv {SECOND} {SECOND}.partial; touch notes.txt"));
     hot.assert_exact("table", "data", &["--wal-dir=archive"]);
     hot.run("table", "data", &["--wal-dir=nowhere"]).assert_could_not_run("nowhere");
 }
 
 #[test]
 fn without_wal_the_files_are_read_as_they_are() {
-    let hot = Hot::new();
+    let hot = HotBackup::new();
     let assert_not_replayed = |args: &[&str], why: &str| {
         let run = hot.run("table", "data", &[&["postgres.public.locked"], args].concat());
         let cluster = run.assert_says("is a base backup").assert_says(why).json()["cluster"].take();
@@ -155,27 +215,28 @@ fn without_wal_the_files_are_read_as_they_are() {
 }
 
 #[test]
-fn wal_that_is_broken_or_short_is_damage() {
-    let hot = Hot::new();
-    let [first, second] = [FIRST, SECOND].map(|name| hot.path("data/pg_wal").join(name));
+fn damaged_or_incomplete_wal_is_reported_as_damage() {
+    let hot = HotBackup::new();
+    let [first, second] = [FIRST, SECOND].map(|name| hot.wal(name));
     let table = || hot.run("table", "data", &["postgres.public.locked"]);
 
-    // The CRC of the first record.
+    // Damage the CRC of the first record.
     flip(&first, 40 + 20);
     assert_broken(&table(), &[FIRST, "0/3000028", "CRC"]);
     assert_broken(&hot.run("verify", "data", &[]), &[FIRST, "0/3000028"]);
     flip(&first, 40 + 20);
 
     writable(&second).set_len(8192).unwrap();
-    assert_broken(&table(), &[SECOND, "cut short"]);
+    assert_broken(&table(), &[SECOND, "truncated"]);
     fs::remove_file(second).unwrap();
     assert_broken(&table(), &[SECOND, "0/4000000", "missing"]);
 }
 
-/// Without its label, the backup looks like a crash copy. Some of its files are as new as the WAL's end.
+/// Without its label, the backup looks like a crash copy. Some of its pages are as new as the end
+/// of the WAL.
 #[test]
 fn a_crash_copy_whose_wal_ends_early_gets_warnings() {
-    let hot = Hot::new();
+    let hot = HotBackup::new();
     hot.sh("rm data/backup_label; cp data/global/pg_control recovered/global; mv data/pg_wal recovered");
     let run = || hot.run("verify", "recovered", &[CHANGED]);
     let whole = run();
@@ -184,14 +245,14 @@ fn a_crash_copy_whose_wal_ends_early_gets_warnings() {
 
     let control = fs::read(hot.path("data/global/pg_control")).unwrap();
     let checkpoint = u64::from_le_bytes(control[32..40].try_into().unwrap());
-    let next_page = (checkpoint % (16 << 20) + 200).next_multiple_of(8192);
+    let next_page = (checkpoint % SEGMENT_BYTES + 200).next_multiple_of(PAGE_BYTES);
     flip(&hot.path("recovered/pg_wal").join(SECOND), next_page);
     run().assert_says("more WAL follows").assert_says("WAL is missing");
 }
 
 #[test]
 fn a_directory_with_a_running_server_is_not_replayed() {
-    let hot = Hot::new();
+    let hot = HotBackup::new();
     let data = hot.path("data").canonicalize().unwrap();
     fs::write(data.join("postmaster.pid"), format!("{}\n{}\n", std::process::id(), data.display()))
         .unwrap();

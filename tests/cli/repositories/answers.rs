@@ -1,4 +1,5 @@
-//! The repositories in `fixtures/repositories`, and holding pgscan's output to a server's answers.
+//! Unpacks the repositories in `fixtures/repositories`, and compares pgscan's output with a
+//! server's answers.
 #![allow(dead_code, reason = "the tests with and without servers each use a part")]
 
 use std::fs;
@@ -17,7 +18,7 @@ pub const SODIUM_KEY: (&str, &str) = ("WALG_LIBSODIUM_KEY", "0123456789abcdef012
 pub struct Repository {
     pub home: TempDir,
     pub path: PathBuf,
-    /// For each backup from the oldest on, what a server said after the tool's own restore.
+    /// A server's answers for each backup, oldest first, after the tool itself had restored it.
     pub answers: Map<String, Value>,
 }
 
@@ -27,9 +28,7 @@ impl Repository {
             TempDir::new().unwrap(),
             testkit::fixtures::path(&format!("repositories/{name}.tar.zst")),
         );
-        let mut tar = Command::new("tar");
-        let status = tar.arg("--no-same-owner").arg("-xf").arg(archive).current_dir(&home).status();
-        assert!(status.unwrap().success(), "unpacking {name} needs GNU tar and zstd");
+        testkit::fixtures::unpack(&archive, home.path());
         let answers = serde_json::from_slice(&fs::read(home.path().join("expected.json")).unwrap());
         Self { path: home.path().join("repository"), answers: answers.unwrap(), home }
     }
@@ -39,15 +38,15 @@ impl Repository {
     }
 }
 
-/// The command, with both fixtures' keys.
+/// Returns a pgscan command that has the keys of both encrypted fixtures.
 pub fn pgscan(command: &str) -> Command {
     let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     pgscan.arg(command).envs([PASSPHRASE, SODIUM_KEY]).env_remove("WALG_LIBSODIUM_KEY_TRANSFORM");
     pgscan
 }
 
-/// The names of the relations for which the JSON of `index` or `table` has the server's figures.
-/// One that has other figures and is not called damaged fails the test.
+/// Returns the relations for which the JSON of `index` or `table` has the server's figures. It
+/// panics if a relation has the status `ok` and other figures.
 #[track_caller]
 pub fn agreeing(command: &str, answers: &Value, document: &Value) -> Vec<String> {
     let rows = document["relations"].as_array().unwrap();
@@ -76,7 +75,8 @@ pub fn answers_for<'a>(command: &str, answers: &'a Value) -> impl Iterator<Item 
         .filter(move |it| (it["access_method"] == "heap") == wants_tables)
 }
 
-/// Checks `index`, `table` and `verify` on one backup. `name_it` adds the arguments that name it.
+/// Asserts that `index` and `table` give the server's figures for one backup, and that `verify`
+/// passes. `name_it` adds the arguments that select the backup.
 #[track_caller]
 pub fn assert_sound(answers: &Value, name_it: impl Fn(&mut Command)) {
     for job in ["index", "table", "verify"] {

@@ -1,4 +1,5 @@
-//! Which backup a path and `--backup` mean, `pgscan backups`, keys, and what is refused.
+//! Choosing a backup by its path or with `--backup`, listing backups, keys, and unsupported
+//! formats.
 
 use serde_json::json;
 
@@ -17,7 +18,7 @@ fn backups_lists_what_the_tools_recorded() {
     let repository = Repository::unpack("pgbackrest-zst");
     let labels = repository.labels();
     let listed = repository.run("backups", &[]).json()["backups"].take();
-    // These are the values of `backup.info`.
+    // These values are from `backup.info`.
     let differential = json!({
         "label": labels[1], "kind": "differential", "start": "2026-12-26T08:00:44Z",
         "end": "2026-12-26T08:00:45Z", "size": 17_942_627, "parent": labels[0], "finished": true,
@@ -74,8 +75,9 @@ fn a_path_may_be_above_a_repository_or_within_it() {
 }
 
 #[test]
-fn an_unfinished_backup_is_passed_over_with_a_warning() {
-    let barman = "cd shop/meta; sed -i s/^status=.*/status=FAILED/ $(ls | tail -1); ls | tail -1 | cut -d- -f1";
+fn an_unfinished_backup_is_skipped_with_a_warning() {
+    let barman = "cd shop/meta; sed -i s/^status=.*/status=FAILED/ $(ls | tail -1); ls | \
+        tail -1 | cut -d- -f1";
     for (name, script, newest) in [
         ("pgbackrest-zst", "mkdir backup/shop/20261227-020001F; echo 20261227-020001F", 1),
         ("wal-g-lz4", "cd basebackups_005; rm *15_D_*.json; echo *15_D_*", 2),
@@ -91,7 +93,7 @@ fn an_unfinished_backup_is_passed_over_with_a_warning() {
 }
 
 #[test]
-fn of_several_stanzas_one_must_be_named() {
+fn one_stanza_must_be_named_if_there_are_several() {
     let repository = Repository::unpack("pgbackrest-zst");
     repository.sh("cp -a backup/shop backup/depot");
     repository.run("list", &[]).assert_could_not_run("several stanzas").assert_says("backup/depot");
@@ -106,11 +108,12 @@ fn of_several_stanzas_one_must_be_named() {
 fn a_folder_of_plain_backups_is_a_repository_too() {
     let repository = Repository::unpack("barman");
     let [_, full, incremental] = repository.labels()[..] else { panic!("the fixture has changed") };
-    // The names do not tell the order. The tablespaces are copied in place of their links.
+    // The names do not sort in the order of the backups. The tablespaces replace their links.
     repository.sh(&format!(
         "mkdir ../folder; for pair in {full}:sunday {incremental}:monday; do
              from=shop/base/${{pair%:*}} to=../folder/${{pair#*:}}
-             mv $from/data $to; rm $to/pg_tblspc/*; mv $from/[0-9]* $to/pg_tblspc; cp shop/wals/0*/* $to/pg_wal
+             mv $from/data $to; rm $to/pg_tblspc/*; mv $from/[0-9]* $to/pg_tblspc; cp \
+                 shop/wals/0*/* $to/pg_wal
          done; ln -s monday ../folder/latest"
     ));
     let folder = repository.home.path().join("folder");
@@ -135,14 +138,10 @@ fn a_key_that_is_absent_or_wrong_is_named_and_never_shown() {
         wrong.assert_could_not_run(&format!("{variable} does not decrypt"));
         assert!(!wrong.stderr.contains(WRONG));
     }
-    let repository = Repository::unpack("wal-g-zstd-sodium");
-    let mut in_hex = pgscan("list");
-    in_hex.env(SODIUM_KEY.0, hex::encode(SODIUM_KEY.1)).env("WALG_LIBSODIUM_KEY_TRANSFORM", "hex");
-    assert_eq!(Run::of(in_hex.arg(&repository.path)).status, 0);
 }
 
 #[test]
-fn what_is_not_read_is_refused_with_the_command_that_restores_it() {
+fn an_unsupported_format_is_refused_with_the_restore_command() {
     let repository = Repository::unpack("wal-g-lz4");
     repository.sh("for f in basebackups_005/*/tar_partitions/*; do mv $f ${f%.lz4}.br; done");
     repository

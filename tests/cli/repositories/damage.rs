@@ -1,13 +1,10 @@
-//! Repositories that have lost something, or in which a byte has changed.
+//! Repositories in which a file is missing or a byte has changed.
 
 use std::fs;
 
 use super::answers::{Repository, agreeing, answers_for};
+use super::{PGBACKREST_FULL, PGBACKREST_INCREMENTAL, WALG_FULL};
 use crate::support::Run;
-
-const FULL: &str = "backup/shop/20261226-080039F";
-const INCREMENTAL: &str = "backup/shop/20261226-080039F_20261226-080048I";
-const WALG_FULL: &str = "basebackups_005/base_000000010000000000000006";
 
 impl Repository {
     fn flip(&self, file: &str, offset: usize) {
@@ -16,7 +13,8 @@ impl Repository {
         fs::write(self.path.join(file), bytes).unwrap();
     }
 
-    /// Exit status 1 and the cause. Some relations are lost, and the rest have the server's figures.
+    /// Asserts exit status 1 and a message with `words`. Some relations must be lost, and the
+    /// others must have the server's figures.
     #[track_caller]
     fn assert_partly_damaged(&self, command: &str, label: &str, args: &[&str], words: &str) -> Run {
         let run = self.run(command, &[&["--backup", label], args].concat());
@@ -29,7 +27,7 @@ impl Repository {
         run
     }
 
-    /// A number in the manifest's entry of a relation's file.
+    /// Returns a number from the manifest's entry for a relation's file.
     fn entry(&self, backup: &str, relation: &str, key: &str) -> usize {
         let answers = self.answers[backup.rsplit('/').next().unwrap()].as_array().unwrap();
         let path =
@@ -41,12 +39,12 @@ impl Repository {
 }
 
 #[test]
-fn a_missing_or_short_bundle_costs_only_its_files() {
+fn a_missing_or_short_bundle_affects_only_its_files() {
     let repository = Repository::unpack("pgbackrest-zst");
     let label = repository.labels()[2];
-    repository.sh(&format!("truncate -s 1000 {INCREMENTAL}/bundle/2"));
+    repository.sh(&format!("truncate -s 1000 {PGBACKREST_INCREMENTAL}/bundle/2"));
     repository.assert_partly_damaged("table", label, &[], "bundle/2 is cut off");
-    repository.sh(&format!("rm {INCREMENTAL}/bundle/2"));
+    repository.sh(&format!("rm {PGBACKREST_INCREMENTAL}/bundle/2"));
     repository.assert_partly_damaged(
         "table",
         label,
@@ -60,12 +58,13 @@ fn a_missing_or_short_bundle_costs_only_its_files() {
 #[test]
 fn a_flipped_byte_is_found_even_without_page_checksums() {
     let unchecked = ["--checksums", "off"];
-    // One is stored in blocks, and the other whole.
+    // The first index is stored in blocks, and the second is stored whole.
     for (relation, in_blocks) in [("orders_pkey", true), ("pg_toast_16395_index", false)] {
         let repository = Repository::unpack("pgbackrest-zst");
-        let entry = |key| repository.entry(FULL, relation, key);
+        let entry = |key| repository.entry(PGBACKREST_FULL, relation, key);
         assert_eq!(entry("bim") > 0, in_blocks);
-        repository.flip(&format!("{FULL}/bundle/1"), entry("bno") + entry("repo-size") / 2);
+        repository
+            .flip(&format!("{PGBACKREST_FULL}/bundle/1"), entry("bno") + entry("repo-size") / 2);
         repository.assert_partly_damaged(
             "index",
             repository.labels()[0],
@@ -74,18 +73,20 @@ fn a_flipped_byte_is_found_even_without_page_checksums() {
         );
     }
     let repository = Repository::unpack("pgbackrest-zst");
-    // This is in `pg_hba.conf`, which only `verify` reads.
-    repository.flip(&format!("{FULL}/bundle/1"), 2000);
+    // This byte belongs to `pg_hba.conf`, which only `verify` reads.
+    repository.flip(&format!("{PGBACKREST_FULL}/bundle/1"), 2000);
     assert_eq!(repository.run("index", &[]).status, 0);
     assert_eq!(repository.run("verify", &[]).assert_says("pg_hba.conf").status, 1);
 }
 
 #[test]
-fn a_damaged_manifest_gives_way_to_its_copy() {
+fn the_copy_of_a_damaged_manifest_is_used() {
     let repository = Repository::unpack("pgbackrest-zst");
-    repository.sh(&format!("sed -i 's/\"size\":3,/\"size\":4,/' {INCREMENTAL}/backup.manifest"));
+    repository.sh(&format!(
+        "sed -i 's/\"size\":3,/\"size\":4,/' {PGBACKREST_INCREMENTAL}/backup.manifest"
+    ));
     assert_eq!(repository.run("verify", &[]).status, 0);
-    repository.sh(&format!("rm {INCREMENTAL}/backup.manifest.copy"));
+    repository.sh(&format!("rm {PGBACKREST_INCREMENTAL}/backup.manifest.copy"));
     repository
         .run("verify", &[])
         .assert_could_not_run("backup.manifest is damaged")
@@ -161,9 +162,29 @@ fn a_missing_or_damaged_segment_is_named() {
 }
 
 #[test]
-fn a_missing_tablespace_of_barman_costs_only_its_relations() {
+fn a_missing_barman_tablespace_affects_only_its_relations() {
     let repository = Repository::unpack("barman");
     let label = repository.labels()[0];
     repository.sh(&format!("rm -r shop/base/{label}/[0-9]*"));
     repository.assert_partly_damaged("table", label, &[], &format!("base/{label}/"));
+}
+
+#[test]
+fn a_backup_without_a_manifest_is_refused_if_it_has_lost_its_label() {
+    let repository = Repository::unpack("barman");
+    let label = repository.labels()[0];
+    repository.sh(&format!("rm shop/base/{label}/data/backup_label"));
+    repository.run("table", &["--backup", label]).assert_could_not_run("backup_label is missing");
+}
+
+#[test]
+fn every_command_verifies_the_transaction_status_that_it_reads() {
+    let repository = Repository::unpack("barman");
+    let label = repository.labels()[2];
+    repository.flip(&format!("shop/base/{label}/data/pg_xact/0000"), 190);
+    let run = repository.run("table", &[]);
+    assert_eq!(
+        run.assert_says("pg_xact/0000").assert_says("has changed since the backup").status,
+        1
+    );
 }

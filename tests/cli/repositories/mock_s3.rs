@@ -1,7 +1,7 @@
-//! An S3 server on loopback that serves a directory as one bucket, and misbehaves as it is told to.
+//! A mock S3 server on loopback. It serves a folder as one bucket, and can simulate failures.
 //!
-//! It knows the two requests that pgscan makes, `ListObjectsV2` and a ranged `GetObject`. The live tests
-//! use a real server.
+//! It supports only the requests that pgscan makes: `ListObjectsV2`, `HeadObject` and a ranged
+//! `GetObject`. The live tests use a real server.
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 use std::collections::HashMap;
@@ -20,13 +20,13 @@ pub const SECRET: &str = "dummy-secret";
 
 #[derive(Clone, Default)]
 pub struct Behaviour {
-    /// The most names in one page of a listing. Default: 1000.
+    /// The maximum number of names in one page of a listing. The default is 1000.
     pub page_size: Option<usize>,
-    /// Every so many requests get 503.
+    /// Every nth request gets the status 503.
     pub busy_every: Option<u64>,
-    /// Every so many bodies are cut off halfway.
+    /// Every nth response body is cut off halfway.
     pub cut_every: Option<u64>,
-    /// Requests whose targets hold this text always get this status.
+    /// Every request whose URL contains this text gets this status.
     pub fail: Option<(String, u16)>,
     pub latency: Duration,
 }
@@ -54,7 +54,7 @@ pub struct MockS3 {
     address: SocketAddr,
 }
 
-/// Gives a client an endpoint and dummy keys, and takes away every other way to find either.
+/// Gives a command an endpoint and dummy keys, and removes every other source of either.
 pub fn point_at(command: &mut Command, address: SocketAddr) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
@@ -101,8 +101,12 @@ impl Server {
         while let Some(request) = lines.next() {
             let headers: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
             let range = headers.iter().find_map(|line| line.strip_prefix("range: bytes="));
-            let target = request.strip_prefix("GET /").expect("pgscan only reads");
-            self.answer(target.trim_end_matches(" HTTP/1.1"), range, &mut out)?;
+            let (method, target) = request.trim_end_matches(" HTTP/1.1").split_once(" /").unwrap();
+            match method {
+                "GET" => self.answer(target, range, &mut out)?,
+                "HEAD" => self.send_head(target, &mut out)?,
+                _ => panic!("pgscan must only read, but it sent {request}"),
+            }
         }
         Ok(())
     }
@@ -130,6 +134,17 @@ impl Server {
             },
             _ => error(out, 404, "NoSuchBucket"),
         }
+    }
+
+    fn send_head(&self, target: &str, out: &mut TcpStream) -> io::Result<()> {
+        thread::sleep(self.behaviour.latency);
+        self.counts.requests.fetch_add(1, Relaxed);
+        let (_, key) = target.split_once('/').unwrap();
+        let Ok(size) = self.root.join(decode(key)).metadata().map(|it| it.len()) else {
+            return send(out, 404, "");
+        };
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {size}\r\netag: \"{size}\"\r\n\r\n");
+        out.write_all(head.as_bytes())
     }
 
     fn send_range(&self, mut file: File, range: &str, out: &mut TcpStream) -> io::Result<()> {
@@ -185,13 +200,13 @@ impl Server {
     }
 }
 
-/// S3 has neither empty folders nor dangling links.
+/// Returns whether a path would appear in S3, which has no empty folders and no dangling links.
 fn has_objects(path: &Path) -> bool {
     path.is_file()
         || fs::read_dir(path).into_iter().flatten().flatten().any(|it| has_objects(&it.path()))
 }
 
-/// Like Amazon's, the answer repeats what the client has signed with.
+/// Sends an error. Like Amazon's errors, it contains a credential, which pgscan must not print.
 fn error(out: &mut TcpStream, status: u16, code: &str) -> io::Result<()> {
     send(out, status, &format!("<Error><Code>{code}</Code><Token-0>{SECRET}</Token-0></Error>"))
 }
@@ -202,7 +217,7 @@ fn send(out: &mut TcpStream, status: u16, body: &str) -> io::Result<()> {
     )
 }
 
-/// The tests' names are ASCII.
+/// Decodes the percent escapes of a URL. The names in the tests are ASCII.
 fn decode(text: &str) -> String {
     let mut parts = text.split('%');
     let first = parts.next().unwrap_or_default().to_owned();

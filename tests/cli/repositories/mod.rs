@@ -4,23 +4,33 @@
 mod answers;
 mod choice;
 mod damage;
+mod limits;
 #[cfg(feature = "s3")]
 mod mock_s3;
+mod mutations;
 #[cfg(feature = "s3")]
 mod s3;
+mod variants;
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use self::answers::{FIXTURES, Repository, assert_sound, pgscan};
 use crate::support::Run;
+
+const PGBACKREST_FULL: &str = "backup/shop/20261226-080039F";
+const PGBACKREST_INCREMENTAL: &str = "backup/shop/20261226-080039F_20261226-080048I";
+const WALG_FULL: &str = "basebackups_005/base_000000010000000000000006";
 
 fn run(command: &str, path: &Path, args: &[&str]) -> Run {
     Run::of(pgscan(command).arg(path).args(["--format", "json"]).args(args))
 }
 
 impl Repository {
-    /// Runs a script in the repository.
+    /// Runs a shell script in the repository's folder.
     #[track_caller]
     fn sh(&self, script: &str) -> String {
         let run = Run::of(Command::new("bash").args(["-euc", script]).current_dir(&self.path));
@@ -31,6 +41,40 @@ impl Repository {
     fn run(&self, command: &str, args: &[&str]) -> Run {
         run(command, &self.path, args)
     }
+
+    /// Asserts that the backup with this label gives the server's figures.
+    #[track_caller]
+    fn assert_sound(&self, label: &str) {
+        assert_sound(&self.answers[label], |command| {
+            _ = command.arg(&self.path).args(["--backup", label])
+        });
+    }
+
+    /// Changes the entries of a pgBackRest manifest, updates its checksum, and removes its copy.
+    /// `edit` is given the key and the value of each entry.
+    fn edit_manifest(&self, backup: &str, mut edit: impl FnMut(&str, &mut Value)) {
+        let path = self.path.join(backup).join("backup.manifest");
+        let (mut text, mut sections, mut section) = (String::new(), json!({}), String::new());
+        for line in fs::read_to_string(&path).unwrap().lines() {
+            match line.split_once('=') {
+                Some(("backrest-checksum", _)) => {}
+                Some((key, value)) => {
+                    let mut value = serde_json::from_str(value).unwrap();
+                    edit(key, &mut value);
+                    text += &format!("{key}={value}\n");
+                    sections[&section][key] = value;
+                }
+                None => {
+                    section = line.trim_matches(['[', ']']).to_owned();
+                    text += &format!("{line}\n");
+                }
+            }
+        }
+        fs::write(self.home.path().join("entries"), sections.to_string()).unwrap();
+        let checksum = self.sh("sha1sum ../entries | cut -c -40");
+        fs::write(&path, format!("{text}backrest-checksum=\"{checksum}\"\n")).unwrap();
+        _ = fs::remove_file(path.with_extension("manifest.copy"));
+    }
 }
 
 #[test]
@@ -38,11 +82,7 @@ fn every_backup_gives_the_restored_servers_figures() {
     for name in FIXTURES {
         let repository = Repository::unpack(name);
         assert!(repository.answers.len() >= 3);
-        for (label, answers) in &repository.answers {
-            assert_sound(answers, |command| {
-                _ = command.arg(&repository.path).args(["--backup", label])
-            });
-        }
+        repository.labels().into_iter().for_each(|label| repository.assert_sound(label));
     }
 }
 
@@ -64,4 +104,17 @@ fn files_that_are_stored_one_by_one_allow_random_access() {
 
     let run = Repository::unpack("wal-g-lz4").run("scan", &["orders", "--index", "orders_pkey"]);
     run.assert_could_not_run("wal-g backup-fetch pgdata base_000000010000000000000015_D_");
+}
+
+#[test]
+fn deep_verification_reads_compressed_and_encrypted_repositories() {
+    for name in ["pgbackrest-gz-aes", "wal-g-zstd-sodium"] {
+        let run = Repository::unpack(name).run("verify", &["--deep"]);
+        assert_eq!(
+            (run.status, &run.json()["checks"]["deep"]["result"]),
+            (0, &json!("passed")),
+            "{name}: {}",
+            run.json()["omissions"]
+        );
+    }
 }

@@ -1,4 +1,4 @@
-//! Backups in S3, from a mock server that misbehaves.
+//! Backups in S3, read from a mock server that simulates failures.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -19,7 +19,7 @@ fn run(server: &MockS3, command: &str, args: &[&str]) -> Run {
 }
 
 #[test]
-fn a_server_that_is_busy_drops_connections_and_pages_gives_the_same_figures() {
+fn status_503_dropped_connections_and_paged_listings_change_no_figure() {
     for (name, every) in [("pgbackrest-gz-aes", 11), ("wal-g-zstd-sodium", 11), ("barman", 97)] {
         let repository = Repository::unpack(name);
         let behaviour = Behaviour {
@@ -40,6 +40,9 @@ fn a_server_that_is_busy_drops_connections_and_pages_gives_the_same_figures() {
 
 #[test]
 fn directories_and_archives_are_read_as_on_disk() {
+    if !crate::archives::has_programs(&["tar", "zstd"]) {
+        return;
+    }
     let shop = Shop::new(18);
     let mut tar = std::process::Command::new("sh");
     tar.args(["-ec", "tar -chf copy.tar data; zstd -q1 copy.tar"]).current_dir(shop.copied.home());
@@ -59,7 +62,7 @@ fn directories_and_archives_are_read_as_on_disk() {
 }
 
 #[test]
-fn a_failure_of_the_network_is_never_called_damage() {
+fn a_network_failure_is_never_reported_as_damage() {
     for (name, targets) in [
         (
             "pgbackrest-zst",
@@ -83,6 +86,26 @@ fn a_failure_of_the_network_is_never_called_damage() {
 }
 
 #[test]
+fn the_wal_folder_of_wal_g_is_not_listed() {
+    let repository = Repository::unpack("wal-g-lz4");
+    let fail = Some(("prefix=repository%2Fwal_005".to_owned(), 403));
+    let server = MockS3::start(repository.home.path(), Behaviour { fail, ..Behaviour::default() });
+    let (_, answers) = repository.answers.iter().next_back().unwrap();
+    assert_sound(answers, |command| _ = server.configure(command).arg(URL));
+    // Only a segment that is not where it should be makes pgscan list the folder.
+    std::fs::remove_file(repository.path.join("wal_005/000000010000000000000015.lz4")).unwrap();
+    run(&server, "verify", &[URL]).assert_could_not_run("refused");
+}
+
+#[test]
+fn the_json_names_the_backup_that_was_read() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    let server = MockS3::start(repository.home.path(), Behaviour::default());
+    let label = repository.labels()[0];
+    assert_eq!(run(&server, "list", &[URL, "--backup", label]).json()["cluster"]["backup"], label);
+}
+
+#[test]
 fn a_wrong_address_is_explained() {
     let repository = Repository::unpack("pgbackrest-zst");
     let server = MockS3::start(repository.home.path(), Behaviour::default());
@@ -101,6 +124,6 @@ fn the_rate_limit_holds() {
     let server = MockS3::start(repository.home.path(), Behaviour::default());
     let (start, label) = (Instant::now(), repository.labels()[0]);
     assert_eq!(run(&server, "index", &[URL, "--backup", label, "--max-rate", "4MB"]).status, 0);
-    // Its three parts have 3.4 MB, and each stream can be one read ahead of the rate.
+    // The three parts have 3.4 MB, and each stream can be one read ahead of the limit.
     assert!(start.elapsed().as_millis() > 300);
 }

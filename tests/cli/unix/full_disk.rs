@@ -1,4 +1,4 @@
-//! Output that does not fit.
+//! Output that does not fit on the disk or within the limit on file size.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{earlier_output, every_output, files_in};
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run, skipped, succeeds, unprivileged};
+use crate::support::{PGSCAN, Run, succeeds, unprivileged};
 
 #[test]
 fn a_full_stdout_is_an_error() {
@@ -39,7 +39,7 @@ fn a_file_that_does_not_fit_leaves_every_file_as_it_was() {
         assert_eq!(files_in(&out), before, "{arguments}");
     }
 
-    // Now the file can only be written in place.
+    // In a read-only directory, the file can only be overwritten in place.
     fs::set_permissions(&out, Permissions::from_mode(0o555)).unwrap();
     limited("report data --json=out/last.json").assert_could_not_run("cannot write");
     assert_eq!(files_in(&out), before);
@@ -53,10 +53,10 @@ fn a_file_that_does_not_fit_leaves_every_file_as_it_was() {
 }
 
 #[test]
-fn a_disk_without_blocks_or_inodes_spares_the_earlier_file() {
+fn a_disk_without_free_blocks_or_inodes_keeps_the_earlier_file() {
     let shop = Shop::new(18);
     earlier_output(&shop);
-    // The mount is private to the shell, and goes with it.
+    // The mount is private to the shell, and disappears when the shell exits.
     let on_small_disk = |limit: &str, script: &str| {
         let mut unshare = Command::new("unshare");
         let script = format!("mount -t tmpfs -o {limit} small out && cd out && {{ {script}; }}");
@@ -65,7 +65,10 @@ fn a_disk_without_blocks_or_inodes_spares_the_earlier_file() {
         unshare
     };
     if !succeeds(&mut on_small_disk("size=16k", "true")) {
-        return skipped("a test of a full disk", "no file system can be mounted in a namespace");
+        return testkit::skip(
+            "a test of a full disk",
+            "no file system can be mounted in a namespace",
+        );
     }
     for limit in ["size=16k", "nr_inodes=2"] {
         let script = "echo old >json; \"$0\" report ../data --json json; echo $?; ls -A; cat json";

@@ -1,11 +1,13 @@
-//! Help, manual pages, completions and colour.
+//! The help, the manual pages, the shell completions and colors.
 
 use std::fs;
 use std::process::Command;
 
+use testkit::{cluster_fixtures, fixtures};
+
 use super::files_in;
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run, skipped, succeeds};
+use crate::support::{PGSCAN, Run, succeeds};
 
 fn stdout(arguments: &[&str]) -> String {
     let run = Run::of(Command::new(PGSCAN).args(arguments));
@@ -13,7 +15,7 @@ fn stdout(arguments: &[&str]) -> String {
     run.stdout
 }
 
-/// The entries under a heading of the help. Indented lines go on with the one before.
+/// Returns the first line of each entry under a heading of the help.
 fn section(help: &str, title: &str) -> Vec<String> {
     let (_, rest) = help.split_once(&format!("\n{title}:\n")).unwrap_or_else(|| panic!("{help}"));
     let lines = rest.lines().take_while(|line| !line.is_empty());
@@ -28,7 +30,7 @@ fn commands() -> Vec<String> {
     names
 }
 
-/// The name of each manual page, with the help that says the same.
+/// Returns the name of each manual page, with the corresponding help text.
 fn helps() -> Vec<(String, String)> {
     let of_command = |name: String| (format!("pgscan-{name}"), stdout(&[&name, "--help"]));
     let own = ("pgscan".to_owned(), stdout(&["--help"]));
@@ -45,7 +47,7 @@ fn every_example_runs() {
     let shop = Shop::new(18);
     let prepare =
         "mkdir -p .zfunc .config/fish/completions .local/share/bash-completion/completions
-                   seq 100 >ids.csv; cp \"$1\" 16402; tar c data | gzip -1 >base.tar.gz";
+         seq 100 >ids.csv; cp \"$1\" 16402";
     let shell = |script: &str| {
         let script = format!("pgscan() {{ \"$0\" \"$@\"; }}; {script}");
         let mut sh = Command::new("sh");
@@ -53,8 +55,8 @@ fn every_example_runs() {
         Run::of(sh.current_dir(shop.home()).env("HOME", shop.home()))
     };
     assert_eq!(shell(prepare).status, 0);
-    let repository = testkit::fixtures::path("repositories/pgbackrest-zst.tar.zst");
-    assert_eq!(shell(&format!("tar -xf '{}' repository", repository.display())).status, 0);
+    fs::copy(cluster_fixtures::archive(18), shop.home().join("base.tar.zst")).unwrap();
+    fixtures::unpack(&fixtures::path("repositories/pgbackrest-zst.tar.zst"), shop.home());
     for (page, help) in helps() {
         for example in section(&help, "Examples") {
             assert!(example.starts_with(&page.replace('-', " ")), "{page}: {example}");
@@ -64,7 +66,7 @@ fn every_example_runs() {
                 .replace("/var/lib/pgbackrest", "repository")
                 .replace("/backup/pgdata", "data")
                 .replace("/backup/", "")
-                // Two of this cluster's schemas have such a table.
+                // Two schemas of the test cluster have a table with this name.
                 .replace(" orders ", " public.orders ")
                 .replace(" orders_pkey --keys", " public.orders_pkey --keys");
             let is_outside = here.contains(" /") || here.contains("://");
@@ -72,6 +74,13 @@ fn every_example_runs() {
             let run = shell(&here);
             assert_eq!(run.status, 0, "{example}: {}", run.stderr);
         }
+    }
+}
+
+#[test]
+fn the_overview_says_bloat() {
+    for option in ["-h", "--help"] {
+        assert!(stdout(&[option]).lines().next().unwrap().contains("bloat"), "{option}");
     }
 }
 
@@ -98,7 +107,7 @@ fn each_manual_page_has_its_options_and_examples() {
     let (helps, has_groff) = (helps(), succeeds(Command::new("groff").arg("--version")));
     assert_eq!(files_in(&man1).len(), helps.len());
     if !has_groff {
-        skipped("typesetting the manual pages", "there is no groff");
+        testkit::skip("typesetting the manual pages", "there is no groff");
     }
     for (name, help) in helps {
         let path = man1.join(format!("{name}.1"));
@@ -121,6 +130,12 @@ fn each_manual_page_has_its_options_and_examples() {
 
 #[test]
 fn bash_completes_commands_options_and_values() {
+    for shell in ["zsh", "fish", "elvish", "powershell"] {
+        assert!(stdout(&["completions", shell]).contains("fail-above"), "{shell}");
+    }
+    if !succeeds(Command::new("bash").args(["-c", "type compgen"])) {
+        return testkit::skip("running the completions for bash", "there is no bash that has them");
+    }
     let script = r#"source <("$0" completions bash)
         COMP_WORDS=(pgscan "$@") COMP_CWORD=$#
         _pgscan pgscan "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
@@ -132,9 +147,6 @@ fn bash_completes_commands_options_and_values() {
     ] {
         let run = Run::of(Command::new("bash").args(["-c", script, PGSCAN]).args(typed.split(' ')));
         assert_eq!(run.stdout, offered, "{run:?}");
-    }
-    for shell in ["zsh", "fish", "elvish", "powershell"] {
-        assert!(stdout(&["completions", shell]).contains("fail-above"), "{shell}");
     }
 }
 
@@ -149,12 +161,12 @@ fn no_color_is_obeyed_on_a_terminal() {
         script
     };
     if !succeeds(&mut on_terminal("--version", "")) {
-        return skipped(
+        return testkit::skip(
             "a test on a terminal",
-            "util-linux's script is missing or cannot have one",
+            "util-linux's script is missing or cannot open a terminal",
         );
     }
-    // The progress bar moves the cursor, with sequences that end in other letters.
+    // Only sequences that end in `m` set a style. The progress bar uses others, to move the cursor.
     let has_style = |text: &str| {
         let mut sequences = text.split("\x1b[").skip(1);
         sequences.any(|it| it.chars().find(char::is_ascii_alphabetic) == Some('m'))
@@ -163,7 +175,7 @@ fn no_color_is_obeyed_on_a_terminal() {
         ("--help", true, "Examples"),
         ("list --no-such-option", true, "unexpected"),
         ("list data no_such_table", false, "no relation matches"),
-        ("report data shop.public.orders --max-rate=2MB", false, "to rebuild"),
+        ("report data shop.public.orders --max-rate=2MB", false, "would shrink"),
     ] {
         for no_color in ["", "1"] {
             let shown = Run::of(&mut on_terminal(arguments, no_color)).stdout;

@@ -1,4 +1,4 @@
-//! What is expected of any Unix command.
+//! The behavior that is expected of any Unix command: pipes, signals, full disks and help.
 
 mod full_disk;
 mod help;
@@ -12,7 +12,7 @@ use std::process::Command;
 use crate::cluster::Shop;
 use crate::support::{PGSCAN, Run, methods, unprivileged};
 
-/// Each command that reads a copy, with what it needs after the path.
+/// Each command that reads a cluster, with the arguments that it needs after the path.
 const READERS: [&str; 10] = [
     "index shop.public.orders",
     "table shop.public.orders",
@@ -26,12 +26,12 @@ const READERS: [&str; 10] = [
     "prewarm shop.public.orders",
 ];
 
-/// The arguments of every way to print something, to be run in the directory above the copy.
+/// Returns the arguments for every kind of output. Run them in the directory above the copy.
 fn every_output(shop: &Shop) -> Vec<String> {
     let in_formats = |it| ["table", "json", "csv"].map(|format| format!("{it} --format={format}"));
     let documents = ["json", "sql", "html"].map(|it| format!("report data -d shop --{it}=-"));
     let others = [
-        // These are longer than any buffer.
+        // These outputs are longer than any buffer.
         "verify data --format=json",
         "verify data --format=csv",
         "list data",
@@ -64,7 +64,7 @@ impl Shop {
     }
 }
 
-/// A directory `out` that anyone may write to, with `last.json`.
+/// Creates a directory `out` that anyone may write to, with a file `last.json`.
 fn earlier_output(shop: &Shop) -> PathBuf {
     let out = shop.home().join("out");
     fs::create_dir(&out).unwrap();
@@ -74,7 +74,7 @@ fn earlier_output(shop: &Shop) -> PathBuf {
     out
 }
 
-/// The names in a directory, each with its contents.
+/// Returns the names of the files in a directory, each with its contents.
 fn files_in(directory: &Path) -> Vec<(String, String)> {
     let read = |it: fs::DirEntry| {
         (it.file_name().into_string().unwrap(), fs::read_to_string(it.path()).unwrap())
@@ -116,7 +116,7 @@ fn a_closed_stderr_changes_nothing() {
 }
 
 #[test]
-fn it_needs_neither_privileges_nor_locked_memory() {
+fn no_command_needs_privileges_or_locked_memory() {
     let shop = Shop::new(18);
     let readers = readers(&shop);
     let limited = |arguments: &str| {

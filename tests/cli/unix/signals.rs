@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin.
+//! Ctrl-C and the other signals that end the process.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -16,11 +16,12 @@ use crate::support::{PGSCAN, has_strace, methods, writable};
 
 const OUTPUTS: [&str; 3] = ["--json=last.json", "--sql=new.sql", "--html=new.html"];
 
-/// A child that is not left running if the test fails.
+/// A child process that is killed when this is dropped, so that a failed test does not leave it
+/// running.
 struct Running(Child);
 
 impl Running {
-    /// It starts in `directory`, which is also its place for temporary files.
+    /// Starts the command in `directory`, which also holds its temporary files.
     fn start(mut command: Command, directory: &Path) -> Self {
         command.current_dir(directory).env("TMPDIR", directory).stdout(Stdio::null());
         Self(command.spawn().unwrap())
@@ -60,7 +61,7 @@ fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// A test run in the background of a script inherits an ignored SIGINT; `env` undoes that.
+/// A test that a script runs in the background inherits an ignored SIGINT. `env` resets that.
 fn with_signals(option: &str) -> Command {
     let mut env = Command::new("env");
     env.args(["--default-signal", option]);
@@ -94,7 +95,7 @@ fn a_signal_ends_a_scan_and_leaves_no_file() {
 }
 
 #[test]
-fn a_signal_amid_a_compressed_archive_leaves_no_spool() {
+fn a_signal_while_reading_a_compressed_archive_leaves_no_temporary_file() {
     let temporary = tempfile::tempdir().unwrap();
     let temporary = temporary.path().canonicalize().unwrap();
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
@@ -117,10 +118,10 @@ fn nohup_is_obeyed() {
     assert_eq!(pgscan.fatal_signal(), Some(Signal::SIGTERM as i32));
 }
 
-/// strace stops the process while the first file has its temporary name. The worker method has
-/// idle threads then, any of which could take the signal.
+/// strace stops the process while the first file still has its temporary name. The worker method
+/// has idle threads at that point, and the signal could be delivered to any of them.
 #[test]
-fn a_signal_amid_the_writing_leaves_whole_files_only() {
+fn a_signal_while_writing_leaves_only_complete_files() {
     if !has_strace() {
         return;
     }
@@ -139,11 +140,11 @@ fn a_signal_amid_the_writing_leaves_whole_files_only() {
             let line = log.lines().find(|line| line.contains("fsync("))?;
             Some(Pid::from_raw(line.split(' ').next()?.parse().unwrap()))
         });
-        let amid = files_in(&out);
+        let while_stopped = files_in(&out);
         kill(pgscan, signal).and_then(|()| kill(pgscan, Signal::SIGCONT)).unwrap();
         assert_eq!(strace.fatal_signal(), Some(signal as i32));
 
-        assert!(matches!(&amid[..], [(name, _)] if name.starts_with(".pgscan-")));
+        assert!(matches!(&while_stopped[..], [(name, _)] if name.starts_with(".pgscan-")));
         let (names, contents): (Vec<_>, Vec<_>) = files_in(&out).into_iter().unzip();
         assert_eq!(names, ["last.json", "new.html", "new.sql"]);
         assert!(contents[0].ends_with("\n}\n") && contents[1].ends_with("</html>\n"));

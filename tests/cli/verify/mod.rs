@@ -1,6 +1,7 @@
-//! What `verify` finds and says, on the fixtures. The live suite has the server's tools judge it.
+//! Tests of `verify` on the fixtures. The live tests compare it with PostgreSQL's own tools.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -8,13 +9,14 @@ use serde_json::{Value, json};
 use crate::cluster::{Shop, as_json, pgscan};
 use crate::support::{BLOCK, Run, succeeds, unprivileged, writable};
 
+/// Returns the results of the checks `page_checksums`, `structure` and `deep`.
 fn statuses(run: &Run) -> [String; 3] {
     let checks = &run.json()["checks"];
     ["page_checksums", "structure", "deep"]
         .map(|it| checks[it]["result"].as_str().unwrap().to_owned())
 }
 
-/// The name, kind, block and message of each problem.
+/// Returns the relation name, kind, block and message of each problem.
 fn problems(run: &Run) -> Vec<Value> {
     let of_row = |row: Value| {
         let problem = |it: &Value| json!([row["name"], it["kind"], it["block"], it["message"]]);
@@ -23,7 +25,7 @@ fn problems(run: &Run) -> Vec<Value> {
     run.damaged().into_iter().flat_map(of_row).collect()
 }
 
-/// Changes a page, and gives it the right checksum.
+/// Changes a page and updates its checksum.
 fn edit(shop: &Shop, name: &str, block: u32, change: impl FnOnce(&mut [u8])) {
     let mut bytes = fs::read(shop.file(name)).unwrap();
     let page = &mut bytes[block as usize * BLOCK as usize..][..BLOCK as usize];
@@ -36,6 +38,8 @@ fn edit(shop: &Shop, name: &str, block: u32, change: impl FnOnce(&mut [u8])) {
 /// Flips the lowest bit of the key of the first entry in the first leaf of `orders_pkey`.
 fn change_first_key(shop: &Shop) {
     edit(shop, "orders_pkey", 1, |page| {
+        // Item 1 is the high key, so this reads the offset in line pointer 2. The key follows the
+        // tuple's header of 8 bytes.
         let entry = usize::from(u16::from_le_bytes([page[28], page[29]]) & 0x7FFF);
         page[entry + 8] ^= 1;
     });
@@ -59,22 +63,25 @@ fn the_last_line_says_what_was_checked() {
     assert_eq!(
         last_line(&["shop.public.events"]),
         "Result: no damage found. Passed: page checksums, structure. Not checked: manifest (the copy \
-         has no manifest), WAL (the copy needs none), deep (not requested)."
+         has no manifest), WAL (the copy needs no WAL replay), deep (not requested)."
     );
     let line = last_line(&["shop.public.events", "--deep", "--checksums=off"]);
     assert!(line.contains("Passed: structure, deep. "), "{line}");
     assert!(line.contains("page checksums (checksums are off)"), "{line}");
     let line = last_line(&["shop.public.orders", "--deep"]);
-    assert!(line.contains("deep (only in part for 3 relations)"), "{line}");
+    assert!(line.contains("deep (incomplete for 3 relations)"), "{line}");
 
-    // A page with a wrong checksum hides whatever else is wrong with it.
+    // A page with a wrong checksum is not examined further, so the other checks are incomplete.
     shop.patch("orders_pkey", 1, 4000, b"noise");
     let run = shop.json("verify", &["shop.public.orders", "--deep"]);
     assert_eq!(statuses(&run), ["failed", "not_checked", "not_checked"]);
+    let line = last_line(&["shop.public.orders"]);
+    let expected = "Result: damage found: 1 problem in 1 relation or file. Failed: page checksums.";
+    assert!(line.starts_with(expected), "{line}");
 }
 
 #[test]
-fn what_a_check_cannot_cover_is_listed() {
+fn checks_that_cannot_cover_a_relation_are_listed_as_omissions() {
     let run = Shop::new(18).json("verify", &["shop.public.*", "--deep"]);
     let omissions = run.json()["omissions"].take();
     let omitted: Vec<_> =
@@ -93,12 +100,12 @@ fn what_a_check_cannot_cover_is_listed() {
 }
 
 #[test]
-fn a_changed_key_is_found_from_the_index_alone() {
+fn a_changed_key_is_found_when_only_the_index_is_selected() {
     let shop = Shop::new(18);
     change_first_key(&shop);
     assert_eq!(shop.json("verify", &["shop.public.orders_pkey"]).status, 0);
     let run = shop.json("verify", &["shop.public.orders_pkey", "--deep"]);
-    let message = "item 2 leads to the row at (0,1), which has a different key";
+    let message = "item 2 points to the row at (0,1), which has a different key";
     assert_eq!(problems(&run), [json!(["orders_pkey", "index_entries", 1, message])]);
     assert_eq!((run.status, run.rows().len()), (1, 1));
     assert_eq!(statuses(&run), ["passed", "passed", "failed"]);
@@ -106,6 +113,11 @@ fn a_changed_key_is_found_from_the_index_alone() {
 
 #[test]
 fn a_compressed_archive_gives_the_same_problems() {
+    for program in ["tar", "gzip"] {
+        if let Err(error) = Command::new(program).arg("--version").output() {
+            return testkit::skip("verify on an archive", format!("cannot run {program}: {error}"));
+        }
+    }
     let shop = Shop::new(18);
     change_first_key(&shop);
     shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
@@ -122,7 +134,7 @@ fn a_compressed_archive_gives_the_same_problems() {
 }
 
 #[test]
-fn disagreement_in_a_running_servers_copy_is_not_verified() {
+fn inconsistent_pages_in_a_running_servers_copy_are_not_damage() {
     let shop = Shop::new(18);
     change_first_key(&shop);
     shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
@@ -148,17 +160,17 @@ fn a_table_that_is_shorter_than_relpages_gets_a_warning_from_any_command() {
     writable(&shop.file("orders")).set_len(10 * BLOCK).unwrap();
     shop.json("table", &["shop.public.orders"]).assert_says("it has 10 blocks, but pg_class says");
     let run = shop.json("verify", &["shop.public.orders"]);
-    assert_eq!(run.assert_says("the table has lost its end").status, 1);
+    assert_eq!(run.assert_says("the table is truncated").status, 1);
 }
 
 #[test]
-fn a_folder_that_cannot_be_listed_is_damage() {
+fn a_directory_that_cannot_be_listed_is_damage() {
     let shop = Shop::new(18);
     let mut command = unprivileged(shop.copied.home(), "");
-    let folder = shop.file("orders").parent().unwrap().to_owned();
-    let chmod = |mode| assert!(succeeds(Command::new("chmod").arg(mode).arg(&folder)));
-    chmod("111");
+    let directory = shop.file("orders").parent().unwrap().to_owned();
+    let chmod = |mode| fs::set_permissions(&directory, Permissions::from_mode(mode)).unwrap();
+    chmod(0o111);
     let run = Run::of(command.arg("verify").arg(shop.root()));
-    chmod("755");
-    assert_eq!(run.assert_says("the folder cannot be listed").status, 1);
+    chmod(0o755);
+    assert_eq!(run.assert_says("the directory cannot be listed").status, 1);
 }

@@ -1,4 +1,4 @@
-//! Incremental backups, against `pg_combinebackup`.
+//! Compares chains of incremental backups with the output of `pg_combinebackup`.
 
 use std::fs;
 use std::io::Read;
@@ -16,7 +16,7 @@ const SEGMENT_BLOCKS: u64 = 131_072;
 
 crate::test_each_major!(chains_read_as_their_combination: pg17 17, pg18 18);
 
-/// What happens before each backup: growth, truncation, drops, rewrites, and new databases.
+/// The changes before each backup: growth, truncation, drops, rewrites, and new databases.
 const DAYS: [&str; 3] = [
     "CREATE EXTENSION pgstattuple;
      CREATE TABLE grows (k int PRIMARY KEY, v text);
@@ -50,13 +50,14 @@ fn chains_read_as_their_combination(major: u32) {
     for (day, changes) in DAYS.iter().enumerate() {
         cluster.sql(changes);
         if day == 0 {
-            // No VACUUM offers the zero pages for reuse, so later splits extend the second segment.
+            // VACUUM does not mark the zero pages as reusable, so later splits extend the second
+            // segment.
             cluster.append_zero_pages("padded_pkey", SEGMENT_BLOCKS);
         }
         plain.push(back_up(&cluster, plain.last(), &[]));
         archived.push(back_up(&cluster, archived.last(), formats[day]));
     }
-    // Replayed, a chain gives what the server gave.
+    // After WAL replay, a chain must give the same statistics as the server.
     let indexes = cluster.indexes();
     cluster.stop();
     for chain in [&plain, &archived] {
@@ -102,21 +103,21 @@ fn combine(cluster: &Cluster, newest: &Copied, directories: &[PathBuf]) -> PathB
     output
 }
 
-/// Both have the same names in every folder, and the same bytes in every file.
+/// Asserts that the chain and the combined backup have the same files, with the same bytes.
 fn assert_same_bytes(chain: &[Copied], combined: &Path) {
     let options =
         OpenOptions::new().wal(WalReplay::Off).prior(&chain[0].path).prior(&chain[1].path);
     let dir = options.open(&chain[2].path).unwrap();
-    let (mut folders, mut files) = (vec![PathBuf::new()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(combined.join(&folder)).unwrap();
+    let (mut pending, mut files) = (vec![PathBuf::new()], Vec::new());
+    while let Some(directory) = pending.pop() {
+        let entries = fs::read_dir(combined.join(&directory)).unwrap();
         let mut expected: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).collect();
-        let mut found = dir.files().list(&folder).unwrap();
+        let mut found = dir.files().list(&directory).unwrap();
         found.retain(|name| name != "backup_manifest");
         [&mut expected, &mut found].into_iter().for_each(|names| names.sort());
-        assert_eq!(found, expected, "{}", folder.display());
-        for path in expected.iter().map(|name| folder.join(name)) {
-            if combined.join(&path).is_dir() { &mut folders } else { &mut files }.push(path);
+        assert_eq!(found, expected, "{}", directory.display());
+        for path in expected.iter().map(|name| directory.join(name)) {
+            if combined.join(&path).is_dir() { &mut pending } else { &mut files }.push(path);
         }
     }
     assert!(files.iter().any(|path| path.extension() == Some("1".as_ref())), "no second segment");

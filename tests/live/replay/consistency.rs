@@ -1,14 +1,17 @@
-//! The second judge: with `wal_consistency_checking`, each record carries the page as it was
-//! afterwards. Ours must equal it, except where the server's own check allows a difference.
+//! Compares each replayed page with the page image that `wal_consistency_checking` logs.
+//!
+//! With that setting, each record carries an image of the page after the change. Our page must
+//! equal it, except in the bytes that the server's own check masks (`verifyBackupPageConsistency`).
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use super::copies::open;
+use super::open;
 use super::recovered::assert_same_page;
 
 const BLOCK: usize = 8192;
 
+// Resource manager IDs, from `rmgrlist.h`.
 const TRANSACTION: u8 = 1;
 const STORAGE: u8 = 2;
 const CLOG: u8 = 3;
@@ -24,8 +27,8 @@ const GIN: u8 = 13;
 const SEQUENCE: u8 = 15;
 const GENERIC: u8 = 20;
 
-/// For each resource manager and record type: the IDs of the blocks whose redo must have been
-/// checked, and the versions that have it.
+/// The records whose redo must be checked: the resource manager, the record type, the block IDs,
+/// and the first and last major version that writes the record.
 #[rustfmt::skip]
 const PAGE_RECORDS: &[(u8, u8, &[u8], [u32; 2])] = &[
     (HEAP, 0x00, &[0], ALL), (HEAP, 0x80, &[0], ALL), (HEAP, 0x10, &[0], ALL),
@@ -46,8 +49,9 @@ const PAGE_RECORDS: &[(u8, u8, &[u8], [u32; 2])] = &[
     (GIN, 0x60, &[0], ALL), (GIN, 0x80, &[0], ALL), (SEQUENCE, 0x00, &[0], ALL), (GENERIC, 0x00, &[0], ALL),
 ];
 
-/// The other judge checks the effect of these, after the same work. Truncations of `pg_xact` and
-/// `pg_multixact` have a test of their own.
+/// The records that change no page. The workload must produce them, because `recovered.rs` checks
+/// their effect after the same workload. The truncation of `pg_xact` and `pg_multixact` has its own
+/// test.
 #[rustfmt::skip]
 const OTHER_RECORDS: &[(u8, &[u8], [u32; 2])] = &[
     (TRANSACTION, &[0x00, 0x10, 0x20, 0x30, 0x40], ALL), (STORAGE, &[0x10, 0x20], ALL),
@@ -75,7 +79,7 @@ pub fn check(data_dir: &Path, major: u32) {
                 block.redo(&mut page)?.unwrap_or_else(|why| panic!("{}: {why}", place()));
                 Some(page)
             });
-            // Going on from our own page lets errors add up, as they would in a real replay.
+            // Continue from our own page, so that errors accumulate as they would in a real replay.
             let Some(page) = redone else {
                 pages.extend(has_image.then(|| (key, logged.clone())));
                 continue;
@@ -92,7 +96,7 @@ pub fn check(data_dir: &Path, major: u32) {
         }
     };
     wal::inspect::for_each_record(&*files, &cluster, &wal, visit).unwrap();
-    println!("{count} changes gave the logged page");
+    println!("{count} page changes match their logged images");
 
     let applies = |[first, last]: [u32; 2]| (first..=last).contains(&major);
     let mut missing = Vec::new();
@@ -116,14 +120,17 @@ fn clear_bits(page: &mut [u8], at: usize, bits: usize) {
     page[at..at + 2].copy_from_slice(&value.to_le_bytes());
 }
 
-/// Hides what a primary changes without logging it, as the server's mask functions do.
+/// Clears the bytes and bits that a primary changes without logging them. This follows `heap_mask`,
+/// `btree_mask`, `hash_mask`, `seq_mask` and `generic_mask`.
 fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
     let [lower, upper, special] = [12, 14, 16].map(|at| u16_at(page, at));
+    // The LSN, the checksum, and the free space.
     page[..10].fill(0);
     page[lower..upper].fill(0);
     if matches!(rmgr, SEQUENCE | GENERIC) {
         return;
     }
+    // The hint flags in `pd_flags`, and `pd_prune_xid`.
     clear_bits(page, 10, 0x7);
     page[20..24].fill(0);
     let pointers = (24..lower).step_by(4);
@@ -149,6 +156,7 @@ fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
                 leaf if leaf & 0x01 != 0 => hide_dead_marks(page),
                 _ => {}
             }
+            // BTP_SPLIT_END and BTP_HAS_GARBAGE, and then the vacuum cycle ID.
             clear_bits(page, special + 12, 0x60);
             page[special + 14..].fill(0);
         }
@@ -158,6 +166,7 @@ fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
                 1 | 2 => hide_dead_marks(page),
                 _ => {}
             }
+            // LH_PAGE_HAS_DEAD_TUPLES.
             clear_bits(page, special + 12, 0x80);
         }
         _ => {}
@@ -165,10 +174,11 @@ fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
 }
 
 fn mask_tuple(tuple: &mut [u8], block: u32, number: u16) {
+    // The hint bits in `t_infomask`, and the command ID.
     let is_frozen = u16_at(tuple, 20) & 0x0300 == 0x0300;
     clear_bits(tuple, 20, if is_frozen { 0x0C00 } else { 0xFFF0 });
     tuple[8..12].fill(0);
-    // A speculative insertion has a token where redo puts the tuple's own TID.
+    // A speculative insertion has a token in `t_ctid`, where redo stores the tuple's own TID.
     if u16_at(tuple, 16) == 0xFFFE {
         tuple[12..16].copy_from_slice(&block.rotate_left(16).to_le_bytes());
         tuple[16..18].copy_from_slice(&number.to_le_bytes());

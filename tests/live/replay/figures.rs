@@ -1,68 +1,59 @@
-//! What the commands say about a hot copy.
+//! Checks the results of pgscan's commands on copies of a running server.
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 use testkit::Cluster;
+use testkit::hot_backup::{Backup, HotCopy, recover, start};
 use wal::Replayed;
 
-use super::copies::{Backup, Copy};
-use super::recovered::{assert_equal, recover};
+use super::recovered::assert_equal;
 use super::situations::newest_major;
-use super::start;
+use crate::run_json;
 
 const BLOCK: usize = 8192;
-
-/// The exit status and the JSON.
-fn pgscan(command: &str, path: &Path, args: &[&str]) -> (i32, Value) {
-    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
-    let document = serde_json::from_slice(&output.stdout)
-        .unwrap_or_else(|_| panic!("{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr)));
-    (output.status.code().unwrap(), document)
-}
 
 fn rows(document: &Value) -> &[Value] {
     document["relations"].as_array().unwrap()
 }
 
-/// Every figure of the copy must be that of the files which a server recovered from it. Other tests
-/// hold the figures of such a stopped cluster to the server's answers.
+/// Asserts that pgscan gives the same results for `copy` as for the files that a server recovered
+/// from it. Other tests compare the results for such a stopped cluster with the server's.
 pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
-    let unapplied = |row: &Value| {
+    let partly_replayed = |row: &Value| {
         let path = Path::new(row["path"].as_str()?);
-        replayed.unapplied.iter().find(|it| it.path == path)
+        replayed.partly_replayed.iter().find(|it| it.path == path)
     };
     for command in ["index", "table", "report"] {
         let ((status, ours), (_, theirs)) =
-            (pgscan(command, copy, &[]), pgscan(command, recovered, &[]));
-        assert_eq!(status, 0, "{command}: {}", ours["problems"]);
+            (run_json(command, copy, &[]), run_json(command, recovered, &[]));
+        assert_eq!(status, 0, "{command}: {ours}");
         assert_eq!(ours["cluster"]["consistent"], true);
         assert_eq!(ours["cluster"]["replayed_to"], replayed.lsn.to_string());
         assert!(!rows(&ours).is_empty() && rows(&ours).len() == rows(&theirs).len(), "{command}");
-        // An estimate can change the order of `report`.
+        // Sort the rows, because an estimate can change their order in `report`.
         let [ours, theirs] = [&ours, &theirs].map(|document| {
             let mut rows: Vec<_> = rows(document).iter().collect();
             rows.sort_by_key(|row| row["path"].as_str());
             rows
         });
         for (ours, theirs) in ours.into_iter().zip(theirs) {
-            match unapplied(theirs).map(|it| it.has_exact_metapage) {
+            match partly_replayed(theirs).map(|it| it.has_exact_metapage) {
                 Some(false) => {}
-                // A GIN index's rebuilt size rests on more than its metapage.
+                // The rebuilt size of a GIN index depends on more pages than its metapage.
                 Some(true) if command == "report" => {
-                    assert_ne!(ours["approximate"], false, "{ours}")
+                    assert_eq!(ours["approximate"], true, "{ours}")
                 }
                 _ => assert_eq!(ours, theirs, "{command}"),
             }
         }
     }
-    // `cloned` is a file copy of a database that changed afterwards. If the backup read that database
-    // in the middle of those changes, a server recovers a mixture of old and new pages too.
+    // The database `cloned` is a file copy of a database that changed afterwards. If the backup
+    // read that database in the middle of those changes, a real server also recovers a mixture of
+    // old and new pages.
     let damaged = |path| {
-        let (_, verified) = pgscan("verify", path, &[]);
+        let (_, verified) = run_json("verify", path, &[]);
         let damaged = rows(&verified).iter().filter(|row| row["status"] == "damaged");
         let paths = damaged.map(|row| {
             assert_eq!(row["database"], "cloned", "{row}");
@@ -73,11 +64,11 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
     assert_eq!(damaged(copy), damaged(recovered));
 }
 
-/// A backup whose files were copied between the work `early` and the work `late`.
-fn backup(cluster: &mut Cluster, early: &str, late: &str) -> Copy {
+/// Takes a backup whose files are copied after the script `early` and before the script `late`.
+fn backup(cluster: &mut Cluster, early: &str, late: &str) -> HotCopy {
     let backup = Backup::start(cluster);
     cluster.sql(early);
-    let copy = Copy::of_files(cluster);
+    let copy = HotCopy::of_files(cluster);
     cluster.sql(late);
     copy.add_label(&backup.stop());
     cluster.stop();
@@ -88,7 +79,7 @@ fn backup(cluster: &mut Cluster, early: &str, late: &str) -> Copy {
 
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
-fn work_during_a_backup_counts() {
+fn changes_during_a_backup_are_counted() {
     for major in newest_major() {
         let mut cluster = start(major, true, &[("shared_buffers", "1MB")]);
         cluster.sql(
@@ -97,7 +88,8 @@ fn work_during_a_backup_counts() {
              CREATE TABLE locked (id int PRIMARY KEY, v int); INSERT INTO locked VALUES (1, 0), (2, 0);
              VACUUM ANALYZE",
         );
-        // With so few buffers the new rows reach their files, and their commits do not reach pg_xact.
+        // With so few buffers, the new rows are written to their files, but their commits are not
+        // written to pg_xact.
         let early = format!(
             "BEGIN; SELECT FROM locked FOR KEY SHARE; PREPARE TRANSACTION 'locker';
              {} COMMIT PREPARED 'locker';
@@ -109,21 +101,22 @@ fn work_during_a_backup_counts() {
         assert_equal(&copy, major);
 
         for (table, count) in [("grown", 150_000), ("purged", 10_000), ("locked", 2)] {
-            let row = &pgscan("table", &copy.path, &[table]).1["relations"][0];
+            let row = &run_json("table", &copy.path, &[table]).1["relations"][0];
             assert_eq!(row["tuple_count"], count, "{table}");
             assert!(table == "locked" || row["dead_tuple_count"] == 0, "{row}");
         }
-        let (_, without_wal) = pgscan("table", &copy.path, &["grown", "--wal=off"]);
-        assert_ne!(rows(&without_wal)[0]["tuple_count"], 150_000, "this copy needs no replay");
-        let status = |index| pgscan("report", &copy.path, &[index, "--fail-above=1MB"]).0;
+        let (_, without_wal) = run_json("table", &copy.path, &["grown", "--wal=off"]);
+        let count = rows(&without_wal)[0]["tuple_count"].as_u64().unwrap();
+        assert_ne!(count, 150_000, "the test is too weak: the copy is correct without WAL replay");
+        let status = |index| run_json("report", &copy.path, &[index, "--fail-above=1MB"]).0;
         assert_eq!((status("grown_pkey"), status("purged_pkey")), (0, 3));
     }
 }
 
-/// The same fault is harmless in a page that the WAL replaces, and is damage in any other.
+/// A torn page is harmless if the WAL replaces it. Otherwise it is damage.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
-fn only_the_wal_excuses_a_torn_page() {
+fn a_torn_page_is_damage_unless_the_wal_replaces_it() {
     for major in newest_major() {
         let mut cluster = start(major, true, &[]);
         let path = cluster.sql(
@@ -141,17 +134,18 @@ fn only_the_wal_excuses_a_torn_page() {
 
         file[10 * BLOCK..][..BLOCK / 2].fill(0);
         fs::write(copy.path.join(&path), &file).unwrap();
-        let (status, verified) = pgscan("verify", &copy.path, &["t"]);
+        let (status, verified) = run_json("verify", &copy.path, &["t"]);
         assert_eq!((status, damaged_blocks(&verified)), (1, vec![10]), "{verified}");
         let recovered = recover(&copy.path, major);
         assert!(fs::read(recovered.path.join(&path)).unwrap()[10 * BLOCK..] == file[10 * BLOCK..]);
     }
 }
 
-/// Without images, a record is applied to the copied page, and must not hide what is wrong with it.
+/// Without full-page images, a record is applied to the copied page. That must not hide damage in
+/// the page.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
-fn damaged_pages_under_records_are_named_one_by_one() {
+fn replay_does_not_hide_damaged_pages() {
     for major in newest_major() {
         let mut cluster = start(major, true, &[("full_page_writes", "off")]);
         let path = cluster.sql(
@@ -164,7 +158,7 @@ fn damaged_pages_under_records_are_named_one_by_one() {
         file[4 * BLOCK - 8] ^= 1;
         file[7 * BLOCK..][..BLOCK].fill(0);
         fs::write(path, file).unwrap();
-        let (status, verified) = pgscan("verify", cluster.data_dir(), &["t"]);
+        let (status, verified) = run_json("verify", cluster.data_dir(), &["t"]);
         assert_eq!((status, damaged_blocks(&verified)), (1, vec![3, 7]), "{verified}");
     }
 }

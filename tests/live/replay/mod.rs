@@ -1,17 +1,18 @@
-//! WAL replay, held to two judges: the files of a server that recovered the same copy, and the page
-//! images that `wal_consistency_checking` logs. Each finds faults that the other misses.
+//! Tests WAL replay against two references, each of which finds bugs that the other misses: the
+//! files of a server that recovered the same copy (`recovered.rs`), and the page images that
+//! `wal_consistency_checking` logs (`consistency.rs`).
 
 mod consistency;
-mod copies;
 mod figures;
-mod fixture;
 mod recovered;
 mod situations;
-mod workload;
 
-use testkit::Cluster;
+use std::path::Path;
+use std::sync::Arc;
 
-use self::copies::{Backup, Copy};
+use pagefile::{Directory, Files, ScanOptions};
+use testkit::hot_backup::{Backup, HotCopy, start, workload};
+use wal::{ReplayError, Replayed, WalDirectory};
 
 mod equals_the_recovered_server {
     use super::files_equal_the_recovered_servers;
@@ -23,15 +24,19 @@ mod gives_the_logged_pages {
     crate::test_each_major!(records_give_the_logged_pages);
 }
 
-/// A server that keeps all its WAL, and takes no checkpoint that a test did not ask for.
-fn start(major: u32, checksums: bool, settings: &[(&str, &str)]) -> Cluster {
-    let keep = if major >= 13 { "wal_keep_size" } else { "wal_keep_segments" };
-    let common = [(keep, "10000"), ("max_wal_size", "10GB"), ("max_prepared_transactions", "10")];
-    let builder = Cluster::builder(major).checksums(checksums);
-    common.iter().chain(settings).fold(builder, |it, (name, value)| it.setting(name, value)).start()
+/// Returns the arguments that the `wal` crate needs to replay a data directory's own WAL.
+fn open(data_dir: &Path) -> (Arc<dyn Files>, pagefile::Cluster, WalDirectory) {
+    let files: Arc<dyn Files> = Arc::new(Directory::new(data_dir));
+    let cluster = pagefile::Cluster::read(&*files).unwrap();
+    (Arc::clone(&files), cluster, WalDirectory::new(files, "pg_wal"))
 }
 
-/// The files are copied before the work, after it, and bit by bit during it.
+fn replay(data_dir: &Path) -> Result<Replayed, ReplayError> {
+    let (files, cluster, wal) = open(data_dir);
+    wal::replay(files, &cluster, &wal, &ScanOptions::new())
+}
+
+/// Tests three backups, whose files are copied before the workload, during it, and after it.
 fn files_equal_the_recovered_servers(major: u32) {
     let mut rng = crate::rng(major);
     let settings = match major {
@@ -45,26 +50,26 @@ fn files_equal_the_recovered_servers(major: u32) {
     workload::prepare(&mut cluster, &mut rng);
 
     let backup = Backup::start(&cluster);
-    let before = Copy::of_files(&cluster);
+    let before = HotCopy::of_files(&cluster);
     cluster.sql(&workload::first_half(major, &mut rng));
     cluster.sql("CHECKPOINT");
-    let between = Copy::of_files(&cluster);
+    let between = HotCopy::of_files(&cluster);
     cluster.sql(&workload::second_half(major, &mut rng));
     let _open = cluster.session("postgres", workload::LEFT_OPEN);
     cluster.sql("CHECKPOINT");
-    let after = Copy::of_files(&cluster);
+    let after = HotCopy::of_files(&cluster);
     let label = backup.stop();
     cluster.crash();
 
-    let during = Copy::mixed([&before, &between, &after], &mut rng);
+    let during = HotCopy::mixed([&before, &between, &after], &mut rng);
     for (name, copy) in [("before", before), ("during", during), ("after", after)] {
         println!("the files were copied {name} the work");
         copy.add_label(&label);
         copy.add_wal(&cluster);
         let replayed = recovered::assert_equal(&copy, major);
-        // One index each of GiST, SP-GiST, BRIN and GIN.
-        assert_eq!(replayed.unapplied.len(), 4, "{:?}", replayed.unapplied);
-        assert_eq!(replayed.unapplied.iter().filter(|it| it.has_exact_metapage).count(), 1);
+        // Replay leaves out one index each of GiST, SP-GiST, BRIN and GIN.
+        assert_eq!(replayed.partly_replayed.len(), 4, "{:?}", replayed.partly_replayed);
+        assert_eq!(replayed.partly_replayed.iter().filter(|it| it.has_exact_metapage).count(), 1);
     }
 }
 
@@ -82,8 +87,8 @@ fn records_give_the_logged_pages(major: u32) {
     consistency::check(cluster.data_dir(), major);
 }
 
-/// Checksums change what is logged. Each version gets one judge with them and one without, and
-/// another seed may swap the two.
+/// Checksums change what is logged, so each version is compared with one reference with checksums
+/// and with the other without. Another seed may swap the two.
 fn has_checksums(major: u32) -> bool {
     crate::rng(12).bool() == major.is_multiple_of(2)
 }

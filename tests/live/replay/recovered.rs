@@ -1,71 +1,37 @@
-//! The first judge: a server recovers a duplicate of the copy, and its files must equal ours.
+//! Lets a server recover a duplicate of the copy, and compares its files with our replayed files.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-use std::{fs, panic, thread};
 
 use pagefile::release::Release;
 use pagefile::{ControlFile, Directory, FileName, Files, ForkKind, checksum};
-use testkit::Cluster;
+use testkit::hot_backup::{HotCopy, recover, walk};
 use wal::Replayed;
 
-use super::copies::{Copy, open, walk};
+use super::{open, replay};
 
 const BLOCK: usize = 8192;
 
-/// Replays `copy` and holds the result to a server's.
-pub fn assert_equal(copy: &Copy, major: u32) -> Replayed {
-    let replayed = copy.replay().unwrap();
+/// Replays `copy`, and asserts that the result equals that of a server's recovery.
+pub fn assert_equal(copy: &HotCopy, major: u32) -> Replayed {
+    let replayed = replay(&copy.path).unwrap();
     assert_eq!(replayed.early_end, None);
     let recovered = recover(&copy.path, major);
     assert_same_files(&replayed, &recovered.path);
 
     super::figures::assert_same(&copy.path, &recovered.path, &replayed);
 
-    // Small batches take the way through the temporary file.
+    // With small batches, replay has to use its temporary file.
     let (files, cluster, wal) = open(&copy.path);
     let spilled = wal::inspect::replay_in_batches(files, &cluster, &wal, 100_000).unwrap();
     assert_same_files(&spilled, &recovered.path);
     replayed
 }
 
-/// Nothing connects to the server, since even a query sets hint bits and prunes pages.
-pub fn recover(data_dir: &Path, major: u32) -> Copy {
-    let duplicate = Copy::of_directory(data_dir);
-    let mut builder = Cluster::builder(major)
-        .persistent(duplicate.home.path())
-        .setting("hot_standby", "off")
-        .setting("logging_collector", "on")
-        .setting("log_filename", "recovery")
-        .setting("max_logical_replication_workers", "0")
-        .setting("max_prepared_transactions", "10");
-    if major >= 13 {
-        builder = builder.setting("allow_in_place_tablespaces", "on");
-    }
-    _ = fs::remove_file(duplicate.path.join("standby.signal"));
-    if duplicate.path.join("backup_label").exists() {
-        fs::write(duplicate.path.join("recovery.signal"), "").unwrap();
-        builder = builder
-            .setting("restore_command", "false")
-            .setting("recovery_target", "immediate")
-            .setting("recovery_target_action", "promote");
-    }
-    let log = || fs::read_to_string(duplicate.path.join("log/recovery")).unwrap_or_default();
-    let mut server = panic::catch_unwind(|| builder.start())
-        .unwrap_or_else(|_| panic!("recovery failed:\n{}", log()));
-    let started = Instant::now();
-    let status = || fs::read_to_string(duplicate.path.join("postmaster.pid"));
-    while !status().unwrap_or_else(|_| panic!("recovery failed:\n{}", log())).contains("\nready") {
-        assert!(started.elapsed() < Duration::from_secs(300), "recovery does not end");
-        thread::sleep(Duration::from_millis(10));
-    }
-    server.stop();
-    duplicate
-}
-
-/// What replay promises: main and init forks, relation maps, and the state of transactions.
-fn is_promised(path: &Path) -> bool {
+/// Whether replay must reproduce this file. It covers main and init forks, relation maps, and the
+/// status of transactions.
+fn is_covered_by_replay(path: &Path) -> bool {
     let name = path.file_name().unwrap().to_str().unwrap();
     let is_in = |directories: &[&str]| directories.iter().any(|it| path.starts_with(it));
     let is_fork =
@@ -75,7 +41,7 @@ fn is_promised(path: &Path) -> bool {
         || name == "backup_label"
 }
 
-/// The files that can be reached by listing directories.
+/// Adds to `found` every file that can be reached by listing directories.
 fn files_below(files: &dyn Files, directory: &Path, found: &mut BTreeSet<PathBuf>) {
     for name in files.list(directory).unwrap() {
         let path = directory.join(name);
@@ -95,9 +61,9 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
 
     let mut listed = BTreeSet::new();
     files_below(&*replayed.files, Path::new(""), &mut listed);
-    listed.retain(|path| is_promised(path));
+    listed.retain(|path| is_covered_by_replay(path));
     let mut expected = walk(recovered);
-    expected.retain(|path| is_promised(path) && recovered.join(path).is_file());
+    expected.retain(|path| is_covered_by_replay(path) && recovered.join(path).is_file());
     let (extra, lacking) = (&listed - &expected, &expected - &listed);
     assert!(extra.is_empty() && lacking.is_empty(), "extra {extra:?}, lacking {lacking:?}");
 
@@ -111,13 +77,13 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
             assert!(read(0..span.size()) == server, "{path:?} differs");
         } else {
             assert_eq!(span.size(), server.len() as u64, "the length of {path:?}");
-            let exact_blocks = match replayed.unapplied.iter().find(|it| it.path == path) {
-                Some(unapplied) => unapplied.has_exact_metapage.into(),
+            let exact_blocks = match replayed.partly_replayed.iter().find(|it| it.path == path) {
+                Some(partly_replayed) => partly_replayed.has_exact_metapage.into(),
                 None => usize::MAX,
             };
             let segment =
                 FileName::parse(path.file_name().unwrap().to_str().unwrap()).unwrap().segment;
-            // Reads of an odd size start at ever different places.
+            // Reads of seven blocks start at many different alignments.
             for (part, start) in server.chunks(7 * BLOCK).zip((0..).step_by(7)) {
                 let bytes = read((start * BLOCK) as u64..((start + 7) * BLOCK) as u64);
                 for ((page, server), index) in
@@ -140,7 +106,7 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
     }
 }
 
-/// Every byte counts but the checksum.
+/// Asserts that two pages are equal in every byte except the checksum.
 pub fn assert_same_page(ours: &[u8], theirs: &[u8], place: impl Fn() -> String) {
     if ours[..8] != theirs[..8] || ours[10..] != theirs[10..] {
         let offsets = (0..BLOCK).filter(|&at| !(8..10).contains(&at) && ours[at] != theirs[at]);
@@ -149,7 +115,8 @@ pub fn assert_same_page(ours: &[u8], theirs: &[u8], place: impl Fn() -> String) 
     }
 }
 
-/// Servers differ in how early they write a page of zeros, and the offset of the next multixact.
+/// Compares a segment of `pg_xact` or `pg_multixact`. Servers differ in when they write a page of
+/// zeros and the offset of the next multixact, so those are ignored.
 fn assert_same_segment(path: &Path, ours: Vec<u8>, theirs: Vec<u8>, control: &ControlFile) {
     let layout = Release::nearest(control.version).multixacts;
     let (page, at) = layout.offset_place(control.next_multi, BLOCK);

@@ -1,20 +1,21 @@
-//! Copies other than a primary's backup, and settings that change what is logged.
+//! Tests WAL replay on other copies than a primary's backup, and with settings that change what is
+//! logged.
 //!
-//! Most of these run on the oldest and the newest version only. `PGSCAN_REPLAY_ALL=1` runs them on all.
+//! Most of these tests run only on the oldest and the newest version. With `PGSCAN_REPLAY_ALL=1`,
+//! they run on all versions.
 
 use std::fs::{self, File};
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
 
+use testkit::hot_backup::{Backup, HotCopy, recover, start, workload};
 use testkit::{Cluster, MAJORS};
 
-use super::copies::{Backup, Copy, open, run};
 use super::recovered::{self, assert_equal};
-use super::{has_checksums, start, workload};
+use super::{has_checksums, open, replay};
 
-/// The versions that a test runs on: the newest and `older`, or on request all from `oldest` on.
+/// Returns the versions that a test runs on: the newest and `older`. With `PGSCAN_REPLAY_ALL`,
+/// these are all versions since `oldest`.
 fn chosen(oldest: u32, older: Option<u32>) -> impl Iterator<Item = u32> {
     let wants_all = std::env::var_os("PGSCAN_REPLAY_ALL").is_some();
     let is_wanted = move |major| wants_all || Some(major) == older || MAJORS.last() == Some(&major);
@@ -26,12 +27,13 @@ fn majors(oldest: u32) -> impl Iterator<Item = u32> {
     chosen(oldest, Some(oldest))
 }
 
-/// For a test of something that does not differ between versions.
+/// Returns the versions for a test of something that is the same in all of them.
 pub fn newest_major() -> impl Iterator<Item = u32> {
     chosen(MAJORS[0], None)
 }
 
-/// With so few buffers, the files have pages from all times.
+/// Runs the workload, crashes the server and replays its WAL. The server has so few buffers that
+/// its files have pages from every stage of the workload.
 fn crash_after_work(major: u32, settings: &[(&str, &str)]) {
     let mut rng = crate::rng(major);
     let settings = [settings, &[("shared_buffers", "1MB")]].concat();
@@ -41,7 +43,7 @@ fn crash_after_work(major: u32, settings: &[(&str, &str)]) {
     let _open = cluster.session("postgres", workload::LEFT_OPEN);
     cluster.sql("CREATE TABLE flushes_the_wal ()");
     cluster.crash();
-    assert!(assert_equal(&Copy::of_directory(cluster.data_dir()), major).is_open_ended);
+    assert!(assert_equal(&HotCopy::of_directory(cluster.data_dir()), major).reached_end_of_wal);
 }
 
 #[test]
@@ -63,14 +65,6 @@ fn a_crash_without_full_page_writes() {
     majors(12).for_each(|major| crash_after_work(major, &[("full_page_writes", "off")]));
 }
 
-fn wait_for(cluster: &Cluster, condition: &str) {
-    let started = Instant::now();
-    while cluster.sql(&format!("SELECT {condition}")) != "t" {
-        assert!(started.elapsed() < Duration::from_secs(300), "never true: {condition}");
-        thread::sleep(Duration::from_millis(20));
-    }
-}
-
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn a_standby_backed_up_stopped_and_promoted() {
@@ -79,7 +73,7 @@ fn a_standby_backed_up_stopped_and_promoted() {
         let mut primary = start(major, has_checksums(major), &[]);
         workload::prepare(&mut primary, &mut rng);
         primary.stop();
-        let home = Copy::of_directory(primary.data_dir());
+        let home = HotCopy::of_directory(primary.data_dir());
         primary.start();
         fs::write(home.path.join("standby.signal"), "").unwrap();
         let socket = primary.sql("SHOW unix_socket_directories");
@@ -94,36 +88,36 @@ fn a_standby_backed_up_stopped_and_promoted() {
         let mut work = |standby: &Cluster, then: &str| {
             primary.sql(&workload::random_steps(&mut rng));
             let lsn = primary.sql(&format!("{then}; SELECT pg_current_wal_flush_lsn()"));
-            wait_for(standby, &format!("pg_last_wal_replay_lsn() >= '{lsn}'"));
+            standby.wait_until(&format!("pg_last_wal_replay_lsn() >= '{lsn}'"));
         };
 
         let backup = Backup::start(&standby);
-        let before = Copy::of_files(&standby);
+        let before = HotCopy::of_files(&standby);
         work(&standby, "CHECKPOINT");
         standby.sql("CHECKPOINT");
-        let after = Copy::of_files(&standby);
+        let after = HotCopy::of_files(&standby);
         let label = backup.stop();
         work(&standby, "");
         standby.stop();
 
         assert!(label.contains("BACKUP FROM: standby"), "{label}");
-        let copy = Copy::mixed([&before, &before, &after], &mut crate::rng(major));
+        let copy = HotCopy::mixed([&before, &before, &after], &mut crate::rng(major));
         copy.add_label(&label);
         copy.add_wal(&standby);
         let backup_end = assert_equal(&copy, major).lsn;
-        let stopped_end = assert_equal(&Copy::of_directory(standby.data_dir()), major).lsn;
+        let stopped_end = assert_equal(&HotCopy::of_directory(standby.data_dir()), major).lsn;
         assert!(backup_end < stopped_end, "the backup is replayed only to its own end");
 
         standby.start();
         work(&standby, "");
         standby.sql("SELECT pg_promote(); UPDATE plain SET few = 0 WHERE k < 2000");
         standby.crash();
-        let promoted = Copy::of_directory(standby.data_dir());
+        let promoted = HotCopy::of_directory(standby.data_dir());
         let recovery = open(&promoted.path).1.control.recovery;
         assert_eq!((recovery.timeline, recovery.min_recovery_timeline), (1, 2));
         assert_equal(&promoted, major);
         fs::remove_file(promoted.path.join("pg_wal/00000002.history")).unwrap();
-        assert!(promoted.replay().unwrap_err().to_string().contains("00000002.history"));
+        assert!(replay(&promoted.path).unwrap_err().to_string().contains("00000002.history"));
     }
 }
 
@@ -147,9 +141,8 @@ fn pg_basebackup_under_load_with_a_tablespace() {
             is_done.store(true, Ordering::Relaxed);
             backup.unwrap()
         });
-        let (files, control, wal) = open(&backup.path);
-        let replayed = wal::replay(files, &control, &wal, &Default::default()).unwrap();
-        let recovered = recovered::recover(&backup.path, major);
+        let replayed = replay(&backup.path).unwrap();
+        let recovered = recover(&backup.path, major);
         recovered::assert_same_files(&replayed, &recovered.path);
     }
 }
@@ -162,7 +155,7 @@ fn a_tablespace_created_during_the_backup() {
         let mut cluster = start(major, true, &[]);
         cluster.sql("CREATE DATABASE moved");
         let backup = Backup::start(&cluster);
-        let copy = Copy::of_files(&cluster);
+        let copy = HotCopy::of_files(&cluster);
         cluster.create_tablespace("late");
         cluster.sql_in("moved", "CREATE TABLE t AS SELECT generate_series(1, 1000) k");
         cluster.sql(
@@ -174,8 +167,10 @@ fn a_tablespace_created_during_the_backup() {
         copy.add_label(&backup.stop());
         cluster.crash();
         copy.add_wal(&cluster);
-        // The recovering server will use the same place.
-        run(Command::new("find").arg(location).args(["-mindepth", "1", "-delete"]));
+        // The recovering server will use the same location, which must be empty.
+        for entry in fs::read_dir(location).unwrap() {
+            fs::remove_dir_all(entry.unwrap().path()).unwrap();
+        }
         assert_equal(&copy, major);
     }
 }
@@ -187,19 +182,19 @@ fn a_table_that_grows_into_a_second_segment() {
         let mut cluster = start(major, true, &[]);
         let path = cluster.sql("CREATE TABLE wide (k int); SELECT pg_relation_filepath('wide')");
         cluster.stop();
-        // A server takes zeros for pages that were never used, and goes on at the end.
+        // The server treats the zeros as unused pages, and inserts new rows at the end.
         let file = File::options().write(true).open(cluster.data_dir().join(&path)).unwrap();
         file.set_len((1 << 30) - 3 * 8192).unwrap();
         cluster.start();
         let backup = Backup::start(&cluster);
-        let copy = Copy::of_files(&cluster);
+        let copy = HotCopy::of_files(&cluster);
         cluster.sql("INSERT INTO wide SELECT generate_series(1, 3000)");
         copy.add_label(&backup.stop());
         cluster.crash();
         copy.add_wal(&cluster);
-        let replayed = copy.replay().unwrap();
+        let replayed = replay(&copy.path).unwrap();
         assert!(replayed.files.find(format!("{path}.1").as_ref()).unwrap().size() > 8192);
-        recovered::assert_same_files(&replayed, &recovered::recover(&copy.path, major).path);
+        recovered::assert_same_files(&replayed, &recover(&copy.path, major).path);
     }
 }
 
@@ -210,7 +205,7 @@ fn old_segments_of_transaction_state_are_removed() {
         let mut cluster = start(major, true, &[]);
         workload::prepare(&mut cluster, &mut crate::rng(major));
         let backup = Backup::start(&cluster);
-        let copy = Copy::of_files(&cluster);
+        let copy = HotCopy::of_files(&cluster);
         cluster.sql(&workload::transactions());
         cluster.sql(
             "COMMIT PREPARED 'before the backup'; COMMIT PREPARED 'still prepared';
@@ -232,15 +227,15 @@ fn old_segments_of_transaction_state_are_removed() {
     }
 }
 
-/// The server loses the second half of a record in a crash, and later writes on behind the first half.
-/// 12.3 does not have that way of going on.
+/// The server loses the second half of a record in a crash, and later continues the WAL after the
+/// first half with `XLOG_OVERWRITE_CONTRECORD`. PostgreSQL 12.3 does not have that record.
 #[test]
 #[ignore = "needs PostgreSQL 12 to 19: see scripts/install-postgres"]
 fn a_record_that_a_crash_cut_off() {
     for major in majors(13) {
         let mut cluster = start(major, true, &[]);
         cluster.sql("CREATE TABLE t (k int PRIMARY KEY); CHECKPOINT");
-        let copy = Copy::of_files(&cluster);
+        let copy = HotCopy::of_files(&cluster);
         cluster.sql("INSERT INTO t VALUES (1)");
         let last_segment = cluster.sql(
             "SELECT pg_walfile_name(pg_logical_emit_message(true, 'long', repeat('x',
@@ -256,6 +251,7 @@ fn a_record_that_a_crash_cut_off() {
 
         let ((files, control, wal), mut overwrites) = (open(&copy.path), 0);
         let count = |record: &wal::inspect::RecordView<'_>| {
+            // RM_XLOG_ID and XLOG_OVERWRITE_CONTRECORD.
             overwrites += u32::from((record.rmgr, record.info) == (0, 0xD0));
         };
         wal::inspect::for_each_record(&*files, &control, &wal, count).unwrap();

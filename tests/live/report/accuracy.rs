@@ -1,19 +1,17 @@
-//! The rebuilt and rewritten sizes. With `--nocapture` it prints the errors, as `docs/report.md` has
-//! them. `PGSCAN_REPORT_LARGE=1` adds cases that take minutes.
+//! Checks the estimates of rebuilt and rewritten sizes. With `--nocapture` the test prints the
+//! table of errors for `docs/report.md`. `PGSCAN_REPORT_LARGE=1` adds cases that take minutes.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 use testkit::Cluster;
 
-use super::{churn, histories, json, number, rows, store};
+use super::{BLOCK_SIZE, churn, histories, json, number, rows, store};
 
-const BLOCK: u64 = 8192;
-
-/// One relation's pages.
+/// The predicted and the real number of pages of one relation.
 struct Outcome {
     name: String,
-    /// Its access method, or `toast`.
+    /// The relation's access method, or `toast`.
     kind: String,
     is_approximate: bool,
     predicted: u64,
@@ -57,7 +55,8 @@ fn matches_reindex(major: u32) {
     ));
     cluster.stop();
 
-    // Every REINDEX changes pg_class, so its indexes would not be measured as they were read.
+    // Every REINDEX changes pg_class, so its indexes would have other contents when they are
+    // measured than when they were read.
     let args = ["-d", "postgres", "--exclude=pg_class", "--min-size=0", "-j"];
     let report = |jobs| json(cluster.data_dir(), &[&args[..], &[jobs]].concat());
     let (report, threaded) = (report("1"), report("5"));
@@ -72,11 +71,11 @@ fn matches_reindex(major: u32) {
         let name = format!("{}.{}", text("schema"), text("name"));
         let predicted = if row["kind"] == "index" { "rebuilt_size" } else { "rewritten_size" };
         Some(Outcome {
-            real: real.get(&name)? / BLOCK,
+            real: real.get(&name)? / BLOCK_SIZE,
             name,
             kind: if row["kind"] == "toast" { "toast" } else { text("access_method") }.into(),
-            is_approximate: row["approximate"] == true,
-            predicted: number(row, predicted) / BLOCK,
+            is_approximate: row["approximate"] == true || row["rewrite_approximate"] == true,
+            predicted: number(row, predicted) / BLOCK_SIZE,
         })
     };
     let mut outcomes: Vec<_> = rows(&report).iter().filter_map(outcome).collect();
@@ -92,7 +91,7 @@ fn check_errors(outcomes: &[Outcome]) {
         let is_close = if it.kind == "gin" { it.is_within(25.0, 3) } else { it.is_within(5.0, 3) };
         assert!(is_close, "{}: {} pages, not {}", it.name, it.real, it.predicted);
     }
-    // The catalogs are small and many, and would make this too easy.
+    // The catalogs are left out, because their many tiny indexes would make the target too easy.
     let own = || outcomes.iter().filter(|it| it.name.contains("__") || it.kind == "toast");
     for (kinds, share, percent) in
         [(&["btree", "hash"][..], 95, 2.0), (&["heap", "toast"], 95, 2.0), (&["gin"], 90, 10.0)]
@@ -107,31 +106,32 @@ fn check_errors(outcomes: &[Outcome]) {
     }
 }
 
+/// Checks that the workload has produced the cases that the test is meant to cover.
 fn check_coverage(indexes: &[&Value]) {
-    for (field, least) in [
+    for (field, minimum) in [
         ("leaf_pages", 10_000),
         ("deleted_pages", 10),
         ("overflow_pages", 10),
         ("pending_pages", 10),
     ] {
-        let most = indexes.iter().filter_map(|row| row[field].as_u64()).max();
-        assert!(most > Some(least), "the most {field} are {most:?}");
+        let maximum = indexes.iter().filter_map(|row| row[field].as_u64()).max();
+        assert!(maximum > Some(minimum), "the maximum of {field} is only {maximum:?}");
     }
     let is_fresh = |row: &&&Value| row["name"].as_str().unwrap().starts_with("fresh__");
     let fresh: Vec<_> = indexes.iter().filter(is_fresh).collect();
     assert!(fresh.len() > 10);
     for row in fresh.iter().filter(|row| row["access_method"] == "btree") {
-        let action = if row["duplicate_of"].is_null() { "none" } else { "review" };
         assert_eq!(
             (number(row, "reclaimable_bytes"), &row["action"]),
-            (0, &action.into()),
+            (0, &"none".into()),
             "{row}"
         );
         assert_eq!(row["approximate"], false, "{row}");
     }
 }
 
-/// Of every index after `REINDEX`, and of the histories' tables after `VACUUM FULL`.
+/// Returns the size of every index after `REINDEX`, and of each table in the schema `history` after
+/// `VACUUM FULL`.
 fn real_sizes(cluster: &Cluster) -> HashMap<String, u64> {
     let sizes = cluster.sql(
         "REINDEX SYSTEM postgres; REINDEX SCHEMA history;
@@ -159,7 +159,7 @@ fn print_errors(major: u32, outcomes: &[Outcome]) {
         groups.entry(group).or_default().push(outcome);
     }
     let mut table = String::from("| Version | Relations | Number | Exact | Within 2% or 2 pages ");
-    table += "| Most pages off | Most % off |\n";
+    table += "| Maximum error in pages | Maximum error in % |\n";
     for (group, all) in groups {
         let exact = all.iter().filter(|it| it.pages_off() == 0).count();
         let close = all.iter().filter(|it| it.is_within(2.0, 2)).count();

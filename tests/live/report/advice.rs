@@ -1,7 +1,8 @@
-//! The advice on the cases of `shop.sql`, each output, and what comes of running the script.
+//! Checks the advice on the cases in `shop.sql`, each output format, and the result of running the
+//! script.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
@@ -9,16 +10,18 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testkit::Cluster;
 
-use super::{browser, number, psql, rows, run};
+use super::{BLOCK_SIZE, browser, number, psql, rows, run};
 
 /// The tables are small, to keep the test short.
 const THRESHOLD: &str = "--min-size=100kB";
+/// The position of `btm_allequalimage` in a B-tree's metapage.
+const ALLEQUALIMAGE_OFFSET: u64 = 64;
 pub const ODD_SCHEMA: &str = "<script>alert(1)</script>";
 const ODD_NAME: &str = "=1+1 '\"; \\! :x\n\x1b[31m\u{202E}é<img src=x>";
 
-crate::test_each_major!(can_be_followed);
+crate::test_each_major!(is_right_and_its_script_works);
 
-fn can_be_followed(major: u32) {
+fn is_right_and_its_script_works(major: u32) {
     let mut cluster = Cluster::builder(major).checksums(false).start();
     cluster.sql(include_str!("shop.sql"));
     let in_shop = |query: &str| cluster.sql(&format!("\\connect shop\n{query}"));
@@ -34,7 +37,7 @@ fn can_be_followed(major: u32) {
     let data = cluster.data_dir().to_owned();
     for (path, flag) in flags.into_iter().filter(|_| major >= 13) {
         let file = File::options().write(true).open(data.join(path)).unwrap();
-        file.write_all_at(&[flag], 64).unwrap();
+        file.write_all_at(&[flag], ALLEQUALIMAGE_OFFSET).unwrap();
     }
 
     let out = tempfile::tempdir().unwrap();
@@ -44,16 +47,17 @@ fn can_be_followed(major: u32) {
         run(&data, &[THRESHOLD, "--top=99", "--json", &saved, "--sql", &script, "--html", &page]);
     let before: Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
     check_advice(major, &before);
-    check_redundant(&before);
+    let script = fs::read_to_string(script).unwrap();
+    check_redundant(&before, &script);
     check_totals(&data, &before, &text, &documents);
-    check_names(&data, &text, &fs::read_to_string(&page).unwrap());
+    check_names(&data, &text, &fs::read_to_string(&page).unwrap().replace("<wbr>", ""));
     if major == 18 {
-        browser::shows_and_sorts(Path::new(&page));
+        browser::check_page(Path::new(&page));
         check_metrics(&data);
     }
 
     cluster.start();
-    follow(&cluster, &fs::read_to_string(script).unwrap());
+    run_script(&cluster, &script);
     cluster.sql("\\connect shop\nINSERT INTO fresh SELECT generate_series(30001, 60000)");
     cluster.stop();
     check_outcome(&before, &super::json(&data, &[THRESHOLD, "--baseline", &saved]));
@@ -64,12 +68,12 @@ fn can_be_followed(major: u32) {
 
 #[track_caller]
 fn row<'a>(report: &'a Value, name: &str) -> &'a Value {
-    let is_it = |row: &&Value| {
+    let is_wanted = |row: &&Value| {
         row["name"] == name
             && !["postgres", "template0", "template1", "closed"]
                 .contains(&row["database"].as_str().unwrap_or(""))
     };
-    rows(report).iter().find(is_it).unwrap_or_else(|| panic!("no {name}"))
+    rows(report).iter().find(is_wanted).unwrap_or_else(|| panic!("no {name}"))
 }
 
 fn check_advice(major: u32, report: &Value) {
@@ -118,34 +122,34 @@ fn check_advice(major: u32, report: &Value) {
     assert!(gains.is_sorted_by(|a, b| a >= b));
 }
 
-fn check_redundant(report: &Value) {
+fn check_redundant(report: &Value, script: &str) {
     let mut found = 0;
     for row in rows(report).iter().filter(|row| row["kind"] == "index") {
         let name = row["parent"].as_str().or(row["name"].as_str()).unwrap();
         let other = name.split_once("_by_").map(|(_, other)| format!("public.{other}"));
         assert_eq!(row["duplicate_of"].as_str(), other.as_deref(), "{row}");
         if other.is_some() {
-            let sql = row["sql"].as_str().unwrap();
-            assert!(row["action"] == "review" && sql.starts_with("-- DROP INDEX"), "{row}");
-            assert!(
-                sql.contains("_by_") && sql.contains("CONCURRENTLY") == row["parent"].is_null()
-            );
+            // The action `review` is only for invalid indexes, as in release 0.1.0.
+            assert!(row["action"] == "none" && row["sql"].is_null(), "{row}");
+            let how = if row["parent"].is_null() { " CONCURRENTLY" } else { "" };
+            let name = name.trim_start_matches("public.");
+            let drop = format!("\n-- DROP INDEX{how} \"public\".\"{name}\";");
+            assert!(script.contains(&drop), "no {drop} in {script}");
             found += 1;
         }
     }
     assert_eq!(found, 7);
 }
 
-/// Prometheus's own tool judges the format, with the odd names in it.
+/// Prometheus's own tool checks the format, including the names with unusual characters.
 fn check_metrics(data: &Path) {
     let metrics = tempfile::NamedTempFile::new().unwrap();
     run(data, &["--prometheus", metrics.path().to_str().unwrap()]);
     assert!(fs::read_to_string(&metrics).unwrap().contains("failed\\nDROP TABLE fresh"));
     let stdin = File::open(&metrics).unwrap();
     match Command::new("promtool").args(["check", "metrics"]).stdin(stdin).output() {
-        // Past the test harness's capture.
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            writeln!(io::stderr().lock(), "SKIPPED the metrics: promtool is not on PATH").unwrap();
+            testkit::skip("checking the metrics", "promtool is not on PATH");
         }
         output => assert!(output.as_ref().unwrap().status.success(), "{output:?}"),
     }
@@ -172,7 +176,7 @@ fn check_totals(data: &Path, report: &Value, text: &str, documents: &str) {
     }
     assert!(!text.contains("enlarged_k") && !text.contains("events_1"), "{text}");
 
-    // Its table is read for it, but is no row.
+    // The index's table is read too, but it gets no row in the report.
     let alone = super::json(data, &[THRESHOLD, "shop.public.pruned_k"]);
     assert_eq!(rows(&alone), std::slice::from_ref(row(report, "pruned_k")));
 }
@@ -191,9 +195,10 @@ fn check_names(data: &Path, text: &str, page: &str) {
     assert!(records.iter().flatten().all(|cell| !cell.starts_with('=')));
 }
 
-/// Any error of the server or of psql fails the test.
-fn follow(cluster: &Cluster, script: &str) {
-    // As the tables' owner, who may not use pg_toast and owns nothing elsewhere.
+/// Runs the script. Any error from the server or from psql fails the test.
+fn run_script(cluster: &Cluster, script: &str) {
+    // First run it as the owner of the tables, who may not use pg_toast and owns nothing in other
+    // databases.
     let shop = script.split("\n\n").find(|part| part.starts_with("\\connect shop\n")).unwrap();
     let settings = "\\set blocking off\n\\set rewrite off\n\\connect shop keeper";
     let skipped = cluster.sql(&format!("{settings}\n{shop}"));
@@ -206,19 +211,19 @@ fn follow(cluster: &Cluster, script: &str) {
     );
 }
 
-/// The sizes are now the server's own work.
+/// Compares the estimates with the sizes that the server's rebuilds have produced.
 fn check_outcome(before: &Value, after: &Value) {
     let name = |row: &Value| ["database", "schema", "name"].map(|field| row[field].clone());
-    for was in rows(before).iter().filter(|row| row["recommended_bytes"].as_u64() > Some(0)) {
-        let now = rows(after).iter().find(|row| name(row) == name(was)).unwrap();
-        if was["database"] == "closed" || was["database"] == "template0" {
+    for earlier in rows(before).iter().filter(|row| row["recommended_bytes"].as_u64() > Some(0)) {
+        let now = rows(after).iter().find(|row| name(row) == name(earlier)).unwrap();
+        if earlier["database"] == "closed" || earlier["database"] == "template0" {
             assert_eq!(now["size_change"], 0);
             continue;
         }
-        let (predicted, size) = (number(was, "rebuilt_size"), number(now, "size"));
-        let pages = if was["approximate"] == true { 2 } else { 0 };
-        assert!(predicted.abs_diff(size) <= pages * 8192, "{was}\n{now}");
-        assert_eq!(now["size_change"], size as i64 - number(was, "size") as i64);
+        let (predicted, size) = (number(earlier, "rebuilt_size"), number(now, "size"));
+        let pages = if earlier["approximate"] == true { 2 } else { 0 };
+        assert!(predicted.abs_diff(size) <= pages * BLOCK_SIZE, "{earlier}\n{now}");
+        assert_eq!(now["size_change"], size as i64 - number(earlier, "size") as i64);
         assert_eq!(now["action"], "none", "{now}");
     }
     // Without -v rewrite=on, no table is touched.

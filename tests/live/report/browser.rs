@@ -1,6 +1,5 @@
-//! The HTML page in Chromium.
+//! Opens the HTML page in Chromium.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
@@ -9,8 +8,11 @@ use serde_json::{Value, json};
 
 use super::advice::ODD_SCHEMA;
 
-/// Runs after the page's own script, and leaves what it saw as the document's only text.
+/// This script runs after the page's own script. It replaces the document with its observations, as
+/// JSON.
 const PROBE: &str = r#"<script>
+  // Headless Chromium has no window under 500 px, so narrow the page itself to a phone's 400 px.
+  if (innerWidth < 600) document.documentElement.style.width = "400px";
   const table = document.querySelector("table");
   const sizes = () => {
     table.tHead.querySelectorAll("button")[1].click();
@@ -31,25 +33,25 @@ const PROBE: &str = r#"<script>
       filter.dispatchEvent(new Event("input"));
       return shown.map((row) => row.cells[0].firstChild.textContent);
     })(),
+    columns: [...table.tHead.rows[0].cells].filter((it) => it.offsetWidth > 0).map((it) => it.textContent),
+    overflows: table.offsetWidth > document.body.clientWidth,
     scripts: document.scripts.length,
     fetching: document.querySelectorAll("[src], [href]:not([href^='#'], [href^='data:'])").length
       + performance.getEntriesByType("resource").length,
     links: [...document.querySelectorAll("td a")].map((link) => !!document.querySelector(link.hash)),
     maps: [...document.querySelectorAll(".map")].map((map) => map.getBBox().width),
-    ink: brightness(getComputedStyle(document.body).color),
-    paper: brightness(getComputedStyle(document.body).backgroundColor),
+    foreground: brightness(getComputedStyle(document.body).color),
+    background: brightness(getComputedStyle(document.body).backgroundColor),
   };
   document.documentElement.textContent = JSON.stringify(seen);
 </script>"#;
 
-pub fn shows_and_sorts(page: &Path) {
+pub fn check_page(page: &Path) {
     let probed = page.with_file_name("probed.html");
     fs::write(&probed, fs::read_to_string(page).unwrap() + PROBE).unwrap();
     for is_dark in [false, true] {
         let Some(seen) = open(&probed, is_dark) else {
-            // Past the test harness's capture.
-            return writeln!(io::stderr().lock(), "SKIPPED the page: chromium is not on PATH")
-                .unwrap();
+            return testkit::skip("opening the page", "chromium is not on PATH");
         };
         let numbers = |name| {
             Vec::<f64>::from_iter(seen[name].as_array().unwrap().iter().flat_map(Value::as_f64))
@@ -69,12 +71,18 @@ pub fn shows_and_sorts(page: &Path) {
             !numbers("maps").is_empty() && numbers("maps").iter().all(|&it| it == 64.0),
             "{seen}"
         );
-        let contrast = seen["ink"].as_f64().unwrap() - seen["paper"].as_f64().unwrap();
+        let columns = match is_dark {
+            true => json!(["Index", "reclaimable", "action"]),
+            false => json!(["Index", "size", "rebuilt", "reclaimable", "bloat", "cause", "action"]),
+        };
+        assert_eq!((&seen["columns"], &seen["overflows"]), (&columns, &json!(false)), "{seen}");
+        let contrast = seen["foreground"].as_f64().unwrap() - seen["background"].as_f64().unwrap();
         assert!(if is_dark { contrast > 150.0 } else { contrast < -150.0 }, "{seen}");
     }
 }
 
-/// `None` if there is no browser.
+/// Returns the observations of [`PROBE`], or `None` if Chromium is not installed. The dark page is
+/// opened in a narrow window and the light page in a wide one.
 fn open(page: &Path, is_dark: bool) -> Option<Value> {
     let profile = tempfile::tempdir().unwrap();
     let mut chromium = Command::new("chromium");
@@ -84,6 +92,7 @@ fn open(page: &Path, is_dark: bool) -> Option<Value> {
         .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"))
         .arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!is_dark)))
         .arg(format!("--user-data-dir={}", profile.path().display()))
+        .arg(if is_dark { "--window-size=400,800" } else { "--window-size=1280,800" })
         .arg(page);
     let output = match chromium.output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return None,

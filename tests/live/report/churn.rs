@@ -1,9 +1,10 @@
-//! Tables and GIN indexes in their everyday state: the last part of their churn is not vacuumed.
-//! A relation is named `group__shape`.
+//! Builds tables and GIN indexes as they are in everyday use: their most recent changes are not
+//! vacuumed. Each relation is named `group__shape`.
 
 use fastrand::Rng;
 
-/// A table's name, its options, and what changes its definition after the first round of churn.
+/// Each table's name, its options, and the `ALTER TABLE` clause that runs after the first round of
+/// changes.
 const TABLES: [(&str, &str, &str); 7] = [
     ("plain", "", ""),
     ("fillfactor", "WITH (fillfactor = 70)", ""),
@@ -28,16 +29,18 @@ const GIN_KEYS: [(&str, &str); 6] = [
     ("two_columns", "tags, words"),
 ];
 
-/// `noise` gives text that does not compress. `skewed` gives small numbers far more often.
+/// `noise` returns text that does not compress. `skewed` returns small numbers far more often than
+/// large ones.
 pub const FUNCTIONS: &str = "
     CREATE EXTENSION pg_trgm;
     CREATE FUNCTION noise(bytes int) RETURNS text LANGUAGE sql AS $$
         SELECT left(string_agg(md5(random()::text), ''), bytes) FROM generate_series(0, bytes / 32) $$;
-    CREATE FUNCTION skewed(most int) RETURNS int LANGUAGE sql AS $$
-        SELECT exp(random() * ln(most))::int $$;";
+    CREATE FUNCTION skewed(maximum int) RETURNS int LANGUAGE sql AS $$
+        SELECT exp(random() * ln(maximum))::int $$;";
 
-/// Deletes, updates and inserts rows twice, with a `VACUUM` and `between` in between. The second
-/// round touches 3 to 60% of the rows. `change` is the `SET` clause of an update that is not HOT.
+/// Returns SQL for two rounds of deletes, updates and inserts. A `VACUUM` and the SQL `between` run
+/// after the first round. The second round changes 3 to 60% of the rows. `change` is the `SET`
+/// clause of an update that is not HOT.
 pub fn rounds(table: &str, insert: &str, change: &str, between: &str, rng: &mut Rng) -> String {
     let round = |share: f64| {
         let (half, quarter) = (share / 2.0, share / 4.0);
@@ -58,7 +61,8 @@ pub fn tables(rows: u32, rng: &mut Rng) -> String {
     let mut script = String::new();
     for (name, options, alteration) in TABLES {
         let table = format!("history.table__{name}");
-        // One body in twenty is long. Half of those compress, some of them enough to stay in the row.
+        // One `body` in twenty is long. Half of the long ones compress, and some then fit in the
+        // row.
         script += &format!(
             "CREATE UNLOGGED TABLE {table} (id int, flag bool, label text, total bigint, body text, note text) {options};
              INSERT INTO {table}
@@ -81,7 +85,8 @@ pub fn tables(rows: u32, rng: &mut Rng) -> String {
     script
 }
 
-/// Without `fastupdate` the indexes have no pending list.
+/// Returns SQL for two tables with GIN indexes: one with a pending list (`fastupdate`) and one
+/// without.
 pub fn gin(rows: u32, rng: &mut Rng) -> String {
     let mut script = String::new();
     for (name, fastupdate) in [("pending", "on"), ("direct", "off")] {

@@ -1,10 +1,11 @@
-//! Indexes of many shapes, each after several histories. An index is named `history__shape`.
+//! Builds indexes of many shapes (definitions), each with several histories (sequences of changes).
+//! Each index is named `history__shape`.
 
 use fastrand::Rng;
 
 use super::churn;
 
-/// The index's definition, from `ON table` on, and its options.
+/// The name of a shape, the part of `CREATE INDEX` after the table's name, and the index's options.
 type Shape = (&'static str, &'static str, &'static str);
 
 const SHAPES: [Shape; 20] = [
@@ -30,8 +31,9 @@ const SHAPES: [Shape; 20] = [
     ("hash_chains", "USING hash (state)", ""),
 ];
 
-/// The first two have over 10,000 leaves, and too many different entries to be packed in key order.
-/// The others have long runs of one key, and more hash buckets than are counted one by one.
+/// Large indexes. The first two have over 10,000 leaf pages, and too many distinct entries for the
+/// model to pack them in key order. The third has long runs of one key. The hash index has so many
+/// buckets that the model counts only a sample of them.
 const LARGE: &str = "
     CREATE UNLOGGED TABLE history.large (k int, heavy int, note text);
     CREATE PROCEDURE history.fill(count int) LANGUAGE sql AS $$
@@ -48,7 +50,7 @@ const LARGE: &str = "
     DELETE FROM history.large WHERE k < 50000;
     VACUUM (INDEX_CLEANUP ON) history.large;";
 
-/// Makes the tables of the schema `history`, and vacuums them.
+/// Returns SQL that creates the tables of the schema `history` and vacuums them.
 pub fn script(major: u32, rng: &mut Rng) -> String {
     let mut script = format!("CREATE SCHEMA history; SELECT setseed({});", rng.f64());
     let (rows, few) = (rng.u32(10_000..16_000), rng.u32(1..600));
@@ -68,7 +70,7 @@ pub fn script(major: u32, rng: &mut Rng) -> String {
     script + LARGE
 }
 
-/// Makes one more table with every shape of index, and does not vacuum the last of its churn.
+/// Returns SQL for one more table with every shape of index, whose last changes are not vacuumed.
 pub fn unvacuumed(major: u32, rng: &mut Rng) -> String {
     let indexes = SHAPES.map(|shape| create_index(major, "unvacuumed", shape, rng)).concat();
     let change = "serial = NULL, state = 1, batch = batch + 1";
@@ -76,7 +78,8 @@ pub fn unvacuumed(major: u32, rng: &mut Rng) -> String {
         + &churn::rounds("history.unvacuumed", "", change, "", rng)
 }
 
-/// Long keys with 80 rows each, whose runs cross the ends of leaves that are out of order.
+/// An index of long keys with about 80 rows each. The entries of one key span several leaf pages,
+/// which are out of order in the file.
 pub const LONG_DUPLICATES: &str = "
     CREATE UNLOGGED TABLE history.long (k text);
     CREATE INDEX long__duplicates ON history.long (k) WITH (deduplicate_items = off);
@@ -84,7 +87,8 @@ pub const LONG_DUPLICATES: &str = "
     FROM (SELECT (random() * 20000)::int AS k FROM generate_series(1, 1600000)) keys;
     ALTER INDEX history.long__duplicates RESET (deduplicate_items);";
 
-/// With `inserts`, an order of rows, the indexes grow row by row. Without, they are built last.
+/// If `inserts` is given, it is the order of the rows, and the indexes grow row by row. Otherwise
+/// the indexes are built after the table is filled.
 fn history(name: &str, rows: u32, indexes: &str, inserts: Option<&str>, deleted: &str) -> String {
     let (before, after) = if inserts.is_some() { (indexes, "") } else { ("", indexes) };
     format!(

@@ -1,4 +1,4 @@
-//! `pgscan report` against what `REINDEX` and `VACUUM FULL` really do.
+//! Compares `pgscan report` with the results of a real `REINDEX` and `VACUUM FULL`.
 
 mod accuracy;
 mod advice;
@@ -7,6 +7,7 @@ mod churn;
 mod histories;
 mod production;
 mod store;
+mod uncertain;
 
 use std::io::{Seek, Write};
 use std::path::Path;
@@ -15,7 +16,9 @@ use std::process::Command;
 use serde_json::Value;
 use testkit::Cluster;
 
-/// The exit status and stdout.
+const BLOCK_SIZE: u64 = 8192;
+
+/// Runs `pgscan report`, and returns its exit status and stdout.
 fn run(path: &Path, args: &[&str]) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     let output = command.arg("report").arg(path).args(args).output().unwrap();
@@ -31,7 +34,7 @@ struct Psql {
     stderr: String,
 }
 
-/// Runs a script as a user would, so without `ON_ERROR_STOP`.
+/// Runs a script as a user would, that is, without `ON_ERROR_STOP`.
 fn psql(cluster: &Cluster, script: &str, args: &[&str]) -> Psql {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(script.as_bytes()).and_then(|()| file.rewind()).unwrap();

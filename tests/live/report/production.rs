@@ -1,4 +1,4 @@
-//! The script on a server that has timeouts, open transactions and odd encodings.
+//! Runs the script on a server that has timeouts, open transactions and unusual encodings.
 
 use std::thread;
 use std::time::Duration;
@@ -7,10 +7,11 @@ use testkit::Cluster;
 
 use super::{json, psql, rows, run};
 
-/// The name of each database and of its bloated table, as bytes in the database's encoding.
+/// Each encoding, with a name as escaped bytes in that encoding. Both the database and its bloated
+/// index get that name.
 const ENCODED: [(&str, &str); 4] = [
     ("LATIN1", "caf\\351"),
-    // This one is valid UTF-8 by chance.
+    // These bytes happen to be valid UTF-8 too.
     ("EUC_TW", "tw\\304\\241"),
     ("EUC_JIS_2004", "jis\\217\\241\\241"),
     ("KOI8U", "koi\\256"),
@@ -23,9 +24,9 @@ fn bloated(table: &str) -> String {
     )
 }
 
-crate::test_each_major!(is_safe: pg12 12, pg17 17, pg19 19);
+crate::test_each_major!(the_script_is_safe: pg12 12, pg17 17, pg19 19);
 
-fn is_safe(major: u32) {
+fn the_script_is_safe(major: u32) {
     let mut cluster = Cluster::builder(major).start();
     let mut script = ["busy", "dropped", "later"].map(bloated).concat();
     script +=
@@ -35,7 +36,7 @@ fn is_safe(major: u32) {
     cluster.sql(&script);
     cluster.sql_in("a_gone", &bloated("t"));
     for (encoding, name) in ENCODED {
-        // The database gets its name from a session in that encoding.
+        // The client encoding SQL_ASCII lets the name through without conversion.
         let database = encoding.to_lowercase();
         cluster.sql(&format!(
             "CREATE DATABASE {database} ENCODING '{encoding}' TEMPLATE template0;
@@ -82,13 +83,37 @@ fn is_safe(major: u32) {
         drop(writer);
         script.join().unwrap()
     });
-    // Only the dropped index fails, and all that follows it is still rebuilt.
+    // Only the rebuild of the dropped index fails, and the script still rebuilds all later ones.
+    // The second error is the one that sets the exit status.
     assert_eq!((outcome.status, outcome.stderr.matches("ERROR").count()), (3, 2), "{outcome:?}");
-    for words in ["[1/", "a_gone is gone", "-v blocking=on", "-v rewrite=on"] {
+    for words in ["[1/", "a_gone: it was dropped", "-v blocking=on", "-v rewrite=on"] {
         assert!(outcome.stdout.contains(words), "no {words} in {outcome:?}");
     }
     cluster.stop();
     let after = json(cluster.data_dir(), &args);
     assert_eq!(advised(&after), ["chunk_pkey"]);
     assert!(rows(&after).iter().all(|row| row["valid"] != false), "{after}");
+}
+
+crate::test_each_major!(a_skipped_rewrite_is_a_failure: rewrite_pg12 12, rewrite_pg18 18);
+
+fn a_skipped_rewrite_is_a_failure(major: u32) {
+    let mut cluster = Cluster::builder(major).start();
+    cluster.sql(
+        "CREATE TABLE t AS SELECT generate_series(1, 9000) AS k; DELETE FROM t WHERE k > 10;
+         CREATE ROLE stranger LOGIN;",
+    );
+    cluster.stop();
+    let script = run(cluster.data_dir(), &["postgres.public.t", "--min-size=100kB", "--sql=-"]).1;
+    cluster.start();
+    let size = || cluster.sql("SELECT pg_relation_size('t')");
+    let before = size();
+    let skipped = psql(&cluster, &script, &["--set=rewrite=on", "--username=stranger"]);
+    assert!(
+        skipped.stderr.contains("WARNING") && skipped.stderr.contains("skipping"),
+        "{skipped:?}"
+    );
+    assert_eq!((skipped.status, size()), (3, before), "{skipped:?}");
+    let done = psql(&cluster, &script, &["--set=rewrite=on"]);
+    assert_eq!((done.status, size()), (0, "8192".into()), "{done:?}");
 }

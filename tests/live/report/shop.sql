@@ -1,11 +1,11 @@
--- A case for each piece of advice. The tests name the tables.
+-- One case for each kind of advice. The tests refer to the cases by the names of their relations.
 CREATE ROLE keeper LOGIN;
 CREATE DATABASE shop OWNER keeper;
 \connect shop
 CREATE EXTENSION pgstattuple;
 SET ROLE keeper;
 
--- A table of 30,000 keys in order, with the index name_k.
+-- Creates a table with 30,000 keys in ascending order, and the index name_k on them.
 CREATE PROCEDURE make(name text, key text = 'n', index text = '') LANGUAGE plpgsql AS $$ BEGIN
     EXECUTE format('CREATE TABLE %I AS SELECT %s AS k, n FROM generate_series(1, 30000) n', name, key);
     EXECUTE format('CREATE INDEX %I ON %I (k) %s', name || '_k', name, index);
@@ -28,7 +28,7 @@ INSERT INTO scattered SELECT md5(n::text)::uuid FROM generate_series(1, 50000) n
 
 SELECT current_setting('server_version_num')::int >= 130000 AS deduplicates \gset
 \if :deduplicates
-    -- The test clears allequalimage in the upgraded ones, as if pg_upgrade had brought them from 12.
+    -- The test clears allequalimage in the "upgraded" indexes, as after pg_upgrade from 12.
     CALL make('unmerged', 'n % 10', 'WITH (deduplicate_items = off)');
     CALL make('upgraded', 'n % 10', 'WITH (deduplicate_items = off)');
     CREATE TYPE mood AS ENUM ('good', 'bad');
@@ -42,7 +42,7 @@ SELECT current_setting('server_version_num')::int >= 130000 AS deduplicates \gse
     ALTER INDEX unmerged_k RESET (deduplicate_items);
     ALTER INDEX upgraded_k RESET (deduplicate_items);
     ALTER INDEX upgraded_types_k RESET (deduplicate_items);
-    -- The test sets this one's allequalimage, as servers did until November 2023.
+    -- The test sets allequalimage in this index, as servers did for intervals until November 2023.
     CALL make('spans', 'n % 3 * interval ''1 day''');
 \endif
 
@@ -67,7 +67,7 @@ CREATE TABLE places AS SELECT point(n, n) AS place, ARRAY[n] AS tags FROM genera
 CREATE INDEX places_gist ON places USING gist (place);
 CREATE INDEX places_gin ON places USING gin (tags);
 
--- An index named a_by_b is made redundant by the index b. Those named kept are not redundant.
+-- An index named a_by_b is made redundant by the index b. The "kept" ones are not redundant.
 CREATE TABLE twins (a int CONSTRAINT kept_key PRIMARY KEY, b int NOT NULL, c text, d int[]);
 CREATE INDEX plain_by_kept_key ON twins (a);
 CREATE UNIQUE INDEX unique_by_kept_key ON twins (a);
@@ -99,7 +99,7 @@ CREATE TABLE parted_1 PARTITION OF parted DEFAULT;
 CREATE INDEX kept_parted ON parted (a, b);
 CREATE INDEX parted_by_kept_parted ON parted (a);
 
--- A concurrent build fails on the duplicates.
+-- This concurrent build fails on the duplicate keys, and leaves an invalid index.
 CALL make('failed', 'n % 100');
 \set ON_ERROR_STOP off
 CREATE UNIQUE INDEX CONCURRENTLY U&"failed\000ADROP TABLE fresh; --" ON failed (k);
@@ -112,7 +112,7 @@ ALTER TABLE "select" SET SCHEMA "<script>alert(1)</script>";
 ALTER INDEX "<script>alert(1)</script>".select_k
     RENAME TO U&"=1+1 '""; \005C! :x\000A\001B[31m\202Eé<img src=x>";
 
--- A catalog of this database, and a shared one.
+-- Bloat one catalog of this database and one shared catalog.
 RESET ROLE;
 SELECT count(lo_create(n)) FROM generate_series(100000, 115000) n;
 DELETE FROM pg_largeobject_metadata;
@@ -135,7 +135,7 @@ SET enable_seqscan = off;
 SET enable_bitmapscan = off;
 SELECT sum(n) FROM marked WHERE k > 0;
 
--- Few of the table's rows are dead, but all of those that the index has.
+-- Few of the table's rows are dead, but they include every row of the partial index.
 CREATE TABLE jobs AS SELECT n, n % 12 = 0 AS waits FROM generate_series(1, 120000) n;
 CREATE INDEX jobs_k ON jobs (n) WHERE waits;
 DELETE FROM jobs WHERE waits;
@@ -148,7 +148,7 @@ CREATE INDEX hot_partial ON hot (k) WHERE k > 0;
 UPDATE hot SET n = 0;
 RESET ROLE;
 
--- From 19 on, the name of a database cannot hold a newline.
+-- From 19 on, the name of a database cannot contain a newline.
 SELECT current_setting('server_version_num')::int < 190000 AS allows_newline \gset
 \if :allows_newline
     CREATE DATABASE U&"host=x 'a' \005C""\000Ab" ENCODING 'LATIN1' TEMPLATE template0;

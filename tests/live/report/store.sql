@@ -1,4 +1,4 @@
--- A shop in its everyday state. The test adds the churn.
+-- The database of a shop, with many kinds of index. The test then changes its rows to create bloat.
 CREATE TABLE orders (id bigint PRIMARY KEY, token uuid UNIQUE, customer int, state text, note text);
 INSERT INTO orders SELECT n, md5(n::text)::uuid, skewed(5000), 'state ' || skewed(6), repeat('n', n % 90)
 FROM generate_series(1, 30000) n;

@@ -10,7 +10,7 @@ use super::seaweed::Seaweed;
 use super::{Source, output, tools};
 
 const MAJOR: u32 = 18;
-/// Their names and their settings. The first three are those of the fixture.
+/// The name, the settings and the options of each backup. The fixture has the first three.
 const METHODS: [(&str, &str, &str); 4] = [
     ("rsync", "backup_method = local-rsync\nbackup_options = concurrent_backup", ""),
     ("full", "backup_method = postgres", ""),
@@ -73,7 +73,7 @@ fn every_method_agrees_with_its_restore() {
     }
 }
 
-/// It shares its S3 server with the test of the fixtures, as one takes long to start.
+/// The test of the fixtures calls this, so that both share one S3 server, which is slow to start.
 pub fn cloud_agrees_with_its_restore(s3: &Seaweed) {
     let (bin, endpoint) = (tools("barman"), s3.endpoint());
     let cloud = |program: &str| {
@@ -91,7 +91,7 @@ pub fn cloud_agrees_with_its_restore(s3: &Seaweed) {
         s3.configure(&mut shell);
         shell
     };
-    // The limit makes the data directory go on in a second archive.
+    // The size limit makes the data directory continue in a second archive.
     let backup =
         format!("{} --gzip --immediate-checkpoint --max-archive-size 9MB", cloud("backup"));
     source.while_writing(|| output(&mut shell(&backup)));

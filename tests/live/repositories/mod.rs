@@ -1,5 +1,6 @@
-//! Repositories that pgBackRest and Barman make while a client writes, against what a server says after
-//! each tool's own restore; and the fixtures in a real S3 server.
+//! pgBackRest and Barman make backups while a client writes. The tests compare pgscan's figures
+//! with those of a server after the tool's own restore. They also read the fixtures from a real S3
+//! server.
 //!
 //! `scripts/install-backup-tools` installs the programs.
 #![cfg(all(
@@ -54,7 +55,7 @@ const ANSWERS: &str = "
     FROM pg_class c JOIN pg_am ON pg_am.oid = relam
     WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')";
 
-/// Where `scripts/install-backup-tools` puts a package's programs.
+/// Returns the folder in which `scripts/install-backup-tools` puts a package's programs.
 fn tools(package: &str) -> PathBuf {
     let root = match env::var_os("PGSCAN_BACKUP_TOOLS") {
         Some(root) => root.into(),
@@ -66,7 +67,7 @@ fn tools(package: &str) -> PathBuf {
     bin
 }
 
-/// A server that archives its WAL, and the directory above its data directory.
+/// A server that archives its WAL. `home` is the folder that holds its data directory.
 struct Source {
     cluster: Cluster,
     home: PathBuf,
@@ -74,7 +75,7 @@ struct Source {
 }
 
 impl Source {
-    /// `configure` is given it before the archiving begins.
+    /// Starts a server. `configure` is called before WAL archiving is switched on.
     fn start(major: u32, configure: impl FnOnce(&mut Self)) -> Self {
         let cluster = Cluster::builder(major).start();
         cluster.create_tablespace("fast");
@@ -89,7 +90,7 @@ impl Source {
         source
     }
 
-    /// A shell in `home`, under the server's account.
+    /// Returns a command that runs a shell script in `home`, as the server's user.
     fn shell(&self, script: &str) -> Command {
         let mut shell = self.cluster.client("/bin/bash");
         shell.args(["-euc", script]).current_dir(&self.home).env("HOME", &self.home);
@@ -121,7 +122,8 @@ impl Source {
         })
     }
 
-    /// Runs a script that restores a backup to `restored/data`, and asks the recovered server.
+    /// Runs a script that restores a backup to `restored/data`, and returns the answers of a server
+    /// that has recovered it.
     fn answers_after(&self, mut restore: Command, restore_command: &str) -> Value {
         self.sh("rm -rf restored; mkdir restored");
         output(&mut restore);

@@ -1,9 +1,10 @@
-//! Debian's pgBackRest. The fixtures have what a newer one adds: raw bundles and block maps.
+//! Debian's pgBackRest. The fixtures cover the features of newer versions: raw bundles and block
+//! maps.
 
 use super::Source;
 use super::answers::assert_sound;
 
-/// The newest that Debian 12's pgBackRest 2.45 knows.
+/// The newest PostgreSQL that Debian 12's pgBackRest 2.45 supports.
 const MAJOR: u32 = 15;
 
 #[test]

@@ -38,7 +38,7 @@ impl Seaweed {
         let keys = json!({"identities": [{"name": "dummy", "credentials": credentials, "actions": ["Admin"]}]});
         fs::write(home.path().join("keys.json"), keys.to_string()).unwrap();
         let mut weed = Command::new(tools("seaweedfs").join("weed"));
-        // Its default address is not loopback.
+        // SeaweedFS does not listen on loopback by default.
         weed.args([
             "server",
             "-s3",
@@ -113,7 +113,7 @@ fn the_fixtures_and_barman_cloud_are_read_from_a_real_s3_server() {
         return;
     }
     let s3 = Seaweed::start();
-    // Barman's has thousands of files, and barman-cloud stands for it here.
+    // Skip the Barman fixture, which has thousands of files. barman-cloud is tested below.
     for name in FIXTURES.into_iter().filter(|&name| name != "barman") {
         let (repository, url) = (Repository::unpack(name), format!("s3://backups/{name}"));
         s3.upload(&repository.path, name);

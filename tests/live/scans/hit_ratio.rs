@@ -1,4 +1,5 @@
-//! The lookups with which Mircea Cadariu showed how an overall hit ratio flatters an index.
+//! Repeats the lookups with which Mircea Cadariu showed that the overall hit ratio of an index can
+//! hide a much lower hit ratio of its leaves.
 
 use testkit::Cluster;
 
@@ -6,7 +7,7 @@ use super::{BY_INDEX, pgscan, row};
 
 const KEYS: &str = "SELECT i * 160 % 3200000 FROM generate_series(1, 20000) i";
 
-/// The server is stopped before and after.
+/// The server must be stopped, and it is stopped again afterwards.
 pub fn agrees_with_server(cluster: &mut Cluster) {
     cluster.start();
     cluster.sql(
@@ -16,7 +17,7 @@ pub fn agrees_with_server(cluster: &mut Cluster) {
     let keys = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&keys, cluster.sql(KEYS)).unwrap();
     cluster.stop();
-    // The server's pool takes the table's pages too, and must evict none of the index's.
+    // The server caches the table's pages too, and must not evict any page of the index.
     cluster.set("shared_buffers", "256MB");
     cluster.start();
     let servers = cluster.sql(&format!(
@@ -36,7 +37,7 @@ pub fn agrees_with_server(cluster: &mut Cluster) {
         |what| ["leaf", "internal"].map(|kind| pool[format!("{kind}_{what}")].as_u64().unwrap());
     let [reads, hits] = ["reads", "hits"].map(|what| sum(what).iter().sum::<u64>());
     assert_eq!(format!("{reads}|{hits}"), servers);
-    // As published.
+    // These are the published figures.
     assert_eq!((reads, hits, &pool["found"]), (8776, 51_225, &20_000.into()));
     assert_eq!(pool["hit_ratio"], 85.37);
     assert_eq!(format!("{:.1}", pool["leaf_hit_ratio"].as_f64().unwrap()), "56.3");

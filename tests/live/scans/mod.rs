@@ -1,4 +1,4 @@
-//! `scan`, `table --sample` and `lookup` against the server's own scans.
+//! Compares `scan`, `table --sample` and `lookup` with the server's own scans.
 
 mod hit_ratio;
 mod orders;
@@ -10,11 +10,11 @@ use fastrand::Rng;
 use serde_json::Value;
 use testkit::Cluster;
 
-use self::tables::Subject;
+use self::tables::TestTable;
 use crate::options::Options;
 
 const RANGES_PER_INDEX: usize = 4;
-/// Each table has one index, so this leaves the planner no choice.
+/// Each table has one index, so these settings force the planner to use it.
 const BY_INDEX: &str =
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
     SET jit = off;";
@@ -26,10 +26,11 @@ fn agree_with_server(major: u32) {
     let builder = Cluster::builder(major).checksums(rng.bool());
     let mut cluster = builder.setting("max_prepared_transactions", "2").start();
     let subjects = tables::create(&cluster, rng);
-    let scans = draw_scans(&cluster, &subjects, rng);
+    let scans = random_scans(&cluster, &subjects, rng);
     cluster.sql(&tables::changes(&subjects));
 
-    // Before the server's scans, which set hint bits, prune pages and mark entries dead.
+    // Run pgscan first, because the server's scans set hint bits, prune pages and mark index
+    // entries as dead.
     cluster.stop();
     let untouched = run_all(&cluster, &scans, rng);
     cluster.start();
@@ -45,7 +46,7 @@ fn agree_with_server(major: u32) {
     let estimated = format!("{}|{}", sample["estimated_live_rows"], sample["estimated_dead_rows"]);
     assert_eq!(estimated, cluster.sql(analyzed));
     cluster.sql("COMMIT PREPARED 'pending'; VACUUM");
-    let scans = draw_scans(&cluster, &subjects, rng);
+    let scans = random_scans(&cluster, &subjects, rng);
     let extremes = orders::extremes(&cluster);
     let expected = ask_server(&cluster, &scans);
     orders::create(&cluster);
@@ -62,7 +63,7 @@ fn agree_with_server(major: u32) {
     }
 }
 
-/// One scan, in both languages.
+/// One scan, both as SQL and as arguments for pgscan.
 struct Scan {
     sql: String,
     arguments: Vec<String>,
@@ -74,7 +75,7 @@ impl Scan {
     }
 }
 
-fn draw_scans(cluster: &Cluster, subjects: &[&Subject], rng: &mut Rng) -> Vec<Scan> {
+fn random_scans(cluster: &Cluster, subjects: &[&TestTable], rng: &mut Rng) -> Vec<Scan> {
     let mut scans = Vec::new();
     for (subject, bounds) in subjects.iter().zip(tables::bounds(cluster, subjects, rng)) {
         scans.extend((0..RANGES_PER_INDEX).map(|_| by_index(subject, &bounds, rng)));
@@ -91,8 +92,9 @@ fn draw_scans(cluster: &Cluster, subjects: &[&Subject], rng: &mut Rng) -> Vec<Sc
     scans
 }
 
-/// `bounds` are keys of the table, in ascending order and as the server prints them.
-fn by_index(subject: &Subject, bounds: &[Vec<String>], rng: &mut Rng) -> Scan {
+/// Returns a random index scan. `bounds` are keys from the table, in ascending order and in the
+/// server's text format.
+fn by_index(subject: &TestTable, bounds: &[Vec<String>], rng: &mut Rng) -> Scan {
     let (table, is_backward) = (subject.name, rng.bool());
     let sql = format!("SELECT ctid FROM {table} WHERE true");
     let mut scan = Scan::new(sql, &[table, "--index", &format!("{table}_keys"), "--tids"]);
@@ -150,7 +152,8 @@ fn compare(scans: &[Scan], found: &[String], expected: &[String]) {
     }
 }
 
-/// In the database `postgres`, unless the relation's name has another.
+/// Returns a pgscan command. The first argument is the relation, which is looked up in the database
+/// `postgres` unless its name is qualified.
 fn pgscan(cluster: &Cluster, name: &str, arguments: &[impl AsRef<str>]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     let (relation, rest) = (arguments[0].as_ref(), arguments[1..].iter().map(AsRef::as_ref));

@@ -1,4 +1,5 @@
-//! Collations, operator classes and encodings, and the ends of an index.
+//! Tests of collations, operator classes and encodings, and of finding an index's lowest and
+//! highest keys.
 
 use std::sync::Arc;
 
@@ -45,7 +46,7 @@ pub fn check_refusals_and_encodings(cluster: &Cluster) {
             &[&format!("{database}.public.t"), "--index", index, "--from", from],
         )
     };
-    // é is character 233 of the 255.
+    // The table has the characters 1 to 255 and é is 233, so 23 rows match.
     assert_eq!(row(scan("latin", "plain", "é"))["rows"], 23);
     for index in ["pattern", "posix", "basic", "builtin"] {
         assert_eq!(row(scan("local", index, "é"))["rows"], 23, "{index}");
@@ -64,7 +65,7 @@ pub fn check_refusals_and_encodings(cluster: &Cluster) {
     }
 }
 
-/// Of a descending index with NULLs.
+/// Returns the server's minimum and maximum of a column that has a descending index and NULLs.
 pub fn extremes(cluster: &Cluster) -> String {
     cluster
         .sql("DELETE FROM int8s WHERE k0 < -8e18 OR k0 > 8e18; SELECT min(k0), max(k0) FROM int8s")

@@ -1,4 +1,4 @@
-//! A table for each kind of index, and the changes that they all undergo.
+//! A table for each kind of index key, and the changes that are made to all of them.
 
 use fastrand::Rng;
 use testkit::Cluster;
@@ -6,24 +6,24 @@ use testkit::Cluster;
 const ROWS: u32 = 2500;
 
 /// A table with the key columns `k0`, `k1` and so on, and one index on them.
-pub struct Subject {
+pub struct TestTable {
     pub name: &'static str,
-    /// For each key: its value as an expression of `n`, which is random and below 2,000, and what
-    /// follows its name in the index.
+    /// For each key column: an expression of `n`, which is a random number below 2,000, and the
+    /// column's options in `CREATE INDEX`.
     pub keys: &'static [(&'static str, &'static str)],
-    /// Whether pgscan knows the order.
+    /// Whether pgscan knows the sort order, so that a scan can have bounds.
     has_bounds: bool,
 }
 
-const fn known(name: &'static str, keys: &'static [(&'static str, &'static str)]) -> Subject {
-    Subject { name, keys, has_bounds: true }
+const fn known(name: &'static str, keys: &'static [(&'static str, &'static str)]) -> TestTable {
+    TestTable { name, keys, has_bounds: true }
 }
 
-/// Long enough to be compressed in the index, and alike until late.
+/// Values that are long enough to be compressed in the index, and that differ only near their end.
 const LONG: &str = "repeat('abc' || n % 2, 400) || n";
 
 #[rustfmt::skip]
-const SUBJECTS: &[Subject] = &[
+const TABLES: &[TestTable] = &[
     known("bools", &[("n % 3 = 0", "")]),
     known("int2s", &[("(n % 40 - 20)::int2", "DESC")]),
     known("int4s", &[("(n - 1000) * 2000000", "NULLS FIRST")]),
@@ -44,15 +44,15 @@ const SUBJECTS: &[Subject] = &[
     known("lz4", &[(LONG, "")]),
     known("pairs", &[("n % 7", ""), ("rpad((n % 50)::text, 90, '.')", "")]),
     known("mixed", &[("n % 5", "DESC"), ("(n % 11)::int8", "NULLS FIRST"), ("rpad(n::text, 200)", "DESC NULLS LAST")]),
-    Subject { name: "numerics", keys: &[("n / 7.0", "")], has_bounds: false },
+    TestTable { name: "numerics", keys: &[("n / 7.0", "")], has_bounds: false },
 ];
 
-impl Subject {
+impl TestTable {
     pub fn columns(&self) -> Vec<String> {
         (0..self.keys.len()).map(|key| format!("k{key}")).collect()
     }
 
-    /// The index's order, or its reverse.
+    /// Returns the `ORDER BY` list for the index's order, or for the reverse order.
     pub fn order(&self, is_backward: bool) -> String {
         let column = |(key, (_, order)): (usize, &(_, &str))| {
             let descends = order.contains("DESC");
@@ -64,7 +64,7 @@ impl Subject {
         self.keys.iter().enumerate().map(column).collect::<Vec<_>>().join(", ")
     }
 
-    /// One value in twenty is NULL.
+    /// Returns a query for `count` random rows. About one value in twenty is NULL.
     fn rows(&self, count: u32) -> String {
         let value = |(key, (value, _)): (usize, &(&str, _))| {
             format!("CASE WHEN random() > 0.05 THEN {value} END AS k{key}")
@@ -77,13 +77,17 @@ impl Subject {
     }
 }
 
-pub fn create(cluster: &Cluster, rng: &mut Rng) -> Vec<&'static Subject> {
+pub fn create(cluster: &Cluster, rng: &mut Rng) -> Vec<&'static TestTable> {
     let has_lz4 = "SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)";
     let has_lz4 = cluster.sql(&format!("SELECT EXISTS ({has_lz4})")) == "t";
-    let subjects: Vec<_> = SUBJECTS.iter().filter(|it| has_lz4 || it.name != "lz4").collect();
+    // PostgreSQL 14 added lz4 for values, but a server can be built without it.
+    if !has_lz4 && let major @ 14.. = cluster.installation().major() {
+        testkit::skip(&format!("lz4 on PostgreSQL {major}"), "the server lacks it");
+    }
+    let subjects: Vec<_> = TABLES.iter().filter(|it| has_lz4 || it.name != "lz4").collect();
     let mut script = format!("SELECT setseed({}); CREATE DOMAIN word AS varchar(9);", rng.f64());
-    for subject @ Subject { name, .. } in &subjects {
-        // Half of the index is built sorted, and half by insertion.
+    for subject @ TestTable { name, .. } in &subjects {
+        // Half of the rows exist when the index is built, and the other half are inserted later.
         let (half, order) = (subject.rows(ROWS / 2), subject.order(false));
         script += &format!("CREATE TABLE {name} WITH (fillfactor = 70) AS {half};");
         if *name == "lz4" {
@@ -98,10 +102,11 @@ pub fn create(cluster: &Cluster, rng: &mut Rng) -> Vec<&'static Subject> {
     subjects
 }
 
-/// HOT chains, entries of dead and of aborted rows, empty leaves, and a prepared transaction.
-pub fn changes(subjects: &[&Subject]) -> String {
+/// Returns a script that leaves HOT chains, index entries of dead and aborted rows, empty leaves,
+/// and a prepared transaction.
+pub fn changes(subjects: &[&TestTable]) -> String {
     let (mut script, mut pending) = (String::new(), String::new());
-    for subject @ Subject { name, .. } in subjects {
+    for subject @ TestTable { name, .. } in subjects {
         let some = subject.rows(100);
         script += &format!(
             "UPDATE {name} SET v = 1 WHERE id % 7 = 0;
@@ -128,11 +133,11 @@ pub fn changes(subjects: &[&Subject]) -> String {
     format!("{script} BEGIN; {pending} PREPARE TRANSACTION 'pending';")
 }
 
-/// For each subject, some of its keys in ascending order, as the server prints them.
-pub fn bounds(cluster: &Cluster, subjects: &[&Subject], rng: &mut Rng) -> Vec<Vec<Vec<String>>> {
+/// Returns some keys of each table, in ascending order and in the server's text format.
+pub fn bounds(cluster: &Cluster, subjects: &[&TestTable], rng: &mut Rng) -> Vec<Vec<Vec<String>>> {
     let mut script =
         format!("SET timezone = '<+0530>-5:30'; SELECT setseed({}) \\gset\n", rng.f64());
-    for subject @ Subject { name, has_bounds, .. } in subjects {
+    for subject @ TestTable { name, has_bounds, .. } in subjects {
         let columns = subject.columns().join(", ");
         let texts: Vec<_> = subject.columns().iter().map(|it| format!("concat({it})")).collect();
         script += &format!(

@@ -1,23 +1,22 @@
-//! Damage to a base backup, with `pg_verifybackup` as the judge.
+//! Damages a base backup, and checks that both `verify` and `pg_verifybackup` reject it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use fastrand::Rng;
 use testkit::Cluster;
 
 use super::pages::{BLOCK, Pages};
-use super::{Found, checksum_settings};
+use super::{VerifyRun, checksum_settings};
 
 crate::test_each_major!(rejects_what_the_server_rejects: pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18, pg19 19);
 
-/// The files of a backup that a fault may change. They are put back afterwards.
+/// The files of a backup that a fault may change. They are restored after each fault.
 struct Files {
     root: PathBuf,
     table: PathBuf,
     index: PathBuf,
-    /// The table before its last update.
+    /// The content of the table's file before its last update.
     old_table: Vec<u8>,
 }
 
@@ -27,7 +26,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     fs::write(path, bytes).unwrap();
 }
 
-/// A name, the relation that must be blamed if there is one, and the change.
+/// The fault's name, the table that must be reported as damaged (if any), and the change.
 type Fault = (&'static str, Option<&'static str>, fn(&Files, &mut Rng));
 
 const FAULTS: [Fault; 15] = [
@@ -37,7 +36,7 @@ const FAULTS: [Fault; 15] = [
     }),
     ("pg_xact lost", None, |it, _| fs::remove_file(it.root.join("pg_xact/0000")).unwrap()),
     ("label lost", None, |it, _| fs::remove_file(it.root.join("backup_label")).unwrap()),
-    ("table cut", Some("t"), |it, rng| {
+    ("table truncated", Some("t"), |it, rng| {
         edit(&it.table, |bytes| bytes.truncate(BLOCK * rng.usize(..10)))
     }),
     ("table extended", Some("t"), |it, _| edit(&it.table, |bytes| bytes.extend([0; BLOCK]))),
@@ -55,7 +54,7 @@ const FAULTS: [Fault; 15] = [
         fs::write(&it.table, index).and_then(|()| fs::write(&it.index, table)).unwrap();
     }),
     ("stale table", Some("t"), |it, _| fs::write(&it.table, &it.old_table).unwrap()),
-    ("key changed under a right checksum", Some("t"), |it, rng| {
+    ("key changed and checksum updated", Some("t"), |it, rng| {
         let mut pages = Pages::read(&it.index);
         let leaf = pages.inner_leaf(rng);
         let key = pages.item(leaf, 3).start + 8;
@@ -76,11 +75,11 @@ const FAULTS: [Fault; 15] = [
 fn rejects_what_the_server_rejects(major: u32) {
     let mut rng = crate::rng(major);
     for checksums in checksum_settings(major % 2 == 1) {
-        damage_and_judge(major, checksums, &mut rng);
+        damage_and_compare(major, checksums, &mut rng);
     }
 }
 
-fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
+fn damage_and_compare(major: u32, checksums: bool, rng: &mut Rng) {
     let cluster = Cluster::builder(major).checksums(checksums).start();
     let paths = cluster.sql(
         "CREATE TABLE t (k int PRIMARY KEY, v int) WITH (fillfactor = 50);
@@ -96,12 +95,13 @@ fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
     let root = backup.path.clone();
     let files = Files { table: root.join(table), index: root.join(index), root, old_table };
 
-    let has_judge = cluster.installation().has_or_skips("pg_verifybackup");
-    let judge = || {
-        let mut command: Command = cluster.installation().command("pg_verifybackup");
-        has_judge.then(|| command.arg("-n").arg(&files.root).output().unwrap().status.success())
+    let has_verifybackup = cluster.installation().has_or_skips("pg_verifybackup");
+    let verifybackup_accepts = || {
+        let mut command = cluster.installation().command("pg_verifybackup");
+        has_verifybackup
+            .then(|| command.arg("-n").arg(&files.root).output().unwrap().status.success())
     };
-    let sound = Found::of(&files.root, &[]);
+    let sound = VerifyRun::of(&files.root, &[]);
     sound.assert_no_damage("the backup");
     assert_eq!(sound.check("manifest"), "passed");
 
@@ -110,13 +110,17 @@ fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
     let saved =
         others.map(|name| files.root.join(name)).map(|path| (fs::read(&path).unwrap(), path));
     for (name, relation, apply) in FAULTS {
-        assert_ne!(judge(), Some(false), "the backup was not restored before: {name}");
+        assert_ne!(
+            verifybackup_accepts(),
+            Some(false),
+            "the backup was not restored before: {name}"
+        );
         apply(&files, rng);
-        assert_ne!(judge(), Some(true), "pg_verifybackup passes: {name}");
-        let found = Found::of(&files.root, &[]);
+        assert_ne!(verifybackup_accepts(), Some(true), "pg_verifybackup accepts the fault: {name}");
+        let found = VerifyRun::of(&files.root, &[]);
         assert_eq!((found.status, found.check("manifest")), (1, "failed"), "{name}");
-        let is_blamed = relation.is_none_or(|table| !found.problems_of(table).is_empty());
-        assert!(is_blamed, "{name}: {:#?}", found.damaged().collect::<Vec<_>>());
+        let is_reported = relation.is_none_or(|table| !found.problems_of(table).is_empty());
+        assert!(is_reported, "{name}: {:#?}", found.damaged().collect::<Vec<_>>());
         saved.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
         fs::rename(files.root.join("../1"), files.root.join("base/1")).ok();
     }

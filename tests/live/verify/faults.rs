@@ -1,26 +1,37 @@
-//! The ways in which a relation of a stopped cluster is damaged.
+//! The faults that the tests inject into the relations of a stopped cluster.
 
 use std::fs;
 use std::path::PathBuf;
 
 use fastrand::Rng;
 
-use super::pages::{BLOCK, FLAGS, LEFT, LEVEL, LOWER, Pages, RIGHT};
+use super::pages::{
+    BLOCK, FLAGS, LEFT, LEVEL, LOWER, LP_DEAD, LP_NORMAL, LP_REDIRECT, Pages, RIGHT,
+};
 
-/// Fills the table `{t}`. Its keys are even, so that one can change without leaving its place. The
-/// stale copy is taken after this.
+/// The offset of the key in an index tuple that has no NULLs.
+const KEY: usize = 8;
+/// The offset of `btm_fastroot` in a B-tree's metapage.
+const FAST_ROOT: usize = 40;
+const BTP_LEAF: usize = 0x01;
+const BTP_DELETED: usize = 0x04;
+const BTP_HALF_DEAD: usize = 0x10;
+const LH_OVERFLOW_PAGE: usize = 0x01;
+
+/// Creates and fills the table `{t}`. Its keys are even, so that a key can be changed by one and
+/// still be in order. The outdated copies of the files are taken after this.
 pub const FIRST_ROWS: &str = "
     CREATE TABLE {t} (k int, few int, label text, v int) WITH (fillfactor = 70);
     INSERT INTO {t} SELECT 4 * n, n % 5, 'label ' || n, 0 FROM generate_series(1, 600) n;
     CREATE INDEX {t}_i ON {t} {index};";
-/// Splits pages, and leaves redirects.
+/// Splits index pages, and leaves redirect line pointers in the table.
 pub const LATER_ROWS: &str = "
     INSERT INTO {t} SELECT 4 * n + 2, n % 5, 'later ' || n, 0 FROM generate_series(1, 600) n;
     UPDATE {t} SET v = 1 WHERE k % 40 = 0;
     VACUUM {t};";
 
 pub const BTREE: &str = "(k) WITH (fillfactor = 10)";
-/// Full pages, which the later rows split.
+/// An index with full pages, which [`LATER_ROWS`] will split.
 const PACKED: &str = "(k) WITH (fillfactor = 100)";
 pub const LISTS: &str = "(few) WITH (fillfactor = 10)";
 pub const TEXT: &str = "(label DESC) INCLUDE (few) WITH (fillfactor = 10)";
@@ -31,18 +42,18 @@ const GIST: &str = "USING gist (point(k, few))";
 const SPGIST: &str = "USING spgist (point(k, few))";
 const BRIN: &str = "USING brin (k)";
 
-/// The files of one table.
-pub struct Victim {
+/// The files of one table that a fault can be injected into.
+pub struct TableFiles {
     pub table: PathBuf,
     pub index: PathBuf,
     pub sequence: PathBuf,
-    /// The index before the later rows.
+    /// The content of the index's file before [`LATER_ROWS`].
     pub old_index: Vec<u8>,
     pub old_table: Vec<u8>,
     pub rng: Rng,
 }
 
-impl Victim {
+impl TableFiles {
     pub fn index(&mut self, edit: impl FnOnce(&mut Pages, &mut Rng)) {
         let mut pages = Pages::read(&self.index);
         edit(&mut pages, &mut self.rng);
@@ -62,24 +73,25 @@ impl Victim {
         });
     }
 
-    /// `edit` is given a leaf and the start of one of its entries.
+    /// Calls `edit` with the block of a leaf and the offset of one of its entries.
     fn entry(&mut self, edit: impl FnOnce(&mut Pages, usize, usize)) {
         self.leaf(|pages, leaf| edit(pages, leaf, pages.item(leaf, 3).start));
     }
 
-    /// `edit` is given the block and the start of a tuple that has never been updated.
+    /// Calls `edit` with the block and the offset of a tuple that has never been updated.
     fn tuple(&mut self, edit: impl FnOnce(&mut Pages, usize, usize)) {
         self.table(|pages, rng| {
-            let block = pages.any(rng, |block| pages.state(block, 1) == 1);
+            let block = pages.any(rng, |block| pages.state(block, 1) == LP_NORMAL);
             edit(pages, block, pages.item(block, 1).start);
         });
     }
 
-    /// `edit` is given the block and the number of a redirect.
+    /// Calls `edit` with the block and the number of a redirect line pointer.
     fn redirect(&mut self, edit: impl FnOnce(&mut Pages, usize, usize)) {
         self.table(|pages, rng| {
-            let find =
-                |block| (1..=pages.item_count(block)).find(|&it| pages.state(block, it) == 2);
+            let find = |block| {
+                (1..=pages.item_count(block)).find(|&it| pages.state(block, it) == LP_REDIRECT)
+            };
             let block = pages.any(rng, |block| find(block).is_some());
             let number = find(block).unwrap();
             edit(pages, block, number);
@@ -96,7 +108,7 @@ impl Victim {
 pub enum Depth {
     Default,
     Deep,
-    /// The default run, if the cluster has checksums.
+    /// The default run. The fault is injected only if the cluster has checksums.
     Checksum,
 }
 
@@ -106,7 +118,7 @@ pub struct Fault {
     pub depth: Depth,
     /// The `kind` that one of the problems must have.
     pub kind: &'static str,
-    pub apply: fn(&mut Victim),
+    pub apply: fn(&mut TableFiles),
 }
 
 pub fn all() -> Vec<Fault> {
@@ -115,23 +127,25 @@ pub fn all() -> Vec<Fault> {
     groups.into_iter().flatten().map(fault).collect()
 }
 
-type Row = (&'static str, &'static str, Depth, &'static str, fn(&mut Victim));
+type Row = (&'static str, &'static str, Depth, &'static str, fn(&mut TableFiles));
 
 fn files() -> Vec<Row> {
     use Depth::*;
     vec![
         ("index lost", BTREE, Default, "missing", |it| fs::remove_file(&it.index).unwrap()),
         ("table lost", BTREE, Default, "missing", |it| fs::remove_file(&it.table).unwrap()),
-        ("index emptied", BTREE, Default, "invalid_page", |it| it.index(|pages, _| pages.cut(0))),
-        ("index cut", BTREE, Default, "structure", |it| {
-            it.index(|pages, _| pages.cut(pages.count() - 1));
+        ("index emptied", BTREE, Default, "invalid_page", |it| {
+            it.index(|pages, _| pages.truncate(0))
         }),
-        ("vacuumed table cut", BTREE, Default, "file_length", |it| {
-            it.table(|pages, _| pages.cut(2))
+        ("index truncated", BTREE, Default, "structure", |it| {
+            it.index(|pages, _| pages.truncate(pages.count() - 1));
         }),
-        ("table without a map cut", BTREE, Default, "file_length", |it| {
+        ("vacuumed table truncated", BTREE, Default, "file_length", |it| {
+            it.table(|pages, _| pages.truncate(2))
+        }),
+        ("table without a map truncated", BTREE, Default, "file_length", |it| {
             it.lose_visibility_map();
-            it.table(|pages, _| pages.cut(2));
+            it.table(|pages, _| pages.truncate(2));
         }),
         ("vacuumed table's page zeroed", BTREE, Default, "structure", |it| {
             it.table(|pages, rng| pages.page(rng.usize(..4)).fill(0));
@@ -181,7 +195,7 @@ fn files() -> Vec<Row> {
 }
 
 fn btree_links() -> Vec<Row> {
-    let of = |name, apply: fn(&mut Victim)| (name, BTREE, Depth::Default, "structure", apply);
+    let of = |name, apply: fn(&mut TableFiles)| (name, BTREE, Depth::Default, "structure", apply);
     vec![
         of("leaf zeroed", |it| it.leaf(|pages, leaf| pages.page(leaf).fill(0))),
         of("root zeroed", |it| it.index(|pages, _| pages.page(pages.btree_root()).fill(0))),
@@ -196,13 +210,15 @@ fn btree_links() -> Vec<Row> {
                 pages.set_u32(right, LEFT, left);
             });
         }),
-        of("leaf marked as deleted", |it| it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, 5))),
+        of("leaf marked as deleted", |it| {
+            it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, BTP_LEAF | BTP_DELETED))
+        }),
         of("leaves swapped", |it| {
             it.index(|pages, _| pages.bytes[BLOCK..3 * BLOCK].rotate_left(BLOCK))
         }),
         of("high key changed", |it| {
             it.leaf(|pages, leaf| {
-                let key = pages.item(leaf, 1).start + 8;
+                let key = pages.item(leaf, 1).start + KEY;
                 pages.page(leaf)[key] ^= 1;
             });
         }),
@@ -216,29 +232,29 @@ fn btree_links() -> Vec<Row> {
         of("root's level changed", |it| {
             it.index(|pages, _| pages.set_u32(pages.btree_root(), LEVEL, 2))
         }),
-        of("fast root changed", |it| it.index(|pages, _| pages.set_u32(0, 40, 2))),
+        of("fast root changed", |it| it.index(|pages, _| pages.set_u32(0, FAST_ROOT, 2))),
         ("leaf marked as half-dead", BTREE, Depth::Default, "invalid_page", |it| {
-            it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, 0x11));
+            it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, BTP_LEAF | BTP_HALF_DEAD));
         }),
     ]
 }
 
 fn other_indexes() -> Vec<Row> {
     use Depth::*;
-    fn empty(victim: &mut Victim) {
-        victim.index(|pages, _| pages.cut(0));
+    fn empty(files: &mut TableFiles) {
+        files.index(|pages, _| pages.truncate(0));
     }
-    fn cut_last(victim: &mut Victim) {
-        victim.index(|pages, _| pages.cut(pages.count() - 1));
+    fn remove_last_page(files: &mut TableFiles) {
+        files.index(|pages, _| pages.truncate(pages.count() - 1));
     }
-    fn zero_second(victim: &mut Victim) {
-        victim.index(|pages, _| pages.page(1).fill(0));
+    fn zero_second(files: &mut TableFiles) {
+        files.index(|pages, _| pages.page(1).fill(0));
     }
-    fn become_table(victim: &mut Victim) {
-        fs::copy(&victim.table, &victim.index).unwrap();
+    fn replace_with_table(files: &mut TableFiles) {
+        fs::copy(&files.table, &files.index).unwrap();
     }
     fn overflow_page(pages: &Pages, rng: &mut Rng) -> usize {
-        pages.any(rng, |block| pages.u16(block, FLAGS) == 1)
+        pages.any(rng, |block| pages.u16(block, FLAGS) == LH_OVERFLOW_PAGE)
     }
     vec![
         ("hash bucket zeroed", HASH, Default, "structure", zero_second),
@@ -251,25 +267,29 @@ fn other_indexes() -> Vec<Row> {
                 pages.set_u32(previous, RIGHT, u32::MAX as usize);
             });
         }),
-        ("GIN cut to one block", GIN, Default, "structure", |it| it.index(|pages, _| pages.cut(1))),
-        ("GIN cut", GIN, Default, "structure", cut_last),
+        ("GIN truncated to one block", GIN, Default, "structure", |it| {
+            it.index(|pages, _| pages.truncate(1))
+        }),
+        ("GIN truncated", GIN, Default, "structure", remove_last_page),
         ("GIN root zeroed", GIN, Default, "structure", zero_second),
         ("GiST emptied", GIST, Default, "file_length", empty),
-        ("GiST cut", GIST, Default, "structure", cut_last),
+        ("GiST truncated", GIST, Default, "structure", remove_last_page),
         ("GiST leaf zeroed", GIST, Default, "structure", zero_second),
-        ("GiST replaced by a table", GIST, Default, "invalid_page", become_table),
+        ("GiST replaced by a table", GIST, Default, "invalid_page", replace_with_table),
         ("SP-GiST emptied", SPGIST, Default, "file_length", empty),
-        ("SP-GiST cut", SPGIST, Default, "structure", |it| it.index(|pages, _| pages.cut(4))),
+        ("SP-GiST truncated", SPGIST, Default, "structure", |it| {
+            it.index(|pages, _| pages.truncate(4))
+        }),
         ("SP-GiST root zeroed", SPGIST, Default, "structure", zero_second),
         ("BRIN emptied", BRIN, Default, "file_length", empty),
-        ("BRIN cut", BRIN, Default, "structure", cut_last),
+        ("BRIN truncated", BRIN, Default, "structure", remove_last_page),
         ("BRIN range map zeroed", BRIN, Default, "structure", zero_second),
         ("hash entry removed", HASH_OF_KEY, Deep, "index_entries", |it| {
             it.index(|pages, _| pages.remove_item(1, 2));
         }),
         ("hash code changed", HASH_OF_KEY, Deep, "key_order", |it| {
             it.index(|pages, _| {
-                let code = pages.item(2, 2).start + 8;
+                let code = pages.item(2, 2).start + KEY;
                 pages.page(2)[code] ^= 1;
             });
         }),
@@ -283,7 +303,8 @@ fn other_indexes() -> Vec<Row> {
 }
 
 fn entries() -> Vec<Row> {
-    let of = |name, index, kind, apply: fn(&mut Victim)| (name, index, Depth::Deep, kind, apply);
+    let of =
+        |name, index, kind, apply: fn(&mut TableFiles)| (name, index, Depth::Deep, kind, apply);
     vec![
         of("entries swapped", BTREE, "key_order", |it| {
             it.leaf(|pages, leaf| pages.swap_items(leaf, 3))
@@ -292,16 +313,16 @@ fn entries() -> Vec<Row> {
             it.leaf(|pages, leaf| pages.swap_items(leaf, 3));
         }),
         of("first key below the left sibling's", BTREE, "key_order", |it| {
-            it.leaf(|pages, leaf| pages.set_u32(leaf, pages.item(leaf, 2).start + 8, 1));
+            it.leaf(|pages, leaf| pages.set_u32(leaf, pages.item(leaf, 2).start + KEY, 1));
         }),
         of("last key above the high key", BTREE, "key_order", |it| {
             it.leaf(|pages, leaf| {
                 let last = pages.item(leaf, pages.item_count(leaf)).start;
-                pages.set_u32(leaf, last + 8, 1_000_000);
+                pages.set_u32(leaf, last + KEY, 1_000_000);
             });
         }),
-        of("key changed within its place", BTREE, "index_entries", |it| {
-            it.entry(|pages, leaf, entry| pages.page(leaf)[entry + 8] ^= 1);
+        of("key changed but still in order", BTREE, "index_entries", |it| {
+            it.entry(|pages, leaf, entry| pages.page(leaf)[entry + KEY] ^= 1);
         }),
         of("included column changed", TEXT, "index_entries", |it| {
             it.leaf(|pages, leaf| {
@@ -315,10 +336,10 @@ fn entries() -> Vec<Row> {
         of("entry marked dead", BTREE, "index_entries", |it| {
             it.leaf(|pages, leaf| pages.page(leaf)[Pages::pointer(3) + 2] |= 1);
         }),
-        of("entry leads past the table", BTREE, "index_entries", |it| {
+        of("entry points past the table", BTREE, "index_entries", |it| {
             it.entry(|pages, leaf, entry| pages.set_u16(leaf, entry + 2, 5000));
         }),
-        of("entry leads to another row", BTREE, "index_entries", |it| {
+        of("entry points to another row", BTREE, "index_entries", |it| {
             it.entry(|pages, leaf, entry| {
                 pages.set_u16(leaf, entry + 4, pages.u16(leaf, entry + 4) % 7 + 8)
             });
@@ -336,10 +357,12 @@ fn entries() -> Vec<Row> {
 }
 
 fn tuples() -> Vec<Row> {
+    // Offsets in `HeapTupleHeaderData`.
     const INFOMASK2: usize = 18;
     const INFOMASK: usize = 20;
+    const HOFF: usize = 22;
     const DATA: usize = 24;
-    let of = |name, kind, apply: fn(&mut Victim)| (name, BTREE, Depth::Deep, kind, apply);
+    let of = |name, kind, apply: fn(&mut TableFiles)| (name, BTREE, Depth::Deep, kind, apply);
     vec![
         of("row's key changed", "index_entries", |it| {
             it.tuple(|pages, block, tuple| pages.page(block)[tuple + DATA] ^= 1);
@@ -352,6 +375,7 @@ fn tuples() -> Vec<Row> {
         }),
         of("row marked heap-only", "tuple", |it| {
             it.tuple(|pages, block, tuple| {
+                // Sets HEAP_ONLY_TUPLE and HEAP_UPDATED.
                 pages.page(block)[tuple + INFOMASK2 + 1] |= 0x80;
                 pages.page(block)[tuple + INFOMASK + 1] |= 0x20;
             });
@@ -360,7 +384,7 @@ fn tuples() -> Vec<Row> {
             it.tuple(|pages, block, tuple| pages.page(block)[tuple + INFOMASK2] = 9);
         }),
         of("header's length changed", "tuple", |it| {
-            it.tuple(|pages, block, tuple| pages.page(block)[tuple + 22] = 32);
+            it.tuple(|pages, block, tuple| pages.page(block)[tuple + HOFF] = 32);
         }),
         of("value's length changed", "tuple", |it| {
             it.tuple(|pages, block, tuple| pages.page(block)[tuple + DATA + 8] = 0xFF);
@@ -368,25 +392,26 @@ fn tuples() -> Vec<Row> {
         of("xmin in the future", "tuple", |it| {
             it.tuple(|pages, block, tuple| {
                 pages.set_u32(block, tuple, 50_000_000);
+                // Clears HEAP_XMIN_INVALID, so that the tuple is not frozen.
                 pages.page(block)[tuple + INFOMASK + 1] &= !0x02;
             });
         }),
         of("redirect to a row that is not heap-only", "tuple", |it| {
             it.redirect(|pages, block, number| {
-                pages.set_u32(block, Pages::pointer(number), 2 << 15 | 1)
+                pages.set_u32(block, Pages::pointer(number), LP_REDIRECT << 15 | 1)
             });
         }),
         of("redirect marked dead", "tuple", |it| {
             it.redirect(|pages, block, number| {
-                pages.set_u32(block, Pages::pointer(number), 3 << 15)
+                pages.set_u32(block, Pages::pointer(number), LP_DEAD << 15)
             });
         }),
     ]
 }
 
-/// Flips one bit, in a place where it is likely to matter.
-pub fn flip_random_bit(victim: &mut Victim) -> String {
-    let (is_index, mut change) = (victim.rng.u8(..4) > 0, String::new());
+/// Flips one bit in a place where it is likely to matter. Returns a description of the change.
+pub fn flip_random_bit(files: &mut TableFiles) -> String {
+    let (is_index, mut change) = (files.rng.u8(..4) > 0, String::new());
     let flip = |pages: &mut Pages, rng: &mut Rng| {
         let block = rng.usize(..pages.count());
         let number = rng.usize(1..=pages.item_count(block));
@@ -394,7 +419,7 @@ pub fn flip_random_bit(victim: &mut Victim) -> String {
             _ if is_index && block == 0 => 24..48,
             0 if is_index => LEFT..BLOCK,
             0 | 1 => Pages::pointer(number)..Pages::pointer(number + 1),
-            _ if pages.state(block, number) == 1 => pages.item(block, number),
+            _ if pages.state(block, number) == LP_NORMAL => pages.item(block, number),
             _ => LOWER..LOWER + 2,
         };
         let (at, bit) = (rng.usize(places.clone()), rng.u8(..8));
@@ -402,9 +427,9 @@ pub fn flip_random_bit(victim: &mut Victim) -> String {
         change = format!("block {block}, item {number}: bit {bit} of byte {at} in {places:?}");
     };
     if is_index {
-        victim.index(flip)
+        files.index(flip)
     } else {
-        victim.table(flip)
+        files.table(flip)
     };
     format!("{} {change}", if is_index { "index" } else { "table" })
 }

@@ -1,23 +1,24 @@
-//! Splits and deletions that a crash has interrupted are not damage.
+//! Page splits and page deletions that a crash interrupted must not be reported as damage.
 //!
-//! A backup is recovered up to a WAL record in the middle of such an operation, and is then shut down.
+//! Each case recovers a backup up to a WAL record in the middle of such an operation, shuts the
+//! server down, and verifies its files.
 
 use std::fs::File;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use testkit::Cluster;
 
 use super::pages::{FLAGS, Pages};
 use super::{assert_passes_deep_check, rounds};
 
-/// A resource manager and a record type. Recovery must leave a page with this flag in this index.
+/// The WAL records at which recovery stops: the resource manager, the record type, an index, and a
+/// flag that one of the index's pages must have afterwards.
 const STOPS: [(&str, &str, &str, usize); 8] = [
     ("Btree", "SPLIT_", "t_wide", 0x80),
-    // A split of an internal page is the last record before a new root.
+    // This stops just before the NEWROOT record, after the split of the old root.
     ("Btree", "NEWROOT", "t_wide", 0x80),
     ("Btree", "MARK_PAGE_HALFDEAD", "t_wide", 0x10),
-    // The first step in deleting a branch of several levels.
+    // This stops at the first step of deleting a branch of several levels.
     ("Btree", "UNLINK_PAGE", "t_wide", 0x10),
     ("Hash", "SPLIT_ALLOCATE_PAGE", "t_hash", 0x10),
     ("Hash", "SPLIT_PAGE", "t_hash", 0x10),
@@ -25,9 +26,9 @@ const STOPS: [(&str, &str, &str, usize); 8] = [
     ("Gist", "PAGE_SPLIT", "t_gist", 0x08),
 ];
 
-crate::test_each_major!(is_no_damage: pg13 13, pg18 18);
+crate::test_each_major!(is_not_damage: pg13 13, pg18 18);
 
-fn is_no_damage(major: u32) {
+fn is_not_damage(major: u32) {
     let mut rng = crate::rng(major);
     let cluster = Cluster::builder(major).setting("wal_keep_size", "1GB").start();
     cluster.sql(
@@ -38,7 +39,7 @@ fn is_no_damage(major: u32) {
          CREATE INDEX t_gist ON t USING gist (point(k, k));",
     );
     let backup = cluster.base_backup(&[]);
-    // Each row is committed by itself, so that the rows before the stop are live.
+    // Each row is committed separately, so that the rows inserted before the stop are live.
     let start = cluster.sql("SELECT pg_current_wal_insert_lsn()");
     let end = cluster.sql(
         "SELECT format('INSERT INTO t VALUES (%s, %L)', n, to_char(n * 7 % 900, '000') || repeat('x', 900))
@@ -63,7 +64,7 @@ fn is_no_damage(major: u32) {
         let stops = (1..lines.len() - 1).filter(|&at| match record {
             "NEWROOT" => is(at + 1, record) && is(at, "SPLIT_"),
             "UNLINK_PAGE" => is(at, record) && is(at + 1, record),
-            // A split of the root is one record.
+            // A split of the root is complete in one record, so it cannot be interrupted.
             "PAGE_SPLIT" => is(at, record) && !lines[at].contains("blkref #3"),
             _ => is(at, record),
         });
@@ -88,18 +89,14 @@ fn is_no_damage(major: u32) {
             .setting("recovery_target_lsn", lsn)
             .setting("recovery_target_action", "promote")
             .start();
-        let deadline = Instant::now() + Duration::from_secs(120);
-        while recovered.sql("SELECT pg_is_in_recovery()") == "t" {
-            assert!(Instant::now() < deadline, "recovery to {lsn} did not end");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        recovered.wait_until("NOT pg_is_in_recovery()");
         let file = recovered.sql(&format!("SELECT pg_relation_filepath('{index}')"));
         recovered.stop();
 
         let pages = Pages::read(&recovered.data_dir().join(file));
         assert!(
             (1..pages.count()).any(|it| pages.u16(it, FLAGS) & flag != 0),
-            "no trace of {stop}"
+            "no page has the expected flag after {stop}"
         );
         println!("{stop}");
         assert_passes_deep_check(recovered.data_dir());

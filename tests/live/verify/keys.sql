@@ -1,5 +1,5 @@
--- Keys of every type whose order is known, and every way in which a row and its entry can differ in
--- their bytes and still agree.
+-- Index keys of every type whose sort order pgscan knows, and every case in which a row and its
+-- index entry have different bytes for the same value.
 CREATE COLLATION other (provider = libc, locale = 'C.utf8');
 CREATE FUNCTION reversed(int, int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT btint4cmp($2, $1)';
 CREATE OPERATOR CLASS reversed_ops FOR TYPE int USING btree AS
@@ -23,7 +23,7 @@ CREATE FUNCTION add_keys(rows int) RETURNS void LANGUAGE sql AS $$
         r * interval '1 h', md5(r::text)::uuid, left(md5(r::text), 12)::macaddr, (r % 128)::"char",
         'n' || r, decode(left(md5(r::text), 2 * (n % 9)), 'hex'), repeat('é', n % 3) || r, r, r || repeat(' ', n % 3),
         ARRAY[r % 9, n], jsonb_build_object('r', r),
-        -- Compressed in the index only, and in the table too.
+        -- Some values are compressed only in the index, and some in the table too.
         r || repeat('long', CASE n % 50 WHEN 0 THEN 150 WHEN 1 THEN 900 ELSE 1 END),
         r || repeat('outside', CASE n % 50 WHEN 2 THEN 350 ELSE 1 END), 0
     FROM (SELECT n, (random() * 20000)::int - 10000 AS r FROM generate_series(1, rows) n) numbers
@@ -54,7 +54,8 @@ BEGIN; UPDATE keys SET v = 2 WHERE i4 % 4 = 0; ROLLBACK;
 UPDATE keys SET v = 3 WHERE i4 % 5 = 0;
 DELETE FROM keys WHERE i4 % 11 = 0;
 
--- Rows that lack a column, and HOT chains whose versions differ in the key of a later index.
+-- Rows that are older than a column, and HOT chains whose versions have different keys in an index
+-- that was created later.
 CREATE TABLE grown (k int PRIMARY KEY, v int) WITH (fillfactor = 30);
 INSERT INTO grown SELECT n, n FROM generate_series(1, 500) n;
 UPDATE grown SET v = -v WHERE k % 2 = 0;

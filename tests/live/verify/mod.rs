@@ -1,35 +1,30 @@
-//! `verify`, against the server's own checking tools.
+//! Compares `verify` with PostgreSQL's own checking tools.
 //!
-//! `PGSCAN_VERIFY_ROUNDS=N` makes N times as many random changes, backups and interrupted operations,
-//! and damages each version both with and without checksums. By default the versions take turns.
+//! `PGSCAN_VERIFY_ROUNDS=N` makes N times as many random changes, backups and interrupted
+//! operations. If N is at least 2, each version is tested both with and without checksums. By
+//! default, every second version has checksums.
 
 mod backups;
 mod faults;
 mod interrupted;
 mod pages;
-mod sound;
 mod stopped;
+mod undamaged;
 
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 
 /// The result of `pgscan verify`.
-struct Found {
+struct VerifyRun {
     status: i32,
     document: Value,
 }
 
-impl Found {
+impl VerifyRun {
     fn of(path: &Path, args: &[&str]) -> Self {
-        let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-        let output =
-            pgscan.arg("verify").arg(path).args(args).arg("--format=json").output().unwrap();
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        let document = serde_json::from_slice(&output.stdout);
-        let document = document.unwrap_or_else(|_| panic!("{pgscan:?}: {stderr}"));
-        Self { status: output.status.code().unwrap(), document }
+        let (status, document) = crate::run_json("verify", path, args);
+        Self { status, document }
     }
 
     fn damaged(&self) -> impl Iterator<Item = &Value> {
@@ -37,7 +32,8 @@ impl Found {
         rows.iter().filter(|row| row["status"] == "damaged")
     }
 
-    /// The problems of a table and of its indexes, whose names are the table's and a suffix.
+    /// Returns the problems of a table and of its indexes. The name of each index must be the
+    /// table's name, an underscore and a suffix.
     fn problems_of(&self, table: &str) -> Vec<&Value> {
         let rows = self.damaged().filter(|row| table_of(row) == table);
         rows.flat_map(|row| row["problems"].as_array().unwrap()).collect()
@@ -58,15 +54,16 @@ fn table_of(row: &Value) -> &str {
     row["name"].as_str().unwrap_or_default().split('_').next().unwrap()
 }
 
-/// For any test that has a sound cluster which was shut down.
+/// Asserts that `verify --deep` passes on an undamaged cluster that was shut down cleanly.
 #[track_caller]
 pub fn assert_passes_deep_check(data_dir: &Path) {
-    let found = Found::of(data_dir, &["--deep"]);
-    found.assert_no_damage("a sound cluster");
+    let found = VerifyRun::of(data_dir, &["--deep"]);
+    found.assert_no_damage("an undamaged cluster");
     let checks = &found.document["checks"];
     assert_eq!([found.check("structure"), found.check("deep")], ["passed"; 2], "{checks}");
 }
 
+/// Whether to enable checksums: `first`, and then the opposite if there is more than one round.
 fn checksum_settings(first: bool) -> impl Iterator<Item = bool> {
     [first, !first].into_iter().take(rounds())
 }

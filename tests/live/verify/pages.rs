@@ -1,5 +1,5 @@
-//! Editing the pages of a relation's file. The offsets are those of PostgreSQL's headers, so that the
-//! damage does not depend on the parsers under test.
+//! Edits the pages of a relation's file. The offsets are taken from PostgreSQL's headers, so that
+//! the damage does not depend on the parsers that are being tested.
 
 use std::fs;
 use std::ops::Range;
@@ -8,14 +8,20 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 
 pub const BLOCK: usize = 8192;
-/// In the special space of a B-tree or hash page. A hash page has its bucket in place of the level.
+/// Offsets in the special space of a B-tree or hash page. A hash page has its bucket number where a
+/// B-tree page has its level.
 pub const LEFT: usize = BLOCK - 16;
 pub const RIGHT: usize = BLOCK - 12;
 pub const LEVEL: usize = BLOCK - 8;
 pub const FLAGS: usize = BLOCK - 4;
+/// The offset of `pd_lower`.
 pub const LOWER: usize = 12;
 
-/// A file in memory.
+pub const LP_NORMAL: usize = 1;
+pub const LP_REDIRECT: usize = 2;
+pub const LP_DEAD: usize = 3;
+
+/// A relation's file, loaded into memory.
 pub struct Pages {
     path: PathBuf,
     pub bytes: Vec<u8>,
@@ -26,12 +32,12 @@ impl Pages {
         Self { path: path.to_owned(), bytes: fs::read(path).unwrap() }
     }
 
-    /// Writes the file as it is now.
+    /// Writes the file without updating its checksums.
     pub fn save_raw(&self) {
         fs::write(&self.path, &self.bytes).unwrap();
     }
 
-    /// Writes it with a right checksum on each page, as if the server had made the changes.
+    /// Writes the file with a correct checksum on each page, as if the server had made the changes.
     pub fn save(&mut self) {
         for (page, block) in self.bytes.chunks_exact_mut(BLOCK).zip(0..) {
             if page.iter().any(|&byte| byte != 0) {
@@ -50,7 +56,7 @@ impl Pages {
         &mut self.bytes[block * BLOCK..][..BLOCK]
     }
 
-    pub fn cut(&mut self, blocks: usize) {
+    pub fn truncate(&mut self, blocks: usize) {
         self.bytes.truncate(blocks * BLOCK);
     }
 
@@ -74,12 +80,12 @@ impl Pages {
         self.u16(block, LOWER).saturating_sub(24) / 4
     }
 
-    /// Where line pointer `number` is. They are counted from 1.
+    /// Returns the offset of line pointer `number`. Line pointers are numbered from 1.
     pub fn pointer(number: usize) -> usize {
         20 + 4 * number
     }
 
-    /// 0 unused, 1 normal, 2 redirect, 3 dead.
+    /// Returns the `lp_flags` of a line pointer.
     pub fn state(&self, block: usize, number: usize) -> usize {
         self.u32(block, Self::pointer(number)) >> 15 & 3
     }
@@ -93,20 +99,20 @@ impl Pages {
         self.page(block)[Self::pointer(first)..][..8].rotate_left(4);
     }
 
-    /// Takes an item out of an index page.
+    /// Removes an item from an index page.
     pub fn remove_item(&mut self, block: usize, number: usize) {
         let lower = self.u16(block, LOWER);
         self.page(block)[Self::pointer(number)..lower].rotate_left(4);
         self.set_u16(block, LOWER, lower - 4);
     }
 
-    /// Any block that `is_wanted` accepts, other than the first.
+    /// Returns a random block that `is_wanted` accepts, but never block 0.
     pub fn any(&self, rng: &mut Rng, is_wanted: impl Fn(usize) -> bool) -> usize {
         let blocks: Vec<_> = (1..self.count()).filter(|&block| is_wanted(block)).collect();
         rng.choice(blocks).expect("the relation has no such page")
     }
 
-    /// A B-tree leaf with a sibling on each side.
+    /// Returns a random B-tree leaf that has a sibling on each side.
     pub fn inner_leaf(&self, rng: &mut Rng) -> usize {
         self.any(rng, |it| {
             self.u16(it, FLAGS) == 1 && self.u32(it, LEFT) != 0 && self.u32(it, RIGHT) != 0

@@ -1,4 +1,5 @@
-//! Damage to a stopped cluster. Each fault has a table of its own, so one run of each tool judges all.
+//! Damages a stopped cluster, and compares `verify` with `pg_checksums` and amcheck. Each fault has
+//! its own table, so one run of `verify` covers all of them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,11 +8,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use testkit::Cluster;
 
-use super::faults::{self, Depth, Fault, Victim};
-use super::{Found, checksum_settings, rounds, table_of};
+use super::faults::{self, Depth, Fault, TableFiles};
+use super::{VerifyRun, checksum_settings, rounds, table_of};
 
 const RANDOM_FLIPS: usize = 24;
-/// Of the listed faults, the server's tools reject at least this many on every version.
+/// On every version, PostgreSQL's tools must reject at least this many of the listed faults.
 const MIN_REJECTED: usize = 30;
 
 crate::test_each_major!(finds_what_the_server_finds: pg13 13, pg14 14, pg15 15, pg16 16, pg17 17, pg18 18, pg19 19);
@@ -19,14 +20,14 @@ crate::test_each_major!(finds_what_the_server_finds: pg13 13, pg14 14, pg15 15, 
 fn finds_what_the_server_finds(major: u32) {
     let mut rng = crate::rng(major);
     for checksums in checksum_settings(major.is_multiple_of(2)) {
-        damage_and_judge(major, checksums, &mut rng);
+        damage_and_compare(major, checksums, &mut rng);
     }
 }
 
-fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
+fn damage_and_compare(major: u32, checksums: bool, rng: &mut Rng) {
     let mut listed = faults::all();
     listed.retain(|fault| checksums || fault.depth != Depth::Checksum);
-    // The last tables stay sound: one with each kind of index.
+    // The last tables are left undamaged. There is one for each kind of index.
     let mut sound: Vec<_> = listed.iter().map(|fault| fault.index).collect();
     sound.sort_unstable();
     sound.dedup();
@@ -36,25 +37,26 @@ fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
     let indexes: Vec<_> = indexes.chain(sound.iter().copied()).collect();
 
     let mut cluster = Cluster::builder(major).checksums(checksums).start();
-    let mut victims = build(&mut cluster, &indexes, rng);
-    victims.truncate(indexes.len() - sound.len());
-    let damage = |(number, victim): (usize, &mut Victim)| match listed.get(number) {
+    let mut tables = build(&mut cluster, &indexes, rng);
+    tables.truncate(indexes.len() - sound.len());
+    let damage = |(number, files): (usize, &mut TableFiles)| match listed.get(number) {
         Some(Fault { name, apply, .. }) => {
-            apply(victim);
+            apply(files);
             name.to_string()
         }
-        None => faults::flip_random_bit(victim),
+        None => faults::flip_random_bit(files),
     };
-    let names: Vec<_> = victims.iter_mut().enumerate().map(damage).collect();
+    let names: Vec<_> = tables.iter_mut().enumerate().map(damage).collect();
 
-    let [default, deep] = [&[][..], &["--deep"]].map(|args| Found::of(cluster.data_dir(), args));
+    let [default, deep] =
+        [&[][..], &["--deep"]].map(|args| VerifyRun::of(cluster.data_dir(), args));
     let bad_checksums = if checksums { pg_checksums(&cluster) } else { String::new() };
     cluster.start();
     let (mut failures, mut rejected) = (Vec::new(), 0);
-    for (number, (victim, name)) in victims.iter().zip(&names).enumerate() {
+    for (number, (files, name)) in tables.iter().zip(&names).enumerate() {
         let table = format!("t{number}");
         let is_named = |file: &Path| bad_checksums.contains(&format!("{}\"", file.display()));
-        let verdict = match is_named(&victim.table) || is_named(&victim.index) {
+        let verdict = match is_named(&files.table) || is_named(&files.index) {
             true => Some("pg_checksums".to_owned()),
             false => amcheck(&cluster, &table, indexes[number]),
         };
@@ -79,13 +81,14 @@ fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
             }
         }
     }
-    let is_victim =
-        |name: &str| name[1..].parse().is_ok_and(|number: usize| number < victims.len());
+    let was_damaged =
+        |name: &str| name[1..].parse().is_ok_and(|number: usize| number < tables.len());
     let false_alarms =
-        deep.damaged().chain(default.damaged()).filter(|row| !is_victim(table_of(row)));
+        deep.damaged().chain(default.damaged()).filter(|row| !was_damaged(table_of(row)));
     failures.extend(false_alarms.map(|row| format!("false alarm: {row}")));
-    for (number, index) in indexes.iter().enumerate().skip(victims.len()) {
-        assert_eq!(amcheck(&cluster, &format!("t{number}"), index), None, "the judge is wrong");
+    for (number, index) in indexes.iter().enumerate().skip(tables.len()) {
+        let complaint = amcheck(&cluster, &format!("t{number}"), index);
+        assert_eq!(complaint, None, "amcheck rejects an undamaged table");
     }
     assert!(failures.is_empty(), "checksums {checksums}: {failures:#?}");
     assert!(rejected >= MIN_REJECTED, "the server rejects only {rejected} faults");
@@ -98,8 +101,8 @@ fn damage_and_judge(major: u32, checksums: bool, rng: &mut Rng) {
     );
 }
 
-/// Makes a table for each index, and stops the server.
-fn build(cluster: &mut Cluster, indexes: &[&str], rng: &mut Rng) -> Vec<Victim> {
+/// Creates a table for each index definition, and stops the server.
+fn build(cluster: &mut Cluster, indexes: &[&str], rng: &mut Rng) -> Vec<TableFiles> {
     let for_each = |script: &str| -> String {
         let one = |(number, index)| {
             script.replace("{t}", &format!("t{number}")).replace("{index}", index)
@@ -114,7 +117,7 @@ fn build(cluster: &mut Cluster, indexes: &[&str], rng: &mut Rng) -> Vec<Victim> 
     )));
     cluster.sql("CHECKPOINT");
     let paths: Vec<PathBuf> = paths.lines().map(|path| cluster.data_dir().join(path)).collect();
-    let victim = |[table, index, sequence]: [PathBuf; 3]| Victim {
+    let files = |[table, index, sequence]: [PathBuf; 3]| TableFiles {
         old_index: fs::read(&index).unwrap(),
         old_table: fs::read(&table).unwrap(),
         table,
@@ -122,24 +125,24 @@ fn build(cluster: &mut Cluster, indexes: &[&str], rng: &mut Rng) -> Vec<Victim> 
         sequence,
         rng: rng.fork(),
     };
-    let victims = paths.as_chunks().0.iter().cloned().map(victim).collect();
+    let tables = paths.as_chunks().0.iter().cloned().map(files).collect();
     cluster.sql(&for_each(faults::LATER_ROWS));
     cluster.stop();
-    victims
+    tables
 }
 
-/// Its messages, which name the files with bad pages.
+/// Runs `pg_checksums` and returns its messages, which name the files with bad pages.
 fn pg_checksums(cluster: &Cluster) -> String {
     if !cluster.installation().has_or_skips("pg_checksums") {
         return String::new();
     }
     let mut command = cluster.installation().command("pg_checksums");
     let output = command.arg("--check").arg(cluster.data_dir()).output().unwrap();
-    assert!(!output.status.success(), "pg_checksums has found nothing");
+    assert!(!output.status.success(), "pg_checksums found no damage");
     String::from_utf8(output.stderr).unwrap()
 }
 
-/// What amcheck has against a table and its index, if anything.
+/// Runs amcheck on a table and its index. Returns its error or finding, if there is one.
 fn amcheck(cluster: &Cluster, table: &str, index: &str) -> Option<String> {
     let mut psql = cluster.client("psql");
     psql.args(["-XAtq", "--set=ON_ERROR_STOP=1", "-c", "SET statement_timeout = '10s'"]);
@@ -156,7 +159,7 @@ fn amcheck(cluster: &Cluster, table: &str, index: &str) -> Option<String> {
     while output.status.code() == Some(2)
         && !cluster.client("psql").args(["-Xc", "SELECT"]).output().unwrap().status.success()
     {
-        assert!(Instant::now() < deadline, "the server is gone: {said}");
+        assert!(Instant::now() < deadline, "the server did not restart: {said}");
         std::thread::sleep(Duration::from_millis(50));
     }
     (!said.is_empty()).then_some(said)

@@ -1,4 +1,4 @@
-//! Copies of a server under load.
+//! Checks that copies of a busy server are not reported as damaged.
 
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -25,7 +25,7 @@ const CHURN: &str = "
     COMMIT;
     CHECKPOINT;";
 
-/// Ends the load, and the process that makes it, even if the test fails.
+/// Stops the workload and pgbench when it is dropped, even if the test panics.
 struct Load<'a>(Child, &'a AtomicBool);
 
 impl Drop for Load<'_> {
@@ -43,7 +43,7 @@ fn pgbench<'a>(cluster: &Cluster, done: &'a AtomicBool) -> Load<'a> {
 }
 
 pub fn gives_no_false_damage(major: u32, checksums: bool) {
-    // So few buffers that pages are written all the time.
+    // With so few buffers, the server writes pages all the time.
     let builder = Cluster::builder(major).checksums(checksums).setting("shared_buffers", "2MB");
     let mut cluster = builder.start();
     assert!(cluster.client("pgbench").args(["-iq", "postgres"]).output().unwrap().status.success());
@@ -88,13 +88,14 @@ fn check_replayed(path: &Path) {
     }
 }
 
-/// Returns the unlogged table's row.
+/// Checks a copy without replaying its WAL. Returns the row of the unlogged table.
 fn check_without_wal(path: &Path) -> Value {
     let [_, _, mut tables, _] = COMMANDS.map(|command| run(command, path, &["--wal=off"]));
     assert_eq!(tables["cluster"]["consistent"], false);
     let rows = tables["relations"].as_array_mut().unwrap();
     let mut row = |name: &str| rows.iter_mut().find(|row| row["name"] == name).unwrap().take();
-    // An update whose pages were copied at different times can show twice, or not at all.
+    // If the pages of an updated row were copied at different times, the row may be counted twice
+    // or not at all.
     let accounts = row("pgbench_accounts")["tuple_count"].as_u64().unwrap();
     assert!(accounts.abs_diff(100_000) < 10_000, "{accounts} accounts");
     assert!(row("scratch")["reason"].as_str().unwrap().contains("temporary"));

@@ -1,11 +1,12 @@
-//! Seeded random changes to the catalogs.
+//! Generates random DDL from a seed.
 
 use fastrand::Rng;
 
 const TABLES: usize = 6;
 const STEPS: usize = 60;
 
-/// Each step is committed or rolled back, so the tables' names are kept track of here.
+/// Returns a script of random steps. Each step is either committed or rolled back, so this tracks
+/// the current name of each table.
 pub fn random(rng: &mut Rng) -> String {
     let create = |name: &str| {
         format!("CREATE TABLE {name} (k serial PRIMARY KEY, v text); CREATE INDEX ON {name} (v);")

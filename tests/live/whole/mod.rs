@@ -1,4 +1,5 @@
-//! Whole data directories: every name, path and column of every database.
+//! Compares whole data directories with the server: every name, path and statistic in every
+//! database.
 
 mod busy;
 mod ddl;
@@ -21,7 +22,7 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
     let unhinted = cluster.copy();
     cluster.start();
     let pages = inspect_some(&cluster, rng);
-    let census = settled_census(&cluster);
+    let census = stable_census(&cluster);
     cluster.stop();
 
     crate::verify::assert_passes_deep_check(cluster.data_dir());
@@ -36,7 +37,7 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
     busy::gives_no_false_damage(major, !checksums || major == 18);
 }
 
-/// It must exit with 0.
+/// Runs a pgscan command that must exit with status 0, and returns its JSON.
 pub fn run(command: &str, path: &Path, args: &[&str]) -> Value {
     let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
     let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
@@ -58,8 +59,9 @@ fn compare(path: &Path, census: &Census) {
     }
 }
 
-/// Asking prunes the catalogs, which changes their figures, so this asks until nothing changes.
-fn settled_census(cluster: &Cluster) -> Census {
+/// Repeats the census until it no longer changes. Its queries prune the catalogs, which changes
+/// their statistics.
+fn stable_census(cluster: &Cluster) -> Census {
     let mut census = cluster.census();
     for _ in 0..4 {
         let again = cluster.census();

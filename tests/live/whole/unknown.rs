@@ -1,4 +1,4 @@
-//! Copies whose files of transaction status are much older or newer than their tables.
+//! Tests of copies whose `pg_xact` and `pg_multixact` are much older or newer than their tables.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use pgscan::heapscan::{TableFold, TableStats};
 use pgscan::pagefile::{Findings, ForkKind, ScanOptions};
 use testkit::{Cluster, Copied, Counters};
 
-// One version for each layout of multixacts.
+// There is one version for each on-disk layout of multixacts.
 crate::test_each_major!(rows_are_unknown_and_not_damaged: pg18 18, pg19 19);
 
 const STATUS: [&str; 2] = ["pg_xact", "pg_multixact"];
@@ -25,7 +25,7 @@ fn rows_are_unknown_and_not_damaged(major: u32) {
     );
     let early = cluster.copy();
 
-    // These counters lie two segments or more beyond what the early copy has.
+    // These counters are at least two segments past the end of the early copy's files.
     let counters =
         Counters { next_xid: 2_200_000, next_multi: 135_000, next_multi_offset: 300_000 };
     cluster.set_counters(counters);
@@ -40,34 +40,35 @@ fn rows_are_unknown_and_not_damaged(major: u32) {
     let late = cluster.copy();
     drop(lock);
 
-    // With its own files of status, the late copy knows everything.
+    // With its own status files, the late copy has the status of every row.
     let stats = table_stats(&late, "grown");
     assert_eq!((stats.tuple_count, stats.dead_tuple_count, stats.unknown.total()), (1470, 30, 0));
     let stats = table_stats(&late, "locked");
     assert_eq!((stats.tuple_count, stats.unknown.total()), (2, 0));
 
-    take_status(&late, &early.path);
-    assert_sound(&late);
+    replace_status_files(&late, &early.path);
+    assert_no_damage(&late);
     let stats = table_stats(&late, "grown");
     assert_eq!((stats.unknown.counted_live, stats.unknown.counted_dead), (30, 500));
     assert_eq!(stats.with_unknown_as_live().dead_tuple_count, 0);
-    // Only the row that was never updated is certain.
+    // Only the row that was never updated has a known status.
     let stats = table_stats(&late, "locked");
     assert_eq!((stats.tuple_count - stats.unknown.counted_live, stats.unknown.total()), (1, 201));
 
-    // The reverse: the tables are copied first, and then VACUUM freezes them and truncates pg_xact.
+    // Now the reverse case: the tables are copied first, and then VACUUM freezes them and truncates
+    // pg_xact.
     cluster.sql("ALTER DATABASE template0 ALLOW_CONNECTIONS true");
     for database in ["template0", "template1", "postgres"] {
         cluster.sql_in(database, "VACUUM FREEZE; CHECKPOINT");
     }
     assert!(!cluster.data_dir().join("pg_xact/0000").exists());
-    take_status(&early, cluster.data_dir());
+    replace_status_files(&early, cluster.data_dir());
     fs::copy(cluster.data_dir().join("global/pg_control"), early.path.join("global/pg_control"))
         .unwrap();
-    assert_sound(&early);
+    assert_no_damage(&early);
 }
 
-fn take_status(copy: &Copied, from: &Path) {
+fn replace_status_files(copy: &Copied, from: &Path) {
     for directory in STATUS {
         fs::remove_dir_all(copy.path.join(directory)).unwrap();
         let mut cp = Command::new("cp");
@@ -75,7 +76,7 @@ fn take_status(copy: &Copied, from: &Path) {
     }
 }
 
-fn assert_sound(copy: &Copied) {
+fn assert_no_damage(copy: &Copied) {
     for command in super::COMMANDS {
         super::run(command, &copy.path, &["--database=postgres"]);
     }

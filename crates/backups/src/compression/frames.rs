@@ -1,15 +1,17 @@
-//! Compressed files as runs of frames, which is how parallel compressors and `cat` leave them.
+//! Decompresses a file that consists of any number of frames.
+//!
+//! Parallel compressors write such files, and so does `cat` when it joins compressed files.
 
 use std::io::{self, BufRead, Read};
 
-use super::{Input, skippable};
+use super::{Input, skippable_size};
 
-/// The decoder of one frame. It takes no byte beyond that frame's end.
+/// The decoder of one frame. It must not consume any byte after the end of that frame.
 trait Frame: Read + Sized {
     fn begin(input: Input) -> io::Result<Self>;
     fn end(self) -> io::Result<Input>;
 
-    /// Makes an error of the decoder clearer.
+    /// Replaces an unclear error of the decoder with a clearer one.
     fn explain(error: io::Error) -> io::Error {
         error
     }
@@ -43,7 +45,8 @@ impl<F: Frame> Read for Frames<F> {
     }
 }
 
-/// Passes over skippable frames, and the zeros with which tapes and `dd` pad a file.
+/// Advances to the next frame that holds data, and returns whether there is one. It skips skippable
+/// frames, and the zeros with which tapes and `dd` pad a file.
 fn find_frame(input: &mut Input) -> io::Result<bool> {
     loop {
         match input.fill_buf()? {
@@ -55,8 +58,7 @@ fn find_frame(input: &mut Input) -> io::Result<bool> {
             [0x50..=0x5F, ..] => {
                 let mut header = [0; 8];
                 input.read_exact(&mut header)?;
-                let size =
-                    skippable::size(header).ok_or_else(|| io::Error::other("not a frame"))?;
+                let size = skippable_size(header).ok_or_else(|| io::Error::other("not a frame"))?;
                 if io::copy(&mut (&mut *input).take(size), &mut io::sink())? < size {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
@@ -106,7 +108,8 @@ pub(super) fn zstd(input: Input) -> Box<dyn Read + Send> {
 #[cfg(feature = "zstd")]
 impl Frame for zstd::Decoder<'static, Input> {
     fn begin(input: Input) -> io::Result<Self> {
-        // The most that `zstd --long` takes. Memory is used only as far as a frame's window goes.
+        // This is the maximum of `zstd --long`. A frame uses only as much memory as its own window
+        // needs.
         const WINDOW_LOG: u32 = 31;
         let mut decoder = Self::with_buffer(input)?.single_frame();
         decoder.window_log_max(WINDOW_LOG)?;
@@ -132,30 +135,31 @@ pub(super) fn lz4(input: Input) -> Box<dyn Read + Send> {
     Box::new(Frames::<lz4_flex::frame::FrameDecoder<_>>::Between(input))
 }
 
-/// lz4_flex takes input that stops between two blocks for a frame's end.
+/// Notices when the input ends too early. If it ends between two blocks, `lz4_flex` treats that as
+/// the regular end of the frame.
 #[cfg(feature = "lz4")]
-struct Watched {
+struct EofDetector {
     input: Input,
-    has_run_out: bool,
+    has_hit_eof: bool,
 }
 
 #[cfg(feature = "lz4")]
-impl Read for Watched {
+impl Read for EofDetector {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.input.read(bytes)?;
-        self.has_run_out |= len == 0 && !bytes.is_empty();
+        self.has_hit_eof |= len == 0 && !bytes.is_empty();
         Ok(len)
     }
 }
 
 #[cfg(feature = "lz4")]
-impl Frame for lz4_flex::frame::FrameDecoder<Watched> {
+impl Frame for lz4_flex::frame::FrameDecoder<EofDetector> {
     fn begin(input: Input) -> io::Result<Self> {
-        Ok(Self::new(Watched { input, has_run_out: false }))
+        Ok(Self::new(EofDetector { input, has_hit_eof: false }))
     }
 
     fn end(self) -> io::Result<Input> {
-        let Watched { input, has_run_out } = self.into_inner();
-        if has_run_out { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(input) }
+        let EofDetector { input, has_hit_eof } = self.into_inner();
+        if has_hit_eof { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(input) }
     }
 }

@@ -1,9 +1,8 @@
-//! Compressed files, as containers that are read forwards.
+//! Recognizes and decompresses gzip, zstd, lz4 and bzip2.
 
 #[cfg(any(feature = "bzip2", feature = "gzip", feature = "lz4", feature = "zstd"))]
 mod frames;
 mod packing;
-mod skippable;
 
 use std::io::{self, BufRead, Read};
 
@@ -11,26 +10,26 @@ use pagefile::FileSpan;
 
 pub(crate) use self::packing::Packing;
 
-/// pzstd puts one before each frame, so even two in a row are rare.
+/// `pzstd` writes one skippable frame before each frame, so even two in a row are rare.
 const MAX_LEADING_SKIPPABLE_FRAMES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
     Bzip2,
     Gzip,
-    /// Deflate with zlib's short header, which pgBackRest uses within bundles.
+    /// Deflate with the short zlib header, which pgBackRest uses in bundles.
     Zlib,
     Zstd,
     Lz4,
 }
 
-/// Stored bytes, in order.
+/// A sequential reader of bytes as they are stored.
 pub(crate) type Input = Box<dyn BufRead + Send>;
 
 type Decoder = fn(Input) -> Box<dyn Read + Send>;
 
 impl Compression {
-    /// Goes by the file's first bytes.
+    /// Recognizes the compression from the first bytes of the file.
     pub fn of(file: &FileSpan) -> io::Result<Option<Self>> {
         let mut offset = 0;
         for _ in 0..MAX_LEADING_SKIPPABLE_FRAMES {
@@ -44,13 +43,14 @@ impl Compression {
                 [0x04, 0x22, 0x4D, 0x18, ..] => return Ok(Some(Self::Lz4)),
                 _ => {}
             }
-            let Some(size) = head.try_into().ok().and_then(skippable::size) else { break };
+            let Some(size) = head.try_into().ok().and_then(skippable_size) else { break };
             offset += 8 + size;
         }
         Ok(None)
     }
 
-    /// Goes by the end of a file's name, without the dot. The error names one that we do not read.
+    /// Recognizes the compression from a file name's extension, given without the dot. The error is
+    /// the name of a compression that is not supported.
     pub fn of_extension(extension: &str) -> Result<Option<Self>, &str> {
         match extension {
             "" => Ok(None),
@@ -63,7 +63,17 @@ impl Compression {
         }
     }
 
-    /// The name of its program, and of this crate's feature.
+    /// Returns the usual extension of a file with this compression, without the dot.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Bzip2 => "bz2",
+            Self::Gzip | Self::Zlib => "gz",
+            Self::Zstd => "zst",
+            Self::Lz4 => "lz4",
+        }
+    }
+
+    /// The name of the compression program, which is also the name of the Cargo feature.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bzip2 => "bzip2",
@@ -89,4 +99,11 @@ impl Compression {
             _ => None,
         }
     }
+}
+
+/// If `header` begins a skippable frame, returns the length of the rest of that frame. zstd and lz4
+/// share this kind of frame, which holds no compressed data.
+fn skippable_size(header: [u8; 8]) -> Option<u64> {
+    let [0x50..=0x5F, 0x2A, 0x4D, 0x18, size @ ..] = header else { return None };
+    Some(u32::from_le_bytes(size).into())
 }

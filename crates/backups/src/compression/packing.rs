@@ -1,4 +1,6 @@
-//! How a stored file was made from its plain bytes: compressed, and then encrypted.
+//! Turns a stored file back into its original bytes.
+//!
+//! A file is "packed" if it is compressed, encrypted or both. Compression is applied first.
 
 use std::fs;
 use std::io::{self, Read};
@@ -13,7 +15,7 @@ use super::{Compression, Input};
 use crate::encryption::Cipher;
 use crate::error::Error;
 
-/// The size given to unpacked bytes, whose real size only a pass would tell.
+/// The size that an unpacked span claims to have. The real size is known only after reading it all.
 const UNKNOWN_SIZE: u64 = u64::MAX >> 1;
 
 #[derive(Clone, Debug, Default)]
@@ -27,13 +29,14 @@ impl Packing {
         self.compression.is_none() && self.cipher.is_none()
     }
 
-    /// Whether this build can decompress it.
+    /// Fails if this build lacks the feature for the compression.
     pub fn check_feature(&self) -> Result<(), Error> {
-        let lacking = self.compression.filter(|it| it.decoder().is_none());
-        lacking.map_or(Ok(()), |it| Err(Error::FeatureOff(it.name())))
+        let missing = self.compression.filter(|it| it.decoder().is_none());
+        missing.map_or(Ok(()), |it| Err(Error::FeatureOff(it.name())))
     }
 
-    /// Input that stops short gives [`io::ErrorKind::UnexpectedEof`].
+    /// Returns a reader of the original bytes. If the input is cut off, reading fails with
+    /// [`io::ErrorKind::UnexpectedEof`].
     pub fn unpack(&self, input: Input) -> io::Result<Box<dyn Read + Send>> {
         let input = match &self.cipher {
             Some(cipher) => cipher.decrypt(input)?,
@@ -48,7 +51,8 @@ impl Packing {
         Ok(decoder(input))
     }
 
-    /// The unpacked bytes of `file`, which messages call `path`. Slice the span to what it holds.
+    /// Returns the original bytes of `file`, which is stored at `path`. The span's size is not the
+    /// real one, so the caller must slice it.
     pub fn unpacked(self, file: FileSpan, path: &Path) -> Result<FileSpan, Error> {
         self.check_feature()?;
         let container = Packed { file, path: path.to_owned(), stamp: stamp(path), packing: self };
@@ -60,12 +64,12 @@ impl Packing {
 struct Packed {
     file: FileSpan,
     path: PathBuf,
-    /// The offsets that one pass has found are of no use in another file of the same name.
+    /// Detects that the file was replaced. The offsets from an earlier pass would then be wrong.
     stamp: Option<Stamp>,
     packing: Packing,
 }
 
-/// A local file's size and the time of its last change.
+/// The size of a local file, and its modification time in seconds and nanoseconds.
 type Stamp = (u64, i64, i64);
 
 fn stamp(path: &Path) -> Option<Stamp> {

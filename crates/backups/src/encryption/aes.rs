@@ -1,4 +1,5 @@
-//! AES-256-CBC as `openssl enc -md sha1` writes it: a magic, a salt, and the padded ciphertext.
+//! Decrypts AES-256-CBC in the format of `openssl enc -md sha1`: a magic string, a salt, and the
+//! padded ciphertext.
 
 use std::io::{self, Read};
 
@@ -23,7 +24,7 @@ pub(super) fn decrypt(mut input: Input, passphrase: &[u8], has_magic: bool) -> i
         }
     }
     input.read_exact(&mut field)?;
-    // Follows OpenSSL's `EVP_BytesToKey` with one round.
+    // Derive the key and the IV as OpenSSL's `EVP_BytesToKey` does, with one round.
     let (mut derived, mut last) = (Vec::new(), 0);
     while derived.len() < KEY_BYTES + BLOCK_BYTES {
         let digest = Sha1::new_with_prefix(&derived[last..]).chain_update(passphrase);
@@ -37,7 +38,7 @@ pub(super) fn decrypt(mut input: Input, passphrase: &[u8], has_magic: bool) -> i
 
 struct Cbc {
     key: [u8; KEY_BYTES],
-    /// The block before the next chunk.
+    /// The initialization vector of the next chunk, which is the last block of the previous one.
     iv: [u8; BLOCK_BYTES],
 }
 

@@ -5,10 +5,10 @@ use std::io::{self, BufRead, Read};
 use crate::compression::Input;
 
 pub(super) trait Decrypt: Send + 'static {
-    /// The stored bytes of each chunk but the last.
+    /// The encrypted size of every chunk except the last.
     const CHUNK_BYTES: usize;
 
-    /// Replaces a chunk with its plain bytes.
+    /// Decrypts a chunk in place.
     fn decrypt(&mut self, chunk: &mut Vec<u8>, is_last: bool) -> io::Result<()>;
 }
 

@@ -1,4 +1,4 @@
-//! The ciphers of pgBackRest and WAL-G, as readers.
+//! Decrypts the files of pgBackRest and WAL-G.
 
 #[cfg(feature = "encryption")]
 mod aes;
@@ -13,21 +13,22 @@ use std::{fmt, io};
 use crate::compression::Input;
 use crate::error::Error;
 
-/// How `openssl enc` begins a file.
+/// The first bytes of a file that `openssl enc` has written.
 pub(crate) const AES_MAGIC: &[u8] = b"Salted__";
 
 /// A cipher with its key.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "encryption"), expect(dead_code, reason = "nothing decrypts"))]
 pub(crate) enum Cipher {
-    /// AES-256-CBC. pgBackRest's raw form has no magic.
+    /// AES-256-CBC. In pgBackRest's raw form, the data does not begin with [`AES_MAGIC`].
     Aes { passphrase: Arc<[u8]>, has_magic: bool },
     /// libsodium's secret stream.
     Sodium([u8; 32]),
 }
 
 impl Cipher {
-    /// Call this before asking for a key.
+    /// Fails if this build cannot decrypt. Call it first, so that nobody is asked for a useless
+    /// key.
     pub fn check_feature() -> Result<(), Error> {
         if cfg!(feature = "encryption") {
             return Ok(());
@@ -37,7 +38,7 @@ impl Cipher {
         ))
     }
 
-    /// The plain bytes of `input`. This reads its header.
+    /// Reads the header of `input`, and returns a reader of the decrypted bytes.
     #[cfg(feature = "encryption")]
     pub fn decrypt(&self, input: Input) -> io::Result<Input> {
         match self {
@@ -52,7 +53,7 @@ impl Cipher {
     }
 }
 
-/// It never shows the key.
+/// This is written by hand so that it never shows the key.
 impl fmt::Debug for Cipher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

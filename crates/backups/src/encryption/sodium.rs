@@ -1,4 +1,4 @@
-//! libsodium's XChaCha20-Poly1305 secret stream, in the chunks that WAL-G writes.
+//! Decrypts libsodium's XChaCha20-Poly1305 secret stream, with the chunk size that WAL-G uses.
 
 use std::io::{self, Read};
 use std::mem;

@@ -1,4 +1,4 @@
-//! A chain of backups as one [`Files`].
+//! Presents a chain of incremental backups as one [`Files`].
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -15,18 +15,29 @@ const PREFIX: &str = "INCREMENTAL.";
 
 #[derive(Debug)]
 pub(crate) struct Chain {
-    /// The newest first, and a full backup last.
+    /// The backups, from the newest to the full one.
     backups: Vec<Arc<dyn Files>>,
     layout: Layout,
 }
 
-/// How one backup holds a file.
-enum Held {
+/// The form in which one backup stores a file.
+enum StoredFile {
     Whole(FileSpan),
     Changes(Incremental),
 }
 
-/// Where a block comes from: a source's position, and the block's position in that source.
+impl StoredFile {
+    /// Returns the length that the whole file had when this backup was made.
+    fn block_count(&self, block_size: u64) -> u64 {
+        match self {
+            Self::Whole(file) => file.size() / block_size,
+            Self::Changes(changes) => changes.length().into(),
+        }
+    }
+}
+
+/// Where a block comes from: the index of the source file, and the index of the block within it.
+/// `None` means a block of zeros.
 type Origin = Option<(u32, u32)>;
 
 impl Chain {
@@ -34,35 +45,47 @@ impl Chain {
         Self { backups, layout }
     }
 
-    /// An error names the file that is at fault, as that is not the one that was asked for.
-    fn held(&self, age: usize, path: &Path, changes: &Path) -> io::Result<Held> {
+    /// Adds the path of a stored file to an error, because that differs from the path that the caller
+    /// asked for.
+    fn name_file(&self, age: usize, path: &Path, error: io::Error) -> io::Error {
+        let is_absent = age == 0 && error.kind() == io::ErrorKind::NotFound;
+        let is_system_error =
+            error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound;
+        if is_absent || is_system_error {
+            return error;
+        }
+        let why = format!("{}: {error}", self.backups[age].full_path(path).display());
+        Fault::error(ProblemKind::of_io(&error), why)
+    }
+
+    /// Finds `path` in one backup of the chain, where `age` 0 is the newest. `changes` is the path
+    /// of its `INCREMENTAL.` file, which is tried first.
+    fn find_stored(&self, age: usize, path: &Path, changes: &Path) -> io::Result<StoredFile> {
         let backup = &self.backups[age];
-        let naming = |path: &Path, error: io::Error| {
-            let why = format!("{}: {error}", backup.full_path(path).display());
-            let is_final = age == 0 && error.kind() == io::ErrorKind::NotFound;
-            let is_ours = error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound;
-            if is_final || is_ours { error } else { Fault::error(ProblemKind::of_io(&error), why) }
-        };
+        let with_path = |path: &Path, error| self.name_file(age, path, error);
         let mut failure = None;
         if age + 1 < self.backups.len() {
             match backup.find(changes) {
                 Ok(file) => {
                     let header = Incremental::read(&file, self.layout);
-                    return header.map(Held::Changes).map_err(|error| naming(changes, error));
+                    return header
+                        .map(StoredFile::Changes)
+                        .map_err(|error| with_path(changes, error));
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => failure = Some(naming(changes, error)),
+                Err(error) => failure = Some(with_path(changes, error)),
             }
         }
-        backup.find(path).map(Held::Whole).map_err(|error| match failure {
+        backup.find(path).map(StoredFile::Whole).map_err(|error| match failure {
             Some(failure) => failure,
             None if age == 0 => error,
-            None => naming(path, error),
+            None => with_path(path, error),
         })
     }
 
-    /// Follows `reconstruct_from_incremental_file`: each block below the newest truncation length
-    /// comes from the newest backup that has it, and any other block that is missing is zeros.
+    /// Builds the whole file, as `reconstruct_from_incremental_file` does. A block below the newest
+    /// truncation length comes from the newest backup that has it. Any other block that the newest
+    /// backup does not have is filled with zeros.
     fn reconstruct(
         &self,
         newest: Incremental,
@@ -73,15 +96,17 @@ impl Chain {
         let inherited = newest.truncation_length as usize;
         let mut origins: Vec<Origin> = vec![None; newest.length() as usize];
         take_blocks(&mut origins, 0, newest.blocks.into_iter());
-        let mut sources = vec![newest.pages];
+        let (mut sources, mut has_shrunk) = (vec![newest.pages], false);
         for age in 1..self.backups.len() {
             let (origins, source) = (&mut origins[..inherited], sources.len() as u32);
-            match self.held(age, path, changes)? {
-                Held::Changes(older) => {
+            let stored = self.find_stored(age, path, changes)?;
+            has_shrunk |= age == 1 && stored.block_count(block_size) > inherited as u64;
+            match stored {
+                StoredFile::Changes(older) => {
                     take_blocks(origins, source, older.blocks.into_iter());
                     sources.push(older.pages);
                 }
-                Held::Whole(file) => {
+                StoredFile::Whole(file) => {
                     take_blocks(
                         origins,
                         source,
@@ -91,6 +116,11 @@ impl Chain {
                     break;
                 }
             }
+        }
+        // No page checksum covers the truncation length. A wrong one cuts off blocks or adds zeros.
+        // A sound file seldom does either, so only then is it compared with the manifest.
+        if has_shrunk || origins.contains(&None) {
+            sources[0].confirm(0).map_err(|error| self.name_file(0, changes, error))?;
         }
         let mut splice = Splice::new();
         for run in origins.chunk_by(|a, b| a.map(|(source, at)| (source, at + 1)) == *b) {
@@ -106,7 +136,8 @@ impl Chain {
         Ok(splice.finish())
     }
 
-    /// Follows `write_backup_label`, which leaves out the lines about the prior backup.
+    /// Returns `backup_label` without the lines about the prior backup, as `write_backup_label`
+    /// does.
     fn label(&self) -> io::Result<FileSpan> {
         let text = self.backups[0].read_small(Path::new(BackupLabel::PATH))?;
         let lines = text.split_inclusive(|&byte| byte == b'\n');
@@ -115,7 +146,7 @@ impl Chain {
     }
 }
 
-/// Gives `source` those of its `blocks` that have no origin yet.
+/// Records `source` as the origin of each of its `blocks` that has no origin yet.
 fn take_blocks(origins: &mut [Origin], source: u32, blocks: impl Iterator<Item = u32>) {
     for (block, at) in blocks.zip(0..) {
         if let Some(origin @ None) = origins.get_mut(block as usize) {
@@ -124,7 +155,7 @@ fn take_blocks(origins: &mut [Origin], source: u32, blocks: impl Iterator<Item =
     }
 }
 
-/// The path of the file with the changed blocks, if `path` is that of a relation's file.
+/// Returns the path of the `INCREMENTAL.` file for `path`, if `path` is a file of a relation.
 fn path_of_changes(path: &Path) -> Option<PathBuf> {
     let name = path.file_name()?.to_str()?;
     let has_relations = ["base", "global", "pg_tblspc"].iter().any(|top| path.starts_with(top));
@@ -137,9 +168,9 @@ impl Sealed for Chain {}
 impl Files for Chain {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
         match path_of_changes(path) {
-            Some(changes) => match self.held(0, path, &changes)? {
-                Held::Whole(file) => Ok(file),
-                Held::Changes(newest) => self.reconstruct(newest, path, &changes),
+            Some(changes) => match self.find_stored(0, path, &changes)? {
+                StoredFile::Whole(file) => Ok(file),
+                StoredFile::Changes(newest) => self.reconstruct(newest, path, &changes),
             },
             None if path == Path::new(BackupLabel::PATH) => self.label(),
             None => self.backups[0].find(path),

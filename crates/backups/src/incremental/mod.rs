@@ -1,8 +1,8 @@
-//! Incremental backups of PostgreSQL 17 and later, read in place.
+//! Reads the incremental backups of PostgreSQL 17 and later in place.
 //!
-//! Such a backup has a file `INCREMENTAL.16402` with only the changed blocks where a full one has
-//! `16402`. `order` finds the chain back to a full backup, and `files` shows that chain as the
-//! directory that `pg_combinebackup` would write.
+//! Where a full backup has the file `16402`, an incremental one has `INCREMENTAL.16402`, which
+//! holds only the changed blocks. The module `order` finds the chain back to a full backup. The
+//! module `files` presents that chain as the directory that `pg_combinebackup` would write.
 
 mod files;
 mod header;

@@ -1,5 +1,5 @@
-//! Putting backups in the order of their chain, by the checks of `check_backup_label_files` and
-//! `check_control_files`.
+//! Sorts backups into the order of their chain, with the checks of `check_backup_label_files` and
+//! `check_control_files` in `pg_combinebackup`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,18 +8,21 @@ use pagefile::{BackupLabel, ControlFile, Directory, Files, Lsn};
 
 use crate::error::Error;
 
-/// Looking for the backup that is needed should not take long beside a folder of millions of files.
-const MAX_NEIGHBOURS: usize = 2000;
+/// Limits the search for a missing prior backup, which only serves to improve a message.
+const MAX_SIBLINGS: usize = 2000;
+/// This much of the end of a manifest holds its `WAL-Ranges`.
+const MANIFEST_TAIL_BYTES: u64 = 4096;
 
-/// What a backup says of its place in a chain.
+/// The facts that determine a backup's place in a chain.
 pub(crate) struct Link<'a> {
-    /// The directory that holds it.
+    /// The folder that holds the backup.
     pub path: &'a Path,
     pub control: &'a ControlFile,
     pub label: Option<&'a BackupLabel>,
 }
 
-/// The positions of the backups, from the newest, which is the first, to the full one.
+/// Returns the indexes of `links` in order, from the newest backup to the full one. The newest must
+/// be `links[0]`.
 pub(crate) fn chain_order(links: &[Link<'_>]) -> Result<Vec<usize>, Error> {
     let (mut order, mut unused) = (vec![0], (1..links.len()).collect::<Vec<_>>());
     let mut newer = &links[0];
@@ -46,16 +49,17 @@ pub(crate) fn chain_order(links: &[Link<'_>]) -> Result<Vec<usize>, Error> {
         order.push(unused.remove(at));
         newer = &links[order[order.len() - 1]];
     }
-    // To name one backup twice does no harm.
-    let is_twin = |a: &Link<'_>, b: &Link<'_>| {
+    // It is harmless if the user names a prior backup twice.
+    let is_duplicate = |a: &Link<'_>, b: &Link<'_>| {
         let start = |link: &Link<'_>| link.label.and_then(BackupLabel::start);
         is_same_cluster(a, b) && start(a).is_some() && start(a) == start(b)
     };
-    unused.retain(|&it| !order[1..].iter().any(|&used| is_twin(&links[it], &links[used])));
+    unused.retain(|&it| !order[1..].iter().any(|&used| is_duplicate(&links[it], &links[used])));
     match unused.first().map(|&it| links[it].path.display()) {
         None => Ok(order),
         Some(extra) if order.len() == 1 => Err(Error::Chain(format!(
-            "this is not an incremental backup, so it has no use for {extra}; name the newest backup first"
+            "this is not an incremental backup, so it does not need {extra}; name the \
+             newest backup first"
         ))),
         Some(extra) => Err(Error::Chain(format!(
             "{extra} is not a part of its chain, which is complete without it and begins with {}",
@@ -71,7 +75,7 @@ fn is_same_cluster(a: &Link<'_>, b: &Link<'_>) -> bool {
 
 fn describe_needed(newer: &Link<'_>, start: Lsn, timeline: Option<u32>) -> String {
     let timeline = timeline.map(|it| format!(" on timeline {it}")).unwrap_or_default();
-    let found = neighbour_starting_at(newer.path, start);
+    let found = sibling_starting_at(newer.path, start);
     let found =
         found.map(|path| format!(", which seems to be {}", path.display())).unwrap_or_default();
     format!("the backup that started at WAL location {start}{timeline}{found}")
@@ -88,17 +92,19 @@ fn why_not(link: &Link<'_>, newer: &Link<'_>) -> String {
     }
 }
 
-/// Goes by the ends of the manifests, which backups in tar format have beside their archives too.
-fn neighbour_starting_at(backup: &Path, start: Lsn) -> Option<PathBuf> {
+/// Looks beside `backup` for a backup whose WAL begins at `start`. It reads only the end of each
+/// manifest, which also works for backups in tar format.
+fn sibling_starting_at(backup: &Path, start: Lsn) -> Option<PathBuf> {
     let starts_there = |path: &PathBuf| {
         let manifest = Directory::new(path).find(Path::new("backup_manifest")).ok()?;
-        let tail = manifest.read(manifest.size().saturating_sub(4096)..manifest.size()).ok()?;
+        let tail = manifest
+            .read(manifest.size().saturating_sub(MANIFEST_TAIL_BYTES)..manifest.size())
+            .ok()?;
         let tail = String::from_utf8_lossy(&tail);
         let starts = tail.split("\"Start-LSN\": \"").skip(1);
         starts.filter_map(|it| Lsn::parse(it.split_once('"')?.0)).min().filter(|&it| it == start)
     };
-    let neighbours = fs::read_dir(Path::new(".").join(backup.parent()?)).ok()?.flatten();
-    let paths =
-        neighbours.take(MAX_NEIGHBOURS).map(|entry| backup.with_file_name(entry.file_name()));
+    let siblings = fs::read_dir(Path::new(".").join(backup.parent()?)).ok()?.flatten();
+    let paths = siblings.take(MAX_SIBLINGS).map(|entry| backup.with_file_name(entry.file_name()));
     paths.filter(|path| starts_there(path).is_some()).min()
 }

@@ -1,61 +1,59 @@
-//! Checking every listed file's presence, size and checksum, as `pg_verifybackup` does.
+//! Checks the presence, size and checksum of every listed file, as `pg_verifybackup` does.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, BufRead};
-use std::ops::Range;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pagefile::readstream::Error;
-use pagefile::span::{Fault, Filler, stream_failure};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions, parallel};
+use pagefile::span::{Filler, stream_failure};
+use pagefile::{Files, Problem, ProblemKind, ScanOptions, parallel};
 
-use super::algorithm::Hasher;
 use super::digests::{Piece, State};
-use super::files::Listed;
-use super::usable::Found;
+use super::files::ManifestFiles;
+use super::find::ManifestState;
 use crate::storage::is_url;
 
-/// The files that one thread takes at a time, unless they are packed or large.
+/// A thread takes files in batches, up to this count or the size below.
 const BATCH_FILES: usize = 64;
 const BATCH_BYTES: u64 = 16 << 20;
-const STEP_BYTES: u64 = 128 << 10;
-/// Links can lead round in a circle.
+/// Limits the search for unlisted files, because symbolic links can form a loop.
 const MAX_DEPTH: usize = 8;
+/// The maximum number of unlisted files that are reported for one check.
 const MAX_UNLISTED: usize = 10_000;
 
-/// The manifests of a backup and of its prior backups, the newest first.
+/// The manifests of a backup and of its prior backups, newest first.
 #[derive(Debug, Default)]
 pub struct Manifests {
-    found: Vec<Found>,
-    /// Two checks at once would take each other's results.
+    found: Vec<ManifestState>,
+    /// Allows one check at a time, because all checks share the same checksum state.
     in_use: Mutex<()>,
 }
 
-/// A check that is under way. While it lives, every listed byte that anyone reads counts towards its
-/// file's checksum.
+/// A running check of the files. While it exists, every byte that is read from a listed file is
+/// added to that file's checksum.
 #[derive(Debug)]
 pub struct FileCheck<'a> {
     manifests: &'a Manifests,
     _turn: MutexGuard<'a, ()>,
 }
 
-/// What a [`FileCheck`] found.
+/// The result of a [`FileCheck`].
 #[derive(Debug, Default)]
 pub struct CheckedFiles {
-    /// Each with the file's path within the data directory, or `None` for a damaged manifest. The
-    /// path of `INCREMENTAL.16402` is that of `16402`.
+    /// The problems, each with the path of its file within the data directory. The path is `None`
+    /// if the manifest itself is damaged. A problem in `INCREMENTAL.16402` has the path of `16402`.
     pub problems: Vec<(Option<PathBuf>, Problem)>,
-    /// The full paths of files that a backup has and its manifest does not list.
+    /// The full paths of the files that are in a backup but not in its manifest.
     pub unlisted: Vec<PathBuf>,
-    /// The listed files that were looked for.
+    /// The number of listed files that were checked.
     pub files: u64,
-    /// Why the check is incomplete, or was not made at all.
+    /// The reason why the check is incomplete or was not made.
     pub not_checked: Option<String>,
 }
 
 impl Manifests {
-    pub(crate) fn new(found: Vec<Found>) -> Self {
+    pub(crate) fn new(found: Vec<ManifestState>) -> Self {
         Self { found, in_use: Mutex::default() }
     }
 
@@ -66,34 +64,36 @@ impl Manifests {
         FileCheck { manifests: self, _turn: turn }
     }
 
-    /// Tells whether the newest backup's manifest lists a path, if it has one that can be used.
+    /// Returns a function that tells whether the newest backup's manifest lists a path. It returns
+    /// `None` if that backup has no usable manifest.
     pub fn lister(&self) -> Option<impl Fn(&Path) -> bool + Send + Sync + use<>> {
-        let Some(Found::Usable(listed)) = self.found.first().cloned() else { return None };
+        let Some(ManifestState::Usable(listed)) = self.found.first().cloned() else { return None };
         Some(move |path: &Path| listed.digests.list.position(path).is_some())
     }
 
-    fn usable(&self) -> impl Iterator<Item = &Listed> {
+    fn usable(&self) -> impl Iterator<Item = &ManifestFiles> {
         self.found.iter().filter_map(|found| match found {
-            Found::Usable(listed) => Some(&**listed),
+            ManifestState::Usable(listed) => Some(&**listed),
             _ => None,
         })
     }
 }
 
 impl FileCheck<'_> {
-    /// The options for the scans that go with the check.
+    /// Adjusts `options` for the scans that run during the check. A SHA checksum can only be
+    /// computed if each file is read in order.
     pub fn scan_options(&self, options: &ScanOptions) -> ScanOptions {
-        let needs_order = |listed: &Listed| {
+        let needs_order = |listed: &ManifestFiles| {
             let mut files = (0..listed.digests.list.len()).map(|at| listed.digests.list.get(at));
             files.find_map(|file| file.checksum).is_some_and(|(algorithm, _)| !algorithm.can_join())
         };
         options.clone().segments_in_order(self.manifests.usable().any(needs_order))
     }
 
-    /// Reads what the scans did not, and compares.
+    /// Reads whatever the scans did not read, and compares the files with the manifests.
     ///
-    /// With `only`, just the files whose paths within the data directory it accepts are checked, and
-    /// none is reported as unlisted.
+    /// If `only` is given, it selects the files to check by their paths within the data directory,
+    /// and no file is reported as unlisted.
     ///
     /// # Errors
     /// If a read stream fails as a whole.
@@ -103,20 +103,24 @@ impl FileCheck<'_> {
         options: &ScanOptions,
     ) -> Result<CheckedFiles, Error> {
         let mut checked = CheckedFiles::default();
-        let none = [Found::None];
+        let none = [ManifestState::None];
         let all = if self.manifests.found.is_empty() { &none[..] } else { &self.manifests.found };
         for (age, found) in all.iter().enumerate() {
             let reason = match found {
-                Found::None if age == 0 => "the copy has no manifest",
-                Found::None => "a prior backup has no manifest",
-                Found::NoChecksums(reason) => reason,
-                Found::Stale(_) => "a server has run on the copy since its manifest was written",
-                Found::Damaged(problem) => {
+                ManifestState::None if age == 0 => "the copy has no manifest",
+                ManifestState::None => "a prior backup has no manifest",
+                ManifestState::NoChecksums(reason) => reason,
+                ManifestState::Stale(_) => {
+                    "a server has run on the copy since its manifest was written"
+                }
+                ManifestState::Damaged(problem) => {
                     checked.problems.push((None, problem.clone()));
                     "the manifest is damaged"
                 }
-                Found::Usable(listed) if check(listed, only, options, &mut checked)? => continue,
-                Found::Usable(_) => {
+                ManifestState::Usable(listed) if check(listed, only, options, &mut checked)? => {
+                    continue;
+                }
+                ManifestState::Usable(_) => {
                     "the manifest has no checksums, so only the files' sizes were checked"
                 }
             };
@@ -132,15 +136,15 @@ impl Drop for FileCheck<'_> {
     }
 }
 
-/// The path by which the rest of pgscan knows a listed file.
+/// Removes the prefix `INCREMENTAL.`, because the rest of pgscan sees only the combined files.
 fn logical_path(path: &Path) -> PathBuf {
     let name = path.file_name().and_then(|name| name.to_str()?.strip_prefix("INCREMENTAL."));
     name.map_or_else(|| path.to_owned(), |name| path.with_file_name(name))
 }
 
-/// Returns whether every file had a checksum.
+/// Checks the files of one manifest. Returns whether all of them have a checksum.
 fn check(
-    listed: &Listed,
+    listed: &ManifestFiles,
     only: Option<&dyn Fn(&Path) -> bool>,
     options: &ScanOptions,
     checked: &mut CheckedFiles,
@@ -167,7 +171,7 @@ fn check(
     };
     let mut failures = BTreeMap::new();
     let is_remote = is_url(&listed.full_path(Path::new("")));
-    let threads = if is_remote { options.threads_for_waiting() } else { options.most_threads() };
+    let threads = if is_remote { options.threads_for_waiting() } else { options.max_threads() };
     for found in parallel::map_each(&batches(listed, left), threads, check_batch) {
         failures.extend(found?);
     }
@@ -176,7 +180,7 @@ fn check(
         let problem = Problem::of_file(listed.full_path(path), &error);
         checked
             .problems
-            .push((Some(logical_path(path)), problem.of_kind(ProblemKind::of_io(&error))));
+            .push((Some(logical_path(path)), problem.with_kind(ProblemKind::of_io(&error))));
     }
     if only.is_none() {
         find_unlisted(listed, Path::new(""), &mut checked.unlisted, &mut {
@@ -186,8 +190,9 @@ fn check(
     Ok(has_checksums)
 }
 
-/// The files of one container make one batch, in their order there, so that one pass serves all.
-fn batches(listed: &Listed, files: Vec<usize>) -> Vec<Vec<usize>> {
+/// Splits the files into batches. All files of one compressed archive form one batch, in the order
+/// in which they are stored, so that the archive is decompressed only once.
+fn batches(listed: &ManifestFiles, files: Vec<usize>) -> Vec<Vec<usize>> {
     let (mut packed, mut plain) = (HashMap::<_, Vec<_>>::new(), Vec::<Vec<usize>>::new());
     let mut bytes = 0_u64;
     for at in files {
@@ -214,7 +219,7 @@ fn batches(listed: &Listed, files: Vec<usize>) -> Vec<Vec<usize>> {
 }
 
 fn check_file(
-    listed: &Listed,
+    listed: &ManifestFiles,
     at: usize,
     mut seen: Vec<Piece>,
     filler: &mut Filler,
@@ -226,53 +231,19 @@ fn check_file(
     let (mut hasher, mut position) = (algorithm.start(), 0);
     for piece in seen {
         if piece.start >= position && piece.end <= file.size() {
-            read(&file, position..piece.start, &mut hasher, filler, options)?;
+            hasher.read(&file, position..piece.start, filler, options)?;
             hasher.join(piece.hasher, piece.end - piece.start);
             position = piece.end;
         }
     }
-    read(&file, position..file.size(), &mut hasher, filler, options)?;
-    let computed = hasher.finish();
-    if *computed == *expected {
-        return Ok(());
-    }
-    let (name, computed, expected) =
-        (algorithm.name(), hex::encode(computed), hex::encode(expected));
-    let message = format!(
-        "the file has changed since the backup: its {name} is {computed}, but the manifest says {expected}"
-    );
-    Err(Fault::error(ProblemKind::FileChecksum, message))
+    hasher.read(&file, position..file.size(), filler, options)?;
+    algorithm.compare(&hasher.finish(), expected)
 }
 
-fn read(
-    file: &FileSpan,
-    range: Range<u64>,
-    hasher: &mut Hasher,
-    filler: &mut Filler,
-    options: &ScanOptions,
-) -> io::Result<()> {
-    // A reader would start a pass of its own over a container, and is not worth it for little.
-    if file.is_packed() || range.end - range.start <= STEP_BYTES {
-        let mut buffer = vec![0; (range.end - range.start).min(STEP_BYTES) as usize];
-        for start in range.clone().step_by(STEP_BYTES as usize) {
-            let bytes = &mut buffer[..(range.end - start).min(STEP_BYTES) as usize];
-            filler.fill(file, start, bytes)?;
-            hasher.update(bytes);
-        }
-        return Ok(());
-    }
-    let mut reader = file.slice(range).reader(options);
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        hasher.update(bytes);
-        let len = bytes.len();
-        reader.consume(len);
-    }
-    Ok(())
-}
-
-/// `budget` bounds the folders that are entered.
+/// Collects the files under `directory` that the manifest does not list. `budget` is the number of
+/// folders that may still be entered.
 fn find_unlisted(
-    listed: &Listed,
+    listed: &ManifestFiles,
     directory: &Path,
     unlisted: &mut Vec<PathBuf>,
     budget: &mut usize,

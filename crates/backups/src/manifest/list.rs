@@ -1,4 +1,5 @@
-//! The files that a backup must have, whichever tool lists them.
+//! A compact list of the files that a backup must have. The manifests of all tools are read into
+//! it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,17 +7,17 @@ use std::path::{Component, Path};
 
 use super::algorithm::Algorithm;
 
-/// Room for some twelve million files. The offsets of entries have 32 bits.
+/// This is enough for about twelve million files, and keeps the offsets within 32 bits.
 const MAX_BYTES: usize = 1 << 30;
-/// `PATH_MAX`.
+/// This is `PATH_MAX` of Linux.
 const MAX_PATH_BYTES: usize = 4096;
 
-/// It takes 16 bytes for each file, beside its path and checksum.
+/// The list takes 16 bytes for each file, plus its path and its checksum.
 #[derive(Debug, Default)]
 pub(crate) struct FileList {
-    /// Each entry's path, and then its checksum.
+    /// The path and then the checksum of each entry.
     bytes: Vec<u8>,
-    /// Ordered by path, once the list is [sorted](Self::sort).
+    /// The entries, ordered by path after a call of [`Self::sort`].
     entries: Vec<Entry>,
 }
 
@@ -31,7 +32,7 @@ struct Entry {
 /// A file of the list.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ListedFile<'a> {
-    /// Within the data directory.
+    /// The path within the data directory.
     pub path: &'a Path,
     pub size: u64,
     pub checksum: Option<(Algorithm, &'a [u8])>,
@@ -44,7 +45,8 @@ impl Entry {
 }
 
 impl FileList {
-    /// Adds a file, or says what is wrong with it. No path can lead out of the data directory.
+    /// Adds a file, or returns what is wrong with it. A path that leads out of the data directory
+    /// is refused.
     pub fn push(
         &mut self,
         ListedFile { path, size, checksum }: ListedFile<'_>,
@@ -71,7 +73,7 @@ impl FileList {
         Ok(())
     }
 
-    /// Makes the list ready for searches.
+    /// Sorts the list by path, which the searches need. Fails if a path is listed twice.
     pub fn sort(&mut self) -> Result<(), String> {
         let Self { bytes, entries } = self;
         entries.sort_unstable_by_key(|entry| entry.path(bytes));
@@ -81,7 +83,7 @@ impl FileList {
         }
     }
 
-    /// Sorts the list, and returns `values`, one for each file that was pushed, in the same order.
+    /// Sorts the list. `values` has one element for each file, and is returned in the new order.
     pub fn sort_with<T: Copy>(&mut self, values: &[T]) -> Result<Vec<T>, String> {
         let mut order: Vec<_> = (0..self.entries.len()).collect();
         order.sort_unstable_by_key(|&at| self.entries[at].path(&self.bytes));
@@ -107,7 +109,7 @@ impl FileList {
         self.entries.binary_search_by_key(&path, |entry| entry.path(&self.bytes)).ok()
     }
 
-    /// The names in `directory` that are listed, or beneath which a file is.
+    /// Returns the names of the listed files in `directory`, and of its folders that hold any.
     pub fn names_in(&self, directory: &Path) -> Vec<OsString> {
         let prefix = directory.join("");
         let prefix = prefix.as_os_str().as_bytes();
@@ -118,5 +120,26 @@ impl FileList {
             rests.filter_map(|it| it.split(|&byte| byte == b'/').next()).collect();
         names.dedup();
         names.into_iter().map(|name| OsStr::from_bytes(name).to_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_path_and_a_full_list_are_refused() {
+        let push = |list: &mut FileList, path: &str| {
+            list.push(ListedFile { path: Path::new(path), size: 0, checksum: None })
+        };
+        let mut list = FileList::default();
+        assert_eq!(push(&mut list, &"x".repeat(4096)), Ok(()));
+        assert_eq!(
+            push(&mut list, &"x".repeat(4097)).unwrap_err(),
+            "a path is longer than 4096 bytes"
+        );
+        // These zeros are never touched, so they take no memory.
+        list.bytes = vec![0; MAX_BYTES];
+        assert_eq!(push(&mut list, "x").unwrap_err(), "it lists more files than fit in 1024 MB");
     }
 }

@@ -1,6 +1,6 @@
-//! `backup_manifest`, versions 1 and 2, by the rules of `json_parse_manifest`.
+//! Parses versions 1 and 2 of `backup_manifest`, by the rules of `json_parse_manifest`.
 //!
-//! It is parsed as it is read, so that only the compact list of its files takes memory.
+//! The text is parsed as it is read, so only the compact list of files takes memory.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -17,12 +17,12 @@ use super::algorithm::Algorithm;
 use super::list::{FileList, ListedFile};
 
 pub(super) const PATH: &str = "backup_manifest";
-/// Some twelve million files take less.
+/// This is enough for about twelve million files.
 const MAX_BYTES: u64 = 4 << 30;
-/// The last line has 90 bytes.
+/// This is more than enough for the last line, which has about 90 bytes.
 const TAIL_BYTES: u64 = 1024;
 
-/// The files that `pg_verifybackup` passes over, as people and tools change them after a backup.
+/// `pg_verifybackup` ignores these paths, because people and tools change them after a backup.
 const IGNORED: [&str; 5] =
     [PATH, "pg_wal", "postgresql.auto.conf", "recovery.signal", "standby.signal"];
 
@@ -33,9 +33,9 @@ pub(super) fn is_ignored(path: &Path) -> bool {
 #[derive(Debug)]
 pub(crate) struct BackupManifest {
     pub files: FileList,
-    /// From version 2 on.
+    /// Only version 2 has this.
     pub system_identifier: Option<u64>,
-    /// Where the backup's WAL begins.
+    /// The LSN at which the backup's WAL begins.
     pub start: Option<Lsn>,
 }
 
@@ -73,7 +73,8 @@ struct WalRange {
     start: String,
 }
 
-/// The outer error is one of reading, and the inner one says what is wrong with the manifest.
+/// Parses a manifest. The outer error is a failure to read, and the inner one says what is wrong
+/// with the contents.
 pub(crate) fn read(
     file: &FileSpan,
     options: &ScanOptions,
@@ -81,7 +82,7 @@ pub(crate) fn read(
     if file.size() > MAX_BYTES {
         return Ok(Err(format!("it is larger than {} GB", MAX_BYTES >> 30)));
     }
-    // Its checksum covers all but the last line.
+    // The manifest's own checksum covers everything before the last line.
     let tail_start = file.size().saturating_sub(TAIL_BYTES);
     let tail = file.read(tail_start..file.size())?;
     let Some(lines) = tail.strip_suffix(b"\n") else {

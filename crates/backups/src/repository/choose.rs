@@ -1,18 +1,19 @@
-//! Choosing a backup, and finding the parents that it needs.
+//! Chooses a backup of a repository, and finds the parents that it needs.
 
 use super::{BackupInfo, Repositories, Repository};
-use crate::backup::Backup;
+use crate::backup::{Backup, MAX_CHAIN_LENGTH};
 use crate::error::{Error, Note};
 use crate::options::Options;
 
-/// A message names only the newest so many.
-const MAX_NAMED: usize = 10;
+/// The maximum number of backups that an error message suggests.
+const MAX_SUGGESTED: usize = 10;
 
 impl Repositories {
-    /// The backups, the oldest of each repository first. Only one if the path was that of a backup.
+    /// Lists the backups of each repository, oldest first. If the path was the folder of one
+    /// backup, only that backup is listed.
     ///
     /// # Errors
-    /// If a repository's list cannot be read.
+    /// If a repository's list of backups cannot be read.
     pub fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
         let mut all = Vec::new();
         for repository in &self.all {
@@ -22,13 +23,15 @@ impl Repositories {
         Ok(all)
     }
 
-    /// Opens the backup with this label, or the one that the path named, or the newest finished one.
+    /// Opens the backup with this label. Without a label, it opens the backup that the path named,
+    /// or else the newest finished one.
     ///
     /// # Errors
-    /// If there is no such backup, it is not finished, or it cannot be read. Other damage is no error.
+    /// If there is no such backup, it is not finished, or it cannot be opened. Other damage is
+    /// recorded in [`Backup::problems`].
     pub fn open(&self, label: Option<&str>, options: &Options) -> Result<Backup, Error> {
         let is_asked_for = label.is_some();
-        // A shell completes the name of a folder with a slash.
+        // The label may be a folder's name, to which a shell's completion adds a slash.
         let label = match (label.map(|it| it.trim_end_matches('/')), self.named.as_deref()) {
             (Some(asked), Some(named)) if asked != named => {
                 let message = format!("this is the backup {named}, but {asked} was asked for");
@@ -48,7 +51,7 @@ impl Repositories {
         Ok(backup)
     }
 
-    /// Of several stanzas or servers, a label can tell which is meant.
+    /// Returns the only repository or, if there are several, the only one that has this label.
     fn repository_with(&self, label: Option<&str>) -> Result<&dyn Repository, Error> {
         let mut candidates: Vec<_> = self.all.iter().map(|it| &**it).collect();
         if let (Some(label), 2..) = (label, candidates.len()) {
@@ -72,7 +75,7 @@ fn choose<'a>(
     label: Option<&str>,
 ) -> Result<&'a BackupInfo, Error> {
     let finished = backups.iter().rev().filter(|it| it.is_finished);
-    let labels: Vec<_> = finished.clone().take(MAX_NAMED).map(|it| it.label.as_str()).collect();
+    let labels: Vec<_> = finished.clone().take(MAX_SUGGESTED).map(|it| it.label.as_str()).collect();
     let others = match labels.len() {
         0 => "it has no finished backup".to_owned(),
         _ => format!("its newest finished backups are {}", labels.join(", ")),
@@ -82,7 +85,8 @@ fn choose<'a>(
         Some((_, Some(backup))) if backup.is_finished => return Ok(backup),
         Some((label, Some(_))) => {
             format!(
-                "the backup {label} is not finished: {tool} is still writing it, or has failed; {others}"
+                "the backup {label} is not finished: {tool} is still writing it, or has \
+                 failed; {others}"
             )
         }
         Some((label, None)) => format!("this {tool} repository has no backup {label}; {others}"),
@@ -94,7 +98,7 @@ fn choose<'a>(
     Err(Error::NoSuchBackup(message))
 }
 
-/// `newest`, and its parents back to a full backup.
+/// Returns `newest` followed by its parents, back to a full backup.
 fn chain<'a>(
     repository: &dyn Repository,
     backups: &'a [BackupInfo],
@@ -105,7 +109,8 @@ fn chain<'a>(
         let why = match backups.iter().find(|it| it.label == *label) {
             None => "is missing",
             Some(parent) if !parent.is_finished => "is not finished",
-            Some(_) if chain.len() == backups.len() => "needs that backup in turn",
+            Some(parent) if chain.contains(&parent) => "is based on that backup itself",
+            Some(_) if chain.len() == MAX_CHAIN_LENGTH => return Err(Error::chain_too_long()),
             Some(parent) => {
                 chain.push(parent);
                 child = parent;

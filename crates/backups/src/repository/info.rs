@@ -1,4 +1,4 @@
-//! What a repository says of one backup.
+//! The description of one backup in a repository.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -9,23 +9,23 @@ use super::Repository;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BackupInfo {
-    /// The name that its tool gave it, or that of its folder.
+    /// The name that the backup tool gave the backup, or else the name of its folder.
     pub label: String,
-    /// Whether it holds everything, or only what changed.
+    /// Whether the backup holds the whole cluster or only changes.
     pub kind: BackupKind,
-    /// When it began, if that is known.
+    /// The time at which the backup began, if it is known.
     pub start: Option<SystemTime>,
-    /// When it ended, if that is known.
+    /// The time at which the backup ended, if it is known.
     pub end: Option<SystemTime>,
-    /// The bytes of the cluster, as its tool recorded them.
+    /// The size of the cluster in bytes, as the backup tool recorded it.
     pub size: Option<u64>,
-    /// The label of the backup that it builds on.
+    /// The label of the backup on which this one is based.
     pub parent: Option<String>,
-    /// Whether its tool has finished it. No other backup can be opened.
+    /// Whether the backup tool has finished the backup. An unfinished one cannot be opened.
     pub is_finished: bool,
-    /// `pgBackRest`, `WAL-G`, `Barman` or `pg_basebackup`.
+    /// The name of the backup tool: `pgBackRest`, `WAL-G`, `Barman` or `pg_basebackup`.
     pub tool: &'static str,
-    /// Its folder, by which it can be opened.
+    /// The backup's folder. Opening this path opens the backup.
     pub path: PathBuf,
 }
 
@@ -33,16 +33,16 @@ pub struct BackupInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BackupKind {
-    /// All of it.
+    /// The backup holds the whole cluster.
     Full,
-    /// What changed since a full backup. Only pgBackRest has this kind.
+    /// The backup holds the changes since a full backup. Only pgBackRest has this kind.
     Differential,
-    /// What changed since any earlier backup. WAL-G calls it a delta.
+    /// The backup holds the changes since an earlier backup of any kind. WAL-G calls it a delta.
     Incremental,
 }
 
 impl BackupKind {
-    /// Its name in lower case. A name never changes.
+    /// Returns the name in lower case, such as `full`. The names are stable.
     pub fn name(self) -> &'static str {
         match self {
             Self::Full => "full",
@@ -53,7 +53,7 @@ impl BackupKind {
 }
 
 impl BackupInfo {
-    /// One that is not finished.
+    /// Describes an unfinished backup, about which nothing more is known.
     pub(super) fn new(
         repository: &dyn Repository,
         label: &str,

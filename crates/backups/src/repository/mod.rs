@@ -1,8 +1,9 @@
-//! Places that hold several backups: the repositories of pgBackRest, WAL-G and Barman, and folders of
-//! plain backups.
+//! Places that hold several backups: the repositories of pgBackRest, WAL-G and Barman, and folders
+//! of plain backups.
 //!
-//! Each tool lists its backups and opens one. `locate` finds the repository that a path means, and
-//! `choose` picks a backup with its parents. Nothing outside this module knows of any tool.
+//! Each tool has a module that implements [`Repository`]. The module `locate` finds the repository
+//! for a path, and `choose` picks a backup and its parents. No code outside this module depends on
+//! a particular tool.
 
 pub(crate) mod barman;
 mod choose;
@@ -27,32 +28,35 @@ use crate::storage::is_url;
 
 /// The backups of one cluster.
 trait Repository: fmt::Debug {
-    /// The name of the program that writes it.
+    /// Returns the name of the backup tool.
     fn tool(&self) -> &'static str;
 
     fn path(&self) -> &Path;
 
-    /// The oldest comes first. Those that are not finished are among them.
+    /// Lists the backups, oldest first, including the unfinished ones.
     fn backups(&self) -> Result<Vec<BackupInfo>, Error>;
 
-    /// Opens the first backup of `chain`, which its parents follow.
+    /// Opens `chain[0]`. The other elements are its parents, back to a full backup.
     fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error>;
 
-    /// Whether a backup is of no use without its parents.
+    /// Returns whether a backup can only be opened together with all its parents.
     fn needs_parents(&self) -> bool {
         true
     }
 
-    /// Refuses a backup that uses `feature`, and names the line for the shell that restores it.
+    /// Makes the error for a backup that uses an unsupported `feature`. `restore` is the shell
+    /// command that restores the backup.
     fn unsupported(&self, feature: &str, restore: &str) -> Error {
         let tool = self.tool();
         Error::Unsupported(format!(
-            "this {tool} backup uses {feature}, which pgscan does not read; restore it with: {restore}"
+            "this {tool} backup uses {feature}, which pgscan does not read; restore it \
+             with: {restore}"
         ))
     }
 }
 
-/// The path in a form whose ancestors are the folders above it. It is changed only if it must be.
+/// Returns a form of the path whose `ancestors` are the folders above it. That is not so for `.` or
+/// a symbolic link. Other paths are not changed, so that messages show them as they were typed.
 fn resolved(path: &Path) -> PathBuf {
     let is_plain = |it: &Path| it.file_name().is_some() && !it.is_symlink();
     let is_deep_enough = path.ancestors().take(4).filter(|it| is_plain(it)).count() == 4;
@@ -62,7 +66,7 @@ fn resolved(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
-/// A path as one word for the shell.
+/// Quotes a path for the shell.
 fn quote(path: &Path) -> String {
     crate::tar::quote(&path.to_string_lossy())
 }

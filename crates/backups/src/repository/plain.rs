@@ -1,4 +1,5 @@
-//! A folder whose folders are backups of one cluster that `pg_basebackup` has made, in either format.
+//! Reads a folder of backups that `pg_basebackup` has made of one cluster. Each backup is a
+//! subfolder, in plain or tar format.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,15 +17,19 @@ use crate::stored::Location;
 use crate::tablespaces::is_same_place;
 use crate::tar::locate_archive;
 
-/// Years of hourly backups would be kept by another tool.
+/// Every subfolder has to be opened to find the newest backup, so their number is limited.
 const MAX_FOLDERS: usize = 2000;
 const TAR_HEADER_BYTES: usize = 512;
 const MAX_LABEL_BYTES: u64 = 4096;
+/// This much of a compressed archive is enough to decompress its first member.
+const ARCHIVE_HEAD_BYTES: u64 = 4 << 20;
+/// This much of a manifest holds its first two lines.
+const MANIFEST_HEAD_BYTES: u64 = 256;
 
 #[derive(Debug)]
 pub(super) struct Folder {
     path: PathBuf,
-    /// The oldest comes first.
+    /// The backups, oldest first.
     members: Vec<Member>,
 }
 
@@ -32,15 +37,18 @@ pub(super) struct Folder {
 struct Member {
     name: String,
     location: Location,
-    /// `None` if its start cannot be read.
+    /// This is `None` if the label cannot be read.
     label: Option<BackupLabel>,
     system_identifier: Option<u64>,
     has_manifest: bool,
 }
 
 impl Folder {
-    /// Unless backups are `expected`, a folder with a data directory that is not a backup, with
-    /// backups of different clusters, or with just one data directory, is left to the caller.
+    /// Returns the folder if it holds backups.
+    ///
+    /// Unless `is_expected` is set, three cases also give `None` and are left to the caller: one of
+    /// the data directories is not a backup, the backups are of different clusters, or the only
+    /// backup is a plain data directory.
     pub fn at(
         storage: &Storage,
         path: &Path,
@@ -50,12 +58,12 @@ impl Folder {
         let mut members = Vec::new();
         for name in names.folders.iter().take(MAX_FOLDERS) {
             let folder = path.join(name);
-            // A link such as `latest` is not another backup.
-            let is_twin = |other: &String| {
+            // Skip a link such as `latest` that leads to another of the subfolders.
+            let is_duplicate = |other: &String| {
                 !path.join(other).is_symlink() && is_same_place(&folder, &path.join(other))
             };
             let Ok(inner) = storage.list(&folder) else { continue };
-            if (folder.is_symlink() && names.folders.iter().any(is_twin))
+            if (folder.is_symlink() && names.folders.iter().any(is_duplicate))
                 || !(is_copy(&inner) || inner.has_file(BackupLabel::PATH))
             {
                 continue;
@@ -72,8 +80,12 @@ impl Folder {
             matches!(&members[..], [Member { location: Location::Directory(_), .. }]);
         if members.is_empty() || (!is_expected && (is_one_directory || !is_one_cluster)) {
             return Ok(None);
+        } else if names.folders.len() > MAX_FOLDERS {
+            let why = format!("it has more than {MAX_FOLDERS} folders; name one backup");
+            return Err(Error::over_limit(path, why));
         }
-        // A label's time can be in a zone that is ambiguous, but its position always tells the order.
+        // A label's time can have an ambiguous zone name. In that case, order the backups by their
+        // timelines and LSNs.
         let has_times = members.iter().all(|it| it.start_time().is_some());
         members.sort_by_key(|it| {
             (
@@ -96,7 +108,8 @@ impl Folder {
                 |it| it.name.clone(),
             )
         });
-        // `pg_basebackup` writes the control file last, and gives the manifest its name after that.
+        // `pg_basebackup` writes the control file last, and then renames the manifest to its final
+        // name.
         let is_finished = match member.location {
             Location::Archive(_) => {
                 member.has_manifest || self.members.iter().all(|it| !it.has_manifest)
@@ -109,7 +122,8 @@ impl Folder {
 }
 
 impl Member {
-    /// `None` for a data directory that is not a backup.
+    /// Reads the description of one backup. Returns `None` for a data directory that is not a
+    /// backup.
     fn read(
         storage: &Storage,
         name: &str,
@@ -143,10 +157,10 @@ impl Member {
     }
 }
 
-/// The label is the first member of a base archive, so no pass is needed.
+/// Reads `backup_label` from a base archive. It is the first member, so this is quick.
 fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
     let packing = Packing { compression: Compression::of(archive).ok()?, cipher: None };
-    let input = archive.slice(0..4 << 20).reader(&ScanOptions::new());
+    let input = archive.slice(0..ARCHIVE_HEAD_BYTES).reader(&ScanOptions::new());
     let (mut input, mut header) = (packing.unpack(Box::new(input)).ok()?, [0; TAR_HEADER_BYTES]);
     input.read_exact(&mut header).ok()?;
     let header = tar::Header::from_byte_slice(&header);
@@ -156,9 +170,9 @@ fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
     Some(BackupLabel::new(&text))
 }
 
-/// From version 17 on, a manifest has it on its second line.
+/// Reads the system identifier, which is on a manifest's second line since PostgreSQL 17.
 fn identifier_in(manifest: &FileSpan) -> Option<u64> {
-    let head = manifest.read(0..256).ok()?;
+    let head = manifest.read(0..MANIFEST_HEAD_BYTES).ok()?;
     String::from_utf8_lossy(&head)
         .split_once("\"System-Identifier\": ")?
         .1

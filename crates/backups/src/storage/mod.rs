@@ -1,7 +1,7 @@
-//! Where backups are kept: in the file system, or in S3.
+//! Finds and lists files in the local file system or in S3.
 //!
-//! A path that begins with `s3://` names an object or a prefix. Such paths are joined and split like
-//! any other, so the code that knows a format does not know where its files are.
+//! A path that begins with `s3://` names an object or a prefix. Such paths are joined and split
+//! like any other, so the code for a backup format does not need to know where the files are.
 
 #[cfg(feature = "s3")]
 mod object;
@@ -17,12 +17,12 @@ use pagefile::{Directory, FileSpan, Files, Sealed};
 
 const SCHEME: &str = "s3://";
 
-/// Whether `path` names something in S3.
+/// Returns whether `path` names an object or a prefix in S3.
 pub fn is_url(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().starts_with(SCHEME.as_bytes())
 }
 
-/// Finds files by their full paths. Its clones share their connections and listings.
+/// Finds files by their full paths. Clones share their S3 connections and cached listings.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     #[cfg(feature = "s3")]
@@ -47,10 +47,11 @@ impl Listing {
 }
 
 impl Storage {
-    /// The first request that failed for good, if one has. Every later request then fails at once.
+    /// Returns the message of the first S3 request that failed after all retries. Every later
+    /// request fails at once.
     ///
-    /// Much code takes a file that it cannot read for a damaged one. So whoever reports damage must
-    /// ask this first.
+    /// Most code treats an unreadable file as damaged. Check this before reporting damage, so that
+    /// a network failure is not blamed on the backup.
     pub fn failure(&self) -> Option<String> {
         #[cfg(feature = "s3")]
         return self.s3.failure();
@@ -66,7 +67,17 @@ impl Storage {
         Directory::new("").find(path)
     }
 
-    /// The names are sorted. Those that are not UTF-8 are left out, as no backup tool makes one.
+    /// Like [`Self::find`], for a file in a folder that is too large to list.
+    pub(crate) fn find_without_listing(&self, path: &Path) -> io::Result<FileSpan> {
+        #[cfg(feature = "s3")]
+        if is_url(path) {
+            return self.s3.find_without_listing(path);
+        }
+        self.find(path)
+    }
+
+    /// Lists a folder in sorted order. Names that are not UTF-8 are omitted, because no backup tool
+    /// creates them.
     pub(crate) fn list(&self, path: &Path) -> io::Result<Listing> {
         #[cfg(feature = "s3")]
         if is_url(path) {
@@ -97,12 +108,12 @@ impl Storage {
         if is_url(path) { self.list(path).is_ok() } else { path.is_dir() }
     }
 
-    /// In S3 only an object exists.
+    /// Returns whether the path exists. In S3, that is true for an object but not for a prefix.
     pub(crate) fn exists(&self, path: &Path) -> bool {
         if is_url(path) { self.find(path).is_ok() } else { path.exists() }
     }
 
-    /// The files under `root`.
+    /// Returns the files under `root`.
     pub(crate) fn folder(&self, root: impl Into<PathBuf>) -> Arc<dyn Files> {
         match root.into() {
             root if is_url(&root) => Arc::new(Prefix { storage: self.clone(), root }),
@@ -126,7 +137,7 @@ impl Files for Prefix {
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        // S3 has no empty folders, and a data directory has several.
+        // S3 cannot store empty folders, so these may be absent from a complete data directory.
         const OFTEN_EMPTY: [&str; 3] = ["pg_subtrans", "pg_tblspc", "pg_twophase"];
         let Listing { files, folders } = match self.full_path(directory) {
             path if OFTEN_EMPTY.iter().any(|it| directory == Path::new(it)) => {

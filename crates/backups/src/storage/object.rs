@@ -1,4 +1,4 @@
-//! Reading an object in S3 with ranged requests.
+//! Reads an object in S3 with ranged requests.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -13,10 +13,11 @@ use pagefile::readstream::Backend;
 
 use super::s3::{Client, lock};
 
-/// With 64 MB in flight, a latency of 30 ms allows 2 GB/s.
+/// Responses arrive in bursts, so a scan at 2 GB/s with a latency of 30 ms needs about twice the
+/// 60 MB that those two figures give. With 32 reads of 2 MB, it was 20% slower.
 const READ_BYTES: usize = 2 << 20;
-const READS_IN_FLIGHT: u32 = 32;
-/// A request for this much takes hardly longer than one for a byte.
+const READS_IN_FLIGHT: u32 = 64;
+/// A small read fetches this many bytes, which takes hardly longer than fetching one.
 const WINDOW_BYTES: u64 = 256 << 10;
 const MAX_WINDOWS: usize = 64;
 
@@ -29,8 +30,8 @@ pub(super) struct Object {
     pub etag: Option<String>,
 }
 
-/// The surroundings of the latest small reads. Tar headers and the files of a bundle lie close
-/// together, and would otherwise cost a request each.
+/// A cache of the ranges that recent small reads have fetched. Tar headers and the files of a
+/// bundle are close together, and would otherwise need one request each.
 #[derive(Default)]
 pub(super) struct Windows(Mutex<VecDeque<Arc<Window>>>);
 
@@ -41,7 +42,7 @@ struct Window {
 }
 
 impl Object {
-    /// `buffer` must lie within the object.
+    /// Fills `buffer` with one request. The range must lie within the object.
     fn fetch(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let range = Some((offset..offset + buffer.len() as u64).into());
         let options = GetOptions { range, if_match: self.etag.clone(), ..GetOptions::default() };

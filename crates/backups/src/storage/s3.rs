@@ -4,6 +4,7 @@
 //! `object_store` crate signs the requests, follows the pages of a listing, and retries.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -11,14 +12,14 @@ use std::{env, fmt, io};
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path as Key;
-use object_store::{BackoffConfig, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, GetOptions, ObjectStore, RetryConfig};
 use pagefile::{FileSpan, readstream};
 use tokio::runtime::Runtime;
 
 use super::object::{Object, Windows};
 use super::{Listing, SCHEME};
 
-/// With the pauses below, a request is given up after about half a minute.
+/// With the pauses below, a request fails for good after about half a minute.
 const DEFAULT_ATTEMPTS: usize = 10;
 const BACKOFF: BackoffConfig = BackoffConfig {
     init_backoff: Duration::from_millis(100),
@@ -27,7 +28,7 @@ const BACKOFF: BackoffConfig = BackoffConfig {
 };
 const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// It only drives the connections. The threads that wait for a response copy its bytes.
+/// The runtime only drives the connections. The thread that waits for a response copies its bytes.
 static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().div_ceil(4));
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
@@ -36,14 +37,16 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
 #[derive(Default)]
 pub(super) struct Client {
     buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
-    /// Each has a lock of its own, so that many threads wait for one request.
+    /// Each listing has its own lock, so that threads which need the same one share a single
+    /// request.
     folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<Folder>>>>>,
     pub windows: Windows,
     failure: OnceLock<String>,
 }
 
+#[derive(Default)]
 struct Folder {
-    /// The size and the ETag of each.
+    /// The size and the ETag of each object.
     objects: BTreeMap<String, (u64, Option<String>)>,
     folders: Vec<String>,
 }
@@ -58,12 +61,32 @@ impl Client {
     }
 
     pub fn find(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
-        let missing = || io::Error::new(io::ErrorKind::NotFound, "there is no such object");
         let name = path.file_name().and_then(|name| name.to_str());
         let parent = path.parent().filter(|parent| super::is_url(parent));
         let (name, parent) = name.zip(parent).ok_or_else(missing)?;
         let found = self.with_folder(parent, |folder| folder.objects.get(name).cloned())?;
         let (size, etag) = found.ok_or_else(missing)?;
+        self.open(path, size, etag)
+    }
+
+    pub fn find_without_listing(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
+        let (bucket, key) = self.locate(path)?;
+        let head = async {
+            match bucket.get_opts(&key, GetOptions { head: true, ..GetOptions::default() }).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                answer => answer.map(|it| Some(it.meta)),
+            }
+        };
+        let found = self.request(path, head)?.ok_or_else(missing)?;
+        self.open(path, found.size, found.e_tag)
+    }
+
+    fn open(
+        self: &Arc<Self>,
+        path: &Path,
+        size: u64,
+        etag: Option<String>,
+    ) -> io::Result<FileSpan> {
         let (bucket, key) = self.locate(path)?;
         let object =
             Object { client: Arc::clone(self), path: path.into(), bucket, key, size, etag };
@@ -85,8 +108,11 @@ impl Client {
         let (bucket, key) = self.locate(path)?;
         let slot = Arc::clone(lock(&self.folders).entry(path.to_owned()).or_default());
         let fetch = || {
+            if self.is_known_to_be_absent(path) {
+                return Some(Folder::default());
+            }
             let listed = self.request(path, bucket.list_with_delimiter(Some(&key))).ok()?;
-            // Some programs mark a folder with an empty object of its name.
+            // Some programs mark a folder with an empty object that has the folder's name.
             let objects = listed.objects.into_iter().filter(|it| it.location != key);
             let objects = objects
                 .filter_map(|it| Some((it.location.filename()?.to_owned(), (it.size, it.e_tag))));
@@ -94,6 +120,15 @@ impl Client {
             Some(Folder { objects: objects.collect(), folders: folders.map(Into::into).collect() })
         };
         slot.get_or_init(fetch).as_ref().map(look).ok_or_else(|| self.stop(String::new()))
+    }
+
+    /// Returns whether the parent of `folder` has been listed without it, which saves a request.
+    fn is_known_to_be_absent(&self, folder: &Path) -> bool {
+        let folders = lock(&self.folders);
+        let parent = folder.parent().and_then(|parent| folders.get(parent)?.get()?.as_ref());
+        let lacks =
+            |(parent, name): (&Folder, &OsStr)| !parent.folders.iter().any(|it| name == &**it);
+        parent.zip(folder.file_name()).is_some_and(lacks)
     }
 
     fn locate(&self, path: &Path) -> io::Result<(Arc<AmazonS3>, Key)> {
@@ -116,7 +151,7 @@ impl Client {
         Ok((Arc::clone(&buckets[name]), key))
     }
 
-    /// Waits for a request about `path`. Its failure ends all the work.
+    /// Waits for a request about `path`. After one request has failed, all later ones fail too.
     pub fn request<T>(
         &self,
         path: &Path,
@@ -131,14 +166,19 @@ impl Client {
         futures_lite::future::block_on(request).map_err(|error| self.stop(explain(path, &error)))
     }
 
-    /// Records the failure, unless there was an earlier one, and makes an error that is not damage.
+    /// Records the first failure, and returns an error that stops the work and is not reported as
+    /// damage.
     pub fn stop(&self, why: String) -> io::Error {
         io::Error::other(readstream::Error::Source(self.failure.get_or_init(|| why).clone().into()))
     }
 }
 
+fn missing() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "there is no such object")
+}
+
 fn connect(bucket: &str) -> Result<AmazonS3, String> {
-    // It fails only if the program that embeds us has made its own choice.
+    // This fails only if the program that embeds this crate has installed another provider.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
@@ -160,7 +200,8 @@ fn connect(bucket: &str) -> Result<AmazonS3, String> {
     builder.with_retry(retry).build().map_err(|error| format!("the settings for S3: {error}"))
 }
 
-/// A server's answer can repeat the access key and the session token, so only its code is shown.
+/// Words an error. A server's answer can contain the access key or the session token, so only its
+/// error code is shown.
 fn explain(path: &Path, error: &object_store::Error) -> String {
     use object_store::Error::{NotFound, Precondition};
     let (path, text) = (path.display(), error.to_string());

@@ -1,4 +1,4 @@
-//! `tablespace_map`, which a backup in tar format has in place of links.
+//! Parses `tablespace_map`, which a backup in tar format has instead of symbolic links.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use pagefile::Oid;
 
-/// Each line is a number and a path. Follows `read_tablespace_map`: a backslash makes the next byte
-/// literal, but only a line break unless the server `escapes_backslashes` too.
+/// Parses lines that have an OID and a path, as `read_tablespace_map` does. If
+/// `escapes_backslashes` is set, a backslash escapes any byte. Older servers escape only line
+/// breaks.
 pub(crate) fn parse(text: &[u8], escapes_backslashes: bool) -> BTreeMap<Oid, PathBuf> {
     let (mut lines, mut bytes) = (vec![Vec::new()], text.iter().copied().peekable());
     while let Some(byte) = bytes.next() {

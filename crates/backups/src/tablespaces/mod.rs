@@ -1,4 +1,4 @@
-//! Finding a copy's tablespaces, and showing them under `pg_tblspc`.
+//! Finds a copy's tablespaces, and presents them under `pg_tblspc`.
 
 mod map;
 mod mounted;

@@ -1,4 +1,4 @@
-//! A data directory and its tablespaces, wherever they are, as one [`Files`].
+//! Presents a data directory and its tablespaces as one [`Files`], wherever they are stored.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,12 +17,12 @@ pub(super) type Mount = Result<Arc<dyn Files>, String>;
 #[derive(Debug)]
 pub(super) struct Mounted {
     pub base: Arc<dyn Files>,
-    /// Those that `base` does not hold.
+    /// The tablespaces that are stored outside `base`.
     pub tablespaces: BTreeMap<Oid, Mount>,
 }
 
 impl Mounted {
-    /// The mounted tablespace that holds `path`, and the path within it.
+    /// Returns the mounted tablespace that holds `path`, and the path within it.
     fn tablespace_of<'a>(&self, path: &'a Path) -> Option<(Oid, &'a Path)> {
         let mut names = path.strip_prefix(TABLESPACES).ok()?.iter();
         let oid = names.next()?.to_str()?.parse().ok()?;
@@ -50,7 +50,7 @@ impl Files for Mounted {
         if directory != Path::new(TABLESPACES) {
             return listed;
         }
-        // A base backup in tar format has no links there.
+        // A base backup in tar format has no links in `pg_tblspc`, so add the mounted tablespaces.
         let mut names = listed.unwrap_or_default();
         names.extend(self.tablespaces.keys().map(|oid| oid.to_string().into()));
         names.sort();

@@ -1,9 +1,12 @@
-//! Where the tablespaces of a copy are.
+//! Finds where the tablespaces of a copy are stored.
 //!
-//! A tablespace's place is the target of its link or, without a link, its line in `tablespace_map`.
-//! A mapping of that place comes first. Otherwise a directory's tablespace is looked for within the
-//! copy and then at that place, and an archive's within the archive and then in an archive beside
-//! it. No path that an archive names is looked for in the file system.
+//! A copy records a tablespace's path as the target of its link or, without a link, in
+//! `tablespace_map`. If the user has mapped that path, the mapping is used. Otherwise:
+//!
+//! - For a directory, the tablespace is looked for inside the copy, and then at the recorded path.
+//! - For an archive, it is looked for inside the archive, and then in an archive beside it.
+//!
+//! A path that an archive records is never opened in the file system.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -15,51 +18,52 @@ use pagefile::{Directory, Files, Oid};
 
 use super::map;
 use super::mounted::{Mount, Mounted, TABLESPACES};
-use super::original::{copied_along, is_same_place, link, may_be_the_originals};
+use super::original::{find_inside_copy, is_same_place, link, may_belong_to_original};
 use crate::error::{Error, Note};
 use crate::options::Options;
 use crate::storage::{Storage, is_url};
 use crate::tar::{Archive, Subtree, archive_beside, tablespaces_beside};
 
-/// A data directory without its tablespaces.
+/// The location of a data directory, before its tablespaces are attached under `pg_tblspc`.
 #[derive(Clone, Debug)]
 pub(crate) enum Base {
     Directory(PathBuf),
-    /// A directory, and the folder of each of its tablespaces.
-    Apart(PathBuf, BTreeMap<Oid, PathBuf>),
+    /// A data directory and the folder of each tablespace.
+    WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
     Archive(Subtree),
 }
 
 impl Base {
     pub fn files(&self, storage: &Storage) -> Arc<dyn Files> {
         match self {
-            Self::Directory(root) | Self::Apart(root, _) => storage.folder(root),
+            Self::Directory(root) | Self::WithTablespaces(root, _) => storage.folder(root),
             Self::Archive(subtree) => Arc::new(subtree.clone()),
         }
     }
 }
 
-/// Where a copy says that a tablespace is.
-enum Place {
+/// The path that a copy records for a tablespace.
+enum RecordedPath {
     Link(PathBuf),
-    Mapped(PathBuf),
-    /// Its files were copied in place of the link, or it was made in place.
-    Unnamed,
+    InMap(PathBuf),
+    /// There is no path: the files were copied instead of the link, or it is an in-place
+    /// tablespace.
+    None,
 }
 
-impl Place {
+impl RecordedPath {
     fn path(&self) -> Option<&Path> {
         match self {
-            Self::Link(path) | Self::Mapped(path) => Some(path),
-            Self::Unnamed => None,
+            Self::Link(path) | Self::InMap(path) => Some(path),
+            Self::None => None,
         }
     }
 }
 
-/// Serves all the backups of a chain.
+/// Finds the tablespaces of all backups in a chain.
 pub(crate) struct Resolver<'a> {
     options: &'a Options,
-    /// Archives whose first pass is done, and that no backup has taken yet.
+    /// The archives whose first pass is done, and which no backup has taken yet.
     ready: HashMap<PathBuf, Result<Archive, Error>>,
     is_mapping_used: Vec<bool>,
     /// The archives of the tablespaces that have been mounted.
@@ -68,7 +72,7 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// Takes the first pass over all the archives that are known to be needed, at the same time.
+    /// Takes the first pass over these archives in parallel.
     pub fn new(paths: Vec<PathBuf>, options: &'a Options) -> Self {
         let opened = Archive::open_all(&paths, options);
         Self {
@@ -85,20 +89,20 @@ impl<'a> Resolver<'a> {
         self.ready.remove(path).unwrap_or_else(open)
     }
 
-    /// The files of `base` with those of its tablespaces.
+    /// Returns the files of `base` combined with those of its tablespaces.
     pub fn mount(&mut self, base: &Base, release: &Release) -> Result<Arc<dyn Files>, Error> {
         let storage = &self.options.storage;
         let places = places(storage, base, release);
-        let all: Vec<_> = places.values().filter_map(Place::path).collect();
+        let all: Vec<_> = places.values().filter_map(RecordedPath::path).collect();
         let mut tablespaces = BTreeMap::new();
         for (&oid, place) in &places {
             let mount = match (place.path().and_then(|path| self.mapping(base, path)), base) {
                 (Some(new), _) if storage.find(new).is_ok() => Some(self.open_archive(new)?),
                 (Some(new), _) => Some(Ok(storage.folder(new))),
-                (None, Base::Apart(_, folders)) => {
+                (None, Base::WithTablespaces(_, folders)) => {
                     folders.get(&oid).map(|it| Ok(storage.folder(it)))
                 }
-                // A path that an object names is not looked for on this machine.
+                // A path that is recorded in S3 is not opened on this machine.
                 (None, Base::Directory(root)) if is_url(root) => place.path().map(|path| {
                     Err(format!(
                         "{}, which was at {}, is missing",
@@ -120,7 +124,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// What was noticed, once every backup is mounted.
+    /// Returns the notes. Call this after every backup is mounted.
     pub fn into_notes(self) -> Vec<Note> {
         let unused = self.options.mappings.iter().zip(self.is_mapping_used).filter(|it| !it.1);
         unused.map(|((old, _), _)| Note::UnusedMapping(old.clone())).chain(self.notes).collect()
@@ -144,29 +148,31 @@ impl<'a> Resolver<'a> {
         release: &Release,
     ) -> Mount {
         let folder = release.tablespace_folder();
-        let place = copied_along(root, place, all, &folder).unwrap_or_else(|| place.to_owned());
-        if may_be_the_originals(root, oid, &place.join(folder)) {
+        let place = find_inside_copy(root, place, all, &folder).unwrap_or_else(|| place.to_owned());
+        if may_belong_to_original(root, oid, &place.join(folder)) {
             self.notes.push(Note::TablespaceNotCopied(place.clone()));
         }
         Ok(Arc::new(Directory::new(place)))
     }
 
-    fn beside(&mut self, base: &Subtree, oid: Oid, place: &Place) -> Result<Mount, Error> {
+    fn beside(&mut self, base: &Subtree, oid: Oid, place: &RecordedPath) -> Result<Mount, Error> {
         let path = archive_beside(&self.options.storage, &base.archive.path, oid);
         if self.options.storage.exists(&path) {
             return self.open_archive(&path);
         }
         let path = path.display();
         Ok(Err(match place {
-            Place::Link(target) => format!("the archive has only a link to {}", target.display()),
-            Place::Mapped(place) => {
+            RecordedPath::Link(target) => {
+                format!("the archive has only a link to {}", target.display())
+            }
+            RecordedPath::InMap(place) => {
                 format!("{path}, the archive of {}, is missing", place.display())
             }
-            Place::Unnamed => format!("its archive, {path}, is missing"),
+            RecordedPath::None => format!("its archive, {path}, is missing"),
         }))
     }
 
-    /// An archive that is of no use costs only its own tablespace.
+    /// Opens the archive of a tablespace. If it is unusable, only that tablespace is lost.
     fn open_archive(&mut self, path: &Path) -> Result<Mount, Error> {
         let why = match self.take_archive(path) {
             Ok(archive) => {
@@ -184,37 +190,37 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn places(storage: &Storage, base: &Base, release: &Release) -> BTreeMap<Oid, Place> {
+fn places(storage: &Storage, base: &Base, release: &Release) -> BTreeMap<Oid, RecordedPath> {
     let files = base.files(storage);
     let text = files.read_small(Path::new("tablespace_map")).unwrap_or_default();
     let map = map::parse(&text, release.escapes_backslashes);
     let mut places: BTreeMap<_, _> =
-        map.into_iter().map(|(oid, it)| (oid, Place::Mapped(it))).collect();
+        map.into_iter().map(|(oid, it)| (oid, RecordedPath::InMap(it))).collect();
     for name in files.list(Path::new(TABLESPACES)).unwrap_or_default() {
         let Some(oid) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
         let target = match base {
-            Base::Directory(root) | Base::Apart(root, _) => {
+            Base::Directory(root) | Base::WithTablespaces(root, _) => {
                 fs::read_link(root.join(link(oid))).ok().map(|it| root.join(TABLESPACES).join(it))
             }
             Base::Archive(subtree) => subtree.read_link(TABLESPACES, &name),
         };
         match (target, base) {
-            (Some(target), _) => drop(places.insert(oid, Place::Link(target))),
-            // The files were copied in place of the link.
-            (None, Base::Directory(_) | Base::Apart(..)) => {
-                drop(places.insert(oid, Place::Unnamed))
+            (Some(target), _) => drop(places.insert(oid, RecordedPath::Link(target))),
+            // The files were copied instead of the link.
+            (None, Base::Directory(_) | Base::WithTablespaces(..)) => {
+                drop(places.insert(oid, RecordedPath::None))
             }
-            (None, Base::Archive(_)) => drop(places.entry(oid).or_insert(Place::Unnamed)),
+            (None, Base::Archive(_)) => drop(places.entry(oid).or_insert(RecordedPath::None)),
         }
     }
-    if let Base::Apart(_, folders) = base {
+    if let Base::WithTablespaces(_, folders) = base {
         for &oid in folders.keys() {
-            places.entry(oid).or_insert(Place::Unnamed);
+            places.entry(oid).or_insert(RecordedPath::None);
         }
     } else if let Base::Archive(subtree) = base {
-        // Nothing else tells of a tablespace that was made in place.
+        // The archive's name is the only sign of an in-place tablespace.
         for oid in tablespaces_beside(storage, &subtree.archive.path) {
-            places.entry(oid).or_insert(Place::Unnamed);
+            places.entry(oid).or_insert(RecordedPath::None);
         }
     }
     places

@@ -1,4 +1,4 @@
-//! One archive: the first pass, which finds its members and what is wrong with it.
+//! The first pass over one archive, which finds its members and its damage.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,58 +12,61 @@ use super::member::Member;
 use super::source::{Decoded, Plain, Source};
 use super::tree::{Node, Tree, components};
 use super::walk::{Entry, Kind, Step, Walk};
-use super::wanted::Wanted;
+use super::wanted::CopyBudget;
 use crate::compression::Packing;
 use crate::error::Error;
 use crate::options::Options;
 use crate::spool::Spool;
 
-/// Room for the names of some seven million files. A few kilobytes of zstd can describe far more.
+/// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
+/// zstd could describe enough members to exhaust the memory.
 const MAX_TREE_BYTES: usize = 1 << 30;
-/// About what decoders, buffers and a second thread take beyond the program itself.
+/// An estimate of the memory that the decoders, the buffers and a second thread need.
 const DECOMPRESSION_BYTES: usize = 48 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Archive {
     pub path: PathBuf,
     pub format: Format,
-    /// What is wrong with the archive itself.
+    /// The problems of the archive itself.
     pub problems: Problems,
     pub(super) tree: Tree,
     /// Whether members may be missing from the tree.
     pub(super) has_lost_members: bool,
-    /// The files that were read to their end.
+    /// The number of files that were read to their end.
     whole_files: u64,
-    /// The tar format, after any decompression.
+    /// The bytes of the archive after decryption and decompression.
     bytes: FileSpan,
     spool: Arc<Spool>,
     /// The members that were copied to the spool, by their offsets.
     copies: Mutex<HashMap<u64, FileSpan>>,
 }
 
-/// What a repository knows of its archives, whose first bytes may be encrypted. They may also lack
-/// tar's end mark, as those of WAL-G's remote backups do.
-pub(crate) struct Known<'a> {
+/// What a repository knows about its archives. Their format cannot be recognized from their first
+/// bytes, which may be encrypted.
+pub(crate) struct ArchiveHints<'a> {
     pub packing: Packing,
-    /// Whether the member of this name is needed out of order.
+    /// Returns whether the member with this name will be read out of order.
     pub must_copy: &'a (dyn Fn(&[u8]) -> bool + Sync),
+    /// Whether the repository lists the files, so that a missing member would be noticed.
+    pub has_file_list: bool,
 }
 
 impl Archive {
     /// Takes the first pass over each of these files, on several threads.
     pub fn open_all(paths: &[PathBuf], options: &Options) -> Vec<Result<Self, Error>> {
-        Self::open_known(paths, None, options)
+        Self::open_with_hints(paths, None, options)
     }
 
-    pub(super) fn open_known(
+    pub(super) fn open_with_hints(
         paths: &[PathBuf],
-        known: Option<&Known<'_>>,
+        hints: Option<&ArchiveHints<'_>>,
         options: &Options,
     ) -> Vec<Result<Self, Error>> {
         let find = |path: &PathBuf| {
             let file = options.storage.find(path)?;
-            let packing = match known {
-                Some(known) => Some(known.packing.clone()),
+            let packing = match hints {
+                Some(hints) => Some(hints.packing.clone()),
                 None => Format::of(&file)?.map(Format::packing),
             };
             Ok((packing, file))
@@ -76,15 +79,15 @@ impl Archive {
         if stored_bytes > 0 {
             options.scan.announce_start();
         }
-        // The largest go first, so that the small ones fill the gaps at the end.
+        // Start with the largest archives, so that all threads finish at about the same time.
         let mut order: Vec<_> = (0..paths.len()).collect();
         order.sort_by_key(|&at| std::cmp::Reverse(files[at].as_ref().map_or(0, |it| it.1.size())));
-        let threads = if paths.len() > 1 && has_memory() { options.scan.most_threads() } else { 1 };
-        // A thousand parts must not hold a thousand temporary files open.
+        let threads = if paths.len() > 1 && has_memory() { options.scan.max_threads() } else { 1 };
+        // All archives share one temporary file, because a backup can have thousands of parts.
         let spool = Arc::default();
         let mut opened = parallel::map_each(&order, threads, |&at| {
             let open = |(packing, file)| {
-                Self::new(&paths[at], file, packing, &spool)?.indexed(known, &options)
+                Self::new(&paths[at], file, packing, &spool)?.indexed(hints, &options)
             };
             (at, find(&paths[at]).map_err(Error::from).and_then(open))
         });
@@ -92,7 +95,7 @@ impl Archive {
         opened.into_iter().map(|(_, archive)| archive).collect()
     }
 
-    /// `packing` is `None` if the file is not an archive.
+    /// Prepares an archive for the first pass. `packing` is `None` if the file is not an archive.
     fn new(
         path: &Path,
         file: FileSpan,
@@ -129,16 +132,22 @@ impl Archive {
         })
     }
 
-    /// Damage is no error.
-    fn indexed(mut self, known: Option<&Known<'_>>, options: &Options) -> Result<Self, Error> {
+    /// Takes the first pass. Damage is recorded in `problems`, and is not an error.
+    fn indexed(
+        mut self,
+        hints: Option<&ArchiveHints<'_>>,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let mut source = self.source(&options.scan)?;
-        let walk = Walk::new(&mut *source)
-            .with_optional_end_mark(known.is_some() && self.bytes.is_packed());
-        self.index(walk, &mut Wanted::new(options, known))?;
+        // WAL-G's remote pushes have no end mark. A decoder or the list of files can still tell
+        // whether such an archive is complete.
+        let is_optional = hints.is_some_and(|it| it.has_file_list || self.bytes.is_packed());
+        let walk = Walk::new(&mut *source).with_optional_end_mark(is_optional);
+        self.index(walk, &mut CopyBudget::new(options, hints))?;
         Ok(self)
     }
 
-    /// Starts a pass.
+    /// Starts a pass over the archive.
     fn source(&self, options: &ScanOptions) -> io::Result<Box<dyn Source>> {
         Ok(match self.bytes.packed_range(0..1) {
             Some((container, _)) => Box::new(Decoded::new(container.open(options)?)),
@@ -146,43 +155,54 @@ impl Archive {
         })
     }
 
-    fn index(&mut self, mut walk: Walk<'_>, wanted: &mut Wanted<'_>) -> Result<(), Error> {
-        let mut place = Place::Start;
+    fn index(&mut self, mut walk: Walk<'_>, budget: &mut CopyBudget<'_>) -> Result<(), Error> {
+        let mut progress = Progress::Start;
         while !walk.has_ended() {
             let error = match walk.step() {
                 Ok(Step::End) => break,
-                Ok(Step::Garbled(offset)) => {
-                    let to = walk.has_ended().then_some("no other follows");
-                    let to = to.unwrap_or("reading goes on at the next");
-                    self.lose(format!(
-                        "the tar header {place}, at byte {offset}, is damaged; {to}"
+                Ok(Step::DamagedHeader(offset)) => {
+                    let to = walk.has_ended().then_some("no valid header follows");
+                    let to = to.unwrap_or("reading continues at the next header");
+                    self.record_loss(format!(
+                        "the tar header {progress}, at byte {offset}, is damaged; {to}"
                     ));
                     continue;
                 }
                 Ok(Step::Zeroed(offset)) => {
-                    self.lose(format!(
-                        "there are only zeros {place}, from byte {offset} on: its end was never written"
+                    self.record_loss(format!(
+                        "there are only zeros {progress}, from byte {offset} on: its end \
+                         was never written"
                     ));
                     break;
                 }
-                Ok(Step::Member(entry)) => match self.add(entry, walk.source, wanted, &mut place) {
-                    Ok(()) if self.tree.bytes() <= MAX_TREE_BYTES => continue,
-                    Ok(()) => io::Error::other("it has too many members"),
-                    Err(error) => error,
-                },
-                Err(error) if Walk::is_foreign(&error) => {
+                Ok(Step::Member(entry)) => {
+                    match self.add(entry, walk.source, budget, &mut progress) {
+                        Ok(()) if self.tree.bytes() <= MAX_TREE_BYTES => continue,
+                        Ok(()) => io::Error::other(format!(
+                            "the names of its members need more than {} MB of memory",
+                            MAX_TREE_BYTES >> 20
+                        )),
+                        Err(error) => error,
+                    }
+                }
+                Err(error) if Walk::is_not_tar(&error) => {
                     let format = self.format.name();
                     let what = format!("it is compressed with {format}, but is not a tar archive");
                     return Err(Error::NotADataDirectory(what));
                 }
                 Err(error) => error,
             };
-            // Only a fault of the archive is damage.
+            // A lack of memory or temporary space is not damage of the archive.
             let error = match Error::from(error) {
                 Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => error,
                 other => return Err(other),
             };
-            self.give_up(&error, place, walk.is_past_end_mark(), walk.source.position());
+            self.record_read_failure(
+                &error,
+                progress,
+                walk.is_past_end_mark(),
+                walk.source.position(),
+            );
             break;
         }
         Ok(())
@@ -192,16 +212,16 @@ impl Archive {
         &mut self,
         Entry { name, kind, end }: Entry,
         source: &mut dyn Source,
-        wanted: &mut Wanted<'_>,
-        place: &mut Place,
+        budget: &mut CopyBudget<'_>,
+        progress: &mut Progress,
     ) -> io::Result<()> {
         let offset = source.position();
-        *place = Place::In { name: name.clone(), data: offset..end };
+        *progress = Progress::In { name: name.clone(), data: offset..end };
         let node = match kind {
             Kind::File { size, pieces } => {
                 let member = Member { offset, size, pieces: pieces.map(Into::into) };
                 if self.bytes.is_packed() && end > offset {
-                    let copy = wanted.offer(&name, end - offset, source, &self.spool)?;
+                    let copy = budget.offer(&name, end - offset, source, &self.spool)?;
                     self.copies().extend(copy.map(|copy| (offset, copy)));
                 }
                 Some(Node::File(member))
@@ -210,7 +230,7 @@ impl Archive {
             Kind::SymbolicLink(target) => Some(Node::Link(target.into())),
             Kind::HardLink(target) => Some(match self.tree.member(&target) {
                 Some(Node::Folder(_)) | None => {
-                    Node::Unreadable("a hard link to a file that the archive lacks".into())
+                    Node::Unreadable("a hard link to a file that is not in the archive".into())
                 }
                 Some(node) => node.clone(),
             }),
@@ -222,18 +242,26 @@ impl Archive {
             Some(node) => self.tree.add(&name, node),
             None => drop(self.tree.add_folder(components(&name))),
         }
-        *place = Place::After(name);
+        *progress = Progress::After(name);
         Ok(())
     }
 
-    /// Records why nothing beyond `position` can be read.
-    fn give_up(&mut self, error: &io::Error, place: Place, is_past_end_mark: bool, position: u64) {
+    /// Records that nothing after `position` can be read, and why.
+    fn record_read_failure(
+        &mut self,
+        error: &io::Error,
+        progress: Progress,
+        is_past_end_mark: bool,
+        position: u64,
+    ) {
         let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
         let format = self.format.name();
         if is_past_end_mark {
             let message = match is_cut {
                 true => "the archive is cut off after its last member".to_owned(),
-                false => format!("{format} finds it damaged ({error}): any member may be wrong"),
+                false => format!(
+                    "{format} reports that it is damaged ({error}): any member may be wrong"
+                ),
             };
             return self.report(message);
         }
@@ -242,13 +270,13 @@ impl Archive {
             false => format!("the archive is unreadable ({format}: {error})"),
         };
         let mut how_far = String::new();
-        if let Place::In { name, data } = &place {
+        if let Progress::In { name, data } = &progress {
             let (done, all) = (position - data.start, data.end - data.start);
             how_far = format!(", after {done} of its {all} bytes");
             self.tree.add(name, Node::Unreadable(format!("{what} in this file{how_far}").into()));
         }
         let rest = match self.whole_files {
-            // A decoder learns only at the end of a frame that its checksum is wrong.
+            // A decoder notices a wrong checksum only at the end of a frame.
             _ if !is_cut && self.format != Format::Tar => {
                 "any member before that may be wrong too".to_owned()
             }
@@ -256,23 +284,23 @@ impl Archive {
             1 => "the one file before that is whole".to_owned(),
             files => format!("the {files} files before that are whole"),
         };
-        self.lose(format!("{what} {place}{how_far}; {rest}"));
+        self.record_loss(format!("{what} {progress}{how_far}; {rest}"));
     }
 
-    fn lose(&mut self, message: String) {
+    fn record_loss(&mut self, message: String) {
         self.report(message);
         self.has_lost_members = true;
     }
 
     fn report(&mut self, message: String) {
-        self.problems.push(Problem::of_file(&self.path, message).of_kind(ProblemKind::Archive));
+        self.problems.push(Problem::of_file(&self.path, message).with_kind(ProblemKind::Archive));
     }
 
     fn copies(&self) -> MutexGuard<'_, HashMap<u64, FileSpan>> {
         self.copies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The bytes of a member of the tree, from its copy if it has one.
+    /// Returns the contents of a member, from temporary space if it was copied there.
     pub(super) fn span(&self, member: &Member) -> FileSpan {
         member.span(match member.stored_size() {
             0 => FileSpan::from_bytes(Vec::new()),
@@ -283,7 +311,7 @@ impl Archive {
         })
     }
 
-    /// Copies those of `members` that are still compressed, in one pass.
+    /// Copies those of `members` to temporary space that are not there yet, in one pass.
     pub(super) fn prefetch(
         &self,
         mut members: Vec<Member>,
@@ -308,7 +336,8 @@ impl Archive {
     }
 }
 
-/// Rust aborts when an allocation fails, so a limit on memory is tried out before it is met.
+/// Tests whether the memory for decompression can be allocated. A failed allocation later on would
+/// abort the process without a useful message.
 fn has_memory() -> bool {
     let mut trial = Vec::<u8>::new();
     let outcome = trial.try_reserve_exact(DECOMPRESSION_BYTES);
@@ -316,14 +345,14 @@ fn has_memory() -> bool {
     outcome.is_ok()
 }
 
-/// How far the first pass has come.
-enum Place {
+/// How far the first pass has come, for messages.
+enum Progress {
     Start,
     In { name: Vec<u8>, data: std::ops::Range<u64> },
     After(Vec<u8>),
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for Progress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Start => f.write_str("before its first member"),

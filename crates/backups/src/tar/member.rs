@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pagefile::FileSpan;
 use pagefile::span::Splice;
 
-/// A stretch of a sparse member that is stored. Between two of them lie zeros.
+/// A range of a sparse member that is stored. The holes between such ranges read as zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Piece {
     pub start: u64,
@@ -14,21 +14,21 @@ pub(super) struct Piece {
 
 #[derive(Clone, Debug)]
 pub(super) struct Member {
-    /// Where its stored bytes begin in the archive, after any decompression.
+    /// The offset of the member's data in the decompressed archive.
     pub offset: u64,
-    /// Its length, with any holes.
+    /// The size of the file, including any holes.
     pub size: u64,
-    /// If it is sparse: what is stored of it, back to back and in order.
+    /// For a sparse member, the ranges that are stored, in order and without gaps between them.
     pub pieces: Option<Arc<[Piece]>>,
 }
 
 impl Member {
-    /// The bytes that it takes in the archive.
+    /// Returns the number of bytes that the data takes in the archive.
     pub fn stored_size(&self) -> u64 {
         self.pieces.as_ref().map_or(self.size, |all| all.iter().map(|it| it.end - it.start).sum())
     }
 
-    /// The file, given the bytes that are stored of it.
+    /// Returns the file's contents, given the bytes that the archive stores for it.
     pub fn span(&self, stored: FileSpan) -> FileSpan {
         let Some(pieces) = &self.pieces else { return stored };
         let (mut splice, mut offset) = (Splice::new(), 0);

@@ -10,24 +10,25 @@ use crate::compression::Compression;
 use crate::error::Error;
 use crate::storage::{Storage, is_url};
 
-/// As they may have been compressed or decompressed since, in order of preference.
+/// The suffixes of archives, in order of preference. A user may have compressed or decompressed an
+/// archive after `pg_basebackup` wrote it.
 pub(super) const SUFFIXES: [&str; 9] =
     ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz", "tar.bz2"];
 
-/// Whether a file's content is a tar archive's or is compressed, or it is named as an archive.
+/// Returns whether a file is a tar archive, is compressed, or has the name of an archive.
 pub fn is_archive(storage: &Storage, path: &Path) -> bool {
     matches!(Format::of_path(storage, path), Ok(Some(_))) || suffix(path).is_some()
 }
 
-/// The archive that `given` is, or the base archive of the backup whose directory it is.
+/// Returns `given` if it is an archive, or the base archive in it if it is a backup's folder.
 ///
 /// # Errors
-/// If that directory has several base archives.
+/// If the folder has several base archives.
 pub fn locate_archive(storage: &Storage, given: &Path) -> Result<Option<PathBuf>, Error> {
     if !storage.is_folder(given) {
         return Ok(is_archive(storage, given).then(|| given.to_owned()));
     }
-    // It may have been unpacked where it lay.
+    // If the archive was unpacked in its own folder, read the unpacked files.
     if storage.exists(&given.join("global/pg_control")) {
         return Ok(None);
     }
@@ -37,7 +38,8 @@ pub fn locate_archive(storage: &Storage, given: &Path) -> Result<Option<PathBuf>
     }
 }
 
-/// Whether it is named as the main archive of a base backup, so that its neighbours belong to it.
+/// Returns whether the file is named like the main archive of a base backup. The archives beside it
+/// then belong to the same backup.
 pub(crate) fn is_named_as_base(path: &Path) -> bool {
     path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"base."))
 }
@@ -47,13 +49,14 @@ fn suffix(path: &Path) -> Option<&'static str> {
     SUFFIXES.into_iter().find(|suffix| name.ends_with(&format!(".{suffix}")))
 }
 
-/// The files in `directory` that are named like the archive `stem`.
+/// Returns the files in `directory` whose names are `stem` and a suffix of archives.
 fn candidates(storage: &Storage, directory: &Path, stem: &str) -> Vec<PathBuf> {
     let paths = SUFFIXES.iter().map(|suffix| directory.join(format!("{stem}.{suffix}")));
     paths.filter(|path| storage.exists(path)).collect()
 }
 
-/// The archive `stem` beside `base`, or the name that it should have.
+/// Returns the path of the archive `stem` beside `base`. If there is none, it returns the path that
+/// was expected.
 pub(crate) fn archive_beside(storage: &Storage, base: &Path, stem: impl ToString) -> PathBuf {
     let stem = stem.to_string();
     let alike = base.with_file_name(format!("{stem}.{}", suffix(base).unwrap_or("tar")));
@@ -61,7 +64,7 @@ pub(crate) fn archive_beside(storage: &Storage, base: &Path, stem: impl ToString
     if storage.exists(&alike) { alike } else { others.next().unwrap_or(alike) }
 }
 
-/// The tablespaces that have an archive beside `base`, if that is named as a base backup's.
+/// Returns the tablespaces that have an archive beside `base`, if that is a base archive.
 pub(crate) fn tablespaces_beside(storage: &Storage, base: &Path) -> BTreeSet<Oid> {
     let directory = base.parent().filter(|_| is_named_as_base(base));
     let names = directory.and_then(|it| storage.list(it).ok()).unwrap_or_default();
@@ -72,7 +75,7 @@ pub(crate) fn tablespaces_beside(storage: &Storage, base: &Path) -> BTreeSet<Oid
     names.files.iter().filter_map(oid).collect()
 }
 
-/// A line for the shell that unpacks `base` and the tablespaces beside it into `pgdata`.
+/// Returns a shell command that unpacks `base` and the tablespaces beside it into `pgdata`.
 pub(crate) fn unpack_command(storage: &Storage, base: &Path) -> String {
     let mut steps = vec![format!("mkdir -m 700 pgdata && {}", unpack(storage, base, "pgdata"))];
     for oid in tablespaces_beside(storage, base) {
@@ -85,7 +88,7 @@ pub(crate) fn unpack_command(storage: &Storage, base: &Path) -> String {
     steps.join(" && ")
 }
 
-/// Not every `tar` knows every compression.
+/// The command decompresses separately, because not every `tar` supports every compression.
 fn unpack(storage: &Storage, archive: &Path, into: &str) -> String {
     let quoted = quote(&archive.to_string_lossy());
     let decompress = match Format::of_path(storage, archive) {
@@ -102,7 +105,7 @@ fn unpack(storage: &Storage, archive: &Path, into: &str) -> String {
     }
 }
 
-/// Makes text one word for the shell.
+/// Quotes text as one word for the shell.
 pub(crate) fn quote(word: &str) -> String {
     let is_plain = |it: char| it.is_ascii_alphanumeric() || "/._-+:@".contains(it);
     if word.chars().all(is_plain) {

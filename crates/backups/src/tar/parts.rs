@@ -1,4 +1,4 @@
-//! Several archives that make one data directory, as [`Files`].
+//! Presents several archives that together hold one data directory as [`Files`].
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -8,36 +8,36 @@ use std::path::{Path, PathBuf};
 use pagefile::span::Fault;
 use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed, parallel};
 
-use super::archive::{Archive, Known};
+use super::archive::{Archive, ArchiveHints};
 use super::member::Member;
 use super::tree::{Node, TOP, Tree};
 use crate::error::Error;
 use crate::options::Options;
 
-/// No file of a cluster lies deeper, and each level costs memory for a path.
-const MAX_DEPTH: usize = 16;
-
 #[derive(Debug)]
 pub(crate) struct Parts {
-    /// What to call the data directory.
+    /// The path of the data directory in messages.
     path: PathBuf,
     archives: Vec<Archive>,
-    /// Each with the position of its archive, or the reason why it cannot be read.
+    /// For each file, the index of its archive and its member, or the reason why it cannot be read.
     files: HashMap<PathBuf, Result<(usize, Member), Box<str>>>,
     folders: HashMap<PathBuf, BTreeSet<OsString>>,
-    /// What is wrong with the archives themselves.
+    /// The problems of the archives themselves.
     pub problems: Problems,
-    /// Why members may be missing, if some may.
+    /// The reason why members may be missing, if there is one.
     loss: Option<String>,
 }
 
 impl Parts {
-    /// Takes the first pass over archives. Each comes with the folder that it would be unpacked in.
-    /// Of two members with one name, that of the later archive is taken.
+    /// Deeper members are ignored. No file of a cluster is that deep, and long paths take memory.
+    pub const MAX_DEPTH: usize = 16;
+
+    /// Takes the first pass over `archives`. Each pair is the folder into which an archive would be
+    /// unpacked, and the archive's path. If two members have the same name, the later one is used.
     pub fn open(
         path: PathBuf,
         archives: &[(PathBuf, PathBuf)],
-        known: Option<&Known<'_>>,
+        hints: Option<&ArchiveHints<'_>>,
         options: &Options,
     ) -> Result<Self, Error> {
         let (files, folders) = (HashMap::new(), HashMap::new());
@@ -51,15 +51,17 @@ impl Parts {
         };
         let paths: Vec<_> = archives.iter().map(|(_, path)| path.clone()).collect();
         for ((folder, path), archive) in
-            archives.iter().zip(Archive::open_known(&paths, known, options))
+            archives.iter().zip(Archive::open_with_hints(&paths, hints, options))
         {
             match archive {
                 Ok(archive) => parts.add(folder, archive),
                 Err(Error::NotADataDirectory(why)) => {
-                    parts.lose(Problem::of_file(path, why).of_kind(ProblemKind::Archive))
+                    parts.record_loss(Problem::of_file(path, why).with_kind(ProblemKind::Archive))
                 }
                 Err(Error::Io(error)) if error.kind() != io::ErrorKind::OutOfMemory => {
-                    parts.lose(Problem::of_file(path, &error).of_kind(ProblemKind::of_io(&error)));
+                    parts.record_loss(
+                        Problem::of_file(path, &error).with_kind(ProblemKind::of_io(&error)),
+                    );
                 }
                 Err(error) => return Err(error),
             }
@@ -67,8 +69,8 @@ impl Parts {
         Ok(parts)
     }
 
-    /// Records why a whole archive is lost.
-    pub fn lose(&mut self, problem: Problem) {
+    /// Records that a whole archive is missing or unusable.
+    pub fn record_loss(&mut self, problem: Problem) {
         self.loss.get_or_insert_with(|| problem.to_string());
         self.problems.push(problem);
     }
@@ -90,15 +92,19 @@ impl Parts {
                 let path = folder.join(name);
                 self.add_name(&path);
                 match node {
-                    Node::Folder(inner) if path.iter().count() < MAX_DEPTH => {
+                    Node::Folder(inner) if path.iter().count() < Self::MAX_DEPTH => {
                         waiting.push((path, *inner))
                     }
                     Node::File(member) => {
                         drop(self.files.insert(path, Ok((self.archives.len(), member.clone()))))
                     }
                     Node::Unreadable(why) => drop(self.files.insert(path, Err(why.clone()))),
-                    // The files of a tablespace come under the name of its link.
-                    Node::Folder(_) | Node::Link(_) => {}
+                    // A link is not followed, but it must not count as a missing file. The files
+                    // of a tablespace are stored under the name of its link.
+                    Node::Link(_) => {
+                        drop(self.files.insert(path, Err("it is a symbolic link".into())))
+                    }
+                    Node::Folder(_) => {}
                 }
             }
             self.folders.entry(folder).or_default();
@@ -112,12 +118,13 @@ impl Parts {
         }
     }
 
-    /// A lost file would pass for one that was dropped, and a lost segment for a relation's end.
+    /// Returns the error for a path that no part has. After a loss this must not be `NotFound`,
+    /// which callers take for a dropped relation or for the end of a relation's segments.
     fn absent(&self) -> io::Error {
         match &self.loss {
             Some(why) => Fault::error(
                 ProblemKind::Archive,
-                format!("it is in no part that can be read ({why})"),
+                format!("it is not in any part that can be read ({why})"),
             ),
             None => io::Error::new(io::ErrorKind::NotFound, "it is not in the backup"),
         }
@@ -151,7 +158,7 @@ impl Files for Parts {
         }
         let prefetch =
             |(at, members): &(usize, Vec<_>)| self.archives[*at].prefetch(members.clone(), options);
-        parallel::map_each(&Vec::from_iter(members), options.most_threads(), prefetch)
+        parallel::map_each(&Vec::from_iter(members), options.max_threads(), prefetch)
             .into_iter()
             .collect()
     }

@@ -1,11 +1,11 @@
-//! Extended headers, as in POSIX's `pax`.
+//! Parses the extended headers of the POSIX `pax` format.
 
-/// The records of a pax header. Those of the `tar` crate end at a newline, which the value of an
-/// extended attribute may hold.
+/// The keys and values of a pax header. The parser of the `tar` crate is not used, because it ends
+/// a record at a newline, which the value of an extended attribute may contain.
 pub(super) struct Pax<'a>(pub Vec<(&'a [u8], &'a [u8])>);
 
 impl<'a> Pax<'a> {
-    /// Each is `length key=value\n`, and its length counts all of that.
+    /// Parses records of the form `length key=value\n`, where the length covers the whole record.
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let mut records = Vec::new();
         while bytes.first().is_some_and(|&byte| byte != 0) {

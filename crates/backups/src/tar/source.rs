@@ -1,20 +1,20 @@
-//! The bytes of a tar archive, compressed or not.
+//! Sequential readers for compressed and uncompressed archives.
 
 use std::io::{self, Read};
 
 use pagefile::span::Filler;
 use pagefile::{FileSpan, ScanOptions};
 
-/// Bytes that nobody wants are unpacked in steps of this size, which stay in the CPU's cache.
+/// Skipped bytes are decompressed in steps of this size, which fit in the CPU's cache.
 const SKIP_BYTES: usize = 128 << 10;
 
-/// They are read forwards, and running out of them is an error.
+/// A reader that can skip forwards. Skipping past the end is an error.
 pub(super) trait Source: Read {
     fn position(&self) -> u64;
     fn skip_to(&mut self, offset: u64) -> io::Result<()>;
 }
 
-/// An archive that is not compressed, of which only the headers need be read.
+/// An uncompressed archive. Skipping reads nothing.
 pub(super) struct Plain {
     file: FileSpan,
     filler: Filler,
@@ -47,8 +47,8 @@ impl Source for Plain {
     }
 }
 
-/// A decoder's output. It is never asked for more than is wanted, so that damage further on does not
-/// cost the members before it.
+/// The output of a decoder. It is not buffered, so that damage later in the archive does not affect
+/// the members before it.
 pub(super) struct Decoded {
     decoder: Box<dyn Read + Send>,
     position: u64,

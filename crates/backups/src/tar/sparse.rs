@@ -1,29 +1,30 @@
-//! The four ways in which tar says where a member has holes.
+//! Parses the four formats in which tar describes the holes of a sparse member.
 
 use std::io;
 
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::header::{BLOCK, InvalidHeader};
+use super::format::{BLOCK, InvalidHeader, MAX_MEMBER_BYTES};
 use super::member::Piece;
 use super::pax::{Pax, number};
 use super::source::Source;
 
-/// A segment can have no more, as holes are whole blocks of the archive.
+/// A 1 GB segment cannot have more pieces, because each piece and each hole takes a whole tar
+/// block.
 const MAX_PIECES: usize = (1 << 30) / (2 * BLOCK) + 1;
-/// Of a 64-bit number.
+/// The maximum number of decimal digits in a 64-bit number.
 const MAX_DIGITS: usize = 20;
 
 pub(super) struct Map {
-    /// With the holes.
+    /// The size of the file, including the holes.
     pub size: u64,
     pub pieces: Vec<Piece>,
-    /// The sum of the pieces.
+    /// The total size of the pieces.
     pub stored: u64,
 }
 
-/// The map of a member whose header says that `stored` bytes follow; `None` if it is not sparse.
-/// Leaves `source` at the first piece.
+/// Reads the map of a member whose header announces `stored` bytes. Returns `None` if the member is
+/// not sparse. Afterwards, `source` is at the first piece.
 pub(super) fn read(
     header: &Header,
     pax: &Pax<'_>,
@@ -45,13 +46,13 @@ pub(super) fn read(
         return Ok(None);
     };
     let map = size
-        .filter(|&size| size < 1 << 62)
+        .filter(|&size| size < MAX_MEMBER_BYTES)
         .and_then(|size| assemble(size, &numbers))
         .filter(|map| map.stored == stored);
     Ok(Some(map.ok_or(InvalidHeader)?))
 }
 
-/// `numbers` has each piece's offset and length.
+/// Builds a map from `numbers`, which has the offset and the length of each piece.
 fn assemble(size: u64, numbers: &[u64]) -> Option<Map> {
     let (pairs, []) = numbers.as_chunks() else { return None };
     let (mut pieces, mut stored, mut last_end) = (Vec::with_capacity(pairs.len()), 0, 0);
@@ -63,7 +64,7 @@ fn assemble(size: u64, numbers: &[u64]) -> Option<Map> {
     Some(Map { size, pieces, stored })
 }
 
-/// GNU's own format: four pieces in the header, and the others in blocks of 21 behind it.
+/// Reads GNU's own format. The header has four pieces, and each block after it has 21 more.
 fn from_gnu_headers(header: &Header, source: &mut dyn Source) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     let mut add = |pieces: &[GnuSparseHeader]| {
@@ -85,15 +86,17 @@ fn from_gnu_headers(header: &Header, source: &mut dyn Source) -> io::Result<Vec<
     Ok(numbers)
 }
 
-/// pax 0.0 has a record for each number, and 0.1 one for all.
+/// Returns the offset and the length of each piece of a sparse file. The pax format 0.0 stores each
+/// value in its own record, and 0.1 stores all of them in one record, with commas between them.
 fn from_pax_records(pax: &Pax<'_>) -> Option<Vec<u64>> {
     let keys: [&[u8]; 3] = [b"GNU.sparse.offset", b"GNU.sparse.numbytes", b"GNU.sparse.map"];
     let lists = pax.0.iter().filter(|(key, _)| keys.contains(key));
     lists.flat_map(|(_, list)| list.split(|&byte| byte == b',')).map(number).collect()
 }
 
-/// pax 1.0: the data begins with a line for the count of pieces and one for each number, padded to
-/// whole blocks. Those are taken off `stored`.
+/// Reads the pax format 1.0. The member's data begins with one line for the count of pieces and one
+/// line for each number, padded to whole blocks. The size of those blocks is subtracted from
+/// `stored`.
 fn from_data(source: &mut dyn Source, stored: &mut u64) -> io::Result<Vec<u64>> {
     let (mut numbers, mut line, mut block) = (Vec::new(), Vec::new(), [0; BLOCK]);
     loop {

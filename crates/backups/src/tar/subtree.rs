@@ -1,4 +1,4 @@
-//! A folder of an archive, as [`Files`].
+//! Presents one folder of an archive as [`Files`].
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -29,13 +29,13 @@ impl Subtree {
         Self { archive: Arc::new(archive), root, path }
     }
 
-    /// The archive's only data directory.
+    /// Finds the data directory in an archive, which must have exactly one.
     pub fn data_directory(archive: Archive) -> Result<Self, Error> {
         let root = find_data_directory(&archive)?;
         Ok(Self::new(archive, root))
     }
 
-    /// The tablespace that the archive holds, beneath any leading folders.
+    /// Finds the tablespace in an archive, below any leading folders.
     pub fn tablespace(archive: Archive) -> Self {
         let mut folder = TOP;
         while !is_tablespace(&archive.tree, folder)
@@ -46,7 +46,7 @@ impl Subtree {
         Self::new(archive, folder)
     }
 
-    /// The folder of WAL files that the archive holds, beneath any leading folders.
+    /// Finds the folder of WAL files in an archive, below any leading folders.
     pub fn wal(archive: Archive) -> Self {
         let has_wal = |folder| {
             archive.tree.children(folder).any(|(name, _)| name.to_str().is_some_and(is_wal))
@@ -60,13 +60,13 @@ impl Subtree {
         Self::new(archive, folder)
     }
 
-    /// Whether `path` leads to a tablespace within the archive.
+    /// Returns whether `path` leads to a tablespace inside the archive.
     pub fn has_tablespace(&self, path: &Path) -> bool {
         let folder = self.archive.tree.find_folder(self.root, path.as_os_str().as_bytes());
         folder.is_some_and(|folder| is_tablespace(&self.archive.tree, folder))
     }
 
-    /// The target of the link `name` in `directory`, if that is a link.
+    /// Returns the target of `name` in `directory`, if that is a symbolic link.
     pub fn read_link(&self, directory: &str, name: &OsStr) -> Option<PathBuf> {
         let folder = self.archive.tree.find_folder(self.root, directory.as_bytes())?;
         match self.archive.tree.child(folder, name.as_bytes())? {
@@ -78,12 +78,12 @@ impl Subtree {
     fn node(&self, path: &Path) -> io::Result<Node> {
         match self.archive.tree.find(self.root, path.as_os_str().as_bytes()) {
             Some(Node::Link(target)) => Err(io::Error::other(format!(
-                "it lies behind a link to {}, which is not in the archive",
+                "its path leads through a link to {}, which is not in the archive",
                 String::from_utf8_lossy(&target)
             ))),
             Some(Node::Unreadable(why)) => Err(Fault::error(ProblemKind::Archive, why)),
             Some(node) => Ok(node),
-            // A missing file would pass for one that was dropped, and a segment for a relation's end.
+            // Callers would take `NotFound` for a dropped relation, or for the end of its segments.
             None if self.archive.has_lost_members => {
                 let message = "it is not in the part of the archive that can be read";
                 Err(Fault::error(ProblemKind::Archive, message))

@@ -1,7 +1,7 @@
-//! An archive's names, as a tree in memory.
+//! The names of an archive's members, as a tree in memory.
 //!
-//! Nothing here touches the file system. `..` in a member's name is a folder like any other, and a
-//! link leads to another member or nowhere.
+//! This module never touches the file system. In a member's name, `..` is an ordinary folder. A
+//! link can only lead to another member.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -10,9 +10,9 @@ use std::path::PathBuf;
 
 use super::member::Member;
 
-/// The names that finding one path may look up, however its links lead round or branch.
+/// The maximum number of names that are looked up to resolve one path. Links can form loops.
 const MAX_STEPS: u32 = 10_000;
-/// So that there are at most 40, as for Linux.
+/// This limits a path to 40 links, as Linux does.
 const STEPS_PER_LINK: u32 = MAX_STEPS / 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub(super) enum Node {
     Folder(FolderId),
     File(Member),
     Link(Box<[u8]>),
-    /// For this reason.
+    /// A member that cannot be read, with the reason.
     Unreadable(Box<str>),
 }
 
@@ -39,7 +39,7 @@ struct Folder {
 #[derive(Debug)]
 pub(super) struct Tree {
     folders: Vec<Folder>,
-    /// About the memory that it takes.
+    /// An estimate of the memory that the tree uses.
     bytes: usize,
 }
 
@@ -65,14 +65,14 @@ impl Tree {
             }
             let new = FolderId(self.folders.len());
             self.folders.push(Folder { parent, name: name.into(), children: BTreeMap::new() });
-            // A map's first node has room for eleven entries.
+            // The first node of a `BTreeMap` has room for eleven entries.
             self.bytes += name.len() + 12 * size_of::<(Box<[u8]>, Node)>();
             self.put(parent, name, Node::Folder(new));
             new
         })
     }
 
-    /// As in unpacking, it replaces an earlier member of its name.
+    /// Adds a member. It replaces an earlier member of the same name, as it would in unpacking.
     pub fn add(&mut self, path: &[u8], node: Node) {
         let mut path = components(path);
         if let Some(name) = path.next_back() {
@@ -92,7 +92,7 @@ impl Tree {
         self.folders[folder.0].children.insert(name.into(), node);
     }
 
-    /// The member of exactly this name. No link is followed.
+    /// Returns the member with exactly this name, without following links.
     pub fn member(&self, path: &[u8]) -> Option<&Node> {
         let mut path = components(path);
         let (name, mut folder) = (path.next_back()?, TOP);
@@ -111,7 +111,8 @@ impl Tree {
         self.folders[folder.0].children.iter().map(|(name, node)| (OsStr::from_bytes(name), node))
     }
 
-    /// What `path` leads to. That is a link only if it leads nowhere, or out of the archive.
+    /// Resolves `path`, following links. The result is a link only if its target is not in the
+    /// archive.
     pub fn find(&self, from: FolderId, path: &[u8]) -> Option<Node> {
         self.follow(from, components(path), &mut { MAX_STEPS })
     }
@@ -150,8 +151,11 @@ impl Tree {
         Some(node)
     }
 
-    /// The archive's top could have been any folder on an absolute target's way, so the longest end
-    /// of that target which it holds is taken: from its top, or else from a leading folder.
+    /// Resolves the target of a link in the folder `from`.
+    ///
+    /// The archive does not record which folder was its top. For an absolute target, this therefore
+    /// takes the longest suffix that exists in the archive, starting from the top or else from one
+    /// of the folders above `from`.
     fn follow_link(&self, from: FolderId, target: &[u8], steps_left: &mut u32) -> Option<Node> {
         *steps_left = steps_left.checked_sub(STEPS_PER_LINK)?;
         let names: Vec<_> = components(target).collect();
@@ -160,17 +164,17 @@ impl Tree {
             found.filter(|node| !matches!(node, Node::Link(_)))
         };
         if target.starts_with(b"/") {
-            let mut way: Vec<_> = self.way_up(from).collect();
+            let mut way: Vec<_> = self.ancestors(from).collect();
             way.push(TOP);
             let ends = way.iter().rev().flat_map(|&top| (0..names.len()).map(move |at| (top, at)));
-            // Each takes a step at least, and a long target in a deep folder has millions.
+            // A long target in a deep folder has millions of candidates, so limit them too.
             ends.take(MAX_STEPS as usize).find_map(|(top, first)| follow(top, &names[first..]))
         } else {
             follow(from, &names)
         }
     }
 
-    /// The folders that hold `path`, without those beneath another that does.
+    /// Returns the folders that contain the file `path`. It does not search below such a folder.
     pub fn folders_with(&self, path: &[u8]) -> Vec<FolderId> {
         let (mut found, mut waiting) = (Vec::new(), vec![TOP]);
         while let Some(folder) = waiting.pop() {
@@ -187,14 +191,14 @@ impl Tree {
         found
     }
 
-    /// From `folder` to just below the top.
-    fn way_up(&self, folder: FolderId) -> impl Iterator<Item = FolderId> {
+    /// Returns `folder` and its ancestors, without the top.
+    fn ancestors(&self, folder: FolderId) -> impl Iterator<Item = FolderId> {
         let up = |it: &FolderId| Some(self.folders[it.0].parent);
         std::iter::successors(Some(folder), up).take_while(|&it| it != TOP)
     }
 
     pub fn path_of(&self, folder: FolderId) -> PathBuf {
-        let way: Vec<_> = self.way_up(folder).collect();
+        let way: Vec<_> = self.ancestors(folder).collect();
         way.iter().rev().map(|it| OsStr::from_bytes(&self.folders[it.0].name)).collect()
     }
 }

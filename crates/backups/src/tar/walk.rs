@@ -1,31 +1,32 @@
-//! From one member of a tar archive to the next.
+//! Steps from one member of a tar archive to the next.
 //!
-//! The `tar` crate decodes the headers. Its own iterator would not do: it hides where the pieces of a
-//! sparse member lie, knows no pax sparse members, reads a long name of any length into memory, takes
-//! a cut between members for the end, and gives up at a damaged header.
+//! The `tar` crate decodes the headers, but its iterator is not suitable. It hides the offsets of a
+//! sparse member's pieces, does not support pax sparse members, and reads a long name of any length
+//! into memory. It also takes a cut between two members for the end, and stops at a damaged header.
 
 use std::io;
 
 use tar::{EntryType, Header};
 
-use super::header::{BLOCK, InvalidHeader, is_header, is_tar};
+use super::format::{BLOCK, InvalidHeader, MAX_MEMBER_BYTES, is_header, is_tar};
 use super::member::Piece;
 use super::pax::{Pax, number};
 use super::source::Source;
 use super::sparse::{self, Map};
 
-/// Room for the pax map of a segment in which every page has a hole.
+/// This is enough for the pax map of a segment in which every page has a hole.
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
-/// `PATH_MAX`.
+/// This is `PATH_MAX` of Linux.
 const MAX_NAME_BYTES: usize = 4096;
 
-/// What comes next in an archive.
+/// The next thing in an archive.
 pub(super) enum Step {
-    /// The source stands at its data.
+    /// A member. The source is now at the start of its data.
     Member(Entry),
-    /// What began at this offset was no header, and has been passed over up to the next.
-    Garbled(u64),
-    /// From this offset to the end there are only zeros, and more than any program pads with.
+    /// The block at this offset is not a valid header. Everything up to the next header was
+    /// skipped.
+    DamagedHeader(u64),
+    /// There are only zeros from this offset to the end, and they are too many to be padding.
     Zeroed(u64),
     End,
 }
@@ -33,7 +34,7 @@ pub(super) enum Step {
 pub(super) struct Entry {
     pub name: Vec<u8>,
     pub kind: Kind,
-    /// Where its data ends.
+    /// The offset at which the member's data ends.
     pub end: u64,
 }
 
@@ -49,7 +50,7 @@ pub(super) enum Kind {
     Other,
 }
 
-/// The headers that describe the member after them.
+/// The extension headers, which describe the member that follows them.
 #[derive(Default)]
 struct Extensions {
     name: Option<Vec<u8>>,
@@ -59,9 +60,9 @@ struct Extensions {
 
 pub(super) struct Walk<'a> {
     pub source: &'a mut dyn Source,
-    /// Where the next header should be.
+    /// The offset at which the next header is expected.
     next: u64,
-    /// The header with which a garbled stretch ended.
+    /// The header that was found after a damaged one, and that the next step returns.
     found: Option<Header>,
     is_past_end_mark: bool,
     needs_end_mark: bool,
@@ -72,12 +73,13 @@ impl<'a> Walk<'a> {
         Self { source, next: 0, found: None, is_past_end_mark: false, needs_end_mark: true }
     }
 
-    /// Whether a source that ends between two members is whole. Its decoder must be able to tell.
+    /// Accepts an archive that ends right after a member's data, with no padding and no end mark.
+    /// The caller must have another way to notice that the archive is cut off.
     pub fn with_optional_end_mark(self, is_optional: bool) -> Self {
         Self { needs_end_mark: !is_optional, ..self }
     }
 
-    /// After an error nothing more can be read. [`Self::is_foreign`] tells one kind.
+    /// Reads the next header. After an error, nothing more can be read.
     pub fn step(&mut self) -> io::Result<Step> {
         let mut extensions = Extensions::default();
         loop {
@@ -110,10 +112,15 @@ impl<'a> Walk<'a> {
     }
 
     fn header(&mut self) -> io::Result<Result<Header, Step>> {
+        let has_padding = self.source.position() < self.next;
+        if !self.needs_end_mark && has_padding && self.source.read(&mut [0])? == 0 {
+            self.next = u64::MAX;
+            return Ok(Err(Step::End));
+        }
         self.source.skip_to(self.next)?;
         let block = self.block()?;
         if self.next == 0 && !block.as_ref().is_some_and(is_tar) {
-            return Err(io::Error::other(Foreign));
+            return Err(io::Error::other(NotTar));
         }
         if !self.needs_end_mark && self.source.position() == self.next {
             self.next = u64::MAX;
@@ -126,41 +133,43 @@ impl<'a> Walk<'a> {
         self.search(self.next, Some(block)).map(Err)
     }
 
-    /// Zeros end an archive only if nothing else follows: a failing disk leaves them too. Reading on
-    /// also brings a decoder to its checksum.
+    /// Searches for the next header after the offset `from`, where the block `first` was found.
+    ///
+    /// Zeros mark the end only if nothing else follows, because a failing disk also leaves zeros.
+    /// Reading to the end also makes a decoder verify its checksum.
     fn search(&mut self, from: u64, first: Option<[u8; BLOCK]>) -> io::Result<Step> {
         self.is_past_end_mark = first == Some([0; BLOCK]);
         while let Some(block) = self.block()? {
             self.is_past_end_mark &= block == [0; BLOCK];
             if is_header(&block) {
                 self.found = Some(Header::from_byte_slice(&block).clone());
-                return Ok(Step::Garbled(from));
+                return Ok(Step::DamagedHeader(from));
             }
         }
         self.next = u64::MAX;
         Ok(match self.is_past_end_mark {
             true if is_padding(from, self.source.position()) => Step::End,
             true => Step::Zeroed(from),
-            false => Step::Garbled(from),
+            false => Step::DamagedHeader(from),
         })
     }
 
-    /// Whether the last step has reached the end of the source.
+    /// Returns whether the last step has reached the end of the source.
     pub fn has_ended(&self) -> bool {
         self.next == u64::MAX
     }
 
-    /// Whether only zeros have followed the last member.
+    /// Returns whether only zeros have followed the last member.
     pub fn is_past_end_mark(&self) -> bool {
         self.is_past_end_mark
     }
 
-    /// Whether a step failed because the source holds something other than a tar archive.
-    pub fn is_foreign(error: &io::Error) -> bool {
-        error.get_ref().is_some_and(|it| it.is::<Foreign>())
+    /// Returns whether a step failed because the source is not a tar archive.
+    pub fn is_not_tar(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|it| it.is::<NotTar>())
     }
 
-    /// `None` if less than a block is left.
+    /// Reads one block. Returns `None` if less than a block is left.
     fn block(&mut self) -> io::Result<Option<[u8; BLOCK]>> {
         let (mut block, mut len) = ([0; BLOCK], 0);
         while len < BLOCK {
@@ -190,11 +199,10 @@ impl<'a> Walk<'a> {
         let name = name.map_or_else(|| header.path_bytes().into_owned(), Vec::from);
         let link = pax.get("linkpath").or(extensions.link.as_deref()).map(Vec::from);
         let link = link.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
-        // A label has no size.
+        // The header of a tape label has an empty size field.
         let stated = header.entry_size().ok().or((header.as_old().size == [0; 12]).then_some(0));
         let stored = pax.get("size").map_or(stated, number);
-        // No file is that long, and sums of such sizes cannot overflow.
-        let stored = stored.filter(|&size| size < 1 << 62).ok_or(InvalidHeader)?;
+        let stored = stored.filter(|&size| size < MAX_MEMBER_BYTES).ok_or(InvalidHeader)?;
         if name.len().max(link.len()) > MAX_NAME_BYTES {
             return Err(InvalidHeader.into());
         }
@@ -203,7 +211,8 @@ impl<'a> Walk<'a> {
             EntryType::Directory => (Kind::Folder, 0),
             EntryType::Symlink => (Kind::SymbolicLink(link), stored),
             EntryType::Link => (Kind::HardLink(link), stored),
-            // Old programs mark a folder only so, and GNU tar's incremental ones have a listing.
+            // Old programs mark a folder only with a slash. In GNU tar's incremental archives, a
+            // folder also has a listing as its data.
             _ if name.ends_with(b"/") => (Kind::Folder, stored),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 match sparse::read(header, &pax, stored, self.source)? {
@@ -221,13 +230,13 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// Whether tar could have written the zeros from `from` to `end`: two blocks that mark the end, and
-/// then as many as fill its last record.
+/// Returns whether tar could have written the zeros from `from` to `end`. It writes two blocks as
+/// the end mark, and then fills its last record.
 fn is_padding(from: u64, end: u64) -> bool {
     const USUAL_RECORD: u64 = 20;
     const MEGABYTE: u64 = 2048;
     let (filling, blocks) = (((end - from) / BLOCK as u64).saturating_sub(2), end / BLOCK as u64);
-    // Any record up to 2 MB is taken to be possible. Larger ones come in whole megabytes.
+    // The record sizes are in blocks. Accept any size below 2 MB, and whole megabytes up to 64.
     let mut records = (1..2 * MEGABYTE).chain((2..=64).map(|count| count * MEGABYTE));
     filling < USUAL_RECORD
         || records.any(|record| filling < record && blocks.is_multiple_of(record))
@@ -235,4 +244,4 @@ fn is_padding(from: u64, end: u64) -> bool {
 
 #[derive(Debug, thiserror::Error)]
 #[error("not a tar archive")]
-struct Foreign;
+struct NotTar;

@@ -1,18 +1,19 @@
-//! Which members of a compressed archive the first pass copies to temporary space.
+//! Decides which members of a compressed archive the first pass copies to temporary space.
 //!
-//! Neither the data directory's place in the archive nor its relation maps are known yet, so this
-//! goes by a member's name and first page. What it misses costs one more pass, for all of it together.
+//! At that time, neither the place of the data directory nor its relation maps are known. The
+//! decision therefore rests on a member's name and first page. Any needed members that it misses
+//! are fetched in a later pass.
 
 use std::io::{self, Read};
 
 use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind};
 
-use super::archive::Known;
+use super::archive::ArchiveHints;
 use super::tree::components;
 use crate::options::Options;
 use crate::spool::Spool;
 
-/// Where a server keeps what became of its transactions.
+/// The folders in which a server keeps the status of transactions.
 pub const STATUS_FOLDERS: [&str; 5] =
     ["pg_xact", "pg_subtrans", "pg_twophase", "pg_multixact/offsets", "pg_multixact/members"];
 /// The files, other than catalogs, that are read before any relation.
@@ -20,27 +21,29 @@ const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
 
 const PAGE_BYTES: usize = 8192;
-/// A segment of transaction status, at the largest block size.
-const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
+/// The size of a segment of `pg_xact` at the largest block size.
+pub(crate) const MAX_STATUS_FILE_BYTES: u64 = 1 << 20;
 
-/// Each kind of member has a budget of its own, so that large catalogs cannot crowd out the rest.
-pub(super) struct Wanted<'a> {
+/// The bytes that may still be copied. Each kind of member has its own budget, so that large
+/// catalogs cannot use up the space for the other kinds.
+pub(super) struct CopyBudget<'a> {
     options: &'a Options,
-    known: Option<&'a Known<'a>>,
+    hints: Option<&'a ArchiveHints<'a>>,
     first_file_bytes: u64,
     catalog_bytes: u64,
-    /// For the members that only look like catalogs.
+    /// The budget for members that only look like catalogs.
     guessed_bytes: u64,
-    /// For a backup's other small files, whose checksums `verify` would otherwise need a pass for.
+    /// The budget for a backup's other small files. Without a copy, `verify` would need another
+    /// pass to check them.
     other_bytes: u64,
     is_backup: bool,
 }
 
-impl<'a> Wanted<'a> {
-    pub fn new(options: &'a Options, known: Option<&'a Known<'a>>) -> Self {
+impl<'a> CopyBudget<'a> {
+    pub fn new(options: &'a Options, hints: Option<&'a ArchiveHints<'a>>) -> Self {
         Self {
             options,
-            known,
+            hints,
             first_file_bytes: 256 << 20,
             catalog_bytes: 2 << 30,
             guessed_bytes: 256 << 20,
@@ -49,7 +52,7 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    /// Copies the `size` bytes that `source` stands at, if the member seems to be needed.
+    /// Copies the next `size` bytes of `source` if the member `name` seems to be needed.
     pub fn offer(
         &mut self,
         name: &[u8],
@@ -62,9 +65,9 @@ impl<'a> Wanted<'a> {
             tail.rsplit('/').all(|wanted| names.next() == Some(wanted.as_bytes()))
         };
         let last = components(name).next_back().and_then(|name| str::from_utf8(name).ok());
-        let (last, is_small) = (last.unwrap_or_default(), size <= MAX_SMALL_FILE_BYTES);
+        let (last, is_small) = (last.unwrap_or_default(), size <= MAX_STATUS_FILE_BYTES);
         self.is_backup |= last == BackupLabel::PATH;
-        let is_named = self.known.is_some_and(|known| (known.must_copy)(name));
+        let is_named = self.hints.is_some_and(|hints| (hints.must_copy)(name));
         let is_wanted = if is_named || last.starts_with("INCREMENTAL.") || last == "backup_manifest"
         {
             true
@@ -73,7 +76,8 @@ impl<'a> Wanted<'a> {
         } else if STATUS_FOLDERS.iter().any(|folder| ends_with(1, folder)) {
             is_small && spend(&mut self.catalog_bytes, size)
         } else if is_wal(last) {
-            // An archive of WAL has it at its top. A stopped cluster has no use for its own.
+            // Copy the WAL of a backup, and that of `pg_wal.tar`, which has it at the top level.
+            // The WAL of a cluster that was shut down is not needed.
             self.options.wants_wal && (self.is_backup || components(name).count() == 1)
         } else if let Some(file) = FileName::parse(last) {
             match (file.fork, file.main.parse(), file.segment) {
@@ -93,7 +97,7 @@ impl<'a> Wanted<'a> {
         is_wanted.then(|| spool.copy(size, source)).transpose()
     }
 
-    /// For a file that could be a catalog which was rewritten.
+    /// Copies a file if its first page looks like that of a rewritten catalog.
     fn guess(
         &mut self,
         size: u64,
@@ -111,12 +115,12 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// Takes `size` out of a budget, if that has enough left.
+/// Subtracts `size` from a budget if enough is left, and returns whether it was.
 fn spend(budget: &mut u64, size: u64) -> bool {
     budget.checked_sub(size).map(|left| *budget = left).is_some()
 }
 
-/// Whether this is the name of a WAL segment or of a timeline's history.
+/// Returns whether this is the name of a WAL segment or of a timeline history file.
 pub(crate) fn is_wal(name: &str) -> bool {
     let (digits, len) = name.strip_suffix(".history").map_or((name, 24), |digits| (digits, 8));
     digits.len() == len && digits.bytes().all(|byte| byte.is_ascii_hexdigit())

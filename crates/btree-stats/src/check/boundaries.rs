@@ -1,11 +1,15 @@
-//! The order of keys from one leaf to the next.
+//! Checks the order of keys across the boundary between two neighbouring leaves.
 //!
-//! A leaf's first key must lie above the high key of its left sibling. Together with the order within
-//! each page, and with high keys that match their parents' pivots, that puts every key in its place.
+//! The first key of a leaf must sort after the high key of its left sibling. If the keys within
+//! each page are also in order, and every high key matches the pivot in the parent, then every key
+//! is on the right page. amcheck's `bt_target_page_check` makes a similar comparison with
+//! `bt_right_page_check_scankey`, but it reads the sibling page to do so.
 //!
-//! The two pages of a boundary can be far apart in the file, so the key of whichever comes first waits
-//! for the other. In an index that grew in random order, up to half of all boundaries wait at once. If
-//! they outgrow their budget they are dropped, and further passes take a share of them each.
+//! The two pages of a boundary can be far apart in the file, so the key from the page that is read
+//! first waits in memory for the other. In an index that grew in random order, up to half of all
+//! boundaries can be waiting at the same time. If the waiting keys exceed the memory budget, they
+//! are dropped. The boundaries are then divided into partitions, and an extra pass checks each
+//! partition.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -14,18 +18,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 use pagefile::{BlockNumber, Tid};
 
-use super::btree_order::{Disorder, KeyRules, Position};
-use super::entries::{Fault, OrderFault};
+use super::btree_order::{KeyRules, Position, Violation};
+use super::entries::{OrderProblem, OrderProblemKind};
 use super::hash;
 use crate::IndexPageError;
 use crate::nbtree::page::{BtreePage, Role};
 use crate::tuple::IndexTuple;
 
-/// What a waiting key costs beside its own bytes: a slot in a hash table that has just doubled, the
-/// slot that it had before, and the allocator's header.
+/// The memory that a waiting key needs in addition to its own bytes: its slot in a hash table that
+/// has just doubled, its slot in the old table, and the allocator's header.
 const OVERHEAD_BYTES: usize = 160;
 
-/// Memory that the checks of several indexes share.
+/// A memory limit that the checks of several indexes share.
 #[derive(Debug)]
 pub struct MemoryBudget {
     limit: usize,
@@ -33,19 +37,19 @@ pub struct MemoryBudget {
 }
 
 impl MemoryBudget {
-    /// A budget of this many bytes.
+    /// Creates a budget of `limit` bytes.
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit: limit.max(1), used: AtomicUsize::new(0) })
     }
 }
 
-/// One side of a boundary.
+/// The key on one side of a boundary.
 #[derive(Debug)]
 struct WaitingKey {
     tuple: Box<[u8]>,
     tid: Option<Tid>,
     column_count: u8,
-    /// Its number on the right page, or `None` for the high key of the left page.
+    /// The key's item number on the right page, or `None` if it is the high key of the left page.
     item: Option<u16>,
 }
 
@@ -61,52 +65,52 @@ impl WaitingKey {
     }
 }
 
-/// The boundaries that one pass checks: those whose hash leaves `number` when divided by `count`.
+/// The boundaries that one pass checks: those whose hash modulo `count` equals `number`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Share {
+pub(super) struct Partition {
     pub number: u64,
     pub count: u64,
 }
 
-impl Share {
+impl Partition {
     pub const ALL: Self = Self { number: 0, count: 1 };
 }
 
 #[derive(Debug)]
 pub(super) struct Boundaries {
-    share: Share,
-    /// `None` in the further passes, whose shares are sized to fit.
+    partition: Partition,
+    /// This is `None` in the extra passes, because their partitions are sized to fit the budget.
     budget: Option<Arc<MemoryBudget>>,
-    /// By the block on the right.
+    /// The waiting keys, by the block on the right side of their boundary.
     waiting: HashMap<BlockNumber, WaitingKey>,
     waiting_bytes: usize,
     charged_bytes: usize,
-    /// Of all keys, whether they had to wait or not.
+    /// The size of all keys seen, whether or not they had to wait.
     total_bytes: u64,
     has_overflowed: bool,
-    faults: Vec<OrderFault>,
+    problems: Vec<OrderProblem>,
 }
 
 impl Boundaries {
-    pub fn new(share: Share, budget: Option<Arc<MemoryBudget>>) -> Self {
+    pub fn new(partition: Partition, budget: Option<Arc<MemoryBudget>>) -> Self {
         Self {
-            share,
+            partition,
             budget,
             waiting: HashMap::default(),
             waiting_bytes: 0,
             charged_bytes: 0,
             total_bytes: 0,
             has_overflowed: false,
-            faults: Vec::new(),
+            problems: Vec::new(),
         }
     }
 
-    /// The same share and budget, with no keys yet.
+    /// Returns an empty check with the same partition and budget.
     pub fn start(&self) -> Self {
-        Self::new(self.share, self.budget.clone())
+        Self::new(self.partition, self.budget.clone())
     }
 
-    pub fn is_further_pass(&self) -> bool {
+    pub fn is_extra_pass(&self) -> bool {
         self.budget.is_none()
     }
 
@@ -116,7 +120,7 @@ impl Boundaries {
         block: BlockNumber,
         node: BtreePage<'_>,
     ) -> Result<(), IndexPageError> {
-        // The keys of a half-dead leaf's range already belong to its right sibling.
+        // The key range of a half-dead leaf already belongs to its right sibling.
         if node.role != Role::Leaf {
             return Ok(());
         }
@@ -129,7 +133,7 @@ impl Boundaries {
                 item,
             })
         };
-        if node.left_sibling().is_some() && self.is_in_share(block) {
+        if node.left_sibling().is_some() && self.is_in_partition(block) {
             let lowest = match node.data_items().next() {
                 Some(number) => {
                     let entry = node.entry(number)?;
@@ -140,29 +144,31 @@ impl Boundaries {
                         item: Some(number),
                     })
                 }
-                // This carries the order across an empty leaf.
+                // An empty leaf uses its high key instead, so that the order is checked across it.
                 None => high_key(Some(1)),
             };
             self.add_key(rules, block, lowest);
         }
-        if let Some(right) = node.right_sibling().filter(|&right| self.is_in_share(right)) {
+        if let Some(right) = node.right_sibling().filter(|&right| self.is_in_partition(right)) {
             self.add_key(rules, right, high_key(None));
         }
         Ok(())
     }
 
-    fn is_in_share(&self, right: BlockNumber) -> bool {
-        hash(right) % self.share.count == self.share.number
+    fn is_in_partition(&self, right: BlockNumber) -> bool {
+        hash(right) % self.partition.count == self.partition.number
     }
 
     fn add_key(&mut self, rules: &KeyRules, right: BlockNumber, key: Option<WaitingKey>) {
         if let Some(key) = key {
             self.total_bytes += key.bytes() as u64;
-            self.meet(rules, right, key);
+            self.compare_or_store(rules, right, key);
         }
     }
 
-    fn meet(&mut self, rules: &KeyRules, right: BlockNumber, key: WaitingKey) {
+    /// Compares `key` with the key from the other side of its boundary, or stores it until that key
+    /// arrives.
+    fn compare_or_store(&mut self, rules: &KeyRules, right: BlockNumber, key: WaitingKey) {
         let other = match self.waiting.entry(right) {
             Entry::Occupied(slot) => slot.remove(),
             Entry::Vacant(slot) => return self.waiting_bytes += slot.insert(key).bytes(),
@@ -171,17 +177,18 @@ impl Boundaries {
         let (high_key, lowest, offset) = match (key.item, other.item) {
             (None, Some(offset)) => (key, other, offset),
             (Some(offset), None) => (other, key, offset),
-            // Two pages have the same right sibling, which the check of the links reports.
+            // Two pages have the same right sibling. The check of the links reports that.
             _ => return,
         };
         let positions = high_key.position(rules).zip(lowest.position(rules));
-        if let Some(disorder) = positions.and_then(|(low, high)| rules.disorder(&low, &high, false))
+        if let Some(violation) =
+            positions.and_then(|(low, high)| rules.violation(&low, &high, false))
         {
-            self.faults.push(OrderFault {
+            self.problems.push(OrderProblem {
                 place: Tid { block: right, offset },
                 row: lowest.tid,
-                fault: Fault::BelowLeftSibling,
-                is_tie: disorder == Disorder::Tie,
+                kind: OrderProblemKind::BelowLeftSibling,
+                is_tie: violation == Violation::Tie,
             });
         }
     }
@@ -190,8 +197,8 @@ impl Boundaries {
         self.total_bytes += next.total_bytes;
         self.has_overflowed |= next.has_overflowed;
         if !self.has_overflowed {
-            self.faults.append(&mut next.faults);
-            next.waiting.drain().for_each(|(right, key)| self.meet(rules, right, key));
+            self.problems.append(&mut next.problems);
+            next.waiting.drain().for_each(|(right, key)| self.compare_or_store(rules, right, key));
         }
         drop(next);
         if !self.charge(self.waiting_bytes) || self.has_overflowed {
@@ -200,22 +207,24 @@ impl Boundaries {
         }
     }
 
-    /// Changes this fold's part of the budget to `bytes`, and returns whether the budget holds.
+    /// Sets this fold's use of the budget to `bytes`, and returns whether the total is within the
+    /// limit.
     fn charge(&mut self, bytes: usize) -> bool {
         let Some(budget) = &self.budget else { return true };
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.charged_bytes, bytes));
         budget.used.fetch_add(change, Ordering::Relaxed).wrapping_add(change) <= budget.limit
     }
 
-    /// The faults, or the shares for further passes if the keys did not fit.
-    pub fn finish(mut self) -> Result<Vec<OrderFault>, Vec<Share>> {
+    /// Returns the problems found. If the keys did not fit in memory, returns the partitions for
+    /// the extra passes instead.
+    pub fn finish(mut self) -> Result<Vec<OrderProblem>, Vec<Partition>> {
         match &self.budget {
             Some(budget) if self.has_overflowed => {
-                // Of the two keys of a boundary, only one waits.
+                // Only one of the two keys of a boundary has to wait.
                 let count = (self.total_bytes / 2).div_ceil(budget.limit as u64).max(1);
-                Err((0..count).map(|number| Share { number, count }).collect())
+                Err((0..count).map(|number| Partition { number, count }).collect())
             }
-            _ => Ok(std::mem::take(&mut self.faults)),
+            _ => Ok(std::mem::take(&mut self.problems)),
         }
     }
 }

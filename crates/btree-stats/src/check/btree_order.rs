@@ -1,4 +1,4 @@
-//! The order of the keys within a B-tree page. The rules are those of amcheck's
+//! Checks the order of the keys within one B-tree page. The rules are those of amcheck's
 //! `bt_target_page_check`.
 
 use std::cmp::Ordering;
@@ -6,33 +6,34 @@ use std::mem;
 
 use pagefile::{BlockNumber, Column, IndexDescriptor, ItemState, KeyOrder, LinePointer, Page, Tid};
 
-use super::entries::{Datum, Fault, IndexEntry, OrderFault};
-use super::more_orders;
+use super::entries::{Datum, IndexEntry, OrderProblem, OrderProblemKind};
+use super::extra_orders;
 use crate::IndexPageError;
 use crate::cursor::{Order, contents};
-use crate::nbtree::page::{BtreePage, Role};
+use crate::nbtree::page::{BtreePage, HEAP_KEY_SPACE_VERSION, Role};
 use crate::nbtree::tuple::{Entry, Pivot};
 use crate::tuple::IndexTuple;
 
-/// A place in the order of the index. Columns that were cut off, and a missing TID, stand for minus
-/// infinity.
+/// A position in the sort order of the index. As in `_bt_compare`, truncated columns and a missing
+/// heap TID stand for minus infinity.
 #[derive(Default)]
 pub(super) struct Position<'a> {
-    /// An entry has its included columns here too.
+    /// The column values. For a leaf entry, they include the `INCLUDE` columns.
     values: Vec<Datum<'a>>,
     tid: Option<Tid>,
 }
 
-/// How two positions fail to be in order.
+/// The way in which two positions are out of order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Disorder {
+pub(super) enum Violation {
     /// Their values are in the wrong order.
     Values,
-    /// Their values are equal, and their TIDs are in the wrong order. Before version 4 that is normal.
+    /// Their values are equal, and their heap TIDs are in the wrong order. That is normal before
+    /// B-tree version 4.
     Tie,
 }
 
-/// The columns of an index, and as much of their order as is known.
+/// The columns of an index, and the sort order of those key columns whose order is known.
 #[derive(Debug)]
 pub(super) struct KeyRules {
     order: Order,
@@ -43,27 +44,28 @@ pub(super) struct KeyRules {
 impl KeyRules {
     pub fn new(index: &IndexDescriptor) -> Self {
         let key_count = index.keys.len().min(index.columns.len());
-        let mut order = Order::new(index, 4);
+        let mut order = Order::new(index, HEAP_KEY_SPACE_VERSION);
         for (number, (column, key)) in index.columns.iter().zip(&index.keys).enumerate() {
-            if let Some(compare) = more_orders::order_of(column, key) {
+            if let Some(compare) = extra_orders::order_of(column, key) {
                 order.supply(number, Box::new(compare));
             }
         }
         Self { order, columns: index.columns.clone(), key_count }
     }
 
-    /// Why the order cannot be checked from some column on, if that is so.
+    /// If the order of some key column is not known, returns the reason. That column and the ones
+    /// after it cannot be checked.
     pub fn unknown_order(&self) -> Option<String> {
         match self.order.first_unknown().map(|key| &key.order) {
             Some(KeyOrder::Foreign(name)) => {
-                Some(format!("only a server knows the order of {name}"))
+                Some(format!("the sort order of {name} is known only to a server"))
             }
             None if self.key_count > 0 => None,
-            _ => Some("the catalogs lack the definition of its keys".to_owned()),
+            _ => Some("the catalogs do not have the definition of its keys".to_owned()),
         }
     }
 
-    /// The key columns that a pivot has.
+    /// Returns the number of key columns that a pivot has.
     pub fn column_count(&self, pivot: Pivot<'_>) -> usize {
         pivot.key_count().unwrap_or(self.key_count).min(self.key_count)
     }
@@ -72,7 +74,7 @@ impl KeyRules {
         self.key_count
     }
 
-    /// Reads the first `count` columns of a tuple. `None` if one is malformed.
+    /// Reads the first `count` columns of a tuple. Returns `None` if one is malformed.
     #[inline]
     pub fn decode<'a>(
         &self,
@@ -89,8 +91,9 @@ impl KeyRules {
         Some(())
     }
 
-    /// Like [`decode`](Self::decode) for all columns of a leaf's entry. It must also be exactly what
-    /// `index_form_tuple` makes of its values, with the right flags and zeros as padding.
+    /// Like [`decode`](Self::decode), but for all columns of a leaf entry. The entry must also be
+    /// exactly what `index_form_tuple` would build from its values, with the right flags and with
+    /// zeros as padding.
     #[inline]
     fn decode_entry<'a>(&self, tuple: IndexTuple<'a>, into: &mut Position<'a>) -> Option<()> {
         let (data, mut values) = (tuple.data(), tuple.values(&self.columns));
@@ -122,20 +125,21 @@ impl KeyRules {
         self.decode(pivot.base(), self.column_count(pivot), pivot.heap_tid(), into)
     }
 
-    /// `None` if `low` comes before `high`, or if that is for a column of unknown order to decide.
+    /// Checks that `low` sorts before `high`. Returns `None` if it does, or if the answer depends
+    /// on a column whose order is not known.
     #[inline]
-    pub fn disorder(
+    pub fn violation(
         &self,
         low: &Position<'_>,
         high: &Position<'_>,
         may_be_equal: bool,
-    ) -> Option<Disorder> {
+    ) -> Option<Violation> {
         let keys = |position: &Position<'_>| position.values.len().min(self.key_count);
         for (column, (a, b)) in low.values.iter().zip(&high.values).take(self.key_count).enumerate()
         {
             match self.order.compare_stored(column, a.as_deref(), b.as_deref())? {
                 Ordering::Less => return None,
-                Ordering::Greater => return Some(Disorder::Values),
+                Ordering::Greater => return Some(Violation::Values),
                 Ordering::Equal => {}
             }
         }
@@ -143,45 +147,46 @@ impl KeyRules {
             _ if self.key_count == 0 => None,
             Ordering::Less => None,
             Ordering::Equal if may_be_equal => None,
-            _ => Some(Disorder::Tie),
+            _ => Some(Violation::Tie),
         }
     }
 
-    /// Checks a leaf or an internal page, and visits the entries that are not marked dead. Returns
-    /// the first item that is out of order.
+    /// Checks a leaf or an internal page, and calls `visit` for each entry that is not marked dead.
+    /// Returns the first item that is out of order.
     pub fn check_page(
         &self,
         block: BlockNumber,
         page: Page<'_>,
         visit: &mut impl FnMut(IndexEntry<'_>),
-    ) -> Result<Option<OrderFault>, IndexPageError> {
+    ) -> Result<Option<OrderProblem>, IndexPageError> {
         let node = BtreePage::parse(page)?;
         let is_leaf = node.role == Role::Leaf;
         let mut items = node.data_items();
         if matches!(node.role, Role::Deleted | Role::HalfDead) {
             return Ok(None);
         }
-        // Only a table has unused line pointers and redirects.
+        // Unused line pointers and redirects occur only in tables.
         let is_foreign =
             |it: LinePointer| matches!(it.state(), ItemState::Unused | ItemState::Redirect);
         if let Some(index) = page.line_pointers().position(is_foreign) {
             return Err(IndexPageError::Tuple(index as u16 + 1));
         }
-        let mut first_fault: Option<OrderFault> = None;
-        let mut note = |number, row: Option<Tid>, fault, disorder| {
-            let (place, is_tie) = (Tid { block, offset: number }, disorder == Disorder::Tie);
-            if first_fault.is_none_or(|first| first.is_tie && !is_tie) {
-                first_fault =
-                    Some(OrderFault { place, row: row.filter(|_| is_leaf), fault, is_tie });
+        let mut first_problem: Option<OrderProblem> = None;
+        let mut note = |number, row: Option<Tid>, kind, violation| {
+            let (place, is_tie) = (Tid { block, offset: number }, violation == Violation::Tie);
+            if first_problem.is_none_or(|first| first.is_tie && !is_tie) {
+                first_problem =
+                    Some(OrderProblem { place, row: row.filter(|_| is_leaf), kind, is_tie });
             }
         };
-        // The first key of an internal page is minus infinity. From version 4 on, it must say so.
+        // The first key of an internal page is minus infinity. Since version 4, it must be marked
+        // as having no columns, as `_bt_check_natts` requires.
         if !is_leaf && let Some(number) = items.next() {
             let first = node.pivot(number)?;
             if first.key_count().is_some_and(|count| count > 0) || first.heap_tid().is_some() {
                 return Err(IndexPageError::Tuple(number));
             } else if Entry::is_plain(first.base()) {
-                note(number, None, Fault::NotMinusInfinity, Disorder::Tie);
+                note(number, None, OrderProblemKind::NotMinusInfinity, Violation::Tie);
             }
         }
         let (mut previous, mut current) = (Position::default(), Position::default());
@@ -201,9 +206,9 @@ impl KeyRules {
                 self.decode_pivot(node.pivot(number)?, &mut current).ok_or(malformed)?;
             }
             if number > items.start
-                && let Some(disorder) = self.disorder(&previous, &current, false)
+                && let Some(violation) = self.violation(&previous, &current, false)
             {
-                note(number, current.tid, Fault::NotAfterPrevious, disorder);
+                note(number, current.tid, OrderProblemKind::NotAfterPrevious, violation);
             }
             current.tid = last_tid.or(current.tid);
             mem::swap(&mut previous, &mut current);
@@ -211,16 +216,17 @@ impl KeyRules {
         if let Some(high_key) = node.high_key()? {
             self.decode_pivot(high_key, &mut current).ok_or(IndexPageError::Tuple(1))?;
             if let Some(last) = items.last()
-                && let Some(disorder) = self.disorder(&previous, &current, is_leaf)
+                && let Some(violation) = self.violation(&previous, &current, is_leaf)
             {
-                note(last, previous.tid, Fault::AboveHighKey, disorder);
+                note(last, previous.tid, OrderProblemKind::AboveHighKey, violation);
             }
         }
-        Ok(first_fault)
+        Ok(first_problem)
     }
 }
 
-/// The first and last of a posting list's TIDs. `None` unless they are valid and ascending.
+/// Returns the first and last TIDs of a posting list, or `None` unless all TIDs are valid and in
+/// ascending order.
 #[inline]
 fn ascending_ends(mut tids: impl Iterator<Item = Tid>) -> Option<(Tid, Tid)> {
     let first = tids.next().filter(|tid| tid.offset != 0)?;

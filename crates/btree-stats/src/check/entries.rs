@@ -1,4 +1,4 @@
-//! The check of every tuple in an index.
+//! Checks every tuple in an index, and passes the entries to the caller.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,30 +6,31 @@ use std::sync::Arc;
 
 use pagefile::{BlockNumber, Findings, Fork, IndexDescriptor, Page, ProblemKind, Tid};
 
-use super::boundaries::{Boundaries, MemoryBudget, Share};
+use super::boundaries::{Boundaries, MemoryBudget, Partition};
 use super::btree_order::KeyRules;
 use super::hash_entries::{self, Splits};
 use super::other_methods::for_each_row;
 use crate::nbtree::inspect_metapage;
-use crate::nbtree::page::BtreePage;
+use crate::nbtree::page::{BtreePage, HEAP_KEY_SPACE_VERSION};
 use crate::nbtree::tuple::TID_SIZE;
 use crate::{AccessMethod, IndexPageError};
 
-/// The contents of a value, decompressed and without a length header. `None` is NULL.
+/// The bytes of a value, decompressed and without a length header. `None` means NULL.
 pub type Datum<'a> = Option<Cow<'a, [u8]>>;
 
-/// An entry that a search can find.
+/// An index entry that a search can find.
 #[derive(Clone, Copy, Debug)]
 pub struct IndexEntry<'a> {
-    /// Its block and item in the index.
+    /// The block and item number of the entry in the index.
     pub place: Tid,
-    /// The value of each column in a B-tree. Other indexes do not store the row's own values.
+    /// The value of each column, for a B-tree. It is empty for other indexes, which do not store
+    /// the row's own values.
     pub values: &'a [Datum<'a>],
     pub(super) rows: &'a [[u8; TID_SIZE]],
 }
 
 impl IndexEntry<'_> {
-    /// The rows that it leads to.
+    /// Returns the TIDs of the rows that the entry points to.
     #[inline]
     pub fn rows(&self) -> impl Iterator<Item = Tid> {
         self.rows.iter().copied().map(Tid::from_bytes)
@@ -37,7 +38,7 @@ impl IndexEntry<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum OrderProblemKind {
     NotAfterPrevious,
     AboveHighKey,
     BelowLeftSibling,
@@ -47,40 +48,47 @@ pub(super) enum Fault {
 
 /// An item that is out of order.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct OrderFault {
+pub(super) struct OrderProblem {
     pub place: Tid,
     pub row: Option<Tid>,
-    pub fault: Fault,
-    /// Whether it is a fault only from B-tree version 4 on. The version is in the metapage, which a
-    /// later chunk has not seen.
+    pub kind: OrderProblemKind,
+    /// Whether this is a problem only in B-tree version 4 and later. The version is in the
+    /// metapage, which only the first chunk sees, so these are filtered at the end.
     pub is_tie: bool,
 }
 
-impl fmt::Display for OrderFault {
+impl fmt::Display for OrderProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "item {}", self.place.offset)?;
         if let Some(row) = self.row {
             write!(f, ", for the row at {row},")?;
         }
-        f.write_str(match self.fault {
-            Fault::NotAfterPrevious => {
+        f.write_str(match self.kind {
+            OrderProblemKind::NotAfterPrevious => {
                 " is out of order: it does not sort after the item before it"
             }
-            Fault::AboveHighKey => " is out of order: it sorts after the page's high key",
-            Fault::BelowLeftSibling => " is out of order: it belongs on a page further left",
-            Fault::NotMinusInfinity => " should be marked as minus infinity",
-            Fault::WrongBucket => " has a hash code that belongs in another bucket",
+            OrderProblemKind::AboveHighKey => {
+                " is out of order: it sorts after the page's high key"
+            }
+            OrderProblemKind::BelowLeftSibling => {
+                " is out of order: it does not sort after the high key of the left sibling"
+            }
+            OrderProblemKind::NotMinusInfinity => {
+                " is the first key of an internal page, but is not marked as minus infinity"
+            }
+            OrderProblemKind::WrongBucket => " has a hash code that belongs in another bucket",
         })
     }
 }
 
-/// Checks the tuples of a B-tree, hash, GiST or SP-GiST index, and passes its entries on.
+/// Checks the tuples of a B-tree, hash, GiST or SP-GiST index, and passes its entries to a visitor.
 ///
-/// It is used like a [`Fold`](pagefile::Fold): each chunk gets one from [`start`](Self::start).
+/// It is used like a [`Fold`](pagefile::Fold): call [`start`](Self::start) to get one for each
+/// chunk.
 #[derive(Debug)]
 pub struct EntryCheck {
     method: Method,
-    faults: Vec<OrderFault>,
+    problems: Vec<OrderProblem>,
 }
 
 #[derive(Debug)]
@@ -90,20 +98,23 @@ enum Method {
     Unordered(AccessMethod),
 }
 
-/// What is left to do after a pass of [`EntryCheck`].
+/// The work that remains after a pass of [`EntryCheck`].
 #[derive(Debug, Default)]
 pub struct EntryOutcome {
-    /// Keys seem out of order between pages that a running server may have written at different times.
-    pub is_unsettled: bool,
-    /// Passes that must be made, one after another, to finish the check of the order.
+    /// Some keys appear to be out of order, but a running server may have changed their pages
+    /// during the copy. The order is therefore not verified.
+    pub is_not_verified: bool,
+    /// The extra passes that must be run, one after another, to finish checking the order.
     pub more_passes: Vec<EntryCheck>,
-    /// Some entries were visited twice. This pass visits each of them once.
+    /// If this is set, some entries may have been visited twice. Run this pass to visit each of
+    /// them exactly once.
     pub recount: Option<EntryCheck>,
 }
 
 impl EntryCheck {
-    /// `None` if the entries of `method` cannot be read. With a descriptor that has no columns, a
-    /// B-tree's entries are visited without their values, and nothing is compared.
+    /// Creates a check, or returns `None` if the entries of `method` cannot be read. If the
+    /// descriptor has no columns, a B-tree's entries are visited without their values, and no keys
+    /// are compared.
     pub fn new(
         method: AccessMethod,
         index: &IndexDescriptor,
@@ -113,7 +124,7 @@ impl EntryCheck {
             AccessMethod::Btree => Method::Btree {
                 rules: Arc::new(KeyRules::new(index)),
                 version: None,
-                boundaries: Boundaries::new(Share::ALL, Some(Arc::clone(budget))),
+                boundaries: Boundaries::new(Partition::ALL, Some(Arc::clone(budget))),
             },
             AccessMethod::Hash => Method::Hash { seen: Splits::default(), known: None },
             AccessMethod::Gist | AccessMethod::Spgist => Method::Unordered(method),
@@ -122,10 +133,10 @@ impl EntryCheck {
     }
 
     fn of(method: Method) -> Self {
-        Self { method, faults: Vec::new() }
+        Self { method, problems: Vec::new() }
     }
 
-    /// Why the order of a B-tree's keys cannot be checked in full, if that is so.
+    /// If the order of a B-tree's keys cannot be checked completely, returns the reason.
     pub fn unknown_order(&self) -> Option<String> {
         match &self.method {
             Method::Btree { rules, .. } => rules.unknown_order(),
@@ -133,7 +144,7 @@ impl EntryCheck {
         }
     }
 
-    /// The same check, of no pages yet.
+    /// Returns an empty check with the same settings.
     #[must_use]
     pub fn start(&self) -> Self {
         Self::of(match &self.method {
@@ -149,10 +160,11 @@ impl EntryCheck {
         })
     }
 
-    /// Takes in the next page.
+    /// Checks the next page, and calls `visit` for each of its entries.
     ///
     /// # Errors
-    /// If the page or one of its tuples is malformed. Some of its entries may have been visited.
+    /// If the page or one of its tuples is malformed. Some of its entries may already have been
+    /// visited.
     #[inline]
     pub fn add(
         &mut self,
@@ -166,15 +178,15 @@ impl EntryCheck {
                 *version = Some(inspect_metapage(page)?.version);
             }
             Method::Btree { rules, boundaries, .. } => {
-                self.faults.extend(rules.check_page(block, page, &mut visit)?);
+                self.problems.extend(rules.check_page(block, page, &mut visit)?);
                 if rules.key_count() > 0 {
                     boundaries.add(rules, block, BtreePage::parse(page)?)?;
                 }
             }
             Method::Hash { seen, known } => {
-                let fault =
+                let problem =
                     hash_entries::check_page(block, page, seen, known.as_deref(), &mut visit)?;
-                self.faults.extend(fault);
+                self.problems.extend(problem);
             }
             Method::Unordered(method) => for_each_row(*method, page, |offset, row| {
                 let (place, rows) = (Tid { block, offset }, std::slice::from_ref(row));
@@ -184,9 +196,9 @@ impl EntryCheck {
         Ok(())
     }
 
-    /// Takes in the check of the blocks that follow its own.
+    /// Merges in the check of the blocks that follow this check's blocks.
     pub fn merge(&mut self, next: Self) {
-        self.faults.extend(next.faults);
+        self.problems.extend(next.problems);
         match (&mut self.method, next.method) {
             (
                 Method::Btree { rules, version, boundaries },
@@ -200,44 +212,48 @@ impl EntryCheck {
         }
     }
 
-    /// Adds the keys that are out of order to `findings`.
+    /// Adds a problem to `findings` for each key that is out of order, and returns the remaining
+    /// work.
     pub fn finish(self, fork: &Fork, findings: &mut Findings) -> EntryOutcome {
-        let (mut faults, mut outcome, mut orders_ties) =
-            (self.faults, EntryOutcome::default(), false);
+        let (mut problems, mut outcome, mut orders_ties) =
+            (self.problems, EntryOutcome::default(), false);
         match self.method {
             Method::Btree { rules, version, boundaries } => {
-                orders_ties = version.is_some_and(|version| version >= 4);
-                // The first pass has reported the faults within pages.
-                if boundaries.is_further_pass() {
-                    faults.clear();
+                orders_ties = version.is_some_and(|version| version >= HEAP_KEY_SPACE_VERSION);
+                // The first pass has already reported the problems within pages.
+                if boundaries.is_extra_pass() {
+                    problems.clear();
                 }
                 match boundaries.finish() {
-                    Ok(between_pages) => faults.extend(between_pages),
-                    Err(shares) => outcome.more_passes.extend(shares.into_iter().map(|share| {
-                        let (rules, boundaries) =
-                            (Arc::clone(&rules), Boundaries::new(share, None));
-                        Self::of(Method::Btree { rules, version: None, boundaries })
-                    })),
+                    Ok(between_pages) => problems.extend(between_pages),
+                    Err(partitions) => {
+                        outcome.more_passes.extend(partitions.into_iter().map(|partition| {
+                            let (rules, boundaries) =
+                                (Arc::clone(&rules), Boundaries::new(partition, None));
+                            Self::of(Method::Btree { rules, version: None, boundaries })
+                        }))
+                    }
                 }
             }
-            Method::Hash { known: Some(_), .. } => faults.clear(),
+            Method::Hash { known: Some(_), .. } => problems.clear(),
             Method::Hash { seen, known: None } if seen.any_unfinished => {
                 let method = Method::Hash { seen: Splits::default(), known: Some(Arc::new(seen)) };
                 outcome.recount = Some(Self::of(method));
             }
             _ => {}
         }
-        faults.retain(|it| orders_ties || !it.is_tie);
-        faults.sort_by_key(|it| it.place);
-        for fault in faults {
-            // Only a checksum shows that a page of a running server was copied in one piece.
-            let is_in_one_piece =
-                fault.fault != Fault::BelowLeftSibling && fork.verifies_checksums();
-            if fork.may_have_changed() && !is_in_one_piece {
-                outcome.is_unsettled = true;
+        problems.retain(|it| orders_ties || !it.is_tie);
+        problems.sort_by_key(|it| it.place);
+        for found in problems {
+            // In a copy of a running server, a problem is certain only if it lies within one page
+            // and a checksum shows that the page is not torn.
+            let is_certain =
+                found.kind != OrderProblemKind::BelowLeftSibling && fork.verifies_checksums();
+            if fork.may_have_changed() && !is_certain {
+                outcome.is_not_verified = true;
             } else {
-                let problem = fork.problem(fault.place.block, fault);
-                findings.problems.push(problem.of_kind(ProblemKind::KeyOrder));
+                let problem = fork.problem(found.place.block, found);
+                findings.problems.push(problem.with_kind(ProblemKind::KeyOrder));
             }
         }
         outcome

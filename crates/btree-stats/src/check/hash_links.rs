@@ -1,26 +1,23 @@
-//! The buckets of a hash index and their chains of overflow pages.
+//! Checks the buckets of a hash index and their chains of overflow pages.
 //!
-//! The metapage fixes the block of every bucket and of every bitmap page. A chain is linked both
-//! ways, and each of its pages has the bucket's number.
+//! The metapage determines the block of every bucket and of every bitmap page. `_hash_addovflpage`
+//! links a chain in both directions, and stores the bucket's number in each of its pages.
 
-use std::mem;
+use std::{fmt, mem};
 
 use pagefile::{BlockNumber, Page};
 
-use super::Balance;
-use super::structure::Faults;
-use crate::IndexPageError;
-use crate::hash::page::{Directory, Role, inspect, role};
-
-/// `InvalidBlockNumber`, which ends a chain.
-const NO_BLOCK: BlockNumber = BlockNumber::MAX;
+use super::LinkSum;
+use super::structure::Reporter;
+use crate::hash::page::{BucketDirectory, Role, inspect, role};
+use crate::{IndexPageError, NO_BLOCK};
 
 #[derive(Clone, Copy, Debug)]
 struct Node {
-    /// `None` for a page that is all zeros.
+    /// This is `None` for a page that is all zeros.
     role: Option<Role>,
     bucket: u32,
-    /// In a bucket's first page this field has another use.
+    /// The previous page of the chain. A bucket's primary page uses this field for something else.
     previous: BlockNumber,
     next: BlockNumber,
 }
@@ -40,6 +37,21 @@ impl Node {
     }
 }
 
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { role, bucket, previous, .. } = self;
+        match role {
+            Some(Role::Bucket) => write!(f, "the primary page of bucket {bucket}"),
+            Some(Role::Overflow) => {
+                write!(f, "an overflow page of bucket {bucket} that follows block {previous}")
+            }
+            Some(Role::Bitmap) => f.write_str("a bitmap page"),
+            Some(Role::Meta) => f.write_str("a metapage"),
+            Some(Role::Unused) | None => f.write_str("an unused page"),
+        }
+    }
+}
+
 #[derive(Hash)]
 enum Fact {
     Bucket { bucket: u32, block: BlockNumber },
@@ -47,11 +59,11 @@ enum Fact {
     Chain { bucket: u32, previous: BlockNumber, next: BlockNumber },
 }
 
-/// The first pass.
+/// The first pass, which checks in constant memory whether the links agree.
 #[derive(Clone, Debug, Default)]
-pub(super) struct HashBalance(Balance);
+pub(super) struct HashLinkSum(LinkSum);
 
-impl HashBalance {
+impl HashLinkSum {
     pub fn add(
         &mut self,
         block: BlockNumber,
@@ -59,8 +71,8 @@ impl HashBalance {
         block_count: BlockNumber,
     ) -> Result<(), IndexPageError> {
         if block == 0 {
-            let directory = Directory::parse(page)?;
-            // A damaged metapage can claim billions of buckets.
+            let directory = BucketDirectory::parse(page)?;
+            // The number of buckets is limited here, because a damaged metapage can claim billions.
             for (bucket, block) in directory.buckets().take(block_count as usize) {
                 self.0.expect(Fact::Bucket { bucket, block });
             }
@@ -85,22 +97,22 @@ impl HashBalance {
     }
 
     pub fn agree(&self) -> bool {
-        self.0.is_even()
+        self.0.is_zero()
     }
 }
 
-/// The second pass.
+/// The second pass, which keeps a summary of every page to find the pages that disagree.
 #[derive(Clone, Debug, Default)]
 pub(super) struct HashGraph {
-    directory: Option<Directory>,
-    /// One for each block.
+    directory: Option<BucketDirectory>,
+    /// One node for each block.
     nodes: Vec<Node>,
 }
 
 impl HashGraph {
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
         if block == 0 {
-            self.directory = Some(Directory::parse(page)?);
+            self.directory = Some(BucketDirectory::parse(page)?);
         }
         self.nodes.push(Node::of(page)?);
         Ok(())
@@ -111,35 +123,43 @@ impl HashGraph {
         self.nodes.extend(next.nodes);
     }
 
-    pub fn find_faults(&self, faults: &mut Faults<'_>) {
+    pub fn report_problems(&self, reporter: &mut Reporter<'_>) {
         let Some(directory) = &self.directory else { return };
         let mut is_reached = vec![false; self.nodes.len()];
         for (bucket, block) in directory.buckets().take(self.nodes.len()) {
-            self.walk_chain(bucket, block, &mut is_reached, faults);
+            self.walk_chain(bucket, block, &mut is_reached, reporter);
         }
         for &block in &directory.bitmaps {
-            match self.follow(0, block, faults) {
+            match self.follow(0, block, reporter) {
                 Some(node) if node.role == Some(Role::Bitmap) => is_reached[block as usize] = true,
-                Some(_) => faults.report(block, "the page should be a bitmap page, and is not"),
+                Some(node) => {
+                    reporter.report(block, format!("expected a bitmap page, found {node}"))
+                }
                 None => {}
             }
         }
-        // The rest of a broken chain is unreachable too, and there is nothing wrong with it.
-        if faults.is_empty() {
+        // A broken link leaves the undamaged rest of its chain unreachable. So unreachable pages
+        // are reported only if no other problem explains them.
+        if reporter.is_empty() {
             for (block, node) in (0..).zip(&self.nodes) {
                 let is_in_use =
                     matches!(node.role, Some(Role::Bucket | Role::Overflow | Role::Bitmap));
                 if is_in_use && !is_reached[block as usize] {
-                    faults.report(block, "the page is in use, but nothing links to it");
+                    reporter.report(block, "the page is in use, but no page links to it");
                 }
             }
         }
     }
 
-    fn follow(&self, from: BlockNumber, to: BlockNumber, faults: &mut Faults<'_>) -> Option<&Node> {
+    fn follow(
+        &self,
+        from: BlockNumber,
+        to: BlockNumber,
+        reporter: &mut Reporter<'_>,
+    ) -> Option<&Node> {
         match self.nodes.get(to as usize) {
-            None => faults.past_end(to, from),
-            Some(Node { role: None, .. }) => faults.zero_page(to, from),
+            None => reporter.past_end(to, from),
+            Some(Node { role: None, .. }) => reporter.zero_page(to, from),
             node => return node,
         }
         None
@@ -150,21 +170,24 @@ impl HashGraph {
         bucket: u32,
         first: BlockNumber,
         is_reached: &mut [bool],
-        faults: &mut Faults<'_>,
+        reporter: &mut Reporter<'_>,
     ) {
         let (mut from, mut block) = (0, first);
-        while let Some(node) = self.follow(from, block, faults) {
+        while let Some(node) = self.follow(from, block, reporter) {
             let role = if from == 0 { Role::Bucket } else { Role::Overflow };
             let fits = node.role == Some(role)
                 && node.bucket == bucket
                 && (from == 0 || node.previous == from);
             if !fits || mem::replace(&mut is_reached[block as usize], true) {
-                return match from {
-                    0 => faults.report(block, format_args!("the page should begin bucket {bucket}, and does not")),
-                    _ => faults.report(
-                        from,
-                        format_args!("it links to block {block}, which is not the next page of bucket {bucket}"),
-                    ),
+                return if from == 0 {
+                    let why = format!("expected the primary page of bucket {bucket}, found {node}");
+                    reporter.report(block, why)
+                } else {
+                    let why = format!(
+                        "its link should lead to the next page of bucket {bucket}, but block \
+                         {block} is {node}"
+                    );
+                    reporter.report(from, why)
                 };
             } else if node.next == NO_BLOCK {
                 return;

@@ -1,26 +1,21 @@
-//! As much of GIN, GiST, SP-GiST and BRIN pages as the checks need: what kind a page is, which
-//! blocks it links to, and which rows it leads to.
+//! Decodes GIN, GiST, SP-GiST and BRIN pages as far as the checks need: the kind of a page, the
+//! blocks that it links to, and the rows that it points to.
 //!
-//! The layouts are those of `ginblock.h`, `gist.h`, `spgist_private.h` and `brin_page.h`. None of
-//! these indexes is ever truncated, so even an outdated link stays within the file.
+//! The layouts are those of `ginblock.h`, `gist.h`, `spgist_private.h` and `brin_page.h`. `VACUUM`
+//! never truncates these indexes, so even an outdated link must point to a block within the file.
 
 use pagefile::{BlockNumber, Page, Tid};
 
-use crate::gin::GIN_META;
+use crate::gin::{
+    GIN_DATA, GIN_DELETED, GIN_LEAF, GIN_LIST, GIN_META, GIN_TREE_POSTING, POSTING_ITEM_SIZE,
+    RIGHT_BOUND_SIZE,
+};
 use crate::identify::{BRIN_METAPAGE, GIST_PAGE_ID, SPGIST_PAGE_ID};
 use crate::nbtree::tuple::TID_SIZE;
 use crate::tuple::{IndexTuple, SIZE_MASK};
-use crate::{AccessMethod, IndexPageError};
+use crate::{AccessMethod, IndexPageError, NO_BLOCK};
 
-const NO_BLOCK: BlockNumber = BlockNumber::MAX;
-
-const GIN_DATA: u16 = 0x01;
-const GIN_LEAF: u16 = 0x02;
-const GIN_DELETED: u16 = 0x04;
-const GIN_LIST: u16 = 0x10;
 const GIN_KNOWN_FLAGS: u16 = 0xFF;
-/// As the offset of an entry's `t_tid`: its block is the root of a posting tree.
-const GIN_TREE_POSTING: u16 = 0xFFFF;
 const GIN_ROOT: BlockNumber = 1;
 
 const GIST_LEAF: u16 = 0x01;
@@ -29,13 +24,16 @@ const GIST_DELETED: u16 = 0x02;
 const SPGIST_META: u16 = 0x01;
 const SPGIST_LEAF: u16 = 0x04;
 const SPGIST_MAGIC: u32 = 0xBA0B_ABEE;
+/// The offset of `heapPtr` in `SpGistLeafTupleData`.
+const SPGIST_HEAP_TID_OFFSET: usize = 6;
+/// `SPGIST_ROOT_BLKNO` and `SPGIST_NULL_BLKNO`.
 const SPGIST_ROOTS: [BlockNumber; 2] = [1, 2];
 
 const BRIN_RANGE_MAP: u16 = 0xF092;
 const BRIN_REGULAR: u16 = 0xF093;
 const BRIN_MAGIC: u32 = 0xA810_9CFA;
 
-/// Calls `visit` with each block that a page links to. The page must not be new.
+/// Calls `visit` with each block that a page links to. The page must not be all zeros.
 pub(super) fn for_each_link(
     method: AccessMethod,
     block: BlockNumber,
@@ -57,7 +55,8 @@ pub(super) fn for_each_link(
     }
 }
 
-/// Calls `visit` with the number and the row of each entry in a GiST or SP-GiST leaf.
+/// Calls `visit` with the item number and the row's TID of each live entry in a GiST or SP-GiST
+/// leaf.
 pub(super) fn for_each_row<'a>(
     method: AccessMethod,
     page: Page<'a>,
@@ -65,7 +64,7 @@ pub(super) fn for_each_row<'a>(
 ) -> Result<(), IndexPageError> {
     let (is_leaf, tid_at) = match method {
         AccessMethod::Gist => (gist_special(page)?.1 & (GIST_LEAF | GIST_DELETED) == GIST_LEAF, 0),
-        _ => (spgist_flags(page)? & SPGIST_LEAF != 0, 6),
+        _ => (spgist_flags(page)? & SPGIST_LEAF != 0, SPGIST_HEAP_TID_OFFSET),
     };
     for (pointer, number) in page.line_pointers().zip(1..).take_while(|_| is_leaf) {
         let item = page.item_at(pointer);
@@ -78,7 +77,7 @@ pub(super) fn for_each_row<'a>(
     Ok(())
 }
 
-/// The field must lie within `bytes`.
+/// Reads a little-endian field, which must lie within `bytes`.
 fn u16_at(bytes: &[u8], at: usize) -> u16 {
     u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
@@ -91,6 +90,7 @@ fn item_numbers(page: Page<'_>) -> impl Iterator<Item = u16> + use<> {
     1..=page.line_pointers().len() as u16
 }
 
+/// Returns the special space, if it has `SIZE` bytes and `has_mark` accepts its last two.
 fn special<const SIZE: usize>(
     page: Page<'_>,
     method: AccessMethod,
@@ -100,7 +100,8 @@ fn special<const SIZE: usize>(
     special.filter(|it| has_mark(u16_at(*it, SIZE - 2))).ok_or(IndexPageError::Foreign(method))
 }
 
-/// The first `SIZE` bytes of the metapage's data, or `None` for any other page.
+/// Returns the first `SIZE` bytes of the metapage's data, or `None` for any other page. Block 0,
+/// and no other block, must be marked as the metapage.
 fn metadata<const SIZE: usize>(
     block: BlockNumber,
     page: Page<'_>,
@@ -125,9 +126,6 @@ fn gin_links(
     page: Page<'_>,
     visit: &mut impl FnMut(BlockNumber),
 ) -> Result<(), IndexPageError> {
-    /// A downlink of a posting tree is a block and a TID. They follow the page's upper bound.
-    const POSTING_ITEM_SIZE: usize = 10;
-    const BOUND_SIZE: usize = 8;
     let special = special::<8>(page, AccessMethod::Gin, |flags| flags <= GIN_KNOWN_FLAGS)?;
     let (right, item_count, flags) = (u32_at(special, 0), u16_at(special, 4), u16_at(special, 6));
     if let Some(meta) = metadata::<8>(block, page, flags, flags & GIN_META != 0)? {
@@ -139,9 +137,10 @@ fn gin_links(
     }
     visit(right);
     if flags & (GIN_DATA | GIN_LEAF) == GIN_DATA {
-        let items = page.contents().get(BOUND_SIZE..).unwrap_or_default();
+        let items = page.contents().get(RIGHT_BOUND_SIZE..).unwrap_or_default();
         let items = items.as_chunks::<POSTING_ITEM_SIZE>().0.get(..item_count.into());
         for item in items.ok_or(IndexPageError::Tuple(item_count))? {
+            // A `BlockIdData` stores its high half first.
             visit(u32_at(item, 0).rotate_left(16));
         }
     } else if flags & (GIN_DATA | GIN_LIST) == 0 {
@@ -155,7 +154,7 @@ fn gin_links(
     Ok(())
 }
 
-/// The right link and the flags.
+/// Returns the right link and the flags from `GISTPageOpaqueData`.
 fn gist_special(page: Page<'_>) -> Result<(BlockNumber, u16), IndexPageError> {
     let special = special::<16>(page, AccessMethod::Gist, |mark| mark == GIST_PAGE_ID)?;
     Ok((u32_at(special, 8), u16_at(special, 12)))
@@ -178,7 +177,7 @@ fn spgist_flags(page: Page<'_>) -> Result<u16, IndexPageError> {
     Ok(u16_at(special::<8>(page, AccessMethod::Spgist, |mark| mark == SPGIST_PAGE_ID)?, 0))
 }
 
-/// The other states are redirects, dead tuples and placeholders.
+/// Whether a tuple's state is `SPGIST_LIVE`. The other states are redirect, dead and placeholder.
 fn spgist_is_live(tuple: &[u8]) -> bool {
     tuple.first().is_some_and(|state| state & 3 == 0)
 }
@@ -201,7 +200,8 @@ fn spgist_links(
     Ok(())
 }
 
-/// An inner tuple is a header, a prefix, and an index tuple for each node. `None` if it is malformed.
+/// Visits the children of an inner tuple, which consists of a header, a prefix, and an index tuple
+/// for each node. Returns `None` if the tuple is malformed.
 fn spgist_node_links(tuple: &[u8], visit: &mut impl FnMut(BlockNumber)) -> Option<()> {
     let (header, rest) = tuple.split_first_chunk::<8>()?;
     if !spgist_is_live(tuple) {
@@ -210,7 +210,8 @@ fn spgist_node_links(tuple: &[u8], visit: &mut impl FnMut(BlockNumber)) -> Optio
     let (node_count, prefix_size) = (u16_at(header, 0) >> 3, u16_at(header, 2));
     let mut nodes = rest.get(prefix_size.into()..)?;
     for _ in 0..node_count {
-        // Unlike other index tuples, a node without a label is marked as NULL and has no bitmap.
+        // `IndexTuple` cannot parse a node: `spgFormNodeTuple` marks a node without a label as
+        // NULL, but gives it no NULL bitmap.
         let &[tid @ .., low, high] = nodes.first_chunk::<8>()?;
         let child = Tid::from_bytes(tid);
         if child.offset != 0 {
@@ -230,7 +231,7 @@ fn brin_links(
     let is_known = |kind| (BRIN_METAPAGE..=BRIN_REGULAR).contains(&kind);
     let kind = u16_at(special::<8>(page, AccessMethod::Brin, is_known)?, 6);
     if let Some(meta) = metadata::<16>(block, page, kind, kind == BRIN_METAPAGE)? {
-        // The range map takes the blocks from 1 to this one.
+        // The range map occupies the blocks from 1 to `lastRevmapPage`.
         let last = u32_at(meta, 12);
         (1..last.min(block_count)).chain([last]).for_each(visit);
         return check_magic(meta, BRIN_MAGIC);

@@ -1,18 +1,18 @@
-//! The links between the pages of an index, for every access method.
+//! Checks the links between the pages of an index, for every built-in access method.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use pagefile::{BlockNumber, Findings, Fold, Fork, Page, ProblemKind};
 
-use super::btree_links::BtreeBalance;
-use super::btree_search::BtreeGraph;
-use super::hash_links::{HashBalance, HashGraph};
+use super::btree_graph::BtreeGraph;
+use super::btree_links::BtreeLinkSum;
+use super::hash_links::{HashGraph, HashLinkSum};
 use super::other_methods::for_each_link;
 use crate::error::Inconsistency;
 use crate::{AccessMethod, IndexPageError};
 
-/// The first pass over an index: whether its pages agree with each other.
+/// The first pass over an index, which determines whether its pages agree with each other.
 #[derive(Clone, Debug)]
 pub struct StructureCheck {
     method: AccessMethod,
@@ -24,41 +24,42 @@ pub struct StructureCheck {
 
 #[derive(Clone, Debug)]
 enum Links {
-    Btree(BtreeBalance),
-    Hash(HashBalance),
-    /// The highest block that a page links to, and that page.
-    Farthest(BlockNumber, BlockNumber),
+    Btree(BtreeLinkSum),
+    Hash(HashLinkSum),
+    /// For the other access methods: the highest block that any page links to, and the block of
+    /// that page.
+    HighestLink(BlockNumber, BlockNumber),
 }
 
-/// What [`StructureCheck`] concludes.
+/// The result of a [`StructureCheck`].
 #[derive(Debug)]
 pub enum StructureOutcome {
     /// The pages agree.
     Sound,
-    /// There is damage, and it is among the findings.
+    /// The index is damaged, and the findings hold the problems.
     Damaged,
-    /// A server was writing to the index while it was copied, and the copy does not show that its
-    /// pages agree.
-    Unsettled,
-    /// This second pass will tell.
-    Suspect(StructureSearch),
+    /// A server was writing to the index while it was copied, and the copy does not show whether
+    /// the pages agree.
+    NotVerified,
+    /// The pages may disagree. Run this second pass to find out.
+    NeedsSecondPass(StructureSearch),
 }
 
 impl StructureCheck {
-    /// A fold of no pages. `None` for an extension's access method.
+    /// Creates an empty fold. Returns `None` for an access method from an extension.
     pub fn new(method: AccessMethod, fork: &Fork) -> Option<Self> {
         let links = match method {
-            AccessMethod::Btree => Links::Btree(BtreeBalance::default()),
-            AccessMethod::Hash => Links::Hash(HashBalance::default()),
+            AccessMethod::Btree => Links::Btree(BtreeLinkSum::default()),
+            AccessMethod::Hash => Links::Hash(HashLinkSum::default()),
             AccessMethod::Other => return None,
-            _ => Links::Farthest(0, 0),
+            _ => Links::HighestLink(0, 0),
         };
         let block_count = fork.block_count();
         Some(Self { method, block_count, links, has_first_page: false, has_skipped: false })
     }
 
-    /// Concludes, once every block has been added or skipped. `zero_pages` are the blocks that are
-    /// all zeros, in ascending order.
+    /// Returns the result. Call this after every block has been added or skipped. `zero_pages`
+    /// lists the blocks that are all zeros, in ascending order.
     pub fn finish(
         self,
         fork: &Fork,
@@ -70,26 +71,28 @@ impl StructureCheck {
         }
         let block_count = self.block_count;
         let suspect = |graph| Ok(StructureSearch { block_count, graph, has_skipped: false });
-        let doubt = match self.links {
-            _ if self.has_skipped => return StructureOutcome::Unsettled,
+        let evidence = match self.links {
+            _ if self.has_skipped => return StructureOutcome::NotVerified,
             _ if block_count == 0 => Err((None, Inconsistency::Empty)),
             _ if !self.has_first_page => Err((Some(0), Inconsistency::ZeroFirstPage)),
             Links::Btree(links) if !links.agree() => suspect(Graph::Btree(BtreeGraph::default())),
             Links::Hash(links) if !links.agree() => suspect(Graph::Hash(HashGraph::default())),
-            Links::Farthest(referred, block) if referred >= block_count => {
+            Links::HighestLink(referred, block) if referred >= block_count => {
                 Err((Some(block), Inconsistency::ReferencePastEnd { referred, block_count }))
             }
-            Links::Farthest(..) if !zero_pages.is_empty() => {
+            Links::HighestLink(..) if !zero_pages.is_empty() => {
                 let (method, zero_pages) = (self.method, zero_pages.into());
                 suspect(Graph::ZeroPages { method, zero_pages, links: Vec::new() })
             }
             _ => return StructureOutcome::Sound,
         };
-        match doubt {
-            _ if fork.may_have_changed() => StructureOutcome::Unsettled,
-            Ok(search) => StructureOutcome::Suspect(search),
-            Err((block, fault)) => {
-                findings.problems.push(fork.problem(block, fault).of_kind(fault.kind()));
+        match evidence {
+            _ if fork.may_have_changed() => StructureOutcome::NotVerified,
+            Ok(search) => StructureOutcome::NeedsSecondPass(search),
+            Err((block, inconsistency)) => {
+                findings
+                    .problems
+                    .push(fork.problem(block, inconsistency).with_kind(inconsistency.kind()));
                 StructureOutcome::Damaged
             }
         }
@@ -107,11 +110,11 @@ impl Fold for StructureCheck {
         match &mut self.links {
             Links::Btree(links) => links.add(block, page)?,
             Links::Hash(links) => links.add(block, page, self.block_count)?,
-            Links::Farthest(farthest, from) => {
+            Links::HighestLink(highest_link, from) => {
                 let mut highest = 0;
                 let note = |link: BlockNumber| highest = highest.max(link);
                 for_each_link(self.method, block, page, self.block_count, note)?;
-                (*farthest, *from) = (*farthest, *from).max((highest, block));
+                (*highest_link, *from) = (*highest_link, *from).max((highest, block));
             }
         }
         self.has_first_page |= block == 0;
@@ -128,7 +131,7 @@ impl Fold for StructureCheck {
         match (&mut self.links, next.links) {
             (Links::Btree(links), Links::Btree(next)) => links.merge(next),
             (Links::Hash(links), Links::Hash(next)) => links.merge(next),
-            (Links::Farthest(link, from), Links::Farthest(next_link, next_from)) => {
+            (Links::HighestLink(link, from), Links::HighestLink(next_link, next_from)) => {
                 (*link, *from) = (*link, *from).max((next_link, next_from));
             }
             _ => panic!("folds of different access methods cannot be merged"),
@@ -136,8 +139,8 @@ impl Fold for StructureCheck {
     }
 }
 
-/// The second pass over an index, which names the pages that disagree. It keeps about 32 bytes for
-/// each page. Every chunk starts from a clone of the one in [`StructureOutcome::Suspect`].
+/// The second pass over an index, which finds the pages that disagree. It keeps about 32 bytes for
+/// each page. Every chunk starts from a clone of the value in the [`StructureOutcome`].
 #[derive(Clone, Debug)]
 pub struct StructureSearch {
     block_count: BlockNumber,
@@ -152,25 +155,25 @@ enum Graph {
     ZeroPages {
         method: AccessMethod,
         zero_pages: Arc<[Range<BlockNumber>]>,
-        /// A page that is all zeros, and a page that links to it.
+        /// Pairs of a block that is all zeros and a block that links to it.
         links: Vec<(BlockNumber, BlockNumber)>,
     },
 }
 
 impl StructureSearch {
-    /// Adds what is wrong to `findings`.
+    /// Adds the problems that were found to `findings`.
     pub fn finish(self, fork: &Fork, findings: &mut Findings) {
-        // A page that could not be read this time would make its neighbours look wrong.
+        // If a page could not be read in this pass, its undamaged neighbours would be reported.
         if self.has_skipped {
             return;
         }
-        let mut faults =
-            Faults { fork, findings, reported: vec![false; self.block_count as usize] };
+        let mut reporter =
+            Reporter { fork, findings, reported: vec![false; self.block_count as usize] };
         match self.graph {
-            Graph::Btree(graph) => graph.find_faults(&mut faults),
-            Graph::Hash(graph) => graph.find_faults(&mut faults),
+            Graph::Btree(graph) => graph.report_problems(&mut reporter),
+            Graph::Hash(graph) => graph.report_problems(&mut reporter),
             Graph::ZeroPages { links, .. } => {
-                links.into_iter().for_each(|(zero, from)| faults.zero_page(zero, from));
+                links.into_iter().for_each(|(zero, from)| reporter.zero_page(zero, from));
             }
         }
     }
@@ -213,18 +216,19 @@ impl Fold for StructureSearch {
     }
 }
 
-/// Reports each block once, because one bad page disagrees with several others.
-pub(super) struct Faults<'a> {
+/// Adds problems to the findings. It reports each block at most once, because one damaged page
+/// disagrees with several others.
+pub(super) struct Reporter<'a> {
     fork: &'a Fork,
     findings: &'a mut Findings,
     reported: Vec<bool>,
 }
 
-impl Faults<'_> {
+impl Reporter<'_> {
     pub fn report(&mut self, block: BlockNumber, message: impl std::fmt::Display) {
         if let Some(reported @ false) = self.reported.get_mut(block as usize) {
             *reported = true;
-            let problem = self.fork.problem(block, message).of_kind(ProblemKind::Structure);
+            let problem = self.fork.problem(block, message).with_kind(ProblemKind::Structure);
             self.findings.problems.push(problem);
         }
     }

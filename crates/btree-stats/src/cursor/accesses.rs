@@ -1,29 +1,29 @@
-//! Hit ratios by the kind of page.
+//! Buffer pool hit ratios, separately for leaves and internal pages.
 
 use pagefile::readstream::{AccessClass, BufferPool, FileId};
 
 pub(super) const LEAF: AccessClass = AccessClass(1);
 pub(super) const INTERNAL: AccessClass = AccessClass(2);
 
-/// How often the searches of a [`Btree`](super::Btree) found their pages in its pool.
+/// How often the searches of a [`Btree`](super::Btree) found their pages in its buffer pool.
 ///
-/// The few internal pages are nearly always there, so the overall ratio, which is all that a server
-/// reports, hides how often the leaves are not.
+/// The few internal pages are nearly always in the pool. The overall hit ratio, which is all that a
+/// server reports, therefore hides how often leaves have to be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PageAccesses {
-    /// Leaves that were in the pool.
+    /// The number of accesses to a leaf that was in the pool.
     pub leaf_hits: u64,
-    /// Leaves that had to be read.
+    /// The number of leaves that had to be read.
     pub leaf_reads: u64,
-    /// Other pages that were in the pool.
+    /// The number of accesses to any other page that was in the pool.
     pub internal_hits: u64,
-    /// Other pages that had to be read, the metapage among them.
+    /// The number of other pages that had to be read, including the metapage.
     pub internal_reads: u64,
 }
 
 impl PageAccesses {
-    /// The accesses so far of every tree that uses `pool`.
+    /// Returns the accesses so far of all trees that use `pool`.
     pub fn of(pool: &BufferPool) -> Self {
         let [leaf, internal] =
             [LEAF, INTERNAL].map(|it| pool.class_counters(FileId::default(), it));
@@ -35,12 +35,12 @@ impl PageAccesses {
         }
     }
 
-    /// The percentage of all accesses that were hits; NaN if there were none.
+    /// Returns the percentage of all accesses that were hits, or NaN if there were no accesses.
     pub fn hit_ratio(&self) -> f64 {
         percent(self.leaf_hits + self.internal_hits, self.leaf_reads + self.internal_reads)
     }
 
-    /// The same for leaves alone.
+    /// Returns the percentage of leaf accesses that were hits, or NaN if there were none.
     pub fn leaf_hit_ratio(&self) -> f64 {
         percent(self.leaf_hits, self.leaf_reads)
     }

@@ -1,14 +1,17 @@
-//! Values that are compressed in place, as in `varatt.h` and `common/pg_lzcompress.h`.
+//! Decompresses values that are compressed inline. The formats are those of `varatt.h` and
+//! `common/pg_lzcompress.h`.
 //!
-//! An index has no TOAST table, but compresses a value of more than about 500 bytes.
+//! An index has no TOAST table, but `index_form_tuple` compresses a value of more than about 500
+//! bytes.
 
 const SIZE_BITS: u32 = 30;
 const PGLZ: u32 = 0;
 const LZ4: u32 = 1;
-/// Neither method gets more bytes out of one.
-const GREATEST_RATIO: usize = 255;
+/// Neither method can expand one byte of input into more bytes than this.
+const MAX_COMPRESSION_RATIO: usize = 255;
 
-/// The contents of a compressed value, given with its header; `None` if it is malformed.
+/// Decompresses a value that is given with its header, like `toast_decompress_datum`. Returns
+/// `None` if it is malformed.
 #[cold]
 pub fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
     let (header, rest) = raw.split_first_chunk::<4>()?;
@@ -16,7 +19,7 @@ pub fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
     let info = u32::from_le_bytes(*info);
     let size = (info & ((1 << SIZE_BITS) - 1)) as usize;
     let output = match info >> SIZE_BITS {
-        _ if size > input.len() * GREATEST_RATIO => None,
+        _ if size > input.len() * MAX_COMPRESSION_RATIO => None,
         PGLZ => pglz(input, size),
         LZ4 => lz4_flex::block::decompress(input, size).ok(),
         _ => None,
@@ -24,8 +27,9 @@ pub fn decompress(raw: &[u8]) -> Option<Vec<u8>> {
     output.filter(|output| output.len() == size)
 }
 
-/// Each control byte tells, lowest bit first, which of eight items are copies of earlier output.
-/// The others are single bytes.
+/// Decodes the format of `pglz_decompress`. Each control byte describes the next eight items,
+/// lowest bit first. A set bit means a copy of earlier output, and a clear bit means a literal
+/// byte.
 fn pglz(input: &[u8], size: usize) -> Option<Vec<u8>> {
     const LONG_COPY: usize = 18;
     let (mut input, mut output) = (input.iter().copied(), Vec::with_capacity(size));
@@ -41,7 +45,7 @@ fn pglz(input: &[u8], size: usize) -> Option<Vec<u8>> {
             if length == LONG_COPY {
                 length += usize::from(input.next()?);
             }
-            // A copy may overlap its own output, and so repeat it.
+            // A copy may overlap its own output, which repeats the overlapping bytes.
             let from = output.len().checked_sub(distance)?;
             for at in from..from + length {
                 output.push(*output.get(at)?);
@@ -61,8 +65,8 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_repeats_what_it_overlaps() {
-        // Two bytes, and then 18 + 2 from two back.
+    fn an_overlapping_copy_repeats_its_bytes() {
+        // Two literal bytes, and then a copy of 18 + 2 bytes from a distance of two.
         let repeated = value(PGLZ, 22, &[0b100, b'a', b'b', 0x0F, 2, 2]);
         assert_eq!(decompress(&repeated), Some(b"ab".repeat(11)));
     }

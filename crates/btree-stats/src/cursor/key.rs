@@ -1,20 +1,20 @@
-//! What is searched for.
+//! The keys that a B-tree is searched for.
 
-/// Values for an index's first columns, as they are stored: little-endian, in the database's
-/// encoding, and without a length header.
+/// The values to search for in an index's first columns. Each is in its stored form: little-endian,
+/// in the database's encoding, and without a length header.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Key(pub(super) Vec<Option<Box<[u8]>>>);
 
 impl Key {
-    /// A key of no columns yet.
+    /// Creates a key with no values.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds the next column's value.
     pub fn value(mut self, bytes: impl AsRef<[u8]>) -> Self {
-        // Keys are short, and a replay holds millions.
+        // Avoid spare capacity: keys are short, and a caller may hold millions of them.
         self.0.reserve_exact(1);
         self.0.push(Some(bytes.as_ref().into()));
         self
@@ -37,24 +37,24 @@ impl Key {
 #[non_exhaustive]
 pub enum KeyError {
     /// The key has no values, or more than the index has key columns.
-    #[error("the key has {given} values, and the index has {columns} key columns")]
+    #[error("the key has {given} values, but the index has {columns} key columns")]
     #[non_exhaustive]
     Length {
-        /// Its values.
+        /// The number of values in the key.
         given: usize,
-        /// The index's key columns.
+        /// The number of key columns in the index.
         columns: usize,
     },
-    /// Only a server can compare this column's values.
+    /// The sort order of this column is not known, so only a server can compare its values.
     #[error("cannot search by column \"{column}\": the order of {order} is not known")]
     #[non_exhaustive]
     Order {
         /// The column's name.
         column: String,
-        /// Its type, collation or operator class, as in `type numeric`.
+        /// The type, collation or operator class whose order is not known, such as `type numeric`.
         order: String,
     },
-    /// The value for this column is not of the column's size.
+    /// The value for this column does not have the size of the column's type.
     #[error("the value for column \"{0}\" has the wrong size")]
     Size(String),
     /// A range has NULL as a bound for this column.

@@ -1,17 +1,18 @@
-//! Searching a B-tree.
+//! Searches a B-tree.
 //!
-//! [`span`] turns what was asked for into two [`Cut`](order::Cut)s of the key space, [`walk`] finds
-//! the leaf at one and steps along its siblings, and [`leaves`] takes the entries up to the other.
+//! [`key_range`] turns the search condition into two [`ScanBound`](order::ScanBound)s. [`walk`]
+//! finds the leaf at one bound and moves along its siblings, and [`leaves`] returns the entries up
+//! to the other bound.
 
 mod accesses;
-mod ahead;
 mod compression;
-mod extreme;
 mod key;
+mod key_range;
 mod leaves;
 mod order;
 mod parents;
-mod span;
+mod prefetch;
+mod probe;
 mod walk;
 
 use std::cmp::Ordering;
@@ -22,14 +23,15 @@ use pagefile::{Direction, IndexDescriptor, IoReport, PageSource, ReadError};
 
 pub use self::accesses::PageAccesses;
 pub use self::compression::decompress;
-pub use self::extreme::{End, Probe};
 pub use self::key::{Key, KeyError};
+use self::key_range::KeyRange;
 pub use self::leaves::Cursor;
 pub(crate) use self::order::{Order, contents};
-use self::span::Span;
+pub use self::probe::{End, Probe};
 use self::walk::Walker;
 
-/// One thread's way into a B-tree. It reads a page at a time, and the metapage only once.
+/// A B-tree that one thread has opened for searching. It reads one page at a time, and reads the
+/// metapage only once.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -39,7 +41,7 @@ use self::walk::Walker;
 /// use btree_stats::{Btree, Key};
 ///
 /// # let path = testkit::fixtures::for_major(18).path("ordered");
-/// // The catalogs know this; the `datadir` crate reads them.
+/// // The `datadir` crate can read this description from the catalogs.
 /// let mut index = IndexDescriptor::default();
 /// index.columns.extend(Column::new("k", 23, 4, b'i'));
 /// index.keys.push(IndexKey::default());
@@ -62,12 +64,13 @@ pub struct Btree {
 }
 
 impl Btree {
-    /// Reads the metapage. `source` is an `Arc<Fork>`, or a [`PageSource`] with a pool.
+    /// Opens a B-tree and reads its metapage. `source` is an `Arc<Fork>`, or a [`PageSource`] with
+    /// a buffer pool.
     ///
-    /// The default [`IndexDescriptor`] will do for [`scan`](Self::scan).
+    /// If you only call [`scan`](Self::scan), the default [`IndexDescriptor`] is enough.
     ///
     /// # Errors
-    /// If the metapage is unreadable or no B-tree's, or a stream cannot be opened.
+    /// If the metapage is unreadable or is not a B-tree metapage, or if a stream cannot be opened.
     pub fn open(
         source: impl Into<PageSource>,
         index: &IndexDescriptor,
@@ -78,8 +81,9 @@ impl Btree {
         Ok(Self { walker, order: Order::new(index, version), reverses_posting_lists })
     }
 
-    /// Supplies the ascending order of key `column`, counted from 0. `compare` gets a stored value
-    /// and a [`Key`]'s, or two of the latter. Neither is NULL or compressed, or has a length header.
+    /// Supplies the ascending sort order of key `column`, counted from 0. `compare` receives either
+    /// a stored value and a value from a [`Key`], or two values from keys. The values are never
+    /// NULL or compressed, and have no length header.
     ///
     /// # Panics
     /// If the index has no such key column.
@@ -91,37 +95,40 @@ impl Btree {
         self.order.supply(column, Box::new(compare));
     }
 
-    /// Every entry. This compares nothing, so it works on any B-tree.
+    /// Returns every entry. This compares no keys, so it works on any B-tree.
     pub fn scan(&mut self, direction: Direction) -> Cursor<'_> {
-        Cursor::new(self, Span::default(), direction)
+        Cursor::new(self, KeyRange::default(), direction)
     }
 
-    /// The entries whose first columns equal `key`. A NULL in it matches NULL.
+    /// Returns the entries whose first columns equal `key`. A NULL in the key matches NULL.
     ///
     /// # Errors
-    /// If the key does not fit the index, or one of its columns has no known order.
+    /// If the key does not match the index's columns, or the order of one of its columns is not
+    /// known.
     pub fn lookup(&mut self, key: &Key) -> Result<Cursor<'_>, KeyError> {
-        let span = Span::equal_to(key, &self.order)?;
-        Ok(Cursor::new(self, span, Direction::Forward))
+        let range = KeyRange::equal_to(key, &self.order)?;
+        Ok(Cursor::new(self, range, Direction::Forward))
     }
 
-    /// The entries within `bounds`, in the sense of SQL's `(a, b) >= (1, 2) AND (a, b) < (3, 4)`.
+    /// Returns the entries within `bounds`. Bounds are compared like rows in SQL, as in
+    /// `(a, b) >= (1, 2) AND (a, b) < (3, 4)`.
     ///
-    /// So the lower bound is the lower value even in a `DESC` column, and a NULL that would decide
-    /// a comparison rules its entry out. A bound may have fewer columns than the index.
+    /// The lower bound is therefore the lower value even in a `DESC` column, and an entry is left
+    /// out if a NULL would decide the comparison. A bound may have fewer columns than the index.
     ///
     /// # Errors
-    /// If a bound does not fit the index or has a NULL, or one of its columns has no known order.
+    /// If a bound does not match the index's columns or contains a NULL, or if the order of one of
+    /// its columns is not known.
     pub fn range(
         &mut self,
         bounds: impl RangeBounds<Key>,
         direction: Direction,
     ) -> Result<Cursor<'_>, KeyError> {
-        let span = Span::between(bounds.start_bound(), bounds.end_bound(), &self.order)?;
-        Ok(Cursor::new(self, span, direction))
+        let range = KeyRange::between(bounds.start_bound(), bounds.end_bound(), &self.order)?;
+        Ok(Cursor::new(self, range, direction))
     }
 
-    /// The reading so far.
+    /// Returns the I/O statistics so far.
     pub fn io(&self) -> IoReport {
         self.walker.io()
     }

@@ -1,4 +1,4 @@
-//! Comparing an index's tuples with keys.
+//! Compares an index's tuples with search keys. The rules are those of `_bt_compare`.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -8,27 +8,29 @@ use pagefile::{Column, IndexDescriptor, IndexKey, KeyOrder, KeyType, Value, Valu
 
 use super::compression::decompress;
 use super::{Key, KeyError};
+use crate::nbtree::page::HEAP_KEY_SPACE_VERSION;
 use crate::nbtree::tuple::{Entry, Pivot};
 
 type Comparison = Box<dyn Fn(&[u8], &[u8]) -> Ordering + Send + Sync>;
 
-/// A place between two entries, in the index's order.
+/// The start or the end of a scan: a position between two entries, in the index's order.
 #[derive(Clone, Debug)]
-pub(crate) struct Cut {
+pub(crate) struct ScanBound {
     pub key: Key,
-    /// Whether it lies after the entries that begin with `key`, or before them.
+    /// Whether the position is after the entries that begin with `key`, rather than before them.
+    /// The server calls this `nextkey`.
     pub is_after: bool,
 }
 
-/// A value that runs past its tuple, or does not decompress.
+/// The error for a value that extends past the end of its tuple, or cannot be decompressed.
 pub(crate) struct Malformed;
 
 pub(crate) struct Order {
     columns: Vec<Column>,
     keys: Vec<IndexKey>,
     comparisons: Vec<Option<Comparison>>,
-    /// From version 4 on, a pivot without a heap TID is greater than all entries to its left.
-    /// Before, equal keys could lie on both sides of any pivot.
+    /// Since version 4 (`heapkeyspace`), a pivot without a heap TID is greater than all entries to
+    /// its left. In earlier versions, equal keys can lie on both sides of any pivot.
     has_strict_pivots: bool,
 }
 
@@ -40,7 +42,12 @@ impl Order {
             KeyOrder::Known(key_type) => built_in(key_type),
             _ => None,
         });
-        Self { comparisons: comparisons.collect(), columns, keys, has_strict_pivots: version >= 4 }
+        Self {
+            comparisons: comparisons.collect(),
+            columns,
+            keys,
+            has_strict_pivots: version >= HEAP_KEY_SPACE_VERSION,
+        }
     }
 
     pub fn supply(&mut self, column: usize, comparison: Comparison) {
@@ -51,7 +58,7 @@ impl Order {
         &self.keys
     }
 
-    /// The first key column whose order is not known.
+    /// Returns the first key column whose order is not known.
     pub fn first_unknown(&self) -> Option<&IndexKey> {
         self.keys.get(self.comparisons.iter().position(Option::is_none)?)
     }
@@ -60,7 +67,8 @@ impl Order {
         self.columns[column].name.clone()
     }
 
-    /// A key must pass this before it is compared, unless it is one NULL.
+    /// Checks that a key can be compared. Every key must pass this check first, except a key that
+    /// consists of one NULL.
     pub fn check(&self, Key(values): &Key) -> Result<(), KeyError> {
         if !(1..=self.keys.len()).contains(&values.len()) {
             return Err(KeyError::Length { given: values.len(), columns: self.keys.len() });
@@ -80,14 +88,14 @@ impl Order {
         Ok(())
     }
 
-    /// By value, whichever way the column is sorted.
+    /// Compares two values in ascending order, even if the column is `DESC`.
     #[inline]
     pub fn compare_values(&self, column: usize, a: &[u8], b: &[u8]) -> Ordering {
         self.comparisons[column].as_ref().expect("the key has been checked")(a, b)
     }
 
-    /// Two stored values, in the index's order. Identical values are equal in any order; for others
-    /// this is `None` if the column's order is not known.
+    /// Compares two stored values in the index's order. If the column's order is not known,
+    /// identical values are still equal, and any other pair of values gives `None`.
     #[inline]
     pub fn compare_stored(
         &self,
@@ -104,12 +112,13 @@ impl Order {
         Some(if is_reversed { ordering.reverse() } else { ordering })
     }
 
-    /// The first value of an entry; `None` for NULL.
+    /// Returns the first value of an entry, or `None` if it is NULL.
     pub fn first_value<'a>(&self, entry: Entry<'a>) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
         contents(entry.values(&self.columns).next().ok_or(Malformed)?)
     }
 
-    /// SQL's comparison of an entry with a key that has no NULLs; `None` if that gives NULL.
+    /// Compares an entry with a key that has no NULLs, as SQL compares rows. Returns `None` if the
+    /// result in SQL would be NULL.
     pub fn compare_rows(&self, entry: Entry<'_>, key: &Key) -> Result<Option<Ordering>, Malformed> {
         for (column, (wanted, stored)) in
             key.0.iter().flatten().zip(entry.values(&self.columns)).enumerate()
@@ -123,18 +132,18 @@ impl Order {
     }
 
     #[inline]
-    pub fn precedes(&self, entry: Entry<'_>, cut: &Cut) -> Result<bool, Malformed> {
-        let ordering = self.compare(&mut entry.values(&self.columns), &cut.key)?;
-        Ok(ordering.is_some_and(|it| it.is_lt() || it.is_eq() && cut.is_after))
+    pub fn precedes(&self, entry: Entry<'_>, bound: &ScanBound) -> Result<bool, Malformed> {
+        let ordering = self.compare(&mut entry.values(&self.columns), &bound.key)?;
+        Ok(ordering.is_some_and(|it| it.is_lt() || it.is_eq() && bound.is_after))
     }
 
-    /// Whether all entries to the left of `pivot` are sure to lie before `cut`.
+    /// Whether all entries to the left of `pivot` are certain to lie before `bound`.
     #[inline]
-    pub fn left_precedes(&self, pivot: Pivot<'_>, cut: &Cut) -> Result<bool, Malformed> {
+    pub fn left_precedes(&self, pivot: Pivot<'_>, bound: &ScanBound) -> Result<bool, Malformed> {
         let mut values = pivot.values(&self.columns);
-        Ok(match self.compare(&mut values, &cut.key)? {
-            Some(Ordering::Equal) if cut.is_after => true,
-            // This saves a visit to the left leaf when the key is the first of the right one.
+        Ok(match self.compare(&mut values, &bound.key)? {
+            Some(Ordering::Equal) if bound.is_after => true,
+            // This avoids reading the left leaf when the key is the first one of the right leaf.
             Some(Ordering::Equal) => {
                 self.has_strict_pivots && values.next().is_none() && pivot.heap_tid().is_none()
             }
@@ -143,14 +152,15 @@ impl Order {
         })
     }
 
-    /// Whether all entries to the right of `pivot` are sure to lie after `cut`.
+    /// Whether all entries to the right of `pivot` are certain to lie after `bound`.
     #[inline]
-    pub fn right_follows(&self, pivot: Pivot<'_>, cut: &Cut) -> Result<bool, Malformed> {
-        let ordering = self.compare(&mut pivot.values(&self.columns), &cut.key)?;
-        Ok(ordering.is_some_and(|it| it.is_gt() || it.is_eq() && !cut.is_after))
+    pub fn right_follows(&self, pivot: Pivot<'_>, bound: &ScanBound) -> Result<bool, Malformed> {
+        let ordering = self.compare(&mut pivot.values(&self.columns), &bound.key)?;
+        Ok(ordering.is_some_and(|it| it.is_gt() || it.is_eq() && !bound.is_after))
     }
 
-    /// In the index's order, over the key's columns. `None` if a truncated pivot ends undecided.
+    /// Compares a tuple with the columns of `key`, in the index's order. Returns `None` if the
+    /// tuple is a truncated pivot whose remaining columns all equal the key's.
     #[inline]
     fn compare(
         &self,
@@ -179,6 +189,7 @@ impl fmt::Debug for Order {
     }
 }
 
+/// Returns the bytes of a value, decompressed if necessary, or `None` if it is NULL.
 #[inline]
 pub(crate) fn contents(
     value: Result<Option<Value<'_>>, ValueError>,
@@ -193,9 +204,9 @@ fn built_in(key_type: KeyType) -> Option<Comparison> {
         decode: impl Fn([u8; N]) -> T + Send + Sync + 'static,
     ) -> Comparison {
         Box::new(move |a, b| {
-            // Only a damaged catalog can give a column another size than its type has.
+            // A value can have the wrong size for its type only if the catalog is damaged.
             let [a, b] = [a, b].map(|bytes| bytes.try_into().ok().map(&decode));
-            // NaN equals itself, and is greater than all else.
+            // As in `float8_cmp_internal`, NaN equals itself and is greater than every other value.
             let is_nan = |it: &Option<T>| it.partial_cmp(it).is_none();
             a.partial_cmp(&b).unwrap_or_else(|| is_nan(&a).cmp(&is_nan(&b)))
         })
@@ -211,6 +222,7 @@ fn built_in(key_type: KeyType) -> Option<Comparison> {
         KeyType::Float4 => by(f32::from_le_bytes),
         KeyType::Float8 => by(f64::from_le_bytes),
         KeyType::Bool | KeyType::Uuid | KeyType::Bytea | KeyType::Text => Box::new(<[u8]>::cmp),
+        // Like `bpcharcmp`, this ignores trailing spaces.
         KeyType::PaddedText => Box::new(|a, b| unpadded(a).cmp(unpadded(b))),
         _ => return None,
     })

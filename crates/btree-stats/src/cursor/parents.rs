@@ -1,28 +1,30 @@
-//! The walk along level 1 that tells which leaves a scan will come to.
+//! Walks along level 1 of the tree to predict the leaves that a scan will reach.
 
 use pagefile::{BlockNumber, Direction};
 
 use super::Btree;
+use super::key_range::KeyRange;
 use super::order::Order;
-use super::span::Span;
-use super::walk::{Node, Trail};
+use super::walk::{Node, VisitedBlocks};
 
-/// A scan that is short, or finds its pages in the pool, should not pay for a second descent and a
-/// stream. This is more reads than a descent takes.
+/// A scan should not pay for a second descent and a stream if it is short, or if it finds its pages
+/// in the pool. This number is more than the reads of one descent.
 const READS_BEFORE_LOOKING_AHEAD: u64 = 8;
-/// The next parent is read when fewer leaves than this are foreseen.
-const FEWEST_FORESEEN: usize = 64;
+/// The next parent is read when fewer predicted leaves than this remain.
+const MIN_PREDICTED: usize = 64;
 
-/// Whatever goes wrong here only ends the look-ahead. The scan reports the damage that it meets.
+/// The state of the walk. An error here only ends the prefetching, because the scan itself reports
+/// any damage that it reaches.
 #[derive(Debug)]
 pub(super) enum Parents {
-    /// Until the tree has made this many reads. The scan has passed this many leaves.
+    /// Prefetching starts when the tree has made `until_reads` reads. So far the scan has passed
+    /// `leaves` leaves.
     Waiting {
         until_reads: u64,
         leaves: u32,
     },
-    /// The downlinks of this page have been foreseen.
-    On(Node, Trail),
+    /// The children of this page have been predicted.
+    On(Node, VisitedBlocks),
     Done,
 }
 
@@ -32,17 +34,23 @@ impl Parents {
         Self::Waiting { until_reads, leaves: 0 }
     }
 
-    /// Called as the scan is about to leave `leaf`.
-    pub fn foresee(&mut self, tree: &mut Btree, span: &Span, way: Direction, leaf: BlockNumber) {
+    /// Predicts more leaves if they are needed. Call this when the scan is about to leave `leaf`.
+    pub fn predict(
+        &mut self,
+        tree: &mut Btree,
+        range: &KeyRange,
+        direction: Direction,
+        leaf: BlockNumber,
+    ) {
         *self = match std::mem::replace(self, Self::Done) {
             Self::Waiting { until_reads, leaves } if tree.io().counters.reads < until_reads => {
                 Self::Waiting { until_reads, leaves: leaves + 1 }
             }
             Self::Waiting { leaves, .. } => {
-                Self::start(tree, span, way, leaf, leaves).unwrap_or(Self::Done)
+                Self::start(tree, range, direction, leaf, leaves).unwrap_or(Self::Done)
             }
-            Self::On(parent, trail) if tree.walker.foreseen() < FEWEST_FORESEEN => {
-                Self::step(tree, span, way, parent, trail).unwrap_or(Self::Done)
+            Self::On(parent, visited) if tree.walker.predicted() < MIN_PREDICTED => {
+                Self::step(tree, range, direction, parent, visited).unwrap_or(Self::Done)
             }
             unchanged => unchanged,
         };
@@ -50,56 +58,59 @@ impl Parents {
 
     fn start(
         Btree { walker, order, .. }: &mut Btree,
-        span: &Span,
-        way: Direction,
+        range: &KeyRange,
+        direction: Direction,
         leaf: BlockNumber,
         passed: u32,
     ) -> Option<Self> {
-        let mut parent = walker.descend(1, |it| span.begins_right_of(it, way, order)).ok()??;
-        let mut trail = Trail::default();
-        // That is the parent of the scan's first leaf. No parent has fewer than one child.
+        let mut parent =
+            walker.descend(1, |it| range.begins_right_of(it, direction, order)).ok()??;
+        let mut visited = VisitedBlocks::default();
+        // The descent found the parent of the scan's first leaf. Every parent has at least one
+        // child, so the parent of `leaf` is at most `passed` steps away.
         for _ in 0..=passed {
-            let (children, is_last) = children(&parent, span, way, order)?;
+            let (children, is_last) = children(&parent, range, direction, order)?;
             if let Some(at) = children.iter().position(|&child| child == leaf) {
-                walker.foresee(&children[at + 1..]);
-                return (!is_last).then_some(Self::On(parent, trail));
+                walker.predict(&children[at + 1..]);
+                return (!is_last).then_some(Self::On(parent, visited));
             }
-            parent = walker.sibling(parent, way, &mut trail).ok()??;
+            parent = walker.sibling(parent, direction, &mut visited).ok()??;
         }
         None
     }
 
     fn step(
         Btree { walker, order, .. }: &mut Btree,
-        span: &Span,
-        way: Direction,
+        range: &KeyRange,
+        direction: Direction,
         parent: Node,
-        mut trail: Trail,
+        mut visited: VisitedBlocks,
     ) -> Option<Self> {
-        let parent = walker.sibling(parent, way, &mut trail).ok()??;
-        let (children, is_last) = children(&parent, span, way, order)?;
-        walker.foresee(&children);
-        (!is_last).then_some(Self::On(parent, trail))
+        let parent = walker.sibling(parent, direction, &mut visited).ok()??;
+        let (children, is_last) = children(&parent, range, direction, order)?;
+        walker.predict(&children);
+        (!is_last).then_some(Self::On(parent, visited))
     }
 }
 
-/// In the scan's order, and up to its end. Also says whether that is among them.
+/// Returns the children of `parent` in the scan's order, up to the end of the range. Also returns
+/// whether the range ends among them.
 fn children(
     parent: &Node,
-    span: &Span,
-    way: Direction,
+    range: &KeyRange,
+    direction: Direction,
     order: &Order,
 ) -> Option<(Vec<BlockNumber>, bool)> {
     let (page, mut children) = (parent.view(), Vec::new());
     let mut items = page.data_items();
     let first = items.start;
     while let Some(number) =
-        if way == Direction::Forward { items.next() } else { items.next_back() }
+        if direction == Direction::Forward { items.next() } else { items.next_back() }
     {
-        // A pivot lies between its own child and the one before.
+        // A pivot separates its own child from the child before it.
         let pivot = page.pivot(number).ok()?;
-        let is_end = number != first && span.ends_before(pivot, way, order).ok()?;
-        if !is_end || way == Direction::Backward {
+        let is_end = number != first && range.ends_before(pivot, direction, order).ok()?;
+        if !is_end || direction == Direction::Backward {
             children.push(pivot.child());
         }
         if is_end {

@@ -1,7 +1,7 @@
-//! Getting from page to page: down, right and left.
+//! Moves from page to page in a B-tree: down, right and left.
 //!
-//! Every walk ends. A descent must lose one level at each step, and a walk along a level may not
-//! come to a page twice.
+//! Every walk ends, even in a damaged index. A descent must go down one level at each step, and a
+//! walk along a level must not reach the same page twice.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,8 +12,8 @@ use pagefile::readstream::{OwnedPage, StreamOptions};
 use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
 
 use super::accesses::{INTERNAL, LEAF};
-use super::ahead::LeavesAhead;
 use super::order::Malformed;
+use super::prefetch::LeafPrefetch;
 use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
 use crate::nbtree::tuple::Pivot;
@@ -25,7 +25,7 @@ const METAPAGE: BlockNumber = 0;
 #[derive(Debug)]
 pub(super) struct Node {
     page: OwnedPage,
-    /// That of the walk that came to it. A deleted page may not know its own.
+    /// The level of the walk that reached the page. A deleted page may not store its own level.
     level: u32,
 }
 
@@ -40,7 +40,8 @@ impl Node {
         view.expect("it was parsed when it was read")
     }
 
-    /// Whether it has given its keys to its right sibling.
+    /// Whether the page is deleted or half-dead (`P_IGNORE`). Its key range then belongs to its
+    /// right sibling.
     pub fn is_removed(&self) -> bool {
         matches!(self.view().role, Role::Deleted | Role::HalfDead)
     }
@@ -50,11 +51,11 @@ impl Node {
     }
 }
 
-/// The pages that a walk along one level has left behind, as a sparse bitmap.
+/// The blocks that a walk along one level has visited, as a sparse bitmap.
 #[derive(Debug, Default)]
-pub(super) struct Trail(HashMap<BlockNumber, u64>);
+pub(super) struct VisitedBlocks(HashMap<BlockNumber, u64>);
 
-impl Trail {
+impl VisitedBlocks {
     fn add(&mut self, block: BlockNumber) {
         *self.0.entry(block / 64).or_default() |= 1 << (block % 64);
     }
@@ -64,7 +65,8 @@ impl Trail {
     }
 }
 
-/// What a walk needs of a page once it has let go of it. So a pool of one frame will do.
+/// What a walk needs to remember about a page after releasing it. Because only one page is held at
+/// a time, a pool with a single frame is enough.
 #[derive(Clone, Copy)]
 struct Origin {
     block: BlockNumber,
@@ -76,16 +78,18 @@ struct Origin {
 pub(super) struct Walker {
     pub fork: Arc<Fork>,
     reader: PageReader,
-    /// Opened when it is first needed, from these.
-    ahead: Option<LeavesAhead>,
+    /// The stream for prefetching. It is opened from `source` and `options` when it is first
+    /// needed.
+    ahead: Option<LeafPrefetch>,
     source: PageSource,
     options: StreamOptions,
-    /// The lowest page that is alone on its level, with that level; `None` in an empty index.
+    /// The block and level of the fast root, which is the lowest page that is alone on its level.
+    /// It is `None` in an empty index.
     fast_root: Option<(BlockNumber, u32)>,
 }
 
 impl Walker {
-    /// Also returns the index's version.
+    /// Reads the metapage, and returns the walker and the B-tree version.
     pub fn open(source: &PageSource, options: &StreamOptions) -> Result<(Self, u32), ReadError> {
         let (fork, mut reader) = (Arc::clone(source.fork()), PageReader::open(source, options)?);
         let bytes = reader.read(METAPAGE, INTERNAL)?;
@@ -103,25 +107,25 @@ impl Walker {
         io
     }
 
-    /// Notes leaves that the walk is likely to come to, in this order.
-    pub fn foresee(&mut self, leaves: &[BlockNumber]) {
+    /// Records leaves that the walk will probably reach, in this order.
+    pub fn predict(&mut self, leaves: &[BlockNumber]) {
         if self.ahead.is_none() {
-            // Without a stream the leaves are read one by one.
-            self.ahead = LeavesAhead::open(&self.source, &self.options).ok();
+            // If the stream cannot be opened, the leaves are read one at a time.
+            self.ahead = LeafPrefetch::open(&self.source, &self.options).ok();
         }
-        self.ahead.iter_mut().for_each(|ahead| ahead.foresee(leaves.iter().copied()));
+        self.ahead.iter_mut().for_each(|ahead| ahead.predict(leaves.iter().copied()));
     }
 
-    pub fn foreseen(&self) -> usize {
-        self.ahead.as_ref().map_or(usize::MAX, LeavesAhead::len)
+    pub fn predicted(&self) -> usize {
+        self.ahead.as_ref().map_or(usize::MAX, LeafPrefetch::len)
     }
 
-    pub fn forget_foreseen(&mut self) {
-        self.ahead.iter_mut().for_each(LeavesAhead::clear);
+    pub fn clear_predicted(&mut self) {
+        self.ahead.iter_mut().for_each(LeafPrefetch::clear);
     }
 
-    /// Finds a page on level `wanted` by passing every pivot for which `goes_right`. `None` if the
-    /// index has no such level.
+    /// Descends to a page on level `wanted`, passing every pivot for which `goes_right` is true.
+    /// Returns `None` if the index has no such level. Follows `_bt_search`.
     pub fn descend(
         &mut self,
         wanted: u32,
@@ -131,7 +135,8 @@ impl Walker {
             return Ok(None);
         };
         let mut node = self.follow(METAPAGE, "root", root, level)?;
-        // The page whose link has led here, while only first links have been followed.
+        // While the descent has followed only first downlinks, this is the page whose link led to
+        // `node`.
         let mut along_edge = Some(METAPAGE);
         loop {
             let reached = node.block();
@@ -143,7 +148,7 @@ impl Walker {
                 return Ok(Some(node));
             }
             let (block, page, level) = (node.block(), node.view(), node.level - 1);
-            // The first pivot is minus infinity.
+            // The first pivot is minus infinity, so the binary search (`_bt_binsrch`) skips it.
             let Range { start, end } = page.data_items();
             let (is_first, child) = partition_point(start + 1..end, |number| {
                 goes_right(page.pivot(number)?).map_err(|_| IndexPageError::Tuple(number))
@@ -156,8 +161,9 @@ impl Walker {
         }
     }
 
-    /// Only leaves that are being deleted may lie left of the first. Otherwise a scan would silently
-    /// begin in the middle.
+    /// Checks that `leaf` really is the leftmost leaf. Its left sibling, if it has one, must be in
+    /// the process of being deleted. Without this check, a scan could silently begin in the middle
+    /// of the index.
     fn check_first_leaf(&mut self, from: BlockNumber, leaf: Node) -> Result<Node, ReadError> {
         let block = leaf.block();
         let Some(left) = leaf.view().left_sibling() else { return Ok(leaf) };
@@ -166,14 +172,16 @@ impl Walker {
         }
         drop(leaf);
         if !self.follow(block, "left link", left, 0)?.is_removed() {
-            let why =
-                format_args!("it leads to block {block} as the first leaf, which that is not");
+            let why = format_args!(
+                "it leads to block {block} as the first leaf, but that leaf has a left sibling"
+            );
             return Err(self.fork.link_fault(from, why));
         }
         self.follow(from, "downlink", block, 0)
     }
 
-    /// For a leaf without a left sibling, at which a backward scan has ended.
+    /// Checks that `leaf`, where a backward scan has ended for lack of a left sibling, really is
+    /// the leftmost leaf.
     pub fn check_is_first(&mut self, leaf: BlockNumber) -> Result<(), ReadError> {
         if self.fork.may_have_changed() || self.fast_root == Some((leaf, 0)) {
             return Ok(());
@@ -188,23 +196,25 @@ impl Walker {
         }
     }
 
-    /// A parent does not know of a split that a crash has cut short.
+    /// Moves right past removed pages, and past splits that have no downlink in the parent because
+    /// a crash interrupted them. Follows `_bt_moveright`.
     fn move_right(
         &mut self,
         mut node: Node,
         goes_right: impl Fn(Pivot<'_>) -> Result<bool, Malformed>,
     ) -> Result<Node, ReadError> {
-        let mut trail = Trail::default();
+        let mut visited = VisitedBlocks::default();
         while node.is_removed() || self.test_high_key(&node, &goes_right)? == Some(true) {
             let block = node.block();
-            node = self.right(node, &mut trail)?.ok_or_else(|| {
-                self.fork.page_fault(block, "the last page of its level is marked as deleted")
+            node = self.right(node, &mut visited)?.ok_or_else(|| {
+                let why = "the page is deleted or half-dead, but it has no right sibling";
+                self.fork.page_fault(block, why)
             })?;
         }
         Ok(node)
     }
 
-    /// `None` on the last page of a level.
+    /// Applies `test` to the page's high key. Returns `None` on the rightmost page of a level.
     pub fn test_high_key(
         &self,
         node: &Node,
@@ -215,36 +225,42 @@ impl Walker {
         outcome.map_err(|why| self.fork.page_fault(node.block(), why))
     }
 
-    /// The next page on its level, which may have been removed.
+    /// Returns the next page on the same level in `direction`. That page may be deleted or
+    /// half-dead.
     pub fn sibling(
         &mut self,
         node: Node,
         direction: Direction,
-        trail: &mut Trail,
+        visited: &mut VisitedBlocks,
     ) -> Result<Option<Node>, ReadError> {
         match direction {
-            Direction::Forward => self.right(node, trail),
-            Direction::Backward => self.left(node, trail),
+            Direction::Forward => self.right(node, visited),
+            Direction::Backward => self.left(node, visited),
         }
     }
 
-    fn right(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
+    fn right(
+        &mut self,
+        node: Node,
+        visited: &mut VisitedBlocks,
+    ) -> Result<Option<Node>, ReadError> {
         let Some(block) = node.view().right_sibling() else { return Ok(None) };
-        let (origin, right) = self.step(node, "right link", block, trail)?;
+        let (origin, right) = self.step(node, "right link", block, visited)?;
         self.links_back(origin, &right, right.view().left_sibling())?;
         Ok(Some(right))
     }
 
-    fn left(&mut self, node: Node, trail: &mut Trail) -> Result<Option<Node>, ReadError> {
+    fn left(&mut self, node: Node, visited: &mut VisitedBlocks) -> Result<Option<Node>, ReadError> {
         let Some(block) = node.view().left_sibling() else { return Ok(None) };
-        let (origin, mut left) = self.step(node, "left link", block, trail)?;
+        let (origin, mut left) = self.step(node, "left link", block, visited)?;
         if !self.links_back(origin, &left, left.view().right_sibling())? {
-            // It was split after the origin was copied, and the last of its parts is wanted.
-            let mut parts = Trail::default();
-            while !left.view().right_sibling().is_some_and(|block| trail.has(block)) {
+            // The left sibling was split after the origin was copied. Move right to the last of its
+            // parts, as `_bt_walk_left` does (`_bt_lock_and_validate_left` since PostgreSQL 18).
+            let mut parts = VisitedBlocks::default();
+            while !left.view().right_sibling().is_some_and(|block| visited.has(block)) {
                 let Some(right) = self.right(left, &mut parts)? else {
                     let why =
-                        format_args!("no way leads back from block {block}, its left sibling");
+                        format_args!("its left sibling, block {block}, does not lead back to it");
                     return Err(self.fork.link_fault(origin.block, why));
                 };
                 left = right;
@@ -258,21 +274,24 @@ impl Walker {
         node: Node,
         link: &str,
         block: BlockNumber,
-        trail: &mut Trail,
+        visited: &mut VisitedBlocks,
     ) -> Result<(Origin, Node), ReadError> {
         let origin =
             Origin { block: node.block(), level: node.level, is_deleted: node.is_deleted() };
         drop(node);
-        trail.add(origin.block);
-        if trail.has(block) {
+        visited.add(origin.block);
+        if visited.has(block) {
             let why = format_args!("its {link} leads back to block {block}, in a loop");
             return Err(self.fork.link_fault(origin.block, why));
         }
         Ok((origin, self.follow(origin.block, link, block, origin.level)?))
     }
 
-    /// Siblings are changed together, so in files at rest they agree. Otherwise one link is wrong,
-    /// and to follow it might skip entries. A deleted page keeps links that nobody maintains.
+    /// Checks that `sibling` links back to the page that the walk came from.
+    ///
+    /// The server changes both links together, so they agree unless the files were changing during
+    /// the copy. Otherwise one of the links is wrong, and following it could skip entries. The
+    /// links of a deleted page are not checked, because the server no longer updates them.
     fn links_back(
         &self,
         origin: Origin,
@@ -287,7 +306,7 @@ impl Walker {
         Err(self.fork.link_fault(origin.block, why))
     }
 
-    /// Reads the page on `level` to which a link of page `from` leads.
+    /// Reads `block`, to which a link in page `from` points, and checks that it is on `level`.
     fn follow(
         &mut self,
         from: BlockNumber,
@@ -296,33 +315,34 @@ impl Walker {
         level: u32,
     ) -> Result<Node, ReadError> {
         let fork = &self.fork;
-        let misleads = |what: &dyn fmt::Display| {
+        let bad_link = |what: &dyn fmt::Display| {
             fork.link_fault(from, format_args!("its {link} leads to block {block}, {what}"))
         };
         let blocks = fork.block_count();
         if block >= blocks {
-            return Err(misleads(&format_args!("past the end: the index has {blocks} blocks")));
+            return Err(bad_link(&format_args!("past the end of the index ({blocks} blocks)")));
         } else if block == METAPAGE {
-            return Err(misleads(&"the metapage"));
+            return Err(bad_link(&"which is the metapage"));
         }
         let bytes = match self.ahead.as_mut().and_then(|ahead| ahead.take(block)) {
-            Some(foreseen) => foreseen,
+            Some(predicted) => predicted,
             None => self.reader.read(block, if level == 0 { LEAF } else { INTERNAL })?,
         };
         let page = Page::parse(&bytes).map_err(|why| fork.page_fault(block, why))?;
         if page.is_new() {
-            return Err(misleads(&"which is all zeros"));
+            return Err(bad_link(&"which is all zeros"));
         }
         match BtreePage::parse(page).map_err(|why| fork.page_fault(block, why))?.level() {
             Some(found) if found != level => {
-                Err(misleads(&format_args!("which is on level {found}, not {level}")))
+                Err(bad_link(&format_args!("which is on level {found} instead of level {level}")))
             }
             _ => Ok(Node { page: bytes, level }),
         }
     }
 }
 
-/// The first of `items` that is not `before`, given that all which are come first.
+/// Returns the first of `items` for which `before` is false, by binary search. All items for which
+/// it is true must come first.
 #[inline]
 pub(super) fn partition_point(
     items: Range<u16>,

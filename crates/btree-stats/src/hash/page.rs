@@ -1,4 +1,5 @@
-//! Hash index pages of version 4 (PostgreSQL 10 and later), as in `access/hash.h`.
+//! The pages of a hash index of version 4 (PostgreSQL 10 and later). The layouts are those of
+//! `access/hash.h`.
 
 use pagefile::{BlockNumber, Page};
 use zerocopy::little_endian::{F64, U16, U32};
@@ -9,6 +10,12 @@ use crate::{AccessMethod, HashLinks, HashMeta, IndexPageError};
 pub(crate) const MAGIC: u32 = 0x644_0640;
 pub(crate) const PAGE_ID: u16 = 0xFF80;
 const VERSION: u32 = 4;
+
+const LH_UNUSED_PAGE: u16 = 0x00;
+const LH_OVERFLOW_PAGE: u16 = 0x01;
+const LH_BUCKET_PAGE: u16 = 0x02;
+const LH_BITMAP_PAGE: u16 = 0x04;
+const LH_META_PAGE: u16 = 0x08;
 const LH_PAGE_TYPE: u16 = 0x0F;
 
 /// `HashPageOpaqueData`.
@@ -71,16 +78,16 @@ fn raw_metapage(page: Page<'_>) -> Result<&RawMeta, IndexPageError> {
     Ok(RawMeta::ref_from_prefix(page.contents()).map_err(|_| IndexPageError::NoMetapage)?.0)
 }
 
-/// The role of a page that is not new, and its flags.
+/// Returns the role and the flags of a page that is not all zeros.
 #[inline]
 pub(crate) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
     let flags = opaque(page)?.hasho_flag.get();
     let role = match flags & LH_PAGE_TYPE {
-        0 => Role::Unused,
-        1 => Role::Overflow,
-        2 => Role::Bucket,
-        4 => Role::Bitmap,
-        8 => Role::Meta,
+        LH_UNUSED_PAGE => Role::Unused,
+        LH_OVERFLOW_PAGE => Role::Overflow,
+        LH_BUCKET_PAGE => Role::Bucket,
+        LH_BITMAP_PAGE => Role::Bitmap,
+        LH_META_PAGE => Role::Meta,
         _ => return Err(IndexPageError::Flags(flags)),
     };
     Ok((role, flags))
@@ -89,7 +96,7 @@ pub(crate) fn role(page: Page<'_>) -> Result<(Role, u16), IndexPageError> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Metapage {
     pub version: u32,
-    /// The bytes of a page between its header and its special space.
+    /// The number of bytes between a page's header and its special space.
     pub page_capacity: u16,
     /// The last block that has been allocated.
     pub last_block: BlockNumber,
@@ -120,16 +127,17 @@ impl Metapage {
     }
 }
 
-/// Where the metapage says that the buckets and the bitmap pages are.
+/// The positions of the buckets and of the bitmap pages, according to the metapage.
 #[derive(Clone, Debug)]
-pub(crate) struct Directory {
+pub(crate) struct BucketDirectory {
     pub max_bucket: u32,
     pub bitmaps: Vec<BlockNumber>,
-    /// For each split point, the overflow and bitmap pages that were allocated before the next.
+    /// `hashm_spares`: for each split point, the number of overflow and bitmap pages that were
+    /// allocated before the next split point.
     spares: Vec<u32>,
 }
 
-impl Directory {
+impl BucketDirectory {
     pub fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
         let raw = raw_metapage(page)?;
         let (max_bucket, bitmap_count) = (raw.hashm_maxbucket.get(), raw.hashm_nmaps.get());
@@ -148,7 +156,7 @@ impl Directory {
         })
     }
 
-    /// Each bucket with its block, as `BUCKET_TO_BLKNO` gives it.
+    /// Returns each bucket with its block. Follows `BUCKET_TO_BLKNO`.
     pub fn buckets(&self) -> impl Iterator<Item = (u32, BlockNumber)> {
         let mut split_point = 0;
         (0..=self.max_bucket).map(move |bucket| {
@@ -159,8 +167,9 @@ impl Directory {
     }
 }
 
-/// The buckets that have blocks at a split point, which is below 98. Their number doubles in one
-/// step up to 512, and in four equal steps from there.
+/// Returns the number of buckets that have blocks at a split point, which must be below 98. Up to
+/// 512 buckets, each split point doubles the number. After that, it takes four equal steps to
+/// double. Follows `_hash_get_totalbuckets`.
 pub(crate) fn buckets_at(split_point: u32) -> u64 {
     match split_point.checked_sub(9) {
         None => 1 << split_point,
@@ -183,7 +192,7 @@ pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<HashMeta, IndexPageErro
     })
 }
 
-/// Also returns whether the page has items.
+/// Returns the page's special space, and whether this kind of page has items.
 pub(crate) fn inspect(page: Page<'_>) -> Result<(HashLinks, bool), IndexPageError> {
     let raw = opaque(page)?;
     let links = HashLinks {

@@ -1,4 +1,4 @@
-//! `pgstathashindex`.
+//! The statistics of a hash index. They follow `pgstathashindex` and `GetHashPageStats`.
 
 use pagefile::{BlockNumber, Fold, Page};
 
@@ -12,21 +12,23 @@ use crate::error::Inconsistency;
 pub struct HashStats {
     /// The hash index version.
     pub version: u32,
-    /// The first page of each bucket.
+    /// The number of primary bucket pages.
     pub bucket_pages: u64,
-    /// The buckets' further pages.
+    /// The number of overflow pages.
     pub overflow_pages: u64,
-    /// Pages that record which overflow pages are free.
+    /// The number of bitmap pages, which record the overflow pages that are free.
     pub bitmap_pages: u64,
-    /// Freed overflow pages, and pages set aside for buckets to come.
+    /// The number of freed overflow pages, plus the pages that are reserved for future buckets.
     pub unused_pages: u64,
-    /// Entries that are not marked dead.
+    /// The number of entries that are not marked dead.
     pub live_items: u64,
-    /// Entries that are marked dead.
+    /// The number of entries that are marked dead.
     pub dead_items: u64,
-    /// The percentage of free space on all pages but the metapage and the bitmaps, unrounded.
+    /// The percentage of free space on all pages except the metapage and the bitmap pages. It is
+    /// not rounded.
     pub free_percent: f64,
-    /// How many of `unused_pages` are all zeros, which is normal. The server has no such column.
+    /// How many of the `unused_pages` are all zeros, which is normal. The server has no such
+    /// column.
     pub zero_pages: u64,
 }
 
@@ -124,11 +126,14 @@ impl HashFold {
         })
     }
 
+    /// Returns a warning if the metapage has more buckets than were found.
     pub fn sign_of_lost_pages(&self) -> Option<Inconsistency> {
         let missing = self.metapage?.buckets.saturating_sub(self.buckets + self.skipped);
         (missing > 0).then_some(Inconsistency::MissingBuckets(missing))
     }
 
+    /// Returns an error for the metapage if the file ends before the last block that it has
+    /// allocated.
     pub fn contradiction(&self) -> Option<(BlockNumber, Inconsistency)> {
         let referred = self.metapage?.last_block;
         let block_count =

@@ -1,4 +1,4 @@
-//! A borrowed view of a B-tree leaf, for statistics of one's own.
+//! A borrowed view of a B-tree leaf, from which callers can compute their own statistics.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ use crate::IndexPageError;
 /// use btree_stats::pagefile::{BlockNumber, Fold, Page, Relation, ScanOptions};
 /// use btree_stats::{BtreeLeaf, IndexPageError};
 ///
-/// /// The most rows that one entry leads to.
+/// /// The maximum number of rows that one entry points to.
 /// struct LongestList(usize);
 ///
 /// impl Fold for LongestList {
@@ -22,7 +22,7 @@ use crate::IndexPageError;
 ///
 ///     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
 ///         let Some(leaf) = BtreeLeaf::parse(page)? else { return Ok(()) };
-///         self.0 = leaf.entries().try_fold(self.0, |most, it| Ok(most.max(it?.tids().len())))?;
+///         self.0 = leaf.entries().try_fold(self.0, |max, it| Ok(max.max(it?.tids().len())))?;
 ///         Ok(())
 ///     }
 ///
@@ -40,11 +40,11 @@ use crate::IndexPageError;
 pub struct BtreeLeaf<'a>(BtreePage<'a>);
 
 impl<'a> BtreeLeaf<'a> {
-    /// `None` for the other pages of a B-tree: the metapage, and pages that are internal, half-dead,
-    /// deleted or all zeros.
+    /// Interprets `page` as a leaf. Returns `None` for the other pages of a B-tree: the metapage,
+    /// and pages that are internal, half-dead, deleted or all zeros.
     ///
     /// # Errors
-    /// If the page is not a B-tree's, or has impossible flags.
+    /// If the page is not a B-tree page, or has invalid flags.
     #[inline]
     pub fn parse(page: Page<'a>) -> Result<Option<Self>, IndexPageError> {
         if page.is_new() || is_metapage(page)? {
@@ -54,19 +54,19 @@ impl<'a> BtreeLeaf<'a> {
         Ok((node.role == Role::Leaf).then_some(Self(node)))
     }
 
-    /// The leaf before it in key order.
+    /// Returns the block of the previous leaf in key order, if there is one.
     #[inline]
     pub fn left_sibling(&self) -> Option<BlockNumber> {
         self.0.left_sibling()
     }
 
-    /// The leaf after it in key order.
+    /// Returns the block of the next leaf in key order, if there is one.
     #[inline]
     pub fn right_sibling(&self) -> Option<BlockNumber> {
         self.0.right_sibling()
     }
 
-    /// The upper bound of its keys. The last leaf has none.
+    /// Returns the upper bound of the leaf's keys. The rightmost leaf has none.
     ///
     /// # Errors
     /// If the high key is malformed.
@@ -75,7 +75,8 @@ impl<'a> BtreeLeaf<'a> {
         Ok(self.0.high_key()?.map(HighKey))
     }
 
-    /// Its entries in key order, those that are marked dead included. A malformed one is an error.
+    /// Returns the entries in key order, including those that are marked dead. A malformed entry is
+    /// returned as an error.
     #[inline]
     pub fn entries(
         &self,
@@ -98,7 +99,7 @@ impl fmt::Debug for BtreeLeaf<'_> {
     }
 }
 
-/// One key of a [`BtreeLeaf`], with the rows that have it.
+/// One entry of a [`BtreeLeaf`]: a key, and one or more rows that have this key.
 #[derive(Clone, Copy, Debug)]
 pub struct LeafEntry<'a> {
     entry: Entry<'a>,
@@ -107,56 +108,60 @@ pub struct LeafEntry<'a> {
 }
 
 impl<'a> LeafEntry<'a> {
-    /// The number of its line pointer, counted from 1.
+    /// Returns the number of the entry's line pointer, counted from 1.
     #[inline]
     pub fn number(&self) -> u16 {
         self.number
     }
 
-    /// Whether it is marked `LP_DEAD`: no transaction can see any of its rows.
+    /// Whether the entry is marked `LP_DEAD`, which means that no transaction can see any of its
+    /// rows.
     #[inline]
     pub fn is_dead(&self) -> bool {
         self.is_dead
     }
 
-    /// Its columns as they are stored, with their padding and with any `INCLUDE` columns. A NULL
-    /// takes no bytes, so use [`values`](Self::values) to tell where the NULLs are.
+    /// Returns the columns as they are stored, with their padding and with any `INCLUDE` columns. A
+    /// NULL takes no bytes, so use [`values`](Self::values) to find out which columns are NULL.
     #[inline]
     pub fn key_bytes(&self) -> &'a [u8] {
         self.entry.base().data()
     }
 
-    /// The values of `columns`, which must be the index's first columns.
+    /// Returns the values of `columns`, which must be the index's first columns.
     #[inline]
     pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
         self.entry.values(columns)
     }
 
-    /// Its rows in ascending order: one, or several if it has a posting list.
+    /// Returns the TIDs of the rows in ascending order. There are several if the entry has a
+    /// posting list, and otherwise there is one.
     #[inline]
     pub fn tids(&self) -> impl DoubleEndedIterator<Item = Tid> + ExactSizeIterator + use<'a> {
         self.entry.tids()
     }
 }
 
-/// The upper bound of a [`BtreeLeaf`]. It keeps only the columns that tell the leaf from the next.
+/// The upper bound of a [`BtreeLeaf`]. It may be truncated to the columns that are needed to
+/// separate this leaf from the next (see `_bt_truncate`).
 #[derive(Clone, Copy, Debug)]
 pub struct HighKey<'a>(Pivot<'a>);
 
 impl<'a> HighKey<'a> {
-    /// The columns that it keeps, as they are stored.
+    /// Returns the remaining columns as they are stored.
     #[inline]
     pub fn key_bytes(&self) -> &'a [u8] {
         self.0.base().data()
     }
 
-    /// The values that it keeps of `keys`, the index's key columns.
+    /// Returns the values of the remaining columns. `keys` must be the index's key columns.
     #[inline]
     pub fn values<'c>(&self, keys: &'c [Column]) -> Values<'a, 'c> {
         self.0.values(keys)
     }
 
-    /// The row that separates the two leaves, if both have the same key.
+    /// Returns the heap TID that separates the two leaves, if the same key continues on the next
+    /// one.
     #[inline]
     pub fn heap_tid(&self) -> Option<Tid> {
         self.0.heap_tid()

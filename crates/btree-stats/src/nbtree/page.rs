@@ -1,4 +1,4 @@
-//! B-tree pages of versions 2 to 4, as in `access/nbtree.h`.
+//! The pages of a B-tree of versions 2 to 4. The layouts are those of `access/nbtree.h`.
 
 use std::ops::Range;
 
@@ -11,8 +11,12 @@ use crate::tuple::IndexTuple;
 use crate::{AccessMethod, BtreeLinks, BtreeMeta, IndexPageError};
 
 pub(crate) const MAGIC: u32 = 0x05_3162;
-/// Higher values mark the pages of other access methods.
+/// `MAX_BT_CYCLE_ID`. Other access methods store their page IDs, which are higher, in the same
+/// place.
 pub(crate) const MAX_CYCLE_ID: u16 = 0xFF7F;
+
+/// `BTREE_VERSION`. Since this version, the heap TID is part of the key, so no two keys are equal.
+pub(crate) const HEAP_KEY_SPACE_VERSION: u32 = 4;
 
 const BTP_LEAF: u16 = 0x01;
 const BTP_ROOT: u16 = 0x02;
@@ -29,7 +33,7 @@ const KNOWN_FLAGS: u16 = 0x1FF;
 struct RawOpaque {
     btpo_prev: U32,
     btpo_next: U32,
-    /// Before PostgreSQL 14, a transaction id if the page is deleted.
+    /// Before PostgreSQL 14, a deleted page has a transaction ID here.
     btpo_level: U32,
     btpo_flags: U16,
     btpo_cycleid: U16,
@@ -37,7 +41,7 @@ struct RawOpaque {
 
 const _: () = assert!(size_of::<RawOpaque>() == 16);
 
-/// `BTMetaPageData`. Version 2 ends with the fast root, and its page has zeros beyond that.
+/// `BTMetaPageData`. In version 2 it ends after `btm_fastlevel`, and the rest of the page is zeros.
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 struct RawMeta {
@@ -66,7 +70,7 @@ fn opaque(page: Page<'_>) -> Result<&RawOpaque, IndexPageError> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Metapage {
     pub version: u32,
-    /// 0 if the index has never had an entry.
+    /// The block of the root, or 0 if the index has never had an entry.
     pub root: BlockNumber,
     pub level: u32,
 }
@@ -78,7 +82,7 @@ impl Metapage {
     }
 }
 
-/// The page must not be new.
+/// Whether the page has `BTP_META`. The page must not be all zeros.
 #[inline]
 pub(super) fn is_metapage(page: Page<'_>) -> Result<bool, IndexPageError> {
     Ok(opaque(page)?.btpo_flags.get() & BTP_META != 0)
@@ -109,7 +113,8 @@ pub(crate) fn inspect_metapage(page: Page<'_>) -> Result<BtreeMeta, IndexPageErr
     })
 }
 
-/// Also returns whether the page has items. A deleted one keeps a transaction id in their place.
+/// Returns the page's special space, and whether the page has items. A deleted page has none, and
+/// may store a transaction ID in their place. The letters follow `GetBTPageStatistics`.
 pub(crate) fn inspect(page: Page<'_>) -> Result<(BtreeLinks, bool), IndexPageError> {
     let BtreePage { opaque, role, .. } = BtreePage::parse(page)?;
     let flags = opaque.btpo_flags.get();
@@ -133,13 +138,13 @@ pub(crate) fn inspect(page: Page<'_>) -> Result<(BtreeLinks, bool), IndexPageErr
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Deleted,
-    /// Out of its parent, but still among its siblings.
+    /// The page's downlink has been removed, but its siblings still link to it.
     HalfDead,
     Leaf,
     Internal,
 }
 
-/// Any page but the metapage and a new one.
+/// Any B-tree page except the metapage and a page that is all zeros.
 #[derive(Clone, Copy)]
 pub(crate) struct BtreePage<'a> {
     page: Page<'a>,
@@ -165,13 +170,13 @@ impl<'a> BtreePage<'a> {
         Ok(Self { page, opaque, role })
     }
 
-    /// Its height above the leaves, unless it is deleted.
+    /// Returns the page's height above the leaves, or `None` if the page is deleted.
     #[inline]
     pub fn level(&self) -> Option<u32> {
         (self.role != Role::Deleted).then(|| self.opaque.btpo_level.get())
     }
 
-    /// Its level, if it is marked as the root.
+    /// Returns the page's level if the page is marked as the root.
     #[inline]
     pub fn root_level(&self) -> Option<u32> {
         let is_root = self.opaque.btpo_flags.get() & BTP_ROOT != 0 && self.role != Role::Deleted;
@@ -183,7 +188,8 @@ impl<'a> BtreePage<'a> {
         self.opaque.btpo_flags.get()
     }
 
-    /// Whether it has been split, and its right sibling has no downlink yet.
+    /// Whether the page has been split and its right sibling has no downlink yet
+    /// (`P_INCOMPLETE_SPLIT`).
     #[inline]
     pub fn has_unfinished_split(&self) -> bool {
         self.flags() & BTP_INCOMPLETE_SPLIT != 0
@@ -199,15 +205,16 @@ impl<'a> BtreePage<'a> {
         Some(self.opaque.btpo_next.get()).filter(|&block| block != 0)
     }
 
-    /// The upper bound of its keys. The last page of a level has none, nor has a deleted one.
+    /// Returns the upper bound of the page's keys. The rightmost page of a level has none, and
+    /// neither has a deleted page.
     #[inline]
     pub fn high_key(&self) -> Result<Option<Pivot<'a>>, IndexPageError> {
         let has_one = self.right_sibling().is_some() && self.role != Role::Deleted;
         has_one.then(|| self.pivot(1)).transpose()
     }
 
-    /// The numbers of the line pointers after the high key's: of a leaf's entries, or of an internal
-    /// page's pivots.
+    /// Returns the numbers of the line pointers from `P_FIRSTDATAKEY` on, which leaves out the high
+    /// key. They hold a leaf's entries, or an internal page's pivots.
     #[inline]
     pub fn data_items(&self) -> Range<u16> {
         let first = 1 + u16::from(self.right_sibling().is_some());
@@ -215,19 +222,20 @@ impl<'a> BtreePage<'a> {
         first..first.max(count as u16 + 1)
     }
 
-    /// A leaf's item `number`.
+    /// Returns item `number` of a leaf.
     #[inline]
     pub fn entry(&self, number: u16) -> Result<Entry<'a>, IndexPageError> {
         Entry::parse(IndexTuple::at(self.page, number)?).ok_or(IndexPageError::Tuple(number))
     }
 
-    /// Whether item `number` is marked `LP_DEAD`: no transaction can see any of its rows.
+    /// Whether item `number` is marked `LP_DEAD`, which means that no transaction can see any of
+    /// its rows.
     #[inline]
     pub fn is_dead(&self, number: u16) -> bool {
         self.page.line_pointer(number).is_some_and(|pointer| pointer.is_dead())
     }
 
-    /// An internal page's item `number`. The first data item is minus infinity.
+    /// Returns item `number` as a pivot. The first data item of an internal page is minus infinity.
     #[inline]
     pub fn pivot(&self, number: u16) -> Result<Pivot<'a>, IndexPageError> {
         Pivot::parse(IndexTuple::at(self.page, number)?).ok_or(IndexPageError::Tuple(number))

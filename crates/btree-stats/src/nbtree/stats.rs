@@ -1,4 +1,4 @@
-//! `pgstatindex`.
+//! The statistics of `pgstatindex`. They follow `pgstatindex_impl`.
 
 use pagefile::{BlockNumber, Fold, MajorVersion, Page, two_decimals};
 
@@ -12,26 +12,27 @@ use crate::error::Inconsistency;
 pub struct BtreeStats {
     /// The B-tree version: 2, 3 or 4.
     pub version: u32,
-    /// The level of the root; leaves are at 0.
+    /// The level of the root. Leaves are on level 0.
     pub tree_level: u32,
-    /// The size in bytes.
+    /// The size of the index in bytes.
     pub index_size: u64,
-    /// The root's block; 0 if there is none yet.
+    /// The block of the root, or 0 if there is no root yet.
     pub root_block_no: BlockNumber,
-    /// Pages above the leaves. As on the server, all-zero pages count here too.
+    /// The number of pages above the leaves. As on the server, all-zero pages are counted here too.
     pub internal_pages: u64,
-    /// Leaves, with or without entries.
+    /// The number of leaves, with or without entries.
     pub leaf_pages: u64,
-    /// Half-dead pages: those whose deletion VACUUM has begun.
+    /// The number of half-dead pages, which `VACUUM` has begun to delete.
     pub empty_pages: u64,
-    /// Deleted pages.
+    /// The number of deleted pages.
     pub deleted_pages: u64,
-    /// The percentage of the leaves' space that is used, to two decimals; NaN without leaves.
+    /// The percentage of the space in the leaves that is used, rounded to two decimals. It is NaN
+    /// if there are no leaves.
     pub avg_leaf_density: f64,
-    /// The percentage of leaves whose right sibling lies before them, to two decimals; NaN without
-    /// leaves.
+    /// The percentage of leaves whose right sibling is at a lower block number, rounded to two
+    /// decimals. It is NaN if there are no leaves.
     pub leaf_fragmentation: f64,
-    /// How many of `internal_pages` are all zeros. The server has no such column.
+    /// How many of the `internal_pages` are all zeros. The server has no such column.
     pub zero_pages: u64,
 }
 
@@ -39,7 +40,7 @@ pub struct BtreeStats {
 #[derive(Clone, Debug)]
 pub(crate) struct BtreeFold {
     pg_version: MajorVersion,
-    /// With the block size.
+    /// The metapage and the block size.
     metapage: Option<(Metapage, usize)>,
     internal: u64,
     leaves: u64,
@@ -50,14 +51,15 @@ pub(crate) struct BtreeFold {
     leaf_bytes: u64,
     free_leaf_bytes: u64,
     fragments: u64,
-    /// The highest block that is anyone's sibling, and whose it is.
-    farthest_link: (BlockNumber, BlockNumber),
-    /// The level and block of the first page that is marked as the root. None is while the root splits.
+    /// The highest block that any sibling link points to, and the block that has this link.
+    highest_link: (BlockNumber, BlockNumber),
+    /// The level and block of the first page that is marked as the root. No page is marked while
+    /// the root is being split.
     marked_root: Option<(u32, BlockNumber)>,
 }
 
 impl BtreeFold {
-    /// A fold of no pages, which counts free space as `pg_version` does.
+    /// Creates an empty fold that counts free space as a server of `pg_version` does.
     pub fn new(pg_version: MajorVersion) -> Self {
         Self {
             pg_version,
@@ -71,7 +73,7 @@ impl BtreeFold {
             leaf_bytes: 0,
             free_leaf_bytes: 0,
             fragments: 0,
-            farthest_link: (0, 0),
+            highest_link: (0, 0),
             marked_root: None,
         }
     }
@@ -112,7 +114,7 @@ impl Fold for BtreeFold {
             self.marked_root = self.marked_root.or(Some((level, block)));
         }
         if let Some(link) = node.left_sibling().max(node.right_sibling()) {
-            self.farthest_link = self.farthest_link.max((link, block));
+            self.highest_link = self.highest_link.max((link, block));
         }
         Ok(())
     }
@@ -133,7 +135,7 @@ impl Fold for BtreeFold {
         self.free_leaf_bytes += next.free_leaf_bytes;
         self.fragments += next.fragments;
         self.marked_root = self.marked_root.or(next.marked_root);
-        self.farthest_link = self.farthest_link.max(next.farthest_link);
+        self.highest_link = self.highest_link.max(next.highest_link);
     }
 }
 
@@ -148,7 +150,8 @@ impl BtreeFold {
         if level >= block_count {
             return Err(IndexPageError::MetapageField { name: "level", value: level }.into());
         }
-        // The order of the operations is the server's, as it decides the last bit. 0 / 0 is NaN.
+        // The operations are in the same order as in `pgstatindex_impl`, because the order affects
+        // the last bit of the result. Without leaves, 0 / 0 gives NaN, as on the server.
         let free_percent = self.free_leaf_bytes as f64 / self.leaf_bytes as f64 * 100.0;
         let fragmented_percent = self.fragments as f64 / self.leaves as f64 * 100.0;
         Ok(BtreeStats {
@@ -166,9 +169,9 @@ impl BtreeFold {
         })
     }
 
-    /// A page that the others contradict, and how.
+    /// Returns a block that contradicts the other pages, and the contradiction.
     pub fn contradiction(&self) -> Option<(BlockNumber, Inconsistency)> {
-        let ((referred, block), block_count) = (self.farthest_link, self.block_count());
+        let ((referred, block), block_count) = (self.highest_link, self.block_count());
         if referred >= block_count {
             return Some((block, Inconsistency::ReferencePastEnd { referred, block_count }));
         }
@@ -177,7 +180,8 @@ impl BtreeFold {
             .then_some((0, Inconsistency::OtherRoot { root, level }))
     }
 
-    /// No checksum shows that pages were overwritten with zeros, and the figures are still the server's.
+    /// Returns a warning if there are all-zero pages. A checksum cannot show whether they were
+    /// overwritten, and the figures still equal the server's, so this is not reported as damage.
     pub fn sign_of_lost_pages(&self) -> Option<Inconsistency> {
         (self.zero > 0).then_some(Inconsistency::ZeroPages(self.zero))
     }

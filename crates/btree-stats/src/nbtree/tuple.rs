@@ -1,7 +1,8 @@
-//! The tuples of B-tree versions 2 to 4, as in `access/nbtree.h`.
+//! The tuples of a B-tree of versions 2 to 4. The layouts are those of `access/nbtree.h`.
 //!
-//! A leaf holds [`Entry`]s, which lead to rows. High keys and the items of internal pages are
-//! [`Pivot`]s, which only divide the key space. Both reuse `t_tid` when a bit of `t_info` says so.
+//! A leaf holds [`Entry`] tuples, which point to rows. High keys and the items of internal pages
+//! are [`Pivot`] tuples, which only divide the key space. Both kinds use `t_tid` for other
+//! information if `t_info` has `INDEX_ALT_TID_MASK`.
 
 use pagefile::{BlockNumber, Column, Tid, Values};
 
@@ -10,21 +11,21 @@ use crate::tuple::IndexTuple;
 pub(crate) const TID_SIZE: usize = 6;
 
 const INDEX_ALT_TID_MASK: u16 = 0x2000;
-// These divide the offset of a reused `t_tid`.
+// The parts of the offset in `t_tid`, in a tuple that has `INDEX_ALT_TID_MASK`.
 const BT_OFFSET_MASK: u16 = 0x0FFF;
 const BT_PIVOT_HEAP_TID_ATTR: u16 = 0x1000;
 const BT_IS_POSTING: u16 = 0x2000;
 
-/// One key with the rows that have it: a plain tuple, or a posting list.
+/// A key with the rows that have it: either a plain tuple or a posting list tuple.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry<'a> {
-    /// Without the posting list.
+    /// The tuple without its posting list.
     base: IndexTuple<'a>,
     tids: &'a [[u8; TID_SIZE]],
 }
 
 impl<'a> Entry<'a> {
-    /// `None` if it is a pivot, or its posting list does not lie within it.
+    /// Returns `None` if the tuple is a pivot, or if its posting list does not lie within it.
     #[inline]
     pub fn parse(tuple: IndexTuple<'a>) -> Option<Self> {
         let bytes = tuple.bytes();
@@ -38,54 +39,58 @@ impl<'a> Entry<'a> {
         (offset & BT_IS_POSTING != 0 && !tids.is_empty()).then_some(Self { base, tids })
     }
 
-    /// Whether `tuple` is an entry without a posting list.
+    /// Whether `tuple` lacks `INDEX_ALT_TID_MASK`. On a leaf, this means that it has no posting
+    /// list.
     #[inline]
     pub fn is_plain(tuple: IndexTuple<'_>) -> bool {
         tuple.info() & INDEX_ALT_TID_MASK == 0
     }
 
-    /// The header and the columns: all that a plain tuple with this key would have.
+    /// Returns the header and the columns, which is all that a plain tuple with this key would
+    /// have.
     #[inline]
     pub fn base(&self) -> IndexTuple<'a> {
         self.base
     }
 
-    /// The rows, at least one, in ascending order.
+    /// Returns the TIDs of the rows in ascending order. There is at least one.
     #[inline]
     pub fn tids(&self) -> impl DoubleEndedIterator<Item = Tid> + ExactSizeIterator + use<'a> {
         self.tids.iter().copied().map(Tid::from_bytes)
     }
 
-    /// The rows, as they are stored.
+    /// Returns the TIDs as they are stored.
     #[inline]
     pub fn raw_tids(&self) -> &'a [[u8; TID_SIZE]] {
         self.tids
     }
 
-    /// The values of `columns`, which are the index's first ones.
+    /// Returns the values of `columns`, which must be the index's first columns.
     #[inline]
     pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
         self.base.values(columns)
     }
 }
 
-/// A high key, or a downlink with the lower bound of its child.
+/// A high key, or a downlink together with the lower bound of its child.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pivot<'a> {
-    /// Without the heap TID.
+    /// The tuple without its heap TID.
     base: IndexTuple<'a>,
-    /// `None` if it has all, as untruncated pivots from before version 4 do.
+    /// The number of key columns. It is `None` for an untruncated pivot from before version 4,
+    /// which has all of them.
     key_count: Option<usize>,
     heap_tid: Option<Tid>,
 }
 
 impl<'a> Pivot<'a> {
-    /// `None` if it is a posting list, or has no room for the heap TID that it claims.
+    /// Returns `None` if the tuple is a posting list, or is too short for the heap TID that its
+    /// flags announce.
     #[inline]
     pub fn parse(tuple: IndexTuple<'a>) -> Option<Self> {
         let whole = Self { base: tuple, key_count: None, heap_tid: None };
         if tuple.info() & INDEX_ALT_TID_MASK == 0 {
-            // Version 2 cuts an internal page's first key without saying so.
+            // Version 2 truncates the first key of an internal page without setting a flag.
             let is_cut = tuple.data().is_empty() && !tuple.has_nulls();
             return Some(Self { key_count: is_cut.then_some(0), ..whole });
         }
@@ -101,32 +106,35 @@ impl<'a> Pivot<'a> {
         Some(Self { base: tuple.prefix(base_size)?, key_count, heap_tid })
     }
 
-    /// The header and the columns that are left.
+    /// Returns the header and the columns that truncation has left.
     #[inline]
     pub fn base(&self) -> IndexTuple<'a> {
         self.base
     }
 
-    /// How many columns are left. `None` if it has all of them.
+    /// Returns the number of columns that truncation has left, or `None` if the pivot has all of
+    /// them. Compare `BTreeTupleGetNAtts`.
     #[inline]
     pub fn key_count(&self) -> Option<usize> {
         self.key_count
     }
 
-    /// The block that it leads to, if it is an item of an internal page.
+    /// Returns the block that the pivot points to, if it is a data item of an internal page
+    /// (`BTreeTupleGetDownLink`).
     #[inline]
     pub fn child(&self) -> BlockNumber {
         self.base.tid().block
     }
 
-    /// The row that tells equal keys on its two sides apart, if there are such.
+    /// Returns the heap TID that separates equal keys on the two sides of the pivot, if it has one
+    /// (`BTreeTupleGetHeapTID`).
     #[inline]
     pub fn heap_tid(&self) -> Option<Tid> {
         self.heap_tid
     }
 
-    /// The values that are left of `keys`, the index's key columns. Those that were cut off, like a
-    /// missing heap TID, stand for minus infinity.
+    /// Returns the values that truncation has left of `keys`, the index's key columns. Truncated
+    /// columns, like a missing heap TID, stand for minus infinity.
     #[inline]
     pub fn values<'c>(&self, keys: &'c [Column]) -> Values<'a, 'c> {
         self.base.values(self.key_count.and_then(|count| keys.get(..count)).unwrap_or(keys))

@@ -1,44 +1,51 @@
-//! The size of a rebuilt B-tree, from its leaves in physical order.
+//! Estimates the size of a rebuilt B-tree from its leaves, which arrive in physical order.
 //!
-//! A build takes its entries in key order. So leaves are summarised and kept, and then packed along
-//! their sibling links, which gives the server's page count. If their summaries outgrow a fixed
-//! budget they are packed early, in shorter chains. That costs a fraction of a percent, unless
-//! long keys with many duplicates span the gaps between chains. The result is then approximate.
+//! The server's `_bt_load` receives the entries in key order. So the model keeps a summary of each
+//! leaf, and at the end packs the summaries in the order of their sibling links. This gives the
+//! same number of pages as the server.
+//!
+//! If the summaries exceed a fixed memory budget, they are packed early, in shorter chains of
+//! siblings. The error is a fraction of a percent, unless long keys with many duplicates continue
+//! from one chain to another. In that case the result is marked as approximate.
 
 use std::sync::Arc;
 
 use pagefile::release::Release;
 use pagefile::{BlockNumber, Page};
 
-use super::build::{Build, Built};
+use super::build::{Build, BuildResult};
 use super::keys::{self, Truncation};
 use super::leaves::Leaves;
 use super::map::{BlockKind, BlockUse};
 use super::runs::Contents;
-use super::{Dead, Estimate, RebuildOptions, Subject, Waste, item_space};
+use super::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, item_space};
 use crate::IndexPageError;
+use crate::check::LinkSum;
 use crate::nbtree::inspect_metapage;
 use crate::nbtree::page::{BtreePage, Role};
 
+/// `BTREE_DEFAULT_FILLFACTOR`.
 const DEFAULT_FILLFACTOR: u8 = 90;
 
-/// The bytes of summaries that all the folds of one index may keep for each of its blocks. That is
-/// enough for leaves with up to ten runs, which are the ones that need to be packed in key order.
+/// The bytes of summaries that all folds of one index may keep, for each block of the index. This
+/// is enough for leaves with up to ten runs, and those are the leaves that must be packed in key
+/// order to get an accurate result.
 const BUDGET_PER_BLOCK: u64 = 128;
-/// The lower limit holds 1,250 leaves of any kind.
+/// The minimum budget holds the summaries of 1,250 leaves, whatever they contain.
 const MIN_BUDGET: u64 = 4 << 20;
 const MAX_BUDGET: u64 = 24 << 20;
-/// A fold's share of the budget goes by its blocks, and it can expect about this many.
+/// A fold's share of the budget is proportional to its number of blocks. A fold that has just
+/// started is given the share of this many blocks.
 const EXPECTED_BLOCKS: u64 = 2048;
 
 #[derive(Clone, Debug)]
 pub(super) struct BtreeModel {
-    subject: Subject,
+    info: IndexInfo,
     truncation: Arc<Truncation>,
-    dead_rows: Dead,
+    dead_rows: OptionalDeadRows,
     waiting: Leaves,
-    /// Whether a build may deduplicate can be up to the metapage, which only one fold sees. Then
-    /// both are made.
+    /// Whether a build deduplicates can depend on the metapage, which only the first fold sees. In
+    /// that case, the model simulates both builds and chooses one at the end.
     plain: Option<Build>,
     deduplicated: Option<Build>,
     all_equal_image: bool,
@@ -50,9 +57,10 @@ pub(super) struct BtreeModel {
 }
 
 impl BtreeModel {
-    pub fn new(subject: Subject, options: &RebuildOptions) -> Self {
+    pub fn new(info: IndexInfo, options: &RebuildOptions) -> Self {
         let index = options.descriptor.as_ref();
-        let release = Release::nearest(subject.version);
+        let release = Release::nearest(info.version);
+        // These are the conditions under which `_bt_load` deduplicates.
         let may_deduplicate = release.deduplicates
             && (release.deduplicates_catalogs || !options.system_catalog)
             && options.equal_images != Some(false)
@@ -60,9 +68,9 @@ impl BtreeModel {
         let must_deduplicate = may_deduplicate
             && options.equal_images.unwrap_or_else(|| index.is_some_and(keys::are_images_equal));
         let fillfactor = options.fillfactor().unwrap_or(DEFAULT_FILLFACTOR);
-        let build = |deduplicates| Build::new(subject.block_size, fillfactor, deduplicates);
+        let build = |deduplicates| Build::new(info.block_size, fillfactor, deduplicates);
         Self {
-            subject,
+            info,
             truncation: Arc::new(Truncation::of(index)),
             dead_rows: options.dead_rows.clone(),
             waiting: Leaves::default(),
@@ -80,15 +88,15 @@ impl BtreeModel {
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         let usage = if page.is_new() {
             self.zero += 1;
-            BlockUse::whole(BlockKind::Unused)
+            BlockUse::without_density(BlockKind::Unused)
         } else if block == 0 {
             self.all_equal_image = inspect_metapage(page)?.allequalimage;
-            BlockUse::whole(BlockKind::Internal)
+            BlockUse::without_density(BlockKind::Internal)
         } else {
             self.add_node(block, page)?
         };
         self.blocks += 1;
-        self.keep_to_budget();
+        self.enforce_budget();
         Ok(usage)
     }
 
@@ -104,10 +112,10 @@ impl BtreeModel {
             }
         }
         if node.role == Role::Internal {
-            return Ok(BlockUse::whole(BlockKind::Internal));
+            return Ok(BlockUse::without_density(BlockKind::Internal));
         }
         self.deleted += 1;
-        Ok(BlockUse::whole(BlockKind::Unused))
+        Ok(BlockUse::without_density(BlockKind::Unused))
     }
 
     pub fn merge(&mut self, next: Self) {
@@ -124,11 +132,11 @@ impl BtreeModel {
         self.blocks += next.blocks;
         self.deleted += next.deleted;
         self.zero += next.zero;
-        self.keep_to_budget();
+        self.enforce_budget();
     }
 
-    fn keep_to_budget(&mut self) {
-        let all = u64::from(self.subject.block_count);
+    fn enforce_budget(&mut self) {
+        let all = u64::from(self.info.block_count);
         let ours = self.blocks.max(EXPECTED_BLOCKS).min(all);
         let budget = (all * BUDGET_PER_BLOCK).clamp(MIN_BUDGET, MAX_BUDGET);
         if self.waiting.bytes() as u64 * all > budget * ours {
@@ -151,25 +159,27 @@ impl BtreeModel {
         self.pack_waiting();
         let build = self.plain.take().or(self.deduplicated.take());
         let built = build.expect("one of the builds is always made").finish();
-        let is_whole = self.links.is_whole();
-        // Where leaves are missing, the zeros are likely to be they, yet unwritten.
-        let (lost, unused) = if is_whole { (0, self.zero) } else { (self.zero, 0) };
+        let is_complete = self.links.is_complete();
+        // If leaves are missing from the chain, the all-zero pages are probably those leaves, not
+        // yet written. They are then not counted as reclaimable.
+        let (lost, unused) = if is_complete { (0, self.zero) } else { (self.zero, 0) };
         Estimate {
             pages: 1 + built.pages + lost,
             entries: self.contents.rows,
             needs_analyze: false,
-            is_exact: is_whole
+            is_exact: is_complete
                 && built.is_exact
                 && !matches!(*self.truncation, Truncation::Unknown),
             waste: self.waste(built, self.deleted + unused),
         }
     }
 
-    fn waste(&self, built: Built, unused_pages: u64) -> Waste {
-        let block_size = self.subject.block_size as u64;
-        // Bytes of entries cost more than themselves, by the room that a new leaf has around them.
+    fn waste(&self, built: BuildResult, unused_pages: u64) -> Waste {
+        let block_size = self.info.block_size as u64;
+        // `cost` is the file size that one byte of entries causes. It is more than 1, because a new
+        // leaf also has a header and free space.
         let cost = match built.leaf_pages {
-            ..=1 => block_size as f64 / item_space(self.subject.block_size) as f64,
+            ..=1 => block_size as f64 / item_space(self.info.block_size) as f64,
             pages => (pages * block_size) as f64 / built.leaf_bytes as f64,
         };
         let unmerged = self.contents.live_bytes.saturating_sub(built.leaf_bytes);
@@ -182,35 +192,35 @@ impl BtreeModel {
     }
 }
 
-/// Tells, in constant memory, whether each leaf is the left sibling of its right sibling.
+/// Checks in constant memory whether the leaves form one chain, in which each leaf is the left
+/// sibling of its right sibling.
 #[derive(Clone, Copy, Debug, Default)]
 struct LinkCheck {
-    /// Each link is added from its left end and subtracted from its right.
-    balance: u64,
+    /// Each link is expected by the leaf at its left end, and found by the leaf at its right end.
+    sum: LinkSum,
     leaves: u64,
     leftmost: u64,
 }
 
 impl LinkCheck {
     fn add(&mut self, left: Option<BlockNumber>, block: BlockNumber, right: Option<BlockNumber>) {
-        // Scrambled, so that two wrong links do not cancel.
-        let link = |from: BlockNumber, to: BlockNumber| {
-            let bits = (u64::from(from) << 32 | u64::from(to)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-            (bits ^ bits >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-        };
-        let (outward, inward) =
-            (right.map_or(0, |to| link(block, to)), left.map_or(0, |from| link(from, block)));
-        let leftmost = u64::from(left.is_none());
-        self.merge(Self { balance: outward.wrapping_sub(inward), leaves: 1, leftmost });
+        if let Some(right) = right {
+            self.sum.expect((block, right));
+        }
+        match left {
+            Some(left) => self.sum.find((left, block)),
+            None => self.leftmost += 1,
+        }
+        self.leaves += 1;
     }
 
     fn merge(&mut self, other: Self) {
-        self.balance = self.balance.wrapping_add(other.balance);
+        self.sum.merge(other.sum);
         self.leaves += other.leaves;
         self.leftmost += other.leftmost;
     }
 
-    fn is_whole(&self) -> bool {
-        self.balance == 0 && self.leftmost == self.leaves.min(1)
+    fn is_complete(&self) -> bool {
+        self.sum.is_zero() && self.leftmost == self.leaves.min(1)
     }
 }

@@ -1,41 +1,48 @@
-//! The size of a rebuilt hash index.
+//! Estimates the size of a rebuilt hash index.
 //!
-//! A build makes buckets for the rows that the planner expects in the table, whatever the index's
-//! `WHERE` clause leaves of them, and chains overflow pages to those that get too many. The stored
-//! hash codes say which these are.
+//! `hashbuild` takes the number of rows from the planner's `estimate_rel_size`, and `_hash_init`
+//! creates buckets for that many. It does so even if the index's `WHERE` clause excludes most rows.
+//! A bucket that receives more entries than fit on a page gets overflow pages. The hash codes in
+//! the existing index show which buckets these will be.
 
 use pagefile::{BlockNumber, Page};
 
 use super::map::{BlockKind, BlockUse};
-use super::{Dead, Estimate, RebuildOptions, Subject, Waste, is_dead, item_space};
+use super::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, is_dead, item_space};
 use crate::IndexPageError;
 use crate::hash::page::{Role, buckets_at, inspect_metapage, role};
 use crate::tuple::IndexTuple;
 
+/// `HASH_DEFAULT_FILLFACTOR`.
 const DEFAULT_FILLFACTOR: u8 = 75;
-const LOWEST_FILLFACTOR: u8 = 10;
-/// A header, a padded hash code and a line pointer.
+const MIN_FILLFACTOR: u8 = 10;
+/// The minimum of `hashm_ffactor`.
+const MIN_ENTRIES_PER_BUCKET: u64 = 10;
+/// The size of an entry: a tuple header, a padded hash code and a line pointer.
 const ENTRY_SIZE: u64 = 20;
-const MOST_BUCKETS: u64 = 1 << 30;
+const MAX_BUCKETS: u64 = 1 << 30;
 
-/// Up to this many buckets each is counted. Beyond that, a sample is.
-const COUNTERS: u64 = 8192;
-/// A smaller sample is no better than taking the buckets to be even.
-const SMALLEST_SAMPLE: u64 = 64;
+/// Up to this number of buckets, the entries of every bucket are counted. With more buckets, only a
+/// sample of them is counted.
+const MAX_COUNTERS: u64 = 8192;
+/// A smaller sample of buckets is no better than assuming that all buckets are equally full.
+const MIN_SAMPLED_BUCKETS: u64 = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct HashModel {
-    subject: Subject,
+    info: IndexInfo,
     table_rows: Option<u64>,
     live_rows: Option<u64>,
-    dead_rows: Dead,
-    /// The entries at which a bucket is added. Without a descriptor it comes from the metapage.
+    dead_rows: OptionalDeadRows,
+    /// `hashm_ffactor`: a bucket is added when the average bucket has more entries than this.
+    /// Without a descriptor, the value comes from the metapage.
     entries_per_bucket: Option<u64>,
-    /// One bucket in `stride` is counted.
+    /// One in every `stride` buckets is counted.
     stride: u64,
-    /// The length of `counts`, once it has an entry. A power of two, as `stride` is.
+    /// The length of `counts` once it has been allocated. Like `stride`, it is a power of two.
     counters: u64,
-    /// The entries by `code / stride % counters`, of the codes that `stride` divides.
+    /// The number of entries for each value of `code / stride % counters`. Only hash codes that are
+    /// multiples of `stride` are counted.
     counts: Vec<u32>,
     entries: u64,
     dead: u64,
@@ -43,24 +50,26 @@ pub(super) struct HashModel {
 }
 
 impl HashModel {
-    pub fn new(subject: Subject, options: &RebuildOptions) -> Self {
+    pub fn new(info: IndexInfo, options: &RebuildOptions) -> Self {
+        // This follows `_hash_init`.
         let per_bucket = |fillfactor: u8| {
-            (subject.block_size as u64 * u64::from(fillfactor) / 100 / ENTRY_SIZE).max(10)
+            (info.block_size as u64 * u64::from(fillfactor) / 100 / ENTRY_SIZE)
+                .max(MIN_ENTRIES_PER_BUCKET)
         };
         let fillfactor = options.fillfactor().unwrap_or(DEFAULT_FILLFACTOR);
         let entries_per_bucket = options.descriptor.as_ref().map(|_| per_bucket(fillfactor));
-        let most_entries = u64::from(subject.block_count) * page_capacity(subject);
-        let most_buckets = most_entries.max(options.live_rows.or(options.table_rows).unwrap_or(0))
-            / entries_per_bucket.unwrap_or(per_bucket(LOWEST_FILLFACTOR));
-        let span = (most_buckets + 1).clamp(2, MOST_BUCKETS).next_power_of_two();
+        let max_entries = u64::from(info.block_count) * page_capacity(info);
+        let max_buckets = max_entries.max(options.live_rows.or(options.table_rows).unwrap_or(0))
+            / entries_per_bucket.unwrap_or(per_bucket(MIN_FILLFACTOR));
+        let span = (max_buckets + 1).clamp(2, MAX_BUCKETS).next_power_of_two();
         Self {
-            subject,
+            info,
             table_rows: options.table_rows,
             live_rows: options.live_rows,
             dead_rows: options.dead_rows.clone(),
             entries_per_bucket,
-            stride: span.div_ceil(COUNTERS),
-            counters: span.min(COUNTERS),
+            stride: span.div_ceil(MAX_COUNTERS),
+            counters: span.min(MAX_COUNTERS),
             counts: Vec::new(),
             entries: 0,
             dead: 0,
@@ -70,26 +79,26 @@ impl HashModel {
 
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         if page.is_new() {
-            return Ok(BlockUse::whole(BlockKind::Unused));
+            return Ok(BlockUse::without_density(BlockKind::Unused));
         } else if block == 0 {
-            let stored = u64::from(inspect_metapage(page)?.ffactor).max(10);
+            let stored = u64::from(inspect_metapage(page)?.ffactor).max(MIN_ENTRIES_PER_BUCKET);
             self.entries_per_bucket.get_or_insert(stored);
-            return Ok(BlockUse::whole(BlockKind::Internal));
+            return Ok(BlockUse::without_density(BlockKind::Internal));
         }
         Ok(match role(page)?.0 {
             Role::Bucket | Role::Overflow => BlockUse::leaf(page, self.add_entries(page)?),
-            Role::Bitmap | Role::Meta => BlockUse::whole(BlockKind::Internal),
+            Role::Bitmap | Role::Meta => BlockUse::without_density(BlockKind::Internal),
             Role::Unused => {
                 self.freed += 1;
-                BlockUse::whole(BlockKind::Unused)
+                BlockUse::without_density(BlockKind::Unused)
             }
         })
     }
 
-    /// Returns the bytes of the dead ones.
+    /// Counts the entries of a page, and returns the total size of the dead ones.
     fn add_entries(&mut self, page: Page<'_>) -> Result<u64, IndexPageError> {
         let total = page.line_pointers().len() as u64;
-        if total > page_capacity(self.subject) {
+        if total > page_capacity(self.info) {
             return Err(IndexPageError::Overlap);
         }
         let entries = || {
@@ -100,7 +109,7 @@ impl HashModel {
                 entry.ok_or(IndexPageError::Tuple(number))
             })
         };
-        // All are checked first, so that a bad page adds nothing.
+        // Check all entries first, so that a damaged page leaves the counts unchanged.
         entries().try_for_each(|entry| entry.map(drop))?;
         self.counts.resize(self.counters as usize, 0);
         let (shift, mut live) = (self.stride.trailing_zeros(), 0);
@@ -129,21 +138,23 @@ impl HashModel {
     }
 
     pub fn finish(self) -> Estimate {
-        let block_size = self.subject.block_size as u64;
-        let per_bucket = self.entries_per_bucket.unwrap_or(page_capacity(self.subject));
+        let block_size = self.info.block_size as u64;
+        let per_bucket = self.entries_per_bucket.unwrap_or(page_capacity(self.info));
         let buckets_for = |rows: u64| allocated_buckets(rows / per_bucket);
         let planned = buckets_for(self.live_rows.or(self.table_rows).unwrap_or(self.entries));
         let is_planner_right = self.table_rows.map(buckets_for) == Some(planned);
-        let buckets = planned.max(self.entries.div_ceil(per_bucket)).min(MOST_BUCKETS);
+        let buckets = planned.max(self.entries.div_ceil(per_bucket)).min(MAX_BUCKETS);
         let counted = self.overflow_pages(buckets);
-        let even = self.entries.div_ceil(page_capacity(self.subject)).saturating_sub(buckets);
+        let even = self.entries.div_ceil(page_capacity(self.info)).saturating_sub(buckets);
         let overflow = counted.unwrap_or(even);
-        // A bitmap page uses half of its bytes, and has a bit for itself.
+        // A bitmap page uses half of its bytes for bits, and one of those bits is for the page
+        // itself.
         let bitmaps = (overflow + 1).div_ceil(block_size * 4);
         Estimate {
             pages: 1 + allocated_buckets(buckets) + overflow + bitmaps,
             entries: self.entries,
-            // Splits during a build leave freed pages behind, in numbers that depend on row order.
+            // If buckets are split during a build (`_hash_expandtable`), freed pages remain. Their
+            // number depends on the order of the rows, so the result is then approximate.
             is_exact: is_planner_right && counted.is_some() && buckets == planned,
             needs_analyze: !is_planner_right && self.live_rows.is_some(),
             waste: Waste {
@@ -154,21 +165,23 @@ impl HashModel {
         }
     }
 
-    /// `None` if too few of the buckets were counted.
+    /// Returns the number of overflow pages, or `None` if too few buckets were counted.
     fn overflow_pages(&self, buckets: u64) -> Option<u64> {
         let sampled = buckets.div_ceil(self.stride);
-        if sampled > self.counters || (self.stride > 1 && sampled < SMALLEST_SAMPLE) {
+        if sampled > self.counters || (self.stride > 1 && sampled < MIN_SAMPLED_BUCKETS) {
             return None;
         }
-        let (span, capacity) = (sampled.next_power_of_two(), page_capacity(self.subject));
+        let (span, capacity) = (sampled.next_power_of_two(), page_capacity(self.info));
         let mut sizes = vec![0; sampled as usize];
         for (slot, &count) in (0..).zip(&self.counts) {
-            // A code whose bucket does not exist yet belongs to the one that would split for it.
+            // As in `_hash_hashkey2bucket`, a code whose bucket does not exist yet goes to the
+            // bucket that would be split to create it.
             let bucket = if slot % span < sampled { slot % span } else { slot % (span / 2) };
             sizes[bucket as usize] += u64::from(count);
         }
-        // Every other entry is on a full page. Sampling only each chain's last page keeps the result
-        // steady, whether or not the sample meets the few keys that have most of the rows.
+        // Only the last page of each chain is estimated from the sample, and all other entries are
+        // on full pages. This keeps the result stable whether or not the sample includes the few
+        // keys that have most of the rows.
         let on_last_pages: u64 =
             sizes.iter().filter(|&&size| size > 0).map(|size| (size - 1) % capacity + 1).sum();
         let on_full_pages = self.entries.saturating_sub(on_last_pages * buckets / sampled);
@@ -176,11 +189,12 @@ impl HashModel {
     }
 }
 
-fn page_capacity(subject: Subject) -> u64 {
-    item_space(subject.block_size) as u64 / ENTRY_SIZE
+fn page_capacity(info: IndexInfo) -> u64 {
+    item_space(info.block_size) as u64 / ENTRY_SIZE
 }
 
-/// The blocks that are set aside when there are to be `buckets`.
+/// Returns the number of bucket pages that are allocated for `buckets` buckets. It is rounded up to
+/// the next split point, as in `_hash_init_metabuffer`.
 fn allocated_buckets(buckets: u64) -> u64 {
-    (1..).map(buckets_at).find(|&it| it >= buckets.min(MOST_BUCKETS)).unwrap_or(MOST_BUCKETS)
+    (1..).map(buckets_at).find(|&it| it >= buckets.min(MAX_BUCKETS)).unwrap_or(MAX_BUCKETS)
 }

@@ -1,7 +1,8 @@
-//! Comparing neighbouring keys, and what suffix truncation leaves of one.
+//! Compares neighbouring keys, and computes the size of a key after suffix truncation.
 //!
-//! Keys are compared as bytes. That is what deduplication does, and truncation differs only for the
-//! rare values that are equal but look different, such as 1.0 and 1.00.
+//! Keys are compared as bytes. Deduplication does the same (`_bt_keep_natts_fast`). Suffix
+//! truncation uses the operator class (`_bt_keep_natts`), but its result differs only for the rare
+//! values that are equal without being identical, such as 1.0 and 1.00.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -10,14 +11,15 @@ use pagefile::{Column, FIRST_USER_OID, IndexDescriptor, Oid, ValueError};
 use super::ALIGNMENT;
 use crate::tuple::{HEADER_SIZE, HEADER_SIZE_WITH_NULLS, IndexTuple};
 
-/// How a pivot is made of an entry.
+/// How suffix truncation turns an entry into a pivot.
 #[derive(Clone, Debug)]
 pub(super) enum Truncation {
-    /// There is one column, and it stays.
+    /// The index has one column, so nothing can be truncated.
     Nothing,
-    /// These key columns stay, up to the first that differs from the entry before.
+    /// A pivot keeps these key columns, up to and including the first that differs from the
+    /// previous entry.
     Columns { keys: Vec<Column>, has_include: bool },
-    /// The columns are unknown, so the high keys that are there now serve as samples.
+    /// The columns are not known, so the sizes of the existing high keys are used as an estimate.
     Unknown,
 }
 
@@ -34,13 +36,15 @@ impl Truncation {
     }
 }
 
-/// The size of the pivot that separates `right` from `left`, the entry before it.
+/// Returns the size of the pivot that separates `right` from the previous entry, `left`. Follows
+/// `_bt_truncate`.
 pub(super) fn pivot_size(
     keys: &[Column],
     left: IndexTuple<'_>,
     right: IndexTuple<'_>,
 ) -> Result<usize, ValueError> {
-    // Up to the first byte or NULL that differs both have the same layout, so one walk is enough.
+    // Both tuples have the same layout up to the first byte or NULL flag that differs, so it is
+    // enough to walk the columns of one of them.
     let same_bytes = common_prefix(left.data(), right.data());
     let same_nulls = (left.null_bitmap() ^ right.null_bitmap()).trailing_zeros() as usize;
     let (mut values, mut header, mut heap_tid) = (right.values(keys), HEADER_SIZE, ALIGNMENT);
@@ -56,17 +60,19 @@ pub(super) fn pivot_size(
     Ok(header + values.position().next_multiple_of(ALIGNMENT) + heap_tid)
 }
 
-/// Whether all their columns are the same. Padding is always zeros.
+/// Whether two tuples have identical columns. Padding is always zeros, so the bytes can be
+/// compared.
 #[inline]
 pub(super) fn are_equal(left: IndexTuple<'_>, right: IndexTuple<'_>) -> bool {
     let (ours, theirs) = (&left.bytes()[HEADER_SIZE..], &right.bytes()[HEADER_SIZE..]);
-    // Most neighbours differ in their first word, which spares a call to memcmp.
+    // Most neighbours differ in their first eight bytes, and then no call to memcmp is needed.
     ours.first_chunk::<8>() == theirs.first_chunk::<8>()
         && left.has_nulls() == right.has_nulls()
         && ours == theirs
 }
 
-/// Stands in for a key when its page is gone: the same for tuples that [`are_equal`].
+/// Returns a hash that represents a key after its page has been released. Tuples that [`are_equal`]
+/// have the same fingerprint.
 pub(super) fn fingerprint(tuple: IndexTuple<'_>) -> u64 {
     let mut hasher = DefaultHasher::new();
     (tuple.has_nulls(), &tuple.bytes()[HEADER_SIZE..]).hash(&mut hasher);
@@ -86,15 +92,16 @@ fn common_prefix(left: &[u8], right: &[u8]) -> usize {
     same
 }
 
-/// Whether equal keys are sure to be identical, as deduplication requires.
+/// Whether equal keys are certain to be identical, which deduplication requires. This is a cautious
+/// version of `_bt_allequalimage` that knows only common types.
 ///
-/// A metapage says so too, but not if PostgreSQL 12 or earlier wrote it, and it is such an index
-/// that gains most from a rebuild.
+/// The metapage stores the same fact, but not if PostgreSQL 12 or earlier wrote it. Those are the
+/// indexes that shrink the most when they are rebuilt.
 pub(super) fn are_images_equal(index: &IndexDescriptor) -> bool {
-    /// None, the database's, `C` and `POSIX`. Others may be nondeterministic.
+    /// No collation, the database's default, `C` and `POSIX`. Others may be nondeterministic.
     const COLLATIONS: [Oid; 4] = [0, 100, 950, 951];
-    /// bool, bytea, "char", int8, int2, int4, text, oid, inet, bpchar, varchar, date, time,
-    /// timestamp, timestamptz and uuid.
+    /// The OIDs of bool, bytea, "char", int8, int2, int4, text, oid, inet, bpchar, varchar, date,
+    /// time, timestamp, timestamptz and uuid.
     const TYPES: [Oid; 16] =
         [16, 17, 18, 20, 21, 23, 25, 26, 869, 1042, 1043, 1082, 1083, 1114, 1184, 2950];
     !index.keys.is_empty()

@@ -1,4 +1,4 @@
-//! Where in a relation's file the bloat is.
+//! A map that shows where in a relation's file the bloat is.
 
 use std::ops::Range;
 
@@ -6,15 +6,16 @@ use pagefile::{BlockNumber, Page};
 
 const HISTOGRAM_BINS: usize = 20;
 
-/// What a block is for.
+/// What a block is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BlockKind {
-    /// It holds entries: a leaf, a page of a hash bucket or of GIN's pending list, or a table's page.
+    /// A page that holds entries or rows: a B-tree or GIN leaf, a page of a hash bucket or of GIN's
+    /// pending list, or a table page.
     Leaf,
-    /// An internal page, a metapage or a bitmap.
+    /// An internal page, a metapage or a bitmap page.
     Internal,
-    /// It is deleted, half dead, freed or all zeros, or it is a table's page without a live row.
+    /// A page that is deleted, half-dead, freed or all zeros, or a table page without a live row.
     Unused,
 }
 
@@ -27,8 +28,8 @@ pub(super) struct BlockUse {
 }
 
 impl BlockUse {
-    /// For a kind whose density does not matter.
-    pub fn whole(kind: BlockKind) -> Self {
+    /// Describes a block of a kind whose density is not recorded.
+    pub fn without_density(kind: BlockKind) -> Self {
         Self { kind, percent: 0 }
     }
 
@@ -46,58 +47,63 @@ impl BlockUse {
 /// A range of blocks in a [`BlockMap`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MapCell {
-    /// In the order of `KINDS`.
+    /// The number of blocks of each kind, in the order of `KINDS`.
     blocks: [u32; 3],
     percent_sum: u64,
 }
 
 impl MapCell {
-    /// How many of its blocks are of this kind.
+    /// Returns the number of blocks of this kind in the cell.
     pub fn blocks(&self, kind: BlockKind) -> u32 {
         self.blocks[kind as usize]
     }
 
-    /// The kind that most of its blocks are of; `None` if none could be read.
+    /// Returns the most common kind of block in the cell, or `None` if none of its blocks could be
+    /// read.
     pub fn kind(&self) -> Option<BlockKind> {
         KINDS.into_iter().rev().filter(|&it| self.blocks(it) > 0).max_by_key(|&it| self.blocks(it))
     }
 
-    /// The percentage of its leaves and unused blocks that is neither free nor marked dead.
+    /// Returns the percentage of space in the cell's leaves and unused blocks that is neither free
+    /// nor taken by dead entries.
     pub fn density(&self) -> u8 {
         let blocks = self.blocks(BlockKind::Leaf) + self.blocks(BlockKind::Unused);
         (self.percent_sum / u64::from(blocks.max(1))) as u8
     }
 }
 
-/// A relation's blocks in a bounded number of cells, and a histogram of its leaves' density.
+/// A summary of a relation's blocks in a limited number of cells, with a histogram of the density
+/// of its leaves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlockMap {
     blocks_per_cell: BlockNumber,
-    /// A part of a scan has only the cells that it has met.
+    /// The number of the first cell in `cells`. The map of one chunk has only the cells of that
+    /// chunk.
     first_cell: usize,
     cells: Vec<MapCell>,
     histogram: [u64; HISTOGRAM_BINS],
 }
 
 impl BlockMap {
-    /// A map of none of the blocks yet. `most_cells` must not be 0.
+    /// Creates an empty map with at most `max_cells` cells. `max_cells` must not be 0.
     #[doc(hidden)]
-    pub fn new(block_count: BlockNumber, most_cells: u32) -> Self {
-        let blocks_per_cell = block_count.div_ceil(most_cells).max(1);
+    pub fn new(block_count: BlockNumber, max_cells: u32) -> Self {
+        let blocks_per_cell = block_count.div_ceil(max_cells).max(1);
         Self { blocks_per_cell, first_cell: 0, cells: Vec::new(), histogram: [0; HISTOGRAM_BINS] }
     }
 
-    /// The blocks in each cell but the last.
+    /// Returns the number of blocks in each cell. The last cell may have fewer.
     pub fn blocks_per_cell(&self) -> BlockNumber {
         self.blocks_per_cell
     }
 
-    /// The cells, from block 0 on.
+    /// Returns the cells, beginning with the one for block 0.
     pub fn cells(&self) -> &[MapCell] {
         &self.cells
     }
 
-    /// Ranges of density in percent, and the leaves in each. The last range includes 100.
+    /// Returns ranges of density in percent, each with the number of leaves in it. The last range
+    /// includes 100.
     pub fn histogram(&self) -> impl ExactSizeIterator<Item = (Range<u8>, u64)> {
         let width = (100 / HISTOGRAM_BINS) as u8;
         let range = move |bin: usize| bin as u8 * width..(bin as u8 + 1) * width;
@@ -114,11 +120,11 @@ impl BlockMap {
         }
     }
 
-    /// Adds a table's page, on which live rows take `live_bytes`.
+    /// Adds a table page on which live rows take `live_bytes` bytes.
     #[doc(hidden)]
     pub fn add_table_page(&mut self, block: BlockNumber, page: Page<'_>, live_bytes: usize) {
         let usage = match live_bytes {
-            0 => BlockUse::whole(BlockKind::Unused),
+            0 => BlockUse::without_density(BlockKind::Unused),
             _ => BlockUse::filled(live_bytes, page.contents().len()),
         };
         self.add(block, usage);
@@ -130,7 +136,7 @@ impl BlockMap {
         self.cell((block / self.blocks_per_cell) as usize);
     }
 
-    /// Adds the map of the blocks that follow.
+    /// Merges in the map of the blocks that follow this map's blocks.
     #[doc(hidden)]
     pub fn merge(&mut self, next: Self) {
         for (number, theirs) in (next.first_cell..).zip(next.cells) {
@@ -141,7 +147,7 @@ impl BlockMap {
         self.histogram.iter_mut().zip(next.histogram).for_each(|(sum, count)| *sum += count);
     }
 
-    /// Numbers come in ascending order.
+    /// Returns a cell, and creates it if necessary. Calls must have ascending numbers.
     fn cell(&mut self, number: usize) -> &mut MapCell {
         if self.cells.is_empty() {
             self.first_cell = number;

@@ -1,4 +1,4 @@
-//! The size that `REINDEX` would give an index, worked out from its own entries.
+//! Estimates the size that `REINDEX` would give an index, from the index's own entries.
 
 mod btree;
 mod build;
@@ -25,27 +25,29 @@ use self::hash::HashModel;
 pub use self::map::{BlockKind, BlockMap, MapCell};
 use crate::{AccessMethod, IndexFold, IndexPageError, IndexStats};
 
+/// `MAXIMUM_ALIGNOF`.
 const ALIGNMENT: usize = 8;
 
-/// The bytes between the header and the special space, in a B-tree or a hash index.
+/// Returns the number of bytes between the header and the special space of a B-tree or hash page.
 fn item_space(block_size: usize) -> usize {
-    block_size - PAGE_HEADER_SIZE - 16
+    const SPECIAL_SIZE: usize = 16;
+    block_size - PAGE_HEADER_SIZE - SPECIAL_SIZE
 }
 
-/// Tells which rows of an index's table are dead.
+/// The set of dead rows in an index's table.
 pub trait DeadRows: fmt::Debug + Send + Sync + RefUnwindSafe {
-    /// Whether an entry with this TID is certain to lead to no live row.
+    /// Whether it is certain that an entry with this TID points to no live row.
     fn contains(&self, tid: Tid) -> bool;
 }
 
-/// `None` if no row is dead, or the table was not read.
-type Dead = Option<Arc<dyn DeadRows>>;
+/// The dead rows, or `None` if no row is dead or the table was not read.
+type OptionalDeadRows = Option<Arc<dyn DeadRows>>;
 
-fn is_dead(dead: &Dead, tid: Tid) -> bool {
+fn is_dead(dead: &OptionalDeadRows, tid: Tid) -> bool {
     dead.as_ref().is_some_and(|rows| rows.contains(tid))
 }
 
-/// What a rebuild depends on that the index's pages do not say.
+/// The facts that affect a rebuild and are not stored in the index's pages.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct RebuildOptions {
@@ -54,52 +56,55 @@ pub struct RebuildOptions {
     table_rows: Option<u64>,
     live_rows: Option<u64>,
     equal_images: Option<bool>,
-    dead_rows: Dead,
+    dead_rows: OptionalDeadRows,
     map_cells: u32,
 }
 
 impl RebuildOptions {
-    /// Nothing is known: the index is taken not to be unique and to have the default options, and
-    /// the result is approximate.
+    /// Creates options with no facts. The index is then assumed not to be unique and to have the
+    /// default storage parameters, and the result may be approximate.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The index's definition.
+    /// Sets the definition of the index.
     pub fn descriptor(self, descriptor: IndexDescriptor) -> Self {
         Self { descriptor: Some(descriptor), ..self }
     }
 
-    /// Whether it is on a system catalog. Those are not deduplicated before PostgreSQL 15.
+    /// Sets whether the index is on a system catalog. Such indexes are not deduplicated before
+    /// PostgreSQL 15.
     pub fn system_catalog(self, system_catalog: bool) -> Self {
         Self { system_catalog, ..self }
     }
 
-    /// The rows that the planner expects in its table. They decide a hash index's buckets.
+    /// Sets the number of rows that the planner expects in the table. It determines the number of
+    /// buckets in a hash index.
     pub fn table_rows(self, rows: u64) -> Self {
         Self { table_rows: Some(rows), ..self }
     }
 
-    /// The live rows of its table. A hash index is then sized for these, as it is after `ANALYZE`.
+    /// Sets the number of live rows in the table. A hash index is then sized for this number, as it
+    /// would be after `ANALYZE`.
     #[doc(hidden)]
     pub fn live_rows(self, rows: u64) -> Self {
         Self { live_rows: Some(rows), ..self }
     }
 
-    /// What `_bt_allequalimage` would say: whether the types and collations of a B-tree's keys allow
-    /// deduplication. Without this, the metapage and a list of common types decide.
+    /// Sets the result of `_bt_allequalimage`: whether the types and collations of a B-tree's keys
+    /// allow deduplication. Without this, the metapage and a list of common types decide.
     #[doc(hidden)]
     pub fn equal_images(self, equal_images: bool) -> Self {
         Self { equal_images: Some(equal_images), ..self }
     }
 
-    /// Leaves out the entries of these rows.
+    /// Leaves the entries of these rows out of the rebuilt index.
     #[doc(hidden)]
     pub fn dead_rows(self, rows: Arc<dyn DeadRows>) -> Self {
         Self { dead_rows: Some(rows), ..self }
     }
 
-    /// Also makes a [`BlockMap`] of at most `cells` cells. Default: 0, for none.
+    /// Also builds a [`BlockMap`] of at most `cells` cells. The default is 0, which builds no map.
     pub fn map_cells(self, cells: u32) -> Self {
         Self { map_cells: cells, ..self }
     }
@@ -109,58 +114,62 @@ impl RebuildOptions {
     }
 }
 
-/// What `REINDEX` would make of an index.
+/// The estimated result of running `REINDEX` on an index.
 ///
-/// Entries whose rows are dead count as live until a scan marks them or `VACUUM` removes them.
+/// An entry whose row is dead counts as live until an index scan marks it or `VACUUM` removes it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Rebuild {
-    /// The index's statistics as it is.
+    /// The current statistics of the index.
     pub stats: IndexStats,
-    /// Its size afterwards, in bytes. That can be more than it has now.
+    /// The size of the rebuilt index in bytes. It can be larger than the current size.
     pub rebuilt_size: u64,
-    /// The rows that it leads to, without those of entries that are marked dead. A GIN index has
-    /// a row once for each of its keys.
+    /// The number of rows that the index points to, without the entries that are marked dead. In a
+    /// GIN index, a row is counted once for each of its keys.
     pub entries: u64,
-    /// Something had to be assumed: the definition is missing, the leaves' links are broken,
-    /// pages could not be read, or the size depends on the server's memory or statistics.
+    /// Whether the estimate rests on an assumption. That is so if the definition is missing, the
+    /// links between leaves are broken, pages could not be read, or the size depends on the
+    /// server's memory or statistics.
     pub approximate: bool,
-    /// A hash index gets this size only once the planner knows how many rows its table has.
+    /// Whether a hash index reaches this size only if `ANALYZE` runs first, so that the planner
+    /// knows the number of rows in the table.
     #[doc(hidden)]
     pub needs_analyze: bool,
-    /// Where the gain comes from.
+    /// The reclaimable space, divided by cause.
     pub waste: Waste,
-    /// `None` unless [`RebuildOptions::map_cells`] asked for it.
+    /// The map of the index's blocks, if [`RebuildOptions::map_cells`] asked for one.
     pub map: Option<BlockMap>,
 }
 
-/// The bytes that a rebuild gives back, by cause. Their sum is the gain; its division is a guide.
+/// The bloat of an index in bytes, by cause. The sum of the fields is the space that a rebuild
+/// reclaims. Its division among the causes is only a rough estimate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Waste {
-    /// Pages that are out of use.
+    /// Pages that are no longer in use.
     pub deleted_pages: u64,
     /// Entries that are marked dead.
     pub dead_entries: u64,
     /// Equal keys that a build would merge into posting lists.
     pub duplicates: u64,
-    /// Free space beyond what the fillfactor asks for.
+    /// Free space in excess of what the fillfactor reserves.
     pub sparse_leaves: u64,
 }
 
 impl Waste {
-    /// Cuts the causes down to `gain`, and puts what they do not explain down to sparse leaves.
-    fn fit(mut self, mut gain: u64) -> Self {
+    /// Limits the causes so that their sum does not exceed `reclaimable`, and attributes the rest
+    /// to sparse leaves.
+    fn limit_to(mut self, mut reclaimable: u64) -> Self {
         for part in [&mut self.deleted_pages, &mut self.dead_entries, &mut self.duplicates] {
-            *part = gain.min(*part);
-            gain -= *part;
+            *part = reclaimable.min(*part);
+            reclaimable -= *part;
         }
-        Self { sparse_leaves: gain, ..self }
+        Self { sparse_leaves: reclaimable, ..self }
     }
 }
 
-/// Folds an index's pages into a [`Rebuild`], in at most some tens of megabytes. A GIN index takes
-/// up to 0.5% of its size on top of that.
+/// Folds an index's pages into a [`Rebuild`]. It needs at most a few tens of megabytes of memory.
+/// For a GIN index, it also needs up to 0.5% of the size of the index.
 ///
 /// ```
 /// use btree_stats::pagefile::{Folded, Relation, ScanOptions};
@@ -191,27 +200,27 @@ enum Model {
     Gin(Box<GinModel>),
 }
 
-/// The index that a model is of.
+/// The basic facts about the index that a model describes.
 #[derive(Clone, Copy, Debug)]
-struct Subject {
+struct IndexInfo {
     version: MajorVersion,
     block_size: usize,
     block_count: BlockNumber,
 }
 
-/// A model's answer.
+/// The result of a model.
 struct Estimate {
     pages: u64,
     entries: u64,
     is_exact: bool,
     needs_analyze: bool,
-    /// Not yet fitted to the gain.
+    /// The causes of bloat, before they are limited to the reclaimable size.
     waste: Waste,
 }
 
 impl RebuildFold {
-    /// A fold of none of `fork`'s pages, for a rebuild by a server of `version`. `None` unless
-    /// `method` is B-tree, hash or GIN.
+    /// Creates an empty fold for the pages of `fork`, which models a rebuild by a server of
+    /// `version`. Returns `None` unless `method` is B-tree, hash or GIN.
     pub fn new(
         method: AccessMethod,
         fork: &Fork,
@@ -219,19 +228,19 @@ impl RebuildFold {
         options: &RebuildOptions,
     ) -> Option<Self> {
         let (block_size, block_count) = (fork.layout().block_size(), fork.block_count());
-        let subject = Subject { version, block_size, block_count };
+        let info = IndexInfo { version, block_size, block_count };
         let model = match method {
-            AccessMethod::Btree => Model::Btree(Box::new(BtreeModel::new(subject, options))),
-            AccessMethod::Hash => Model::Hash(HashModel::new(subject, options)),
-            AccessMethod::Gin => Model::Gin(Box::new(GinModel::new(subject, options))),
+            AccessMethod::Btree => Model::Btree(Box::new(BtreeModel::new(info, options))),
+            AccessMethod::Hash => Model::Hash(HashModel::new(info, options)),
+            AccessMethod::Gin => Model::Gin(Box::new(GinModel::new(info, options))),
             _ => return None,
         };
         let map = (options.map_cells > 0).then(|| BlockMap::new(block_count, options.map_cells));
         Some(Self { stats: IndexFold::new(method, version)?, model, map, skipped: 0 })
     }
 
-    /// The result, once every block has been added, skipped or merged in. There is one whenever
-    /// [`IndexFold::finish`] has statistics, and `findings` gains the same.
+    /// Returns the estimate. Call this after every block has been added, skipped or merged in. It
+    /// returns `None` in the same cases as [`IndexFold::finish`], and adds the same findings.
     pub fn finish(self, fork: &Fork, findings: &mut Findings) -> Option<Rebuild> {
         let stats = self.stats.finish(fork, findings)?;
         let estimate = match self.model {
@@ -239,7 +248,7 @@ impl RebuildFold {
             Model::Hash(model) => model.finish(),
             Model::Gin(model) => model.finish(),
         };
-        // No gain is promised from a page that was not seen.
+        // A page that could not be read is not counted as reclaimable.
         let rebuilt_size = (estimate.pages + self.skipped) * fork.layout().block_size() as u64;
         Some(Rebuild {
             stats,
@@ -247,7 +256,7 @@ impl RebuildFold {
             entries: estimate.entries,
             approximate: !estimate.is_exact || self.skipped > 0,
             needs_analyze: estimate.needs_analyze,
-            waste: estimate.waste.fit(fork.size().saturating_sub(rebuilt_size)),
+            waste: estimate.waste.limit_to(fork.size().saturating_sub(rebuilt_size)),
             map: self.map,
         })
     }
@@ -257,9 +266,10 @@ impl Fold for RebuildFold {
     type Error = IndexPageError;
 
     /// # Panics
-    /// It may, if a map was asked for and blocks do not come in ascending order.
+    /// May panic if a map was requested and the blocks are not added in ascending order.
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
-        // Either may refuse the page, and only the statistics are cheap to put back.
+        // Both the statistics and the model can reject the page, and then neither may count it. The
+        // statistics go first, because only they are cheap to restore.
         let before = self.stats.clone();
         self.stats.add(block, page)?;
         let usage = match &mut self.model {
@@ -290,7 +300,7 @@ impl Fold for RebuildFold {
             (Model::Btree(model), Model::Btree(next)) => model.merge(*next),
             (Model::Hash(model), Model::Hash(next)) => model.merge(next),
             (Model::Gin(model), Model::Gin(next)) => model.merge(*next),
-            _ => unreachable!("the statistics have refused it"),
+            _ => unreachable!("merging the statistics has already panicked"),
         }
         if let (Some(map), Some(next)) = (&mut self.map, next.map) {
             map.merge(next);

@@ -1,7 +1,10 @@
-//! Counting the pages that a B-tree build fills, by the rules of `nbtsort.c`.
+//! Counts the pages that a B-tree build fills. The rules are those of `_bt_buildadd` in
+//! `nbtsort.c`. A build never splits a page, so `_bt_findsplitloc`, which chooses the split point
+//! for an insertion, plays no part here.
 //!
 //! A build has one open page on each level, and adds items to it in order. When the page is full,
-//! its last item moves on to start the next page, and that item's pivot goes up to the parent:
+//! its last item moves to the start of the next page, and a pivot for that item is added to the
+//! parent:
 //!
 //! ```text
 //!                            [-∞ d]
@@ -10,21 +13,21 @@
 
 use super::{ALIGNMENT, LINE_POINTER_SIZE, item_space};
 
-/// No option changes it.
+/// `BTREE_NONLEAF_FILLFACTOR`. No storage parameter changes it.
 const INTERNAL_FILLFACTOR: u8 = 70;
 
-/// What a build needs to know of a tuple. All are aligned sizes in bytes.
+/// The sizes that a build needs to know about a tuple. All of them are aligned, and in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Item {
     pub size: usize,
     /// The part of `size` that is a posting list.
     pub posting: usize,
-    /// What goes to the parent if it starts a page.
+    /// The size of the pivot that goes to the parent if this tuple starts a page.
     pub pivot: usize,
 }
 
 impl Item {
-    /// An internal page's first item, which is only a header.
+    /// The first item of an internal page, which `_bt_sortaddtup` truncates to a header.
     const MINUS_INFINITY: Self = Self::downlink(ALIGNMENT);
 
     const fn downlink(size: usize) -> Self {
@@ -32,31 +35,36 @@ impl Item {
     }
 }
 
+/// One level of the tree. It corresponds to `BTPageState`.
 #[derive(Clone, Debug)]
 struct Level {
     closed_pages: u64,
-    /// The open page's items, each with how often it repeats.
+    /// The items on the open page, each with the number of times that it repeats.
     open: Vec<(Item, usize)>,
-    /// The room for one more item, after its line pointer and the high key's.
+    /// The space for one more item, not counting its line pointer and the high key's. This is
+    /// `pgspc` in `_bt_buildadd`.
     free: usize,
-    /// What the fillfactor wants left free.
+    /// The space that the fillfactor keeps free. This is `btps_full`, from `_bt_pagestate`.
     reserve: usize,
-    /// What a high key may grow by: a leaf's can gain a heap TID.
+    /// The space that is kept for the high key to grow. On a leaf, `_bt_truncate` can add a heap
+    /// TID.
     margin: usize,
 }
 
 impl Level {
+    /// Whether the open page must be closed before `next` is added. Follows `_bt_buildadd`.
     fn is_full(&self, next: Item) -> bool {
         match self.open[..] {
             [] | [(_, 1)] => false,
-            // The posting list will not be in the high key, so it counts as free already.
+            // The last item becomes the high key and loses its posting list, so that list already
+            // counts as free space (`btps_lastextra`).
             [.., (last, _)] => {
                 self.free < next.size + self.margin || self.free + last.posting < self.reserve
             }
         }
     }
 
-    /// How many more of `item` are sure to fit after one of them.
+    /// Returns how many more copies of `item` are certain to fit, after one has been added.
     fn room_for(&self, item: Item) -> usize {
         let needed = (item.size + self.margin).max(self.reserve.saturating_sub(item.posting));
         self.free.checked_sub(needed).map_or(0, |spare| spare / (item.size + LINE_POINTER_SIZE) + 1)
@@ -68,12 +76,12 @@ impl Level {
     }
 }
 
-/// The state of a build.
+/// The state of a simulated build.
 #[derive(Clone, Debug)]
 pub(super) struct Packer {
     block_size: usize,
     fillfactor: u8,
-    /// The leaves come first.
+    /// The levels of the tree, beginning with the leaves.
     levels: Vec<Level>,
 }
 
@@ -87,11 +95,12 @@ impl Packer {
         self.add_at(0, item, count);
     }
 
-    /// Takes in a build that was given other items. Its closed pages stay as they are, which moves
-    /// the result by less than a page a level.
+    /// Merges in a build that received other items. Its closed pages are not repacked, which
+    /// changes the result by less than one page on each level.
     pub fn merge(&mut self, other: Self) {
         for (depth, level) in other.levels.into_iter().enumerate() {
-            // Each of its internal levels began with a downlink for which ours already has one.
+            // Each internal level of the other build begins with a downlink that this build already
+            // has, so that item is skipped.
             for (item, count) in level.open.into_iter().skip(usize::from(depth > 0)) {
                 self.add_at(depth, item, count as u64);
             }
@@ -105,7 +114,7 @@ impl Packer {
         self.levels.first().map_or(0, |leaves| leaves.closed_pages + 1)
     }
 
-    /// The pages of all levels, without the metapage.
+    /// Returns the number of pages on all levels, without the metapage.
     pub fn pages(&self) -> u64 {
         self.levels.iter().map(|level| level.closed_pages + 1).sum()
     }
@@ -156,6 +165,8 @@ impl Packer {
         self.add_at(depth + 1, Item::downlink(moved.pivot), 1);
     }
 
+    /// `_bt_blnewpage` reserves a line pointer for the high key, and `PageGetFreeSpace` subtracts
+    /// another for the new item.
     fn free_on_new_page(&self) -> usize {
         item_space(self.block_size) - 2 * LINE_POINTER_SIZE
     }
@@ -174,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn adding_many_at_once_is_adding_them_one_by_one() {
+    fn adding_many_items_at_once_equals_adding_them_one_by_one() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let mut at_once = Packer::new(8192, random.u8(10..=100));
@@ -191,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn equal_items_fill_the_same_pages_wherever_they_are_cut() {
+    fn merging_two_builds_of_equal_items_gives_the_pages_of_one_build() {
         let (count, mut random) = (3_000_000, fastrand::Rng::with_seed(2));
         for fillfactor in [10, 90, 100] {
             let whole = packed(fillfactor, BIGINT, count).pages();

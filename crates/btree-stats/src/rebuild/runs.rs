@@ -1,28 +1,29 @@
-//! Reading a leaf's entries as runs of equal keys.
+//! Reads the entries of a leaf as *runs*. A run is all the rows of the leaf that have the same key.
 
 use std::mem;
 
 use pagefile::{ItemState, Page, Tid};
 
 use super::keys::{self, Truncation};
-use super::{ALIGNMENT, Dead, LINE_POINTER_SIZE, is_dead};
+use super::{ALIGNMENT, LINE_POINTER_SIZE, OptionalDeadRows, is_dead};
 use crate::IndexPageError;
 use crate::nbtree::page::BtreePage;
 use crate::nbtree::tuple::{Entry, TID_SIZE};
 use crate::tuple::IndexTuple;
 
-/// All of a leaf's rows that have one key; or `repeat` such runs that differ only in the key.
+/// A run, or `repeat` consecutive runs that have different keys but the same sizes and number of
+/// rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Run {
-    /// Of a plain tuple with this key.
+    /// The size of a plain tuple with this key.
     pub size: u16,
-    /// Of the pivot between it and the run before.
+    /// The size of the pivot between this run and the previous one.
     pub pivot: u16,
     pub rows: u16,
     pub repeat: u16,
 }
 
-/// The entries of some leaves. Bytes include line pointers.
+/// The totals of the entries in one or more leaves. The sizes include line pointers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Contents {
     pub rows: u64,
@@ -38,20 +39,21 @@ impl Contents {
     }
 }
 
-/// A leaf's first and last live entries.
+/// The first and last live entries of a leaf, if it has any.
 pub(super) type Ends<'a> = Option<(IndexTuple<'a>, IndexTuple<'a>)>;
 
-/// Appends the runs of the entries that are neither marked dead nor lead to `dead` rows. The first
-/// one's pivot depends on another leaf, and is only a guess.
+/// Appends the runs of a leaf to `runs`. Entries that are marked dead and rows that are in `dead`
+/// are left out. The pivot of the first run depends on another leaf, so its size is only an
+/// estimate.
 pub(super) fn find<'a>(
     page: Page<'a>,
     node: BtreePage<'a>,
     truncation: &Truncation,
-    dead: &Dead,
+    dead: &OptionalDeadRows,
     high_key_size: Option<usize>,
     runs: &mut Vec<Run>,
 ) -> Result<(Contents, Ends<'a>), IndexPageError> {
-    // One loop for each case, as this is where a scan spends its time.
+    // Each case gets its own specialised loop, because a scan spends most of its time here.
     match truncation {
         Truncation::Nothing | Truncation::Unknown => {
             let sample = high_key_size.filter(|_| matches!(truncation, Truncation::Unknown));
@@ -69,13 +71,15 @@ pub(super) fn find<'a>(
     }
 }
 
-/// The commonest leaf, at a quarter of the cost: its entries are unmarked, plain and of one size, and
-/// each differs from the last within `mask` of its first word. `None` for any other.
+/// A fast path for the most common kind of leaf, which takes a quarter of the time of [`find_any`].
+/// It requires that no entry is marked dead or has a posting list, that all have the same size, and
+/// that each differs from the previous one within `mask` of its first eight bytes. Returns `None`
+/// for any other leaf.
 #[inline]
 fn find_uniform<'a>(
     page: Page<'a>,
     node: BtreePage<'a>,
-    dead: &Dead,
+    dead: &OptionalDeadRows,
     mask: u64,
     runs: &mut Vec<Run>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
@@ -85,7 +89,7 @@ fn find_uniform<'a>(
     let (first, second) = (tuple(numbers.start)?, tuple(numbers.start + 1)?);
     let (size, count) = (first.bytes().len(), numbers.len());
     let all_bytes = (count * (aligned_size(first) + LINE_POINTER_SIZE)) as u64;
-    let is_possible = size <= largest_item(page) && all_bytes <= page.bytes().len() as u64;
+    let is_possible = size <= max_item_size(page) && all_bytes <= page.bytes().len() as u64;
     if !is_possible || !Entry::is_plain(first) || first.has_nulls() {
         return None;
     }
@@ -127,13 +131,14 @@ fn find_uniform<'a>(
 fn find_any<'a>(
     page: Page<'a>,
     node: BtreePage<'_>,
-    dead: &Dead,
+    dead: &OptionalDeadRows,
     joins_equals: bool,
     runs: &mut Vec<Run>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
 ) -> Result<(Contents, Ends<'a>), IndexPageError> {
-    let (mut contents, mut ends, largest) = (Contents::default(), None, largest_item(page));
-    // `run` is still growing. `group` has the like runs before it.
+    let (mut contents, mut ends, max_size) = (Contents::default(), None, max_item_size(page));
+    // `run` is the current run, which may still grow. `group` collects the runs before it that have
+    // the same sizes and number of rows.
     let (mut group, mut run) = (Run::default(), Run::default());
     let mut end_run = |run: Run| {
         if (run.size, run.pivot, run.rows) == (group.size, group.pivot, group.rows) {
@@ -151,7 +156,7 @@ fn find_any<'a>(
             continue;
         }
         let malformed = IndexPageError::Tuple(number);
-        let item = page.item_at(pointer).filter(|item| item.len() <= largest);
+        let item = page.item_at(pointer).filter(|item| item.len() <= max_size);
         let entry = item.and_then(IndexTuple::parse).and_then(Entry::parse).ok_or(malformed)?;
         let (key, all_rows) = (entry.base(), entry.tids().len() as u16);
         let rows = match dead {
@@ -168,7 +173,7 @@ fn find_any<'a>(
         contents.rows += u64::from(rows);
         let (first, previous) = ends.unwrap_or((key, key));
         if joins_equals && ends.is_some() && keys::are_equal(previous, key) {
-            // Only overlapping items can have so many, and they are refused below.
+            // This can overflow only if items overlap, and such a page is rejected below.
             run.rows = run.rows.saturating_add(rows);
         } else {
             end_run(run);
@@ -190,7 +195,8 @@ pub(super) fn aligned_size(tuple: IndexTuple<'_>) -> usize {
     tuple.bytes().len().next_multiple_of(ALIGNMENT)
 }
 
-/// A little more than a server allows. It gives every rebuilt page two children, so a tree ends.
-pub(super) fn largest_item(page: Page<'_>) -> usize {
+/// Returns a little more than the server's `BTMaxItemSize`. The limit gives every rebuilt page at
+/// least two children, so the tree has a finite height even if the input is damaged.
+pub(super) fn max_item_size(page: Page<'_>) -> usize {
     page.bytes().len() / 3
 }

@@ -2,9 +2,10 @@
 
 use heapscan::Xid;
 
-/// The rows stay where they were read, and only their small keys are sorted. A row can be taken out.
+/// Only the small keys are sorted, and the rows stay in the order in which they were read. A row
+/// can be taken out, which leaves its key in place.
 pub(crate) struct ByKey<K, T> {
-    /// With the index of each key's row.
+    /// Each key with the index of its row.
     keys: Vec<(K, u32)>,
     rows: Vec<Option<T>>,
 }
@@ -15,10 +16,10 @@ impl<K, T> Default for ByKey<K, T> {
     }
 }
 
-/// Rows in the order of the file.
+/// Rows in the order in which they appear in the file.
 pub(crate) struct Unsorted<K, T> {
     all: ByKey<K, T>,
-    /// The transaction that wrote each row.
+    /// The xmin of each row.
     writers: Vec<Xid>,
 }
 
@@ -51,11 +52,11 @@ impl<K: Ord + Copy, T> Unsorted<K, T> {
         self.writers.extend(next.writers);
     }
 
-    /// A copy of a running server can hold two versions of a row that both look current. The one
-    /// that the later transaction wrote is kept.
+    /// Sorts the keys. A copy of a running server can hold two versions of a row that both look
+    /// visible. In that case, the version from the later transaction is kept.
     pub fn sort(self) -> ByKey<K, T> {
         let Self { mut all, writers } = self;
-        // The stable sort is the one that is quick on long runs of ascending keys.
+        // The stable sort is faster than the unstable one on long runs of ascending keys.
         all.keys.sort_by_key(|&(key, _)| key);
         all.keys.dedup_by(|other, kept| {
             let writer = |row: u32| writers[row as usize];
@@ -83,8 +84,8 @@ impl<K: Ord + Copy, T> ByKey<K, T> {
         self.keys.binary_search_by_key(&key, |&(key, _)| key).ok()
     }
 
-    /// Like [`position`](Self::position), but quick if it is `hint` or just after it, as it is when
-    /// keys are looked up in order. Updates the hint.
+    /// Like [`position`](Self::position), but faster if the key is at `hint` or shortly after it.
+    /// That is the usual case when keys are looked up in order. Updates the hint.
     #[inline]
     pub fn position_near(&self, key: K, hint: &mut usize) -> Option<usize> {
         let near = self.keys.iter().skip(*hint).take(4).position(|&(other, _)| other == key);

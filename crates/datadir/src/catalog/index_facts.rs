@@ -1,5 +1,5 @@
-//! Facts about an index that only advice needs: whether a build could deduplicate it, and whether a
-//! constraint depends on it.
+//! Facts about an index that only the bloat report needs: whether a rebuild could deduplicate it,
+//! and whether a constraint depends on it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::orders::{C_COLLATION, Cached, CatalogFiles, DEFAULT_COLLATION, Resolv
 use crate::{DataDir, Database};
 
 const BTEQUALIMAGE_PROC: i16 = 4;
-/// The two built-in functions for that purpose.
+/// The two built-in `equalimage` support functions.
 const BTVARSTREQUALIMAGE: Oid = 5050;
 const BTEQUALIMAGE: Oid = 5051;
 const INTERVAL: Oid = 1186;
@@ -22,7 +22,7 @@ type Family = (Oid, Oid);
 
 #[derive(Default)]
 pub(super) struct FactCache {
-    /// By operator class.
+    /// The family of each operator class.
     families: Cached<ByKey<Oid, Family>>,
     equal_image_functions: Cached<ByKey<Family, Oid>>,
     nondeterministic_collations: Cached<ByKey<Oid, ()>>,
@@ -30,11 +30,12 @@ pub(super) struct FactCache {
 }
 
 impl DataDir {
-    /// Whether equal keys of a B-tree are always identical, which deduplication requires. Follows
-    /// `_bt_allequalimage`. `None` if that is up to an extension's code, or a catalog is damaged.
+    /// Whether equal keys of a B-tree always have identical bytes, which deduplication requires.
+    /// Follows `_bt_allequalimage`. Returns `None` if the answer depends on an extension's code, or
+    /// if a catalog is damaged.
     ///
     /// # Errors
-    /// If a stream cannot be opened with these options.
+    /// Fails if a read stream cannot be opened with these options.
     #[doc(hidden)]
     pub fn has_equal_images(
         &self,
@@ -43,7 +44,7 @@ impl DataDir {
         options: &ScanOptions,
     ) -> Result<Option<bool>, Error> {
         if index.columns.len() != index.keys.len() {
-            // It has INCLUDE columns, unless the columns are not known.
+            // The index has INCLUDE columns, or its columns were not read.
             return Ok((!index.columns.is_empty()).then_some(false));
         }
         let mut resolver = Resolver::new(self, database, options);
@@ -59,10 +60,11 @@ impl DataDir {
         Ok(answer.filter(|_| resolver.is_complete()))
     }
 
-    /// Whether it is certain that no constraint, of its own table or of another, uses the index.
+    /// Whether it is certain that no constraint uses the index. This includes the constraints of
+    /// other tables.
     ///
     /// # Errors
-    /// If a stream cannot be opened with these options.
+    /// Fails if a read stream cannot be opened with these options.
     #[doc(hidden)]
     pub fn is_free_of_constraints(
         &self,
@@ -108,7 +110,8 @@ impl<'a> Resolver<'a> {
         let Some(&family) = families.get(key.operator_class) else { return Ok(None) };
         Ok(match functions.get(family).copied() {
             None => Some(false),
-            // Older catalogs list the function for interval, but since November 2023 it says no.
+            // Older catalogs list this function for interval, but the minor releases since November
+            // 2023 do not deduplicate that type.
             Some(BTEQUALIMAGE) => Some(family.1 != INTERVAL),
             Some(BTVARSTREQUALIMAGE) => Some(self.is_deterministic(cache, files, key.collation)?),
             Some(_) => None,

@@ -1,4 +1,4 @@
-//! Joining the rows of a database's catalogs into entries.
+//! Joins the rows of a database's catalogs into entries.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -9,12 +9,13 @@ use pagefile::{Column, Oid};
 
 use super::by_key::ByKey;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
-use super::{Places, options};
+use super::{RelationPaths, options};
 use crate::listing::Listing;
 use crate::rows::Reader;
 use crate::{Entry, Index, Kind, Quoted};
 
-/// Far more levels of partitions than anyone has, and few enough for any stack.
+/// The maximum depth of partitioning. It is far above any real depth, and keeps the recursion
+/// within the stack.
 const MAX_DEPTH: usize = 200;
 
 /// The name of a schema or an access method.
@@ -24,47 +25,50 @@ pub(super) struct Name {
     pub raw: Option<Box<[u8]>>,
 }
 
-/// Each catalog's rows, by the OID of their relation, schema or access method.
+/// The rows of each catalog, keyed by the OID of the relation, schema or access method.
 pub(super) struct Unlinked {
     pub classes: ByKey<Oid, ClassRow>,
     pub schemas: ByKey<Oid, Name>,
     pub methods: ByKey<Oid, Name>,
     pub indexes: ByKey<Oid, IndexRow>,
-    /// By child and parent. A table can inherit from several others.
+    /// The key is the pair of child and parent, because a table can inherit from several others.
     pub parents: ByKey<(Oid, Oid), ()>,
     pub columns: ByKey<(Oid, i16), AttributeRow>,
 }
 
-/// What the other catalogs say about a row of `pg_class`. Other rows are named by their position.
+/// The links of one row of `pg_class`, from the other catalogs. Other rows are identified by their
+/// position.
 #[derive(Default)]
 struct Links {
     index: Option<Box<Index>>,
-    /// The table of an index, or the table that a TOAST table serves.
+    /// The table of an index, or the table that a TOAST table belongs to.
     owner: Option<u32>,
     parent: Option<u32>,
-    /// The tables that inherit from it, if it is not partitioned.
+    /// The tables that inherit from this table, not counting partitions.
     children: Vec<(Oid, String)>,
 }
 
 impl Unlinked {
-    /// `home` is the listing of the database's own directory.
+    /// Builds the entries. `home` is the listing of the database's directory in its default
+    /// tablespace.
     pub fn link(
         self,
         reader: &mut Reader<'_>,
-        places: &Places<'_>,
+        paths: &RelationPaths<'_>,
         home: Listing,
     ) -> Vec<Arc<Entry>> {
         let Self { mut classes, schemas, methods, indexes, parents, columns } = self;
         let (links, mismatches) = find_links(&mut classes, indexes, &parents, &schemas);
-        // Pages that were overwritten with zeros pass every check, and show only in this way.
+        // A catalog page that was overwritten with zeros passes all page checks. A mismatch is the
+        // only sign of such damage.
         if mismatches > 0 && reader.findings.problems.is_empty() {
             let message = format!(
                 "pg_class disagrees with pg_index or pg_inherits about {mismatches} relations"
             );
-            reader.inconsistency(&places.of_pg_class(), message);
+            reader.inconsistency(&paths.of_pg_class(), message);
         }
-        let (tablespace, count) = (&places.database.tablespace, classes.len());
-        let home = (tablespace.oid, (tablespace.directory_of(places.database.oid), home));
+        let (tablespace, count) = (&paths.database.tablespace, classes.len());
+        let home = (tablespace.oid, (tablespace.directory_of(paths.database.oid), home));
         let mut linker = Linker {
             columns: group_columns(&mut classes, columns),
             classes,
@@ -75,14 +79,15 @@ impl Unlinked {
             folders: [home].into(),
             file_name: String::new(),
             reader,
-            places,
+            paths,
         };
         (0..count).for_each(|position| linker.build(position, 0));
         linker.entries.into_iter().flatten().collect()
     }
 }
 
-/// Also counts the relations about which the catalogs disagree.
+/// Returns the links of each relation, and the number of relations about which the catalogs
+/// disagree.
 fn find_links(
     classes: &mut ByKey<Oid, ClassRow>,
     indexes: ByKey<Oid, IndexRow>,
@@ -127,14 +132,15 @@ fn find_links(
     (links, mismatches)
 }
 
-/// What `pg_attribute` says about one relation.
+/// The columns of one relation, from `pg_attribute`.
 #[derive(Clone, Default)]
 struct Attributes {
     columns: Vec<Column>,
     missing_values: Vec<(usize, Option<usize>)>,
 }
 
-/// The columns of the relation at each position. The list is empty if no columns were read.
+/// Returns the columns of each relation, by its position. The list is empty if no columns were
+/// read.
 fn group_columns(
     classes: &mut ByKey<Oid, ClassRow>,
     columns: ByKey<(Oid, i16), AttributeRow>,
@@ -148,7 +154,7 @@ fn group_columns(
         {
             let Attributes { columns, missing_values } = &mut grouped[position];
             if columns.is_empty() {
-                // The count comes from the file, so it is only trusted while it is small.
+                // The count comes from the file and may be damaged, so limit the allocation.
                 columns.reserve_exact(class.column_count.min(32).into());
             }
             missing_values.extend(missing_size.map(|size| (columns.len(), size)));
@@ -158,7 +164,7 @@ fn group_columns(
     grouped
 }
 
-/// Its lists have one item for each position in `classes`.
+/// Builds entries. Each of its vectors has one item for each position in `classes`.
 struct Linker<'a, 'r> {
     classes: ByKey<Oid, ClassRow>,
     links: Vec<Links>,
@@ -171,7 +177,7 @@ struct Linker<'a, 'r> {
     /// A buffer that is reused for each relation.
     file_name: String,
     reader: &'a mut Reader<'r>,
-    places: &'a Places<'a>,
+    paths: &'a RelationPaths<'a>,
 }
 
 impl Linker<'_, '_> {
@@ -183,13 +189,14 @@ impl Linker<'_, '_> {
         self.entries[position].clone()
     }
 
-    /// A row is taken out before its links are followed, so a cycle ends where it began.
+    /// Builds the entry at `position`. Its row is taken out before its links are followed, so a
+    /// cycle in damaged catalogs cannot cause endless recursion.
     fn build(&mut self, position: usize, depth: usize) {
         let Some(class) = self.classes.at(position).take() else { return };
         let oid = self.classes.key_at(position);
         let Links { mut index, owner, parent, children } = mem::take(&mut self.links[position]);
         let (owner, parent) = (self.follow(owner, depth), self.follow(parent, depth));
-        // With one column missing, the values of the others would be sought in the wrong places.
+        // If one column is missing, the offsets of the later ones would be wrong, so use none.
         let columns = self.columns.get_mut(position).map(mem::take);
         let Attributes { mut columns, missing_values } = columns
             .filter(|it| it.columns.len() == usize::from(class.column_count))
@@ -202,11 +209,12 @@ impl Linker<'_, '_> {
             descriptor.deduplicate_items = option("deduplicate_items").and_then(options::boolean);
         }
 
-        // DROP SCHEMA can leave a relation behind that was being created at the time.
+        // DROP SCHEMA can miss a relation that was being created at the same time. Such a relation
+        // has no schema.
         let schema = self.schemas.get(class.schema);
         let raw_schema = schema.and_then(|it| it.raw.clone());
         let schema = schema.map_or_else(|| class.schema.to_string().into(), |it| it.text.clone());
-        let (database, tablespace) = (self.places.database, self.places.tablespace(&class));
+        let (database, tablespace) = (self.paths.database, self.paths.tablespace(&class));
         let (folder, listing) = self.folders.entry(tablespace.oid).or_insert_with(|| {
             let folder = tablespace.directory_of(database.oid);
             // An unreachable tablespace is reported with each of its relations.
@@ -214,7 +222,7 @@ impl Linker<'_, '_> {
             let listing = is_reachable.then(|| self.reader.list(&folder));
             (folder, listing.unwrap_or_default())
         });
-        let file_name = self.places.file_name(oid, &class, &schema, &mut self.file_name);
+        let file_name = self.paths.file_name(oid, &class, &schema, &mut self.file_name);
         let path = file_name.map(|name| {
             let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
             path.extend([folder.as_path(), name.as_ref()]);
@@ -241,7 +249,8 @@ impl Linker<'_, '_> {
             options: class.options,
             columns,
             index,
-            // A table that is merely inherited from has rows of its own.
+            // Only partitions have a parent here. An inheritance parent is a table with rows of its
+            // own.
             parent: parent
                 .filter(|it| it.kind.is_partitioned() && it.ancestors().count() < MAX_DEPTH),
             owner: owner.filter(|it| {

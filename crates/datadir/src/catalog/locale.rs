@@ -2,7 +2,7 @@
 
 use super::schema::{PgCollation, PgDatabase, Row, Variable};
 
-/// The codes of `collprovider` for the C library and for the server's own locales.
+/// The values of `collprovider` for the C library and for the built-in provider.
 const LIBC: u8 = b'c';
 const BUILTIN: u8 = b'b';
 
@@ -25,11 +25,12 @@ impl Locale {
         Self::read(row, row.get(columns.collprovider)?, &columns.collcollate, other)
     }
 
-    /// From 15 on, the locales of providers other than the C library have a column of their own.
+    /// Since PostgreSQL 15, providers other than the C library store their locale in a separate
+    /// column.
     fn read(row: Row<'_>, provider: u8, libc: &Variable, other: Option<&Variable>) -> Option<Self> {
         let name = row.text(other.filter(|_| provider != LIBC).unwrap_or(libc))?;
-        // All of the server's own locales sort by code point. The C library's C.UTF-8 does so only
-        // in some of its versions.
+        // All locales of the built-in provider sort by code point. The C library's C.UTF-8 does
+        // that only in some versions of the library.
         let is_bytewise = matches!((provider, name), (BUILTIN, _) | (LIBC, b"C" | b"POSIX"));
         Some(Self { name: String::from_utf8_lossy(name).into(), is_bytewise })
     }

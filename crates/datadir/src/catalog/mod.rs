@@ -8,7 +8,7 @@ mod locale;
 pub(crate) mod options;
 mod orders;
 mod parse;
-mod places;
+mod paths;
 pub(crate) mod schema;
 
 use std::path::Path;
@@ -26,23 +26,24 @@ use self::link::{Name, Unlinked};
 pub(crate) use self::locale::Locale;
 pub(crate) use self::orders::OrderCache;
 use self::parse::Parser;
-use self::places::Places;
+use self::paths::RelationPaths;
 use self::schema::Schema;
 use crate::rows::Reader;
 use crate::{DataDir, Database, Entry, Kind};
 
-/// With fewer relations, `pg_index` is read in about the time that it takes to start a thread.
-const MANY_RELATIONS: usize = 1000;
+/// With fewer relations than this, starting a thread takes about as long as reading `pg_index`.
+const MIN_RELATIONS_FOR_THREAD: usize = 1000;
 
-/// Whose columns to read. `pg_attribute` is the largest catalog, and few jobs need it.
+/// Selects the relations whose columns are read. `pg_attribute` is the largest catalog, and few
+/// jobs need it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Columns {
-    /// Nobody's.
+    /// Read no columns.
     None,
-    /// Those of indexes.
+    /// Read the columns of indexes.
     OfIndexes,
-    /// Those of every relation.
+    /// Read the columns of every relation.
     All,
 }
 
@@ -50,9 +51,9 @@ pub enum Columns {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Catalog {
-    /// Those that could be read, the shared catalogs among them, ordered by OID.
+    /// The relations that could be read, including the shared catalogs, ordered by OID.
     pub entries: Vec<Arc<Entry>>,
-    /// What is wrong with the catalogs. Any finding can mean that entries are missing.
+    /// The problems in the catalogs. If there is any finding, entries may be missing.
     pub findings: Findings,
 }
 
@@ -60,7 +61,8 @@ impl DataDir {
     /// Reads a database's catalogs.
     ///
     /// # Errors
-    /// If a stream cannot be opened with these options. Damage is a finding.
+    /// Fails if a read stream cannot be opened with these options. Damage is not an error: it is
+    /// reported in [`Catalog::findings`].
     pub fn catalog(
         &self,
         database: &Arc<Database>,
@@ -74,35 +76,37 @@ impl DataDir {
             let message = format!("its tablespace cannot be reached: {why}");
             reader.findings.problems.push(reader.problem(&home, ProblemKind::Tablespace, message));
         } else if let Some(map) = reader.map(&home) {
-            let places = Places { dir: self, database, map };
+            let paths = RelationPaths { dir: self, database, map };
             // With many relations, listing the directory takes as long as reading the catalogs.
             let (unlinked, listing) =
-                reader.join(true, |it| read(it, &places, columns), |it| it.list(&home));
+                reader.join(true, |it| read(it, &paths, columns), |it| it.list(&home));
             if let Some(unlinked) = unlinked? {
-                entries = unlinked.link(&mut reader, &places, listing);
+                entries = unlinked.link(&mut reader, &paths, listing);
             }
         }
         Ok(Catalog { entries, findings: reader.findings })
     }
 }
 
-/// `None` if too little can be read to name anything.
+/// Returns `None` if the catalogs are so damaged that no relation can be named.
 fn read(
     reader: &mut Reader<'_>,
-    places: &Places<'_>,
+    paths: &RelationPaths<'_>,
     columns: Columns,
 ) -> Result<Option<Unlinked>, Error> {
-    let (release, encoding) = (places.dir.release, places.database.encoding);
+    let (release, encoding) = (paths.dir.release, paths.database.encoding);
     let Schema { pg_namespace, pg_am, pg_inherits, .. } = Schema::of(release.major);
     let parser = Parser::new(release, encoding);
-    let classes = reader.rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class(row))?;
+    let classes = reader.rows(&PG_CLASS, &paths.of_pg_class(), |row| parser.class(row))?;
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
         [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE]
-            .map(|catalog| places.of_catalog(catalog.oid, &classes))
+            .map(|catalog| paths.of_catalog(catalog.oid, &classes))
     else {
         if reader.findings == Findings::default() {
-            reader
-                .inconsistency(&places.of_pg_class(), "pg_class lacks the rows of other catalogs");
+            reader.inconsistency(
+                &paths.of_pg_class(),
+                "pg_class has no rows for some of the other catalogs",
+            );
         }
         return Ok(None);
     };
@@ -137,7 +141,7 @@ fn read(
         reader.rows(&PG_ATTRIBUTE, &attributes, |row| parser.attribute(row, is_wanted))
     };
     let (indexes, columns) = reader.join(
-        columns != Columns::None && classes.len() >= MANY_RELATIONS,
+        columns != Columns::None && classes.len() >= MIN_RELATIONS_FOR_THREAD,
         |reader| reader.rows(&PG_INDEX, &indexes, |row| parser.index(row).map(Some)),
         read_columns,
     );

@@ -1,9 +1,10 @@
-//! Storage parameters. They are kept as they were typed, so they are read as the server reads them.
+//! Storage parameters (`reloptions`). The catalog stores their values as the user typed them, so
+//! they must be parsed by the server's rules.
 
-/// The header of an array of one dimension, after its length.
+/// The size of the header of a one-dimensional array, without its length word.
 pub(super) const ARRAY_HEADER_SIZE: usize = 20;
 
-/// Takes apart the contents of a `text[]` of `name=value`.
+/// Parses the contents of a `text[]` whose elements have the form `name=value`.
 pub(crate) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let (mut options, mut rest) = (Vec::new(), array.get(ARRAY_HEADER_SIZE..)?);
@@ -21,7 +22,8 @@ pub(crate) fn find<'a>(options: &'a [(String, String)], name: &str) -> Option<&'
     options.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
 }
 
-/// Decimal, octal and hexadecimal as in C. A fraction is rounded, and a tie goes to the even number.
+/// Follows `parse_int`. It accepts decimal, octal and hexadecimal numbers as in C. A fraction is
+/// rounded to the nearest integer, and to the even one in a tie.
 pub(crate) fn integer(text: &str) -> Option<u16> {
     let text = text.trim().trim_start_matches('+').to_ascii_lowercase();
     match (text.strip_prefix("0x"), text.strip_prefix('0')) {
@@ -32,7 +34,7 @@ pub(crate) fn integer(text: &str) -> Option<u16> {
     }
 }
 
-/// Any start of a word will do, if it is not that of both `on` and `off`.
+/// Follows `parse_bool`. It accepts any prefix of a word, except `o`, which could be `on` or `off`.
 pub(crate) fn boolean(text: &str) -> Option<bool> {
     let text = text.to_ascii_lowercase();
     let begins = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));

@@ -1,4 +1,4 @@
-//! From an index's operator classes and collations to the order of its keys.
+//! Determines the sort order of an index's keys from their operator classes and collations.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use super::by_key::ByKey;
 use super::index_facts::FactCache;
 use super::parse::Parser;
 use super::schema::Schema;
-use super::{Locale, Places};
+use super::{Locale, RelationPaths};
 use crate::rows::Reader;
 use crate::{DataDir, Database, Quoted};
 
@@ -22,7 +22,7 @@ const PG_CATALOG: Oid = 11;
 pub(super) const DEFAULT_COLLATION: Oid = 100;
 pub(super) const C_COLLATION: Oid = 950;
 
-/// Built-in operator classes have no fixed numbers, so they are known by name. The flag tells
+/// Built-in operator classes have no fixed OIDs, so they are identified by name. The flag tells
 /// whether the order depends on the collation.
 const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("bool_ops", KeyType::Bool, false),
@@ -46,8 +46,8 @@ const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("bpchar_pattern_ops", KeyType::PaddedText, false),
 ];
 
-/// The catalogs that tell the order of keys. Each is read when it is first needed, and then kept
-/// with what was wrong with it.
+/// A cache of the catalogs that determine the order of keys. Each catalog is read when it is first
+/// needed, and is stored together with its findings.
 #[derive(Default)]
 pub(crate) struct OrderCache {
     files: Cached<Option<CatalogFiles>>,
@@ -57,7 +57,7 @@ pub(crate) struct OrderCache {
     pub(super) facts: FactCache,
 }
 
-/// The rows would flood the output of every `Entry`, which shows its database.
+/// The rows are left out, because they would flood the debug output of every `Entry`.
 impl fmt::Debug for OrderCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OrderCache").finish_non_exhaustive()
@@ -75,7 +75,7 @@ pub(super) struct CatalogFiles {
 }
 
 enum OperatorClass {
-    /// The flag is that of [`KNOWN_CLASSES`].
+    /// A class from [`KNOWN_CLASSES`]. The flag tells whether the order depends on the collation.
     Known(KeyType, bool),
     /// The default class of some other type.
     Default,
@@ -88,14 +88,14 @@ enum Collation {
 }
 
 impl DataDir {
-    /// Fills in the [`order`](pagefile::IndexKey::order) of each key of an index of `database`.
-    /// Returns what is wrong with the catalogs that this needs. A key whose rows are lost stays
-    /// unresolved.
+    /// Sets the [`order`](pagefile::IndexKey::order) of each key of an index of `database`.
     ///
-    /// The catalogs are read once and kept with `database`, so further calls are cheap.
+    /// Returns the problems in the catalogs that were needed. A key stays unresolved if its catalog
+    /// rows cannot be read. The catalogs are read once and cached in `database`, so further calls
+    /// are cheap.
     ///
     /// # Errors
-    /// If a stream cannot be opened with these options.
+    /// Fails if a read stream cannot be opened with these options.
     pub fn resolve_orders(
         &self,
         database: &Arc<Database>,
@@ -116,12 +116,12 @@ impl DataDir {
     }
 }
 
-/// Reads the catalogs that are kept with a database.
+/// Reads catalogs through the cache of a database.
 pub(super) struct Resolver<'a> {
     dir: &'a DataDir,
     database: &'a Arc<Database>,
     options: &'a ScanOptions,
-    /// Those of each catalog that has been used.
+    /// The findings of each catalog that has been used.
     findings: Vec<&'a Findings>,
 }
 
@@ -166,7 +166,8 @@ impl<'a> Resolver<'a> {
     ) -> Result<Option<KeyOrder>, Error> {
         let bytewise = KeyOrder::Known(key_type);
         Ok(match collation {
-            // This spares most databases from keeping pg_collation, which has thousands of rows.
+            // This case saves most databases from loading pg_collation, which has thousands of
+            // rows.
             C_COLLATION => Some(bytewise),
             DEFAULT_COLLATION => self.database.locale.as_ref().map(|locale| match locale {
                 Locale { is_bytewise: true, .. } => bytewise,
@@ -181,7 +182,8 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Threads that come at the same time may each read the catalog, but all use one result.
+    /// Returns the cached value, and reads it first if necessary. Concurrent threads may each read
+    /// the catalog, but they all use the same result.
     pub fn cached<T>(
         &mut self,
         cell: &'a Cached<T>,
@@ -207,13 +209,13 @@ impl<'a> Resolver<'a> {
             let Some(map) = reader.map(&database.tablespace.directory_of(database.oid)) else {
                 return Ok(None);
             };
-            let (places, parser) =
-                (Places { dir, database, map }, Parser::new(dir.release, database.encoding));
+            let (paths, parser) =
+                (RelationPaths { dir, database, map }, Parser::new(dir.release, database.encoding));
             let wanted =
                 [PG_OPCLASS.oid, PG_COLLATION.oid, PG_AMPROC.oid, PG_CONSTRAINT.oid, PG_TYPE.oid];
             let classes = reader
-                .rows(&PG_CLASS, &places.of_pg_class(), |row| parser.class_among(row, &wanted))?;
-            Ok(match wanted.map(|oid| places.of_catalog(oid, &classes)) {
+                .rows(&PG_CLASS, &paths.of_pg_class(), |row| parser.class_among(row, &wanted))?;
+            Ok(match wanted.map(|oid| paths.of_catalog(oid, &classes)) {
                 [
                     Some(pg_opclass),
                     Some(pg_collation),

@@ -1,6 +1,6 @@
-//! The rows of `pg_class`, `pg_index` and `pg_attribute`.
+//! Parses the rows of `pg_class`, `pg_index` and `pg_attribute`.
 //!
-//! `None` means that a row is malformed, and `Some(None)` that it is not wanted.
+//! The functions return `None` for a malformed row, and `Some(None)` for a row that is skipped.
 
 use heapscan::Xid;
 use pagefile::release::Release;
@@ -20,9 +20,9 @@ pub(super) struct ClassRow {
     pub raw_name: Option<Box<[u8]>>,
     pub schema: Oid,
     pub access_method: Oid,
-    /// 0 if a relation map has it.
+    /// This is 0 if the filenode is in a relation map.
     pub filenode: Oid,
-    /// 0 for the database's tablespace.
+    /// This is 0 for the database's default tablespace.
     pub tablespace: Oid,
     pub pages: u32,
     pub tuples: f32,
@@ -38,7 +38,8 @@ pub(super) struct ClassRow {
 
 pub(super) struct AttributeRow {
     pub column: Column,
-    /// If older rows lack a value that is not NULL: its size, if that is known.
+    /// This is set if the column has a non-NULL default that older rows do not store
+    /// (`attmissingval`). The inner value is the size of the default, if it is known.
     pub missing_size: Option<Option<usize>>,
 }
 
@@ -59,12 +60,12 @@ impl Parser {
         Self { release, schema: Schema::of(release.major), encoding }
     }
 
-    /// Relations that have neither files nor partitions, such as views, are not wanted.
+    /// Skips relations that have neither files nor partitions, such as views.
     #[inline]
     pub fn class(&self, row: Row<'_>) -> Option<Option<(Oid, ClassRow)>> {
         let pg_class = &self.schema.pg_class;
         let Some(kind) = Kind::from_relkind(row.get(pg_class.relkind)?) else { return Some(None) };
-        // Only a table's row can be long enough to have its options compressed.
+        // Compressed options are ignored. Only the row of a table can be long enough for that.
         let options = row.value(&pg_class.reloptions)?.and_then(|array| array.contents());
         let name = row.name(pg_class.relname)?;
         let class = ClassRow {
@@ -93,7 +94,7 @@ impl Parser {
         Some(Some((row.get(pg_class.oid)?, class)))
     }
 
-    /// Like [`class`](Self::class), for these relations only.
+    /// Like [`class`](Self::class), but skips all relations that are not in `wanted`.
     pub fn class_among(&self, row: Row<'_>, wanted: &[Oid]) -> Option<Option<(Oid, ClassRow)>> {
         if wanted.contains(&row.get(self.schema.pg_class.oid)?) {
             self.class(row)
@@ -153,7 +154,7 @@ impl Parser {
         ))
     }
 
-    /// The key is the relation and the column's number. System columns are not wanted.
+    /// The key is the relation's OID and the column's number. System columns are skipped.
     #[inline]
     pub fn attribute(
         &self,
@@ -175,7 +176,8 @@ impl Parser {
             true => row.value(&pg_attribute.attmissingval)?,
             false => None,
         };
-        // It is an array of one element, and an element of variable size has a four-byte header.
+        // The value is an array with one element. An element of variable size has a four-byte
+        // header.
         let missing_size = missing.map(|array| {
             let element = array.contents()?.get(ARRAY_HEADER_SIZE..)?;
             column
@@ -186,8 +188,8 @@ impl Parser {
     }
 }
 
-/// A `pg_node_tree` without the positions in the statement that made it, so that equal expressions
-/// have equal bytes. It is empty for NULL, and `None` if the value is compressed.
+/// Returns a `pg_node_tree` without its positions in the source text, so that equal expressions
+/// have equal bytes. The result is empty for NULL, and `None` if the value is compressed.
 fn expression_tree(value: Option<Value<'_>>) -> Option<Box<[u8]>> {
     let Some(value) = value else { return Some(Box::default()) };
     let (mut tree, mut words) = (Vec::new(), value.contents()?.split(|&byte| byte == b' '));

@@ -1,7 +1,7 @@
-//! Where the columns that this crate reads lie in the rows of one version's catalogs.
+//! The positions of the catalog columns that this crate reads, for each major version.
 //!
-//! Each is found by its name in the table of releases, and its offset is computed from the columns
-//! before it.
+//! Each column is looked up by name in `pagefile::release::catalogs`, and its offset is computed
+//! from the columns before it.
 
 use std::marker::PhantomData;
 use std::sync::OnceLock;
@@ -14,7 +14,7 @@ use pagefile::{Column, MajorVersion, Oid, Value};
 /// `NAMEDATALEN`.
 pub(crate) const NAME_SIZE: usize = 64;
 
-/// A catalog's tuple. Its methods give `None` if it is malformed.
+/// A tuple of a catalog. Its methods return `None` if the tuple is malformed.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a>(pub HeapTuple<'a>);
 
@@ -29,14 +29,15 @@ impl<'a> Row<'a> {
         self.0.data().get(column.0..column.0 + NAME_SIZE).map(until_zero)
     }
 
-    /// `Some(None)` for NULL.
+    /// Returns `Some(None)` for NULL.
     #[inline]
     pub fn value(self, column: &Variable) -> Option<Option<Value<'a>>> {
         let mut values = self.0.values_from(column.number, column.offset, &column.path);
         values.nth(column.path.len() - 1)?.ok()
     }
 
-    /// A `text` or a `name`. It is empty if it is NULL or not stored in the row as it is.
+    /// Reads a `text` or a `name`. The result is empty if the value is NULL, compressed or stored
+    /// in a TOAST table.
     pub fn text(self, column: &Variable) -> Option<&'a [u8]> {
         Some(self.value(column)?.and_then(|it| it.contents()).map_or(&[][..], until_zero))
     }
@@ -79,24 +80,24 @@ pub(crate) struct Fixed<T> {
     kind: PhantomData<T>,
 }
 
-/// Such a column of the type `name`.
+/// A column of the type `name` that has the same offset in every row.
 #[derive(Clone, Copy)]
 pub(crate) struct Name(usize);
 
-/// Any column. It is reached by stepping over the values of variable size before it.
+/// A column at any position. To read it, the values of variable size before it are skipped.
 pub(crate) struct Variable {
-    /// The number, from 0, and the offset of the first column of `path`.
+    /// The number, counted from 0, of the first column of `path`. `offset` is that column's offset.
     number: usize,
     offset: usize,
     path: Vec<Column>,
 }
 
 trait Locate: Sized {
-    /// `None` if there is no column of this name and type.
+    /// Returns `None` if there is no column with this name and type.
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self>;
 }
 
-/// The offset of the column `number`, if those before it have fixed sizes.
+/// Returns the offset of column `number`, if all columns before it have fixed sizes.
 fn offset_of(columns: &[CatalogColumn], number: usize) -> Option<usize> {
     let align = |offset: usize, column: &CatalogColumn| {
         let power = b"csid".iter().position(|&code| code == column.alignment)?;
@@ -110,8 +111,8 @@ fn offset_of(columns: &[CatalogColumn], number: usize) -> Option<usize> {
 }
 
 fn fixed_offset(columns: &[CatalogColumn], name: &str, size: usize) -> Option<usize> {
-    let is_it = |column: &CatalogColumn| column.name == name && column.length == size as i16;
-    offset_of(columns, columns.iter().position(is_it)?)
+    let is_match = |column: &CatalogColumn| column.name == name && column.length == size as i16;
+    offset_of(columns, columns.iter().position(is_match)?)
 }
 
 impl<T: Scalar> Locate for Fixed<T> {
@@ -140,14 +141,15 @@ impl Locate for Variable {
     }
 }
 
-/// For a column that some versions lack.
+/// This is for columns that exist only in some versions.
 impl<T: Locate> Locate for Option<T> {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
         Some(T::locate(columns, name))
     }
 }
 
-/// Declares a struct for each catalog, whose fields are named after the columns that they locate.
+/// Declares a struct for each catalog. Each field has the name of a column, and holds that column's
+/// position.
 macro_rules! schema {
     ($($field:ident: $type:ident = $catalog:ident { $($column:ident: $kind:ty,)* })*) => {
         $(pub(crate) struct $type { $(pub $column: $kind,)* })*
@@ -277,7 +279,7 @@ schema! {
 }
 
 impl Schema {
-    /// `version` must be a supported one.
+    /// `version` must be a supported version.
     pub fn of(version: MajorVersion) -> &'static Self {
         static SCHEMAS: [OnceLock<Schema>; RELEASES.len()] = [const { OnceLock::new() }; _];
         SCHEMAS[(version.0 - MajorVersion::OLDEST.0) as usize].get_or_init(|| Self::new(version))

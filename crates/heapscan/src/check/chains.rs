@@ -1,30 +1,29 @@
-//! Finding the live row of each HOT chain on a page. The walk follows `heap_get_root_tuples`, and
-//! rejects the chains that amcheck's `verify_heapam` rejects.
+//! Finds the live row of each HOT chain on a page. The walk follows `heap_get_root_tuples`, and it
+//! rejects the same chains as amcheck's `verify_heapam`.
 
 use std::mem;
 
 use pagefile::{BlockNumber, ItemState, Page};
 
 use super::{RowError, RowState};
+use crate::tuple::{HEAP_XMIN_FROZEN, HEAP_XMIN_INVALID};
 use crate::{HeapPage, HeapPageError, HeapTuple, Verdict, Visibility};
 
-const XMIN_HINTS: u16 = 0x0300;
-const XMIN_INVALID: u16 = 0x0200;
-
-/// What a page holds. It is kept from page to page for its allocations.
+/// The HOT chains of one page. The same value is used for page after page, to reuse its memory.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Chains {
-    /// For each line pointer.
+    /// The state of each line pointer.
     pub states: Vec<RowState>,
-    /// The root of each chain that has a live row, and that row's line pointer.
+    /// For each chain that has a live row: the line pointers of its root and of that row.
     pub live: Vec<(u16, u16)>,
-    /// For each line pointer, whether a chain has led to it.
+    /// For each line pointer, whether a chain has reached it.
     is_reached: Vec<bool>,
-    /// Whether a row counts as live if the copy does not know that its insertion committed.
+    /// Whether to count a row as live when the copy does not show if its insertion committed.
     pub keeps_unknown_rows: bool,
 }
 
 impl Chains {
+    /// Replaces the contents with the chains of `page`.
     #[inline]
     pub fn find(
         &mut self,
@@ -66,6 +65,7 @@ impl Chains {
         if has_heap_only { self.check_unreached(heap, visibility) } else { Ok(()) }
     }
 
+    /// Follows the chain of line pointer `root` from its first tuple, and returns the root's state.
     #[inline]
     fn walk<'a>(
         &mut self,
@@ -75,7 +75,8 @@ impl Chains {
         (mut number, mut tuple): (u16, HeapTuple<'a>),
         visibility: &mut Visibility,
     ) -> Result<RowState, RowError> {
-        // A prepared update leaves two live versions. They have the same keys, so either will do.
+        // An update by a prepared transaction leaves two live versions. A HOT update changes no
+        // indexed column, so either version can be compared with the indexes.
         let mut live = None;
         loop {
             let verdict = visibility.verdict(tuple).map_err(|it| it.at(number))?;
@@ -83,7 +84,8 @@ impl Chains {
             {
                 live = Some(number);
             }
-            if !tuple.is_hot_updated() || tuple.infomask() & XMIN_HINTS == XMIN_INVALID {
+            // As in `HeapTupleHeaderIsHotUpdated`, an aborted tuple has no next version.
+            if !tuple.is_hot_updated() || tuple.infomask() & HEAP_XMIN_FROZEN == HEAP_XMIN_INVALID {
                 break;
             }
             let updater = visibility.updater(tuple).map_err(|it| it.at(number))?;
@@ -91,11 +93,15 @@ impl Chains {
             if next.block != block {
                 return Err(HeapPageError::ChainLeavesPage(root).into());
             }
-            // A version that was rolled back may have been pruned, and its place used again.
+            // If the update was rolled back, the new version may have been pruned and its line
+            // pointer reused. As on the server, the chain ends where xmin does not match.
             let newer = heap.tuple(next.offset)?.filter(|it| it.xmin() == updater);
             let Some(newer) = newer.filter(|_| next.offset != number) else { break };
             if !newer.is_heap_only() {
-                let why = format!("was HOT-updated, but tuple {} is not heap-only", next.offset);
+                let why = format!(
+                    "was HOT-updated, but its next version, tuple {}, is not heap-only",
+                    next.offset
+                );
                 return Err(RowError::Tuple(number, why));
             }
             self.reach(next.offset)?;
@@ -105,14 +111,17 @@ impl Chains {
         Ok(if live.is_some() { RowState::Live } else { RowState::Dead })
     }
 
-    /// This also ends a chain that loops.
+    /// Marks a tuple as reached. Reaching it twice is an error, which also stops a chain that
+    /// loops.
     fn reach(&mut self, number: u16) -> Result<(), RowError> {
         if mem::replace(&mut self.is_reached[usize::from(number) - 1], true) {
-            return Err(RowError::Tuple(number, "follows two others in HOT chains".to_owned()));
+            let why = "has two predecessors in HOT chains, but can only have one";
+            return Err(RowError::Tuple(number, why.to_owned()));
         }
         Ok(())
     }
 
+    /// Checks that every live heap-only tuple belongs to a chain. Otherwise no index scan finds it.
     fn check_unreached(
         &self,
         heap: HeapPage<'_>,

@@ -1,27 +1,32 @@
-//! The pass over a table.
+//! The fold that reads a table's pages and builds its [`RowMap`].
 
 use std::sync::Arc;
 
-use pagefile::{BlockNumber, Fold, Fork, PAGE_HEADER_SIZE, Page, ProblemKind, Tid};
+use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Tid};
 
 use super::chains::Chains;
-use super::{RowError, RowMap, RowState, TupleRules};
+use super::{PlainPage, RowError, RowMap, RowState, TupleRules};
+use crate::page::max_line_pointers;
 use crate::{HeapPage, HeapTuple, Transactions, Visibility};
 
-/// A header and its line pointer, as in `MaxHeapTuplesPerPage`.
-const SMALLEST_TUPLE: usize = 28;
-
-/// Receives the live rows of the pages that are sound.
+/// Receives the live rows of every page that passed the checks.
 pub trait RowVisitor: Send {
-    /// `root` is the TID that index entries have for the row. Returns whether to record the row as
-    /// [`RowState::Marked`].
+    /// Receives one live row. `root` is the TID that index entries hold for it. Returns whether to
+    /// record the row as [`RowState::Marked`].
     fn visit(&mut self, root: Tid, tuple: HeapTuple<'_>) -> bool;
 
-    /// Takes in the visitor of the blocks that follow its own.
+    /// Receives all rows of a page at once, and marks none of them. If this returns `false`, it must
+    /// have changed nothing, and [`visit`](Self::visit) receives the rows one by one.
+    fn visit_all(&mut self, plain: &PlainPage<'_>) -> bool {
+        let _ = plain;
+        false
+    }
+
+    /// Merges in the visitor of the blocks that follow this visitor's blocks.
     fn merge(&mut self, next: Self);
 }
 
-/// For a pass that only makes the map.
+/// A visitor that does nothing, for a scan that only builds the map.
 impl RowVisitor for () {
     fn visit(&mut self, _: Tid, _: HeapTuple<'_>) -> bool {
         false
@@ -43,7 +48,7 @@ pub struct RowFold<V> {
 }
 
 impl<V: RowVisitor> RowFold<V> {
-    /// A fold of none of the pages of `fork`.
+    /// Creates an empty fold for the pages of `fork`.
     pub fn new(transactions: &Arc<Transactions>, fork: &Fork, visitor: V) -> Self {
         Self {
             visibility: Visibility::new(transactions),
@@ -62,24 +67,25 @@ impl<V: RowVisitor> RowFold<V> {
         Self { rules: Some(Arc::clone(rules)), ..self }
     }
 
-    /// Takes a row for live if the copy does not know whether its insertion committed.
+    /// Counts a row as live when the copy does not show whether its insertion committed.
     #[must_use]
     pub fn keeping_unknown_rows(mut self) -> Self {
         self.chains.keeps_unknown_rows = true;
         self
     }
 
-    /// The visitor, with the rows so far.
+    /// Returns the visitor, which has seen the rows of all pages added so far.
     pub fn visitor(&self) -> &V {
         &self.visitor
     }
 
-    /// The pages that were damaged, torn, or had rows that could not be judged.
+    /// Returns the number of pages that were damaged or torn, or that had a row whose visibility
+    /// could not be determined.
     pub fn unknown_pages(&self) -> u64 {
         self.unknown_pages
     }
 
-    /// The result, once every block has been added or skipped.
+    /// Returns the map and the visitor. Call this after every block has been added or skipped.
     pub fn finish(self) -> (RowMap, V) {
         (self.map, self.visitor)
     }
@@ -87,8 +93,15 @@ impl<V: RowVisitor> RowFold<V> {
     #[inline]
     fn try_add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), RowError> {
         let (heap, pointer_count) = (HeapPage::parse(page)?, page.line_pointers().len());
-        if pointer_count > (page.bytes().len() - PAGE_HEADER_SIZE) / SMALLEST_TUPLE {
-            return Err(RowError::TooManyPointers(pointer_count));
+        let max = max_line_pointers(page);
+        if pointer_count > max {
+            return Err(RowError::TooManyPointers { found: pointer_count, max });
+        }
+        if self.rules.is_none()
+            && let Some(plain) = PlainPage::of(page)
+        {
+            self.add_plain(block, &plain);
+            return Ok(());
         }
         self.rules.as_ref().map_or(Ok(()), |rules| rules.check_headers(page))?;
         self.chains.find(block, page, &mut self.visibility)?;
@@ -106,6 +119,22 @@ impl<V: RowVisitor> RowFold<V> {
         }
         self.map.push(block, Some(states));
         Ok(())
+    }
+
+    /// Adds a page that needs no walk along chains. Its tuples are not checked against any rules.
+    #[inline]
+    pub fn add_plain(&mut self, block: BlockNumber, plain: &PlainPage<'_>) {
+        let states = &mut self.chains.states;
+        states.clear();
+        states.resize(plain.count(), RowState::Live);
+        if !self.visitor.visit_all(plain) {
+            for (offset, tuple) in plain.heap.tuples().flatten() {
+                if self.visitor.visit(Tid { block, offset }, tuple) {
+                    states[usize::from(offset) - 1] = RowState::Marked;
+                }
+            }
+        }
+        self.map.push(block, Some(states));
     }
 }
 

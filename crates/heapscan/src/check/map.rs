@@ -1,53 +1,62 @@
-//! The state of every line pointer of a table, in little memory.
+//! A compact map of the state of every line pointer in a table.
 //!
-//! A page whose pointers are all in one state takes 4 bytes. Any other page adds a record: two bytes
-//! of header, a bit for each pointer that is set unless it is [`RowState::Live`], and, only if those
-//! others differ among themselves, two bits for each of them.
+//! Each page has a 4-byte word. If all its line pointers have the same state, the word is all that
+//! it needs. Any other page also has a record, which consists of:
+//! - a 2-byte header;
+//! - one bit for each line pointer, which is set unless the state is [`RowState::Live`];
+//! - two bits for the state of each line pointer whose bit is set. These are left out if all of
+//!   those line pointers have the same state.
 
 use pagefile::{BlockNumber, Tid};
 
-/// What an index entry with some TID leads to.
+/// What an index entry finds in the table at its TID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowState {
     /// A live row.
     Live,
-    /// A live row that the [`RowVisitor`](super::RowVisitor) has marked.
+    /// A live row for which the [`RowVisitor`](super::RowVisitor) returned `true`.
     Marked,
-    /// Only dead rows, or a dead line pointer. `VACUUM` and `REINDEX` drop the entry.
+    /// A chain of dead rows, or a dead line pointer. `VACUUM` and `REINDEX` remove the entry.
     Dead,
-    /// Nothing that an entry may lead to: an unused line pointer, a heap-only tuple, or a place past
+    /// No valid target for an index entry: an unused line pointer, a heap-only tuple, or a TID past
     /// the end of the page or of the table.
     Absent,
 }
 
 const STATES: [RowState; 4] = [RowState::Live, RowState::Marked, RowState::Dead, RowState::Absent];
 
-/// A header is a page's number of line pointers, and above that a state or [`MIXED`].
+/// The low bits of a header hold the page's number of line pointers. The bits above them hold a
+/// state, or [`MIXED`].
 const COUNT_BITS: u32 = 12;
+/// In a header, this means that the record lists the states one by one.
 const MIXED: u16 = 4;
-/// In a page's word: the rest is the offset of its record, and not a header.
+/// If a page's word has this bit, the rest of the word is the offset of the page's record.
+/// Otherwise the word is a header.
 const HAS_RECORD: u32 = 1 << 31;
+/// The word of a page that was skipped.
 const UNKNOWN: u32 = u32::MAX;
-/// This keeps the offsets of records small, and spares copying when maps are joined.
+/// The map is divided into parts so that record offsets stay small, and so that two maps can be
+/// joined without copying.
 const MAX_PART_BLOCKS: usize = 1 << 16;
 
-/// What each TID of a table leads to.
+/// The [`RowState`] of every TID in a table.
 #[derive(Clone, Debug, Default)]
 pub struct RowMap {
     parts: Vec<Part>,
 }
 
-/// A run of blocks.
+/// The part of the map for a range of consecutive blocks.
 #[derive(Clone, Debug)]
 struct Part {
     first: BlockNumber,
-    /// A word for each block.
+    /// One word for each block.
     pages: Vec<u32>,
     records: Vec<u8>,
 }
 
 impl RowMap {
-    /// `None` if the page could not be read, or its rows could not be judged.
+    /// Returns the state of `tid`, or `None` if its page could not be read or the visibility of the
+    /// page's rows could not be determined.
     #[inline]
     pub fn get(&self, tid: Tid) -> Option<RowState> {
         let Some((part, word)) = self.page(tid.block) else { return Some(RowState::Absent) };
@@ -73,7 +82,7 @@ impl RowMap {
         })
     }
 
-    /// The memory that it takes.
+    /// Returns the size of the map in memory, in bytes.
     pub fn bytes(&self) -> usize {
         let bytes = |part: &Part| size_of::<Part>() + 4 * part.pages.len() + part.records.len();
         self.parts.iter().map(bytes).sum()
@@ -85,13 +94,15 @@ impl RowMap {
             let part = self.parts.get(index)?;
             Some((part, *part.pages.get(block.checked_sub(part.first)? as usize)?))
         };
-        // The parts are the chunks of a scan, so they are nearly always of one size.
+        // Each part comes from one chunk of a scan, so nearly all parts have the same size and a
+        // division usually finds the right one.
         let guess = block / self.parts.first()?.pages.len() as BlockNumber;
         word(guess as usize)
             .or_else(|| word(self.parts.partition_point(|it| it.first <= block).checked_sub(1)?))
     }
 
-    /// Adds the next block. It must have fewer than 4,096 line pointers.
+    /// Adds the next block, which must have fewer than 4,096 line pointers. `None` means that the
+    /// block was skipped.
     pub(super) fn push(&mut self, block: BlockNumber, states: Option<&[RowState]>) {
         if self.parts.last().is_none_or(|part| part.pages.len() == MAX_PART_BLOCKS) {
             self.parts.push(Part { first: block, pages: Vec::new(), records: Vec::new() });
@@ -102,7 +113,7 @@ impl RowMap {
         part.pages.push(word);
     }
 
-    /// Adds the map of the blocks that follow.
+    /// Appends the map of the blocks that follow this map's blocks.
     pub(super) fn append(&mut self, next: Self) {
         for mut part in next.parts {
             part.records.shrink_to_fit();
@@ -111,9 +122,13 @@ impl RowMap {
     }
 }
 
-/// Returns the page's word, and adds its record if it needs one.
+/// Returns the page's word, and appends the page's record to `records` if it needs one.
 fn encode(states: &[RowState], records: &mut Vec<u8>) -> u32 {
     let header = |state: u16| states.len() as u16 | state << COUNT_BITS;
+    // This is the usual case. Unlike the fold below, this one can be vectorized on every CPU.
+    if states.iter().fold(true, |all, &state| all & (state == RowState::Live)) {
+        return header(RowState::Live as u16).into();
+    }
     let present = states.iter().fold(0_u8, |set, &state| set | 1 << state as u8);
     let only_state = |set: u8| (set.count_ones() <= 1).then(|| set.trailing_zeros() as u16 % 4);
     if let Some(state) = only_state(present) {
@@ -140,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_agrees_with_a_list_of_states() {
+    fn the_map_returns_the_same_states_as_a_plain_list() {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut map, mut pages) = (RowMap::default(), Vec::new());
         for _ in 0..40 {

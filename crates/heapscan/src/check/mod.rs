@@ -1,47 +1,65 @@
-//! One pass over a table that tells what every index entry should lead to.
+//! Checks the pages of a table, and records what each index entry should find in it.
 //!
-//! An entry holds the TID of the *root* of a HOT chain. [`RowFold`] follows the chains of each page and
-//! records, in a [`RowMap`], which line pointers are roots and whether their chain has a live row. It
-//! passes the live rows to a [`RowVisitor`], and can check every tuple on the way.
+//! An index entry holds the TID of the *root* of a HOT chain. [`RowFold`] follows the chains on
+//! each page. It records in a [`RowMap`] which line pointers are roots, and whether each chain has
+//! a live row. It passes the live rows to a [`RowVisitor`], and can also check every tuple against
+//! [`TupleRules`].
 
 mod chains;
 mod fold;
 mod map;
-mod sequence;
 mod tuples;
 mod visibility_map;
 
-use pagefile::ProblemKind;
+use pagefile::{Page, ProblemKind};
 
 pub use self::fold::{RowFold, RowVisitor};
 pub use self::map::{RowMap, RowState};
-pub use self::sequence::check_sequence;
 pub use self::tuples::TupleRules;
 pub use self::visibility_map::all_visible_blocks;
-use crate::HeapPageError;
+pub use crate::plain::PlainPage;
+use crate::{HeapPage, HeapPageError};
 
-/// What is wrong with a page of a table or a sequence.
+/// Checks the page of a sequence for what `read_seq_tuple` relies on: the magic number, and a tuple
+/// at the first line pointer.
+///
+/// # Errors
+/// If the page lacks either of them.
+pub fn check_sequence(page: Page<'_>) -> Result<(), RowError> {
+    let sequence = HeapPage::parse(page).ok().filter(|_| !page.special().is_empty());
+    sequence.ok_or(RowError::NotSequence)?.tuple(1)?.ok_or(HeapPageError::Tuple(1))?;
+    Ok(())
+}
+
+/// A problem on a page of a table or a sequence.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RowError {
-    /// A fault that any scan of the page would meet.
+    /// A problem that an ordinary scan of the page would also report.
     #[error(transparent)]
     Page(#[from] HeapPageError),
-    /// The page has this many line pointers.
-    #[error("the page has {0} line pointers, which is more than a table's page can have")]
-    TooManyPointers(usize),
-    /// The tuple with this number is not valid.
+    /// The page has more line pointers than `MaxHeapTuplesPerPage`.
+    #[error("the page has {found} line pointers, but a table page can have at most {max}")]
+    TooManyPointers {
+        /// The number of line pointers on the page.
+        found: usize,
+        /// The maximum for this block size.
+        max: usize,
+    },
+    /// The tuple with this number is not valid, for the reason given.
     #[error("tuple {0} {1}")]
     Tuple(u16, String),
     /// The tuple with this number is live, but cannot be reached from any index.
-    #[error("tuple {0} is live and heap-only, but no HOT chain leads to it")]
+    #[error(
+        "tuple {0} is live and heap-only, but no HOT chain leads to it, so no index can find it"
+    )]
     Unreachable(u16),
-    /// The page should hold a sequence.
-    #[error("not a sequence's page")]
+    /// The page belongs to a sequence, but does not have a sequence's special space.
+    #[error("not a sequence page: it does not have the magic number of a sequence")]
     NotSequence,
 }
 
 impl RowError {
-    /// The number of the line pointer that is at fault.
+    /// Returns the number of the line pointer that has the problem, if the problem is in one item.
     pub fn item(&self) -> Option<u16> {
         use HeapPageError as Page;
         match *self {
@@ -58,12 +76,12 @@ impl RowError {
         }
     }
 
-    /// The kind of problem that it is reported as.
+    /// Returns the kind of problem that this error is reported as.
     pub fn kind(&self) -> ProblemKind {
         if self.item().is_some() { ProblemKind::Tuple } else { ProblemKind::InvalidPage }
     }
 
-    /// Whether it could come from an outdated `pg_xact` or `pg_multixact`.
+    /// Whether an outdated copy of `pg_xact` or `pg_multixact` could cause this error.
     fn depends_on_transactions(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Page(HeapPageError::Status { .. }))
     }

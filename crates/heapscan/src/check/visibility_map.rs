@@ -1,15 +1,17 @@
-//! The visibility map, as evidence of the pages that a table must have.
+//! Reads the visibility map, which shows pages that a table must have.
 
 use pagefile::{BlockNumber, Page};
 
-/// Each of a table's pages has two bits, of which the lower says that it is all-visible.
+/// The map has two bits for each page of the table. The lower one is `VISIBILITYMAP_ALL_VISIBLE`.
 const BLOCKS_PER_WORD: u64 = 32;
 const ALL_VISIBLE_BITS: u64 = 0x5555_5555_5555_5555;
 
-/// The table's blocks that block `block` of its visibility map marks as all-visible, in order.
+/// Returns the table's blocks that one page of its visibility map marks as all-visible, in
+/// ascending order. `block` is the position of `page` in the map.
 ///
-/// The server never sets the bit of a page that is all zeros, and `visibilitymap_prepare_truncate`
-/// clears the bits of the pages that it cuts off.
+/// These blocks must exist and must not be all zeros. The server never sets the bit of an all-zero
+/// page, and `visibilitymap_prepare_truncate` clears the bits of the pages that a truncation
+/// removes.
 pub fn all_visible_blocks(
     block: BlockNumber,
     page: Page<'_>,

@@ -1,8 +1,8 @@
 //! The size that `VACUUM FULL` would give a table and its TOAST table.
 //!
-//! A rewrite forms each live row anew (`reform_and_rewrite_tuple`) and appends it to the new file
-//! (`raw_heap_insert`). It stores the row's TOAST values again as it goes. So the new TOAST table
-//! follows from the pointers in the table's rows, and not from the chunks that the old one holds.
+//! A rewrite builds each live row again (`reform_and_rewrite_tuple`) and appends it to the new file
+//! (`raw_heap_insert`). It also stores the row's TOAST values again. The size of the new TOAST
+//! table therefore follows from the TOAST pointers in the rows, not from the chunks in the old one.
 
 mod packer;
 
@@ -10,28 +10,26 @@ use std::sync::Arc;
 
 use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Tid};
 
-use self::packer::Packer;
+use self::packer::{Packer, bytes_on_page};
 use crate::HeapTuple;
-use crate::check::RowVisitor;
+use crate::check::{PlainPage, RowVisitor};
+use crate::tuple::{ALIGNMENT, HEADER_SIZE, HEAP_NATTS_MASK};
 
-const ALIGNMENT: usize = 8;
-const TUPLE_HEADER_SIZE: usize = 23;
 const HEAP_HASEXTERNAL: u16 = 0x0004;
-const HEAP_NATTS_MASK: u16 = 0x07FF;
 const TOAST_POINTER_SIZE: usize = 18;
-/// A chunk's tuple header, its `chunk_id` and `chunk_seq`, and the length of its data.
+/// The size of a TOAST chunk's tuple header, `chunk_id`, `chunk_seq` and length word.
 const CHUNK_OVERHEAD: usize = 36;
 const VARLENA_HEADER_SIZE: usize = 4;
 /// The longest value, with its header, whose length fits in one byte.
 const MAX_SHORT_VARLENA: usize = 127;
 
-/// What a rewrite depends on that the table's pages do not say.
+/// The facts from the catalogs that the size after a rewrite depends on.
 #[derive(Clone, Debug, Default)]
 pub struct TableDefinition {
-    /// All its columns, dropped ones too. If it is empty, rows are taken to keep their size.
+    /// All columns, including dropped ones. If this is empty, rows are assumed to keep their size.
     pub columns: Vec<Column>,
-    /// The position in `columns` and the stored size of each default that older rows lack. The size
-    /// is `None` if it is not known.
+    /// The position in `columns` and the stored size of each default that `ADD COLUMN` did not
+    /// write into the older rows (`attmissingval`). The size is `None` if it is not known.
     pub missing_values: Vec<(usize, Option<usize>)>,
     /// The option `fillfactor`, if it is set.
     pub fillfactor: Option<u8>,
@@ -39,14 +37,15 @@ pub struct TableDefinition {
     pub toast_tuple_target: Option<usize>,
 }
 
-/// What a rewrite would leave.
+/// The size of a table after a rewrite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rewritten {
     /// The pages of the table.
     pub pages: u64,
     /// The pages of its TOAST table.
     pub toast_pages: u64,
-    /// The definition is missing, or the new size of more than one row in a hundred is a guess.
+    /// Is set if the definition is missing, or if the new size of more than 1% of the rows is
+    /// unknown.
     pub approximate: bool,
 }
 
@@ -62,7 +61,7 @@ pub struct Rewrite {
     rows: u64,
     guessed_rows: u64,
     live_bytes: u64,
-    /// The current row's values that are not NULL, kept from row to row for the allocation.
+    /// The current row's values that are not NULL. The vector is reused to avoid allocations.
     values: Vec<Stored>,
 }
 
@@ -71,7 +70,7 @@ pub struct Rewrite {
 struct Stored {
     size: usize,
     alignment: usize,
-    /// Its bytes in the TOAST table, if it is there.
+    /// The value's size in the TOAST table, if it is stored there.
     external: Option<usize>,
 }
 
@@ -87,7 +86,7 @@ impl Stored {
     fn of(raw: &[u8], column: &Column) -> Self {
         let (size, is_varlena) = (raw.len(), column.fixed_size().is_none());
         let external = match *raw {
-            // The two high bits of va_extinfo tell the method of compression.
+            // The two high bits of `va_extinfo` hold the compression method.
             [1, _, _, _, _, _, a, b, c, d, ..] if is_varlena && size == TOAST_POINTER_SIZE => {
                 Some((u32::from_le_bytes([a, b, c, d]) % (1 << 30)) as usize)
             }
@@ -99,7 +98,7 @@ impl Stored {
 }
 
 impl Rewrite {
-    /// A rewrite of no rows.
+    /// Returns a rewrite that has no rows yet.
     pub fn new(definition: &Arc<TableDefinition>, block_size: usize) -> Self {
         let fillfactor = definition.fillfactor.filter(|it| (10..=100).contains(it)).unwrap_or(100);
         let overhead = (PAGE_HEADER_SIZE + 4 * LINE_POINTER_SIZE).next_multiple_of(ALIGNMENT);
@@ -116,12 +115,13 @@ impl Rewrite {
         }
     }
 
-    /// What the rows so far take where they are now, with their padding and line pointers.
+    /// Returns the space that the visited rows use in the old table, with padding and line
+    /// pointers.
     pub fn live_bytes(&self) -> u64 {
         self.live_bytes
     }
 
-    /// The result, once every row has been visited.
+    /// Returns the result, after every row has been visited.
     pub fn finish(&self) -> Rewritten {
         Rewritten {
             pages: self.table.pages(),
@@ -131,7 +131,8 @@ impl Rewrite {
         }
     }
 
-    /// Fills `values` and returns the size of the new header. `None` if the values cannot be read.
+    /// Fills `values` and returns the size of the new header, or `None` if the values cannot be
+    /// read.
     fn reform(&mut self, tuple: HeapTuple<'_>) -> Option<usize> {
         let TableDefinition { columns, missing_values, .. } = &*self.definition;
         self.values.clear();
@@ -150,7 +151,7 @@ impl Rewrite {
             });
         }
         let bitmap = if self.values.len() < columns.len() { columns.len().div_ceil(8) } else { 0 };
-        Some((TUPLE_HEADER_SIZE + bitmap).next_multiple_of(ALIGNMENT))
+        Some((HEADER_SIZE + bitmap).next_multiple_of(ALIGNMENT))
     }
 
     fn tuple_size(&self, header: usize) -> usize {
@@ -158,8 +159,9 @@ impl Rewrite {
         self.values.iter().fold(header, add)
     }
 
-    /// `heap_toast_insert_or_update` starts with all values in the row and moves the largest out
-    /// until the row is small enough. So the smallest come back if the row has shrunk.
+    /// `heap_toast_insert_or_update` starts with all values in the row, and moves the largest to
+    /// the TOAST table until the row is small enough. If the row has shrunk, its smallest TOAST
+    /// values may therefore move back into it.
     fn toast_again(&mut self, header: usize) {
         let target = self.definition.toast_tuple_target.unwrap_or(self.toast_threshold);
         let sizes = |(position, value): (usize, &Stored)| Some((value.external?, position));
@@ -181,14 +183,19 @@ impl Rewrite {
         }
     }
 
-    fn new_size(&mut self, tuple: HeapTuple<'_>) -> usize {
-        let (old_size, columns) = (tuple.bytes().len(), self.definition.columns.len());
+    /// Returns whether a rewrite leaves the size of a row with these header fields as it is.
+    #[inline]
+    fn keeps_size(&self, infomask: u16, infomask2: u16) -> bool {
+        let columns = self.definition.columns.len();
         let is_unchanged = !self.has_dropped_columns
-            && usize::from(tuple.infomask2() & HEAP_NATTS_MASK) == columns
-            && tuple.infomask() & HEAP_HASEXTERNAL == 0;
-        if is_unchanged || columns == 0 {
-            return old_size;
-        }
+            && usize::from(infomask2 & HEAP_NATTS_MASK) == columns
+            && infomask & HEAP_HASEXTERNAL == 0;
+        is_unchanged || columns == 0
+    }
+
+    /// Returns the new size of a row that has TOAST values, or whose table has gained or lost columns.
+    fn changed_size(&mut self, tuple: HeapTuple<'_>) -> usize {
+        let old_size = tuple.bytes().len();
         let Some(header) = self.reform(tuple) else {
             self.guessed_rows += 1;
             return old_size;
@@ -209,12 +216,31 @@ fn is_dropped(column: &Column) -> bool {
 impl RowVisitor for Rewrite {
     #[inline]
     fn visit(&mut self, _: Tid, tuple: HeapTuple<'_>) -> bool {
+        let old_size = tuple.bytes().len();
         self.rows += 1;
-        self.live_bytes +=
-            (tuple.bytes().len().next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
-        let size = self.new_size(tuple);
+        self.live_bytes += bytes_on_page(old_size) as u64;
+        let keeps_size = self.keeps_size(tuple.infomask(), tuple.infomask2());
+        let size = if keeps_size { old_size } else { self.changed_size(tuple) };
         self.table.add(size);
         false
+    }
+
+    #[inline]
+    fn visit_all(&mut self, plain: &PlainPage<'_>) -> bool {
+        if !plain.same_infomask2.is_some_and(|it| self.keeps_size(plain.any_infomask, it)) {
+            return false;
+        }
+        self.rows += plain.count() as u64;
+        if let Some(size) = plain.same_size {
+            self.live_bytes += (plain.count() * bytes_on_page(size)) as u64;
+            self.table.add_many(size, plain.count() as u64);
+        } else {
+            for pointer in plain.page.line_pointers() {
+                self.live_bytes += bytes_on_page(pointer.size()) as u64;
+                self.table.add(pointer.size());
+            }
+        }
+        true
     }
 
     fn merge(&mut self, next: Self) {

@@ -1,17 +1,18 @@
-//! Counting the pages that tuples fill when each is appended to the last page, or starts a new one.
+//! Counts the pages that tuples fill when each goes on the last page if it fits, or else on a new
+//! one.
 
 use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
-use super::ALIGNMENT;
+use crate::tuple::ALIGNMENT;
 
 /// Follows `raw_heap_insert`. TOAST chunks are placed in the same way, because a rewrite does not
 /// use the free space map.
 #[derive(Clone, Debug)]
 pub(super) struct Packer {
-    /// The room on a page that the fillfactor lets tuples and their line pointers take.
+    /// The bytes per page that the fillfactor leaves for tuples and their line pointers.
     space: usize,
     closed_pages: u64,
-    /// What each tuple on the last page takes, and their sum.
+    /// The size of each tuple on the last page, and the sum of those sizes.
     open: Vec<usize>,
     used: usize,
 }
@@ -28,16 +29,24 @@ impl Packer {
         self.add_bytes(bytes_on_page(tuple_size));
     }
 
-    /// Takes no longer for a large `count` than for a few pages of tuples.
+    /// Adds `count` tuples of one size, in a time that does not grow with `count`.
     pub fn add_many(&mut self, tuple_size: usize, count: u64) {
-        let per_page = (self.space / bytes_on_page(tuple_size)).max(1) as u64;
-        // Between the first page and the last, each page holds the same number of them.
-        let whole_pages = (count / per_page).saturating_sub(2);
-        self.closed_pages += whole_pages;
-        (0..count - whole_pages * per_page).for_each(|_| self.add(tuple_size));
+        let bytes = bytes_on_page(tuple_size);
+        // An empty page takes one tuple, even if that is larger than the fillfactor allows.
+        let room = (self.space.saturating_sub(self.used) / bytes).max(self.open.is_empty().into());
+        let mut on_last_page = count.min(room as u64);
+        if let rest @ 1.. = count - on_last_page {
+            let per_page = (self.space / bytes).max(1) as u64;
+            self.closed_pages += rest.div_ceil(per_page);
+            self.open.clear();
+            (self.used, on_last_page) = (0, (rest - 1) % per_page + 1);
+        }
+        self.open.resize(self.open.len() + on_last_page as usize, bytes);
+        self.used += on_last_page as usize * bytes;
     }
 
-    /// The closed pages of `next` stay as they are, which changes the result by less than a page.
+    /// Appends `next`. Its full pages are not packed again, which changes the result by less than a
+    /// page.
     pub fn merge(&mut self, next: Self) {
         self.closed_pages += next.closed_pages;
         next.open.into_iter().for_each(|bytes| self.add_bytes(bytes));
@@ -59,8 +68,9 @@ impl Packer {
     }
 }
 
+/// Returns the space that a tuple takes, with its padding and its line pointer.
 #[inline]
-fn bytes_on_page(tuple_size: usize) -> usize {
+pub(super) fn bytes_on_page(tuple_size: usize) -> usize {
     tuple_size.next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE
 }
 
@@ -71,13 +81,16 @@ mod tests {
     #[test]
     fn adding_many_at_once_is_adding_them_one_by_one() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut at_once = Packer::new(8192, 100);
-        let mut singly = at_once.clone();
-        for _ in 0..2000 {
-            let (size, count) = (random.usize(24..2100), random.u64(..40));
-            at_once.add_many(size, count);
-            (0..count).for_each(|_| singly.add(size));
-            assert_eq!((at_once.pages(), at_once.used), (singly.pages(), singly.used));
+        for fillfactor in [10, 70, 100] {
+            let mut at_once = Packer::new(8192, fillfactor);
+            let mut singly = at_once.clone();
+            for _ in 0..2000 {
+                let (size, count) = (random.usize(24..2100), random.u64(..40));
+                at_once.add_many(size, count);
+                (0..count).for_each(|_| singly.add(size));
+                assert_eq!((at_once.pages(), at_once.used), (singly.pages(), singly.used));
+                assert_eq!(at_once.open, singly.open);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The visible tuples of one page, and their number over many.
+//! Finds the visible tuples of a page, and counts those of a table.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use pagefile::{BlockNumber, Fold, ItemState, Page, ProblemKind};
 
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 
-/// Calls `visit` with the number of each line pointer that has a visible tuple. Returns the page's
-/// unknown rows.
+/// Calls `visit` with the number of each line pointer that has a visible tuple, and returns the
+/// page's unknown rows. Like `page_collect_tuples`, it skips the visibility checks on an
+/// all-visible page.
 #[inline]
 pub(super) fn for_each_visible(
     page: Page<'_>,
@@ -34,7 +35,7 @@ pub(super) fn for_each_visible(
     Ok(unknown)
 }
 
-/// Folds a table's pages into what `count(*)` would give.
+/// Folds a table's pages into the result of `count(*)`.
 #[derive(Clone, Debug)]
 pub struct RowCount {
     visibility: Visibility,
@@ -43,17 +44,17 @@ pub struct RowCount {
 }
 
 impl RowCount {
-    /// A fold of no pages.
+    /// Creates an empty fold.
     pub fn new(transactions: &Arc<Transactions>) -> Self {
         Self { visibility: Visibility::new(transactions), rows: 0, unknown: UnknownRows::default() }
     }
 
-    /// The rows so far.
+    /// Returns the number of visible rows in the pages added so far.
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
-    /// The tuples so far that may or may not be rows.
+    /// Returns the number of tuples so far whose visibility the copy does not show.
     pub fn unknown(&self) -> UnknownRows {
         self.unknown
     }

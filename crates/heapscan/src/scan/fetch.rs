@@ -1,4 +1,4 @@
-//! Fetching rows by the TIDs of an index.
+//! Fetches rows in the order of an index's TIDs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,21 +9,24 @@ use pagefile::{
 };
 
 use super::chain::{check_block, visible_version};
-use super::feed::Feed;
-use super::{Row, Table, checked, drain, row_at};
+use super::tid_queue::TidQueue;
+use super::{Row, Table, finish_stream, parse_verified, row_at};
 use crate::{UnknownRows, Visibility};
 
-/// The table's half of an index scan. [`Table::fetch`] starts one.
+/// The start of a tuple that is prefetched into the CPU cache: its header and its first value.
+const TUPLE_PREFETCH_BYTES: usize = 32;
+
+/// The part of an index scan that reads the table. [`Table::fetch`] starts one.
 ///
-/// It reads ahead across batches, but holds no more than 64 of them. Wherever the caller stops, it
-/// has read at most twice the blocks that were needed.
+/// It reads ahead across batches, but holds at most 64 of them. If the caller stops early, the scan
+/// has read at most twice as many blocks as were needed.
 pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
     fork: Arc<Fork>,
     pool: Option<BufferPool>,
     visibility: Visibility,
     unknown: UnknownRows,
-    stream: ReadStream<Feed<B>>,
-    /// The block of the last TID, and its page unless that is damaged.
+    stream: ReadStream<TidQueue<B>>,
+    /// The block of the last TID. `page` holds its content, or `None` if the block is damaged.
     block: Option<BlockNumber>,
     page: Option<OwnedPage>,
 }
@@ -39,17 +42,18 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             pool: table.source.pool().cloned(),
             visibility: table.visibility(),
             unknown: UnknownRows::default(),
-            stream: options.open(&table.source, Feed::new(batches))?,
+            stream: options.open(&table.source, TidQueue::new(batches))?,
             block: None,
             page: None,
         })
     }
 
-    /// The next row; `None` after the last.
+    /// Returns the next visible row, or `None` after the last one.
     ///
     /// # Errors
-    /// If a TID leads nowhere or to a damaged block, after which the scan can go on. An error among
-    /// the batches comes after the rows before it, and ends the scan.
+    /// If a TID has no valid target in the table, or its block is damaged. The scan can continue
+    /// after such an error. An error from the batches is returned after the rows that precede it,
+    /// and ends the scan.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>, ReadError> {
         let offset = loop {
@@ -66,7 +70,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             if let Some(page) = &self.page
                 && let Some(offset) = visible_version(
                     &self.fork,
-                    checked(page),
+                    parse_verified(page),
                     tid,
                     &mut self.visibility,
                     &mut self.unknown,
@@ -78,19 +82,20 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
         Ok(self.page.as_ref().map(|page| row_at(page, offset)))
     }
 
-    /// The TIDs so far that led to a tuple that may or may not be a row.
+    /// Returns the number of TIDs so far whose row's visibility the copy does not show.
     pub fn unknown(&self) -> UnknownRows {
         self.unknown
     }
 
-    /// The reading of the table so far. Reads that are still in flight are not counted.
+    /// Returns the table's I/O statistics so far. Reads that are still in flight are not counted.
     pub fn io(&self) -> IoReport {
         IoReport::of(&self.stream)
     }
 
-    /// Ends the scan, and returns all its reading: also what was read ahead in vain.
+    /// Ends the scan and returns its I/O statistics, including blocks that were read ahead but not
+    /// used.
     pub fn finish(self) -> IoReport {
-        drain(self.stream)
+        finish_stream(self.stream)
     }
 
     fn next_batch(&mut self) -> Result<bool, ReadError> {
@@ -100,31 +105,33 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
         self.stream.source_mut().next_batch()
     }
 
-    /// In a scattered scan the CPU would wait for memory twice a row: for the line pointer, and then for
-    /// the tuple. So each is asked for some rows ahead.
+    /// Prefetches upcoming rows into the CPU cache. When rows are scattered, the CPU would
+    /// otherwise wait for memory twice for each row: for the line pointer, and then for the tuple.
+    /// So the line pointer is prefetched four rows ahead, and the tuple two rows ahead.
     #[inline]
-    fn warm_later_rows(&self) {
-        let (Some(pool), feed) = (&self.pool, self.stream.source()) else { return };
-        if let Some(Tid { block, offset }) = feed.peek_jump(4) {
+    fn prefetch_into_cpu_cache(&self) {
+        let (Some(pool), queue) = (&self.pool, self.stream.source()) else { return };
+        if let Some(Tid { block, offset }) = queue.peek_block_change(4) {
             let pointer =
                 PAGE_HEADER_SIZE + usize::from(offset.saturating_sub(1)) * LINE_POINTER_SIZE;
             pool.warm(block.into(), |page| [0, pointer, page.len() - 1]);
         }
-        if let Some(Tid { block, offset }) = feed.peek_jump(2) {
+        if let Some(Tid { block, offset }) = queue.peek_block_change(2) {
             let pointer = |page: &[u8]| Page::parse(page).ok()?.line_pointer(offset);
             pool.warm(block.into(), |page| {
-                pointer(page).map_or([0; 2], |it| [it.offset(), it.offset() + 31])
+                pointer(page)
+                    .map_or([0; 2], |it| [it.offset(), it.offset() + TUPLE_PREFETCH_BYTES - 1])
             });
         }
     }
 
     fn next_page(&mut self, tid: Tid) -> Result<(), ReadError> {
-        self.warm_later_rows();
-        // Let go first, so that the buffer can serve the next read.
+        self.prefetch_into_cpu_cache();
+        // Release the current page first, so that the next read can use its buffer.
         self.page = None;
         let outcome = match self.stream.next_page() {
             Ok(page) => {
-                let page = page.expect("the feed names every TID's block");
+                let page = page.expect("the queue requests the block of every TID");
                 assert_eq!(page.block(), tid.block, "the stream and the scan are out of step");
                 self.page = Some(page.into_owned());
                 Ok(())

@@ -1,26 +1,29 @@
-//! The ways to get at a table's rows.
+//! The ways to read a table's rows: counting, scanning, sampling and fetching by TID.
 
 mod chain;
 mod count;
-mod feed;
 mod fetch;
 mod reader;
 mod sample;
 mod sequential;
+mod tid_queue;
 
 use std::sync::Arc;
 
 use pagefile::readstream::{self, BlockSource, OwnedPage, ReadStream, StreamOptions};
-use pagefile::{Folded, IoReport, Page, PageSource, ReadError, ScanOptions, Tid};
+use pagefile::{
+    BlockNumber, Folded, Fork, IoReport, Page, PageSource, Problem, ReadError, ScanOptions, Tid,
+};
 
 pub use self::count::RowCount;
 pub use self::fetch::TidScan;
 pub use self::reader::RowReader;
 pub use self::sample::{Sample, SampleOptions};
 pub use self::sequential::SeqScan;
-use crate::{HeapPage, HeapTuple, Transactions, Visibility};
+use crate::{HeapPage, HeapPageError, HeapTuple, Transactions, Visibility};
 
-/// A table's main fork, and the record of transactions by which its tuples are judged.
+/// A table's main fork, together with the transaction status that decides which of its tuples are
+/// visible.
 #[derive(Clone, Debug)]
 pub struct Table {
     source: PageSource,
@@ -31,20 +34,21 @@ pub struct Table {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Row<'a> {
-    /// Where it lies: its `ctid`.
+    /// The tuple's position in the table, which SQL calls `ctid`.
     pub tid: Tid,
-    /// Its header and values.
+    /// The tuple's header and values.
     pub tuple: HeapTuple<'a>,
 }
 
 impl Table {
-    /// `source` is an `Arc<Fork>`, or a [`PageSource`] with a pool.
+    /// Creates a table that reads from `source`, which is an `Arc<Fork>` or a [`PageSource`] with a
+    /// buffer pool.
     pub fn new(source: impl Into<PageSource>, transactions: &Arc<Transactions>) -> Self {
         Self { source: source.into(), transactions: Arc::clone(transactions) }
     }
 
-    /// Counts the rows, on several threads and past the pool. Those of a damaged page are left
-    /// out, and the page is among the findings.
+    /// Counts the visible rows on several threads, without using the buffer pool. A damaged page is
+    /// reported in the findings, and its rows are not counted.
     ///
     /// # Errors
     /// If a stream cannot be opened, or fails as a whole.
@@ -55,7 +59,8 @@ impl Table {
         self.source.fork().scan(options, || RowCount::new(&self.transactions))
     }
 
-    /// Starts a scan in physical order. With a pool it keeps to a ring of frames.
+    /// Starts a sequential scan, in physical order. If there is a buffer pool, the scan uses only a
+    /// small ring of its frames, like the server's `BAS_BULKREAD` strategy.
     ///
     /// # Errors
     /// If the stream cannot be opened.
@@ -75,8 +80,8 @@ impl Table {
         sample::take(self, sample, options)
     }
 
-    /// Starts a scan of the rows that an index's TIDs lead to, in the order of those TIDs. They
-    /// come in `batches`, such as one for each leaf.
+    /// Starts a scan of the rows that an index's TIDs point to, in the order of those TIDs. The
+    /// TIDs come in `batches`, for example one batch for each leaf.
     ///
     /// For a scan that does not prefetch, use [`StreamOptions::without_look_ahead`].
     ///
@@ -103,30 +108,39 @@ impl Table {
     }
 }
 
-/// How many blocks a scan may have queued once it has `needed` this many. So one that stops early has
-/// read at most twice what it needed, and need not know its limit. The first few earn nothing, as a
-/// scan for one row often has to pass a dead one or two.
+/// Returns the maximum look-ahead distance of a scan that has so far `needed` this many blocks.
+///
+/// With this limit, a scan that stops early has read at most twice the blocks that it needed,
+/// although it does not know when the caller will stop. The first three blocks do not count,
+/// because a scan for a single row often has to pass one or two dead rows first.
 #[inline]
-fn credit(needed: u32) -> u32 {
-    needed.saturating_sub(3).max(1)
+fn max_look_ahead(needed: u32) -> u32 {
+    const UNCOUNTED_BLOCKS: u32 = 3;
+    needed.saturating_sub(UNCOUNTED_BLOCKS).max(1)
 }
 
-/// Waits for the reads in flight, so that they are counted.
-fn drain<S: BlockSource>(mut stream: ReadStream<S>) -> IoReport {
+/// Waits for the reads in flight, so that the returned statistics include them.
+fn finish_stream<S: BlockSource>(mut stream: ReadStream<S>) -> IoReport {
     stream.reset();
     IoReport::of(&stream)
 }
 
-/// The header of a page that a fork has delivered.
-#[inline]
-fn checked(bytes: &[u8]) -> Page<'_> {
-    Page::parse(bytes).expect("a fork delivers only sound pages")
+/// Describes an error on the page at `block`, with the same kind of problem in every scan.
+#[cold]
+fn page_problem(fork: &Fork, block: BlockNumber, error: &HeapPageError) -> Problem {
+    fork.problem(block, error).with_kind(error.kind())
 }
 
-/// The row at an `offset` where a tuple has been found.
+/// Parses a page that a fork has delivered, and whose header has therefore been verified.
+#[inline]
+fn parse_verified(bytes: &[u8]) -> Page<'_> {
+    Page::parse(bytes).expect("a fork delivers only pages with a valid header")
+}
+
+/// Returns the row at `offset`, where a visible tuple has already been found.
 #[inline]
 fn row_at(page: &OwnedPage, offset: u16) -> Row<'_> {
-    let tuple = HeapPage::parse(checked(page)).and_then(|heap| heap.tuple(offset));
-    let tuple = tuple.ok().flatten().expect("the tuple has been judged");
+    let tuple = HeapPage::parse(parse_verified(page)).and_then(|heap| heap.tuple(offset));
+    let tuple = tuple.ok().flatten().expect("the tuple was parsed when its visibility was checked");
     Row { tid: Tid { block: page.block(), offset }, tuple }
 }

@@ -1,4 +1,4 @@
-//! Fetching rows by TIDs that are not known in advance.
+//! Fetches rows by TIDs that are not known in advance.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use pagefile::readstream::{self, AccessClass, OwnedPage, StreamOptions};
 use pagefile::{Fork, IoReport, PageReader, ReadError, Tid};
 
 use super::chain::{check_block, visible_version};
-use super::{Row, Table, checked, row_at};
+use super::{Row, Table, parse_verified, row_at};
 use crate::{UnknownRows, Visibility};
 
 /// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
@@ -30,10 +30,11 @@ impl RowReader {
         })
     }
 
-    /// The row that an index entry with this TID stands for; `None` if no version of it is visible.
+    /// Returns the visible version of the row that an index entry with this TID points to, or
+    /// `None` if no version is visible.
     ///
     /// # Errors
-    /// If the TID leads nowhere, or to a damaged block.
+    /// If the TID has no valid target in the table, or its block is damaged.
     pub fn fetch(&mut self, tid: Tid) -> Result<Option<Row<'_>>, ReadError> {
         check_block(&self.fork, tid)?;
         let held = self.page.take().filter(|page| page.block() == tid.block);
@@ -41,7 +42,7 @@ impl RowReader {
         let page = self.page.insert(page);
         let offset = visible_version(
             &self.fork,
-            checked(page),
+            parse_verified(page),
             tid,
             &mut self.visibility,
             &mut self.unknown,
@@ -49,12 +50,12 @@ impl RowReader {
         Ok(offset.map(|offset| row_at(page, offset)))
     }
 
-    /// The TIDs so far that led to a tuple that may or may not be a row.
+    /// Returns the number of TIDs so far whose row's visibility the copy does not show.
     pub fn unknown(&self) -> UnknownRows {
         self.unknown
     }
 
-    /// The reading so far.
+    /// Returns the I/O statistics so far.
     pub fn io(&self) -> IoReport {
         self.reader.io()
     }

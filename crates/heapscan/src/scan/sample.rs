@@ -1,13 +1,17 @@
-//! Sampling in two stages, as `ANALYZE` does: some blocks, and then some of their rows.
+//! Samples a table in two stages, as `acquire_sample_rows` does for `ANALYZE`: it chooses blocks at
+//! random, and then chooses rows at random from those blocks.
+//!
+//! The random number generator is not the server's, so the sample has the same distribution as the
+//! server's but not the same rows.
 
 use fastrand::Rng;
 use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 
-use super::{Row, Table, checked};
+use super::{Row, Table, page_problem, parse_verified};
 use crate::{HeapPage, HeapPageError, HeapTuple, UnknownRows, Visibility};
 
-/// How much to sample.
+/// The size and the seed of a sample.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct SampleOptions {
@@ -17,49 +21,50 @@ pub struct SampleOptions {
 }
 
 impl SampleOptions {
-    /// Samples this many rows from as many blocks. `ANALYZE` takes 30,000 by default.
+    /// Samples up to `rows` rows from up to `rows` blocks. `ANALYZE` uses 30,000 by default.
     pub fn new(rows: u64) -> Self {
         Self { blocks: rows, rows, seed: 0 }
     }
 
-    /// The same seed gives the same sample. Default: 0.
+    /// Sets the seed. The same seed gives the same sample. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
-    /// Reads the same blocks for the same estimates, but keeps no rows in memory.
+    /// Reads the same blocks and gives the same estimates, but keeps no rows in memory.
     pub fn estimates_only(self) -> Self {
         Self { rows: 0, ..self }
     }
 }
 
-/// What [`Table::sample`] found. If every block was sampled, the estimates are exact.
+/// The result of [`Table::sample`]. If every block was sampled, the estimates are exact.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sample {
-    /// The blocks that the estimates rest on. Damaged ones are not among them.
+    /// The number of blocks that the estimates are based on. Damaged blocks are not included.
     pub sampled_blocks: BlockNumber,
-    /// The table's rows.
+    /// The estimated number of visible rows in the table.
     pub estimated_live_rows: u64,
-    /// Its dead tuples and dead line pointers. What a prepared transaction has inserted is neither
-    /// live nor dead.
+    /// The estimated number of dead tuples and dead line pointers. A tuple that a prepared
+    /// transaction has inserted counts as neither live nor dead.
     pub estimated_dead_rows: u64,
-    /// The tuples that may be live or dead. They are also in one of the two estimates above.
+    /// The estimated number of tuples that may be live or dead. Each of them is also included in
+    /// one of the two estimates above.
     pub estimated_unknown: UnknownRows,
-    /// The fork's own findings, and then those of the blocks that were chosen.
+    /// The findings from opening the fork, followed by those from the sampled blocks.
     pub findings: Findings,
-    /// The reading that it took.
+    /// The I/O statistics of the sample.
     pub io: IoReport,
     rows: Vec<(Tid, Box<[u8]>)>,
 }
 
 impl Sample {
-    /// The sampled rows, in physical order.
+    /// Returns the sampled rows, in physical order.
     #[expect(clippy::missing_panics_doc, reason = "each was parsed before it was copied")]
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.rows.iter().map(|(tid, bytes)| Row {
             tid: *tid,
-            tuple: HeapTuple::parse(bytes).expect("a copy of a sound tuple"),
+            tuple: HeapTuple::parse(bytes).expect("the tuple was parsed before it was copied"),
         })
     }
 }
@@ -72,7 +77,8 @@ pub(super) fn take(
     let (fork, mut random) = (table.source.fork(), Rng::with_seed(seed));
     let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
     let options = options.clone().full_scan(true).pool_ring(true);
-    // The kernel's read-ahead bridges the gaps of a dense sample sooner than they can be left out.
+    // If at least half of the blocks are sampled, it is faster to let the kernel read ahead across
+    // the gaps than to skip them.
     let is_dense = blocks >= (fork.block_count() / 2).into();
     let mut stream = options.sequential(is_dense).open(&table.source, chosen)?;
 
@@ -87,7 +93,7 @@ pub(super) fn take(
                 continue;
             }
         };
-        match sort_out(checked(&page), &mut visibility) {
+        match classify_rows(parse_verified(&page), &mut visibility) {
             Ok(PageRows { live, dead: dead_here, unknown: unknown_here }) => {
                 unknown += unknown_here;
                 (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
@@ -95,9 +101,10 @@ pub(super) fn take(
                     reservoir.offer(|| (Tid { block: page.block(), offset }, tuple.bytes().into()));
                 }
             }
-            Err(why) => findings.problems.push(fork.problem(page.block(), why)),
+            Err(why) => findings.problems.push(page_problem(fork, page.block(), &why)),
         }
     }
+    // Like `acquire_sample_rows`, assume that the other blocks hold as many rows on average.
     let scale = |seen: u64| {
         let (sampled, all) = (u128::from(sampled_blocks), u128::from(fork.block_count()));
         (u128::from(seen) * all + sampled / 2).checked_div(sampled).unwrap_or(0) as u64
@@ -118,14 +125,14 @@ pub(super) fn take(
 }
 
 struct PageRows<'a> {
-    /// With the numbers of their line pointers.
+    /// The visible tuples, with the numbers of their line pointers.
     live: Vec<(u16, HeapTuple<'a>)>,
     dead: u64,
     unknown: UnknownRows,
 }
 
-/// Follows `heapam_scan_analyze_next_tuple`.
-fn sort_out<'a>(
+/// Divides a page's tuples into live and dead ones. Follows `heapam_scan_analyze_next_tuple`.
+fn classify_rows<'a>(
     page: Page<'a>,
     visibility: &mut Visibility,
 ) -> Result<PageRows<'a>, HeapPageError> {
@@ -147,8 +154,8 @@ fn sort_out<'a>(
     Ok(rows)
 }
 
-/// `wanted` of the first `count` blocks, ascending, with every such set as likely as any other:
-/// Knuth's selection sampling.
+/// Chooses `wanted` of the first `count` blocks, in ascending order. Every such set of blocks is
+/// equally likely. This is Knuth's Algorithm S, as in `BlockSampler_Next`.
 fn choose_blocks(
     mut wanted: u64,
     count: BlockNumber,
@@ -161,7 +168,10 @@ fn choose_blocks(
     })
 }
 
-/// Keeps `size` of the items offered, each with the same chance.
+/// Keeps `size` of the items that are offered, each with the same probability.
+///
+/// This is Algorithm R. The server's `reservoir_get_next_S` uses Vitter's Algorithm Z, which has
+/// the same distribution and needs fewer random numbers.
 struct Reservoir<T> {
     kept: Vec<T>,
     size: u64,
@@ -188,7 +198,8 @@ impl<T> Reservoir<T> {
 mod tests {
     use super::*;
 
-    /// Choosing 5 of 20 should take each 1,000 times in 4,000, with a standard deviation of 27.
+    /// In 4,000 choices of 5 items from 20, each item should be chosen about 1,000 times, with a
+    /// standard deviation of 27.
     fn assert_uniform(choose: impl Fn(Rng) -> Vec<u32>) {
         let mut times = [0; 20];
         for seed in 0..4000 {

@@ -1,4 +1,4 @@
-//! The sequential scan.
+//! The sequential scan, which corresponds to `heapgettup_pagemode`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,23 +9,25 @@ use pagefile::readstream::{
 use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
 
 use super::count::for_each_visible;
-use super::{Row, Table, checked, credit, drain, row_at};
+use super::{Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at};
 use crate::{UnknownRows, Visibility};
 
-/// A table's rows in physical order, either way. [`Table::scan`] starts one.
+/// Returns a table's visible rows in physical order, forward or backward. [`Table::scan`] starts
+/// one.
 ///
-/// It moves as a scrollable cursor does: each row is the neighbour of the one before, whichever way
-/// that was reached. A new scan begins at the end that its first direction leads away from.
-/// Wherever the caller stops or turns, it has read at most twice the blocks that were needed.
+/// It moves like a scrollable cursor: each call returns the row next to the previous one, and the
+/// direction can change at any time. A new scan begins at the first row if its first call goes
+/// forward, and at the last row if it goes backward. When the caller stops or changes direction,
+/// the scan has read at most twice as many blocks as were needed.
 #[derive(Debug)]
 pub struct SeqScan {
     fork: Arc<Fork>,
     visibility: Visibility,
     stream: ReadStream<Blocks>,
     position: Position,
-    /// `None` on a damaged block.
+    /// The current page, or `None` if its block is damaged.
     page: Option<OwnedPage>,
-    /// The line pointers of that page's rows.
+    /// The line pointers of the visible rows on the current page.
     visible: Vec<u16>,
     unknown: UnknownRows,
 }
@@ -33,24 +35,26 @@ pub struct SeqScan {
 #[derive(Clone, Copy, Debug)]
 enum Position {
     Unstarted,
-    /// On this block, and at this index of `visible` once one of its rows has been given.
+    /// On this block. Once a row of the block has been returned, this also holds its index in
+    /// `visible`.
     On(BlockNumber, Option<usize>),
     /// Past the last row in this direction.
     Beyond(Direction),
 }
 
-/// The blocks that the stream has yet to ask for.
+/// The blocks that the stream has not yet requested.
 struct Blocks {
-    left: Range<BlockNumber>,
+    remaining: Range<BlockNumber>,
     direction: Direction,
-    /// Blocks named whose pages the scan has not had, and those that it has.
+    /// The number of blocks that the stream has requested and the scan has not yet received.
     ahead: u32,
+    /// The number of blocks that the scan has received.
     delivered: u32,
 }
 
 impl Blocks {
-    fn new(left: Range<BlockNumber>, direction: Direction) -> Self {
-        Self { left, direction, ahead: 0, delivered: 0 }
+    fn new(remaining: Range<BlockNumber>, direction: Direction) -> Self {
+        Self { remaining, direction, ahead: 0, delivered: 0 }
     }
 }
 
@@ -59,12 +63,12 @@ impl BlockSource for Blocks {
 
     #[inline]
     fn next_block(&mut self) -> Result<Next<()>, BoxError> {
-        if self.ahead >= credit(self.delivered) {
+        if self.ahead >= max_look_ahead(self.delivered) {
             return Ok(Next::Yield);
         }
         let block = match self.direction {
-            Direction::Forward => self.left.next(),
-            Direction::Backward => self.left.next_back(),
+            Direction::Forward => self.remaining.next(),
+            Direction::Backward => self.remaining.next_back(),
         };
         self.ahead += u32::from(block.is_some());
         Ok(block.map_or(Next::End, |block| Next::block(block, ())))
@@ -86,10 +90,10 @@ impl SeqScan {
         })
     }
 
-    /// The next row in `direction`; `None` past the last.
+    /// Returns the next visible row in `direction`, or `None` if there are no more.
     ///
     /// # Errors
-    /// If a block is damaged. The scan can go on, without that block's rows.
+    /// If a block is damaged. The scan can continue, without the rows of that block.
     #[inline]
     pub fn next_row(&mut self, direction: Direction) -> Result<Option<Row<'_>>, ReadError> {
         let offset = loop {
@@ -102,20 +106,22 @@ impl SeqScan {
         Ok(self.page.as_ref().map(|page| row_at(page, offset)))
     }
 
-    /// The tuples that may or may not be rows, on the pages that the scan has entered. A page that it
-    /// enters again after a turn is counted again.
+    /// Returns the number of tuples whose visibility the copy does not show, on the pages that the
+    /// scan has entered. If the scan enters a page again after changing direction, the page is
+    /// counted again.
     pub fn unknown(&self) -> UnknownRows {
         self.unknown
     }
 
-    /// The reading so far.
+    /// Returns the I/O statistics so far.
     pub fn io(&self) -> IoReport {
         IoReport::of(&self.stream)
     }
 
-    /// Ends the scan, and returns all its reading: also what was read ahead in vain.
+    /// Ends the scan and returns its I/O statistics, including blocks that were read ahead but not
+    /// used.
     pub fn finish(self) -> IoReport {
-        drain(self.stream)
+        finish_stream(self.stream)
     }
 
     #[inline]
@@ -131,11 +137,11 @@ impl SeqScan {
     }
 
     fn next_page(&mut self, direction: Direction) -> Result<bool, ReadError> {
-        // Let go first, so that the buffer can serve the next read.
+        // Release the current page first, so that the next read can use its buffer.
         self.page = None;
         self.visible.clear();
         if self.stream.source().direction != direction {
-            self.turn(direction);
+            self.change_direction(direction);
         }
         let (block, page) = match self.stream.next_page() {
             Ok(Some(page)) => (page.block(), Ok(page.into_owned())),
@@ -152,27 +158,28 @@ impl SeqScan {
 
         let page = page.map_err(|failed| self.fork.read_error(failed.into()))?;
         let add = |offset| self.visible.push(offset);
-        match for_each_visible(checked(&page), &mut self.visibility, add) {
+        match for_each_visible(parse_verified(&page), &mut self.visibility, add) {
             Ok(unknown) => self.unknown += unknown,
             Err(why) => {
                 self.visible.clear();
-                return Err(self.fork.page_fault(block, why));
+                return Err(ReadError::Damaged(page_problem(&self.fork, block, &why)));
             }
         }
         self.page = Some(page);
         Ok(true)
     }
 
-    /// Drops what was read ahead the other way. A turn within a page never gets here.
-    fn turn(&mut self, direction: Direction) {
+    /// Discards the blocks that were read ahead in the old direction, and restarts the stream in
+    /// the new one. This is not needed for a change of direction within a page.
+    fn change_direction(&mut self, direction: Direction) {
         let all = 0..self.fork.block_count();
-        let left = match (self.position, direction) {
+        let remaining = match (self.position, direction) {
             (Position::On(block, _), Direction::Forward) => block + 1..all.end,
             (Position::On(block, _), Direction::Backward) => 0..block,
             (Position::Beyond(end), _) if end == direction => 0..0,
             (Position::Beyond(_) | Position::Unstarted, _) => all,
         };
         self.stream.reset();
-        *self.stream.source_mut() = Blocks::new(left, direction);
+        *self.stream.source_mut() = Blocks::new(remaining, direction);
     }
 }

@@ -1,15 +1,16 @@
-//! A bounded cache of pages.
+//! A cache of SLRU pages with a fixed capacity.
 
 use std::collections::HashMap;
 
 use fastrand::Rng;
 
-/// When it is full, a random entry makes room. Unlike evicting the oldest, that keeps most of the
-/// hits when a scan goes round and round over a few more pages than fit.
+/// When the cache is full, it evicts a random entry. If a scan cycles through slightly more pages
+/// than fit, most lookups are then still hits. Evicting the oldest entry would make them all
+/// misses.
 #[derive(Debug)]
 pub(super) struct Cache<T> {
     entries: HashMap<u64, T>,
-    /// The keys of `entries`, to choose from.
+    /// The keys of `entries`, in a form that allows a random choice.
     keys: Vec<u64>,
     capacity: usize,
     random: Rng,
@@ -24,7 +25,8 @@ impl<T: Clone> Cache<T> {
         self.entries.get(&key).cloned()
     }
 
-    /// If another thread was quicker, its value is kept and returned, so that all see the same.
+    /// Inserts a value and returns it. If another thread has inserted this key first, its value is
+    /// kept and returned instead, so that all threads see the same page.
     pub fn insert(&mut self, key: u64, value: T) -> T {
         if let Some(kept) = self.get(key) {
             return kept;
@@ -53,7 +55,7 @@ mod tests {
         assert_eq!(misses(&mut cache, 0..1024), 1024);
         let in_turn = |pair: u64| (0..100).map(move |turn| 2 * pair + turn % 2);
         let missed = misses(&mut cache, (1000..3000).flat_map(in_turn));
-        // One page of a pair evicts the other about once in 1,024 times.
+        // One page of a pair evicts the other in about one of 1,024 cases.
         assert!((4000..4020).contains(&missed), "{missed}");
         assert_eq!((cache.entries.len(), cache.keys.len()), (1024, 1024));
     }

@@ -1,7 +1,8 @@
-//! Whether each transaction committed.
+//! Looks up whether a transaction committed, in `pg_xact`, `pg_subtrans`, `pg_multixact` and
+//! `pg_twophase`.
 
 mod cache;
-mod horizon;
+mod id_range;
 mod multixact;
 mod prepared;
 mod slru;
@@ -16,62 +17,71 @@ use pagefile::{
     BackupLabel, Cluster, ClusterState, Directory, Files, MajorVersion, Problem, Relation,
 };
 
-use self::horizon::{Horizon, Timing};
+pub(crate) use self::id_range::precedes;
+use self::id_range::{CopyTime, IdRange};
 use self::multixact::Multixacts;
 use self::slru::{Manifest, Slru};
 use crate::StatusError;
 
-/// A transaction's id. Ids wrap around.
+/// A transaction ID. IDs wrap around, so a larger number is not always a later transaction.
 pub type Xid = u32;
 
 const INVALID: Xid = 0;
 const BOOTSTRAP: Xid = 1;
 const FROZEN: Xid = 2;
+pub(crate) const FIRST_NORMAL_XID: Xid = 3;
 
-/// `pg_xact` has two bits for each transaction.
+/// `pg_xact` has two bits for each transaction. Their values are the `TRANSACTION_STATUS_*`
+/// constants of `access/clog.h`, in which 0 means "in progress".
 const STATUSES_PER_BYTE: usize = 4;
 const COMMITTED: u8 = 1;
 const ABORTED: u8 = 2;
 const SUB_COMMITTED: u8 = 3;
-/// Subtransactions may nest deeper, but are sub-committed only for an instant.
+/// The maximum number of parents to follow in `pg_subtrans`, so that a loop in a damaged file ends.
+/// Subtransactions can nest deeper, but they are sub-committed only for a moment.
 const MAX_PARENTS: usize = 1000;
-/// The pages of `pg_xact` that one thread keeps at hand. The inserter and the deleter of a tuple are
-/// often on different pages.
-const HELD_PAGES: usize = 4;
+/// The number of `pg_xact` pages that each thread caches for itself. One is not enough, because the
+/// xmin and the xmax of a tuple are often on different pages.
+const LOCAL_PAGES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Committed,
-    /// It was rolled back, or lost in a crash.
+    /// The transaction was rolled back, or a crash aborted it.
     Aborted,
     Prepared,
-    /// The copy is of a running server, and does not record the transaction's end.
+    /// The files were copied from a running server, and do not record the end of the transaction.
     Unknown,
 }
 
-/// A cluster's record of its transactions, which any number of threads can share.
+/// The status of a cluster's transactions. Any number of threads can share it.
 ///
-/// Its pages are read as they are needed, and at most 1,024 of each directory are kept.
+/// Pages are read when they are first needed. At most 1,024 pages of each directory, such as
+/// `pg_xact`, are cached.
 #[derive(Debug)]
 pub struct Transactions {
     version: MajorVersion,
-    log: Option<Log>,
+    /// This is `None` for a table without its data directory.
+    log: Option<StatusFiles>,
     has_assumed: AtomicBool,
     problems: Vec<Problem>,
 }
 
 #[derive(Debug)]
-struct Log {
+struct StatusFiles {
+    /// `pg_xact`.
     statuses: Slru,
+    /// `pg_subtrans`.
     parents: Slru,
     multixacts: Multixacts,
     prepared: HashSet<Xid>,
-    horizon: Horizon,
+    ids: IdRange,
 }
 
 impl Transactions {
-    /// Those of the data directory that `relation` lies in. If there is none, or it has no `pg_xact`
-    /// or no usable control file, they are [`unknown`](Self::unknown).
+    /// Opens the transaction status of the data directory that contains `relation`. Returns
+    /// [`unknown`](Self::unknown) if there is no such directory, or if it has no `pg_xact` or no
+    /// usable control file.
     pub fn of(relation: &Relation) -> Self {
         let root = relation.data_directory().filter(|root| root.join("pg_xact").is_dir());
         match root.zip(relation.cluster()) {
@@ -80,13 +90,14 @@ impl Transactions {
         }
     }
 
-    /// Reads `pg_twophase`, and leaves the rest for later.
+    /// Opens the transaction status of `cluster`. This reads `pg_twophase` now, and the other
+    /// directories when they are needed.
     pub fn open(files: Arc<dyn Files>, cluster: &Cluster) -> Self {
         let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
         let (prepared, problems) = prepared::read(&*files, Release::nearest(version));
-        let (control, timing) = (&cluster.control, timing(&*files, cluster));
+        let (control, copy_time) = (&cluster.control, copy_time(&*files, cluster));
         let last_page = |per_page: usize| u64::from(Xid::MAX) / per_page as u64;
-        let log = Log {
+        let log = StatusFiles {
             statuses: Slru::new(
                 &files,
                 "pg_xact",
@@ -99,19 +110,16 @@ impl Transactions {
                 page_size,
                 last_page(page_size / size_of::<Xid>()),
             ),
-            multixacts: Multixacts::new(&files, control, timing),
+            multixacts: Multixacts::new(&files, control, copy_time),
             prepared,
-            horizon: Horizon {
-                oldest: control.recovery.oldest_xid,
-                next: control.next_xid,
-                timing,
-            },
+            ids: IdRange { oldest: control.recovery.oldest_xid, next: control.next_xid, copy_time },
         };
         Self { log: Some(log), problems, ..Self::unknown(version) }
     }
 
-    /// Uses a backup's manifest to tell a lost file from one that the server had removed or not yet
-    /// written. `lists` is given a path such as `pg_xact/0000`.
+    /// Uses a backup's manifest to distinguish a lost file from one that the server had already
+    /// removed or not yet written. `lists` receives a path such as `pg_xact/0000`, and returns
+    /// whether the manifest lists it.
     #[doc(hidden)]
     #[must_use]
     pub fn with_manifest(mut self, lists: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
@@ -123,19 +131,19 @@ impl Transactions {
         self
     }
 
-    /// For a table without its cluster: where hint bits do not tell, a transaction is taken to have
-    /// committed.
+    /// Creates a stand-in for a table without its data directory. It assumes that a transaction
+    /// committed, unless the tuple's hint bits say otherwise.
     pub fn unknown(version: MajorVersion) -> Self {
         Self { version, log: None, has_assumed: AtomicBool::new(false), problems: Vec::new() }
     }
 
-    /// Whether that assumption has been needed.
+    /// Whether [`unknown`](Self::unknown) has had to assume that a transaction committed.
     pub fn has_assumed(&self) -> bool {
         self.has_assumed.load(Ordering::Relaxed)
     }
 
-    /// The files of prepared transactions that could not be read. What their subtransactions
-    /// inserted counts as dead.
+    /// Returns a problem for each file in `pg_twophase` that could not be read. Tuples that were
+    /// inserted by the subtransactions of such a transaction count as dead.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
@@ -144,7 +152,9 @@ impl Transactions {
         self.version
     }
 
-    fn log(&self) -> Option<&Log> {
+    /// Returns the status files. If there are none, it records that the caller must assume a
+    /// commit.
+    fn log(&self) -> Option<&StatusFiles> {
         if self.log.is_none() && !self.has_assumed() {
             self.has_assumed.store(true, Ordering::Relaxed);
         }
@@ -152,8 +162,8 @@ impl Transactions {
     }
 }
 
-fn timing(files: &dyn Files, cluster: &Cluster) -> Timing {
-    // A backup copies nothing before the checkpoint at its start has ended.
+fn copy_time(files: &dyn Files, cluster: &Cluster) -> CopyTime {
+    // A backup copies nothing until the checkpoint at its start has finished.
     let began_at_checkpoint = || {
         let label = BackupLabel::read(files).ok().flatten();
         label.and_then(|label| label.start()) == Some(cluster.control.redo)
@@ -161,34 +171,35 @@ fn timing(files: &dyn Files, cluster: &Cluster) -> Timing {
     let is_stopped_standby =
         !cluster.is_backup && cluster.control.state == ClusterState::ShutDownInRecovery;
     if cluster.open_wal_end().is_some() {
-        Timing::AfterEndOfWal
+        CopyTime::AfterEndOfWal
     } else if cluster.consistent {
-        Timing::AfterShutdown
+        CopyTime::AfterShutdown
     } else if is_stopped_standby || began_at_checkpoint() {
-        Timing::AfterCheckpoint
+        CopyTime::AfterCheckpoint
     } else {
-        Timing::Unknown
+        CopyTime::Unknown
     }
 }
 
-/// Pages of `pg_xact` with their numbers. A page can only be in the slot that its number gives.
-type HeldPages = [Option<(u32, Arc<[u8]>)>; HELD_PAGES];
+/// Pages of `pg_xact` with their page numbers. This is a direct-mapped cache: the page number
+/// determines the slot.
+type LocalPages = [Option<(u32, Arc<[u8]>)>; LOCAL_PAGES];
 
-/// One thread's access to [`Transactions`]. Neighbouring tuples tend to have the same transaction, or
-/// one on the same page, and then no lock is taken.
+/// One thread's access to [`Transactions`]. Neighbouring tuples usually have the same transaction,
+/// or one on the same page of `pg_xact`. Such lookups take no lock.
 #[derive(Clone, Debug)]
-pub(crate) struct LogReader {
+pub(crate) struct StatusReader {
     shared: Arc<Transactions>,
     last: (Xid, Outcome),
-    pages: HeldPages,
+    pages: LocalPages,
 }
 
-impl LogReader {
+impl StatusReader {
     pub fn new(shared: &Arc<Transactions>) -> Self {
         Self {
             shared: Arc::clone(shared),
             last: (INVALID, Outcome::Aborted),
-            pages: HeldPages::default(),
+            pages: LocalPages::default(),
         }
     }
 
@@ -200,12 +211,13 @@ impl LogReader {
         Ok(self.last.1)
     }
 
-    /// The member of a multixact that updated the row. `None` if the copy does not know it.
+    /// Returns the member of a multixact that updated the row, or `None` if the copy has no record
+    /// of it. Without status files, it returns an ID that counts as committed.
     pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
         self.shared.log().map_or(Ok(Some(FROZEN)), |log| log.multixacts.updater(multi))
     }
 
-    /// Follows `TransactionIdDidCommit`.
+    /// Follows `TransactionIdDidCommit`, and also recognises prepared transactions.
     fn look_up(&mut self, mut xid: Xid) -> Result<Outcome, StatusError> {
         let log = match xid {
             INVALID => return Ok(Outcome::Aborted),
@@ -225,24 +237,25 @@ impl LogReader {
                 _ => break,
             }
         }
-        Ok(if log.horizon.is_final(xid) { Outcome::Aborted } else { Outcome::Unknown })
+        Ok(if log.ids.is_final(xid) { Outcome::Aborted } else { Outcome::Unknown })
     }
 }
 
-impl Log {
-    /// `None` if the copy is sound but has no record of the transaction.
-    fn status(&self, xid: Xid, held: &mut HeldPages) -> Result<Option<u8>, StatusError> {
-        if self.horizon.is_impossible(xid) {
+impl StatusFiles {
+    /// Returns the transaction's two bits, like `TransactionIdGetStatus`. Returns `None` if the
+    /// copy has no record of the transaction and that is not a sign of damage.
+    fn status(&self, xid: Xid, local: &mut LocalPages) -> Result<Option<u8>, StatusError> {
+        if self.ids.is_impossible(xid) {
             return Err(StatusError::Future(xid));
         }
-        // This is a power of two, so no division is needed.
+        // `per_page` is a power of two, so a shift and a mask can replace a division.
         let per_page = self.statuses.page_size * STATUSES_PER_BYTE;
         let (number, place) = (xid >> per_page.trailing_zeros(), xid as usize & (per_page - 1));
-        let page = match &mut held[number as usize % HELD_PAGES] {
-            Some((held_number, page)) if *held_number == number => page,
+        let page = match &mut local[number as usize % LOCAL_PAGES] {
+            Some((cached_number, page)) if *cached_number == number => page,
             slot => match self.statuses.page(number.into()) {
                 Ok(page) => &slot.insert((number, page)).1,
-                Err(missing) if self.horizon.explains(xid, missing.gap) => return Ok(None),
+                Err(missing) if self.ids.can_be_missing(xid, missing.gap) => return Ok(None),
                 Err(missing) => {
                     return Err(StatusError::Transaction { xid, why: (*missing.why).into() });
                 }
@@ -251,11 +264,12 @@ impl Log {
         Ok(Some(page[place / STATUSES_PER_BYTE] >> (place % STATUSES_PER_BYTE * 2) & 3))
     }
 
-    /// A missing page is no error: backups leave out `pg_subtrans`, and no server needs it to recover.
+    /// Returns the parent of a subtransaction, like `SubTransGetParent`. A missing page is not an
+    /// error: backups leave out `pg_subtrans`, and the server does not need it for recovery.
     fn parent(&self, xid: Xid) -> Option<Xid> {
         let per_page = self.parents.page_size / size_of::<Xid>();
         let page = self.parents.page(u64::from(xid) / per_page as u64).ok()?;
         Some(Xid::from_le_bytes(page.as_chunks().0[xid as usize % per_page]))
-            .filter(|&it| it > FROZEN)
+            .filter(|&it| it >= FIRST_NORMAL_XID)
     }
 }

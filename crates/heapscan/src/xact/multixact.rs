@@ -1,18 +1,20 @@
-//! `pg_multixact`: the transactions that share a row lock, of which one may have updated the row.
+//! Reads `pg_multixact`. A multixact is a set of transactions that have locked the same row. At
+//! most one of them has updated or deleted it.
 
 use std::sync::Arc;
 
 use pagefile::release::{MultixactLayout, Release};
 use pagefile::{ControlFile, Files};
 
-use super::horizon::{Horizon, Timing};
+use super::id_range::{CopyTime, IdRange};
 use super::slru::{Manifest, Missing, Slru};
 use crate::{StatusError, Xid};
 
-/// The values of `MultiXactStatus` for a member that changed the row.
+/// `MultiXactStatusNoKeyUpdate` and `MultiXactStatusUpdate`: the member changed the row.
 const NO_KEY_UPDATE: u8 = 4;
 const UPDATE: u8 = 5;
-/// More than there can be connections.
+/// A larger count is treated as damage. It is more than the number of connections that a server
+/// allows.
 const MAX_MEMBERS: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -20,13 +22,13 @@ pub(super) struct Multixacts {
     layout: MultixactLayout,
     offsets: Slru,
     members: Slru,
-    horizon: Horizon,
-    /// Where the members of the multixact `horizon.next` begin.
+    ids: IdRange,
+    /// The offset at which the members of the next multixact, `ids.next`, will begin.
     next_offset: u64,
 }
 
 impl Multixacts {
-    pub fn new(files: &Arc<dyn Files>, control: &ControlFile, timing: Timing) -> Self {
+    pub fn new(files: &Arc<dyn Files>, control: &ControlFile, copy_time: CopyTime) -> Self {
         let (layout, page_size) =
             (Release::nearest(control.version).multixacts, control.layout.block_size());
         let (last_offsets, _) = layout.offset_place(u32::MAX, page_size);
@@ -37,10 +39,10 @@ impl Multixacts {
             layout,
             offsets: Slru::new(files, "pg_multixact/offsets", page_size, last_offsets),
             members,
-            horizon: Horizon {
+            ids: IdRange {
                 oldest: control.recovery.oldest_multi,
                 next: control.next_multi,
-                timing,
+                copy_time,
             },
             next_offset: control.next_multi_offset,
         }
@@ -51,12 +53,15 @@ impl Multixacts {
         self.members.manifest = Some(manifest.clone());
     }
 
-    /// The member that updated the row. `None` if the copy is sound but has no record of it.
+    /// Returns the member that updated the row. Returns `None` if the copy has no record of the
+    /// multixact and that is not a sign of damage.
     pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
         match self.find_updater(multi) {
-            _ if self.horizon.is_impossible(multi) => Err("it lies in the future".into()),
+            _ if self.ids.is_impossible(multi) => {
+                Err("it is in the future: according to pg_control, it was never assigned".into())
+            }
             Ok(xid) => Ok(Some(xid)),
-            Err(missing) if self.horizon.explains(multi, missing.gap) => Ok(None),
+            Err(missing) if self.ids.can_be_missing(multi, missing.gap) => Ok(None),
             Err(missing) => Err((*missing.why).into()),
         }
         .map_err(|why| StatusError::Multixact { multi, why })
@@ -69,10 +74,10 @@ impl Multixacts {
 
     /// Follows `GetMultiXactIdMembers` and `MultiXactIdGetUpdateXid`.
     fn find_updater(&self, multi: u32) -> Result<Xid, Missing> {
-        // Both counters skip 0 when they wrap around.
+        // Multixact IDs and member offsets both skip 0 when they wrap around.
         let following = multi.wrapping_add(1).max(1);
         let (start, mask) = (self.offset(multi)?, self.layout.max_offset());
-        let is_last = following == self.horizon.next.max(1);
+        let is_last = following == self.ids.next.max(1);
         let end = if is_last { self.next_offset } else { self.offset(following)? };
         let count = end.wrapping_sub(start) & mask;
         if start == 0 || count > MAX_MEMBERS {
@@ -85,6 +90,6 @@ impl Multixacts {
                 return Ok(u32::from_le_bytes(page[place.xid..].as_chunks().0[0]));
             }
         }
-        Err(Missing::blank("none of them has updated the row"))
+        Err(Missing::blank("the tuple says that one of them updated it, but none did"))
     }
 }

@@ -1,5 +1,6 @@
-//! The directories of small segment files in which a server records its transactions. PostgreSQL
-//! calls them SLRUs.
+//! Reads an SLRU: a directory of small segment files, such as `pg_xact`, in which the server
+//! records transactions. The file names and layout follow `SlruFileName` and
+//! `SlruPhysicalReadPage`.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -10,12 +11,12 @@ use pagefile::release::SLRU_PAGES_PER_SEGMENT;
 
 use super::cache::Cache;
 
-/// 8 MiB of 8 kB pages. In `pg_xact` that is 33 million transactions.
+/// This is 8 MiB with 8 kB pages. In `pg_xact`, it covers 33 million transactions.
 const MAX_CACHED_PAGES: usize = 1024;
 
 pub(super) type SlruPage = Result<Arc<[u8]>, Missing>;
 
-/// Tells whether a backup's manifest lists a file.
+/// A function that returns whether a backup's manifest lists a file.
 #[derive(Clone)]
 pub(super) struct Manifest(pub Arc<dyn Fn(&Path) -> bool + Send + Sync>);
 
@@ -25,27 +26,31 @@ impl fmt::Debug for Manifest {
     }
 }
 
-/// Why an entry cannot be read.
+/// The reason why an entry cannot be read.
 #[derive(Clone, Debug)]
 pub(super) struct Missing {
     pub why: Arc<str>,
     pub gap: Gap,
 }
 
-/// Where a missing entry lies, which tells whether a running server could be the cause.
+/// Where a missing entry should have been. This decides whether the activity of a running server
+/// can explain why it is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Gap {
-    /// Its page is there, but the entry is not valid. The server may have been about to write it.
+    /// The page exists, but the entry is not valid. The server may have been about to write it.
     Blank,
-    /// After the end of its file or of the last file. The server may not have written it yet.
+    /// The entry is past the end of its file, or past the last file. The server may not have
+    /// written it yet.
     Unwritten,
-    /// Before the first file. `VACUUM` may have removed it.
+    /// The entry is before the first file. `VACUUM` may have removed it with `SimpleLruTruncate`.
     BeforeFirst,
-    /// Before the first file, and the manifest shows that the backup never had it.
+    /// The entry is before the first file, and the manifest shows that the backup never had its
+    /// file.
     Truncated,
     /// The directory has no files at all.
     NoFiles,
-    /// Between two files, or in a file that cannot be read or that the manifest lists.
+    /// The entry's file is missing between two others, or is missing although the manifest lists
+    /// it, or cannot be read.
     Lost,
 }
 
@@ -60,18 +65,19 @@ pub(super) struct Slru {
     files: Arc<dyn Files>,
     directory: &'static str,
     pub page_size: usize,
-    /// The least number of digits in a file's name.
+    /// The minimum number of hexadecimal digits in a file name.
     pub name_digits: usize,
     pub manifest: Option<Manifest>,
-    /// Segment numbers wrap around at this one.
+    /// The number of possible segments. Segment numbers wrap around to 0 here.
     segment_count: u64,
-    /// The numbers of the segments that exist. They are listed when one is found missing.
+    /// The numbers of the segments that exist. The directory is listed only when a segment is found
+    /// to be missing.
     segments: OnceLock<Vec<u64>>,
     cache: Mutex<Cache<SlruPage>>,
 }
 
 impl Slru {
-    /// `last_page` is the page of the highest possible entry.
+    /// `last_page` is the page that holds the highest possible entry.
     pub fn new(
         files: &Arc<dyn Files>,
         directory: &'static str,
@@ -90,7 +96,8 @@ impl Slru {
         }
     }
 
-    /// The file is read without the lock, so other threads can use the cache meanwhile.
+    /// Returns a page from the cache, or reads it. The lock is not held during the read, so other
+    /// threads can use the cache in the meantime.
     pub fn page(&self, number: u64) -> SlruPage {
         if let Some(page) = self.cache().get(number) {
             return page;
@@ -110,21 +117,30 @@ impl Slru {
     fn read(&self, page: u64) -> SlruPage {
         let (segment, page_size) = (page / SLRU_PAGES_PER_SEGMENT, self.page_size as u64);
         let (path, start) = (self.path(segment), page % SLRU_PAGES_PER_SEGMENT * page_size);
-        let (cause, gap) =
-            match self.files.find(&path).and_then(|it| it.read(start..start + page_size)) {
-                Ok(bytes) if bytes.len() == self.page_size => return Ok(bytes.into()),
-                Ok(_) => (io::Error::other("the file is too short"), Gap::Unwritten),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    (error, self.gap_at(segment))
-                }
-                Err(error) => (error, Gap::Lost),
-            };
+        let (cause, gap) = match self
+            .files
+            .find(&path)
+            .and_then(|it| it.read(start..start + page_size))
+        {
+            Ok(bytes) if bytes.len() == self.page_size => return Ok(bytes.into()),
+            Ok(_) => {
+                let needed = start + page_size;
+                (
+                    io::Error::other(format!("the file is too short: {needed} bytes are needed")),
+                    Gap::Unwritten,
+                )
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (error, self.gap_at(segment)),
+            Err(error) => (error, Gap::Lost),
+        };
         Err(Missing {
             why: format!("{}: {cause}", self.files.full_path(&path).display()).into(),
             gap,
         })
     }
 
+    /// Classifies a missing segment by its position among the existing ones, allowing for
+    /// wraparound.
     fn gap_at(&self, missing: u64) -> Gap {
         let is_listed = self.manifest.as_ref().map(|manifest| manifest.0(&self.path(missing)));
         let segments = self.segments.get_or_init(|| {

@@ -1,8 +1,8 @@
-//! The scans against tables whose rows are known by construction.
+//! Tests of the scans, on tables that the tests build and whose rows they therefore know.
 
 mod by_tid;
-mod hot_copy;
 mod pages;
+mod running_server;
 
 use std::os::unix::fs::FileExt;
 
@@ -11,12 +11,12 @@ use heapscan::SampleOptions;
 use heapscan::pagefile::Direction::{Backward, Forward};
 use heapscan::pagefile::PageReader;
 use heapscan::pagefile::readstream::{AccessClass, StreamOptions};
-use heapscan::pagefile::{ReadError, ScanOptions};
+use heapscan::pagefile::{ProblemKind, ReadError, ScanOptions};
 
 use crate::pages::{DELETED, Item, LIVE, TableFile, mixed_pages, payload, table, tid};
 
 #[test]
-fn a_scan_that_keeps_turning_moves_as_a_cursor_over_the_rows() {
+fn a_scan_that_changes_direction_moves_like_a_scrollable_cursor() {
     for seed in 0..40 {
         let mut random = Rng::with_seed(seed);
         let file = TableFile::new(&mixed_pages(random.usize(..60), &mut random));
@@ -38,7 +38,7 @@ fn a_scan_that_keeps_turning_moves_as_a_cursor_over_the_rows() {
 }
 
 #[test]
-fn a_scan_combines_reads_both_ways_and_leaves_the_pool_to_others() {
+fn a_scan_combines_reads_in_both_directions_and_does_not_evict_other_pages() {
     let file = TableFile::new(&vec![vec![LIVE]; 1000]);
     for direction in [Forward, Backward] {
         let source = file.source(Some(256));
@@ -66,9 +66,9 @@ fn a_scan_that_stops_early_has_read_at_most_twice_what_it_needed() {
 }
 
 #[test]
-fn every_kind_of_scan_names_a_damaged_block_and_goes_on() {
+fn every_kind_of_scan_reports_a_damaged_block_and_continues() {
     let file = TableFile::new(&vec![vec![LIVE, LIVE]; 4]);
-    // The header of block 1, and the size in the second line pointer of block 2.
+    // Damage the header of block 1, and the length in the second line pointer of block 2.
     file.file.as_file().write_all_at(&[0xFF; 2], 8192 + 12).unwrap();
     file.file.as_file().write_all_at(&[0xFE, 0xFF], 2 * 8192 + 30).unwrap();
     let blocks = |findings: &heapscan::pagefile::Findings| {
@@ -92,6 +92,25 @@ fn every_kind_of_scan_names_a_damaged_block_and_goes_on() {
         answers,
         [row(0, 1), row(0, 2), Err(1), Err(2), row(3, 1), Err(2), Err(1), row(0, 2)]
     );
+}
+
+#[test]
+fn every_kind_of_scan_reports_a_malformed_tuple_as_a_tuple_problem() {
+    let file = TableFile::new(&[vec![LIVE]]);
+    // Make the length in the line pointer larger than the page.
+    file.file.as_file().write_all_at(&[0xFE, 0xFF], 26).unwrap();
+    let (table, options) = (file.table(), StreamOptions::new());
+    let kind_of = |error| match error {
+        ReadError::Damaged(problem) => problem.kind,
+        other => panic!("{other:?}"),
+    };
+    let kinds = [
+        table.count(&ScanOptions::new()).unwrap().0.findings.problems.listed()[0].kind,
+        table.sample(&SampleOptions::new(1), &options).unwrap().findings.problems.listed()[0].kind,
+        kind_of(table.scan(&options).unwrap().next_row(Forward).unwrap_err()),
+        kind_of(table.reader(&options).unwrap().fetch(tid(0, 1)).unwrap_err()),
+    ];
+    assert_eq!(kinds, [ProblemKind::Tuple; 4]);
 }
 
 #[test]

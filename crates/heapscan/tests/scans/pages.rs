@@ -1,4 +1,4 @@
-//! Tables laid out by hand. Most of their tuples have hint bits, and so need no `pg_xact`.
+//! Builds table files byte by byte. Most of their tuples have hint bits, and so need no `pg_xact`.
 
 use std::sync::Arc;
 
@@ -16,14 +16,14 @@ pub enum Item {
     Unused,
     DeadPointer,
     Redirect(u16),
-    /// `xmax` is 0 or committed, and `next` is the offset in its `t_ctid`.
+    /// A tuple with hint bits. `xmax` is 0 or committed, and `next` is the offset in its `t_ctid`.
     Tuple {
         xmin: u32,
         xmax: u32,
         next: u16,
         flags: u16,
     },
-    /// Only `pg_xact` knows whether its transactions committed.
+    /// A tuple without hint bits. Only `pg_xact` shows whether its transactions committed.
     Unhinted {
         xmin: u32,
         xmax: u32,
@@ -38,7 +38,7 @@ pub fn tid(block: u32, offset: u16) -> Tid {
     Tid { block, offset }
 }
 
-/// The data of the tuple at `tid`.
+/// Returns the column data that the tuple at `tid` is given.
 pub fn payload(tid: Tid) -> [u8; 8] {
     (u64::from(tid.block) << 16 | u64::from(tid.offset)).to_le_bytes()
 }
@@ -72,7 +72,7 @@ pub fn page(block: u32, items: &[Item]) -> Vec<u8> {
 
 pub struct TableFile {
     pub file: NamedTempFile,
-    /// Its live tuples, in physical order.
+    /// The TIDs of the live tuples, in physical order.
     pub rows: Vec<Tid>,
 }
 
@@ -108,7 +108,7 @@ pub fn table(source: PageSource) -> Table {
     Table::new(source, &Arc::new(Transactions::open(files, &cluster)))
 }
 
-/// Pages of up to five items of every state that an index may lead to. Some have none.
+/// Returns pages with zero to five items each, in every state that an index entry can point to.
 pub fn mixed_pages(count: usize, random: &mut fastrand::Rng) -> Vec<Vec<Item>> {
     let mut page = |_| {
         let items = 0..random.usize(..6);

@@ -18,17 +18,17 @@ const INDEX_ALT_TID_MASK: u16 = 0x2000;
 const TUPLE_HEADER_SIZE: usize = 8;
 const CAPACITY: usize = BLOCK_SIZE - HEADER_SIZE - 16;
 
-/// A page to be.
+/// A page that is planned but not yet written.
 struct Node {
     block: u32,
-    /// Its keys, or the places of its children in the level below.
+    /// Its keys, or for an internal page the positions of its children in the level below.
     members: Range<usize>,
     lowest_key: usize,
 }
 
 struct Tree<F> {
     tuple_size: usize,
-    /// From the leaves up, each in key order.
+    /// Plans the levels from the leaves up. The pages of each level are in key order.
     levels: Vec<Vec<Node>>,
     tid_of: F,
 }
@@ -85,7 +85,7 @@ fn plan(rows: usize, tuple_size: usize, built: Built) -> Vec<Vec<Node>> {
             let percent = match (below, built) {
                 (Some(_), _) => 70,
                 (None, Built::InOrder) => 90,
-                // For the mean density that random inserts leave: 71.5%.
+                // This range gives 71.5%, the mean density after random inserts.
                 (None, Built::ByRandomInserts) => random.usize(50..=93),
             };
             let len =
@@ -131,7 +131,8 @@ impl<F: Fn(u64) -> Tid> Tree<F> {
         page
     }
 
-    /// Without a key it is minus infinity. Its TID has the number of its columns for an offset.
+    /// Adds a pivot tuple. One without a key means minus infinity. The offset of its TID holds the
+    /// number of key columns.
     fn add_pivot(&self, page: &mut Page, child: u32, key: Option<usize>) {
         let size = key.map_or(TUPLE_HEADER_SIZE, |_| self.tuple_size);
         let (tid, info) =

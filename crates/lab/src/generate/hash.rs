@@ -1,4 +1,4 @@
-//! A hash index. Its entries are there to be counted, not found.
+//! Generates a hash index. Its entries can be counted, but their hash values are not real.
 
 use std::path::Path;
 
@@ -17,12 +17,13 @@ const NO_BLOCK: u32 = u32::MAX;
 const CAPACITY: usize = BLOCK_SIZE - HEADER_SIZE - 16;
 const TUPLE_SIZE: usize = 16;
 const PAGE_ITEMS: u64 = (CAPACITY / (TUPLE_SIZE + LINE_POINTER_SIZE)) as u64;
-/// The entries a bucket at the default fillfactor.
+/// The number of entries per bucket at the default fillfactor.
 const FILL: u64 = 307;
 
 /// Returns what `pgstathashindex` would say.
 pub(crate) fn write(path: &Path, rows: u64) -> Value {
-    // Up to 512 the buckets double at each split point, and from there at every fourth.
+    // Up to 512 buckets, their number doubles at each split point. After that it doubles at every
+    // fourth.
     let buckets = rows.div_ceil(FILL).next_power_of_two() as u32;
     let split_point = buckets.ilog2() + 3 * buckets.ilog2().saturating_sub(9);
     let (mut random, mean) = (Rng::with_seed(1), rows / u64::from(buckets));

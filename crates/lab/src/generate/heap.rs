@@ -14,12 +14,12 @@ const HINTS: u16 = 0x0B00;
 #[derive(Clone, Copy)]
 pub(crate) struct Heap {
     pub rows: u64,
-    /// A row's bytes after its header; at least the four of its key.
+    /// The size of a row without its header. It is at least 4, the size of the key.
     pub data_size: usize,
 }
 
 impl Heap {
-    /// Where a row lies. They count from 0.
+    /// Returns the TID of a row. Rows are numbered from 0.
     pub fn tid(self, row: u64) -> Tid {
         ((row / self.page_rows()) as u32, (row % self.page_rows()) as u16 + 1)
     }

@@ -1,4 +1,4 @@
-//! Relations for a machine without PostgreSQL: pages as version 18 lays them out, with checksums.
+//! Generates relations without PostgreSQL, in the page layout of version 18 and with checksums.
 //!
 //! A generator knows what it has written, and so is the model against which answers are checked. It
 //! shares only the checksum with the code under test.
@@ -45,7 +45,7 @@ impl Page {
         Self { bytes, flags: 0, lower: HEADER_SIZE, upper: special, special }
     }
 
-    /// Adds to what follows the header: a line pointer, or a metapage's data.
+    /// Appends a line pointer, or a metapage's data, to the bytes after the page header.
     fn append(&mut self, data: &[u8]) {
         self.bytes[self.lower..][..data.len()].copy_from_slice(data);
         self.lower += data.len();
@@ -92,7 +92,7 @@ impl Writer {
         self.blocks += 1;
     }
 
-    /// Waits for the disk, which would otherwise be busy in the middle of the measurements.
+    /// Flushes the files now, so that the disk is idle during the measurements.
     fn flush(&mut self) {
         let flushed = self.segment.flush().and_then(|()| self.segment.get_ref().sync_all());
         flushed.expect("cannot write a page");

@@ -1,9 +1,9 @@
-//! Page checksums, as `storage/checksum_impl.h` defines them.
+//! Page checksums, as `pg_checksum_page` in `storage/checksum_impl.h` defines them.
 //!
-//! A page is rows of 32 words, and each column is hashed on its own, so a row takes only
-//! a few vector operations. But each row needs the multiplication of the row before, which takes ten
-//! cycles, and one page leaves the multiplier idle most of that time. So several pages are hashed in
-//! step: as many as the instruction set has registers for.
+//! The algorithm treats a page as rows of 32 words, and hashes each column separately, so a row
+//! takes only a few vector operations. But each row depends on the multiplication of the previous
+//! row, which takes ten cycles. With one page, the multiplier is idle for most of that time. So we
+//! interleave several pages, as many as fit in the vector registers.
 
 #[allow(unsafe_code)]
 mod vector;
@@ -18,7 +18,7 @@ const ROW_BYTES: usize = LANES * 4;
 const CLOSING_ROWS: [[u8; ROW_BYTES]; 2] = [[0; ROW_BYTES]; 2];
 const FNV_PRIME: u32 = 16_777_619;
 
-/// The most pages that [`checksums`] takes.
+/// The maximum number of pages for one call of [`checksums`].
 pub(crate) const BATCH: usize = 16;
 
 #[rustfmt::skip]
@@ -29,13 +29,13 @@ const SEEDS: [u32; LANES] = [
     0x783125BB, 0x6CA8EAA2, 0xE407EAC6, 0x4B5CFC3E, 0x9FBF8C76, 0x15CA20BE, 0xF2CA9FD3, 0x959BD756,
 ];
 
-/// The checksum that a page should carry as block `block` of its fork. The one that it does carry
-/// makes no difference.
+/// Computes the checksum that `page` should have as block `block` of its fork. The checksum that is
+/// stored in the page does not affect the result.
 ///
 /// # Panics
-/// If the length of `page` is not a power of two from 1 kB to 32 kB.
+/// Panics if the length of `page` is not a power of two from 1 kB to 32 kB.
 pub fn checksum(page: &[u8], block: BlockNumber) -> u16 {
-    assert!(is_block_size(page.len()), "{} bytes are not a block", page.len());
+    assert!(is_block_size(page.len()), "{} bytes is not a valid block size", page.len());
     checksums(page, page.len(), block)[0]
 }
 
@@ -49,8 +49,8 @@ pub(crate) fn checksums(pages: &[u8], block_size: usize, first: BlockNumber) -> 
 
 type Kernel = fn(&[u8], usize, &mut [u32; BATCH]);
 
-/// Where a page's columns start from. The stored checksum counts as zero: it is about to be XORed
-/// in, so it is XORed in once more.
+/// Returns the initial value of each column. The stored checksum must be treated as zero. It is
+/// XORed in with the first row, so it is XORed in here as well to cancel that.
 #[inline]
 fn seeds(page: &[u8]) -> [u32; LANES] {
     let mut seeds = SEEDS;
@@ -75,7 +75,7 @@ fn portable(pages: &[u8], block_size: usize, hashes: &mut [u32; BATCH]) {
 mod tests {
     use super::*;
 
-    /// The portable kernel is itself checked against pages that servers wrote, below.
+    /// The next test checks the portable kernel against pages that a server wrote.
     #[test]
     fn vector_kernels_agree_with_the_portable_one() {
         let mut random = fastrand::Rng::with_seed(1);

@@ -1,4 +1,4 @@
-//! The checksum in each instruction set's vectors, and the choice among them.
+//! SIMD versions of the checksum, and the choice between them at run time.
 
 use super::Kernel;
 
@@ -15,10 +15,11 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
     kernels.into_iter().flatten()
 }
 
-/// Defines `kernel()` for one CPU feature, which hashes `$step` pages in step.
+/// Defines `kernel()` for one CPU feature. The kernel interleaves `$step` pages.
 ///
-/// The rounds are cut at another point than in the portable code: `$mix` finishes one and XORs in
-/// the words of the next. Its two XORs then stand together, and AVX-512 does them as one.
+/// The rounds are divided differently than in the portable code: `$mix` finishes one round and XORs
+/// in the words of the next. This puts two XORs next to each other, and AVX-512 does them in one
+/// instruction.
 #[allow(unused_macros)]
 macro_rules! kernel {
     ($detect:ident($feature:tt), $vector:ty, $step:literal, |$sum:ident, $words:ident| $mix:expr) => {
@@ -30,7 +31,7 @@ macro_rules! kernel {
 
         pub fn kernel() -> Option<Kernel> {
             std::arch::$detect!($feature).then_some::<Kernel>(|pages, block_size, hashes| {
-                // SAFETY: this closure is handed out only if the CPU has the feature.
+                // SAFETY: this closure is returned only if the CPU has the feature.
                 unsafe { hash_pages(pages, block_size, hashes) }
             })
         }
@@ -40,17 +41,18 @@ macro_rules! kernel {
             let groups = pages.chunks_exact($step * block_size);
             let (rest, grouped) = (groups.remainder(), groups.len() * $step);
             for (group, hashes) in groups.zip(hashes.chunks_exact_mut($step)) {
-                hashes.copy_from_slice(&hash_in_step::<$step>(group, block_size));
+                hashes.copy_from_slice(&hash_interleaved::<$step>(group, block_size));
             }
             for (page, hash) in rest.chunks_exact(block_size).zip(&mut hashes[grouped..]) {
-                [*hash] = hash_in_step::<1>(page, block_size);
+                [*hash] = hash_interleaved::<1>(page, block_size);
             }
         }
 
         #[target_feature(enable = $feature)]
-        fn hash_in_step<const STEP: usize>(pages: &[u8], block_size: usize) -> [u32; STEP] {
+        fn hash_interleaved<const STEP: usize>(pages: &[u8], block_size: usize) -> [u32; STEP] {
             let row_count = block_size / ROW_BYTES;
-            // Loops, not closures: `array::from_fn` cannot inline one that has the feature.
+            // Use loops here, because `array::from_fn` cannot inline a closure that needs the CPU
+            // feature.
             let mut rows: [&[[u8; ROW_BYTES]]; STEP] = [&[]; STEP];
             let mut first_rows = [[0; LANES]; STEP];
             for page in 0..STEP {

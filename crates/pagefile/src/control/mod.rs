@@ -1,4 +1,4 @@
-//! `global/pg_control`. The table of releases says where each version keeps its fields.
+//! Reads `global/pg_control`. The `release` module has the offsets of the fields for each version.
 
 mod recovery;
 
@@ -16,70 +16,71 @@ const CATALOG_VERSION: usize = 12;
 const STATE: usize = 16;
 const REDO: usize = ControlLayout::CHECKPOINT;
 
-/// `sizeof(ControlFileData)` in the versions that have the smallest.
+/// The smallest `sizeof(ControlFileData)` among the supported versions.
 const MIN_SIZE: usize = 296;
 /// `FLOATFORMAT_VALUE`, which a server stores to show how it writes floating-point numbers.
 const FLOAT_FORMAT: f64 = 1_234_567.0;
-/// With more, the bitmap of NULLs would move the values of an index tuple.
+/// With a higher `INDEX_MAX_KEYS`, the null bitmap is larger and changes the layout of index
+/// tuples.
 const MAX_INDEX_KEYS: u32 = 64;
 
 const MAX_REREADS: usize = 10;
 const REREAD_DELAY: Duration = Duration::from_millis(10);
 
-/// The end of the year 9999.
-pub(crate) const LATEST_TIME: u64 = 253_402_300_799;
+/// The end of the year 9999, in seconds since 1970.
+const MAX_TIME: u64 = 253_402_300_799;
 
-/// What a cluster's control file says.
+/// The contents of a cluster's control file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ControlFile {
-    /// The major version that wrote it.
+    /// The major version of the server that wrote the file.
     pub version: MajorVersion,
-    /// The number that `initdb` gave the cluster.
+    /// The unique identifier that `initdb` gave the cluster.
     pub system_identifier: u64,
-    /// What the server was doing.
+    /// The state of the server when it last wrote the file.
     pub state: ClusterState,
-    /// When the last checkpoint began.
+    /// The time at which the last checkpoint began.
     pub checkpoint_time: SystemTime,
     /// The sizes of blocks and segments.
     pub layout: Layout,
-    /// Whether pages carry checksums.
+    /// Whether pages have checksums.
     pub checksums: bool,
-    /// Where replay from the last checkpoint begins.
+    /// The LSN at which replay from the last checkpoint begins.
     pub redo: Lsn,
-    /// The first transaction id that was unused at that checkpoint.
+    /// The next transaction ID at the last checkpoint.
     pub next_xid: u32,
-    /// The first multixact id that was unused then.
+    /// The next multixact ID at the last checkpoint.
     pub next_multi: u32,
-    /// The first unused place among the multixacts' members. Up to PostgreSQL 18 it has 32 bits.
+    /// The next multixact member offset at the last checkpoint. Up to PostgreSQL 18 it has 32 bits.
     pub next_multi_offset: u64,
-    /// The bytes of a name in the catalogs: `NAMEDATALEN`.
+    /// The size of a name in the catalogs, in bytes: `NAMEDATALEN`.
     pub name_size: u32,
     #[doc(hidden)]
     pub recovery: RecoveryFields,
 }
 
-/// What a server was doing. It displays as in `pg_controldata`.
+/// The state of a server: `DBState`. It displays as in `pg_controldata`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ClusterState {
-    /// Being created.
+    /// The cluster was being created.
     StartingUp,
-    /// Stopped cleanly: the only state in which the files are sure to be up to date.
+    /// The server was shut down cleanly. Only in this state are the files known to be up to date.
     ShutDown,
-    /// A standby that was stopped cleanly. It may not have written all its pages.
+    /// A standby was shut down cleanly. It may not have written all its pages.
     ShutDownInRecovery,
-    /// Writing its last checkpoint.
+    /// The server was writing its shutdown checkpoint.
     ShuttingDown,
-    /// Replaying WAL after a crash.
+    /// The server was replaying WAL after a crash.
     InCrashRecovery,
-    /// Replaying WAL as a standby or from an archive.
+    /// The server was replaying WAL as a standby or from a WAL archive.
     InArchiveRecovery,
-    /// Running, crashed, or copied while running.
+    /// The server is running, has crashed, or was copied while it was running.
     InProduction,
 }
 
-/// In the order of their codes.
+/// The states, in the order of their codes.
 const STATES: [(ClusterState, &str); 7] = [
     (ClusterState::StartingUp, "starting up"),
     (ClusterState::ShutDown, "shut down"),
@@ -96,17 +97,18 @@ impl fmt::Display for ClusterState {
     }
 }
 
-/// Why a control file cannot be used.
+/// The reason why a control file cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ControlError {
-    /// It could not be read.
+    /// The file could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is too short.
+    /// The file is too short. The value is its size.
     #[error("it has only {0} bytes")]
     Short(usize),
-    /// It is from a version outside [`MajorVersion::OLDEST`] to [`MajorVersion::NEWEST`].
+    /// The file is from a version outside the range from [`MajorVersion::OLDEST`] to
+    /// [`MajorVersion::NEWEST`].
     #[error(
         "it is from {} (control version {control_version}, catalog version {catalog_version}), and \
          only those of PostgreSQL {} to {} are supported",
@@ -119,25 +121,26 @@ pub enum ControlError {
         /// `catalog_version_no`.
         catalog_version: u32,
     },
-    /// Its CRC does not match.
+    /// The file's CRC does not match its contents.
     #[error("its CRC is wrong, so it is damaged or was written by a modified server")]
     Crc,
     /// A field has a value that is impossible or not supported.
     #[error("its {name} is {value}, which is not supported")]
     #[non_exhaustive]
     Field {
-        /// The field, in words.
+        /// A description of the field.
         name: &'static str,
-        /// Its value.
+        /// The field's value.
         value: u64,
     },
-    /// It was written on a platform whose files a 64-bit server would refuse, as described.
+    /// The file was written on a platform whose files a 64-bit server would refuse. The text
+    /// describes the platform.
     #[error("it was written by {0}, and only the files of ordinary 64-bit servers are supported")]
     Platform(&'static str),
 }
 
 impl ControlError {
-    /// The major version of an unsupported file, if that can be told.
+    /// The major version of an unsupported file, if it can be determined.
     pub(crate) fn major(&self) -> Option<MajorVersion> {
         match self {
             Self::Unsupported { control_version, .. } => unsupported_major(*control_version),
@@ -146,7 +149,7 @@ impl ControlError {
     }
 }
 
-/// A control version begins with the major that introduced it.
+/// A control version begins with the number of the major version that introduced it.
 fn unsupported_major(control_version: u32) -> Option<MajorVersion> {
     let major = MajorVersion(control_version / 100);
     let is_supported = (MajorVersion::OLDEST..=MajorVersion::NEWEST).contains(&major);
@@ -162,7 +165,7 @@ fn writer(control_version: u32) -> String {
         None if is_known(control_version) || is_supported_major => {
             "a beta or a modified PostgreSQL".to_owned()
         }
-        // Postgres Pro keeps its edition in the upper half.
+        // Postgres Pro stores its edition in the upper 16 bits.
         None if control_version >> 24 == u32::from(b'P') && is_known(control_version & 0xFFFF) => {
             "Postgres Pro".to_owned()
         }
@@ -221,10 +224,10 @@ impl ControlFile {
     /// Reads and parses a control file.
     ///
     /// A running server rewrites the file in place. So if the CRC is wrong, the file is read again
-    /// after 10 ms, for as long as it keeps changing and at most ten times.
+    /// after 10 ms. This is repeated while the file keeps changing, at most ten times.
     ///
     /// # Errors
-    /// If it is unreadable, damaged, or from an unsupported version or platform.
+    /// Fails if the file is unreadable, damaged, or from an unsupported version or platform.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ControlError> {
         Self::read_in(&Directory::new(""), path.as_ref())
     }
@@ -252,10 +255,10 @@ impl ControlFile {
         Self::parse(&bytes)
     }
 
-    /// Parses a control file's bytes.
+    /// Parses the bytes of a control file.
     ///
     /// # Errors
-    /// If it is damaged, or from an unsupported version or platform.
+    /// Fails if the file is damaged, or from an unsupported version or platform.
     pub fn parse(bytes: &[u8]) -> Result<Self, ControlError> {
         let first = |size| bytes.get(..size).map(Fields).ok_or(ControlError::Short(bytes.len()));
         let start = first(MIN_SIZE)?;
@@ -277,7 +280,7 @@ impl ControlFile {
         let layout = Layout::new(fields.u32(at.blcksz) as usize, fields.u32(at.relseg_size));
         let state = STATES.get(fields.u32(STATE) as usize);
         let seconds = fields.u64(at.checkpoint_time);
-        if seconds > LATEST_TIME {
+        if seconds > MAX_TIME {
             return Err(ControlError::Field { name: "checkpoint time", value: seconds });
         }
         Ok(Self {

@@ -6,7 +6,6 @@ use crate::release::{ControlLayout, RecoveryFields, Release};
 
 const CHECKPOINT_LSN: usize = 32;
 const CHECKPOINT_TIMELINE: usize = 48;
-const FULL_PAGE_WRITES: usize = 56;
 
 impl RecoveryFields {
     pub(super) fn read(fields: Fields<'_>, at: &ControlLayout) -> Self {
@@ -17,12 +16,9 @@ impl RecoveryFields {
             min_recovery_timeline: fields.u32(at.min_recovery_point_tli),
             backup_start: Lsn(fields.u64(at.backup_start_point)),
             backup_end: Lsn(fields.u64(at.backup_end_point)),
-            backup_end_required: fields.flag(at.backup_end_required),
             wal_segment_size: fields.u32(at.xlog_seg_size),
             wal_page_size: fields.u32(at.xlog_blcksz),
-            wal_level: fields.u32(at.wal_level),
             wal_log_hints: fields.flag(at.wal_log_hints),
-            full_page_writes: fields.flag(FULL_PAGE_WRITES),
             xid_epoch: (fields.u64(at.next_xid) >> 32) as u32,
             oldest_xid: fields.u32(at.oldest_xid),
             oldest_multi: fields.u32(at.oldest_multi),
@@ -32,11 +28,11 @@ impl RecoveryFields {
 
 #[doc(hidden)]
 impl ControlFile {
-    /// Returns a control file's bytes as they would be after recovery and a clean shutdown, with
-    /// these counters. The checkpoint's position and time stay as they were.
+    /// Returns the bytes of a control file as they would be after recovery and a clean shutdown,
+    /// with these counters. The position and time of the checkpoint are not changed.
     ///
     /// # Errors
-    /// As for [`parse`](Self::parse).
+    /// The same as for [`parse`](Self::parse).
     pub fn after_recovery(
         bytes: &[u8],
         next_xid: u32,

@@ -2,14 +2,14 @@
 
 use crate::ForkKind;
 
-/// The name of a relation's file, taken apart.
+/// The parts of the name of a relation's file.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FileName<'a> {
     /// The name of the main fork's first segment.
     pub main: &'a str,
     /// The fork.
     pub fork: ForkKind,
-    /// Counted from 0.
+    /// The segment number, counted from 0.
     pub segment: u32,
 }
 
@@ -17,13 +17,14 @@ pub(crate) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// The number of a later segment, as the server spells it.
+/// Parses the suffix of a segment after the first, in the form in which the server writes it.
 pub(crate) fn segment_number(suffix: &str) -> Option<u32> {
     (is_number(suffix) && !suffix.starts_with('0')).then(|| suffix.parse().ok())?
 }
 
 impl<'a> FileName<'a> {
-    /// `None` unless a server could have given a relation's file this name.
+    /// Parses a file name. Returns `None` if a server would not give this name to a relation's
+    /// file.
     pub fn parse(name: &'a str) -> Option<Self> {
         let (name, segment) = match name.split_once('.') {
             Some((name, suffix)) => (name, segment_number(suffix)?),
@@ -46,7 +47,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_are_taken_apart() {
+    fn file_names_are_parsed() {
         let parts = |name| FileName::parse(name).map(|it| (it.main, it.fork, it.segment));
         assert_eq!(parts("16418"), Some(("16418", ForkKind::Main, 0)));
         assert_eq!(parts("16418.12"), Some(("16418", ForkKind::Main, 12)));

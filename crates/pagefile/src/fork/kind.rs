@@ -3,23 +3,23 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// Which of a relation's forks: `ForkNumber`. It displays in words, such as `free space map`.
+/// The kind of a relation's fork: `ForkNumber`. It displays in words, such as `free space map`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum ForkKind {
-    /// The data.
+    /// The main fork, which holds the data.
     #[default]
     Main,
-    /// `_fsm`.
+    /// The free space map, with the suffix `_fsm`.
     FreeSpaceMap,
-    /// `_vm`.
+    /// The visibility map, with the suffix `_vm`.
     VisibilityMap,
-    /// `_init`.
+    /// The initialization fork of an unlogged relation, with the suffix `_init`.
     Init,
 }
 
 impl ForkKind {
-    /// As in the server's functions: `main`, `fsm`, `vm` or `init`.
+    /// The name that the server's functions use: `main`, `fsm`, `vm` or `init`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Main => "main",
@@ -29,7 +29,8 @@ impl ForkKind {
         }
     }
 
-    /// Its first segment, given that of the main fork.
+    /// Returns the path of this fork's first segment, given the path of the main fork's first
+    /// segment.
     pub fn path(self, main: &Path) -> PathBuf {
         let mut path = main.as_os_str().to_owned();
         if self != Self::Main {

@@ -1,9 +1,9 @@
-//! A fork's segment files as one run of blocks.
+//! Presents the segment files of a fork as one sequence of blocks.
 
-mod faults;
 mod file_name;
 mod kind;
 mod open;
+mod problems;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -13,16 +13,17 @@ use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 pub use self::file_name::FileName;
 pub(crate) use self::file_name::{is_number, segment_number};
 pub use self::kind::ForkKind;
-use crate::span::stops_the_scan;
+use crate::page::is_zero_page;
+use crate::span::{UnconfirmedZeros, stops_the_scan};
 use crate::{BlockNumber, FileSpan, Files, Findings, Layout, PageChecks, ProblemKind, ReadError};
 
-/// The blocks of `16418`, `16418.1`, `16418.2` and so on.
+/// One fork of a relation: the blocks of the segments `16418`, `16418.1`, `16418.2` and so on.
 ///
-/// As a [`Storage`] it has one file, and refuses a page that fails its [`PageChecks`]; the cause is
-/// a [`PageError`](crate::PageError). Its length is fixed when it is opened.
+/// As a [`Storage`], a fork has a single file. It rejects a page that fails its [`PageChecks`],
+/// with a [`PageError`](crate::PageError) as the cause. Its length is fixed when it is opened.
 #[derive(Clone, Debug)]
 pub struct Fork {
-    /// The first segment, as messages name it.
+    /// The path of the first segment, for messages.
     path: PathBuf,
     kind: ForkKind,
     checks: PageChecks,
@@ -32,7 +33,7 @@ pub struct Fork {
 }
 
 impl Fork {
-    /// Which fork it is, by its name.
+    /// The kind of fork, according to its file name.
     pub fn kind(&self) -> ForkKind {
         self.kind
     }
@@ -42,12 +43,12 @@ impl Fork {
         self.block_count
     }
 
-    /// The bytes in those blocks.
+    /// The total size of the whole blocks, in bytes.
     pub fn size(&self) -> u64 {
         u64::from(self.block_count) * self.layout().block_size() as u64
     }
 
-    /// The sizes of its blocks and segments.
+    /// The sizes of the fork's blocks and segments.
     pub fn layout(&self) -> Layout {
         self.checks.layout
     }
@@ -57,7 +58,7 @@ impl Fork {
         self.checks.checksums
     }
 
-    /// Whether it was copied while a server could write to it.
+    /// Whether a server could write to the fork while it was copied.
     pub fn may_have_changed(&self) -> bool {
         self.checks.may_have_changed()
     }
@@ -66,7 +67,8 @@ impl Fork {
         &self.checks
     }
 
-    /// What is wrong with the files' lengths.
+    /// The problems that were found when the fork was opened, such as wrong file sizes and missing
+    /// segments.
     pub fn findings(&self) -> &Findings {
         &self.findings
     }
@@ -78,12 +80,30 @@ impl Fork {
         let offset = u64::from(block % segment_blocks) * self.block_size() as u64;
         (&self.segments[(block / segment_blocks) as usize], offset)
     }
+
+    /// Rejects all-zero pages if a backup's manifest shows that their file has changed. Such a page
+    /// has no checksum, so an unused one looks the same as one that the storage has lost.
+    fn confirm_zero_pages(
+        &self,
+        first: BlockNumber,
+        pages: &[u8],
+        reject: &mut dyn FnMut(BlockNumber, BoxError),
+    ) {
+        for (page, block) in pages.chunks_exact(self.block_size()).zip(first..self.block_count) {
+            if is_zero_page(page) {
+                let (span, offset) = self.place_of(block);
+                if let Err(error) = span.confirm(offset) {
+                    reject(block, UnconfirmedZeros(error).into());
+                }
+            }
+        }
+    }
 }
 
 #[doc(hidden)]
 impl Fork {
-    /// Like [`Fork::open`], for a caller who has listed the directory: `listed` has the numbers of
-    /// the segments seen there, so that a gap is noticed.
+    /// Like [`Fork::open`], for a caller that has already listed the directory. `listed` has the
+    /// segment numbers from that listing, so that a missing segment is detected.
     pub fn open_in(
         files: &dyn Files,
         first: &Path,
@@ -93,28 +113,29 @@ impl Fork {
         Self::measure(files, first, listed, checks)
     }
 
-    /// The same fork, ending after at most this many blocks.
+    /// Returns the same fork, limited to at most this many blocks.
     pub fn first_blocks(&self, blocks: BlockNumber) -> Self {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
-    /// Adds a doubt about its length to its findings.
+    /// Adds a doubt about the fork's length to its findings.
     pub fn with_doubt(self, message: impl fmt::Display) -> Self {
         self.with_doubt_of(ProblemKind::FileLength, message)
     }
 
-    /// Adds a doubt about the whole to its findings.
+    /// Adds a doubt about the whole fork to its findings.
     pub fn with_doubt_of(mut self, kind: ProblemKind, message: impl fmt::Display) -> Self {
-        self.findings.doubts.push(self.problem(None, message).of_kind(kind));
+        self.findings.doubts.push(self.problem(None, message).with_kind(kind));
         self
     }
 
-    /// The same fork, whose pages are delivered whatever their checksums.
+    /// Returns the same fork, with checksum verification turned off.
     pub fn without_checksums(&self) -> Self {
         Self { checks: self.checks.checksums(false), ..self.clone() }
     }
 
-    /// Tells the failure of one of its blocks from that of the stream.
+    /// Converts a stream's error. The result distinguishes a bad block from a failure of the whole
+    /// stream.
     #[cold]
     pub fn read_error(&self, error: readstream::Error) -> ReadError {
         let error = match error {
@@ -130,18 +151,18 @@ impl Fork {
         }
     }
 
-    /// A fault within one page.
+    /// Returns the error for damage within one page.
     #[cold]
     pub fn page_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
         ReadError::Damaged(self.problem(block, why))
     }
 
-    /// A disagreement between pages, which is no proof of damage if they were copied at different
-    /// times.
+    /// Returns the error for pages that contradict each other. This is only a doubt if the pages
+    /// may have been copied at different times.
     #[cold]
     pub fn link_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
         let kind = if self.may_have_changed() { ReadError::Doubtful } else { ReadError::Damaged };
-        kind(self.problem(block, why).of_kind(ProblemKind::Structure))
+        kind(self.problem(block, why).with_kind(ProblemKind::Structure))
     }
 }
 
@@ -184,6 +205,7 @@ impl Storage for Fork {
         if first.number < self.block_count {
             let (span, offset) = self.place_of(first.number);
             span.observe(offset, pages);
+            self.confirm_zero_pages(first.number, pages, reject);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finding and measuring a fork's segments.
+//! Finds the segments of a fork and checks their sizes.
 
 use std::io;
 use std::path::Path;
@@ -10,14 +10,17 @@ use crate::{
     ProblemKind,
 };
 
+const MEMORY_PAGE_BYTES: u64 = 4096;
+
 impl Fork {
-    /// Measures the fork whose first segment is `path`.
+    /// Opens the fork whose first segment is `path`.
     ///
-    /// As for the server, it ends with the first segment that is not full. Whatever lies beyond
-    /// that, and part of a block at its end, are among its [`findings`](Self::findings).
+    /// The fork ends with the first segment that is not full, as in the server's `mdnblocks`. Later
+    /// segments that hold data, and a partial block at the end, are reported in
+    /// [`findings`](Self::findings).
     ///
     /// # Errors
-    /// If the first segment cannot be measured.
+    /// Fails if the size of the first segment cannot be read.
     pub fn open(path: impl AsRef<Path>, checks: PageChecks) -> io::Result<Self> {
         let (files, path) = (Directory::new(""), path.as_ref());
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
@@ -26,11 +29,11 @@ impl Fork {
             let suffix = entry.as_encoded_bytes().strip_prefix(name)?.strip_prefix(b".")?;
             segment_number(str::from_utf8(suffix).ok()?)
         });
-        // The first two are probed as well, in case the directory cannot be listed.
+        // Segments 1 and 2 are always tried, in case the directory cannot be listed.
         Self::measure(&files, path, &listed.chain([1, 2]).collect::<Vec<_>>(), checks)
     }
 
-    /// `listed` has the numbers of the segments seen in its directory.
+    /// `listed` has the numbers of the segments that the directory listing showed.
     pub(super) fn measure(
         files: &dyn Files,
         first: &Path,
@@ -60,7 +63,7 @@ impl Fork {
                 }
             };
         }
-        // Truncation leaves empty segments behind.
+        // Empty segments beyond the end are normal, because truncation leaves them behind.
         let beyond = fork.segments.len() as u32..=fork.layout().last_segment();
         let has_data = |&segment: &u32| {
             files.find(&segment_path(first, segment)).is_ok_and(|it| it.size() > 0)
@@ -68,7 +71,7 @@ impl Fork {
         if let Some(stray) =
             listed.iter().copied().filter(|it| beyond.contains(it)).filter(has_data).min()
         {
-            fork.note_gap_before(stray);
+            fork.report_gap_before(stray);
         }
         Ok(fork)
     }
@@ -80,7 +83,7 @@ impl Fork {
         self.segments.push(segment);
         let blocks = (bytes.min(full) / block_size) as BlockNumber;
         let Some(block_count) = self.block_count.checked_add(blocks) else {
-            let message = "the relation has more blocks than can be numbered";
+            let message = "the relation has more than the maximum number of blocks";
             self.findings.problems.push(self.segment_problem(
                 number,
                 ProblemKind::FileLength,
@@ -90,7 +93,7 @@ impl Fork {
         };
         self.block_count = block_count;
         if bytes > full {
-            let message = format!("{bytes} bytes are more than a segment's {full}");
+            let message = format!("the file has {bytes} bytes, but a segment has at most {full}");
             self.findings.problems.push(self.segment_problem(
                 number,
                 ProblemKind::FileLength,
@@ -99,15 +102,18 @@ impl Fork {
         } else if let partial @ 1.. = bytes % block_size {
             let message =
                 format!("the file is cut after {partial} of this block's {block_size} bytes");
-            // A file grows by whole pages of memory.
-            let growing = self.may_have_changed() && partial % 4096 == 0;
-            self.findings
-                .push(self.problem(block_count, message).of_kind(ProblemKind::FileLength), growing);
+            // The kernel extends a file by whole memory pages, so a copy can catch half of a new
+            // block.
+            let growing = self.may_have_changed() && partial % MEMORY_PAGE_BYTES == 0;
+            self.findings.push(
+                self.problem(block_count, message).with_kind(ProblemKind::FileLength),
+                growing,
+            );
         }
         bytes == full
     }
 
-    fn note_gap_before(&mut self, stray: u32) {
+    fn report_gap_before(&mut self, stray: u32) {
         let last = self.segments.len() - 1;
         let (bytes, full) = (self.segments[last].size(), self.layout().segment_bytes());
         let stray = segment_path(&self.path, stray);
@@ -120,7 +126,8 @@ impl Fork {
         } else if bytes < full {
             let message =
                 format!("this segment has {bytes} of {full} bytes, though {stray} follows");
-            // The relation may have grown or been truncated between the copying of the two.
+            // The relation may have grown or been truncated between the copying of the two
+            // segments.
             self.findings.push(
                 self.segment_problem(last as u32, ProblemKind::FileLength, message),
                 self.may_have_changed(),
@@ -128,7 +135,7 @@ impl Fork {
         }
     }
 
-    /// Measures another fork of the same relation.
+    /// Opens another fork of the same relation.
     pub(crate) fn beside(&self, kind: ForkKind) -> io::Result<Self> {
         Self::open(kind.path(&self.path), self.checks)
     }

@@ -1,26 +1,26 @@
-//! Why a path could not be opened.
+//! The errors in opening a relation.
 
 use std::io;
 use std::path::PathBuf;
 
 use crate::ForkKind;
 
-/// Why a path could not be opened: as a relation or, with the cause of the `datadir` crate, as a
-/// data directory. It displays as `path: cause`.
+/// The error in opening a relation. The `datadir` crate uses it for data directories, with its own
+/// type of cause. It displays as `path: cause`.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}{detail}", path.display())]
 #[non_exhaustive]
 pub struct OpenError<C = OpenCause> {
     /// The path that was given.
     pub path: PathBuf,
-    /// What is wrong with it.
+    /// The reason why the path cannot be opened.
     pub cause: C,
-    /// More of the message, for a cause whose type has no room for it.
+    /// Additional text for the message, for a cause whose released type has no field for it.
     detail: String,
 }
 
 impl<C> OpenError<C> {
-    /// Puts a path to a cause.
+    /// Creates an error from a path and a cause.
     #[doc(hidden)]
     pub fn new(path: impl Into<PathBuf>, cause: C) -> Self {
         Self { path: path.into(), cause, detail: String::new() }
@@ -34,39 +34,39 @@ impl<C> OpenError<C> {
     }
 }
 
-/// What is wrong with a file that was to be opened as a relation.
+/// The reason why a file cannot be opened as a relation.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum OpenCause {
-    /// It could not be read.
+    /// The file could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is a directory.
+    /// The path is a directory.
     #[error("this is a directory; name one relation file in it")]
     Directory,
-    /// It is not its relation's first segment.
-    #[error("this is segment {segment} of a relation; name its first, {}, and all are read", first.display())]
+    /// The file is not the first segment of its relation.
+    #[error("this is segment {segment} of a relation; name its first segment, {}, to read all segments", first.display())]
     #[non_exhaustive]
     LaterSegment {
-        /// Its number.
+        /// The file's segment number.
         segment: u32,
-        /// The first.
+        /// The path of the first segment.
         first: PathBuf,
     },
-    /// It is not its relation's main fork.
+    /// The file is not the main fork of its relation.
     #[error("this is a relation's {fork}; name its main fork, {}", main.display())]
     #[non_exhaustive]
     SideFork {
-        /// The fork that it is.
+        /// The fork that the file belongs to.
         fork: ForkKind,
-        /// The main one.
+        /// The path of the main fork.
         main: PathBuf,
     },
-    /// It is something else, as described.
+    /// The file is not a relation file. The text says what it is instead.
     #[error("not a PostgreSQL relation file: {0}")]
     NotARelation(String),
-    /// Checksums were to be verified, but the control file, or a lone file's first page, says
-    /// that there are none.
+    /// Checksum verification was requested, but the relation has no checksums. This is known from
+    /// the control file or, if there is none, from the first page.
     #[error("checksums cannot be verified, as its pages have none")]
     NoChecksums,
 }

@@ -1,9 +1,9 @@
-//! A relation that is known by the name of its file.
+//! A relation that is opened by the path of its file, without the catalogs.
 
+mod context;
 mod error;
+mod identify;
 mod open;
-mod sniff;
-mod surroundings;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,38 +12,38 @@ pub use self::error::{OpenCause, OpenError};
 pub use self::open::OpenOptions;
 use crate::{BlockNumber, Cluster, ControlError, Fork, ForkKind, MajorVersion};
 
-/// A relation's main fork, and what is known of the server that wrote it.
+/// A relation's main fork, together with the known facts about the server that wrote it.
 #[derive(Debug)]
 pub struct Relation {
     fork: Arc<Fork>,
     path: PathBuf,
-    /// The data directory, and the path within it.
+    /// The data directory, and the relation's path within it.
     place: Option<(PathBuf, PathBuf)>,
     version: MajorVersion,
     cluster: Option<Cluster>,
     notes: Vec<Note>,
 }
 
-/// Something about a [`Relation`] that its user should be told.
+/// A fact about a [`Relation`] that the user should be told.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Note {
     /// There is a control file, but it cannot be used.
     #[non_exhaustive]
     UnusableControlFile {
-        /// Where it is.
+        /// The path of the control file.
         path: PathBuf,
-        /// What is wrong with it.
+        /// The reason why it cannot be used.
         cause: ControlError,
     },
-    /// With no control file, the version was taken from this file or directory.
+    /// There is no usable control file, so the version was taken from this file or directory.
     VersionFrom(PathBuf),
-    /// Nothing gives the version, so the newest is assumed.
+    /// The version is not known, so the newest version is assumed.
     VersionAssumed,
-    /// This version was asked for, but the control file gives another.
+    /// The caller gave this version, but the control file has another one, which is used.
     VersionOverruled(MajorVersion),
-    /// The first page has a checksum, but none is verified: it may be left from a time when they
-    /// were on, and no control file says.
+    /// The first page has a checksum, but checksums are not verified. Without a control file, it is
+    /// not known whether they were turned off after the page was written.
     ChecksumsUnknown,
 }
 
@@ -51,43 +51,43 @@ impl Relation {
     /// Opens a relation with the default [`OpenOptions`].
     ///
     /// # Errors
-    /// As for [`OpenOptions::open`].
+    /// The same as for [`OpenOptions::open`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         OpenOptions::new().open(path)
     }
 
-    /// Its main fork.
+    /// The relation's main fork.
     pub fn fork(&self) -> &Arc<Fork> {
         &self.fork
     }
 
-    /// The other forks that lie beside it.
+    /// Opens the relation's other forks, if they exist in the same directory.
     pub fn side_forks(&self) -> impl Iterator<Item = Fork> {
         let kinds = [ForkKind::FreeSpaceMap, ForkKind::VisibilityMap, ForkKind::Init];
         kinds.into_iter().filter_map(|kind| self.fork.beside(kind).ok())
     }
 
-    /// Its main fork, to open a read stream on.
+    /// The main fork, as storage on which a read stream can be opened.
     pub fn storage(&self) -> Arc<Fork> {
         Arc::clone(&self.fork)
     }
 
-    /// The blocks in its main fork.
+    /// The number of blocks in the main fork.
     pub fn block_count(&self) -> BlockNumber {
         self.fork.block_count()
     }
 
-    /// The path that it was opened by.
+    /// The path that the caller gave.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its path within its data directory, if it lies in one.
+    /// The path relative to the data directory, if the file is in one.
     pub fn relative_path(&self) -> Option<&Path> {
         self.place.as_ref().map(|(_, path)| &**path)
     }
 
-    /// The data directory that it lies in, if any.
+    /// The data directory that contains the file, if any.
     pub fn data_directory(&self) -> Option<&Path> {
         self.place.as_ref().map(|(root, _)| &**root)
     }
@@ -97,12 +97,12 @@ impl Relation {
         self.version
     }
 
-    /// Its cluster, if a usable control file was found.
+    /// The relation's cluster, if a usable control file was found.
     pub fn cluster(&self) -> Option<&Cluster> {
         self.cluster.as_ref()
     }
 
-    /// What was assumed or ignored in opening it.
+    /// The facts that were assumed or ignored while the relation was opened.
     pub fn notes(&self) -> &[Note] {
         &self.notes
     }

@@ -1,17 +1,17 @@
-//! Opening a relation, and settling what its file does not say.
+//! Opens a relation, and determines the settings that its file does not record.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sniff::sniff;
-use super::surroundings::Surroundings;
+use super::context::ClusterContext;
+use super::identify::identify;
 use crate::{
     FileName, Fork, ForkKind, Layout, MajorVersion, Note, OpenCause, OpenError, PageChecks,
     Relation,
 };
 
-/// How to open a [`Relation`].
+/// The options for opening a [`Relation`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct OpenOptions {
@@ -20,29 +20,32 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
-    /// Leaves everything to the control file.
+    /// Returns the default options, which take all settings from the control file.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The version of a file that has no usable control file.
+    /// Sets the version to assume if there is no usable control file.
     pub fn pg_version(self, version: MajorVersion) -> Self {
         Self { pg_version: Some(version), ..self }
     }
 
-    /// Whether to verify checksums. By default they are if the control file says that pages have them.
+    /// Sets whether to verify page checksums. By default they are verified if the control file says
+    /// that the cluster has them.
     pub fn checksums(self, verify: bool) -> Self {
         Self { checksums: Some(verify), ..self }
     }
 
-    /// Opens the relation whose first segment is `path`. Nothing is ever opened for writing.
+    /// Opens the relation whose first segment is `path`. No file is ever opened for writing.
     ///
-    /// The control file is sought in the data directory above the file, and then beside it. Without
-    /// one, the block size comes from the first page, segments are taken to be 1 GB, and the
-    /// relation's [`notes`](Relation::notes) say what else was assumed.
+    /// The control file is looked for in the data directory that contains the file, and then in the
+    /// file's own directory. If there is none, the block size is taken from the first page and the
+    /// segment size is assumed to be 1 GB. The relation's [`notes`](Relation::notes) list any other
+    /// assumptions.
     ///
     /// # Errors
-    /// If the file is unreadable, or is not the start of a relation's main fork. Damage is no error.
+    /// Fails if the file is unreadable, or is not the first segment of a relation's main fork.
+    /// Damage is not an error.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Relation, OpenError> {
         let path = path.as_ref();
         self.try_open(path).map_err(|cause| OpenError::new(path, cause))
@@ -55,7 +58,8 @@ impl OpenOptions {
         } else if !metadata.is_file() {
             return Err(OpenCause::NotARelation("it is not a regular file".to_owned()));
         }
-        // The other segments lie beside a link's target, unless this one alone was moved.
+        // For a symbolic link, the other segments are next to its target, unless only this segment
+        // was moved.
         let is_linked = given.is_symlink() && !given.with_extension("1").exists();
         let path = if is_linked { fs::canonicalize(given)? } else { given.to_owned() };
         let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
@@ -70,17 +74,18 @@ impl OpenOptions {
             }
             _ => {}
         }
-        let sniffed = if metadata.len() == 0 { None } else { sniff(&path, name.is_some())? };
+        let first_header =
+            if metadata.len() == 0 { None } else { identify(&path, name.is_some())? };
 
-        let Surroundings { cluster, unusable_control, place, version_hint } =
-            Surroundings::of(given, self.pg_version);
+        let ClusterContext { cluster, unusable_control, place, version_hint } =
+            ClusterContext::of(given, self.pg_version);
         let control = cluster.as_ref().map(|cluster| &cluster.control);
         let mut notes = Vec::new();
         notes.extend(
             unusable_control.map(|(path, cause)| Note::UnusableControlFile { path, cause }),
         );
-        let version = self.settle_version(control.map(|it| it.version), version_hint, &mut notes);
-        let has_checksum = sniffed.map(|sniffed| sniffed.has_checksum);
+        let version = self.choose_version(control.map(|it| it.version), version_hint, &mut notes);
+        let has_checksum = first_header.map(|first_header| first_header.has_checksum);
         let verify = match (self.checksums, control.map(|control| control.checksums)) {
             (Some(true), said) if said.or(has_checksum) == Some(false) => {
                 return Err(OpenCause::NoChecksums);
@@ -93,13 +98,13 @@ impl OpenOptions {
         };
         let checks = match &cluster {
             Some(cluster) => cluster.page_checks(),
-            None => PageChecks::new(sniffed.map(|it| it.layout).unwrap_or_default()),
+            None => PageChecks::new(first_header.map(|it| it.layout).unwrap_or_default()),
         };
         let fork = Arc::new(Fork::open(path, checks.checksums(verify))?);
         Ok(Relation { fork, path: given.to_owned(), place, version, cluster, notes })
     }
 
-    fn settle_version(
+    fn choose_version(
         &self,
         control: Option<MajorVersion>,
         hint: Option<(MajorVersion, PathBuf)>,

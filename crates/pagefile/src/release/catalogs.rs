@@ -13,20 +13,21 @@ pub struct SystemCatalog {
     columns: &'static [CatalogColumn],
 }
 
-/// A column, with its `attlen` and `attalign`, and the major versions that have it at this place.
+/// A column with its `attlen` and `attalign`, and the range of major versions that have it at this
+/// position.
 #[derive(Clone, Copy, Debug)]
 pub struct CatalogColumn {
     pub name: &'static str,
     pub length: i16,
     pub alignment: u8,
-    /// Whether it can be NULL or vary in size. The columns after it then have no fixed offset.
+    /// Whether the value can be NULL or vary in size. The later columns then have no fixed offset.
     pub is_variable: bool,
     since: u32,
     until: u32,
 }
 
 impl SystemCatalog {
-    /// Its columns in one version, in order.
+    /// Returns the catalog's columns in one version, in order.
     pub fn columns(&self, version: MajorVersion) -> impl Iterator<Item = CatalogColumn> + use<> {
         let major = version.0;
         self.columns.iter().copied().filter(move |it| (it.since..=it.until).contains(&major))
@@ -42,7 +43,7 @@ impl CatalogColumn {
         Self { since: major, ..self }
     }
 
-    /// `major` is the last version that has it.
+    /// `major` is the last version that has the column.
     const fn until(self, major: u32) -> Self {
         Self { until: major, ..self }
     }

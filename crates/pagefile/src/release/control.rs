@@ -1,31 +1,26 @@
-//! Where each version keeps the fields of `pg_control`.
+//! The offsets of the fields of `pg_control` in each version.
 
 use crate::Lsn;
 
-/// The fields that only WAL replay and the rules for copies of a running server need.
+/// The fields that are needed only for WAL replay and for copies of a running server.
 ///
-/// The values are as stored, and nothing but the file's CRC has checked them. An LSN or a timeline
-/// that is not set is 0.
+/// The values are not validated, apart from the file's CRC. An LSN or a timeline that is not set is
+/// 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecoveryFields {
-    /// Where the record of the last checkpoint begins.
+    /// The LSN at which the record of the last checkpoint begins.
     pub checkpoint: Lsn,
     pub timeline: u32,
     pub min_recovery_point: Lsn,
     pub min_recovery_timeline: u32,
     pub backup_start: Lsn,
     pub backup_end: Lsn,
-    pub backup_end_required: bool,
     pub wal_segment_size: u32,
     pub wal_page_size: u32,
-    /// 0 for `minimal`, 1 for `replica` and 2 for `logical`.
-    pub wal_level: u32,
     pub wal_log_hints: bool,
-    /// The setting at the last checkpoint.
-    pub full_page_writes: bool,
-    /// How often transaction ids had wrapped around at the last checkpoint.
+    /// The number of times that transaction IDs had wrapped around at the last checkpoint.
     pub xid_epoch: u32,
-    /// The oldest transaction that was not frozen everywhere at the last checkpoint.
+    /// The oldest transaction ID that could still be unfrozen at the last checkpoint.
     pub oldest_xid: u32,
     /// The oldest multixact that a tuple could hold at the last checkpoint.
     pub oldest_multi: u32,
@@ -33,14 +28,15 @@ pub struct RecoveryFields {
 
 /// The byte offsets of fields in `ControlFileData` (`catalog/pg_control.h`), under their C names.
 ///
-/// The fields up to the checkpoint's `fullPageWrites` are at the same place in every version, so
+/// The fields up to the checkpoint's `fullPageWrites` have the same offsets in every version, so
 /// they are not listed.
 #[derive(Debug)]
 pub struct ControlLayout {
-    /// A transaction id in the lower 32 bits, and its epoch in the upper.
+    /// This field has a transaction ID in the lower 32 bits, and its epoch in the upper 32 bits.
     pub next_xid: usize,
     pub next_multi: usize,
-    /// Its size is [`MultixactLayout::offset_size`](super::MultixactLayout::offset_size).
+    /// The size of this field is
+    /// [`MultixactLayout::offset_size`](super::MultixactLayout::offset_size).
     pub next_multi_offset: usize,
     pub oldest_xid: usize,
     pub oldest_multi: usize,
@@ -50,7 +46,6 @@ pub struct ControlLayout {
     pub backup_start_point: usize,
     pub backup_end_point: usize,
     pub backup_end_required: usize,
-    pub wal_level: usize,
     pub wal_log_hints: usize,
     pub max_align: usize,
     pub float_format: usize,
@@ -68,8 +63,8 @@ pub struct ControlLayout {
 }
 
 impl ControlLayout {
-    /// The offset of the copy of the last checkpoint. The WAL's checkpoint records hold the same
-    /// structure, so subtract this from an offset to find a field in such a record.
+    /// The offset of `checkPointCopy`. A checkpoint record in the WAL holds the same structure, so
+    /// subtracting this from a field's offset gives its offset in such a record.
     pub const CHECKPOINT: usize = 40;
 }
 
@@ -85,7 +80,6 @@ pub(super) const V12: ControlLayout = ControlLayout {
     backup_start_point: 152,
     backup_end_point: 160,
     backup_end_required: 168,
-    wal_level: 172,
     wal_log_hints: 176,
     max_align: 204,
     float_format: 208,
@@ -117,7 +111,6 @@ pub(super) const V19: ControlLayout = ControlLayout {
     backup_start_point: 160,
     backup_end_point: 168,
     backup_end_required: 176,
-    wal_level: 180,
     wal_log_hints: 184,
     max_align: 212,
     float_format: 216,

@@ -1,4 +1,4 @@
-//! All that differs between the supported major versions, one row each.
+//! The table of differences between the supported major versions. It has one row for each version.
 
 #![allow(missing_docs, reason = "for the other crates of pgscan only")]
 
@@ -18,19 +18,19 @@ pub struct Release {
     pub catalog_version: u32,
     pub control: ControlLayout,
     pub multixacts: MultixactLayout,
-    /// Whether `tablespace_map` writes a backslash in a path as two.
+    /// Whether `tablespace_map` doubles each backslash in a path.
     pub escapes_backslashes: bool,
-    /// Whether `pgstattuple` takes the room for one more line pointer off a page's free space.
+    /// Whether `pgstattuple` subtracts the size of one line pointer from a page's free space.
     pub reserves_line_pointer: bool,
-    /// Whether building a B-tree can merge equal keys.
+    /// Whether a B-tree build can deduplicate equal keys.
     pub deduplicates: bool,
-    /// Whether that also holds for the indexes of system catalogs.
+    /// Whether a build also deduplicates the indexes of system catalogs.
     pub deduplicates_catalogs: bool,
     /// The size of `TwoPhaseFileHeader`.
     pub prepared_header: usize,
-    /// The slots of `pg_filenode.map`.
+    /// The number of slots in `pg_filenode.map`: `MAX_MAPPINGS`.
     pub map_slots: usize,
-    /// Whether a backward index scan gives the TIDs of a posting list in descending order.
+    /// Whether a backward index scan returns the TIDs of a posting list in descending order.
     pub reverses_posting_lists: bool,
 }
 
@@ -98,11 +98,11 @@ const V19: Release = Release {
     ..V18
 };
 
-/// Without gaps, oldest first.
+/// The supported versions, oldest first and without gaps.
 pub const RELEASES: &[Release] = &[V12, V13, V14, V15, V16, V17, V18, V19];
 
 impl Release {
-    /// The row of `major`, or of the nearest version that has one.
+    /// Returns the row of `major`, or of the nearest supported version.
     #[inline]
     pub fn nearest(major: MajorVersion) -> &'static Self {
         let row = major.0.saturating_sub(MajorVersion::OLDEST.0) as usize;

@@ -1,4 +1,4 @@
-//! The shape of a statistic.
+//! The trait that every statistic implements, and the result of running one.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -8,26 +8,26 @@ use readstream::Cause;
 
 use crate::{BlockNumber, Findings, Fork, Lsn, Page, PageError, ProblemKind};
 
-/// A statistic over pages in physical order.
+/// A statistic that is computed from a relation's pages, in block order.
 pub trait Fold: Send {
-    /// What can be wrong with a page.
+    /// The error for a page that this statistic cannot use.
     type Error: fmt::Display;
 
-    /// Takes in the next page.
+    /// Adds the next page.
     ///
     /// # Errors
-    /// If the page makes no sense in this relation. The fold must then be as it was.
+    /// Fails if the page is not valid in this relation. The fold must then be left unchanged.
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), Self::Error>;
 
-    /// Takes note of a block that could not be read or added.
+    /// Records that a block could not be read or added.
     fn skip(&mut self, block: BlockNumber) {
         let _ = block;
     }
 
-    /// Takes in the fold of the blocks that follow its own.
+    /// Appends `next`, which is the fold of the blocks that directly follow those of this one.
     fn merge(&mut self, next: Self);
 
-    /// The kind of the problem that `error` is reported as.
+    /// Returns the kind of problem under which `error` is reported.
     #[doc(hidden)]
     fn problem_kind(error: &Self::Error) -> ProblemKind {
         let _ = error;
@@ -46,15 +46,15 @@ impl Fold for () {
     fn merge(&mut self, (): ()) {}
 }
 
-/// A fold, and the pages that are missing from it.
+/// A finished fold, with the problems of the pages that were left out of it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Folded<F> {
     /// The fold of every sound page.
     pub fold: F,
-    /// The fork's own findings, and then those of its blocks.
+    /// The findings about the fork as a whole, followed by those about its blocks.
     pub findings: Findings,
-    /// The blocks that were read, and failed their checks without an excuse.
+    /// The number of blocks that were read and found damaged.
     pub(super) unreadable: BlockNumber,
     /// The first page that is newer than the end of the WAL, with its LSN.
     pub(super) past_wal: Option<(BlockNumber, Lsn)>,
@@ -76,12 +76,14 @@ impl<F: Fold> Folded<F> {
                     }
                     return;
                 }
-                // A right checksum shows that the page is of one piece.
+                // If the checksum was verified, the page cannot be torn.
                 Err(error) if !fork.verifies_checksums() && fork.checks().may_be_torn(page) => {
                     let message = format!("{error}; {}", PageError::MayBeTorn);
-                    (fork.problem(block, message).of_kind(ProblemKind::TornPage), true)
+                    (fork.problem(block, message).with_kind(ProblemKind::TornPage), true)
                 }
-                Err(error) => (fork.problem(block, &error).of_kind(F::problem_kind(&error)), false),
+                Err(error) => {
+                    (fork.problem(block, &error).with_kind(F::problem_kind(&error)), false)
+                }
             },
             Err(error) => (fork.problem(block, error), false),
         };
@@ -97,7 +99,7 @@ impl<F: Fold> Folded<F> {
         self.fold.skip(block);
     }
 
-    /// Blocks of one segment that cannot be reached.
+    /// Records that these blocks of one segment could not be read.
     pub(super) fn add_lost(&mut self, fork: &Fork, blocks: Range<BlockNumber>, why: &io::Error) {
         if !blocks.is_empty() {
             fork.record_file(blocks.start, why, &mut self.findings);

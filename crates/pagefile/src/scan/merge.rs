@@ -1,7 +1,7 @@
-//! Putting chunks back into block order, whatever the order in which they were folded.
+//! Merges the folds of chunks in block order, whatever the order in which they were computed.
 //!
-//! A segment's chunks are merged first, and then the segments. An archive has those in any order, and
-//! this way only one fold waits for each.
+//! The chunks of each segment are merged first, and then the segments. An archive stores segments
+//! in any order, and with two levels only one fold per segment has to wait for its turn.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -19,37 +19,37 @@ pub(super) struct Merger<'a, F, R> {
 }
 
 struct Unfinished<F> {
-    /// Of the segments that are complete.
+    /// Merges the segments that are complete.
     fork: Sequence<F>,
-    /// Of the chunks of each other segment that has begun, by its first block.
+    /// Merges the chunks of each segment that is not yet complete. The key is its first block.
     segments: HashMap<BlockNumber, Sequence<F>>,
 }
 
 /// Parts that are merged from the first to the last.
 struct Sequence<F> {
-    /// The blocks that are yet to join `whole`.
-    lacking: Range<BlockNumber>,
+    /// The blocks that are not yet merged into `whole`.
+    missing: Range<BlockNumber>,
     whole: Option<Folded<F>>,
-    /// Parts that came before their turn: by their first block, with their end.
+    /// The parts that arrived early. The key is a part's first block, and the value has its end.
     early: BTreeMap<BlockNumber, (BlockNumber, Folded<F>)>,
 }
 
 impl<F: Fold> Sequence<F> {
     fn of(blocks: Range<BlockNumber>) -> Self {
-        Self { lacking: blocks, whole: None, early: BTreeMap::new() }
+        Self { missing: blocks, whole: None, early: BTreeMap::new() }
     }
 
-    /// Returns the whole, if this was the last part that it lacked.
+    /// Adds a part. If it was the last one missing, returns the merged fold.
     fn add(&mut self, blocks: &Range<BlockNumber>, part: Folded<F>) -> Option<Folded<F>> {
         self.early.insert(blocks.start, (blocks.end, part));
-        while let Some((end, next)) = self.early.remove(&self.lacking.start) {
-            self.lacking.start = end;
+        while let Some((end, next)) = self.early.remove(&self.missing.start) {
+            self.missing.start = end;
             match &mut self.whole {
                 Some(whole) => whole.merge(next),
                 None => self.whole = Some(next),
             }
         }
-        self.whole.take_if(|_| self.lacking.is_empty())
+        self.whole.take_if(|_| self.missing.is_empty())
     }
 }
 
@@ -79,7 +79,7 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         }
     }
 
-    /// Returns the fork's whole fold, if this was the last part that it lacked.
+    /// Adds a chunk. If it was the last one missing, returns the fold of the whole fork.
     fn join(&self, chunk: &Chunk, part: Folded<F>) -> Option<Folded<F>> {
         let fork = &self.forks[chunk.fork];
         let (end, segment_blocks) = (fork.block_count(), fork.layout().segment_blocks());
@@ -101,8 +101,9 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         let (mut findings, blocks) =
             (self.forks[fork].findings().clone(), self.forks[fork].block_count());
         if blocks > 1 && whole.unreadable == blocks {
-            let message =
-                format!("none of its {blocks} pages can be read: it may be encrypted or foreign");
+            let message = format!(
+                "none of its {blocks} pages can be read: it may be encrypted, or not a PostgreSQL file"
+            );
             findings.problems.push(self.forks[fork].problem(None, message));
         }
         if let Some(((block, lsn), end)) = whole.past_wal.zip(self.forks[fork].checks().wal_end) {
@@ -112,13 +113,14 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
             );
             findings
                 .doubts
-                .push(self.forks[fork].problem(block, message).of_kind(ProblemKind::Wal));
+                .push(self.forks[fork].problem(block, message).with_kind(ProblemKind::Wal));
         }
         findings.append(std::mem::take(&mut whole.findings));
         (self.finish)(fork, Folded { findings, ..whole })
     }
 
-    /// Every chunk must have been added. A fork without blocks has none.
+    /// Returns the results, after every chunk has been added. An empty fork has no chunks, so it is
+    /// finished here.
     pub fn into_results(self) -> Vec<R> {
         let results = std::mem::take(&mut *lock(&self.results));
         let of_empty = |fork: usize| {

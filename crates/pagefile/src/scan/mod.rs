@@ -1,12 +1,13 @@
-//! Folding the pages of any number of forks on several threads.
+//! Runs a [`Fold`] over the pages of any number of forks, on several threads.
 //!
-//! Each fork is cut into chunks at fixed block numbers, and the threads take work from one plan.
-//! Chunks that lie in a container make one piece of work, as a container can only be read forwards.
-//! Any other chunk is a piece of its own: a thread's read stream takes the next whenever it runs
-//! out, so look-ahead restarts neither at a chunk nor at a fork.
+//! Each fork is cut into chunks at fixed block numbers, and the threads take their work from one
+//! shared plan. A container, such as a compressed archive, can only be read forwards, so all the
+//! chunks in it are one piece of work. Every other chunk is a piece of work of its own. A thread's
+//! read stream takes the next chunk whenever it runs out of blocks, so look-ahead continues across
+//! chunks and forks.
 //!
-//! Each chunk gets a fold of its own, and they are merged in block order. So the result depends
-//! neither on the number of threads nor on the order in which a container yields the chunks.
+//! Each chunk gets its own fold, and the folds are merged in block order. The result therefore does
+//! not depend on the number of threads, or on the order of the chunks in a container.
 
 mod fold;
 mod merge;
@@ -25,16 +26,18 @@ use self::plan::Plan;
 use self::worker::Worker;
 use crate::{Fork, IoReport, ScanOptions, parallel};
 
-/// Reads every block of `forks` once, and returns what `finish` makes of each fork's pages.
+/// Reads every block of `forks` once, and returns the result of `finish` for each fork.
 ///
-/// Both closures are given the fork's position. `new_fold` starts each chunk. `finish` is called as
-/// soon as a fork is complete, so only the folds of the forks in hand take memory.
+/// Both closures receive the fork's position in `forks`. `new_fold` is called at the start of each
+/// chunk. `finish` is called as soon as a fork is complete, so only the forks that are being read
+/// keep a fold in memory.
 ///
 /// # Errors
-/// If a stream cannot be opened, or fails as a whole. A bad block is among its fork's findings.
+/// Fails if a read stream cannot be opened, or if the whole stream fails. A bad block is not an
+/// error: it is recorded in the findings of its fork.
 ///
 /// # Panics
-/// If the forks differ in their block size, or a fold or one of the closures panics.
+/// Panics if the forks have different block sizes, or if a fold or one of the closures panics.
 pub fn scan_forks<F: Fold, R: Send>(
     forks: &[Arc<Fork>],
     options: &ScanOptions,
@@ -45,7 +48,7 @@ pub fn scan_forks<F: Fold, R: Send>(
     let merger = Merger::new(forks, &new_fold, &finish);
     let worker = Worker { plan: &plan, merger: &merger };
     let threads = thread::scope(|scope| {
-        // If a thread cannot be had, the others take its chunks.
+        // If the system refuses to start a thread, the other threads do its share.
         let spawn = |_| parallel::spawn(scope, || worker.run());
         let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
         let threads = 1 + others.len();
@@ -57,10 +60,10 @@ pub fn scan_forks<F: Fold, R: Send>(
 }
 
 impl Fork {
-    /// [`scan_forks`] for this fork alone.
+    /// Runs [`scan_forks`] on this fork alone.
     ///
     /// # Errors
-    /// If a stream cannot be opened, or fails as a whole.
+    /// Fails if a read stream cannot be opened, or if the whole stream fails.
     pub fn scan<F: Fold>(
         self: &Arc<Self>,
         options: &ScanOptions,

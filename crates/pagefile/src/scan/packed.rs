@@ -1,7 +1,7 @@
-//! Folding the chunks that lie in one container, in one pass that ends with the last of them.
+//! Folds the chunks of one container in a single pass, which stops after the last chunk.
 //!
-//! As soon as the scan has a thread to spare, that thread unpacks while this one folds. Both walk
-//! the same list of batches, so nothing but buffers passes between them.
+//! As soon as the scan has a spare thread, that thread decompresses while this one folds. Both go
+//! through the same list of batches, so they only need to exchange buffers.
 
 use std::ops::Range;
 use std::sync::mpsc;
@@ -14,16 +14,16 @@ use super::plan::{Chunk, Packed, Plan};
 use crate::span::{Filler, stream_failure};
 use crate::{BlockNumber, Fold, Folded, Fork, parallel};
 
-/// Handing a batch over wakes a thread, which should be rare beside the work of unpacking it.
+/// Passing a batch on wakes a thread. With batches this large, that cost is small.
 const BATCH_BYTES: usize = 1 << 20;
 const BUFFERS: usize = 4;
 
-/// Blocks of one chunk that are unpacked in one go.
+/// Blocks of one chunk that are decompressed together.
 struct Batch<'a> {
     fork: &'a Fork,
     blocks: Range<BlockNumber>,
-    /// A range of the container to hold in memory first, because the next chunk needs it too. Files
-    /// that are hard links to each other lie in one place.
+    /// A range of the container that must be kept in memory, because the next chunk needs it too.
+    /// This happens with hard links, which an archive stores only once.
     shared: Option<Range<u64>>,
 }
 
@@ -53,7 +53,7 @@ struct ContainerScan<'a, F, R> {
 }
 
 impl<F: Fold, R> ContainerScan<'_, F, R> {
-    /// Folds the chunks from `first` on. `None` if the system refuses a thread.
+    /// Folds the chunks from `first` on. Returns `None` if the system refuses to start a thread.
     fn fold_rest_with_helper(
         &self,
         first: usize,
@@ -62,7 +62,8 @@ impl<F: Fold, R> ContainerScan<'_, F, R> {
         let Self { packed, plan, .. } = *self;
         let mut rest = first..packed.chunks.len();
         thread::scope(|scope| {
-            // They live in the scope, so that a fold that fails or panics releases the helper.
+            // The channels are dropped inside the scope, so the helper stops if a fold fails or
+            // panics.
             let ((give_back, empty), (hand_over, full)) = (mpsc::channel(), mpsc::channel());
             let all_batches = rest.clone().flat_map(|at| batches(packed, plan, at));
             let unpack = move || {
@@ -78,7 +79,7 @@ impl<F: Fold, R> ContainerScan<'_, F, R> {
             let mut buffer = Vec::new();
             let receive = |_: &Batch<'_>, buffer: &mut Vec<u8>| {
                 let (next, outcome) = full.recv().map_err(io::Error::other)?;
-                // After the last batch nobody takes it.
+                // This fails after the last batch, when the helper has ended.
                 let _ = give_back.send(mem::replace(buffer, next));
                 outcome
             };
@@ -136,14 +137,14 @@ fn read(
     if let Some(range) = batch.shared.clone() {
         filler.keep(&packed.container, range);
     }
-    // It is never shortened, so that it is zeroed only once.
+    // The buffer is never shortened, so that it is zeroed only once.
     buffer.try_reserve(batch.len().saturating_sub(buffer.len()))?;
     buffer.resize(buffer.len().max(batch.len()), 0);
     let (span, start) = batch.fork.place_of(batch.blocks.start);
     filler.fill(span, start, &mut buffer[..batch.len()])
 }
 
-/// Does for a batch what a read stream and its consumer do for a read.
+/// Checks the pages of a batch, as a read stream would, and adds them to the fold.
 fn check_and_add<F: Fold>(
     part: &mut Folded<F>,
     Batch { fork, blocks, .. }: &Batch<'_>,

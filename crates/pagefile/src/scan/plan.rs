@@ -1,4 +1,4 @@
-//! Dividing the work of a scan, and its budgets of memory and open files.
+//! Divides a scan's work, memory and open files among its threads.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,30 +13,33 @@ use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage, Str
 use crate::span::Container;
 use crate::{BlockNumber, Fork, Layout, ScanOptions};
 
-/// 16 MB of 8 kB blocks: long enough for the kernel's read-ahead to get going, short enough for
-/// threads to finish together.
+/// A chunk is 16 MB with the usual block size. That is long enough for the kernel's read-ahead to
+/// take effect, and short enough that the threads finish at about the same time.
 const CHUNK_BLOCKS: BlockNumber = 2048;
-/// The kernel's read-ahead does nothing for a fork this short, and does not cross into the next.
+/// The kernel's read-ahead does not help a fork this short, because it stops at the end of each
+/// file.
 const SHORT_FORK_BLOCKS: BlockNumber = 128;
-/// From this much on, a scan is bulk work. Its larger reads save 5% on cached files.
+/// A scan of at least this many blocks uses larger reads, which save 5% on cached files.
 const BULK_BLOCKS: u64 = 4 * CHUNK_BLOCKS as u64;
 /// Opening a file costs about as much as reading this many cached blocks.
 const BLOCKS_PER_OPEN: u64 = 8;
 
-/// For all threads together. It leaves room under `ulimit -n 256`.
+/// The maximum for all threads together. It stays below `ulimit -n 256`.
 const OPEN_FILES: usize = 192;
-/// Beside those of its queued chunks, a stream may hold a ring and the files that it used last.
+/// In addition to the files of its queued chunks, a stream may keep open an io_uring ring and the
+/// files that it used last.
 const OPEN_FILES_PER_STREAM: usize = 3;
 const MAX_THREADS: usize = OPEN_FILES / (OPEN_FILES_PER_STREAM + 1);
 
-/// The blocks that one fold is given.
+/// The range of blocks that goes into one fold.
 #[derive(Clone, Debug)]
 pub(super) struct Chunk {
     pub fork: usize,
     pub blocks: Range<BlockNumber>,
 }
 
-/// Cuts are counted from the start of each segment, so that segments can be read in any order.
+/// Cuts a fork into chunks. No chunk crosses a segment boundary, so segments can be read in any
+/// order.
 fn chunks(index: usize, fork: &Fork) -> impl Iterator<Item = Chunk> + use<> {
     let (end, segment_blocks, mut first) = (fork.block_count(), fork.layout().segment_blocks(), 0);
     iter::from_fn(move || {
@@ -46,7 +49,7 @@ fn chunks(index: usize, fork: &Fork) -> impl Iterator<Item = Chunk> + use<> {
     })
 }
 
-/// Work that threads take in turn.
+/// A list of work from which each thread takes the next item.
 pub(super) struct Queue<T> {
     items: Vec<T>,
     next: AtomicUsize,
@@ -70,30 +73,31 @@ impl<T> Queue<T> {
     }
 }
 
-/// The chunks that need one container, in the order in which they lie there.
+/// The chunks that are stored in one container, in the order in which they are stored.
 pub(super) struct Packed {
     pub container: Arc<dyn Container>,
-    /// Each with the range of the container that it needs.
+    /// Each chunk comes with the byte range of the container that holds it.
     pub chunks: Vec<(Chunk, Range<u64>)>,
 }
 
 pub(super) struct Plan {
     pub forks: Arc<ForkSet>,
-    /// The scan's options, with its meter.
+    /// The scan's options, which also count its progress.
     pub options: ScanOptions,
-    /// These are taken first, the largest one first, as no other thread can share in a container.
+    /// Containers are taken first, from the largest to the smallest, because threads cannot share
+    /// one.
     pub packed: Queue<Packed>,
-    /// Longest fork first, so that the short ones fill the gaps at the end. Each item is a range of
-    /// `chunks`: one chunk, or all of a segment if that must be read in order.
+    /// The longest fork comes first, so that short ones keep the threads busy at the end. Each item
+    /// is a range of `chunks`: either one chunk, or a whole segment if that must be read in order.
     pub long: Queue<Range<usize>>,
     pub short: Queue<Range<usize>>,
     pub chunks: Vec<Chunk>,
-    /// For the streams of the long forks, and of the short ones.
+    /// The stream options for the long forks and for the short ones.
     pub streams: [StreamOptions; 2],
     pub threads: usize,
-    /// The most chunks that one stream may have queued, as each can hold a file open.
+    /// The maximum number of chunks that one stream may queue, because each can keep a file open.
     pub chunks_ahead: usize,
-    /// How many more threads the options allow than are at work.
+    /// The number of threads that the options allow and that are not working now.
     spare_threads: AtomicUsize,
     threads_lent: AtomicUsize,
 }
@@ -117,16 +121,16 @@ impl Plan {
         let affordable = options.memory_limit / sequential.largest_read_bytes(block_size).max(1);
         let useful = work.div_ceil(CHUNK_BLOCKS.into()) as usize + packed.len();
         // Asking for the number of CPUs costs more than a small scan.
-        let most_threads = match affordable.min(useful) {
+        let max_threads = match affordable.min(useful) {
             ..=1 if packed.is_empty() => 1,
             _ if packed.iter().any(|it| it.container.is_remote()) => {
                 options.threads_for_waiting().min(MAX_THREADS)
             }
-            _ => options.most_threads().min(MAX_THREADS),
+            _ => options.max_threads().min(MAX_THREADS),
         };
-        let threads = affordable.min(useful).clamp(1, most_threads);
+        let threads = affordable.min(useful).clamp(1, max_threads);
 
-        // Latency is hidden only if each stream has room for the reads that the backend asks for.
+        // A remote backend's latency is hidden only if there is memory for all its reads in flight.
         let remote = chunks
             .iter()
             .filter_map(|it| forks[it.fork].place_of(it.blocks.start).0.remote_reads());
@@ -147,24 +151,25 @@ impl Plan {
             streams: [sequential, scattered].map(|it| it.memory_limit(stream_bytes)),
             threads,
             chunks_ahead: OPEN_FILES / threads - OPEN_FILES_PER_STREAM,
-            spare_threads: AtomicUsize::new(most_threads - threads),
+            spare_threads: AtomicUsize::new(max_threads - threads),
             threads_lent: AtomicUsize::new(0),
         }
     }
 
-    /// After a failure the other threads should not read the rest for nothing.
+    /// Empties the queues after a failure, so that the other threads stop early.
     pub fn abandon(&self) {
         self.packed.abandon();
         self.long.abandon();
         self.short.abandon();
     }
 
-    /// Notes that a thread has run out of work.
+    /// Records that a thread has run out of work.
     pub fn return_thread(&self) {
         self.spare_threads.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Whether the caller may start one more thread, until it calls [`Self::return_thread`].
+    /// Returns whether the caller may start one more thread. If so, it must call
+    /// [`Self::return_thread`] when that thread has ended.
     pub fn borrow_thread(&self) -> bool {
         let take = |spare: usize| spare.checked_sub(1);
         let taken = self.spare_threads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
@@ -172,13 +177,13 @@ impl Plan {
         taken.is_ok()
     }
 
-    /// One if a thread was ever borrowed.
+    /// Returns 1 if a thread was ever borrowed, and 0 otherwise.
     pub fn threads_lent(&self) -> usize {
         self.threads_lent.load(Ordering::Relaxed)
     }
 }
 
-/// Returns the chunks that a read stream can reach, and the others by container.
+/// Returns the chunks that a read stream can read directly, and the others grouped by container.
 fn divide(forks: &[Arc<Fork>]) -> (Vec<Chunk>, Vec<Packed>) {
     let (mut free, mut packed) = (Vec::with_capacity(forks.len()), HashMap::new());
     for (index, fork) in forks.iter().enumerate() {
@@ -215,7 +220,7 @@ fn items(
     })
 }
 
-/// Forks as the files of one storage.
+/// Presents the forks to a read stream as the files of one storage.
 pub(super) struct ForkSet {
     forks: Vec<Arc<Fork>>,
     block_size: usize,

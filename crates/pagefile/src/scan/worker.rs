@@ -13,7 +13,8 @@ use super::plan::{Chunk, Plan, Queue};
 use crate::span::stops_the_scan;
 use crate::{BlockNumber, Fold, IoReport};
 
-/// Often enough for a bar to move under a low rate limit.
+/// Progress is reported after this many blocks, so that a progress bar moves even at a low rate
+/// limit.
 const PROGRESS_BLOCKS: BlockNumber = 128;
 
 pub(super) struct Worker<'a, F, R> {
@@ -46,7 +47,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
         let queued = RefCell::new(VecDeque::new());
         let (mut item, mut file, mut blocks) = (0..0, FileId::default(), 0..0);
         let source = readstream::from_fn(
-            // As a call, it returns each block through memory, and the stream stalls on reading it.
+            // Without inlining, each block number is returned through memory, which stalls the CPU.
             #[inline(always)]
             || loop {
                 if let Some(block) = blocks.next() {
@@ -78,7 +79,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
         Ok(())
     }
 
-    /// The chunk's pages are the next in the stream.
+    /// Folds one chunk, whose pages must be the next ones in the stream.
     fn fold(&self, chunk: &Chunk, stream: &mut ReadStream<impl BlockSource>) -> Result<(), Error> {
         let fork = self.plan.forks.get(FileId(chunk.fork as u32));
         let mut part = self.merger.start(chunk.fork);

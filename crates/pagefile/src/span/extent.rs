@@ -1,7 +1,7 @@
-//! Giving a read stream access to a span.
+//! Gives a read stream access to a span.
 //!
-//! Wherever a long run lies in one file or backend, the stream reads it there, at full speed and with
-//! its own I/O method. The blocks between such runs come from a backend that assembles them.
+//! If a long run of blocks is stored in one file or backend, the stream reads it from there, at
+//! full speed and with its own I/O method. An `Assembler` supplies the blocks between such runs.
 
 use std::io;
 use std::ops::Range;
@@ -13,11 +13,13 @@ use super::fill::Filler;
 use super::types::{DirectRun, FileSpan, Source, Spliced};
 use crate::scan_options::ScanOptions;
 
-/// A run of its own costs opening its file, and the kernel's read-ahead starts again.
+/// Shorter runs are not read directly: each would open its file and restart the kernel's
+/// read-ahead.
 const MIN_DIRECT_RUN_BYTES: u64 = 4 << 20;
 
 impl FileSpan {
-    /// The longest extent that holds `block`, if the span begins with `blocks`.
+    /// Returns the longest extent that contains `block`. The span starts with the first of
+    /// `blocks`.
     pub(crate) fn extent(
         &self,
         blocks: Range<BlockNumber>,
@@ -68,12 +70,12 @@ impl FileSpan {
         Ok(Extent::new(Descriptor::from_backend(Arc::new(backend)), start..end, offset_of(start)))
     }
 
-    /// Shows the observers `bytes`, which a stream has read through one of the span's extents.
+    /// Passes `bytes`, which a stream has read through one of the span's extents, to the observers.
     #[inline]
     pub(crate) fn observe(&self, start: u64, bytes: &[u8]) {
         self.tell_observer(start, bytes);
         if let Source::Spliced(spliced) = &self.source {
-            // The assembler has shown the others already.
+            // Only direct runs are left to report. The assembler has reported all other bytes.
             let (runs, start) = (spliced.direct_runs(), self.offset + start);
             let run = runs.get(runs.partition_point(|run| run.end() <= start));
             let end = start + bytes.len() as u64;
@@ -84,7 +86,7 @@ impl FileSpan {
     }
 }
 
-/// Each read would cost a pass over the container.
+/// The error for random access to a container, where each read would need a new pass.
 fn out_of_order() -> io::Error {
     io::Error::new(
         io::ErrorKind::Unsupported,
@@ -97,7 +99,7 @@ impl DirectRun {
         self.start + self.span.size
     }
 
-    /// The part of it within `range`, if that is still long enough.
+    /// Returns the part of this run within `range`, if that is still long enough to read directly.
     fn within(&self, range: Range<u64>) -> Option<Self> {
         let (start, end) = (self.start.max(range.start), self.end().min(range.end));
         (end.saturating_sub(start) >= MIN_DIRECT_RUN_BYTES)
@@ -126,7 +128,7 @@ impl Spliced {
         })
     }
 
-    /// Adds the long parts of `run` that the patch leaves as they are.
+    /// Adds the long parts of `run` that the patch does not change.
     fn push_unpatched(&self, run: &DirectRun, direct: &mut Vec<DirectRun>) {
         let patched = self.patch.as_ref().map_or(&[][..], |patch| &patch.ranges);
         let patched = &patched[patched.partition_point(|range| range.end <= run.start)..];
@@ -139,10 +141,10 @@ impl Spliced {
     }
 }
 
-/// Puts blocks together from a splice's runs.
+/// A backend that assembles blocks from the runs of a splice.
 struct Assembler {
     span: FileSpan,
-    /// They keep the sources' files open between reads.
+    /// Fillers are reused, because they keep the source files open between reads.
     idle: Mutex<Vec<Filler>>,
 }
 

@@ -1,4 +1,4 @@
-//! What an I/O error says about the file that was being read.
+//! Tells damage to a file from failures that have nothing to do with the file.
 
 use std::{fmt, io};
 
@@ -8,7 +8,8 @@ use crate::problem::ProblemKind;
 
 /// Damage of a known kind, inside an [`io::Error`].
 ///
-/// It is never [`io::ErrorKind::NotFound`], which callers excuse in a copy of a running server.
+/// Its kind is never [`io::ErrorKind::NotFound`], because callers accept missing files in a copy of
+/// a running server.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
@@ -17,20 +18,25 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// Makes the error.
+    /// Returns an I/O error that contains a fault.
     pub fn error(kind: ProblemKind, message: impl fmt::Display) -> io::Error {
         io::Error::other(Self { kind, message: message.to_string() })
     }
 
-    /// Whether `error` is one.
+    /// Returns whether `error` contains a fault.
     pub fn is_in(error: &io::Error) -> bool {
         error.get_ref().is_some_and(|inner| inner.is::<Self>())
     }
 }
 
+/// An all-zero page in a file whose checksum does not match, or could not be computed.
+#[derive(Debug, thiserror::Error)]
+#[error("the page is all zeros and may have been lost: {0}")]
+pub(crate) struct UnconfirmedZeros(pub io::Error);
+
 #[doc(hidden)]
 impl ProblemKind {
-    /// The kind of a failure to open or read a file.
+    /// Returns the kind of problem for a failure to open or read a file.
     pub fn of_io(error: &io::Error) -> Self {
         match error.get_ref().and_then(|inner| inner.downcast_ref::<Fault>()) {
             Some(fault) => fault.kind,
@@ -40,11 +46,12 @@ impl ProblemKind {
     }
 }
 
-/// Sorts out the errors that are no fault of the file: the stream failed or was cancelled, or we ran
-/// out of descriptors or memory. Such an error must stop the work instead of being called damage.
+/// Recognizes the errors that the file did not cause: the stream failed or was cancelled, or this
+/// process ran out of file descriptors or memory. Such an error must stop the work, and must not be
+/// reported as damage.
 ///
 /// # Errors
-/// Any other error is given back.
+/// Any other error is returned unchanged.
 pub fn stream_failure(error: io::Error) -> Result<Error, io::Error> {
     match error.downcast::<Error>() {
         Ok(error) => Ok(error),
@@ -53,21 +60,26 @@ pub fn stream_failure(error: io::Error) -> Result<Error, io::Error> {
     }
 }
 
-/// The same test for a block that a stream could not deliver.
+/// Applies the test of [`stream_failure`] to a block that a stream could not deliver.
 pub(crate) fn stops_the_scan(cause: &Cause) -> bool {
     let holds_failure = |error: &io::Error| error.get_ref().is_some_and(|it| it.is::<Error>());
-    matches!(cause, Cause::Io(error) if is_our_limit(error) || holds_failure(error))
+    let error = match cause {
+        Cause::Io(error) => Some(error),
+        Cause::Rejected(why) => why.downcast_ref().map(|UnconfirmedZeros(error)| error),
+        _ => None,
+    };
+    error.is_some_and(|error| is_our_limit(error) || holds_failure(error))
 }
 
 fn is_our_limit(error: &io::Error) -> bool {
-    // They are the same on every Unix, and have no `io::ErrorKind`.
+    // These numbers are the same on every Unix, and have no `io::ErrorKind`.
     const ENFILE: i32 = 23;
     const EMFILE: i32 = 24;
     matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
         || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock)
 }
 
-/// Another error with the same meaning, as an [`io::Error`] cannot be cloned.
+/// Returns an error with the same meaning. An [`io::Error`] cannot be cloned.
 pub fn copy(error: &io::Error) -> io::Error {
     let inner = error.get_ref();
     if let Some(code) = error.raw_os_error() {

@@ -1,4 +1,4 @@
-//! Reading a range of any span into memory, without a read stream.
+//! Reads a range of any span into memory, without a read stream.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -16,15 +16,15 @@ use super::pass::Pass;
 use super::types::{Container, FileSpan, LocalFile, Patched, Source, Spliced};
 use crate::scan_options::ScanOptions;
 
-/// Two parts of a local file are read with one call if no more than this lies between them. Copying
-/// two cached pages costs about as much as a call, and a disk prefers the larger read.
+/// Two parts of a local file are read with one system call if the gap between them is at most this
+/// long. Copying two cached pages costs about as much as a call, and a larger read suits a disk.
 const MAX_GAP_BYTES: u64 = 16 << 10;
-/// With their gaps, that many parts stay within `IOV_MAX`.
+/// This many parts, together with their gaps, stay within `IOV_MAX`.
 const MAX_PARTS: usize = 256;
-/// The files, and the passes, that one filler keeps open.
+/// One filler keeps at most this many files open, and this many passes.
 const MAX_OPEN: usize = 8;
 
-/// Fills buffers from spans, and keeps open what it used last.
+/// Fills buffers from spans. It keeps the most recently used files and passes open.
 pub struct Filler {
     options: ScanOptions,
     files: Vec<(LocalFile, Arc<File>)>,
@@ -55,10 +55,10 @@ fn neighbours<'a, 'b>(
 }
 
 impl FileSpan {
-    /// Reads as much of a range as the file has.
+    /// Reads a range. The result is shorter if the file ends within the range.
     ///
     /// # Errors
-    /// If it cannot be opened or read, or has shrunk.
+    /// Fails if the file cannot be opened or read, or has become shorter.
     pub fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; range.end.min(self.size).saturating_sub(range.start) as usize];
         Filler::new(ScanOptions::new()).fill(self, range.start.min(self.size), &mut bytes)?;
@@ -67,15 +67,15 @@ impl FileSpan {
 }
 
 impl Filler {
-    /// The options are for the passes over containers.
+    /// Returns a filler that uses `options` when it reads a container.
     pub fn new(options: ScanOptions) -> Self {
         Self { options, files: Vec::new(), passes: Vec::new(), scratch: Vec::new() }
     }
 
-    /// Fills `bytes` from `start` on. They must lie within the span.
+    /// Fills `bytes` with the span's contents from `start` on. The range must be within the span.
     ///
     /// # Errors
-    /// If a source cannot be opened or read, or has shrunk.
+    /// Fails if a source cannot be opened or read, or has become shorter.
     pub fn fill(&mut self, span: &FileSpan, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         self.fill_parts(span, &mut [Part { offset: span.offset + start, bytes }])
     }
@@ -88,9 +88,9 @@ impl Filler {
     fn fill_parts(&mut self, span: &FileSpan, parts: &mut [Part<'_>]) -> io::Result<()> {
         match &span.source {
             Source::Local(file) => {
-                let file = patiently(|| self.open(file))?;
+                let file = retry_if_busy(|| self.open(file))?;
                 for group in neighbours(parts, MAX_GAP_BYTES) {
-                    patiently(|| self.read_local(&file, group))?;
+                    retry_if_busy(|| self.read_local(&file, group))?;
                 }
             }
             Source::Remote(backend) => {
@@ -115,7 +115,8 @@ impl Filler {
         Ok(())
     }
 
-    /// Each source is read once for all its runs, so a few replaced pages do not shatter a read.
+    /// Reads each source once for all its runs, so that a few replaced pages do not split a large
+    /// read.
     fn fill_runs(&mut self, spliced: &Spliced, start: u64, bytes: &mut [u8]) -> io::Result<()> {
         let range = start..start + bytes.len() as u64;
         let (mut rest, mut position) = (bytes, start);
@@ -162,7 +163,7 @@ impl Filler {
         Ok(())
     }
 
-    /// One `preadv` fills the parts, and puts what lies between them into scratch space.
+    /// Fills the parts with one `preadv`, which reads the gaps between them into a scratch buffer.
     fn read_local(&mut self, file: &File, parts: &mut [Part<'_>]) -> io::Result<()> {
         if let [Part { offset, bytes }] = parts {
             let is_cut = |error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof;
@@ -225,7 +226,7 @@ impl Filler {
         Ok(open)
     }
 
-    /// The pass over `container`. To go back, it starts again.
+    /// Returns the pass over `container`. If that is already past `offset`, a new pass is started.
     fn pass(&mut self, container: &Arc<dyn Container>, offset: u64) -> &mut Pass {
         let known = self.passes.iter().position(|pass| Arc::ptr_eq(&pass.container, container));
         let usable = known.map(|at| self.passes.remove(at)).filter(|pass| pass.can_reach(offset));
@@ -257,8 +258,8 @@ fn read_backend(backend: &dyn Backend, bytes: &mut [u8], offset: u64) -> io::Res
     Ok(())
 }
 
-/// A file system that is short of something answers `EAGAIN`, which says nothing about the file.
-fn patiently<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Retries after `EAGAIN`, which means that the file system is busy, not that the file is damaged.
+fn retry_if_busy<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for milliseconds in [1, 10, 100] {
         match call() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

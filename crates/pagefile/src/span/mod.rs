@@ -9,7 +9,7 @@
 //! | packed | an offset in a [`Container`], which can only be read forwards | a member of a compressed archive |
 //! | spliced | runs of zeros and of other spans, perhaps with a [`Patch`] | a sparse member, a file of an incremental backup, replayed pages |
 //!
-//! The crates that know a format build spans. This module reads them, and knows no format.
+//! The crates that understand a backup format build spans. This module only reads them.
 
 mod extent;
 mod fault;
@@ -19,8 +19,8 @@ mod reader;
 mod splice;
 mod types;
 
-pub(crate) use self::fault::stops_the_scan;
 pub use self::fault::{Fault, copy as copy_error, stream_failure};
+pub(crate) use self::fault::{UnconfirmedZeros, stops_the_scan};
 pub use self::fill::Filler;
 pub use self::reader::SpanReader;
 pub use self::splice::Splice;

@@ -8,18 +8,18 @@ use super::fault;
 use super::types::Container;
 use crate::scan_options::ScanOptions;
 
-/// Bytes that nobody wants are unpacked in steps of this size, which stay in the CPU's cache.
+/// Skipped bytes are decompressed in steps of this size, which fit in the CPU's cache.
 const SKIP_BYTES: usize = 128 << 10;
-/// Twice a chunk of the usual blocks. To read more than this again costs another pass.
+/// This is two chunks of 8 kB blocks. Reading a longer range twice needs a second pass.
 const MAX_KEPT_BYTES: u64 = 32 << 20;
 
-/// A container's bytes, which can be skipped. Only a range that was kept can be read again.
+/// Reads a container forwards, skipping bytes as needed. Only a kept range can be read again.
 ///
-/// The container is never asked for more than is wanted. A read that fails delivers nothing, so a
-/// wrong checksum at the container's end would otherwise take the last files with it.
+/// It never reads ahead. A failed read delivers no bytes, so with read-ahead a wrong checksum at
+/// the end of the container would also make the last files unreadable.
 pub(super) struct Pass {
     pub container: Arc<dyn Container>,
-    /// After a failure, the rest of the container is out of reach.
+    /// This holds the first error, after which the rest of the container cannot be read.
     bytes: io::Result<Box<dyn Read + Send>>,
     position: u64,
     /// The bytes just before `position`.
@@ -33,7 +33,7 @@ impl Pass {
         Self { container, bytes, position: 0, kept: Vec::new(), scratch: Vec::new() }
     }
 
-    /// Whether a read can still begin at `offset`.
+    /// Returns whether a read can still begin at `offset`.
     pub fn can_reach(&self, offset: u64) -> bool {
         offset >= self.position - self.kept.len() as u64
     }
@@ -44,13 +44,13 @@ impl Pass {
             return;
         }
         let mut bytes = vec![0; (range.end.max(self.position) - range.start) as usize];
-        // The failure stays, and the reads of this range will meet it.
+        // An error is remembered, and later reads of this range report it.
         if self.read_exact_at(&mut bytes, range.start).is_ok() {
             self.kept = bytes;
         }
     }
 
-    /// `offset` must be within reach.
+    /// The caller must have checked `offset` with [`Self::can_reach`].
     pub fn read_exact_at(&mut self, mut bytes: &mut [u8], offset: u64) -> io::Result<()> {
         let behind = self.position.saturating_sub(offset) as usize;
         let len = (&self.kept[self.kept.len() - behind..]).read(bytes)?;

@@ -1,4 +1,4 @@
-//! Reading a span from its start to its end.
+//! Reads a span from its start to its end.
 
 use std::fmt;
 use std::io::{self, BufRead, Read};
@@ -16,35 +16,36 @@ use super::types::FileSpan;
 use crate::io_report::IoReport;
 use crate::scan_options::ScanOptions;
 
-/// The usual page, so that a combine limit keeps its meaning.
+/// This is the usual page size, so that the combine limit means the same as for a relation.
 const BLOCK_BYTES: usize = 8192;
-/// The most that one refill brings. It stays in the CPU's cache.
+/// One refill reads at most this much, which fits in the CPU's cache.
 const STEP_BYTES: usize = 128 << 10;
-/// Many readers work at once, and each feeds a decoder that is slower than a scan.
+/// This is low because many readers work at once, and each feeds a decoder that is slower than a
+/// scan.
 const MAX_REMOTE_READS: u32 = 6;
 
-/// The bytes of a span in order.
+/// Reads the bytes of a span in order.
 ///
-/// It reads through a read stream, so the I/O method, `O_DIRECT`, the rate limit and cancellation
-/// mean what they do for a relation. See [`stream_failure`](super::stream_failure) for its errors.
+/// It uses a read stream, so the I/O method, `O_DIRECT`, the rate limit and cancellation work as
+/// they do for a relation. See [`stream_failure`](super::stream_failure) for its errors.
 pub struct SpanReader {
     span: FileSpan,
     options: ScanOptions,
-    /// For the whole blocks, unless the span is packed. It is opened by the first read.
+    /// Reads the whole blocks, unless the span is packed. The first read opens it.
     stream: Option<Box<ReadStream<Range<BlockNumber>>>>,
-    /// For the rest.
+    /// Reads packed spans, and the partial block at the end.
     filler: Filler,
     buffer: Vec<u8>,
     consumed: usize,
     /// Where the buffer ends in the span.
     position: u64,
-    /// It is reported once the bytes before it have been consumed.
+    /// An error that is reported after the bytes before it have been consumed.
     failure: Option<io::Error>,
 }
 
 #[doc(hidden)]
 impl FileSpan {
-    /// Reads it from its start.
+    /// Returns a reader that starts at the beginning of the span.
     pub fn reader(&self, options: &ScanOptions) -> SpanReader {
         SpanReader {
             span: self.clone(),
@@ -115,13 +116,13 @@ impl BufRead for SpanReader {
             if self.failure.is_none() && self.position < self.span.size() {
                 self.failure = self.refill().err();
                 self.position += self.buffer.len() as u64;
-                // The pass over a container counts the bytes that are stored.
+                // For a packed span, the pass counts the compressed bytes instead.
                 if !self.span.is_packed() {
                     self.options.advance(self.buffer.len() as u64);
                 }
             }
             if let Some(failure) = self.failure.as_ref().filter(|_| self.buffer.is_empty()) {
-                // A second copy keeps the failure for later calls, and the caller gets the first.
+                // The caller gets the original error, and a copy is kept for later calls.
                 let again = fault::copy(failure);
                 return Err(self.failure.replace(again).expect("it was just seen"));
             }
@@ -176,7 +177,7 @@ impl Storage for Blocks {
         Ok(self.span.extent(0..self.count, block.number, BLOCK_BYTES, caching)?)
     }
 
-    /// The caller knows what the file is called.
+    /// The path is empty because the caller adds the file's name to its errors.
     fn path(&self, _: BlockId) -> PathBuf {
         PathBuf::new()
     }

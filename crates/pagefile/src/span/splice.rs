@@ -1,4 +1,4 @@
-//! Putting a span together from parts of others.
+//! Builds a span from parts of other spans.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -26,16 +26,16 @@ fn identity(span: &FileSpan) -> Identity {
         Source::Packed(container) => Arc::as_ptr(container).addr(),
         Source::Spliced(spliced) => Arc::as_ptr(spliced).addr(),
     };
-    (source, span.tap.as_ref().map_or(0, |tap| Arc::as_ptr(tap).addr()))
+    (source, span.observation.as_ref().map_or(0, |observation| Arc::as_ptr(observation).addr()))
 }
 
 impl Splice {
-    /// An empty one.
+    /// Returns an empty splice.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The bytes so far.
+    /// Returns the number of bytes that have been appended.
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -51,8 +51,8 @@ impl Splice {
         let held = span.offset + range.start.min(span.size)..span.offset + range.end.min(span.size);
         match &span.source {
             _ if held.is_empty() => {}
-            // Taking its runs keeps a long chain of splices one level deep.
-            Source::Spliced(inner) if inner.patch.is_none() && span.tap.is_none() => {
+            // Copying the inner runs keeps a long chain of splices only one level deep.
+            Source::Spliced(inner) if inner.patch.is_none() && span.observation.is_none() => {
                 for run in inner.runs_in(held.clone()) {
                     self.size = start + (run.start - held.start);
                     self.push(&inner.sources[run.source], run.in_source());
@@ -82,7 +82,7 @@ impl Splice {
         }
     }
 
-    /// The span.
+    /// Returns the finished span.
     pub fn finish(self) -> FileSpan {
         match self.runs[..] {
             [run] if (run.start, run.end) == (0, self.size) => {
@@ -102,7 +102,7 @@ impl Splice {
 
 #[doc(hidden)]
 impl FileSpan {
-    /// The same span, with `patch` applied to each read that touches one of `ranges`.
+    /// Returns the same span, with `patch` applied to each read that overlaps one of `ranges`.
     #[must_use]
     pub fn patched(self, mut ranges: Vec<Range<u64>>, patch: Arc<dyn Patch>) -> Self {
         ranges.sort_unstable_by_key(|range| range.start);

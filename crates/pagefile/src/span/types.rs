@@ -14,17 +14,17 @@ use readstream::{Backend, Caching, Descriptor};
 
 use crate::scan_options::ScanOptions;
 
-/// Where the bytes of one file lie: in a file of their own, within an archive, or in several places.
+/// The location of one file's bytes: in a file of their own, in an archive, or in several places.
 #[derive(Clone)]
 pub struct FileSpan {
     pub(super) source: Source,
     /// Where the span begins in its source.
     pub(super) offset: u64,
     pub(super) size: u64,
-    pub(super) tap: Option<Arc<Tap>>,
+    pub(super) observation: Option<Arc<Observation>>,
 }
 
-// A span is immutable, and so is whatever its source shows through it.
+// A span is immutable, and so are the bytes that it refers to.
 impl UnwindSafe for FileSpan {}
 impl RefUnwindSafe for FileSpan {}
 
@@ -38,15 +38,15 @@ pub(super) enum Source {
 
 #[derive(Clone, Debug)]
 pub(super) enum LocalFile {
-    /// It is opened when it is read, so that there can be any number of spans.
+    /// The file is opened only when it is read, so spans do not use up file descriptors.
     Named(Arc<Path>),
-    /// The same, in a folder that is open.
+    /// Like `Named`, but opened relative to an open directory, which is faster.
     InFolder(Arc<(Arc<File>, PathBuf)>),
     Unnamed(Arc<File>),
 }
 
 impl LocalFile {
-    /// Tells it from any other that is alive.
+    /// Returns a number that differs from that of every other `LocalFile` in memory.
     pub fn address(&self) -> usize {
         match self {
             Self::Named(path) => Arc::as_ptr(path).addr(),
@@ -80,10 +80,10 @@ impl LocalFile {
 
 /// Bytes that can only be read from their start, such as those of a compressed file.
 pub trait Container: fmt::Debug + Send + Sync {
-    /// The bytes that a whole pass reads from storage.
+    /// Returns the number of bytes that a whole pass reads from storage.
     fn stored_size(&self) -> u64;
 
-    /// Whether a pass spends much of its time waiting for a network.
+    /// Returns whether a pass spends much of its time waiting for a network.
     fn is_remote(&self) -> bool {
         false
     }
@@ -92,7 +92,7 @@ pub trait Container: fmt::Debug + Send + Sync {
     /// these options, so that the rate limit, progress and cancellation apply.
     ///
     /// # Errors
-    /// If the input cannot be opened.
+    /// Fails if the input cannot be opened.
     fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>>;
 }
 
@@ -101,35 +101,49 @@ pub trait Patch: Send + Sync {
     /// Changes `bytes`, which are whole blocks of the patched span from `offset` on.
     ///
     /// # Errors
-    /// If one of the blocks cannot be changed as it should be.
+    /// Fails if a change cannot be applied to one of the blocks.
     fn apply(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
 
-    /// The size of those blocks.
+    /// Returns the size of a block in bytes.
     fn block_size(&self) -> usize {
         8192
     }
 }
 
-/// Sees the bytes of a span as others read them, so that a file's checksum costs no second read.
+/// Receives the bytes of a span while they are read, so that a file's checksum needs no second
+/// read.
 pub trait Observer: Send + Sync {
-    /// Is called with parts of `file` in any order, from any thread, perhaps twice or never.
+    /// Receives a part of `file`. Parts come in any order and from any thread, and a part may come
+    /// twice or not at all.
     fn observe(&self, file: usize, offset: u64, bytes: &[u8]);
+
+    /// Confirms that `file`, whose bytes are `whole`, has not changed since it was written. This may
+    /// read all of it.
+    ///
+    /// # Errors
+    /// Fails if the file has changed or cannot be read.
+    fn confirm(&self, file: usize, whole: &FileSpan) -> io::Result<()> {
+        let _ = (file, whole);
+        Ok(())
+    }
 }
 
-pub(super) struct Tap {
+pub(super) struct Observation {
     observer: Arc<dyn Observer>,
     file: usize,
     /// Where the observed file begins in the span's source.
     origin: u64,
+    size: u64,
 }
 
-/// What lies between the runs is zeros.
+/// The contents of a spliced span. The gaps between its runs read as zeros.
 pub(super) struct Spliced {
     pub sources: Vec<FileSpan>,
-    /// In order, and without overlaps.
+    /// The runs are sorted and do not overlap.
     pub runs: Vec<Run>,
     pub patch: Option<Patched>,
-    /// The runs that a read stream can read straight from their source, once that has been asked.
+    /// The runs that a read stream can read directly from their source. They are found on first
+    /// use.
     pub direct_runs: OnceLock<Vec<DirectRun>>,
 }
 
@@ -143,7 +157,7 @@ pub(super) struct Run {
 }
 
 pub(super) struct Patched {
-    /// In order, and without overlaps.
+    /// The ranges are sorted and do not overlap.
     pub ranges: Vec<Range<u64>>,
     pub patch: Arc<dyn Patch>,
 }
@@ -156,7 +170,7 @@ pub(super) struct DirectRun {
 }
 
 impl FileSpan {
-    /// Its length in bytes.
+    /// Returns the length in bytes.
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -166,47 +180,51 @@ impl FileSpan {
     }
 
     pub(super) fn new(source: Source, size: u64) -> Self {
-        Self { source, offset: 0, size, tap: None }
+        Self { source, offset: 0, size, observation: None }
     }
 
-    /// Shows the observer `bytes`, which were read from `start` on.
+    /// Passes `bytes`, which were read from `start` on, to the observer.
     #[inline]
     pub(super) fn tell_observer(&self, start: u64, bytes: &[u8]) {
-        if let Some(tap) = &self.tap {
-            tap.observer.observe(tap.file, self.offset + start - tap.origin, bytes);
+        if let Some(observation) = &self.observation {
+            observation.observer.observe(
+                observation.file,
+                self.offset + start - observation.origin,
+                bytes,
+            );
         }
     }
 }
 
 #[doc(hidden)]
 impl FileSpan {
-    /// A file of this size.
+    /// Returns the span of a local file of this size.
     pub fn local(path: impl Into<Arc<Path>>, size: u64) -> Self {
         Self::new(Source::Local(LocalFile::Named(path.into())), size)
     }
 
-    /// The start of a file that has no name, such as a temporary one.
+    /// Returns the span of the first `size` bytes of an open file, such as a temporary one.
     pub fn unnamed(file: Arc<File>, size: u64) -> Self {
         Self::new(Source::Local(LocalFile::Unnamed(file)), size)
     }
 
-    /// The start of a backend.
+    /// Returns the span of the first `size` bytes of a backend.
     pub fn remote(backend: Arc<dyn Backend>, size: u64) -> Self {
         Self::new(Source::Remote(backend), size)
     }
 
-    /// The start of a container's unpacked bytes.
+    /// Returns the span of the first `size` bytes of a container's decompressed contents.
     pub fn packed(container: Arc<dyn Container>, size: u64) -> Self {
         Self::new(Source::Packed(container), size)
     }
 
-    /// Bytes in memory.
+    /// Returns the span of bytes in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         let size = bytes.len() as u64;
         Self::remote(Arc::new(Memory(bytes)), size)
     }
 
-    /// As much of a range as the span has.
+    /// Returns the part of the span within `range`.
     #[must_use]
     pub fn slice(&self, range: Range<u64>) -> Self {
         let start = range.start.min(self.size);
@@ -214,13 +232,32 @@ impl FileSpan {
         Self { offset: self.offset + start, size, ..self.clone() }
     }
 
-    /// The same span, whose bytes `observer` sees as those of `file` when they are read.
+    /// Returns the same span. When its bytes are read, `observer` receives them as those of `file`.
     #[must_use]
     pub fn observed(self, observer: Arc<dyn Observer>, file: usize) -> Self {
-        Self { tap: Some(Arc::new(Tap { observer, file, origin: self.offset })), ..self }
+        let observation = Observation { observer, file, origin: self.offset, size: self.size };
+        Self { observation: Some(Arc::new(observation)), ..self }
     }
 
-    /// Whether any of it lies in a [`Container`], where each read out of order costs a pass.
+    /// Asks the observer to [confirm](Observer::confirm) the stored file that holds the byte at
+    /// `offset`. Call this for contents that are valid but could also be the result of damage.
+    ///
+    /// # Errors
+    /// Fails if that file has changed or cannot be read.
+    pub fn confirm(&self, offset: u64) -> io::Result<()> {
+        let offset = self.offset + offset;
+        match (self.observation.as_deref(), &self.source) {
+            (Some(&Observation { ref observer, file, origin, size }), source) => {
+                observer.confirm(file, &Self { offset: origin, ..Self::new(source.clone(), size) })
+            }
+            (None, Source::Spliced(spliced)) => spliced
+                .runs_in(offset..offset + 1)
+                .try_for_each(|run| spliced.sources[run.source].confirm(run.offset)),
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// Returns whether any part is in a [`Container`], where reading backwards needs a new pass.
     pub fn is_packed(&self) -> bool {
         match &self.source {
             Source::Local(_) | Source::Remote(_) => false,
@@ -229,12 +266,13 @@ impl FileSpan {
         }
     }
 
-    /// Whether reading it means waiting for a backend.
+    /// Returns whether any part is read from a backend with high latency.
     pub fn is_remote(&self) -> bool {
         self.remote_reads().is_some()
     }
 
-    /// The container of the first packed byte in `range`, and the part of it that `range` needs.
+    /// Returns the container of the first packed byte in `range`, and the range of that container
+    /// which must be read.
     pub fn packed_range(&self, range: Range<u64>) -> Option<(&Arc<dyn Container>, Range<u64>)> {
         let range = self.offset + range.start..self.offset + range.end;
         match &self.source {
@@ -251,7 +289,7 @@ impl FileSpan {
         }
     }
 
-    /// The bytes per read and the reads in flight that suit it, if any of it is remote.
+    /// Returns the best read size and number of reads in flight, if any part is remote.
     pub(crate) fn remote_reads(&self) -> Option<(usize, u32)> {
         match &self.source {
             Source::Local(_) | Source::Packed(_) => None,
@@ -264,7 +302,7 @@ impl FileSpan {
 }
 
 impl Spliced {
-    /// The runs that overlap `range`, cut to it.
+    /// Returns the runs that overlap `range`, trimmed to it.
     pub fn runs_in(&self, range: Range<u64>) -> impl Iterator<Item = Run> {
         let first = self.runs.partition_point(|run| run.end <= range.start);
         let overlapping = self.runs[first..].iter().take_while(move |run| run.start < range.end);

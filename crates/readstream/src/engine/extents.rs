@@ -1,4 +1,4 @@
-//! A stream's view of its storage: the extents that it used last, and with them its open files.
+//! Caches the extents that a stream used last. This also keeps their files open.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ pub(crate) struct Extents {
     pub storage: Arc<dyn Storage>,
     pub block_size: usize,
     known: Vec<(FileId, Extent)>,
-    /// The files of `known` again, which makes a search among many files quick.
+    /// The file of each entry in `known`. Searching this compact list is faster when there are many
+    /// files.
     files: Vec<FileId>,
     last_used: usize,
-    /// The next one to make room. They take turns.
+    /// The index of the entry to evict next. Entries are evicted round-robin.
     next_victim: usize,
     capacity: usize,
     caching: Caching,
@@ -33,7 +34,7 @@ impl Extents {
         }
     }
 
-    /// The extent that holds `block`.
+    /// Returns the extent that contains `block`.
     #[inline(always)]
     pub fn find(&mut self, block: BlockId) -> Result<&Extent, BlockError> {
         if !self.known.get(self.last_used).is_some_and(|known| holds(known, block)) {
@@ -48,11 +49,11 @@ impl Extents {
         {
             return Ok(found);
         }
-        // Close a file before opening one, to stay within the limit.
+        // Close one file before opening another, to stay within the limit.
         if self.known.len() == self.capacity {
             self.known.swap_remove(self.next_victim);
             self.files.swap_remove(self.next_victim);
-            // The last place is that of the newest extent, so it is passed over.
+            // The newest extent will be stored at the last index, so that index is skipped.
             self.next_victim += 1;
             if self.next_victim >= self.known.len() {
                 self.next_victim = 0;
@@ -62,7 +63,7 @@ impl Extents {
             self.storage.locate(block, self.caching).map_err(|cause| self.error(block, cause))?;
         assert!(
             extent.blocks.contains(&block.number),
-            "Storage::locate gave an extent without the block"
+            "Storage::locate returned an extent that does not contain the block"
         );
         if self.sequential {
             extent.descriptor.expect_sequential();
@@ -72,7 +73,7 @@ impl Extents {
         Ok(self.known.len() - 1)
     }
 
-    /// Closes all files, so that they are located again.
+    /// Forgets all extents, so that their files are located and opened again.
     pub fn clear(&mut self) {
         self.known.clear();
         self.files.clear();

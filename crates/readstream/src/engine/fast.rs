@@ -1,13 +1,16 @@
-//! The three fast paths. Each gives the page that [`Engine::step`] would have given, at less cost.
+//! The three fast paths. Each returns the same page as [`Engine::step`] would, with less work.
 //!
-//! | Path | Open when | Skips |
+//! | Path | Used when | Skips |
 //! |---|---|---|
-//! | [`Path::Queued`] | the head's read is finished and sound, and looking ahead would change nothing | the look-ahead |
-//! | [`Path::PoolHits`] | nothing is queued, and the policy wants no distance | the queue |
-//! | [`Path::Cached`] | the same without a pool, after reads that needed no wait; or a batch has met no miss | the queue and the I/O method |
+//! | [`Path::Queued`] | the read at the head of the queue has finished without failures, and looking ahead would change nothing | the look-ahead |
+//! | [`Path::PoolHits`] | the stream has a pool, nothing is queued, and the distance is 1 | the queue |
+//! | [`Path::Cached`] | the stream has no pool, nothing is queued, the distance is 1, and the last reads needed no wait; or a batch has had no miss yet | the queue and the I/O method |
 //!
-//! A path that meets anything unusual, such as a miss, an error or a rejected page, leaves its items
-//! with the feed and gives `None`. The general path then takes them up, and reads them again.
+//! `PoolHits` corresponds to `fast_path` in PostgreSQL's `read_stream_next_buffer`.
+//!
+//! If a fast path meets anything unusual, such as a cache miss, an error or a rejected page, it
+//! leaves its items in the feed and returns `None`. The general path then queues those items and
+//! reads them again.
 
 use std::mem;
 use std::task::Waker;
@@ -18,29 +21,32 @@ use super::queue::{Place, Queue};
 use super::reads::Stage;
 use super::{At, Engine, Found};
 use crate::block::{Span, Unit};
-use crate::buffer::Filled;
+use crate::buffer::ReadBuffer;
 use crate::io::{self, Caller, Ticket};
 use crate::look_ahead::Observation;
 use crate::{BlockId, Caching, Descriptor, IoMethod, StreamOptions};
 
-/// After this many prompt reads in a row, the cached path opens.
-const READS_TO_OPEN: u32 = 2;
-/// After this many, a thread uses plain `pread`, which is 4% faster than `RWF_NOWAIT` on small
-/// reads but does not tell of a miss.
-const READS_TO_TRUST: u32 = 64;
-/// It still tests for a miss once in this many bytes, so it soon notices that it has left the cache.
+/// The cached path is used after this many consecutive reads without a wait.
+const MIN_READS_FOR_CACHED_PATH: u32 = 2;
+/// After this many consecutive reads without a wait, a blocking stream uses a plain `pread`. That
+/// is 4% faster than `RWF_NOWAIT` for small reads, but it does not report a cache miss.
+const MIN_READS_FOR_PLAIN_PREAD: u32 = 64;
+/// With plain `pread`, the stream still tests for a miss once in this many bytes, so that it soon
+/// notices when the data is no longer cached.
 const BYTES_BETWEEN_TESTS: usize = 256 << 10;
+/// A buffer is reused for a byte range only if it is at most this many times as long as the range.
+const MAX_BUFFER_TO_RANGE_RATIO: usize = 16;
 
 pub(super) struct FastPath {
     path: Path,
-    /// `None` if the settings rule the cached path out.
+    /// This is `None` if the settings do not allow the cached path.
     miss_test: Option<MissTest>,
-    /// The cached path closes when the policy wants more than this.
+    /// The stream leaves the cached path when the policy wants a longer distance than this.
     max_distance: u32,
-    /// The last read of the cached path.
-    pub buffer: Filled,
+    /// The buffer of the last read on the cached path. It holds the bytes of `span`.
+    pub buffer: ReadBuffer,
     span: Span,
-    /// How many of the feed's named items are still to be delivered from it.
+    /// The number of unqueued items that are still to be delivered from `buffer`.
     pages_left: usize,
     untested_bytes: usize,
 }
@@ -52,24 +58,24 @@ enum Path {
     Cached,
 }
 
-/// How to find out whether a read came from the kernel's cache.
+/// How to detect that a read was not served from the kernel's page cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum MissTest {
-    /// By `RWF_NOWAIT`, every time, since a task must not block.
+    /// Use `RWF_NOWAIT` for every read, because an async task must not block.
     AlwaysNowait,
-    /// By `RWF_NOWAIT`, or by the clock where that is refused.
+    /// Use `RWF_NOWAIT`, or time the read if the file system does not support that.
     Nowait,
-    /// By the clock, as the `sync` method does.
+    /// Time the read, as the `sync` method does.
     Clock,
 }
 
 impl FastPath {
     pub fn new(options: &StreamOptions, caller: Caller) -> Self {
-        let sees_each_read = options.trace.is_some()
+        let observes_each_read = options.trace.is_some()
             || options.rate_limit.is_some()
             || options.simulated_disk.is_some();
         let miss_test = match (caller, options.io_method) {
-            _ if sees_each_read || options.caching == Caching::Direct => None,
+            _ if observes_each_read || options.caching == Caching::Direct => None,
             (Caller::Task, _) => Some(MissTest::AlwaysNowait),
             (Caller::Thread, IoMethod::Auto | IoMethod::Worker) => Some(MissTest::Nowait),
             (Caller::Thread, IoMethod::Sync) => Some(MissTest::Clock),
@@ -87,24 +93,25 @@ impl FastPath {
         }
     }
 
-    /// Whether pages have been read that are not in the queue.
+    /// Returns whether the cached path has read pages that are not yet delivered.
     pub fn has_pages(&self) -> bool {
         self.pages_left > 0
     }
 
-    /// Reads `len` bytes on the spot, and says whether that took a wait. `None` unless all were read.
+    /// Reads `len` bytes on this thread, and returns whether the read had to wait. Returns `None`
+    /// if not all bytes were read.
     #[inline(always)]
     fn read(
         &mut self,
         descriptor: &Descriptor,
         position: u64,
         len: usize,
-        prompt_reads: u32,
+        reads_without_wait: u32,
     ) -> Option<bool> {
         let (test, buffer) = (self.miss_test?, &mut self.buffer.bytes_mut()?[..len]);
         self.untested_bytes += len;
         if test != MissTest::AlwaysNowait
-            && prompt_reads >= READS_TO_TRUST
+            && reads_without_wait >= MIN_READS_FOR_PLAIN_PREAD
             && self.untested_bytes < BYTES_BETWEEN_TESTS
         {
             return descriptor.read_whole(buffer, position).then_some(false);
@@ -115,14 +122,15 @@ impl FastPath {
             let read = descriptor.read_cached(&mut [std::io::IoSliceMut::new(buffer)], position);
             return (read == Some(len)).then_some(false);
         }
-        // Reading by the clock may block, which takes some evidence that it will not.
-        let began = (prompt_reads >= READS_TO_OPEN).then(Instant::now)?;
+        // A timed read may block, so try it only if the last reads did not.
+        let began = (reads_without_wait >= MIN_READS_FOR_CACHED_PATH).then(Instant::now)?;
         descriptor.read_whole(buffer, position).then(|| io::has_waited(began, len))
     }
 }
 
 impl<S: Source> Engine<S> {
-    /// Opens the path that suits the stream's state. The general path calls this when it has finished.
+    /// Selects the fast path that fits the state of the stream. The general path calls this at its
+    /// end.
     #[inline]
     pub(super) fn choose_fast_path(&mut self) {
         let queue = &self.queue;
@@ -130,9 +138,9 @@ impl<S: Source> Engine<S> {
         let is_shallow =
             queue.is_empty() && queue.planner.window().distance <= 1 && !queue.reads.has_orphans;
         self.fast.path = match queue.pooled {
-            Some(_) if is_shallow && self.feed.named(0).is_none() => Path::PoolHits,
+            Some(_) if is_shallow && self.feed.unqueued(0).is_none() => Path::PoolHits,
             None if is_shallow
-                && queue.prompt_reads >= READS_TO_OPEN
+                && queue.reads_without_wait >= MIN_READS_FOR_CACHED_PATH
                 && self.fast.miss_test.is_some() =>
             {
                 Path::Cached
@@ -141,8 +149,9 @@ impl<S: Source> Engine<S> {
         };
     }
 
-    /// A batch starts all its reads at once, but only from the first that is not cached.
-    pub(super) fn open_fast_path(&mut self) {
+    /// Selects the first fast path. A batch begins on the cached path, and starts all its remaining
+    /// reads together at the first cache miss.
+    pub(super) fn choose_first_fast_path(&mut self) {
         self.choose_fast_path();
         let batch = self.queue.planner.own_limits().start_distance;
         let can_test = self.fast.miss_test.is_some_and(|test| test != MissTest::Clock);
@@ -151,16 +160,17 @@ impl<S: Source> Engine<S> {
         }
     }
 
-    /// The general path calls this before it does anything.
+    /// Ends the fast path. The general path calls this before it does anything else.
     #[inline]
     pub(super) fn leave_fast_path(&mut self) {
         if mem::replace(&mut self.fast.path, Path::Queued) == Path::Cached {
             (self.fast.span, self.fast.pages_left) = (Span::default(), 0);
-            self.queue.reads.spares.put(mem::take(&mut self.fast.buffer));
+            self.queue.reads.free_buffers.put(mem::take(&mut self.fast.buffer));
         }
     }
 
-    /// Finds the next page, if a fast path has it. This is inlined into the consumer's loop.
+    /// Returns the next page, if a fast path can supply it. This is inlined into the consumer's
+    /// loop.
     #[inline(always)]
     pub fn next_fast(&mut self) -> Option<Found<S::Data>> {
         if self.is_cancelled() {
@@ -189,7 +199,7 @@ impl<S: Source> Engine<S> {
             return None;
         }
         self.fast.pages_left -= 1;
-        let (item, data) = (self.feed.take_named(), self.feed.delivered());
+        let (item, data) = (self.feed.take_unqueued(), self.feed.delivered());
         let start = (item.span.start - self.fast.span.start) as usize;
         Some(Found { block: item.block(), data, at: At::Cached(start..start + item.span.len()) })
     }
@@ -205,34 +215,40 @@ impl<S: Source> Engine<S> {
         Some(Found { block: item.block(), data, at: At::Frame(frame) })
     }
 
-    /// Reads the next items from the kernel's cache, and says whether there is a page now.
+    /// Reads the next items from the kernel's page cache, and returns whether a page is now
+    /// available.
     #[inline(never)]
     fn read_cached(&mut self) -> bool {
         let Some(first) = self.feed.peek_at(0, &mut self.queue.extents, Waker::noop()) else {
             return false;
         };
         let window = self.queue.planner.window();
-        if window.distance > self.fast.max_distance || first.span.len() == 0 {
+        if first.span.len() == 0 {
             return false;
         }
-        if window.share_repeats && !first.fresh && self.fast.span.contains(first.span) {
+        // Repeats come before the check of the distance. The general path cannot see this buffer,
+        // and would read the block again.
+        if window.share_repeats && !first.needs_fresh_read && self.fast.span.contains(first.span) {
             self.queue.counters.hits += u64::from(first.blocks);
             self.fast.pages_left = 1;
             return true;
         }
-        if let Some(spent) = self.queue.reads.spent {
-            if self.queue.reads[spent].plan.span.contains(first.span) {
+        if window.distance > self.fast.max_distance {
+            return false;
+        }
+        if let Some(consumed) = self.queue.reads.consumed {
+            if self.queue.reads[consumed].plan.span.contains(first.span) {
                 return false;
             }
-            self.queue.retire_spent();
+            self.queue.release_consumed();
         }
         let run = self.gather(first);
-        let is_read = self.queue.read_on_the_spot(&mut self.fast, first.block(), &run, S::UNIT);
+        let is_read = self.queue.read_immediately(&mut self.fast, first.block(), &run, S::UNIT);
         self.fast.pages_left = if is_read { run.items } else { 0 };
         is_read
     }
 
-    /// Names the items that would join `first` in a pending read.
+    /// Takes items from the source for as long as they can be combined with `first` in one read.
     #[inline(always)]
     fn gather(&mut self, first: Item) -> Run {
         let (window, limits) = (self.queue.planner.window(), self.queue.planner.own_limits());
@@ -260,32 +276,33 @@ impl<S: Source> Engine<S> {
     }
 }
 
-/// Named items that one read can serve.
+/// Consecutive unqueued items that one read can serve.
 struct Run {
     span: Span,
     items: usize,
-    /// The blocks of those items: the ones that need reading, and the repeats.
+    /// The number of blocks that have to be read. Repeated blocks are counted in `repeats` instead.
     blocks: u32,
     repeats: u32,
 }
 
 impl Queue {
-    /// The head's read, if that is finished and sound, and looking ahead would change nothing.
+    /// Returns the read at the head of the queue, if it has finished without failures and looking
+    /// ahead would change nothing.
     #[inline(always)]
     fn ready_head(&self, feed_has_more: bool) -> Option<Ticket> {
         let Place::Read(ticket) = self.entries.front()?.place else { return None };
         let read = &self.reads[ticket];
         let is_ready = matches!(read.stage, Stage::Finished)
             && read.failures.is_empty()
-            && self.reads.spent.is_none()
+            && self.reads.consumed.is_none()
             && self.reads.pending.is_none()
             && !(feed_has_more && self.planner.wants_item());
         is_ready.then_some(ticket)
     }
 
-    /// Reads and checks a run that begins with the item in `block`, and says whether all went well.
+    /// Reads and checks a run whose first item is in `block`. Returns whether that succeeded.
     #[inline(always)]
-    fn read_on_the_spot(
+    fn read_immediately(
         &mut self,
         fast: &mut FastPath,
         block: BlockId,
@@ -293,8 +310,9 @@ impl Queue {
         unit: Unit,
     ) -> bool {
         let (span, len, block_size) = (run.span, run.span.len(), self.extents.block_size);
-        // Any early return closes the path until the general one has had prompt reads again.
-        let prompt_reads = mem::take(&mut self.prompt_reads);
+        // After an early return, the counter stays at 0. That disables the cached path until the
+        // general path has again seen reads without a wait.
+        let reads_without_wait = mem::take(&mut self.reads_without_wait);
         fast.span = Span::default();
         let Ok(extent) = self.extents.find(block) else { return false };
         let bounds = extent.bytes(block_size);
@@ -304,33 +322,35 @@ impl Queue {
         {
             return false;
         }
-        // A kept page holds its whole buffer, so a short range must not get a long one.
-        let suits = |size: usize| len <= size && (unit == Unit::Blocks || size / 16 <= len);
+        // A kept page keeps its whole buffer alive, so a short range must not get a large buffer.
+        let suits = |size: usize| {
+            len <= size && (unit == Unit::Blocks || size / MAX_BUFFER_TO_RANGE_RATIO <= len)
+        };
         if !suits(fast.buffer.bytes().len()) || !fast.buffer.is_unshared() {
             let max_len = self.planner.own_limits().io_combine_limit as usize * block_size;
-            self.reads.spares.put(mem::take(&mut fast.buffer));
+            self.reads.free_buffers.put(mem::take(&mut fast.buffer));
             let size = self.planner.buffer_len(len, max_len);
-            fast.buffer = Filled::Owned(self.reads.spares.take(size));
+            fast.buffer = ReadBuffer::Owned(self.reads.free_buffers.take(size));
         }
         let position = extent.position_of(span.start, block_size);
         self.counters.system_calls += 1;
-        let Some(waited) = fast.read(&extent.descriptor, position, len, prompt_reads) else {
+        let Some(waited) = fast.read(&extent.descriptor, position, len, reads_without_wait) else {
             return false;
         };
         if self.reads.checks_blocks {
             let number =
                 if run.items == 1 { block.number } else { (span.start / block_size as u64) as u32 };
-            let mut is_sound = true;
+            let mut is_valid = true;
             let pages = &fast.buffer.bytes()[..len];
             self.extents
                 .storage
-                .check(span.file.block(number), pages, &mut |_, _| is_sound = false);
-            if !is_sound {
+                .check(span.file.block(number), pages, &mut |_, _| is_valid = false);
+            if !is_valid {
                 return false;
             }
         }
         fast.span = span;
-        self.prompt_reads = if waited { 0 } else { prompt_reads.saturating_add(1) };
+        self.reads_without_wait = if waited { 0 } else { reads_without_wait.saturating_add(1) };
         let counters = &mut self.counters;
         counters.reads += 1;
         counters.blocks += u64::from(run.blocks);

@@ -1,5 +1,7 @@
-//! The source's end of a stream. Only this part of the engine, and the fast paths, depend on the
-//! type of the source.
+//! Takes items from the source, and holds them until the queue accepts them.
+//!
+//! The rest of the engine, except for the fast paths, does not depend on the type of the source. It
+//! is therefore compiled only once.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,18 +11,19 @@ use super::Extents;
 use crate::block::{Span, Unit};
 use crate::{AccessClass, BlockId, BlockNumber, BlockRequest, BlockSource, BoxError, Next};
 
-/// What a source asks for: a block, or a piece of a byte range that lies in one extent.
+/// What a source requests: a block, or a piece of a byte range that is within one extent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Item {
     pub span: Span,
-    /// The block in which it begins.
+    /// The block in which the item begins.
     pub number: BlockNumber,
-    /// What it adds to the distance: its length in blocks, and at least 1.
+    /// How much the item adds to the distance. This is its length in blocks, and at least 1.
     pub blocks: u32,
     pub class: AccessClass,
-    /// The source stopped or was changed before it named this. The consumer may have written the
-    /// block meanwhile, so it must not get the bytes that it has already seen.
-    pub fresh: bool,
+    /// This is set if the source stopped, or was changed, just before it requested this item. The
+    /// consumer may have written to the block in the meantime, so it must not get the bytes that it
+    /// has already seen.
+    pub needs_fresh_read: bool,
 }
 
 impl Item {
@@ -37,24 +40,24 @@ pub(crate) trait Source {
 
     fn poll_item(&mut self, extents: &mut Extents, waker: &Waker) -> Answer<Self::Data>;
 
-    /// The most items or ranges still to come, if that is known.
+    /// Returns an upper bound on the number of blocks or ranges to come, if one is known.
     fn known_len(&self) -> Option<usize>;
 }
 
 pub(crate) type Answer<D> = Result<(Item, D), Stop>;
 
-/// Why a source is not to be asked now.
+/// The reason why the source must not be asked for an item now.
 pub(crate) enum Stop {
-    /// It returned `Pending`, and is polled again in the consumer's next call.
+    /// The source returned `Pending`. It is polled again in the consumer's next call.
     Waiting,
-    /// It is asked again once the consumer has had an answer.
+    /// The source yielded. It is asked again after the consumer has received one event.
     Yielded,
     Paused,
     Ended,
     Failed(BoxError),
 }
 
-/// A [`BlockSource`] as a [`Source`].
+/// Adapts a [`BlockSource`] to the [`Source`] trait.
 pub(crate) struct Blocks<S>(pub S);
 
 impl<S: BlockSource> Source for Blocks<S> {
@@ -66,7 +69,8 @@ impl<S: BlockSource> Source for Blocks<S> {
         Err(match self.0.poll_block(&mut Context::from_waker(waker)) {
             Poll::Ready(Ok(Next::Block(BlockRequest { block, class, data }))) => {
                 let span = Span::of_block(block, extents.block_size);
-                let item = Item { span, number: block.number, blocks: 1, class, fresh: false };
+                let item =
+                    Item { span, number: block.number, blocks: 1, class, needs_fresh_read: false };
                 return Ok((item, data));
             }
             Poll::Ready(Ok(Next::Yield)) => Stop::Yielded,
@@ -82,35 +86,37 @@ impl<S: BlockSource> Source for Blocks<S> {
     }
 }
 
-/// What the queue needs of a [`Feed`].
+/// The methods of a [`Feed`] that the queue uses. The trait hides the type of the source.
 pub(super) trait Items {
-    /// The next item to be queued. It stays the next until it is accepted.
+    /// Returns the next item to be queued. It returns the same item until that is accepted.
     fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<Item>;
 
     fn accept(&mut self);
 
-    /// Whether no further item will come soon, so that nothing is gained by holding a read back.
+    /// Returns whether no further item will arrive soon. There is then no reason to delay the
+    /// pending read.
     fn has_run_out(&self) -> bool;
 }
 
 pub(super) struct Feed<S: Source> {
     source: S,
     stop: Option<Stop>,
-    /// Whether the next item will be [`fresh`](Item::fresh).
+    /// Whether the next item gets [`needs_fresh_read`](Item::needs_fresh_read).
     was_interrupted: bool,
-    /// Items that the source has named and the queue has not accepted.
-    named: VecDeque<Item>,
-    /// The data of the queued items, and then of the named ones.
+    /// Items that the source has requested and that the queue has not yet accepted.
+    unqueued: VecDeque<Item>,
+    /// The per-block data of the queued items, followed by that of the unqueued items.
     data: VecDeque<S::Data>,
 }
 
 impl<S: Source> Feed<S> {
     pub fn new(source: S) -> Self {
-        let (named, data) = Default::default();
-        Self { source, stop: None, was_interrupted: false, named, data }
+        let (unqueued, data) = Default::default();
+        Self { source, stop: None, was_interrupted: false, unqueued, data }
     }
 
-    /// Asks the source, unless it has stopped. The caller must deliver the item or [`keep`](Self::keep) it.
+    /// Asks the source for an item, unless it has stopped. The caller must either deliver the item
+    /// or pass it to [`keep`](Self::keep).
     #[inline(always)]
     pub fn ask(&mut self, extents: &mut Extents, waker: &Waker) -> Option<(Item, S::Data)> {
         if self.stop.is_some() {
@@ -125,48 +131,49 @@ impl<S: Source> Feed<S> {
         }
     }
 
-    /// Adds an item to the named ones.
+    /// Appends an item to the unqueued items.
     #[inline(always)]
     pub fn keep(&mut self, mut item: Item, data: S::Data) -> Item {
-        item.fresh = mem::take(&mut self.was_interrupted);
-        self.named.push_back(item);
+        item.needs_fresh_read = mem::take(&mut self.was_interrupted);
+        self.unqueued.push_back(item);
         self.data.push_back(data);
         item
     }
 
     #[inline(always)]
-    pub fn named(&self, index: usize) -> Option<Item> {
-        self.named.get(index).copied()
+    pub fn unqueued(&self, index: usize) -> Option<Item> {
+        self.unqueued.get(index).copied()
     }
 
-    /// Like [`peek`](Items::peek) for a later item. Those before it must have been named.
+    /// Like [`peek`](Items::peek), for the unqueued item at `index`. All earlier items must have
+    /// been peeked.
     #[inline(always)]
     pub fn peek_at(&mut self, index: usize, extents: &mut Extents, waker: &Waker) -> Option<Item> {
-        if let Some(item) = self.named(index) {
+        if let Some(item) = self.unqueued(index) {
             return Some(item);
         }
         let (item, data) = self.ask(extents, waker)?;
         Some(self.keep(item, data))
     }
 
-    /// Takes the first named item, to deliver it without queueing it.
+    /// Removes the first unqueued item, so that a fast path can deliver it directly.
     #[inline(always)]
-    pub fn take_named(&mut self) -> Item {
-        self.named.pop_front().expect("an item has been named")
+    pub fn take_unqueued(&mut self) -> Item {
+        self.unqueued.pop_front().expect("there is an unqueued item")
     }
 
-    /// Whether [`peek`](Items::peek) could give an item.
+    /// Returns whether [`peek`](Items::peek) might return an item.
     #[inline]
     pub fn may_have_more(&self) -> bool {
-        matches!(self.stop, None | Some(Stop::Waiting)) || !self.named.is_empty()
+        matches!(self.stop, None | Some(Stop::Waiting)) || !self.unqueued.is_empty()
     }
 
-    /// The number of items that have been accepted and not delivered.
+    /// Returns the number of items that have been accepted and not yet delivered.
     pub fn accepted(&self) -> usize {
-        self.data.len() - self.named.len()
+        self.data.len() - self.unqueued.len()
     }
 
-    /// Gives the data of the oldest item, which the consumer is about to get.
+    /// Removes and returns the data of the oldest item, which is about to be delivered.
     #[inline(always)]
     pub fn delivered(&mut self) -> S::Data {
         if matches!(self.stop, Some(Stop::Yielded)) {
@@ -179,9 +186,10 @@ impl<S: Source> Feed<S> {
         self.stop.take_if(|stop| matches!(stop, Stop::Waiting));
     }
 
-    /// Says why the source has stopped. A yield is thereby answered, and an error is reported once.
+    /// Returns the reason why the source has stopped. This clears a yield, and turns an error into
+    /// the end, so that the error is reported only once.
     pub fn take_stop(&mut self) -> Stop {
-        let stop = self.stop.take().expect("an empty queue asks until the source stops");
+        let stop = self.stop.take().expect("the queue is empty only if the source has stopped");
         self.stop = match stop {
             Stop::Waiting | Stop::Yielded => None,
             Stop::Paused => Some(Stop::Paused),
@@ -195,9 +203,9 @@ impl<S: Source> Feed<S> {
         self.stop.take_if(|stop| matches!(stop, Stop::Paused | Stop::Ended));
     }
 
-    /// Forgets all items. An error of the source is still to be reported.
+    /// Discards all items. An error from the source is kept, because it still has to be reported.
     pub fn reset(&mut self) {
-        self.named.clear();
+        self.unqueued.clear();
         self.data.clear();
         self.stop.take_if(|stop| !matches!(stop, Stop::Failed(_)));
     }
@@ -218,10 +226,10 @@ impl<S: Source> Items for Feed<S> {
     }
 
     fn accept(&mut self) {
-        self.named.pop_front();
+        self.unqueued.pop_front();
     }
 
     fn has_run_out(&self) -> bool {
-        self.named.is_empty() && !matches!(self.stop, None | Some(Stop::Yielded))
+        self.unqueued.is_empty() && !matches!(self.stop, None | Some(Stop::Yielded))
     }
 }

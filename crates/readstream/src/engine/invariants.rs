@@ -1,11 +1,12 @@
-//! What must hold between the parts of a stream. Debug builds check it after each look-ahead.
+//! Consistency checks between the parts of the engine. Debug builds run them after each look-ahead.
 
 use super::queue::{Place, Queue};
 use super::reads::Stage;
 use crate::block::Unit;
 
 impl Queue {
-    /// `accepted` is the number of items that the feed has handed over and not seen delivered.
+    /// `accepted` is the number of items that the feed has passed to the queue and that are not yet
+    /// delivered.
     pub fn check_invariants(&mut self, accepted: usize) {
         let Self { entries, planner, reads, .. } = &*self;
         assert_eq!(entries.len(), accepted, "each queued item has its data");
@@ -14,11 +15,13 @@ impl Queue {
         if self.unit == Unit::Blocks {
             assert!(planner.queued_blocks() <= planner.own_limits().distance);
         }
-        // A pooled block that is read past the pool, and a single padded range, may go beyond.
+        // Two cases may exceed the memory limit: a block that a stream with a pool reads into a
+        // private buffer, and a single padded byte range.
         if self.unit == Unit::Blocks && self.pooled.is_none() {
             assert!(planner.held_bytes() <= planner.memory_limit());
         }
-        // The rest takes time in proportion to the queue, so a long one is checked less often.
+        // The remaining checks take time proportional to the length of the queue, so they run less
+        // often for a long queue.
         if let Some(countdown) = self.check_countdown.checked_sub(1) {
             self.check_countdown = countdown;
         } else {
@@ -54,7 +57,7 @@ impl Queue {
         for ticket in reads.tickets() {
             let read = &reads[ticket];
             assert_eq!(read.users, users[ticket]);
-            let is_idle = matches!(read.stage, Stage::Retired) || reads.spent == Some(ticket);
+            let is_idle = matches!(read.stage, Stage::Released) || reads.consumed == Some(ticket);
             assert_eq!(read.users == 0, is_idle, "a read lives as long as an item needs it");
             assert_eq!(matches!(read.stage, Stage::Pending(_)), reads.pending == Some(ticket));
             in_flight += u32::from(matches!(read.stage, Stage::Started) && read.plan.takes_slot);

@@ -1,63 +1,70 @@
-//! The state machine behind every stream: blocking or async, of blocks or of byte ranges.
+//! The state machine behind every stream, whether it is blocking or async, and whether it reads
+//! blocks or byte ranges.
 //!
 //! # The queue
 //!
-//! The source names *items*: blocks, or pieces of byte ranges. Either is a [`Span`] of bytes. Items
-//! wait in a queue, each with the [`Place`] where its bytes will be, and leave it in the same order.
+//! The source requests *items*. An item is a block or a piece of a byte range, and covers a
+//! [`Span`] of bytes. Items wait in a queue and are delivered in the same order. Each queue entry
+//! records the [`Place`] where the item's bytes will be.
 //!
 //! ```text
-//!              finished    started      pending   named
-//! consumer <- [ 7 8 9  | 20 21 | 33 | 40 41 42 ]   50  <- source
+//!              finished    started      pending   unqueued
+//! consumer <- [ 7 8 9  | 20 21 | 33 | 40 41 42 ]     50     <- source
 //!              \______________ queued _________/
 //! ```
 //!
-//! Neighbouring items gather in the one *pending* read. Above, 43 would have joined it. 50 cannot, so
-//! the pending read starts, and 50 opens the next. If there is no room for that yet, 50 stays *named*
-//! in the [`Feed`] until there is. The number of queued blocks is the *distance*.
+//! Adjacent items are combined in the *pending* read, of which there is at most one. In the
+//! picture, block 43 would have extended it. Block 50 cannot, so the pending read starts, and 50
+//! begins a new pending read. If the limits do not allow that yet, 50 waits in the [`Feed`] as an
+//! *unqueued* item. The number of queued blocks is the *look-ahead distance*.
 //!
-//! A call by the consumer ([`Engine::step`]) first looks ahead, then waits for the head of the queue.
-//! Looking ahead comes first because the previous page has just been given up, so its buffer can serve
-//! the next read. All state lives here, so an async call can be abandoned at any point.
+//! Each call by the consumer ([`Engine::step`]) first looks ahead, and then waits for the head of
+//! the queue. Looking ahead comes first because the consumer has just released the previous page,
+//! so that page's buffer can be used for the next read. All state is kept in the engine and none in
+//! a future, so an async call can be cancelled at any point.
 //!
 //! # The life of a read
 //!
-//! | Stage | Begins when | Holds |
+//! | Stage | Begins when | The read holds |
 //! |---|---|---|
-//! | pending | an item can neither share nor join another read | a promise of memory |
-//! | started | it is full, the next item cannot join it, the source stops, or the consumer needs it | a buffer and an I/O slot |
-//! | finished | the consumer reaches it; the storage checks its blocks, and the policy learns of any wait | a buffer |
-//! | spent | its last queued item is delivered | a buffer, which the consumer is borrowing |
-//! | retired | the consumer calls again | nothing |
+//! | pending | an item can neither share nor extend another read | a reservation of memory |
+//! | started | it is full, the next item cannot extend it, the source stops, or the consumer needs it | a buffer and an I/O slot |
+//! | finished | the consumer reaches it; the storage checks its blocks, and the policy is told whether the consumer waited | a buffer |
+//! | consumed | its last queued item is delivered | a buffer, which the consumer is borrowing |
+//! | released | the consumer calls again | nothing |
 //!
-//! With a pool, a read fills frames instead of a buffer, and queued items pin those. After a reset,
-//! started reads are *orphans*, which are waited for and retired before anything else happens.
+//! With a pool, a read fills frames instead of a buffer, and the queued items pin those frames.
 //!
-//! # When a repeated block shares a buffer
+//! A reset leaves started reads that no item needs. These are called *orphans*. The engine waits
+//! for them and releases them before it does anything else.
 //!
-//! Without a pool, an item needs no read of its own if the policy allows sharing and an earlier read
-//! covers it, not counting gaps that were read across. That read must not have a known failure, since
-//! a second try may succeed, and it must be
+//! # Repeated blocks
 //!
-//! - pending, started or finished: it still has queued items, so the consumer must expect it to be
-//!   older than any write of its own; or
-//! - spent, with nothing queued, and the item is not [`fresh`](Item::fresh).
+//! With a pool, a repeated block is simply a hit, because it already has a frame.
 //!
-//! With a pool, the pool decides: a block that has a frame is a hit.
+//! Without a pool, an item shares the buffer of an earlier read if all of these hold:
 //!
-//! # Who owns what
+//! - The policy allows sharing.
+//! - The earlier read covers the item, and the item is not in one of its gaps.
+//! - The read is not known to have failed. If it has, a second attempt might succeed.
+//! - The read still has queued items. The consumer knows that queued data can be older than its own
+//!   writes, so sharing it is safe. Or else the read is the consumed one, the queue is empty, and
+//!   the item does not have [`needs_fresh_read`](Item::needs_fresh_read) set.
 //!
-//! | Type | Owns |
+//! # The parts of the engine
+//!
+//! | Type | Responsible for |
 //! |---|---|
-//! | [`Feed`] | the source, its status, the named items, and the data that travels with each item |
-//! | [`Queue`] | the queued items and their places; it carries out what the planner decides |
-//! | [`Planner`](planner::Planner) | the policy, the extent of the pending read, and the use of distance, I/O slots and memory |
-//! | [`Reads`](reads::Reads) | each read's stage, buffer and failures |
+//! | [`Feed`] | the source, its status, the unqueued items, and the per-block data |
+//! | [`Queue`] | the queued items and their places; it carries out the planner's decisions |
+//! | [`Planner`](planner::Planner) | the policy, the span of the pending read, and the limits on distance, I/O slots and memory |
+//! | [`Reads`](reads::Reads) | the stage, buffer and failures of each read |
 //! | [`Extents`] | the storage and the open files |
-//! | [`Reader`](crate::io::Reader) | reads while an I/O method has them |
-//! | [`FastPath`] | which shortcut is open, and the buffer of cached reads |
+//! | [`Reader`](crate::io::Reader) | the reads that are in flight |
+//! | [`FastPath`] | which fast path is active, and the buffer for cached reads |
 //!
-//! Debug builds check that these agree (`invariants.rs`). The fast paths (`fast.rs`) only save time:
-//! leave them out on a first reading.
+//! Debug builds check that these parts are consistent (`invariants.rs`). The fast paths (`fast.rs`)
+//! are only an optimization, so you can skip them on a first reading.
 //!
 //! # For readers of PostgreSQL's `read_stream.c`
 //!
@@ -66,7 +73,8 @@
 //! | `read_stream_begin_relation` | [`Engine::new`] |
 //! | `read_stream_next_buffer` | [`Engine::step`] |
 //! | `read_stream_look_ahead` | [`Queue::look_ahead`] |
-//! | `read_stream_get_block`, `read_stream_unget_block` | [`Items::peek`], and not calling [`Items::accept`] |
+//! | `read_stream_get_block` | [`Items::peek`], then [`Items::accept`] |
+//! | `read_stream_unget_block` | not calling [`Items::accept`] |
 //! | `read_stream_start_pending_read`, `StartReadBuffers` | [`Queue::start_pending`] |
 //! | `WaitReadBuffers` | [`Queue::wait_for_head`] |
 //! | `read_stream_reset` | [`Engine::reset`], then [`Queue::drain_orphans`] |
@@ -101,9 +109,9 @@ use self::queue::Queue;
 #[cfg(doc)]
 use crate::block::Span;
 use crate::io::{Caller, Ticket, Wait};
-use crate::nap::Alarm;
 use crate::page::Contents;
 use crate::pool::Frame;
+use crate::sleep::Timer;
 use crate::{
     BlockId, CancelToken, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions,
 };
@@ -113,27 +121,29 @@ pub(crate) struct Engine<S: Source> {
     queue: Queue,
     fast: FastPath,
     cancel: Option<CancelToken>,
-    alarm: Alarm,
+    timer: Timer,
 }
 
-/// The next page, which borrows nothing yet. Every path gives one of these, and [`Engine::page`] is
-/// inlined into the consumer's loop, so that the page itself can stay in registers.
+/// Describes the next page without borrowing the engine. The general path and all fast paths return
+/// this type, and [`Engine::page`] turns it into a [`Page`]. That function is inlined into the
+/// consumer's loop, so the `Page` can stay in registers.
 pub(crate) struct Found<D> {
     block: BlockId,
     data: D,
     at: At,
 }
 
+/// Where the bytes of the next page are.
 enum At {
-    /// Some bytes of a finished read.
+    /// In the buffer of a finished read.
     Read(Ticket, Range<usize>),
-    /// Some bytes of the fast path's buffer.
+    /// In the buffer of the fast path for cached data.
     Cached(Range<usize>),
     Frame(Arc<Frame>),
     Empty,
 }
 
-/// An answer of the general path.
+/// The result of [`Engine::step`].
 pub(crate) type Step<D> = Event<Found<D>, D>;
 
 impl<S: Source> Engine<S> {
@@ -149,14 +159,14 @@ impl<S: Source> Engine<S> {
             feed: Feed::new(source),
             fast: FastPath::new(options, caller),
             cancel: options.cancel.clone(),
-            alarm: Alarm::default(),
+            timer: Timer::default(),
         };
-        engine.open_fast_path();
+        engine.choose_first_fast_path();
         Ok(engine)
     }
 
-    /// Looks ahead, and waits for the next answer. A thread gets `Pending` only while it has to wait
-    /// for the source.
+    /// Looks ahead, and waits for the next event. This is the *general path*, which handles every
+    /// case. For a blocking stream, it returns `Pending` only if the source does.
     pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
         self.check_cancelled()?;
         self.leave_fast_path();
@@ -170,10 +180,10 @@ impl<S: Source> Engine<S> {
                 break;
             }
             self.queue.reads.flush()?;
-            ready!(self.nap(self.queue.throttled().unwrap_or_default(), wait))?;
+            ready!(self.sleep(self.queue.throttled().unwrap_or_default(), wait))?;
             self.check_cancelled()?;
         }
-        // Waiting submits the batch too, so flushing only now saves a system call.
+        // Waiting also submits the batch, so flushing after the wait can save a system call.
         self.queue.flush_if_due(self.feed.has_run_out())?;
         Poll::Ready(Ok(self.take_head()))
     }
@@ -188,13 +198,13 @@ impl<S: Source> Engine<S> {
         }
     }
 
-    /// Lends the consumer the page that has just been found.
+    /// Returns the page that `found` describes. The page borrows its bytes from the engine.
     #[inline(always)]
     pub fn page(&mut self, Found { block, data, at }: Found<S::Data>) -> Page<'_, S::Data> {
         let contents = match at {
             At::Read(ticket, bytes) => self.queue.reads.contents(ticket, bytes),
             At::Cached(bytes) => {
-                Contents::Read(&mut self.fast.buffer, bytes, &self.queue.reads.spares)
+                Contents::Read(&mut self.fast.buffer, bytes, &self.queue.reads.free_buffers)
             }
             At::Frame(frame) => Contents::Frame(frame, &self.queue.pooled_mut().share.pool),
             At::Empty => Contents::Empty,
@@ -210,12 +220,14 @@ impl<S: Source> Engine<S> {
         }
     }
 
+    /// Returns the reason why nothing could be queued: the pool is exhausted, or the source has
+    /// stopped.
     #[cold]
     fn explain_empty_queue(&mut self) -> Poll<Result<Step<S::Data>, Error>> {
-        if let Some(item) = self.feed.named(0) {
+        if let Some(item) = self.feed.unqueued(0) {
             return Poll::Ready(Err(self.queue.pool_exhausted(item.block())));
         }
-        self.queue.retire_spent();
+        self.queue.release_consumed();
         let stop = self.feed.take_stop();
         self.choose_fast_path();
         Poll::Ready(match stop {
@@ -227,7 +239,7 @@ impl<S: Source> Engine<S> {
         })
     }
 
-    /// Starts the reads that the policy wants, without waiting for any.
+    /// Starts the reads that the policy wants, without waiting for any of them.
     pub fn start_reads(&mut self) -> Result<(), Error> {
         self.check_cancelled()?;
         if !self.queue.reads.has_orphans && !self.fast.has_pages() {
@@ -241,33 +253,33 @@ impl<S: Source> Engine<S> {
         self.feed.resume();
     }
 
-    /// Gives up every named and queued item. The reads that have started become orphans.
+    /// Discards all queued and unqueued items. Reads that have started become orphans.
     pub fn reset(&mut self) {
         self.leave_fast_path();
         self.feed.reset();
         self.queue.reset();
     }
 
-    /// [`reset`](Self::reset) for a thread, which waits for the orphans.
+    /// Like [`reset`](Self::reset), but also blocks until the orphans have finished.
     pub fn reset_and_wait(&mut self) {
         self.reset();
-        // If the I/O method has failed, the next call finds the same orphans and reports it.
+        // If the I/O method has failed, the next call finds the same orphans and reports the error.
         let _ = self.queue.drain_orphans(Wait::THREAD);
         self.choose_fast_path();
     }
 
-    /// What dropping a blocking stream does.
+    /// Waits for the reads in flight. A blocking stream calls this when it is dropped.
     pub fn close(&mut self) {
-        // While unwinding, leave the caller's checks and traces alone. The I/O methods' own drops
-        // are enough to keep memory safe.
+        // During a panic, do not run the caller's check and trace functions. The `Drop`
+        // implementations of the I/O methods are enough for memory safety.
         if !thread::panicking() {
             self.reset_and_wait();
         }
     }
 
-    pub fn nap(&mut self, delay: Duration, wait: Wait<'_>) -> Poll<Result<(), Error>> {
-        self.alarm
-            .nap(delay, wait)
+    pub fn sleep(&mut self, delay: Duration, wait: Wait<'_>) -> Poll<Result<(), Error>> {
+        self.timer
+            .sleep(delay, wait)
             .map_err(|cause| Error::Method { method: self.io_method(), cause })
     }
 

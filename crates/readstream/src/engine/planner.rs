@@ -1,9 +1,13 @@
-//! Decides the next read: when to ask for another item, whether it joins the pending read, and when
-//! that read may start. It makes no system calls and touches no buffers.
+//! Plans the next read. The planner decides when to ask the source for another item, whether that
+//! item extends the pending read, and when the pending read may start. It makes no system calls and
+//! touches no buffers.
 //!
-//! Three things are rationed. The *distance* is set by the policy. A read takes an *I/O slot* from
-//! its start until the consumer reaches it. *Memory* is promised to the pending read as it grows, so
-//! that it can always start, and is held until the read is retired.
+//! It enforces three limits:
+//!
+//! - The *distance*, which the policy sets, limits the number of queued blocks.
+//! - A read occupies an *I/O slot* from its start until the consumer reaches it.
+//! - *Memory* is reserved for the pending read as it grows, so that the read can always start. The
+//!   memory is held until the read is released.
 
 #[cfg(test)]
 mod tests;
@@ -13,28 +17,30 @@ use std::ops::Range;
 
 use crate::StreamOptions;
 use crate::block::{Span, Unit};
-use crate::descriptor::Preference;
+use crate::descriptor::BackendLimits;
 use crate::look_ahead::{Limits, LookAhead, Observation, Window};
 use crate::memory::ALIGNMENT;
 
-/// A source that is known to have at most this many items is taken for a batch, all of which is
-/// wanted. Its reads start together.
+/// A source that is known to have at most this many items is treated as a batch. The consumer is
+/// assumed to want all of them, so their reads start together.
 const MAX_BATCH: usize = 64;
 /// The size of the smallest buffer for byte ranges.
 const MIN_RANGE_BUFFER: usize = 1024;
+/// A backend's read size is limited so that this many reads fit in the stream's memory.
+const MIN_BACKEND_READS_IN_MEMORY: u32 = 4;
 
 pub(super) struct Planner {
     policy: Box<dyn LookAhead>,
     window: Window,
-    /// The limits for files.
+    /// The limits for reading files.
     own_limits: Limits,
-    /// The limits that the policy was told last, which may be a backend's.
+    /// The limits that were last passed to the policy. They may be those of a backend.
     limits: Limits,
-    /// The most that a backend may ask for.
-    max_preference: Preference,
+    /// The maximum read size and depth that a backend may ask for.
+    max_backend_limits: BackendLimits,
     block_size: usize,
-    /// Buffers come in powers of two of this size, so that they can be used again. It is 0 with a
-    /// pool, where reads need no buffers.
+    /// Each buffer size is this unit times a power of two, so that buffers can be reused. It is 0
+    /// with a pool, because reads then fill frames.
     buffer_unit: usize,
     max_gap: u64,
     memory_limit: usize,
@@ -43,64 +49,65 @@ pub(super) struct Planner {
     reads_in_flight: u32,
     held_bytes: usize,
     pending: Option<Pending>,
-    /// The parts of the pending read that no item has asked for.
+    /// The parts of the pending read that no item has requested.
     gaps: Vec<Range<u64>>,
 }
 
-/// Where an item lies.
+/// Describes the extent in which an item is stored.
 #[derive(Clone)]
-pub(super) struct Site {
-    /// The bytes of its extent, which no read may leave.
+pub(super) struct Location {
+    /// The logical bytes of the extent. A read must stay within them.
     pub extent: Range<u64>,
-    /// Set for a backend.
-    pub preference: Option<Preference>,
-    /// Set if reads must be widened for `O_DIRECT`: what to add to a byte's number, modulo the
-    /// alignment, to get its position in the file.
-    pub skew: Option<u64>,
+    /// This is set if the extent is in a backend.
+    pub backend_limits: Option<BackendLimits>,
+    /// This is set if reads must be padded for `O_DIRECT`. Adding it to a logical offset, with
+    /// wrapping, gives the physical offset in the file.
+    pub direct_offset: Option<u64>,
 }
 
 struct Pending {
     span: Span,
-    site: Site,
+    location: Location,
     max_len: usize,
-    /// The blocks that it reads for items, repeats excluded.
+    /// The number of requested blocks in the read, not counting repeats.
     blocks: u32,
-    /// Queued blocks that the consumer takes before it needs this read.
+    /// The number of queued blocks that the consumer will take before it needs this read.
     blocks_ahead: u32,
 }
 
-/// A read that is to start now.
+/// Describes a read that is ready to start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     pub span: Span,
-    /// The blocks that it reads for items.
+    /// The number of requested blocks in the read.
     pub blocks: u32,
-    /// Whether it is widened to the alignment of `O_DIRECT`.
+    /// Whether the read is padded to the alignment that `O_DIRECT` needs.
     pub is_padded: bool,
-    /// The padding before the span.
-    pub lead: usize,
-    /// The bytes to read, with that padding and any after the span.
+    /// The number of padding bytes before the span.
+    pub front_padding: usize,
+    /// The number of bytes to read, including the padding before and after the span.
     pub len: usize,
-    /// The size of its buffer; 0 if it fills frames.
+    /// The size of the read's buffer, or 0 if the read fills frames.
     pub buffer_len: usize,
     pub takes_slot: bool,
 }
 
-/// What the pending read can do for an item.
+/// The result of trying to add an item to the pending read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fit {
-    /// It has grown to cover the item.
+    /// The read was extended to cover the item.
     Joined,
-    /// It was already going to read the item.
+    /// The read already covered the item.
     Repeat,
-    /// It could cover the item, once an earlier read has given back its memory.
+    /// The read could cover the item, but only after an earlier read has released its memory.
     NoMemory,
-    /// Nothing, or there is no pending read.
-    Apart,
+    /// The item needs a separate read, or there is no pending read.
+    Separate,
 }
 
 impl Planner {
-    /// `max_pins` is set if reads fill a pool's frames. `options` have been validated.
+    /// Creates a planner. `max_pins` is set if reads fill the frames of a pool. The caller must
+    /// have validated `options`.
     pub fn new(
         options: &StreamOptions,
         block_size: usize,
@@ -121,10 +128,11 @@ impl Planner {
                 _ => 1,
             },
         };
-        // Unless the user has chosen, leave a backend the memory for four reads to overlap.
+        // Unless the user has set a combine limit, a backend may use larger reads, as long as
+        // several of them fit in memory together.
         let max_blocks = match options.io_combine_limit {
             Some(_) => limits.io_combine_limit,
-            None => limits.io_combine_limit.max(distance / 4),
+            None => limits.io_combine_limit.max(distance / MIN_BACKEND_READS_IN_MEMORY),
         };
         let mut policy = (options.look_ahead)();
         Self {
@@ -132,7 +140,7 @@ impl Planner {
             policy,
             own_limits: limits,
             limits,
-            max_preference: Preference {
+            max_backend_limits: BackendLimits {
                 read_size: max_blocks as usize * block_size,
                 depth: options.io_concurrency.unwrap_or(StreamOptions::MAX_IO_CONCURRENCY),
             },
@@ -142,7 +150,7 @@ impl Planner {
                 (None, Unit::Blocks) => block_size,
                 (None, Unit::Bytes) => MIN_RANGE_BUFFER,
             },
-            // A pool has no frames for the blocks in a gap.
+            // A pool has no frames for the blocks in a gap, so gaps cannot be read.
             max_gap: if max_pins.is_some() { 0 } else { options.max_gap as u64 },
             memory_limit: memory_blocks * block_size,
             queued_blocks: 0,
@@ -153,8 +161,8 @@ impl Planner {
         }
     }
 
-    /// Whether to ask the source for another item. If so, the pending read can start, should that
-    /// item not join it.
+    /// Returns whether to ask the source for another item. If this is true, the pending read is
+    /// able to start, which is necessary if the new item does not extend it.
     #[inline]
     pub fn wants_item(&self) -> bool {
         let is_growing = |pending: &Pending| {
@@ -167,7 +175,7 @@ impl Planner {
                 && self.has_free_slot()
     }
 
-    /// Whether the policy wants more blocks queued, apart from making the next read larger.
+    /// Returns whether fewer blocks are queued than the policy's distance.
     #[inline]
     pub fn is_short_of_distance(&self) -> bool {
         self.queued_blocks < self.window.distance.max(1)
@@ -178,14 +186,19 @@ impl Planner {
         self.reads_in_flight < self.limits.io_concurrency
     }
 
-    /// Has the pending read cover an item, if it can.
+    /// Extends the pending read to cover an item, if that is possible.
     pub fn join(&mut self, item: Span, blocks: u32) -> Fit {
-        let Some(pending @ Pending { span, site, .. }) = &self.pending else { return Fit::Apart };
-        if item.file != span.file || item.start < site.extent.start || item.end > site.extent.end {
-            return Fit::Apart;
+        let Some(pending @ Pending { span, location, .. }) = &self.pending else {
+            return Fit::Separate;
+        };
+        if item.file != span.file
+            || item.start < location.extent.start
+            || item.end > location.extent.end
+        {
+            return Fit::Separate;
         }
         if span.contains(item) && !self.gaps.iter().any(|gap| item.overlaps(gap)) {
-            return if self.window.share_repeats { Fit::Repeat } else { Fit::Apart };
+            return if self.window.share_repeats { Fit::Repeat } else { Fit::Separate };
         }
         let gap = span.end.min(item.end)..span.start.max(item.start);
         let max_gap = if self.window.bridge_gaps { self.max_gap } else { 0 };
@@ -195,9 +208,9 @@ impl Planner {
             || joined.end - joined.start > pending.max_len as u64
             || item.start < span.start && !self.window.merge_descending
         {
-            return Fit::Apart;
+            return Fit::Separate;
         }
-        if !self.has_memory_for(joined, site, pending.max_len) {
+        if !self.has_memory_for(joined, location, pending.max_len) {
             return Fit::NoMemory;
         }
         if gap.start < gap.end {
@@ -205,45 +218,48 @@ impl Planner {
         } else if item.overlaps(&(span.start..span.end)) {
             remove_from(&mut self.gaps, item);
         }
-        let pending = self.pending.as_mut().expect("it was there above");
+        let pending = self.pending.as_mut().expect("there is a pending read");
         (pending.span, pending.blocks) = (joined, pending.blocks + blocks);
         Fit::Joined
     }
 
-    /// Opens the next pending read, unless there is no memory for it yet.
-    pub fn open(&mut self, item: Span, blocks: u32, site: Site) -> bool {
+    /// Begins a new pending read with `item`. Returns false if there is no memory for it yet.
+    pub fn open(&mut self, item: Span, blocks: u32, location: Location) -> bool {
         debug_assert!(self.pending.is_none() && self.gaps.is_empty());
-        let limits = self.limits_for(site.preference);
+        let limits = self.limits_for(location.backend_limits);
         let max_len = limits.io_combine_limit as usize * self.block_size;
-        if self.queued_blocks > 0 && !self.has_memory_for(item, &site, max_len) {
+        if self.queued_blocks > 0 && !self.has_memory_for(item, &location, max_len) {
             return false;
         }
-        // A backend that never waits needs no look-ahead, so it leaves the stream's limits alone.
-        if limits != self.limits && !site.preference.is_some_and(Preference::is_inline) {
+        // A backend that never waits needs no look-ahead, so it does not change the limits.
+        if limits != self.limits && !location.backend_limits.is_some_and(BackendLimits::is_inline) {
             self.limits = limits;
             self.observe(Observation::NewLimits);
         }
         let blocks_ahead = self.queued_blocks;
-        self.pending = Some(Pending { span: item, site, max_len, blocks, blocks_ahead });
+        self.pending = Some(Pending { span: item, location, max_len, blocks, blocks_ahead });
         true
     }
 
-    fn limits_for(&self, preference: Option<Preference>) -> Limits {
-        let Some(Preference { read_size, depth }) = preference else { return self.own_limits };
-        let blocks = read_size.min(self.max_preference.read_size) / self.block_size;
+    fn limits_for(&self, backend_limits: Option<BackendLimits>) -> Limits {
+        let Some(BackendLimits { read_size, depth }) = backend_limits else {
+            return self.own_limits;
+        };
+        let blocks = read_size.min(self.max_backend_limits.read_size) / self.block_size;
         Limits {
             io_combine_limit: blocks.max(1) as u32,
-            io_concurrency: depth.min(self.max_preference.depth),
+            io_concurrency: depth.min(self.max_backend_limits.depth),
             start_distance: self.own_limits.distance,
             ..self.own_limits
         }
     }
 
-    fn has_memory_for(&self, span: Span, site: &Site, max_len: usize) -> bool {
-        self.held_bytes + self.buffer_len(pad(span, site).1, max_len) <= self.memory_limit
+    fn has_memory_for(&self, span: Span, location: &Location, max_len: usize) -> bool {
+        self.held_bytes + self.buffer_len(pad(span, location).1, max_len) <= self.memory_limit
     }
 
-    /// The size of the buffer for a read of `len` bytes. Only a long range exceeds `max_len`.
+    /// Returns the buffer size for a read of `len` bytes. `len` exceeds `max_len` only for a long
+    /// or padded byte range.
     #[inline]
     pub fn buffer_len(&self, len: usize, max_len: usize) -> usize {
         let mut size = self.buffer_unit;
@@ -253,37 +269,39 @@ impl Planner {
         if len <= max_len { size.min(max_len) } else { size }
     }
 
-    /// Whether the pending read should start now. `source_ran_out` says that no item will join it soon.
+    /// Returns whether the pending read should start now. `source_ran_out` means that no further
+    /// item will arrive soon.
     #[inline]
     pub fn is_due(&self, source_ran_out: bool) -> bool {
         self.is_needed()
             || (source_ran_out && self.pending.is_some() || self.is_full()) && self.has_free_slot()
     }
 
-    /// Whether the pending read can grow no further, and has an I/O slot to start in.
+    /// Returns whether the pending read cannot grow any further and an I/O slot is free for it.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.pending.as_ref().is_some_and(|Pending { span, site, max_len, .. }| {
-            span.len() >= *max_len || (span.start..span.end) == site.extent
+        self.pending.as_ref().is_some_and(|Pending { span, location, max_len, .. }| {
+            span.len() >= *max_len || (span.start..span.end) == location.extent
         }) && self.has_free_slot()
     }
 
-    /// Whether the head of the queue lies in the pending read.
+    /// Returns whether the item at the head of the queue belongs to the pending read.
     #[inline]
     pub fn is_needed(&self) -> bool {
         self.pending.as_ref().is_some_and(|pending| pending.blocks_ahead == 0)
     }
 
-    /// Ends the pending read's growth, and puts its gaps into the empty list `gaps`. Call
-    /// [`started`](Self::started) unless nothing is left to read.
+    /// Removes the pending read, returns its plan, and moves its gaps into `gaps`, which must be
+    /// empty. If the caller then starts the read, it must call [`started`](Self::started).
     pub fn take_pending(&mut self, gaps: &mut Vec<Range<u64>>) -> Plan {
-        let Pending { span, site, max_len, blocks, .. } =
+        let Pending { span, location, max_len, blocks, .. } =
             self.pending.take().expect("there is a pending read");
         mem::swap(gaps, &mut self.gaps);
-        let (lead, len) = pad(span, &site);
-        let takes_slot = !site.preference.is_some_and(Preference::is_inline);
-        let (is_padded, buffer_len) = (site.skew.is_some(), self.buffer_len(len, max_len));
-        Plan { span, blocks, is_padded, lead, len, buffer_len, takes_slot }
+        let (front_padding, len) = pad(span, &location);
+        let takes_slot = !location.backend_limits.is_some_and(BackendLimits::is_inline);
+        let (is_padded, buffer_len) =
+            (location.direct_offset.is_some(), self.buffer_len(len, max_len));
+        Plan { span, blocks, is_padded, front_padding, len, buffer_len, takes_slot }
     }
 
     pub fn started(&mut self, plan: &Plan) {
@@ -295,7 +313,7 @@ impl Planner {
         self.reads_in_flight -= u32::from(plan.takes_slot);
     }
 
-    pub fn retired(&mut self, buffer_len: usize) {
+    pub fn released(&mut self, buffer_len: usize) {
         self.held_bytes -= buffer_len;
     }
 
@@ -312,13 +330,13 @@ impl Planner {
         }
     }
 
-    /// Tells the policy what has happened.
+    /// Reports an event to the policy, and stores the new window.
     #[inline]
     pub fn observe(&mut self, seen: Observation) {
         self.window = self.policy.observe(seen, &self.limits);
     }
 
-    /// Forgets the queue. Reads that have started still have to finish and be retired.
+    /// Forgets the queue. Reads that have started must still be finished and released.
     pub fn reset(&mut self) {
         self.queued_blocks = 0;
         self.pending = None;
@@ -359,14 +377,14 @@ impl Planner {
     }
 }
 
-/// The padding before a span, and the length with all padding.
-fn pad(span: Span, site: &Site) -> (usize, usize) {
-    let Some(skew) = site.skew else { return (0, span.len()) };
-    let lead = (span.start.wrapping_add(skew) % ALIGNMENT as u64) as usize;
-    (lead, (lead + span.len()).next_multiple_of(ALIGNMENT))
+/// Returns the padding before `span`, and the length of the read with all padding.
+fn pad(span: Span, location: &Location) -> (usize, usize) {
+    let Some(direct_offset) = location.direct_offset else { return (0, span.len()) };
+    let front_padding = (span.start.wrapping_add(direct_offset) % ALIGNMENT as u64) as usize;
+    (front_padding, (front_padding + span.len()).next_multiple_of(ALIGNMENT))
 }
 
-/// Takes an item's bytes out of the gaps.
+/// Removes the bytes of `item` from the gaps.
 fn remove_from(gaps: &mut Vec<Range<u64>>, item: Span) {
     while let Some(found) = gaps.iter().position(|gap| item.overlaps(gap)) {
         let gap = gaps.swap_remove(found);

@@ -1,4 +1,4 @@
-//! What the queue does differently when its blocks pass through a buffer pool.
+//! The parts of the queue that are specific to a stream with a buffer pool.
 
 use std::collections::VecDeque;
 use std::slice;
@@ -16,11 +16,11 @@ use crate::{BlockId, Error, StreamOptions};
 
 pub(super) struct Pooled {
     pub share: PoolShare,
-    /// The most blocks that the stream may queue.
+    /// The maximum number of blocks that the stream may queue.
     pub max_pins: usize,
-    /// The frames that the pending read is to fill, in the order of their blocks.
+    /// The frames that the pending read will fill, in block order.
     pub pending_frames: VecDeque<Arc<Frame>>,
-    /// The pool's `file_epoch` when the stream's files were opened.
+    /// The value of the pool's `file_epoch` when the stream opened its files.
     file_epoch: u64,
 }
 
@@ -28,8 +28,10 @@ impl Pooled {
     pub fn new(pool: Arc<Pool>, options: &StreamOptions) -> Self {
         let mut max_pins = options.memory_blocks(pool.storage.block_size());
         let ring = options.pool_ring.then(|| {
+            // `GetAccessStrategyWithSize` also limits a ring to an eighth of the pool.
             let frames = (max_pins * 2).min(pool.frame_count / 8).max(1);
-            // The other half gives the consumer time to let go of its pages.
+            // Look-ahead uses only half of the ring. The other half gives the consumer time to
+            // release its pages before their frames are reused.
             max_pins = max_pins.min(frames.div_ceil(2));
             Ring::new(frames)
         });
@@ -44,7 +46,8 @@ impl Queue {
         self.pooled.as_mut().expect("frames come from a pool")
     }
 
-    /// Finds or makes the read that fills a block's frame, unless the block is a hit.
+    /// Returns the place of a block whose frame is pinned. Unless the block is a hit, this adds it
+    /// to the pending read or begins a new one.
     pub fn place_in_pool(&mut self, item: Item, frame: Arc<Frame>) -> Place {
         let pending = self.planner.pending();
         if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
@@ -76,7 +79,7 @@ impl Queue {
         Place::Frame(frame, self.reads.pending)
     }
 
-    /// Whether the stream's descriptors may be those of files that have been replaced or resized.
+    /// Returns whether a file may have been replaced or resized since the stream opened it.
     fn files_have_changed(&mut self) -> bool {
         let pooled = self.pooled_mut();
         pooled.file_epoch != pooled.share.pool.file_epoch.load(Ordering::Acquire)
@@ -88,13 +91,16 @@ impl Queue {
         self.extents.clear();
     }
 
-    /// Makes progress on the head's frame, which this stream's own read has not filled: another stream
-    /// has claimed it, and may have given it up again. `false` if the rate limit is in the way.
+    /// Makes progress on the frame at the head of the queue, when this stream's own read has not
+    /// filled it. That happens if another stream claimed the frame, whether or not it still holds
+    /// the claim. Returns false if the rate limit prevents a read.
     #[cold]
     pub fn load_head_frame(&mut self, frame: Arc<Frame>, wait: Wait<'_>) -> Poll<bool> {
         let into_frame = match frame.status() {
             Status::Loaded => return Poll::Ready(true),
-            Status::Reading(owner, _) if ready!(self.help(&owner, &frame, wait)) => {
+            Status::Reading(owner, _)
+                if ready!(self.finish_read_of_other_stream(&owner, &frame, wait)) =>
+            {
                 return Poll::Ready(true);
             }
             Status::Reading(..) => false,
@@ -103,17 +109,25 @@ impl Queue {
         if self.throttled().is_some() {
             return Poll::Ready(false);
         }
-        let place = self.read_alone(self.entries[0].item, frame, into_frame);
+        let place = self.read_single_block(self.entries[0].item, frame, into_frame);
         if let Some(finished) = std::mem::replace(&mut self.entries[0].place, place).ticket() {
-            self.leave(finished);
+            self.remove_user(finished);
         }
         Poll::Ready(true)
     }
 
-    /// Finishes another stream's read of `frame`. `false` if that cannot be done from here.
-    fn help(&self, owner: &Weak<SharedReader>, frame: &Frame, wait: Wait<'_>) -> Poll<bool> {
-        // A task must not block for a thread's read, and a thread that blocked for a task's read might
-        // be the one that has to run the task.
+    /// Finishes another stream's read of `frame`. Returns false if this stream cannot do that.
+    ///
+    /// This has the purpose of `WaitIO` in PostgreSQL, where any backend can complete the I/O of
+    /// another.
+    fn finish_read_of_other_stream(
+        &self,
+        owner: &Weak<SharedReader>,
+        frame: &Frame,
+        wait: Wait<'_>,
+    ) -> Poll<bool> {
+        // Both streams must be of the same kind. A task must not block on a thread's read. A thread
+        // must not block on a task's read, because it might be the thread that has to run the task.
         let Some(shared) = owner.upgrade().filter(|owner| owner.caller == wait.caller) else {
             return Poll::Ready(false);
         };
@@ -126,11 +140,12 @@ impl Queue {
         }
     }
 
-    /// Starts a read of one block: into its frame, or past the pool. It does not wait for an I/O
-    /// slot, since those may all be taken by blocks that come later.
-    fn read_alone(&mut self, item: Item, frame: Arc<Frame>, into_frame: bool) -> Place {
+    /// Starts a read of one block, either into its frame or into a private buffer. This does not
+    /// wait for an I/O slot, because blocks later in the queue may occupy all slots.
+    fn read_single_block(&mut self, item: Item, frame: Arc<Frame>, into_frame: bool) -> Place {
         if self.files_have_changed() {
-            // The epoch stays as it is, so that the next block still ends the pending read.
+            // Do not update `file_epoch`. The next block must still see the change, so that it does
+            // not extend a pending read of the old file.
             self.extents.clear();
         }
         let ticket = match self.extents.find(item.block()) {
@@ -149,7 +164,7 @@ impl Queue {
         }
     }
 
-    /// The error for a block that found no frame, with nothing queued that could free one.
+    /// Returns the error for a block that got no frame while the queue was empty.
     pub fn pool_exhausted(&mut self, block: BlockId) -> Error {
         let frames = self.pooled_mut().share.pool.frame_count;
         Error::PoolExhausted { block, path: self.extents.storage.path(block), frames }

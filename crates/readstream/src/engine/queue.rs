@@ -1,4 +1,5 @@
-//! The queue of items: filling it at one end, and delivering from the other.
+//! The queue of items. Look-ahead adds items at the tail, and the consumer takes them from the
+//! head.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
 use super::feed::{Item, Items};
-use super::planner::{Fit, Plan, Planner, Site};
+use super::planner::{Fit, Location, Plan, Planner};
 use super::pooled::Pooled;
 use super::reads::{Reads, Stage};
 use super::{At, Extents};
@@ -16,6 +17,9 @@ use crate::look_ahead::Observation;
 use crate::pool::Frame;
 use crate::{BlockError, Counters, Error, Origin, RateLimit, StreamOptions};
 
+/// A batch is submitted when it contains this fraction of the reads in flight.
+const FLUSH_DIVISOR: u32 = 4;
+
 pub(super) struct Queue {
     pub entries: VecDeque<Entry>,
     pub planner: Planner,
@@ -24,11 +28,11 @@ pub(super) struct Queue {
     pub pooled: Option<Pooled>,
     pub unit: Unit,
     rate_limit: Option<RateLimit>,
-    /// The reader counts the rest.
+    /// The counters that the queue maintains. The `Reader` maintains the others.
     pub counters: Counters,
-    /// How many reads in a row had neither a wait nor a failure.
-    pub prompt_reads: u32,
-    /// Calls until the next full check of the invariants.
+    /// The number of consecutive reads that had neither a wait nor a failure.
+    pub reads_without_wait: u32,
+    /// The number of calls until the next full check of the invariants.
     pub check_countdown: usize,
 }
 
@@ -37,13 +41,13 @@ pub(super) struct Entry {
     pub place: Place,
 }
 
-/// Where a queued item's bytes are, or will be.
+/// Where the bytes of a queued item are, or will be.
 pub(super) enum Place {
     /// In the buffer of one of the stream's reads.
     Read(Ticket),
-    /// In the pool; with the stream's read that is to fill the frame, if there is one.
+    /// In a frame of the pool. The ticket is set if one of this stream's reads fills the frame.
     Frame(Arc<Frame>, Option<Ticket>),
-    /// The item has no bytes.
+    /// The item is an empty byte range.
     Empty,
     /// The storage could not locate the item.
     Failed(BlockError),
@@ -82,7 +86,7 @@ impl Queue {
             unit,
             rate_limit: options.rate_limit.clone(),
             counters: Counters::default(),
-            prompt_reads: 0,
+            reads_without_wait: 0,
             check_countdown: 0,
         })
     }
@@ -92,10 +96,11 @@ impl Queue {
         self.entries.is_empty()
     }
 
-    /// Queues as many items as the planner wants, and starts the reads that are due.
+    /// Queues as many items as the planner wants, and starts the reads that are due. This
+    /// corresponds to `read_stream_look_ahead` in PostgreSQL.
     pub fn look_ahead(&mut self, feed: &mut dyn Items, waker: &Waker) {
         if !self.is_empty() {
-            self.retire_spent();
+            self.release_consumed();
         }
         while self.wants_item()
             && let Some(item) = feed.peek(&mut self.extents, waker)
@@ -117,13 +122,14 @@ impl Queue {
                 && self.pooled.as_mut().is_none_or(|pooled| pooled.share.may_look_ahead(queued))
     }
 
-    /// How long the rate limit holds up the next read.
+    /// Returns how long the rate limit delays the next read, or `None` if it may start now.
     #[inline]
     pub fn throttled(&self) -> Option<Duration> {
         self.rate_limit.as_ref().and_then(RateLimit::delay)
     }
 
-    /// Finds or makes the read that brings an item's bytes. `None` if the item has to wait.
+    /// Finds or creates the read that will supply an item's bytes. Returns `None` if the item
+    /// cannot be queued yet.
     fn find_place(&mut self, item: Item) -> Option<Place> {
         if let Some(pooled) = &mut self.pooled {
             let frame = pooled.share.pin(item.block(), item.class)?;
@@ -132,13 +138,13 @@ impl Queue {
         if item.span.len() == 0 {
             return Some(Place::Empty);
         }
-        if item.fresh {
-            self.retire_spent();
+        if item.needs_fresh_read {
+            self.release_consumed();
         }
         if self.planner.window().share_repeats
             && let Some(ticket) = self.reads.share(item.span)
         {
-            self.retire_spent();
+            self.release_consumed();
             self.counters.hits += u64::from(item.blocks);
             return Some(Place::Read(ticket));
         }
@@ -146,9 +152,10 @@ impl Queue {
             Fit::Joined => {}
             Fit::Repeat => self.counters.hits += u64::from(item.blocks),
             Fit::NoMemory => return None,
-            Fit::Apart => {
+            Fit::Separate => {
                 self.start_pending();
-                // The item may have been asked for only in the hope that it would join that read.
+                // The planner may have asked for this item only to extend the read that has just
+                // started. In that case, the item is beyond the distance and has to wait.
                 if !self.planner.is_short_of_distance() {
                     return None;
                 }
@@ -161,18 +168,18 @@ impl Queue {
         self.reads.pending.map(Place::Read)
     }
 
-    /// Opens a pending read for an item. `None` if there is no memory for it yet.
+    /// Begins a new pending read with `item`. Returns `None` if there is no memory for it yet.
     pub fn open_pending(&mut self, item: Item) -> Result<Option<Ticket>, BlockError> {
-        self.retire_spent();
+        self.release_consumed();
         let block_size = self.extents.block_size;
         let extent = self.extents.find(item.block())?;
         let is_padded = self.unit == Unit::Bytes && extent.descriptor.is_direct();
-        let site = Site {
+        let location = Location {
             extent: extent.bytes(block_size),
-            preference: extent.descriptor.preference(),
-            skew: is_padded.then(|| extent.position_of(0, block_size)),
+            backend_limits: extent.descriptor.backend_limits(),
+            direct_offset: is_padded.then(|| extent.position_of(0, block_size)),
         };
-        if self.planner.open(item.span, item.blocks, site) {
+        if self.planner.open(item.span, item.blocks, location) {
             self.reads.pending = Some(self.reads.open(extent.clone()));
         }
         Ok(self.reads.pending)
@@ -189,7 +196,8 @@ impl Queue {
         }
     }
 
-    /// Starts the pending read, if there is one.
+    /// Starts the pending read, if there is one. This corresponds to
+    /// `read_stream_start_pending_read` in PostgreSQL.
     pub fn start_pending(&mut self) {
         let Some(ticket) = self.reads.pending.take() else { return };
         let urgent = self.planner.is_needed();
@@ -205,7 +213,7 @@ impl Queue {
         }
     }
 
-    /// Starts a read into `frames`, or into a buffer if there are none.
+    /// Starts a read into `frames`, or into a buffer if `frames` is empty.
     pub fn start(&mut self, ticket: Ticket, plan: Plan, frames: &[Arc<Frame>], urgent: bool) {
         let distance = self.planner.queued_blocks();
         let Some(plan) = self.reads.start(ticket, plan, frames, distance, urgent) else { return };
@@ -216,15 +224,18 @@ impl Queue {
         }
     }
 
-    /// Hands started reads to the kernel. While plenty of others keep the disk busy, they are left
-    /// to gather, because a batch costs little more to submit than one read.
+    /// Submits the started reads to the kernel, unless enough other reads keep the disk busy.
+    /// Collecting reads saves time, because submitting a batch costs little more than submitting
+    /// one read.
     pub fn flush_if_due(&mut self, source_ran_out: bool) -> Result<(), Error> {
-        let is_due = source_ran_out || self.reads.unflushed * 4 >= self.planner.reads_in_flight();
+        let is_due = source_ran_out
+            || self.reads.unflushed * FLUSH_DIVISOR >= self.planner.reads_in_flight();
         if is_due { self.reads.flush() } else { Ok(()) }
     }
 
-    /// Waits until the head of the queue has its bytes or its failure. `false` if the rate limit
-    /// keeps its read from starting.
+    /// Waits until the item at the head of the queue has been read or has failed. Returns false if
+    /// the rate limit prevents its read from starting. This corresponds to `WaitReadBuffers` in
+    /// PostgreSQL.
     pub fn wait_for_head(&mut self, wait: Wait<'_>) -> Poll<Result<bool, Error>> {
         if self.planner.is_needed() {
             return Poll::Ready(Ok(false));
@@ -235,8 +246,9 @@ impl Queue {
             {
                 let waited = ready!(self.finish(ticket, wait))?;
                 let read = &self.reads[ticket];
-                let is_prompt = !waited && read.failures.is_empty();
-                self.prompt_reads = if is_prompt { self.prompt_reads.saturating_add(1) } else { 0 };
+                let is_immediate = !waited && read.failures.is_empty();
+                self.reads_without_wait =
+                    if is_immediate { self.reads_without_wait.saturating_add(1) } else { 0 };
                 self.counters.waits += u64::from(waited);
                 self.planner.observe(Observation::Read { blocks: read.plan.blocks, waited });
             }
@@ -251,7 +263,7 @@ impl Queue {
         }
     }
 
-    /// Waits for a started read, and says whether that took a wait.
+    /// Finishes a started read, and returns whether the consumer had to wait for it.
     fn finish(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<bool, Error>> {
         let outcome = ready!(self.reads.wait(ticket, wait))?;
         self.planner.finished(&self.reads[ticket].plan);
@@ -259,13 +271,13 @@ impl Queue {
         Poll::Ready(Ok(outcome.waited))
     }
 
-    /// Takes the head off the queue, once it has been waited for.
+    /// Removes the head of the queue. Its read must have finished.
     #[inline(always)]
     pub fn pop(&mut self) -> Entry {
         let entry = self.entries.pop_front().expect("the queue has a head");
         self.planner.delivered(entry.item.blocks);
         if let Some(ticket) = entry.place.ticket() {
-            self.leave(ticket);
+            self.remove_user(ticket);
         }
         if let Some(pooled) = &mut self.pooled {
             pooled.share.shrink_to(self.planner.queued_blocks());
@@ -273,7 +285,8 @@ impl Queue {
         entry
     }
 
-    /// Where the bytes are of the entry that was popped last.
+    /// Returns where the bytes of an entry are, or its error. The entry must be the one that was
+    /// popped last.
     pub fn locate(&self, Entry { item, place }: Entry) -> Result<At, BlockError> {
         match place {
             Place::Read(ticket) => match self.reads[ticket].failure_of(item.span) {
@@ -292,20 +305,21 @@ impl Queue {
         }
     }
 
-    /// Notes that one queued item no longer needs a read.
+    /// Records that one queued item no longer needs the read. After its last item, the read becomes
+    /// the consumed read.
     #[inline]
-    pub fn leave(&mut self, ticket: Ticket) {
+    pub fn remove_user(&mut self, ticket: Ticket) {
         self.reads[ticket].users -= 1;
         if self.reads[ticket].users == 0 {
-            self.retire_spent();
-            self.reads.spent = Some(ticket);
+            self.release_consumed();
+            self.reads.consumed = Some(ticket);
         }
     }
 
     #[inline]
-    pub fn retire_spent(&mut self) {
-        if let Some(ticket) = self.reads.spent.take() {
-            self.planner.retired(self.reads.retire(ticket));
+    pub fn release_consumed(&mut self) {
+        if let Some(ticket) = self.reads.consumed.take() {
+            self.planner.released(self.reads.release(ticket));
         }
     }
 
@@ -318,18 +332,18 @@ impl Queue {
         }
     }
 
-    /// Waits for the reads that a reset has left, and retires them.
+    /// Waits for the reads that were in flight at a reset, and releases them.
     pub fn drain_orphans(&mut self, wait: Wait<'_>) -> Poll<Result<(), Error>> {
         if !self.reads.has_orphans {
             return Poll::Ready(Ok(()));
         }
         for ticket in self.reads.tickets() {
             match self.reads[ticket].stage {
-                Stage::Retired => continue,
+                Stage::Released => continue,
                 Stage::Started => _ = ready!(self.finish(ticket, wait))?,
                 Stage::Pending(_) | Stage::Finished => {}
             }
-            self.planner.retired(self.reads.retire(ticket));
+            self.planner.released(self.reads.release(ticket));
         }
         self.reads.has_orphans = false;
         if let Some(pooled) = &mut self.pooled {

@@ -1,4 +1,4 @@
-//! A stream's reads, from their first item until their last page has been consumed.
+//! Tracks each read of a stream, from its first item until its last page has been consumed.
 
 use std::mem;
 use std::ops::{Index, IndexMut, Range};
@@ -9,7 +9,7 @@ use super::planner::Plan;
 use super::repeats::Repeats;
 use super::{At, Extents};
 use crate::block::{Span, Unit};
-use crate::buffer::{Filled, Spares};
+use crate::buffer::{FreeBuffers, ReadBuffer};
 use crate::io::{Caller, Failure, Outcome, Reader, Request, SharedReader, Target, Ticket, Wait};
 use crate::options::TraceFn;
 use crate::page::Contents;
@@ -17,22 +17,23 @@ use crate::pool::{Frame, Pool};
 use crate::{Cause, Error, Extent, ReadTrace, Storage, StreamOptions, memory};
 
 pub(super) struct Reads {
-    /// By ticket.
+    /// The reads, indexed by ticket.
     slots: Vec<Read>,
     free: Vec<Ticket>,
     /// The read that the planner is still extending.
     pub pending: Option<Ticket>,
-    /// The read whose last item was delivered last. The consumer may be borrowing its buffer.
-    pub spent: Option<Ticket>,
-    /// A reset has left reads that nobody wants.
+    /// The read whose last item has just been delivered. The consumer may still be borrowing its
+    /// buffer.
+    pub consumed: Option<Ticket>,
+    /// Whether a reset has left reads that no item needs.
     pub has_orphans: bool,
-    /// Reads that have started and that the kernel may not have been told of.
+    /// The number of started reads that may not have been submitted to the kernel yet.
     pub unflushed: u32,
     repeats: Repeats,
-    pub spares: Spares,
+    pub free_buffers: FreeBuffers,
     pub reader: Arc<SharedReader>,
     block_size: usize,
-    /// Whether the storage is to check what is read. Reads then cover whole blocks.
+    /// Whether the storage checks what is read. If so, reads cover whole blocks.
     pub checks_blocks: bool,
     trace: Option<Arc<TraceFn>>,
 }
@@ -40,18 +41,18 @@ pub(super) struct Reads {
 #[derive(Default)]
 pub(super) struct Read {
     pub stage: Stage,
-    /// The queued items that come from this read.
+    /// The number of queued items that this read supplies.
     pub users: u32,
-    /// Set when it starts.
+    /// This is set when the read starts.
     pub plan: Plan,
-    /// The parts of its span that no item asked for. They are neither checked nor shared.
+    /// The parts of the span that no item requested. They are neither checked nor shared.
     pub gaps: Vec<Range<u64>>,
-    /// The blocks that were queued when it started.
+    /// The number of blocks that were queued when the read started.
     distance: u32,
-    /// Set when it finishes, unless it filled frames.
-    buffer: Filled,
+    /// This is set when the read finishes, unless the read filled frames.
+    buffer: ReadBuffer,
     pub failures: Vec<Failure>,
-    /// Empty lists, kept for their allocations.
+    /// Its lists are empty here. They are kept so that their allocations can be reused.
     target: Target,
 }
 
@@ -61,11 +62,11 @@ pub(super) enum Stage {
     Started,
     Finished,
     #[default]
-    Retired,
+    Released,
 }
 
 impl Read {
-    /// The first byte of `span` that could not be delivered, and why.
+    /// Returns the first byte of `span` that cannot be delivered, and the cause.
     #[inline]
     pub fn failure_of(&self, span: Span) -> Option<(u64, Arc<Cause>)> {
         let failures = self.failures.iter().filter(|failure| span.overlaps(&failure.bytes));
@@ -87,11 +88,14 @@ impl Reads {
             slots: Vec::new(),
             free: Vec::new(),
             pending: None,
-            spent: None,
+            consumed: None,
             has_orphans: false,
             unflushed: 0,
             repeats: Repeats::default(),
-            spares: Spares::new(options.memory_blocks(block_size) * block_size, options.caching),
+            free_buffers: FreeBuffers::new(
+                options.memory_blocks(block_size) * block_size,
+                options.caching,
+            ),
             reader: SharedReader::new(caller, Reader::new(options, pool, caller)?),
             block_size,
             checks_blocks: unit == Unit::Blocks || extents.storage.has_check(),
@@ -112,8 +116,8 @@ impl Reads {
         ticket
     }
 
-    /// Finds a read that has started and that a repeat of `span` can share. If that is the spent
-    /// one, it is spent no longer.
+    /// Finds a started or finished read that already covers `span`. If that is the consumed read,
+    /// it is put back into use.
     #[inline]
     pub fn share(&mut self, span: Span) -> Option<Ticket> {
         let slots = &self.slots;
@@ -121,12 +125,13 @@ impl Reads {
             let Read { failures, gaps, .. } = &slots[ticket];
             failures.is_empty() && !gaps.iter().any(|gap| span.overlaps(gap))
         })?;
-        self.spent.take_if(|spent| *spent == ticket);
+        self.consumed.take_if(|consumed| *consumed == ticket);
         Some(ticket)
     }
 
-    /// Hands a read to the I/O method, and returns what it will read. That may be less than was
-    /// planned, or nothing, since other streams may have claimed some of the frames by now.
+    /// Passes a read to the I/O method, and returns the plan of what will really be read. With a
+    /// pool, that may be less than `plan`, or nothing, because other streams may have claimed some
+    /// of the frames in the meantime.
     pub fn start(
         &mut self,
         ticket: Ticket,
@@ -135,7 +140,8 @@ impl Reads {
         distance: u32,
         urgent: bool,
     ) -> Option<Plan> {
-        // Whoever sees one of the claims will lock the reader, and must then find the read.
+        // Lock the reader before claiming frames. A stream that sees a claim locks this reader, and
+        // must then find the read in it.
         let mut reader = self.reader.lock();
         let (read, block_size) = (&mut self.slots[ticket], self.block_size);
         let Stage::Pending(extent) = mem::replace(&mut read.stage, Stage::Finished) else {
@@ -143,11 +149,11 @@ impl Reads {
         };
         let target = &mut read.target;
         if frames.is_empty() {
-            target.buffers.push(self.spares.take(plan.buffer_len));
+            target.buffers.push(self.free_buffers.take(plan.buffer_len));
             self.repeats.insert(ticket, plan.span);
         } else {
-            // Take the first stretch that is left. Any frame that is still empty when the consumer
-            // reaches it is read then.
+            // Claim the first run of frames that are still empty. If a later frame is still empty
+            // when the consumer reaches it, it is read at that time.
             let claims = frames.iter().map(|it| Some((it, it.claim(&self.reader, ticket)?)));
             for (frame, buffer) in claims.skip_while(Option::is_none).map_while(|claim| claim) {
                 let was_lost = buffer.len() != block_size;
@@ -167,9 +173,9 @@ impl Reads {
             blocks: plan.blocks,
             block_size,
             is_padded: plan.is_padded,
-            lead: plan.lead,
+            front_padding: plan.front_padding,
             len: plan.len,
-            offset: extent.position_of(plan.span.start, block_size) - plan.lead as u64,
+            offset: extent.position_of(plan.span.start, block_size) - plan.front_padding as u64,
             descriptor: extent.descriptor,
             target: mem::take(&mut read.target),
             window: 0..plan.len,
@@ -179,7 +185,7 @@ impl Reads {
         Some(plan)
     }
 
-    /// Hands the reads that were started since the last call to the kernel, as one batch.
+    /// Submits the reads that were started since the last call to the kernel, as one batch.
     #[inline]
     pub fn flush(&mut self) -> Result<(), Error> {
         if mem::take(&mut self.unflushed) == 0 {
@@ -189,24 +195,24 @@ impl Reads {
         reader.flush().map_err(|cause| reader.error(cause))
     }
 
-    /// Waits for a started read, which is then finished. Call [`inspect`](Self::inspect) next.
+    /// Waits for a started read and marks it as finished. Call [`inspect`](Self::inspect) next.
     pub fn wait(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<Outcome, Error>> {
         let mut reader = self.reader.lock();
         ready!(reader.drive(ticket, wait)).map_err(|cause| reader.error(cause))?;
         let read = &mut self.slots[ticket];
         let outcome = reader.take(ticket, &mut read.target, &mut read.failures);
-        read.buffer = read.target.buffers.pop().map(Filled::Owned).unwrap_or_default();
+        read.buffer = read.target.buffers.pop().map(ReadBuffer::Owned).unwrap_or_default();
         read.stage = Stage::Finished;
         Poll::Ready(Ok(outcome))
     }
 
-    /// Runs the caller's code on a finished read: the storage's check, and the trace.
+    /// Runs the caller's code for a finished read: the storage's check and the trace function.
     pub fn inspect(&mut self, ticket: Ticket, storage: &dyn Storage, outcome: &Outcome) {
         if outcome.was_withdrawn {
             return;
         }
         let (read, block_size) = (&mut self.slots[ticket], self.block_size as u64);
-        // Frames were checked before they were published.
+        // A read without a buffer filled frames, and those were checked when they were published.
         if self.checks_blocks && read.plan.buffer_len > 0 {
             check(read, storage, block_size);
         }
@@ -223,47 +229,48 @@ impl Reads {
         }
     }
 
-    /// Where a span lies in a finished read.
+    /// Returns where `span` is in the buffer of a finished read.
     #[inline(always)]
     pub fn locate(&self, ticket: Ticket, span: Span) -> At {
         let plan = &self.slots[ticket].plan;
-        let start = plan.lead + (span.start - plan.span.start) as usize;
+        let start = plan.front_padding + (span.start - plan.span.start) as usize;
         At::Read(ticket, start..start + span.len())
     }
 
     #[inline(always)]
     pub fn contents(&mut self, ticket: Ticket, bytes: Range<usize>) -> Contents<'_> {
-        Contents::Read(&mut self.slots[ticket].buffer, bytes, &self.spares)
+        Contents::Read(&mut self.slots[ticket].buffer, bytes, &self.free_buffers)
     }
 
-    /// Recycles a read's ticket and buffer, and returns the size of that buffer.
-    pub fn retire(&mut self, ticket: Ticket) -> usize {
+    /// Frees a read's ticket and buffer for reuse, and returns the size of the buffer.
+    pub fn release(&mut self, ticket: Ticket) -> usize {
         let read = &mut self.slots[ticket];
-        debug_assert!(!matches!(read.stage, Stage::Started | Stage::Retired));
-        (read.stage, read.users) = (Stage::Retired, 0);
+        debug_assert!(!matches!(read.stage, Stage::Started | Stage::Released));
+        (read.stage, read.users) = (Stage::Released, 0);
         read.gaps.clear();
         read.failures.clear();
-        self.spares.put(mem::take(&mut read.buffer));
+        self.free_buffers.put(mem::take(&mut read.buffer));
         self.repeats.remove(ticket);
         self.free.push(ticket);
         mem::take(&mut read.plan).buffer_len
     }
 
-    /// Gives up all reads, and calls off those on which no work has been done.
+    /// Turns all reads into orphans, and cancels those that have not been submitted.
     pub fn orphan_all(&mut self) {
-        (self.pending, self.spent, self.has_orphans) = (None, None, true);
+        (self.pending, self.consumed, self.has_orphans) = (None, None, true);
         self.reader.lock().withdraw_all();
     }
 }
 
-/// Has the storage check each stretch of blocks that was asked for and could be read.
+/// Passes each run of blocks that was requested and successfully read to [`Storage::check`].
 fn check(read: &mut Read, storage: &dyn Storage, block_size: u64) {
-    let Read { plan: Plan { span, lead, .. }, gaps, buffer, failures, .. } = read;
+    let Read { plan: Plan { span, front_padding, .. }, gaps, buffer, failures, .. } = read;
     let whole_blocks = |bytes: &Range<u64>| {
         bytes.start - bytes.start % block_size..bytes.end.next_multiple_of(block_size)
     };
     let mut unread: Vec<_> = failures.iter().map(|it| whole_blocks(&it.bytes)).collect();
-    // The list of gaps serves as it is in the usual case, which then allocates nothing.
+    // Usually nothing has failed. The list of gaps can then be used directly, without an
+    // allocation.
     let skipped = if unread.is_empty() {
         gaps
     } else {
@@ -275,7 +282,7 @@ fn check(read: &mut Read, storage: &dyn Storage, block_size: u64) {
     let mut from = span.start;
     for skip in skipped.iter().chain([&(span.end..span.end)]) {
         if from < skip.start {
-            let at = *lead + (from - span.start) as usize;
+            let at = *front_padding + (from - span.start) as usize;
             let pages = &buffer.bytes()[at..][..(skip.start - from) as usize];
             storage.check(
                 span.file.block((from / block_size) as u32),

@@ -1,8 +1,9 @@
-//! Finds the read that covers a span, in a time that does not grow with the number of reads.
+//! Finds a read that covers a given span, in a time that does not depend on the number of reads.
 //!
-//! Files are cut into cells that are at least as long as the longest read. A read is listed under the
-//! cell in which it begins, so one that covers a span is listed under that span's cell or the one
-//! before. The lists are the chains of a hash table.
+//! Each file is divided into cells of equal size, at least as long as the longest read. A read is
+//! stored in a chained hash table, under the cell in which it begins. A read that covers a span
+//! must begin in the same cell as the span or in the previous cell, so only two chains are
+//! searched.
 
 use std::hash::BuildHasher;
 
@@ -12,17 +13,20 @@ use crate::FileId;
 use crate::block::Span;
 use crate::io::Ticket;
 
+/// Marks the end of a chain.
 const NONE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Repeats {
-    /// The first ticket of each chain. The length is a power of two.
+    /// The first ticket of each chain. The number of chains is a power of two.
     chains: Vec<u32>,
-    /// By ticket: the read's span, which is empty if it is not listed, and the next in its chain.
+    /// For each ticket, the span of the read and the next ticket in its chain. The span is empty if
+    /// the read is not in the table.
     reads: Vec<(Span, u32)>,
-    /// The base-2 logarithm of a cell's length.
+    /// The base-2 logarithm of the cell size.
     cell_bits: u32,
-    /// No read has ever gone beyond this. It spares an ascending scan every search.
+    /// The highest position at which any read has ended. An ascending scan is always beyond it, and
+    /// so never has to search.
     high_water: (FileId, u64),
 }
 
@@ -55,7 +59,7 @@ impl Repeats {
         self.chains[chain] = ticket as u32;
     }
 
-    /// Does nothing if the read is not listed.
+    /// Removes a read. This does nothing if the read is not in the table.
     pub fn remove(&mut self, ticket: Ticket) {
         let Some(&(span, next)) = self.reads.get(ticket).filter(|it| it.0.len() > 0) else {
             return;
@@ -70,7 +74,7 @@ impl Repeats {
         *link = next;
     }
 
-    /// A read that covers `span` and that `accept` agrees to.
+    /// Returns a read that covers `span` and for which `accept` returns true.
     #[inline]
     pub fn find(&self, span: Span, accept: impl Fn(Ticket) -> bool) -> Option<Ticket> {
         if (span.file, span.end) > self.high_water {
@@ -100,7 +104,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_agrees_with_a_search_of_every_read() {
+    fn find_agrees_with_a_linear_search() {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut repeats, mut model) = (Repeats::default(), [None::<Span>; 100]);
         let mut found = 0;
@@ -109,7 +113,7 @@ mod tests {
                 let start = random.u64(..3000);
                 Span { file: FileId(random.u32(..2)), start, end: start + random.u64(1..=max_len) }
             };
-            // Reads get longer and more numerous, so that the table is rebuilt for both reasons.
+            // The reads become longer and more numerous, so that both causes of a rebuild occur.
             let (read, wanted) = (span(1 + round / 100), span(4));
             let ticket = random.usize(..model.len().min(round as usize));
             repeats.remove(ticket);

@@ -1,15 +1,17 @@
-//! Chooses a way to carry out each request.
+//! Chooses how each request is carried out. The first row that matches applies.
 //!
-//! | The request is for | It goes to |
+//! | The request is for | It is carried out by |
 //! |---|---|
-//! | anything, on a simulated disk | that disk |
-//! | a backend of depth 1 | the consumer's thread, at once |
-//! | another backend | worker threads, unless the method is `sync` |
-//! | a file, if the kernel has its bytes cached | the consumer's thread, at once, by `RWF_NOWAIT` |
-//! | a file | the ring, if there is one and it suits the file; otherwise the *plain* method, `sync` or `worker` |
+//! | a stream with a simulated disk | that disk |
+//! | a backend of depth 1 | the consumer's thread, immediately |
+//! | any other backend | worker threads, or the consumer's thread if the method is `sync` |
+//! | cached bytes of a file, if `tries_cache` is set | the consumer's thread, immediately, with `RWF_NOWAIT` |
+//! | a file for which io_uring is suitable | the ring, if one is running |
+//! | any other file | the *fallback method*, which is `sync` or `worker` |
 //!
-//! `auto` starts without a ring, unless the stream is a full scan, and takes one when enough reads
-//! overlap. If the ring is refused or stops working, the plain method takes over.
+//! With `auto`, a blocking stream starts without a ring unless it is a full scan. It sets one up
+//! when enough reads are in flight together. If io_uring is not available or stops working, the
+//! fallback method takes over.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,19 +24,21 @@ use super::sync::SyncReads;
 use super::{Caller, Completion, Device, IoMethod, Request, Ticket, Workers};
 use crate::{Caching, Descriptor, Error, Fallback, StreamOptions};
 
-/// The buffered misses that `auto` leaves to the kernel's own overlapping. With a ring from the first
-/// miss, a cold index scan of ten rows was a fifth slower than one without look-ahead.
+/// The number of buffered cache misses that `auto` reads with `sync` before it sets up a ring. With
+/// a ring from the first miss, a cold index scan of ten rows was 20% slower than one without
+/// look-ahead.
 const MISSES_BEFORE_RING: u32 = 64;
 
 pub(super) struct Dispatcher {
     caller: Caller,
-    /// The method that the user asked for, and the one to report as being in use.
+    /// The method that the user asked for.
     requested: IoMethod,
+    /// The method that the stream reports as being in use.
     pub in_use: IoMethod,
-    /// `Sync` or `Worker`: the method for files that do not go through a ring.
-    plain: IoMethod,
+    /// The method for files that are not read through a ring. It is `Sync` or `Worker`.
+    fallback_method: IoMethod,
     ring: RingUse,
-    /// Whether to try the kernel's cache first.
+    /// Whether to try `RWF_NOWAIT` before any other way of reading a file.
     tries_cache: bool,
     sequential: bool,
     concurrency: u32,
@@ -42,11 +46,11 @@ pub(super) struct Dispatcher {
 
     device: Option<Box<dyn Device>>,
     sync: SyncReads,
-    /// For the completions from worker threads and from the ring that tasks share.
+    /// Receives the completions from worker threads and from the ring that async streams share.
     mailbox: Option<Arc<Mailbox>>,
-    /// Requests that were carried out at once.
+    /// The completions of requests that were carried out immediately.
     done: VecDeque<Completion>,
-    /// By ticket: where the request went last.
+    /// Where each request was last sent, indexed by ticket.
     routes: Vec<Route>,
     system_calls: u64,
     pub fallbacks: Vec<Fallback>,
@@ -54,18 +58,18 @@ pub(super) struct Dispatcher {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RingUse {
-    /// A ring may be started after this many more misses.
+    /// A ring may be started after this many more cache misses.
     Later(u32),
     Running,
-    /// No new request goes to a ring.
+    /// No new request is sent to a ring.
     Never,
-    /// The device is a simulated disk, which takes every request.
+    /// The device is a simulated disk, which gets all requests.
     Simulated,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
-    AtOnce,
+    Immediate,
     Sync,
     Workers,
     Device,
@@ -78,12 +82,13 @@ impl Dispatcher {
         if caller == Caller::Task
             && (requested == IoMethod::Sync || options.simulated_disk.is_some())
         {
-            let reason = "an async stream reads only by worker or io_uring, on a real disk";
+            let reason = "an async stream cannot use the sync method or a simulated disk";
             return Err(refusal(io::Error::new(io::ErrorKind::Unsupported, reason)));
         }
-        let plain = match requested {
+        let fallback_method = match requested {
             IoMethod::Sync | IoMethod::Worker => requested,
-            // Advice cannot make direct reads overlap.
+            // `sync` relies on `posix_fadvise` for concurrency, which has no effect on direct
+            // reads. A task cannot use `sync` at all.
             _ if caller == Caller::Task || is_direct => IoMethod::Worker,
             _ => IoMethod::Sync,
         };
@@ -91,7 +96,7 @@ impl Dispatcher {
             caller,
             requested,
             in_use: requested,
-            plain,
+            fallback_method,
             ring: RingUse::Never,
             tries_cache: caller == Caller::Task
                 || matches!(requested, IoMethod::Auto | IoMethod::Worker),
@@ -114,8 +119,8 @@ impl Dispatcher {
             (IoMethod::Sync, _) => {}
             (IoMethod::Worker, _) => new.file_workers().ensure_thread().map_err(refusal)?,
             (IoMethod::IoUring, _) => new.start_ring().map_err(refusal)?,
-            // Whoever gives an async stream threads means it to read on them.
-            (IoMethod::Auto, Caller::Task) if new.workers.is_some() => new.in_use = plain,
+            // A caller that passes threads to an async stream wants them to be used.
+            (IoMethod::Auto, Caller::Task) if new.workers.is_some() => new.in_use = fallback_method,
             (IoMethod::Auto, Caller::Task) => new.start_ring_or_fall_back(),
             (IoMethod::Auto, Caller::Thread) if options.full_scan => new.start_ring_or_fall_back(),
             (IoMethod::Auto, Caller::Thread) => {
@@ -127,19 +132,19 @@ impl Dispatcher {
     }
 
     pub fn submit(&mut self, mut request: Request) {
-        let route = match request.descriptor.preference() {
+        let route = match request.descriptor.backend_limits() {
             _ if self.ring == RingUse::Simulated => Route::Device,
-            Some(preference) if preference.is_inline() => Route::AtOnce,
+            Some(backend_limits) if backend_limits.is_inline() => Route::Immediate,
             Some(_) if self.requested == IoMethod::Sync => Route::Sync,
             Some(_) => Route::Workers,
             None if self.tries_cache && request.descriptor.may_try_nowait() => {
                 self.system_calls += 1;
                 if let Some(bytes) = request.read_cached() {
-                    self.note_route(request.ticket, Route::AtOnce);
+                    self.note_route(request.ticket, Route::Immediate);
                     return self.done.push_back(Completion { request, result: Ok(bytes) });
                 }
-                // From Linux 5.9 the attempt has set the read going, and advice on top of it would
-                // stop the kernel's read-ahead.
+                // Since Linux 5.9, the failed attempt has already started the read. An additional
+                // `posix_fadvise` would disturb the kernel's read-ahead.
                 let (route, was_refused) =
                     (self.route_miss(&request), !request.descriptor.may_try_nowait());
                 return self.send(request, route, was_refused);
@@ -149,7 +154,7 @@ impl Dispatcher {
         self.send(request, route, true);
     }
 
-    /// Chooses for a read of a file that is not known to be cached.
+    /// Chooses the route for a read of a file whose bytes are not known to be cached.
     fn route_miss(&mut self, request: &Request) -> Route {
         match self.ring {
             RingUse::Later(misses) => {
@@ -158,26 +163,31 @@ impl Dispatcher {
             }
             RingUse::Running if request.avoids_ring => {}
             RingUse::Running if self.suits_ring(&request.descriptor) => {
-                // A thread's own ring copies cached bytes as it is entered, which is nearly as fast.
+                // A blocking stream's ring copies cached bytes during submission, which is almost
+                // as fast as `RWF_NOWAIT`.
                 self.tries_cache &= self.caller == Caller::Task;
                 self.in_use = IoMethod::IoUring;
                 return Route::Device;
             }
             RingUse::Running => {
-                self.in_use = self.plain;
-                // For `auto` this is a choice, and only a method that was asked for is refused.
+                self.in_use = self.fallback_method;
+                // Report a fallback only if the user asked for io_uring. For `auto`, this is a
+                // normal choice.
                 if self.requested == IoMethod::IoUring {
                     self.note_fallback(IoMethod::IoUring, &"it can return wrong bytes on FUSE");
                 }
             }
             RingUse::Never | RingUse::Simulated => {}
         }
-        if self.plain == IoMethod::Worker { Route::Workers } else { Route::Sync }
+        if self.fallback_method == IoMethod::Worker { Route::Workers } else { Route::Sync }
     }
 
-    /// Where a file system refuses `RWF_NOWAIT`, io_uring hands each read to a kernel thread. That
-    /// gains nothing over `preadv`, and it fails under a limit on threads. On FUSE, Linux 7.3 also
-    /// returns wrong bytes after a short direct read, so not even an explicit choice is followed there.
+    /// Returns whether a file should be read through the ring.
+    ///
+    /// If a file system does not support `RWF_NOWAIT`, io_uring passes each read to a kernel
+    /// thread. That is no faster than `preadv`, and it fails if the number of threads is limited,
+    /// so `auto` avoids it. On FUSE, Linux 7.3 also returns wrong bytes after a short direct read,
+    /// so the ring is not used there even if the user asked for it.
     fn suits_ring(&self, descriptor: &Descriptor) -> bool {
         descriptor.supports_nowait()
             || self.requested == IoMethod::IoUring && !descriptor.is_on_fuse()
@@ -186,21 +196,23 @@ impl Dispatcher {
     fn send(&mut self, mut request: Request, route: Route, may_advise: bool) {
         self.note_route(request.ticket, route);
         match route {
-            Route::AtOnce => {
+            Route::Immediate => {
                 let result = request.read_now();
                 self.done.push_back(Completion { request, result });
             }
             Route::Sync => self.sync.submit(request, may_advise && !self.sequential),
             Route::Workers => {
                 let mailbox = Arc::clone(self.mailbox.get_or_insert_default());
-                if request.descriptor.preference().is_some() {
+                if request.descriptor.backend_limits().is_some() {
                     self.workers.as_ref().unwrap_or(Workers::for_backends()).run(request, &mailbox);
                 } else {
                     self.system_calls += 1;
                     self.file_workers().run(request, &mailbox);
                 }
             }
-            Route::Device => self.device.as_mut().expect("it has started").submit(request),
+            Route::Device => {
+                self.device.as_mut().expect("the device has been started").submit(request)
+            }
         }
     }
 
@@ -211,7 +223,7 @@ impl Dispatcher {
         self.routes[ticket] = route;
     }
 
-    /// Whether a request that has just completed went through a ring.
+    /// Returns whether a request that has just completed was read through a ring.
     pub fn used_ring(&self, ticket: Ticket) -> bool {
         self.routes[ticket] == Route::Device && self.ring != RingUse::Simulated
     }
@@ -224,7 +236,8 @@ impl Dispatcher {
         }
     }
 
-    /// A completion, if there is one. If not, `waker` is woken when another thread has posted one.
+    /// Returns a completion if one is ready. Otherwise, `waker` is woken when another thread posts
+    /// one.
     pub fn reap(&mut self, waker: Option<&Waker>) -> Option<Completion> {
         self.done
             .pop_front()
@@ -232,12 +245,12 @@ impl Dispatcher {
             .or_else(|| self.mailbox.as_ref()?.take(waker))
     }
 
-    /// Blocks until some request completes, and says whether it had to sleep for that. `None` if
-    /// requests have been sent another way, so that the caller must reap again.
+    /// Blocks until any request completes, and returns it together with whether this had to sleep.
+    /// Returns `None` if the caller must call `reap` again, because requests were rerouted.
     pub fn wait(&mut self, wanted: Ticket) -> io::Result<Option<(Completion, bool)>> {
         self.start_ring_if_overlapping(2);
         match self.routes[wanted] {
-            Route::AtOnce => Ok(None),
+            Route::Immediate => Ok(None),
             Route::Sync => {
                 if self.device.is_some() {
                     self.flush()?;
@@ -246,16 +259,22 @@ impl Dispatcher {
             }
             Route::Workers => {
                 self.flush()?;
-                Ok(Some((self.mailbox.as_ref().expect("a worker was sent it").wait(), true)))
+                Ok(Some((
+                    self.mailbox.as_ref().expect("the request was sent to a worker").wait(),
+                    true,
+                )))
             }
-            Route::Device => match self.device.as_mut().expect("it was sent there").wait(wanted) {
-                Ok(completed) => Ok(Some(completed)),
-                Err(error) => self.abandon_ring(error).map(|()| None),
-            },
+            Route::Device => {
+                match self.device.as_mut().expect("the request was sent to the device").wait(wanted)
+                {
+                    Ok(completed) => Ok(Some(completed)),
+                    Err(error) => self.abandon_ring(error).map(|()| None),
+                }
+            }
         }
     }
 
-    /// Gives back a request on which no work has been done.
+    /// Takes back a request that has not been submitted yet.
     pub fn withdraw(&mut self) -> Option<Request> {
         self.sync.withdraw().or_else(|| self.device.as_mut()?.withdraw())
     }
@@ -277,7 +296,7 @@ impl Dispatcher {
 
     fn start_ring_or_fall_back(&mut self) {
         if let Err(refusal) = self.start_ring() {
-            // A method that was never built in has not been fallen back from.
+            // If io_uring is not compiled in, there is no fallback to report.
             self.fall_back(cfg!(with_io_uring).then_some(&refusal));
         }
     }
@@ -297,11 +316,12 @@ impl Dispatcher {
     #[cfg(not(with_io_uring))]
     fn start_ring(&mut self) -> io::Result<()> {
         let _ = self.concurrency;
-        Err(io::Error::new(io::ErrorKind::Unsupported, "it is not in this build"))
+        Err(io::Error::new(io::ErrorKind::Unsupported, "this build has no io_uring support"))
     }
 
-    /// Sends no more requests to a ring that cannot carry them out, and returns `why` unless the
-    /// method is `auto`. What the ring has already taken still completes there.
+    /// Stops sending requests to a ring that cannot carry them out. Requests that the kernel
+    /// already has still complete on the ring. Unless the method is `auto`, this only returns `why`
+    /// as an error.
     pub fn stop_using_ring(&mut self, why: io::Error) -> io::Result<()> {
         if self.requested != IoMethod::Auto {
             return Err(why);
@@ -314,25 +334,26 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// The same for a ring that can no longer be entered.
+    /// Like `stop_using_ring`, for a ring on which `io_uring_enter` fails. All its requests are
+    /// sent again by the fallback method.
     fn abandon_ring(&mut self, why: io::Error) -> io::Result<()> {
         self.stop_using_ring(why)?;
-        let device = self.device.take().expect("it has just failed");
+        let device = self.device.take().expect("the device that failed exists");
         self.system_calls += device.system_calls();
         self.send_again(device.abandon());
         Ok(())
     }
 
     fn fall_back(&mut self, why: Option<&io::Error>) {
-        let no_workers = match (self.plain, self.caller) {
+        let no_workers = match (self.fallback_method, self.caller) {
             (IoMethod::Worker, Caller::Thread) => self.file_workers().ensure_thread().err(),
             _ => None,
         };
         if no_workers.is_some() {
-            self.plain = IoMethod::Sync;
+            self.fallback_method = IoMethod::Sync;
         }
-        (self.ring, self.in_use) = (RingUse::Never, self.plain);
-        self.tries_cache = self.plain == IoMethod::Worker;
+        (self.ring, self.in_use) = (RingUse::Never, self.fallback_method);
+        self.tries_cache = self.fallback_method == IoMethod::Worker;
         why.inspect(|why| self.note_fallback(IoMethod::IoUring, why));
         no_workers.inspect(|why| self.note_fallback(IoMethod::Worker, why));
     }
@@ -342,7 +363,7 @@ impl Dispatcher {
         if !self.fallbacks.iter().any(is_same) {
             self.fallbacks.push(Fallback::Method {
                 refused,
-                used: self.plain,
+                used: self.fallback_method,
                 reason: why.to_string(),
             });
         }
@@ -372,8 +393,9 @@ impl Drop for Dispatcher {
 
 #[cfg(test)]
 impl Dispatcher {
-    /// Lets a test's own device stand for a ring.
-    pub fn use_as_ring(&mut self, device: Box<dyn Device>) {
+    /// Installs a test's device as the ring, as if the user had asked for the method `requested`.
+    pub fn use_as_ring(&mut self, device: Box<dyn Device>, requested: IoMethod) {
+        self.requested = requested;
         (self.device, self.ring, self.tries_cache) = (Some(device), RingUse::Running, false);
     }
 }

@@ -1,4 +1,4 @@
-//! Where other threads leave a stream's completions.
+//! A queue through which other threads pass completions to a stream.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -17,7 +17,7 @@ pub(super) struct Mailbox {
 #[derive(Default)]
 struct State {
     completions: VecDeque<Completion>,
-    /// The stream's own task, and those of other streams that wait for one of its frames.
+    /// The wakers of the stream's own task, and of other streams that wait for one of its frames.
     wakers: Vec<Waker>,
     thread_waits: bool,
     closed: bool,
@@ -55,7 +55,7 @@ impl Mailbox {
         }
     }
 
-    /// Drops what has arrived and what is still to come, which frees its frames.
+    /// Drops all completions, including those that arrive later. That releases their frames.
     pub fn close(&self) {
         let mut state = unpoisoned(self.state.lock());
         state.closed = true;

@@ -1,19 +1,20 @@
-//! Everything between a read's start and its end.
+//! Carries out reads. This corresponds to PostgreSQL's asynchronous I/O layer (`storage/aio`).
 //!
 //! ```text
-//! reader.rs      sees each read through: resumes short ones, splits failed ones, publishes frames
+//! reader.rs      continues short reads, splits failed reads, and publishes frames
 //!    |
-//! dispatch.rs    chooses a way for each request, and is all that `auto` means
+//! dispatch.rs    chooses an I/O method for each request; this implements `auto`
 //!    |
 //! sync.rs   worker.rs   uring.rs   shared_ring.rs   ../sim.rs
 //! ```
 //!
-//! Buffers move in with a [`Request`] and out with its [`Completion`], so nothing else can reach them
-//! in between. Completions may come in any order, and may be short.
+//! A [`Request`] owns its buffers, and its [`Completion`] gives them back, so nothing else can
+//! access them while the read is in flight. Requests may complete in any order, and may read fewer
+//! bytes than they asked for.
 
 mod dispatch;
 mod mailbox;
-mod name;
+mod method;
 mod reader;
 mod request;
 #[cfg(with_io_uring)]
@@ -28,22 +29,22 @@ use std::io;
 use std::task::Waker;
 use std::time::Duration;
 
-pub use self::name::{IoMethod, ParseIoMethodError};
+pub use self::method::{IoMethod, ParseIoMethodError};
 pub(crate) use self::reader::{Failure, Outcome, Reader, SharedReader};
 pub(crate) use self::request::{Request, Target};
 pub(crate) use self::sync::has_waited;
 pub use self::worker::Workers;
 
-/// Names a read among those of one stream. Tickets are small, and are used again.
+/// Identifies a read within one stream. Tickets are small indexes, and are reused.
 pub(crate) type Ticket = usize;
 
-/// A request that has come back, with the result of one system call.
+/// A request together with the result of one attempt to read it.
 pub(crate) struct Completion {
     pub request: Request,
     pub result: io::Result<usize>,
 }
 
-/// Who consumes a stream.
+/// The kind of consumer that a stream has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
     /// A thread, which waits for reads by blocking.
@@ -52,11 +53,11 @@ pub(crate) enum Caller {
     Task,
 }
 
-/// How the consumer waits in one call.
+/// Tells the engine how to wait during one call by the consumer.
 #[derive(Clone, Copy)]
 pub(crate) struct Wait<'a> {
     pub caller: Caller,
-    /// A thread's waker serves only a source that returns `Pending`.
+    /// For a thread, the waker is used only by a source that returns `Pending`.
     pub waker: &'a Waker,
 }
 
@@ -68,36 +69,37 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// Something that works on many requests at once: an io_uring, or the simulated disk.
+/// Something that works on many requests concurrently: an io_uring instance or the simulated disk.
 pub(crate) trait Device: Send {
-    /// Accepts a request. It may lie in a batch until `flush` or `wait`.
+    /// Accepts a request. The device may hold it in a batch until `flush` or `wait` is called.
     fn submit(&mut self, request: Request);
 
-    /// Sends the batch on its way.
+    /// Submits the current batch.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 
-    /// A completion, if there is one.
+    /// Returns a completion if one is ready.
     fn reap(&mut self) -> Option<Completion>;
 
-    /// Blocks until some request completes, and says whether it had to sleep for that.
-    /// `wanted` is outstanding.
+    /// Blocks until any request completes, and returns it together with whether this had to sleep.
+    /// `wanted` is the request that the caller needs, and must not have completed yet.
     fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)>;
 
-    /// Gives back a request on which no work has been done.
+    /// Takes back a request that has not been submitted yet.
     fn withdraw(&mut self) -> Option<Request> {
         None
     }
 
-    /// After a failure of `flush` or `wait`: gives back the requests that will not complete.
+    /// Returns the requests that will never complete. It is called after `flush` or `wait` has
+    /// failed.
     fn abandon(self: Box<Self>) -> Vec<Request> {
         Vec::new()
     }
 
     fn system_calls(&self) -> u64;
 
-    /// The time, for a device that has a clock of its own.
+    /// Returns the current time, if the device has its own clock.
     fn virtual_time(&self) -> Option<Duration> {
         None
     }

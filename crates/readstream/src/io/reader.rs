@@ -1,18 +1,20 @@
-//! Sees each read through to its end, whatever the method.
+//! Retries and splits reads until each byte has been read or has failed. This works in the same way
+//! for all I/O methods.
 //!
-//! | A request comes back | Then |
+//! | Result of a request | Action |
 //! |---|---|
-//! | short | the rest is read |
-//! | with no bytes | the rest has failed: the file is truncated |
-//! | with any error from a ring | it is tried again, at the latest by `preadv`, so a ring's own faults never count against a block |
-//! | interrupted, or with `EAGAIN` or `ENOMEM` | it is tried again; if that goes on, the *method* has failed and the block has not |
-//! | with `O_DIRECT` refused | it is read through the kernel's cache |
-//! | with another error | it is read block by block, and the blocks that still fail have failed |
+//! | fewer bytes than requested | Read the rest, as `WaitReadBuffers` does in PostgreSQL. |
+//! | 0 bytes | The rest fails, because the file is truncated. |
+//! | any error from a ring | Retry, finally with `preadv`. A fault of io_uring itself must never be blamed on a block. |
+//! | `EINTR`, `EAGAIN` or `ENOMEM` | Retry. If the error persists, the I/O method has failed, not the block. |
+//! | `O_DIRECT` is refused | Retry as a buffered read. |
+//! | any other error | Read block by block. Only the blocks that fail again are reported. |
 //!
-//! A read into pool frames is published by whoever handles its completion. That need not be its own
-//! stream: one that finds a frame in flight locks the owner's reader and finishes the read, so an idle
-//! owner holds nobody up. This cannot deadlock, because no thread holds two readers, and one that holds
-//! a reader waits only for the disk or for a short pool lock.
+//! The frames of a read into the pool are published by whichever stream handles the completion. A
+//! stream that needs a frame that another stream is reading locks that stream's reader and finishes
+//! the read, so an idle stream never blocks the others. This cannot deadlock: no thread locks two
+//! readers, and a thread that has locked a reader waits only for the disk or for a pool lock that
+//! is held briefly.
 
 #[cfg(test)]
 mod tests;
@@ -31,10 +33,11 @@ use super::{Caller, Completion, Request, Target, Ticket, Wait};
 use crate::pool::Pool;
 use crate::{Cause, Counters, Descriptor, Error, Fallback, IoMethod, StreamOptions, unpoisoned};
 
-/// A read is given up for now after this many interruptions in a row, or after this long.
+/// The I/O method is considered to have failed after this many consecutive transient errors, or
+/// when they have lasted for `MAX_INTERRUPTED_TIME`.
 const MAX_INTERRUPTIONS: u32 = 1000;
 const MAX_INTERRUPTED_TIME: Duration = Duration::from_secs(10);
-const SMALLEST_SECTOR: usize = 512;
+const MIN_SECTOR_SIZE: usize = 512;
 
 pub(crate) struct SharedReader {
     pub caller: Caller,
@@ -54,11 +57,11 @@ impl SharedReader {
 pub(crate) struct Reader {
     dispatcher: Dispatcher,
     pool: Option<Arc<Pool>>,
-    /// By ticket.
+    /// The state of each read, indexed by ticket.
     jobs: Vec<Job>,
-    /// Requests that the method failed to carry out. The consumer's next call tries them again.
+    /// Requests that the I/O method failed to carry out. The consumer's next call retries them.
     stalled: Vec<Request>,
-    /// Set if reads are to be timed.
+    /// The time at which the stream was opened. It is set only if reads are timed for a trace.
     epoch: Option<Instant>,
     counters: Counters,
     direct_refusal: Option<String>,
@@ -66,14 +69,15 @@ pub(crate) struct Reader {
 
 #[derive(Default)]
 struct Job {
-    /// The bytes of the target that have been read or given up on.
-    settled: usize,
+    /// The number of bytes at the start of the target that have been read or have failed.
+    done_bytes: usize,
     piece_by_piece: bool,
-    /// The number of interruptions in a row, and the time of the first.
+    /// The number of consecutive transient errors, and the time of the first one.
     interruptions: Option<(u32, Instant)>,
-    /// The thread that sent the request again after a ring had cancelled it.
+    /// The thread that resubmitted the request after a ring had cancelled it.
     resent_by: Option<ThreadId>,
-    /// Set when it is done. It is empty if it held frames, which have been published.
+    /// This is set when the read is done. For a read into frames it is empty, because the frames
+    /// have been published.
     target: Option<Target>,
     failures: Vec<Failure>,
     outcome: Outcome,
@@ -81,14 +85,14 @@ struct Job {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Outcome {
-    /// It was called off, and has no bytes.
+    /// Whether the read was cancelled before it was submitted, so that it has no bytes.
     pub was_withdrawn: bool,
     pub waited: bool,
     pub started: Duration,
     pub ended: Duration,
 }
 
-/// Bytes that cannot be delivered, as the storage numbers them.
+/// A logical byte range that cannot be delivered, and the cause.
 pub(crate) struct Failure {
     pub bytes: Range<u64>,
     pub cause: Arc<Cause>,
@@ -126,7 +130,7 @@ impl Reader {
         self.dispatcher.fallbacks.iter().cloned().chain(direct).collect()
     }
 
-    /// Names the method in a failure of it.
+    /// Wraps a failure of the I/O method in an [`Error`] that names the method.
     pub fn error(&self, cause: io::Error) -> Error {
         Error::Method { method: self.io_method(), cause }
     }
@@ -144,7 +148,8 @@ impl Reader {
         self.dispatcher.flush()
     }
 
-    /// Handles completions until `ticket` is done. An error is a failure of the method.
+    /// Handles completions until the read `ticket` is done. An error means that the I/O method has
+    /// failed.
     pub fn drive(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<io::Result<()>> {
         while let Some(request) = self.stalled.pop() {
             self.dispatcher.submit(request);
@@ -170,7 +175,7 @@ impl Reader {
         Poll::Ready(Ok(()))
     }
 
-    /// Hands over the results of a read that is done.
+    /// Moves the buffers and failures of a read that is done to the caller.
     pub fn take(
         &mut self,
         ticket: Ticket,
@@ -178,12 +183,12 @@ impl Reader {
         failures: &mut Vec<Failure>,
     ) -> Outcome {
         let job = &mut self.jobs[ticket];
-        mem::swap(target, job.target.as_mut().expect("it is done"));
+        mem::swap(target, job.target.as_mut().expect("the read is done"));
         failures.append(&mut job.failures);
         job.outcome
     }
 
-    /// Calls off the reads on which no work is being done.
+    /// Cancels the reads that are not submitted at the moment.
     pub fn withdraw_all(&mut self) {
         while let Some(request) = self.stalled.pop().or_else(|| self.dispatcher.withdraw()) {
             let Request { ticket, mut target, .. } = request;
@@ -208,12 +213,13 @@ impl Reader {
             Err(error) => self.handle_error(&mut request, error),
         };
         let job = &self.jobs[request.ticket];
-        if job.settled >= request.len {
-            self.conclude(request);
+        if job.done_bytes >= request.len {
+            self.finish_read(request);
             return Ok(());
         }
-        let end = if job.piece_by_piece { request.end_of_piece(job.settled) } else { request.len };
-        (request.window, request.urgent) = (job.settled..end, true);
+        let end =
+            if job.piece_by_piece { request.end_of_piece(job.done_bytes) } else { request.len };
+        (request.window, request.urgent) = (job.done_bytes..end, true);
         match method_works {
             Ok(()) => self.dispatcher.submit(request),
             Err(_) => self.stalled.push(request),
@@ -223,21 +229,23 @@ impl Reader {
 
     fn advance(&mut self, request: &Request, bytes: usize) {
         let job = &mut self.jobs[request.ticket];
-        (job.settled, job.interruptions, job.resent_by) = (job.settled + bytes, None, None);
+        (job.done_bytes, job.interruptions, job.resent_by) = (job.done_bytes + bytes, None, None);
         self.counters.bytes += bytes as u64;
-        // Some file systems refuse a direct read that begins inside a sector, even at the end of the
-        // file. Others, such as FUSE, stop inside one long before the end. So the length must decide.
+        // A direct read that stops inside a sector has usually reached the end of the file. Reading
+        // on would not confirm that, because some file systems refuse an unaligned direct read even
+        // at the end. But FUSE also stops inside a sector long before the end, so the size of the
+        // file has to decide.
         let is_at_end = bytes == 0
             || bytes < request.window.len()
-                && !bytes.is_multiple_of(SMALLEST_SECTOR)
+                && !bytes.is_multiple_of(MIN_SECTOR_SIZE)
                 && request.descriptor.is_direct()
-                && request.descriptor.ends_by(request.position() + bytes as u64);
+                && request.descriptor.ends_at_or_before(request.position() + bytes as u64);
         if is_at_end {
             job.give_up(request, request.len, Cause::Truncated);
         }
     }
 
-    /// Decides how to go on after an error. It is returned if the method has failed.
+    /// Decides how to continue after an error. Returns the error if the I/O method has failed.
     #[cold]
     fn handle_error(&mut self, request: &mut Request, error: io::Error) -> io::Result<()> {
         use io::ErrorKind::{Interrupted, InvalidData, OutOfMemory, WouldBlock};
@@ -246,8 +254,8 @@ impl Reader {
             || error.raw_os_error() == Some(ECANCELED);
         let used_ring = self.dispatcher.used_ring(request.ticket);
         if used_ring && is_transient {
-            // A ring cancels the reads of a thread that has exited, which is harmless. If this thread's
-            // own attempt fails too, the ring cannot do its work.
+            // io_uring cancels the reads of a thread that has exited, and a retry solves that. If
+            // the retry by this thread fails too, the ring does not work.
             let thread = thread::current().id();
             if job.resent_by.replace(thread) == Some(thread) {
                 job.resent_by = None;
@@ -261,14 +269,15 @@ impl Reader {
                 return Err(error);
             }
             job.interruptions = Some((count + 1, since));
-        } else if leave_direct(&request.descriptor, &error) {
+        } else if switch_to_buffered(&request.descriptor, &error) {
         } else if job.piece_by_piece {
             job.give_up(request, request.window.end, error.into());
-        } else if request.descriptor.preference().is_some_and(|it| !it.is_inline())
+        } else if request.descriptor.backend_limits().is_some_and(|it| !it.is_inline())
             && error.kind() != InvalidData
             && error.raw_os_error() != Some(EIO)
         {
-            // A remote store that cannot be reached would take as long to fail for each block.
+            // Do not retry block by block. If a remote store is unreachable, each block would wait
+            // for the same timeout again.
             job.give_up(request, request.len, error.into());
         } else {
             job.piece_by_piece = true;
@@ -276,7 +285,7 @@ impl Reader {
         Ok(())
     }
 
-    fn conclude(&mut self, Request { ticket, blocks, descriptor, target, .. }: Request) {
+    fn finish_read(&mut self, Request { ticket, blocks, descriptor, target, .. }: Request) {
         self.counters.reads += 1;
         self.counters.blocks += u64::from(blocks);
         if self.direct_refusal.is_none() {
@@ -285,8 +294,9 @@ impl Reader {
         let ended = self.now();
         let job = &mut self.jobs[ticket];
         job.outcome.ended = ended;
-        // The read is done before the storage checks its frames. If that check panics in another
-        // stream, the owner must not wait for ever, and dropping `target` frees the frames.
+        // Mark the read as done before the storage checks its frames. If the check panics while
+        // another stream runs this code, the owner of the read must not wait forever. Dropping
+        // `target` then releases the frames.
         let (done, mut target) = (job.target.insert(Target::default()), target);
         if let Some(pool) = &self.pool {
             pool.publish(&mut target, &job.failures);
@@ -296,19 +306,20 @@ impl Reader {
 }
 
 impl Job {
-    /// Fails the target's bytes from the last that was read up to `end`.
+    /// Marks the target's bytes from `done_bytes` up to `end` as failed.
     fn give_up(&mut self, request: &Request, end: usize, cause: Cause) {
-        let bytes = request.span_bytes(&(self.settled..end));
-        // Padding that could not be read is no loss.
+        let bytes = request.span_bytes(&(self.done_bytes..end));
+        // The range is empty if only padding could not be read, which is not a failure.
         if !bytes.is_empty() {
             self.failures.push(Failure { bytes, cause: Arc::new(cause) });
         }
-        self.settled = end;
+        self.done_bytes = end;
     }
 }
 
-/// Turns to buffered reads if `error` is a refusal of direct ones.
-fn leave_direct(descriptor: &Descriptor, error: &io::Error) -> bool {
+/// Switches to buffered reads if `error` means that direct reads are refused. Returns whether it
+/// did.
+fn switch_to_buffered(descriptor: &Descriptor, error: &io::Error) -> bool {
     error.raw_os_error() == Some(EINVAL)
         && descriptor.is_direct()
         && descriptor.give_up_direct(error).is_ok()

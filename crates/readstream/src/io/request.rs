@@ -1,4 +1,4 @@
-//! One read, as an I/O method sees it.
+//! A read in the form in which it is passed to an I/O method.
 
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
@@ -20,7 +20,7 @@ use crate::{Backend, Descriptor, StreamOptions};
 
 type Slices<'a> = ArrayVec<IoSliceMut<'a>, { StreamOptions::MAX_IO_COMBINE_LIMIT as usize }>;
 
-/// The memory that a read fills: one buffer of the stream's, or one from each of several frames.
+/// The memory that a read fills: either one buffer of the stream, or the buffers of several frames.
 #[derive(Default)]
 pub(crate) struct Target {
     pub buffers: Vec<BytesMut>,
@@ -28,7 +28,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// The memory behind some of its bytes.
+    /// Returns the slices of the buffers that make up the range `bytes` of the target.
     pub fn slices(&mut self, bytes: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
         let mut next_start = 0;
         self.buffers.iter_mut().filter_map(move |buffer| {
@@ -39,7 +39,7 @@ impl Target {
         })
     }
 
-    /// Leaves the frames free for another reader.
+    /// Returns the buffers to their frames, so that another reader can claim them.
     pub fn release_frames(&mut self) {
         while let Some(frame) = self.frames.pop() {
             frame.unclaim(self.buffers.pop().unwrap_or_default());
@@ -55,42 +55,45 @@ impl Drop for Target {
 
 pub(crate) struct Request {
     pub ticket: Ticket,
-    /// The bytes to read, as the storage numbers them.
+    /// The logical bytes to read.
     pub span: Span,
-    /// How many blocks that counts as.
+    /// The number of requested blocks in the read.
     pub blocks: u32,
     pub block_size: usize,
-    /// Whether the read was widened to the alignment of `O_DIRECT`.
+    /// Whether the read is padded to the alignment that `O_DIRECT` needs.
     pub is_padded: bool,
-    /// The padding before the span.
-    pub lead: usize,
-    /// The length of the span with all padding.
+    /// The number of padding bytes before the span.
+    pub front_padding: usize,
+    /// The length of the span plus all padding.
     pub len: usize,
     pub descriptor: Descriptor,
-    /// The position in the file of the target's first byte.
+    /// The physical offset of the target's first byte.
     pub offset: u64,
     pub target: Target,
-    /// The bytes of the target that are wanted this time: fewer than all after a short or failed read.
+    /// The part of the target to read in this attempt. After a short or failed read, it is less
+    /// than the whole target.
     pub window: Range<usize>,
-    /// The consumer is about to wait for it.
+    /// Whether the consumer is about to wait for this read.
     pub urgent: bool,
-    /// It has failed on a ring, and a plain `preadv` is to have the last word.
+    /// Whether the read has failed on a ring, so that `preadv` must decide whether the error is
+    /// real.
     pub avoids_ring: bool,
 }
 
 impl Request {
-    /// Where the window begins in the file.
+    /// Returns the physical offset at which the window begins.
     pub fn position(&self) -> u64 {
         self.offset + self.window.start as u64
     }
 
-    /// The part of the span that some bytes of the target hold.
+    /// Converts a range of the target into logical bytes, without the padding.
     pub fn span_bytes(&self, bytes: &Range<usize>) -> Range<u64> {
-        let number = |at: usize| self.span.start + at.saturating_sub(self.lead) as u64;
+        let number = |at: usize| self.span.start + at.saturating_sub(self.front_padding) as u64;
         number(bytes.start).min(self.span.end)..number(bytes.end).min(self.span.end)
     }
 
-    /// The end of the smallest piece that can be read alone and that holds the target's byte `at`.
+    /// Returns the end of the smallest separately readable piece that contains the target's byte
+    /// `at`. A piece is a block, or one unit of alignment if the read is padded.
     pub fn end_of_piece(&self, at: usize) -> usize {
         let end = if self.is_padded {
             (at + 1).next_multiple_of(ALIGNMENT)
@@ -101,7 +104,7 @@ impl Request {
         end.min(self.len)
     }
 
-    /// Reads the window with one `preadv`, or one call of the backend. This may block.
+    /// Reads the window with one call to `preadv` or to the backend. This may block.
     pub fn read_now(&mut self) -> io::Result<usize> {
         let (position, window) = (self.position(), self.window.clone());
         let result = match self.descriptor.source() {
@@ -115,7 +118,8 @@ impl Request {
                 read_backend(&**backend, &mut self.target, window, position)
             }
         };
-        // The reader will try again. It may be on a task, so the pause is made here.
+        // The `Reader` will retry these errors. It may be running on an async task, so the pause
+        // before the retry happens here.
         result.inspect_err(|error| {
             if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory) {
                 thread::sleep(Duration::from_millis(1));
@@ -123,7 +127,7 @@ impl Request {
         })
     }
 
-    /// Reads as much of the window's start as the kernel has cached, if that is anything.
+    /// Reads the cached bytes at the start of the window. Returns `None` if there are none.
     pub fn read_cached(&mut self) -> Option<usize> {
         let (position, mut slices) = (self.position(), Slices::new());
         slices.extend(self.target.slices(self.window.clone()).map(IoSliceMut::new));
@@ -139,10 +143,10 @@ fn read_backend(
 ) -> io::Result<usize> {
     let len = window.len();
     let read = |buffer: &mut [u8]| {
-        // The request must come back whatever happens, or its stream would wait for ever.
+        // Catch panics. If the request never completed, its stream would wait forever.
         match panic::catch_unwind(AssertUnwindSafe(|| backend.read_at(buffer, position))) {
             Ok(Ok(bytes)) if bytes > len => {
-                Err(io::Error::other("the backend reported more bytes than were asked for"))
+                Err(io::Error::other("the backend reported more bytes than were requested"))
             }
             Ok(result) => result,
             Err(_) => Err(io::Error::other("the backend panicked")),
@@ -151,7 +155,7 @@ fn read_backend(
     if let Some(whole) = target.slices(window.clone()).next().filter(|first| first.len() == len) {
         return read(whole);
     }
-    // A copy into each frame costs less than a call for each.
+    // The window covers several frames. One call and a copy are cheaper than one call per frame.
     let mut joined = vec![0; len];
     let bytes = read(&mut joined)?;
     let mut rest = &joined[..];

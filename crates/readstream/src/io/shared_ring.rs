@@ -1,9 +1,10 @@
-//! The io_uring of async streams, which needs nothing from their runtime.
+//! The io_uring instance that all async streams share. It is independent of their runtime.
 //!
-//! One background thread owns one ring for the whole process. Streams leave batches of requests for
-//! it, and it posts each completion to its stream's mailbox, which wakes the task. So reads make
-//! progress whether or not their stream is polled, and dropping a stream takes nothing away from the
-//! kernel. The thread ends when no stream has used it for two seconds.
+//! One background thread owns one ring for the whole process. Streams put batches of requests into
+//! its inbox. The thread posts each completion to the mailbox of the request's stream, which wakes
+//! the task. Reads therefore make progress even while their stream is not polled, and dropping a
+//! stream never frees memory that the kernel is writing to. The thread exits when no stream has
+//! used it for two seconds.
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
@@ -18,7 +19,7 @@ use super::uring::Ring;
 use super::{Completion, Device, Request, Ticket};
 use crate::unpoisoned;
 
-/// Twice as many reads can be in flight. Further ones wait for their turn.
+/// The size of the submission queue. Twice as many reads can be in flight, and further reads wait.
 const RING_ENTRIES: u32 = 512;
 const IDLE_MILLISECONDS: u16 = 2000;
 
@@ -26,19 +27,19 @@ static CURRENT: Mutex<Option<Arc<Driver>>> = Mutex::new(None);
 
 struct Driver {
     inbox: Mutex<Inbox>,
-    doorbell: EventFd,
+    wakeup: EventFd,
 }
 
 #[derive(Default)]
 struct Inbox {
     requests: Vec<(Request, Arc<Mailbox>)>,
-    /// The thread has to be woken by the doorbell.
+    /// Whether the thread is sleeping, and must be woken through the eventfd.
     is_asleep: bool,
-    /// Why the ring has stopped working.
+    /// This is set when the ring has stopped working.
     failure: Option<Errno>,
 }
 
-/// One stream's use of the ring.
+/// One stream's handle to the shared ring.
 pub(super) struct SharedRing {
     driver: Arc<Driver>,
     mailbox: Arc<Mailbox>,
@@ -46,15 +47,15 @@ pub(super) struct SharedRing {
 }
 
 impl SharedRing {
-    /// Starts the ring and its thread, unless they are running.
+    /// Returns a handle to the ring. It starts the ring and its thread if they are not running.
     pub fn join(mailbox: &Arc<Mailbox>) -> io::Result<Self> {
         let mut current = unpoisoned(CURRENT.lock());
         let driver = match &*current {
             Some(driver) => Arc::clone(driver),
             None => {
                 let ring = Ring::start(RING_ENTRIES)?;
-                let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-                let driver = Arc::new(Driver { inbox: Mutex::default(), doorbell });
+                let wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+                let driver = Arc::new(Driver { inbox: Mutex::default(), wakeup });
                 let own = Arc::clone(&driver);
                 thread::Builder::new()
                     .name("readstream-ring".into())
@@ -75,7 +76,7 @@ impl Driver {
         inbox.failure = Some(failure);
         let unsent = mem::take(&mut inbox.requests);
         drop(inbox);
-        // Each stream sends its request again, and learns of the failure when it flushes.
+        // Each stream will resubmit its requests, and gets the error when it flushes them.
         for (request, mailbox) in ring.abandon().into_iter().chain(unsent) {
             mailbox.post(Completion { request, result: Err(Errno::ECANCELED.into()) });
         }
@@ -95,7 +96,8 @@ impl Driver {
             arrived.drain(..).for_each(|(request, mailbox)| ring.push(request, mailbox));
             ring.enter(false)?;
             if may_sleep && !self.sleep(ring)? && ring.outstanding() == 0 {
-                // Only this thread and `CURRENT` hold the driver, and the lock keeps streams from joining.
+                // A count of 2 means that only this thread and `CURRENT` refer to the driver. The
+                // lock prevents a new stream from joining.
                 let mut current = unpoisoned(CURRENT.lock());
                 if Arc::strong_count(self) == 2 {
                     *current = None;
@@ -105,17 +107,17 @@ impl Driver {
         }
     }
 
-    /// Sleeps until there is a completion or a request. `false` if the idle time has passed.
+    /// Sleeps until there is a completion or a request. Returns false after the idle timeout.
     fn sleep(&self, ring: &Ring<Arc<Mailbox>>) -> io::Result<bool> {
         let mut sources =
-            [ring.as_fd(), self.doorbell.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+            [ring.as_fd(), self.wakeup.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
         let is_woken = match poll(&mut sources, IDLE_MILLISECONDS) {
             Err(Errno::EINTR) => true,
             ready => ready? > 0,
         };
         unpoisoned(self.inbox.lock()).is_asleep = false;
         if sources[1].any() == Some(true) {
-            self.doorbell.read()?;
+            self.wakeup.read()?;
         }
         Ok(is_woken)
     }
@@ -138,12 +140,12 @@ impl Device for SharedRing {
         let is_asleep = mem::take(&mut inbox.is_asleep);
         drop(inbox);
         if is_asleep {
-            self.driver.doorbell.write(1)?;
+            self.driver.wakeup.write(1)?;
         }
         Ok(())
     }
 
-    /// Completions arrive in the mailbox.
+    /// Returns nothing, because completions arrive in the stream's mailbox.
     fn reap(&mut self) -> Option<Completion> {
         None
     }
@@ -160,7 +162,7 @@ impl Device for SharedRing {
         self.batch
     }
 
-    /// The thread's calls serve all streams, so none is charged with them.
+    /// The thread's system calls serve all streams, so they are not counted for any of them.
     fn system_calls(&self) -> u64 {
         0
     }

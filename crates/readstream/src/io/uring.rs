@@ -1,12 +1,12 @@
-//! io_uring.
+//! The `io_uring` method.
 //!
-//! The kernel writes into a request's buffers from the moment its entry is submitted until its
-//! completion is posted. For all that time the request lies in a slot, where nothing touches it.
-//! Only `reap` takes it out, on seeing that completion. If a ring is given up before that, the
-//! buffers are leaked.
+//! The kernel may write into a request's buffers from the submission of its entry until its
+//! completion is posted. During that time the request is stored in a slot, and nothing else
+//! accesses it. Only `reap` removes it, when it sees the completion. If a ring is abandoned
+//! earlier, the buffers are leaked rather than freed.
 //!
-//! The ring is set up without `SINGLE_ISSUER` and `DEFER_TASKRUN`, because a stream may move between
-//! threads, and another stream may finish its reads.
+//! The ring does not use `IORING_SETUP_SINGLE_ISSUER` or `IORING_SETUP_DEFER_TASKRUN`, because a
+//! stream may move between threads, and another stream may finish its reads.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -21,22 +21,23 @@ use super::{Completion, Device, Request, Ticket};
 use crate::descriptor::Source;
 use crate::memory;
 
-/// How often, a millisecond apart, to offer a batch to a kernel that is short of memory.
-const MAX_REFUSALS: u32 = 1000;
-/// After this many interruptions without progress, signals are not the likely cause.
+/// How many times a submission is retried, 1 ms apart, while the kernel is short of resources.
+const MAX_SUBMIT_RETRIES: u32 = 1000;
+/// After this many `EINTR` errors in one call, signals are unlikely to be the cause.
 const MAX_INTERRUPTIONS: u32 = 10_000;
-/// How often, a millisecond apart, to look for the last completions of a ring that cannot be entered.
-const LAST_LOOKS: u32 = 200;
+/// How many times to check, 1 ms apart, for the last completions of a ring on which
+/// `io_uring_enter` fails.
+const MAX_FINAL_POLLS: u32 = 200;
 
-/// A ring whose requests each carry a `T`.
+/// An io_uring instance. Each request has a tag of type `T`, which is returned with its completion.
 pub(super) struct Ring<T> {
     ring: IoUring,
-    /// The index of a slot is the user data of its entry.
+    /// The index of a slot is used as the `user_data` of its submission queue entry.
     slots: Vec<Slot<T>>,
     free: Vec<usize>,
-    /// Slots that wait for room in the submission queue.
+    /// The slots that are waiting for room in the submission queue.
     batch: VecDeque<usize>,
-    /// Slots whose entries are in the submission queue, where the kernel has not yet seen them.
+    /// The slots whose entries are in the submission queue, but not yet submitted to the kernel.
     queued: VecDeque<usize>,
     system_calls: u64,
 }
@@ -49,8 +50,8 @@ struct Slot<T> {
 #[derive(Default)]
 struct Iovecs(Vec<iovec>);
 
-// SAFETY: this program never dereferences the pointers. They lead only into the buffers of the
-// request in the same slot, which is `Send` and moves with them.
+// SAFETY: this program never dereferences the pointers. They point only into the buffers of the
+// request in the same slot, which is `Send` and moves together with them.
 unsafe impl Send for Iovecs {}
 
 impl<T> Ring<T> {
@@ -58,16 +59,17 @@ impl<T> Ring<T> {
         let ring = IoUring::new(depth.next_power_of_two()).map_err(explain_refusal)?;
         let mut probe = Probe::new();
         match ring.submitter().register_probe(&mut probe) {
-            // Kernels before 5.6 do not know the probe, which then stays empty.
+            // Kernels before 5.6 reject the probe with `EINVAL`. The probe then stays empty, and
+            // the next check fails.
             Err(error) if error.raw_os_error() != Some(EINVAL) => {
                 return Err(explain_refusal(error));
             }
             _ => {}
         }
         if !probe.is_supported(opcode::Read::CODE) {
-            return Err(io::Error::other("this kernel's io_uring cannot read (Linux 5.6 can)"));
+            return Err(io::Error::other("reading with io_uring needs Linux 5.6 or later"));
         }
-        // A sandbox may allow the set-up and forbid the use.
+        // A sandbox may allow `io_uring_setup` and still forbid `io_uring_enter`.
         match ring.submit() {
             Err(error) if error.raw_os_error() != Some(EINTR) => Err(explain_refusal(error)),
             _ => {
@@ -77,7 +79,7 @@ impl<T> Ring<T> {
         }
     }
 
-    /// The requests that have been pushed and not reaped.
+    /// Returns the number of requests that have been pushed and not yet reaped.
     pub fn outstanding(&self) -> usize {
         self.slots.len() - self.free.len()
     }
@@ -92,8 +94,8 @@ impl<T> Ring<T> {
         self.batch.push_back(index);
     }
 
-    /// Moves as much of the batch into the submission queue as fits there, and as the completion
-    /// queue has room for.
+    /// Moves requests from the batch into the submission queue, for as long as both that queue and
+    /// the completion queue have room.
     fn queue_batch(&mut self) {
         let in_kernel = self.outstanding() - self.batch.len();
         let completion_room = self.ring.params().cq_entries() as usize - in_kernel;
@@ -113,7 +115,8 @@ impl<T> Ring<T> {
                     iov_base: slice.as_mut_ptr().cast(),
                 }),
             );
-            // The settings keep a read below 4 GiB and 1,024 buffers.
+            // The casts are safe, because the settings limit a read to less than 4 GiB and 1,024
+            // buffers.
             let entry = match &iovecs[..] {
                 [one] => opcode::Read::new(fd, one.iov_base.cast(), one.iov_len as u32)
                     .offset(position)
@@ -122,15 +125,17 @@ impl<T> Ring<T> {
                     .offset(position)
                     .build(),
             };
-            // SAFETY: the slot owns the descriptor, the buffers and the iovecs, and keeps them
-            // untouched until the completion with this index is reaped. Buffers and iovecs are on
-            // the heap, so they stay in place when `slots` grows or `self` moves.
-            unsafe { queue.push(&entry.user_data(index as u64)) }.expect("room was measured");
+            // SAFETY: the slot owns the descriptor, the buffers and the iovecs, and nothing
+            // accesses them until the completion with this index is reaped. The buffers and iovecs
+            // are on the heap, so they do not move when `slots` grows or `self` moves.
+            unsafe { queue.push(&entry.user_data(index as u64)) }
+                .expect("the submission queue has room");
             self.queued.push_back(index);
         }
     }
 
-    /// Submits all that there is room for. With `wait`, it then blocks until a completion is ready.
+    /// Submits as many requests as there is room for. If `wait` is set, it then blocks until a
+    /// completion is ready.
     pub fn enter(&mut self, wait: bool) -> io::Result<()> {
         let (mut refusals, mut interruptions) = (0, 0);
         loop {
@@ -154,7 +159,7 @@ impl<T> Ring<T> {
             };
             match error.raw_os_error() {
                 Some(EINTR) if interruptions < MAX_INTERRUPTIONS => interruptions += 1,
-                Some(EAGAIN | EBUSY) if refusals < MAX_REFUSALS => {
+                Some(EAGAIN | EBUSY) if refusals < MAX_SUBMIT_RETRIES => {
                     refusals += 1;
                     thread::sleep(Duration::from_millis(1));
                 }
@@ -176,19 +181,20 @@ impl<T> Ring<T> {
         self.slots[index].request.take().expect("the slot is in use")
     }
 
-    /// Gives back a request that the kernel has not heard of.
+    /// Takes back a request that is not yet in the submission queue.
     fn withdraw(&mut self) -> Option<(Request, T)> {
         self.batch.pop_front().map(|index| self.take(index))
     }
 
-    /// Gives back every request of a ring that cannot be entered, to be read in another way.
+    /// Returns all requests of a ring on which `io_uring_enter` fails, so that they can be read in
+    /// another way.
     pub fn abandon(mut self) -> Vec<(Request, T)> {
-        // The kernel sees the submission queue only when the ring is entered, and with no request
-        // left, not even `drop` does that.
+        // The entries in the submission queue can be taken back. The kernel reads that queue only
+        // in `io_uring_enter`, and `drop` does not call it when no request is left.
         self.batch.append(&mut self.queued);
         let mut requests: Vec<_> = iter::from_fn(|| self.withdraw()).collect();
-        // Completions are still posted, whenever their thread passes through the kernel.
-        for _ in 0..LAST_LOOKS {
+        // The kernel still posts completions whenever the submitting thread makes a system call.
+        for _ in 0..MAX_FINAL_POLLS {
             requests.extend(iter::from_fn(|| self.reap()).map(|(done, tag)| (done.request, tag)));
             if self.outstanding() == 0 {
                 break;
@@ -198,7 +204,8 @@ impl<T> Ring<T> {
         self.free.clear();
         for Slot { request, iovecs } in mem::take(&mut self.slots) {
             let Some((mut request, tag)) = request else { continue };
-            // The kernel may yet write there, so the request gets other memory.
+            // The kernel may still write to these buffers, so leak them and give the request new
+            // ones.
             for buffer in &mut request.target.buffers {
                 mem::forget(mem::replace(buffer, memory::aligned(buffer.len())));
             }
@@ -210,7 +217,7 @@ impl<T> Ring<T> {
 }
 
 impl<T> AsFd for Ring<T> {
-    /// It polls as readable while a completion is ready.
+    /// `poll` reports the descriptor as readable while a completion is ready.
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: `self.ring` owns the descriptor, and keeps it open for as long as it is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
@@ -219,7 +226,7 @@ impl<T> AsFd for Ring<T> {
 
 impl<T> Drop for Ring<T> {
     fn drop(&mut self) {
-        // Closing a ring does not stop its reads.
+        // Closing a ring does not stop its reads, so wait for them before their buffers are freed.
         while self.withdraw().is_some() {}
         while self.outstanding() > 0 {
             if self.reap().is_none() && self.enter(true).is_err() {
@@ -230,21 +237,23 @@ impl<T> Drop for Ring<T> {
 }
 
 thread_local! {
-    /// The ring of this thread's last stream, with the process that made it. Setting a ring up and
-    /// closing it takes as long as a few reads from a disk, which a short stream cannot afford.
+    /// The ring of this thread's previous stream, and the ID of the process that created it.
+    /// Setting up and closing a ring takes as long as a few disk reads, which would slow down a
+    /// short stream.
     static IDLE: Cell<Option<(Ring<()>, u32)>> = const { Cell::new(None) };
 }
 
-/// A blocking stream's ring.
+/// The ring of a blocking stream.
 pub(super) struct OwnRing {
-    /// `None` only while it is being dropped.
+    /// This is `None` only while the value is being dropped.
     ring: Option<Ring<()>>,
     has_failed: bool,
 }
 
 impl OwnRing {
     pub fn start(depth: u32) -> io::Result<Self> {
-        // After a `fork`, the idle ring's memory is shared with the parent, so it must not be used.
+        // After a `fork`, the idle ring's memory is shared with the parent process, so the child
+        // must not use it.
         let suits = |(idle, owner): &(Ring<()>, u32)| {
             *owner == process::id() && idle.ring.params().sq_entries() >= depth
         };
@@ -256,7 +265,7 @@ impl OwnRing {
     }
 
     fn ring(&mut self) -> &mut Ring<()> {
-        self.ring.as_mut().expect("it has not been dropped")
+        self.ring.as_mut().expect("the ring is removed only on drop")
     }
 
     fn enter(&mut self, wait: bool) -> io::Result<()> {
@@ -278,7 +287,8 @@ impl Device for OwnRing {
     }
 
     fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)> {
-        // Cached data is copied during submission, which is no wait.
+        // Cached data is copied during submission. Submit first without waiting, so that such a
+        // read is not counted as a wait.
         let ring = self.ring();
         let oldest = ring.batch.front().and_then(|&index| ring.slots[index].request.as_ref());
         if oldest.is_some_and(|(it, ())| it.ticket == wanted && !it.descriptor.is_direct()) {
@@ -310,12 +320,13 @@ impl Drop for OwnRing {
             self.ring.take_if(|ring| ring.outstanding() == 0 && !self.has_failed)
         {
             ring.system_calls = 0;
-            // If the thread is ending, the ring is simply closed.
+            // If the thread is exiting, this fails, and the ring is closed.
             let _ = IDLE.try_with(|idle| idle.set(Some((ring, process::id()))));
         }
     }
 }
 
+/// Adds the likely cause to an `EPERM` error.
 fn explain_refusal(error: io::Error) -> io::Error {
     if error.raw_os_error() != Some(EPERM) {
         return error;

@@ -1,4 +1,4 @@
-//! `preadv` on a pool of threads.
+//! The `worker` method, which calls `preadv` on a pool of threads.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -12,14 +12,16 @@ use crate::unpoisoned;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 const FILE_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-/// A backend states its own depth, so this only keeps many streams from exhausting the system.
+/// Each backend limits its own reads in flight. This limit only keeps a large number of streams
+/// from creating too many threads.
 const BACKEND_THREADS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
-/// Threads that read for [`IoMethod::Worker`](crate::IoMethod::Worker) and for each
-/// [`Backend`](crate::Backend). Clones share them.
+/// A pool of threads that read for [`IoMethod::Worker`](crate::IoMethod::Worker) and for
+/// [`Backend`](crate::Backend)s. Clones share the same threads.
 ///
-/// A thread starts when a read finds none idle, and ends after two idle seconds. Streams that are
-/// given no pool share one of at most 32 threads for files, and one of at most 512 for backends.
+/// A thread is started when a read finds no idle thread, and it exits after two idle seconds. By
+/// default, all streams of a process share one pool of at most 32 threads for files, and one of at
+/// most 512 threads for backends.
 #[derive(Clone)]
 pub struct Workers(Arc<Shared>);
 
@@ -38,7 +40,8 @@ struct State {
 }
 
 impl Workers {
-    /// A pool of at most `max_threads`, which bounds the reads in flight of all its streams.
+    /// Creates a pool of at most `max_threads` threads. This also limits the number of reads that
+    /// run at the same time for all streams that use the pool.
     pub fn new(max_threads: NonZeroUsize) -> Self {
         Self(Arc::new(Shared {
             max_threads: max_threads.get(),
@@ -47,19 +50,20 @@ impl Workers {
         }))
     }
 
-    /// The process's common threads for files.
+    /// Returns the process's default pool for files.
     pub(super) fn for_files() -> &'static Self {
         static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(FILE_THREADS));
         &COMMON
     }
 
-    /// Backends have threads of their own, so that a slow one cannot hold up the reads of files.
+    /// Returns the process's default pool for backends. It is separate so that a slow backend
+    /// cannot delay the reads of files.
     pub(super) fn for_backends() -> &'static Self {
         static COMMON: LazyLock<Workers> = LazyLock::new(|| Workers::new(BACKEND_THREADS));
         &COMMON
     }
 
-    /// Fails if not even one thread can be had.
+    /// Makes sure that at least one thread is running.
     pub(super) fn ensure_thread(&self) -> io::Result<()> {
         let mut state = unpoisoned(self.0.state.lock());
         if state.threads == 0 { self.spawn(&mut state) } else { Ok(()) }
@@ -72,7 +76,8 @@ impl Workers {
         Ok(())
     }
 
-    /// Has a thread read and post the completion. If no thread can be had, the caller's does it.
+    /// Passes a request to a thread, which reads it and posts the completion to `mailbox`. If no
+    /// thread can be started, the calling thread does that itself.
     pub(super) fn run(&self, mut request: Request, mailbox: &Arc<Mailbox>) {
         let mut state = unpoisoned(self.0.state.lock());
         if state.jobs.len() + state.busy >= state.threads
@@ -101,7 +106,8 @@ impl Shared {
                 state.busy += 1;
                 drop(state);
                 let result = request.read_now();
-                // Idle before the consumer hears of it, or its next read would start a thread.
+                // Become idle before posting. Otherwise, the consumer's next read could find all
+                // threads busy and start another one.
                 unpoisoned(self.state.lock()).busy -= 1;
                 mailbox.post(Completion { request, result });
                 state = unpoisoned(self.state.lock());

@@ -1,4 +1,4 @@
-//! Which frame gives way: a clock sweep, or a bulk scan's own ring.
+//! Chooses the frame to evict, by a clock sweep or from the buffer ring of a bulk scan.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,9 +7,11 @@ use super::Frame;
 use super::table::Table;
 use crate::{AccessClass, BlockId, memory};
 
+/// The maximum usage count of a frame, like `BM_MAX_USAGE_COUNT` in PostgreSQL.
 pub(super) const MAX_USAGE: u8 = 5;
 
-/// Other threads pin and unpin while the hand moves, so one lap that meets only pins proves little.
+/// The number of extra laps before the sweep gives up. Other threads pin and unpin frames while the
+/// hand moves, so one lap that finds only pinned frames does not prove that all are pinned.
 const LAPS_WITHOUT_USAGE: usize = 8;
 
 pub(super) struct Clock {
@@ -17,7 +19,7 @@ pub(super) struct Clock {
     hand: usize,
 }
 
-/// The frames that one bulk scan uses over and over.
+/// The frames that one bulk scan reuses, like a `BufferAccessStrategy` in PostgreSQL.
 pub(crate) struct Ring {
     slots: Vec<Option<usize>>,
     next: usize,
@@ -40,7 +42,7 @@ impl Clock {
         self.frames.iter().filter(|frame| frame.is_pinned()).count()
     }
 
-    /// Gives `block` a frame, empty and pinned. `None` if all are pinned.
+    /// Assigns an empty frame to `block` and pins it. Returns `None` if all frames are pinned.
     pub fn assign(
         &mut self,
         table: &Table,
@@ -51,7 +53,8 @@ impl Clock {
         let index = match ring {
             None => self.sweep(table)?,
             Some(ring) => {
-                // A frame that someone else has taken a liking to is left to the pool.
+                // As in `GetBufferFromRing`, a frame that another reader has used in the meantime
+                // stays in the pool, and the ring takes a new one.
                 let reusable = ring.slots[ring.next].filter(|&index| {
                     self.frames[index].usage.load(Relaxed) <= 1 && self.evict(index, table)
                 });
@@ -63,17 +66,21 @@ impl Clock {
         };
         let frame = &mut self.frames[index];
         Arc::get_mut(frame).expect("an evicted frame has no pins").reassign(block, class);
-        // Pinned before it can be found, or a lookup would take it for abandoned.
+        // Pin the frame before it enters the table. Otherwise, a lookup would consider it
+        // abandoned.
         let pin = Arc::clone(frame);
         table.shard(block).insert(Arc::clone(frame));
         Some(pin)
     }
 
+    /// Evicts the next unpinned frame whose usage count is 0, and decrements the counts on the way.
+    /// This follows `StrategyGetBuffer` in PostgreSQL.
     fn sweep(&mut self, table: &Table) -> Option<usize> {
         let count = self.frames.len();
-        // Hits may raise usage as fast as the hand lowers it, so the last laps ignore it.
-        let patient_steps = count * usize::from(MAX_USAGE + 1);
-        for step in 0..patient_steps + count * LAPS_WITHOUT_USAGE {
+        // Hits may raise the usage counts as fast as the hand lowers them, so the last laps ignore
+        // the counts.
+        let steps_with_usage = count * usize::from(MAX_USAGE + 1);
+        for step in 0..steps_with_usage + count * LAPS_WITHOUT_USAGE {
             let index = self.hand;
             self.hand = (index + 1) % count;
             let frame = &self.frames[index];
@@ -81,7 +88,7 @@ impl Clock {
                 continue;
             }
             let usage = frame.usage.load(Relaxed);
-            if usage > 0 && step < patient_steps {
+            if usage > 0 && step < steps_with_usage {
                 frame.usage.store(usage - 1, Relaxed);
             } else if self.evict(index, table) {
                 return Some(index);

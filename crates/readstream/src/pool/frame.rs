@@ -1,11 +1,11 @@
-//! One block's place in the pool.
+//! A frame, which holds one block in the pool. PostgreSQL calls this a buffer.
 //!
 //! ```text
 //! Empty --claim--> Reading --publish--> Loaded --evict--> Empty
 //!   ^----unclaim------'
 //! ```
 //!
-//! A pin is a clone of the frame's `Arc`. Eviction needs `Arc::get_mut`, so the compiler sees to it
+//! A pin is a clone of the frame's `Arc`. Eviction needs `Arc::get_mut`, so the compiler guarantees
 //! that a pinned page never changes.
 
 use std::mem;
@@ -20,9 +20,9 @@ use crate::{AccessClass, BlockError, BlockId, unpoisoned};
 pub(crate) struct Frame {
     pub block: BlockId,
     pub(super) class: AccessClass,
-    /// How many more sweeps of the clock it survives.
+    /// The usage count, which is the number of clock sweeps that the frame will survive.
     pub(super) usage: AtomicU8,
-    /// Whether the table leads to it. Changes under its shard's lock.
+    /// Whether the frame is in the table. This changes only under the lock of its shard.
     pub(super) mapped: AtomicBool,
     loaded: OnceLock<Loaded>,
     state: Mutex<State>,
@@ -34,7 +34,7 @@ pub(crate) struct Loaded {
 }
 
 enum State {
-    /// The buffer is empty if an I/O method lost it.
+    /// No read has started. The buffer has length 0 if an earlier read did not return it.
     Empty(BytesMut),
     Reading(Weak<SharedReader>, Ticket),
     Loaded,
@@ -58,7 +58,8 @@ impl Frame {
         }
     }
 
-    /// Whether anyone but the clock and the table holds it. Reliable under its shard's lock.
+    /// Returns whether anything other than the clock and the table refers to the frame. The result
+    /// is reliable only under the lock of the frame's shard.
     pub(super) fn is_pinned(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1 + usize::from(self.mapped.load(Relaxed))
     }
@@ -95,8 +96,11 @@ impl Frame {
         }
     }
 
-    /// Takes the buffer to read into, unless someone was quicker. The caller holds `owner`'s lock
-    /// until the read has started, so whoever follows the claim finds a read.
+    /// Takes the frame's buffer in order to read into it, like `StartBufferIO` in PostgreSQL.
+    /// Returns `None` if another reader has already claimed the frame.
+    ///
+    /// The caller must hold the lock of `owner` until the read has started. Another stream that
+    /// sees the claim and locks `owner` is then certain to find the read.
     pub fn claim(&self, owner: &Arc<SharedReader>, ticket: Ticket) -> Option<BytesMut> {
         let mut state = unpoisoned(self.state.lock());
         let State::Empty(buffer) = &mut *state else { return None };

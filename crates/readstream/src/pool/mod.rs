@@ -19,50 +19,56 @@ pub use self::table::PoolCounters;
 use crate::options::check_block_size;
 use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, memory, unpoisoned};
 
-/// A fixed number of frames that cache one [`Storage`]'s blocks. Clones share them.
+/// A cache for the blocks of one [`Storage`], with a fixed number of frames. Each frame holds one
+/// block. Clones share the same frames.
 ///
-/// Open a stream or a [`PoolReader`] on the pool in place of the storage. Hits then need no I/O, and
-/// streams that miss the same block share one read. (A blocking and an async stream cannot wait for
-/// each other, so there the second reads for itself.) A page is *pinned* while anyone holds it;
-/// unpinned ones are replaced by a clock sweep.
+/// To use it, open a stream or a [`PoolReader`] on the pool instead of the storage. A block that is
+/// in the pool then needs no I/O, and streams that need the same missing block share one read. The
+/// exception is a blocking stream and an async stream. They cannot wait for each other, so the
+/// second of them reads the block again.
 ///
-/// Look-ahead pins at most half of the frames, one stream's a quarter, and it stops
-/// when it finds none free. Only a stream that
-/// cannot have even its next page returns [`Error::PoolExhausted`]. Nobody waits for a frame.
+/// A page is *pinned* while anyone holds it. Unpinned pages are evicted by a clock sweep, as in
+/// PostgreSQL's shared buffers.
+///
+/// Look-ahead pins at most half of the frames in total, and at most a quarter for one stream. It
+/// also stops when no frame is free. A stream never waits for a frame: if it cannot get one even
+/// for its next page, it returns [`Error::PoolExhausted`].
 #[derive(Clone)]
 pub struct BufferPool(pub(crate) Arc<Pool>);
 
 impl BufferPool {
-    /// Allocates `frames` blocks of memory.
+    /// Creates a pool and allocates memory for `frames` blocks.
     ///
     /// # Errors
-    /// [`Error::Setting`] if `frames` is 0 or beyond the address space, or the storage's block size
-    /// is out of range.
+    /// Returns [`Error::Setting`] if `frames` is 0 or too large for the address space, or if the
+    /// storage's block size is out of range.
     pub fn new(storage: Arc<dyn Storage>, frames: usize) -> Result<Self, Error> {
         check_block_size(storage.block_size())?;
-        let most = (isize::MAX as usize / 2 / storage.block_size()).min(u32::MAX as usize);
-        Error::check_setting("frames", frames as u64, 1, most as u64)?;
+        let max_frames = (isize::MAX as usize / 2 / storage.block_size()).min(u32::MAX as usize);
+        Error::check_setting("frames", frames as u64, 1, max_frames as u64)?;
         Ok(Self(Arc::new(Pool::new(storage, frames))))
     }
 
-    /// The number of frames.
+    /// Returns the number of frames.
     pub fn frames(&self) -> usize {
         self.0.frame_count
     }
 
-    /// How many frames are pinned. It looks at each, so it is for tests and monitoring.
+    /// Returns the number of pinned frames. This visits every frame, so use it only for tests and
+    /// monitoring.
     pub fn pinned_frames(&self) -> usize {
         unpoisoned(self.0.clock.lock()).pinned()
     }
 
-    /// Pins `block` if it is in the pool, and counts the hit. Never reads.
+    /// Pins `block` and counts a hit if the block is in the pool. This never reads from the
+    /// storage.
     #[inline]
     pub fn get(&self, block: impl Into<BlockId>, class: AccessClass) -> Option<PinnedPage> {
         self.0.find(block.into(), class, clock::MAX_USAGE, Frame::is_good).map(PinnedPage)
     }
 
-    /// If `block` is in the pool, has the CPU fetch the bytes at the offsets that `choose` finds in
-    /// it. It counts as no access.
+    /// Prefetches parts of a page into the CPU cache, if `block` is in the pool. `choose` gets the
+    /// page and returns the offsets to prefetch. This does not count as an access.
     #[doc(hidden)]
     #[inline]
     pub fn warm<const N: usize>(&self, block: BlockId, choose: impl FnOnce(&[u8]) -> [usize; N]) {
@@ -73,27 +79,28 @@ impl BufferPool {
         }
     }
 
-    /// Forgets these blocks. Call it after writing them.
+    /// Removes these blocks from the pool. Call this after you have written to them.
     ///
-    /// Pages that are pinned, which includes those in a stream's queue, keep their old contents.
+    /// Pinned pages keep their old contents. That includes the pages in a stream's queue.
     pub fn invalidate(&self, file: FileId, blocks: Range<BlockNumber>) {
         self.0.table.forget(file, blocks, self.frames());
     }
 
-    /// Forgets every block of a file, and has streams open it again. Call it after replacing or
-    /// removing the file.
+    /// Removes all blocks of a file from the pool, and makes streams reopen the file. Call this
+    /// after you have replaced or removed the file.
     pub fn invalidate_file(&self, file: FileId) {
-        // The storage may have the old file open. If there is no new one, that is the reads' to report.
+        // The storage may still have the old file open. If no new file exists, later reads will
+        // report that.
         let _ = self.0.storage.refresh(file);
         self.0.file_epoch.fetch_add(1, Ordering::Release);
         self.invalidate(file, 0..BlockNumber::MAX);
     }
 
-    /// Measures a file that has grown or shrunk, forgets the blocks past its end, and returns its
-    /// length in blocks.
+    /// Measures a file again after it has grown or shrunk, and returns its number of blocks. Blocks
+    /// past the new end are removed from the pool.
     ///
     /// # Errors
-    /// Those of [`Storage::refresh`].
+    /// See [`Storage::refresh`].
     pub fn refresh(&self, file: FileId) -> io::Result<BlockNumber> {
         let block_count = self.0.storage.refresh(file)?;
         self.0.file_epoch.fetch_add(1, Ordering::Release);
@@ -101,18 +108,18 @@ impl BufferPool {
         Ok(block_count)
     }
 
-    /// The counters of all files and classes together.
+    /// Returns the sum of the counters of all files and classes.
     pub fn counters(&self) -> PoolCounters {
         self.0.table.sum(|_, _| true)
     }
 
-    /// The counters of one file.
+    /// Returns the counters of one file.
     pub fn file_counters(&self, file: FileId) -> PoolCounters {
         self.0.table.sum(|counted, _| counted == file)
     }
 
-    /// The counters of one class of accesses to one file. An eviction counts under the class of
-    /// the access that read the block.
+    /// Returns the counters for one class of accesses to one file. An eviction is counted under the
+    /// class of the access that read the evicted block.
     pub fn class_counters(&self, file: FileId, class: AccessClass) -> PoolCounters {
         self.0.table.sum(|counted_file, counted| (counted_file, counted) == (file, class))
     }
@@ -124,17 +131,18 @@ impl fmt::Debug for BufferPool {
     }
 }
 
-/// A page that stays in its [`BufferPool`], unchanged, until this and its clones are dropped.
+/// A page that stays in its [`BufferPool`], unchanged, until this value and all its clones are
+/// dropped. It dereferences to `[u8]`.
 #[derive(Clone)]
 pub struct PinnedPage(pub(crate) Arc<Frame>);
 
 impl PinnedPage {
-    /// The block's number.
+    /// Returns the number of the block.
     pub fn block(&self) -> BlockNumber {
         self.0.block.number
     }
 
-    /// The block's file.
+    /// Returns the file that contains the block.
     pub fn file(&self) -> FileId {
         self.0.block.file
     }

@@ -1,4 +1,4 @@
-//! Reading through a pool without a block source.
+//! Reads blocks through a pool, without a block source.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,17 +9,21 @@ use crate::{
     Error, FileId, IoMethod, Next, PinnedPage, ReadStream, StreamOptions,
 };
 
-/// One thread's handle for reading blocks and ranges into a [`BufferPool`].
+/// Reads single blocks and ranges of blocks into a [`BufferPool`]. Each thread needs its own
+/// reader.
 ///
-/// [`start`](Self::start) sets reads going and [`wait`](Self::wait) collects them, so other work can
-/// go in between. Neighbouring misses become one vectored read, and a hit ends a read.
+/// [`read`](Self::read) returns one block, like `ReadBuffer` in PostgreSQL. [`start`](Self::start)
+/// begins to read a range and [`wait`](Self::wait) returns its pages, like `StartReadBuffers` and
+/// `WaitReadBuffers`, so you can do other work in between. Adjacent blocks that are not in the pool
+/// are combined into one vectored read.
 #[derive(Debug)]
 pub struct PoolReader {
     pool: BufferPool,
     stream: ReadStream<Spans>,
-    /// What has been started and not waited for. The stream's source is a copy that runs ahead.
+    /// The ranges that have been started and not yet waited for. The stream's source is a copy of
+    /// this list that runs ahead of it.
     started: Spans,
-    /// For `read`, whose block cannot queue behind ranges that are under way.
+    /// A separate stream for `read`, whose block must not queue behind the started ranges.
     single: ReadStream<Spans>,
 }
 
@@ -31,7 +35,7 @@ impl BlockSource for Spans {
 
     fn next_block(&mut self) -> Result<Next<()>, BoxError> {
         while let Some((file, blocks, class)) = self.0.front_mut() {
-            // The end wraps round to 0 after the greatest block number.
+            // Compare with `!=`, because the end wraps around to 0 after `BlockNumber::MAX`.
             if blocks.start != blocks.end {
                 let request = BlockRequest::new(file.block(blocks.start), ()).class(*class);
                 blocks.start = blocks.start.wrapping_add(1);
@@ -44,22 +48,23 @@ impl BlockSource for Spans {
 }
 
 impl PoolReader {
-    /// A reader with these options. It starts as much as they allow, whatever their policy.
+    /// Creates a reader. It ignores the look-ahead policy in `options`, and starts as many reads as
+    /// the other settings allow.
     ///
     /// # Errors
-    /// As for [`StreamOptions::open`].
+    /// See [`StreamOptions::open`].
     pub fn new(pool: &BufferPool, options: &StreamOptions) -> Result<Self, Error> {
         let options = options.clone().look_ahead(Fixed(u32::MAX));
         let stream = options.open(pool, Spans::default())?;
-        // One block that is needed at once gains nothing from a ring or a thread.
+        // io_uring and threads cannot speed up a single block that is needed immediately.
         let single = options.io_method(IoMethod::Sync).open(pool, Spans::default())?;
         Ok(Self { pool: pool.clone(), stream, started: Spans::default(), single })
     }
 
-    /// Pins one block, reading it if need be.
+    /// Returns one pinned page, and reads it first if it is not in the pool.
     ///
     /// # Errors
-    /// As for [`wait`](Self::wait).
+    /// See [`wait`](Self::wait).
     #[inline]
     pub fn read(
         &mut self,
@@ -83,10 +88,11 @@ impl PoolReader {
         })
     }
 
-    /// Starts reading the missing blocks of a range. Several ranges may be under way.
+    /// Starts to read the blocks of a range that are not in the pool. You can start several ranges
+    /// before you wait for the first.
     ///
     /// # Errors
-    /// As for [`ReadStream::start_reads`].
+    /// See [`ReadStream::start_reads`].
     pub fn start(
         &mut self,
         file: FileId,
@@ -100,24 +106,25 @@ impl PoolReader {
         self.stream.start_reads()
     }
 
-    /// Waits for the oldest range that was started, and returns its pages in order; none if no
-    /// range is under way.
+    /// Waits for the oldest started range, and returns its pages in order. The result is empty if
+    /// no range has been started.
     ///
     /// # Errors
-    /// The first failure in the range, such as [`Error::Block`] or [`Error::PoolExhausted`]. Later
-    /// ranges are not affected.
+    /// Returns the first error in the range, such as [`Error::Block`] or [`Error::PoolExhausted`].
+    /// Later ranges are not affected.
     pub fn wait(&mut self) -> Result<Vec<PinnedPage>, Error> {
         let len = self.started.0.pop_front().map_or(0, |(_, blocks, _)| blocks.len());
         (0..len).map(|_| next_pinned(&mut self.stream)).collect::<Result<_, _>>().inspect_err(
             |_| {
-                // Drop the rest of this range, and begin again with the next.
+                // Discard the rest of this range, and restart the stream at the next range.
                 self.stream.reset();
                 *self.stream.source_mut() = self.started.clone();
             },
         )
     }
 
-    /// The reader's work so far. Hits of [`read`](Self::read) are counted by the pool alone.
+    /// Returns statistics about the reader's reads so far. Hits in [`read`](Self::read) are counted
+    /// only by the pool.
     pub fn counters(&self) -> Counters {
         let mut counters = self.stream.counters();
         counters += self.single.counters();

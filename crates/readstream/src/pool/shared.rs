@@ -1,7 +1,8 @@
-//! The pool as streams use it.
+//! The internals of the pool, as streams use them.
 //!
-//! A hit takes one shard's lock. A miss takes the clock's as well, first: frames enter the table
-//! only under it, so two misses of one block end up with one frame.
+//! A hit takes only the lock of one shard of the table. A miss first takes the clock's lock as
+//! well. Frames enter the table only under the clock's lock, so two concurrent misses of the same
+//! block get the same frame.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use bytes::Bytes;
 
 use super::clock::{Clock, MAX_USAGE, Ring};
 use super::frame::{Frame, Loaded};
-use super::table::{Table, Tally};
+use super::table::{HitCounter, Table};
 use crate::block::Span;
 use crate::io::{Failure, Target};
 use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
@@ -20,22 +21,24 @@ pub(crate) struct Pool {
     pub frame_count: usize,
     pub(super) table: Table,
     pub(super) clock: Mutex<Clock>,
-    /// Rises when files may have been replaced or resized, so that streams locate them again.
+    /// This is incremented when files may have been replaced or resized. Streams then locate their
+    /// files again.
     pub file_epoch: AtomicU64,
     streams: AtomicUsize,
-    /// Pins held by look-ahead, beyond each stream's first.
+    /// The number of pins that look-ahead holds, not counting the first pin of each stream.
     look_ahead_pins: AtomicUsize,
-    /// Pins held as `Bytes`.
+    /// The number of pins that consumers hold as `Bytes`.
     kept_pins: AtomicUsize,
 }
 
-/// Adds one to `counter`, unless it has reached `limit`.
+/// Increments `counter` unless it has reached `limit`, and returns whether it did.
 fn take_one(counter: &AtomicUsize, limit: usize) -> bool {
     let add = |taken: usize| (taken < limit).then_some(taken + 1);
     counter.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
 }
 
-/// The caller holds the lock of the frame's shard.
+/// Pins a frame and increments its usage count, like `PinBuffer` in PostgreSQL. The caller must
+/// hold the lock of the frame's shard.
 #[inline(always)]
 fn pin(frame: &Arc<Frame>, max_usage: u8) -> Arc<Frame> {
     frame.loaded().inspect(|loaded| memory::prefetch_ends(&loaded.buffer));
@@ -60,7 +63,7 @@ impl Pool {
         }
     }
 
-    /// Pins `block` if it has a frame that `accept`s it.
+    /// Pins the frame of `block`, if there is one and `accept` returns true for it.
     #[inline(always)]
     pub(super) fn find(
         &self,
@@ -71,14 +74,14 @@ impl Pool {
     ) -> Option<Arc<Frame>> {
         let mut shard = self.table.shard(block);
         let found = shard.get(block).filter(|frame| accept(frame))?;
-        // An empty frame that nobody holds was abandoned before its read.
+        // An empty, unpinned frame was abandoned before its read started, so it is not a hit.
         let is_hit = found.loaded().is_some() || found.is_pinned();
         let frame = pin(found, max_usage);
         shard.counters(block.file, class).hits += u64::from(is_hit);
         Some(frame)
     }
 
-    /// Checks the frames of a finished read and makes them visible.
+    /// Checks the pages of a finished read, and makes its frames visible to all streams.
     pub fn publish(&self, target: &mut Target, failures: &[Failure]) {
         while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last()) {
             let block = frame.block;
@@ -94,7 +97,8 @@ impl Pool {
             let mut shard = self.table.shard(block);
             shard.counters(block.file, frame.class).blocks_read += 1;
             if failure.is_some() {
-                // Those who hold it now share the failure. The next access tries again.
+                // Streams that have already pinned the frame get the same error. The next access
+                // reads the block again.
                 shard.remove(frame);
             }
             drop(shard);
@@ -103,8 +107,9 @@ impl Pool {
         }
     }
 
-    /// A page as `Bytes`: a pin, or a copy once such pins hold a quarter of the pool. A consumer
-    /// who keeps every page must not starve the streams.
+    /// Converts a page into `Bytes` that pin its frame. Once such pins hold a quarter of the pool,
+    /// the page is copied instead, so that a consumer that keeps every page cannot use up all
+    /// frames.
     pub fn keep(self: &Arc<Self>, frame: Arc<Frame>) -> Bytes {
         if take_one(&self.kept_pins, self.frame_count / 4) {
             Bytes::from_owner(KeptPin { frame, pool: Arc::clone(self) })
@@ -131,25 +136,27 @@ impl Drop for KeptPin {
     }
 }
 
-/// One stream's use of a pool.
+/// The state of one stream that uses a pool.
 pub(crate) struct PoolShare {
     pub pool: Arc<Pool>,
     ring: Option<Ring>,
     max_usage: u8,
-    /// For the file and class of the stream's first hit.
-    tally: Option<Arc<Tally>>,
+    /// Counts the hits that have the same file and class as the stream's first hit.
+    hit_counter: Option<Arc<HitCounter>>,
     look_ahead_pins: usize,
 }
 
 impl PoolShare {
     pub fn new(pool: Arc<Pool>, ring: Option<Ring>) -> Self {
         pool.streams.fetch_add(1, Ordering::Relaxed);
-        // A bulk scan's visit is no reason to keep a page.
+        // A bulk scan should not make a page stay in the pool. `PinBuffer` has the same rule for a
+        // buffer access strategy.
         let max_usage = if ring.is_some() { 1 } else { MAX_USAGE };
-        Self { pool, ring, max_usage, tally: None, look_ahead_pins: 0 }
+        Self { pool, ring, max_usage, hit_counter: None, look_ahead_pins: 0 }
     }
 
-    /// Pins `block`'s frame, which may be new and empty. `None` if all frames are pinned.
+    /// Pins the frame of `block`, and assigns an empty frame if the block has none. Returns `None`
+    /// if all frames are pinned. This corresponds to `BufferAlloc` in PostgreSQL.
     #[inline(always)]
     pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
         let max_usage = self.max_usage;
@@ -158,27 +165,33 @@ impl PoolShare {
             .or_else(|| self.miss(block, class, max_usage))
     }
 
-    /// Pins `block` if its page is ready. Otherwise it counts as no access.
+    /// Pins `block` if its page is loaded. If it is not, no access is counted.
     #[inline(always)]
     pub fn pin_hit(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
-        let Some(tally) = self.tally.as_ref().filter(|it| it.key == (block.file, class)) else {
-            return self.pin_untallied_hit(block, class);
+        let Some(hit_counter) =
+            self.hit_counter.as_ref().filter(|it| it.key == (block.file, class))
+        else {
+            return self.pin_hit_without_counter(block, class);
         };
         let shard = self.pool.table.shard(block);
         let frame = pin(shard.get(block).filter(|frame| frame.is_good())?, self.max_usage);
         drop(shard);
-        tally.add_hit();
+        hit_counter.add_hit();
         Some(frame)
     }
 
     #[inline(never)]
-    fn pin_untallied_hit(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
+    fn pin_hit_without_counter(
+        &mut self,
+        block: BlockId,
+        class: AccessClass,
+    ) -> Option<Arc<Frame>> {
         let frame = self.pool.find(block, class, self.max_usage, Frame::is_good)?;
-        self.tally.get_or_insert_with(|| self.pool.table.open_tally(block.file, class));
+        self.hit_counter.get_or_insert_with(|| self.pool.table.open_hit_counter(block.file, class));
         Some(frame)
     }
 
-    /// Kept apart, so that a hit does not pay for its registers.
+    /// This is not inlined, so that it does not slow down the code for hits.
     #[inline(never)]
     fn miss(&mut self, block: BlockId, class: AccessClass, max_usage: u8) -> Option<Arc<Frame>> {
         let pool = &*self.pool;
@@ -187,9 +200,12 @@ impl PoolShare {
             .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
     }
 
-    /// Whether a stream that has `queued` blocks may pin one more. Look-ahead gets half of the
-    /// pool, so that streams which lie idle cannot starve the others. They share that equally, and
-    /// one alone leaves a share for the next.
+    /// Returns whether a stream with `queued` blocks may pin one more. It has the purpose of
+    /// `GetAdditionalPinLimit` in PostgreSQL.
+    ///
+    /// Look-ahead may use only half of the pool, so that idle streams cannot starve the others. The
+    /// streams share that half equally. A single stream gets only half of it, which leaves room for
+    /// a second stream.
     #[inline]
     pub fn may_look_ahead(&mut self, queued: u32) -> bool {
         let budget = self.pool.frame_count / 2;
@@ -203,7 +219,7 @@ impl PoolShare {
         granted
     }
 
-    /// Gives back the allowance that a queue of this length does not use.
+    /// Returns the part of the stream's pin allowance that a queue of this length does not need.
     #[inline]
     pub fn shrink_to(&mut self, queued: u32) {
         if let Some(surplus @ 1..) = self.look_ahead_pins.checked_sub(queued as usize) {
@@ -216,7 +232,9 @@ impl PoolShare {
 impl Drop for PoolShare {
     fn drop(&mut self) {
         self.shrink_to(0);
-        self.tally.iter().for_each(|tally| self.pool.table.close_tally(tally));
+        self.hit_counter
+            .iter()
+            .for_each(|hit_counter| self.pool.table.close_hit_counter(hit_counter));
         self.pool.streams.fetch_sub(1, Ordering::Relaxed);
     }
 }

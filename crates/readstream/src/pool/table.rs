@@ -1,4 +1,4 @@
-//! Which frame holds which block, and the counters that lookups keep.
+//! The hash table that maps blocks to frames, and the pool's counters.
 
 use std::ops::{AddAssign, Range};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,15 +11,15 @@ use crate::{AccessClass, BlockId, BlockNumber, FileId, unpoisoned};
 
 const SHARDS: usize = 32;
 
-/// What a [`BufferPool`](crate::BufferPool) has done for some of its blocks.
+/// Statistics about accesses to a [`BufferPool`](crate::BufferPool).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolCounters {
-    /// Accesses that found their block in the pool, or on its way there.
+    /// The number of accesses that found their block in the pool, or already being read.
     pub hits: u64,
-    /// Blocks read into the pool.
+    /// The number of blocks that were read into the pool.
     pub blocks_read: u64,
-    /// Blocks that made room for another.
+    /// The number of blocks that were evicted to make room for another block.
     pub evictions: u64,
 }
 
@@ -34,27 +34,27 @@ impl AddAssign for PoolCounters {
 #[derive(Default)]
 pub(super) struct Table {
     shards: [Padded; SHARDS],
-    /// This lock is taken before any shard's.
-    tallies: Mutex<Vec<Arc<Tally>>>,
+    /// To avoid deadlocks, take this lock before the lock of any shard.
+    hit_counters: Mutex<Vec<Arc<HitCounter>>>,
 }
 
-/// One stream's hits on one file and class. Counting them here spares each a lookup in its shard's
-/// counters. It has a cache line to itself.
+/// Counts one stream's hits on one file and class. This saves a lookup in the shard's counters for
+/// each hit. The alignment gives it its own cache line.
 #[repr(align(128))]
-pub(super) struct Tally {
+pub(super) struct HitCounter {
     pub key: (FileId, AccessClass),
     hits: AtomicU64,
 }
 
-impl Tally {
-    /// Only its stream writes to it, so this needs no atomic addition.
+impl HitCounter {
+    /// Only one stream writes to the counter, so this needs no atomic addition.
     #[inline]
     pub fn add_hit(&self) {
         self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
     }
 }
 
-/// Keeps two shards' locks out of one cache line.
+/// The alignment keeps the locks of two shards in different cache lines.
 #[derive(Default)]
 #[repr(align(128))]
 struct Padded(Mutex<Shard>);
@@ -84,28 +84,31 @@ impl Table {
             return;
         }
         for mut shard in self.shards() {
-            let doomed = |at: &BlockId, _: &mut _| at.file == file && blocks.contains(&at.number);
-            shard.frames.extract_if(doomed).for_each(|(_, frame)| mark_unmapped(&frame));
+            let is_in_range =
+                |at: &BlockId, _: &mut _| at.file == file && blocks.contains(&at.number);
+            shard.frames.extract_if(is_in_range).for_each(|(_, frame)| mark_unmapped(&frame));
         }
     }
 
-    pub fn open_tally(&self, file: FileId, class: AccessClass) -> Arc<Tally> {
-        let tally = Arc::new(Tally { key: (file, class), hits: AtomicU64::new(0) });
-        unpoisoned(self.tallies.lock()).push(Arc::clone(&tally));
-        tally
+    pub fn open_hit_counter(&self, file: FileId, class: AccessClass) -> Arc<HitCounter> {
+        let hit_counter = Arc::new(HitCounter { key: (file, class), hits: AtomicU64::new(0) });
+        unpoisoned(self.hit_counters.lock()).push(Arc::clone(&hit_counter));
+        hit_counter
     }
 
-    /// Moves a tally's hits into a shard's counters.
-    pub fn close_tally(&self, tally: &Arc<Tally>) {
-        let (mut tallies, (file, class)) = (unpoisoned(self.tallies.lock()), tally.key);
-        tallies.retain(|open| !Arc::ptr_eq(open, tally));
-        self.shard(file.block(0)).counters(file, class).hits += tally.hits.load(Relaxed);
+    /// Removes a stream's counter, and adds its hits to the counters of a shard.
+    pub fn close_hit_counter(&self, hit_counter: &Arc<HitCounter>) {
+        let (mut hit_counters, (file, class)) =
+            (unpoisoned(self.hit_counters.lock()), hit_counter.key);
+        hit_counters.retain(|open| !Arc::ptr_eq(open, hit_counter));
+        self.shard(file.block(0)).counters(file, class).hits += hit_counter.hits.load(Relaxed);
     }
 
     pub fn sum(&self, wanted: impl Fn(FileId, AccessClass) -> bool) -> PoolCounters {
-        let (mut sum, tallies) = (PoolCounters::default(), unpoisoned(self.tallies.lock()));
-        for tally in tallies.iter().filter(|it| wanted(it.key.0, it.key.1)) {
-            sum.hits += tally.hits.load(Relaxed);
+        let (mut sum, hit_counters) =
+            (PoolCounters::default(), unpoisoned(self.hit_counters.lock()));
+        for hit_counter in hit_counters.iter().filter(|it| wanted(it.key.0, it.key.1)) {
+            sum.hits += hit_counter.hits.load(Relaxed);
         }
         for shard in self.shards() {
             let matching = shard.counters.iter().filter(|((file, class), _)| wanted(*file, *class));
@@ -125,7 +128,7 @@ impl Shard {
         self.frames.insert(frame.block, frame);
     }
 
-    /// Returns whether the frame was mapped.
+    /// Removes a frame from the table, and returns whether it was there.
     pub fn remove(&mut self, frame: &Frame) -> bool {
         let was_mapped = frame.mapped.load(Relaxed);
         if was_mapped {

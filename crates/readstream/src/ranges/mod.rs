@@ -1,7 +1,7 @@
 //! Streams of byte ranges.
 //!
-//! They run on the same engine as streams of blocks. A range is cut into pieces only where one read
-//! cannot cover it (`pieces.rs`), and those are joined again here.
+//! They use the same engine as streams of blocks. If one read cannot cover a range, `pieces.rs`
+//! splits the range into pieces, and this module joins them again.
 
 mod pieces;
 
@@ -14,18 +14,18 @@ use std::{fmt, future, mem};
 use bytes::Bytes;
 use futures_core::Stream;
 
-use self::pieces::{Awaited, Listed, Piece, Pieces, Ranges};
-use crate::async_stream::Budget;
+use self::pieces::{Piece, Pieces, Ranges, RangesFromIter, RangesFromStream};
+use crate::async_stream::YieldBudget;
 use crate::engine::Engine;
 use crate::io::{Caller, Wait};
 use crate::{
     BlockError, Counters, Error, Event, Fallback, FileId, IoMethod, Storage, StreamOptions,
 };
 
-/// Some bytes of one of a [`Storage`]'s files.
+/// A range of bytes in one file of a [`Storage`].
 ///
-/// It converts from `(file, offset, length)`, from `(file, start..end)`, and from `start..end` for
-/// the first file. A range that ends before it starts is empty.
+/// It converts from `(file, offset, length)`, from `(file, start..end)`, and from `start..end`,
+/// which refers to the first file. A range whose end is before its start is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ByteRange {
     file: FileId,
@@ -55,58 +55,65 @@ impl From<Range<u64>> for ByteRange {
 }
 
 impl StreamOptions {
-    /// Opens a blocking stream that gives the bytes of each range, in order. Ranges may have any
-    /// offset and length, and may overlap. They are merged and read ahead as blocks are, and direct
-    /// reads are aligned for you.
+    /// Opens a blocking stream that returns the bytes of each range, in order.
     ///
-    /// A range is not copied, unless it needs several reads: because it crosses an extent, or is
-    /// longer than half the memory limit or than a backend's read size.
+    /// Ranges may have any offset and length, and may overlap. The stream combines them and reads
+    /// ahead as it does for blocks, and it aligns direct reads for you.
+    ///
+    /// A range is copied only if it needs several reads. That happens if it crosses the boundary of
+    /// an extent, or if it is longer than a backend's read size or than half of the memory limit
+    /// (rounded down to a power of two, and at most 256 MiB).
     ///
     /// # Errors
-    /// As for [`open`](Self::open).
+    /// See [`open`](Self::open).
     pub fn open_ranges<I: IntoIterator<Item: Into<ByteRange>>>(
         &self,
         storage: Arc<dyn Storage>,
         ranges: I,
     ) -> Result<RangeStream<I::IntoIter>, Error> {
-        Joiner::new(self, storage, Listed(ranges.into_iter()), Caller::Thread).map(RangeStream)
+        Joiner::new(self, storage, RangesFromIter(ranges.into_iter()), Caller::Thread)
+            .map(RangeStream)
     }
 
-    /// [`open_ranges`](Self::open_ranges) for any async runtime. The ranges come from a [`Stream`],
-    /// such as a channel; `futures::stream::iter` makes one of a list.
+    /// Like [`open_ranges`](Self::open_ranges), for any async runtime.
+    ///
+    /// The ranges come from a [`Stream`], such as a channel. To pass a list, use
+    /// `futures::stream::iter`.
     ///
     /// # Errors
-    /// As for [`open_async`](Self::open_async).
+    /// See [`open_async`](Self::open_async).
     pub fn open_ranges_async<S: Stream<Item: Into<ByteRange>>>(
         &self,
         storage: Arc<dyn Storage>,
         ranges: S,
     ) -> Result<AsyncRangeStream<S>, Error> {
-        let joiner = Joiner::new(self, storage, Awaited(Box::pin(ranges)), Caller::Task)?;
-        Ok(AsyncRangeStream { joiner, budget: Budget::default() })
+        let joiner = Joiner::new(self, storage, RangesFromStream(Box::pin(ranges)), Caller::Task)?;
+        Ok(AsyncRangeStream { joiner, budget: YieldBudget::default() })
     }
 }
 
-/// An iterator over the bytes of ranges, from [`StreamOptions::open_ranges`].
+/// An iterator over the bytes of ranges. Open it with [`StreamOptions::open_ranges`].
 ///
-/// A range that cannot be read in full gives [`Error::Block`], with the first block that failed, and
-/// the iterator goes on. Any other error ends it.
+/// If a range cannot be read completely, the iterator returns an [`Error::Block`] for the first
+/// block that failed, and continues with the next range. Any other error ends the iteration.
 ///
-/// The bytes hold the buffer of their whole read, so copy a short range to keep it for long. Dropping
-/// the iterator waits for the reads in flight.
-pub struct RangeStream<I: Iterator<Item: Into<ByteRange>>>(Joiner<Listed<I>>);
+/// Each result keeps the buffer of its whole combined read alive, so copy a short range if you keep
+/// it for a long time. Dropping the iterator waits for the reads in flight.
+pub struct RangeStream<I: Iterator<Item: Into<ByteRange>>>(Joiner<RangesFromIter<I>>);
 
-/// A [`RangeStream`] for async code, from [`StreamOptions::open_ranges_async`]. It behaves on a task
-/// as an [`AsyncReadStream`](crate::AsyncReadStream) does.
+/// A [`RangeStream`] for async code. Open it with [`StreamOptions::open_ranges_async`].
+///
+/// Like an [`AsyncReadStream`](crate::AsyncReadStream), it is cancel safe, yields to other tasks
+/// periodically, and does not block when it is dropped.
 pub struct AsyncRangeStream<S: Stream<Item: Into<ByteRange>>> {
-    joiner: Joiner<Awaited<S>>,
-    budget: Budget,
+    joiner: Joiner<RangesFromStream<S>>,
+    budget: YieldBudget,
 }
 
-/// Takes pieces from the engine, and gives ranges.
+/// Takes pieces from the engine and joins them into ranges.
 struct Joiner<R: Ranges> {
     engine: Engine<Pieces<R>>,
-    /// The pieces so far of a range that has several, or the first error among them.
+    /// For a range with several pieces: the bytes received so far, or the first error.
     partial: Result<Vec<u8>, BlockError>,
     has_failed: bool,
 }
@@ -176,7 +183,7 @@ impl<I: Iterator<Item: Into<ByteRange>>> Iterator for RangeStream<I> {
     fn next(&mut self) -> Option<Self::Item> {
         match self.0.poll_range(Wait::THREAD) {
             Poll::Ready(next) => next,
-            Poll::Pending => unreachable!("a thread waits by blocking, and so does an iterator"),
+            Poll::Pending => unreachable!("a blocking stream over an iterator is never pending"),
         }
     }
 }
@@ -187,14 +194,14 @@ impl<I: Iterator<Item: Into<ByteRange>>> Drop for RangeStream<I> {
     }
 }
 
-// The source is boxed, so nothing is pinned structurally.
+// The source is boxed and no field is ever pinned, so the stream can be moved.
 impl<S: Stream<Item: Into<ByteRange>>> Unpin for AsyncRangeStream<S> {}
 
 impl<S: Stream<Item: Into<ByteRange>>> AsyncRangeStream<S> {
-    /// The bytes of the next range; `None` at the end.
+    /// Returns the bytes of the next range, or `None` at the end.
     ///
     /// # Errors
-    /// As for a [`RangeStream`].
+    /// See [`RangeStream`].
     pub async fn next_range(&mut self) -> Result<Option<Bytes>, Error> {
         future::poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await.transpose()
     }
@@ -211,20 +218,22 @@ impl<S: Stream<Item: Into<ByteRange>>> Stream for AsyncRangeStream<S> {
     }
 }
 
-macro_rules! reports {
+macro_rules! impl_status_methods {
     ($name:ident, $bound:ident, $joiner:tt) => {
         impl<S: $bound<Item: Into<ByteRange>>> $name<S> {
-            /// The stream's work so far.
+            /// Returns statistics about the stream's reads so far.
             pub fn counters(&self) -> Counters {
                 self.$joiner.engine.counters()
             }
 
-            /// The method in use, which [`IoMethod::Auto`] may yet change.
+            /// Returns the I/O method in use. With [`IoMethod::Auto`] it can change while the
+            /// stream runs.
             pub fn io_method(&self) -> IoMethod {
                 self.$joiner.engine.io_method()
             }
 
-            /// What has been refused so far, and what is done instead.
+            /// Returns the features that turned out to be unavailable, and what the stream uses
+            /// instead.
             pub fn fallbacks(&self) -> Vec<Fallback> {
                 self.$joiner.engine.fallbacks()
             }
@@ -239,5 +248,5 @@ macro_rules! reports {
     };
 }
 
-reports!(RangeStream, Iterator, 0);
-reports!(AsyncRangeStream, Stream, joiner);
+impl_status_methods!(RangeStream, Iterator, 0);
+impl_status_methods!(AsyncRangeStream, Stream, joiner);

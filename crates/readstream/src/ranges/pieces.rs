@@ -1,4 +1,4 @@
-//! Cuts byte ranges into pieces that one read can cover.
+//! Splits byte ranges into pieces that a single read can cover.
 
 use std::ops::Range;
 use std::pin::Pin;
@@ -11,19 +11,19 @@ use crate::block::{Span, Unit};
 use crate::engine::{Answer, Extents, Item, Source, Stop};
 use crate::{AccessClass, BlockError, BlockNumber, StreamOptions};
 
-/// Keeps a read well under the 2 GiB that Linux transfers in one call.
+/// This limit keeps a read far below 2 GiB, the maximum that Linux transfers in one call.
 const MAX_PIECE_BYTES: usize = 256 << 20;
 
-/// Where ranges come from.
+/// A source of byte ranges: an iterator or an async stream.
 pub(super) trait Ranges {
     fn poll_range(&mut self, waker: &Waker) -> Poll<Option<ByteRange>>;
 
     fn max_remaining(&self) -> Option<usize>;
 }
 
-pub(super) struct Listed<I>(pub I);
+pub(super) struct RangesFromIter<I>(pub I);
 
-impl<I: Iterator<Item: Into<ByteRange>>> Ranges for Listed<I> {
+impl<I: Iterator<Item: Into<ByteRange>>> Ranges for RangesFromIter<I> {
     #[inline]
     fn poll_range(&mut self, _: &Waker) -> Poll<Option<ByteRange>> {
         Poll::Ready(self.0.next().map(Into::into))
@@ -34,9 +34,9 @@ impl<I: Iterator<Item: Into<ByteRange>>> Ranges for Listed<I> {
     }
 }
 
-pub(super) struct Awaited<S>(pub Pin<Box<S>>);
+pub(super) struct RangesFromStream<S>(pub Pin<Box<S>>);
 
-impl<S: Stream<Item: Into<ByteRange>>> Ranges for Awaited<S> {
+impl<S: Stream<Item: Into<ByteRange>>> Ranges for RangesFromStream<S> {
     fn poll_range(&mut self, waker: &Waker) -> Poll<Option<ByteRange>> {
         self.0.as_mut().poll_next(&mut Context::from_waker(waker)).map(|it| it.map(Into::into))
     }
@@ -46,13 +46,13 @@ impl<S: Stream<Item: Into<ByteRange>>> Ranges for Awaited<S> {
     }
 }
 
-/// What an item is to its range. The `Range`s say which of the item's bytes are wanted: fewer than
-/// all, if it was widened to whole blocks.
+/// Describes which part of a byte range an item is. Each `Range` selects the requested bytes within
+/// the item, which is larger than that if it was widened to whole blocks.
 pub(super) enum Piece {
     Whole(Range<usize>),
-    /// One of several, and whether it is the last.
+    /// One of several pieces. The flag is set for the last one.
     Part(Range<usize>, bool),
-    /// The rest of the range cannot be located. The item is empty.
+    /// The storage could not locate the rest of the range. The item is empty.
     Unreadable(BlockError),
 }
 
@@ -64,39 +64,42 @@ impl Piece {
 
 pub(super) struct Pieces<R> {
     ranges: R,
-    /// What is left of a range whose first piece has been given out.
+    /// The remainder of a range whose first piece has already been returned.
     rest: Option<ByteRange>,
-    /// It is half of the memory, so that the next piece can be read while one is consumed.
+    /// The maximum length of a piece. It is at most half of the memory limit, so that one piece can
+    /// be read while the previous one is consumed.
     max_len: usize,
-    /// The storage can check whole blocks only.
+    /// Whether pieces are widened to whole blocks, so that the storage can check them.
     whole_blocks: bool,
 }
 
 impl<R> Pieces<R> {
     pub fn new(ranges: R, options: &StreamOptions, whole_blocks: bool) -> Self {
-        // Buffers come in powers of two.
+        // Round down, because buffer sizes are powers of two.
         let max_len = 1 << (options.memory_limit / 2).clamp(1, MAX_PIECE_BYTES).ilog2();
         Self { ranges, rest: None, max_len, whole_blocks }
     }
 
-    /// The item for the start of a range that is not empty.
+    /// Returns the item for the first piece of a range. The range must not be empty.
     #[inline]
     fn first_item(&self, range: ByteRange, extents: &mut Extents) -> Result<Item, BlockError> {
         let block_size = extents.block_size as u64;
-        // No extent holds the greatest block number, so a byte beyond it is past the end too.
+        // No extent can contain `BlockNumber::MAX`, so larger offsets are also reported as past the
+        // end.
         let block_of = |byte: u64| {
             range.file.block((byte / block_size).try_into().unwrap_or(BlockNumber::MAX))
         };
         let block = block_of(range.start);
         let extent = extents.find(block)?;
-        let read_size = extent.descriptor.preference().map_or(usize::MAX, |it| it.read_size);
+        let read_size = extent.descriptor.backend_limits().map_or(usize::MAX, |it| it.read_size);
         let max_len = block_size.max(self.max_len.min(read_size) as u64);
         let block_start = u64::from(block.number) * block_size;
         let start = if self.whole_blocks { block_start } else { range.start };
         let mut end = range.end;
         let extent_end = extent.bytes(block_size as usize).end;
         if end > extent_end || end - start > max_len {
-            // Without this, a wild length would read the whole file before it failed.
+            // Check that the end of the range exists. Otherwise, an invalid length would fail only
+            // after the whole file had been read.
             if self.rest.is_none() {
                 extents.find(block_of(range.end - 1))?;
             }
@@ -111,7 +114,7 @@ impl<R> Pieces<R> {
             number: block.number,
             blocks: blocks as u32,
             class: AccessClass(0),
-            fresh: false,
+            needs_fresh_read: false,
         })
     }
 }
@@ -135,7 +138,7 @@ impl<R: Ranges> Source for Pieces<R> {
             number: 0,
             blocks: 1,
             class: AccessClass(0),
-            fresh: false,
+            needs_fresh_read: false,
         };
         if range.start == range.end {
             return Ok((empty, Piece::Whole(0..0)));

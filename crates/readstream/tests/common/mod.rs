@@ -1,6 +1,7 @@
-//! Test files, and the one-block `pread` that every stream is compared with.
+//! Helpers for all tests: test files, checks of what this machine supports, and the single-block
+//! `pread` that gives the expected bytes.
 
-// Each test binary uses its own part of this.
+// Each test binary uses only some of the helpers.
 #![allow(dead_code)]
 
 use std::fs::{self, File};
@@ -18,7 +19,8 @@ use tempfile::TempDir;
 
 pub const BLOCK: usize = 4096;
 
-/// On the build's own file system: the system's temporary one may lack `O_DIRECT`.
+/// Creates a directory under `target/`. The system's temporary directory is often a tmpfs, which
+/// has no disk to read from.
 pub fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
@@ -29,14 +31,14 @@ pub fn random_bytes(len: usize, seed: u64) -> Vec<u8> {
     bytes
 }
 
-/// One plain file.
-pub struct Plain {
+/// A storage with one temporary file.
+pub struct TestFile {
     pub path: PathBuf,
     pub storage: Arc<FileStorage>,
     _directory: TempDir,
 }
 
-impl Plain {
+impl TestFile {
     pub fn random(blocks: u32) -> Self {
         Self::with(BLOCK, |path| fs::write(path, random_bytes(blocks as usize * BLOCK, 1)).unwrap())
     }
@@ -69,7 +71,7 @@ fn pread(path: &Path, block: BlockNumber) -> Vec<u8> {
     bytes
 }
 
-/// Asks the kernel to drop a file from its cache.
+/// Asks the kernel to drop a file from its page cache.
 pub fn evict(path: &Path) {
     let file = File::open(path).unwrap();
     file.sync_data().unwrap();
@@ -78,7 +80,8 @@ pub fn evict(path: &Path) {
         .unwrap();
 }
 
-/// Files that are each cut into segments, which begin with a header block.
+/// A storage whose files are split into segments. Each segment begins with a header block, so
+/// logical and physical offsets differ.
 pub struct Segmented(TempDir, bool);
 
 impl Segmented {
@@ -90,7 +93,7 @@ impl Segmented {
         Self::with_backends(false)
     }
 
-    /// With `backends`, only the first segment of each file is read as a file.
+    /// If `backends` is set, all segments but the first of each file are read through a backend.
     pub fn with_backends(backends: bool) -> Self {
         let storage = Self(scratch(), backends);
         for file in (0..Self::FILES).map(FileId) {
@@ -145,7 +148,8 @@ impl Storage for Segmented {
     }
 }
 
-/// A backend of the given depth over a file. It stops each read after a few blocks, inside one.
+/// A backend with the given depth that reads from a file. It cuts long reads short in the middle of
+/// a block.
 struct ShortReads(File, u32);
 
 impl Backend for ShortReads {
@@ -159,19 +163,44 @@ impl Backend for ShortReads {
     }
 }
 
-/// Whether io_uring works here. If not it says so, past the test harness's capture.
+/// Returns whether io_uring can be tested. It asks the kernel directly, so that a bug in the crate
+/// cannot cause a skip.
+#[cfg(with_io_uring)]
 pub fn has_io_uring() -> bool {
-    let options = StreamOptions::new().io_method(IoMethod::IoUring);
-    let opened = options.open(FileStorage::new(BLOCK), 0..0);
-    opened.inspect_err(|error| skipped("io_uring", error)).is_ok()
+    static IS_AVAILABLE: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    *IS_AVAILABLE.get_or_init(|| {
+        let probe = io_uring::IoUring::new(1).and_then(|ring| {
+            ring.submitter().register_probe(&mut io_uring::Probe::new())?;
+            ring.submit()
+        });
+        probe.inspect_err(|error| testkit::skip("io_uring", error)).is_ok()
+    })
 }
 
-pub fn skipped(what: &str, why: &dyn std::fmt::Display) {
-    use std::io::Write;
-    writeln!(io::stderr().lock(), "SKIPPED {what}: {why}").unwrap();
+/// This build has no `io_uring` method, so there is nothing to test and nothing to skip.
+#[cfg(not(with_io_uring))]
+pub fn has_io_uring() -> bool {
+    false
 }
 
-/// Options for each real method that works here. Only direct reads are sure to reach a worker.
+/// Returns whether the system refuses to read `len` bytes at `offset` with `O_DIRECT`. It makes the
+/// system calls itself, so that a bug in the crate cannot cause a skip.
+#[cfg(with_cache_control)]
+pub fn refuses_direct_read(path: &Path, offset: u64, len: usize) -> bool {
+    use std::os::unix::fs::OpenOptionsExt;
+    let file = File::options().read(true).custom_flags(nix::libc::O_DIRECT).open(path);
+    let result = file.and_then(|file| file.read_exact_at(&mut vec![0; len], offset));
+    result.inspect_err(|error| assert_eq!(error.kind(), io::ErrorKind::InvalidInput)).is_err()
+}
+
+/// This system has no `O_DIRECT`.
+#[cfg(not(with_cache_control))]
+pub fn refuses_direct_read(_: &Path, _: u64, _: usize) -> bool {
+    true
+}
+
+/// Returns options for each I/O method that works here. `worker` is also included with direct
+/// reads, because cached data never reaches a worker thread.
 pub fn each_method() -> Vec<StreamOptions> {
     let uring = has_io_uring().then_some(IoMethod::IoUring);
     let methods = [IoMethod::Sync, IoMethod::Worker].into_iter().chain(uring);
@@ -201,12 +230,13 @@ impl Trace {
     }
 }
 
-/// Consumes a stream, and returns the blocks that it delivered.
+/// Consumes a stream, and returns the numbers of the blocks that it delivered.
 pub fn drain<S: BlockSource>(stream: &mut ReadStream<S>) -> Vec<BlockNumber> {
     std::iter::from_fn(|| stream.next_page().unwrap().map(|page| page.block())).collect()
 }
 
-/// Whether a file's file system is known to accept `RWF_NOWAIT`. If not, it says so.
+/// Returns whether `path` is on a file system that is known to support `RWF_NOWAIT` and eviction
+/// from the page cache. If it is not, this reports a skip.
 pub fn has_nowait(path: &Path) -> bool {
     #[cfg(target_os = "linux")]
     if nix::sys::statfs::statfs(path).unwrap().filesystem_type()
@@ -214,7 +244,7 @@ pub fn has_nowait(path: &Path) -> bool {
     {
         return true;
     }
-    skipped("RWF_NOWAIT", &format!("the file system of {} may lack it", path.display()));
+    testkit::skip("RWF_NOWAIT", format!("{} is not on ext4", path.display()));
     false
 }
 
@@ -224,7 +254,7 @@ pub fn is_child() -> bool {
     std::env::var_os(CHILD).is_some()
 }
 
-/// Runs one test of this binary in a process of its own, behind the command `wrapper`.
+/// Runs one test of this binary in a child process, with the command `wrapper` in front of it.
 pub fn run_in_child(test: &str, wrapper: &[&str]) {
     let mut command = std::process::Command::new("env");
     command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);

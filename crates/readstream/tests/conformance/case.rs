@@ -1,4 +1,4 @@
-//! Random scripts, settings and consumers.
+//! Generates random test cases: what the sources request, the settings, and what the consumers do.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -6,20 +6,22 @@ use readstream::look_ahead::{Adaptive, Fixed, Limits, LookAhead, Observation, Po
 use readstream::sim::Faults;
 use readstream::{BlockId, FileId, StreamOptions};
 
+use crate::any_stream::Item;
 use crate::common::{BLOCK, Segmented};
-use crate::front::Item;
 
 #[derive(Clone, Debug)]
 pub struct Case {
     pub settings: Settings,
     pub pool_frames: usize,
-    /// Streams that take turns on one thread, sharing the pool if there is one.
+    /// One script for each stream. The streams take turns on one thread, and share the pool if
+    /// there is one.
     pub scripts: Vec<Vec<Item>>,
-    /// Which stream does what.
+    /// Each action, with the index of the stream that it applies to.
     pub actions: Vec<(usize, Action)>,
     /// Whether the streams are read to their ends before they are dropped.
     pub finish: bool,
-    /// Whether the files start outside the kernel's cache. Cached blocks never reach a worker.
+    /// Whether the files are evicted from the page cache first. Cached blocks never reach a worker
+    /// thread.
     pub cold: bool,
     /// Whether some segments are read through backends.
     pub backends: bool,
@@ -35,7 +37,7 @@ pub enum Action {
     },
     AbandonCall,
     Resume,
-    /// Resets, and goes on from this share of the script.
+    /// Resets the stream, and continues from this position in the script.
     Reset(prop::sample::Index),
 }
 
@@ -66,17 +68,17 @@ impl Settings {
         match self.policy {
             0 => options.look_ahead(Adaptive::default()),
             1 => options.look_ahead(Postgres18::default()),
-            distance if distance % 2 == 0 => options.look_ahead(Bridging(distance)),
+            distance if distance % 2 == 0 => options.look_ahead(ReadsGaps(distance)),
             distance => options.look_ahead(Fixed(distance - 2)),
         }
     }
 }
 
-/// A fixed distance that reads across gaps even where nothing has to be waited for.
+/// A policy with a fixed distance that always reads across gaps, even on cached data.
 #[derive(Clone)]
-struct Bridging(u32);
+struct ReadsGaps(u32);
 
-impl LookAhead for Bridging {
+impl LookAhead for ReadsGaps {
     fn observe(&mut self, _: Observation, _: &Limits) -> Window {
         Window::new(self.0).bridge_gaps(true)
     }
@@ -101,7 +103,8 @@ impl FaultPlan {
     }
 }
 
-/// Anywhere, a little past the end included; but often near one segment's end, so that streams meet.
+/// Generates any block, including a few past the end. Many are near the end of one segment, so that
+/// different streams request the same blocks.
 fn block() -> impl Strategy<Value = BlockId> {
     let near = Segmented::SEGMENT - 12..Segmented::SEGMENT + 12;
     prop_oneof![(0..Segmented::FILES, 0..Segmented::BLOCKS + 3), (0..1_u32, near)]
@@ -162,7 +165,8 @@ pub fn fault_plan() -> impl Strategy<Value = FaultPlan> {
 }
 
 pub fn case() -> impl Strategy<Value = Case> {
-    // Look-ahead and kept pages may take three quarters, and each stream needs a frame of the rest.
+    // Look-ahead and kept pages may pin three quarters of the frames. Each of up to three streams
+    // needs one of the remaining frames.
     let frames = prop_oneof![12..40_usize, 12..900_usize];
     let actions = vec((0..3_usize, action()), 0..24);
     (settings(), frames, vec(script(), 1..=3), actions, any::<[bool; 4]>(), fault_plan()).prop_map(

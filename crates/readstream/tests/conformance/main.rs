@@ -1,12 +1,12 @@
-//! One suite for every method, the async front ends and the simulated disk, with blocks and
-//! byte ranges, with and without a pool.
+//! Runs the same random tests for every I/O method, for async streams and on the simulated disk.
+//! They cover blocks with and without a pool, and byte ranges.
 //!
-//! `PROPTEST_CASES=5000` runs it for longer.
+//! Set `PROPTEST_CASES=5000` to run more cases.
 
+mod any_stream;
 mod case;
 #[path = "../common/mod.rs"]
 mod common;
-mod front;
 mod model;
 mod ranges;
 
@@ -18,17 +18,17 @@ use proptest::test_runner::{Config, TestRunner};
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{BufferPool, IoMethod, Origin, StreamOptions};
 
+use crate::any_stream::{AnyStream, Outcome, Script};
 use crate::case::{Action, Case};
 use crate::common::{Segmented, Trace};
-use crate::front::{Front, Got, Script};
-use crate::model::{Consumer, Truth, script_from};
+use crate::model::{Consumer, Reference, script_from};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Blocking(IoMethod),
     Simulated,
     Async(IoMethod),
-    /// Streams of different kinds side by side, which cannot all finish each other's reads.
+    /// Blocking and async streams on one pool. They cannot finish each other's reads.
     Mixed,
 }
 
@@ -38,14 +38,20 @@ impl Kind {
             || common::has_io_uring()
     }
 
-    fn open(self, index: usize, options: StreamOptions, origin: Origin, script: Script) -> Front {
+    fn open(
+        self,
+        index: usize,
+        options: StreamOptions,
+        origin: Origin,
+        script: Script,
+    ) -> AnyStream {
         match self {
             Self::Blocking(method) => {
-                Front::Blocking(options.io_method(method).open(origin, script).unwrap())
+                AnyStream::Blocking(options.io_method(method).open(origin, script).unwrap())
             }
-            Self::Simulated => Front::Blocking(options.open(origin, script).unwrap()),
+            Self::Simulated => AnyStream::Blocking(options.open(origin, script).unwrap()),
             Self::Async(method) => {
-                Front::Async(options.io_method(method).open_async(origin, script).unwrap())
+                AnyStream::Async(options.io_method(method).open_async(origin, script).unwrap())
             }
             Self::Mixed => [
                 Self::Blocking(IoMethod::Sync),
@@ -57,17 +63,17 @@ impl Kind {
     }
 }
 
-async fn play(consumer: &mut Consumer<'_>, action: Action, truth: &Truth<'_>) {
+async fn play(consumer: &mut Consumer<'_>, action: Action, reference: &Reference<'_>) {
     match action {
         Action::Take { count, keep } => {
             for _ in 0..count {
-                let got = consumer.front.next(keep).await.unwrap();
-                consumer.check(got, truth);
+                let outcome = consumer.stream.next(keep).await.unwrap();
+                consumer.check(outcome, reference);
             }
         }
         Action::AbandonCall => {
-            if let Some(got) = consumer.front.abandon_call().await {
-                consumer.check(got.unwrap(), truth);
+            if let Some(outcome) = consumer.stream.abandon_call().await {
+                consumer.check(outcome.unwrap(), reference);
             }
         }
         Action::Resume => consumer.resume(),
@@ -75,12 +81,12 @@ async fn play(consumer: &mut Consumer<'_>, action: Action, truth: &Truth<'_>) {
     }
 }
 
-async fn finish(consumer: &mut Consumer<'_>, truth: &Truth<'_>) {
+async fn finish(consumer: &mut Consumer<'_>, reference: &Reference<'_>) {
     while !consumer.is_at_end {
-        // Keeping every page must not starve the stream.
-        let got = consumer.front.next(true).await.unwrap();
-        let is_paused = matches!(got, Got::Paused);
-        consumer.check(got, truth);
+        // Keep every page, which must not make the stream run out of buffers.
+        let outcome = consumer.stream.next(true).await.unwrap();
+        let is_paused = matches!(outcome, Outcome::Paused);
+        consumer.check(outcome, reference);
         if is_paused {
             consumer.resume();
         }
@@ -92,38 +98,38 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
         storage.evict();
     }
     let trace = Trace::default();
-    // A trace turns the fast path for cached data off.
+    // A trace disables the fast path for cached data, so only some cases have one.
     let mut options = case.settings.options();
     if case.traced {
         options = trace.attach(options);
     }
-    let mut truth = Truth { storage, bad_blocks: &[], any_read_may_fail: false };
+    let mut reference = Reference { storage, bad_blocks: &[], any_read_may_fail: false };
     if kind == Kind::Simulated {
         let disk = SimulatedDisk::new(Profile::NVME, case.faults.seed);
         disk.set_faults(case.faults.faults());
         options = options.simulated_disk(&disk);
-        truth.bad_blocks = &case.faults.bad_blocks;
-        truth.any_read_may_fail = case.faults.error_percent > 0;
+        reference.bad_blocks = &case.faults.bad_blocks;
+        reference.any_read_may_fail = case.faults.error_percent > 0;
     }
     let pool = pooled.then(|| BufferPool::new(storage.clone(), case.pool_frames).unwrap());
     let origin = pool.as_ref().map_or_else(|| storage.clone().into(), Origin::from);
     let mut consumers = Vec::new();
     for (index, items) in case.scripts.iter().enumerate() {
-        let front = kind.open(index, options.clone(), origin.clone(), script_from(items, 0));
-        consumers.push(Consumer::new(front, items));
+        let stream = kind.open(index, options.clone(), origin.clone(), script_from(items, 0));
+        consumers.push(Consumer::new(stream, items));
     }
 
     for &(index, action) in &case.actions {
-        play(&mut consumers[index % case.scripts.len()], action, &truth).await;
+        play(&mut consumers[index % case.scripts.len()], action, &reference).await;
     }
     let mut kept = Vec::new();
     for mut consumer in consumers {
         if case.finish {
-            finish(&mut consumer, &truth).await;
+            finish(&mut consumer, &reference).await;
         }
-        let counters = consumer.front.counters();
+        let counters = consumer.stream.counters();
         assert!(counters.greatest_distance as usize <= case.settings.memory_blocks);
-        // A frame that another stream has abandoned is read at once, on top.
+        // A frame that another stream has abandoned is read immediately, beyond the limit.
         assert!(counters.greatest_in_flight <= case.settings.concurrency + u32::from(pooled));
         kept.append(&mut consumer.kept);
     }
@@ -136,7 +142,7 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
         assert!(*page == storage.pread(page.file().block(page.block())), "a kept page has changed");
     }
     let Some(pool) = pool else { return };
-    // A dropped async stream leaves its reads to drain.
+    // The reads of a dropped async stream finish in the background.
     let deadline = Instant::now() + Duration::from_secs(20);
     while !matches!(kind, Kind::Blocking(_) | Kind::Simulated)
         && pool.pinned_frames() > 0
@@ -147,7 +153,7 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
     assert_eq!(pool.pinned_frames(), 0);
 }
 
-/// A runner for a share of the configured number of cases.
+/// Returns a runner for the configured number of cases divided by `one_in`.
 fn runner(one_in: u32) -> TestRunner {
     let config = Config { failure_persistence: None, max_shrink_time: 20_000, ..Config::default() };
     TestRunner::new(Config { cases: config.cases.div_ceil(one_in), ..config })
@@ -200,7 +206,7 @@ suites! {
     async_io_uring: Kind::Async(IoMethod::IoUring),
 }
 
-/// Without a pool they would share nothing.
+/// There is no such test without a pool, because the streams would share nothing.
 #[test]
 fn mixed_with_pool() {
     conform(Kind::Mixed, true);

@@ -1,4 +1,4 @@
-//! Streams of byte ranges, against one `pread` for each range.
+//! Compares streams of byte ranges with the bytes that `pread` returns.
 
 use std::fs::{self, File};
 use std::ops::Range;
@@ -18,10 +18,10 @@ use crate::{Kind, runner};
 
 const BLOCK_BYTES: u64 = BLOCK as u64;
 const SEGMENTED_LEN: u64 = Segmented::BLOCKS as u64 * BLOCK_BYTES;
-/// The plain files end inside a block and inside a sector.
+/// The unsegmented files end in the middle of a block and of a sector.
 const PLAIN_LEN: u64 = SEGMENTED_LEN - 1234;
 
-/// A storage, and the bytes of its files.
+/// A storage under test, and the expected bytes of its files.
 struct Subject {
     storage: Arc<dyn Storage>,
     files: Vec<Vec<u8>>,
@@ -29,7 +29,7 @@ struct Subject {
 }
 
 impl Subject {
-    /// Its ranges cross extents, and are read as whole blocks.
+    /// In this storage, ranges cross extents and are read as whole blocks.
     fn segmented(backends: bool) -> Self {
         let storage = Arc::new(Segmented::with_backends(backends));
         let blocks = |file| {
@@ -39,7 +39,8 @@ impl Subject {
         Self { storage, files, evict: Box::new(move || same.evict()) }
     }
 
-    /// Its ranges are read exactly. One file is added by its path, and the other while it is open.
+    /// In this storage, only the requested bytes are read. One file is added by its path, and the
+    /// other as an open file.
     fn plain() -> Self {
         let (directory, storage) = (common::scratch(), FileStorage::new(BLOCK));
         let paths = ["named", "open"].map(|name| directory.path().join(name));
@@ -59,7 +60,8 @@ impl Subject {
     }
 }
 
-/// Runs of ranges that touch, overlap, repeat, descend or leave gaps, anywhere up to a little past the end.
+/// Generates runs of ranges that are adjacent, overlap, repeat, descend or leave gaps. Some reach
+/// past the end of the file.
 fn ranges() -> impl Strategy<Value = Vec<(FileId, Range<u64>)>> {
     let start = prop_oneof![
         3 => 0..SEGMENTED_LEN,
@@ -91,7 +93,7 @@ fn read(
     let (mut options, storage) = (settings.options(), Arc::clone(&subject.storage));
     match kind {
         Kind::Async(method) => {
-            // The source makes the stream wait for each range.
+            // The source returns `Pending` once before each range.
             let source = stream::iter(ranges.to_vec()).then(|range| async {
                 future::yield_now().await;
                 range
@@ -125,7 +127,7 @@ pub fn conform(kind: Kind) {
         }
         let results = read(kind, subject, &settings, &faults, &ranges, count);
         assert_eq!(results.len(), ranges.len().min(count));
-        // All were kept until now, so this also shows that no buffer was used again too soon.
+        // All results are still alive, so this also shows that no buffer was reused too early.
         for (result, (file, range)) in results.into_iter().zip(&ranges) {
             let touches = |block: &BlockId| {
                 let start = u64::from(block.number) * BLOCK_BYTES;

@@ -1,4 +1,5 @@
-//! Backends: where their reads run, how far they overlap, and what becomes of their failures.
+//! Tests backends: on which thread their reads run, how many run concurrently, and how their errors
+//! are reported.
 
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Condvar, Mutex};
@@ -8,17 +9,17 @@ use std::time::Duration;
 use futures_lite::{StreamExt, future};
 use readstream::{Backend, BufferPool, Cause, Error, FileId, FileStorage, IoMethod, StreamOptions};
 
-use crate::common::{BLOCK, Plain, drain, has_io_uring};
+use crate::common::{BLOCK, TestFile, drain, has_io_uring};
 
 const BLOCKS: u32 = 4000;
 
 type Fault = fn(u64, usize) -> io::Result<()>;
 
-/// Every byte is the number of its block, modulo 256.
+/// A backend in which every byte is the number of its block, modulo 256.
 struct Mock {
     depth: u32,
     read_size: usize,
-    /// No read returns until this many have been in flight at once.
+    /// No read returns until this many reads have been in flight at the same time.
     rendezvous: usize,
     fault: Fault,
     seen: Mutex<Seen>,
@@ -84,11 +85,11 @@ fn scattered() -> impl Iterator<Item = u32> + Clone {
 }
 
 #[test]
-fn reads_overlap_to_the_backends_depth_from_the_start_even_among_reads_of_files() {
+fn a_backend_is_read_at_full_depth_from_the_start_even_between_files() {
     let ring = has_io_uring().then_some(IoMethod::IoUring);
     for method in [IoMethod::Auto, IoMethod::Worker].into_iter().chain(ring) {
         for (is_async, depth) in [(false, 40), (true, 40), (false, 3)] {
-            let file = Plain::sparse(BLOCKS, BLOCK);
+            let file = TestFile::sparse(BLOCKS, BLOCK);
             let mock = Mock { rendezvous: depth, ..Mock::new(depth as u32) };
             let (mock, id) = mock.add_to(&file.storage);
             let of_file = || scattered().map(|number| FileId(0).block(number));
@@ -106,7 +107,7 @@ fn reads_overlap_to_the_backends_depth_from_the_start_even_among_reads_of_files(
 }
 
 #[test]
-fn settings_bound_what_a_backend_asks_for() {
+fn settings_limit_the_read_size_and_depth_of_a_backend() {
     let new = StreamOptions::new;
     for (options, read_blocks) in
         [(new(), 300), (new().io_combine_limit(8), 8), (new().memory_limit(400 * BLOCK), 100)]
@@ -156,10 +157,11 @@ fn if_block_5(first: u64, len: usize, error: fn() -> io::Error) -> io::Result<()
 }
 
 #[test]
-fn bad_data_fails_its_block_and_any_other_error_or_a_panic_its_read() {
+fn invalid_data_fails_one_block_and_other_errors_fail_the_whole_read() {
     let bad_data: Fault = |first, len| if_block_5(first, len, || ErrorKind::InvalidData.into());
     let timeout: Fault = |first, len| if_block_5(first, len, || ErrorKind::TimedOut.into());
-    let panic: Fault = |first, len| if_block_5(first, len, || panic!("the backend's own fault"));
+    let panic: Fault =
+        |first, len| if_block_5(first, len, || panic!("a deliberate panic in the backend"));
     assert_eq!(failed_blocks(8, bad_data), [5]);
     for fault in [timeout, panic] {
         assert_eq!(failed_blocks(8, fault), [4, 5, 6, 7]);
@@ -168,7 +170,7 @@ fn bad_data_fails_its_block_and_any_other_error_or_a_panic_its_read() {
 }
 
 #[test]
-fn a_transient_eagain_is_no_error() {
+fn a_transient_eagain_is_retried() {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     static CALLS: AtomicU32 = AtomicU32::new(0);
@@ -176,5 +178,5 @@ fn a_transient_eagain_is_no_error() {
         ..20 => Err(ErrorKind::WouldBlock.into()),
         _ => Ok(()),
     };
-    assert_eq!(failed_blocks(8, busy_at_first), []);
+    assert_eq!(failed_blocks(8, busy_at_first), [0; 0]);
 }

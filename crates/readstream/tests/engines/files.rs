@@ -1,4 +1,4 @@
-//! `FileStorage`: open files, removed and replaced ones, and the limit on descriptors.
+//! Tests `FileStorage` with open, removed and replaced files, and its limit on descriptors.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -9,7 +9,7 @@ use readstream::{Cause, Error, FileId, FileStorage, ReadStream, Storage, StreamO
 
 use crate::common::{BLOCK, is_child, run_in_child, scratch};
 
-/// Files of one block, each filled with its own number.
+/// Creates files of one block. Each file is filled with its own number.
 fn numbered(directory: &Path, count: u8) -> Arc<FileStorage> {
     let storage = FileStorage::new(BLOCK);
     for number in 0..count {
@@ -26,17 +26,22 @@ fn first_byte(storage: &Arc<FileStorage>, file: FileId) -> Result<u8, ErrorKind>
 }
 
 #[test]
-fn a_replaced_file_gives_its_own_bytes_or_an_error_until_it_is_refreshed() {
+fn a_replaced_file_returns_the_old_bytes_or_an_error_until_it_is_refreshed() {
     let directory = scratch();
     let storage = numbered(directory.path(), 40);
     let path = |number: u32| directory.path().join(number.to_string());
-    // Half of the files have been opened when all are replaced.
+    if let Err(error) = fs::metadata(path(0)).unwrap().created() {
+        return testkit::skip("detection of replaced files", error);
+    }
+    // Creation times advance in ticks of up to 10 ms. The new files must get a later one.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    // The stream opens half of the files, and then all files are replaced.
     let blocks = (0..20).chain(0..40).map(|file| FileId(file).block(0));
     let mut stream =
         StreamOptions::new().without_look_ahead().open(storage.clone(), blocks).unwrap();
     (0..20).for_each(|file| assert_eq!(stream.next_page().unwrap().unwrap()[0], file));
     for number in 0..40 {
-        // A file that is made after another was unlinked is likely to get the same inode number.
+        // A file that is created after another was unlinked is likely to get the same inode number.
         if number % 2 == 0 {
             fs::remove_file(path(number)).unwrap();
         }
@@ -46,7 +51,7 @@ fn a_replaced_file_gives_its_own_bytes_or_an_error_until_it_is_refreshed() {
     (0..20).for_each(|file| assert_eq!(stream.next_page().unwrap().unwrap()[0], file));
     for _ in 20..40 {
         let error = stream.next_page().unwrap_err().to_string();
-        assert!(error.contains("another file has taken the place"), "{error}");
+        assert!(error.contains("was replaced by another file"), "{error}");
     }
     for file in [FileId(0), FileId(39)] {
         storage.refresh(file).unwrap();
@@ -75,10 +80,11 @@ fn an_open_file_can_be_read_without_its_name_until_it_is_removed() {
 }
 
 #[test]
-fn a_wild_range_fails_without_a_read() {
+fn a_range_far_past_the_end_fails_without_a_read() {
     let directory = scratch();
-    let wild = [0..u64::MAX, u64::MAX - 1..u64::MAX, 1 << 50..(1 << 50) + 1];
-    let mut ranges = StreamOptions::new().open_ranges(numbered(directory.path(), 1), wild).unwrap();
+    let invalid = [0..u64::MAX, u64::MAX - 1..u64::MAX, 1 << 50..(1 << 50) + 1];
+    let mut ranges =
+        StreamOptions::new().open_ranges(numbered(directory.path(), 1), invalid).unwrap();
     for result in ranges.by_ref() {
         assert!(
             matches!(result, Err(Error::Block(it)) if matches!(it.cause(), Cause::PastEnd { .. }))
@@ -87,7 +93,7 @@ fn a_wild_range_fails_without_a_read() {
     assert_eq!(ranges.counters().reads, 0);
 }
 
-/// It changes the process's limit, so it runs in a process of its own.
+/// This test changes the limit on open files, so it runs in a child process.
 #[cfg(target_os = "linux")]
 #[test]
 fn descriptors_are_kept_between_streams_within_the_limit() {
@@ -108,7 +114,7 @@ fn descriptors_are_kept_between_streams_within_the_limit() {
     (1..200).chain(1..200).for_each(read);
     assert_eq!(open_files(), before + 25);
 
-    // When the rest of the process has taken all other descriptors, the storage gives up its own.
+    // When the process has run out of descriptors, the storage closes those that it keeps.
     let others: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
     (1..200).for_each(read);
     drop((others, storage));

@@ -1,24 +1,24 @@
-//! Streams whose system calls fail. Each test runs again in a process of its own, under `strace`.
+//! Tests streams whose system calls fail. Each test runs itself in a child process, in which
+//! `strace` injects the errors.
 
 use futures_lite::future::block_on;
 use readstream::{BufferPool, Error, Fallback, IoMethod, Origin, StreamOptions};
 
-use crate::common::{self, BLOCK, Plain, has_io_uring, is_child, run_in_child};
+use crate::common::{self, BLOCK, TestFile, has_io_uring, is_child, run_in_child};
 
 const BLOCKS: u32 = 2000;
 
-/// In the parent, runs the test under each fault and returns `None`. In the child, returns a file.
-fn under(test: &str, faults: &[&str]) -> Option<Plain> {
+/// In the parent process, runs the test once with each fault and returns `None`. In the child
+/// process, returns the file to test with.
+fn with_faults(test: &str, faults: &[&str]) -> Option<TestFile> {
     if is_child() {
-        return Some(Plain::random(BLOCKS));
+        return Some(TestFile::random(BLOCKS));
     }
-    if !has_io_uring() || !common::has_nowait(&Plain::random(1).path) {
-        return None;
-    }
+
     match std::process::Command::new("strace").args(["-o", "/dev/null", "true"]).status() {
         Ok(status) if status.success() => {}
         _ => {
-            common::skipped(test, &"strace is not installed, or may not trace here");
+            testkit::skip(test, "strace is not installed, or may not trace here");
             return None;
         }
     }
@@ -31,6 +31,13 @@ fn under(test: &str, faults: &[&str]) -> Option<Plain> {
         );
     }
     None
+}
+
+/// Like [`with_faults`], for a test whose stream has to read through a ring.
+fn with_ring_and_faults(test: &str, faults: &[&str]) -> Option<TestFile> {
+    // The child must not probe, because its system calls fail.
+    let can_run = is_child() || has_io_uring() && common::has_nowait(&TestFile::random(1).path);
+    if can_run { with_faults(test, faults) } else { None }
 }
 
 fn scattered() -> impl Iterator<Item = u32> {
@@ -48,14 +55,14 @@ fn assert_fell_back(fallbacks: &[Fallback], expected: IoMethod) {
     );
 }
 
-/// Each thread's calls are counted apart, and fail from the fifth on.
+/// strace counts the calls of each thread separately. The fifth and all later calls fail.
 const RING_FAULTS: [&str; 2] =
     ["io_uring_enter:error=EPERM:when=5+", "io_uring_enter:error=EINTR:when=5+"];
 
 #[test]
-fn auto_goes_on_by_preadv_when_its_ring_fails_in_mid_scan() {
-    let test = "auto_goes_on_by_preadv_when_its_ring_fails_in_mid_scan";
-    let Some(file) = under(test, &RING_FAULTS) else { return };
+fn auto_continues_with_preadv_when_its_ring_fails_during_a_scan() {
+    let test = "auto_continues_with_preadv_when_its_ring_fails_during_a_scan";
+    let Some(file) = with_ring_and_faults(test, &RING_FAULTS) else { return };
     let whole = std::fs::read(&file.path).unwrap();
     let pool = BufferPool::new(file.storage.clone(), 500).unwrap();
     let scan = |origin: Origin, direct: bool| {
@@ -77,9 +84,9 @@ fn auto_goes_on_by_preadv_when_its_ring_fails_in_mid_scan() {
 }
 
 #[test]
-fn an_async_stream_goes_on_by_workers_when_the_shared_ring_fails() {
-    let test = "an_async_stream_goes_on_by_workers_when_the_shared_ring_fails";
-    let Some(file) = under(test, &RING_FAULTS[..1]) else { return };
+fn an_async_stream_continues_with_workers_when_the_shared_ring_fails() {
+    let test = "an_async_stream_continues_with_workers_when_the_shared_ring_fails";
+    let Some(file) = with_ring_and_faults(test, &RING_FAULTS[..1]) else { return };
     let whole = std::fs::read(&file.path).unwrap();
     let mut stream =
         StreamOptions::new().direct(true).open_async(file.storage.clone(), scattered()).unwrap();
@@ -91,9 +98,9 @@ fn an_async_stream_goes_on_by_workers_when_the_shared_ring_fails() {
 }
 
 #[test]
-fn a_chosen_ring_that_fails_is_an_error_of_the_method_and_of_no_block() {
-    let test = "a_chosen_ring_that_fails_is_an_error_of_the_method_and_of_no_block";
-    let Some(file) = under(test, &RING_FAULTS[..1]) else { return };
+fn a_failure_of_explicit_io_uring_is_a_method_error() {
+    let test = "a_failure_of_explicit_io_uring_is_a_method_error";
+    let Some(file) = with_ring_and_faults(test, &RING_FAULTS[..1]) else { return };
     let options = StreamOptions::new().io_method(IoMethod::IoUring).direct(true);
     let mut stream = options.open(file.storage.clone(), scattered()).unwrap();
     let error = scattered().find_map(|_| stream.next_page().err());
@@ -103,18 +110,18 @@ fn a_chosen_ring_that_fails_is_an_error_of_the_method_and_of_no_block() {
 #[test]
 fn eagain_from_preadv_is_retried() {
     let faults = ["preadv:error=EAGAIN:when=1..30"];
-    let Some(file) = under("eagain_from_preadv_is_retried", &faults) else { return };
+    let Some(file) = with_faults("eagain_from_preadv_is_retried", &faults) else { return };
     let mut stream =
         StreamOptions::new().io_method(IoMethod::Sync).open(file.storage.clone(), 7..8).unwrap();
     assert!(*stream.next_page().unwrap().unwrap() == file.pread(7));
     assert_eq!(stream.counters().system_calls, 31);
 }
 
-/// So do tmpfs, overlayfs and FUSE.
+/// tmpfs, overlayfs and FUSE refuse `RWF_NOWAIT` in the same way.
 #[test]
-fn auto_keeps_a_file_that_refuses_nowait_away_from_the_ring() {
-    let test = "auto_keeps_a_file_that_refuses_nowait_away_from_the_ring";
-    let Some(file) = under(test, &["preadv2:error=EOPNOTSUPP"]) else { return };
+fn auto_does_not_use_the_ring_for_a_file_that_refuses_nowait() {
+    let test = "auto_does_not_use_the_ring_for_a_file_that_refuses_nowait";
+    let Some(file) = with_ring_and_faults(test, &["preadv2:error=EOPNOTSUPP"]) else { return };
     for (direct, expected) in [(false, IoMethod::Sync), (true, IoMethod::Worker)] {
         let options = StreamOptions::new().full_scan(true).direct(direct);
         let mut stream = options.open(file.storage.clone(), 0..100).unwrap();

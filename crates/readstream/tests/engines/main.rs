@@ -1,4 +1,5 @@
-//! What storage engines need beyond blocks of one file.
+//! Tests the features for storage engines: backends, many files, sources that wait, and failing
+//! system calls.
 
 mod backends;
 #[path = "../common/mod.rs"]

@@ -1,4 +1,4 @@
-//! Sources that have to wait, batches, gaps, and the change between cached and cold data.
+//! Tests sources that wait, batches, gaps, and the change from cached to cold data.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,13 +11,13 @@ use readstream::{
     Cause, Error, FileStorage, Next, ReadStream, StreamOptions, from_fn, from_stream,
 };
 
-use crate::common::{self, BLOCK, Plain, Trace, drain};
+use crate::common::{self, BLOCK, TestFile, Trace, drain};
 
-/// The producer sends each block only when the page before it has arrived, so a stream that waited
-/// for more blocks would hang.
+/// The producer sends each block only after the previous page has arrived. A stream that waited for
+/// more blocks before it delivered a page would hang.
 #[test]
 fn a_source_can_wait_for_a_channel_without_being_polled() {
-    let file = Plain::random(10);
+    let file = TestFile::random(10);
     for is_async in [false, true] {
         let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel::<u32>();
         let (arrived, pages) = std::sync::mpsc::channel();
@@ -52,10 +52,11 @@ fn a_source_can_wait_for_a_channel_without_being_polled() {
     }
 }
 
-/// Only an upper bound on the calls, which a busy machine cannot break. Spinning makes millions.
+/// This asserts only an upper bound on the calls, so a busy machine cannot make it fail. A stream
+/// that never slept would make millions of calls.
 #[test]
 fn a_source_that_keeps_yielding_is_not_asked_in_a_tight_loop() {
-    let file = Plain::random(1);
+    let file = TestFile::random(1);
     for is_async in [false, true] {
         let (began, mut calls) = (Instant::now(), 0);
         let source = from_fn(|| {
@@ -78,20 +79,21 @@ fn a_source_that_keeps_yielding_is_not_asked_in_a_tight_loop() {
 
 #[test]
 fn a_short_source_of_known_length_starts_all_its_reads_at_once() {
-    let file = Plain::sparse(1000, BLOCK);
+    let file = TestFile::sparse(1000, BLOCK);
     let disk = SimulatedDisk::new(Profile::CLOUD_VOLUME, 1);
     let options = StreamOptions::new().simulated_disk(&disk);
     let blocks = [700, 20, 310, 990, 150, 480, 60, 820];
     drain(&mut options.open(file.storage.clone(), blocks.into_iter()).unwrap());
     let ranges = blocks.map(|block| u64::from(block) * 4096..u64::from(block) * 4096 + 9000);
     assert_eq!(options.open_ranges(file.storage.clone(), ranges).unwrap().flatten().count(), 8);
-    // A read takes about 1 ms, and ramping up would take four of them in a row for each stream.
+    // A read takes about 1 ms. If the distance started at 1, each stream would wait for four reads
+    // in a row.
     assert!(disk.elapsed() < Duration::from_micros(3500), "{:?}", disk.elapsed());
 }
 
 #[test]
 fn a_batch_starts_all_its_other_reads_at_its_first_miss() {
-    let file = Plain::random(4000);
+    let file = TestFile::random(4000);
     if !common::has_nowait(&file.path) {
         return;
     }
@@ -105,13 +107,14 @@ fn a_batch_starts_all_its_other_reads_at_its_first_miss() {
         assert_eq!(drain(&mut stream), blocks[1..]);
         stream.counters().greatest_in_flight
     };
-    // On a busy machine the disk may answer before `RWF_NOWAIT` returns, which hides a miss.
+    // On a busy machine, a read may finish before `RWF_NOWAIT` returns. That hides the cache miss,
+    // so try several times.
     assert!((0..200).any(|_| reads_in_flight() > 24));
 }
 
 #[test]
 fn gaps_are_read_on_a_slow_disk_and_are_neither_checked_nor_reported() {
-    let file = Plain::sparse(4000, BLOCK);
+    let file = TestFile::sparse(4000, BLOCK);
     let checked = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&checked);
     let storage =
@@ -122,7 +125,8 @@ fn gaps_are_read_on_a_slow_disk_and_are_neither_checked_nor_reported() {
     let disk = SimulatedDisk::new(Profile::CLOUD_VOLUME, 1);
     disk.set_faults(Faults::new().bad_block(2000));
     let wanted: Vec<_> = (0..4000).step_by(3).collect();
-    // Two blocks lie between each two that are wanted, and six of those fit into a read of 16.
+    // Every third block is requested, so each gap is two blocks, and a read of 16 blocks covers six
+    // requested blocks.
     for (max_gap, reads) in [(2 * BLOCK, 222..230), (2 * BLOCK - 1, 1334..1335)] {
         let options = StreamOptions::new().simulated_disk(&disk).max_gap(max_gap);
         let mut stream = options.open(storage.clone(), wanted.iter().copied()).unwrap();
@@ -135,7 +139,7 @@ fn gaps_are_read_on_a_slow_disk_and_are_neither_checked_nor_reported() {
 
 #[test]
 fn cached_data_is_read_without_gaps_and_a_change_to_cold_data_is_noticed() {
-    let file = Plain::random(6000);
+    let file = TestFile::random(6000);
     if !common::has_nowait(&file.path) {
         return;
     }
@@ -150,14 +154,15 @@ fn cached_data_is_read_without_gaps_and_a_change_to_cold_data_is_noticed() {
         drain(&mut stream);
         stream.counters().greatest_in_flight
     };
-    // On a busy machine the disk may answer before `RWF_NOWAIT` returns, which hides a miss.
+    // On a busy machine, a read may finish before `RWF_NOWAIT` returns. That hides the cache miss,
+    // so try several times.
     assert!((0..20).any(|_| reads_in_flight() > 1));
 }
 
-/// A trace turns the fast path for cached data off, so the two streams take different paths.
+/// A trace disables the fast path for cached data, so the two streams take different paths.
 #[test]
 fn cached_data_takes_the_same_reads_and_has_the_same_failures_on_either_path() {
-    let file = Plain::with(BLOCK, |path| fs::write(path, vec![1; 900 * BLOCK + 5]).unwrap());
+    let file = TestFile::with(BLOCK, |path| fs::write(path, vec![1; 900 * BLOCK + 5]).unwrap());
     if !common::has_nowait(&file.path) {
         return;
     }
@@ -184,7 +189,7 @@ fn cached_data_takes_the_same_reads_and_has_the_same_failures_on_either_path() {
 
 #[test]
 fn a_range_is_not_copied() {
-    let file = Plain::random(300);
+    let file = TestFile::random(300);
     let ranges = [1000..5000, 5000..9000, 20_000..1_000_000];
     let options = StreamOptions::new().full_scan(true);
     let mut stream = options.open_ranges(file.storage.clone(), ranges).unwrap();
@@ -195,12 +200,12 @@ fn a_range_is_not_copied() {
 
 #[cfg(with_tokio_uring)]
 #[test]
-fn a_stream_on_tokio_uring_finishes_beside_a_task_that_never_rests() {
+fn a_busy_task_does_not_block_a_stream_on_tokio_uring() {
     let runtime = match tokio_uring::Runtime::new(&tokio_uring::builder()) {
         Ok(runtime) => runtime,
-        Err(error) => return common::skipped("tokio-uring", &error),
+        Err(error) => return testkit::skip("tokio-uring", error),
     };
-    let file = Plain::random(200);
+    let file = TestFile::random(200);
     runtime.block_on(async {
         tokio_uring::spawn(async {
             loop {

@@ -1,4 +1,4 @@
--- Changes that leave several versions of catalog rows, and move the catalogs themselves.
+-- Changes that leave several versions of catalog rows, and that move the catalogs to new files.
 CREATE TABLE old_name (k int PRIMARY KEY);
 INSERT INTO old_name SELECT generate_series(1, 300);
 ALTER TABLE old_name RENAME TO renamed;

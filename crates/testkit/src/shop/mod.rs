@@ -1,17 +1,19 @@
-//! A cluster with everything that makes names and visibility hard.
+//! Builds a test cluster with the cases that make it hard to resolve names and decide visibility.
 
+use crate::counters::MEMBERS_PER_SEGMENT;
 use crate::{Cluster, Counters};
 
 /// The database with most of the relations.
 pub const SHOP: &str = "shop";
-/// A database in LATIN1, whose home is the tablespace.
+/// A database in the encoding LATIN1, whose default tablespace is `Fast Disk`.
 pub const LATIN1: &str = "Café";
-/// A database that looks as if its drop had been interrupted.
+/// A database that looks as if `DROP DATABASE` had been interrupted.
 pub const HALF_DROPPED: &str = "half_dropped";
 
-/// Builds the cluster, lets `more` add to it, and leaves it running.
+/// Builds the cluster and leaves it running. `more` is called before the last changes, and can add
+/// relations.
 ///
-/// Nothing has looked at the last changes, so few of their hint bits are set.
+/// No query has read the last changes, so few of their hint bits are set.
 pub fn build(major: u32, checksums: bool, more: impl FnOnce(&Cluster)) -> Cluster {
     let builder = Cluster::builder(major).checksums(checksums);
     let mut cluster = builder.setting("max_prepared_transactions", "10").start();
@@ -61,9 +63,8 @@ pub fn build(major: u32, checksums: bool, more: impl FnOnce(&Cluster)) -> Cluste
 }
 
 /// Moves the counters to just before the end of a segment of `pg_xact` and of both parts of
-/// `pg_multixact`. From 19 on, the members also lie beyond what 32 bits can count.
+/// `pg_multixact`. Since PostgreSQL 19, the member offsets also exceed 32 bits.
 fn approach_segment_ends(cluster: &mut Cluster) {
-    const MEMBERS_PER_SEGMENT: u64 = 32 * 409 * 4;
     let is_wide = cluster.installation().major() >= 19;
     let segments = if is_wide { (1 << 32) / MEMBERS_PER_SEGMENT + 1 } else { 1 };
     cluster.set_counters(Counters {

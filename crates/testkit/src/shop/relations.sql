@@ -44,7 +44,7 @@ CREATE TABLE "Odd Names"."naïve 表" (k int PRIMARY KEY);
 CREATE TABLE "Odd Names".U&"=1+1\000A\001B[31m<script>" (k int PRIMARY KEY);
 CREATE TABLE "Odd Names".orders (k int PRIMARY KEY);
 
--- Pages with all the line pointers that they can have: pruned, vacuumed, and untouched.
+-- Pages with the maximum number of line pointers: vacuumed, pruned, and untouched.
 CREATE TABLE narrow ();
 INSERT INTO narrow SELECT FROM generate_series(1, 900);
 DELETE FROM narrow WHERE ctid < '(0,100)';

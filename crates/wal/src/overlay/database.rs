@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use pagefile::span::Fault;
 use pagefile::{BlockNumber, FileSpan, Oid, ProblemKind};
 
-use super::pages::Content;
+use super::pages::PageKind;
 use super::paths::RelationFile;
 use super::{ReplayedFiles, not_found, optional};
 use crate::record::{DatabaseDir, fork};
@@ -18,14 +18,15 @@ use crate::state::{Database, History, Relation};
 
 const RELATION_MAP: &str = "pg_filenode.map";
 const VERSION_FILE: &str = "PG_VERSION";
-/// The number of segments in the largest relation, with the default sizes.
+/// The number of segments in the largest possible relation, with the default block and segment
+/// sizes.
 const MAX_LISTED_SEGMENTS: u32 = 1 << 15;
 
 pub(super) struct DatabaseFiles<'a> {
     files: &'a ReplayedFiles,
-    /// `None` if the WAL does not mention it.
+    /// This is `None` if no record mentions the database.
     state: Option<&'a Database>,
-    /// Where the copy has the files that it starts from.
+    /// The directory of the copy that holds the database's files before replay.
     source: Option<PathBuf>,
     dir: DatabaseDir,
 }
@@ -57,8 +58,8 @@ impl<'a> DatabaseFiles<'a> {
         self.files.copy.list(self.source.as_ref().ok_or_else(not_found)?)
     }
 
-    /// An unlogged relation is one with an init fork. Listing the directory once is cheaper than
-    /// looking for that file beside each relation.
+    /// A relation is unlogged if it has an init fork. Listing the directory once is cheaper than
+    /// looking for the init fork of each relation.
     fn is_unlogged(&self, filenode: Oid) -> bool {
         let list = || {
             let Ok(names) = self.copied_names() else { return None };
@@ -74,7 +75,9 @@ impl<'a> DatabaseFiles<'a> {
             || !self.was_dropped(filenode) && copy_has_init_fork()
     }
 
-    /// The file whose contents `file` has after recovery. Follows `ResetUnloggedRelations`.
+    /// Returns the file that supplies the contents of `file` after recovery. An unlogged relation's
+    /// main fork is replaced by its init fork, and its other forks are removed. Follows
+    /// `ResetUnloggedRelations`.
     fn after_reset(&self, file: RelationFile) -> Option<RelationFile> {
         match file.fork {
             fork::INIT => Some(file),
@@ -84,7 +87,8 @@ impl<'a> DatabaseFiles<'a> {
         }
     }
 
-    /// The path of the copy's file that `name` starts from, if any.
+    /// Returns the path of the file in the copy on which the replayed file `name` is based, if
+    /// there is one.
     pub fn source_of(&self, name: &str) -> Option<PathBuf> {
         match RelationFile::parse(name) {
             Some(file) => self.copied_path(self.after_reset(file)?),
@@ -141,11 +145,13 @@ impl<'a> DatabaseFiles<'a> {
         if copied.is_none() && size == 0 && !is_empty_but_there {
             return Err(not_found());
         }
-        Ok(self.files.redo.file(Content::Relation, history, first, copied, size))
+        Ok(self.files.redo.file(PageKind::Relation, history, first, copied, size))
     }
 
-    /// A server pads a file with zeros up to any block that a record names. That would hide a file or
-    /// segment that is missing from the copy, so here it is done only if the WAL explains it.
+    /// Whether the file may be padded with zeros up to the last block that a record refers to.
+    ///
+    /// A server always does this, in `XLogReadBufferExtended`. That would hide a file or segment
+    /// that is missing from the copy, so we pad only if the WAL explains the growth.
     fn may_extend(
         &self,
         file: RelationFile,
@@ -156,22 +162,25 @@ impl<'a> DatabaseFiles<'a> {
         let segment_blocks = self.files.redo.layout.segment_blocks();
         let size_of = |segment| self.copied(RelationFile { segment, ..file }).map(|it| it.size());
         if !is_copied {
-            // The creation of a main fork is always logged.
+            // The creation of a main fork is always logged. If it was not, the copy must have the
+            // file.
             let existed = file.fork == fork::MAIN && !history.was_created;
             if existed && optional(size_of(0))?.is_none() {
                 return Ok(false);
             }
-            // A hash index can grow by a quarter with one record. Nothing grows faster.
+            // Refuse a block number that the logged records cannot account for. The fastest growth
+            // is that of a hash index, which can grow by a quarter with one record.
             let logged_segments = history.references.saturating_mul(2) / u64::from(segment_blocks);
             let reach = 1 + u64::from(file.segment / 4) + logged_segments;
             let nearest = u64::from(file.segment).saturating_sub(reach) as u32;
             if nearest > 0 && optional(size_of(nearest))?.is_none() {
                 let block = history.min_blocks - 1;
-                let message = format!("the WAL names block {block}, far beyond the file's end");
+                let message = format!("the WAL refers to block {block}, far beyond the file's end");
                 return Err(Fault::error(ProblemKind::Wal, message));
             }
         }
-        // If the next segment was copied, this one was full by then, and its growth must be logged.
+        // If the copy has the next segment, this segment was full when that one was copied. The
+        // blocks that this segment lacks must then appear in the WAL.
         let next = file.segment.saturating_add(1);
         let end = next.saturating_mul(segment_blocks);
         let next_is_copied = history.truncated_to.is_none_or(|limit| limit > end)
@@ -208,8 +217,8 @@ impl<'a> DatabaseFiles<'a> {
         Ok(names.into_iter().collect())
     }
 
-    /// Adds the segments that the WAL gives a relation. A main fork that should be in the copy and is
-    /// not there is listed too, so that whoever opens it learns that it is missing.
+    /// Adds the segments that the WAL refers to. This includes a main fork that is missing from the
+    /// copy, so that a caller who opens it finds out that it is missing.
     fn list_logged(&self, filenode: Oid, files: &mut Vec<RelationFile>) {
         for fork in fork::MAIN..=fork::INIT {
             let Some(history) = self.history(filenode, fork) else { continue };

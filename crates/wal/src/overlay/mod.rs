@@ -14,16 +14,17 @@ use foldhash::{HashMap, HashSet};
 use pagefile::{BackupLabel, ControlFile, FileSpan, Files, MajorVersion, Oid, ScanOptions, Sealed};
 
 use self::database::DatabaseFiles;
-use self::pages::Content;
+use self::pages::PageKind;
 pub(crate) use self::pages::Redo;
-use self::paths::Folder;
+use self::paths::DirectoryKind;
 pub(crate) use self::paths::{Paths, RelationFile};
 use crate::record::DatabaseDir;
 use crate::state::{Slru, Storage, Transactions, prepared_xid};
 
 const CONTROL_FILE: &str = "global/pg_control";
 
-/// The relations with an init fork in a directory of the copy, or `None` if it cannot be listed.
+/// The filenodes that have an init fork in one directory of the copy. It is `None` if the directory
+/// cannot be listed.
 type InitForks = Option<Arc<HashSet<Oid>>>;
 
 pub(crate) struct ReplayedFiles {
@@ -34,7 +35,8 @@ pub(crate) struct ReplayedFiles {
     storage: Storage,
     transactions: Transactions,
     control_file: FileSpan,
-    /// The first unused transaction ID with its epoch, if the names in `pg_twophase` have one.
+    /// The next transaction ID, including its epoch. It is `None` if the version does not use the
+    /// epoch in the file names of `pg_twophase`.
     next_full_xid: Option<u64>,
     init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
 }
@@ -97,7 +99,7 @@ impl ReplayedFiles {
         let copied = optional(copied)?;
         let logged_size = u64::from(history.min_blocks) * self.redo.layout.block_size() as u64;
         let size = logged_size.max(copied.as_ref().map_or(0, FileSpan::size));
-        Ok(self.redo.file(Content::Slru, history, 0, copied, size))
+        Ok(self.redo.file(PageKind::Slru, history, 0, copied, size))
     }
 
     fn prepared_name(&self, xid: u32) -> String {
@@ -110,19 +112,19 @@ impl ReplayedFiles {
         }
     }
 
-    fn is_dropped_tablespace(&self, folder: Folder) -> bool {
-        use Folder::{Database, Databases, Tablespace};
+    fn is_dropped_tablespace(&self, kind: DirectoryKind) -> bool {
+        use DirectoryKind::{Database, Databases, Tablespace};
         let (Database(DatabaseDir { tablespace, .. })
         | Databases(tablespace)
-        | Tablespace(tablespace)) = folder
+        | Tablespace(tablespace)) = kind
         else {
             return false;
         };
         self.storage.tablespaces.get(&tablespace) == Some(&false)
     }
 
-    /// The copy's names in `directory` that `keep` accepts, and `added`. If there is something to add,
-    /// or `exists` says so, the copy need not have the directory.
+    /// Lists `directory` after replay: the names in the copy that `keep` accepts, plus `added`. The
+    /// directory may be missing from the copy if `exists` is true or `added` is not empty.
     fn merge(
         &self,
         directory: &Path,
@@ -151,10 +153,13 @@ impl ReplayedFiles {
         self.merge(directory, tablespaces.contains_key(&tablespace), keep, added)
     }
 
-    /// The path of the copy's file that the replayed file at `path` starts from, if any.
+    /// Returns the path of the file in the copy on which the replayed file at `path` is based, if
+    /// there is one.
     fn source_of(&self, path: &Path) -> Option<PathBuf> {
-        match split(path).map(|(directory, name)| (self.paths.folder(directory), name)) {
-            Some((Folder::Database(dir), name)) => DatabaseFiles::new(self, dir).source_of(name),
+        match split(path).map(|(directory, name)| (self.paths.kind_of(directory), name)) {
+            Some((DirectoryKind::Database(dir), name)) => {
+                DatabaseFiles::new(self, dir).source_of(name)
+            }
             _ => Some(path.to_owned()),
         }
     }
@@ -177,11 +182,11 @@ impl Files for ReplayedFiles {
         {
             return self.find_in_slru(slru, segment, path);
         }
-        match self.paths.folder(directory) {
-            folder if self.is_dropped_tablespace(folder) => Err(not_found()),
-            Folder::Root if name == BackupLabel::PATH => Err(not_found()),
-            Folder::Database(dir) => DatabaseFiles::new(self, dir).find(name),
-            Folder::Prepared => {
+        match self.paths.kind_of(directory) {
+            kind if self.is_dropped_tablespace(kind) => Err(not_found()),
+            DirectoryKind::Root if name == BackupLabel::PATH => Err(not_found()),
+            DirectoryKind::Database(dir) => DatabaseFiles::new(self, dir).find(name),
+            DirectoryKind::Prepared => {
                 match prepared_xid(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
                     Some(file) => Ok(FileSpan::from_bytes(file.clone())),
                     None if self.transactions.supersedes_prepared(name) => Err(not_found()),
@@ -200,24 +205,24 @@ impl Files for ReplayedFiles {
             return self.merge(directory, false, keep, added);
         }
         let (tablespaces, prepared) = (&self.storage.tablespaces, &self.transactions.prepared);
-        match self.paths.folder(directory) {
-            folder if self.is_dropped_tablespace(folder) => Err(not_found()),
-            Folder::Root => {
+        match self.paths.kind_of(directory) {
+            kind if self.is_dropped_tablespace(kind) => Err(not_found()),
+            DirectoryKind::Root => {
                 self.merge(directory, false, |name| name != BackupLabel::PATH, [].into_iter())
             }
-            Folder::Database(dir) => DatabaseFiles::new(self, dir).list(),
-            Folder::Databases(tablespace) => self.list_databases(directory, tablespace),
-            Folder::Tablespace(oid) => {
+            DirectoryKind::Database(dir) => DatabaseFiles::new(self, dir).list(),
+            DirectoryKind::Databases(tablespace) => self.list_databases(directory, tablespace),
+            DirectoryKind::Tablespace(oid) => {
                 let added = tablespaces.get(&oid).map(|_| self.paths.version_directory.clone());
                 self.merge(directory, false, |_| true, added.into_iter())
             }
-            Folder::Tablespaces => {
+            DirectoryKind::Tablespaces => {
                 let keep =
                     |name: &str| !name.parse().is_ok_and(|it: Oid| tablespaces.contains_key(&it));
                 let created = tablespaces.iter().filter(|(_, exists)| **exists);
                 self.merge(directory, false, keep, created.map(|(oid, _)| oid.to_string()))
             }
-            Folder::Prepared => {
+            DirectoryKind::Prepared => {
                 let keep = |name: &str| !self.transactions.supersedes_prepared(name);
                 self.merge(
                     directory,
@@ -226,7 +231,7 @@ impl Files for ReplayedFiles {
                     prepared.keys().map(|&it| self.prepared_name(it)),
                 )
             }
-            Folder::Other => self.copy.list(directory),
+            DirectoryKind::Other => self.copy.list(directory),
         }
     }
 

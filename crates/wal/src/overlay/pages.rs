@@ -16,7 +16,7 @@ use crate::store::Store;
 
 const CHECKSUM_AT: usize = 8;
 
-/// All that the files of one replayed copy share.
+/// The state that all files of one replayed copy share.
 #[derive(Debug)]
 pub(crate) struct Redo {
     pub store: Store,
@@ -26,16 +26,16 @@ pub(crate) struct Redo {
     pub checksums: bool,
 }
 
-/// What a file holds.
+/// The kind of pages in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Content {
+pub(super) enum PageKind {
     Relation,
     /// Pages without headers, as in `pg_xact`.
     Slru,
 }
 
 impl Redo {
-    /// Whether any change to these blocks still counts.
+    /// Whether there is a change to any of these blocks that no truncation has discarded.
     pub(super) fn touches(
         &self,
         history: &History,
@@ -51,10 +51,11 @@ impl Redo {
         Ok(any)
     }
 
-    /// One replayed file of `size` bytes. It starts as `copied`, and begins at `first_block`.
+    /// Returns a replayed file of `size` bytes, whose first block has the number `first_block`.
+    /// `copied` is its content before replay.
     pub(super) fn file(
         self: &Arc<Self>,
-        content: Content,
+        content: PageKind,
         history: &History,
         first_block: BlockNumber,
         copied: Option<FileSpan>,
@@ -71,7 +72,7 @@ impl Redo {
         let changed =
             history.layers.iter().map(|it| offset(it.blocks.start)..offset(it.blocks.end));
         let mut ranges: Vec<_> = changed.filter(|it| !it.is_empty() && it.start < size).collect();
-        if content == Content::Slru {
+        if content == PageKind::Slru {
             ranges.push(0..size);
         }
         if ranges.is_empty() {
@@ -87,14 +88,15 @@ fn overlap(a: &Range<BlockNumber>, b: &Range<BlockNumber>) -> Range<BlockNumber>
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// How far the replay of one page has come.
+/// The state of one page during its replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Progress {
-    /// It is as it was copied, and has not been checked.
+enum PageState {
+    /// The page is unchanged, and has not been checked.
     Copied,
-    /// It is as it was copied, and is sound.
+    /// The page is unchanged, and its header and checksum are valid.
     Checked,
-    /// It is as it was copied, and is damaged. It stays so, and fails the reader's own checks.
+    /// The page is unchanged and damaged. It is left as it is, so that the reader's own checks
+    /// report it.
     Damaged,
     Changed,
     /// The record that ends at this LSN could not be applied.
@@ -103,7 +105,7 @@ enum Progress {
 
 struct FilePatch {
     redo: Arc<Redo>,
-    content: Content,
+    content: PageKind,
     history: History,
     first_block: BlockNumber,
     /// The number of whole blocks that come from the copy. The others start as zeros.
@@ -119,19 +121,19 @@ impl Patch for FilePatch {
         let block_size = self.block_size();
         let first = self.first_block.saturating_add((offset / block_size as u64) as BlockNumber);
         let blocks = first..first.saturating_add((bytes.len() / block_size) as BlockNumber);
-        let mut progress = vec![Progress::Copied; blocks.len()];
+        let mut state = vec![PageState::Copied; blocks.len()];
         let mut filler = Filler::new(ScanOptions::new());
         for layer in &self.history.layers {
             self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, entry| {
                 let index = (block - first) as usize;
                 let page = &mut bytes[index * block_size..][..block_size];
                 let entry = Entry::decode(block, entry).map_err(io::Error::other)?;
-                progress[index] = self.step(&entry, block, page, progress[index], &mut filler)?;
+                state[index] = self.step(&entry, block, page, state[index], &mut filler)?;
                 Ok(())
             })?;
         }
-        for ((block, page), progress) in blocks.zip(bytes.chunks_mut(block_size)).zip(progress) {
-            self.finish(block, page, progress)?;
+        for ((block, page), state) in blocks.zip(bytes.chunks_mut(block_size)).zip(state) {
+            self.finish(block, page, state)?;
         }
         Ok(())
     }
@@ -144,12 +146,12 @@ impl FilePatch {
         entry: &Entry<'_>,
         block: BlockNumber,
         page: &mut [u8],
-        progress: Progress,
+        state: PageState,
         filler: &mut Filler,
-    ) -> io::Result<Progress> {
+    ) -> io::Result<PageState> {
         let outcome = |lsn, result: Result<()>| match result {
-            Ok(()) => Progress::Changed,
-            Err(fault) => Progress::Failed(lsn, fault),
+            Ok(()) => PageState::Changed,
+            Err(fault) => PageState::Failed(lsn, fault),
         };
         Ok(match *entry {
             Entry::Image { record, end, offset, layout } => {
@@ -165,84 +167,86 @@ impl FilePatch {
                 outcome(change.lsn, change.apply(page, self.redo.rules))
             }
             Entry::Change { ref change, initializes: false } => {
-                self.change(change, page, self.checked(block, page, progress))
+                self.change(change, page, self.checked(block, page, state))
             }
-            // The server would overwrite the page, so it may be torn without harm.
-            Entry::UnappliedInit => match self.checked(block, page, progress) {
-                Progress::Damaged | Progress::Failed(..) => {
+            // A server would overwrite the page here, so a torn page is not damage.
+            Entry::UnsupportedInit => match self.checked(block, page, state) {
+                PageState::Damaged | PageState::Failed(..) => {
                     page.fill(0);
-                    Progress::Changed
+                    PageState::Changed
                 }
                 sound => sound,
             },
             Entry::Zero => {
                 page.fill(0);
-                Progress::Changed
+                PageState::Changed
             }
             Entry::Status { position, status } => {
                 let (at, shift) = (position as usize / 4, position % 4 * 2);
                 let byte = page.u8_at(at).map_err(io::Error::other)?;
                 page[at] = byte & !(3 << shift) | status << shift;
-                progress
+                state
             }
             Entry::Write { at, bytes } => {
                 page.put(at.into(), bytes).map_err(io::Error::other)?;
-                // The next multixact's offset can open a page before the record that creates it.
-                if at == 0 { Progress::Changed } else { progress }
+                // The offset of the next multixact can be the first write to a page, and can come
+                // before the record that creates the page.
+                if at == 0 { PageState::Changed } else { state }
             }
         })
     }
 
-    /// A change to a damaged page would give it a new, valid checksum, and so hide the damage.
+    /// Checks a page of the copy before its first change. A changed page gets a new, valid
+    /// checksum, which would hide any damage.
     #[inline]
-    fn checked(&self, block: BlockNumber, page: &[u8], progress: Progress) -> Progress {
-        if progress != Progress::Copied {
-            return progress;
+    fn checked(&self, block: BlockNumber, page: &[u8], state: PageState) -> PageState {
+        if state != PageState::Copied {
+            return state;
         }
         let is_sound = Page::parse(page).is_ok_and(|parsed| {
             parsed.is_new()
                 || !self.redo.checksums
                 || parsed.stored_checksum() == Some(checksum(page, block))
         });
-        if is_sound { Progress::Checked } else { Progress::Damaged }
+        if is_sound { PageState::Checked } else { PageState::Damaged }
     }
 
-    /// Follows `XLogReadBufferForRedo`.
+    /// Applies a change unless the page already contains it. Follows `XLogReadBufferForRedo`.
     #[inline]
-    fn change(&self, change: &Change<'_>, page: &mut [u8], progress: Progress) -> Progress {
-        if matches!(progress, Progress::Damaged | Progress::Failed(..)) {
-            return progress;
+    fn change(&self, change: &Change<'_>, page: &mut [u8], state: PageState) -> PageState {
+        if matches!(state, PageState::Damaged | PageState::Failed(..)) {
+            return state;
         }
-        // Had the page been dropped or truncated later, this change would not count.
+        // This is not explained by a later drop or truncation, because those discard the change.
         if redo::is_new(page) {
-            return Progress::Failed(change.lsn, Fault("the page is missing or all zeros"));
+            return PageState::Failed(change.lsn, Fault("the page is missing or all zeros"));
         }
-        // The page was copied after this change.
+        // The page was copied after this change, so it already contains it.
         if redo::lsn_of(page) >= change.lsn {
-            return progress;
+            return state;
         }
         match change.apply(page, self.redo.rules) {
-            Ok(()) => Progress::Changed,
-            Err(fault) => Progress::Failed(change.lsn, fault),
+            Ok(()) => PageState::Changed,
+            Err(fault) => PageState::Failed(change.lsn, fault),
         }
     }
 
-    fn finish(&self, block: BlockNumber, page: &mut [u8], progress: Progress) -> io::Result<()> {
-        match (self.content, progress) {
-            (_, Progress::Failed(lsn, fault)) => Err(span::Fault::error(
+    fn finish(&self, block: BlockNumber, page: &mut [u8], state: PageState) -> io::Result<()> {
+        match (self.content, state) {
+            (_, PageState::Failed(lsn, fault)) => Err(span::Fault::error(
                 ProblemKind::Wal,
                 format!(
                     "the WAL record that ends at {lsn} cannot be applied to block {block}: {fault}"
                 ),
             )),
-            (Content::Relation, Progress::Changed)
+            (PageKind::Relation, PageState::Changed)
                 if self.redo.checksums && !redo::is_new(page) =>
             {
                 let checksum = checksum(page, block);
                 page.put_u16(CHECKSUM_AT, checksum).map_err(io::Error::other)
             }
-            // Zeros would say that all the page's other transactions had aborted.
-            (Content::Slru, Progress::Copied) if block >= self.copied_blocks => {
+            // A page of zeros would make all other transactions on it look aborted.
+            (PageKind::Slru, PageState::Copied) if block >= self.copied_blocks => {
                 let message = format!("page {block} is neither in the copy nor created by its WAL");
                 Err(span::Fault::error(ProblemKind::Missing, message))
             }

@@ -1,4 +1,4 @@
-//! What a path within a data directory stands for.
+//! Maps paths within a data directory to tablespaces, databases and relations, and back.
 
 use std::path::{Path, PathBuf};
 
@@ -9,13 +9,13 @@ use crate::record::DatabaseDir;
 
 const DEFAULT_TABLESPACE: Oid = 1663;
 const GLOBAL_TABLESPACE: Oid = 1664;
-/// In the order of their numbers.
+/// The forks, in the order of their numbers.
 const FORKS: [ForkKind; 4] =
     [ForkKind::Main, ForkKind::FreeSpaceMap, ForkKind::VisibilityMap, ForkKind::Init];
 
-/// A directory that the WAL can change.
+/// The kinds of directories whose contents the WAL can change.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Folder {
+pub(super) enum DirectoryKind {
     Root,
     Database(DatabaseDir),
     /// The directory that holds the databases of a tablespace.
@@ -28,14 +28,14 @@ pub(super) enum Folder {
     Other,
 }
 
-/// The names that depend on the version.
+/// Builds and classifies paths. The paths within a tablespace depend on the version.
 #[derive(Debug)]
 pub(crate) struct Paths {
     /// `TABLESPACE_VERSION_DIRECTORY`.
     pub(super) version_directory: String,
 }
 
-/// A number as the server spells it, so that no file gets two names.
+/// Parses an OID only in the form in which the server writes it, so that no file has two names.
 fn oid(name: &str) -> Option<Oid> {
     name.parse().ok().filter(|_| !name.starts_with(['0', '+']))
 }
@@ -45,28 +45,29 @@ impl Paths {
         Self { version_directory: release.tablespace_folder() }
     }
 
-    pub(super) fn folder(&self, path: &Path) -> Folder {
+    pub(super) fn kind_of(&self, path: &Path) -> DirectoryKind {
         let names = path.iter().map(|name| name.to_str().unwrap_or_default());
         let names: Vec<_> = names.filter(|&name| name != ".").collect();
         let database = |tablespace, name| {
-            Some(Folder::Database(DatabaseDir { tablespace, database: oid(name)? }))
+            Some(DirectoryKind::Database(DatabaseDir { tablespace, database: oid(name)? }))
         };
-        let folder = match names[..] {
-            [] => Some(Folder::Root),
-            ["global"] => {
-                Some(Folder::Database(DatabaseDir { tablespace: GLOBAL_TABLESPACE, database: 0 }))
-            }
-            ["base"] => Some(Folder::Databases(DEFAULT_TABLESPACE)),
+        let kind = match names[..] {
+            [] => Some(DirectoryKind::Root),
+            ["global"] => Some(DirectoryKind::Database(DatabaseDir {
+                tablespace: GLOBAL_TABLESPACE,
+                database: 0,
+            })),
+            ["base"] => Some(DirectoryKind::Databases(DEFAULT_TABLESPACE)),
             ["base", name] => database(DEFAULT_TABLESPACE, name),
-            ["pg_twophase"] => Some(Folder::Prepared),
-            ["pg_tblspc"] => Some(Folder::Tablespaces),
-            ["pg_tblspc", space] => oid(space).map(Folder::Tablespace),
+            ["pg_twophase"] => Some(DirectoryKind::Prepared),
+            ["pg_tblspc"] => Some(DirectoryKind::Tablespaces),
+            ["pg_tblspc", space] => oid(space).map(DirectoryKind::Tablespace),
             ["pg_tblspc", _, version, ..] if version != self.version_directory => None,
-            ["pg_tblspc", space, _] => oid(space).map(Folder::Databases),
+            ["pg_tblspc", space, _] => oid(space).map(DirectoryKind::Databases),
             ["pg_tblspc", space, _, name] => oid(space).and_then(|space| database(space, name)),
             _ => None,
         };
-        folder.unwrap_or(Folder::Other)
+        kind.unwrap_or(DirectoryKind::Other)
     }
 
     /// Follows `GetDatabasePath`.

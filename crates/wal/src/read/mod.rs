@@ -14,21 +14,25 @@ pub(crate) use self::plan::Plan;
 pub(crate) use self::records::{Reader, Stop};
 pub(crate) use self::segments::Segments;
 
-/// Where the segments and timeline history files of a cluster's WAL are kept.
+/// A place that holds the segments and timeline history files of a cluster's WAL.
+///
+/// [`WalDirectory`] reads them from one directory. Implement this trait to combine several
+/// directories, or to map other file names to the server's.
 pub trait WalSource {
-    /// The names of the files, as the server gave them. Other names are ignored.
+    /// Lists the files, under the names that the server gave them. Replay ignores other names.
     ///
     /// # Errors
-    /// If they cannot be listed. [`io::ErrorKind::NotFound`] counts as an empty list.
+    /// Fails if the files cannot be listed. Replay treats [`io::ErrorKind::NotFound`] as an empty
+    /// list.
     fn names(&self) -> io::Result<Vec<String>>;
 
-    /// The contents of a file, such as `000000010000000000000002` or `00000002.history`.
+    /// Opens a file, such as `000000010000000000000002` or `00000002.history`.
     ///
-    /// A segment is read once from start to end. Its page images are read again later, one at a
-    /// time, so it should allow cheap random access.
+    /// Replay reads a segment once from start to end. Later it reads single page images from the
+    /// segment again, so random access should be cheap.
     ///
     /// # Errors
-    /// [`io::ErrorKind::NotFound`] if there is no such file.
+    /// Fails with [`io::ErrorKind::NotFound`] if there is no such file.
     fn open(&self, name: &str) -> io::Result<FileSpan>;
 }
 
@@ -40,7 +44,7 @@ pub struct WalDirectory {
 }
 
 impl WalDirectory {
-    /// The WAL in `directory`, which is a path within `files`.
+    /// Reads the WAL from `directory`, which is a path within `files`.
     pub fn new(files: Arc<dyn Files>, directory: impl Into<PathBuf>) -> Self {
         Self { files, directory: directory.into() }
     }

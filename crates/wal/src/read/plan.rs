@@ -1,21 +1,24 @@
-//! Where replay starts, which timelines it follows, and when the copy is consistent.
+//! Decides where replay starts, which timelines it follows, and when the copy is consistent.
 //!
-//! The rules are those of `InitWalRecovery` and `CheckRecoveryConsistency`.
+//! Follows `InitWalRecovery` and `CheckRecoveryConsistency`.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
 
 use super::WalSource;
-use crate::error::{Break, ReplayError};
+use crate::error::{ReplayError, WalProblem};
 use crate::format::Format;
 
 const CONTROL_FILE: &str = "global/pg_control";
-/// A line has about 50 bytes, and there is one for each failover.
-const MAX_HISTORY_BYTES: u64 = 16 << 20;
-/// This keeps the arithmetic on LSNs from overflowing. It is 8 exabytes of WAL.
+/// A history file has a line of about 50 bytes for each failover, so this allows about 20,000
+/// failovers.
+const MAX_HISTORY_BYTES: u64 = 1 << 20;
+/// The limit keeps the arithmetic on LSNs from overflowing. It allows 8 EiB of WAL.
 const MAX_LSN: u64 = 1 << 63;
+const LONG_PAGE_HEADER_SIZE: u64 = 40;
+const SHORT_PAGE_HEADER_SIZE: u64 = 24;
 
 /// The sizes of the WAL's segments and pages.
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +28,18 @@ pub(crate) struct Geometry {
 }
 
 impl Geometry {
-    /// The size of the header of the page that holds `lsn`. A segment's first page has a long one.
+    /// The size of the header of the page that holds `lsn`. The first page of a segment has a long
+    /// header.
     pub fn header_size(self, lsn: u64) -> u64 {
-        if lsn % self.segment_size < self.page_size { 40 } else { 24 }
+        if lsn % self.segment_size < self.page_size {
+            LONG_PAGE_HEADER_SIZE
+        } else {
+            SHORT_PAGE_HEADER_SIZE
+        }
     }
 }
 
-/// How to recover one copy.
+/// Describes how to recover one copy.
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub format: &'static Format,
@@ -40,12 +48,16 @@ pub(crate) struct Plan {
     pub start: Lsn,
     /// Each timeline with the LSN at which it begins, oldest first.
     timelines: Vec<(u32, Lsn)>,
-    /// The copy is not consistent before replay has come this far.
+    /// The copy is not consistent until replay has reached this LSN.
     pub min_end: Lsn,
-    /// Nor is it before the record that ends the backup which began at this LSN.
+    /// If this is set, the copy is also not consistent until replay has seen the end record of the
+    /// backup that started at this LSN.
     pub backup_start: Option<Lsn>,
-    /// A backup is replayed until it is consistent, and any other copy to the end of its WAL.
+    /// A backup is replayed only until it is consistent. Any other copy is replayed to the end of
+    /// its WAL.
     pub stops_when_consistent: bool,
+    /// For a backup, the path of its label and the checkpoint record that the label refers to.
+    pub label: Option<(PathBuf, Lsn)>,
 }
 
 impl Plan {
@@ -54,7 +66,7 @@ impl Plan {
         cluster: &Cluster,
         wal: &dyn WalSource,
     ) -> Result<Self, ReplayError> {
-        let fault = |path: &str, cause: &str| ReplayError::Start {
+        let fault = |path: &str, cause: &str| ReplayError::InvalidStart {
             path: files.full_path(Path::new(path)),
             cause: cause.into(),
         };
@@ -70,9 +82,10 @@ impl Plan {
             ReplayError::read(files.full_path(Path::new(BackupLabel::PATH)).display(), error)
         })?;
         if let Some(label) = label {
-            plan.follow_label(&label, &cluster.control)
+            let path = files.full_path(Path::new(BackupLabel::PATH));
+            plan.follow_label(path, &label, &cluster.control)
                 .map_err(|it| fault(BackupLabel::PATH, it))?;
-            // Only a standby can change its timeline during a backup.
+            // The timeline can change during a backup only if the backup is taken from a standby.
             if plan.backup_start.is_some() {
                 last_timeline = 0;
             }
@@ -86,15 +99,15 @@ impl Plan {
         let recovery = &control.recovery;
         let (segment_size, page_size) = (recovery.wal_segment_size, recovery.wal_page_size);
         if !segment_size.is_power_of_two() || !(1 << 20..=1 << 30).contains(&segment_size) {
-            return Err("its WAL segment size is invalid");
+            return Err("its WAL segment size is not a power of two from 1 MB to 1 GB");
         }
         if !page_size.is_power_of_two() || !(1 << 10..=1 << 16).contains(&page_size) {
-            return Err("its WAL block size is invalid");
+            return Err("its WAL block size is not a power of two from 1 kB to 64 kB");
         }
         if control.redo.0.max(recovery.checkpoint.0) >= MAX_LSN {
             return Err("its checkpoint location is invalid");
         }
-        // These are set if a server had begun to recover a backup, and had not finished.
+        // This is the case if a server started to recover a backup, and did not finish.
         let is_unfinished = recovery.backup_start != Lsn(0) && recovery.backup_end == Lsn(0);
         let after_checkpoint = Lsn(recovery.checkpoint.0 + 1);
         Ok(Self {
@@ -106,12 +119,15 @@ impl Plan {
             min_end: after_checkpoint.max(recovery.min_recovery_point).max(recovery.backup_end),
             backup_start: is_unfinished.then_some(recovery.backup_start),
             stops_when_consistent: false,
+            label: None,
         })
     }
 
-    /// A backup copies the control file last, so the checkpoint in it may be too late to start from.
+    /// Takes the start of replay from the label, as `read_backup_label` does. A backup copies the
+    /// control file last, so the checkpoint in that file may be too late.
     fn follow_label(
         &mut self,
+        path: PathBuf,
         label: &BackupLabel,
         control: &ControlFile,
     ) -> Result<(), &'static str> {
@@ -119,7 +135,14 @@ impl Plan {
         let lsn = |name| field(name).and_then(parse_lsn);
         self.start = lsn("START WAL LOCATION").ok_or("it has no valid START WAL LOCATION")?;
         let checkpoint = lsn("CHECKPOINT LOCATION").ok_or("it has no valid CHECKPOINT LOCATION")?;
-        let timeline = label.timeline().ok_or("it has no valid START TIMELINE")?;
+        // pg_rewind writes no START TIMELINE, so the name of the first segment is used too.
+        let in_file_name = || {
+            let (_, name) = label.field("START WAL LOCATION")?.split_once("(file ")?;
+            u32::from_str_radix(name.get(..8)?, 16).ok()
+        };
+        let timeline = label.timeline().or_else(in_file_name);
+        let timeline = timeline.ok_or("it has no valid START TIMELINE")?;
+        self.label = Some((path, checkpoint));
         self.timelines = vec![(timeline, Lsn(0))];
         self.min_end = Lsn(checkpoint.0 + 1);
         self.backup_start = Some(self.start);
@@ -137,42 +160,51 @@ impl Plan {
         Ok(())
     }
 
-    /// A history file has a line for each ancestor: its number, and the LSN at which it was left.
+    /// Reads the history of timeline `last`, as `readTimeLineHistory` does. The file has a line for
+    /// each ancestor timeline, with its ID and the LSN at which it ended.
     fn read_history(&mut self, wal: &dyn WalSource, last: u32) -> Result<(), ReplayError> {
         let first = self.timelines[0].0;
         if last <= first {
             return Ok(());
         }
         let name = format!("{last:08X}.history");
-        let broken = |cause: &str| {
-            ReplayError::Broken(Break { file: name.clone(), lsn: self.start, cause: cause.into() })
+        let problem = |cause: &str, is_file_missing| {
+            let (file, lsn, cause) = (name.clone(), self.start, cause.into());
+            ReplayError::Incomplete(WalProblem { file, lsn, cause, is_file_missing })
         };
-        let text = match wal.open(&name).and_then(|file| file.read(0..MAX_HISTORY_BYTES)) {
-            Ok(text) => text,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(broken("the timeline history file is missing"));
-            }
-            Err(error) => return Err(ReplayError::read(&name, error)),
-        };
+        let damaged = |cause| problem(cause, false);
+        let file = wal.open(&name).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => problem("the timeline history file is missing", true),
+            _ => ReplayError::read(&name, error),
+        })?;
+        if file.size() > MAX_HISTORY_BYTES {
+            let message = format!("the timeline history {name} is larger than the limit of 1 MiB");
+            return Err(ReplayError::Unsupported(message));
+        }
+        let text = file.read(0..file.size()).map_err(|error| ReplayError::read(&name, error))?;
         let (mut timelines, mut begin) = (Vec::new(), Lsn(0));
         for line in String::from_utf8_lossy(&text).lines() {
             let mut words = line.split_whitespace();
             let Some(word) = words.next().filter(|word| !word.starts_with('#')) else { continue };
             let (Ok(timeline), Some(end)) = (word.parse(), words.next().and_then(parse_lsn)) else {
-                return Err(broken("a line of the timeline history is invalid"));
+                return Err(damaged("a line of the timeline history is invalid"));
             };
             timelines.push((timeline, begin));
             begin = end;
         }
         timelines.push((last, begin));
+        if !timelines.is_sorted_by(|a, b| a.0 < b.0) {
+            return Err(damaged("the timelines in the history are not in increasing order"));
+        }
         if timelines.iter().rfind(|it| it.1 <= self.start).map(|it| it.0) != Some(first) {
-            return Err(broken("the copy's checkpoint is not in this timeline's history"));
+            return Err(damaged("the copy's checkpoint is not in this timeline's history"));
         }
         self.timelines = timelines;
         Ok(())
     }
 
-    /// Tells WAL that was left out on purpose from WAL with a hole, which is damage.
+    /// Fails if there is no WAL at all from the start on. Such WAL was probably left out on
+    /// purpose, whereas a gap in the WAL is damage.
     fn check_presence(&self, wal: &dyn WalSource) -> Result<(), ReplayError> {
         let names = match wal.names() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -183,15 +215,12 @@ impl Plan {
             let is_segment = name.len() == 24 && name.bytes().all(|it| it.is_ascii_hexdigit());
             is_segment && name[8..] >= first_segment[8..]
         };
-        if names.iter().any(is_needed) {
-            Ok(())
-        } else {
-            Err(ReplayError::Absent { first_segment })
-        }
+        if names.iter().any(is_needed) { Ok(()) } else { Err(ReplayError::NoWal { first_segment }) }
     }
 
-    /// The newest timeline that began in or before the segment of `lsn`. The segment in which a
-    /// timeline begins exists under both names, and only the newer one has all of it.
+    /// Returns the newest timeline that began in or before the segment of `lsn`. The segment in
+    /// which a timeline begins exists on both timelines, and only the file of the newer timeline is
+    /// complete.
     pub fn timeline_of(&self, lsn: u64) -> u32 {
         let segment = |lsn: u64| lsn / self.geometry.segment_size;
         let newest = self.timelines.iter().rfind(|(_, begin)| segment(begin.0) <= segment(lsn));
@@ -202,6 +231,13 @@ impl Plan {
     pub fn segment_name(&self, lsn: u64) -> String {
         let within = u64::from(lsn as u32) / self.geometry.segment_size;
         format!("{:08X}{:08X}{within:08X}", self.timeline_of(lsn), lsn >> 32)
+    }
+
+    /// Returns the LSN at which the file `name` starts, if it is a segment that replay could use.
+    pub fn segment_start(&self, name: &str) -> Option<u64> {
+        let number = |at: usize| u64::from_str_radix(name.get(at..at + 8)?, 16).ok();
+        let lsn = (number(8)? << 32).checked_add(number(16)? * self.geometry.segment_size)?;
+        (lsn < MAX_LSN && self.segment_name(lsn) == name).then_some(lsn)
     }
 }
 

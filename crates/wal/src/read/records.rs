@@ -1,17 +1,18 @@
-//! Follows the chain of records through pages and segments, as in `access/xlog_internal.h`.
+//! Reads the chain of records across pages and segments, as `XLogReadRecord` does. The layouts are
+//! in `access/xlog_internal.h`.
 //!
-//! The WAL has no end marker. It ends at the first thing that is wrong, so each check here can mean
-//! either the normal end or damage. Only the caller can tell which.
+//! The WAL has no end marker: it ends at the first invalid record or page. So a failed check here
+//! can mean either the normal end or damage, and the caller must decide which.
 
 use std::io::{self, Read};
 
 use crc_fast::{CrcAlgorithm, Digest};
 use pagefile::span::SpanReader;
-use pagefile::{Lsn, ScanOptions};
+use pagefile::{Lsn, ProblemKind, ScanOptions};
 
 use super::plan::{Geometry, Plan};
 use super::{Segments, WalSource};
-use crate::error::{Break, ReplayError};
+use crate::error::{ReplayError, WalProblem};
 use crate::fields::{Fault, Fields, Result, align, ensure};
 use crate::format::rmgr;
 use crate::record::{HEADER_SIZE, Record};
@@ -22,13 +23,14 @@ const XLOG_SWITCH: u8 = 0x40;
 const CRC_AT: usize = 20;
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
+const MISSING_SEGMENT: Fault = Fault("the segment is missing");
 
-/// Why there is no next record.
+/// The reason why there is no next record.
 #[derive(Debug)]
 pub(crate) enum Stop {
-    /// The WAL ends here, for this reason.
+    /// The WAL ends here. The value says which check failed.
     End(Fault),
-    /// It may go on, but could not be read.
+    /// The WAL may continue, but an error prevented reading it.
     Failed(ReplayError),
 }
 
@@ -41,7 +43,7 @@ impl From<Fault> for Stop {
 struct PageHeader {
     flags: u16,
     timeline: u32,
-    /// The bytes still to come of the record that began on an earlier page.
+    /// The number of remaining bytes of a record that began on an earlier page: `xlp_rem_len`.
     remaining: usize,
 }
 
@@ -50,16 +52,17 @@ pub(crate) struct Reader<'a> {
     wal: &'a dyn WalSource,
     options: &'a ScanOptions,
     segments: Segments,
-    /// The open segment's number, and the rest of it.
+    /// The number of the open segment, and a reader for its unread part.
     input: Option<(u64, SpanReader)>,
     page: Vec<u8>,
-    /// The page that was read last, or that could not be read.
+    /// The LSN of the page that was read last, or that could not be read.
     page_lsn: u64,
     timeline: u32,
-    /// Where the next record starts, perhaps after a page header.
+    /// The LSN of the next record. If it is the start of a page, the record follows the page
+    /// header.
     next: u64,
     previous: Option<u64>,
-    /// A record that spans pages, put together.
+    /// The buffer in which a record that spans pages is assembled.
     joined: Vec<u8>,
     crc: Digest,
 }
@@ -86,18 +89,28 @@ impl<'a> Reader<'a> {
         self.segments
     }
 
-    /// Describes the place at which [`next_record`](Self::next_record) has stopped.
-    pub fn break_at(&self, fault: Fault) -> Break {
+    /// Describes where and why [`next_record`](Self::next_record) has stopped.
+    pub fn problem_at_stop(&self, fault: Fault) -> WalProblem {
         let file = self.plan.segment_name(self.page_lsn);
-        Break { file, lsn: Lsn(self.next), cause: fault.to_string() }
+        WalProblem {
+            file,
+            lsn: Lsn(self.next),
+            cause: fault.to_string(),
+            is_file_missing: fault == MISSING_SEGMENT,
+        }
     }
 
-    /// Whether there is valid WAL soon after the place at which reading has stopped. After a real
-    /// end there are only zeros, or the pages of an old segment that was recycled.
+    /// Whether valid WAL follows the position at which reading has stopped, either on the next page
+    /// or at the start of the next segment that exists. After the real end of the WAL there are
+    /// only zeros, or old pages of a recycled segment.
     pub fn is_followed_by_wal(&self) -> bool {
         let Geometry { segment_size, page_size } = self.plan.geometry;
         let next_page = self.page_lsn + page_size;
-        [next_page, next_page.next_multiple_of(segment_size)].into_iter().any(|lsn| {
+        let next_start = next_page.next_multiple_of(segment_size);
+        let names = self.wal.names().unwrap_or_default();
+        let starts = names.iter().filter_map(|name| self.plan.segment_start(name));
+        let next_segment = starts.filter(|&start| start >= next_start).min();
+        [next_page].into_iter().chain(next_segment).any(|lsn| {
             let (segment, at) = (self.wal.open(&self.plan.segment_name(lsn)), lsn % segment_size);
             let page = segment.and_then(|segment| segment.read(at..at + page_size));
             page.is_ok_and(|page| self.check_header(&page, lsn).is_ok())
@@ -115,7 +128,10 @@ impl<'a> Reader<'a> {
         let (bytes, mut end) = loop {
             let len = self.page.u32_at(at)? as usize;
             ensure(len != 0, "there are no more records")?;
-            ensure((HEADER_SIZE..=MAX_RECORD_SIZE).contains(&len), "a record's length is invalid")?;
+            ensure(
+                (HEADER_SIZE..=MAX_RECORD_SIZE).contains(&len),
+                "a record's length is not between 24 bytes and 1 GiB",
+            )?;
             if len <= page_size - at {
                 break (&self.page[at..at + len], self.next + align(len) as u64);
             }
@@ -129,7 +145,7 @@ impl<'a> Reader<'a> {
         let (start, link) = (self.next, bytes.u64_at(8)?);
         let is_linked = self.previous.map_or(link < start, |previous| link == previous);
         ensure(is_linked, "a record does not link back to the one before it")?;
-        // The CRC takes the header last, because a server fills that in last.
+        // The CRC covers the data first and then the header, as in `ValidXLogRecord`.
         self.crc.update(&bytes[HEADER_SIZE..]);
         self.crc.update(&bytes[..CRC_AT]);
         ensure(
@@ -138,7 +154,7 @@ impl<'a> Reader<'a> {
         )?;
         let (info, rmgr) = (bytes[16] & 0xF0, bytes[17]);
         let is_known = rmgr <= rmgr::LAST_BUILT_IN || rmgr >= rmgr::FIRST_CUSTOM;
-        ensure(is_known, "a record names an unknown resource manager")?;
+        ensure(is_known, "a record has an unknown resource manager")?;
 
         if (rmgr, info) == (rmgr::XLOG, XLOG_SWITCH) {
             end = end.next_multiple_of(self.plan.geometry.segment_size);
@@ -164,10 +180,11 @@ impl<'a> Reader<'a> {
         Ok(at as usize)
     }
 
-    /// Collects a record that spans pages, and returns its end. The buffer grows only by the pages
-    /// that are really there, so a wrong length costs no memory.
+    /// Assembles a record that spans pages, and returns the LSN of its end. The buffer grows one
+    /// page at a time, so a wrong length does not cause a large allocation.
     ///
-    /// Returns `None` if the server crashed in this record and later wrote on from the current page.
+    /// Returns `None` if the server crashed while it wrote this record, and later continued the WAL
+    /// at the current page (`XLP_FIRST_IS_OVERWRITE_CONTRECORD`).
     fn join(&mut self, at: usize, len: usize) -> Result<Option<u64>, Stop> {
         self.joined.clear();
         self.joined.extend_from_slice(&self.page[at..]);
@@ -182,6 +199,9 @@ impl<'a> Reader<'a> {
             ensure(continues, "a record is not continued on the next page")?;
             let start = self.plan.geometry.header_size(self.page_lsn) as usize;
             let end = self.page.len().min(start + missing);
+            if self.joined.try_reserve(end - start).is_err() {
+                return Err(self.out_of_memory(len));
+            }
             self.joined.extend_from_slice(&self.page[start..end]);
             if self.joined.len() == len {
                 return Ok(Some(self.page_lsn + align(end) as u64));
@@ -189,7 +209,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `lsn` is the first page, the one after the current one, or the first of the next segment.
+    /// Reads the page at `lsn`. This must be the first page of the replay, the page after the
+    /// current one, or the first page of the next segment.
     fn read_page(&mut self, lsn: u64) -> Result<PageHeader, Stop> {
         self.page_lsn = lsn;
         let number = lsn / self.plan.geometry.segment_size;
@@ -212,9 +233,9 @@ impl<'a> Reader<'a> {
         let span = self.wal.open(&self.plan.segment_name(lsn)).map_err(|it| self.stop_for(it))?;
         let at = lsn % segment_size;
         if at > 0 {
-            // Only the first page says which cluster the segment belongs to.
+            // Only the first page has the system identifier of the cluster.
             let first_page = span.read(0..page_size).map_err(|error| self.stop_for(error))?;
-            ensure(first_page.len() == self.page.len(), "the segment is cut short")?;
+            ensure(first_page.len() == self.page.len(), "the segment is truncated")?;
             self.check_header(&first_page, lsn - at)?;
         }
         let input = span.slice(at..segment_size).reader(self.options);
@@ -222,10 +243,17 @@ impl<'a> Reader<'a> {
         Ok(input)
     }
 
+    #[cold]
+    fn out_of_memory(&self, len: usize) -> Stop {
+        let lsn = Lsn(self.next);
+        let message = format!("not enough memory for the WAL record of {len} bytes at LSN {lsn}");
+        self.stop_for(io::Error::new(io::ErrorKind::OutOfMemory, message))
+    }
+
     fn stop_for(&self, error: io::Error) -> Stop {
         match error.kind() {
-            io::ErrorKind::NotFound => Fault("the segment is missing").into(),
-            io::ErrorKind::UnexpectedEof => Fault("the segment is cut short").into(),
+            _ if ProblemKind::of_io(&error) == ProblemKind::Missing => MISSING_SEGMENT.into(),
+            io::ErrorKind::UnexpectedEof => Fault("the segment is truncated").into(),
             _ => {
                 let name = format!("WAL file {}", self.plan.segment_name(self.page_lsn));
                 Stop::Failed(ReplayError::read(name, error))
@@ -246,7 +274,7 @@ impl<'a> Reader<'a> {
             let sizes = (page.u32_at(32)?.into(), page.u32_at(36)?.into());
             ensure(sizes == (segment_size, page_size), "the segment's header has wrong sizes")?;
         }
-        ensure(page.u64_at(8)? == lsn, "a page belongs to another place in the WAL")?;
+        ensure(page.u64_at(8)? == lsn, "a page belongs to another position in the WAL")?;
         let is_in_order = (self.timeline..=self.plan.timeline_of(lsn)).contains(&timeline);
         ensure(is_in_order, "a page belongs to another timeline")?;
         Ok(PageHeader { flags, timeline, remaining: page.u32_at(16)? as usize })

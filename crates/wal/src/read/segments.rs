@@ -1,4 +1,4 @@
-//! The segments that were read, kept so that page images can be fetched from them later.
+//! Keeps the segments that were read, so that page images can be fetched from them later.
 
 use std::io;
 
@@ -16,7 +16,7 @@ pub(crate) struct Segments {
 }
 
 impl Segments {
-    /// An empty list, whose first segment will be the one that holds `start`.
+    /// Returns an empty list. The first segment to be added must be the one that holds `start`.
     pub(super) fn new(geometry: Geometry, start: Lsn) -> Self {
         Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new() }
     }
@@ -25,7 +25,7 @@ impl Segments {
         self.spans.push(span);
     }
 
-    /// The LSN that lies `len` bytes of a record after `lsn`. Page headers do not count.
+    /// Returns the LSN that is `len` bytes of record data after `lsn`, not counting page headers.
     fn skip(&self, mut lsn: u64, mut len: u64) -> u64 {
         loop {
             let room = self.geometry.page_size - lsn % self.geometry.page_size;
@@ -37,7 +37,7 @@ impl Segments {
         }
     }
 
-    /// Reads `len` bytes from `offset` on of the record that starts at `record`.
+    /// Reads `len` bytes at `offset` within the record that starts at `record`.
     pub fn read(
         &self,
         filler: &mut Filler,

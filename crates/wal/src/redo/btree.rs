@@ -1,4 +1,4 @@
-//! The records of B-trees, as in `access/nbtxlog.h`.
+//! Applies B-tree records, as `btree_redo` does. The layouts are in `access/nbtxlog.h`.
 
 use pagefile::BlockNumber;
 
@@ -39,7 +39,7 @@ const HAS_GARBAGE: u16 = 0x040;
 const INCOMPLETE_SPLIT: u16 = 0x080;
 const HAS_FULL_XID: u16 = 0x100;
 
-/// A sibling link that leads nowhere: `P_NONE`.
+/// The sibling link of a page that has no sibling: `P_NONE`.
 const NO_SIBLING: BlockNumber = 0;
 
 pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
@@ -47,7 +47,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
     match (change.info, change.id) {
         (INSERT_LEAF | INSERT_UPPER | INSERT_META, 0) => page.insert(main.u16_at(0)?, change.data),
         (INSERT_IN_POSTING, 0) => insert_in_posting(change, page),
-        // The child whose split this record completes.
+        // This block is the child page whose split the record completes.
         (INSERT_UPPER | INSERT_META | NEW_ROOT, 1) | (SPLIT_LEFT | SPLIT_RIGHT, 3) => {
             page.special().change_bits(FLAGS, INCOMPLETE_SPLIT, 0)
         }
@@ -100,7 +100,8 @@ fn init(page: &mut PageMut<'_>, siblings: [BlockNumber; 2], level: u32, flags: u
     Ok(())
 }
 
-/// Adds tuples that were logged as they lie on the page, which is the last one first.
+/// Adds tuples that were logged in their physical order, in which the last item comes first.
+/// Follows `_bt_restore_page`.
 fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
     let (mut data, mut tuples) = (Cursor(data), Vec::with_capacity(data.len() / 16));
     while !data.0.is_empty() {
@@ -109,7 +110,7 @@ fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
     tuples.into_iter().rev().try_for_each(|tuple| page.push(tuple))
 }
 
-/// Every page but the rightmost of its level begins with a high key.
+/// Every page except the rightmost of its level begins with a high key: `P_FIRSTDATAKEY`.
 fn first_data_item(page: &mut PageMut<'_>) -> Result<u16> {
     Ok(if page.special().u32_at(NEXT)? == NO_SIBLING { 1 } else { 2 })
 }
@@ -121,8 +122,9 @@ fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> 
     page.insert(number, &tuple)
 }
 
-/// The left half keeps the items before the split point. Only its new high key is logged, and the new
-/// item if that goes to the left or splits a posting list.
+/// Rebuilds the left page of a split, as `btree_xlog_split` does. The page keeps the items before
+/// the split point. The record has only the new high key, and the new item if that item goes to the
+/// left page or splits a posting list.
 fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     let (main, mut data) = (change.main, Cursor(change.data));
     let (level, first_right, new_number) = (main.u32_at(0)?, main.u16_at(4)?, main.u16_at(6)?);
@@ -156,7 +158,8 @@ fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
     special.put_u16(CYCLE_ID, 0)
 }
 
-/// The record lists the runs of items to merge, so no keys are compared here.
+/// Follows `btree_xlog_dedup`. The record lists the runs of items to merge, so no keys need to be
+/// compared.
 fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let runs = Cursor(change.data).items(change.main.u16_at(0)?, 4)?;
     page.rebuild(|old, new| {
@@ -178,7 +181,8 @@ fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
 }
 
-/// Removes whole items, and single TIDs from posting lists.
+/// Removes whole items, and single TIDs from posting lists. Follows `btree_xlog_vacuum` and
+/// `btree_xlog_delete`.
 fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     let (main, mut data) = (change.main, Cursor(change.data));
     let mut two_lists = |counts_at: usize| -> Result<_> {
@@ -188,7 +192,7 @@ fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) ->
     let (deleted, shortened) = match change.info {
         VACUUM if format.btree_posting_lists => two_lists(0)?,
         DELETE if format.btree_full_xids => two_lists(4)?,
-        // Before 13, a delete record has its list in the main data.
+        // Before PostgreSQL 13, a delete record has its list in the main data.
         DELETE if !format.btree_posting_lists => (main.bytes_from(8)?, &[][..]),
         _ => (change.data, &[][..]),
     };
@@ -204,8 +208,8 @@ fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) ->
     page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
 }
 
-/// The right neighbor takes over the deleted child's keys: item `number` gets the next item's
-/// downlink, and that item goes.
+/// The right sibling takes over the key range of the deleted child. Item `number` gets the downlink
+/// of the next item, and the next item is removed. Follows `btree_xlog_mark_page_halfdead`.
 fn remove_downlink(number: u16, page: &mut PageMut<'_>) -> Result<()> {
     let next = number.wrapping_add(1);
     let downlink = page.item(next)?.u32_at(0)?;
@@ -213,7 +217,8 @@ fn remove_downlink(number: u16, page: &mut PageMut<'_>) -> Result<()> {
     page.remove(next)
 }
 
-/// `links` are the leaf's left sibling, its right sibling, and the top of the branch being deleted.
+/// `links` holds three block numbers: the leaf's left sibling, its right sibling, and the top of
+/// the subtree that is being deleted.
 fn half_dead_leaf(links: &[u8], page: &mut PageMut<'_>) -> Result<()> {
     init(page, [links.u32_at(0)?, links.u32_at(4)?], 0, HALF_DEAD | LEAF)?;
     page.push(&posting::half_dead_high_key(links.u32_at(8)?))
@@ -222,7 +227,7 @@ fn half_dead_leaf(links: &[u8], page: &mut PageMut<'_>) -> Result<()> {
 fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     let siblings = [main.u32_at(0)?, main.u32_at(4)?];
     if !format.btree_full_xids {
-        // The transaction ID takes the place of the level.
+        // Before PostgreSQL 14, the transaction ID is stored in the field for the level.
         return init(page, siblings, main.u32_at(20)?, DELETED);
     }
     let level = main.u32_at(8)?;
@@ -230,7 +235,8 @@ fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<
     page.reserve_contents(8)?.put(0, main.bytes_at(16, 8)?)
 }
 
-/// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields.
+/// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields. Follows
+/// `_bt_restore_meta`.
 fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     const MAGIC: u32 = 0x05_3162;
     const HEAP_TUPLES: usize = 32;

@@ -1,9 +1,10 @@
-//! The records of hash indexes, as in `access/hash_xlog.h` and `access/hash.h`.
+//! Applies hash index records, as `hash_redo` does. The layouts are in `access/hash_xlog.h` and
+//! `access/hash.h`.
 
 use pagefile::{BlockNumber, PAGE_HEADER_SIZE};
 
 use super::posting::take_tuple;
-use super::{Change, PageMut, Stamp, UNKNOWN_CHANGE};
+use super::{Change, PageLsn, PageMut, UNKNOWN_CHANGE};
 use crate::fields::{Cursor, Fields, Result, align, u16s};
 use crate::format::Format;
 
@@ -58,11 +59,15 @@ mod meta {
     pub const BITMAPS: usize = 444;
 }
 
-pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<Stamp> {
+pub(super) fn redo(
+    change: &Change<'_>,
+    page: &mut PageMut<'_>,
+    format: &Format,
+) -> Result<PageLsn> {
     let (main, data) = (change.main, change.data);
     match (change.info, change.id) {
-        // The bucket's first page is named only so that a standby locks it.
-        (MOVE_CONTENTS | SQUEEZE | DELETE, 0) => return Ok(Stamp::Keep),
+        // The record refers to the bucket's primary page only so that a standby locks that page.
+        (MOVE_CONTENTS | SQUEEZE | DELETE, 0) => return Ok(PageLsn::Keep),
 
         (INIT_META, 0) => init_metapage(main, page),
         (INIT_BITMAP, 0) | (ADD_OVERFLOW, 3) => {
@@ -85,7 +90,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         (ADD_OVERFLOW, 4) => count_overflow_page(change, page.contents()),
 
         (SPLIT_ALLOCATE, 0) => {
-            // In a bucket's first page, the link to the previous page holds the highest bucket.
+            // In a bucket's primary page, `hasho_prevblkno` holds the highest bucket number.
             page.special().put_u32(PREVIOUS, main.u32_at(0)?)?;
             page.special().put_u16(FLAGS, main.u16_at(4)?)
         }
@@ -106,7 +111,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
                 page.special().put_u32(NEXT, main.u32_at(4)?)?;
             }
             let is_changed = count > 0 || precedes_freed_page;
-            return Ok(Stamp::set_if(is_changed || format.hash_squeeze_always_sets_lsn));
+            return Ok(PageLsn::set_if(is_changed || format.hash_squeeze_always_sets_lsn));
         }
         (SQUEEZE, 2) => init(page, NONE, NONE, UNUSED_PAGE),
         (SQUEEZE, 3) => page.special().put_u32(NEXT, main.u32_at(4)?),
@@ -119,7 +124,8 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
             let cleared = if main.u8_at(0)? != 0 { HAS_DEAD_TUPLES } else { 0 };
             page.special().change_bits(FLAGS, cleared, 0)
         }
-        // The count had 32 bits before PostgreSQL 16. Its low half is in the same place.
+        // The count had 32 bits before PostgreSQL 16. Its low 16 bits have the same offset in all
+        // versions.
         (VACUUM_ONE_PAGE, 0) => {
             page.remove_all(Cursor(main.bytes_from(8)?).items(main.u16_at(4)?, 2)?)?;
             page.special().change_bits(FLAGS, HAS_DEAD_TUPLES, 0)
@@ -127,7 +133,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         (VACUUM_ONE_PAGE, 1) => add_tuples(page.contents(), -f64::from(main.u16_at(4)?)),
         _ => Err(UNKNOWN_CHANGE),
     }?;
-    Ok(Stamp::Set)
+    Ok(PageLsn::Set)
 }
 
 fn init(page: &mut PageMut<'_>, previous: BlockNumber, bucket: u32, flags: u16) -> Result<()> {
@@ -142,7 +148,8 @@ fn init(page: &mut PageMut<'_>, previous: BlockNumber, bucket: u32, flags: u16) 
     Ok(())
 }
 
-/// The data has the tuples' new numbers, and then the tuples.
+/// Inserts tuples that were moved from another page. `data` holds their new item numbers, followed
+/// by the tuples.
 fn insert_moved(page: &mut PageMut<'_>, count: u16, data: &[u8]) -> Result<()> {
     let mut data = Cursor(data);
     u16s(data.items(count, 2)?).try_for_each(|number| page.insert(number, take_tuple(&mut data)?))
@@ -175,7 +182,8 @@ fn add_bitmap(metadata: &mut [u8], block: BlockNumber) -> Result<()> {
     metadata.put_u32(element(meta::BITMAPS, index), block)
 }
 
-/// A page that was not reused counts as a spare page of the current split point, as does a new bitmap.
+/// Updates the metapage for a new overflow page. Unless the page was reused, it counts as a spare
+/// page of the current split point, and so does a new bitmap page.
 fn count_overflow_page(change: &Change<'_>, metadata: &mut [u8]) -> Result<()> {
     metadata.put_u32(meta::FIRST_FREE, change.data.u32_at(0)?)?;
     let was_reused = change.main.u8_at(2)? != 0;
@@ -207,9 +215,10 @@ fn count_new_bucket(change: &Change<'_>, metadata: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// The first split point that has at least `wanted` buckets, and how many it has.
+/// Returns the first split point that has at least `wanted` buckets, and its number of buckets.
 ///
-/// Each split point doubles the buckets up to 512. From there on, a doubling takes four equal steps.
+/// Up to 512 buckets, each split point doubles the number. After that, each doubling is divided
+/// into four equal steps. Compare `_hash_spareindex` and `_hash_get_totalbuckets`.
 fn split_point_for(wanted: u32) -> (u32, u32) {
     let (mut split_point, mut buckets) = (1, 2_u32);
     while buckets < wanted.min(1 << 30) {
@@ -219,8 +228,8 @@ fn split_point_for(wanted: u32) -> (u32, u32) {
     (split_point, buckets)
 }
 
-/// The record has only the expected number of tuples, the hash function and the fill factor. The rest
-/// follows from those, by the rules of `_hash_init_metabuffer`.
+/// The record has only the expected number of tuples, the hash function and the fill factor. The
+/// other fields are computed from these, as in `_hash_init_metabuffer`.
 fn init_metapage(main: &[u8], page: &mut PageMut<'_>) -> Result<()> {
     const HASH_MAGIC: u32 = 0x644_0640;
     const HASH_VERSION: u32 = 4;
@@ -248,7 +257,7 @@ fn init_metapage(main: &[u8], page: &mut PageMut<'_>) -> Result<()> {
         (meta::LOW_MASK, high_mask >> 1),
         (meta::SPLIT_POINT, split_point),
         (meta::FUNCTION, main.u32_at(8)?),
-        // The one spare page is the first bitmap.
+        // The only spare page is the first bitmap page.
         (element(meta::SPARES, split_point), 1),
     ] {
         metadata.put_u32(at, value)?;

@@ -1,8 +1,9 @@
-//! The records that add and change a table's tuples, as in `access/heapam_xlog.h`.
+//! Applies the records that add and change a table's tuples, as `heap_redo` and `heap2_redo` do.
+//! The layouts are in `access/heapam_xlog.h`.
 
 use pagefile::BlockNumber;
 
-use super::{Change, PageMut, Rules, Stamp, UNKNOWN_CHANGE, prune};
+use super::{Change, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
 use crate::fields::{Cursor, Fields, Result, ensure};
 
 const TYPE_MASK: u8 = 0x70;
@@ -20,7 +21,8 @@ const VISIBLE: u8 = 0x40;
 const MULTI_INSERT: u8 = 0x50;
 const LOCK_UPDATED: u8 = 0x60;
 
-/// The first bit of the flags of every record that can clear it. In an update it is the old page's.
+/// Every record that can clear `PD_ALL_VISIBLE` uses this bit of its flags to say so. In an update
+/// record, the bit refers to the old page.
 const ALL_VISIBLE_CLEARED: u8 = 0x01;
 const INSERT_ALL_FROZEN: u8 = 0x20;
 const DELETE_SPECULATIVE: u8 = 0x08;
@@ -53,10 +55,10 @@ pub(super) mod tuple {
     pub const HOT_UPDATED: u16 = 0x4000;
 }
 
-/// `xl_heap_header`: the two masks and the data's offset, in the order that they have in a tuple.
+/// `xl_heap_header`: `t_infomask2`, `t_infomask` and `t_hoff`, in the same order as in a tuple.
 type LoggedHeader = [u8; 5];
 
-/// The stored form of a TID, in which the block's high half comes first.
+/// Encodes a TID. The high 16 bits of the block number are stored first.
 fn tid(block: BlockNumber, number: u16) -> [u8; 6] {
     let ([a, b, c, d], [e, f]) = (block.to_le_bytes(), number.to_le_bytes());
     [c, d, a, b, e, f]
@@ -95,22 +97,23 @@ pub(super) fn redo_heap2(
     change: &Change<'_>,
     page: &mut PageMut<'_>,
     rules: Rules,
-) -> Result<Stamp> {
+) -> Result<PageLsn> {
     match (change.info & TYPE_MASK, change.id) {
         (kind @ 0x10..=0x30, 0) => {
             prune::redo(rules.format.cleanups[usize::from(kind >> 4) - 1], change, page, rules)
         }
         (VISIBLE, 1) => {
             page.set_all_visible(true);
-            Ok(Stamp::set_if(rules.logs_hints && rules.format.all_visible_sets_lsn))
+            Ok(PageLsn::set_if(rules.logs_hints && rules.format.all_visible_sets_lsn))
         }
-        (MULTI_INSERT, 0) => multi_insert(change, page, rules).map(|()| Stamp::Set),
-        (LOCK_UPDATED, 0) => set_xmax(change, page).map(|_| Stamp::Set),
+        (MULTI_INSERT, 0) => multi_insert(change, page, rules).map(|()| PageLsn::Set),
+        (LOCK_UPDATED, 0) => set_xmax(change, page).map(|_| PageLsn::Set),
         _ => Err(UNKNOWN_CHANGE),
     }
 }
 
-/// Adds a tuple of the record's transaction. `parts` are all that follows its fixed header.
+/// Adds a tuple that the record's transaction inserted. `parts` are the pieces that follow the
+/// tuple's fixed header.
 #[inline]
 fn add_tuple<'p>(
     change: &Change<'_>,
@@ -134,7 +137,7 @@ fn add_tuple<'p>(
     Ok(tuple)
 }
 
-/// Command IDs are not logged, since they mean nothing outside their transaction.
+/// Command IDs are not logged, because they have no meaning outside their transaction.
 #[inline]
 fn reset_command_id(tuple: &mut [u8]) -> Result<()> {
     tuple.put_u32(tuple::COMMAND_ID, 0)?;
@@ -163,7 +166,7 @@ fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Re
     }
     let mut data = Cursor(change.data);
     for index in 0..count {
-        // The numbers are not logged for a new page, where they count up from 1.
+        // For a new page, the item numbers are not logged: they count up from 1.
         let logged_number = || change.main.u16_at(4 + 2 * usize::from(index));
         let number = if is_new_page { index + 1 } else { logged_number()? };
         // Each tuple begins at an even offset.
@@ -182,8 +185,9 @@ fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Re
     Ok(())
 }
 
-/// Delete, update and lock records all begin with the new xmax, the tuple's number, and bits that say
-/// what kind of xmax it is. This applies those, and returns the tuple.
+/// Sets a tuple's xmax and infomask bits, and returns the tuple. Delete, update and lock records
+/// all begin with the new xmax, the item number, and these bits. Follows
+/// `fix_infomask_from_infobits`.
 fn set_xmax<'p>(change: &Change<'_>, page: &'p mut PageMut<'_>) -> Result<&'p mut [u8]> {
     const INFOMASK_BITS: [u16; 4] =
         [tuple::XMAX_IS_MULTI, tuple::LOCK_ONLY, tuple::EXCLUSIVE_LOCK, tuple::KEY_SHARE_LOCK];
@@ -203,7 +207,7 @@ fn set_xmax<'p>(change: &Change<'_>, page: &'p mut PageMut<'_>) -> Result<&'p mu
     Ok(tuple)
 }
 
-/// Ends a tuple's life, by a delete or an update, and links it to `successor`.
+/// Marks a tuple as deleted or updated, and sets its `t_ctid` to `successor`.
 fn expire(
     change: &Change<'_>,
     page: &mut PageMut<'_>,
@@ -231,7 +235,8 @@ fn delete(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     };
     expire(change, page, successor, false)?;
     if flags & DELETE_SPECULATIVE != 0 {
-        // INSERT ... ON CONFLICT takes its tuple back by making xmin invalid, not by setting xmax.
+        // INSERT ... ON CONFLICT cancels a speculative insertion by making xmin invalid, and leaves
+        // xmax unchanged.
         let tuple = page.item_mut(number)?;
         tuple.put_u32(tuple::XMIN, 0)?;
         tuple.put_u32(tuple::XMAX, old_xmax)?;
@@ -256,7 +261,7 @@ fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -
     let suffix_len = shared_len(UPDATE_SUFFIX_FROM_OLD)?;
     let header: LoggedHeader = data.array()?;
 
-    // Within one page, the bytes that both versions begin and end with are not logged.
+    // If both versions are on one page, the record omits their common prefix and suffix.
     let mut old = Vec::new();
     if prefix_len + suffix_len > 0 {
         let tuple = page.item(change.main.u16_at(4)?)?;
@@ -280,7 +285,8 @@ fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -
 fn lock(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let tuple = set_xmax(change, page)?;
     reset_command_id(tuple)?;
-    // Follows HEAP_XMAX_IS_LOCKED_ONLY. Without an updater, the link to a newer version is stale.
+    // Follows HEAP_XMAX_IS_LOCKED_ONLY. If the tuple is only locked, any link to a newer version is
+    // out of date.
     let infomask = tuple.u16_at(tuple::INFOMASK)?;
     let kind = infomask & (tuple::XMAX_IS_MULTI | tuple::EXCLUSIVE_LOCK | tuple::KEY_SHARE_LOCK);
     if infomask & tuple::LOCK_ONLY != 0 || kind == tuple::EXCLUSIVE_LOCK {

@@ -1,8 +1,8 @@
 //! Applies one record to one page.
 //!
-//! No function here reads a second page or does I/O, so pages can be replayed in any order and on any
-//! thread. A record's CRC proves only that a server wrote it, not that it fits the page at hand, so
-//! every offset and length is checked.
+//! No function here reads a second page or does I/O, so pages can be replayed in any order and on
+//! any thread. A valid CRC shows that a record is intact, but not that it matches the page.
+//! Therefore every offset and length is checked.
 
 mod btree;
 mod hash;
@@ -22,7 +22,7 @@ const UNKNOWN_CHANGE: Fault = Fault("its type or block ID is unknown");
 const GIN_UPDATE_META_PAGE: u8 = 0x60;
 const GIN_DELETE_LIST_PAGES: u8 = 0x80;
 
-/// What redo needs to know about the cluster.
+/// The properties of the cluster that affect redo.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
     pub format: &'static Format,
@@ -38,59 +38,62 @@ pub(crate) struct Change<'a> {
     pub xid: u32,
     pub rmgr: u8,
     pub info: u8,
-    /// The block's ID in the record, which tells its role.
+    /// The block's ID within the record. It tells the block's role, such as the left page of a
+    /// split.
     pub id: u8,
     pub block: BlockNumber,
-    /// The numbers of the record's blocks by ID, as 32-bit values. Empty if it has only one.
+    /// The numbers of the record's blocks as 32-bit values, indexed by block ID. It is empty if the
+    /// record has only one block.
     pub blocks: &'a [u8],
     pub main: &'a [u8],
     pub data: &'a [u8],
 }
 
-/// Whether a change sets the page's LSN. A few leave it, as the server's own redo does.
+/// Whether a change sets the page's LSN. A few changes keep the old LSN, as they do on a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stamp {
+enum PageLsn {
     Set,
     Keep,
 }
 
-impl Stamp {
+impl PageLsn {
     fn set_if(condition: bool) -> Self {
         if condition { Self::Set } else { Self::Keep }
     }
 }
 
 impl Change<'_> {
-    /// The number of the block that has this ID in the record, if there is one.
+    /// Returns the number of the block with this ID, if the record has such a block.
     fn other_block(&self, id: usize) -> Option<BlockNumber> {
         u32s(self.blocks).nth(id).filter(|&block| block != BlockNumber::MAX)
     }
 
     fn required_block(&self, id: usize) -> Result<BlockNumber> {
-        self.other_block(id).ok_or(Fault("it lacks one of its blocks"))
+        self.other_block(id).ok_or(Fault("one of its block references is missing"))
     }
 
-    /// Changes `bytes`, which the caller has zeroed if the record initializes the page.
+    /// Applies the change to the page in `bytes`. If the record initializes the page, the caller
+    /// must zero it first.
     pub fn apply(&self, bytes: &mut [u8], rules: Rules) -> Result<()> {
         let page = &mut PageMut::new(bytes, rules.format)?;
-        let stamp = match self.rmgr {
-            rmgr::HEAP => heap::redo(self, page, rules).map(|()| Stamp::Set),
+        let page_lsn = match self.rmgr {
+            rmgr::HEAP => heap::redo(self, page, rules).map(|()| PageLsn::Set),
             rmgr::HEAP2 => heap::redo_heap2(self, page, rules),
-            rmgr::BTREE => btree::redo(self, page, rules.format).map(|()| Stamp::Set),
+            rmgr::BTREE => btree::redo(self, page, rules.format).map(|()| PageLsn::Set),
             rmgr::HASH => hash::redo(self, page, rules.format),
-            rmgr::GIN => gin_metapage(self, page).map(|()| Stamp::Set),
-            rmgr::SEQUENCE => sequence(self, page).map(|()| Stamp::Set),
-            rmgr::GENERIC => generic(self, page).map(|()| Stamp::Set),
+            rmgr::GIN => gin_metapage(self, page).map(|()| PageLsn::Set),
+            rmgr::SEQUENCE => sequence(self, page).map(|()| PageLsn::Set),
+            rmgr::GENERIC => generic(self, page).map(|()| PageLsn::Set),
             _ => Err(UNKNOWN_CHANGE),
         }?;
-        if stamp == Stamp::Set {
+        if page_lsn == PageLsn::Set {
             set_lsn(bytes, self.lsn);
         }
         Ok(())
     }
 }
 
-/// Whether [`Change::apply`] handles block `id` of such a record.
+/// Whether [`Change::apply`] can handle block `id` of a record of this type.
 pub(crate) fn is_supported(rmgr: u8, info: u8, id: u8) -> bool {
     match rmgr {
         rmgr::HEAP | rmgr::HEAP2 | rmgr::BTREE | rmgr::HASH | rmgr::SEQUENCE | rmgr::GENERIC => {
@@ -101,7 +104,7 @@ pub(crate) fn is_supported(rmgr: u8, info: u8, id: u8) -> bool {
     }
 }
 
-/// The LSN of a page, whose high half comes first.
+/// Reads the LSN of a page. The high 32 bits are stored first.
 pub(crate) fn lsn_of(page: &[u8]) -> Lsn {
     Lsn(page.u64_at(0).unwrap_or(0).rotate_left(32))
 }
@@ -115,24 +118,25 @@ pub(crate) fn is_new(page: &[u8]) -> bool {
     page.u16_at(page::UPPER) == Ok(0)
 }
 
-/// Both records hold the whole of `GinMetaPageData`.
+/// Both supported GIN records contain the complete `GinMetaPageData`.
 fn gin_metapage(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     const METADATA_SIZE: usize = 56;
-    // No right link, no items, and the flag GIN_META.
+    // This is GinPageOpaqueData with no right link, no items, and the flag GIN_META.
     const SPECIAL: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 8, 0];
     let at = if change.info == GIN_UPDATE_META_PAGE { 16 } else { 0 };
     page.init(&SPECIAL);
     page.reserve_contents(METADATA_SIZE)?.put(0, change.main.bytes_at(at, METADATA_SIZE)?)
 }
 
-/// The record holds the sequence's only tuple, after the relation's locator.
+/// Follows `seq_redo`. The record holds the relation's locator and then the sequence's only tuple.
 fn sequence(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     const SEQUENCE_MAGIC: u64 = 0x1717;
     page.init(&SEQUENCE_MAGIC.to_le_bytes());
     page.push(change.main.bytes_from(crate::record::Locator::SIZE)?)
 }
 
-/// The data is a list of byte ranges to overwrite. The gap is not logged, and counts as zeros.
+/// Follows `generic_redo`. The data is a list of byte ranges to overwrite. The gap between
+/// `pd_lower` and `pd_upper` is not logged, and is zeroed.
 fn generic(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let mut ranges = Cursor(change.data);
     page.edit_raw(|bytes| {

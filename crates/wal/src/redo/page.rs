@@ -1,7 +1,7 @@
-//! Changes to a page's items and line pointers, as described in `storage/bufpage.h`.
+//! Changes the items and line pointers of a page. The layout is described in `storage/bufpage.h`.
 //!
-//! The results equal the server's in every byte, including padding and the unused gap. That is why
-//! items are moved in the server's order, and why freed space is not cleared.
+//! The result must equal the server's in every byte, including padding and unused space. For this
+//! reason, items are moved in the same order as on a server, and freed space is not cleared.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ const HAS_FREE_LINES: u16 = 1;
 const ALL_VISIBLE: u16 = 4;
 const FIRST_NORMAL_XID: u32 = 3;
 
-const NO_SUCH_ITEM: Fault = Fault("it names an item that the page does not have");
+const NO_SUCH_ITEM: Fault = Fault("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
 
 /// `ItemIdData`: an offset of 15 bits, a state of 2 bits, and a length of 15 bits.
@@ -61,7 +61,8 @@ impl Pointer {
     }
 }
 
-/// A page that is being changed. Its three offsets are always in order and within the page.
+/// A page that is being changed. `lower`, `upper` and `special` are always in ascending order and
+/// within the page.
 #[derive(Debug)]
 pub(crate) struct PageMut<'a> {
     bytes: &'a mut [u8],
@@ -72,7 +73,8 @@ pub(crate) struct PageMut<'a> {
 }
 
 impl<'a> PageMut<'a> {
-    /// A page that was never initialized is accepted, but has no items, room or special space.
+    /// Checks the page's header. An uninitialized page is accepted, and is treated as having no
+    /// items, no free space and no special space.
     pub fn new(bytes: &'a mut [u8], format: &Format) -> Result<Self> {
         let compacts_in_pointer_order = format.compacts_in_pointer_order;
         let mut page = Self { bytes, lower: 0, upper: 0, special: 0, compacts_in_pointer_order };
@@ -105,7 +107,7 @@ impl<'a> PageMut<'a> {
         self.set_field(UPPER, upper);
     }
 
-    /// Makes the page empty, with this special space.
+    /// Initializes an empty page with this special space. Follows `PageInit`.
     pub fn init(&mut self, special: &[u8]) {
         self.bytes.fill(0);
         self.special = self.bytes.len() - special.len();
@@ -115,7 +117,8 @@ impl<'a> PageMut<'a> {
         self.set_field(SIZE_AND_VERSION, self.bytes.len() | LAYOUT_VERSION);
     }
 
-    /// Empties the page except for its special space, and lets `fill` add items from the old page.
+    /// Empties the page except for its special space. Then calls `fill` with the old page and the
+    /// emptied one.
     pub fn rebuild(
         &mut self,
         fill: impl FnOnce(&PageMut<'_>, &mut Self) -> Result<()>,
@@ -126,7 +129,7 @@ impl<'a> PageMut<'a> {
         fill(&old, self)
     }
 
-    /// Lets `edit` change any byte, and checks the header afterwards.
+    /// Calls `edit`, which may change any byte, and then checks the header again.
     pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         edit(self.bytes)?;
         self.read_header()
@@ -149,7 +152,7 @@ impl<'a> PageMut<'a> {
         &mut self.bytes[PAGE_HEADER_SIZE..self.special]
     }
 
-    /// Moves `pd_lower` behind `len` bytes of contents, and returns those.
+    /// Sets `pd_lower` so that it covers `len` bytes after the header, and returns these bytes.
     pub fn reserve_contents(&mut self, len: usize) -> Result<&mut [u8]> {
         ensure(PAGE_HEADER_SIZE + len <= self.upper, NO_ROOM)?;
         self.set_gap(PAGE_HEADER_SIZE + len, self.upper);
@@ -165,7 +168,8 @@ impl<'a> PageMut<'a> {
         self.set_flag(ALL_VISIBLE, on);
     }
 
-    /// Keeps the oldest transaction that may have left something to prune: `PageSetPrunable`.
+    /// Records the oldest transaction that may have left something to prune. Follows
+    /// `PageSetPrunable`.
     pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
         let current = self.bytes.u32_at(PRUNE_XID)?;
         if xid >= FIRST_NORMAL_XID && (current == 0 || (xid.wrapping_sub(current) as i32) < 0) {
@@ -207,7 +211,8 @@ impl<'a> PageMut<'a> {
         self.bytes[PAGE_HEADER_SIZE..self.lower].as_chunks_mut().0
     }
 
-    /// The bytes of an item. Its padding is within the page's items as well.
+    /// Returns the byte range of an item. Fails unless the item and its padding are between
+    /// `pd_upper` and `pd_special`.
     #[inline]
     fn extent(&self, pointer: Pointer) -> Result<Range<usize>> {
         let (start, len) = (pointer.offset(), pointer.len());
@@ -226,7 +231,8 @@ impl<'a> PageMut<'a> {
         Ok(&mut self.bytes[extent])
     }
 
-    /// Takes space for an item from the gap, and adds a line pointer if `number` is a new one.
+    /// Takes space for an item from the free space, and returns its offset. Also takes space for a
+    /// line pointer if `adds_pointer` is true.
     #[inline]
     fn allocate(&mut self, number: u16, len: usize, adds_pointer: bool) -> Result<usize> {
         ensure((1..=self.count() + 1).contains(&number), "its item number is out of range")?;
@@ -236,7 +242,8 @@ impl<'a> PageMut<'a> {
         Ok(self.upper)
     }
 
-    /// Makes room for a table's tuple under a new or unused line pointer, and returns that room.
+    /// Allocates `len` bytes for a heap tuple under a new or unused line pointer, and returns these
+    /// bytes.
     #[inline]
     pub fn place_tuple(&mut self, number: u16, len: usize) -> Result<&mut [u8]> {
         let existing = self.pointer(number).ok();
@@ -247,7 +254,7 @@ impl<'a> PageMut<'a> {
         Ok(&mut self.bytes[start..start + len])
     }
 
-    /// Inserts an index item as `number`. The items from there on get the next higher numbers.
+    /// Inserts an index item as item `number`. The following items move up by one.
     #[inline]
     pub fn insert(&mut self, number: u16, item: &[u8]) -> Result<()> {
         let start = self.allocate(number, item.len(), true)?;
@@ -266,13 +273,13 @@ impl<'a> PageMut<'a> {
         self.insert(self.count() + 1, item)
     }
 
-    /// Moves the items that lie below `offset` so that the page's items begin at `upper`. The line
-    /// pointer of an item at `offset` moves with them.
+    /// Moves the items below `offset` so that `pd_upper` becomes `upper`, and adjusts their line
+    /// pointers. The line pointer of an item at exactly `offset` is adjusted too.
     fn shift_items(&mut self, offset: usize, upper: usize) {
         let old_upper = self.upper;
         self.bytes.copy_within(old_upper..offset, upper);
         self.set_gap(self.lower, upper);
-        // Without branches, so that the loop is vectorized.
+        // The loop has no branches, so that the compiler can vectorize it.
         let (offset, distance) = (offset as u32, (upper as u32).wrapping_sub(old_upper as u32));
         for raw in self.pointers() {
             let bits = u32::from_le_bytes(*raw);
@@ -281,7 +288,7 @@ impl<'a> PageMut<'a> {
         }
     }
 
-    /// Replaces an index item with one of any size: `PageIndexTupleOverwrite`.
+    /// Replaces an index item with an item of any size. Follows `PageIndexTupleOverwrite`.
     pub fn replace(&mut self, number: u16, item: &[u8]) -> Result<()> {
         let old = self.extent(self.pointer(number)?)?;
         let freed_upper = self.upper + align(old.len());
@@ -292,7 +299,8 @@ impl<'a> PageMut<'a> {
         self.item_mut(number)?.put(0, item)
     }
 
-    /// Removes an index item and its line pointer, and closes the hole: `PageIndexTupleDelete`.
+    /// Removes an index item and its line pointer, and closes the hole. Follows
+    /// `PageIndexTupleDelete`.
     pub fn remove(&mut self, number: u16) -> Result<()> {
         let old = self.extent(self.pointer(number)?)?;
         let position = Self::pointer_position(number);
@@ -302,7 +310,8 @@ impl<'a> PageMut<'a> {
         Ok(())
     }
 
-    /// Removes the index items with these ascending numbers: `PageIndexMultiDelete`.
+    /// Removes the index items with these numbers, which must be in ascending order. Follows
+    /// `PageIndexMultiDelete`.
     pub fn remove_all(&mut self, numbers: &[u8]) -> Result<()> {
         if u16s(numbers).len() <= 2 {
             return u16s(numbers).rev().try_for_each(|number| self.remove(number));
@@ -321,7 +330,8 @@ impl<'a> PageMut<'a> {
         self.compact()
     }
 
-    /// Packs the items against the special space.
+    /// Moves all items to the end of the page, so that no holes remain. Follows
+    /// `compactify_tuples`.
     pub fn compact(&mut self) -> Result<()> {
         let mut items = Vec::with_capacity(self.count().into());
         for number in 1..=self.count() {
@@ -354,7 +364,7 @@ impl<'a> PageMut<'a> {
         }
     }
 
-    /// Sets the header's hint that there are unused line pointers, or clears it.
+    /// Sets `PD_HAS_FREE_LINES` if there are unused line pointers, and clears it otherwise.
     pub fn update_free_lines_hint(&mut self) {
         let any = self.pointers().iter().any(|raw| !Pointer(u32::from_le_bytes(*raw)).is_used());
         self.set_flag(HAS_FREE_LINES, any);

@@ -1,18 +1,19 @@
-//! Index tuples, and the posting lists in which a B-tree keeps the TIDs of equal keys.
+//! Index tuples and posting lists. A B-tree stores the TIDs of equal keys in a posting list.
 //!
-//! The layouts are those of `access/itup.h` and `access/nbtree.h`.
+//! The layouts are in `access/itup.h` and `access/nbtree.h`.
 
 use crate::fields::{Cursor, Fault, Fields, Result, align, ensure, u16s};
 
 const TID_SIZE: usize = 6;
-/// The header is a TID and `t_info`.
+/// The header consists of a TID and `t_info`.
 const HEADER_SIZE: usize = 8;
 const TID_NUMBER: usize = 4;
 const INFO: usize = 6;
 const SIZE_MASK: u16 = 0x1FFF;
-/// In `t_info`: the header's TID holds something other than a TID.
+/// `INDEX_ALT_TID_MASK`, a bit of `t_info`. It means that the header's TID field holds other data.
 const ALTERNATIVE_TID: u16 = 0x2000;
-/// In the TID's item number, whose low bits are then the length of the list.
+/// `BT_IS_POSTING`, a bit of the TID's item number. The low bits are then the length of the posting
+/// list.
 const IS_POSTING: u16 = 0x2000;
 const COUNT_MASK: u16 = 0x0FFF;
 
@@ -23,14 +24,15 @@ pub(super) fn take_tuple<'a>(data: &mut Cursor<'a>) -> Result<&'a [u8]> {
     data.take(align(size))
 }
 
-/// The high key of a half-dead leaf: it has no columns, and links to the top of the deleted branch.
+/// Builds the high key of a half-dead leaf. It has no columns, and links to the top of the deleted
+/// subtree.
 pub(super) fn half_dead_high_key(top_parent: u32) -> [u8; HEADER_SIZE] {
     let [a, b, c, d] = top_parent.to_le_bytes();
     let [e, f] = (HEADER_SIZE as u16 | ALTERNATIVE_TID).to_le_bytes();
     [c, d, a, b, 0, 0, e, f]
 }
 
-/// A leaf tuple, taken apart.
+/// The parts of a leaf tuple.
 pub(super) struct LeafTuple<'a> {
     /// The header and the key.
     pub key: &'a [u8],
@@ -44,13 +46,14 @@ impl<'a> LeafTuple<'a> {
         if info & ALTERNATIVE_TID == 0 || number & IS_POSTING == 0 {
             return Ok(Self { key: tuple, tids: &tuple[..TID_SIZE] });
         }
-        // The block number of the header's TID is the offset of the list.
+        // The block number field of the header's TID holds the offset of the posting list.
         let mut parts = Cursor(tuple);
         let key = parts.take(tuple.u32_at(0)?.rotate_left(16) as usize)?;
         Ok(Self { key, tids: parts.items(number & COUNT_MASK, TID_SIZE)? })
     }
 
-    /// The stored form: a plain tuple for one TID, and otherwise a posting list.
+    /// Encodes a plain tuple if there is one TID, and a posting list otherwise. Follows
+    /// `_bt_form_posting`.
     pub fn build(&self) -> Result<Vec<u8>> {
         let count = self.tids.len() / TID_SIZE;
         let mut tuple = self.key.to_vec();
@@ -71,7 +74,7 @@ impl<'a> LeafTuple<'a> {
     }
 }
 
-/// Builds `tuple` without the TIDs at these ascending positions.
+/// Returns `tuple` without the TIDs at these positions, which must be in ascending order.
 pub(super) fn without_tids(tuple: &[u8], positions: &[u8]) -> Result<Vec<u8>> {
     let old = LeafTuple::parse(tuple)?;
     let mut removed = u16s(positions).map(usize::from).peekable();
@@ -81,16 +84,16 @@ pub(super) fn without_tids(tuple: &[u8], positions: &[u8]) -> Result<Vec<u8>> {
             tids.extend(tid);
         }
     }
-    ensure(removed.next().is_none(), "it names a TID that the posting list does not have")?;
+    ensure(removed.next().is_none(), "it refers to a TID that the posting list does not have")?;
     LeafTuple { key: old.key, tids: &tids }.build()
 }
 
-/// A new tuple's TID belongs at `position` in a full posting list. It goes there, and the list's last
-/// TID goes to the new tuple, so that neither changes its size: `_bt_swap_posting`.
+/// Inserts the TID of `new_tuple` at `position` in a posting list, and moves the last TID of the
+/// list to `new_tuple`. Neither tuple changes its size. Follows `_bt_swap_posting`.
 pub(super) fn swap_tid(posting: &mut [u8], position: u16, new_tuple: &mut [u8]) -> Result<()> {
     let LeafTuple { key, tids } = LeafTuple::parse(posting)?;
     let (start, end) = (key.len() + usize::from(position) * TID_SIZE, key.len() + tids.len());
-    let outside = Fault("it names a place outside the posting list");
+    let outside = Fault("it refers to a position outside the posting list");
     let tail = posting.get_mut(start..end).filter(|tail| !tail.is_empty()).ok_or(outside)?;
     tail.rotate_right(TID_SIZE);
     let last: [u8; TID_SIZE] = tail.array_at(0)?;

@@ -1,10 +1,12 @@
-//! The records that prune, vacuum and freeze a table's page, as in `access/heapam_xlog.h`.
+//! Applies the records that prune, vacuum and freeze a table's page. The layouts are in
+//! `access/heapam_xlog.h`.
 //!
-//! Their layouts have changed often. Each is decoded into one [`Work`], which is then carried out.
+//! The layouts differ between versions. Each is decoded into a [`PageCleanup`], which is then
+//! applied as in `heap_xlog_prune_freeze`.
 
 use super::heap::tuple;
 use super::page::Pointer;
-use super::{Change, PageMut, Rules, Stamp};
+use super::{Change, PageLsn, PageMut, Rules};
 use crate::fields::{Cursor, Fields, Result, u16s};
 use crate::format::Cleanup;
 
@@ -15,20 +17,21 @@ const HAS_DEAD_ITEMS: u16 = 0x040;
 const HAS_UNUSED_ITEMS: u16 = 0x080;
 const SETS_ALL_VISIBLE: u16 = 0x100;
 
-/// The size of a freeze plan, and also of the older entry for a single tuple.
+/// The size of a freeze plan. The entry that older versions log for a single tuple has the same
+/// size.
 const FREEZE_SIZE: usize = 12;
 const FREEZE_XVAC: u8 = 0x02;
 const INVALID_XVAC: u8 = 0x04;
 const FROZEN_XID: u32 = 2;
 
-/// The lists are arrays of line pointer numbers, as they are logged.
+/// The changes to one page. The lists are arrays of 16-bit line pointer numbers, as in the record.
 #[derive(Default)]
-struct Work<'a> {
-    /// Pairs: the pointer, and where it leads.
+struct PageCleanup<'a> {
+    /// Pairs of a line pointer and its redirect target.
     redirected: &'a [u8],
     dead: &'a [u8],
     unused: &'a [u8],
-    /// Whether tuples lose their storage, so that the page is compacted.
+    /// Whether tuples are removed, so that the page must be compacted.
     compacts: bool,
     plans: &'a [u8],
     /// The tuples of the first plan, then those of the second, and so on.
@@ -41,36 +44,36 @@ pub(super) fn redo(
     change: &Change<'_>,
     page: &mut PageMut<'_>,
     rules: Rules,
-) -> Result<Stamp> {
+) -> Result<PageLsn> {
     let (main, mut data) = (change.main, Cursor(change.data));
-    let mut work = Work::default();
+    let mut cleanup = PageCleanup::default();
     match kind {
         Cleanup::Prune => {
-            work.redirected = data.items(main.u16_at(4)?, 4)?;
-            work.dead = data.items(main.u16_at(6)?, 2)?;
-            (work.unused, work.compacts) = (data.0, true);
+            cleanup.redirected = data.items(main.u16_at(4)?, 4)?;
+            cleanup.dead = data.items(main.u16_at(6)?, 2)?;
+            (cleanup.unused, cleanup.compacts) = (data.0, true);
         }
-        Cleanup::Vacuum => work.unused = data.items(main.u16_at(0)?, 2)?,
+        Cleanup::Vacuum => cleanup.unused = data.items(main.u16_at(0)?, 2)?,
         Cleanup::FreezeTuples => {
             for entry in data.items(main.u16_at(4)?, FREEZE_SIZE)?.chunks(FREEZE_SIZE) {
                 freeze(page.item_mut(entry.u16_at(4)?)?, entry.u32_at(0)?, entry.bytes_from(6)?)?;
             }
         }
         Cleanup::FreezePlans => {
-            work.plans = data.items(main.u16_at(4)?, FREEZE_SIZE)?;
-            work.frozen = data.0;
+            cleanup.plans = data.items(main.u16_at(4)?, FREEZE_SIZE)?;
+            cleanup.frozen = data.0;
         }
         Cleanup::Combined { flags_at } => {
             let flags = main.u16_at(0)? >> (8 * flags_at);
-            work = Work::decode(flags, data)?;
+            cleanup = PageCleanup::decode(flags, data)?;
         }
         Cleanup::Nothing => {}
     }
-    work.carry_out(page, rules)
+    cleanup.apply(page, rules)
 }
 
-impl<'a> Work<'a> {
-    /// Decodes the layout of PostgreSQL 17 and later, where flags say which lists there are.
+impl<'a> PageCleanup<'a> {
+    /// Decodes the layout of PostgreSQL 17 and later, in which flags say which lists are present.
     fn decode(flags: u16, mut data: Cursor<'a>) -> Result<Self> {
         let mut list = |flag: u16, padding: usize, size: usize| -> Result<&'a [u8]> {
             if flags & flag == 0 {
@@ -96,7 +99,7 @@ impl<'a> Work<'a> {
         })
     }
 
-    fn carry_out(&self, page: &mut PageMut<'_>, rules: Rules) -> Result<Stamp> {
+    fn apply(&self, page: &mut PageMut<'_>, rules: Rules) -> Result<PageLsn> {
         for pair in self.redirected.chunks(4) {
             page.set_pointer(pair.u16_at(0)?, Pointer::redirect(pair.u16_at(2)?))?;
         }
@@ -127,7 +130,7 @@ impl<'a> Work<'a> {
             mark_all_visible(page, rules);
         }
         let is_only_a_hint = self.sets_all_visible && !changes_pointers && self.plans.is_empty();
-        Ok(Stamp::set_if(!is_only_a_hint || rules.logs_hints))
+        Ok(PageLsn::set_if(!is_only_a_hint || rules.logs_hints))
     }
 }
 
@@ -138,7 +141,8 @@ pub(super) fn mark_all_visible(page: &mut PageMut<'_>, rules: Rules) {
     }
 }
 
-/// `logged` has the tuple's two new masks, and then flags for the `xvac` of an old `VACUUM FULL`.
+/// Freezes a tuple. `logged` holds the new `t_infomask2` and `t_infomask`, followed by flags for
+/// the `xvac` field, which `VACUUM FULL` used before PostgreSQL 9.0.
 fn freeze(tuple: &mut [u8], xmax: u32, logged: &[u8]) -> Result<()> {
     tuple.put_u32(tuple::XMAX, xmax)?;
     tuple.put(tuple::INFOMASK2, logged.bytes_at(0, 4)?)?;

@@ -1,4 +1,4 @@
-//! What the WAL does to one fork, or to one segment of `pg_xact` or `pg_multixact`.
+//! Tracks the WAL's changes to one fork, or to one segment of `pg_xact` or `pg_multixact`.
 
 use std::ops::Range;
 
@@ -7,14 +7,15 @@ use pagefile::BlockNumber;
 use crate::entry::Entry;
 use crate::store::{Key, StoreBuilder};
 
-/// The changes to a file between two events that concern the whole of it.
+/// The changes to a file between two events that affect the whole file.
 ///
-/// A truncation cuts the layers so far and starts a new one, so that a block which comes back starts
-/// empty. A copy of a database shares the layers so far, and each side goes on with its own.
+/// A truncation shortens the existing layers and starts a new one, so that a block which is added
+/// again starts empty. When a database is copied, the source and the target share the existing
+/// layers, and each then starts a new layer of its own.
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub id: u32,
-    /// No block outside this range has a change that still counts.
+    /// The range of blocks that have changes. Changes beyond it were discarded by a truncation.
     pub blocks: Range<BlockNumber>,
 }
 
@@ -23,18 +24,19 @@ pub(crate) struct History {
     pub layers: Vec<Layer>,
     /// Whether further changes go to the last layer.
     is_open: bool,
-    /// The shortest length that it was truncated to. The copy's blocks from there on do not count.
+    /// The smallest length that the file was truncated to. The copy's blocks from there on are
+    /// ignored.
     pub truncated_to: Option<BlockNumber>,
-    /// It has at least this many blocks, whatever the length of the copy's file.
+    /// The minimum length of the file, regardless of its length in the copy.
     pub min_blocks: BlockNumber,
-    /// The number of times that a record has named one of its blocks.
+    /// The number of block references to this file in the WAL.
     pub references: u64,
     pub was_created: bool,
-    /// The resource manager of a record that was not applied.
-    pub unapplied: Option<u8>,
+    /// The resource manager of a record that could not be applied, if there was one.
+    pub unsupported_rmgr: Option<u8>,
 }
 
-/// The store, and the numbering of its layers.
+/// The store of changes, and the counter for its layer IDs.
 #[derive(Debug)]
 pub(crate) struct Changes {
     pub store: StoreBuilder,
@@ -48,7 +50,7 @@ impl Changes {
 }
 
 impl History {
-    /// Makes sure that the file has this block.
+    /// Extends the file, if necessary, so that it includes this block.
     #[inline]
     pub fn extend_to(&mut self, block: BlockNumber) {
         self.min_blocks = self.min_blocks.max(block + 1);

@@ -1,4 +1,5 @@
-//! What the records so far have done to the cluster, short of changing its pages.
+//! Tracks the effect of the records on files, directories and transactions. Changes to pages are
+//! only collected here, and are applied later.
 
 mod history;
 mod slru;
@@ -18,9 +19,10 @@ use crate::record::{BlockRef, Record, fork};
 use crate::redo::{self, Change};
 use crate::store::StoreBuilder;
 
-/// No redo function looks at the number of a block with a higher ID.
+/// Redo functions need the block numbers only for block IDs below this.
 const NUMBERED_BLOCKS: usize = 4;
-/// With `wal_level=logical`, the old row follows the fields of a heap record. Redo does not need it.
+/// The part of a heap record's main data that redo needs. With `wal_level=logical`, the old row
+/// follows it.
 const HEAP_MAIN_BYTES: usize = 16;
 
 #[derive(Debug)]
@@ -55,11 +57,11 @@ impl State {
             let history = storage.fork(block.locator, block.fork);
             match Effect::of(record, block, &numbers, main) {
                 Effect::Entry(entry) => history.add(block.block, &entry, changes),
-                Effect::Unapplied => {
-                    history.unapplied = Some(record.rmgr);
+                Effect::Unsupported => {
+                    history.unsupported_rmgr = Some(record.rmgr);
                     history.extend_to(block.block);
                     if block.will_init {
-                        history.add(block.block, &Entry::UnappliedInit, changes);
+                        history.add(block.block, &Entry::UnsupportedInit, changes);
                     }
                 }
                 Effect::None => {}
@@ -78,7 +80,8 @@ impl State {
     }
 }
 
-/// The value of [`Change::blocks`] for one record.
+/// The block numbers of one WAL record, indexed by block ID, for [`Change::blocks`]. It is empty if
+/// the record has only one block.
 pub(crate) struct BlockNumbers {
     by_id: [[u8; 4]; NUMBERED_BLOCKS],
     count: usize,
@@ -98,10 +101,10 @@ impl BlockNumbers {
     }
 }
 
-/// What we do about one block of a record.
+/// The effect of a record on one of its blocks.
 pub(crate) enum Effect<'a> {
     Entry(Entry<'a>),
-    Unapplied,
+    Unsupported,
     None,
 }
 
@@ -118,12 +121,13 @@ impl<'a> Effect<'a> {
             let offset = block.payload_at as u32;
             return Self::Entry(Entry::Image { record: start, end, offset, layout });
         }
-        // The maps get only their images. A hint's record has no image if full_page_writes is off.
+        // The free space map and the visibility map get only their full-page images. An
+        // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
         if matches!(block.fork, fork::FREE_SPACE_MAP | fork::VISIBILITY_MAP) || rmgr == rmgr::XLOG {
             return Self::None;
         }
         if !redo::is_supported(rmgr, info, block.id) {
-            return Self::Unapplied;
+            return Self::Unsupported;
         }
         let change = Change {
             lsn: end,

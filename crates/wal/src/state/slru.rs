@@ -1,4 +1,5 @@
-//! A directory of small numbered segments: `pg_xact`, or one half of `pg_multixact`.
+//! Tracks an SLRU directory: `pg_xact`, `pg_multixact/offsets` or `pg_multixact/members`.
+//! PostgreSQL calls these SLRUs after their cache ("simple least recently used").
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +17,7 @@ pub(crate) struct Slru {
     /// The number of segments after which the numbers wrap around.
     segment_count: u64,
     pub segments: BTreeMap<u64, History>,
-    /// The ranges of segments that were removed. The copy's files for them do not count.
+    /// The ranges of segments that were removed. The copy's files for these segments are ignored.
     removed: Vec<Range<u64>>,
 }
 
@@ -44,14 +45,16 @@ impl Slru {
         history.add((page % SLRU_PAGES_PER_SEGMENT) as BlockNumber, entry, changes);
     }
 
-    /// Removes the segments before the one of `oldest_page`. The numbers wrap around, so those are all
-    /// but the ones from there to the segment after `newest_page`, which may already have been made.
+    /// Removes the segments that precede the segment of `oldest_page`, as `SimpleLruTruncate` does.
+    ///
+    /// Segment numbers wrap around. The segments that are kept run from that of `oldest_page` to
+    /// the one after that of `newest_page`, because the server may already have created that one.
     pub fn truncate(&mut self, oldest_page: u64, newest_page: u64) {
         let count = self.segment_count;
         let oldest = oldest_page / SLRU_PAGES_PER_SEGMENT % count;
         let newest = newest_page / SLRU_PAGES_PER_SEGMENT % count;
         let kept = (newest + count - oldest) % count + 2;
-        // Like the server, leave alone what lies more than half the circle back.
+        // Like the server, keep segments that are more than half of the number range behind.
         let len = count.saturating_sub(kept).min(count / 2);
         let ranges =
             [oldest.saturating_sub(len)..oldest, count - len.saturating_sub(oldest)..count];

@@ -16,21 +16,22 @@ const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
 /// The files of one relation that the WAL mentions.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Relation {
-    /// Whether it was dropped at some point, so that the copy's files do not count.
+    /// Whether the relation was dropped at some point. The copy's files are then ignored.
     pub was_dropped: bool,
-    /// By fork number.
+    /// The history of each fork, indexed by fork number.
     pub forks: [Option<Box<History>>; 4],
 }
 
 /// The directory of a database in a tablespace, if the WAL mentions it.
 #[derive(Clone, Debug)]
 pub(crate) struct Database {
-    /// The directory of the copy that it starts from. That is another one after `CREATE DATABASE`
-    /// has copied a template's files, and none after a drop.
+    /// The directory of the copy that holds the database's files before replay. It is the
+    /// template's directory if `CREATE DATABASE` copied that, and `None` after the database was
+    /// dropped.
     pub source: Option<DatabaseDir>,
     /// Whether the directory exists even if the copy does not have it.
     pub was_created: bool,
-    /// Whether it was created empty, by a record that also writes its `PG_VERSION`.
+    /// Whether the database was created empty. The record for that also creates `PG_VERSION`.
     pub has_version_file: bool,
     pub relations: HashMap<Oid, Relation>,
     /// The contents of `pg_filenode.map`, if they were logged.
@@ -52,7 +53,7 @@ impl Database {
 #[derive(Debug, Default)]
 pub(crate) struct Storage {
     pub databases: HashMap<DatabaseDir, Database>,
-    /// Whether each tablespace that was created or dropped exists in the end.
+    /// For each tablespace that was created or dropped, whether it exists after replay.
     pub tablespaces: HashMap<Oid, bool>,
 }
 
@@ -82,10 +83,11 @@ impl Storage {
         const TRUNCATE: u8 = 0x20;
         const TRUNCATES_MAIN_FORK: u32 = 1;
         match info {
-            // This must not empty a file: with wal_level=minimal, its pages may not be in the WAL.
+            // This must not empty an existing file. With wal_level=minimal, its pages may not be in
+            // the WAL.
             CREATE => {
                 let (locator, number) = (Locator::parse(main)?, main.u32_at(Locator::SIZE)?);
-                ensure(number <= fork::INIT.into(), "a record names an unknown fork")?;
+                ensure(number <= fork::INIT.into(), "a record refers to an unknown fork")?;
                 self.fork(locator, number as u8).was_created = true;
                 self.database(locator.dir).was_created = true;
             }
@@ -122,7 +124,8 @@ impl Storage {
         Ok(())
     }
 
-    /// No pages are logged for this. The target becomes the source as it has been replayed so far.
+    /// Copies a database, as `dbase_redo` does. The record has no pages: the target starts with the
+    /// state that the source has at this point of replay.
     fn copy_database(&mut self, source: DatabaseDir, target: DatabaseDir) {
         let source = self.database(source);
         let forks = source.relations.values_mut().flat_map(|relation| &mut relation.forks);

@@ -45,24 +45,27 @@ pub(crate) struct Transactions {
     pub statuses: Slru,
     pub offsets: Slru,
     pub members: Slru,
-    /// The file of each transaction that the WAL has prepared, and has not finished.
+    /// The contents of the `pg_twophase` file for each transaction that was prepared in the WAL and
+    /// is not finished.
     pub prepared: HashMap<u32, Vec<u8>>,
-    /// Whether the WAL has finished each transaction that has a file in the copy's `pg_twophase`.
+    /// For each transaction that has a file in the copy's `pg_twophase`, whether the WAL commits or
+    /// aborts it.
     copied_prepared: HashMap<u32, bool>,
     pub next_xid: u32,
     pub next_multi: u32,
     pub next_multi_offset: u64,
-    /// The last offset that was written to the start of a page on behalf of the next multixact, with
-    /// that page. The record that zeroes the page can come later.
+    /// The page and the value of the last multixact offset that was written in advance to the start
+    /// of a page. The record that zeroes this page can come later, and the offset must then be
+    /// written again.
     early_offset: Option<(u64, u64)>,
 }
 
-/// Whether `a` is older than `b`, on a circle of 32-bit numbers.
+/// Whether `a` is older than `b`, allowing for wraparound. Compare `TransactionIdPrecedes`.
 fn precedes(a: u32, b: u32) -> bool {
     (a.wrapping_sub(b) as i32) < 0
 }
 
-/// The transaction of a file in `pg_twophase`, without its epoch.
+/// Returns the transaction ID, without its epoch, in the name of a file in `pg_twophase`.
 pub(crate) fn prepared_xid(name: &str) -> Option<u32> {
     u64::from_str_radix(name, 16).ok().map(|xid| xid as u32)
 }
@@ -74,7 +77,8 @@ fn page_number(main: &[u8]) -> Result<u64> {
 
 impl Transactions {
     pub fn new(copy: &dyn Files, control: &ControlFile, format: &'static Format) -> Self {
-        // If this fails, so does the listing of the replayed directory, and its caller reports that.
+        // An error can be ignored here. Listing the replayed directory fails in the same way, and
+        // that failure is reported.
         let names = copy.list(Path::new("pg_twophase")).unwrap_or_default();
         let copied_xids = names.iter().filter_map(|name| prepared_xid(name.to_str()?));
         let (release, page_size) = (Release::nearest(control.version), control.layout.block_size());
@@ -138,7 +142,8 @@ impl Transactions {
             _ => return Ok(()),
         };
 
-        // A timestamp comes first. The other parts are not in the order of their flags.
+        // Follows ParseCommitRecord. A timestamp comes first. The optional parts that follow are
+        // not in the order of their flag bits.
         let mut fields = Cursor(main.bytes_from(8)?);
         let flags = if record.info & HAS_FLAGS != 0 { fields.u32()? } else { 0 };
         fields.take(if flags & HAS_DATABASE != 0 { 8 } else { 0 })?;
@@ -171,13 +176,14 @@ impl Transactions {
         Ok(())
     }
 
-    /// The record is the contents of the file in `pg_twophase`, without the CRC at its end.
+    /// A PREPARE record holds the contents of the file in `pg_twophase`, without the final CRC.
     fn prepare(&mut self, state: &[u8]) -> Result<()> {
         const XID: usize = 8;
         const SUBTRANSACTION_COUNT: usize = 28;
-        // An LSN and a timestamp follow the length of the name.
+        // The header ends with the length of the GID (2 bytes), an LSN and a timestamp.
+        const GID_LENGTH_FROM_END: usize = 18;
         let header_size = self.release.prepared_header;
-        let name_len = usize::from(state.u16_at(header_size - 18)?);
+        let name_len = usize::from(state.u16_at(header_size - GID_LENGTH_FROM_END)?);
         let mut rest = Cursor(state.bytes_from(header_size + name_len.next_multiple_of(8))?);
         u32s(rest.items(state.u32_at(SUBTRANSACTION_COUNT)?, 4)?).for_each(|it| self.saw_xid(it));
 
@@ -191,7 +197,7 @@ impl Transactions {
         const TRUNCATE: u8 = 0x10;
         match info {
             ZERO_PAGE => self.statuses.add(page_number(main)?, &Entry::Zero, changes),
-            // Whatever its width, the page number fits in its first 32 bits.
+            // The page number has 32 or 64 bits, but its value always fits in the first 32.
             TRUNCATE => {
                 let newest = self.next_xid / self.statuses_per_page();
                 self.statuses.truncate(main.u32_at(0)?.into(), newest.into());
@@ -250,8 +256,8 @@ impl Transactions {
         }
         self.write_offset(layout.offset_place(multi, page_size), start, changes);
 
-        // A multixact ends where the next one starts. The next one's record may be lost in a crash,
-        // so its offset is written now. Both counters skip 0 when they wrap around.
+        // A multixact ends where the next one starts. The record of the next one may be lost in a
+        // crash, so its offset is written now. Both counters skip 0 when they wrap around.
         let following = multi.wrapping_add(1).max(1);
         let place = layout.offset_place(following, page_size);
         self.write_offset(place, offset.max(1), changes);

@@ -1,24 +1,24 @@
-//! `backups`, which lists a repository and opens none of its backups.
+//! The `backups` command, which lists the backups of a repository without opening them.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use clap::Args;
 use datadir::BackupInfo;
 use serde_json::{Value, json};
 
 use crate::exit::{Exit, Outcome};
-use crate::output::{self, Format, Grid, text};
+use crate::output::{self, Format, Grid, text, timestamp};
 use crate::size;
 
-/// Scripts depend on the names and on their order.
+/// The names of the JSON fields and CSV columns. Scripts depend on them and on their order.
 const NAMES: [&str; 9] =
     ["label", "kind", "start", "end", "size", "parent", "finished", "tool", "path"];
 
 #[derive(Args)]
 pub struct BackupsArgs {
-    /// A pgBackRest, WAL-G or Barman repository, or a folder of base backups; also s3://BUCKET/PREFIX
+    /// A pgBackRest, WAL-G or Barman repository, or a folder of base backups, on disk or at
+    /// s3://BUCKET/PREFIX
     path: PathBuf,
 
     /// How to print the results
@@ -28,7 +28,7 @@ pub struct BackupsArgs {
 
 impl BackupsArgs {
     pub fn run(&self) -> Outcome {
-        let backups = datadir::backups(&self.path).map_err(pgscan::Error::from)?;
+        let backups = datadir::list_backups(&self.path).map_err(pgscan::Error::from)?;
         output::to_stdout(|out| match self.format {
             Format::Table => table(&backups, out),
             Format::Json => json(&backups, out),
@@ -39,13 +39,11 @@ impl BackupsArgs {
 }
 
 fn values(backup: &BackupInfo) -> [Value; 9] {
-    let time =
-        |time: Option<SystemTime>| time.map(|it| humantime::format_rfc3339_seconds(it).to_string());
     [
         json!(backup.label),
         json!(backup.kind.name()),
-        json!(time(backup.start)),
-        json!(time(backup.end)),
+        json!(backup.start.map(timestamp)),
+        json!(backup.end.map(timestamp)),
         json!(backup.size),
         json!(backup.parent),
         json!(backup.is_finished),
@@ -54,7 +52,7 @@ fn values(backup: &BackupInfo) -> [Value; 9] {
     ]
 }
 
-/// Each stanza or server gets a table of its own.
+/// Prints one table for each stanza or server.
 fn table(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
     if backups.is_empty() {
         return writeln!(out, "There are no backups.");
@@ -91,7 +89,7 @@ fn json(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn csv(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
-    // A folder can have any name, and a spreadsheet would run some as formulas.
+    // A folder can have any name, and a spreadsheet would run some names as formulas.
     let cell = |value: Value| match output::printable(&text(&value, "")) {
         cell if cell.starts_with(['=', '+', '-', '@']) => format!("'{cell}"),
         cell => cell.into_owned(),

@@ -1,4 +1,4 @@
-//! How `index` shows its figures.
+//! The output of the `index` command.
 
 use btree_stats::IndexStats;
 use pgscan::IndexTotals;

@@ -1,4 +1,4 @@
-//! How `list` shows its relations.
+//! The output of the `list` command.
 
 use std::io::{self, Write};
 

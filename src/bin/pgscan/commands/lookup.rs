@@ -1,4 +1,4 @@
-//! `lookup`.
+//! The `lookup` command.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -20,18 +20,21 @@ pub struct LookupArgs {
     #[command(flatten)]
     common: CommonArgs,
 
-    /// [[database.]schema.]name of one B-tree
+    /// The B-tree index to search, as [[database.]schema.]name
     index: Pattern,
 
-    /// One key a line, with commas or tabs between columns; - is stdin, as is leaving this out
+    /// A file with one key per line, with commas or tabs between the columns of a key [default:
+    /// standard input, also written -]
     #[arg(long, value_name = "FILE")]
     keys: Option<PathBuf>,
 
-    /// How the keys are written; only text with backslashes or quotes can need this
+    /// The format of the key file: CSV, or the text format of COPY. It only matters for text keys
+    /// that contain backslashes or quotes
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Auto)]
     keys_format: Format,
 
-    /// Replay the keys from a cold pool of each of these sizes, such as 16MB 64MB 1GB
+    /// The cache sizes to simulate, such as 16MB 64MB 1GB. For each size, all keys are looked up,
+    /// starting with an empty cache
     #[arg(long, value_name = "SIZE", required = true, num_args = 1..)]
     #[arg(value_delimiter = ',', value_parser = bytes)]
     pool_size: Vec<u64>,
@@ -59,7 +62,7 @@ impl LookupArgs {
     fn read_keys(&self) -> Result<(String, Vec<u8>), Failure> {
         let (name, bytes) = match self.keys.as_deref() {
             None if io::stdin().is_terminal() => {
-                return Err("give the keys with --keys FILE".into());
+                return Err("there are no keys: give --keys FILE, or pipe them in".into());
             }
             Some(path) if path != Path::new("-") => {
                 (path.display().to_string(), File::open(path).and_then(limits::read_keys))
@@ -71,7 +74,7 @@ impl LookupArgs {
     }
 }
 
-/// JSON and CSV show the same number as the table.
+/// Rounds a percentage, so that JSON and CSV show the same number as the table.
 fn two_decimals(percent: f64) -> Option<f64> {
     format!("{percent:.2}").parse().ok()
 }
@@ -111,7 +114,7 @@ impl Figures for Lookups {
             table::heading(report, row, out)?;
             let Some(Self { keys, pools, .. }) = &row.figures else { continue };
             let (keys, found) = (count(*keys, "key"), pools.first().map_or(0, |it| it.found));
-            writeln!(out, "  {keys}, {found} found; the index has {}", human(row.size))?;
+            writeln!(out, "  {keys}, {found} found; the index size is {}", human(row.size))?;
             grid(pools).write(out)?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! `man`: the manual pages, made from the same text as `--help`.
+//! The `man` command. The manual pages are generated from the same text as `--help`.
 
 use std::fs;
 use std::io::{self, Write};
@@ -14,10 +14,10 @@ use crate::output::{self, files};
 
 #[derive(Args)]
 pub struct ManArgs {
-    /// Print this command's page [default: that of pgscan itself]
+    /// The command whose page to print [default: the page of pgscan itself]
     command: Option<String>,
 
-    /// Write every page into this directory, which is made if need be
+    /// Write all pages into this directory, which is created if it does not exist
     #[arg(long, value_name = "DIR", conflicts_with = "command")]
     output_dir: Option<PathBuf>,
 }
@@ -39,7 +39,7 @@ impl ManArgs {
 fn find<'a>(pgscan: &'a Command, name: &str) -> Result<&'a Command, String> {
     pgscan.find_subcommand(name).ok_or_else(|| {
         let names: Vec<_> = pgscan.get_subcommands().map(Command::get_name).collect();
-        format!("there is no command {name}, only {}", names.join(", "))
+        format!("there is no command {name}; the commands are {}", names.join(", "))
     })
 }
 
@@ -55,7 +55,8 @@ fn page(command: &Command) -> Man {
 }
 
 fn write(command: &Command, mut out: &mut dyn Write) -> io::Result<()> {
-    // `Man` would run the lines of the examples together, under the heading EXTRA.
+    // `Man` would join the examples into one paragraph under the heading EXTRA, so the sections
+    // after the options are written here.
     page(&command.clone().after_help(None::<&str>)).render(&mut out)?;
     let mut roff = Roff::new();
     let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The subcommands. Each has a file that says how its figures are shown.
+//! The command line and its help. Each subcommand has a module that runs it and formats its output.
 
 mod backups;
 mod completions;
@@ -9,50 +9,95 @@ mod man;
 mod page;
 mod prewarm;
 mod report;
-mod sample;
 mod scan;
 mod table;
 mod verify;
 
-use clap::{Parser, Subcommand};
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::args::Relations;
 use crate::exit::{Exit, Outcome};
 use crate::run::Run;
 
-/// Exact statistics from PostgreSQL's files, without a server
+/// Find bloat and damage in PostgreSQL's files, without a server
 ///
-/// pgscan reads a copy of a data directory, a base backup or one relation's file, from PostgreSQL 12
-/// to 19, and never writes to it. Its figures are exact for a cluster that was shut down or whose WAL
-/// is there to be replayed, and close for any other.
+/// pgscan reads a backup or a copy of a data directory of PostgreSQL 12 to 19. It measures the
+/// bloat of tables and indexes, tells you which ones are worth rebuilding, and checks the files for
+/// damage. It never changes the files that it reads.
+///
+/// The statistics equal the server's if the cluster was shut down cleanly, or if the copy has the
+/// WAL, which pgscan then replays in memory and temporary files. Otherwise they can lack recent
+/// changes, and pgscan warns about that.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[
     "report /backup/pgdata",
     "index /backup/pgdata shop.public.orders --format json",
-    "verify /backup/base.tar.gz",
+    "verify /backup/base.tar.zst",
     "help report",
 ]) + "\n\n" + ENVIRONMENT + "\n\n" + Exit::HELP)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Print only damage, errors and exceeded limits, so that cron stays silent
+    /// Print only damage, errors and exceeded limits, so that a successful cron job prints nothing.
+    /// JSON, CSV and output files are still written
     #[arg(short, long, global = true, display_order = 900)]
     pub quiet: bool,
 }
 
+impl Cli {
+    /// Parses the arguments of the process, with the rules that hold for every option of a kind.
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        let mut command = Self::command().mut_subcommands(|it| it.mut_args(apply_common_rules));
+        let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+        Self::from_arg_matches(&matches).map_err(|error| error.format(&mut command))
+    }
+}
+
+/// A value from a fixed list can be in any letter case, and a `PATH` cannot be a pipe.
+fn apply_common_rules(arg: Arg) -> Arg {
+    if arg.get_value_names().is_some_and(|names| names == ["PATH"]) {
+        arg.value_parser(PathBufValueParser::new().try_map(refuse_pipe))
+    } else {
+        let is_enumerated =
+            arg.get_action().takes_values() && !arg.get_possible_values().is_empty();
+        arg.ignore_case(is_enumerated)
+    }
+}
+
+/// Even a tar archive is read more than once and out of order, because its catalogs can come last.
+fn refuse_pipe(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_stream = match fs::metadata(&path).map(|it| it.file_type()) {
+        Ok(kind) => kind.is_fifo() || kind.is_socket() || kind.is_char_device(),
+        Err(_) => path == Path::new("-"),
+    };
+    if is_stream {
+        return Err(
+            "pgscan cannot read from a pipe, a terminal or standard input, because it reads \
+                    its input out of order. Save the data to a file and name that file. A \
+                    compressed tar archive can be named directly.",
+        );
+    }
+    Ok(path)
+}
+
 const ENVIRONMENT: &str = "\
 Environment:
-  NO_COLOR  if set, help and usage errors are plain, as all else always is
-  TMPDIR    where the catalogs of a compressed archive are kept during a run
+  NO_COLOR  if set, the help and usage errors have no colors (other output never has any)
+  TMPDIR    the directory for temporary files, which compressed archives and WAL replay need
   PGBACKREST_REPO1_CIPHER_PASS, WALG_LIBSODIUM_KEY
             the key of an encrypted repository
   AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
-            how to reach S3";
+            the address and credentials of S3";
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Index statistics, as pgstatindex, pgstathashindex and pgstatginindex give them
+    /// Show index statistics, like pgstatindex, pgstathashindex and pgstatginindex
     #[command(after_help = examples_and_status(&[
         "index /backup/pgdata shop.public.orders",
         "index /backup/pgdata -d shop --exclude 'pg_*.*' --format csv",
@@ -60,14 +105,14 @@ pub enum Command {
     ]))]
     Index(Relations),
 
-    /// Live, dead and free space in tables, as pgstattuple gives them
+    /// Show the live rows, dead rows and free space of tables, like pgstattuple
     #[command(after_help = examples_and_status(&[
         "table /backup/pgdata 'shop.public.*'",
         "table /backup/pgdata shop.public.orders --sample 30000",
     ]))]
     Table(table::TableArgs),
 
-    /// What each REINDEX would give back, ranked
+    /// Rank indexes and tables by bloat: the space that REINDEX or VACUUM FULL would reclaim
     #[command(after_help = examples_and_status(&[
         "report /backup/pgdata",
         "report /backup/pgdata -d shop --sql reindex.sql --html report.html",
@@ -75,31 +120,38 @@ pub enum Command {
     ]))]
     Report(report::ReportArgs),
 
-    /// Names, kinds, files and sizes
+    /// List tables, indexes and other relations, with their files and sizes
     #[command(after_help = examples_and_status(&["list /backup/pgdata 'order*'"]))]
     List(Relations),
 
-    /// Find damage, as pg_verifybackup, pg_checksums and pg_amcheck do
+    /// Check a backup or a data directory for damage (corruption)
+    ///
+    /// By default this checks the files against the backup's manifest, the checksum of every page,
+    /// the WAL that the backup needs, and the structure of every index. Together with --deep, it
+    /// covers most of what pg_verifybackup, pg_checksums and pg_amcheck check.
+    ///
+    /// The last line of the output says which checks passed, which failed, and which could not be
+    /// made. Exit status 0 means that no damage was found, not that every check was made.
     #[command(after_help = examples_and_status(&[
         "verify /backup/pgdata --deep",
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
     Verify(verify::VerifyArgs),
 
-    /// The backups in a repository, with their kinds, times, sizes and parents
+    /// List the backups in a pgBackRest, WAL-G or Barman repository
     #[command(after_help = examples_and_status(&[
         "backups /var/lib/pgbackrest",
     ]))]
     Backups(backups::BackupsArgs),
 
-    /// One page, decoded as pageinspect does it
+    /// Show the contents of one page, like pageinspect
     #[command(after_help = examples_and_status(&[
         "page /backup/pgdata shop.public.orders_pkey --block 3",
         "page /backup/pgdata/base/16384/16402 --block 0",
     ]))]
     Page(page::PageArgs),
 
-    /// A table's visible rows, as they lie or by an index, and the reading that they take
+    /// Count the visible rows of a table with a sequential or index scan, and show the I/O
     #[command(after_help = examples_and_status(&[
         "scan /backup/pgdata shop.public.orders",
         "scan /backup/pgdata orders --index orders_pkey --from 1000 --to 2000 --io-stats",
@@ -107,19 +159,19 @@ pub enum Command {
     ]))]
     Scan(scan::ScanArgs),
 
-    /// How much memory an index needs: its hit ratios for your keys, by the size of the pool
+    /// Find out how much cache an index needs: look up your keys and show the hit ratios
     #[command(after_help = examples_and_status(&[
         "lookup /backup/pgdata orders_pkey --keys ids.csv --pool-size 16MB 64MB 256MB",
     ]))]
     Lookup(lookup::LookupArgs),
 
-    /// Load relations into the kernel's cache, as pg_prewarm does
+    /// Load relations into the kernel's page cache, like pg_prewarm
     #[command(after_help = examples_and_status(&[
         "prewarm /var/lib/postgresql/18/main shop.public.orders",
     ]))]
     Prewarm(Relations),
 
-    /// Print a shell's completion script
+    /// Print a completion script for a shell
     #[command(after_help = examples(&[
         "completions bash > ~/.local/share/bash-completion/completions/pgscan",
         "completions zsh > ~/.zfunc/_pgscan",
@@ -127,7 +179,7 @@ pub enum Command {
     ]))]
     Completions(completions::CompletionsArgs),
 
-    /// Print a manual page, or install them all
+    /// Print a manual page, or write all of them to a directory
     #[command(after_help = examples(&[
         "man report > pgscan-report.1",
         "man --output-dir ~/.local/share/man/man1",
@@ -140,7 +192,7 @@ fn examples(lines: &[&str]) -> String {
     format!("Examples:{lines}")
 }
 
-/// The end of the help of a command that reads a copy.
+/// Returns the last sections of the help of a command that reads a cluster.
 fn examples_and_status(lines: &[&str]) -> String {
     format!("{}\n\n{}", examples(lines), Exit::HELP)
 }

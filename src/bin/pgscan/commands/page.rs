@@ -1,4 +1,5 @@
-//! `page`. Its figures are grouped under the names of the server's functions, whose columns clash.
+//! The `page` command. Its fields are grouped under the names of pageinspect's functions, because
+//! some of those functions have columns with the same name.
 
 use std::io::{self, Write};
 
@@ -18,10 +19,10 @@ pub struct PageArgs {
     #[command(flatten)]
     common: CommonArgs,
 
-    /// [[database.]schema.]name of one relation, if PATH is a data directory
+    /// The table or index, as [[database.]schema.]name. Leave it out if PATH is a relation's file
     name: Option<Pattern>,
 
-    /// The block, counted from 0 over all segments
+    /// The block number, counted from 0 across all segment files of the relation
     #[arg(long, value_name = "N")]
     block: BlockNumber,
 }

@@ -1,4 +1,4 @@
-//! `prewarm`.
+//! The `prewarm` command.
 
 use pgscan::Prewarmed;
 
@@ -9,7 +9,9 @@ use crate::run::Run;
 
 pub fn run(args: &Relations) -> Outcome {
     if args.common.io.direct {
-        return Err("--direct reads past the kernel's cache, so it would load nothing".into());
+        return Err(
+            "--direct bypasses the kernel's page cache, so prewarm would load nothing".into()
+        );
     }
     Run::of(args).random_access().show(|job| job.prewarm())
 }

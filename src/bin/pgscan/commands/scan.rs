@@ -1,4 +1,4 @@
-//! `scan`.
+//! The `scan` command.
 
 use std::ops::{Bound, ControlFlow};
 
@@ -18,22 +18,23 @@ pub struct ScanArgs {
     #[command(flatten)]
     common: CommonArgs,
 
-    /// [[database.]schema.]name of one table, if PATH is a data directory
+    /// The table, as [[database.]schema.]name. Leave it out if PATH is a table's file
     table: Option<Pattern>,
 
-    /// Go in the order of this B-tree of the table
+    /// Run an index scan with this B-tree index of the table
     #[arg(long, value_name = "NAME")]
     index: Option<Pattern>,
 
-    /// Only keys from this value up, even in a DESC index; put commas between columns
+    /// Only rows whose key is at least KEY. This is always the lower bound, even with a DESC index
+    /// or --backward. Put commas between the columns of a key
     #[arg(long, value_name = "KEY", requires = "index", allow_hyphen_values = true)]
     from: Option<String>,
 
-    /// Only keys up to this value, which is included
+    /// Only rows whose key is at most this value
     #[arg(long, value_name = "KEY", requires = "index", allow_hyphen_values = true)]
     to: Option<String>,
 
-    /// Go from the last row to the first
+    /// Scan in reverse order
     #[arg(long)]
     backward: bool,
 
@@ -41,15 +42,15 @@ pub struct ScanArgs {
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
 
-    /// Read each block alone, when it is needed
+    /// Do not read ahead: read each block only when it is needed
     #[arg(long)]
     no_prefetch: bool,
 
-    /// The memory in which a scan by index keeps the table's pages [default: 128MB]
+    /// The size of the cache for table pages in an index scan [default: 128MB]
     #[arg(long, value_name = "SIZE", requires = "index", value_parser = bytes)]
     pool_size: Option<u64>,
 
-    /// Print each row's ctid, one a line, in place of the figures
+    /// Print the ctid of each row, one per line, instead of the statistics
     #[arg(long)]
     tids: bool,
 }

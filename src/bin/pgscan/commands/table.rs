@@ -1,14 +1,14 @@
-//! `table`.
+//! The `table` command, and its output with and without `--sample`.
 
 use std::num::NonZeroU64;
 
 use clap::Args;
 use heapscan::{SampleOptions, TableStats};
-use pgscan::TableTotals;
+use pgscan::Estimates;
 
 use crate::args::Relations;
 use crate::exit::Outcome;
-use crate::output::{Column, Fields, Figures, Section, fields_of};
+use crate::output::{Column, Fields, Figures, Section, fields_of, sums_of};
 use crate::run::Run;
 
 #[derive(Args)]
@@ -16,11 +16,12 @@ pub struct TableArgs {
     #[command(flatten)]
     relations: Relations,
 
-    /// Only estimate the rows, from as many blocks as ANALYZE reads for this many (it takes 30000)
-    #[arg(long, value_name = "ROWS")]
+    /// Estimate the row counts from N random blocks, instead of reading the whole table. ANALYZE
+    /// normally reads 30000
+    #[arg(long, value_name = "N")]
     sample: Option<NonZeroU64>,
 
-    /// Take another sample; the same seed gives the same one [default: 0]
+    /// The seed of the random sample; the same seed gives the same sample [default: 0]
     #[arg(long, value_name = "N", requires = "sample")]
     seed: Option<u64>,
 }
@@ -66,7 +67,7 @@ impl Figures for TableStats {
     }];
 
     fn totals(all: &[&Self]) -> Fields {
-        let totals = TableTotals::of(all.iter().copied());
+        let totals: Self = all.iter().copied().sum();
         fields_of!(totals =>
             table_len, tuple_count, tuple_len, tuple_percent, dead_tuple_count, dead_tuple_len,
             dead_tuple_percent, free_space, free_percent, dead_line_pointers, zero_pages
@@ -80,5 +81,33 @@ impl Figures for TableStats {
         );
         fields.push(("unknown_rows", self.unknown.total().into()));
         fields
+    }
+}
+
+impl Figures for Estimates {
+    const NAMES: &[&str] =
+        &["sampled_blocks", "estimated_live_rows", "estimated_dead_rows", "estimated_unknown_rows"];
+
+    const SECTIONS: &[Section] = &[Section {
+        title: "Table",
+        having: "sampled_blocks",
+        columns: &[
+            Column::bytes("size", "size"),
+            Column::number("sampled blocks", "sampled_blocks").optional(),
+            Column::number("estimated rows", "estimated_live_rows"),
+            Column::number("dead rows", "estimated_dead_rows"),
+        ],
+    }];
+
+    fn totals(all: &[&Self]) -> Fields {
+        sums_of!(all =>
+            sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows
+        )
+    }
+
+    fn fields(&self) -> Fields {
+        fields_of!(self =>
+            sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! How `verify` shows its findings.
+//! The `verify` command: its options, and the output of its results.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use crate::exit::{Exit, Outcome};
 use crate::output::{self, Fields, Figures, count, fields_of, printable, sums_of, table};
 use crate::run::Run;
 
-/// The relations that the table names for one reason. JSON has all of them.
+/// The maximum number of relations that the text output names for each omission. JSON has all.
 const MAX_NAMED: usize = 3;
 
 #[derive(Args)]
@@ -22,13 +22,13 @@ pub struct VerifyArgs {
     #[command(flatten)]
     relations: Relations,
 
-    /// Also check every tuple, as pg_amcheck does: the order of keys, each index against its table,
-    /// and HOT chains
+    /// Also check every tuple, as pg_amcheck does: the order of index keys, each index against its
+    /// table, and HOT chains. This takes longer and needs more memory
     #[arg(long)]
     deep: bool,
 }
 
-/// What a verification has beside its report.
+/// The parts of a `Verification` other than its report.
 struct Verdict {
     checks: Checks,
     omissions: Vec<Omission>,
@@ -48,7 +48,7 @@ impl VerifyArgs {
         let table = |out: &mut dyn Write| verdict.table(&report, out);
         output::print_with(&report, common.format, common.io_stats, &verdict.fields(), table)?;
         let exit = Exit::of(&report);
-        // The process ends here, and freeing each row would only delay that.
+        // The process is about to exit, and freeing every row would only delay that.
         std::mem::forget(report);
         Ok(exit)
     }
@@ -94,7 +94,7 @@ impl Verdict {
         ]
     }
 
-    /// Sound relations are only counted.
+    /// Writes the text output. Relations without damage are counted, but not listed.
     fn table(&self, report: &Report<Verified>, out: &mut dyn Write) -> io::Result<()> {
         if table::exceptions(report, out)? {
             writeln!(out)?;
@@ -107,19 +107,24 @@ impl Verdict {
                 (damaged, problems) = (damaged + 1, problems + found.count());
             }
         }
+        let problems = count(problems, "problem");
         let result = match damaged {
             0 => "no damage found".to_owned(),
-            _ => format!("{damaged} damaged, with {}", count(problems, "problem")),
+            1 => format!("damage found: {problems} in 1 relation or file"),
+            _ => format!("damage found: {problems} in {damaged} relations or files"),
         };
         let skipped = report.rows.iter().filter(|row| matches!(row.status, Status::Skipped { .. }));
         let sum = |field: fn(Verified) -> u64| read().map(field).sum::<u64>();
         let (doubts, zeros) = (sum(|it| it.doubts), sum(|it| it.zero_pages));
         writeln!(out, "Relations: {} read, {} skipped.", read().count(), skipped.count())?;
-        writeln!(out, "Pages: {} read, {doubts} in doubt, {zeros} all zeros.", self.blocks)?;
+        writeln!(out, "Pages: {} read, {zeros} all zeros.", self.blocks)?;
+        if doubts > 0 {
+            writeln!(out, "Problems that may be harmless: {doubts}. See the warnings.")?;
+        }
         writeln!(out, "Result: {result}.{}", printable(&self.summary()))
     }
 
-    /// One line for each check and reason, with the user's own relations named first.
+    /// Writes one line for each omitted check and reason. System catalogs are named last.
     fn list_omissions(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for Omission { subject, check, reason, .. } in &self.omissions {
@@ -132,19 +137,19 @@ impl Verdict {
             if subjects.len() > MAX_NAMED {
                 names.push(format!("and {} more", subjects.len() - MAX_NAMED));
             }
-            let what = match check {
+            let title = match check {
                 OmittedCheck::KeyOrder => "Key order not checked",
                 OmittedCheck::IndexEntries => "Not checked for missing entries",
-                OmittedCheck::KeyValues => "Keys not compared with rows",
+                OmittedCheck::KeyValues => "Index keys not compared with table rows",
                 OmittedCheck::Tuples => "Tuples not checked",
                 _ => "Structure not checked",
             };
-            writeln!(out, "{}", printable(&format!("{what} ({reason}): {}", names.join(", "))))?;
+            writeln!(out, "{}", printable(&format!("{title} ({reason}): {}", names.join(", "))))?;
         }
         if self.omissions.is_empty() { Ok(()) } else { writeln!(out) }
     }
 
-    /// The checks by their outcome, such as ` Passed: structure. Not checked: deep (not requested).`
+    /// Groups the checks by result, as in ` Passed: structure. Not checked: deep (not requested).`
     fn summary(&self) -> String {
         let describe = |(name, status): (&str, &CheckStatus)| {
             let is_part = |it: &&Omission| match it.check {
@@ -156,7 +161,7 @@ impl Verdict {
             match (reason(status), omitted.collect::<HashSet<_>>().len() as u64) {
                 (Some(reason), _) => format!("{name} ({reason})"),
                 (None, omitted @ 1..) if *status == CheckStatus::Passed => {
-                    format!("{name} (only in part for {})", count(omitted, "relation"))
+                    format!("{name} (incomplete for {})", count(omitted, "relation"))
                 }
                 _ => name,
             }

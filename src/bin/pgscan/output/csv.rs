@@ -1,4 +1,4 @@
-//! CSV.
+//! The CSV output.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fields::{self, ROW_NAMES, SUBJECT_NAMES};
 use super::{Figures, printable, text};
 
-/// The columns are the same whatever the rows, so that outputs can be put together.
+/// The columns do not depend on the rows, so the outputs of several runs can be concatenated.
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     let names = [&SUBJECT_NAMES[..], &ROW_NAMES, &T::names()].concat();
     let is_for_terminal = io::stdout().is_terminal();
@@ -30,7 +30,7 @@ pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<
     writer.flush()
 }
 
-/// A spreadsheet would run some names as formulas, unless they follow an apostrophe.
+/// A spreadsheet would run a name such as `=1+1` as a formula. A leading apostrophe prevents that.
 fn cell(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(name) if name.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
@@ -40,7 +40,7 @@ fn cell(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// Keeps the kind, so that a closed pipe is known for what it is.
+/// Keeps the kind of an I/O error, so that the caller can recognize a closed pipe.
 fn to_io(error: csv::Error) -> io::Error {
     match error.into_kind() {
         csv::ErrorKind::Io(error) => error,

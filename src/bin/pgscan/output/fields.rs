@@ -1,16 +1,16 @@
-//! What every command says, as named values. Scripts depend on the names.
+//! The fields that the output of every command has. Scripts depend on their names.
 
 use datadir::Entry;
 use pagefile::{Cluster, IoReport};
 use pgscan::{Row, Status, Subject};
 use serde_json::{Value, json};
 
-use super::Figures;
+use super::{Figures, timestamp};
 
-/// Values in the order in which they are shown. NaN is `null`.
+/// Named values, in the order in which they are shown. NaN is stored as `null`.
 pub type Fields = Vec<(&'static str, Value)>;
 
-/// Names the fields of a struct after themselves.
+/// Makes [`Fields`] from fields of a struct, with the same names.
 macro_rules! fields_of {
     ($from:expr => $($field:ident),+ $(,)?) => {
         vec![$((stringify!($field), serde_json::Value::from($from.$field))),+]
@@ -18,7 +18,7 @@ macro_rules! fields_of {
 }
 pub(crate) use fields_of;
 
-/// Adds up fields of a list of structs, and names the sums after them.
+/// Makes [`Fields`] from the sums of fields over a list of structs, with the same names.
 macro_rules! sums_of {
     ($all:expr => $($field:ident),+ $(,)?) => {
         vec![$((stringify!($field), $all.iter().map(|it| u64::from(it.$field)).sum::<u64>().into())),+]
@@ -30,7 +30,7 @@ pub fn get<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
     fields.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
 }
 
-/// The status's name, and the reason if it needs one.
+/// Returns the name of the status, and the reason if the status is not `ok`.
 pub fn status(status: &Status) -> (&'static str, Option<String>) {
     match status {
         Status::Skipped { reason, .. } => ("skipped", Some(reason.clone())),
@@ -53,7 +53,7 @@ pub const SUBJECT_NAMES: [&str; 10] = [
 ];
 pub const ROW_NAMES: [&str; 5] = ["path", "size", "status", "reason", "problems"];
 
-/// The catalogs' fields are null for a single file.
+/// The fields that come from the catalogs are null for a single file.
 pub fn subject(subject: &Subject) -> impl Iterator<Item = (&'static str, Value)> {
     let entry = subject.entry();
     let named =
@@ -95,16 +95,18 @@ pub fn row<T: Figures>(row: &Row<T>) -> Fields {
     fields
 }
 
-pub fn cluster(Cluster { control, consistent, as_of, replayed_to, .. }: &Cluster) -> Fields {
+pub fn cluster(cluster: &Cluster, backup: Option<&str>) -> Fields {
+    let Cluster { control, consistent, as_of, replayed_to, .. } = cluster;
     vec![
         ("version", json!(control.version.0)),
-        // A string, as many readers of JSON would round a number this large.
+        // This is a string, because many JSON parsers would round such a large number.
         ("system_identifier", json!(control.system_identifier.to_string())),
-        ("as_of", json!(humantime::format_rfc3339_seconds(*as_of).to_string())),
+        ("as_of", json!(timestamp(*as_of))),
         ("state", json!(control.state.to_string())),
         ("consistent", json!(consistent)),
         ("checksums", json!(control.checksums)),
         ("replayed_to", json!(replayed_to.map(|lsn| lsn.to_string()))),
+        ("backup", json!(backup)),
     ]
 }
 

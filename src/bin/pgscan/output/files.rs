@@ -1,4 +1,5 @@
-//! Output files. One is replaced only when all are written, so a full disk spares the last baseline.
+//! Writing output files. Existing files are replaced only after all new contents have been written,
+//! so that a full disk does not destroy the previous baseline.
 
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
@@ -19,7 +20,7 @@ pub fn write<D: Copy>(
 ) -> Result<(), Failure> {
     let documents = documents.iter().map(|(document, path)| (*document, path.as_ref()));
     let (streams, files): (Vec<_>, Vec<_>) = documents.partition(|(_, path)| is_stream(path));
-    // These can block for ever, so signals must not wait for them.
+    // Writing to a pipe or a device can block forever, so signals are not deferred here.
     for (document, path) in streams {
         let written = File::create(path).and_then(|it| stream(it, |out| render(document, out)));
         written.map_err(|error| cannot_write(path, error))?;
@@ -30,7 +31,8 @@ pub fn write<D: Copy>(
             let draft = Draft::new(path, |out| render(document, out));
             drafts.push((path, draft.map_err(|error| cannot_write(path, error))?));
         }
-        // Those in memory go first, as only they can still run out of space.
+        // The drafts in memory are committed first, because only they can still run out of disk
+        // space.
         drafts.sort_by_key(|(_, draft)| matches!(draft, Draft::Beside { .. }));
         drafts
             .into_iter()
@@ -38,7 +40,8 @@ pub fn write<D: Copy>(
     })
 }
 
-/// Whether it is a pipe or a device, which is written to and never replaced.
+/// Returns whether the path is a pipe or a device. Those are written to directly and never
+/// replaced.
 pub fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
@@ -47,22 +50,18 @@ pub fn cannot_write(path: &Path, why: impl Display) -> Failure {
     format!("cannot write {}: {why}", path.display()).into()
 }
 
-/// A file's new contents, not yet in its place. Dropping it leaves no trace.
+/// The new contents of a file, which have not replaced the old ones yet. Dropping a draft deletes
+/// its temporary file.
 enum Draft {
-    Beside {
-        temporary: NamedTempFile,
-        place: PathBuf,
-    },
-    /// For a file in a directory that takes no others.
-    InMemory {
-        contents: Vec<u8>,
-        place: PathBuf,
-    },
+    /// The contents are in a temporary file in the same directory, which will be renamed.
+    Beside { temporary: NamedTempFile, place: PathBuf },
+    /// No file can be created in the directory, so the existing file will be overwritten.
+    InMemory { contents: Vec<u8>, place: PathBuf },
 }
 
 impl Draft {
     fn new(path: &Path, render: impl Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<Self> {
-        // A link stays, and what it points to is replaced.
+        // A symbolic link is kept, and the file that it points to is replaced.
         let place = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let old = fs::metadata(&place).ok();
         match temporary_for(&place, old.as_ref()) {
@@ -71,7 +70,7 @@ impl Draft {
                 temporary.as_file().sync_all()?;
                 Ok(Self::Beside { temporary, place })
             }
-            Err(error) if old.is_some() && is_refusal(&error) => {
+            Err(error) if old.is_some() && forbids_replacing(&error) => {
                 let mut contents = Vec::new();
                 render(&mut contents)?;
                 Ok(Self::InMemory { contents, place })
@@ -85,7 +84,7 @@ impl Draft {
             Self::InMemory { contents, place } => overwrite(&place, &contents),
             Self::Beside { temporary, place } => match temporary.persist(&place) {
                 Ok(_) => Ok(()),
-                Err(failure) if is_refusal(&failure.error) => {
+                Err(failure) if forbids_replacing(&failure.error) => {
                     overwrite(&place, &fs::read(failure.file.path())?)
                 }
                 Err(failure) => Err(failure.error),
@@ -94,8 +93,9 @@ impl Draft {
     }
 }
 
-/// The directory is not ours to change, or the file is mounted on its own, as in a container.
-fn is_refusal(error: &io::Error) -> bool {
+/// Returns whether the error means that the directory cannot be changed, or that the file is a
+/// mount point, as is common in containers.
+fn forbids_replacing(error: &io::Error) -> bool {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
 }
@@ -106,7 +106,8 @@ fn temporary_for(place: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFi
         .prefix(".pgscan-")
         .permissions(permissions)
         .tempfile_in(place.parent().unwrap_or(place))?;
-    // Not every user may give a file away, and not every file system has modes.
+    // Failures are ignored: not every user may change a file's owner, and not every file system has
+    // permission bits.
     if let Some(old) = old {
         _ = fchown(temporary.as_file(), Some(old.uid()), Some(old.gid()));
         _ = temporary.as_file().set_permissions(old.permissions());
@@ -114,7 +115,8 @@ fn temporary_for(place: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFi
     Ok(temporary)
 }
 
-/// Writes what lies past the old end first, so that a full disk shows while it can be undone.
+/// Overwrites a file in place. The part beyond the old end is written first, so that a full disk is
+/// noticed while the change can still be undone.
 fn overwrite(place: &Path, contents: &[u8]) -> io::Result<()> {
     let file = File::options().write(true).open(place)?;
     let old_size = file.metadata()?.len();

@@ -1,4 +1,4 @@
-//! Aligned columns that fit the terminal.
+//! A table of aligned columns that is made to fit the width of the terminal.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -7,15 +7,16 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::printable;
 
+/// The number of spaces between two columns.
 const GAP: usize = 2;
-/// Any narrower, and names cannot be told apart.
-const NARROWEST: usize = 24;
+/// A text column is never cut to less than this, so that names can still be told apart.
+const MIN_TEXT_WIDTH: usize = 24;
 
-/// When it is too wide, it gives up in this order: optional numbers, the database and schema in the
-/// first column, optional text, and then the middle of the widest text.
+/// If the grid is too wide, these parts are removed in order: optional number columns, the database
+/// and schema in the first column, optional text columns, and the middle of the widest text column.
 pub struct Grid {
     columns: Vec<GridColumn>,
-    /// The header first.
+    /// The first row is the header.
     rows: Vec<Vec<String>>,
     after_blank_line: bool,
 }
@@ -23,14 +24,15 @@ pub struct Grid {
 struct GridColumn {
     index: usize,
     width: usize,
-    /// The width that the texts need without their database and schema.
+    /// The width that the names need without their database and schema. Only the first column has
+    /// it.
     own_width: usize,
     is_number: bool,
     is_optional: bool,
 }
 
 impl Grid {
-    /// Each column is a title, whether it is aligned right, and whether it is optional.
+    /// Each column is given as its title, whether it is aligned right, and whether it is optional.
     pub fn new(columns: impl IntoIterator<Item = (String, bool, bool)>) -> Self {
         let describe = |(index, (title, is_number, is_optional))| {
             (title, GridColumn { index, width: 0, own_width: 0, is_number, is_optional })
@@ -48,7 +50,7 @@ impl Grid {
     pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
         let clean = |cell: String| match printable(&cell) {
             Cow::Borrowed(_) => cell,
-            Cow::Owned(spelt) => spelt,
+            Cow::Owned(escaped) => escaped,
         };
         let row: Vec<_> = cells.into_iter().map(clean).collect();
         for (column, cell) in self.columns.iter_mut().zip(&row) {
@@ -96,7 +98,7 @@ impl Grid {
             };
             let (number, text, first) =
                 (last_optional(true), last_optional(false), &self.columns[0]);
-            let own_width = first.own_width.max(NARROWEST);
+            let own_width = first.own_width.max(MIN_TEXT_WIDTH);
             let is_first_widest =
                 self.columns.iter().all(|it| it.is_number || it.width <= first.width);
             if number.is_none() && first.index == 0 && is_first_widest && first.width > own_width {
@@ -106,14 +108,15 @@ impl Grid {
                 self.columns.remove(optional);
                 continue;
             }
-            let texts = self.columns.iter_mut().filter(|it| !it.is_number && it.width > NARROWEST);
+            let texts =
+                self.columns.iter_mut().filter(|it| !it.is_number && it.width > MIN_TEXT_WIDTH);
             let Some(widest) = texts.max_by_key(|column| column.width) else { return };
-            widest.width = widest.width.saturating_sub(excess).max(NARROWEST);
+            widest.width = widest.width.saturating_sub(excess).max(MIN_TEXT_WIDTH);
         }
     }
 }
 
-/// `None` for a pipe or a file, which get everything.
+/// Returns `None` if stdout is a pipe or a file. Nothing is cut then.
 fn terminal_width() -> Option<usize> {
     terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into())
 }
@@ -122,7 +125,8 @@ fn width(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.width() }
 }
 
-/// What follows the last dot outside quotes: a relation's own name, and any note in parentheses.
+/// Returns the text after the last dot outside quotes: the relation's name without its database and
+/// schema, and any note in parentheses. A file's path is returned whole.
 fn own_name(text: &str) -> &str {
     let (mut start, mut is_quoted) = (0, false);
     for (at, character) in text.char_indices() {
@@ -136,29 +140,30 @@ fn own_name(text: &str) -> &str {
     &text[start..]
 }
 
-/// Cuts the database and schema before it cuts the relation's own name.
-fn shorten_name(text: &str, most: usize) -> Cow<'_, str> {
+/// Shortens a qualified name. The database and schema are cut before the relation's own name.
+fn shorten_name(text: &str, max_width: usize) -> Cow<'_, str> {
     let own = own_name(text);
-    match most.checked_sub(width(own) + 1) {
-        _ if width(text) <= most => text.into(),
+    match max_width.checked_sub(width(own) + 1) {
+        _ if width(text) <= max_width => text.into(),
         Some(room) => format!("{}…{own}", &text[..bytes_within(text.chars(), room)]).into(),
-        None => shorten(own, most),
+        None => shorten(own, max_width),
     }
 }
 
+/// Returns the length in bytes of the leading `characters` that fit into `room` terminal columns.
 fn bytes_within(characters: impl Iterator<Item = char>, mut room: usize) -> usize {
     let fits =
         |it: &char| room.checked_sub(it.width().unwrap_or(0)).map(|left| room = left).is_some();
     characters.take_while(fits).map(char::len_utf8).sum()
 }
 
-/// Cuts out of the middle, as the ends of a name tell the most.
-fn shorten(text: &str, most: usize) -> Cow<'_, str> {
-    if width(text) <= most {
+/// Removes the middle of a text, because names differ most at their start and end.
+fn shorten(text: &str, max_width: usize) -> Cow<'_, str> {
+    if width(text) <= max_width {
         return text.into();
     }
-    let head = bytes_within(text.chars(), most / 3);
-    let tail = bytes_within(text.chars().rev(), most.saturating_sub(most / 3 + 1));
+    let head = bytes_within(text.chars(), max_width / 3);
+    let tail = bytes_within(text.chars().rev(), max_width.saturating_sub(max_width / 3 + 1));
     format!("{}…{}", &text[..head], &text[text.len() - tail..]).into()
 }
 
@@ -167,7 +172,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_relations_own_name_is_the_last_to_be_cut() {
+    fn the_database_and_schema_are_cut_before_the_name_of_the_relation() {
         let own = "orders_customer_id_created_at_status_idx";
         let name = format!("production_eu.\"sales.2026\".{own}");
         let fitted = |available| {

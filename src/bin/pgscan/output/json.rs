@@ -1,4 +1,4 @@
-//! JSON. It is written a relation at a time, each on a line of its own.
+//! The JSON output. It is written one relation at a time, each on its own line.
 
 use std::io::{self, Write};
 use std::{panic, thread};
@@ -9,22 +9,25 @@ use serde_json::Value;
 use super::fields::{self, Fields};
 use super::{Figures, totals};
 
-/// Limits the memory for lines that are formatted and not yet written.
+/// This limits the memory for lines that are formatted but not yet written.
 const ROWS_AT_ONCE: usize = 4096;
-/// Fewer rows are not worth a thread.
+/// Starting a thread for fewer rows than this would cost more than it saves.
 const MIN_ROWS_PER_THREAD: usize = 256;
 
 pub fn write<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     write_with(report, &Fields::new(), out)
 }
 
-/// `extra` holds further top-level fields, whose names need no escapes.
+/// Like [`write`], with `extra` as additional top-level fields. Their names must not need escaping.
 pub fn write_with<T: Figures>(
     report: &Report<T>,
     extra: &Fields,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let cluster = report.cluster.as_ref().map(|cluster| Value::from_iter(fields::cluster(cluster)));
+    let cluster = report
+        .cluster
+        .as_ref()
+        .map(|cluster| Value::from_iter(fields::cluster(cluster, report.backup.as_deref())));
     write!(out, "{{\n  \"pgscan_version\": \"{}\",", env!("CARGO_PKG_VERSION"))?;
     write!(out, "\n  \"cluster\": {},\n  \"relations\": ", Value::from(cluster))?;
     let threads = report.io.as_ref().map_or(1, |io| io.threads);
@@ -42,7 +45,8 @@ pub fn write_with<T: Figures>(
     writeln!(out, ",\n  \"io\": {}\n}}", Value::from_iter(fields::io(report.io.as_ref())))
 }
 
-/// With many small relations, formatting them on one thread would take longer than reading them.
+/// Formats rows on several threads. With many small relations, formatting on one thread would take
+/// longer than reading them.
 fn format_rows<T: Figures>(rows: &[Row<T>], threads: usize) -> Vec<io::Result<Vec<u8>>> {
     let format = |row: &Row<T>| {
         let mut line = Vec::with_capacity(512);
@@ -58,7 +62,7 @@ fn format_rows<T: Figures>(rows: &[Row<T>], threads: usize) -> Vec<io::Result<Ve
         let started: Vec<_> = rows.chunks(share_size).map(|share| (share, spawn(share))).collect();
         let lines = started.into_iter().flat_map(|(share, thread)| match thread {
             Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
-            // The system has refused a thread.
+            // The system could not start a thread, so this thread does the work.
             Err(_) => format_all(share),
         });
         lines.collect()
@@ -81,7 +85,7 @@ fn array<T>(
     out.write_all(end.as_bytes())
 }
 
-/// The names need no escapes.
+/// Writes one object. The field names must not need escaping.
 fn object(fields: Fields, line: &mut Vec<u8>) -> io::Result<()> {
     let mut before = "{\"";
     for (name, value) in &fields {

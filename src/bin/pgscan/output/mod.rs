@@ -1,4 +1,4 @@
-//! A report as a table, JSON or CSV.
+//! Printing a report as a table, JSON or CSV.
 
 mod csv;
 mod fields;
@@ -18,7 +18,7 @@ pub use pgscan::printable;
 pub(crate) use self::fields::{Fields, fields_of, sums_of};
 pub use self::grid::Grid;
 pub use self::table::{Column, Section};
-pub use self::text::{count, text};
+pub use self::text::{count, text, timestamp};
 use crate::exit::Failure;
 use crate::messages;
 
@@ -29,26 +29,27 @@ pub enum Format {
     Csv,
 }
 
-/// How a job's figures for one relation are shown. Scripts depend on the names.
+/// Defines how a job's figures for one relation are shown. Scripts depend on the field names.
 pub trait Figures: Sized + Sync {
-    /// Every name that `fields` can give, for CSV's header.
+    /// All names that `fields` can return. They make up the CSV header.
     const NAMES: &[&str] = &[];
-    /// The tables for several relations.
+    /// The tables that are printed when there are several relations.
     const SECTIONS: &[Section] = &[];
 
-    /// For figures whose names are put together from those of others.
+    /// Override this instead of `NAMES` if the names are combined from those of other figures.
     fn names() -> Vec<&'static str> {
         Self::NAMES.to_vec()
     }
 
     fn fields(&self) -> Fields;
 
-    /// The totals of a database or a partitioned relation. There is at least one item in the list.
+    /// Returns the totals of a database or a partitioned relation. The list is never empty.
     fn totals(_: &[&Self]) -> Fields {
         Fields::new()
     }
 
-    /// Further fields for each of the relation's lines in CSV, where its figures hold a list.
+    /// Returns the additional fields of each CSV line. A relation has several lines if its figures
+    /// contain a list.
     fn csv_lines(&self) -> Vec<Fields> {
         vec![Fields::new()]
     }
@@ -69,7 +70,8 @@ pub fn print<T: Figures>(
     print_with(report, format, io_stats, &Fields::new(), |out| T::table(report, out))
 }
 
-/// Like [`print`], with `extra` as further top-level fields in JSON and `write_table` for the table.
+/// Like [`print`], but JSON gets `extra` as additional top-level fields, and `write_table` writes
+/// the table.
 pub fn print_with<T: Figures>(
     report: &Report<T>,
     format: Format,
@@ -95,7 +97,7 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
         .map_err(|error| format!("cannot write to stdout: {error}").into())
 }
 
-/// Writes through a buffer. A reader that has seen enough, such as `head`, is no error.
+/// Writes through a buffer. It is not an error if the reader closes the pipe early, as `head` does.
 fn stream(
     sink: impl Write,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,

@@ -1,4 +1,4 @@
-//! Reports for people.
+//! The default output: tables for people to read.
 
 use std::io::{self, Write};
 
@@ -10,10 +10,11 @@ use super::fields::{self, Fields, get};
 use super::{Figures, Grid, count, printable, text, totals};
 use crate::size::human;
 
-/// One table, of the rows that have the field `having`.
+/// One table of the output.
 pub struct Section {
-    /// It heads the names.
+    /// The title of the first column, which holds the names.
     pub title: &'static str,
+    /// A row belongs to this table if it has this field.
     pub having: &'static str,
     pub columns: &'static [Column],
 }
@@ -50,7 +51,7 @@ impl Column {
         Self { style: Style::Percent, ..Self::text(title, field) }
     }
 
-    /// It is left out where the terminal is too narrow.
+    /// Lets the column be left out if the terminal is too narrow.
     pub const fn optional(self) -> Self {
         Self { is_optional: true, ..self }
     }
@@ -67,7 +68,7 @@ impl Column {
     }
 }
 
-/// The relation's name and kind, and its status unless that is `ok`.
+/// Writes the relation's name and kind, and its status unless that is `ok`.
 pub fn heading<T>(report: &Report<T>, row: &Row<T>, out: &mut dyn Write) -> io::Result<()> {
     let subject = &row.subject;
     let kind = subject.kind().map(|kind| match subject.access_method() {
@@ -85,7 +86,7 @@ pub fn heading<T>(report: &Report<T>, row: &Row<T>, out: &mut dyn Write) -> io::
     }
 }
 
-/// One name and value a line, like psql's expanded display.
+/// Writes one field per line, like psql's expanded display.
 pub fn expanded<T: Figures>(
     report: &Report<T>,
     row: &Row<T>,
@@ -106,7 +107,8 @@ pub fn lines<'a>(
         .try_for_each(|(name, value)| writeln!(out, "  {name:width$}  {}", text(value, "NaN")))
 }
 
-/// Names within the database, if all are of one, and what to add to a title then.
+/// Returns a function that names a relation, and a suffix for titles. If all relations are in one
+/// database, its name moves from the relations' names to that suffix.
 fn names<T>(report: &Report<T>) -> (impl Fn(&datadir::Entry) -> String, String) {
     let mut databases = report.rows.iter().map(|row| row.subject.database().map(|it| &it.name));
     let only = databases.next().flatten().filter(|first| databases.all(|it| it == Some(first)));
@@ -117,7 +119,7 @@ fn names<T>(report: &Report<T>) -> (impl Fn(&datadir::Entry) -> String, String) 
     (name, only.map(|name| format!(" in {}", Quoted(name))).unwrap_or_default())
 }
 
-/// A table for each of the figures' sections, then what has no figures, and a line of totals.
+/// Writes a table for each section, then the skipped and damaged relations, then a line of totals.
 pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     let (name, place) = names(report);
     let new_grid = |section: &Section| {
@@ -164,7 +166,7 @@ pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Resu
     writeln!(out, "{}, {size}.", count(relations as u64, "relation"))
 }
 
-/// The rows that are skipped or damaged. Returns whether there are any.
+/// Lists the rows that are skipped or damaged. Returns whether there are any.
 pub fn exceptions<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<bool> {
     let mut any = false;
     for (title, wanted) in [("Skipped", "skipped"), ("Damaged", "damaged")] {

@@ -1,4 +1,4 @@
-//! Filling ledgers from the pages of a table and of an index.
+//! The folds that collect the live rows of a table and the entries of an index.
 
 use std::fmt;
 
@@ -8,28 +8,28 @@ use heapscan::HeapTuple;
 use heapscan::check::{RowError, RowFold, RowMap, RowState, RowVisitor};
 use pagefile::{BlockNumber, Findings, Fold, Fork, Page, ProblemKind, Problems, Tid};
 
+use super::collector::{Collector, Item};
 use super::keys::IndexKeys;
-use super::ledger::{Item, Ledger};
 use super::plan::TablePlan;
 
-/// Enters each live row in the ledgers of the table's indexes. It marks the rows whose keys cannot be
-/// read, so that their entries are matched by TID alone.
+/// Adds each live row to one collector for each index of the table. A row whose key cannot be read
+/// is marked in the row map, and its index entries are then matched by TID only.
 pub(super) struct RowSums<'a> {
     table: &'a TablePlan,
-    ledgers: Vec<Option<Ledger>>,
+    collectors: Vec<Option<Collector>>,
     column_hashes: Vec<u64>,
     pub has_marked_rows: bool,
 }
 
 impl<'a> RowSums<'a> {
-    /// `ledger` is given the number of each index, and returns `None` to leave it out.
-    pub fn new(table: &'a TablePlan, ledger: impl Fn(usize) -> Option<Ledger>) -> Self {
-        let ledgers = (0..table.indexes.len()).map(ledger).collect();
-        Self { table, ledgers, column_hashes: Vec::new(), has_marked_rows: false }
+    /// `collector` receives the number of each index, and returns `None` to leave that index out.
+    pub fn new(table: &'a TablePlan, collector: impl Fn(usize) -> Option<Collector>) -> Self {
+        let collectors = (0..table.indexes.len()).map(collector).collect();
+        Self { table, collectors, column_hashes: Vec::new(), has_marked_rows: false }
     }
 
-    pub fn finish(self) -> impl Iterator<Item = Option<Ledger>> + use<> {
-        self.ledgers.into_iter()
+    pub fn finish(self) -> impl Iterator<Item = Option<Collector>> + use<> {
+        self.collectors.into_iter()
     }
 }
 
@@ -37,9 +37,9 @@ impl RowVisitor for RowSums<'_> {
     #[inline]
     fn visit(&mut self, row: Tid, tuple: HeapTuple<'_>) -> bool {
         let columns = self.table.keys.hash_columns(tuple, &mut self.column_hashes);
-        for (index, ledger) in self.table.indexes.iter().zip(&mut self.ledgers) {
-            if let Some((ledger, key)) = ledger.as_mut().zip(index.keys.of_row(columns)) {
-                ledger.add(Item { row, key, place: row });
+        for (index, collector) in self.table.indexes.iter().zip(&mut self.collectors) {
+            if let Some((collector, key)) = collector.as_mut().zip(index.keys.of_row(columns)) {
+                collector.add(Item { row, key, place: row });
             }
         }
         self.has_marked_rows |= columns.is_none();
@@ -48,17 +48,17 @@ impl RowVisitor for RowSums<'_> {
 
     fn merge(&mut self, next: Self) {
         self.has_marked_rows |= next.has_marked_rows;
-        let pairs = self.ledgers.iter_mut().flatten().zip(next.ledgers.into_iter().flatten());
-        pairs.for_each(|(ledger, next)| ledger.merge(next));
+        let pairs = self.collectors.iter_mut().flatten().zip(next.collectors.into_iter().flatten());
+        pairs.for_each(|(collector, next)| collector.merge(next));
     }
 }
 
-/// The pass over a table, with the row's ctid in the message of each fault.
+/// The fold over a table. It adds the row's ctid to the message of each problem.
 pub(super) struct TableFold<'a>(pub RowFold<RowSums<'a>>);
 
-pub(super) struct TableFault(BlockNumber, RowError);
+pub(super) struct TableProblem(BlockNumber, RowError);
 
-impl fmt::Display for TableFault {
+impl fmt::Display for TableProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(block, error) = self;
         match error.item() {
@@ -69,11 +69,11 @@ impl fmt::Display for TableFault {
 }
 
 impl Fold for TableFold<'_> {
-    type Error = TableFault;
+    type Error = TableProblem;
 
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), TableFault> {
-        self.0.add(block, page).map_err(|error| TableFault(block, error))
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), TableProblem> {
+        self.0.add(block, page).map_err(|error| TableProblem(block, error))
     }
 
     fn skip(&mut self, block: BlockNumber) {
@@ -84,21 +84,21 @@ impl Fold for TableFold<'_> {
         self.0.merge(next.0);
     }
 
-    fn problem_kind(fault: &TableFault) -> ProblemKind {
-        fault.1.kind()
+    fn problem_kind(problem: &TableProblem) -> ProblemKind {
+        problem.1.kind()
     }
 }
 
-/// The entries that lead to no row at all. `VACUUM` removes an entry before it frees the line pointer
-/// or cuts the table, so a sound index has none.
+/// The index entries that point to no row. `VACUUM` removes an entry before it frees the line
+/// pointer or truncates the table, so an undamaged index has no such entries.
 #[derive(Default)]
-pub(super) struct Strays {
-    /// The place and the TID of the first ones.
+pub(super) struct DanglingEntries {
+    /// For each of the first few entries, its location in the index and the TID that it points to.
     pub first: Vec<(Tid, Tid)>,
     pub count: u64,
 }
 
-impl Strays {
+impl DanglingEntries {
     const MAX_LISTED: usize = 20;
 
     #[cold]
@@ -112,27 +112,28 @@ impl Strays {
     pub fn problems(&self, index: &Fork, table_blocks: BlockNumber) -> Problems {
         let mut problems = Problems::default();
         let mut push = |block, message: String| {
-            problems.push(index.problem(block, message).of_kind(ProblemKind::IndexEntries));
+            problems.push(index.problem(block, message).with_kind(ProblemKind::IndexEntries));
         };
         for (Tid { block, offset }, row) in &self.first {
-            let what = match row.block < table_blocks {
+            let cause = match row.block < table_blocks {
                 true => "where the table has no row".to_owned(),
                 false => format!("past the end of the table, which has {table_blocks} blocks"),
             };
-            push(Some(*block), format!("item {offset} leads to {row}, {what}"));
+            push(Some(*block), format!("item {offset} points to {row}, {cause}"));
         }
         if let more @ 1.. = self.count - self.first.len() as u64 {
-            push(None, format!("{more} more entries lead to rows that the table does not have"));
+            push(None, format!("{more} more entries point to rows that the table does not have"));
         }
         problems
     }
 }
 
-/// What the entries of an index come to.
+/// The result of a pass over the entries of an index.
 pub(super) struct EntrySums {
-    /// Of the entries that lead to live rows.
-    pub ledger: Ledger,
-    pub strays: Strays,
+    /// The entries that point to live rows.
+    pub collector: Collector,
+    pub dangling: DanglingEntries,
+    /// Whether any page of the index was skipped, so that some entries are unknown.
     pub has_skipped: bool,
 }
 
@@ -149,19 +150,20 @@ impl<'a> EntryFold<'a> {
         check: EntryCheck,
         keys: &'a IndexKeys,
         rows: Option<&'a RowMap>,
-        ledger: Ledger,
+        collector: Collector,
     ) -> Self {
-        let sums = EntrySums { ledger, strays: Strays::default(), has_skipped: false };
+        let sums =
+            EntrySums { collector, dangling: DanglingEntries::default(), has_skipped: false };
         Self { check, keys, rows, sums }
     }
 
-    /// Adds the keys that are out of order to `findings`.
+    /// Adds a problem to `findings` for each key that is out of order.
     pub fn finish(self, fork: &Fork, findings: &mut Findings) -> (EntryOutcome, EntrySums) {
         (self.check.finish(fork, findings), self.sums)
     }
 
-    pub fn into_ledger(self) -> Ledger {
-        self.sums.ledger
+    pub fn into_collector(self) -> Collector {
+        self.sums.collector
     }
 }
 
@@ -179,12 +181,12 @@ impl Fold for EntryFold<'_> {
                     Some(RowState::Marked) => marked_key,
                     Some(RowState::Dead) | None => None,
                     Some(RowState::Absent) => {
-                        self.sums.strays.add(place, row);
+                        self.sums.dangling.add(place, row);
                         None
                     }
                 };
                 if let Some(key) = key {
-                    self.sums.ledger.add(Item { row, key, place });
+                    self.sums.collector.add(Item { row, key, place });
                 }
             }
         })
@@ -196,11 +198,11 @@ impl Fold for EntryFold<'_> {
 
     fn merge(&mut self, Self { check, sums: next, .. }: Self) {
         self.check.merge(check);
-        self.sums.ledger.merge(next.ledger);
+        self.sums.collector.merge(next.collector);
         self.sums.has_skipped |= next.has_skipped;
-        self.sums.strays.count += next.strays.count;
-        self.sums.strays.first.extend(next.strays.first);
-        self.sums.strays.first.truncate(Strays::MAX_LISTED);
+        self.sums.dangling.count += next.dangling.count;
+        self.sums.dangling.first.extend(next.dangling.first);
+        self.sums.dangling.first.truncate(DanglingEntries::MAX_LISTED);
     }
 
     fn problem_kind(error: &IndexPageError) -> ProblemKind {

@@ -1,8 +1,8 @@
-//! One hash for the key of a row and for the key of its index entry.
+//! Hashes the key of a row and the key of its index entry, so that the two can be compared.
 //!
-//! A B-tree stores a plain column's own bytes. Only the length header and the compression can differ,
-//! so both are removed before hashing, as amcheck's `bt_normalize_tuple` does. This needs no knowledge
-//! of the type or its order.
+//! For a plain column, a B-tree stores the same bytes as the table. Only the length header and the
+//! compression can differ, so both are removed before hashing. amcheck's `bt_normalize_tuple`
+//! solves the same problem. This works for any data type, even if its sort order is unknown.
 
 use btree_stats::AccessMethod;
 use btree_stats::check::{Datum, decompress, hash};
@@ -12,7 +12,7 @@ use pagefile::{Column, IndexDescriptor, Oid, Value};
 
 const NAME_TYPE: Oid = 19;
 const CSTRING_TYPE: Oid = 2275;
-/// The first byte of a value that lies in the TOAST table.
+/// The first byte of a value that is stored in the TOAST table (`VARATT_IS_1B_E`).
 const TOAST_POINTER: u8 = 0x01;
 
 /// The hash of a NULL, and of a key that is not compared.
@@ -20,34 +20,35 @@ const NO_KEY: u64 = 0;
 
 /// How the entries of an index are matched with rows.
 pub(super) enum IndexKeys {
-    /// Some rows need no entry, and it is not known which.
+    /// Some rows need no entry, and we cannot tell which.
     NotCompared,
-    /// Every row has an entry. These columns of the index are copies of these columns of the table.
+    /// Every row has an entry. Each pair is an index column and the table column that it copies.
     Columns(Vec<(usize, usize)>),
-    /// A row has an entry unless this column is NULL. That is the rule of a hash index.
+    /// A row has an entry unless this table column is NULL. Hash indexes do not store NULLs.
     UnlessNull(usize),
 }
 
 impl IndexKeys {
-    /// Notes in `table` the columns that it needs. The error says why it cannot be compared.
+    /// Decides how to match the index with its table, and records in `table` which columns that
+    /// needs. The error is the reason why the two cannot be compared.
     pub fn new(
         method: AccessMethod,
         index: &Index,
         columns: &[Column],
         table: &mut TableKeys,
     ) -> Result<Self, &'static str> {
-        // An expression has the number 0.
+        // `pg_index.indkey` has 0 for an expression.
         let source = |&number: &i16| {
             usize::try_from(number).ok()?.checked_sub(1).filter(|&it| it < columns.len())
         };
         let mut sources = index.table_columns.iter().map(source);
         match method {
-            AccessMethod::Gin => Err("the entries of GIN indexes are not read"),
-            AccessMethod::Brin => Err("a BRIN index has no entries for single rows"),
+            AccessMethod::Gin => Err("the entries of GIN indexes are not checked"),
+            AccessMethod::Brin => Err("a BRIN index has no entries for individual rows"),
             _ if index.descriptor.partial => Err("the index is partial"),
             AccessMethod::Hash => {
                 let column = sources.next().flatten();
-                let column = column.ok_or("its expression can be NULL, and then has no entry")?;
+                let column = column.ok_or("the key is an expression that may be NULL")?;
                 table.require(columns, column, Need::Nullness);
                 Ok(Self::UnlessNull(column))
             }
@@ -70,7 +71,7 @@ impl IndexKeys {
         }
     }
 
-    /// Why the keys of entries are not compared in full, if the entries are matched with rows at all.
+    /// Returns the reason why entries are matched with rows without comparing their whole keys.
     pub fn why_incomplete(
         &self,
         method: AccessMethod,
@@ -78,15 +79,15 @@ impl IndexKeys {
     ) -> Option<&'static str> {
         match self {
             Self::NotCompared => None,
-            _ if method != AccessMethod::Btree => Some("only a B-tree stores the row's own values"),
-            _ if index.columns.is_empty() => Some("the catalogs lack its columns"),
+            _ if method != AccessMethod::Btree => Some("the index is not a B-tree"),
+            _ if index.columns.is_empty() => Some("the index's columns are not in the catalogs"),
             Self::Columns(pairs) if pairs.len() == index.columns.len() => None,
-            _ => Some("a key is an expression, or is not stored as in the table"),
+            _ => Some("a key is an expression, or has a different type in the table"),
         }
     }
 
-    /// The key of a row's entry, or `None` if the row is left out. `columns` are from
-    /// [`TableKeys::hash_columns`], and `None` if that has failed.
+    /// Returns the hash of the key that a row's entry must have, or `None` to leave the row out.
+    /// `columns` is the result of [`TableKeys::hash_columns`].
     #[inline]
     pub fn of_row(&self, columns: Option<&[u64]>) -> Option<u64> {
         match (self, columns) {
@@ -99,8 +100,8 @@ impl IndexKeys {
         }
     }
 
-    /// The key of an entry that leads to a row whose columns were hashed, and the key of one that
-    /// leads to any other live row. `None` leaves the entry out.
+    /// Returns two hashes for an index entry. The first applies if the columns of its row were
+    /// hashed, and the second if they could not be. `None` leaves the entry out.
     #[inline]
     pub fn of_entry(&self, values: &[Datum<'_>]) -> [Option<u64>; 2] {
         match self {
@@ -120,7 +121,7 @@ fn combine(columns: impl Iterator<Item = u64>) -> u64 {
     columns.reduce(|key, column| hash((key, column))).unwrap_or(NO_KEY)
 }
 
-/// What the indexes need of a column, from the least to the most.
+/// How much the indexes need to know about a column. Each variant includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
     Nothing,
@@ -130,7 +131,7 @@ enum Need {
     Name,
 }
 
-/// A table's columns, up to the last that an index needs.
+/// The columns of a table, up to the last one that an index needs.
 #[derive(Default)]
 pub(super) struct TableKeys {
     columns: Vec<Column>,
@@ -146,8 +147,8 @@ impl TableKeys {
         self.needs[number] = self.needs[number].max(need);
     }
 
-    /// Fills `hashes` with one for each column. Returns `None` if the tuple does not hold all needed
-    /// values: one lies in the TOAST table, or is the default of a column that was added later.
+    /// Fills `hashes` with a hash for each column. Returns `None` if a needed value is not in the
+    /// tuple, because it is in the TOAST table or is the default of a column that was added later.
     #[inline]
     pub fn hash_columns<'h>(
         &self,
@@ -172,7 +173,7 @@ fn hash_value(value: Value<'_>) -> Option<u64> {
     match (value.contents(), value.raw()) {
         (Some(contents), _) => Some(hash(contents)),
         (None, [TOAST_POINTER, ..]) => None,
-        // A value that does not decompress matches no entry.
+        // A value that cannot be decompressed is hashed as it is, so it matches no entry.
         (None, raw) => Some(hash(decompress(raw).as_deref().unwrap_or(raw))),
     }
 }

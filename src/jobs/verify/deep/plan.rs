@@ -1,4 +1,4 @@
-//! Pairing indexes with their tables, and deciding how much of each can be compared.
+//! Pairs each index with its table, and decides how much of the two can be compared.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use crate::{Error, Status};
 
 pub(super) struct TablePlan {
     pub position: usize,
-    /// `None` if its rows cannot be read.
+    /// `None` if the table's rows cannot be read.
     pub fork: Option<Arc<Fork>>,
     pub size: u64,
     pub rules: Arc<TupleRules>,
@@ -39,7 +39,8 @@ pub(super) struct IndexPlan {
 }
 
 impl Verifier<'_> {
-    /// Adds a hidden target for each table that only its index has brought into the selection.
+    /// Plans the deep check of all targets. If an index is selected and its table is not, the table
+    /// is added as a target that gets a row only if it is damaged.
     pub(super) fn plan(&mut self, dir: &DataDir) -> Result<Vec<TablePlan>, Error> {
         let (mut tables, mut by_path) = (Vec::new(), HashMap::<PathBuf, usize>::new());
         let entries = self.survey.targets.iter().map(|target| target.subject.entry().cloned());
@@ -53,14 +54,16 @@ impl Verifier<'_> {
             dir.databases(&self.job.scan)?.list.into_iter().find(|it| !it.is_half_dropped);
         for (position, entry) in &entries {
             let Target { subject, fork, .. } = &self.survey.targets[*position];
-            // The check of the structure has listed the indexes that are left out here.
+            // An index that is left out here is reported as skipped, as damaged, or as an omission
+            // of the structure check.
             let (Some(index), Some(method), Ok(_)) = (&entry.index, subject.index_method(), fork)
             else {
                 continue;
             };
             let Some((table, path)) = entry.table().and_then(|it| Some((it, it.path.clone()?)))
             else {
-                self.gaps.omit(subject, OmittedCheck::IndexEntries, "the catalogs lack its table");
+                let reason = "its table is not in the catalogs";
+                self.coverage.omit(subject, OmittedCheck::IndexEntries, reason);
                 continue;
             };
             if !index.valid || method == AccessMethod::Other {
@@ -79,12 +82,12 @@ impl Verifier<'_> {
             };
             let keys = keys.unwrap_or_else(|reason| {
                 let subject = &self.survey.targets[*position].subject;
-                self.gaps.omit(subject, OmittedCheck::IndexEntries, reason);
+                self.coverage.omit(subject, OmittedCheck::IndexEntries, reason);
                 IndexKeys::NotCompared
             });
             if let Some(reason) = keys.why_incomplete(method, &descriptor) {
                 let subject = &self.survey.targets[*position].subject;
-                self.gaps.omit(subject, OmittedCheck::KeyValues, reason);
+                self.coverage.omit(subject, OmittedCheck::KeyValues, reason);
             }
             tables[at].indexes.push(IndexPlan { position: *position, method, descriptor, keys });
         }
@@ -95,15 +98,16 @@ impl Verifier<'_> {
         let Target { subject, fork, size, .. } = &self.survey.targets[position];
         let mut fork = fork.as_ref().ok().cloned();
         if let Some(reason) = subject.why_not_heap().filter(|_| fork.is_some()) {
-            self.gaps.omit(subject, OmittedCheck::Tuples, reason);
+            self.coverage.omit(subject, OmittedCheck::Tuples, reason);
             fork = None;
         }
-        // A copy of a running server has its control file and catalogs from other moments.
-        let is_at_rest = fork.as_ref().is_some_and(|fork| !fork.may_have_changed());
+        // In a copy of a running server, the control file and the catalogs may be older or newer
+        // than the table, so its tuples are not compared with them.
+        let is_unchanged = fork.as_ref().is_some_and(|fork| !fork.may_have_changed());
         let rules = TupleRules {
-            columns: (is_at_rest && !entry.columns.is_empty()).then(|| entry.columns.clone()),
-            next_xid: is_at_rest.then_some(dir.cluster().control.next_xid),
-            frozen_xid: is_at_rest.then_some(entry.frozen_xid),
+            columns: (is_unchanged && !entry.columns.is_empty()).then(|| entry.columns.clone()),
+            next_xid: is_unchanged.then_some(dir.cluster().control.next_xid),
+            frozen_xid: is_unchanged.then_some(entry.frozen_xid),
         };
         let (rules, keys) = (Arc::new(rules), TableKeys::default());
         TablePlan { position, fork, size: *size, rules, keys, indexes: Vec::new() }
@@ -117,7 +121,8 @@ impl Verifier<'_> {
         }
     }
 
-    /// What is wrong with the catalogs that this reads shows in their own rows.
+    /// Returns the index's descriptor, with the sort order of each column if it is a B-tree. Damage
+    /// in the catalogs that this reads is reported in the rows of those catalogs.
     fn describe(
         &self,
         dir: &DataDir,

@@ -1,4 +1,4 @@
-//! Barman's `backup.info`: lines of `key=value`, whose values are written as Python prints them.
+//! Parses Barman's `backup.info`, which has lines of `key=value` with Python literals as values.
 
 use std::collections::HashMap;
 
@@ -17,7 +17,8 @@ impl Info {
         self.0.get(key).map(String::as_str).filter(|value| !matches!(*value, "" | "None"))
     }
 
-    /// From a list such as `[('fast', 16400, '/srv/fast')]`, whose only numbers outside quotes they are.
+    /// Returns the OIDs of the tablespaces. In a value such as `[('fast', 16400, '/srv/fast')]`,
+    /// they are the only numbers outside quotes.
     pub fn tablespaces(&self) -> Vec<Oid> {
         let mut characters = self.get("tablespaces").unwrap_or_default().chars();
         let (mut unquoted, mut quote) = (String::new(), None);

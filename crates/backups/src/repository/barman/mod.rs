@@ -1,10 +1,10 @@
-//! The folder of one server, as Barman or barman-cloud writes it.
+//! Reads the folder that Barman or barman-cloud keeps for one server.
 //!
 //! | Method | `base/ID/` holds |
 //! |---|---|
 //! | rsync, postgres | the data directory in `data/`, and a folder for each tablespace |
 //! | postgres with compression | the archives of `pg_basebackup` in `data/` |
-//! | barman-cloud | `data.tar` and `OID.tar`, which go on in `data_0001.tar` and so on |
+//! | barman-cloud | `data.tar` and `OID.tar`, continued in `data_0001.tar` and so on |
 
 pub(crate) mod info;
 
@@ -18,13 +18,13 @@ use self::info::Info;
 use super::{BackupInfo, BackupKind, Repository, WalArchive, quote, resolved, time};
 use crate::backup::Backup;
 use crate::compression::Compression;
-use crate::error::Error;
+use crate::error::{Error, check_size};
 use crate::options::Options;
 use crate::storage::{Listing, Storage};
 use crate::stored::Location;
 use crate::tar::{Parts, locate_archive};
 
-/// The list of included configuration files can be long.
+/// A `backup.info` usually has 1 kB, but its list of included configuration files can be long.
 const MAX_INFO_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub(super) struct Server {
     path: PathBuf,
 }
 
-/// Such as `20261220T020001`.
+/// Returns whether this is the ID of a backup, such as `20261220T020001`.
 fn is_id(name: &str) -> bool {
     let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     name.len() == 15
@@ -51,7 +51,8 @@ impl Server {
         is_server.then(|| Self { storage: storage.clone(), path: path.to_owned() })
     }
 
-    /// Whether a path within a server's folder stands for it or for one backup, and the label if so.
+    /// Interprets a path within a server's folder. Returns `Some(None)` if it means the server, and
+    /// `Some(Some(label))` if it means one backup.
     pub fn label_in<'a>(names: &[&'a str]) -> Option<Option<&'a str>> {
         match names {
             ["base"] => Some(None),
@@ -60,11 +61,17 @@ impl Server {
         }
     }
 
-    /// Version 3.13.2 moved it to `meta`. A backup that has none is not finished.
+    /// Reads a backup's `backup.info`, which Barman 3.13.2 moved to `meta`. If there is none, the
+    /// result is empty, and the backup counts as unfinished.
     fn info(&self, id: &str) -> Result<Info, Error> {
         for path in [format!("meta/{id}-backup.info"), format!("base/{id}/backup.info")] {
-            match self.storage.find(&self.path.join(path)).and_then(|it| it.read(0..MAX_INFO_BYTES))
-            {
+            let path = self.path.join(path);
+            let read =
+                |file| check_size(&file, MAX_INFO_BYTES).and_then(|()| file.read(0..file.size()));
+            match self.storage.find(&path).and_then(read) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                    return Err(Error::over_limit(&path, error));
+                }
                 Ok(bytes) => return Ok(Info::parse(&String::from_utf8_lossy(&bytes))),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error.into()),
@@ -82,7 +89,7 @@ impl Server {
             end: info.get("end_time").and_then(time::parse),
             size: info.get("cluster_size").or(info.get("size")).and_then(|it| it.parse().ok()),
             parent,
-            // With the second status the files are all there, and the WAL may have come since.
+            // With `WAITING_FOR_WALS`, all files are there, and the WAL may have arrived since.
             is_finished: matches!(info.get("status"), Some("DONE" | "WAITING_FOR_WALS")),
             ..BackupInfo::new(self, id, kind, self.path.join("base").join(id))
         })
@@ -103,7 +110,7 @@ impl Server {
             Some(archive) => Location::Archive(archive),
             None => {
                 let tablespaces = info.tablespaces().into_iter();
-                Location::Apart(
+                Location::WithTablespaces(
                     root,
                     tablespaces.map(|oid| (oid, backup.path.join(oid.to_string()))).collect(),
                 )
@@ -111,7 +118,7 @@ impl Server {
         })
     }
 
-    /// `names` are those of the backup's archives.
+    /// Opens a backup of barman-cloud. `names` are the files in its folder.
     fn open_cloud(
         &self,
         backup: &BackupInfo,
@@ -147,7 +154,7 @@ impl Server {
         for stem in firsts.chain(stems.iter().filter_map(before)).filter(|it| !stems.contains(it)) {
             let problem =
                 Problem::of_file(&backup.path, format!("the archive {stem}.tar is missing"));
-            parts.lose(problem.of_kind(ProblemKind::Missing));
+            parts.record_loss(problem.with_kind(ProblemKind::Missing));
         }
         let problems = Some(parts.problems.clone()).filter(|it| !it.is_empty());
         let mut opened = Backup::of_files(Arc::new(parts));
@@ -192,12 +199,14 @@ impl Repository for Server {
         let needed = ["begin_wal", "end_wal"].map(|key| info.get(key).map(str::to_owned));
         let wal = WalArchive::new(&self.storage, self.path.join("wals"), needed, None)
             .restored_by(&restore);
-        if is_cloud {
-            return self.open_cloud(chain[0], &names, restore, options)?.with_wal_archive(Ok(wal));
-        }
-        let priors = chain[1..].iter().map(|backup| self.location(backup, &restore));
-        let (newest, priors) =
-            (self.location(chain[0], &restore)?, priors.collect::<Result<_, _>>()?);
-        Backup::open(newest, priors, options).map_err(Error::in_chain)?.with_wal_archive(Ok(wal))
+        let backup = if is_cloud {
+            self.open_cloud(chain[0], &names, restore, options)?
+        } else {
+            let priors = chain[1..].iter().map(|backup| self.location(backup, &restore));
+            let (newest, priors) =
+                (self.location(chain[0], &restore)?, priors.collect::<Result<_, _>>()?);
+            Backup::open(newest, priors, options).map_err(Error::in_chain)?
+        };
+        backup.require_label()?.with_wal_archive(Ok(wal))
     }
 }

@@ -1,11 +1,13 @@
-//! The map of a file that block incremental backups have stored.
+//! Parses the block map of a file that block incremental backups have stored.
 //!
-//! The file is cut into blocks. Each backup stores the blocks that changed, in super blocks: groups
-//! that are compressed and encrypted as one. The newest map says where every block is.
+//! pgBackRest divides such a file into blocks. Each backup stores the changed blocks in super
+//! blocks, which are groups of blocks that are compressed and encrypted together. The map in the
+//! newest backup says where every block of the file is.
 //!
-//! The map is a flags number, and then runs of blocks that come from one backup, in the file's order.
-//! A run has a header and one or more super blocks. Each super block has its sizes, says which of its
-//! blocks are used, and ends with their hashes. Numbers are LEB128, with flags in their low bits.
+//! The map begins with a number for flags. Then come the runs, in the order of the file. A run is a
+//! series of blocks from one backup, and has a header and one or more super blocks. The entry of a
+//! super block gives its sizes, which of its blocks are used, and the hashes of those blocks. All
+//! numbers are in LEB128 encoding, and many have flags in their low bits.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,33 +15,36 @@ use std::ops::Range;
 
 use super::manifest::Blocks;
 
-/// pgBackRest's are about 1 MB, or one block if that is larger.
+/// pgBackRest's super blocks have about 1 MB, or the size of one block if that is larger.
 const MAX_SUPER_BLOCK_BYTES: u64 = 64 << 20;
+
+/// No real file is this large, and sums of offsets below it cannot overflow.
+const MAX_OFFSET: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SuperBlock {
-    /// The position of its backup among the manifest's references.
+    /// The backup that holds the super block, as an index into the manifest's references.
     pub reference: usize,
-    /// 0 if it is in the file's own `.pgbi`.
+    /// The number of the bundle, or 0 if the super block is in the file's own `.pgbi` file.
     pub bundle: u64,
     pub offset: u64,
     pub stored_size: u64,
     pub plain_size: u64,
 }
 
-/// Blocks that follow each other both in the file and in one super block.
+/// A series of blocks that are adjacent both in the file and in one super block.
 #[derive(Clone, Debug)]
 pub(crate) struct Piece {
     pub super_block: SuperBlock,
-    /// Whether the last piece from the same backup was of the same super block.
+    /// Whether the previous piece from the same backup was in the same super block.
     pub resumes: bool,
-    /// Within the super block's plain bytes.
+    /// The range of the blocks within the unpacked super block.
     pub bytes: Range<usize>,
-    /// Within the map.
+    /// The range of the blocks' hashes within the map.
     pub hashes: Range<usize>,
 }
 
-/// What is carried from one run of a backup to its next.
+/// The parser's state for one backup, which it keeps from one run of that backup to the next.
 #[derive(Default)]
 struct Progress {
     super_block: SuperBlock,
@@ -50,12 +55,12 @@ struct Parser<'a> {
     map: &'a [u8],
     position: usize,
     blocks: Blocks,
-    /// Stored sizes are written as differences from this.
+    /// The stored size of the previous super block. The next is written as a difference from it.
     last_stored_size: Option<u64>,
     pieces: Vec<Piece>,
 }
 
-/// The pieces of the file, in order.
+/// Returns the pieces of the file, in order.
 pub(crate) fn parse(map: &[u8], blocks: Blocks) -> io::Result<Vec<Piece>> {
     let mut parser =
         Parser { map, position: 0, blocks, last_stored_size: None, pieces: Vec::new() };
@@ -73,7 +78,9 @@ impl Parser<'_> {
             let reference = usize::try_from(header >> 3).ok()?;
             let is_new = !backups.contains_key(&reference);
             let progress: &mut Progress = backups.entry(reference).or_default();
-            // The meaning of these two flags depends on whether the backup was met before.
+            // For a backup's first run, these flags say that a bundle number and an offset follow.
+            // For a later run, the second says that the previous super block continues. The third
+            // then says that the run ends there, and otherwise that a gap follows.
             let (second, third) = (header & 2 != 0, header & 4 != 0);
             if is_new {
                 let (bundle, offset) = (self.number_if(second)?, self.number_if(third)?);
@@ -97,7 +104,8 @@ impl Parser<'_> {
         }
     }
 
-    /// Reads the rest of a run, which begins `gap` bytes after the backup's last super block.
+    /// Parses the remaining super blocks of a run. The first begins `gap` bytes after the end of
+    /// the backup's previous one.
     fn super_blocks(&mut self, progress: &mut Progress, mut gap: u64) -> Option<()> {
         const LAST_OF_RUN: u64 = 1;
         const HAS_PLAIN_SIZE: u64 = 2;
@@ -107,7 +115,7 @@ impl Parser<'_> {
             block.offset = block.offset.checked_add(block.stored_size)?.checked_add(gap)?;
             block.stored_size = match (self.last_stored_size, header >> 3) {
                 (None, size) => size,
-                // Zigzag encoding: the even numbers are the positive differences.
+                // In zigzag encoding, even numbers are positive differences and odd ones negative.
                 (Some(last), change) if change & 1 == 0 => last + change / 2,
                 (Some(last), change) => last.checked_sub(change.div_ceil(2))?,
             };
@@ -117,7 +125,7 @@ impl Parser<'_> {
                 block.plain_size = whole.checked_add(self.number_if(size & 1 != 0)?)?;
             }
             let largest = block.stored_size.max(block.plain_size);
-            (largest <= MAX_SUPER_BLOCK_BYTES && block.offset < 1 << 62).then_some(())?;
+            (largest <= MAX_SUPER_BLOCK_BYTES && block.offset < MAX_OFFSET).then_some(())?;
             (self.last_stored_size, progress.next_block, gap) = (Some(block.stored_size), 0, 0);
             self.piece(progress, header & HAS_COUNT != 0, false)?;
             if header & LAST_OF_RUN != 0 {
@@ -126,7 +134,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Without a count, all the blocks of the super block are used.
+    /// Parses which blocks of the current super block are used. Without a count, all of them are.
     fn piece(&mut self, progress: &mut Progress, has_count: bool, resumes: bool) -> Option<()> {
         let (super_block, block_size) = (progress.super_block, self.blocks.block_size);
         let all = super_block.plain_size.div_ceil(block_size);
@@ -160,5 +168,20 @@ impl Parser<'_> {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_super_block_may_have_64_megabytes() {
+        // The map has one run with one super block of one block. `size` is its stored size times 8.
+        let map = |size: [u8; 5]| [&[0, 1][..], &size, &[0; 6]].concat();
+        let blocks = Blocks { block_size: 8192, map_size: 13, hash_size: 6 };
+        let pieces = parse(&map([0x81, 0x80, 0x80, 0x80, 2]), blocks).unwrap();
+        assert_eq!(pieces[0].super_block.stored_size, 64 << 20);
+        assert!(parse(&map([0x89, 0x80, 0x80, 0x80, 2]), blocks).is_err());
     }
 }

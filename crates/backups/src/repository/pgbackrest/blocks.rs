@@ -1,7 +1,8 @@
-//! Reading a file that is stored in blocks, from its start to its end.
+//! Reads a file that is stored in blocks, from its start to its end.
 //!
-//! The super blocks that the map names are spliced together in the order of their first use. One
-//! read stream then looks ahead through all of them, whichever backups they lie in.
+//! The super blocks that the map names are spliced together in the order of their first use. A
+//! single read stream can then look ahead through all of them, even if they are in different
+//! backups.
 
 use std::collections::{HashMap, hash_map};
 use std::io::{self, Cursor, Read};
@@ -16,10 +17,11 @@ use super::contents::{Contents, damaged};
 use super::manifest::Blocks;
 use crate::compression::Packing;
 
-/// That of a 1 GB segment has less than 2 MB.
+/// The map of a 1 GB segment has less than 2 MB.
 const MAX_MAP_BYTES: u64 = 16 << 20;
-/// One super block is held for each backup that the file comes from.
-const MAX_HELD_BYTES: usize = 512 << 20;
+/// Limits the memory for unpacked super blocks. One is kept for each backup that has a part of the
+/// file.
+const MAX_UNPACKED_BYTES: usize = 512 << 20;
 
 pub(super) struct BlockReader {
     contents: Contents,
@@ -28,9 +30,9 @@ pub(super) struct BlockReader {
     map: Vec<u8>,
     pieces: std::vec::IntoIter<Piece>,
     stored: SpanReader,
-    /// The plain bytes of each backup's latest super block.
-    held: HashMap<usize, Vec<u8>>,
-    /// What is left of the current piece: its backup, and a range of what is held of that.
+    /// The most recent unpacked super block of each backup.
+    unpacked: HashMap<usize, Vec<u8>>,
+    /// The unread rest of the current piece: its backup, and a range of that backup's super block.
     current: (usize, Range<usize>),
 }
 
@@ -38,6 +40,12 @@ impl BlockReader {
     pub fn open(contents: &Contents, blocks: Blocks, options: &ScanOptions) -> io::Result<Self> {
         let packing = contents.set.packing(true);
         let read_map = || {
+            if blocks.map_size > MAX_MAP_BYTES {
+                let megabytes = MAX_MAP_BYTES >> 20;
+                return Err(io::Error::other(format!(
+                    "its block map is larger than {megabytes} MB"
+                )));
+            }
             let stored = contents.stored.slice(contents.stored.size() - blocks.map_size..u64::MAX);
             let stored = Box::new(Cursor::new(stored.read(0..MAX_MAP_BYTES)?));
             let mut map = Vec::new();
@@ -76,18 +84,19 @@ impl BlockReader {
             map,
             pieces: pieces.into_iter(),
             stored: splice.finish().reader(options),
-            held: HashMap::new(),
+            unpacked: HashMap::new(),
             current: (0, 0..0),
         })
     }
 
     fn load(&mut self, piece: &Piece) -> io::Result<()> {
         let SuperBlock { reference, stored_size, plain_size, .. } = piece.super_block;
-        if self.held.values().map(Vec::len).sum::<usize>() > MAX_HELD_BYTES {
-            let message = "a file's super blocks take more than 512 MB of memory";
+        if self.unpacked.values().map(Vec::len).sum::<usize>() > MAX_UNPACKED_BYTES {
+            let megabytes = MAX_UNPACKED_BYTES >> 20;
+            let message = format!("a file's super blocks need more than {megabytes} MB of memory");
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
         }
-        let plain = self.held.entry(reference).or_default();
+        let plain = self.unpacked.entry(reference).or_default();
         if !piece.resumes {
             let mut stored = vec![0; stored_size as usize];
             self.stored.read_exact(&mut stored)?;
@@ -99,7 +108,7 @@ impl BlockReader {
             plain[piece.bytes.clone()].chunks(self.blocks.block_size as usize).zip(hashes);
         if !blocks.all(|(block, hash)| XxHash3_128::oneshot(block).to_be_bytes().starts_with(hash))
         {
-            return Err(io::Error::other("a block does not have the hash that its map gives"));
+            return Err(io::Error::other("a block does not match its hash in the block map"));
         }
         self.current = (reference, piece.bytes.clone());
         Ok(())
@@ -119,7 +128,7 @@ impl Read for BlockReader {
             })?;
         }
         let (reference, rest) = &mut self.current;
-        let len = (&self.held[reference][rest.clone()]).read(bytes)?;
+        let len = (&self.unpacked[reference][rest.clone()]).read(bytes)?;
         rest.start += len;
         Ok(len)
     }

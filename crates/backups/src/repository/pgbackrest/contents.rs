@@ -1,4 +1,4 @@
-//! The plain bytes of one file of a backup, as a container of their own.
+//! Unpacks one file of a pgBackRest backup.
 
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -15,13 +15,14 @@ use crate::error::is_about_contents;
 #[derive(Clone, Debug)]
 pub(super) struct Contents {
     pub set: Arc<BackupSet>,
-    /// Its position in the manifest.
+    /// The index of the file in the manifest.
     pub file: usize,
-    /// Its own stored bytes. A block map at their end can name others.
+    /// The bytes that the manifest points to. If they end with a block map, that can point to more.
     pub stored: FileSpan,
 }
 
-/// Names the stored file in an error about its contents, as that is the one to replace.
+/// Adds the path of the stored file to an error about its contents, because that is the file which
+/// the user has to replace.
 pub(super) fn damaged(path: &Path, error: io::Error) -> io::Error {
     let path = path.display();
     match error.kind() {
@@ -59,34 +60,39 @@ impl Container for Contents {
             return Ok(Box::new(BlockReader::open(self, blocks, options)?));
         }
         let expected = place.stored_checksum;
-        let stored =
-            Hashed { input: self.stored.reader(options), digest: Sha1::new(), hashed: 0, expected };
+        let stored = ChecksumReader {
+            input: self.stored.reader(options),
+            digest: Sha1::new(),
+            hashed: 0,
+            expected,
+        };
         let (packing, path) =
             (self.set.packing(place.bundle > 0 && self.set.has_raw_bundles), self.stored_path());
         let plain = packing.unpack(Box::new(stored)).map_err(|error| damaged(&path, error))?;
-        Ok(Box::new(Whole { plain, left: self.size(), path }))
+        Ok(Box::new(ExactReader { plain, left: self.size(), path }))
     }
 }
 
-/// Stored bytes, which fail at their end unless they have the manifest's checksum.
+/// A reader of stored bytes that fails at their end if they do not have the manifest's checksum.
 ///
-/// pgBackRest's zstd frames have no checksum. Hashing the stored bytes costs a fraction of hashing the
-/// plain ones, so every job can afford it.
-struct Hashed {
+/// pgBackRest's zstd frames have no checksum of their own. The stored bytes are far fewer than the
+/// unpacked ones, so every command can afford to hash them.
+struct ChecksumReader {
     input: SpanReader,
     digest: Sha1,
-    /// How much of the input's buffer is in the digest already.
+    /// The number of bytes in the input's buffer that are already hashed.
     hashed: usize,
     expected: Option<[u8; 20]>,
 }
 
-impl BufRead for Hashed {
+impl BufRead for ChecksumReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         let bytes = self.input.fill_buf()?;
         let Some(expected) = self.expected else { return Ok(bytes) };
         if bytes.is_empty() && self.digest.clone().finalize()[..] != expected {
             return Err(io::Error::other(
-                "the stored bytes of this file do not have the manifest's SHA-1, so any of its blocks may be wrong",
+                "the stored bytes of this file do not have the manifest's SHA-1, so any \
+                 of its blocks may be wrong",
             ));
         }
         self.digest.update(&bytes[self.hashed..]);
@@ -100,7 +106,7 @@ impl BufRead for Hashed {
     }
 }
 
-impl Read for Hashed {
+impl Read for ChecksumReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.fill_buf()?.read(bytes)?;
         self.consume(len);
@@ -108,14 +114,15 @@ impl Read for Hashed {
     }
 }
 
-/// Plain bytes of a known length. The last of them are held back until every checksum has been met.
-struct Whole {
+/// A reader of unpacked bytes with a known length. Before it returns the last bytes, it reads the
+/// input to its end, so that a wrong checksum is never missed.
+struct ExactReader {
     plain: Box<dyn Read + Send>,
     left: u64,
     path: PathBuf,
 }
 
-impl Read for Whole {
+impl Read for ExactReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let wanted = self.left.min(bytes.len() as u64) as usize;
         let mut read = || {

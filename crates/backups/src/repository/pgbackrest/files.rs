@@ -1,4 +1,4 @@
-//! One backup of a stanza, as [`Files`].
+//! Presents one pgBackRest backup as [`Files`].
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -18,7 +18,7 @@ use crate::manifest::FileList;
 use crate::spool::Spool;
 use crate::storage::{Storage, is_url};
 
-/// A backup and the earlier ones that hold its bytes.
+/// A backup, together with the earlier backups that hold some of its files.
 pub(super) struct BackupSet {
     pub storage: Storage,
     /// The folder that holds the stanza's backups.
@@ -29,14 +29,14 @@ pub(super) struct BackupSet {
     pub places: Vec<Place>,
     pub folders: BTreeSet<PathBuf>,
     pub compression: Option<Compression>,
-    /// That of compressed files, without the dot.
+    /// The extension of compressed files, without the dot.
     pub extension: String,
     pub passphrase: Option<Arc<[u8]>>,
     pub has_raw_bundles: bool,
 }
 
 impl BackupSet {
-    /// The raw form leaves out the headers that only other programs need.
+    /// Returns how files are packed. The raw form omits the headers that only other programs need.
     pub fn packing(&self, is_raw: bool) -> Packing {
         let compression = match self.compression {
             Some(Compression::Gzip) if is_raw => Some(Compression::Zlib),
@@ -46,7 +46,8 @@ impl BackupSet {
         Packing { compression, cipher: self.passphrase.clone().map(cipher) }
     }
 
-    /// Where one of the references keeps bytes of the manifest's file at this position.
+    /// Returns the path at which the backup with index `reference` stores bytes of the file with
+    /// index `file`.
     pub fn stored_path(&self, file: usize, reference: usize, bundle: u64) -> PathBuf {
         let backup = self.stanza.join(&self.references[reference]);
         if bundle > 0 {
@@ -86,9 +87,10 @@ impl fmt::Debug for BackupSet {
 pub(super) struct BackupFiles {
     set: Arc<BackupSet>,
     spool: Arc<Spool>,
-    /// The files that have been unpacked, by their positions in the manifest.
+    /// The files that are unpacked in temporary space, by their indexes in the manifest.
     copies: Mutex<HashMap<usize, FileSpan>>,
-    /// If files must allow random access: how to read one when it is first touched.
+    /// This is set if the caller needs random access. Each file is then unpacked with these options
+    /// when it is first read.
     copy_on_demand: Option<ScanOptions>,
 }
 
@@ -169,11 +171,12 @@ impl Files for BackupFiles {
         let threads = if is_url(&self.set.stanza) {
             options.threads_for_waiting()
         } else {
-            options.most_threads()
+            options.max_threads()
         };
         let outcomes: Vec<io::Result<()>> =
             parallel::map_each(&Vec::from_iter(files), threads, copy);
-        // Whoever reads a damaged file will meet its error again, and report it.
+        // Ignore damage here. The caller gets the same error when it reads the file, and reports
+        // it.
         let is_damage = |error: &io::Error| is_about_contents(error) || Fault::is_in(error);
         outcomes.into_iter().filter_map(Result::err).find(|it| !is_damage(it)).map_or(Ok(()), Err)
     }

@@ -1,13 +1,16 @@
-//! pgBackRest's info files and manifests: INI sections whose values are JSON.
+//! Parses pgBackRest's info files and manifests, which are INI files with JSON values.
 //!
-//! `backrest-checksum` is the SHA-1 of all the other entries, written as one compact JSON object.
+//! The entry `backrest-checksum` is the SHA-1 of all other entries, written as one compact JSON
+//! object.
 
 use std::io::{self, BufRead, Read};
 
 use serde::de::IgnoredAny;
 use sha1::{Digest, Sha1};
 
-/// The list of a file's bad pages can be long.
+use crate::error::over_limit;
+
+/// A line can be long, because it may list all damaged pages of a file.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const FORMAT: &str = "5";
 
@@ -19,15 +22,16 @@ pub(crate) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn value<T: serde::Deserialize<'a>>(&self) -> io::Result<T> {
-        // The parser's message would quote the value, which can be a key.
+        // Drop the parser's message, because it quotes the value, which may be a secret key.
         serde_json::from_str(self.value)
             .map_err(|_| io::Error::other(format!("the value of {} is not valid", self.key)))
     }
 }
 
-/// Shows `visit` each entry. Only at the end is it known whether they can be trusted.
+/// Calls `visit` for each entry. The checksum comes last, so the entries can be trusted only if
+/// this returns `Ok`.
 ///
-/// A format that we do not know gives [`io::ErrorKind::Unsupported`].
+/// An unknown repository format gives [`io::ErrorKind::Unsupported`].
 pub(crate) fn read(
     mut input: impl BufRead,
     mut visit: impl FnMut(Entry<'_>) -> io::Result<()>,
@@ -36,8 +40,13 @@ pub(crate) fn read(
     let (mut digest, mut expected) = (Sha1::new_with_prefix("{"), None);
     loop {
         line.clear();
-        if (&mut input).take(MAX_LINE_BYTES).read_line(&mut line)? == 0 {
-            break;
+        match (&mut input).take(MAX_LINE_BYTES + 1).read_line(&mut line)? as u64 {
+            0 => break,
+            1..=MAX_LINE_BYTES => {}
+            _ => {
+                let megabytes = MAX_LINE_BYTES >> 20;
+                return Err(over_limit(format!("a line is longer than {megabytes} MB")));
+            }
         }
         let line = line.trim_end_matches(['\r', '\n']);
         if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
@@ -72,7 +81,7 @@ pub(crate) fn read(
         visit(entry)?;
     }
     match expected {
-        // The fuzzer could never get past the checksum.
+        // The fuzzer would never produce a valid checksum.
         _ if cfg!(fuzzing) => Ok(()),
         None => Err(io::Error::other("it is cut off before its checksum")),
         Some(expected) if expected == hex::encode(digest.chain_update("}}").finalize()) => Ok(()),
@@ -80,7 +89,8 @@ pub(crate) fn read(
     }
 }
 
-/// A file's name can hold an equals sign, so the value begins at the first one that JSON follows.
+/// Splits a line into its key and its value. A key may be a file name with an equals sign, so this
+/// splits at the first equals sign that is followed by valid JSON.
 fn split(line: &str) -> Option<(&str, &str)> {
     const MAX_TRIES: usize = 256;
     let splits = line.match_indices('=').map(|(at, _)| (&line[..at], &line[at + 1..]));
@@ -92,7 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_may_hold_an_equals_sign() {
+    fn a_key_may_contain_an_equals_sign() {
         assert_eq!(split(r#"a=b={"c":"d=1"}"#), Some(("a=b", r#"{"c":"d=1"}"#)));
         assert_eq!(split("a=b"), None);
     }

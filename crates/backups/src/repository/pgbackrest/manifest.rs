@@ -1,4 +1,4 @@
-//! `backup.manifest`: every file of the cluster, and where in the repository its bytes are.
+//! Parses `backup.manifest`, which lists every file of the cluster and where it is stored.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead};
@@ -8,44 +8,52 @@ use serde::Deserialize;
 use sha1::{Digest, Sha1};
 
 use super::ini::{self, Entry};
+use crate::error::over_limit;
 use crate::manifest::{Algorithm, FileList, ListedFile};
 
-/// pgBackRest's largest is 16 MB.
+/// This is well above the largest block size that pgBackRest uses.
 const MAX_BLOCK_BYTES: u64 = 64 << 20;
-/// No file is that long, and sums of such sizes cannot overflow.
+/// No real file is this large, and sums of sizes below it cannot overflow.
 const MAX_FILE_BYTES: u64 = 1 << 50;
 const MAX_REFERENCES: usize = 10_000;
-const MAX_FOLDERS: usize = 1 << 20;
+/// A cluster has about one folder for each database in each tablespace.
+const MAX_FOLDERS: usize = 1_000_000;
+/// The unit of block sizes in the manifest, whatever the server's page size is.
+const BLOCK_SIZE_UNIT: u64 = 8192;
+/// The length of a block's hash, unless the manifest states another.
+const DEFAULT_HASH_BYTES: usize = 6;
+/// The length of a whole XXH3-128 hash.
+const MAX_HASH_BYTES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Manifest {
     pub files: FileList,
-    /// One for each of `files`, in their order.
+    /// The place of each of `files`, in the same order.
     pub places: Vec<Place>,
-    /// Within the data directory. The empty ones are known only from here.
+    /// The folders within the data directory. Empty ones are known only from this list.
     pub folders: BTreeSet<PathBuf>,
-    /// The backups that hold its bytes. Block maps name them by their positions.
+    /// The labels of the backups that hold the files. Block maps refer to them by index.
     pub references: Vec<String>,
     pub label: String,
-    /// The extension of compressed files.
+    /// The extension of compressed files, or an empty string.
     pub compression: String,
     /// Whether bundled files are stored in the raw form.
     pub has_raw_bundles: bool,
-    /// Whether it was written by a version whose block maps have another format.
+    /// Whether the block maps have the beta format of pgBackRest 2.45.
     pub has_beta_maps: bool,
     pub passphrase: Option<String>,
-    /// The first and the last WAL segment that it needs.
+    /// The first and the last WAL segment that the backup needs.
     pub wal: [Option<String>; 2],
     /// The version and the system identifier of the cluster.
     pub cluster: (String, u64),
 }
 
-/// Where a file's bytes are.
+/// Where a file is stored.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
-    /// A position in [`Manifest::references`].
+    /// An index into [`Manifest::references`].
     pub reference: usize,
-    /// 0 if the file is stored by itself.
+    /// The number of the bundle, or 0 if the file is stored by itself.
     pub bundle: u64,
     pub offset: u64,
     pub stored_size: u64,
@@ -54,11 +62,11 @@ pub(crate) struct Place {
     pub blocks: Option<Blocks>,
 }
 
-/// Describes the map of a file that is stored in blocks.
+/// The parameters of a file that is stored in blocks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Blocks {
     pub block_size: u64,
-    /// The map is the last so many of the stored bytes.
+    /// The size of the block map, which is at the end of the stored bytes.
     pub map_size: u64,
     pub hash_size: usize,
 }
@@ -114,7 +122,8 @@ impl Manifest {
             }
             ("backup:db", "db-system-id") => self.cluster.1 = entry.value()?,
             ("backup:db", "db-version") => self.cluster.0 = entry.value()?,
-            // Before 2.25 there was only gzip. Later versions go on to name the type.
+            // Before pgBackRest 2.25, gzip was the only compression. In later versions, the entry
+            // `option-compress-type` follows and overrides this.
             ("backup:option", "option-compress") if entry.value()? => {
                 self.compression = "gz".into()
             }
@@ -123,7 +132,10 @@ impl Manifest {
             }
             ("cipher", "cipher-pass") => self.passphrase = Some(entry.value()?),
             ("target:file", name) => self.add_file(name, entry.value()?)?,
-            ("target:path", name) if self.folders.len() < MAX_FOLDERS => {
+            ("target:path", _) if self.folders.len() == MAX_FOLDERS => {
+                return Err(over_limit(format!("it lists more than {MAX_FOLDERS} folders")));
+            }
+            ("target:path", name) => {
                 self.folders.insert(within_cluster(name)?.to_owned());
             }
             _ => {}
@@ -140,22 +152,22 @@ impl Manifest {
             (sha1(file.checksum)?, sha1(file.stored_checksum)?);
         let stored_size = file.stored_size.unwrap_or(file.size);
         let blocks = Blocks {
-            block_size: file.pages_per_block.saturating_mul(8192),
+            block_size: file.pages_per_block.saturating_mul(BLOCK_SIZE_UNIT),
             map_size: file.map_size,
-            hash_size: file.hash_size.unwrap_or(6),
+            hash_size: file.hash_size.unwrap_or(DEFAULT_HASH_BYTES),
         };
         let blocks = (blocks.map_size > 0).then_some(blocks);
         let is_valid = |it: Blocks| {
             (1..=MAX_BLOCK_BYTES).contains(&it.block_size)
                 && it.map_size <= stored_size
-                && (1..=16).contains(&it.hash_size)
+                && (1..=MAX_HASH_BYTES).contains(&it.hash_size)
         };
         if file.size.max(stored_size).max(file.offset) > MAX_FILE_BYTES
             || !blocks.is_none_or(is_valid)
         {
             return Err(invalid());
         }
-        // The manifest leaves out that of an empty file.
+        // The manifest omits the checksum of an empty file.
         let checksum = checksum.or_else(|| (file.size == 0).then(|| Sha1::digest([]).into()));
         let checksum = checksum.as_ref().map(|it| (Algorithm::Sha1, &it[..]));
         let listed = ListedFile { path: within_cluster(name)?, size: file.size, checksum };
@@ -166,21 +178,23 @@ impl Manifest {
         Ok(())
     }
 
-    /// Old manifests have no list of references, so a label is added when it is first seen.
+    /// Returns the index of a backup in the references. Old manifests have no list of references,
+    /// so an unknown label is added.
     fn reference(&mut self, label: &str) -> io::Result<usize> {
         if let Some(known) = self.references.iter().position(|it| it == label) {
             return Ok(known);
         } else if !is_label(label) {
             return Err(io::Error::other(format!("{label:?} is not the label of a backup")));
         } else if self.references.len() == MAX_REFERENCES {
-            return Err(io::Error::other("it refers to too many backups"));
+            return Err(over_limit(format!("it refers to more than {MAX_REFERENCES} backups")));
         }
         self.references.push(label.to_owned());
         Ok(self.references.len() - 1)
     }
 }
 
-/// Such as `20261220-020001F` or `20261220-020001F_20261221-020001I`. None can lead to another folder.
+/// Returns whether this is a label such as `20261220-020001F` or
+/// `20261220-020001F_20261221-020001I`. A valid label is safe to use in a path.
 pub(crate) fn is_label(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_digit() || b"-_FDI".contains(&byte);
     matches!(text.len(), 16 | 33) && text.as_bytes()[15] == b'F' && text.bytes().all(is_allowed)
@@ -211,5 +225,24 @@ mod tests {
         }
         let error = error(r#"pg_data/x={"size":1,"reference":"../../../../../F"}"#);
         assert!(error.contains("is not the label of a backup"), "{error}");
+    }
+
+    #[test]
+    fn too_many_references_or_folders_are_refused() {
+        let labels = (0..=MAX_REFERENCES).map(|number| format!("20261220-{number:06}F"));
+        let labels = labels.collect::<Vec<_>>().join(",");
+        let folders = (0..=MAX_FOLDERS).map(|number| format!("pg_data/{number}=0\n"));
+        for (text, message) in [
+            (
+                format!("[backup]\nbackup-reference=\"{labels}\""),
+                "it refers to more than 10000 backups",
+            ),
+            (
+                format!("[target:path]\n{}", folders.collect::<String>()),
+                "it lists more than 1000000 folders",
+            ),
+        ] {
+            assert_eq!(Manifest::read(text.as_bytes()).err().unwrap().to_string(), message);
+        }
     }
 }

@@ -1,8 +1,11 @@
-//! A stanza of a pgBackRest repository, in format 5.
+//! Reads a stanza of a pgBackRest repository in format 5.
 //!
-//! `backup/STANZA/backup.info` lists the finished backups. The manifest of each lists every file of
-//! the cluster and the backup that holds it, so there is no chain to walk. If the repository is
-//! encrypted, the user's passphrase opens the info files, and each file holds the key to the next.
+//! `backup/STANZA/backup.info` lists the finished backups. The manifest of each backup lists every
+//! file of the cluster and the backup that holds it, so no chain has to be followed.
+//!
+//! In an encrypted repository, the user's passphrase decrypts the info files. `backup.info` holds
+//! the key of the manifests, each manifest holds the key of its files, and `archive.info` holds the
+//! key of the WAL.
 
 pub(crate) mod block_map;
 mod blocks;
@@ -27,18 +30,24 @@ use super::{BackupInfo, BackupKind, Repository, quote, time};
 use crate::backup::Backup;
 use crate::compression::{Compression, Input};
 use crate::encryption::{AES_MAGIC, Cipher};
-use crate::error::{Error, is_about_contents};
-use crate::manifest::{Found, Listed};
+use crate::error::{Error, check_size, is_about_contents};
+use crate::manifest::{ManifestFiles, ManifestState};
 use crate::options::Options;
 use crate::storage::{Listing, Storage};
 
 const PASSPHRASE: &str = "PGBACKREST_REPO1_CIPHER_PASS";
 const INFO: &str = "backup.info";
+/// `backup.info` has about 1 kB for each backup.
+const MAX_INFO_BYTES: u64 = 64 << 20;
+/// This is enough for about twelve million files.
+const MAX_MANIFEST_BYTES: u64 = 4 << 30;
+/// The length of `20261220-020001F`. Every label ends with its own time and kind in this form.
+const LABEL_TIME_LEN: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Stanza {
     storage: Storage,
-    /// `ROOT/backup/STANZA`.
+    /// The folder `ROOT/backup/STANZA`.
     path: PathBuf,
 }
 
@@ -56,11 +65,11 @@ struct FinishedBackup {
     size: Option<u64>,
 }
 
-/// `backup.info` or `archive.info`.
+/// The contents of `backup.info` or `archive.info`.
 #[derive(Default)]
 pub(crate) struct Info {
     backups: BTreeMap<String, FinishedBackup>,
-    /// The version and the system identifier of each cluster that the stanza has had, by its number.
+    /// The version and the system identifier of each cluster that the stanza has had, by its ID.
     clusters: BTreeMap<u32, (String, u64)>,
     passphrase: Option<String>,
 }
@@ -96,13 +105,13 @@ impl Info {
 
 impl Stanza {
     pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
-        // A backup of Barman has a `backup.info` too, but no copy.
+        // A Barman backup has a `backup.info` too, but no `backup.info.copy`.
         let is_stanza = names.has_file("backup.info.copy")
             || (names.has_file(INFO) && path.parent().is_some_and(|it| it.ends_with("backup")));
         is_stanza.then(|| Self { storage: storage.clone(), path: path.to_owned() })
     }
 
-    /// The label, if a path within a stanza is that of a backup.
+    /// Returns the label if a path within a stanza means one backup.
     pub fn label_in<'a>(names: &[&'a str]) -> Option<Option<&'a str>> {
         match names {
             [label] | [label, "pg_data"] if is_label(label) => Some(Some(label)),
@@ -110,26 +119,32 @@ impl Stanza {
         }
     }
 
-    /// Reads a file or, if that cannot be used, its copy, as pgBackRest does. Without a `passphrase`,
-    /// the user's is taken if one is needed.
+    /// Reads an info file or a manifest. If it cannot be used, this reads its `.copy`, as
+    /// pgBackRest does. An encrypted file is decrypted with `passphrase` or, if that is `None`,
+    /// with the passphrase from the environment.
     fn read<T>(
         &self,
         path: &Path,
+        max_bytes: u64,
         passphrase: Option<&str>,
         parse: impl Fn(Input) -> io::Result<T>,
     ) -> Result<T, Error> {
         let read = |path: &Path| {
             let file = self.storage.find(path)?;
+            check_size(&file, max_bytes)?;
             let input: Input = Box::new(file.reader(&ScanOptions::new()));
             if file.read(0..AES_MAGIC.len() as u64)? != AES_MAGIC {
                 return Ok(parse(input)?);
             }
             Cipher::check_feature()?;
-            let key = passphrase.map_or_else(users_passphrase, |it| Ok(it.into()))?;
+            let key = passphrase.map_or_else(passphrase_from_environment, |it| Ok(it.into()))?;
             let cipher = Cipher::Aes { passphrase: key.into(), has_magic: true };
-            cipher.decrypt(input).and_then(&parse).map_err(|error| match passphrase {
-                None if is_about_contents(&error) => Error::Key(format!(
-                    "{PASSPHRASE} does not decrypt {}: the passphrase is wrong, or the file is damaged",
+            cipher.decrypt(input).and_then(&parse).map_err(|error| match error.kind() {
+                // These errors show that the file was decrypted correctly.
+                io::ErrorKind::Unsupported | io::ErrorKind::FileTooLarge => error.into(),
+                _ if passphrase.is_none() && is_about_contents(&error) => Error::Key(format!(
+                    "{PASSPHRASE} does not decrypt {}: the passphrase is wrong, or the \
+                     file is damaged",
                     path.display()
                 )),
                 _ => error.into(),
@@ -138,6 +153,11 @@ impl Stanza {
         let mut copy = path.as_os_str().to_owned();
         copy.push(".copy");
         read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
+            if let Error::Io(error) = &error
+                && error.kind() == io::ErrorKind::FileTooLarge
+            {
+                return Error::over_limit(path, error);
+            }
             let path = path.display();
             match error {
                 Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -145,7 +165,7 @@ impl Stanza {
                 }
                 Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
                     Error::Unsupported(format!(
-                        "{path} has pgBackRest's {error}, and only 5 is read"
+                        "{path} has pgBackRest's {error}, and only format 5 is supported"
                     ))
                 }
                 Error::Io(error) if is_about_contents(&error) => {
@@ -157,18 +177,22 @@ impl Stanza {
         })
     }
 
-    /// The repository's root and the stanza's name.
+    fn read_info(&self, path: &Path) -> Result<Info, Error> {
+        self.read(path, MAX_INFO_BYTES, None, Info::read)
+    }
+
+    /// Returns the root of the repository and the name of the stanza.
     fn root_and_name(&self) -> (PathBuf, PathBuf) {
         let path = super::resolved(&self.path);
         let root = path.ancestors().nth(2).unwrap_or(&path);
         (root.to_owned(), path.file_name().unwrap_or_default().into())
     }
 
-    /// Each cluster that the stanza has had gets a folder such as `archive/STANZA/18-1`.
+    /// Finds the WAL of the manifest's cluster, which is in a folder such as `archive/STANZA/18-1`.
     fn wal_archive(&self, manifest: &Manifest) -> Result<WalArchive, Error> {
         let (root, name) = self.root_and_name();
         let archive = root.join("archive").join(name);
-        let info = self.read(&archive.join("archive.info"), None, Info::read)?;
+        let info = self.read_info(&archive.join("archive.info"))?;
         let is_plain = |version: &str| version.bytes().all(|it| it.is_ascii_digit() || it == b'.');
         let mut clusters = info.clusters.iter().filter(|(_, (version, _))| is_plain(version));
         let Some((number, (version, _))) = clusters.rfind(|(_, it)| **it == manifest.cluster)
@@ -186,7 +210,7 @@ impl Stanza {
     }
 }
 
-fn users_passphrase() -> Result<Vec<u8>, Error> {
+fn passphrase_from_environment() -> Result<Vec<u8>, Error> {
     let passphrase = std::env::var_os(PASSPHRASE).filter(|it| !it.is_empty());
     let advice =
         || format!("this pgBackRest repository is encrypted; set {PASSPHRASE} to its passphrase");
@@ -203,7 +227,7 @@ impl Repository for Stanza {
     }
 
     fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
-        let mut info = self.read(&self.path.join(INFO), None, Info::read)?;
+        let mut info = self.read_info(&self.path.join(INFO))?;
         let folders = self.storage.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
         let labels: std::collections::BTreeSet<_> =
             folders.chain(info.backups.keys().cloned()).collect();
@@ -217,14 +241,15 @@ impl Repository for Stanza {
             let mut backup = BackupInfo::new(self, &label, kind, self.path.join(&label));
             if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
                 (backup.start, backup.end) =
-                    (Some(time::of_epoch(start)), Some(time::of_epoch(end)));
+                    (Some(time::from_unix_seconds(start)), Some(time::from_unix_seconds(end)));
                 (backup.parent, backup.size, backup.is_finished) = (parent, size, true);
             }
             backup
         };
         let mut backups: Vec<_> = labels.into_iter().map(describe).collect();
-        // A label ends with its own local time, which is all that an unfinished backup tells.
-        backups.sort_by_cached_key(|it| it.label[it.label.len() - 16..].to_owned());
+        // For an unfinished backup, only the local time at the end of its label is known. The
+        // recorded start is better where all backups have one, because it is in UTC.
+        backups.sort_by_cached_key(|it| it.label[it.label.len() - LABEL_TIME_LEN..].to_owned());
         if backups.iter().all(|it| it.is_finished) {
             backups.sort_by_key(|it| it.start);
         }
@@ -233,13 +258,14 @@ impl Repository for Stanza {
 
     fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
         let BackupInfo { label, path, .. } = chain[0];
-        let info = self.read(&self.path.join(INFO), None, Info::read)?;
-        let manifest =
-            self.read(&path.join("backup.manifest"), info.passphrase.as_deref(), Manifest::read)?;
+        let info = self.read_info(&self.path.join(INFO))?;
+        let (file, passphrase) = (path.join("backup.manifest"), info.passphrase.as_deref());
+        let manifest = self.read(&file, MAX_MANIFEST_BYTES, passphrase, Manifest::read)?;
         let (root, name) = self.root_and_name();
         let (root, name) = (quote(&root), quote(&name));
         let restore = format!(
-            "pgbackrest --repo1-path={root} --stanza={name} --set={label} --pg1-path=\"$PWD/pgdata\" restore"
+            "pgbackrest --repo1-path={root} --stanza={name} --set={label} \
+             --pg1-path=\"$PWD/pgdata\" restore"
         );
         if manifest.label != *label {
             return Err(Error::Damaged(format!(
@@ -270,14 +296,17 @@ impl Repository for Stanza {
         set.packing(false).check_feature()?;
         let is_packed = (is_in_blocks || !set.packing(false).is_plain()) && !options.random_access;
         let stored = BackupFiles::new(set, options.random_access.then(|| options.scan.clone()));
-        let listed = Arc::new(Listed::new(Arc::new(stored), files, |_| false));
-        let mut backup = Backup::of_files(listed.clone()).with_manifest(Found::Usable(listed));
+        let listed =
+            Arc::new(ManifestFiles::new(Arc::new(stored), files, |_| false, &options.scan));
+        let mut backup =
+            Backup::of_files(listed.clone()).with_manifest(ManifestState::Usable(listed));
         backup.notes = options.unused_mappings();
         backup.unpacking = is_packed.then(|| (path.clone(), restore));
         backup.with_wal_archive(wal)
     }
 
-    /// A manifest names the backups that it needs itself, and what they still hold can be read.
+    /// A manifest names the backups that it needs. If one is missing, the other files can still be
+    /// read.
     fn needs_parents(&self) -> bool {
         false
     }

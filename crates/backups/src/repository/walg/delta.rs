@@ -1,7 +1,7 @@
-//! A WAL-G backup with the deltas above it, as one [`Files`].
+//! Presents a full WAL-G backup and the deltas that are based on it as one [`Files`].
 //!
-//! A delta's list of files says for each whether it was skipped, is stored whole, or is an increment:
-//! a header with the file's length and the numbers of the pages that changed, and then those pages.
+//! A delta lists each file as skipped, whole or incremented. An increment has a header with the
+//! file's length and the numbers of the changed blocks, followed by the pages of those blocks.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,63 +11,64 @@ use std::path::{Path, PathBuf};
 use pagefile::span::{Fault, Splice};
 use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed};
 
-use super::metadata::Stored;
+use super::metadata::FileForm;
 use crate::tar::Parts;
 
 const MAGIC: &[u8] = b"wi1\x55";
 const FIXED_BYTES: u64 = 16;
 const PAGE_BYTES: u64 = 8192;
-/// Far more than a segment has.
+/// This is far more than the usual segment size of 1 GB.
 const MAX_FILE_BYTES: u64 = 64 << 30;
 
 /// One backup of a chain.
 #[derive(Debug)]
 pub(super) struct Layer {
     pub parts: Parts,
-    /// Its files and folders. A full backup need not have this list.
-    pub listed: BTreeMap<PathBuf, Stored>,
+    /// The files and folders that the backup lists. A full backup may have no such list.
+    pub listed: BTreeMap<PathBuf, FileForm>,
 }
 
-/// The newest backup comes first, and a full one last.
+/// The backups of a chain, from the newest to the full one.
 #[derive(Debug)]
 pub(super) struct Deltas(pub Vec<Layer>);
 
 impl Deltas {
-    /// The backups that hold bytes of a file, the newest first. The last has the whole file.
-    fn holders(&self, path: &Path) -> io::Result<Vec<(&Layer, FileSpan)>> {
-        let mut holders = Vec::new();
+    /// Returns the backups that hold a part of the file, newest first. The last one has the whole
+    /// file, and the others have increments.
+    fn versions(&self, path: &Path) -> io::Result<Vec<(&Layer, FileSpan)>> {
+        let mut versions = Vec::new();
         for (age, layer) in self.0.iter().enumerate() {
             let stored = layer.listed.get(path).copied();
-            if stored == Some(Stored::Skipped) {
+            if stored == Some(FileForm::Skipped) {
                 continue;
             }
             let file = layer.parts.find(path).map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound if age > 0 || stored.is_some() => missing(layer, path),
                 _ => error,
             })?;
-            holders.push((layer, file));
-            if stored != Some(Stored::Increment) {
-                return Ok(holders);
+            versions.push((layer, file));
+            if stored != Some(FileForm::Increment) {
+                return Ok(versions);
             }
         }
         Err(missing(&self.0[self.0.len() - 1], path))
     }
 
-    /// The files that the newest backup lists and that no part holds. The relations among them are
-    /// reported when they are read.
+    /// Returns a problem for each file that the newest backup lists but no part holds. If a part is
+    /// damaged, that is reported instead.
     pub fn missing_files(&self) -> Problems {
         let mut problems = Problems::default();
         if self.0.iter().any(|layer| layer.parts.has_lost_members()) {
             return problems;
         }
         let is_folder = |path: &Path| self.0.iter().any(|layer| layer.parts.list(path).is_ok());
-        for path in self.0[0].listed.keys() {
-            if let Err(error) = self.holders(path)
+        for path in self.0[0].listed.keys().filter(|it| it.iter().count() <= Parts::MAX_DEPTH) {
+            if let Err(error) = self.versions(path)
                 && ProblemKind::of_io(&error) == ProblemKind::Missing
                 && !is_folder(path)
             {
                 problems.push(
-                    Problem::of_file(self.full_path(path), error).of_kind(ProblemKind::Missing),
+                    Problem::of_file(self.full_path(path), error).with_kind(ProblemKind::Missing),
                 );
             }
         }
@@ -79,11 +80,11 @@ fn missing(layer: &Layer, path: &Path) -> io::Error {
     let path = layer.parts.full_path(path);
     Fault::error(
         ProblemKind::Missing,
-        format!("{} is in no part, but files_metadata.json lists it", path.display()),
+        format!("{} is not in any part, but files_metadata.json lists it", path.display()),
     )
 }
 
-/// Cuts or extends `older` to the increment's length, and lays the increment's pages over it.
+/// Truncates or extends `older` to the length in the increment, and replaces the changed pages.
 pub(crate) fn apply(older: &FileSpan, increment: &FileSpan) -> io::Result<FileSpan> {
     let invalid = || Fault::error(ProblemKind::Archive, "its increment is not valid");
     let head = increment.read(0..FIXED_BYTES)?;
@@ -116,7 +117,7 @@ impl Sealed for Deltas {}
 
 impl Files for Deltas {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        let mut files = self.holders(path)?.into_iter().rev().map(|(_, file)| file);
+        let mut files = self.versions(path)?.into_iter().rev().map(|(_, file)| file);
         let whole = files.next().expect("the last holder has the whole file");
         files.try_fold(whole, |older, increment| apply(&older, &increment))
     }
@@ -145,10 +146,25 @@ impl Files for Deltas {
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         self.0.iter().try_for_each(|layer| {
             let is_here = |path: &&PathBuf| {
-                let holders = self.holders(path).unwrap_or_default();
-                holders.iter().any(|(holder, _)| std::ptr::eq(*holder, layer))
+                let versions = self.versions(path).unwrap_or_default();
+                versions.iter().any(|(holder, _)| std::ptr::eq(*holder, layer))
             };
             layer.parts.prefetch(&Vec::from_iter(paths.iter().filter(is_here).cloned()), options)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_increment_may_describe_a_file_of_64_gigabytes() {
+        let apply = |size: u64| {
+            let increment = [MAGIC, &size.to_le_bytes(), &[0; 4]].concat();
+            apply(&FileSpan::from_bytes(Vec::new()), &FileSpan::from_bytes(increment))
+        };
+        assert_eq!(apply(64 << 30).unwrap().size(), 64 << 30);
+        assert_eq!(apply(65 << 30).unwrap_err().to_string(), "its increment is not valid");
     }
 }

@@ -1,4 +1,5 @@
-//! Finding out whether a WAL-G backup is encrypted, which no name or list shows.
+//! Finds out whether a WAL-G backup is encrypted. Neither its file names nor its metadata show
+//! that.
 
 use std::env;
 use std::io::Read;
@@ -13,8 +14,11 @@ use crate::tar::Format;
 
 const KEY: &str = "WALG_LIBSODIUM_KEY";
 const TRANSFORM: &str = "WALG_LIBSODIUM_KEY_TRANSFORM";
+/// This much of a part holds its header and its first encrypted chunk.
+const PROBE_BYTES: u64 = 64 << 10;
 
-/// The cipher of these parts. One part that can be read settles it, as the others may be damaged.
+/// Returns the cipher of these parts, or `None` if they are not encrypted. One readable part is
+/// enough to decide, because the others may be damaged.
 pub(super) fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, Error> {
     for part in parts {
         if Format::of(part)?.is_some() {
@@ -22,17 +26,18 @@ pub(super) fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Ciph
         }
     }
     let others = format!(
-        "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS); restore such a backup with: {restore}"
+        "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS); restore such a \
+         backup with: {restore}"
     );
     Cipher::check_feature()?;
-    let Some(key) = users_key()? else {
+    let Some(key) = key_from_environment()? else {
         return Err(Error::Key(format!(
-            "this WAL-G backup is encrypted; if it is with libsodium, set {KEY}. {others}"
+            "this WAL-G backup is encrypted; if it uses libsodium, set {KEY}. {others}"
         )));
     };
     let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
     for part in parts {
-        let input = Box::new(part.slice(0..64 << 10).reader(&ScanOptions::new()));
+        let input = Box::new(part.slice(0..PROBE_BYTES).reader(&ScanOptions::new()));
         match packing.unpack(input).and_then(|mut plain| plain.read_exact(&mut [0])) {
             Ok(()) => return Ok(packing.cipher),
             Err(error) if is_about_contents(&error) => {}
@@ -40,12 +45,14 @@ pub(super) fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Ciph
         }
     }
     Err(Error::Key(format!(
-        "{KEY} does not decrypt this WAL-G backup: the key is wrong, or the cipher is another. {others}"
+        "{KEY} does not decrypt this WAL-G backup: the key is wrong, or the backup uses \
+         another cipher. {others}"
     )))
 }
 
-/// Without a transform WAL-G cuts the text to 32 bytes, or pads it with zeros.
-fn users_key() -> Result<Option<[u8; 32]>, Error> {
+/// Reads the key from the environment. Without a transform, WAL-G truncates the text to 32 bytes or
+/// pads it with zeros.
+fn key_from_environment() -> Result<Option<[u8; 32]>, Error> {
     let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
     let mut text = text.into_vec().trim_ascii().to_vec();
     let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {

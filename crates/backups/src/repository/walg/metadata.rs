@@ -1,4 +1,5 @@
-//! The JSON files that WAL-G writes beside a backup's parts. They are never compressed or encrypted.
+//! Parses the JSON files that WAL-G writes beside a backup's parts. They are never compressed or
+//! encrypted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read};
@@ -7,31 +8,32 @@ use std::path::{Component, PathBuf};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-/// Some five million files take less.
-const MAX_BYTES: u64 = 1 << 30;
+/// This is enough for about five million files.
+pub(super) const MAX_BYTES: u64 = 1 << 30;
 
-/// `NAME_backup_stop_sentinel.json`, which is written last.
+/// The contents of `NAME_backup_stop_sentinel.json`, which WAL-G writes when the backup is
+/// finished.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Sentinel {
     pub start_time: Option<String>,
     pub finish_time: Option<String>,
     pub delta_from: Option<String>,
-    /// The bytes of the cluster. Old versions have only the next.
+    /// The size of the cluster in bytes. Old versions of WAL-G record only `uncompressed_size`.
     pub data_catalog_size: Option<u64>,
     pub uncompressed_size: Option<u64>,
     #[serde(default)]
     pub files_metadata_disabled: bool,
 }
 
-/// `metadata.json`. Old versions have the times only here.
+/// The contents of `metadata.json`. Old versions of WAL-G record the times only there.
 #[derive(Deserialize)]
 pub(crate) struct Times {
     pub start_time: Option<String>,
     pub finish_time: Option<String>,
 }
 
-/// `files_metadata.json`. Old versions have the same fields in the sentinel.
+/// The contents of `files_metadata.json`. Old versions of WAL-G have these fields in the sentinel.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct FilesMetadata {
@@ -46,30 +48,30 @@ struct Flags {
     is_skipped: bool,
 }
 
-/// How a backup holds a file.
+/// The form in which a backup stores a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stored {
+pub(crate) enum FileForm {
     Whole,
     Increment,
-    /// It is the parent's.
+    /// The file has not changed, so it comes from the parent.
     Skipped,
 }
 
 pub(crate) fn read<T: DeserializeOwned>(input: impl Read) -> io::Result<T> {
-    Ok(serde_json::from_reader(BufReader::with_capacity(64 << 10, input.take(MAX_BYTES)))?)
+    Ok(serde_json::from_reader(BufReader::with_capacity(64 << 10, input))?)
 }
 
 impl FilesMetadata {
-    /// The files by their paths within the data directory, and the names of the parts. Both are only
-    /// looked up in lists, so neither can lead anywhere.
-    pub fn into_lists(self) -> (BTreeMap<PathBuf, Stored>, BTreeSet<String>) {
+    /// Returns the files by their paths within the data directory, and the names of the parts.
+    /// These names are only looked up in lists, so they cannot lead out of the repository.
+    pub fn into_lists(self) -> (BTreeMap<PathBuf, FileForm>, BTreeSet<String>) {
         let file = |(name, flags): (String, Flags)| {
             let path = PathBuf::from(name);
             let path = path.components().filter(|it| matches!(it, Component::Normal(_))).collect();
             match flags {
-                Flags { is_skipped: true, .. } => (path, Stored::Skipped),
-                Flags { is_incremented: true, .. } => (path, Stored::Increment),
-                _ => (path, Stored::Whole),
+                Flags { is_skipped: true, .. } => (path, FileForm::Skipped),
+                Flags { is_incremented: true, .. } => (path, FileForm::Increment),
+                _ => (path, FileForm::Whole),
             }
         };
         let parts = self.tar_file_sets.unwrap_or_default().into_keys().collect();

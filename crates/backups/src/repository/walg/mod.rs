@@ -1,8 +1,8 @@
-//! A WAL-G repository.
+//! Reads a WAL-G repository.
 //!
-//! Each backup is a folder of `basebackups_005` with tar archives, its parts, in `tar_partitions`. No
-//! list gives the size or the offset of a file, so opening a backup takes a pass over all its parts
-//! and over those of its parents.
+//! Each backup is a folder in `basebackups_005`. Its files are in tar archives, called parts, in
+//! the subfolder `tar_partitions`. WAL-G records neither the size nor the offset of a file, so
+//! opening a backup takes one pass over all its parts and over those of its parents.
 
 pub(crate) mod delta;
 mod key;
@@ -19,23 +19,23 @@ use pagefile::{Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
 use self::delta::{Deltas, Layer};
-use self::metadata::{FilesMetadata, Sentinel, Stored, Times};
+use self::metadata::{FileForm, FilesMetadata, Sentinel, Times};
 use super::{BackupInfo, BackupKind, Repository, WalArchive, quote, resolved, time};
 use crate::backup::Backup;
 use crate::compression::{Compression, Packing};
-use crate::error::{Error, is_about_contents};
-use crate::manifest::Found;
+use crate::error::{Error, check_size, is_about_contents};
+use crate::manifest::ManifestState;
 use crate::options::Options;
 use crate::storage::{Listing, Storage, is_url};
-use crate::tar::{Known, Parts};
+use crate::tar::{ArchiveHints, Parts};
 
 const BACKUPS: &str = "basebackups_005";
 const WAL: &str = "wal_005";
 const SENTINEL: &str = "_backup_stop_sentinel.json";
-/// So many parts are tried before a key is called wrong.
+/// The number of parts that are tried before the key is reported as wrong.
 const PARTS_TRIED: usize = 3;
 
-/// What `WALG_FILE_PREFIX` or `WALG_S3_PREFIX` names.
+/// A repository, which is the folder that `WALG_FILE_PREFIX` or `WALG_S3_PREFIX` names.
 #[derive(Debug)]
 pub(super) struct Prefix {
     storage: Storage,
@@ -48,7 +48,8 @@ impl Prefix {
         is_prefix.then(|| Self { storage: storage.clone(), path: path.to_owned() })
     }
 
-    /// Whether a path within a repository stands for it or for one backup, and the label if so.
+    /// Interprets a path within a repository. Returns `Some(None)` if it means the repository, and
+    /// `Some(Some(label))` if it means one backup.
     pub fn label_in<'a>(names: &[&'a str]) -> Option<Option<&'a str>> {
         match names {
             [BACKUPS] => Some(None),
@@ -61,12 +62,17 @@ impl Prefix {
         self.path.join(BACKUPS).join(format!("{label}{SENTINEL}"))
     }
 
-    /// `None` if there is no such file.
+    /// Parses a JSON file. Returns `None` if it does not exist.
     fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, Error> {
-        let read =
-            self.storage.find(path).and_then(|it| metadata::read(it.reader(&ScanOptions::new())));
-        match read {
+        let read = |file| {
+            check_size(&file, metadata::MAX_BYTES)?;
+            metadata::read(file.reader(&ScanOptions::new()))
+        };
+        match self.storage.find(path).and_then(read) {
             Ok(value) => Ok(Some(value)),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                Err(Error::over_limit(path, error))
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) if is_about_contents(&error) => {
                 Err(Error::Damaged(format!("{} is damaged: {error}", path.display())))
@@ -81,8 +87,11 @@ impl Prefix {
         let sentinel: Sentinel = match self.read(&self.sentinel_path(label)) {
             Ok(Some(sentinel)) => sentinel,
             Ok(None) => return Ok(backup),
-            // It is reported if this backup is opened, and must not hide the others.
-            Err(Error::Damaged(_)) => return Ok(BackupInfo { is_finished: true, ..backup }),
+            // An unusable sentinel must not hide the other backups. It is reported if this backup
+            // is opened.
+            Err(Error::Damaged(_) | Error::Unsupported(_)) => {
+                return Ok(BackupInfo { is_finished: true, ..backup });
+            }
             Err(error) => return Err(error),
         };
         let times = match (sentinel.start_time, sentinel.finish_time) {
@@ -109,7 +118,7 @@ impl Prefix {
         }
     }
 
-    /// Takes the first pass over one backup's parts.
+    /// Opens one backup of a chain, which takes the first pass over its parts.
     fn layer(
         &self,
         backup: &BackupInfo,
@@ -120,7 +129,8 @@ impl Prefix {
         let (folder, shown) = (backup.path.join("tar_partitions"), backup.path.display());
         let mut names = self.storage.list_or_empty(&folder)?.files;
         names.retain(|name| name.contains(".tar") && !name.contains(".tmp"));
-        // A remote push has an early `pg_control` in a part too, and the later member wins.
+        // A remote push has `pg_control` both in a numbered part and in its own. The latter must
+        // come last, so that it replaces the former.
         names.sort_by_key(|name| !name.starts_with("part_"));
         let Some((_, extension)) = names.last().and_then(|name| name.split_once(".tar")) else {
             return Err(Error::Damaged(format!("the parts of {shown} are missing")));
@@ -140,16 +150,21 @@ impl Prefix {
             return Err(Error::Compressed(restore.to_owned()));
         }
 
-        // The scan reads the parent's part forwards, and takes these pages from temporary space.
+        // A scan reads the full backup's part forwards, so it needs the increments in temporary
+        // space.
         let is_increment = |name: &[u8]| {
             let path = Path::new(OsStr::from_bytes(name));
-            listed.get(path.strip_prefix("/").unwrap_or(path)) == Some(&Stored::Increment)
+            listed.get(path.strip_prefix("/").unwrap_or(path)) == Some(&FileForm::Increment)
         };
-        let known = Known { packing: packing.clone(), must_copy: &is_increment };
-        let mut parts = Parts::open(backup.path.clone(), &paths, Some(&known), options)?;
+        let hints = ArchiveHints {
+            packing: packing.clone(),
+            must_copy: &is_increment,
+            has_file_list: !listed.is_empty(),
+        };
+        let mut parts = Parts::open(backup.path.clone(), &paths, Some(&hints), options)?;
         for name in expected_parts.difference(&BTreeSet::from_iter(names)) {
             let problem = Problem::of_file(&folder, format!("the part {name} is missing"));
-            parts.lose(problem.of_kind(ProblemKind::Missing));
+            parts.record_loss(problem.with_kind(ProblemKind::Missing));
         }
         Ok((Layer { parts, listed }, packing))
     }
@@ -171,7 +186,8 @@ impl Repository for Prefix {
         let labels = labels.into_iter().filter(|label| label.starts_with("base_"));
         let mut backups =
             labels.map(|label| self.describe(label)).collect::<Result<Vec<_>, _>>()?;
-        // A label has the first segment, so a backup without a time goes after the label before it.
+        // The labels are sorted by their first WAL segment. A backup without a time keeps its place
+        // after the previous label.
         let mut latest = None;
         let times = backups.iter().map(|it| {
             latest = it.start.or(latest);
@@ -189,20 +205,24 @@ impl Repository for Prefix {
         let layers = chain.iter().map(|backup| self.layer(backup, &restore, options));
         let (layers, packings): (Vec<_>, Vec<_>) = layers.collect::<Result<_, _>>()?;
         let deltas = Arc::new(Deltas(layers));
-        let mut backup = Backup::of_files(deltas.clone()).with_manifest(Found::NoChecksums(
-            "WAL-G records no checksums, so only the presence of the files was checked",
-        ));
+        let checked = if deltas.0[0].listed.is_empty() {
+            "this WAL-G backup has no list of files, so missing files may go unnoticed"
+        } else {
+            "WAL-G records no checksums, so only the presence of the files was checked"
+        };
+        let mut backup = Backup::of_files(deltas.clone())
+            .with_manifest(ManifestState::NoChecksums(checked))
+            .require_label()?;
         let problems = deltas.0.iter().map(|layer| layer.parts.problems.clone());
         backup
             .problems
             .extend(problems.chain([deltas.missing_files()]).filter(|it| !it.is_empty()));
-        let wal = WalArchive::new(
-            &self.storage,
-            self.path.join(WAL),
-            [None, None],
-            packings[0].cipher.clone(),
-        );
-        let wal = wal.restored_by(&restore);
+        // A label is `base_` and the first segment, which a delta follows with `_D_` and more.
+        let first_segment = chain[0].label.split('_').nth(1).map(str::to_owned);
+        let (folder, cipher) = (self.path.join(WAL), packings[0].cipher.clone());
+        let wal = WalArchive::new(&self.storage, folder, [first_segment, None], cipher)
+            .with_expected_extension(packings[0].compression.map_or("", Compression::extension))
+            .restored_by(&restore);
         backup.notes = options.unused_mappings();
         backup.unpacking =
             packings.iter().any(|it| !it.is_plain()).then(|| (chain[0].path.clone(), restore));

@@ -1,26 +1,30 @@
-//! The pages that `ginbuild` makes of keys whose rows are known, if all fit in its memory.
+//! Counts the pages that `ginbuild` writes for keys whose rows are known. It assumes that all keys
+//! fit in `maintenance_work_mem`.
 
 use pagefile::PAGE_HEADER_SIZE;
 
-use super::page::{Postings, RIGHT_BOUND_SIZE, SEGMENT_HEADER_SIZE, SPECIAL_SIZE};
+use super::page::{Postings, SEGMENT_HEADER_SIZE};
+use crate::gin::{POSTING_ITEM_SIZE, RIGHT_BOUND_SIZE, SPECIAL_SIZE};
 use crate::rebuild::{ALIGNMENT, LINE_POINTER_SIZE};
 
-/// `createPostingTree` fills a tree's first page with segments of this size.
+/// `GinPostingListSegmentMaxSize`. `createPostingTree` fills the first page of a tree with segments
+/// of this size.
 const MAX_SEGMENT_SIZE: u64 = 384;
-/// `leafRepackItems` cuts the rows of later pages into segments of about this size.
+/// `GinPostingListSegmentTargetSize`. `leafRepackItems` divides the rows of later pages into
+/// segments of about this size.
 const TARGET_SEGMENT_SIZE: u64 = 256;
-/// A downlink in a posting tree.
-const POSTING_ITEM_SIZE: u64 = 10;
 
-/// What one key takes in a new index.
+/// The space that one key takes in a new index.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cost {
-    /// Of its tuple in the entry tree, with the line pointer. It is 0 if the key has no rows.
+    /// The size of the key's tuple in the entry tree, including its line pointer. It is 0 if the
+    /// key has no rows.
     pub entry_bytes: u64,
     pub tree_pages: u64,
 }
 
-/// Follows `buildFreshLeafTuple`: the rows stay in the tuple if that takes at most `GinMaxItemSize`.
+/// Follows `buildFreshLeafTuple`: the rows are stored in the key's tuple if that is no larger than
+/// `GinMaxItemSize`, and otherwise in a posting tree.
 pub(super) fn cost(block_size: usize, key_size: u16, postings: Postings) -> Cost {
     if postings.rows == 0 {
         return Cost::default();
@@ -36,36 +40,37 @@ pub(super) fn cost(block_size: usize, key_size: u16, postings: Postings) -> Cost
     Cost { entry_bytes, tree_pages }
 }
 
-/// A build packs the pages of a posting tree tightly.
+/// Returns the number of pages in a new posting tree. During a build, `dataBeginPlaceToPageLeaf`
+/// packs the leaves tightly.
 fn tree_pages(block_size: usize, Postings { rows, bytes, .. }: Postings) -> u64 {
     let space = (block_size - PAGE_HEADER_SIZE - RIGHT_BOUND_SIZE - SPECIAL_SIZE) as u64;
-    // The header of a segment holds a TID, which saves one difference.
+    // The header of a segment holds its first TID, so that TID needs no delta.
     let header = (SEGMENT_HEADER_SIZE as u64).saturating_sub(bytes / rows);
     let on_first = space / MAX_SEGMENT_SIZE * (MAX_SEGMENT_SIZE - header);
-    // On average, half a segment's room is left at the end of a page.
+    // On average, the space of half a segment remains unused at the end of a page.
     let on_later =
         (space - TARGET_SEGMENT_SIZE / 2) * (TARGET_SEGMENT_SIZE - header) / TARGET_SEGMENT_SIZE;
     let mut level = 1 + bytes.saturating_sub(on_first).div_ceil(on_later);
     let mut pages = level;
     while level > 1 {
-        level = level.div_ceil(space / POSTING_ITEM_SIZE);
+        level = level.div_ceil(space / POSTING_ITEM_SIZE as u64);
         pages += level;
     }
     pages
 }
 
-/// An entry tree that gets its keys in order. `entrySplitPage` halves a full page even at the right
-/// end, so the pages end up little more than half full.
+/// A simulated entry tree that receives its keys in order. `entrySplitPage` splits a full page in
+/// the middle even at the right end of the tree, so the pages end up little more than half full.
 pub(super) struct EntryTree {
     space: u64,
-    /// The leaves come first.
+    /// The levels of the tree, beginning with the leaves.
     levels: Vec<Level>,
 }
 
 #[derive(Default)]
 struct Level {
     closed_pages: u64,
-    /// The bytes of each tuple on the rightmost page, and those of its downlink.
+    /// For each tuple on the rightmost page: its size, and the size of a downlink with its key.
     open: Vec<(u64, u64)>,
     open_bytes: u64,
 }
@@ -77,7 +82,8 @@ impl EntryTree {
     }
 
     pub fn add(&mut self, key_size: u16, entry_bytes: u64) {
-        // A server allows no longer key. The limit gives each page two children, so the tree ends.
+        // The server allows no longer key. The limit gives every page at least two children, so the
+        // tree has a finite height even if the input is damaged.
         let key_size = u64::from(key_size).next_multiple_of(ALIGNMENT as u64).min(self.space / 4);
         self.add_at(0, entry_bytes, key_size + LINE_POINTER_SIZE as u64);
     }

@@ -1,13 +1,15 @@
-//! The size of a rebuilt GIN index.
+//! Estimates the size of a rebuilt GIN index.
 //!
-//! A key's rows are in a list in its tuple, or in a posting tree, and some may wait in the pending
-//! list. A build gathers them again, so the model needs the compressed size of each key's live rows:
+//! The rows of a key are stored in a posting list in the key's tuple, or in a posting tree. More
+//! rows may be waiting in the pending list. `ginbuild` collects all rows of each key again, so the
+//! model needs the compressed size of each key's live rows:
 //!
-//! - A list is measured when its page is read.
-//! - The leaves of posting trees are kept, in 12 bytes each, and are added up along their links.
-//! - Pending rows must be matched with keys from anywhere in the file. So keys are kept by their
-//!   hash: all of them, or a sample if they are too many. The sample also shows how full the pages
-//!   of the entry tree will be.
+//! - A posting list is measured when its page is read.
+//! - For each leaf of a posting tree, 12 bytes are kept. At the end they are added up along the
+//!   right links.
+//! - Pending rows must be matched with keys from anywhere in the file. So the model keeps the
+//!   hashes of all keys, or of a sample if there are too many. The sample also shows how full the
+//!   pages of the entry tree will be.
 
 mod build;
 mod page;
@@ -18,24 +20,27 @@ use std::mem;
 use pagefile::{BlockNumber, Page, Tid};
 
 use self::build::{Cost, EntryTree};
-use self::page::{Contents, Key, Postings, Rows, Tally};
+use self::page::{Contents, Key, PageTotals, Postings, Rows};
 use super::map::{BlockKind, BlockUse};
-use super::{Dead, Estimate, RebuildOptions, Subject, Waste};
-use crate::IndexPageError;
+use super::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste};
 use crate::nbtree::tuple::TID_SIZE;
+use crate::{IndexPageError, NO_BLOCK};
 
-/// The keys that a fold keeps. They take about 2 MB.
+/// The maximum number of keys that a fold keeps. They take about 2 MB.
 const MAX_SAMPLE: usize = 1 << 16;
-/// The pending rows that it keeps: four times what `gin_pending_list_limit` allows by default.
+/// The maximum number of pending rows that a fold keeps. This is four times what the default
+/// `gin_pending_list_limit` allows.
 const MAX_PENDING_ROWS: usize = 1 << 20;
-const NO_BLOCK: BlockNumber = BlockNumber::MAX;
-/// No posting tree is this deep.
+/// The sample is never thinned to less than one key in 2^24.
+const MAX_SAMPLE_BITS: u32 = 24;
+/// No valid posting tree is this deep. The limit ends a loop in a damaged tree.
 const MAX_DEPTH: usize = 16;
 
-/// The default of `maintenance_work_mem`. A build that needs more writes its keys in several rounds,
-/// and its size then depends on the order of the table's rows.
+/// The default of `maintenance_work_mem`. If a build needs more, `ginBuildCallback` writes the keys
+/// in several rounds, and the size of the index then depends on the order of the table's rows.
 const BUILD_MEMORY: u64 = 64 << 20;
-/// About what `ginInsertBAEntry` allocates for a key. It doubles the room for rows as they come.
+/// The approximate memory that `ginInsertBAEntry` allocates for a key. The array of a key's rows
+/// doubles when it is full, so a row takes about one and a half TIDs.
 const MEMORY_PER_KEY: u64 = 128;
 const MEMORY_PER_ROW: u64 = TID_SIZE as u64 * 3 / 2;
 
@@ -47,27 +52,27 @@ struct TreeLeaf {
     bytes: u16,
 }
 
-/// The lists are in block order.
+/// The model of a GIN index. Its vectors are in block order.
 #[derive(Clone, Debug)]
 pub(super) struct GinModel {
     block_size: usize,
-    dead_rows: Dead,
-    /// Of all keys that have their rows in a list.
+    dead_rows: OptionalDeadRows,
+    /// The totals of all keys that have a posting list.
     lists: Sums,
-    /// The size of the key and the root of each posting tree.
+    /// The key size and the root block of each posting tree.
     trees: Vec<(u16, BlockNumber)>,
     /// Each internal page of a posting tree, with its first child.
     tree_parents: Vec<(BlockNumber, BlockNumber)>,
     tree_leaves: Vec<TreeLeaf>,
-    /// A key is in the sample if its hash has this many leading zeros.
+    /// A key is in the sample if its hash has at least this many leading zero bits.
     sample_bits: u32,
     sample: Vec<(Key, Rows)>,
-    /// The pending rows of the keys in the sample, by their hash.
+    /// The pending rows of the keys in the sample, by the key's hash.
     pending: BTreeMap<u64, (Key, Vec<Tid>)>,
     sampled_pending_rows: usize,
     pending_rows: u64,
     unused_pages: u64,
-    tally: Tally,
+    totals: PageTotals,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -92,9 +97,9 @@ impl Sums {
 }
 
 impl GinModel {
-    pub fn new(subject: Subject, options: &RebuildOptions) -> Self {
+    pub fn new(info: IndexInfo, options: &RebuildOptions) -> Self {
         Self {
-            block_size: subject.block_size,
+            block_size: info.block_size,
             dead_rows: options.dead_rows.clone(),
             lists: Sums::default(),
             trees: Vec::new(),
@@ -106,26 +111,26 @@ impl GinModel {
             sampled_pending_rows: 0,
             pending_rows: 0,
             unused_pages: 0,
-            tally: Tally::default(),
+            totals: PageTotals::default(),
         }
     }
 
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
-        let (contents, tally) = match block {
-            _ if page.is_new() => (Contents::Deleted, Tally::default()),
-            0 => return Ok(BlockUse::whole(BlockKind::Internal)),
+        let (contents, totals) = match block {
+            _ if page.is_new() => (Contents::Deleted, PageTotals::default()),
+            0 => return Ok(BlockUse::without_density(BlockKind::Internal)),
             _ => page::read(page, &self.dead_rows)?,
         };
-        self.add_tally(tally);
+        self.add_totals(totals);
         match contents {
             Contents::Deleted => {
                 self.unused_pages += 1;
-                return Ok(BlockUse::whole(BlockKind::Unused));
+                return Ok(BlockUse::without_density(BlockKind::Unused));
             }
-            Contents::EntryInternal => return Ok(BlockUse::whole(BlockKind::Internal)),
+            Contents::EntryInternal => return Ok(BlockUse::without_density(BlockKind::Internal)),
             Contents::TreeInternal { first_child } => {
                 self.tree_parents.push((block, first_child));
-                return Ok(BlockUse::whole(BlockKind::Internal));
+                return Ok(BlockUse::without_density(BlockKind::Internal));
             }
             Contents::TreeLeaf { right, postings } => {
                 let (rows, bytes) = (postings.rows as u16, postings.bytes as u16);
@@ -144,12 +149,12 @@ impl GinModel {
             }
         }
         self.limit_sample();
-        Ok(BlockUse::leaf(page, tally.dead_bytes))
+        Ok(BlockUse::leaf(page, totals.dead_bytes))
     }
 
-    fn add_tally(&mut self, other: Tally) {
-        self.tally.dead_bytes += other.dead_bytes;
-        self.tally.last_block = self.tally.last_block.max(other.last_block);
+    fn add_totals(&mut self, other: PageTotals) {
+        self.totals.dead_bytes += other.dead_bytes;
+        self.totals.last_block = self.totals.last_block.max(other.last_block);
     }
 
     fn add_entry(&mut self, key: Key, rows: Rows) {
@@ -177,7 +182,7 @@ impl GinModel {
         }
         self.pending_rows += next.pending_rows;
         self.unused_pages += next.unused_pages;
-        self.add_tally(next.tally);
+        self.add_totals(next.totals);
         self.thin_sample(self.sample_bits.max(next.sample_bits));
         self.limit_sample();
     }
@@ -186,8 +191,9 @@ impl GinModel {
         while self.sample.len() + self.pending.len() > MAX_SAMPLE
             || self.sampled_pending_rows > MAX_PENDING_ROWS
         {
-            // Only a damaged file, which repeats one key, can get this far.
-            if self.sample_bits == 24 {
+            // The sample can still be too large here only if a damaged file repeats one key many
+            // times.
+            if self.sample_bits == MAX_SAMPLE_BITS {
                 self.sample.truncate(MAX_SAMPLE / 2);
                 self.pending.clear();
                 self.sampled_pending_rows = 0;
@@ -206,14 +212,14 @@ impl GinModel {
 
     pub fn finish(mut self) -> Estimate {
         let mut is_reached = vec![false; self.tree_leaves.len()];
-        let (mut all, mut trees, mut is_whole) = (self.lists, BTreeMap::new(), true);
+        let (mut all, mut trees, mut is_complete) = (self.lists, BTreeMap::new(), true);
         for &(key_size, root) in &self.trees {
             let (postings, has_end) = self.read_tree(root, &mut is_reached);
-            is_whole &= has_end;
+            is_complete &= has_end;
             all.add_key(build::cost(self.block_size, key_size, postings), postings.rows);
             trees.insert(root, postings);
         }
-        // No gain is promised from a leaf that belongs to no known tree.
+        // A leaf that belongs to no known posting tree is not counted as reclaimable.
         let lost_pages = is_reached.iter().filter(|&&is_reached| !is_reached).count() as u64;
 
         let (entry_tree, before, after) = self.build_sample(&trees);
@@ -229,25 +235,26 @@ impl GinModel {
         Estimate {
             pages: 1 + entry_pages + with_pending(|it| it.tree_pages) as u64 + lost_pages,
             entries: rows,
-            is_exact: is_whole && lost_pages == 0 && memory <= BUILD_MEMORY,
+            is_exact: is_complete && lost_pages == 0 && memory <= BUILD_MEMORY,
             needs_analyze: false,
             waste: Waste {
                 deleted_pages: self.unused_pages * self.block_size as u64,
-                // The pages around them are between half and wholly full.
-                dead_entries: self.tally.dead_bytes * 3 / 2,
+                // The pages that hold these entries are between half full and full.
+                dead_entries: self.totals.dead_bytes * 3 / 2,
                 ..Waste::default()
             },
         }
     }
 
-    /// The entry tree of the sample's keys, and their sums without and with the pending rows.
+    /// Builds the entry tree of the sampled keys. Also returns the totals of those keys, first
+    /// without and then with their pending rows.
     fn build_sample(&mut self, trees: &BTreeMap<BlockNumber, Postings>) -> (EntryTree, Sums, Sums) {
         let (block_size, mut pending) = (self.block_size, mem::take(&mut self.pending));
         let (mut before, mut after) = (Sums::default(), Sums::default());
         let mut entry_tree = EntryTree::new(block_size);
         let mut add = |key: Key, mut postings: Postings, waiting: Vec<Tid>| {
             before.add_key(build::cost(block_size, key.size, postings), postings.rows);
-            postings.insert(waiting, self.tally.last_block);
+            postings.insert(waiting, self.totals.last_block);
             let cost = build::cost(block_size, key.size, postings);
             after.add_key(cost, postings.rows);
             if postings.rows > 0 {
@@ -265,7 +272,8 @@ impl GinModel {
         (entry_tree, before, after)
     }
 
-    /// The rows of a posting tree, and whether its leaves could be followed to the last one.
+    /// Returns the rows of a posting tree, and whether the right links led all the way to its last
+    /// leaf.
     fn read_tree(&self, root: BlockNumber, is_reached: &mut [bool]) -> (Postings, bool) {
         let mut block = root;
         for _ in 0..MAX_DEPTH {

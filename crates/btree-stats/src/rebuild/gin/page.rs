@@ -1,37 +1,33 @@
-//! What the model needs from a GIN page. The layouts are those of `access/ginblock.h`.
+//! Reads what the model needs from a GIN page. The layouts are those of `access/ginblock.h`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use pagefile::{BlockNumber, Page, Tid};
 
+use crate::gin::{
+    GIN_COMPRESSED, GIN_DATA, GIN_DELETED, GIN_LEAF, GIN_LIST, GIN_TREE_POSTING, RIGHT_BOUND_SIZE,
+};
 use crate::nbtree::tuple::TID_SIZE;
-use crate::rebuild::{ALIGNMENT, Dead, LINE_POINTER_SIZE, is_dead};
+use crate::rebuild::{ALIGNMENT, LINE_POINTER_SIZE, OptionalDeadRows, is_dead};
 use crate::tuple::{HEADER_SIZE, IndexTuple};
 use crate::{AccessMethod, IndexPageError};
 
-const GIN_DATA: u16 = 0x01;
-const GIN_LEAF: u16 = 0x02;
-const GIN_DELETED: u16 = 0x04;
-const GIN_LIST: u16 = 0x10;
-const GIN_COMPRESSED: u16 = 0x80;
-/// As the offset of an entry's `t_tid`: its block is the root of a posting tree.
-const GIN_TREE_POSTING: u16 = 0xFFFF;
-/// In the block of an entry's `t_tid`. Lists from before PostgreSQL 9.4 lack it.
+/// A flag in the block number of an entry's `t_tid`. Posting lists from before PostgreSQL 9.4 do
+/// not have it.
 const GIN_ITUP_COMPRESSED: u32 = 1 << 31;
 
-pub(super) const SPECIAL_SIZE: usize = 8;
-/// A page of a posting tree begins with its right bound.
-pub(super) const RIGHT_BOUND_SIZE: usize = 8;
-/// The first TID and the length of a compressed list.
+/// The header of a `GinPostingList`: its first TID and its length.
 pub(super) const SEGMENT_HEADER_SIZE: usize = 8;
-/// `MaxHeapTuplesPerPageBits`.
+/// The bits of an encoded TID that hold the offset (`MaxHeapTuplesPerPageBits`).
 const OFFSET_BITS: u32 = 11;
+/// The maximum size of an encoded delta (`MaxBytesPerInteger`).
+const MAX_BYTES_PER_DELTA: u64 = 7;
 
-/// The live rows of a posting list, or of a part of one.
+/// The number and the compressed size of the live rows in a posting list, or in a part of one.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Postings {
     pub rows: u64,
-    /// Of the differences between the TIDs, as `ginCompressPostingList` writes them.
+    /// The total size of the deltas between TIDs, as `ginCompressPostingList` encodes them.
     pub bytes: u64,
     last: u64,
 }
@@ -46,8 +42,8 @@ impl Postings {
         (self.rows, self.last) = (self.rows + 1, number);
     }
 
-    /// Adds the rows of another part. The difference between the parts is not known, so it is taken
-    /// to be an average one.
+    /// Adds the rows of another part. The delta between the two parts is not known, so it is
+    /// assumed to have the average size.
     pub fn append(&mut self, other: Self) {
         if self.rows > 0 && other.rows > 0 {
             let (bytes, differences) = (self.bytes + other.bytes, self.rows + other.rows - 2);
@@ -57,8 +53,8 @@ impl Postings {
         self.bytes += other.bytes;
     }
 
-    /// Adds pending rows. Those up to the block `last_block` have reused free space in the table, so
-    /// they fall between the other rows and make the differences of both smaller.
+    /// Adds pending rows. Those in blocks up to `last_block` have reused free space in the table,
+    /// so they fall between the existing rows and make the deltas of both groups smaller.
     pub fn insert(&mut self, mut tids: Vec<Tid>, last_block: BlockNumber) {
         tids.sort_unstable_by_key(|tid| (tid.block, tid.offset));
         let (between, after) = tids.split_at(tids.partition_point(|tid| tid.block <= last_block));
@@ -69,7 +65,8 @@ impl Postings {
         });
         let all_rows = (self.rows + between.rows) as f64;
         for part in [&mut *self, &mut between].into_iter().filter(|part| part.rows > 1) {
-            // On average, a difference that is 128 times smaller takes one byte less.
+            // Each byte holds seven bits, so a delta that is 128 times smaller takes one byte less
+            // on average.
             let saved = (all_rows / part.rows as f64).log(128.0) * (part.rows - 1) as f64;
             part.bytes = part.bytes.saturating_sub(saved.round() as u64).max(part.rows - 1);
         }
@@ -82,32 +79,33 @@ impl Postings {
     }
 }
 
-/// A key, without its bytes.
+/// The hash and the size of a key.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Key {
     pub hash: u64,
-    /// Of a tuple with this key and no rows.
+    /// The size of a tuple that has this key and no rows.
     pub size: u16,
 }
 
 impl Key {
     fn of(tuple: IndexTuple<'_>) -> Self {
         let (mut hasher, bytes) = (DefaultHasher::new(), &tuple.bytes()[HEADER_SIZE..]);
-        // The padding differs between a key with a posting list and one without.
+        // Ignore trailing zeros, because a key is padded differently with and without a posting
+        // list.
         let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         (tuple.has_nulls(), &bytes[..end]).hash(&mut hasher);
         Self { hash: hasher.finish(), size: tuple.bytes().len() as u16 }
     }
 }
 
-/// Where the rows of a key in the entry tree are.
+/// Where the rows of a key in the entry tree are stored.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Rows {
     List { rows: u16, bytes: u16 },
     Tree { root: BlockNumber },
 }
 
-/// What a page holds.
+/// The kind of a page, with the data that the model needs from it.
 pub(super) enum Contents {
     Deleted,
     EntryInternal,
@@ -123,23 +121,26 @@ pub(super) enum Contents {
     },
 }
 
-/// What is counted on every kind of page.
+/// The totals that are collected from every kind of page.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
-    /// The bytes that dead rows take.
+pub(super) struct PageTotals {
+    /// The number of bytes that dead rows take.
     pub dead_bytes: u64,
-    /// The highest block of the table that a posting list has a live row in.
+    /// The highest block of the table in which a posting list has a live row.
     pub last_block: BlockNumber,
 }
 
-/// Reads a page other than the metapage.
-pub(super) fn read(page: Page<'_>, dead: &Dead) -> Result<(Contents, Tally), IndexPageError> {
+/// Reads any page except the metapage.
+pub(super) fn read(
+    page: Page<'_>,
+    dead: &OptionalDeadRows,
+) -> Result<(Contents, PageTotals), IndexPageError> {
     let &[a, b, c, d, e, f, g, h] = page.special() else {
         return Err(IndexPageError::Foreign(AccessMethod::Gin));
     };
     let (right, count) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([e, f]));
     let flags = u16::from_le_bytes([g, h]);
-    let mut reader = Reader { page, dead, tally: Tally::default() };
+    let mut reader = Reader { page, dead, totals: PageTotals::default() };
     let contents = match (flags & GIN_DATA != 0, flags & GIN_LEAF != 0) {
         _ if flags & GIN_DELETED != 0 => Contents::Deleted,
         _ if flags & GIN_LIST != 0 => Contents::Pending(reader.pending()?),
@@ -155,17 +156,18 @@ pub(super) fn read(page: Page<'_>, dead: &Dead) -> Result<(Contents, Tally), Ind
             Contents::TreeLeaf { right, postings: postings.ok_or(IndexPageError::Tuple(1))? }
         }
     };
-    Ok((contents, reader.tally))
+    Ok((contents, reader.totals))
 }
 
 struct Reader<'a> {
     page: Page<'a>,
-    dead: &'a Dead,
-    tally: Tally,
+    dead: &'a OptionalDeadRows,
+    totals: PageTotals,
 }
 
 impl<'a> Reader<'a> {
-    /// Refuses items that overlap, which would let a small file take much time and memory.
+    /// Returns the page's tuples. Overlapping items are an error, because they would let a small
+    /// file take a lot of time and memory.
     fn tuples(&self) -> Result<Vec<IndexTuple<'a>>, IndexPageError> {
         let pointers = self.page.line_pointers();
         let count = pointers.len() as u16;
@@ -180,7 +182,7 @@ impl<'a> Reader<'a> {
         let mut live = Vec::new();
         for tuple in self.tuples()? {
             if is_dead(self.dead, tuple.tid()) {
-                self.tally.dead_bytes += (tuple.bytes().len() + LINE_POINTER_SIZE) as u64;
+                self.totals.dead_bytes += (tuple.bytes().len() + LINE_POINTER_SIZE) as u64;
             } else {
                 live.push((Key::of(tuple), tuple.tid()));
             }
@@ -207,8 +209,9 @@ impl<'a> Reader<'a> {
             self.add_segment(list, &mut postings)?;
         }
         if postings.rows == 0 {
-            // VACUUM never removes a key, even when its last row is gone.
-            self.tally.dead_bytes += (start.next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
+            // VACUUM never removes a key from the entry tree, even when its last row is gone.
+            self.totals.dead_bytes +=
+                (start.next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
         }
         Some((key, Rows::List { rows: postings.rows as u16, bytes: postings.bytes as u16 }))
     }
@@ -219,7 +222,7 @@ impl<'a> Reader<'a> {
             self.add_plain(contents.get(RIGHT_BOUND_SIZE..)?, count, &mut postings)?;
             return Some(postings);
         }
-        // The segments end at pd_lower.
+        // The segments end at `pd_lower`, as in `GinDataLeafPageGetPostingListSize`.
         let end = usize::from(self.page.header().lower).checked_sub(pagefile::PAGE_HEADER_SIZE)?;
         let mut rest = contents.get(RIGHT_BOUND_SIZE..end)?;
         while !rest.is_empty() {
@@ -235,14 +238,16 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    /// Decodes one `GinPostingList`, and returns the bytes that follow it.
+    /// Decodes one `GinPostingList` as `ginPostingListDecode` does, and returns the bytes that
+    /// follow it.
     fn add_segment<'b>(&mut self, bytes: &'b [u8], postings: &mut Postings) -> Option<&'b [u8]> {
         let (&[first @ .., low, high], rest) = bytes.split_first_chunk::<SEGMENT_HEADER_SIZE>()?;
         let (first, length) =
             (Tid::from_bytes(first), usize::from(u16::from_le_bytes([low, high])));
         self.add(first, 1, postings);
         let mut number = u64::from(first.block) << OFFSET_BITS | u64::from(first.offset);
-        // Each byte has seven bits of the difference, and its high bit is set if more follow.
+        // Each byte has seven bits of the delta, and its high bit is set if more bytes follow (see
+        // `decode_varbyte`).
         let mut taken = 0;
         for &byte in rest.get(..length)? {
             number += u64::from(byte & 0x7F) << (7 * taken);
@@ -255,7 +260,7 @@ impl<'a> Reader<'a> {
                     postings,
                 );
                 taken = 0;
-            } else if taken == 7 {
+            } else if taken == MAX_BYTES_PER_DELTA {
                 return None;
             }
         }
@@ -265,10 +270,10 @@ impl<'a> Reader<'a> {
     #[inline]
     fn add(&mut self, tid: Tid, stored_bytes: u64, postings: &mut Postings) {
         if is_dead(self.dead, tid) {
-            self.tally.dead_bytes += stored_bytes;
+            self.totals.dead_bytes += stored_bytes;
         } else {
             postings.push(tid);
-            self.tally.last_block = self.tally.last_block.max(tid.block);
+            self.totals.last_block = self.totals.last_block.max(tid.block);
         }
     }
 }

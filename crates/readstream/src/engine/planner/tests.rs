@@ -1,4 +1,4 @@
-//! The planner alone. Blocks are 1,000 bytes long, so that the figures are easy to follow.
+//! Unit tests of the planner. Blocks are 1,000 bytes long, so that the numbers are easy to follow.
 
 use super::*;
 use crate::FileId;
@@ -27,12 +27,15 @@ fn block(number: u32) -> Span {
     Span::of_block(number.into(), BLOCK)
 }
 
-fn file_of(blocks: u64) -> Site {
-    Site { extent: 0..blocks * BLOCK as u64, preference: None, skew: None }
+fn file_of(blocks: u64) -> Location {
+    Location { extent: 0..blocks * BLOCK as u64, backend_limits: None, direct_offset: None }
 }
 
-fn backend(read_blocks: usize, depth: u32) -> Site {
-    Site { preference: Some(Preference { read_size: read_blocks * BLOCK, depth }), ..file_of(9999) }
+fn backend(read_blocks: usize, depth: u32) -> Location {
+    Location {
+        backend_limits: Some(BackendLimits { read_size: read_blocks * BLOCK, depth }),
+        ..file_of(9999)
+    }
 }
 
 fn start(planner: &mut Planner) -> Plan {
@@ -41,11 +44,11 @@ fn start(planner: &mut Planner) -> Plan {
     plan
 }
 
-/// Queues blocks as the queue does, for as long as the planner takes them. Returns the blocks that each
-/// read covers, the pending one included.
+/// Queues blocks in the same way as `Queue`, until the planner refuses one. Returns the first block
+/// and the end block of each read, including the pending read.
 fn plan(
     planner: &mut Planner,
-    site: &Site,
+    location: &Location,
     blocks: impl IntoIterator<Item = u32>,
 ) -> Vec<(u64, u64)> {
     let mut reads = Vec::new();
@@ -56,9 +59,9 @@ fn plan(
         match planner.join(block(number), 1) {
             Fit::Joined | Fit::Repeat => {}
             Fit::NoMemory => break,
-            Fit::Apart => {
+            Fit::Separate => {
                 reads.extend(planner.pending().map(|_| start(planner).span));
-                if !planner.open(block(number), 1, site.clone()) {
+                if !planner.open(block(number), 1, location.clone()) {
                     break;
                 }
             }
@@ -70,7 +73,7 @@ fn plan(
 }
 
 #[test]
-fn neighbours_join_in_either_direction_up_to_the_combine_limit() {
+fn adjacent_blocks_are_combined_in_either_direction_up_to_the_limit() {
     let blocks = [7, 8, 9, 10, 21, 20, 20, 33];
     let reads = plan(&mut planner(deep().io_combine_limit(3)), &file_of(100), blocks);
     assert_eq!(reads, [(7, 10), (10, 11), (20, 22), (33, 34)]);
@@ -84,8 +87,8 @@ fn neighbours_join_in_either_direction_up_to_the_combine_limit() {
 fn a_read_stays_within_its_extent_and_its_file() {
     let mut planner = planner(deep());
     plan(&mut planner, &file_of(10), [9]);
-    assert_eq!(planner.join(block(10), 1), Fit::Apart);
-    assert_eq!(planner.join(Span { file: FileId(1), ..block(8) }, 1), Fit::Apart);
+    assert_eq!(planner.join(block(10), 1), Fit::Separate);
+    assert_eq!(planner.join(Span { file: FileId(1), ..block(8) }, 1), Fit::Separate);
     assert_eq!(planner.join(block(8), 1), Fit::Joined);
 }
 
@@ -110,7 +113,7 @@ fn gaps_are_read_only_if_the_policy_asks_and_they_are_short() {
 fn look_ahead_stops_at_the_distance_the_io_slots_and_the_memory() {
     let scattered = |options| plan(&mut planner(options), &file_of(999), (0..999).step_by(2)).len();
     assert_eq!(scattered(deep().look_ahead(Fixed(5))), 5);
-    // One more read is pending, and waits for a slot.
+    // Three reads have started, and a fourth is pending until an I/O slot is free.
     assert_eq!(scattered(deep().io_concurrency(3)), 3 + 1);
     assert_eq!(scattered(deep().memory_limit(7 * BLOCK)), 7);
 }
@@ -118,10 +121,11 @@ fn look_ahead_stops_at_the_distance_the_io_slots_and_the_memory() {
 #[test]
 fn a_read_grows_only_into_memory_that_is_free() {
     let mut planner = planner(deep().memory_limit(10 * BLOCK));
-    // Three blocks take a buffer of four, and five would take one of eight.
+    // A read of three blocks needs a buffer of four, and a read of five would need a buffer of
+    // eight.
     assert_eq!(plan(&mut planner, &file_of(99), (0..3).chain(50..99)), [(0, 3), (50, 54)]);
     assert!(!planner.is_due(false));
-    planner.retired(4 * BLOCK);
+    planner.released(4 * BLOCK);
     assert_eq!(planner.join(block(54), 1), Fit::Joined);
 }
 
@@ -165,8 +169,8 @@ fn a_backend_of_depth_one_takes_no_slot_and_leaves_the_limits_alone() {
 fn a_direct_range_is_padded_by_its_position_in_the_file() {
     let mut planner = Planner::new(&deep(), BLOCK, Unit::Bytes, None, None);
     let range = Span { file: FileId(0), start: 3500, end: 3600 };
-    // The extent begins at byte 512 of its file, so the range crosses byte 4,096 there.
-    planner.open(range, 1, Site { skew: Some(512), ..file_of(99) });
+    // The extent begins at byte 512 of its file, so the range crosses the physical offset 4,096.
+    planner.open(range, 1, Location { direct_offset: Some(512), ..file_of(99) });
     let plan = start(&mut planner);
-    assert_eq!((plan.lead, plan.len, plan.buffer_len), (4012, 8192, 8192));
+    assert_eq!((plan.front_padding, plan.len, plan.buffer_len), (4012, 8192, 8192));
 }

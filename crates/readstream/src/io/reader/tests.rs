@@ -1,4 +1,4 @@
-//! The reader over a ring that misbehaves in ways that a real one cannot be made to.
+//! Tests the reader with a fake ring, for faults that cannot be provoked in a real one.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -12,7 +12,8 @@ use crate::{Caching, memory};
 
 const LEN: usize = 8192;
 
-/// Answers every request with one error; or for 0, with a read that stops inside a sector.
+/// Fails every request with the given errno. With errno 0, it returns a read that stops inside a
+/// sector instead.
 struct FailingRing(i32, VecDeque<Request>);
 
 impl Device for FailingRing {
@@ -38,29 +39,24 @@ impl Device for FailingRing {
     }
 }
 
-/// Reads one block of sevens, and returns the reader, which has not blamed the block for anything.
-fn read_through(errno: i32, method: IoMethod) -> Option<(Reader, io::Result<()>)> {
-    let mut file =
-        tempfile::tempfile_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+/// Reads one block through a [`FailingRing`], and checks that the block is not reported as failed.
+/// Returns the reader and the result of the I/O method.
+fn read_through(errno: i32, method: IoMethod) -> (Reader, io::Result<()>) {
+    let mut file = tempfile::tempfile().unwrap();
     file.write_all(&[7; LEN]).unwrap();
     let caching = if errno == 0 { Caching::Direct } else { Caching::Buffered };
-    let (descriptor, options) =
-        (Descriptor::from(file).reopen(caching).unwrap(), StreamOptions::new().io_method(method));
-    let (Ok(mut reader), true) =
-        (Reader::new(&options, None, Caller::Thread), descriptor.supports_nowait())
-    else {
-        writeln!(io::stderr(), "SKIPPED a failing ring: no io_uring or no RWF_NOWAIT here")
-            .unwrap();
-        return None;
-    };
-    reader.dispatcher.use_as_ring(Box::new(FailingRing(errno, VecDeque::new())));
+    let descriptor = Descriptor::from(file).reopen(caching).unwrap();
+    descriptor.assume_nowait();
+    // With the default options, the reader does not set up a real ring.
+    let mut reader = Reader::new(&StreamOptions::new(), None, Caller::Thread).unwrap();
+    reader.dispatcher.use_as_ring(Box::new(FailingRing(errno, VecDeque::new())), method);
     reader.start(Request {
         ticket: 0,
         span: Span::of_block(0.into(), LEN),
         blocks: 1,
         block_size: LEN,
         is_padded: false,
-        lead: 0,
+        front_padding: 0,
         len: LEN,
         descriptor,
         offset: 0,
@@ -73,13 +69,13 @@ fn read_through(errno: i32, method: IoMethod) -> Option<(Reader, io::Result<()>)
     let job = &reader.jobs[0];
     assert!(job.failures.is_empty());
     assert_eq!(job.target.as_ref().is_some_and(|it| *it.buffers[0] == [7; LEN]), result.is_ok());
-    Some((reader, result))
+    (reader, result)
 }
 
 #[test]
-fn auto_leaves_a_ring_that_cancels_every_read_and_says_so() {
+fn auto_falls_back_from_a_ring_that_cancels_every_read() {
     for errno in [ECANCELED, EAGAIN] {
-        let Some((reader, result)) = read_through(errno, IoMethod::Auto) else { return };
+        let (reader, result) = read_through(errno, IoMethod::Auto);
         assert!(result.is_ok() && reader.io_method() == IoMethod::Sync);
         assert!(matches!(
             reader.fallbacks()[..],
@@ -89,22 +85,22 @@ fn auto_leaves_a_ring_that_cancels_every_read_and_says_so() {
 }
 
 #[test]
-fn a_chosen_ring_that_cancels_every_read_is_a_failure_of_the_method() {
-    let Some((_, result)) = read_through(ECANCELED, IoMethod::IoUring) else { return };
+fn explicit_io_uring_fails_if_the_ring_cancels_every_read() {
+    let (_, result) = read_through(ECANCELED, IoMethod::IoUring);
     assert_eq!(result.unwrap_err().raw_os_error(), Some(ECANCELED));
 }
 
 #[test]
-fn preadv_has_the_last_word_on_any_other_error_of_a_ring() {
+fn other_errors_of_a_ring_are_retried_with_preadv() {
     for method in [IoMethod::Auto, IoMethod::IoUring] {
-        let Some((_, result)) = read_through(EIO, method) else { return };
+        let (_, result) = read_through(EIO, method);
         result.unwrap();
     }
 }
 
-/// FUSE does this.
+/// FUSE returns such reads.
 #[test]
-fn a_direct_read_that_stops_inside_a_sector_is_not_taken_for_the_end_of_the_file() {
-    let Some((_, result)) = read_through(0, IoMethod::Auto) else { return };
+fn a_direct_read_that_stops_inside_a_sector_is_continued() {
+    let (_, result) = read_through(0, IoMethod::Auto);
     result.unwrap();
 }

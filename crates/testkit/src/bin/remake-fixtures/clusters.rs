@@ -1,25 +1,30 @@
-//! Remakes `fixtures/clusters/pg<major>.tar.zst`.
+//! Remakes `fixtures/clusters/pg<major>.tar.zst` and `fixtures/demo.tar.zst`.
 
 use std::fs;
 
+use testkit::Cluster;
 use testkit::cluster_fixtures::{self, Answers};
-use testkit::fixtures::ANSWERS_FILE;
+use testkit::fixtures::{self, ANSWERS_FILE};
 use testkit::shop::{self, SHOP};
 
 use crate::pack;
 
-/// The relation, its access method, and the blocks to decode.
+pub const DEMO_MAJOR: u32 = 18;
+/// The demo must stay small, because every clone of the repository has every version of it.
+const MAX_DEMO_BYTES: u64 = 4_000_000;
+
+/// The pages that `pageinspect` decodes: the relation, its access method, and the blocks.
 const PAGES: [(&str, &str, &[u32]); 3] = [
     ("orders", "heap", &[0, 12]),
     ("orders_pkey", "btree", &[0, 1, 3, 4]),
     ("orders_by_hash", "hash", &[0, 1]),
 ];
 
-/// Returns the archive's size.
-pub fn remake(major: u32, checksums: bool) -> u64 {
+/// Remakes the cluster of one major version.
+pub fn remake(major: u32, checksums: bool) {
     let mut cluster = shop::build(major, checksums, |_| {});
     cluster.stop();
-    // Before the server is asked, which would set the hint bits.
+    // Copy the files before querying the server, because the queries set hint bits.
     let copied = cluster.copy();
     cluster.start();
     let blocks = PAGES
@@ -32,5 +37,17 @@ pub fn remake(major: u32, checksums: bool) -> u64 {
 
     let answers = serde_json::to_vec(&answers).expect("the answers are plain data");
     fs::write(copied.home().join(ANSWERS_FILE), answers).expect("cannot write the answers");
-    pack::cluster(&copied, &cluster_fixtures::archive(major))
+    let bytes = pack::cluster(&copied, &cluster_fixtures::archive(major));
+    println!("fixtures/clusters/pg{major}.tar.zst: {} kB", bytes / 1024);
+}
+
+/// Remakes the cluster that the README's first command reads.
+pub fn remake_demo() {
+    let mut cluster = Cluster::builder(DEMO_MAJOR).start();
+    cluster.sql("CREATE DATABASE shop");
+    cluster.sql_in("shop", include_str!("demo.sql"));
+    cluster.stop();
+    let bytes = pack::cluster(&cluster.copy(), &fixtures::path("demo.tar.zst"));
+    println!("fixtures/demo.tar.zst: {} kB", bytes / 1024);
+    assert!(bytes <= MAX_DEMO_BYTES, "the demo is larger than {MAX_DEMO_BYTES} bytes");
 }

@@ -1,9 +1,9 @@
--- Lines of pg_controldata, from a server that has just been started after a clean shutdown.
+-- Imitates the output of pg_controldata. The server must just have started after a clean shutdown.
 SELECT label, value
 FROM pg_control_system() s, pg_control_init() i, pg_control_checkpoint() c, pg_control_recovery() r,
 LATERAL (VALUES
     ('Database system identifier', s.system_identifier::text),
-    -- Only the checkpoint of a shutdown is its own redo point.
+    -- Only a shutdown checkpoint has the same location as its redo point.
     ('Database cluster state', CASE WHEN c.checkpoint_lsn = c.redo_lsn THEN 'shut down' END),
     ('Latest checkpoint location', c.checkpoint_lsn::text),
     ('Latest checkpoint''s REDO location', c.redo_lsn::text),

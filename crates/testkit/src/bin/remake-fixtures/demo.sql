@@ -1,10 +1,11 @@
--- A small shop, worn in the usual ways. Its values repeat, so that it compresses well.
+-- A small shop with the usual kinds of bloat. Its values repeat, so that it compresses well.
 
--- Healthy.
+-- A table without bloat.
 CREATE TABLE customers (id bigint PRIMARY KEY, email text NOT NULL UNIQUE);
 INSERT INTO customers SELECT n, 'customer' || 10000 + n || '@example.com' FROM generate_series(1, 5000) n;
 
--- Each order passes through three states, and leaves its old entries' pages nearly empty.
+-- Each order goes through three states, which leaves the index pages of the old states nearly
+-- empty.
 CREATE TABLE orders (id bigint PRIMARY KEY, customer_id bigint, state text, reference text);
 CREATE INDEX orders_state_reference_idx ON orders (state, reference);
 INSERT INTO orders
@@ -14,7 +15,7 @@ VACUUM orders;
 UPDATE orders SET state = 'delivered' WHERE id % 40 > 1;
 VACUUM orders;
 
--- A queue. The few jobs that failed stay, and each keeps its pages in use.
+-- A job queue. The few failed jobs remain, and they keep almost every page in use.
 CREATE TABLE jobs (id bigint PRIMARY KEY, task text, failed boolean);
 CREATE INDEX jobs_task_idx ON jobs (task, id);
 INSERT INTO jobs
@@ -22,7 +23,7 @@ INSERT INTO jobs
 DELETE FROM jobs WHERE NOT failed;
 VACUUM jobs;
 
--- Old rows have been purged, which leaves deleted pages.
+-- Old rows have been deleted, which leaves deleted pages in the index.
 CREATE TABLE page_views (id bigint, url text);
 CREATE INDEX page_views_id_url_idx ON page_views (id, url);
 INSERT INTO page_views
@@ -30,12 +31,12 @@ INSERT INTO page_views
 DELETE FROM page_views WHERE id <= 21000;
 VACUUM page_views;
 
--- Expired, and not yet vacuumed.
+-- Expired sessions have been deleted, but the table has not been vacuumed.
 CREATE TABLE sessions (token text PRIMARY KEY, customer_id bigint);
 INSERT INTO sessions SELECT 'session-' || lpad(n::text, 56, '0'), n / 5 FROM generate_series(1, 20000) n;
 ANALYZE;
 DELETE FROM sessions WHERE customer_id % 5 <> 0;
 
--- A concurrent build that failed.
+-- A failed CREATE INDEX CONCURRENTLY, which leaves an invalid index.
 \set ON_ERROR_STOP off
 CREATE UNIQUE INDEX CONCURRENTLY orders_customer_id_key ON orders (customer_id);

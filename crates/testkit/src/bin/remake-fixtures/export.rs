@@ -1,4 +1,4 @@
-//! Copying the chosen files out of a cluster.
+//! Copies the files of the chosen relations out of a cluster, and packs them as a fixture.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,7 +9,7 @@ use testkit::{AccessMethod, Cluster, Relation};
 
 use crate::pack;
 
-/// The version and the index that are also kept unpacked, in `fixtures/sample`.
+/// The major version and the index that are also stored unpacked, in `fixtures/sample`.
 const SAMPLE: (u32, &str) = (18, "random");
 
 /// Stops the server and replaces its version's fixture. Returns the archive's size.
@@ -18,8 +18,8 @@ pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> u64 {
     let server_version = cluster.sql("SHOW server_version");
     cluster.stop();
 
-    let aside = tempfile::tempdir().expect("cannot make a temporary directory");
-    let data_dir = aside.path().to_owned();
+    let staging = tempfile::tempdir().expect("cannot make a temporary directory");
+    let data_dir = staging.path().to_owned();
     let controldata = BTreeMap::new();
     let mut fixture = Fixture { major, data_dir, server_version, controldata, relations };
     let copy_out = |relations: &[Relation], to: &Path| {
@@ -32,16 +32,17 @@ pub fn write(cluster: &mut Cluster, relations: Vec<Relation>) -> u64 {
         }
         copy_out(std::slice::from_ref(fixture.relation(SAMPLE.1)), &sample);
     }
-    copy_out(&fixture.relations, aside.path());
+    copy_out(&fixture.relations, staging.path());
     fixture.controldata = controldata_of(cluster);
     assert_eq!(fixture.controldata["Database cluster state"], "shut down");
     let answers = serde_json::to_string_pretty(&fixture).expect("the answers are plain data");
-    fs::write(aside.path().join(fixtures::ANSWERS_FILE), answers + "\n")
+    fs::write(staging.path().join(fixtures::ANSWERS_FILE), answers + "\n")
         .expect("cannot write the answers");
-    pack::directory(aside.path(), &fixtures::archive(major))
+    pack::directory(staging.path(), &fixtures::archive(major))
 }
 
-/// Without `pg_controldata`, the stopped server is started and asked for the lines that tests use.
+/// Returns the lines of `pg_controldata`. If that program is not installed, this starts the server
+/// and queries the values that the tests use.
 fn controldata_of(cluster: &mut Cluster) -> BTreeMap<String, String> {
     if cluster.installation().has("pg_controldata") {
         return cluster.controldata();
@@ -64,7 +65,7 @@ fn files(relations: &[Relation]) -> Vec<PathBuf> {
     files
 }
 
-/// Unlike `fs::copy`, leaves the server's private file mode behind.
+/// Unlike `fs::copy`, this does not copy the server's restrictive file permissions.
 fn copy(from: &Path, to: &Path) {
     let bytes = fs::read(from).unwrap_or_else(|error| panic!("{}: {error}", from.display()));
     fs::create_dir_all(to.parent().expect("a file has a directory"))

@@ -2,7 +2,7 @@
 CREATE TABLE hash_empty_rows (k int, filler char(500));
 CREATE INDEX hash_empty ON hash_empty_rows USING hash (k);
 
--- Five buckets of the eight allocated; the repeated key overflows its bucket.
+-- Five of the eight allocated buckets are in use. The repeated key needs an overflow page.
 CREATE TABLE hash_rows (k int, filler char(500));
 CREATE INDEX hash ON hash_rows USING hash (k);
 INSERT INTO hash_rows SELECT generate_series(1, 900);

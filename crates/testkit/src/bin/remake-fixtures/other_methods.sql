@@ -1,4 +1,4 @@
--- The indexes come first, so that the rows land in GIN's pending list.
+-- The indexes are created first, so that the rows go into GIN's pending list.
 CREATE TABLE other_rows (k int, tags int[], place point);
 CREATE INDEX gin ON other_rows USING gin (tags) WITH (fastupdate = on);
 CREATE INDEX gist ON other_rows USING gist (place);

@@ -1,4 +1,4 @@
-//! Making a fixture's archive.
+//! Packs a directory into a fixture's archive.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,24 +6,25 @@ use std::path::Path;
 
 use testkit::Copied;
 
-/// Packs a copy as `data/`, with whatever lies beside it. Returns the archive's size.
+/// Packs a copy as `data/`, together with the other files in its parent directory. Returns the
+/// archive's size.
 pub fn cluster(copied: &Copied, archive: &Path) -> u64 {
-    // These name directories of the machine that made them.
+    // These files contain paths of the machine that made the fixture.
     for file in ["postmaster.opts", "postgresql.auto.conf"] {
-        fs::remove_file(copied.path.join(file)).expect("the server wrote it");
+        fs::remove_file(copied.path.join(file)).expect("cannot remove a file from the copy");
     }
     directory(copied.home(), archive)
 }
 
-/// Returns the archive's size.
+/// Packs the content of `directory`. Returns the archive's size.
 pub fn directory(directory: &Path, archive: &Path) -> u64 {
     pack(directory, archive).unwrap_or_else(|error| panic!("{}: {error}", archive.display()))
 }
 
 fn pack(directory: &Path, archive: &Path) -> io::Result<u64> {
-    fs::create_dir_all(archive.parent().expect("it has a directory"))?;
+    fs::create_dir_all(archive.parent().expect("a file has a directory"))?;
     let mut encoder = zstd::Encoder::new(File::create(archive)?, 19)?;
-    // Wide enough to see that the databases are nearly the same.
+    // The databases are nearly identical, and a window of 32 MiB lets zstd make use of that.
     encoder.window_log(25)?;
     encoder.long_distance_matching(true)?;
     encoder.include_checksum(true)?;

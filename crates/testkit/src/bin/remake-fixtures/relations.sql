@@ -18,12 +18,12 @@ CREATE INDEX deleted ON deleted_rows (k);
 DELETE FROM deleted_rows WHERE k < '23';
 VACUUM deleted_rows;
 
--- The maker interrupts this table's VACUUM.
+-- remake-fixtures interrupts the VACUUM of this table.
 CREATE TABLE half_dead_rows AS SELECT k FROM generate_series(1, 1700) k;
 CREATE INDEX half_dead ON half_dead_rows (k);
 DELETE FROM half_dead_rows WHERE k BETWEEN 300 AND 1500;
 
--- The maker extends this index's file.
+-- remake-fixtures appends zero pages to the file of this index.
 CREATE TABLE zero_pages_rows AS SELECT k FROM generate_series(1, 600) k;
 CREATE INDEX zero_pages ON zero_pages_rows (k);
 

@@ -1,9 +1,9 @@
-//! A relation's fields in JSON and CSV.
+//! Accessors for the advice in a row, and its fields in JSON and CSV.
 
 use btree_stats::IndexStats;
 use datadir::Entry;
 use heapscan::TableStats;
-use pgscan::{Action, Advice, AdviceTotals, IndexGain, Row, TableGain};
+use pgscan::{Action, Advice, AdviceTotals, IndexGain, Row, StatementKind, Status, TableGain};
 use serde_json::Value;
 
 use crate::output::{Fields, Figures, fields_of};
@@ -12,24 +12,28 @@ pub fn action(row: &Row<Advice>) -> Action {
     row.figures.as_ref().map_or(Action::None, |advice| advice.action)
 }
 
-pub fn gain(row: &Row<Advice>) -> Option<&IndexGain> {
+pub fn index_estimate(row: &Row<Advice>) -> Option<&IndexGain> {
     row.figures.as_ref()?.index.as_ref()
 }
 
-pub fn rewrite(row: &Row<Advice>) -> Option<&TableGain> {
+pub fn table_estimate(row: &Row<Advice>) -> Option<&TableGain> {
     row.figures.as_ref()?.rewrite.as_ref()
 }
 
 pub fn is_invalid(row: &Row<Advice>) -> bool {
-    row.subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
+    action(row) == Action::Review
+}
+
+pub fn is_damaged(row: &Row<Advice>) -> bool {
+    matches!(row.status, Status::Damaged(_))
 }
 
 pub fn duplicate_of(row: &Row<Advice>) -> Option<&Entry> {
     row.figures.as_ref()?.duplicate_of.as_deref()
 }
 
-/// In CSV these follow the columns of release 0.1.0.
-const LATER_NAMES: [&str; 7] = [
+/// The fields that were added after release 0.1.0. They come last, so that no CSV column moves.
+const LATER_NAMES: [&str; 8] = [
     "rewritten_size",
     "rewrite_reclaimable_bytes",
     "duplicate_of",
@@ -37,9 +41,11 @@ const LATER_NAMES: [&str; 7] = [
     "rewrite_recommended_bytes",
     "rewrite_other_index_bytes",
     "rewrite_sql",
+    "rewrite_approximate",
 ];
 
-const OWN_NAMES: [&str; 14] = [
+/// The fields that come before the statistics of an index or a table.
+const LEADING_NAMES: [&str; 14] = [
     "rebuilt_size",
     "reclaimable_bytes",
     "reclaimable_percent",
@@ -59,7 +65,7 @@ const OWN_NAMES: [&str; 14] = [
 impl Figures for Advice {
     fn names() -> Vec<&'static str> {
         let of_tables = TableStats::NAMES.iter().filter(|name| !IndexStats::NAMES.contains(name));
-        OWN_NAMES
+        LEADING_NAMES
             .iter()
             .chain(IndexStats::NAMES)
             .chain(of_tables)
@@ -85,13 +91,15 @@ impl Figures for Advice {
     fn fields(&self) -> Fields {
         let Advice { action, index, table, with_toast, statements, change, .. } = self;
         let (index, rewrite) = (index.as_ref(), self.rewrite.as_ref());
-        let sql = Vec::from_iter(statements.iter().map(|it| it.sql.as_str())).join(" ");
-        let own: [Value; OWN_NAMES.len()] = [
+        // Scripts can rely on `sql` being null if the action is `none`, as it is for an index that
+        // is only redundant.
+        let for_action = statements.iter().filter(|it| it.kind != StatementKind::DropRedundant);
+        let sql = Vec::from_iter(for_action.map(|it| it.sql.as_str())).join(" ");
+        let leading: [Value; LEADING_NAMES.len()] = [
             index.map(|it| it.rebuilt_size).into(),
             index.map(|it| it.reclaimable_bytes).into(),
             index.map(|it| it.reclaimable_percent).into(),
-            (index.is_some_and(|it| it.approximate) || rewrite.is_some_and(|it| it.approximate))
-                .into(),
+            index.is_some_and(|it| it.approximate).into(),
             index.and_then(|it| it.cause).map(|cause| cause.to_string()).into(),
             action.to_string().into(),
             Some(sql).filter(|it| !it.is_empty()).into(),
@@ -103,7 +111,7 @@ impl Figures for Advice {
             change.map(|it| it.size).into(),
             change.and_then(|it| it.reclaimable_bytes).into(),
         ];
-        let mut fields: Fields = OWN_NAMES.into_iter().zip(own).collect();
+        let mut fields: Fields = LEADING_NAMES.into_iter().zip(leading).collect();
         fields.extend(index.iter().flat_map(|index| index.stats.fields()));
         fields.extend(table.iter().flat_map(TableStats::fields));
         let later: [Value; LATER_NAMES.len()] = [
@@ -114,6 +122,7 @@ impl Figures for Advice {
             rewrite.map(|it| it.recommended_bytes).into(),
             rewrite.map(|it| it.other_index_bytes).into(),
             rewrite.and_then(|it| Some(it.statement.as_ref()?.sql.as_str())).into(),
+            rewrite.map(|it| it.approximate).into(),
         ];
         fields.extend(LATER_NAMES.into_iter().zip(later));
         fields

@@ -1,6 +1,6 @@
-//! The overview as one page that needs nothing else.
+//! Writes the overview as a single HTML page that loads no other file.
 //!
-//! It must stay under 5 MB for any cluster, so everything on it has a limit.
+//! The page must stay under 5 MB for any cluster, so every part of it has a size limit.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -10,43 +10,58 @@ use pagefile::Cluster;
 
 use super::listing::{Cell, Listing};
 use super::overview::{Limits, Overview};
-use super::picture::{DENSITIES, Picture};
+use super::picture::{DENSITY_CLASSES, Picture};
 use crate::output::{count, printable};
 
 pub const LIMITS: Limits = Limits { ranked_rows: 1000, other_rows: 100, is_page: true };
-pub const MOST_MAPS: usize = 100;
-const MOST_WARNINGS: usize = 20;
-/// Enough for three names of 63 characters.
-const LONGEST_TEXT: usize = 200;
+pub const MAX_MAPS: usize = 100;
+const MAX_WARNINGS: usize = 20;
+const MAX_MESSAGE_CHARS: usize = 600;
+/// This is enough for a database, a schema and a relation with names of 63 characters each.
+const MAX_NAME_CHARS: usize = 200;
 
-/// For the SQL and the partitions of all rows together.
-const MOST_DETAIL_BYTES: usize = 400_000;
+/// The limit for the SQL and the partitions of all rows together.
+const MAX_DETAIL_BYTES: usize = 250_000;
 
-const CAUSES: [(&str, &str); 5] = [
+/// The terms that the page explains, with their explanations.
+const GLOSSARY: [(&str, &str); 6] = [
+    (
+        "bloat",
+        "The part of a relation's size that is reclaimable: REINDEX or VACUUM FULL would return it \
+         to the file system.",
+    ),
     (
         "deleted pages",
-        "VACUUM has emptied whole pages. The index reuses them as it grows, but its file never shrinks.",
+        "VACUUM has emptied whole pages. The index reuses them as it grows, but its file never \
+         shrinks.",
     ),
     (
         "sparse leaves",
-        "Pages have more free space than a build leaves, after deletes or page splits. In a GIN index, the pending list counts too.",
+        "Deletes or page splits have left more free space in the leaf pages than a rebuild would. \
+         The pending list of a GIN index is counted here too.",
     ),
     (
         "dead entries",
-        "Entries lead to rows that were deleted or updated, and VACUUM has not removed them yet.",
+        "The index has entries for rows that were deleted or updated, and VACUUM has not removed \
+         them yet.",
     ),
-    ("duplicates", "Equal keys are stored once for each row. A rebuild stores each key once."),
+    ("duplicates", "Equal keys are stored once for each row. A rebuild stores each key only once."),
     (
-        "tables",
-        "VACUUM makes the space of dead rows free for new rows, but only a rewrite returns it to the disk. VACUUM FULL blocks reads and writes while it runs, and needs room for the new copy. pg_repack does it online, and so does REPACK (CONCURRENTLY) from PostgreSQL 19.",
+        "rewrite",
+        "VACUUM lets a table reuse the space of dead rows, but only a rewrite returns all of it to \
+         the file system. VACUUM FULL blocks reads and writes while it runs, and needs disk space \
+         for the new table. To keep a table in use, run pg_repack, or REPACK (CONCURRENTLY) in \
+         PostgreSQL 19 and later.",
     ),
 ];
 
-/// Whatever got into the page, it could fetch nothing.
-const POLICY: &str =
+/// Even if markup from the input got into the page, this policy would keep it from loading
+/// anything.
+const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
-/// Names what was read. `backup` is the label that chose it from a repository.
+/// Describes the input: its path, the label of the backup if it is from a repository, and its
+/// cluster.
 pub fn origin(path: &Path, backup: Option<&str>, cluster: Option<&Cluster>) -> String {
     let mut origin = path.canonicalize().as_deref().unwrap_or(path).display().to_string();
     origin.extend(backup.map(|label| format!(", backup {label}")));
@@ -60,14 +75,14 @@ pub fn page(
     pictures: &[Picture],
     warnings: &[String],
 ) -> String {
-    let mut detail_bytes = MOST_DETAIL_BYTES;
+    let mut detail_bytes = MAX_DETAIL_BYTES;
     let pictured = pictures.iter().map(|picture| picture.row).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 link rel="icon" href="data:,";
                 title { "pgscan report: " (text(origin)) }
@@ -78,8 +93,8 @@ pub fn page(
                 input #filter type="search" placeholder="Filter by name" aria-label="Filter by name";
                 @for listing in &overview.listings { (table(listing, &pictured, &mut detail_bytes)) }
                 section {
-                    h2 { "What the causes mean" }
-                    dl { @for (cause, meaning) in CAUSES { dt { (cause) } dd { (meaning) } } }
+                    h2 { "Causes and terms" }
+                    dl { @for (term, meaning) in GLOSSARY { dt { (term) } dd { (meaning) } } }
                 }
                 @if !pictures.is_empty() { (gallery(pictures)) }
                 footer { "pgscan " (env!("CARGO_PKG_VERSION")) }
@@ -90,9 +105,25 @@ pub fn page(
     page.into_string() + "\n"
 }
 
+/// Makes a text from the input safe to show, and limits its length.
 fn text(text: &str) -> String {
+    truncate(text, MAX_NAME_CHARS)
+}
+
+/// Like [`text`], and lets a narrow screen break a name after a dot or an underscore.
+fn breakable(name: &str) -> Markup {
+    let name = text(name);
+    html! {
+        @for (number, part) in name.split_inclusive(['.', '_']).enumerate() {
+            @if number > 0 { wbr; }
+            (part)
+        }
+    }
+}
+
+fn truncate(text: &str, max_chars: usize) -> String {
     let text = printable(text);
-    match text.char_indices().nth(LONGEST_TEXT) {
+    match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into_owned(),
     }
@@ -101,21 +132,23 @@ fn text(text: &str) -> String {
 fn summary(origin: &str, overview: &Overview, warnings: &[String]) -> Markup {
     html! {
         header {
-            p.origin { (text(origin)) }
+            h1 { "PostgreSQL bloat report" }
+            p.quiet { (truncate(origin, MAX_MESSAGE_CHARS)) }
             p.quiet { (overview.copy) }
-            @if let Some((answer, others)) = overview.verdict.split_first() {
-                h1 { (text(answer)) }
-                @for line in others { p { (text(line)) } }
+            .headline { @for line in &overview.headline { p { (text(line)) } } }
+            @for line in &overview.remarks { p { (text(line)) } }
+            @for warning in warnings.iter().take(MAX_WARNINGS) {
+                p.warning { "Warning: " (truncate(warning, MAX_MESSAGE_CHARS)) }
             }
-            @for warning in warnings.iter().take(MOST_WARNINGS) { p.warning { (text(warning)) } }
-            @if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
+            @if let Some(more @ 1..) = warnings.len().checked_sub(MAX_WARNINGS) {
                 p.warning { (count(more as u64, "more warning")) }
             }
         }
     }
 }
 
-/// SQL is never cut, so it is left out once `bytes_left` is used up.
+/// Truncated SQL would be dangerous, so details that do not fit in `bytes_left` are left out
+/// entirely.
 fn details(cell: &Cell, bytes_left: &mut usize) -> Markup {
     let markup = html! {
         @for (title, lines) in &cell.details {
@@ -138,15 +171,16 @@ fn table(listing: &Listing, pictured: &HashSet<usize>, detail_bytes: &mut usize)
                 .scroll { table {
                     thead { tr {
                         @for &(title, content) in listing.columns {
-                            th.number[content.is_number()].wide[content.is_optional()] { button { (title) } }
+                            th.number[content.is_number()].wide[content.needs_wide_page()] { button { (title) } }
                         }
                     } }
                     tbody { @for row in &listing.rows { tr {
                         @for (cell, (_, content)) in row.iter().zip(listing.columns) {
-                            td data-value=[cell.value] class=[content.is_optional().then_some("wide")] {
+                            td data-value=[cell.value] class=[content.needs_wide_page().then_some("wide")] {
                                 @match cell.row.filter(|row| pictured.contains(row)) {
-                                    Some(row) => a href={ "#map" (row) } { (text(&cell.text)) },
-                                    None => (text(&cell.text)),
+                                    None if cell.value.is_some() => (cell.text),
+                                    Some(row) => a href={ "#map" (row) } { (breakable(&cell.text)) },
+                                    None => span { (breakable(&cell.text)) },
                                 }
                                 (details(cell, detail_bytes))
                             }
@@ -164,19 +198,19 @@ fn gallery(pictures: &[Picture]) -> Markup {
         section {
             h2 { "Where the bloat is" }
             p.legend {
-                span { "Pages: empty " @for class in DENSITIES { i class=(class) {} } " full" }
-                span { i.unused {} " deleted or unused" }
-                span { i.internal {} " internal" }
+                span { "Live data in a page: 0% " @for class in DENSITY_CLASSES { i class=(class) {} } " 100%" }
+                span { i.unused {} " deleted or unused page" }
+                span { i.internal {} " internal page" }
             }
             @for picture in pictures {
                 article id={ "map" (picture.row) } {
-                    h3 { (text(&picture.title)) }
-                    p.quiet { (picture.facts) }
+                    h3 { (breakable(&picture.title)) }
+                    p.quiet { (picture.description) }
                     figure {
                         (picture.map())
                         figcaption {
-                            "The file from its start, "
-                            (count(picture.blocks_per_cell.into(), "block")) " a cell"
+                            "The file from its start, line by line. Each cell is "
+                            (count(picture.blocks_per_cell.into(), "block")) "."
                         }
                     }
                     figure {
@@ -185,8 +219,8 @@ fn gallery(pictures: &[Picture]) -> Markup {
                     }
                 }
             }
-            @if pictures.len() == MOST_MAPS {
-                p.quiet { "These are the " (MOST_MAPS) " largest relations." }
+            @if pictures.len() == MAX_MAPS {
+                p.quiet { "Only the " (MAX_MAPS) " largest relations have a map." }
             }
         }
     }
@@ -198,13 +232,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_fullest_page_is_under_five_megabytes() {
-        // No character grows more when it is escaped.
+    fn the_largest_possible_page_is_under_five_megabytes() {
+        // A quotation mark is the character that grows the most when it is escaped.
         let name = || "\"".repeat(10_000);
         let number = || Cell { value: Some(u64::MAX.into()), ..Cell::text("~1023.9 bytes") };
         let listing = |rows: usize, names: usize| Listing {
-            title: "Tables by dead and free space".into(),
-            columns: &[("rebuilt", Content::Detail); 8],
+            title: "Indexes that may have hidden bloat".into(),
+            columns: &[("rebuilt", Content::OptionalNumber); 8],
             rows: Vec::from_iter((0..rows).map(|row| {
                 let details = || vec![("SQL", vec!["\"".repeat(300); 2])];
                 let name = |_| Cell { row: Some(row), details: details(), ..Cell::text(name()) };
@@ -213,18 +247,23 @@ mod tests {
             notes: vec![name(); 3],
         };
         let mut listings = vec![listing(LIMITS.ranked_rows, 1), listing(LIMITS.other_rows, 2)];
-        listings.extend((0..6).map(|_| listing(LIMITS.other_rows, 1)));
+        listings.extend((0..7).map(|_| listing(LIMITS.other_rows, 1)));
         listings.push(listing(LIMITS.other_rows, 2));
         let picture = |row| Picture {
             row,
             title: name(),
-            facts: "f".repeat(150),
+            description: "f".repeat(150),
             blocks_per_cell: u32::MAX,
-            cells: DENSITIES.into_iter().cycle().take(1024).collect(),
+            cells: DENSITY_CLASSES.into_iter().cycle().take(1024).collect(),
             bars: vec![(95, 100, u32::MAX.into()); 20],
         };
-        let overview = Overview { copy: "c".repeat(100), verdict: vec![name(); 8], listings };
-        let pictures: Vec<_> = (0..MOST_MAPS).map(picture).collect();
+        let overview = Overview {
+            copy: "c".repeat(100),
+            headline: vec![name(); 3],
+            remarks: vec![name(); 5],
+            listings,
+        };
+        let pictures: Vec<_> = (0..MAX_MAPS).map(picture).collect();
         let bytes = page(&name(), &overview, &pictures, &vec![name(); 1000]).len();
         assert!(bytes < 5_000_000, "{bytes}");
     }

@@ -1,4 +1,4 @@
-//! Which relations each list of an overview has, and in what order.
+//! Builds the lists of an overview: which relations each list has, and in what order.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -7,23 +7,41 @@ use std::sync::Arc;
 use datadir::{Entry, Quoted};
 use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Statement, Status, Subject};
 
-use super::figures::{action, duplicate_of, gain, is_invalid, rewrite};
-use super::listing::Content::{Detail, Number, Remark, Text};
-use super::listing::{Cell, Heading, Listing};
+use super::figures::{action, duplicate_of, index_estimate, is_invalid, table_estimate};
+use super::listing::Content::{Number, OptionalNumber, OptionalText, Percent, Text};
+use super::listing::{Cell, Heading, Listing, RECLAIMABLE};
 use super::overview::{Limits, words};
 use crate::output::count;
 use crate::size::human;
 
-/// One line of a list: a relation, or some partitions under their parent.
-struct Family<'a> {
+const APPROXIMATE_NOTE: &str = "~ The estimate is approximate.";
+const GROWS_BACK_NOTE: &str =
+    "* The bloat will grow back, because random inserts leave pages about 70% full.";
+
+/// Which relations a ranking has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ranking {
+    /// Those that are worth rebuilding or rewriting. They add up to the headline.
+    Advised,
+    /// The others that have reclaimable space.
+    BelowThresholds,
+}
+
+/// One line of a list: either a single relation, or several partitions that are summed under their
+/// parent.
+struct Group<'a> {
     parent: Option<&'a Arc<Entry>>,
-    /// With their positions in the report.
+    /// The rows, each with its position in the report.
     members: Vec<(usize, &'a Row<Advice>)>,
 }
 
-impl Family<'_> {
+impl Group<'_> {
     fn rows(&self) -> impl Iterator<Item = &Row<Advice>> {
         self.members.iter().map(|(_, row)| *row)
+    }
+
+    fn size(&self) -> u64 {
+        self.sum(|row| Some(row.size))
     }
 
     fn sum(&self, of: impl Fn(&Row<Advice>) -> Option<u64>) -> u64 {
@@ -34,7 +52,7 @@ impl Family<'_> {
 pub struct Lister<'a> {
     report: &'a Report<Advice>,
     limits: Limits,
-    /// The selected parents, with their partitions.
+    /// Each selected partitioned relation, with the rows of its partitions.
     parents: HashMap<*const Entry, Vec<&'a Row<Advice>>>,
 }
 
@@ -45,34 +63,41 @@ impl<'a> Lister<'a> {
         Self { report, limits, parents: parents.collect() }
     }
 
-    /// The highest selected relation that it is a partition of.
+    /// Returns the topmost selected relation that the row is a partition of.
     fn parent_of<'r>(&self, row: &'r Row<Advice>) -> Option<&'r Arc<Entry>> {
         let ancestors = row.subject.entry()?.ancestors();
         ancestors.filter(|it| self.parents.contains_key(&Arc::as_ptr(it))).last()
     }
 
-    /// Gathers the rows that are wanted. Partitions go under their highest parent.
-    fn families(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<Family<'a>> {
-        let (mut families, mut places) = (Vec::new(), HashMap::new());
+    /// Groups the rows that `is_wanted` accepts. Partitions are grouped under their topmost parent.
+    fn groups(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<Group<'a>> {
+        let (mut groups, mut places) = (Vec::new(), HashMap::new());
         for (position, row) in self.report.rows.iter().enumerate().filter(|(_, row)| is_wanted(row))
         {
-            let (parent, new) = (self.parent_of(row), families.len());
+            let (parent, new) = (self.parent_of(row), groups.len());
             let place = parent.map_or(new, |it| *places.entry(Arc::as_ptr(it)).or_insert(new));
             if place == new {
-                families.push(Family { parent, members: Vec::new() });
+                groups.push(Group { parent, members: Vec::new() });
             }
-            families[place].members.push((position, row));
+            groups[place].members.push((position, row));
         }
-        families
+        groups
     }
 
-    fn name(&self, family: &Family<'_>) -> Cell {
-        let (position, first) = family.members[0];
-        let partitions = family.parent.map_or(&[][..], |it| &self.parents[&Arc::as_ptr(it)]);
-        let text = match family.parent {
+    /// Like [`Self::groups`], with the largest group first.
+    fn groups_by_size(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<Group<'a>> {
+        let mut groups = self.groups(is_wanted);
+        groups.sort_by_cached_key(|group| Reverse(group.size()));
+        groups
+    }
+
+    fn name(&self, group: &Group<'_>) -> Cell {
+        let (position, first) = group.members[0];
+        let partitions = group.parent.map_or(&[][..], |it| &self.parents[&Arc::as_ptr(it)]);
+        let text = match group.parent {
             None => label(&first.subject),
             Some(parent) => {
-                let (some, all) = (family.members.len(), partitions.len());
+                let (some, all) = (group.members.len(), partitions.len());
                 let some = if some < all { format!("{some} of ") } else { String::new() };
                 format!("{parent} ({some}{})", count(all as u64, "partition"))
             }
@@ -80,7 +105,7 @@ impl<'a> Lister<'a> {
         let mut details = Vec::new();
         if self.limits.is_page {
             let mut seen = HashSet::new();
-            let sql = family.rows().flat_map(statements).filter(|it| seen.insert(&it.sql));
+            let sql = group.rows().flat_map(statements).filter(|it| seen.insert(&it.sql));
             details.push(("SQL", Vec::from_iter(sql.map(|it| it.sql.clone()))));
             details
                 .push(("Partitions", partitions.iter().map(|it| describe_partition(it)).collect()));
@@ -89,72 +114,80 @@ impl<'a> Lister<'a> {
         Cell { row: Some(position), details, ..Cell::text(text) }
     }
 
-    /// The indexes that are worth rebuilding, or else the others that have a gain.
-    pub fn indexes(&self, are_advised: bool, most: usize) -> Listing {
+    pub fn indexes(&self, ranking: Ranking, max_rows: usize) -> Listing {
         const COLUMNS: &[Heading] = &[
             ("Index", Text),
-            ("size", Detail),
-            ("rebuilt", Detail),
-            ("gain", Number),
-            ("%", Number),
-            ("cause", Remark),
+            ("size", OptionalNumber),
+            ("rebuilt", OptionalNumber),
+            (RECLAIMABLE, Number),
+            ("bloat", Percent),
+            ("cause", OptionalText),
             ("action", Text),
         ];
-        let is_advised =
-            |row: &Row<Advice>| matches!(action(row), Action::Reindex | Action::VacuumFirst);
-        let bytes = |row: &Row<Advice>| Some(gain(row)?.reclaimable_bytes);
-        let families = self.ranked(are_advised, is_advised, bytes);
-        let is_rough = |it: &Family<'_>| it.rows().filter_map(gain).any(|it| it.approximate);
-        // Rows come by their gain, so a family's first speaks for it.
-        let leader = |family: &Family<'a>| family.members[0].1;
-        let grows_back = |family: &Family<'a>| gain(leader(family)).is_some_and(|it| it.grows_back);
-        let line = |family: &Family<'a>| {
-            let (size, bytes) = (family.sum(|row| Some(row.size)), family.sum(bytes));
-            let cause = gain(leader(family)).and_then(|it| it.cause).map(words).unwrap_or_default();
-            let (rough, star) = (mark(is_rough(family), "~"), mark(grows_back(family), " *"));
+        let is_advised = |row: &Row<Advice>| index_estimate(row).is_some_and(|it| it.is_worthwhile);
+        let bytes = |row: &Row<Advice>| Some(index_estimate(row)?.reclaimable_bytes);
+        let groups = self.ranked(ranking, is_advised, bytes);
+        let is_approximate =
+            |it: &Group<'_>| it.rows().filter_map(index_estimate).any(|it| it.approximate);
+        // Rows are sorted by reclaimable bytes, so a group shows the cause and action of its first
+        // row.
+        let largest = |group: &Group<'a>| group.members[0].1;
+        let grows_back =
+            |group: &Group<'a>| index_estimate(largest(group)).is_some_and(|it| it.grows_back);
+        let line = |group: &Group<'a>| {
+            let (size, bytes) = (group.size(), group.sum(bytes));
+            let cause = index_estimate(largest(group))
+                .and_then(|it| it.cause)
+                .map(words)
+                .unwrap_or_default();
+            let (tilde, star) = (mark(is_approximate(group), "~"), mark(grows_back(group), "*"));
             vec![
-                self.name(family),
+                self.name(group),
                 Cell::bytes(size),
-                Cell::bytes(family.sum(|row| Some(gain(row)?.rebuilt_size))),
-                Cell::number(format!("{rough}{}", human(bytes)), bytes),
+                Cell::bytes(group.sum(|row| Some(index_estimate(row)?.rebuilt_size))),
+                Cell::number(format!("{tilde}{}", human(bytes)), bytes),
                 Cell::percent(bytes, size),
                 Cell::text(cause),
-                Cell::text(format!("{}{star}", words(action(leader(family))))),
+                Cell::text(format!("{}{star}", words(action(largest(group))))),
             ]
         };
-        let shown = || families.iter().take(most);
+        let shown = || groups.iter().take(max_rows);
         let has_parent = !self.limits.is_page && shown().any(|it| it.parent.is_some());
-        let title = if are_advised { "Indexes to rebuild" } else { "Indexes with smaller gains" };
-        Listing::new(title, COLUMNS, families.iter().map(line), most)
-            .note(shown().any(is_rough), "~ Approximate.")
-            .note(shown().any(grows_back), "* Will grow back: random keys settle near 70% density.")
+        let title = match ranking {
+            Ranking::Advised => "Indexes to rebuild",
+            Ranking::BelowThresholds => "Indexes with less bloat",
+        };
+        Listing::new(title, COLUMNS, groups.iter().map(line), max_rows)
+            .note(shown().any(is_approximate), APPROXIMATE_NOTE)
+            .note(shown().any(grows_back), GROWS_BACK_NOTE)
             .note(
                 has_parent && !self.shows_partitions(),
                 "Name a partitioned index to see its partitions.",
             )
     }
 
-    /// The families of the rows that are advised. Or else those of the other rows that have a gain,
-    /// without the parents that the first list has.
+    /// Returns the groups of a ranking, in descending order of reclaimable bytes. A partitioned
+    /// relation that has advice is not repeated among those below the thresholds.
     fn ranked(
         &self,
-        are_advised: bool,
+        ranking: Ranking,
         is_advised: impl Fn(&Row<Advice>) -> bool,
-        gain: impl Fn(&Row<Advice>) -> Option<u64>,
-    ) -> Vec<Family<'a>> {
-        let mut families = self.families(&is_advised);
-        if !are_advised {
+        reclaimable: impl Fn(&Row<Advice>) -> Option<u64>,
+    ) -> Vec<Group<'a>> {
+        let mut groups = self.groups(&is_advised);
+        if ranking == Ranking::BelowThresholds {
             let listed: HashSet<_> =
-                families.iter().filter_map(|it| it.parent.map(Arc::as_ptr)).collect();
-            families = self.families(|row| !is_advised(row) && gain(row) > Some(0));
-            families
+                groups.iter().filter_map(|it| it.parent.map(Arc::as_ptr)).collect();
+            groups = self.groups(|row| !is_advised(row) && reclaimable(row) > Some(0));
+            groups
                 .retain(|it| it.parent.is_none_or(|parent| !listed.contains(&Arc::as_ptr(parent))));
         }
-        families.sort_by_cached_key(|family| Reverse(family.sum(&gain)));
-        families
+        groups.sort_by_cached_key(|group| Reverse(group.sum(&reclaimable)));
+        groups
     }
 
-    /// Whether partitioned indexes were selected without their tables.
+    /// The terminal lists partitions only if partitioned indexes were selected without their
+    /// tables.
     fn shows_partitions(&self) -> bool {
         !self.limits.is_page && self.report.partitioned.iter().all(|it| it.kind.is_index())
     }
@@ -162,17 +195,19 @@ impl<'a> Lister<'a> {
     pub fn partitions(&self) -> Listing {
         const COLUMNS: &[Heading] = &[
             ("Partition", Text),
-            ("size", Detail),
-            ("rebuilt", Detail),
-            ("reclaimable", Number),
+            ("size", OptionalNumber),
+            ("rebuilt", OptionalNumber),
+            (RECLAIMABLE, Number),
             ("action", Text),
         ];
         let rows = self.rows(|row| self.shows_partitions() && self.parent_of(row).is_some());
-        let lines = rows.iter().filter_map(|row| Some((row, gain(row)?))).map(|(row, gain)| {
-            let sizes = [row.size, gain.rebuilt_size, gain.reclaimable_bytes].map(Cell::bytes);
-            let name = [Cell::text(label(&row.subject))].into_iter();
-            name.chain(sizes).chain([Cell::text(words(action(row)))]).collect()
-        });
+        let lines =
+            rows.iter().filter_map(|row| Some((row, index_estimate(row)?))).map(|(row, index)| {
+                let sizes =
+                    [row.size, index.rebuilt_size, index.reclaimable_bytes].map(Cell::bytes);
+                let name = [Cell::text(label(&row.subject))].into_iter();
+                name.chain(sizes).chain([Cell::text(words(action(row)))]).collect()
+            });
         Listing::new(
             "Partitions",
             COLUMNS,
@@ -181,57 +216,62 @@ impl<'a> Lister<'a> {
         )
     }
 
-    pub fn redundant(&self) -> Listing {
-        const COLUMNS: &[Heading] =
-            &[("Redundant index", Text), ("size", Number), ("covered by", Text)];
-        let mut families = self.families(|row| duplicate_of(row).is_some());
-        families.sort_by_cached_key(|family| Reverse(family.sum(|row| Some(row.size))));
-        let line = |family: &Family<'a>| {
-            let other = duplicate_of(family.members[0].1).map(|it| Quoted(&it.name).to_string());
-            let size = Cell::bytes(family.sum(|row| Some(row.size)));
-            vec![self.name(family), size, Cell::text(other.unwrap_or_default())]
-        };
-        Listing::new(
-            "Redundant indexes",
-            COLUMNS,
-            families.iter().map(line),
-            self.limits.other_rows,
-        )
-        .note(!families.is_empty(), "Before you drop one, see whether queries prefer it.")
+    /// Lists the indexes that are not worth rebuilding by their estimate, but may be after VACUUM.
+    pub fn vacuum_first(&self) -> Listing {
+        const COLUMNS: &[Heading] = &[("Index to check after VACUUM", Text), ("size", Number)];
+        let groups = self.groups_by_size(|row| {
+            action(row) == Action::VacuumFirst
+                && index_estimate(row).is_some_and(|it| !it.is_worthwhile)
+        });
+        let lines = groups.iter().map(|group| vec![self.name(group), Cell::bytes(group.size())]);
+        Listing::new("Indexes that may have hidden bloat", COLUMNS, lines, self.limits.other_rows)
+            .note(!groups.is_empty(), "Vacuum their tables, take a new copy, and run report again.")
     }
 
-    /// The large relations that have no estimate, so that they are not overlooked.
-    pub fn without_model(&self, min_size: u64) -> Listing {
+    pub fn redundant(&self) -> Listing {
+        const COLUMNS: &[Heading] =
+            &[("Redundant index", Text), ("size", Number), ("duplicate of", Text)];
+        let groups = self.groups_by_size(|row| duplicate_of(row).is_some());
+        let line = |group: &Group<'a>| {
+            let other = duplicate_of(group.members[0].1).map(|it| Quoted(&it.name).to_string());
+            vec![self.name(group), Cell::bytes(group.size()), Cell::text(other.unwrap_or_default())]
+        };
+        Listing::new("Redundant indexes", COLUMNS, groups.iter().map(line), self.limits.other_rows)
+            .note(!groups.is_empty(), "Before you drop one, check its use in pg_stat_user_indexes.")
+    }
+
+    /// Lists the large relations that have no estimate, so that they are not overlooked.
+    pub fn not_estimated(&self, min_size: u64) -> Listing {
         const COLUMNS: &[Heading] =
             &[("Not estimated", Text), ("size", Number), ("access method", Text)];
-        let mut families = self.families(|row| {
+        let mut groups = self.groups_by_size(|row| {
             matches!(row.status, Status::Skipped { .. }) && row.size > 0 && !is_invalid(row)
         });
-        let size = |family: &Family<'_>| family.sum(|row| Some(row.size));
-        families.retain(|family| size(family) >= min_size || self.limits.is_page);
-        families.sort_by_cached_key(|family| Reverse(size(family)));
-        let line = |family: &Family<'a>| {
-            let method = family.members[0].1.subject.access_method().unwrap_or_default();
-            vec![self.name(family), Cell::bytes(size(family)), Cell::text(method)]
+        groups.retain(|group| group.size() >= min_size || self.limits.is_page);
+        let line = |group: &Group<'a>| {
+            let method = group.members[0].1.subject.access_method().unwrap_or_default();
+            vec![self.name(group), Cell::bytes(group.size()), Cell::text(method)]
         };
-        Listing::new("Not estimated", COLUMNS, families.iter().map(line), self.limits.other_rows)
+        Listing::new("Not estimated", COLUMNS, groups.iter().map(line), self.limits.other_rows)
     }
 
     pub fn invalid(&self) -> Listing {
         const COLUMNS: &[Heading] = &[("Invalid index", Text), ("size", Number)];
-        let mut rows = self.rows(is_invalid);
-        rows.sort_by_key(|row| Reverse(row.size));
-        let lines =
-            rows.iter().map(|row| vec![Cell::text(label(&row.subject)), Cell::bytes(row.size)]);
+        let groups = self.groups_by_size(is_invalid);
+        let lines = groups.iter().map(|group| vec![self.name(group), Cell::bytes(group.size())]);
         Listing::new("Invalid indexes", COLUMNS, lines, self.limits.other_rows).note(
-            !rows.is_empty(),
-            "Only DROP INDEX frees them. See first that none is still being built.",
+            !groups.is_empty(),
+            "Before you drop one, check that it is not still being built.",
         )
     }
 
     pub fn growth(&self, baseline: &Baseline) -> Listing {
-        const COLUMNS: &[Heading] =
-            &[("Grown", Text), ("size", Number), ("more size", Number), ("more gain", Number)];
+        const COLUMNS: &[Heading] = &[
+            ("Grown", Text),
+            ("size", OptionalNumber),
+            ("size change", Number),
+            ("bloat change", Number),
+        ];
         let changes = |row: &Row<Advice>| {
             let change = row.figures.as_ref().and_then(|advice| advice.change);
             (change.map(|it| it.size), change.and_then(|it| it.reclaimable_bytes))
@@ -240,73 +280,77 @@ impl<'a> Lister<'a> {
         let mut rows = self.rows(|row| growth(row) > Some(0));
         rows.sort_by_key(|row| Reverse(growth(row)));
         let lines = rows.iter().map(|row| {
-            let (name, (size, gain)) = (Cell::text(label(&row.subject)), changes(row));
-            vec![name, Cell::bytes(row.size), Cell::change(size), Cell::change(gain)]
+            let (name, (size, bloat)) = (Cell::text(label(&row.subject)), changes(row));
+            vec![name, Cell::bytes(row.size), Cell::change(size), Cell::change(bloat)]
         });
         let since = baseline.as_of().map(|time| format!(" of {time}")).unwrap_or_default();
         let new = self.rows(|row| row.subject.path().is_some() && changes(row).0.is_none());
         let (number, size) =
             (count(new.len() as u64, "relation"), new.iter().map(|it| it.size).sum());
-        let (verb, most) =
-            (if rows.is_empty() { "Nothing grew" } else { "Growth" }, self.limits.other_rows);
-        Listing::new("Growth", COLUMNS, lines, most)
-            .note(true, format!("{verb} since the baseline{since}."))
+        let start = if rows.is_empty() { "Nothing grew" } else { "These relations grew" };
+        Listing::new("Growth", COLUMNS, lines, self.limits.other_rows)
+            .note(true, format!("{start} since the baseline{since}."))
             .note(!new.is_empty(), format!("Not in the baseline: {number}, {}.", human(size)))
     }
 
-    /// The tables that are worth rewriting, or else the others that have a gain.
-    pub fn tables(&self, are_advised: bool) -> Listing {
+    pub fn tables(&self, ranking: Ranking) -> Listing {
         const COLUMNS: &[Heading] = &[
-            ("Table, with its TOAST", Text),
-            ("size", Detail),
-            ("rewritten", Detail),
-            ("gain", Number),
-            ("%", Number),
-            ("dead", Detail),
-            ("free", Detail),
+            ("Table with TOAST", Text),
+            ("size", OptionalNumber),
+            ("rewritten", OptionalNumber),
+            (RECLAIMABLE, Number),
+            ("bloat", Percent),
+            ("dead", OptionalNumber),
+            ("free", OptionalNumber),
             ("action", Text),
         ];
         let is_advised =
-            |row: &Row<Advice>| rewrite(row).is_some_and(|it| it.recommended_bytes > 0);
+            |row: &Row<Advice>| table_estimate(row).is_some_and(|it| it.recommended_bytes > 0);
         let space = |row: &Row<Advice>| row.figures.as_ref()?.with_toast;
-        let rewritten = |row: &Row<Advice>| rewrite(row)?.rewritten_size_with_toast;
-        let gain = |row: &Row<Advice>| Some(space(row)?.size.saturating_sub(rewritten(row)?));
-        let mut families = self.ranked(are_advised, is_advised, gain);
-        // One table is shown whatever it holds, as it is what was asked for.
-        if families.is_empty() && !self.limits.is_page {
-            families = Some(self.families(|row| space(row).is_some()))
+        let rewritten = |row: &Row<Advice>| table_estimate(row)?.rewritten_size_with_toast;
+        let reclaimable =
+            |row: &Row<Advice>| Some(space(row)?.size.saturating_sub(rewritten(row)?));
+        let mut groups = self.ranked(ranking, is_advised, reclaimable);
+        // If the user selected a single table, show it even if it has little bloat.
+        if groups.is_empty() && !self.limits.is_page {
+            groups = Some(self.groups(|row| space(row).is_some()))
                 .filter(|it| it.len() == 1)
                 .unwrap_or_default();
         }
-        let is_rough = |it: &Family<'_>| it.rows().filter_map(rewrite).any(|it| it.approximate);
-        let line = |family: &Family<'a>| {
-            let (size, bytes) = (family.sum(|row| Some(space(row)?.size)), family.sum(gain));
+        let is_approximate =
+            |it: &Group<'_>| it.rows().filter_map(table_estimate).any(|it| it.approximate);
+        let line = |group: &Group<'a>| {
+            let (size, bytes) = (group.sum(|row| Some(space(row)?.size)), group.sum(reclaimable));
             vec![
-                self.name(family),
+                self.name(group),
                 Cell::bytes(size),
-                Cell::bytes(family.sum(rewritten)),
-                Cell::number(format!("{}{}", mark(is_rough(family), "~"), human(bytes)), bytes),
+                Cell::bytes(group.sum(rewritten)),
+                Cell::number(
+                    format!("{}{}", mark(is_approximate(group), "~"), human(bytes)),
+                    bytes,
+                ),
                 Cell::percent(bytes, size),
-                Cell::bytes(family.sum(|row| Some(space(row)?.dead_bytes))),
-                Cell::bytes(family.sum(|row| Some(space(row)?.free_bytes))),
-                Cell::text(if family.rows().any(is_advised) { "rewrite" } else { "none" }),
+                Cell::bytes(group.sum(|row| Some(space(row)?.dead_bytes))),
+                Cell::bytes(group.sum(|row| Some(space(row)?.free_bytes))),
+                Cell::text(if group.rows().any(is_advised) { "rewrite" } else { "none" }),
             ]
         };
-        let (title, most) = (
-            if are_advised { "Tables to rewrite" } else { "Tables with smaller gains" },
-            self.limits.other_rows,
-        );
-        Listing::new(title, COLUMNS, families.iter().map(line), most)
-            .note(families.iter().take(most).any(is_rough), "~ Approximate.")
+        let max_rows = self.limits.other_rows;
+        let title = match ranking {
+            Ranking::Advised => "Tables to rewrite",
+            Ranking::BelowThresholds => "Tables with less bloat",
+        };
+        Listing::new(title, COLUMNS, groups.iter().map(line), max_rows)
+            .note(groups.iter().take(max_rows).any(is_approximate), APPROXIMATE_NOTE)
     }
 
     pub fn databases(&self) -> Listing {
         const COLUMNS: &[Heading] = &[
             ("Database", Text),
-            ("indexes", Detail),
-            ("rebuild gain", Number),
-            ("tables", Detail),
-            ("rewrite gain", Number),
+            ("indexes", OptionalNumber),
+            ("index bloat", Number),
+            ("tables", OptionalNumber),
+            ("table bloat", Number),
         ];
         let total = |(database, rows): (Option<&datadir::Database>, Vec<&Row<Advice>>)| {
             let is_index = |row: &&&Row<Advice>| row.subject.kind().is_some_and(|it| it.is_index());
@@ -353,13 +397,15 @@ impl<'a> Lister<'a> {
 }
 
 fn statements(row: &Row<Advice>) -> impl Iterator<Item = &Statement> {
-    let of_table = rewrite(row).and_then(|it| it.statement.as_ref());
+    let of_table = table_estimate(row).and_then(|it| it.statement.as_ref());
     row.figures.iter().flat_map(|advice| &advice.statements).chain(of_table)
 }
 
 fn describe_partition(row: &Row<Advice>) -> String {
-    let after = gain(row).map(|it| it.rebuilt_size).or(rewrite(row).map(|it| it.rewritten_size));
-    let after = after.map(|bytes| format!(", then {}", human(bytes))).unwrap_or_default();
+    let after = index_estimate(row)
+        .map(|it| it.rebuilt_size)
+        .or(table_estimate(row).map(|it| it.rewritten_size));
+    let after = after.map(|bytes| format!(", {} without bloat", human(bytes))).unwrap_or_default();
     let name = row.subject.entry().map(|it| it.qualified_name()).unwrap_or_default();
     format!("{name}: {} now{after}", human(row.size))
 }
@@ -368,7 +414,8 @@ fn mark(applies: bool, mark: &str) -> &str {
     if applies { mark } else { "" }
 }
 
-/// A TOAST relation's own name is only a number, so it goes by its owner's.
+/// Returns the name to show. A TOAST relation is named after its owner, because its own name is
+/// only a number.
 pub fn label(subject: &Subject) -> String {
     match subject.entry().and_then(|entry| Some((entry, entry.toast_of()?))) {
         Some((entry, owner)) if entry.kind.is_index() => format!("{owner} (TOAST index)"),

@@ -1,6 +1,9 @@
-//! A titled list, in a form that the terminal and the page can both show.
+//! A list with a title and columns, which both the terminal and the HTML page can show.
 
 use crate::size::human;
+
+/// The title of the column that is summed when a list is cut short.
+pub const RECLAIMABLE: &str = "reclaimable";
 
 pub struct Listing {
     pub title: String,
@@ -9,37 +12,44 @@ pub struct Listing {
     pub notes: Vec<String>,
 }
 
-/// A column's title, and what it holds.
+/// The title of a column and the kind of its content.
 pub type Heading = (&'static str, Content);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Text,
     Number,
-    /// A number that a narrow terminal can do without.
-    Detail,
-    /// A text that it can do without.
-    Remark,
+    /// A percentage. The HTML page leaves it out on a narrow screen, but the terminal does not.
+    Percent,
+    /// A number that is left out on a narrow screen.
+    OptionalNumber,
+    /// A text that is left out on a narrow screen.
+    OptionalText,
 }
 
 impl Content {
     pub fn is_number(self) -> bool {
-        matches!(self, Self::Number | Self::Detail)
+        matches!(self, Self::Number | Self::Percent | Self::OptionalNumber)
+    }
+
+    pub fn needs_wide_page(self) -> bool {
+        self.is_optional() || self == Self::Percent
     }
 
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Detail | Self::Remark)
+        matches!(self, Self::OptionalNumber | Self::OptionalText)
     }
 }
 
 #[derive(Default)]
 pub struct Cell {
     pub text: String,
-    /// What a number sorts by.
+    /// The value by which the HTML page sorts a number.
     pub value: Option<i128>,
-    /// The position of the report's row that it names.
+    /// If the cell names a relation, the position of that relation's row in the report.
     pub row: Option<usize>,
-    /// What the page shows on a click: a title, and lines of SQL or of partitions.
+    /// Sections that the HTML page opens on a click. Each has a title, and lines of SQL or of
+    /// partitions.
     pub details: Vec<(&'static str, Vec<String>)>,
 }
 
@@ -63,32 +73,38 @@ impl Cell {
 
     pub fn change(bytes: Option<i64>) -> Self {
         let Some(bytes) = bytes else { return Self::number(String::new(), 0) };
-        let size = human(bytes.unsigned_abs());
-        Self::number(format!("{}{size}", ["-", "", "+"][(bytes.signum() + 1) as usize]), bytes)
+        let sign = match bytes {
+            ..0 => "-",
+            0 => "",
+            1.. => "+",
+        };
+        Self::number(format!("{sign}{}", human(bytes.unsigned_abs())), bytes)
     }
 }
 
 impl Listing {
-    /// Keeps the first `most` rows. A note has the total gain of the others, so that all adds up.
+    /// Keeps the first `max_rows` rows. A note gives the reclaimable space of the other rows, so
+    /// that the list still adds up to the headline.
     pub fn new(
         title: impl Into<String>,
         columns: &'static [Heading],
-        rows: impl ExactSizeIterator<Item = Vec<Cell>>,
-        most: usize,
+        mut rows: impl ExactSizeIterator<Item = Vec<Cell>>,
+        max_rows: usize,
     ) -> Self {
-        let mut rows = rows;
-        let shown = rows.by_ref().take(most).collect();
-        let notes = match (rows.len(), columns.iter().position(|&(title, _)| title == "gain")) {
+        let shown = rows.by_ref().take(max_rows).collect();
+        let reclaimable = columns.iter().position(|&(title, _)| title == RECLAIMABLE);
+        let notes = match (rows.len(), reclaimable) {
             (0, _) => Vec::new(),
             (more, None) => vec![format!("... and {more} more.")],
-            (more, Some(gain)) => {
-                let bytes: i128 = rows.filter_map(|row| row[gain].value).sum();
-                vec![format!("... and {more} more, with a gain of {}.", human(bytes as u64))]
+            (more, Some(column)) => {
+                let bytes: i128 = rows.filter_map(|row| row[column].value).sum();
+                vec![format!("... and {more} more, with {} reclaimable.", human(bytes as u64))]
             }
         };
         Self { title: title.into(), columns, rows: shown, notes }
     }
 
+    /// Adds a line below the list if `applies` is true.
     pub fn note(mut self, applies: bool, note: impl Into<String>) -> Self {
         self.notes.extend(applies.then(|| note.into()));
         self

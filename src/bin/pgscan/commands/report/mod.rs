@@ -1,4 +1,4 @@
-//! `report`: its options, and the outputs of its one scan.
+//! The `report` command: its options, and the outputs that it writes from a single scan.
 
 mod destination;
 mod figures;
@@ -8,71 +8,72 @@ mod listing;
 mod overview;
 mod picture;
 mod prometheus;
-mod sql;
-mod terminal;
+mod text;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use clap::Args;
+use jiff::Span;
+use jiff::civil::date;
 use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions};
 
-use self::overview::Overview;
+use self::overview::{Limits, Overview};
 use crate::args::Relations;
 use crate::exit::{Exit, Failure, Outcome};
-use crate::output::{self, Format, files, table};
+use crate::output::{self, Format, files, table, timestamp};
 use crate::run::Run;
 use crate::size::{self, human};
 use crate::{limits, messages, signals};
 
 const ADVICE: &str = "Advice";
-const OUTPUT: &str = "Further output (- is stdout, in place of the table)";
+const OUTPUT: &str = "Output files (a FILE of - means stdout, instead of the table)";
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// The rows in each list of the table; JSON and CSV hold every table and index
+    /// Show at most N lines in each list; JSON and CSV always have every table and index
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
 
     #[command(flatten)]
     relations: Relations,
 
-    /// Advise a rebuild or rewrite that would reclaim this much, and --min-percent
+    /// Advise a rebuild or rewrite only if at least this much space is reclaimable
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", default_value = "1MB")]
     #[arg(value_parser = size::bytes)]
     min_size: u64,
 
-    /// Advise one that would reclaim this share of the relation, and --min-size
+    /// Advise a rebuild or rewrite only if at least N percent of the relation is bloat
     #[arg(help_heading = ADVICE, long, value_name = "N", default_value = "20")]
     #[arg(value_parser = percent)]
     min_percent: f64,
 
-    /// An earlier run's JSON: show what has grown since
+    /// Compare with the JSON of an earlier run, and show the relations whose size or bloat has grown
     #[arg(help_heading = ADVICE, long, value_name = "FILE")]
     baseline: Option<PathBuf>,
 
-    /// Exit with 3 if the indexes worth rebuilding would give back more than this in all
+    /// Exit with status 3 if the advised index rebuilds would reclaim more than SIZE in total
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", value_parser = size::bytes)]
     fail_above: Option<u64>,
 
-    /// Exit with 3 if the copy is older than this, such as 36h or 7d
-    #[arg(help_heading = ADVICE, long, value_name = "DURATION", value_parser = duration)]
-    max_age: Option<Duration>,
+    /// Exit with status 3 if the copy is older than DURATION, such as 36h or 7d
+    #[arg(help_heading = ADVICE, long, value_name = "DURATION", value_parser = max_age)]
+    max_age: Option<MaxAge>,
 
-    /// Write the JSON, which a later --baseline can read
+    /// Write the report as JSON, which a later run can use as its --baseline
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     json: Option<PathBuf>,
 
-    /// Write a psql script that does what the report advises
+    /// Write a psql script that removes the bloat, as the report advises
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     sql: Option<PathBuf>,
 
-    /// Write one self-contained page, with a map of each large relation
+    /// Write a self-contained HTML page, with a map of each large relation
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     html: Option<PathBuf>,
 
-    /// Write the figures in Prometheus's text format
+    /// Write metrics in Prometheus's text format
     #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
     prometheus: Option<PathBuf>,
 }
@@ -82,9 +83,22 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|error| format!("expected a duration such as 36h or 7d: {error}"))
+/// The value of `--max-age`.
+#[derive(Clone)]
+struct MaxAge {
+    duration: Duration,
+    /// The duration as the user typed it.
+    text: String,
+}
+
+/// Months and years have no fixed length, so they are counted from 1 January of a common year.
+fn max_age(text: &str) -> Result<MaxAge, &'static str> {
+    let span = text.trim().parse::<Span>().ok();
+    let signed = span.and_then(|it| it.to_duration(date(2001, 1, 1)).ok());
+    let duration = signed.and_then(|it| it.try_into().ok()).ok_or(
+        "expected whole numbers with units, largest unit first, such as 36h, 7d or '1d 12h'",
+    )?;
+    Ok(MaxAge { duration, text: text.trim().to_owned() })
 }
 
 #[derive(Clone, Copy)]
@@ -103,13 +117,13 @@ impl ReportArgs {
             self.documents().partition(|(_, path)| path.as_os_str() == "-");
         if to_stdout.len() + usize::from(common.format != Format::Table) > 1 {
             return Err(
-                "only one of --json, --sql, --html, --prometheus and --format can have stdout"
+                "only one of --json, --sql, --html, --prometheus and --format can write to stdout"
                     .into(),
             );
         }
-        // A scan can take hours, so all that can fail without it comes first.
-        let kept = self.baseline.as_deref().filter(|_| self.baseline != self.json);
-        let inputs: Vec<_> = kept.into_iter().chain([&*common.path]).collect();
+        // A scan can take hours, so check the outputs and read the baseline before it starts.
+        let read_only = self.baseline.as_deref().filter(|_| !self.overwrites_baseline());
+        let inputs: Vec<_> = read_only.into_iter().chain([&*common.path]).collect();
         destination::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
         let baseline = self.read_baseline()?;
 
@@ -149,7 +163,7 @@ impl ReportArgs {
         let options = ReportOptions::new()
             .min_size(self.min_size)
             .min_percent(self.min_percent)
-            .block_maps(if self.html.is_some() { html::MOST_MAPS } else { 0 });
+            .block_maps(if self.html.is_some() { html::MAX_MAPS } else { 0 });
         Run::of(&self.relations).report(|job| {
             let mut report = job.report(&options)?;
             if let Some(baseline) = baseline {
@@ -159,10 +173,15 @@ impl ReportArgs {
         })
     }
 
+    fn overwrites_baseline(&self) -> bool {
+        let paths = self.json.as_ref().zip(self.baseline.as_ref());
+        paths.is_some_and(|(json, baseline)| destination::is_same_file(json, baseline))
+    }
+
     fn read_baseline(&self) -> Result<Option<Baseline>, Failure> {
         let Some(path) = &self.baseline else { return Ok(None) };
-        // The first run of a job that keeps its own baseline.
-        if self.json == self.baseline && matches!(path.try_exists(), Ok(false)) {
+        // A job that overwrites its own baseline has none on its first run.
+        if self.overwrites_baseline() && matches!(path.try_exists(), Ok(false)) {
             messages::warning(format_args!("{}: there is no baseline yet", path.display()));
             return Ok(None);
         }
@@ -181,24 +200,20 @@ impl ReportArgs {
             |limits| Overview::new(report, baseline, (self.min_size, self.min_percent), limits);
         match document {
             Document::Table => {
-                terminal::write(&overview(terminal::limits(self.top)), out)?;
+                let limits = Limits { ranked_rows: self.top, other_rows: self.top, is_page: false };
+                text::write_overview(&overview(limits), out)?;
                 if self.relations.common.io_stats { table::io_stats(report, out) } else { Ok(()) }
             }
             Document::Json => output::json::write(report, out),
-            Document::Sql => sql::write(report, out),
+            Document::Sql => text::write_script(report, out),
             Document::Prometheus => prometheus::write(report, out),
             Document::Html => {
-                let common = &self.relations.common;
-                let chosen = report.typed_warnings().into_iter().find_map(|it| match it.kind {
-                    pgscan::WarningKind::BackupChosen(label) => Some(label),
-                    _ => None,
-                });
-                let backup = common.input.backup.clone().or(chosen);
-                let origin = html::origin(&common.path, backup.as_deref(), report.cluster.as_ref());
+                let (path, backup) = (&self.relations.common.path, report.backup.as_deref());
+                let origin = html::origin(path, backup, report.cluster.as_ref());
                 let page = html::page(
                     &origin,
                     &overview(html::LIMITS),
-                    &picture::of_all(report),
+                    &picture::of_largest(report, html::MAX_MAPS),
                     &report.warnings,
                 );
                 out.write_all(page.as_bytes())
@@ -207,10 +222,11 @@ impl ReportArgs {
     }
 
     fn exit(&self, report: &Report<Advice>) -> Exit {
-        let gain =
+        let reclaimable =
             AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
-        let too_much = self.fail_above.filter(|&limit| gain > limit).map(|limit| {
-            format!("{} to reclaim is above --fail-above {}", human(gain), human(limit))
+        let too_much = self.fail_above.filter(|&limit| reclaimable > limit).map(|limit| {
+            let (reclaimable, limit) = (human(reclaimable), human(limit));
+            format!("the reclaimable index bloat of {reclaimable} is above --fail-above {limit}")
         });
         let exceeded = Vec::from_iter(too_much.into_iter().chain(self.why_too_old(report)));
         exceeded.iter().for_each(messages::alert);
@@ -222,15 +238,12 @@ impl ReportArgs {
     }
 
     fn why_too_old(&self, report: &Report<Advice>) -> Option<String> {
-        let limit = self.max_age?;
+        let MaxAge { duration, text } = self.max_age.as_ref()?;
         let Some(cluster) = &report.cluster else {
-            return Some("the age of a lone file is unknown, so it cannot meet --max-age".into());
+            return Some("the age of a single file is unknown, so it cannot meet --max-age".into());
         };
-        let age =
-            SystemTime::now().duration_since(cluster.as_of).ok().filter(|&age| age > limit)?;
-        let [age, limit] =
-            [Duration::from_secs(age.as_secs()), limit].map(humantime::format_duration);
-        let as_of = humantime::format_rfc3339_seconds(cluster.as_of);
-        Some(format!("the copy is from {as_of}, and its age of {age} is above --max-age {limit}"))
+        let age = SystemTime::now().duration_since(cluster.as_of).ok()?;
+        let as_of = timestamp(cluster.as_of);
+        (age > *duration).then(|| format!("the copy is from {as_of}, older than --max-age {text}"))
     }
 }

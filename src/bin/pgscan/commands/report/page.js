@@ -1,4 +1,5 @@
-// A click on a heading sorts its table: numbers from the greatest, text from A, and then the reverse.
+// A click on a heading sorts its table: numbers in descending order, text in ascending order.
+// A second click reverses the order.
 for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => {
     const isNumber = heading.classList.contains("number");
@@ -15,10 +16,19 @@ for (const heading of document.querySelectorAll("th")) {
   });
 }
 
-// The filter keeps the rows and maps whose name, or the name of one of whose partitions, has its text.
+// The filter shows only the rows and maps whose name, or a partition's name, has its text.
+// It also hides each section in which nothing is left.
 document.querySelector("#filter").addEventListener("input", ({ target }) => {
   const wanted = target.value.trim().toLowerCase();
-  for (const item of document.querySelectorAll("tbody tr, article")) {
-    item.hidden = !item.firstElementChild.textContent.toLowerCase().includes(wanted);
+  const items = "tbody tr, article";
+  for (const item of document.querySelectorAll(items)) {
+    const lists = [...item.querySelectorAll("details")];
+    const partitions = lists.find((it) => it.firstChild.textContent === "Partitions");
+    const names = [item.querySelector("a, span, h3"), partitions?.lastChild];
+    item.hidden = !names.some((it) => it?.textContent.toLowerCase().includes(wanted));
+  }
+  for (const section of document.querySelectorAll("section")) {
+    const own = [...section.querySelectorAll(items)];
+    section.hidden = own.length > 0 && own.every((item) => item.hidden);
   }
 });

@@ -1,42 +1,57 @@
-//! The figures in Prometheus's text format. Dashboards depend on the names.
+//! Writes a report in Prometheus's text format.
+//!
+//! Dashboards and alerts depend on the names of the metrics and labels, so never change them. A
+//! condition is written as 0 or 1, and not left out when it is false, as Prometheus recommends.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use pgscan::{Advice, AdviceTotals, Report, Row, Status};
+use datadir::Kind;
+use pgscan::{Advice, AdviceTotals, Report, Row};
 
-use super::figures::{duplicate_of, gain, is_invalid, rewrite};
+use super::figures::{duplicate_of, index_estimate, is_damaged, is_invalid, table_estimate};
 
-/// A gauge's name after `pgscan_`, its help, and its value for a relation that has one.
+/// A gauge's name without the prefix `pgscan_`, its help text, and the function that returns its
+/// value. The function returns `None` if the gauge does not apply to the relation.
 type Gauge = (&'static str, &'static str, fn(&Row<Advice>) -> Option<u64>);
 
-const OF_RELATIONS: [Gauge; 10] = [
-    ("relation_size_bytes", "Size of the main fork.", |row| Some(row.size)),
-    ("relation_damaged", "Present if the relation is damaged or unreadable.", |row| {
-        is_damaged(row).then_some(1)
+const RELATION_GAUGES: [Gauge; 10] = [
+    ("relation_size_bytes", "Size of the relation's main fork.", |row| Some(row.size)),
+    ("relation_damaged", "1 if the relation is damaged or unreadable, otherwise 0.", |row| {
+        Some(is_damaged(row).into())
     }),
-    ("index_rebuilt_size_bytes", "Size after REINDEX.", |row| Some(gain(row)?.rebuilt_size)),
-    ("index_reclaimable_bytes", "What REINDEX would reclaim.", |row| {
-        Some(gain(row)?.reclaimable_bytes)
+    ("index_rebuilt_size_bytes", "Estimated size of the index after REINDEX.", |row| {
+        Some(index_estimate(row)?.rebuilt_size)
     }),
-    ("index_recommended_bytes", "What REINDEX would reclaim if it is advised, or else 0.", |row| {
-        Some(gain(row)?.recommended_bytes())
-    }),
-    ("index_invalid", "Present if the index is invalid.", |row| is_invalid(row).then_some(1)),
-    ("index_redundant", "Present if another index can do its work.", |row| {
-        duplicate_of(row).map(|_| 1)
-    }),
-    ("table_rewritten_size_bytes", "Size of the main fork after VACUUM FULL.", |row| {
-        Some(rewrite(row)?.rewritten_size)
-    }),
-    ("table_reclaimable_bytes", "What VACUUM FULL would reclaim from the main fork.", |row| {
-        Some(rewrite(row)?.reclaimable_bytes)
+    ("index_reclaimable_bytes", "Bloat that REINDEX would reclaim from the index.", |row| {
+        Some(index_estimate(row)?.reclaimable_bytes)
     }),
     (
+        "index_recommended_bytes",
+        "Reclaimable space of the index if a rebuild is recommended, otherwise 0.",
+        |row| Some(index_estimate(row)?.recommended_bytes()),
+    ),
+    ("index_invalid", "1 if the index is invalid, otherwise 0.", |row| {
+        is_index(row).then(|| is_invalid(row).into())
+    }),
+    ("index_redundant", "1 if another index can replace the index, otherwise 0.", |row| {
+        is_index(row).then(|| duplicate_of(row).is_some().into())
+    }),
+    (
+        "table_rewritten_size_bytes",
+        "Estimated size of the table's main fork after VACUUM FULL.",
+        |row| Some(table_estimate(row)?.rewritten_size),
+    ),
+    (
+        "table_reclaimable_bytes",
+        "Bloat that VACUUM FULL would reclaim from the table's main fork.",
+        |row| Some(table_estimate(row)?.reclaimable_bytes),
+    ),
+    (
         "table_recommended_bytes",
-        "What VACUUM FULL would reclaim, with TOAST, if it is advised, or else 0.",
-        |row| Some(rewrite(row)?.recommended_bytes),
+        "Reclaimable space of the table and its TOAST table if a rewrite is recommended, otherwise 0.",
+        |row| Some(table_estimate(row)?.recommended_bytes),
     ),
 ];
 
@@ -46,41 +61,49 @@ pub fn write(report: &Report<Advice>, out: &mut dyn Write) -> io::Result<()> {
     let totals = AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures));
     let cluster = report.cluster.as_ref();
     let damaged = report.rows.iter().filter(|row| is_damaged(row)).count() as u64;
-    // The identifier keeps the files of several clusters apart in one collector's directory.
+    // With this label, one collector can read the files of several clusters.
     let identifier = cluster.map(|it| it.control.system_identifier.to_string()).unwrap_or_default();
     let common = format!("system_identifier=\"{identifier}\"");
     for (name, help, value) in [
-        ("report_timestamp_seconds", "When this report was written.", seconds(SystemTime::now())),
+        (
+            "report_timestamp_seconds",
+            "Unix time at which this report was written.",
+            seconds(SystemTime::now()),
+        ),
         (
             "copy_timestamp_seconds",
-            "When the copy was taken.",
+            "Unix time at which the copy was taken.",
             cluster.and_then(|it| seconds(it.as_of)),
         ),
         (
             "copy_consistent",
-            "1 if the files are what the server would show.",
+            "1 if the cluster was shut down cleanly or its WAL was replayed, otherwise 0.",
             cluster.map(|it| it.consistent.into()),
         ),
-        ("damaged_relations", "Relations and files that are damaged or unreadable.", Some(damaged)),
+        (
+            "damaged_relations",
+            "Number of relations and files that are damaged or unreadable.",
+            Some(damaged),
+        ),
         (
             "rebuild_recommended_bytes",
-            "What all advised rebuilds would reclaim.",
+            "Space that all recommended rebuilds would reclaim from indexes.",
             Some(totals.recommended_bytes),
         ),
         (
             "rewrite_recommended_bytes",
-            "What all advised rewrites would reclaim from tables.",
+            "Space that all recommended rewrites would reclaim from tables.",
             Some(totals.rewrite_recommended_bytes),
         ),
     ] {
         write_gauge(name, help, value.map(|value| (&*common, value)).into_iter(), out)?;
     }
 
-    // A copy of a running server can hold two relations of one name, and a series must be unique.
+    // A series must be unique, but a copy of a running server can have two relations with one name.
     let mut seen = HashSet::new();
     let labelled = report.rows.iter().map(|row| (format!("{common},{}", labels(row)), row));
     let labelled: Vec<_> = labelled.filter(|(labels, _)| seen.insert(labels.clone())).collect();
-    for (name, help, value) in OF_RELATIONS {
+    for (name, help, value) in RELATION_GAUGES {
         let samples = labelled.iter().filter_map(|(labels, row)| Some((&**labels, value(row)?)));
         write_gauge(name, help, samples, out)?;
     }
@@ -102,11 +125,11 @@ fn write_gauge<'a>(
     Ok(())
 }
 
-fn is_damaged(row: &Row<Advice>) -> bool {
-    matches!(row.status, Status::Damaged(_))
+fn is_index(row: &Row<Advice>) -> bool {
+    row.subject.kind() == Some(Kind::Index)
 }
 
-/// What has no name in the catalogs goes by its path.
+/// A file that the catalogs do not name has its path as the label `name`.
 fn labels(Row { subject, .. }: &Row<Advice>) -> String {
     let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
     let entry = subject.entry();
