@@ -24,7 +24,6 @@
 //!
 //! | Cargo feature | Adds | On by default |
 //! |---|---|---|
-//! | `tar` | tar archives | yes |
 //! | `gzip`, `lz4`, `zstd`, `bzip2` | files and archives with that compression | yes |
 //! | `encryption` | encrypted repositories | yes |
 //! | `s3` | reading from S3 | no |

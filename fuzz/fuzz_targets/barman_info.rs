@@ -3,4 +3,4 @@
 
 use libfuzzer_sys::fuzz_target;
 
-fuzz_target!(|input: &[u8]| backups::fuzzing::barman_info(input));
+fuzz_target!(|input: &[u8]| datadir::fuzzing::barman_info(input));

@@ -52,7 +52,7 @@ fuzz_target!(|input: &[u8]| {
     let (newest, middle) = (take_file(&mut input, 3), take_file(&mut input, 2));
     let full = Backup("1", FileSpan::from_bytes(vec![1; input.len().min(200) * BLOCK_SIZE / 2]));
     let backups: Vec<Arc<dyn Files>> = vec![Arc::new(newest), Arc::new(middle), Arc::new(full)];
-    let chain = backups::fuzzing::chain(backups, Layout::new(BLOCK_SIZE, SEGMENT_BLOCKS).unwrap());
+    let chain = datadir::fuzzing::chain(backups, Layout::new(BLOCK_SIZE, SEGMENT_BLOCKS).unwrap());
     let Ok(file) = chain.find(Path::new("base/5/1")) else { return };
     let bytes = file.read(0..u64::MAX).unwrap();
     assert!(bytes.len() <= SEGMENT_BLOCKS as usize * BLOCK_SIZE);

@@ -5,6 +5,6 @@ use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|input: &[u8]| {
     if let [pages_per_block, hash_size, map @ ..] = input {
-        backups::fuzzing::pgbackrest_block_map(map, *pages_per_block, *hash_size);
+        datadir::fuzzing::pgbackrest_block_map(map, *pages_per_block, *hash_size);
     }
 });

@@ -3,4 +3,4 @@
 
 use libfuzzer_sys::fuzz_target;
 
-fuzz_target!(|input: &[u8]| backups::fuzzing::pgbackrest_manifest(input));
+fuzz_target!(|input: &[u8]| datadir::fuzzing::pgbackrest_manifest(input));

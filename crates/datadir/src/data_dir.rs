@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use backups::{Backup, BackupInfo, Manifests, Storage};
+use crate::source::{Backup, BackupInfo, Manifests, Storage};
 use heapscan::Transactions;
 use pagefile::release::Release;
 use pagefile::{
@@ -60,15 +60,15 @@ pub enum Note {
 // `Note` is public API with cases of its own, whereas the backups crate has no public API and
 // cannot depend on this crate. That is why there are two types.
 #[doc(hidden)]
-impl From<backups::Note> for Note {
-    fn from(note: backups::Note) -> Self {
+impl From<crate::source::Note> for Note {
+    fn from(note: crate::source::Note) -> Self {
         match note {
-            backups::Note::TablespaceNotCopied(path) => Self::TablespaceNotCopied(path),
-            backups::Note::UnusedMapping(path) => Self::UnusedMapping(path),
-            backups::Note::StaleManifest(path) => Self::StaleManifest(path),
-            backups::Note::DamagedManifest(problem) => Self::DamagedManifest(problem),
-            backups::Note::BackupChosen(backup) => Self::BackupChosen(backup),
-            backups::Note::UnfinishedBackup(label) => Self::UnfinishedBackup(label),
+            crate::source::Note::TablespaceNotCopied(path) => Self::TablespaceNotCopied(path),
+            crate::source::Note::UnusedMapping(path) => Self::UnusedMapping(path),
+            crate::source::Note::StaleManifest(path) => Self::StaleManifest(path),
+            crate::source::Note::DamagedManifest(problem) => Self::DamagedManifest(problem),
+            crate::source::Note::BackupChosen(backup) => Self::BackupChosen(backup),
+            crate::source::Note::UnfinishedBackup(label) => Self::UnfinishedBackup(label),
         }
     }
 }

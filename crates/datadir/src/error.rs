@@ -87,9 +87,9 @@ pub enum OpenCause {
 }
 
 #[doc(hidden)]
-impl From<backups::Error> for OpenCause {
-    fn from(error: backups::Error) -> Self {
-        use backups::Error;
+impl From<crate::source::Error> for OpenCause {
+    fn from(error: crate::source::Error) -> Self {
+        use crate::source::Error;
         match error {
             Error::Io(error) => Self::Io(error),
             Error::NotADataDirectory(what) => Self::NotADataDirectory(what),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use backups::{BackupInfo, Location, Repositories, Storage, is_url};
+use crate::source::{BackupInfo, Location, Repositories, Storage, is_url};
 use pagefile::Oid;
 
 use crate::error::{OpenCause, OpenError};
@@ -41,9 +41,9 @@ pub(crate) fn expected_repositories(
 /// Returns the location of the copy. If `given` is the directory of one database, also returns that
 /// database's OID.
 pub(crate) fn copy(storage: &Storage, given: &Path) -> Result<(Location, Option<Oid>), OpenError> {
-    let find = || match backups::locate_archive(storage, given)? {
+    let find = || match crate::source::locate_archive(storage, given)? {
         Some(archive) => Ok((Location::Archive(archive), None)),
-        None if is_url(given) => Ok((backups::locate_in_s3(storage, given)?, None)),
+        None if is_url(given) => Ok((crate::source::locate_in_s3(storage, given)?, None)),
         None => {
             locate(given).map(|Located { root, database }| (Location::Directory(root), database))
         }

@@ -1,8 +1,9 @@
 //! Exposes private parsers to the targets in `fuzz/`. Only `cargo fuzz` builds this module.
 
-pub use backups::fuzzing::tablespace_map;
+pub use crate::source::fuzzing::tablespace_map;
 
 use crate::catalog::options;
+pub use crate::source::fuzzing::*;
 use crate::{Encoding, relation_map};
 
 /// The encoding that has this number in `pg_database`.

@@ -18,9 +18,10 @@ mod prefetch;
 mod recovery;
 mod relation_map;
 mod rows;
+mod source;
 mod tablespace;
 
-pub use backups::{BackupInfo, BackupKind};
+pub use crate::source::{BackupInfo, BackupKind};
 pub use heapscan;
 pub use pagefile;
 
@@ -37,6 +38,6 @@ pub use crate::open::{OpenOptions, is_archive};
 #[doc(hidden)]
 pub use crate::recovery::Recovery;
 pub use crate::recovery::WalReplay;
-pub use crate::tablespace::Tablespace;
 #[doc(hidden)]
-pub use backups::{CheckedFiles, FileCheck, Manifests};
+pub use crate::source::{CheckedFiles, FileCheck, Manifests};
+pub use crate::tablespace::Tablespace;

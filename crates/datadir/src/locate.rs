@@ -4,7 +4,7 @@
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
-use backups::is_same_place;
+use crate::source::is_same_place;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use backups::{Backup, Location, Repositories, Storage};
+use crate::source::{Backup, Location, Repositories, Storage};
 use pagefile::{Cluster, ScanOptions};
 
 use crate::data_dir::{DataDir, Note};
@@ -18,7 +18,7 @@ use crate::rows::NAME_SIZE;
 /// That is the case if the file contains a tar archive or compressed data. It is also the case for
 /// an empty file that is named like an archive, which a failed backup can leave behind.
 pub fn is_archive(path: impl AsRef<Path>) -> bool {
-    backups::is_archive(&Storage::default(), path.as_ref())
+    crate::source::is_archive(&Storage::default(), path.as_ref())
 }
 
 /// The options for opening a [`DataDir`].
@@ -130,7 +130,7 @@ impl OpenOptions {
     fn open_repository(
         &self,
         path: &Path,
-        options: &backups::Options,
+        options: &crate::source::Options,
     ) -> Result<Option<DataDir>, OpenCause> {
         let repositories = match (&self.label, &self.priors[..]) {
             (None, []) => Repositories::locate(&options.storage, path, false)?,
@@ -147,7 +147,11 @@ impl OpenOptions {
         repositories.map(open).transpose()
     }
 
-    fn open_copy(&self, path: &Path, options: &backups::Options) -> Result<DataDir, OpenError> {
+    fn open_copy(
+        &self,
+        path: &Path,
+        options: &crate::source::Options,
+    ) -> Result<DataDir, OpenError> {
         let find = |path| find::copy(&options.storage, path);
         let (location, database) = find(path)?;
         let mut notes = Vec::new();
@@ -158,7 +162,7 @@ impl OpenOptions {
         let priors = self.priors.iter().map(|prior| Ok(find(prior)?.0));
         let priors = priors.collect::<Result<_, OpenError>>()?;
         let backup = Backup::open(location, priors, options).map_err(|failure| match failure {
-            (_, backups::Error::NoPrior(needed)) => {
+            (_, crate::source::Error::NoPrior(needed)) => {
                 OpenError::new(path, OpenCause::Incremental).with_detail(&needed)
             }
             (prior, error) => OpenError::new(prior.as_deref().unwrap_or(path), error.into()),
@@ -172,8 +176,8 @@ impl OpenOptions {
         Ok(dir)
     }
 
-    fn backup_options(&self) -> backups::Options {
-        backups::Options {
+    fn backup_options(&self) -> crate::source::Options {
+        crate::source::Options {
             storage: Storage::default(),
             scan: self.scan.clone(),
             random_access: self.random_access,
@@ -188,7 +192,7 @@ impl OpenOptions {
     fn open_backup(
         &self,
         mut backup: Backup,
-        options: &backups::Options,
+        options: &crate::source::Options,
         has_server: bool,
     ) -> Result<DataDir, OpenCause> {
         let mut cluster = Cluster::read(&*backup.files)?;

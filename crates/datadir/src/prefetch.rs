@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use backups::{Catalogs, STATUS_FOLDERS};
+use crate::source::{Catalogs, STATUS_FOLDERS};
 use heapscan::{HeapPage, HeapTuple};
 use pagefile::{Files, Page, ScanOptions};
 
@@ -28,7 +28,7 @@ pub(crate) fn small_files(files: &dyn Files, options: &ScanOptions) -> Result<()
     };
     let paths = STATUS_FOLDERS.into_iter().flat_map(within);
     let paths: Vec<_> = paths.chain([Path::new("global").join(RELATION_MAP)]).collect();
-    Ok(files.prefetch(&paths, options).map_err(backups::Error::from)?)
+    Ok(files.prefetch(&paths, options).map_err(crate::source::Error::from)?)
 }
 
 pub(crate) fn catalogs(dir: &DataDir, options: &ScanOptions) -> Result<(), OpenCause> {
@@ -58,7 +58,7 @@ fn with_later_segments(
         all
     };
     let paths: Vec<_> = paths.into_iter().flat_map(segments).collect();
-    Ok(files.prefetch(&paths, options).map_err(backups::Error::from)?)
+    Ok(files.prefetch(&paths, options).map_err(crate::source::Error::from)?)
 }
 
 /// Whether every row on the page begins with an OID and a name, as in `pg_class` and `pg_database`.

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use backups::{Backup, WalFiles};
+use crate::source::{Backup, WalFiles};
 use pagefile::{Cluster, ControlFile, FileSpan, Problem, ProblemKind};
 use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
@@ -56,7 +56,7 @@ impl Recovery {
 pub(crate) struct ReplayStage<'a> {
     pub mode: WalReplay,
     pub wal_dir: Option<&'a Path>,
-    pub options: &'a backups::Options,
+    pub options: &'a crate::source::Options,
     pub has_server: bool,
 }
 
@@ -126,11 +126,12 @@ impl ReplayStage<'_> {
                 return Err(OpenCause::TemporaryFile(source));
             }
             Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
-            Err(ReplayError::Read { name, source, .. }) => match backups::Error::from(source) {
-                backups::Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Err(ReplayError::Read { name, source, .. }) => match crate::source::Error::from(source)
+            {
+                crate::source::Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
                     return self.not_replayed(format_args!("{name} cannot be read: {error}"));
                 }
-                backups::Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
+                crate::source::Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
                     problem_at(&place, &format_args!("{name} cannot be read: {error}"))
                 }
                 other => return Err(other.into()),
@@ -150,9 +151,9 @@ impl ReplayStage<'_> {
 
     /// Adds the path of the WAL directory to an error. Without it, the message would seem to be
     /// about the copy.
-    fn in_wal_dir(&self, error: backups::Error) -> OpenCause {
+    fn in_wal_dir(&self, error: crate::source::Error) -> OpenCause {
         match (error, self.wal_dir) {
-            (backups::Error::Io(error), Some(path)) => {
+            (crate::source::Error::Io(error), Some(path)) => {
                 OpenCause::CannotReplay(format!("{}: {error}", path.display()))
             }
             (error, _) => error.into(),

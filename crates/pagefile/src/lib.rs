@@ -8,6 +8,7 @@ mod control;
 mod directory;
 mod files;
 mod fork;
+pub mod format;
 mod index_descriptor;
 mod io_report;
 mod label;

@@ -1,0 +1,94 @@
+//! Turns a stored file back into its original bytes.
+//!
+//! A file is "packed" if it is compressed, encrypted or both. Compression is applied first.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::span::Container;
+use pagefile::{FileSpan, ScanOptions};
+
+use super::{Compression, Input};
+use crate::source::encryption::Cipher;
+use crate::source::error::Error;
+
+/// The size that an unpacked span claims to have. The real size is known only after reading it all.
+const UNKNOWN_SIZE: u64 = u64::MAX >> 1;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Packing {
+    pub compression: Option<Compression>,
+    pub cipher: Option<Cipher>,
+}
+
+impl Packing {
+    pub fn is_plain(&self) -> bool {
+        self.compression.is_none() && self.cipher.is_none()
+    }
+
+    /// Fails if this build lacks the feature for the compression.
+    pub fn check_feature(&self) -> Result<(), Error> {
+        let missing = self.compression.filter(|it| it.decoder().is_none());
+        missing.map_or(Ok(()), |it| Err(Error::FeatureOff(it.name())))
+    }
+
+    /// Returns a reader of the original bytes. If the input is cut off, reading fails with
+    /// [`io::ErrorKind::UnexpectedEof`].
+    pub fn unpack(&self, input: Input) -> io::Result<Box<dyn Read + Send>> {
+        let input = match &self.cipher {
+            Some(cipher) => cipher.decrypt(input)?,
+            None => input,
+        };
+        let Some(compression) = self.compression else { return Ok(input) };
+        let decoder = compression.decoder().ok_or_else(|| {
+            let name = compression.name();
+            let message = format!("it is compressed with {name}, which this build cannot read");
+            io::Error::new(io::ErrorKind::Unsupported, message)
+        })?;
+        Ok(decoder(input))
+    }
+
+    /// Returns the original bytes of `file`, which is stored at `path`. The span's size is not the
+    /// real one, so the caller must slice it.
+    pub fn unpacked(self, file: FileSpan, path: &Path) -> Result<FileSpan, Error> {
+        self.check_feature()?;
+        let container = Packed { file, path: path.to_owned(), stamp: stamp(path), packing: self };
+        Ok(FileSpan::packed(Arc::new(container), UNKNOWN_SIZE))
+    }
+}
+
+#[derive(Debug)]
+struct Packed {
+    file: FileSpan,
+    path: PathBuf,
+    /// Detects that the file was replaced. The offsets from an earlier pass would then be wrong.
+    stamp: Option<Stamp>,
+    packing: Packing,
+}
+
+/// The size of a local file, and its modification time in seconds and nanoseconds.
+type Stamp = (u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+}
+
+impl Container for Packed {
+    fn stored_size(&self) -> u64 {
+        self.file.size()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.file.is_remote()
+    }
+
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        if stamp(&self.path) != self.stamp {
+            return Err(io::Error::other("the archive has changed since it was opened"));
+        }
+        self.packing.unpack(Box::new(self.file.reader(options)))
+    }
+}

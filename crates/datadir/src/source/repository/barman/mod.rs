@@ -1,0 +1,212 @@
+//! Reads the folder that Barman or barman-cloud keeps for one server.
+//!
+//! | Method | `base/ID/` holds |
+//! |---|---|
+//! | rsync, postgres | the data directory in `data/`, and a folder for each tablespace |
+//! | postgres with compression | the archives of `pg_basebackup` in `data/` |
+//! | barman-cloud | `data.tar` and `OID.tar`, continued in `data_0001.tar` and so on |
+
+pub(crate) mod info;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::{Problem, ProblemKind};
+
+use self::info::Info;
+use super::{BackupInfo, BackupKind, Repository, WalArchive, quote, resolved, time};
+use crate::source::backup::Backup;
+use crate::source::compression::Compression;
+use crate::source::error::{Error, check_size};
+use crate::source::options::Options;
+use crate::source::storage::{Listing, Storage};
+use crate::source::stored::Location;
+use crate::source::tar::{Parts, locate_archive};
+
+/// A `backup.info` usually has 1 kB, but its list of included configuration files can be long.
+const MAX_INFO_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Server {
+    storage: Storage,
+    path: PathBuf,
+}
+
+/// Returns whether this is the ID of a backup, such as `20261220T020001`.
+fn is_id(name: &str) -> bool {
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    name.len() == 15
+        && name.split_once('T').is_some_and(|(day, time)| is_number(day) && is_number(time))
+}
+
+impl Server {
+    pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
+        let has_backups = || {
+            storage.list(&path.join("base")).is_ok_and(|it| it.folders.iter().any(|it| is_id(it)))
+        };
+        let is_server = names.has_folder("base")
+            && !names.has_folder("global")
+            && (names.has_folder("wals") || has_backups());
+        is_server.then(|| Self { storage: storage.clone(), path: path.to_owned() })
+    }
+
+    /// Interprets a path within a server's folder. Returns `Some(None)` if it means the server, and
+    /// `Some(Some(label))` if it means one backup.
+    pub fn label_in<'a>(names: &[&'a str]) -> Option<Option<&'a str>> {
+        match names {
+            ["base"] => Some(None),
+            ["base", id] | ["base", id, "data"] if is_id(id) => Some(Some(id)),
+            _ => None,
+        }
+    }
+
+    /// Reads a backup's `backup.info`, which Barman 3.13.2 moved to `meta`. If there is none, the
+    /// result is empty, and the backup counts as unfinished.
+    fn info(&self, id: &str) -> Result<Info, Error> {
+        for path in [format!("meta/{id}-backup.info"), format!("base/{id}/backup.info")] {
+            let path = self.path.join(path);
+            let read =
+                |file| check_size(&file, MAX_INFO_BYTES).and_then(|()| file.read(0..file.size()));
+            match self.storage.find(&path).and_then(read) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                    return Err(Error::over_limit(&path, error));
+                }
+                Ok(bytes) => return Ok(Info::parse(&String::from_utf8_lossy(&bytes))),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Info::default())
+    }
+
+    fn describe(&self, id: &str) -> Result<BackupInfo, Error> {
+        let info = self.info(id)?;
+        let parent = info.get("parent_backup_id").map(str::to_owned);
+        let kind = if parent.is_some() { BackupKind::Incremental } else { BackupKind::Full };
+        Ok(BackupInfo {
+            start: info.get("begin_time").and_then(time::parse),
+            end: info.get("end_time").and_then(time::parse),
+            size: info.get("cluster_size").or(info.get("size")).and_then(|it| it.parse().ok()),
+            parent,
+            // With `WAITING_FOR_WALS`, all files are there, and the WAL may have arrived since.
+            is_finished: matches!(info.get("status"), Some("DONE" | "WAITING_FOR_WALS")),
+            ..BackupInfo::new(self, id, kind, self.path.join("base").join(id))
+        })
+    }
+
+    fn location(&self, backup: &BackupInfo, restore: &str) -> Result<Location, Error> {
+        let (info, root) = (self.info(&backup.label)?, backup.path.join("data"));
+        if info.get("encryption").is_some() {
+            return Err(self.unsupported("GnuPG encryption", restore));
+        } else if info.get("mode") == Some("snapshot-concurrent")
+            || info.get("snapshots_info").is_some()
+        {
+            return Err(self.unsupported("snapshots of cloud disks", restore));
+        } else if !self.storage.is_folder(&root) {
+            return Err(Error::Damaged(format!("{} is missing", root.display())));
+        }
+        Ok(match locate_archive(&self.storage, &root)? {
+            Some(archive) => Location::Archive(archive),
+            None => {
+                let tablespaces = info.tablespaces().into_iter();
+                Location::WithTablespaces(
+                    root,
+                    tablespaces.map(|oid| (oid, backup.path.join(oid.to_string()))).collect(),
+                )
+            }
+        })
+    }
+
+    /// Opens a backup of barman-cloud. `names` are the files in its folder.
+    fn open_cloud(
+        &self,
+        backup: &BackupInfo,
+        names: &[String],
+        restore: String,
+        options: &Options,
+    ) -> Result<Backup, Error> {
+        let (mut paths, mut stems, mut is_packed) = (Vec::new(), Vec::new(), false);
+        for name in names {
+            let Some((stem, extension)) = name.split_once(".tar") else { continue };
+            let compression = Compression::of_extension(extension.trim_start_matches('.'))
+                .map_err(|name| self.unsupported(&format!("{name} compression"), &restore))?;
+            is_packed |= compression.is_some();
+            let within = match stem.split('_').next().unwrap_or(stem) {
+                "data" => PathBuf::new(),
+                oid => Path::new("pg_tblspc").join(oid),
+            };
+            paths.push((within, backup.path.join(name)));
+            stems.push(stem.to_owned());
+        }
+        if options.random_access && is_packed {
+            return Err(Error::Compressed(restore));
+        }
+        let mut parts = Parts::open(backup.path.clone(), &paths, None, options)?;
+        let firsts = self.info(&backup.label)?.tablespaces().into_iter().map(|oid| oid.to_string());
+        let before = |stem: &String| {
+            let (first, number) = stem.split_once('_')?;
+            match number.parse::<u32>().ok()?.checked_sub(1)? {
+                0 => Some(first.to_owned()),
+                number => Some(format!("{first}_{number:04}")),
+            }
+        };
+        for stem in firsts.chain(stems.iter().filter_map(before)).filter(|it| !stems.contains(it)) {
+            let problem =
+                Problem::of_file(&backup.path, format!("the archive {stem}.tar is missing"));
+            parts.record_loss(problem.with_kind(ProblemKind::Missing));
+        }
+        let problems = Some(parts.problems.clone()).filter(|it| !it.is_empty());
+        let mut opened = Backup::of_files(Arc::new(parts));
+        opened.problems.extend(problems);
+        opened.notes = options.unused_mappings();
+        opened.unpacking = is_packed.then(|| (backup.path.clone(), restore));
+        Ok(opened)
+    }
+}
+
+impl Repository for Server {
+    fn tool(&self) -> &'static str {
+        "Barman"
+    }
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
+        let folders = self.storage.list_or_empty(&self.path.join("base"))?.folders;
+        let described = self.storage.list_or_empty(&self.path.join("meta"))?.files;
+        let ids = described.iter().filter_map(|name| name.strip_suffix("-backup.info"));
+        let ids: std::collections::BTreeSet<_> =
+            ids.chain(folders.iter().map(String::as_str)).collect();
+        ids.into_iter().filter(|id| is_id(id)).map(|id| self.describe(id)).collect()
+    }
+
+    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+        let (path, BackupInfo { label, .. }) = (resolved(&self.path), chain[0]);
+        let server = quote(Path::new(path.file_name().unwrap_or_default()));
+        let names = self.storage.list_or_empty(&chain[0].path)?.files;
+        let is_cloud = names.iter().any(|name| name.starts_with("data") && name.contains(".tar"));
+        let restore = match is_cloud {
+            true => format!(
+                "barman-cloud-restore {} {server} {label} pgdata",
+                quote(path.parent().unwrap_or(&path))
+            ),
+            false => format!("barman restore {server} {label} \"$PWD/pgdata\""),
+        };
+        let info = self.info(label)?;
+        let needed = ["begin_wal", "end_wal"].map(|key| info.get(key).map(str::to_owned));
+        let wal = WalArchive::new(&self.storage, self.path.join("wals"), needed, None)
+            .restored_by(&restore);
+        let backup = if is_cloud {
+            self.open_cloud(chain[0], &names, restore, options)?
+        } else {
+            let priors = chain[1..].iter().map(|backup| self.location(backup, &restore));
+            let (newest, priors) =
+                (self.location(chain[0], &restore)?, priors.collect::<Result<_, _>>()?);
+            Backup::open(newest, priors, options).map_err(Error::in_chain)?
+        };
+        backup.require_label()?.with_wal_archive(Ok(wal))
+    }
+}

@@ -1,0 +1,313 @@
+//! Reads a stanza of a pgBackRest repository in format 5.
+//!
+//! `backup/STANZA/backup.info` lists the finished backups. The manifest of each backup lists every
+//! file of the cluster and the backup that holds it, so no chain has to be followed.
+//!
+//! In an encrypted repository, the user's passphrase decrypts the info files. `backup.info` holds
+//! the key of the manifests, each manifest holds the key of its files, and `archive.info` holds the
+//! key of the WAL.
+
+pub(crate) mod block_map;
+mod blocks;
+mod contents;
+mod files;
+pub(crate) mod ini;
+pub(crate) mod manifest;
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pagefile::ScanOptions;
+use serde::Deserialize;
+
+use self::files::{BackupFiles, BackupSet};
+use self::manifest::{Manifest, is_label};
+use super::wal::WalArchive;
+use super::{BackupInfo, BackupKind, Repository, quote, time};
+use crate::source::backup::Backup;
+use crate::source::compression::{Compression, Input};
+use crate::source::encryption::{AES_MAGIC, Cipher};
+use crate::source::error::{Error, check_size, is_about_contents};
+use crate::source::manifest::{ManifestFiles, ManifestState};
+use crate::source::options::Options;
+use crate::source::storage::{Listing, Storage};
+
+const PASSPHRASE: &str = "PGBACKREST_REPO1_CIPHER_PASS";
+const INFO: &str = "backup.info";
+/// `backup.info` has about 1 kB for each backup.
+const MAX_INFO_BYTES: u64 = 64 << 20;
+/// This is enough for about twelve million files.
+const MAX_MANIFEST_BYTES: u64 = 4 << 30;
+/// The length of `20261220-020001F`. Every label ends with its own time and kind in this form.
+const LABEL_TIME_LEN: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Stanza {
+    storage: Storage,
+    /// The folder `ROOT/backup/STANZA`.
+    path: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct FinishedBackup {
+    #[serde(rename = "backup-type")]
+    kind: String,
+    #[serde(rename = "backup-prior")]
+    parent: Option<String>,
+    #[serde(rename = "backup-timestamp-start")]
+    start: u32,
+    #[serde(rename = "backup-timestamp-stop")]
+    end: u32,
+    #[serde(rename = "backup-info-size")]
+    size: Option<u64>,
+}
+
+/// The contents of `backup.info` or `archive.info`.
+#[derive(Default)]
+pub(crate) struct Info {
+    backups: BTreeMap<String, FinishedBackup>,
+    /// The version and the system identifier of each cluster that the stanza has had, by its ID.
+    clusters: BTreeMap<u32, (String, u64)>,
+    passphrase: Option<String>,
+}
+
+impl Info {
+    pub fn read(input: impl BufRead) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Cluster {
+            #[serde(rename = "db-version")]
+            version: String,
+            #[serde(rename = "db-id", alias = "db-system-id")]
+            system_identifier: u64,
+        }
+        let mut info = Self::default();
+        ini::read(input, |entry| {
+            match (entry.section, entry.key) {
+                ("backup:current", label) if is_label(label) => {
+                    info.backups.insert(label.to_owned(), entry.value()?);
+                }
+                ("cipher", "cipher-pass") => info.passphrase = Some(entry.value()?),
+                ("db:history", number) => {
+                    let Cluster { version, system_identifier } = entry.value()?;
+                    let number = number.parse().map_err(io::Error::other)?;
+                    info.clusters.insert(number, (version, system_identifier));
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(info)
+    }
+}
+
+impl Stanza {
+    pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
+        // A Barman backup has a `backup.info` too, but no `backup.info.copy`.
+        let is_stanza = names.has_file("backup.info.copy")
+            || (names.has_file(INFO) && path.parent().is_some_and(|it| it.ends_with("backup")));
+        is_stanza.then(|| Self { storage: storage.clone(), path: path.to_owned() })
+    }
+
+    /// Returns the label if a path within a stanza means one backup.
+    pub fn label_in<'a>(names: &[&'a str]) -> Option<Option<&'a str>> {
+        match names {
+            [label] | [label, "pg_data"] if is_label(label) => Some(Some(label)),
+            _ => None,
+        }
+    }
+
+    /// Reads an info file or a manifest. If it cannot be used, this reads its `.copy`, as
+    /// pgBackRest does. An encrypted file is decrypted with `passphrase` or, if that is `None`,
+    /// with the passphrase from the environment.
+    fn read<T>(
+        &self,
+        path: &Path,
+        max_bytes: u64,
+        passphrase: Option<&str>,
+        parse: impl Fn(Input) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let read = |path: &Path| {
+            let file = self.storage.find(path)?;
+            check_size(&file, max_bytes)?;
+            let input: Input = Box::new(file.reader(&ScanOptions::new()));
+            if file.read(0..AES_MAGIC.len() as u64)? != AES_MAGIC {
+                return Ok(parse(input)?);
+            }
+            Cipher::check_feature()?;
+            let key = passphrase.map_or_else(passphrase_from_environment, |it| Ok(it.into()))?;
+            let cipher = Cipher::Aes { passphrase: key.into(), has_magic: true };
+            cipher.decrypt(input).and_then(&parse).map_err(|error| match error.kind() {
+                // These errors show that the file was decrypted correctly.
+                io::ErrorKind::Unsupported | io::ErrorKind::FileTooLarge => error.into(),
+                _ if passphrase.is_none() && is_about_contents(&error) => Error::Key(format!(
+                    "{PASSPHRASE} does not decrypt {}: the passphrase is wrong, or the \
+                     file is damaged",
+                    path.display()
+                )),
+                _ => error.into(),
+            })
+        };
+        let mut copy = path.as_os_str().to_owned();
+        copy.push(".copy");
+        read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
+            if let Error::Io(error) = &error
+                && error.kind() == io::ErrorKind::FileTooLarge
+            {
+                return Error::over_limit(path, error);
+            }
+            let path = path.display();
+            match error {
+                Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                    Error::Damaged(format!("{path} is missing, and it has no usable copy"))
+                }
+                Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    Error::Unsupported(format!(
+                        "{path} has pgBackRest's {error}, and only format 5 is supported"
+                    ))
+                }
+                Error::Io(error) if is_about_contents(&error) => {
+                    Error::Damaged(format!("{path} is damaged, and it has no usable copy: {error}"))
+                }
+                Error::Io(error) => io::Error::new(error.kind(), format!("{path}: {error}")).into(),
+                other => other,
+            }
+        })
+    }
+
+    fn read_info(&self, path: &Path) -> Result<Info, Error> {
+        self.read(path, MAX_INFO_BYTES, None, Info::read)
+    }
+
+    /// Returns the root of the repository and the name of the stanza.
+    fn root_and_name(&self) -> (PathBuf, PathBuf) {
+        let path = super::resolved(&self.path);
+        let root = path.ancestors().nth(2).unwrap_or(&path);
+        (root.to_owned(), path.file_name().unwrap_or_default().into())
+    }
+
+    /// Finds the WAL of the manifest's cluster, which is in a folder such as `archive/STANZA/18-1`.
+    fn wal_archive(&self, manifest: &Manifest) -> Result<WalArchive, Error> {
+        let (root, name) = self.root_and_name();
+        let archive = root.join("archive").join(name);
+        let info = self.read_info(&archive.join("archive.info"))?;
+        let is_plain = |version: &str| version.bytes().all(|it| it.is_ascii_digit() || it == b'.');
+        let mut clusters = info.clusters.iter().filter(|(_, (version, _))| is_plain(version));
+        let Some((number, (version, _))) = clusters.rfind(|(_, it)| **it == manifest.cluster)
+        else {
+            return Err(Error::Damaged(format!(
+                "{} has no WAL of this cluster",
+                archive.display()
+            )));
+        };
+        let cipher = info
+            .passphrase
+            .map(|it| Cipher::Aes { passphrase: it.as_bytes().into(), has_magic: true });
+        let folder = archive.join(format!("{version}-{number}"));
+        Ok(WalArchive::new(&self.storage, folder, manifest.wal.clone(), cipher))
+    }
+}
+
+fn passphrase_from_environment() -> Result<Vec<u8>, Error> {
+    let passphrase = std::env::var_os(PASSPHRASE).filter(|it| !it.is_empty());
+    let advice =
+        || format!("this pgBackRest repository is encrypted; set {PASSPHRASE} to its passphrase");
+    passphrase.map(OsStringExt::into_vec).ok_or_else(|| Error::Key(advice()))
+}
+
+impl Repository for Stanza {
+    fn tool(&self) -> &'static str {
+        "pgBackRest"
+    }
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
+        let mut info = self.read_info(&self.path.join(INFO))?;
+        let folders = self.storage.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
+        let labels: std::collections::BTreeSet<_> =
+            folders.chain(info.backups.keys().cloned()).collect();
+        let describe = |label: String| {
+            let listed = info.backups.remove(&label);
+            let kind = match listed.as_ref().map_or(&label[label.len() - 1..], |it| &it.kind) {
+                "full" | "F" => BackupKind::Full,
+                "diff" | "D" => BackupKind::Differential,
+                _ => BackupKind::Incremental,
+            };
+            let mut backup = BackupInfo::new(self, &label, kind, self.path.join(&label));
+            if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
+                (backup.start, backup.end) =
+                    (Some(time::from_unix_seconds(start)), Some(time::from_unix_seconds(end)));
+                (backup.parent, backup.size, backup.is_finished) = (parent, size, true);
+            }
+            backup
+        };
+        let mut backups: Vec<_> = labels.into_iter().map(describe).collect();
+        // For an unfinished backup, only the local time at the end of its label is known. The
+        // recorded start is better where all backups have one, because it is in UTC.
+        backups.sort_by_cached_key(|it| it.label[it.label.len() - LABEL_TIME_LEN..].to_owned());
+        if backups.iter().all(|it| it.is_finished) {
+            backups.sort_by_key(|it| it.start);
+        }
+        Ok(backups)
+    }
+
+    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+        let BackupInfo { label, path, .. } = chain[0];
+        let info = self.read_info(&self.path.join(INFO))?;
+        let (file, passphrase) = (path.join("backup.manifest"), info.passphrase.as_deref());
+        let manifest = self.read(&file, MAX_MANIFEST_BYTES, passphrase, Manifest::read)?;
+        let (root, name) = self.root_and_name();
+        let (root, name) = (quote(&root), quote(&name));
+        let restore = format!(
+            "pgbackrest --repo1-path={root} --stanza={name} --set={label} \
+             --pg1-path=\"$PWD/pgdata\" restore"
+        );
+        if manifest.label != *label {
+            return Err(Error::Damaged(format!(
+                "{} has the manifest of another backup",
+                path.display()
+            )));
+        } else if manifest.has_beta_maps {
+            return Err(self.unsupported("the block incremental format of version 2.45", &restore));
+        }
+        let compression = Compression::of_extension(&manifest.compression)
+            .map_err(|name| self.unsupported(&format!("{name} compression"), &restore))?;
+        let wal = self.wal_archive(&manifest);
+        let is_in_blocks = manifest.places.iter().any(|place| place.blocks.is_some());
+        let files = Arc::new(manifest.files);
+        let set = BackupSet {
+            storage: self.storage.clone(),
+            stanza: self.path.clone(),
+            label: manifest.label,
+            references: manifest.references,
+            files: Arc::clone(&files),
+            places: manifest.places,
+            folders: manifest.folders,
+            compression,
+            extension: manifest.compression,
+            passphrase: manifest.passphrase.map(|it| it.as_bytes().into()),
+            has_raw_bundles: manifest.has_raw_bundles,
+        };
+        set.packing(false).check_feature()?;
+        let is_packed = (is_in_blocks || !set.packing(false).is_plain()) && !options.random_access;
+        let stored = BackupFiles::new(set, options.random_access.then(|| options.scan.clone()));
+        let listed =
+            Arc::new(ManifestFiles::new(Arc::new(stored), files, |_| false, &options.scan));
+        let mut backup =
+            Backup::of_files(listed.clone()).with_manifest(ManifestState::Usable(listed));
+        backup.notes = options.unused_mappings();
+        backup.unpacking = is_packed.then(|| (path.clone(), restore));
+        backup.with_wal_archive(wal)
+    }
+
+    /// A manifest names the backups that it needs. If one is missing, the other files can still be
+    /// read.
+    fn needs_parents(&self) -> bool {
+        false
+    }
+}

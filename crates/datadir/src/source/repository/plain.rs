@@ -1,0 +1,204 @@
+//! Reads a folder of backups that `pg_basebackup` has made of one cluster. Each backup is a
+//! subfolder, in plain or tar format.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
+
+use super::locate::is_copy;
+use super::{BackupInfo, BackupKind, Repository, time};
+use crate::source::backup::Backup;
+use crate::source::compression::{Compression, Packing};
+use crate::source::error::Error;
+use crate::source::options::Options;
+use crate::source::storage::{Listing, Storage};
+use crate::source::stored::Location;
+use crate::source::tablespaces::is_same_place;
+use crate::source::tar::locate_archive;
+
+/// Every subfolder has to be opened to find the newest backup, so their number is limited.
+const MAX_FOLDERS: usize = 2000;
+const TAR_HEADER_BYTES: usize = 512;
+const MAX_LABEL_BYTES: u64 = 4096;
+/// This much of a compressed archive is enough to decompress its first member.
+const ARCHIVE_HEAD_BYTES: u64 = 4 << 20;
+/// This much of a manifest holds its first two lines.
+const MANIFEST_HEAD_BYTES: u64 = 256;
+
+#[derive(Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    /// The backups, oldest first.
+    members: Vec<Member>,
+}
+
+#[derive(Debug)]
+struct Member {
+    name: String,
+    location: Location,
+    /// This is `None` if the label cannot be read.
+    label: Option<BackupLabel>,
+    system_identifier: Option<u64>,
+    has_manifest: bool,
+}
+
+impl Folder {
+    /// Returns the folder if it holds backups.
+    ///
+    /// Unless `is_expected` is set, three cases also give `None` and are left to the caller: one of
+    /// the data directories is not a backup, the backups are of different clusters, or the only
+    /// backup is a plain data directory.
+    pub fn at(
+        storage: &Storage,
+        path: &Path,
+        names: &Listing,
+        is_expected: bool,
+    ) -> Result<Option<Self>, Error> {
+        let mut members = Vec::new();
+        for name in names.folders.iter().take(MAX_FOLDERS) {
+            let folder = path.join(name);
+            // Skip a link such as `latest` that leads to another of the subfolders.
+            let is_duplicate = |other: &String| {
+                !path.join(other).is_symlink() && is_same_place(&folder, &path.join(other))
+            };
+            let Ok(inner) = storage.list(&folder) else { continue };
+            if (folder.is_symlink() && names.folders.iter().any(is_duplicate))
+                || !(is_copy(&inner) || inner.has_file(BackupLabel::PATH))
+            {
+                continue;
+            }
+            match Member::read(storage, name, folder, &inner)? {
+                Some(member) => members.push(member),
+                None if is_expected => {}
+                None => return Ok(None),
+            }
+        }
+        let mut identifiers = members.iter().filter_map(|it| it.system_identifier);
+        let is_one_cluster = identifiers.clone().min() == identifiers.by_ref().max();
+        let is_one_directory =
+            matches!(&members[..], [Member { location: Location::Directory(_), .. }]);
+        if members.is_empty() || (!is_expected && (is_one_directory || !is_one_cluster)) {
+            return Ok(None);
+        } else if names.folders.len() > MAX_FOLDERS {
+            let why = format!("it has more than {MAX_FOLDERS} folders; name one backup");
+            return Err(Error::over_limit(path, why));
+        }
+        // A label's time can have an ambiguous zone name. In that case, order the backups by their
+        // timelines and LSNs.
+        let has_times = members.iter().all(|it| it.start_time().is_some());
+        members.sort_by_key(|it| {
+            (
+                it.start_time().filter(|_| has_times),
+                it.label.is_none(),
+                it.start().map(|(lsn, timeline)| (timeline, lsn)),
+            )
+        });
+        Ok(Some(Self { path: path.to_owned(), members }))
+    }
+
+    fn describe(&self, member: &Member) -> BackupInfo {
+        let prior = member.label.as_ref().and_then(BackupLabel::prior);
+        let kind = if prior.is_some() { BackupKind::Incremental } else { BackupKind::Full };
+        let parent = prior.map(|prior| {
+            let is_parent = |it: &&Member| it.start() == Some(prior) && it.name != member.name;
+            let parent = self.members.iter().find(is_parent);
+            parent.map_or_else(
+                || format!("(the backup that started at {})", prior.0),
+                |it| it.name.clone(),
+            )
+        });
+        // `pg_basebackup` writes the control file last, and then renames the manifest to its final
+        // name.
+        let is_finished = match member.location {
+            Location::Archive(_) => {
+                member.has_manifest || self.members.iter().all(|it| !it.has_manifest)
+            }
+            _ => member.has_manifest || member.system_identifier.is_some(),
+        };
+        let backup = BackupInfo::new(self, &member.name, kind, self.path.join(&member.name));
+        BackupInfo { start: member.start_time(), parent, is_finished, ..backup }
+    }
+}
+
+impl Member {
+    /// Reads the description of one backup. Returns `None` for a data directory that is not a
+    /// backup.
+    fn read(
+        storage: &Storage,
+        name: &str,
+        folder: PathBuf,
+        names: &Listing,
+    ) -> Result<Option<Self>, Error> {
+        let files = storage.folder(&folder);
+        let (location, label, system_identifier) = match locate_archive(storage, &folder)? {
+            Some(archive) => {
+                let label = storage.find(&archive).ok().and_then(|it| label_of_archive(&it));
+                let manifest = files.find(Path::new("backup_manifest")).ok();
+                (Location::Archive(archive), label, manifest.and_then(|it| identifier_in(&it)))
+            }
+            None if !names.has_file(BackupLabel::PATH) => return Ok(None),
+            None => {
+                let control = ControlFile::read_in(&*files, Path::new("global/pg_control")).ok();
+                let label = BackupLabel::read(&*files).ok().flatten();
+                (Location::Directory(folder), label, control.map(|it| it.system_identifier))
+            }
+        };
+        let has_manifest = names.has_file("backup_manifest");
+        Ok(Some(Self { name: name.to_owned(), location, label, system_identifier, has_manifest }))
+    }
+
+    fn start(&self) -> Option<(Lsn, Option<u32>)> {
+        self.label.as_ref().and_then(|label| Some((label.start()?, label.timeline())))
+    }
+
+    fn start_time(&self) -> Option<std::time::SystemTime> {
+        time::parse(self.label.as_ref()?.field("START TIME")?)
+    }
+}
+
+/// Reads `backup_label` from a base archive. It is the first member, so this is quick.
+fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
+    let packing = Packing { compression: Compression::of(archive).ok()?, cipher: None };
+    let input = archive.slice(0..ARCHIVE_HEAD_BYTES).reader(&ScanOptions::new());
+    let (mut input, mut header) = (packing.unpack(Box::new(input)).ok()?, [0; TAR_HEADER_BYTES]);
+    input.read_exact(&mut header).ok()?;
+    let header = tar::Header::from_byte_slice(&header);
+    let size = header.entry_size().ok().filter(|_| *header.path_bytes() == *b"backup_label")?;
+    let mut text = Vec::new();
+    input.take(size.min(MAX_LABEL_BYTES)).read_to_end(&mut text).ok()?;
+    Some(BackupLabel::new(&text))
+}
+
+/// Reads the system identifier, which is on a manifest's second line since PostgreSQL 17.
+fn identifier_in(manifest: &FileSpan) -> Option<u64> {
+    let head = manifest.read(0..MANIFEST_HEAD_BYTES).ok()?;
+    String::from_utf8_lossy(&head)
+        .split_once("\"System-Identifier\": ")?
+        .1
+        .split_once(',')?
+        .0
+        .parse()
+        .ok()
+}
+
+impl Repository for Folder {
+    fn tool(&self) -> &'static str {
+        "pg_basebackup"
+    }
+
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
+        Ok(self.members.iter().map(|member| self.describe(member)).collect())
+    }
+
+    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+        let member = |backup: &&BackupInfo| self.members.iter().find(|it| it.name == backup.label);
+        let mut locations: Vec<_> =
+            chain.iter().filter_map(member).map(|it| it.location.clone()).collect();
+        Backup::open(locations.remove(0), locations, options).map_err(Error::in_chain)
+    }
+}

@@ -1,0 +1,170 @@
+//! Presents a full WAL-G backup and the deltas that are based on it as one [`Files`].
+//!
+//! A delta lists each file as skipped, whole or incremented. An increment has a header with the
+//! file's length and the numbers of the changed blocks, followed by the pages of those blocks.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pagefile::span::{Fault, Splice};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed};
+
+use super::metadata::FileForm;
+use crate::source::tar::Parts;
+
+const MAGIC: &[u8] = b"wi1\x55";
+const FIXED_BYTES: u64 = 16;
+const PAGE_BYTES: u64 = 8192;
+/// This is far more than the usual segment size of 1 GB.
+const MAX_FILE_BYTES: u64 = 64 << 30;
+
+/// One backup of a chain.
+#[derive(Debug)]
+pub(super) struct Layer {
+    pub parts: Parts,
+    /// The files and folders that the backup lists. A full backup may have no such list.
+    pub listed: BTreeMap<PathBuf, FileForm>,
+}
+
+/// The backups of a chain, from the newest to the full one.
+#[derive(Debug)]
+pub(super) struct Deltas(pub Vec<Layer>);
+
+impl Deltas {
+    /// Returns the backups that hold a part of the file, newest first. The last one has the whole
+    /// file, and the others have increments.
+    fn versions(&self, path: &Path) -> io::Result<Vec<(&Layer, FileSpan)>> {
+        let mut versions = Vec::new();
+        for (age, layer) in self.0.iter().enumerate() {
+            let stored = layer.listed.get(path).copied();
+            if stored == Some(FileForm::Skipped) {
+                continue;
+            }
+            let file = layer.parts.find(path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound if age > 0 || stored.is_some() => missing(layer, path),
+                _ => error,
+            })?;
+            versions.push((layer, file));
+            if stored != Some(FileForm::Increment) {
+                return Ok(versions);
+            }
+        }
+        Err(missing(&self.0[self.0.len() - 1], path))
+    }
+
+    /// Returns a problem for each file that the newest backup lists but no part holds. If a part is
+    /// damaged, that is reported instead.
+    pub fn missing_files(&self) -> Problems {
+        let mut problems = Problems::default();
+        if self.0.iter().any(|layer| layer.parts.has_lost_members()) {
+            return problems;
+        }
+        let is_folder = |path: &Path| self.0.iter().any(|layer| layer.parts.list(path).is_ok());
+        for path in self.0[0].listed.keys().filter(|it| it.iter().count() <= Parts::MAX_DEPTH) {
+            if let Err(error) = self.versions(path)
+                && ProblemKind::of_io(&error) == ProblemKind::Missing
+                && !is_folder(path)
+            {
+                problems.push(
+                    Problem::of_file(self.full_path(path), error).with_kind(ProblemKind::Missing),
+                );
+            }
+        }
+        problems
+    }
+}
+
+fn missing(layer: &Layer, path: &Path) -> io::Error {
+    let path = layer.parts.full_path(path);
+    Fault::error(
+        ProblemKind::Missing,
+        format!("{} is not in any part, but files_metadata.json lists it", path.display()),
+    )
+}
+
+/// Truncates or extends `older` to the length in the increment, and replaces the changed pages.
+pub(crate) fn apply(older: &FileSpan, increment: &FileSpan) -> io::Result<FileSpan> {
+    let invalid = || Fault::error(ProblemKind::Archive, "its increment is not valid");
+    let head = increment.read(0..FIXED_BYTES)?;
+    let (size, count) =
+        head.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(invalid)?;
+    let (size, count) = (u64::from_le_bytes(*size), count.try_into().map_err(|_| invalid())?);
+    let count = u64::from(u32::from_le_bytes(count));
+    let pages_start = FIXED_BYTES + 4 * count;
+    if size > MAX_FILE_BYTES
+        || count > size.div_ceil(PAGE_BYTES)
+        || increment.size() != pages_start + count * PAGE_BYTES
+    {
+        return Err(invalid());
+    }
+    let mut splice = Splice::new();
+    for (number, at) in increment.read(FIXED_BYTES..pages_start)?.as_chunks().0.iter().zip(0..) {
+        let start = u64::from(u32::from_le_bytes(*number)) * PAGE_BYTES;
+        if !(splice.size()..size).contains(&start) {
+            return Err(invalid());
+        }
+        splice.push(older, splice.size()..start);
+        let page = pages_start + at * PAGE_BYTES;
+        splice.push(increment, page..page + PAGE_BYTES.min(size - start));
+    }
+    splice.push(older, splice.size()..size);
+    Ok(splice.finish())
+}
+
+impl Sealed for Deltas {}
+
+impl Files for Deltas {
+    fn find(&self, path: &Path) -> io::Result<FileSpan> {
+        let mut files = self.versions(path)?.into_iter().rev().map(|(_, file)| file);
+        let whole = files.next().expect("the last holder has the whole file");
+        files.try_fold(whole, |older, increment| apply(&older, &increment))
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let Layer { parts, listed } = &self.0[0];
+        let within = listed
+            .range(directory.to_owned()..)
+            .map_while(|(path, _)| path.strip_prefix(directory).ok());
+        let mut names: Vec<_> =
+            within.filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect();
+        match parts.list(directory) {
+            Ok(stored) => names.extend(stored),
+            Err(error) if names.is_empty() && !listed.contains_key(directory) => return Err(error),
+            Err(_) => {}
+        }
+        names.sort_unstable();
+        names.dedup();
+        Ok(names)
+    }
+
+    fn full_path(&self, path: &Path) -> PathBuf {
+        self.0[0].parts.full_path(path)
+    }
+
+    fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
+        self.0.iter().try_for_each(|layer| {
+            let is_here = |path: &&PathBuf| {
+                let versions = self.versions(path).unwrap_or_default();
+                versions.iter().any(|(holder, _)| std::ptr::eq(*holder, layer))
+            };
+            layer.parts.prefetch(&Vec::from_iter(paths.iter().filter(is_here).cloned()), options)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_increment_may_describe_a_file_of_64_gigabytes() {
+        let apply = |size: u64| {
+            let increment = [MAGIC, &size.to_le_bytes(), &[0; 4]].concat();
+            apply(&FileSpan::from_bytes(Vec::new()), &FileSpan::from_bytes(increment))
+        };
+        assert_eq!(apply(64 << 30).unwrap().size(), 64 << 30);
+        assert_eq!(apply(65 << 30).unwrap_err().to_string(), "its increment is not valid");
+    }
+}

@@ -1,0 +1,127 @@
+//! Decides which members of a compressed archive the first pass copies to temporary space.
+//!
+//! At that time, neither the place of the data directory nor its relation maps are known. The
+//! decision therefore rests on a member's name and first page. Any needed members that it misses
+//! are fetched in a later pass.
+
+use std::io::{self, Read};
+
+use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind};
+
+use super::archive::ArchiveHints;
+use super::tree::components;
+use crate::source::options::Options;
+use crate::source::spool::Spool;
+
+/// The folders in which a server keeps the status of transactions.
+pub const STATUS_FOLDERS: [&str; 5] =
+    ["pg_xact", "pg_subtrans", "pg_twophase", "pg_multixact/offsets", "pg_multixact/members"];
+/// The files, other than catalogs, that are read before any relation.
+const FIRST_FILES: [&str; 4] =
+    ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
+
+const PAGE_BYTES: usize = 8192;
+/// The size of a segment of `pg_xact` at the largest block size.
+pub(crate) const MAX_STATUS_FILE_BYTES: u64 = 1 << 20;
+
+/// The bytes that may still be copied. Each kind of member has its own budget, so that large
+/// catalogs cannot use up the space for the other kinds.
+pub(super) struct CopyBudget<'a> {
+    options: &'a Options,
+    hints: Option<&'a ArchiveHints<'a>>,
+    first_file_bytes: u64,
+    catalog_bytes: u64,
+    /// The budget for members that only look like catalogs.
+    guessed_bytes: u64,
+    /// The budget for a backup's other small files. Without a copy, `verify` would need another
+    /// pass to check them.
+    other_bytes: u64,
+    is_backup: bool,
+}
+
+impl<'a> CopyBudget<'a> {
+    pub fn new(options: &'a Options, hints: Option<&'a ArchiveHints<'a>>) -> Self {
+        Self {
+            options,
+            hints,
+            first_file_bytes: 256 << 20,
+            catalog_bytes: 2 << 30,
+            guessed_bytes: 256 << 20,
+            other_bytes: 64 << 20,
+            is_backup: false,
+        }
+    }
+
+    /// Copies the next `size` bytes of `source` if the member `name` seems to be needed.
+    pub fn offer(
+        &mut self,
+        name: &[u8],
+        size: u64,
+        source: &mut dyn Read,
+        spool: &Spool,
+    ) -> io::Result<Option<FileSpan>> {
+        let ends_with = |skip: usize, tail: &str| {
+            let mut names = components(name).rev().skip(skip);
+            tail.rsplit('/').all(|wanted| names.next() == Some(wanted.as_bytes()))
+        };
+        let last = components(name).next_back().and_then(|name| str::from_utf8(name).ok());
+        let (last, is_small) = (last.unwrap_or_default(), size <= MAX_STATUS_FILE_BYTES);
+        self.is_backup |= last == BackupLabel::PATH;
+        let is_named = self.hints.is_some_and(|hints| (hints.must_copy)(name));
+        let is_wanted = if is_named || last.starts_with("INCREMENTAL.") || last == "backup_manifest"
+        {
+            true
+        } else if FIRST_FILES.iter().any(|file| ends_with(0, file)) {
+            is_small && spend(&mut self.first_file_bytes, size)
+        } else if STATUS_FOLDERS.iter().any(|folder| ends_with(1, folder)) {
+            is_small && spend(&mut self.catalog_bytes, size)
+        } else if is_wal(last) {
+            // Copy the WAL of a backup, and that of `pg_wal.tar`, which has it at the top level.
+            // The WAL of a cluster that was shut down is not needed.
+            self.options.wants_wal && (self.is_backup || components(name).count() == 1)
+        } else if let Some(file) = FileName::parse(last) {
+            match (file.fork, file.main.parse(), file.segment) {
+                (ForkKind::Main, Ok(filenode), _)
+                    if self.options.catalogs.filenodes.contains(&filenode) =>
+                {
+                    spend(&mut self.catalog_bytes, size)
+                }
+                (ForkKind::Main, Ok(FIRST_USER_OID..), 0) => {
+                    return self.guess(size, source, spool);
+                }
+                _ => false,
+            }
+        } else {
+            self.is_backup && is_small && spend(&mut self.other_bytes, size)
+        };
+        is_wanted.then(|| spool.copy(size, source)).transpose()
+    }
+
+    /// Copies a file if its first page looks like that of a rewritten catalog.
+    fn guess(
+        &mut self,
+        size: u64,
+        source: &mut dyn Read,
+        spool: &Spool,
+    ) -> io::Result<Option<FileSpan>> {
+        if !(PAGE_BYTES as u64..=self.guessed_bytes).contains(&size) {
+            return Ok(None);
+        }
+        let mut first = [0; PAGE_BYTES];
+        source.read_exact(&mut first)?;
+        let is_wanted =
+            (self.options.catalogs.looks_like_one)(&first) && spend(&mut self.guessed_bytes, size);
+        is_wanted.then(|| spool.copy(size, &mut first.chain(source))).transpose()
+    }
+}
+
+/// Subtracts `size` from a budget if enough is left, and returns whether it was.
+fn spend(budget: &mut u64, size: u64) -> bool {
+    budget.checked_sub(size).map(|left| *budget = left).is_some()
+}
+
+/// Returns whether this is the name of a WAL segment or of a timeline history file.
+pub(crate) fn is_wal(name: &str) -> bool {
+    let (digits, len) = name.strip_suffix(".history").map_or((name, 24), |digits| (digits, 8));
+    digits.len() == len && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
