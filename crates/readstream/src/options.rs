@@ -234,7 +234,6 @@ impl StreamOptions {
 
     /// Returns the size in bytes of a read at the combine limit. Callers use this to divide memory
     /// among streams.
-    #[doc(hidden)]
     pub fn largest_read_bytes(&self, block_size: usize) -> usize {
         block_size.saturating_mul(self.combine_limit() as usize)
     }

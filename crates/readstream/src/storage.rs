@@ -51,7 +51,23 @@ pub trait Storage: Send + Sync + 'static {
         let _ = (first, pages, reject);
     }
 
-    /// Returns whether [`check`](Self::check) verifies anything. The default is `true`.
+    /// Turns blocks that have just been read into those that the consumer gets. The default
+    /// implementation only calls [`check`](Self::check), which a stream never calls itself.
+    ///
+    /// Implement this to change blocks in place, for example to decrypt them, while they are still
+    /// read with any I/O method. The arguments are those of `check`. If a stream calls this twice
+    /// for a block, it has read the block again.
+    fn prepare(
+        &self,
+        first: BlockId,
+        pages: &mut [u8],
+        reject: &mut dyn FnMut(BlockNumber, BoxError),
+    ) {
+        self.check(first, pages, reject);
+    }
+
+    /// Returns whether [`check`](Self::check) or [`prepare`](Self::prepare) does anything. The
+    /// default is `true`.
     ///
     /// This matters only for byte ranges. If it is `true`, a range is widened to whole blocks so
     /// that they can be checked. If it is `false`, only the requested bytes are read, and a range

@@ -341,10 +341,9 @@ impl Queue {
             let number =
                 if run.items == 1 { block.number } else { (span.start / block_size as u64) as u32 };
             let mut is_valid = true;
-            let pages = &fast.buffer.bytes()[..len];
-            self.extents
-                .storage
-                .check(span.file.block(number), pages, &mut |_, _| is_valid = false);
+            let Some(bytes) = fast.buffer.bytes_mut() else { return false };
+            let (storage, first) = (&self.extents.storage, span.file.block(number));
+            storage.prepare(first, &mut bytes[..len], &mut |_, _| is_valid = false);
             if !is_valid {
                 return false;
             }

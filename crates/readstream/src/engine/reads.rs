@@ -262,7 +262,7 @@ impl Reads {
     }
 }
 
-/// Passes each run of blocks that was requested and successfully read to [`Storage::check`].
+/// Passes each run of blocks that was requested and successfully read to [`Storage::prepare`].
 fn check(read: &mut Read, storage: &dyn Storage, block_size: u64) {
     let Read { plan: Plan { span, front_padding, .. }, gaps, buffer, failures, .. } = read;
     let whole_blocks = |bytes: &Range<u64>| {
@@ -283,8 +283,9 @@ fn check(read: &mut Read, storage: &dyn Storage, block_size: u64) {
     for skip in skipped.iter().chain([&(span.end..span.end)]) {
         if from < skip.start {
             let at = *front_padding + (from - span.start) as usize;
-            let pages = &buffer.bytes()[at..][..(skip.start - from) as usize];
-            storage.check(
+            let bytes = buffer.bytes_mut().expect("no page of this read has been delivered");
+            let pages = &mut bytes[at..][..(skip.start - from) as usize];
+            storage.prepare(
                 span.file.block((from / block_size) as u32),
                 pages,
                 &mut |number, why| {

@@ -69,7 +69,6 @@ impl BufferPool {
 
     /// Prefetches parts of a page into the CPU cache, if `block` is in the pool. `choose` gets the
     /// page and returns the offsets to prefetch. This does not count as an access.
-    #[doc(hidden)]
     #[inline]
     pub fn warm<const N: usize>(&self, block: BlockId, choose: impl FnOnce(&[u8]) -> [usize; N]) {
         if let Some(loaded) = self.0.table.shard(block).get(block).and_then(|frame| frame.loaded())

@@ -83,13 +83,14 @@ impl Pool {
 
     /// Checks the pages of a finished read, and makes its frames visible to all streams.
     pub fn publish(&self, target: &mut Target, failures: &[Failure]) {
-        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last()) {
+        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last_mut())
+        {
             let block = frame.block;
             let span = Span::of_block(block, buffer.len());
             let mut failure = (failures.iter().find(|failure| span.overlaps(&failure.bytes)))
                 .map(|it| BlockError::new(block, self.storage.path(block), Arc::clone(&it.cause)));
             if failure.is_none() {
-                self.storage.check(block, buffer, &mut |_, why| {
+                self.storage.prepare(block, buffer, &mut |_, why| {
                     let path = self.storage.path(block);
                     failure = Some(BlockError::new(block, path, Cause::Rejected(why)));
                 });
