@@ -119,7 +119,8 @@ pub enum Cause {
     /// The file could not be opened or read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The block was read, but [`Storage::check`](crate::Storage::check) rejected it.
+    /// The block was read, but [`Storage::check`](crate::Storage::check) or
+    /// [`Storage::prepare`](crate::Storage::prepare) rejected it.
     #[error("{0}")]
     Rejected(BoxError),
 }

@@ -57,6 +57,9 @@ pub trait Storage: Send + Sync + 'static {
     /// Implement this to change blocks in place, for example to decrypt them, while they are still
     /// read with any I/O method. The arguments are those of `check`. If a stream calls this twice
     /// for a block, it has read the block again.
+    ///
+    /// A storage that wraps another one must forward this method and
+    /// [`has_check`](Self::has_check). If it forwards only `check`, the blocks stay unchanged.
     fn prepare(
         &self,
         first: BlockId,

@@ -300,7 +300,7 @@ impl Queue {
         is_ready.then_some(ticket)
     }
 
-    /// Reads and checks a run whose first item is in `block`. Returns whether that succeeded.
+    /// Reads and prepares a run whose first item is in `block`. Returns whether that succeeded.
     #[inline(always)]
     fn read_immediately(
         &mut self,

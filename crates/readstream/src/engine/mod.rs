@@ -29,7 +29,7 @@
 //! |---|---|---|
 //! | pending | an item can neither share nor extend another read | a reservation of memory |
 //! | started | it is full, the next item cannot extend it, the source stops, or the consumer needs it | a buffer and an I/O slot |
-//! | finished | the consumer reaches it; the storage checks its blocks, and the policy is told whether the consumer waited | a buffer |
+//! | finished | the consumer reaches it; the storage prepares its blocks, and the policy is told whether the consumer waited | a buffer |
 //! | consumed | its last queued item is delivered | a buffer, which the consumer is borrowing |
 //! | released | the consumer calls again | nothing |
 //!

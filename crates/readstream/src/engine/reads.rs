@@ -45,7 +45,7 @@ pub(super) struct Read {
     pub users: u32,
     /// This is set when the read starts.
     pub plan: Plan,
-    /// The parts of the span that no item requested. They are neither checked nor shared.
+    /// The parts of the span that no item requested. They are neither prepared nor shared.
     pub gaps: Vec<Range<u64>>,
     /// The number of blocks that were queued when the read started.
     distance: u32,
@@ -206,15 +206,15 @@ impl Reads {
         Poll::Ready(Ok(outcome))
     }
 
-    /// Runs the caller's code for a finished read: the storage's check and the trace function.
+    /// Runs the caller's code for a finished read: [`Storage::prepare`] and the trace function.
     pub fn inspect(&mut self, ticket: Ticket, storage: &dyn Storage, outcome: &Outcome) {
         if outcome.was_withdrawn {
             return;
         }
         let (read, block_size) = (&mut self.slots[ticket], self.block_size as u64);
-        // A read without a buffer filled frames, and those were checked when they were published.
+        // A read without a buffer filled frames, and those were prepared when they were published.
         if self.checks_blocks && read.plan.buffer_len > 0 {
-            check(read, storage, block_size);
+            prepare(read, storage, block_size);
         }
         if let Some(trace) = &self.trace {
             let Span { file, start, end } = read.plan.span;
@@ -263,7 +263,7 @@ impl Reads {
 }
 
 /// Passes each run of blocks that was requested and successfully read to [`Storage::prepare`].
-fn check(read: &mut Read, storage: &dyn Storage, block_size: u64) {
+fn prepare(read: &mut Read, storage: &dyn Storage, block_size: u64) {
     let Read { plan: Plan { span, front_padding, .. }, gaps, buffer, failures, .. } = read;
     let whole_blocks = |bytes: &Range<u64>| {
         bytes.start - bytes.start % block_size..bytes.end.next_multiple_of(block_size)

@@ -81,10 +81,9 @@ impl Pool {
         Some(frame)
     }
 
-    /// Checks the pages of a finished read, and makes its frames visible to all streams.
+    /// Prepares the pages of a finished read, and makes its frames visible to all streams.
     pub fn publish(&self, target: &mut Target, failures: &[Failure]) {
-        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last_mut())
-        {
+        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last_mut()) {
             let block = frame.block;
             let span = Span::of_block(block, buffer.len());
             let mut failure = (failures.iter().find(|failure| span.overlaps(&failure.bytes)))

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use readstream::{
-    Backend, BlockId, BlockNumber, BlockSource, Caching, Cause, Descriptor, Extent, FileId,
-    FileStorage, IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
+    Backend, BlockId, BlockNumber, BlockSource, BoxError, Caching, Cause, Descriptor, Extent,
+    FileId, FileStorage, IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
 };
 use tempfile::TempDir;
 
@@ -82,6 +82,9 @@ pub fn evict(path: &Path) {
 
 /// A storage whose files are split into segments. Each segment begins with a header block, so
 /// logical and physical offsets differ.
+///
+/// It also changes each block with an XOR after the block has been read. A block therefore has the
+/// wrong bytes if a stream prepares it twice, not at all, or under another number.
 pub struct Segmented(TempDir, bool);
 
 impl Segmented {
@@ -115,8 +118,20 @@ impl Segmented {
         fs::read_dir(&self.0).unwrap().for_each(|entry| evict(&entry.unwrap().path()));
     }
 
+    /// Returns the bytes that a stream must deliver for `block`.
     pub fn pread(&self, block: BlockId) -> Vec<u8> {
-        pread(&self.path(block), 1 + block.number % Self::SEGMENT)
+        let mut page = pread(&self.path(block), 1 + block.number % Self::SEGMENT);
+        Self::xor(block, &mut page);
+        page
+    }
+
+    /// Changes only both ends of the page, which keeps the tests fast.
+    fn xor(block: BlockId, page: &mut [u8]) {
+        let key = (!(block.file.0 * Self::BLOCKS + block.number)).to_le_bytes();
+        for (at, key) in key.into_iter().enumerate() {
+            page[at] ^= key;
+            page[BLOCK - 1 - at] ^= key;
+        }
     }
 }
 
@@ -145,6 +160,12 @@ impl Storage for Segmented {
 
     fn path(&self, block: BlockId) -> PathBuf {
         self.0.path().join(format!("{}.{}", block.file.0, block.number / Self::SEGMENT))
+    }
+
+    fn prepare(&self, first: BlockId, pages: &mut [u8], _: &mut dyn FnMut(BlockNumber, BoxError)) {
+        for (page, number) in pages.chunks_mut(BLOCK).zip(first.number..) {
+            Self::xor(first.file.block(number), page);
+        }
     }
 }
 

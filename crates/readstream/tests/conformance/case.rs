@@ -76,7 +76,7 @@ impl Settings {
 
 /// A policy with a fixed distance that always reads across gaps, even on cached data.
 #[derive(Clone)]
-struct ReadsGaps(u32);
+pub struct ReadsGaps(pub u32);
 
 impl LookAhead for ReadsGaps {
     fn observe(&mut self, _: Observation, _: &Limits) -> Window {

@@ -8,6 +8,7 @@ mod case;
 #[path = "../common/mod.rs"]
 mod common;
 mod model;
+mod prepare;
 mod ranges;
 
 use std::sync::Arc;
@@ -191,6 +192,11 @@ macro_rules! suites {
             #[test]
             fn byte_ranges() {
                 ranges::conform($kind);
+            }
+
+            #[test]
+            fn prepares_each_block_once() {
+                prepare::conform($kind);
             }
         }
     )+};
