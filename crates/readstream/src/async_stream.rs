@@ -7,43 +7,16 @@ use std::{fmt, future};
 use futures_core::Stream;
 
 use crate::engine::{Blocks, Engine};
-use crate::io::Wait;
-use crate::sleep::Backoff;
-use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, OwnedPage};
-
-/// Makes a task yield to its runtime periodically, even if it never has to wait for a read.
-#[derive(Default)]
-pub(crate) struct YieldBudget {
-    spent_bytes: usize,
-}
-
-impl YieldBudget {
-    /// The task yields after this many bytes, which take about half a millisecond to copy.
-    const BYTES: usize = 2 << 20;
-    /// Every result counts as at least this many bytes.
-    const MIN_BYTES: usize = 8 << 10;
-
-    #[inline]
-    pub fn poll_proceed(&mut self, context: &Context<'_>) -> Poll<()> {
-        if self.spent_bytes < Self::BYTES {
-            return Poll::Ready(());
-        }
-        self.spent_bytes = 0;
-        context.waker().wake_by_ref();
-        Poll::Pending
-    }
-
-    #[inline]
-    pub fn spend(&mut self, bytes: usize) {
-        self.spent_bytes += bytes.max(Self::MIN_BYTES);
-    }
-}
+use crate::wait::{Backoff, Caller, Wait, YieldBudget};
+use crate::{
+    BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, OwnedPage, StreamOptions,
+};
 
 /// The result of one call to [`AsyncReadStream::next_event`].
 pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
 /// A [`ReadStream`](crate::ReadStream) for async code. Open it with
-/// [`StreamOptions::open_async`](crate::StreamOptions::open_async).
+/// [`StreamOptions::open_async`].
 ///
 /// As a [`Stream`], it returns pages, and an [`Error::Block`] for each block that fails. It returns
 /// `None` at a pause, at the end, and after any other error. [`resume`](Self::resume) and
@@ -65,11 +38,46 @@ pub struct AsyncReadStream<S: BlockSource> {
 // No field is ever pinned, so the stream can be moved even if its source is not `Unpin`.
 impl<S: BlockSource> Unpin for AsyncReadStream<S> {}
 
-impl<S: BlockSource> AsyncReadStream<S> {
-    pub(crate) fn new(engine: Engine<Blocks<S>>) -> Self {
-        Self { engine, stopped: false, budget: YieldBudget::default(), backoff: Backoff::default() }
+impl StreamOptions {
+    /// Opens an async stream, which works with any runtime. It is `Send` if its source and
+    /// per-block data are.
+    ///
+    /// Data that is not cached is read through an io_uring instance that a background thread runs.
+    /// [`IoMethod::Auto`] uses [`Workers`](crate::Workers) instead if io_uring is not available,
+    /// or if you have set [`workers`](Self::workers).
+    ///
+    /// # Errors
+    /// Returns the errors of [`open`](Self::open). It also returns [`Error::Method`] if
+    /// [`IoMethod::Sync`] or a simulated disk was chosen.
+    pub fn open_async<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<AsyncReadStream<S>, Error> {
+        let engine = Engine::new(self, origin.into(), Blocks(source), Caller::Task)?;
+        let (budget, backoff) = Default::default();
+        Ok(AsyncReadStream { engine, stopped: false, budget, backoff })
     }
 
+    /// Opens an async stream for a tokio-uring runtime. This requires the feature `tokio-uring`.
+    ///
+    /// This is another name for [`open_async`](Self::open_async). It does not use the runtime's own
+    /// ring, because that ring submits reads only when its thread is idle. One busy task could then
+    /// block the stream forever.
+    ///
+    /// # Errors
+    /// See [`open_async`](Self::open_async).
+    #[cfg(with_tokio_uring)]
+    pub fn open_tokio_uring<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<AsyncReadStream<S>, Error> {
+        self.open_async(origin, source)
+    }
+}
+
+impl<S: BlockSource> AsyncReadStream<S> {
     /// Returns the next page, or `None` if the source has ended or paused.
     ///
     /// # Errors

@@ -1,4 +1,4 @@
-//! Identifiers for files, blocks and ranges of bytes.
+//! Identifiers for files, blocks, ranges of bytes and reads.
 
 use std::ops::Range;
 
@@ -78,3 +78,6 @@ impl Span {
         self.start < bytes.end && bytes.start < self.end
     }
 }
+
+/// Identifies a read within one stream. Tickets are small indexes, and are reused.
+pub(crate) type Ticket = usize;

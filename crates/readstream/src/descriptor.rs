@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
+use crate::kernel;
 use crate::memory::ALIGNMENT;
-use crate::{Backend, kernel};
 
 /// Selects whether reads go through the kernel's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,6 +24,49 @@ pub enum Caching {
     Direct,
 }
 
+/// A source of bytes that is not a local file, such as memory, a decryption layer or a remote
+/// store.
+///
+/// Pass it to [`FileStorage::add_backend`](crate::FileStorage::add_backend) or
+/// [`Descriptor::from_backend`] to use it in place of a file. Its reads run concurrently on worker
+/// threads. There are two exceptions, in which they run on the consumer's thread: its
+/// [`depth`](Self::depth) is 1, or you have chosen [`IoMethod::Sync`](crate::IoMethod::Sync).
+///
+/// [`read_size`](Self::read_size) and [`depth`](Self::depth) are called once, when the descriptor
+/// is created. They replace the stream's default combine limit and concurrency. The memory limit
+/// still applies, and so do limits that you have set in [`StreamOptions`](crate::StreamOptions).
+///
+/// Any method that a later release adds will have a default implementation.
+pub trait Backend: Send + Sync + 'static {
+    /// Reads bytes from `offset` into the start of `buffer`, like `pread`, and returns their
+    /// number. The result may be less than the length of `buffer`. It is 0 at the end of the data.
+    ///
+    /// # Errors
+    /// An error or a panic makes the blocks of this read fail, and the stream continues. Two kinds
+    /// of errors are retried first:
+    ///
+    /// - After [`InvalidData`](io::ErrorKind::InvalidData) or `EIO`, or after any error if the
+    ///   depth is 1, the stream reads the blocks one by one, so that only the bad blocks fail.
+    /// - After [`Interrupted`](io::ErrorKind::Interrupted),
+    ///   [`WouldBlock`](io::ErrorKind::WouldBlock) or [`OutOfMemory`](io::ErrorKind::OutOfMemory),
+    ///   the stream repeats the read up to 1,000 times or for 10 seconds. Then it returns
+    ///   [`Error::Method`](crate::Error::Method).
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Returns the maximum number of bytes that one read should cover. The default is 128 KiB.
+    fn read_size(&self) -> usize {
+        128 << 10
+    }
+
+    /// Returns the number of reads that a stream should keep in flight. The default is 32.
+    ///
+    /// Return 1 if a read never waits, for example because the bytes are in memory. Reads then run
+    /// on the consumer's thread, and do not count towards the stream's limit on reads in flight.
+    fn depth(&self) -> u32 {
+        32
+    }
+}
+
 /// A file that is open for reading, or a [`Backend`]. Clones share the same file, and a read in
 /// flight keeps it open.
 #[derive(Clone, Debug)]
@@ -31,7 +74,7 @@ pub struct Descriptor(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    source: Source,
+    medium: Medium,
     caching: Caching,
     /// The error message, if `O_DIRECT` was requested and refused.
     direct_refusal: OnceLock<String>,
@@ -41,16 +84,17 @@ struct Shared {
     advised_sequential: AtomicBool,
 }
 
-pub(crate) enum Source {
+/// What a descriptor reads from.
+pub(crate) enum Medium {
     File(File),
     Backend(Arc<dyn Backend>, BackendLimits),
 }
 
 // A panic in a backend is caught and reported as an error, so it never unwinds into the caller.
-impl UnwindSafe for Source {}
-impl RefUnwindSafe for Source {}
+impl UnwindSafe for Medium {}
+impl RefUnwindSafe for Medium {}
 
-impl fmt::Debug for Source {
+impl fmt::Debug for Medium {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(file) => file.fmt(f),
@@ -90,19 +134,19 @@ impl Descriptor {
                 Err(refusal) => (File::open(path)?, Some(refusal)),
             },
         };
-        Ok(Self::new(Source::File(file), caching, direct_refusal))
+        Ok(Self::new(Medium::File(file), caching, direct_refusal))
     }
 
     /// Creates a descriptor that reads from `backend` instead of a file.
     pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
         let backend_limits =
             BackendLimits { read_size: backend.read_size(), depth: backend.depth().max(1) };
-        Self::new(Source::Backend(backend, backend_limits), Caching::Buffered, None)
+        Self::new(Medium::Backend(backend, backend_limits), Caching::Buffered, None)
     }
 
-    fn new(source: Source, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
+    fn new(medium: Medium, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
         Self(Arc::new(Shared {
-            source,
+            medium,
             caching,
             direct_refusal: direct_refusal.map(|it| it.to_string().into()).unwrap_or_default(),
             has_nowait: OnceLock::new(),
@@ -118,9 +162,9 @@ impl Descriptor {
             return Ok(self.clone());
         };
         Ok(match (system::reopen(file, caching), caching) {
-            (Ok(file), _) => Self::new(Source::File(file), caching, None),
+            (Ok(file), _) => Self::new(Medium::File(file), caching, None),
             (Err(why), Caching::Direct) => {
-                Self::new(Source::File(file.try_clone()?), caching, Some(why))
+                Self::new(Medium::File(file.try_clone()?), caching, Some(why))
             }
             (Err(_), Caching::Buffered) => self.clone(),
         })
@@ -131,24 +175,24 @@ impl Descriptor {
     }
 
     #[inline]
-    pub(crate) fn source(&self) -> &Source {
-        &self.0.source
+    pub(crate) fn medium(&self) -> &Medium {
+        &self.0.medium
     }
 
     #[inline]
     pub(crate) fn file(&self) -> Option<&File> {
-        match self.source() {
-            Source::File(file) => Some(file),
-            Source::Backend(..) => None,
+        match self.medium() {
+            Medium::File(file) => Some(file),
+            Medium::Backend(..) => None,
         }
     }
 
     /// Returns the limits of a backend, or `None` for a file.
     #[inline]
     pub(crate) fn backend_limits(&self) -> Option<BackendLimits> {
-        match self.0.source {
-            Source::File(_) => None,
-            Source::Backend(_, backend_limits) => Some(backend_limits),
+        match self.0.medium {
+            Medium::File(_) => None,
+            Medium::Backend(_, backend_limits) => Some(backend_limits),
         }
     }
 
@@ -252,7 +296,7 @@ impl Descriptor {
 impl From<File> for Descriptor {
     fn from(file: File) -> Self {
         let caching = if system::is_direct(&file) { Caching::Direct } else { Caching::Buffered };
-        Self::new(Source::File(file), caching, None)
+        Self::new(Medium::File(file), caching, None)
     }
 }
 

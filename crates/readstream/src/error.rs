@@ -1,5 +1,6 @@
 //! The errors of a single block and of a whole stream.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{error, fmt, io};
@@ -123,6 +124,12 @@ pub enum Cause {
     /// [`Storage::prepare`](crate::Storage::prepare) rejected it.
     #[error("{0}")]
     Rejected(BoxError),
+}
+
+/// A logical byte range that cannot be delivered, and the cause.
+pub(crate) struct Failure {
+    pub bytes: Range<u64>,
+    pub cause: Arc<Cause>,
 }
 
 /// The error for a block that could not be delivered. It displays as `PATH: block N: CAUSE`.

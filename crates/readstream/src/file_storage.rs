@@ -36,20 +36,20 @@ static KEPT_DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
 /// [`Cause::Truncated`]. Read it as a [byte range](crate::StreamOptions::open_ranges) instead.
 pub struct FileStorage {
     block_size: usize,
-    files: RwLock<Files>,
+    files: RwLock<FileTable>,
     check: Option<Box<Check>>,
 }
 
 #[derive(Debug, Default)]
-struct Files {
-    entries: FxHashMap<FileId, Entry>,
+struct FileTable {
+    entries: FxHashMap<FileId, StoredFile>,
     next_id: u32,
     /// The descriptors of this storage that are counted in [`KEPT_DESCRIPTORS`].
     kept: Vec<(FileId, Caching)>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct StoredFile {
     path: PathBuf,
     len: u64,
     block_count: BlockNumber,
@@ -179,12 +179,12 @@ impl FileStorage {
             .ok_or_else(|| io::Error::other("the storage has too many files"))?;
         files
             .entries
-            .insert(file, Entry { path, len, block_count, source, descriptors: [None, None] });
+            .insert(file, StoredFile { path, len, block_count, source, descriptors: [None, None] });
         Ok(file)
     }
 
     #[inline]
-    fn with_entry<T>(&self, file: FileId, get: impl FnOnce(&Entry) -> T) -> io::Result<T> {
+    fn with_entry<T>(&self, file: FileId, get: impl FnOnce(&StoredFile) -> T) -> io::Result<T> {
         unpoisoned(self.files.read()).entries.get(&file).map(get).ok_or_else(unknown_file)
     }
 
@@ -240,7 +240,7 @@ impl FileStorage {
     }
 }
 
-impl Files {
+impl FileTable {
     fn keep(&mut self, file: FileId, caching: Caching, descriptor: &Descriptor) {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4);
         let limit = usize::try_from(limit).unwrap_or(usize::MAX);
@@ -267,14 +267,14 @@ impl Files {
     }
 }
 
-impl Drop for Files {
+impl Drop for FileTable {
     fn drop(&mut self) {
         self.close(|_| true);
     }
 }
 
 fn set_descriptor(
-    entries: &mut FxHashMap<FileId, Entry>,
+    entries: &mut FxHashMap<FileId, StoredFile>,
     file: FileId,
     caching: Caching,
     descriptor: Option<Descriptor>,

@@ -3,7 +3,6 @@
 mod async_stream;
 mod block;
 mod buffer;
-mod control;
 mod counters;
 mod descriptor;
 mod engine;
@@ -20,29 +19,29 @@ mod pool;
 mod prewarm;
 mod ranges;
 pub mod sim;
-mod sleep;
 mod source;
 mod storage;
 mod stream;
+mod wait;
 
 pub use crate::async_stream::{AsyncReadStream, OwnedEvent};
 pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};
-pub use crate::control::{CancelToken, RateLimit};
 pub use crate::counters::{Counters, Fallback, ReadTrace};
-pub use crate::descriptor::{Caching, Descriptor};
+pub use crate::descriptor::{Backend, Caching, Descriptor};
 pub use crate::error::{BlockError, BoxError, Cause, Error};
 pub use crate::file_storage::FileStorage;
 pub use crate::io::{IoMethod, ParseIoMethodError, Workers};
 pub use crate::options::StreamOptions;
 pub use crate::page::{Event, OwnedPage, Page};
-pub use crate::pool::{BufferPool, PinnedPage, PoolCounters, PoolReader};
+pub use crate::pool::{BufferPool, Origin, PinnedPage, PoolCounters, PoolReader};
 pub use crate::prewarm::Prewarm;
 pub use crate::ranges::{AsyncRangeStream, ByteRange, RangeStream};
 pub use crate::source::{
     BlockRequest, BlockSource, FromFn, FromStream, IntoBlockRequest, Next, from_fn, from_stream,
 };
-pub use crate::storage::{Backend, Extent, Origin, Storage};
+pub use crate::storage::{Extent, Storage};
 pub use crate::stream::ReadStream;
+pub use crate::wait::{CancelToken, RateLimit};
 
 /// Ignores the poisoning of a lock, because a panic in one user of a shared pool or simulated disk
 /// should not stop the others.

@@ -1,16 +1,12 @@
-//! The settings of a stream, and the functions that open one.
+//! The settings of a stream.
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::{Blocks, Engine};
-use crate::io::Caller;
+use crate::io::MAX_BUFFERS_PER_READ;
 use crate::look_ahead::{Adaptive, Fixed, LookAhead};
 use crate::sim::SimulatedDisk;
-use crate::{
-    AsyncReadStream, BlockSource, Caching, CancelToken, Error, IoMethod, Origin, RateLimit,
-    ReadStream, ReadTrace, Workers,
-};
+use crate::{Caching, CancelToken, Error, IoMethod, RateLimit, ReadTrace, Workers};
 
 pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
 
@@ -54,8 +50,8 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// The maximum value of [`io_combine_limit`](Self::io_combine_limit).
-    pub const MAX_IO_COMBINE_LIMIT: u32 = 128;
+    /// The maximum value of [`io_combine_limit`](Self::io_combine_limit), which is 128.
+    pub const MAX_IO_COMBINE_LIMIT: u32 = MAX_BUFFERS_PER_READ as u32;
     /// The maximum value of [`io_concurrency`](Self::io_concurrency).
     pub const MAX_IO_CONCURRENCY: u32 = 1000;
 
@@ -236,56 +232,6 @@ impl StreamOptions {
     /// among streams.
     pub fn largest_read_bytes(&self, block_size: usize) -> usize {
         block_size.saturating_mul(self.combine_limit() as usize)
-    }
-
-    /// Opens a blocking stream. Nothing is read until you ask it for a page. This corresponds to
-    /// `read_stream_begin_relation` in PostgreSQL.
-    ///
-    /// # Errors
-    /// Returns [`Error::Setting`] if a setting is out of range, or [`Error::Method`] if an I/O
-    /// method other than `Auto` was chosen and is not available.
-    #[doc(alias = "read_stream_begin_relation")]
-    pub fn open<S: BlockSource>(
-        &self,
-        origin: impl Into<Origin>,
-        source: S,
-    ) -> Result<ReadStream<S>, Error> {
-        Engine::new(self, origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
-    }
-
-    /// Opens an async stream, which works with any runtime. It is `Send` if its source and
-    /// per-block data are.
-    ///
-    /// Data that is not cached is read through an io_uring instance that a background thread runs.
-    /// [`IoMethod::Auto`] uses [`Workers`] instead if io_uring is not available, or if you have set
-    /// [`workers`](Self::workers).
-    ///
-    /// # Errors
-    /// Returns the errors of [`open`](Self::open). It also returns [`Error::Method`] if
-    /// [`IoMethod::Sync`] or a simulated disk was chosen.
-    pub fn open_async<S: BlockSource>(
-        &self,
-        origin: impl Into<Origin>,
-        source: S,
-    ) -> Result<AsyncReadStream<S>, Error> {
-        Engine::new(self, origin.into(), Blocks(source), Caller::Task).map(AsyncReadStream::new)
-    }
-
-    /// Opens an async stream for a tokio-uring runtime. This requires the feature `tokio-uring`.
-    ///
-    /// This is another name for [`open_async`](Self::open_async). It does not use the runtime's own
-    /// ring, because that ring submits reads only when its thread is idle. One busy task could then
-    /// block the stream forever.
-    ///
-    /// # Errors
-    /// See [`open_async`](Self::open_async).
-    #[cfg(with_tokio_uring)]
-    pub fn open_tokio_uring<S: BlockSource>(
-        &self,
-        origin: impl Into<Origin>,
-        source: S,
-    ) -> Result<AsyncReadStream<S>, Error> {
-        self.open_async(origin, source)
     }
 
     /// Returns the memory limit in blocks.

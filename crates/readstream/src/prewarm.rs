@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::thread;
 
 use crate::block::Span;
-use crate::sleep::MAX_SLEEP;
+use crate::wait::MAX_SLEEP;
 use crate::{
     BlockError, BlockNumber, Caching, CancelToken, Cause, Error, FileId, Origin, StreamOptions,
 };

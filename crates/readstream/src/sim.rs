@@ -30,7 +30,8 @@ use std::time::Duration;
 
 use nix::libc::{EINTR, EIO};
 
-use crate::io::{Completion, Device, Request, Ticket};
+use crate::block::Ticket;
+use crate::io::{Completion, Device, Request};
 use crate::memory::ALIGNMENT;
 use crate::{BlockId, FileId, unpoisoned};
 

@@ -1,12 +1,10 @@
-//! The traits that tell a stream where blocks are stored, and how to read them.
+//! The trait that tells a stream where blocks are stored.
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::pool::Pool;
-use crate::{BlockId, BlockNumber, BoxError, BufferPool, Caching, Cause, Descriptor, FileId};
+use crate::{BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, FileId};
 
 /// Maps blocks to positions in files.
 ///
@@ -112,89 +110,5 @@ impl Extent {
     #[inline]
     pub(crate) fn position_of(&self, byte: u64, block_size: usize) -> u64 {
         self.offset.wrapping_add(byte).wrapping_sub(self.bytes(block_size).start)
-    }
-}
-
-/// A source of bytes that is not a local file, such as memory, a decryption layer or a remote
-/// store.
-///
-/// Pass it to [`FileStorage::add_backend`](crate::FileStorage::add_backend) or
-/// [`Descriptor::from_backend`] to use it in place of a file. Its reads run concurrently on worker
-/// threads. There are two exceptions, in which they run on the consumer's thread: its
-/// [`depth`](Self::depth) is 1, or you have chosen [`IoMethod::Sync`](crate::IoMethod::Sync).
-///
-/// [`read_size`](Self::read_size) and [`depth`](Self::depth) are called once, when the descriptor
-/// is created. They replace the stream's default combine limit and concurrency. The memory limit
-/// still applies, and so do limits that you have set in [`StreamOptions`](crate::StreamOptions).
-///
-/// Any method that a later release adds will have a default implementation.
-pub trait Backend: Send + Sync + 'static {
-    /// Reads bytes from `offset` into the start of `buffer`, like `pread`, and returns their
-    /// number. The result may be less than the length of `buffer`. It is 0 at the end of the data.
-    ///
-    /// # Errors
-    /// An error or a panic makes the blocks of this read fail, and the stream continues. Two kinds
-    /// of errors are retried first:
-    ///
-    /// - After [`InvalidData`](io::ErrorKind::InvalidData) or `EIO`, or after any error if the
-    ///   depth is 1, the stream reads the blocks one by one, so that only the bad blocks fail.
-    /// - After [`Interrupted`](io::ErrorKind::Interrupted),
-    ///   [`WouldBlock`](io::ErrorKind::WouldBlock) or [`OutOfMemory`](io::ErrorKind::OutOfMemory),
-    ///   the stream repeats the read up to 1,000 times or for 10 seconds. Then it returns
-    ///   [`Error::Method`](crate::Error::Method).
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
-
-    /// Returns the maximum number of bytes that one read should cover. The default is 128 KiB.
-    fn read_size(&self) -> usize {
-        128 << 10
-    }
-
-    /// Returns the number of reads that a stream should keep in flight. The default is 32.
-    ///
-    /// Return 1 if a read never waits, for example because the bytes are in memory. Reads then run
-    /// on the consumer's thread, and do not count towards the stream's limit on reads in flight.
-    fn depth(&self) -> u32 {
-        32
-    }
-}
-
-/// What a stream reads from: a [`Storage`], or a [`BufferPool`] that caches one.
-///
-/// You rarely need to name this type. A storage, an `Arc` of a storage and a reference to a pool
-/// all convert into it.
-#[derive(Clone)]
-pub struct Origin {
-    pub(crate) storage: Arc<dyn Storage>,
-    pub(crate) pool: Option<Arc<Pool>>,
-}
-
-impl<T: Storage> From<T> for Origin {
-    fn from(storage: T) -> Self {
-        Arc::new(storage).into()
-    }
-}
-
-impl<T: Storage> From<Arc<T>> for Origin {
-    fn from(storage: Arc<T>) -> Self {
-        Self { storage, pool: None }
-    }
-}
-
-impl From<Arc<dyn Storage>> for Origin {
-    fn from(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, pool: None }
-    }
-}
-
-impl From<&BufferPool> for Origin {
-    fn from(pool: &BufferPool) -> Self {
-        Self { storage: Arc::clone(&pool.0.storage), pool: Some(Arc::clone(&pool.0)) }
-    }
-}
-
-impl fmt::Debug for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut origin = f.debug_struct("Origin");
-        origin.field("storage", &self.storage).field("pooled", &self.pool.is_some()).finish()
     }
 }

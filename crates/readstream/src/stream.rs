@@ -4,8 +4,7 @@ use std::task::Poll;
 use std::{fmt, thread};
 
 use crate::engine::{Blocks, Engine, Found, Step};
-use crate::io::Wait;
-use crate::sleep::{Backoff, MAX_SLEEP, thread_waker};
+use crate::wait::{Backoff, Caller, MAX_SLEEP, Wait, thread_waker};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
 
 /// Returns the pages of the blocks that a [`BlockSource`] requests, in the same order.
@@ -16,7 +15,24 @@ use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Pag
 ///
 /// It is `Send` if its source and per-block data are. Dropping it waits for the reads in flight,
 /// like `read_stream_end` in PostgreSQL.
-pub struct ReadStream<S: BlockSource>(pub(crate) Engine<Blocks<S>>);
+pub struct ReadStream<S: BlockSource>(Engine<Blocks<S>>);
+
+impl StreamOptions {
+    /// Opens a blocking stream. Nothing is read until you ask it for a page. This corresponds to
+    /// `read_stream_begin_relation` in PostgreSQL.
+    ///
+    /// # Errors
+    /// Returns [`Error::Setting`] if a setting is out of range, or [`Error::Method`] if an I/O
+    /// method other than `Auto` was chosen and is not available.
+    #[doc(alias = "read_stream_begin_relation")]
+    pub fn open<S: BlockSource>(
+        &self,
+        origin: impl Into<Origin>,
+        source: S,
+    ) -> Result<ReadStream<S>, Error> {
+        Engine::new(self, origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
+    }
+}
 
 impl<S: BlockSource> ReadStream<S> {
     /// Opens a stream with the default [`StreamOptions`].

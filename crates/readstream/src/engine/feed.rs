@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::task::{Context, Poll, Waker};
 
-use super::Extents;
+use super::extents::Extents;
 use crate::block::{Span, Unit};
 use crate::{AccessClass, BlockId, BlockNumber, BlockRequest, BlockSource, BoxError, Next};
 
@@ -34,7 +34,7 @@ impl Item {
 }
 
 /// A source of either blocks or byte ranges.
-pub(crate) trait Source {
+pub(crate) trait ItemSource {
     type Data;
     const UNIT: Unit;
 
@@ -57,10 +57,10 @@ pub(crate) enum Stop {
     Failed(BoxError),
 }
 
-/// Adapts a [`BlockSource`] to the [`Source`] trait.
+/// Adapts a [`BlockSource`] to the [`ItemSource`] trait.
 pub(crate) struct Blocks<S>(pub S);
 
-impl<S: BlockSource> Source for Blocks<S> {
+impl<S: BlockSource> ItemSource for Blocks<S> {
     type Data = S::Data;
     const UNIT: Unit = Unit::Blocks;
 
@@ -98,7 +98,7 @@ pub(super) trait Items {
     fn has_run_out(&self) -> bool;
 }
 
-pub(super) struct Feed<S: Source> {
+pub(super) struct Feed<S: ItemSource> {
     source: S,
     stop: Option<Stop>,
     /// Whether the next item gets [`needs_fresh_read`](Item::needs_fresh_read).
@@ -109,7 +109,7 @@ pub(super) struct Feed<S: Source> {
     data: VecDeque<S::Data>,
 }
 
-impl<S: Source> Feed<S> {
+impl<S: ItemSource> Feed<S> {
     pub fn new(source: S) -> Self {
         let (unqueued, data) = Default::default();
         Self { source, stop: None, was_interrupted: false, unqueued, data }
@@ -220,7 +220,7 @@ impl<S: Source> Feed<S> {
     }
 }
 
-impl<S: Source> Items for Feed<S> {
+impl<S: ItemSource> Items for Feed<S> {
     fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<Item> {
         self.peek_at(0, extents, waker)
     }

@@ -5,7 +5,7 @@
 //!
 //! The source requests *items*. An item is a block or a piece of a byte range, and covers a
 //! [`Span`] of bytes. Items wait in a queue and are delivered in the same order. Each queue entry
-//! records the [`Place`] where the item's bytes will be.
+//! records the [`Place`](queue::Place) where the item's bytes will be.
 //!
 //! ```text
 //!              finished    started      pending   unqueued
@@ -63,8 +63,8 @@
 //! | [`Reader`](crate::io::Reader) | the reads that are in flight |
 //! | [`FastPath`] | which fast path is active, and the buffer for cached reads |
 //!
-//! Debug builds check that these parts are consistent (`invariants.rs`). The fast paths (`fast.rs`)
-//! are only an optimization, so you can skip them on a first reading.
+//! Debug builds check that these parts are consistent (`invariants.rs`). The fast paths (`fast.rs`
+//! and the end of this file) are only an optimization, so you can skip them on a first reading.
 //!
 //! # For readers of PostgreSQL's `read_stream.c`
 //!
@@ -88,35 +88,28 @@ mod fast;
 mod feed;
 mod invariants;
 mod planner;
-mod pooled;
 mod queue;
 mod reads;
 mod repeats;
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 pub(crate) use self::extents::Extents;
-use self::fast::FastPath;
-pub(crate) use self::feed::{Answer, Blocks, Item, Source, Stop};
+use self::fast::{FastPath, MIN_READS_FOR_CACHED_PATH, MissTest, Path, Run};
+pub(crate) use self::feed::{Answer, Blocks, Item, ItemSource, Stop};
 use self::feed::{Feed, Items};
-#[cfg(doc)]
-use self::queue::Place;
 use self::queue::Queue;
-#[cfg(doc)]
-use crate::block::Span;
-use crate::io::{Caller, Ticket, Wait};
+use self::reads::At;
+use crate::block::{Span, Unit};
 use crate::page::Contents;
-use crate::pool::Frame;
-use crate::sleep::Timer;
+use crate::wait::{Caller, Timer, Wait};
 use crate::{
     BlockId, CancelToken, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions,
 };
 
-pub(crate) struct Engine<S: Source> {
+pub(crate) struct Engine<S: ItemSource> {
     feed: Feed<S>,
     queue: Queue,
     fast: FastPath,
@@ -133,20 +126,10 @@ pub(crate) struct Found<D> {
     at: At,
 }
 
-/// Where the bytes of the next page are.
-enum At {
-    /// In the buffer of a finished read.
-    Read(Ticket, Range<usize>),
-    /// In the buffer of the fast path for cached data.
-    Cached(Range<usize>),
-    Frame(Arc<Frame>),
-    Empty,
-}
-
 /// The result of [`Engine::step`].
 pub(crate) type Step<D> = Event<Found<D>, D>;
 
-impl<S: Source> Engine<S> {
+impl<S: ItemSource> Engine<S> {
     pub fn new(
         options: &StreamOptions,
         origin: Origin,
@@ -313,5 +296,154 @@ impl<S: Source> Engine<S> {
     #[inline]
     fn is_cancelled(&self) -> bool {
         self.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
+    }
+}
+
+/// The fast paths, which [`fast`] describes.
+impl<S: ItemSource> Engine<S> {
+    /// Selects the fast path that fits the state of the stream. The general path calls this at its
+    /// end.
+    #[inline]
+    fn choose_fast_path(&mut self) {
+        let queue = &self.queue;
+        self.fast.max_distance = 1;
+        let is_shallow =
+            queue.is_empty() && queue.planner.window().distance <= 1 && !queue.reads.has_orphans;
+        self.fast.path = match queue.pooled {
+            Some(_) if is_shallow && self.feed.unqueued(0).is_none() => Path::PoolHits,
+            None if is_shallow
+                && queue.reads_without_wait >= MIN_READS_FOR_CACHED_PATH
+                && self.fast.miss_test.is_some() =>
+            {
+                Path::Cached
+            }
+            _ => Path::Queued,
+        };
+    }
+
+    /// Selects the first fast path. A batch begins on the cached path, and starts all its remaining
+    /// reads together at the first cache miss.
+    fn choose_first_fast_path(&mut self) {
+        self.choose_fast_path();
+        let batch = self.queue.planner.own_limits().start_distance;
+        let can_test = self.fast.miss_test.is_some_and(|test| test != MissTest::Clock);
+        if batch > 1 && can_test && self.queue.pooled.is_none() {
+            (self.fast.path, self.fast.max_distance) = (Path::Cached, batch);
+        }
+    }
+
+    /// Ends the fast path. The general path calls this before it does anything else.
+    #[inline]
+    fn leave_fast_path(&mut self) {
+        if mem::replace(&mut self.fast.path, Path::Queued) == Path::Cached {
+            (self.fast.span, self.fast.pages_left) = (Span::default(), 0);
+            self.queue.reads.free_buffers.put(mem::take(&mut self.fast.buffer));
+        }
+    }
+
+    /// Returns the next page, if a fast path can supply it. This is inlined into the consumer's
+    /// loop.
+    #[inline(always)]
+    pub fn next_fast(&mut self) -> Option<Found<S::Data>> {
+        if self.is_cancelled() {
+            return None;
+        }
+        match self.fast.path {
+            Path::PoolHits => self.next_pool_hit(),
+            Path::Cached => self.next_cached(),
+            Path::Queued => self.next_queued(),
+        }
+    }
+
+    #[inline(always)]
+    fn next_queued(&mut self) -> Option<Found<S::Data>> {
+        let ticket = self.queue.ready_head(self.feed.may_have_more())?;
+        let (item, data) = (self.queue.pop().item, self.feed.delivered());
+        if self.queue.is_empty() {
+            self.choose_fast_path();
+        }
+        Some(Found { block: item.block(), data, at: self.queue.reads.locate(ticket, item.span) })
+    }
+
+    #[inline(always)]
+    fn next_cached(&mut self) -> Option<Found<S::Data>> {
+        if !self.fast.has_pages() && !self.read_cached() {
+            return None;
+        }
+        self.fast.pages_left -= 1;
+        let (item, data) = (self.feed.take_unqueued(), self.feed.delivered());
+        let start = (item.span.start - self.fast.span.start) as usize;
+        Some(Found { block: item.block(), data, at: At::Cached(start..start + item.span.len()) })
+    }
+
+    #[inline(always)]
+    fn next_pool_hit(&mut self) -> Option<Found<S::Data>> {
+        let (item, data) = self.feed.ask(&mut self.queue.extents, Waker::noop())?;
+        let Some(frame) = self.queue.pooled_mut().share.pin_hit(item.block(), item.class) else {
+            self.feed.keep(item, data);
+            return None;
+        };
+        self.queue.counters.hits += 1;
+        Some(Found { block: item.block(), data, at: At::Frame(frame) })
+    }
+
+    /// Reads the next items from the kernel's page cache, and returns whether a page is now
+    /// available.
+    #[inline(never)]
+    fn read_cached(&mut self) -> bool {
+        let Some(first) = self.feed.peek_at(0, &mut self.queue.extents, Waker::noop()) else {
+            return false;
+        };
+        let window = self.queue.planner.window();
+        if first.span.len() == 0 {
+            return false;
+        }
+        // Repeats come before the check of the distance. The general path cannot see this buffer,
+        // and would read the block again.
+        if window.share_repeats && !first.needs_fresh_read && self.fast.span.contains(first.span) {
+            self.queue.counters.hits += u64::from(first.blocks);
+            self.fast.pages_left = 1;
+            return true;
+        }
+        if window.distance > self.fast.max_distance {
+            return false;
+        }
+        if let Some(consumed) = self.queue.reads.consumed {
+            if self.queue.reads[consumed].plan.span.contains(first.span) {
+                return false;
+            }
+            self.queue.release_consumed();
+        }
+        let run = self.gather(first);
+        let is_read = self.queue.read_immediately(&mut self.fast, first.block(), &run, S::UNIT);
+        self.fast.pages_left = if is_read { run.items } else { 0 };
+        is_read
+    }
+
+    /// Takes items from the source for as long as they can be combined with `first` in one read.
+    #[inline(always)]
+    fn gather(&mut self, first: Item) -> Run {
+        let (window, limits) = (self.queue.planner.window(), self.queue.planner.own_limits());
+        let (max_items, block_size) = (limits.distance as usize, self.queue.extents.block_size);
+        let max_len = window.read_blocks.min(limits.io_combine_limit) as usize * block_size;
+        let mut run = Run { span: first.span, items: 1, blocks: first.blocks, repeats: 0 };
+        while run.span.len() < max_len
+            && run.items < max_items
+            && let Some(next) = self.feed.peek_at(run.items, &mut self.queue.extents, Waker::noop())
+            && next.span.file == run.span.file
+        {
+            let fits = S::UNIT == Unit::Blocks || run.span.len() + next.span.len() <= max_len;
+            if next.span.start == run.span.end && fits {
+                (run.span.end, run.blocks) = (next.span.end, run.blocks + next.blocks);
+            } else if next.span.end == run.span.start && fits && window.merge_descending {
+                (run.span.start, run.blocks) = (next.span.start, run.blocks + next.blocks);
+            } else if run.span.contains(next.span) && window.share_repeats {
+                run.repeats += next.blocks;
+            } else {
+                break;
+            }
+            run.items += 1;
+        }
+        run
     }
 }

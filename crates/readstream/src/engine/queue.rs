@@ -3,25 +3,26 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
+use std::{mem, slice};
 
+use super::extents::Extents;
 use super::feed::{Item, Items};
 use super::planner::{Fit, Location, Plan, Planner};
-use super::pooled::Pooled;
-use super::reads::{Reads, Stage};
-use super::{At, Extents};
-use crate::block::Unit;
-use crate::io::{Caller, Ticket, Wait};
+use super::reads::{At, Reads, Stage};
+use crate::block::{Ticket, Unit};
 use crate::look_ahead::Observation;
-use crate::pool::Frame;
-use crate::{BlockError, Counters, Error, Origin, RateLimit, StreamOptions};
+use crate::pool::{BufferRing, Frame, Pool, PoolShare, Status};
+use crate::wait::{Caller, Wait};
+use crate::{BlockError, BlockId, Counters, Error, Origin, RateLimit, StreamOptions};
 
 /// A batch is submitted when it contains this fraction of the reads in flight.
 const FLUSH_DIVISOR: u32 = 4;
 
 pub(super) struct Queue {
-    pub entries: VecDeque<Entry>,
+    pub entries: VecDeque<QueuedItem>,
     pub planner: Planner,
     pub reads: Reads,
     pub extents: Extents,
@@ -36,7 +37,7 @@ pub(super) struct Queue {
     pub check_countdown: usize,
 }
 
-pub(super) struct Entry {
+pub(super) struct QueuedItem {
     pub item: Item,
     pub place: Place,
 }
@@ -169,7 +170,7 @@ impl Queue {
     }
 
     /// Begins a new pending read with `item`. Returns `None` if there is no memory for it yet.
-    pub fn open_pending(&mut self, item: Item) -> Result<Option<Ticket>, BlockError> {
+    fn open_pending(&mut self, item: Item) -> Result<Option<Ticket>, BlockError> {
         self.release_consumed();
         let block_size = self.extents.block_size;
         let extent = self.extents.find(item.block())?;
@@ -185,11 +186,11 @@ impl Queue {
         Ok(self.reads.pending)
     }
 
-    pub fn push(&mut self, item: Item, place: Place) {
+    fn push(&mut self, item: Item, place: Place) {
         if let Some(ticket) = place.ticket() {
             self.reads[ticket].users += 1;
         }
-        self.entries.push_back(Entry { item, place });
+        self.entries.push_back(QueuedItem { item, place });
         self.planner.enqueued(item.blocks);
         if self.planner.is_full() && self.throttled().is_none() {
             self.start_pending();
@@ -205,7 +206,7 @@ impl Queue {
         match &mut self.pooled {
             None => self.start(ticket, plan, &[], urgent),
             Some(pooled) => {
-                let mut frames = std::mem::take(&mut pooled.pending_frames);
+                let mut frames = mem::take(&mut pooled.pending_frames);
                 self.start(ticket, plan, frames.make_contiguous(), urgent);
                 frames.clear();
                 self.pooled_mut().pending_frames = frames;
@@ -214,7 +215,7 @@ impl Queue {
     }
 
     /// Starts a read into `frames`, or into a buffer if `frames` is empty.
-    pub fn start(&mut self, ticket: Ticket, plan: Plan, frames: &[Arc<Frame>], urgent: bool) {
+    fn start(&mut self, ticket: Ticket, plan: Plan, frames: &[Arc<Frame>], urgent: bool) {
         let distance = self.planner.queued_blocks();
         let Some(plan) = self.reads.start(ticket, plan, frames, distance, urgent) else { return };
         self.planner.started(&plan);
@@ -273,7 +274,7 @@ impl Queue {
 
     /// Removes the head of the queue. Its read must have finished.
     #[inline(always)]
-    pub fn pop(&mut self) -> Entry {
+    pub fn pop(&mut self) -> QueuedItem {
         let entry = self.entries.pop_front().expect("the queue has a head");
         self.planner.delivered(entry.item.blocks);
         if let Some(ticket) = entry.place.ticket() {
@@ -287,7 +288,7 @@ impl Queue {
 
     /// Returns where the bytes of an entry are, or its error. The entry must be the one that was
     /// popped last.
-    pub fn locate(&self, Entry { item, place }: Entry) -> Result<At, BlockError> {
+    pub fn locate(&self, QueuedItem { item, place }: QueuedItem) -> Result<At, BlockError> {
         match place {
             Place::Read(ticket) => match self.reads[ticket].failure_of(item.span) {
                 Some((byte, cause)) => {
@@ -308,7 +309,7 @@ impl Queue {
     /// Records that one queued item no longer needs the read. After its last item, the read becomes
     /// the consumed read.
     #[inline]
-    pub fn remove_user(&mut self, ticket: Ticket) {
+    fn remove_user(&mut self, ticket: Ticket) {
         self.reads[ticket].users -= 1;
         if self.reads[ticket].users == 0 {
             self.release_consumed();
@@ -350,5 +351,140 @@ impl Queue {
             pooled.share.shrink_to(0);
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+/// The state that only a stream with a buffer pool has.
+pub(super) struct Pooled {
+    pub share: PoolShare,
+    /// The maximum number of blocks that the stream may queue.
+    max_pins: usize,
+    /// The frames that the pending read will fill, in block order.
+    pending_frames: VecDeque<Arc<Frame>>,
+    /// The value of the pool's `file_epoch` when the stream opened its files.
+    file_epoch: u64,
+}
+
+impl Pooled {
+    fn new(pool: Arc<Pool>, options: &StreamOptions) -> Self {
+        let mut max_pins = options.memory_blocks(pool.storage.block_size());
+        let ring = options.pool_ring.then(|| {
+            // `GetAccessStrategyWithSize` also limits a ring to an eighth of the pool.
+            let frames = (max_pins * 2).min(pool.frame_count / 8).max(1);
+            // Look-ahead uses only half of the ring. The other half gives the consumer time to
+            // release its pages before their frames are reused.
+            max_pins = max_pins.min(frames.div_ceil(2));
+            BufferRing::new(frames)
+        });
+        let share = PoolShare::new(pool, ring);
+        Self { share, max_pins, pending_frames: VecDeque::new(), file_epoch: 0 }
+    }
+}
+
+/// The methods for a stream with a buffer pool.
+impl Queue {
+    #[inline]
+    pub fn pooled_mut(&mut self) -> &mut Pooled {
+        self.pooled.as_mut().expect("frames come from a pool")
+    }
+
+    /// Returns the place of a block whose frame is pinned. Unless the block is a hit, this adds it
+    /// to the pending read or begins a new one.
+    fn place_in_pool(&mut self, item: Item, frame: Arc<Frame>) -> Place {
+        let pending = self.planner.pending();
+        if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
+            let ends_read =
+                pending.is_some_and(|it| (it.file, it.end) == (item.span.file, item.span.start));
+            self.start_pending();
+            self.counters.hits += 1;
+            let reads_in_flight = self.planner.reads_in_flight();
+            self.planner.observe(Observation::Hit { reads_in_flight, ends_read });
+            return Place::Frame(frame, None);
+        }
+        if pending.is_some_and(|pending| pending.contains(item.span)) {
+            self.counters.hits += 1;
+            return Place::Frame(frame, self.reads.pending);
+        }
+        if self.files_have_changed() {
+            self.start_pending();
+            self.forget_files();
+        }
+        if self.planner.join(item.span, 1) != Fit::Joined {
+            self.start_pending();
+            if let Err(error) = self.open_pending(item) {
+                return Place::Failed(error);
+            }
+        }
+        let is_first = self.planner.pending().is_some_and(|it| it.start == item.span.start);
+        let frames = &mut self.pooled_mut().pending_frames;
+        frames.insert(if is_first { 0 } else { frames.len() }, Arc::clone(&frame));
+        Place::Frame(frame, self.reads.pending)
+    }
+
+    /// Returns whether a file may have been replaced or resized since the stream opened it.
+    fn files_have_changed(&mut self) -> bool {
+        let pooled = self.pooled_mut();
+        pooled.file_epoch != pooled.share.pool.file_epoch.load(Ordering::Acquire)
+    }
+
+    fn forget_files(&mut self) {
+        let pooled = self.pooled_mut();
+        pooled.file_epoch = pooled.share.pool.file_epoch.load(Ordering::Acquire);
+        self.extents.clear();
+    }
+
+    /// Makes progress on the frame at the head of the queue, when this stream's own read has not
+    /// filled it. That happens if another stream claimed the frame, whether or not it still holds
+    /// the claim. Returns false if the rate limit prevents a read.
+    #[cold]
+    fn load_head_frame(&mut self, frame: Arc<Frame>, wait: Wait<'_>) -> Poll<bool> {
+        let into_frame = match frame.status() {
+            Status::Loaded => return Poll::Ready(true),
+            Status::Reading(owner, _) => match owner.upgrade() {
+                Some(owner) if ready!(owner.finish_read_of(&frame, wait)) => {
+                    return Poll::Ready(true);
+                }
+                _ => false,
+            },
+            Status::Empty => true,
+        };
+        if self.throttled().is_some() {
+            return Poll::Ready(false);
+        }
+        let place = self.read_single_block(self.entries[0].item, frame, into_frame);
+        if let Some(finished) = mem::replace(&mut self.entries[0].place, place).ticket() {
+            self.remove_user(finished);
+        }
+        Poll::Ready(true)
+    }
+
+    /// Starts a read of one block, either into its frame or into a private buffer. This does not
+    /// wait for an I/O slot, because blocks later in the queue may occupy all slots.
+    fn read_single_block(&mut self, item: Item, frame: Arc<Frame>, into_frame: bool) -> Place {
+        if self.files_have_changed() {
+            // Do not update `file_epoch`. The next block must still see the change, so that it does
+            // not extend a pending read of the old file.
+            self.extents.clear();
+        }
+        let ticket = match self.extents.find(item.block()) {
+            Ok(extent) => self.reads.open(extent.clone()),
+            Err(error) => return Place::Failed(error),
+        };
+        self.reads[ticket].users = 1;
+        let len = item.span.len();
+        let plan = Plan { span: item.span, blocks: 1, len, takes_slot: true, ..Plan::default() };
+        if into_frame {
+            self.start(ticket, plan, slice::from_ref(&frame), true);
+            Place::Frame(frame, Some(ticket))
+        } else {
+            self.start(ticket, Plan { buffer_len: len, ..plan }, &[], true);
+            Place::Read(ticket)
+        }
+    }
+
+    /// Returns the error for a block that got no frame while the queue was empty.
+    pub fn pool_exhausted(&mut self, block: BlockId) -> Error {
+        let frames = self.pooled_mut().share.pool.frame_count;
+        Error::PoolExhausted { block, path: self.extents.storage.path(block), frames }
     }
 }

@@ -5,15 +5,17 @@ use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
+use super::extents::Extents;
 use super::planner::Plan;
 use super::repeats::Repeats;
-use super::{At, Extents};
-use crate::block::{Span, Unit};
+use crate::block::{Span, Ticket, Unit};
 use crate::buffer::{FreeBuffers, ReadBuffer};
-use crate::io::{Caller, Failure, Outcome, Reader, Request, SharedReader, Target, Ticket, Wait};
+use crate::error::Failure;
+use crate::io::{Outcome, Reader, Request, SharedReader, Target};
 use crate::options::TraceFn;
 use crate::page::Contents;
 use crate::pool::{Frame, Pool};
+use crate::wait::{Caller, Wait};
 use crate::{Cause, Error, Extent, ReadTrace, Storage, StreamOptions, memory};
 
 pub(super) struct Reads {
@@ -63,6 +65,16 @@ pub(super) enum Stage {
     Finished,
     #[default]
     Released,
+}
+
+/// Where the bytes of the next page are.
+pub(super) enum At {
+    /// In the buffer of a finished read.
+    Read(Ticket, Range<usize>),
+    /// In the buffer of the fast path for cached data.
+    Cached(Range<usize>),
+    Frame(Arc<Frame>),
+    Empty,
 }
 
 impl Read {

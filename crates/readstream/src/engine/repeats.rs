@@ -10,8 +10,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use crate::FileId;
-use crate::block::Span;
-use crate::io::Ticket;
+use crate::block::{Span, Ticket};
 
 /// Marks the end of a chain.
 const NONE: u32 = u32::MAX;

@@ -19,10 +19,11 @@ use std::task::Waker;
 use std::time::Duration;
 use std::{io, iter};
 
-use super::mailbox::Mailbox;
+use super::request::{Completion, Device, Mailbox, Request};
 use super::sync::SyncReads;
-use super::{Caller, Completion, Device, IoMethod, Request, Ticket, Workers};
-use crate::{Caching, Descriptor, Error, Fallback, StreamOptions};
+use crate::block::Ticket;
+use crate::wait::Caller;
+use crate::{Caching, Descriptor, Error, Fallback, IoMethod, StreamOptions, Workers};
 
 /// The number of buffered cache misses that `auto` reads with `sync` before it sets up a ring. With
 /// a ring from the first miss, a cold index scan of ten rows was 20% slower than one without

@@ -19,18 +19,20 @@
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
-use std::{io, mem};
+use std::{io, mem, ptr};
 
 use nix::libc::{ECANCELED, EINVAL, EIO};
 
 use super::dispatch::Dispatcher;
-use super::{Caller, Completion, Request, Target, Ticket, Wait};
-use crate::pool::Pool;
+use super::request::{Completion, Request, Target};
+use crate::block::Ticket;
+use crate::error::Failure;
+use crate::pool::{Claimant, Frame, Pool, Status};
+use crate::wait::{Caller, Wait};
 use crate::{Cause, Counters, Descriptor, Error, Fallback, IoMethod, StreamOptions, unpoisoned};
 
 /// The I/O method is considered to have failed after this many consecutive transient errors, or
@@ -40,7 +42,7 @@ const MAX_INTERRUPTED_TIME: Duration = Duration::from_secs(10);
 const MIN_SECTOR_SIZE: usize = 512;
 
 pub(crate) struct SharedReader {
-    pub caller: Caller,
+    caller: Caller,
     reader: Mutex<Reader>,
 }
 
@@ -54,11 +56,28 @@ impl SharedReader {
     }
 }
 
+impl Claimant for SharedReader {
+    fn finish_read_of(&self, frame: &Frame, wait: Wait<'_>) -> Poll<bool> {
+        // Both streams must be of the same kind. A task must not block on a thread's read. A thread
+        // must not block on a task's read, because it might be the thread that has to run the task.
+        if self.caller != wait.caller {
+            return Poll::Ready(false);
+        }
+        let mut reader = self.lock();
+        match frame.status() {
+            Status::Reading(still, ticket) if ptr::addr_eq(still.as_ptr(), self) => {
+                reader.drive(ticket, wait).map(|driven| driven.is_ok())
+            }
+            _ => Poll::Ready(true),
+        }
+    }
+}
+
 pub(crate) struct Reader {
     dispatcher: Dispatcher,
     pool: Option<Arc<Pool>>,
     /// The state of each read, indexed by ticket.
-    jobs: Vec<Job>,
+    reads: Vec<Progress>,
     /// Requests that the I/O method failed to carry out. The consumer's next call retries them.
     stalled: Vec<Request>,
     /// The time at which the stream was opened. It is set only if reads are timed for a trace.
@@ -68,7 +87,7 @@ pub(crate) struct Reader {
 }
 
 #[derive(Default)]
-struct Job {
+struct Progress {
     /// The number of bytes at the start of the target that have been read or have failed.
     done_bytes: usize,
     piece_by_piece: bool,
@@ -92,12 +111,6 @@ pub(crate) struct Outcome {
     pub ended: Duration,
 }
 
-/// A logical byte range that cannot be delivered, and the cause.
-pub(crate) struct Failure {
-    pub bytes: Range<u64>,
-    pub cause: Arc<Cause>,
-}
-
 impl Reader {
     pub fn new(
         options: &StreamOptions,
@@ -107,7 +120,7 @@ impl Reader {
         Ok(Self {
             dispatcher: Dispatcher::new(options, caller)?,
             pool,
-            jobs: Vec::new(),
+            reads: Vec::new(),
             stalled: Vec::new(),
             epoch: options.trace.is_some().then(Instant::now),
             counters: Counters::default(),
@@ -136,11 +149,11 @@ impl Reader {
     }
 
     pub fn start(&mut self, request: Request) {
-        if self.jobs.len() <= request.ticket {
-            self.jobs.resize_with(request.ticket + 1, Job::default);
+        if self.reads.len() <= request.ticket {
+            self.reads.resize_with(request.ticket + 1, Progress::default);
         }
         let outcome = Outcome { started: self.now(), ..Outcome::default() };
-        self.jobs[request.ticket] = Job { outcome, ..Job::default() };
+        self.reads[request.ticket] = Progress { outcome, ..Progress::default() };
         self.dispatcher.submit(request);
     }
 
@@ -154,13 +167,13 @@ impl Reader {
         while let Some(request) = self.stalled.pop() {
             self.dispatcher.submit(request);
         }
-        while self.jobs[ticket].target.is_none() {
+        while self.reads[ticket].target.is_none() {
             let completed = match (self.dispatcher.reap(None), wait.caller) {
                 (Some(completion), _) => Some((completion, false)),
                 (None, Caller::Thread) => self.dispatcher.wait(ticket)?,
                 (None, Caller::Task) => {
                     self.dispatcher.flush()?;
-                    self.jobs[ticket].outcome.waited = true;
+                    self.reads[ticket].outcome.waited = true;
                     let Some(completion) = self.dispatcher.reap(Some(wait.waker)) else {
                         return Poll::Pending;
                     };
@@ -168,7 +181,7 @@ impl Reader {
                 }
             };
             if let Some((completion, waited)) = completed {
-                self.jobs[ticket].outcome.waited |= waited;
+                self.reads[ticket].outcome.waited |= waited;
                 self.complete(completion)?;
             }
         }
@@ -182,10 +195,10 @@ impl Reader {
         target: &mut Target,
         failures: &mut Vec<Failure>,
     ) -> Outcome {
-        let job = &mut self.jobs[ticket];
-        mem::swap(target, job.target.as_mut().expect("the read is done"));
-        failures.append(&mut job.failures);
-        job.outcome
+        let read = &mut self.reads[ticket];
+        mem::swap(target, read.target.as_mut().expect("the read is done"));
+        failures.append(&mut read.failures);
+        read.outcome
     }
 
     /// Cancels the reads that are not submitted at the moment.
@@ -193,8 +206,8 @@ impl Reader {
         while let Some(request) = self.stalled.pop().or_else(|| self.dispatcher.withdraw()) {
             let Request { ticket, mut target, .. } = request;
             target.release_frames();
-            self.jobs[ticket].target = Some(target);
-            self.jobs[ticket].outcome.was_withdrawn = true;
+            self.reads[ticket].target = Some(target);
+            self.reads[ticket].outcome.was_withdrawn = true;
         }
     }
 
@@ -212,14 +225,14 @@ impl Reader {
             }
             Err(error) => self.handle_error(&mut request, error),
         };
-        let job = &self.jobs[request.ticket];
-        if job.done_bytes >= request.len {
+        let read = &self.reads[request.ticket];
+        if read.done_bytes >= request.len {
             self.finish_read(request);
             return Ok(());
         }
         let end =
-            if job.piece_by_piece { request.end_of_piece(job.done_bytes) } else { request.len };
-        (request.window, request.urgent) = (job.done_bytes..end, true);
+            if read.piece_by_piece { request.end_of_piece(read.done_bytes) } else { request.len };
+        (request.window, request.urgent) = (read.done_bytes..end, true);
         match method_works {
             Ok(()) => self.dispatcher.submit(request),
             Err(_) => self.stalled.push(request),
@@ -228,8 +241,9 @@ impl Reader {
     }
 
     fn advance(&mut self, request: &Request, bytes: usize) {
-        let job = &mut self.jobs[request.ticket];
-        (job.done_bytes, job.interruptions, job.resent_by) = (job.done_bytes + bytes, None, None);
+        let read = &mut self.reads[request.ticket];
+        (read.done_bytes, read.interruptions, read.resent_by) =
+            (read.done_bytes + bytes, None, None);
         self.counters.bytes += bytes as u64;
         // A direct read that stops inside a sector has usually reached the end of the file. Reading
         // on would not confirm that, because some file systems refuse an unaligned direct read even
@@ -241,7 +255,7 @@ impl Reader {
                 && request.descriptor.is_direct()
                 && request.descriptor.ends_at_or_before(request.position() + bytes as u64);
         if is_at_end {
-            job.give_up(request, request.len, Cause::Truncated);
+            read.give_up(request, request.len, Cause::Truncated);
         }
     }
 
@@ -249,7 +263,7 @@ impl Reader {
     #[cold]
     fn handle_error(&mut self, request: &mut Request, error: io::Error) -> io::Result<()> {
         use io::ErrorKind::{Interrupted, InvalidData, OutOfMemory, WouldBlock};
-        let job = &mut self.jobs[request.ticket];
+        let read = &mut self.reads[request.ticket];
         let is_transient = matches!(error.kind(), Interrupted | WouldBlock | OutOfMemory)
             || error.raw_os_error() == Some(ECANCELED);
         let used_ring = self.dispatcher.used_ring(request.ticket);
@@ -257,30 +271,30 @@ impl Reader {
             // io_uring cancels the reads of a thread that has exited, and a retry solves that. If
             // the retry by this thread fails too, the ring does not work.
             let thread = thread::current().id();
-            if job.resent_by.replace(thread) == Some(thread) {
-                job.resent_by = None;
+            if read.resent_by.replace(thread) == Some(thread) {
+                read.resent_by = None;
                 return self.dispatcher.stop_using_ring(error);
             }
         } else if used_ring {
             request.avoids_ring = true;
         } else if is_transient {
-            let (count, since) = job.interruptions.take().unwrap_or((0, Instant::now()));
+            let (count, since) = read.interruptions.take().unwrap_or((0, Instant::now()));
             if count == MAX_INTERRUPTIONS || since.elapsed() > MAX_INTERRUPTED_TIME {
                 return Err(error);
             }
-            job.interruptions = Some((count + 1, since));
+            read.interruptions = Some((count + 1, since));
         } else if switch_to_buffered(&request.descriptor, &error) {
-        } else if job.piece_by_piece {
-            job.give_up(request, request.window.end, error.into());
+        } else if read.piece_by_piece {
+            read.give_up(request, request.window.end, error.into());
         } else if request.descriptor.backend_limits().is_some_and(|it| !it.is_inline())
             && error.kind() != InvalidData
             && error.raw_os_error() != Some(EIO)
         {
             // Do not retry block by block. If a remote store is unreachable, each block would wait
             // for the same timeout again.
-            job.give_up(request, request.len, error.into());
+            read.give_up(request, request.len, error.into());
         } else {
-            job.piece_by_piece = true;
+            read.piece_by_piece = true;
         }
         Ok(())
     }
@@ -292,20 +306,20 @@ impl Reader {
             self.direct_refusal = descriptor.direct_refusal().map(str::to_owned);
         }
         let ended = self.now();
-        let job = &mut self.jobs[ticket];
-        job.outcome.ended = ended;
-        // Mark the read as done before the storage checks its frames. If the check panics while
+        let read = &mut self.reads[ticket];
+        read.outcome.ended = ended;
+        // Mark the read as done before the storage prepares its frames. If that panics while
         // another stream runs this code, the owner of the read must not wait forever. Dropping
         // `target` then releases the frames.
-        let (done, mut target) = (job.target.insert(Target::default()), target);
+        let (done, mut target) = (read.target.insert(Target::default()), target);
         if let Some(pool) = &self.pool {
-            pool.publish(&mut target, &job.failures);
+            pool.publish(&mut target, &read.failures);
         }
         *done = target;
     }
 }
 
-impl Job {
+impl Progress {
     /// Marks the target's bytes from `done_bytes` up to `end` as failed.
     fn give_up(&mut self, request: &Request, end: usize, cause: Cause) {
         let bytes = request.span_bytes(&(self.done_bytes..end));

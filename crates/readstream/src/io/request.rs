@@ -1,24 +1,28 @@
-//! A read in the form in which it is passed to an I/O method.
+//! A read in the form in which it is passed to an I/O method, and how its completion comes back.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::task::Waker;
 use std::time::Duration;
+use std::{mem, thread};
 
 use arrayvec::ArrayVec;
 use bytes::BytesMut;
 use nix::sys::uio::preadv;
 
-use super::Ticket;
-use crate::block::Span;
-use crate::descriptor::Source;
+use crate::block::{Span, Ticket};
+use crate::descriptor::Medium;
 use crate::memory::ALIGNMENT;
 use crate::pool::Frame;
-use crate::{Backend, Descriptor, StreamOptions};
+use crate::{Backend, Descriptor, unpoisoned};
 
-type Slices<'a> = ArrayVec<IoSliceMut<'a>, { StreamOptions::MAX_IO_COMBINE_LIMIT as usize }>;
+/// A read into a pool has one buffer for each block, so this is also the highest combine limit.
+pub(crate) const MAX_BUFFERS_PER_READ: usize = 128;
+
+type Slices<'a> = ArrayVec<IoSliceMut<'a>, MAX_BUFFERS_PER_READ>;
 
 /// The memory that a read fills: either one buffer of the stream, or the buffers of several frames.
 #[derive(Default)]
@@ -107,14 +111,14 @@ impl Request {
     /// Reads the window with one call to `preadv` or to the backend. This may block.
     pub fn read_now(&mut self) -> io::Result<usize> {
         let (position, window) = (self.position(), self.window.clone());
-        let result = match self.descriptor.source() {
-            Source::File(file) => {
+        let result = match self.descriptor.medium() {
+            Medium::File(file) => {
                 let mut slices = Slices::new();
                 slices.extend(self.target.slices(window).map(IoSliceMut::new));
                 let position = position.try_into().map_err(io::Error::other)?;
                 preadv(file, &mut slices, position).map_err(io::Error::from)
             }
-            Source::Backend(backend, _) => {
+            Medium::Backend(backend, _) => {
                 read_backend(&**backend, &mut self.target, window, position)
             }
         };
@@ -161,4 +165,113 @@ fn read_backend(
     let mut rest = &joined[..];
     target.slices(window).try_for_each(|slice| io::Read::read_exact(&mut rest, slice))?;
     Ok(bytes)
+}
+
+/// A request together with the result of one attempt to read it.
+pub(crate) struct Completion {
+    pub request: Request,
+    pub result: io::Result<usize>,
+}
+
+/// Something that works on many requests concurrently: an io_uring instance or the simulated disk.
+pub(crate) trait Device: Send {
+    /// Accepts a request. The device may hold it in a batch until `flush` or `wait` is called.
+    fn submit(&mut self, request: Request);
+
+    /// Submits the current batch.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Returns a completion if one is ready.
+    fn reap(&mut self) -> Option<Completion>;
+
+    /// Blocks until any request completes, and returns it together with whether this had to sleep.
+    /// `wanted` is the request that the caller needs, and must not have completed yet.
+    fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)>;
+
+    /// Takes back a request that has not been submitted yet.
+    fn withdraw(&mut self) -> Option<Request> {
+        None
+    }
+
+    /// Returns the requests that will never complete. It is called after `flush` or `wait` has
+    /// failed.
+    fn abandon(self: Box<Self>) -> Vec<Request> {
+        Vec::new()
+    }
+
+    fn system_calls(&self) -> u64;
+
+    /// Returns the current time, if the device has its own clock.
+    fn virtual_time(&self) -> Option<Duration> {
+        None
+    }
+}
+
+/// A queue through which other threads pass completions to a stream.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    state: Mutex<MailboxState>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct MailboxState {
+    completions: VecDeque<Completion>,
+    /// The wakers of the stream's own task, and of other streams that wait for one of its frames.
+    wakers: Vec<Waker>,
+    thread_waits: bool,
+    closed: bool,
+}
+
+impl Mailbox {
+    pub fn post(&self, completion: Completion) {
+        let mut state = unpoisoned(self.state.lock());
+        if !state.closed {
+            state.completions.push_back(completion);
+            self.wake(state);
+        }
+    }
+
+    pub fn take(&self, waker: Option<&Waker>) -> Option<Completion> {
+        let mut state = unpoisoned(self.state.lock());
+        let completion = state.completions.pop_front();
+        if completion.is_none()
+            && let Some(waker) = waker
+            && !state.wakers.iter().any(|known| known.will_wake(waker))
+        {
+            state.wakers.push(waker.clone());
+        }
+        completion
+    }
+
+    pub fn wait(&self) -> Completion {
+        let mut state = unpoisoned(self.state.lock());
+        loop {
+            if let Some(completion) = state.completions.pop_front() {
+                return completion;
+            }
+            state.thread_waits = true;
+            state = unpoisoned(self.arrived.wait(state));
+        }
+    }
+
+    /// Drops all completions, including those that arrive later. That releases their frames.
+    pub fn close(&self) {
+        let mut state = unpoisoned(self.state.lock());
+        state.closed = true;
+        state.completions.clear();
+        self.wake(state);
+    }
+
+    fn wake(&self, mut state: MutexGuard<'_, MailboxState>) {
+        let wakers = mem::take(&mut state.wakers);
+        let thread_waits = mem::take(&mut state.thread_waits);
+        drop(state);
+        if thread_waits {
+            self.arrived.notify_one();
+        }
+        wakers.into_iter().for_each(Waker::wake);
+    }
 }

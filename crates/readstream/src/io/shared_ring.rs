@@ -14,9 +14,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::mailbox::Mailbox;
+use super::request::{Completion, Device, Mailbox, Request};
 use super::uring::Ring;
-use super::{Completion, Device, Request, Ticket};
+use crate::block::Ticket;
 use crate::unpoisoned;
 
 /// The size of the submission queue. Twice as many reads can be in flight, and further reads wait.

@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Completion, Request, Ticket};
+use super::request::{Completion, Request};
 use crate::FileId;
+use crate::block::Ticket;
 
 /// Estimates from its duration whether a read waited for the disk, since `preadv` does not report
 /// that. A copy from the page cache takes about 1 µs for 8 KiB and 16 µs for 128 KiB. A fast disk

@@ -17,8 +17,9 @@ use std::{fs, io, iter, mem, process, thread};
 use io_uring::{IoUring, Probe, opcode, types};
 use nix::libc::{EAGAIN, EBUSY, EINTR, EINVAL, EPERM, iovec};
 
-use super::{Completion, Device, Request, Ticket};
-use crate::descriptor::Source;
+use super::request::{Completion, Device, Request};
+use crate::block::Ticket;
+use crate::descriptor::Medium;
 use crate::memory;
 
 /// How many times a submission is retried, 1 ms apart, while the kernel is short of resources.
@@ -104,7 +105,7 @@ impl<T> Ring<T> {
         for index in self.batch.drain(..room.min(self.batch.len())) {
             let Slot { request, iovecs: Iovecs(iovecs) } = &mut self.slots[index];
             let (request, _) = request.as_mut().expect("a batched slot has a request");
-            let Source::File(file) = request.descriptor.source() else {
+            let Medium::File(file) = request.descriptor.medium() else {
                 unreachable!("only files are read through a ring");
             };
             let (fd, position) = (types::Fd(file.as_raw_fd()), request.position());

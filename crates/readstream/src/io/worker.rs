@@ -6,8 +6,7 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-use super::mailbox::Mailbox;
-use super::{Completion, Request};
+use super::request::{Completion, Mailbox, Request};
 use crate::unpoisoned;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);

@@ -20,12 +20,12 @@ pub(super) struct Clock {
 }
 
 /// The frames that one bulk scan reuses, like a `BufferAccessStrategy` in PostgreSQL.
-pub(crate) struct Ring {
+pub(crate) struct BufferRing {
     slots: Vec<Option<usize>>,
     next: usize,
 }
 
-impl Ring {
+impl BufferRing {
     pub fn new(frames: usize) -> Self {
         Self { slots: vec![None; frames], next: 0 }
     }
@@ -48,7 +48,7 @@ impl Clock {
         table: &Table,
         block: BlockId,
         class: AccessClass,
-        ring: Option<&mut Ring>,
+        ring: Option<&mut BufferRing>,
     ) -> Option<Arc<Frame>> {
         let index = match ring {
             None => self.sweep(table)?,

@@ -11,10 +11,12 @@
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::task::Poll;
 
 use bytes::BytesMut;
 
-use crate::io::{SharedReader, Ticket};
+use crate::block::Ticket;
+use crate::wait::Wait;
 use crate::{AccessClass, BlockError, BlockId, unpoisoned};
 
 pub(crate) struct Frame {
@@ -36,14 +38,24 @@ pub(crate) struct Loaded {
 enum State {
     /// No read has started. The buffer has length 0 if an earlier read did not return it.
     Empty(BytesMut),
-    Reading(Weak<SharedReader>, Ticket),
+    Reading(Weak<dyn Claimant>, Ticket),
     Loaded,
 }
 
 pub(crate) enum Status {
     Empty,
-    Reading(Weak<SharedReader>, Ticket),
+    Reading(Weak<dyn Claimant>, Ticket),
     Loaded,
+}
+
+/// The stream that is reading into a frame, as the other streams see it.
+pub(crate) trait Claimant: Send + Sync + 'static {
+    /// Finishes the read of `frame` for another stream. Returns false if that stream cannot wait
+    /// for it.
+    ///
+    /// This has the purpose of `WaitIO` in PostgreSQL, where any backend can complete the I/O of
+    /// another.
+    fn finish_read_of(&self, frame: &Frame, wait: Wait<'_>) -> Poll<bool>;
 }
 
 impl Frame {
@@ -101,11 +113,11 @@ impl Frame {
     ///
     /// The caller must hold the lock of `owner` until the read has started. Another stream that
     /// sees the claim and locks `owner` is then certain to find the read.
-    pub fn claim(&self, owner: &Arc<SharedReader>, ticket: Ticket) -> Option<BytesMut> {
+    pub fn claim(&self, owner: &Arc<impl Claimant>, ticket: Ticket) -> Option<BytesMut> {
         let mut state = unpoisoned(self.state.lock());
         let State::Empty(buffer) = &mut *state else { return None };
         let buffer = mem::take(buffer);
-        *state = State::Reading(Arc::downgrade(owner), ticket);
+        *state = State::Reading(Arc::downgrade(owner) as _, ticket);
         Some(buffer)
     }
 

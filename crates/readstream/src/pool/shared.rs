@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::clock::{Clock, MAX_USAGE, Ring};
+use super::clock::{BufferRing, Clock, MAX_USAGE};
 use super::frame::{Frame, Loaded};
 use super::table::{HitCounter, Table};
 use crate::block::Span;
-use crate::io::{Failure, Target};
+use crate::error::Failure;
+use crate::io::Target;
 use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
 
 pub(crate) struct Pool {
@@ -139,7 +140,7 @@ impl Drop for KeptPin {
 /// The state of one stream that uses a pool.
 pub(crate) struct PoolShare {
     pub pool: Arc<Pool>,
-    ring: Option<Ring>,
+    ring: Option<BufferRing>,
     max_usage: u8,
     /// Counts the hits that have the same file and class as the stream's first hit.
     hit_counter: Option<Arc<HitCounter>>,
@@ -147,7 +148,7 @@ pub(crate) struct PoolShare {
 }
 
 impl PoolShare {
-    pub fn new(pool: Arc<Pool>, ring: Option<Ring>) -> Self {
+    pub fn new(pool: Arc<Pool>, ring: Option<BufferRing>) -> Self {
         pool.streams.fetch_add(1, Ordering::Relaxed);
         // A bulk scan should not make a page stay in the pool. `PinBuffer` has the same rule for a
         // buffer access strategy.

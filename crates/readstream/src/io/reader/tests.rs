@@ -66,9 +66,9 @@ fn read_through(errno: i32, method: IoMethod) -> (Reader, io::Result<()>) {
         avoids_ring: false,
     });
     let Poll::Ready(result) = reader.drive(0, Wait::THREAD) else { panic!("a thread blocks") };
-    let job = &reader.jobs[0];
-    assert!(job.failures.is_empty());
-    assert_eq!(job.target.as_ref().is_some_and(|it| *it.buffers[0] == [7; LEN]), result.is_ok());
+    let read = &reader.reads[0];
+    assert!(read.failures.is_empty());
+    assert_eq!(read.target.as_ref().is_some_and(|it| *it.buffers[0] == [7; LEN]), result.is_ok());
     (reader, result)
 }
 
