@@ -3,7 +3,7 @@
 use readstream::BoxError;
 
 use crate::checksum::{BATCH, checksums};
-use crate::{BlockNumber, Layout, Lsn, Page, PageError};
+use crate::{BlockNumber, Layout, Lsn, Page, PageError, Trust, Unverified};
 
 /// This is more WAL than any server writes during one copy. A page with an LSN further ahead is
 /// damaged, not torn.
@@ -17,8 +17,9 @@ const SECTOR_BYTES: usize = 512;
 pub struct PageChecks {
     pub(crate) layout: Layout,
     pub(crate) checksums: bool,
-    /// The range of LSNs that a page can have if it was written during the copy.
-    changing: Option<(Lsn, Lsn)>,
+    pub(crate) trust: Trust,
+    /// The range of LSNs that a page can have if the copy caught the server writing it.
+    torn: Option<(Lsn, Lsn)>,
     /// The end of the WAL, if it is possible that later WAL is missing.
     pub(crate) wal_end: Option<Lsn>,
 }
@@ -27,7 +28,7 @@ impl PageChecks {
     /// Returns the checks for files that did not change while they were copied. Checksums are not
     /// verified.
     pub fn new(layout: Layout) -> Self {
-        Self { layout, checksums: false, changing: None, wal_end: None }
+        Self { layout, ..Self::default() }
     }
 
     /// Sets whether to verify checksums.
@@ -39,13 +40,21 @@ impl PageChecks {
     /// end is known. A page in this range with a wrong checksum gives [`PageError::MayBeTorn`].
     pub fn changing(self, start: Lsn, end: Option<Lsn>) -> Self {
         let end = end.unwrap_or(Lsn(start.0.saturating_add(MAX_WAL_BYTES_DURING_COPY)));
-        Self { changing: Some((start, end)), ..self }
+        Self { torn: Some((start, end)), ..self.not_verified(Unverified::NotReplayed) }
+    }
+
+    /// Declares that the pages may be from different moments. This does not mean that a page can be
+    /// torn, except in a map.
+    pub fn not_verified(self, reason: Unverified) -> Self {
+        let is_map = reason == Unverified::MapNotReplayed;
+        let torn = if is_map { Some((Lsn(0), Lsn(u64::MAX))) } else { self.torn };
+        Self { trust: Trust::NotVerified(reason), torn, ..self }
     }
 
     /// Declares that the pages can change without getting a new LSN. This is true for unlogged
     /// relations, free space maps and visibility maps.
     pub fn unlogged(self) -> Self {
-        Self { changing: self.changing.map(|(_, last)| (Lsn(0), last)), wal_end: None, ..self }
+        Self { torn: self.torn.map(|(_, last)| (Lsn(0), last)), wal_end: None, ..self }
     }
 
     /// Declares that the WAL was replayed to its end at `lsn`. A newer page shows that WAL was
@@ -54,22 +63,10 @@ impl PageChecks {
         Self { wal_end: Some(lsn), ..self }
     }
 
-    /// Declares that replay could not apply some records. No page is torn, but the pages may be
-    /// from different points in time.
-    #[doc(hidden)]
-    pub fn partly_replayed(self) -> Self {
-        self.changing(Lsn(u64::MAX), None)
-    }
-
-    pub(crate) fn may_have_changed(&self) -> bool {
-        self.changing.is_some()
-    }
-
-    /// Whether the page may be a mix of an old and a new version. The first sector of such a page
-    /// is still consistent in itself, unlike random bytes after a valid header.
+    /// Whether the page may be a mix of an old and a new version.
     pub(crate) fn may_be_torn(&self, page: Page<'_>) -> bool {
-        self.changing.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()))
-            && page.has_valid_pointers_within(SECTOR_BYTES)
+        self.torn.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()))
+            && has_whole_first_sector(page)
     }
 
     pub(crate) fn check(
@@ -83,7 +80,7 @@ impl PageChecks {
             let computed = self.checksums.then(|| checksums(batch, block_size, block));
             for (index, page) in batch.chunks_exact(block_size).enumerate() {
                 if let Err(error) = verify(page, computed.map(|computed| computed[index])) {
-                    reject(block, self.reclassify_if_torn(page, error).into());
+                    reject(block, self.explain(page, error));
                 }
                 block += 1;
             }
@@ -91,16 +88,32 @@ impl PageChecks {
     }
 
     #[cold]
-    fn reclassify_if_torn(&self, bytes: &[u8], error: PageError) -> PageError {
-        let is_torn = match Page::parse(bytes) {
-            Ok(page) => matches!(error, PageError::Checksum { .. }) && self.may_be_torn(page),
+    fn explain(&self, bytes: &[u8], error: PageError) -> BoxError {
+        let (looks_torn, may_be_torn) = match Page::parse(bytes) {
+            Ok(page) => (
+                matches!(error, PageError::Checksum { .. }) && has_whole_first_sector(page),
+                self.may_be_torn(page),
+            ),
             // This can be a new page that was copied while the server wrote it for the first time.
-            Err(_) => {
-                self.may_have_changed() && bytes[..bytes.len() / 2].iter().all(|&byte| byte == 0)
-            }
+            Err(_) => (bytes[..bytes.len() / 2].iter().all(|&it| it == 0), !self.trust.is_exact()),
         };
-        if is_torn { PageError::MayBeTorn } else { error }
+        match looks_torn {
+            true if may_be_torn => PageError::MayBeTorn.into(),
+            true if self.wal_end.is_some() => LooksTorn(error).into(),
+            _ => error.into(),
+        }
     }
+}
+
+/// The error of a page that is damaged if the replayed WAL is complete, and otherwise may be torn.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct LooksTorn(pub PageError);
+
+/// The first sector of a torn page is still consistent in itself, unlike random bytes after a valid
+/// header.
+pub(crate) fn has_whole_first_sector(page: Page<'_>) -> bool {
+    page.has_valid_pointers_within(SECTOR_BYTES)
 }
 
 #[inline]

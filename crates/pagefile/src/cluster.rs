@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks};
+use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks, Trust, Unverified};
 
 /// A cluster, as it was when its files were copied.
 #[derive(Clone, Debug)]
@@ -11,9 +11,9 @@ use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, Pa
 pub struct Cluster {
     /// The cluster's control file.
     pub control: ControlFile,
-    /// Whether the files are known to match what a server would show. This is true if the cluster
+    /// Whether the files are known to match what a server would show. They are exact if the cluster
     /// was shut down cleanly and is not a base backup, or if its WAL has been replayed.
-    pub consistent: bool,
+    pub trust: Trust,
     /// The end of the last WAL record that was replayed, or `None` if there was no replay.
     pub replayed_to: Option<Lsn>,
     /// The start time of the backup, if the backup label gives it in UTC or with a numeric offset.
@@ -50,7 +50,10 @@ impl Cluster {
         let start = label.as_ref().and_then(BackupLabel::start);
         let start_time = label.as_ref().and_then(|label| utc(label.field("START TIME")?));
         Ok(Self {
-            consistent: control.state == ClusterState::ShutDown && !is_backup,
+            trust: match control.state {
+                ClusterState::ShutDown if !is_backup => Trust::Exact,
+                _ => Trust::NotVerified(Unverified::NotReplayed),
+            },
             replayed_to: None,
             as_of: start_time.unwrap_or(control.checkpoint_time),
             is_backup,
@@ -63,16 +66,14 @@ impl Cluster {
 
     /// Returns the cluster after WAL replay up to `lsn`, with the control file that replay
     /// produced. The state in the control file stays as it was copied.
-    #[doc(hidden)]
     #[must_use]
     pub fn after_replay(self, mut control: ControlFile, lsn: Lsn) -> Self {
         control.state = self.control.state;
-        Self { control, consistent: true, replayed_to: Some(lsn), ..self }
+        Self { control, trust: Trust::Exact, replayed_to: Some(lsn), ..self }
     }
 
     /// Returns the end of replay if it continued to the end of the WAL. In that case, later WAL may
     /// be missing without any sign.
-    #[doc(hidden)]
     pub fn open_wal_end(&self) -> Option<Lsn> {
         self.replayed_to.filter(|_| !self.is_backup)
     }
@@ -81,7 +82,7 @@ impl Cluster {
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
         match self.control.state {
-            _ if self.consistent => {
+            _ if self.trust.is_exact() => {
                 self.open_wal_end().map_or(checks, |end| checks.wal_ends_at(end))
             }
             ClusterState::ShutDownInRecovery if !self.is_backup => {

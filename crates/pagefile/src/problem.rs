@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{BlockNumber, ForkKind};
+use crate::{BlockNumber, ForkKind, Trust};
 
 /// One finding about a page or a file. It displays as `file: block N: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct Problem {
     pub message: String,
     /// The kind of problem, for programs to act on.
     pub kind: ProblemKind,
+    /// Whether this is damage only if the copy is exact.
+    pub(crate) needs_exact_copy: bool,
 }
 
 /// The kind of a [`Problem`].
@@ -87,13 +89,21 @@ impl Problem {
     /// Creates a problem that concerns a whole file. Its kind is [`ProblemKind::Unreadable`].
     pub fn of_file(path: impl Into<PathBuf>, message: impl fmt::Display) -> Self {
         let (path, message) = (path.into(), message.to_string());
-        Self { path, fork: ForkKind::Main, block: None, message, kind: ProblemKind::Unreadable }
+        let (fork, kind) = (ForkKind::Main, ProblemKind::Unreadable);
+        Self { path, fork, block: None, message, kind, needs_exact_copy: false }
     }
 
     /// Returns the same problem with another kind.
     #[must_use]
     pub fn with_kind(self, kind: ProblemKind) -> Self {
         Self { kind, ..self }
+    }
+
+    /// Marks a problem that a server can cause by writing during the copy. [`Findings::excuse`]
+    /// removes it if the copy turns out not to be exact.
+    #[must_use]
+    pub fn if_exact(self) -> Self {
+        Self { needs_exact_copy: true, ..self }
     }
 }
 
@@ -112,6 +122,12 @@ impl fmt::Display for Problem {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems {
     listed: Vec<Problem>,
+    /// The problems that are damage in any copy, and those that are damage only in an exact one.
+    tallies: [Tally; 2],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Tally {
     count: u64,
     /// One bit for each kind that was found, also among the problems that were not kept.
     kinds: u32,
@@ -122,8 +138,13 @@ impl Problems {
 
     /// Adds a problem.
     pub fn push(&mut self, problem: Problem) {
-        self.count += 1;
-        self.kinds |= 1 << problem.kind as u32;
+        let tally = &mut self.tallies[usize::from(problem.needs_exact_copy)];
+        tally.count += 1;
+        tally.kinds |= 1 << problem.kind as u32;
+        // The first problem of each tally is kept, so that `Findings::excuse` leaves one to show.
+        if tally.count == 1 {
+            self.listed.truncate(Self::MAX_LISTED - 1);
+        }
         if self.listed.len() < Self::MAX_LISTED {
             self.listed.push(problem);
         }
@@ -131,13 +152,16 @@ impl Problems {
 
     /// Adds problems that were found later. A problem that repeats the previous one is dropped,
     /// because several parts of a scan can find the same problem with a file.
-    pub fn append(&mut self, later: Self) {
-        self.count += later.count - later.listed.len() as u64;
-        self.kinds |= later.kinds;
+    pub fn append(&mut self, mut later: Self) {
         for problem in later.listed {
+            later.tallies[usize::from(problem.needs_exact_copy)].count -= 1;
             if self.listed.last() != Some(&problem) {
                 self.push(problem);
             }
+        }
+        for (tally, unlisted) in self.tallies.iter_mut().zip(later.tallies) {
+            tally.count += unlisted.count;
+            tally.kinds |= unlisted.kinds;
         }
     }
 
@@ -148,18 +172,16 @@ impl Problems {
     }
 
     /// The total number of problems, including those that were not kept.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
+    pub fn count(&self) -> u64 { self.tallies[0].count + self.tallies[1].count }
 
     /// Whether any problem has this kind, including those that were not kept.
     pub fn has_kind(&self, kind: ProblemKind) -> bool {
-        self.kinds & (1 << kind as u32) != 0
+        self.tallies.iter().any(|tally| tally.kinds & (1 << kind as u32) != 0)
     }
 
     /// Whether there are no problems.
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.listed.is_empty()
     }
 }
 
@@ -174,7 +196,7 @@ impl From<Problem> for Problems {
 /// Shows the first problem, and the number of further problems.
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.listed.first(), self.count) {
+        match (self.listed.first(), self.count()) {
             (None, _) => f.write_str("no problems"),
             (Some(first), 1) => first.fmt(f),
             (Some(first), count) => write!(f, "{first} (and {} more)", count - 1),
@@ -191,6 +213,10 @@ pub struct Findings {
     /// The findings that may be damage, but can also have a harmless cause, such as copying a
     /// running server.
     pub doubts: Problems,
+    /// What the pages themselves have shown about the whole copy. It is
+    /// [`WalTooShort`](crate::Unverified::WalTooShort) if one of them is newer than the end of the
+    /// WAL.
+    pub trust: Trust,
 }
 
 impl Findings {
@@ -198,17 +224,29 @@ impl Findings {
     pub fn append(&mut self, later: Self) {
         self.problems.append(later.problems);
         self.doubts.append(later.doubts);
+        self.trust = self.trust.and(later.trust);
     }
-}
 
-#[doc(hidden)]
-impl Findings {
-    /// Adds a problem, or a doubt if it may have a harmless cause.
-    pub fn push(&mut self, problem: Problem, may_be_harmless: bool) {
-        if may_be_harmless { &mut self.doubts } else { &mut self.problems }.push(problem);
+    /// Adds a finding that a server can cause by writing during the copy. It is a problem if the
+    /// pages are exact, and otherwise a doubt.
+    pub fn push(&mut self, problem: Problem, trust: Trust) {
+        match trust {
+            Trust::Exact => self.problems.push(problem.if_exact()),
+            Trust::NotVerified(_) => self.doubts.push(problem),
+        }
+    }
+
+    /// Removes and returns the problems that are damage only in an exact copy. Call this when the
+    /// copy has turned out not to be exact after all.
+    pub fn excuse(&mut self) -> Problems {
+        let Problems { listed, tallies: [certain, excused] } = std::mem::take(&mut self.problems);
+        let (excused_list, listed) = listed.into_iter().partition(|it| it.needs_exact_copy);
+        self.problems = Problems { listed, tallies: [certain, Tally::default()] };
+        Problems { listed: excused_list, tallies: [Tally::default(), excused] }
     }
 
     /// Prefixes each message with `subject`, the name of the object that was being read.
+    #[must_use]
     pub fn about(mut self, subject: &str) -> Self {
         for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
             problem.message = format!("{subject}: {}", problem.message);
@@ -261,5 +299,16 @@ mod tests {
         all.append(later);
         assert!(all.listed().iter().all(|it| it.kind == ProblemKind::Unreadable));
         assert!(all.has_kind(ProblemKind::PageChecksum) && !all.has_kind(ProblemKind::Wal));
+    }
+
+    #[test]
+    fn certain_damage_remains_when_many_earlier_problems_are_excused() {
+        let (mut later, mut all) = (Findings::default(), Findings::default());
+        (0..150).for_each(|number| later.push(Problem::of_file("file", number), Trust::Exact));
+        later.problems.push(Problem::of_file("file", "certain").with_kind(ProblemKind::Tuple));
+        all.append(later);
+        assert_eq!(all.excuse().count(), 150);
+        assert_eq!(all.problems.to_string(), "file: certain");
+        assert!(!all.problems.has_kind(ProblemKind::Unreadable));
     }
 }

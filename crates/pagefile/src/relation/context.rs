@@ -3,7 +3,7 @@
 use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::fork::is_number;
+use crate::file_name::is_number;
 use crate::{Cluster, ControlError, Directory, Files, MajorVersion};
 
 #[derive(Default)]

@@ -6,6 +6,8 @@ use std::{fmt, io};
 
 use readstream::Cause;
 
+use crate::checks::has_whole_first_sector;
+use crate::span::io_error_of;
 use crate::{BlockNumber, Findings, Fork, Lsn, Page, PageError, ProblemKind};
 
 /// A statistic that is computed from a relation's pages, in block order.
@@ -28,10 +30,16 @@ pub trait Fold: Send {
     fn merge(&mut self, next: Self);
 
     /// Returns the kind of problem under which `error` is reported.
-    #[doc(hidden)]
     fn problem_kind(error: &Self::Error) -> ProblemKind {
         let _ = error;
         ProblemKind::InvalidPage
+    }
+
+    /// Returns whether a server can cause `error` by writing other files during the copy. It is
+    /// then damage only if the copy is [exact](crate::Trust).
+    fn needs_exact_copy(error: &Self::Error) -> bool {
+        let _ = error;
+        false
     }
 }
 
@@ -68,7 +76,7 @@ impl<F: Fold> Folded<F> {
     /// Adds a block that has passed its fork's checks.
     #[inline]
     pub(super) fn add(&mut self, fork: &Fork, block: BlockNumber, bytes: &[u8]) {
-        let (problem, is_torn) = match Page::parse(bytes) {
+        match Page::parse(bytes) {
             Ok(page) => match self.fold.add(block, page) {
                 Ok(()) => {
                     if fork.checks().wal_end.is_some_and(|end| page.lsn() > end) {
@@ -76,26 +84,33 @@ impl<F: Fold> Folded<F> {
                     }
                     return;
                 }
-                // If the checksum was verified, the page cannot be torn.
-                Err(error) if !fork.verifies_checksums() && fork.checks().may_be_torn(page) => {
-                    let message = format!("{error}; {}", PageError::MayBeTorn);
-                    (fork.problem(block, message).with_kind(ProblemKind::TornPage), true)
-                }
-                Err(error) => {
-                    (fork.problem(block, &error).with_kind(F::problem_kind(&error)), false)
-                }
+                Err(error) => self.add_refusal(fork, block, page, &error),
             },
-            Err(error) => (fork.problem(block, error), false),
-        };
-        self.findings.push(problem, is_torn);
+            Err(error) => self.findings.problems.push(fork.problem(block, error)),
+        }
         self.fold.skip(block);
+    }
+
+    #[cold]
+    fn add_refusal(&mut self, fork: &Fork, block: BlockNumber, page: Page<'_>, error: &F::Error) {
+        // If the checksum was verified, the page cannot be torn.
+        let looks_torn = !fork.verifies_checksums() && has_whole_first_sector(page);
+        let problem = fork.problem(block, error).with_kind(F::problem_kind(error));
+        if looks_torn && fork.checks().may_be_torn(page) {
+            let message = format!("{error}; {}", PageError::MayBeTorn);
+            self.findings.doubts.push(fork.problem(block, message).with_kind(ProblemKind::TornPage));
+        } else if F::needs_exact_copy(error) || (looks_torn && fork.checks().wal_end.is_some()) {
+            self.findings.push(problem, fork.trust());
+        } else {
+            self.findings.problems.push(problem);
+        }
     }
 
     pub(super) fn add_failure(&mut self, fork: &Fork, block: BlockNumber, cause: &Cause) {
         let before = self.findings.problems.count();
         fork.record_cause(block, cause, &mut self.findings);
         let is_damage = self.findings.problems.count() > before;
-        self.unreadable += u32::from(is_damage && matches!(cause, Cause::Rejected(_)));
+        self.unreadable += u32::from(is_damage && matches!(cause, Cause::Rejected(_)) && io_error_of(cause).is_none());
         self.fold.skip(block);
     }
 

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::plan::Chunk;
-use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind};
+use super::round::Chunk;
+use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind, Trust, Unverified};
 
 pub(super) struct Merger<'a, F, R> {
     forks: &'a [Arc<Fork>],
@@ -67,33 +67,38 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         Self { forks, new_fold, finish, unfinished: Mutex::default(), results }
     }
 
-    pub fn start(&self, fork: usize) -> Folded<F> {
-        Folded::new((self.new_fold)(fork))
+    /// Returns an empty fold for each reader of the chunk's fork.
+    pub fn start(&self, chunk: &Chunk) -> impl Iterator<Item = Folded<F>> {
+        chunk.readers.clone().map(|at| Folded::new((self.new_fold)(at)))
     }
 
-    pub fn add(&self, chunk: &Chunk, part: Folded<F>) {
-        let is_whole = chunk.blocks == (0..self.forks[chunk.fork].block_count());
-        if let Some(whole) = if is_whole { Some(part) } else { self.join(chunk, part) } {
-            let result = self.conclude(chunk.fork, whole);
-            lock(&self.results)[chunk.fork] = Some(result);
+    /// Takes the folds that [`Self::start`] returned, after they have seen the chunk.
+    pub fn add(&self, chunk: &Chunk, parts: impl Iterator<Item = Folded<F>>) {
+        for (at, part) in chunk.readers.clone().zip(parts) {
+            let is_whole = chunk.blocks == (0..self.forks[at].block_count());
+            let whole = if is_whole { Some(part) } else { self.join(at, &chunk.blocks, part) };
+            if let Some(whole) = whole {
+                let result = self.conclude(at, whole);
+                lock(&self.results)[at] = Some(result);
+            }
         }
     }
 
     /// Adds a chunk. If it was the last one missing, returns the fold of the whole fork.
-    fn join(&self, chunk: &Chunk, part: Folded<F>) -> Option<Folded<F>> {
-        let fork = &self.forks[chunk.fork];
+    fn join(&self, at: usize, blocks: &Range<BlockNumber>, part: Folded<F>) -> Option<Folded<F>> {
+        let fork = &self.forks[at];
         let (end, segment_blocks) = (fork.block_count(), fork.layout().segment_blocks());
-        let first = chunk.blocks.start - chunk.blocks.start % segment_blocks;
+        let first = blocks.start - blocks.start % segment_blocks;
         let segment = first..first.saturating_add(segment_blocks).min(end);
 
         let mut unfinished = lock(&self.unfinished);
         let begin = || Unfinished { fork: Sequence::of(0..end), segments: HashMap::new() };
-        let Unfinished { fork, segments } = unfinished.entry(chunk.fork).or_insert_with(begin);
+        let Unfinished { fork, segments } = unfinished.entry(at).or_insert_with(begin);
         let chunks = segments.entry(first).or_insert_with(|| Sequence::of(segment.clone()));
-        let part = chunks.add(&chunk.blocks, part)?;
+        let part = chunks.add(blocks, part)?;
         segments.remove(&first);
         let whole = fork.add(&segment, part)?;
-        unfinished.remove(&chunk.fork);
+        unfinished.remove(&at);
         Some(whole)
     }
 
@@ -114,23 +119,15 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
             findings
                 .doubts
                 .push(self.forks[fork].problem(block, message).with_kind(ProblemKind::Wal));
+            findings.trust = Trust::NotVerified(Unverified::WalTooShort);
         }
         findings.append(std::mem::take(&mut whole.findings));
         (self.finish)(fork, Folded { findings, ..whole })
     }
 
-    /// Returns the results, after every chunk has been added. An empty fork has no chunks, so it is
-    /// finished here.
+    /// Returns the results, after every chunk has been added.
     pub fn into_results(self) -> Vec<R> {
-        let results = std::mem::take(&mut *lock(&self.results));
-        let of_empty = |fork: usize| {
-            assert_eq!(self.forks[fork].block_count(), 0, "a chunk was left out");
-            self.conclude(fork, self.start(fork))
-        };
-        results
-            .into_iter()
-            .enumerate()
-            .map(|(fork, it)| it.unwrap_or_else(|| of_empty(fork)))
-            .collect()
+        let results = self.results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        results.into_iter().map(|it| it.expect("a chunk was left out")).collect()
     }
 }

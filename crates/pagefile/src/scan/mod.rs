@@ -1,66 +1,134 @@
 //! Runs a [`Fold`] over the pages of any number of forks, on several threads.
 //!
-//! Each fork is cut into chunks at fixed block numbers, and the threads take their work from one
-//! shared plan. A container, such as a compressed archive, can only be read forwards, so all the
-//! chunks in it are one piece of work. Every other chunk is a piece of work of its own. A thread's
-//! read stream takes the next chunk whenever it runs out of blocks, so look-ahead continues across
-//! chunks and forks.
+//! Each fork is cut into chunks at fixed block numbers. Each chunk gets its own fold, and the folds
+//! are merged in block order (`merge.rs`). The result therefore does not depend on the number of
+//! threads, or on the order in which the chunks are stored.
 //!
-//! Each chunk gets its own fold, and the folds are merged in block order. The result therefore does
-//! not depend on the number of threads, or on the order of the chunks in a container.
+//! Chunks that allow random access go through a read stream (`worker.rs`). The chunks of a
+//! container, and small neighbours in a remote object, form a *sweep*, which one thread reads in
+//! stored order (`sweep.rs`).
+//!
+//! A fork can wait for the result of another, as an index does for its table. A scan therefore has
+//! up to two *rounds* (`round.rs`). Going back to a container costs a whole pass, so the first
+//! round also takes the waiting chunks that a sweep passes:
+//!
+//! ```text
+//! archive:   index of b | table a | index of a | table b
+//! round 1:   copy         fold      fold         fold
+//! round 2:   fold the copy
+//! ```
+//!
+//! If the copies would take too much temporary space, the second round makes a second pass instead.
 
 mod fold;
 mod merge;
-mod packed;
-mod plan;
+mod round;
+mod sweep;
 mod worker;
 
 use std::sync::Arc;
-use std::{slice, thread};
+use std::slice;
 
 use readstream::Error;
 
 pub use self::fold::{Fold, Folded};
 use self::merge::Merger;
-use self::plan::Plan;
-use self::worker::Worker;
-use crate::{Fork, IoReport, ScanOptions, parallel};
+use self::round::{Chunk, Round};
+use crate::{FileSpan, Fork, IoReport, ScanOptions};
 
-/// Reads every block of `forks` once, and returns the result of `finish` for each fork.
-///
-/// Both closures receive the fork's position in `forks`. `new_fold` is called at the start of each
-/// chunk. `finish` is called as soon as a fork is complete, so only the forks that are being read
-/// keep a fold in memory.
+/// A scan of forks, some of which may need the results of others. It reads each block once.
+#[derive(Debug)]
+#[must_use]
+pub struct Scan<'a> {
+    forks: &'a [Arc<Fork>],
+    after: Vec<Option<usize>>,
+    watched: Vec<FileSpan>,
+}
+
+impl<'a> Scan<'a> {
+    /// Returns a scan of `forks`, which are named by their positions. If the same `Arc` stands at
+    /// consecutive positions, it is read once, and each position gets folds and a result of its own.
+    pub fn new(forks: &'a [Arc<Fork>]) -> Self {
+        Self { forks, after: vec![None; forks.len()], watched: Vec::new() }
+    }
+
+    /// Starts no fold of `fork` until `first` is finished. `first` must not wait for a fork itself.
+    ///
+    /// If a compressed archive stores `fork` too early, it is copied to temporary space. If all
+    /// such copies would need more than 4 GiB, or half of the free space there, the archive is
+    /// decompressed a second time instead.
+    ///
+    /// # Panics
+    /// Panics if there is no such position.
+    pub fn wait(&mut self, fork: usize, first: usize) {
+        self.after[fork] = Some(first);
+    }
+
+    /// Shows the bytes of these files to their [observers](crate::span::Observer), if the scan
+    /// decompresses their container anyway.
+    pub fn watch(&mut self, files: Vec<FileSpan>) {
+        self.watched = files;
+    }
+
+    /// Reads the forks, and returns the result of `finish` for each.
+    ///
+    /// Both closures receive the fork's position. `new_fold` is called at the start of each chunk of
+    /// up to 2,048 blocks. `finish` is called as soon as a fork is complete, so only the forks that
+    /// are being read keep a fold in memory.
+    ///
+    /// # Errors
+    /// Fails if a read stream cannot be opened, if the whole stream fails, or if there is no
+    /// temporary space. A bad block is not an error: it is recorded in the findings of its fork.
+    ///
+    /// # Panics
+    /// Panics if the forks have different block sizes, if a fork waits for one that waits, or if a
+    /// fold or one of the closures panics.
+    pub fn run<F: Fold, R: Send>(
+        self,
+        options: &ScanOptions,
+        new_fold: impl Fn(usize) -> F + Sync,
+        finish: impl Fn(usize, Folded<F>) -> R + Sync,
+    ) -> Result<(Vec<R>, IoReport), Error> {
+        let Self { forks, after, watched } = self;
+        assert!(after.iter().flatten().all(|&first| after[first].is_none()), "a chain of waits");
+        let merger = Merger::new(forks, &new_fold, &finish);
+        // An empty fork has one chunk without blocks, which needs no reading.
+        let (empty, chunks): (Vec<_>, _) = Chunk::all(forks).partition(|it| it.blocks.is_empty());
+        let finish_empty = |do_wait: bool| {
+            let wanted = empty.iter().filter(|it| it.waits(&after) == do_wait);
+            wanted.for_each(|chunk| merger.add(chunk, merger.start(chunk)));
+        };
+
+        finish_empty(false);
+        let (first, mut later) = Round::first(forks, chunks, &after, options);
+        let mut io = worker::run(&first, &merger, watched)?;
+        later.extend(first.into_copied());
+        if !later.is_empty() {
+            io += worker::run(&Round::second(forks, later, options), &merger, Vec::new())?;
+        }
+        finish_empty(true);
+        Ok((merger.into_results(), io))
+    }
+}
+
+/// Runs a [`Scan`] in which no fork waits for another.
 ///
 /// # Errors
-/// Fails if a read stream cannot be opened, or if the whole stream fails. A bad block is not an
-/// error: it is recorded in the findings of its fork.
-///
-/// # Panics
-/// Panics if the forks have different block sizes, or if a fold or one of the closures panics.
+/// See [`Scan::run`].
 pub fn scan_forks<F: Fold, R: Send>(
     forks: &[Arc<Fork>],
     options: &ScanOptions,
     new_fold: impl Fn(usize) -> F + Sync,
     finish: impl Fn(usize, Folded<F>) -> R + Sync,
 ) -> Result<(Vec<R>, IoReport), Error> {
-    let plan = Plan::new(forks, options);
-    let merger = Merger::new(forks, &new_fold, &finish);
-    let worker = Worker { plan: &plan, merger: &merger };
-    let threads = thread::scope(|scope| {
-        // If the system refuses to start a thread, the other threads do its share.
-        let spawn = |_| parallel::spawn(scope, || worker.run());
-        let others: Vec<_> = (1..plan.threads).map_while(spawn).collect();
-        let threads = 1 + others.len();
-        worker.run()?;
-        others.into_iter().try_for_each(parallel::result).map(|()| threads)
-    })?;
-    let io = plan.options.take_io().expect("every thread opens a stream");
-    Ok((merger.into_results(), IoReport { threads: threads.max(plan.threads_lent() + 1), ..io }))
+    Scan::new(forks).run(options, new_fold, finish)
 }
 
 impl Fork {
-    /// Runs [`scan_forks`] on this fork alone.
+    /// Scans this fork alone.
+    ///
+    /// In a compressed archive, each call decompresses everything up to the fork. To read several
+    /// forks, give them all to one [`Scan`].
     ///
     /// # Errors
     /// Fails if a read stream cannot be opened, or if the whole stream fails.

@@ -1,6 +1,6 @@
 //! Tells damage to a file from failures that have nothing to do with the file.
 
-use std::{fmt, io};
+use std::{env, fmt, io};
 
 use readstream::{Cause, Error};
 
@@ -29,12 +29,12 @@ impl Fault {
     }
 }
 
-/// An all-zero page in a file whose checksum does not match, or could not be computed.
+/// A failure to write or read a temporary file, inside an [`io::Error`] or [`Error::Source`]. It
+/// stops the work, because it says nothing about the input.
 #[derive(Debug, thiserror::Error)]
-#[error("the page is all zeros and may have been lost: {0}")]
-pub(crate) struct UnconfirmedZeros(pub io::Error);
+#[error("the temporary file in {} cannot be written: {}; set TMPDIR", env::temp_dir().display(), .0)]
+pub struct TemporarySpace(pub io::Error);
 
-#[doc(hidden)]
 impl ProblemKind {
     /// Returns the kind of problem for a failure to open or read a file.
     pub fn of_io(error: &io::Error) -> Self {
@@ -47,28 +47,32 @@ impl ProblemKind {
 }
 
 /// Recognizes the errors that the file did not cause: the stream failed or was cancelled, or this
-/// process ran out of file descriptors or memory. Such an error must stop the work, and must not be
-/// reported as damage.
+/// process ran out of file descriptors, memory or temporary space. Such an error must stop the
+/// work, and must not be reported as damage.
 ///
 /// # Errors
 /// Any other error is returned unchanged.
 pub fn stream_failure(error: io::Error) -> Result<Error, io::Error> {
-    match error.downcast::<Error>() {
+    match error.downcast::<Error>().map_err(io::Error::downcast::<TemporarySpace>) {
         Ok(error) => Ok(error),
-        Err(error) if is_our_limit(&error) => Ok(Error::Source(error.into())),
-        Err(error) => Err(error),
+        Err(Ok(no_space)) => Ok(Error::Source(no_space.into())),
+        Err(Err(error)) if is_our_limit(&error) => Ok(Error::Source(error.into())),
+        Err(Err(error)) => Err(error),
     }
 }
 
 /// Applies the test of [`stream_failure`] to a block that a stream could not deliver.
 pub(crate) fn stops_the_scan(cause: &Cause) -> bool {
-    let holds_failure = |error: &io::Error| error.get_ref().is_some_and(|it| it.is::<Error>());
-    let error = match cause {
+    io_error_of(cause).is_some_and(|error| stream_failure(copy_error(error)).is_ok())
+}
+
+/// Returns the error of the read, or that of a patch or an observer which rejected the block.
+pub(crate) fn io_error_of(cause: &Cause) -> Option<&io::Error> {
+    match cause {
         Cause::Io(error) => Some(error),
-        Cause::Rejected(why) => why.downcast_ref().map(|UnconfirmedZeros(error)| error),
+        Cause::Rejected(why) => why.downcast_ref(),
         _ => None,
-    };
-    error.is_some_and(|error| is_our_limit(error) || holds_failure(error))
+    }
 }
 
 fn is_our_limit(error: &io::Error) -> bool {
@@ -80,12 +84,14 @@ fn is_our_limit(error: &io::Error) -> bool {
 }
 
 /// Returns an error with the same meaning. An [`io::Error`] cannot be cloned.
-pub fn copy(error: &io::Error) -> io::Error {
+pub fn copy_error(error: &io::Error) -> io::Error {
     let inner = error.get_ref();
     if let Some(code) = error.raw_os_error() {
         io::Error::from_raw_os_error(code)
     } else if let Some(fault) = inner.and_then(|it| it.downcast_ref::<Fault>()) {
         Fault::error(fault.kind, fault)
+    } else if let Some(TemporarySpace(cause)) = inner.and_then(|it| it.downcast_ref()) {
+        io::Error::other(TemporarySpace(copy_error(cause)))
     } else if let Some(failure) = inner.and_then(|it| it.downcast_ref::<Error>()) {
         io::Error::other(match failure {
             Error::Cancelled => Error::Cancelled,

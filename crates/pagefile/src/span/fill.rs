@@ -1,58 +1,28 @@
-//! Reads a range of any span into memory, without a read stream.
+//! Copies a range of a span into a buffer.
+//!
+//! This is how containers are decompressed, and how single items such as a tar header or a page
+//! image are read. Whole files that allow random access go through a read stream instead.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use nix::errno::Errno;
-use nix::sys::uio::preadv;
 use readstream::Backend;
 
-use super::pass::Pass;
-use super::types::{Container, FileSpan, LocalFile, Patched, Source, Spliced};
-use crate::scan_options::ScanOptions;
+use super::fault::copy_error;
+use super::file_span::{Container, FileSpan, Holder, LocalFile, Patched, Spliced};
+use crate::options::ScanOptions;
 
-/// Two parts of a local file are read with one system call if the gap between them is at most this
-/// long. Copying two cached pages costs about as much as a call, and a larger read suits a disk.
-const MAX_GAP_BYTES: u64 = 16 << 10;
-/// This many parts, together with their gaps, stay within `IOV_MAX`.
-const MAX_PARTS: usize = 256;
 /// One filler keeps at most this many files open, and this many passes.
 const MAX_OPEN: usize = 8;
-
-/// Fills buffers from spans. It keeps the most recently used files and passes open.
-pub struct Filler {
-    options: ScanOptions,
-    files: Vec<(LocalFile, Arc<File>)>,
-    passes: Vec<Pass>,
-    scratch: Vec<u8>,
-}
-
-/// A buffer, and the offset in a span's source from which to fill it.
-struct Part<'a> {
-    offset: u64,
-    bytes: &'a mut [u8],
-}
-
-impl Part<'_> {
-    fn end(&self) -> u64 {
-        self.offset + self.bytes.len() as u64
-    }
-}
-
-/// Splits `parts` into the groups that one read should serve.
-fn neighbours<'a, 'b>(
-    parts: &'a mut [Part<'b>],
-    max_gap: u64,
-) -> impl Iterator<Item = &'a mut [Part<'b>]> {
-    let are_near =
-        move |a: &Part<'_>, b: &Part<'_>| (a.end()..=a.end() + max_gap).contains(&b.offset);
-    parts.chunk_by_mut(are_near).flat_map(|group| group.chunks_mut(MAX_PARTS))
-}
+/// Skipped bytes are decompressed in steps of this size, which fit in the CPU's cache.
+const SKIP_BYTES: usize = 128 << 10;
+/// This is two chunks of 8 kB blocks. Reading a longer range twice needs a second pass.
+const MAX_KEPT_BYTES: u64 = 32 << 20;
 
 impl FileSpan {
     /// Reads a range. The result is shorter if the file ends within the range.
@@ -64,12 +34,69 @@ impl FileSpan {
         Filler::new(ScanOptions::new()).fill(self, range.start.min(self.size), &mut bytes)?;
         Ok(bytes)
     }
+
+    /// Turns the stored bytes from `start` on into the span's contents: shows them to the observers,
+    /// and applies the patches. `reject` gets a position in `bytes` of each block that stays wrong.
+    #[inline]
+    pub(crate) fn finish_read(
+        &self,
+        start: u64,
+        bytes: &mut [u8],
+        reject: &mut dyn FnMut(usize, io::Error),
+    ) {
+        match &self.holder {
+            Holder::Spliced(spliced) => spliced.finish_read(self.offset + start, bytes, reject),
+            // The pass has told the observer, which needs these bytes in order with those it skips.
+            Holder::Packed(_) => return,
+            Holder::Local(_) | Holder::Remote(_) => {}
+        }
+        self.tell_observer(start, bytes);
+    }
+}
+
+impl Spliced {
+    fn finish_read(&self, start: u64, bytes: &mut [u8], reject: &mut dyn FnMut(usize, io::Error)) {
+        let end = start + bytes.len() as u64;
+        for run in self.runs_in(start..end) {
+            let at = (run.start - start) as usize;
+            let part = &mut bytes[at..(run.end - start) as usize];
+            self.sources[run.source].finish_read(run.offset, part, &mut |within, error| {
+                reject(at + within, error);
+            });
+        }
+        let Some(Patched { ranges, patch }) = &self.patch else { return };
+        let next = ranges.get(ranges.partition_point(|range| range.end <= start));
+        if next.is_none_or(|range| range.start >= end) {
+            return;
+        }
+        let block_size = patch.block_size() as u64;
+        let whole = start - start % block_size..end.next_multiple_of(block_size);
+        if whole == (start..end) {
+            return patch.apply(start, bytes, &mut |at, error| reject((at - start) as usize, error));
+        }
+        // A patch needs whole blocks, so these are read again.
+        let mut blocks = vec![0; (whole.end - whole.start) as usize];
+        match Filler::new(ScanOptions::new()).fill_runs(self, whole.start, &mut blocks) {
+            Ok(()) => self.finish_read(whole.start, &mut blocks, &mut |_, error| reject(0, error)),
+            Err(error) => reject(0, error),
+        }
+        bytes.copy_from_slice(&blocks[(start - whole.start) as usize..][..bytes.len()]);
+    }
+}
+
+/// Fills buffers from spans. It keeps the most recently used files open, and continues its passes
+/// over containers, so it should read the parts of a container in the order in which they are
+/// stored.
+pub struct Filler {
+    options: ScanOptions,
+    files: Vec<(LocalFile, Arc<File>)>,
+    passes: Vec<Pass>,
 }
 
 impl Filler {
     /// Returns a filler that uses `options` when it reads a container.
     pub fn new(options: ScanOptions) -> Self {
-        Self { options, files: Vec::new(), passes: Vec::new(), scratch: Vec::new() }
+        Self { options, files: Vec::new(), passes: Vec::new() }
     }
 
     /// Fills `bytes` with the span's contents from `start` on. The range must be within the span.
@@ -77,7 +104,46 @@ impl Filler {
     /// # Errors
     /// Fails if a source cannot be opened or read, or has become shorter.
     pub fn fill(&mut self, span: &FileSpan, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.fill_parts(span, &mut [Part { offset: span.offset + start, bytes }])
+        self.fill_as_stored(span, start, bytes)?;
+        let mut failure = None;
+        span.finish_read(start, bytes, &mut |_, error| _ = failure.get_or_insert(error));
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Like [`Self::fill`], but the caller must still call [`FileSpan::finish_read`].
+    pub(crate) fn fill_as_stored(
+        &mut self,
+        span: &FileSpan,
+        start: u64,
+        bytes: &mut [u8],
+    ) -> io::Result<()> {
+        let offset = span.offset + start;
+        match &span.holder {
+            _ if bytes.is_empty() => Ok(()),
+            Holder::Local(file) => {
+                let file = retry_if_busy(|| self.open(file))?;
+                read_all(bytes, offset, |bytes, at| retry_if_busy(|| file.read_at(bytes, at)))
+            }
+            Holder::Remote(remote) => read_all(bytes, offset, |bytes, at| remote.read_at(bytes, at)),
+            Holder::Packed(container) => {
+                self.pass(container, offset).read_exact_at(bytes, offset)?;
+                span.tell_observer(start, bytes);
+                Ok(())
+            }
+            Holder::Spliced(spliced) => self.fill_runs(spliced, offset, bytes),
+        }
+    }
+
+    fn fill_runs(&mut self, spliced: &Spliced, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let mut done = 0;
+        for run in spliced.runs_in(start..start + bytes.len() as u64) {
+            let part = (run.start - start) as usize..(run.end - start) as usize;
+            bytes[done..part.start].fill(0);
+            done = part.end;
+            self.fill_as_stored(&spliced.sources[run.source], run.offset, &mut bytes[part])?;
+        }
+        bytes[done..].fill(0);
+        Ok(())
     }
 
     /// Holds a range of a container in memory, so that reading it twice costs no second pass.
@@ -85,151 +151,30 @@ impl Filler {
         self.pass(container, range.start).keep(range);
     }
 
-    fn fill_parts(&mut self, span: &FileSpan, parts: &mut [Part<'_>]) -> io::Result<()> {
-        match &span.source {
-            Source::Local(file) => {
-                let file = retry_if_busy(|| self.open(file))?;
-                for group in neighbours(parts, MAX_GAP_BYTES) {
-                    retry_if_busy(|| self.read_local(&file, group))?;
-                }
-            }
-            Source::Remote(backend) => {
-                let max_gap = if backend.depth() > 1 { backend.read_size() as u64 } else { 0 };
-                neighbours(parts, max_gap).try_for_each(|it| self.read_remote(&**backend, it))?;
-            }
-            Source::Packed(container) => {
-                for part in parts.iter_mut().filter(|part| !part.bytes.is_empty()) {
-                    self.pass(container, part.offset).read_exact_at(part.bytes, part.offset)?;
-                }
-            }
-            Source::Spliced(spliced) => {
-                for Part { offset, bytes } in parts.iter_mut() {
-                    match &spliced.patch {
-                        Some(patch) => self.fill_patched(spliced, patch, *offset, bytes)?,
-                        None => self.fill_runs(spliced, *offset, bytes)?,
-                    }
-                }
-            }
-        }
-        parts.iter().for_each(|part| span.tell_observer(part.offset - span.offset, part.bytes));
-        Ok(())
+    /// Starts a pass that shows the bytes which it skips to the observers of `files`. These must be
+    /// slices of `container`, in stored order.
+    pub(crate) fn watch(&mut self, container: &Arc<dyn Container>, files: Vec<FileSpan>) {
+        self.pass(container, 0).watched = files;
     }
 
-    /// Reads each source once for all its runs, so that a few replaced pages do not split a large
-    /// read.
-    fn fill_runs(&mut self, spliced: &Spliced, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-        let range = start..start + bytes.len() as u64;
-        let (mut rest, mut position) = (bytes, start);
-        let mut by_source: Vec<(usize, Vec<Part<'_>>)> = Vec::new();
-        for run in spliced.runs_in(range) {
-            let (zeros, others) = rest.split_at_mut((run.start - position) as usize);
-            zeros.fill(0);
-            let (bytes, others) = others.split_at_mut((run.end - run.start) as usize);
-            (rest, position) = (others, run.end);
-            let part = Part { offset: run.offset, bytes };
-            match by_source.iter_mut().rfind(|(source, _)| *source == run.source) {
-                Some((_, parts)) => parts.push(part),
-                None => by_source.push((run.source, vec![part])),
-            }
+    /// Continues the passes to the end of the last file that they watch. Whoever checks a file that
+    /// this fails to reach reads it again, and reports the error.
+    pub(crate) fn finish_watching(&mut self) {
+        for pass in &mut self.passes {
+            let end = pass.watched.last().map_or(0, |file| file.offset + file.size);
+            let _ = pass.skip_to(end);
         }
-        rest.fill(0);
-        let fill = |(source, mut parts): (usize, Vec<_>)| {
-            self.fill_parts(&spliced.sources[source], &mut parts)
-        };
-        by_source.into_iter().try_for_each(fill)
-    }
-
-    fn fill_patched(
-        &mut self,
-        spliced: &Spliced,
-        Patched { ranges, patch }: &Patched,
-        start: u64,
-        bytes: &mut [u8],
-    ) -> io::Result<()> {
-        let (end, block_size) = (start + bytes.len() as u64, patch.block_size() as u64);
-        let next = ranges.get(ranges.partition_point(|range| range.end <= start));
-        if next.is_none_or(|range| range.start >= end) {
-            return self.fill_runs(spliced, start, bytes);
-        }
-        let whole = start - start % block_size..end.next_multiple_of(block_size);
-        if whole == (start..end) {
-            self.fill_runs(spliced, start, bytes)?;
-            return patch.apply(start, bytes);
-        }
-        let mut blocks = vec![0; (whole.end - whole.start) as usize];
-        self.fill_runs(spliced, whole.start, &mut blocks)?;
-        patch.apply(whole.start, &mut blocks)?;
-        bytes.copy_from_slice(&blocks[(start - whole.start) as usize..][..bytes.len()]);
-        Ok(())
-    }
-
-    /// Fills the parts with one `preadv`, which reads the gaps between them into a scratch buffer.
-    fn read_local(&mut self, file: &File, parts: &mut [Part<'_>]) -> io::Result<()> {
-        if let [Part { offset, bytes }] = parts {
-            let is_cut = |error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof;
-            return file
-                .read_exact_at(bytes, *offset)
-                .map_err(|it| if is_cut(&it) { has_shrunk() } else { it });
-        }
-        let gap_bytes: u64 = parts.windows(2).map(|pair| pair[1].offset - pair[0].end()).sum();
-        self.scratch.resize(self.scratch.len().max(gap_bytes as usize), 0);
-        let (mut scratch, mut position) = (&mut self.scratch[..], parts[0].offset);
-        let (mut slices, mut end) = (Vec::with_capacity(2 * parts.len()), position);
-        for part in parts {
-            let (gap, rest) = scratch.split_at_mut((part.offset - end) as usize);
-            (scratch, end) = (rest, part.end());
-            let wanted = [gap, part.bytes].into_iter().filter(|bytes| !bytes.is_empty());
-            slices.extend(wanted.map(IoSliceMut::new));
-        }
-        let mut slices = &mut slices[..];
-        while position < end {
-            match preadv(file, slices, position.try_into().map_err(io::Error::other)?) {
-                Ok(0) => return Err(has_shrunk()),
-                Ok(len) => {
-                    IoSliceMut::advance_slices(&mut slices, len);
-                    position += len as u64;
-                }
-                Err(Errno::EINTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
-    }
-
-    fn read_remote(&mut self, backend: &dyn Backend, parts: &mut [Part<'_>]) -> io::Result<()> {
-        if let [Part { offset, bytes }] = parts {
-            return read_backend(backend, bytes, *offset);
-        }
-        let (start, end) = (parts[0].offset, parts[parts.len() - 1].end());
-        self.scratch.resize((end - start) as usize, 0);
-        read_backend(backend, &mut self.scratch, start)?;
-        for Part { offset, bytes } in parts {
-            bytes.copy_from_slice(&self.scratch[(*offset - start) as usize..][..bytes.len()]);
-        }
-        Ok(())
     }
 
     fn open(&mut self, file: &LocalFile) -> io::Result<Arc<File>> {
-        if let LocalFile::Unnamed(open) = file {
-            return Ok(Arc::clone(open));
-        }
-        if let Some((_, open)) =
-            self.files.iter().find(|(known, _)| known.address() == file.address())
-        {
-            return Ok(Arc::clone(open));
-        }
-        if self.files.len() == MAX_OPEN {
-            self.files.remove(0);
-        }
-        let open = Arc::new(file.open()?);
-        self.files.push((file.clone(), Arc::clone(&open)));
-        Ok(open)
+        recent(&mut self.files, file, LocalFile::open)
     }
 
     /// Returns the pass over `container`. If that is already past `offset`, a new pass is started.
     fn pass(&mut self, container: &Arc<dyn Container>, offset: u64) -> &mut Pass {
         let known = self.passes.iter().position(|pass| Arc::ptr_eq(&pass.container, container));
         let usable = known.map(|at| self.passes.remove(at)).filter(|pass| pass.can_reach(offset));
+        
         if self.passes.len() == MAX_OPEN {
             self.passes.remove(0);
         }
@@ -245,11 +190,36 @@ impl fmt::Debug for Filler {
     }
 }
 
-fn read_backend(backend: &dyn Backend, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+/// Returns the handle of `file` from a short list of open files, and opens it if it is not there.
+pub(super) fn recent<T: Clone>(
+    list: &mut Vec<(LocalFile, T)>,
+    file: &LocalFile,
+    open: impl FnOnce(&LocalFile) -> io::Result<T>,
+) -> io::Result<T> {
+    let known = list.iter().position(|(known, _)| known.address() == file.address());
+    if known.is_none() && list.len() == MAX_OPEN {
+        list.remove(0);
+    }
+    let (file, handle) = match known {
+        Some(at) => list.remove(at),
+        None => (file.clone(), open(file)?),
+    };
+    list.push((file, handle.clone()));
+    Ok(handle)
+}
+
+fn read_all(
+    bytes: &mut [u8],
+    offset: u64,
+    mut read_at: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
+) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {
-        match backend.read_at(&mut bytes[done..], offset + done as u64) {
-            Ok(0) => return Err(has_shrunk()),
+        match read_at(&mut bytes[done..], offset + done as u64) {
+            Ok(0) => {
+                let message = "the file has shrunk since it was measured";
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, message));
+            }
             Ok(len) => done += len,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
@@ -271,6 +241,77 @@ fn retry_if_busy<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     call()
 }
 
-fn has_shrunk() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "the file has shrunk since it was measured")
+/// Reads a container forwards, skipping bytes as needed. Only a kept range can be read again.
+///
+/// It never reads ahead. A failed read delivers no bytes, so with read-ahead a wrong checksum at
+/// the end of the container would also make the last files unreadable.
+struct Pass {
+    container: Arc<dyn Container>,
+    /// This holds the first error, after which the rest of the container cannot be read.
+    bytes: io::Result<Box<dyn Read + Send>>,
+    position: u64,
+    /// The bytes just before `position`.
+    kept: Vec<u8>,
+    scratch: Vec<u8>,
+    watched: Vec<FileSpan>,
+}
+
+impl Pass {
+    fn start(container: &Arc<dyn Container>, options: &ScanOptions) -> Self {
+        let (container, bytes) = (Arc::clone(container), container.open(options));
+        let (kept, scratch, watched) = Default::default();
+        Self { container, bytes, position: 0, kept, scratch, watched }
+    }
+
+    fn can_reach(&self, offset: u64) -> bool {
+        offset >= self.position - self.kept.len() as u64
+    }
+
+    /// Reads a range into memory, so that it can be read more than once.
+    fn keep(&mut self, range: Range<u64>) {
+        if !self.can_reach(range.start) || range.end - range.start > MAX_KEPT_BYTES {
+            return;
+        }
+        let mut bytes = vec![0; (range.end.max(self.position) - range.start) as usize];
+        // An error is remembered, and later reads of this range report it.
+        if self.read_exact_at(&mut bytes, range.start).is_ok() {
+            self.kept = bytes;
+        }
+    }
+
+    /// The caller must have checked `offset` with [`Self::can_reach`].
+    fn read_exact_at(&mut self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let behind = self.position.saturating_sub(offset) as usize;
+        let len = (&self.kept[self.kept.len() - behind..]).read(bytes)?;
+        if len < bytes.len() {
+            self.skip_to(offset)?;
+            self.read_next(&mut bytes[len..])?;
+        }
+        Ok(())
+    }
+
+    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        while self.position < offset {
+            let (start, end) = (self.position, offset.min(self.position + SKIP_BYTES as u64));
+            scratch.resize(scratch.len().max((end - start) as usize), 0);
+            self.read_next(&mut scratch[..(end - start) as usize])?;
+            let first = self.watched.partition_point(|file| file.offset + file.size <= start);
+            for file in self.watched[first..].iter().take_while(|file| file.offset < end) {
+                let (from, to) = (start.max(file.offset), end.min(file.offset + file.size));
+                let part = &scratch[(from - start) as usize..(to - start) as usize];
+                file.tell_observer(from - file.offset, part);
+            }
+        }
+        self.scratch = scratch;
+        Ok(())
+    }
+
+    fn read_next(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        self.kept = Vec::new();
+        let outcome = self.bytes.as_mut().map_err(|error| copy_error(error))?.read_exact(bytes);
+        outcome.inspect_err(|error| self.bytes = Err(copy_error(error)))?;
+        self.position += bytes.len() as u64;
+        Ok(())
+    }
 }

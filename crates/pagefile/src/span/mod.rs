@@ -9,19 +9,22 @@
 //! | packed | an offset in a [`Container`], which can only be read forwards | a member of a compressed archive |
 //! | spliced | runs of zeros and of other spans, perhaps with a [`Patch`] | a sparse member, a file of an incremental backup, replayed pages |
 //!
-//! The crates that understand a backup format build spans. This module only reads them.
+//! You need this module only to implement [`Files`](crate::Files) for a format of your own. Your
+//! implementation builds spans, and everything else reads them.
 
-mod extent;
 mod fault;
+mod file_span;
 mod fill;
-mod pass;
-mod reader;
-mod splice;
-mod types;
+mod order;
+mod remote;
+mod spool;
+mod stream;
 
-pub use self::fault::{Fault, copy as copy_error, stream_failure};
-pub(crate) use self::fault::{UnconfirmedZeros, stops_the_scan};
+pub use self::fault::{Fault, TemporarySpace, copy_error, stream_failure};
+pub(crate) use self::fault::{io_error_of, stops_the_scan};
+pub use self::file_span::{Container, FileSpan, Observer, Patch, Splice};
 pub use self::fill::Filler;
-pub use self::reader::SpanReader;
-pub use self::splice::Splice;
-pub use self::types::{Container, FileSpan, Observer, Patch};
+pub use self::order::{Sweep, in_stored_order};
+pub use self::spool::Spool;
+pub(crate) use self::stream::OpenFiles;
+pub use self::stream::SpanReader;

@@ -1,13 +1,12 @@
-//! A scan's settings.
+//! The settings of a scan, and its I/O statistics.
 
 use std::num::NonZeroUsize;
+use std::ops::AddAssign;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, thread};
 
-use readstream::StreamOptions;
-
-use crate::io_report::IoReport;
+use readstream::{BlockSource, Counters, Fallback, IoMethod, ReadStream, StreamOptions};
 
 /// The settings for scanning whole forks: the number of threads, the memory limit, and the options
 /// of the read streams.
@@ -91,10 +90,7 @@ impl ScanOptions {
     pub(crate) fn take_io(&self) -> Option<IoReport> {
         self.meter.as_ref()?.io.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
-}
 
-#[doc(hidden)]
-impl ScanOptions {
     /// Returns the same options for one task of this size. All readers of the task share one
     /// progress counter.
     pub fn metered(&self, total_bytes: u64) -> Self {
@@ -144,5 +140,40 @@ impl fmt::Debug for ScanOptions {
             .field("threads", &self.threads)
             .field("memory_limit", &self.memory_limit)
             .finish_non_exhaustive()
+    }
+}
+
+/// The I/O statistics of a scan, summed over all its threads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IoReport {
+    /// The I/O method that was used.
+    pub method: IoMethod,
+    /// The number of threads.
+    pub threads: usize,
+    /// The sum of the counters of all streams.
+    pub counters: Counters,
+    /// The features that the system refused, so that the scan used an alternative.
+    pub fallbacks: Vec<Fallback>,
+}
+
+impl IoReport {
+    /// Returns the statistics of one stream.
+    pub fn of<S: BlockSource>(stream: &ReadStream<S>) -> Self {
+        let (method, counters) = (stream.io_method(), stream.counters());
+        Self { method, threads: 1, counters, fallbacks: stream.fallbacks() }
+    }
+}
+
+/// Adds the statistics of a scan that ran before or after this one.
+impl AddAssign for IoReport {
+    fn add_assign(&mut self, other: Self) {
+        self.threads = self.threads.max(other.threads);
+        self.counters += other.counters;
+        for fallback in other.fallbacks {
+            if !self.fallbacks.contains(&fallback) {
+                self.fallbacks.push(fallback);
+            }
+        }
     }
 }
