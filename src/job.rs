@@ -1,10 +1,8 @@
 //! The settings that every job has.
 
-use datadir::{Columns, DataDir};
 use pagefile::ScanOptions;
 
-use crate::selection::Selected;
-use crate::{Error, Input, Selection};
+use crate::{Input, Selection};
 
 /// An input, a selection of its relations, and the I/O options. Methods such as
 /// [`index`](Self::index) and [`report`](Self::report) each run one job with these settings.
@@ -37,17 +35,4 @@ impl<'a> Job<'a> {
         Self { scan, ..self }
     }
 
-    pub(crate) fn select(&self, dir: &DataDir, columns: Columns) -> Result<Selected, Error> {
-        let selected = self.selection.resolve(dir, columns, &self.scan, Selected::default());
-        let selected = self.input.check_storage().and(selected)?;
-        match selected.shared {
-            shared if selected.databases.is_empty() && !shared.problems.is_empty() => {
-                Err(Error::NoDatabases(shared.problems))
-            }
-            shared if selected.databases.is_empty() && !shared.doubts.is_empty() => {
-                Err(Error::NoDatabases(shared.doubts))
-            }
-            _ => Ok(selected),
-        }
     }
-}

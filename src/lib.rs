@@ -33,6 +33,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bloat;
 mod cluster_path;
 mod error;
 #[cfg(fuzzing)]
@@ -42,12 +43,11 @@ mod job;
 mod jobs;
 mod keys;
 mod pattern;
-mod printable;
+mod plan;
 mod report;
 mod selection;
-mod subject;
-mod survey;
 mod totals;
+mod verify;
 mod warnings;
 
 #[cfg(all(doctest, feature = "zstd"))]
@@ -61,18 +61,19 @@ pub use crate::error::Error;
 pub use crate::input::{Input, OpenOptions};
 pub use crate::job::Job;
 #[cfg(feature = "baseline")]
-pub use crate::jobs::Baseline;
-pub use crate::jobs::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
-pub use crate::jobs::{Change, Statement, StatementKind, TableGain};
-pub use crate::jobs::{CheckStatus, Checks, Omission, OmittedCheck, Verification, VerifyOptions};
-pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed, Verified};
+pub use crate::bloat::Baseline;
+pub use crate::bloat::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
+pub use crate::bloat::{Change, Statement, StatementKind, TableGain};
+pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
+pub use crate::verify::{Verification, Verified, VerifyOptions};
+pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
-pub use crate::printable::printable;
-pub use crate::report::{Report, Row, Status};
+
+pub use crate::report::{Report, Row, Status, Subject, printable};
 pub use crate::selection::Selection;
-pub use crate::subject::Subject;
+
 pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
 pub use crate::warnings::{Warning, WarningKind};

@@ -1,13 +1,16 @@
-//! The result of a job.
+//! The result of a job: a row for each relation, file or database.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datadir::{Database, Entry};
-use pagefile::{Cluster, IoReport, Problems};
+use btree_stats::AccessMethod;
+use datadir::{Database, Entry, Kind, Quoted};
+use pagefile::{Cluster, IoReport, Problems, Trust};
 
-use crate::{Input, Subject, Warning, WarningKind};
+use crate::{Input, Warning, WarningKind};
 
 /// The result of a job. `T` is the type of the figures for one relation.
 #[derive(Clone, Debug)]
@@ -24,14 +27,11 @@ pub struct Report<T> {
     /// The partitioned tables and indexes that were selected. They have no rows of their own, so
     /// that a sum over the rows counts each partition once.
     pub partitioned: Vec<Arc<Entry>>,
-    /// The warnings, one sentence each. [`typed_warnings`](Self::typed_warnings) also gives their
-    /// kinds.
-    pub warnings: Vec<String>,
+    /// The warnings, starting with those of the input.
+    pub warnings: Vec<Warning>,
     /// The I/O counters, without the reading of the catalogs. It is `None` if nothing was scanned.
     pub io: Option<IoReport>,
-    /// The kinds are keyed by text and not by position, because callers can change `warnings`.
-    warning_kinds: HashMap<String, WarningKind>,
-}
+    }
 
 /// The result for one relation.
 #[derive(Clone, Debug)]
@@ -43,6 +43,8 @@ pub struct Row<T> {
     pub size: u64,
     /// Whether the relation was read, skipped or found damaged.
     pub status: Status,
+    /// Whether the relation's main fork is what a server would see.
+    pub trust: Trust,
     /// The job's figures. Statistics are only present if the status is [`Status::Ok`]. But
     /// [`verify`](crate::Job::verify), [`page`](crate::Job::page) and
     /// [`report`](crate::Job::report) can give figures for other rows too, so always check the
@@ -79,27 +81,12 @@ impl<T> Report<T> {
             backup: input.backup.clone(),
             rows: Vec::new(),
             partitioned: Vec::new(),
-            warnings: Vec::new(),
-            io: None,
-            warning_kinds: HashMap::new(),
+            warnings: input.warnings().to_vec(), io: None,
         }
     }
 
     pub(crate) fn warn(&mut self, kind: WarningKind, message: impl Display) {
-        self.add_warnings([Warning::new(kind, message)]);
-    }
-
-    pub(crate) fn add_warnings(&mut self, warnings: impl IntoIterator<Item = Warning>) {
-        for Warning { kind, message } in warnings {
-            self.warning_kinds.insert(message.clone(), kind);
-            self.warnings.push(message);
-        }
-    }
-
-    /// Returns the same warnings as [`warnings`](Self::warnings), each with its kind.
-    pub fn typed_warnings(&self) -> Vec<Warning> {
-        let kind = |text| self.warning_kinds.get(text).cloned().unwrap_or(WarningKind::Other);
-        self.warnings.iter().map(|text| Warning::new(kind(text), text)).collect()
+        self.warnings.push(Warning::new(kind, message));
     }
 
     /// Returns whether any row is damaged or unreadable.
@@ -113,10 +100,10 @@ impl<T> Report<T> {
         self,
         mut convert: impl FnMut(&Subject, u64, Option<T>) -> Option<U>,
     ) -> Report<U> {
-        let Self { cluster, backup, rows, partitioned, warnings, io, warning_kinds } = self;
-        let row = |Row { subject, size, status, figures }| {
+        let Self { cluster, backup, rows, partitioned, warnings, io } = self;
+        let row = |Row { subject, size, status, trust, figures }| {
             let figures = convert(&subject, size, figures);
-            Row { subject, size, status, figures }
+            Row { subject, size, status, trust, figures }
         };
         Report {
             cluster,
@@ -124,9 +111,7 @@ impl<T> Report<T> {
             rows: rows.into_iter().map(row).collect(),
             partitioned,
             warnings,
-            io,
-            warning_kinds,
-        }
+            io }
     }
 
     /// Groups the rows by database, in the order of the databases' names. The shared catalogs come
@@ -154,4 +139,144 @@ impl<T> Report<T> {
         let parents = self.partitioned.iter();
         parents.map(|it| (&**it, partitions.remove(&Arc::as_ptr(it)).unwrap_or_default())).collect()
     }
+}
+
+/// The relation, file or database that a [`Row`] is about. It is displayed as its name
+/// or, if it has none, as its path.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Subject {
+    /// A relation that was found in the catalogs.
+    Relation(Arc<Entry>),
+    /// A relation that is known only by its file, or another file that is damaged, such as an
+    /// archive.
+    #[non_exhaustive]
+    File {
+        /// The path of the first segment. It is relative to the data directory if there is one, and
+        /// otherwise as it was given.
+        path: PathBuf,
+        /// The database whose directory contains the file.
+        database: Option<Arc<Database>>,
+        /// The kind of relation, or `None` if it is not known.
+        kind: Option<Kind>,
+        /// The access method, if the file belongs to an index.
+        access_method: Option<AccessMethod>,
+    },
+    /// A database that cannot be read completely. `None` stands for the list of databases.
+    Database(Option<Arc<Database>>),
+}
+
+impl Subject {
+    /// Returns the relation's entry in the catalogs.
+    pub fn entry(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Relation(entry) => Some(entry),
+            _ => None,
+        }
+    }
+
+    /// Returns the database, or `None` for a shared catalog or a single file.
+    pub fn database(&self) -> Option<&Arc<Database>> {
+        match self {
+            Self::Relation(entry) => entry.database.as_ref(),
+            Self::File { database, .. } | Self::Database(database) => database.as_ref(),
+        }
+    }
+
+    /// Returns the kind of relation, if it is known.
+    pub fn kind(&self) -> Option<Kind> {
+        match self {
+            Self::Relation(entry) => Some(entry.kind),
+            Self::File { kind, .. } => *kind,
+            Self::Database(_) => None,
+        }
+    }
+
+    /// Returns the path of the first segment file.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Relation(entry) => entry.path.as_deref(),
+            Self::File { path, .. } => Some(path),
+            Self::Database(_) => None,
+        }
+    }
+
+    /// Returns the name of the access method.
+    pub fn access_method(&self) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Relation(entry) => entry.access_method.as_deref().map(Cow::from),
+            Self::File { kind: Some(Kind::Table), .. } => Some("heap".into()),
+            Self::File { access_method, .. } => access_method.map(|it| it.to_string().into()),
+            Self::Database(_) => None,
+        }
+    }
+
+    /// Returns whether the access method is `heap` or is not known.
+    pub(crate) fn may_be_heap(&self) -> bool {
+        self.access_method().is_none_or(|method| method == "heap")
+    }
+
+    /// Returns the reason to skip a table whose access method is not `heap`.
+    pub(crate) fn why_not_heap(&self) -> Option<String> {
+        let method = self.access_method().filter(|method| method != "heap")?;
+        Some(format!("its access method is {method}, not heap"))
+    }
+
+    /// Returns the reason to skip a relation whose files do not contain ordinary PostgreSQL pages.
+    pub(crate) fn why_opaque(&self) -> Option<String> {
+        let mut methods = self.entry()?.lineage().filter_map(|it| it.access_method.as_deref());
+        let is_opaque = |name: &&str| name.starts_with("tde_heap") || *name == "orioledb";
+        let method = methods.find(is_opaque)?;
+        Some(format!(
+            "its table's access method, {method}, encrypts or replaces PostgreSQL's pages"
+        ))
+    }
+
+    /// Returns the access method if this is an index.
+    pub(crate) fn index_method(&self) -> Option<AccessMethod> {
+        let name = self.access_method().filter(|_| self.kind() == Some(Kind::Index));
+        name.map(|name| AccessMethod::from_name(&name))
+    }
+
+    /// Returns the sort key of a row: database, schema and name. A row without them comes first.
+    pub(crate) fn order(&self) -> (Option<&str>, Option<(&str, &str)>) {
+        self.entry().map_or((self.database().map(|it| &*it.name), None), |it| Self::order_of(it))
+    }
+
+    pub(crate) fn order_of(entry: &Entry) -> (Option<&str>, Option<(&str, &str)>) {
+        (entry.database.as_ref().map(|it| &*it.name), Some((&entry.schema, &entry.name)))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Relation(entry) => entry.fmt(f),
+            Self::File { path, .. } => path.display().fmt(f),
+            Self::Database(Some(database)) => write!(f, "database {}", Quoted(&database.name)),
+            Self::Database(None) => f.write_str("the list of databases"),
+        }
+    }
+}
+
+/// Returns whether this is a control character, or a character that changes the direction of text.
+pub(crate) fn is_control(it: char) -> bool {
+    it.is_control() || matches!(it, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Escapes control characters, including line breaks, and characters that change the direction of
+/// text.
+///
+/// A relation's name can contain any character, so use this before printing one to a terminal.
+///
+/// ```
+/// assert_eq!(pgscan::printable("café\n"), "café\\n");
+/// ```
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let escape =
+        |it: char| if is_control(it) { it.escape_default().to_string() } else { it.to_string() };
+    text.chars().map(escape).collect::<String>().into()
 }

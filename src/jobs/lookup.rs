@@ -1,14 +1,17 @@
-//! Looking up keys in a B-tree, to measure hit ratios for several sizes of buffer pool.
+//! Looking up keys in a B-tree, to measure hit ratios for several sizes of buffer pool, and
+//! preparing an index for any search.
+
+use std::hint;
+use std::sync::Arc;
 
 use btree_stats::{Btree, Key, KeyError, PageAccesses};
-use datadir::Columns;
-use pagefile::{Findings, IndexDescriptor, IoReport, PageSource, ReadError};
+use datadir::{Columns, DataDir, Encoding, Entry, Quoted};
+use pagefile::{Findings, Fork, IndexDescriptor, IoReport, KeyOrder, PageSource, ReadError};
 
-use super::searchable;
-use crate::input::Source;
+use crate::input::Opened;
 use crate::keys::KeyParser;
-use crate::survey::{Survey, Wanted};
-use crate::{Error, Job, KeyList, Report};
+use crate::plan::{Plan, Survey, Wanted};
+use crate::{Error, Job, KeyList, Pattern, Report, Subject};
 
 /// The result of [`Job::lookup`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,9 +48,15 @@ impl Job<'_> {
     /// [`Error::NoCatalogs`], [`Error::Unsearchable`], [`Error::BadKey`], [`Error::PoolSize`] and
     /// [`Error::PoolMemory`].
     pub fn lookup(&self, keys: &KeyList<'_>, pool_sizes: &[u64]) -> Result<Report<Lookups>, Error> {
-        let dir = match &self.input.source {
-            Source::Cluster(dir) => dir,
-            Source::File(file) => return Err(Error::NoCatalogs(file.path().to_owned())),
+        self.run(|plan| plan.lookup(keys, pool_sizes))
+    }
+}
+
+impl Plan<'_> {
+    fn lookup(&self, keys: &KeyList<'_>, pool_sizes: &[u64]) -> Result<Report<Lookups>, Error> {
+        let dir = match &self.input.opened {
+            Opened::Cluster(dir) => dir,
+            Opened::File(file) => return Err(Error::NoCatalogs(file.path().to_owned())),
         };
         let (mut survey, target) = Survey::of_one(self, Wanted::Indexes, Columns::OfIndexes)?;
         let (mut figures, mut findings) = (None, Findings::default());
@@ -56,19 +65,19 @@ impl Job<'_> {
             let mut parser = KeyParser::new(&index, encoding);
             let list_name = keys.name;
             let keys = parser.list(keys)?;
-            survey.report.add_warnings(parser.warnings.drain(..));
+            survey.report.warnings.extend(parser.warnings.drain(..));
 
             findings = fork.findings().clone();
             let mut pools = Vec::new();
             for &pool_size in pool_sizes {
-                let source = searchable::pool(fork, pool_size)?;
+                let source = pool(fork, pool_size)?;
                 match self.replay(&source, &index, &keys) {
                     Ok((found, io)) => {
                         let accesses = source.pool().map(PageAccesses::of).unwrap_or_default();
                         pools.push(Replay { pool_size, found, accesses });
                         survey.add_io(Some(io));
                     }
-                    Err(Stop::Key(why)) => return Err(searchable::cannot_search(entry, why)),
+                    Err(Stop::Key(why)) => return Err(cannot_search(entry, why)),
                     Err(Stop::Read(error)) => {
                         error.record(&mut findings)?;
                         break;
@@ -77,7 +86,7 @@ impl Job<'_> {
             }
             let is_whole = pools.len() == pool_sizes.len() && findings.problems.is_empty();
             if let Some(pool) = pools.first().filter(|_| is_whole) {
-                survey.report.add_warnings(parser.explain_missing(
+                survey.report.warnings.extend(parser.explain_missing(
                     list_name,
                     keys.len(),
                     pool.found,
@@ -85,9 +94,7 @@ impl Job<'_> {
             }
             figures = is_whole.then_some(Lookups { keys: keys.len() as u64, pools });
         }
-        survey.add_row(target, figures, findings);
-        self.input.check_storage()?;
-        Ok(survey.finish())
+        Ok(survey.finish_one(target, figures, findings))
     }
 
     /// Looks up every key. Returns how many were found, and the I/O counters.
@@ -114,4 +121,97 @@ impl Job<'_> {
 enum Stop {
     Key(KeyError),
     Read(ReadError),
+}
+
+/// An upper bound on the memory that a pool needs for the bookkeeping of one block.
+const FRAME_OVERHEAD_BYTES: usize = 256;
+/// A pool is not shrunk below this size, because look-ahead can pin only a quarter of its frames.
+const MIN_USEFUL_FRAMES: u64 = 4096;
+
+/// Returns the only index of `table` that matches `name`.
+pub(super) fn find(
+    entries: &[Arc<Entry>],
+    table: &Arc<Entry>,
+    name: &Pattern,
+) -> Result<Arc<Entry>, Error> {
+    let indexes = entries.iter().filter(|it| it.table().is_some_and(|it| Arc::ptr_eq(it, table)));
+    let is_in_database = table.database.as_ref().is_none_or(|it| name.can_match_in(&it.name));
+    match indexes.clone().filter(|it| is_in_database && name.matches(it)).collect::<Vec<_>>()[..] {
+        [one] => Ok(Arc::clone(one)),
+        [] => Err(Error::NoIndex {
+            table: table.to_string(),
+            pattern: name.to_string(),
+            indexes: indexes.map(|index| Quoted(&index.name).to_string()).collect(),
+        }),
+        ref several => {
+            Err(Error::NotOne { choices: several.iter().map(|it| it.to_string()).collect() })
+        }
+    }
+}
+
+pub(super) fn cannot_search(index: &Entry, why: impl ToString) -> Error {
+    Error::Unsearchable { index: index.to_string(), why: why.to_string() }
+}
+
+/// Returns the definition of the index, or an error if it is not a valid B-tree.
+pub(super) fn check(entry: &Arc<Entry>) -> Result<&IndexDescriptor, Error> {
+    let why = match (entry.access_method.as_deref(), &entry.index) {
+        (Some("btree"), Some(index)) if !index.valid => {
+            "it is invalid, so it may lack entries or lead to the wrong rows".to_owned()
+        }
+        (Some("btree"), Some(index)) => match Subject::Relation(Arc::clone(entry)).why_opaque() {
+            Some(why) => why,
+            None => return Ok(&index.descriptor),
+        },
+        (Some(method), Some(_)) => format!("it is a {method} index, not a B-tree"),
+        _ => "its definition is missing from the catalogs".to_owned(),
+    };
+    Err(cannot_search(entry, why))
+}
+
+impl Plan<'_> {
+    /// Returns the definition of an index with the sort orders of its keys, and the encoding of its
+    /// text.
+    pub(super) fn describe_keys(
+        &self,
+        dir: &DataDir,
+        entry: &Arc<Entry>,
+    ) -> Result<(IndexDescriptor, Encoding), Error> {
+        let mut index = check(entry)?.clone();
+        let unknown = |Findings { problems, doubts, .. }| {
+            let cause = [problems, doubts].into_iter().find(|it| !it.is_empty());
+            let cause = cause.map(|it| format!(": {it}")).unwrap_or_default();
+            cannot_search(
+                entry,
+                format!("the sort order of its keys cannot be read from the catalogs{cause}"),
+            )
+        };
+        let database = match &entry.database {
+            Some(database) => Some(Arc::clone(database)),
+            // This is a shared catalog's index, which the catalogs of every database describe.
+            None => dir.databases(&self.scan)?.list.into_iter().find(|it| !it.is_half_dropped),
+        };
+        let database = database.ok_or_else(|| unknown(Findings::default()))?;
+        let findings = dir.resolve_orders(&database, &mut index, &self.scan)?;
+        if index.keys.is_empty() || index.keys.iter().any(|key| key.order == KeyOrder::Unresolved) {
+            return Err(unknown(findings));
+        }
+        Ok((index, database.encoding))
+    }
+}
+
+/// Returns an empty buffer pool that behaves like a pool of `bytes`, but may be smaller.
+pub(super) fn pool(fork: &Arc<Fork>, bytes: u64) -> Result<PageSource, Error> {
+    let block_size = fork.layout().block_size();
+    if bytes < block_size as u64 {
+        return Err(Error::PoolSize { bytes, block_size });
+    }
+    // Frames beyond the size of the fork would stay empty.
+    let useful = (u64::from(fork.block_count()) + 1).max(MIN_USEFUL_FRAMES);
+    let frames = (bytes / block_size as u64).min(useful) as usize;
+    // Try the allocation first, because a failure inside the pool would abort the process.
+    let (mut trial, bytes) = (Vec::<u8>::new(), frames * (block_size + FRAME_OVERHEAD_BYTES));
+    trial.try_reserve_exact(bytes).map_err(|_| Error::PoolMemory { bytes: bytes as u64 })?;
+    drop(hint::black_box(trial));
+    Ok(PageSource::pooled(Arc::clone(fork), frames)?)
 }

@@ -8,7 +8,7 @@ use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
 use pagefile::readstream::BoxError;
 use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
 
-use crate::survey::{Survey, Wanted};
+use crate::plan::{Plan, Survey, Wanted};
 use crate::{Error, Job, Report, Subject, warnings};
 
 /// One page, as the `pageinspect` extension shows it.
@@ -70,6 +70,12 @@ impl Job<'_> {
     /// # Errors
     /// Returns the errors of [every job](Job), and also [`Error::NotOne`] and [`Error::NoBlock`].
     pub fn page(&self, block: BlockNumber) -> Result<Report<DecodedPage>, Error> {
+        self.run(|plan| plan.page(block))
+    }
+}
+
+impl Plan<'_> {
+    fn page(&self, block: BlockNumber) -> Result<Report<DecodedPage>, Error> {
         let (mut survey, target) = Survey::of_one(self, Wanted::All, Columns::None)?;
         let (mut decoded, mut findings) = (None, Findings::default());
         if let Ok(fork) = &target.fork {
@@ -91,16 +97,16 @@ impl Job<'_> {
                 let transactions = self.input.transactions();
                 let body = decode(&target.subject, block, page, Visibility::new(&transactions));
                 let body = body.unwrap_or_else(|error| {
-                    findings.push(fork.problem(block, error), !findings.doubts.is_empty());
+                    // A page that may be torn has a doubt already.
+let is_torn = !findings.doubts.is_empty();
+if is_torn { &mut findings.doubts } else { &mut findings.problems }.push(fork.problem(block, error));
                     None
                 });
-                survey.report.add_warnings(warnings::of_transactions(&transactions));
+                survey.report.warnings.extend(warnings::of_transactions(&transactions));
                 decoded = Some(DecodedPage { block, header: page.header(), body });
             }
         }
-        survey.add_row(target, decoded, findings);
-        self.input.check_storage()?;
-        Ok(survey.finish())
+        Ok(survey.finish_one(target, decoded, findings))
     }
 
     fn read_block(

@@ -10,10 +10,10 @@ use heapscan::{Row, Table, UnknownRows};
 use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
-use super::searchable;
-use crate::input::Source;
+use super::lookup;
+use crate::input::Opened;
 use crate::keys::KeyParser;
-use crate::survey::{self, Survey, Wanted};
+use crate::plan::{Plan, Survey, Target, Wanted};
 use crate::{Error, Job, Pattern, Report, Status, WarningKind, warnings};
 
 /// The pool for index pages only has to hold the leaves that are read ahead, because a scan never
@@ -113,10 +113,10 @@ type Visitor<'v> = &'v mut dyn FnMut(Row<'_>) -> ControlFlow<()>;
 
 /// The state of a running scan.
 struct Run<'a, 'v> {
-    job: &'a Job<'a>,
+    plan: &'a Plan<'a>,
     query: &'a Query,
     visit: Option<Visitor<'v>>,
-    survey: Survey<Scanned>,
+    survey: Survey,
     findings: Findings,
     rows: u64,
     is_stopped: bool,
@@ -131,7 +131,7 @@ impl Job<'_> {
     /// and, with an index, [`Error::NoIndex`], [`Error::NoCatalogs`], [`Error::Unsearchable`],
     /// [`Error::BadKey`], [`Error::PoolSize`] and [`Error::PoolMemory`].
     pub fn scan(&self, query: &Query) -> Result<Report<Scanned>, Error> {
-        self.run_scan(query, None)
+        self.run(|plan| plan.scan_rows(query, None))
     }
 
     /// Like [`scan`](Self::scan), but also calls `visit` for each row in order, until it returns
@@ -145,10 +145,12 @@ impl Job<'_> {
         query: &Query,
         mut visit: impl FnMut(Row<'_>) -> ControlFlow<()>,
     ) -> Result<Report<Scanned>, Error> {
-        self.run_scan(query, Some(&mut visit))
+        self.run(|plan| plan.scan_rows(query, Some(&mut visit)))
     }
+}
 
-    fn run_scan(
+impl Plan<'_> {
+    fn scan_rows(
         &self,
         query: &Query,
         visit: Option<Visitor<'_>>,
@@ -158,22 +160,22 @@ impl Job<'_> {
         if let Some(reason) = target.subject.why_not_heap() {
             target.fork = Err(Status::skipped(reason));
         }
-        let index = match (&query.index, &self.input.source, target.subject.entry()) {
-            (Some(_), Source::File(file), _) => return Err(Error::NoCatalogs(file.path().into())),
-            (Some(name), Source::Cluster(dir), Some(table)) => {
-                Some((dir, searchable::find(&survey.selected, table, name)?))
+        let index = match (&query.index, &self.input.opened, target.subject.entry()) {
+            (Some(_), Opened::File(file), _) => return Err(Error::NoCatalogs(file.path().into())),
+            (Some(name), Opened::Cluster(dir), Some(table)) => {
+                Some((dir, lookup::find(&survey.selected, table, name)?))
             }
             _ => None,
         };
         let (findings, is_stopped) = (Findings::default(), query.limit == Some(0));
-        let mut run = Run { job: self, query, visit, survey, findings, rows: 0, is_stopped };
+        let mut run = Run { plan: self, query, visit, survey, findings, rows: 0, is_stopped };
         let transactions = self.input.transactions();
         let figures = match (target.fork.clone(), index) {
             (Err(_), _) => None,
             (Ok(fork), None) => {
                 Some(run.sequential(&Table::new(fork.clone(), &transactions), &fork)?)
             }
-            (Ok(fork), Some((dir, index))) => match survey::target(dir, &index).fork {
+            (Ok(fork), Some((dir, index))) => match Target::of(dir, &index).fork {
                 Ok(index_fork) => run.by_index(dir, &index, &index_fork, &fork)?,
                 Err(status) => {
                     target.fork = Err(status);
@@ -182,19 +184,17 @@ impl Job<'_> {
             },
         };
         let Run { mut survey, findings, .. } = run;
-        survey.report.add_warnings(warnings::of_transactions(&transactions));
+        survey.report.warnings.extend(warnings::of_transactions(&transactions));
         survey
             .report
-            .add_warnings(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
-        survey.add_row(target, figures.filter(|_| findings.problems.is_empty()), findings);
-        self.input.check_storage()?;
-        Ok(survey.finish())
+            .warnings.extend(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
+        Ok(survey.finish_one(target, figures.filter(|_| findings.problems.is_empty()), findings))
     }
 }
 
 impl Run<'_, '_> {
     fn stream_options(&self) -> StreamOptions {
-        let options = self.job.scan.per_stream().clone();
+        let options = self.plan.scan.per_stream().clone();
         if self.query.prefetch { options } else { options.without_look_ahead() }
     }
 
@@ -234,7 +234,7 @@ impl Run<'_, '_> {
         let &Query { direction, limit, prefetch, .. } = self.query;
         let is_whole_forward = limit.is_none() && direction == Direction::Forward;
         if is_whole_forward && prefetch && self.visit.is_none() {
-            let (count, io) = table.count(&self.job.scan)?;
+            let (count, io) = table.count(&self.plan.scan)?;
             (self.rows, self.findings) = (count.fold.rows(), count.findings);
             return Ok(self.figures(io, None, count.fold.unknown()));
         }
@@ -263,14 +263,14 @@ impl Run<'_, '_> {
             self.survey.report.warn(WarningKind::PartialIndex, warning);
         }
         [table, index].iter().for_each(|fork| self.findings.append(fork.findings().clone()));
-        let table = Table::new(searchable::pool(table, self.query.pool_size)?, dir.transactions());
-        let (index, options) = (searchable::pool(index, INDEX_POOL_BYTES)?, self.stream_options());
+        let table = Table::new(lookup::pool(table, self.query.pool_size)?, dir.transactions());
+        let (index, options) = (lookup::pool(index, INDEX_POOL_BYTES)?, self.stream_options());
         let mut tree = match Btree::open(index.clone(), &descriptor, &options) {
             Ok(tree) => tree,
             Err(error) => return self.take(Err(error)).map(|_| None),
         };
         let leaves = tree.range(bounds, self.query.direction);
-        let leaves = leaves.map_err(|why| searchable::cannot_search(entry, why))?;
+        let leaves = leaves.map_err(|why| lookup::cannot_search(entry, why))?;
         let leaves = leaves.prefetch(self.query.prefetch);
 
         let has_failed = Cell::new(false);
@@ -290,9 +290,9 @@ impl Run<'_, '_> {
         entry: &Arc<Entry>,
     ) -> Result<(IndexDescriptor, Bounds), Error> {
         if !self.query.has_bounds() {
-            return Ok((searchable::check(entry)?.clone(), (Bound::Unbounded, Bound::Unbounded)));
+            return Ok((lookup::check(entry)?.clone(), (Bound::Unbounded, Bound::Unbounded)));
         }
-        let (descriptor, encoding) = self.job.describe_keys(dir, entry)?;
+        let (descriptor, encoding) = self.plan.describe_keys(dir, entry)?;
         let mut parser = KeyParser::new(&descriptor, encoding);
         let mut bound = |name, text: &Bound<String>| match text {
             Bound::Included(text) => parser.bound(name, text).map(Bound::Included),
@@ -303,7 +303,7 @@ impl Run<'_, '_> {
             bound("the lower bound", &self.query.from)?,
             bound("the upper bound", &self.query.to)?,
         );
-        self.survey.report.add_warnings(parser.warnings);
+        self.survey.report.warnings.extend(parser.warnings);
         Ok((descriptor, bounds))
     }
 }

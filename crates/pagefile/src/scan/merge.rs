@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use readstream::Error;
+
 use super::round::Chunk;
 use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind, Trust, Unverified};
 
@@ -14,6 +16,7 @@ pub(super) struct Merger<'a, F, R> {
     forks: &'a [Arc<Fork>],
     new_fold: &'a (dyn Fn(usize) -> F + Sync),
     finish: &'a (dyn Fn(usize, Folded<F>) -> R + Sync),
+    should_stop: &'a (dyn Fn() -> bool + Sync),
     unfinished: Mutex<HashMap<usize, Unfinished<F>>>,
     results: Mutex<Vec<Option<R>>>,
 }
@@ -62,9 +65,10 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         forks: &'a [Arc<Fork>],
         new_fold: &'a (dyn Fn(usize) -> F + Sync),
         finish: &'a (dyn Fn(usize, Folded<F>) -> R + Sync),
+    should_stop: &'a (dyn Fn() -> bool + Sync),
     ) -> Self {
         let results = Mutex::new(forks.iter().map(|_| None).collect());
-        Self { forks, new_fold, finish, unfinished: Mutex::default(), results }
+        Self { forks, new_fold, finish, should_stop, unfinished: Mutex::default(), results }
     }
 
     /// Returns an empty fold for each reader of the chunk's fork.
@@ -72,16 +76,18 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         chunk.readers.clone().map(|at| Folded::new((self.new_fold)(at)))
     }
 
-    /// Takes the folds that [`Self::start`] returned, after they have seen the chunk.
-    pub fn add(&self, chunk: &Chunk, parts: impl Iterator<Item = Folded<F>>) {
+    /// Takes the folds that [`Self::start`] returned, after they have seen the chunk. Fails if the
+    /// caller wants the scan to stop.
+    pub fn add(&self, chunk: &Chunk, parts: impl Iterator<Item = Folded<F>>) -> Result<(), Error> {
         for (at, part) in chunk.readers.clone().zip(parts) {
             let is_whole = chunk.blocks == (0..self.forks[at].block_count());
             let whole = if is_whole { Some(part) } else { self.join(at, &chunk.blocks, part) };
             if let Some(whole) = whole {
                 let result = self.conclude(at, whole);
                 lock(&self.results)[at] = Some(result);
-            }
-        }
+}
+}
+if (self.should_stop)() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// Adds a chunk. If it was the last one missing, returns the fold of the whole fork.

@@ -27,7 +27,7 @@ mod sweep;
 mod worker;
 
 use std::sync::Arc;
-use std::slice;
+use std::{fmt, slice};
 
 use readstream::Error;
 
@@ -37,19 +37,19 @@ use self::round::{Chunk, Round};
 use crate::{FileSpan, Fork, IoReport, ScanOptions};
 
 /// A scan of forks, some of which may need the results of others. It reads each block once.
-#[derive(Debug)]
 #[must_use]
 pub struct Scan<'a> {
     forks: &'a [Arc<Fork>],
     after: Vec<Option<usize>>,
     watched: Vec<FileSpan>,
+    should_stop: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl<'a> Scan<'a> {
     /// Returns a scan of `forks`, which are named by their positions. If the same `Arc` stands at
     /// consecutive positions, it is read once, and each position gets folds and a result of its own.
     pub fn new(forks: &'a [Arc<Fork>]) -> Self {
-        Self { forks, after: vec![None; forks.len()], watched: Vec::new() }
+        Self { forks, after: vec![None; forks.len()], watched: Vec::new(), should_stop: &|| false }
     }
 
     /// Starts no fold of `fork` until `first` is finished. `first` must not wait for a fork itself.
@@ -68,6 +68,11 @@ impl<'a> Scan<'a> {
     /// decompresses their container anyway.
     pub fn watch(&mut self, files: Vec<FileSpan>) {
         self.watched = files;
+    }
+
+    /// Calls `should_stop` after each chunk, and fails with [`Error::Cancelled`] if it returns `true`.
+    pub fn stop_if(&mut self, should_stop: &'a (dyn Fn() -> bool + Sync)) {
+        self.should_stop = should_stop;
     }
 
     /// Reads the forks, and returns the result of `finish` for each.
@@ -89,25 +94,31 @@ impl<'a> Scan<'a> {
         new_fold: impl Fn(usize) -> F + Sync,
         finish: impl Fn(usize, Folded<F>) -> R + Sync,
     ) -> Result<(Vec<R>, IoReport), Error> {
-        let Self { forks, after, watched } = self;
+        let Self { forks, after, watched, should_stop } = self;
         assert!(after.iter().flatten().all(|&first| after[first].is_none()), "a chain of waits");
-        let merger = Merger::new(forks, &new_fold, &finish);
+        let merger = Merger::new(forks, &new_fold, &finish, should_stop);
         // An empty fork has one chunk without blocks, which needs no reading.
         let (empty, chunks): (Vec<_>, _) = Chunk::all(forks).partition(|it| it.blocks.is_empty());
         let finish_empty = |do_wait: bool| {
-            let wanted = empty.iter().filter(|it| it.waits(&after) == do_wait);
-            wanted.for_each(|chunk| merger.add(chunk, merger.start(chunk)));
+            let mut wanted = empty.iter().filter(|it| it.waits(&after) == do_wait);
+            wanted.try_for_each(|chunk| merger.add(chunk, merger.start(chunk)))
         };
 
-        finish_empty(false);
+        finish_empty(false)?;
         let (first, mut later) = Round::first(forks, chunks, &after, options);
         let mut io = worker::run(&first, &merger, watched)?;
         later.extend(first.into_copied());
         if !later.is_empty() {
             io += worker::run(&Round::second(forks, later, options), &merger, Vec::new())?;
         }
-        finish_empty(true);
+        finish_empty(true)?;
         Ok((merger.into_results(), io))
+    }
+}
+
+impl fmt::Debug for Scan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").field("forks", &self.forks.len()).finish_non_exhaustive()
     }
 }
 

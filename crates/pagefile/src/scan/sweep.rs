@@ -180,7 +180,7 @@ impl<F: Fold, R> Folder<'_, F, R> {
                     }
                     self.add(chunk, blocks, pages)?;
                     if is_last {
-                        self.merger.add(chunk, self.parts.drain(..));
+                        self.merger.add(chunk, self.parts.drain(..))?;
                     }
                 }
             }

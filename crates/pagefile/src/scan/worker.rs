@@ -117,7 +117,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
             let Some(&chunk) = queued.borrow().front() else { break };
             parts.extend(self.merger.start(chunk));
             self.fold(chunk, &mut stream, &mut parts)?;
-            self.merger.add(chunk, parts.drain(..));
+            self.merger.add(chunk, parts.drain(..))?;
             queued.borrow_mut().pop_front();
         }
         self.round.options.add_io(IoReport::of(&stream));

@@ -1,0 +1,208 @@
+//! The one place where jobs read whole forks, and where a failure of the storage stops them.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use datadir::{Columns, DataDir};
+use pagefile::span::TemporarySpace;
+use pagefile::{
+    BlockNumber, FileSpan, Findings, Fold, Folded, Fork, IoReport, Page, ProblemKind, Scan,
+    ScanOptions, readstream,
+};
+
+use super::scratch::Scratch;
+use crate::input::Opened;
+use crate::selection::Selected;
+use crate::{Error, Input, Job, Selection};
+
+/// One run of one or more jobs.
+#[derive(Clone)]
+pub(crate) struct Plan<'a> {
+    pub input: &'a Input,
+    pub selection: &'a Selection,
+    pub scan: ScanOptions,
+    pub scratch: Arc<Scratch>,
+}
+
+/// A fold that a job wants on a fork.
+#[derive(Clone)]
+pub(crate) struct Step {
+    /// The position of the fork's target in the job's survey.
+    pub target: usize,
+    pub fork: Arc<Fork>,
+    /// The step that must be finished before this one starts.
+    pub after: Option<usize>,
+}
+
+/// What the steps of a reading gave.
+pub(crate) struct Results<T> {
+    /// Most forks have no findings, and the box keeps their results small.
+    pub steps: Vec<(T, Option<Box<Findings>>)>,
+    pub io: Option<IoReport>,
+}
+
+impl Job<'_> {
+    /// Runs `work`, which is the body of a job.
+    ///
+    /// Most code treats a file that it cannot read as damaged. So if a request to S3 or a write to
+    /// the temporary file has failed, that is the result, whatever `work` returned.
+    pub(crate) fn run<T>(
+        &self,
+        work: impl FnOnce(&Plan<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let Self { input, selection, scan } = self;
+        let scratch = Scratch::new(Scratch::MEMORY_BYTES);
+        let plan = Plan { input, selection, scan: scan.clone(), scratch };
+        let outcome = work(&plan).map_err(|error| match error {
+            Error::Stream(readstream::Error::Source(cause)) => match cause.downcast::<TemporarySpace>() {
+                Ok(no_space) => Error::TemporarySpace(*no_space),
+                Err(cause) => Error::Stream(readstream::Error::Source(cause)),
+            },
+            other => other,
+        });
+        plan.check_storage().and(outcome)
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Returns `None` if the input is a single file.
+    pub fn dir(&self) -> Option<&'a DataDir> {
+        match &self.input.opened {
+            Opened::File(_) => None,
+            Opened::Cluster(dir) => Some(dir),
+        }
+    }
+
+    fn check_storage(&self) -> Result<(), Error> {
+        self.dir().map_or(Ok(()), DataDir::check_storage)?;
+        self.scratch.failure().map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// Fails for a compressed archive. A job calls this unless it only reads whole forks.
+    pub fn check_random_access(&self) -> Result<(), Error> {
+        Ok(self.dir().map_or(Ok(()), DataDir::check_random_access)?)
+    }
+
+    /// Reads the catalogs, and fails if no database can be found.
+    pub fn select(&self, dir: &DataDir, columns: Columns) -> Result<Selected, Error> {
+        self.selection.resolve(dir, columns, &self.scan, false)?.require_databases()
+    }
+
+    /// Reads each fork once, however many steps want it. Both closures receive the position of a
+    /// step. `watched` are files that a manifest's check needs to see.
+    pub fn read<F: Fold, T: Send>(
+        &self,
+        steps: &[Step],
+        watched: Vec<FileSpan>,
+        new_fold: impl Fn(usize) -> F + Sync,
+        finish: impl Fn(usize, F, &mut Findings) -> T + Sync,
+    ) -> Result<Results<T>, Error> {
+        if steps.is_empty() {
+            return Ok(Results { steps: Vec::new(), io: None });
+        }
+        // A scan shares a fork among consecutive positions.
+        let mut first_use = HashMap::with_capacity(steps.len());
+        let mut order = Vec::from_iter(0..steps.len());
+        order.sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
+        let mut positions = vec![0; steps.len()];
+        order.iter().enumerate().for_each(|(position, &at)| positions[at] = position);
+
+        let forks: Vec<_> = order.iter().map(|&at| Arc::clone(&steps[at].fork)).collect();
+        let (mut scan, has_failed) = (Scan::new(&forks), || self.check_storage().is_err());
+        for (step, &position) in steps.iter().zip(&positions) {
+            step.after.into_iter().for_each(|first| scan.wait(position, positions[first]));
+        }
+        scan.watch(watched);
+        scan.stop_if(&has_failed);
+        let finish = |position: usize, Folded { fold, mut findings, .. }: Folded<F>| {
+            let result = finish(order[position], fold, &mut findings);
+            Some((result, (findings != Findings::default()).then(|| Box::new(findings))))
+        };
+        let (mut results, io) = scan.run(&self.scan, |position| new_fold(order[position]), finish)?;
+        let steps = positions.iter().filter_map(|&position| results[position].take()).collect();
+        Ok(Results { steps, io: Some(io) })
+    }
+}
+
+/// Carries a value from a finished step to each step that waited for it. The value is dropped when
+/// that step is finished too, so memory depends on what is waiting and not on the cluster's size.
+pub(crate) struct Handover<T>(Mutex<HashMap<usize, Arc<T>>>);
+
+impl<T> Handover<T> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn put(&self, step: usize, value: T) {
+        self.values().insert(step, Arc::new(value));
+    }
+
+    pub fn get(&self, step: usize) -> Option<Arc<T>> {
+        self.values().get(&step).cloned()
+    }
+
+    pub fn take(&self, step: usize) -> Option<Arc<T>> {
+        self.values().remove(&step)
+    }
+
+    fn values(&self) -> MutexGuard<'_, HashMap<usize, Arc<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Lets the steps of one reading have different folds, errors and results.
+pub(crate) enum Either<L, R> {
+    Left(L),
+    Right(R),
+}
+
+impl<L: fmt::Display, R: fmt::Display> fmt::Display for Either<L, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Left(error) => error.fmt(f),
+            Self::Right(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<L: Fold, R: Fold> Fold for Either<L, R> {
+    type Error = Either<L::Error, R::Error>;
+
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), Self::Error> {
+        match self {
+            Self::Left(fold) => fold.add(block, page).map_err(Either::Left),
+            Self::Right(fold) => fold.add(block, page).map_err(Either::Right),
+        }
+    }
+
+    fn skip(&mut self, block: BlockNumber) {
+        match self {
+            Self::Left(fold) => fold.skip(block),
+            Self::Right(fold) => fold.skip(block),
+        }
+    }
+
+    fn merge(&mut self, next: Self) {
+        match (self, next) {
+            (Self::Left(fold), Self::Left(next)) => fold.merge(next),
+            (Self::Right(fold), Self::Right(next)) => fold.merge(next),
+            _ => unreachable!("all folds of one step have the same kind"),
+        }
+    }
+
+    fn problem_kind(error: &Self::Error) -> ProblemKind {
+        match error {
+            Either::Left(error) => L::problem_kind(error),
+            Either::Right(error) => R::problem_kind(error),
+        }
+    }
+
+    fn needs_exact_copy(error: &Self::Error) -> bool {
+        match error {
+            Either::Left(error) => L::needs_exact_copy(error),
+            Either::Right(error) => R::needs_exact_copy(error),
+        }
+    }
+}

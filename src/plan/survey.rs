@@ -1,0 +1,375 @@
+//! A job in progress: how it finds its targets, and how they become the rows of a report.
+
+use std::mem;
+use std::sync::Arc;
+
+use btree_stats::{PageOwner, scan_index};
+use datadir::{Columns, DataDir, Entry, Kind};
+use pagefile::{Findings, Fold, Fork, IoReport, Problems, Relation, Trust, Unverified, parallel};
+
+use super::read::{Plan, Results, Step};
+use super::target::Target;
+use crate::input::Opened;
+use crate::selection::{SearchedDatabase, Selected};
+use crate::{Error, Report, Row, Status, Subject, WarningKind, warnings};
+
+/// The kinds of relation that a job reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Indexes,
+    Tables,
+    All,
+}
+
+impl Wanted {
+    fn has(self, kind: Kind) -> bool {
+        match self {
+            Self::Indexes => kind.is_index(),
+            Self::Tables => kind.is_table(),
+            Self::All => true,
+        }
+    }
+}
+
+/// A job in progress: its report so far, and the targets that are not yet rows.
+pub(crate) struct Survey {
+    pub targets: Vec<Target>,
+    pub report: Report<()>,
+    /// In a job for one relation, this is that relation with its indexes, partitions and TOAST
+    /// table.
+    pub selected: Vec<Arc<Entry>>,
+}
+
+impl Survey {
+    fn empty(plan: &Plan<'_>) -> Self {
+        Self { targets: Vec::new(), report: Report::new(plan.input), selected: Vec::new() }
+    }
+
+    /// Starts a job for the main forks of the selected relations.
+    pub fn new(plan: &Plan<'_>, wanted: Wanted, columns: Columns) -> Result<Self, Error> {
+        let dir = match &plan.input.opened {
+            Opened::File(file) => return Self::of_file(plan, file, wanted),
+            Opened::Cluster(dir) => dir,
+        };
+        let selected = plan.select(dir, columns)?;
+        let mut survey = Self::empty(plan);
+        if plan.selection.has_patterns() && !selected.entries.iter().any(|it| wanted.has(it.kind)) {
+            let what = match wanted {
+                Wanted::Indexes => "index",
+                Wanted::Tables => "table",
+                Wanted::All => "relation",
+            };
+            let message = format!("the selected relations include no {what}");
+            survey.report.warn(WarningKind::NothingSelected, message);
+        }
+        Ok(survey.with_selected(plan, dir, selected, wanted))
+    }
+
+    /// Starts a job for the main forks of relations that are already selected.
+    pub fn of_selected(plan: &Plan<'_>, dir: &DataDir, selected: Selected) -> Self {
+        Self::empty(plan).with_selected(plan, dir, selected, Wanted::All)
+    }
+
+    /// Starts a job for all forks of the selected relations, and for [the files that the catalogs do
+    /// not mention](Target::uncataloged). Also returns the selection, unless the input is a file.
+    pub fn of_all_forks(plan: &Plan<'_>, columns: Columns) -> Result<(Self, Option<Selected>), Error> {
+        let dir = match &plan.input.opened {
+            Opened::Cluster(dir) => dir,
+            Opened::File(file) => {
+                let mut survey = Self::of_file(plan, file, Wanted::All)?;
+                survey.targets[0].side_forks.extend(file.side_forks().map(Arc::new));
+                return Ok((survey, None));
+            }
+        };
+        let selected = plan.selection.resolve(dir, columns, &plan.scan, !plan.selection.has_patterns())?;
+        let mut survey = Self::of_selected(plan, dir, selected.clone());
+        survey.targets.iter_mut().for_each(|target| target.add_side_forks(dir));
+        survey.targets.extend(Target::uncataloged(dir, &selected));
+        Ok((survey, Some(selected)))
+    }
+
+    fn with_selected(mut self, plan: &Plan<'_>, dir: &DataDir, selected: Selected, wanted: Wanted) -> Self {
+        for problems in dir.archive_problems() {
+            let path = problems.listed()[0].path.clone();
+            self.targets.push(Target::damaged_file(path, problems.clone()));
+        }
+        for pattern in &selected.unused_exclusions {
+            let message = format!("the pattern {pattern} excludes nothing");
+            self.report.warn(WarningKind::UnusedExclusion, message);
+        }
+        if let status @ Status::Damaged(_) = self.judge("", true, selected.shared) {
+            self.targets.push(Target::new(Subject::Database(None), Err(status)));
+        }
+        for searched in selected.databases {
+            let target = self.database_target(searched);
+            self.targets.extend(Some(target).filter(|it| !matches!(it.fork, Err(Status::Ok))));
+        }
+        let entries = selected.entries.into_iter().filter(|entry| wanted.has(entry.kind));
+        let (partitioned, mut stored): (_, Vec<_>) =
+            entries.partition(|it| it.kind.is_partitioned());
+        // Sorting the entries now is cheap. The rows are large, and are then already in order.
+        stored.sort_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
+        self.report.partitioned = partitioned;
+        let threads = plan.scan.max_threads();
+self.targets.extend(parallel::map(&stored, threads, |entry| Target::of(dir, entry)));
+self
+    }
+
+    /// Returns a target for the database itself. Its status is `Ok` if its catalogs have no
+    /// problem.
+    fn database_target(
+        &mut self,
+        SearchedDatabase { database, is_readable, findings }: SearchedDatabase,
+    ) -> Target {
+        let is_half_dropped = database.is_half_dropped;
+        let subject = Subject::Database(Some(database));
+        let status = if is_half_dropped {
+            Status::skipped("its DROP DATABASE was interrupted; drop it again".to_owned())
+        } else {
+            self.judge(&format!("{subject}: "), is_readable, findings)
+        };
+        Target::new(subject, Err(status))
+    }
+
+    /// Starts a job for exactly one relation. A pattern must match that relation by its own name.
+    pub fn of_one(
+        plan: &Plan<'_>,
+        wanted: Wanted,
+        columns: Columns,
+    ) -> Result<(Self, Target), Error> {
+        plan.check_random_access()?;
+        match &plan.input.opened {
+            Opened::File(file) => {
+                let mut survey = Self::of_file(plan, file, wanted)?;
+                let target = survey.targets.remove(0);
+                Ok((survey, target))
+            }
+            Opened::Cluster(dir) => {
+                let mut survey = Self::empty(plan);
+                let target = survey.named(plan, dir, wanted, columns)?;
+                Ok((survey, target))
+            }
+        }
+    }
+
+    fn named(
+        &mut self,
+        plan: &Plan<'_>,
+        dir: &DataDir,
+        wanted: Wanted,
+        columns: Columns,
+    ) -> Result<Target, Error> {
+        if !plan.selection.has_patterns() {
+            return Err(Error::NotOne { choices: Vec::new() });
+        }
+        let damage = dir.archive_problems().iter().filter_map(|it| warnings::of_damage("", it));
+        self.report.warnings.extend(damage);
+        let mut selected = plan.select(dir, columns)?;
+        if let [other] = &selected.named[..]
+            && !wanted.has(other.kind)
+        {
+            let wanted = if wanted == Wanted::Tables { "a table" } else { "an index" };
+            return Err(Error::WrongKind { relation: other.to_string(), wanted });
+        }
+        selected.named.retain(|entry| wanted.has(entry.kind));
+        self.selected = selected.entries;
+        let choices: Vec<&Arc<Entry>> = match &selected.named[..] {
+            [one] if !one.kind.is_partitioned() => return Ok(Target::of(dir, one)),
+            [parent] => {
+                let is_partition =
+                    |it: &&Arc<Entry>| it.ancestors().any(|it| Arc::ptr_eq(it, parent));
+                self.selected.iter().filter(is_partition).collect()
+            }
+            [] => match selected.databases.into_iter().find(|it| !it.is_readable) {
+                Some(searched) => return Ok(self.database_target(searched)),
+                None => Vec::new(),
+            },
+            several => several.iter().collect(),
+        };
+        Err(Error::NotOne { choices: choices.iter().map(|it| it.to_string()).collect() })
+    }
+
+    fn of_file(plan: &Plan<'_>, file: &Relation, wanted: Wanted) -> Result<Self, Error> {
+        if !plan.selection.is_everything() {
+            return Err(Error::NoNames(file.path().to_owned()));
+        }
+        let mut survey = Self::empty(plan);
+let (mut kind, mut access_method, mut fork) = (None, None, Ok(file.storage()));
+        match (PageOwner::read(file, &plan.scan)?, wanted) {
+            (Some(PageOwner::Index(_)), Wanted::Tables) => {
+                return Err(Error::NotATable(file.path().to_owned()));
+            }
+            (Some(PageOwner::Index(method)), _) => {
+                (kind, access_method) = (Some(Kind::Index), Some(method));
+            }
+            (_, Wanted::Indexes) => {
+                // Either this is not an index, and `scan_index` returns an error, or its first page
+                // is damaged.
+                let scan = scan_index(file, &plan.scan)?;
+                (kind, fork) = (Some(Kind::Index), Err(survey.judge("", false, scan.findings)));
+                survey.add_io(scan.io);
+            }
+            (Some(PageOwner::Sequence), _) => kind = Some(Kind::Sequence),
+            (Some(_), _) | (None, Wanted::Tables) => kind = Some(Kind::Table),
+            (None, Wanted::All) => {}
+        }
+        let path = file.relative_path().unwrap_or(file.path()).to_owned();
+        let subject = Subject::File { path, database: None, kind, access_method };
+        survey.targets.push(Target { size: file.fork().size(), ..Target::new(subject, fork) });
+        Ok(survey)
+    }
+
+    pub fn add_io(&mut self, io: Option<IoReport>) {
+        match (&mut self.report.io, io) {
+            (Some(earlier), Some(io)) => *earlier += io,
+            (earlier, io) => *earlier = earlier.take().or(io),
+        }
+    }
+
+    /// Adds the findings of each step to its target, and returns the steps' own results.
+    pub fn absorb<T>(&mut self, steps: &[Step], results: Results<T>) -> Vec<T> {
+        self.add_io(results.io);
+        let keep_findings = |(step, (result, findings)): (&Step, (T, Option<Box<_>>))| {
+            findings.into_iter().for_each(|it| self.targets[step.target].findings.append(*it));
+            result
+        };
+        steps.iter().zip(results.steps).map(keep_findings).collect()
+    }
+
+    /// Runs a whole job that makes figures from each main fork with one fold. `part_to_read` can
+    /// also give a reason to skip the relation. `finish` is called even if the fork is damaged.
+    pub fn fold_each<F: Fold, T: Send>(
+        mut self,
+        plan: &Plan<'_>,
+        part_to_read: impl Fn(&Subject, &Arc<Fork>) -> Result<Arc<Fork>, String>,
+        new_fold: impl Fn(&Subject) -> F + Sync,
+        finish: impl Fn(F, &Fork, &mut Findings) -> Option<T> + Sync,
+    ) -> Result<Report<T>, Error> {
+        let steps = self.main_forks(part_to_read);
+        let results = plan.read(
+            &steps,
+            Vec::new(),
+            |at| new_fold(&self.targets[steps[at].target].subject),
+            |at, fold, findings| finish(fold, &steps[at].fork, findings),
+        )?;
+        let figures = self.absorb(&steps, results);
+        Ok(self.finish_with_statistics(&steps, figures))
+    }
+
+    /// Returns a step for the main fork of each target, and skips those that `part_to_read` refuses.
+    pub fn main_forks(
+        &mut self,
+        part_to_read: impl Fn(&Subject, &Arc<Fork>) -> Result<Arc<Fork>, String>,
+    ) -> Vec<Step> {
+        let step = |(position, target): (usize, &mut Target)| {
+            let part = part_to_read(&target.subject, target.fork.as_ref().ok()?);
+            let fork = part.map_err(|reason| target.skip(reason)).ok()?;
+            Some(Step { target: position, fork, after: None })
+        };
+        self.targets.iter_mut().enumerate().filter_map(step).collect()
+    }
+
+    /// Returns a step for every fork of every target.
+    pub fn all_forks(&self) -> Vec<Step> {
+        let steps = self.targets.iter().enumerate().flat_map(|(target, it)| {
+            it.forks().map(move |fork| Step { target, fork: Arc::clone(fork), after: None })
+        });
+        steps.collect()
+    }
+
+    /// The trust of the whole copy. A single file without a control file is taken as it is.
+    pub fn trust(&self) -> Trust {
+        self.report.cluster.as_ref().map_or(Trust::Exact, |cluster| cluster.trust)
+    }
+
+    fn lower_trust(&mut self, trust: Trust) {
+        self.report.cluster.iter_mut().for_each(|it| it.trust = it.trust.and(trust));
+    }
+
+    /// Decides the trust of the copy, after all pages have been read.
+    ///
+    /// One page from after the end of the WAL shows that no fork is exact. The problems that a
+    /// running server can explain then become doubts, and `on_excuse` gets those of each target.
+    pub fn settle(&mut self, mut on_excuse: impl FnMut(&Subject, Problems)) {
+        self.lower_trust(self.targets.iter().fold(Trust::Exact, |all, it| all.and(it.findings.trust)));
+        if self.trust() == Trust::NotVerified(Unverified::WalTooShort) {
+            for target in &mut self.targets {
+                let excused = target.excuse();
+                on_excuse(&target.subject, excused);
+            }
+        }
+    }
+
+    /// Returns the status that follows from the findings. Doubts become warnings that start with
+    /// `prefix`. If there is no result and no problem, the last doubt is the reason for that.
+    fn judge(&mut self, prefix: &str, has_result: bool, findings: Findings) -> Status {
+        self.report.warnings.extend(warnings::of_doubts(prefix, &findings.doubts));
+        self.lower_trust(findings.trust);
+        match findings.doubts.listed().last() {
+            _ if !findings.problems.is_empty() => Status::Damaged(findings.problems),
+            Some(doubt) if !has_result => Status::skipped(format!(
+                "it may have changed while the copy was taken: {}",
+                doubt.message
+            )),
+            _ => Status::Ok,
+        }
+    }
+
+    fn row<T>(&mut self, target: Target, figures: Option<T>) -> Row<T> {
+        let Target { subject, size, fork, findings, .. } = target;
+        let trust = fork.as_ref().map_or(Trust::Exact, |it| it.trust()).and(self.trust());
+        let status = match fork {
+            Err(Status::Damaged(mut problems)) => {
+                problems.append(findings.problems);
+                Status::Damaged(problems)
+            }
+            Err(_) if !findings.problems.is_empty() => Status::Damaged(findings.problems),
+            Err(status) => status,
+            Ok(_) if findings.doubts.is_empty() => self.judge("", true, findings),
+            Ok(_) => {
+                let prefix = subject.entry().map(|entry| format!("{entry}: ")).unwrap_or_default();
+                self.judge(&prefix, figures.is_some(), findings)
+            }
+        };
+        Row { subject, size, status, trust, figures }
+    }
+
+    /// Makes the rows from the figures of each step. Those of a damaged relation would be wrong, so
+    /// they are left out.
+    pub fn finish_with_statistics<T>(self, steps: &[Step], figures: Vec<Option<T>>) -> Report<T> {
+        let mut figures = steps.iter().zip(figures).peekable();
+        self.finish_with(|position, target| {
+            let (_, own) = figures.next_if(|(step, _)| step.target == position)?;
+            own.filter(|_| target.findings.problems.is_empty())
+        })
+    }
+
+    /// Finishes a job for one relation.
+    pub fn finish_one<T>(mut self, mut target: Target, mut figures: Option<T>, findings: Findings) -> Report<T> {
+        target.findings.append(findings);
+        self.targets = vec![target];
+        self.finish_with(|_, _| figures.take())
+    }
+
+    /// Makes the rows of all targets. `figures` is called for each in order, with its position.
+    pub fn finish_with<T>(
+        mut self,
+        mut figures: impl FnMut(usize, &Target) -> Option<T>,
+    ) -> Report<T> {
+        self.settle(|_, _| {});
+        let mut rows = Vec::with_capacity(self.targets.len());
+        for (position, target) in mem::take(&mut self.targets).into_iter().enumerate() {
+            let figures = figures(position, &target);
+            if !target.is_hidden_if_sound || !target.findings.problems.is_empty() {
+                rows.push(self.row(target, figures));
+            }
+        }
+        rows.sort_by(|a, b| a.subject.order().cmp(&b.subject.order()));
+        let mut report = Report { rows, ..self.report.map(|_, _, _| None) };
+        report.partitioned.sort_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
+        for fallback in report.io.as_ref().map(|io| io.fallbacks.clone()).unwrap_or_default() {
+            report.warn(WarningKind::IoFallback, fallback);
+        }
+        report
+    }
+}

@@ -1,0 +1,331 @@
+//! The folds that collect the live rows of a table and the entries of an index, so that the two can
+//! be compared.
+
+use std::fmt;
+use std::ops::Range;
+
+use btree_stats::IndexPageError;
+use heapscan::{HeapTuple, RowError, RowState};
+use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Problems, Tid};
+
+use super::keys::IndexKeys;
+use super::plan::TablePlan;
+use crate::plan::row_fold::{RowFold, RowVisitor};
+use crate::plan::row_map::RowLookup;
+use crate::verify::heap::TupleRules;
+use crate::verify::index::{EntryCheck, hash};
+use crate::verify::lost_pages::contains;
+
+/// A table is divided into about this many ranges of blocks, and each range has its own sum.
+const RANGES: BlockNumber = 256;
+/// The maximum size of a range, so that its rows fit in memory. A large table has more ranges.
+const MAX_RANGE_BLOCKS: BlockNumber = 2048;
+
+/// A live row, or an index entry that points to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Item {
+    /// The root of the row's HOT chain.
+    pub row: Tid,
+    /// The hash of the key.
+    pub key: u64,
+    /// The location of the entry in the index. For a row, this is the same as `row`.
+    pub place: Tid,
+}
+
+impl Item {
+    pub const BYTES: usize = 16;
+
+    /// Encodes the item of a row.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let Tid { block, offset } = self.row;
+        (u128::from(self.key) << 64 | u128::from(block) << 16 | u128::from(offset)).to_le_bytes()
+    }
+
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let number = u128::from_le_bytes(*bytes);
+        let row = Tid { block: (number >> 16) as BlockNumber, offset: number as u16 };
+        Self { row, key: (number >> 64) as u64, place: row }
+    }
+}
+
+pub(super) enum Collector {
+    /// For each range of `1 << shift` blocks, the sum of the hashes of its items. A sum does not
+    /// depend on the order in which the items are added.
+    Sums { shift: u32, sums: Vec<u64> },
+    /// The items themselves, but only those in `blocks`, which is in ascending order.
+    List { blocks: Vec<Range<BlockNumber>>, items: Vec<Item> },
+}
+
+impl Collector {
+    pub fn sums(table_blocks: BlockNumber) -> Self {
+        let range_blocks = table_blocks.div_ceil(RANGES).next_power_of_two().min(MAX_RANGE_BLOCKS);
+        let sums = vec![0; table_blocks.div_ceil(range_blocks) as usize];
+        Self::Sums { shift: range_blocks.ilog2(), sums }
+    }
+
+    pub fn list(blocks: &[Range<BlockNumber>]) -> Self {
+        Self::List { blocks: blocks.to_vec(), items: Vec::new() }
+    }
+
+    /// Adds an item. Its row must be in a block that the table has.
+    #[inline]
+    pub fn add(&mut self, item: Item) {
+        let Tid { block, offset } = item.row;
+        match self {
+            Self::Sums { shift, sums } => {
+                let sum = &mut sums[(block >> *shift) as usize];
+                *sum =
+                    sum.wrapping_add(hash((u64::from(block) << 16 | u64::from(offset), item.key)));
+            }
+            Self::List { blocks, items } => {
+                items.extend(contains(blocks, block).then_some(item));
+            }
+        }
+    }
+
+    pub fn merge(&mut self, next: Self) {
+        match (self, next) {
+            (Self::Sums { sums, .. }, Self::Sums { sums: next, .. }) => {
+                sums.iter_mut().zip(next).for_each(|(sum, next)| *sum = sum.wrapping_add(next));
+            }
+            (Self::List { items, .. }, Self::List { items: next, .. }) => items.extend(next),
+            _ => unreachable!("all chunks of a pass have the same kind of collector"),
+        }
+    }
+
+    /// The ranges of blocks whose sums differ.
+    pub fn differences(&self, other: &Self) -> Vec<Range<BlockNumber>> {
+        let (Self::Sums { shift, sums }, Self::Sums { sums: other, .. }) = (self, other) else {
+            unreachable!("a first pass makes sums");
+        };
+        let differing =
+            (0..).zip(sums.iter().zip(other)).filter(|(_, (ours, theirs))| ours != theirs);
+        let range = |start: BlockNumber| start..start.saturating_add(1 << shift);
+        differing.map(|(number, _): (BlockNumber, _)| range(number << shift)).collect()
+    }
+
+    /// Returns the items of a `List`, sorted by row.
+    pub fn into_items(self) -> Vec<Item> {
+        let Self::List { mut items, .. } = self else { unreachable!("a second pass makes lists") };
+        items.sort_unstable();
+        items
+    }
+}
+
+/// Adds each live row to one collector for each index of the table. A row whose key cannot be read
+/// is marked in the row map, and its index entries are then matched by TID only.
+pub(super) struct RowSums<'a> {
+    table: &'a TablePlan,
+    collectors: Vec<Option<Collector>>,
+    column_hashes: Vec<u64>,
+    pub has_marked_rows: bool,
+}
+
+impl<'a> RowSums<'a> {
+    /// `collector` receives the number of each index, and returns `None` to leave that index out.
+    pub fn new(table: &'a TablePlan, collector: impl Fn(usize) -> Option<Collector>) -> Self {
+        let collectors = (0..table.indexes.len()).map(collector).collect();
+        Self { table, collectors, column_hashes: Vec::new(), has_marked_rows: false }
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Option<Collector>> + use<> {
+        self.collectors.into_iter()
+    }
+}
+
+impl RowVisitor for RowSums<'_> {
+    fn checks_tuples(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn check_page(&self, page: Page<'_>) -> Result<(), RowError> {
+        self.table.rules.check_headers(page)
+    }
+
+    #[inline]
+    fn check_row(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), RowError> {
+        self.table.rules.check_values(number, tuple)
+    }
+
+    #[inline]
+    fn visit(&mut self, row: Tid, tuple: HeapTuple<'_>) -> bool {
+        let columns = self.table.keys.hash_columns(tuple, &mut self.column_hashes);
+        for (index, collector) in self.table.indexes.iter().zip(&mut self.collectors) {
+            if let Some((collector, key)) = collector.as_mut().zip(index.keys.of_row(columns)) {
+                collector.add(Item { row, key, place: row });
+            }
+        }
+        self.has_marked_rows |= columns.is_none();
+        columns.is_none()
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.has_marked_rows |= next.has_marked_rows;
+        let pairs = self.collectors.iter_mut().flatten().zip(next.collectors.into_iter().flatten());
+        pairs.for_each(|(collector, next)| collector.merge(next));
+    }
+}
+
+/// The fold over a table. It adds the row's ctid to the message of each problem.
+pub(crate) struct RowCheck<'a>(pub(super) RowFold<RowSums<'a>>);
+
+pub(crate) struct TableProblem {
+block: BlockNumber,
+error: RowError,
+needs_exact_copy: bool,
+}
+
+impl fmt::Display for TableProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { block, error, .. } = self;
+        match error.item() {
+            Some(offset) => write!(f, "{error}; its ctid is {}", Tid { block: *block, offset }),
+            None => error.fmt(f),
+        }
+    }
+}
+
+impl Fold for RowCheck<'_> {
+    type Error = TableProblem;
+
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), TableProblem> {
+        self.0.add(block, page).map_err(|error| {
+// Without the facts from other files, the rules judge only the page itself.
+let is_valid_alone = || TupleRules::default().check_headers(page).is_ok();
+let needs_exact_copy = error.depends_on_transactions() || (matches!(error, RowError::Tuple(..)) && is_valid_alone());
+TableProblem { block, error, needs_exact_copy }
+})
+    }
+
+    fn skip(&mut self, block: BlockNumber) {
+        self.0.skip(block);
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.0.merge(next.0);
+    }
+
+    fn problem_kind(problem: &TableProblem) -> ProblemKind {
+        problem.error.kind()
+}
+
+fn needs_exact_copy(problem: &TableProblem) -> bool {
+problem.needs_exact_copy
+}
+}
+
+/// The index entries that point to no row. `VACUUM` removes an entry before it frees the line
+/// pointer or truncates the table, so an undamaged index has no such entries.
+#[derive(Default)]
+pub(super) struct DanglingEntries {
+    /// For each of the first few entries, its location in the index and the TID that it points to.
+    pub first: Vec<(Tid, Tid)>,
+    pub count: u64,
+}
+
+impl DanglingEntries {
+    const MAX_LISTED: usize = 20;
+
+    #[cold]
+    fn add(&mut self, place: Tid, row: Tid) {
+        self.count += 1;
+        if self.first.len() < Self::MAX_LISTED {
+            self.first.push((place, row));
+        }
+    }
+
+    pub fn problems(&self, index: &Fork, table_blocks: BlockNumber) -> Problems {
+        let mut problems = Problems::default();
+        let mut push = |block, message: String| {
+            problems.push(index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact());
+        };
+        for (Tid { block, offset }, row) in &self.first {
+            let cause = match row.block < table_blocks {
+                true => "where the table has no row".to_owned(),
+                false => format!("past the end of the table, which has {table_blocks} blocks"),
+            };
+            push(Some(*block), format!("item {offset} points to {row}, {cause}"));
+        }
+        if let more @ 1.. = self.count - self.first.len() as u64 {
+            push(None, format!("{more} more entries point to rows that the table does not have"));
+        }
+        problems
+    }
+}
+
+/// The result of a pass over the entries of an index.
+pub(super) struct EntrySums {
+    /// The entries that point to live rows.
+    pub collector: Collector,
+    pub dangling: DanglingEntries,
+    /// Whether any page of the index was skipped, so that some entries are unknown.
+    pub has_skipped: bool,
+}
+
+/// Checks the tuples of an index, and looks up each entry in the table's row map.
+pub(crate) struct EntryFold<'a> {
+    pub(super) check: EntryCheck,
+    keys: &'a IndexKeys,
+    rows: Option<RowLookup>,
+    pub(super) sums: EntrySums,
+}
+
+impl<'a> EntryFold<'a> {
+    pub(super) fn new(
+        check: EntryCheck,
+        keys: &'a IndexKeys,
+        rows: Option<RowLookup>,
+        collector: Collector,
+    ) -> Self {
+        let sums = EntrySums { collector, dangling: DanglingEntries::default(), has_skipped: false };
+        Self { check, keys, rows, sums }
+    }
+}
+
+impl Fold for EntryFold<'_> {
+    type Error = IndexPageError;
+
+    #[inline]
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+        self.check.add(block, page, |entry| {
+            let Some(rows) = &self.rows else { return };
+            let ([live_key, marked_key], place) = (self.keys.of_entry(entry.values), entry.place);
+            for row in entry.rows() {
+                let key = match rows.get(row) {
+                    Some(RowState::Live) => live_key,
+                    Some(RowState::Marked) => marked_key,
+                    Some(RowState::Dead) | None => None,
+                    Some(RowState::Absent) => {
+                        self.sums.dangling.add(place, row);
+                        None
+                    }
+                };
+                if let Some(key) = key {
+                    self.sums.collector.add(Item { row, key, place });
+                }
+            }
+        })
+    }
+
+    fn skip(&mut self, _: BlockNumber) {
+        self.sums.has_skipped = true;
+    }
+
+    fn merge(&mut self, Self { check, sums: next, .. }: Self) {
+        self.check.merge(check);
+        self.sums.collector.merge(next.collector);
+        self.sums.has_skipped |= next.has_skipped;
+        self.sums.dangling.count += next.dangling.count;
+        self.sums.dangling.first.extend(next.dangling.first);
+        self.sums.dangling.first.truncate(DanglingEntries::MAX_LISTED);
+    }
+
+    fn problem_kind(error: &IndexPageError) -> ProblemKind {
+        match error {
+            IndexPageError::Tuple(_) => ProblemKind::Tuple,
+            _ => ProblemKind::InvalidPage,
+        }
+    }
+}

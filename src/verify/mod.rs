@@ -1,0 +1,18 @@
+//! The job behind [`Job::verify`](crate::Job::verify), and all checks that it makes.
+//!
+//! One reading checks every fork (`fold.rs`, `heap.rs`, `index/`). A deep check adds its own folds
+//! to that reading (`deep/`). For a cluster without damage, that is usually all. If a fold notices
+//! an inconsistency, the fork is read again to find the blocks that cause it.
+
+mod deep;
+mod fold;
+mod heap;
+mod index;
+mod lost_pages;
+mod manifest;
+mod verdict;
+mod verifier;
+
+pub use self::verdict::{CheckStatus, Checks, Omission, OmittedCheck, Verification, Verified};
+pub(crate) use self::verifier::Verifier;
+pub use self::verifier::VerifyOptions;

@@ -1,0 +1,286 @@
+//! Decides the result of each check, and records what could not be checked and why.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use datadir::Persistence;
+use pagefile::{ProblemKind, Problems};
+
+use crate::plan::Target;
+use crate::{Report, Status, Subject};
+
+/// How much of one relation [`Job::verify`](crate::Job::verify) read. Damaged relations have these counts too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verified {
+    /// The number of forks.
+    pub forks: u32,
+    /// The number of blocks in all forks.
+    pub blocks: u64,
+    /// The number of pages that are all zeros. Such a page is valid and has no checksum, so it may
+    /// be either unused or lost.
+    pub zero_pages: u64,
+    /// The number of problems that may have a harmless cause, such as a page that was copied while
+    /// the server wrote it. They are reported as warnings, and not as damage.
+    pub doubts: u64,
+}
+
+/// The result of [`Job::verify`](crate::Job::verify).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Verification {
+    /// A row for each relation, with its problems.
+    pub report: Report<Verified>,
+    /// The result of each check.
+    pub checks: Checks,
+    /// The checks that could not be made on individual relations, with the reasons.
+    pub omissions: Vec<Omission>,
+    /// The number of blocks that were checked, including those of files that have no row.
+    pub blocks: u64,
+}
+
+/// The result of each check that [`Job::verify`](crate::Job::verify) makes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Whether the files match the backup's manifest.
+    pub manifest: CheckStatus,
+    /// Whether every page matches its checksum.
+    pub page_checksums: CheckStatus,
+    /// Whether the WAL that makes the copy consistent is complete and undamaged.
+    pub wal: CheckStatus,
+    /// Whether the files of all relations exist, each page is of the right kind, and the links
+    /// between pages are consistent.
+    pub structure: CheckStatus,
+    /// Whether every tuple is valid. See [`VerifyOptions::deep`](crate::VerifyOptions::deep).
+    pub deep: CheckStatus,
+}
+
+impl Checks {
+    /// Returns each result with the name of its field. Later releases may add more checks.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &CheckStatus)> {
+        [
+            ("manifest", &self.manifest),
+            ("page_checksums", &self.page_checksums),
+            ("wal", &self.wal),
+            ("structure", &self.structure),
+            ("deep", &self.deep),
+        ]
+        .into_iter()
+    }
+}
+
+/// The result of one check.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CheckStatus {
+    /// The check found no damage. Relations that it could not cover are listed as [`Omission`]s.
+    Passed,
+    /// The check found damage.
+    Failed,
+    /// The check was not made, or it could not reach a conclusion.
+    #[non_exhaustive]
+    NotChecked {
+        /// The reason, as text for people to read.
+        reason: String,
+    },
+}
+
+impl CheckStatus {
+    /// Returns `passed`, `failed` or `not_checked`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::NotChecked { .. } => "not_checked",
+        }
+    }
+
+    /// A check that found damage has failed, even if it is incomplete.
+    pub(super) fn of(has_failed: bool, why_incomplete: Option<impl fmt::Display>) -> Self {
+        match why_incomplete {
+            _ if has_failed => Self::Failed,
+            Some(reason) => Self::NotChecked { reason: reason.to_string() },
+            None => Self::Passed,
+        }
+    }
+}
+
+/// A check that was not made on one relation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Omission {
+    /// The relation that was not checked.
+    pub subject: Subject,
+    /// The check that was not made.
+    pub check: OmittedCheck,
+    /// The reason, as text for people to read.
+    pub reason: String,
+}
+
+/// The check that an [`Omission`] refers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum OmittedCheck {
+    /// The check of the links between the relation's pages.
+    Structure,
+    /// The check that an index's keys are in order.
+    KeyOrder,
+    /// The check that an index has an entry for every live row.
+    IndexEntries,
+    /// The check that each index entry has the same key as its row. The omission's subject is the
+    /// index, or the table if only some of its rows could not be compared.
+    KeyValues,
+    /// The check of a table's tuples.
+    Tuples,
+}
+
+impl OmittedCheck {
+    /// Returns the name in snake case, such as `key_order`. These names never change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Structure => "structure",
+            Self::KeyOrder => "key_order",
+            Self::IndexEntries => "index_entries",
+            Self::KeyValues => "key_values",
+            Self::Tuples => "tuples",
+        }
+    }
+}
+
+const INCONSISTENT_COPY: &str = "pages were copied at different times and are inconsistent";
+const DAMAGED_PAGES: &str = "some pages are damaged or missing";
+
+/// The reasons why the checks are incomplete. Folds add to them from any thread.
+#[derive(Default)]
+pub(super) struct Coverage {
+    omissions: Mutex<Vec<Omission>>,
+    pub has_unread_pages: bool,
+}
+
+impl Coverage {
+    /// Records that a check does not cover this relation. The check as a whole can still pass.
+    pub fn omit(&self, subject: &Subject, check: OmittedCheck, reason: impl fmt::Display) {
+        let omission = Omission { subject: subject.clone(), check, reason: reason.to_string() };
+        self.omissions.lock().unwrap_or_else(PoisonError::into_inner).push(omission);
+    }
+
+    /// Records that the relation's pages are inconsistent, but are not exact. Only WAL replay could
+    /// show whether it is damaged, so the check cannot pass.
+    pub fn inconclusive(&self, subject: &Subject, check: OmittedCheck) {
+        self.omit(subject, check, INCONSISTENT_COPY);
+    }
+
+    /// Records that these problems of a relation turned out to be no evidence of damage.
+    pub fn excuse(&self, subject: &Subject, problems: &Problems) {
+        for (kind, check) in [
+            (ProblemKind::Structure, OmittedCheck::Structure),
+            (ProblemKind::FileLength, OmittedCheck::Structure),
+            (ProblemKind::InvalidPage, OmittedCheck::Structure),
+            (ProblemKind::PageChecksum, OmittedCheck::Structure),
+            (ProblemKind::KeyOrder, OmittedCheck::KeyOrder),
+            (ProblemKind::IndexEntries, OmittedCheck::IndexEntries),
+            (ProblemKind::Tuple, OmittedCheck::Tuples),
+        ] {
+            if problems.has_kind(kind) {
+                self.inconclusive(subject, check);
+            }
+        }
+    }
+
+    /// Returns the omissions in the order of the rows.
+    pub fn into_omissions(self) -> Vec<Omission> {
+        let mut all = self.omissions.into_inner().unwrap_or_else(PoisonError::into_inner);
+        all.sort_by(|a, b| (a.subject.order(), a.check).cmp(&(b.subject.order(), b.check)));
+        all.dedup_by(|a, b| (a.subject.path(), a.check, &a.reason) == (b.subject.path(), b.check, &b.reason) && a.subject.path().is_some());
+        all
+    }
+
+    /// Whether one of these checks was inconclusive for a relation that matters. Recovery empties an
+    /// unlogged relation (`ResetUnloggedRelations`), so its pages do not.
+    fn is_inconclusive(&self, is_wanted: impl Fn(OmittedCheck) -> bool) -> bool {
+        self.omissions.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| {
+            it.reason == INCONSISTENT_COPY
+                && is_wanted(it.check)
+                && it.subject.entry().is_none_or(|it| it.persistence == Persistence::Permanent)
+        })
+    }
+}
+
+/// Whether a relation or database was skipped because the server changed it during the copy.
+fn changed_during_copy(target: &Target) -> bool {
+    let is_expected = match &target.subject {
+        Subject::Relation(entry) => {
+            entry.persistence != Persistence::Permanent || target.subject.why_opaque().is_some()
+        }
+        Subject::Database(database) => database.as_ref().is_some_and(|it| it.is_half_dropped),
+        Subject::File { .. } => target.is_hidden_if_sound,
+    };
+    matches!(target.fork, Err(Status::Skipped { .. })) && !is_expected
+}
+
+impl Checks {
+    /// Decides the result of each check from the problems that were found. The result `manifest` is
+    /// replaced if a problem with the manifest was already found when the copy was opened.
+    pub(super) fn of(
+        targets: &[Target],
+        coverage: &Coverage,
+        [manifest, wal]: [CheckStatus; 2],
+        why_not_deep: Option<&str>,
+    ) -> Self {
+        use ProblemKind::*;
+        let found = |kinds: &[ProblemKind]| {
+            let mut all = targets.iter().flat_map(Target::problems).filter(|it| !it.is_empty());
+            all.any(|problems| kinds.iter().any(|&kind| problems.has_kind(kind)))
+        };
+        let first_fork = targets.iter().flat_map(Target::forks).next();
+        let why_nothing = first_fork.is_none().then_some("no page was read");
+        let has_checksums = first_fork.is_some_and(|fork| fork.verifies_checksums());
+
+        let lacks_files = found(&[Missing, Unreadable, Tablespace, Archive]);
+        let has_bad_pages = found(&[PageChecksum, InvalidPage, TornPage]);
+        let why_partial = match () {
+            () if lacks_files || has_bad_pages => Some(DAMAGED_PAGES),
+            () if coverage.has_unread_pages => {
+                Some("some pages may have been copied while the server was writing them")
+            }
+            () => why_nothing,
+        };
+        let why_inconclusive = |is_inconclusive: bool| match is_inconclusive {
+            true => Some(INCONSISTENT_COPY),
+            false => targets
+                .iter()
+                .any(changed_during_copy)
+                .then_some("some files changed during the copy"),
+        };
+        let page_checksums = CheckStatus::of(
+            found(&[PageChecksum]) || has_checksums && coverage.has_unread_pages && has_bad_pages,
+            why_nothing
+                .or((!has_checksums).then_some("checksums are off"))
+                .or(why_partial.filter(|_| lacks_files || coverage.has_unread_pages)),
+        );
+        let structure = CheckStatus::of(
+            lacks_files
+                || found(&[FileLength, InvalidPage, Structure, Catalog])
+                || why_not_deep.is_some() && found(&[Tuple]),
+            why_partial.or_else(|| why_inconclusive(coverage.is_inconclusive(|it| it == OmittedCheck::Structure))),
+        );
+        let deep = CheckStatus::of(
+            why_not_deep.is_none() && found(&[KeyOrder, IndexEntries, Tuple]),
+            why_not_deep
+                .or(why_partial)
+                .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))
+                .or_else(|| {
+                    why_inconclusive(
+                        coverage.is_inconclusive(|_| true)
+                    )
+                }),
+        );
+        Self { manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },
+            page_checksums,
+            wal,
+            structure,
+            deep,
+        }
+    }
+}
