@@ -4,7 +4,6 @@
 use std::sync::{Arc, LazyLock};
 
 use datadir::DataDir;
-use heapscan::check::{RowFold, TupleRules};
 use heapscan::{SampleOptions, Table, TableFold};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use pagefile::{Direction, Tid};
@@ -20,14 +19,7 @@ fuzz_target!(|input: &[u8]| {
     let (columns, fork) = (settings.index().columns, pages::fork(bytes, settings.flag()));
     pages::fold(TableFold::new(transactions), bytes, 0).finish(&fork);
 
-    let rules = TupleRules { columns: Some(columns.clone()), next_xid: None, frozen_xid: Some(3) };
-    let empty = RowFold::new(transactions, &fork, ());
-    for fold in [empty.clone(), empty.checking(&Arc::new(rules))] {
-        let (map, ()) = pages::fold(fold, bytes, 1).finish();
-        for block in 0..=fork.block_count() {
-            (0..300).for_each(|offset| _ = map.get(Tid { block, offset }));
-        }
-    }
+    pgscan::fuzzing::table(transactions, &fork, &columns);
 
     let (table, options) = (Table::new(fork.clone(), transactions), stream_options());
     table.count(&scan_options()).unwrap();

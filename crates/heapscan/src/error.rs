@@ -1,8 +1,7 @@
 //! The errors for a table's pages and for transaction status.
 
 use pagefile::ProblemKind;
-
-use crate::Xid;
+use pagefile::format::xact::Xid;
 
 /// Why a page with a valid header is not a valid table page, or why the visibility of one of its
 /// tuples cannot be determined.
@@ -64,7 +63,6 @@ pub enum StatusError {
 
 impl HeapPageError {
     /// Returns the kind of problem that this error is reported as.
-    #[doc(hidden)]
     pub fn kind(&self) -> ProblemKind {
         if *self == Self::Foreign { ProblemKind::InvalidPage } else { ProblemKind::Tuple }
     }

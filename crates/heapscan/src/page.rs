@@ -1,18 +1,12 @@
-//! A view of one page of a table.
+//! Views of one page of a table.
 
-use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE, Page};
+use pagefile::format::heap::{HEAP_HOT_UPDATED, HEAP_ONLY_TUPLE, is_sequence, max_line_pointers};
+use pagefile::{ItemState, LinePointer, Page};
 
-use crate::tuple::{ALIGNMENT, HEADER_SIZE};
+use crate::visibility::HINTED_LIVE;
 use crate::{HeapPageError, HeapTuple};
 
 const PD_ALL_VISIBLE: u16 = 0x0004;
-
-/// Returns the maximum number of line pointers on a table page (`MaxHeapTuplesPerPage`).
-#[inline]
-pub(crate) fn max_line_pointers(page: Page<'_>) -> usize {
-    const MIN_TUPLE_SIZE: usize = HEADER_SIZE.next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE;
-    (page.bytes().len() - PAGE_HEADER_SIZE) / MIN_TUPLE_SIZE
-}
 
 /// A page of a table or a sequence. It may be a new page, which is all zeros.
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +19,8 @@ impl<'a> HeapPage<'a> {
     /// If the page has special space that is not a sequence's.
     #[inline]
     pub fn parse(page: Page<'a>) -> Result<Self, HeapPageError> {
-        // A sequence's special space begins with `SEQ_MAGIC`, which is 0x1717.
-        match page.special() {
-            [] | [0x17, 0x17, 0, 0, _, _, _, _] => Ok(Self(page)),
-            _ => Err(HeapPageError::Foreign),
-        }
+        let is_heap = page.special().is_empty() || is_sequence(page.special());
+        if is_heap { Ok(Self(page)) } else { Err(HeapPageError::Foreign) }
     }
 
     /// Whether the page has `PD_ALL_VISIBLE`: `VACUUM` found all its tuples visible to every
@@ -59,8 +50,12 @@ impl<'a> HeapPage<'a> {
             .map(move |(pointer, number)| Ok((number, self.tuple_at(number, pointer)?)))
     }
 
+    /// Like [`tuple`](Self::tuple), for a normal line pointer that the caller has already read.
+    ///
+    /// # Errors
+    /// If the tuple is malformed.
     #[inline]
-    pub(crate) fn tuple_at(
+    pub fn tuple_at(
         &self,
         number: u16,
         pointer: LinePointer,
@@ -69,5 +64,75 @@ impl<'a> HeapPage<'a> {
             Some(tuple) => Ok(tuple),
             None => Err(HeapPageError::Tuple(number)),
         }
+    }
+}
+
+/// A page on which every line pointer has a tuple that is live by its hint bits and is not part of
+/// a HOT chain. Most pages of a large table are like that, and their rows can be counted from the
+/// line pointers alone.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainPage<'a> {
+    pub(crate) page: Page<'a>,
+    /// The total size of the tuples.
+    pub(crate) bytes: usize,
+    /// The size of each tuple, if all have the same size.
+    pub(crate) same_size: Option<usize>,
+    /// The flags of `t_infomask` that at least one tuple has.
+    pub(crate) any_infomask: u16,
+    /// The value of `t_infomask2` in each tuple, if all have the same value.
+    pub(crate) same_infomask2: Option<u16>,
+}
+
+impl<'a> PlainPage<'a> {
+    /// Returns `None` if the page is not plain, has no tuples, or may have rows to prune.
+    #[inline]
+    pub fn of(page: Page<'a>) -> Option<Self> {
+        HeapPage::parse(page).ok()?;
+        // A deletion or an update sets `pd_prune_xid` (`PageSetPrunable`). Such a page is seldom
+        // plain, so its tuples are not worth a look.
+        if page.header().prune_xid != 0
+            || page.line_pointers().len() > max_line_pointers(page.bytes().len())
+        {
+            return None;
+        }
+        let first_size = page.line_pointer(1)?.size();
+        // The compiler vectorizes this loop, because it has no early exit.
+        let (mut bytes, mut size_changes, mut is_normal) = (0, 0, true);
+        for pointer in page.line_pointers() {
+            bytes += pointer.size() as u32;
+            size_changes |= (pointer.size() ^ first_size) as u32;
+            is_normal &= pointer.state() == ItemState::Normal;
+        }
+        if !is_normal {
+            return None;
+        }
+        // Both masks of a tuple are kept in one word, as they are stored.
+        let (mut any, mut all) = (0, u32::MAX);
+        for pointer in page.line_pointers() {
+            let tuple = HeapTuple::parse(page.item_at(pointer)?)?;
+            let masks = u32::from(tuple.infomask2()) | u32::from(tuple.infomask()) << 16;
+            (any, all) = (any | masks, all & masks);
+        }
+        let is_plain = (all >> 16) as u16 & HINTED_LIVE == HINTED_LIVE
+            && any as u16 & (HEAP_HOT_UPDATED | HEAP_ONLY_TUPLE) == 0;
+        is_plain.then_some(Self {
+            page,
+            bytes: bytes as usize,
+            same_size: (size_changes == 0).then_some(first_size),
+            any_infomask: (any >> 16) as u16,
+            same_infomask2: (any as u16 == all as u16).then_some(any as u16),
+        })
+    }
+
+    /// Returns the number of tuples.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.page.line_pointers().len()
+    }
+
+    /// Returns every tuple with the number of its line pointer.
+    #[inline]
+    pub fn tuples(&self) -> impl Iterator<Item = (u16, HeapTuple<'a>)> + use<'a> {
+        HeapPage(self.page).tuples().flatten()
     }
 }

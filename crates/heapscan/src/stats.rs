@@ -3,19 +3,18 @@
 use std::iter::Sum;
 use std::sync::Arc;
 
+use pagefile::format::heap::max_line_pointers;
 use pagefile::release::Release;
 use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, ProblemKind, two_decimals};
 
-use crate::page::max_line_pointers;
-use crate::plain::PlainPage;
 use crate::visibility::is_hinted_live;
-use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Verdict, Visibility};
+use crate::{HeapPage, HeapPageError, PlainPage, Transactions, UnknownRows, Verdict, Visibility};
 
 const PD_HAS_FREE_LINES: u16 = 0x0001;
 
 /// The columns of `pgstattuple`, under the server's names. Percentages are relative to `table_len`,
 /// and are rounded to two decimals.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TableStats {
     /// The size of the table in bytes.
@@ -59,56 +58,55 @@ impl TableStats {
     /// tuples that remain dead are certainly dead, so base any advice about bloat on these figures.
     #[must_use]
     pub fn with_unknown_as_live(self) -> Self {
-        let tuple_len = self.tuple_len + self.unknown_dead_len;
-        let dead_tuple_len = self.dead_tuple_len.saturating_sub(self.unknown_dead_len);
-        Self {
+        let stats = Self {
             tuple_count: self.tuple_count + self.unknown.counted_dead,
-            tuple_len,
-            tuple_percent: percent(tuple_len, self.table_len),
+            tuple_len: self.tuple_len + self.unknown_dead_len,
             dead_tuple_count: self.dead_tuple_count.saturating_sub(self.unknown.counted_dead),
-            dead_tuple_len,
-            dead_tuple_percent: percent(dead_tuple_len, self.table_len),
+            dead_tuple_len: self.dead_tuple_len.saturating_sub(self.unknown_dead_len),
             dead_hot_updated: self.dead_hot_updated.saturating_sub(self.unknown_hot_updated),
             unknown: UnknownRows { counted_live: self.unknown.total(), counted_dead: 0 },
             unknown_dead_len: 0,
             unknown_hot_updated: 0,
             ..self
+        };
+        stats.with_percentages()
+    }
+
+    fn with_percentages(self) -> Self {
+        let percent =
+            |bytes: u64| two_decimals(100.0 * bytes as f64 / self.table_len.max(1) as f64);
+        Self {
+            tuple_percent: percent(self.tuple_len),
+            dead_tuple_percent: percent(self.dead_tuple_len),
+            free_percent: percent(self.free_space),
+            ..self
         }
+    }
+
+    /// Adds up everything but the percentages.
+    fn add_counters(&mut self, other: &Self) {
+        self.table_len += other.table_len;
+        self.tuple_count += other.tuple_count;
+        self.tuple_len += other.tuple_len;
+        self.dead_tuple_count += other.dead_tuple_count;
+        self.dead_tuple_len += other.dead_tuple_len;
+        self.free_space += other.free_space;
+        self.dead_line_pointers += other.dead_line_pointers;
+        self.dead_hot_updated += other.dead_hot_updated;
+        self.zero_pages += other.zero_pages;
+        self.unknown += other.unknown;
+        self.unknown_dead_len += other.unknown_dead_len;
+        self.unknown_hot_updated += other.unknown_hot_updated;
     }
 }
 
 /// Adds up the figures of several tables, such as the partitions of one.
 impl<'a> Sum<&'a Self> for TableStats {
     fn sum<I: Iterator<Item = &'a Self>>(tables: I) -> Self {
-        let tables = Vec::from_iter(tables);
-        let sum = |field: fn(&Self) -> u64| tables.iter().copied().map(field).sum();
-        let (table_len, tuple_len) = (sum(|it| it.table_len), sum(|it| it.tuple_len));
-        let (dead_tuple_len, free_space) = (sum(|it| it.dead_tuple_len), sum(|it| it.free_space));
-        Self {
-            table_len,
-            tuple_count: sum(|it| it.tuple_count),
-            tuple_len,
-            tuple_percent: percent(tuple_len, table_len),
-            dead_tuple_count: sum(|it| it.dead_tuple_count),
-            dead_tuple_len,
-            dead_tuple_percent: percent(dead_tuple_len, table_len),
-            free_space,
-            free_percent: percent(free_space, table_len),
-            dead_line_pointers: sum(|it| it.dead_line_pointers),
-            dead_hot_updated: sum(|it| it.dead_hot_updated),
-            zero_pages: sum(|it| it.zero_pages),
-            unknown: UnknownRows {
-                counted_live: sum(|it| it.unknown.counted_live),
-                counted_dead: sum(|it| it.unknown.counted_dead),
-            },
-            unknown_dead_len: sum(|it| it.unknown_dead_len),
-            unknown_hot_updated: sum(|it| it.unknown_hot_updated),
-        }
+        let mut sum = Self::default();
+        tables.for_each(|table| sum.add_counters(table));
+        sum.with_percentages()
     }
-}
-
-fn percent(bytes: u64, table_len: u64) -> f64 {
-    two_decimals(100.0 * bytes as f64 / table_len.max(1) as f64)
 }
 
 /// Folds a table's pages into [`TableStats`].
@@ -116,61 +114,28 @@ fn percent(bytes: u64, table_len: u64) -> f64 {
 pub struct TableFold {
     version: MajorVersion,
     visibility: Visibility,
-    sums: Sums,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Sums {
-    live: u64,
-    live_bytes: u64,
-    dead: u64,
-    dead_bytes: u64,
-    free_bytes: u64,
-    dead_pointers: u64,
-    dead_hot_updated: u64,
-    zero_pages: u64,
-    unknown: UnknownRows,
-    unknown_dead_bytes: u64,
-    unknown_hot_updated: u64,
+    /// The counters so far. The size of the table and the percentages are filled in at the end.
+    sums: TableStats,
 }
 
 impl TableFold {
     /// Creates an empty fold.
     pub fn new(transactions: &Arc<Transactions>) -> Self {
         let (version, visibility) = (transactions.version(), Visibility::new(transactions));
-        Self { version, visibility, sums: Sums::default() }
+        Self { version, visibility, sums: TableStats::default() }
     }
 
     /// Returns the statistics. Call this after every block of `fork` has been added or merged in.
     pub fn finish(&self, fork: &Fork) -> TableStats {
-        let (sums, table_len) = (self.sums, fork.size());
-        let percent = |bytes: u64| percent(bytes, table_len);
-        TableStats {
-            table_len,
-            tuple_count: sums.live,
-            tuple_len: sums.live_bytes,
-            tuple_percent: percent(sums.live_bytes),
-            dead_tuple_count: sums.dead,
-            dead_tuple_len: sums.dead_bytes,
-            dead_tuple_percent: percent(sums.dead_bytes),
-            free_space: sums.free_bytes,
-            free_percent: percent(sums.free_bytes),
-            dead_line_pointers: sums.dead_pointers,
-            dead_hot_updated: sums.dead_hot_updated,
-            zero_pages: sums.zero_pages,
-            unknown: sums.unknown,
-            unknown_dead_len: sums.unknown_dead_bytes,
-            unknown_hot_updated: sums.unknown_hot_updated,
-        }
+        TableStats { table_len: fork.size(), ..self.sums }.with_percentages()
     }
 
     /// Adds a page like [`Fold::add`], but without looking at its tuples again.
-    #[doc(hidden)]
     #[inline]
     pub fn add_plain(&mut self, plain: &PlainPage<'_>) {
-        self.sums.live += plain.count() as u64;
-        self.sums.live_bytes += plain.bytes as u64;
-        self.sums.free_bytes += self.free_space(plain.page) as u64;
+        self.sums.tuple_count += plain.count() as u64;
+        self.sums.tuple_len += plain.bytes as u64;
+        self.sums.free_space += self.free_space(plain.page) as u64;
     }
 
     /// Follows `PageGetHeapFreeSpace` or `PageGetExactFreeSpace`, whichever `pgstat_heap` calls in
@@ -182,7 +147,7 @@ impl TableFold {
                 && page.line_pointers().any(|pointer| pointer.state() == ItemState::Unused)
         };
         let is_full = Release::nearest(self.version).reserves_line_pointer
-            && page.line_pointers().len() >= max_line_pointers(page)
+            && page.line_pointers().len() >= max_line_pointers(page.bytes().len())
             && !can_reuse_one();
         if is_full { 0 } else { page.free_space(self.version) }
     }
@@ -200,49 +165,39 @@ impl Fold for TableFold {
         let (heap, mut sums) = (HeapPage::parse(page)?, self.sums);
         for (index, pointer) in page.line_pointers().enumerate() {
             if pointer.state() != ItemState::Normal {
-                sums.dead_pointers += u64::from(pointer.is_dead());
+                sums.dead_line_pointers += u64::from(pointer.is_dead());
                 continue;
             }
             let number = index as u16 + 1;
             let tuple = heap.tuple_at(number, pointer)?;
             // A fast path for the most common kind of tuple, which affects none of the other sums.
             if is_hinted_live(tuple) {
-                sums.live += 1;
-                sums.live_bytes += pointer.size() as u64;
+                sums.tuple_count += 1;
+                sums.tuple_len += pointer.size() as u64;
                 continue;
             }
             let verdict = self.visibility.verdict(tuple).map_err(|it| it.at(number))?;
             sums.unknown.count(verdict);
             if verdict.is_live() {
-                sums.live += 1;
-                sums.live_bytes += pointer.size() as u64;
+                sums.tuple_count += 1;
+                sums.tuple_len += pointer.size() as u64;
             } else {
-                sums.dead += 1;
+                sums.dead_tuple_count += 1;
                 sums.dead_hot_updated += u64::from(tuple.is_hot_updated());
-                sums.dead_bytes += pointer.size() as u64;
+                sums.dead_tuple_len += pointer.size() as u64;
                 if verdict == Verdict::InsertionUnknown {
                     sums.unknown_hot_updated += u64::from(tuple.is_hot_updated());
-                    sums.unknown_dead_bytes += pointer.size() as u64;
+                    sums.unknown_dead_len += pointer.size() as u64;
                 }
             }
         }
-        sums.free_bytes += self.free_space(page) as u64;
+        sums.free_space += self.free_space(page) as u64;
         sums.zero_pages += u64::from(page.is_new());
         self.sums = sums;
         Ok(())
     }
 
-    fn merge(&mut self, Self { sums: next, .. }: Self) {
-        self.sums.live += next.live;
-        self.sums.live_bytes += next.live_bytes;
-        self.sums.dead += next.dead;
-        self.sums.dead_bytes += next.dead_bytes;
-        self.sums.free_bytes += next.free_bytes;
-        self.sums.dead_pointers += next.dead_pointers;
-        self.sums.dead_hot_updated += next.dead_hot_updated;
-        self.sums.zero_pages += next.zero_pages;
-        self.sums.unknown += next.unknown;
-        self.sums.unknown_dead_bytes += next.unknown_dead_bytes;
-        self.sums.unknown_hot_updated += next.unknown_hot_updated;
+    fn merge(&mut self, next: Self) {
+        self.sums.add_counters(&next.sums);
     }
 }

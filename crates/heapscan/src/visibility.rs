@@ -11,10 +11,11 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::tuple::{
-    HEAP_XMAX_COMMITTED, HEAP_XMAX_EXCL_LOCK, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
-    HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID,
+use pagefile::format::heap::{
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY,
+    HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID, is_locked_only,
 };
+
 use crate::xact::{Outcome, StatusReader};
 use crate::{HeapTuple, StatusError, Transactions, Xid};
 
@@ -180,15 +181,6 @@ pub(crate) const HINTED_LIVE: u16 = HEAP_XMIN_COMMITTED | HEAP_XMAX_INVALID;
 #[inline]
 pub(crate) fn is_hinted_live(tuple: HeapTuple<'_>) -> bool {
     tuple.infomask() & HINTED_LIVE == HINTED_LIVE
-}
-
-/// Whether xmax only locked the tuple. Follows `HEAP_XMAX_IS_LOCKED_ONLY`.
-#[inline]
-fn is_locked_only(infomask: u16) -> bool {
-    // Before PostgreSQL 9.3, a lock set only the exclusive bit. pg_upgrade keeps such tuples.
-    let is_old_lock = infomask & (HEAP_XMAX_IS_MULTI | HEAP_XMAX_EXCL_LOCK | HEAP_XMAX_KEYSHR_LOCK)
-        == HEAP_XMAX_EXCL_LOCK;
-    infomask & HEAP_XMAX_LOCK_ONLY != 0 || is_old_lock
 }
 
 /// Whether a tuple is dead regardless of whether its insertion committed. That is so if the

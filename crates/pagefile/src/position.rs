@@ -19,6 +19,13 @@ impl Tid {
     pub fn from_bytes([a, b, c, d, e, f]: [u8; 6]) -> Self {
         Self { block: u32::from_le_bytes([c, d, a, b]), offset: u16::from_le_bytes([e, f]) }
     }
+
+    /// Encodes the TID as it is stored.
+    #[inline]
+    pub fn to_bytes(self) -> [u8; 6] {
+        let ([a, b, c, d], [e, f]) = (self.block.to_le_bytes(), self.offset.to_le_bytes());
+        [c, d, a, b, e, f]
+    }
 }
 
 impl fmt::Display for Tid {
@@ -43,7 +50,7 @@ pub enum Direction {
 pub struct Lsn(pub u64);
 
 impl Lsn {
-    #[doc(hidden)]
+    /// Parses an LSN in the form in which it is displayed.
     pub fn parse(text: &str) -> Option<Self> {
         let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
         let (high, low) = text.split_once('/')?;

@@ -1,30 +1,65 @@
-//! Fetches rows in the order of an index's TIDs.
+//! Fetches the rows that index entries point to.
+//!
+//! If an update changes no indexed column and the new version fits on the same page, the server
+//! adds no index entry. The new version is a *heap-only tuple* (HOT), and a scan reaches it by
+//! following a chain from the entry's line pointer. Pruning later turns that line pointer into a
+//! redirect, or marks it dead.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use pagefile::readstream::{self, BufferPool, OwnedPage, ReadStream, StreamOptions};
+use pagefile::readstream::{self, AccessClass, BufferPool, OwnedPage, ReadStream, StreamOptions};
 use pagefile::{
-    BlockNumber, Fork, IoReport, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, ReadError, Tid,
+    BlockNumber, Fork, IoReport, ItemState, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, PageReader,
+    ProblemKind, ReadError, Tid,
 };
 
-use super::chain::{check_block, visible_version};
+use super::table::{Row, Table, finish_stream, page_problem, parse_verified, row_at};
 use super::tid_queue::TidQueue;
-use super::{Row, Table, finish_stream, parse_verified, row_at};
-use crate::{UnknownRows, Visibility};
+use crate::{HeapPage, HeapPageError, StatusError, UnknownRows, Verdict, Visibility};
 
 /// The start of a tuple that is prefetched into the CPU cache: its header and its first value.
 const TUPLE_PREFETCH_BYTES: usize = 32;
+
+impl Table {
+    /// Starts a scan of the rows that an index's TIDs point to, in the order of those TIDs. The
+    /// TIDs come in `batches`, for example one batch for each leaf.
+    ///
+    /// For a scan that does not prefetch, use [`StreamOptions::without_look_ahead`].
+    ///
+    /// # Errors
+    /// If the stream cannot be opened.
+    pub fn fetch<B: IntoIterator<Item = Result<Vec<Tid>, ReadError>>>(
+        &self,
+        batches: B,
+        options: &StreamOptions,
+    ) -> Result<TidScan<B::IntoIter>, readstream::Error> {
+        Ok(TidScan {
+            rows: RowFinder::new(self),
+            pool: self.source.pool().cloned(),
+            stream: options.open(&self.source, TidQueue::new(batches.into_iter()))?,
+            block: None,
+            page: None,
+        })
+    }
+
+    /// Opens a reader for TIDs that are not known in advance.
+    ///
+    /// # Errors
+    /// If the stream cannot be opened.
+    pub fn reader(&self, options: &StreamOptions) -> Result<RowReader, readstream::Error> {
+        let reader = PageReader::open(&self.source, options)?;
+        Ok(RowReader { rows: RowFinder::new(self), reader, page: None })
+    }
+}
 
 /// The part of an index scan that reads the table. [`Table::fetch`] starts one.
 ///
 /// It reads ahead across batches, but holds at most 64 of them. If the caller stops early, the scan
 /// has read at most twice as many blocks as were needed.
 pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
-    fork: Arc<Fork>,
+    rows: RowFinder,
     pool: Option<BufferPool>,
-    visibility: Visibility,
-    unknown: UnknownRows,
     stream: ReadStream<TidQueue<B>>,
     /// The block of the last TID. `page` holds its content, or `None` if the block is damaged.
     block: Option<BlockNumber>,
@@ -32,22 +67,6 @@ pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
 }
 
 impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
-    pub(super) fn open(
-        table: &Table,
-        batches: B,
-        options: &StreamOptions,
-    ) -> Result<Self, readstream::Error> {
-        Ok(Self {
-            fork: Arc::clone(table.source.fork()),
-            pool: table.source.pool().cloned(),
-            visibility: table.visibility(),
-            unknown: UnknownRows::default(),
-            stream: options.open(&table.source, TidQueue::new(batches))?,
-            block: None,
-            page: None,
-        })
-    }
-
     /// Returns the next visible row, or `None` after the last one.
     ///
     /// # Errors
@@ -68,13 +87,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             }
             self.stream.source_mut().take();
             if let Some(page) = &self.page
-                && let Some(offset) = visible_version(
-                    &self.fork,
-                    parse_verified(page),
-                    tid,
-                    &mut self.visibility,
-                    &mut self.unknown,
-                )?
+                && let Some(offset) = self.rows.visible_version(page, tid)?
             {
                 break offset;
             }
@@ -84,7 +97,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
 
     /// Returns the number of TIDs so far whose row's visibility the copy does not show.
     pub fn unknown(&self) -> UnknownRows {
-        self.unknown
+        self.rows.unknown
     }
 
     /// Returns the table's I/O statistics so far. Reads that are still in flight are not counted.
@@ -137,7 +150,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
                 Ok(())
             }
             Err(error @ readstream::Error::Block(_)) => {
-                check_block(&self.fork, tid).and(Err(self.fork.read_error(error)))
+                self.rows.check_block(tid).and(Err(self.rows.fork.read_error(error)))
             }
             Err(error) => return Err(error.into()),
         };
@@ -151,4 +164,134 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> fmt::Debug for TidScan<B> 
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TidScan").field("block", &self.block).finish_non_exhaustive()
     }
+}
+
+/// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
+#[derive(Debug)]
+pub struct RowReader {
+    rows: RowFinder,
+    reader: PageReader,
+    page: Option<OwnedPage>,
+}
+
+impl RowReader {
+    /// Returns the visible version of the row that an index entry with this TID points to, or
+    /// `None` if no version is visible.
+    ///
+    /// # Errors
+    /// If the TID has no valid target in the table, or its block is damaged.
+    pub fn fetch(&mut self, tid: Tid) -> Result<Option<Row<'_>>, ReadError> {
+        self.rows.check_block(tid)?;
+        let held = self.page.take().filter(|page| page.block() == tid.block);
+        let page = held.map_or_else(|| self.reader.read(tid.block, AccessClass::default()), Ok)?;
+        let page = self.page.insert(page);
+        Ok(self.rows.visible_version(page, tid)?.map(|offset| row_at(page, offset)))
+    }
+
+    /// Returns the number of TIDs so far whose row's visibility the copy does not show.
+    pub fn unknown(&self) -> UnknownRows {
+        self.rows.unknown
+    }
+
+    /// Returns the I/O statistics so far.
+    pub fn io(&self) -> IoReport {
+        self.reader.io()
+    }
+}
+
+/// Finds the visible version of the row that an index entry points to.
+#[derive(Debug)]
+struct RowFinder {
+    fork: Arc<Fork>,
+    visibility: Visibility,
+    unknown: UnknownRows,
+}
+
+impl RowFinder {
+    fn new(table: &Table) -> Self {
+        let fork = Arc::clone(table.source.fork());
+        Self { fork, visibility: table.visibility(), unknown: UnknownRows::default() }
+    }
+
+    /// Returns the line pointer of the visible tuple in the HOT chain that begins at `tid`, which
+    /// is on `page`. Follows `heap_hot_search_buffer`.
+    ///
+    /// A chain is a single row, so it adds at most one to `unknown`.
+    #[inline]
+    fn visible_version(&mut self, page: &[u8], tid: Tid) -> Result<Option<u16>, ReadError> {
+        let (Self { fork, visibility, unknown }, page) = (self, parse_verified(page));
+        let damaged = |why: HeapPageError| ReadError::Damaged(page_problem(fork, tid.block, &why));
+        // VACUUM removes index entries before it frees their line pointers, so an entry never
+        // points to a line pointer that is missing or unused.
+        let dangling = |what| {
+            entry_error(fork, tid.block, format_args!("an index entry points to {tid}, {what}"))
+        };
+        let heap = HeapPage::parse(page).map_err(damaged)?;
+        let Some(head) = page.line_pointer(tid.offset) else {
+            return Err(dangling("which is past the page's last line pointer"));
+        };
+        let mut offset = match head.state() {
+            ItemState::Normal => tid.offset,
+            ItemState::Redirect => head.offset() as u16,
+            ItemState::Dead => return Ok(None),
+            ItemState::Unused => return Err(dangling("which is an unused line pointer")),
+        };
+        let mut tuple = match (head.state(), heap.tuple(offset).map_err(damaged)?) {
+            (ItemState::Normal, Some(tuple)) if !tuple.is_heap_only() => tuple,
+            (ItemState::Normal, _) => {
+                return Err(dangling("which is a heap-only tuple and not the root of a HOT chain"));
+            }
+            (_, Some(tuple)) if tuple.is_heap_only() => tuple,
+            _ => return Err(damaged(HeapPageError::Redirect(tid.offset))),
+        };
+        let mut may_be_visible = false;
+        for _ in 0..page.line_pointers().len() {
+            let unreadable = |why: StatusError| damaged(why.at(offset));
+            let verdict = visibility.verdict(tuple).map_err(unreadable)?;
+            may_be_visible |= verdict == Verdict::InsertionUnknown;
+            if verdict.is_visible() {
+                unknown.count(verdict);
+                return Ok(Some(offset));
+            } else if !tuple.is_hot_updated() {
+                unknown.counted_dead += u64::from(may_be_visible);
+                return Ok(None);
+            }
+            let (updater, next) = (visibility.updater(tuple).map_err(unreadable)?, tuple.ctid());
+            if updater.is_some() && next.block != tid.block {
+                return Err(damaged(HeapPageError::ChainLeavesPage(tid.offset)));
+            }
+            // If the update was rolled back, the new version may have been pruned and its line
+            // pointer reused. As on the server, the chain ends where xmin does not match.
+            match heap.tuple(next.offset).map_err(damaged)? {
+                Some(newer) if Some(newer.xmin()) == updater => {
+                    (offset, tuple) = (next.offset, newer)
+                }
+                _ => {
+                    unknown.counted_dead += u64::from(may_be_visible);
+                    return Ok(None);
+                }
+            }
+        }
+        Err(damaged(HeapPageError::ChainLoops(tid.offset)))
+    }
+
+    /// Returns an error if the block of `tid` is past the end of the table.
+    fn check_block(&self, tid: Tid) -> Result<(), ReadError> {
+        let blocks = self.fork.block_count();
+        if tid.block < blocks {
+            return Ok(());
+        }
+        let why = format_args!(
+            "an index entry points to {tid}, past the end of the table, which has {blocks} blocks"
+        );
+        Err(entry_error(&self.fork, tid.block, why))
+    }
+}
+
+/// Builds the error for an index entry that disagrees with the table. This does not prove damage if
+/// a running server may have changed the two files while they were copied.
+#[cold]
+fn entry_error(fork: &Fork, block: BlockNumber, why: impl Display) -> ReadError {
+    let problem = fork.problem(block, why).with_kind(ProblemKind::IndexEntries);
+    if fork.may_have_changed() { ReadError::Doubtful(problem) } else { ReadError::Damaged(problem) }
 }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 
-use super::{Row, Table, page_problem, parse_verified};
+use super::table::{Row, Table, page_problem, parse_verified};
 use crate::{HeapPage, HeapPageError, HeapTuple, UnknownRows, Visibility};
 
 /// The size and the seed of a sample.
@@ -69,59 +69,67 @@ impl Sample {
     }
 }
 
-pub(super) fn take(
-    table: &Table,
-    &SampleOptions { blocks, rows, seed }: &SampleOptions,
-    options: &StreamOptions,
-) -> Result<Sample, readstream::Error> {
-    let (fork, mut random) = (table.source.fork(), Rng::with_seed(seed));
-    let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
-    let options = options.clone().full_scan(true).pool_ring(true);
-    // If at least half of the blocks are sampled, it is faster to let the kernel read ahead across
-    // the gaps than to skip them.
-    let is_dense = blocks >= (fork.block_count() / 2).into();
-    let mut stream = options.sequential(is_dense).open(&table.source, chosen)?;
+impl Table {
+    /// Samples blocks and rows as `ANALYZE` does.
+    ///
+    /// # Errors
+    /// If the stream cannot be opened, or fails as a whole.
+    pub fn sample(
+        &self,
+        sample: &SampleOptions,
+        options: &StreamOptions,
+    ) -> Result<Sample, readstream::Error> {
+        let &SampleOptions { blocks, rows, seed } = sample;
+        let (fork, mut random) = (self.source.fork(), Rng::with_seed(seed));
+        let chosen = choose_blocks(blocks, fork.block_count(), random.fork());
+        let options = options.clone().full_scan(true).pool_ring(true);
+        // If at least half of the blocks are sampled, it is faster to let the kernel read ahead
+        // across the gaps than to skip them.
+        let is_dense = blocks >= (fork.block_count() / 2).into();
+        let mut stream = options.sequential(is_dense).open(&self.source, chosen)?;
 
-    let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
-    let (mut visibility, mut findings) = (table.visibility(), fork.findings().clone());
-    let (mut sampled_blocks, mut dead, mut unknown) = (0, 0, UnknownRows::default());
-    while let Some(page) = stream.next_page().transpose() {
-        let page = match page {
-            Ok(page) => page,
-            Err(error) => {
-                fork.read_error(error).record(&mut findings)?;
-                continue;
-            }
-        };
-        match classify_rows(parse_verified(&page), &mut visibility) {
-            Ok(PageRows { live, dead: dead_here, unknown: unknown_here }) => {
-                unknown += unknown_here;
-                (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
-                for (offset, tuple) in live {
-                    reservoir.offer(|| (Tid { block: page.block(), offset }, tuple.bytes().into()));
+        let mut reservoir = Reservoir { kept: Vec::new(), size: rows, offered: 0, random };
+        let (mut visibility, mut findings) = (self.visibility(), fork.findings().clone());
+        let (mut sampled_blocks, mut dead, mut unknown) = (0, 0, UnknownRows::default());
+        while let Some(page) = stream.next_page().transpose() {
+            let page = match page {
+                Ok(page) => page,
+                Err(error) => {
+                    fork.read_error(error).record(&mut findings)?;
+                    continue;
                 }
+            };
+            match classify_rows(parse_verified(&page), &mut visibility) {
+                Ok(PageRows { live, dead: dead_here, unknown: unknown_here }) => {
+                    unknown += unknown_here;
+                    (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
+                    for (offset, tuple) in live {
+                        reservoir
+                            .offer(|| (Tid { block: page.block(), offset }, tuple.bytes().into()));
+                    }
+                }
+                Err(why) => findings.problems.push(page_problem(fork, page.block(), &why)),
             }
-            Err(why) => findings.problems.push(page_problem(fork, page.block(), &why)),
         }
+        // Like `acquire_sample_rows`, assume that the other blocks hold as many rows on average.
+        let scale = |seen: u64| {
+            let (sampled, all) = (u128::from(sampled_blocks), u128::from(fork.block_count()));
+            (u128::from(seen) * all + sampled / 2).checked_div(sampled).unwrap_or(0) as u64
+        };
+        reservoir.kept.sort_unstable_by_key(|&(tid, _)| tid);
+        Ok(Sample {
+            sampled_blocks,
+            estimated_live_rows: scale(reservoir.offered),
+            estimated_dead_rows: scale(dead),
+            estimated_unknown: UnknownRows {
+                counted_live: scale(unknown.counted_live),
+                counted_dead: scale(unknown.counted_dead),
+            },
+            findings,
+            io: IoReport::of(&stream),
+            rows: reservoir.kept,
+        })
     }
-    // Like `acquire_sample_rows`, assume that the other blocks hold as many rows on average.
-    let scale = |seen: u64| {
-        let (sampled, all) = (u128::from(sampled_blocks), u128::from(fork.block_count()));
-        (u128::from(seen) * all + sampled / 2).checked_div(sampled).unwrap_or(0) as u64
-    };
-    reservoir.kept.sort_unstable_by_key(|&(tid, _)| tid);
-    Ok(Sample {
-        sampled_blocks,
-        estimated_live_rows: scale(reservoir.offered),
-        estimated_dead_rows: scale(dead),
-        estimated_unknown: UnknownRows {
-            counted_live: scale(unknown.counted_live),
-            counted_dead: scale(unknown.counted_dead),
-        },
-        findings,
-        io: IoReport::of(&stream),
-        rows: reservoir.kept,
-    })
 }
 
 struct PageRows<'a> {

@@ -1,4 +1,4 @@
-//! The sequential scan, which corresponds to `heapgettup_pagemode`.
+//! The sequential scan, which corresponds to `heapgettup_pagemode`, and the count of its rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,11 +6,15 @@ use std::sync::Arc;
 use pagefile::readstream::{
     self, BlockSource, BoxError, Next, OwnedPage, ReadStream, StreamOptions,
 };
-use pagefile::{BlockNumber, Direction, Fork, IoReport, ReadError};
+use pagefile::{
+    BlockNumber, Direction, Fold, Folded, Fork, IoReport, ItemState, Page, ProblemKind, ReadError,
+    ScanOptions,
+};
 
-use super::count::for_each_visible;
-use super::{Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at};
-use crate::{UnknownRows, Visibility};
+use super::table::{
+    Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at,
+};
+use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 
 /// Returns a table's visible rows in physical order, forward or backward. [`Table::scan`] starts
 /// one.
@@ -75,21 +79,40 @@ impl BlockSource for Blocks {
     }
 }
 
-impl SeqScan {
-    pub(super) fn open(table: &Table, options: &StreamOptions) -> Result<Self, readstream::Error> {
-        let fork = Arc::clone(table.source.fork());
+impl Table {
+    /// Counts the visible rows on several threads, without using the buffer pool. A damaged page is
+    /// reported in the findings, and its rows are not counted.
+    ///
+    /// # Errors
+    /// If a stream cannot be opened, or fails as a whole.
+    pub fn count(
+        &self,
+        options: &ScanOptions,
+    ) -> Result<(Folded<RowCount>, IoReport), readstream::Error> {
+        self.source.fork().scan(options, || RowCount::new(&self.transactions))
+    }
+
+    /// Starts a sequential scan, in physical order. If there is a buffer pool, the scan uses only a
+    /// small ring of its frames, like the server's `BAS_BULKREAD` strategy.
+    ///
+    /// # Errors
+    /// If the stream cannot be opened.
+    pub fn scan(&self, options: &StreamOptions) -> Result<SeqScan, readstream::Error> {
+        let fork = Arc::clone(self.source.fork());
         let blocks = Blocks::new(0..fork.block_count(), Direction::Forward);
-        Ok(Self {
-            stream: options.clone().pool_ring(true).open(&table.source, blocks)?,
+        Ok(SeqScan {
+            stream: options.clone().pool_ring(true).open(&self.source, blocks)?,
             fork,
-            visibility: table.visibility(),
+            visibility: self.visibility(),
             position: Position::Unstarted,
             page: None,
             visible: Vec::new(),
             unknown: UnknownRows::default(),
         })
     }
+}
 
+impl SeqScan {
     /// Returns the next visible row in `direction`, or `None` if there are no more.
     ///
     /// # Errors
@@ -181,5 +204,80 @@ impl SeqScan {
         };
         self.stream.reset();
         *self.stream.source_mut() = Blocks::new(remaining, direction);
+    }
+}
+
+/// Calls `visit` with the number of each line pointer that has a visible tuple, and returns the
+/// page's unknown rows. Like `page_collect_tuples`, it skips the visibility checks on an
+/// all-visible page.
+#[inline]
+fn for_each_visible(
+    page: Page<'_>,
+    visibility: &mut Visibility,
+    mut visit: impl FnMut(u16),
+) -> Result<UnknownRows, HeapPageError> {
+    let heap = HeapPage::parse(page)?;
+    let is_all_visible = heap.is_all_visible();
+    let mut unknown = UnknownRows::default();
+    for (index, pointer) in page.line_pointers().enumerate() {
+        if pointer.state() == ItemState::Normal {
+            let number = index as u16 + 1;
+            let tuple = heap.tuple_at(number, pointer)?;
+            if !is_all_visible {
+                let verdict = visibility.verdict(tuple).map_err(|it| it.at(number))?;
+                unknown.count(verdict);
+                if !verdict.is_visible() {
+                    continue;
+                }
+            }
+            visit(number);
+        }
+    }
+    Ok(unknown)
+}
+
+/// Folds a table's pages into the result of `count(*)`.
+#[derive(Clone, Debug)]
+pub struct RowCount {
+    visibility: Visibility,
+    rows: u64,
+    unknown: UnknownRows,
+}
+
+impl RowCount {
+    /// Creates an empty fold.
+    pub fn new(transactions: &Arc<Transactions>) -> Self {
+        Self { visibility: Visibility::new(transactions), rows: 0, unknown: UnknownRows::default() }
+    }
+
+    /// Returns the number of visible rows in the pages added so far.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Returns the number of tuples so far whose visibility the copy does not show.
+    pub fn unknown(&self) -> UnknownRows {
+        self.unknown
+    }
+}
+
+impl Fold for RowCount {
+    type Error = HeapPageError;
+
+    fn problem_kind(error: &HeapPageError) -> ProblemKind {
+        error.kind()
+    }
+
+    #[inline]
+    fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
+        let mut rows = 0;
+        self.unknown += for_each_visible(page, &mut self.visibility, |_| rows += 1)?;
+        self.rows += rows;
+        Ok(())
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.rows += next.rows;
+        self.unknown += next.unknown;
     }
 }

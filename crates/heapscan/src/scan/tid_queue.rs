@@ -21,7 +21,7 @@ use std::collections::VecDeque;
 use pagefile::readstream::{BlockSource, BoxError, Next};
 use pagefile::{BlockNumber, ReadError, Tid};
 
-use super::max_look_ahead;
+use super::table::max_look_ahead;
 
 /// If an index is well correlated with its table, each leaf points to only a few blocks. A long
 /// look-ahead distance then needs many batches.

@@ -6,7 +6,28 @@
 //! any number of segments past its end. A table can also contain old transactions that `VACUUM`
 //! froze and removed from `pg_xact` after the table was copied.
 
-use super::slru::Gap;
+use pagefile::format::xact::precedes;
+
+/// Where a missing entry should have been. This decides whether the activity of a running server
+/// can explain why it is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    /// The page exists, but the entry is not valid. The server may have been about to write it.
+    Blank,
+    /// The entry is past the end of its file, or past the last file. The server may not have
+    /// written it yet.
+    Unwritten,
+    /// The entry is before the first file. `VACUUM` may have removed it with `SimpleLruTruncate`.
+    BeforeFirst,
+    /// The entry is before the first file, and the manifest shows that the backup never had its
+    /// file.
+    Truncated,
+    /// The directory has no files at all.
+    NoFiles,
+    /// The entry's file is missing between two others, or is missing although the manifest lists
+    /// it, or cannot be read.
+    Lost,
+}
 
 /// When `pg_xact` and `pg_multixact` were copied, relative to the control file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,11 +79,4 @@ impl IdRange {
                 Gap::Lost => false,
             }
     }
-}
-
-/// Whether ID `a` is older than ID `b`, allowing for wraparound. Follows `TransactionIdPrecedes`
-/// for normal IDs, and `MultiXactIdPrecedes`.
-#[inline]
-pub(crate) fn precedes(a: u32, b: u32) -> bool {
-    (a.wrapping_sub(b) as i32) < 0
 }

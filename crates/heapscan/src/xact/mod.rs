@@ -1,7 +1,6 @@
 //! Looks up whether a transaction committed, in `pg_xact`, `pg_subtrans`, `pg_multixact` and
 //! `pg_twophase`.
 
-mod cache;
 mod id_range;
 mod multixact;
 mod prepared;
@@ -12,31 +11,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use pagefile::format::xact::{
+    self, ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, SUB_COMMITTED, SlruLayout,
+    Xid,
+};
 use pagefile::release::Release;
 use pagefile::{
     BackupLabel, Cluster, ClusterState, Directory, Files, MajorVersion, Problem, Relation,
 };
 
-pub(crate) use self::id_range::precedes;
 use self::id_range::{CopyTime, IdRange};
 use self::multixact::Multixacts;
-use self::slru::{Manifest, Slru};
+use self::slru::{IsListed, Slru};
 use crate::StatusError;
 
-/// A transaction ID. IDs wrap around, so a larger number is not always a later transaction.
-pub type Xid = u32;
-
-const INVALID: Xid = 0;
-const BOOTSTRAP: Xid = 1;
-const FROZEN: Xid = 2;
-pub(crate) const FIRST_NORMAL_XID: Xid = 3;
-
-/// `pg_xact` has two bits for each transaction. Their values are the `TRANSACTION_STATUS_*`
-/// constants of `access/clog.h`, in which 0 means "in progress".
-const STATUSES_PER_BYTE: usize = 4;
-const COMMITTED: u8 = 1;
-const ABORTED: u8 = 2;
-const SUB_COMMITTED: u8 = 3;
 /// The maximum number of parents to follow in `pg_subtrans`, so that a loop in a damaged file ends.
 /// Subtransactions can nest deeper, but they are sub-committed only for a moment.
 const MAX_PARENTS: usize = 1000;
@@ -96,20 +84,9 @@ impl Transactions {
         let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
         let (prepared, problems) = prepared::read(&*files, Release::nearest(version));
         let (control, copy_time) = (&cluster.control, copy_time(&*files, cluster));
-        let last_page = |per_page: usize| u64::from(Xid::MAX) / per_page as u64;
         let log = StatusFiles {
-            statuses: Slru::new(
-                &files,
-                "pg_xact",
-                page_size,
-                last_page(page_size * STATUSES_PER_BYTE),
-            ),
-            parents: Slru::new(
-                &files,
-                "pg_subtrans",
-                page_size,
-                last_page(page_size / size_of::<Xid>()),
-            ),
+            statuses: Slru::new(&files, SlruLayout::statuses(page_size)),
+            parents: Slru::new(&files, SlruLayout::parents(page_size)),
             multixacts: Multixacts::new(&files, control, copy_time),
             prepared,
             ids: IdRange { oldest: control.recovery.oldest_xid, next: control.next_xid, copy_time },
@@ -120,11 +97,10 @@ impl Transactions {
     /// Uses a backup's manifest to distinguish a lost file from one that the server had already
     /// removed or not yet written. `lists` receives a path such as `pg_xact/0000`, and returns
     /// whether the manifest lists it.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_manifest(mut self, lists: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
         if let Some(log) = &mut self.log {
-            let manifest = Manifest(Arc::new(lists));
+            let manifest = IsListed(Arc::new(lists));
             log.multixacts.set_manifest(&manifest);
             log.statuses.manifest = Some(manifest);
         }
@@ -198,7 +174,7 @@ impl StatusReader {
     pub fn new(shared: &Arc<Transactions>) -> Self {
         Self {
             shared: Arc::clone(shared),
-            last: (INVALID, Outcome::Aborted),
+            last: (INVALID_XID, Outcome::Aborted),
             pages: LocalPages::default(),
         }
     }
@@ -214,14 +190,14 @@ impl StatusReader {
     /// Returns the member of a multixact that updated the row, or `None` if the copy has no record
     /// of it. Without status files, it returns an ID that counts as committed.
     pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
-        self.shared.log().map_or(Ok(Some(FROZEN)), |log| log.multixacts.updater(multi))
+        self.shared.log().map_or(Ok(Some(FROZEN_XID)), |log| log.multixacts.updater(multi))
     }
 
     /// Follows `TransactionIdDidCommit`, and also recognises prepared transactions.
     fn look_up(&mut self, mut xid: Xid) -> Result<Outcome, StatusError> {
         let log = match xid {
-            INVALID => return Ok(Outcome::Aborted),
-            BOOTSTRAP | FROZEN => None,
+            INVALID_XID => return Ok(Outcome::Aborted),
+            1..FIRST_NORMAL_XID => None,
             _ => self.shared.log(),
         };
         let Some(log) = log else { return Ok(Outcome::Committed) };
@@ -248,9 +224,7 @@ impl StatusFiles {
         if self.ids.is_impossible(xid) {
             return Err(StatusError::Future(xid));
         }
-        // `per_page` is a power of two, so a shift and a mask can replace a division.
-        let per_page = self.statuses.page_size * STATUSES_PER_BYTE;
-        let (number, place) = (xid >> per_page.trailing_zeros(), xid as usize & (per_page - 1));
+        let number = xact::status_page(xid, self.statuses.layout.page_size);
         let page = match &mut local[number as usize % LOCAL_PAGES] {
             Some((cached_number, page)) if *cached_number == number => page,
             slot => match self.statuses.page(number.into()) {
@@ -261,15 +235,14 @@ impl StatusFiles {
                 }
             },
         };
-        Ok(Some(page[place / STATUSES_PER_BYTE] >> (place % STATUSES_PER_BYTE * 2) & 3))
+        Ok(Some(xact::status(page, xid)))
     }
 
     /// Returns the parent of a subtransaction, like `SubTransGetParent`. A missing page is not an
     /// error: backups leave out `pg_subtrans`, and the server does not need it for recovery.
     fn parent(&self, xid: Xid) -> Option<Xid> {
-        let per_page = self.parents.page_size / size_of::<Xid>();
-        let page = self.parents.page(u64::from(xid) / per_page as u64).ok()?;
-        Some(Xid::from_le_bytes(page.as_chunks().0[xid as usize % per_page]))
-            .filter(|&it| it >= FIRST_NORMAL_XID)
+        let (page, at) = xact::parent_place(xid, self.parents.layout.page_size);
+        let parent = Xid::from_le_bytes(*self.parents.page(page).ok()?[at..].first_chunk()?);
+        (parent >= FIRST_NORMAL_XID).then_some(parent)
     }
 }

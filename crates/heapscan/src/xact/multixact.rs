@@ -3,16 +3,14 @@
 
 use std::sync::Arc;
 
-use pagefile::release::{MultixactLayout, Release};
+use pagefile::format::xact::{MultixactLayout, is_updater};
+use pagefile::release::Release;
 use pagefile::{ControlFile, Files};
 
 use super::id_range::{CopyTime, IdRange};
-use super::slru::{Manifest, Missing, Slru};
+use super::slru::{IsListed, Missing, Slru};
 use crate::{StatusError, Xid};
 
-/// `MultiXactStatusNoKeyUpdate` and `MultiXactStatusUpdate`: the member changed the row.
-const NO_KEY_UPDATE: u8 = 4;
-const UPDATE: u8 = 5;
 /// A larger count is treated as damage. It is more than the number of connections that a server
 /// allows.
 const MAX_MEMBERS: u64 = 1 << 20;
@@ -31,14 +29,10 @@ impl Multixacts {
     pub fn new(files: &Arc<dyn Files>, control: &ControlFile, copy_time: CopyTime) -> Self {
         let (layout, page_size) =
             (Release::nearest(control.version).multixacts, control.layout.block_size());
-        let (last_offsets, _) = layout.offset_place(u32::MAX, page_size);
-        let last_members = layout.member_place(layout.max_offset(), page_size).page;
-        let mut members = Slru::new(files, "pg_multixact/members", page_size, last_members);
-        members.name_digits = layout.member_name_digits;
         Self {
             layout,
-            offsets: Slru::new(files, "pg_multixact/offsets", page_size, last_offsets),
-            members,
+            offsets: Slru::new(files, layout.offsets(page_size)),
+            members: Slru::new(files, layout.members(page_size)),
             ids: IdRange {
                 oldest: control.recovery.oldest_multi,
                 next: control.next_multi,
@@ -48,7 +42,7 @@ impl Multixacts {
         }
     }
 
-    pub fn set_manifest(&mut self, manifest: &Manifest) {
+    pub fn set_manifest(&mut self, manifest: &IsListed) {
         self.offsets.manifest = Some(manifest.clone());
         self.members.manifest = Some(manifest.clone());
     }
@@ -68,7 +62,7 @@ impl Multixacts {
     }
 
     fn offset(&self, multi: u32) -> Result<u64, Missing> {
-        let (page, byte) = self.layout.offset_place(multi, self.offsets.page_size);
+        let (page, byte) = self.layout.offset_place(multi, self.offsets.layout.page_size);
         Ok(self.layout.read_offset(&self.offsets.page(page)?[byte..]).unwrap_or(0))
     }
 
@@ -84,9 +78,9 @@ impl Multixacts {
             return Err(Missing::blank("its position in pg_multixact/offsets is not valid"));
         }
         for member in (0..count).map(|index| start.wrapping_add(index) & mask) {
-            let place = self.layout.member_place(member, self.members.page_size);
+            let place = self.layout.member_place(member, self.members.layout.page_size);
             let page = self.members.page(place.page)?;
-            if let NO_KEY_UPDATE | UPDATE = page[place.status] {
+            if is_updater(page[place.status]) {
                 return Ok(u32::from_le_bytes(page[place.xid..].as_chunks().0[0]));
             }
         }

@@ -1,15 +1,15 @@
-//! Reads an SLRU: a directory of small segment files, such as `pg_xact`, in which the server
-//! records transactions. The file names and layout follow `SlruFileName` and
-//! `SlruPhysicalReadPage`.
+//! Reads and caches the pages of an SLRU, such as `pg_xact`, as `SlruPhysicalReadPage` does.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fmt, io};
 
+use fastrand::Rng;
 use pagefile::Files;
-use pagefile::release::SLRU_PAGES_PER_SEGMENT;
+use pagefile::format::xact::{SLRU_PAGES_PER_SEGMENT, SlruLayout};
 
-use super::cache::Cache;
+use super::id_range::Gap;
 
 /// This is 8 MiB with 8 kB pages. In `pg_xact`, it covers 33 million transactions.
 const MAX_CACHED_PAGES: usize = 1024;
@@ -18,11 +18,11 @@ pub(super) type SlruPage = Result<Arc<[u8]>, Missing>;
 
 /// A function that returns whether a backup's manifest lists a file.
 #[derive(Clone)]
-pub(super) struct Manifest(pub Arc<dyn Fn(&Path) -> bool + Send + Sync>);
+pub(super) struct IsListed(pub Arc<dyn Fn(&Path) -> bool + Send + Sync>);
 
-impl fmt::Debug for Manifest {
+impl fmt::Debug for IsListed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Manifest")
+        f.write_str("IsListed")
     }
 }
 
@@ -31,27 +31,6 @@ impl fmt::Debug for Manifest {
 pub(super) struct Missing {
     pub why: Arc<str>,
     pub gap: Gap,
-}
-
-/// Where a missing entry should have been. This decides whether the activity of a running server
-/// can explain why it is missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gap {
-    /// The page exists, but the entry is not valid. The server may have been about to write it.
-    Blank,
-    /// The entry is past the end of its file, or past the last file. The server may not have
-    /// written it yet.
-    Unwritten,
-    /// The entry is before the first file. `VACUUM` may have removed it with `SimpleLruTruncate`.
-    BeforeFirst,
-    /// The entry is before the first file, and the manifest shows that the backup never had its
-    /// file.
-    Truncated,
-    /// The directory has no files at all.
-    NoFiles,
-    /// The entry's file is missing between two others, or is missing although the manifest lists
-    /// it, or cannot be read.
-    Lost,
 }
 
 impl Missing {
@@ -63,13 +42,8 @@ impl Missing {
 #[derive(Debug)]
 pub(super) struct Slru {
     files: Arc<dyn Files>,
-    directory: &'static str,
-    pub page_size: usize,
-    /// The minimum number of hexadecimal digits in a file name.
-    pub name_digits: usize,
-    pub manifest: Option<Manifest>,
-    /// The number of possible segments. Segment numbers wrap around to 0 here.
-    segment_count: u64,
+    pub layout: SlruLayout,
+    pub manifest: Option<IsListed>,
     /// The numbers of the segments that exist. The directory is listed only when a segment is found
     /// to be missing.
     segments: OnceLock<Vec<u64>>,
@@ -77,20 +51,11 @@ pub(super) struct Slru {
 }
 
 impl Slru {
-    /// `last_page` is the page that holds the highest possible entry.
-    pub fn new(
-        files: &Arc<dyn Files>,
-        directory: &'static str,
-        page_size: usize,
-        last_page: u64,
-    ) -> Self {
+    pub fn new(files: &Arc<dyn Files>, layout: SlruLayout) -> Self {
         Self {
             files: Arc::clone(files),
-            directory,
-            page_size,
-            name_digits: 4,
+            layout,
             manifest: None,
-            segment_count: last_page / SLRU_PAGES_PER_SEGMENT + 1,
             segments: OnceLock::new(),
             cache: Mutex::new(Cache::new(MAX_CACHED_PAGES)),
         }
@@ -111,24 +76,18 @@ impl Slru {
     }
 
     fn path(&self, segment: u64) -> PathBuf {
-        Path::new(self.directory).join(format!("{segment:00$X}", self.name_digits))
+        Path::new(self.layout.directory).join(self.layout.file_name(segment))
     }
 
     fn read(&self, page: u64) -> SlruPage {
-        let (segment, page_size) = (page / SLRU_PAGES_PER_SEGMENT, self.page_size as u64);
+        let (segment, page_size) = (page / SLRU_PAGES_PER_SEGMENT, self.layout.page_size as u64);
         let (path, start) = (self.path(segment), page % SLRU_PAGES_PER_SEGMENT * page_size);
-        let (cause, gap) = match self
-            .files
-            .find(&path)
-            .and_then(|it| it.read(start..start + page_size))
-        {
-            Ok(bytes) if bytes.len() == self.page_size => return Ok(bytes.into()),
+        let bytes = self.files.find(&path).and_then(|it| it.read(start..start + page_size));
+        let (cause, gap) = match bytes {
+            Ok(bytes) if bytes.len() == self.layout.page_size => return Ok(bytes.into()),
             Ok(_) => {
-                let needed = start + page_size;
-                (
-                    io::Error::other(format!("the file is too short: {needed} bytes are needed")),
-                    Gap::Unwritten,
-                )
+                let why = format!("the file is too short: {} bytes are needed", start + page_size);
+                (io::Error::other(why), Gap::Unwritten)
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => (error, self.gap_at(segment)),
             Err(error) => (error, Gap::Lost),
@@ -144,11 +103,11 @@ impl Slru {
     fn gap_at(&self, missing: u64) -> Gap {
         let is_listed = self.manifest.as_ref().map(|manifest| manifest.0(&self.path(missing)));
         let segments = self.segments.get_or_init(|| {
-            let names = self.files.list(Path::new(self.directory)).unwrap_or_default();
+            let names = self.files.list(Path::new(self.layout.directory)).unwrap_or_default();
             let numbers = names.iter().filter_map(|it| u64::from_str_radix(it.to_str()?, 16).ok());
-            numbers.filter(|&number| number < self.segment_count).collect()
+            numbers.filter(|&number| number < self.layout.segment_count).collect()
         });
-        let count = self.segment_count;
+        let count = self.layout.segment_count;
         let later =
             segments.iter().filter(|&&it| (it + count - missing) % count < count / 2).count();
         match later {
@@ -159,5 +118,70 @@ impl Slru {
             _ if is_listed.is_some() => Gap::Truncated,
             _ => Gap::BeforeFirst,
         }
+    }
+}
+
+/// A cache with a fixed capacity.
+///
+/// When the cache is full, it evicts a random entry. If a scan cycles through slightly more pages
+/// than fit, most lookups are then still hits. Evicting the oldest entry would make them all
+/// misses.
+#[derive(Debug)]
+struct Cache<T> {
+    entries: HashMap<u64, T>,
+    /// The keys of `entries`, in a form that allows a random choice.
+    keys: Vec<u64>,
+    capacity: usize,
+    random: Rng,
+}
+
+impl<T: Clone> Cache<T> {
+    fn new(capacity: usize) -> Self {
+        Self { entries: HashMap::new(), keys: Vec::new(), capacity, random: Rng::with_seed(0) }
+    }
+
+    fn get(&self, key: u64) -> Option<T> {
+        self.entries.get(&key).cloned()
+    }
+
+    /// Inserts a value and returns it. If another thread has inserted this key first, its value is
+    /// kept and returned instead, so that all threads see the same page.
+    fn insert(&mut self, key: u64, value: T) -> T {
+        if let Some(kept) = self.get(key) {
+            return kept;
+        }
+        if self.keys.len() == self.capacity {
+            let evicted = self.keys.swap_remove(self.random.usize(..self.capacity));
+            self.entries.remove(&evicted);
+        }
+        self.keys.push(key);
+        self.entries.insert(key, value.clone());
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn misses(cache: &mut Cache<u64>, keys: impl Iterator<Item = u64>) -> usize {
+        keys.filter(|&key| cache.get(key).is_none() && cache.insert(key, key) == key).count()
+    }
+
+    #[test]
+    fn any_two_pages_stay_in_a_full_cache() {
+        let mut cache = Cache::new(1024);
+        assert_eq!(misses(&mut cache, 0..1024), 1024);
+        let in_turn = |pair: u64| (0..100).map(move |turn| 2 * pair + turn % 2);
+        let missed = misses(&mut cache, (1000..3000).flat_map(in_turn));
+        // One page of a pair evicts the other in about one of 1,024 cases.
+        assert!((4000..4020).contains(&missed), "{missed}");
+        assert_eq!((cache.entries.len(), cache.keys.len()), (1024, 1024));
+    }
+
+    #[test]
+    fn a_cycle_that_almost_fits_mostly_hits() {
+        let missed = misses(&mut Cache::new(1024), (0..1100).cycle().take(110_000));
+        assert!(missed < 22_000, "{missed}");
     }
 }

@@ -1,12 +1,14 @@
-//! Reads `global/pg_control`. The `release` module has the offsets of the fields for each version.
+//! Reads `global/pg_control`.
 
-mod recovery;
+mod offsets;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io, thread};
 
-use crate::release::{ControlLayout, RELEASES, RecoveryFields, SLRU_PAGES_PER_SEGMENT};
+use self::offsets::ControlLayout;
+use crate::format::xact::SLRU_PAGES_PER_SEGMENT;
+use crate::release::{RELEASES, Release};
 use crate::{Directory, Files, Layout, Lsn, MajorVersion};
 
 // These fields are at the same offsets in every version.
@@ -14,7 +16,9 @@ const SYSTEM_IDENTIFIER: usize = 0;
 const CONTROL_VERSION: usize = 8;
 const CATALOG_VERSION: usize = 12;
 const STATE: usize = 16;
-const REDO: usize = ControlLayout::CHECKPOINT;
+const CHECKPOINT_LSN: usize = 32;
+const REDO: usize = 40;
+const CHECKPOINT_TIMELINE: usize = 48;
 
 /// The smallest `sizeof(ControlFileData)` among the supported versions.
 const MIN_SIZE: usize = 296;
@@ -56,8 +60,42 @@ pub struct ControlFile {
     pub next_multi_offset: u64,
     /// The size of a name in the catalogs, in bytes: `NAMEDATALEN`.
     pub name_size: u32,
-    #[doc(hidden)]
+    /// The fields that recovery needs.
     pub recovery: RecoveryFields,
+}
+
+/// The fields of the control file that are needed only for WAL replay and for copies of a
+/// running server.
+///
+/// The values are not validated, apart from the file's CRC. An LSN or a timeline that is not set is
+/// 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecoveryFields {
+    /// The LSN at which the record of the last checkpoint begins.
+    pub checkpoint: Lsn,
+    /// The timeline of the last checkpoint.
+    pub timeline: u32,
+    /// The LSN that replay must reach before the files are consistent.
+    pub min_recovery_point: Lsn,
+    /// The timeline of that LSN.
+    pub min_recovery_timeline: u32,
+    /// The start of the backup that a server was recovering.
+    pub backup_start: Lsn,
+    /// The end of that backup, if it was taken from a standby.
+    pub backup_end: Lsn,
+    /// The size of a WAL segment in bytes.
+    pub wal_segment_size: u32,
+    /// The size of a WAL page in bytes.
+    pub wal_page_size: u32,
+    /// The setting `wal_log_hints`.
+    pub wal_log_hints: bool,
+    /// The number of times that transaction IDs had wrapped around at the last checkpoint.
+    pub xid_epoch: u32,
+    /// The oldest transaction ID that could still be unfrozen at the last checkpoint.
+    pub oldest_xid: u32,
+    /// The oldest multixact that a tuple could hold at the last checkpoint.
+    pub oldest_multi: u32,
 }
 
 /// The state of a server: `DBState`. It displays as in `pg_controldata`.
@@ -232,7 +270,10 @@ impl ControlFile {
         Self::read_in(&Directory::new(""), path.as_ref())
     }
 
-    #[doc(hidden)]
+    /// Like [`read`](Self::read), for the file at `path` within `files`.
+    ///
+    /// # Errors
+    /// The same as for [`read`](Self::read).
     pub fn read_in(files: &dyn Files, path: &Path) -> Result<Self, ControlError> {
         Self::read_until_stable(|| files.read_small(path))
     }
@@ -270,7 +311,7 @@ impl ControlFile {
                 (it.control_version, it.catalog_version) == (control_version, catalog_version)
             })
             .ok_or(ControlError::Unsupported { control_version, catalog_version })?;
-        let at = &release.control;
+        let at = ControlLayout::of(release.major);
         let fields = first(at.crc + size_of::<u32>())?;
         if crc32c::crc32c(&bytes[..at.crc]) != fields.u32(at.crc) {
             return Err(ControlError::Crc);
@@ -295,8 +336,56 @@ impl ControlFile {
             next_multi: fields.u32(at.next_multi),
             next_multi_offset: fields.u64(at.next_multi_offset) & release.multixacts.max_offset(),
             name_size: fields.u32(at.name_data_len),
-            recovery: RecoveryFields::read(fields, at),
+            recovery: RecoveryFields {
+                checkpoint: Lsn(fields.u64(CHECKPOINT_LSN)),
+                timeline: fields.u32(CHECKPOINT_TIMELINE),
+                min_recovery_point: Lsn(fields.u64(at.min_recovery_point)),
+                min_recovery_timeline: fields.u32(at.min_recovery_point_tli),
+                backup_start: Lsn(fields.u64(at.backup_start_point)),
+                backup_end: Lsn(fields.u64(at.backup_end_point)),
+                wal_segment_size: fields.u32(at.xlog_seg_size),
+                wal_page_size: fields.u32(at.xlog_blcksz),
+                wal_log_hints: fields.flag(at.wal_log_hints),
+                xid_epoch: (fields.u64(at.next_xid) >> 32) as u32,
+                oldest_xid: fields.u32(at.oldest_xid),
+                oldest_multi: fields.u32(at.oldest_multi),
+            },
         })
+    }
+
+    /// Returns the bytes of a control file as they would be after recovery and a clean shutdown,
+    /// with these counters. The position and time of the checkpoint are not changed.
+    ///
+    /// # Errors
+    /// The same as for [`parse`](Self::parse).
+    pub fn after_recovery(
+        bytes: &[u8],
+        next_xid: u32,
+        next_multi: u32,
+        next_multi_offset: u64,
+    ) -> Result<Vec<u8>, ControlError> {
+        let before = Self::parse(bytes)?;
+        let at = ControlLayout::of(before.version);
+        let multixacts = Release::nearest(before.version).multixacts;
+        // The epoch changes if the counter has wrapped around between the two values.
+        let old_xid = Fields(bytes).u64(at.next_xid);
+        let full_xid =
+            old_xid.wrapping_add_signed((next_xid.wrapping_sub(before.next_xid) as i32).into());
+
+        let mut bytes = bytes.to_vec();
+        let mut put = |at: usize, value: &[u8]| bytes[at..][..value.len()].copy_from_slice(value);
+        put(STATE, &(ClusterState::ShutDown as u32).to_le_bytes());
+        put(at.next_xid, &full_xid.to_le_bytes());
+        put(at.next_multi, &next_multi.to_le_bytes());
+        put(at.next_multi_offset, &next_multi_offset.to_le_bytes()[..multixacts.offset_size]);
+        for lsn in [at.min_recovery_point, at.backup_start_point, at.backup_end_point] {
+            put(lsn, &[0; 8]);
+        }
+        put(at.min_recovery_point_tli, &[0; 4]);
+        put(at.backup_end_required, &[0]);
+        let crc = crc32c::crc32c(&bytes[..at.crc]);
+        bytes[at.crc..][..4].copy_from_slice(&crc.to_le_bytes());
+        Ok(bytes)
     }
 }
 

@@ -63,7 +63,7 @@ fn any_change_or_truncation_of_the_longest_layout_is_detected() {
 #[test]
 fn recovery_leaves_a_cluster_that_is_shut_down() {
     for fixture in fixtures::all() {
-        let at = &RELEASES.iter().find(|it| it.major.0 == fixture.major).unwrap().control;
+        let at = ControlLayout::of(MajorVersion(fixture.major));
         let points = vec![1; at.backup_end_required + 1 - at.min_recovery_point];
         let clean = ControlFile::parse(&bytes_of(&fixture)).unwrap();
         let offset = if fixture.major >= 19 { 5 << 32 } else { 5 };

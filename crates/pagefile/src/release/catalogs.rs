@@ -8,17 +8,21 @@ use crate::{MajorVersion, Oid};
 /// A system catalog.
 #[derive(Debug)]
 pub struct SystemCatalog {
+    /// The name of its table.
     pub name: &'static str,
+    /// The OID of its table.
     pub oid: Oid,
     columns: &'static [CatalogColumn],
 }
 
-/// A column with its `attlen` and `attalign`, and the range of major versions that have it at this
-/// position.
+/// A column, and the range of major versions that have it at this position.
 #[derive(Clone, Copy, Debug)]
 pub struct CatalogColumn {
+    /// `attname`.
     pub name: &'static str,
+    /// `attlen`.
     pub length: i16,
+    /// `attalign`.
     pub alignment: u8,
     /// Whether the value can be NULL or vary in size. The later columns then have no fixed offset.
     pub is_variable: bool,
@@ -93,6 +97,7 @@ pub const ALL: [&SystemCatalog; 13] = [
     &PG_CONSTRAINT,
 ];
 
+/// The databases.
 pub const PG_DATABASE: SystemCatalog = SystemCatalog {
     name: "pg_database",
     oid: 1262,
@@ -119,9 +124,11 @@ pub const PG_DATABASE: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The tablespaces.
 pub const PG_TABLESPACE: SystemCatalog =
     SystemCatalog { name: "pg_tablespace", oid: 1213, columns: &[word("oid"), name("spcname")] };
 
+/// The relations.
 pub const PG_CLASS: SystemCatalog = SystemCatalog {
     name: "pg_class",
     oid: 1259,
@@ -163,9 +170,11 @@ pub const PG_CLASS: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The access methods.
 pub const PG_AM: SystemCatalog =
     SystemCatalog { name: "pg_am", oid: 2601, columns: &[word("oid"), name("amname")] };
 
+/// The columns of relations.
 pub const PG_ATTRIBUTE: SystemCatalog = SystemCatalog {
     name: "pg_attribute",
     oid: 1249,
@@ -205,6 +214,7 @@ pub const PG_ATTRIBUTE: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The indexes.
 pub const PG_INDEX: SystemCatalog = SystemCatalog {
     name: "pg_index",
     oid: 2610,
@@ -233,15 +243,18 @@ pub const PG_INDEX: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The parents of partitions and of other child tables.
 pub const PG_INHERITS: SystemCatalog = SystemCatalog {
     name: "pg_inherits",
     oid: 2611,
     columns: &[word("inhrelid"), word("inhparent")],
 };
 
+/// The schemas.
 pub const PG_NAMESPACE: SystemCatalog =
     SystemCatalog { name: "pg_namespace", oid: 2615, columns: &[word("oid"), name("nspname")] };
 
+/// The operator classes.
 pub const PG_OPCLASS: SystemCatalog = SystemCatalog {
     name: "pg_opclass",
     oid: 2616,
@@ -257,6 +270,7 @@ pub const PG_OPCLASS: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The collations.
 pub const PG_COLLATION: SystemCatalog = SystemCatalog {
     name: "pg_collation",
     oid: 3456,
@@ -276,6 +290,7 @@ pub const PG_COLLATION: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The support functions of operator families.
 pub const PG_AMPROC: SystemCatalog = SystemCatalog {
     name: "pg_amproc",
     oid: 2603,
@@ -289,6 +304,7 @@ pub const PG_AMPROC: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The constraints.
 pub const PG_CONSTRAINT: SystemCatalog = SystemCatalog {
     name: "pg_constraint",
     oid: 2606,
@@ -307,5 +323,6 @@ pub const PG_CONSTRAINT: SystemCatalog = SystemCatalog {
     ],
 };
 
+/// The data types.
 pub const PG_TYPE: SystemCatalog =
     SystemCatalog { name: "pg_type", oid: 1247, columns: &[word("oid"), name("typname")] };

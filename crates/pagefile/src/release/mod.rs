@@ -1,22 +1,60 @@
-//! The table of differences between the supported major versions. It has one row for each version.
-
-#![allow(missing_docs, reason = "for the other crates of pgscan only")]
+//! PostgreSQL's major versions, and the table of the differences between their files.
 
 pub mod catalogs;
-mod control;
-mod multixact;
 
-pub use self::control::{ControlLayout, RecoveryFields};
-pub use self::multixact::{MemberPlace, MultixactLayout, SLRU_PAGES_PER_SEGMENT};
-use crate::MajorVersion;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::format::xact::MultixactLayout;
+
+/// A major version of PostgreSQL. All of 9.x count as 9.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MajorVersion(pub u32);
+
+impl MajorVersion {
+    /// The oldest major version whose control file can be read.
+    pub const OLDEST: Self = RELEASES[0].major;
+    /// The newest major version whose control file can be read. Later releases of this crate raise
+    /// it.
+    pub const NEWEST: Self = RELEASES[RELEASES.len() - 1].major;
+}
+
+impl fmt::Display for MajorVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The error for text that is not a valid [`MajorVersion`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected a PostgreSQL version, such as 16 or 16.4")]
+#[non_exhaustive]
+pub struct ParseVersionError;
+
+/// Parses `16`, `16.4` or `9.6`, as users type them and as `PG_VERSION` files store them.
+impl FromStr for MajorVersion {
+    type Err = ParseVersionError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.trim().split('.').map(str::parse::<u32>);
+        match parts.next() {
+            Some(Ok(major @ 9..100)) if parts.all(|part| part.is_ok()) => Ok(Self(major)),
+            _ => Err(ParseVersionError),
+        }
+    }
+}
 
 /// One major version. The columns of its catalogs are in [`catalogs`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Release {
+    /// The version that this row describes.
     pub major: MajorVersion,
+    /// `PG_CONTROL_VERSION`.
     pub control_version: u32,
+    /// `CATALOG_VERSION_NO`.
     pub catalog_version: u32,
-    pub control: ControlLayout,
+    /// The layout of `pg_multixact`.
     pub multixacts: MultixactLayout,
     /// Whether `tablespace_map` doubles each backslash in a path.
     pub escapes_backslashes: bool,
@@ -38,8 +76,7 @@ const V12: Release = Release {
     major: MajorVersion(12),
     control_version: 1201,
     catalog_version: 201_909_212,
-    control: control::V12,
-    multixacts: multixact::V12,
+    multixacts: MultixactLayout { offset_size: 4, member_name_digits: 4 },
     escapes_backslashes: false,
     reserves_line_pointer: true,
     deduplicates: false,
@@ -53,7 +90,6 @@ const V13: Release = Release {
     major: MajorVersion(13),
     control_version: 1300,
     catalog_version: 202_007_201,
-    control: control::V13,
     deduplicates: true,
     ..V12
 };
@@ -83,7 +119,6 @@ const V18: Release = Release {
     major: MajorVersion(18),
     control_version: 1800,
     catalog_version: 202_506_291,
-    control: control::V18,
     reserves_line_pointer: false,
     ..V17
 };
@@ -92,8 +127,7 @@ const V19: Release = Release {
     major: MajorVersion(19),
     control_version: 1905,
     catalog_version: 202_610_061,
-    control: control::V19,
-    multixacts: multixact::V19,
+    multixacts: MultixactLayout { offset_size: 8, member_name_digits: 15 },
     reverses_posting_lists: true,
     ..V18
 };

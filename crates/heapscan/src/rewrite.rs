@@ -4,24 +4,18 @@
 //! (`raw_heap_insert`). It also stores the row's TOAST values again. The size of the new TOAST
 //! table therefore follows from the TOAST pointers in the rows, not from the chunks in the old one.
 
-mod packer;
-
 use std::sync::Arc;
 
-use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Tid};
+use pagefile::format::heap::{
+    ALIGNMENT, HEAP_HASEXTERNAL, HEAP_NATTS_MASK, bytes_on_page, header_size,
+};
+use pagefile::format::varlena::{self, Varlena};
+use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
-use self::packer::{Packer, bytes_on_page};
-use crate::HeapTuple;
-use crate::check::{PlainPage, RowVisitor};
-use crate::tuple::{ALIGNMENT, HEADER_SIZE, HEAP_NATTS_MASK};
+use crate::{HeapTuple, PlainPage};
 
-const HEAP_HASEXTERNAL: u16 = 0x0004;
-const TOAST_POINTER_SIZE: usize = 18;
 /// The size of a TOAST chunk's tuple header, `chunk_id`, `chunk_seq` and length word.
 const CHUNK_OVERHEAD: usize = 36;
-const VARLENA_HEADER_SIZE: usize = 4;
-/// The longest value, with its header, whose length fits in one byte.
-const MAX_SHORT_VARLENA: usize = 127;
 
 /// The facts from the catalogs that the size after a rewrite depends on.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +33,7 @@ pub struct TableDefinition {
 
 /// The size of a table after a rewrite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rewritten {
     /// The pages of the table.
     pub pages: u64,
@@ -49,7 +44,7 @@ pub struct Rewritten {
     pub approximate: bool,
 }
 
-/// Packs the rows that a [`RowFold`](crate::check::RowFold) visits into new pages.
+/// Packs a table's live rows into new pages.
 #[derive(Clone, Debug)]
 pub struct Rewrite {
     definition: Arc<TableDefinition>,
@@ -77,23 +72,20 @@ struct Stored {
 impl Stored {
     /// A value of variable size. `heap_fill_tuple` gives a short one a header of one byte.
     fn varlena(size: usize, column: &Column) -> Self {
-        match (size + 1).saturating_sub(VARLENA_HEADER_SIZE) {
-            size @ ..=MAX_SHORT_VARLENA => Self { size, alignment: 1, external: None },
+        match (size + 1).saturating_sub(varlena::HEADER_SIZE) {
+            size @ ..=varlena::MAX_SHORT_SIZE => Self { size, alignment: 1, external: None },
             _ => Self { size, alignment: column.alignment(), external: None },
         }
     }
 
     fn of(raw: &[u8], column: &Column) -> Self {
-        let (size, is_varlena) = (raw.len(), column.fixed_size().is_none());
-        let external = match *raw {
-            // The two high bits of `va_extinfo` hold the compression method.
-            [1, _, _, _, _, _, a, b, c, d, ..] if is_varlena && size == TOAST_POINTER_SIZE => {
-                Some((u32::from_le_bytes([a, b, c, d]) % (1 << 30)) as usize)
-            }
-            _ => None,
+        let form = if column.fixed_size().is_none() { Varlena::parse(raw) } else { None };
+        let (alignment, external) = match form {
+            Some(Varlena::Toast(pointer)) => (1, Some(pointer.stored_size as usize)),
+            Some(Varlena::Short(_)) => (1, None),
+            _ => (column.alignment(), None),
         };
-        let is_packed = is_varlena && raw.first().is_some_and(|first| first & 1 == 1);
-        Self { size, alignment: if is_packed { 1 } else { column.alignment() }, external }
+        Self { size: raw.len(), alignment, external }
     }
 }
 
@@ -115,13 +107,52 @@ impl Rewrite {
         }
     }
 
-    /// Returns the space that the visited rows use in the old table, with padding and line
+    /// Appends a live row.
+    #[inline]
+    pub fn add(&mut self, tuple: HeapTuple<'_>) {
+        let old_size = tuple.bytes().len();
+        let keeps_size = self.keeps_size(tuple.infomask(), tuple.infomask2());
+        let new_size = if keeps_size { old_size } else { self.changed_size(tuple) };
+        self.add_sizes(old_size, new_size);
+    }
+
+    /// Appends all rows of a page. This is faster than adding them one by one.
+    #[inline]
+    pub fn add_plain(&mut self, plain: &PlainPage<'_>) {
+        if !plain.same_infomask2.is_some_and(|it| self.keeps_size(plain.any_infomask, it)) {
+            plain.tuples().for_each(|(_, tuple)| self.add(tuple));
+        } else if let Some(size) = plain.same_size {
+            self.rows += plain.count() as u64;
+            self.live_bytes += (plain.count() * bytes_on_page(size)) as u64;
+            self.table.add_many(size, plain.count() as u64);
+        } else {
+            plain.page.line_pointers().for_each(|it| self.add_sizes(it.size(), it.size()));
+        }
+    }
+
+    #[inline]
+    fn add_sizes(&mut self, old_size: usize, new_size: usize) {
+        self.rows += 1;
+        self.live_bytes += bytes_on_page(old_size) as u64;
+        self.table.add(new_size);
+    }
+
+    /// Appends the rows of `next`, which come from the blocks that follow.
+    pub fn merge(&mut self, next: Self) {
+        self.table.merge(next.table);
+        self.toast.merge(next.toast);
+        self.rows += next.rows;
+        self.guessed_rows += next.guessed_rows;
+        self.live_bytes += next.live_bytes;
+    }
+
+    /// Returns the space that the rows added so far use in the old table, with padding and line
     /// pointers.
     pub fn live_bytes(&self) -> u64 {
         self.live_bytes
     }
 
-    /// Returns the result, after every row has been visited.
+    /// Returns the result, after every row has been added.
     pub fn finish(&self) -> Rewritten {
         Rewritten {
             pages: self.table.pages(),
@@ -150,8 +181,7 @@ impl Rewrite {
                 None => Stored::varlena(size?, column),
             });
         }
-        let bitmap = if self.values.len() < columns.len() { columns.len().div_ceil(8) } else { 0 };
-        Some((HEADER_SIZE + bitmap).next_multiple_of(ALIGNMENT))
+        Some(header_size(if self.values.len() < columns.len() { columns.len() } else { 0 }))
     }
 
     fn tuple_size(&self, header: usize) -> usize {
@@ -168,7 +198,7 @@ impl Rewrite {
         while let Some((bytes, position)) = self.values.iter().enumerate().filter_map(sizes).min() {
             let pointer = self.values[position];
             self.values[position] =
-                Stored { size: bytes + VARLENA_HEADER_SIZE, alignment: 4, external: None };
+                Stored { size: bytes + varlena::HEADER_SIZE, alignment: 4, external: None };
             if self.tuple_size(header) > target {
                 self.values[position] = pointer;
                 break;
@@ -213,41 +243,89 @@ fn is_dropped(column: &Column) -> bool {
     column.type_oid == 0
 }
 
-impl RowVisitor for Rewrite {
-    #[inline]
-    fn visit(&mut self, _: Tid, tuple: HeapTuple<'_>) -> bool {
-        let old_size = tuple.bytes().len();
-        self.rows += 1;
-        self.live_bytes += bytes_on_page(old_size) as u64;
-        let keeps_size = self.keeps_size(tuple.infomask(), tuple.infomask2());
-        let size = if keeps_size { old_size } else { self.changed_size(tuple) };
-        self.table.add(size);
-        false
+/// Counts the pages that tuples fill when each goes on the last page if it fits, or else on a new
+/// one.
+///
+/// Follows `raw_heap_insert`. TOAST chunks are placed in the same way, because a rewrite does not
+/// use the free space map.
+#[derive(Clone, Debug)]
+struct Packer {
+    /// The bytes per page that the fillfactor leaves for tuples and their line pointers.
+    space: usize,
+    closed_pages: u64,
+    /// The size of each tuple on the last page, and the sum of those sizes.
+    open: Vec<usize>,
+    used: usize,
+}
+
+impl Packer {
+    fn new(block_size: usize, fillfactor: u8) -> Self {
+        let reserve = block_size * (100 - usize::from(fillfactor)) / 100;
+        let space = block_size - PAGE_HEADER_SIZE - reserve;
+        Self { space, closed_pages: 0, open: Vec::new(), used: 0 }
     }
 
     #[inline]
-    fn visit_all(&mut self, plain: &PlainPage<'_>) -> bool {
-        if !plain.same_infomask2.is_some_and(|it| self.keeps_size(plain.any_infomask, it)) {
-            return false;
+    fn add(&mut self, tuple_size: usize) {
+        self.add_bytes(bytes_on_page(tuple_size));
+    }
+
+    /// Adds `count` tuples of one size, in a time that does not grow with `count`.
+    fn add_many(&mut self, tuple_size: usize, count: u64) {
+        let bytes = bytes_on_page(tuple_size);
+        // An empty page takes one tuple, even if that is larger than the fillfactor allows.
+        let room = (self.space.saturating_sub(self.used) / bytes).max(self.open.is_empty().into());
+        let mut on_last_page = count.min(room as u64);
+        if let rest @ 1.. = count - on_last_page {
+            let per_page = (self.space / bytes).max(1) as u64;
+            self.closed_pages += rest.div_ceil(per_page);
+            self.open.clear();
+            (self.used, on_last_page) = (0, (rest - 1) % per_page + 1);
         }
-        self.rows += plain.count() as u64;
-        if let Some(size) = plain.same_size {
-            self.live_bytes += (plain.count() * bytes_on_page(size)) as u64;
-            self.table.add_many(size, plain.count() as u64);
-        } else {
-            for pointer in plain.page.line_pointers() {
-                self.live_bytes += bytes_on_page(pointer.size()) as u64;
-                self.table.add(pointer.size());
+        self.open.resize(self.open.len() + on_last_page as usize, bytes);
+        self.used += on_last_page as usize * bytes;
+    }
+
+    /// Appends `next`. Its full pages are not packed again, which changes the result by less than a
+    /// page.
+    fn merge(&mut self, next: Self) {
+        self.closed_pages += next.closed_pages;
+        next.open.into_iter().for_each(|bytes| self.add_bytes(bytes));
+    }
+
+    fn pages(&self) -> u64 {
+        self.closed_pages + u64::from(!self.open.is_empty())
+    }
+
+    #[inline]
+    fn add_bytes(&mut self, bytes: usize) {
+        if self.used + bytes > self.space && !self.open.is_empty() {
+            self.closed_pages += 1;
+            self.open.clear();
+            self.used = 0;
+        }
+        self.open.push(bytes);
+        self.used += bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adding_many_at_once_is_adding_them_one_by_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for fillfactor in [10, 70, 100] {
+            let mut at_once = Packer::new(8192, fillfactor);
+            let mut singly = at_once.clone();
+            for _ in 0..2000 {
+                let (size, count) = (random.usize(24..2100), random.u64(..40));
+                at_once.add_many(size, count);
+                (0..count).for_each(|_| singly.add(size));
+                assert_eq!((at_once.pages(), at_once.used), (singly.pages(), singly.used));
+                assert_eq!(at_once.open, singly.open);
             }
         }
-        true
-    }
-
-    fn merge(&mut self, next: Self) {
-        self.table.merge(next.table);
-        self.toast.merge(next.toast);
-        self.rows += next.rows;
-        self.guessed_rows += next.guessed_rows;
-        self.live_bytes += next.live_bytes;
     }
 }

@@ -1,19 +1,29 @@
-//! The checks of a single tuple. They follow amcheck's `check_tuple_header`, `get_xid_status` and
-//! `check_tuple_attribute`.
+//! The checks of tables and sequences. Those of a tuple follow amcheck's `check_tuple_header`,
+//! `get_xid_status` and `check_tuple_attribute`.
 
+use heapscan::{HeapPage, HeapPageError, HeapTuple, RowError};
+use pagefile::format::heap::{
+    ALIGNMENT, HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
+    HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size, is_sequence,
+};
+use pagefile::format::xact::{FIRST_NORMAL_XID, Xid, precedes};
 use pagefile::{Column, ItemState, Page};
 
-use super::RowError;
-use crate::tuple::{
-    ALIGNMENT, HEADER_SIZE, HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
-    HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN,
-};
-use crate::xact::{FIRST_NORMAL_XID, precedes};
-use crate::{HeapPage, HeapTuple, Xid};
+/// Checks the page of a sequence for what `read_seq_tuple` relies on: the magic number, and a tuple
+/// at the first line pointer.
+pub(crate) fn check_sequence(page: Page<'_>) -> Result<(), String> {
+    if !is_sequence(page.special()) {
+        return Err("not a sequence page: it does not have the magic number of a sequence".into());
+    }
+    match HeapPage::parse(page).and_then(|heap| heap.tuple(1)) {
+        Ok(Some(_)) => Ok(()),
+        _ => Err(HeapPageError::Tuple(1).to_string()),
+    }
+}
 
 /// The facts from the catalogs and the control file that a table's tuples are checked against.
 #[derive(Clone, Debug, Default)]
-pub struct TupleRules {
+pub(crate) struct TupleRules {
     /// All columns of the table, or `None` if they are not known.
     pub columns: Option<Vec<Column>>,
     /// The next transaction ID that the server would assign. It is `None` if the table's file may
@@ -26,7 +36,7 @@ pub struct TupleRules {
 impl TupleRules {
     /// Checks the header of every tuple, live or dead.
     #[inline]
-    pub(super) fn check_headers(&self, page: Page<'_>) -> Result<(), RowError> {
+    pub fn check_headers(&self, page: Page<'_>) -> Result<(), RowError> {
         let heap = HeapPage::parse(page)?;
         for (pointer, number) in page.line_pointers().zip(1..) {
             if pointer.state() == ItemState::Normal {
@@ -47,13 +57,12 @@ impl TupleRules {
     /// Describes the first problem in a tuple's header. The text continues "tuple N".
     #[inline]
     fn header_problem(&self, tuple: HeapTuple<'_>) -> Option<String> {
-        let (flags, header_size) = (tuple.infomask(), tuple.bytes().len() - tuple.data().len());
-        let bitmap_size =
-            if flags & HEAP_HASNULL == 0 { 0 } else { tuple.column_count().div_ceil(8) };
-        let expected = (HEADER_SIZE + bitmap_size).next_multiple_of(ALIGNMENT);
-        if header_size != expected {
+        let (flags, found) = (tuple.infomask(), tuple.bytes().len() - tuple.data().len());
+        let expected =
+            header_size(if flags & HEAP_HASNULL == 0 { 0 } else { tuple.column_count() });
+        if found != expected {
             return Some(format!(
-                "has a header of {header_size} bytes, but {expected} bytes were expected"
+                "has a header of {found} bytes, but {expected} bytes were expected"
             ));
         } else if flags & (HEAP_XMAX_COMMITTED | HEAP_XMAX_IS_MULTI)
             == HEAP_XMAX_COMMITTED | HEAP_XMAX_IS_MULTI
@@ -94,7 +103,7 @@ impl TupleRules {
     /// Checks that a live tuple holds valid values for the table's columns. Dead tuples are not
     /// checked, because they may have been written under an `ALTER TABLE` that was rolled back.
     #[inline]
-    pub(super) fn check_values(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), RowError> {
+    pub fn check_values(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), RowError> {
         let Some(columns) = &self.columns else { return Ok(()) };
         let (stored, known) = (tuple.column_count(), columns.len());
         let why = if stored > known {

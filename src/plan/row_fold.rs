@@ -2,15 +2,33 @@
 
 use std::sync::Arc;
 
+use heapscan::rewrite::Rewrite;
+use heapscan::{
+    Chains, HeapPage, HeapTuple, PlainPage, RowError, RowState, Transactions, Visibility,
+};
+use pagefile::format::heap::max_line_pointers;
 use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Tid};
 
-use super::chains::Chains;
-use super::{PlainPage, RowError, RowMap, RowState, TupleRules};
-use crate::page::max_line_pointers;
-use crate::{HeapPage, HeapTuple, Transactions, Visibility};
+use super::row_map::RowMap;
 
 /// Receives the live rows of every page that passed the checks.
-pub trait RowVisitor: Send {
+pub(crate) trait RowVisitor: Send {
+    /// Whether to call [`check_page`](Self::check_page) and [`check_row`](Self::check_row).
+    fn checks_tuples(&self) -> bool {
+        false
+    }
+
+    /// Checks a page before its chains are followed.
+    fn check_page(&self, _: Page<'_>) -> Result<(), RowError> {
+        Ok(())
+    }
+
+    /// Checks the live tuple of a line pointer. All rows of a page are checked before the first is
+    /// visited.
+    fn check_row(&self, _: u16, _: HeapTuple<'_>) -> Result<(), RowError> {
+        Ok(())
+    }
+
     /// Receives one live row. `root` is the TID that index entries hold for it. Returns whether to
     /// record the row as [`RowState::Marked`].
     fn visit(&mut self, root: Tid, tuple: HeapTuple<'_>) -> bool;
@@ -26,21 +44,29 @@ pub trait RowVisitor: Send {
     fn merge(&mut self, next: Self);
 }
 
-/// A visitor that does nothing, for a scan that only builds the map.
-impl RowVisitor for () {
-    fn visit(&mut self, _: Tid, _: HeapTuple<'_>) -> bool {
+impl RowVisitor for Rewrite {
+    #[inline]
+    fn visit(&mut self, _: Tid, tuple: HeapTuple<'_>) -> bool {
+        self.add(tuple);
         false
     }
 
-    fn merge(&mut self, (): ()) {}
+    #[inline]
+    fn visit_all(&mut self, plain: &PlainPage<'_>) -> bool {
+        self.add_plain(plain);
+        true
+    }
+
+    fn merge(&mut self, next: Self) {
+        Rewrite::merge(self, next);
+    }
 }
 
 /// Folds a table's pages into a [`RowMap`]. A row is live if `pgstattuple` would count it as live.
 #[derive(Clone, Debug)]
-pub struct RowFold<V> {
+pub(crate) struct RowFold<V> {
     visibility: Visibility,
     may_have_changed: bool,
-    rules: Option<Arc<TupleRules>>,
     chains: Chains,
     visitor: V,
     map: RowMap,
@@ -53,18 +79,11 @@ impl<V: RowVisitor> RowFold<V> {
         Self {
             visibility: Visibility::new(transactions),
             may_have_changed: fork.may_have_changed(),
-            rules: None,
             chains: Chains::default(),
             visitor,
             map: RowMap::default(),
             unknown_pages: 0,
         }
-    }
-
-    /// Also checks each tuple against `rules`.
-    #[must_use]
-    pub fn checking(self, rules: &Arc<TupleRules>) -> Self {
-        Self { rules: Some(Arc::clone(rules)), ..self }
     }
 
     /// Counts a row as live when the copy does not show whether its insertion committed.
@@ -93,24 +112,25 @@ impl<V: RowVisitor> RowFold<V> {
     #[inline]
     fn try_add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), RowError> {
         let (heap, pointer_count) = (HeapPage::parse(page)?, page.line_pointers().len());
-        let max = max_line_pointers(page);
+        let max = max_line_pointers(page.bytes().len());
         if pointer_count > max {
             return Err(RowError::TooManyPointers { found: pointer_count, max });
         }
-        if self.rules.is_none()
-            && let Some(plain) = PlainPage::of(page)
-        {
+        let checks_tuples = self.visitor.checks_tuples();
+        if checks_tuples {
+            self.visitor.check_page(page)?;
+        } else if let Some(plain) = PlainPage::of(page) {
             self.add_plain(block, &plain);
             return Ok(());
         }
-        self.rules.as_ref().map_or(Ok(()), |rules| rules.check_headers(page))?;
         self.chains.find(block, page, &mut self.visibility)?;
         let Chains { live, states, .. } = &mut self.chains;
         let rows = live
             .iter()
             .filter_map(|&(root, number)| Some((root, number, heap.tuple(number).ok().flatten()?)));
-        if let Some(rules) = &self.rules {
-            rows.clone().try_for_each(|(_, number, tuple)| rules.check_values(number, tuple))?;
+        if checks_tuples {
+            rows.clone()
+                .try_for_each(|(_, number, tuple)| self.visitor.check_row(number, tuple))?;
         }
         for (root, _, tuple) in rows {
             if self.visitor.visit(Tid { block, offset: root }, tuple) {
@@ -121,14 +141,14 @@ impl<V: RowVisitor> RowFold<V> {
         Ok(())
     }
 
-    /// Adds a page that needs no walk along chains. Its tuples are not checked against any rules.
+    /// Adds a page that needs no walk along chains. Its tuples are not checked.
     #[inline]
     pub fn add_plain(&mut self, block: BlockNumber, plain: &PlainPage<'_>) {
         let states = &mut self.chains.states;
         states.clear();
         states.resize(plain.count(), RowState::Live);
         if !self.visitor.visit_all(plain) {
-            for (offset, tuple) in plain.heap.tuples().flatten() {
+            for (offset, tuple) in plain.tuples() {
                 if self.visitor.visit(Tid { block, offset }, tuple) {
                     states[usize::from(offset) - 1] = RowState::Marked;
                 }

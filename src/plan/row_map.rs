@@ -7,21 +7,8 @@
 //! - two bits for the state of each line pointer whose bit is set. These are left out if all of
 //!   those line pointers have the same state.
 
+use heapscan::RowState;
 use pagefile::{BlockNumber, Tid};
-
-/// What an index entry finds in the table at its TID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RowState {
-    /// A live row.
-    Live,
-    /// A live row for which the [`RowVisitor`](super::RowVisitor) returned `true`.
-    Marked,
-    /// A chain of dead rows, or a dead line pointer. `VACUUM` and `REINDEX` remove the entry.
-    Dead,
-    /// No valid target for an index entry: an unused line pointer, a heap-only tuple, or a TID past
-    /// the end of the page or of the table.
-    Absent,
-}
 
 const STATES: [RowState; 4] = [RowState::Live, RowState::Marked, RowState::Dead, RowState::Absent];
 
@@ -41,7 +28,7 @@ const MAX_PART_BLOCKS: usize = 1 << 16;
 
 /// The [`RowState`] of every TID in a table.
 #[derive(Clone, Debug, Default)]
-pub struct RowMap {
+pub(crate) struct RowMap {
     parts: Vec<Part>,
 }
 

@@ -3,15 +3,85 @@
 
 use std::mem;
 
-use pagefile::{BlockNumber, ItemState, Page};
+use pagefile::format::heap::{HEAP_XMIN_FROZEN, HEAP_XMIN_INVALID};
+use pagefile::{BlockNumber, ItemState, Page, ProblemKind};
 
-use super::{RowError, RowState};
-use crate::tuple::{HEAP_XMIN_FROZEN, HEAP_XMIN_INVALID};
 use crate::{HeapPage, HeapPageError, HeapTuple, Verdict, Visibility};
 
+/// What an index entry finds in the table at its TID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowState {
+    /// A live row.
+    Live,
+    /// A live row that the caller has singled out. [`Chains::find`] never gives this state.
+    Marked,
+    /// A chain of dead rows, or a dead line pointer. `VACUUM` and `REINDEX` remove the entry.
+    Dead,
+    /// No valid target for an index entry: an unused line pointer, a heap-only tuple, or a TID past
+    /// the end of the page or of the table.
+    Absent,
+}
+
+/// A problem on a page of a table.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RowError {
+    /// A problem that an ordinary scan of the page would also report.
+    #[error(transparent)]
+    Page(#[from] HeapPageError),
+    /// The page has more line pointers than `MaxHeapTuplesPerPage`.
+    #[error("the page has {found} line pointers, but a table page can have at most {max}")]
+    TooManyPointers {
+        /// The number of line pointers on the page.
+        found: usize,
+        /// The maximum for this block size.
+        max: usize,
+    },
+    /// The tuple with this number is not valid, for the reason given.
+    #[error("tuple {0} {1}")]
+    Tuple(u16, String),
+    /// The tuple with this number is live, but cannot be reached from any index.
+    #[error(
+        "tuple {0} is live and heap-only, but no HOT chain leads to it, so no index can find it"
+    )]
+    Unreachable(u16),
+}
+
+impl RowError {
+    /// Returns the number of the line pointer that has the problem, if the problem is in one item.
+    pub fn item(&self) -> Option<u16> {
+        use HeapPageError as Page;
+        match *self {
+            Self::Tuple(item, _)
+            | Self::Unreachable(item)
+            | Self::Page(
+                Page::Tuple(item)
+                | Page::Status { offset: item, .. }
+                | Page::Redirect(item)
+                | Page::ChainLeavesPage(item)
+                | Page::ChainLoops(item),
+            ) => Some(item),
+            _ => None,
+        }
+    }
+
+    /// Returns the kind of problem that this error is reported as.
+    pub fn kind(&self) -> ProblemKind {
+        if self.item().is_some() { ProblemKind::Tuple } else { ProblemKind::InvalidPage }
+    }
+
+    /// Whether an outdated copy of `pg_xact` or `pg_multixact` could cause this error.
+    pub fn depends_on_transactions(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Page(HeapPageError::Status { .. }))
+    }
+}
+
 /// The HOT chains of one page. The same value is used for page after page, to reuse its memory.
+///
+/// An index entry holds the TID of the *root* of a chain. A row is live if `pgstattuple` would count
+/// it as live.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Chains {
+pub struct Chains {
     /// The state of each line pointer.
     pub states: Vec<RowState>,
     /// For each chain that has a live row: the line pointers of its root and of that row.
@@ -23,7 +93,10 @@ pub(super) struct Chains {
 }
 
 impl Chains {
-    /// Replaces the contents with the chains of `page`.
+    /// Replaces the contents with the chains of `page`, which is block `block` of its table.
+    ///
+    /// # Errors
+    /// If a tuple or a chain is not valid, or the visibility of a tuple cannot be determined.
     #[inline]
     pub fn find(
         &mut self,

@@ -1,42 +1,17 @@
 //! The offsets of the fields of `pg_control` in each version.
 
-use crate::Lsn;
-
-/// The fields that are needed only for WAL replay and for copies of a running server.
-///
-/// The values are not validated, apart from the file's CRC. An LSN or a timeline that is not set is
-/// 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RecoveryFields {
-    /// The LSN at which the record of the last checkpoint begins.
-    pub checkpoint: Lsn,
-    pub timeline: u32,
-    pub min_recovery_point: Lsn,
-    pub min_recovery_timeline: u32,
-    pub backup_start: Lsn,
-    pub backup_end: Lsn,
-    pub wal_segment_size: u32,
-    pub wal_page_size: u32,
-    pub wal_log_hints: bool,
-    /// The number of times that transaction IDs had wrapped around at the last checkpoint.
-    pub xid_epoch: u32,
-    /// The oldest transaction ID that could still be unfrozen at the last checkpoint.
-    pub oldest_xid: u32,
-    /// The oldest multixact that a tuple could hold at the last checkpoint.
-    pub oldest_multi: u32,
-}
+use crate::MajorVersion;
 
 /// The byte offsets of fields in `ControlFileData` (`catalog/pg_control.h`), under their C names.
 ///
 /// The fields up to the checkpoint's `fullPageWrites` have the same offsets in every version, so
 /// they are not listed.
 #[derive(Debug)]
-pub struct ControlLayout {
+pub(super) struct ControlLayout {
     /// This field has a transaction ID in the lower 32 bits, and its epoch in the upper 32 bits.
     pub next_xid: usize,
     pub next_multi: usize,
-    /// The size of this field is
-    /// [`MultixactLayout::offset_size`](super::MultixactLayout::offset_size).
+    /// The size of this field is that of a multixact offset, which depends on the version.
     pub next_multi_offset: usize,
     pub oldest_xid: usize,
     pub oldest_multi: usize,
@@ -63,12 +38,17 @@ pub struct ControlLayout {
 }
 
 impl ControlLayout {
-    /// The offset of `checkPointCopy`. A checkpoint record in the WAL holds the same structure, so
-    /// subtracting this from a field's offset gives its offset in such a record.
-    pub const CHECKPOINT: usize = 40;
+    pub fn of(major: MajorVersion) -> &'static Self {
+        match major.0 {
+            ..=12 => &V12,
+            13..=17 => &V13,
+            18 => &V18,
+            19.. => &V19,
+        }
+    }
 }
 
-pub(super) const V12: ControlLayout = ControlLayout {
+const V12: ControlLayout = ControlLayout {
     next_xid: 64,
     next_multi: 76,
     next_multi_offset: 80,
@@ -95,11 +75,11 @@ pub(super) const V12: ControlLayout = ControlLayout {
     crc: 288,
 };
 
-pub(super) const V13: ControlLayout = ControlLayout { float8_by_val: 248, ..V12 };
+const V13: ControlLayout = ControlLayout { float8_by_val: 248, ..V12 };
 
-pub(super) const V18: ControlLayout = ControlLayout { crc: 292, ..V13 };
+const V18: ControlLayout = ControlLayout { crc: 292, ..V13 };
 
-pub(super) const V19: ControlLayout = ControlLayout {
+const V19: ControlLayout = ControlLayout {
     next_xid: 72,
     next_multi: 84,
     next_multi_offset: 88,
