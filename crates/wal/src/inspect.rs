@@ -1,17 +1,16 @@
-//! Access to single steps of replay, for tests, benchmarks and fuzz targets. This module is not
-//! part of the public API.
+//! The single steps of replay: visiting each record, restoring its images, and applying it to a
+//! page. Use them to study a WAL, or to compare redo with a server's.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pagefile::release::Release;
 use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
-use crate::entry::Entry;
+use crate::edit::PageEdit;
 use crate::fields::Fields;
 use crate::format::Format;
 use crate::overlay::{Paths, RelationFile};
-use crate::read::Plan;
+use crate::read::RecoveryPlan;
 use crate::record::{BlockRef, Record};
 use crate::redo::Rules;
 use crate::replay::{replay_within, rules, walk};
@@ -77,9 +76,8 @@ pub fn for_each_record(
     wal: &dyn WalSource,
     mut visit: impl FnMut(&RecordView<'_>),
 ) -> Result<(), ReplayError> {
-    let plan = Plan::new(files, cluster, wal)?;
-    let (paths, rules) =
-        (&Paths::new(Release::nearest(cluster.control.version)), rules(cluster, &plan));
+    let plan = RecoveryPlan::new(files, cluster, wal)?;
+    let (paths, rules) = (&Paths::new(cluster.control.version), rules(cluster, &plan));
     walk(&plan, wal, &ScanOptions::new(), |record, blocks, main| {
         let &Record { start, rmgr, info, bytes, .. } = record;
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
@@ -99,8 +97,7 @@ pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&Reco
     let (start, info, blocks) = (Lsn(0), info & 0xF0, &mut Vec::new());
     let record = &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes };
     if let Ok(main) = record.decode(format, blocks) {
-        let (paths, rules) =
-            (&Paths::new(Release::nearest(version)), Rules { format, logs_hints: true });
+        let (paths, rules) = (&Paths::new(version), Rules { format, logs_hints: true });
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
     }
 }
@@ -135,7 +132,7 @@ impl BlockView<'_> {
         let RecordView { record, blocks, main, rules, .. } = *self.view;
         let numbers = BlockNumbers::of(blocks);
         let effect = Effect::of(record, self.reference, &numbers, main);
-        let Effect::Entry(Entry::Change { change, initializes }) = effect else { return None };
+        let Effect::Edit(PageEdit::Change { change, initializes }) = effect else { return None };
         if initializes {
             page.fill(0);
         }

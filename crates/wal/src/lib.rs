@@ -8,12 +8,11 @@
 // 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from
 //    the store, and `redo` applies them.
 
-mod entry;
+mod edit;
 mod error;
 mod fields;
 mod format;
 mod image;
-#[doc(hidden)]
 pub mod inspect;
 mod overlay;
 mod read;

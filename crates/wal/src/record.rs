@@ -9,6 +9,8 @@ use crate::image::{Compression, ImageLayout};
 /// The size of `XLogRecord`.
 pub(crate) const HEADER_SIZE: usize = 24;
 
+pub(crate) const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+
 const MAX_BLOCK_ID: u8 = 32;
 const ID_TOP_LEVEL_XID: u8 = 252;
 const ID_ORIGIN: u8 = 253;

@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::release::Release;
 use pagefile::{Cluster, Files, Lsn, ScanOptions};
 
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{Fault, Fields};
 use crate::format::rmgr;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
-use crate::read::{Plan, Reader, Segments, Stop, WalSource};
+use crate::read::{RecordReader, RecoveryPlan, Segments, Stop, WalSource};
 use crate::record::{BlockRef, Record, fork};
 use crate::redo::Rules;
-use crate::state::{State, Storage};
+use crate::state::{FileTree, State};
 use crate::store::{Limits, StoreBuilder};
 
 const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
@@ -85,7 +84,7 @@ pub(crate) fn replay_within(
     options: &ScanOptions,
     limits: Limits,
 ) -> Result<Replayed, ReplayError> {
-    let (control, plan) = (&cluster.control, Plan::new(&*files, cluster, wal)?);
+    let (control, plan) = (&cluster.control, RecoveryPlan::new(&*files, cluster, wal)?);
     let mut state =
         State::new(&*files, control, plan.format, StoreBuilder::new(limits, options.max_threads()));
     let walked = walk(&plan, wal, options, |record, blocks, main| {
@@ -94,7 +93,7 @@ pub(crate) fn replay_within(
         made_room.map_err(|error| Stop::Failed(ReplayError::temporary_file(error)))
     })?;
 
-    let State { storage, transactions, changes, .. } = state;
+    let State { tree, transactions, changes, .. } = state;
     let redo = Redo {
         store: changes.store.finish().map_err(ReplayError::temporary_file)?,
         segments: walked.segments,
@@ -102,10 +101,9 @@ pub(crate) fn replay_within(
         layout: control.layout,
         checksums: control.checksums,
     };
-    let paths = Paths::new(Release::nearest(control.version));
-    let partly_replayed = partly_replayed_relations(&storage, &paths);
+    let partly_replayed = partly_replayed_relations(&tree, &Paths::new(control.version));
     let path = files.full_path(Path::new("global/pg_control"));
-    let files = ReplayedFiles::new(files, paths, redo, storage, transactions)
+    let files = ReplayedFiles::new(files, redo, tree, transactions)
         .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
         files: Arc::new(files),
@@ -116,7 +114,7 @@ pub(crate) fn replay_within(
     })
 }
 
-pub(crate) fn rules(cluster: &Cluster, plan: &Plan) -> Rules {
+pub(crate) fn rules(cluster: &Cluster, plan: &RecoveryPlan) -> Rules {
     let control = &cluster.control;
     Rules { format: plan.format, logs_hints: control.checksums || control.recovery.wal_log_hints }
 }
@@ -129,12 +127,12 @@ pub(crate) struct WalkResult {
 
 /// Calls `visit` for each record that the plan covers, with the record's blocks and main data.
 pub(crate) fn walk(
-    plan: &Plan,
+    plan: &RecoveryPlan,
     wal: &dyn WalSource,
     options: &ScanOptions,
     mut visit: impl FnMut(&Record<'_>, &[BlockRef], &[u8]) -> Result<(), Stop>,
 ) -> Result<WalkResult, ReplayError> {
-    let mut reader = Reader::new(plan, wal, options);
+    let mut reader = RecordReader::new(plan, wal, options);
     let (mut blocks, mut end, mut open_backup) = (Vec::new(), plan.start, plan.backup_start);
     let mut has_seen_checkpoint = false;
     let early_end = loop {
@@ -220,9 +218,9 @@ fn check_features(blocks: &[BlockRef]) -> Result<(), ReplayError> {
     }
 }
 
-fn partly_replayed_relations(storage: &Storage, paths: &Paths) -> Vec<PartlyReplayed> {
+fn partly_replayed_relations(tree: &FileTree, paths: &Paths) -> Vec<PartlyReplayed> {
     let mut found = Vec::new();
-    for (&dir, database) in &storage.databases {
+    for (&dir, database) in &tree.databases {
         for (filenode, relation) in &database.relations {
             // The init fork matters too, because it replaces the main fork of an unlogged relation.
             let forks = [fork::MAIN, fork::INIT].map(|it| relation.forks[usize::from(it)].as_ref());

@@ -44,9 +44,9 @@ impl Limits {
 
 /// Identifies a block within one layer of a file's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key(u64);
+pub(crate) struct BlockKey(u64);
 
-impl Key {
+impl BlockKey {
     pub fn new(layer: u32, block: BlockNumber) -> Self {
         Self(u64::from(layer) << 32 | u64::from(block))
     }
@@ -54,7 +54,7 @@ impl Key {
 
 #[derive(Clone, Copy, Debug)]
 struct Item {
-    key: Key,
+    key: BlockKey,
     at: u32,
     /// Whether the entry makes the earlier ones for its block irrelevant, as a page image does.
     replaces_page: bool,
@@ -71,8 +71,8 @@ const ENTRY_HEADER_SIZE: usize = 12;
 
 #[derive(Clone, Copy, Debug)]
 struct Chunk {
-    first: Key,
-    last: Key,
+    first: BlockKey,
+    last: BlockKey,
     range: [u32; 2],
 }
 
@@ -160,7 +160,7 @@ impl Store {
         blocks: Range<BlockNumber>,
         mut visit: impl FnMut(BlockNumber, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let keys = Key::new(layer, blocks.start)..Key::new(layer, blocks.end);
+        let keys = BlockKey::new(layer, blocks.start)..BlockKey::new(layer, blocks.end);
         if keys.is_empty() {
             return Ok(());
         }
@@ -193,10 +193,10 @@ impl Store {
 }
 
 #[inline]
-fn next_entry<'a>(entries: &mut Cursor<'a>) -> io::Result<(Key, &'a [u8])> {
+fn next_entry<'a>(entries: &mut Cursor<'a>) -> io::Result<(BlockKey, &'a [u8])> {
     let mut parse = || {
         let (key, len) = (entries.u64()?, entries.u32()?);
-        entries.take(len as usize).map(|entry| (Key(key), entry))
+        entries.take(len as usize).map(|entry| (BlockKey(key), entry))
     };
     parse().map_err(|_| io::Error::other("the temporary file of WAL changes is damaged"))
 }
@@ -227,7 +227,7 @@ impl StoreBuilder {
 
     /// Adds an entry. `write` must append the entry's bytes to the vector.
     #[inline]
-    pub fn push(&mut self, key: Key, replaces_page: bool, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(&mut self, key: BlockKey, replaces_page: bool, write: impl FnOnce(&mut Vec<u8>)) {
         let Batch { bytes, items } = &mut self.filling;
         let at = bytes.len();
         bytes.extend_from_slice(&key.0.to_le_bytes());
@@ -293,7 +293,7 @@ mod tests {
                 StoreBuilder::new(Limits { batch_bytes: 100, memory_bytes: 0 }, threads);
             builder.shared.lock().unwrap().0.file =
                 File::options().write(true).open("/dev/full").ok();
-            builder.push(Key::new(0, 0), false, |bytes| bytes.extend([0; 100]));
+            builder.push(BlockKey::new(0, 0), false, |bytes| bytes.extend([0; 100]));
             let error = builder.make_room().and_then(|()| builder.finish()).unwrap_err();
             assert_eq!(error.kind(), io::ErrorKind::StorageFull);
         }
@@ -313,7 +313,7 @@ mod tests {
                 let replaces = random.u8(..50) == 0;
                 let filler = vec![7; random.usize(..200)];
                 let entry = [&[replaces.into()][..], &serial.to_le_bytes(), &filler].concat();
-                builder.push(Key::new(layer, block), replaces, |bytes| bytes.extend(&entry));
+                builder.push(BlockKey::new(layer, block), replaces, |bytes| bytes.extend(&entry));
                 builder.make_room().unwrap();
                 let entries = expected.entry((layer, block)).or_default();
                 entries.retain(|_| !replaces);

@@ -1,20 +1,19 @@
-//! The replayed files of one database's directory.
+//! The replayed files in the directories of databases.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use pagefile::span::Fault;
-use pagefile::{BlockNumber, FileSpan, Oid, ProblemKind};
+use pagefile::{BlockNumber, FileSpan, Files, MajorVersion, Oid, ProblemKind};
 
-use super::pages::PageKind;
-use super::paths::RelationFile;
-use super::{ReplayedFiles, not_found, optional};
+use super::pages::{PageKind, Redo};
+use super::paths::{Paths, RelationFile};
 use crate::record::{DatabaseDir, fork};
-use crate::state::{Database, History, Relation};
+use crate::state::{DatabaseHistory, FileTree, History, RelationHistory};
 
 const RELATION_MAP: &str = "pg_filenode.map";
 const VERSION_FILE: &str = "PG_VERSION";
@@ -22,27 +21,70 @@ const VERSION_FILE: &str = "PG_VERSION";
 /// sizes.
 const MAX_LISTED_SEGMENTS: u32 = 1 << 15;
 
+/// The filenodes that have an init fork in one directory of the copy. It is `None` if the directory
+/// cannot be listed.
+type InitForks = Option<Arc<HashSet<Oid>>>;
+
+pub(super) fn not_found() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "no such file or directory after WAL replay")
+}
+
+pub(super) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The directories of all databases after replay.
+pub(super) struct Databases {
+    copy: Arc<dyn Files>,
+    redo: Arc<Redo>,
+    version: MajorVersion,
+    pub paths: Paths,
+    pub tree: FileTree,
+    init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
+}
+
+impl Databases {
+    pub fn new(
+        copy: &Arc<dyn Files>,
+        redo: &Arc<Redo>,
+        tree: FileTree,
+        version: MajorVersion,
+    ) -> Self {
+        let (copy, redo, paths) = (Arc::clone(copy), Arc::clone(redo), Paths::new(version));
+        Self { copy, redo, version, paths, tree, init_forks: Mutex::default() }
+    }
+
+    pub fn files_of(&self, dir: DatabaseDir) -> DatabaseFiles<'_> {
+        let state = self.tree.databases.get(&dir);
+        let source = state.map_or(Some(dir), |it| it.source).map(|it| self.paths.of_database(it));
+        DatabaseFiles { all: self, state, source, dir }
+    }
+
+    fn init_forks(&self, dir: DatabaseDir, list: impl FnOnce() -> InitForks) -> InitForks {
+        let mut known = self.init_forks.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(dir).or_insert_with(list).clone()
+    }
+}
+
+/// The directory of one database after replay.
 pub(super) struct DatabaseFiles<'a> {
-    files: &'a ReplayedFiles,
+    all: &'a Databases,
     /// This is `None` if no record mentions the database.
-    state: Option<&'a Database>,
+    state: Option<&'a DatabaseHistory>,
     /// The directory of the copy that holds the database's files before replay.
     source: Option<PathBuf>,
     dir: DatabaseDir,
 }
 
 impl<'a> DatabaseFiles<'a> {
-    pub fn new(files: &'a ReplayedFiles, dir: DatabaseDir) -> Self {
-        let state = files.storage.databases.get(&dir);
-        let source = state.map_or(Some(dir), |it| it.source).map(|it| files.paths.of_database(it));
-        Self { files, state, source, dir }
-    }
-
     fn was_created(&self) -> bool {
         self.state.is_some_and(|it| it.was_created)
     }
 
-    fn relation(&self, filenode: Oid) -> Option<&'a Relation> {
+    fn relation(&self, filenode: Oid) -> Option<&'a RelationHistory> {
         self.state?.relations.get(&filenode)
     }
 
@@ -55,7 +97,7 @@ impl<'a> DatabaseFiles<'a> {
     }
 
     fn copied_names(&self) -> io::Result<Vec<OsString>> {
-        self.files.copy.list(self.source.as_ref().ok_or_else(not_found)?)
+        self.all.copy.list(self.source.as_ref().ok_or_else(not_found)?)
     }
 
     /// A relation is unlogged if it has an init fork. Listing the directory once is cheaper than
@@ -67,7 +109,7 @@ impl<'a> DatabaseFiles<'a> {
             let forks = files.filter(|file| file.fork == fork::INIT);
             Some(Arc::new(forks.map(|file| file.filenode).collect::<HashSet<_>>()))
         };
-        let copy_has_init_fork = || match self.files.init_forks(self.dir, list) {
+        let copy_has_init_fork = || match self.all.init_forks(self.dir, list) {
             Some(filenodes) => filenodes.contains(&filenode),
             None => self.copied(RelationFile { filenode, fork: fork::INIT, segment: 0 }).is_ok(),
         };
@@ -102,7 +144,7 @@ impl<'a> DatabaseFiles<'a> {
     }
 
     fn copied(&self, file: RelationFile) -> io::Result<FileSpan> {
-        self.files.copy.find(&self.copied_path(file).ok_or_else(not_found)?)
+        self.all.copy.find(&self.copied_path(file).ok_or_else(not_found)?)
     }
 
     pub fn find(&self, name: &str) -> io::Result<FileSpan> {
@@ -114,18 +156,18 @@ impl<'a> DatabaseFiles<'a> {
             };
         }
         match (name, self.state) {
-            (RELATION_MAP, Some(Database { relation_map: Some(map), .. })) => {
+            (RELATION_MAP, Some(DatabaseHistory { relation_map: Some(map), .. })) => {
                 Ok(FileSpan::from_bytes(map.clone()))
             }
-            (VERSION_FILE, Some(Database { has_version_file: true, .. })) => {
-                Ok(FileSpan::from_bytes(format!("{}\n", self.files.version).into()))
+            (VERSION_FILE, Some(DatabaseHistory { has_version_file: true, .. })) => {
+                Ok(FileSpan::from_bytes(format!("{}\n", self.all.version).into()))
             }
-            _ => self.files.copy.find(&self.source_of(name).ok_or_else(not_found)?),
+            _ => self.all.copy.find(&self.source_of(name).ok_or_else(not_found)?),
         }
     }
 
     fn replayed(&self, file: RelationFile, history: &History) -> io::Result<FileSpan> {
-        let layout = self.files.redo.layout;
+        let layout = self.all.redo.layout;
         let first = file.segment.checked_mul(layout.segment_blocks()).ok_or_else(not_found)?;
         let bytes_before = |block: BlockNumber| {
             let blocks = block.saturating_sub(first).min(layout.segment_blocks());
@@ -145,7 +187,7 @@ impl<'a> DatabaseFiles<'a> {
         if copied.is_none() && size == 0 && !is_empty_but_there {
             return Err(not_found());
         }
-        Ok(self.files.redo.file(PageKind::Relation, history, first, copied, size))
+        Ok(self.all.redo.file(PageKind::Relation, history, first, copied, size))
     }
 
     /// Whether the file may be padded with zeros up to the last block that a record refers to.
@@ -159,7 +201,7 @@ impl<'a> DatabaseFiles<'a> {
         is_copied: bool,
         copied_end: BlockNumber,
     ) -> io::Result<bool> {
-        let segment_blocks = self.files.redo.layout.segment_blocks();
+        let segment_blocks = self.all.redo.layout.segment_blocks();
         let size_of = |segment| self.copied(RelationFile { segment, ..file }).map(|it| it.size());
         if !is_copied {
             // The creation of a main fork is always logged. If it was not, the copy must have the
@@ -185,7 +227,7 @@ impl<'a> DatabaseFiles<'a> {
         let end = next.saturating_mul(segment_blocks);
         let next_is_copied = history.truncated_to.is_none_or(|limit| limit > end)
             && size_of(next).is_ok_and(|size| size > 0);
-        Ok(!next_is_copied || self.files.redo.touches(history, copied_end..end)?)
+        Ok(!next_is_copied || self.all.redo.touches(history, copied_end..end)?)
     }
 
     pub fn list(&self) -> io::Result<Vec<OsString>> {
@@ -222,7 +264,7 @@ impl<'a> DatabaseFiles<'a> {
     fn list_logged(&self, filenode: Oid, files: &mut Vec<RelationFile>) {
         for fork in fork::MAIN..=fork::INIT {
             let Some(history) = self.history(filenode, fork) else { continue };
-            let count = history.min_blocks.div_ceil(self.files.redo.layout.segment_blocks());
+            let count = history.min_blocks.div_ceil(self.all.redo.layout.segment_blocks());
             let segments = 0..count.clamp(history.was_created.into(), MAX_LISTED_SEGMENTS);
             files.extend(segments.map(|segment| RelationFile { filenode, fork, segment }));
         }

@@ -7,58 +7,39 @@ mod paths;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{fmt, io};
 
-use foldhash::{HashMap, HashSet};
-use pagefile::{BackupLabel, ControlFile, FileSpan, Files, MajorVersion, Oid, ScanOptions, Sealed};
+use pagefile::format::two_phase::xid_in_name;
+use pagefile::{BackupLabel, ControlFile, FileSpan, Files, Oid, ScanOptions, Sealed};
 
-use self::database::DatabaseFiles;
+use self::database::{Databases, not_found, optional};
 use self::pages::PageKind;
 pub(crate) use self::pages::Redo;
 use self::paths::DirectoryKind;
 pub(crate) use self::paths::{Paths, RelationFile};
 use crate::record::DatabaseDir;
-use crate::state::{Slru, Storage, Transactions, prepared_xid};
+use crate::state::{FileTree, SlruHistory, TransactionLog};
 
 const CONTROL_FILE: &str = "global/pg_control";
 
-/// The filenodes that have an init fork in one directory of the copy. It is `None` if the directory
-/// cannot be listed.
-type InitForks = Option<Arc<HashSet<Oid>>>;
-
 pub(crate) struct ReplayedFiles {
     copy: Arc<dyn Files>,
-    version: MajorVersion,
-    paths: Paths,
     redo: Arc<Redo>,
-    storage: Storage,
-    transactions: Transactions,
+    databases: Databases,
+    transactions: TransactionLog,
     control_file: FileSpan,
     /// The next transaction ID, including its epoch. It is `None` if the version does not use the
     /// epoch in the file names of `pg_twophase`.
     next_full_xid: Option<u64>,
-    init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
-}
-
-fn not_found() -> io::Error {
-    io::Error::new(io::ErrorKind::NotFound, "no such file or directory after WAL replay")
-}
-
-fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 impl ReplayedFiles {
     pub fn new(
         copy: Arc<dyn Files>,
-        paths: Paths,
         redo: Redo,
-        storage: Storage,
-        transactions: Transactions,
+        tree: FileTree,
+        transactions: TransactionLog,
     ) -> Result<Self, pagefile::ControlError> {
         let bytes = ControlFile::after_recovery(
             &copy.read_small(Path::new(CONTROL_FILE))?,
@@ -69,30 +50,25 @@ impl ReplayedFiles {
         let control = ControlFile::parse(&bytes)?;
         let next_full_xid =
             u64::from(control.recovery.xid_epoch) << 32 | u64::from(control.next_xid);
+        let redo = Arc::new(redo);
         Ok(Self {
+            databases: Databases::new(&copy, &redo, tree, control.version),
             copy,
-            version: control.version,
-            paths,
             next_full_xid: redo.rules.format.prepared_names_have_epoch.then_some(next_full_xid),
-            redo: Arc::new(redo),
-            storage,
+            redo,
             transactions,
             control_file: FileSpan::from_bytes(bytes),
-            init_forks: Mutex::default(),
         })
     }
 
-    fn init_forks(&self, dir: DatabaseDir, list: impl FnOnce() -> InitForks) -> InitForks {
-        let mut known = self.init_forks.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(dir).or_insert_with(list).clone()
+    fn slru(&self, directory: &Path) -> Option<&SlruHistory> {
+        let TransactionLog { statuses, offsets, members, .. } = &self.transactions;
+        [statuses, offsets, members]
+            .into_iter()
+            .find(|it| directory == Path::new(it.layout.directory))
     }
 
-    fn slru(&self, directory: &Path) -> Option<&Slru> {
-        let Transactions { statuses, offsets, members, .. } = &self.transactions;
-        [statuses, offsets, members].into_iter().find(|it| directory == Path::new(it.directory))
-    }
-
-    fn find_in_slru(&self, slru: &Slru, segment: u64, path: &Path) -> io::Result<FileSpan> {
+    fn find_in_slru(&self, slru: &SlruHistory, segment: u64, path: &Path) -> io::Result<FileSpan> {
         let copied =
             if slru.was_removed(segment) { Err(not_found()) } else { self.copy.find(path) };
         let Some(history) = slru.segments.get(&segment) else { return copied };
@@ -120,7 +96,7 @@ impl ReplayedFiles {
         else {
             return false;
         };
-        self.storage.tablespaces.get(&tablespace) == Some(&false)
+        self.databases.tree.tablespaces.get(&tablespace) == Some(&false)
     }
 
     /// Lists `directory` after replay: the names in the copy that `keep` accepts, plus `added`. The
@@ -142,7 +118,7 @@ impl ReplayedFiles {
     }
 
     fn list_databases(&self, directory: &Path, tablespace: Oid) -> io::Result<Vec<OsString>> {
-        let Storage { databases, tablespaces } = &self.storage;
+        let FileTree { databases, tablespaces } = &self.databases.tree;
         let keep = |name: &str| {
             let dir = name.parse().ok().map(|database| DatabaseDir { tablespace, database });
             dir.and_then(|dir| databases.get(&dir)).is_none_or(|it| it.source.is_some())
@@ -156,9 +132,9 @@ impl ReplayedFiles {
     /// Returns the path of the file in the copy on which the replayed file at `path` is based, if
     /// there is one.
     fn source_of(&self, path: &Path) -> Option<PathBuf> {
-        match split(path).map(|(directory, name)| (self.paths.kind_of(directory), name)) {
+        match split(path).map(|(directory, name)| (self.databases.paths.kind_of(directory), name)) {
             Some((DirectoryKind::Database(dir), name)) => {
-                DatabaseFiles::new(self, dir).source_of(name)
+                self.databases.files_of(dir).source_of(name)
             }
             _ => Some(path.to_owned()),
         }
@@ -178,16 +154,16 @@ impl Files for ReplayedFiles {
             return Ok(self.control_file.clone());
         }
         if let Some(slru) = self.slru(directory)
-            && let Some(segment) = slru.segment_named(name)
+            && let Some(segment) = slru.layout.segment_named(name)
         {
             return self.find_in_slru(slru, segment, path);
         }
-        match self.paths.kind_of(directory) {
+        match self.databases.paths.kind_of(directory) {
             kind if self.is_dropped_tablespace(kind) => Err(not_found()),
             DirectoryKind::Root if name == BackupLabel::PATH => Err(not_found()),
-            DirectoryKind::Database(dir) => DatabaseFiles::new(self, dir).find(name),
+            DirectoryKind::Database(dir) => self.databases.files_of(dir).find(name),
             DirectoryKind::Prepared => {
-                match prepared_xid(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
+                match xid_in_name(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
                     Some(file) => Ok(FileSpan::from_bytes(file.clone())),
                     None if self.transactions.supersedes_prepared(name) => Err(not_found()),
                     None => self.copy.find(path),
@@ -199,21 +175,24 @@ impl Files for ReplayedFiles {
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         if let Some(slru) = self.slru(directory) {
-            let keep =
-                |name: &str| !slru.segment_named(name).is_some_and(|it| slru.was_removed(it));
-            let added = slru.segments.keys().map(|&segment| slru.name_of(segment));
+            let keep = |name: &str| {
+                !slru.layout.segment_named(name).is_some_and(|it| slru.was_removed(it))
+            };
+            let added = slru.segments.keys().map(|&segment| slru.layout.file_name(segment));
             return self.merge(directory, false, keep, added);
         }
-        let (tablespaces, prepared) = (&self.storage.tablespaces, &self.transactions.prepared);
-        match self.paths.kind_of(directory) {
+        let (tablespaces, prepared) =
+            (&self.databases.tree.tablespaces, &self.transactions.prepared);
+        match self.databases.paths.kind_of(directory) {
             kind if self.is_dropped_tablespace(kind) => Err(not_found()),
             DirectoryKind::Root => {
                 self.merge(directory, false, |name| name != BackupLabel::PATH, [].into_iter())
             }
-            DirectoryKind::Database(dir) => DatabaseFiles::new(self, dir).list(),
+            DirectoryKind::Database(dir) => self.databases.files_of(dir).list(),
             DirectoryKind::Databases(tablespace) => self.list_databases(directory, tablespace),
             DirectoryKind::Tablespace(oid) => {
-                let added = tablespaces.get(&oid).map(|_| self.paths.version_directory.clone());
+                let added =
+                    tablespaces.get(&oid).map(|_| self.databases.paths.version_directory.clone());
                 self.merge(directory, false, |_| true, added.into_iter())
             }
             DirectoryKind::Tablespaces => {

@@ -4,10 +4,11 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::format::xact::set_status;
 use pagefile::span::{self, Filler, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
 
-use crate::entry::Entry;
+use crate::edit::PageEdit;
 use crate::fields::{Fault, Fields, Result};
 use crate::read::Segments;
 use crate::redo::{self, Change, Rules};
@@ -124,11 +125,11 @@ impl Patch for FilePatch {
         let mut state = vec![PageState::Copied; blocks.len()];
         let mut filler = Filler::new(ScanOptions::new());
         for layer in &self.history.layers {
-            self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, entry| {
+            self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, edit| {
                 let index = (block - first) as usize;
                 let page = &mut bytes[index * block_size..][..block_size];
-                let entry = Entry::decode(block, entry).map_err(io::Error::other)?;
-                state[index] = self.step(&entry, block, page, state[index], &mut filler)?;
+                let edit = PageEdit::decode(block, edit).map_err(io::Error::other)?;
+                state[index] = self.step(&edit, block, page, state[index], &mut filler)?;
                 Ok(())
             })?;
         }
@@ -143,7 +144,7 @@ impl FilePatch {
     #[inline]
     fn step(
         &self,
-        entry: &Entry<'_>,
+        edit: &PageEdit<'_>,
         block: BlockNumber,
         page: &mut [u8],
         state: PageState,
@@ -153,8 +154,8 @@ impl FilePatch {
             Ok(()) => PageState::Changed,
             Err(fault) => PageState::Failed(lsn, fault),
         };
-        Ok(match *entry {
-            Entry::Image { record, end, offset, layout } => {
+        Ok(match *edit {
+            PageEdit::Image { record, end, offset, layout } => {
                 let stored = self.redo.segments.read(filler, record, offset, layout.stored_len)?;
                 let restored = layout.restore(&stored, page);
                 if !redo::is_new(page) {
@@ -162,32 +163,30 @@ impl FilePatch {
                 }
                 outcome(end, restored)
             }
-            Entry::Change { ref change, initializes: true } => {
+            PageEdit::Change { ref change, initializes: true } => {
                 page.fill(0);
                 outcome(change.lsn, change.apply(page, self.redo.rules))
             }
-            Entry::Change { ref change, initializes: false } => {
+            PageEdit::Change { ref change, initializes: false } => {
                 self.change(change, page, self.checked(block, page, state))
             }
             // A server would overwrite the page here, so a torn page is not damage.
-            Entry::UnsupportedInit => match self.checked(block, page, state) {
+            PageEdit::UnsupportedInit => match self.checked(block, page, state) {
                 PageState::Damaged | PageState::Failed(..) => {
                     page.fill(0);
                     PageState::Changed
                 }
                 sound => sound,
             },
-            Entry::Zero => {
+            PageEdit::Zero => {
                 page.fill(0);
                 PageState::Changed
             }
-            Entry::Status { position, status } => {
-                let (at, shift) = (position as usize / 4, position % 4 * 2);
-                let byte = page.u8_at(at).map_err(io::Error::other)?;
-                page[at] = byte & !(3 << shift) | status << shift;
+            PageEdit::Status { xid, status } => {
+                set_status(page, xid, status);
                 state
             }
-            Entry::Write { at, bytes } => {
+            PageEdit::Write { at, bytes } => {
                 page.put(at.into(), bytes).map_err(io::Error::other)?;
                 // The offset of the next multixact can be the first write to a page, and can come
                 // before the record that creates the page.

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use pagefile::format::two_phase;
 use pagefile::release::Release;
-use pagefile::{FileName, ForkKind, Oid};
+use pagefile::{FileName, ForkKind, MajorVersion, Oid};
 
 use crate::record::DatabaseDir;
 
@@ -41,8 +42,8 @@ fn oid(name: &str) -> Option<Oid> {
 }
 
 impl Paths {
-    pub fn new(release: &Release) -> Self {
-        Self { version_directory: release.tablespace_folder() }
+    pub fn new(version: MajorVersion) -> Self {
+        Self { version_directory: Release::nearest(version).tablespace_folder() }
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> DirectoryKind {
@@ -59,7 +60,7 @@ impl Paths {
             })),
             ["base"] => Some(DirectoryKind::Databases(DEFAULT_TABLESPACE)),
             ["base", name] => database(DEFAULT_TABLESPACE, name),
-            ["pg_twophase"] => Some(DirectoryKind::Prepared),
+            [two_phase::DIRECTORY] => Some(DirectoryKind::Prepared),
             ["pg_tblspc"] => Some(DirectoryKind::Tablespaces),
             ["pg_tblspc", space] => oid(space).map(DirectoryKind::Tablespace),
             ["pg_tblspc", _, version, ..] if version != self.version_directory => None,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
 
-use super::WalSource;
+use super::segments::{Geometry, WalSource};
 use crate::error::{ReplayError, WalProblem};
 use crate::format::Format;
 
@@ -17,31 +17,10 @@ const CONTROL_FILE: &str = "global/pg_control";
 const MAX_HISTORY_BYTES: u64 = 1 << 20;
 /// The limit keeps the arithmetic on LSNs from overflowing. It allows 8 EiB of WAL.
 const MAX_LSN: u64 = 1 << 63;
-const LONG_PAGE_HEADER_SIZE: u64 = 40;
-const SHORT_PAGE_HEADER_SIZE: u64 = 24;
-
-/// The sizes of the WAL's segments and pages.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Geometry {
-    pub segment_size: u64,
-    pub page_size: u64,
-}
-
-impl Geometry {
-    /// The size of the header of the page that holds `lsn`. The first page of a segment has a long
-    /// header.
-    pub fn header_size(self, lsn: u64) -> u64 {
-        if lsn % self.segment_size < self.page_size {
-            LONG_PAGE_HEADER_SIZE
-        } else {
-            SHORT_PAGE_HEADER_SIZE
-        }
-    }
-}
 
 /// Describes how to recover one copy.
 #[derive(Debug)]
-pub(crate) struct Plan {
+pub(crate) struct RecoveryPlan {
     pub format: &'static Format,
     pub geometry: Geometry,
     pub system_identifier: u64,
@@ -60,7 +39,7 @@ pub(crate) struct Plan {
     pub label: Option<(PathBuf, Lsn)>,
 }
 
-impl Plan {
+impl RecoveryPlan {
     pub fn new(
         files: &dyn Files,
         cluster: &Cluster,

@@ -10,8 +10,8 @@ use crc_fast::{CrcAlgorithm, Digest};
 use pagefile::span::SpanReader;
 use pagefile::{Lsn, ProblemKind, ScanOptions};
 
-use super::plan::{Geometry, Plan};
-use super::{Segments, WalSource};
+use super::plan::RecoveryPlan;
+use super::segments::{Geometry, Segments, WalSource};
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{Fault, Fields, Result, align, ensure};
 use crate::format::rmgr;
@@ -40,15 +40,15 @@ impl From<Fault> for Stop {
     }
 }
 
-struct PageHeader {
+struct WalPageHeader {
     flags: u16,
     timeline: u32,
     /// The number of remaining bytes of a record that began on an earlier page: `xlp_rem_len`.
     remaining: usize,
 }
 
-pub(crate) struct Reader<'a> {
-    plan: &'a Plan,
+pub(crate) struct RecordReader<'a> {
+    plan: &'a RecoveryPlan,
     wal: &'a dyn WalSource,
     options: &'a ScanOptions,
     segments: Segments,
@@ -67,8 +67,8 @@ pub(crate) struct Reader<'a> {
     crc: Digest,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(plan: &'a Plan, wal: &'a dyn WalSource, options: &'a ScanOptions) -> Self {
+impl<'a> RecordReader<'a> {
+    pub fn new(plan: &'a RecoveryPlan, wal: &'a dyn WalSource, options: &'a ScanOptions) -> Self {
         Self {
             plan,
             wal,
@@ -211,7 +211,7 @@ impl<'a> Reader<'a> {
 
     /// Reads the page at `lsn`. This must be the first page of the replay, the page after the
     /// current one, or the first page of the next segment.
-    fn read_page(&mut self, lsn: u64) -> Result<PageHeader, Stop> {
+    fn read_page(&mut self, lsn: u64) -> Result<WalPageHeader, Stop> {
         self.page_lsn = lsn;
         let number = lsn / self.plan.geometry.segment_size;
         let input = match &mut self.input {
@@ -261,7 +261,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn check_header(&self, page: &[u8], lsn: u64) -> Result<PageHeader> {
+    fn check_header(&self, page: &[u8], lsn: u64) -> Result<WalPageHeader> {
         let Geometry { segment_size, page_size } = self.plan.geometry;
         let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
         ensure(magic != 0, "a page was never written")?;
@@ -277,6 +277,6 @@ impl<'a> Reader<'a> {
         ensure(page.u64_at(8)? == lsn, "a page belongs to another position in the WAL")?;
         let is_in_order = (self.timeline..=self.plan.timeline_of(lsn)).contains(&timeline);
         ensure(is_in_order, "a page belongs to another timeline")?;
-        Ok(PageHeader { flags, timeline, remaining: page.u32_at(16)? as usize })
+        Ok(WalPageHeader { flags, timeline, remaining: page.u32_at(16)? as usize })
     }
 }

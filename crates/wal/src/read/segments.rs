@@ -1,11 +1,80 @@
-//! Keeps the segments that were read, so that page images can be fetched from them later.
+//! The files of the WAL: where they come from, and reading page images from them again.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use pagefile::span::Filler;
-use pagefile::{FileSpan, Lsn};
+use pagefile::{FileSpan, Files, Lsn};
 
-use super::plan::Geometry;
+/// A place that holds the segments and timeline history files of a cluster's WAL.
+///
+/// [`WalDirectory`] reads them from one directory. Implement this trait to combine several
+/// directories, or to map other file names to the server's.
+pub trait WalSource {
+    /// Lists the files, under the names that the server gave them. Replay ignores other names.
+    ///
+    /// # Errors
+    /// Fails if the files cannot be listed. Replay treats [`io::ErrorKind::NotFound`] as an empty
+    /// list.
+    fn names(&self) -> io::Result<Vec<String>>;
+
+    /// Opens a file, such as `000000010000000000000002` or `00000002.history`.
+    ///
+    /// Replay reads a segment once from start to end. Later it reads single page images from the
+    /// segment again, so random access should be cheap.
+    ///
+    /// # Errors
+    /// Fails with [`io::ErrorKind::NotFound`] if there is no such file.
+    fn open(&self, name: &str) -> io::Result<FileSpan>;
+}
+
+/// Uncompressed WAL files in one directory, such as a copy's `pg_wal`.
+#[derive(Clone, Debug)]
+pub struct WalDirectory {
+    files: Arc<dyn Files>,
+    directory: PathBuf,
+}
+
+impl WalDirectory {
+    /// Reads the WAL from `directory`, which is a path within `files`.
+    pub fn new(files: Arc<dyn Files>, directory: impl Into<PathBuf>) -> Self {
+        Self { files, directory: directory.into() }
+    }
+}
+
+impl WalSource for WalDirectory {
+    fn names(&self) -> io::Result<Vec<String>> {
+        let names = self.files.list(&self.directory)?;
+        Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<FileSpan> {
+        self.files.find(&self.directory.join(name))
+    }
+}
+
+const LONG_PAGE_HEADER_SIZE: u64 = 40;
+const SHORT_PAGE_HEADER_SIZE: u64 = 24;
+
+/// The sizes of the WAL's segments and pages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub segment_size: u64,
+    pub page_size: u64,
+}
+
+impl Geometry {
+    /// The size of the header of the page that holds `lsn`. The first page of a segment has a long
+    /// header.
+    pub fn header_size(self, lsn: u64) -> u64 {
+        if lsn % self.segment_size < self.page_size {
+            LONG_PAGE_HEADER_SIZE
+        } else {
+            SHORT_PAGE_HEADER_SIZE
+        }
+    }
+}
 
 /// Consecutive segments of the WAL.
 #[derive(Debug)]

@@ -1,10 +1,18 @@
 //! Applies the records that add and change a table's tuples, as `heap_redo` and `heap2_redo` do.
 //! The layouts are in `access/heapam_xlog.h`.
 
-use pagefile::BlockNumber;
+use pagefile::format::heap::{
+    HEADER_SIZE, HEAP_COMBOCID, HEAP_HOT_UPDATED, HEAP_KEYS_UPDATED, HEAP_MOVED,
+    HEAP_XMAX_COMMITTED, HEAP_XMAX_EXCL_LOCK, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
+    HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, HeapTupleHeaderData,
+    MOVED_PARTITIONS, is_locked_only,
+};
+use pagefile::format::xact::INVALID_XID;
+use pagefile::{BlockNumber, Tid};
 
+use super::page::with_flag;
 use super::{Change, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
-use crate::fields::{Cursor, Fields, Result, ensure};
+use crate::fields::{Cursor, Fields, Result, TOO_SHORT, ensure};
 
 const TYPE_MASK: u8 = 0x70;
 const INIT_PAGE: u8 = 0x80;
@@ -31,37 +39,12 @@ const UPDATE_NEW_ALL_VISIBLE_CLEARED: u8 = 0x02;
 const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
 const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
 
-/// The offsets and bits of `HeapTupleHeaderData`, from `access/htup_details.h`.
-pub(super) mod tuple {
-    pub const XMIN: usize = 0;
-    pub const XMAX: usize = 4;
-    pub const COMMAND_ID: usize = 8;
-    pub const CTID: usize = 12;
-    pub const INFOMASK2: usize = 18;
-    pub const INFOMASK: usize = 20;
-    pub const DATA_OFFSET: usize = 22;
-    pub const HEADER_SIZE: usize = 23;
-
-    pub const KEY_SHARE_LOCK: u16 = 0x0010;
-    pub const COMBO_COMMAND_ID: u16 = 0x0020;
-    pub const EXCLUSIVE_LOCK: u16 = 0x0040;
-    pub const LOCK_ONLY: u16 = 0x0080;
-    pub const XMIN_FROZEN: u16 = 0x0300;
-    pub const XMAX_HINTS: u16 = 0x0C00;
-    pub const XMAX_IS_MULTI: u16 = 0x1000;
-    pub const MOVED: u16 = 0xC000;
-
-    pub const KEYS_UPDATED: u16 = 0x2000;
-    pub const HOT_UPDATED: u16 = 0x4000;
-}
-
 /// `xl_heap_header`: `t_infomask2`, `t_infomask` and `t_hoff`, in the same order as in a tuple.
 type LoggedHeader = [u8; 5];
 
-/// Encodes a TID. The high 16 bits of the block number are stored first.
-fn tid(block: BlockNumber, number: u16) -> [u8; 6] {
-    let ([a, b, c, d], [e, f]) = (block.to_le_bytes(), number.to_le_bytes());
-    [c, d, a, b, e, f]
+#[inline]
+fn tid(block: BlockNumber, offset: u16) -> [u8; 6] {
+    Tid { block, offset }.to_bytes()
 }
 
 pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
@@ -80,12 +63,14 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) ->
         (UPDATE | HOT_UPDATE, 1) => update_old_tuple(change, page, change.required_block(0)?),
         (CONFIRM, 0) => {
             let number = change.main.u16_at(0)?;
-            page.item_mut(number)?.put(tuple::CTID, &tid(change.block, number))
+            page.tuple_mut(number)?.t_ctid = tid(change.block, number);
+            Ok(())
         }
         (LOCK, 0) => lock(change, page),
         (IN_PLACE, 0) => {
-            let tuple = page.item_mut(change.main.u16_at(0)?)?;
-            let start = usize::from(tuple.u8_at(tuple::DATA_OFFSET)?);
+            let number = change.main.u16_at(0)?;
+            let start = usize::from(page.tuple_mut(number)?.t_hoff);
+            let tuple = page.item_mut(number)?;
             ensure(start + change.data.len() == tuple.len(), "its tuple has another length")?;
             tuple.put(start, change.data)
         }
@@ -119,19 +104,25 @@ fn add_tuple<'p>(
     change: &Change<'_>,
     page: &'p mut PageMut<'_>,
     number: u16,
-    header: LoggedHeader,
+    [a, b, c, d, t_hoff]: LoggedHeader,
     parts: &[&[u8]],
-) -> Result<&'p mut [u8]> {
-    let len = tuple::HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>();
-    let tuple = page.place_tuple(number, len)?;
-    tuple.put_u32(tuple::XMIN, change.xid)?;
-    tuple.put_u32(tuple::XMAX, 0)?;
-    tuple.put(tuple::CTID, &tid(change.block, number))?;
-    tuple.put(tuple::INFOMASK2, &header)?;
-    reset_command_id(tuple)?;
-    let mut at = tuple::HEADER_SIZE;
+) -> Result<&'p mut HeapTupleHeaderData> {
+    let len = HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>();
+    let (tuple, rest) =
+        HeapTupleHeaderData::split_mut(page.place_tuple(number, len)?).ok_or(TOO_SHORT)?;
+    *tuple = HeapTupleHeaderData {
+        t_xmin: change.xid.into(),
+        t_xmax: INVALID_XID.into(),
+        t_field3: 0.into(),
+        t_ctid: tid(change.block, number),
+        t_infomask2: [a, b].into(),
+        t_infomask: [c, d].into(),
+        t_hoff,
+    };
+    reset_command_id(tuple);
+    let mut at = 0;
     for part in parts {
-        tuple.put(at, part)?;
+        rest.put(at, part)?;
         at += part.len();
     }
     Ok(tuple)
@@ -139,16 +130,16 @@ fn add_tuple<'p>(
 
 /// Command IDs are not logged, because they have no meaning outside their transaction.
 #[inline]
-fn reset_command_id(tuple: &mut [u8]) -> Result<()> {
-    tuple.put_u32(tuple::COMMAND_ID, 0)?;
-    tuple.change_bits(tuple::INFOMASK, tuple::COMBO_COMMAND_ID, 0)
+fn reset_command_id(tuple: &mut HeapTupleHeaderData) {
+    tuple.t_field3.set(0);
+    tuple.t_infomask &= !HEAP_COMBOCID;
 }
 
 fn insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (number, flags) = (change.main.u16_at(0)?, change.main.u8_at(2)?);
     let mut data = Cursor(change.data);
     let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
-    let is_frozen = tuple.u16_at(tuple::INFOMASK)? & tuple::XMIN_FROZEN == tuple::XMIN_FROZEN;
+    let is_frozen = tuple.t_infomask.get() & HEAP_XMIN_FROZEN == HEAP_XMIN_FROZEN;
     if rules.format.inserts_set_prune_xid && !is_frozen {
         page.set_prunable(change.xid)?;
     }
@@ -188,22 +179,24 @@ fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Re
 /// Sets a tuple's xmax and infomask bits, and returns the tuple. Delete, update and lock records
 /// all begin with the new xmax, the item number, and these bits. Follows
 /// `fix_infomask_from_infobits`.
-fn set_xmax<'p>(change: &Change<'_>, page: &'p mut PageMut<'_>) -> Result<&'p mut [u8]> {
+fn set_xmax<'p>(
+    change: &Change<'_>,
+    page: &'p mut PageMut<'_>,
+) -> Result<&'p mut HeapTupleHeaderData> {
     const INFOMASK_BITS: [u16; 4] =
-        [tuple::XMAX_IS_MULTI, tuple::LOCK_ONLY, tuple::EXCLUSIVE_LOCK, tuple::KEY_SHARE_LOCK];
+        [HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMAX_EXCL_LOCK, HEAP_XMAX_KEYSHR_LOCK];
     const KEYS_UPDATED: u8 = 0x10;
 
-    let tuple = page.item_mut(change.main.u16_at(4)?)?;
-    let logged = change.main.u8_at(6)?;
-    let (mut clear, mut set) = (tuple::XMAX_HINTS | tuple::MOVED, 0);
+    let (tuple, logged) = (page.tuple_mut(change.main.u16_at(4)?)?, change.main.u8_at(6)?);
+    let mut infomask =
+        tuple.t_infomask.get() & !(HEAP_XMAX_COMMITTED | HEAP_XMAX_INVALID | HEAP_MOVED);
     for (index, bit) in INFOMASK_BITS.into_iter().enumerate() {
-        clear |= bit;
-        set |= if logged >> index & 1 != 0 { bit } else { 0 };
+        infomask = with_flag(infomask, bit, logged >> index & 1 != 0);
     }
-    tuple.change_bits(tuple::INFOMASK, clear, set)?;
-    let keys = if logged & KEYS_UPDATED != 0 { tuple::KEYS_UPDATED } else { 0 };
-    tuple.change_bits(tuple::INFOMASK2, tuple::KEYS_UPDATED, keys)?;
-    tuple.put_u32(tuple::XMAX, change.main.u32_at(0)?)?;
+    tuple.t_infomask.set(infomask);
+    let keys_updated = logged & KEYS_UPDATED != 0;
+    tuple.t_infomask2.set(with_flag(tuple.t_infomask2.get(), HEAP_KEYS_UPDATED, keys_updated));
+    tuple.t_xmax.set(change.main.u32_at(0)?);
     Ok(tuple)
 }
 
@@ -215,10 +208,9 @@ fn expire(
     is_hot: bool,
 ) -> Result<()> {
     let tuple = set_xmax(change, page)?;
-    let hot = if is_hot { tuple::HOT_UPDATED } else { 0 };
-    tuple.change_bits(tuple::INFOMASK2, tuple::HOT_UPDATED, hot)?;
-    tuple.put(tuple::CTID, &successor)?;
-    reset_command_id(tuple)?;
+    tuple.t_infomask2.set(with_flag(tuple.t_infomask2.get(), HEAP_HOT_UPDATED, is_hot));
+    tuple.t_ctid = successor;
+    reset_command_id(tuple);
     if change.main.u8_at(7)? & ALL_VISIBLE_CLEARED != 0 {
         page.set_all_visible(false);
     }
@@ -226,20 +218,18 @@ fn expire(
 }
 
 fn delete(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    const MOVED_PARTITIONS: u16 = 0xFFFD;
     let (number, flags) = (change.main.u16_at(4)?, change.main.u8_at(7)?);
-    let old_xmax = page.item(number)?.u32_at(tuple::XMAX)?;
+    let old_xmax = page.tuple_mut(number)?.t_xmax;
     let successor = match flags & DELETE_PARTITION_MOVE {
         0 => tid(change.block, number),
-        _ => tid(BlockNumber::MAX, MOVED_PARTITIONS),
+        _ => MOVED_PARTITIONS.to_bytes(),
     };
     expire(change, page, successor, false)?;
     if flags & DELETE_SPECULATIVE != 0 {
         // INSERT ... ON CONFLICT cancels a speculative insertion by making xmin invalid, and leaves
         // xmax unchanged.
-        let tuple = page.item_mut(number)?;
-        tuple.put_u32(tuple::XMIN, 0)?;
-        tuple.put_u32(tuple::XMAX, old_xmax)?;
+        let tuple = page.tuple_mut(number)?;
+        (tuple.t_xmin, tuple.t_xmax) = (INVALID_XID.into(), old_xmax);
     }
     Ok(())
 }
@@ -264,15 +254,16 @@ fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -
     // If both versions are on one page, the record omits their common prefix and suffix.
     let mut old = Vec::new();
     if prefix_len + suffix_len > 0 {
-        let tuple = page.item(change.main.u16_at(4)?)?;
-        old.extend(tuple.bytes_from(tuple.u8_at(tuple::DATA_OFFSET)?.into())?);
+        let old_number = change.main.u16_at(4)?;
+        let start = page.tuple_mut(old_number)?.t_hoff;
+        old.extend(page.item(old_number)?.bytes_from(start.into())?);
     }
     let prefix = old.bytes_at(0, prefix_len)?;
     let suffix = old.bytes_at(old.len().saturating_sub(suffix_len), suffix_len)?;
-    let null_bitmap = data.take(usize::from(header[4]).saturating_sub(tuple::HEADER_SIZE))?;
+    let null_bitmap = data.take(usize::from(header[4]).saturating_sub(HEADER_SIZE))?;
 
     let tuple = add_tuple(change, page, number, header, &[null_bitmap, prefix, data.0, suffix])?;
-    tuple.put_u32(tuple::XMAX, change.main.u32_at(8)?)?;
+    tuple.t_xmax.set(change.main.u32_at(8)?);
     if flags & UPDATE_NEW_ALL_VISIBLE_CLEARED != 0 {
         page.set_all_visible(false);
     }
@@ -284,14 +275,11 @@ fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -
 
 fn lock(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let tuple = set_xmax(change, page)?;
-    reset_command_id(tuple)?;
-    // Follows HEAP_XMAX_IS_LOCKED_ONLY. If the tuple is only locked, any link to a newer version is
-    // out of date.
-    let infomask = tuple.u16_at(tuple::INFOMASK)?;
-    let kind = infomask & (tuple::XMAX_IS_MULTI | tuple::EXCLUSIVE_LOCK | tuple::KEY_SHARE_LOCK);
-    if infomask & tuple::LOCK_ONLY != 0 || kind == tuple::EXCLUSIVE_LOCK {
-        tuple.change_bits(tuple::INFOMASK2, tuple::HOT_UPDATED, 0)?;
-        tuple.put(tuple::CTID, &tid(change.block, change.main.u16_at(4)?))?;
+    reset_command_id(tuple);
+    // If the tuple is only locked, any link to a newer version is out of date.
+    if is_locked_only(tuple.t_infomask.get()) {
+        tuple.t_infomask2 &= !HEAP_HOT_UPDATED;
+        tuple.t_ctid = tid(change.block, change.main.u16_at(4)?);
     }
     Ok(())
 }

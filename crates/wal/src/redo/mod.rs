@@ -5,73 +5,26 @@
 //! Therefore every offset and length is checked.
 
 mod btree;
+mod change;
 mod hash;
 mod heap;
 mod page;
 mod posting;
 mod prune;
 
-use pagefile::{BlockNumber, Lsn};
+use pagefile::Lsn;
+use pagefile::format::heap::SEQ_MAGIC;
 
+pub(crate) use self::change::{Change, Rules};
+use self::change::{PageLsn, UNKNOWN_CHANGE};
 pub(crate) use self::page::PageMut;
-use crate::fields::{Cursor, Fault, Fields, Result, u32s};
-use crate::format::{Format, rmgr};
-
-const UNKNOWN_CHANGE: Fault = Fault("its type or block ID is unknown");
+use crate::fields::{Cursor, Fields, Result};
+use crate::format::rmgr;
 
 const GIN_UPDATE_META_PAGE: u8 = 0x60;
 const GIN_DELETE_LIST_PAGES: u8 = 0x80;
 
-/// The properties of the cluster that affect redo.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
-    pub format: &'static Format,
-    /// Whether checksums or `wal_log_hints` are on: `XLogHintBitIsNeeded`.
-    pub logs_hints: bool,
-}
-
-/// The part of a record that concerns one block.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Change<'a> {
-    /// The end of the record.
-    pub lsn: Lsn,
-    pub xid: u32,
-    pub rmgr: u8,
-    pub info: u8,
-    /// The block's ID within the record. It tells the block's role, such as the left page of a
-    /// split.
-    pub id: u8,
-    pub block: BlockNumber,
-    /// The numbers of the record's blocks as 32-bit values, indexed by block ID. It is empty if the
-    /// record has only one block.
-    pub blocks: &'a [u8],
-    pub main: &'a [u8],
-    pub data: &'a [u8],
-}
-
-/// Whether a change sets the page's LSN. A few changes keep the old LSN, as they do on a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum PageLsn {
-    Set,
-    Keep,
-}
-
-impl PageLsn {
-    fn set_if(condition: bool) -> Self {
-        if condition { Self::Set } else { Self::Keep }
-    }
-}
-
 impl Change<'_> {
-    /// Returns the number of the block with this ID, if the record has such a block.
-    fn other_block(&self, id: usize) -> Option<BlockNumber> {
-        u32s(self.blocks).nth(id).filter(|&block| block != BlockNumber::MAX)
-    }
-
-    fn required_block(&self, id: usize) -> Result<BlockNumber> {
-        self.other_block(id).ok_or(Fault("one of its block references is missing"))
-    }
-
     /// Applies the change to the page in `bytes`. If the record initializes the page, the caller
     /// must zero it first.
     pub fn apply(&self, bytes: &mut [u8], rules: Rules) -> Result<()> {
@@ -130,8 +83,7 @@ fn gin_metapage(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 
 /// Follows `seq_redo`. The record holds the relation's locator and then the sequence's only tuple.
 fn sequence(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    const SEQUENCE_MAGIC: u64 = 0x1717;
-    page.init(&SEQUENCE_MAGIC.to_le_bytes());
+    page.init(&u64::from(SEQ_MAGIC).to_le_bytes());
     page.push(change.main.bytes_from(crate::record::Locator::SIZE)?)
 }
 

@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use pagefile::format::heap::HeapTupleHeaderData;
+use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
-use crate::fields::{Fault, Fields, Result, align, ensure, u16s};
+use crate::fields::{Fault, Fields, Result, TOO_SHORT, align, ensure, u16s};
 use crate::format::Format;
 
 const FLAGS: usize = 10;
@@ -20,10 +22,15 @@ const LAYOUT_VERSION: usize = 4;
 
 const HAS_FREE_LINES: u16 = 1;
 const ALL_VISIBLE: u16 = 4;
-const FIRST_NORMAL_XID: u32 = 3;
 
 const NO_SUCH_ITEM: Fault = Fault("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
+
+/// Returns `flags` with `flag` set or cleared.
+#[inline]
+pub(super) fn with_flag(flags: u16, flag: u16, on: bool) -> u16 {
+    if on { flags | flag } else { flags & !flag }
+}
 
 /// `ItemIdData`: an offset of 15 bits, a state of 2 bits, and a length of 15 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +168,7 @@ impl<'a> PageMut<'a> {
 
     fn set_flag(&mut self, flag: u16, on: bool) {
         let flags = u16::from_le_bytes([self.bytes[FLAGS], self.bytes[FLAGS + 1]]);
-        self.set_field(FLAGS, (if on { flags | flag } else { flags & !flag }).into());
+        self.set_field(FLAGS, with_flag(flags, flag, on).into());
     }
 
     pub fn set_all_visible(&mut self, on: bool) {
@@ -172,7 +179,7 @@ impl<'a> PageMut<'a> {
     /// `PageSetPrunable`.
     pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
         let current = self.bytes.u32_at(PRUNE_XID)?;
-        if xid >= FIRST_NORMAL_XID && (current == 0 || (xid.wrapping_sub(current) as i32) < 0) {
+        if xid >= FIRST_NORMAL_XID && (current == INVALID_XID || precedes(xid, current)) {
             self.bytes.put_u32(PRUNE_XID, xid)?;
         }
         Ok(())
@@ -229,6 +236,12 @@ impl<'a> PageMut<'a> {
     pub fn item_mut(&mut self, number: u16) -> Result<&mut [u8]> {
         let extent = self.extent(self.pointer(number)?)?;
         Ok(&mut self.bytes[extent])
+    }
+
+    /// Returns the header of a table's tuple.
+    #[inline]
+    pub fn tuple_mut(&mut self, number: u16) -> Result<&mut HeapTupleHeaderData> {
+        Ok(HeapTupleHeaderData::split_mut(self.item_mut(number)?).ok_or(TOO_SHORT)?.0)
     }
 
     /// Takes space for an item from the free space, and returns its offset. Also takes space for a

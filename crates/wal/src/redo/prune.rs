@@ -4,7 +4,9 @@
 //! The layouts differ between versions. Each is decoded into a [`PageCleanup`], which is then
 //! applied as in `heap_xlog_prune_freeze`.
 
-use super::heap::tuple;
+use pagefile::format::heap::HeapTupleHeaderData;
+use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
+
 use super::page::Pointer;
 use super::{Change, PageLsn, PageMut, Rules};
 use crate::fields::{Cursor, Fields, Result, u16s};
@@ -22,7 +24,6 @@ const SETS_ALL_VISIBLE: u16 = 0x100;
 const FREEZE_SIZE: usize = 12;
 const FREEZE_XVAC: u8 = 0x02;
 const INVALID_XVAC: u8 = 0x04;
-const FROZEN_XID: u32 = 2;
 
 /// The changes to one page. The lists are arrays of 16-bit line pointer numbers, as in the record.
 #[derive(Default)]
@@ -56,7 +57,7 @@ pub(super) fn redo(
         Cleanup::Vacuum => cleanup.unused = data.items(main.u16_at(0)?, 2)?,
         Cleanup::FreezeTuples => {
             for entry in data.items(main.u16_at(4)?, FREEZE_SIZE)?.chunks(FREEZE_SIZE) {
-                freeze(page.item_mut(entry.u16_at(4)?)?, entry.u32_at(0)?, entry.bytes_from(6)?)?;
+                freeze(page.tuple_mut(entry.u16_at(4)?)?, entry.u32_at(0)?, entry.bytes_from(6)?)?;
             }
         }
         Cleanup::FreezePlans => {
@@ -122,7 +123,7 @@ impl<'a> PageCleanup<'a> {
         let mut frozen = Cursor(self.frozen);
         for plan in self.plans.chunks(FREEZE_SIZE) {
             for number in u16s(frozen.items(plan.u16_at(10)?, 2)?) {
-                freeze(page.item_mut(number)?, plan.u32_at(0)?, plan.bytes_from(4)?)?;
+                freeze(page.tuple_mut(number)?, plan.u32_at(0)?, plan.bytes_from(4)?)?;
             }
         }
 
@@ -143,12 +144,14 @@ pub(super) fn mark_all_visible(page: &mut PageMut<'_>, rules: Rules) {
 
 /// Freezes a tuple. `logged` holds the new `t_infomask2` and `t_infomask`, followed by flags for
 /// the `xvac` field, which `VACUUM FULL` used before PostgreSQL 9.0.
-fn freeze(tuple: &mut [u8], xmax: u32, logged: &[u8]) -> Result<()> {
-    tuple.put_u32(tuple::XMAX, xmax)?;
-    tuple.put(tuple::INFOMASK2, logged.bytes_at(0, 4)?)?;
+fn freeze(tuple: &mut HeapTupleHeaderData, xmax: u32, logged: &[u8]) -> Result<()> {
+    tuple.t_xmax.set(xmax);
+    tuple.t_infomask2.set(logged.u16_at(0)?);
+    tuple.t_infomask.set(logged.u16_at(2)?);
     match logged.u8_at(4)? {
-        flags if flags & INVALID_XVAC != 0 => tuple.put_u32(tuple::COMMAND_ID, 0),
-        flags if flags & FREEZE_XVAC != 0 => tuple.put_u32(tuple::COMMAND_ID, FROZEN_XID),
-        _ => Ok(()),
+        flags if flags & INVALID_XVAC != 0 => tuple.t_field3.set(INVALID_XID),
+        flags if flags & FREEZE_XVAC != 0 => tuple.t_field3.set(FROZEN_XID),
+        _ => {}
     }
+    Ok(())
 }

@@ -1,11 +1,13 @@
-//! Tracks the WAL's changes to one fork, or to one segment of `pg_xact` or `pg_multixact`.
+//! Tracks the WAL's changes to one fork, and to the segments of `pg_xact` and `pg_multixact`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use pagefile::BlockNumber;
+use pagefile::format::xact::{SLRU_PAGES_PER_SEGMENT, SlruLayout};
 
-use crate::entry::Entry;
-use crate::store::{Key, StoreBuilder};
+use crate::edit::PageEdit;
+use crate::store::{BlockKey, StoreBuilder};
 
 /// The changes to a file between two events that affect the whole file.
 ///
@@ -58,7 +60,7 @@ impl History {
     }
 
     #[inline]
-    pub fn add(&mut self, block: BlockNumber, entry: &Entry<'_>, changes: &mut Changes) {
+    pub fn add(&mut self, block: BlockNumber, edit: &PageEdit<'_>, changes: &mut Changes) {
         self.extend_to(block);
         if !self.is_open {
             self.layers.push(Layer { id: changes.next_layer, blocks: block..block });
@@ -67,8 +69,8 @@ impl History {
         }
         let layer = self.layers.last_mut().expect("an open history has a layer");
         layer.blocks = layer.blocks.start.min(block)..layer.blocks.end.max(block + 1);
-        let key = Key::new(layer.id, block);
-        changes.store.push(key, entry.replaces_page(), |bytes| entry.encode(bytes));
+        let key = BlockKey::new(layer.id, block);
+        changes.store.push(key, edit.replaces_page(), |bytes| edit.encode(bytes));
     }
 
     /// Ends the current layer.
@@ -84,5 +86,47 @@ impl History {
             layer.blocks.end = layer.blocks.end.min(blocks);
             !layer.blocks.is_empty()
         });
+    }
+}
+
+/// The changes to `pg_xact`, `pg_multixact/offsets` or `pg_multixact/members`.
+#[derive(Debug)]
+pub(crate) struct SlruHistory {
+    pub layout: SlruLayout,
+    pub segments: BTreeMap<u64, History>,
+    /// The ranges of segments that were removed. The copy's files for these segments are ignored.
+    removed: Vec<Range<u64>>,
+}
+
+impl SlruHistory {
+    pub fn new(layout: SlruLayout) -> Self {
+        Self { layout, segments: BTreeMap::new(), removed: Vec::new() }
+    }
+
+    pub fn was_removed(&self, segment: u64) -> bool {
+        self.removed.iter().any(|range| range.contains(&segment))
+    }
+
+    #[inline]
+    pub fn add(&mut self, page: u64, edit: &PageEdit<'_>, changes: &mut Changes) {
+        let history = self.segments.entry(page / SLRU_PAGES_PER_SEGMENT).or_default();
+        history.add((page % SLRU_PAGES_PER_SEGMENT) as BlockNumber, edit, changes);
+    }
+
+    /// Removes the segments that precede the segment of `oldest_page`, as `SimpleLruTruncate` does.
+    ///
+    /// Segment numbers wrap around. The segments that are kept run from that of `oldest_page` to
+    /// the one after that of `newest_page`, because the server may already have created that one.
+    pub fn truncate(&mut self, oldest_page: u64, newest_page: u64) {
+        let count = self.layout.segment_count;
+        let oldest = oldest_page / SLRU_PAGES_PER_SEGMENT % count;
+        let newest = newest_page / SLRU_PAGES_PER_SEGMENT % count;
+        let kept = (newest + count - oldest) % count + 2;
+        // Like the server, keep segments that are more than half of the number range behind.
+        let len = count.saturating_sub(kept).min(count / 2);
+        let ranges =
+            [oldest.saturating_sub(len)..oldest, count - len.saturating_sub(oldest)..count];
+        self.segments.retain(|segment, _| !ranges.iter().any(|range| range.contains(segment)));
+        self.removed.extend(ranges);
     }
 }

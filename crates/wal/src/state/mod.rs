@@ -1,18 +1,16 @@
 //! Tracks the effect of the records on files, directories and transactions. Changes to pages are
 //! only collected here, and are applied later.
 
+mod file_tree;
 mod history;
-mod slru;
-mod storage;
 mod transactions;
 
 use pagefile::{BlockNumber, ControlFile, Files};
 
-pub(crate) use self::history::{Changes, History};
-pub(crate) use self::slru::Slru;
-pub(crate) use self::storage::{Database, Relation, Storage};
-pub(crate) use self::transactions::{Transactions, prepared_xid};
-use crate::entry::Entry;
+pub(crate) use self::file_tree::{DatabaseHistory, FileTree, RelationHistory};
+pub(crate) use self::history::{Changes, History, SlruHistory};
+pub(crate) use self::transactions::TransactionLog;
+use crate::edit::PageEdit;
 use crate::fields::Result;
 use crate::format::{Format, rmgr};
 use crate::record::{BlockRef, Record, fork};
@@ -28,8 +26,8 @@ const HEAP_MAIN_BYTES: usize = 16;
 #[derive(Debug)]
 pub(crate) struct State {
     format: &'static Format,
-    pub storage: Storage,
-    pub transactions: Transactions,
+    pub tree: FileTree,
+    pub transactions: TransactionLog,
     pub changes: Changes,
 }
 
@@ -42,39 +40,39 @@ impl State {
     ) -> Self {
         Self {
             format,
-            storage: Storage::default(),
-            transactions: Transactions::new(copy, control, format),
+            tree: FileTree::default(),
+            transactions: TransactionLog::new(copy, control, format),
             changes: Changes::new(store),
         }
     }
 
     #[inline]
     pub fn add(&mut self, record: &Record<'_>, blocks: &[BlockRef], main: &[u8]) -> Result<()> {
-        let Self { format, storage, transactions, changes } = self;
+        let Self { format, tree, transactions, changes } = self;
         transactions.saw_xid(record.xid);
         let numbers = BlockNumbers::of(blocks);
         for block in blocks {
-            let history = storage.fork(block.locator, block.fork);
+            let history = tree.fork(block.locator, block.fork);
             match Effect::of(record, block, &numbers, main) {
-                Effect::Entry(entry) => history.add(block.block, &entry, changes),
+                Effect::Edit(edit) => history.add(block.block, &edit, changes),
                 Effect::Unsupported => {
                     history.unsupported_rmgr = Some(record.rmgr);
                     history.extend_to(block.block);
                     if block.will_init {
-                        history.add(block.block, &Entry::UnsupportedInit, changes);
+                        history.add(block.block, &PageEdit::UnsupportedInit, changes);
                     }
                 }
                 Effect::None => {}
             }
         }
         match record.rmgr {
-            rmgr::TRANSACTION => transactions.transaction_record(record, main, storage, changes),
+            rmgr::TRANSACTION => transactions.transaction_record(record, main, tree, changes),
             rmgr::CLOG => transactions.clog_record(record.info, main, changes),
             rmgr::MULTIXACT => transactions.multixact_record(record.info, main, changes),
-            rmgr::STORAGE => storage.file_record(record.info, main),
-            rmgr::DATABASE => storage.database_record(record.info, main, format),
-            rmgr::TABLESPACE => storage.tablespace_record(record.info, main),
-            rmgr::RELATION_MAP => storage.relation_map_record(main),
+            rmgr::STORAGE => tree.file_record(record.info, main),
+            rmgr::DATABASE => tree.database_record(record.info, main, format),
+            rmgr::TABLESPACE => tree.tablespace_record(record.info, main),
+            rmgr::RELATION_MAP => tree.relation_map_record(main),
             _ => Ok(()),
         }
     }
@@ -103,7 +101,7 @@ impl BlockNumbers {
 
 /// The effect of a record on one of its blocks.
 pub(crate) enum Effect<'a> {
-    Entry(Entry<'a>),
+    Edit(PageEdit<'a>),
     Unsupported,
     None,
 }
@@ -119,7 +117,7 @@ impl<'a> Effect<'a> {
         let &Record { start, end, xid, rmgr, info, .. } = record;
         if let Some(layout) = block.image.filter(|_| block.applies_image) {
             let offset = block.payload_at as u32;
-            return Self::Entry(Entry::Image { record: start, end, offset, layout });
+            return Self::Edit(PageEdit::Image { record: start, end, offset, layout });
         }
         // The free space map and the visibility map get only their full-page images. An
         // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
@@ -140,6 +138,6 @@ impl<'a> Effect<'a> {
             main: if rmgr == rmgr::HEAP { &main[..main.len().min(HEAP_MAIN_BYTES)] } else { main },
             data: record.data_of(block),
         };
-        Self::Entry(Entry::Change { change, initializes: block.will_init })
+        Self::Edit(PageEdit::Change { change, initializes: block.will_init })
     }
 }

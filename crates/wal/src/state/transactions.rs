@@ -2,19 +2,22 @@
 //!
 //! The layouts are in `access/xact.h`, `access/clog.h` and `access/multixact.h`.
 
+use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
-use pagefile::release::{MultixactLayout, Release};
+use pagefile::format::two_phase::{self, TwoPhaseHeader, xid_in_name};
+use pagefile::format::xact::{
+    ABORTED, COMMITTED, FIRST_NORMAL_XID, MultixactLayout, SlruLayout, precedes, status_page,
+};
+use pagefile::release::Release;
 use pagefile::{ControlFile, Files};
 
-use super::{Changes, Slru, Storage};
-use crate::entry::Entry;
-use crate::fields::{Cursor, Fault, Fields, Result, u32s};
+use super::{Changes, FileTree, SlruHistory};
+use crate::edit::PageEdit;
+use crate::fields::{Cursor, Fields, Result, TOO_SHORT, u32s};
 use crate::format::Format;
-use crate::record::{Locator, Record};
-
-const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+use crate::record::{Locator, Record, UNKNOWN_TYPE};
 
 const TYPE_MASK: u8 = 0x70;
 const HAS_FLAGS: u8 = 0x80;
@@ -32,19 +35,14 @@ const HAS_INVALIDATIONS: u32 = 0x008;
 const HAS_DROPPED_STATISTICS: u32 = 0x100;
 const INVALIDATION_SIZE: usize = 16;
 
-const COMMITTED: u8 = 1;
-const ABORTED: u8 = 2;
-const STATUSES_PER_BYTE: u32 = 4;
-const FIRST_NORMAL_XID: u32 = 3;
-
 #[derive(Debug)]
-pub(crate) struct Transactions {
+pub(crate) struct TransactionLog {
     format: &'static Format,
     release: &'static Release,
     page_size: usize,
-    pub statuses: Slru,
-    pub offsets: Slru,
-    pub members: Slru,
+    pub statuses: SlruHistory,
+    pub offsets: SlruHistory,
+    pub members: SlruHistory,
     /// The contents of the `pg_twophase` file for each transaction that was prepared in the WAL and
     /// is not finished.
     pub prepared: HashMap<u32, Vec<u8>>,
@@ -60,42 +58,25 @@ pub(crate) struct Transactions {
     early_offset: Option<(u64, u64)>,
 }
 
-/// Whether `a` is older than `b`, allowing for wraparound. Compare `TransactionIdPrecedes`.
-fn precedes(a: u32, b: u32) -> bool {
-    (a.wrapping_sub(b) as i32) < 0
-}
-
-/// Returns the transaction ID, without its epoch, in the name of a file in `pg_twophase`.
-pub(crate) fn prepared_xid(name: &str) -> Option<u32> {
-    u64::from_str_radix(name, 16).ok().map(|xid| xid as u32)
-}
-
 /// A page number has 32 bits before PostgreSQL 17, and 64 bits from then on.
 fn page_number(main: &[u8]) -> Result<u64> {
     main.u64_at(0).or_else(|_| main.u32_at(0).map(u64::from))
 }
 
-impl Transactions {
+impl TransactionLog {
     pub fn new(copy: &dyn Files, control: &ControlFile, format: &'static Format) -> Self {
         // An error can be ignored here. Listing the replayed directory fails in the same way, and
         // that failure is reported.
-        let names = copy.list(Path::new("pg_twophase")).unwrap_or_default();
-        let copied_xids = names.iter().filter_map(|name| prepared_xid(name.to_str()?));
+        let names = copy.list(Path::new(two_phase::DIRECTORY)).unwrap_or_default();
+        let copied_xids = names.iter().filter_map(|name| xid_in_name(name.to_str()?));
         let (release, page_size) = (Release::nearest(control.version), control.layout.block_size());
-        let layout = release.multixacts;
-        let last_member = layout.member_place(layout.max_offset(), page_size);
-        let last_status = u32::MAX / STATUSES_PER_BYTE / page_size as u32;
         Self {
             format,
             release,
             page_size,
-            statuses: Slru::new("pg_xact", 4, last_status.into()),
-            offsets: Slru::new(
-                "pg_multixact/offsets",
-                4,
-                layout.offset_place(u32::MAX, page_size).0,
-            ),
-            members: Slru::new("pg_multixact/members", layout.member_name_digits, last_member.page),
+            statuses: SlruHistory::new(SlruLayout::statuses(page_size)),
+            offsets: SlruHistory::new(release.multixacts.offsets(page_size)),
+            members: SlruHistory::new(release.multixacts.members(page_size)),
             prepared: HashMap::default(),
             copied_prepared: copied_xids.map(|xid| (xid, false)).collect(),
             next_xid: control.next_xid,
@@ -114,20 +95,16 @@ impl Transactions {
 
     /// Whether the copy's file of this name in `pg_twophase` is out of date.
     pub fn supersedes_prepared(&self, name: &str) -> bool {
-        prepared_xid(name).is_some_and(|xid| {
+        xid_in_name(name).is_some_and(|xid| {
             self.prepared.contains_key(&xid) || self.copied_prepared.get(&xid) == Some(&true)
         })
-    }
-
-    fn statuses_per_page(&self) -> u32 {
-        self.page_size as u32 * STATUSES_PER_BYTE
     }
 
     pub fn transaction_record(
         &mut self,
         record: &Record<'_>,
         main: &[u8],
-        storage: &mut Storage,
+        tree: &mut FileTree,
         changes: &mut Changes,
     ) -> Result<()> {
         let kind = record.info & TYPE_MASK;
@@ -166,29 +143,23 @@ impl Transactions {
         }
         for xid in u32s(subtransactions).chain([xid]) {
             self.saw_xid(xid);
-            let per_page = self.statuses_per_page();
-            let entry = Entry::Status { position: xid % per_page, status };
-            self.statuses.add((xid / per_page).into(), &entry, changes);
+            let page = status_page(xid, self.page_size);
+            self.statuses.add(page.into(), &PageEdit::Status { xid, status }, changes);
         }
         for locator in dropped_files.chunks(Locator::SIZE) {
-            storage.drop_relation(Locator::parse(locator)?);
+            tree.drop_relation(Locator::parse(locator)?);
         }
         Ok(())
     }
 
     /// A PREPARE record holds the contents of the file in `pg_twophase`, without the final CRC.
     fn prepare(&mut self, state: &[u8]) -> Result<()> {
-        const XID: usize = 8;
-        const SUBTRANSACTION_COUNT: usize = 28;
-        // The header ends with the length of the GID (2 bytes), an LSN and a timestamp.
-        const GID_LENGTH_FROM_END: usize = 18;
-        let header_size = self.release.prepared_header;
-        let name_len = usize::from(state.u16_at(header_size - GID_LENGTH_FROM_END)?);
-        let mut rest = Cursor(state.bytes_from(header_size + name_len.next_multiple_of(8))?);
-        u32s(rest.items(state.u32_at(SUBTRANSACTION_COUNT)?, 4)?).for_each(|it| self.saw_xid(it));
-
+        let header = TwoPhaseHeader::parse(state, self.release).ok_or(TOO_SHORT)?;
+        let Range { start, end } = header.subtransactions;
+        let subtransactions = state.get(start as usize..end as usize).ok_or(TOO_SHORT)?;
+        u32s(subtransactions).for_each(|it| self.saw_xid(it));
         let file = [state, &crc_fast::crc32_iscsi(state).to_le_bytes()].concat();
-        self.prepared.insert(state.u32_at(XID)?, file);
+        self.prepared.insert(header.xid, file);
         Ok(())
     }
 
@@ -196,10 +167,10 @@ impl Transactions {
         const ZERO_PAGE: u8 = 0x00;
         const TRUNCATE: u8 = 0x10;
         match info {
-            ZERO_PAGE => self.statuses.add(page_number(main)?, &Entry::Zero, changes),
+            ZERO_PAGE => self.statuses.add(page_number(main)?, &PageEdit::Zero, changes),
             // The page number has 32 or 64 bits, but its value always fits in the first 32.
             TRUNCATE => {
-                let newest = self.next_xid / self.statuses_per_page();
+                let newest = status_page(self.next_xid, self.page_size);
                 self.statuses.truncate(main.u32_at(0)?.into(), newest.into());
             }
             _ => return Err(UNKNOWN_TYPE),
@@ -216,12 +187,12 @@ impl Transactions {
         match info {
             ZERO_OFFSET_PAGE => {
                 let page = page_number(main)?;
-                self.offsets.add(page, &Entry::Zero, changes);
+                self.offsets.add(page, &PageEdit::Zero, changes);
                 if let Some((_, offset)) = self.early_offset.take_if(|it| it.0 == page) {
                     self.write_offset((page, 0), offset, changes);
                 }
             }
-            ZERO_MEMBER_PAGE => self.members.add(page_number(main)?, &Entry::Zero, changes),
+            ZERO_MEMBER_PAGE => self.members.add(page_number(main)?, &PageEdit::Zero, changes),
             CREATE => self.create_multixact(main, changes)?,
             TRUNCATE => {
                 let [multi_at, member_at] = self.format.multixact_cutoffs_at;
@@ -249,7 +220,7 @@ impl Transactions {
         for member in fields.items(count, 8)?.chunks(8) {
             let place = layout.member_place(offset, page_size);
             for (at, bytes) in [(place.xid, &member[..4]), (place.status, &member[4..5])] {
-                self.members.add(place.page, &Entry::Write { at: at as u16, bytes }, changes);
+                self.members.add(place.page, &PageEdit::Write { at: at as u16, bytes }, changes);
             }
             self.saw_xid(member.u32_at(0)?);
             offset = offset.wrapping_add(1) & layout.max_offset();
@@ -272,10 +243,10 @@ impl Transactions {
 
     fn write_offset(&mut self, (page, at): (u64, usize), offset: u64, changes: &mut Changes) {
         let bytes = &offset.to_le_bytes()[..self.release.multixacts.offset_size];
-        self.offsets.add(page, &Entry::Write { at: at as u16, bytes }, changes);
+        self.offsets.add(page, &PageEdit::Write { at: at as u16, bytes }, changes);
     }
 }
 
 fn read_offset(layout: MultixactLayout, main: &[u8], at: usize) -> Result<u64> {
-    layout.read_offset(main.bytes_from(at)?).ok_or(crate::fields::TOO_SHORT)
+    layout.read_offset(main.bytes_from(at)?).ok_or(TOO_SHORT)
 }

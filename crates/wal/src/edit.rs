@@ -1,5 +1,6 @@
-//! An entry describes one change to one page. The store keeps entries in the encoding defined here.
+//! An edit is what one record does to one page. The store keeps edits in the encoding defined here.
 
+use pagefile::format::xact::Xid;
 use pagefile::{BlockNumber, Lsn};
 
 use crate::fields::{Cursor, Fault, Result};
@@ -15,8 +16,8 @@ const STATUS: u8 = 5;
 const WRITE: u8 = 6;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Entry<'a> {
-    /// A full-page image. Images make up most of a typical WAL, so the entry only records the
+pub(crate) enum PageEdit<'a> {
+    /// A full-page image. Images make up most of a typical WAL, so the edit only records the
     /// image's position. The image is read from the WAL when it is needed.
     Image {
         record: Lsn,
@@ -33,9 +34,9 @@ pub(crate) enum Entry<'a> {
 
     /// A new, zeroed page of `pg_xact` or `pg_multixact`.
     Zero,
-    /// The commit status of the transaction at this position in a page of `pg_xact`.
+    /// The commit status of a transaction, on its page of `pg_xact`.
     Status {
-        position: u32,
+        xid: Xid,
         status: u8,
     },
     /// Bytes to write into a page of `pg_multixact`.
@@ -45,8 +46,8 @@ pub(crate) enum Entry<'a> {
     },
 }
 
-impl<'a> Entry<'a> {
-    /// Whether the entry overwrites the whole page, so that earlier changes do not matter.
+impl<'a> PageEdit<'a> {
+    /// Whether the edit overwrites the whole page, so that earlier changes do not matter.
     #[inline]
     pub fn replaces_page(&self) -> bool {
         matches!(self, Self::Image { .. } | Self::Change { initializes: true, .. } | Self::Zero)
@@ -69,7 +70,7 @@ impl<'a> Entry<'a> {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
                 // Redo needs only the start of the main data, and never more than a page of it.
                 let main = &change.main[..change.main.len().min(u16::MAX.into())];
-                // Most entries are of this kind, so the fixed fields are appended in one step.
+                // Most edits are of this kind, so the fixed fields are appended in one step.
                 let mut fixed = [0; 19];
                 fixed[..5].copy_from_slice(&[
                     kind,
@@ -90,9 +91,9 @@ impl<'a> Entry<'a> {
             }
             Self::UnsupportedInit => put(&[UNSUPPORTED_INIT]),
             Self::Zero => put(&[ZERO]),
-            Self::Status { position, status } => {
+            Self::Status { xid, status } => {
                 put(&[STATUS, status]);
-                put(&position.to_le_bytes());
+                put(&xid.to_le_bytes());
             }
             Self::Write { at, bytes } => {
                 put(&[WRITE]);
@@ -133,7 +134,7 @@ impl<'a> Entry<'a> {
             }
             UNSUPPORTED_INIT => Self::UnsupportedInit,
             ZERO => Self::Zero,
-            STATUS => Self::Status { status: fields.u8()?, position: fields.u32()? },
+            STATUS => Self::Status { status: fields.u8()?, xid: fields.u32()? },
             WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },
             _ => return Err(INVALID),
         })

@@ -7,15 +7,13 @@ use foldhash::HashMap;
 use pagefile::Oid;
 
 use super::History;
-use crate::fields::{Cursor, Fault, Fields, Result, ensure, u32s};
+use crate::fields::{Cursor, Fields, Result, ensure, u32s};
 use crate::format::{DatabaseAction, Format};
-use crate::record::{DatabaseDir, Locator, fork};
-
-const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE, fork};
 
 /// The files of one relation that the WAL mentions.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Relation {
+pub(crate) struct RelationHistory {
     /// Whether the relation was dropped at some point. The copy's files are then ignored.
     pub was_dropped: bool,
     /// The history of each fork, indexed by fork number.
@@ -24,7 +22,7 @@ pub(crate) struct Relation {
 
 /// The directory of a database in a tablespace, if the WAL mentions it.
 #[derive(Clone, Debug)]
-pub(crate) struct Database {
+pub(crate) struct DatabaseHistory {
     /// The directory of the copy that holds the database's files before replay. It is the
     /// template's directory if `CREATE DATABASE` copied that, and `None` after the database was
     /// dropped.
@@ -33,12 +31,12 @@ pub(crate) struct Database {
     pub was_created: bool,
     /// Whether the database was created empty. The record for that also creates `PG_VERSION`.
     pub has_version_file: bool,
-    pub relations: HashMap<Oid, Relation>,
+    pub relations: HashMap<Oid, RelationHistory>,
     /// The contents of `pg_filenode.map`, if they were logged.
     pub relation_map: Option<Vec<u8>>,
 }
 
-impl Database {
+impl DatabaseHistory {
     pub fn starting_from(source: Option<DatabaseDir>) -> Self {
         Self {
             source,
@@ -50,21 +48,22 @@ impl Database {
     }
 }
 
+/// The databases and tablespaces that the WAL mentions.
 #[derive(Debug, Default)]
-pub(crate) struct Storage {
-    pub databases: HashMap<DatabaseDir, Database>,
+pub(crate) struct FileTree {
+    pub databases: HashMap<DatabaseDir, DatabaseHistory>,
     /// For each tablespace that was created or dropped, whether it exists after replay.
     pub tablespaces: HashMap<Oid, bool>,
 }
 
-impl Storage {
+impl FileTree {
     #[inline]
-    fn database(&mut self, dir: DatabaseDir) -> &mut Database {
-        self.databases.entry(dir).or_insert_with(|| Database::starting_from(Some(dir)))
+    fn database(&mut self, dir: DatabaseDir) -> &mut DatabaseHistory {
+        self.databases.entry(dir).or_insert_with(|| DatabaseHistory::starting_from(Some(dir)))
     }
 
     #[inline]
-    fn relation(&mut self, locator: Locator) -> &mut Relation {
+    fn relation(&mut self, locator: Locator) -> &mut RelationHistory {
         self.database(locator.dir).relations.entry(locator.filenode).or_default()
     }
 
@@ -75,7 +74,8 @@ impl Storage {
     }
 
     pub fn drop_relation(&mut self, locator: Locator) {
-        *self.relation(locator) = Relation { was_dropped: true, ..Relation::default() };
+        *self.relation(locator) =
+            RelationHistory { was_dropped: true, ..RelationHistory::default() };
     }
 
     pub fn file_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
@@ -130,12 +130,12 @@ impl Storage {
         let source = self.database(source);
         let forks = source.relations.values_mut().flat_map(|relation| &mut relation.forks);
         forks.flatten().for_each(|history| history.close());
-        let copy = Database { was_created: true, ..source.clone() };
+        let copy = DatabaseHistory { was_created: true, ..source.clone() };
         self.databases.insert(target, copy);
     }
 
     fn drop_database(&mut self, dir: DatabaseDir) {
-        self.databases.insert(dir, Database::starting_from(None));
+        self.databases.insert(dir, DatabaseHistory::starting_from(None));
     }
 
     pub fn tablespace_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
