@@ -1,7 +1,7 @@
 //! Fuzzes a table's file: visibility, columns, statistics, scans, samples, HOT chains and checks.
 #![no_main]
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use datadir::DataDir;
 use heapscan::{SampleOptions, Table, TableFold};

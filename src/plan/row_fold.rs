@@ -33,8 +33,8 @@ pub(crate) trait RowVisitor: Send {
     /// record the row as [`RowState::Marked`].
     fn visit(&mut self, root: Tid, tuple: HeapTuple<'_>) -> bool;
 
-    /// Receives all rows of a page at once, and marks none of them. If this returns `false`, it must
-    /// have changed nothing, and [`visit`](Self::visit) receives the rows one by one.
+    /// Receives all rows of a page at once, and marks none of them. If this returns `false`, it
+    /// must have changed nothing, and [`visit`](Self::visit) receives the rows one by one.
     fn visit_all(&mut self, plain: &PlainPage<'_>) -> bool {
         let _ = plain;
         false

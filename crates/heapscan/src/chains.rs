@@ -78,8 +78,8 @@ impl RowError {
 
 /// The HOT chains of one page. The same value is used for page after page, to reuse its memory.
 ///
-/// An index entry holds the TID of the *root* of a chain. A row is live if `pgstattuple` would count
-/// it as live.
+/// An index entry holds the TID of the *root* of a chain. A row is live if `pgstattuple` would
+/// count it as live.
 #[derive(Clone, Debug, Default)]
 pub struct Chains {
     /// The state of each line pointer.

@@ -1,12 +1,12 @@
 //! Views of one page of a table.
 
-use pagefile::format::heap::{HEAP_HOT_UPDATED, HEAP_ONLY_TUPLE, is_sequence, max_line_pointers};
+use pagefile::format::heap::{
+    HEAP_HOT_UPDATED, HEAP_ONLY_TUPLE, PD_ALL_VISIBLE, is_sequence, max_line_pointers,
+};
 use pagefile::{ItemState, LinePointer, Page};
 
 use crate::visibility::HINTED_LIVE;
 use crate::{HeapPageError, HeapTuple};
-
-const PD_ALL_VISIBLE: u16 = 0x0004;
 
 /// A page of a table or a sequence. It may be a new page, which is all zeros.
 #[derive(Clone, Copy, Debug)]

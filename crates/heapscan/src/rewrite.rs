@@ -223,7 +223,8 @@ impl Rewrite {
         is_unchanged || columns == 0
     }
 
-    /// Returns the new size of a row that has TOAST values, or whose table has gained or lost columns.
+    /// Returns the new size of a row that has TOAST values, or whose table has gained or lost
+    /// columns.
     fn changed_size(&mut self, tuple: HeapTuple<'_>) -> usize {
         let old_size = tuple.bytes().len();
         let Some(header) = self.reform(tuple) else {

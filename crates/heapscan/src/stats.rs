@@ -3,14 +3,12 @@
 use std::iter::Sum;
 use std::sync::Arc;
 
-use pagefile::format::heap::max_line_pointers;
+use pagefile::format::heap::{PD_HAS_FREE_LINES, max_line_pointers};
 use pagefile::release::Release;
 use pagefile::{BlockNumber, Fold, Fork, ItemState, MajorVersion, Page, ProblemKind, two_decimals};
 
 use crate::visibility::is_hinted_live;
 use crate::{HeapPage, HeapPageError, PlainPage, Transactions, UnknownRows, Verdict, Visibility};
-
-const PD_HAS_FREE_LINES: u16 = 0x0001;
 
 /// The columns of `pgstattuple`, under the server's names. Percentages are relative to `table_len`,
 /// and are rounded to two decimals.

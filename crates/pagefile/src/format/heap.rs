@@ -17,6 +17,11 @@ pub const SEQ_MAGIC: u32 = 0x1717;
 /// The `t_ctid` of a tuple whose update moved the row to another partition.
 pub const MOVED_PARTITIONS: Tid = Tid { block: u32::MAX, offset: 0xFFFD };
 
+/// In `pd_flags`: the page may have unused line pointers.
+pub const PD_HAS_FREE_LINES: u16 = 0x0001;
+/// In `pd_flags`: all tuples of the page are visible to every transaction.
+pub const PD_ALL_VISIBLE: u16 = 0x0004;
+
 /// In `t_infomask`: the tuple has a NULL bitmap.
 pub const HEAP_HASNULL: u16 = 0x0001;
 /// In `t_infomask`: a value is stored in the TOAST table.

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use pagefile::format::heap::HeapTupleHeaderData;
+use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
@@ -19,9 +19,6 @@ const SPECIAL: usize = 16;
 const SIZE_AND_VERSION: usize = 18;
 const PRUNE_XID: usize = 20;
 const LAYOUT_VERSION: usize = 4;
-
-const HAS_FREE_LINES: u16 = 1;
-const ALL_VISIBLE: u16 = 4;
 
 const NO_SUCH_ITEM: Fault = Fault("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
@@ -172,7 +169,7 @@ impl<'a> PageMut<'a> {
     }
 
     pub fn set_all_visible(&mut self, on: bool) {
-        self.set_flag(ALL_VISIBLE, on);
+        self.set_flag(PD_ALL_VISIBLE, on);
     }
 
     /// Records the oldest transaction that may have left something to prune. Follows
@@ -380,6 +377,6 @@ impl<'a> PageMut<'a> {
     /// Sets `PD_HAS_FREE_LINES` if there are unused line pointers, and clears it otherwise.
     pub fn update_free_lines_hint(&mut self) {
         let any = self.pointers().iter().any(|raw| !Pointer(u32::from_le_bytes(*raw)).is_used());
-        self.set_flag(HAS_FREE_LINES, any);
+        self.set_flag(PD_HAS_FREE_LINES, any);
     }
 }
