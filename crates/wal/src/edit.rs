@@ -14,16 +14,25 @@ const UNSUPPORTED_INIT: u8 = 3;
 const ZERO: u8 = 4;
 const STATUS: u8 = 5;
 const WRITE: u8 = 6;
+const COPIED_IMAGE: u8 = 7;
+
+/// Where the bytes of a full-page image are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ImagePlace<'a> {
+    /// At this offset in the record that starts at `record`. Images make up most of a typical WAL,
+    /// so they stay in their segment if that is kept.
+    Segment { record: Lsn, offset: u32 },
+    /// In the edit itself, in the form in which the WAL has them.
+    Copied(&'a [u8]),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PageEdit<'a> {
-    /// A full-page image. Images make up most of a typical WAL, so the edit only records the
-    /// image's position. The image is read from the WAL when it is needed.
+    /// A full-page image, in the record that ends at `end`.
     Image {
-        record: Lsn,
         end: Lsn,
-        offset: u32,
         layout: ImageLayout,
+        place: ImagePlace<'a>,
     },
     Change {
         change: Change<'a>,
@@ -57,14 +66,21 @@ impl<'a> PageEdit<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
         match *self {
-            Self::Image { record, end, offset, layout } => {
-                put(&[IMAGE, layout.compression as u8]);
-                put(&record.0.to_le_bytes());
+            Self::Image { end, layout, place } => {
+                let kind =
+                    if matches!(place, ImagePlace::Copied(_)) { COPIED_IMAGE } else { IMAGE };
+                put(&[kind, layout.compression as u8]);
                 put(&end.0.to_le_bytes());
-                put(&offset.to_le_bytes());
                 put(&layout.stored_len.to_le_bytes());
                 put(&layout.hole_offset.to_le_bytes());
                 put(&layout.hole_len.to_le_bytes());
+                match place {
+                    ImagePlace::Segment { record, offset } => {
+                        put(&record.0.to_le_bytes());
+                        put(&offset.to_le_bytes());
+                    }
+                    ImagePlace::Copied(stored) => put(stored),
+                }
             }
             Self::Change { change, initializes } => {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
@@ -108,20 +124,19 @@ impl<'a> PageEdit<'a> {
         const INVALID: Fault = Fault("the stored change is invalid");
         let mut fields = Cursor(bytes);
         Ok(match fields.u8()? {
-            IMAGE => {
+            kind @ (IMAGE | COPIED_IMAGE) => {
                 let compression =
                     *Compression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
-                Self::Image {
-                    record: Lsn(fields.u64()?),
-                    end: Lsn(fields.u64()?),
-                    offset: fields.u32()?,
-                    layout: ImageLayout {
-                        stored_len: fields.u16()?,
-                        hole_offset: fields.u16()?,
-                        hole_len: fields.u16()?,
-                        compression,
-                    },
-                }
+                let (end, stored_len) = (Lsn(fields.u64()?), fields.u16()?);
+                let (hole_offset, hole_len) = (fields.u16()?, fields.u16()?);
+                let layout = ImageLayout { stored_len, hole_offset, hole_len, compression };
+                let place = match kind {
+                    IMAGE => {
+                        ImagePlace::Segment { record: Lsn(fields.u64()?), offset: fields.u32()? }
+                    }
+                    _ => ImagePlace::Copied(fields.0),
+                };
+                Self::Image { end, layout, place }
             }
             kind @ (CHANGE | INITIALIZING_CHANGE) => {
                 let [rmgr, info, id, blocks_len] = fields.array()?;

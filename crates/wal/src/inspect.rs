@@ -95,7 +95,8 @@ pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&Reco
         return;
     };
     let (start, info, blocks) = (Lsn(0), info & 0xF0, &mut Vec::new());
-    let record = &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes };
+    let record =
+        &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes, is_kept: false };
     if let Ok(main) = record.decode(format, blocks) {
         let (paths, rules) = (&Paths::new(version), Rules { format, logs_hints: true });
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });

@@ -4,7 +4,8 @@
 // Replay has two phases.
 //
 // 1. `read` reads the WAL once. `state` tracks the effect of each record on files and directories,
-//    and passes the changes to pages on to `store`, which sorts them by block.
+//    and passes the changes to pages on to `store`, which sorts them by block. Page images stay in
+//    their segment if that is a local file, and are copied to the store otherwise.
 // 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from
 //    the store, and `redo` applies them.
 

@@ -68,6 +68,8 @@ pub(crate) struct Record<'a> {
     pub info: u8,
     /// The whole record, header included.
     pub bytes: &'a [u8],
+    /// Whether the record's segments are kept, so that its images can be read from them later.
+    pub is_kept: bool,
 }
 
 /// A record's reference to a block.

@@ -89,6 +89,9 @@ pub(crate) fn replay_within(
         State::new(&*files, control, plan.format, StoreBuilder::new(limits, options.max_threads()));
     let walked = walk(&plan, wal, options, |record, blocks, main| {
         state.add(record, blocks, main)?;
+        if !record.is_kept {
+            state.changes.store.enable_compaction();
+        }
         let made_room = state.changes.store.make_room();
         made_room.map_err(|error| Stop::Failed(ReplayError::temporary_file(error)))
     })?;
@@ -245,7 +248,15 @@ mod tests {
         // The allocation is never written to, so it uses no physical memory.
         let bytes = vec![0; (256 << 20) + 1];
         let check = |rmgr, bytes| {
-            check_size(&Record { start: Lsn(40), end: Lsn(0), xid: 0, rmgr, info: 0, bytes })
+            check_size(&Record {
+                start: Lsn(40),
+                end: Lsn(0),
+                xid: 0,
+                rmgr,
+                info: 0,
+                bytes,
+                is_kept: true,
+            })
         };
         for rmgr in [rmgr::TRANSACTION, rmgr::MULTIXACT] {
             let message = check(rmgr, &bytes).unwrap_err().to_string();

@@ -6,7 +6,14 @@
 //! stay in memory, and the others go to an unnamed temporary file. Runs are never merged. A lookup
 //! visits them one after another, which also returns the changes to a block in their original
 //! order.
+//!
+//! A run leaves out the entries that a later image in its batch replaces. But a server logs an
+//! image of a page only once between two checkpoints, so the next one is usually in another batch.
+//! If the store holds the images themselves, it therefore *compacts* its runs from time to time: it
+//! removes the entries that a later run replaces. Its size then follows the number of different
+//! pages, and not the length of the WAL.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::mem;
@@ -65,6 +72,8 @@ struct Item {
 struct Batch {
     bytes: Vec<u8>,
     items: Vec<Item>,
+    /// Whether the store should compact its runs when this batch replaces enough of their entries.
+    may_compact: bool,
 }
 
 const ENTRY_HEADER_SIZE: usize = 12;
@@ -84,72 +93,192 @@ enum RunLocation {
 
 #[derive(Debug)]
 struct Run {
+    /// The number of batches before this run's batch.
+    number: u32,
     chunks: Vec<Chunk>,
     place: RunLocation,
+}
+
+/// The temporary file. It is created when the first run is written to it.
+#[derive(Debug, Default)]
+struct RunFile {
+    file: Option<File>,
+    /// The offset of the next write.
+    end: u64,
+}
+
+impl RunFile {
+    /// Appends `bytes`, and empties it.
+    fn write(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        file.write_all_at(bytes, self.end)?;
+        self.end += bytes.len() as u64;
+        bytes.clear();
+        Ok(())
+    }
+}
+
+impl Run {
+    /// Returns the entries of some consecutive chunks. `group` must not be empty.
+    #[inline]
+    fn read<'a>(
+        &'a self,
+        group: &[Chunk],
+        file: &RunFile,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<Cursor<'a>> {
+        let range = group[0].range[0] as usize..group[group.len() - 1].range[1] as usize;
+        Ok(Cursor(match &self.place {
+            RunLocation::Memory(bytes) => &bytes[range],
+            RunLocation::File { offset } => {
+                let file = file.file.as_ref().expect("a run was written to it");
+                buffer.resize(range.len(), 0);
+                file.read_exact_at(buffer, offset + range.start as u64)?;
+                buffer
+            }
+        }))
+    }
+}
+
+/// Builds a run from entries that come in the order of their keys.
+struct RunWriter {
+    /// The run's offset in the file, or `None` if it stays in memory.
+    offset: Option<u64>,
+    chunks: Vec<Chunk>,
+    out: Vec<u8>,
+    len: u32,
+}
+
+impl RunWriter {
+    /// If the run is to stay in memory, `memory_bytes` is its maximum size.
+    fn new(memory_bytes: Option<usize>, file: &RunFile) -> Self {
+        let out = Vec::with_capacity(memory_bytes.unwrap_or(WRITE_BYTES));
+        Self { offset: memory_bytes.is_none().then_some(file.end), chunks: Vec::new(), out, len: 0 }
+    }
+
+    /// Appends an entry, which includes its header.
+    #[inline]
+    fn push(&mut self, key: BlockKey, entry: &[u8], file: &mut RunFile) -> io::Result<()> {
+        self.out.extend_from_slice(entry);
+        let (start, end) = (self.len, self.len + entry.len() as u32);
+        match self.chunks.last_mut() {
+            Some(chunk) if ((start - chunk.range[0]) as usize) < CHUNK_BYTES => {
+                (chunk.last, chunk.range[1]) = (key, end);
+            }
+            _ => self.chunks.push(Chunk { first: key, last: key, range: [start, end] }),
+        }
+        self.len = end;
+        if self.offset.is_some() && self.out.len() >= WRITE_BYTES {
+            file.write(&mut self.out)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the run to `store`, unless it is empty.
+    fn finish(mut self, number: u32, store: &mut Store) -> io::Result<()> {
+        let place = match self.offset {
+            _ if self.chunks.is_empty() => return Ok(()),
+            Some(offset) => {
+                store.file.write(&mut self.out)?;
+                RunLocation::File { offset }
+            }
+            None => {
+                self.out.shrink_to_fit();
+                store.memory_bytes += self.out.len();
+                RunLocation::Memory(self.out)
+            }
+        };
+        self.chunks.shrink_to_fit();
+        store.runs.push(Run { number, chunks: self.chunks, place });
+        Ok(())
+    }
 }
 
 /// The sorted entries.
 #[derive(Debug, Default)]
 pub(crate) struct Store {
     runs: Vec<Run>,
+    batch_count: u32,
     memory_bytes: usize,
-    file: Option<File>,
-    file_bytes: u64,
+    file: RunFile,
+    /// For each page that a batch with `may_compact` replaces, the number of the last such batch.
+    /// This takes about 0.3% of the size of those pages, and is freed when the WAL has been read.
+    last_replaced: BTreeMap<BlockKey, u32>,
+    /// The number of times since the last compaction that such a page was replaced again.
+    replaced_again: usize,
+    /// The size of the runs after the last compaction.
+    compacted_bytes: u64,
 }
 
 impl Store {
     /// Sorts a batch into a new run, and empties the batch.
     fn add_run(&mut self, batch: &mut Batch, limits: Limits) -> io::Result<()> {
-        let in_memory = self.memory_bytes + batch.bytes.len() <= limits.memory_bytes;
-        let start = self.file_bytes;
-        let mut out = Vec::with_capacity(if in_memory { batch.bytes.len() } else { WRITE_BYTES });
-        let (mut chunks, mut len) = (Vec::<Chunk>::new(), 0);
-
+        let number = self.batch_count;
+        self.batch_count += 1;
         batch.items.sort_by_key(|item| item.key);
-        for items in batch.items.chunk_by(|a, b| a.key == b.key) {
-            let first_needed = items.iter().rposition(|item| item.replaces_page).unwrap_or(0);
-            for &Item { key, at, .. } in &items[first_needed..] {
-                let rest = &batch.bytes[at as usize..];
-                let size = ENTRY_HEADER_SIZE + next_entry(&mut Cursor(rest))?.1.len();
-                out.extend_from_slice(&rest[..size]);
-                let end = len + size as u32;
-                match chunks.last_mut() {
-                    Some(chunk) if ((len - chunk.range[0]) as usize) < CHUNK_BYTES => {
-                        (chunk.last, chunk.range[1]) = (key, end);
-                    }
-                    _ => chunks.push(Chunk { first: key, last: key, range: [len, end] }),
-                }
-                len = end;
-                if !in_memory && out.len() >= WRITE_BYTES {
-                    self.write(&mut out)?;
-                }
+        let blocks = || batch.items.chunk_by(|a, b| a.key == b.key);
+        if batch.may_compact {
+            for items in blocks().filter(|items| items.iter().any(|item| item.replaces_page)) {
+                let earlier = self.last_replaced.insert(items[0].key, number);
+                self.replaced_again += usize::from(earlier.is_some());
             }
+            self.compact_if_worthwhile()?;
         }
 
-        let place = if in_memory {
-            out.shrink_to_fit();
-            self.memory_bytes += out.len();
-            RunLocation::Memory(out)
-        } else {
-            self.write(&mut out)?;
-            RunLocation::File { offset: start }
-        };
-        chunks.shrink_to_fit();
-        self.runs.push(Run { chunks, place });
+        let in_memory = self.memory_bytes + batch.bytes.len() <= limits.memory_bytes;
+        let mut writer = RunWriter::new(in_memory.then_some(batch.bytes.len()), &self.file);
+        for items in blocks() {
+            let first_needed = items.iter().rposition(|item| item.replaces_page).unwrap_or(0);
+            for item in &items[first_needed..] {
+                let (key, entry) = next_entry(&mut Cursor(&batch.bytes[item.at as usize..]))?;
+                writer.push(key, entry, &mut self.file)?;
+            }
+        }
         batch.bytes.clear();
         batch.items.clear();
-        Ok(())
+        writer.finish(number, self)
     }
 
-    fn write(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
-        };
-        file.write_all_at(bytes, self.file_bytes)?;
-        self.file_bytes += bytes.len() as u64;
-        bytes.clear();
-        Ok(())
+    fn bytes(&self) -> u64 {
+        self.memory_bytes as u64 + self.file.end
+    }
+
+    /// Removes the entries that a later run replaces, if there are enough of them. The runs must
+    /// have grown by half since the last compaction, so all compactions together read at most three
+    /// times as much as was ever added.
+    ///
+    /// The file is compacted in place. Its runs are in order and can only shrink, so no write
+    /// reaches the bytes that are still to be read.
+    fn compact_if_worthwhile(&mut self) -> io::Result<()> {
+        if self.replaced_again <= self.last_replaced.len() / 4
+            || self.bytes() < self.compacted_bytes / 2 * 3
+        {
+            return Ok(());
+        }
+        (self.memory_bytes, self.file.end) = (0, 0);
+        let mut buffer = Vec::new();
+        for run in mem::take(&mut self.runs) {
+            let memory_bytes = match &run.place {
+                RunLocation::Memory(bytes) => Some(bytes.len()),
+                RunLocation::File { .. } => None,
+            };
+            let mut writer = RunWriter::new(memory_bytes, &self.file);
+            for group in run.chunks.chunks(CHUNKS_PER_READ) {
+                let mut entries = run.read(group, &self.file, &mut buffer)?;
+                while !entries.0.is_empty() {
+                    let (key, entry) = next_entry(&mut entries)?;
+                    if self.last_replaced.get(&key).is_none_or(|&last| last <= run.number) {
+                        writer.push(key, entry, &mut self.file)?;
+                    }
+                }
+            }
+            writer.finish(run.number, self)?;
+        }
+        (self.replaced_again, self.compacted_bytes) = (0, self.bytes());
+        self.file.file.as_ref().map_or(Ok(()), |file| file.set_len(self.file.end))
     }
 
     /// Calls `visit` for the entries of these blocks of a layer. The entries of each block come in
@@ -169,20 +298,13 @@ impl Store {
             let chunks = &run.chunks[run.chunks.partition_point(|it| it.last < keys.start)..];
             let chunks = &chunks[..chunks.partition_point(|it| it.first < keys.end)];
             for group in chunks.chunks(CHUNKS_PER_READ) {
-                let range = group[0].range[0] as usize..group[group.len() - 1].range[1] as usize;
-                let mut entries = Cursor(match (&run.place, &self.file) {
-                    (RunLocation::Memory(bytes), _) => &bytes[range],
-                    (RunLocation::File { offset }, file) => {
-                        let file = file.as_ref().expect("a run was written to it");
-                        buffer.resize(range.len(), 0);
-                        file.read_exact_at(&mut buffer, offset + range.start as u64)?;
-                        &buffer
-                    }
-                });
+                let mut entries = run.read(group, &self.file, &mut buffer)?;
                 while !entries.0.is_empty() {
                     match next_entry(&mut entries)? {
                         (key, _) if key >= keys.end => break,
-                        (key, entry) if key >= keys.start => visit(key.0 as BlockNumber, entry)?,
+                        (key, entry) if key >= keys.start => {
+                            visit(key.0 as BlockNumber, &entry[ENTRY_HEADER_SIZE..])?
+                        }
                         _ => {}
                     }
                 }
@@ -192,11 +314,13 @@ impl Store {
     }
 }
 
+/// Takes the next entry, and returns its key and its bytes, which include the header.
 #[inline]
 fn next_entry<'a>(entries: &mut Cursor<'a>) -> io::Result<(BlockKey, &'a [u8])> {
+    let mut header = *entries;
     let mut parse = || {
-        let (key, len) = (entries.u64()?, entries.u32()?);
-        entries.take(len as usize).map(|entry| (BlockKey(key), entry))
+        let (key, len) = (header.u64()?, header.u32()?);
+        entries.take(ENTRY_HEADER_SIZE + len as usize).map(|entry| (BlockKey(key), entry))
     };
     parse().map_err(|_| io::Error::other("the temporary file of WAL changes is damaged"))
 }
@@ -210,6 +334,7 @@ pub(crate) struct StoreBuilder {
     shared: Arc<Mutex<(Store, Batch)>>,
     sorter: Option<JoinHandle<io::Result<()>>>,
     may_use_thread: bool,
+    may_compact: bool,
     sorted_bytes: u64,
 }
 
@@ -221,6 +346,7 @@ impl StoreBuilder {
             shared: Arc::default(),
             sorter: None,
             may_use_thread: threads > 1,
+            may_compact: false,
             sorted_bytes: 0,
         }
     }
@@ -228,7 +354,7 @@ impl StoreBuilder {
     /// Adds an entry. `write` must append the entry's bytes to the vector.
     #[inline]
     pub fn push(&mut self, key: BlockKey, replaces_page: bool, write: impl FnOnce(&mut Vec<u8>)) {
-        let Batch { bytes, items } = &mut self.filling;
+        let Batch { bytes, items, .. } = &mut self.filling;
         let at = bytes.len();
         bytes.extend_from_slice(&key.0.to_le_bytes());
         bytes.extend_from_slice(&[0; 4]);
@@ -236,6 +362,13 @@ impl StoreBuilder {
         let len = (bytes.len() - at - ENTRY_HEADER_SIZE) as u32;
         bytes[at + 8..at + ENTRY_HEADER_SIZE].copy_from_slice(&len.to_le_bytes());
         items.push(Item { key, at: at as u32, replaces_page });
+    }
+
+    /// Lets the current batch and all later ones cause a compaction. This costs time and memory,
+    /// and pays only if the entries hold page images.
+    #[inline]
+    pub fn enable_compaction(&mut self) {
+        self.may_compact = true;
     }
 
     /// Starts a new batch if the current one is full. Call it after each record.
@@ -252,6 +385,7 @@ impl StoreBuilder {
         let grown = (self.sorted_bytes / BATCH_GROWTH_DIVISOR).min(MAX_BATCH_BYTES);
         self.limits.batch_bytes = self.limits.batch_bytes.max(grown as usize);
         let mut guard = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        self.filling.may_compact = self.may_compact;
         mem::swap(&mut guard.1, &mut self.filling);
         drop(guard);
 
@@ -275,14 +409,13 @@ impl StoreBuilder {
 
     pub fn finish(mut self) -> io::Result<Store> {
         self.sort(false)?;
-        Ok(mem::take(&mut self.shared.lock().unwrap_or_else(PoisonError::into_inner).0))
+        let store = mem::take(&mut self.shared.lock().unwrap_or_else(PoisonError::into_inner).0);
+        Ok(Store { last_replaced: BTreeMap::new(), ..store })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
 
     #[test]
@@ -291,7 +424,7 @@ mod tests {
         for threads in [1, 2] {
             let mut builder =
                 StoreBuilder::new(Limits { batch_bytes: 100, memory_bytes: 0 }, threads);
-            builder.shared.lock().unwrap().0.file =
+            builder.shared.lock().unwrap().0.file.file =
                 File::options().write(true).open("/dev/full").ok();
             builder.push(BlockKey::new(0, 0), false, |bytes| bytes.extend([0; 100]));
             let error = builder.make_room().and_then(|()| builder.finish()).unwrap_err();
@@ -299,16 +432,43 @@ mod tests {
         }
     }
 
+    /// Returns the largest size that the file reaches while each of `pages` pages gets an image and
+    /// a small change in each of `rounds` rounds, and the size of one round.
+    fn largest_file(pages: u32, rounds: u32) -> (u64, u64) {
+        let mut builder = StoreBuilder::new(Limits { batch_bytes: 200 << 10, memory_bytes: 0 }, 1);
+        builder.enable_compaction();
+        let mut largest = 0;
+        for block in (0..rounds).flat_map(|_| 0..pages) {
+            builder.push(BlockKey::new(0, block), true, |bytes| bytes.extend([1; 8192]));
+            builder.push(BlockKey::new(0, block), false, |bytes| bytes.extend([2; 100]));
+            builder.make_room().unwrap();
+            let file = &builder.shared.lock().unwrap().0.file.file;
+            largest = largest.max(file.as_ref().map_or(0, |it| it.metadata().unwrap().len()));
+        }
+        (largest, u64::from(pages) * (8192 + 100))
+    }
+
+    #[test]
+    fn the_file_grows_with_the_number_of_pages_and_not_with_the_length_of_the_wal() {
+        let (largest, round) = largest_file(500, 1);
+        assert!(largest <= round * 101 / 100, "{largest} bytes for {round}");
+        let (largest, round) = largest_file(500, 12);
+        assert!((round..round * 16 / 10).contains(&largest), "{largest} bytes for {round}");
+    }
+
     /// The model keeps a list of entries for each block. An entry that replaces the page clears the
     /// list.
     #[test]
     fn each_block_gets_its_entries_in_order_from_memory_and_from_the_file() {
-        for threads in [1, 2] {
+        for (threads, compacts) in [(1, false), (2, false), (1, true), (2, true)] {
             let mut random = fastrand::Rng::with_seed(threads as u64);
             let limits = Limits { batch_bytes: 600 << 10, memory_bytes: 1 << 20 };
             let mut builder = StoreBuilder::new(limits, threads);
             let mut expected = BTreeMap::<(u32, u32), Vec<Vec<u8>>>::new();
             for serial in 0..40_000_u32 {
+                if compacts && serial == 5000 {
+                    builder.enable_compaction();
+                }
                 let (layer, block) = (random.u32(..3), random.u32(..20) * random.u32(..20));
                 let replaces = random.u8(..50) == 0;
                 let filler = vec![7; random.usize(..200)];
@@ -321,7 +481,8 @@ mod tests {
             }
             let store = builder.finish().unwrap();
             assert!(store.memory_bytes > 0 && store.memory_bytes <= 1 << 20);
-            assert!(store.file_bytes > 0);
+            assert!(store.file.end > 0);
+            assert_eq!(store.compacted_bytes > 0, compacts);
 
             for step in [1, 16, 400] {
                 let mut found = BTreeMap::<(u32, u32), Vec<Vec<u8>>>::new();

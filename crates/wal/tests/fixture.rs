@@ -1,19 +1,20 @@
 //! Replays `fixtures/wal/pg18.tar.zst`, both intact and with damage. The fixture holds a hot backup
 //! with torn pages, and the files that a server recovered from that backup.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 
 use pagefile::{
     Cluster, ControlFile, FileName, FileSpan, Files, ForkKind, Lsn, MajorVersion, Page,
     ScanOptions, Sealed, checksum,
 };
 use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches, with_record};
-use pgscan_wal::{ReplayError, Replayed, WalDirectory, replay};
+use pgscan_wal::{ReplayError, Replayed, WalDirectory, WalSource, replay};
 
 const BLOCK: usize = 8192;
 const SEGMENT: u64 = 16 << 20;
@@ -146,11 +147,65 @@ fn stop_of(tree: &MemoryFiles) -> (String, Lsn, String) {
     }
 }
 
+/// The backup's WAL. Each segment is written to a file when it is opened, as if it were unpacked.
+struct WalOnDisk {
+    /// Receives whether a segment is the first, and says whether its file has a name.
+    is_named: fn(bool) -> bool,
+    folder: tempfile::TempDir,
+    unnamed: RefCell<Vec<Weak<File>>>,
+}
+
+impl WalOnDisk {
+    fn new(is_named: fn(bool) -> bool) -> Self {
+        Self { is_named, folder: tempfile::tempdir().unwrap(), unnamed: RefCell::default() }
+    }
+
+    fn replay(&self) -> Replayed {
+        let (files, cluster, _) = backup().open();
+        replay_in_batches(files, &cluster, self, 200_000).unwrap()
+    }
+
+    fn open_files(&self) -> usize {
+        self.unnamed.borrow().iter().filter(|file| file.strong_count() > 0).count()
+    }
+}
+
+impl WalSource for WalOnDisk {
+    fn names(&self) -> io::Result<Vec<String>> {
+        backup().open().2.names()
+    }
+
+    fn open(&self, name: &str) -> io::Result<FileSpan> {
+        assert_eq!(self.open_files(), 0, "an earlier segment still takes up space");
+        let bytes = contents(&backup(), &Path::new("pg_wal").join(name))?;
+        let (path, size) = (self.folder.path().join(name), bytes.len() as u64);
+        let mut file = File::create_new(&path)?;
+        file.write_all(&bytes)?;
+        if (self.is_named)(name == segment_name(RECORDS[0].start)) {
+            return Ok(FileSpan::local(path, size));
+        }
+        let file = Arc::new(file);
+        self.unnamed.borrow_mut().push(Arc::downgrade(&file));
+        Ok(FileSpan::unnamed(file, size))
+    }
+}
+
+#[test]
+fn a_temporary_segment_is_dropped_when_it_has_been_read() {
+    let wal = WalOnDisk::new(|_| false);
+    let _replayed = wal.replay();
+    assert!(wal.unnamed.borrow().len() > 1);
+    assert_eq!(wal.open_files(), 0);
+}
+
 #[test]
 fn the_replayed_files_are_those_that_the_server_recovered() {
     let (files, cluster, wal) = backup().open();
     let in_batches = replay_in_batches(files, &cluster, &wal, 50_000).unwrap();
-    for replayed in [backup().replay().unwrap(), in_batches] {
+    let sources =
+        [|_| true, |is_first| is_first, |is_first: bool| !is_first, |_| false].map(WalOnDisk::new);
+    let from_disk = sources.iter().map(WalOnDisk::replay);
+    for replayed in [backup().replay().unwrap(), in_batches].into_iter().chain(from_disk) {
         let (files, recovered) = (&*replayed.files, &TREES[1]);
         let (ours, theirs) = (Cluster::read(files).unwrap(), Cluster::read(recovered).unwrap());
         assert!(ours.consistent && !replayed.reached_end_of_wal);

@@ -8,7 +8,7 @@ use pagefile::format::xact::set_status;
 use pagefile::span::{self, Filler, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
 
-use crate::edit::PageEdit;
+use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{Fault, Fields, Result};
 use crate::read::Segments;
 use crate::redo::{self, Change, Rules};
@@ -155,9 +155,15 @@ impl FilePatch {
             Err(fault) => PageState::Failed(lsn, fault),
         };
         Ok(match *edit {
-            PageEdit::Image { record, end, offset, layout } => {
-                let stored = self.redo.segments.read(filler, record, offset, layout.stored_len)?;
-                let restored = layout.restore(&stored, page);
+            PageEdit::Image { end, layout, place } => {
+                let restored = match place {
+                    ImagePlace::Segment { record, offset } => {
+                        let stored =
+                            self.redo.segments.read(filler, record, offset, layout.stored_len)?;
+                        layout.restore(&stored, page)
+                    }
+                    ImagePlace::Copied(stored) => layout.restore(stored, page),
+                };
                 if !redo::is_new(page) {
                     redo::set_lsn(page, end);
                 }

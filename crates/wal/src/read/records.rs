@@ -160,7 +160,8 @@ impl<'a> RecordReader<'a> {
             end = end.next_multiple_of(self.plan.geometry.segment_size);
         }
         (self.previous, self.next) = (Some(start), end);
-        Ok(Record { start: Lsn(start), end: Lsn(end), xid: bytes.u32_at(4)?, rmgr, info, bytes })
+        let (xid, is_kept) = (bytes.u32_at(4)?, self.segments.are_kept_from(start));
+        Ok(Record { start: Lsn(start), end: Lsn(end), xid, rmgr, info, bytes, is_kept })
     }
 
     /// Reads the page on which the next record starts, and returns the record's offset in it.
@@ -238,9 +239,8 @@ impl<'a> RecordReader<'a> {
             ensure(first_page.len() == self.page.len(), "the segment is truncated")?;
             self.check_header(&first_page, lsn - at)?;
         }
-        let input = span.slice(at..segment_size).reader(self.options);
-        self.segments.push(span);
-        Ok(input)
+        self.segments.push(&span);
+        Ok(span.slice(at..segment_size).reader(self.options))
     }
 
     #[cold]

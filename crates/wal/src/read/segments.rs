@@ -21,8 +21,9 @@ pub trait WalSource {
 
     /// Opens a file, such as `000000010000000000000002` or `00000002.history`.
     ///
-    /// Replay reads a segment once from start to end. Later it reads single page images from the
-    /// segment again, so random access should be cheap.
+    /// Replay reads a segment once from start to end. If the segment is an ordinary local file, it
+    /// later reads single page images from it again. If the span is temporary, packed or remote,
+    /// replay copies what it needs, and drops the span before it opens the next segment.
     ///
     /// # Errors
     /// Fails with [`io::ErrorKind::NotFound`] if there is no such file.
@@ -81,17 +82,32 @@ impl Geometry {
 pub(crate) struct Segments {
     geometry: Geometry,
     first: u64,
-    spans: Vec<FileSpan>,
+    /// It is `None` for a segment that is not kept.
+    spans: Vec<Option<FileSpan>>,
+    /// The LSN at which the last such segment ends.
+    kept_from: u64,
 }
 
 impl Segments {
     /// Returns an empty list. The first segment to be added must be the one that holds `start`.
     pub(super) fn new(geometry: Geometry, start: Lsn) -> Self {
-        Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new() }
+        Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new(), kept_from: 0 }
     }
 
-    pub(super) fn push(&mut self, span: FileSpan) {
-        self.spans.push(span);
+    /// Adds the next segment. It is kept only if that takes no space, and if reading one image from
+    /// it is cheap.
+    pub(super) fn push(&mut self, span: &FileSpan) {
+        let is_kept = !(span.is_temporary() || span.is_packed() || span.is_remote());
+        self.spans.push(is_kept.then(|| span.clone()));
+        if !is_kept {
+            self.kept_from = (self.first + self.spans.len() as u64) * self.geometry.segment_size;
+        }
+    }
+
+    /// Whether all segments are kept, from that of `lsn` to the one that was added last.
+    #[inline]
+    pub(super) fn are_kept_from(&self, lsn: u64) -> bool {
+        lsn >= self.kept_from
     }
 
     /// Returns the LSN that is `len` bytes of record data after `lsn`, not counting page headers.
@@ -135,7 +151,7 @@ impl Segments {
 
     fn fill(&self, filler: &mut Filler, lsn: u64, bytes: &mut [u8]) -> io::Result<()> {
         let (number, at) = (lsn / self.geometry.segment_size, lsn % self.geometry.segment_size);
-        let span = self.spans.get((number - self.first) as usize);
+        let span = self.spans.get((number - self.first) as usize).and_then(Option::as_ref);
         let span = span.filter(|span| at + bytes.len() as u64 <= span.size());
         filler.fill(span.ok_or(io::ErrorKind::UnexpectedEof)?, at, bytes)
     }

@@ -1,7 +1,7 @@
 //! The creation, truncation and removal of relation files, databases and tablespaces.
 //!
-//! The layouts are in `catalog/storage_xlog.h`, `commands/dbcommands_xlog.h`, `commands/tablespace.h`
-//! and `utils/relmapper.h`.
+//! The layouts are in `catalog/storage_xlog.h`, `commands/dbcommands_xlog.h`,
+//! `commands/tablespace.h` and `utils/relmapper.h`.
 
 use foldhash::HashMap;
 use pagefile::Oid;

@@ -10,7 +10,7 @@ use pagefile::{BlockNumber, ControlFile, Files};
 pub(crate) use self::file_tree::{DatabaseHistory, FileTree, RelationHistory};
 pub(crate) use self::history::{Changes, History, SlruHistory};
 pub(crate) use self::transactions::TransactionLog;
-use crate::edit::PageEdit;
+use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::Result;
 use crate::format::{Format, rmgr};
 use crate::record::{BlockRef, Record, fork};
@@ -116,8 +116,11 @@ impl<'a> Effect<'a> {
     ) -> Self {
         let &Record { start, end, xid, rmgr, info, .. } = record;
         if let Some(layout) = block.image.filter(|_| block.applies_image) {
-            let offset = block.payload_at as u32;
-            return Self::Edit(PageEdit::Image { record: start, end, offset, layout });
+            let place = match record.is_kept {
+                true => ImagePlace::Segment { record: start, offset: block.payload_at as u32 },
+                false => ImagePlace::Copied(record.image_of(block)),
+            };
+            return Self::Edit(PageEdit::Image { end, layout, place });
         }
         // The free space map and the visibility map get only their full-page images. An
         // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
