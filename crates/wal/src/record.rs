@@ -9,6 +9,8 @@ use crate::image::{Compression, ImageLayout};
 /// The size of `XLogRecord`.
 pub(crate) const HEADER_SIZE: usize = 24;
 
+pub(crate) const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+
 const MAX_BLOCK_ID: u8 = 32;
 const ID_TOP_LEVEL_XID: u8 = 252;
 const ID_ORIGIN: u8 = 253;
@@ -66,6 +68,8 @@ pub(crate) struct Record<'a> {
     pub info: u8,
     /// The whole record, header included.
     pub bytes: &'a [u8],
+    /// Whether the record's segments are kept, so that its images can be read from them later.
+    pub is_kept: bool,
 }
 
 /// A record's reference to a block.

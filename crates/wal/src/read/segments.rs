@@ -1,28 +1,113 @@
-//! Keeps the segments that were read, so that page images can be fetched from them later.
+//! The files of the WAL: where they come from, and reading page images from them again.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use pagefile::span::Filler;
-use pagefile::{FileSpan, Lsn};
+use pagefile::{FileSpan, Files, Lsn};
 
-use super::plan::Geometry;
+/// A place that holds the segments and timeline history files of a cluster's WAL.
+///
+/// [`WalDirectory`] reads them from one directory. Implement this trait to combine several
+/// directories, or to map other file names to the server's.
+pub trait WalSource {
+    /// Lists the files, under the names that the server gave them. Replay ignores other names.
+    ///
+    /// # Errors
+    /// Fails if the files cannot be listed. Replay treats [`io::ErrorKind::NotFound`] as an empty
+    /// list.
+    fn names(&self) -> io::Result<Vec<String>>;
+
+    /// Opens a file, such as `000000010000000000000002` or `00000002.history`.
+    ///
+    /// Replay reads a segment once from start to end. If the segment is an ordinary local file, it
+    /// later reads single page images from it again. If the span is temporary, packed or remote,
+    /// replay copies what it needs, and drops the span before it opens the next segment.
+    ///
+    /// # Errors
+    /// Fails with [`io::ErrorKind::NotFound`] if there is no such file.
+    fn open(&self, name: &str) -> io::Result<FileSpan>;
+}
+
+/// Uncompressed WAL files in one directory, such as a copy's `pg_wal`.
+#[derive(Clone, Debug)]
+pub struct WalDirectory {
+    files: Arc<dyn Files>,
+    directory: PathBuf,
+}
+
+impl WalDirectory {
+    /// Reads the WAL from `directory`, which is a path within `files`.
+    pub fn new(files: Arc<dyn Files>, directory: impl Into<PathBuf>) -> Self {
+        Self { files, directory: directory.into() }
+    }
+}
+
+impl WalSource for WalDirectory {
+    fn names(&self) -> io::Result<Vec<String>> {
+        let names = self.files.list(&self.directory)?;
+        Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<FileSpan> {
+        self.files.find(&self.directory.join(name))
+    }
+}
+
+const LONG_PAGE_HEADER_SIZE: u64 = 40;
+const SHORT_PAGE_HEADER_SIZE: u64 = 24;
+
+/// The sizes of the WAL's segments and pages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub segment_size: u64,
+    pub page_size: u64,
+}
+
+impl Geometry {
+    /// The size of the header of the page that holds `lsn`. The first page of a segment has a long
+    /// header.
+    pub fn header_size(self, lsn: u64) -> u64 {
+        if lsn % self.segment_size < self.page_size {
+            LONG_PAGE_HEADER_SIZE
+        } else {
+            SHORT_PAGE_HEADER_SIZE
+        }
+    }
+}
 
 /// Consecutive segments of the WAL.
 #[derive(Debug)]
 pub(crate) struct Segments {
     geometry: Geometry,
     first: u64,
-    spans: Vec<FileSpan>,
+    /// It is `None` for a segment that is not kept.
+    spans: Vec<Option<FileSpan>>,
+    /// The LSN at which the last such segment ends.
+    kept_from: u64,
 }
 
 impl Segments {
     /// Returns an empty list. The first segment to be added must be the one that holds `start`.
     pub(super) fn new(geometry: Geometry, start: Lsn) -> Self {
-        Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new() }
+        Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new(), kept_from: 0 }
     }
 
-    pub(super) fn push(&mut self, span: FileSpan) {
-        self.spans.push(span);
+    /// Adds the next segment. It is kept only if that takes no space, and if reading one image from
+    /// it is cheap.
+    pub(super) fn push(&mut self, span: &FileSpan) {
+        let is_kept = !(span.is_temporary() || span.is_packed() || span.is_remote());
+        self.spans.push(is_kept.then(|| span.clone()));
+        if !is_kept {
+            self.kept_from = (self.first + self.spans.len() as u64) * self.geometry.segment_size;
+        }
+    }
+
+    /// Whether all segments are kept, from that of `lsn` to the one that was added last.
+    #[inline]
+    pub(super) fn are_kept_from(&self, lsn: u64) -> bool {
+        lsn >= self.kept_from
     }
 
     /// Returns the LSN that is `len` bytes of record data after `lsn`, not counting page headers.
@@ -66,7 +151,7 @@ impl Segments {
 
     fn fill(&self, filler: &mut Filler, lsn: u64, bytes: &mut [u8]) -> io::Result<()> {
         let (number, at) = (lsn / self.geometry.segment_size, lsn % self.geometry.segment_size);
-        let span = self.spans.get((number - self.first) as usize);
+        let span = self.spans.get((number - self.first) as usize).and_then(Option::as_ref);
         let span = span.filter(|span| at + bytes.len() as u64 <= span.size());
         filler.fill(span.ok_or(io::ErrorKind::UnexpectedEof)?, at, bytes)
     }

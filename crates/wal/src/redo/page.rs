@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
+use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
-use crate::fields::{Fault, Fields, Result, align, ensure, u16s};
+use crate::fields::{Fault, Fields, Result, TOO_SHORT, align, ensure, u16s};
 use crate::format::Format;
 
 const FLAGS: usize = 10;
@@ -18,12 +20,14 @@ const SIZE_AND_VERSION: usize = 18;
 const PRUNE_XID: usize = 20;
 const LAYOUT_VERSION: usize = 4;
 
-const HAS_FREE_LINES: u16 = 1;
-const ALL_VISIBLE: u16 = 4;
-const FIRST_NORMAL_XID: u32 = 3;
-
 const NO_SUCH_ITEM: Fault = Fault("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
+
+/// Returns `flags` with `flag` set or cleared.
+#[inline]
+pub(super) fn with_flag(flags: u16, flag: u16, on: bool) -> u16 {
+    if on { flags | flag } else { flags & !flag }
+}
 
 /// `ItemIdData`: an offset of 15 bits, a state of 2 bits, and a length of 15 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,18 +165,18 @@ impl<'a> PageMut<'a> {
 
     fn set_flag(&mut self, flag: u16, on: bool) {
         let flags = u16::from_le_bytes([self.bytes[FLAGS], self.bytes[FLAGS + 1]]);
-        self.set_field(FLAGS, (if on { flags | flag } else { flags & !flag }).into());
+        self.set_field(FLAGS, with_flag(flags, flag, on).into());
     }
 
     pub fn set_all_visible(&mut self, on: bool) {
-        self.set_flag(ALL_VISIBLE, on);
+        self.set_flag(PD_ALL_VISIBLE, on);
     }
 
     /// Records the oldest transaction that may have left something to prune. Follows
     /// `PageSetPrunable`.
     pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
         let current = self.bytes.u32_at(PRUNE_XID)?;
-        if xid >= FIRST_NORMAL_XID && (current == 0 || (xid.wrapping_sub(current) as i32) < 0) {
+        if xid >= FIRST_NORMAL_XID && (current == INVALID_XID || precedes(xid, current)) {
             self.bytes.put_u32(PRUNE_XID, xid)?;
         }
         Ok(())
@@ -229,6 +233,12 @@ impl<'a> PageMut<'a> {
     pub fn item_mut(&mut self, number: u16) -> Result<&mut [u8]> {
         let extent = self.extent(self.pointer(number)?)?;
         Ok(&mut self.bytes[extent])
+    }
+
+    /// Returns the header of a table's tuple.
+    #[inline]
+    pub fn tuple_mut(&mut self, number: u16) -> Result<&mut HeapTupleHeaderData> {
+        Ok(HeapTupleHeaderData::split_mut(self.item_mut(number)?).ok_or(TOO_SHORT)?.0)
     }
 
     /// Takes space for an item from the free space, and returns its offset. Also takes space for a
@@ -367,6 +377,6 @@ impl<'a> PageMut<'a> {
     /// Sets `PD_HAS_FREE_LINES` if there are unused line pointers, and clears it otherwise.
     pub fn update_free_lines_hint(&mut self) {
         let any = self.pointers().iter().any(|raw| !Pointer(u32::from_le_bytes(*raw)).is_used());
-        self.set_flag(HAS_FREE_LINES, any);
+        self.set_flag(PD_HAS_FREE_LINES, any);
     }
 }

@@ -1,5 +1,6 @@
-//! An entry describes one change to one page. The store keeps entries in the encoding defined here.
+//! An edit is what one record does to one page. The store keeps edits in the encoding defined here.
 
+use pagefile::format::xact::Xid;
 use pagefile::{BlockNumber, Lsn};
 
 use crate::fields::{Cursor, Fault, Result};
@@ -13,16 +14,25 @@ const UNSUPPORTED_INIT: u8 = 3;
 const ZERO: u8 = 4;
 const STATUS: u8 = 5;
 const WRITE: u8 = 6;
+const COPIED_IMAGE: u8 = 7;
+
+/// Where the bytes of a full-page image are.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ImagePlace<'a> {
+    /// At this offset in the record that starts at `record`. Images make up most of a typical WAL,
+    /// so they stay in their segment if that is kept.
+    Segment { record: Lsn, offset: u32 },
+    /// In the edit itself, in the form in which the WAL has them.
+    Copied(&'a [u8]),
+}
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Entry<'a> {
-    /// A full-page image. Images make up most of a typical WAL, so the entry only records the
-    /// image's position. The image is read from the WAL when it is needed.
+pub(crate) enum PageEdit<'a> {
+    /// A full-page image, in the record that ends at `end`.
     Image {
-        record: Lsn,
         end: Lsn,
-        offset: u32,
         layout: ImageLayout,
+        place: ImagePlace<'a>,
     },
     Change {
         change: Change<'a>,
@@ -33,9 +43,9 @@ pub(crate) enum Entry<'a> {
 
     /// A new, zeroed page of `pg_xact` or `pg_multixact`.
     Zero,
-    /// The commit status of the transaction at this position in a page of `pg_xact`.
+    /// The commit status of a transaction, on its page of `pg_xact`.
     Status {
-        position: u32,
+        xid: Xid,
         status: u8,
     },
     /// Bytes to write into a page of `pg_multixact`.
@@ -45,8 +55,8 @@ pub(crate) enum Entry<'a> {
     },
 }
 
-impl<'a> Entry<'a> {
-    /// Whether the entry overwrites the whole page, so that earlier changes do not matter.
+impl<'a> PageEdit<'a> {
+    /// Whether the edit overwrites the whole page, so that earlier changes do not matter.
     #[inline]
     pub fn replaces_page(&self) -> bool {
         matches!(self, Self::Image { .. } | Self::Change { initializes: true, .. } | Self::Zero)
@@ -56,20 +66,27 @@ impl<'a> Entry<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
         match *self {
-            Self::Image { record, end, offset, layout } => {
-                put(&[IMAGE, layout.compression as u8]);
-                put(&record.0.to_le_bytes());
+            Self::Image { end, layout, place } => {
+                let kind =
+                    if matches!(place, ImagePlace::Copied(_)) { COPIED_IMAGE } else { IMAGE };
+                put(&[kind, layout.compression as u8]);
                 put(&end.0.to_le_bytes());
-                put(&offset.to_le_bytes());
                 put(&layout.stored_len.to_le_bytes());
                 put(&layout.hole_offset.to_le_bytes());
                 put(&layout.hole_len.to_le_bytes());
+                match place {
+                    ImagePlace::Segment { record, offset } => {
+                        put(&record.0.to_le_bytes());
+                        put(&offset.to_le_bytes());
+                    }
+                    ImagePlace::Copied(stored) => put(stored),
+                }
             }
             Self::Change { change, initializes } => {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
                 // Redo needs only the start of the main data, and never more than a page of it.
                 let main = &change.main[..change.main.len().min(u16::MAX.into())];
-                // Most entries are of this kind, so the fixed fields are appended in one step.
+                // Most edits are of this kind, so the fixed fields are appended in one step.
                 let mut fixed = [0; 19];
                 fixed[..5].copy_from_slice(&[
                     kind,
@@ -90,9 +107,9 @@ impl<'a> Entry<'a> {
             }
             Self::UnsupportedInit => put(&[UNSUPPORTED_INIT]),
             Self::Zero => put(&[ZERO]),
-            Self::Status { position, status } => {
+            Self::Status { xid, status } => {
                 put(&[STATUS, status]);
-                put(&position.to_le_bytes());
+                put(&xid.to_le_bytes());
             }
             Self::Write { at, bytes } => {
                 put(&[WRITE]);
@@ -107,20 +124,19 @@ impl<'a> Entry<'a> {
         const INVALID: Fault = Fault("the stored change is invalid");
         let mut fields = Cursor(bytes);
         Ok(match fields.u8()? {
-            IMAGE => {
+            kind @ (IMAGE | COPIED_IMAGE) => {
                 let compression =
                     *Compression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
-                Self::Image {
-                    record: Lsn(fields.u64()?),
-                    end: Lsn(fields.u64()?),
-                    offset: fields.u32()?,
-                    layout: ImageLayout {
-                        stored_len: fields.u16()?,
-                        hole_offset: fields.u16()?,
-                        hole_len: fields.u16()?,
-                        compression,
-                    },
-                }
+                let (end, stored_len) = (Lsn(fields.u64()?), fields.u16()?);
+                let (hole_offset, hole_len) = (fields.u16()?, fields.u16()?);
+                let layout = ImageLayout { stored_len, hole_offset, hole_len, compression };
+                let place = match kind {
+                    IMAGE => {
+                        ImagePlace::Segment { record: Lsn(fields.u64()?), offset: fields.u32()? }
+                    }
+                    _ => ImagePlace::Copied(fields.0),
+                };
+                Self::Image { end, layout, place }
             }
             kind @ (CHANGE | INITIALIZING_CHANGE) => {
                 let [rmgr, info, id, blocks_len] = fields.array()?;
@@ -133,7 +149,7 @@ impl<'a> Entry<'a> {
             }
             UNSUPPORTED_INIT => Self::UnsupportedInit,
             ZERO => Self::Zero,
-            STATUS => Self::Status { status: fields.u8()?, position: fields.u32()? },
+            STATUS => Self::Status { status: fields.u8()?, xid: fields.u32()? },
             WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },
             _ => return Err(INVALID),
         })
