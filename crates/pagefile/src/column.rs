@@ -1,6 +1,9 @@
 //! Describes columns, and finds their values in a tuple of a table or an index.
 
+use std::borrow::Cow;
 use std::slice;
+
+use crate::format::varlena::{self, Varlena};
 
 /// An object identifier, as used in the system catalogs.
 pub type Oid = u32;
@@ -43,7 +46,6 @@ impl Column {
     }
 
     /// The alignment of a value in bytes. A value with a one-byte header is not aligned.
-    #[doc(hidden)]
     pub fn alignment(&self) -> usize {
         self.alignment.into()
     }
@@ -81,19 +83,29 @@ impl<'a> Value<'a> {
     /// compressed or stored in a TOAST table.
     #[inline]
     pub fn contents(&self) -> Option<&'a [u8]> {
-        match (self.width, self.raw) {
-            (Width::Fixed(_), raw) => Some(raw),
-            (Width::CString, raw) => raw.split_last().map(|(_, text)| text),
-            (Width::Varlena, [TOAST_POINTER, ..] | []) => None,
-            (Width::Varlena, [first, rest @ ..]) if first & 1 == 1 => Some(rest),
-            (Width::Varlena, raw) => raw.get(4..).filter(|_| raw[0] & 3 == 0),
+        match self.width {
+            Width::Fixed(_) => Some(self.raw),
+            Width::CString => self.raw.split_last().map(|(_, text)| text),
+            Width::Varlena => self.varlena()?.contents(),
         }
     }
-}
 
-const TOAST_POINTER: u8 = 0x01;
-const ON_DISK_TAG: u8 = 18;
-const TOAST_POINTER_SIZE: usize = 18;
+    /// Like [`contents`](Self::contents), but decompresses the value if necessary. Returns `None`
+    /// if that fails, or if the value is stored in a TOAST table.
+    #[inline]
+    pub fn decompressed(&self) -> Option<Cow<'a, [u8]>> {
+        self.contents().map(Cow::Borrowed).or_else(|| match self.varlena()? {
+            Varlena::Compressed(value) => value.decompress().map(Cow::Owned),
+            _ => None,
+        })
+    }
+
+    /// The form in which the value is stored, or `None` if its type has no length header.
+    #[inline]
+    pub fn varlena(&self) -> Option<Varlena<'a>> {
+        (self.width == Width::Varlena).then(|| Varlena::of_whole(self.raw))?
+    }
+}
 
 /// An iterator over the values of a tuple. It yields `None` for NULL, and ends after an error.
 /// Compare `heap_deform_tuple`.
@@ -117,7 +129,6 @@ impl<'a, 'c> Values<'a, 'c> {
     /// Starts at column `number`, counted from 0, whose value is at or after byte `position`. The
     /// columns that were given to `new` must begin with that column.
     #[must_use]
-    #[doc(hidden)]
     pub fn starting_at(self, number: usize, position: usize) -> Self {
         Self { number, position, ..self }
     }
@@ -135,15 +146,10 @@ impl<'a, 'c> Values<'a, 'c> {
         let mask = if is_packed { 0 } else { usize::from(alignment) - 1 };
         let start = (self.position + mask) & !mask;
         let rest = self.data.get(start..)?;
-        let size = match (width, rest) {
-            (Width::Fixed(size), _) => size.into(),
-            (Width::CString, _) => rest.iter().position(|&byte| byte == 0)? + 1,
-            (Width::Varlena, [TOAST_POINTER, tag, ..]) => {
-                (*tag == ON_DISK_TAG).then_some(TOAST_POINTER_SIZE)?
-            }
-            (Width::Varlena, [first @ 3..=255, ..]) if first & 1 == 1 => usize::from(first >> 1),
-            (Width::Varlena, _) => Some((u32::from_le_bytes(*rest.first_chunk()?) >> 2) as usize)
-                .filter(|&it| it >= 4)?,
+        let size = match width {
+            Width::Fixed(size) => size.into(),
+            Width::CString => rest.iter().position(|&byte| byte == 0)? + 1,
+            Width::Varlena => varlena::size(rest)?,
         };
         self.position = start + size;
         Some(Value { raw: rest.get(..size)?, width })

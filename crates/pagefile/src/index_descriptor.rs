@@ -20,7 +20,6 @@ pub struct IndexDescriptor {
     pub deduplicate_items: Option<bool>,
     /// Whether a backward scan returns the TIDs of one posting list in descending order. The server
     /// does this since PostgreSQL 19.
-    #[doc(hidden)]
     pub reverses_posting_lists: bool,
 }
 

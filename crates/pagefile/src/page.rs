@@ -1,4 +1,5 @@
-//! The header and line pointers that every page has, as in `storage/bufpage.h`.
+//! The header and line pointers that every page has, as in `storage/bufpage.h` and
+//! `storage/itemid.h`.
 
 use std::fmt;
 
@@ -7,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
 use crate::layout::is_block_size;
 use crate::release::Release;
-use crate::{LinePointer, Lsn, MajorVersion};
+use crate::{Lsn, MajorVersion};
 
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -23,8 +24,8 @@ pub(crate) struct RawHeader {
 }
 
 /// The size of the page header, which the line pointers follow.
-pub const HEADER_SIZE: usize = 24;
-const _: () = assert!(size_of::<RawHeader>() == HEADER_SIZE);
+pub const PAGE_HEADER_SIZE: usize = 24;
+const _: () = assert!(size_of::<RawHeader>() == PAGE_HEADER_SIZE);
 
 /// The size of a line pointer.
 pub const LINE_POINTER_SIZE: usize = 4;
@@ -125,7 +126,7 @@ impl RawHeader {
     pub fn check(&self, page_size: usize) -> Result<(), PageError> {
         let (lower, upper, special) =
             (self.pd_lower.get(), self.pd_upper.get(), self.pd_special.get());
-        let in_order = HEADER_SIZE <= lower.into() && lower <= upper && upper <= special;
+        let in_order = PAGE_HEADER_SIZE <= lower.into() && lower <= upper && upper <= special;
         if !in_order || usize::from(special) > page_size || special % 8 != 0 {
             Err(PageError::Offsets { lower, upper, special })
         } else if self.pd_flags.get() & !VALID_FLAGS != 0 {
@@ -135,6 +136,59 @@ impl RawHeader {
         } else {
             Ok(())
         }
+    }
+}
+
+/// The position, size and state of one item on a page: `ItemIdData`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinePointer(u32);
+
+/// The state of a line pointer. The numbers are the values of `lp_flags`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ItemState {
+    /// The line pointer is not in use.
+    Unused = 0,
+    /// The line pointer points to an item.
+    Normal = 1,
+    /// The line pointer points to another line pointer on the page, later in a HOT chain.
+    Redirect = 2,
+    /// The item is dead to all transactions. In a table, only the line pointer remains.
+    Dead = 3,
+}
+
+impl LinePointer {
+    #[inline]
+    fn from_bytes(bytes: [u8; 4]) -> Self {
+        Self(u32::from_le_bytes(bytes))
+    }
+
+    /// The line pointer's state.
+    #[inline]
+    pub fn state(self) -> ItemState {
+        match (self.0 >> 15) & 3 {
+            0 => ItemState::Unused,
+            1 => ItemState::Normal,
+            2 => ItemState::Redirect,
+            _ => ItemState::Dead,
+        }
+    }
+
+    /// Whether the line pointer is marked `LP_DEAD`.
+    #[inline]
+    pub fn is_dead(self) -> bool {
+        self.state() == ItemState::Dead
+    }
+
+    /// The item's offset in the page. For a redirect, it is the number of the target line pointer.
+    #[inline]
+    pub fn offset(self) -> usize {
+        (self.0 & 0x7FFF) as usize
+    }
+
+    /// The item's length in bytes, without padding.
+    #[inline]
+    pub fn size(self) -> usize {
+        (self.0 >> 17) as usize
     }
 }
 
@@ -216,7 +270,8 @@ impl<'a> Page<'a> {
     /// Whether the line pointers in the first `bytes` bytes are valid. A page without items always
     /// passes, because a metapage has other data in their place.
     pub(crate) fn has_valid_pointers_within(&self, bytes: usize) -> bool {
-        let mut pointers = self.line_pointers().take((bytes - HEADER_SIZE) / LINE_POINTER_SIZE);
+        let mut pointers =
+            self.line_pointers().take((bytes - PAGE_HEADER_SIZE) / LINE_POINTER_SIZE);
         let has_items = self.header.pd_upper != self.header.pd_special;
         !has_items || pointers.all(|it| it.size() == 0 || self.item_at(it).is_some())
     }
@@ -283,7 +338,7 @@ impl<'a> Page<'a> {
 
     #[inline]
     fn after_header(&self, end: U16) -> &'a [u8] {
-        self.bytes.get(HEADER_SIZE..end.get().into()).unwrap_or_default()
+        self.bytes.get(PAGE_HEADER_SIZE..end.get().into()).unwrap_or_default()
     }
 }
 
