@@ -1,10 +1,18 @@
 //! Applies B-tree records, as `btree_redo` does. The layouts are in `access/nbtxlog.h`.
 
-use pagefile::BlockNumber;
+use std::mem::offset_of;
 
-use super::posting::{self, LeafTuple, take_tuple};
+use pagefile::format::btree::{
+    BTP_DELETED, BTP_HALF_DEAD, BTP_HAS_FULLXID, BTP_HAS_GARBAGE, BTP_INCOMPLETE_SPLIT, BTP_LEAF,
+    BTP_META, BTP_ROOT, BtreeMetaData, BtreeOpaque, INDEX_ALT_TID_MASK, MAGIC, P_NONE,
+};
+use pagefile::format::index_tuple::{HEADER_SIZE, encode_header};
+use pagefile::{BlockNumber, Tid};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::posting::{self, leaf_tuple, take_tuple};
 use super::{Change, PageMut, UNKNOWN_CHANGE};
-use crate::fields::{Cursor, Fields, Result, ensure, u16s};
+use crate::fields::{Cursor, Fields, Result, TOO_SHORT, align, ensure, u16s};
 use crate::format::Format;
 
 const INSERT_LEAF: u8 = 0x00;
@@ -22,26 +30,6 @@ const MARK_HALF_DEAD: u8 = 0xB0;
 const VACUUM: u8 = 0xC0;
 const META_CLEANUP: u8 = 0xE0;
 
-// The offsets and flags of BTPageOpaqueData.
-const PREVIOUS: usize = 0;
-const NEXT: usize = 4;
-const LEVEL: usize = 8;
-const FLAGS: usize = 12;
-const CYCLE_ID: usize = 14;
-const SPECIAL_SIZE: usize = 16;
-
-const LEAF: u16 = 0x001;
-const ROOT: u16 = 0x002;
-const DELETED: u16 = 0x004;
-const META: u16 = 0x008;
-const HALF_DEAD: u16 = 0x010;
-const HAS_GARBAGE: u16 = 0x040;
-const INCOMPLETE_SPLIT: u16 = 0x080;
-const HAS_FULL_XID: u16 = 0x100;
-
-/// The sibling link of a page that has no sibling: `P_NONE`.
-const NO_SIBLING: BlockNumber = 0;
-
 pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     let main = change.main;
     match (change.info, change.id) {
@@ -49,7 +37,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         (INSERT_IN_POSTING, 0) => insert_in_posting(change, page),
         // This block is the child page whose split the record completes.
         (INSERT_UPPER | INSERT_META | NEW_ROOT, 1) | (SPLIT_LEFT | SPLIT_RIGHT, 3) => {
-            page.special().change_bits(FLAGS, INCOMPLETE_SPLIT, 0)
+            clear_flag(page, BTP_INCOMPLETE_SPLIT)
         }
         (INSERT_META | NEW_ROOT, 2) | (UNLINK_META, 4) | (META_CLEANUP, 0) => {
             metapage(change.data, page, format)
@@ -57,17 +45,15 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
 
         (SPLIT_LEFT | SPLIT_RIGHT, 0) => split_left_half(change, page, format),
         (SPLIT_LEFT | SPLIT_RIGHT, 1) => {
-            let siblings = [change.required_block(0)?, change.other_block(2).unwrap_or(NO_SIBLING)];
+            let siblings = [change.required_block(0)?, change.other_block(2).unwrap_or(P_NONE)];
             let level = main.u32_at(0)?;
-            init(page, siblings, level, leaf_flag(level))?;
+            init(page, siblings, level, leaf_flag(level));
             fill(page, change.data)
         }
-        (SPLIT_LEFT | SPLIT_RIGHT, 2) => {
-            page.special().put_u32(PREVIOUS, change.required_block(1)?)
-        }
+        (SPLIT_LEFT | SPLIT_RIGHT, 2) => set_left_sibling(page, change.required_block(1)?),
         (NEW_ROOT, 0) => {
             let level = main.u32_at(4)?;
-            init(page, [NO_SIBLING; 2], level, ROOT | leaf_flag(level))?;
+            init(page, [P_NONE; 2], level, BTP_ROOT | leaf_flag(level));
             fill(page, change.data)
         }
 
@@ -77,8 +63,11 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         (MARK_HALF_DEAD, 0) => half_dead_leaf(main.bytes_from(8)?, page),
         (MARK_HALF_DEAD, 1) => remove_downlink(main.u16_at(0)?, page),
         (UNLINK | UNLINK_META, 0) => deleted_page(main, page, format),
-        (UNLINK | UNLINK_META, 1) => page.special().put_u32(NEXT, main.u32_at(4)?),
-        (UNLINK | UNLINK_META, 2) => page.special().put_u32(PREVIOUS, main.u32_at(0)?),
+        (UNLINK | UNLINK_META, 1) => {
+            let next = main.u32_at(4)?;
+            opaque(page).map(|it| it.btpo_next.set(next))
+        }
+        (UNLINK | UNLINK_META, 2) => set_left_sibling(page, main.u32_at(0)?),
         (UNLINK | UNLINK_META, 3) => {
             half_dead_leaf(main.bytes_from(if format.btree_full_xids { 24 } else { 8 })?, page)
         }
@@ -87,17 +76,27 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
 }
 
 fn leaf_flag(level: u32) -> u16 {
-    if level == 0 { LEAF } else { 0 }
+    if level == 0 { BTP_LEAF } else { 0 }
 }
 
-fn init(page: &mut PageMut<'_>, siblings: [BlockNumber; 2], level: u32, flags: u16) -> Result<()> {
-    let mut special = [0; SPECIAL_SIZE];
-    special.put_u32(PREVIOUS, siblings[0])?;
-    special.put_u32(NEXT, siblings[1])?;
-    special.put_u32(LEVEL, level)?;
-    special.put_u16(FLAGS, flags)?;
-    page.init(&special);
-    Ok(())
+fn init(page: &mut PageMut<'_>, siblings: [BlockNumber; 2], level: u32, flags: u16) {
+    let ([btpo_prev, btpo_next], btpo_cycleid) = (siblings.map(Into::into), 0.into());
+    let (btpo_level, btpo_flags) = (level.into(), flags.into());
+    page.init(
+        BtreeOpaque { btpo_prev, btpo_next, btpo_level, btpo_flags, btpo_cycleid }.as_bytes(),
+    );
+}
+
+fn opaque<'p>(page: &'p mut PageMut<'_>) -> Result<&'p mut BtreeOpaque> {
+    Ok(BtreeOpaque::mut_from_prefix(page.special()).or(Err(TOO_SHORT))?.0)
+}
+
+fn clear_flag(page: &mut PageMut<'_>, flag: u16) -> Result<()> {
+    opaque(page).map(|it| it.btpo_flags &= !flag)
+}
+
+fn set_left_sibling(page: &mut PageMut<'_>, block: BlockNumber) -> Result<()> {
+    opaque(page).map(|it| it.btpo_prev.set(block))
 }
 
 /// Adds tuples that were logged in their physical order, in which the last item comes first.
@@ -108,11 +107,6 @@ fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
         tuples.push(take_tuple(&mut data)?);
     }
     tuples.into_iter().rev().try_for_each(|tuple| page.push(tuple))
-}
-
-/// Every page except the rightmost of its level begins with a high key: `P_FIRSTDATAKEY`.
-fn first_data_item(page: &mut PageMut<'_>) -> Result<u16> {
-    Ok(if page.special().u32_at(NEXT)? == NO_SIBLING { 1 } else { 2 })
 }
 
 fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
@@ -139,7 +133,7 @@ fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         let posting = page.item_mut(new_number.wrapping_sub(1))?;
         posting::swap_tid(posting, posting_position, &mut new_tuple)?;
     }
-    let (high_key, first) = (take_tuple(&mut data)?, first_data_item(page)?);
+    let (high_key, first) = (take_tuple(&mut data)?, opaque(page)?.first_data_item());
     page.rebuild(|old, left| {
         left.push(high_key)?;
         for number in first..=first_right {
@@ -152,10 +146,11 @@ fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
         }
         Ok(())
     })?;
-    let special = page.special();
-    special.put_u32(NEXT, change.required_block(1)?)?;
-    special.put_u16(FLAGS, INCOMPLETE_SPLIT | leaf_flag(level))?;
-    special.put_u16(CYCLE_ID, 0)
+    let opaque = opaque(page)?;
+    opaque.btpo_next.set(change.required_block(1)?);
+    opaque.btpo_flags.set(BTP_INCOMPLETE_SPLIT | leaf_flag(level));
+    opaque.btpo_cycleid.set(0);
+    Ok(())
 }
 
 /// Follows `btree_xlog_dedup`. The record lists the runs of items to merge, so no keys need to be
@@ -171,14 +166,13 @@ fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
             next = first.saturating_add(count);
             tids.clear();
             for number in first..next {
-                tids.extend_from_slice(LeafTuple::parse(old.item(number)?)?.tids);
+                tids.extend_from_slice(leaf_tuple(old.item(number)?)?.raw_tids());
             }
-            let key = LeafTuple::parse(old.item(first)?)?.key;
-            new.push(&LeafTuple { key, tids: &tids }.build()?)?;
+            new.push(&posting::build(leaf_tuple(old.item(first)?)?.base(), &tids)?)?;
         }
         (next..=old.count()).try_for_each(|number| new.push(old.item(number)?))
     })?;
-    page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
+    clear_flag(page, BTP_HAS_GARBAGE)
 }
 
 /// Removes whole items, and single TIDs from posting lists. Follows `btree_xlog_vacuum` and
@@ -203,9 +197,9 @@ fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) ->
     }
     page.remove_all(deleted)?;
     if change.info == VACUUM && format.btree_vacuum_clears_cycle_id {
-        page.special().put_u16(CYCLE_ID, 0)?;
+        opaque(page)?.btpo_cycleid.set(0);
     }
-    page.special().change_bits(FLAGS, HAS_GARBAGE, 0)
+    clear_flag(page, BTP_HAS_GARBAGE)
 }
 
 /// The right sibling takes over the key range of the deleted child. Item `number` gets the downlink
@@ -220,36 +214,36 @@ fn remove_downlink(number: u16, page: &mut PageMut<'_>) -> Result<()> {
 /// `links` holds three block numbers: the leaf's left sibling, its right sibling, and the top of
 /// the subtree that is being deleted.
 fn half_dead_leaf(links: &[u8], page: &mut PageMut<'_>) -> Result<()> {
-    init(page, [links.u32_at(0)?, links.u32_at(4)?], 0, HALF_DEAD | LEAF)?;
-    page.push(&posting::half_dead_high_key(links.u32_at(8)?))
+    init(page, [links.u32_at(0)?, links.u32_at(4)?], 0, BTP_HALF_DEAD | BTP_LEAF);
+    // The high key has no columns, and links to the top of the subtree.
+    let top = Tid { block: links.u32_at(8)?, offset: 0 };
+    page.push(&encode_header(top, HEADER_SIZE as u16 | INDEX_ALT_TID_MASK))
 }
 
 fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
     let siblings = [main.u32_at(0)?, main.u32_at(4)?];
     if !format.btree_full_xids {
         // Before PostgreSQL 14, the transaction ID is stored in the field for the level.
-        return init(page, siblings, main.u32_at(20)?, DELETED);
+        init(page, siblings, main.u32_at(20)?, BTP_DELETED);
+        return Ok(());
     }
     let level = main.u32_at(8)?;
-    init(page, siblings, level, DELETED | HAS_FULL_XID | leaf_flag(level))?;
+    init(page, siblings, level, BTP_DELETED | BTP_HAS_FULLXID | leaf_flag(level));
     page.reserve_contents(8)?.put(0, main.bytes_at(16, 8)?)
 }
 
 /// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields. Follows
 /// `_bt_restore_meta`.
 fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
-    const MAGIC: u32 = 0x05_3162;
-    const HEAP_TUPLES: usize = 32;
-    const ALL_EQUAL_IMAGE: usize = 40;
-    init(page, [NO_SIBLING; 2], 0, META)?;
-    let meta = page.reserve_contents(if format.btree_posting_lists { 48 } else { 40 })?;
-    meta.put_u32(0, MAGIC)?;
-    meta.put(4, logged.bytes_at(0, 24)?)?;
-    let mut rest = Cursor(logged.bytes_from(24)?);
-    let heap_tuples = if format.btree_full_xids { (-1f64).to_le_bytes() } else { rest.array()? };
-    meta.put(HEAP_TUPLES, &heap_tuples)?;
+    let (mut meta, mut logged) = (BtreeMetaData::new_zeroed(), Cursor(logged));
+    meta.btm_magic.set(MAGIC);
+    meta.as_mut_bytes().put(offset_of!(BtreeMetaData, btm_version), logged.take(24)?)?;
+    let heap_tuples = if format.btree_full_xids { -1.0 } else { f64::from_bits(logged.u64()?) };
+    meta.btm_last_cleanup_num_heap_tuples.set(heap_tuples);
+    let mut size = offset_of!(BtreeMetaData, btm_allequalimage);
     if format.btree_posting_lists {
-        meta.put(ALL_EQUAL_IMAGE, rest.take(1)?)?;
+        (meta.btm_allequalimage, size) = (logged.u8()?, size_of::<BtreeMetaData>());
     }
-    Ok(())
+    init(page, [P_NONE; 2], 0, BTP_META);
+    page.reserve_contents(align(size))?.put(0, &meta.as_bytes()[..size])
 }
