@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use btree_stats::check::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
 use btree_stats::{AccessMethod, Btree, BtreeLeaf, End, IndexPage, Key, PageOwner, Probe};
 use btree_stats::{IndexFold, RebuildFold, RebuildOptions};
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, Page};
+use pgscan::fuzzing::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
 
 use crate::pages::{self, BLOCK};
 use crate::settings::Settings;

@@ -8,7 +8,7 @@ use datadir::Encoding;
 use pagefile::{IndexDescriptor, KeyOrder, KeyType};
 
 pub use self::records::KeyFormat;
-use self::records::{BadLine, Dialect, Fields};
+use self::records::{BadLine, Dialect, KeyFields};
 use crate::{Error, Warning, WarningKind};
 
 /// The text of a list of keys, with one key per line. It is parsed later, when the column types of
@@ -86,9 +86,9 @@ impl<'a> KeyParser<'a> {
         Self { index, encoding, warnings: Vec::new(), artifact_counts, spaced_values: 0 }
     }
 
-    /// Returns a warning if fewer than half of the `total` keys of a list were found, or if spaces may
-    /// be why some were not. Keys that were misread tend to land on the same leaf, which gives a hit
-    /// ratio that is far too high.
+    /// Returns a warning if fewer than half of the `total` keys of a list were found, or if spaces
+    /// may be why some were not. Keys that were misread tend to land on the same leaf, which gives
+    /// a hit ratio that is far too high.
     pub fn explain_missing(&self, list: &str, total: usize, found: u64) -> Option<Warning> {
         let (missing, spaced) = (total as u64 - found, self.spaced_values);
         if missing <= found {
@@ -122,7 +122,7 @@ impl<'a> KeyParser<'a> {
         let (mut keys, is_one_value) =
             (Vec::new(), self.index.keys.len() == 1 || text.trim().is_empty());
         let are_text = self.are_text();
-        let mut add = |fields: &Fields<'_>| self.key(fields).map(|key| keys.push(key));
+        let mut add = |fields: &KeyFields<'_>| self.key(fields).map(|key| keys.push(key));
         let added = if is_one_value {
             add(&[Some(text.into())])
         } else {
@@ -236,7 +236,7 @@ impl<'a> KeyParser<'a> {
         )
     }
 
-    fn has_column_names(&self, fields: &Fields<'_>) -> bool {
+    fn has_column_names(&self, fields: &KeyFields<'_>) -> bool {
         let mut pairs = fields.iter().zip(&self.index.columns);
         pairs.all(|(field, column)| {
             field.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(&column.name))
@@ -245,7 +245,7 @@ impl<'a> KeyParser<'a> {
 
     /// Returns whether the first line is a header. A header has the names of the columns, or other
     /// words that are not a valid key.
-    fn is_header(&mut self, list: &str, fields: &Fields<'_>) -> Result<bool, String> {
+    fn is_header(&mut self, list: &str, fields: &KeyFields<'_>) -> Result<bool, String> {
         let words: Vec<_> = fields.iter().flatten().map(|word| word.trim()).collect();
         let names = self.index.columns.iter().take(self.index.keys.len()).map(|it| &*it.name);
         let column = |word: &&str| names.clone().position(|name| name.eq_ignore_ascii_case(word));
@@ -272,7 +272,7 @@ impl<'a> KeyParser<'a> {
         }
     }
 
-    fn key(&mut self, mut fields: &Fields<'_>) -> Result<Key, String> {
+    fn key(&mut self, mut fields: &KeyFields<'_>) -> Result<Key, String> {
         let columns = self.index.keys.len().min(self.index.columns.len());
         // A spreadsheet pads its rows with empty cells.
         while let [before @ .., last] = fields
@@ -307,7 +307,7 @@ impl<'a> KeyParser<'a> {
             self.warn(WarningKind::KeySyntax, ASSUMED_UTC.to_owned());
         }
         if self.is_text(column) {
-            // The server pads a `char(n)` with spaces when it prints it, and ignores them in a search.
+            // The server pads a `char(n)` with spaces when it prints it, but a search ignores them.
             let text =
                 if key_type == KeyType::PaddedText { text.trim_end_matches(' ') } else { text };
             self.spaced_values += u64::from(text.trim() != text);

@@ -17,7 +17,7 @@ pub enum KeyFormat {
 }
 
 /// The fields of one line. `None` is NULL.
-pub(super) type Fields<'a> = [Option<Cow<'a, str>>];
+pub(super) type KeyFields<'a> = [Option<Cow<'a, str>>];
 
 /// A line number, and what is wrong with that line.
 pub(super) type BadLine = (usize, String);
@@ -76,7 +76,7 @@ impl Dialect {
         self,
         text: &str,
         are_text: &[bool],
-        mut visit: impl FnMut(&Fields<'_>) -> Result<(), String>,
+        mut visit: impl FnMut(&KeyFields<'_>) -> Result<(), String>,
     ) -> Result<(), BadLine> {
         let mut builder = csv::ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(self.delimiter);

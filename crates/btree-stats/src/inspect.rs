@@ -1,10 +1,14 @@
 //! Decodes one page of an index field by field, with the names that the `pageinspect` extension
 //! uses.
 
+use pagefile::format::btree::{
+    BTP_HAS_FULLXID, BTP_LEAF, BTP_ROOT, BtreeMeta, BtreeOpaque, BtreePage, BtreeRole,
+};
+use pagefile::format::hash::{HashMetaData, HashOpaque};
+use pagefile::format::index_tuple::IndexTuple;
 use pagefile::{BlockNumber, LINE_POINTER_SIZE, Page, Tid};
 
-use crate::tuple::IndexTuple;
-use crate::{AccessMethod, GinStats, IndexPageError, hash, nbtree};
+use crate::{AccessMethod, GinStats, IndexPageError};
 
 /// A decoded page.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,46 +51,64 @@ impl IndexPage {
     ) -> Result<Option<Self>, IndexPageError> {
         Ok(Some(match (method, block) {
             _ if page.is_new() => return Ok(None),
-            (AccessMethod::Btree, 0) => Self::BtreeMeta(nbtree::inspect_metapage(page)?),
-            (AccessMethod::Btree, _) => {
-                let (links, has_items) = nbtree::inspect(page)?;
-                Self::Btree { links, items: PageItems::of(page, has_items)? }
-            }
-            (AccessMethod::Hash, 0) => Self::HashMeta(hash::inspect_metapage(page)?),
-            (AccessMethod::Hash, _) => {
-                let (links, has_items) = hash::inspect(page)?;
-                Self::Hash { links, items: PageItems::of(page, has_items)? }
-            }
+            (AccessMethod::Btree, 0) => Self::BtreeMeta(BtreeMeta::parse(page)?),
+            (AccessMethod::Btree, _) => Self::btree(page)?,
+            (AccessMethod::Hash, 0) => Self::hash_metapage(HashMetaData::of(page)?),
+            (AccessMethod::Hash, _) => Self::hash(page)?,
             (AccessMethod::Gin, 0) => Self::GinMeta(GinStats::parse(page)?),
             _ => return Ok(None),
         }))
     }
-}
 
-/// A B-tree's metapage.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct BtreeMeta {
-    /// The magic number of a B-tree.
-    pub magic: u32,
-    /// The B-tree version.
-    pub version: u32,
-    /// The block of the root, or 0 if there is no root yet.
-    pub root: BlockNumber,
-    /// The level of the root.
-    pub level: u32,
-    /// The block of the fast root: the lowest page that is alone on its level. Searches start
-    /// there.
-    pub fastroot: BlockNumber,
-    /// The level of the fast root.
-    pub fastlevel: u32,
-    /// The number of deleted pages that the last `VACUUM` could not yet recycle. In PostgreSQL 13
-    /// and earlier, this field is `oldest_xact`, the oldest transaction ID in any deleted page.
-    pub last_cleanup_num_delpages: u32,
-    /// The number of rows in the table at the last cleanup, or -1.
-    pub last_cleanup_num_tuples: f64,
-    /// Whether equal keys are always identical bit for bit, so that they can be deduplicated.
-    pub allequalimage: bool,
+    /// The letters follow `GetBTPageStatistics`.
+    fn btree(page: Page<'_>) -> Result<Self, IndexPageError> {
+        let (role, opaque) = (BtreePage::parse(page)?.role, BtreeOpaque::of(page)?);
+        let flags = opaque.btpo_flags.get();
+        let links = BtreeLinks {
+            r#type: match role {
+                BtreeRole::Deleted if flags & (BTP_LEAF | BTP_HAS_FULLXID) == BTP_HAS_FULLXID => {
+                    'D'
+                }
+                BtreeRole::Deleted => 'd',
+                BtreeRole::HalfDead => 'e',
+                BtreeRole::Leaf => 'l',
+                BtreeRole::Internal if flags & BTP_ROOT != 0 => 'r',
+                BtreeRole::Internal => 'i',
+            },
+            btpo_prev: opaque.btpo_prev.get(),
+            btpo_next: opaque.btpo_next.get(),
+            btpo_level: opaque.btpo_level.get(),
+            btpo_flags: flags,
+        };
+        // A deleted page may store a transaction ID in place of its items.
+        Ok(Self::Btree { links, items: PageItems::of(page, role != BtreeRole::Deleted)? })
+    }
+
+    fn hash_metapage(raw: &HashMetaData) -> Self {
+        Self::HashMeta(HashMeta {
+            magic: raw.hashm_magic.get(),
+            version: raw.hashm_version.get(),
+            ntuples: raw.hashm_ntuples.get(),
+            ffactor: raw.hashm_ffactor.get(),
+            bsize: raw.hashm_bsize.get(),
+            maxbucket: raw.hashm_maxbucket.get(),
+            ovflpoint: raw.hashm_ovflpoint.get(),
+            firstfree: raw.hashm_firstfree.get(),
+            nmaps: raw.hashm_nmaps.get(),
+        })
+    }
+
+    fn hash(page: Page<'_>) -> Result<Self, IndexPageError> {
+        let (raw, role) = HashOpaque::of(page)?;
+        let links = HashLinks {
+            hasho_prevblkno: raw.hasho_prevblkno.get(),
+            hasho_nextblkno: raw.hasho_nextblkno.get(),
+            hasho_bucket: raw.hasho_bucket.get(),
+            hasho_flag: raw.hasho_flag.get(),
+            hasho_page_id: raw.hasho_page_id.get(),
+        };
+        Ok(Self::Hash { links, items: PageItems::of(page, role.has_entries())? })
+    }
 }
 
 /// The special space of a B-tree page.

@@ -1,12 +1,52 @@
-//! Reads an index and returns its statistics.
+//! Identifies an index from its first page, reads it, and returns its statistics.
 
-use std::path::Path;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
+use pagefile::format::{brin, btree, gin, gist, hash, spgist};
 use pagefile::readstream::{self, IoMethod};
-use pagefile::{Findings, Folded, IoReport, Page, Relation, ScanOptions};
+use pagefile::{Findings, Folded, IoReport, OpenError, Page, Problems, Relation, ScanOptions};
 
-use crate::error::Inconsistency;
-use crate::{AccessMethod, Error, IndexFold, IndexStats, PageOwner};
+use crate::{AccessMethod, Inconsistency, IndexFold, IndexStats};
+
+/// The reason why there are no statistics for an index.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file could not be opened as a relation.
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    /// The read stream could not start, or failed as a whole.
+    #[error(transparent)]
+    Stream(#[from] readstream::Error),
+    /// The file is empty.
+    #[error(
+        "{}: the file is empty, but an index always has a metapage; it may be an empty table, an \
+         index that was dropped or never built, or a failed copy", .0.display()
+    )]
+    Empty(PathBuf),
+    /// The file belongs to a table or a sequence.
+    #[error("{}: this is the file of a {owner}, not of an index", path.display())]
+    #[non_exhaustive]
+    NotAnIndex {
+        /// The path of the file.
+        path: PathBuf,
+        /// The kind of relation that the file belongs to.
+        owner: PageOwner,
+    },
+    /// This crate has no statistics for the index's access method.
+    #[error("{}: there are no statistics for {access_method} indexes", path.display())]
+    #[non_exhaustive]
+    Unsupported {
+        /// The path of the file.
+        path: PathBuf,
+        /// The index's access method.
+        access_method: AccessMethod,
+    },
+    /// The index is damaged, so any figures would be wrong.
+    #[error("{0}")]
+    Damaged(Problems),
+}
 
 /// The result of [`scan_index`].
 #[derive(Clone, Debug)]
@@ -62,8 +102,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;
             let mut known = findings.problems.listed().iter().chain(findings.doubts.listed());
             if !known.any(|problem| problem.block == Some(0)) {
-                let problem = fork.problem(0, Inconsistency::ZeroFirstPage);
-                findings.push(problem, fork.may_have_changed());
+                findings.push(Inconsistency::ZeroFirstPage.in_fork(fork), fork.may_have_changed());
             }
             return Ok(IndexReport { access_method: None, stats: None, findings, io: Some(io) });
         }
@@ -79,7 +118,54 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
     Ok(IndexReport { access_method, stats, findings, io: Some(io) })
 }
 
+/// The kind of relation that a first page belongs to. It is displayed as `btree index` or `table`,
+/// for example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PageOwner {
+    /// An index.
+    Index(AccessMethod),
+    /// A table, a materialized view or a TOAST table.
+    Table,
+    /// A sequence.
+    Sequence,
+}
+
+impl fmt::Display for PageOwner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(method) => write!(f, "{method} index"),
+            Self::Table => f.write_str("table"),
+            Self::Sequence => f.write_str("sequence"),
+        }
+    }
+}
+
+const SEQUENCE_MAGIC: [u8; 4] = 0x1717_u32.to_le_bytes();
+
 impl PageOwner {
+    /// Identifies the relation from its block 0, which must not be all zeros.
+    // Access methods end their special space with a page ID so that tools can identify them. The
+    // magic number is accepted too. A metapage that has lost only one of the two is therefore still
+    // identified, and is then reported as damaged.
+    pub fn of(first: Page<'_>) -> Self {
+        let special = first.special();
+        let mark = special.last_chunk().map(|mark| u16::from_le_bytes(*mark));
+        let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
+        Self::Index(match (special.len(), mark, magic) {
+            (_, _, Some(btree::MAGIC)) => AccessMethod::Btree,
+            (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
+            (0, ..) => return Self::Table,
+            (16, Some(gist::PAGE_ID), _) => AccessMethod::Gist,
+            (16, Some(..=btree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
+            (8, ..) if special.starts_with(&SEQUENCE_MAGIC) => return Self::Sequence,
+            (8, Some(spgist::PAGE_ID), _) => AccessMethod::Spgist,
+            (8, Some(brin::BRIN_PAGETYPE_META), _) => AccessMethod::Brin,
+            (8, Some(gin::GIN_META), _) => AccessMethod::Gin,
+            _ => AccessMethod::Other,
+        })
+    }
+
     /// Identifies a relation by reading its first page. Returns `None` if that page is missing,
     /// damaged or all zeros.
     ///

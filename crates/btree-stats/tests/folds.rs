@@ -2,8 +2,11 @@
 
 use std::fs;
 
-use btree_stats::pagefile::{Findings, Fold, MajorVersion, Page, Relation};
-use btree_stats::{AccessMethod, Error, IndexFold, IndexStats, index_stats};
+use btree_stats::pagefile::{Column, Findings, Fold, MajorVersion, Page, Relation};
+use btree_stats::{
+    AccessMethod, BtreeLeaf, Error, Inconsistency, IndexFold, IndexPageError, IndexStats,
+    index_stats,
+};
 use testkit::fixtures;
 
 /// Folds the blocks before and after `cut` separately, and merges the folds. Returns `None` if a
@@ -85,4 +88,44 @@ fn damaged_headers_and_metapages_cause_no_panic_and_no_impossible_figure() {
         refused += u32::from(percent.is_none());
     }
     assert!(refused > 1000);
+}
+
+#[test]
+fn pages_in_memory_give_the_statistics_or_the_inconsistency() {
+    let stats = |method, bytes: &[u8]| {
+        let mut fold = IndexFold::new(method, MajorVersion(18)).unwrap();
+        for (block, page) in (0..).zip(bytes.chunks(8192)) {
+            fold.add(block, Page::parse(page).unwrap()).unwrap();
+        }
+        fold.stats()
+    };
+    for (method, name) in [(AccessMethod::Btree, "ordered"), (AccessMethod::Hash, "hash")] {
+        let path = fixtures::for_major(18).path(name);
+        let bytes = fs::read(&path).unwrap();
+        assert_eq!(stats(method, &bytes), Ok(index_stats(path).unwrap()));
+        assert_eq!(stats(method, &[]), Err(IndexPageError::NoMetapage.into()));
+        let cut = stats(method, &bytes[..bytes.len() - 8192]);
+        assert!(matches!(cut, Err(Inconsistency::ReferencePastEnd { .. })), "{name}: {cut:?}");
+    }
+}
+
+#[test]
+fn the_view_of_leaves_agrees_with_pgstatindex() {
+    let (server, columns) = (fixtures::for_major(18), [Column::new("k", 23, 4, b'i').unwrap()]);
+    let bytes = fs::read(server.path("duplicates")).unwrap();
+    let pages = bytes.chunks(8192).map(|page| Page::parse(page).unwrap());
+    let leaves: Vec<_> = pages.filter_map(|page| BtreeLeaf::parse(page).unwrap()).collect();
+    assert_eq!(leaves.len() as u64, server.relation("duplicates").count("leaf_pages"));
+    assert_eq!(leaves.iter().filter(|it| it.high_key().unwrap().is_none()).count(), 1);
+
+    let entries: Vec<_> = leaves.iter().flat_map(BtreeLeaf::entries).map(Result::unwrap).collect();
+    let mut keys: Vec<_> = entries.iter().map(|entry| entry.key_bytes()).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    assert_eq!(keys.len(), 3, "the fixture has three distinct keys");
+    assert!(entries.iter().any(|entry| entry.tids().len() > 100));
+    for entry in entries {
+        let value = entry.values(&columns).next().unwrap().unwrap().unwrap();
+        assert!(entry.tids().is_sorted() && entry.key_bytes().starts_with(value.raw()));
+    }
 }

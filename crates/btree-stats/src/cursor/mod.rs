@@ -1,33 +1,24 @@
 //! Searches a B-tree.
 //!
-//! [`key_range`] turns the search condition into two [`ScanBound`](order::ScanBound)s. [`walk`]
-//! finds the leaf at one bound and moves along its siblings, and [`leaves`] returns the entries up
-//! to the other bound.
+//! [`key`] turns the search condition into two bounds. [`walk`] finds the leaf at one bound and
+//! moves along its siblings, and [`leaves`] returns the entries up to the other bound.
 
-mod accesses;
-mod compression;
 mod key;
-mod key_range;
 mod leaves;
-mod order;
-mod parents;
-mod prefetch;
-mod probe;
+mod reads;
 mod walk;
 
 use std::cmp::Ordering;
 use std::ops::RangeBounds;
 
 use pagefile::readstream::StreamOptions;
-use pagefile::{Direction, IndexDescriptor, IoReport, PageSource, ReadError};
+use pagefile::{Direction, IndexDescriptor, IoReport, PageSource, ReadError, Tid};
 
-pub use self::accesses::PageAccesses;
-pub use self::compression::decompress;
 pub use self::key::{Key, KeyError};
-use self::key_range::KeyRange;
+use self::key::{KeyRange, SearchOrder};
 pub use self::leaves::Cursor;
-pub(crate) use self::order::{Order, contents};
-pub use self::probe::{End, Probe};
+use self::leaves::OpenTree;
+pub use self::reads::PageAccesses;
 use self::walk::Walker;
 
 /// A B-tree that one thread has opened for searching. It reads one page at a time, and reads the
@@ -57,11 +48,7 @@ use self::walk::Walker;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Btree {
-    walker: Walker,
-    order: Order,
-    reverses_posting_lists: bool,
-}
+pub struct Btree(OpenTree);
 
 impl Btree {
     /// Opens a B-tree and reads its metapage. `source` is an `Arc<Fork>`, or a [`PageSource`] with
@@ -78,7 +65,11 @@ impl Btree {
     ) -> Result<Self, ReadError> {
         let (walker, version) = Walker::open(&source.into(), options)?;
         let reverses_posting_lists = index.reverses_posting_lists;
-        Ok(Self { walker, order: Order::new(index, version), reverses_posting_lists })
+        Ok(Self(OpenTree {
+            walker,
+            order: SearchOrder::new(index, version),
+            reverses_posting_lists,
+        }))
     }
 
     /// Supplies the ascending sort order of key `column`, counted from 0. `compare` receives either
@@ -92,12 +83,12 @@ impl Btree {
         column: usize,
         compare: impl Fn(&[u8], &[u8]) -> Ordering + Send + Sync + 'static,
     ) {
-        self.order.supply(column, Box::new(compare));
+        self.0.order.sort.compare_with(column, compare);
     }
 
     /// Returns every entry. This compares no keys, so it works on any B-tree.
     pub fn scan(&mut self, direction: Direction) -> Cursor<'_> {
-        Cursor::new(self, KeyRange::default(), direction)
+        Cursor::new(&mut self.0, KeyRange::default(), direction)
     }
 
     /// Returns the entries whose first columns equal `key`. A NULL in the key matches NULL.
@@ -106,8 +97,8 @@ impl Btree {
     /// If the key does not match the index's columns, or the order of one of its columns is not
     /// known.
     pub fn lookup(&mut self, key: &Key) -> Result<Cursor<'_>, KeyError> {
-        let range = KeyRange::equal_to(key, &self.order)?;
-        Ok(Cursor::new(self, range, Direction::Forward))
+        let range = KeyRange::equal_to(key, &self.0.order)?;
+        Ok(Cursor::new(&mut self.0, range, Direction::Forward))
     }
 
     /// Returns the entries within `bounds`. Bounds are compared like rows in SQL, as in
@@ -124,12 +115,87 @@ impl Btree {
         bounds: impl RangeBounds<Key>,
         direction: Direction,
     ) -> Result<Cursor<'_>, KeyError> {
-        let range = KeyRange::between(bounds.start_bound(), bounds.end_bound(), &self.order)?;
-        Ok(Cursor::new(self, range, direction))
+        let range = KeyRange::between(bounds.start_bound(), bounds.end_bound(), &self.0.order)?;
+        Ok(Cursor::new(&mut self.0, range, direction))
+    }
+
+    /// Looks for the lowest or highest live entry, and examines at most `leaves` leaves. NULLs are
+    /// skipped. No values are compared, so this works for any type.
+    ///
+    /// The index of a queue table can have thousands of leaves of dead entries at one end. For a
+    /// planner, a guess is better than reading them all, so it should pass 1. `is_live` is called
+    /// for each entry that is not marked `LP_DEAD`, and usually looks the row up in the table. The
+    /// server's `get_actual_variable_endpoint` does the same job.
+    ///
+    /// # Errors
+    /// If a page is damaged, or `is_live` fails.
+    ///
+    /// # Panics
+    /// If the tree was opened without a description of its first column.
+    pub fn probe(
+        &mut self,
+        end: End,
+        mut leaves: u32,
+        mut is_live: impl FnMut(Tid) -> Result<bool, ReadError>,
+    ) -> Result<Probe, ReadError> {
+        let is_at_start = (end == End::Lowest) != self.0.order.sort.keys()[0].descending;
+        let direction = if is_at_start { Direction::Forward } else { Direction::Backward };
+        let range = KeyRange::not_null(&self.0.order);
+        let mut cursor = Cursor::new(&mut self.0, range, direction);
+        while !cursor.is_on_last_leaf() {
+            if leaves == 0 {
+                return Ok(Probe::GaveUp);
+            } else if !cursor.advance()? {
+                break;
+            }
+            leaves -= u32::from(!cursor.is_outside_range());
+            let mut candidates = Vec::new();
+            cursor.for_each_entry(|entry, order| {
+                let Ok(Some(value)) = order.first_value(entry) else { return false };
+                candidates.push((value.into_owned(), entry.tids().collect::<Vec<_>>()));
+                true
+            })?;
+            for (value, tids) in candidates {
+                for tid in tids {
+                    if is_live(tid)? {
+                        return Ok(Probe::Found { tid, value });
+                    }
+                }
+            }
+        }
+        Ok(Probe::Empty)
     }
 
     /// Returns the I/O statistics so far.
     pub fn io(&self) -> IoReport {
-        self.walker.io()
+        self.0.walker.io()
     }
+}
+
+/// One end of the range of values in the first column, regardless of whether the column is sorted
+/// `ASC` or `DESC`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    /// The value that `min` would return.
+    Lowest,
+    /// The value that `max` would return.
+    Highest,
+}
+
+/// The result of [`Btree::probe`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Probe {
+    /// The lowest or highest live entry.
+    #[non_exhaustive]
+    Found {
+        /// The TID of the entry's row.
+        tid: Tid,
+        /// The entry's first column, in the same form as the values of a [`Key`].
+        value: Vec<u8>,
+    },
+    /// The index has no live entry whose first column is not NULL.
+    Empty,
+    /// The allowed number of leaves had no live entry. Later leaves may have one.
+    GaveUp,
 }

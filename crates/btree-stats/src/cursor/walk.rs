@@ -8,16 +8,13 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole, Pivot};
 use pagefile::readstream::{OwnedPage, StreamOptions};
 use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
 
-use super::accesses::{INTERNAL, LEAF};
-use super::order::Malformed;
-use super::prefetch::LeafPrefetch;
-use crate::nbtree::inspect_metapage;
-use crate::nbtree::page::{BtreePage, Role};
-use crate::nbtree::tuple::Pivot;
-use crate::{BtreeMeta, IndexPageError};
+use super::key::Malformed;
+use super::reads::{INTERNAL, LEAF, LeafPrefetch};
+use crate::IndexPageError;
 
 const METAPAGE: BlockNumber = 0;
 
@@ -43,11 +40,11 @@ impl Node {
     /// Whether the page is deleted or half-dead (`P_IGNORE`). Its key range then belongs to its
     /// right sibling.
     pub fn is_removed(&self) -> bool {
-        matches!(self.view().role, Role::Deleted | Role::HalfDead)
+        matches!(self.view().role, BtreeRole::Deleted | BtreeRole::HalfDead)
     }
 
     fn is_deleted(&self) -> bool {
-        self.view().role == Role::Deleted
+        self.view().role == BtreeRole::Deleted
     }
 }
 
@@ -68,7 +65,7 @@ impl VisitedBlocks {
 /// What a walk needs to remember about a page after releasing it. Because only one page is held at
 /// a time, a pool with a single frame is enough.
 #[derive(Clone, Copy)]
-struct Origin {
+struct PreviousPage {
     block: BlockNumber,
     level: u32,
     is_deleted: bool,
@@ -95,7 +92,7 @@ impl Walker {
         let bytes = reader.read(METAPAGE, INTERNAL)?;
         let page = Page::parse(&bytes).map_err(|why| fork.page_fault(METAPAGE, why))?;
         let BtreeMeta { version, root, fastroot, fastlevel, .. } =
-            inspect_metapage(page).map_err(|why| fork.page_fault(METAPAGE, why))?;
+            BtreeMeta::parse(page).map_err(|why| fork.page_fault(METAPAGE, why))?;
         let fast_root = (root != 0 || fastroot != 0).then_some((fastroot, fastlevel));
         let (source, options) = (source.clone(), options.clone());
         Ok((Self { fork, reader, ahead: None, source, options, fast_root }, version))
@@ -275,9 +272,9 @@ impl Walker {
         link: &str,
         block: BlockNumber,
         visited: &mut VisitedBlocks,
-    ) -> Result<(Origin, Node), ReadError> {
+    ) -> Result<(PreviousPage, Node), ReadError> {
         let origin =
-            Origin { block: node.block(), level: node.level, is_deleted: node.is_deleted() };
+            PreviousPage { block: node.block(), level: node.level, is_deleted: node.is_deleted() };
         drop(node);
         visited.add(origin.block);
         if visited.has(block) {
@@ -294,7 +291,7 @@ impl Walker {
     /// links of a deleted page are not checked, because the server no longer updates them.
     fn links_back(
         &self,
-        origin: Origin,
+        origin: PreviousPage,
         sibling: &Node,
         back: Option<BlockNumber>,
     ) -> Result<bool, ReadError> {

@@ -5,13 +5,17 @@
 //! A bucket that receives more entries than fit on a page gets overflow pages. The hash codes in
 //! the existing index show which buckets these will be.
 
+use pagefile::format::hash::{
+    HashMetaData, HashOpaque, HashRole, buckets_at, hash_code, split_point_for,
+};
+use pagefile::format::index_tuple::IndexTuple;
 use pagefile::{BlockNumber, Page};
 
-use super::map::{BlockKind, BlockUse};
-use super::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, is_dead, item_space};
+use super::map::BlockUse;
+use super::model::{
+    Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, is_dead, item_space,
+};
 use crate::IndexPageError;
-use crate::hash::page::{Role, buckets_at, inspect_metapage, role};
-use crate::tuple::IndexTuple;
 
 /// `HASH_DEFAULT_FILLFACTOR`.
 const DEFAULT_FILLFACTOR: u8 = 75;
@@ -79,18 +83,19 @@ impl HashModel {
 
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         if page.is_new() {
-            return Ok(BlockUse::without_density(BlockKind::Unused));
+            return Ok(BlockUse::UNUSED);
         } else if block == 0 {
-            let stored = u64::from(inspect_metapage(page)?.ffactor).max(MIN_ENTRIES_PER_BUCKET);
+            let stored =
+                u64::from(HashMetaData::of(page)?.hashm_ffactor.get()).max(MIN_ENTRIES_PER_BUCKET);
             self.entries_per_bucket.get_or_insert(stored);
-            return Ok(BlockUse::without_density(BlockKind::Internal));
+            return Ok(BlockUse::INTERNAL);
         }
-        Ok(match role(page)?.0 {
-            Role::Bucket | Role::Overflow => BlockUse::leaf(page, self.add_entries(page)?),
-            Role::Bitmap | Role::Meta => BlockUse::without_density(BlockKind::Internal),
-            Role::Unused => {
+        Ok(match HashOpaque::of(page)?.1 {
+            HashRole::Bucket | HashRole::Overflow => BlockUse::leaf(page, self.add_entries(page)?),
+            HashRole::Bitmap | HashRole::Meta => BlockUse::INTERNAL,
+            HashRole::Unused => {
                 self.freed += 1;
-                BlockUse::without_density(BlockKind::Unused)
+                BlockUse::UNUSED
             }
         })
     }
@@ -105,7 +110,7 @@ impl HashModel {
             let unmarked = page.line_pointers().zip(1..).filter(|(pointer, _)| !pointer.is_dead());
             unmarked.map(|(pointer, number)| {
                 let tuple = page.item_at(pointer).and_then(IndexTuple::parse);
-                let entry = tuple.and_then(|it| Some((it.tid(), *it.data().first_chunk()?)));
+                let entry = tuple.and_then(|it| Some((it.tid(), hash_code(it)?)));
                 entry.ok_or(IndexPageError::Tuple(number))
             })
         };
@@ -114,7 +119,6 @@ impl HashModel {
         self.counts.resize(self.counters as usize, 0);
         let (shift, mut live) = (self.stride.trailing_zeros(), 0);
         for (_, code) in entries().flatten().filter(|&(tid, _)| !is_dead(&self.dead_rows, tid)) {
-            let code = u32::from_le_bytes(code);
             live += 1;
             if code.trailing_zeros() >= shift {
                 let slot = (code >> shift) as usize & (self.counters as usize - 1);
@@ -193,8 +197,7 @@ fn page_capacity(info: IndexInfo) -> u64 {
     item_space(info.block_size) as u64 / ENTRY_SIZE
 }
 
-/// Returns the number of bucket pages that are allocated for `buckets` buckets. It is rounded up to
-/// the next split point, as in `_hash_init_metabuffer`.
+/// Returns the number of bucket pages that a new index allocates for `buckets` buckets.
 fn allocated_buckets(buckets: u64) -> u64 {
-    (1..).map(buckets_at).find(|&it| it >= buckets.min(MAX_BUCKETS)).unwrap_or(MAX_BUCKETS)
+    buckets_at(split_point_for(buckets))
 }

@@ -28,10 +28,8 @@ pub(super) struct BlockUse {
 }
 
 impl BlockUse {
-    /// Describes a block of a kind whose density is not recorded.
-    pub fn without_density(kind: BlockKind) -> Self {
-        Self { kind, percent: 0 }
-    }
+    pub const INTERNAL: Self = Self { kind: BlockKind::Internal, percent: 0 };
+    pub const UNUSED: Self = Self { kind: BlockKind::Unused, percent: 0 };
 
     pub fn leaf(page: Page<'_>, dead_bytes: u64) -> Self {
         let space = page.contents().len();
@@ -85,10 +83,10 @@ pub struct BlockMap {
 }
 
 impl BlockMap {
-    /// Creates an empty map with at most `max_cells` cells. `max_cells` must not be 0.
-    #[doc(hidden)]
+    /// Creates an empty map with at most `max_cells` cells, or with one cell if that is 0. Its
+    /// blocks must then be added in ascending order.
     pub fn new(block_count: BlockNumber, max_cells: u32) -> Self {
-        let blocks_per_cell = block_count.div_ceil(max_cells).max(1);
+        let blocks_per_cell = block_count.div_ceil(max_cells.max(1)).max(1);
         Self { blocks_per_cell, first_cell: 0, cells: Vec::new(), histogram: [0; HISTOGRAM_BINS] }
     }
 
@@ -121,23 +119,20 @@ impl BlockMap {
     }
 
     /// Adds a table page on which live rows take `live_bytes` bytes.
-    #[doc(hidden)]
     pub fn add_table_page(&mut self, block: BlockNumber, page: Page<'_>, live_bytes: usize) {
         let usage = match live_bytes {
-            0 => BlockUse::without_density(BlockKind::Unused),
+            0 => BlockUse::UNUSED,
             _ => BlockUse::filled(live_bytes, page.contents().len()),
         };
         self.add(block, usage);
     }
 
     /// Adds a block that could not be read.
-    #[doc(hidden)]
     pub fn skip(&mut self, block: BlockNumber) {
         self.cell((block / self.blocks_per_cell) as usize);
     }
 
     /// Merges in the map of the blocks that follow this map's blocks.
-    #[doc(hidden)]
     pub fn merge(&mut self, next: Self) {
         for (number, theirs) in (next.first_cell..).zip(next.cells) {
             let ours = self.cell(number);

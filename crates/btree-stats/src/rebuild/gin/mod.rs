@@ -11,20 +11,21 @@
 //!   hashes of all keys, or of a sample if there are too many. The sample also shows how full the
 //!   pages of the entry tree will be.
 
-mod build;
-mod page;
+mod postings;
 
 use std::collections::BTreeMap;
 use std::mem;
 
+use pagefile::format::index_page::NO_BLOCK;
+use pagefile::format::index_tuple::TID_SIZE;
 use pagefile::{BlockNumber, Page, Tid};
 
-use self::build::{Cost, EntryTree};
-use self::page::{Contents, Key, PageTotals, Postings, Rows};
-use super::map::{BlockKind, BlockUse};
-use super::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste};
-use crate::nbtree::tuple::TID_SIZE;
-use crate::{IndexPageError, NO_BLOCK};
+use self::postings::{
+    Cost, EntryTree, KeyHash, PageSummary, PageTotals, Postings, StoredRows, cost,
+};
+use super::map::BlockUse;
+use super::model::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste};
+use crate::IndexPageError;
 
 /// The maximum number of keys that a fold keeps. They take about 2 MB.
 const MAX_SAMPLE: usize = 1 << 16;
@@ -58,7 +59,7 @@ pub(super) struct GinModel {
     block_size: usize,
     dead_rows: OptionalDeadRows,
     /// The totals of all keys that have a posting list.
-    lists: Sums,
+    lists: KeyTotals,
     /// The key size and the root block of each posting tree.
     trees: Vec<(u16, BlockNumber)>,
     /// Each internal page of a posting tree, with its first child.
@@ -66,9 +67,9 @@ pub(super) struct GinModel {
     tree_leaves: Vec<TreeLeaf>,
     /// A key is in the sample if its hash has at least this many leading zero bits.
     sample_bits: u32,
-    sample: Vec<(Key, Rows)>,
+    sample: Vec<(KeyHash, StoredRows)>,
     /// The pending rows of the keys in the sample, by the key's hash.
-    pending: BTreeMap<u64, (Key, Vec<Tid>)>,
+    pending: BTreeMap<u64, (KeyHash, Vec<Tid>)>,
     sampled_pending_rows: usize,
     pending_rows: u64,
     unused_pages: u64,
@@ -76,14 +77,14 @@ pub(super) struct GinModel {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Sums {
+struct KeyTotals {
     keys: u64,
     rows: u64,
     entry_bytes: u64,
     tree_pages: u64,
 }
 
-impl Sums {
+impl KeyTotals {
     fn add_key(&mut self, Cost { entry_bytes, tree_pages }: Cost, rows: u64) {
         self.add(Self { keys: u64::from(rows > 0), rows, entry_bytes, tree_pages });
     }
@@ -101,7 +102,7 @@ impl GinModel {
         Self {
             block_size: info.block_size,
             dead_rows: options.dead_rows.clone(),
-            lists: Sums::default(),
+            lists: KeyTotals::default(),
             trees: Vec::new(),
             tree_parents: Vec::new(),
             tree_leaves: Vec::new(),
@@ -117,29 +118,29 @@ impl GinModel {
 
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         let (contents, totals) = match block {
-            _ if page.is_new() => (Contents::Deleted, PageTotals::default()),
-            0 => return Ok(BlockUse::without_density(BlockKind::Internal)),
-            _ => page::read(page, &self.dead_rows)?,
+            _ if page.is_new() => (PageSummary::Deleted, PageTotals::default()),
+            0 => return Ok(BlockUse::INTERNAL),
+            _ => postings::read(page, &self.dead_rows)?,
         };
         self.add_totals(totals);
         match contents {
-            Contents::Deleted => {
+            PageSummary::Deleted => {
                 self.unused_pages += 1;
-                return Ok(BlockUse::without_density(BlockKind::Unused));
+                return Ok(BlockUse::UNUSED);
             }
-            Contents::EntryInternal => return Ok(BlockUse::without_density(BlockKind::Internal)),
-            Contents::TreeInternal { first_child } => {
+            PageSummary::EntryInternal => return Ok(BlockUse::INTERNAL),
+            PageSummary::TreeInternal { first_child } => {
                 self.tree_parents.push((block, first_child));
-                return Ok(BlockUse::without_density(BlockKind::Internal));
+                return Ok(BlockUse::INTERNAL);
             }
-            Contents::TreeLeaf { right, postings } => {
+            PageSummary::TreeLeaf { right, postings } => {
                 let (rows, bytes) = (postings.rows as u16, postings.bytes as u16);
                 self.tree_leaves.push(TreeLeaf { block, right, rows, bytes });
             }
-            Contents::EntryLeaf(entries) => {
+            PageSummary::EntryLeaf(entries) => {
                 entries.into_iter().for_each(|(key, rows)| self.add_entry(key, rows));
             }
-            Contents::Pending(entries) => {
+            PageSummary::Pending(entries) => {
                 self.pending_rows += entries.len() as u64;
                 let bits = self.sample_bits;
                 for (key, tid) in entries.into_iter().filter(|(key, _)| is_sampled(key, bits)) {
@@ -157,14 +158,14 @@ impl GinModel {
         self.totals.last_block = self.totals.last_block.max(other.last_block);
     }
 
-    fn add_entry(&mut self, key: Key, rows: Rows) {
+    fn add_entry(&mut self, key: KeyHash, rows: StoredRows) {
         match rows {
-            Rows::List { rows: 0, .. } => return,
-            Rows::List { rows, bytes } => {
+            StoredRows::List { rows: 0, .. } => return,
+            StoredRows::List { rows, bytes } => {
                 let postings = Postings::of(rows.into(), bytes.into());
-                self.lists.add_key(build::cost(self.block_size, key.size, postings), postings.rows);
+                self.lists.add_key(cost(self.block_size, key.size, postings), postings.rows);
             }
-            Rows::Tree { root } => self.trees.push((key.size, root)),
+            StoredRows::Tree { root } => self.trees.push((key.size, root)),
         }
         if is_sampled(&key, self.sample_bits) {
             self.sample.push((key, rows));
@@ -216,14 +217,14 @@ impl GinModel {
         for &(key_size, root) in &self.trees {
             let (postings, has_end) = self.read_tree(root, &mut is_reached);
             is_complete &= has_end;
-            all.add_key(build::cost(self.block_size, key_size, postings), postings.rows);
+            all.add_key(cost(self.block_size, key_size, postings), postings.rows);
             trees.insert(root, postings);
         }
         // A leaf that belongs to no known posting tree is not counted as reclaimable.
         let lost_pages = is_reached.iter().filter(|&&is_reached| !is_reached).count() as u64;
 
         let (entry_tree, before, after) = self.build_sample(&trees);
-        let with_pending = |field: fn(&Sums) -> u64| {
+        let with_pending = |field: fn(&KeyTotals) -> u64| {
             let added =
                 (field(&after) as f64 - field(&before) as f64) * f64::from(1 << self.sample_bits);
             field(&all) as f64 + added
@@ -248,14 +249,17 @@ impl GinModel {
 
     /// Builds the entry tree of the sampled keys. Also returns the totals of those keys, first
     /// without and then with their pending rows.
-    fn build_sample(&mut self, trees: &BTreeMap<BlockNumber, Postings>) -> (EntryTree, Sums, Sums) {
+    fn build_sample(
+        &mut self,
+        trees: &BTreeMap<BlockNumber, Postings>,
+    ) -> (EntryTree, KeyTotals, KeyTotals) {
         let (block_size, mut pending) = (self.block_size, mem::take(&mut self.pending));
-        let (mut before, mut after) = (Sums::default(), Sums::default());
+        let (mut before, mut after) = (KeyTotals::default(), KeyTotals::default());
         let mut entry_tree = EntryTree::new(block_size);
-        let mut add = |key: Key, mut postings: Postings, waiting: Vec<Tid>| {
-            before.add_key(build::cost(block_size, key.size, postings), postings.rows);
+        let mut add = |key: KeyHash, mut postings: Postings, waiting: Vec<Tid>| {
+            before.add_key(cost(block_size, key.size, postings), postings.rows);
             postings.insert(waiting, self.totals.last_block);
-            let cost = build::cost(block_size, key.size, postings);
+            let cost = cost(block_size, key.size, postings);
             after.add_key(cost, postings.rows);
             if postings.rows > 0 {
                 entry_tree.add(key.size, cost.entry_bytes);
@@ -263,8 +267,8 @@ impl GinModel {
         };
         for &(key, rows) in &self.sample {
             let postings = match rows {
-                Rows::List { rows, bytes } => Postings::of(rows.into(), bytes.into()),
-                Rows::Tree { root } => trees[&root],
+                StoredRows::List { rows, bytes } => Postings::of(rows.into(), bytes.into()),
+                StoredRows::Tree { root } => trees[&root],
             };
             add(key, postings, pending.remove(&key.hash).map(|it| it.1).unwrap_or_default());
         }
@@ -294,6 +298,6 @@ impl GinModel {
     }
 }
 
-fn is_sampled(key: &Key, bits: u32) -> bool {
+fn is_sampled(key: &KeyHash, bits: u32) -> bool {
     key.hash.leading_zeros() >= bits
 }

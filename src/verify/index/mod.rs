@@ -1,0 +1,26 @@
+//! Checks an index for damage that cannot be seen by looking at one page at a time.
+//!
+//! Every check is a fold, because a compressed archive can only be read from start to end, and the
+//! chunks of a fork arrive in any order. Unlike amcheck, no check follows a link to read another
+//! page.
+//!
+//! - [`StructureCheck`] determines in constant memory whether the links between pages agree. If
+//!   they do not, [`StructureSearch`] reads the index again to find the blocks that disagree.
+//! - [`EntryCheck`] examines every tuple. It checks the order of the keys, and passes the entries
+//!   to a caller that compares them with the table.
+
+mod boundaries;
+mod btree_links;
+mod btree_order;
+mod entries;
+mod evidence;
+mod hash_buckets;
+mod other_methods;
+mod structure;
+#[cfg(test)]
+mod tests;
+
+pub use self::boundaries::MemoryBudget;
+pub use self::entries::{EntryCheck, EntryOutcome};
+pub use self::evidence::{Datum, hash};
+pub use self::structure::{StructureCheck, StructureOutcome, StructureSearch};
