@@ -1,22 +1,15 @@
-//! The shared catalogs: `pg_database` and `pg_tablespace`.
+//! A database, and what is kept from its catalogs and from the shared catalogs.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use pagefile::readstream::Error;
-use pagefile::release::catalogs::{PG_DATABASE, PG_TABLESPACE};
-use pagefile::{Findings, Oid, ScanOptions};
+use pagefile::{Findings, KeyType, Oid};
 
-use crate::catalog::schema::{Row, Schema};
-use crate::catalog::{Locale, OrderCache};
-use crate::relation_map::RelationMap;
-use crate::rows::Reader;
-use crate::tablespace::{DEFAULT, GLOBAL};
-use crate::{DataDir, Encoding, Tablespace};
-
-/// `DATCONNLIMIT_INVALID_DB`, which `DROP DATABASE` stores before it removes any file.
-const HALF_DROPPED: i32 = -2;
+use crate::catalog::by_key::ByKey;
+use crate::catalog::schema::{CatalogRow, PgCollation, PgDatabase, VariableColumn};
+use crate::{Encoding, Tablespace};
 
 /// A row of `pg_database`.
 #[derive(Clone, Debug)]
@@ -37,26 +30,10 @@ pub struct Database {
     pub is_half_dropped: bool,
     /// The bytes of the name as they are stored in `pg_database`. A client must send these bytes to
     /// connect.
-    #[doc(hidden)]
     pub raw_name: Box<[u8]>,
     pub(crate) locale: Option<Locale>,
-    pub(crate) orders: Arc<OrderCache>,
-    pub(crate) shared: Arc<Shared>,
-}
-
-/// The data from the shared catalogs that all databases need.
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub map: RelationMap,
-    tablespaces: HashMap<Oid, Arc<Tablespace>>,
-}
-
-impl Shared {
-    /// Returns the tablespace with this OID. If it has no row in `pg_tablespace`, its OID serves as
-    /// its name.
-    pub fn tablespace(&self, dir: &DataDir, oid: Oid) -> Arc<Tablespace> {
-        self.tablespaces.get(&oid).cloned().unwrap_or_else(|| dir.tablespace(oid, oid.to_string()))
-    }
+    pub(crate) cache: Arc<CatalogCache>,
+    pub(crate) shared: Arc<SharedCatalogs>,
 }
 
 /// A cluster's databases.
@@ -69,60 +46,99 @@ pub struct Databases {
     pub findings: Findings,
 }
 
-impl DataDir {
-    /// Reads the shared catalogs.
-    ///
-    /// # Errors
-    /// Fails if a read stream cannot be opened with these options. Damage is not an error: it is
-    /// reported in [`Databases::findings`].
-    pub fn databases(&self, options: &ScanOptions) -> Result<Databases, Error> {
-        let (mut reader, global) = (Reader::new(self, options), Path::new("global"));
-        let Some(map) = reader.map(global) else {
-            return Ok(Databases { list: Vec::new(), findings: reader.findings });
-        };
-        let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
-        let (database_path, tablespace_path) = (path(PG_DATABASE.oid), path(PG_TABLESPACE.oid));
-        // A name in a shared catalog has the encoding of the database in which it was created. That
-        // database is not known, so assume UTF-8.
-        let pg_tablespace = &Schema::of(self.release.major).pg_tablespace;
-        let columns = (pg_tablespace.oid, pg_tablespace.spcname);
-        let names = reader
-            .names(&PG_TABLESPACE, &tablespace_path, columns, |it| Encoding::UTF8.decode(it))?;
-        let built_in = [(DEFAULT, "pg_default".to_owned()), (GLOBAL, "pg_global".to_owned())];
-        let tablespaces = built_in.into_iter().chain(names.into_rows());
-        let tablespaces =
-            tablespaces.map(|(oid, name)| (oid, self.tablespace(oid, name))).collect();
-        let shared = Arc::new(Shared { map, tablespaces });
+/// The data from the shared catalogs that all databases need.
+#[derive(Debug)]
+pub(crate) struct SharedCatalogs {
+    pub map: RelationMap,
+    pub tablespaces: HashMap<Oid, Arc<Tablespace>>,
+}
 
-        let parse = |row: Row<'_>| self.database(row, &shared).map(|it| Some((it.oid, it)));
-        let rows = reader.rows(&PG_DATABASE, &database_path, parse)?;
-        if rows.is_empty() && reader.findings.problems.is_empty() {
-            reader.inconsistency(&database_path, "pg_database has no rows");
-        }
-        let mut list: Vec<_> = rows.into_rows().map(|(_, database)| Arc::new(database)).collect();
-        list.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Databases { list, findings: reader.findings })
+/// Maps the OID of a relation to its filenode.
+pub(crate) type RelationMap = HashMap<Oid, Oid>;
+
+/// The values of `collprovider` for the C library and for the built-in provider.
+const LIBC: u8 = b'c';
+const BUILTIN: u8 = b'b';
+
+/// The locale by which a database or a collation sorts.
+#[derive(Clone, Debug)]
+pub(crate) struct Locale {
+    pub name: String,
+    pub is_bytewise: bool,
+}
+
+impl Locale {
+    pub fn of_database(row: CatalogRow<'_>, columns: &PgDatabase) -> Option<Self> {
+        let provider = columns.datlocprovider.map_or(Some(LIBC), |column| row.get(column))?;
+        let other = columns.datlocale.as_ref().or(columns.daticulocale.as_ref());
+        Self::read(row, provider, &columns.datcollate, other)
     }
 
-    fn database(&self, row: Row<'_>, shared: &Arc<Shared>) -> Option<Database> {
-        let pg_database = &Schema::of(self.release.major).pg_database;
-        let name = row.name(pg_database.datname)?;
-        let encoding = Encoding::from_id(row.get(pg_database.encoding)?);
-        Some(Database {
-            oid: row.get(pg_database.oid)?,
-            name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
-            raw_name: name.into(),
-            encoding,
-            tablespace: shared.tablespace(self, row.get(pg_database.dattablespace)?),
-            allows_connections: row.get(pg_database.datallowconn)?,
-            is_half_dropped: row.get(pg_database.datconnlimit)? == HALF_DROPPED,
-            locale: Locale::of_database(row, pg_database),
-            orders: Arc::default(),
-            shared: Arc::clone(shared),
-        })
+    pub fn of_collation(row: CatalogRow<'_>, columns: &PgCollation) -> Option<Self> {
+        let other = columns.colllocale.as_ref().or(columns.colliculocale.as_ref());
+        Self::read(row, row.get(columns.collprovider)?, &columns.collcollate, other)
     }
 
-    fn tablespace(&self, oid: Oid, name: String) -> Arc<Tablespace> {
-        Tablespace::new(oid, name, &*self.files, self.release)
+    /// Since PostgreSQL 15, providers other than the C library store their locale in a separate
+    /// column.
+    fn read(
+        row: CatalogRow<'_>,
+        provider: u8,
+        libc: &VariableColumn,
+        other: Option<&VariableColumn>,
+    ) -> Option<Self> {
+        let name = row.text(other.filter(|_| provider != LIBC).unwrap_or(libc))?;
+        // All locales of the built-in provider sort by code point. The C library's C.UTF-8 does
+        // that only in some versions of the library.
+        let is_bytewise = matches!((provider, name), (BUILTIN, _) | (LIBC, b"C" | b"POSIX"));
+        Some(Self { name: String::from_utf8_lossy(name).into(), is_bytewise })
     }
+}
+
+/// The catalogs that describe the keys of indexes. Each is read when it is first needed.
+#[derive(Default)]
+pub(crate) struct CatalogCache {
+    pub files: Cached<Option<CatalogFiles>>,
+    pub classes: Cached<ByKey<Oid, OperatorClass>>,
+    /// The name of each collation, or `None` if it sorts byte by byte.
+    pub collations: Cached<ByKey<Oid, Option<Box<str>>>>,
+    pub nondeterministic_collations: Cached<ByKey<Oid, ()>>,
+    pub types: Cached<ByKey<Oid, Box<str>>>,
+    pub equal_image_functions: Cached<ByKey<Family, Oid>>,
+    pub constraint_indexes: Cached<ByKey<Oid, ()>>,
+}
+
+/// The rows are left out, because they would flood the debug output of every `Entry`.
+impl fmt::Debug for CatalogCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CatalogCache").finish_non_exhaustive()
+    }
+}
+
+/// The rows of a catalog, with the findings from reading it.
+pub(crate) type Cached<T> = OnceLock<(T, Findings)>;
+
+pub(crate) struct CatalogFiles {
+    pub pg_opclass: PathBuf,
+    pub pg_collation: PathBuf,
+    pub pg_amproc: PathBuf,
+    pub pg_constraint: PathBuf,
+    pub pg_type: PathBuf,
+}
+
+/// An operator family and the type that it is used for.
+pub(crate) type Family = (Oid, Oid);
+
+pub(crate) struct OperatorClass {
+    pub family: Family,
+    pub order: ClassOrder,
+}
+
+pub(crate) enum ClassOrder {
+    /// A built-in class of this type. The flag tells whether the order depends on the collation.
+    Known(KeyType, bool),
+    /// The default class of some other type.
+    Default,
+    /// Any other class, with its name.
+    Other(Box<str>),
 }

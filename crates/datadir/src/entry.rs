@@ -8,7 +8,7 @@ use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
 
 use crate::catalog::options;
 use crate::listing::Segments;
-use crate::{Database, Quoted, Tablespace};
+use crate::{Database, Tablespace};
 
 /// A relation that has files, or a partitioned one. It displays as `database.schema.name`.
 #[derive(Clone, Debug)]
@@ -38,7 +38,6 @@ pub struct Entry {
     /// or 0 before PostgreSQL 14.
     pub estimated_rows: f32,
     /// `relfrozenxid`, which is 0 for a relation that stores no transaction IDs.
-    #[doc(hidden)]
     pub frozen_xid: u32,
     /// The storage parameters, with their values as the user typed them.
     pub options: Vec<(String, String)>,
@@ -51,10 +50,8 @@ pub struct Entry {
     pub parent: Option<Arc<Entry>>,
     /// The columns whose default is not stored in the rows from before `ADD COLUMN`. Each item has
     /// the position in `columns`, and the size of the default if it is known.
-    #[doc(hidden)]
     pub missing_values: Box<[(usize, Option<usize>)]>,
     /// The OID and qualified name of each table that names this one in `INHERITS`.
-    #[doc(hidden)]
     pub children: Box<[(Oid, String)]>,
     pub(crate) raw_name: Option<Box<[u8]>>,
     pub(crate) raw_schema: Option<Box<[u8]>>,
@@ -74,34 +71,29 @@ pub struct Index {
     /// Whether the index enforces an exclusion constraint.
     pub exclusion: bool,
     /// `indkey`: the table's column number for each index column, or 0 for an expression.
-    #[doc(hidden)]
     pub table_columns: Vec<i16>,
     /// The index's definition. It has columns only if they were [requested](crate::Columns).
     pub descriptor: IndexDescriptor,
     /// The expressions and the predicate, or `None` if either is stored compressed.
-    #[doc(hidden)]
     pub trees: Option<IndexTrees>,
-    /// `indnullsnotdistinct`.
-    #[doc(hidden)]
+    /// Whether a unique index treats NULLs as equal: `indnullsnotdistinct`.
     pub nulls_not_distinct: bool,
-    /// `indimmediate`.
-    #[doc(hidden)]
+    /// Whether uniqueness is checked at once, and cannot be deferred: `indimmediate`.
     pub immediate: bool,
-    /// `indisclustered`.
-    #[doc(hidden)]
+    /// Whether the table was last clustered on this index: `indisclustered`.
     pub clustered: bool,
-    /// `indisreplident`.
-    #[doc(hidden)]
+    /// Whether the index is its table's replica identity: `indisreplident`.
     pub replica_identity: bool,
 }
 
 /// `indexprs` and `indpred`, in a form that can only be used for comparing. NULL is represented by
 /// an empty value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-#[allow(unnameable_types, reason = "only its fields are used")]
+#[non_exhaustive]
 pub struct IndexTrees {
+    /// The expressions of the index's columns.
     pub expressions: Box<[u8]>,
+    /// The `WHERE` clause.
     pub predicate: Box<[u8]>,
 }
 
@@ -218,14 +210,12 @@ impl Entry {
     }
 
     /// Returns the value of a storage parameter that is a small integer.
-    #[doc(hidden)]
     pub fn integer_option(&self, name: &str) -> Option<u16> {
         options::find(&self.options, name).and_then(options::integer)
     }
 
     /// Returns the bytes of the schema's name and the relation's name, as they are stored in the
     /// catalogs.
-    #[doc(hidden)]
     pub fn raw_names(&self) -> [&[u8]; 2] {
         [
             self.raw_schema.as_deref().unwrap_or(self.schema.as_bytes()),
@@ -245,5 +235,24 @@ impl fmt::Display for Entry {
             write!(f, "{}.", Quoted(&database.name))?;
         }
         write!(f, "{}.{}", Quoted(&self.schema), Quoted(&self.name))
+    }
+}
+
+/// Displays a name. It adds double quotes if a pattern would otherwise change the name's case or
+/// split it.
+///
+/// Keywords are not quoted, so the result is not safe to use in SQL.
+#[derive(Clone, Copy, Debug)]
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+        if self.0.bytes().all(is_plain) && self.0.starts_with(|first: char| !first.is_ascii_digit())
+        {
+            f.write_str(self.0)
+        } else {
+            write!(f, "\"{}\"", self.0.replace('"', "\"\""))
+        }
     }
 }

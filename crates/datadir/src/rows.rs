@@ -12,19 +12,18 @@ use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ProblemKin
 
 use crate::DataDir;
 use crate::catalog::by_key::{ByKey, Unsorted};
-pub(crate) use crate::catalog::schema::NAME_SIZE;
-use crate::catalog::schema::{Fixed, Name, Row};
+use crate::catalog::schema::{CatalogRow, FixedColumn, NameColumn};
+use crate::database::RelationMap;
 use crate::listing::{self, Listing};
-use crate::relation_map::{self, RelationMap};
 
 /// Reads catalogs, and collects the problems that it finds in them.
-pub(crate) struct Reader<'a> {
+pub(crate) struct CatalogReader<'a> {
     pub dir: &'a DataDir,
     options: ScanOptions,
     pub findings: Findings,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> CatalogReader<'a> {
     pub fn new(dir: &'a DataDir, options: &ScanOptions) -> Self {
         let threads = NonZeroUsize::new(options.max_threads()).unwrap_or(NonZeroUsize::MIN);
         // The caller's progress callback is left out, because it is for the work that follows.
@@ -96,7 +95,7 @@ impl<'a> Reader<'a> {
                 return None;
             }
         };
-        let parsed = relation_map::parse(&bytes, self.dir.release.map_slots);
+        let parsed = parse_map(&bytes, self.dir.release.map_slots);
         let record = |why: &&str| {
             self.findings.problems.push(self.problem(&path, ProblemKind::Catalog, why));
         };
@@ -109,7 +108,7 @@ impl<'a> Reader<'a> {
         &mut self,
         catalog: &SystemCatalog,
         path: &Path,
-        parse: impl Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync,
+        parse: impl Fn(CatalogRow<'_>) -> Option<Option<(K, T)>> + Sync,
     ) -> Result<ByKey<K, T>, Error> {
         let fork = match Fork::open_in(&*self.dir.files, path, &[], self.dir.checks) {
             Ok(fork) => Arc::new(fork),
@@ -131,7 +130,7 @@ impl<'a> Reader<'a> {
         &mut self,
         catalog: &SystemCatalog,
         path: &Path,
-        (oid, name): (Fixed<Oid>, Name),
+        (oid, name): (FixedColumn<Oid>, NameColumn),
         decode: impl Fn(&[u8]) -> T + Sync,
     ) -> Result<ByKey<Oid, T>, Error> {
         self.rows(catalog, path, |row| Some(Some((row.get(oid)?, decode(row.name(name)?)))))
@@ -148,7 +147,7 @@ impl<K, T, P> Fold for Rows<'_, K, T, P>
 where
     K: Ord + Copy + Send,
     T: Send,
-    P: Fn(Row<'_>) -> Option<Option<(K, T)>> + Sync,
+    P: Fn(CatalogRow<'_>) -> Option<Option<(K, T)>> + Sync,
 {
     type Error = HeapPageError;
 
@@ -158,7 +157,7 @@ where
             let (number, tuple) = tuple?;
             if self.visibility.is_visible(tuple).map_err(|it| it.at(number))?
                 && let Some((key, row)) =
-                    (self.parse)(Row(tuple)).ok_or(HeapPageError::Tuple(number))?
+                    (self.parse)(CatalogRow(tuple)).ok_or(HeapPageError::Tuple(number))?
             {
                 self.rows.push(key, tuple.xmin(), row);
             }
@@ -170,4 +169,24 @@ where
     fn merge(&mut self, next: Self) {
         self.rows.append(next.rows);
     }
+}
+
+/// Parses `pg_filenode.map`. It holds the filenodes of the catalogs that must be found before
+/// `pg_class` can be read.
+pub(crate) fn parse_map(bytes: &[u8], slots: usize) -> Result<RelationMap, &'static str> {
+    const MAGIC: u32 = 0x59_2717;
+    let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+    let crc_at = 2 + 2 * slots;
+    let Some([magic, count, pairs @ .., crc]) = words.get(..=crc_at) else {
+        return Err("the relation map is too short");
+    };
+    if *magic != MAGIC {
+        return Err("not a relation map: it may be damaged or encrypted");
+    }
+    if *crc != crc32c::crc32c(&bytes[..crc_at * 4]) {
+        return Err("the relation map has a wrong CRC");
+    }
+    let used = pairs.as_chunks().0.get(..*count as usize);
+    let used = used.ok_or("the relation map has an impossible count")?;
+    Ok(used.iter().map(|&[a, b]| (a, b)).collect())
 }

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use pagefile::{Column, Oid};
 
 use super::by_key::ByKey;
+use super::options;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
-use super::{RelationPaths, options};
+use super::paths::RelationPaths;
 use crate::listing::Listing;
-use crate::rows::Reader;
+use crate::rows::CatalogReader;
 use crate::{Entry, Index, Kind, Quoted};
 
 /// The maximum depth of partitioning. It is far above any real depth, and keeps the recursion
@@ -19,7 +20,7 @@ use crate::{Entry, Index, Kind, Quoted};
 const MAX_DEPTH: usize = 200;
 
 /// The name of a schema or an access method.
-pub(super) struct Name {
+pub(super) struct DecodedName {
     pub text: Arc<str>,
     /// See [`Encoding::bytes_to_keep`](crate::Encoding::bytes_to_keep).
     pub raw: Option<Box<[u8]>>,
@@ -28,8 +29,8 @@ pub(super) struct Name {
 /// The rows of each catalog, keyed by the OID of the relation, schema or access method.
 pub(super) struct Unlinked {
     pub classes: ByKey<Oid, ClassRow>,
-    pub schemas: ByKey<Oid, Name>,
-    pub methods: ByKey<Oid, Name>,
+    pub schemas: ByKey<Oid, DecodedName>,
+    pub methods: ByKey<Oid, DecodedName>,
     pub indexes: ByKey<Oid, IndexRow>,
     /// The key is the pair of child and parent, because a table can inherit from several others.
     pub parents: ByKey<(Oid, Oid), ()>,
@@ -39,7 +40,7 @@ pub(super) struct Unlinked {
 /// The links of one row of `pg_class`, from the other catalogs. Other rows are identified by their
 /// position.
 #[derive(Default)]
-struct Links {
+struct ClassLinks {
     index: Option<Box<Index>>,
     /// The table of an index, or the table that a TOAST table belongs to.
     owner: Option<u32>,
@@ -53,7 +54,7 @@ impl Unlinked {
     /// tablespace.
     pub fn link(
         self,
-        reader: &mut Reader<'_>,
+        reader: &mut CatalogReader<'_>,
         paths: &RelationPaths<'_>,
         home: Listing,
     ) -> Vec<Arc<Entry>> {
@@ -92,9 +93,9 @@ fn find_links(
     classes: &mut ByKey<Oid, ClassRow>,
     indexes: ByKey<Oid, IndexRow>,
     parents: &ByKey<(Oid, Oid), ()>,
-    schemas: &ByKey<Oid, Name>,
-) -> (Vec<Links>, usize) {
-    let mut links: Vec<_> = (0..classes.len()).map(|_| Links::default()).collect();
+    schemas: &ByKey<Oid, DecodedName>,
+) -> (Vec<ClassLinks>, usize) {
+    let mut links: Vec<_> = (0..classes.len()).map(|_| ClassLinks::default()).collect();
     let (mut mismatches, mut index_hint, mut table_hint) = (0, 0, 0);
     for (oid, IndexRow { table, index }) in indexes.into_rows() {
         let position = classes.position_near(oid, &mut index_hint);
@@ -167,16 +168,16 @@ fn group_columns(
 /// Builds entries. Each of its vectors has one item for each position in `classes`.
 struct Linker<'a, 'r> {
     classes: ByKey<Oid, ClassRow>,
-    links: Vec<Links>,
+    links: Vec<ClassLinks>,
     columns: Vec<Attributes>,
     entries: Vec<Option<Arc<Entry>>>,
-    schemas: ByKey<Oid, Name>,
-    methods: ByKey<Oid, Name>,
+    schemas: ByKey<Oid, DecodedName>,
+    methods: ByKey<Oid, DecodedName>,
     /// The database's directory in each tablespace, and its listing.
     folders: BTreeMap<Oid, (PathBuf, Listing)>,
     /// A buffer that is reused for each relation.
     file_name: String,
-    reader: &'a mut Reader<'r>,
+    reader: &'a mut CatalogReader<'r>,
     paths: &'a RelationPaths<'a>,
 }
 
@@ -194,7 +195,8 @@ impl Linker<'_, '_> {
     fn build(&mut self, position: usize, depth: usize) {
         let Some(class) = self.classes.at(position).take() else { return };
         let oid = self.classes.key_at(position);
-        let Links { mut index, owner, parent, children } = mem::take(&mut self.links[position]);
+        let ClassLinks { mut index, owner, parent, children } =
+            mem::take(&mut self.links[position]);
         let (owner, parent) = (self.follow(owner, depth), self.follow(parent, depth));
         // If one column is missing, the offsets of the later ones would be wrong, so use none.
         let columns = self.columns.get_mut(position).map(mem::take);

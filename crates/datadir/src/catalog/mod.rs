@@ -1,10 +1,7 @@
-//! The catalogs of one database.
+//! Reads the shared catalogs, and the catalogs of one database.
 
 pub(crate) mod by_key;
-mod files;
-mod index_facts;
 mod link;
-mod locale;
 pub(crate) mod options;
 mod orders;
 mod parse;
@@ -16,21 +13,23 @@ use std::sync::Arc;
 
 use pagefile::readstream::Error;
 use pagefile::release::catalogs::{
-    PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_INDEX, PG_INHERITS, PG_NAMESPACE,
+    PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_DATABASE, PG_INDEX, PG_INHERITS, PG_NAMESPACE, PG_TABLESPACE,
 };
 use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
-pub(crate) use self::files::CATALOGS;
-use self::link::{Name, Unlinked};
-pub(crate) use self::locale::Locale;
-pub(crate) use self::orders::OrderCache;
-use self::parse::Parser;
+use self::link::{DecodedName, Unlinked};
+use self::parse::RowParser;
+pub(crate) use self::paths::CATALOGS;
 use self::paths::RelationPaths;
-use self::schema::Schema;
-use crate::rows::Reader;
-use crate::{DataDir, Database, Entry, Kind};
+use self::schema::{CatalogRow, Schema};
+use crate::database::{Locale, SharedCatalogs};
+use crate::rows::CatalogReader;
+use crate::tablespace::{DEFAULT, GLOBAL};
+use crate::{DataDir, Database, Databases, Encoding, Entry, Kind, Tablespace};
 
+/// `DATCONNLIMIT_INVALID_DB`, which `DROP DATABASE` stores before it removes any file.
+const HALF_DROPPED: i32 = -2;
 /// With fewer relations than this, starting a thread takes about as long as reading `pg_index`.
 const MIN_RELATIONS_FOR_THREAD: usize = 1000;
 
@@ -58,6 +57,59 @@ pub struct Catalog {
 }
 
 impl DataDir {
+    /// Reads the shared catalogs.
+    ///
+    /// # Errors
+    /// Fails if a read stream cannot be opened with these options. Damage is not an error: it is
+    /// reported in [`Databases::findings`].
+    pub fn databases(&self, options: &ScanOptions) -> Result<Databases, Error> {
+        let (mut reader, global) = (CatalogReader::new(self, options), Path::new("global"));
+        let Some(map) = reader.map(global) else {
+            return Ok(Databases { list: Vec::new(), findings: reader.findings });
+        };
+        let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
+        let (database_path, tablespace_path) = (path(PG_DATABASE.oid), path(PG_TABLESPACE.oid));
+        // A name in a shared catalog has the encoding of the database in which it was created. That
+        // database is not known, so assume UTF-8.
+        let pg_tablespace = &Schema::of(self.release.major).pg_tablespace;
+        let columns = (pg_tablespace.oid, pg_tablespace.spcname);
+        let names = reader
+            .names(&PG_TABLESPACE, &tablespace_path, columns, |it| Encoding::UTF8.decode(it))?;
+        let built_in = [(DEFAULT, "pg_default".to_owned()), (GLOBAL, "pg_global".to_owned())];
+        let tablespaces = built_in.into_iter().chain(names.into_rows());
+        let tablespaces = tablespaces
+            .map(|(oid, name)| (oid, Tablespace::new(oid, name, &*self.files, self.release)))
+            .collect();
+        let shared = Arc::new(SharedCatalogs { map, tablespaces });
+
+        let parse = |row: CatalogRow<'_>| self.database(row, &shared).map(|it| Some((it.oid, it)));
+        let rows = reader.rows(&PG_DATABASE, &database_path, parse)?;
+        if rows.is_empty() && reader.findings.problems.is_empty() {
+            reader.inconsistency(&database_path, "pg_database has no rows");
+        }
+        let mut list: Vec<_> = rows.into_rows().map(|(_, database)| Arc::new(database)).collect();
+        list.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Databases { list, findings: reader.findings })
+    }
+
+    fn database(&self, row: CatalogRow<'_>, shared: &Arc<SharedCatalogs>) -> Option<Database> {
+        let pg_database = &Schema::of(self.release.major).pg_database;
+        let name = row.name(pg_database.datname)?;
+        let encoding = Encoding::from_id(row.get(pg_database.encoding)?);
+        Some(Database {
+            oid: row.get(pg_database.oid)?,
+            name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
+            raw_name: name.into(),
+            encoding,
+            tablespace: shared.tablespace(self, row.get(pg_database.dattablespace)?),
+            allows_connections: row.get(pg_database.datallowconn)?,
+            is_half_dropped: row.get(pg_database.datconnlimit)? == HALF_DROPPED,
+            locale: Locale::of_database(row, pg_database),
+            cache: Arc::default(),
+            shared: Arc::clone(shared),
+        })
+    }
+
     /// Reads a database's catalogs.
     ///
     /// # Errors
@@ -69,14 +121,13 @@ impl DataDir {
         columns: Columns,
         options: &ScanOptions,
     ) -> Result<Catalog, Error> {
-        let mut reader = Reader::new(self, options);
+        let mut reader = CatalogReader::new(self, options);
         let home = database.tablespace.directory_of(database.oid);
         let mut entries = Vec::new();
         if let Some(why) = &database.tablespace.unreachable {
             let message = format!("its tablespace cannot be reached: {why}");
             reader.findings.problems.push(reader.problem(&home, ProblemKind::Tablespace, message));
-        } else if let Some(map) = reader.map(&home) {
-            let paths = RelationPaths { dir: self, database, map };
+        } else if let Some(paths) = RelationPaths::read(&mut reader, database) {
             // With many relations, listing the directory takes as long as reading the catalogs.
             let (unlinked, listing) =
                 reader.join(true, |it| read(it, &paths, columns), |it| it.list(&home));
@@ -90,13 +141,13 @@ impl DataDir {
 
 /// Returns `None` if the catalogs are so damaged that no relation can be named.
 fn read(
-    reader: &mut Reader<'_>,
+    reader: &mut CatalogReader<'_>,
     paths: &RelationPaths<'_>,
     columns: Columns,
 ) -> Result<Option<Unlinked>, Error> {
     let (release, encoding) = (paths.dir.release, paths.database.encoding);
     let Schema { pg_namespace, pg_am, pg_inherits, .. } = Schema::of(release.major);
-    let parser = Parser::new(release, encoding);
+    let parser = RowParser::new(release, encoding);
     let classes = reader.rows(&PG_CLASS, &paths.of_pg_class(), |row| parser.class(row))?;
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
         [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE]
@@ -112,7 +163,7 @@ fn read(
     };
 
     let mut names = |catalog, path: &Path, columns| {
-        let rows = reader.names(catalog, path, columns, |name| Name {
+        let rows = reader.names(catalog, path, columns, |name| DecodedName {
             text: encoding.decode(name).into(),
             raw: encoding.bytes_to_keep(name),
         })?;
@@ -130,7 +181,7 @@ fn read(
         Some(Some(((row.get(pg_inherits.inhrelid)?, row.get(pg_inherits.inhparent)?), ())))
     })?;
 
-    let read_columns = |reader: &mut Reader<'_>| {
+    let read_columns = |reader: &mut CatalogReader<'_>| {
         if columns == Columns::None {
             return Ok(ByKey::default());
         }

@@ -1,19 +1,20 @@
 //! Storage parameters (`reloptions`). The catalog stores their values as the user typed them, so
 //! they must be parsed by the server's rules.
 
+use pagefile::format::varlena::{self, Varlena};
+
 /// The size of the header of a one-dimensional array, without its length word.
 pub(super) const ARRAY_HEADER_SIZE: usize = 20;
 
 /// Parses the contents of a `text[]` whose elements have the form `name=value`.
 pub(crate) fn parse(array: &[u8]) -> Option<Vec<(String, String)>> {
-    let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    let count = u32::from_le_bytes(*array.get(12..)?.first_chunk()?);
     let (mut options, mut rest) = (Vec::new(), array.get(ARRAY_HEADER_SIZE..)?);
-    for _ in 0..word(array, 12)? {
-        let size = word(rest, 0)? as usize >> 2;
-        let text = String::from_utf8_lossy(rest.get(4..size)?);
+    for _ in 0..count {
+        let text = String::from_utf8_lossy(Varlena::parse(rest)?.contents()?);
         let (name, value) = text.split_once('=')?;
         options.push((name.to_owned(), value.to_owned()));
-        rest = rest.get(size.next_multiple_of(4)..).unwrap_or_default();
+        rest = rest.get(varlena::size(rest)?.next_multiple_of(4)..).unwrap_or_default();
     }
     Some(options)
 }

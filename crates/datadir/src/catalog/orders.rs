@@ -1,26 +1,31 @@
-//! Determines the sort order of an index's keys from their operator classes and collations.
+//! Looks up the operator classes and collations of an index's keys, which determine their order and
+//! whether they can be deduplicated. Also finds the indexes that constraints depend on.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pagefile::readstream::Error;
 use pagefile::release::catalogs::{
-    PG_AMPROC, PG_CLASS, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE,
+    PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE, SystemCatalog,
 };
-use pagefile::{FIRST_USER_OID, Findings, IndexDescriptor, KeyOrder, KeyType, Oid, ScanOptions};
+use pagefile::{
+    FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions,
+};
 
 use super::by_key::ByKey;
-use super::index_facts::FactCache;
-use super::parse::Parser;
+use super::paths::RelationPaths;
 use super::schema::Schema;
-use super::{Locale, RelationPaths};
-use crate::rows::Reader;
+use crate::database::{Cached, CatalogFiles, ClassOrder, Locale, OperatorClass};
+use crate::rows::CatalogReader;
 use crate::{DataDir, Database, Quoted};
 
 const PG_CATALOG: Oid = 11;
-pub(super) const DEFAULT_COLLATION: Oid = 100;
-pub(super) const C_COLLATION: Oid = 950;
+const DEFAULT_COLLATION: Oid = 100;
+const C_COLLATION: Oid = 950;
+const BTEQUALIMAGE_PROC: i16 = 4;
+/// The two built-in `equalimage` support functions.
+const BTVARSTREQUALIMAGE: Oid = 5050;
+const BTEQUALIMAGE: Oid = 5051;
+const INTERVAL: Oid = 1186;
 
 /// Built-in operator classes have no fixed OIDs, so they are identified by name. The flag tells
 /// whether the order depends on the collation.
@@ -46,47 +51,6 @@ const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("bpchar_pattern_ops", KeyType::PaddedText, false),
 ];
 
-/// A cache of the catalogs that determine the order of keys. Each catalog is read when it is first
-/// needed, and is stored together with its findings.
-#[derive(Default)]
-pub(crate) struct OrderCache {
-    files: Cached<Option<CatalogFiles>>,
-    classes: Cached<ByKey<Oid, OperatorClass>>,
-    collations: Cached<ByKey<Oid, Collation>>,
-    types: Cached<ByKey<Oid, Box<str>>>,
-    pub(super) facts: FactCache,
-}
-
-/// The rows are left out, because they would flood the debug output of every `Entry`.
-impl fmt::Debug for OrderCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OrderCache").finish_non_exhaustive()
-    }
-}
-
-pub(super) type Cached<T> = OnceLock<(T, Findings)>;
-
-pub(super) struct CatalogFiles {
-    pub pg_opclass: PathBuf,
-    pub pg_collation: PathBuf,
-    pub pg_amproc: PathBuf,
-    pub pg_constraint: PathBuf,
-    pg_type: PathBuf,
-}
-
-enum OperatorClass {
-    /// A class from [`KNOWN_CLASSES`]. The flag tells whether the order depends on the collation.
-    Known(KeyType, bool),
-    /// The default class of some other type.
-    Default,
-    Other(Box<str>),
-}
-
-enum Collation {
-    Bytewise,
-    Other(Box<str>),
-}
-
 impl DataDir {
     /// Sets the [`order`](pagefile::IndexKey::order) of each key of an index of `database`.
     ///
@@ -102,7 +66,7 @@ impl DataDir {
         index: &mut IndexDescriptor,
         options: &ScanOptions,
     ) -> Result<Findings, Error> {
-        let mut resolver = Resolver::new(self, database, options);
+        let mut resolver = CachedCatalogs::new(self, database, options);
         if let Some(files) = resolver.files()? {
             for (key, column) in index.keys.iter_mut().zip(&index.columns) {
                 let order =
@@ -114,10 +78,61 @@ impl DataDir {
         resolver.findings.into_iter().for_each(|findings| all.append(findings.clone()));
         Ok(all)
     }
+
+    /// Whether equal keys of a B-tree always have identical bytes, which deduplication requires.
+    /// Follows `_bt_allequalimage`. Returns `None` if the answer depends on an extension's code, or
+    /// if a catalog is damaged.
+    ///
+    /// # Errors
+    /// Fails if a read stream cannot be opened with these options.
+    pub fn has_equal_images(
+        &self,
+        database: &Arc<Database>,
+        index: &IndexDescriptor,
+        options: &ScanOptions,
+    ) -> Result<Option<bool>, Error> {
+        if index.columns.len() != index.keys.len() {
+            // The index has INCLUDE columns, or its columns were not read.
+            return Ok((!index.columns.is_empty()).then_some(false));
+        }
+        let mut resolver = CachedCatalogs::new(self, database, options);
+        let Some(files) = resolver.files()? else { return Ok(None) };
+        let mut answer = Some(true);
+        for key in &index.keys {
+            match resolver.has_equal_images(files, key)? {
+                Some(true) => {}
+                Some(false) => answer = Some(false),
+                None => answer = answer.filter(|&is_equal| !is_equal),
+            }
+        }
+        Ok(answer.filter(|_| resolver.is_complete()))
+    }
+
+    /// Whether it is certain that no constraint uses the index. This includes the constraints of
+    /// other tables.
+    ///
+    /// # Errors
+    /// Fails if a read stream cannot be opened with these options.
+    pub fn is_free_of_constraints(
+        &self,
+        database: &Arc<Database>,
+        index: Oid,
+        options: &ScanOptions,
+    ) -> Result<bool, Error> {
+        let mut resolver = CachedCatalogs::new(self, database, options);
+        let Some(files) = resolver.files()? else { return Ok(false) };
+        let conindid = resolver.schema().pg_constraint.conindid;
+        let used = resolver.cached(&database.cache.constraint_indexes, |reader| {
+            reader.rows(&PG_CONSTRAINT, &files.pg_constraint, |row| {
+                Some(Some((row.get(conindid)?, ())).filter(|&(index, ())| index != 0))
+            })
+        })?;
+        Ok(used.get(index).is_none() && resolver.is_complete())
+    }
 }
 
 /// Reads catalogs through the cache of a database.
-pub(super) struct Resolver<'a> {
+struct CachedCatalogs<'a> {
     dir: &'a DataDir,
     database: &'a Arc<Database>,
     options: &'a ScanOptions,
@@ -125,13 +140,13 @@ pub(super) struct Resolver<'a> {
     findings: Vec<&'a Findings>,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(dir: &'a DataDir, database: &'a Arc<Database>, options: &'a ScanOptions) -> Self {
+impl<'a> CachedCatalogs<'a> {
+    fn new(dir: &'a DataDir, database: &'a Arc<Database>, options: &'a ScanOptions) -> Self {
         Self { dir, database, options, findings: Vec::new() }
     }
 
     /// Whether the catalogs that have been used could be read completely.
-    pub fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.findings.iter().all(|it| it.problems.is_empty() && it.doubts.is_empty())
     }
 
@@ -142,18 +157,18 @@ impl<'a> Resolver<'a> {
         collation: Oid,
         type_oid: Oid,
     ) -> Result<Option<KeyOrder>, Error> {
-        let foreign = match self.classes(files)?.get(class) {
+        let foreign = match self.classes(files)?.get(class).map(|it| &it.order) {
             None => None,
-            Some(&OperatorClass::Known(key_type, false)) => {
+            Some(&ClassOrder::Known(key_type, false)) => {
                 return Ok(Some(KeyOrder::Known(key_type)));
             }
-            Some(&OperatorClass::Known(key_type, true)) => {
+            Some(&ClassOrder::Known(key_type, true)) => {
                 return self.text_order(files, key_type, collation);
             }
-            Some(OperatorClass::Default) => {
+            Some(ClassOrder::Default) => {
                 self.types(files)?.get(type_oid).map(|name| format!("type {name}"))
             }
-            Some(OperatorClass::Other(name)) => Some(format!("operator class {}", Quoted(name))),
+            Some(ClassOrder::Other(name)) => Some(format!("operator class {}", Quoted(name))),
         };
         Ok(foreign.map(KeyOrder::Foreign))
     }
@@ -176,23 +191,64 @@ impl<'a> Resolver<'a> {
                 }
             }),
             _ => self.collations(files)?.get(collation).map(|collation| match collation {
-                Collation::Bytewise => bytewise,
-                Collation::Other(name) => KeyOrder::Foreign(format!("collation \"{name}\"")),
+                None => bytewise,
+                Some(name) => KeyOrder::Foreign(format!("collation \"{name}\"")),
             }),
         })
     }
 
+    fn has_equal_images(
+        &mut self,
+        files: &CatalogFiles,
+        key: &IndexKey,
+    ) -> Result<Option<bool>, Error> {
+        let (classes, pg_amproc) = (self.classes(files)?, &self.schema().pg_amproc);
+        let functions = self.cached(&self.database.cache.equal_image_functions, |reader| {
+            reader.rows(&PG_AMPROC, &files.pg_amproc, |row| {
+                let family = (row.get(pg_amproc.amprocfamily)?, row.get(pg_amproc.amproclefttype)?);
+                let is_wanted = row.get(pg_amproc.amprocnum)? == BTEQUALIMAGE_PROC
+                    && row.get(pg_amproc.amprocrighttype)? == family.1;
+                Some(Some((family, row.get(pg_amproc.amproc)?)).filter(|_| is_wanted))
+            })
+        })?;
+        let Some(&OperatorClass { family, .. }) = classes.get(key.operator_class) else {
+            return Ok(None);
+        };
+        Ok(match functions.get(family).copied() {
+            None => Some(false),
+            // Older catalogs list this function for interval, but the minor releases since November
+            // 2023 do not deduplicate that type.
+            Some(BTEQUALIMAGE) => Some(family.1 != INTERVAL),
+            Some(BTVARSTREQUALIMAGE) => Some(self.is_deterministic(files, key.collation)?),
+            Some(_) => None,
+        })
+    }
+
+    fn is_deterministic(&mut self, files: &CatalogFiles, collation: Oid) -> Result<bool, Error> {
+        if [DEFAULT_COLLATION, C_COLLATION].contains(&collation) {
+            return Ok(true);
+        }
+        let pg_collation = &self.schema().pg_collation;
+        let others = self.cached(&self.database.cache.nondeterministic_collations, |reader| {
+            reader.rows(&PG_COLLATION, &files.pg_collation, |row| {
+                let is_wanted = !row.get(pg_collation.collisdeterministic)?;
+                Some(is_wanted.then_some((row.get(pg_collation.oid)?, ())))
+            })
+        })?;
+        Ok(others.get(collation).is_none())
+    }
+
     /// Returns the cached value, and reads it first if necessary. Concurrent threads may each read
     /// the catalog, but they all use the same result.
-    pub fn cached<T>(
+    fn cached<T>(
         &mut self,
         cell: &'a Cached<T>,
-        read: impl FnOnce(&mut Reader<'a>) -> Result<T, Error>,
+        read: impl FnOnce(&mut CatalogReader<'a>) -> Result<T, Error>,
     ) -> Result<&'a T, Error> {
         let (rows, findings) = match cell.get() {
             Some(kept) => kept,
             None => {
-                let mut reader = Reader::new(self.dir, self.options);
+                let mut reader = CatalogReader::new(self.dir, self.options);
                 let rows = read(&mut reader)?;
                 cell.get_or_init(|| (rows, reader.findings))
             }
@@ -203,80 +259,72 @@ impl<'a> Resolver<'a> {
         Ok(rows)
     }
 
-    pub fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
-        let (dir, database) = (self.dir, self.database);
-        self.cached(&database.orders.files, |reader| {
-            let Some(map) = reader.map(&database.tablespace.directory_of(database.oid)) else {
-                return Ok(None);
-            };
-            let (paths, parser) =
-                (RelationPaths { dir, database, map }, Parser::new(dir.release, database.encoding));
+    fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
+        let database = self.database;
+        self.cached(&database.cache.files, |reader| {
+            let Some(paths) = RelationPaths::read(reader, database) else { return Ok(None) };
             let wanted =
                 [PG_OPCLASS.oid, PG_COLLATION.oid, PG_AMPROC.oid, PG_CONSTRAINT.oid, PG_TYPE.oid];
-            let classes = reader
-                .rows(&PG_CLASS, &paths.of_pg_class(), |row| parser.class_among(row, &wanted))?;
-            Ok(match wanted.map(|oid| paths.of_catalog(oid, &classes)) {
-                [
-                    Some(pg_opclass),
-                    Some(pg_collation),
-                    Some(pg_amproc),
-                    Some(pg_constraint),
-                    Some(pg_type),
-                ] => Some(CatalogFiles {
+            let classes = paths.classes_among(reader, &wanted)?;
+            let path = |catalog: &SystemCatalog| paths.of_catalog(catalog.oid, &classes);
+            Ok(path(&PG_OPCLASS).and_then(|pg_opclass| {
+                Some(CatalogFiles {
                     pg_opclass,
-                    pg_collation,
-                    pg_amproc,
-                    pg_constraint,
-                    pg_type,
-                }),
-                _ => None,
-            })
+                    pg_collation: path(&PG_COLLATION)?,
+                    pg_amproc: path(&PG_AMPROC)?,
+                    pg_constraint: path(&PG_CONSTRAINT)?,
+                    pg_type: path(&PG_TYPE)?,
+                })
+            }))
         })
     }
 
     fn classes(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
         let (pg_opclass, encoding) = (&self.schema().pg_opclass, self.database.encoding);
-        self.cached(&self.database.orders.classes, |reader| {
+        self.cached(&self.database.cache.classes, |reader| {
             reader.rows(&PG_OPCLASS, &files.pg_opclass, |row| {
                 let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
                 let is_built_in =
                     oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
-                let class =
-                    match KNOWN_CLASSES.iter().find(|it| is_built_in && it.0.as_bytes() == name) {
-                        Some(&(_, key_type, is_collated)) => {
-                            OperatorClass::Known(key_type, is_collated)
-                        }
-                        None if row.get(pg_opclass.opcdefault)? => OperatorClass::Default,
-                        None => OperatorClass::Other(encoding.decode(name).into()),
-                    };
-                Some(Some((oid, class)))
+                let order = match KNOWN_CLASSES
+                    .iter()
+                    .find(|it| is_built_in && it.0.as_bytes() == name)
+                {
+                    Some(&(_, key_type, is_collated)) => ClassOrder::Known(key_type, is_collated),
+                    None if row.get(pg_opclass.opcdefault)? => ClassOrder::Default,
+                    None => ClassOrder::Other(encoding.decode(name).into()),
+                };
+                let family = (row.get(pg_opclass.opcfamily)?, row.get(pg_opclass.opcintype)?);
+                Some(Some((oid, OperatorClass { family, order })))
             })
         })
     }
 
-    fn collations(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, Collation>, Error> {
+    fn collations(
+        &mut self,
+        files: &CatalogFiles,
+    ) -> Result<&'a ByKey<Oid, Option<Box<str>>>, Error> {
         let (pg_collation, encoding) = (&self.schema().pg_collation, self.database.encoding);
-        self.cached(&self.database.orders.collations, |reader| {
+        self.cached(&self.database.cache.collations, |reader| {
             reader.rows(&PG_COLLATION, &files.pg_collation, |row| {
-                let collation = if Locale::of_collation(row, pg_collation)?.is_bytewise {
-                    Collation::Bytewise
-                } else {
-                    Collation::Other(encoding.decode(row.name(pg_collation.collname)?).into())
+                let name = match Locale::of_collation(row, pg_collation)?.is_bytewise {
+                    true => None,
+                    false => Some(encoding.decode(row.name(pg_collation.collname)?).into()),
                 };
-                Some(Some((row.get(pg_collation.oid)?, collation)))
+                Some(Some((row.get(pg_collation.oid)?, name)))
             })
         })
     }
 
     fn types(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, Box<str>>, Error> {
         let (pg_type, encoding) = (&self.schema().pg_type, self.database.encoding);
-        self.cached(&self.database.orders.types, |reader| {
+        self.cached(&self.database.cache.types, |reader| {
             let columns = (pg_type.oid, pg_type.typname);
             reader.names(&PG_TYPE, &files.pg_type, columns, |name| encoding.decode(name).into())
         })
     }
 
-    pub fn schema(&self) -> &'static Schema {
+    fn schema(&self) -> &'static Schema {
         Schema::of(self.dir.release.major)
     }
 }

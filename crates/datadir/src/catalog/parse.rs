@@ -3,13 +3,13 @@
 //! The functions return `None` for a malformed row, and `Some(None)` for a row that is skipped.
 
 use heapscan::Xid;
+use pagefile::format::varlena;
 use pagefile::release::Release;
 use pagefile::{Column, IndexDescriptor, IndexKey, Oid, Value};
 
 use super::options::{self, ARRAY_HEADER_SIZE};
-use super::schema::{Row, Schema};
-use crate::entry::IndexTrees;
-use crate::{Encoding, Index, Kind, Persistence};
+use super::schema::{CatalogRow, Schema};
+use crate::{Encoding, Index, IndexTrees, Kind, Persistence};
 
 const INDOPTION_DESC: u8 = 1;
 const INDOPTION_NULLS_FIRST: u8 = 2;
@@ -49,20 +49,20 @@ pub(super) struct IndexRow {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Parser {
+pub(super) struct RowParser {
     release: &'static Release,
     schema: &'static Schema,
     encoding: Encoding,
 }
 
-impl Parser {
+impl RowParser {
     pub fn new(release: &'static Release, encoding: Encoding) -> Self {
         Self { release, schema: Schema::of(release.major), encoding }
     }
 
     /// Skips relations that have neither files nor partitions, such as views.
     #[inline]
-    pub fn class(&self, row: Row<'_>) -> Option<Option<(Oid, ClassRow)>> {
+    pub fn class(&self, row: CatalogRow<'_>) -> Option<Option<(Oid, ClassRow)>> {
         let pg_class = &self.schema.pg_class;
         let Some(kind) = Kind::from_relkind(row.get(pg_class.relkind)?) else { return Some(None) };
         // Compressed options are ignored. Only the row of a table can be long enough for that.
@@ -95,7 +95,11 @@ impl Parser {
     }
 
     /// Like [`class`](Self::class), but skips all relations that are not in `wanted`.
-    pub fn class_among(&self, row: Row<'_>, wanted: &[Oid]) -> Option<Option<(Oid, ClassRow)>> {
+    pub fn class_among(
+        &self,
+        row: CatalogRow<'_>,
+        wanted: &[Oid],
+    ) -> Option<Option<(Oid, ClassRow)>> {
         if wanted.contains(&row.get(self.schema.pg_class.oid)?) {
             self.class(row)
         } else {
@@ -105,7 +109,7 @@ impl Parser {
 
     /// The key is the index's OID.
     #[inline]
-    pub fn index(&self, row: Row<'_>) -> Option<(Oid, IndexRow)> {
+    pub fn index(&self, row: CatalogRow<'_>) -> Option<(Oid, IndexRow)> {
         let pg_index = &self.schema.pg_index;
         let vector = |column| row.value(column)??.contents()?.get(ARRAY_HEADER_SIZE..);
         let table_columns = vector(&pg_index.indkey)?.as_chunks().0;
@@ -158,7 +162,7 @@ impl Parser {
     #[inline]
     pub fn attribute(
         &self,
-        row: Row<'_>,
+        row: CatalogRow<'_>,
         is_wanted: impl Fn(Oid) -> bool,
     ) -> Option<Option<((Oid, i16), AttributeRow)>> {
         let pg_attribute = &self.schema.pg_attribute;
@@ -176,13 +180,10 @@ impl Parser {
             true => row.value(&pg_attribute.attmissingval)?,
             false => None,
         };
-        // The value is an array with one element. An element of variable size has a four-byte
-        // header.
+        // The value is an array with one element.
         let missing_size = missing.map(|array| {
             let element = array.contents()?.get(ARRAY_HEADER_SIZE..)?;
-            column
-                .fixed_size()
-                .or_else(|| Some(u32::from_le_bytes(*element.first_chunk()?) as usize >> 2))
+            column.fixed_size().or_else(|| varlena::size(element))
         });
         Some(Some(((relation, number), AttributeRow { column, missing_size })))
     }

@@ -16,29 +16,29 @@ pub(crate) const NAME_SIZE: usize = 64;
 
 /// A tuple of a catalog. Its methods return `None` if the tuple is malformed.
 #[derive(Clone, Copy)]
-pub(crate) struct Row<'a>(pub HeapTuple<'a>);
+pub(crate) struct CatalogRow<'a>(pub HeapTuple<'a>);
 
-impl<'a> Row<'a> {
+impl<'a> CatalogRow<'a> {
     #[inline]
-    pub fn get<T: Scalar>(self, column: Fixed<T>) -> Option<T> {
+    pub fn get<T: Scalar>(self, column: FixedColumn<T>) -> Option<T> {
         T::read(self.0.data().get(column.offset..)?)
     }
 
     #[inline]
-    pub fn name(self, column: Name) -> Option<&'a [u8]> {
+    pub fn name(self, column: NameColumn) -> Option<&'a [u8]> {
         self.0.data().get(column.0..column.0 + NAME_SIZE).map(until_zero)
     }
 
     /// Returns `Some(None)` for NULL.
     #[inline]
-    pub fn value(self, column: &Variable) -> Option<Option<Value<'a>>> {
+    pub fn value(self, column: &VariableColumn) -> Option<Option<Value<'a>>> {
         let mut values = self.0.values_from(column.number, column.offset, &column.path);
         values.nth(column.path.len() - 1)?.ok()
     }
 
     /// Reads a `text` or a `name`. The result is empty if the value is NULL, compressed or stored
     /// in a TOAST table.
-    pub fn text(self, column: &Variable) -> Option<&'a [u8]> {
+    pub fn text(self, column: &VariableColumn) -> Option<&'a [u8]> {
         Some(self.value(column)?.and_then(|it| it.contents()).map_or(&[][..], until_zero))
     }
 }
@@ -75,17 +75,17 @@ impl Scalar for bool {
 /// A column with the same offset in every row. In a catalog, the columns before the first one of
 /// variable size are never NULL.
 #[derive(Clone, Copy)]
-pub(crate) struct Fixed<T> {
+pub(crate) struct FixedColumn<T> {
     offset: usize,
     kind: PhantomData<T>,
 }
 
 /// A column of the type `name` that has the same offset in every row.
 #[derive(Clone, Copy)]
-pub(crate) struct Name(usize);
+pub(crate) struct NameColumn(usize);
 
 /// A column at any position. To read it, the values of variable size before it are skipped.
-pub(crate) struct Variable {
+pub(crate) struct VariableColumn {
     /// The number, counted from 0, of the first column of `path`. `offset` is that column's offset.
     number: usize,
     offset: usize,
@@ -115,19 +115,19 @@ fn fixed_offset(columns: &[CatalogColumn], name: &str, size: usize) -> Option<us
     offset_of(columns, columns.iter().position(is_match)?)
 }
 
-impl<T: Scalar> Locate for Fixed<T> {
+impl<T: Scalar> Locate for FixedColumn<T> {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
         Some(Self { offset: fixed_offset(columns, name, size_of::<T>())?, kind: PhantomData })
     }
 }
 
-impl Locate for Name {
+impl Locate for NameColumn {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
         fixed_offset(columns, name, NAME_SIZE).map(Self)
     }
 }
 
-impl Locate for Variable {
+impl Locate for VariableColumn {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
         let last = columns.iter().position(|column| column.name == name)?;
         let number = columns[..last].iter().position(|column| column.is_variable).unwrap_or(last);
@@ -171,110 +171,110 @@ macro_rules! schema {
 
 schema! {
     pg_database: PgDatabase = PG_DATABASE {
-        oid: Fixed<Oid>,
-        datname: Name,
-        encoding: Fixed<u32>,
-        datlocprovider: Option<Fixed<u8>>,
-        datallowconn: Fixed<bool>,
-        datconnlimit: Fixed<i32>,
-        dattablespace: Fixed<Oid>,
-        datcollate: Variable,
-        daticulocale: Option<Variable>,
-        datlocale: Option<Variable>,
+        oid: FixedColumn<Oid>,
+        datname: NameColumn,
+        encoding: FixedColumn<u32>,
+        datlocprovider: Option<FixedColumn<u8>>,
+        datallowconn: FixedColumn<bool>,
+        datconnlimit: FixedColumn<i32>,
+        dattablespace: FixedColumn<Oid>,
+        datcollate: VariableColumn,
+        daticulocale: Option<VariableColumn>,
+        datlocale: Option<VariableColumn>,
     }
     pg_tablespace: PgTablespace = PG_TABLESPACE {
-        oid: Fixed<Oid>,
-        spcname: Name,
+        oid: FixedColumn<Oid>,
+        spcname: NameColumn,
     }
     pg_class: PgClass = PG_CLASS {
-        oid: Fixed<Oid>,
-        relname: Name,
-        relnamespace: Fixed<Oid>,
-        relam: Fixed<Oid>,
-        relfilenode: Fixed<Oid>,
-        reltablespace: Fixed<Oid>,
-        relpages: Fixed<u32>,
-        reltuples: Fixed<f32>,
-        reltoastrelid: Fixed<Oid>,
-        relisshared: Fixed<bool>,
-        relpersistence: Fixed<u8>,
-        relkind: Fixed<u8>,
-        relnatts: Fixed<i16>,
-        relispartition: Fixed<bool>,
-        relfrozenxid: Fixed<u32>,
-        reloptions: Variable,
+        oid: FixedColumn<Oid>,
+        relname: NameColumn,
+        relnamespace: FixedColumn<Oid>,
+        relam: FixedColumn<Oid>,
+        relfilenode: FixedColumn<Oid>,
+        reltablespace: FixedColumn<Oid>,
+        relpages: FixedColumn<u32>,
+        reltuples: FixedColumn<f32>,
+        reltoastrelid: FixedColumn<Oid>,
+        relisshared: FixedColumn<bool>,
+        relpersistence: FixedColumn<u8>,
+        relkind: FixedColumn<u8>,
+        relnatts: FixedColumn<i16>,
+        relispartition: FixedColumn<bool>,
+        relfrozenxid: FixedColumn<u32>,
+        reloptions: VariableColumn,
     }
     pg_am: PgAm = PG_AM {
-        oid: Fixed<Oid>,
-        amname: Name,
+        oid: FixedColumn<Oid>,
+        amname: NameColumn,
     }
     pg_attribute: PgAttribute = PG_ATTRIBUTE {
-        attrelid: Fixed<Oid>,
-        attname: Name,
-        atttypid: Fixed<Oid>,
-        attlen: Fixed<i16>,
-        attnum: Fixed<i16>,
-        attalign: Fixed<u8>,
-        atthasmissing: Fixed<bool>,
-        attmissingval: Variable,
+        attrelid: FixedColumn<Oid>,
+        attname: NameColumn,
+        atttypid: FixedColumn<Oid>,
+        attlen: FixedColumn<i16>,
+        attnum: FixedColumn<i16>,
+        attalign: FixedColumn<u8>,
+        atthasmissing: FixedColumn<bool>,
+        attmissingval: VariableColumn,
     }
     pg_index: PgIndex = PG_INDEX {
-        indexrelid: Fixed<Oid>,
-        indrelid: Fixed<Oid>,
-        indnkeyatts: Fixed<i16>,
-        indisunique: Fixed<bool>,
-        indnullsnotdistinct: Option<Fixed<bool>>,
-        indimmediate: Fixed<bool>,
-        indisclustered: Fixed<bool>,
-        indisreplident: Fixed<bool>,
-        indisprimary: Fixed<bool>,
-        indisexclusion: Fixed<bool>,
-        indisvalid: Fixed<bool>,
-        indkey: Variable,
-        indcollation: Variable,
-        indclass: Variable,
-        indoption: Variable,
-        indexprs: Variable,
-        indpred: Variable,
+        indexrelid: FixedColumn<Oid>,
+        indrelid: FixedColumn<Oid>,
+        indnkeyatts: FixedColumn<i16>,
+        indisunique: FixedColumn<bool>,
+        indnullsnotdistinct: Option<FixedColumn<bool>>,
+        indimmediate: FixedColumn<bool>,
+        indisclustered: FixedColumn<bool>,
+        indisreplident: FixedColumn<bool>,
+        indisprimary: FixedColumn<bool>,
+        indisexclusion: FixedColumn<bool>,
+        indisvalid: FixedColumn<bool>,
+        indkey: VariableColumn,
+        indcollation: VariableColumn,
+        indclass: VariableColumn,
+        indoption: VariableColumn,
+        indexprs: VariableColumn,
+        indpred: VariableColumn,
     }
     pg_inherits: PgInherits = PG_INHERITS {
-        inhrelid: Fixed<Oid>,
-        inhparent: Fixed<Oid>,
+        inhrelid: FixedColumn<Oid>,
+        inhparent: FixedColumn<Oid>,
     }
     pg_namespace: PgNamespace = PG_NAMESPACE {
-        oid: Fixed<Oid>,
-        nspname: Name,
+        oid: FixedColumn<Oid>,
+        nspname: NameColumn,
     }
     pg_opclass: PgOpclass = PG_OPCLASS {
-        oid: Fixed<Oid>,
-        opcname: Name,
-        opcnamespace: Fixed<Oid>,
-        opcfamily: Fixed<Oid>,
-        opcintype: Fixed<Oid>,
-        opcdefault: Fixed<bool>,
+        oid: FixedColumn<Oid>,
+        opcname: NameColumn,
+        opcnamespace: FixedColumn<Oid>,
+        opcfamily: FixedColumn<Oid>,
+        opcintype: FixedColumn<Oid>,
+        opcdefault: FixedColumn<bool>,
     }
     pg_collation: PgCollation = PG_COLLATION {
-        oid: Fixed<Oid>,
-        collname: Name,
-        collprovider: Fixed<u8>,
-        collisdeterministic: Fixed<bool>,
-        collcollate: Variable,
-        colliculocale: Option<Variable>,
-        colllocale: Option<Variable>,
+        oid: FixedColumn<Oid>,
+        collname: NameColumn,
+        collprovider: FixedColumn<u8>,
+        collisdeterministic: FixedColumn<bool>,
+        collcollate: VariableColumn,
+        colliculocale: Option<VariableColumn>,
+        colllocale: Option<VariableColumn>,
     }
     pg_amproc: PgAmproc = PG_AMPROC {
-        amprocfamily: Fixed<Oid>,
-        amproclefttype: Fixed<Oid>,
-        amprocrighttype: Fixed<Oid>,
-        amprocnum: Fixed<i16>,
-        amproc: Fixed<Oid>,
+        amprocfamily: FixedColumn<Oid>,
+        amproclefttype: FixedColumn<Oid>,
+        amprocrighttype: FixedColumn<Oid>,
+        amprocnum: FixedColumn<i16>,
+        amproc: FixedColumn<Oid>,
     }
     pg_constraint: PgConstraint = PG_CONSTRAINT {
-        conindid: Fixed<Oid>,
+        conindid: FixedColumn<Oid>,
     }
     pg_type: PgType = PG_TYPE {
-        oid: Fixed<Oid>,
-        typname: Name,
+        oid: FixedColumn<Oid>,
+        typname: NameColumn,
     }
 }
 
