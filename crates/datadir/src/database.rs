@@ -98,7 +98,8 @@ impl Locale {
 /// The catalogs that describe the keys of indexes. Each is read when it is first needed.
 #[derive(Default)]
 pub(crate) struct CatalogCache {
-    pub files: Cached<Option<CatalogFiles>>,
+    /// The file of each of these catalogs by its OID, or `None` if one cannot be found.
+    pub files: Cached<Option<HashMap<Oid, PathBuf>>>,
     pub classes: Cached<ByKey<Oid, OperatorClass>>,
     /// The name of each collation, or `None` if it sorts byte by byte.
     pub collations: Cached<ByKey<Oid, Option<Box<str>>>>,
@@ -117,14 +118,6 @@ impl fmt::Debug for CatalogCache {
 
 /// The rows of a catalog, with the findings from reading it.
 pub(crate) type Cached<T> = OnceLock<(T, Findings)>;
-
-pub(crate) struct CatalogFiles {
-    pub pg_opclass: PathBuf,
-    pub pg_collation: PathBuf,
-    pub pg_amproc: PathBuf,
-    pub pg_constraint: PathBuf,
-    pub pg_type: PathBuf,
-}
 
 /// An operator family and the type that it is used for.
 pub(crate) type Family = (Oid, Oid);

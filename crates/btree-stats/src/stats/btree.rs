@@ -1,7 +1,7 @@
 //! The statistics of `pgstatindex`. They follow `pgstatindex_impl`.
 
 use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole};
-use pagefile::{BlockNumber, Fold, MajorVersion, Page, two_decimals};
+use pagefile::{BlockNumber, MajorVersion, Page, two_decimals};
 
 use crate::{Inconsistency, IndexPageError};
 
@@ -36,9 +36,8 @@ pub struct BtreeStats {
 }
 
 /// Folds a B-tree's pages into [`BtreeStats`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct BtreeFold {
-    pg_version: MajorVersion,
     /// The metapage and the block size.
     metapage: Option<(BtreeMeta, usize)>,
     internal: u64,
@@ -46,7 +45,6 @@ pub(super) struct BtreeFold {
     half_dead: u64,
     deleted: u64,
     zero: u64,
-    skipped: u64,
     leaf_bytes: u64,
     free_leaf_bytes: u64,
     fragments: u64,
@@ -58,42 +56,18 @@ pub(super) struct BtreeFold {
 }
 
 impl BtreeFold {
-    /// Creates an empty fold that counts free space as a server of `pg_version` does.
-    pub fn new(pg_version: MajorVersion) -> Self {
-        Self {
-            pg_version,
-            metapage: None,
-            internal: 0,
-            leaves: 0,
-            half_dead: 0,
-            deleted: 0,
-            zero: 0,
-            skipped: 0,
-            leaf_bytes: 0,
-            free_leaf_bytes: 0,
-            fragments: 0,
-            highest_link: (0, 0),
-            marked_root: None,
-        }
-    }
-
-    fn block_count(&self) -> BlockNumber {
-        let counted = self.internal + self.leaves + self.half_dead + self.deleted + self.zero;
-        let blocks = 1 + counted + self.skipped;
-        blocks.try_into().unwrap_or(BlockNumber::MAX)
-    }
-}
-
-impl Fold for BtreeFold {
-    type Error = IndexPageError;
-
+    /// Counts free space as a server of `version` does.
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+    pub fn add(
+        &mut self,
+        block: BlockNumber,
+        page: Page<'_>,
+        version: MajorVersion,
+    ) -> Result<(), IndexPageError> {
         if block == 0 {
             self.metapage = Some((BtreeMeta::parse(page)?, page.bytes().len()));
             return Ok(());
-        }
-        if page.is_new() {
+        } else if page.is_new() {
             self.zero += 1;
             return Ok(());
         }
@@ -105,7 +79,7 @@ impl Fold for BtreeFold {
             BtreeRole::Leaf => {
                 self.leaves += 1;
                 self.leaf_bytes += page.contents().len() as u64;
-                self.free_leaf_bytes += page.free_space(self.pg_version) as u64;
+                self.free_leaf_bytes += page.free_space(version) as u64;
                 self.fragments += u64::from(node.right_sibling().is_some_and(|next| next < block));
             }
         }
@@ -118,31 +92,23 @@ impl Fold for BtreeFold {
         Ok(())
     }
 
-    fn skip(&mut self, block: BlockNumber) {
-        self.skipped += u64::from(block > 0);
-    }
-
-    fn merge(&mut self, next: Self) {
+    pub fn merge(&mut self, next: Self) {
         self.metapage = self.metapage.or(next.metapage);
         self.internal += next.internal;
         self.leaves += next.leaves;
         self.half_dead += next.half_dead;
         self.deleted += next.deleted;
         self.zero += next.zero;
-        self.skipped += next.skipped;
         self.leaf_bytes += next.leaf_bytes;
         self.free_leaf_bytes += next.free_leaf_bytes;
         self.fragments += next.fragments;
         self.marked_root = self.marked_root.or(next.marked_root);
         self.highest_link = self.highest_link.max(next.highest_link);
     }
-}
 
-impl BtreeFold {
-    pub fn figures(&self) -> Result<BtreeStats, Inconsistency> {
+    pub fn figures(&self, block_count: BlockNumber) -> Result<BtreeStats, Inconsistency> {
         let (BtreeMeta { version, root, level, .. }, block_size) =
             self.metapage.ok_or(IndexPageError::NoMetapage)?;
-        let block_count = self.block_count();
         if root >= block_count {
             return Err(Inconsistency::RootPastEnd { root, block_count });
         }
@@ -169,8 +135,8 @@ impl BtreeFold {
     }
 
     /// Checks that no link points past the end, and that the metapage points to the root.
-    pub fn check_links(&self) -> Result<(), Inconsistency> {
-        let ((referred, from), block_count) = (self.highest_link, self.block_count());
+    pub fn check_links(&self, block_count: BlockNumber) -> Result<(), Inconsistency> {
+        let (referred, from) = self.highest_link;
         match self.metapage.zip(self.marked_root) {
             _ if referred >= block_count => {
                 Err(Inconsistency::ReferencePastEnd { from, referred, block_count })

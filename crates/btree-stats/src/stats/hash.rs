@@ -1,7 +1,7 @@
 //! The statistics of a hash index. They follow `pgstathashindex` and `GetHashPageStats`.
 
 use pagefile::format::hash::{HashMetaData, HashOpaque, HashRole, MAGIC, VERSION, buckets_at};
-use pagefile::{BlockNumber, Fold, Page};
+use pagefile::{BlockNumber, Page};
 
 use crate::{Inconsistency, IndexPageError};
 
@@ -73,78 +73,55 @@ pub(super) struct HashFold {
     bitmaps: u64,
     freed: u64,
     zero: u64,
-    skipped: u64,
     items: u64,
     dead_items: u64,
     free_bytes: u64,
 }
 
 impl HashFold {
-    fn add_items(&mut self, page: Page<'_>) {
-        self.items += page.line_pointers().len() as u64;
-        let dead: u32 = page.line_pointers().map(|pointer| u32::from(pointer.is_dead())).sum();
-        self.dead_items += u64::from(dead);
-        self.free_bytes += page.gap() as u64;
-    }
-
-    fn pages_for_items(&self) -> u64 {
-        self.buckets + self.overflows + self.freed + self.zero
-    }
-}
-
-impl Fold for HashFold {
-    type Error = IndexPageError;
-
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+    pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
         if block == 0 {
             self.metapage = Some(Metapage::parse(page)?);
             return Ok(());
-        }
-        if page.is_new() {
+        } else if page.is_new() {
             self.zero += 1;
             return Ok(());
         }
-        match HashOpaque::of(page)? {
-            (opaque, HashRole::Meta) => return Err(IndexPageError::Flags(opaque.hasho_flag.get())),
-            (_, HashRole::Unused) => self.freed += 1,
-            (_, HashRole::Bitmap) => self.bitmaps += 1,
-            (_, HashRole::Bucket) => {
-                self.buckets += 1;
-                self.add_items(page);
-            }
-            (_, HashRole::Overflow) => {
-                self.overflows += 1;
-                self.add_items(page);
-            }
+        let (opaque, role) = HashOpaque::of(page)?;
+        match role {
+            HashRole::Meta => return Err(IndexPageError::Flags(opaque.hasho_flag.get())),
+            HashRole::Unused => self.freed += 1,
+            HashRole::Bitmap => self.bitmaps += 1,
+            HashRole::Bucket => self.buckets += 1,
+            HashRole::Overflow => self.overflows += 1,
+        }
+        if role.has_entries() {
+            self.items += page.line_pointers().len() as u64;
+            let dead: u32 = page.line_pointers().map(|pointer| u32::from(pointer.is_dead())).sum();
+            self.dead_items += u64::from(dead);
+            self.free_bytes += page.gap() as u64;
         }
         Ok(())
     }
 
-    fn skip(&mut self, block: BlockNumber) {
-        self.skipped += u64::from(block > 0);
-    }
-
-    fn merge(&mut self, next: Self) {
+    pub fn merge(&mut self, next: Self) {
         self.metapage = self.metapage.or(next.metapage);
         self.buckets += next.buckets;
         self.overflows += next.overflows;
         self.bitmaps += next.bitmaps;
         self.freed += next.freed;
         self.zero += next.zero;
-        self.skipped += next.skipped;
         self.items += next.items;
         self.dead_items += next.dead_items;
         self.free_bytes += next.free_bytes;
     }
-}
 
-impl HashFold {
     pub fn figures(&self) -> Result<HashStats, Inconsistency> {
         let metapage = self.metapage.ok_or(IndexPageError::NoMetapage)?;
         let (capacity, unused_pages) = (u64::from(metapage.page_capacity), self.freed + self.zero);
         let free = self.free_bytes + unused_pages * capacity;
-        let total = self.pages_for_items() * capacity;
+        let total = (self.buckets + self.overflows + unused_pages) * capacity;
         Ok(HashStats {
             version: VERSION,
             bucket_pages: self.buckets,
@@ -159,21 +136,17 @@ impl HashFold {
     }
 
     /// Returns a warning if the metapage has more buckets than were found.
-    pub fn sign_of_lost_pages(&self) -> Option<String> {
-        let missing = self.metapage?.buckets.saturating_sub(self.buckets + self.skipped);
+    pub fn sign_of_lost_pages(&self, skipped: u64) -> Option<String> {
+        let missing = self.metapage?.buckets.saturating_sub(self.buckets + skipped);
         (missing > 0).then(|| {
             format!("{missing} of its buckets have no page, so their entries are not counted")
         })
     }
 
     /// Checks that the file has the last block that the metapage has allocated.
-    pub fn check_length(&self) -> Result<(), Inconsistency> {
+    pub fn check_length(&self, block_count: BlockNumber) -> Result<(), Inconsistency> {
         let referred = self.metapage.ok_or(IndexPageError::NoMetapage)?.last_block;
-        match (1 + self.bitmaps + self.skipped + self.pages_for_items()).try_into() {
-            Ok(block_count) if referred >= block_count => {
-                Err(Inconsistency::ReferencePastEnd { from: 0, referred, block_count })
-            }
-            _ => Ok(()),
-        }
+        let error = Inconsistency::ReferencePastEnd { from: 0, referred, block_count };
+        if referred < block_count { Ok(()) } else { Err(error) }
     }
 }

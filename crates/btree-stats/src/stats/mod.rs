@@ -78,7 +78,13 @@ impl GinStats {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct IndexFold(MethodFold);
+pub struct IndexFold {
+    method: MethodFold,
+    version: MajorVersion,
+    /// The numbers of blocks after the metapage.
+    added: u64,
+    skipped: u64,
+}
 
 #[derive(Clone, Debug)]
 enum MethodFold {
@@ -92,18 +98,23 @@ impl IndexFold {
     /// Creates an empty fold that counts as a server of `version` does. Returns `None` if there are
     /// no statistics for `method`.
     pub fn new(method: AccessMethod, version: MajorVersion) -> Option<Self> {
-        Some(Self(match method {
-            AccessMethod::Btree => MethodFold::Btree(BtreeFold::new(version)),
+        let method = match method {
+            AccessMethod::Btree => MethodFold::Btree(BtreeFold::default()),
             AccessMethod::Hash => MethodFold::Hash(HashFold::default()),
             AccessMethod::Gin => MethodFold::Gin(None),
             _ => return None,
-        }))
+        };
+        Some(Self { method, version, added: 0, skipped: 0 })
+    }
+
+    fn block_count(&self) -> BlockNumber {
+        (1 + self.added + self.skipped).try_into().unwrap_or(BlockNumber::MAX)
     }
 
     /// Returns the part of the index that the statistics need. That is the metapage of a GIN index,
     /// and all of any other index.
     pub fn part_to_read(&self, fork: &Arc<Fork>) -> Arc<Fork> {
-        match self.0 {
+        match self.method {
             MethodFold::Gin(_) => Arc::new(fork.first_blocks(1)),
             _ => Arc::clone(fork),
         }
@@ -116,9 +127,9 @@ impl IndexFold {
     /// If the metapage is missing, or the pages contradict each other.
     pub fn stats(&self) -> Result<IndexStats, Inconsistency> {
         let stats = self.figures()?;
-        match &self.0 {
-            MethodFold::Btree(fold) => fold.check_links()?,
-            MethodFold::Hash(fold) => fold.check_length()?,
+        match &self.method {
+            MethodFold::Btree(fold) => fold.check_links(self.block_count())?,
+            MethodFold::Hash(fold) => fold.check_length(self.block_count())?,
             MethodFold::Gin(_) => {}
         }
         Ok(stats)
@@ -145,9 +156,9 @@ impl IndexFold {
             findings.push(error.in_fork(fork), may_be_unwritten && fork.may_have_changed());
             self.figures().ok().filter(|_| findings.problems.is_empty())
         })?;
-        let sign = match &self.0 {
+        let sign = match &self.method {
             MethodFold::Btree(fold) => fold.sign_of_lost_pages(),
-            MethodFold::Hash(fold) => fold.sign_of_lost_pages(),
+            MethodFold::Hash(fold) => fold.sign_of_lost_pages(self.skipped),
             MethodFold::Gin(_) => None,
         };
         if let Some(sign) = sign {
@@ -157,8 +168,8 @@ impl IndexFold {
     }
 
     fn figures(&self) -> Result<IndexStats, Inconsistency> {
-        Ok(match &self.0 {
-            MethodFold::Btree(fold) => IndexStats::Btree(fold.figures()?),
+        Ok(match &self.method {
+            MethodFold::Btree(fold) => IndexStats::Btree(fold.figures(self.block_count())?),
             MethodFold::Hash(fold) => IndexStats::Hash(fold.figures()?),
             MethodFold::Gin(stats) => IndexStats::Gin(stats.ok_or(IndexPageError::NoMetapage)?),
         })
@@ -170,31 +181,31 @@ impl Fold for IndexFold {
 
     #[inline]
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
-        match &mut self.0 {
+        match &mut self.method {
             // An all-zero metapage may not have been written yet. `finish` decides whether it is
             // damage.
             _ if block == 0 && page.is_new() => Ok(()),
-            MethodFold::Btree(fold) => fold.add(block, page),
+            MethodFold::Btree(fold) => fold.add(block, page, self.version),
             MethodFold::Hash(fold) => fold.add(block, page),
             MethodFold::Gin(stats) if block == 0 => {
                 GinStats::parse(page).map(|it| *stats = Some(it))
             }
             MethodFold::Gin(_) => Ok(()),
-        }
+        }?;
+        self.added += u64::from(block > 0);
+        Ok(())
     }
 
     fn skip(&mut self, block: BlockNumber) {
-        match &mut self.0 {
-            MethodFold::Btree(fold) => fold.skip(block),
-            MethodFold::Hash(fold) => fold.skip(block),
-            MethodFold::Gin(_) => {}
-        }
+        self.skipped += u64::from(block > 0);
     }
 
     /// # Panics
     /// If the folds are of different access methods.
     fn merge(&mut self, next: Self) {
-        match (&mut self.0, next.0) {
+        self.added += next.added;
+        self.skipped += next.skipped;
+        match (&mut self.method, next.method) {
             (MethodFold::Btree(fold), MethodFold::Btree(next)) => fold.merge(next),
             (MethodFold::Hash(fold), MethodFold::Hash(next)) => fold.merge(next),
             (MethodFold::Gin(stats), MethodFold::Gin(next)) => *stats = stats.or(next),

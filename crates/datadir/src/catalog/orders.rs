@@ -1,12 +1,12 @@
 //! Looks up the operator classes and collations of an index's keys, which determine their order and
 //! whether they can be deduplicated. Also finds the indexes that constraints depend on.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
-use pagefile::release::catalogs::{
-    PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE, SystemCatalog,
-};
+use pagefile::release::catalogs::{PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE};
 use pagefile::{
     FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions,
 };
@@ -14,7 +14,7 @@ use pagefile::{
 use super::by_key::ByKey;
 use super::paths::RelationPaths;
 use super::schema::Schema;
-use crate::database::{Cached, CatalogFiles, ClassOrder, Locale, OperatorClass};
+use crate::database::{Cached, ClassOrder, Locale, OperatorClass};
 use crate::rows::CatalogReader;
 use crate::{DataDir, Database, Quoted};
 
@@ -123,13 +123,16 @@ impl DataDir {
         let Some(files) = resolver.files()? else { return Ok(false) };
         let conindid = resolver.schema().pg_constraint.conindid;
         let used = resolver.cached(&database.cache.constraint_indexes, |reader| {
-            reader.rows(&PG_CONSTRAINT, &files.pg_constraint, |row| {
+            reader.rows(&PG_CONSTRAINT, &files[&PG_CONSTRAINT.oid], |row| {
                 Some(Some((row.get(conindid)?, ())).filter(|&(index, ())| index != 0))
             })
         })?;
         Ok(used.get(index).is_none() && resolver.is_complete())
     }
 }
+
+/// The file of each catalog that is read here, by its OID.
+type CatalogFiles = HashMap<Oid, PathBuf>;
 
 /// Reads catalogs through the cache of a database.
 struct CachedCatalogs<'a> {
@@ -204,7 +207,7 @@ impl<'a> CachedCatalogs<'a> {
     ) -> Result<Option<bool>, Error> {
         let (classes, pg_amproc) = (self.classes(files)?, &self.schema().pg_amproc);
         let functions = self.cached(&self.database.cache.equal_image_functions, |reader| {
-            reader.rows(&PG_AMPROC, &files.pg_amproc, |row| {
+            reader.rows(&PG_AMPROC, &files[&PG_AMPROC.oid], |row| {
                 let family = (row.get(pg_amproc.amprocfamily)?, row.get(pg_amproc.amproclefttype)?);
                 let is_wanted = row.get(pg_amproc.amprocnum)? == BTEQUALIMAGE_PROC
                     && row.get(pg_amproc.amprocrighttype)? == family.1;
@@ -230,7 +233,7 @@ impl<'a> CachedCatalogs<'a> {
         }
         let pg_collation = &self.schema().pg_collation;
         let others = self.cached(&self.database.cache.nondeterministic_collations, |reader| {
-            reader.rows(&PG_COLLATION, &files.pg_collation, |row| {
+            reader.rows(&PG_COLLATION, &files[&PG_COLLATION.oid], |row| {
                 let is_wanted = !row.get(pg_collation.collisdeterministic)?;
                 Some(is_wanted.then_some((row.get(pg_collation.oid)?, ())))
             })
@@ -266,23 +269,14 @@ impl<'a> CachedCatalogs<'a> {
             let wanted =
                 [PG_OPCLASS.oid, PG_COLLATION.oid, PG_AMPROC.oid, PG_CONSTRAINT.oid, PG_TYPE.oid];
             let classes = paths.classes_among(reader, &wanted)?;
-            let path = |catalog: &SystemCatalog| paths.of_catalog(catalog.oid, &classes);
-            Ok(path(&PG_OPCLASS).and_then(|pg_opclass| {
-                Some(CatalogFiles {
-                    pg_opclass,
-                    pg_collation: path(&PG_COLLATION)?,
-                    pg_amproc: path(&PG_AMPROC)?,
-                    pg_constraint: path(&PG_CONSTRAINT)?,
-                    pg_type: path(&PG_TYPE)?,
-                })
-            }))
+            Ok(wanted.iter().map(|&oid| Some((oid, paths.of_catalog(oid, &classes)?))).collect())
         })
     }
 
     fn classes(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
         let (pg_opclass, encoding) = (&self.schema().pg_opclass, self.database.encoding);
         self.cached(&self.database.cache.classes, |reader| {
-            reader.rows(&PG_OPCLASS, &files.pg_opclass, |row| {
+            reader.rows(&PG_OPCLASS, &files[&PG_OPCLASS.oid], |row| {
                 let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
                 let is_built_in =
                     oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
@@ -306,7 +300,7 @@ impl<'a> CachedCatalogs<'a> {
     ) -> Result<&'a ByKey<Oid, Option<Box<str>>>, Error> {
         let (pg_collation, encoding) = (&self.schema().pg_collation, self.database.encoding);
         self.cached(&self.database.cache.collations, |reader| {
-            reader.rows(&PG_COLLATION, &files.pg_collation, |row| {
+            reader.rows(&PG_COLLATION, &files[&PG_COLLATION.oid], |row| {
                 let name = match Locale::of_collation(row, pg_collation)?.is_bytewise {
                     true => None,
                     false => Some(encoding.decode(row.name(pg_collation.collname)?).into()),
@@ -320,7 +314,8 @@ impl<'a> CachedCatalogs<'a> {
         let (pg_type, encoding) = (&self.schema().pg_type, self.database.encoding);
         self.cached(&self.database.cache.types, |reader| {
             let columns = (pg_type.oid, pg_type.typname);
-            reader.names(&PG_TYPE, &files.pg_type, columns, |name| encoding.decode(name).into())
+            reader
+                .names(&PG_TYPE, &files[&PG_TYPE.oid], columns, |name| encoding.decode(name).into())
         })
     }
 

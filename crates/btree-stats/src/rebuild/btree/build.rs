@@ -49,7 +49,7 @@ struct Tail {
 /// If they do not, a run that continues in another leaf is *deferred*, and is joined to the next
 /// leaf that begins with a key of the same size. That is seldom the right leaf, but it keeps the
 /// total number of keys correct.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Build {
     packer: Packer,
     /// The maximum size of a posting list tuple (`maxpostingsize` in `_bt_load`), or 0 if the build
@@ -85,12 +85,7 @@ impl Build {
         Self {
             packer: Packer::new(block_size, fillfactor),
             max_posting_size: if deduplicates { max_posting_size } else { 0 },
-            tail: None,
-            next_leaf: None,
-            next_pivot: None,
-            deferred: BTreeMap::new(),
-            leaf_bytes: 0,
-            uncertain_bytes: 0,
+            ..Self::default()
         }
     }
 
@@ -273,7 +268,7 @@ impl Level {
 }
 
 /// Counts the pages that a build fills.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Packer {
     block_size: usize,
     fillfactor: u8,

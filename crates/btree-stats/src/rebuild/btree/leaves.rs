@@ -22,7 +22,7 @@ use crate::IndexPageError;
 use crate::rebuild::model::{OptionalDeadRows, hash_of, is_dead};
 
 /// The summary of a leaf, with what is needed to join its runs to those of its siblings.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Leaf {
     pub block: BlockNumber,
     pub left: Option<BlockNumber>,
@@ -64,16 +64,8 @@ impl Leaves {
         dead: &OptionalDeadRows,
     ) -> Result<LeafTotals, IndexPageError> {
         let start = self.runs.len();
-        let mut leaf = Leaf {
-            block,
-            left: node.left_sibling(),
-            right: node.right_sibling(),
-            first_key: 0,
-            last_key: 0,
-            continues_on_next_leaf: false,
-            next_pivot: None,
-            runs: 0..0,
-        };
+        let (left, right) = (node.left_sibling(), node.right_sibling());
+        let mut leaf = Leaf { block, left, right, ..Leaf::default() };
         let contents = match node.role {
             BtreeRole::Leaf => summarise(page, node, truncation, dead, &mut leaf, &mut self.runs)
                 .inspect_err(|_| self.runs.truncate(start))?,

@@ -54,7 +54,7 @@ struct TreeLeaf {
 }
 
 /// The model of a GIN index. Its vectors are in block order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct GinModel {
     block_size: usize,
     dead_rows: OptionalDeadRows,
@@ -102,17 +102,7 @@ impl GinModel {
         Self {
             block_size: info.block_size,
             dead_rows: options.dead_rows.clone(),
-            lists: KeyTotals::default(),
-            trees: Vec::new(),
-            tree_parents: Vec::new(),
-            tree_leaves: Vec::new(),
-            sample_bits: 0,
-            sample: Vec::new(),
-            pending: BTreeMap::new(),
-            sampled_pending_rows: 0,
-            pending_rows: 0,
-            unused_pages: 0,
-            totals: PageTotals::default(),
+            ..Self::default()
         }
     }
 
