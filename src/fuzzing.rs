@@ -5,6 +5,7 @@ use datadir::Encoding;
 use pagefile::IndexDescriptor;
 
 use crate::keys::KeyParser;
+pub use crate::verify::index::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
 use crate::{KeyFormat, KeyList, Pattern};
 
 /// Parses `bytes` as a list of keys, and as a bound.

@@ -4,7 +4,7 @@ pub use crate::source::fuzzing::tablespace_map;
 
 use crate::catalog::options;
 pub use crate::source::fuzzing::*;
-use crate::{Encoding, relation_map};
+use crate::{Encoding, rows};
 
 /// The encoding that has this number in `pg_database`.
 pub fn encoding(id: u32) -> Encoding {
@@ -13,7 +13,7 @@ pub fn encoding(id: u32) -> Encoding {
 
 /// Parses `bytes` as a `pg_filenode.map` with this many slots.
 pub fn relation_map(bytes: &[u8], slots: usize) {
-    let _ = relation_map::parse(bytes, slots);
+    let _ = rows::parse_map(bytes, slots);
 }
 
 /// Parses `array` as `reloptions`, and then parses each value as an integer and as a boolean.

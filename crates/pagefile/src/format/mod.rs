@@ -9,6 +9,7 @@ pub mod gin;
 pub mod gist;
 pub mod hash;
 pub mod heap;
+pub mod index_page;
 pub mod index_tuple;
 pub mod pglz;
 pub mod spgist;
