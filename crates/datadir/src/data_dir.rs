@@ -1,18 +1,21 @@
 //! A data directory, and the files of its relations.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::source::{Backup, BackupInfo, Manifests, Storage};
 use heapscan::Transactions;
 use pagefile::release::Release;
 use pagefile::{
-    Cluster, Files, Fork, ForkKind, Lsn, Oid, PageChecks, Problem, ProblemKind, Problems,
+    Cluster, Files, Fork, ForkKind, Lsn, Oid, PageChecks, Problem, ProblemKind, Problems, Warning,
 };
 
 use crate::recovery::Recovery;
-use crate::{Entry, OpenCause, OpenError, OpenOptions, Persistence, StoredRelation};
+use crate::segments::{Listing, StoredRelation};
+use crate::source::{Backup, BackupInfo, Manifests, Store};
+use crate::tablespace::DEFAULT;
+use crate::{Entry, OpenCause, OpenError, Persistence, segments, tablespace};
 
 /// An opened copy of a cluster: a data directory, an archive, or a backup in a repository.
 #[derive(Debug)]
@@ -23,54 +26,15 @@ pub struct DataDir {
     cluster: Cluster,
     transactions: Arc<Transactions>,
     pub(crate) named_database: Option<Oid>,
-    pub(crate) notes: Vec<Note>,
+    pub(crate) backup: Option<BackupInfo>,
+    warnings: Vec<Warning>,
     manifests: Manifests,
     recovery: Recovery,
     archive_problems: Vec<Problems>,
     /// For a compressed copy, the path of its archive and a shell command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
     /// The storage that holds the copy, and the path that the caller gave.
-    pub(crate) storage: (Storage, PathBuf),
-}
-
-/// A fact about a [`DataDir`] that the user should be told.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Note {
-    /// The given path is above or inside a data directory. That data directory, at this path, is
-    /// read instead.
-    FoundAt(PathBuf),
-    /// A server with this process ID is running on the data directory.
-    ServerRunning(u32),
-    /// A tablespace is read from this path, which seems to belong to the original cluster and not
-    /// to the copy.
-    TablespaceNotCopied(PathBuf),
-    /// A tablespace mapping was given for this path, but no tablespace has this path.
-    UnusedMapping(PathBuf),
-    /// This manifest is ignored, because a server has run on the copy since it was written.
-    StaleManifest(PathBuf),
-    /// A manifest cannot be used, so files that the backup has lost may go unnoticed.
-    DamagedManifest(Problem),
-    /// No label was given, so this backup of the repository was chosen.
-    BackupChosen(BackupInfo),
-    /// The backup with this label is newer than the chosen one, but is not finished.
-    UnfinishedBackup(String),
-}
-
-// `Note` is public API with cases of its own, whereas the backups crate has no public API and
-// cannot depend on this crate. That is why there are two types.
-#[doc(hidden)]
-impl From<crate::source::Note> for Note {
-    fn from(note: crate::source::Note) -> Self {
-        match note {
-            crate::source::Note::TablespaceNotCopied(path) => Self::TablespaceNotCopied(path),
-            crate::source::Note::UnusedMapping(path) => Self::UnusedMapping(path),
-            crate::source::Note::StaleManifest(path) => Self::StaleManifest(path),
-            crate::source::Note::DamagedManifest(problem) => Self::DamagedManifest(problem),
-            crate::source::Note::BackupChosen(backup) => Self::BackupChosen(backup),
-            crate::source::Note::UnfinishedBackup(label) => Self::UnfinishedBackup(label),
-        }
-    }
+    pub(crate) storage: (Store, PathBuf),
 }
 
 impl DataDir {
@@ -80,7 +44,7 @@ impl DataDir {
         checks: PageChecks,
         recovery: Recovery,
     ) -> Self {
-        let Backup { files, manifests, problems, notes, unpacking, .. } = backup;
+        let Backup { files, manifests, problems, warnings, unpacking, .. } = backup;
         let transactions = Transactions::open(Arc::clone(&files), &cluster);
         // The manifest does not apply after replay, which may have removed files that it lists.
         let transactions = match manifests.lister().filter(|_| !cluster.consistent) {
@@ -93,7 +57,8 @@ impl DataDir {
             files,
             checks,
             cluster,
-            notes: notes.into_iter().map(Note::from).collect(),
+            warnings,
+            backup: None,
             named_database: None,
             manifests,
             recovery,
@@ -101,14 +66,6 @@ impl DataDir {
             unpacking,
             storage: Default::default(),
         }
-    }
-
-    /// Opens a data directory with the default [`OpenOptions`].
-    ///
-    /// # Errors
-    /// The same as for [`OpenOptions::open`].
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
-        OpenOptions::new().open(path)
     }
 
     /// The cluster's control file and its state when it was copied.
@@ -131,9 +88,14 @@ impl DataDir {
         self.named_database
     }
 
-    /// The facts that were noticed while the data directory was opened.
-    pub fn notes(&self) -> &[Note] {
-        &self.notes
+    /// If the given path was a repository, the backup that was opened.
+    pub fn backup(&self) -> Option<&BackupInfo> {
+        self.backup.as_ref()
+    }
+
+    /// The facts that the user should be told about how the data directory was opened.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 
     /// The outcome of WAL replay.
@@ -143,7 +105,6 @@ impl DataDir {
     }
 
     /// The backup manifests against which the files can be checked.
-    #[doc(hidden)]
     pub fn manifests(&self) -> &Manifests {
         &self.manifests
     }
@@ -173,7 +134,7 @@ impl DataDir {
     /// # Errors
     /// Fails with [`OpenCause::Remote`] if a request has failed.
     pub fn check_storage(&self) -> Result<(), OpenError> {
-        crate::find::unless_failed(&self.storage.0, &self.storage.1, Ok(()))
+        self.storage.0.check(&self.storage.1)
     }
 
     /// Opens one fork of a relation.
@@ -215,5 +176,53 @@ impl DataDir {
             Some(_) if is_map => self.checks.changing(Lsn(0), None),
             _ => self.checks,
         }
+    }
+
+    pub(crate) fn has_some_database(&self) -> bool {
+        let (base, map) = (Path::new("base"), "pg_filenode.map");
+        let names = self.files.list(base).unwrap_or_default();
+        names.iter().any(|name| self.files.find(&base.join(name).join(map)).is_ok())
+    }
+
+    /// Finds the relation files in all tablespaces, without using the catalogs.
+    ///
+    /// Returns the relations, ordered by path, and a problem for each directory that could not be
+    /// listed. Temporary relations are left out.
+    pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {
+        let (mut found, mut problems) = (Vec::new(), Problems::default());
+        let mut cannot_list = |folder: &Path, error: io::Error| {
+            let problem = Problem::of_file(self.files.full_path(folder), &error);
+            problems.push(problem.with_kind(ProblemKind::of_io(&error)));
+        };
+        let mut numbers = |directory: &Path| {
+            let names = self.files.list(directory).unwrap_or_else(|error| {
+                // A missing directory is not reported here. Only the catalogs can tell whether it
+                // is needed.
+                if ProblemKind::of_io(&error) == ProblemKind::Unreadable {
+                    cannot_list(directory, error);
+                }
+                Vec::new()
+            });
+            names.into_iter().filter_map(|name| name.to_str()?.parse::<Oid>().ok())
+        };
+        let mut folders = vec![(PathBuf::from("global"), None)];
+        for oid in numbers(Path::new("pg_tblspc")).chain([DEFAULT]).collect::<BTreeSet<_>>() {
+            let top = tablespace::directory(oid, self.release);
+            folders.extend(numbers(&top).map(|it| (top.join(it.to_string()), Some(it))));
+        }
+        for (folder, database) in folders {
+            let listing = segments::list(&*self.files, &folder, true).unwrap_or_else(|error| {
+                cannot_list(&folder, error);
+                Listing::new()
+            });
+            let not_temporary = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));
+            found.extend(not_temporary.map(|(name, segments)| StoredRelation {
+                path: folder.join(name),
+                database,
+                segments,
+            }));
+        }
+        found.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        (found, problems)
     }
 }

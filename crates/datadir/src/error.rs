@@ -1,9 +1,12 @@
 //! The errors in opening a data directory.
 
-use std::path::PathBuf;
-use std::{env, io};
+use std::path::{Path, PathBuf};
+use std::{env, fmt, io};
 
+use pagefile::span::{Fault, stream_failure};
 use pagefile::{ControlError, Problems, readstream};
+
+use crate::source::TemporarySpace;
 
 /// The error in opening a data directory. It has the `path` that was given, and the `cause`.
 pub type OpenError = pagefile::OpenError<OpenCause>;
@@ -14,7 +17,7 @@ pub type OpenError = pagefile::OpenError<OpenCause>;
 pub enum OpenCause {
     /// The path could not be read.
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     /// The path is not a data directory. The text says what it is instead.
     #[error("not a PostgreSQL data directory: {0}")]
     NotADataDirectory(String),
@@ -29,8 +32,15 @@ pub enum OpenCause {
     NameSize(u32),
     /// The path is an incremental backup, and no [prior](crate::OpenOptions::prior) backup was
     /// given.
-    #[error("this is an incremental backup, which holds only the blocks that changed")]
-    Incremental,
+    #[error(
+        "this is an incremental backup, which holds only the blocks that changed{}",
+        needs.as_ref().map(|it| format!("; it needs {it}")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    Incremental {
+        /// A description of the prior backup, if that is known.
+        needs: Option<String>,
+    },
     /// Checksum verification was requested, but the control file says that the cluster has no
     /// checksums.
     #[error("checksums cannot be verified, as its pages have none")]
@@ -86,27 +96,39 @@ pub enum OpenCause {
     CannotReplay(String),
 }
 
-#[doc(hidden)]
-impl From<crate::source::Error> for OpenCause {
-    fn from(error: crate::source::Error) -> Self {
-        use crate::source::Error;
-        match error {
-            Error::Io(error) => Self::Io(error),
-            Error::NotADataDirectory(what) => Self::NotADataDirectory(what),
-            Error::Several(paths) => Self::Several(paths),
-            Error::Control(error) => Self::Control(error),
-            Error::DamagedArchive(problems) => Self::DamagedArchive(problems),
-            Error::Compressed(command) => Self::Compressed(command),
-            Error::FeatureOff(feature) => Self::FeatureOff(feature),
-            Error::TemporaryFile(error) => Self::TemporaryFile(error),
-            Error::Stream(error) => Self::Stream(error),
-            Error::NoPrior(_) => Self::Incremental,
-            Error::Chain(why) => Self::BrokenChain(why),
-            Error::NoSuchBackup(why) => Self::NoSuchBackup(why),
-            Error::Damaged(why) => Self::DamagedRepository(why),
-            Error::Key(why) => Self::EncryptionKey(why),
-            Error::Unsupported(why) => Self::Unsupported(why),
-            Error::NoS3 => Self::NoS3,
+impl OpenCause {
+    /// Refuses the file or folder at `path`, because it exceeds a limit.
+    pub(crate) fn over_limit(path: &Path, why: impl fmt::Display) -> Self {
+        Self::Unsupported(format!("{} exceeds a limit of pgscan: {why}", path.display()))
+    }
+
+    /// Converts an error in opening a chain of a repository. The user did not choose the parents
+    /// there, so a broken chain means a damaged repository.
+    pub(crate) fn in_chain((parent, cause): (Option<&Path>, Self)) -> Self {
+        let of_parent = |path: &Path, why: &dyn fmt::Display| {
+            format!("its parent {} cannot be read: {why}", path.display())
+        };
+        Self::DamagedRepository(match (parent, cause) {
+            (_, Self::BrokenChain(why)) => why,
+            (_, Self::Incremental { needs: Some(prior) }) => format!("it needs {prior}"),
+            (Some(path), Self::Control(error)) => {
+                of_parent(path, &format!("global/pg_control: {error}"))
+            }
+            (Some(path), Self::DamagedArchive(problems)) => of_parent(path, &problems),
+            (Some(path), Self::NotADataDirectory(why)) => of_parent(path, &why),
+            (_, cause) => return cause,
+        })
+    }
+}
+
+/// A full temporary directory and a failed read stream get causes of their own, so that they are
+/// not blamed on the copy.
+impl From<io::Error> for OpenCause {
+    fn from(error: io::Error) -> Self {
+        match error.downcast::<TemporarySpace>() {
+            Ok(TemporarySpace(error)) => Self::TemporaryFile(error),
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Self::Io(error),
+            Err(error) => stream_failure(error).map_or_else(Self::Io, Self::Stream),
         }
     }
 }
@@ -122,4 +144,20 @@ fn messages(problems: &Problems) -> String {
 
 fn joined(paths: &[PathBuf]) -> String {
     paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns whether an error comes from a decoder or a parser, and so means that the file is
+/// damaged. Any other error either has a complete message already, or is not caused by the file's
+/// contents.
+pub(crate) fn is_about_contents(error: &io::Error) -> bool {
+    let is_internal =
+        error.get_ref().is_some_and(|it| it.is::<readstream::Error>() || it.is::<TemporarySpace>());
+    let is_system_error = error.raw_os_error().is_some()
+        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::NotFound);
+    !is_internal && !is_system_error && !Fault::is_in(error)
+}
+
+/// Makes the error for input that exceeds one of our limits. Such input need not be damaged.
+pub(crate) fn over_limit(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, message)
 }

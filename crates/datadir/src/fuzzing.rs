@@ -1,7 +1,5 @@
 //! Exposes private parsers to the targets in `fuzz/`. Only `cargo fuzz` builds this module.
 
-pub use crate::source::fuzzing::tablespace_map;
-
 use crate::catalog::options;
 pub use crate::source::fuzzing::*;
 use crate::{Encoding, relation_map};

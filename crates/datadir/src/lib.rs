@@ -7,37 +7,33 @@ mod database;
 mod encoding;
 mod entry;
 mod error;
-mod find;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod listing;
 mod locate;
 mod name;
 mod open;
-mod prefetch;
+mod options;
 mod recovery;
 mod relation_map;
 mod rows;
+mod segments;
 mod source;
 mod tablespace;
 
-pub use crate::source::{BackupInfo, BackupKind};
 pub use heapscan;
 pub use pagefile;
 
 pub use crate::catalog::{Catalog, Columns};
-pub use crate::data_dir::{DataDir, Note};
+pub use crate::data_dir::DataDir;
 pub use crate::database::{Database, Databases};
 pub use crate::encoding::Encoding;
 pub use crate::entry::{Entry, Index, Kind, Persistence};
 pub use crate::error::{OpenCause, OpenError};
-pub use crate::find::list_backups;
-pub use crate::listing::StoredRelation;
 pub use crate::name::Quoted;
-pub use crate::open::{OpenOptions, is_archive};
+pub use crate::open::{is_archive, list_backups};
+pub use crate::options::{OpenOptions, WalReplay};
 #[doc(hidden)]
 pub use crate::recovery::Recovery;
-pub use crate::recovery::WalReplay;
-#[doc(hidden)]
-pub use crate::source::{CheckedFiles, FileCheck, Manifests};
+pub use crate::segments::StoredRelation;
+pub use crate::source::{BackupInfo, BackupKind, CheckedFiles, FileCheck, Manifests};
 pub use crate::tablespace::Tablespace;

@@ -1,26 +1,47 @@
-//! Finds the data directory that a local path refers to, and detects whether a server is running on
-//! it.
+//! Finds the copy that a path or an S3 address refers to, and detects whether a server is running
+//! on it.
 
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
-use crate::source::is_same_place;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use pagefile::{Directory, Files, Oid};
 
-use crate::OpenCause;
+use crate::error::OpenCause;
+use crate::source::{Location, Store, is_same_place, is_url, locate_archive};
 
 /// The search goes deep enough to find `var/lib/postgresql/18/main`.
 const MAX_SEARCH_DEPTH: usize = 5;
 /// Limits the search, so that a path such as `/` is refused quickly.
 const MAX_SEARCHED_ENTRIES: usize = 5000;
 
-pub(crate) struct Located {
-    pub root: PathBuf,
-    /// The database whose directory was given, if any.
-    pub database: Option<Oid>,
+/// Returns the location of the copy. If `given` is the directory of one database, also returns that
+/// database's OID.
+pub(crate) fn locate(store: &Store, given: &Path) -> Result<(Location, Option<Oid>), OpenCause> {
+    match locate_archive(store, given)? {
+        Some(archive) => Ok((Location::Archive(archive), None)),
+        None if is_url(given) => Ok((locate_in_s3(store, given)?, None)),
+        None => {
+            locate_directory(given).map(|(root, database)| (Location::Directory(root), database))
+        }
+    }
+}
+
+/// Finds the data directory at an S3 address that is neither an archive nor a repository.
+fn locate_in_s3(store: &Store, path: &Path) -> Result<Location, OpenCause> {
+    let what = if !cfg!(feature = "s3") {
+        return Err(OpenCause::NoS3);
+    } else if store.exists(&path.join("global/pg_control")) {
+        return Ok(Location::Directory(path.to_owned()));
+    } else if store.exists(path) {
+        "it is one object, and not a tar archive; a single relation's file must be downloaded"
+    } else {
+        store.list(path)?;
+        "there is no global/pg_control under this prefix, and no repository or base backup"
+    };
+    Err(OpenCause::NotADataDirectory(what.to_owned()))
 }
 
 fn is_data_directory(path: &Path) -> io::Result<bool> {
@@ -30,15 +51,15 @@ fn is_data_directory(path: &Path) -> io::Result<bool> {
     }
 }
 
-pub(crate) fn locate(given: &Path) -> Result<Located, OpenCause> {
+fn locate_directory(given: &Path) -> Result<(PathBuf, Option<Oid>), OpenCause> {
     if !fs::metadata(given)?.is_dir() {
         return Err(OpenCause::NotADataDirectory("it is a file".to_owned()));
     }
     if is_data_directory(given)? {
-        return Ok(Located { root: given.to_owned(), database: None });
+        return Ok((given.to_owned(), None));
     }
-    if let Some(located) = enclosing_data_directory(given)? {
-        return Ok(located);
+    if let Some((root, database)) = enclosing_data_directory(given)? {
+        return Ok((root, Some(database)));
     }
     let has = |name: &str| given.join(name).exists();
     let what = if has("pg_filenode.map") && has("PG_VERSION") {
@@ -51,9 +72,7 @@ pub(crate) fn locate(given: &Path) -> Result<Located, OpenCause> {
     } else {
         match data_directories_below(given) {
             several if several.len() > 1 => return Err(OpenCause::Several(several)),
-            mut one if one.len() == 1 => {
-                return Ok(Located { root: one.remove(0), database: None });
-            }
+            mut one if one.len() == 1 => return Ok((one.remove(0), None)),
             _ if has("postgresql.conf") => {
                 "it holds only configuration files; give the path that their data_directory setting has"
             }
@@ -65,7 +84,7 @@ pub(crate) fn locate(given: &Path) -> Result<Located, OpenCause> {
 
 /// Looks for a data directory that contains `given`. The directory of a database selects that
 /// database. Any other path inside a data directory is an error.
-fn enclosing_data_directory(given: &Path) -> Result<Option<Located>, OpenCause> {
+fn enclosing_data_directory(given: &Path) -> Result<Option<(PathBuf, Oid)>, OpenCause> {
     for inner in [fs::canonicalize(given)?, path::absolute(given)?] {
         let mut ancestors = inner.ancestors().skip(1).take(4);
         let Some(root) = ancestors.find(|it| is_data_directory(it).unwrap_or(false)) else {
@@ -76,7 +95,7 @@ fn enclosing_data_directory(given: &Path) -> Result<Option<Located>, OpenCause> 
             within.collect::<Vec<_>>()[..]
             && let Ok(database) = number.parse()
         {
-            return Ok(Some(Located { root: root.to_owned(), database: Some(database) }));
+            return Ok(Some((root.to_owned(), database)));
         }
         let what = format!("it is inside a data directory; name {}", root.display());
         return Err(OpenCause::NotADataDirectory(what));

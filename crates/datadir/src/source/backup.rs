@@ -1,28 +1,141 @@
-//! Opens a copy of a cluster, together with the prior backups that it needs.
+//! Opens a copy of a cluster: its directory or archive, its tablespaces, its manifest, and the
+//! prior backups that it needs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{BackupLabel, Files, Problems};
+use pagefile::release::Release;
+use pagefile::{BackupLabel, ControlFile, Files, Oid, Problem, ProblemKind, Problems, Warning};
 
-use crate::source::error::{Error, Note};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
 use crate::source::incremental::{Chain, Link, chain_order};
-use crate::source::manifest::{ManifestState, Manifests};
-use crate::source::options::Options;
-use crate::source::repository::WalArchive;
-use crate::source::storage::Storage;
-use crate::source::stored::{Location, StoredCopy};
-use crate::source::tablespaces::Resolver;
-use crate::source::tar::{Format, archive_beside, is_named_as_base, unpack_command};
-use crate::source::wal::{WalFiles, WalFolders, WalPlace};
+use crate::source::manifest::{ManifestState, Manifests, find_manifest};
+use crate::source::store::Store;
+use crate::source::tablespaces::{Base, Resolver, unused_mapping};
+use crate::source::tar::{
+    Archive, Subtree, archive_beside, compression_of, is_named_as_base, tablespaces_beside,
+    unpack_command,
+};
+use crate::source::wal::{BackupWal, WalArchive, WalPlace};
 
+const CONTROL: &str = "global/pg_control";
 /// The maximum number of backups in a chain, including the full one. Each has its list of files in
 /// memory, and each is searched for every file.
-pub(crate) const MAX_CHAIN_LENGTH: usize = 1000;
+const MAX_CHAIN_LENGTH: usize = 1000;
+
+pub(crate) fn check_chain_length(length: usize) -> Result<(), OpenCause> {
+    if length <= MAX_CHAIN_LENGTH {
+        return Ok(());
+    }
+    let why = format!("the chain has more than {MAX_CHAIN_LENGTH} backups, which is the limit");
+    Err(OpenCause::Unsupported(why))
+}
+
+/// Where a copy is stored.
+#[derive(Clone, Debug)]
+pub(crate) enum Location {
+    /// A data directory.
+    Directory(PathBuf),
+    /// A data directory and the folder of each tablespace. Its own links are not followed.
+    WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
+    /// An archive of a data directory.
+    Archive(PathBuf),
+}
+
+impl Location {
+    /// Returns the archives of the copy that can be found by their names alone.
+    pub fn archives(&self, store: &Store) -> Vec<PathBuf> {
+        let Self::Archive(base) = self else { return Vec::new() };
+        let tablespaces =
+            tablespaces_beside(store, base).into_iter().map(|oid| archive_beside(store, base, oid));
+        [base.clone()].into_iter().chain(tablespaces).collect()
+    }
+
+    pub fn archive(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(_) | Self::WithTablespaces(..) => None,
+            Self::Archive(path) => Some(path),
+        }
+    }
+
+    /// Returns the path for messages. For a base backup in tar format, that is its folder.
+    pub fn name(&self) -> &Path {
+        match self {
+            Self::Archive(path) if is_named_as_base(path) => {
+                path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
+            }
+            Self::Archive(path) | Self::Directory(path) | Self::WithTablespaces(path, _) => path,
+        }
+    }
+}
+
+/// One backup of a chain.
+struct StoredCopy {
+    files: Arc<dyn Files>,
+    control: ControlFile,
+    label: Option<BackupLabel>,
+    manifest: ManifestState,
+    /// The copy's own archive, if it has one, followed by those of its tablespaces.
+    archives: Vec<Arc<Archive>>,
+    /// The problems of the copy as a whole, other than those of its archives.
+    problems: Problems,
+}
+
+impl StoredCopy {
+    fn open(
+        location: &Location,
+        resolver: &mut Resolver<'_>,
+        options: &OpenOptions,
+    ) -> Result<Self, OpenCause> {
+        let (base, mut archives) = match location {
+            Location::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
+            Location::WithTablespaces(root, tablespaces) => {
+                (Base::WithTablespaces(root.clone(), tablespaces.clone()), Vec::new())
+            }
+            Location::Archive(path) => {
+                let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
+                let archive = Arc::clone(&subtree.archive);
+                (Base::Archive(subtree), vec![archive])
+            }
+        };
+        let files = base.files(&options.store);
+        // The first pass copies these files by name, so it misses them if they are behind links.
+        let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
+        files.prefetch(&first.map(PathBuf::from), &options.scan)?;
+        let control = ControlFile::read_in(&*files, Path::new(CONTROL)).map_err(|error| {
+            match archives.first().filter(|archive| !archive.problems.is_empty()) {
+                Some(archive) => OpenCause::DamagedArchive(archive.problems.clone()),
+                None => OpenCause::Control(error),
+            }
+        })?;
+        let files = resolver.mount(&base, Release::nearest(control.version))?;
+        archives.append(&mut resolver.archives);
+
+        let manifest = find_manifest(&files, location.archive(), &control, options)?;
+        let (files, is_listed): (Arc<dyn Files>, _) = match &manifest {
+            ManifestState::Usable(listed) => (listed.clone(), true),
+            _ => (files, false),
+        };
+        let mut problems = Problems::default();
+        let label = BackupLabel::read(&*files).unwrap_or_else(|error| {
+            if is_listed {
+                let message =
+                    format!("{error}; a server cannot restore the backup without its label");
+                let problem =
+                    Problem::of_file(files.full_path(Path::new(BackupLabel::PATH)), message);
+                problems.push(problem.with_kind(ProblemKind::of_io(&error)));
+            }
+            None
+        });
+        Ok(Self { files, control, label, manifest, archives, problems })
+    }
+}
 
 /// The files of a cluster as they were copied, before any WAL is replayed.
 #[derive(Debug)]
-pub struct Backup {
+pub(crate) struct Backup {
     /// The files, with the tablespaces under `pg_tblspc`. The files of an incremental backup are
     /// combined with those of its prior backups.
     pub files: Arc<dyn Files>,
@@ -31,7 +144,7 @@ pub struct Backup {
     /// The problems that concern a whole archive or backup, rather than one relation.
     pub problems: Vec<Problems>,
     /// The things that the user should be told about the backup.
-    pub notes: Vec<Note>,
+    pub warnings: Vec<Warning>,
     /// This is set if the files can only be read forwards. It holds the compressed archive or
     /// backup, and the shell command that unpacks it.
     pub unpacking: Option<(PathBuf, String)>,
@@ -42,101 +155,98 @@ pub struct Backup {
 
 impl Backup {
     /// Wraps files that need no further preparation. Their WAL is expected in `pg_wal`.
-    pub fn of_files(files: Arc<dyn Files>) -> Self {
+    fn of_files(files: Arc<dyn Files>) -> Self {
         Self {
             wal_places: vec![WalPlace::Folder(Arc::clone(&files), "pg_wal".into())],
             files,
             manifests: Manifests::default(),
             problems: Vec::new(),
-            notes: Vec::new(),
+            warnings: Vec::new(),
             unpacking: None,
             wal_archive: None,
         }
     }
 
-    pub(crate) fn with_manifest(self, manifest: ManifestState) -> Self {
-        Self { manifests: Manifests::new(vec![manifest]), ..self }
+    /// Wraps the files of a backup that holds its own tablespaces, so that no mapping applies.
+    pub fn with_own_tablespaces(
+        files: Arc<dyn Files>,
+        manifest: ManifestState,
+        options: &OpenOptions,
+    ) -> Self {
+        let warnings = options.mappings.iter().map(|(old, _)| unused_mapping(old)).collect();
+        Self { manifests: Manifests::new(vec![manifest]), warnings, ..Self::of_files(files) }
+    }
+
+    pub fn add_problems(&mut self, problems: &Problems) {
+        if !problems.is_empty() {
+            self.problems.push(problems.clone());
+        }
     }
 
     /// Refuses a backup that has lost its label, if no manifest would show that. It would look like
     /// a crash copy, so its WAL would be replayed from the wrong place and past the backup's end.
-    pub(crate) fn require_label(self) -> Result<Self, Error> {
+    pub fn require_label(self) -> Result<Self, OpenCause> {
         if matches!(BackupLabel::read(&*self.files), Ok(None)) {
-            return Err(Error::Damaged(format!(
-                "{} is missing, and the backup cannot be recovered without it",
-                self.files.full_path(Path::new(BackupLabel::PATH)).display()
-            )));
+            let path = self.files.full_path(Path::new(BackupLabel::PATH));
+            let why = "is missing, and the backup cannot be recovered without it";
+            return Err(OpenCause::DamagedRepository(format!("{} {why}", path.display())));
         }
         Ok(self)
     }
 
     /// Adds the WAL archive of a repository. If that is damaged, the files can still be read.
-    pub(crate) fn with_wal_archive(
+    pub fn with_wal_archive(
         mut self,
-        archive: Result<WalArchive, Error>,
-    ) -> Result<Self, Error> {
+        archive: Result<WalArchive, OpenCause>,
+    ) -> Result<Self, OpenCause> {
         self.wal_archive = Some(match &archive {
             Ok(archive) => archive.folder.clone(),
             Err(_) => self.files.full_path(Path::new("pg_wal")),
         });
         self.wal_places.push(match archive {
             Ok(archive) => WalPlace::Archive(archive),
-            Err(Error::Damaged(why) | Error::Key(why)) => WalPlace::Lost(why),
+            Err(OpenCause::DamagedRepository(why) | OpenCause::EncryptionKey(why)) => {
+                WalPlace::Lost(why)
+            }
             Err(error) => return Err(error),
         });
         Ok(self)
     }
 
-    /// Finds the backup's WAL. It looks first in `elsewhere`, which is a folder or a tar archive,
+    /// Finds the backup's WAL. It looks first in the folder or tar archive that the user has named,
     /// and then in the places that belong to the backup.
-    ///
-    /// # Errors
-    /// If `elsewhere` cannot be read, or there is no temporary space for compressed WAL.
-    pub fn wal(
-        &self,
-        elsewhere: Option<&Path>,
-        options: &Options,
-    ) -> Result<Box<dyn WalFiles>, Error> {
-        let elsewhere = elsewhere.map(|path| WalPlace::Path(path.to_owned()));
-        let places: Vec<_> = elsewhere.into_iter().chain(self.wal_places.iter().cloned()).collect();
-        Ok(Box::new(WalFolders::open(&places, options)?))
+    pub fn wal(&self, options: &OpenOptions) -> Result<BackupWal, OpenCause> {
+        let named = options.wal_dir.clone().map(WalPlace::Path);
+        BackupWal::open(named.iter().chain(&self.wal_places), options)
     }
 
-    /// Opens a copy. If it is an incremental backup, `priors` are the earlier backups of its chain,
-    /// in any order.
+    /// Opens the first of `locations`. If it is an incremental backup, the others are the earlier
+    /// backups of its chain, in any order.
     ///
-    /// # Errors
-    /// If one of the backups cannot be opened, or they do not form a chain. An error about a prior
-    /// backup comes with that backup's path. Other damage is recorded in [`Self::problems`].
-    pub fn open(
-        newest: Location,
-        priors: Vec<Location>,
-        options: &Options,
-    ) -> Result<Self, (Option<PathBuf>, Error)> {
-        let locations: Vec<_> = [newest].into_iter().chain(priors).collect();
-        if locations.len() > MAX_CHAIN_LENGTH {
-            return Err((None, Error::chain_too_long()));
-        }
-        let storage = &options.storage;
-        let in_backup = |at: usize| (at > 0).then(|| locations[at].name().to_owned());
+    /// An error about a prior backup comes with that backup's path. Damage that leaves the copy
+    /// readable is recorded in [`Self::problems`].
+    pub fn open<'a>(
+        locations: &'a [Location],
+        options: &OpenOptions,
+    ) -> Result<Self, (Option<&'a Path>, OpenCause)> {
+        check_chain_length(locations.len()).map_err(|error| (None, error))?;
+        let store = &options.store;
+        let in_backup = |at: usize| (at > 0).then(|| locations[at].name());
         // Refuse compressed archives now, because the first pass over them can take hours.
-        for (at, archive) in
-            locations.iter().enumerate().filter_map(|(at, it)| Some((at, it.archive()?)))
-        {
-            if options.random_access
-                && matches!(Format::of_path(storage, archive), Ok(Some(Format::Compressed(_))))
+        for (at, location) in locations.iter().enumerate() {
+            if let Some(archive) = location.archive()
+                && options.random_access
+                && compression_of(store, archive).is_some()
             {
-                return Err((in_backup(at), Error::Compressed(unpack_command(storage, archive))));
+                return Err((in_backup(at), OpenCause::Compressed(unpack_command(store, archive))));
             }
         }
         let mut resolver =
-            Resolver::new(locations.iter().flat_map(|it| it.archives(storage)).collect(), options);
+            Resolver::new(locations.iter().flat_map(|it| it.archives(store)).collect(), options);
         let mut all = Vec::new();
         for (at, location) in locations.iter().enumerate() {
-            all.push(
-                StoredCopy::open(location, &mut resolver, options)
-                    .map_err(|error| (in_backup(at), error))?,
-            );
+            let stored = StoredCopy::open(location, &mut resolver, options);
+            all.push(stored.map_err(|error| (in_backup(at), error))?);
         }
         let links = locations.iter().zip(&all).map(|(location, stored)| Link {
             path: location.name(),
@@ -145,10 +255,12 @@ impl Backup {
         });
         let order = chain_order(&links.collect::<Vec<_>>()).map_err(|error| (None, error))?;
         let chain: Vec<_> = order.into_iter().map(|at| (&locations[at], &all[at])).collect();
-        Ok(Self::assemble(storage, &chain, resolver.into_notes()))
+        let mut backup = Self::assemble(store, &chain);
+        backup.warnings.splice(..0, resolver.into_warnings());
+        Ok(backup)
     }
 
-    fn assemble(storage: &Storage, chain: &[(&Location, &StoredCopy)], notes: Vec<Note>) -> Self {
+    fn assemble(store: &Store, chain: &[(&Location, &StoredCopy)]) -> Self {
         let mut backup = Self::of_files(match chain {
             [(_, only)] => Arc::clone(&only.files),
             _ => {
@@ -156,28 +268,20 @@ impl Backup {
                 Arc::new(Chain::new(backups.collect(), chain[0].1.control.layout))
             }
         });
-        backup.notes = notes;
         let base = chain[0].0.archive().filter(|path| is_named_as_base(path));
         let beside = base
-            .map(|base| archive_beside(storage, base, "pg_wal"))
-            .filter(|path| storage.exists(path));
+            .map(|base| archive_beside(store, base, "pg_wal"))
+            .filter(|path| store.exists(path));
         backup.wal_places.extend(beside.map(WalPlace::Path));
         for (location, stored) in chain {
-            let of_archives = stored.archives.iter().map(|archive| &archive.problems);
-            let problems = of_archives.chain([&stored.problems]);
-            backup.problems.extend(problems.filter(|it| !it.is_empty()).cloned());
-            backup.notes.extend(match &stored.manifest {
-                ManifestState::Stale(path) => Some(Note::StaleManifest(path.clone())),
-                ManifestState::Damaged(problem) => Some(Note::DamagedManifest(problem.clone())),
-                ManifestState::None | ManifestState::NoChecksums(_) | ManifestState::Usable(_) => {
-                    None
-                }
-            });
-            if let Some(compressed) = stored.archives.iter().find(|it| it.format != Format::Tar) {
+            stored.archives.iter().for_each(|archive| backup.add_problems(&archive.problems));
+            backup.add_problems(&stored.problems);
+            backup.warnings.extend(stored.manifest.warning());
+            if let Some(compressed) = stored.archives.iter().find(|it| it.compression.is_some()) {
                 let path = location.archive().unwrap_or(&compressed.path);
                 backup
                     .unpacking
-                    .get_or_insert_with(|| (path.to_owned(), unpack_command(storage, path)));
+                    .get_or_insert_with(|| (path.to_owned(), unpack_command(store, path)));
             }
         }
         backup.manifests =

@@ -4,18 +4,23 @@ use std::path::Path;
 
 use pagefile::{FileSpan, Layout, ScanOptions};
 
-use crate::source::repository::{barman, pgbackrest, time, walg};
-use crate::source::{incremental, manifest, tablespaces};
+use crate::source::incremental::Chain;
+use crate::source::manifest::read_manifest;
+use crate::source::repository::{
+    BarmanInfo, BlockSizes, FilesMetadata, Manifest, Sentinel, StanzaInfo, apply_increment,
+    parse_block_map, parse_time, read_json,
+};
+use crate::source::tablespaces::parse_tablespace_map;
 
 /// Parses `bytes` as a `tablespace_map`, by the rules of old and of new servers.
 pub fn tablespace_map(bytes: &[u8]) {
-    tablespaces::parse_map(bytes, false);
-    tablespaces::parse_map(bytes, true);
+    parse_tablespace_map(bytes, false);
+    parse_tablespace_map(bytes, true);
 }
 
 /// Reads `bytes` as a `backup_manifest`, and looks up what it lists. Returns whether it is valid.
 pub fn manifest(bytes: &[u8]) -> bool {
-    let read = manifest::read(&FileSpan::from_bytes(bytes.to_vec()), &ScanOptions::new());
+    let read = read_manifest(&FileSpan::from_bytes(bytes.to_vec()), &ScanOptions::new());
     let Ok(Ok(manifest)) = read else { return false };
     for at in 0..manifest.files.len() {
         let path = manifest.files.get(at).path;
@@ -31,13 +36,13 @@ pub fn chain(
     backups: Vec<std::sync::Arc<dyn pagefile::Files>>,
     layout: Layout,
 ) -> impl pagefile::Files {
-    incremental::Chain::new(backups, layout)
+    Chain::new(backups, layout)
 }
 
 /// Reads `bytes` as a manifest and as an info file of pgBackRest.
 pub fn pgbackrest_manifest(bytes: &[u8]) {
-    let _ = pgbackrest::Info::read(bytes);
-    let Ok(manifest) = pgbackrest::manifest::Manifest::read(bytes) else { return };
+    let _ = StanzaInfo::read(bytes);
+    let Ok(manifest) = Manifest::read(bytes) else { return };
     assert_eq!(manifest.files.len(), manifest.places.len());
     for (at, place) in manifest.places.iter().enumerate() {
         let stored =
@@ -50,9 +55,9 @@ pub fn pgbackrest_manifest(bytes: &[u8]) {
 pub fn pgbackrest_block_map(map: &[u8], pages_per_block: u8, hash_size: u8) {
     let (block_size, hash_size) =
         (8192 * (1 + u64::from(pages_per_block)), 1 + usize::from(hash_size % 16));
-    let blocks = pgbackrest::manifest::Blocks { block_size, map_size: map.len() as u64, hash_size };
+    let blocks = BlockSizes { block_size, map_size: map.len() as u64, hash_size };
     let mut held = std::collections::HashMap::new();
-    for piece in pgbackrest::block_map::parse(map, blocks).unwrap_or_default() {
+    for piece in parse_block_map(map, blocks).unwrap_or_default() {
         let before = held.insert(piece.super_block.reference, piece.super_block);
         assert!(!piece.resumes || before == Some(piece.super_block));
         assert!(!piece.bytes.is_empty() && piece.bytes.end as u64 <= piece.super_block.plain_size);
@@ -65,16 +70,16 @@ pub fn pgbackrest_block_map(map: &[u8], pages_per_block: u8, hash_size: u8) {
 
 /// Reads `bytes` as each of WAL-G's JSON files, and as an increment.
 pub fn walg(bytes: &[u8]) {
-    if let Ok(sentinel) = walg::metadata::read::<walg::metadata::Sentinel>(bytes) {
-        sentinel.start_time.as_deref().map(time::parse);
+    if let Ok(sentinel) = read_json::<Sentinel>(bytes) {
+        sentinel.start_time.as_deref().map(parse_time);
     }
-    let _ = walg::metadata::read(bytes).map(walg::metadata::FilesMetadata::into_lists);
+    let _ = read_json(bytes).map(FilesMetadata::into_lists);
     // Give the increment the length that its header implies, which the fuzzer would seldom find.
     let count = bytes.get(12).map_or(0, |&count| usize::from(count % 8));
     let mut increment = bytes.to_vec();
     increment.resize(16 + count * (4 + 8192), 1);
     let older = FileSpan::from_bytes(vec![2; 3 * 8192]);
-    if let Ok(file) = walg::delta::apply(&older, &FileSpan::from_bytes(increment)) {
+    if let Ok(file) = apply_increment(&older, &FileSpan::from_bytes(increment)) {
         assert!(bytes.get(4..12).is_none_or(|size| size == file.size().to_le_bytes()));
         file.read(0..10 * 8192).expect("it is in memory");
     }
@@ -82,7 +87,7 @@ pub fn walg(bytes: &[u8]) {
 
 /// Reads `bytes` as Barman's `backup.info`.
 pub fn barman_info(bytes: &[u8]) {
-    let info = barman::info::Info::parse(&String::from_utf8_lossy(bytes));
+    let info = BarmanInfo::parse(&String::from_utf8_lossy(bytes));
     info.tablespaces();
-    info.get("begin_time").map(time::parse);
+    info.get("begin_time").map(parse_time);
 }

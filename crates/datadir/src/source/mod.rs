@@ -2,31 +2,26 @@
 
 mod backup;
 mod compression;
+#[cfg(feature = "encryption")]
 mod encryption;
-mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod incremental;
 mod manifest;
-mod options;
+mod packing;
+mod paths;
 mod repository;
 mod spool;
-mod storage;
-mod stored;
+mod store;
 mod tablespaces;
 mod tar;
 mod wal;
 
-pub use crate::source::repository::{BackupInfo, BackupKind};
-pub use crate::source::{
-    backup::Backup,
-    error::{Error, Note},
-    manifest::{CheckedFiles, FileCheck, Manifests},
-    options::{Catalogs, Options},
-    repository::Repositories,
-    storage::{Storage, is_url},
-    stored::{Location, locate_in_s3},
-    tablespaces::is_same_place,
-    tar::{STATUS_FOLDERS, is_archive, locate_archive},
-    wal::WalFiles,
-};
+pub(crate) use self::backup::{Backup, Location};
+pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
+pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place, is_url};
+pub(crate) use self::repository::Repositories;
+pub use self::repository::{BackupInfo, BackupKind};
+pub(crate) use self::spool::TemporarySpace;
+pub(crate) use self::store::Store;
+pub(crate) use self::tar::{locate_archive, looks_like_archive};

@@ -9,11 +9,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use pagefile::readstream::{self, Backend};
+use pagefile::readstream::Backend;
 use pagefile::span::{Filler, Splice, copy_error};
-use pagefile::{FileSpan, ScanOptions};
-
-use crate::source::error::TemporarySpace;
+use pagefile::{FileSpan, ScanOptions, readstream};
 
 const COPY_BYTES: usize = 128 << 10;
 
@@ -112,6 +110,11 @@ fn create() -> io::Result<File> {
     let _ = file.set_permissions(Permissions::from_mode(0o600));
     Ok(file)
 }
+
+/// Marks an [`io::Error`] as a failure to write to temporary space.
+#[derive(Debug, thiserror::Error)]
+#[error("temporary space: {0}")]
+pub(crate) struct TemporarySpace(pub io::Error);
 
 #[cfg(test)]
 mod tests {

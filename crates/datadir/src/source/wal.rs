@@ -1,39 +1,40 @@
 //! Finds a copy's WAL: in its `pg_wal`, in a `pg_wal.tar` beside it, in its repository, or in a
 //! folder that the user names.
+//!
+//! The WAL archive of a repository has these paths:
+//!
+//! | Tool | Path of a segment |
+//! |---|---|
+//! | pgBackRest | `FIRST16/SEGMENT-SHA1.EXT` |
+//! | WAL-G | `SEGMENT.EXT` |
+//! | Barman | `FIRST16/SEGMENT`; barman-cloud adds `.EXT` |
+//!
+//! `FIRST16` is the first 16 digits of the segment's name. All three tools keep the timeline
+//! history files in the top folder.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::{fmt, io};
+use std::sync::{Arc, OnceLock};
 
 use pagefile::span::Fault;
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
+use sha1::{Digest, Sha1};
+use wal::WalSource;
 
-use crate::source::compression::{Compression, Packing};
-use crate::source::error::Error;
-use crate::source::options::Options;
-use crate::source::repository::WalArchive;
+use crate::error::{OpenCause, is_about_contents};
+use crate::options::OpenOptions;
+use crate::source::compression::Compression;
+use crate::source::packing::{Cipher, Packing};
+use crate::source::paths::is_wal;
 use crate::source::spool::Spool;
-use crate::source::tar::{Archive, Subtree, is_wal};
+use crate::source::store::Store;
+use crate::source::tar::{Archive, Subtree};
 
 /// The largest WAL segment size that `initdb` allows.
-pub(crate) const MAX_SEGMENT_BYTES: u64 = 1 << 30;
-
-/// WAL segments and timeline history files, by the names that the server gave them.
-pub trait WalFiles: fmt::Debug + Send + Sync {
-    /// Returns names that show whether the backup's WAL is present. For a repository, the list may
-    /// be as short as the first segment that the backup needs, and [`Self::open`] finds more.
-    ///
-    /// # Errors
-    /// If there is a WAL archive, but no name can be read from it.
-    fn names(&self) -> io::Result<Vec<String>>;
-
-    /// Returns the unpacked contents of a file, which can be read in any order.
-    ///
-    /// # Errors
-    /// [`io::ErrorKind::NotFound`] if there is no such file.
-    fn open(&self, name: &str) -> io::Result<FileSpan>;
-}
+const MAX_SEGMENT_BYTES: u64 = 1 << 30;
+/// A segment of the default size is unpacked in memory, and a larger one to a temporary file.
+const MAX_MEMORY_BYTES: usize = 16 << 20;
 
 /// A place that may hold WAL. It is not read until the WAL is needed.
 #[derive(Clone, Debug)]
@@ -50,7 +51,7 @@ pub(crate) enum WalPlace {
 
 /// The WAL from several places. Each file may be compressed by itself.
 #[derive(Debug)]
-pub(crate) struct WalFolders {
+pub(crate) struct BackupWal {
     folders: Vec<Arc<dyn Files>>,
     /// For each name, the index of its folder and its path within that folder.
     files: BTreeMap<String, (usize, PathBuf)>,
@@ -58,45 +59,43 @@ pub(crate) struct WalFolders {
     archive: Option<(WalArchive, Vec<String>)>,
     /// The reason why one of the places cannot be read, if there is one.
     failure: Option<String>,
-    spool: Spool,
     options: ScanOptions,
 }
 
-impl WalFolders {
+impl BackupWal {
     /// Lists the places. If several have a file of the same name, the earliest place is used.
-    pub fn open(places: &[WalPlace], options: &Options) -> Result<Self, Error> {
+    pub fn open<'a>(
+        places: impl Iterator<Item = &'a WalPlace>,
+        options: &OpenOptions,
+    ) -> Result<Self, OpenCause> {
         let (mut folders, mut candidates, mut failure) = (Vec::new(), Vec::new(), None);
         let mut archive = None;
         for place in places {
             let (files, folder): (Arc<dyn Files>, _) = match place {
                 WalPlace::Folder(files, folder) => (Arc::clone(files), folder.as_path()),
                 WalPlace::Archive(found) => {
-                    let found = found.clone();
-                    let names = found.names()?;
-                    archive = Some((found, names));
+                    archive = Some((found.clone(), found.names()?));
                     continue;
                 }
                 WalPlace::Lost(why) => {
                     failure.get_or_insert_with(|| why.clone());
                     continue;
                 }
-                WalPlace::Path(path) if options.storage.is_folder(path) => {
-                    (options.storage.folder(path), Path::new(""))
+                WalPlace::Path(path) if options.store.is_folder(path) => {
+                    (options.store.folder(path), Path::new(""))
                 }
-                WalPlace::Path(path) => {
-                    match Archive::open_all(std::slice::from_ref(path), options).remove(0) {
-                        Ok(archive) => {
-                            let problems = Some(&archive.problems).filter(|it| !it.is_empty());
-                            failure = failure.or(problems.map(ToString::to_string));
-                            (Arc::new(Subtree::wal(archive)), Path::new(""))
-                        }
-                        Err(Error::NotADataDirectory(why)) => {
-                            failure.get_or_insert(why);
-                            continue;
-                        }
-                        Err(error) => return Err(error),
+                WalPlace::Path(path) => match Archive::open(path, options) {
+                    Ok(archive) => {
+                        let problems = Some(&archive.problems).filter(|it| !it.is_empty());
+                        failure = failure.or(problems.map(ToString::to_string));
+                        (Arc::new(Subtree::wal(archive)), Path::new(""))
                     }
-                }
+                    Err(OpenCause::NotADataDirectory(why)) => {
+                        failure.get_or_insert(why);
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                },
             };
             match files.list(folder) {
                 Ok(names) => candidates.extend(names.iter().filter_map(|stored| {
@@ -113,14 +112,7 @@ impl WalFolders {
         candidates.sort_unstable_by(|a, b| b.cmp(a));
         let mut files = BTreeMap::new();
         files.extend(candidates.into_iter().map(|(_, folder, path, name)| (name, (folder, path))));
-        Ok(Self {
-            folders,
-            files,
-            archive,
-            failure,
-            spool: Spool::default(),
-            options: options.scan.clone(),
-        })
+        Ok(Self { folders, files, archive, failure, options: options.scan.clone() })
     }
 
     fn find(&self, name: &str, folder: usize, path: &Path) -> io::Result<FileSpan> {
@@ -130,10 +122,8 @@ impl WalFolders {
             let later = self.files.iter().filter(|(other, (at, _))| {
                 *at == folder && (other.ends_with(".history") || other.get(8..) >= name.get(8..))
             });
-            files.prefetch(
-                &later.map(|(_, (_, path))| path.clone()).collect::<Vec<_>>(),
-                &self.options,
-            )?;
+            let paths: Vec<_> = later.map(|(_, (_, path))| path.clone()).collect();
+            files.prefetch(&paths, &self.options)?;
         }
         files.find(path)
     }
@@ -150,7 +140,25 @@ fn server_name(stored: &str) -> Option<(&str, bool)> {
     is_wal(name).then_some((name, is_partial || unfinished.is_some()))
 }
 
-impl WalFiles for WalFolders {
+/// Returns the original bytes of a WAL file. An unpacked copy takes memory or temporary space only
+/// until its span is dropped, because a backup can have many gigabytes of WAL.
+fn unpack(file: FileSpan, packing: &Packing, options: &ScanOptions) -> io::Result<FileSpan> {
+    // Replay reads each page image separately, so a remote file is copied too.
+    if packing.is_plain() && !file.is_remote() {
+        return Ok(file);
+    }
+    let (mut plain, mut head) = (packing.unpack(Box::new(file.reader(options)))?, Vec::new());
+    head.try_reserve_exact(MAX_MEMORY_BYTES + 1)?;
+    if (&mut plain).take(MAX_MEMORY_BYTES as u64 + 1).read_to_end(&mut head)? > MAX_MEMORY_BYTES {
+        return Spool::default().copy_all(MAX_SEGMENT_BYTES, &mut Read::chain(&head[..], plain));
+    }
+    head.shrink_to_fit();
+    Ok(FileSpan::from_bytes(head))
+}
+
+impl WalSource for BackupWal {
+    /// For a repository, the list may be as short as the first segment that the backup needs, and
+    /// `open` finds more.
     fn names(&self) -> io::Result<Vec<String>> {
         let archived = self.archive.iter().flat_map(|(_, names)| names);
         let names: BTreeSet<_> = self.files.keys().chain(archived).cloned().collect();
@@ -163,7 +171,7 @@ impl WalFiles for WalFolders {
     fn open(&self, name: &str) -> io::Result<FileSpan> {
         let Some((folder, path)) = self.files.get(name) else {
             if let Some((archive, _)) = &self.archive
-                && let Some(file) = archive.open(name, &self.spool, &self.options)?
+                && let Some(file) = archive.open(name, &self.options)?
             {
                 return Ok(file);
             }
@@ -173,12 +181,202 @@ impl WalFiles for WalFolders {
             });
         };
         let file = self.find(name, *folder, path)?;
-        let packing = Packing { compression: Compression::of(&file)?, cipher: None };
-        // Replay reads each page image separately, so a remote file is copied too.
-        if packing.is_plain() && !file.is_remote() {
-            return Ok(file);
+        let packing = Packing::of(&file)?;
+        unpack(file, &packing, &self.options)
+    }
+}
+
+/// A folder of segments is named after the timeline and the high half of the LSN.
+const FOLDER_DIGITS: usize = 16;
+const TIMELINE_DIGITS: usize = 8;
+const SEGMENT_DIGITS: usize = 24;
+/// The length of `-SHA1` in the name of a pgBackRest segment.
+const CHECKSUM_SUFFIX_LEN: usize = 41;
+
+/// The WAL archive of a repository.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WalArchive {
+    store: Store,
+    pub folder: PathBuf,
+    /// The names of the first and the last segment that the backup needs, where they are known.
+    needed: [Option<String>; 2],
+    cipher: Option<Cipher>,
+    /// The shell command that restores the backup, for messages about unsupported formats.
+    restore: Option<String>,
+    /// If the path of a file can be predicted, the extension that it probably has.
+    expected_extension: Option<&'static str>,
+    listing: OnceLock<StoredPaths>,
+}
+
+/// The paths of stored files, by the names that the server gave them.
+type StoredPaths = BTreeMap<String, PathBuf>;
+
+/// The parts of a stored file's name.
+struct StoredName<'a> {
+    /// The name that the server gave the file.
+    plain: &'a str,
+    checksum: Option<&'a str>,
+    extension: &'a str,
+}
+
+impl<'a> StoredName<'a> {
+    /// Returns `None` for other files, such as a partial segment or a backup history file.
+    fn parse(stored: &'a str) -> Option<Self> {
+        let lengths = ["00000002.history".len(), SEGMENT_DIGITS];
+        let mut splits = lengths.into_iter().filter_map(|len| stored.split_at_checked(len));
+        let (plain, rest) = splits.find(|(plain, _)| is_wal(plain))?;
+        let (checksum, extension) = rest.split_once('.').unwrap_or((rest, ""));
+        let is_valid = matches!(checksum.len(), 0 | CHECKSUM_SUFFIX_LEN)
+            && !extension.contains('.')
+            && extension != "partial";
+        is_valid.then(|| Self { plain, checksum: checksum.strip_prefix('-'), extension })
+    }
+}
+
+impl WalArchive {
+    pub fn new(
+        store: &Store,
+        folder: PathBuf,
+        needed: [Option<String>; 2],
+        cipher: Option<Cipher>,
+    ) -> Self {
+        let needed = needed.map(|name| name.filter(|it| it.len() == SEGMENT_DIGITS && is_wal(it)));
+        Self { store: store.clone(), folder, needed, cipher, ..Self::default() }
+    }
+
+    pub fn restored_by(self, command: &str) -> Self {
+        Self { restore: Some(command.to_owned()), ..self }
+    }
+
+    /// Looks for each file at `NAME.extension` first, and lists the archive only if it is not
+    /// there. WAL-G keeps all segments in one folder, which can have hundreds of thousands.
+    pub fn with_expected_extension(self, extension: &'static str) -> Self {
+        Self { expected_extension: Some(extension), ..self }
+    }
+
+    /// Returns names for [`WalSource::names`].
+    fn names(&self) -> io::Result<Vec<String>> {
+        match &self.needed[0] {
+            Some(first) if self.find_expected(first)?.is_some() => Ok(vec![first.clone()]),
+            _ => Ok(self.listing()?.keys().cloned().collect()),
         }
-        let mut plain = packing.unpack(Box::new(file.reader(&self.options)))?;
-        self.spool.copy_all(MAX_SEGMENT_BYTES, &mut plain)
+    }
+
+    fn find_expected(&self, name: &str) -> io::Result<Option<(PathBuf, FileSpan)>> {
+        let Some(extension) = self.expected_extension else { return Ok(None) };
+        let dot = if extension.is_empty() { "" } else { "." };
+        let path = self.folder.join(format!("{name}{dot}{extension}"));
+        match self.store.find_without_listing(&path) {
+            Ok(file) => Ok(Some((path, file))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn listing(&self) -> io::Result<&StoredPaths> {
+        match self.listing.get() {
+            Some(listing) => Ok(listing),
+            None => self.list().map(|listing| self.listing.get_or_init(|| listing)),
+        }
+    }
+
+    /// Lists the timeline history files, and the segments in the folders that the backup needs.
+    fn list(&self) -> io::Result<StoredPaths> {
+        let top = self.store.list_or_empty(&self.folder)?;
+        let mut files = BTreeMap::new();
+        let mut add = |folder: &Path, names: &[String]| {
+            for stored in names {
+                files.extend(
+                    StoredName::parse(stored).map(|it| (it.plain.to_owned(), folder.join(stored))),
+                );
+            }
+        };
+        add(&self.folder, &top.files);
+        let [first, last] =
+            self.needed.each_ref().map(|it| it.as_ref()?.get(TIMELINE_DIGITS..FOLDER_DIGITS));
+        for name in top.folders.iter().filter(|name| name.len() == FOLDER_DIGITS) {
+            let position = name.get(TIMELINE_DIGITS..);
+            if position >= first && (last.is_none() || position <= last) {
+                let folder = self.folder.join(name);
+                add(&folder, &self.store.list_or_empty(&folder)?.files);
+            }
+        }
+        Ok(files)
+    }
+
+    /// Returns the unpacked contents of the file that the server called `name`, if there is one.
+    fn open(&self, name: &str, options: &ScanOptions) -> io::Result<Option<FileSpan>> {
+        let (path, file) = match self.find_expected(name)? {
+            Some(found) => found,
+            None => match self.listing()?.get(name) {
+                Some(path) => (path.clone(), self.store.find(path)?),
+                None => return Ok(None),
+            },
+        };
+        self.unpack(&path, file, options).map(Some).map_err(|error| match error.kind() {
+            io::ErrorKind::Unsupported => error,
+            _ if is_about_contents(&error) => {
+                Fault::error(ProblemKind::Wal, format!("{} is damaged: {error}", path.display()))
+            }
+            _ => error,
+        })
+    }
+
+    fn unpack(&self, path: &Path, file: FileSpan, options: &ScanOptions) -> io::Result<FileSpan> {
+        let name = path.file_name().and_then(|name| StoredName::parse(name.to_str()?));
+        let name = name.ok_or(io::ErrorKind::NotFound)?;
+        let compression = match (name.extension, &self.cipher) {
+            ("", None) => match unsupported_format(&file.read(0..16)?) {
+                Some(format) => return Err(self.unsupported(path, format)),
+                None => Compression::of(&file)?,
+            },
+            (extension, _) => {
+                Compression::of_extension(extension).map_err(|it| self.unsupported(path, it))?
+            }
+        };
+        let file = unpack(file, &Packing { compression, cipher: self.cipher.clone() }, options)?;
+        if let Some(expected) = name.checksum {
+            let mut digest = Sha1::new();
+            io::copy(&mut file.reader(&ScanOptions::new()), &mut digest)?;
+            if hex::encode(digest.finalize()) != expected {
+                return Err(io::Error::other("its SHA-1 differs from the one in its name"));
+            }
+        }
+        Ok(file)
+    }
+
+    fn unsupported(&self, path: &Path, format: &str) -> io::Error {
+        let mut message = format!("{} uses {format}, which pgscan does not read", path.display());
+        message.extend(self.restore.iter().map(|it| format!("; restore the backup with: {it}")));
+        io::Error::new(io::ErrorKind::Unsupported, message)
+    }
+}
+
+/// Recognizes unsupported formats by their first bytes, because Barman's file names do not show
+/// them. No plain segment matches, as its second byte is 0xD0 or 0xD1.
+fn unsupported_format(head: &[u8]) -> Option<&'static str> {
+    match head {
+        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some("xz"),
+        [0xFF, 6, 0, 0, b's', b'N', ..] => Some("snappy"),
+        // This is an OpenPGP packet of version 3 with a session key for a public key.
+        [0x84, _, 3, ..] | [0x85, ..=4, _, 3, ..] => Some("GnuPG"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+#[cfg(feature = "zstd")]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_is_whole_on_both_sides_of_the_memory_limit() {
+        let packing = Packing { compression: Some(Compression::Zstd), cipher: None };
+        for size in [100, MAX_MEMORY_BYTES, 2 * MAX_MEMORY_BYTES] {
+            let plain: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
+            let file = FileSpan::from_bytes(zstd::encode_all(&plain[..], 1).unwrap());
+            let file = unpack(file, &packing, &ScanOptions::new()).unwrap();
+            assert!(file.read(0..u64::MAX).unwrap() == plain, "{size}");
+        }
     }
 }

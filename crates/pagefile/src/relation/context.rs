@@ -4,17 +4,17 @@ use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
 use crate::fork::is_number;
-use crate::{Cluster, ControlError, Directory, Files, MajorVersion};
+use crate::{Cluster, ControlError, Directory, Files, MajorVersion, Warning, WarningKind};
 
 #[derive(Default)]
 pub(super) struct ClusterContext {
     pub cluster: Option<Cluster>,
-    pub unusable_control: Option<(PathBuf, ControlError)>,
+    pub warnings: Vec<Warning>,
     /// The data directory, and the file's path within it.
     pub place: Option<(PathBuf, PathBuf)>,
     /// The version according to some source other than a usable control file, and the path of that
     /// source.
-    pub version_hint: Option<(MajorVersion, PathBuf)>,
+    version_hint: Option<(MajorVersion, PathBuf)>,
 }
 
 impl ClusterContext {
@@ -44,6 +44,28 @@ impl ClusterContext {
         found
     }
 
+    /// Returns the version whose rules apply, and adds a warning if that is in doubt.
+    pub fn choose_version(&mut self, asked: Option<MajorVersion>) -> MajorVersion {
+        let control = self.cluster.as_ref().map(|cluster| cluster.control.version);
+        let (version, warning) = match (control, asked, &self.version_hint) {
+            (Some(version), ..) => (version, Warning::of_version(asked, version)),
+            (None, Some(version), _) => (version, None),
+            (None, None, Some((version, path))) => {
+                let message = format!("assuming PostgreSQL {version}, from {}", path.display());
+                (*version, Some(Warning::new(WarningKind::VersionInferred, message)))
+            }
+            (None, None, None) => {
+                let version = MajorVersion::NEWEST;
+                let message = format!(
+                    "the version that wrote the file is unknown: assuming PostgreSQL {version}"
+                );
+                (version, Some(Warning::new(WarningKind::VersionAssumed, message)))
+            }
+        };
+        self.warnings.extend(warning);
+        version
+    }
+
     /// Reads the control file, and returns whether it exists.
     fn read_control(&mut self, root: &Path, control: &str) -> bool {
         match Cluster::read_at(&Directory::new(root), Path::new(control)) {
@@ -54,7 +76,8 @@ impl ClusterContext {
             Err(error) => {
                 let path = root.join(control);
                 self.version_hint = error.major().map(|major| (major, path.clone()));
-                self.unusable_control = Some((path, error));
+                let message = format!("{} is not used: {error}", path.display());
+                self.warnings.push(Warning::new(WarningKind::UnusableControlFile, message));
             }
         }
         true

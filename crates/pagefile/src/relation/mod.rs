@@ -1,16 +1,19 @@
 //! A relation that is opened by the path of its file, without the catalogs.
 
 mod context;
-mod error;
 mod identify;
-mod open;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use self::error::{OpenCause, OpenError};
-pub use self::open::OpenOptions;
-use crate::{BlockNumber, Cluster, ControlError, Fork, ForkKind, MajorVersion};
+use self::context::ClusterContext;
+use self::identify::identify;
+pub use self::identify::{OpenCause, OpenError};
+use crate::{
+    BlockNumber, Cluster, FileName, Fork, ForkKind, Layout, MajorVersion, PageChecks, Warning,
+    WarningKind,
+};
 
 /// A relation's main fork, together with the known facts about the server that wrote it.
 #[derive(Debug)]
@@ -21,39 +24,96 @@ pub struct Relation {
     place: Option<(PathBuf, PathBuf)>,
     version: MajorVersion,
     cluster: Option<Cluster>,
-    notes: Vec<Note>,
-}
-
-/// A fact about a [`Relation`] that the user should be told.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Note {
-    /// There is a control file, but it cannot be used.
-    #[non_exhaustive]
-    UnusableControlFile {
-        /// The path of the control file.
-        path: PathBuf,
-        /// The reason why it cannot be used.
-        cause: ControlError,
-    },
-    /// There is no usable control file, so the version was taken from this file or directory.
-    VersionFrom(PathBuf),
-    /// The version is not known, so the newest version is assumed.
-    VersionAssumed,
-    /// The caller gave this version, but the control file has another one, which is used.
-    VersionOverruled(MajorVersion),
-    /// The first page has a checksum, but checksums are not verified. Without a control file, it is
-    /// not known whether they were turned off after the page was written.
-    ChecksumsUnknown,
+    warnings: Vec<Warning>,
 }
 
 impl Relation {
-    /// Opens a relation with the default [`OpenOptions`].
+    /// Opens the relation whose first segment is `path`. No file is ever opened for writing.
+    ///
+    /// The control file is looked for in the data directory that contains the file, and then in the
+    /// file's own directory. If there is none, the block size is taken from the first page and the
+    /// segment size is assumed to be 1 GB. The relation's [`warnings`](Self::warnings) list any
+    /// other assumptions.
     ///
     /// # Errors
-    /// The same as for [`OpenOptions::open`].
+    /// Fails if the file is unreadable, or is not the first segment of a relation's main fork.
+    /// Damage is not an error.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
-        OpenOptions::new().open(path)
+        Self::open_with(path, None, None)
+    }
+
+    /// Like [`open`](Self::open), with two settings that otherwise come from the control file.
+    ///
+    /// `version` is assumed if there is no usable control file. `checksums` says whether to verify
+    /// page checksums.
+    ///
+    /// # Errors
+    /// Fails as [`open`](Self::open) does, and if checksums are requested but the pages have none.
+    pub fn open_with(
+        path: impl AsRef<Path>,
+        version: Option<MajorVersion>,
+        checksums: Option<bool>,
+    ) -> Result<Self, OpenError> {
+        let path = path.as_ref();
+        Self::try_open(path, version, checksums).map_err(|cause| OpenError::new(path, cause))
+    }
+
+    fn try_open(
+        given: &Path,
+        version: Option<MajorVersion>,
+        checksums: Option<bool>,
+    ) -> Result<Self, OpenCause> {
+        let metadata = fs::metadata(given)?;
+        if metadata.is_dir() {
+            return Err(OpenCause::Directory);
+        } else if !metadata.is_file() {
+            return Err(OpenCause::NotARelation("it is not a regular file".to_owned()));
+        }
+        // For a symbolic link, the other segments are next to its target, unless only this segment
+        // was moved.
+        let is_linked = given.is_symlink() && !given.with_extension("1").exists();
+        let path = if is_linked { fs::canonicalize(given)? } else { given.to_owned() };
+        let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
+        match name {
+            Some(FileName { main, fork, .. }) if fork != ForkKind::Main => {
+                return Err(OpenCause::SideFork { fork, main: path.with_file_name(main) });
+            }
+            Some(FileName { main, segment: segment @ 1.., .. })
+                if segment <= Layout::default().last_segment() =>
+            {
+                return Err(OpenCause::LaterSegment { segment, first: path.with_file_name(main) });
+            }
+            _ => {}
+        }
+        let first_header =
+            if metadata.len() == 0 { None } else { identify(&path, name.is_some())? };
+
+        let mut context = ClusterContext::of(given, version);
+        let version = context.choose_version(version);
+        let ClusterContext { cluster, place, mut warnings, .. } = context;
+        let control = cluster.as_ref().map(|cluster| &cluster.control);
+        let has_checksum = first_header.map(|first_header| first_header.has_checksum);
+        let verify = match (checksums, control.map(|control| control.checksums)) {
+            (Some(true), said) if said.or(has_checksum) == Some(false) => {
+                return Err(OpenCause::NoChecksums);
+            }
+            (Some(verify), _) | (None, Some(verify)) => verify,
+            (None, None) => {
+                // Checksums may have been turned off after the first page was written.
+                if has_checksum == Some(true) {
+                    let message = "checksums are not verified, because no control file says \
+                                   whether the cluster has them";
+                    warnings.push(Warning::new(WarningKind::ChecksumsUnknown, message));
+                }
+                false
+            }
+        };
+        let checks = match &cluster {
+            Some(cluster) => cluster.page_checks(),
+            None => PageChecks::new(first_header.map(|it| it.layout).unwrap_or_default()),
+        };
+        let fork = Arc::new(Fork::open(path, checks.checksums(verify))?);
+        Ok(Self { fork, path: given.to_owned(), place, version, cluster, warnings })
     }
 
     /// The relation's main fork.
@@ -103,7 +163,7 @@ impl Relation {
     }
 
     /// The facts that were assumed or ignored while the relation was opened.
-    pub fn notes(&self) -> &[Note] {
-        &self.notes
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
     }
 }

@@ -9,10 +9,8 @@ use pagefile::readstream::Error;
 use pagefile::span::{Filler, stream_failure};
 use pagefile::{Files, Problem, ProblemKind, ScanOptions, parallel};
 
-use super::digests::{Piece, State};
-use super::files::ManifestFiles;
-use super::find::ManifestState;
-use crate::source::storage::is_url;
+use super::files::{DigestState, HashedRange, ManifestFiles, ManifestState};
+use crate::source::paths::is_url;
 
 /// A thread takes files in batches, up to this count or the size below.
 const BATCH_FILES: usize = 64;
@@ -22,24 +20,42 @@ const MAX_DEPTH: usize = 8;
 /// The maximum number of unlisted files that are reported for one check.
 const MAX_UNLISTED: usize = 10_000;
 
-/// The manifests of a backup and of its prior backups, newest first.
+/// The manifests of a backup and of its prior backups, from
+/// [`DataDir::manifests`](crate::DataDir::manifests). They list each file with its size and its
+/// checksum.
+///
+/// ```no_run
+/// use datadir::DataDir;
+/// use datadir::pagefile::ScanOptions;
+///
+/// let backup = DataDir::open("/backups/last-night")?;
+/// let check = backup.manifests().start_check();
+/// let options = check.scan_options(&ScanOptions::new());
+/// // Scan any relations with `options` here. The check does not read their bytes again.
+/// for (_, problem) in check.finish(None, &options)?.problems {
+///     println!("{problem}");
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Manifests {
+    /// The newest comes first.
     found: Vec<ManifestState>,
     /// Allows one check at a time, because all checks share the same checksum state.
     in_use: Mutex<()>,
 }
 
-/// A running check of the files. While it exists, every byte that is read from a listed file is
-/// added to that file's checksum.
+/// A running check of the files, from [`Manifests::start_check`]. While it exists, every byte that
+/// is read from a listed file is added to that file's checksum.
 #[derive(Debug)]
 pub struct FileCheck<'a> {
     manifests: &'a Manifests,
     _turn: MutexGuard<'a, ()>,
 }
 
-/// The result of a [`FileCheck`].
+/// The result of [`FileCheck::finish`].
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct CheckedFiles {
     /// The problems, each with the path of its file within the data directory. The path is `None`
     /// if the manifest itself is damaged. A problem in `INCREMENTAL.16402` has the path of `16402`.
@@ -58,6 +74,8 @@ impl Manifests {
     }
 
     /// Starts a check. Call this before the pages are scanned, so that no file is read twice.
+    ///
+    /// Only one check can run at a time, so this waits until any other [`FileCheck`] is dropped.
     pub fn start_check(&self) -> FileCheck<'_> {
         let turn = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
         self.usable().for_each(|listed| listed.digests.start());
@@ -96,7 +114,7 @@ impl FileCheck<'_> {
     /// and no file is reported as unlisted.
     ///
     /// # Errors
-    /// If a read stream fails as a whole.
+    /// Fails if a read stream fails as a whole. Damage is not an error.
     pub fn finish(
         self,
         only: Option<&dyn Fn(&Path) -> bool>,
@@ -149,7 +167,7 @@ fn check(
     options: &ScanOptions,
     checked: &mut CheckedFiles,
 ) -> Result<bool, Error> {
-    let (list, State { is_verified, pieces }) = (&listed.digests.list, listed.digests.stop());
+    let (list, DigestState { is_verified, pieces }) = (&listed.digests.list, listed.digests.stop());
     let is_wanted = |&at: &usize| only.is_none_or(|only| only(&logical_path(list.get(at).path)));
     let mut left: Vec<_> = (0..list.len()).filter(is_wanted).collect();
     checked.files += left.len() as u64;
@@ -221,7 +239,7 @@ fn batches(listed: &ManifestFiles, files: Vec<usize>) -> Vec<Vec<usize>> {
 fn check_file(
     listed: &ManifestFiles,
     at: usize,
-    mut seen: Vec<Piece>,
+    mut seen: Vec<HashedRange>,
     filler: &mut Filler,
     options: &ScanOptions,
 ) -> io::Result<()> {

@@ -1,16 +1,26 @@
 //! Presents a backup's files, and compares each with the manifest when it is opened.
+//!
+//! Computes the checksums of listed files from the bytes that a scan reads anyway.
+//!
+//! The reads come in any order. A read that begins where a known piece of the file ends extends
+//! that piece, and any other read starts a new one. A file is verified as soon as one piece covers
+//! all of it. [`FileCheck::finish`](super::FileCheck::finish) reads the other files at the end.
+//!
+//! Only `verify` does this. Other commands compute the checksum of a file only if page checksums
+//! cannot vouch for it, and then read the file once more.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{fmt, io, mem};
 
-use pagefile::span::Fault;
-use pagefile::{FileSpan, Files, ProblemKind, ScanOptions, Sealed};
+use pagefile::span::{Fault, Filler, Observer, copy_error};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions, Sealed, Warning, WarningKind};
 
-use super::digests::Digests;
-use super::list::FileList;
-use crate::source::tar::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS};
+use super::list::{FileList, Hasher};
+use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, distinct};
 
 /// The files of a backup that has a manifest.
 ///
@@ -47,14 +57,11 @@ impl ManifestFiles {
         let listed = self.digests.list.get(at);
         match self.stored.find(listed.path) {
             Ok(file) if file.size() == listed.size => Ok(file),
-            Ok(file) => Err(Fault::error(
-                ProblemKind::FileLength,
-                format_args!(
-                    "the file has {} bytes, but the manifest says {}",
-                    file.size(),
-                    listed.size
-                ),
-            )),
+            Ok(file) => {
+                let (size, expected) = (file.size(), listed.size);
+                let why = format!("the file has {size} bytes, but the manifest says {expected}");
+                Err(Fault::error(ProblemKind::FileLength, why))
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Fault::error(
                 ProblemKind::Missing,
                 "the file is missing, but the manifest lists it",
@@ -103,9 +110,7 @@ impl Files for ManifestFiles {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !names.is_empty() => {}
             Err(error) => return Err(error),
         }
-        names.sort_unstable();
-        names.dedup();
-        Ok(names)
+        Ok(distinct(names))
     }
 
     fn full_path(&self, path: &Path) -> PathBuf {
@@ -121,4 +126,154 @@ impl Files for ManifestFiles {
 /// `pg_tblspc/16400/PG_18_202506291`.
 fn is_tablespace(directory: &Path) -> bool {
     directory.starts_with("pg_tblspc") && directory.iter().count() == 3
+}
+
+/// Whether a copy has a manifest, and whether it can be used.
+#[derive(Clone, Debug)]
+pub(crate) enum ManifestState {
+    None,
+    /// The backup tool records no checksums. The text says what was checked instead.
+    NoChecksums(&'static str),
+    /// A server has run on the copy since this manifest was written.
+    Stale(PathBuf),
+    Damaged(Problem),
+    Usable(Arc<ManifestFiles>),
+}
+
+impl ManifestState {
+    pub fn warning(&self) -> Option<Warning> {
+        match self {
+            Self::Stale(path) => {
+                let why = "a server has run on the copy since it was written";
+                let message = format!("{} is ignored, because {why}", path.display());
+                Some(Warning::new(WarningKind::StaleManifest, message))
+            }
+            Self::Damaged(problem) => {
+                let message =
+                    format!("{problem}; without the manifest, missing files may go unnoticed");
+                Some(Warning::new(WarningKind::DamagedManifest, message))
+            }
+            Self::None | Self::NoChecksums(_) | Self::Usable(_) => None,
+        }
+    }
+}
+
+/// A scan reads a full segment in 64 chunks. With many more pieces, it is cheaper to read the file
+/// again.
+const MAX_PIECES: usize = 256;
+
+pub(super) struct Digests {
+    pub list: Arc<FileList>,
+    /// This is set only during `verify`, so that other commands do not compute checksums.
+    is_on: AtomicBool,
+    state: Mutex<DigestState>,
+    /// The results of [`Self::check_once`], so that no file is read for it twice.
+    results: Mutex<HashMap<usize, Arc<OnceLock<io::Result<()>>>>>,
+    /// The options for the reads of [`Self::check_once`].
+    options: ScanOptions,
+}
+
+#[derive(Default)]
+pub(crate) struct DigestState {
+    /// For each file of the list, whether its checksum has been found to match.
+    pub is_verified: Vec<bool>,
+    pub pieces: HashMap<usize, Vec<HashedRange>>,
+}
+
+pub(crate) struct HashedRange {
+    pub start: u64,
+    pub end: u64,
+    pub hasher: Hasher,
+}
+
+impl Digests {
+    pub fn new(list: Arc<FileList>, options: &ScanOptions) -> Self {
+        // The caller's progress callback is left out, because it counts the bytes of another task.
+        let options = ScanOptions::new().stream_options(options.per_stream().clone());
+        let (is_on, state, results) = Default::default();
+        Self { list, is_on, state, results, options }
+    }
+
+    /// Reads the file at this index of the list, and compares it with its checksum. Later calls
+    /// return the same result.
+    ///
+    /// A packed file is accepted unread, because it could take a pass over its whole archive.
+    pub fn check_once(&self, at: usize, file: &FileSpan) -> io::Result<()> {
+        let Some((algorithm, expected)) = self.list.get(at).checksum else { return Ok(()) };
+        if file.is_packed() {
+            return Ok(());
+        }
+        let results = || self.results.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = Arc::clone(results().entry(at).or_default());
+        let check = || {
+            let (mut hasher, mut filler) = (algorithm.start(), Filler::new(self.options.clone()));
+            hasher.read(file, 0..file.size(), &mut filler, &self.options)?;
+            algorithm.compare(&hasher.finish(), expected)
+        };
+        result.get_or_init(check).as_ref().copied().map_err(copy_error)
+    }
+
+    /// Clears the state, and begins to hash the bytes that are read.
+    pub fn start(&self) {
+        *self.state() =
+            DigestState { is_verified: vec![false; self.list.len()], pieces: HashMap::new() };
+        self.is_on.store(true, Ordering::Relaxed);
+    }
+
+    /// Stops hashing, and returns the state.
+    pub fn stop(&self) -> DigestState {
+        self.is_on.store(false, Ordering::Relaxed);
+        mem::take(&mut self.state())
+    }
+
+    fn state(&self) -> MutexGuard<'_, DigestState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Digests {
+    fn observe(&self, file: usize, offset: u64, bytes: &[u8]) {
+        if !self.is_on.load(Ordering::Relaxed) {
+            return;
+        }
+        let listed = self.list.get(file);
+        let Some((algorithm, expected)) = listed.checksum else { return };
+        let mut piece = {
+            let mut state = self.state();
+            if state.is_verified.get(file) != Some(&false) {
+                return;
+            }
+            let pieces = state.pieces.entry(file).or_default();
+            match pieces.iter().rposition(|piece| piece.end == offset) {
+                Some(at) => pieces.swap_remove(at),
+                None if pieces.len() < MAX_PIECES && (offset == 0 || algorithm.can_join()) => {
+                    HashedRange { start: offset, end: offset, hasher: algorithm.start() }
+                }
+                None => return,
+            }
+        };
+        piece.hasher.update(bytes);
+        piece.end += bytes.len() as u64;
+
+        let mut state = self.state();
+        if (piece.start, piece.end) != (0, listed.size) {
+            return state.pieces.entry(file).or_default().push(piece);
+        }
+        // If the checksum does not match, the final check reads the file again and reports it.
+        state.pieces.remove(&file);
+        if let Some(is_verified) = state.is_verified.get_mut(file) {
+            *is_verified = *piece.hasher.finish() == *expected;
+        }
+    }
+
+    fn confirm(&self, file: usize, whole: &FileSpan) -> io::Result<()> {
+        // `verify` checks every file anyway, and must not report one twice.
+        if self.is_on.load(Ordering::Relaxed) { Ok(()) } else { self.check_once(file, whole) }
+    }
+}
+
+impl fmt::Debug for Digests {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Digests").field("files", &self.list.len()).finish_non_exhaustive()
+    }
 }

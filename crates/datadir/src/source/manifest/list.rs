@@ -1,11 +1,18 @@
-//! A compact list of the files that a backup must have. The manifests of all tools are read into
-//! it.
+//! A compact list of the files that a backup must have, and the algorithms of their checksums. The
+//! manifests of all tools are read into it.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, BufRead};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
-use super::algorithm::Algorithm;
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use pagefile::span::{Fault, Filler};
+use pagefile::{FileSpan, ProblemKind, ScanOptions};
+use sha1::Sha1;
+use sha2::digest::DynDigest;
+use sha2::{Sha224, Sha256, Sha384, Sha512};
 
 /// This is enough for about twelve million files, and keeps the offsets within 32 bits.
 const MAX_BYTES: usize = 1 << 30;
@@ -18,11 +25,11 @@ pub(crate) struct FileList {
     /// The path and then the checksum of each entry.
     bytes: Vec<u8>,
     /// The entries, ordered by path after a call of [`Self::sort`].
-    entries: Vec<Entry>,
+    entries: Vec<ListItem>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct ListItem {
     size: u64,
     start: u32,
     path_len: u16,
@@ -38,7 +45,7 @@ pub(crate) struct ListedFile<'a> {
     pub checksum: Option<(Algorithm, &'a [u8])>,
 }
 
-impl Entry {
+impl ListItem {
     fn path<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.start as usize..][..self.path_len.into()]
     }
@@ -54,7 +61,7 @@ impl FileList {
         let start = self.bytes.len();
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(format!("a path is longer than {MAX_PATH_BYTES} bytes"));
-        } else if start + self.entries.len() * size_of::<Entry>() > MAX_BYTES {
+        } else if start + self.entries.len() * size_of::<ListItem>() > MAX_BYTES {
             return Err(format!("it lists more files than fit in {} MB", MAX_BYTES >> 20));
         } else if checksum.is_some_and(|(algorithm, bytes)| bytes.len() != algorithm.len()) {
             return Err(format!("the checksum of {} has a wrong length", path.display()));
@@ -69,7 +76,7 @@ impl FileList {
         let (path_len, (algorithm, checksum)) =
             ((self.bytes.len() - start) as u16, checksum.unzip());
         self.bytes.extend(checksum.unwrap_or_default());
-        self.entries.push(Entry { size, start: start as u32, path_len, algorithm });
+        self.entries.push(ListItem { size, start: start as u32, path_len, algorithm });
         Ok(())
     }
 
@@ -120,6 +127,145 @@ impl FileList {
             rests.filter_map(|it| it.split(|&byte| byte == b'/').next()).collect();
         names.dedup();
         names.into_iter().map(|name| OsStr::from_bytes(name).to_owned()).collect()
+    }
+}
+
+/// The size of the reads from a packed file.
+const STEP_BYTES: u64 = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Algorithm {
+    Crc32c,
+    Sha1,
+    Sha224,
+    Sha256,
+    Sha384,
+    Sha512,
+}
+
+impl Algorithm {
+    /// The algorithms that `backup_manifest` can name.
+    pub const ALL: [Self; 5] =
+        [Self::Crc32c, Self::Sha224, Self::Sha256, Self::Sha384, Self::Sha512];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Crc32c => "CRC32C",
+            Self::Sha1 => "SHA-1",
+            Self::Sha224 => "SHA224",
+            Self::Sha256 => "SHA256",
+            Self::Sha384 => "SHA384",
+            Self::Sha512 => "SHA512",
+        }
+    }
+
+    /// The length of a checksum in bytes.
+    pub fn len(self) -> usize {
+        match self {
+            Self::Crc32c => 4,
+            Self::Sha1 => 20,
+            Self::Sha224 => 28,
+            Self::Sha256 => 32,
+            Self::Sha384 => 48,
+            Self::Sha512 => 64,
+        }
+    }
+
+    /// Returns whether a file's checksum can be computed from the checksums of its parts.
+    pub fn can_join(self) -> bool {
+        self == Self::Crc32c
+    }
+
+    /// Fails with a [`Fault`] if a file's `computed` checksum is not the `expected` one.
+    pub fn compare(self, computed: &[u8], expected: &[u8]) -> io::Result<()> {
+        if computed == expected {
+            return Ok(());
+        }
+        let (name, computed, expected) =
+            (self.name(), hex::encode(computed), hex::encode(expected));
+        let message = format!(
+            "the file has changed since the backup: its {name} is {computed}, but the \
+             manifest says {expected}"
+        );
+        Err(Fault::error(ProblemKind::FileChecksum, message))
+    }
+
+    pub fn start(self) -> Hasher {
+        match self {
+            Self::Crc32c => Hasher::Crc(0),
+            Self::Sha1 => Hasher::Sha(Box::new(Sha1::default())),
+            Self::Sha224 => Hasher::Sha(Box::new(Sha224::default())),
+            Self::Sha256 => Hasher::Sha(Box::new(Sha256::default())),
+            Self::Sha384 => Hasher::Sha(Box::new(Sha384::default())),
+            Self::Sha512 => Hasher::Sha(Box::new(Sha512::default())),
+        }
+    }
+}
+
+pub(crate) enum Hasher {
+    Crc(u32),
+    Sha(Box<dyn DynDigest + Send>),
+}
+
+impl Hasher {
+    pub fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Crc(crc) => {
+                // The internal state of a CRC is the complement of its value so far.
+                let mut digest = crc_fast::Digest::new_with_init_state(Crc32Iscsi, (!*crc).into());
+                digest.update(bytes);
+                *crc = digest.finalize() as u32;
+            }
+            Self::Sha(digest) => digest.update(bytes),
+        }
+    }
+
+    /// Reads a range of a file, and hashes its bytes.
+    pub fn read(
+        &mut self,
+        file: &FileSpan,
+        range: Range<u64>,
+        filler: &mut Filler,
+        options: &ScanOptions,
+    ) -> io::Result<()> {
+        // A reader of its own would decompress a packed file's archive again from the start, and it
+        // costs too much to set up for a short range.
+        if file.is_packed() || range.end - range.start <= STEP_BYTES {
+            let mut buffer = vec![0; (range.end - range.start).min(STEP_BYTES) as usize];
+            for start in range.clone().step_by(STEP_BYTES as usize) {
+                let bytes = &mut buffer[..(range.end - start).min(STEP_BYTES) as usize];
+                filler.fill(file, start, bytes)?;
+                self.update(bytes);
+            }
+            return Ok(());
+        }
+        let mut reader = file.slice(range).reader(options);
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            self.update(bytes);
+            let len = bytes.len();
+            reader.consume(len);
+        }
+        Ok(())
+    }
+
+    /// Appends the result of `next`, which has hashed the following `len` bytes. If the algorithm
+    /// cannot join checksums, `next` must have begun at the start of the file.
+    pub fn join(&mut self, next: Self, len: u64) {
+        match (self, next) {
+            (Self::Crc(crc @ 1..), Self::Crc(next)) => {
+                *crc =
+                    crc_fast::checksum_combine(Crc32Iscsi, (*crc).into(), next.into(), len) as u32;
+            }
+            (first, next) => *first = next,
+        }
+    }
+
+    /// Returns the checksum in the byte order in which a little-endian server writes it.
+    pub fn finish(self) -> Box<[u8]> {
+        match self {
+            Self::Crc(crc) => crc.to_le_bytes().into(),
+            Self::Sha(digest) => digest.finalize(),
+        }
     }
 }
 

@@ -3,23 +3,18 @@
 //! | Module | Job |
 //! |---|---|
 //! | `list` | holds such a list, for any tool |
-//! | `postgres` | parses PostgreSQL's `backup_manifest` |
-//! | `find` | finds that file, and decides whether it still applies |
-//! | `files` | reports a listed file that is missing or has the wrong size to every reader |
-//! | `digests`, `check` | verify the checksums, mostly from bytes that a scan reads anyway |
+//! | `postgres` | finds and parses `backup_manifest`, and decides whether it still applies |
+//! | `files` | reports a missing or resized file to every reader, and hashes the bytes they read |
+//! | `check` | reads the rest, and compares the checksums |
 
-mod algorithm;
 mod check;
-mod digests;
 mod files;
-mod find;
 mod list;
 mod postgres;
 
-pub(crate) use self::algorithm::Algorithm;
 pub use self::check::{CheckedFiles, FileCheck, Manifests};
-pub(crate) use self::files::ManifestFiles;
-pub(crate) use self::find::{ManifestState, find_manifest};
-pub(crate) use self::list::{FileList, ListedFile};
+pub(crate) use self::files::{ManifestFiles, ManifestState};
+pub(crate) use self::list::{Algorithm, FileList, ListedFile};
+pub(crate) use self::postgres::find_manifest;
 #[cfg(fuzzing)]
-pub(crate) use self::postgres::read;
+pub(crate) use self::postgres::read_manifest;

@@ -1,22 +1,122 @@
-//! Parses versions 1 and 2 of `backup_manifest`, by the rules of `json_parse_manifest`.
+//! Finds a copy's `backup_manifest`, and decides whether it still describes the copy.
 //!
-//! The text is parsed as it is read, so only the compact list of files takes memory.
+//! Versions 1 and 2 are parsed by the rules of `json_parse_manifest`. The text is parsed as it is
+//! read, so only the compact list of files takes memory.
 
 use std::ffi::OsStr;
 use std::fmt;
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use pagefile::{FileSpan, Lsn, ScanOptions};
+use pagefile::span::stream_failure;
+use pagefile::{
+    BackupLabel, ClusterState, ControlFile, FileSpan, Files, Lsn, Problem, ProblemKind, ScanOptions,
+};
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 
-use super::algorithm::Algorithm;
-use super::list::{FileList, ListedFile};
+use super::files::{ManifestFiles, ManifestState};
+use super::list::{Algorithm, FileList, ListedFile};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::tar::is_named_as_base;
 
-pub(super) const PATH: &str = "backup_manifest";
+/// Looks for the manifest among `files` and beside their `archive`.
+pub(crate) fn find_manifest(
+    files: &Arc<dyn Files>,
+    archive: Option<&Path>,
+    control: &ControlFile,
+    OpenOptions { store, scan: options, .. }: &OpenOptions,
+) -> Result<ManifestState, OpenCause> {
+    let beside =
+        archive.map(|archive| archive.with_file_name(MANIFEST)).filter(|path| store.exists(path));
+    let within = files.find(Path::new(MANIFEST));
+    // The manifest beside a base archive has priority. One inside the archive can be left over from
+    // the backup that the server was once restored from.
+    let (file, path, belongs_to_copy) =
+        match (within, beside, archive.is_some_and(is_named_as_base)) {
+            (_, Some(path), belongs_to_copy @ true) | (Err(_), Some(path), belongs_to_copy) => {
+                (store.find(&path), path, belongs_to_copy)
+            }
+            (Err(error), None, _)
+                if archive.is_some() || error.kind() == io::ErrorKind::NotFound =>
+            {
+                return Ok(ManifestState::None);
+            }
+            (file, ..) => (file, files.full_path(Path::new(MANIFEST)), true),
+        };
+    let read = |file: FileSpan| Ok((read_manifest(&file, options)?, file));
+    let manifest = match file.and_then(read).map_err(stream_failure) {
+        Ok((manifest, file)) => manifest.map(|manifest| (manifest, file)),
+        Err(Ok(failure)) => return Err(OpenCause::Stream(failure)),
+        Err(Err(error)) => Err(error.to_string()),
+    };
+    let label = BackupLabel::read(&**files).ok().flatten();
+    let has = |name: &str| files.find(Path::new(name)).is_ok();
+    // When a server starts, it renames `backup_label` and writes `postmaster.opts`.
+    let was_restored = has("postmaster.opts") || has("backup_label.old");
+    let why = match manifest {
+        Err(_) if label.is_none() && was_restored => return Ok(ManifestState::Stale(path)),
+        Err(why) => format!("the manifest cannot be used: {why}"),
+        Ok((manifest, file)) => match (mismatch(&manifest, label.as_ref(), control), &label) {
+            (Some(_), _) if was_restored && belongs_to_copy => {
+                return Ok(ManifestState::Stale(path));
+            }
+            (Some(why), _) => format!("the manifest is that of another backup: {why}"),
+            (None, None) if !belongs_to_copy => return Ok(ManifestState::None),
+            (None, None) if server_has_run(&manifest.files, &**files, control) => {
+                return Ok(ManifestState::Stale(path));
+            }
+            (None, _) => {
+                let list = manifest.files.into();
+                let listed = ManifestFiles::new(Arc::clone(files), list, is_ignored, options);
+                return Ok(ManifestState::Usable(Arc::new(listed.with_manifest(MANIFEST, file))));
+            }
+        },
+    };
+    let problem = Problem::of_file(path, why).with_kind(ProblemKind::Manifest);
+    Ok(if belongs_to_copy { ManifestState::Damaged(problem) } else { ManifestState::None })
+}
+
+fn mismatch(
+    manifest: &BackupManifest,
+    label: Option<&BackupLabel>,
+    control: &ControlFile,
+) -> Option<String> {
+    let ours = control.system_identifier;
+    if let Some(theirs) = manifest.system_identifier.filter(|&it| it != ours) {
+        return Some(format!("its system identifier is {theirs}, but that of the copy is {ours}"));
+    }
+    let (theirs, ours) = manifest.start.zip(label?.start()).filter(|(a, b)| a != b)?;
+    Some(format!("it starts at WAL location {theirs}, but backup_label says {ours}"))
+}
+
+/// Returns whether the copy has traces of a server that the backup did not have. A backup that has
+/// merely lost its label has none.
+///
+/// A CRC32C in the manifest cannot show a change to the control file. That file's contents end with
+/// their own CRC32C, so the CRC32C of the whole file is always the same.
+fn server_has_run(list: &FileList, files: &dyn Files, control: &ControlFile) -> bool {
+    let has_changed = |name: &str| {
+        let Ok(bytes) = files.read_small(Path::new(name)) else { return false };
+        let Some(listed) = list.position(Path::new(name)).map(|at| list.get(at)) else {
+            return true;
+        };
+        bytes.len() as u64 != listed.size
+            || listed.checksum.is_some_and(|(algorithm, checksum)| {
+                let mut hasher = algorithm.start();
+                hasher.update(&bytes);
+                *hasher.finish() != *checksum
+            })
+    };
+    matches!(control.state, ClusterState::ShutDown | ClusterState::ShutDownInRecovery)
+        || ["postmaster.opts", "backup_label.old", "global/pg_control"].into_iter().any(has_changed)
+}
+
+const MANIFEST: &str = "backup_manifest";
 /// This is enough for about twelve million files.
 const MAX_BYTES: u64 = 4 << 30;
 /// This is more than enough for the last line, which has about 90 bytes.
@@ -24,9 +124,9 @@ const TAIL_BYTES: u64 = 1024;
 
 /// `pg_verifybackup` ignores these paths, because people and tools change them after a backup.
 const IGNORED: [&str; 5] =
-    [PATH, "pg_wal", "postgresql.auto.conf", "recovery.signal", "standby.signal"];
+    [MANIFEST, "pg_wal", "postgresql.auto.conf", "recovery.signal", "standby.signal"];
 
-pub(super) fn is_ignored(path: &Path) -> bool {
+fn is_ignored(path: &Path) -> bool {
     path.iter().next().is_some_and(|top| IGNORED.iter().any(|name| top == *name))
 }
 
@@ -56,7 +156,7 @@ struct Document {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct File {
+struct JsonFile {
     path: Option<String>,
     /// A path that is not UTF-8, in hexadecimal.
     #[serde(rename = "Encoded-Path")]
@@ -75,7 +175,7 @@ struct WalRange {
 
 /// Parses a manifest. The outer error is a failure to read, and the inner one says what is wrong
 /// with the contents.
-pub(crate) fn read(
+pub(crate) fn read_manifest(
     file: &FileSpan,
     options: &ScanOptions,
 ) -> io::Result<Result<BackupManifest, String>> {
@@ -117,9 +217,9 @@ fn known_version<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
 }
 
 fn file_list<'de, D: Deserializer<'de>>(input: D) -> Result<FileList, D::Error> {
-    struct Files;
+    struct ListVisitor;
 
-    impl<'de> Visitor<'de> for Files {
+    impl<'de> Visitor<'de> for ListVisitor {
         type Value = FileList;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -134,10 +234,10 @@ fn file_list<'de, D: Deserializer<'de>>(input: D) -> Result<FileList, D::Error> 
             Ok(list)
         }
     }
-    input.deserialize_seq(Files)
+    input.deserialize_seq(ListVisitor)
 }
 
-fn add(list: &mut FileList, file: File) -> Result<(), String> {
+fn add(list: &mut FileList, file: JsonFile) -> Result<(), String> {
     let path = match (file.path, file.encoded_path) {
         (Some(path), None) => path.into_bytes(),
         (None, Some(digits)) => hex::decode(digits).map_err(|_| "a path is not hexadecimal")?,

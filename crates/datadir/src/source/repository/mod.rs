@@ -1,72 +1,296 @@
 //! Places that hold several backups: the repositories of pgBackRest, WAL-G and Barman, and folders
 //! of plain backups.
 //!
-//! Each tool has a module that implements [`Repository`]. The module `locate` finds the repository
-//! for a path, and `choose` picks a backup and its parents. No code outside this module depends on
-//! a particular tool.
+//! Each tool has a module that implements [`Repository`]. This module finds the repositories at,
+//! above or below a path, and picks a backup and its parents. No code outside it depends on a
+//! particular tool.
 
-pub(crate) mod barman;
-mod choose;
-mod info;
-mod locate;
-pub(crate) mod pgbackrest;
+mod barman;
+mod pgbackrest;
 mod plain;
-pub(crate) mod time;
-mod wal;
-pub(crate) mod walg;
+mod tool;
+mod walg;
 
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::io;
+use std::path::Path;
 
-pub use self::info::{BackupInfo, BackupKind};
-pub use self::locate::Repositories;
-pub(crate) use self::wal::WalArchive;
-use crate::source::backup::Backup;
-use crate::source::error::Error;
-use crate::source::options::Options;
-use crate::source::storage::is_url;
+use pagefile::{Warning, WarningKind};
 
-/// The backups of one cluster.
-trait Repository: fmt::Debug {
-    /// Returns the name of the backup tool.
-    fn tool(&self) -> &'static str;
+#[cfg(fuzzing)]
+pub(crate) use self::barman::BarmanInfo;
+use self::barman::Server;
+use self::pgbackrest::Stanza;
+#[cfg(fuzzing)]
+pub(crate) use self::pgbackrest::{BlockSizes, Manifest, StanzaInfo, parse_block_map};
+use self::plain::BackupFolder;
+use self::tool::Repository;
+#[cfg(fuzzing)]
+pub(crate) use self::tool::parse_time;
+pub use self::tool::{BackupInfo, BackupKind};
+use self::walg::Prefix;
+#[cfg(fuzzing)]
+pub(crate) use self::walg::{FilesMetadata, Sentinel, apply_increment, read_json};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::backup::{Backup, check_chain_length};
+use crate::source::paths::{FolderListing, is_url, resolved};
+use crate::source::store::Store;
 
-    fn path(&self) -> &Path;
+/// The number of levels that are searched below a path. `BUCKET/PREFIX/backup/STANZA` needs three.
+const MAX_LEVELS_BELOW: usize = 3;
+/// Limits the search, so that a user who names `/` or a large bucket does not have to wait.
+const MAX_SEARCHED_FOLDERS: usize = 200;
+/// The number of levels that are searched above a path. Barman's `SERVER/base/ID/data` needs three.
+const MAX_LEVELS_ABOVE: usize = 3;
 
-    /// Lists the backups, oldest first, including the unfinished ones.
-    fn backups(&self) -> Result<Vec<BackupInfo>, Error>;
+/// The repositories that a path leads to. There is at least one.
+#[derive(Debug)]
+pub(crate) struct Repositories {
+    all: Vec<Box<dyn Repository>>,
+    /// The label of a backup, if the path was that backup's folder.
+    named: Option<String>,
+}
 
-    /// Opens `chain[0]`. The other elements are its parents, back to a full backup.
-    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error>;
-
-    /// Returns whether a backup can only be opened together with all its parents.
-    fn needs_parents(&self) -> bool {
-        true
+impl Repositories {
+    /// Finds the repositories at, above or below `path`. Returns `None` if there are none.
+    ///
+    /// `is_expected` says that the user has asked for a repository. Without it, the result is also
+    /// `None` if there is a data directory below the path that is not a backup, or if the only
+    /// backup there is a plain data directory. The caller then opens that directory.
+    ///
+    /// Fails if the path is in S3 and cannot be listed, or has too many folders to search.
+    pub fn locate(
+        store: &Store,
+        path: &Path,
+        is_expected: bool,
+    ) -> Result<Option<Self>, OpenCause> {
+        if is_url(path) && !cfg!(feature = "s3") {
+            return Err(OpenCause::NoS3);
+        }
+        let names = match store.list(path) {
+            Ok(names) => names,
+            Err(error) if is_url(path) && error.kind() != io::ErrorKind::NotFound => {
+                return Err(error.into());
+            }
+            Err(_) => return Ok(None),
+        };
+        if let Some(found) = above(store, path) {
+            return Ok(Some(found));
+        } else if names.is_copy() {
+            return Ok(None);
+        }
+        let all = match at(store, path, &names) {
+            Some(one) => vec![one],
+            None => match below(store, path, &names) {
+                search if search.found.is_empty() || (search.has_cluster && !is_expected) => {
+                    Vec::from_iter(BackupFolder::at(store, path, &names, is_expected)?.map(boxed))
+                }
+                // The folders that were not searched may hold the repository that the user means.
+                Search { is_incomplete: true, .. } => {
+                    let why = format!(
+                        "it has more than {MAX_SEARCHED_FOLDERS} folders to search; name \
+                         the repository itself"
+                    );
+                    return Err(OpenCause::over_limit(path, why));
+                }
+                search => search.found,
+            },
+        };
+        Ok((!all.is_empty()).then_some(Self { all, named: None }))
     }
 
-    /// Makes the error for a backup that uses an unsupported `feature`. `restore` is the shell
-    /// command that restores the backup.
-    fn unsupported(&self, feature: &str, restore: &str) -> Error {
-        let tool = self.tool();
-        Error::Unsupported(format!(
-            "this {tool} backup uses {feature}, which pgscan does not read; restore it \
-             with: {restore}"
-        ))
+    /// Returns the repositories at `path`, and fails if there are none.
+    pub fn expect(store: &Store, path: &Path) -> Result<Self, OpenCause> {
+        if !is_url(path) {
+            path.metadata()?;
+        }
+        let why = "it holds no backups to choose from: it is not a repository of pgBackRest, WAL-G \
+                   or Barman, nor a directory of base backups";
+        Self::locate(store, path, true)?.ok_or_else(|| OpenCause::NoSuchBackup(why.to_owned()))
     }
 }
 
-/// Returns a form of the path whose `ancestors` are the folders above it. That is not so for `.` or
-/// a symbolic link. Other paths are not changed, so that messages show them as they were typed.
-fn resolved(path: &Path) -> PathBuf {
-    let is_plain = |it: &Path| it.file_name().is_some() && !it.is_symlink();
-    let is_deep_enough = path.ancestors().take(4).filter(|it| is_plain(it)).count() == 4;
-    if is_url(path) || is_deep_enough {
-        return path.to_owned();
-    }
-    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+fn boxed(repository: impl Repository + 'static) -> Box<dyn Repository> {
+    Box::new(repository)
 }
 
-/// Quotes a path for the shell.
-fn quote(path: &Path) -> String {
-    crate::source::tar::quote(&path.to_string_lossy())
+fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Box<dyn Repository>> {
+    let stanza = Stanza::at(store, path, names).map(boxed);
+    let prefix = || Prefix::at(store, path, names).map(boxed);
+    stanza.or_else(prefix).or_else(|| Server::at(store, path, names).map(boxed))
+}
+
+/// Finds the repository that contains `path`. The user may have no right to list the folders above,
+/// so one is listed only if the rest of the path looks like a part of a repository.
+fn above(store: &Store, path: &Path) -> Option<Repositories> {
+    let path = resolved(path);
+    path.ancestors().skip(1).take(MAX_LEVELS_ABOVE).find_map(|top| {
+        let within = path.strip_prefix(top).ok()?.iter().map(|name| name.to_str());
+        let within: Vec<_> = within.collect::<Option<_>>()?;
+        let mut tools = [Stanza::label_in, Prefix::label_in, Server::label_in].into_iter();
+        let label = tools.find_map(|label_in| label_in(&within))?;
+        // A data directory has a `base` too. Do not try to list the folder above it in S3, where
+        // one refused request ends the run.
+        if is_url(top) && label.is_none() && within == ["base"] {
+            return None;
+        }
+        let repository = at(store, top, &store.list(top).ok()?)?;
+        Some(Repositories { all: vec![repository], named: label.map(str::to_owned) })
+    })
+}
+
+/// The result of a search below a path.
+#[derive(Default)]
+struct Search {
+    found: Vec<Box<dyn Repository>>,
+    /// Whether there is a data directory outside the repositories.
+    has_cluster: bool,
+    /// Whether the search has stopped at [`MAX_SEARCHED_FOLDERS`].
+    is_incomplete: bool,
+}
+
+/// Searches the folders below `top`, one level at a time.
+fn below(store: &Store, top: &Path, names: &FolderListing) -> Search {
+    let (mut search, mut budget) = (Search::default(), MAX_SEARCHED_FOLDERS);
+    let folders = |path: &Path, names: &FolderListing| {
+        // Skip pgBackRest's WAL archive, which has thousands of folders.
+        let is_wal = |name: &str| name == "archive" && names.has_folder("backup");
+        Vec::from_iter(names.folders.iter().filter(|it| !is_wal(it)).map(|name| path.join(name)))
+    };
+    let mut level = folders(top, names);
+    for _ in 0..MAX_LEVELS_BELOW {
+        search.is_incomplete |= level.len() > budget;
+        level.truncate(budget);
+        budget -= level.len();
+        for path in std::mem::take(&mut level) {
+            let Ok(names) = store.list(&path) else { continue };
+            match at(store, &path, &names) {
+                Some(repository) => search.found.push(repository),
+                None if names.is_copy() => search.has_cluster |= names.has_folder("global"),
+                None => level.extend(folders(&path, &names)),
+            }
+        }
+    }
+    search
+}
+
+/// The maximum number of backups that an error message suggests.
+const MAX_SUGGESTED: usize = 10;
+
+impl Repositories {
+    /// Lists the backups of each repository, oldest first. If the path was the folder of one
+    /// backup, only that backup is listed.
+    pub fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
+        let mut all = Vec::new();
+        for repository in &self.all {
+            all.extend(repository.backups()?);
+        }
+        all.retain(|backup| self.named.as_ref().is_none_or(|label| backup.label == *label));
+        Ok(all)
+    }
+
+    /// Opens the backup whose label is in `options`. Without a label, it opens the backup that the
+    /// path named, or else the newest finished one.
+    ///
+    /// Damage that leaves the backup readable is recorded in [`Backup::problems`].
+    pub fn open(&self, options: &OpenOptions) -> Result<(BackupInfo, Backup), OpenCause> {
+        let label = options.label.as_deref();
+        // The label may be a folder's name, to which a shell's completion adds a slash.
+        let label = match (label.map(|it| it.trim_end_matches('/')), self.named.as_deref()) {
+            (Some(asked), Some(named)) if asked != named => {
+                let message = format!("this is the backup {named}, but {asked} was asked for");
+                return Err(OpenCause::NoSuchBackup(message));
+            }
+            (asked, named) => asked.or(named),
+        };
+        let repository = self.repository_with(label)?;
+        let backups = repository.backups()?;
+        let chosen = choose(repository, &backups, label)?;
+        let mut backup = repository.open(&chain(repository, &backups, chosen)?, options)?;
+        let later = backups.iter().skip_while(|it| it.label != chosen.label).skip(1);
+        let unfinished = later.filter(|_| label.is_none()).map(|BackupInfo { label, .. }| {
+            let message = format!("the backup {label} is newer, but it is not finished");
+            Warning::new(WarningKind::UnfinishedBackup, message)
+        });
+        let choice = options.label.is_none().then(|| {
+            let message = format!("reading the {} backup {}", chosen.tool, chosen.label);
+            Warning::new(WarningKind::BackupChosen(chosen.label.clone()), message)
+        });
+        backup.warnings.splice(..0, choice.into_iter().chain(unfinished));
+        Ok((chosen.clone(), backup))
+    }
+
+    /// Returns the only repository or, if there are several, the only one that has this label.
+    fn repository_with(&self, label: Option<&str>) -> Result<&dyn Repository, OpenCause> {
+        let mut candidates: Vec<_> = self.all.iter().map(|it| &**it).collect();
+        if let (Some(label), 2..) = (label, candidates.len()) {
+            candidates
+                .retain(|it| it.backups().is_ok_and(|all| all.iter().any(|it| it.label == label)));
+        }
+        if let [one] = candidates[..] {
+            return Ok(one);
+        }
+        let paths: Vec<_> = self.all.iter().map(|it| it.path().display().to_string()).collect();
+        let what = if self.all[0].tool() == "pgBackRest" { "stanzas" } else { "servers" };
+        let message =
+            format!("it holds the backups of several {what}; name one of {}", paths.join(", "));
+        Err(OpenCause::NoSuchBackup(message))
+    }
+}
+
+fn choose<'a>(
+    repository: &dyn Repository,
+    backups: &'a [BackupInfo],
+    label: Option<&str>,
+) -> Result<&'a BackupInfo, OpenCause> {
+    let finished = backups.iter().rev().filter(|it| it.is_finished);
+    let labels: Vec<_> = finished.clone().take(MAX_SUGGESTED).map(|it| it.label.as_str()).collect();
+    let others = match labels.len() {
+        0 => "it has no finished backup".to_owned(),
+        _ => format!("its newest finished backups are {}", labels.join(", ")),
+    };
+    let tool = repository.tool();
+    let message = match label.map(|label| (label, backups.iter().find(|it| it.label == label))) {
+        Some((_, Some(backup))) if backup.is_finished => return Ok(backup),
+        Some((label, Some(_))) => {
+            format!(
+                "the backup {label} is not finished: {tool} is still writing it, or has \
+                 failed; {others}"
+            )
+        }
+        Some((label, None)) => format!("this {tool} repository has no backup {label}; {others}"),
+        None => match finished.clone().next() {
+            Some(newest) => return Ok(newest),
+            None => format!("this {tool} repository has no finished backup"),
+        },
+    };
+    Err(OpenCause::NoSuchBackup(message))
+}
+
+/// Returns `newest` followed by its parents, back to a full backup.
+fn chain<'a>(
+    repository: &dyn Repository,
+    backups: &'a [BackupInfo],
+    newest: &'a BackupInfo,
+) -> Result<Vec<&'a BackupInfo>, OpenCause> {
+    let (mut chain, mut child) = (vec![newest], newest);
+    while let Some(label) = child.parent.as_ref().filter(|_| repository.needs_parents()) {
+        let why = match backups.iter().find(|it| it.label == *label) {
+            None => "is missing",
+            Some(parent) if !parent.is_finished => "is not finished",
+            Some(parent) if chain.contains(&parent) => "is based on that backup itself",
+
+            Some(parent) => {
+                chain.push(parent);
+                check_chain_length(chain.len())?;
+                child = parent;
+                continue;
+            }
+        };
+        let child = &child.label;
+        return Err(OpenCause::DamagedRepository(format!(
+            "the backup {child} needs its parent {label}, which {why}"
+        )));
+    }
+    Ok(chain)
 }

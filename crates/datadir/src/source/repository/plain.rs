@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
 
-use super::locate::is_copy;
-use super::{BackupInfo, BackupKind, Repository, time};
-use crate::source::backup::Backup;
-use crate::source::compression::{Compression, Packing};
-use crate::source::error::Error;
-use crate::source::options::Options;
-use crate::source::storage::{Listing, Storage};
-use crate::source::stored::Location;
-use crate::source::tablespaces::is_same_place;
+use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::backup::{Backup, Location};
+use crate::source::packing::Packing;
+use crate::source::paths::{FolderListing, is_same_place};
+use crate::source::store::Store;
 use crate::source::tar::locate_archive;
 
 /// Every subfolder has to be opened to find the newest backup, so their number is limited.
@@ -27,14 +25,14 @@ const ARCHIVE_HEAD_BYTES: u64 = 4 << 20;
 const MANIFEST_HEAD_BYTES: u64 = 256;
 
 #[derive(Debug)]
-pub(super) struct Folder {
+pub(super) struct BackupFolder {
     path: PathBuf,
     /// The backups, oldest first.
-    members: Vec<Member>,
+    members: Vec<PlainBackup>,
 }
 
 #[derive(Debug)]
-struct Member {
+struct PlainBackup {
     name: String,
     location: Location,
     /// This is `None` if the label cannot be read.
@@ -43,18 +41,18 @@ struct Member {
     has_manifest: bool,
 }
 
-impl Folder {
+impl BackupFolder {
     /// Returns the folder if it holds backups.
     ///
     /// Unless `is_expected` is set, three cases also give `None` and are left to the caller: one of
     /// the data directories is not a backup, the backups are of different clusters, or the only
     /// backup is a plain data directory.
     pub fn at(
-        storage: &Storage,
+        store: &Store,
         path: &Path,
-        names: &Listing,
+        names: &FolderListing,
         is_expected: bool,
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Option<Self>, OpenCause> {
         let mut members = Vec::new();
         for name in names.folders.iter().take(MAX_FOLDERS) {
             let folder = path.join(name);
@@ -62,13 +60,13 @@ impl Folder {
             let is_duplicate = |other: &String| {
                 !path.join(other).is_symlink() && is_same_place(&folder, &path.join(other))
             };
-            let Ok(inner) = storage.list(&folder) else { continue };
+            let Ok(inner) = store.list(&folder) else { continue };
             if (folder.is_symlink() && names.folders.iter().any(is_duplicate))
-                || !(is_copy(&inner) || inner.has_file(BackupLabel::PATH))
+                || !(inner.is_copy() || inner.has_file(BackupLabel::PATH))
             {
                 continue;
             }
-            match Member::read(storage, name, folder, &inner)? {
+            match PlainBackup::read(store, name, folder, &inner)? {
                 Some(member) => members.push(member),
                 None if is_expected => {}
                 None => return Ok(None),
@@ -77,31 +75,28 @@ impl Folder {
         let mut identifiers = members.iter().filter_map(|it| it.system_identifier);
         let is_one_cluster = identifiers.clone().min() == identifiers.by_ref().max();
         let is_one_directory =
-            matches!(&members[..], [Member { location: Location::Directory(_), .. }]);
+            matches!(&members[..], [PlainBackup { location: Location::Directory(_), .. }]);
         if members.is_empty() || (!is_expected && (is_one_directory || !is_one_cluster)) {
             return Ok(None);
         } else if names.folders.len() > MAX_FOLDERS {
             let why = format!("it has more than {MAX_FOLDERS} folders; name one backup");
-            return Err(Error::over_limit(path, why));
+            return Err(OpenCause::over_limit(path, why));
         }
         // A label's time can have an ambiguous zone name. In that case, order the backups by their
         // timelines and LSNs.
         let has_times = members.iter().all(|it| it.start_time().is_some());
         members.sort_by_key(|it| {
-            (
-                it.start_time().filter(|_| has_times),
-                it.label.is_none(),
-                it.start().map(|(lsn, timeline)| (timeline, lsn)),
-            )
+            let position = it.start().map(|(lsn, timeline)| (timeline, lsn));
+            (it.start_time().filter(|_| has_times), it.label.is_none(), position)
         });
         Ok(Some(Self { path: path.to_owned(), members }))
     }
 
-    fn describe(&self, member: &Member) -> BackupInfo {
+    fn describe(&self, member: &PlainBackup) -> BackupInfo {
         let prior = member.label.as_ref().and_then(BackupLabel::prior);
         let kind = if prior.is_some() { BackupKind::Incremental } else { BackupKind::Full };
         let parent = prior.map(|prior| {
-            let is_parent = |it: &&Member| it.start() == Some(prior) && it.name != member.name;
+            let is_parent = |it: &&PlainBackup| it.start() == Some(prior) && it.name != member.name;
             let parent = self.members.iter().find(is_parent);
             parent.map_or_else(
                 || format!("(the backup that started at {})", prior.0),
@@ -121,19 +116,19 @@ impl Folder {
     }
 }
 
-impl Member {
+impl PlainBackup {
     /// Reads the description of one backup. Returns `None` for a data directory that is not a
     /// backup.
     fn read(
-        storage: &Storage,
+        store: &Store,
         name: &str,
         folder: PathBuf,
-        names: &Listing,
-    ) -> Result<Option<Self>, Error> {
-        let files = storage.folder(&folder);
-        let (location, label, system_identifier) = match locate_archive(storage, &folder)? {
+        names: &FolderListing,
+    ) -> Result<Option<Self>, OpenCause> {
+        let files = store.folder(&folder);
+        let (location, label, system_identifier) = match locate_archive(store, &folder)? {
             Some(archive) => {
-                let label = storage.find(&archive).ok().and_then(|it| label_of_archive(&it));
+                let label = store.find(&archive).ok().and_then(|it| label_of_archive(&it));
                 let manifest = files.find(Path::new("backup_manifest")).ok();
                 (Location::Archive(archive), label, manifest.and_then(|it| identifier_in(&it)))
             }
@@ -153,13 +148,13 @@ impl Member {
     }
 
     fn start_time(&self) -> Option<std::time::SystemTime> {
-        time::parse(self.label.as_ref()?.field("START TIME")?)
+        parse_time(self.label.as_ref()?.field("START TIME")?)
     }
 }
 
 /// Reads `backup_label` from a base archive. It is the first member, so this is quick.
 fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
-    let packing = Packing { compression: Compression::of(archive).ok()?, cipher: None };
+    let packing = Packing::of(archive).ok()?;
     let input = archive.slice(0..ARCHIVE_HEAD_BYTES).reader(&ScanOptions::new());
     let (mut input, mut header) = (packing.unpack(Box::new(input)).ok()?, [0; TAR_HEADER_BYTES]);
     input.read_exact(&mut header).ok()?;
@@ -173,16 +168,12 @@ fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
 /// Reads the system identifier, which is on a manifest's second line since PostgreSQL 17.
 fn identifier_in(manifest: &FileSpan) -> Option<u64> {
     let head = manifest.read(0..MANIFEST_HEAD_BYTES).ok()?;
-    String::from_utf8_lossy(&head)
-        .split_once("\"System-Identifier\": ")?
-        .1
-        .split_once(',')?
-        .0
-        .parse()
-        .ok()
+    let head = String::from_utf8_lossy(&head);
+    let (_, rest) = head.split_once("\"System-Identifier\": ")?;
+    rest.split_once(',')?.0.parse().ok()
 }
 
-impl Repository for Folder {
+impl Repository for BackupFolder {
     fn tool(&self) -> &'static str {
         "pg_basebackup"
     }
@@ -191,14 +182,14 @@ impl Repository for Folder {
         &self.path
     }
 
-    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
+    fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         Ok(self.members.iter().map(|member| self.describe(member)).collect())
     }
 
-    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
         let member = |backup: &&BackupInfo| self.members.iter().find(|it| it.name == backup.label);
-        let mut locations: Vec<_> =
+        let locations: Vec<_> =
             chain.iter().filter_map(member).map(|it| it.location.clone()).collect();
-        Backup::open(locations.remove(0), locations, options).map_err(Error::in_chain)
+        Backup::open(&locations, options).map_err(OpenCause::in_chain)
     }
 }

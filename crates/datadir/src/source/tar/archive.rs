@@ -7,15 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
-use super::format::Format;
-use super::member::Member;
-use super::source::{Decoded, Plain, Source};
+use super::format::{ArchiveReader, DecodedReader, Member, PlainReader, packing_of};
 use super::tree::{Node, Tree, components};
-use super::walk::{Entry, Kind, Step, Walk};
-use super::wanted::CopyBudget;
-use crate::source::compression::Packing;
-use crate::source::error::Error;
-use crate::source::options::Options;
+use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
+use super::wanted::{ArchiveHints, CopyBudget};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::compression::Compression;
+use crate::source::packing::Packing;
 use crate::source::spool::Spool;
 
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
@@ -27,7 +26,7 @@ const DECOMPRESSION_BYTES: usize = 48 << 20;
 #[derive(Debug)]
 pub(crate) struct Archive {
     pub path: PathBuf,
-    pub format: Format,
+    pub compression: Option<Compression>,
     /// The problems of the archive itself.
     pub problems: Problems,
     pub(super) tree: Tree,
@@ -42,32 +41,23 @@ pub(crate) struct Archive {
     copies: Mutex<HashMap<u64, FileSpan>>,
 }
 
-/// What a repository knows about its archives. Their format cannot be recognized from their first
-/// bytes, which may be encrypted.
-pub(crate) struct ArchiveHints<'a> {
-    pub packing: Packing,
-    /// Returns whether the member with this name will be read out of order.
-    pub must_copy: &'a (dyn Fn(&[u8]) -> bool + Sync),
-    /// Whether the repository lists the files, so that a missing member would be noticed.
-    pub has_file_list: bool,
-}
-
 impl Archive {
-    /// Takes the first pass over each of these files, on several threads.
-    pub fn open_all(paths: &[PathBuf], options: &Options) -> Vec<Result<Self, Error>> {
-        Self::open_with_hints(paths, None, options)
+    /// Takes the first pass over one file.
+    pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, OpenCause> {
+        Self::open_all(&[path.to_owned()], None, options).remove(0)
     }
 
-    pub(super) fn open_with_hints(
+    /// Takes the first pass over each of these files, on several threads.
+    pub fn open_all(
         paths: &[PathBuf],
         hints: Option<&ArchiveHints<'_>>,
-        options: &Options,
-    ) -> Vec<Result<Self, Error>> {
+        options: &OpenOptions,
+    ) -> Vec<Result<Self, OpenCause>> {
         let find = |path: &PathBuf| {
-            let file = options.storage.find(path)?;
+            let file = options.store.find(path)?;
             let packing = match hints {
                 Some(hints) => Some(hints.packing.clone()),
-                None => Format::of(&file)?.map(Format::packing),
+                None => packing_of(&file)?,
             };
             Ok((packing, file))
         };
@@ -75,7 +65,7 @@ impl Archive {
         let packed =
             files.iter().flatten().filter(|it| it.0.as_ref().is_some_and(|it| !it.is_plain()));
         let stored_bytes = packed.map(|(_, file)| file.size()).sum();
-        let options = Options { scan: options.scan.metered(stored_bytes), ..options.clone() };
+        let options = OpenOptions { scan: options.scan.metered(stored_bytes), ..options.clone() };
         if stored_bytes > 0 {
             options.scan.announce_start();
         }
@@ -89,7 +79,7 @@ impl Archive {
             let open = |(packing, file)| {
                 Self::new(&paths[at], file, packing, &spool)?.indexed(hints, &options)
             };
-            (at, find(&paths[at]).map_err(Error::from).and_then(open))
+            (at, find(&paths[at]).map_err(OpenCause::from).and_then(open))
         });
         opened.sort_by_key(|(at, _)| *at);
         opened.into_iter().map(|(_, archive)| archive).collect()
@@ -101,14 +91,14 @@ impl Archive {
         file: FileSpan,
         packing: Option<Packing>,
         spool: &Arc<Spool>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, OpenCause> {
         let Some(packing) = packing else {
             let name = path.file_name().unwrap_or_default().display();
             let what =
                 format!("{name} is not a tar archive: it may be empty, damaged or encrypted");
-            return Err(Error::NotADataDirectory(what));
+            return Err(OpenCause::NotADataDirectory(what));
         };
-        let format = packing.compression.map_or(Format::Tar, Format::Compressed);
+        let compression = packing.compression;
         let bytes = if packing.is_plain() {
             file
         } else if has_memory() {
@@ -121,7 +111,7 @@ impl Archive {
         };
         Ok(Self {
             path: path.to_owned(),
-            format,
+            compression,
             problems: Problems::default(),
             tree: Tree::new(),
             has_lost_members: false,
@@ -136,8 +126,8 @@ impl Archive {
     fn indexed(
         mut self,
         hints: Option<&ArchiveHints<'_>>,
-        options: &Options,
-    ) -> Result<Self, Error> {
+        options: &OpenOptions,
+    ) -> Result<Self, OpenCause> {
         let mut source = self.source(&options.scan)?;
         // WAL-G's remote pushes have no end mark. A decoder or the list of files can still tell
         // whether such an archive is complete.
@@ -148,19 +138,19 @@ impl Archive {
     }
 
     /// Starts a pass over the archive.
-    fn source(&self, options: &ScanOptions) -> io::Result<Box<dyn Source>> {
+    fn source(&self, options: &ScanOptions) -> io::Result<Box<dyn ArchiveReader>> {
         Ok(match self.bytes.packed_range(0..1) {
-            Some((container, _)) => Box::new(Decoded::new(container.open(options)?)),
-            None => Box::new(Plain::new(self.bytes.clone(), options)),
+            Some((container, _)) => Box::new(DecodedReader::new(container.open(options)?)),
+            None => Box::new(PlainReader::new(self.bytes.clone(), options)),
         })
     }
 
-    fn index(&mut self, mut walk: Walk<'_>, budget: &mut CopyBudget<'_>) -> Result<(), Error> {
-        let mut progress = Progress::Start;
+    fn index(&mut self, mut walk: Walk<'_>, budget: &mut CopyBudget<'_>) -> Result<(), OpenCause> {
+        let mut progress = PassPosition::Start;
         while !walk.has_ended() {
             let error = match walk.step() {
-                Ok(Step::End) => break,
-                Ok(Step::DamagedHeader(offset)) => {
+                Ok(WalkStep::End) => break,
+                Ok(WalkStep::DamagedHeader(offset)) => {
                     let to = walk.has_ended().then_some("no valid header follows");
                     let to = to.unwrap_or("reading continues at the next header");
                     self.record_loss(format!(
@@ -168,14 +158,14 @@ impl Archive {
                     ));
                     continue;
                 }
-                Ok(Step::Zeroed(offset)) => {
+                Ok(WalkStep::Zeroed(offset)) => {
                     self.record_loss(format!(
                         "there are only zeros {progress}, from byte {offset} on: its end \
                          was never written"
                     ));
                     break;
                 }
-                Ok(Step::Member(entry)) => {
+                Ok(WalkStep::Member(entry)) => {
                     match self.add(entry, walk.source, budget, &mut progress) {
                         Ok(()) if self.tree.bytes() <= MAX_TREE_BYTES => continue,
                         Ok(()) => io::Error::other(format!(
@@ -186,23 +176,18 @@ impl Archive {
                     }
                 }
                 Err(error) if Walk::is_not_tar(&error) => {
-                    let format = self.format.name();
+                    let format = self.program();
                     let what = format!("it is compressed with {format}, but is not a tar archive");
-                    return Err(Error::NotADataDirectory(what));
+                    return Err(OpenCause::NotADataDirectory(what));
                 }
                 Err(error) => error,
             };
             // A lack of memory or temporary space is not damage of the archive.
-            let error = match Error::from(error) {
-                Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => error,
+            let error = match OpenCause::from(error) {
+                OpenCause::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => error,
                 other => return Err(other),
             };
-            self.record_read_failure(
-                &error,
-                progress,
-                walk.is_past_end_mark(),
-                walk.source.position(),
-            );
+            self.record_read_failure(&error, progress, &walk);
             break;
         }
         Ok(())
@@ -210,15 +195,15 @@ impl Archive {
 
     fn add(
         &mut self,
-        Entry { name, kind, end }: Entry,
-        source: &mut dyn Source,
+        MemberHeader { name, kind, end }: MemberHeader,
+        source: &mut dyn ArchiveReader,
         budget: &mut CopyBudget<'_>,
-        progress: &mut Progress,
+        progress: &mut PassPosition,
     ) -> io::Result<()> {
         let offset = source.position();
-        *progress = Progress::In { name: name.clone(), data: offset..end };
+        *progress = PassPosition::In { name: name.clone(), data: offset..end };
         let node = match kind {
-            Kind::File { size, pieces } => {
+            MemberKind::File { size, pieces } => {
                 let member = Member { offset, size, pieces: pieces.map(Into::into) };
                 if self.bytes.is_packed() && end > offset {
                     let copy = budget.offer(&name, end - offset, source, &self.spool)?;
@@ -226,15 +211,15 @@ impl Archive {
                 }
                 Some(Node::File(member))
             }
-            Kind::Folder => None,
-            Kind::SymbolicLink(target) => Some(Node::Link(target.into())),
-            Kind::HardLink(target) => Some(match self.tree.member(&target) {
+            MemberKind::Folder => None,
+            MemberKind::SymbolicLink(target) => Some(Node::Link(target.into())),
+            MemberKind::HardLink(target) => Some(match self.tree.member(&target) {
                 Some(Node::Folder(_)) | None => {
                     Node::Unreadable("a hard link to a file that is not in the archive".into())
                 }
                 Some(node) => node.clone(),
             }),
-            Kind::Other => Some(Node::Unreadable("not a regular file".into())),
+            MemberKind::Other => Some(Node::Unreadable("not a regular file".into())),
         };
         source.skip_to(end)?;
         self.whole_files += u64::from(matches!(node, Some(Node::File(_))));
@@ -242,21 +227,15 @@ impl Archive {
             Some(node) => self.tree.add(&name, node),
             None => drop(self.tree.add_folder(components(&name))),
         }
-        *progress = Progress::After(name);
+        *progress = PassPosition::After(name);
         Ok(())
     }
 
-    /// Records that nothing after `position` can be read, and why.
-    fn record_read_failure(
-        &mut self,
-        error: &io::Error,
-        progress: Progress,
-        is_past_end_mark: bool,
-        position: u64,
-    ) {
+    /// Records that nothing more can be read, and why.
+    fn record_read_failure(&mut self, error: &io::Error, progress: PassPosition, walk: &Walk<'_>) {
         let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
-        let format = self.format.name();
-        if is_past_end_mark {
+        let format = self.program();
+        if walk.is_past_end_mark() {
             let message = match is_cut {
                 true => "the archive is cut off after its last member".to_owned(),
                 false => format!(
@@ -270,14 +249,14 @@ impl Archive {
             false => format!("the archive is unreadable ({format}: {error})"),
         };
         let mut how_far = String::new();
-        if let Progress::In { name, data } = &progress {
-            let (done, all) = (position - data.start, data.end - data.start);
+        if let PassPosition::In { name, data } = &progress {
+            let (done, all) = (walk.source.position() - data.start, data.end - data.start);
             how_far = format!(", after {done} of its {all} bytes");
             self.tree.add(name, Node::Unreadable(format!("{what} in this file{how_far}").into()));
         }
         let rest = match self.whole_files {
             // A decoder notices a wrong checksum only at the end of a frame.
-            _ if !is_cut && self.format != Format::Tar => {
+            _ if !is_cut && self.compression.is_some() => {
                 "any member before that may be wrong too".to_owned()
             }
             0 => "no file is whole".to_owned(),
@@ -285,6 +264,11 @@ impl Archive {
             files => format!("the {files} files before that are whole"),
         };
         self.record_loss(format!("{what} {progress}{how_far}; {rest}"));
+    }
+
+    /// Returns the name of the program that wrote the archive.
+    fn program(&self) -> &'static str {
+        self.compression.map_or("tar", Compression::name)
     }
 
     fn record_loss(&mut self, message: String) {
@@ -346,13 +330,13 @@ fn has_memory() -> bool {
 }
 
 /// How far the first pass has come, for messages.
-enum Progress {
+enum PassPosition {
     Start,
     In { name: Vec<u8>, data: std::ops::Range<u64> },
     After(Vec<u8>),
 }
 
-impl std::fmt::Display for Progress {
+impl std::fmt::Display for PassPosition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Start => f.write_str("before its first member"),

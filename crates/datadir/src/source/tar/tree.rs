@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::member::Member;
+use super::format::Member;
 
 /// The maximum number of names that are looked up to resolve one path. Links can form loops.
 const MAX_STEPS: u32 = 10_000;

@@ -5,14 +5,14 @@
 //! into memory. It also takes a cut between two members for the end, and stops at a damaged header.
 
 use std::io;
+use std::ops::Range;
 
 use tar::{EntryType, Header};
 
-use super::format::{BLOCK, InvalidHeader, MAX_MEMBER_BYTES, is_header, is_tar};
-use super::member::Piece;
-use super::pax::{Pax, number};
-use super::source::Source;
-use super::sparse::{self, Map};
+use super::format::{
+    ArchiveReader, BLOCK, InvalidHeader, MAX_MEMBER_BYTES, Pax, SparseMap, decimal, is_header,
+    is_tar, read_sparse_map,
+};
 
 /// This is enough for the pax map of a segment in which every page has a hole.
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
@@ -20,9 +20,9 @@ const MAX_EXTENSION_BYTES: u64 = 16 << 20;
 const MAX_NAME_BYTES: usize = 4096;
 
 /// The next thing in an archive.
-pub(super) enum Step {
+pub(super) enum WalkStep {
     /// A member. The source is now at the start of its data.
-    Member(Entry),
+    Member(MemberHeader),
     /// The block at this offset is not a valid header. Everything up to the next header was
     /// skipped.
     DamagedHeader(u64),
@@ -31,17 +31,17 @@ pub(super) enum Step {
     End,
 }
 
-pub(super) struct Entry {
+pub(crate) struct MemberHeader {
     pub name: Vec<u8>,
-    pub kind: Kind,
+    pub kind: MemberKind,
     /// The offset at which the member's data ends.
     pub end: u64,
 }
 
-pub(super) enum Kind {
+pub(crate) enum MemberKind {
     File {
         size: u64,
-        pieces: Option<Vec<Piece>>,
+        pieces: Option<Vec<Range<u64>>>,
     },
     Folder,
     SymbolicLink(Vec<u8>),
@@ -59,7 +59,7 @@ struct Extensions {
 }
 
 pub(super) struct Walk<'a> {
-    pub source: &'a mut dyn Source,
+    pub source: &'a mut dyn ArchiveReader,
     /// The offset at which the next header is expected.
     next: u64,
     /// The header that was found after a damaged one, and that the next step returns.
@@ -69,7 +69,7 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(source: &'a mut dyn Source) -> Self {
+    pub fn new(source: &'a mut dyn ArchiveReader) -> Self {
         Self { source, next: 0, found: None, is_past_end_mark: false, needs_end_mark: true }
     }
 
@@ -80,7 +80,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Reads the next header. After an error, nothing more can be read.
-    pub fn step(&mut self) -> io::Result<Step> {
+    pub fn step(&mut self) -> io::Result<WalkStep> {
         let mut extensions = Extensions::default();
         loop {
             let header = match self.found.take() {
@@ -97,7 +97,7 @@ impl<'a> Walk<'a> {
                 EntryType::XHeader => self.extension(&header).map(|it| extensions.pax = it),
                 EntryType::XGlobalHeader => self.extension(&header).map(drop),
                 _ => match self.entry(&header, &extensions) {
-                    Ok(entry) => return Ok(Step::Member(entry)),
+                    Ok(entry) => return Ok(WalkStep::Member(entry)),
                     Err(error) => Err(error),
                 },
             };
@@ -111,11 +111,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn header(&mut self) -> io::Result<Result<Header, Step>> {
+    fn header(&mut self) -> io::Result<Result<Header, WalkStep>> {
         let has_padding = self.source.position() < self.next;
         if !self.needs_end_mark && has_padding && self.source.read(&mut [0])? == 0 {
             self.next = u64::MAX;
-            return Ok(Err(Step::End));
+            return Ok(Err(WalkStep::End));
         }
         self.source.skip_to(self.next)?;
         let block = self.block()?;
@@ -124,7 +124,7 @@ impl<'a> Walk<'a> {
         }
         if !self.needs_end_mark && self.source.position() == self.next {
             self.next = u64::MAX;
-            return Ok(Err(Step::End));
+            return Ok(Err(WalkStep::End));
         }
         let block = block.ok_or(io::ErrorKind::UnexpectedEof)?;
         if is_header(&block) {
@@ -137,20 +137,20 @@ impl<'a> Walk<'a> {
     ///
     /// Zeros mark the end only if nothing else follows, because a failing disk also leaves zeros.
     /// Reading to the end also makes a decoder verify its checksum.
-    fn search(&mut self, from: u64, first: Option<[u8; BLOCK]>) -> io::Result<Step> {
+    fn search(&mut self, from: u64, first: Option<[u8; BLOCK]>) -> io::Result<WalkStep> {
         self.is_past_end_mark = first == Some([0; BLOCK]);
         while let Some(block) = self.block()? {
             self.is_past_end_mark &= block == [0; BLOCK];
             if is_header(&block) {
                 self.found = Some(Header::from_byte_slice(&block).clone());
-                return Ok(Step::DamagedHeader(from));
+                return Ok(WalkStep::DamagedHeader(from));
             }
         }
         self.next = u64::MAX;
         Ok(match self.is_past_end_mark {
-            true if is_padding(from, self.source.position()) => Step::End,
-            true => Step::Zeroed(from),
-            false => Step::DamagedHeader(from),
+            true if is_padding(from, self.source.position()) => WalkStep::End,
+            true => WalkStep::Zeroed(from),
+            false => WalkStep::DamagedHeader(from),
         })
     }
 
@@ -193,7 +193,7 @@ impl<'a> Walk<'a> {
         Ok(self.extension(header)?.into_iter().take_while(|&byte| byte != 0).collect())
     }
 
-    fn entry(&mut self, header: &Header, extensions: &Extensions) -> io::Result<Entry> {
+    fn entry(&mut self, header: &Header, extensions: &Extensions) -> io::Result<MemberHeader> {
         let pax = Pax::parse(&extensions.pax).ok_or(InvalidHeader)?;
         let name = pax.get("GNU.sparse.name").or(pax.get("path")).or(extensions.name.as_deref());
         let name = name.map_or_else(|| header.path_bytes().into_owned(), Vec::from);
@@ -201,32 +201,32 @@ impl<'a> Walk<'a> {
         let link = link.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into());
         // The header of a tape label has an empty size field.
         let stated = header.entry_size().ok().or((header.as_old().size == [0; 12]).then_some(0));
-        let stored = pax.get("size").map_or(stated, number);
+        let stored = pax.get("size").map_or(stated, decimal);
         let stored = stored.filter(|&size| size < MAX_MEMBER_BYTES).ok_or(InvalidHeader)?;
         if name.len().max(link.len()) > MAX_NAME_BYTES {
             return Err(InvalidHeader.into());
         }
 
         let (kind, stored) = match header.entry_type() {
-            EntryType::Directory => (Kind::Folder, 0),
-            EntryType::Symlink => (Kind::SymbolicLink(link), stored),
-            EntryType::Link => (Kind::HardLink(link), stored),
+            EntryType::Directory => (MemberKind::Folder, 0),
+            EntryType::Symlink => (MemberKind::SymbolicLink(link), stored),
+            EntryType::Link => (MemberKind::HardLink(link), stored),
             // Old programs mark a folder only with a slash. In GNU tar's incremental archives, a
             // folder also has a listing as its data.
-            _ if name.ends_with(b"/") => (Kind::Folder, stored),
+            _ if name.ends_with(b"/") => (MemberKind::Folder, stored),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                match sparse::read(header, &pax, stored, self.source)? {
-                    Some(Map { size, pieces, stored }) => {
-                        (Kind::File { size, pieces: Some(pieces) }, stored)
+                match read_sparse_map(header, &pax, stored, self.source)? {
+                    Some(SparseMap { size, pieces, stored }) => {
+                        (MemberKind::File { size, pieces: Some(pieces) }, stored)
                     }
-                    None => (Kind::File { size: stored, pieces: None }, stored),
+                    None => (MemberKind::File { size: stored, pieces: None }, stored),
                 }
             }
-            _ => (Kind::Other, stored),
+            _ => (MemberKind::Other, stored),
         };
         let end = self.source.position() + stored;
         self.next = end.next_multiple_of(BLOCK as u64);
-        Ok(Entry { name, kind, end })
+        Ok(MemberHeader { name, kind, end })
     }
 }
 

@@ -6,28 +6,27 @@
 
 use std::io::{self, Read};
 
-use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind};
+use heapscan::{HeapPage, HeapTuple};
+use pagefile::release::catalogs;
+use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page};
 
-use super::archive::ArchiveHints;
 use super::tree::components;
-use crate::source::options::Options;
+use crate::catalog::schema::NAME_SIZE;
+use crate::options::{OpenOptions, WalReplay};
+use crate::source::packing::Packing;
+use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, is_wal};
 use crate::source::spool::Spool;
 
-/// The folders in which a server keeps the status of transactions.
-pub const STATUS_FOLDERS: [&str; 5] =
-    ["pg_xact", "pg_subtrans", "pg_twophase", "pg_multixact/offsets", "pg_multixact/members"];
 /// The files, other than catalogs, that are read before any relation.
 const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
 
 const PAGE_BYTES: usize = 8192;
-/// The size of a segment of `pg_xact` at the largest block size.
-pub(crate) const MAX_STATUS_FILE_BYTES: u64 = 1 << 20;
 
 /// The bytes that may still be copied. Each kind of member has its own budget, so that large
 /// catalogs cannot use up the space for the other kinds.
 pub(super) struct CopyBudget<'a> {
-    options: &'a Options,
+    options: &'a OpenOptions,
     hints: Option<&'a ArchiveHints<'a>>,
     first_file_bytes: u64,
     catalog_bytes: u64,
@@ -40,7 +39,7 @@ pub(super) struct CopyBudget<'a> {
 }
 
 impl<'a> CopyBudget<'a> {
-    pub fn new(options: &'a Options, hints: Option<&'a ArchiveHints<'a>>) -> Self {
+    pub fn new(options: &'a OpenOptions, hints: Option<&'a ArchiveHints<'a>>) -> Self {
         Self {
             options,
             hints,
@@ -78,11 +77,11 @@ impl<'a> CopyBudget<'a> {
         } else if is_wal(last) {
             // Copy the WAL of a backup, and that of `pg_wal.tar`, which has it at the top level.
             // The WAL of a cluster that was shut down is not needed.
-            self.options.wants_wal && (self.is_backup || components(name).count() == 1)
+            self.options.wal != WalReplay::Off && (self.is_backup || components(name).count() == 1)
         } else if let Some(file) = FileName::parse(last) {
             match (file.fork, file.main.parse(), file.segment) {
                 (ForkKind::Main, Ok(filenode), _)
-                    if self.options.catalogs.filenodes.contains(&filenode) =>
+                    if catalogs::ALL.iter().any(|it| it.oid == filenode) =>
                 {
                     spend(&mut self.catalog_bytes, size)
                 }
@@ -109,8 +108,7 @@ impl<'a> CopyBudget<'a> {
         }
         let mut first = [0; PAGE_BYTES];
         source.read_exact(&mut first)?;
-        let is_wanted =
-            (self.options.catalogs.looks_like_one)(&first) && spend(&mut self.guessed_bytes, size);
+        let is_wanted = looks_like_a_catalog(&first) && spend(&mut self.guessed_bytes, size);
         is_wanted.then(|| spool.copy(size, &mut first.chain(source))).transpose()
     }
 }
@@ -120,8 +118,29 @@ fn spend(budget: &mut u64, size: u64) -> bool {
     budget.checked_sub(size).map(|left| *budget = left).is_some()
 }
 
-/// Returns whether this is the name of a WAL segment or of a timeline history file.
-pub(crate) fn is_wal(name: &str) -> bool {
-    let (digits, len) = name.strip_suffix(".history").map_or((name, 24), |digits| (digits, 8));
-    digits.len() == len && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+/// What a repository knows about its archives. Their format cannot be recognized from their first
+/// bytes, which may be encrypted.
+pub(crate) struct ArchiveHints<'a> {
+    pub packing: Packing,
+    /// Returns whether the member with this name will be read out of order.
+    pub must_copy: &'a (dyn Fn(&[u8]) -> bool + Sync),
+    /// Whether the repository lists the files, so that a missing member would be noticed.
+    pub has_file_list: bool,
+}
+
+/// Whether every row on the page begins with an OID and a name, as in `pg_class` and `pg_database`.
+/// These two catalogs are needed to find the others, so recognizing them saves a pass for each.
+fn looks_like_a_catalog(page: &[u8]) -> bool {
+    let Some(page) = Page::parse(page).ok().and_then(|page| HeapPage::parse(page).ok()) else {
+        return false;
+    };
+    let is_named = |tuple: HeapTuple<'_>| {
+        let Some(field) = tuple.data().get(4..4 + NAME_SIZE) else { return false };
+        let (name, padding) = field.split_at(field.iter().position(|&byte| byte == 0).unwrap_or(0));
+        !name.is_empty()
+            && !name.iter().any(u8::is_ascii_control)
+            && padding.iter().all(|&byte| byte == 0)
+    };
+    let mut rows = page.tuples().peekable();
+    rows.peek().is_some() && rows.all(|it| it.is_ok_and(|(_, tuple)| is_named(tuple)))
 }

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 
-use super::manifest::Blocks;
+use super::manifest::BlockSizes;
 
 /// pgBackRest's super blocks have about 1 MB, or the size of one block if that is larger.
 const MAX_SUPER_BLOCK_BYTES: u64 = 64 << 20;
@@ -46,29 +46,29 @@ pub(crate) struct Piece {
 
 /// The parser's state for one backup, which it keeps from one run of that backup to the next.
 #[derive(Default)]
-struct Progress {
+struct BackupState {
     super_block: SuperBlock,
     next_block: u64,
 }
 
-struct Parser<'a> {
+struct MapParser<'a> {
     map: &'a [u8],
     position: usize,
-    blocks: Blocks,
+    blocks: BlockSizes,
     /// The stored size of the previous super block. The next is written as a difference from it.
     last_stored_size: Option<u64>,
     pieces: Vec<Piece>,
 }
 
 /// Returns the pieces of the file, in order.
-pub(crate) fn parse(map: &[u8], blocks: Blocks) -> io::Result<Vec<Piece>> {
+pub(crate) fn parse_block_map(map: &[u8], blocks: BlockSizes) -> io::Result<Vec<Piece>> {
     let mut parser =
-        Parser { map, position: 0, blocks, last_stored_size: None, pieces: Vec::new() };
+        MapParser { map, position: 0, blocks, last_stored_size: None, pieces: Vec::new() };
     parser.runs().ok_or_else(|| io::Error::other("its block map is not valid"))?;
     Ok(parser.pieces)
 }
 
-impl Parser<'_> {
+impl MapParser<'_> {
     fn runs(&mut self) -> Option<()> {
         const LAST_RUN: u64 = 1;
         (self.number()? == 0).then_some(())?;
@@ -77,7 +77,7 @@ impl Parser<'_> {
             let header = self.number()?;
             let reference = usize::try_from(header >> 3).ok()?;
             let is_new = !backups.contains_key(&reference);
-            let progress: &mut Progress = backups.entry(reference).or_default();
+            let progress: &mut BackupState = backups.entry(reference).or_default();
             // For a backup's first run, these flags say that a bundle number and an offset follow.
             // For a later run, the second says that the previous super block continues. The third
             // then says that the run ends there, and otherwise that a gap follows.
@@ -106,7 +106,7 @@ impl Parser<'_> {
 
     /// Parses the remaining super blocks of a run. The first begins `gap` bytes after the end of
     /// the backup's previous one.
-    fn super_blocks(&mut self, progress: &mut Progress, mut gap: u64) -> Option<()> {
+    fn super_blocks(&mut self, progress: &mut BackupState, mut gap: u64) -> Option<()> {
         const LAST_OF_RUN: u64 = 1;
         const HAS_PLAIN_SIZE: u64 = 2;
         const HAS_COUNT: u64 = 4;
@@ -135,7 +135,7 @@ impl Parser<'_> {
     }
 
     /// Parses which blocks of the current super block are used. Without a count, all of them are.
-    fn piece(&mut self, progress: &mut Progress, has_count: bool, resumes: bool) -> Option<()> {
+    fn piece(&mut self, progress: &mut BackupState, has_count: bool, resumes: bool) -> Option<()> {
         let (super_block, block_size) = (progress.super_block, self.blocks.block_size);
         let all = super_block.plain_size.div_ceil(block_size);
         let (count, skipped) = match has_count.then(|| self.number()) {
@@ -179,9 +179,9 @@ mod tests {
     fn a_super_block_may_have_64_megabytes() {
         // The map has one run with one super block of one block. `size` is its stored size times 8.
         let map = |size: [u8; 5]| [&[0, 1][..], &size, &[0; 6]].concat();
-        let blocks = Blocks { block_size: 8192, map_size: 13, hash_size: 6 };
-        let pieces = parse(&map([0x81, 0x80, 0x80, 0x80, 2]), blocks).unwrap();
+        let blocks = BlockSizes { block_size: 8192, map_size: 13, hash_size: 6 };
+        let pieces = parse_block_map(&map([0x81, 0x80, 0x80, 0x80, 2]), blocks).unwrap();
         assert_eq!(pieces[0].super_block.stored_size, 64 << 20);
-        assert!(parse(&map([0x89, 0x80, 0x80, 0x80, 2]), blocks).is_err());
+        assert!(parse_block_map(&map([0x89, 0x80, 0x80, 0x80, 2]), blocks).is_err());
     }
 }

@@ -1,38 +1,38 @@
-//! Presents one pgBackRest backup as [`Files`].
+//! Presents one pgBackRest backup as [`Files`], and unpacks its files.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, hash_map};
 use std::ffi::OsString;
+use std::fmt;
+use std::io::{self, BufRead, Cursor, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fmt, io};
 
-use pagefile::span::Fault;
+use pagefile::span::{Container, Fault, SpanReader, Splice};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions, Sealed, parallel};
+use sha1::{Digest, Sha1};
+use twox_hash::XxHash3_128;
 
-use super::contents::{Contents, damaged};
-use super::manifest::Place;
-use crate::source::compression::{Compression, Packing};
-use crate::source::encryption::Cipher;
-use crate::source::error::is_about_contents;
-use crate::source::manifest::FileList;
+use super::block_map::{Piece, SuperBlock, parse_block_map};
+use super::manifest::{BlockSizes, Manifest, Place};
+use crate::error::is_about_contents;
+use crate::source::compression::Compression;
+
+use crate::source::packing::{Cipher, Packing};
+use crate::source::paths::{distinct, is_url};
 use crate::source::spool::Spool;
-use crate::source::storage::{Storage, is_url};
+use crate::source::store::Store;
 
 /// A backup, together with the earlier backups that hold some of its files.
 pub(super) struct BackupSet {
-    pub storage: Storage,
+    pub store: Store,
     /// The folder that holds the stanza's backups.
     pub stanza: PathBuf,
-    pub label: String,
-    pub references: Vec<String>,
-    pub files: Arc<FileList>,
-    pub places: Vec<Place>,
-    pub folders: BTreeSet<PathBuf>,
+    pub manifest: Manifest,
     pub compression: Option<Compression>,
-    /// The extension of compressed files, without the dot.
-    pub extension: String,
-    pub passphrase: Option<Arc<[u8]>>,
-    pub has_raw_bundles: bool,
+    /// The bundles that have been found, by their backups and numbers. All files of a bundle are
+    /// slices of one span, so that a scan can group them and read them in stored order.
+    pub bundles: Mutex<HashMap<(usize, u64), FileSpan>>,
 }
 
 impl BackupSet {
@@ -42,34 +42,44 @@ impl BackupSet {
             Some(Compression::Gzip) if is_raw => Some(Compression::Zlib),
             other => other,
         };
-        let cipher = |passphrase| Cipher::Aes { passphrase, has_magic: !is_raw };
-        Packing { compression, cipher: self.passphrase.clone().map(cipher) }
+        let cipher =
+            |it: &str| Cipher::Aes { passphrase: it.as_bytes().into(), has_magic: !is_raw };
+        Packing { compression, cipher: self.manifest.passphrase.as_deref().map(cipher) }
     }
 
     /// Returns the path at which the backup with index `reference` stores bytes of the file with
     /// index `file`.
     pub fn stored_path(&self, file: usize, reference: usize, bundle: u64) -> PathBuf {
-        let backup = self.stanza.join(&self.references[reference]);
+        let backup = self.stanza.join(&self.manifest.references[reference]);
         if bundle > 0 {
             return backup.join(format!("bundle/{bundle}"));
         }
-        let mut path = backup.join(stored_name(self.files.get(file).path)).into_os_string();
-        match (self.places[file].blocks, self.compression) {
+        let mut path =
+            backup.join(stored_name(self.manifest.files.get(file).path)).into_os_string();
+        match (self.manifest.places[file].blocks, self.compression) {
             (Some(_), _) => path.push(".pgbi"),
-            (None, Some(_)) => path.push(format!(".{}", self.extension)),
+            (None, Some(_)) => path.push(format!(".{}", self.manifest.compression)),
             (None, None) => {}
         }
         path.into()
     }
 
-    pub fn find_stored(&self, path: &Path) -> io::Result<FileSpan> {
-        self.storage.find(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Fault::error(
-                ProblemKind::Missing,
-                format!("{}, which holds bytes of this file, is missing", path.display()),
-            ),
-            _ => error,
-        })
+    /// Finds the file at [`Self::stored_path`].
+    fn find_stored(&self, file: usize, reference: usize, bundle: u64) -> io::Result<FileSpan> {
+        let bundles = || self.bundles.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = bundles().get(&(reference, bundle)) {
+            return Ok(known.clone());
+        }
+        let path = self.stored_path(file, reference, bundle);
+        match self.store.find(&path) {
+            Ok(span) if bundle == 0 => Ok(span),
+            Ok(span) => Ok(bundles().entry((reference, bundle)).or_insert(span).clone()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let why = format!("{}, which holds bytes of this file, is missing", path.display());
+                Err(Fault::error(ProblemKind::Missing, why))
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -79,7 +89,7 @@ fn stored_name(path: &Path) -> PathBuf {
 
 impl fmt::Debug for BackupSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BackupSet").field("label", &self.label).finish_non_exhaustive()
+        f.debug_struct("BackupSet").field("label", &self.manifest.label).finish_non_exhaustive()
     }
 }
 
@@ -104,26 +114,27 @@ impl BackupFiles {
     }
 
     fn span(&self, file: usize) -> io::Result<FileSpan> {
-        let (set, size) = (&self.set, self.set.files.get(file).size);
-        let Place { reference, bundle, offset, stored_size, blocks, .. } = set.places[file];
+        let (set, size) = (&self.set, self.set.manifest.files.get(file).size);
+        let Place { reference, bundle, offset, stored_size, blocks, .. } =
+            set.manifest.places[file];
         if size == 0 {
             return Ok(FileSpan::from_bytes(Vec::new()));
         } else if let Some(copy) = self.copies().get(&file) {
             return Ok(copy.clone());
         }
-        let path = set.stored_path(file, reference, bundle);
-        let holder = set.find_stored(&path)?;
+        let path = || set.stored_path(file, reference, bundle);
+        let holder = set.find_stored(file, reference, bundle)?;
         if holder.size() < offset + stored_size {
-            return Err(damaged(&path, io::ErrorKind::UnexpectedEof.into()));
+            return Err(damaged(&path(), io::ErrorKind::UnexpectedEof.into()));
         } else if bundle == 0 && holder.size() > stored_size {
-            return Err(damaged(&path, io::Error::other("it is longer than the manifest says")));
+            return Err(damaged(&path(), io::Error::other("it is longer than the manifest says")));
         }
         let stored = holder.slice(offset..offset + stored_size);
         if blocks.is_none() && set.packing(false).is_plain() {
             return Ok(stored);
         }
         let packed =
-            FileSpan::packed(Arc::new(Contents { set: Arc::clone(set), file, stored }), size);
+            FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let copy = self.spool.copy_on_demand(packed, options);
         Ok(self.copies().entry(file).or_insert(copy).clone())
@@ -134,32 +145,30 @@ impl Sealed for BackupFiles {}
 
 impl Files for BackupFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        match self.set.files.position(path) {
+        match self.set.manifest.files.position(path) {
             Some(file) => self.span(file),
             None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not in the backup")),
         }
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let mut names = self.set.files.names_in(directory);
-        let folders = self.set.folders.range(directory.to_owned()..);
+        let mut names = self.set.manifest.files.names_in(directory);
+        let folders = self.set.manifest.folders.range(directory.to_owned()..);
         let within = folders.map_while(|folder| folder.strip_prefix(directory).ok());
         names.extend(within.filter_map(|rest| Some(rest.iter().next()?.to_owned())));
-        if names.is_empty() && !self.set.folders.contains(directory) {
+        if names.is_empty() && !self.set.manifest.folders.contains(directory) {
             return Err(io::Error::new(io::ErrorKind::NotFound, "it is not in the backup"));
         }
-        names.sort_unstable();
-        names.dedup();
-        Ok(names)
+        Ok(distinct(names))
     }
 
     fn full_path(&self, path: &Path) -> PathBuf {
-        self.set.stanza.join(&self.set.label).join(stored_name(path))
+        self.set.stanza.join(&self.set.manifest.label).join(stored_name(path))
     }
 
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let files: BTreeSet<_> =
-            paths.iter().filter_map(|it| self.set.files.position(it)).collect();
+            paths.iter().filter_map(|it| self.set.manifest.files.position(it)).collect();
         let copy = |&file: &usize| {
             let span = self.span(file)?;
             if span.is_packed() {
@@ -179,5 +188,254 @@ impl Files for BackupFiles {
         // it.
         let is_damage = |error: &io::Error| is_about_contents(error) || Fault::is_in(error);
         outcomes.into_iter().filter_map(Result::err).find(|it| !is_damage(it)).map_or(Ok(()), Err)
+    }
+}
+
+/// A file that is compressed, encrypted or stored in blocks.
+#[derive(Clone, Debug)]
+struct PackedFile {
+    pub set: Arc<BackupSet>,
+    /// The index of the file in the manifest.
+    pub file: usize,
+    /// The bytes that the manifest points to. If they end with a block map, that can point to more.
+    pub stored: FileSpan,
+}
+
+/// Adds the path of the stored file to an error about its contents, because that is the file which
+/// the user has to replace.
+fn damaged(path: &Path, error: io::Error) -> io::Error {
+    let path = path.display();
+    match error.kind() {
+        _ if !is_about_contents(&error) => error,
+        io::ErrorKind::UnexpectedEof => {
+            Fault::error(ProblemKind::Archive, format!("{path} is cut off"))
+        }
+        _ => Fault::error(ProblemKind::Archive, format!("{path} is damaged: {error}")),
+    }
+}
+
+impl PackedFile {
+    pub fn size(&self) -> u64 {
+        self.set.manifest.files.get(self.file).size
+    }
+
+    pub fn stored_path(&self) -> PathBuf {
+        let place = &self.set.manifest.places[self.file];
+        self.set.stored_path(self.file, place.reference, place.bundle)
+    }
+}
+
+impl Container for PackedFile {
+    fn stored_size(&self) -> u64 {
+        self.stored.size()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.stored.is_remote()
+    }
+
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        let place = &self.set.manifest.places[self.file];
+        if let Some(blocks) = place.blocks {
+            return Ok(Box::new(BlockReader::open(self, blocks, options)?));
+        }
+        let (input, expected) = (self.stored.reader(options), place.stored_checksum);
+        let stored = ChecksumReader { input, digest: Sha1::new(), hashed: 0, expected };
+        let (packing, path) = (
+            self.set.packing(place.bundle > 0 && self.set.manifest.has_raw_bundles),
+            self.stored_path(),
+        );
+        let plain = packing.unpack(Box::new(stored)).map_err(|error| damaged(&path, error))?;
+        Ok(Box::new(ExactReader { plain, left: self.size(), path }))
+    }
+}
+
+/// A reader of stored bytes that fails at their end if they do not have the manifest's checksum.
+///
+/// pgBackRest's zstd frames have no checksum of their own. The stored bytes are far fewer than the
+/// unpacked ones, so every command can afford to hash them.
+struct ChecksumReader {
+    input: SpanReader,
+    digest: Sha1,
+    /// The number of bytes in the input's buffer that are already hashed.
+    hashed: usize,
+    expected: Option<[u8; 20]>,
+}
+
+impl BufRead for ChecksumReader {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let bytes = self.input.fill_buf()?;
+        let Some(expected) = self.expected else { return Ok(bytes) };
+        if bytes.is_empty() && self.digest.clone().finalize()[..] != expected {
+            return Err(io::Error::other(
+                "the stored bytes of this file do not have the manifest's SHA-1, so any \
+                 of its blocks may be wrong",
+            ));
+        }
+        self.digest.update(&bytes[self.hashed..]);
+        self.hashed = bytes.len();
+        Ok(bytes)
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.hashed = self.hashed.saturating_sub(bytes);
+        self.input.consume(bytes);
+    }
+}
+
+impl Read for ChecksumReader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let len = self.fill_buf()?.read(bytes)?;
+        self.consume(len);
+        Ok(len)
+    }
+}
+
+/// A reader of unpacked bytes with a known length. Before it returns the last bytes, it reads the
+/// input to its end, so that a wrong checksum is never missed.
+struct ExactReader {
+    plain: Box<dyn Read + Send>,
+    left: u64,
+    path: PathBuf,
+}
+
+impl Read for ExactReader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.left.min(bytes.len() as u64) as usize;
+        let mut read = || {
+            let len = self.plain.read(&mut bytes[..wanted])?;
+            self.left -= len as u64;
+            if (len == 0 && wanted > 0) || (self.left == 0 && self.plain.read(&mut [0])? > 0) {
+                return Err(io::Error::other("this file does not unpack to the manifest's size"));
+            }
+            Ok(len)
+        };
+        read().map_err(|error| damaged(&self.path, error))
+    }
+}
+
+/// The map of a 1 GB segment has less than 2 MB.
+const MAX_MAP_BYTES: u64 = 16 << 20;
+/// Limits the memory for unpacked super blocks. One is kept for each backup that has a part of the
+/// file.
+const MAX_UNPACKED_BYTES: usize = 512 << 20;
+
+/// Reads a file that is stored in blocks, from its start to its end.
+///
+/// The super blocks that the map names are spliced together in the order of their first use. A
+/// single read stream can then look ahead through all of them, even if they are in different
+/// backups.
+struct BlockReader {
+    contents: PackedFile,
+    blocks: BlockSizes,
+    packing: Packing,
+    map: Vec<u8>,
+    pieces: std::vec::IntoIter<Piece>,
+    stored: SpanReader,
+    /// The most recent unpacked super block of each backup.
+    unpacked: HashMap<usize, Vec<u8>>,
+    /// The unread rest of the current piece: its backup, and a range of that backup's super block.
+    current: (usize, Range<usize>),
+}
+
+impl BlockReader {
+    pub fn open(
+        contents: &PackedFile,
+        blocks: BlockSizes,
+        options: &ScanOptions,
+    ) -> io::Result<Self> {
+        let packing = contents.set.packing(true);
+        let read_map = || {
+            if blocks.map_size > MAX_MAP_BYTES {
+                let megabytes = MAX_MAP_BYTES >> 20;
+                return Err(io::Error::other(format!(
+                    "its block map is larger than {megabytes} MB"
+                )));
+            }
+            let stored = contents.stored.slice(contents.stored.size() - blocks.map_size..u64::MAX);
+            let stored = Box::new(Cursor::new(stored.read(0..MAX_MAP_BYTES)?));
+            let mut map = Vec::new();
+            Packing { compression: None, ..packing.clone() }
+                .unpack(stored)?
+                .read_to_end(&mut map)?;
+            let pieces = parse_block_map(&map, blocks)?;
+            if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size() {
+                return Err(io::Error::other("its block map does not cover the file"));
+            }
+            Ok((pieces, map))
+        };
+        let (pieces, map) = read_map().map_err(|error| damaged(&contents.stored_path(), error))?;
+
+        let (mut splice, mut files) = (Splice::new(), HashMap::new());
+        for Piece { super_block, .. } in pieces.iter().filter(|piece| !piece.resumes) {
+            let SuperBlock { reference, bundle, offset, stored_size, .. } = *super_block;
+            let path = || contents.set.stored_path(contents.file, reference, bundle);
+            if reference >= contents.set.manifest.references.len() {
+                let error = io::Error::other("its block map names an unknown backup");
+                return Err(damaged(&contents.stored_path(), error));
+            }
+            let file = match files.entry((reference, bundle)) {
+                hash_map::Entry::Occupied(known) => known.into_mut(),
+                hash_map::Entry::Vacant(new) => {
+                    new.insert(contents.set.find_stored(contents.file, reference, bundle)?)
+                }
+            };
+            if offset + stored_size > file.size() {
+                return Err(damaged(&path(), io::ErrorKind::UnexpectedEof.into()));
+            }
+            splice.push(file, offset..offset + stored_size);
+        }
+        Ok(Self {
+            contents: contents.clone(),
+            blocks,
+            packing,
+            map,
+            pieces: pieces.into_iter(),
+            stored: splice.finish().reader(options),
+            unpacked: HashMap::new(),
+            current: (0, 0..0),
+        })
+    }
+
+    fn load(&mut self, piece: &Piece) -> io::Result<()> {
+        let SuperBlock { reference, stored_size, plain_size, .. } = piece.super_block;
+        if self.unpacked.values().map(Vec::len).sum::<usize>() > MAX_UNPACKED_BYTES {
+            let megabytes = MAX_UNPACKED_BYTES >> 20;
+            let message = format!("a file's super blocks need more than {megabytes} MB of memory");
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
+        }
+        let plain = self.unpacked.entry(reference).or_default();
+        if !piece.resumes {
+            let mut stored = vec![0; stored_size as usize];
+            self.stored.read_exact(&mut stored)?;
+            plain.resize(plain_size as usize, 0);
+            self.packing.unpack(Box::new(Cursor::new(stored)))?.read_exact(plain)?;
+        }
+        let hashes = self.map[piece.hashes.clone()].chunks(self.blocks.hash_size);
+        let mut blocks =
+            plain[piece.bytes.clone()].chunks(self.blocks.block_size as usize).zip(hashes);
+        if !blocks.all(|(block, hash)| XxHash3_128::oneshot(block).to_be_bytes().starts_with(hash))
+        {
+            return Err(io::Error::other("a block does not match its hash in the block map"));
+        }
+        self.current = (reference, piece.bytes.clone());
+        Ok(())
+    }
+}
+
+impl Read for BlockReader {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.current.1.is_empty() {
+            let Some(piece) = self.pieces.next() else { return Ok(0) };
+            self.load(&piece).map_err(|error| {
+                let SuperBlock { reference, bundle, .. } = piece.super_block;
+                let PackedFile { set, file, .. } = &self.contents;
+                damaged(&set.stored_path(*file, reference, bundle), error)
+            })?;
+        }
+        let (reference, rest) = &mut self.current;
+        let len = (&self.unpacked[reference][rest.clone()]).read(bytes)?;
+        rest.start += len;
+        Ok(len)
     }
 }

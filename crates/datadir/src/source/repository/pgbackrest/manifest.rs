@@ -1,14 +1,18 @@
 //! Parses `backup.manifest`, which lists every file of the cluster and where it is stored.
+//!
+//! Manifests and info files are INI files with JSON values. The entry `backrest-checksum` is the
+//! SHA-1 of all other entries, written as one compact JSON object.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use sha1::{Digest, Sha1};
 
-use super::ini::{self, Entry};
-use crate::source::error::over_limit;
+use crate::error::over_limit;
 use crate::source::manifest::{Algorithm, FileList, ListedFile};
 
 /// This is well above the largest block size that pgBackRest uses.
@@ -27,7 +31,7 @@ const MAX_HASH_BYTES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Manifest {
-    pub files: FileList,
+    pub files: Arc<FileList>,
     /// The place of each of `files`, in the same order.
     pub places: Vec<Place>,
     /// The folders within the data directory. Empty ones are known only from this list.
@@ -59,12 +63,12 @@ pub(crate) struct Place {
     pub stored_size: u64,
     /// The SHA-1 of the stored bytes.
     pub stored_checksum: Option<[u8; 20]>,
-    pub blocks: Option<Blocks>,
+    pub blocks: Option<BlockSizes>,
 }
 
 /// The parameters of a file that is stored in blocks.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Blocks {
+pub(crate) struct BlockSizes {
     pub block_size: u64,
     /// The size of the block map, which is at the end of the stored bytes.
     pub map_size: u64,
@@ -72,7 +76,7 @@ pub(crate) struct Blocks {
 }
 
 #[derive(Deserialize)]
-struct File {
+struct FileSetting {
     size: u64,
     checksum: Option<String>,
     reference: Option<String>,
@@ -94,22 +98,24 @@ struct File {
 
 impl Manifest {
     pub fn read(input: impl BufRead) -> io::Result<Self> {
-        let (mut manifest, mut version) = (Self::default(), String::new());
-        ini::read(input, |entry| {
+        let (mut manifest, mut files, mut version) =
+            (Self::default(), FileList::default(), String::new());
+        read_ini(input, |entry| {
             match (entry.section, entry.key) {
                 ("backrest", "backrest-version") => version = entry.value()?,
                 ("backup", "backup-block-incr") => {
                     manifest.has_beta_maps = entry.value()? && version.starts_with("2.45");
                 }
+                ("target:file", name) => manifest.add_file(&mut files, name, entry.value()?)?,
                 _ => manifest.add(&entry)?,
             }
             Ok(())
         })?;
-        manifest.places = manifest.files.sort_with(&manifest.places).map_err(io::Error::other)?;
-        Ok(manifest)
+        let places = files.sort_with(&manifest.places).map_err(io::Error::other)?;
+        Ok(Self { files: Arc::new(files), places, ..manifest })
     }
 
-    fn add(&mut self, entry: &Entry<'_>) -> io::Result<()> {
+    fn add(&mut self, entry: &Setting<'_>) -> io::Result<()> {
         match (entry.section, entry.key) {
             ("backup", "backup-archive-start") => self.wal[0] = entry.value()?,
             ("backup", "backup-archive-stop") => self.wal[1] = entry.value()?,
@@ -131,7 +137,6 @@ impl Manifest {
                 self.compression = entry.value::<String>()?.replace("none", "");
             }
             ("cipher", "cipher-pass") => self.passphrase = Some(entry.value()?),
-            ("target:file", name) => self.add_file(name, entry.value()?)?,
             ("target:path", _) if self.folders.len() == MAX_FOLDERS => {
                 return Err(over_limit(format!("it lists more than {MAX_FOLDERS} folders")));
             }
@@ -143,7 +148,7 @@ impl Manifest {
         Ok(())
     }
 
-    fn add_file(&mut self, name: &str, file: File) -> io::Result<()> {
+    fn add_file(&mut self, files: &mut FileList, name: &str, file: FileSetting) -> io::Result<()> {
         let invalid = || io::Error::other(format!("the entry of {name} is not valid"));
         let sha1 = |digits: Option<String>| {
             digits.map(|it| hex::FromHex::from_hex(it).map_err(|_| invalid())).transpose()
@@ -151,13 +156,13 @@ impl Manifest {
         let (checksum, stored_checksum): (Option<[u8; 20]>, _) =
             (sha1(file.checksum)?, sha1(file.stored_checksum)?);
         let stored_size = file.stored_size.unwrap_or(file.size);
-        let blocks = Blocks {
+        let blocks = BlockSizes {
             block_size: file.pages_per_block.saturating_mul(BLOCK_SIZE_UNIT),
             map_size: file.map_size,
             hash_size: file.hash_size.unwrap_or(DEFAULT_HASH_BYTES),
         };
         let blocks = (blocks.map_size > 0).then_some(blocks);
-        let is_valid = |it: Blocks| {
+        let is_valid = |it: BlockSizes| {
             (1..=MAX_BLOCK_BYTES).contains(&it.block_size)
                 && it.map_size <= stored_size
                 && (1..=MAX_HASH_BYTES).contains(&it.hash_size)
@@ -171,9 +176,9 @@ impl Manifest {
         let checksum = checksum.or_else(|| (file.size == 0).then(|| Sha1::digest([]).into()));
         let checksum = checksum.as_ref().map(|it| (Algorithm::Sha1, &it[..]));
         let listed = ListedFile { path: within_cluster(name)?, size: file.size, checksum };
-        self.files.push(listed).map_err(io::Error::other)?;
+        files.push(listed).map_err(io::Error::other)?;
         let reference = self.reference(&file.reference.unwrap_or_else(|| self.label.clone()))?;
-        let File { bundle, offset, .. } = file;
+        let FileSetting { bundle, offset, .. } = file;
         self.places.push(Place { reference, bundle, offset, stored_size, stored_checksum, blocks });
         Ok(())
     }
@@ -195,7 +200,7 @@ impl Manifest {
 
 /// Returns whether this is a label such as `20261220-020001F` or
 /// `20261220-020001F_20261221-020001I`. A valid label is safe to use in a path.
-pub(crate) fn is_label(text: &str) -> bool {
+pub(super) fn is_label(text: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_digit() || b"-_FDI".contains(&byte);
     matches!(text.len(), 16 | 33) && text.as_bytes()[15] == b'F' && text.bytes().all(is_allowed)
 }
@@ -206,6 +211,94 @@ fn within_cluster(name: &str) -> io::Result<&Path> {
         Err(_) if Path::new(name).starts_with("pg_tblspc") => Ok(Path::new(name)),
         Err(_) => Err(io::Error::other(format!("{name} lies outside the data directory"))),
     }
+}
+
+/// A line can be long, because it may list all damaged pages of a file.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const FORMAT: &str = "5";
+
+pub(super) struct Setting<'a> {
+    pub section: &'a str,
+    pub key: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Setting<'a> {
+    pub fn value<T: serde::Deserialize<'a>>(&self) -> io::Result<T> {
+        // Drop the parser's message, because it quotes the value, which may be a secret key.
+        serde_json::from_str(self.value)
+            .map_err(|_| io::Error::other(format!("the value of {} is not valid", self.key)))
+    }
+}
+
+/// Calls `visit` for each entry. The checksum comes last, so the entries can be trusted only if
+/// this returns `Ok`.
+///
+/// An unknown repository format gives [`io::ErrorKind::Unsupported`].
+pub(super) fn read_ini(
+    mut input: impl BufRead,
+    mut visit: impl FnMut(Setting<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut line, mut section, mut hashed_section) = (String::new(), String::new(), None);
+    let (mut digest, mut expected) = (Sha1::new_with_prefix("{"), None);
+    loop {
+        line.clear();
+        match (&mut input).take(MAX_LINE_BYTES + 1).read_line(&mut line)? as u64 {
+            0 => break,
+            1..=MAX_LINE_BYTES => {}
+            _ => {
+                let megabytes = MAX_LINE_BYTES >> 20;
+                return Err(over_limit(format!("a line is longer than {megabytes} MB")));
+            }
+        }
+        let line = line.trim_end_matches(['\r', '\n']);
+        if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            name.clone_into(&mut section);
+            continue;
+        } else if line.is_empty() {
+            continue;
+        }
+        let (key, value) =
+            split_line(line).ok_or_else(|| io::Error::other("a line is not valid"))?;
+        let entry = Setting { section: &section, key, value };
+        match (entry.section, key) {
+            ("backrest", "backrest-checksum") => {
+                expected = Some(entry.value::<String>()?);
+                continue;
+            }
+            ("backrest", "backrest-format") if value != FORMAT => {
+                let format: u32 = entry.value()?;
+                let message = format!("repository format {format}");
+                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+            }
+            _ => {}
+        }
+        if hashed_section.as_ref() == Some(&section) {
+            digest.update(",");
+        } else {
+            digest.update(if hashed_section.is_some() { "}," } else { "" });
+            digest.update(serde_json::to_string(&section)? + ":{");
+            hashed_section = Some(section.clone());
+        }
+        digest.update(serde_json::to_string(key)? + ":");
+        digest.update(value);
+        visit(entry)?;
+    }
+    match expected {
+        // The fuzzer would never produce a valid checksum.
+        _ if cfg!(fuzzing) => Ok(()),
+        None => Err(io::Error::other("it is cut off before its checksum")),
+        Some(expected) if expected == hex::encode(digest.chain_update("}}").finalize()) => Ok(()),
+        Some(_) => Err(io::Error::other("its own checksum does not match")),
+    }
+}
+
+/// Splits a line into its key and its value. A key may be a file name with an equals sign, so this
+/// splits at the first equals sign that is followed by valid JSON.
+fn split_line(line: &str) -> Option<(&str, &str)> {
+    const MAX_TRIES: usize = 256;
+    let splits = line.match_indices('=').map(|(at, _)| (&line[..at], &line[at + 1..]));
+    splits.take(MAX_TRIES).find(|(_, value)| serde_json::from_str::<IgnoredAny>(value).is_ok())
 }
 
 #[cfg(test)]
@@ -244,5 +337,11 @@ mod tests {
         ] {
             assert_eq!(Manifest::read(text.as_bytes()).err().unwrap().to_string(), message);
         }
+    }
+
+    #[test]
+    fn a_key_may_contain_an_equals_sign() {
+        assert_eq!(split_line(r#"a=b={"c":"d=1"}"#), Some(("a=b", r#"{"c":"d=1"}"#)));
+        assert_eq!(split_line("a=b"), None);
     }
 }

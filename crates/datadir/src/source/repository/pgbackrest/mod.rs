@@ -7,33 +7,36 @@
 //! the key of the manifests, each manifest holds the key of its files, and `archive.info` holds the
 //! key of the WAL.
 
-pub(crate) mod block_map;
-mod blocks;
-mod contents;
+mod block_map;
 mod files;
-pub(crate) mod ini;
-pub(crate) mod manifest;
+mod manifest;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use pagefile::ScanOptions;
 use serde::Deserialize;
 
+#[cfg(fuzzing)]
+pub(crate) use self::block_map::parse_block_map;
 use self::files::{BackupFiles, BackupSet};
-use self::manifest::{Manifest, is_label};
-use super::wal::WalArchive;
-use super::{BackupInfo, BackupKind, Repository, quote, time};
+#[cfg(fuzzing)]
+pub(crate) use self::manifest::BlockSizes;
+pub(crate) use self::manifest::Manifest;
+use self::manifest::{is_label, read_ini};
+use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
+use crate::error::{OpenCause, is_about_contents};
+use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::{Compression, Input};
-use crate::source::encryption::{AES_MAGIC, Cipher};
-use crate::source::error::{Error, check_size, is_about_contents};
+use crate::source::compression::ByteStream;
 use crate::source::manifest::{ManifestFiles, ManifestState};
-use crate::source::options::Options;
-use crate::source::storage::{Listing, Storage};
+use crate::source::packing::{AES_MAGIC, Cipher};
+use crate::source::paths::{FolderListing, quote, resolved};
+use crate::source::store::Store;
+use crate::source::wal::WalArchive;
 
 const PASSPHRASE: &str = "PGBACKREST_REPO1_CIPHER_PASS";
 const INFO: &str = "backup.info";
@@ -46,7 +49,7 @@ const LABEL_TIME_LEN: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Stanza {
-    storage: Storage,
+    store: Store,
     /// The folder `ROOT/backup/STANZA`.
     path: PathBuf,
 }
@@ -67,14 +70,14 @@ struct FinishedBackup {
 
 /// The contents of `backup.info` or `archive.info`.
 #[derive(Default)]
-pub(crate) struct Info {
+pub(crate) struct StanzaInfo {
     backups: BTreeMap<String, FinishedBackup>,
     /// The version and the system identifier of each cluster that the stanza has had, by its ID.
     clusters: BTreeMap<u32, (String, u64)>,
     passphrase: Option<String>,
 }
 
-impl Info {
+impl StanzaInfo {
     pub fn read(input: impl BufRead) -> io::Result<Self> {
         #[derive(Deserialize)]
         struct Cluster {
@@ -84,7 +87,7 @@ impl Info {
             system_identifier: u64,
         }
         let mut info = Self::default();
-        ini::read(input, |entry| {
+        read_ini(input, |entry| {
             match (entry.section, entry.key) {
                 ("backup:current", label) if is_label(label) => {
                     info.backups.insert(label.to_owned(), entry.value()?);
@@ -104,11 +107,11 @@ impl Info {
 }
 
 impl Stanza {
-    pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
+    pub fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Self> {
         // A Barman backup has a `backup.info` too, but no `backup.info.copy`.
         let is_stanza = names.has_file("backup.info.copy")
             || (names.has_file(INFO) && path.parent().is_some_and(|it| it.ends_with("backup")));
-        is_stanza.then(|| Self { storage: storage.clone(), path: path.to_owned() })
+        is_stanza.then(|| Self { store: store.clone(), path: path.to_owned() })
     }
 
     /// Returns the label if a path within a stanza means one backup.
@@ -127,12 +130,11 @@ impl Stanza {
         path: &Path,
         max_bytes: u64,
         passphrase: Option<&str>,
-        parse: impl Fn(Input) -> io::Result<T>,
-    ) -> Result<T, Error> {
+        parse: impl Fn(ByteStream) -> io::Result<T>,
+    ) -> Result<T, OpenCause> {
         let read = |path: &Path| {
-            let file = self.storage.find(path)?;
-            check_size(&file, max_bytes)?;
-            let input: Input = Box::new(file.reader(&ScanOptions::new()));
+            let file = self.store.find_at_most(path, max_bytes)?;
+            let input: ByteStream = Box::new(file.reader(&ScanOptions::new()));
             if file.read(0..AES_MAGIC.len() as u64)? != AES_MAGIC {
                 return Ok(parse(input)?);
             }
@@ -142,54 +144,60 @@ impl Stanza {
             cipher.decrypt(input).and_then(&parse).map_err(|error| match error.kind() {
                 // These errors show that the file was decrypted correctly.
                 io::ErrorKind::Unsupported | io::ErrorKind::FileTooLarge => error.into(),
-                _ if passphrase.is_none() && is_about_contents(&error) => Error::Key(format!(
-                    "{PASSPHRASE} does not decrypt {}: the passphrase is wrong, or the \
+                _ if passphrase.is_none() && is_about_contents(&error) => {
+                    OpenCause::EncryptionKey(format!(
+                        "{PASSPHRASE} does not decrypt {}: the passphrase is wrong, or the \
                      file is damaged",
-                    path.display()
-                )),
+                        path.display()
+                    ))
+                }
                 _ => error.into(),
             })
         };
         let mut copy = path.as_os_str().to_owned();
         copy.push(".copy");
         read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
-            if let Error::Io(error) = &error
+            if let OpenCause::Io(error) = &error
                 && error.kind() == io::ErrorKind::FileTooLarge
             {
-                return Error::over_limit(path, error);
+                return OpenCause::over_limit(path, error);
             }
             let path = path.display();
             match error {
-                Error::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                    Error::Damaged(format!("{path} is missing, and it has no usable copy"))
+                OpenCause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                    OpenCause::DamagedRepository(format!(
+                        "{path} is missing, and it has no usable copy"
+                    ))
                 }
-                Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    Error::Unsupported(format!(
+                OpenCause::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    OpenCause::Unsupported(format!(
                         "{path} has pgBackRest's {error}, and only format 5 is supported"
                     ))
                 }
-                Error::Io(error) if is_about_contents(&error) => {
-                    Error::Damaged(format!("{path} is damaged, and it has no usable copy: {error}"))
+                OpenCause::Io(error) if is_about_contents(&error) => OpenCause::DamagedRepository(
+                    format!("{path} is damaged, and it has no usable copy: {error}"),
+                ),
+                OpenCause::Io(error) => {
+                    io::Error::new(error.kind(), format!("{path}: {error}")).into()
                 }
-                Error::Io(error) => io::Error::new(error.kind(), format!("{path}: {error}")).into(),
                 other => other,
             }
         })
     }
 
-    fn read_info(&self, path: &Path) -> Result<Info, Error> {
-        self.read(path, MAX_INFO_BYTES, None, Info::read)
+    fn read_info(&self, path: &Path) -> Result<StanzaInfo, OpenCause> {
+        self.read(path, MAX_INFO_BYTES, None, StanzaInfo::read)
     }
 
     /// Returns the root of the repository and the name of the stanza.
     fn root_and_name(&self) -> (PathBuf, PathBuf) {
-        let path = super::resolved(&self.path);
+        let path = resolved(&self.path);
         let root = path.ancestors().nth(2).unwrap_or(&path);
         (root.to_owned(), path.file_name().unwrap_or_default().into())
     }
 
     /// Finds the WAL of the manifest's cluster, which is in a folder such as `archive/STANZA/18-1`.
-    fn wal_archive(&self, manifest: &Manifest) -> Result<WalArchive, Error> {
+    fn wal_archive(&self, manifest: &Manifest) -> Result<WalArchive, OpenCause> {
         let (root, name) = self.root_and_name();
         let archive = root.join("archive").join(name);
         let info = self.read_info(&archive.join("archive.info"))?;
@@ -197,24 +205,22 @@ impl Stanza {
         let mut clusters = info.clusters.iter().filter(|(_, (version, _))| is_plain(version));
         let Some((number, (version, _))) = clusters.rfind(|(_, it)| **it == manifest.cluster)
         else {
-            return Err(Error::Damaged(format!(
-                "{} has no WAL of this cluster",
-                archive.display()
-            )));
+            let why = format!("{} has no WAL of this cluster", archive.display());
+            return Err(OpenCause::DamagedRepository(why));
         };
         let cipher = info
             .passphrase
             .map(|it| Cipher::Aes { passphrase: it.as_bytes().into(), has_magic: true });
         let folder = archive.join(format!("{version}-{number}"));
-        Ok(WalArchive::new(&self.storage, folder, manifest.wal.clone(), cipher))
+        Ok(WalArchive::new(&self.store, folder, manifest.wal.clone(), cipher))
     }
 }
 
-fn passphrase_from_environment() -> Result<Vec<u8>, Error> {
+fn passphrase_from_environment() -> Result<Vec<u8>, OpenCause> {
     let passphrase = std::env::var_os(PASSPHRASE).filter(|it| !it.is_empty());
     let advice =
         || format!("this pgBackRest repository is encrypted; set {PASSPHRASE} to its passphrase");
-    passphrase.map(OsStringExt::into_vec).ok_or_else(|| Error::Key(advice()))
+    passphrase.map(OsStringExt::into_vec).ok_or_else(|| OpenCause::EncryptionKey(advice()))
 }
 
 impl Repository for Stanza {
@@ -226,9 +232,9 @@ impl Repository for Stanza {
         &self.path
     }
 
-    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
+    fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let mut info = self.read_info(&self.path.join(INFO))?;
-        let folders = self.storage.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
+        let folders = self.store.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
         let labels: std::collections::BTreeSet<_> =
             folders.chain(info.backups.keys().cloned()).collect();
         let describe = |label: String| {
@@ -241,7 +247,7 @@ impl Repository for Stanza {
             let mut backup = BackupInfo::new(self, &label, kind, self.path.join(&label));
             if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
                 (backup.start, backup.end) =
-                    (Some(time::from_unix_seconds(start)), Some(time::from_unix_seconds(end)));
+                    (Some(from_unix_seconds(start)), Some(from_unix_seconds(end)));
                 (backup.parent, backup.size, backup.is_finished) = (parent, size, true);
             }
             backup
@@ -256,7 +262,7 @@ impl Repository for Stanza {
         Ok(backups)
     }
 
-    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
         let BackupInfo { label, path, .. } = chain[0];
         let info = self.read_info(&self.path.join(INFO))?;
         let (file, passphrase) = (path.join("backup.manifest"), info.passphrase.as_deref());
@@ -268,39 +274,24 @@ impl Repository for Stanza {
              --pg1-path=\"$PWD/pgdata\" restore"
         );
         if manifest.label != *label {
-            return Err(Error::Damaged(format!(
-                "{} has the manifest of another backup",
-                path.display()
-            )));
+            let why = format!("{} has the manifest of another backup", path.display());
+            return Err(OpenCause::DamagedRepository(why));
         } else if manifest.has_beta_maps {
             return Err(self.unsupported("the block incremental format of version 2.45", &restore));
         }
-        let compression = Compression::of_extension(&manifest.compression)
-            .map_err(|name| self.unsupported(&format!("{name} compression"), &restore))?;
+        let compression = self.compression(&manifest.compression, &restore)?;
         let wal = self.wal_archive(&manifest);
         let is_in_blocks = manifest.places.iter().any(|place| place.blocks.is_some());
-        let files = Arc::new(manifest.files);
-        let set = BackupSet {
-            storage: self.storage.clone(),
-            stanza: self.path.clone(),
-            label: manifest.label,
-            references: manifest.references,
-            files: Arc::clone(&files),
-            places: manifest.places,
-            folders: manifest.folders,
-            compression,
-            extension: manifest.compression,
-            passphrase: manifest.passphrase.map(|it| it.as_bytes().into()),
-            has_raw_bundles: manifest.has_raw_bundles,
-        };
+        let (files, store, stanza) =
+            (Arc::clone(&manifest.files), self.store.clone(), self.path.clone());
+        let set = BackupSet { store, stanza, manifest, compression, bundles: Mutex::default() };
         set.packing(false).check_feature()?;
         let is_packed = (is_in_blocks || !set.packing(false).is_plain()) && !options.random_access;
         let stored = BackupFiles::new(set, options.random_access.then(|| options.scan.clone()));
         let listed =
             Arc::new(ManifestFiles::new(Arc::new(stored), files, |_| false, &options.scan));
         let mut backup =
-            Backup::of_files(listed.clone()).with_manifest(ManifestState::Usable(listed));
-        backup.notes = options.unused_mappings();
+            Backup::with_own_tablespaces(listed.clone(), ManifestState::Usable(listed), options);
         backup.unpacking = is_packed.then(|| (path.clone(), restore));
         backup.with_wal_archive(wal)
     }

@@ -2,16 +2,20 @@
 //!
 //! A delta lists each file as skipped, whole or incremented. An increment has a header with the
 //! file's length and the numbers of the changed blocks, followed by the pages of those blocks.
+//!
+//! The JSON files that hold these lists are never compressed or encrypted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::io::{self, BufReader, Read};
+use std::path::{Component, Path, PathBuf};
 
 use pagefile::span::{Fault, Splice};
 use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::metadata::FileForm;
+use crate::source::paths::distinct;
 use crate::source::tar::Parts;
 
 const MAGIC: &[u8] = b"wi1\x55";
@@ -85,7 +89,7 @@ fn missing(layer: &Layer, path: &Path) -> io::Error {
 }
 
 /// Truncates or extends `older` to the length in the increment, and replaces the changed pages.
-pub(crate) fn apply(older: &FileSpan, increment: &FileSpan) -> io::Result<FileSpan> {
+pub(crate) fn apply_increment(older: &FileSpan, increment: &FileSpan) -> io::Result<FileSpan> {
     let invalid = || Fault::error(ProblemKind::Archive, "its increment is not valid");
     let head = increment.read(0..FIXED_BYTES)?;
     let (size, count) =
@@ -119,7 +123,7 @@ impl Files for Deltas {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
         let mut files = self.versions(path)?.into_iter().rev().map(|(_, file)| file);
         let whole = files.next().expect("the last holder has the whole file");
-        files.try_fold(whole, |older, increment| apply(&older, &increment))
+        files.try_fold(whole, |older, increment| apply_increment(&older, &increment))
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
@@ -134,9 +138,7 @@ impl Files for Deltas {
             Err(error) if names.is_empty() && !listed.contains_key(directory) => return Err(error),
             Err(_) => {}
         }
-        names.sort_unstable();
-        names.dedup();
-        Ok(names)
+        Ok(distinct(names))
     }
 
     fn full_path(&self, path: &Path) -> PathBuf {
@@ -154,17 +156,91 @@ impl Files for Deltas {
     }
 }
 
+/// This is enough for about five million files.
+pub(super) const MAX_JSON_BYTES: u64 = 1 << 30;
+
+/// The contents of `NAME_backup_stop_sentinel.json`, which WAL-G writes when the backup is
+/// finished.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Sentinel {
+    pub start_time: Option<String>,
+    pub finish_time: Option<String>,
+    pub delta_from: Option<String>,
+    /// The size of the cluster in bytes. Old versions of WAL-G record only `uncompressed_size`.
+    pub data_catalog_size: Option<u64>,
+    pub uncompressed_size: Option<u64>,
+    #[serde(default)]
+    pub files_metadata_disabled: bool,
+}
+
+/// The contents of `metadata.json`. Old versions of WAL-G record the times only there.
+#[derive(Deserialize)]
+pub(super) struct Times {
+    pub start_time: Option<String>,
+    pub finish_time: Option<String>,
+}
+
+/// The contents of `files_metadata.json`. Old versions of WAL-G have these fields in the sentinel.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct FilesMetadata {
+    files: Option<BTreeMap<String, Flags>>,
+    tar_file_sets: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Flags {
+    is_incremented: bool,
+    is_skipped: bool,
+}
+
+/// The form in which a backup stores a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileForm {
+    Whole,
+    Increment,
+    /// The file has not changed, so it comes from the parent.
+    Skipped,
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(input: impl Read) -> io::Result<T> {
+    Ok(serde_json::from_reader(BufReader::with_capacity(64 << 10, input))?)
+}
+
+impl FilesMetadata {
+    /// Returns the files by their paths within the data directory, and the names of the parts.
+    /// These names are only looked up in lists, so they cannot lead out of the repository.
+    pub fn into_lists(self) -> (BTreeMap<PathBuf, FileForm>, BTreeSet<String>) {
+        let file = |(name, flags): (String, Flags)| {
+            let path = PathBuf::from(name);
+            let path = path.components().filter(|it| matches!(it, Component::Normal(_))).collect();
+            match flags {
+                Flags { is_skipped: true, .. } => (path, FileForm::Skipped),
+                Flags { is_incremented: true, .. } => (path, FileForm::Increment),
+                _ => (path, FileForm::Whole),
+            }
+        };
+        let parts = self.tar_file_sets.unwrap_or_default().into_keys().collect();
+        (self.files.unwrap_or_default().into_iter().map(file).collect(), parts)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn an_increment_may_describe_a_file_of_64_gigabytes() {
-        let apply = |size: u64| {
+        let apply_increment = |size: u64| {
             let increment = [MAGIC, &size.to_le_bytes(), &[0; 4]].concat();
-            apply(&FileSpan::from_bytes(Vec::new()), &FileSpan::from_bytes(increment))
+            apply_increment(&FileSpan::from_bytes(Vec::new()), &FileSpan::from_bytes(increment))
         };
-        assert_eq!(apply(64 << 30).unwrap().size(), 64 << 30);
-        assert_eq!(apply(65 << 30).unwrap_err().to_string(), "its increment is not valid");
+        assert_eq!(apply_increment(64 << 30).unwrap().size(), 64 << 30);
+        assert_eq!(
+            apply_increment(65 << 30).unwrap_err().to_string(),
+            "its increment is not valid"
+        );
     }
 }

@@ -4,30 +4,34 @@
 //! the subfolder `tar_partitions`. WAL-G records neither the size nor the offset of a file, so
 //! opening a backup takes one pass over all its parts and over those of its parents.
 
-pub(crate) mod delta;
-mod key;
-pub(crate) mod metadata;
+mod delta;
 
 use std::collections::BTreeSet;
+use std::env;
 use std::ffi::OsStr;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Problem, ProblemKind, ScanOptions};
+use pagefile::{FileSpan, Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
-use self::delta::{Deltas, Layer};
-use self::metadata::{FileForm, FilesMetadata, Sentinel, Times};
-use super::{BackupInfo, BackupKind, Repository, WalArchive, quote, resolved, time};
+#[cfg(fuzzing)]
+pub(crate) use self::delta::apply_increment;
+use self::delta::{Deltas, FileForm, Layer, MAX_JSON_BYTES, Times};
+pub(crate) use self::delta::{FilesMetadata, Sentinel, read_json};
+use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
+use crate::error::{OpenCause, is_about_contents};
+use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::{Compression, Packing};
-use crate::source::error::{Error, check_size, is_about_contents};
+use crate::source::compression::Compression;
 use crate::source::manifest::ManifestState;
-use crate::source::options::Options;
-use crate::source::storage::{Listing, Storage, is_url};
-use crate::source::tar::{ArchiveHints, Parts};
+use crate::source::packing::{Cipher, Packing};
+use crate::source::paths::{FolderListing, is_url, quote, resolved};
+use crate::source::store::Store;
+use crate::source::tar::{ArchiveHints, Parts, packing_of};
+use crate::source::wal::WalArchive;
 
 const BACKUPS: &str = "basebackups_005";
 const WAL: &str = "wal_005";
@@ -38,14 +42,14 @@ const PARTS_TRIED: usize = 3;
 /// A repository, which is the folder that `WALG_FILE_PREFIX` or `WALG_S3_PREFIX` names.
 #[derive(Debug)]
 pub(super) struct Prefix {
-    storage: Storage,
+    store: Store,
     path: PathBuf,
 }
 
 impl Prefix {
-    pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
+    pub fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Self> {
         let is_prefix = names.has_folder(BACKUPS) || names.has_folder(WAL);
-        is_prefix.then(|| Self { storage: storage.clone(), path: path.to_owned() })
+        is_prefix.then(|| Self { store: store.clone(), path: path.to_owned() })
     }
 
     /// Interprets a path within a repository. Returns `Some(None)` if it means the repository, and
@@ -63,25 +67,22 @@ impl Prefix {
     }
 
     /// Parses a JSON file. Returns `None` if it does not exist.
-    fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, Error> {
-        let read = |file| {
-            check_size(&file, metadata::MAX_BYTES)?;
-            metadata::read(file.reader(&ScanOptions::new()))
-        };
-        match self.storage.find(path).and_then(read) {
+    fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>, OpenCause> {
+        let file = self.store.find_at_most(path, MAX_JSON_BYTES);
+        match file.and_then(|file| read_json(file.reader(&ScanOptions::new()))) {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                Err(Error::over_limit(path, error))
+                Err(OpenCause::over_limit(path, error))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) if is_about_contents(&error) => {
-                Err(Error::Damaged(format!("{} is damaged: {error}", path.display())))
+                Err(OpenCause::DamagedRepository(format!("{} is damaged: {error}", path.display())))
             }
             Err(error) => Err(error.into()),
         }
     }
 
-    fn describe(&self, label: &str) -> Result<BackupInfo, Error> {
+    fn describe(&self, label: &str) -> Result<BackupInfo, OpenCause> {
         let kind = if label.contains("_D_") { BackupKind::Incremental } else { BackupKind::Full };
         let mut backup = BackupInfo::new(self, label, kind, self.path.join(BACKUPS).join(label));
         let sentinel: Sentinel = match self.read(&self.sentinel_path(label)) {
@@ -89,7 +90,7 @@ impl Prefix {
             Ok(None) => return Ok(backup),
             // An unusable sentinel must not hide the other backups. It is reported if this backup
             // is opened.
-            Err(Error::Damaged(_) | Error::Unsupported(_)) => {
+            Err(OpenCause::DamagedRepository(_) | OpenCause::Unsupported(_)) => {
                 return Ok(BackupInfo { is_finished: true, ..backup });
             }
             Err(error) => return Err(error),
@@ -99,14 +100,14 @@ impl Prefix {
             (start_time, finish_time) => Some(Times { start_time, finish_time }),
         };
         if let Some(Times { start_time, finish_time }) = times {
-            [backup.start, backup.end] = [start_time, finish_time].map(|it| time::parse(&it?));
+            [backup.start, backup.end] = [start_time, finish_time].map(|it| parse_time(&it?));
         }
         backup.size =
             sentinel.data_catalog_size.filter(|&it| it > 0).or(sentinel.uncompressed_size);
         Ok(BackupInfo { parent: sentinel.delta_from, is_finished: true, ..backup })
     }
 
-    fn files_metadata(&self, backup: &BackupInfo) -> Result<FilesMetadata, Error> {
+    fn files_metadata(&self, backup: &BackupInfo) -> Result<FilesMetadata, OpenCause> {
         let sentinel_path = self.sentinel_path(&backup.label);
         let sentinel: Option<Sentinel> = self.read(&sentinel_path)?;
         if sentinel.is_some_and(|it| it.files_metadata_disabled) {
@@ -123,31 +124,30 @@ impl Prefix {
         &self,
         backup: &BackupInfo,
         restore: &str,
-        options: &Options,
-    ) -> Result<(Layer, Packing), Error> {
+        options: &OpenOptions,
+    ) -> Result<(Layer, Packing), OpenCause> {
         let (listed, expected_parts) = self.files_metadata(backup)?.into_lists();
         let (folder, shown) = (backup.path.join("tar_partitions"), backup.path.display());
-        let mut names = self.storage.list_or_empty(&folder)?.files;
+        let mut names = self.store.list_or_empty(&folder)?.files;
         names.retain(|name| name.contains(".tar") && !name.contains(".tmp"));
         // A remote push has `pg_control` both in a numbered part and in its own. The latter must
         // come last, so that it replaces the former.
         names.sort_by_key(|name| !name.starts_with("part_"));
         let Some((_, extension)) = names.last().and_then(|name| name.split_once(".tar")) else {
-            return Err(Error::Damaged(format!("the parts of {shown} are missing")));
+            return Err(OpenCause::DamagedRepository(format!("the parts of {shown} are missing")));
         };
         if backup.kind != BackupKind::Full && listed.is_empty() {
-            return Err(Error::Damaged(format!(
+            return Err(OpenCause::DamagedRepository(format!(
                 "{shown} is a delta, and its files_metadata.json is missing"
             )));
         }
-        let compression = Compression::of_extension(extension.trim_start_matches('.'))
-            .map_err(|name| self.unsupported(&format!("{name} compression"), restore))?;
+        let compression = self.compression(extension, restore)?;
         let paths: Vec<_> = names.iter().map(|name| (PathBuf::new(), folder.join(name))).collect();
-        let tried = paths.iter().rev().take(PARTS_TRIED).map(|(_, path)| self.storage.find(path));
-        let cipher = key::cipher_of(&tried.collect::<io::Result<Vec<_>>>()?, restore)?;
+        let tried = paths.iter().rev().take(PARTS_TRIED).map(|(_, path)| self.store.find(path));
+        let cipher = cipher_of(&tried.collect::<io::Result<Vec<_>>>()?, restore)?;
         let packing = Packing { compression, cipher };
         if options.random_access && !packing.is_plain() {
-            return Err(Error::Compressed(restore.to_owned()));
+            return Err(OpenCause::Compressed(restore.to_owned()));
         }
 
         // A scan reads the full backup's part forwards, so it needs the increments in temporary
@@ -179,8 +179,9 @@ impl Repository for Prefix {
         &self.path
     }
 
-    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
-        let Listing { files, folders } = self.storage.list_or_empty(&self.path.join(BACKUPS))?;
+    fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
+        let FolderListing { files, folders } =
+            self.store.list_or_empty(&self.path.join(BACKUPS))?;
         let labels = files.iter().filter_map(|name| name.strip_suffix(SENTINEL));
         let labels: BTreeSet<_> = labels.chain(folders.iter().map(String::as_str)).collect();
         let labels = labels.into_iter().filter(|label| label.starts_with("base_"));
@@ -198,7 +199,7 @@ impl Repository for Prefix {
         Ok(backups)
     }
 
-    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
         let variable = if is_url(&self.path) { "WALG_S3_PREFIX" } else { "WALG_FILE_PREFIX" };
         let (prefix, label) = (quote(&resolved(&self.path)), quote(Path::new(&chain[0].label)));
         let restore = format!("{variable}={prefix} wal-g backup-fetch pgdata {label}");
@@ -210,22 +211,86 @@ impl Repository for Prefix {
         } else {
             "WAL-G records no checksums, so only the presence of the files was checked"
         };
-        let mut backup = Backup::of_files(deltas.clone())
-            .with_manifest(ManifestState::NoChecksums(checked))
-            .require_label()?;
-        let problems = deltas.0.iter().map(|layer| layer.parts.problems.clone());
-        backup
-            .problems
-            .extend(problems.chain([deltas.missing_files()]).filter(|it| !it.is_empty()));
+        let manifest = ManifestState::NoChecksums(checked);
+        let mut backup =
+            Backup::with_own_tablespaces(deltas.clone(), manifest, options).require_label()?;
+        deltas.0.iter().for_each(|layer| backup.add_problems(&layer.parts.problems));
+        backup.add_problems(&deltas.missing_files());
         // A label is `base_` and the first segment, which a delta follows with `_D_` and more.
         let first_segment = chain[0].label.split('_').nth(1).map(str::to_owned);
         let (folder, cipher) = (self.path.join(WAL), packings[0].cipher.clone());
-        let wal = WalArchive::new(&self.storage, folder, [first_segment, None], cipher)
+        let wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher)
             .with_expected_extension(packings[0].compression.map_or("", Compression::extension))
             .restored_by(&restore);
-        backup.notes = options.unused_mappings();
+
         backup.unpacking =
             packings.iter().any(|it| !it.is_plain()).then(|| (chain[0].path.clone(), restore));
         backup.with_wal_archive(Ok(wal))
     }
+}
+
+const KEY: &str = "WALG_LIBSODIUM_KEY";
+const TRANSFORM: &str = "WALG_LIBSODIUM_KEY_TRANSFORM";
+/// This much of a part holds its header and its first encrypted chunk.
+const PROBE_BYTES: u64 = 64 << 10;
+
+/// Returns the cipher of these parts, or `None` if they are not encrypted. Neither their names nor
+/// the metadata show that. One readable part is enough to decide, because the others may be
+/// damaged.
+fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, OpenCause> {
+    for part in parts {
+        if packing_of(part)?.is_some() {
+            return Ok(None);
+        }
+    }
+    let others = format!(
+        "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS); restore such a \
+         backup with: {restore}"
+    );
+    Cipher::check_feature()?;
+    let Some(key) = key_from_environment()? else {
+        return Err(OpenCause::EncryptionKey(format!(
+            "this WAL-G backup is encrypted; if it uses libsodium, set {KEY}. {others}"
+        )));
+    };
+    let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
+    for part in parts {
+        let input = Box::new(part.slice(0..PROBE_BYTES).reader(&ScanOptions::new()));
+        match packing.unpack(input).and_then(|mut plain| plain.read_exact(&mut [0])) {
+            Ok(()) => return Ok(packing.cipher),
+            Err(error) if is_about_contents(&error) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(OpenCause::EncryptionKey(format!(
+        "{KEY} does not decrypt this WAL-G backup: the key is wrong, or the backup uses \
+         another cipher. {others}"
+    )))
+}
+
+/// Reads the key from the environment. Without a transform, WAL-G truncates the text to 32 bytes or
+/// pads it with zeros.
+fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
+    let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
+    let mut text = text.into_vec().trim_ascii().to_vec();
+    let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {
+        "" | "none" => {
+            text.resize(32, 0);
+            Some(text)
+        }
+        "hex" => hex::decode(text).ok(),
+        #[cfg(feature = "encryption")]
+        "base64" => base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok(),
+        _ => {
+            return Err(OpenCause::EncryptionKey(format!(
+                "{TRANSFORM} must be none, hex or base64"
+            )));
+        }
+    };
+    let invalid = || {
+        OpenCause::EncryptionKey(format!(
+            "{KEY} is not 32 bytes in the encoding that {TRANSFORM} names"
+        ))
+    };
+    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(invalid)
 }

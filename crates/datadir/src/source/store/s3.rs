@@ -1,4 +1,4 @@
-//! Buckets and their listings.
+//! Lists the buckets of S3, and reads their objects with ranged requests.
 //!
 //! A folder is listed once, and its listing then answers every question about the files in it. The
 //! `object_store` crate signs the requests, follows the pages of a listing, and retries.
@@ -6,18 +6,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fmt, io};
 
+use futures_lite::StreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, GetOptions, ObjectStore, RetryConfig};
+use pagefile::readstream::Backend;
 use pagefile::{FileSpan, readstream};
 use tokio::runtime::Runtime;
 
-use super::object::{Object, Windows};
-use super::{Listing, SCHEME};
+use super::read_ahead::{ReadAhead, lock};
+use crate::source::paths::{FolderListing, SCHEME, is_url};
 
 /// With the pauses below, a request fails for good after about half a minute.
 const DEFAULT_ATTEMPTS: usize = 10;
@@ -39,20 +41,16 @@ pub(super) struct Client {
     buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
     /// Each listing has its own lock, so that threads which need the same one share a single
     /// request.
-    folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<Folder>>>>>,
-    pub windows: Windows,
+    folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<CachedListing>>>>>,
+    read_ahead: ReadAhead,
     failure: OnceLock<String>,
 }
 
 #[derive(Default)]
-struct Folder {
+struct CachedListing {
     /// The size and the ETag of each object.
     objects: BTreeMap<String, (u64, Option<String>)>,
     folders: Vec<String>,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Client {
@@ -62,7 +60,7 @@ impl Client {
 
     pub fn find(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
         let name = path.file_name().and_then(|name| name.to_str());
-        let parent = path.parent().filter(|parent| super::is_url(parent));
+        let parent = path.parent().filter(|parent| is_url(parent));
         let (name, parent) = name.zip(parent).ok_or_else(missing)?;
         let found = self.with_folder(parent, |folder| folder.objects.get(name).cloned())?;
         let (size, etag) = found.ok_or_else(missing)?;
@@ -93,8 +91,8 @@ impl Client {
         Ok(FileSpan::remote(Arc::new(object), size))
     }
 
-    pub fn list(&self, path: &Path) -> io::Result<Listing> {
-        let listing = self.with_folder(path, |folder| Listing {
+    pub fn list(&self, path: &Path) -> io::Result<FolderListing> {
+        let listing = self.with_folder(path, |folder| FolderListing {
             files: folder.objects.keys().cloned().collect(),
             folders: folder.folders.clone(),
         })?;
@@ -104,12 +102,12 @@ impl Client {
         Ok(listing)
     }
 
-    fn with_folder<R>(&self, path: &Path, look: impl FnOnce(&Folder) -> R) -> io::Result<R> {
+    fn with_folder<R>(&self, path: &Path, look: impl FnOnce(&CachedListing) -> R) -> io::Result<R> {
         let (bucket, key) = self.locate(path)?;
         let slot = Arc::clone(lock(&self.folders).entry(path.to_owned()).or_default());
         let fetch = || {
             if self.is_known_to_be_absent(path) {
-                return Some(Folder::default());
+                return Some(CachedListing::default());
             }
             let listed = self.request(path, bucket.list_with_delimiter(Some(&key))).ok()?;
             // Some programs mark a folder with an empty object that has the folder's name.
@@ -117,7 +115,10 @@ impl Client {
             let objects = objects
                 .filter_map(|it| Some((it.location.filename()?.to_owned(), (it.size, it.e_tag))));
             let folders = listed.common_prefixes.iter().filter_map(Key::filename);
-            Some(Folder { objects: objects.collect(), folders: folders.map(Into::into).collect() })
+            Some(CachedListing {
+                objects: objects.collect(),
+                folders: folders.map(Into::into).collect(),
+            })
         };
         slot.get_or_init(fetch).as_ref().map(look).ok_or_else(|| self.stop(String::new()))
     }
@@ -126,8 +127,9 @@ impl Client {
     fn is_known_to_be_absent(&self, folder: &Path) -> bool {
         let folders = lock(&self.folders);
         let parent = folder.parent().and_then(|parent| folders.get(parent)?.get()?.as_ref());
-        let lacks =
-            |(parent, name): (&Folder, &OsStr)| !parent.folders.iter().any(|it| name == &**it);
+        let lacks = |(parent, name): (&CachedListing, &OsStr)| {
+            !parent.folders.iter().any(|it| name == &**it)
+        };
         parent.zip(folder.file_name()).is_some_and(lacks)
     }
 
@@ -152,7 +154,7 @@ impl Client {
     }
 
     /// Waits for a request about `path`. After one request has failed, all later ones fail too.
-    pub fn request<T>(
+    fn request<T>(
         &self,
         path: &Path,
         request: impl Future<Output = object_store::Result<T>>,
@@ -168,7 +170,7 @@ impl Client {
 
     /// Records the first failure, and returns an error that stops the work and is not reported as
     /// damage.
-    pub fn stop(&self, why: String) -> io::Error {
+    fn stop(&self, why: String) -> io::Error {
         io::Error::other(readstream::Error::Source(self.failure.get_or_init(|| why).clone().into()))
     }
 }
@@ -231,5 +233,60 @@ fn explain(path: &Path, error: &object_store::Error) -> String {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("failure", &self.failure).finish_non_exhaustive()
+    }
+}
+
+/// Responses arrive in bursts, so a scan at 2 GB/s with a latency of 30 ms needs about twice the
+/// 60 MB that those two figures give. With 32 reads of 2 MB, it was 20% slower.
+const READ_BYTES: usize = 2 << 20;
+const READS_IN_FLIGHT: u32 = 64;
+
+struct Object {
+    client: Arc<Client>,
+    path: Arc<Path>,
+    bucket: Arc<AmazonS3>,
+    key: Key,
+    size: u64,
+    etag: Option<String>,
+}
+
+impl Object {
+    /// Fills `buffer` with one request. The range must lie within the object.
+    fn fetch(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let range = Some((offset..offset + buffer.len() as u64).into());
+        let options = GetOptions { range, if_match: self.etag.clone(), ..GetOptions::default() };
+        let len = self.client.request(&self.path, async {
+            let mut body = self.bucket.get_opts(&self.key, options).await?.into_stream();
+            let mut len = 0;
+            while let Some(bytes) = body.try_next().await? {
+                if let Some(part) = buffer.get_mut(len..len + bytes.len()) {
+                    part.copy_from_slice(&bytes);
+                }
+                len += bytes.len();
+            }
+            Ok(len)
+        })?;
+        if len != buffer.len() {
+            let (path, asked) = (self.path.display(), buffer.len());
+            return Err(self.client.stop(format!("S3 sent {len} of {asked} bytes of {path}")));
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Object {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let len = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        let fetch = |buffer: &mut [u8], offset| self.fetch(buffer, offset);
+        self.client.read_ahead.read(&self.path, self.size, &mut buffer[..len], offset, fetch)?;
+        Ok(len)
+    }
+
+    fn read_size(&self) -> usize {
+        READ_BYTES
+    }
+
+    fn depth(&self) -> u32 {
+        READS_IN_FLIGHT
     }
 }

@@ -6,30 +6,29 @@
 //! | postgres with compression | the archives of `pg_basebackup` in `data/` |
 //! | barman-cloud | `data.tar` and `OID.tar`, continued in `data_0001.tar` and so on |
 
-pub(crate) mod info;
-
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Problem, ProblemKind};
+use pagefile::{Oid, Problem, ProblemKind};
 
-use self::info::Info;
-use super::{BackupInfo, BackupKind, Repository, WalArchive, quote, resolved, time};
-use crate::source::backup::Backup;
-use crate::source::compression::Compression;
-use crate::source::error::{Error, check_size};
-use crate::source::options::Options;
-use crate::source::storage::{Listing, Storage};
-use crate::source::stored::Location;
+use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::backup::{Backup, Location};
+use crate::source::manifest::ManifestState;
+use crate::source::paths::{FolderListing, quote, resolved};
+use crate::source::store::Store;
 use crate::source::tar::{Parts, locate_archive};
+use crate::source::wal::WalArchive;
 
 /// A `backup.info` usually has 1 kB, but its list of included configuration files can be long.
 const MAX_INFO_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Server {
-    storage: Storage,
+    store: Store,
     path: PathBuf,
 }
 
@@ -41,14 +40,13 @@ fn is_id(name: &str) -> bool {
 }
 
 impl Server {
-    pub fn at(storage: &Storage, path: &Path, names: &Listing) -> Option<Self> {
-        let has_backups = || {
-            storage.list(&path.join("base")).is_ok_and(|it| it.folders.iter().any(|it| is_id(it)))
-        };
+    pub fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Self> {
+        let has_backups =
+            || store.list(&path.join("base")).is_ok_and(|it| it.folders.iter().any(|it| is_id(it)));
         let is_server = names.has_folder("base")
             && !names.has_folder("global")
             && (names.has_folder("wals") || has_backups());
-        is_server.then(|| Self { storage: storage.clone(), path: path.to_owned() })
+        is_server.then(|| Self { store: store.clone(), path: path.to_owned() })
     }
 
     /// Interprets a path within a server's folder. Returns `Some(None)` if it means the server, and
@@ -63,30 +61,29 @@ impl Server {
 
     /// Reads a backup's `backup.info`, which Barman 3.13.2 moved to `meta`. If there is none, the
     /// result is empty, and the backup counts as unfinished.
-    fn info(&self, id: &str) -> Result<Info, Error> {
+    fn info(&self, id: &str) -> Result<BarmanInfo, OpenCause> {
         for path in [format!("meta/{id}-backup.info"), format!("base/{id}/backup.info")] {
             let path = self.path.join(path);
-            let read =
-                |file| check_size(&file, MAX_INFO_BYTES).and_then(|()| file.read(0..file.size()));
-            match self.storage.find(&path).and_then(read) {
+            match self.store.find_at_most(&path, MAX_INFO_BYTES).and_then(|it| it.read(0..u64::MAX))
+            {
                 Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                    return Err(Error::over_limit(&path, error));
+                    return Err(OpenCause::over_limit(&path, error));
                 }
-                Ok(bytes) => return Ok(Info::parse(&String::from_utf8_lossy(&bytes))),
+                Ok(bytes) => return Ok(BarmanInfo::parse(&String::from_utf8_lossy(&bytes))),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(Info::default())
+        Ok(BarmanInfo::default())
     }
 
-    fn describe(&self, id: &str) -> Result<BackupInfo, Error> {
+    fn describe(&self, id: &str) -> Result<BackupInfo, OpenCause> {
         let info = self.info(id)?;
         let parent = info.get("parent_backup_id").map(str::to_owned);
         let kind = if parent.is_some() { BackupKind::Incremental } else { BackupKind::Full };
         Ok(BackupInfo {
-            start: info.get("begin_time").and_then(time::parse),
-            end: info.get("end_time").and_then(time::parse),
+            start: info.get("begin_time").and_then(parse_time),
+            end: info.get("end_time").and_then(parse_time),
             size: info.get("cluster_size").or(info.get("size")).and_then(|it| it.parse().ok()),
             parent,
             // With `WAITING_FOR_WALS`, all files are there, and the WAL may have arrived since.
@@ -95,7 +92,7 @@ impl Server {
         })
     }
 
-    fn location(&self, backup: &BackupInfo, restore: &str) -> Result<Location, Error> {
+    fn location(&self, backup: &BackupInfo, restore: &str) -> Result<Location, OpenCause> {
         let (info, root) = (self.info(&backup.label)?, backup.path.join("data"));
         if info.get("encryption").is_some() {
             return Err(self.unsupported("GnuPG encryption", restore));
@@ -103,16 +100,16 @@ impl Server {
             || info.get("snapshots_info").is_some()
         {
             return Err(self.unsupported("snapshots of cloud disks", restore));
-        } else if !self.storage.is_folder(&root) {
-            return Err(Error::Damaged(format!("{} is missing", root.display())));
+        } else if !self.store.is_folder(&root) {
+            return Err(OpenCause::DamagedRepository(format!("{} is missing", root.display())));
         }
-        Ok(match locate_archive(&self.storage, &root)? {
+        Ok(match locate_archive(&self.store, &root)? {
             Some(archive) => Location::Archive(archive),
             None => {
-                let tablespaces = info.tablespaces().into_iter();
+                let folder = |oid: Oid| (oid, backup.path.join(oid.to_string()));
                 Location::WithTablespaces(
                     root,
-                    tablespaces.map(|oid| (oid, backup.path.join(oid.to_string()))).collect(),
+                    info.tablespaces().into_iter().map(folder).collect(),
                 )
             }
         })
@@ -124,13 +121,12 @@ impl Server {
         backup: &BackupInfo,
         names: &[String],
         restore: String,
-        options: &Options,
-    ) -> Result<Backup, Error> {
+        options: &OpenOptions,
+    ) -> Result<Backup, OpenCause> {
         let (mut paths, mut stems, mut is_packed) = (Vec::new(), Vec::new(), false);
         for name in names {
             let Some((stem, extension)) = name.split_once(".tar") else { continue };
-            let compression = Compression::of_extension(extension.trim_start_matches('.'))
-                .map_err(|name| self.unsupported(&format!("{name} compression"), &restore))?;
+            let compression = self.compression(extension, &restore)?;
             is_packed |= compression.is_some();
             let within = match stem.split('_').next().unwrap_or(stem) {
                 "data" => PathBuf::new(),
@@ -140,7 +136,7 @@ impl Server {
             stems.push(stem.to_owned());
         }
         if options.random_access && is_packed {
-            return Err(Error::Compressed(restore));
+            return Err(OpenCause::Compressed(restore));
         }
         let mut parts = Parts::open(backup.path.clone(), &paths, None, options)?;
         let firsts = self.info(&backup.label)?.tablespaces().into_iter().map(|oid| oid.to_string());
@@ -156,10 +152,9 @@ impl Server {
                 Problem::of_file(&backup.path, format!("the archive {stem}.tar is missing"));
             parts.record_loss(problem.with_kind(ProblemKind::Missing));
         }
-        let problems = Some(parts.problems.clone()).filter(|it| !it.is_empty());
-        let mut opened = Backup::of_files(Arc::new(parts));
-        opened.problems.extend(problems);
-        opened.notes = options.unused_mappings();
+        let parts = Arc::new(parts);
+        let mut opened = Backup::with_own_tablespaces(parts.clone(), ManifestState::None, options);
+        opened.add_problems(&parts.problems);
         opened.unpacking = is_packed.then(|| (backup.path.clone(), restore));
         Ok(opened)
     }
@@ -174,19 +169,19 @@ impl Repository for Server {
         &self.path
     }
 
-    fn backups(&self) -> Result<Vec<BackupInfo>, Error> {
-        let folders = self.storage.list_or_empty(&self.path.join("base"))?.folders;
-        let described = self.storage.list_or_empty(&self.path.join("meta"))?.files;
+    fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
+        let folders = self.store.list_or_empty(&self.path.join("base"))?.folders;
+        let described = self.store.list_or_empty(&self.path.join("meta"))?.files;
         let ids = described.iter().filter_map(|name| name.strip_suffix("-backup.info"));
         let ids: std::collections::BTreeSet<_> =
             ids.chain(folders.iter().map(String::as_str)).collect();
         ids.into_iter().filter(|id| is_id(id)).map(|id| self.describe(id)).collect()
     }
 
-    fn open(&self, chain: &[&BackupInfo], options: &Options) -> Result<Backup, Error> {
+    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
         let (path, BackupInfo { label, .. }) = (resolved(&self.path), chain[0]);
         let server = quote(Path::new(path.file_name().unwrap_or_default()));
-        let names = self.storage.list_or_empty(&chain[0].path)?.files;
+        let names = self.store.list_or_empty(&chain[0].path)?.files;
         let is_cloud = names.iter().any(|name| name.starts_with("data") && name.contains(".tar"));
         let restore = match is_cloud {
             true => format!(
@@ -197,16 +192,61 @@ impl Repository for Server {
         };
         let info = self.info(label)?;
         let needed = ["begin_wal", "end_wal"].map(|key| info.get(key).map(str::to_owned));
-        let wal = WalArchive::new(&self.storage, self.path.join("wals"), needed, None)
+        let wal = WalArchive::new(&self.store, self.path.join("wals"), needed, None)
             .restored_by(&restore);
         let backup = if is_cloud {
             self.open_cloud(chain[0], &names, restore, options)?
         } else {
-            let priors = chain[1..].iter().map(|backup| self.location(backup, &restore));
-            let (newest, priors) =
-                (self.location(chain[0], &restore)?, priors.collect::<Result<_, _>>()?);
-            Backup::open(newest, priors, options).map_err(Error::in_chain)?
+            let locations = chain.iter().map(|backup| self.location(backup, &restore));
+            Backup::open(&locations.collect::<Result<Vec<_>, _>>()?, options)
+                .map_err(OpenCause::in_chain)?
         };
         backup.require_label()?.with_wal_archive(Ok(wal))
+    }
+}
+
+/// A `backup.info`, which has lines of `key=value` with Python literals as values.
+#[derive(Debug, Default)]
+pub(crate) struct BarmanInfo(HashMap<String, String>);
+
+impl BarmanInfo {
+    pub fn parse(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        Self(pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str).filter(|value| !matches!(*value, "" | "None"))
+    }
+
+    /// Returns the OIDs of the tablespaces. In a value such as `[('fast', 16400, '/srv/fast')]`,
+    /// they are the only numbers outside quotes.
+    pub fn tablespaces(&self) -> Vec<Oid> {
+        let mut characters = self.get("tablespaces").unwrap_or_default().chars();
+        let (mut unquoted, mut quote) = (String::new(), None);
+        while let Some(character) = characters.next() {
+            match (quote, character) {
+                (None, '\'' | '"') => quote = Some(character),
+                (None, _) => unquoted.push(character),
+                (Some(_), '\\') => drop(characters.next()),
+                (Some(opening), _) if opening == character => quote = None,
+                (Some(_), _) => {}
+            }
+        }
+        unquoted.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_in_names_are_not_tablespaces() {
+        let info = BarmanInfo::parse(
+            r#"tablespaces=[('a, 1', 16400, "/it's/2"), ('b\', 3', 16401, '/c')]"#,
+        );
+        assert_eq!(info.tablespaces(), [16400, 16401]);
+        assert!(BarmanInfo::parse("tablespaces=None").tablespaces().is_empty());
     }
 }

@@ -2,18 +2,17 @@
 //!
 //! A file is "packed" if it is compressed, encrypted or both. Compression is applied first.
 
-use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, fs};
 
 use pagefile::span::Container;
 use pagefile::{FileSpan, ScanOptions};
 
-use super::{Compression, Input};
-use crate::source::encryption::Cipher;
-use crate::source::error::Error;
+use crate::error::OpenCause;
+use crate::source::compression::{ByteStream, Compression};
 
 /// The size that an unpacked span claims to have. The real size is known only after reading it all.
 const UNKNOWN_SIZE: u64 = u64::MAX >> 1;
@@ -25,19 +24,24 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
+    /// Recognizes the compression of a file that is not encrypted.
+    pub fn of(file: &FileSpan) -> io::Result<Self> {
+        Ok(Self { compression: Compression::of(file)?, cipher: None })
+    }
+
     pub fn is_plain(&self) -> bool {
         self.compression.is_none() && self.cipher.is_none()
     }
 
     /// Fails if this build lacks the feature for the compression.
-    pub fn check_feature(&self) -> Result<(), Error> {
+    pub fn check_feature(&self) -> Result<(), OpenCause> {
         let missing = self.compression.filter(|it| it.decoder().is_none());
-        missing.map_or(Ok(()), |it| Err(Error::FeatureOff(it.name())))
+        missing.map_or(Ok(()), |it| Err(OpenCause::FeatureOff(it.name())))
     }
 
     /// Returns a reader of the original bytes. If the input is cut off, reading fails with
     /// [`io::ErrorKind::UnexpectedEof`].
-    pub fn unpack(&self, input: Input) -> io::Result<Box<dyn Read + Send>> {
+    pub fn unpack(&self, input: ByteStream) -> io::Result<Box<dyn Read + Send>> {
         let input = match &self.cipher {
             Some(cipher) => cipher.decrypt(input)?,
             None => input,
@@ -53,7 +57,7 @@ impl Packing {
 
     /// Returns the original bytes of `file`, which is stored at `path`. The span's size is not the
     /// real one, so the caller must slice it.
-    pub fn unpacked(self, file: FileSpan, path: &Path) -> Result<FileSpan, Error> {
+    pub fn unpacked(self, file: FileSpan, path: &Path) -> Result<FileSpan, OpenCause> {
         self.check_feature()?;
         let container = Packed { file, path: path.to_owned(), stamp: stamp(path), packing: self };
         Ok(FileSpan::packed(Arc::new(container), UNKNOWN_SIZE))
@@ -90,5 +94,62 @@ impl Container for Packed {
             return Err(io::Error::other("the archive has changed since it was opened"));
         }
         self.packing.unpack(Box::new(self.file.reader(options)))
+    }
+}
+
+/// The first bytes of a file that `openssl enc` has written.
+pub(crate) const AES_MAGIC: &[u8] = b"Salted__";
+
+/// A cipher with its key.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "encryption"), expect(dead_code, reason = "nothing decrypts"))]
+pub(crate) enum Cipher {
+    /// AES-256-CBC. In pgBackRest's raw form, the data does not begin with [`AES_MAGIC`].
+    Aes { passphrase: Arc<[u8]>, has_magic: bool },
+    /// libsodium's secret stream.
+    Sodium([u8; 32]),
+}
+
+impl Cipher {
+    /// Fails if this build cannot decrypt. Call it first, so that nobody is asked for a useless
+    /// key.
+    pub fn check_feature() -> Result<(), OpenCause> {
+        if cfg!(feature = "encryption") {
+            return Ok(());
+        }
+        Err(OpenCause::Unsupported(
+            "it is encrypted, and this build lacks the feature encryption".into(),
+        ))
+    }
+
+    /// Reads the header of `input`, and returns a reader of the decrypted bytes.
+    #[cfg(feature = "encryption")]
+    pub fn decrypt(&self, mut input: ByteStream) -> io::Result<ByteStream> {
+        if let Self::Aes { has_magic: true, .. } = self {
+            let mut magic = [0; 8];
+            input.read_exact(&mut magic)?;
+            if magic != AES_MAGIC {
+                return Err(io::Error::other("it does not begin like an encrypted file"));
+            }
+        }
+        match self {
+            Self::Aes { passphrase, .. } => super::encryption::decrypt_aes(input, passphrase),
+            Self::Sodium(key) => super::encryption::decrypt_sodium(input, key),
+        }
+    }
+
+    #[cfg(not(feature = "encryption"))]
+    pub fn decrypt(&self, _: ByteStream) -> io::Result<ByteStream> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+/// This is written by hand so that it never shows the key.
+impl fmt::Debug for Cipher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aes { .. } => "Aes",
+            Self::Sodium(_) => "Sodium",
+        })
     }
 }

@@ -4,7 +4,7 @@
 //! like any other, so the code for a backup format does not need to know where the files are.
 
 #[cfg(feature = "s3")]
-mod object;
+mod read_ahead;
 #[cfg(feature = "s3")]
 mod s3;
 
@@ -15,51 +15,31 @@ use std::{fs, io};
 
 use pagefile::{Directory, FileSpan, Files, Sealed};
 
-const SCHEME: &str = "s3://";
-
-/// Returns whether `path` names an object or a prefix in S3.
-pub fn is_url(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().starts_with(SCHEME.as_bytes())
-}
+use crate::error::{OpenError, over_limit};
+use crate::source::paths::{FolderListing, is_url};
 
 /// Finds files by their full paths. Clones share their S3 connections and cached listings.
 #[derive(Clone, Debug, Default)]
-pub struct Storage {
+pub(crate) struct Store {
     #[cfg(feature = "s3")]
     s3: Arc<s3::Client>,
 }
 
-/// The names in a folder.
-#[derive(Debug, Default)]
-pub(crate) struct Listing {
-    pub files: Vec<String>,
-    pub folders: Vec<String>,
-}
-
-impl Listing {
-    pub fn has_file(&self, name: &str) -> bool {
-        self.files.iter().any(|it| it == name)
-    }
-
-    pub fn has_folder(&self, name: &str) -> bool {
-        self.folders.iter().any(|it| it == name)
-    }
-}
-
-impl Storage {
-    /// Returns the message of the first S3 request that failed after all retries. Every later
-    /// request fails at once.
+impl Store {
+    /// Fails if an S3 request has failed after all retries. `path` is the one that the user gave.
     ///
-    /// Most code treats an unreadable file as damaged. Check this before reporting damage, so that
-    /// a network failure is not blamed on the backup.
-    pub fn failure(&self) -> Option<String> {
+    /// Most code treats an unreadable file as damaged, so after such a failure neither a result nor
+    /// another error is reliable.
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "nothing can fail"))]
+    pub fn check(&self, path: &Path) -> Result<(), OpenError> {
         #[cfg(feature = "s3")]
-        return self.s3.failure();
-        #[cfg(not(feature = "s3"))]
-        None
+        if let Some(why) = self.s3.failure() {
+            return Err(OpenError::new(path, crate::OpenCause::Remote(why)));
+        }
+        Ok(())
     }
 
-    pub(crate) fn find(&self, path: &Path) -> io::Result<FileSpan> {
+    pub fn find(&self, path: &Path) -> io::Result<FileSpan> {
         #[cfg(feature = "s3")]
         if is_url(path) {
             return self.s3.find(path);
@@ -67,8 +47,17 @@ impl Storage {
         Directory::new("").find(path)
     }
 
+    /// Like [`Self::find`], but refuses a file of metadata that is larger than `max_bytes`.
+    pub fn find_at_most(&self, path: &Path, max_bytes: u64) -> io::Result<FileSpan> {
+        let file = self.find(path)?;
+        if file.size() > max_bytes {
+            return Err(over_limit(format!("it is larger than {} MB", max_bytes >> 20)));
+        }
+        Ok(file)
+    }
+
     /// Like [`Self::find`], for a file in a folder that is too large to list.
-    pub(crate) fn find_without_listing(&self, path: &Path) -> io::Result<FileSpan> {
+    pub fn find_without_listing(&self, path: &Path) -> io::Result<FileSpan> {
         #[cfg(feature = "s3")]
         if is_url(path) {
             return self.s3.find_without_listing(path);
@@ -78,12 +67,12 @@ impl Storage {
 
     /// Lists a folder in sorted order. Names that are not UTF-8 are omitted, because no backup tool
     /// creates them.
-    pub(crate) fn list(&self, path: &Path) -> io::Result<Listing> {
+    pub fn list(&self, path: &Path) -> io::Result<FolderListing> {
         #[cfg(feature = "s3")]
         if is_url(path) {
             return self.s3.list(path);
         }
-        let mut listing = Listing::default();
+        let mut listing = FolderListing::default();
         for entry in fs::read_dir(Path::new(".").join(path))? {
             let entry = entry?;
             let kind = entry.file_type()?;
@@ -97,26 +86,26 @@ impl Storage {
     }
 
     /// Like [`Self::list`], but a folder that does not exist is empty, as it would be in S3.
-    pub(crate) fn list_or_empty(&self, path: &Path) -> io::Result<Listing> {
+    pub fn list_or_empty(&self, path: &Path) -> io::Result<FolderListing> {
         match self.list(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Listing::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(FolderListing::default()),
             listing => listing,
         }
     }
 
-    pub(crate) fn is_folder(&self, path: &Path) -> bool {
+    pub fn is_folder(&self, path: &Path) -> bool {
         if is_url(path) { self.list(path).is_ok() } else { path.is_dir() }
     }
 
     /// Returns whether the path exists. In S3, that is true for an object but not for a prefix.
-    pub(crate) fn exists(&self, path: &Path) -> bool {
+    pub fn exists(&self, path: &Path) -> bool {
         if is_url(path) { self.find(path).is_ok() } else { path.exists() }
     }
 
     /// Returns the files under `root`.
-    pub(crate) fn folder(&self, root: impl Into<PathBuf>) -> Arc<dyn Files> {
+    pub fn folder(&self, root: impl Into<PathBuf>) -> Arc<dyn Files> {
         match root.into() {
-            root if is_url(&root) => Arc::new(Prefix { storage: self.clone(), root }),
+            root if is_url(&root) => Arc::new(S3Folder { store: self.clone(), root }),
             root => Arc::new(Directory::new(root)),
         }
     }
@@ -124,26 +113,26 @@ impl Storage {
 
 /// The objects under a prefix.
 #[derive(Debug)]
-struct Prefix {
-    storage: Storage,
+struct S3Folder {
+    store: Store,
     root: PathBuf,
 }
 
-impl Sealed for Prefix {}
+impl Sealed for S3Folder {}
 
-impl Files for Prefix {
+impl Files for S3Folder {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        self.storage.find(&self.full_path(path))
+        self.store.find(&self.full_path(path))
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         // S3 cannot store empty folders, so these may be absent from a complete data directory.
         const OFTEN_EMPTY: [&str; 3] = ["pg_subtrans", "pg_tblspc", "pg_twophase"];
-        let Listing { files, folders } = match self.full_path(directory) {
+        let FolderListing { files, folders } = match self.full_path(directory) {
             path if OFTEN_EMPTY.iter().any(|it| directory == Path::new(it)) => {
-                self.storage.list_or_empty(&path)?
+                self.store.list_or_empty(&path)?
             }
-            path => self.storage.list(&path)?,
+            path => self.store.list(&path)?,
         };
         Ok(files.into_iter().chain(folders).map(OsString::from).collect())
     }

@@ -1,9 +1,52 @@
-//! The description of one backup in a repository.
+//! What every backup tool provides: a list of its backups, and a way to open one.
 
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use super::Repository;
+use crate::error::OpenCause;
+use crate::options::OpenOptions;
+use crate::source::backup::Backup;
+use crate::source::compression::Compression;
+
+/// The backups of one cluster.
+pub(super) trait Repository: fmt::Debug {
+    /// Returns the name of the backup tool.
+    fn tool(&self) -> &'static str;
+
+    fn path(&self) -> &Path;
+
+    /// Lists the backups, oldest first, including the unfinished ones.
+    fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause>;
+
+    /// Opens `chain[0]`. The other elements are its parents, back to a full backup.
+    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause>;
+
+    /// Returns whether a backup can only be opened together with all its parents.
+    fn needs_parents(&self) -> bool {
+        true
+    }
+
+    /// Returns the compression that the extension of a backup's files stands for.
+    fn compression(
+        &self,
+        extension: &str,
+        restore: &str,
+    ) -> Result<Option<Compression>, OpenCause> {
+        Compression::of_extension(extension.trim_start_matches('.'))
+            .map_err(|name| self.unsupported(&format!("{name} compression"), restore))
+    }
+
+    /// Makes the error for a backup that uses an unsupported `feature`. `restore` is the shell
+    /// command that restores the backup.
+    fn unsupported(&self, feature: &str, restore: &str) -> OpenCause {
+        let tool = self.tool();
+        OpenCause::Unsupported(format!(
+            "this {tool} backup uses {feature}, which pgscan does not read; restore it \
+             with: {restore}"
+        ))
+    }
+}
 
 /// A backup in a repository, or in a folder of backups.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,4 +115,15 @@ impl BackupInfo {
             path,
         }
     }
+}
+
+pub(super) fn from_unix_seconds(seconds: u32) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into())
+}
+
+/// Parses a time in UTC or with an offset, such as `2026-01-31 02:00:07.5+01:00`.
+pub(crate) fn parse_time(text: &str) -> Option<SystemTime> {
+    let text = text.replace(" UTC", "Z").replace(" GMT", "Z").replace(" +", "+").replace(" -", "-");
+    let seconds = text.parse::<jiff::Timestamp>().ok()?.as_second();
+    seconds.try_into().ok().map(from_unix_seconds)
 }

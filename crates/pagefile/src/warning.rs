@@ -1,0 +1,108 @@
+//! Warnings: facts that the user should be told, but that do not stop the work.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::{MajorVersion, ProblemKind};
+
+/// A warning with its kind. It is displayed as its message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Warning {
+    /// The kind, for programs to match on.
+    pub kind: WarningKind,
+    /// One sentence for people to read. The wording can change in any release.
+    pub message: String,
+}
+
+/// The kind of a [`Warning`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WarningKind {
+    /// The control file near a single file cannot be used.
+    UnusableControlFile,
+    /// The version was taken from a file or directory name, and not from a control file.
+    VersionInferred,
+    /// The version cannot be determined, so one is assumed.
+    VersionAssumed,
+    /// The control file contradicts the version that was given.
+    VersionOverruled,
+    /// It is not known whether pages have checksums.
+    ChecksumsUnknown,
+    /// Checksums are not verified, so some damage cannot be detected.
+    ChecksumsOff,
+    /// The data directory is above or below the path that was given.
+    DirectoryFound,
+    /// A server is running on the data directory.
+    ServerRunning,
+    /// The cluster was not shut down cleanly and its WAL was not replayed, so its files may lack
+    /// recent changes.
+    NotShutDown,
+    /// A tablespace is read from this directory, which seems to belong to the original cluster.
+    TablespaceNotCopied(PathBuf),
+    /// A tablespace mapping matches no tablespace.
+    UnusedMapping,
+    /// A backup manifest is ignored, because a server has run on the copy since it was written.
+    StaleManifest,
+    /// A backup manifest cannot be used, so missing files may go unnoticed.
+    DamagedManifest,
+    /// No backup of the repository was named, so the one with this label is read.
+    BackupChosen(String),
+    /// There is a newer backup than the one that is read, but it is not finished.
+    UnfinishedBackup,
+    /// An excluded pattern matches no selected relation.
+    UnusedExclusion,
+    /// The selection has no relation of the kind that the job reads.
+    NothingSelected,
+    /// The outcome of some transactions is unknown and was assumed.
+    TransactionsAssumed,
+    /// It is unknown whether some rows are live, because the WAL was not replayed.
+    UnknownRows,
+    /// A sign of damage that can have a harmless cause.
+    Doubt(ProblemKind),
+    /// Damage outside the report's rows that affects the job.
+    Damage(ProblemKind),
+    /// A slower way of reading was used, because the preferred one is not available.
+    IoFallback,
+    /// An index's file was read without its catalogs, so its definition is assumed.
+    NoCatalogs,
+    /// A partitioned index is invalid.
+    InvalidPartitionedIndex,
+    /// The index of a scan is partial, so some rows are left out.
+    PartialIndex,
+    /// Backslashes in keys were read as escapes. The CSV format keeps them.
+    KeyBackslashes,
+    /// Quotes in keys were read as in CSV. The text format keeps them.
+    KeyQuotes,
+    /// Something else was assumed about how keys are written.
+    KeySyntax,
+    /// Fewer than half of the keys are in the index, so the hit ratios may be misleading.
+    FewKeysFound,
+    /// The baseline comes from another cluster.
+    ForeignBaseline,
+    /// Tables that inherit from a selected table were not selected themselves.
+    ChildrenNotSelected,
+    /// None of the above, such as a warning that the caller added to a report.
+    Other,
+}
+
+impl Warning {
+    /// Creates a warning.
+    pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// Returns a warning if the user gave a version that differs from the control file's.
+    pub fn of_version(given: Option<MajorVersion>, actual: MajorVersion) -> Option<Self> {
+        let given = given.filter(|&given| given != actual)?;
+        let message =
+            format!("version {given} is ignored: the control file says PostgreSQL {actual}");
+        Some(Self::new(WarningKind::VersionOverruled, message))
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.message)
+    }
+}
