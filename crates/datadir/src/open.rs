@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use pagefile::{Cluster, Files, Relation, ScanOptions, Warning, WarningKind};
 
+use crate::catalog::schema::NAME_SIZE;
 use crate::data_dir::DataDir;
 use crate::error::{OpenCause, OpenError};
 use crate::locate::{locate, running_server};
 use crate::options::OpenOptions;
 use crate::recovery::ReplayStage;
-use crate::rows::NAME_SIZE;
 use crate::source::{
     Backup, BackupInfo, Location, Repositories, STATUS_FOLDERS, Store, looks_like_archive,
 };
