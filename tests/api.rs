@@ -16,7 +16,7 @@ macro_rules! implement {
 fn inputs_options_and_results_can_be_shared_between_threads() {
     implement!(Send | Sync => pgscan::Input, datadir::DataDir, pagefile::Relation, heapscan::Transactions);
     implement!(Send | Sync | Clone =>
-        pagefile::Fork, pagefile::PageSource, pagefile::OpenOptions, pagefile::ScanOptions,
+        pagefile::Fork, pagefile::PageSource,  pagefile::ScanOptions,
         pagefile::Findings, pagefile::IoReport,
         btree_stats::IndexFold, btree_stats::IndexReport, btree_stats::RebuildFold,
         btree_stats::RebuildOptions, btree_stats::Rebuild,

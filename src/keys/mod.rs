@@ -113,7 +113,7 @@ impl<'a> KeyParser<'a> {
     }
 
     fn warn(&mut self, kind: WarningKind, message: String) {
-        self.warnings.push(Warning { kind, message });
+        self.warnings.push(Warning::new(kind, message));
     }
 
     /// Parses one end of a range. Messages refer to it by `name`. If the index has one key column,

@@ -16,7 +16,7 @@ fn warnings_have_kinds_and_name_no_flag() {
     let (copy, _) = cluster_fixtures::unpack(18);
     let options =
         OpenOptions::new().pg_version(MajorVersion(16)).tablespace_mapping("/old", "/new");
-    let input = options.open(&copy.path).unwrap();
+    let input = Input::open_with(&copy.path, &options).unwrap();
     let selection = only("customers_email*").exclude("nothing".parse().unwrap());
     let job = Job::new(&input).selection(selection);
     let mut report = job.table().unwrap();
@@ -29,8 +29,8 @@ fn warnings_have_kinds_and_name_no_flag() {
     let kinds: Vec<_> = kinds.into_iter().filter(|kind| *kind != IoFallback).collect();
     assert_eq!(kinds, [Other, UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
     assert_eq!(texts, report.warnings);
-    assert_eq!(texts[1..3], *input.warnings());
-    assert_eq!(input.typed_warnings()[0].kind, UnusedMapping);
+    assert_eq!(texts[1..3], Vec::from_iter(input.warnings().iter().map(|it| it.to_string())));
+    assert_eq!(input.warnings()[0].kind, UnusedMapping);
 
     let lookup = |keys: &str| job.lookup(&KeyList::new("keys", keys.as_bytes()), &[1 << 20]);
     let mut warnings = lookup("a\\tb\n").unwrap().typed_warnings();

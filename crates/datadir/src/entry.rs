@@ -7,7 +7,7 @@ use std::{fmt, iter};
 use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
 
 use crate::catalog::options;
-use crate::listing::Segments;
+use crate::segments::Segments;
 use crate::{Database, Quoted, Tablespace};
 
 /// A relation that has files, or a partitioned one. It displays as `database.schema.name`.

@@ -4,27 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::source::{Backup, WalFiles};
-use pagefile::{Cluster, ControlFile, FileSpan, Problem, ProblemKind};
+use crate::source::Backup;
+use pagefile::{Cluster, ControlFile, Problem, ProblemKind};
 use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
-
-/// Whether to replay the WAL of a copy that was not shut down cleanly. Replay never writes to the
-/// copy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum WalReplay {
-    /// Replay the WAL if there is any. Otherwise read the files as they are. A gap in the WAL is
-    /// reported as damage.
-    #[default]
-    Auto,
-    /// Replay the WAL. Fail with [`OpenCause::CannotReplay`] if any WAL file that the copy needs is
-    /// missing.
-    On,
-    /// Read the files as they are.
-    Off,
-}
+use crate::options::{OpenOptions, WalReplay};
 
 /// The outcome of WAL replay for one copy.
 #[derive(Clone, Debug)]
@@ -56,20 +41,8 @@ impl Recovery {
 pub(crate) struct ReplayStage<'a> {
     pub mode: WalReplay,
     pub wal_dir: Option<&'a Path>,
-    pub options: &'a crate::source::Options,
+    pub options: &'a OpenOptions,
     pub has_server: bool,
-}
-
-struct BackupWal(Box<dyn WalFiles>);
-
-impl WalSource for BackupWal {
-    fn names(&self) -> io::Result<Vec<String>> {
-        self.0.names()
-    }
-
-    fn open(&self, name: &str) -> io::Result<FileSpan> {
-        self.0.open(name)
-    }
 }
 
 impl ReplayStage<'_> {
@@ -82,9 +55,7 @@ impl ReplayStage<'_> {
         } else if self.has_server {
             return self.not_replayed("a server is running on it");
         }
-        let wal = BackupWal(
-            backup.wal(self.wal_dir, self.options).map_err(|error| self.in_wal_dir(error))?,
-        );
+        let wal = backup.wal(self.options).map_err(|error| self.in_wal_dir(error))?;
         // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
         let is_required = backup.wal_archive.is_some() && self.mode != WalReplay::On;
         match wal.names() {
@@ -126,15 +97,14 @@ impl ReplayStage<'_> {
                 return Err(OpenCause::TemporaryFile(source));
             }
             Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
-            Err(ReplayError::Read { name, source, .. }) => match crate::source::Error::from(source)
-            {
-                crate::source::Error::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Err(ReplayError::Read { name, source, .. }) => match OpenCause::from(source) {
+                OpenCause::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
                     return self.not_replayed(format_args!("{name} cannot be read: {error}"));
                 }
-                crate::source::Error::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
+                OpenCause::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
                     problem_at(&place, &format_args!("{name} cannot be read: {error}"))
                 }
-                other => return Err(other.into()),
+                other => return Err(other),
             },
             Err(error) => problem_at(&place, &error),
         };
@@ -151,12 +121,12 @@ impl ReplayStage<'_> {
 
     /// Adds the path of the WAL directory to an error. Without it, the message would seem to be
     /// about the copy.
-    fn in_wal_dir(&self, error: crate::source::Error) -> OpenCause {
+    fn in_wal_dir(&self, error: OpenCause) -> OpenCause {
         match (error, self.wal_dir) {
-            (crate::source::Error::Io(error), Some(path)) => {
+            (OpenCause::Io(error), Some(path)) => {
                 OpenCause::CannotReplay(format!("{}: {error}", path.display()))
             }
-            (error, _) => error.into(),
+            (error, _) => error,
         }
     }
 }

@@ -12,10 +12,9 @@ use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ProblemKin
 
 use crate::DataDir;
 use crate::catalog::by_key::{ByKey, Unsorted};
-pub(crate) use crate::catalog::schema::NAME_SIZE;
 use crate::catalog::schema::{Fixed, Name, Row};
-use crate::listing::{self, Listing};
 use crate::relation_map::{self, RelationMap};
+use crate::segments::{self, Listing};
 
 /// Reads catalogs, and collects the problems that it finds in them.
 pub(crate) struct Reader<'a> {
@@ -76,7 +75,7 @@ impl<'a> Reader<'a> {
     /// Lists a directory. A missing directory is not reported here, because each of its files is
     /// reported as missing.
     pub fn list(&mut self, directory: &Path) -> Listing {
-        listing::list(&*self.dir.files, directory, false).unwrap_or_else(|error| {
+        segments::list(&*self.dir.files, directory, false).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
                 self.cannot_open(directory, "the directory cannot be listed", &error, false);
             }

@@ -58,7 +58,7 @@ pub fn for_error(error: &Error) -> Option<&'static str> {
             datadir::OpenCause::NoS3 => {
                 "install pgscan again, and add --features s3 to the cargo install command"
             }
-            datadir::OpenCause::Incremental | datadir::OpenCause::BrokenChain(_) => {
+            datadir::OpenCause::Incremental { .. } | datadir::OpenCause::BrokenChain(_) => {
                 "name the newest backup, and give --prior PATH for each earlier one that it needs, \
                  back to the full backup"
             }

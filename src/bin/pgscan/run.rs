@@ -40,8 +40,8 @@ impl<'a> Run<'a> {
         limits::reserve_descriptors()?;
         let CommonArgs { path, input, io, .. } = self.args;
         let (progress, options) = Progress::attach(io.options_before_opening());
-        let input =
-            input.options().random_access(self.random_access).scan_options(options).open(path)?;
+        let options = input.options().random_access(self.random_access).scan_options(options);
+        let input = pgscan::Input::open_with(path, &options)?;
         drop(progress);
         let (progress, options) = Progress::attach(io.options(input.layout().block_size())?);
         let selection = self.args.selection(self.patterns);
@@ -49,7 +49,7 @@ impl<'a> Run<'a> {
         drop(progress);
         // The input's warnings can explain a failure, for example why a name was not found.
         let mut report = report.inspect_err(|_| {
-            messages::warnings(input.typed_warnings());
+            messages::warnings(input.warnings());
         })?;
         let warnings = report.typed_warnings();
         messages::warnings(&warnings);

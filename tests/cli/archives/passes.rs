@@ -29,7 +29,7 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     });
     let opening = OpenOptions::new().scan_options(options.clone());
     // `VACUUM FULL` has rewritten the catalogs of the database shop, and the shared catalogs.
-    let input = opening.open(&archive).unwrap();
+    let input = Input::open_with(&archive, &opening).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
     // Only indexes that have dead entries need a second pass.
     for (database, expected) in [("template1", 1), ("shop", 2)] {
@@ -41,7 +41,7 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     let home = shop.file("orders").parent().unwrap().file_name().unwrap().display().to_string();
     shop.sh(&format!("rm -r data; tar xf {}; rm -r data/base/{home}", archive.display()));
     shop.sh("tar c data | zstd -1 >copy");
-    let input = opening.open(shop.beside("copy")).unwrap();
+    let input = Input::open_with(shop.beside("copy"), &opening).unwrap();
     assert_eq!(passes.load(Ordering::Relaxed), 1);
     // All catalogs are now in temporary space, so `list` works without the archive.
     fs::remove_file(shop.beside("copy")).unwrap();

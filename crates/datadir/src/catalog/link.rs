@@ -10,8 +10,8 @@ use pagefile::{Column, Oid};
 use super::by_key::ByKey;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::{RelationPaths, options};
-use crate::listing::Listing;
 use crate::rows::Reader;
+use crate::segments::Listing;
 use crate::{Entry, Index, Kind, Quoted};
 
 /// The maximum depth of partitioning. It is far above any real depth, and keeps the recursion

@@ -21,7 +21,7 @@ use pagefile::release::catalogs::{
 use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
-pub(crate) use self::files::CATALOGS;
+
 use self::link::{Name, Unlinked};
 pub(crate) use self::locale::Locale;
 pub(crate) use self::orders::OrderCache;
