@@ -11,7 +11,7 @@ use super::by_key::ByKey;
 use super::options;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::paths::RelationPaths;
-use crate::listing::Listing;
+use crate::segments::Listing;
 use crate::rows::CatalogReader;
 use crate::{Entry, Index, Kind, Quoted};
 
