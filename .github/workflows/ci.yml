@@ -20,8 +20,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # scripts/check-semver compares with the released commit.
-          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
       - name: Put micromamba on the path
         run: dirname "$MAMBA_EXE" >> "$GITHUB_PATH"

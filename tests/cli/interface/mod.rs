@@ -1,19 +1,20 @@
-//! The flags, JSON fields and CSV columns of each release must stay.
+//! Compares the command's flags, JSON fields and CSV columns with `names.txt`, which has one fact
+//! per line.
 //!
-//! Each `.txt` file here lists what one release's binary offered, with one fact per line. Never
-//! edit these files. To add the list of a new release, run this test with `PGSCAN_RELEASE` set to
-//! the path of its binary.
+//! Scripts depend on these names, so a change must be deliberate. To accept one, run this test with
+//! `PGSCAN_UPDATE_NAMES=1`, and review the changes of that file.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use serde_json::Value;
 use testkit::fixtures;
+use testkit::runner::Run;
 
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run};
+use crate::support::PGSCAN;
 
 /// Together, these commands print every field. The data directory is inserted after the first word.
 const CASES: &[&str] = &[
@@ -22,6 +23,7 @@ const CASES: &[&str] = &[
     "table shop.public.*",
     "table shop.public.* --sample 100",
     "report shop.public.* --min-size 1 --min-percent 1 --baseline baseline.json",
+    "report shop.public.* --verify",
     "verify shop.public.*",
     "prewarm shop.public.*",
     "page shop.public.orders --block 0",
@@ -37,8 +39,8 @@ const CASES: &[&str] = &[
 
 type Facts = BTreeSet<String>;
 
-fn help(program: &Path, command: &[&str]) -> String {
-    let run = Run::of(Command::new(program).args(command).arg("-h"));
+fn help(command: &[&str]) -> String {
+    let run = Run::of(Command::new(PGSCAN).args(command).arg("-h"));
     assert_eq!(run.status, 0, "{run:?}");
     run.stdout
 }
@@ -109,12 +111,12 @@ fn add_fields(path: &str, value: &Value, facts: &mut Facts) {
     facts.insert(format!("{path}{kind}"));
 }
 
-fn facts_of(program: &Path) -> Facts {
-    let (mut facts, overview) = (Facts::new(), help(program, &[]));
+fn facts() -> Facts {
+    let (mut facts, overview) = (Facts::new(), help(&[]));
     add_flags("pgscan", &overview, &mut facts);
     for command in entries(&overview).iter().map(|words| words[0]) {
         if !command.starts_with('-') && command != "help" {
-            add_flags(command, &help(program, &[command]), &mut facts);
+            add_flags(command, &help(&[command]), &mut facts);
         }
     }
 
@@ -126,13 +128,14 @@ fn facts_of(program: &Path) -> Facts {
     for case in CASES {
         let words: Vec<_> = case.split(' ').collect();
         let run = |format| {
-            let mut command = Command::new(program);
+            let mut command = Command::new(PGSCAN);
             command.arg(words[0]).arg(shop.root()).args(&words[1..]).args(["--format", format]);
             let run = Run::of(command.current_dir(&scratch));
             assert!(run.status < 2, "{case}: {run:?}");
             run
         };
-        let name = if case.contains("--sample") { "table --sample" } else { words[0] };
+        let mode = words.iter().find(|word| ["--sample", "--verify"].contains(word));
+        let name = mode.map_or(words[0].to_owned(), |flag| format!("{} {flag}", words[0]));
         add_fields(&format!("{name}: JSON "), &run("json").json(), &mut facts);
         let csv = run("csv").stdout;
         for (column, number) in csv.lines().next().unwrap().split(',').zip(1..) {
@@ -143,26 +146,15 @@ fn facts_of(program: &Path) -> Facts {
 }
 
 #[test]
-fn released_flags_fields_and_columns_stay() {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/released");
-    if let Some(release) = env::var_os("PGSCAN_RELEASE").map(PathBuf::from) {
-        let version = Run::of(Command::new(&release).arg("--version")).stdout;
-        let file = format!("{}.txt", version.split_whitespace().last().unwrap());
-        let lines: String = facts_of(&release).into_iter().map(|fact| fact + "\n").collect();
-        fs::write(directory.join(file), lines).unwrap();
+fn flags_fields_and_columns_are_those_of_the_list() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/interface/names.txt");
+    let offered = facts();
+    if env::var_os("PGSCAN_UPDATE_NAMES").is_some() {
+        fs::write(&path, String::from_iter(offered.iter().map(|fact| format!("{fact}\n"))))
+            .unwrap();
     }
-
-    let now = facts_of(Path::new(PGSCAN));
-    // A field that was always null may have a value now.
-    let holds = |fact: &&str| {
-        now.contains(*fact) || now.iter().any(|it| it.starts_with(&format!("{fact} is ")))
-    };
-    let files = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let lists: Vec<_> = files.filter(|it| it.extension() == Some("txt".as_ref())).collect();
-    assert!(!lists.is_empty());
-    for list in lists {
-        let released = fs::read_to_string(&list).unwrap();
-        let lost: Vec<_> = released.lines().filter(|fact| !holds(fact)).collect();
-        assert!(lost.is_empty(), "{} has these, which are gone: {lost:#?}", list.display());
-    }
+    let listed: Facts = fs::read_to_string(path).unwrap().lines().map(String::from).collect();
+    let [gone, new] =
+        [listed.difference(&offered), offered.difference(&listed)].map(Vec::from_iter);
+    assert!(gone.is_empty() && new.is_empty(), "gone: {gone:#?}\nnot in the list: {new:#?}");
 }
