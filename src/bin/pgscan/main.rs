@@ -6,13 +6,10 @@
 mod args;
 mod commands;
 mod exit;
-mod hints;
-mod limits;
 mod messages;
 mod output;
-mod progress;
+mod process;
 mod run;
-mod signals;
 mod size;
 
 use std::process::ExitCode;
@@ -21,7 +18,7 @@ use crate::commands::Cli;
 use crate::exit::{Exit, Outcome};
 
 fn main() -> ExitCode {
-    signals::survive_file_size_limit();
+    process::survive_file_size_limit();
     let exit = parse_and_run().unwrap_or_else(|error| {
         messages::failure(&*error);
         Exit::CouldNotRun

@@ -1,15 +1,18 @@
-//! The warnings, errors and hints that are printed to stderr.
+//! Everything that is printed to stderr: warnings, errors, hints and the progress bar.
+//!
+//! The libraries' messages never name a command-line option, so the hints add them here.
 
-use std::collections::BTreeSet;
-use std::error::Error;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use pgscan::{Report, Status, Warning, WarningKind};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use pagefile::{ControlError, ProblemKind, ScanOptions};
+use pgscan::{Error, Report, Status, Warning, WarningKind, printable};
 
-use crate::hints;
-use crate::output::{printable, table};
+use crate::output::table;
 
 /// The maximum number of warnings that are printed. The JSON output has all of them.
 const MAX_WARNINGS: usize = 50;
@@ -43,11 +46,22 @@ pub fn alert(message: impl Display) {
     say("warning", message);
 }
 
+/// Prints a report's warnings and problems, and adds the hints to the warnings in the report.
+/// `others` are the warnings of a second job, which are added unless the report has them.
+pub fn announce<T>(report: &mut Report<T>, others: &[Warning]) {
+    let mut all = report.typed_warnings();
+    let known: HashSet<_> = all.iter().map(|it| it.message.clone()).collect();
+    all.extend(others.iter().filter(|it| !known.contains(&it.message)).cloned());
+    warnings(&all);
+    problems(report);
+    report.warnings = all.iter().map(with_hint).collect();
+}
+
 pub fn warnings(all: &[Warning]) {
     let is_damage =
         |it: &Warning| matches!(it.kind, WarningKind::Damage(_) | WarningKind::DamagedManifest);
     let shown: Vec<_> = all.iter().filter(|it| !is_quiet() || is_damage(it)).collect();
-    shown.iter().take(MAX_WARNINGS).map(|it| hints::with_warning(it)).for_each(alert);
+    shown.iter().take(MAX_WARNINGS).map(|it| with_hint(it)).for_each(alert);
     if let Some(more @ 1..) = shown.len().checked_sub(MAX_WARNINGS) {
         alert(format_args!("{more} more warnings are not shown; --format json has them all"));
     }
@@ -58,13 +72,13 @@ pub fn io_stats<T>(report: &Report<T>) {
     _ = table::io_stats(report, &mut io::stderr());
 }
 
-pub fn problems<T>(report: &Report<T>) {
+fn problems<T>(report: &Report<T>) {
     let mut hints = BTreeSet::new();
     for row in &report.rows {
         let Status::Damaged(problems) = &row.status else { continue };
         let about = row.subject.entry().map(|entry| format!("{entry}: ")).unwrap_or_default();
         problems.listed().iter().for_each(|problem| say("error", format_args!("{about}{problem}")));
-        hints.extend(problems.listed().iter().filter_map(|it| hints::for_problem(it.kind)));
+        hints.extend(problems.listed().iter().filter_map(|it| hint_for_problem(it.kind)));
         if let unlisted @ 1.. = problems.count() - problems.listed().len() as u64 {
             say("error", format_args!("{}: {unlisted} more problems", row.subject));
         }
@@ -72,9 +86,121 @@ pub fn problems<T>(report: &Report<T>) {
     hints.into_iter().for_each(|hint| say("hint", hint));
 }
 
-pub fn failure(error: &(dyn Error + 'static)) {
+pub fn failure(error: &(dyn std::error::Error + 'static)) {
     say("error", error);
-    if let Some(hint) = error.downcast_ref().and_then(hints::for_error) {
+    if let Some(hint) = error.downcast_ref().and_then(hint_for_error) {
         say("hint", hint);
+    }
+}
+
+/// Returns the warning's message, followed by a hint if there is one.
+fn with_hint(Warning { kind, message, .. }: &Warning) -> String {
+    let hint = match kind {
+        WarningKind::VersionAssumed => {
+            "give --pg-version if it is older than 18, because 18 changed how free space is counted"
+        }
+        WarningKind::VersionOverruled => "leave out --pg-version",
+        WarningKind::ChecksumsUnknown => "if the cluster has checksums, give --checksums on",
+        WarningKind::TablespaceNotCopied(place) => {
+            &format!("to read your copy of it, give --tablespace-mapping {}=COPY", place.display())
+        }
+        WarningKind::NotShutDown => {
+            "exact figures need the whole data directory and its WAL; if the WAL is stored \
+             elsewhere, give --wal-dir"
+        }
+        WarningKind::UnusedMapping => "check --tablespace-mapping",
+        WarningKind::UnusedExclusion => "check --exclude",
+        WarningKind::KeyBackslashes => "if they are part of the keys, give --keys-format csv",
+        WarningKind::KeyQuotes => "if they are part of the keys, give --keys-format text",
+        _ => return message.clone(),
+    };
+    format!("{message}; {hint}")
+}
+
+fn hint_for_problem(kind: ProblemKind) -> Option<&'static str> {
+    (kind == ProblemKind::Tablespace)
+        .then_some("if a tablespace was copied elsewhere, give --tablespace-mapping OLD=NEW")
+}
+
+fn hint_for_error(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::Index(btree_stats::Error::NotAnIndex { .. }) => {
+            "to read the indexes of a table, name the data directory and the table; to read one \
+             index, name the file that pg_relation_filepath('my_index') returns"
+        }
+        Error::File(error) if matches!(error.cause, pagefile::OpenCause::NotARelation(_)) => {
+            "name a data directory, or the file that pg_relation_filepath('my_index') returns"
+        }
+        Error::Directory(error) => match error.cause {
+            datadir::OpenCause::Control(ControlError::Io(_)) => return None,
+            datadir::OpenCause::Control(_) | datadir::OpenCause::NameSize(_) => {
+                "its relations can still be read one at a time: name a file such as base/5/16418"
+            }
+            datadir::OpenCause::CannotReplay(_) => {
+                "give --wal-dir with the directory of the WAL, or --wal off to read the files as \
+                 they are"
+            }
+            datadir::OpenCause::DamagedArchive(_) => {
+                "tar can unpack the files that are intact, and pgscan can then read them one at a \
+                 time"
+            }
+            datadir::OpenCause::NoS3 => {
+                "install pgscan again, and add --features s3 to the cargo install command"
+            }
+            datadir::OpenCause::Incremental | datadir::OpenCause::BrokenChain(_) => {
+                "name the newest backup, and give --prior PATH for each earlier one that it needs, \
+                 back to the full backup"
+            }
+            _ => return None,
+        },
+        Error::PriorWithFile(_) => "to read only this file, leave out --prior",
+        Error::NoDatabases(_) => {
+            "an encrypted cluster cannot be read; if this one is damaged, run pgscan verify on it, \
+             or name the file of one relation"
+        }
+        Error::BadKey { has_unclosed_quote: true, .. } => {
+            "if the quotes are part of the keys, give --keys-format text"
+        }
+        _ => return None,
+    })
+}
+
+/// The bar appears only after this time, so that it does not flicker in short runs.
+const PROGRESS_DELAY: Duration = Duration::from_millis(300);
+const PROGRESS_TEMPLATE: &str =
+    "{wide_bar} {binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left";
+
+/// A progress bar that is shown on a terminal until it is dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn attach(options: ScanOptions) -> (Self, ScanOptions) {
+        let bar = ProgressBar::hidden();
+        if !io::stderr().is_terminal() || is_quiet() {
+            return (Self(bar), options);
+        }
+        bar.set_style(
+            ProgressStyle::with_template(PROGRESS_TEMPLATE).expect("the template is valid"),
+        );
+        let (shown, began) = (bar.clone(), Instant::now());
+        let options = options.progress(move |done, total| {
+            // A new scan, or a new pass over an archive, has started.
+            if done == 0 || shown.length().is_some_and(|length| length != total) {
+                shown.reset();
+            }
+            shown.set_length(total);
+            if shown.is_hidden() && began.elapsed() > PROGRESS_DELAY {
+                shown.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            // Threads can report their progress out of order.
+            shown.set_position(done.max(shown.position()));
+        });
+        (Self(bar), options)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
     }
 }

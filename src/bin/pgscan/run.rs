@@ -1,23 +1,21 @@
 //! The steps that most commands share: open the input, run one job on it, and print the report.
 
-use pgscan::{Job, Pattern, Report};
+use pgscan::{Error, Job, Pattern, Report};
 
 use crate::args::{CommonArgs, Relations};
 use crate::exit::{Exit, Failure, Outcome};
-use crate::output::{self, Figures};
-use crate::progress::Progress;
-use crate::{hints, limits, messages};
+use crate::messages::{self, Progress};
+use crate::output::{self, Tabular};
+use crate::process;
 
 /// The input and the patterns of a job, before anything is opened.
-pub struct Run<'a> {
+pub struct Runner<'a> {
     args: &'a CommonArgs,
     patterns: &'a [Pattern],
     random_access: bool,
 }
 
-type JobResult<T> = Result<Report<T>, pgscan::Error>;
-
-impl<'a> Run<'a> {
+impl<'a> Runner<'a> {
     pub fn new(args: &'a CommonArgs, patterns: &'a [Pattern]) -> Self {
         Self { args, patterns, random_access: false }
     }
@@ -32,12 +30,9 @@ impl<'a> Run<'a> {
         Self { random_access: true, ..self }
     }
 
-    /// Runs the job with a progress bar, and prints its warnings and problems.
-    pub fn report<T>(
-        &self,
-        job: impl FnOnce(&Job<'_>) -> JobResult<T>,
-    ) -> Result<Report<T>, Failure> {
-        limits::reserve_descriptors()?;
+    /// Opens the input and runs the job, with a progress bar.
+    pub fn job<T>(&self, job: impl FnOnce(&Job<'_>) -> Result<T, Error>) -> Result<T, Failure> {
+        process::reserve_descriptors()?;
         let CommonArgs { path, input, io, .. } = self.args;
         let (progress, options) = Progress::attach(io.options_before_opening());
         let input =
@@ -45,23 +40,27 @@ impl<'a> Run<'a> {
         drop(progress);
         let (progress, options) = Progress::attach(io.options(input.layout().block_size())?);
         let selection = self.args.selection(self.patterns);
-        let report = job(&Job::new(&input).selection(selection).scan_options(options));
+        let result = job(&Job::new(&input).selection(selection).scan_options(options));
         drop(progress);
         // The input's warnings can explain a failure, for example why a name was not found.
-        let mut report = report.inspect_err(|_| {
-            messages::warnings(input.typed_warnings());
-        })?;
-        let warnings = report.typed_warnings();
-        messages::warnings(&warnings);
-        messages::problems(&report);
-        report.warnings = warnings.iter().map(hints::with_warning).collect();
-        Ok(report)
+        Ok(result.inspect_err(|_| messages::warnings(input.typed_warnings()))?)
     }
 
-    /// Like [`report`](Self::report), and also prints the report.
-    pub fn show<T: Figures>(&self, job: impl FnOnce(&Job<'_>) -> JobResult<T>) -> Outcome {
-        let report = self.report(job)?;
-        output::print(&report, self.args.format, self.args.io_stats)?;
+    /// Runs the job, and prints its warnings, its problems and its report.
+    pub fn show<T: Tabular>(
+        &self,
+        job: impl FnOnce(&Job<'_>) -> Result<Report<T>, Error>,
+    ) -> Outcome {
+        let mut report = self.job(job)?;
+        messages::announce(&mut report, &[]);
+        let CommonArgs { format, io_stats, .. } = *self.args;
+        output::print(
+            &report,
+            format,
+            io_stats,
+            |out| T::table(&report, out),
+            |out| report.write_json(out),
+        )?;
         let exit = Exit::of(&report);
         // The process is about to end, and freeing every row would only delay that.
         std::mem::forget(report);

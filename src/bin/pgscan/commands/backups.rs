@@ -5,15 +5,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use datadir::BackupInfo;
-use serde_json::{Value, json};
+use pgscan::json::{self, BACKUP_COLUMNS, backup_values};
+use pgscan::printable;
+use serde_json::Value;
 
 use crate::exit::{Exit, Outcome};
-use crate::output::{self, Format, Grid, text, timestamp};
+use crate::output::{self, Format, Grid, text};
 use crate::size;
-
-/// The names of the JSON fields and CSV columns. Scripts depend on them and on their order.
-const NAMES: [&str; 9] =
-    ["label", "kind", "start", "end", "size", "parent", "finished", "tool", "path"];
 
 #[derive(Args)]
 pub struct BackupsArgs {
@@ -31,25 +29,11 @@ impl BackupsArgs {
         let backups = datadir::list_backups(&self.path).map_err(pgscan::Error::from)?;
         output::to_stdout(|out| match self.format {
             Format::Table => table(&backups, out),
-            Format::Json => json(&backups, out),
+            Format::Json => json::write_backups(&backups, out),
             Format::Csv => csv(&backups, out),
         })?;
         Ok(Exit::Success)
     }
-}
-
-fn values(backup: &BackupInfo) -> [Value; 9] {
-    [
-        json!(backup.label),
-        json!(backup.kind.name()),
-        json!(backup.start.map(timestamp)),
-        json!(backup.end.map(timestamp)),
-        json!(backup.size),
-        json!(backup.parent),
-        json!(backup.is_finished),
-        json!(backup.tool),
-        json!(backup.path.to_string_lossy()),
-    ]
 }
 
 /// Prints one table for each stanza or server.
@@ -60,13 +44,15 @@ fn table(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
     for (number, group) in backups.chunk_by(|a, b| a.path.parent() == b.path.parent()).enumerate() {
         let folder = group[0].path.parent().unwrap_or(&group[0].path).to_string_lossy();
         let gap = if number > 0 { "\n" } else { "" };
-        writeln!(out, "{gap}{} backups in {}", group[0].tool, output::printable(&folder))?;
+        writeln!(out, "{gap}{} backups in {}", group[0].tool, printable(&folder))?;
         let mut grid = Grid::new(
-            NAMES[..6].iter().map(|&name| (name.to_owned(), name == "size", name == "parent")),
+            BACKUP_COLUMNS[..6]
+                .iter()
+                .map(|&name| (name.to_owned(), name == "size", name == "parent")),
         );
         for backup in group {
             let [label, kind, start, end, _, parent, ..] =
-                values(backup).map(|it| text(&it, "").into_owned());
+                backup_values(backup).map(|it| text(&it, "").into_owned());
             let end = if backup.is_finished { end } else { "not finished".to_owned() };
             grid.push([
                 label,
@@ -82,20 +68,14 @@ fn table(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-fn json(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
-    let backups: Value =
-        backups.iter().map(|it| Value::from_iter(NAMES.into_iter().zip(values(it)))).collect();
-    writeln!(out, "{:#}", json!({"pgscan_version": env!("CARGO_PKG_VERSION"), "backups": backups}))
-}
-
 fn csv(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
     // A folder can have any name, and a spreadsheet would run some names as formulas.
-    let cell = |value: Value| match output::printable(&text(&value, "")) {
+    let cell = |value: Value| match printable(&text(&value, "")) {
         cell if cell.starts_with(['=', '+', '-', '@']) => format!("'{cell}"),
         cell => cell.into_owned(),
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(NAMES)?;
-    backups.iter().try_for_each(|backup| writer.write_record(values(backup).map(cell)))?;
+    writer.write_record(BACKUP_COLUMNS)?;
+    backups.iter().try_for_each(|backup| writer.write_record(backup_values(backup).map(cell)))?;
     out.write_all(&writer.into_inner().map_err(io::Error::other)?)
 }

@@ -1,16 +1,10 @@
-//! The command line and its help. Each subcommand has a module that runs it and formats its output.
+//! The command line and its help. The modules run the subcommands and format their output.
 
 mod backups;
-mod completions;
-mod index;
-mod list;
-mod lookup;
-mod man;
-mod page;
-mod prewarm;
+mod manuals;
+mod many_relations;
+mod one_relation;
 mod report;
-mod scan;
-mod table;
 mod verify;
 
 use std::fs;
@@ -22,7 +16,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::args::Relations;
 use crate::exit::{Exit, Outcome};
-use crate::run::Run;
+use crate::run::Runner;
 
 /// Find bloat and damage in PostgreSQL's files, without a server
 ///
@@ -110,13 +104,14 @@ pub enum Command {
         "table /backup/pgdata 'shop.public.*'",
         "table /backup/pgdata shop.public.orders --sample 30000",
     ]))]
-    Table(table::TableArgs),
+    Table(many_relations::TableArgs),
 
     /// Rank indexes and tables by bloat: the space that REINDEX or VACUUM FULL would reclaim
     #[command(after_help = examples_and_status(&[
         "report /backup/pgdata",
         "report /backup/pgdata -d shop --sql reindex.sql --html report.html",
         "report /backup/pgdata --baseline last.json --json last.json --fail-above 10GB",
+        "report /backup/base.tar.zst --verify",
     ]))]
     Report(report::ReportArgs),
 
@@ -149,7 +144,7 @@ pub enum Command {
         "page /backup/pgdata shop.public.orders_pkey --block 3",
         "page /backup/pgdata/base/16384/16402 --block 0",
     ]))]
-    Page(page::PageArgs),
+    Page(one_relation::PageArgs),
 
     /// Count the visible rows of a table with a sequential or index scan, and show the I/O
     #[command(after_help = examples_and_status(&[
@@ -157,13 +152,13 @@ pub enum Command {
         "scan /backup/pgdata orders --index orders_pkey --from 1000 --to 2000 --io-stats",
         "scan /backup/pgdata orders --index orders_pkey --backward --limit 10 --tids",
     ]))]
-    Scan(scan::ScanArgs),
+    Scan(one_relation::ScanArgs),
 
     /// Find out how much cache an index needs: look up your keys and show the hit ratios
     #[command(after_help = examples_and_status(&[
         "lookup /backup/pgdata orders_pkey --keys ids.csv --pool-size 16MB 64MB 256MB",
     ]))]
-    Lookup(lookup::LookupArgs),
+    Lookup(one_relation::LookupArgs),
 
     /// Load relations into the kernel's page cache, like pg_prewarm
     #[command(after_help = examples_and_status(&[
@@ -177,14 +172,14 @@ pub enum Command {
         "completions zsh > ~/.zfunc/_pgscan",
         "completions fish > ~/.config/fish/completions/pgscan.fish",
     ]))]
-    Completions(completions::CompletionsArgs),
+    Completions(manuals::CompletionsArgs),
 
     /// Print a manual page, or write all of them to a directory
     #[command(after_help = examples(&[
         "man report > pgscan-report.1",
         "man --output-dir ~/.local/share/man/man1",
     ]))]
-    Man(man::ManArgs),
+    Man(manuals::ManArgs),
 }
 
 fn examples(lines: &[&str]) -> String {
@@ -200,18 +195,18 @@ fn examples_and_status(lines: &[&str]) -> String {
 impl Command {
     pub fn run(&self) -> Outcome {
         match self {
-            Self::Index(args) => Run::of(args).show(|job| job.index()),
+            Self::Index(args) => Runner::of(args).show(|job| job.index()),
             Self::Table(args) => args.run(),
             Self::Report(args) => args.run(),
-            Self::List(args) => Run::of(args).show(|job| job.list()),
+            Self::List(args) => Runner::of(args).show(|job| job.list()),
             Self::Verify(args) => args.run(),
             Self::Backups(args) => args.run(),
             Self::Page(args) => args.run(),
             Self::Scan(args) => args.run(),
             Self::Lookup(args) => args.run(),
-            Self::Prewarm(args) => prewarm::run(args),
-            Self::Completions(args) => args.run(),
-            Self::Man(args) => args.run(),
+            Self::Prewarm(args) => many_relations::prewarm(args),
+            Self::Completions(args) => args.run(Cli::command()),
+            Self::Man(args) => args.run(Cli::command()),
         }
     }
 }

@@ -1,17 +1,54 @@
-//! Writing output files. Existing files are replaced only after all new contents have been written,
-//! so that a full disk does not destroy the previous baseline.
+//! Output files. Their paths are checked before a scan starts. Existing files are replaced only after
+//! all new contents have been written, so that a full disk does not destroy the previous baseline.
 
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::stream;
 use crate::exit::Failure;
-use crate::signals;
+use crate::process;
+
+/// Returns an error if one of `paths` cannot be written, or must not be. It changes no file.
+pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, inputs: &[&Path]) -> Result<(), Failure> {
+    let mut in_use: Vec<_> = inputs.iter().flat_map(|input| input.canonicalize()).collect();
+    // A pipe is not probed: its reader would see the end of the file when the probe is closed.
+    for path in paths.filter(|path| !is_stream(path)) {
+        let resolved = resolve(path).map_err(|error| cannot_write(path, error))?;
+        if in_use.contains(&resolved) {
+            return Err(cannot_write(path, "it is also an input or another output"));
+        } else if pgscan::belongs_to_cluster(&resolved) {
+            let why = "it is part of a data directory or a backup, which pgscan only reads";
+            return Err(cannot_write(path, why));
+        }
+        let probe = match resolved.exists() {
+            true => File::options().append(true).open(&resolved).map(drop),
+            false => process::defer_signals(|| {
+                File::create_new(&resolved).and_then(|_| fs::remove_file(&resolved))
+            }),
+        };
+        probe.map_err(|error| cannot_write(path, error))?;
+        in_use.push(resolved);
+    }
+    Ok(())
+}
+
+/// Returns whether both paths name the same file, which need not exist yet.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a == b || matches!((resolve(a), resolve(b)), (Ok(a), Ok(b)) if a == b)
+}
+
+/// Like `canonicalize`, but only the file's directory must exist.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let path = std::path::absolute(path)?;
+        let directory = path.parent().unwrap_or(&path).canonicalize()?;
+        Ok(directory.join(path.file_name().unwrap_or_default()))
+    })
+}
 
 /// Writes each document to its path.
 pub fn write<D: Copy>(
@@ -25,7 +62,7 @@ pub fn write<D: Copy>(
         let written = File::create(path).and_then(|it| stream(it, |out| render(document, out)));
         written.map_err(|error| cannot_write(path, error))?;
     }
-    signals::deferred(|| {
+    process::defer_signals(|| {
         let mut drafts = Vec::new();
         for (document, path) in files {
             let draft = Draft::new(path, |out| render(document, out));
@@ -40,9 +77,21 @@ pub fn write<D: Copy>(
     })
 }
 
+/// Writes through a buffer. It is not an error if the reader closes the pipe early, as `head` does.
+pub fn stream(
+    sink: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, sink);
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
 /// Returns whether the path is a pipe or a device. Those are written to directly and never
 /// replaced.
-pub fn is_stream(path: &Path) -> bool {
+fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use pgscan::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-use super::printable;
 
 /// The number of spaces between two columns.
 const GAP: usize = 2;

@@ -1,24 +1,19 @@
 //! Printing a report as a table, JSON or CSV.
 
-mod csv;
-mod fields;
 pub mod files;
 mod grid;
-pub mod json;
 pub mod table;
-mod text;
-mod totals;
 
-use std::io::{self, BufWriter, Write};
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
-use pgscan::Report;
-pub use pgscan::printable;
+use pgscan::json::{self, Figures};
+use pgscan::{Report, printable};
+use serde_json::Value;
 
-pub(crate) use self::fields::{Fields, fields_of, sums_of};
 pub use self::grid::Grid;
-pub use self::table::{Column, Section};
-pub use self::text::{count, text, timestamp};
+pub use self::table::{Column, Section, Tabular, count, text};
 use crate::exit::Failure;
 use crate::messages;
 
@@ -29,62 +24,20 @@ pub enum Format {
     Csv,
 }
 
-/// Defines how a job's figures for one relation are shown. Scripts depend on the field names.
-pub trait Figures: Sized + Sync {
-    /// All names that `fields` can return. They make up the CSV header.
-    const NAMES: &[&str] = &[];
-    /// The tables that are printed when there are several relations.
-    const SECTIONS: &[Section] = &[];
-
-    /// Override this instead of `NAMES` if the names are combined from those of other figures.
-    fn names() -> Vec<&'static str> {
-        Self::NAMES.to_vec()
-    }
-
-    fn fields(&self) -> Fields;
-
-    /// Returns the totals of a database or a partitioned relation. The list is never empty.
-    fn totals(_: &[&Self]) -> Fields {
-        Fields::new()
-    }
-
-    /// Returns the additional fields of each CSV line. A relation has several lines if its figures
-    /// contain a list.
-    fn csv_lines(&self) -> Vec<Fields> {
-        vec![Fields::new()]
-    }
-
-    fn table(report: &Report<Self>, out: &mut dyn Write) -> io::Result<()> {
-        match &report.rows[..] {
-            [row] if report.partitioned.is_empty() => table::expanded(report, row, out),
-            _ => table::sections(report, out),
-        }
-    }
-}
-
+/// Prints a report. The two functions write the formats that differ between commands.
 pub fn print<T: Figures>(
     report: &Report<T>,
     format: Format,
     io_stats: bool,
-) -> Result<(), Failure> {
-    print_with(report, format, io_stats, &Fields::new(), |out| T::table(report, out))
-}
-
-/// Like [`print`], but JSON gets `extra` as additional top-level fields, and `write_table` writes
-/// the table.
-pub fn print_with<T: Figures>(
-    report: &Report<T>,
-    format: Format,
-    io_stats: bool,
-    extra: &Fields,
     write_table: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write_json: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Failure> {
     to_stdout(|out| match format {
         Format::Table if messages::is_quiet() => Ok(()),
         Format::Table if io_stats => write_table(out).and_then(|()| table::io_stats(report, out)),
         Format::Table => write_table(out),
-        Format::Json => json::write_with(report, extra, out),
-        Format::Csv => csv::write(report, out),
+        Format::Json => write_json(out),
+        Format::Csv => write_csv(report, out),
     })?;
     if io_stats && format == Format::Csv {
         messages::io_stats(report);
@@ -93,18 +46,40 @@ pub fn print_with<T: Figures>(
 }
 
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
-    stream(io::stdout().lock(), write)
+    files::stream(io::stdout().lock(), write)
         .map_err(|error| format!("cannot write to stdout: {error}").into())
 }
 
-/// Writes through a buffer. It is not an error if the reader closes the pipe early, as `head` does.
-fn stream(
-    sink: impl Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, sink);
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+fn write_csv<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    let names = json::columns::<T>();
+    let is_for_terminal = io::stdout().is_terminal();
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(&names).map_err(to_io)?;
+    for line in report.rows.iter().flat_map(json::row_lines) {
+        for value in names.iter().map(|name| table::get(&line, name).unwrap_or(&Value::Null)) {
+            let cell = cell(value);
+            let cell = if is_for_terminal { printable(&cell) } else { Cow::from(&*cell) };
+            writer.write_field(cell.as_bytes()).map_err(to_io)?;
+        }
+        writer.write_record(None::<&[u8]>).map_err(to_io)?;
+    }
+    writer.flush()
+}
+
+/// A spreadsheet would run a name such as `=1+1` as a formula. A leading apostrophe prevents that.
+fn cell(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(name) if name.starts_with(['=', '+', '-', '@', '\t', '\r']) => {
+            format!("'{name}").into()
+        }
+        _ => text(value, ""),
+    }
+}
+
+/// Keeps the kind of an I/O error, so that the caller can recognize a closed pipe.
+fn to_io(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
     }
 }

@@ -1,14 +1,28 @@
 //! The default output: tables for people to read.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use datadir::Quoted;
-use pgscan::{Report, Row, Status};
+use pgscan::json::{self, Fields, Figures};
+use pgscan::{Report, Row, Status, printable};
 use serde_json::Value;
 
-use super::fields::{self, Fields, get};
-use super::{Figures, Grid, count, printable, text, totals};
+use super::grid::Grid;
 use crate::size::human;
+
+/// Defines how a job's figures are shown to people.
+pub trait Tabular: Figures {
+    /// The tables that are printed when there are several relations.
+    const SECTIONS: &[Section] = &[];
+
+    fn table(report: &Report<Self>, out: &mut dyn Write) -> io::Result<()> {
+        match &report.rows[..] {
+            [row] if report.partitioned.is_empty() => expanded(report, row, out),
+            _ => sections(report, out),
+        }
+    }
+}
 
 /// One table of the output.
 pub struct Section {
@@ -80,18 +94,17 @@ pub fn heading<T>(report: &Report<T>, row: &Row<T>, out: &mut dyn Write) -> io::
     let about: Vec<_> = [kind, file, version].into_iter().flatten().collect();
     let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
     writeln!(out, "{}", printable(&format!("{subject}{about}")))?;
-    match fields::status(&row.status) {
-        (status, Some(reason)) => writeln!(out, "  {status}: {}", printable(&reason)),
-        (_, None) => Ok(()),
+    match &row.status {
+        Status::Skipped { reason, .. } => writeln!(out, "  skipped: {}", printable(reason)),
+        Status::Damaged(problems) => {
+            writeln!(out, "  damaged: {}", printable(&problems.to_string()))
+        }
+        _ => Ok(()),
     }
 }
 
 /// Writes one field per line, like psql's expanded display.
-pub fn expanded<T: Figures>(
-    report: &Report<T>,
-    row: &Row<T>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+fn expanded<T: Figures>(report: &Report<T>, row: &Row<T>, out: &mut dyn Write) -> io::Result<()> {
     heading(report, row, out)?;
     let figures = row.figures.as_ref().map(T::fields).unwrap_or_default();
     lines(figures.iter().map(|(name, value)| (*name, value)), out)
@@ -120,7 +133,7 @@ fn names<T>(report: &Report<T>) -> (impl Fn(&datadir::Entry) -> String, String) 
 }
 
 /// Writes a table for each section, then the skipped and damaged relations, then a line of totals.
-pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+pub fn sections<T: Tabular>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     let (name, place) = names(report);
     let new_grid = |section: &Section| {
         let columns = section
@@ -144,9 +157,9 @@ pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Resu
             },
             None => row.subject.to_string(),
         };
-        add(label, &fields::row(row));
+        add(label, &json::row_fields(row));
     }
-    for (parent, totals, fields) in totals::of_parents(report) {
+    for (parent, totals, fields) in json::partitioned_totals(report) {
         let partitions = count(totals.relations, "partition");
         let label = match totals.skipped + totals.damaged {
             0 => format!("{} ({partitions})", name(parent)),
@@ -158,36 +171,63 @@ pub fn sections<T: Figures>(report: &Report<T>, out: &mut dyn Write) -> io::Resu
         grid.write(out)?;
         writeln!(out)?;
     }
-    if exceptions(report, out)? {
-        writeln!(out)?;
-    }
+    skipped(report, out)?;
+    damaged(report, out)?;
     let relations = report.rows.iter().filter(|row| row.subject.path().is_some()).count();
     let size = human(report.rows.iter().map(|row| row.size).sum());
     writeln!(out, "{}, {size}.", count(relations as u64, "relation"))
 }
 
-/// Lists the rows that are skipped or damaged. Returns whether there are any.
-pub fn exceptions<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<bool> {
-    let mut any = false;
-    for (title, wanted) in [("Skipped", "skipped"), ("Damaged", "damaged")] {
-        let rows = report.rows.iter().map(|row| (row, fields::status(&row.status)));
-        for (index, (row, (_, reason))) in rows.filter(|(_, (it, _))| *it == wanted).enumerate() {
-            if index == 0 {
-                writeln!(out, "{}{title}", if any { "\n" } else { "" })?;
-            }
-            writeln!(
-                out,
-                "  {}",
-                printable(&format!("{}: {}", row.subject, reason.unwrap_or_default()))
-            )?;
-            any = true;
-        }
+pub fn skipped<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    let line = |row: &Row<T>| match &row.status {
+        Status::Skipped { reason, .. } => Some(format!("{}: {reason}", row.subject)),
+        _ => None,
+    };
+    paragraph("Skipped", report.rows.iter().filter_map(line).collect(), out)
+}
+
+pub fn damaged<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    let line = |row: &Row<T>| match &row.status {
+        Status::Damaged(problems) => Some(format!("{}: {problems}", row.subject)),
+        _ => None,
+    };
+    paragraph("Damaged", report.rows.iter().filter_map(line).collect(), out)
+}
+
+/// Writes a title, the lines and a blank line, or nothing if there are no lines.
+fn paragraph(title: &str, lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
+    if lines.is_empty() {
+        return Ok(());
     }
-    Ok(any)
+    writeln!(out, "{title}")?;
+    lines.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
+    writeln!(out)
 }
 
 pub fn io_stats<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "\nI/O")?;
-    let counters = fields::io(report.io.as_ref());
+    let counters = json::io_fields(report.io.as_ref());
     lines(counters.iter().filter(|(_, it)| !it.is_null()).map(|(name, value)| (*name, value)), out)
+}
+
+pub fn get<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
+    fields.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+}
+
+/// Formats a number and a noun, as in `1 block` or `3 blocks`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Formats a value as psql would: without quotes, and without `.0` after a whole number.
+pub fn text<'a>(value: &'a Value, null: &'a str) -> Cow<'a, str> {
+    match value {
+        Value::Null => null.into(),
+        Value::String(text) => text.into(),
+        Value::Array(items) if items.is_empty() => "".into(),
+        Value::Number(number) if number.is_f64() => {
+            number.as_f64().unwrap_or_default().to_string().into()
+        }
+        other => other.to_string().into(),
+    }
 }

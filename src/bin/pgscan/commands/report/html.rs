@@ -2,16 +2,19 @@
 //!
 //! The page must stay under 5 MB for any cluster, so every part of it has a size limit.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
 use std::path::Path;
 
+use btree_stats::{BlockKind, BlockMap, IndexStats, MapCell};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use pagefile::Cluster;
+use pgscan::{Advice, IndexGain, Report, Row, TableGain, printable};
 
-use super::listing::{Cell, Listing};
-use super::overview::{Limits, Overview};
-use super::picture::{DENSITY_CLASSES, Picture};
-use crate::output::{count, printable};
+use super::listing::{Cell, Limits, Listing, about, index_estimate, label, table_estimate, words};
+use super::overview::Overview;
+use crate::output::count;
+use crate::size::human;
 
 pub const LIMITS: Limits = Limits { ranked_rows: 1000, other_rows: 100, is_page: true };
 pub const MAX_MAPS: usize = 100;
@@ -60,18 +63,26 @@ const GLOSSARY: [(&str, &str); 6] = [
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
-/// Describes the input: its path, the label of the backup if it is from a repository, and its
-/// cluster.
-pub fn origin(path: &Path, backup: Option<&str>, cluster: Option<&Cluster>) -> String {
+/// Returns the page for the input at `path`. `verdict` is the result of `--verify`.
+pub fn of_report(
+    path: &Path,
+    report: &Report<Advice>,
+    overview: &Overview,
+    verdict: Option<&str>,
+) -> String {
     let mut origin = path.canonicalize().as_deref().unwrap_or(path).display().to_string();
-    origin.extend(backup.map(|label| format!(", backup {label}")));
-    origin.extend(cluster.map(|it| format!(", cluster {}", it.control.system_identifier)));
-    origin
+    origin.extend(report.backup.as_ref().map(|label| format!(", backup {label}")));
+    origin.extend(
+        report.cluster.as_ref().map(|it| format!(", cluster {}", it.control.system_identifier)),
+    );
+    let warnings: Vec<_> = report.warnings.iter().map(ToString::to_string).collect();
+    page(&origin, overview, verdict, &pictures_of_largest(report), &warnings)
 }
 
-pub fn page(
+fn page(
     origin: &str,
     overview: &Overview,
+    verdict: Option<&str>,
     pictures: &[Picture],
     warnings: &[String],
 ) -> String {
@@ -89,7 +100,7 @@ pub fn page(
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                (summary(origin, overview, warnings))
+                (summary(origin, overview, verdict, warnings))
                 input #filter type="search" placeholder="Filter by name" aria-label="Filter by name";
                 @for listing in &overview.listings { (table(listing, &pictured, &mut detail_bytes)) }
                 section {
@@ -129,7 +140,12 @@ fn truncate(text: &str, max_chars: usize) -> String {
     }
 }
 
-fn summary(origin: &str, overview: &Overview, warnings: &[String]) -> Markup {
+fn summary(
+    origin: &str,
+    overview: &Overview,
+    verdict: Option<&str>,
+    warnings: &[String],
+) -> Markup {
     html! {
         header {
             h1 { "PostgreSQL bloat report" }
@@ -137,6 +153,9 @@ fn summary(origin: &str, overview: &Overview, warnings: &[String]) -> Markup {
             p.quiet { (overview.copy) }
             .headline { @for line in &overview.headline { p { (text(line)) } } }
             @for line in &overview.remarks { p { (text(line)) } }
+            @if let Some(verdict) = verdict {
+                p { "Verification: " (truncate(verdict, MAX_MESSAGE_CHARS)) }
+            }
             @for warning in warnings.iter().take(MAX_WARNINGS) {
                 p.warning { "Warning: " (truncate(warning, MAX_MESSAGE_CHARS)) }
             }
@@ -226,6 +245,118 @@ fn gallery(pictures: &[Picture]) -> Markup {
     }
 }
 
+/// The number of cells in each line of a map.
+const MAP_COLUMNS: usize = 64;
+/// The CSS classes for page densities from 0% upwards, in steps of 10%.
+const DENSITY_CLASSES: [&str; 10] = ["d0", "d1", "d2", "d3", "d4", "d5", "d6", "d7", "d8", "d9"];
+const BAR_HEIGHT: u64 = 100;
+
+/// A relation's block map and density histogram. The colours of their SVG come from `page.css`.
+struct Picture {
+    /// The position of the relation's row in the report.
+    row: usize,
+    title: String,
+    description: String,
+    blocks_per_cell: u32,
+    /// The CSS class of each cell of the map.
+    cells: Vec<&'static str>,
+    /// The minimum and maximum density of each bar of the histogram, and its number of pages.
+    bars: Vec<(u8, u8, u64)>,
+}
+
+/// Returns the pictures of the largest relations that have a map, in report order.
+fn pictures_of_largest(report: &Report<Advice>) -> Vec<Picture> {
+    let picture = |(position, row): (usize, &Row<Advice>)| {
+        let (map, description): (&BlockMap, _) = match (index_estimate(row), table_estimate(row)) {
+            (Some(index), _) => (index.map.as_ref()?, describe_index(row.size, index)),
+            (_, table) => (table?.map.as_ref()?, describe_table(row.size, table?)),
+        };
+        Some(Picture {
+            row: position,
+            title: label(&row.subject),
+            description,
+            blocks_per_cell: map.blocks_per_cell(),
+            cells: map.cells().iter().map(class).collect(),
+            bars: map.histogram().map(|(range, pages)| (range.start, range.end, pages)).collect(),
+        })
+    };
+    let mut pictures: Vec<_> = report.rows.iter().enumerate().filter_map(picture).collect();
+    pictures.sort_by_key(|picture| Reverse(report.rows[picture.row].size));
+    pictures.truncate(MAX_MAPS);
+    pictures.sort_by_key(|picture| picture.row);
+    pictures
+}
+
+fn describe_table(size: u64, table: &TableGain) -> String {
+    let about = about(table.approximate);
+    format!("{} now, {about}{} after a rewrite", human(size), human(table.rewritten_size))
+}
+
+fn describe_index(size: u64, index: &IndexGain) -> String {
+    let about = about(index.approximate);
+    let mut description =
+        format!("{} now, {about}{} after a rebuild", human(size), human(index.rebuilt_size));
+    if let Some(cause) = index.cause {
+        _ = write!(description, " · cause: {}", words(cause));
+    }
+    if let IndexStats::Btree(stats) = index.stats {
+        let deleted = count(stats.deleted_pages, "deleted page");
+        _ = write!(description, " · leaves {:.0}% full · {deleted}", stats.avg_leaf_density);
+    }
+    description
+}
+
+fn density_class(percent: u8) -> &'static str {
+    DENSITY_CLASSES[usize::from(percent / 10).min(DENSITY_CLASSES.len() - 1)]
+}
+
+fn class(cell: &MapCell) -> &'static str {
+    match cell.kind() {
+        Some(BlockKind::Leaf) => density_class(cell.density()),
+        Some(BlockKind::Internal) => "internal",
+        Some(BlockKind::Unused) => "unused",
+        _ => "unread",
+    }
+}
+
+impl Picture {
+    /// To keep the page small, all cells of one class form a single path, with one stroke for each
+    /// run of adjacent cells.
+    fn map(&self) -> Markup {
+        let mut paths = BTreeMap::<_, String>::new();
+        for (y, line) in self.cells.chunks(MAP_COLUMNS).enumerate() {
+            let mut x = 0;
+            for run in line.chunk_by(|a, b| a == b) {
+                _ = write!(paths.entry(run[0]).or_default(), "M{x} {y}h{}", run.len());
+                x += run.len();
+            }
+        }
+        let frame = format!("0 -.5 {MAP_COLUMNS} {}", self.cells.len().div_ceil(MAP_COLUMNS));
+        html! {
+            svg.map viewBox=(frame) role="img" aria-label="Map of the blocks" {
+                @for (class, path) in &paths { path class=(class) d=(path) {} }
+            }
+        }
+    }
+
+    fn histogram(&self) -> Markup {
+        let tallest = self.bars.iter().map(|bar| bar.2).max().unwrap_or(0).max(1);
+        html! {
+            svg.histogram viewBox={ "0 0 100 " (BAR_HEIGHT) } preserveAspectRatio="none"
+                role="img" aria-label="Histogram of the pages' density" {
+                @for &(from, to, pages) in self.bars.iter().filter(|bar| bar.2 > 0) {
+                    // Round up, so that even one page among millions is visible.
+                    @let height = (pages * BAR_HEIGHT).div_ceil(tallest);
+                    rect class=(density_class(from)) x=(from) y=(BAR_HEIGHT - height)
+                        width=(f32::from(to - from) - 0.5) height=(height) {
+                        title { (from) "–" (to) "% full: " (count(pages, "page")) }
+                    }
+                }
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::listing::Content;
@@ -264,7 +395,7 @@ mod tests {
             listings,
         };
         let pictures: Vec<_> = (0..MAX_MAPS).map(picture).collect();
-        let bytes = page(&name(), &overview, &pictures, &vec![name(); 1000]).len();
+        let bytes = page(&name(), &overview, Some(&name()), &pictures, &vec![name(); 1000]).len();
         assert!(bytes < 5_000_000, "{bytes}");
     }
 }

@@ -5,12 +5,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datadir::{Entry, Quoted};
-use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Statement, Status, Subject};
+use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Statement, Status};
 
-use super::figures::{action, duplicate_of, index_estimate, is_invalid, table_estimate};
 use super::listing::Content::{Number, OptionalNumber, OptionalText, Percent, Text};
-use super::listing::{Cell, Heading, Listing, RECLAIMABLE};
-use super::overview::{Limits, words};
+use super::listing::{
+    Cell, Heading, Limits, Listing, RECLAIMABLE, action, duplicate_of, index_estimate, is_invalid,
+    label, table_estimate, words,
+};
 use crate::output::count;
 use crate::size::human;
 
@@ -412,14 +413,4 @@ fn describe_partition(row: &Row<Advice>) -> String {
 
 fn mark(applies: bool, mark: &str) -> &str {
     if applies { mark } else { "" }
-}
-
-/// Returns the name to show. A TOAST relation is named after its owner, because its own name is
-/// only a number.
-pub fn label(subject: &Subject) -> String {
-    match subject.entry().and_then(|entry| Some((entry, entry.toast_of()?))) {
-        Some((entry, owner)) if entry.kind.is_index() => format!("{owner} (TOAST index)"),
-        Some((_, owner)) => format!("{owner} (TOAST)"),
-        None => subject.to_string(),
-    }
 }

@@ -1,6 +1,67 @@
-//! A list with a title and columns, which both the terminal and the HTML page can show.
+//! The parts that the outputs of `report` are made of: accessors for the advice in a row, and a list
+//! with a title and columns, which both the terminal and the HTML page can show.
+
+use std::fmt::Display;
+
+use datadir::Entry;
+use pgscan::{Action, Advice, IndexGain, Row, Status, Subject, TableGain};
 
 use crate::size::human;
+
+pub fn action(row: &Row<Advice>) -> Action {
+    row.figures.as_ref().map_or(Action::None, |advice| advice.action)
+}
+
+pub fn index_estimate(row: &Row<Advice>) -> Option<&IndexGain> {
+    row.figures.as_ref()?.index.as_ref()
+}
+
+pub fn table_estimate(row: &Row<Advice>) -> Option<&TableGain> {
+    row.figures.as_ref()?.rewrite.as_ref()
+}
+
+pub fn is_invalid(row: &Row<Advice>) -> bool {
+    action(row) == Action::Review
+}
+
+pub fn is_damaged(row: &Row<Advice>) -> bool {
+    matches!(row.status, Status::Damaged(_))
+}
+
+pub fn duplicate_of(row: &Row<Advice>) -> Option<&Entry> {
+    row.figures.as_ref()?.duplicate_of.as_deref()
+}
+
+/// Returns the name to show. A TOAST relation is named after its owner, because its own name is
+/// only a number.
+pub fn label(subject: &Subject) -> String {
+    match subject.entry().and_then(|entry| Some((entry, entry.toast_of()?))) {
+        Some((entry, owner)) if entry.kind.is_index() => format!("{owner} (TOAST index)"),
+        Some((_, owner)) => format!("{owner} (TOAST)"),
+        None => subject.to_string(),
+    }
+}
+
+/// Turns a name in snake case into words.
+pub fn words(name: impl Display) -> String {
+    name.to_string().replace('_', " ")
+}
+
+/// Returns the word to put before an approximate size.
+pub fn about(is_approximate: bool) -> &'static str {
+    if is_approximate { "about " } else { "" }
+}
+
+/// How much of a report to show.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The maximum number of lines in the ranking of indexes.
+    pub ranked_rows: usize,
+    /// The maximum number of lines in each other list.
+    pub other_rows: usize,
+    /// The HTML page also shows SQL, partitions, and relations whose bloat is below the thresholds.
+    pub is_page: bool,
+}
 
 /// The title of the column that is summed when a list is cut short.
 pub const RECLAIMABLE: &str = "reclaimable";

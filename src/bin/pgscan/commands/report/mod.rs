@@ -1,14 +1,10 @@
 //! The `report` command: its options, and the outputs that it writes from a single scan.
 
-mod destination;
-mod figures;
 mod html;
 mod lister;
 mod listing;
 mod overview;
-mod picture;
 mod prometheus;
-mod text;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -17,15 +13,18 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use jiff::Span;
 use jiff::civil::date;
-use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions};
+use pgscan::json::timestamp;
+use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions, Verification, VerifyOptions};
 
-use self::overview::{Limits, Overview};
+use self::listing::Limits;
+use self::overview::Overview;
+use super::verify;
 use crate::args::Relations;
 use crate::exit::{Exit, Failure, Outcome};
-use crate::output::{self, Format, files, table, timestamp};
-use crate::run::Run;
+use crate::output::{self, Format, files, table};
+use crate::run::Runner;
 use crate::size::{self, human};
-use crate::{limits, messages, signals};
+use crate::{messages, process};
 
 const ADVICE: &str = "Advice";
 const OUTPUT: &str = "Output files (a FILE of - means stdout, instead of the table)";
@@ -38,6 +37,11 @@ pub struct ReportArgs {
 
     #[command(flatten)]
     relations: Relations,
+
+    /// Also check for damage as `pgscan verify --deep` does, in the same passes over the files. A
+    /// damaged relation gets no advice to rebuild or rewrite it
+    #[arg(long)]
+    verify: bool,
 
     /// Advise a rebuild or rewrite only if at least this much space is reclaimable
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", default_value = "1MB")]
@@ -110,6 +114,13 @@ enum Document {
     Prometheus,
 }
 
+/// Everything that the documents are written from.
+struct Scan {
+    report: Report<Advice>,
+    verification: Option<Verification>,
+    baseline: Option<Baseline>,
+}
+
 impl ReportArgs {
     pub fn run(&self) -> Outcome {
         let common = &self.relations.common;
@@ -124,28 +135,27 @@ impl ReportArgs {
         // A scan can take hours, so check the outputs and read the baseline before it starts.
         let read_only = self.baseline.as_deref().filter(|_| !self.overwrites_baseline());
         let inputs: Vec<_> = read_only.into_iter().chain([&*common.path]).collect();
-        destination::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
+        files::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
         let baseline = self.read_baseline()?;
 
-        let report = signals::keep_from_new_threads(|| self.scan(baseline.as_ref()))?;
+        let found = process::keep_signals_from_new_threads(|| self.scan(baseline))?;
 
-        let write =
-            |document, out: &mut dyn Write| self.write(document, &report, baseline.as_ref(), out);
-        files::write(&to_files, write)?;
-        match to_stdout.first() {
-            None if common.format != Format::Table => {
-                output::print(&report, common.format, common.io_stats)?;
+        files::write(&to_files, |document, out| self.write(document, &found, out))?;
+        if let Some(&(document, _)) = to_stdout.first() {
+            output::to_stdout(|out| self.write(document, &found, out))?;
+            if common.io_stats {
+                messages::io_stats(&found.report);
             }
-            None if messages::is_quiet() => {}
-            None => output::to_stdout(|out| write(Document::Table, out))?,
-            Some(&(document, _)) => {
-                output::to_stdout(|out| write(document, out))?;
-                if common.io_stats {
-                    messages::io_stats(&report);
-                }
-            }
+        } else {
+            output::print(
+                &found.report,
+                common.format,
+                common.io_stats,
+                |out| self.write(Document::Table, &found, out),
+                |out| self.write(Document::Json, &found, out),
+            )?;
         }
-        Ok(self.exit(&report))
+        Ok(self.exit(&found))
     }
 
     fn documents(&self) -> impl Iterator<Item = (Document, &PathBuf)> {
@@ -159,23 +169,35 @@ impl ReportArgs {
         .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
-    fn scan(&self, baseline: Option<&Baseline>) -> Result<Report<Advice>, Failure> {
+    fn scan(&self, baseline: Option<Baseline>) -> Result<Scan, Failure> {
         let options = ReportOptions::new()
             .min_size(self.min_size)
             .min_percent(self.min_percent)
             .block_maps(if self.html.is_some() { html::MAX_MAPS } else { 0 });
-        Run::of(&self.relations).report(|job| {
-            let mut report = job.report(&options)?;
-            if let Some(baseline) = baseline {
-                baseline.compare(&mut report);
+        let (mut report, mut verification) = Runner::of(&self.relations).job(|job| {
+            if !self.verify {
+                return Ok((job.report(&options)?, None));
             }
-            Ok(report)
-        })
+            let (report, found) =
+                job.report_and_verify(&options, &VerifyOptions::new().deep(true))?;
+            Ok((report, Some(found)))
+        })?;
+        if let Some(baseline) = &baseline {
+            baseline.compare(&mut report);
+        }
+        // The report takes over these warnings, so that every output has each of them once.
+        let mut warnings = Vec::new();
+        if let Some(Verification { report, .. }) = &mut verification {
+            warnings = report.typed_warnings();
+            report.warnings.clear();
+        }
+        messages::announce(&mut report, &warnings);
+        Ok(Scan { report, verification, baseline })
     }
 
     fn overwrites_baseline(&self) -> bool {
         let paths = self.json.as_ref().zip(self.baseline.as_ref());
-        paths.is_some_and(|(json, baseline)| destination::is_same_file(json, baseline))
+        paths.is_some_and(|(json, baseline)| files::is_same_file(json, baseline))
     }
 
     fn read_baseline(&self) -> Result<Option<Baseline>, Failure> {
@@ -186,42 +208,42 @@ impl ReportArgs {
             return Ok(None);
         }
         let in_file = |error| format!("--baseline {}: {error}", path.display());
-        Ok(Some(limits::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
+        Ok(Some(process::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
     }
 
-    fn write(
-        &self,
-        document: Document,
-        report: &Report<Advice>,
-        baseline: Option<&Baseline>,
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        let overview =
-            |limits| Overview::new(report, baseline, (self.min_size, self.min_percent), limits);
+    fn write(&self, document: Document, found: &Scan, out: &mut dyn Write) -> io::Result<()> {
+        let (report, verification) = (&found.report, found.verification.as_ref());
+        let thresholds = (self.min_size, self.min_percent);
+        let overview = |limits| Overview::new(report, found.baseline.as_ref(), thresholds, limits);
         match document {
             Document::Table => {
                 let limits = Limits { ranked_rows: self.top, other_rows: self.top, is_page: false };
-                text::write_overview(&overview(limits), out)?;
-                if self.relations.common.io_stats { table::io_stats(report, out) } else { Ok(()) }
+                overview(limits).write_text(out)?;
+                let Some(verification) = verification else { return Ok(()) };
+                // The overview has listed the damaged relations.
+                writeln!(out)?;
+                table::skipped(&verification.report, out)?;
+                verify::write_verdict(verification, out)
             }
-            Document::Json => output::json::write(report, out),
-            Document::Sql => text::write_script(report, out),
-            Document::Prometheus => prometheus::write(report, out),
+            Document::Json => match verification {
+                Some(verification) => report.write_json_with_checks(verification, out),
+                None => report.write_json(out),
+            },
+            Document::Sql => overview::write_script(report, out),
+            Document::Prometheus => {
+                prometheus::write(report, verification.map(|it| &it.checks), out)
+            }
             Document::Html => {
-                let (path, backup) = (&self.relations.common.path, report.backup.as_deref());
-                let origin = html::origin(path, backup, report.cluster.as_ref());
-                let page = html::page(
-                    &origin,
-                    &overview(html::LIMITS),
-                    &picture::of_largest(report, html::MAX_MAPS),
-                    &report.warnings,
-                );
+                let (path, verdict) =
+                    (&self.relations.common.path, verification.map(verify::result));
+                let page =
+                    html::of_report(path, report, &overview(html::LIMITS), verdict.as_deref());
                 out.write_all(page.as_bytes())
             }
         }
     }
 
-    fn exit(&self, report: &Report<Advice>) -> Exit {
+    fn exit(&self, Scan { report, verification, .. }: &Scan) -> Exit {
         let reclaimable =
             AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
         let too_much = self.fail_above.filter(|&limit| reclaimable > limit).map(|limit| {
@@ -230,8 +252,10 @@ impl ReportArgs {
         });
         let exceeded = Vec::from_iter(too_much.into_iter().chain(self.why_too_old(report)));
         exceeded.iter().for_each(messages::alert);
-        if exceeded.is_empty() || report.found_damage() {
-            Exit::of(report)
+        if report.found_damage() || verification.iter().any(|it| it.report.found_damage()) {
+            Exit::Damaged
+        } else if exceeded.is_empty() {
+            Exit::Success
         } else {
             Exit::AboveLimit
         }

@@ -1,31 +1,21 @@
-//! The overview of a report, which both the terminal and the HTML page show.
+//! The overview of a report, which both the terminal and the HTML page show, and the psql script.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use datadir::Kind;
 use pagefile::Cluster;
-use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status};
+use pgscan::json::timestamp;
+use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status, printable};
 
-use super::figures::{
-    action, duplicate_of, index_estimate, is_damaged, is_invalid, table_estimate,
-};
 use super::lister::{Lister, Ranking};
-use super::listing::Listing;
-use crate::output::{count, timestamp};
+use super::listing::{
+    Limits, Listing, about, action, duplicate_of, index_estimate, is_damaged, is_invalid,
+    table_estimate, words,
+};
+use crate::output::{Grid, count};
 use crate::size::human;
-
-/// How much of a report to show.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The maximum number of lines in the ranking of indexes.
-    pub ranked_rows: usize,
-    /// The maximum number of lines in each other list.
-    pub other_rows: usize,
-    /// The HTML page also shows SQL, partitions, and relations whose bloat is below the thresholds.
-    pub is_page: bool,
-}
 
 pub struct Overview {
     /// Describes the copy that was read.
@@ -86,20 +76,31 @@ impl Overview {
             listings: listings.into_iter().flatten().filter(|it| !it.is_empty()).collect(),
         }
     }
-}
 
-/// Turns a name in snake case into words.
-pub fn words(name: impl Display) -> String {
-    name.to_string().replace('_', " ")
-}
-
-/// Returns the word to put before an approximate size.
-pub fn about(is_approximate: bool) -> &'static str {
-    if is_approximate { "about " } else { "" }
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { copy, headline, remarks, listings } = self;
+        for line in [copy].into_iter().chain(headline).chain(remarks) {
+            writeln!(out, "{}", printable(line))?;
+        }
+        for listing in listings {
+            writeln!(out)?;
+            let mut grid = Grid::new(listing.columns.iter().map(|&(title, content)| {
+                (title.to_owned(), content.is_number(), content.is_optional())
+            }));
+            for row in &listing.rows {
+                grid.push(row.iter().map(|cell| cell.text.clone()));
+            }
+            if grid.has_rows() {
+                grid.write(out)?;
+            }
+            listing.notes.iter().try_for_each(|note| writeln!(out, "{}", printable(note)))?;
+        }
+        Ok(())
+    }
 }
 
 /// `with_age` is false for a file, because the age would be wrong by the time that it is read.
-pub fn describe_copy(cluster: Option<&Cluster>, with_age: bool) -> String {
+fn describe_copy(cluster: Option<&Cluster>, with_age: bool) -> String {
     let Some(cluster) = cluster else { return "A single file of unknown age.".to_owned() };
     let age = match SystemTime::now().duration_since(cluster.as_of).map(|it| it.as_secs() / 60) {
         Err(_) => "ahead of this machine's clock".to_owned(),
@@ -198,4 +199,36 @@ fn not_estimated(indexes: &[&Row<Advice>]) -> Option<String> {
 fn damaged(report: &Report<Advice>) -> Option<String> {
     let number = report.rows.iter().filter(|row| is_damaged(row)).count() as u64;
     (number > 0).then(|| format!("Damaged or unreadable: {}, listed below.", count(number, "item")))
+}
+
+pub fn write_script(report: &Report<Advice>, out: &mut dyn Write) -> io::Result<()> {
+    let version = env!("CARGO_PKG_VERSION");
+    writeln!(out, "-- pgscan {version} wrote this script to remove bloat. Run it with psql -f.")?;
+    writeln!(out, "-- {}", describe_copy(report.cluster.as_ref(), false))?;
+    out.write_all(report.psql_script(|row| Some(statement_comment(row))).as_bytes())
+}
+
+fn statement_comment(row: &Row<Advice>) -> String {
+    let space = row.figures.as_ref().and_then(|it| it.with_toast);
+    if let Some((table, space)) = table_estimate(row).zip(space) {
+        let (size, about) = (human(space.size), about(table.approximate));
+        let new_size = human(table.rewritten_size_with_toast.unwrap_or(table.rewritten_size));
+        return format!(
+            "shrinks from {size} to {about}{new_size}; needs that much free disk space, and more for \
+             its indexes"
+        );
+    }
+    let redundant = duplicate_of(row).map(|it| format!("; duplicate of {}", it.qualified_name()));
+    let redundant = redundant.unwrap_or_default();
+    let Some(index) = index_estimate(row).filter(|index| index.is_worthwhile) else {
+        return human(row.size) + &redundant;
+    };
+    format!(
+        "shrinks from {} to {}{}; cause of bloat: {}{}{redundant}",
+        human(row.size),
+        about(index.approximate),
+        human(index.rebuilt_size),
+        index.cause.map(words).unwrap_or_default(),
+        if index.grows_back { "; will grow back" } else { "" },
+    )
 }

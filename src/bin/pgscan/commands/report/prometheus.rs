@@ -8,9 +8,9 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use datadir::Kind;
-use pgscan::{Advice, AdviceTotals, Report, Row};
+use pgscan::{Advice, AdviceTotals, Checks, Report, Row};
 
-use super::figures::{duplicate_of, index_estimate, is_damaged, is_invalid, table_estimate};
+use super::listing::{duplicate_of, index_estimate, is_damaged, is_invalid, table_estimate};
 
 /// A gauge's name without the prefix `pgscan_`, its help text, and the function that returns its
 /// value. The function returns `None` if the gauge does not apply to the relation.
@@ -55,7 +55,11 @@ const RELATION_GAUGES: [Gauge; 10] = [
     ),
 ];
 
-pub fn write(report: &Report<Advice>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    report: &Report<Advice>,
+    checks: Option<&Checks>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let seconds =
         |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_secs());
     let totals = AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures));
@@ -98,6 +102,16 @@ pub fn write(report: &Report<Advice>, out: &mut dyn Write) -> io::Result<()> {
     ] {
         write_gauge(name, help, value.map(|value| (&*common, value)).into_iter(), out)?;
     }
+
+    let mut results = Vec::new();
+    for (check, status) in checks.into_iter().flat_map(Checks::iter) {
+        for result in ["passed", "failed", "not_checked"] {
+            let labels = format!("{common},check=\"{check}\",result=\"{result}\"");
+            results.push((labels, u64::from(status.name() == result)));
+        }
+    }
+    let help = "1 if the check of --verify had this result, otherwise 0.";
+    write_gauge("check_result", help, results.iter().map(|(labels, it)| (&**labels, *it)), out)?;
 
     // A series must be unique, but a copy of a running server can have two relations with one name.
     let mut seen = HashSet::new();

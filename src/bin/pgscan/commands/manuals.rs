@@ -1,16 +1,32 @@
-//! The `man` command. The manual pages are generated from the same text as `--help`.
+//! The commands `man` and `completions`, whose output is generated from the same text as `--help`.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
+use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::Cli;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{self, files};
+
+#[derive(Args)]
+pub struct CompletionsArgs {
+    /// The shell to print the script for
+    shell: Shell,
+}
+
+impl CompletionsArgs {
+    pub fn run(&self, mut pgscan: Command) -> Outcome {
+        // `generate` panics if a write fails, so it writes to memory first.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut pgscan, "pgscan", &mut script);
+        output::to_stdout(|out| out.write_all(&script))?;
+        Ok(Exit::Success)
+    }
+}
 
 #[derive(Args)]
 pub struct ManArgs {
@@ -23,8 +39,8 @@ pub struct ManArgs {
 }
 
 impl ManArgs {
-    pub fn run(&self) -> Outcome {
-        let mut pgscan = Cli::command().disable_help_subcommand(true);
+    pub fn run(&self, pgscan: Command) -> Outcome {
+        let mut pgscan = pgscan.disable_help_subcommand(true);
         pgscan.build();
         if let Some(directory) = &self.output_dir {
             write_all(&pgscan, directory)?;
