@@ -4,7 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use crate::support::{BLOCK, Copy, PGSCAN, Run, json, plain, unprivileged, writable};
+use testkit::runner::Run;
+
+use crate::support::{BLOCK, Copy, PGSCAN, json, plain, unprivileged, writable};
 
 fn noise(len: u64) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];

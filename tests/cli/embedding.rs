@@ -1,5 +1,5 @@
-//! The library's results other than statistics: typed warnings, the SQL script, baselines and
-//! totals.
+//! The library's results other than statistics: typed warnings, the SQL script, baselines,
+//! totals and JSON.
 
 use std::fs;
 
@@ -92,4 +92,34 @@ fn statements_totals_and_changes_agree_with_the_release() {
     // A line break in the caller's comment must not turn the rest into a statement.
     let script = report.psql_script(|_| Some("a\nDROP TABLE jobs;".into()));
     assert!(script.contains(&format!("\n{rebuild} -- a\\nDROP TABLE jobs;\n")), "{script}");
+}
+
+#[test]
+#[cfg(feature = "baseline")]
+fn the_library_writes_the_json_of_the_command() {
+    use pgscan::{ReportOptions, VerifyOptions};
+
+    let (copy, _) = cluster_fixtures::unpack(18);
+    let input = Input::open(&copy.path).unwrap();
+    let job = Job::new(&input).selection(only("shop.public.*"));
+    let compare = |command, flags: &[&str], write: &dyn Fn(&mut Vec<u8>) -> std::io::Result<()>| {
+        let run =
+            testkit::runner::as_json(command, &copy.path, &[&["shop.public.*"], flags].concat());
+        let mut json = Vec::new();
+        write(&mut json).unwrap();
+        // The I/O counters come last, and differ from run to run.
+        let [ours, theirs] = [str::from_utf8(&json).unwrap(), &run.stdout]
+            .map(|text| text.rsplit_once("\"io\":").unwrap().0);
+        assert_eq!(ours, theirs, "{command} {flags:?}");
+    };
+    let (advice, deep) = (ReportOptions::new(), VerifyOptions::new().deep(true));
+    compare("list", &[], &|out| job.list().unwrap().write_json(out));
+    compare("index", &[], &|out| job.index().unwrap().write_json(out));
+    compare("table", &[], &|out| job.table().unwrap().write_json(out));
+    compare("report", &[], &|out| job.report(&advice).unwrap().write_json(out));
+    compare("verify", &["--deep"], &|out| job.verify_with(&deep).unwrap().write_json(out));
+    compare("report", &["--verify"], &|out| {
+        let (report, verification) = job.report_and_verify(&advice, &deep).unwrap();
+        report.write_json_with_checks(&verification, out)
+    });
 }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use testkit::fixtures;
+use testkit::runner::Run;
 
-use crate::support::{PGSCAN, Run, json, methods, plain};
+use crate::support::{PGSCAN, json, methods, plain};
 
 #[test]
 fn json_describes_the_cluster_as_pg_controldata_does() {

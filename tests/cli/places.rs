@@ -7,8 +7,9 @@ use std::process::Command;
 
 use serde_json::Value;
 use testkit::fixtures;
+use testkit::runner::Run;
 
-use crate::support::{Copy, PGSCAN, Run, json, plain};
+use crate::support::{Copy, PGSCAN, json, plain};
 
 #[test]
 fn a_file_without_its_cluster_warns_about_each_assumption() {

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::cluster::{Shop, pgscan};
+use testkit::runner::pgscan;
+
+use crate::cluster::Shop;
 
 #[test]
 fn every_command_refuses_a_prior_backup_with_a_single_file() {

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::support::{PGSCAN, Run};
+use testkit::runner::Run;
+
+use crate::support::PGSCAN;
 
 /// A copy's age is the one thing that changes.
 fn without_age(line: &str) -> &str {

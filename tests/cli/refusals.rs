@@ -3,7 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{Copy, PGSCAN, Run, has_strace, methods};
+use testkit::runner::Run;
+
+use crate::support::{Copy, PGSCAN, has_strace, methods};
 
 /// Returns the run and strace's log. If strace does not work here, it reports a skip and returns
 /// `None`.

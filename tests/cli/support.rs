@@ -1,105 +1,25 @@
-//! Running the command, and preparing copies of the fixtures for it.
+//! Shortcuts for running the command, and copies of the fixtures for it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
-use serde_json::Value;
 use tempfile::TempDir;
 use testkit::fixtures::{self, Fixture};
+use testkit::process::succeeds;
+use testkit::runner::{LACKS_IO_URING, Run, as_json, pgscan};
 
 pub const PGSCAN: &str = env!("CARGO_BIN_EXE_pgscan");
 pub const BLOCK: u64 = 8192;
 
-/// Whether io_uring is unavailable here, as it is in a default container.
-static LACKS_IO_URING: LazyLock<bool> = LazyLock::new(|| {
-    let mut probe = Command::new(PGSCAN);
-    probe.arg("index").arg(fixtures::for_major(18).path("empty")).arg("--io-method=io_uring");
-    !succeeds(&mut probe)
-});
-
-/// Without io_uring, almost every run warns that it uses another method. [`Run`] hides that
-/// warning, so that a test can expect no warnings on any machine.
-fn is_expected_fallback(warning: &str) -> bool {
-    warning.contains("io_uring is not available") && *LACKS_IO_URING
-}
-
-/// The exit status and the output of a finished command.
-#[derive(Debug)]
-pub struct Run {
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        let status = output.status.code().expect("killed by a signal");
-        let is_kept =
-            |line: &&str| !line.strip_prefix("pgscan: warning: ").is_some_and(is_expected_fallback);
-        let stderr = text(output.stderr).split_inclusive('\n').filter(is_kept).collect();
-        Self { status, stdout: text(output.stdout), stderr }
-    }
-
-    pub fn json(&self) -> Value {
-        let mut document: Value =
-            serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"));
-        if let Some(Value::Array(warnings)) = document.get_mut("warnings") {
-            warnings.retain(|warning| !warning.as_str().is_some_and(is_expected_fallback));
-        }
-        document
-    }
-
-    pub fn row(&self) -> Value {
-        self.json()["relations"][0].take()
-    }
-
-    #[track_caller]
-    pub fn assert_says(&self, words: &str) -> &Self {
-        assert!(self.stderr.contains(words), "no {words:?} in {self:?}");
-        self
-    }
-
-    #[track_caller]
-    pub fn assert_equals_server(&self, fixture: &Fixture, name: &str) -> &Self {
-        assert_eq!(self.status, 0, "{self:?}");
-        let differences = fixture.relation(name).differences(&self.row());
-        assert!(differences.is_empty(), "{name} on {}: {differences:?}", fixture.major);
-        self
-    }
-
-    #[track_caller]
-    pub fn assert_could_not_run(&self, words: &str) -> &Self {
-        assert_eq!((self.status, &*self.stdout), (2, ""), "{self:?}");
-        self.assert_says(words)
-    }
-
-    /// Asserts exit status 1, no statistics, and exactly this one problem, both in JSON and on
-    /// stderr.
-    #[track_caller]
-    pub fn assert_damaged(&self, file: &Path, block: Option<u64>, words: &str) {
-        let row = self.row();
-        assert_eq!((self.status, row["status"].as_str()), (1, Some("damaged")), "{self:?}");
-        assert!(row.get("version").is_none() && row["reason"].is_string(), "{self:?}");
-        let [problem] = &row["problems"].as_array().unwrap()[..] else { panic!("{self:?}") };
-        assert_eq!((problem["block"].as_u64(), problem["fork"].as_str()), (block, Some("main")));
-        let message = problem["message"].as_str().unwrap();
-        let block = block.map(|block| format!("block {block}: ")).unwrap_or_default();
-        self.assert_says(&format!("{}: {block}{message}", file.display())).assert_says(words);
-    }
-}
-
 pub fn plain(path: &Path, args: &[&str]) -> Run {
-    Run::of(Command::new(PGSCAN).arg("index").arg(path).args(args))
+    pgscan("index", path, args)
 }
 
 pub fn json(path: &Path, args: &[&str]) -> Run {
-    plain(path, &[args, &["--format", "json"]].concat())
+    as_json("index", path, args)
 }
 
 /// Returns the I/O methods that work here, and reports a skip if io_uring does not.
@@ -122,10 +42,6 @@ pub fn has_strace() -> bool {
         testkit::skip("a test of system calls", "strace is missing or forbidden");
     }
     works
-}
-
-pub fn succeeds(command: &mut Command) -> bool {
-    command.output().is_ok_and(|output| output.status.success())
 }
 
 /// Returns a command that runs a shell script and then pgscan, without privileges. If the test runs

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::process::Command;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
+use testkit::runner::{self, Run};
 use testkit::{Cluster, Relation};
 
 use crate::options::Options;
 
 /// Returns the command `pgscan index FILE --format json`.
 pub fn pgscan_index(file: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    command.arg("index").arg(file).args(["--format", "json"]);
+    let mut command = runner::command("index");
+    command.arg(file).args(["--format", "json"]);
     command
 }
 
@@ -27,14 +28,9 @@ pub fn under_every_method(cluster: &Cluster, index: &Relation, rng: &mut Rng) {
 pub fn once(cluster: &Cluster, index: &Relation, options: &Options) {
     let mut command = pgscan_index(&cluster.data_dir().join(&index.path));
     options.add_to(&mut command);
-    let output = command.output().expect("cannot run pgscan");
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    let context = format!("index {}: {command:?}\n{stdout}{stderr}", index.name);
-    assert_eq!(output.status.code(), Some(0), "{context}");
-
-    let report: Value =
-        serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error}: {context}"));
+    let run = Run::of(&mut command);
+    let (report, context) =
+        (run.assert_succeeded().json(), format!("index {}: {run:?}", index.name));
     let row = &report["relations"][0];
     assert_eq!(row["status"], "ok", "{context}");
     assert_eq!(row["access_method"], json!(index.access_method), "{context}");

@@ -23,7 +23,6 @@ mod whole;
 mod workload;
 
 use std::path::Path;
-use std::process::Command;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -85,11 +84,8 @@ fn every_index_after_a_workload(major: u32, checksums: bool, rng: &mut Rng) {
 
 /// Runs a pgscan command with `--format=json`. Returns its exit status and its output.
 fn run_json(command: &str, path: &Path, args: &[&str]) -> (i32, Value) {
-    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
-    let document = serde_json::from_slice(&output.stdout)
-        .unwrap_or_else(|_| panic!("{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr)));
-    (output.status.code().unwrap(), document)
+    let run = testkit::runner::as_json(command, path, args);
+    (run.status, run.json())
 }
 
 /// Returns a random number generator with a different seed for each version. The seed is printed,

@@ -1,6 +1,8 @@
-//! Finds the installed PostgreSQL programs.
+//! Finds the installed PostgreSQL programs, and reports the tests that cannot run on this machine.
 
 use std::env;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -18,7 +20,7 @@ const PORTABLE_CLIENTS: [&str; 3] = ["psql", "pgbench", "pg_amcheck"];
 const CLIENTS_MAJOR: u32 = 18;
 
 /// Whether tests should run on `major`. They do unless `PGSCAN_PG_MAJORS` is set and does not list
-/// it, which is reported as a [`skip`](crate::skip).
+/// it, which is reported as a [`skip`].
 pub fn is_selected(major: u32) -> bool {
     let Some(list) = setting("PGSCAN_PG_MAJORS") else { return true };
     let parse = |word: &str| {
@@ -28,7 +30,7 @@ pub fn is_selected(major: u32) -> bool {
     let majors: Vec<u32> = list.split(',').map(parse).collect();
     let selected = majors.contains(&major);
     if !selected {
-        crate::skip(&format!("PostgreSQL {major}"), format!("PGSCAN_PG_MAJORS={list}"));
+        skip(&format!("PostgreSQL {major}"), format!("PGSCAN_PG_MAJORS={list}"));
     }
     selected
 }
@@ -73,11 +75,11 @@ impl Installation {
         self.bin_dir.join(program).is_file()
     }
 
-    /// Like [`has`](Self::has), but reports a [`skip`](crate::skip) if the program is missing.
+    /// Like [`has`](Self::has), but reports a [`skip`] if the program is missing.
     pub fn has_or_skips(&self, program: &str) -> bool {
         let (has, major) = (self.has(program), self.major);
         if !has {
-            crate::skip(&format!("{program} on PostgreSQL {major}"), "it is not installed");
+            skip(&format!("{program} on PostgreSQL {major}"), "it is not installed");
         }
         has
     }
@@ -133,4 +135,33 @@ fn root() -> PathBuf {
 
 fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The only skips that continuous integration accepts, each with its reason.
+const ALLOWED_IN_CI: [(&str, &str); 9] = [
+    ("lz4 on PostgreSQL 14", BUILT_WITHOUT_IT),
+    ("lz4 on PostgreSQL 15", BUILT_WITHOUT_IT),
+    ("zstd on PostgreSQL 15", BUILT_WITHOUT_IT),
+    ("lz4 on PostgreSQL 16", BUILT_WITHOUT_IT),
+    ("zstd on PostgreSQL 16", BUILT_WITHOUT_IT),
+    ("lz4 on PostgreSQL 19", BUILT_WITHOUT_IT),
+    ("zstd on PostgreSQL 19", BUILT_WITHOUT_IT),
+    ("pg_checksums on PostgreSQL 19", NOT_IN_THE_PACKAGE),
+    ("pg_verifybackup on PostgreSQL 19", NOT_IN_THE_PACKAGE),
+];
+const BUILT_WITHOUT_IT: &str = "the package of that server is built without this compression";
+const NOT_IN_THE_PACKAGE: &str = "the only package of that server lacks this program";
+
+/// Reports on stderr that the check `what` is skipped, and why.
+///
+/// If the variable `CI` is set, this panics unless the check is on a short list of accepted skips.
+/// Otherwise a missing program could switch tests off, and nobody would notice.
+pub fn skip(what: &str, why: impl Display) {
+    // The test harness would hide the output of `eprintln!`.
+    writeln!(io::stderr().lock(), "SKIPPED {what}: {why}").ok();
+    if env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false") {
+        let allowed = ALLOWED_IN_CI.iter().find(|(allowed, _)| *allowed == what);
+        let (_, reason) = allowed.unwrap_or_else(|| panic!("CI must not skip {what}: {why}"));
+        writeln!(io::stderr().lock(), "CI accepts that, because {reason}.").ok();
+    }
 }

@@ -18,13 +18,15 @@
 //! assert!(cluster.data_dir().join(&index.path).is_file());
 //! ```
 //!
+//! [`runner`] runs the `pgscan` command, [`process`] runs other programs, and [`mock_s3`] serves a
+//! folder as S3.
+//!
 //! Every function panics if something goes wrong, so that a test cannot pass just because its
 //! server is missing.
 
 #![forbid(unsafe_code)]
 #![allow(clippy::missing_panics_doc, reason = "every function panics, as said above")]
 
-mod backup_protocol;
 mod census;
 mod cluster;
 pub mod cluster_fixtures;
@@ -34,17 +36,17 @@ pub mod fixtures;
 pub mod hot_backup;
 mod inspect;
 mod installation;
+pub mod mock_s3;
 mod page_states;
-mod process;
+pub mod process;
 mod relation;
+pub mod runner;
 pub mod shop;
-mod skip;
 
 pub use census::{Census, Described, differences};
 pub use cluster::{Cluster, ClusterBuilder, Session};
 pub use copies::Copied;
 pub use counters::Counters;
 pub use inspect::Inspected;
-pub use installation::{Installation, MAJORS, is_selected};
+pub use installation::{Installation, MAJORS, is_selected, skip};
 pub use relation::{AccessMethod, Relation, Stats};
-pub use skip::skip;

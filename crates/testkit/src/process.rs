@@ -1,4 +1,4 @@
-//! Runs programs, if necessary under the account that the servers use.
+//! Runs programs and shell scripts, if necessary under the account that the servers use.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -20,15 +20,38 @@ pub(crate) fn try_run(command: &mut Command, input: &str) -> Result<String, Stri
     })
     .map_err(|error| format!("cannot wait for {command:?}: {error}"))?;
     if !output.status.success() {
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        return Err(format!("{command:?} failed ({}):\n{stderr}{input}", output.status));
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        return Err(format!("{command:?} failed ({}):\n{stdout}{stderr}{input}", output.status));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Runs `command` and returns its stdout. Panics if it fails.
-pub(crate) fn run(command: &mut Command) -> String {
-    try_run(command, "").unwrap_or_else(|failure| panic!("{failure}"))
+/// Runs `command` and returns its stdout, without white space at either end. Panics if it fails.
+pub fn run(command: &mut Command) -> String {
+    try_run(command, "").unwrap_or_else(|failure| panic!("{failure}")).trim().to_owned()
+}
+
+/// Returns whether `command` can be started and succeeds.
+pub fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+/// Returns whether a program is installed.
+pub fn exists(program: &str) -> bool {
+    Command::new(program).arg("--version").output().is_ok()
+}
+
+/// Returns a command that runs a bash script in `directory`, and stops at its first failure.
+pub fn shell(directory: &Path, script: &str) -> Command {
+    let mut bash = Command::new("bash");
+    bash.args(["-euo", "pipefail", "-c", script]).current_dir(directory).env("LC_ALL", "C");
+    bash
+}
+
+/// Runs a script with [`shell`], and returns its stdout as [`run`] does.
+pub fn sh(directory: &Path, script: &str) -> String {
+    run(&mut shell(directory, script))
 }
 
 /// Returns the user `nobody` if we are root, because PostgreSQL refuses to run as root. Otherwise,

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use testkit::runner::{Run, as_json, pgscan};
+
 use super::{COMPRESSORS, ONLY_SHOP, small_shop};
-use crate::cluster::{Shop, as_json, pgscan};
-use crate::support::Run;
+use crate::cluster::Shop;
 
 impl Shop {
     /// Writes `backup/` as `pg_basebackup --format=tar` does, and returns the tablespace's OID.

@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use pgscan::{Input, Job};
+use testkit::runner::{Run, as_json, pgscan};
 
 use super::{COMPRESSORS, ONLY_SHOP, small_shop};
-use crate::cluster::{Shop, as_json, pgscan};
-use crate::support::{Run, writable};
+use crate::cluster::Shop;
+use crate::support::writable;
 
 impl Shop {
     /// Makes the archive `copy`, with these relations as its last members. Returns the name of each

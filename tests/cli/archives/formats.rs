@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use testkit::runner::as_json;
 use testkit::{MAJORS, cluster_fixtures};
 
 use super::small_shop;
-use crate::cluster::{Shop, as_json};
+use crate::cluster::Shop;
 use crate::support::{BLOCK, methods, writable};
 
 #[test]

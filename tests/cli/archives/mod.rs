@@ -7,12 +7,12 @@ mod passes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::Value;
+use testkit::process;
+use testkit::runner::{Run, as_json};
 
-use crate::cluster::{Shop, as_json};
-use crate::support::Run;
+use crate::cluster::Shop;
 
 /// Each compression command, with the suffix that `pg_basebackup` gives such an archive.
 const COMPRESSORS: [(&str, &str); 4] =
@@ -21,7 +21,7 @@ pub const ONLY_SHOP: [&str; 2] = ["-d", "shop"];
 
 /// Returns whether all these programs are installed. If one is not, it reports a skip.
 pub fn has_programs(programs: &[&str]) -> bool {
-    let missing = programs.iter().find(|it| Command::new(it).arg("--version").output().is_err());
+    let missing = programs.iter().find(|it| !process::exists(it));
     if let Some(program) = missing {
         testkit::skip("a test of archives", format!("{program} is not installed"));
     }
@@ -48,13 +48,8 @@ pub fn small_shop(programs: &[&str]) -> Option<Shop> {
 
 impl Shop {
     /// Runs a shell script in the folder that holds `data`.
-    #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let mut bash = Command::new("bash");
-        bash.args(["-euo", "pipefail", "-c", script]).current_dir(self.copied.home());
-        let run = Run::of(bash.env("LC_ALL", "C"));
-        assert_eq!(run.status, 0, "{script}: {run:?}");
-        run.stdout.trim().to_owned()
+        process::sh(self.copied.home(), script)
     }
 
     pub fn beside(&self, name: &str) -> PathBuf {

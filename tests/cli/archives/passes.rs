@@ -11,9 +11,10 @@ use pgscan::pagefile::ScanOptions;
 use pgscan::pagefile::readstream::{self, CancelToken, StreamOptions};
 use pgscan::{Error, Input, Job, OpenOptions, ReportOptions, Selection, Status};
 use testkit::cluster_fixtures;
+use testkit::runner::Run;
 
 use super::small_shop;
-use crate::support::{PGSCAN, Run, writable};
+use crate::support::{PGSCAN, writable};
 
 fn only(database: &str) -> Selection {
     Selection::new().database(database.parse().unwrap())

@@ -5,11 +5,13 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use testkit::runner::{Run, as_json};
+
 use super::manifests::write_manifest;
 use super::{files_in, label};
 use crate::archives::{ONLY_SHOP, small_shop};
-use crate::cluster::{Shop, as_json};
-use crate::support::{BLOCK, Run, writable};
+use crate::cluster::Shop;
+use crate::support::{BLOCK, writable};
 
 const PAGE: usize = BLOCK as usize;
 const DAYS: [&str; 3] = ["monday", "tuesday", "wednesday"];

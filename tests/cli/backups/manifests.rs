@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+use testkit::runner::{Run, as_json};
 
 use super::{files_in, label};
 use crate::archives::{ONLY_SHOP, small_shop};
-use crate::cluster::{Shop, as_json};
-use crate::support::{BLOCK, Run, writable};
+use crate::cluster::Shop;
+use crate::support::{BLOCK, writable};
 
 const START: &str = "0/2000028";
 

@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use testkit::runner::{as_json, pgscan};
 use testkit::shop::SHOP;
 
-use super::{Shop, as_json, file_states, pgscan};
+use super::{Shop, file_states};
 
 fn make(path: &Path, contents: &[u8]) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();

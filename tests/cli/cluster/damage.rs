@@ -6,9 +6,10 @@ use std::iter::repeat_with;
 use std::os::unix::fs::FileExt;
 
 use serde_json::json;
+use testkit::runner::pgscan;
 use testkit::shop::SHOP;
 
-use super::{Shop, pgscan};
+use super::Shop;
 use crate::support::{BLOCK, writable};
 
 #[test]

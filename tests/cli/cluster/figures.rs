@@ -4,10 +4,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use testkit::MAJORS;
+use testkit::runner::{Run, as_json, pgscan};
 use testkit::shop::HALF_DROPPED;
 
-use super::{Shop, as_json, pgscan};
-use crate::support::{PGSCAN, Run, methods};
+use super::Shop;
+use crate::support::{PGSCAN, methods};
 
 #[test]
 fn every_relation_of_every_version_equals_the_server() {

@@ -6,8 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use testkit::runner::Run;
+
 use super::Shop;
-use crate::support::{BLOCK, Copy, PGSCAN, Run, writable};
+use crate::support::{BLOCK, Copy, PGSCAN, writable};
 
 const HUGE: [u8; 4] = 4_000_000_000_u32.to_le_bytes();
 const LOOKUP: [&str; 2] = ["shop.public.orders_pkey", "--pool-size=1MB"];

@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use testkit::runner::{Run, pgscan};
+
+use super::Shop;
 use super::scans::ids;
-use super::{Shop, pgscan};
-use crate::support::{BLOCK, PGSCAN, Run};
+use crate::support::{BLOCK, PGSCAN};
 
 /// The keys of these three indexes are one `bigint`, two `int`s, and one `text`.
 const BY_ID: &str = "shop.public.orders_pkey";

@@ -15,27 +15,18 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use serde_json::Value;
 use testkit::cluster_fixtures::{self, Answers};
+use testkit::runner::{Run, as_json};
 use testkit::shop::SHOP;
 use testkit::{Copied, Described};
 
-use crate::support::{BLOCK, PGSCAN, Run, writable};
+use crate::support::{BLOCK, writable};
 
 /// A private copy of the test cluster of one major version, with the server's answers about it.
 pub struct Shop {
     pub copied: Copied,
     pub answers: Answers,
-}
-
-pub fn pgscan(command: &str, path: &Path, args: &[&str]) -> Run {
-    Run::of(Command::new(PGSCAN).arg(command).arg(path).args(args))
-}
-
-pub fn as_json(command: &str, path: &Path, args: &[&str]) -> Run {
-    pgscan(command, path, &[args, &["--format", "json"]].concat())
 }
 
 /// Returns the size and the time of the last change of `path` and of everything under it.
@@ -85,23 +76,5 @@ impl Shop {
         assert_eq!(run.status, 0, "{}", run.stderr);
         let differences = self.answers.census.differences(command, &run.json());
         assert!(differences.is_empty(), "{command}: {differences:#?}");
-    }
-}
-
-impl Run {
-    pub fn rows(&self) -> Vec<Value> {
-        serde_json::from_value(self.json()["relations"].take()).unwrap()
-    }
-
-    /// Returns the row of a relation in the schema `public` of the database `shop`.
-    pub fn named(&self, name: &str) -> Value {
-        let is_it = |row: &Value| {
-            [&row["database"], &row["schema"], &row["name"]] == [SHOP, "public", name]
-        };
-        self.rows().into_iter().find(is_it).unwrap_or_else(|| panic!("no {name}: {}", self.stderr))
-    }
-
-    pub fn damaged(&self) -> Vec<Value> {
-        self.rows().into_iter().filter(|row| row["status"] == "damaged").collect()
     }
 }

@@ -8,10 +8,11 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
+use testkit::runner::Run;
 
 use super::limits::capped;
 use super::{Shop, file_states};
-use crate::support::{self, Run};
+use crate::support::{self};
 
 const BLOCK: usize = support::BLOCK as usize;
 

@@ -1,6 +1,8 @@
 //! Selecting relations by name.
 
-use super::{Shop, pgscan};
+use testkit::runner::pgscan;
+
+use super::Shop;
 
 fn names(shop: &Shop, command: &str, args: &[&str]) -> Vec<String> {
     let run = shop.json(command, args);

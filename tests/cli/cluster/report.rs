@@ -5,9 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use testkit::runner::{as_json, pgscan};
 use testkit::{MAJORS, fixtures};
 
-use super::{Shop, as_json, pgscan};
+use super::Shop;
 
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
@@ -36,7 +37,7 @@ fn every_version_gets_advice_and_the_servers_statistics() {
         let key = named("orders_pkey");
         assert_eq!(json!([key["action"], key["approximate"]]), json!(["reindex", false]));
         assert!(named("customers_tags")["rebuilt_size"].is_u64());
-        // The fields of release 0.1.0 describe only indexes.
+        // These fields describe only indexes.
         let orders = named("orders");
         assert!(orders["rewritten_size"].as_u64() < orders["size"].as_u64());
         let released = ["action", "sql", "reclaimable_bytes"].map(|field| &orders[field]);

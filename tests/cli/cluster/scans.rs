@@ -7,9 +7,10 @@ use std::process::{Command, Stdio};
 
 use pgscan::pagefile::Direction;
 use pgscan::{Input, Job, Query, Selection};
+use testkit::runner::{Run, as_json, pgscan};
 
-use super::{Shop, as_json, pgscan};
-use crate::support::{BLOCK, PGSCAN, Run, writable};
+use super::Shop;
+use crate::support::{BLOCK, PGSCAN, writable};
 
 const ORDERS: &str = "shop.public.orders";
 

@@ -14,9 +14,10 @@ use std::process::Command;
 use pgscan::pagefile::Lsn;
 use serde_json::Value;
 use tempfile::TempDir;
+use testkit::runner::Run;
 
 use crate::archives::has_programs;
-use crate::support::{PGSCAN, Run, writable};
+use crate::support::{PGSCAN, writable};
 
 const FIRST: &str = "000000010000000000000003";
 const SECOND: &str = "000000010000000000000004";
@@ -78,10 +79,8 @@ impl HotBackup {
         self.0.path().join(within)
     }
 
-    #[track_caller]
     fn sh(&self, script: &str) {
-        let run = Run::of(Command::new("sh").args(["-ec", script]).current_dir(self.0.path()));
-        assert_eq!(run.status, 0, "{script}: {run:?}");
+        testkit::process::sh(self.0.path(), script);
     }
 
     fn run(&self, command: &str, path: &str, args: &[&str]) -> Run {

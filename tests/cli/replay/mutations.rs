@@ -11,11 +11,12 @@ use std::{env, fs};
 use fastrand::Rng;
 use pgscan::pagefile::{Cluster, Directory, Files};
 use serde_json::Value;
+use testkit::runner::Run;
 use wal::WalDirectory;
 use wal::inspect::{RecordView, for_each_record};
 
 use super::{CHANGED, HISTORY, HotBackup, PAGE_BYTES, SEGMENT_BYTES, rows};
-use crate::support::{Run, writable};
+use crate::support::writable;
 
 const CASES: usize = 24;
 const RECORD_HEADER_BYTES: usize = 24;

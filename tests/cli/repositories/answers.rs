@@ -40,8 +40,8 @@ impl Repository {
 
 /// Returns a pgscan command that has the keys of both encrypted fixtures.
 pub fn pgscan(command: &str) -> Command {
-    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    pgscan.arg(command).envs([PASSPHRASE, SODIUM_KEY]).env_remove("WALG_LIBSODIUM_KEY_TRANSFORM");
+    let mut pgscan = testkit::runner::command(command);
+    pgscan.envs([PASSPHRASE, SODIUM_KEY]).env_remove("WALG_LIBSODIUM_KEY_TRANSFORM");
     pgscan
 }
 

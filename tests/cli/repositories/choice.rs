@@ -2,10 +2,10 @@
 //! formats.
 
 use serde_json::json;
+use testkit::runner::Run;
 
 use super::answers::{PASSPHRASE, Repository, SODIUM_KEY, pgscan};
 use super::run;
-use crate::support::Run;
 
 #[track_caller]
 fn chosen(run: &Run) -> &str {

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use testkit::runner::Run;
+
 use super::answers::{Repository, agreeing, answers_for};
 use super::{PGBACKREST_FULL, PGBACKREST_INCREMENTAL, WALG_FULL};
-use crate::support::Run;
 
 impl Repository {
     fn flip(&self, file: &str, offset: usize) {

@@ -5,8 +5,6 @@ mod answers;
 mod choice;
 mod damage;
 mod limits;
-#[cfg(feature = "s3")]
-mod mock_s3;
 mod mutations;
 #[cfg(feature = "s3")]
 mod s3;
@@ -14,12 +12,11 @@ mod variants;
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
+use testkit::runner::Run;
 
 use self::answers::{FIXTURES, Repository, assert_sound, pgscan};
-use crate::support::Run;
 
 const PGBACKREST_FULL: &str = "backup/shop/20261226-080039F";
 const PGBACKREST_INCREMENTAL: &str = "backup/shop/20261226-080039F_20261226-080048I";
@@ -31,11 +28,8 @@ fn run(command: &str, path: &Path, args: &[&str]) -> Run {
 
 impl Repository {
     /// Runs a shell script in the repository's folder.
-    #[track_caller]
     fn sh(&self, script: &str) -> String {
-        let run = Run::of(Command::new("bash").args(["-euc", script]).current_dir(&self.path));
-        assert_eq!(run.status, 0, "{script}: {run:?}");
-        run.stdout.trim().to_owned()
+        testkit::process::sh(&self.path, script)
     }
 
     fn run(&self, command: &str, args: &[&str]) -> Run {

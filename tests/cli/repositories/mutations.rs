@@ -10,9 +10,10 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use testkit::runner::Run;
 
 use super::answers::{PASSPHRASE, Repository, SODIUM_KEY, agreeing, answers_for};
-use crate::support::{PGSCAN, Run};
+use crate::support::PGSCAN;
 
 /// The bytes at the start of a file that hold the headers of most formats.
 const HEADER_BYTES: usize = 32;

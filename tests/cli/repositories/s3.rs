@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use testkit::mock_s3::{Behaviour, MockS3, SECRET};
+use testkit::runner::Run;
+
 use super::answers::{Repository, assert_sound, pgscan};
-use super::mock_s3::{Behaviour, MockS3, SECRET};
 use crate::cluster::Shop;
-use crate::support::Run;
 
 const URL: &str = "s3://backups/repository";
 
@@ -44,9 +45,7 @@ fn directories_and_archives_are_read_as_on_disk() {
         return;
     }
     let shop = Shop::new(18);
-    let mut tar = std::process::Command::new("sh");
-    tar.args(["-ec", "tar -chf copy.tar data; zstd -q1 copy.tar"]).current_dir(shop.copied.home());
-    assert!(crate::support::succeeds(&mut tar));
+    shop.sh("tar -chf copy.tar data; zstd -q1 copy.tar");
     let server = MockS3::start(shop.copied.home(), Behaviour::default());
     for command in ["index", "table"] {
         let expected = shop.json(command, &["-d", "shop"]).rows();

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fs;
 
 use serde_json::{Map, Value, json};
+use testkit::runner::Run;
 
 use super::answers::{Repository, SODIUM_KEY, assert_sound, pgscan};
 use super::{PGBACKREST_FULL, WALG_FULL, run};
 use crate::archives::has_programs;
-use crate::support::Run;
 
 #[test]
 fn wal_g_may_use_gzip_and_change_the_compression_of_its_wal() {

@@ -4,9 +4,12 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
 
+use testkit::process::succeeds;
+use testkit::runner::Run;
+
 use super::{earlier_output, every_output, files_in};
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run, succeeds, unprivileged};
+use crate::support::{PGSCAN, unprivileged};
 
 #[test]
 fn a_full_stdout_is_an_error() {

@@ -3,11 +3,13 @@
 use std::fs;
 use std::process::Command;
 
+use testkit::process::succeeds;
+use testkit::runner::Run;
 use testkit::{cluster_fixtures, fixtures};
 
 use super::files_in;
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run, succeeds};
+use crate::support::PGSCAN;
 
 fn stdout(arguments: &[&str]) -> String {
     let run = Run::of(Command::new(PGSCAN).args(arguments));

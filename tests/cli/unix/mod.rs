@@ -9,15 +9,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use testkit::runner::Run;
+
 use crate::cluster::Shop;
-use crate::support::{PGSCAN, Run, methods, unprivileged};
+use crate::support::{PGSCAN, methods, unprivileged};
 
 /// Each command that reads a cluster, with the arguments that it needs after the path.
-const READERS: [&str; 10] = [
+const READERS: [&str; 11] = [
     "index shop.public.orders",
     "table shop.public.orders",
     "table shop.public.orders --sample=5",
     "report shop.public.orders",
+    "report shop.public.orders --verify",
     "list shop.public.orders",
     "verify shop.public.orders",
     "page shop.public.orders_pkey --block=1",

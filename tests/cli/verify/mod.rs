@@ -1,13 +1,15 @@
 //! Tests of `verify` on the fixtures. The live tests compare it with PostgreSQL's own tools.
 
+mod with_report;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use serde_json::{Value, json};
+use testkit::runner::{Run, as_json, pgscan};
 
-use crate::cluster::{Shop, as_json, pgscan};
-use crate::support::{BLOCK, Run, succeeds, unprivileged, writable};
+use crate::cluster::Shop;
+use crate::support::{BLOCK, unprivileged, writable};
 
 /// Returns the results of the checks `page_checksums`, `structure` and `deep`.
 fn statuses(run: &Run) -> [String; 3] {
@@ -113,19 +115,15 @@ fn a_changed_key_is_found_when_only_the_index_is_selected() {
 
 #[test]
 fn a_compressed_archive_gives_the_same_problems() {
-    for program in ["tar", "gzip"] {
-        if let Err(error) = Command::new(program).arg("--version").output() {
-            return testkit::skip("verify on an archive", format!("cannot run {program}: {error}"));
-        }
+    if !crate::archives::has_programs(&["tar", "gzip"]) {
+        return;
     }
     let shop = Shop::new(18);
     change_first_key(&shop);
     shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
     shop.patch("customers_home", 1, 0, &[0; BLOCK as usize]);
-    let archive = shop.copied.home().join("copy.tar.gz");
-    assert!(succeeds(
-        Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(shop.root()).arg(".")
-    ));
+    shop.sh("tar -czf copy.tar.gz -C data .");
+    let archive = shop.beside("copy.tar.gz");
     let unpacked = problems(&shop.json("verify", &["--deep"]));
     for name in ["orders_pkey", "orders_customer", "customers_home"] {
         assert!(unpacked.iter().any(|it| it[0] == name), "{name}: {unpacked:?}");

@@ -129,7 +129,7 @@ fn check_redundant(report: &Value, script: &str) {
         let other = name.split_once("_by_").map(|(_, other)| format!("public.{other}"));
         assert_eq!(row["duplicate_of"].as_str(), other.as_deref(), "{row}");
         if other.is_some() {
-            // The action `review` is only for invalid indexes, as in release 0.1.0.
+            // The action `review` is only for invalid indexes.
             assert!(row["action"] == "none" && row["sql"].is_null(), "{row}");
             let how = if row["parent"].is_null() { " CONCURRENTLY" } else { "" };
             let name = name.trim_start_matches("public.");

@@ -11,39 +11,27 @@ mod uncertain;
 
 use std::io::{Seek, Write};
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 use testkit::Cluster;
+use testkit::runner::{Run, pgscan};
 
 const BLOCK_SIZE: u64 = 8192;
 
 /// Runs `pgscan report`, and returns its exit status and stdout.
 fn run(path: &Path, args: &[&str]) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    let output = command.arg("report").arg(path).args(args).output().unwrap();
-    let (status, stderr) = (output.status.code().unwrap(), String::from_utf8_lossy(&output.stderr));
-    assert!(matches!(status, 0 | 3), "{command:?} gave {status}: {stderr}");
-    (status, String::from_utf8(output.stdout).unwrap())
-}
-
-#[derive(Debug)]
-struct Psql {
-    status: i32,
-    stdout: String,
-    stderr: String,
+    let run = pgscan("report", path, args);
+    assert!(matches!(run.status, 0 | 3), "{run:?}");
+    (run.status, run.stdout)
 }
 
 /// Runs a script as a user would, that is, without `ON_ERROR_STOP`.
-fn psql(cluster: &Cluster, script: &str, args: &[&str]) -> Psql {
+fn psql(cluster: &Cluster, script: &str, args: &[&str]) -> Run {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(script.as_bytes()).and_then(|()| file.rewind()).unwrap();
     let mut psql = cluster.client("psql");
     psql.args(["--no-psqlrc", "--dbname=postgres", "--file=-"]).args(args).stdin(file);
-    let output = psql.output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|it| String::from_utf8_lossy(&it).into());
-    Psql { status: output.status.code().unwrap(), stdout, stderr }
+    Run::of(&mut psql)
 }
 
 fn json(path: &Path, args: &[&str]) -> Value {

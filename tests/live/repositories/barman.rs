@@ -7,7 +7,7 @@ use serde_json::Map;
 
 use super::answers::assert_sound;
 use super::seaweed::Seaweed;
-use super::{Source, output, tools};
+use super::{ArchivingServer, tools};
 
 const MAJOR: u32 = 18;
 /// The name, the settings and the options of each backup. The fixture has the first three.
@@ -18,7 +18,7 @@ const METHODS: [(&str, &str, &str); 4] = [
     ("compressed", "backup_method = postgres\nbackup_compression = zstd", ""),
 ];
 
-fn barman(source: &Source, method: &str) -> String {
+fn barman(source: &ArchivingServer, method: &str) -> String {
     let (home, bin) = (
         source.home.display(),
         source.cluster.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'"),
@@ -40,7 +40,7 @@ fn every_method_agrees_with_its_restore() {
     if !testkit::is_selected(MAJOR) {
         return;
     }
-    let source = Source::start(MAJOR, |source| {
+    let source = ArchivingServer::start(MAJOR, |source| {
         source.sh("mkdir -p repository/shop/incoming");
         let incoming = source.home.join("repository/shop/incoming");
         source.cluster.set(
@@ -68,7 +68,9 @@ fn every_method_agrees_with_its_restore() {
             let mut tar = Command::new("tar");
             tar.args(["--owner=0", "--group=0", "--sort=name", "-I", "zstd -12 --long=26", "-cf"]);
             tar.arg(testkit::fixtures::path("repositories/barman.tar.zst"));
-            output(tar.args(["expected.json", "repository"]).current_dir(&source.home));
+            testkit::process::run(
+                tar.args(["expected.json", "repository"]).current_dir(&source.home),
+            );
         }
     }
 }
@@ -82,7 +84,7 @@ pub fn cloud_agrees_with_its_restore(s3: &Seaweed) {
             bin.display()
         )
     };
-    let source = Source::start(MAJOR, |source| {
+    let source = ArchivingServer::start(MAJOR, |source| {
         source.sh("mkdir wal");
         source.cluster.set("archive_command", &format!("cp %p {}/wal/%f", source.home.display()));
     });
@@ -94,8 +96,8 @@ pub fn cloud_agrees_with_its_restore(s3: &Seaweed) {
     // The size limit makes the data directory continue in a second archive.
     let backup =
         format!("{} --gzip --immediate-checkpoint --max-archive-size 9MB", cloud("backup"));
-    source.while_writing(|| output(&mut shell(&backup)));
-    output(&mut shell(&format!(
+    source.while_writing(|| testkit::process::run(&mut shell(&backup)));
+    testkit::process::run(&mut shell(&format!(
         "for file in $(ls wal/* | grep -v backup | tail -2); do {} $file --gzip; done",
         cloud("wal-archive")
     )));

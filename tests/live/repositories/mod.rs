@@ -15,8 +15,6 @@
 #[path = "../../cli/repositories/answers.rs"]
 mod answers;
 mod barman;
-#[path = "../../cli/repositories/mock_s3.rs"]
-mod mock_s3;
 mod pgbackrest;
 mod seaweed;
 
@@ -27,7 +25,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::Value;
-use testkit::Cluster;
+use testkit::{Cluster, process};
 
 const SCHEMA: &str = "
     CREATE EXTENSION pgstattuple;
@@ -68,13 +66,13 @@ fn tools(package: &str) -> PathBuf {
 }
 
 /// A server that archives its WAL. `home` is the folder that holds its data directory.
-struct Source {
+struct ArchivingServer {
     cluster: Cluster,
     home: PathBuf,
     major: u32,
 }
 
-impl Source {
+impl ArchivingServer {
     /// Starts a server. `configure` is called before WAL archiving is switched on.
     fn start(major: u32, configure: impl FnOnce(&mut Self)) -> Self {
         let cluster = Cluster::builder(major).start();
@@ -97,9 +95,8 @@ impl Source {
         shell
     }
 
-    #[track_caller]
     fn sh(&self, script: &str) -> String {
-        output(&mut self.shell(script))
+        process::run(&mut self.shell(script))
     }
 
     fn while_writing<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -126,7 +123,7 @@ impl Source {
     /// that has recovered it.
     fn answers_after(&self, mut restore: Command, restore_command: &str) -> Value {
         self.sh("rm -rf restored; mkdir restored");
-        output(&mut restore);
+        process::run(&mut restore);
         self.sh("touch restored/data/recovery.signal; chmod 700 restored/data");
         let restored = Cluster::builder(self.major)
             .persistent(self.home.join("restored"))
@@ -139,12 +136,4 @@ impl Source {
         }
         serde_json::from_str(&restored.sql(ANSWERS)).unwrap()
     }
-}
-
-#[track_caller]
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
-    stdout.trim().to_owned()
 }

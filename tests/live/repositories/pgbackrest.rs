@@ -1,7 +1,7 @@
 //! Debian's pgBackRest. The fixtures cover the features of newer versions: raw bundles and block
 //! maps.
 
-use super::Source;
+use super::ArchivingServer;
 use super::answers::assert_sound;
 
 /// The newest PostgreSQL that Debian 12's pgBackRest 2.45 supports.
@@ -14,7 +14,7 @@ fn every_kind_of_backup_agrees_with_its_restore() {
         return;
     }
     let mut pgbackrest = String::new();
-    let source = Source::start(MAJOR, |source| {
+    let source = ArchivingServer::start(MAJOR, |source| {
         let home = source.home.display();
         let settings = format!(
             "[global]\nrepo1-path={home}/repository\nlock-path={home}/lock\nlog-level-file=off\n\

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tempfile::TempDir;
+use testkit::mock_s3::{SECRET, point_at};
 
 use super::answers::{FIXTURES, Repository, assert_sound, pgscan};
-use super::mock_s3::{SECRET, point_at};
-use super::{barman, output, tools};
+use super::{barman, tools};
 
 const UPLOAD: &str = r#"
 import pathlib, sys, boto3
@@ -90,7 +90,7 @@ impl Seaweed {
 
     fn upload(&self, root: &Path, prefix: &str) {
         let mut python = Command::new(tools("barman").join("python"));
-        output(
+        testkit::process::run(
             self.configure(&mut python)
                 .args(["-c", UPLOAD, &self.endpoint()])
                 .arg(root)

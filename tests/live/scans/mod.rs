@@ -4,11 +4,12 @@ mod hit_ratio;
 mod orders;
 mod tables;
 
-use std::process::{Command, Output};
+use std::process::Command;
 
 use fastrand::Rng;
 use serde_json::Value;
 use testkit::Cluster;
+use testkit::runner::{self, Run};
 
 use self::tables::TestTable;
 use crate::options::Options;
@@ -138,7 +139,7 @@ fn run_all(cluster: &Cluster, scans: &[Scan], rng: &mut Rng) -> Vec<String> {
         if !scan.arguments.iter().any(|it| it == "--tids") {
             return row(command)["rows"].to_string();
         }
-        String::from_utf8(succeed(command).stdout).unwrap().trim().to_owned()
+        testkit::process::run(&mut command)
     };
     scans.iter().enumerate().map(run).collect()
 }
@@ -155,19 +156,13 @@ fn compare(scans: &[Scan], found: &[String], expected: &[String]) {
 /// Returns a pgscan command. The first argument is the relation, which is looked up in the database
 /// `postgres` unless its name is qualified.
 fn pgscan(cluster: &Cluster, name: &str, arguments: &[impl AsRef<str>]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pgscan"));
+    let mut command = runner::command(name);
     let (relation, rest) = (arguments[0].as_ref(), arguments[1..].iter().map(AsRef::as_ref));
-    command.arg(name).arg(cluster.data_dir()).arg(relation).args(rest).arg("--format=json");
+    command.arg(cluster.data_dir()).arg(relation).args(rest).arg("--format=json");
     command.args((!relation.contains('.')).then_some("--database=postgres"));
     command
 }
 
-fn succeed(mut command: Command) -> Output {
-    let output = command.output().expect("cannot run pgscan");
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    output
-}
-
-fn row(command: Command) -> Value {
-    serde_json::from_slice::<Value>(&succeed(command).stdout).unwrap()["relations"][0].take()
+fn row(mut command: Command) -> Value {
+    Run::of(&mut command).assert_succeeded().row()
 }

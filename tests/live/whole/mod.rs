@@ -6,7 +6,6 @@ mod ddl;
 mod unknown;
 
 use std::path::Path;
-use std::process::Command;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -39,10 +38,7 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
 
 /// Runs a pgscan command that must exit with status 0, and returns its JSON.
 pub fn run(command: &str, path: &Path, args: &[&str]) -> Value {
-    let mut pgscan = Command::new(env!("CARGO_BIN_EXE_pgscan"));
-    let output = pgscan.arg(command).arg(path).args(args).arg("--format=json").output().unwrap();
-    assert!(output.status.success(), "{pgscan:?}: {}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    testkit::runner::as_json(command, path, args).assert_succeeded().json()
 }
 
 fn compare(path: &Path, census: &Census) {

@@ -2,7 +2,6 @@
 //!
 //! It supports only the requests that pgscan makes: `ListObjectsV2`, `HeadObject` and a ranged
 //! `GetObject`. The live tests use a real server.
-#![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -15,10 +14,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+/// The name of the only bucket.
 pub const BUCKET: &str = "backups";
+/// The dummy secret key, which pgscan must never print.
 pub const SECRET: &str = "dummy-secret";
 
-#[derive(Clone, Default)]
+/// The failures and delays that the server simulates.
+#[derive(Clone, Debug, Default)]
 pub struct Behaviour {
     /// The maximum number of names in one page of a listing. The default is 1000.
     pub page_size: Option<usize>,
@@ -28,15 +30,22 @@ pub struct Behaviour {
     pub cut_every: Option<u64>,
     /// Every request whose URL contains this text gets this status.
     pub fail: Option<(String, u16)>,
+    /// The time before each response.
     pub latency: Duration,
 }
 
-#[derive(Default)]
+/// What the server has done so far.
+#[derive(Debug, Default)]
 pub struct Counts {
+    /// The number of requests.
     pub requests: AtomicU64,
+    /// The number of responses with the status 503.
     pub busy: AtomicU64,
+    /// The number of bodies that were cut off.
     pub cut: AtomicU64,
+    /// The number of listings that continued an earlier one.
     pub later_pages: AtomicU64,
+    /// The bytes of objects that were sent.
     pub body_bytes: AtomicU64,
     bodies: AtomicU64,
     is_stopped: AtomicBool,
@@ -49,7 +58,10 @@ struct Server {
     counts: Arc<Counts>,
 }
 
+/// A server that runs until it is dropped.
+#[derive(Debug)]
 pub struct MockS3 {
+    /// Its counters.
     pub counts: Arc<Counts>,
     address: SocketAddr,
 }
@@ -68,6 +80,7 @@ pub fn point_at(command: &mut Command, address: SocketAddr) -> &mut Command {
 }
 
 impl MockS3 {
+    /// Serves the files under `root`, on a free port.
     pub fn start(root: &Path, behaviour: Behaviour) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, counts) = (listener.local_addr().unwrap(), Arc::<Counts>::default());
@@ -82,6 +95,7 @@ impl MockS3 {
         Self { counts, address }
     }
 
+    /// Makes a command use this server. See [`point_at`].
     pub fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         point_at(command, self.address)
     }
