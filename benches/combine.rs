@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use heapscan::{SampleOptions, Table, Transactions};
 use lab::cache::State;
-use lab::{BLOCK_SIZE, Lab, Order, Plot, Relation, Row, Sample};
+use lab::{BLOCK_SIZE, Lab, Order, Plot, Relation, RowShape, Sample};
 use pagefile::readstream::{AccessClass, BufferPool, FileId, Prewarm, StreamOptions};
 use pagefile::{MajorVersion, ScanOptions};
 
@@ -34,7 +34,7 @@ lab::main!("Experiment 2: combined reads", measure);
 fn measure(lab: &Lab) {
     let rows = lab.size(50_000, 2_000_000, 10_000_000);
     let subject = LazyCell::new(|| {
-        let [relation, _] = lab.table_and_index(Row::One, rows, Order::Sequential);
+        let [relation, _] = lab.table_and_index(RowShape::One, rows, Order::Sequential);
         Subject::new(relation, rows)
     });
     let consumers =

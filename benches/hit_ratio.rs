@@ -7,7 +7,7 @@ use std::sync::Arc;
 use btree_stats::{Btree, Key, PageAccesses};
 use fastrand::Rng;
 use lab::cache::State;
-use lab::{BLOCK_SIZE, Lab, Order, Relation, Row, Sample, Table};
+use lab::{BLOCK_SIZE, Lab, Order, Relation, RowShape, Sample, Table};
 use pagefile::readstream::StreamOptions;
 use pagefile::{Column, Direction, IndexDescriptor, IndexKey, KeyOrder, KeyType, PageSource};
 
@@ -21,7 +21,7 @@ lab::main!("Experiment 5: the hit ratio of leaves", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(32_000, 3_200_000, 3_200_000);
-    let relations = LazyCell::new(|| lab.table_and_index(Row::One, rows, Order::Sequential));
+    let relations = LazyCell::new(|| lab.table_and_index(RowShape::One, rows, Order::Sequential));
     if lab.wants("ratios") {
         hit_ratios(lab, &relations[1], rows);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use heapscan::{TableFold, Transactions};
-use lab::{BLOCK_SIZE, Built, IndexKind, Lab, Order, Relation, Row, Table};
+use lab::{BLOCK_SIZE, Built, IndexKind, Lab, Order, Relation, RowShape, Table};
 use pagefile::readstream::{
     AccessClass, BufferPool, FileId, IoMethod, Prewarm, ReadStream, StreamOptions,
 };
@@ -40,7 +40,7 @@ fn measure(lab: &Lab) {
         fold(criterion, "hash", &hash.relation, hash.fold());
     }
     if lab.wants("fold/table") {
-        let [table, _] = lab.table_and_index(Row::One, 5000, Order::Sequential);
+        let [table, _] = lab.table_and_index(RowShape::One, 5000, Order::Sequential);
         let transactions = Arc::new(Transactions::unknown(MajorVersion::NEWEST));
         fold(criterion, "table", &table, TableFold::new(&transactions));
     }

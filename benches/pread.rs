@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use btree_stats::Btree;
 use lab::cache::State;
-use lab::{BLOCK_SIZE, Lab, Order, Relation, Row, Sample, bare};
+use lab::{BLOCK_SIZE, Lab, Order, Relation, RowShape, Sample, bare};
 use pagefile::readstream::{FileStorage, IoMethod, StreamOptions};
 use pagefile::{Direction, IndexDescriptor};
 
@@ -20,7 +20,7 @@ lab::main!("Experiment 1: pread against lseek and read", measure);
 
 fn measure(lab: &Lab) {
     let rows = lab.size(5000, 250_000, 1_000_000);
-    let relations = LazyCell::new(|| lab.table_and_index(Row::Three, rows, Order::Random));
+    let relations = LazyCell::new(|| lab.table_and_index(RowShape::Three, rows, Order::Random));
     let table_blocks = || relations[0].fork.block_count();
     let in_index_order =
         LazyCell::new(|| misses(&relations[1], table_blocks(), lab.size(25, 1000, 1000)));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use btree_stats::Btree;
 use heapscan::{Table, Transactions};
 use lab::cache::State;
-use lab::{Goal, Lab, Order, Relation, Row, Sample, Trial};
+use lab::{Goal, Lab, Order, Relation, RowShape, Sample, Trial};
 use pagefile::readstream::sim::{Profile, SimulatedDisk};
 use pagefile::readstream::{FileId, StreamOptions};
 use pagefile::{Direction, IndexDescriptor, MajorVersion, PageSource};
@@ -47,7 +47,7 @@ fn measure(lab: &Lab) {
     ];
     for order in [Order::Sequential, Order::Periodic, Order::Random] {
         let subject =
-            LazyCell::new(|| Subject::new(lab.table_and_index(Row::WithPayload, rows, order)));
+            LazyCell::new(|| Subject::new(lab.table_and_index(RowShape::WithPayload, rows, order)));
         for limit in [rows, 1000, 10, 1] {
             let extent = if limit == rows { "all".into() } else { format!("LIMIT {limit}") };
             for (evicted, start) in starts {

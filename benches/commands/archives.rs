@@ -12,7 +12,7 @@ use serde_json::Value;
 const COMPRESSIONS: [(&str, &str); 2] = [("zstd", "copy.tar.zst"), ("gzip", "copy.tar.gz")];
 
 pub fn measure(lab: &Lab) {
-    if !process::exists("zstd") {
+    if !testkit::process::exists("zstd") {
         return lab.skip("archives", "zstd is not installed");
     }
     let rows = lab.size(5000, 0, 3_000_000);
@@ -69,7 +69,7 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
         let script =
             "tar cf copy.tar --exclude=pg_wal data; zstd -qf copy.tar; gzip -1 <copy.tar >part
                       sync part copy.tar*; mv part copy.tar.gz";
-        _ = process::time(Command::new("sh").args(["-ec", script]).current_dir(&home));
+        testkit::process::sh(&home, script);
     }
     home
 }

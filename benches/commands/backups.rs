@@ -9,13 +9,14 @@ use lab::cache::State;
 use lab::process::{self, checked};
 use lab::{Goal, Lab, Server};
 use serde_json::Value;
+use testkit::process::sh;
 
 const DAYS: [&str; 3] = ["monday", "tuesday", "wednesday"];
 /// WAL replay has its own benchmark.
 const AS_COPIED: &str = "--wal off";
 
 pub fn measure(lab: &Lab) {
-    if !process::exists("zstd") {
+    if !testkit::process::exists("zstd") {
         return lab.skip("backups", "zstd is not installed");
     }
     let home = prepare(lab, lab.size(5000, 0, 2_000_000));
@@ -76,7 +77,7 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
     }
     fs::create_dir_all(&home).expect("cannot make a directory");
     // The server's programs may run under another account.
-    shell(&home, "rm -rf ./*; chmod 777 .");
+    sh(&home, "rm -rf ./*; chmod 777 .");
     for (day, name) in DAYS.iter().enumerate() {
         let mut arguments = tablespace_mappings(&server, &home.join(name));
         if let Some(prior) = day.checked_sub(1) {
@@ -95,7 +96,7 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
         back_up(&server, &home.join(name), &arguments);
     }
     back_up(&server, &home.join("compressed"), &["--format=tar".to_owned()]);
-    shell(&home, "zstd -q --rm compressed/*.tar");
+    sh(&home, "zstd -q --rm compressed/*.tar");
 
     let mut combine = server.cluster().installation().command("pg_combinebackup");
     for table in ["east", "west"] {
@@ -105,7 +106,7 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
         ));
     }
     _ = process::time(combine.current_dir(&home).args(["--output", "combined"]).args(DAYS));
-    shell(&home, "sync; touch done");
+    sh(&home, "sync; touch done");
     home
 }
 
@@ -121,10 +122,6 @@ fn back_up(server: &Server, to: &Path, arguments: &[String]) {
     let mut backup = server.cluster().client("pg_basebackup");
     backup.args(["--checkpoint=fast", "--wal-method=none", "--no-sync", "--pgdata"]).arg(to);
     _ = process::time(backup.args(arguments));
-}
-
-fn shell(directory: &Path, script: &str) {
-    _ = process::time(Command::new("sh").args(["-ec", script]).current_dir(directory));
 }
 
 /// Checks that the user's relations have the same figures as in `whole`.

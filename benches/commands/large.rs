@@ -4,7 +4,7 @@ use std::process::Command;
 
 use lab::cache::State;
 use lab::process::{self, checked};
-use lab::{Built, Goal, IndexKind, Lab, Order, Relation, Row, Server};
+use lab::{Built, Goal, IndexKind, Lab, Order, Relation, RowShape, Server};
 use serde_json::Value;
 
 use crate::MAX_MEBIBYTES;
@@ -84,7 +84,7 @@ fn report_with_dead_rows(lab: &Lab) {
 
 /// An archive may store an index before its table, so leaving out dead entries takes another pass.
 fn dead_rows_in_an_archive(lab: &Lab, stopped: &Server, check: impl Fn(&Value) + Copy) {
-    if !process::exists("zstd") {
+    if !testkit::process::exists("zstd") {
         return lab.skip("report with dead rows in an archive", "zstd is not installed");
     }
     let archive = lab.directory("dead-rows").join("copy.tar.zst");
@@ -106,8 +106,10 @@ fn dead_rows_in_an_archive(lab: &Lab, stopped: &Server, check: impl Fn(&Value) +
 /// Compares `scan` with `count(*)` in one server process.
 pub fn scan(lab: &Lab) {
     let rows = lab.size(50_000, 0, 10_000_000);
-    let ([table, _], server) =
-        (lab.table_and_index(Row::One, rows, Order::Sequential), lab.server().expect("a server"));
+    let ([table, _], server) = (
+        lab.table_and_index(RowShape::One, rows, Order::Sequential),
+        lab.server().expect("a server"),
+    );
     let query =
         format!("SET max_parallel_workers_per_gather = 0;\nSELECT count(*) FROM {}", table.name);
     let mut trial =

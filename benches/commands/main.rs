@@ -4,12 +4,15 @@
 mod archives;
 mod backups;
 mod large;
+mod other_binary;
+mod passes;
 mod replay;
 mod repositories;
 mod small;
 mod verify;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use lab::{Lab, Relation, process};
 
@@ -33,8 +36,20 @@ fn measure(lab: &Lab) {
         ("repositories, pgbackrest", repositories::pgbackrest),
         ("repositories, s3", repositories::s3),
         ("repositories, tenfold", repositories::tenfold),
+        ("passes, sparse, 1 GB", |lab| passes::sparse(lab, 1)),
+        ("passes, sparse, 100 GB", |lab| passes::sparse(lab, lab.size(5, 0, 96))),
+        ("passes, mixed", passes::mixed),
+        ("passes, pgbackrest", passes::pgbackrest),
+        ("passes, s3", passes::s3),
+        ("another binary", other_binary::measure),
     ];
     parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
+}
+
+/// Returns the command for a line such as `verify --deep`, on `path` and with JSON output.
+fn pgscan(line: &str, path: impl AsRef<Path>) -> Command {
+    let (command, arguments) = line.split_once(' ').unwrap_or((line, ""));
+    lab::pgscan!(command, path.as_ref(), arguments)
 }
 
 /// Returns the segment files of the relations that a command selects in a data directory.

@@ -4,7 +4,6 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use lab::cache::State;
 use lab::process::{self, checked};
 use lab::{Goal, Lab, Sample, Table, verdict};
 use serde_json::Value;
+use testkit::process::sh;
 use testkit::{Cluster, ClusterBuilder};
 
 const MAJOR: u32 = 18;
@@ -94,10 +94,6 @@ fn server(home: &Path) -> ClusterBuilder {
     Cluster::builder(MAJOR).persistent(home).setting("max_wal_size", "20GB")
 }
 
-fn run(script: &str, directory: &Path) {
-    _ = process::time(Command::new("sh").args(["-ec", script]).current_dir(directory));
-}
-
 fn assert_replayed(document: &Value) {
     assert!(document["cluster"]["replayed_to"].is_string(), "the WAL was not replayed");
 }
@@ -108,7 +104,7 @@ impl Backup {
         let data = home.join("backup");
         if !data.exists() {
             eprintln!("Building the backup {name}");
-            run("rm -rf data part", &home);
+            sh(&home, "rm -rf data part");
             let mut cluster = server(&home)
                 .setting("shared_buffers", lab.size("16MB", "", "1GB"))
                 .setting("checkpoint_timeout", "1d")
@@ -128,7 +124,7 @@ impl Backup {
                 home.display()
             ));
             cluster.crash();
-            run("mv data/pg_wal part; rm -r data; sync -f part; mv part backup", &home);
+            sh(&home, "mv data/pg_wal part; rm -r data; sync -f part; mv part backup");
         }
 
         let files = Arc::new(pagefile::Directory::new(&data));
@@ -144,7 +140,7 @@ impl Backup {
     /// Lets a server recover a copy of the backup. The time runs from its log line "redo starts" to
     /// "redo done", so it does not include starting up or writing the changed pages.
     fn recover(&self, shared_buffers: &str) -> (Sample, Cluster) {
-        run("rm -rf data; cp -a backup data", &self.home);
+        sh(&self.home, "rm -rf data; cp -a backup data");
         let cluster = server(&self.home)
             .setting("shared_buffers", shared_buffers)
             .setting("logging_collector", "on")
@@ -165,7 +161,7 @@ impl Backup {
         self.recover(SHARED_BUFFERS[0]).1.stop();
         let (_, expected) =
             process::time_json(&mut lab::pgscan!("index", self.home.join("data"), ""));
-        run("rm -r data", &self.home);
+        sh(&self.home, "rm -r data");
         move || {
             checked(lab::pgscan!("index", &self.data, ""), |document| {
                 assert_replayed(document);

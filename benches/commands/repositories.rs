@@ -10,10 +10,6 @@ use lab::{Goal, Lab, Sample, process};
 use serde_json::Value;
 use testkit::Cluster;
 
-#[cfg(feature = "s3")]
-#[path = "../../tests/cli/repositories/mock_s3.rs"]
-mod mock_s3;
-
 /// The newest version that Debian 12's pgBackRest 2.45 supports.
 const MAJOR: u32 = 15;
 const MAX_MEBIBYTES: f64 = 256.0;
@@ -39,12 +35,24 @@ pub fn tenfold(lab: &Lab) {
     lab.peaks("repositories, ten times the size", MAX_MEBIBYTES, peaks);
 }
 
-fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
-    if !process::exists("pgbackrest") || !process::exists("zstd") {
-        lab.skip("repositories", "pgbackrest or zstd is not installed");
-        return None;
+/// Returns the home of a large cluster and its repository. The cluster has that many `databases` with
+/// the same contents.
+pub fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
+    let rows = lab.size(5000, 0, 9_000_000);
+    let mut script = format!(
+        "DROP TABLE IF EXISTS orders; SET maintenance_work_mem = '1GB';
+         CREATE TABLE orders AS
+             SELECT n::bigint AS id, (random() * {rows} / 10)::int AS customer,
+                 timestamp '2026-01-01' + n * interval '1 s' AS placed, md5(n::text) AS receipt,
+                 'Leave it with the neighbour at number ' || n % 200 AS note
+             FROM generate_series(1, {rows}) n;
+         CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed);
+         CREATE INDEX orders_receipt ON orders (receipt); VACUUM (FREEZE, ANALYZE) orders"
+    );
+    for copy in 1..databases {
+        script += &format!("; CREATE DATABASE copy{copy} TEMPLATE postgres STRATEGY file_copy");
     }
-    Some(prepare(lab, lab.size(5000, 0, 9_000_000), databases))
+    prepare(lab, &format!("{rows}-{databases}"), &script, databases, "")
 }
 
 fn peak(lab: &Lab, home: &Path) -> f64 {
@@ -62,30 +70,28 @@ fn shell(home: &Path, script: &str) -> Command {
 }
 
 /// Returns the directory that holds `data`, `repository`, and the server's answer in `leaf_pages`.
-/// The cluster has that many `databases` with the same contents.
-fn prepare(lab: &Lab, rows: u64, databases: u64) -> PathBuf {
-    let home = lab.directory(&format!("{rows}-{databases}-pgbackrest"));
+/// `script` fills that many `databases` alike, and `options` are those of `pgbackrest backup`.
+pub fn prepare(
+    lab: &Lab,
+    name: &str,
+    script: &str,
+    databases: u64,
+    options: &str,
+) -> Option<PathBuf> {
+    if !["pgbackrest", "zstd"].into_iter().all(testkit::process::exists) {
+        lab.skip("repositories", "pgbackrest or zstd is not installed");
+        return None;
+    }
+    let home = lab.directory(&format!("{name}-pgbackrest"));
     if home.join("leaf_pages").exists() {
-        return home;
+        return Some(home);
     }
     let mut cluster = Cluster::builder(MAJOR)
         .persistent(&home)
         .setting("wal_level", "minimal")
         .setting("max_wal_senders", "0")
         .start();
-    cluster.sql(&format!(
-        "CREATE EXTENSION IF NOT EXISTS pgstattuple; DROP TABLE IF EXISTS orders; SET maintenance_work_mem = '1GB';
-         CREATE TABLE orders AS
-             SELECT n::bigint AS id, (random() * {rows} / 10)::int AS customer,
-                 timestamp '2026-01-01' + n * interval '1 s' AS placed, md5(n::text) AS receipt,
-                 'Leave it with the neighbour at number ' || n % 200 AS note
-             FROM generate_series(1, {rows}) n;
-         CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed);
-         CREATE INDEX orders_receipt ON orders (receipt); VACUUM (FREEZE, ANALYZE) orders"
-    ));
-    for copy in 1..databases {
-        cluster.sql(&format!("CREATE DATABASE copy{copy} TEMPLATE postgres STRATEGY file_copy"));
-    }
+    cluster.sql(&format!("CREATE EXTENSION IF NOT EXISTS pgstattuple; {script}"));
     let (socket, path) = (cluster.sql("SHOW unix_socket_directories"), home.display());
     let settings = format!(
         "[global]\nrepo1-path={path}/repository\nlock-path={path}/repository/lock\nlog-level-file=off\nstart-fast=y\n\
@@ -105,15 +111,17 @@ fn prepare(lab: &Lab, rows: u64, databases: u64) -> PathBuf {
     cluster.start();
     _ = process::time(&mut shell(
         &home,
-        "pgbackrest --stanza=shop stanza-create; pgbackrest --stanza=shop backup --type=full",
+        &format!(
+            "pgbackrest --stanza=shop stanza-create; pgbackrest --stanza=shop backup --type=full {options}"
+        ),
     ));
     let leaf_pages = databases * cluster.sql(LEAF_PAGES).parse::<u64>().unwrap();
     fs::write(home.join("leaf_pages"), leaf_pages.to_string()).unwrap();
-    home
+    Some(home)
 }
 
 /// Checks that the indexes have as many leaf pages as the server counted.
-fn check(home: &Path) -> impl Fn(&Value) + use<> {
+pub fn check(home: &Path) -> impl Fn(&Value) + use<> {
     let expected: u64 = fs::read_to_string(home.join("leaf_pages")).unwrap().parse().unwrap();
     move |document| {
         let rows = document["relations"]
@@ -223,7 +231,7 @@ fn with_latency(lab: &Lab, _: &Path) {
 fn with_latency(lab: &Lab, home: &Path) {
     use std::time::{Duration, Instant};
 
-    use mock_s3::{Behaviour, MockS3};
+    use testkit::mock_s3::{Behaviour, MockS3};
 
     let files = crate::files("list", &home.join("data"), INDEX);
     let expected = process::time_json(&mut lab::pgscan!("index", home.join("data"), INDEX)).1;

@@ -42,7 +42,7 @@ pub fn measure(lab: &Lab) {
     lab.peaks(&case, crate::MAX_MEBIBYTES, [("pgscan index".into(), peak)]);
 }
 
-fn build(lab: &Lab, count: u64) -> Server {
+pub fn build(lab: &Lab, count: u64) -> Server {
     let (server, tables) =
         (lab.start_server(&format!("{count}-indexes")), count / INDEXES_PER_TABLE);
     // One transaction could not hold all the locks.
@@ -72,6 +72,6 @@ fn index(server: &Server) -> Command {
     let (inner, mut shell) =
         (lab::pgscan!("index", server.data_dir(), PATTERN), Command::new("sh"));
     shell.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]);
-    shell.arg(inner.get_program()).args(inner.get_args());
+    lab::process::wrap(&mut shell, &inner);
     shell
 }

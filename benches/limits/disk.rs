@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use lab::cache::State;
-use lab::{BLOCK_SIZE, Goal, Index, Lab, Outcome, Plot, Sample, fio};
+use lab::{BLOCK_SIZE, Goal, Index, Lab, Outcome, Plot, Sample, process};
 use pagefile::readstream::StreamOptions;
 
 use crate::time_command;
@@ -53,7 +53,7 @@ pub fn sequential(lab: &Lab, index: &Index) {
             ),
         ] {
             let options = format!("--rw=read {options}");
-            trial.cell(name, move || fio::time(&relation.files[0], bytes, &options));
+            trial.cell(name, move || process::time_fio(&relation.files[0], bytes, &options));
         }
     }
     if let Some(server) = index.server(lab) {
@@ -92,13 +92,13 @@ pub fn random(lab: &Lab, index: &Index) {
         lines.push("fio");
         let options =
             format!("--rw=randread --bs=8k --ioengine={engine} --iodepth=32 --io_size={bytes}");
-        trial.cell("fio, buffered", move || fio::time(&relation.files[0], bytes, &options));
+        trial.cell("fio, buffered", move || process::time_fio(&relation.files[0], bytes, &options));
         for depth in DEPTHS {
             let options = format!(
                 "--rw=randread --bs=8k --direct=1 --ioengine={engine} --iodepth={depth} --io_size={bytes}"
             );
             trial.cell(format!("fio, depth {depth}"), move || {
-                fio::time(&relation.files[0], bytes, &options)
+                process::time_fio(&relation.files[0], bytes, &options)
             });
         }
     }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::Table;
-use crate::arguments::Arguments;
+use crate::settings::Arguments;
 
 /// Milliseconds, by case and then by cell.
 type Times = BTreeMap<String, BTreeMap<String, f64>>;

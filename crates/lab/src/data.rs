@@ -10,6 +10,7 @@ use fastrand::Rng;
 use pagefile::{Findings, Fork, Layout, MajorVersion, PageChecks};
 use serde_json::{Value, json};
 
+use crate::generate::btree::Built;
 use crate::generate::heap::Heap;
 use crate::generate::{btree, hash};
 use crate::{Lab, Server, short};
@@ -56,15 +57,6 @@ pub enum IndexKind {
     Hash,
 }
 
-/// How an index got its entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Built {
-    /// By `CREATE INDEX`.
-    InOrder,
-    /// One at a time, in random order.
-    ByRandomInserts,
-}
-
 /// How the order of an index's keys relates to the order of the table's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -78,7 +70,7 @@ pub enum Order {
 
 /// The columns of the tables that are read through an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Row {
+pub enum RowShape {
     /// One integer.
     One,
     /// Three integers, all in the index.
@@ -198,7 +190,7 @@ impl Lab {
     }
 
     /// Returns a table whose column `k` has the numbers from 0 up, and an index on that column.
-    pub fn table_and_index(&self, columns: Row, rows: u64, order: Order) -> [Relation; 2] {
+    pub fn table_and_index(&self, columns: RowShape, rows: u64, order: Order) -> [Relation; 2] {
         let table = format!("{columns:?}_{}_{order}_table", short(rows)).to_lowercase();
         let index = format!("{table}_index");
         let paths = if let Some(server) = self.server() {
@@ -206,9 +198,9 @@ impl Lab {
             [server.path(&table), server.path(&index)]
         } else {
             let (data_size, key_size) = match columns {
-                Row::One => (4, 8),
-                Row::Three => (12, 16),
-                Row::WithPayload => (228, 8),
+                RowShape::One => (4, 8),
+                RowShape::Three => (12, 16),
+                RowShape::WithPayload => (228, 8),
             };
             let heap = Heap { rows, data_size };
             let mut keys: Vec<_> = (0..rows).collect();
@@ -270,16 +262,16 @@ fn index_script(table: &str, kind: IndexKind, rows: u64, built: Built) -> String
     }
 }
 
-fn table_script(table: &str, columns: Row, rows: u64, order: Order) -> String {
+fn table_script(table: &str, columns: RowShape, rows: u64, order: Order) -> String {
     let k = match order {
         Order::Sequential => "i".into(),
         Order::Periodic => format!("i * {JUMP} % {rows}"),
         Order::Random => "row_number() OVER (ORDER BY hashint8extended(i, 1)) - 1".into(),
     };
     let (rest, key) = match columns {
-        Row::One => ("::int AS k", "k"),
-        Row::Three => ("::int AS k, hashint8(i) AS b, hashint8(-i) AS c", "k, b, c"),
-        Row::WithPayload => (" AS k, i AS b, i AS c, repeat('x', 200) AS payload", "k"),
+        RowShape::One => ("::int AS k", "k"),
+        RowShape::Three => ("::int AS k, hashint8(i) AS b, hashint8(-i) AS c", "k, b, c"),
+        RowShape::WithPayload => (" AS k, i AS b, i AS c, repeat('x', 200) AS payload", "k"),
     };
     format!(
         "CREATE TABLE {table} AS SELECT ({k}){rest} FROM generate_series(0, {rows}::bigint - 1) i ORDER BY i;
@@ -296,11 +288,5 @@ impl fmt::Display for IndexKind {
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl fmt::Display for Built {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::InOrder { "ordered" } else { "random" })
     }
 }

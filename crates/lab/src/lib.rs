@@ -10,24 +10,18 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::missing_panics_doc, reason = "everything here panics on failure")]
 
-mod arguments;
 pub mod bare;
 mod baseline;
 pub mod by_hand;
 pub mod cache;
 mod data;
-pub mod fio;
 mod generate;
-mod interval;
 mod machine;
-mod memory;
 mod plot;
 pub mod process;
 mod report;
-mod sample;
 mod server;
 mod settings;
-mod table;
 mod trial;
 pub mod words;
 
@@ -35,21 +29,24 @@ use std::cell::{self, OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use pagefile::readstream::{FileStorage, IoMethod, StreamOptions};
+use serde_json::Value;
 
 use crate::baseline::Baselines;
-pub use crate::data::{Built, Index, IndexKind, Order, Relation, Row};
+pub use crate::data::{Index, IndexKind, Order, Relation, RowShape};
+pub use crate::generate::btree::Built;
+pub use crate::machine::cpus;
 pub use crate::plot::Plot;
-use crate::report::Report;
-pub use crate::sample::Sample;
+pub use crate::process::Sample;
+use crate::report::Results;
+pub use crate::report::Table;
 pub use crate::server::Server;
 use crate::settings::{Settings, Size};
-pub use crate::table::Table;
-pub use crate::trial::{Cell, Goal, Outcome, Trial};
+pub use crate::trial::{Cell, Goal, Outcome, Trial, verdict};
 
 /// The block size of all the data.
 pub const BLOCK_SIZE: usize = 8192;
@@ -59,7 +56,7 @@ const SEGMENT_BLOCKS: u32 = 131_072;
 #[derive(Debug)]
 pub struct Lab {
     settings: Settings,
-    report: Report,
+    report: Results,
     baselines: Baselines,
     has_matched: cell::Cell<bool>,
     /// The directories that have been asked for.
@@ -83,8 +80,8 @@ macro_rules! main {
 #[macro_export]
 macro_rules! pgscan {
     ($command:expr, $path:expr, $more:expr) => {{
-        let mut pgscan = std::process::Command::new(env!("CARGO_BIN_EXE_pgscan"));
-        pgscan.arg($command).arg($path).args(["--format", "json"]).args($more.split_whitespace());
+        let mut pgscan = testkit::runner::command($command);
+        pgscan.arg($path).args(["--format", "json"]).args($more.split_whitespace());
         pgscan
     }};
 }
@@ -92,8 +89,8 @@ macro_rules! pgscan {
 /// Runs a benchmark, and leaves its results in `output`.
 pub fn run(title: &str, output: &Path, measure: fn(&Lab)) -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
-    if arguments.first().is_some_and(|first| first == memory::LAUNCHER_FLAG) {
-        return memory::launch(&arguments[1..]);
+    if arguments.first().is_some_and(|first| first == process::LAUNCHER_FLAG) {
+        return process::launch(&arguments[1..]);
     }
     match Settings::read(&arguments).and_then(|settings| run_with(title, output, settings, measure))
     {
@@ -119,7 +116,7 @@ fn run_with(
     let now = jiff::Timestamp::UNIX_EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let run = format!("`{size}`, {now:.3}");
     let lab = Lab {
-        report: Report::new(output, run, !is_check, is_filtered),
+        report: Results::new(output, run, !is_check, is_filtered),
         baselines: Baselines::open(output, &size, &settings.arguments)?,
         settings,
         has_matched: false.into(),
@@ -205,6 +202,16 @@ impl Lab {
         self.methods.get_or_init(|| all.into_iter().filter(works).collect())
     }
 
+    /// Returns fio's engine for asynchronous reads, if this run compares with fio.
+    pub fn fio_engine(&self) -> Option<&'static str> {
+        if self.has_peers() && !testkit::process::exists("fio") {
+            self.skip("fio", "it is not installed");
+            return None;
+        }
+        let has_ring = self.methods().contains(&IoMethod::IoUring);
+        self.has_peers().then_some(if has_ring { "io_uring" } else { "libaio" })
+    }
+
     /// Reports that a measurement is skipped.
     pub fn skip(&self, what: &str, why: impl std::fmt::Display) {
         if !self.settings.arguments.list {
@@ -222,6 +229,27 @@ impl Lab {
             .medians()
             .for_each(|(case, cell, milliseconds)| self.record(case, cell, milliseconds));
         outcome
+    }
+
+    /// Returns a command's peak resident memory over a few runs, in MiB. `check` receives its JSON.
+    pub fn peak(&self, command: &Command, check: impl Fn(&Value)) -> f64 {
+        let run = |_| {
+            let (mebibytes, document) = process::peak(command);
+            check(&document);
+            mebibytes
+        };
+        (0..self.size(1, 3, 3)).map(run).fold(0.0, f64::max)
+    }
+
+    /// Writes a table of named peaks, each beside the allowed maximum.
+    pub fn peaks(&self, case: &str, most: f64, peaks: impl IntoIterator<Item = (String, f64)>) {
+        let title = format!("{case}: peak resident memory");
+        let mut table = Table::new(&title, ["cell", "MiB", "target", "result"]);
+        for (name, peak) in peaks {
+            let result = verdict(peak <= most).into();
+            table.row([name, format!("{peak:.1}"), format!("{most:.1}"), result]);
+        }
+        self.table(&table);
     }
 
     /// Saves a time in a baseline, or compares it with one. [`run`](Self::run) does this for a
@@ -257,11 +285,6 @@ pub fn refuse(why: impl std::fmt::Display) -> ! {
     std::process::exit(1)
 }
 
-/// The threads that pgscan uses by default.
-pub fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// Formats a count for the name of a case, such as `50M` or `100k`.
 pub fn short(count: u64) -> String {
     match count {
@@ -269,9 +292,4 @@ pub fn short(count: u64) -> String {
         _ if count.is_multiple_of(1000) => format!("{}k", count / 1000),
         _ => count.to_string(),
     }
-}
-
-/// Returns the word that shows whether a target is met.
-pub fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
 }

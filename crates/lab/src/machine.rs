@@ -8,6 +8,11 @@ use nix::sys::stat::{major, minor};
 
 const UNKNOWN: &str = "unknown";
 
+/// The threads that pgscan uses by default.
+pub fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Returns a Markdown list that describes the machine and the disk that holds `directory`.
 pub(crate) fn describe(directory: &Path) -> String {
     let directory = fs::canonicalize(directory).expect("the directory has gone");
@@ -18,7 +23,7 @@ pub(crate) fn describe(directory: &Path) -> String {
     };
     let cpu = field("/proc/cpuinfo", "model name").unwrap_or(std::env::consts::ARCH.into());
     let facts = [
-        ("CPU", Some(format!("{} of {cpu}", crate::cpus()))),
+        ("CPU", Some(format!("{} of {cpu}", cpus()))),
         ("Memory", field("/proc/meminfo", "MemTotal")),
         ("Kernel", read("/proc/sys/kernel/osrelease").map(|it| format!("Linux {it}"))),
         (

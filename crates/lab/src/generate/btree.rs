@@ -1,14 +1,14 @@
 //! A B-tree of the keys 0, 1, 2 and so on.
 
-use std::iter;
 use std::ops::Range;
 use std::path::Path;
+use std::{fmt, iter};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{HEADER_SIZE, LINE_POINTER_SIZE, Page, Tid, Writer, tid_bytes, words};
-use crate::{BLOCK_SIZE, Built};
+use crate::BLOCK_SIZE;
 
 const MAGIC: u32 = 0x05_3162;
 const BTP_LEAF: u32 = 1;
@@ -17,6 +17,21 @@ const BTP_META: u32 = 8;
 const INDEX_ALT_TID_MASK: u16 = 0x2000;
 const TUPLE_HEADER_SIZE: usize = 8;
 const CAPACITY: usize = BLOCK_SIZE - HEADER_SIZE - 16;
+
+/// How an index got its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Built {
+    /// By `CREATE INDEX`.
+    InOrder,
+    /// One at a time, in random order.
+    ByRandomInserts,
+}
+
+impl fmt::Display for Built {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::InOrder { "ordered" } else { "random" })
+    }
+}
 
 /// A page that is planned but not yet written.
 struct Node {
