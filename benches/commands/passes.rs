@@ -155,7 +155,8 @@ fn stopped_cluster(lab: &Lab, name: &str, fill: impl FnOnce(&Server)) -> PathBuf
     home
 }
 
-/// Returns the archive of the cluster in `home`. It has no WAL, which no command would need to read.
+/// Returns the archive of the cluster in `home`. It has no WAL, which no command would need to
+/// read.
 fn archive(home: &Path) -> PathBuf {
     if !home.join("copy.tar.zst").exists() {
         sh(
@@ -197,8 +198,8 @@ fn size(path: &Path) -> u64 {
 
 /// Returns the bytes that a command reads from the file `path`, or from the files under it.
 ///
-/// The counter in `/proc` would include the temporary files, so strace lists the reads. It cannot see
-/// those of io_uring.
+/// The counter in `/proc` would include the temporary files, so strace lists the reads. It cannot
+/// see those of io_uring.
 fn bytes_read(command: &Command, path: &Path) -> u64 {
     let logs = tempfile::tempdir().expect("cannot make a directory");
     let mut strace = Command::new("strace");

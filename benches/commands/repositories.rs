@@ -35,8 +35,8 @@ pub fn tenfold(lab: &Lab) {
     lab.peaks("repositories, ten times the size", MAX_MEBIBYTES, peaks);
 }
 
-/// Returns the home of a large cluster and its repository. The cluster has that many `databases` with
-/// the same contents.
+/// Returns the home of a large cluster and its repository. The cluster has that many `databases`
+/// with the same contents.
 pub fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
     let rows = lab.size(5000, 0, 9_000_000);
     let mut script = format!(

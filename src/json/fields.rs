@@ -15,7 +15,8 @@ pub type Fields = Vec<(&'static str, Value)>;
 
 /// The figures of one relation as [`Fields`]. The figures of every job implement this trait.
 ///
-/// A name is written as it is, so it must not have a character that JSON would escape.
+/// Scripts depend on the names. A name is written as it is, so it must not have a character that
+/// JSON would escape.
 pub trait Figures: Sized + Sync {
     /// The names of all fields that [`row_lines`] can return for these figures, in the order of the
     /// command's CSV columns.

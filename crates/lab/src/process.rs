@@ -95,8 +95,9 @@ pub(crate) const LAUNCHER_FLAG: &str = "--report-peak-of";
 
 /// Returns a command's peak resident memory in MiB, and its JSON.
 ///
-/// On Linux, a child's `ru_maxrss` starts at the size of its parent. To keep that small, the command
-/// is started by a fresh copy of this program, which then reports the peak of its only child.
+/// On Linux, a child's `ru_maxrss` starts at the size of its parent. To keep that small, the
+/// command is started by a fresh copy of this program, which then reports the peak of its only
+/// child.
 pub(crate) fn peak(command: &Command) -> (f64, Value) {
     let mut launcher = Command::new(env::current_exe().expect("cannot find this program"));
     let (_, output) = time(wrap(launcher.arg(LAUNCHER_FLAG), command));

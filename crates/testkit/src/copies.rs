@@ -1,8 +1,8 @@
 //! Copies of a cluster, taken with `cp` or `pg_basebackup`.
 //!
 //! Some installations have no `pg_basebackup`, and an older one refuses to connect to a newer
-//! server. Then psql sends the replication command `BASE_BACKUP`, and the server writes the archives
-//! and the manifest into a directory. Only the client's part is imitated here: unpacking,
+//! server. Then psql sends the replication command `BASE_BACKUP`, and the server writes the
+//! archives and the manifest into a directory. Only the client's part is imitated here: unpacking,
 //! compressing, and creating `pg_wal.tar`.
 
 use std::fs;

@@ -1,8 +1,8 @@
 //! The process's signals and limits.
 //!
 //! There are no signal handlers, so Ctrl-C ends the process immediately. That leaves no files
-//! behind, because the libraries' temporary files have no names. Only an output file has a temporary
-//! name, and the signals are blocked for as long as it does.
+//! behind, because the libraries' temporary files have no names. Only an output file has a
+//! temporary name, and the signals are blocked for as long as it does.
 //!
 //! The limits are on the files that the command loads into memory, and on its file descriptors.
 

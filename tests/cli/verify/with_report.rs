@@ -8,7 +8,6 @@ use testkit::runner::{Run, as_json, pgscan};
 use testkit::{MAJORS, cluster_fixtures};
 
 use super::{change_first_key, problems, statuses};
-use crate::archives::has_programs;
 use crate::cluster::Shop;
 use crate::support::BLOCK;
 
@@ -58,7 +57,7 @@ fn every_version_gives_the_results_of_both_commands() {
 #[test]
 #[cfg(feature = "zstd")]
 fn damage_that_only_the_deep_check_finds_fails_the_report() {
-    if !has_programs(&["tar", "zstd"]) {
+    if !crate::archives::has_programs(&["tar", "zstd"]) {
         return;
     }
     let shop = Shop::new(18);

@@ -1,5 +1,6 @@
-//! Output files. Their paths are checked before a scan starts. Existing files are replaced only after
-//! all new contents have been written, so that a full disk does not destroy the previous baseline.
+//! Output files. Their paths are checked before a scan starts. Existing files are replaced only
+//! after all new contents have been written, so that a full disk does not destroy the previous
+//! baseline.
 
 use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};

@@ -1,5 +1,5 @@
-//! The parts that the outputs of `report` are made of: accessors for the advice in a row, and a list
-//! with a title and columns, which both the terminal and the HTML page can show.
+//! The parts that the outputs of `report` are made of: accessors for the advice in a row, and a
+//! list with a title and columns, which both the terminal and the HTML page can show.
 
 use std::fmt::Display;
 
