@@ -24,7 +24,10 @@ pub enum Error {
     /// A read stream could not start, or failed for a reason other than a bad block.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
-    /// The shared catalogs are so damaged that no database can be found.
+    /// The temporary file cannot be written, for example because its disk is full.
+#[error(transparent)]
+TemporarySpace(#[from] pagefile::span::TemporarySpace),
+/// The shared catalogs are so damaged that no database can be found.
     #[error("the list of databases cannot be read: {0}")]
     NoDatabases(Problems),
     /// The input is a single file, but the selection has patterns.

@@ -5,7 +5,8 @@ use datadir::Encoding;
 use pagefile::IndexDescriptor;
 
 use crate::keys::KeyParser;
-pub use crate::verify::index::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
+pub use crate::plan::scratch::Scratch;
+pub use crate::verify::index::{EntryCheck, StructureCheck, StructureOutcome};
 use crate::{KeyFormat, KeyList, Pattern};
 
 /// Parses `bytes` as a list of keys, and as a bound.
@@ -57,9 +58,10 @@ pub fn table(
     let rules = TupleRules { columns: Some(columns.into()), next_xid: None, frozen_xid: Some(3) };
     let definition = TableDefinition { columns: columns.into(), ..TableDefinition::default() };
     let rewrite = Rewrite::new(&definition.into(), fork.layout().block_size());
-    let new_fold = || Checked(&rules, RowFold::new(transactions, fork, rewrite.clone()));
+    let scratch = Scratch::new(1000);
+let new_fold = || Checked(&rules, RowFold::new(transactions, fork, &scratch, rewrite.clone()));
     let Ok((folded, _)) = fork.scan(&ScanOptions::new(), new_fold) else { return };
-    let (map, _) = folded.fold.1.finish();
+    let map = folded.fold.1.finish().0.view().lookup();
     for block in 0..=fork.block_count() {
         (0..300).for_each(|offset| _ = map.get(Tid { block, offset }));
     }

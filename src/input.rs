@@ -7,7 +7,7 @@ use datadir::{DataDir, OpenCause, OpenError, OpenOptions, WalReplay};
 use heapscan::Transactions;
 use pagefile::{Cluster, Layout, MajorVersion, Relation, Warning};
 
-use crate::{Error, warnings};
+use crate::Error;
 
 /// An opened data directory, backup, archive, repository, or file of one relation.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Input {
         if options.is_cluster(path) {
             let dir = options.open(path)?;
             let warnings =
-                dir.warnings().iter().cloned().chain(warnings::of_recovery(&dir)).collect();
+                dir.warnings().to_vec();
             let backup = dir.backup().map(|backup| backup.label.clone());
             return Ok(Self { opened: Opened::Cluster(dir), backup, warnings });
         } else if options.has_priors() && path.is_file() {
@@ -52,13 +52,13 @@ impl Input {
         }
         let file = options.open_file(path)?;
         if options.wal_replay() == WalReplay::On
-            && !file.cluster().is_some_and(|cluster| cluster.consistent)
+            && !file.cluster().is_some_and(|cluster| cluster.trust.is_exact())
         {
             let why = "a single file was named, and not its data directory".to_owned();
             return Err(OpenError::new(path, OpenCause::CannotReplay(why)).into());
         }
         let why = "no WAL is replayed for a single file";
-        let state = file.cluster().and_then(|cluster| warnings::of_state(cluster, why));
+        let state = file.cluster().and_then(|cluster| Warning::of_missing_replay(cluster, why));
         let warnings = file.warnings().iter().cloned().chain(state).collect();
         Ok(Self { opened: Opened::File(file), backup: None, warnings })
     }
@@ -89,23 +89,6 @@ impl Input {
         match &self.opened {
             Opened::File(file) => file.fork().layout(),
             Opened::Cluster(dir) => dir.cluster().control.layout,
-        }
-    }
-
-    /// Fails if a request to S3 has failed. Every job calls this at its end, because a file that
-    /// could not be downloaded must not be reported as damaged.
-    pub(crate) fn check_storage(&self) -> Result<(), Error> {
-        match &self.opened {
-            Opened::File(_) => Ok(()),
-            Opened::Cluster(dir) => Ok(dir.check_storage()?),
-        }
-    }
-
-    /// Fails for a compressed archive. Every job calls this unless it only reads whole forks once.
-    pub(crate) fn check_random_access(&self) -> Result<(), Error> {
-        match &self.opened {
-            Opened::File(_) => Ok(()),
-            Opened::Cluster(dir) => Ok(dir.check_random_access()?),
         }
     }
 

@@ -28,7 +28,7 @@
 //! | `encryption` | encrypted repositories | yes |
 //! | `s3` | reading from S3 | no |
 //! | `io-uring` | the I/O method io_uring | yes |
-//! | `baseline` | comparing a report with the JSON of an earlier one | yes |
+//! | `baseline` | writing the command's JSON, and comparing a report with an earlier one's | yes |
 //! | `cli` | the command, which a library does not need | yes |
 
 #![forbid(unsafe_code)]
@@ -41,6 +41,8 @@ pub mod fuzzing;
 mod input;
 mod job;
 mod jobs;
+#[cfg(feature = "baseline")]
+pub mod json;
 mod keys;
 mod pattern;
 mod plan;
@@ -54,11 +56,13 @@ mod warnings;
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 
+pub use datadir::OpenOptions;
+pub use pagefile::{Trust, Unverified, Warning, WarningKind};
 pub use {btree_stats, datadir, heapscan, pagefile};
 
 pub use crate::cluster_path::belongs_to_cluster;
 pub use crate::error::Error;
-pub use crate::input::{Input, OpenOptions};
+pub use crate::input::Input;
 pub use crate::job::Job;
 #[cfg(feature = "baseline")]
 pub use crate::bloat::Baseline;
@@ -76,4 +80,4 @@ pub use crate::selection::Selection;
 
 pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
-pub use crate::warnings::{Warning, WarningKind};
+

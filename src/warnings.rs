@@ -1,43 +1,11 @@
-//! The warnings about a cluster's state, its transactions and its damage.
+//! The warnings about a cluster's transactions and its damage.
 
-use datadir::{DataDir, Recovery};
+
 use heapscan::Transactions;
-use pagefile::{Cluster, ClusterState, Problem, Problems, Warning, WarningKind as Kind};
+use pagefile::{ Problem, Problems, Warning, WarningKind as Kind};
 
 /// The maximum number of warnings for one relation. More would hide those about other relations.
 const MAX_DOUBTS: usize = 10;
-
-pub(crate) fn of_recovery(dir: &DataDir) -> Option<Warning> {
-    match dir.recovery() {
-        Recovery::NotNeeded => None,
-        Recovery::NotReplayed(why) => of_state(dir.cluster(), why),
-        // The problem also gets a row, but a job that cannot read the catalogs fails without any
-        // rows.
-        Recovery::Broken(problem) => of_state(dir.cluster(), &problem.to_string())
-            .map(|warning| Warning::new(Kind::Damage(problem.kind), warning)),
-        Recovery::Replayed { early_end, .. } => early_end.as_ref().map(|fault| {
-            let message = format!(
-                "{fault}; replay stopped there, as it would on a server, but more WAL follows, so \
-                 transactions are probably lost"
-            );
-            Warning::new(Kind::Doubt(fault.kind), message)
-        }),
-    }
-}
-
-/// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not replayed.
-pub(crate) fn of_state(cluster: &Cluster, why: &str) -> Option<Warning> {
-    let state = cluster.control.state;
-    let what = match state {
-        _ if cluster.is_backup => "is a base backup".to_owned(),
-        ClusterState::ShutDown => return None,
-        state => format!("is \"{state}\""),
-    };
-    let message = format!(
-        "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
-    );
-    Some(Warning::new(Kind::NotShutDown, message))
-}
 
 /// Returns the warnings of a job that has checked the visibility of tuples.
 pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<Warning> {

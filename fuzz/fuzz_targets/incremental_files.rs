@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use libfuzzer_sys::fuzz_target;
-use pagefile::{FileSpan, Files, Layout, Sealed};
+use pagefile::{FileSpan, Files, Layout};
 
 /// Small blocks and segments let a short input describe whole files.
 const BLOCK_SIZE: usize = 1024;
@@ -16,8 +16,6 @@ const SEGMENT_BLOCKS: u32 = 64;
 /// A backup that contains one file.
 #[derive(Debug)]
 struct Backup(&'static str, FileSpan);
-
-impl Sealed for Backup {}
 
 impl Files for Backup {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

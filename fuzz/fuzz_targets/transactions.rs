@@ -42,7 +42,8 @@ fuzz_target!(|input: &[u8]| {
     );
 
     let mut cluster = CLUSTER.clone();
-    cluster.consistent = !settings.flag();
+    let running = pagefile::Trust::NotVerified(pagefile::Unverified::NotReplayed);
+    cluster.trust = if settings.flag() { running } else { pagefile::Trust::Exact };
     if settings.flag() {
         cluster.control.version = MajorVersion(19);
         WIDE_FILES

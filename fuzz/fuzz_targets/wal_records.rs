@@ -133,7 +133,7 @@ fuzz_target!(|input: &[u8]| {
     };
     let files = &*replayed.files;
     let read = |path: &Path, block: u64| files.find(path)?.read(block * 8192..(block + 2) * 8192);
-    assert!(Cluster::read(files).unwrap().consistent);
+    assert!(Cluster::read(files).unwrap().trust.is_exact());
     blocks.sort();
     blocks.dedup();
     for (path, block) in blocks.iter().take(8) {

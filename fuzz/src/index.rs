@@ -5,7 +5,7 @@ use std::sync::Arc;
 use btree_stats::{AccessMethod, Btree, BtreeLeaf, End, IndexPage, Key, PageOwner, Probe};
 use btree_stats::{IndexFold, RebuildFold, RebuildOptions};
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, Page};
-use pgscan::fuzzing::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
+use pgscan::fuzzing::{EntryCheck, Scratch,  StructureCheck, StructureOutcome};
 
 use crate::pages::{self, BLOCK};
 use crate::settings::Settings;
@@ -61,7 +61,7 @@ fn check(
         pages::fold(search, bytes, cut).finish(fork, findings);
     }
 
-    let budget = MemoryBudget::new(if settings.flag() { 1000 } else { 1 << 20 });
+    let budget = Scratch::new(if settings.flag() { 1000 } else { 1 << 20 });
     let mut passes = Vec::from_iter(EntryCheck::new(method, index, &budget));
     while let Some(mut whole) = passes.pop() {
         for chunk in parsed.chunks(2) {
@@ -72,7 +72,7 @@ fn check(
             whole.merge(part);
         }
         let outcome = whole.finish(fork, findings);
-        passes.extend(outcome.more_passes.into_iter().chain(outcome.recount));
+        passes.extend(outcome.recount);
     }
 
     for leaf in parsed.iter().filter_map(|&(_, page)| BtreeLeaf::parse(page).ok()?) {

@@ -7,9 +7,10 @@ use heapscan::{
     Chains, HeapPage, HeapTuple, PlainPage, RowError, RowState, Transactions, Visibility,
 };
 use pagefile::format::heap::max_line_pointers;
-use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Tid};
+use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Tid, Trust};
 
 use super::row_map::RowMap;
+use super::scratch::Scratch;
 
 /// Receives the live rows of every page that passed the checks.
 pub(crate) trait RowVisitor: Send {
@@ -63,10 +64,9 @@ impl RowVisitor for Rewrite {
 }
 
 /// Folds a table's pages into a [`RowMap`]. A row is live if `pgstattuple` would count it as live.
-#[derive(Clone, Debug)]
 pub(crate) struct RowFold<V> {
     visibility: Visibility,
-    may_have_changed: bool,
+    trust: Trust,
     chains: Chains,
     visitor: V,
     map: RowMap,
@@ -75,13 +75,13 @@ pub(crate) struct RowFold<V> {
 
 impl<V: RowVisitor> RowFold<V> {
     /// Creates an empty fold for the pages of `fork`.
-    pub fn new(transactions: &Arc<Transactions>, fork: &Fork, visitor: V) -> Self {
+    pub fn new(transactions: &Arc<Transactions>, fork: &Fork, scratch: &Arc<Scratch>, visitor: V) -> Self {
         Self {
             visibility: Visibility::new(transactions),
-            may_have_changed: fork.may_have_changed(),
+            trust: fork.trust(),
             chains: Chains::default(),
             visitor,
-            map: RowMap::default(),
+            map: RowMap::new(scratch),
             unknown_pages: 0,
         }
     }
@@ -105,8 +105,8 @@ impl<V: RowVisitor> RowFold<V> {
     }
 
     /// Returns the map and the visitor. Call this after every block has been added or skipped.
-    pub fn finish(self) -> (RowMap, V) {
-        (self.map, self.visitor)
+    pub fn finish(self) -> (Arc<RowMap>, V) {
+(self.map.finish(), self.visitor)
     }
 
     #[inline]
@@ -164,7 +164,7 @@ impl<V: RowVisitor> Fold for RowFold<V> {
     #[inline]
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), RowError> {
         match self.try_add(block, page) {
-            Err(error) if self.may_have_changed && error.depends_on_transactions() => {
+            Err(error) if !self.trust.is_exact() && error.depends_on_transactions() => {
                 self.skip(block);
                 Ok(())
             }

@@ -6,9 +6,17 @@
 //! - one bit for each line pointer, which is set unless the state is [`RowState::Live`];
 //! - two bits for the state of each line pointer whose bit is set. These are left out if all of
 //!   those line pointers have the same state.
+//!
+//! The map has a part for each chunk of the scan. Parts for which there is no memory are written to
+//! the temporary file. An index loads those that it needs, and if even that takes too much memory,
+//! it reads the words and records of single pages.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use heapscan::RowState;
-use pagefile::{BlockNumber, Tid};
+use pagefile::{BlockNumber, FileSpan, Tid};
+
+use super::scratch::{Charge, Kept, Scratch};
 
 const STATES: [RowState; 4] = [RowState::Live, RowState::Marked, RowState::Dead, RowState::Absent];
 
@@ -22,91 +30,178 @@ const MIXED: u16 = 4;
 const HAS_RECORD: u32 = 1 << 31;
 /// The word of a page that was skipped.
 const UNKNOWN: u32 = u32::MAX;
-/// The map is divided into parts so that record offsets stay small, and so that two maps can be
-/// joined without copying.
-const MAX_PART_BLOCKS: usize = 1 << 16;
+const WORD_BYTES: usize = 4;
+/// The size of the record of a page with 4,095 line pointers.
+const MAX_RECORD_BYTES: u64 = 2 + 512 + 1024;
 
 /// The [`RowState`] of every TID in a table.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct RowMap {
+    scratch: Arc<Scratch>,
     parts: Vec<Part>,
+    /// The part that is still being written: its first block, its words and its records.
+    open: (BlockNumber, Vec<u8>, Vec<u8>),
 }
 
-/// The part of the map for a range of consecutive blocks.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Part {
     first: BlockNumber,
-    /// One word for each block.
-    pages: Vec<u32>,
-    records: Vec<u8>,
+    blocks: BlockNumber,
+    /// The words, followed by the records.
+    bytes: Kept,
 }
 
 impl RowMap {
-    /// Returns the state of `tid`, or `None` if its page could not be read or the visibility of the
-    /// page's rows could not be determined.
-    #[inline]
-    pub fn get(&self, tid: Tid) -> Option<RowState> {
-        let Some((part, word)) = self.page(tid.block) else { return Some(RowState::Absent) };
-        let (header, record) = match word {
-            UNKNOWN => return None,
-            _ if word & HAS_RECORD == 0 => (word as u16, None),
-            _ => {
-                let (header, bits) = part.records[(word ^ HAS_RECORD) as usize..].split_at(2);
-                (u16::from_le_bytes([header[0], header[1]]), Some(bits))
-            }
-        };
-        let (count, state) = (usize::from(header) % (1 << COUNT_BITS), header >> COUNT_BITS);
-        let index = usize::from(tid.offset).wrapping_sub(1);
-        Some(match record {
-            _ if index >= count => RowState::Absent,
-            Some(bits) if bits[index / 8] >> (index % 8) & 1 == 0 => RowState::Live,
-            Some(bits) if state == MIXED => {
-                let before = bits[..index / 8].iter().map(|byte| byte.count_ones()).sum::<u32>();
-                let rank = (before + (bits[index / 8] % (1 << (index % 8))).count_ones()) as usize;
-                STATES[usize::from(bits[count.div_ceil(8) + rank / 4] >> (rank % 4 * 2) & 3)]
-            }
-            _ => STATES[usize::from(state)],
-        })
-    }
-
-    /// Returns the size of the map in memory, in bytes.
-    pub fn bytes(&self) -> usize {
-        let bytes = |part: &Part| size_of::<Part>() + 4 * part.pages.len() + part.records.len();
-        self.parts.iter().map(bytes).sum()
-    }
-
-    #[inline]
-    fn page(&self, block: BlockNumber) -> Option<(&Part, u32)> {
-        let word = |index: usize| {
-            let part = self.parts.get(index)?;
-            Some((part, *part.pages.get(block.checked_sub(part.first)? as usize)?))
-        };
-        // Each part comes from one chunk of a scan, so nearly all parts have the same size and a
-        // division usually finds the right one.
-        let guess = block / self.parts.first()?.pages.len() as BlockNumber;
-        word(guess as usize)
-            .or_else(|| word(self.parts.partition_point(|it| it.first <= block).checked_sub(1)?))
+    pub fn new(scratch: &Arc<Scratch>) -> Self {
+        Self { scratch: Arc::clone(scratch), parts: Vec::new(), open: Default::default() }
     }
 
     /// Adds the next block, which must have fewer than 4,096 line pointers. `None` means that the
     /// block was skipped.
+    #[inline]
     pub(super) fn push(&mut self, block: BlockNumber, states: Option<&[RowState]>) {
-        if self.parts.last().is_none_or(|part| part.pages.len() == MAX_PART_BLOCKS) {
-            self.parts.push(Part { first: block, pages: Vec::new(), records: Vec::new() });
+        let (first, words, records) = &mut self.open;
+        if words.is_empty() {
+            *first = block;
         }
-        let last = self.parts.len() - 1;
-        let part = &mut self.parts[last];
-        let word = states.map_or(UNKNOWN, |states| encode(states, &mut part.records));
-        part.pages.push(word);
+        words.extend(states.map_or(UNKNOWN, |states| encode(states, records)).to_le_bytes());
     }
 
     /// Appends the map of the blocks that follow this map's blocks.
-    pub(super) fn append(&mut self, next: Self) {
-        for mut part in next.parts {
-            part.records.shrink_to_fit();
-            self.parts.push(part);
-        }
+    pub(super) fn append(&mut self, mut next: Self) {
+        self.close_part();
+        next.close_part();
+        self.parts.append(&mut next.parts);
     }
+
+    pub(super) fn finish(mut self) -> Arc<Self> {
+        self.close_part();
+        Arc::new(self)
+    }
+
+    fn close_part(&mut self) {
+        let (first, mut bytes, records) = std::mem::take(&mut self.open);
+        let blocks = (bytes.len() / WORD_BYTES) as BlockNumber;
+        bytes.extend(records);
+        self.parts.extend((blocks > 0).then(|| Part { first, blocks, bytes: self.scratch.keep(bytes) }));
+    }
+
+    /// Prepares the map for the reading of one index.
+    pub fn view(self: &Arc<Self>) -> Arc<RowView> {
+        Arc::new(RowView { map: Arc::clone(self), loaded: OnceLock::new() })
+    }
+
+    #[inline]
+    fn part_with(&self, block: BlockNumber) -> Option<(usize, &Part)> {
+        let holding = |at: usize| {
+            let part = self.parts.get(at)?;
+            (block.wrapping_sub(part.first) < part.blocks).then_some((at, part))
+        };
+        // Nearly all parts have the same size, so a division usually finds the right one.
+        holding((block / self.parts.first()?.blocks) as usize)
+            .or_else(|| holding(self.parts.partition_point(|it| it.first <= block).checked_sub(1)?))
+    }
+}
+
+/// A map, with those of its spilled parts that one index has loaded.
+#[derive(Debug)]
+pub(crate) struct RowView {
+    map: Arc<RowMap>,
+    /// A slot for each part. It holds `None` if there was no memory.
+    loaded: OnceLock<Box<[OnceLock<Option<(Vec<u8>, Charge)>>]>>,
+}
+
+impl RowView {
+    /// Returns a reader for one fold.
+    pub fn lookup(self: &Arc<Self>) -> RowLookup {
+        RowLookup { map: Arc::clone(&self.map), view: Arc::clone(self), last_page: Mutex::default() }
+    }
+
+    fn load(&self, at: usize, file: &FileSpan) -> Option<&[u8]> {
+        let RowMap { scratch, parts, .. } = &*self.map;
+        let slots = self.loaded.get_or_init(|| parts.iter().map(|_| OnceLock::new()).collect());
+        let loaded = slots[at].get_or_init(|| {
+            let charge = scratch.loaded.charge(file.size() as usize)?;
+            Some((scratch.read(file, 0..file.size()), charge))
+        });
+        Some(&loaded.as_ref()?.0)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RowLookup {
+    map: Arc<RowMap>,
+    view: Arc<RowView>,
+    /// The block that was last read from the file, with its word and record. Neighbouring entries of
+    /// an index often point to the same page.
+    last_page: Mutex<Option<(BlockNumber, u32, Vec<u8>)>>,
+}
+
+impl RowLookup {
+    /// Returns the state of `tid`, or `None` if its page could not be read or the visibility of the
+    /// page's rows could not be determined.
+    #[inline]
+    pub fn get(&self, tid: Tid) -> Option<RowState> {
+        let Some((at, part)) = self.map.part_with(tid.block) else { return Some(RowState::Absent) };
+        let bytes = match &part.bytes {
+            Kept::Memory(bytes, _) => bytes,
+            Kept::File(file) => match self.view.load(at, file) {
+                Some(bytes) => bytes,
+                None => return self.get_from_file(part, file, tid),
+            },
+        };
+        let word = u32::from_le_bytes(*bytes.get(part.word_at(tid.block)..)?.first_chunk()?);
+        decode(word, || bytes.get(part.record_at(word)..), tid.offset)
+    }
+
+    #[cold]
+    fn get_from_file(&self, part: &Part, file: &FileSpan, tid: Tid) -> Option<RowState> {
+        let read = |start: usize, len| self.map.scratch.read(file, start as u64..start as u64 + len);
+        let mut last = self.last_page.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.as_ref().is_none_or(|(block, ..)| *block != tid.block) {
+            let word = u32::from_le_bytes(*read(part.word_at(tid.block), WORD_BYTES as u64).first_chunk()?);
+            let has_record = word != UNKNOWN && word & HAS_RECORD != 0;
+            let record = if has_record { read(part.record_at(word), MAX_RECORD_BYTES) } else { Vec::new() };
+            *last = Some((tid.block, word, record));
+        }
+        let (_, word, record) = last.as_ref()?;
+        decode(*word, || Some(record), tid.offset)
+    }
+}
+
+impl Part {
+    fn word_at(&self, block: BlockNumber) -> usize {
+        WORD_BYTES * (block - self.first) as usize
+    }
+
+    fn record_at(&self, word: u32) -> usize {
+        WORD_BYTES * self.blocks as usize + (word ^ HAS_RECORD) as usize
+    }
+}
+
+/// Returns the state of a line pointer, given its page's word and record.
+#[inline]
+fn decode<'a>(word: u32, record: impl FnOnce() -> Option<&'a [u8]>, offset: u16) -> Option<RowState> {
+    let (header, bits) = match word {
+        UNKNOWN => return None,
+        _ if word & HAS_RECORD == 0 => (word as u16, None),
+        _ => {
+            let (header, bits) = record()?.split_first_chunk()?;
+            (u16::from_le_bytes(*header), Some(bits))
+        }
+    };
+    let (count, state) = (usize::from(header) % (1 << COUNT_BITS), header >> COUNT_BITS);
+    let index = usize::from(offset).wrapping_sub(1);
+    Some(match bits {
+        _ if index >= count => RowState::Absent,
+        Some(bits) if bits[index / 8] >> (index % 8) & 1 == 0 => RowState::Live,
+        Some(bits) if state == MIXED => {
+            let before = bits[..index / 8].iter().map(|byte| byte.count_ones()).sum::<u32>();
+            let rank = (before + (bits[index / 8] % (1 << (index % 8))).count_ones()) as usize;
+            STATES[usize::from(bits[count.div_ceil(8) + rank / 4] >> (rank % 4 * 2) & 3)]
+        }
+        _ => STATES[usize::from(state)],
+    })
 }
 
 /// Returns the page's word, and appends the page's record to `records` if it needs one.
@@ -143,10 +238,19 @@ mod tests {
 
     #[test]
     fn the_map_returns_the_same_states_as_a_plain_list() {
+        // The map has about 25 kB. It is in memory; partly there, partly loaded and partly read
+        // from the file; and all in the file.
+        for (memory, spills) in [(1 << 20, false), (16 << 10, true), (0, true)] {
+            assert_eq!(compare_with_list(&Scratch::new(memory)), spills, "{memory}");
+        }
+    }
+
+    /// Returns whether any part went to the file.
+    fn compare_with_list(scratch: &Arc<Scratch>) -> bool {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut map, mut pages) = (RowMap::default(), Vec::new());
+        let (mut map, mut pages) = (RowMap::new(scratch), Vec::new());
         for _ in 0..40 {
-            let mut part = RowMap::default();
+            let mut part = RowMap::new(scratch);
             for _ in 0..rng.usize(1..30) {
                 let palette: Vec<_> = (0..rng.u8(1..6)).map(|_| STATES[rng.usize(..4)]).collect();
                 let states = (0..rng.usize(..300)).map(|_| palette[rng.usize(..palette.len())]);
@@ -157,6 +261,7 @@ mod tests {
             map.append(part);
         }
         pages.push(Some(Vec::new()));
+let map = map.finish().view().lookup();
         for (states, block) in pages.iter().zip(0..) {
             for offset in 0..310_u16 {
                 let state = |states: &Vec<RowState>| {
@@ -164,7 +269,8 @@ mod tests {
                 };
                 let tid = Tid { block, offset };
                 assert_eq!(map.get(tid), states.as_ref().map(state), "{tid}");
-            }
-        }
+}
+}
+map.map.parts.iter().any(|part| matches!(part.bytes, Kept::File(_)))
     }
 }

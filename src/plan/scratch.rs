@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pagefile::FileSpan;
 use pagefile::span::{Spool, TemporarySpace, copy_error};
@@ -43,15 +43,15 @@ impl Drop for Charge {
 /// A fold cannot fail, so an error of the temporary file is remembered here, and the plan stops the
 /// job. Until then, the methods return empty results.
 #[derive(Debug)]
-pub(crate) struct Scratch {
+pub struct Scratch {
     /// The memory for bytes that wait for a later fork, such as row maps.
     waiting: Arc<Budget>,
     /// The memory for those parts of spilled row maps that the current indexes need.
-    pub loaded: Arc<Budget>,
+    pub(crate) loaded: Arc<Budget>,
     /// The memory for keys that wait for a sibling page.
-    pub keys: Arc<Budget>,
+    pub(crate) keys: Arc<Budget>,
     spool: Spool,
-    failure: OnceLock<io::Error>,
+    failure: Mutex<Option<io::Error>>,
 }
 
 /// Bytes that are in memory if there was room for them.
@@ -63,43 +63,48 @@ pub(crate) enum Kept {
 
 impl Scratch {
     /// Together with the scan's buffers and the rebuild models, this stays within 256 MiB.
-    pub const MEMORY_BYTES: usize = 128 << 20;
+    pub(crate) const MEMORY_BYTES: usize = 128 << 20;
 
+    /// Divides `memory_bytes` among the budgets.
     pub fn new(memory_bytes: usize) -> Arc<Self> {
         let [waiting, loaded, keys] = [3, 3, 2].map(|eighths| Budget::new(memory_bytes / 8 * eighths));
-        Arc::new(Self { waiting, loaded, keys, spool: Spool::default(), failure: OnceLock::new() })
+        Arc::new(Self { waiting, loaded, keys, spool: Spool::default(), failure: Mutex::default() })
     }
 
-    pub fn keep(&self, bytes: Vec<u8>) -> Kept {
+    pub(crate) fn keep(&self, bytes: Vec<u8>) -> Kept {
         match self.waiting.charge(bytes.len()) {
             Some(charge) => Kept::Memory(bytes.into(), charge),
             None => Kept::File(self.spill(&bytes)),
         }
     }
 
-    pub fn fetch<'a>(&self, kept: &'a Kept) -> Cow<'a, [u8]> {
+    pub(crate) fn fetch<'a>(&self, kept: &'a Kept) -> Cow<'a, [u8]> {
         match kept {
             Kept::Memory(bytes, _) => Cow::Borrowed(bytes),
             Kept::File(file) => Cow::Owned(self.read(file, 0..file.size())),
         }
     }
 
-    pub fn spill(&self, bytes: &[u8]) -> FileSpan {
+    pub(crate) fn spill(&self, bytes: &[u8]) -> FileSpan {
         self.spool.write(bytes).unwrap_or_else(|error| {
-            self.failure.get_or_init(|| error);
+            self.first_failure().get_or_insert(error);
             FileSpan::from_bytes(Vec::new())
         })
     }
 
     /// The result is shorter than `range` if the file ends within it.
-    pub fn read(&self, file: &FileSpan, range: Range<u64>) -> Vec<u8> {
+    pub(crate) fn read(&self, file: &FileSpan, range: Range<u64>) -> Vec<u8> {
         file.read(range).unwrap_or_else(|error| {
-            self.failure.get_or_init(|| io::Error::other(TemporarySpace(error)));
+            self.first_failure().get_or_insert(error);
             Vec::new()
         })
     }
 
-    pub fn failure(&self) -> Option<TemporarySpace> {
-        Some(copy_error(self.failure.get()?).downcast().unwrap_or_else(TemporarySpace))
-    }
+    pub(crate) fn failure(&self) -> Option<TemporarySpace> {
+        Some(copy_error(self.first_failure().as_ref()?).downcast().unwrap_or_else(TemporarySpace))
+}
+
+fn first_failure(&self) -> MutexGuard<'_, Option<io::Error>> {
+self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+}
 }

@@ -6,8 +6,8 @@
 
 mod deep;
 mod fold;
-mod heap;
-mod index;
+pub(crate) mod heap;
+pub(crate) mod index;
 mod lost_pages;
 mod manifest;
 mod verdict;

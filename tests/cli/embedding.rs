@@ -1,5 +1,5 @@
-//! The library's results other than statistics: typed warnings, the SQL script, baselines and
-//! totals.
+//! The library's results other than statistics: typed warnings, the SQL script, baselines,
+//! totals and JSON.
 
 use std::fs;
 
@@ -19,21 +19,14 @@ fn warnings_have_kinds_and_name_no_flag() {
     let input = Input::open_with(&copy.path, &options).unwrap();
     let selection = only("customers_email*").exclude("nothing".parse().unwrap());
     let job = Job::new(&input).selection(selection);
-    let mut report = job.table().unwrap();
-    report.warnings.insert(0, "added by the caller".into());
-
-    let warnings = report.typed_warnings();
-    let (kinds, texts): (Vec<_>, Vec<_>) =
-        warnings.into_iter().map(|it| (it.kind, it.message)).unzip();
+    let warnings = job.table().unwrap().warnings;
     use WarningKind::*;
-    let kinds: Vec<_> = kinds.into_iter().filter(|kind| *kind != IoFallback).collect();
-    assert_eq!(kinds, [Other, UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
-    assert_eq!(texts, report.warnings);
-    assert_eq!(texts[1..3], Vec::from_iter(input.warnings().iter().map(|it| it.to_string())));
-    assert_eq!(input.warnings()[0].kind, UnusedMapping);
+    let kinds: Vec<_> = warnings.iter().map(|it| it.kind.clone()).filter(|it| *it != IoFallback).collect();
+    assert_eq!(kinds, [UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
+    assert_eq!(warnings[..2], *input.warnings());
 
     let lookup = |keys: &str| job.lookup(&KeyList::new("keys", keys.as_bytes()), &[1 << 20]);
-    let mut warnings = lookup("a\\tb\n").unwrap().typed_warnings();
+    let mut warnings = lookup("a\\tb\n").unwrap().warnings;
     warnings.retain(|it| it.kind != IoFallback);
     let [.., guess, few] = &warnings[..] else { panic!("{warnings:?}") };
     assert_eq!([&guess.kind, &few.kind], [&KeyBackslashes, &FewKeysFound]);
@@ -92,4 +85,34 @@ fn statements_totals_and_changes_agree_with_the_release() {
     // A line break in the caller's comment must not turn the rest into a statement.
     let script = report.psql_script(|_| Some("a\nDROP TABLE jobs;".into()));
     assert!(script.contains(&format!("\n{rebuild} -- a\\nDROP TABLE jobs;\n")), "{script}");
+}
+
+#[test]
+#[cfg(feature = "baseline")]
+fn the_library_writes_the_json_of_the_command() {
+    use pgscan::{ReportOptions, VerifyOptions};
+
+    let (copy, _) = cluster_fixtures::unpack(18);
+    let input = Input::open(&copy.path).unwrap();
+    let job = Job::new(&input).selection(only("shop.public.*"));
+    let compare = |command, flags: &[&str], write: &dyn Fn(&mut Vec<u8>) -> std::io::Result<()>| {
+        let run =
+            testkit::runner::as_json(command, &copy.path, &[&["shop.public.*"], flags].concat());
+        let mut json = Vec::new();
+        write(&mut json).unwrap();
+        // The I/O counters come last, and differ from run to run.
+        let [ours, theirs] = [str::from_utf8(&json).unwrap(), &run.stdout]
+            .map(|text| text.rsplit_once("\"io\":").unwrap().0);
+        assert_eq!(ours, theirs, "{command} {flags:?}");
+    };
+    let (advice, deep) = (ReportOptions::new(), VerifyOptions::new().deep(true));
+    compare("list", &[], &|out| job.list().unwrap().write_json(out));
+    compare("index", &[], &|out| job.index().unwrap().write_json(out));
+    compare("table", &[], &|out| job.table().unwrap().write_json(out));
+    compare("report", &[], &|out| job.report(&advice).unwrap().write_json(out));
+    compare("verify", &["--deep"], &|out| job.verify(&deep).unwrap().write_json(out));
+    compare("report", &["--verify"], &|out| {
+        let (report, verification) = job.report_and_verify(&advice, &deep).unwrap();
+        report.write_json_with_checks(&verification, out)
+    });
 }

@@ -102,7 +102,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
             let (Folded { mut findings, .. }, io) = fork.scan(options, || ())?;
             let mut known = findings.problems.listed().iter().chain(findings.doubts.listed());
             if !known.any(|problem| problem.block == Some(0)) {
-                findings.push(Inconsistency::ZeroFirstPage.in_fork(fork), fork.may_have_changed());
+                findings.push(Inconsistency::ZeroFirstPage.in_fork(fork), fork.trust());
             }
             return Ok(IndexReport { access_method: None, stats: None, findings, io: Some(io) });
         }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use heapscan::Transactions;
 use pagefile::release::Release;
 use pagefile::{
-    Cluster, Files, Fork, ForkKind, Lsn, Oid, PageChecks, Problem, ProblemKind, Problems, Warning,
+    Cluster, Files, Fork, ForkKind,  Oid, PageChecks, Problem, ProblemKind, Problems, Unverified, Warning,
 };
 
-use crate::recovery::Recovery;
+use crate::recovery::Replay;
 use crate::segments::{Listing, StoredRelation};
 use crate::source::{Backup, BackupInfo, Manifests, Store};
 use crate::tablespace::DEFAULT;
@@ -29,7 +29,7 @@ pub struct DataDir {
     pub(crate) backup: Option<BackupInfo>,
     warnings: Vec<Warning>,
     manifests: Manifests,
-    recovery: Recovery,
+    replay: Replay,
     archive_problems: Vec<Problems>,
     /// For a compressed copy, the path of its archive and a shell command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
@@ -42,12 +42,12 @@ impl DataDir {
         backup: Backup,
         cluster: Cluster,
         checks: PageChecks,
-        recovery: Recovery,
+        replay: Replay,
     ) -> Self {
         let Backup { files, manifests, problems, warnings, unpacking, .. } = backup;
         let transactions = Transactions::open(Arc::clone(&files), &cluster);
         // The manifest does not apply after replay, which may have removed files that it lists.
-        let transactions = match manifests.lister().filter(|_| !cluster.consistent) {
+        let transactions = match manifests.lister().filter(|_| !cluster.trust.is_exact()) {
             Some(lists) => transactions.with_manifest(lists),
             None => transactions,
         };
@@ -61,7 +61,7 @@ impl DataDir {
             backup: None,
             named_database: None,
             manifests,
-            recovery,
+            replay,
             archive_problems: problems,
             unpacking,
             storage: Default::default(),
@@ -98,10 +98,17 @@ impl DataDir {
         &self.warnings
     }
 
-    /// The outcome of WAL replay.
-    #[doc(hidden)]
-    pub fn recovery(&self) -> &Recovery {
-        &self.recovery
+    /// If the copy needed WAL replay and did not get it, the reason, unless that is
+    /// [damage](Self::wal_damage).
+    pub fn why_not_replayed(&self) -> Option<&str> {
+        self.replay.why_not.as_deref()
+    }
+
+    /// The damage that stopped WAL replay. A backup is then read without replay, and the problem is
+    /// also in [`archive_problems`](Self::archive_problems). A copy of a crashed server is replayed
+    /// up to the damage.
+    pub fn wal_damage(&self) -> Option<&Problem> {
+        self.replay.damage.as_ref()
     }
 
     /// The backup manifests against which the files can be checked.
@@ -117,7 +124,7 @@ impl DataDir {
     }
 
     /// Checks that blocks can be read in any order. If they cannot, forks can be read only with
-    /// [`pagefile::scan_forks`].
+    /// a [`pagefile::Scan`].
     ///
     /// # Errors
     /// Fails with [`OpenCause::Compressed`] for a compressed archive.
@@ -145,19 +152,13 @@ impl DataDir {
         let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
         let is_logged = entry.persistence == Persistence::Permanent;
         let checks = if is_logged { self.checks_of(kind) } else { self.checks_of(kind).unlogged() };
-        if !self.recovery.is_partial(path) {
-            return entry.segments.open(&*self.files, path, kind, checks);
-        }
-        let fork = entry.segments.open(&*self.files, path, kind, checks.partly_replayed())?;
-        // For these access methods, no figure depends on the pages that replay leaves out of date.
-        let is_expected = |name| ["gin", "gist", "spgist", "brin"].contains(&name);
-        Ok(match entry.access_method.as_deref().is_some_and(is_expected) {
-            true => fork,
-            false => fork.with_doubt_of(
-                ProblemKind::Wal,
-                "some of its WAL records come from an extension and were not replayed, so its pages may be out of date",
-            ),
-        })
+        let partly = &self.replay.partly_replayed;
+        let checks = match entry.access_method.as_deref() {
+            _ if partly.binary_search_by(|it| it.path.as_path().cmp(path)).is_err() => checks,
+            Some("gin" | "gist" | "spgist" | "brin") => checks.not_verified(Unverified::IndexNotReplayed),
+            _ => checks.not_verified(Unverified::ExtensionNotReplayed),
+        };
+        entry.segments.open(&*self.files, path, kind, checks)
     }
 
     /// Like [`fork`](Self::fork), but for files that were found without the catalogs.
@@ -171,10 +172,8 @@ impl DataDir {
     fn checks_of(&self, kind: ForkKind) -> PageChecks {
         let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
         match self.cluster.replayed_to {
-            // A torn page in a map is not damage. The WAL has no images of most map pages, and a
-            // server zeroes a torn one when it reads it.
-            Some(_) if is_map => self.checks.changing(Lsn(0), None),
-            _ => self.checks,
+            Some(_) if is_map => self.checks.not_verified(Unverified::MapNotReplayed),
+_ => self.checks,
         }
     }
 

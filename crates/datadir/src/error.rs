@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, io};
 
-use pagefile::span::{Fault, stream_failure};
+use pagefile::span::{Fault, TemporarySpace, stream_failure};
 use pagefile::{ControlError, Problems, readstream};
 
-use crate::source::TemporarySpace;
+
 
 /// The error in opening a data directory. It has the `path` that was given, and the `cause`.
 pub type OpenError = pagefile::OpenError<OpenCause>;

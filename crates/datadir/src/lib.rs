@@ -29,8 +29,7 @@ pub use crate::entry::{Entry, Index, IndexTrees, Kind, Persistence, Quoted};
 pub use crate::error::{OpenCause, OpenError};
 pub use crate::open::{is_archive, list_backups};
 pub use crate::options::{OpenOptions, WalReplay};
-#[doc(hidden)]
-pub use crate::recovery::Recovery;
+
 pub use crate::segments::StoredRelation;
 pub use crate::source::{BackupInfo, BackupKind, CheckedFiles, FileCheck, Manifests};
 pub use crate::tablespace::Tablespace;

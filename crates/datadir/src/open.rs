@@ -162,12 +162,12 @@ impl OpenOptions {
         if is_packed {
             prefetch_small_files(&*backup.files, &self.scan)?;
         }
-        let (mode, wal_dir) = (self.wal, self.wal_dir.as_deref());
-        let recovery = ReplayStage { mode, wal_dir, options: self, has_server }
+        
+        let replay = ReplayStage { options: self, has_server }
             .run(&mut backup, &mut cluster)?;
         let verify = self.checksums.unwrap_or(cluster.control.checksums);
         let checks = cluster.page_checks().checksums(verify);
-        let dir = DataDir::new(backup, cluster, checks, recovery);
+        let dir = DataDir::new(backup, cluster, checks, replay);
         if is_packed {
             prefetch_catalogs(&dir, &self.scan)?;
         }

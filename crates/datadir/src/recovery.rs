@@ -1,80 +1,80 @@
 //! Replays the WAL of a copy, if the copy needs replay and its WAL is available.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::source::Backup;
-use pagefile::{Cluster, ControlFile, Problem, ProblemKind};
+
+use pagefile::{Cluster, ControlFile, Problem, ProblemKind, Warning, WarningKind};
 use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
 use crate::options::{OpenOptions, WalReplay};
+use crate::source::Backup;
 
-/// The outcome of WAL replay for one copy.
-#[derive(Clone, Debug)]
-pub enum Recovery {
-    /// The cluster was shut down cleanly.
-    NotNeeded,
-    /// The WAL was not replayed, for this reason. This is not damage.
-    NotReplayed(String),
-    /// The WAL is damaged or incomplete. The problem is also in `DataDir::archive_problems`.
-    Broken(Problem),
-    /// The WAL was replayed.
-    Replayed {
-        /// The problem at which the replay of a crash copy stopped, if more WAL follows it.
-        early_end: Option<Problem>,
-        /// The relations whose pages may be out of date, ordered by path.
-        partly_replayed: Vec<PartlyReplayed>,
-    },
-}
-
-impl Recovery {
-    /// Whether replay could not apply some records of the relation whose first segment is `path`.
-    pub fn is_partial(&self, path: &Path) -> bool {
-        let Self::Replayed { partly_replayed, .. } = self else { return false };
-        partly_replayed.binary_search_by(|it| it.path.as_path().cmp(path)).is_ok()
-    }
+/// What replay has to tell besides the trust that it gave the cluster.
+#[derive(Debug, Default)]
+pub(crate) struct Replay {
+    pub why_not: Option<String>,
+    pub damage: Option<Problem>,
+    /// The relations whose pages may be out of date, ordered by path.
+    pub partly_replayed: Vec<PartlyReplayed>,
 }
 
 /// The settings for replaying one copy.
 pub(crate) struct ReplayStage<'a> {
-    pub mode: WalReplay,
-    pub wal_dir: Option<&'a Path>,
     pub options: &'a OpenOptions,
     pub has_server: bool,
 }
 
 impl ReplayStage<'_> {
     /// After a replay, `backup` has the replayed files and `cluster` describes them.
-    pub fn run(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Recovery, OpenCause> {
-        if cluster.consistent {
-            return Ok(Recovery::NotNeeded);
-        } else if self.mode == WalReplay::Off {
+    pub fn run(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Replay, OpenCause> {
+        let replay = self.replay(backup, cluster)?;
+        backup.warnings.extend(match (&replay.damage, &replay.why_not) {
+            (Some(problem), _) if cluster.trust.is_exact() => {
+                let message = format!(
+                    "{problem}; replay stopped there, as it would on a server, but more WAL \
+                     follows, so transactions are probably lost"
+                );
+                Some(Warning::new(WarningKind::Doubt(problem.kind), message))
+            }
+            // The problem also gets a row, but a job that cannot read the catalogs has no rows.
+            (Some(problem), _) => Warning::of_missing_replay(cluster, problem)
+                .map(|warning| Warning::new(WarningKind::Damage(problem.kind), warning)),
+            (None, why) => why.as_ref().and_then(|why| Warning::of_missing_replay(cluster, why)),
+        });
+        Ok(replay)
+    }
+
+    fn replay(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Replay, OpenCause> {
+        if cluster.trust.is_exact() {
+            return Ok(Replay::default());
+        } else if self.options.wal == WalReplay::Off {
             return self.not_replayed("replay was switched off");
         } else if self.has_server {
             return self.not_replayed("a server is running on it");
         }
         let wal = backup.wal(self.options).map_err(|error| self.in_wal_dir(error))?;
         // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
-        let is_required = backup.wal_archive.is_some() && self.mode != WalReplay::On;
+        let is_required = backup.wal_archive.is_some() && self.options.wal != WalReplay::On;
         match wal.names() {
             Ok(names) if names.is_empty() && !is_required => {
                 return self.not_replayed("no WAL was found with it");
             }
             // The repository's WAL archive cannot be opened, so no WAL file can be found.
-            Err(error) if self.mode == WalReplay::On && backup.wal_archive.is_some() => {
+            Err(error) if self.options.wal == WalReplay::On && backup.wal_archive.is_some() => {
                 return self.not_replayed(error);
             }
             _ => {}
         }
-        let place = self.wal_dir.map(PathBuf::from).or(backup.wal_archive.clone());
+        let place = self.options.wal_dir.clone().or(backup.wal_archive.clone());
         let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
         let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
             Problem::of_file(path, why).with_kind(ProblemKind::Wal)
         };
         let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.options.scan);
-        if self.mode == WalReplay::On
+        if self.options.wal == WalReplay::On
             && let Some(problem) = missing_file(&result)
         {
             return self.not_replayed(problem);
@@ -84,8 +84,7 @@ impl ReplayStage<'_> {
                 let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
                 *cluster = cluster.clone().after_replay(control, replayed.lsn);
                 backup.files = replayed.files;
-                return Ok(Recovery::Replayed {
-                    early_end: replayed.early_end.map(|it| problem_at(&place, &it)),
+                return Ok(Replay { why_not: None, damage: replayed.early_end.map(|it| problem_at(&place, &it)),
                     partly_replayed: replayed.partly_replayed,
                 });
             }
@@ -109,20 +108,20 @@ impl ReplayStage<'_> {
             Err(error) => problem_at(&place, &error),
         };
         backup.problems.push(problem.clone().into());
-        Ok(Recovery::Broken(problem))
+        Ok(Replay { damage: Some(problem), ..Replay::default() })
     }
 
-    fn not_replayed(&self, why: impl ToString) -> Result<Recovery, OpenCause> {
-        match self.mode {
+    fn not_replayed(&self, why: impl ToString) -> Result<Replay, OpenCause> {
+        match self.options.wal {
             WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
-            _ => Ok(Recovery::NotReplayed(why.to_string())),
+            _ => Ok(Replay { why_not: Some(why.to_string()), ..Replay::default() }),
         }
     }
 
     /// Adds the path of the WAL directory to an error. Without it, the message would seem to be
     /// about the copy.
     fn in_wal_dir(&self, error: OpenCause) -> OpenCause {
-        match (error, self.wal_dir) {
+        match (error, &self.options.wal_dir) {
             (OpenCause::Io(error), Some(path)) => {
                 OpenCause::CannotReplay(format!("{}: {error}", path.display()))
             }

@@ -58,7 +58,7 @@ impl<'a> CatalogReader<'a> {
     /// running server could have changed them while they were copied.
     pub fn inconsistency(&mut self, path: &Path, message: impl fmt::Display) {
         let problem = self.problem(path, ProblemKind::Catalog, message);
-        self.findings.push(problem, !self.dir.cluster().consistent);
+        self.findings.push(problem, self.dir.cluster().trust);
     }
 
     /// `may_be_gone` tells whether a running server could have removed the file during the copy.
@@ -66,7 +66,7 @@ impl<'a> CatalogReader<'a> {
         let kind = ProblemKind::of_io(error);
         if may_be_gone && kind == ProblemKind::Missing {
             let problem = self.problem(path, kind, format_args!("{what}: the file is missing"));
-            self.findings.push(problem, !self.dir.cluster().consistent);
+            self.findings.push(problem, self.dir.cluster().trust);
         } else {
             self.findings.problems.push(self.problem(path, kind, format_args!("{what}: {error}")));
         }

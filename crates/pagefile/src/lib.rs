@@ -12,7 +12,7 @@ pub mod format;
 mod index_descriptor;
 mod label;
 mod layout;
-mod line_pointer;
+
 mod options;
 mod page;
 mod page_source;
@@ -24,7 +24,7 @@ pub mod release;
 mod scan;
 pub mod span;
 mod trust;
-mod version;
+mod warning;
 
 pub use readstream::{self, BlockNumber};
 
@@ -32,22 +32,23 @@ pub use crate::checks::PageChecks;
 pub use crate::checksum::checksum;
 pub use crate::cluster::Cluster;
 pub use crate::column::{Column, FIRST_USER_OID, Oid, Value, ValueError, Values};
-pub use crate::control::{ClusterState, ControlError, ControlFile};
+pub use crate::control::{ClusterState, ControlError, ControlFile, RecoveryFields};
 pub use crate::file_name::{FileName, ForkKind};
 pub use crate::files::{Directory, Files};
 pub use crate::fork::Fork;
 pub use crate::index_descriptor::{IndexDescriptor, IndexKey, KeyOrder, KeyType};
 pub use crate::label::BackupLabel;
 pub use crate::layout::Layout;
-pub use crate::line_pointer::{ItemState, LinePointer};
+
 pub use crate::options::{IoReport, ScanOptions};
-pub use crate::page::{HEADER_SIZE as PAGE_HEADER_SIZE, LINE_POINTER_SIZE, two_decimals};
-pub use crate::page::{Page, PageError, PageHeader};
+pub use crate::page::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE, two_decimals};
+pub use crate::page::{ItemState, LinePointer, Page, PageError, PageHeader};
 pub use crate::page_source::{PageReader, PageSource};
 pub use crate::position::{Direction, Lsn, Tid};
 pub use crate::problem::{Findings, Problem, ProblemKind, Problems, ReadError};
-pub use crate::relation::{Note, OpenCause, OpenError, OpenOptions, Relation};
+pub use crate::relation::{OpenCause, OpenError, Relation};
+pub use crate::release::{MajorVersion, ParseVersionError};
 pub use crate::scan::{Fold, Folded, Scan, scan_forks};
 pub use crate::span::FileSpan;
 pub use crate::trust::{Trust, Unverified};
-pub use crate::version::{MajorVersion, ParseVersionError};
+pub use crate::warning::{Warning, WarningKind};

@@ -117,7 +117,7 @@ impl ScanOptions {
     }
 
     /// The number of threads for work that mostly waits for a network.
-    pub fn threads_for_waiting(&self) -> usize {
+    pub(crate) fn threads_for_waiting(&self) -> usize {
         self.threads.map_or_else(|| self.max_threads().max(8), usize::from)
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{MajorVersion, ProblemKind};
+use crate::{Cluster, ClusterState, MajorVersion, ProblemKind};
 
 /// A warning with its kind. It is displayed as its message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,11 +82,24 @@ pub enum WarningKind {
     ForeignBaseline,
     /// Tables that inherit from a selected table were not selected themselves.
     ChildrenNotSelected,
-    /// None of the above, such as a warning that the caller added to a report.
-    Other,
-}
+    }
 
 impl Warning {
+/// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not replayed.
+pub fn of_missing_replay(cluster: &Cluster, why: impl fmt::Display) -> Option<Warning> {
+    let state = cluster.control.state;
+    let what = match state {
+        _ if cluster.is_backup => "is a base backup".to_owned(),
+        ClusterState::ShutDown => return None,
+        state => format!("is \"{state}\""),
+    };
+    let message = format!(
+        "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
+    );
+    Some(Warning::new(WarningKind::NotShutDown, message))
+}
+
+
     /// Creates a warning.
     pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string() }

@@ -12,7 +12,7 @@ use std::{convert, fs};
 use fastrand::Rng;
 use pagefile::span::{Container, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
-use pagefile::{Sealed, scan_forks};
+use pagefile::{scan_forks};
 
 const BLOCK: usize = 8192;
 /// This is enough for two chunks, and for runs so long that a stream reads them directly from their
@@ -42,9 +42,9 @@ struct Forwards {
 }
 
 impl Container for Forwards {
-    fn stored_size(&self) -> u64 {
-        self.file.size()
-    }
+    fn stored(&self) -> &FileSpan {
+&self.file
+}
 
     fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         self.passes.fetch_add(1, Ordering::Relaxed);
@@ -56,15 +56,12 @@ impl Container for Forwards {
 struct Invert(Vec<usize>);
 
 impl Patch for Invert {
-    fn apply(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        assert_eq!((offset as usize % BLOCK, bytes.len() % BLOCK), (0, 0));
+    fn apply(&self, offset: u64, bytes: &mut [u8], _: &mut dyn FnMut(u64, io::Error)) {
+assert_eq!((offset as usize % BLOCK, bytes.len() % BLOCK), (0, 0));
         for (page, block) in bytes.chunks_mut(BLOCK).zip(offset as usize / BLOCK..) {
             if self.0.contains(&block) && page[12] != 0 {
                 page[MARK].iter_mut().for_each(|byte| *byte = !*byte);
-            }
-        }
-        Ok(())
-    }
+            } } }
 }
 
 fn local(directory: &Path, name: &str, bytes: &[u8]) -> FileSpan {
@@ -101,14 +98,12 @@ fn splice(sources: &[Modelled], unit: usize, rng: &mut Rng) -> Modelled {
     }
     let patch = Invert((0..rng.usize(..6)).map(|_| rng.usize(..SOURCE_BLOCKS)).collect());
     let ranges = patch.0.iter().map(|it| (it * BLOCK) as u64..((it + 1) * BLOCK) as u64).collect();
-    patch.apply(0, &mut model).unwrap();
+    patch.apply(0, &mut model, &mut |_, _| {});
     (splice.finish().patched(ranges, Arc::new(patch)), model)
 }
 
 #[derive(Debug)]
 struct OneFile(FileSpan);
-
-impl Sealed for OneFile {}
 
 impl Files for OneFile {
     fn find(&self, _: &Path) -> io::Result<FileSpan> {
@@ -223,7 +218,7 @@ fn an_observer_sees_the_stored_bytes_beneath_a_patch() {
     for file in [file.clone(), packed(file).1] {
         let copier = Arc::new(Copier(Mutex::new(vec![0xFF; bytes.len()])));
         let (patch, mut patched) = (Invert(vec![1000]), bytes.clone());
-        patch.apply(0, &mut patched).unwrap();
+        patch.apply(0, &mut patched, &mut |_, _| {});
         let span = file.slice(512..u64::MAX).observed(copier.clone(), 0);
         let block = 1000 * BLOCK as u64..1001 * BLOCK as u64;
         assert_scans_as(&[(span.patched([block].into(), Arc::new(patch)), patched)], 2);

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, Weak};
 
 use pagefile::{
     Cluster, ControlFile, FileName, FileSpan, Files, ForkKind, Lsn, MajorVersion, Page,
-    ScanOptions, Sealed, checksum,
+    ScanOptions, checksum,
 };
 use pgscan_wal::inspect::{RecordView, for_each_record, replay_in_batches, with_record};
 use pgscan_wal::{ReplayError, Replayed, WalDirectory, WalSource, replay};
@@ -23,8 +23,6 @@ const HEAP: u8 = 10;
 /// Files in memory. Cloning is cheap, so each test damages its own clone.
 #[derive(Clone, Debug, Default)]
 struct MemoryFiles(BTreeMap<PathBuf, FileSpan>);
-
-impl Sealed for MemoryFiles {}
 
 impl Files for MemoryFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
@@ -208,7 +206,7 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
     for replayed in [backup().replay().unwrap(), in_batches].into_iter().chain(from_disk) {
         let (files, recovered) = (&*replayed.files, &TREES[1]);
         let (ours, theirs) = (Cluster::read(files).unwrap(), Cluster::read(recovered).unwrap());
-        assert!(ours.consistent && !replayed.reached_end_of_wal);
+        assert!(ours.trust.is_exact() && !replayed.reached_end_of_wal);
         assert_eq!(ours.control.next_xid, theirs.control.next_xid);
         assert_eq!(replayed.partly_replayed.len(), 4, "GiST, SP-GiST, BRIN and GIN");
 

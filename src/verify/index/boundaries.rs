@@ -8,39 +8,32 @@
 //! The two pages of a boundary can be far apart in the file, so the key from the page that is read
 //! first waits in memory for the other. In an index that grew in random order, up to half of all
 //! boundaries can be waiting at the same time. If the waiting keys exceed the memory budget, they
-//! are dropped. The boundaries are then divided into partitions, and an extra pass checks each
-//! partition.
+//! are sorted by boundary and written to the temporary file. These runs are merged at the end, which
+//! brings the two keys of each boundary together.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{iter, mem};
 
 use btree_stats::IndexPageError;
 use foldhash::HashMap;
+use itertools::Itertools;
 use pagefile::format::btree::{BtreePage, BtreeRole};
 use pagefile::format::index_tuple::IndexTuple;
-use pagefile::{BlockNumber, Tid};
+use pagefile::{BlockNumber, FileSpan, Tid};
 
 use super::btree_order::{KeyPosition, KeyRules, Violation};
-use super::evidence::{OrderProblem, OrderProblemKind, hash};
+use super::evidence::{OrderProblem, OrderProblemKind};
+use crate::plan::scratch::{Charge, Scratch};
 
 /// The memory that a waiting key needs in addition to its own bytes: its slot in a hash table that
 /// has just doubled, its slot in the old table, and the allocator's header.
 const OVERHEAD_BYTES: usize = 160;
 
-/// A memory limit that the checks of several indexes share.
-#[derive(Debug)]
-pub struct MemoryBudget {
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl MemoryBudget {
-    /// Creates a budget of `limit` bytes.
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit: limit.max(1), used: AtomicUsize::new(0) })
-    }
-}
+/// The size of a key in the file, apart from its tuple.
+const HEADER_BYTES: usize = 16;
+/// A run is read in pieces of this size. An index tuple has at most 8,191 bytes.
+const READ_BYTES: u64 = 16 << 10;
 
 /// The key on one side of a boundary.
 #[derive(Debug)]
@@ -62,55 +55,49 @@ impl WaitingKey {
         rules.decode(tuple, self.column_count.into(), self.tid, &mut position)?;
         Some(position)
     }
-}
 
-/// The boundaries that one pass checks: those whose hash modulo `count` equals `number`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Partition {
-    pub number: u64,
-    pub count: u64,
-}
+    fn write(&self, right: BlockNumber, out: &mut Vec<u8>) {
+        let tid = self.tid.unwrap_or(Tid { block: 0, offset: 0 });
+        out.extend([right, tid.block].map(u32::to_le_bytes).as_flattened());
+        let numbers = [tid.offset, self.item.unwrap_or(0), self.tuple.len() as u16];
+        out.extend(numbers.map(u16::to_le_bytes).as_flattened());
+        out.extend([self.column_count, self.tid.is_some().into()]);
+        out.extend(&self.tuple);
+    }
 
-impl Partition {
-    pub const ALL: Self = Self { number: 0, count: 1 };
+    /// Takes a key from the front of `bytes`, if a whole one is there.
+    fn read(bytes: &mut &[u8]) -> Option<(BlockNumber, Self)> {
+        let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+        let half = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+        let word = |at: usize| u32::from(half(at)) | u32::from(half(at + 2)) << 16;
+        let tuple;
+        (tuple, *bytes) = rest.split_at_checked(half(12).into())?;
+        let tid = (header[15] == 1).then(|| Tid { block: word(4), offset: half(8) });
+        let item = Some(half(10)).filter(|&it| it > 0);
+        Some((word(0), Self { tuple: tuple.into(), tid, column_count: header[14], item }))
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Boundaries {
-    partition: Partition,
-    /// This is `None` in the extra passes, because their partitions are sized to fit the budget.
-    budget: Option<Arc<MemoryBudget>>,
+    scratch: Arc<Scratch>,
     /// The waiting keys, by the block on the right side of their boundary.
     waiting: HashMap<BlockNumber, WaitingKey>,
     waiting_bytes: usize,
-    charged_bytes: usize,
-    /// The size of all keys seen, whether or not they had to wait.
-    total_bytes: u64,
-    has_overflowed: bool,
+    charge: Option<Charge>,
+    runs: Vec<FileSpan>,
     problems: Vec<OrderProblem>,
 }
 
 impl Boundaries {
-    pub fn new(partition: Partition, budget: Option<Arc<MemoryBudget>>) -> Self {
-        Self {
-            partition,
-            budget,
-            waiting: HashMap::default(),
-            waiting_bytes: 0,
-            charged_bytes: 0,
-            total_bytes: 0,
-            has_overflowed: false,
-            problems: Vec::new(),
-        }
+    pub fn new(scratch: &Arc<Scratch>) -> Self {
+        let (waiting, charge, runs, problems) = Default::default();
+        Self { scratch: Arc::clone(scratch), waiting, waiting_bytes: 0, charge, runs, problems }
     }
 
-    /// Returns an empty check with the same partition and budget.
+    /// Returns an empty check with the same budget.
     pub fn start(&self) -> Self {
-        Self::new(self.partition, self.budget.clone())
-    }
-
-    pub fn is_extra_pass(&self) -> bool {
-        self.budget.is_none()
+        Self::new(&self.scratch)
     }
 
     pub fn add(
@@ -132,7 +119,7 @@ impl Boundaries {
                 item,
             })
         };
-        if node.left_sibling().is_some() && self.is_in_partition(block) {
+        if node.left_sibling().is_some()  {
             let lowest = match node.data_items().next() {
                 Some(number) => {
                     let entry = node.entry(number)?;
@@ -146,23 +133,12 @@ impl Boundaries {
                 // An empty leaf uses its high key instead, so that the order is checked across it.
                 None => high_key(Some(1)),
             };
-            self.add_key(rules, block, lowest);
+            lowest.into_iter().for_each(|key| self.compare_or_store(rules, block, key));
         }
-        if let Some(right) = node.right_sibling().filter(|&right| self.is_in_partition(right)) {
-            self.add_key(rules, right, high_key(None));
+        if let Some((right, key)) = node.right_sibling().zip(high_key(None)) {
+self.compare_or_store(rules, right, key);
         }
         Ok(())
-    }
-
-    fn is_in_partition(&self, right: BlockNumber) -> bool {
-        hash(right) % self.partition.count == self.partition.number
-    }
-
-    fn add_key(&mut self, rules: &KeyRules, right: BlockNumber, key: Option<WaitingKey>) {
-        if let Some(key) = key {
-            self.total_bytes += key.bytes() as u64;
-            self.compare_or_store(rules, right, key);
-        }
     }
 
     /// Compares `key` with the key from the other side of its boundary, or stores it until that key
@@ -192,44 +168,46 @@ impl Boundaries {
         }
     }
 
-    pub fn merge(&mut self, rules: &KeyRules, mut next: Self) {
-        self.total_bytes += next.total_bytes;
-        self.has_overflowed |= next.has_overflowed;
-        if !self.has_overflowed {
-            self.problems.append(&mut next.problems);
-            next.waiting.drain().for_each(|(right, key)| self.compare_or_store(rules, right, key));
-        }
-        drop(next);
-        if !self.charge(self.waiting_bytes) || self.has_overflowed {
-            (self.has_overflowed, self.waiting, self.waiting_bytes) = (true, HashMap::default(), 0);
-            self.charge(0);
+    pub fn merge(&mut self, rules: &KeyRules, next: Self) {
+        self.problems.extend(next.problems);
+        self.runs.extend(next.runs);
+        next.waiting.into_iter().for_each(|(right, key)| self.compare_or_store(rules, right, key));
+        drop((next.charge, self.charge.take()));
+        self.charge = self.scratch.keys.charge(self.waiting_bytes);
+        if self.charge.is_none() {
+            self.write_run();
         }
     }
 
-    /// Sets this fold's use of the budget to `bytes`, and returns whether the total is within the
-    /// limit.
-    fn charge(&mut self, bytes: usize) -> bool {
-        let Some(budget) = &self.budget else { return true };
-        let change = bytes.wrapping_sub(std::mem::replace(&mut self.charged_bytes, bytes));
-        budget.used.fetch_add(change, Ordering::Relaxed).wrapping_add(change) <= budget.limit
+    fn write_run(&mut self) {
+        let mut bytes = Vec::with_capacity(mem::take(&mut self.waiting_bytes));
+        let keys = mem::take(&mut self.waiting).into_iter().sorted_unstable_by_key(|(right, _)| *right);
+        keys.for_each(|(right, key)| key.write(right, &mut bytes));
+        self.runs.push(self.scratch.spill(&bytes));
     }
 
-    /// Returns the problems found. If the keys did not fit in memory, returns the partitions for
-    /// the extra passes instead.
-    pub fn finish(mut self) -> Result<Vec<OrderProblem>, Vec<Partition>> {
-        match &self.budget {
-            Some(budget) if self.has_overflowed => {
-                // Only one of the two keys of a boundary has to wait.
-                let count = (self.total_bytes / 2).div_ceil(budget.limit as u64).max(1);
-                Err((0..count).map(|number| Partition { number, count }).collect())
-            }
-            _ => Ok(std::mem::take(&mut self.problems)),
+    pub fn finish(mut self, rules: &KeyRules) -> Vec<OrderProblem> {
+        if !self.runs.is_empty() {
+            self.write_run();
         }
-    }
-}
-
-impl Drop for Boundaries {
-    fn drop(&mut self) {
-        self.charge(0);
+        let scratch = &Arc::clone(&self.scratch);
+        let keys_of = |run: FileSpan| {
+            let mut start = 0;
+            let next_keys = move || {
+                let piece = scratch.read(&run, start..start + READ_BYTES);
+                let mut rest = &piece[..];
+                let keys = Vec::from_iter(iter::from_fn(|| WaitingKey::read(&mut rest)));
+                start += (piece.len() - rest.len()) as u64;
+                Some(keys).filter(|keys| !keys.is_empty())
+            };
+            iter::from_fn(next_keys).flatten()
+        };
+        let runs = mem::take(&mut self.runs).into_iter().map(keys_of);
+        for (right, key) in runs.kmerge_by(|a, b| a.0 < b.0) {
+            // A key that is still waiting for an earlier boundary has no partner.
+            self.waiting.retain(|&waiting, _| waiting == right);
+            self.compare_or_store(rules, right, key);
+        }
+        self.problems
     }
 }

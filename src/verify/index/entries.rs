@@ -6,11 +6,12 @@ use btree_stats::{AccessMethod, IndexPageError};
 use pagefile::format::btree::{BtreeMeta, BtreePage, HEAP_KEY_SPACE_VERSION};
 use pagefile::{BlockNumber, Findings, Fork, IndexDescriptor, Page, ProblemKind, Tid};
 
-use super::boundaries::{Boundaries, MemoryBudget, Partition};
+use super::boundaries::Boundaries;
 use super::btree_order::KeyRules;
 use super::evidence::{IndexEntry, OrderProblem, OrderProblemKind};
 use super::hash_buckets::{self, Splits};
 use super::other_methods::for_each_row;
+use crate::plan::scratch::Scratch;
 
 /// Checks the tuples of a B-tree, hash, GiST or SP-GiST index, and passes its entries to a visitor.
 ///
@@ -35,8 +36,6 @@ pub struct EntryOutcome {
     /// Some keys appear to be out of order, but a running server may have changed their pages
     /// during the copy. The order is therefore not verified.
     pub is_not_verified: bool,
-    /// The extra passes that must be run, one after another, to finish checking the order.
-    pub more_passes: Vec<EntryCheck>,
     /// If this is set, some entries may have been visited twice. Run this pass to visit each of
     /// them exactly once.
     pub recount: Option<EntryCheck>,
@@ -49,13 +48,13 @@ impl EntryCheck {
     pub fn new(
         method: AccessMethod,
         index: &IndexDescriptor,
-        budget: &Arc<MemoryBudget>,
+        scratch: &Arc<Scratch>,
     ) -> Option<Self> {
         Some(Self::of(match method {
             AccessMethod::Btree => MethodCheck::Btree {
                 rules: Arc::new(KeyRules::new(index)),
                 version: None,
-                boundaries: Boundaries::new(Partition::ALL, Some(Arc::clone(budget))),
+                boundaries: Boundaries::new(scratch),
             },
             AccessMethod::Hash => MethodCheck::Hash { seen: Splits::default(), known: None },
             AccessMethod::Gist | AccessMethod::Spgist => MethodCheck::Unordered(method),
@@ -153,22 +152,9 @@ impl EntryCheck {
         match self.method {
             MethodCheck::Btree { rules, version, boundaries } => {
                 orders_ties = version.is_some_and(|version| version >= HEAP_KEY_SPACE_VERSION);
-                // The first pass has already reported the problems within pages.
-                if boundaries.is_extra_pass() {
-                    problems.clear();
-                }
-                match boundaries.finish() {
-                    Ok(between_pages) => problems.extend(between_pages),
-                    Err(partitions) => {
-                        outcome.more_passes.extend(partitions.into_iter().map(|partition| {
-                            let (rules, boundaries) =
-                                (Arc::clone(&rules), Boundaries::new(partition, None));
-                            Self::of(MethodCheck::Btree { rules, version: None, boundaries })
-                        }))
-                    }
-                }
-            }
-            MethodCheck::Hash { known: Some(_), .. } => problems.clear(),
+                problems.extend(boundaries.finish(&rules));
+}
+MethodCheck::Hash { known: Some(_), .. } => problems.clear(),
             MethodCheck::Hash { seen, known: None } if seen.any_unfinished => {
                 let method =
                     MethodCheck::Hash { seen: Splits::default(), known: Some(Arc::new(seen)) };
@@ -183,13 +169,15 @@ impl EntryCheck {
             // and a checksum shows that the page is not torn.
             let is_certain =
                 found.kind != OrderProblemKind::BelowLeftSibling && fork.verifies_checksums();
-            if fork.may_have_changed() && !is_certain {
-                outcome.is_not_verified = true;
-            } else {
-                let problem = fork.problem(found.place.block, found);
-                findings.problems.push(problem.with_kind(ProblemKind::KeyOrder));
-            }
-        }
-        outcome
+            let problem = fork.problem(found.place.block, found).with_kind(ProblemKind::KeyOrder);
+if is_certain {
+findings.problems.push(problem);
+} else if fork.trust().is_exact() {
+findings.problems.push(problem.if_exact());
+} else {
+outcome.is_not_verified = true;
+}
+}
+outcome
     }
 }

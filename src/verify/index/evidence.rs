@@ -127,7 +127,7 @@ impl<'a> Reporter<'a> {
         if let Some(reported @ false) = self.reported.get_mut(block as usize) {
             *reported = true;
             let problem = self.fork.problem(block, message).with_kind(ProblemKind::Structure);
-            self.findings.problems.push(problem);
+            self.findings.problems.push(problem.if_exact());
         }
     }
 

@@ -20,7 +20,7 @@ mod structure;
 #[cfg(test)]
 mod tests;
 
-pub use self::boundaries::MemoryBudget;
-pub use self::entries::{EntryCheck, EntryOutcome};
+
+pub use self::entries::EntryCheck;
 pub use self::evidence::{Datum, hash};
 pub use self::structure::{StructureCheck, StructureOutcome, StructureSearch};

@@ -79,17 +79,17 @@ impl StructureCheck {
             Links::HighestLink(referred, from) if referred >= block_count => {
                 Err(Inconsistency::ReferencePastEnd { from, referred, block_count })
             }
-            Links::HighestLink(..) if !zero_pages.is_empty() => {
+            Links::HighestLink(highest, _) if zero_pages.first().is_some_and(|it| it.start <= highest) => {
                 let (method, zero_pages) = (self.method, zero_pages.into());
                 suspect(Graph::ZeroPages { method, zero_pages, links: Vec::new() })
             }
             _ => return StructureOutcome::Sound,
         };
         match evidence {
-            _ if fork.may_have_changed() => StructureOutcome::NotVerified,
+            _ if !fork.trust().is_exact() => StructureOutcome::NotVerified,
             Ok(search) => StructureOutcome::NeedsSecondPass(search),
             Err(inconsistency) => {
-                findings.problems.push(inconsistency.in_fork(fork));
+                findings.problems.push(inconsistency.in_fork(fork).if_exact());
                 StructureOutcome::Damaged
             }
         }

@@ -11,7 +11,8 @@ use pagefile::{
 };
 use testkit::{MAJORS, fixtures};
 
-use super::{EntryCheck, MemoryBudget, StructureCheck, StructureOutcome};
+use super::{EntryCheck, StructureCheck, StructureOutcome};
+use crate::plan::scratch::Scratch;
 
 const BLOCK: usize = 8192;
 
@@ -32,17 +33,15 @@ fn int4_index() -> IndexDescriptor {
     index
 }
 
-/// Runs every pass that the check asks for, in chunks of three blocks. Returns the number of
-/// passes.
-fn check_order(check: &EntryCheck, fork: &Fork, bytes: &[u8], findings: &mut Findings) -> usize {
+/// Runs the check in chunks of three blocks.
+fn check_order(check: &EntryCheck, fork: &Fork, bytes: &[u8], findings: &mut Findings) {
     let mut whole = check.start();
     for chunk in pages(bytes).chunks(3) {
         let mut part = check.start();
         chunk.iter().for_each(|&(block, page)| part.add(block, page, |_| {}).unwrap());
         whole.merge(part);
     }
-    let more = whole.finish(fork, findings).more_passes;
-    1 + more.iter().map(|check| check_order(check, fork, bytes, findings)).sum::<usize>()
+    whole.finish(fork, findings);
 }
 
 #[test]
@@ -102,14 +101,14 @@ fn keys_of_every_btree_version_are_in_order() {
     {
         let ((fork, bytes), mut findings) = (open(major, name), Findings::default());
         let check =
-            EntryCheck::new(AccessMethod::Btree, &int4_index(), &MemoryBudget::new(1 << 20));
+            EntryCheck::new(AccessMethod::Btree, &int4_index(), &Scratch::new(1 << 20));
         check_order(&check.unwrap(), &fork, &bytes, &mut findings);
         assert_eq!(findings, Findings::default(), "{name} of {major}");
     }
 }
 
 #[test]
-fn a_small_budget_takes_more_passes_and_finds_the_same_problems() {
+fn keys_that_go_to_the_temporary_file_show_the_same_problems() {
     let (fork, mut bytes) = open(18, "random");
     let mut lowered = Vec::new();
     for (block, page) in pages(&bytes.clone()) {
@@ -121,13 +120,13 @@ fn a_small_budget_takes_more_passes_and_finds_the_same_problems() {
         }
     }
     assert!(lowered.len() > 3);
-    for (budget, is_enough) in [(1 << 20, true), (500, false)] {
+    for budget in [1 << 20, 2000, 0] {
         let mut findings = Findings::default();
-        let check = EntryCheck::new(AccessMethod::Btree, &int4_index(), &MemoryBudget::new(budget));
-        let passes = check_order(&check.unwrap(), &fork, &bytes, &mut findings);
+        let check = EntryCheck::new(AccessMethod::Btree, &int4_index(), &Scratch::new(budget));
+        check_order(&check.unwrap(), &fork, &bytes, &mut findings);
         let mut blocks: Vec<_> =
             findings.problems.listed().iter().filter_map(|it| it.block).collect();
         blocks.sort_unstable();
-        assert_eq!((passes == 1, &blocks), (is_enough, &lowered));
+        assert_eq!(blocks, lowered, "{budget}");
     }
 }

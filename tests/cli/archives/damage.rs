@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use pgscan::{Input, Job};
+use testkit::runner::{Run, as_json, pgscan};
 
 use super::{COMPRESSORS, ONLY_SHOP, small_shop};
-use crate::cluster::{Shop, as_json, pgscan};
-use crate::support::{Run, writable};
+use crate::cluster::Shop;
+use crate::support::writable;
 
 impl Shop {
     /// Makes the archive `copy`, with these relations as its last members. Returns the name of each
@@ -171,7 +172,7 @@ fn no_header_causes_a_panic() {
             let Ok(input) = Input::open(&path) else { continue };
             opened += 1;
             // The archive has no catalogs and no valid pages.
-            assert!(Job::new(&input).verify().unwrap().found_damage());
+            assert!(Job::new(&input).verify(&Default::default()).unwrap().report.found_damage());
         }
     }
     assert!((300..1200).contains(&opened), "{opened}");

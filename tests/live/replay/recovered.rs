@@ -56,7 +56,7 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
     let ours = pagefile::Cluster::read(&*replayed.files).unwrap();
     let theirs = pagefile::Cluster::read(&Directory::new(recovered)).unwrap().control;
     let counters = |it: &ControlFile| (it.next_xid, it.next_multi, it.next_multi_offset);
-    assert!(ours.consistent && !ours.is_backup);
+    assert!(ours.trust.is_exact() && !ours.is_backup);
     assert_eq!(counters(&ours.control), counters(&theirs));
 
     let mut listed = BTreeSet::new();

@@ -164,7 +164,7 @@ impl Walker {
     fn check_first_leaf(&mut self, from: BlockNumber, leaf: Node) -> Result<Node, ReadError> {
         let block = leaf.block();
         let Some(left) = leaf.view().left_sibling() else { return Ok(leaf) };
-        if leaf.is_removed() || self.fork.may_have_changed() {
+        if leaf.is_removed() || !self.fork.trust().is_exact() {
             return Ok(leaf);
         }
         drop(leaf);
@@ -180,7 +180,7 @@ impl Walker {
     /// Checks that `leaf`, where a backward scan has ended for lack of a left sibling, really is
     /// the leftmost leaf.
     pub fn check_is_first(&mut self, leaf: BlockNumber) -> Result<(), ReadError> {
-        if self.fork.may_have_changed() || self.fast_root == Some((leaf, 0)) {
+        if !self.fork.trust().is_exact() || self.fast_root == Some((leaf, 0)) {
             return Ok(());
         }
         match self.descend(0, |_| Ok(false))?.map(|first| first.block()) {
@@ -296,7 +296,7 @@ impl Walker {
         back: Option<BlockNumber>,
     ) -> Result<bool, ReadError> {
         let agree = back == Some(origin.block) || origin.is_deleted || sibling.is_deleted();
-        if agree || self.fork.may_have_changed() {
+        if agree || !self.fork.trust().is_exact() {
             return Ok(agree);
         }
         let why = format!("its sibling, block {}, does not link back to it", sibling.block());

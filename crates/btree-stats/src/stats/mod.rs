@@ -153,7 +153,10 @@ impl IndexFold {
                 Inconsistency::Metapage(error) => error == IndexPageError::NoMetapage,
                 _ => true,
             };
-            findings.push(error.in_fork(fork), may_be_unwritten && fork.may_have_changed());
+            match may_be_unwritten {
+true => findings.push(error.in_fork(fork), fork.trust()),
+false => findings.problems.push(error.in_fork(fork)),
+}
             self.figures().ok().filter(|_| findings.problems.is_empty())
         })?;
         let sign = match &self.method {

@@ -13,7 +13,7 @@ use std::{fs, io};
 use pagefile::span::{Fault, Splice};
 use pagefile::{
     BackupLabel, BlockNumber, ControlFile, Directory, FileName, FileSpan, Files, Layout, Lsn,
-    ProblemKind, ScanOptions, Sealed,
+    ProblemKind, ScanOptions,
 };
 
 use crate::error::OpenCause;
@@ -330,8 +330,6 @@ fn path_of_changes(path: &Path) -> Option<PathBuf> {
     (has_relations && FileName::parse(name).is_some())
         .then(|| path.with_file_name([PREFIX, name].concat()))
 }
-
-impl Sealed for Chain {}
 
 impl Files for Chain {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

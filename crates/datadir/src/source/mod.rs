@@ -11,7 +11,7 @@ mod manifest;
 mod packing;
 mod paths;
 mod repository;
-mod spool;
+
 mod store;
 mod tablespaces;
 mod tar;
@@ -22,6 +22,6 @@ pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
 pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place, is_url};
 pub(crate) use self::repository::Repositories;
 pub use self::repository::{BackupInfo, BackupKind};
-pub(crate) use self::spool::TemporarySpace;
+
 pub(crate) use self::store::Store;
 pub(crate) use self::tar::{locate_archive, looks_like_archive};

@@ -81,15 +81,11 @@ fn stamp(path: &Path) -> Option<Stamp> {
 }
 
 impl Container for Packed {
-    fn stored_size(&self) -> u64 {
-        self.file.size()
-    }
+    fn stored(&self) -> &FileSpan {
+&self.file
+}
 
-    fn is_remote(&self) -> bool {
-        self.file.is_remote()
-    }
-
-    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         if stamp(&self.path) != self.stamp {
             return Err(io::Error::other("the archive has changed since it was opened"));
         }

@@ -18,7 +18,7 @@ use std::{fs, io};
 use pagefile::release::Release;
 use pagefile::span::Fault;
 use pagefile::{
-    Directory, FileSpan, Files, Oid, ProblemKind, ScanOptions, Sealed, Warning, WarningKind,
+    Directory, FileSpan, Files, Oid, ProblemKind, ScanOptions, Warning, WarningKind,
 };
 
 use crate::error::OpenCause;
@@ -361,8 +361,6 @@ impl Mounted {
         }
     }
 }
-
-impl Sealed for Mounted {}
 
 impl Files for Mounted {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

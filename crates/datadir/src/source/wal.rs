@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use pagefile::span::Fault;
+use pagefile::span::{Splice, Spool};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use wal::WalSource;
@@ -27,7 +28,7 @@ use crate::options::OpenOptions;
 use crate::source::compression::Compression;
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::is_wal;
-use crate::source::spool::Spool;
+
 use crate::source::store::Store;
 use crate::source::tar::{Archive, Subtree};
 
@@ -150,10 +151,22 @@ fn unpack(file: FileSpan, packing: &Packing, options: &ScanOptions) -> io::Resul
     let (mut plain, mut head) = (packing.unpack(Box::new(file.reader(options)))?, Vec::new());
     head.try_reserve_exact(MAX_MEMORY_BYTES + 1)?;
     if (&mut plain).take(MAX_MEMORY_BYTES as u64 + 1).read_to_end(&mut head)? > MAX_MEMORY_BYTES {
-        return Spool::default().copy_all(MAX_SEGMENT_BYTES, &mut Read::chain(&head[..], plain));
+        return copy_to_temporary_file(&mut Read::chain(&head[..], plain), MAX_SEGMENT_BYTES);
     }
     head.shrink_to_fit();
     Ok(FileSpan::from_bytes(head))
+}
+
+fn copy_to_temporary_file(source: &mut dyn Read, max_bytes: u64) -> io::Result<FileSpan> {
+    let (spool, mut copy, mut buffer) = (Spool::default(), Splice::new(), Vec::new());
+    while source.take(128 << 10).read_to_end(&mut buffer)? > 0 {
+        if copy.size() + buffer.len() as u64 > max_bytes {
+            return Err(io::Error::other(format!("it unpacks to more than {max_bytes} bytes")));
+        }
+        spool.append_to(&mut copy, &buffer)?;
+        buffer.clear();
+    }
+    Ok(copy.finish())
 }
 
 impl WalSource for BackupWal {
@@ -368,6 +381,12 @@ fn unsupported_format(head: &[u8]) -> Option<&'static str> {
 #[cfg(feature = "zstd")]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_endless_source_is_refused_at_the_limit() {
+        let error = copy_to_temporary_file(&mut io::repeat(0), 1 << 20).unwrap_err();
+        assert_eq!(error.to_string(), "it unpacks to more than 1048576 bytes");
+    }
 
     #[test]
     fn a_segment_is_whole_on_both_sides_of_the_memory_limit() {

@@ -293,5 +293,5 @@ impl RowFinder {
 #[cold]
 fn entry_error(fork: &Fork, block: BlockNumber, why: impl Display) -> ReadError {
     let problem = fork.problem(block, why).with_kind(ProblemKind::IndexEntries);
-    if fork.may_have_changed() { ReadError::Doubtful(problem) } else { ReadError::Damaged(problem) }
+    if fork.trust().is_exact() { ReadError::Damaged(problem) } else { ReadError::Doubtful(problem) }
 }

@@ -148,7 +148,7 @@ fn copy_time(files: &dyn Files, cluster: &Cluster) -> CopyTime {
         !cluster.is_backup && cluster.control.state == ClusterState::ShutDownInRecovery;
     if cluster.open_wal_end().is_some() {
         CopyTime::AfterEndOfWal
-    } else if cluster.consistent {
+    } else if cluster.trust.is_exact() {
         CopyTime::AfterShutdown
     } else if is_stopped_standby || began_at_checkpoint() {
         CopyTime::AfterCheckpoint

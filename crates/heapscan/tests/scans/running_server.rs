@@ -13,7 +13,9 @@ use heapscan::{
 use tempfile::TempDir;
 
 use crate::pages::{Item, LIVE, TableFile, page, tid};
+use pagefile::{Trust, Unverified};
 
+const RUNNING: Trust = Trust::NotVerified(Unverified::NotReplayed);
 const PER_SEGMENT: u32 = 1 << 20;
 /// Of every four transactions in a segment, the first is in progress, the second has committed, and
 /// the other two have aborted.
@@ -40,7 +42,7 @@ impl ClusterCopy {
             fs::write(path, vec![STATUSES; PER_SEGMENT as usize / 4]).unwrap();
         }
         let mut cluster = Cluster::read(&Directory::new(testkit::fixtures::directory(18))).unwrap();
-        (cluster.consistent, cluster.control.state) = (false, ClusterState::InProduction);
+        (cluster.trust, cluster.control.state) = (RUNNING, ClusterState::InProduction);
         cluster.control.recovery.oldest_xid = oldest * PER_SEGMENT;
         cluster.control.next_xid = next * PER_SEGMENT;
         Self { root, cluster }
@@ -90,9 +92,9 @@ fn a_transaction_in_progress_is_unknown_unless_the_server_was_shut_down() {
         (with(COMMITTED, RUNNING, XMAX_LOCK_ONLY), Live, Some(Live)),
         (with(COMMITTED, 500_000, XMAX_IS_MULTI), DeletionUnknown, None),
     ] {
-        for (consistent, expected) in [(false, Some(if_running)), (true, if_shut_down)] {
-            copy.cluster.consistent = consistent;
-            assert_eq!(verdict(copy.transactions(), item), expected, "{item:?}, {consistent}");
+        for (trust, expected) in [(RUNNING, Some(if_running)), (Trust::Exact, if_shut_down)] {
+            copy.cluster.trust = trust;
+            assert_eq!(verdict(copy.transactions(), item), expected, "{item:?}, {trust:?}");
         }
     }
 }

@@ -276,10 +276,10 @@ impl FileSpan {
         self.remote_reads().is_some()
     }
 
-    /// Returns whether the span keeps memory or temporary space in use for as long as it exists.
+    /// Returns whether dropping the span would free memory or temporary space.
     pub fn is_temporary(&self) -> bool {
         match &self.holder {
-            Holder::Local(file) => matches!(file, LocalFile::Unnamed(_)),
+            Holder::Local(file) => matches!(file, LocalFile::Unnamed(file) if Arc::strong_count(file) == 1),
             Holder::Remote(remote) => remote.is_memory,
             Holder::Packed(_) => false,
             Holder::Spliced(spliced) => spliced.sources.iter().any(Self::is_temporary),

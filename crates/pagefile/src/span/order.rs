@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::file_span::{FileSpan, Holder};
 
+use super::fill::Filler;
 use super::remote::Download;
+use crate::{ScanOptions, parallel};
 
 
 /// Small neighbours are read together up to this size. Each thread has one such range in memory.
@@ -16,16 +18,16 @@ const MAX_SWEEP_BYTES: u64 = 4 << 20;
 const MAX_GAP_BYTES: u64 = 64 << 10;
 
 /// Items whose bytes are stored together, and that one thread should read in this order with one
-/// [`Filler`](super::Filler). They are all parts of one container, or small neighbours in a bundle or a plain
+/// [`Filler`]. They are all parts of one container, or small neighbours in a bundle or a plain
 /// archive.
 #[derive(Debug)]
-pub struct Sweep<T> {
+pub(crate) struct Sweep<T> {
     /// The items, in stored order.
     pub items: Vec<T>,
     /// The stored bytes from the first item to the last.
-    pub(crate) stored: FileSpan,
+    pub stored: FileSpan,
     /// Whether several files or containers make up the sweep.
-    pub(crate) has_neighbours: bool,
+    pub has_neighbours: bool,
 }
 
 /// Where a span is stored. The order of the fields is the order of reading.
@@ -38,9 +40,27 @@ struct Position {
     packed: Option<(usize, u64)>,
 }
 
+/// Calls `read` for each item on several threads, so that each container is decompressed once and
+/// small neighbours in a remote object are downloaded together. Each item comes with the span that
+/// it reads. The results are in stored order.
+pub fn read_in_stored_order<T: Sync, R: Send>(
+    items: impl IntoIterator<Item = (T, FileSpan)>,
+    options: &ScanOptions,
+    read: impl Fn(&T, &mut Filler) -> R + Sync,
+) -> Vec<R> {
+    let sweeps = in_stored_order(items);
+    let is_remote = sweeps.iter().any(|it| it.stored.is_remote());
+    let threads = if is_remote { options.threads_for_waiting() } else { options.max_threads() };
+    let read_sweep = |sweep: &Sweep<T>| {
+        let mut filler = Filler::new(options.clone());
+        sweep.read(|items| Vec::from_iter(items.iter().map(|item| read(item, &mut filler))))
+    };
+    parallel::map_each(&sweeps, threads, read_sweep).into_iter().flatten().collect()
+}
+
 /// Divides items into sweeps, given the span that each of them reads. Items in different files keep
 /// their order.
-pub fn in_stored_order<T>(items: impl IntoIterator<Item = (T, FileSpan)>) -> Vec<Sweep<T>> {
+pub(crate) fn in_stored_order<T>(items: impl IntoIterator<Item = (T, FileSpan)>) -> Vec<Sweep<T>> {
     let mut objects = HashMap::new();
     let place = |(item, span): (T, FileSpan)| {
         let packed = span.packed_range(0..span.size);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use pagefile::format::two_phase::xid_in_name;
-use pagefile::{BackupLabel, ControlFile, FileSpan, Files, Oid, ScanOptions, Sealed};
+use pagefile::{BackupLabel, ControlFile, FileSpan, Files, Oid, ScanOptions};
 
 use self::database::{Databases, not_found, optional};
 use self::pages::PageKind;
@@ -144,8 +144,6 @@ impl ReplayedFiles {
 fn split(path: &Path) -> Option<(&Path, &str)> {
     Some((path.parent()?, path.file_name()?.to_str()?))
 }
-
-impl Sealed for ReplayedFiles {}
 
 impl Files for ReplayedFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

@@ -118,25 +118,27 @@ impl Patch for FilePatch {
         self.redo.layout.block_size()
     }
 
-    fn apply(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    fn apply(&self, offset: u64, bytes: &mut [u8], reject: &mut dyn FnMut(u64, io::Error)) {
         let block_size = self.block_size();
         let first = self.first_block.saturating_add((offset / block_size as u64) as BlockNumber);
         let blocks = first..first.saturating_add((bytes.len() / block_size) as BlockNumber);
         let mut state = vec![PageState::Copied; blocks.len()];
         let mut filler = Filler::new(ScanOptions::new());
-        for layer in &self.history.layers {
-            self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, edit| {
+        let replayed = self.history.layers.iter().try_for_each(|layer| {
+self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, edit| {
                 let index = (block - first) as usize;
                 let page = &mut bytes[index * block_size..][..block_size];
                 let edit = PageEdit::decode(block, edit).map_err(io::Error::other)?;
                 state[index] = self.step(&edit, block, page, state[index], &mut filler)?;
                 Ok(())
-            })?;
-        }
-        for ((block, page), state) in blocks.zip(bytes.chunks_mut(block_size)).zip(state) {
-            self.finish(block, page, state)?;
-        }
-        Ok(())
+            })
+});
+for ((block, page), state) in blocks.zip(bytes.chunks_mut(block_size)).zip(state) {
+let outcome = replayed.as_ref().map_err(span::copy_error);
+if let Err(error) = outcome.and_then(|()| self.finish(block, page, state)) {
+reject(offset + u64::from(block - first) * block_size as u64, error);
+}
+}
     }
 }
 

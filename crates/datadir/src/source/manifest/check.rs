@@ -1,20 +1,17 @@
 //! Checks the presence, size and checksum of every listed file, as `pg_verifybackup` does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pagefile::readstream::Error;
-use pagefile::span::{Filler, stream_failure};
-use pagefile::{Files, Problem, ProblemKind, ScanOptions, parallel};
+use pagefile::span::{Filler, read_in_stored_order, stream_failure};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions};
 
 use super::files::{DigestState, HashedRange, ManifestFiles, ManifestState};
-use crate::source::paths::is_url;
 
-/// A thread takes files in batches, up to this count or the size below.
-const BATCH_FILES: usize = 64;
-const BATCH_BYTES: u64 = 16 << 20;
+
 /// Limits the search for unlisted files, because symbolic links can form a loop.
 const MAX_DEPTH: usize = 8;
 /// The maximum number of unlisted files that are reported for one check.
@@ -84,7 +81,7 @@ impl Manifests {
 
     /// Returns a function that tells whether the newest backup's manifest lists a path. It returns
     /// `None` if that backup has no usable manifest.
-    pub fn lister(&self) -> Option<impl Fn(&Path) -> bool + Send + Sync + use<>> {
+    pub(crate) fn lister(&self) -> Option<impl Fn(&Path) -> bool + Send + Sync + use<>> {
         let Some(ManifestState::Usable(listed)) = self.found.first().cloned() else { return None };
         Some(move |path: &Path| listed.digests.list.position(path).is_some())
     }
@@ -106,6 +103,17 @@ impl FileCheck<'_> {
             files.find_map(|file| file.checksum).is_some_and(|(algorithm, _)| !algorithm.can_join())
         };
         options.clone().segments_in_order(self.manifests.usable().any(needs_order))
+    }
+
+    /// Returns the listed files that are in compressed archives. A [scan](pagefile::Scan::watch)
+    /// that watches them saves [`finish`](Self::finish) a pass. `only` is as for that call.
+    pub fn packed_files(&self, only: Option<&dyn Fn(&Path) -> bool>) -> Vec<FileSpan> {
+        let files = self.manifests.usable().flat_map(|listed| {
+            let paths = (0..listed.digests.list.len()).map(|at| listed.digests.list.get(at).path);
+            let wanted = paths.filter(move |path| only.is_none_or(|only| only(&logical_path(path))));
+            wanted.filter_map(|path| listed.find(path).ok())
+        });
+        files.filter(FileSpan::is_packed).collect()
     }
 
     /// Reads whatever the scans did not read, and compares the files with the manifests.
@@ -174,24 +182,19 @@ fn check(
     let has_checksums = left.iter().all(|&at| list.get(at).checksum.is_some());
     left.retain(|&at| !is_verified[at]);
 
-    let pieces = Mutex::new(pieces);
-    let check_batch = |batch: &Vec<usize>| {
-        let mut filler = Filler::new(options.clone());
-        let mut failures = Vec::new();
-        for &at in batch {
-            let seen = pieces.lock().unwrap_or_else(PoisonError::into_inner).remove(&at);
-            match check_file(listed, at, seen.unwrap_or_default(), &mut filler, options) {
-                Ok(()) => {}
-                Err(error) => failures.push((at, stream_failure(error).map_or_else(Ok, Err)?)),
-            }
+    let (mut failures, mut found, pieces) = (BTreeMap::new(), Vec::new(), Mutex::new(pieces));
+    for at in left {
+        match listed.find_listed(at) {
+            Ok(file) => found.push(((at, file.clone()), file)),
+            Err(error) => _ = failures.insert(at, stream_failure(error).map_or_else(Ok, Err)?),
         }
-        Ok::<_, Error>(failures)
-    };
-    let mut failures = BTreeMap::new();
-    let is_remote = is_url(&listed.full_path(Path::new("")));
-    let threads = if is_remote { options.threads_for_waiting() } else { options.max_threads() };
-    for found in parallel::map_each(&batches(listed, left), threads, check_batch) {
-        failures.extend(found?);
+    }
+    let outcomes = read_in_stored_order(found, options, |&(at, ref file), filler| {
+        let seen = pieces.lock().unwrap_or_else(PoisonError::into_inner).remove(&at);
+        check_file(listed, at, file, seen.unwrap_or_default(), filler, options).map_err(|it| (at, it))
+    });
+    for (at, error) in outcomes.into_iter().filter_map(Result::err) {
+        failures.insert(at, stream_failure(error).map_or_else(Ok, Err)?);
     }
     for (at, error) in failures {
         let path = list.get(at).path;
@@ -208,53 +211,26 @@ fn check(
     Ok(has_checksums)
 }
 
-/// Splits the files into batches. All files of one compressed archive form one batch, in the order
-/// in which they are stored, so that the archive is decompressed only once.
-fn batches(listed: &ManifestFiles, files: Vec<usize>) -> Vec<Vec<usize>> {
-    let (mut packed, mut plain) = (HashMap::<_, Vec<_>>::new(), Vec::<Vec<usize>>::new());
-    let mut bytes = 0_u64;
-    for at in files {
-        let file = listed.find_listed(at).ok();
-        if let Some((container, range)) = file.as_ref().and_then(|it| it.packed_range(0..it.size()))
-        {
-            packed.entry(Arc::as_ptr(container).addr()).or_default().push((range.start, at));
-            continue;
-        }
-        match plain.last_mut() {
-            Some(batch) if batch.len() < BATCH_FILES && bytes < BATCH_BYTES => batch.push(at),
-            _ => {
-                plain.push(vec![at]);
-                bytes = 0;
-            }
-        }
-        bytes = bytes.saturating_add(listed.digests.list.get(at).size);
-    }
-    let in_order = |mut files: Vec<(u64, usize)>| {
-        files.sort_unstable();
-        files.into_iter().map(|(_, at)| at).collect()
-    };
-    packed.into_values().map(in_order).chain(plain).collect()
-}
-
 fn check_file(
     listed: &ManifestFiles,
     at: usize,
-    mut seen: Vec<HashedRange>,
+file: &FileSpan,
+mut seen: Vec<HashedRange>,
     filler: &mut Filler,
     options: &ScanOptions,
 ) -> io::Result<()> {
-    let file = listed.find_listed(at)?;
+    
     let Some((algorithm, expected)) = listed.digests.list.get(at).checksum else { return Ok(()) };
     seen.sort_unstable_by_key(|piece| (piece.start, std::cmp::Reverse(piece.end)));
     let (mut hasher, mut position) = (algorithm.start(), 0);
     for piece in seen {
         if piece.start >= position && piece.end <= file.size() {
-            hasher.read(&file, position..piece.start, filler, options)?;
+            hasher.read(file, position..piece.start, filler, options)?;
             hasher.join(piece.hasher, piece.end - piece.start);
             position = piece.end;
         }
     }
-    hasher.read(&file, position..file.size(), filler, options)?;
+    hasher.read(file, position..file.size(), filler, options)?;
     algorithm.compare(&hasher.finish(), expected)
 }
 

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fmt, io, mem};
 
 use pagefile::span::{Fault, Filler, Observer, copy_error};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions, Sealed, Warning, WarningKind};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions, Warning, WarningKind};
 
 use super::list::{FileList, Hasher};
 use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, distinct};
@@ -82,8 +82,6 @@ impl ManifestFiles {
         if is_status { self.digests.check_once(at, file) } else { Ok(()) }
     }
 }
-
-impl Sealed for ManifestFiles {}
 
 impl Files for ManifestFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

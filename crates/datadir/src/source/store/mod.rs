@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use pagefile::{Directory, FileSpan, Files, Sealed};
+use pagefile::{Directory, FileSpan, Files};
 
 use crate::error::{OpenError, over_limit};
 use crate::source::paths::{FolderListing, is_url};
@@ -117,8 +117,6 @@ struct S3Folder {
     store: Store,
     root: PathBuf,
 }
-
-impl Sealed for S3Folder {}
 
 impl Files for S3Folder {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

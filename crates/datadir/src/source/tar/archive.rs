@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use pagefile::span::Spool;
 use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
 use super::format::{ArchiveReader, DecodedReader, Member, PlainReader, packing_of};
@@ -15,7 +16,7 @@ use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::compression::Compression;
 use crate::source::packing::Packing;
-use crate::source::spool::Spool;
+
 
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
 /// zstd could describe enough members to exhaust the memory.
@@ -308,7 +309,7 @@ impl Archive {
         if members.is_empty() {
             return Ok(());
         }
-        let options = options.metered(container.stored_size());
+        let options = options.metered(container.stored().size());
         options.announce_start();
         let mut source = self.source(&options)?;
         for member in members {

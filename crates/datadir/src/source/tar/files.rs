@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::span::Fault;
-use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed, parallel};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
 use super::archive::Archive;
 use super::format::Member;
@@ -99,8 +99,6 @@ impl Subtree {
         }
     }
 }
-
-impl Sealed for Subtree {}
 
 impl Files for Subtree {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
@@ -274,8 +272,6 @@ impl Parts {
         }
     }
 }
-
-impl Sealed for Parts {}
 
 impl Files for Parts {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

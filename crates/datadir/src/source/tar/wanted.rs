@@ -8,6 +8,7 @@ use std::io::{self, Read};
 
 use heapscan::{HeapPage, HeapTuple};
 use pagefile::release::catalogs;
+use pagefile::span::Spool;
 use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page};
 
 use super::tree::components;
@@ -15,7 +16,7 @@ use crate::catalog::schema::NAME_SIZE;
 use crate::options::{OpenOptions, WalReplay};
 use crate::source::packing::Packing;
 use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, is_wal};
-use crate::source::spool::Spool;
+
 
 /// The files, other than catalogs, that are read before any relation.
 const FIRST_FILES: [&str; 4] =

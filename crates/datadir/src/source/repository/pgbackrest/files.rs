@@ -6,10 +6,12 @@ use std::fmt;
 use std::io::{self, BufRead, Cursor, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pagefile::span::{Container, Fault, SpanReader, Splice};
-use pagefile::{FileSpan, Files, ProblemKind, ScanOptions, Sealed, parallel};
+use pagefile::readstream::Backend;
+use pagefile::span::{Filler, Spool, copy_error, read_in_stored_order};
+use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use twox_hash::XxHash3_128;
 
@@ -20,7 +22,7 @@ use crate::source::compression::Compression;
 
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::{distinct, is_url};
-use crate::source::spool::Spool;
+
 use crate::source::store::Store;
 
 /// A backup, together with the earlier backups that hold some of its files.
@@ -136,12 +138,11 @@ impl BackupFiles {
         let packed =
             FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
-        let copy = self.spool.copy_on_demand(packed, options);
+        let (spool, options) = (Arc::clone(&self.spool), options.clone());
+let copy = FileSpan::remote(Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() }), size);
         Ok(self.copies().entry(file).or_insert(copy).clone())
     }
 }
-
-impl Sealed for BackupFiles {}
 
 impl Files for BackupFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
@@ -169,25 +170,39 @@ impl Files for BackupFiles {
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let files: BTreeSet<_> =
             paths.iter().filter_map(|it| self.set.manifest.files.position(it)).collect();
-        let copy = |&file: &usize| {
-            let span = self.span(file)?;
-            if span.is_packed() {
-                let copy = self.spool.copy(span.size(), &mut span.reader(options))?;
-                self.copies().insert(file, copy);
-            }
+        let spans = files.into_iter().filter_map(|file| Some((file, self.span(file).ok()?)));
+        let packed = spans.filter(|(_, span)| span.is_packed()).map(|it| (it.clone(), it.1));
+        let outcomes = read_in_stored_order(packed, options, |(file, span), _| {
+            let copy = self.spool.copy(span.size(), &mut span.reader(options))?;
+            self.copies().insert(*file, copy);
             Ok(())
-        };
-        let threads = if is_url(&self.set.stanza) {
-            options.threads_for_waiting()
-        } else {
-            options.max_threads()
-        };
-        let outcomes: Vec<io::Result<()>> =
-            parallel::map_each(&Vec::from_iter(files), threads, copy);
+        });
         // Ignore damage here. The caller gets the same error when it reads the file, and reports
         // it.
         let is_damage = |error: &io::Error| is_about_contents(error) || Fault::is_in(error);
         outcomes.into_iter().filter_map(Result::err).find(|it| !is_damage(it)).map_or(Ok(()), Err)
+    }
+}
+
+/// Allows random access to a packed file, by copying it when it is first read.
+struct OnDemand {
+    file: FileSpan,
+    spool: Arc<Spool>,
+    options: ScanOptions,
+    copy: OnceLock<io::Result<FileSpan>>,
+}
+
+impl Backend for OnDemand {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let make = || self.spool.copy(self.file.size(), &mut self.file.reader(&self.options));
+        let copy = self.copy.get_or_init(make).as_ref().map_err(copy_error)?;
+        let len = copy.size().saturating_sub(offset).min(buffer.len() as u64) as usize;
+        Filler::new(ScanOptions::new()).fill(copy, offset.min(copy.size()), &mut buffer[..len])?;
+        Ok(len)
+    }
+
+    fn depth(&self) -> u32 {
+        1
     }
 }
 
@@ -226,15 +241,11 @@ impl PackedFile {
 }
 
 impl Container for PackedFile {
-    fn stored_size(&self) -> u64 {
-        self.stored.size()
-    }
+    fn stored(&self) -> &FileSpan {
+&self.stored
+}
 
-    fn is_remote(&self) -> bool {
-        self.stored.is_remote()
-    }
-
-    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         let place = &self.set.manifest.places[self.file];
         if let Some(blocks) = place.blocks {
             return Ok(Box::new(BlockReader::open(self, blocks, options)?));

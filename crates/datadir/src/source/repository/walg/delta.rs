@@ -11,7 +11,7 @@ use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
 use pagefile::span::{Fault, Splice};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions, Sealed};
+use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -116,8 +116,6 @@ pub(crate) fn apply_increment(older: &FileSpan, increment: &FileSpan) -> io::Res
     splice.push(older, splice.size()..size);
     Ok(splice.finish())
 }
-
-impl Sealed for Deltas {}
 
 impl Files for Deltas {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
