@@ -25,9 +25,9 @@ pub enum Error {
     #[error(transparent)]
     Stream(#[from] readstream::Error),
     /// The temporary file cannot be written, for example because its disk is full.
-#[error(transparent)]
-TemporarySpace(#[from] pagefile::span::TemporarySpace),
-/// The shared catalogs are so damaged that no database can be found.
+    #[error(transparent)]
+    TemporarySpace(#[from] pagefile::span::TemporarySpace),
+    /// The shared catalogs are so damaged that no database can be found.
     #[error("the list of databases cannot be read: {0}")]
     NoDatabases(Problems),
     /// The input is a single file, but the selection has patterns.

@@ -59,7 +59,7 @@ pub fn table(
     let definition = TableDefinition { columns: columns.into(), ..TableDefinition::default() };
     let rewrite = Rewrite::new(&definition.into(), fork.layout().block_size());
     let scratch = Scratch::new(1000);
-let new_fold = || Checked(&rules, RowFold::new(transactions, fork, &scratch, rewrite.clone()));
+    let new_fold = || Checked(&rules, RowFold::new(transactions, fork, &scratch, rewrite.clone()));
     let Ok((folded, _)) = fork.scan(&ScanOptions::new(), new_fold) else { return };
     let map = folded.fold.1.finish().0.view().lookup();
     for block in 0..=fork.block_count() {

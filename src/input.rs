@@ -43,8 +43,7 @@ impl Input {
         let path = path.as_ref();
         if options.is_cluster(path) {
             let dir = options.open(path)?;
-            let warnings =
-                dir.warnings().to_vec();
+            let warnings = dir.warnings().to_vec();
             let backup = dir.backup().map(|backup| backup.label.clone());
             return Ok(Self { opened: Opened::Cluster(dir), backup, warnings });
         } else if options.has_priors() && path.is_file() {

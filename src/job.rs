@@ -34,5 +34,4 @@ impl<'a> Job<'a> {
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { scan, ..self }
     }
-
-    }
+}

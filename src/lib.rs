@@ -60,24 +60,23 @@ pub use datadir::OpenOptions;
 pub use pagefile::{Trust, Unverified, Warning, WarningKind};
 pub use {btree_stats, datadir, heapscan, pagefile};
 
-pub use crate::cluster_path::belongs_to_cluster;
-pub use crate::error::Error;
-pub use crate::input::Input;
-pub use crate::job::Job;
 #[cfg(feature = "baseline")]
 pub use crate::bloat::Baseline;
 pub use crate::bloat::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use crate::bloat::{Change, Statement, StatementKind, TableGain};
-pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
-pub use crate::verify::{Verification, Verified, VerifyOptions};
+pub use crate::cluster_path::belongs_to_cluster;
+pub use crate::error::Error;
+pub use crate::input::Input;
+pub use crate::job::Job;
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
+pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
+pub use crate::verify::{Verification, Verified, VerifyOptions};
 
 pub use crate::report::{Report, Row, Status, Subject, printable};
 pub use crate::selection::Selection;
 
 pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
-

@@ -31,7 +31,7 @@ pub struct Report<T> {
     pub warnings: Vec<Warning>,
     /// The I/O counters, without the reading of the catalogs. It is `None` if nothing was scanned.
     pub io: Option<IoReport>,
-    }
+}
 
 /// The result for one relation.
 #[derive(Clone, Debug)]
@@ -81,7 +81,8 @@ impl<T> Report<T> {
             backup: input.backup.clone(),
             rows: Vec::new(),
             partitioned: Vec::new(),
-            warnings: input.warnings().to_vec(), io: None,
+            warnings: input.warnings().to_vec(),
+            io: None,
         }
     }
 
@@ -111,7 +112,8 @@ impl<T> Report<T> {
             rows: rows.into_iter().map(row).collect(),
             partitioned,
             warnings,
-            io }
+            io,
+        }
     }
 
     /// Groups the rows by database, in the order of the databases' names. The shared catalogs come

@@ -92,7 +92,10 @@ impl Selection {
         options: &ScanOptions,
         collects_other_paths: bool,
     ) -> Result<Selected, Error> {
-let mut selected = Selected { other_paths: collects_other_paths.then(HashSet::new), ..Selected::default() };
+        let mut selected = Selected {
+            other_paths: collects_other_paths.then(HashSet::new),
+            ..Selected::default()
+        };
         let Databases { list, findings, .. } = dir.databases(options)?;
         selected.shared = findings;
         selected.is_narrowed = !self.databases.is_empty() || dir.named_database().is_some();
@@ -192,8 +195,9 @@ impl Selected {
     /// Fails if the shared catalogs are so damaged that no database was found.
     pub fn require_databases(self) -> Result<Self, Error> {
         let Findings { problems, doubts, .. } = &self.shared;
-        match [problems, doubts].into_iter().find(|it| !it.is_empty()) {
-            Some(cause) if self.databases.is_empty() => Err(Error::NoDatabases(cause.clone())),
+        let cause = [problems, doubts].into_iter().find(|it| !it.is_empty()).cloned();
+        match cause {
+            Some(cause) if self.databases.is_empty() => Err(Error::NoDatabases(cause)),
             _ => Ok(self),
         }
     }

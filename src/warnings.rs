@@ -1,8 +1,7 @@
 //! The warnings about a cluster's transactions and its damage.
 
-
 use heapscan::Transactions;
-use pagefile::{ Problem, Problems, Warning, WarningKind as Kind};
+use pagefile::{Problem, Problems, Warning, WarningKind as Kind};
 
 /// The maximum number of warnings for one relation. More would hide those about other relations.
 const MAX_DOUBTS: usize = 10;

@@ -225,7 +225,8 @@ pub(super) fn advise(
         row.figures.iter_mut().flat_map(|it| &mut it.rewrite).for_each(|it| it.approximate = true);
     }
     add_indexes_to_rewrites(&mut report.rows);
-    let reclaimable = |row: &Row<Advice>| Some(row.figures.as_ref()?.index.as_ref()?.reclaimable_bytes);
+    let reclaimable =
+        |row: &Row<Advice>| Some(row.figures.as_ref()?.index.as_ref()?.reclaimable_bytes);
     report.rows.sort_by_key(|row| Reverse(reclaimable(row)));
     Ok(report)
 }

@@ -39,7 +39,7 @@ impl Job<'_> {
     /// # Errors
     /// As for [any job](Job).
     pub fn report(&self, options: &ReportOptions) -> Result<Report<Advice>, Error> {
-self.run(|plan| {
+        self.run(|plan| {
             let estimator = Estimator::new(plan, options)?;
             let results = plan.read(
                 &estimator.steps,
@@ -140,10 +140,13 @@ impl<'a> Estimator<'a> {
     /// Reads the forks that another job has opened, so that the plan sees that they are the same.
     pub fn share_forks(&mut self, other: &Survey) {
         let identity = |target: &Target| target.subject.entry().map(Arc::as_ptr);
-        let forks = other.targets.iter().filter_map(|it| Some((identity(it)?, it.fork.as_ref().ok()?)));
+        let forks =
+            other.targets.iter().filter_map(|it| Some((identity(it)?, it.fork.as_ref().ok()?)));
         let forks: HashMap<_, _> = forks.collect();
         for step in &mut self.steps {
-            if let Some(&fork) = identity(&self.survey.targets[step.target]).and_then(|it| forks.get(&it)) {
+            if let Some(&fork) =
+                identity(&self.survey.targets[step.target]).and_then(|it| forks.get(&it))
+            {
                 step.fork = Arc::clone(fork);
             }
         }
@@ -163,13 +166,15 @@ impl<'a> Estimator<'a> {
         let mut options = RebuildOptions::new().map_cells(if is_mapped { MAP_CELLS } else { 0 });
         if let Some(entry) = subject.entry() {
             options = options.system_catalog(entry.is_system_catalog());
-            options = entry.index.iter().fold(options, |all, it| all.descriptor(it.descriptor.clone()));
+            options =
+                entry.index.iter().fold(options, |all, it| all.descriptor(it.descriptor.clone()));
             options = self.equal_images[at].into_iter().fold(options, RebuildOptions::equal_images);
         }
         if let Some(table) = self.table_facts.get(at) {
             options = table.planned_rows.into_iter().fold(options, RebuildOptions::table_rows);
             options = table.live_rows.into_iter().fold(options, RebuildOptions::live_rows);
-            options = table.rows.iter().fold(options, |all, it| all.dead_rows(Arc::new(it.lookup())));
+            options =
+                table.rows.iter().fold(options, |all, it| all.dead_rows(Arc::new(it.lookup())));
         }
         let fold = RebuildFold::new(method, fork, self.plan.input.version(), &options);
         Either::Right(fold.expect("indexes without a model have no step"))
@@ -197,7 +202,8 @@ impl<'a> Estimator<'a> {
         let (subject, fork) = self.step(index);
         let (entry, share) = (subject.entry(), table.dead_share());
         // Even a few dead rows can account for all entries of a partial index.
-        let is_partial = entry.and_then(|it| it.index.as_ref()).is_some_and(|it| it.descriptor.partial);
+        let is_partial =
+            entry.and_then(|it| it.index.as_ref()).is_some_and(|it| it.descriptor.partial);
         // The metapage and the root page remain even if every row is dead.
         let pages = fork.block_count().saturating_sub(2);
         let matters = is_partial || (share >= MIN_DEAD_SHARE && share * f64::from(pages) >= 1.0);
@@ -237,7 +243,10 @@ impl<'a> Estimator<'a> {
                 }
                 Some(Either::Right(mut index)) => {
                     if lacks_records(trust) {
-                        allow_for_skipped_records(&mut index, step.fork.layout().block_size() as u64);
+                        allow_for_skipped_records(
+                            &mut index,
+                            step.fork.layout().block_size() as u64,
+                        );
                     }
                     indexes.insert(key_of(subject), index);
                 }
@@ -268,7 +277,9 @@ impl<'a> Estimator<'a> {
 /// Gives the targets the problems that another job found in them, and adds a target for anything
 /// else that it found damaged. Returns the keys of all of those.
 fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<Key> {
-    let identity = |it: &Subject| (key_of(it), it.database().map(|it| it.oid), it.path().map(ToOwned::to_owned));
+    let identity = |it: &Subject| {
+        (key_of(it), it.database().map(|it| it.oid), it.path().map(ToOwned::to_owned))
+    };
     let damaged = checked.rows.iter().filter_map(|row| match &row.status {
         Status::Damaged(problems) => Some((row, problems.clone())),
         _ => None,
@@ -280,8 +291,13 @@ fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<Key> {
         });
         match known.remove(&identity(&row.subject)).map(|at| &mut targets[at]) {
             Some(Target { fork: Ok(_), findings, .. }) => findings.problems = problems,
-            Some(target) => (target.fork, target.findings) = (Err(row.status.clone()), Findings::default()),
-            None => targets.push(Target { size: row.size, ..Target::new(row.subject.clone(), Err(row.status.clone())) }),
+            Some(target) => {
+                (target.fork, target.findings) = (Err(row.status.clone()), Findings::default())
+            }
+            None => targets.push(Target {
+                size: row.size,
+                ..Target::new(row.subject.clone(), Err(row.status.clone()))
+            }),
         }
         keys.push(key_of(&row.subject));
     }
@@ -297,7 +313,9 @@ fn is_index(subject: &Subject) -> bool {
 fn has_equal_images(plan: &Plan<'_>, index: &Subject) -> Result<Option<bool>, Error> {
     let definition = index.entry().and_then(|it| it.index.as_ref());
     match (plan.dir(), index.database(), definition, index.index_method()) {
-        (Some(dir), Some(database), Some(it), Some(AccessMethod::Btree)) if !it.descriptor.unique => {
+        (Some(dir), Some(database), Some(it), Some(AccessMethod::Btree))
+            if !it.descriptor.unique =>
+        {
             Ok(dir.has_equal_images(database, &it.descriptor, &plan.scan)?)
         }
         _ => Ok(None),
@@ -307,7 +325,8 @@ fn has_equal_images(plan: &Plan<'_>, index: &Subject) -> Result<Option<bool>, Er
 /// Returns the relations that get a block map: the `count` largest indexes and the `count` largest
 /// tables.
 fn largest(targets: &[Target], count: usize) -> HashSet<Key> {
-    let can_be_mapped = |it: &&Target| it.fork.as_ref().is_ok_and(|it| it.block_count() >= MIN_MAPPED_BLOCKS);
+    let can_be_mapped =
+        |it: &&Target| it.fork.as_ref().is_ok_and(|it| it.block_count() >= MIN_MAPPED_BLOCKS);
     let mut candidates = Vec::from_iter(targets.iter().filter(can_be_mapped));
     candidates.sort_by_key(|it| Reverse((it.size, key_of(&it.subject))));
     let indexes = candidates.iter().filter(|it| is_index(&it.subject)).take(count);
@@ -352,4 +371,3 @@ fn add_needed_tables(dir: &DataDir, targets: &mut Vec<Target>, mut known: HashSe
     let tables = tables.iter().filter(|table| known.insert(key(table)));
     targets.extend(tables.map(|it| Target::of(dir, it)));
 }
-

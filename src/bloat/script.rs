@@ -11,8 +11,8 @@ use datadir::{Database, Entry, Kind, Persistence};
 use pagefile::Cluster;
 
 use super::advice::Advice;
-use super::statement::{self, Statement, StatementKind};
 use super::key::{Key, key, owning_table};
+use super::statement::{self, Statement, StatementKind};
 use crate::report::printable;
 use crate::{Report, Row};
 

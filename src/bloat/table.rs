@@ -8,10 +8,10 @@ use heapscan::rewrite::{Rewrite, Rewritten, TableDefinition};
 use heapscan::{HeapPageError, PlainPage, RowState, TableFold, TableStats, Transactions};
 use pagefile::{BlockNumber, Fold, Fork, Page, Tid, Trust};
 
+use crate::Subject;
 use crate::plan::row_fold::RowFold;
 use crate::plan::row_map::{RowLookup, RowMap};
 use crate::plan::scratch::Scratch;
-use crate::Subject;
 
 /// The maximum number of cells in a block map.
 pub(super) const MAP_CELLS: u32 = 1024;
@@ -123,6 +123,15 @@ impl RewriteFold {
     pub fn finish(self, fork: &Fork) -> (ScannedTable, Arc<RowMap>) {
         let (stats, unknown_pages) = (self.stats.finish(fork), self.rows.unknown_pages());
         let ((rows, rewrite), trust) = (self.rows.finish(), fork.trust());
-        (ScannedTable { stats, rewritten: rewrite.finish(), unknown_pages, trust, map: self.map }, rows)
+        (
+            ScannedTable {
+                stats,
+                rewritten: rewrite.finish(),
+                unknown_pages,
+                trust,
+                map: self.map,
+            },
+            rows,
+        )
     }
 }

@@ -32,7 +32,8 @@ impl Job<'_> {
             estimator.share_forks(&verifier.survey);
 
             let count = verifier.steps.len();
-            let moved = |step: &Step| Step { after: step.after.map(|it| it + count), ..step.clone() };
+            let moved =
+                |step: &Step| Step { after: step.after.map(|it| it + count), ..step.clone() };
             let steps = verifier.steps.iter().cloned().chain(estimator.steps.iter().map(moved));
             let Results { steps, io } = verifier.plan.read(
                 &Vec::from_iter(steps),
@@ -43,7 +44,9 @@ impl Job<'_> {
                 },
                 |at, fold, findings| match fold {
                     Either::Left(fold) => Either::Left(verifier.finish(at, fold, findings)),
-                    Either::Right(fold) => Either::Right(estimator.finish(at - count, fold, findings)),
+                    Either::Right(fold) => {
+                        Either::Right(estimator.finish(at - count, fold, findings))
+                    }
                 },
             )?;
             let (mut checked, mut estimated) = (Vec::new(), Vec::new());

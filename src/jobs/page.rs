@@ -98,8 +98,9 @@ impl Plan<'_> {
                 let body = decode(&target.subject, block, page, Visibility::new(&transactions));
                 let body = body.unwrap_or_else(|error| {
                     // A page that may be torn has a doubt already.
-let is_torn = !findings.doubts.is_empty();
-if is_torn { &mut findings.doubts } else { &mut findings.problems }.push(fork.problem(block, error));
+                    let is_torn = !findings.doubts.is_empty();
+                    if is_torn { &mut findings.doubts } else { &mut findings.problems }
+                        .push(fork.problem(block, error));
                     None
                 });
                 survey.report.warnings.extend(warnings::of_transactions(&transactions));

@@ -187,7 +187,8 @@ impl Plan<'_> {
         survey.report.warnings.extend(warnings::of_transactions(&transactions));
         survey
             .report
-            .warnings.extend(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
+            .warnings
+            .extend(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
         Ok(survey.finish_one(target, figures.filter(|_| findings.problems.is_empty()), findings))
     }
 }

@@ -115,7 +115,8 @@ impl Job<'_> {
             Ok(survey.finish_with_statistics(&steps, figures))
         })?;
         report.warnings.extend(warnings::of_transactions(&transactions));
-        let unknown = report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
+        let unknown =
+            report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
         report.warnings.extend(warnings::of_unknown_rows(unknown.sum()));
         Ok(report)
     }
@@ -195,15 +196,21 @@ pub(crate) fn index_fold(subject: &Subject, version: MajorVersion) -> Result<Ind
     match subject.entry().map(|entry| entry.index.as_deref()) {
         Some(None) => return Err("pg_index has no row for it".to_owned()),
         Some(Some(index)) if !index.valid => {
-            return Err("the index is invalid: its concurrent build failed or had not finished".into());
+            return Err(
+                "the index is invalid: its concurrent build failed or had not finished".into()
+            );
         }
         _ => subject.why_opaque().map_or(Ok(()), Err)?,
     }
     let method = subject.index_method().unwrap_or(AccessMethod::Other);
-    IndexFold::new(method, version).ok_or_else(|| match (subject.entry(), subject.access_method()) {
-        (None, _) if method == AccessMethod::Other => {
-            "its access method is not built into PostgreSQL".to_owned()
+    IndexFold::new(method, version).ok_or_else(|| {
+        match (subject.entry(), subject.access_method()) {
+            (None, _) if method == AccessMethod::Other => {
+                "its access method is not built into PostgreSQL".to_owned()
+            }
+            (_, name) => {
+                format!("there are no statistics for {} indexes", name.unwrap_or("such".into()))
+            }
         }
-        (_, name) => format!("there are no statistics for {} indexes", name.unwrap_or("such".into())),
     })
 }

@@ -55,10 +55,12 @@ impl Job<'_> {
         let scratch = Scratch::new(Scratch::MEMORY_BYTES);
         let plan = Plan { input, selection, scan: scan.clone(), scratch };
         let outcome = work(&plan).map_err(|error| match error {
-            Error::Stream(readstream::Error::Source(cause)) => match cause.downcast::<TemporarySpace>() {
-                Ok(no_space) => Error::TemporarySpace(*no_space),
-                Err(cause) => Error::Stream(readstream::Error::Source(cause)),
-            },
+            Error::Stream(readstream::Error::Source(cause)) => {
+                match cause.downcast::<TemporarySpace>() {
+                    Ok(no_space) => Error::TemporarySpace(*no_space),
+                    Err(cause) => Error::Stream(readstream::Error::Source(cause)),
+                }
+            }
             other => other,
         });
         plan.check_storage().and(outcome)
@@ -104,7 +106,8 @@ impl<'a> Plan<'a> {
         // A scan shares a fork among consecutive positions.
         let mut first_use = HashMap::with_capacity(steps.len());
         let mut order = Vec::from_iter(0..steps.len());
-        order.sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
+        order
+            .sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
         let mut positions = vec![0; steps.len()];
         order.iter().enumerate().for_each(|(position, &at)| positions[at] = position);
 
@@ -119,7 +122,8 @@ impl<'a> Plan<'a> {
             let result = finish(order[position], fold, &mut findings);
             Some((result, (findings != Findings::default()).then(|| Box::new(findings))))
         };
-        let (mut results, io) = scan.run(&self.scan, |position| new_fold(order[position]), finish)?;
+        let (mut results, io) =
+            scan.run(&self.scan, |position| new_fold(order[position]), finish)?;
         let steps = positions.iter().filter_map(|&position| results[position].take()).collect();
         Ok(Results { steps, io: Some(io) })
     }

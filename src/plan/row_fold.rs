@@ -75,7 +75,12 @@ pub(crate) struct RowFold<V> {
 
 impl<V: RowVisitor> RowFold<V> {
     /// Creates an empty fold for the pages of `fork`.
-    pub fn new(transactions: &Arc<Transactions>, fork: &Fork, scratch: &Arc<Scratch>, visitor: V) -> Self {
+    pub fn new(
+        transactions: &Arc<Transactions>,
+        fork: &Fork,
+        scratch: &Arc<Scratch>,
+        visitor: V,
+    ) -> Self {
         Self {
             visibility: Visibility::new(transactions),
             trust: fork.trust(),
@@ -106,7 +111,7 @@ impl<V: RowVisitor> RowFold<V> {
 
     /// Returns the map and the visitor. Call this after every block has been added or skipped.
     pub fn finish(self) -> (Arc<RowMap>, V) {
-(self.map.finish(), self.visitor)
+        (self.map.finish(), self.visitor)
     }
 
     #[inline]

@@ -83,7 +83,11 @@ impl RowMap {
         let (first, mut bytes, records) = std::mem::take(&mut self.open);
         let blocks = (bytes.len() / WORD_BYTES) as BlockNumber;
         bytes.extend(records);
-        self.parts.extend((blocks > 0).then(|| Part { first, blocks, bytes: self.scratch.keep(bytes) }));
+        self.parts.extend((blocks > 0).then(|| Part {
+            first,
+            blocks,
+            bytes: self.scratch.keep(bytes),
+        }));
     }
 
     /// Prepares the map for the reading of one index.
@@ -114,7 +118,11 @@ pub(crate) struct RowView {
 impl RowView {
     /// Returns a reader for one fold.
     pub fn lookup(self: &Arc<Self>) -> RowLookup {
-        RowLookup { map: Arc::clone(&self.map), view: Arc::clone(self), last_page: Mutex::default() }
+        RowLookup {
+            map: Arc::clone(&self.map),
+            view: Arc::clone(self),
+            last_page: Mutex::default(),
+        }
     }
 
     fn load(&self, at: usize, file: &FileSpan) -> Option<&[u8]> {
@@ -156,12 +164,16 @@ impl RowLookup {
 
     #[cold]
     fn get_from_file(&self, part: &Part, file: &FileSpan, tid: Tid) -> Option<RowState> {
-        let read = |start: usize, len| self.map.scratch.read(file, start as u64..start as u64 + len);
+        let read =
+            |start: usize, len| self.map.scratch.read(file, start as u64..start as u64 + len);
         let mut last = self.last_page.lock().unwrap_or_else(PoisonError::into_inner);
         if last.as_ref().is_none_or(|(block, ..)| *block != tid.block) {
-            let word = u32::from_le_bytes(*read(part.word_at(tid.block), WORD_BYTES as u64).first_chunk()?);
+            let word = u32::from_le_bytes(
+                *read(part.word_at(tid.block), WORD_BYTES as u64).first_chunk()?,
+            );
             let has_record = word != UNKNOWN && word & HAS_RECORD != 0;
-            let record = if has_record { read(part.record_at(word), MAX_RECORD_BYTES) } else { Vec::new() };
+            let record =
+                if has_record { read(part.record_at(word), MAX_RECORD_BYTES) } else { Vec::new() };
             *last = Some((tid.block, word, record));
         }
         let (_, word, record) = last.as_ref()?;
@@ -181,7 +193,11 @@ impl Part {
 
 /// Returns the state of a line pointer, given its page's word and record.
 #[inline]
-fn decode<'a>(word: u32, record: impl FnOnce() -> Option<&'a [u8]>, offset: u16) -> Option<RowState> {
+fn decode<'a>(
+    word: u32,
+    record: impl FnOnce() -> Option<&'a [u8]>,
+    offset: u16,
+) -> Option<RowState> {
     let (header, bits) = match word {
         UNKNOWN => return None,
         _ if word & HAS_RECORD == 0 => (word as u16, None),
@@ -261,7 +277,7 @@ mod tests {
             map.append(part);
         }
         pages.push(Some(Vec::new()));
-let map = map.finish().view().lookup();
+        let map = map.finish().view().lookup();
         for (states, block) in pages.iter().zip(0..) {
             for offset in 0..310_u16 {
                 let state = |states: &Vec<RowState>| {
@@ -269,8 +285,8 @@ let map = map.finish().view().lookup();
                 };
                 let tid = Tid { block, offset };
                 assert_eq!(map.get(tid), states.as_ref().map(state), "{tid}");
-}
-}
-map.map.parts.iter().any(|part| matches!(part.bytes, Kept::File(_)))
+            }
+        }
+        map.map.parts.iter().any(|part| matches!(part.bytes, Kept::File(_)))
     }
 }

@@ -67,7 +67,8 @@ impl Scratch {
 
     /// Divides `memory_bytes` among the budgets.
     pub fn new(memory_bytes: usize) -> Arc<Self> {
-        let [waiting, loaded, keys] = [3, 3, 2].map(|eighths| Budget::new(memory_bytes / 8 * eighths));
+        let [waiting, loaded, keys] =
+            [3, 3, 2].map(|eighths| Budget::new(memory_bytes / 8 * eighths));
         Arc::new(Self { waiting, loaded, keys, spool: Spool::default(), failure: Mutex::default() })
     }
 
@@ -102,9 +103,9 @@ impl Scratch {
 
     pub(crate) fn failure(&self) -> Option<TemporarySpace> {
         Some(copy_error(self.first_failure().as_ref()?).downcast().unwrap_or_else(TemporarySpace))
-}
+    }
 
-fn first_failure(&self) -> MutexGuard<'_, Option<io::Error>> {
-self.failure.lock().unwrap_or_else(PoisonError::into_inner)
-}
+    fn first_failure(&self) -> MutexGuard<'_, Option<io::Error>> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }

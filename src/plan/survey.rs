@@ -72,7 +72,10 @@ impl Survey {
 
     /// Starts a job for all forks of the selected relations, and for [the files that the catalogs do
     /// not mention](Target::uncataloged). Also returns the selection, unless the input is a file.
-    pub fn of_all_forks(plan: &Plan<'_>, columns: Columns) -> Result<(Self, Option<Selected>), Error> {
+    pub fn of_all_forks(
+        plan: &Plan<'_>,
+        columns: Columns,
+    ) -> Result<(Self, Option<Selected>), Error> {
         let dir = match &plan.input.opened {
             Opened::Cluster(dir) => dir,
             Opened::File(file) => {
@@ -81,14 +84,21 @@ impl Survey {
                 return Ok((survey, None));
             }
         };
-        let selected = plan.selection.resolve(dir, columns, &plan.scan, !plan.selection.has_patterns())?;
+        let selected =
+            plan.selection.resolve(dir, columns, &plan.scan, !plan.selection.has_patterns())?;
         let mut survey = Self::of_selected(plan, dir, selected.clone());
         survey.targets.iter_mut().for_each(|target| target.add_side_forks(dir));
         survey.targets.extend(Target::uncataloged(dir, &selected));
         Ok((survey, Some(selected)))
     }
 
-    fn with_selected(mut self, plan: &Plan<'_>, dir: &DataDir, selected: Selected, wanted: Wanted) -> Self {
+    fn with_selected(
+        mut self,
+        plan: &Plan<'_>,
+        dir: &DataDir,
+        selected: Selected,
+        wanted: Wanted,
+    ) -> Self {
         for problems in dir.archive_problems() {
             let path = problems.listed()[0].path.clone();
             self.targets.push(Target::damaged_file(path, problems.clone()));
@@ -111,8 +121,8 @@ impl Survey {
         stored.sort_by(|a, b| Subject::order_of(a).cmp(&Subject::order_of(b)));
         self.report.partitioned = partitioned;
         let threads = plan.scan.max_threads();
-self.targets.extend(parallel::map(&stored, threads, |entry| Target::of(dir, entry)));
-self
+        self.targets.extend(parallel::map(&stored, threads, |entry| Target::of(dir, entry)));
+        self
     }
 
     /// Returns a target for the database itself. Its status is `Ok` if its catalogs have no
@@ -194,7 +204,7 @@ self
             return Err(Error::NoNames(file.path().to_owned()));
         }
         let mut survey = Self::empty(plan);
-let (mut kind, mut access_method, mut fork) = (None, None, Ok(file.storage()));
+        let (mut kind, mut access_method, mut fork) = (None, None, Ok(file.storage()));
         match (PageOwner::read(file, &plan.scan)?, wanted) {
             (Some(PageOwner::Index(_)), Wanted::Tables) => {
                 return Err(Error::NotATable(file.path().to_owned()));
@@ -291,7 +301,9 @@ let (mut kind, mut access_method, mut fork) = (None, None, Ok(file.storage()));
     /// One page from after the end of the WAL shows that no fork is exact. The problems that a
     /// running server can explain then become doubts, and `on_excuse` gets those of each target.
     pub fn settle(&mut self, mut on_excuse: impl FnMut(&Subject, Problems)) {
-        self.lower_trust(self.targets.iter().fold(Trust::Exact, |all, it| all.and(it.findings.trust)));
+        self.lower_trust(
+            self.targets.iter().fold(Trust::Exact, |all, it| all.and(it.findings.trust)),
+        );
         if self.trust() == Trust::NotVerified(Unverified::WalTooShort) {
             for target in &mut self.targets {
                 let excused = target.excuse();
@@ -345,7 +357,12 @@ let (mut kind, mut access_method, mut fork) = (None, None, Ok(file.storage()));
     }
 
     /// Finishes a job for one relation.
-    pub fn finish_one<T>(mut self, mut target: Target, mut figures: Option<T>, findings: Findings) -> Report<T> {
+    pub fn finish_one<T>(
+        mut self,
+        mut target: Target,
+        mut figures: Option<T>,
+        findings: Findings,
+    ) -> Report<T> {
         target.findings.append(findings);
         self.targets = vec![target];
         self.finish_with(|_, _| figures.take())

@@ -58,7 +58,8 @@ impl Target {
 
     /// Returns the target of a relation, with its main fork.
     pub fn of(dir: &DataDir, entry: &Arc<Entry>) -> Self {
-        let (subject, fork) = (Subject::Relation(Arc::clone(entry)), dir.fork(entry, ForkKind::Main));
+        let (subject, fork) =
+            (Subject::Relation(Arc::clone(entry)), dir.fork(entry, ForkKind::Main));
         if entry.persistence == Persistence::Temporary {
             let reason = "it is a temporary relation, whose pages are private to one session";
             let size = fork.map_or(0, |fork| fork.size());
@@ -114,7 +115,8 @@ impl Target {
         });
         let open = |stored: &StoredRelation| {
             let database = stored.database.and_then(|oid| databases.get(&oid).copied().cloned());
-            let is_wanted = database.as_ref().map_or(!selected.is_narrowed, |it| !it.is_half_dropped);
+            let is_wanted =
+                database.as_ref().map_or(!selected.is_narrowed, |it| !it.is_half_dropped);
             let path = stored.path.clone();
             let subject = Subject::File { path, database, kind: None, access_method: None };
             is_wanted.then(|| Self::of_files(dir, subject, stored))
@@ -196,9 +198,12 @@ fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
             "its file is empty: it may have been truncated or rewritten since the last checkpoint"
                 .into(),
         )),
-        _ => Ok(fork.with_doubt(ProblemKind::FileLength, format_args!(
-            "it has {blocks} blocks, but pg_class says {expected}: the rest may be lost"
-        ))),
+        _ => Ok(fork.with_doubt(
+            ProblemKind::FileLength,
+            format_args!(
+                "it has {blocks} blocks, but pg_class says {expected}: the rest may be lost"
+            ),
+        )),
     }
 }
 

@@ -18,9 +18,9 @@ use crate::plan::Target;
 pub(crate) struct VerifyFold<D> {
     structure: Structure,
     deep: Option<D>,
-/// Visits the entries of an index, and holds the highest table block that they point to.
-references: Option<Box<(EntryCheck, Option<BlockNumber>)>>,
-zero_pages: Vec<Range<BlockNumber>>,
+    /// Visits the entries of an index, and holds the highest table block that they point to.
+    references: Option<Box<(EntryCheck, Option<BlockNumber>)>>,
+    zero_pages: Vec<Range<BlockNumber>>,
     /// The number of pages that the scan skipped before they reached this fold. The scan also calls
     /// `skip` for a page that `add` has rejected, so `add` subtracts one for each of those.
     unread_pages: i64,
@@ -35,9 +35,9 @@ enum Structure {
     },
     Sequence,
     VisibilityMap {
-table_blocks: BlockNumber,
-found: Option<AllVisible>,
-},
+        table_blocks: BlockNumber,
+        found: Option<AllVisible>,
+    },
     Index(Box<(Option<IndexFold>, StructureCheck)>),
 }
 
@@ -97,7 +97,13 @@ pub(super) fn why_no_structure(subject: &Subject) -> Option<String> {
 }
 
 impl<D> VerifyFold<D> {
-    pub(super) fn new(Target { subject, fork: main, .. }: &Target, fork: &Fork, version: MajorVersion, references: Option<EntryCheck>, deep: Option<D>) -> Self {
+    pub(super) fn new(
+        Target { subject, fork: main, .. }: &Target,
+        fork: &Fork,
+        version: MajorVersion,
+        references: Option<EntryCheck>,
+        deep: Option<D>,
+    ) -> Self {
         let index = || {
             let method = subject.index_method().filter(|_| why_no_structure(subject).is_none())?;
             Some(Box::new((IndexFold::new(method, version), StructureCheck::new(method, fork)?)))
@@ -110,16 +116,16 @@ impl<D> VerifyFold<D> {
             (None | Some(Kind::Index), _) => Structure::Unknown,
             _ if !subject.may_be_heap() => Structure::Unknown,
             (_, ForkKind::VisibilityMap) if fork.trust().is_exact() => Structure::VisibilityMap {
-table_blocks: main.as_ref().map_or(0, |main| main.block_count()),
-found: None,
-},
+                table_blocks: main.as_ref().map_or(0, |main| main.block_count()),
+                found: None,
+            },
             (_, ForkKind::Main) if deep.is_none() => {
                 Structure::Heap { checks_tuples: !fork.verifies_checksums() }
             }
             _ => Structure::Unknown,
         };
         let references = references.map(|check| Box::new((check, None)));
-Self { structure, deep, references, zero_pages: Vec::new(), unread_pages: 0 }
+        Self { structure, deep, references, zero_pages: Vec::new(), unread_pages: 0 }
     }
 
     /// Adds the problems that can be reported without a second pass to `findings`.
@@ -157,8 +163,12 @@ Self { structure, deep, references, zero_pages: Vec::new(), unread_pages: 0 }
             _ => {}
         }
         let outcome = outcome.filter(|it| !matches!(it, StructureOutcome::Sound));
-let (has_unread_pages, highest_reference) = (unread_pages > 0, references.and_then(|it| it.1));
-(ForkSummary { zero_pages, has_unread_pages, all_visible, highest_reference, outcome }, deep)
+        let (has_unread_pages, highest_reference) =
+            (unread_pages > 0, references.and_then(|it| it.1));
+        (
+            ForkSummary { zero_pages, has_unread_pages, all_visible, highest_reference, outcome },
+            deep,
+        )
     }
 
     fn add_zero_pages(&mut self, blocks: Range<BlockNumber>) {
@@ -171,9 +181,9 @@ let (has_unread_pages, highest_reference) = (unread_pages > 0, references.and_th
 
 /// An error from any of the folds that check a page.
 pub(crate) struct PageProblem {
-kind: ProblemKind,
-message: String,
-needs_exact_copy: bool,
+    kind: ProblemKind,
+    message: String,
+    needs_exact_copy: bool,
 }
 
 impl PageProblem {
@@ -197,7 +207,10 @@ impl<D: Fold> VerifyFold<D> {
                 let heap = HeapPage::parse(page).map_err(PageProblem::invalid)?;
                 if *checks_tuples {
                     let checked = heap.tuples().try_for_each(|it| it.map(drop));
-                    checked.map_err(|error| PageProblem { kind: error.kind(), ..PageProblem::invalid(error) })?;
+                    checked.map_err(|error| PageProblem {
+                        kind: error.kind(),
+                        ..PageProblem::invalid(error)
+                    })?;
                 }
             }
             Structure::Sequence if block == 0 && !page.is_new() => {
@@ -222,12 +235,20 @@ impl<D: Fold> VerifyFold<D> {
             Structure::Unknown | Structure::Sequence => {}
         }
         if let Some((check, highest)) = self.references.as_deref_mut() {
-let added = check.add(block, page, |entry| *highest = entry.rows().map(|row| row.block).max().max(*highest));
-// A deep check finds the same problem, and describes it better.
-added.or_else(|error| if self.deep.is_some() { Ok(()) } else { Err(PageProblem::invalid(error)) })?;
-}
-let added = self.deep.as_mut().map_or(Ok(()), |deep| deep.add(block, page));
-        added.map_err(|error| PageProblem { kind: D::problem_kind(&error), needs_exact_copy: D::needs_exact_copy(&error), message: error.to_string() })
+            let added = check.add(block, page, |entry| {
+                *highest = entry.rows().map(|row| row.block).max().max(*highest)
+            });
+            // A deep check finds the same problem, and describes it better.
+            added.or_else(|error| {
+                if self.deep.is_some() { Ok(()) } else { Err(PageProblem::invalid(error)) }
+            })?;
+        }
+        let added = self.deep.as_mut().map_or(Ok(()), |deep| deep.add(block, page));
+        added.map_err(|error| PageProblem {
+            kind: D::problem_kind(&error),
+            needs_exact_copy: D::needs_exact_copy(&error),
+            message: error.to_string(),
+        })
     }
 }
 
@@ -263,26 +284,32 @@ impl<D: Fold> Fold for VerifyFold<D> {
                 }
                 index.1.merge(next_structure);
             }
-            (Structure::VisibilityMap { found, .. }, Structure::VisibilityMap { found: Some(next), .. }) => {
-let found = found.get_or_insert_default();
-found.last = next.last;
-next.bits.into_iter().enumerate().for_each(|(word, bits)| found.set_bits(word, bits));
-}
+            (
+                Structure::VisibilityMap { found, .. },
+                Structure::VisibilityMap { found: Some(next), .. },
+            ) => {
+                let found = found.get_or_insert_default();
+                found.last = next.last;
+                next.bits
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(word, bits)| found.set_bits(word, bits));
+            }
             _ => {}
         }
         if let Some((references, next)) = self.references.as_mut().zip(next.references) {
-references.1 = references.1.max(next.1);
-}
-if let Some((deep, next)) = self.deep.as_mut().zip(next.deep) {
+            references.1 = references.1.max(next.1);
+        }
+        if let Some((deep, next)) = self.deep.as_mut().zip(next.deep) {
             deep.merge(next);
         }
     }
 
     fn problem_kind(problem: &PageProblem) -> ProblemKind {
         problem.kind
-}
+    }
 
-fn needs_exact_copy(problem: &PageProblem) -> bool {
-problem.needs_exact_copy
-}
+    fn needs_exact_copy(problem: &PageProblem) -> bool {
+        problem.needs_exact_copy
+    }
 }

@@ -48,20 +48,27 @@ impl LostPages {
         let short: HashMap<&Path, usize> = short.collect();
         let suspect = |(position, Target { subject, fork, .. }): (usize, &Target)| {
             let table = *short.get(subject.entry()?.table()?.path.as_deref()?)?;
-            let is_evidence = fork.as_ref().ok()?.trust().is_exact() && why_no_structure(subject).is_none();
+            let is_evidence =
+                fork.as_ref().ok()?.trust().is_exact() && why_no_structure(subject).is_none();
             is_evidence.then_some((position, (table, subject.index_method()?)))
         };
-        Self { suspects: targets.iter().enumerate().filter_map(suspect).collect(), ..Self::default() }
+        Self {
+            suspects: targets.iter().enumerate().filter_map(suspect).collect(),
+            ..Self::default()
+        }
     }
 
     /// Returns a check that visits the entries of an index, if its highest reference is needed.
     pub fn fold_for(&self, step: &Step, scratch: &Arc<Scratch>) -> Option<EntryCheck> {
-        let (_, method) = self.suspects.get(&step.target).filter(|_| step.fork.kind() == ForkKind::Main)?;
+        let (_, method) =
+            self.suspects.get(&step.target).filter(|_| step.fork.kind() == ForkKind::Main)?;
         EntryCheck::new(*method, &IndexDescriptor::default(), scratch)
     }
 
     pub fn remember(&mut self, &Step { target, ref fork, .. }: &Step, summary: ForkSummary) {
-        if let Some((&(table, _), block)) = self.suspects.get(&target).zip(summary.highest_reference) {
+        if let Some((&(table, _), block)) =
+            self.suspects.get(&target).zip(summary.highest_reference)
+        {
             self.highest.push(Reference { index: target, table, block });
         }
         self.all_visible.extend(summary.all_visible.map(|it| (target, it)));
@@ -90,7 +97,8 @@ impl LostPages {
                 (last >= fork.block_count().into()).then(|| truncated(&fork, &evidence()))
             });
             add_problems(&mut targets[table], |fork| {
-                let lost = zero_runs(table).iter().cloned().flatten().filter(|&it| visible.contains(it));
+                let lost =
+                    zero_runs(table).iter().cloned().flatten().filter(|&it| visible.contains(it));
                 lost.map(move |block| zeroed(&fork, block, "the visibility map"))
             });
         }
@@ -108,11 +116,17 @@ impl LostPages {
 fn undamaged_table(Target { subject, fork, findings, .. }: &Target) -> Option<&Arc<Fork>> {
     let is_table = subject.kind().is_some_and(|kind| kind.is_table()) && subject.may_be_heap();
     fork.as_ref().ok().filter(|fork| {
-        is_table && fork.trust().is_exact() && fork.kind() == ForkKind::Main && findings.problems.is_empty()
+        is_table
+            && fork.trust().is_exact()
+            && fork.kind() == ForkKind::Main
+            && findings.problems.is_empty()
     })
 }
 
-fn add_problems<I: IntoIterator<Item = Problem>>(table: &mut Target, find: impl FnOnce(Arc<Fork>) -> I) {
+fn add_problems<I: IntoIterator<Item = Problem>>(
+    table: &mut Target,
+    find: impl FnOnce(Arc<Fork>) -> I,
+) {
     for problem in undamaged_table(table).cloned().map(find).into_iter().flatten() {
         table.findings.problems.push(problem.if_exact());
     }
@@ -133,4 +147,3 @@ fn zeroed(table: &Fork, block: BlockNumber, evidence: &str) -> Problem {
 pub(super) fn contains(runs: &[Range<BlockNumber>], block: BlockNumber) -> bool {
     runs.get(runs.partition_point(|run| run.end <= block)).is_some_and(|run| run.contains(&block))
 }
-

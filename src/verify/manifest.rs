@@ -72,52 +72,52 @@ pub(super) fn finish_manifest(
     let checked = scope.with_filter(&survey.targets, |only| check.finish(only, options))?;
     let status = CheckStatus::of(!checked.problems.is_empty(), checked.not_checked);
 
-        let owners = if checked.problems.is_empty() { HashMap::new() } else { owners(&survey.targets) };
-        let (mut owned, mut by_directory) = (Vec::new(), BTreeMap::<_, (PathBuf, Problems)>::new());
-        for (path, mut problem) in checked.problems {
-            let path = path.unwrap_or_else(|| problem.path.clone());
-            let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
-            problem.fork = name.map_or(problem.fork, |name| name.fork);
-            match main_file(&path).and_then(|main| owners.get(&*main)) {
-                Some(&owner) => owned.push((owner, problem)),
-                // Other files are grouped by directory, so that a lost directory gives only one
-                // row.
-                None => {
-                    let directory =
-                        path.parent().filter(|it| it != &Path::new("")).unwrap_or(&path);
-                    let (shown, problems) = by_directory.entry(directory.to_owned()).or_default();
-                    *shown = if problems.is_empty() { &path } else { directory }.to_owned();
-                    problems.push(problem);
-                }
+    let owners = if checked.problems.is_empty() { HashMap::new() } else { owners(&survey.targets) };
+    let (mut owned, mut by_directory) = (Vec::new(), BTreeMap::<_, (PathBuf, Problems)>::new());
+    for (path, mut problem) in checked.problems {
+        let path = path.unwrap_or_else(|| problem.path.clone());
+        let name = path.file_name().and_then(|name| FileName::parse(name.to_str()?));
+        problem.fork = name.map_or(problem.fork, |name| name.fork);
+        match main_file(&path).and_then(|main| owners.get(&*main)) {
+            Some(&owner) => owned.push((owner, problem)),
+            // Other files are grouped by directory, so that a lost directory gives only one
+            // row.
+            None => {
+                let directory = path.parent().filter(|it| it != &Path::new("")).unwrap_or(&path);
+                let (shown, problems) = by_directory.entry(directory.to_owned()).or_default();
+                *shown = if problems.is_empty() { &path } else { directory }.to_owned();
+                problems.push(problem);
             }
         }
-        for (owner, problem) in owned {
-            let target = &mut survey.targets[owner];
-            if !has_problem(target, &problem) {
-                target.findings.problems.push(problem);
-            }
-        }
-        let rows =
-            by_directory.into_values().map(|(path, problems)| Target::damaged_file(path, problems));
-        survey.targets.extend(rows);
-        warn_about_unlisted_files(survey, dir, &checked.unlisted);
-        Ok(status)
     }
-
-    fn warn_about_unlisted_files(survey: &mut Survey, dir: &DataDir, unlisted: &[PathBuf]) {
-        let root = dir.files().full_path(Path::new(""));
-        let name = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).display().to_string();
-        let mut names: Vec<_> = unlisted.iter().take(MAX_NAMED_FILES).map(name).collect();
-        if unlisted.len() > MAX_NAMED_FILES {
-            names.push(format!("and {} more", unlisted.len() - MAX_NAMED_FILES));
+    for (owner, problem) in owned {
+        let target = &mut survey.targets[owner];
+        if !has_problem(target, &problem) {
+            target.findings.problems.push(problem);
         }
-        if !names.is_empty() {
-            let message = format!(
-                "the backup contains files that its manifest does not list: {}",
-                names.join(", ")
-            );
-            survey.report.warn(WarningKind::Doubt(ProblemKind::Manifest), message);
-        } }
+    }
+    let rows =
+        by_directory.into_values().map(|(path, problems)| Target::damaged_file(path, problems));
+    survey.targets.extend(rows);
+    warn_about_unlisted_files(survey, dir, &checked.unlisted);
+    Ok(status)
+}
+
+fn warn_about_unlisted_files(survey: &mut Survey, dir: &DataDir, unlisted: &[PathBuf]) {
+    let root = dir.files().full_path(Path::new(""));
+    let name = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).display().to_string();
+    let mut names: Vec<_> = unlisted.iter().take(MAX_NAMED_FILES).map(name).collect();
+    if unlisted.len() > MAX_NAMED_FILES {
+        names.push(format!("and {} more", unlisted.len() - MAX_NAMED_FILES));
+    }
+    if !names.is_empty() {
+        let message = format!(
+            "the backup contains files that its manifest does not list: {}",
+            names.join(", ")
+        );
+        survey.report.warn(WarningKind::Doubt(ProblemKind::Manifest), message);
+    }
+}
 
 /// Whether the target already has this problem. A file that is missing or too short is also
 /// reported when its fork is opened.

@@ -192,7 +192,10 @@ impl Coverage {
     pub fn into_omissions(self) -> Vec<Omission> {
         let mut all = self.omissions.into_inner().unwrap_or_else(PoisonError::into_inner);
         all.sort_by(|a, b| (a.subject.order(), a.check).cmp(&(b.subject.order(), b.check)));
-        all.dedup_by(|a, b| (a.subject.path(), a.check, &a.reason) == (b.subject.path(), b.check, &b.reason) && a.subject.path().is_some());
+        all.dedup_by(|a, b| {
+            (a.subject.path(), a.check, &a.reason) == (b.subject.path(), b.check, &b.reason)
+                && a.subject.path().is_some()
+        });
         all
     }
 
@@ -263,20 +266,19 @@ impl Checks {
             lacks_files
                 || found(&[FileLength, InvalidPage, Structure, Catalog])
                 || why_not_deep.is_some() && found(&[Tuple]),
-            why_partial.or_else(|| why_inconclusive(coverage.is_inconclusive(|it| it == OmittedCheck::Structure))),
+            why_partial.or_else(|| {
+                why_inconclusive(coverage.is_inconclusive(|it| it == OmittedCheck::Structure))
+            }),
         );
         let deep = CheckStatus::of(
             why_not_deep.is_none() && found(&[KeyOrder, IndexEntries, Tuple]),
             why_not_deep
                 .or(why_partial)
                 .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))
-                .or_else(|| {
-                    why_inconclusive(
-                        coverage.is_inconclusive(|_| true)
-                    )
-                }),
+                .or_else(|| why_inconclusive(coverage.is_inconclusive(|_| true))),
         );
-        Self { manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },
+        Self {
+            manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },
             page_checksums,
             wal,
             structure,

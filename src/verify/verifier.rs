@@ -158,22 +158,31 @@ impl<'a> Verifier<'a> {
         )
     }
 
-    pub fn finish(&self, at: usize, fold: VerifyFold<DeepFold<'_>>, findings: &mut Findings) -> Observed {
+    pub fn finish(
+        &self,
+        at: usize,
+        fold: VerifyFold<DeepFold<'_>>,
+        findings: &mut Findings,
+    ) -> Observed {
         let step = &self.steps[at];
         let (summary, fold) = fold.finish(&step.fork, findings);
-        let outcome = self.deep_step(step).zip(fold).map(|((deep, step), fold)| {
-            deep.finish(&step, fold, findings, &self.coverage)
-        });
+        let outcome = self
+            .deep_step(step)
+            .zip(fold)
+            .map(|((deep, step), fold)| deep.finish(&step, fold, findings, &self.coverage));
         let outcome = outcome.unwrap_or_default();
         Observed((!summary.is_empty() || !outcome.is_empty()).then(|| Box::new((summary, outcome))))
     }
 
     pub fn conclude(mut self, results: Results<Observed>) -> Result<Verification, Error> {
         let steps = std::mem::take(&mut self.steps);
-        let (mut zero_counts, mut follow_ups, mut outcomes) = (HashMap::new(), Vec::new(), Vec::new());
+        let (mut zero_counts, mut follow_ups, mut outcomes) =
+            (HashMap::new(), Vec::new(), Vec::new());
         for (step, Observed(observed)) in steps.iter().zip(self.survey.absorb(&steps, results)) {
             let subject = &self.survey.targets[step.target].subject;
-            if let Some(reason) = why_no_structure(subject).filter(|_| step.fork.kind() == ForkKind::Main) {
+            if let Some(reason) =
+                why_no_structure(subject).filter(|_| step.fork.kind() == ForkKind::Main)
+            {
                 self.coverage.omit(subject, OmittedCheck::Structure, reason);
             }
             let Some((mut summary, outcome)) = observed.map(|it| *it) else { continue };
@@ -284,12 +293,18 @@ impl<'a> Verifier<'a> {
             self.survey.targets.extend(was_replayed.then(row));
             return CheckStatus::Failed;
         }
-        let lacks_records = |fork: &&Arc<Fork>| fork.trust() == Trust::NotVerified(Unverified::ExtensionNotReplayed);
+        let lacks_records = |fork: &&Arc<Fork>| {
+            fork.trust() == Trust::NotVerified(Unverified::ExtensionNotReplayed)
+        };
         let of_forks = self.survey.targets.iter().flat_map(Target::forks).find(lacks_records);
         match self.survey.trust().and(of_forks.map_or(Trust::Exact, |fork| fork.trust())) {
-            Trust::NotVerified(Unverified::NotReplayed) => CheckStatus::of(false, dir.why_not_replayed()),
+            Trust::NotVerified(Unverified::NotReplayed) => {
+                CheckStatus::of(false, dir.why_not_replayed())
+            }
             Trust::NotVerified(reason) => CheckStatus::of(false, Some(reason)),
-            Trust::Exact => CheckStatus::of(false, (!was_replayed).then_some("the copy needs no WAL replay")),
+            Trust::Exact => {
+                CheckStatus::of(false, (!was_replayed).then_some("the copy needs no WAL replay"))
+            }
         }
     }
 }

@@ -21,7 +21,8 @@ fn warnings_have_kinds_and_name_no_flag() {
     let job = Job::new(&input).selection(selection);
     let warnings = job.table().unwrap().warnings;
     use WarningKind::*;
-    let kinds: Vec<_> = warnings.iter().map(|it| it.kind.clone()).filter(|it| *it != IoFallback).collect();
+    let kinds: Vec<_> =
+        warnings.iter().map(|it| it.kind.clone()).filter(|it| *it != IoFallback).collect();
     assert_eq!(kinds, [UnusedMapping, VersionOverruled, NothingSelected, UnusedExclusion]);
     assert_eq!(warnings[..2], *input.warnings());
 
@@ -34,7 +35,8 @@ fn warnings_have_kinds_and_name_no_flag() {
     assert!(matches!(quote, pgscan::Error::BadKey { has_unclosed_quote: true, .. }), "{quote}");
     let query = Query::by_index("orders_pkey".parse().unwrap(), "x"..);
     let bound = job.clone().selection(only("public.orders")).scan(&query).unwrap_err();
-    for text in texts.into_iter().chain([guess.to_string(), quote.to_string(), bound.to_string()]) {
+    let texts = job.table().unwrap().warnings.into_iter().map(|it| it.message);
+    for text in texts.chain([guess.to_string(), quote.to_string(), bound.to_string()]) {
         assert!(!text.contains("--"), "{text}");
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use heapscan::Transactions;
 use pagefile::release::Release;
 use pagefile::{
-    Cluster, Files, Fork, ForkKind,  Oid, PageChecks, Problem, ProblemKind, Problems, Unverified, Warning,
+    Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, ProblemKind, Problems, Unverified,
+    Warning,
 };
 
 use crate::recovery::Replay;
@@ -155,7 +156,9 @@ impl DataDir {
         let partly = &self.replay.partly_replayed;
         let checks = match entry.access_method.as_deref() {
             _ if partly.binary_search_by(|it| it.path.as_path().cmp(path)).is_err() => checks,
-            Some("gin" | "gist" | "spgist" | "brin") => checks.not_verified(Unverified::IndexNotReplayed),
+            Some("gin" | "gist" | "spgist" | "brin") => {
+                checks.not_verified(Unverified::IndexNotReplayed)
+            }
             _ => checks.not_verified(Unverified::ExtensionNotReplayed),
         };
         entry.segments.open(&*self.files, path, kind, checks)
@@ -173,7 +176,7 @@ impl DataDir {
         let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
         match self.cluster.replayed_to {
             Some(_) if is_map => self.checks.not_verified(Unverified::MapNotReplayed),
-_ => self.checks,
+            _ => self.checks,
         }
     }
 

@@ -6,8 +6,6 @@ use std::{env, fmt, io};
 use pagefile::span::{Fault, TemporarySpace, stream_failure};
 use pagefile::{ControlError, Problems, readstream};
 
-
-
 /// The error in opening a data directory. It has the `path` that was given, and the `cause`.
 pub type OpenError = pagefile::OpenError<OpenCause>;
 

@@ -162,9 +162,8 @@ impl OpenOptions {
         if is_packed {
             prefetch_small_files(&*backup.files, &self.scan)?;
         }
-        
-        let replay = ReplayStage { options: self, has_server }
-            .run(&mut backup, &mut cluster)?;
+
+        let replay = ReplayStage { options: self, has_server }.run(&mut backup, &mut cluster)?;
         let verify = self.checksums.unwrap_or(cluster.control.checksums);
         let checks = cluster.page_checks().checksums(verify);
         let dir = DataDir::new(backup, cluster, checks, replay);

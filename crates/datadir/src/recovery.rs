@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-
 use pagefile::{Cluster, ControlFile, Problem, ProblemKind, Warning, WarningKind};
 use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
@@ -84,7 +83,9 @@ impl ReplayStage<'_> {
                 let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
                 *cluster = cluster.clone().after_replay(control, replayed.lsn);
                 backup.files = replayed.files;
-                return Ok(Replay { why_not: None, damage: replayed.early_end.map(|it| problem_at(&place, &it)),
+                return Ok(Replay {
+                    why_not: None,
+                    damage: replayed.early_end.map(|it| problem_at(&place, &it)),
                     partly_replayed: replayed.partly_replayed,
                 });
             }

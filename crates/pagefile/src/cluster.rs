@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::{BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks, Trust, Unverified};
+use crate::{
+    BackupLabel, ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks, Trust, Unverified,
+};
 
 /// A cluster, as it was when its files were copied.
 #[derive(Clone, Debug)]

@@ -92,7 +92,6 @@ impl<'a> FileName<'a> {
     }
 }
 
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -20,7 +20,7 @@ const SMALL_FILE_BYTES: u64 = 64 << 10;
 /// [`Directory`] implements this trait for the file system. The `datadir` crate
 /// also provides the files of archives and backups. For a format of your own, see
 /// [`span`](crate::span).
-pub trait Files:  fmt::Debug + Send + Sync {
+pub trait Files: fmt::Debug + Send + Sync {
     /// Finds a file, and returns its size and the location of its bytes.
     ///
     /// # Errors
@@ -50,7 +50,7 @@ pub trait Files:  fmt::Debug + Send + Sync {
     ///
     /// # Errors
     /// Fails if the archive cannot be read, or if there is no temporary space.
-    
+
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let _ = (paths, options);
         Ok(())
@@ -88,8 +88,6 @@ impl Directory {
         })
     }
 }
-
-
 
 impl Files for Directory {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {

@@ -396,7 +396,9 @@ impl Fork {
             (Some(error), _) => self.problem(block, error).with_kind(ProblemKind::of_io(error)),
             (_, Cause::Rejected(why)) => match (why.downcast_ref(), why.downcast_ref()) {
                 (Some(PageError::MayBeTorn), _) => {
-                    return findings.doubts.push(self.problem(block, why).with_kind(ProblemKind::TornPage));
+                    return findings
+                        .doubts
+                        .push(self.problem(block, why).with_kind(ProblemKind::TornPage));
                 }
                 (Some(error), _) => self.problem(block, why).with_kind(kind_of(error)),
                 (_, Some(LooksTorn(error))) => {

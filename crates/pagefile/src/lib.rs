@@ -41,8 +41,8 @@ pub use crate::label::BackupLabel;
 pub use crate::layout::Layout;
 
 pub use crate::options::{IoReport, ScanOptions};
-pub use crate::page::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE, two_decimals};
 pub use crate::page::{ItemState, LinePointer, Page, PageError, PageHeader};
+pub use crate::page::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE, two_decimals};
 pub use crate::page_source::{PageReader, PageSource};
 pub use crate::position::{Direction, Lsn, Tid};
 pub use crate::problem::{Findings, Problem, ProblemKind, Problems, ReadError};

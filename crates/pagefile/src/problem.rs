@@ -172,7 +172,9 @@ impl Problems {
     }
 
     /// The total number of problems, including those that were not kept.
-    pub fn count(&self) -> u64 { self.tallies[0].count + self.tallies[1].count }
+    pub fn count(&self) -> u64 {
+        self.tallies[0].count + self.tallies[1].count
+    }
 
     /// Whether any problem has this kind, including those that were not kept.
     pub fn has_kind(&self, kind: ProblemKind) -> bool {

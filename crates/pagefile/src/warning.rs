@@ -82,23 +82,22 @@ pub enum WarningKind {
     ForeignBaseline,
     /// Tables that inherit from a selected table were not selected themselves.
     ChildrenNotSelected,
-    }
-
-impl Warning {
-/// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not replayed.
-pub fn of_missing_replay(cluster: &Cluster, why: impl fmt::Display) -> Option<Warning> {
-    let state = cluster.control.state;
-    let what = match state {
-        _ if cluster.is_backup => "is a base backup".to_owned(),
-        ClusterState::ShutDown => return None,
-        state => format!("is \"{state}\""),
-    };
-    let message = format!(
-        "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
-    );
-    Some(Warning::new(WarningKind::NotShutDown, message))
 }
 
+impl Warning {
+    /// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not replayed.
+    pub fn of_missing_replay(cluster: &Cluster, why: impl fmt::Display) -> Option<Warning> {
+        let state = cluster.control.state;
+        let what = match state {
+            _ if cluster.is_backup => "is a base backup".to_owned(),
+            ClusterState::ShutDown => return None,
+            state => format!("is \"{state}\""),
+        };
+        let message = format!(
+            "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
+        );
+        Some(Warning::new(WarningKind::NotShutDown, message))
+    }
 
     /// Creates a warning.
     pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {

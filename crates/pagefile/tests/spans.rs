@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::{convert, fs};
 
 use fastrand::Rng;
+use pagefile::scan_forks;
 use pagefile::span::{Container, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
-use pagefile::{scan_forks};
 
 const BLOCK: usize = 8192;
 /// This is enough for two chunks, and for runs so long that a stream reads them directly from their
@@ -43,8 +43,8 @@ struct Forwards {
 
 impl Container for Forwards {
     fn stored(&self) -> &FileSpan {
-&self.file
-}
+        &self.file
+    }
 
     fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         self.passes.fetch_add(1, Ordering::Relaxed);
@@ -57,11 +57,13 @@ struct Invert(Vec<usize>);
 
 impl Patch for Invert {
     fn apply(&self, offset: u64, bytes: &mut [u8], _: &mut dyn FnMut(u64, io::Error)) {
-assert_eq!((offset as usize % BLOCK, bytes.len() % BLOCK), (0, 0));
+        assert_eq!((offset as usize % BLOCK, bytes.len() % BLOCK), (0, 0));
         for (page, block) in bytes.chunks_mut(BLOCK).zip(offset as usize / BLOCK..) {
             if self.0.contains(&block) && page[12] != 0 {
                 page[MARK].iter_mut().for_each(|byte| *byte = !*byte);
-            } } }
+            }
+        }
+    }
 }
 
 fn local(directory: &Path, name: &str, bytes: &[u8]) -> FileSpan {

@@ -57,12 +57,6 @@ pub(crate) trait Fields {
     fn put_u32(&mut self, at: usize, value: u32) -> Result<()> {
         self.put(at, &value.to_le_bytes())
     }
-
-    /// Clears the bits `clear` of a 16-bit field, and then sets the bits `set`.
-    #[inline]
-    fn change_bits(&mut self, at: usize, clear: u16, set: u16) -> Result<()> {
-        self.put_u16(at, self.u16_at(at)? & !clear | set)
-    }
 }
 
 impl Fields for [u8] {

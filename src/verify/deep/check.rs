@@ -54,9 +54,14 @@ pub(crate) struct DeepStep {
 enum Task {
     SumRows,
     /// An index is summed again if its first check may have visited some entries twice.
-    SumEntries { again: Option<Arc<EntryCheck>> },
+    SumEntries {
+        again: Option<Arc<EntryCheck>>,
+    },
     ListRows(Vec<Range<BlockNumber>>),
-    ListEntries { again: Option<Arc<EntryCheck>>, mismatch: Mismatch },
+    ListEntries {
+        again: Option<Arc<EntryCheck>>,
+        mismatch: Mismatch,
+    },
 }
 
 pub(crate) type DeepFold<'a> = Either<RowCheck<'a>, EntryFold<'a>>;
@@ -88,7 +93,14 @@ impl DeepCheck {
             places.extend(indexes.map(|(number, index)| (index.position, (at, Some(number)))));
         }
         let (transactions, scratch) = (Arc::clone(dir.transactions()), Arc::clone(&plan.scratch));
-        Ok(Self { tables, places, transactions, scratch, rows: Handover::new(), lists: Handover::new() })
+        Ok(Self {
+            tables,
+            places,
+            transactions,
+            scratch,
+            rows: Handover::new(),
+            lists: Handover::new(),
+        })
     }
 
     /// Makes the step of each index wait for that of its table.
@@ -107,7 +119,9 @@ impl DeepCheck {
     pub fn first_step(&self, target: usize) -> Option<DeepStep> {
         Some(match *self.places.get(&target)? {
             (table, None) => DeepStep { table, number: 0, task: Task::SumRows },
-            (table, Some(number)) => DeepStep { table, number, task: Task::SumEntries { again: None } },
+            (table, Some(number)) => {
+                DeepStep { table, number, task: Task::SumEntries { again: None } }
+            }
         })
     }
 
@@ -127,10 +141,12 @@ impl DeepCheck {
         match &step.task {
             Task::SumRows => of_rows(RowSums::new(table, |_| Some(sums()))),
             Task::SumEntries { again } => of_entries(again, sums()),
-            Task::ListRows(blocks) => {
-                of_rows(RowSums::new(table, |it| (it == step.number).then(|| Collector::list(blocks))))
+            Task::ListRows(blocks) => of_rows(RowSums::new(table, |it| {
+                (it == step.number).then(|| Collector::list(blocks))
+            })),
+            Task::ListEntries { again, mismatch } => {
+                of_entries(again, Collector::list(&mismatch.listed))
             }
-            Task::ListEntries { again, mismatch } => of_entries(again, Collector::list(&mismatch.listed)),
         }
     }
 
@@ -159,7 +175,10 @@ impl DeepCheck {
             }
             (Task::ListRows(_), Either::Left(RowCheck(fold))) => {
                 let rows = fold.finish().1.finish().flatten().flat_map(Collector::into_items);
-                self.lists.put(index().position, self.scratch.keep(rows.flat_map(Item::to_bytes).collect()));
+                self.lists.put(
+                    index().position,
+                    self.scratch.keep(rows.flat_map(Item::to_bytes).collect()),
+                );
             }
             (Task::ListEntries { mismatch, .. }, Either::Right(fold)) => {
                 self.rows.take(index().position);
@@ -205,7 +224,10 @@ impl DeepCheck {
             return outcome;
         };
         let step = |target, fork, task| {
-            (Step { target, fork: Arc::clone(fork), after: None }, DeepStep { table: at, number, task })
+            (
+                Step { target, fork: Arc::clone(fork), after: None },
+                DeepStep { table: at, number, task },
+            )
         };
         let ranges = entries.collector.differences(&rows.sums);
         if !entries.has_skipped && entries.dangling.count == 0 && ranges.is_empty() {
@@ -223,8 +245,16 @@ impl DeepCheck {
         if entries.has_skipped {
             coverage.omit(subject, OmittedCheck::IndexEntries, "the index has damaged pages");
         } else if let Some(mismatch) = Mismatch::new(ranges) {
-            outcome.next.push(step(table.position, table_fork, Task::ListRows(mismatch.listed.clone())));
-            outcome.next.push(step(*position, fork, Task::ListEntries { again: used.clone(), mismatch }));
+            outcome.next.push(step(
+                table.position,
+                table_fork,
+                Task::ListRows(mismatch.listed.clone()),
+            ));
+            outcome.next.push(step(
+                *position,
+                fork,
+                Task::ListEntries { again: used.clone(), mismatch },
+            ));
         }
         outcome
     }
@@ -252,7 +282,9 @@ impl Mismatch {
     fn problems(&self, index: &Fork, rows: &[Item], entries: &[Item]) -> Problems {
         let mut problems = Problems::default();
         let mut push = |block: Option<BlockNumber>, message: String| {
-            problems.push(index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact());
+            problems.push(
+                index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact(),
+            );
         };
         let mut entries = entries.iter().peekable();
         let mut next_entry =
@@ -283,9 +315,9 @@ impl Mismatch {
         if problems.is_empty() {
             let message =
                 "the index differed from its table on the first read, but not on the second";
-            problems.push(index.problem(None, message).with_kind(ProblemKind::IndexEntries).if_exact());
+            problems
+                .push(index.problem(None, message).with_kind(ProblemKind::IndexEntries).if_exact());
         }
         problems
     }
 }
-

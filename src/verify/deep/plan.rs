@@ -36,7 +36,13 @@ pub(super) struct IndexPlan {
 }
 
 impl TablePlan {
-    fn new(dir: &DataDir, position: usize, target: &Target, entry: &Entry, coverage: &Coverage) -> Self {
+    fn new(
+        dir: &DataDir,
+        position: usize,
+        target: &Target,
+        entry: &Entry,
+        coverage: &Coverage,
+    ) -> Self {
         let (subject, mut fork) = (target.subject.clone(), target.fork.as_ref().ok().cloned());
         if let Some(reason) = subject.why_not_heap().filter(|_| fork.is_some()) {
             coverage.omit(&subject, OmittedCheck::Tuples, reason);
@@ -67,7 +73,8 @@ pub(super) fn plan_tables(
     coverage: &Coverage,
 ) -> Result<Vec<TablePlan>, Error> {
     let (mut tables, mut by_path) = (Vec::new(), HashMap::<PathBuf, usize>::new());
-    let entries = targets.iter().enumerate().filter_map(|(at, it)| Some((at, it.subject.entry()?.clone())));
+    let entries =
+        targets.iter().enumerate().filter_map(|(at, it)| Some((at, it.subject.entry()?.clone())));
     let entries: Vec<_> = entries.collect();
     for (position, entry) in entries.iter().filter(|(_, entry)| entry.kind.is_table()) {
         by_path.extend(entry.path.clone().map(|path| (path, tables.len())));
@@ -79,7 +86,8 @@ pub(super) fn plan_tables(
         let subject = targets[position].subject.clone();
         // An index that is left out here is reported as skipped, as damaged, or as an omission of
         // the structure check.
-        let (Some(index), Some(method), Ok(fork)) = (&entry.index, subject.index_method(), targets[position].fork.clone())
+        let (Some(index), Some(method), Ok(fork)) =
+            (&entry.index, subject.index_method(), targets[position].fork.clone())
         else {
             continue;
         };
@@ -98,7 +106,9 @@ pub(super) fn plan_tables(
         });
         let (owner, mut descriptor) = (&mut tables[at], index.descriptor.clone());
         // Damage in the catalogs that this reads is reported in the rows of those catalogs.
-        if let (Some(database), AccessMethod::Btree) = (entry.database.as_ref().or(any_database.as_ref()), method) {
+        if let (Some(database), AccessMethod::Btree) =
+            (entry.database.as_ref().or(any_database.as_ref()), method)
+        {
             dir.resolve_orders(database, &mut descriptor, &plan.scan)?;
         }
         let keys = match targets[owner.position].fork {
@@ -114,7 +124,10 @@ pub(super) fn plan_tables(
             coverage.omit(&subject, OmittedCheck::KeyValues, reason);
         }
         if let Some(check) = EntryCheck::new(method, &descriptor, &plan.scratch) {
-            check.unknown_order().into_iter().for_each(|why| coverage.omit(&subject, OmittedCheck::KeyOrder, why));
+            check
+                .unknown_order()
+                .into_iter()
+                .for_each(|why| coverage.omit(&subject, OmittedCheck::KeyOrder, why));
             owner.indexes.push(IndexPlan { position, subject, fork, keys, check });
         }
     }

@@ -171,9 +171,9 @@ impl RowVisitor for RowSums<'_> {
 pub(crate) struct RowCheck<'a>(pub(super) RowFold<RowSums<'a>>);
 
 pub(crate) struct TableProblem {
-block: BlockNumber,
-error: RowError,
-needs_exact_copy: bool,
+    block: BlockNumber,
+    error: RowError,
+    needs_exact_copy: bool,
 }
 
 impl fmt::Display for TableProblem {
@@ -192,11 +192,12 @@ impl Fold for RowCheck<'_> {
     #[inline]
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), TableProblem> {
         self.0.add(block, page).map_err(|error| {
-// Without the facts from other files, the rules judge only the page itself.
-let is_valid_alone = || TupleRules::default().check_headers(page).is_ok();
-let needs_exact_copy = error.depends_on_transactions() || (matches!(error, RowError::Tuple(..)) && is_valid_alone());
-TableProblem { block, error, needs_exact_copy }
-})
+            // Without the facts from other files, the rules judge only the page itself.
+            let is_valid_alone = || TupleRules::default().check_headers(page).is_ok();
+            let needs_exact_copy = error.depends_on_transactions()
+                || (matches!(error, RowError::Tuple(..)) && is_valid_alone());
+            TableProblem { block, error, needs_exact_copy }
+        })
     }
 
     fn skip(&mut self, block: BlockNumber) {
@@ -209,11 +210,11 @@ TableProblem { block, error, needs_exact_copy }
 
     fn problem_kind(problem: &TableProblem) -> ProblemKind {
         problem.error.kind()
-}
+    }
 
-fn needs_exact_copy(problem: &TableProblem) -> bool {
-problem.needs_exact_copy
-}
+    fn needs_exact_copy(problem: &TableProblem) -> bool {
+        problem.needs_exact_copy
+    }
 }
 
 /// The index entries that point to no row. `VACUUM` removes an entry before it frees the line
@@ -239,7 +240,9 @@ impl DanglingEntries {
     pub fn problems(&self, index: &Fork, table_blocks: BlockNumber) -> Problems {
         let mut problems = Problems::default();
         let mut push = |block, message: String| {
-            problems.push(index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact());
+            problems.push(
+                index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact(),
+            );
         };
         for (Tid { block, offset }, row) in &self.first {
             let cause = match row.block < table_blocks {
@@ -279,7 +282,8 @@ impl<'a> EntryFold<'a> {
         rows: Option<RowLookup>,
         collector: Collector,
     ) -> Self {
-        let sums = EntrySums { collector, dangling: DanglingEntries::default(), has_skipped: false };
+        let sums =
+            EntrySums { collector, dangling: DanglingEntries::default(), has_skipped: false };
         Self { check, keys, rows, sums }
     }
 }

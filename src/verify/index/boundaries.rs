@@ -119,7 +119,7 @@ impl Boundaries {
                 item,
             })
         };
-        if node.left_sibling().is_some()  {
+        if node.left_sibling().is_some() {
             let lowest = match node.data_items().next() {
                 Some(number) => {
                     let entry = node.entry(number)?;
@@ -136,7 +136,7 @@ impl Boundaries {
             lowest.into_iter().for_each(|key| self.compare_or_store(rules, block, key));
         }
         if let Some((right, key)) = node.right_sibling().zip(high_key(None)) {
-self.compare_or_store(rules, right, key);
+            self.compare_or_store(rules, right, key);
         }
         Ok(())
     }
@@ -181,7 +181,8 @@ self.compare_or_store(rules, right, key);
 
     fn write_run(&mut self) {
         let mut bytes = Vec::with_capacity(mem::take(&mut self.waiting_bytes));
-        let keys = mem::take(&mut self.waiting).into_iter().sorted_unstable_by_key(|(right, _)| *right);
+        let keys =
+            mem::take(&mut self.waiting).into_iter().sorted_unstable_by_key(|(right, _)| *right);
         keys.for_each(|(right, key)| key.write(right, &mut bytes));
         self.runs.push(self.scratch.spill(&bytes));
     }

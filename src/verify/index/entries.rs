@@ -153,8 +153,8 @@ impl EntryCheck {
             MethodCheck::Btree { rules, version, boundaries } => {
                 orders_ties = version.is_some_and(|version| version >= HEAP_KEY_SPACE_VERSION);
                 problems.extend(boundaries.finish(&rules));
-}
-MethodCheck::Hash { known: Some(_), .. } => problems.clear(),
+            }
+            MethodCheck::Hash { known: Some(_), .. } => problems.clear(),
             MethodCheck::Hash { seen, known: None } if seen.any_unfinished => {
                 let method =
                     MethodCheck::Hash { seen: Splits::default(), known: Some(Arc::new(seen)) };
@@ -170,14 +170,14 @@ MethodCheck::Hash { known: Some(_), .. } => problems.clear(),
             let is_certain =
                 found.kind != OrderProblemKind::BelowLeftSibling && fork.verifies_checksums();
             let problem = fork.problem(found.place.block, found).with_kind(ProblemKind::KeyOrder);
-if is_certain {
-findings.problems.push(problem);
-} else if fork.trust().is_exact() {
-findings.problems.push(problem.if_exact());
-} else {
-outcome.is_not_verified = true;
-}
-}
-outcome
+            if is_certain {
+                findings.problems.push(problem);
+            } else if fork.trust().is_exact() {
+                findings.problems.push(problem.if_exact());
+            } else {
+                outcome.is_not_verified = true;
+            }
+        }
+        outcome
     }
 }

@@ -20,7 +20,6 @@ mod structure;
 #[cfg(test)]
 mod tests;
 
-
 pub use self::entries::EntryCheck;
 pub use self::evidence::{Datum, hash};
 pub use self::structure::{StructureCheck, StructureOutcome, StructureSearch};

@@ -79,7 +79,9 @@ impl StructureCheck {
             Links::HighestLink(referred, from) if referred >= block_count => {
                 Err(Inconsistency::ReferencePastEnd { from, referred, block_count })
             }
-            Links::HighestLink(highest, _) if zero_pages.first().is_some_and(|it| it.start <= highest) => {
+            Links::HighestLink(highest, _)
+                if zero_pages.first().is_some_and(|it| it.start <= highest) =>
+            {
                 let (method, zero_pages) = (self.method, zero_pages.into());
                 suspect(Graph::ZeroPages { method, zero_pages, links: Vec::new() })
             }

@@ -100,8 +100,7 @@ fn keys_of_every_btree_version_are_in_order() {
         [(16, "version2"), (16, "version3"), (12, "duplicates"), (18, "duplicates")]
     {
         let ((fork, bytes), mut findings) = (open(major, name), Findings::default());
-        let check =
-            EntryCheck::new(AccessMethod::Btree, &int4_index(), &Scratch::new(1 << 20));
+        let check = EntryCheck::new(AccessMethod::Btree, &int4_index(), &Scratch::new(1 << 20));
         check_order(&check.unwrap(), &fork, &bytes, &mut findings);
         assert_eq!(findings, Findings::default(), "{name} of {major}");
     }

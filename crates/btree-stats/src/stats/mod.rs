@@ -154,9 +154,9 @@ impl IndexFold {
                 _ => true,
             };
             match may_be_unwritten {
-true => findings.push(error.in_fork(fork), fork.trust()),
-false => findings.problems.push(error.in_fork(fork)),
-}
+                true => findings.push(error.in_fork(fork), fork.trust()),
+                false => findings.problems.push(error.in_fork(fork)),
+            }
             self.figures().ok().filter(|_| findings.problems.is_empty())
         })?;
         let sign = match &self.method {

@@ -11,8 +11,8 @@ use super::by_key::ByKey;
 use super::options;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::paths::RelationPaths;
-use crate::segments::Listing;
 use crate::rows::CatalogReader;
+use crate::segments::Listing;
 use crate::{Entry, Index, Kind, Quoted};
 
 /// The maximum depth of partitioning. It is far above any real depth, and keeps the recursion

@@ -20,7 +20,7 @@ use pagefile::{Findings, ProblemKind, ScanOptions};
 use self::by_key::ByKey;
 use self::link::{DecodedName, Unlinked};
 use self::parse::RowParser;
-pub(crate) use self::paths::CATALOGS;
+
 use self::paths::RelationPaths;
 use self::schema::{CatalogRow, Schema};
 use crate::database::{Locale, SharedCatalogs};

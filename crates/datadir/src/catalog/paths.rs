@@ -97,7 +97,7 @@ impl SharedCatalogs {
 
 /// Every catalog that this crate reads. A catalog that is missing from this list would cost an
 /// extra pass over the archive for each database.
-pub(crate) const CATALOGS: &[Oid] = &{
+const CATALOGS: &[Oid] = &{
     let (mut oids, mut next) = ([0; catalogs::ALL.len()], 0);
     while next < oids.len() {
         oids[next] = catalogs::ALL[next].oid;

@@ -82,10 +82,10 @@ fn stamp(path: &Path) -> Option<Stamp> {
 
 impl Container for Packed {
     fn stored(&self) -> &FileSpan {
-&self.file
-}
+        &self.file
+    }
 
-fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         if stamp(&self.path) != self.stamp {
             return Err(io::Error::other("the archive has changed since it was opened"));
         }

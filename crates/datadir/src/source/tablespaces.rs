@@ -17,9 +17,7 @@ use std::{fs, io};
 
 use pagefile::release::Release;
 use pagefile::span::Fault;
-use pagefile::{
-    Directory, FileSpan, Files, Oid, ProblemKind, ScanOptions, Warning, WarningKind,
-};
+use pagefile::{Directory, FileSpan, Files, Oid, ProblemKind, ScanOptions, Warning, WarningKind};
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;

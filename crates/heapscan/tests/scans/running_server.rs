@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::pages::{Item, LIVE, TableFile, page, tid};
 use pagefile::{Trust, Unverified};
 
-const RUNNING: Trust = Trust::NotVerified(Unverified::NotReplayed);
+const UNREPLAYED: Trust = Trust::NotVerified(Unverified::NotReplayed);
 const PER_SEGMENT: u32 = 1 << 20;
 /// Of every four transactions in a segment, the first is in progress, the second has committed, and
 /// the other two have aborted.
@@ -42,7 +42,7 @@ impl ClusterCopy {
             fs::write(path, vec![STATUSES; PER_SEGMENT as usize / 4]).unwrap();
         }
         let mut cluster = Cluster::read(&Directory::new(testkit::fixtures::directory(18))).unwrap();
-        (cluster.trust, cluster.control.state) = (RUNNING, ClusterState::InProduction);
+        (cluster.trust, cluster.control.state) = (UNREPLAYED, ClusterState::InProduction);
         cluster.control.recovery.oldest_xid = oldest * PER_SEGMENT;
         cluster.control.next_xid = next * PER_SEGMENT;
         Self { root, cluster }
@@ -92,7 +92,7 @@ fn a_transaction_in_progress_is_unknown_unless_the_server_was_shut_down() {
         (with(COMMITTED, RUNNING, XMAX_LOCK_ONLY), Live, Some(Live)),
         (with(COMMITTED, 500_000, XMAX_IS_MULTI), DeletionUnknown, None),
     ] {
-        for (trust, expected) in [(RUNNING, Some(if_running)), (Trust::Exact, if_shut_down)] {
+        for (trust, expected) in [(UNREPLAYED, Some(if_running)), (Trust::Exact, if_shut_down)] {
             copy.cluster.trust = trust;
             assert_eq!(verdict(copy.transactions(), item), expected, "{item:?}, {trust:?}");
         }

@@ -98,7 +98,9 @@ impl<F: Fold> Folded<F> {
         let problem = fork.problem(block, error).with_kind(F::problem_kind(error));
         if looks_torn && fork.checks().may_be_torn(page) {
             let message = format!("{error}; {}", PageError::MayBeTorn);
-            self.findings.doubts.push(fork.problem(block, message).with_kind(ProblemKind::TornPage));
+            self.findings
+                .doubts
+                .push(fork.problem(block, message).with_kind(ProblemKind::TornPage));
         } else if F::needs_exact_copy(error) || (looks_torn && fork.checks().wal_end.is_some()) {
             self.findings.push(problem, fork.trust());
         } else {
@@ -110,7 +112,9 @@ impl<F: Fold> Folded<F> {
         let before = self.findings.problems.count();
         fork.record_cause(block, cause, &mut self.findings);
         let is_damage = self.findings.problems.count() > before;
-        self.unreadable += u32::from(is_damage && matches!(cause, Cause::Rejected(_)) && io_error_of(cause).is_none());
+        self.unreadable += u32::from(
+            is_damage && matches!(cause, Cause::Rejected(_)) && io_error_of(cause).is_none(),
+        );
         self.fold.skip(block);
     }
 

@@ -65,7 +65,7 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
         forks: &'a [Arc<Fork>],
         new_fold: &'a (dyn Fn(usize) -> F + Sync),
         finish: &'a (dyn Fn(usize, Folded<F>) -> R + Sync),
-    should_stop: &'a (dyn Fn() -> bool + Sync),
+        should_stop: &'a (dyn Fn() -> bool + Sync),
     ) -> Self {
         let results = Mutex::new(forks.iter().map(|_| None).collect());
         Self { forks, new_fold, finish, should_stop, unfinished: Mutex::default(), results }
@@ -85,9 +85,9 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
             if let Some(whole) = whole {
                 let result = self.conclude(at, whole);
                 lock(&self.results)[at] = Some(result);
-}
-}
-if (self.should_stop)() { Err(Error::Cancelled) } else { Ok(()) }
+            }
+        }
+        if (self.should_stop)() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// Adds a chunk. If it was the last one missing, returns the fold of the whole fork.

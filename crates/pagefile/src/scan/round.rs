@@ -56,7 +56,9 @@ impl Chunk {
             let readers = position - same.len()..position;
             let (end, segment_blocks) = (same[0].block_count(), same[0].layout().segment_blocks());
             let from = move |first: BlockNumber| {
-                first..first + CHUNK_BLOCKS.min(segment_blocks - first % segment_blocks).min(end - first)
+                first
+                    ..first
+                        + CHUNK_BLOCKS.min(segment_blocks - first % segment_blocks).min(end - first)
             };
             iter::successors(Some(from(0)), move |last| (last.end < end).then(|| from(last.end)))
                 .map(move |blocks| Self { readers: readers.clone(), blocks, copy: None })
@@ -179,14 +181,16 @@ impl<'a> Round<'a> {
         let block_size = forks.first().map_or(Layout::default(), |it| it.layout()).block_size();
         assert!(forks.iter().all(|fork| fork.block_size() == block_size), "block sizes differ");
         let length = |item: &Range<usize>| chunks[item.start].fork(forks).block_count();
-        let (mut long, mut short): (Vec<_>, Vec<_>) = items(&chunks, forks, options.segments_in_order)
-            .partition(|item| length(item) > SHORT_FORK_BLOCKS);
+        let (mut long, mut short): (Vec<_>, Vec<_>) =
+            items(&chunks, forks, options.segments_in_order)
+                .partition(|item| length(item) > SHORT_FORK_BLOCKS);
         long.sort_by_key(|item| Reverse(length(item)));
         for items in [&mut long, &mut short] {
             sort_archive_members(items, |item| {
                 let chunk = &chunks[item.start];
                 let (span, bytes) = chunk.place(forks);
-                let (file, offset) = chunk.copied().map_or(span.stored_at(bytes.start), |it| it.stored_at(0))?;
+                let (file, offset) =
+                    chunk.copied().map_or(span.stored_at(bytes.start), |it| it.stored_at(0))?;
                 (offset != bytes.start).then_some((file, offset))
             });
         }
@@ -211,9 +215,8 @@ impl<'a> Round<'a> {
         let threads = affordable.min(useful).clamp(1, max_threads);
 
         // A remote backend's latency is hidden only if there is memory for all its reads in flight.
-        let remote = chunks
-            .iter()
-            .filter_map(|it| it.copied().unwrap_or(it.place(forks).0).remote_reads());
+        let remote =
+            chunks.iter().filter_map(|it| it.copied().unwrap_or(it.place(forks).0).remote_reads());
         let remote_bytes = remote.max().map_or(0, |(size, depth)| size * depth.max(4) as usize);
         let stream_bytes = options.memory_limit.max(remote_bytes) / threads;
         let stored_bytes: u64 = sweeps.iter().map(|it| it.stored.size()).sum();
@@ -329,7 +332,8 @@ fn items(
     by_segment: bool,
 ) -> impl Iterator<Item = Range<usize>> {
     let are_together = move |last: &Chunk, next: &Chunk| {
-        let begins_segment = next.blocks.start.is_multiple_of(next.fork(forks).layout().segment_blocks());
+        let begins_segment =
+            next.blocks.start.is_multiple_of(next.fork(forks).layout().segment_blocks());
         by_segment && last.readers == next.readers && !begins_segment
     };
     chunks.chunk_by(are_together).scan(0, |end, group| {
@@ -337,4 +341,3 @@ fn items(
         Some(*end - group.len()..*end)
     })
 }
-

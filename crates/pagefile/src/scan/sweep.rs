@@ -166,10 +166,13 @@ impl<F: Fold, R> Folder<'_, F, R> {
                 Some(cell) => {
                     if let Ok(pages) = pages {
                         let written = self.round.spool.append_to(&mut self.copy, pages);
-                        written.map_err(|it| stream_failure(it).unwrap_or_else(|it| Error::Source(it.into())))?;
+                        written.map_err(|it| {
+                            stream_failure(it).unwrap_or_else(|it| Error::Source(it.into()))
+                        })?;
                     }
                     // Without a whole copy, the second round reads the chunk and meets its damage.
-                    let (copy, (_, bytes)) = (is_last.then(|| mem::take(&mut self.copy)), chunk.place(self.round.forks));
+                    let (copy, (_, bytes)) =
+                        (is_last.then(|| mem::take(&mut self.copy)), chunk.place(self.round.forks));
                     if let Some(copy) = copy.filter(|it| it.size() == bytes.end - bytes.start) {
                         cell.get_or_init(|| copy.finish());
                     }

@@ -70,8 +70,9 @@ impl<F: Fold, R> Worker<'_, F, R> {
 
     fn take_work(&self) -> Result<(), Error> {
         let Round { sweeps, long, short, streams: [sequential, scattered], .. } = self.round;
-        let watched_in =
-            |container| self.watched.lock().unwrap_or_else(PoisonError::into_inner).remove(&container);
+        let watched_in = |container| {
+            self.watched.lock().unwrap_or_else(PoisonError::into_inner).remove(&container)
+        };
         while let Some(sweep) = sweeps.take() {
             sweep.read(|chunks| sweep::fold(chunks, self.round, self.merger, watched_in))?;
         }
@@ -179,7 +180,8 @@ impl Storage for ForkSet {
     }
 
     fn locate(&self, block: BlockId, caching: Caching) -> Result<Extent, Cause> {
-        let (copies, at, block_size) = (&self.forks.copies, block.file.0 as usize, self.block_size());
+        let (copies, at, block_size) =
+            (&self.forks.copies, block.file.0 as usize, self.block_size());
         let before = &copies[..copies.partition_point(|(key, _)| *key <= (at, block.number))];
         if let Some(&((fork, first), ref copy)) = before.last()
             && let blocks = (first..first + (copy.size() / block_size as u64) as BlockNumber)

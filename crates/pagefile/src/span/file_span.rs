@@ -157,7 +157,7 @@ pub(super) struct Spliced {
     /// The runs are sorted and do not overlap.
     pub runs: Vec<Run>,
     pub patch: Option<Patched>,
-    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Run {
@@ -279,7 +279,9 @@ impl FileSpan {
     /// Returns whether dropping the span would free memory or temporary space.
     pub fn is_temporary(&self) -> bool {
         match &self.holder {
-            Holder::Local(file) => matches!(file, LocalFile::Unnamed(file) if Arc::strong_count(file) == 1),
+            Holder::Local(file) => {
+                matches!(file, LocalFile::Unnamed(file) if Arc::strong_count(file) == 1)
+            }
             Holder::Remote(remote) => remote.is_memory,
             Holder::Packed(_) => false,
             Holder::Spliced(spliced) => spliced.sources.iter().any(Self::is_temporary),
@@ -319,7 +321,9 @@ impl FileSpan {
     pub(crate) fn remote_reads(&self) -> Option<(usize, u32)> {
         match &self.holder {
             Holder::Local(_) | Holder::Packed(_) => None,
-            Holder::Remote(remote) => (remote.depth() > 1).then(|| (remote.read_size(), remote.depth())),
+            Holder::Remote(remote) => {
+                (remote.depth() > 1).then(|| (remote.read_size(), remote.depth()))
+            }
             Holder::Spliced(spliced) => spliced.sources.iter().filter_map(Self::remote_reads).max(),
         }
     }

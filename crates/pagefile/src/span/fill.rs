@@ -72,7 +72,8 @@ impl Spliced {
         let block_size = patch.block_size() as u64;
         let whole = start - start % block_size..end.next_multiple_of(block_size);
         if whole == (start..end) {
-            return patch.apply(start, bytes, &mut |at, error| reject((at - start) as usize, error));
+            return patch
+                .apply(start, bytes, &mut |at, error| reject((at - start) as usize, error));
         }
         // A patch needs whole blocks, so these are read again.
         let mut blocks = vec![0; (whole.end - whole.start) as usize];
@@ -124,7 +125,9 @@ impl Filler {
                 let file = retry_if_busy(|| self.open(file))?;
                 read_all(bytes, offset, |bytes, at| retry_if_busy(|| file.read_at(bytes, at)))
             }
-            Holder::Remote(remote) => read_all(bytes, offset, |bytes, at| remote.read_at(bytes, at)),
+            Holder::Remote(remote) => {
+                read_all(bytes, offset, |bytes, at| remote.read_at(bytes, at))
+            }
             Holder::Packed(container) => {
                 self.pass(container, offset).read_exact_at(bytes, offset)?;
                 span.tell_observer(start, bytes);
@@ -174,7 +177,7 @@ impl Filler {
     fn pass(&mut self, container: &Arc<dyn Container>, offset: u64) -> &mut Pass {
         let known = self.passes.iter().position(|pass| Arc::ptr_eq(&pass.container, container));
         let usable = known.map(|at| self.passes.remove(at)).filter(|pass| pass.can_reach(offset));
-        
+
         if self.passes.len() == MAX_OPEN {
             self.passes.remove(0);
         }

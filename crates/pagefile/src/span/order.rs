@@ -11,7 +11,6 @@ use super::fill::Filler;
 use super::remote::Download;
 use crate::{ScanOptions, parallel};
 
-
 /// Small neighbours are read together up to this size. Each thread has one such range in memory.
 const MAX_SWEEP_BYTES: u64 = 4 << 20;
 /// Downloading a gap of this size takes far less time than a second request, and adds few bytes.
@@ -82,7 +81,8 @@ pub(crate) fn in_stored_order<T>(items: impl IntoIterator<Item = (T, FileSpan)>)
     for (position, item, stored, _) in items {
         let previous = last.as_ref().filter(|it| it.object == position.object);
         let container = |it: &Position| it.packed.map(|(address, _)| address);
-        let is_same = previous.and_then(container).is_some_and(|it| Some(it) == container(&position));
+        let is_same =
+            previous.and_then(container).is_some_and(|it| Some(it) == container(&position));
         match sweeps.last_mut().filter(|_| previous.is_some()) {
             Some(sweep) if is_same => sweep.items.push(item),
             Some(sweep) if sweep.can_reach(stored.offset..stored.offset + stored.size) => {

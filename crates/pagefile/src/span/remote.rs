@@ -36,7 +36,8 @@ impl Remote {
 
 impl Backend for Remote {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let holds = |it: &Arc<Download>| (it.start..it.start + it.bytes.len() as u64).contains(&offset);
+        let holds =
+            |it: &Arc<Download>| (it.start..it.start + it.bytes.len() as u64).contains(&offset);
         let download = self.downloads().iter().filter_map(Weak::upgrade).find(holds);
         match download {
             Some(it) => (&it.bytes[(offset - it.start) as usize..]).read(buffer),

@@ -199,7 +199,9 @@ fn open_stream(
         }
         None => stream,
     };
-    stream.open(Blocks { span: span.clone(), count, open: OpenFiles::default() }, 0..count).map_err(into_io)
+    stream
+        .open(Blocks { span: span.clone(), count, open: OpenFiles::default() }, 0..count)
+        .map_err(into_io)
 }
 
 fn into_io(error: Error) -> io::Error {
@@ -264,7 +266,9 @@ impl fmt::Debug for SpanReader {
 
 /// The whole blocks of a span.
 struct Blocks {
-    span: FileSpan, count: BlockNumber, open: OpenFiles,
+    span: FileSpan,
+    count: BlockNumber,
+    open: OpenFiles,
 }
 
 impl Storage for Blocks {

@@ -125,20 +125,20 @@ impl Patch for FilePatch {
         let mut state = vec![PageState::Copied; blocks.len()];
         let mut filler = Filler::new(ScanOptions::new());
         let replayed = self.history.layers.iter().try_for_each(|layer| {
-self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, edit| {
+            self.redo.store.visit(layer.id, overlap(&layer.blocks, &blocks), |block, edit| {
                 let index = (block - first) as usize;
                 let page = &mut bytes[index * block_size..][..block_size];
                 let edit = PageEdit::decode(block, edit).map_err(io::Error::other)?;
                 state[index] = self.step(&edit, block, page, state[index], &mut filler)?;
                 Ok(())
             })
-});
-for ((block, page), state) in blocks.zip(bytes.chunks_mut(block_size)).zip(state) {
-let outcome = replayed.as_ref().map_err(span::copy_error);
-if let Err(error) = outcome.and_then(|()| self.finish(block, page, state)) {
-reject(offset + u64::from(block - first) * block_size as u64, error);
-}
-}
+        });
+        for ((block, page), state) in blocks.zip(bytes.chunks_mut(block_size)).zip(state) {
+            let outcome = replayed.as_ref().map_err(span::copy_error);
+            if let Err(error) = outcome.and_then(|()| self.finish(block, page, state)) {
+                reject(offset + u64::from(block - first) * block_size as u64, error);
+            }
+        }
     }
 }
 

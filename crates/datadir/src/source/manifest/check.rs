@@ -11,7 +11,6 @@ use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions};
 
 use super::files::{DigestState, HashedRange, ManifestFiles, ManifestState};
 
-
 /// Limits the search for unlisted files, because symbolic links can form a loop.
 const MAX_DEPTH: usize = 8;
 /// The maximum number of unlisted files that are reported for one check.
@@ -110,7 +109,8 @@ impl FileCheck<'_> {
     pub fn packed_files(&self, only: Option<&dyn Fn(&Path) -> bool>) -> Vec<FileSpan> {
         let files = self.manifests.usable().flat_map(|listed| {
             let paths = (0..listed.digests.list.len()).map(|at| listed.digests.list.get(at).path);
-            let wanted = paths.filter(move |path| only.is_none_or(|only| only(&logical_path(path))));
+            let wanted =
+                paths.filter(move |path| only.is_none_or(|only| only(&logical_path(path))));
             wanted.filter_map(|path| listed.find(path).ok())
         });
         files.filter(FileSpan::is_packed).collect()
@@ -191,7 +191,8 @@ fn check(
     }
     let outcomes = read_in_stored_order(found, options, |&(at, ref file), filler| {
         let seen = pieces.lock().unwrap_or_else(PoisonError::into_inner).remove(&at);
-        check_file(listed, at, file, seen.unwrap_or_default(), filler, options).map_err(|it| (at, it))
+        check_file(listed, at, file, seen.unwrap_or_default(), filler, options)
+            .map_err(|it| (at, it))
     });
     for (at, error) in outcomes.into_iter().filter_map(Result::err) {
         failures.insert(at, stream_failure(error).map_or_else(Ok, Err)?);
@@ -214,12 +215,11 @@ fn check(
 fn check_file(
     listed: &ManifestFiles,
     at: usize,
-file: &FileSpan,
-mut seen: Vec<HashedRange>,
+    file: &FileSpan,
+    mut seen: Vec<HashedRange>,
     filler: &mut Filler,
     options: &ScanOptions,
 ) -> io::Result<()> {
-    
     let Some((algorithm, expected)) = listed.digests.list.get(at).checksum else { return Ok(()) };
     seen.sort_unstable_by_key(|piece| (piece.start, std::cmp::Reverse(piece.end)));
     let (mut hasher, mut position) = (algorithm.start(), 0);

@@ -17,7 +17,6 @@ use crate::options::OpenOptions;
 use crate::source::compression::Compression;
 use crate::source::packing::Packing;
 
-
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
 /// zstd could describe enough members to exhaust the memory.
 const MAX_TREE_BYTES: usize = 1 << 30;

@@ -17,7 +17,6 @@ use crate::options::{OpenOptions, WalReplay};
 use crate::source::packing::Packing;
 use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, is_wal};
 
-
 /// The files, other than catalogs, that are read before any relation.
 const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use pagefile::span::{Container, Fault, SpanReader, Splice};
 use pagefile::readstream::Backend;
+use pagefile::span::{Container, Fault, SpanReader, Splice};
 use pagefile::span::{Filler, Spool, copy_error, read_in_stored_order};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
@@ -21,7 +21,7 @@ use crate::error::is_about_contents;
 use crate::source::compression::Compression;
 
 use crate::source::packing::{Cipher, Packing};
-use crate::source::paths::{distinct, is_url};
+use crate::source::paths::distinct;
 
 use crate::source::store::Store;
 
@@ -139,7 +139,10 @@ impl BackupFiles {
             FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
-let copy = FileSpan::remote(Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() }), size);
+        let copy = FileSpan::remote(
+            Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() }),
+            size,
+        );
         Ok(self.copies().entry(file).or_insert(copy).clone())
     }
 }
@@ -242,10 +245,10 @@ impl PackedFile {
 
 impl Container for PackedFile {
     fn stored(&self) -> &FileSpan {
-&self.stored
-}
+        &self.stored
+    }
 
-fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
         let place = &self.set.manifest.places[self.file];
         if let Some(blocks) = place.blocks {
             return Ok(Box::new(BlockReader::open(self, blocks, options)?));
