@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datadir::Entry;
 
-use super::advice::{Action, Advice};
 use crate::report::is_control;
 
 /// An SQL statement that a report advises. It is displayed as its text.
@@ -69,51 +68,9 @@ impl Statement {
     }
 }
 
-/// Adds the statements that carry out `advice`.
-pub(super) fn add_to(advice: &mut Advice, entry: &Arc<Entry>) {
-    use StatementKind as Kind;
-    let mut add =
-        |kind, command, entry| advice.statements.push(Statement::new(kind, command, entry));
-    let table = entry.toast_of().or(entry.table());
-    if let Some(table) = table.filter(|_| advice.action == Action::VacuumFirst) {
-        // Without this option, VACUUM skips the indexes if the table's `vacuum_index_cleanup` is
-        // off or if there are few dead rows.
-        add(Kind::Vacuum, "VACUUM (INDEX_CLEANUP ON)", table);
-    }
-    if let Some(index) = advice.index.as_ref().filter(|index| index.is_worthwhile) {
-        if let Some(table) = table.filter(|_| index.needs_analyze) {
-            add(Kind::Analyze, "ANALYZE", table);
-        }
-        match entry.toast_of() {
-            _ if needs_blocking_rebuild(entry) => {
-                add(Kind::ReindexBlocking, "REINDEX INDEX", entry)
-            }
-            Some(_) => add(Kind::ReindexToast, "REINDEX INDEX CONCURRENTLY", entry),
-            None => add(Kind::Reindex, "REINDEX INDEX CONCURRENTLY", entry),
-        }
-    }
-    if entry.index.as_ref().is_some_and(|index| !index.valid) {
-        add(Kind::DropInvalid, "-- DROP INDEX CONCURRENTLY", entry);
-    } else if advice.duplicate_of.is_some() {
-        // A partitioned index cannot be dropped concurrently.
-        let command =
-            if entry.parent.is_some() { "-- DROP INDEX" } else { "-- DROP INDEX CONCURRENTLY" };
-        add(Kind::DropRedundant, command, root_index(entry));
-    }
-    if let Some(estimate) =
-        advice.rewrite.as_mut().filter(|estimate| estimate.recommended_bytes > 0)
-    {
-        estimate.statement = Some(Statement::new(Kind::Rewrite, "VACUUM FULL", entry));
-    }
-}
-
 /// Returns the topmost partitioned index above `entry`, or `entry` itself if it is not a partition.
 pub(super) fn root_index(entry: &Arc<Entry>) -> &Arc<Entry> {
     entry.ancestors().last().unwrap_or(entry)
-}
-
-fn needs_blocking_rebuild(index: &Entry) -> bool {
-    index.index.as_ref().is_some_and(|it| it.exclusion) || is_catalog(index)
 }
 
 /// Returns whether the relation is a catalog or an index of one. Open sessions depend on the OIDs

@@ -194,7 +194,7 @@ impl<'a> Verifier<'a> {
                     self.coverage.inconclusive(subject, OmittedCheck::Structure);
                 }
                 Some(StructureOutcome::NeedsSecondPass(search)) => {
-                    follow_ups.push((step.clone(), Either::Left(search)));
+                    follow_ups.push((Step { after: None, ..step.clone() }, Either::Left(search)));
                 }
                 _ => {}
             }

@@ -118,3 +118,35 @@ fn the_library_writes_the_json_of_the_command() {
         report.write_json_with_checks(&verification, out)
     });
 }
+
+/// Counts pages.
+struct Pages(u64);
+
+impl pagefile::Fold for Pages {
+    type Error = std::convert::Infallible;
+
+    fn add(&mut self, _: u32, _: pagefile::Page<'_>) -> Result<(), Self::Error> {
+        self.0 += 1;
+        Ok(())
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.0 += next.0;
+    }
+}
+
+#[test]
+fn a_fold_of_ones_own_sees_every_page_of_every_fork_in_an_archive() {
+    let (copy, _) = cluster_fixtures::unpack(18);
+    let input = Input::open(cluster_fixtures::archive(18)).unwrap();
+    let report = Job::new(&input).fold(|_, _| Pages(0)).unwrap();
+    let mut kinds = std::collections::BTreeSet::new();
+    for row in &report.rows {
+        for (kind, Pages(count)) in row.figures.iter().flatten() {
+            let file = kind.path(&copy.path.join(row.subject.path().unwrap()));
+            assert_eq!(count * 8192, file.metadata().unwrap().len(), "{}", file.display());
+            kinds.insert(*kind);
+        }
+    }
+    assert_eq!(kinds.len(), 4);
+}

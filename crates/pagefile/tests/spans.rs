@@ -10,9 +10,11 @@ use std::sync::{Arc, Mutex};
 use std::{convert, fs};
 
 use fastrand::Rng;
+use pagefile::readstream::Backend;
 use pagefile::scan_forks;
 use pagefile::span::{Container, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
+use pagefile::{Folded, Scan};
 
 const BLOCK: usize = 8192;
 /// This is enough for two chunks, and for runs so long that a stream reads them directly from their
@@ -136,11 +138,17 @@ impl Fold for Marks {
     }
 }
 
+fn open((span, _): &Modelled) -> Arc<Fork> {
+    let checks = PageChecks::new(Layout::default());
+    Arc::new(Fork::open_in(&OneFile(span.clone()), Path::new("1"), &[], checks).unwrap())
+}
+
+fn member((span, bytes): (&FileSpan, &[u8]), blocks: Range<usize>) -> Modelled {
+    let range = blocks.start * BLOCK..blocks.end * BLOCK;
+    (span.slice(range.start as u64..range.end as u64), bytes[range].to_vec())
+}
+
 fn assert_scans_as(all: &[Modelled], threads: usize) {
-    let open = |(span, _): &Modelled| {
-        let checks = PageChecks::new(Layout::default());
-        Arc::new(Fork::open_in(&OneFile(span.clone()), Path::new("1"), &[], checks).unwrap())
-    };
     let forks: Vec<_> = all.iter().map(open).collect();
     let options = ScanOptions::new().threads(NonZeroUsize::new(threads).unwrap());
     let (found, _) = scan_forks(&forks, &options, |_| Marks(Vec::new()), |_, it| it).unwrap();
@@ -191,15 +199,85 @@ fn a_scan_reads_each_container_once_even_if_members_overlap() {
         let mut members = Vec::new();
         for (_, span) in &containers {
             for blocks in [2100..2200, 0..2100, 2100..2200, 0..2100, 2100..2200] {
-                let range = blocks.start * BLOCK..blocks.end * BLOCK;
-                members.push((
-                    span.slice(range.start as u64..range.end as u64),
-                    bytes[range].to_vec(),
-                ));
+                members.push(member((span, &bytes), blocks));
             }
         }
         assert_scans_as(&members, threads);
         assert_eq!(containers.map(|(it, _)| it.passes.load(Ordering::Relaxed)), [1, 1]);
+    }
+}
+
+/// Scans members of which each even one waits for a random odd one. Every third one has two folds.
+fn assert_waits(members: &[Modelled], threads: usize, max_copied_bytes: u64, rng: &mut Rng) {
+    let owners =
+        Vec::from_iter((0..members.len()).flat_map(|at| [at].repeat(1 + usize::from(at % 3 == 0))));
+    let opened: Vec<_> = members.iter().map(open).collect();
+    let forks: Vec<_> = owners.iter().map(|&at| Arc::clone(&opened[at])).collect();
+    let firsts = Vec::from_iter((0..owners.len()).filter(|&at| owners[at] % 2 == 1));
+    let after: Vec<_> =
+        owners.iter().map(|at| (at % 2 == 0).then(|| firsts[rng.usize(..firsts.len())])).collect();
+    let mut scan = Scan::new(&forks);
+    after.iter().enumerate().for_each(|(at, first)| first.iter().for_each(|&it| scan.wait(at, it)));
+    scan.limit_copies(max_copied_bytes);
+
+    let finished = Mutex::new(Vec::new());
+    let new_fold = |at: usize| {
+        assert!(after[at].is_none_or(|first| finished.lock().unwrap().contains(&first)), "{at}");
+        Marks(Vec::new())
+    };
+    let finish = |at, folded: Folded<Marks>| {
+        finished.lock().unwrap().push(at);
+        folded.fold.0
+    };
+    let options = ScanOptions::new().threads(NonZeroUsize::new(threads).unwrap());
+    for (marks, &owner) in scan.run(&options, new_fold, finish).unwrap().0.iter().zip(&owners) {
+        assert!(members[owner].1.chunks(BLOCK).flat_map(|page| &page[MARK]).eq(marks), "{owner}");
+    }
+}
+
+#[test]
+fn forks_that_wait_take_a_second_pass_only_if_they_cannot_be_copied() {
+    let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(4));
+    let bytes = pages(&mut rng);
+    let file = local(directory.path(), "a", &bytes);
+    let blocks = [0..2100, 2100..2110, 2110..2110, 2110..2110, 2110..2150, 2150..2160, 2160..2200];
+    for (threads, max_copied_bytes, passes) in [(1, u64::MAX, 1), (3, u64::MAX, 1), (2, 1 << 20, 2)]
+    {
+        let (container, archive) = packed(file.clone());
+        for span in [&archive, &file] {
+            let members = blocks.clone().map(|blocks| member((span, &bytes), blocks));
+            assert_waits(&members, threads, max_copied_bytes, &mut rng);
+        }
+        assert_eq!(container.passes.load(Ordering::Relaxed), passes);
+    }
+}
+
+/// An object that counts its requests and the bytes that it sends.
+struct Counted(Vec<u8>, Mutex<(usize, usize)>);
+
+impl Backend for Counted {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let (len, mut counts) =
+            ((&self.0[offset as usize..]).read(buffer)?, self.1.lock().unwrap());
+        *counts = (counts.0 + 1, counts.1 + len);
+        Ok(len)
+    }
+}
+
+#[test]
+fn small_neighbours_in_a_remote_object_are_downloaded_once_and_together() {
+    let mut rng = Rng::with_seed(5);
+    let bytes = pages(&mut rng);
+    for is_bundle in [false, true] {
+        let object = Arc::new(Counted(bytes.clone(), Mutex::default()));
+        let span = FileSpan::remote(object.clone(), bytes.len() as u64);
+        let members = (0..SOURCE_BLOCKS / 5).map(|at| member((&span, &bytes), 5 * at..5 * at + 5));
+        let pack = |(span, bytes)| (if is_bundle { packed(span).1 } else { span }, bytes);
+        let mut members: Vec<_> = members.map(pack).collect();
+        rng.shuffle(&mut members);
+        assert_waits(&members, 4, u64::MAX, &mut rng);
+        // The object has 17.2 MiB, and a request has at most 4 MiB.
+        assert_eq!(*object.1.lock().unwrap(), (5, bytes.len()));
     }
 }
 

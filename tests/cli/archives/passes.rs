@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pgscan::pagefile::ScanOptions;
 use pgscan::pagefile::readstream::{self, CancelToken, StreamOptions};
-use pgscan::{Error, Input, Job, OpenOptions, ReportOptions, Selection, Status};
+use pgscan::{Error, Input, Job, OpenOptions, ReportOptions, Selection, Status, VerifyOptions};
 use testkit::cluster_fixtures;
 use testkit::runner::Run;
 
@@ -21,7 +21,7 @@ fn only(database: &str) -> Selection {
 }
 
 #[test]
-fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
+fn rewritten_catalogs_take_one_more_pass_and_a_job_takes_one() {
     let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
     let (passes, archive) = (Arc::new(AtomicU32::new(0)), cluster_fixtures::archive(18));
     let counted = Arc::clone(&passes);
@@ -32,11 +32,17 @@ fn rewritten_catalogs_take_one_more_pass_and_a_scan_takes_one() {
     // `VACUUM FULL` has rewritten the catalogs of the database shop, and the shared catalogs.
     let input = Input::open_with(&archive, &opening).unwrap();
     assert_eq!(passes.swap(0, Ordering::Relaxed), 2);
-    // Only indexes that have dead entries need a second pass.
-    for (database, expected) in [("template1", 1), ("shop", 2)] {
-        let job = Job::new(&input).selection(only(database)).scan_options(options.clone());
-        assert!(!job.report(&ReportOptions::new()).unwrap().found_damage());
-        assert_eq!(passes.swap(0, Ordering::Relaxed), expected, "{database}");
+    // The indexes of the database shop need the dead rows of their tables.
+    let (report, deep) = (ReportOptions::new(), VerifyOptions::new().deep(true));
+    let job = Job::new(&input).scan_options(options.clone());
+    let jobs: [&dyn Fn() -> bool; 4] = [
+        &|| job.report(&report).unwrap().found_damage(),
+        &|| job.verify(&deep).unwrap().report.found_damage(),
+        &|| job.report_and_verify(&report, &deep).unwrap().0.found_damage(),
+        &|| job.fold(|_, _| ()).unwrap().found_damage(),
+    ];
+    for (number, found_damage) in jobs.into_iter().enumerate() {
+        assert_eq!((found_damage(), passes.swap(0, Ordering::Relaxed)), (false, 1), "job {number}");
     }
 
     let home = shop.file("orders").parent().unwrap().file_name().unwrap().display().to_string();
@@ -115,6 +121,23 @@ fn temporary_space_is_private_small_and_gone_after_a_kill() {
     child.wait().unwrap();
     assert_eq!((spool.nlink(), spool.permissions().mode() & 0o777), (0, 0o600));
     assert_eq!(shop.sh("find . | sort"), before);
+}
+
+#[test]
+fn a_full_temporary_disk_is_an_error_and_never_damage() {
+    let Some(shop) = small_shop(&["tar", "zstd"]) else { return };
+    // The index is stored before its table, so it is copied. Its 16 MB cannot be left out as zeros.
+    let index = fs::read(shop.file("orders_pkey")).unwrap();
+    fs::write(shop.file("orders_pkey"), index.repeat((16 << 20) / index.len())).unwrap();
+    let first = shop.file("orders_pkey").strip_prefix(shop.copied.home()).unwrap().to_owned();
+    shop.sh(&format!(
+        "mv {0} first; tar c --transform 's,^first$,{0},' first data | zstd -1 >copy",
+        first.display()
+    ));
+    let script = "trap '' XFSZ; ulimit -f 8192; exec \"$0\" report \"$1\" -d shop --verify";
+    Run::of(Command::new("bash").args(["-c", script, PGSCAN]).arg(shop.beside("copy")))
+        .assert_could_not_run("cannot be written: File too large")
+        .assert_says("set TMPDIR");
 }
 
 #[test]

@@ -250,6 +250,59 @@ fn a_crash_copy_whose_wal_ends_early_gets_warnings() {
 }
 
 #[test]
+fn pages_from_after_the_end_of_the_wal_excuse_only_what_a_server_can_cause() {
+    let hot = HotBackup::new();
+    hot.sh("rm data/backup_label; cp data/global/pg_control recovered/global; mv data/pg_wal recovered");
+    let listed = hot.run("index", "recovered", &[CHANGED]).rows();
+    let index = listed.iter().find(|row| row["leaf_pages"].as_u64() > Some(3)).unwrap();
+    let file = writable(&hot.path("recovered").join(index["path"].as_str().unwrap()));
+    file.write_all_at(&[0; PAGE_BYTES as usize], 2 * PAGE_BYTES).unwrap();
+    let run = || hot.run("verify", "recovered", &[CHANGED, "--deep"]);
+    assert_eq!(run().json()["checks"]["structure"]["result"], "failed");
+
+    // The WAL now ends soon after the checkpoint, so the zeroed page may not have been written yet.
+    let control = fs::read(hot.path("data/global/pg_control")).unwrap();
+    let checkpoint = u64::from_le_bytes(control[32..40].try_into().unwrap());
+    let wal = writable(&hot.path("recovered/pg_wal").join(SECOND));
+    wal.set_len((checkpoint % SEGMENT_BYTES + 200).next_multiple_of(PAGE_BYTES)).unwrap();
+    wal.set_len(SEGMENT_BYTES).unwrap();
+    let excused = run().assert_succeeded().assert_says("WAL is missing").json();
+    assert_eq!(excused["cluster"]["consistent"], false);
+    for check in ["wal", "structure", "deep"] {
+        assert_eq!(excused["checks"][check]["result"], "not_checked", "{check}");
+    }
+
+    file.write_all_at(&[0xA5; PAGE_BYTES as usize], PAGE_BYTES).unwrap();
+    let damaged = run().damaged();
+    assert_eq!((damaged.len(), &damaged[0]["name"]), (1, &index["name"]));
+    assert_eq!(damaged[0]["problems"][0]["block"], 1);
+}
+
+#[test]
+fn replayed_files_are_read_with_the_chosen_method_and_caching() {
+    if !crate::support::has_strace() {
+        return;
+    }
+    let hot = HotBackup::new();
+    let listed = hot.run("list", "data", &["postgres.public.locked"]).named("locked");
+    let file = listed["path"].as_str().unwrap();
+    let log = testkit::process::sh(
+        hot.0.path(),
+        &format!(
+            "strace -f -e trace=openat {PGSCAN} table data postgres.public.locked --direct 2>&1"
+        ),
+    );
+    let opens: Vec<_> = log
+        .lines()
+        .filter(|it| it.contains("openat") && it.contains(&format!("{file}\"")))
+        .collect();
+    assert!(opens.first().is_some_and(|it| it.contains("O_DIRECT")), "{opens:?}");
+    for method in crate::support::methods() {
+        hot.assert_exact("table", "data", &["--direct", "--io-method", method]);
+    }
+}
+
+#[test]
 fn a_directory_with_a_running_server_is_not_replayed() {
     let hot = HotBackup::new();
     let data = hot.path("data").canonicalize().unwrap();

@@ -42,6 +42,7 @@ pub struct Scan<'a> {
     forks: &'a [Arc<Fork>],
     after: Vec<Option<usize>>,
     watched: Vec<FileSpan>,
+    max_copied_bytes: u64,
     should_stop: &'a (dyn Fn() -> bool + Sync),
 }
 
@@ -49,19 +50,31 @@ impl<'a> Scan<'a> {
     /// Returns a scan of `forks`, which are named by their positions. If the same `Arc` stands at
     /// consecutive positions, it is read once, and each position gets folds and a result of its own.
     pub fn new(forks: &'a [Arc<Fork>]) -> Self {
-        Self { forks, after: vec![None; forks.len()], watched: Vec::new(), should_stop: &|| false }
+        Self {
+            forks,
+            after: vec![None; forks.len()],
+            watched: Vec::new(),
+            max_copied_bytes: 4 << 30,
+            should_stop: &|| false,
+        }
     }
 
     /// Starts no fold of `fork` until `first` is finished. `first` must not wait for a fork itself.
     ///
-    /// If a compressed archive stores `fork` too early, it is copied to temporary space. If all
-    /// such copies would need more than 4 GiB, or half of the free space there, the archive is
-    /// decompressed a second time instead.
+    /// If a compressed archive stores `fork` too early, it is copied to temporary space. See
+    /// [`limit_copies`](Self::limit_copies).
     ///
     /// # Panics
     /// Panics if there is no such position.
     pub fn wait(&mut self, fork: usize, first: usize) {
         self.after[fork] = Some(first);
+    }
+
+    /// Limits the temporary space for forks that are stored too early. The default is 4 GiB. If they
+    /// need more than this, or more than half of the free space, none is copied, and their archives
+    /// are decompressed a second time.
+    pub fn limit_copies(&mut self, bytes: u64) {
+        self.max_copied_bytes = bytes;
     }
 
     /// Shows the bytes of these files to their [observers](crate::span::Observer), if the scan
@@ -94,7 +107,7 @@ impl<'a> Scan<'a> {
         new_fold: impl Fn(usize) -> F + Sync,
         finish: impl Fn(usize, Folded<F>) -> R + Sync,
     ) -> Result<(Vec<R>, IoReport), Error> {
-        let Self { forks, after, watched, should_stop } = self;
+        let Self { forks, after, watched, max_copied_bytes, should_stop } = self;
         assert!(after.iter().flatten().all(|&first| after[first].is_none()), "a chain of waits");
         let merger = Merger::new(forks, &new_fold, &finish, should_stop);
         // An empty fork has one chunk without blocks, which needs no reading.
@@ -105,7 +118,7 @@ impl<'a> Scan<'a> {
         };
 
         finish_empty(false)?;
-        let (first, mut later) = Round::first(forks, chunks, &after, options);
+        let (first, mut later) = Round::first(forks, chunks, &after, max_copied_bytes, options);
         let mut io = worker::run(&first, &merger, watched)?;
         later.extend(first.into_copied());
         if !later.is_empty() {

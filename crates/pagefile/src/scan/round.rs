@@ -32,9 +32,6 @@ const OPEN_FILES: usize = 192;
 const OPEN_FILES_PER_STREAM: usize = 3;
 const MAX_THREADS: usize = OPEN_FILES / (OPEN_FILES_PER_STREAM + 1);
 
-/// Copying more than this to temporary space would need more room than most machines have there.
-const MAX_COPIED_BYTES: u64 = 4 << 30;
-
 /// The range of blocks that goes into one fold.
 #[derive(Clone, Debug)]
 pub(super) struct Chunk {
@@ -136,6 +133,7 @@ impl<'a> Round<'a> {
         forks: &'a [Arc<Fork>],
         chunks: Vec<Chunk>,
         after: &[Option<usize>],
+        max_copied_bytes: u64,
         options: &ScanOptions,
     ) -> (Self, Vec<Chunk>) {
         let (free, mut sweeps) = divide(forks, chunks);
@@ -150,7 +148,7 @@ impl<'a> Round<'a> {
                 later.extend(sweep.items.extract_if(.., |it| it.waits(after)));
             }
         }
-        if copied_bytes > 0 && copied_bytes > space_for_copies() {
+        if copied_bytes > 0 && copied_bytes > max_copied_bytes.min(free_temporary_bytes() / 2) {
             for sweep in &mut sweeps {
                 later.extend(sweep.items.extract_if(.., |it| it.copy.is_some()));
             }
@@ -309,12 +307,10 @@ fn mark_early_chunks(forks: &[Arc<Fork>], sweep: &mut [Chunk], after: &[Option<u
     bytes
 }
 
-/// Half of the free space is left for others, because a second pass can replace the copies.
-fn space_for_copies() -> u64 {
-    #[allow(clippy::useless_conversion, reason = "the types depend on the system")]
-    let free = statvfs(&env::temp_dir())
-        .map_or(0, |it| u64::from(it.blocks_available()).saturating_mul(it.fragment_size().into()));
-    MAX_COPIED_BYTES.min(free / 2)
+#[allow(clippy::useless_conversion, reason = "the types depend on the system")]
+fn free_temporary_bytes() -> u64 {
+    statvfs(&env::temp_dir())
+        .map_or(0, |it| u64::from(it.blocks_available()).saturating_mul(it.fragment_size().into()))
 }
 
 /// Sorts the items that are in archives by their offsets there. `place` returns the address of the
