@@ -284,12 +284,12 @@ fn replayed_files_are_read_with_the_chosen_method_and_caching() {
         return;
     }
     let hot = HotBackup::new();
-    let listed = hot.run("list", "data", &["postgres.public.locked"]).named("locked");
+    let listed = hot.run("list", "data", &["postgres.public.deep"]).named("deep");
     let file = listed["path"].as_str().unwrap();
     let log = testkit::process::sh(
         hot.0.path(),
         &format!(
-            "strace -f -e trace=openat {PGSCAN} table data postgres.public.locked --direct 2>&1"
+            "strace -f -e trace=openat {PGSCAN} table data postgres.public.deep --direct 2>&1"
         ),
     );
     let opens: Vec<_> = log
