@@ -36,7 +36,7 @@ pub fn table(
     struct Checked<'a>(&'a TupleRules, RowFold<Rewrite>);
 
     impl Fold for Checked<'_> {
-        type Error = heapscan::RowError;
+        type Error = heapscan::HeapPageError;
 
         fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), Self::Error> {
             let _ = self.0.check_headers(page);

@@ -79,4 +79,4 @@ pub use crate::report::{Report, Row, Status, Subject, printable};
 pub use crate::selection::Selection;
 
 pub use crate::totals::Totals;
-pub use crate::totals::{AdviceTotals, BtreeTotals, GinTotals, HashTotals, IndexTotals};
+pub use crate::totals::{AdviceTotals, GinTotals, IndexTotals};

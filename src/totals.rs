@@ -1,16 +1,9 @@
 //! Totals of several relations, such as those of a database or a partitioned table.
 
-use btree_stats::IndexStats;
+use btree_stats::{BtreeStats, HashStats, IndexStats};
 use pagefile::two_decimals;
 
 use crate::{Advice, Row, Status, Subject, TableSpace};
-
-/// Adds up one field of all items.
-macro_rules! sum {
-    ($items:ident.$field:ident) => {
-        $items.iter().map(|item| u64::from(item.$field)).sum::<u64>()
-    };
-}
 
 /// The totals that the rows of every job have. [`by_database`](crate::Report::by_database) and
 /// [`by_parent`](crate::Report::by_parent) return the usual groups of rows.
@@ -45,45 +38,14 @@ impl Totals {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct IndexTotals {
-    /// The totals of the B-tree indexes.
-    pub btree: Option<BtreeTotals>,
-    /// The totals of the hash indexes.
-    pub hash: Option<HashTotals>,
+    /// The totals of the B-tree indexes. The percentages are means, weighted by leaf pages, and are
+    /// NaN if there are none. `version`, `tree_level` and `root_block_no` are the first index's.
+    pub btree: Option<BtreeStats>,
+    /// The totals of the hash indexes. `free_percent` is the mean, weighted by bucket, overflow and
+    /// unused pages.
+    pub hash: Option<HashStats>,
     /// The totals of the GIN indexes.
     pub gin: Option<GinTotals>,
-}
-
-/// The sums of the fields of [`BtreeStats`](btree_stats::BtreeStats) with the same names.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the type's documentation covers the sums")]
-pub struct BtreeTotals {
-    pub index_size: u64,
-    pub internal_pages: u64,
-    pub leaf_pages: u64,
-    pub empty_pages: u64,
-    pub deleted_pages: u64,
-    /// The mean, weighted by the number of leaf pages. It is NaN if there are no leaf pages.
-    pub avg_leaf_density: f64,
-    /// The mean, weighted like `avg_leaf_density`.
-    pub leaf_fragmentation: f64,
-    pub zero_pages: u64,
-}
-
-/// The sums of the fields of [`HashStats`](btree_stats::HashStats) with the same names.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the type's documentation covers the sums")]
-pub struct HashTotals {
-    pub bucket_pages: u64,
-    pub overflow_pages: u64,
-    pub bitmap_pages: u64,
-    pub unused_pages: u64,
-    pub live_items: u64,
-    pub dead_items: u64,
-    /// The mean, weighted by bucket, overflow and unused pages.
-    pub free_percent: f64,
-    pub zero_pages: u64,
 }
 
 /// The sums of the fields of [`GinStats`](btree_stats::GinStats) with the same names.
@@ -107,30 +69,20 @@ impl IndexTotals {
                 _ => {}
             }
         }
-        let btree = (!btrees.is_empty()).then(|| BtreeTotals {
-            index_size: sum!(btrees.index_size),
-            internal_pages: sum!(btrees.internal_pages),
-            leaf_pages: sum!(btrees.leaf_pages),
-            empty_pages: sum!(btrees.empty_pages),
-            deleted_pages: sum!(btrees.deleted_pages),
-            avg_leaf_density: mean(&btrees, |it| (it.avg_leaf_density, it.leaf_pages as f64)),
-            leaf_fragmentation: mean(&btrees, |it| (it.leaf_fragmentation, it.leaf_pages as f64)),
-            zero_pages: sum!(btrees.zero_pages),
+        let btree = btrees.split_first().map(|(&&(mut sum), rest)| {
+            rest.iter().for_each(|it| sum.add_counters(it));
+            sum.avg_leaf_density = mean(&btrees, |it| (it.avg_leaf_density, it.leaf_pages));
+            sum.leaf_fragmentation = mean(&btrees, |it| (it.leaf_fragmentation, it.leaf_pages));
+            sum
         });
-        let hash = (!hashes.is_empty()).then(|| HashTotals {
-            bucket_pages: sum!(hashes.bucket_pages),
-            overflow_pages: sum!(hashes.overflow_pages),
-            bitmap_pages: sum!(hashes.bitmap_pages),
-            unused_pages: sum!(hashes.unused_pages),
-            live_items: sum!(hashes.live_items),
-            dead_items: sum!(hashes.dead_items),
-            free_percent: mean(&hashes, |it| {
-                (it.free_percent, (it.bucket_pages + it.overflow_pages + it.unused_pages) as f64)
-            }),
-            zero_pages: sum!(hashes.zero_pages),
+        let hash = hashes.split_first().map(|(&&(mut sum), rest)| {
+            rest.iter().for_each(|it| sum.add_counters(it));
+            let pages = |it: &HashStats| it.bucket_pages + it.overflow_pages + it.unused_pages;
+            sum.free_percent = mean(&hashes, |it| (it.free_percent, pages(it)));
+            sum
         });
         let gin = (!gins.is_empty()).then(|| GinTotals {
-            pending_pages: sum!(gins.pending_pages),
+            pending_pages: gins.iter().map(|it| u64::from(it.pending_pages)).sum(),
             // A damaged metapage can hold any number, so the sum must not overflow.
             pending_tuples: gins.iter().fold(0, |sum, it| sum.saturating_add(it.pending_tuples)),
         });
@@ -140,10 +92,10 @@ impl IndexTotals {
 
 /// Returns the weighted mean of percentages. An index without leaves has NaN and a weight of zero,
 /// and is left out.
-fn mean<T>(items: &[T], value_and_weight: impl Fn(&T) -> (f64, f64)) -> f64 {
-    let weighted = items.iter().map(value_and_weight).filter(|&(_, weight)| weight > 0.0);
+fn mean<T>(items: &[T], value_and_weight: impl Fn(&T) -> (f64, u64)) -> f64 {
+    let weighted = items.iter().map(value_and_weight).filter(|&(_, weight)| weight > 0);
     let (sum, weights) = weighted.fold((0.0, 0.0), |(sum, weights), (value, weight)| {
-        (sum + value * weight, weights + weight)
+        (sum + value * weight as f64, weights + weight as f64)
     });
     two_decimals(sum / weights)
 }

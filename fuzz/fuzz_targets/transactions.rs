@@ -54,7 +54,7 @@ fuzz_target!(|input: &[u8]| {
     let transactions = Transactions::open(Arc::new(Directory::new(scratch())), &cluster);
     let mut visibility = Visibility::new(&Arc::new(transactions));
     for (_, tuple) in table.tuples().flatten() {
-        let _ = (visibility.is_visible(tuple), visibility.is_live(tuple));
+        let _ = visibility.verdict(tuple);
     }
 });
 

@@ -25,13 +25,10 @@ pub fn exercise(method: AccessMethod, bytes: &[u8], settings: &mut Settings<'_>)
         pages::fold(empty, bytes, cut).finish(&fork, &mut Findings::default());
     }
 
-    let mut options = RebuildOptions::new().map_cells(settings.byte().into());
-    if !settings.flag() {
-        options = options.descriptor(index.clone());
-    }
-    if settings.flag() {
-        options = options.table_rows(u64::MAX >> (settings.byte() % 64));
-    }
+    let mut options = RebuildOptions::default();
+    options.map_cells = settings.byte().into();
+    options.descriptor = (!settings.flag()).then(|| index.clone());
+    options.table_rows = settings.flag().then(|| u64::MAX >> (settings.byte() % 64));
     if let Some(empty) = RebuildFold::new(method, &fork, version, &options) {
         pages::fold(empty, bytes, cut).finish(&fork, &mut Findings::default());
     }

@@ -163,18 +163,16 @@ impl<'a> Estimator<'a> {
             let (transactions, scratch) = (&self.transactions, &self.plan.scratch);
             return Either::Left(RewriteFold::new(subject, fork, transactions, scratch, is_mapped));
         };
-        let mut options = RebuildOptions::new().map_cells(if is_mapped { MAP_CELLS } else { 0 });
+        let mut options = RebuildOptions::default();
+        options.map_cells = if is_mapped { MAP_CELLS } else { 0 };
         if let Some(entry) = subject.entry() {
-            options = options.system_catalog(entry.is_system_catalog());
-            options =
-                entry.index.iter().fold(options, |all, it| all.descriptor(it.descriptor.clone()));
-            options = self.equal_images[at].into_iter().fold(options, RebuildOptions::equal_images);
+            options.system_catalog = entry.is_system_catalog();
+            options.descriptor = entry.index.as_ref().map(|it| it.descriptor.clone());
+            options.equal_images = self.equal_images[at];
         }
         if let Some(table) = self.table_facts.get(at) {
-            options = table.planned_rows.into_iter().fold(options, RebuildOptions::table_rows);
-            options = table.live_rows.into_iter().fold(options, RebuildOptions::live_rows);
-            options =
-                table.rows.iter().fold(options, |all, it| all.dead_rows(Arc::new(it.lookup())));
+            (options.table_rows, options.live_rows) = (table.planned_rows, table.live_rows);
+            options.dead_rows = table.rows.as_ref().map(|it| Arc::new(it.lookup()) as _);
         }
         let fold = RebuildFold::new(method, fork, self.plan.input.version(), &options);
         Either::Right(fold.expect("indexes without a model have no step"))

@@ -161,7 +161,7 @@ fn heap_items(page: Page<'_>, mut visibility: Visibility) -> Result<Vec<HeapItem
             t_ctid: tuple.map(|it| it.ctid()),
             t_infomask2: tuple.map(|it| it.infomask2()),
             t_infomask: tuple.map(|it| it.infomask()),
-            visible: tuple.and_then(|it| visibility.is_visible(it).ok()),
+            visible: tuple.and_then(|it| Some(visibility.verdict(it).ok()?.is_visible())),
         })
     });
     items.collect()

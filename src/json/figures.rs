@@ -2,19 +2,43 @@
 
 use btree_stats::{IndexItem, IndexPage, IndexStats, PageItems};
 use heapscan::TableStats;
-use pagefile::BlockNumber;
+use pagefile::{BlockNumber, two_decimals};
 use serde_json::{Value, json};
 
-use super::fields::{Fields, Figures, fields_of, names};
+use super::{Fields, Figures, fields_of, names};
 use crate::{
     Advice, AdviceTotals, DecodedPage, Estimates, HeapItem, IndexGain, IndexTotals, Lookups,
     PageBody, Prewarmed, Replay, Scanned, StatementKind, Verified,
 };
 
-/// Makes [`Fields`] from the sums of fields over a list of structs, with the same names.
-macro_rules! sums_of {
-    ($all:expr => $($field:ident),+ $(,)?) => {
-        vec![$((stringify!($field), $all.iter().map(|it| u64::from(it.$field)).sum::<u64>().into())),+]
+/// Implements [`Figures`] for a struct of counters, whose totals are their sums.
+macro_rules! counters {
+    ($figures:ty => $($field:ident),+) => {
+        impl Figures for $figures {
+            const COLUMNS: &[&str] = &names!($($field)+);
+
+            fn totals(all: &[&Self]) -> Fields {
+                let sum = |field: fn(&Self) -> u64| all.iter().map(|it| field(it)).sum::<u64>();
+                vec![$((stringify!($field), sum(|it| it.$field.into()).into())),+]
+            }
+
+            fn fields(&self) -> Fields {
+                fields_of!(self => $($field),+)
+            }
+        }
+    };
+}
+
+counters!(Estimates =>
+    sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows
+);
+counters!(Verified => forks, blocks, zero_pages, doubts);
+counters!(Prewarmed => blocks);
+
+/// Makes [`Fields`] from fields of an on-disk layout, without `$prefix` in their names.
+macro_rules! stored_fields {
+    ($from:expr, $prefix:literal => $($field:ident),+) => {
+        vec![$((stringify!($field).trim_start_matches($prefix), $from.$field.get().into())),+]
     };
 }
 
@@ -34,27 +58,22 @@ impl Figures for IndexStats {
 
     fn totals(all: &[&Self]) -> Fields {
         let IndexTotals { btree, hash, gin, .. } = IndexTotals::of(all.iter().copied());
-        let mut fields = Fields::new();
-        if let Some(btree) = btree {
-            fields.extend(fields_of!(btree =>
-                index_size, internal_pages, leaf_pages, empty_pages, deleted_pages,
-                avg_leaf_density, leaf_fragmentation
-            ));
-        }
         // B-trees and hash indexes share this field.
         let zero_pages =
             btree.map(|it| it.zero_pages).into_iter().chain(hash.map(|it| it.zero_pages));
-        fields.extend(zero_pages.reduce(|a, b| a + b).map(|sum| ("zero_pages", sum.into())));
-        if let Some(hash) = hash {
-            fields.extend(fields_of!(hash =>
+        let parts = [
+btree.map(|it| fields_of!(it =>
+                index_size, internal_pages, leaf_pages, empty_pages, deleted_pages,
+                avg_leaf_density, leaf_fragmentation
+            )),
+zero_pages.reduce(|a, b| a + b).map(|sum| vec![("zero_pages", sum.into())]),
+hash.map(|it| fields_of!(it =>
                 bucket_pages, overflow_pages, bitmap_pages, unused_pages, live_items, dead_items,
                 free_percent
-            ));
-        }
-        fields.extend(
-            gin.into_iter().flat_map(|gin| fields_of!(gin => pending_pages, pending_tuples)),
-        );
-        fields
+            )),
+gin.map(|it| fields_of!(it => pending_pages, pending_tuples)),
+];
+        parts.into_iter().flatten().flatten().collect()
     }
 
     fn fields(&self) -> Fields {
@@ -97,24 +116,6 @@ fn table_fields(stats: &TableStats) -> Fields {
     )
 }
 
-impl Figures for Estimates {
-    const COLUMNS: &[&str] = &names!(
-        sampled_blocks estimated_live_rows estimated_dead_rows estimated_unknown_rows
-    );
-
-    fn totals(all: &[&Self]) -> Fields {
-        sums_of!(all =>
-            sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows
-        )
-    }
-
-    fn fields(&self) -> Fields {
-        fields_of!(self =>
-            sampled_blocks, estimated_live_rows, estimated_dead_rows, estimated_unknown_rows
-        )
-    }
-}
-
 impl Figures for Advice {
     const COLUMNS: &[&str] = &names!(
         rebuilt_size reclaimable_bytes reclaimable_percent approximate cause action sql
@@ -149,6 +150,8 @@ impl Figures for Advice {
         // is only redundant.
         let for_action = statements.iter().filter(|it| it.kind != StatementKind::DropRedundant);
         let sql = Vec::from_iter(for_action.map(|it| it.sql.as_str())).join(" ");
+        let new_size = rewrite.and_then(|it| it.rewritten_size_with_toast);
+        let rewrite_sql = rewrite.and_then(|it| Some(it.statement.as_ref()?.sql.as_str()));
         let mut fields = vec![
             ("rebuilt_size", index.map(|it| it.rebuilt_size).into()),
             ("reclaimable_bytes", index.map(|it| it.reclaimable_bytes).into()),
@@ -171,43 +174,13 @@ impl Figures for Advice {
             ("rewritten_size", rewrite.map(|it| it.rewritten_size).into()),
             ("rewrite_reclaimable_bytes", rewrite.map(|it| it.reclaimable_bytes).into()),
             ("duplicate_of", self.duplicate_of.as_ref().map(|it| it.qualified_name()).into()),
-            (
-                "rewritten_size_with_toast",
-                rewrite.and_then(|it| it.rewritten_size_with_toast).into(),
-            ),
+            ("rewritten_size_with_toast", new_size.into()),
             ("rewrite_recommended_bytes", rewrite.map(|it| it.recommended_bytes).into()),
             ("rewrite_other_index_bytes", rewrite.map(|it| it.other_index_bytes).into()),
-            (
-                "rewrite_sql",
-                rewrite.and_then(|it| Some(it.statement.as_ref()?.sql.as_str())).into(),
-            ),
+            ("rewrite_sql", rewrite_sql.into()),
             ("rewrite_approximate", rewrite.map(|it| it.approximate).into()),
         ]);
         fields
-    }
-}
-
-impl Figures for Verified {
-    const COLUMNS: &[&str] = &names!(forks blocks zero_pages doubts);
-
-    fn totals(all: &[&Self]) -> Fields {
-        sums_of!(all => forks, blocks, zero_pages, doubts)
-    }
-
-    fn fields(&self) -> Fields {
-        fields_of!(self => forks, blocks, zero_pages, doubts)
-    }
-}
-
-impl Figures for Prewarmed {
-    const COLUMNS: &[&str] = &names!(blocks);
-
-    fn totals(all: &[&Self]) -> Fields {
-        sums_of!(all => blocks)
-    }
-
-    fn fields(&self) -> Fields {
-        fields_of!(self => blocks)
     }
 }
 
@@ -249,11 +222,6 @@ fn pool_fields(replay: &Replay) -> Fields {
     fields.push(("hit_ratio", two_decimals(seen.hit_ratio()).into()));
     fields.push(("leaf_hit_ratio", two_decimals(seen.leaf_hit_ratio()).into()));
     fields
-}
-
-/// Rounds a percentage, so that JSON and CSV show the same number as the table.
-fn two_decimals(percent: f64) -> Option<f64> {
-    format!("{percent:.2}").parse().ok()
 }
 
 /// The fields are grouped under the names of pageinspect's functions, because some of those
@@ -313,17 +281,18 @@ fn index_page(block: BlockNumber, page: &IndexPage) -> Fields {
         ]
     };
     let (function, columns) = match page {
-        IndexPage::Btree { links, items, .. } => {
-            let mut columns = vec![("blkno", json!(block)), ("type", json!(links.r#type))];
+        IndexPage::Btree { kind, links, items, .. } => {
+            let mut columns = vec![("blkno", json!(block)), ("type", json!(kind))];
             columns.extend(
                 fields_of!(items => live_items, dead_items, avg_item_size, page_size, free_size),
             );
-            columns.extend(fields_of!(links => btpo_prev, btpo_next, btpo_level, btpo_flags));
+            columns
+                .extend(stored_fields!(links, "" => btpo_prev, btpo_next, btpo_level, btpo_flags));
             return with_items("bt_page_stats", columns, items);
         }
         IndexPage::Hash { links, items, .. } => {
             let mut columns = fields_of!(items => live_items, dead_items, page_size, free_size);
-            columns.extend(fields_of!(links =>
+            columns.extend(stored_fields!(links, "" =>
                 hasho_prevblkno, hasho_nextblkno, hasho_bucket, hasho_flag, hasho_page_id
             ));
             return with_items("hash_page_stats", columns, items);
@@ -337,8 +306,9 @@ fn index_page(block: BlockNumber, page: &IndexPage) -> Fields {
         ),
         IndexPage::HashMeta(meta) => (
             "hash_metapage_info",
-            fields_of!(meta =>
-                magic, version, ntuples, ffactor, bsize, maxbucket, ovflpoint, firstfree, nmaps
+            stored_fields!(meta, "hashm_" =>
+                hashm_magic, hashm_version, hashm_ntuples, hashm_ffactor, hashm_bsize,
+                hashm_maxbucket, hashm_ovflpoint, hashm_firstfree, hashm_nmaps
             ),
         ),
         IndexPage::GinMeta(meta) => {

@@ -1,14 +1,13 @@
 //! Parsing lists of keys and bounds, in the forms that people and programs write.
 
 mod literal;
-mod records;
+
+use std::borrow::Cow;
 
 use btree_stats::Key;
 use datadir::Encoding;
 use pagefile::{IndexDescriptor, KeyOrder, KeyType};
 
-pub use self::records::KeyFormat;
-use self::records::{BadLine, Dialect, KeyFields};
 use crate::{Error, Warning, WarningKind};
 
 /// The text of a list of keys, with one key per line. It is parsed later, when the column types of
@@ -112,6 +111,11 @@ impl<'a> KeyParser<'a> {
         Some(Warning::new(WarningKind::FewKeysFound, message))
     }
 
+    /// Records an assumption that no option can change.
+    fn assume(&mut self, message: String) {
+        self.warn(WarningKind::KeySyntax, message);
+    }
+
     fn warn(&mut self, kind: WarningKind, message: String) {
         self.warnings.push(Warning::new(kind, message));
     }
@@ -130,39 +134,24 @@ impl<'a> KeyParser<'a> {
             dialect.for_each(text, &are_text, add).map_err(|(_, why)| why)
         };
         let one = added.and_then(|()| <[_; 1]>::try_from(keys).or(Err("expected one key".into())));
-        let has_text = are_text.contains(&true);
-        if has_text
-            && (text.starts_with('\'')
-                || text.ends_with('\'')
-                || (!is_one_value && text.contains(", ")))
-        {
-            self.warn(
-                WarningKind::KeySyntax,
-                format!("{name}: spaces and single quotes count as part of a text value"),
-            );
+        let has_quote = text.starts_with('\'') || text.ends_with('\'');
+        if are_text.contains(&true) && (has_quote || !is_one_value && text.contains(", ")) {
+            self.assume(format!("{name}: spaces and single quotes count as part of a text value"));
         }
-        one.map(|[key]| key).map_err(|why| Error::BadKey {
-            place: name.to_owned(),
-            why,
-            has_unclosed_quote: false,
-        })
+        let place = name.to_owned();
+        one.map(|[key]| key).map_err(|why| Error::BadKey { place, why, has_unclosed_quote: false })
     }
 
     pub fn list(&mut self, list: &KeyList<'_>) -> Result<Vec<Key>, Error> {
-        let name = list.name;
-        let keys = self.lines(list).map_err(|(line, why)| Error::BadKey {
-            place: format!("{name}: line {line}"),
-            has_unclosed_quote: why == records::UNCLOSED_QUOTE,
-            why,
-        })?;
-        if keys.is_empty() {
-            return Err(Error::BadKey {
-                place: name.to_owned(),
-                why: "there are no keys".into(),
-                has_unclosed_quote: false,
-            });
+        let bad_key =
+            |place, why| Error::BadKey { place, has_unclosed_quote: why == UNCLOSED_QUOTE, why };
+        match self.lines(list) {
+            Err((line, why)) => Err(bad_key(format!("{}: line {line}", list.name), why)),
+            Ok(keys) if keys.is_empty() => {
+                Err(bad_key(list.name.into(), "there are no keys".into()))
+            }
+            Ok(keys) => Ok(keys),
         }
-        Ok(keys)
     }
 
     fn lines(
@@ -172,32 +161,25 @@ impl<'a> KeyParser<'a> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         if let Some(at) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
             let why = "this is not UTF-8; save the file in that encoding";
-            return Err((records::line_number(&text, at), why.into()));
+            return Err((line_number(&text, at), why.into()));
         }
         let are_text = self.are_text();
         let dialect = Dialect::of(&text, format, are_text == [true]);
         let has_text = are_text.contains(&true);
-        let has_guessed = format == KeyFormat::Auto && dialect.has_escapes;
-        if has_text && has_guessed && text.replace("\\N", "").contains('\\') {
+        let is_guess = has_text && format == KeyFormat::Auto;
+        if is_guess && dialect.has_escapes && text.replace("\\N", "").contains('\\') {
             let message =
                 format!("{name}: backslashes are read as the escapes of COPY's text format");
             self.warn(WarningKind::KeyBackslashes, message);
         }
-        if has_text
-            && format == KeyFormat::Auto
-            && dialect.has_quotes
-            && dialect.delimiter == b'\t'
-            && text.contains('"')
-        {
-            self.warn(
-                WarningKind::KeyQuotes,
-                format!("{name}: double quotes are read as CSV quoting"),
-            );
+        if is_guess && dialect.has_quotes && dialect.delimiter == b'\t' && text.contains('"') {
+            let message = format!("{name}: double quotes are read as CSV quoting");
+            self.warn(WarningKind::KeyQuotes, message);
         }
         if dialect.delimiter == b'\0'
             && text.lines().all(|it| it.is_empty() || it.contains([',', '\t']))
         {
-            self.warn(WarningKind::KeySyntax, format!(
+            self.assume(format!(
                 "{name}: the index has one column, so each whole line is a key, commas and tabs \
                  included"
             ));
@@ -213,7 +195,7 @@ impl<'a> KeyParser<'a> {
                     "{name}: the column names are not on the first line, so they and the lines \
                      above them are read as keys"
                 );
-                self.warn(WarningKind::KeySyntax, message);
+                self.assume(message);
             }
             if !(std::mem::take(&mut is_first) && self.is_header(name, fields)?) {
                 keys.push(self.key(fields)?);
@@ -262,10 +244,7 @@ impl<'a> KeyParser<'a> {
             )),
             None if words.iter().all(is_word) && self.key(fields).is_err() => {
                 let line = words.join(", ");
-                self.warn(
-                    WarningKind::KeySyntax,
-                    format!("{list}: the first line, {line:?}, is skipped as a header"),
-                );
+                self.assume(format!("{list}: the first line, {line:?}, is skipped as a header"));
                 Ok(true)
             }
             None => Ok(false),
@@ -304,7 +283,7 @@ impl<'a> KeyParser<'a> {
         if literal::lacks_zone(key_type, text)
             && !self.warnings.iter().any(|it| it.message == ASSUMED_UTC)
         {
-            self.warn(WarningKind::KeySyntax, ASSUMED_UTC.to_owned());
+            self.assume(ASSUMED_UTC.to_owned());
         }
         if self.is_text(column) {
             // The server pads a `char(n)` with spaces when it prints it, but a search ignores them.
@@ -322,4 +301,153 @@ impl<'a> KeyParser<'a> {
             format!("column \"{name}\" needs {expected}, not \"{text:.100}\"{hint}")
         })
     }
+}
+
+/// The format of a [`KeyList`](crate::KeyList).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyFormat {
+    /// CSV, separated by the tabs, commas or semicolons that the first line has. If every backslash
+    /// is a valid escape of `COPY`'s text format, the backslashes are read as escapes.
+    #[default]
+    Auto,
+    /// CSV as for `Auto`, but a backslash is always an ordinary character.
+    Csv,
+    /// The text format of `COPY`: tabs between columns, backslash escapes, and no quoting.
+    Text,
+}
+
+/// The fields of one line. `None` is NULL.
+type KeyFields<'a> = [Option<Cow<'a, str>>];
+
+/// A line number, and what is wrong with that line.
+type BadLine = (usize, String);
+
+/// The escapes that `COPY` writes (`CopyAttributeOutText`), each with the character that it stands
+/// for.
+const ESCAPES: [(char, char); 7] = [
+    ('\\', '\\'),
+    ('t', '\t'),
+    ('n', '\n'),
+    ('r', '\r'),
+    ('b', '\x08'),
+    ('f', '\x0C'),
+    ('v', '\x0B'),
+];
+const UNCLOSED_QUOTE: &str = "a quote is not closed at the end of its value";
+const NULL: &str = "\\N";
+
+#[derive(Clone, Copy)]
+struct Dialect {
+    pub delimiter: u8,
+    pub has_quotes: bool,
+    pub has_escapes: bool,
+}
+
+impl Dialect {
+    /// Determines how `text` is written. If the key is a single text column (`is_one_text`), commas
+    /// are part of the value, and the delimiter is a zero byte, which no value can contain.
+    pub fn of(text: &str, format: KeyFormat, is_one_text: bool) -> Self {
+        // Only `COPY`'s text format writes NULL as `\N`, and it treats quotes as ordinary
+        // characters.
+        let is_from_copy = || text.lines().any(|line| line.split('\t').any(|field| field == NULL));
+        let has_commas = || !is_one_text && !text.contains('\t') && text.contains([',', ';']);
+        let is_text = format == KeyFormat::Auto && is_from_copy() && !has_commas();
+        let format = if is_text { KeyFormat::Text } else { format };
+        let first_line = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+        let unquoted: String = first_line.split('"').step_by(2).collect();
+        let delimiter = match format {
+            KeyFormat::Text => b'\t',
+            _ if is_one_text => b'\0',
+            _ => {
+                b"\t,;".iter().copied().find(|it| unquoted.as_bytes().contains(it)).unwrap_or(b',')
+            }
+        };
+        let has_escapes = match format {
+            KeyFormat::Auto => unescape(&text.replace(NULL, "\\n")).is_some(),
+            KeyFormat::Csv => false,
+            KeyFormat::Text => true,
+        };
+        Self { delimiter, has_quotes: format != KeyFormat::Text, has_escapes }
+    }
+
+    /// Calls `visit` for each line that is not blank. In the columns that `are_text`, a field of
+    /// only spaces counts as a value.
+    pub fn for_each(
+        self,
+        text: &str,
+        are_text: &[bool],
+        mut visit: impl FnMut(&KeyFields<'_>) -> Result<(), String>,
+    ) -> Result<(), BadLine> {
+        let mut builder = csv::ReaderBuilder::new();
+        builder.has_headers(false).flexible(true).delimiter(self.delimiter);
+        let mut reader = builder.quoting(self.has_quotes).from_reader(text.as_bytes());
+        let mut record = csv::StringRecord::new();
+        loop {
+            let rest = text.get(reader.position().byte() as usize..).unwrap_or_default();
+            let raw = rest.trim_start_matches(['\r', '\n']);
+            let at_line = |why| (line_number(text, text.len() - raw.len()), why);
+            if !reader.read_record(&mut record).map_err(|error| at_line(error.to_string()))? {
+                return Ok(());
+            }
+            // A spreadsheet writes an empty row as a line of only delimiters.
+            let is_empty = |(column, field): (usize, &str)| match are_text.get(column) {
+                Some(true) => field.is_empty(),
+                _ => field.trim().is_empty(),
+            };
+            let is_blank = !raw.starts_with('"') && record.iter().enumerate().all(is_empty);
+            if !is_blank {
+                self.fields(&record, raw).and_then(|fields| visit(&fields)).map_err(at_line)?;
+            }
+        }
+    }
+
+    /// Compares the parsed `record` with its `raw` text, because the CSV parser leaves two things
+    /// open. It does not say which fields were quoted, which distinguishes an empty text from NULL.
+    /// It also accepts an unclosed quote, which can swallow the rest of the file.
+    fn fields<'r>(
+        self,
+        record: &'r csv::StringRecord,
+        mut raw: &str,
+    ) -> Result<Vec<Option<Cow<'r, str>>>, String> {
+        let field = |field: &'r str| {
+            let is_quoted = self.has_quotes && raw.starts_with('"');
+            let size = field.len() + if is_quoted { field.matches('"').count() + 2 } else { 0 };
+            if is_quoted && !raw.get(..size).is_some_and(|raw| raw.ends_with('"')) {
+                return Err(UNCLOSED_QUOTE.to_owned());
+            }
+            raw = raw.get(size + 1..).unwrap_or_default();
+            Ok(match field {
+                _ if is_quoted => Some(field.into()),
+                "" if self.delimiter != b'\t' => None,
+                NULL if self.has_escapes => None,
+                _ if self.has_escapes => {
+                    Some(unescape(field).ok_or("the line has an unknown backslash escape")?)
+                }
+                _ => Some(field.into()),
+            })
+        };
+        record.iter().map(field).collect()
+    }
+}
+
+fn line_number(text: &str, offset: usize) -> usize {
+    let ending = if text.contains('\n') { '\n' } else { '\r' };
+    1 + text[..offset].matches(ending).count()
+}
+
+/// Returns `None` if the field has an escape that `COPY` never writes.
+fn unescape(field: &str) -> Option<Cow<'_, str>> {
+    if !field.contains('\\') {
+        return Some(field.into());
+    }
+    let (mut characters, mut plain) = (field.chars(), String::with_capacity(field.len()));
+    while let Some(mut character) = characters.next() {
+        if character == '\\' {
+            let letter = characters.next()?;
+            character = ESCAPES.iter().find(|(known, _)| *known == letter)?.1;
+        }
+        plain.push(character);
+    }
+    Some(plain.into())
 }

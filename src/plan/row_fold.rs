@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use heapscan::rewrite::Rewrite;
 use heapscan::{
-    Chains, HeapPage, HeapTuple, PlainPage, RowError, RowState, Transactions, Visibility,
+    Chains, HeapPage, HeapPageError, HeapTuple, PlainPage, RowState, Transactions, Visibility,
 };
 use pagefile::format::heap::max_line_pointers;
 use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Tid, Trust};
@@ -20,13 +20,13 @@ pub(crate) trait RowVisitor: Send {
     }
 
     /// Checks a page before its chains are followed.
-    fn check_page(&self, _: Page<'_>) -> Result<(), RowError> {
+    fn check_page(&self, _: Page<'_>) -> Result<(), HeapPageError> {
         Ok(())
     }
 
     /// Checks the live tuple of a line pointer. All rows of a page are checked before the first is
     /// visited.
-    fn check_row(&self, _: u16, _: HeapTuple<'_>) -> Result<(), RowError> {
+    fn check_row(&self, _: u16, _: HeapTuple<'_>) -> Result<(), HeapPageError> {
         Ok(())
     }
 
@@ -115,11 +115,11 @@ impl<V: RowVisitor> RowFold<V> {
     }
 
     #[inline]
-    fn try_add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), RowError> {
+    fn try_add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
         let (heap, pointer_count) = (HeapPage::parse(page)?, page.line_pointers().len());
         let max = max_line_pointers(page.bytes().len());
         if pointer_count > max {
-            return Err(RowError::TooManyPointers { found: pointer_count, max });
+            return Err(HeapPageError::TooManyPointers(pointer_count, max));
         }
         let checks_tuples = self.visitor.checks_tuples();
         if checks_tuples {
@@ -164,10 +164,10 @@ impl<V: RowVisitor> RowFold<V> {
 }
 
 impl<V: RowVisitor> Fold for RowFold<V> {
-    type Error = RowError;
+    type Error = HeapPageError;
 
     #[inline]
-    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), RowError> {
+    fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
         match self.try_add(block, page) {
             Err(error) if !self.trust.is_exact() && error.depends_on_transactions() => {
                 self.skip(block);
@@ -188,7 +188,7 @@ impl<V: RowVisitor> Fold for RowFold<V> {
         self.map.append(next.map);
     }
 
-    fn problem_kind(error: &RowError) -> ProblemKind {
+    fn problem_kind(error: &HeapPageError) -> ProblemKind {
         error.kind()
     }
 }

@@ -1,7 +1,7 @@
 //! The checks of tables and sequences. Those of a tuple follow amcheck's `check_tuple_header`,
 //! `get_xid_status` and `check_tuple_attribute`.
 
-use heapscan::{HeapPage, HeapPageError, HeapTuple, RowError};
+use heapscan::{HeapPage, HeapPageError, HeapTuple};
 use pagefile::format::heap::{
     ALIGNMENT, HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
     HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size, is_sequence,
@@ -36,7 +36,7 @@ pub(crate) struct TupleRules {
 impl TupleRules {
     /// Checks the header of every tuple, live or dead.
     #[inline]
-    pub fn check_headers(&self, page: Page<'_>) -> Result<(), RowError> {
+    pub fn check_headers(&self, page: Page<'_>) -> Result<(), HeapPageError> {
         let heap = HeapPage::parse(page)?;
         for (pointer, number) in page.line_pointers().zip(1..) {
             if pointer.state() == ItemState::Normal {
@@ -48,7 +48,7 @@ impl TupleRules {
                         pointer.offset()
                     )),
                 };
-                problem.map_or(Ok(()), |why| Err(RowError::Tuple(number, why)))?;
+                problem.map_or(Ok(()), |why| Err(HeapPageError::InvalidTuple(number, why)))?;
             }
         }
         Ok(())
@@ -103,7 +103,7 @@ impl TupleRules {
     /// Checks that a live tuple holds valid values for the table's columns. Dead tuples are not
     /// checked, because they may have been written under an `ALTER TABLE` that was rolled back.
     #[inline]
-    pub fn check_values(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), RowError> {
+    pub fn check_values(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), HeapPageError> {
         let Some(columns) = &self.columns else { return Ok(()) };
         let (stored, known) = (tuple.column_count(), columns.len());
         let why = if stored > known {
@@ -115,6 +115,6 @@ impl TupleRules {
         } else {
             return Ok(());
         };
-        Err(RowError::Tuple(number, why))
+        Err(HeapPageError::InvalidTuple(number, why))
     }
 }

@@ -1,8 +1,10 @@
-//! Decodes one page of an index field by field, with the names that the `pageinspect` extension
-//! uses.
+//! Views of one page of an index: decoded field by field, with the names that the `pageinspect`
+//! extension uses, or as a borrowed B-tree leaf from which callers can compute their own statistics.
+
+use std::ops::Deref;
 
 use pagefile::format::btree::{
-    BTP_HAS_FULLXID, BTP_LEAF, BTP_ROOT, BtreeMeta, BtreeOpaque, BtreePage, BtreeRole,
+    BTP_HAS_FULLXID, BTP_LEAF, BTP_ROOT, BtreeMeta, BtreeOpaque, BtreePage, BtreeRole, LeafTuple,
 };
 use pagefile::format::hash::{HashMetaData, HashOpaque};
 use pagefile::format::index_tuple::IndexTuple;
@@ -19,18 +21,22 @@ pub enum IndexPage {
     /// Any other B-tree page, as `bt_page_stats` and `bt_page_items` show it.
     #[non_exhaustive]
     Btree {
+        /// The kind of page: `l` for a leaf, `i` for an internal page, `r` for a root that is not a
+        /// leaf, `e` for a half-dead page and `d` for a deleted page. Since PostgreSQL 14, a
+        /// deleted internal page has `D`.
+        kind: char,
         /// The special space.
-        links: BtreeLinks,
+        links: BtreeOpaque,
         /// The items. A deleted page has none.
         items: PageItems,
     },
     /// A hash index's metapage, as `hash_metapage_info` shows it.
-    HashMeta(HashMeta),
+    HashMeta(Box<HashMetaData>),
     /// Any other hash page, as `hash_page_stats` shows it.
     #[non_exhaustive]
     Hash {
         /// The special space.
-        links: HashLinks,
+        links: HashOpaque,
         /// The items. Bitmap pages and unused pages have none.
         items: PageItems,
     },
@@ -53,8 +59,11 @@ impl IndexPage {
             _ if page.is_new() => return Ok(None),
             (AccessMethod::Btree, 0) => Self::BtreeMeta(BtreeMeta::parse(page)?),
             (AccessMethod::Btree, _) => Self::btree(page)?,
-            (AccessMethod::Hash, 0) => Self::hash_metapage(HashMetaData::of(page)?),
-            (AccessMethod::Hash, _) => Self::hash(page)?,
+            (AccessMethod::Hash, 0) => Self::HashMeta(Box::new(*HashMetaData::of(page)?)),
+            (AccessMethod::Hash, _) => {
+                let (&links, role) = HashOpaque::of(page)?;
+                Self::Hash { links, items: PageItems::of(page, role.has_entries())? }
+            }
             (AccessMethod::Gin, 0) => Self::GinMeta(GinStats::parse(page)?),
             _ => return Ok(None),
         }))
@@ -62,114 +71,19 @@ impl IndexPage {
 
     /// The letters follow `GetBTPageStatistics`.
     fn btree(page: Page<'_>) -> Result<Self, IndexPageError> {
-        let (role, opaque) = (BtreePage::parse(page)?.role, BtreeOpaque::of(page)?);
-        let flags = opaque.btpo_flags.get();
-        let links = BtreeLinks {
-            r#type: match role {
-                BtreeRole::Deleted if flags & (BTP_LEAF | BTP_HAS_FULLXID) == BTP_HAS_FULLXID => {
-                    'D'
-                }
-                BtreeRole::Deleted => 'd',
-                BtreeRole::HalfDead => 'e',
-                BtreeRole::Leaf => 'l',
-                BtreeRole::Internal if flags & BTP_ROOT != 0 => 'r',
-                BtreeRole::Internal => 'i',
-            },
-            btpo_prev: opaque.btpo_prev.get(),
-            btpo_next: opaque.btpo_next.get(),
-            btpo_level: opaque.btpo_level.get(),
-            btpo_flags: flags,
+        let (role, links) = (BtreePage::parse(page)?.role, *BtreeOpaque::of(page)?);
+        let flags = links.btpo_flags.get();
+        let kind = match role {
+            BtreeRole::Deleted if flags & (BTP_LEAF | BTP_HAS_FULLXID) == BTP_HAS_FULLXID => 'D',
+            BtreeRole::Deleted => 'd',
+            BtreeRole::HalfDead => 'e',
+            BtreeRole::Leaf => 'l',
+            BtreeRole::Internal if flags & BTP_ROOT != 0 => 'r',
+            BtreeRole::Internal => 'i',
         };
         // A deleted page may store a transaction ID in place of its items.
-        Ok(Self::Btree { links, items: PageItems::of(page, role != BtreeRole::Deleted)? })
+        Ok(Self::Btree { kind, links, items: PageItems::of(page, role != BtreeRole::Deleted)? })
     }
-
-    fn hash_metapage(raw: &HashMetaData) -> Self {
-        Self::HashMeta(HashMeta {
-            magic: raw.hashm_magic.get(),
-            version: raw.hashm_version.get(),
-            ntuples: raw.hashm_ntuples.get(),
-            ffactor: raw.hashm_ffactor.get(),
-            bsize: raw.hashm_bsize.get(),
-            maxbucket: raw.hashm_maxbucket.get(),
-            ovflpoint: raw.hashm_ovflpoint.get(),
-            firstfree: raw.hashm_firstfree.get(),
-            nmaps: raw.hashm_nmaps.get(),
-        })
-    }
-
-    fn hash(page: Page<'_>) -> Result<Self, IndexPageError> {
-        let (raw, role) = HashOpaque::of(page)?;
-        let links = HashLinks {
-            hasho_prevblkno: raw.hasho_prevblkno.get(),
-            hasho_nextblkno: raw.hasho_nextblkno.get(),
-            hasho_bucket: raw.hasho_bucket.get(),
-            hasho_flag: raw.hasho_flag.get(),
-            hasho_page_id: raw.hasho_page_id.get(),
-        };
-        Ok(Self::Hash { links, items: PageItems::of(page, role.has_entries())? })
-    }
-}
-
-/// The special space of a B-tree page.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BtreeLinks {
-    /// The kind of page: `l` for a leaf, `i` for an internal page, `r` for a root that is not a
-    /// leaf, `e` for a half-dead page and `d` for a deleted page. Since PostgreSQL 14, a deleted
-    /// internal page has `D`.
-    pub r#type: char,
-    /// The block of the left sibling, or 0 if there is none.
-    pub btpo_prev: BlockNumber,
-    /// The block of the right sibling, or 0 if there is none.
-    pub btpo_next: BlockNumber,
-    /// The level of the page. In PostgreSQL 13 and earlier, a deleted page has a transaction ID
-    /// here.
-    pub btpo_level: u32,
-    /// The `BTP_*` flags.
-    pub btpo_flags: u16,
-}
-
-/// A hash index's metapage.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct HashMeta {
-    /// The magic number of a hash index.
-    pub magic: u32,
-    /// The hash index version.
-    pub version: u32,
-    /// The number of entries when they were last counted.
-    pub ntuples: f64,
-    /// The average number of entries per bucket above which a bucket is split.
-    pub ffactor: u16,
-    /// The number of bytes between a page's header and its special space.
-    pub bsize: u16,
-    /// The number of the highest bucket.
-    pub maxbucket: u32,
-    /// The split point at which overflow pages are currently allocated.
-    pub ovflpoint: u32,
-    /// The number of the lowest overflow page that may be free.
-    pub firstfree: u32,
-    /// The number of bitmap pages.
-    pub nmaps: u32,
-}
-
-/// The special space of a hash page.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct HashLinks {
-    /// The previous page in the bucket's chain. In a bucket's primary page, this is instead the
-    /// number of the highest bucket at the time when this bucket was last split.
-    pub hasho_prevblkno: u32,
-    /// The next page in the bucket's chain, or 4294967295 if there is none.
-    pub hasho_nextblkno: u32,
-    /// The number of the bucket that the page belongs to.
-    pub hasho_bucket: u32,
-    /// The kind of page: 1 for an overflow page, 2 for a bucket's primary page and 4 for a bitmap
-    /// page. Higher bits record the progress of a split.
-    pub hasho_flag: u16,
-    /// The ID that marks a page of a hash index.
-    pub hasho_page_id: u16,
 }
 
 /// The items of an index page.
@@ -235,5 +149,114 @@ impl PageItems {
             free_size: page.gap().saturating_sub(LINE_POINTER_SIZE),
             items,
         })
+    }
+}
+
+/// A leaf of a B-tree. Nothing is copied, and an item is decoded only when it is asked for.
+///
+/// ```
+/// use btree_stats::pagefile::{BlockNumber, Fold, Page, Relation, ScanOptions};
+/// use btree_stats::{BtreeLeaf, IndexPageError};
+///
+/// /// The maximum number of rows that one entry points to.
+/// struct LongestList(usize);
+///
+/// impl Fold for LongestList {
+///     type Error = IndexPageError;
+///
+///     fn add(&mut self, _: BlockNumber, page: Page<'_>) -> Result<(), IndexPageError> {
+///         let Some(leaf) = BtreeLeaf::parse(page)? else { return Ok(()) };
+///         self.0 = leaf.entries().try_fold(self.0, |max, it| Ok(max.max(it?.tids().len())))?;
+///         Ok(())
+///     }
+///
+///     fn merge(&mut self, next: Self) {
+///         self.0 = self.0.max(next.0);
+///     }
+/// }
+///
+/// # let path = testkit::fixtures::for_major(18).path("ordered");
+/// let (folded, _) = Relation::open(path)?.fork().scan(&ScanOptions::new(), || LongestList(0))?;
+/// assert_eq!(folded.fold.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct BtreeLeaf<'a>(BtreePage<'a>);
+
+impl<'a> BtreeLeaf<'a> {
+    /// Interprets `page` as a leaf. Returns `None` for the other pages of a B-tree: the metapage,
+    /// and pages that are internal, half-dead, deleted or all zeros.
+    ///
+    /// # Errors
+    /// If the page is not a B-tree page, or has invalid flags.
+    #[inline]
+    pub fn parse(page: Page<'a>) -> Result<Option<Self>, IndexPageError> {
+        if page.is_new() || BtreeOpaque::of(page)?.is_metapage() {
+            return Ok(None);
+        }
+        let node = BtreePage::parse(page)?;
+        Ok((node.role == BtreeRole::Leaf).then_some(Self(node)))
+    }
+
+    /// Returns the entries in key order, including those that are marked dead. A malformed entry is
+    /// returned as an error.
+    #[inline]
+    pub fn entries(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = Result<LeafEntry<'a>, IndexPageError>>
+    + ExactSizeIterator
+    + use<'a> {
+        let node = self.0;
+        node.data_items().map(move |number| {
+            Ok(LeafEntry { entry: node.entry(number)?, number, is_dead: node.is_dead(number) })
+        })
+    }
+}
+
+/// One entry of a [`BtreeLeaf`]: a key, and one or more rows that have this key.
+#[derive(Clone, Copy, Debug)]
+pub struct LeafEntry<'a> {
+    entry: LeafTuple<'a>,
+    number: u16,
+    is_dead: bool,
+}
+
+impl<'a> LeafEntry<'a> {
+    /// Returns the number of the entry's line pointer, counted from 1.
+    #[inline]
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// Whether the entry is marked `LP_DEAD`, which means that no transaction can see any of its
+    /// rows.
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        self.is_dead
+    }
+
+    /// Returns the columns as they are stored, with their padding and with any `INCLUDE` columns. A
+    /// NULL takes no bytes, so use [`LeafTuple::values`] to find out which columns are NULL.
+    #[inline]
+    pub fn key_bytes(&self) -> &'a [u8] {
+        self.entry.base().data()
+    }
+}
+
+impl<'a> Deref for BtreeLeaf<'a> {
+    type Target = BtreePage<'a>;
+
+    #[inline]
+    fn deref(&self) -> &BtreePage<'a> {
+        &self.0
+    }
+}
+
+impl<'a> Deref for LeafEntry<'a> {
+    type Target = LeafTuple<'a>;
+
+    #[inline]
+    fn deref(&self) -> &LeafTuple<'a> {
+        &self.entry
     }
 }

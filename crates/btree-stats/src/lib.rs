@@ -3,7 +3,6 @@
 
 mod cursor;
 mod inspect;
-mod leaf;
 mod order;
 mod rebuild;
 mod scan;
@@ -13,8 +12,8 @@ pub use pagefile;
 pub use pagefile::format::index_page::{AccessMethod, IndexPageError};
 
 pub use crate::cursor::{Btree, Cursor, End, Key, KeyError, PageAccesses, Probe};
-pub use crate::inspect::{BtreeLinks, HashLinks, HashMeta, IndexItem, IndexPage, PageItems};
-pub use crate::leaf::{BtreeLeaf, LeafEntry};
+pub use crate::inspect::{BtreeLeaf, LeafEntry};
+pub use crate::inspect::{IndexItem, IndexPage, PageItems};
 pub use crate::order::SortOrder;
 pub use crate::rebuild::{
     BlockKind, BlockMap, DeadRows, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use pagefile::format::{brin, btree, gin, gist, hash, spgist};
+use pagefile::format::{brin, btree, gin, gist, hash, heap, spgist};
 use pagefile::readstream::{self, IoMethod};
 use pagefile::{Findings, Folded, IoReport, OpenError, Page, Problems, Relation, ScanOptions};
 
@@ -141,8 +141,6 @@ impl fmt::Display for PageOwner {
     }
 }
 
-const SEQUENCE_MAGIC: [u8; 4] = 0x1717_u32.to_le_bytes();
-
 impl PageOwner {
     /// Identifies the relation from its block 0, which must not be all zeros.
     // Access methods end their special space with a page ID so that tools can identify them. The
@@ -158,7 +156,7 @@ impl PageOwner {
             (0, ..) => return Self::Table,
             (16, Some(gist::PAGE_ID), _) => AccessMethod::Gist,
             (16, Some(..=btree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
-            (8, ..) if special.starts_with(&SEQUENCE_MAGIC) => return Self::Sequence,
+            _ if heap::is_sequence(special) => return Self::Sequence,
             (8, Some(spgist::PAGE_ID), _) => AccessMethod::Spgist,
             (8, Some(brin::BRIN_PAGETYPE_META), _) => AccessMethod::Brin,
             (8, Some(gin::GIN_META), _) => AccessMethod::Gin,

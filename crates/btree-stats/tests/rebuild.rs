@@ -15,7 +15,9 @@ fn on_integers(columns: usize, fillfactor: Option<u8>) -> RebuildOptions {
     index.columns = vec![Column::new("k", INT4, 4, b'i').unwrap(); columns];
     index.keys = vec![IndexKey::default(); columns];
     index.fillfactor = fillfactor;
-    RebuildOptions::new().descriptor(index).map_cells(4)
+    let mut options = RebuildOptions::default();
+    (options.descriptor, options.map_cells) = (Some(index), 4);
+    options
 }
 
 struct TestIndex {
@@ -99,7 +101,7 @@ fn old_versions_are_read() {
 fn a_missing_definition_or_a_broken_link_makes_the_estimate_approximate() {
     let mut index = TestIndex::new(&fixtures::for_major(16), "ordered");
     let sound = index.fold(&on_integers(1, None), 0).unwrap();
-    assert!(!sound.approximate && index.fold(&RebuildOptions::new(), 0).unwrap().approximate);
+    assert!(!sound.approximate && index.fold(&RebuildOptions::default(), 0).unwrap().approximate);
 
     // Make the second leaf's right link point back to the first leaf.
     index.bytes[3 * BLOCK - 12] = 1;
@@ -111,7 +113,7 @@ fn a_missing_definition_or_a_broken_link_makes_the_estimate_approximate() {
 #[test]
 fn damaged_items_cause_no_panic_and_no_impossible_figure() {
     let (fixture, mut random) = (fixtures::for_major(16), fastrand::Rng::with_seed(1));
-    let options = [RebuildOptions::new(), on_integers(1, Some(10)), on_integers(2, None)];
+    let options = [RebuildOptions::default(), on_integers(1, Some(10)), on_integers(2, None)];
     for name in ["random", "duplicates", "deleted", "hash"] {
         let (mut index, mut refused) = (TestIndex::new(&fixture, name), 0);
         let sound = index.bytes.clone();

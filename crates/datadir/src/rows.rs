@@ -155,7 +155,7 @@ where
         let before = self.rows.len();
         let added = HeapPage::parse(page)?.tuples().try_for_each(|tuple| {
             let (number, tuple) = tuple?;
-            if self.visibility.is_visible(tuple).map_err(|it| it.at(number))?
+            if self.visibility.verdict(tuple).map_err(|it| it.at(number))?.is_visible()
                 && let Some((key, row)) =
                     (self.parse)(CatalogRow(tuple)).ok_or(HeapPageError::Tuple(number))?
             {

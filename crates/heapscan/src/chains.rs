@@ -4,7 +4,7 @@
 use std::mem;
 
 use pagefile::format::heap::{HEAP_XMIN_FROZEN, HEAP_XMIN_INVALID};
-use pagefile::{BlockNumber, ItemState, Page, ProblemKind};
+use pagefile::{BlockNumber, ItemState, Page};
 
 use crate::{HeapPage, HeapPageError, HeapTuple, Verdict, Visibility};
 
@@ -20,60 +20,6 @@ pub enum RowState {
     /// No valid target for an index entry: an unused line pointer, a heap-only tuple, or a TID past
     /// the end of the page or of the table.
     Absent,
-}
-
-/// A problem on a page of a table.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum RowError {
-    /// A problem that an ordinary scan of the page would also report.
-    #[error(transparent)]
-    Page(#[from] HeapPageError),
-    /// The page has more line pointers than `MaxHeapTuplesPerPage`.
-    #[error("the page has {found} line pointers, but a table page can have at most {max}")]
-    TooManyPointers {
-        /// The number of line pointers on the page.
-        found: usize,
-        /// The maximum for this block size.
-        max: usize,
-    },
-    /// The tuple with this number is not valid, for the reason given.
-    #[error("tuple {0} {1}")]
-    Tuple(u16, String),
-    /// The tuple with this number is live, but cannot be reached from any index.
-    #[error(
-        "tuple {0} is live and heap-only, but no HOT chain leads to it, so no index can find it"
-    )]
-    Unreachable(u16),
-}
-
-impl RowError {
-    /// Returns the number of the line pointer that has the problem, if the problem is in one item.
-    pub fn item(&self) -> Option<u16> {
-        use HeapPageError as Page;
-        match *self {
-            Self::Tuple(item, _)
-            | Self::Unreachable(item)
-            | Self::Page(
-                Page::Tuple(item)
-                | Page::Status { offset: item, .. }
-                | Page::Redirect(item)
-                | Page::ChainLeavesPage(item)
-                | Page::ChainLoops(item),
-            ) => Some(item),
-            _ => None,
-        }
-    }
-
-    /// Returns the kind of problem that this error is reported as.
-    pub fn kind(&self) -> ProblemKind {
-        if self.item().is_some() { ProblemKind::Tuple } else { ProblemKind::InvalidPage }
-    }
-
-    /// Whether an outdated copy of `pg_xact` or `pg_multixact` could cause this error.
-    pub fn depends_on_transactions(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Page(HeapPageError::Status { .. }))
-    }
 }
 
 /// The HOT chains of one page. The same value is used for page after page, to reuse its memory.
@@ -103,7 +49,7 @@ impl Chains {
         block: BlockNumber,
         page: Page<'_>,
         visibility: &mut Visibility,
-    ) -> Result<(), RowError> {
+    ) -> Result<(), HeapPageError> {
         let heap = HeapPage::parse(page)?;
         self.states.clear();
         self.live.clear();
@@ -147,7 +93,7 @@ impl Chains {
         root: u16,
         (mut number, mut tuple): (u16, HeapTuple<'a>),
         visibility: &mut Visibility,
-    ) -> Result<RowState, RowError> {
+    ) -> Result<RowState, HeapPageError> {
         // An update by a prepared transaction leaves two live versions. A HOT update changes no
         // indexed column, so either version can be compared with the indexes.
         let mut live = None;
@@ -164,7 +110,7 @@ impl Chains {
             let updater = visibility.updater(tuple).map_err(|it| it.at(number))?;
             let (Some(updater), next) = (updater, tuple.ctid()) else { break };
             if next.block != block {
-                return Err(HeapPageError::ChainLeavesPage(root).into());
+                return Err(HeapPageError::ChainLeavesPage(root));
             }
             // If the update was rolled back, the new version may have been pruned and its line
             // pointer reused. As on the server, the chain ends where xmin does not match.
@@ -175,7 +121,7 @@ impl Chains {
                     "was HOT-updated, but its next version, tuple {}, is not heap-only",
                     next.offset
                 );
-                return Err(RowError::Tuple(number, why));
+                return Err(HeapPageError::InvalidTuple(number, why));
             }
             self.reach(next.offset)?;
             (number, tuple) = (next.offset, newer);
@@ -186,10 +132,10 @@ impl Chains {
 
     /// Marks a tuple as reached. Reaching it twice is an error, which also stops a chain that
     /// loops.
-    fn reach(&mut self, number: u16) -> Result<(), RowError> {
+    fn reach(&mut self, number: u16) -> Result<(), HeapPageError> {
         if mem::replace(&mut self.is_reached[usize::from(number) - 1], true) {
             let why = "has two predecessors in HOT chains, but can only have one";
-            return Err(RowError::Tuple(number, why.to_owned()));
+            return Err(HeapPageError::InvalidTuple(number, why.to_owned()));
         }
         Ok(())
     }
@@ -199,14 +145,14 @@ impl Chains {
         &self,
         heap: HeapPage<'_>,
         visibility: &mut Visibility,
-    ) -> Result<(), RowError> {
+    ) -> Result<(), HeapPageError> {
         for tuple in heap.tuples() {
             let (number, tuple) = tuple?;
             if tuple.is_heap_only()
                 && !self.is_reached[usize::from(number) - 1]
-                && visibility.is_live(tuple).map_err(|it| it.at(number))?
+                && visibility.verdict(tuple).map_err(|it| it.at(number))?.is_live()
             {
-                return Err(RowError::Unreachable(number));
+                return Err(HeapPageError::Unreachable(number));
             }
         }
         Ok(())

@@ -2,7 +2,6 @@
 #![forbid(unsafe_code)]
 
 mod chains;
-mod error;
 mod page;
 pub mod rewrite;
 mod scan;
@@ -14,10 +13,13 @@ pub use pagefile;
 pub use pagefile::format::heap::HeapTuple;
 pub use pagefile::format::xact::Xid;
 
-pub use crate::chains::{Chains, RowError, RowState};
-pub use crate::error::{HeapPageError, StatusError};
-pub use crate::page::{HeapPage, PlainPage};
-pub use crate::scan::{Row, RowCount, RowReader, Sample, SampleOptions, SeqScan, Table, TidScan};
+pub use crate::chains::{Chains, RowState};
+
+pub use crate::page::{HeapPage, HeapPageError, PlainPage};
+pub use crate::scan::fetch::{RowReader, TidScan};
+pub use crate::scan::sample::{Sample, SampleOptions};
+pub use crate::scan::sequential::{RowCount, SeqScan};
+pub use crate::scan::{Row, Table};
 pub use crate::stats::{TableFold, TableStats};
 pub use crate::visibility::{UnknownRows, Verdict, Visibility};
-pub use crate::xact::Transactions;
+pub use crate::xact::{StatusError, Transactions};

@@ -1,12 +1,12 @@
-//! Views of one page of a table.
+//! Views of one page of a table, and the errors in such a page.
 
 use pagefile::format::heap::{
     HEAP_HOT_UPDATED, HEAP_ONLY_TUPLE, PD_ALL_VISIBLE, is_sequence, max_line_pointers,
 };
-use pagefile::{ItemState, LinePointer, Page};
+use pagefile::{ItemState, LinePointer, Page, ProblemKind};
 
 use crate::visibility::HINTED_LIVE;
-use crate::{HeapPageError, HeapTuple};
+use crate::{HeapTuple, StatusError};
 
 /// A page of a table or a sequence. It may be a new page, which is all zeros.
 #[derive(Clone, Copy, Debug)]
@@ -134,5 +134,82 @@ impl<'a> PlainPage<'a> {
     #[inline]
     pub fn tuples(&self) -> impl Iterator<Item = (u16, HeapTuple<'a>)> + use<'a> {
         HeapPage(self.page).tuples().flatten()
+    }
+}
+
+/// Why a page with a valid header is not a valid table page, or why the visibility of one of its
+/// tuples cannot be determined.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HeapPageError {
+    /// The page has special space, as an index page does.
+    #[error("not a table page: it has special space, and a table page has none")]
+    Foreign,
+    /// The tuple of this line pointer lies outside the page, or has an invalid header.
+    #[error("tuple {0} is malformed: its position, its length or its header length is not valid")]
+    Tuple(u16),
+    /// The status of one of a tuple's transactions cannot be read.
+    #[error("tuple {offset}: {cause}")]
+    #[non_exhaustive]
+    Status {
+        /// The number of the tuple's line pointer.
+        offset: u16,
+        /// The reason why the status cannot be read.
+        cause: StatusError,
+    },
+    /// This line pointer is a redirect, but its target is not a heap-only tuple.
+    #[error("line pointer {0} is a redirect, but its target is not a heap-only tuple")]
+    Redirect(u16),
+    /// The HOT chain that begins at this line pointer leads to another page.
+    #[error("the HOT chain of line pointer {0} leaves the page, but it must stay on one page")]
+    ChainLeavesPage(u16),
+    /// The HOT chain that begins at this line pointer forms a loop.
+    #[error("the HOT chain of line pointer {0} loops back to one of its own tuples")]
+    ChainLoops(u16),
+    /// The page has this many line pointers, and the second number is `MaxHeapTuplesPerPage`.
+    #[error("the page has {0} line pointers, but a table page can have at most {1}")]
+    TooManyPointers(usize, usize),
+    /// The tuple with this number is not valid, for the reason given.
+    #[error("tuple {0} {1}")]
+    InvalidTuple(u16, String),
+    /// The tuple with this number is live, but cannot be reached from any index.
+    #[error(
+        "tuple {0} is live and heap-only, but no HOT chain leads to it, so no index can find it"
+    )]
+    Unreachable(u16),
+}
+
+impl HeapPageError {
+    /// Returns the number of the line pointer that has the problem, if the problem is in one item.
+    pub fn item(&self) -> Option<u16> {
+        match *self {
+            Self::Foreign | Self::TooManyPointers(..) => None,
+            Self::Tuple(item)
+            | Self::Status { offset: item, .. }
+            | Self::Redirect(item)
+            | Self::ChainLeavesPage(item)
+            | Self::ChainLoops(item)
+            | Self::InvalidTuple(item, _)
+            | Self::Unreachable(item) => Some(item),
+        }
+    }
+
+    /// Returns the kind of problem that this error is reported as.
+    pub fn kind(&self) -> ProblemKind {
+        if self.item().is_some() { ProblemKind::Tuple } else { ProblemKind::InvalidPage }
+    }
+
+    /// Whether an outdated copy of `pg_xact` or `pg_multixact` could cause this error.
+    pub fn depends_on_transactions(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Status { .. })
+    }
+}
+
+impl StatusError {
+    /// Converts this into an error of a page. `offset` is the line pointer of the tuple whose
+    /// visibility was being determined.
+    #[inline]
+    pub fn at(self, offset: u16) -> HeapPageError {
+        HeapPageError::Status { offset, cause: self }
     }
 }

@@ -14,9 +14,6 @@ use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
 use crate::{HeapTuple, PlainPage};
 
-/// The size of a TOAST chunk's tuple header, `chunk_id`, `chunk_seq` and length word.
-const CHUNK_OVERHEAD: usize = 36;
-
 /// The facts from the catalogs that the size after a rewrite depends on.
 #[derive(Clone, Debug, Default)]
 pub struct TableDefinition {
@@ -204,11 +201,11 @@ impl Rewrite {
                 break;
             }
         }
-        let chunk_bytes = self.toast_threshold - CHUNK_OVERHEAD;
+        let chunk_bytes = self.toast_threshold - varlena::TOAST_CHUNK_OVERHEAD;
         for bytes in self.values.iter().filter_map(|value| value.external) {
             self.toast.add_many(self.toast_threshold, (bytes / chunk_bytes) as u64);
             if bytes % chunk_bytes > 0 {
-                self.toast.add(CHUNK_OVERHEAD + bytes % chunk_bytes);
+                self.toast.add(varlena::TOAST_CHUNK_OVERHEAD + bytes % chunk_bytes);
             }
         }
     }

@@ -16,7 +16,7 @@ use pagefile::format::heap::{
     HEAP_XMIN_COMMITTED, HEAP_XMIN_INVALID, is_locked_only,
 };
 
-use crate::xact::{Outcome, StatusReader};
+use crate::xact::{StatusReader, XactStatus};
 use crate::{HeapTuple, StatusError, Transactions, Xid};
 
 /// The visibility of a tuple, as far as the files show it.
@@ -37,13 +37,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// Whether a query would see the tuple. See [`Visibility::is_visible`].
+    /// Whether a query would see the tuple: its insertion committed, and no deletion or update of
+    /// it has. Follows `HeapTupleSatisfiesMVCC`.
     #[inline]
     pub fn is_visible(self) -> bool {
         matches!(self, Self::Live | Self::DeletionUnknown)
     }
 
-    /// Whether `pgstattuple` would count the tuple as live. See [`Visibility::is_live`].
+    /// Whether `pgstattuple` would count the tuple as live. Unlike a query, it also counts tuples
+    /// that a prepared transaction has inserted. Follows `HeapTupleSatisfiesDirty`.
     #[inline]
     pub fn is_live(self) -> bool {
         self.is_visible() || self == Self::Prepared
@@ -99,32 +101,11 @@ impl Visibility {
         Self { log: StatusReader::new(transactions) }
     }
 
-    /// Whether a query would see the tuple: its insertion committed, and no deletion or update of
-    /// it has. Follows `HeapTupleSatisfiesMVCC`.
+    /// Determines whether a query and `pgstattuple` would see the tuple, and whether that is certain.
     ///
     /// # Errors
     /// If the status of one of the tuple's transactions is needed and should be in the copy, but
     /// cannot be read.
-    #[inline]
-    pub fn is_visible(&mut self, tuple: HeapTuple<'_>) -> Result<bool, StatusError> {
-        self.verdict(tuple).map(Verdict::is_visible)
-    }
-
-    /// Whether `pgstattuple` would count the tuple as live. Unlike a query, it also counts tuples
-    /// that a prepared transaction has inserted. Follows `HeapTupleSatisfiesDirty`.
-    ///
-    /// # Errors
-    /// The same as for [`is_visible`](Self::is_visible).
-    #[inline]
-    pub fn is_live(&mut self, tuple: HeapTuple<'_>) -> Result<bool, StatusError> {
-        self.verdict(tuple).map(Verdict::is_live)
-    }
-
-    /// Returns the answers of [`is_visible`](Self::is_visible) and [`is_live`](Self::is_live) in
-    /// one value, which also says whether they are uncertain.
-    ///
-    /// # Errors
-    /// The same as for [`is_visible`](Self::is_visible).
     #[inline]
     pub fn verdict(&mut self, tuple: HeapTuple<'_>) -> Result<Verdict, StatusError> {
         let infomask = tuple.infomask();
@@ -134,11 +115,11 @@ impl Visibility {
                 return Ok(Verdict::Dead);
             }
             match self.log.outcome(tuple.xmin())? {
-                Outcome::Committed => {}
-                Outcome::Aborted => return Ok(Verdict::Dead),
-                Outcome::Prepared => return Ok(Verdict::Prepared),
-                Outcome::Unknown if is_dead_either_way(tuple) => return Ok(Verdict::Dead),
-                Outcome::Unknown => return Ok(Verdict::InsertionUnknown),
+                XactStatus::Committed => {}
+                XactStatus::Aborted => return Ok(Verdict::Dead),
+                XactStatus::Prepared => return Ok(Verdict::Prepared),
+                XactStatus::Unknown if is_dead_either_way(tuple) => return Ok(Verdict::Dead),
+                XactStatus::Unknown => return Ok(Verdict::InsertionUnknown),
             }
         }
         if infomask & HEAP_XMAX_INVALID != 0 {
@@ -166,10 +147,10 @@ impl Visibility {
             _ if infomask & HEAP_XMAX_IS_MULTI != 0 => self.log.updater(xmax)?,
             _ => Some(xmax),
         };
-        Ok(match deleter.map_or(Ok(Outcome::Unknown), |xid| self.log.outcome(xid))? {
-            Outcome::Committed => Verdict::Dead,
-            Outcome::Aborted | Outcome::Prepared => Verdict::Live,
-            Outcome::Unknown => Verdict::DeletionUnknown,
+        Ok(match deleter.map_or(Ok(XactStatus::Unknown), |xid| self.log.outcome(xid))? {
+            XactStatus::Committed => Verdict::Dead,
+            XactStatus::Aborted | XactStatus::Prepared => Verdict::Live,
+            XactStatus::Unknown => Verdict::DeletionUnknown,
         })
     }
 }

@@ -50,7 +50,6 @@ pub trait Files: fmt::Debug + Send + Sync {
     ///
     /// # Errors
     /// Fails if the archive cannot be read, or if there is no temporary space.
-
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let _ = (paths, options);
         Ok(())

@@ -7,7 +7,7 @@ use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
 use crate::checks::LooksTorn;
 use crate::file_name::segment_number;
-use crate::page::is_zero_page;
+use crate::format::page::is_zero_page;
 use crate::span::{Fault, OpenFiles, io_error_of, stops_the_scan, stream_failure};
 use crate::{
     BlockNumber, Directory, FileName, FileSpan, Files, Findings, ForkKind, Layout, PageChecks,

@@ -3,8 +3,8 @@
 use pagefile::format::xact::Xid;
 use pagefile::{BlockNumber, Lsn};
 
-use crate::fields::{Cursor, Fault, Result};
-use crate::image::{Compression, ImageLayout};
+use crate::fields::{FieldReader, RecordError, Result};
+use crate::image::{ImageCompression, ImageLayout};
 use crate::redo::Change;
 
 const IMAGE: u8 = 0;
@@ -121,12 +121,12 @@ impl<'a> PageEdit<'a> {
 
     #[inline]
     pub fn decode(block: BlockNumber, bytes: &'a [u8]) -> Result<Self> {
-        const INVALID: Fault = Fault("the stored change is invalid");
-        let mut fields = Cursor(bytes);
+        const INVALID: RecordError = RecordError("the stored change is invalid");
+        let mut fields = FieldReader(bytes);
         Ok(match fields.u8()? {
             kind @ (IMAGE | COPIED_IMAGE) => {
                 let compression =
-                    *Compression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
+                    *ImageCompression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
                 let (end, stored_len) = (Lsn(fields.u64()?), fields.u16()?);
                 let (hole_offset, hole_len) = (fields.u16()?, fields.u16()?);
                 let layout = ImageLayout { stored_len, hole_offset, hole_len, compression };

@@ -3,16 +3,17 @@
 /// The reason why a record cannot be decoded or applied. The caller adds the LSN and the block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Fault(pub &'static str);
+pub(crate) struct RecordError(pub &'static str);
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = RecordError> = std::result::Result<T, E>;
 
-pub(crate) const TOO_SHORT: Fault = Fault("a field extends beyond the end of its record or item");
+pub(crate) const TOO_SHORT: RecordError =
+    RecordError("a field extends beyond the end of its record or item");
 
 /// Returns an error with `cause` if `condition` is false.
 #[inline]
 pub(crate) fn ensure(condition: bool, cause: &'static str) -> Result<()> {
-    if condition { Ok(()) } else { Err(Fault(cause)) }
+    if condition { Ok(()) } else { Err(RecordError(cause)) }
 }
 
 /// Rounds up to a multiple of 8, like PostgreSQL's `MAXALIGN`.
@@ -22,7 +23,7 @@ pub(crate) fn align(size: usize) -> usize {
 }
 
 /// Reads and writes fields at fixed offsets.
-pub(crate) trait Fields {
+pub(crate) trait FieldAccess {
     fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]>;
     fn bytes_from(&self, at: usize) -> Result<&[u8]>;
     fn array_at<const N: usize>(&self, at: usize) -> Result<[u8; N]>;
@@ -59,7 +60,7 @@ pub(crate) trait Fields {
     }
 }
 
-impl Fields for [u8] {
+impl FieldAccess for [u8] {
     #[inline]
     fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]> {
         self.bytes_from(at)?.get(..len).ok_or(TOO_SHORT)
@@ -85,9 +86,9 @@ impl Fields for [u8] {
 
 /// Reads consecutive fields from the start of a slice.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cursor<'a>(pub &'a [u8]);
+pub(crate) struct FieldReader<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> FieldReader<'a> {
     #[inline]
     pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         self.0.split_off(..len).ok_or(TOO_SHORT)

@@ -7,14 +7,14 @@ use crate::fields::{Result, ensure};
 
 /// The values of `wal_compression`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compression {
+pub(crate) enum ImageCompression {
     None,
     Pglz,
     Lz4,
     Zstd,
 }
 
-impl Compression {
+impl ImageCompression {
     /// All methods, in the order of their discriminants.
     pub const ALL: [Self; 4] = [Self::None, Self::Pglz, Self::Lz4, Self::Zstd];
 
@@ -36,20 +36,20 @@ pub(crate) struct ImageLayout {
     /// Only a compressed image stores the length of the hole. For an uncompressed image, the length
     /// is the page size minus `stored_len`.
     pub hole_len: u16,
-    pub compression: Compression,
+    pub compression: ImageCompression,
 }
 
 impl ImageLayout {
     /// Overwrites `page` with the image. Follows `RestoreBlockImage`.
     pub fn restore(&self, stored: &[u8], page: &mut [u8]) -> Result<()> {
         let len = match self.compression {
-            Compression::None => stored.len(),
+            ImageCompression::None => stored.len(),
             _ => page.len().saturating_sub(self.hole_len.into()),
         };
         let hole_start = usize::from(self.hole_offset);
         ensure(hole_start <= len && len <= page.len(), "its page image has an impossible size")?;
         let hole_end = hole_start + page.len() - len;
-        if self.compression == Compression::None {
+        if self.compression == ImageCompression::None {
             page[..hole_start].copy_from_slice(&stored[..hole_start]);
             page[hole_end..].copy_from_slice(&stored[hole_start..]);
         } else {
@@ -63,13 +63,13 @@ impl ImageLayout {
 }
 
 /// Returns the number of bytes written.
-fn decompress(method: Compression, stored: &[u8], out: &mut [u8]) -> Option<usize> {
+fn decompress(method: ImageCompression, stored: &[u8], out: &mut [u8]) -> Option<usize> {
     match method {
-        Compression::Pglz => pglz::decompress(stored, out),
+        ImageCompression::Pglz => pglz::decompress(stored, out),
         #[cfg(feature = "lz4")]
-        Compression::Lz4 => lz4_flex::block::decompress_into(stored, out).ok(),
+        ImageCompression::Lz4 => lz4_flex::block::decompress_into(stored, out).ok(),
         #[cfg(feature = "zstd")]
-        Compression::Zstd => zstd::bulk::decompress_to_buffer(stored, out).ok(),
+        ImageCompression::Zstd => zstd::bulk::decompress_to_buffer(stored, out).ok(),
         _ => None,
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
 use crate::edit::PageEdit;
-use crate::fields::Fields;
+use crate::fields::FieldAccess;
 use crate::format::Format;
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
@@ -124,7 +124,7 @@ impl BlockView<'_> {
     /// Overwrites `page` with the logged image. Returns `None` if there is no image.
     pub fn restore_image(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
         let stored = self.view.record.image_of(self.reference);
-        Some(self.reference.image?.restore(stored, page).map_err(|fault| fault.0))
+        Some(self.reference.image?.restore(stored, page).map_err(|why| why.0))
     }
 
     /// Applies the record to `page`, regardless of the page's LSN. Returns `None` if replay would
@@ -137,6 +137,6 @@ impl BlockView<'_> {
         if initializes {
             page.fill(0);
         }
-        Some(change.apply(page, rules).map_err(|fault| fault.0))
+        Some(change.apply(page, rules).map_err(|why| why.0))
     }
 }

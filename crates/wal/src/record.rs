@@ -2,14 +2,14 @@
 
 use pagefile::{BlockNumber, Lsn, Oid};
 
-use crate::fields::{Cursor, Fault, Fields, Result, ensure};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, ensure};
 use crate::format::Format;
-use crate::image::{Compression, ImageLayout};
+use crate::image::{ImageCompression, ImageLayout};
 
 /// The size of `XLogRecord`.
 pub(crate) const HEADER_SIZE: usize = 24;
 
-pub(crate) const UNKNOWN_TYPE: Fault = Fault("a record has an unknown type");
+pub(crate) const UNKNOWN_TYPE: RecordError = RecordError("a record has an unknown type");
 
 const MAX_BLOCK_ID: u8 = 32;
 const ID_TOP_LEVEL_XID: u8 = 252;
@@ -102,7 +102,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn decode(&self, format: &Format, blocks: &mut Vec<BlockRef>) -> Result<&'a [u8]> {
         blocks.clear();
-        let mut headers = Cursor(self.bytes.bytes_from(HEADER_SIZE)?);
+        let mut headers = FieldReader(self.bytes.bytes_from(HEADER_SIZE)?);
         let (mut payload_len, mut main_len) = (0, 0);
         while headers.0.len() > payload_len {
             match headers.u8()? {
@@ -122,7 +122,7 @@ impl<'a> Record<'a> {
                     payload_len += block.image_len() + usize::from(block.data_len);
                     blocks.push(block);
                 }
-                _ => return Err(Fault("the record has an invalid block ID")),
+                _ => return Err(RecordError("the record has an invalid block ID")),
             }
         }
         let adds_up = headers.0.len().checked_sub(payload_len) == Some(main_len);
@@ -148,7 +148,7 @@ impl<'a> Record<'a> {
 #[inline]
 fn block_header(
     id: u8,
-    headers: &mut Cursor<'_>,
+    headers: &mut FieldReader<'_>,
     previous: Option<&BlockRef>,
     payload_at: usize,
     format: &Format,
@@ -162,19 +162,19 @@ fn block_header(
         let (stored_len, hole_offset, info) = (headers.u16()?, headers.u16()?, headers.u8()?);
         let bits = &format.image;
         let compression = match info {
-            _ if info & bits.pglz != 0 => Compression::Pglz,
-            _ if info & bits.lz4 != 0 => Compression::Lz4,
-            _ if info & bits.zstd != 0 => Compression::Zstd,
-            _ => Compression::None,
+            _ if info & bits.pglz != 0 => ImageCompression::Pglz,
+            _ if info & bits.lz4 != 0 => ImageCompression::Lz4,
+            _ if info & bits.zstd != 0 => ImageCompression::Zstd,
+            _ => ImageCompression::None,
         };
-        let has_hole_len = compression != Compression::None && info & IMAGE_HAS_HOLE != 0;
+        let has_hole_len = compression != ImageCompression::None && info & IMAGE_HAS_HOLE != 0;
         let hole_len = if has_hole_len { headers.u16()? } else { 0 };
         image = Some(ImageLayout { stored_len, hole_offset, hole_len, compression });
         applies_image = info & bits.apply != 0;
     }
     let locator = match flags & SAME_RELATION {
         0 => Locator::parse(headers.take(Locator::SIZE)?)?,
-        _ => previous.ok_or(Fault("the record's first block has no relation"))?.locator,
+        _ => previous.ok_or(RecordError("the record's first block has no relation"))?.locator,
     };
     let block = headers.u32()?;
     ensure(block != BlockNumber::MAX, "the record has an invalid block number")?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pagefile::{Cluster, Files, Lsn, ScanOptions};
 
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::{Fault, Fields};
+use crate::fields::{FieldAccess, RecordError};
 use crate::format::rmgr;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
 use crate::read::{RecordReader, RecoveryPlan, Segments, Stop, WalSource};
@@ -145,23 +145,23 @@ pub(crate) fn walk(
         }
         let record = match reader.next_record() {
             Ok(record) => record,
-            Err(Stop::End(fault)) if is_consistent => {
-                break reader.is_followed_by_wal().then(|| reader.problem_at_stop(fault));
+            Err(Stop::End(why)) if is_consistent => {
+                break reader.is_followed_by_wal().then(|| reader.problem_at_stop(why));
             }
-            Err(Stop::End(fault)) => {
-                return Err(ReplayError::Incomplete(reader.problem_at_stop(fault)));
+            Err(Stop::End(why)) => {
+                return Err(ReplayError::Incomplete(reader.problem_at_stop(why)));
             }
             Err(Stop::Failed(error)) => return Err(error),
         };
 
         // The CRC is valid, so from here on an error means damage and not the normal end of the
         // WAL.
-        let damaged = |fault: Fault| {
+        let damaged = |why: RecordError| {
             let (file, lsn) = (plan.segment_name(record.start.0), record.start);
             ReplayError::Incomplete(WalProblem {
                 file,
                 lsn,
-                cause: fault.to_string(),
+                cause: why.to_string(),
                 is_file_missing: false,
             })
         };
@@ -169,7 +169,7 @@ pub(crate) fn walk(
         check_features(&blocks)?;
         check_size(&record)?;
         visit(&record, &blocks, main).map_err(|stop| match stop {
-            Stop::End(fault) => damaged(fault),
+            Stop::End(why) => damaged(why),
             Stop::Failed(error) => error,
         })?;
         match (record.rmgr, record.info) {

@@ -24,7 +24,7 @@ use std::thread::{self, JoinHandle};
 
 use pagefile::BlockNumber;
 
-use crate::fields::Cursor;
+use crate::fields::FieldReader;
 
 /// The minimum size of a chunk. Each run has an index with one entry for each chunk. The index
 /// stays in memory, and takes 0.6% of the run's size.
@@ -129,9 +129,9 @@ impl Run {
         group: &[Chunk],
         file: &RunFile,
         buffer: &'a mut Vec<u8>,
-    ) -> io::Result<Cursor<'a>> {
+    ) -> io::Result<FieldReader<'a>> {
         let range = group[0].range[0] as usize..group[group.len() - 1].range[1] as usize;
-        Ok(Cursor(match &self.place {
+        Ok(FieldReader(match &self.place {
             RunLocation::Memory(bytes) => &bytes[range],
             RunLocation::File { offset } => {
                 let file = file.file.as_ref().expect("a run was written to it");
@@ -233,7 +233,7 @@ impl Store {
         for items in blocks() {
             let first_needed = items.iter().rposition(|item| item.replaces_page).unwrap_or(0);
             for item in &items[first_needed..] {
-                let (key, entry) = next_entry(&mut Cursor(&batch.bytes[item.at as usize..]))?;
+                let (key, entry) = next_entry(&mut FieldReader(&batch.bytes[item.at as usize..]))?;
                 writer.push(key, entry, &mut self.file)?;
             }
         }
@@ -316,7 +316,7 @@ impl Store {
 
 /// Takes the next entry, and returns its key and its bytes, which include the header.
 #[inline]
-fn next_entry<'a>(entries: &mut Cursor<'a>) -> io::Result<(BlockKey, &'a [u8])> {
+fn next_entry<'a>(entries: &mut FieldReader<'a>) -> io::Result<(BlockKey, &'a [u8])> {
     let mut header = *entries;
     let mut parse = || {
         let (key, len) = (header.u64()?, header.u32()?);

@@ -1,4 +1,5 @@
-//! The options that most commands share, and their translation into the libraries' options.
+//! The options that most commands share, and the steps that follow from them: open the input, run
+//! one job on it, and print the report.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
@@ -7,10 +8,13 @@ use clap::{Args, ValueEnum, value_parser};
 use datadir::WalReplay;
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
 use pagefile::{Layout, MajorVersion, ScanOptions};
-use pgscan::{OpenOptions, Pattern, Selection};
+use pgscan::{Error, Job, OpenOptions, Pattern, Report, Selection};
 
-use crate::output::Format;
-use crate::size::{self, Size};
+use crate::messages::Progress;
+use crate::output::{Format, Tabular};
+use crate::process::{Exit, Failure, Outcome};
+use crate::size::Size;
+use crate::{messages, output, process, size};
 
 #[derive(Args)]
 pub struct CommonArgs {
@@ -240,4 +244,64 @@ fn combine_limit_blocks(limit: Size, block_size: u64) -> Result<u32, String> {
         let (min_kb, max_kb) = (block_size / 1024, block_size / 1024 * u64::from(MAX));
         format!("--io-combine-limit must be 1 to {MAX} blocks ({min_kb}kB to {max_kb}kB)")
     })
+}
+
+/// The input and the patterns of a job, before anything is opened.
+pub struct Runner<'a> {
+    args: &'a CommonArgs,
+    patterns: &'a [Pattern],
+    random_access: bool,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(args: &'a CommonArgs, patterns: &'a [Pattern]) -> Self {
+        Self { args, patterns, random_access: false }
+    }
+
+    pub fn of(relations: &'a Relations) -> Self {
+        Self::new(&relations.common, &relations.patterns)
+    }
+
+    /// Marks a job that cannot read a compressed archive. Such an archive is then refused at once,
+    /// and not after a pass over all of it.
+    pub fn random_access(self) -> Self {
+        Self { random_access: true, ..self }
+    }
+
+    /// Opens the input and runs the job, with a progress bar.
+    pub fn job<T>(&self, job: impl FnOnce(&Job<'_>) -> Result<T, Error>) -> Result<T, Failure> {
+        process::reserve_descriptors()?;
+        let CommonArgs { path, input, io, .. } = self.args;
+        let (progress, options) = Progress::attach(io.options_before_opening());
+        let options = input.options().random_access(self.random_access).scan_options(options);
+        let input = pgscan::Input::open_with(path, &options)?;
+        drop(progress);
+        let (progress, options) = Progress::attach(io.options(input.layout().block_size())?);
+        let selection = self.args.selection(self.patterns);
+        let result = job(&Job::new(&input).selection(selection).scan_options(options));
+        drop(progress);
+        // The input's warnings can explain a failure, for example why a name was not found.
+        Ok(result.inspect_err(|_| messages::warnings(input.warnings()))?)
+    }
+
+    /// Runs the job, and prints its warnings, its problems and its report.
+    pub fn show<T: Tabular>(
+        &self,
+        job: impl FnOnce(&Job<'_>) -> Result<Report<T>, Error>,
+    ) -> Outcome {
+        let mut report = self.job(job)?;
+        messages::announce(&mut report, &[]);
+        let CommonArgs { format, io_stats, .. } = *self.args;
+        output::print(
+            &report,
+            format,
+            io_stats,
+            |out| T::table(&report, out),
+            |out| report.write_json(out),
+        )?;
+        let exit = Exit::of(&report);
+        // The process is about to end, and freeing every row would only delay that.
+        std::mem::forget(report);
+        Ok(exit)
+    }
 }

@@ -5,17 +5,15 @@
 
 mod args;
 mod commands;
-mod exit;
 mod messages;
 mod output;
 mod process;
-mod run;
 mod size;
 
 use std::process::ExitCode;
 
 use crate::commands::Cli;
-use crate::exit::{Exit, Outcome};
+use crate::process::{Exit, Outcome};
 
 fn main() -> ExitCode {
     process::survive_file_size_limit();

@@ -1,4 +1,4 @@
-//! The process's signals and limits.
+//! The process's signals, limits and exit statuses.
 //!
 //! There are no signal handlers, so Ctrl-C ends the process immediately. That leaves no files
 //! behind, because the libraries' temporary files have no names. Only an output file has a
@@ -6,15 +6,17 @@
 //!
 //! The limits are on the files that the command loads into memory, and on its file descriptors.
 
+use std::error::Error;
 use std::fs::File;
-use std::io::{self, Read, Take};
+use std::io::{Read, Take};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::mpsc;
-use std::thread;
+use std::{io, thread};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use pgscan::Report;
 
 use crate::size::human;
 
@@ -115,4 +117,31 @@ fn check_size(bytes: u64, max_bytes: u64) -> io::Result<()> {
         return Err(io::Error::other(format!("the file is larger than {}", human(max_bytes))));
     }
     Ok(())
+}
+
+/// The reason why the command could not run.
+pub type Failure = Box<dyn Error>;
+
+pub type Outcome = Result<Exit, Failure>;
+
+/// The exit status. Scripts depend on the numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Damaged = 1,
+    CouldNotRun = 2,
+    AboveLimit = 3,
+}
+
+impl Exit {
+    pub const HELP: &str = "\
+Exit status:
+  0  success: every relation was read, or was skipped for a stated reason
+  1  something is damaged or unreadable; the other relations are still reported
+  2  pgscan could not run, or could not write its output
+  3  report found more index bloat than --fail-above allows, or a copy older than --max-age";
+
+    pub fn of<T>(report: &Report<T>) -> Self {
+        if report.found_damage() { Self::Damaged } else { Self::Success }
+    }
 }

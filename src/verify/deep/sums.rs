@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use btree_stats::IndexPageError;
-use heapscan::{HeapTuple, RowError, RowState};
+use heapscan::{HeapPageError, HeapTuple, RowState};
 use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Problems, Tid};
 
 use super::keys::IndexKeys;
@@ -139,12 +139,12 @@ impl RowVisitor for RowSums<'_> {
     }
 
     #[inline]
-    fn check_page(&self, page: Page<'_>) -> Result<(), RowError> {
+    fn check_page(&self, page: Page<'_>) -> Result<(), HeapPageError> {
         self.table.rules.check_headers(page)
     }
 
     #[inline]
-    fn check_row(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), RowError> {
+    fn check_row(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), HeapPageError> {
         self.table.rules.check_values(number, tuple)
     }
 
@@ -172,7 +172,7 @@ pub(crate) struct RowCheck<'a>(pub(super) RowFold<RowSums<'a>>);
 
 pub(crate) struct TableProblem {
     block: BlockNumber,
-    error: RowError,
+    error: HeapPageError,
     needs_exact_copy: bool,
 }
 
@@ -195,7 +195,7 @@ impl Fold for RowCheck<'_> {
             // Without the facts from other files, the rules judge only the page itself.
             let is_valid_alone = || TupleRules::default().check_headers(page).is_ok();
             let needs_exact_copy = error.depends_on_transactions()
-                || (matches!(error, RowError::Tuple(..)) && is_valid_alone());
+                || (matches!(error, HeapPageError::InvalidTuple(..)) && is_valid_alone());
             TableProblem { block, error, needs_exact_copy }
         })
     }

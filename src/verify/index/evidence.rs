@@ -66,12 +66,17 @@ impl IndexEntry<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum OrderProblemKind {
+    #[error("is out of order: it does not sort after the item before it")]
     NotAfterPrevious,
+    #[error("is out of order: it sorts after the page's high key")]
     AboveHighKey,
+    #[error("is out of order: it does not sort after the high key of the left sibling")]
     BelowLeftSibling,
+    #[error("is the first key of an internal page, but is not marked as minus infinity")]
     NotMinusInfinity,
+    #[error("has a hash code that belongs in another bucket")]
     WrongBucket,
 }
 
@@ -88,25 +93,8 @@ pub(super) struct OrderProblem {
 
 impl fmt::Display for OrderProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "item {}", self.place.offset)?;
-        if let Some(row) = self.row {
-            write!(f, ", for the row at {row},")?;
-        }
-        f.write_str(match self.kind {
-            OrderProblemKind::NotAfterPrevious => {
-                " is out of order: it does not sort after the item before it"
-            }
-            OrderProblemKind::AboveHighKey => {
-                " is out of order: it sorts after the page's high key"
-            }
-            OrderProblemKind::BelowLeftSibling => {
-                " is out of order: it does not sort after the high key of the left sibling"
-            }
-            OrderProblemKind::NotMinusInfinity => {
-                " is the first key of an internal page, but is not marked as minus infinity"
-            }
-            OrderProblemKind::WrongBucket => " has a hash code that belongs in another bucket",
-        })
+        let row = self.row.map(|row| format!(", for the row at {row},")).unwrap_or_default();
+        write!(f, "item {}{row} {}", self.place.offset, self.kind)
     }
 }
 

@@ -73,47 +73,32 @@ enum HashFact {
 }
 
 /// The first pass, which checks in constant memory whether the links agree.
-#[derive(Clone, Debug, Default)]
-pub(super) struct HashLinkSum(LinkSum);
-
-impl HashLinkSum {
-    pub fn add(
-        &mut self,
-        block: BlockNumber,
-        page: Page<'_>,
-        block_count: BlockNumber,
-    ) -> Result<(), IndexPageError> {
-        if block == 0 {
-            let directory = BucketDirectory::parse(page)?;
-            // The number of buckets is limited here, because a damaged metapage can claim billions.
-            for (bucket, block) in directory.buckets().take(block_count as usize) {
-                self.0.expect(HashFact::Bucket { bucket, block });
-            }
-            directory.bitmaps.iter().for_each(|&block| self.0.expect(HashFact::Bitmap { block }));
-            return Ok(());
+pub(super) fn add_links(
+    sum: &mut LinkSum,
+    block: BlockNumber,
+    page: Page<'_>,
+    block_count: BlockNumber,
+) -> Result<(), IndexPageError> {
+    if block == 0 {
+        let directory = BucketDirectory::parse(page)?;
+        // The number of buckets is limited here, because a damaged metapage can claim billions.
+        for (bucket, block) in directory.buckets().take(block_count as usize) {
+            sum.expect(HashFact::Bucket { bucket, block });
         }
-        let HashNode { role, bucket, previous, next } = HashNode::of(page)?;
-        match role {
-            Some(HashRole::Bucket) => self.0.find(HashFact::Bucket { bucket, block }),
-            Some(HashRole::Overflow) => {
-                self.0.find(HashFact::Chain { bucket, previous, next: block })
-            }
-            Some(HashRole::Bitmap) => self.0.find(HashFact::Bitmap { block }),
-            _ => {}
-        }
-        if role.is_some_and(HashRole::has_entries) && next != NO_BLOCK {
-            self.0.expect(HashFact::Chain { bucket, previous: block, next });
-        }
-        Ok(())
+        directory.bitmaps.iter().for_each(|&block| sum.expect(HashFact::Bitmap { block }));
+        return Ok(());
     }
-
-    pub fn merge(&mut self, next: Self) {
-        self.0.merge(next.0);
+    let HashNode { role, bucket, previous, next } = HashNode::of(page)?;
+    match role {
+        Some(HashRole::Bucket) => sum.find(HashFact::Bucket { bucket, block }),
+        Some(HashRole::Overflow) => sum.find(HashFact::Chain { bucket, previous, next: block }),
+        Some(HashRole::Bitmap) => sum.find(HashFact::Bitmap { block }),
+        _ => {}
     }
-
-    pub fn agree(&self) -> bool {
-        self.0.is_zero()
+    if role.is_some_and(HashRole::has_entries) && next != NO_BLOCK {
+        sum.expect(HashFact::Chain { bucket, previous: block, next });
     }
+    Ok(())
 }
 
 /// The second pass, which keeps a summary of every page to find the pages that disagree.

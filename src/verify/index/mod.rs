@@ -9,7 +9,6 @@
 //! - [`EntryCheck`] examines every tuple. It checks the order of the keys, and passes the entries
 //!   to a caller that compares them with the table.
 
-mod boundaries;
 mod btree_links;
 mod btree_order;
 mod entries;

@@ -7,8 +7,8 @@ use btree_stats::{AccessMethod, Inconsistency, IndexPageError};
 use pagefile::{BlockNumber, Findings, Fold, Fork, Page};
 
 use super::btree_links::{BtreeGraph, BtreeLinkSum};
-use super::evidence::Reporter;
-use super::hash_buckets::{HashGraph, HashLinkSum};
+use super::evidence::{LinkSum, Reporter};
+use super::hash_buckets::{self, HashGraph};
 use super::other_methods::for_each_link;
 
 /// The first pass over an index, which determines whether its pages agree with each other.
@@ -24,7 +24,7 @@ pub struct StructureCheck {
 #[derive(Clone, Debug)]
 enum Links {
     Btree(BtreeLinkSum),
-    Hash(HashLinkSum),
+    Hash(LinkSum),
     /// For the other access methods: the highest block that any page links to, and the block of
     /// that page.
     HighestLink(BlockNumber, BlockNumber),
@@ -49,7 +49,7 @@ impl StructureCheck {
     pub fn new(method: AccessMethod, fork: &Fork) -> Option<Self> {
         let links = match method {
             AccessMethod::Btree => Links::Btree(BtreeLinkSum::default()),
-            AccessMethod::Hash => Links::Hash(HashLinkSum::default()),
+            AccessMethod::Hash => Links::Hash(LinkSum::default()),
             AccessMethod::Other => return None,
             _ => Links::HighestLink(0, 0),
         };
@@ -75,7 +75,7 @@ impl StructureCheck {
             _ if block_count == 0 => Err(Inconsistency::Empty),
             _ if !self.has_first_page => Err(Inconsistency::ZeroFirstPage),
             Links::Btree(links) if !links.agree() => suspect(Graph::Btree(BtreeGraph::default())),
-            Links::Hash(links) if !links.agree() => suspect(Graph::Hash(HashGraph::default())),
+            Links::Hash(links) if !links.is_zero() => suspect(Graph::Hash(HashGraph::default())),
             Links::HighestLink(referred, from) if referred >= block_count => {
                 Err(Inconsistency::ReferencePastEnd { from, referred, block_count })
             }
@@ -108,7 +108,7 @@ impl Fold for StructureCheck {
         }
         match &mut self.links {
             Links::Btree(links) => links.add(block, page)?,
-            Links::Hash(links) => links.add(block, page, self.block_count)?,
+            Links::Hash(links) => hash_buckets::add_links(links, block, page, self.block_count)?,
             Links::HighestLink(highest_link, from) => {
                 let mut highest = 0;
                 let note = |link: BlockNumber| highest = highest.max(link);

@@ -1,32 +1,39 @@
-//! Moves from page to page in a B-tree: down, right and left.
+//! Moves from page to page in a B-tree (down, right and left), and prefetches leaves in a long scan.
 //!
 //! Every walk ends, even in a damaged index. A descent must go down one level at each step, and a
 //! walk along a level must not reach the same page twice.
+//!
+//! A leaf links only to its neighbours, but a parent links to hundreds of leaves. So the downlinks
+//! on level 1 are used to predict the scan's leaves, and are fed to a read stream. They are only
+//! hints: the scan still follows the sibling links, and directly reads any leaf that was not
+//! predicted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole, Pivot};
-use pagefile::readstream::{OwnedPage, StreamOptions};
+use pagefile::readstream::{
+    AccessClass, BlockRequest, BlockSource, BoxError, BufferPool, FileId, Next, OwnedPage,
+    ReadStream, StreamOptions,
+};
 use pagefile::{BlockNumber, Direction, Fork, IoReport, Page, PageReader, PageSource, ReadError};
 
 use super::key::Malformed;
-use super::reads::{INTERNAL, LEAF, LeafPrefetch};
 use crate::IndexPageError;
 
 const METAPAGE: BlockNumber = 0;
 
 /// A B-tree page that has been read.
 #[derive(Debug)]
-pub(super) struct Node {
+pub(super) struct TreePage {
     page: OwnedPage,
     /// The level of the walk that reached the page. A deleted page may not store its own level.
     level: u32,
 }
 
-impl Node {
+impl TreePage {
     pub fn block(&self) -> BlockNumber {
         self.page.block()
     }
@@ -62,22 +69,13 @@ impl VisitedBlocks {
     }
 }
 
-/// What a walk needs to remember about a page after releasing it. Because only one page is held at
-/// a time, a pool with a single frame is enough.
-#[derive(Clone, Copy)]
-struct PreviousPage {
-    block: BlockNumber,
-    level: u32,
-    is_deleted: bool,
-}
-
 #[derive(Debug)]
 pub(super) struct Walker {
     pub fork: Arc<Fork>,
     reader: PageReader,
     /// The stream for prefetching. It is opened from `source` and `options` when it is first
     /// needed.
-    ahead: Option<LeafPrefetch>,
+    ahead: Option<ReadStream<PredictedLeaves>>,
     source: PageSource,
     options: StreamOptions,
     /// The block and level of the fast root, which is the lowest page that is alone on its level.
@@ -100,7 +98,7 @@ impl Walker {
 
     pub fn io(&self) -> IoReport {
         let mut io = self.reader.io();
-        self.ahead.iter().for_each(|ahead| io += ahead.io());
+        self.ahead.iter().for_each(|ahead| io += IoReport::of(ahead));
         io
     }
 
@@ -108,17 +106,34 @@ impl Walker {
     pub fn predict(&mut self, leaves: &[BlockNumber]) {
         if self.ahead.is_none() {
             // If the stream cannot be opened, the leaves are read one at a time.
-            self.ahead = LeafPrefetch::open(&self.source, &self.options).ok();
+            self.ahead = self.options.open(&self.source, PredictedLeaves::default()).ok();
         }
-        self.ahead.iter_mut().for_each(|ahead| ahead.predict(leaves.iter().copied()));
+        self.ahead.iter_mut().for_each(|ahead| ahead.source_mut().blocks.extend(leaves));
     }
 
+    /// Returns the number of predicted leaves that the scan has not yet reached.
     pub fn predicted(&self) -> usize {
-        self.ahead.as_ref().map_or(usize::MAX, LeafPrefetch::len)
+        self.ahead.as_ref().map_or(usize::MAX, |ahead| ahead.source().blocks.len())
     }
 
     pub fn clear_predicted(&mut self) {
-        self.ahead.iter_mut().for_each(LeafPrefetch::clear);
+        if let Some(ahead) = &mut self.ahead {
+            ahead.reset();
+            *ahead.source_mut() = PredictedLeaves::default();
+        }
+    }
+
+    /// Returns the page of `block`, if that is the next predicted leaf and it could be read.
+    fn take_predicted(&mut self, block: BlockNumber) -> Option<OwnedPage> {
+        let ahead = self.ahead.as_mut().filter(|it| it.source().blocks.front() == Some(&block))?;
+        let Ok(Some(page)) = ahead.next_page().map(|page| page.map(|it| it.into_owned())) else {
+            self.clear_predicted();
+            return None;
+        };
+        let predicted = ahead.source_mut();
+        predicted.blocks.pop_front();
+        (predicted.requested, predicted.used) = (predicted.requested - 1, predicted.used + 1);
+        Some(page)
     }
 
     /// Descends to a page on level `wanted`, passing every pivot for which `goes_right` is true.
@@ -127,7 +142,7 @@ impl Walker {
         &mut self,
         wanted: u32,
         goes_right: impl Fn(Pivot<'_>) -> Result<bool, Malformed>,
-    ) -> Result<Option<Node>, ReadError> {
+    ) -> Result<Option<TreePage>, ReadError> {
         let Some((root, level)) = self.fast_root.filter(|&(_, level)| level >= wanted) else {
             return Ok(None);
         };
@@ -161,7 +176,11 @@ impl Walker {
     /// Checks that `leaf` really is the leftmost leaf. Its left sibling, if it has one, must be in
     /// the process of being deleted. Without this check, a scan could silently begin in the middle
     /// of the index.
-    fn check_first_leaf(&mut self, from: BlockNumber, leaf: Node) -> Result<Node, ReadError> {
+    fn check_first_leaf(
+        &mut self,
+        from: BlockNumber,
+        leaf: TreePage,
+    ) -> Result<TreePage, ReadError> {
         let block = leaf.block();
         let Some(left) = leaf.view().left_sibling() else { return Ok(leaf) };
         if leaf.is_removed() || !self.fork.trust().is_exact() {
@@ -197,13 +216,13 @@ impl Walker {
     /// a crash interrupted them. Follows `_bt_moveright`.
     fn move_right(
         &mut self,
-        mut node: Node,
+        mut node: TreePage,
         goes_right: impl Fn(Pivot<'_>) -> Result<bool, Malformed>,
-    ) -> Result<Node, ReadError> {
+    ) -> Result<TreePage, ReadError> {
         let mut visited = VisitedBlocks::default();
         while node.is_removed() || self.test_high_key(&node, &goes_right)? == Some(true) {
             let block = node.block();
-            node = self.right(node, &mut visited)?.ok_or_else(|| {
+            node = self.sibling(node, Direction::Forward, &mut visited)?.ok_or_else(|| {
                 let why = "the page is deleted or half-dead, but it has no right sibling";
                 self.fork.page_fault(block, why)
             })?;
@@ -214,7 +233,7 @@ impl Walker {
     /// Applies `test` to the page's high key. Returns `None` on the rightmost page of a level.
     pub fn test_high_key(
         &self,
-        node: &Node,
+        node: &TreePage,
         test: impl Fn(Pivot<'_>) -> Result<bool, Malformed>,
     ) -> Result<Option<bool>, ReadError> {
         let test = |pivot| test(pivot).map_err(|_| IndexPageError::Tuple(1));
@@ -226,81 +245,49 @@ impl Walker {
     /// half-dead.
     pub fn sibling(
         &mut self,
-        node: Node,
+        node: TreePage,
         direction: Direction,
         visited: &mut VisitedBlocks,
-    ) -> Result<Option<Node>, ReadError> {
-        match direction {
-            Direction::Forward => self.right(node, visited),
-            Direction::Backward => self.left(node, visited),
+    ) -> Result<Option<TreePage>, ReadError> {
+        let (link, block) = match direction {
+            Direction::Forward => ("right link", node.view().right_sibling()),
+            Direction::Backward => ("left link", node.view().left_sibling()),
+        };
+        let Some(block) = block else { return Ok(None) };
+        // Only one page is held at a time, so a pool with a single frame is enough.
+        let (origin, level, was_deleted) = (node.block(), node.level, node.is_deleted());
+        drop(node);
+        visited.add(origin);
+        if visited.has(block) {
+            let why = format_args!("its {link} leads back to block {block}, in a loop");
+            return Err(self.fork.link_fault(origin, why));
         }
-    }
-
-    fn right(
-        &mut self,
-        node: Node,
-        visited: &mut VisitedBlocks,
-    ) -> Result<Option<Node>, ReadError> {
-        let Some(block) = node.view().right_sibling() else { return Ok(None) };
-        let (origin, right) = self.step(node, "right link", block, visited)?;
-        self.links_back(origin, &right, right.view().left_sibling())?;
-        Ok(Some(right))
-    }
-
-    fn left(&mut self, node: Node, visited: &mut VisitedBlocks) -> Result<Option<Node>, ReadError> {
-        let Some(block) = node.view().left_sibling() else { return Ok(None) };
-        let (origin, mut left) = self.step(node, "left link", block, visited)?;
-        if !self.links_back(origin, &left, left.view().right_sibling())? {
+        let mut sibling = self.follow(origin, link, block, level)?;
+        let back = match direction {
+            Direction::Forward => sibling.view().left_sibling(),
+            Direction::Backward => sibling.view().right_sibling(),
+        };
+        // The server changes both links together, so they agree unless the files were changing
+        // during the copy. Otherwise one of the links is wrong, and following it could skip entries.
+        // The links of a deleted page are not checked, because the server stops updating them.
+        let agree = back == Some(origin) || was_deleted || sibling.is_deleted();
+        if !agree && self.fork.trust().is_exact() {
+            let why = format_args!("its sibling, block {block}, does not link back to it");
+            return Err(self.fork.link_fault(origin, why));
+        } else if !agree && direction == Direction::Backward {
             // The left sibling was split after the origin was copied. Move right to the last of its
             // parts, as `_bt_walk_left` does (`_bt_lock_and_validate_left` since PostgreSQL 18).
             let mut parts = VisitedBlocks::default();
-            while !left.view().right_sibling().is_some_and(|block| visited.has(block)) {
-                let Some(right) = self.right(left, &mut parts)? else {
-                    let why =
-                        format_args!("its left sibling, block {block}, does not lead back to it");
-                    return Err(self.fork.link_fault(origin.block, why));
-                };
-                left = right;
+            while !sibling.view().right_sibling().is_some_and(|block| visited.has(block)) {
+                sibling =
+                    self.sibling(sibling, Direction::Forward, &mut parts)?.ok_or_else(|| {
+                        let why =
+                            format!("its left sibling, block {block}, does not lead back to it");
+                        self.fork.link_fault(origin, why)
+                    })?;
             }
         }
-        Ok(Some(left))
-    }
-
-    fn step(
-        &mut self,
-        node: Node,
-        link: &str,
-        block: BlockNumber,
-        visited: &mut VisitedBlocks,
-    ) -> Result<(PreviousPage, Node), ReadError> {
-        let origin =
-            PreviousPage { block: node.block(), level: node.level, is_deleted: node.is_deleted() };
-        drop(node);
-        visited.add(origin.block);
-        if visited.has(block) {
-            let why = format_args!("its {link} leads back to block {block}, in a loop");
-            return Err(self.fork.link_fault(origin.block, why));
-        }
-        Ok((origin, self.follow(origin.block, link, block, origin.level)?))
-    }
-
-    /// Checks that `sibling` links back to the page that the walk came from.
-    ///
-    /// The server changes both links together, so they agree unless the files were changing during
-    /// the copy. Otherwise one of the links is wrong, and following it could skip entries. The
-    /// links of a deleted page are not checked, because the server no longer updates them.
-    fn links_back(
-        &self,
-        origin: PreviousPage,
-        sibling: &Node,
-        back: Option<BlockNumber>,
-    ) -> Result<bool, ReadError> {
-        let agree = back == Some(origin.block) || origin.is_deleted || sibling.is_deleted();
-        if agree || !self.fork.trust().is_exact() {
-            return Ok(agree);
-        }
-        let why = format!("its sibling, block {}, does not link back to it", sibling.block());
-        Err(self.fork.link_fault(origin.block, why))
+        Ok(Some(sibling))
     }
 
     /// Reads `block`, to which a link in page `from` points, and checks that it is on `level`.
@@ -310,8 +297,8 @@ impl Walker {
         link: &str,
         block: BlockNumber,
         level: u32,
-    ) -> Result<Node, ReadError> {
-        let fork = &self.fork;
+    ) -> Result<TreePage, ReadError> {
+        let (predicted, fork) = (self.take_predicted(block), &self.fork);
         let bad_link = |what: &dyn fmt::Display| {
             fork.link_fault(from, format_args!("its {link} leads to block {block}, {what}"))
         };
@@ -321,7 +308,7 @@ impl Walker {
         } else if block == METAPAGE {
             return Err(bad_link(&"which is the metapage"));
         }
-        let bytes = match self.ahead.as_mut().and_then(|ahead| ahead.take(block)) {
+        let bytes = match predicted {
             Some(predicted) => predicted,
             None => self.reader.read(block, if level == 0 { LEAF } else { INTERNAL })?,
         };
@@ -333,7 +320,7 @@ impl Walker {
             Some(found) if found != level => {
                 Err(bad_link(&format_args!("which is on level {found} instead of level {level}")))
             }
-            _ => Ok(Node { page: bytes, level }),
+            _ => Ok(TreePage { page: bytes, level }),
         }
     }
 }
@@ -355,4 +342,76 @@ pub(super) fn partition_point(
         }
     }
     Ok(low)
+}
+
+const LEAF: AccessClass = AccessClass(1);
+const INTERNAL: AccessClass = AccessClass(2);
+
+/// How often the searches of a [`Btree`](crate::Btree) found their pages in its buffer pool.
+///
+/// The few internal pages are nearly always in the pool. The overall hit ratio, which is all that a
+/// server reports, therefore hides how often leaves have to be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageAccesses {
+    /// The number of accesses to a leaf that was in the pool.
+    pub leaf_hits: u64,
+    /// The number of leaves that had to be read.
+    pub leaf_reads: u64,
+    /// The number of accesses to any other page that was in the pool.
+    pub internal_hits: u64,
+    /// The number of other pages that had to be read, including the metapage.
+    pub internal_reads: u64,
+}
+
+impl PageAccesses {
+    /// Returns the accesses so far of all trees that use `pool`.
+    pub fn of(pool: &BufferPool) -> Self {
+        let [leaf, internal] =
+            [LEAF, INTERNAL].map(|it| pool.class_counters(FileId::default(), it));
+        Self {
+            leaf_hits: leaf.hits,
+            leaf_reads: leaf.blocks_read,
+            internal_hits: internal.hits,
+            internal_reads: internal.blocks_read,
+        }
+    }
+
+    /// Returns the percentage of all accesses that were hits, or NaN if there were no accesses.
+    pub fn hit_ratio(&self) -> f64 {
+        percent(self.leaf_hits + self.internal_hits, self.leaf_reads + self.internal_reads)
+    }
+
+    /// Returns the percentage of leaf accesses that were hits, or NaN if there were none.
+    pub fn leaf_hit_ratio(&self) -> f64 {
+        percent(self.leaf_hits, self.leaf_reads)
+    }
+}
+
+fn percent(hits: u64, reads: u64) -> f64 {
+    100.0 * hits as f64 / (hits + reads) as f64
+}
+
+#[derive(Default)]
+struct PredictedLeaves {
+    /// The predicted leaves that the scan has not yet reached.
+    blocks: VecDeque<BlockNumber>,
+    /// How many of `blocks` the stream has requested.
+    requested: usize,
+    /// The number of predicted leaves that the scan has reached. The look-ahead distance is limited
+    /// to this, so a scan that stops early wastes no more reads than it has used.
+    used: usize,
+}
+
+impl BlockSource for PredictedLeaves {
+    type Data = ();
+
+    fn next_block(&mut self) -> Result<Next<()>, BoxError> {
+        let Some(&block) = self.blocks.get(self.requested).filter(|_| self.requested <= self.used)
+        else {
+            return Ok(Next::Yield);
+        };
+        self.requested += 1;
+        Ok(Next::Block(BlockRequest::new(block, ()).class(LEAF)))
+    }
 }

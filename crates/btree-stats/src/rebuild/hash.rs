@@ -8,12 +8,12 @@
 use pagefile::format::hash::{
     HashMetaData, HashOpaque, HashRole, buckets_at, hash_code, split_point_for,
 };
-use pagefile::format::index_tuple::IndexTuple;
-use pagefile::{BlockNumber, Page};
+use pagefile::format::index_tuple::{ALIGNMENT, HEADER_SIZE, IndexTuple};
+use pagefile::{BlockNumber, LINE_POINTER_SIZE, Page};
 
-use super::map::BlockUse;
+use super::model::BlockUse;
 use super::model::{
-    Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, is_dead, item_space,
+    IndexInfo, ModelResult, OptionalDeadRows, RebuildOptions, Waste, is_dead, item_space,
 };
 use crate::IndexPageError;
 
@@ -23,7 +23,7 @@ const MIN_FILLFACTOR: u8 = 10;
 /// The minimum of `hashm_ffactor`.
 const MIN_ENTRIES_PER_BUCKET: u64 = 10;
 /// The size of an entry: a tuple header, a padded hash code and a line pointer.
-const ENTRY_SIZE: u64 = 20;
+const ENTRY_SIZE: u64 = (HEADER_SIZE + ALIGNMENT + LINE_POINTER_SIZE) as u64;
 const MAX_BUCKETS: u64 = 1 << 30;
 
 /// Up to this number of buckets, the entries of every bucket are counted. With more buckets, only a
@@ -141,7 +141,7 @@ impl HashModel {
         self.freed += next.freed;
     }
 
-    pub fn finish(self) -> Estimate {
+    pub fn finish(self) -> ModelResult {
         let block_size = self.info.block_size as u64;
         let per_bucket = self.entries_per_bucket.unwrap_or(page_capacity(self.info));
         let buckets_for = |rows: u64| allocated_buckets(rows / per_bucket);
@@ -154,7 +154,7 @@ impl HashModel {
         // A bitmap page uses half of its bytes for bits, and one of those bits is for the page
         // itself.
         let bitmaps = (overflow + 1).div_ceil(block_size * 4);
-        Estimate {
+        ModelResult {
             pages: 1 + allocated_buckets(buckets) + overflow + bitmaps,
             entries: self.entries,
             // If buckets are split during a build (`_hash_expandtable`), freed pages remain. Their

@@ -3,7 +3,6 @@
 mod btree;
 mod gin;
 mod hash;
-mod map;
 mod model;
 
 use pagefile::{BlockNumber, Findings, Fold, Fork, MajorVersion, Page};
@@ -11,8 +10,8 @@ use pagefile::{BlockNumber, Findings, Fold, Fork, MajorVersion, Page};
 use self::btree::BtreeModel;
 use self::gin::GinModel;
 use self::hash::HashModel;
-pub use self::map::{BlockKind, BlockMap, MapCell};
 use self::model::IndexInfo;
+pub use self::model::{BlockKind, BlockMap, MapCell};
 pub use self::model::{DeadRows, RebuildOptions, Waste};
 use crate::{AccessMethod, IndexFold, IndexPageError, IndexStats};
 
@@ -51,7 +50,7 @@ pub struct Rebuild {
 ///
 /// # let path = testkit::fixtures::for_major(18).path("random");
 /// let index = Relation::open(path)?;
-/// let (fork, options) = (index.fork(), RebuildOptions::new());
+/// let (fork, options) = (index.fork(), RebuildOptions::default());
 /// let empty = RebuildFold::new(AccessMethod::Btree, fork, index.version(), &options).unwrap();
 /// let (Folded { fold, mut findings, .. }, _) = fork.scan(&ScanOptions::new(), || empty.clone())?;
 /// if let Some(rebuild) = fold.finish(fork, &mut findings) {

@@ -12,6 +12,7 @@
 //! `FIRST16` is the first 16 digits of the segment's name. All three tools keep the timeline
 //! history files in the top folder.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -53,7 +54,8 @@ pub(crate) enum WalPlace {
 /// The WAL from several places. Each file may be compressed by itself.
 #[derive(Debug)]
 pub(crate) struct BackupWal {
-    folders: Vec<Arc<dyn Files>>,
+    /// Each folder, and whether its files have been prefetched.
+    folders: Vec<(Arc<dyn Files>, Cell<bool>)>,
     /// For each name, the index of its folder and its path within that folder.
     files: BTreeMap<String, (usize, PathBuf)>,
     /// The WAL archive of a repository, for the names that no folder has.
@@ -107,7 +109,7 @@ impl BackupWal {
                 // Many copies have no `pg_wal`, or only a link to that of the original.
                 Err(_) => {}
             }
-            folders.push(files);
+            folders.push((files, Cell::new(false)));
         }
         // Sort the best candidate for each name last, so that it replaces the others in the map.
         candidates.sort_unstable_by(|a, b| b.cmp(a));
@@ -117,8 +119,8 @@ impl BackupWal {
     }
 
     fn find(&self, name: &str, folder: usize, path: &Path) -> io::Result<FileSpan> {
-        let files = &self.folders[folder];
-        if files.find(path)?.is_packed() {
+        let (files, is_prefetched) = &self.folders[folder];
+        if files.find(path)?.is_packed() && !is_prefetched.replace(true) {
             // The later segments will be needed too, so copy them all in one pass.
             let later = self.files.iter().filter(|(other, (at, _))| {
                 *at == folder && (other.ends_with(".history") || other.get(8..) >= name.get(8..))

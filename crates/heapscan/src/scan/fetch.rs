@@ -4,18 +4,38 @@
 //! adds no index entry. The new version is a *heap-only tuple* (HOT), and a scan reaches it by
 //! following a chain from the entry's line pointer. Pruning later turns that line pointer into a
 //! redirect, or marks it dead.
+//!
+//! A queue of TIDs lies between the index and the table's read stream:
+//!
+//! ```text
+//!              taken           requested
+//!                v                 v
+//!   batches  [ 7 7 9 ] [ 9 9 4 ] [ 5 5 6 ]  <- the index
+//!   blocks     7   9         4     5
+//! ```
+//!
+//! The scan takes TIDs from the front of the queue. The stream runs ahead of it, and requests a
+//! block whenever a TID is on a different block than the TID before it. The scan asks for the next
+//! page by the same rule, so the two stay in step. Consecutive TIDs on one block cost one access,
+//! even if they are in different batches.
+//!
+//! The queue *pauses* the stream while it holds too many batches. It *yields* when the look-ahead
+//! distance reaches [`max_look_ahead`]. Only distinct blocks raise that limit, because many hits on
+//! a few blocks do not show that the scan will be long.
 
-use std::fmt::{self, Display};
+use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
 
-use pagefile::readstream::{self, AccessClass, BufferPool, OwnedPage, ReadStream, StreamOptions};
+use pagefile::readstream::{
+    AccessClass, BlockSource, BoxError, BufferPool, Next, OwnedPage, ReadStream, StreamOptions,
+};
 use pagefile::{
     BlockNumber, Fork, IoReport, ItemState, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, PageReader,
-    ProblemKind, ReadError, Tid,
+    ProblemKind, ReadError, Tid, readstream,
 };
 
-use super::table::{Row, Table, finish_stream, page_problem, parse_verified, row_at};
-use super::tid_queue::TidQueue;
+use super::{Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at};
 use crate::{HeapPage, HeapPageError, StatusError, UnknownRows, Verdict, Visibility};
 
 /// The start of a tuple that is prefetched into the CPU cache: its header and its first value.
@@ -57,6 +77,7 @@ impl Table {
 ///
 /// It reads ahead across batches, but holds at most 64 of them. If the caller stops early, the scan
 /// has read at most twice as many blocks as were needed.
+#[derive(Debug)]
 pub struct TidScan<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> {
     rows: RowFinder,
     pool: Option<BufferPool>,
@@ -85,7 +106,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
             if self.block != Some(tid.block) {
                 self.next_page(tid)?;
             }
-            self.stream.source_mut().take();
+            self.stream.source_mut().taken += 1;
             if let Some(page) = &self.page
                 && let Some(offset) = self.rows.visible_version(page, tid)?
             {
@@ -100,11 +121,6 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
         self.rows.unknown
     }
 
-    /// Returns the table's I/O statistics so far. Reads that are still in flight are not counted.
-    pub fn io(&self) -> IoReport {
-        IoReport::of(&self.stream)
-    }
-
     /// Ends the scan and returns its I/O statistics, including blocks that were read ahead but not
     /// used.
     pub fn finish(self) -> IoReport {
@@ -112,7 +128,7 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
     }
 
     fn next_batch(&mut self) -> Result<bool, ReadError> {
-        if self.stream.source_mut().take_pause() {
+        if std::mem::take(&mut self.stream.source_mut().is_paused) {
             self.stream.resume();
         }
         self.stream.source_mut().next_batch()
@@ -160,12 +176,6 @@ impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidScan<B> {
     }
 }
 
-impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> fmt::Debug for TidScan<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TidScan").field("block", &self.block).finish_non_exhaustive()
-    }
-}
-
 /// Fetches rows one TID at a time, without look-ahead. [`Table::reader`] opens one.
 #[derive(Debug)]
 pub struct RowReader {
@@ -191,11 +201,6 @@ impl RowReader {
     /// Returns the number of TIDs so far whose row's visibility the copy does not show.
     pub fn unknown(&self) -> UnknownRows {
         self.rows.unknown
-    }
-
-    /// Returns the I/O statistics so far.
-    pub fn io(&self) -> IoReport {
-        self.reader.io()
     }
 }
 
@@ -252,25 +257,26 @@ impl RowFinder {
             if verdict.is_visible() {
                 unknown.count(verdict);
                 return Ok(Some(offset));
-            } else if !tuple.is_hot_updated() {
+            }
+            let mut newer = None;
+            if tuple.is_hot_updated() {
+                let (updater, next) =
+                    (visibility.updater(tuple).map_err(unreadable)?, tuple.ctid());
+                if updater.is_some() && next.block != tid.block {
+                    return Err(damaged(HeapPageError::ChainLeavesPage(tid.offset)));
+                }
+                // If the update was rolled back, the new version may have been pruned and its line
+                // pointer reused. As on the server, the chain ends where xmin does not match.
+                newer = heap
+                    .tuple(next.offset)
+                    .map_err(damaged)?
+                    .filter(|it| Some(it.xmin()) == updater);
+            }
+            let Some(newer) = newer else {
                 unknown.counted_dead += u64::from(may_be_visible);
                 return Ok(None);
-            }
-            let (updater, next) = (visibility.updater(tuple).map_err(unreadable)?, tuple.ctid());
-            if updater.is_some() && next.block != tid.block {
-                return Err(damaged(HeapPageError::ChainLeavesPage(tid.offset)));
-            }
-            // If the update was rolled back, the new version may have been pruned and its line
-            // pointer reused. As on the server, the chain ends where xmin does not match.
-            match heap.tuple(next.offset).map_err(damaged)? {
-                Some(newer) if Some(newer.xmin()) == updater => {
-                    (offset, tuple) = (next.offset, newer)
-                }
-                _ => {
-                    unknown.counted_dead += u64::from(may_be_visible);
-                    return Ok(None);
-                }
-            }
+            };
+            (offset, tuple) = (tuple.ctid().offset, newer);
         }
         Err(damaged(HeapPageError::ChainLoops(tid.offset)))
     }
@@ -294,4 +300,142 @@ impl RowFinder {
 fn entry_error(fork: &Fork, block: BlockNumber, why: impl Display) -> ReadError {
     let problem = fork.problem(block, why).with_kind(ProblemKind::IndexEntries);
     if fork.trust().is_exact() { ReadError::Damaged(problem) } else { ReadError::Doubtful(problem) }
+}
+
+/// If an index is well correlated with its table, each leaf points to only a few blocks. A long
+/// look-ahead distance then needs many batches.
+const MAX_BATCHES: usize = 64;
+
+struct TidQueue<B> {
+    /// The source of batches, or `None` after it has ended or failed.
+    index: Option<B>,
+    /// An error from the index. It is returned only when the scan reaches it, and the caller may
+    /// stop before that.
+    failure: Option<ReadError>,
+    batches: VecDeque<Vec<Tid>>,
+    /// The number of TIDs that the scan has taken from the first batch.
+    taken: usize,
+    /// The first TID that the stream has not seen, as a batch and a position in that batch.
+    requested: (usize, usize),
+    last_requested: Option<BlockNumber>,
+    /// The number of blocks that the stream has requested and the scan has not yet received.
+    ahead: u32,
+    needed: DistinctBlocks,
+    is_paused: bool,
+}
+
+impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> TidQueue<B> {
+    pub fn new(index: B) -> Self {
+        Self {
+            index: Some(index),
+            failure: None,
+            batches: VecDeque::new(),
+            taken: 0,
+            requested: (0, 0),
+            last_requested: None,
+            ahead: 0,
+            needed: DistinctBlocks::new(),
+            is_paused: false,
+        }
+    }
+
+    /// Returns the scan's next TID, or `None` at the end of the current batch.
+    #[inline]
+    pub fn peek(&self) -> Option<Tid> {
+        self.batches.front()?.get(self.taken).copied()
+    }
+
+    /// Returns the TID that comes `ahead` places after the next one, if it is in the same batch and
+    /// on a different block than the TID before it.
+    #[inline]
+    pub fn peek_block_change(&self, ahead: usize) -> Option<Tid> {
+        let [before, tid] = *self.batches.front()?.get(self.taken + ahead - 1..)?.first_chunk()?;
+        Some(tid).filter(|tid| tid.block != before.block)
+    }
+
+    /// Drops the batch that the scan has finished. Returns `false` if no batch follows.
+    pub fn next_batch(&mut self) -> Result<bool, ReadError> {
+        self.batches.pop_front();
+        self.taken = 0;
+        // If the stream had not seen the end of that batch, the remaining TIDs were all on the
+        // block that it requested last, so nothing is lost.
+        self.requested =
+            self.requested.0.checked_sub(1).map_or((0, 0), |batch| (batch, self.requested.1));
+        if !self.batches.is_empty() || self.read_batch() {
+            return Ok(true);
+        }
+        self.failure.take().map_or(Ok(false), Err)
+    }
+
+    /// Records that the scan has received the page, or the error, for this block.
+    #[inline]
+    pub fn delivered(&mut self, block: BlockNumber) {
+        self.ahead -= 1;
+        self.needed.add(block);
+    }
+
+    fn read_batch(&mut self) -> bool {
+        match self.index.as_mut().and_then(Iterator::next) {
+            Some(Ok(batch)) => self.batches.push_back(batch),
+            Some(Err(error)) => (self.index, self.failure) = (None, Some(error)),
+            None => self.index = None,
+        }
+        self.index.is_some()
+    }
+}
+
+impl<B: Iterator<Item = Result<Vec<Tid>, ReadError>>> BlockSource for TidQueue<B> {
+    type Data = ();
+
+    #[inline]
+    fn next_block(&mut self) -> Result<Next<()>, BoxError> {
+        if self.ahead >= max_look_ahead(self.needed.count) {
+            return Ok(Next::Yield);
+        }
+        loop {
+            let (batch, place) = self.requested;
+            if let Some(tids) = self.batches.get(batch) {
+                let is_new = |tid: &Tid| Some(tid.block) != self.last_requested;
+                let Some(skipped) = tids[place..].iter().position(is_new) else {
+                    self.requested = (batch + 1, 0);
+                    continue;
+                };
+                let block = tids[place + skipped].block;
+                (self.requested, self.last_requested) = ((batch, place + skipped + 1), Some(block));
+                self.ahead += 1;
+                return Ok(Next::block(block, ()));
+            } else if batch == MAX_BATCHES {
+                self.is_paused = true;
+                return Ok(Next::Pause);
+            } else if !self.read_batch() {
+                return Ok(Next::End);
+            }
+        }
+    }
+}
+
+/// Counts distinct blocks in a fixed amount of memory. Hash collisions can make the count too low,
+/// but never too high.
+struct DistinctBlocks {
+    seen: Box<[u64; Self::SLOTS / 64]>,
+    count: u32,
+}
+
+impl DistinctBlocks {
+    /// This is several times the look-ahead distance that a stream's default memory limit allows.
+    const SLOTS: usize = 8192;
+
+    fn new() -> Self {
+        Self { seen: Box::new([0; _]), count: 0 }
+    }
+
+    #[inline]
+    fn add(&mut self, block: BlockNumber) {
+        // Fibonacci hashing (the factor is 2^32 divided by the golden ratio) spreads out blocks
+        // that are a regular distance apart.
+        let slot = (block.wrapping_mul(0x9E37_79B9) >> (32 - Self::SLOTS.ilog2())) as usize;
+        let (word, bit) = (&mut self.seen[slot / 64], 1 << (slot % 64));
+        self.count += u32::from(*word & bit == 0);
+        *word |= bit;
+    }
 }

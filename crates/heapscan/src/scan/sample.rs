@@ -8,7 +8,7 @@ use fastrand::Rng;
 use pagefile::readstream::{self, StreamOptions};
 use pagefile::{BlockNumber, Findings, IoReport, Page, Tid};
 
-use super::table::{Row, Table, page_problem, parse_verified};
+use super::{Row, Table, page_problem, parse_verified};
 use crate::{HeapPage, HeapPageError, HeapTuple, UnknownRows, Visibility};
 
 /// The size and the seed of a sample.
@@ -99,8 +99,10 @@ impl Table {
                     continue;
                 }
             };
-            match classify_rows(parse_verified(&page), &mut visibility) {
-                Ok(PageRows { live, dead: dead_here, unknown: unknown_here }) => {
+            let parsed = parse_verified(&page);
+            let mut live = Vec::with_capacity(parsed.line_pointers().len());
+            match classify_rows(parsed, &mut visibility, &mut live) {
+                Ok((dead_here, unknown_here)) => {
                     unknown += unknown_here;
                     (sampled_blocks, dead) = (sampled_blocks + 1, dead + dead_here);
                     for (offset, tuple) in live {
@@ -132,34 +134,23 @@ impl Table {
     }
 }
 
-struct PageRows<'a> {
-    /// The visible tuples, with the numbers of their line pointers.
-    live: Vec<(u16, HeapTuple<'a>)>,
-    dead: u64,
-    unknown: UnknownRows,
-}
-
-/// Divides a page's tuples into live and dead ones. Follows `heapam_scan_analyze_next_tuple`.
+/// Puts a page's visible tuples into `live`, and returns the numbers of dead and unknown tuples.
+/// Follows `heapam_scan_analyze_next_tuple`.
 fn classify_rows<'a>(
     page: Page<'a>,
     visibility: &mut Visibility,
-) -> Result<PageRows<'a>, HeapPageError> {
-    let mut rows = PageRows {
-        live: Vec::with_capacity(page.line_pointers().len()),
-        dead: page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64,
-        unknown: UnknownRows::default(),
-    };
+    live: &mut Vec<(u16, HeapTuple<'a>)>,
+) -> Result<(u64, UnknownRows), HeapPageError> {
+    let mut dead = page.line_pointers().filter(|pointer| pointer.is_dead()).count() as u64;
+    let mut unknown = UnknownRows::default();
     for tuple in HeapPage::parse(page)?.tuples() {
         let (number, tuple) = tuple?;
         let verdict = visibility.verdict(tuple).map_err(|why| why.at(number))?;
-        rows.unknown.count(verdict);
-        if verdict.is_visible() {
-            rows.live.push((number, tuple));
-        } else if !verdict.is_live() {
-            rows.dead += 1;
-        }
+        unknown.count(verdict);
+        live.extend(verdict.is_visible().then_some((number, tuple)));
+        dead += u64::from(!verdict.is_live());
     }
-    Ok(rows)
+    Ok((dead, unknown))
 }
 
 /// Chooses `wanted` of the first `count` blocks, in ascending order. Every such set of blocks is

@@ -11,9 +11,7 @@ use pagefile::{
     ScanOptions,
 };
 
-use super::table::{
-    Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at,
-};
+use super::{Row, Table, finish_stream, max_look_ahead, page_problem, parse_verified, row_at};
 use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 
 /// Returns a table's visible rows in physical order, forward or backward. [`Table::scan`] starts
@@ -27,8 +25,8 @@ use crate::{HeapPage, HeapPageError, Transactions, UnknownRows, Visibility};
 pub struct SeqScan {
     fork: Arc<Fork>,
     visibility: Visibility,
-    stream: ReadStream<Blocks>,
-    position: Position,
+    stream: ReadStream<RemainingBlocks>,
+    position: ScanPosition,
     /// The current page, or `None` if its block is damaged.
     page: Option<OwnedPage>,
     /// The line pointers of the visible rows on the current page.
@@ -37,7 +35,7 @@ pub struct SeqScan {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Position {
+enum ScanPosition {
     Unstarted,
     /// On this block. Once a row of the block has been returned, this also holds its index in
     /// `visible`.
@@ -47,7 +45,7 @@ enum Position {
 }
 
 /// The blocks that the stream has not yet requested.
-struct Blocks {
+struct RemainingBlocks {
     remaining: Range<BlockNumber>,
     direction: Direction,
     /// The number of blocks that the stream has requested and the scan has not yet received.
@@ -56,13 +54,13 @@ struct Blocks {
     delivered: u32,
 }
 
-impl Blocks {
+impl RemainingBlocks {
     fn new(remaining: Range<BlockNumber>, direction: Direction) -> Self {
         Self { remaining, direction, ahead: 0, delivered: 0 }
     }
 }
 
-impl BlockSource for Blocks {
+impl BlockSource for RemainingBlocks {
     type Data = ();
 
     #[inline]
@@ -99,12 +97,12 @@ impl Table {
     /// If the stream cannot be opened.
     pub fn scan(&self, options: &StreamOptions) -> Result<SeqScan, readstream::Error> {
         let fork = Arc::clone(self.source.fork());
-        let blocks = Blocks::new(0..fork.block_count(), Direction::Forward);
+        let blocks = RemainingBlocks::new(0..fork.block_count(), Direction::Forward);
         Ok(SeqScan {
             stream: options.clone().pool_ring(true).open(&self.source, blocks)?,
             fork,
             visibility: self.visibility(),
-            position: Position::Unstarted,
+            position: ScanPosition::Unstarted,
             page: None,
             visible: Vec::new(),
             unknown: UnknownRows::default(),
@@ -149,7 +147,7 @@ impl SeqScan {
 
     #[inline]
     fn step_on_page(&mut self, direction: Direction) -> Option<u16> {
-        let Position::On(_, at) = &mut self.position else { return None };
+        let ScanPosition::On(_, at) = &mut self.position else { return None };
         let next = match direction {
             Direction::Forward => at.map_or(0, |at| at + 1),
             Direction::Backward => at.unwrap_or(self.visible.len()).checked_sub(1)?,
@@ -171,11 +169,11 @@ impl SeqScan {
             Err(readstream::Error::Block(failed)) => (failed.block(), Err(failed)),
             Err(error) => return Err(error.into()),
             Ok(None) => {
-                self.position = Position::Beyond(direction);
+                self.position = ScanPosition::Beyond(direction);
                 return Ok(false);
             }
         };
-        self.position = Position::On(block, None);
+        self.position = ScanPosition::On(block, None);
         let blocks = self.stream.source_mut();
         (blocks.ahead, blocks.delivered) = (blocks.ahead - 1, blocks.delivered + 1);
 
@@ -197,13 +195,13 @@ impl SeqScan {
     fn change_direction(&mut self, direction: Direction) {
         let all = 0..self.fork.block_count();
         let remaining = match (self.position, direction) {
-            (Position::On(block, _), Direction::Forward) => block + 1..all.end,
-            (Position::On(block, _), Direction::Backward) => 0..block,
-            (Position::Beyond(end), _) if end == direction => 0..0,
-            (Position::Beyond(_) | Position::Unstarted, _) => all,
+            (ScanPosition::On(block, _), Direction::Forward) => block + 1..all.end,
+            (ScanPosition::On(block, _), Direction::Backward) => 0..block,
+            (ScanPosition::Beyond(end), _) if end == direction => 0..0,
+            (ScanPosition::Beyond(_) | ScanPosition::Unstarted, _) => all,
         };
         self.stream.reset();
-        *self.stream.source_mut() = Blocks::new(remaining, direction);
+        *self.stream.source_mut() = RemainingBlocks::new(remaining, direction);
     }
 }
 

@@ -1,29 +1,28 @@
 //! Looks up whether a transaction committed, in `pg_xact`, `pg_subtrans`, `pg_multixact` and
 //! `pg_twophase`.
 
-mod id_range;
-mod multixact;
-mod prepared;
 mod slru;
 
 use std::collections::HashSet;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use pagefile::format::two_phase::{DIRECTORY, TWOPHASE_MAGIC, TwoPhaseHeader, xid_in_name};
+use pagefile::format::xact;
 use pagefile::format::xact::{
-    self, ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, SUB_COMMITTED, SlruLayout,
-    Xid,
+    ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, MultixactLayout, SUB_COMMITTED,
+    SlruLayout, Xid, is_updater,
 };
 use pagefile::release::Release;
 use pagefile::{
-    BackupLabel, Cluster, ClusterState, Directory, Files, MajorVersion, Problem, Relation,
+    BackupLabel, Cluster, ClusterState, ControlFile, Directory, FileSpan, Files, MajorVersion,
+    Problem, ProblemKind, Relation,
 };
 
-use self::id_range::{CopyTime, IdRange};
-use self::multixact::Multixacts;
-use self::slru::{IsListed, Slru};
-use crate::StatusError;
+pub use self::slru::StatusError;
+use self::slru::{CopyTime, IdRange, IsListed, Missing, Slru};
 
 /// The maximum number of parents to follow in `pg_subtrans`, so that a loop in a damaged file ends.
 /// Subtransactions can nest deeper, but they are sub-committed only for a moment.
@@ -33,7 +32,7 @@ const MAX_PARENTS: usize = 1000;
 const LOCAL_PAGES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum XactStatus {
     Committed,
     /// The transaction was rolled back, or a crash aborted it.
     Aborted,
@@ -82,7 +81,7 @@ impl Transactions {
     /// directories when they are needed.
     pub fn open(files: Arc<dyn Files>, cluster: &Cluster) -> Self {
         let (version, page_size) = (cluster.control.version, cluster.control.layout.block_size());
-        let (prepared, problems) = prepared::read(&*files, Release::nearest(version));
+        let (prepared, problems) = read_prepared(&*files, Release::nearest(version));
         let (control, copy_time) = (&cluster.control, copy_time(&*files, cluster));
         let log = StatusFiles {
             statuses: Slru::new(&files, SlruLayout::statuses(page_size)),
@@ -101,8 +100,10 @@ impl Transactions {
     pub fn with_manifest(mut self, lists: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
         if let Some(log) = &mut self.log {
             let manifest = IsListed(Arc::new(lists));
-            log.multixacts.set_manifest(&manifest);
-            log.statuses.manifest = Some(manifest);
+            let Multixacts { offsets, members, .. } = &mut log.multixacts;
+            for slru in [&mut log.statuses, offsets, members] {
+                slru.manifest = Some(manifest.clone());
+            }
         }
         self
     }
@@ -166,7 +167,7 @@ type LocalPages = [Option<(u32, Arc<[u8]>)>; LOCAL_PAGES];
 #[derive(Clone, Debug)]
 pub(crate) struct StatusReader {
     shared: Arc<Transactions>,
-    last: (Xid, Outcome),
+    last: (Xid, XactStatus),
     pages: LocalPages,
 }
 
@@ -174,13 +175,13 @@ impl StatusReader {
     pub fn new(shared: &Arc<Transactions>) -> Self {
         Self {
             shared: Arc::clone(shared),
-            last: (INVALID_XID, Outcome::Aborted),
+            last: (INVALID_XID, XactStatus::Aborted),
             pages: LocalPages::default(),
         }
     }
 
     #[inline]
-    pub fn outcome(&mut self, xid: Xid) -> Result<Outcome, StatusError> {
+    pub fn outcome(&mut self, xid: Xid) -> Result<XactStatus, StatusError> {
         if self.last.0 != xid {
             self.last = (xid, self.look_up(xid)?);
         }
@@ -194,18 +195,18 @@ impl StatusReader {
     }
 
     /// Follows `TransactionIdDidCommit`, and also recognises prepared transactions.
-    fn look_up(&mut self, mut xid: Xid) -> Result<Outcome, StatusError> {
+    fn look_up(&mut self, mut xid: Xid) -> Result<XactStatus, StatusError> {
         let log = match xid {
-            INVALID_XID => return Ok(Outcome::Aborted),
+            INVALID_XID => return Ok(XactStatus::Aborted),
             1..FIRST_NORMAL_XID => None,
             _ => self.shared.log(),
         };
-        let Some(log) = log else { return Ok(Outcome::Committed) };
+        let Some(log) = log else { return Ok(XactStatus::Committed) };
         for _ in 0..MAX_PARENTS {
             match log.status(xid, &mut self.pages)? {
-                Some(COMMITTED) => return Ok(Outcome::Committed),
-                Some(ABORTED) => return Ok(Outcome::Aborted),
-                _ if log.prepared.contains(&xid) => return Ok(Outcome::Prepared),
+                Some(COMMITTED) => return Ok(XactStatus::Committed),
+                Some(ABORTED) => return Ok(XactStatus::Aborted),
+                _ if log.prepared.contains(&xid) => return Ok(XactStatus::Prepared),
                 Some(SUB_COMMITTED) => match log.parent(xid) {
                     Some(parent) => xid = parent,
                     None => break,
@@ -213,7 +214,7 @@ impl StatusReader {
                 _ => break,
             }
         }
-        Ok(if log.ids.is_final(xid) { Outcome::Aborted } else { Outcome::Unknown })
+        Ok(if log.ids.is_final(xid) { XactStatus::Aborted } else { XactStatus::Unknown })
     }
 }
 
@@ -245,4 +246,142 @@ impl StatusFiles {
         let parent = Xid::from_le_bytes(*self.parents.page(page).ok()?[at..].first_chunk()?);
         (parent >= FIRST_NORMAL_XID).then_some(parent)
     }
+}
+
+/// A larger count is treated as damage. It is more than the number of connections that a server
+/// allows.
+const MAX_MEMBERS: u64 = 1 << 20;
+
+/// `pg_multixact`. A multixact is a set of transactions that have locked the same row. At most one
+/// of them has updated or deleted it.
+#[derive(Debug)]
+struct Multixacts {
+    layout: MultixactLayout,
+    offsets: Slru,
+    members: Slru,
+    ids: IdRange,
+    /// The offset at which the members of the next multixact, `ids.next`, will begin.
+    next_offset: u64,
+}
+
+impl Multixacts {
+    pub fn new(files: &Arc<dyn Files>, control: &ControlFile, copy_time: CopyTime) -> Self {
+        let (layout, page_size) =
+            (Release::nearest(control.version).multixacts, control.layout.block_size());
+        Self {
+            layout,
+            offsets: Slru::new(files, layout.offsets(page_size)),
+            members: Slru::new(files, layout.members(page_size)),
+            ids: IdRange {
+                oldest: control.recovery.oldest_multi,
+                next: control.next_multi,
+                copy_time,
+            },
+            next_offset: control.next_multi_offset,
+        }
+    }
+
+    /// Returns the member that updated the row. Returns `None` if the copy has no record of the
+    /// multixact and that is not a sign of damage.
+    pub fn updater(&self, multi: u32) -> Result<Option<Xid>, StatusError> {
+        let why = match self.find_updater(multi) {
+            _ if self.ids.is_impossible(multi) => {
+                "it is in the future: according to pg_control, it was never assigned".into()
+            }
+            Ok(xid) => return Ok(Some(xid)),
+            Err(missing) if self.ids.can_be_missing(multi, missing.gap) => return Ok(None),
+            Err(missing) => missing.why,
+        };
+        Err(StatusError::Multixact { multi, why: (*why).into() })
+    }
+
+    fn offset(&self, multi: u32) -> Result<u64, Missing> {
+        let (page, byte) = self.layout.offset_place(multi, self.offsets.layout.page_size);
+        Ok(self.layout.read_offset(&self.offsets.page(page)?[byte..]).unwrap_or(0))
+    }
+
+    /// Follows `GetMultiXactIdMembers` and `MultiXactIdGetUpdateXid`.
+    fn find_updater(&self, multi: u32) -> Result<Xid, Missing> {
+        // Multixact IDs and member offsets both skip 0 when they wrap around.
+        let following = multi.wrapping_add(1).max(1);
+        let (start, mask) = (self.offset(multi)?, self.layout.max_offset());
+        let is_last = following == self.ids.next.max(1);
+        let end = if is_last { self.next_offset } else { self.offset(following)? };
+        let count = end.wrapping_sub(start) & mask;
+        if start == 0 || count > MAX_MEMBERS {
+            return Err(Missing::blank("its position in pg_multixact/offsets is not valid"));
+        }
+        for member in (0..count).map(|index| start.wrapping_add(index) & mask) {
+            let place = self.layout.member_place(member, self.members.layout.page_size);
+            let page = self.members.page(place.page)?;
+            if is_updater(page[place.status]) {
+                return Ok(u32::from_le_bytes(page[place.xid..].as_chunks().0[0]));
+            }
+        }
+        Err(Missing::blank("the tuple says that one of them updated it, but none did"))
+    }
+}
+
+/// The limit allows four million subtransactions.
+const MAX_SUBTRANSACTION_BYTES: u64 = 16 << 20;
+const CRC_CHUNK_BYTES: u64 = 1 << 20;
+
+/// Reads `pg_twophase`, which has a file for each transaction that was prepared at the last
+/// checkpoint. Returns the IDs of these transactions and their subtransactions, and a problem for
+/// each file that could not be read.
+fn read_prepared(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<Problem>) {
+    let (mut xids, mut problems) = (HashSet::new(), Vec::new());
+    let directory = Path::new(DIRECTORY);
+    let names = files.list(directory).unwrap_or_else(|error| {
+        // Many copying tools leave out empty directories.
+        if error.kind() != io::ErrorKind::NotFound {
+            problems.push(Problem::of_file(files.full_path(directory), error));
+        }
+        Vec::new()
+    });
+    for name in names {
+        let Some(xid) = name.to_str().and_then(xid_in_name) else { continue };
+        xids.insert(xid);
+        let path = directory.join(name);
+        match subtransactions(files, &path, xid, release) {
+            Ok(more) => xids.extend(more),
+            Err(error) => {
+                let kind = ProblemKind::of_io(&error);
+                problems.push(Problem::of_file(files.full_path(&path), error).with_kind(kind));
+            }
+        }
+    }
+    (xids, problems)
+}
+
+/// Validates a state file as `ReadTwoPhaseFile` does, and returns the IDs of its subtransactions.
+fn subtransactions(
+    files: &dyn Files,
+    path: &Path,
+    xid: Xid,
+    release: &Release,
+) -> io::Result<Vec<Xid>> {
+    let damaged = || io::Error::other("the file is not the state of a prepared transaction");
+    let file = files.find(path)?;
+    let header = TwoPhaseHeader::parse(&file.read(0..release.prepared_header as u64)?, release);
+    let header = header.ok_or_else(damaged)?;
+    let len = header.subtransactions.end - header.subtransactions.start;
+    if header.magic != TWOPHASE_MAGIC || header.xid != xid || len > MAX_SUBTRANSACTION_BYTES {
+        return Err(damaged());
+    }
+    if u64::from(header.total_len) != file.size() || !has_right_crc(&file)? {
+        return Err(io::Error::other("the file is damaged: its length or its CRC is wrong"));
+    }
+    let bytes = file.read(header.subtransactions)?;
+    let xids = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+    if bytes.len() as u64 == len { Ok(xids.collect()) } else { Err(damaged()) }
+}
+
+/// Checks that the last four bytes of the file are the CRC-32C of all the bytes before them.
+fn has_right_crc(file: &FileSpan) -> io::Result<bool> {
+    let (end, mut crc) = (file.size().saturating_sub(4), 0);
+    for start in (0..end).step_by(CRC_CHUNK_BYTES as usize) {
+        crc = crc32c::crc32c_append(crc, &file.read(start..end.min(start + CRC_CHUNK_BYTES))?);
+    }
+    Ok(file.read(end..file.size())? == crc.to_le_bytes())
 }

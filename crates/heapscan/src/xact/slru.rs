@@ -1,4 +1,11 @@
-//! Reads and caches the pages of an SLRU, such as `pg_xact`, as `SlruPhysicalReadPage` does.
+//! Reads and caches the pages of an SLRU, such as `pg_xact`, as `SlruPhysicalReadPage` does, and
+//! decides which transactions and multixacts a copy must have a record of.
+//!
+//! A cluster that was shut down has a record of every ID. A copy of a running server may not,
+//! because a backup copies `pg_xact` and the tables at different times, and `pg_control` last. A
+//! table can therefore contain transactions that began after `pg_xact` was copied, and these can be
+//! any number of segments past its end. A table can also contain old transactions that `VACUUM`
+//! froze and removed from `pg_xact` after the table was copied.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -7,14 +14,12 @@ use std::{fmt, io};
 
 use fastrand::Rng;
 use pagefile::Files;
-use pagefile::format::xact::{SLRU_PAGES_PER_SEGMENT, SlruLayout};
-
-use super::id_range::Gap;
+use pagefile::format::xact::{SLRU_PAGES_PER_SEGMENT, SlruLayout, Xid, precedes};
 
 /// This is 8 MiB with 8 kB pages. In `pg_xact`, it covers 33 million transactions.
 const MAX_CACHED_PAGES: usize = 1024;
 
-pub(super) type SlruPage = Result<Arc<[u8]>, Missing>;
+type SlruPage = Result<Arc<[u8]>, Missing>;
 
 /// A function that returns whether a backup's manifest lists a file.
 #[derive(Clone)]
@@ -24,6 +29,33 @@ impl fmt::Debug for IsListed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("IsListed")
     }
+}
+
+/// Why the status of a transaction cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StatusError {
+    /// The cluster was shut down before it assigned this transaction ID.
+    #[error("transaction {0} is in the future: according to pg_control, it was never assigned")]
+    Future(Xid),
+    /// The file that holds the transaction's status is missing, too short or unreadable.
+    #[error("the status of transaction {xid} cannot be read: {why}")]
+    #[non_exhaustive]
+    Transaction {
+        /// The transaction ID.
+        xid: Xid,
+        /// The path of the file, and what is wrong with it.
+        why: Box<str>,
+    },
+    /// The members of a multixact cannot be read, or are not valid.
+    #[error("the members of multixact {multi} cannot be read: {why}")]
+    #[non_exhaustive]
+    Multixact {
+        /// The multixact ID.
+        multi: u32,
+        /// A description of the problem.
+        why: Box<str>,
+    },
 }
 
 /// The reason why an entry cannot be read.
@@ -157,6 +189,79 @@ impl<T: Clone> Cache<T> {
         self.keys.push(key);
         self.entries.insert(key, value.clone());
         value
+    }
+}
+
+/// Where a missing entry should have been. This decides whether the activity of a running server
+/// can explain why it is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    /// The page exists, but the entry is not valid. The server may have been about to write it.
+    Blank,
+    /// The entry is past the end of its file, or past the last file. The server may not have
+    /// written it yet.
+    Unwritten,
+    /// The entry is before the first file. `VACUUM` may have removed it with `SimpleLruTruncate`.
+    BeforeFirst,
+    /// The entry is before the first file, and the manifest shows that the backup never had its
+    /// file.
+    Truncated,
+    /// The directory has no files at all.
+    NoFiles,
+    /// The entry's file is missing between two others, or is missing although the manifest lists
+    /// it, or cannot be read.
+    Lost,
+}
+
+/// When `pg_xact` and `pg_multixact` were copied, relative to the control file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CopyTime {
+    /// After the server was shut down. No ID from `next` on has been assigned.
+    AfterShutdown,
+    /// The WAL was replayed to its end, but a tool such as `cp` may have copied the WAL before the
+    /// other files. The status of IDs before `next` is final, and later IDs can occur.
+    AfterEndOfWal,
+    /// After the checkpoint in the control file. That checkpoint wrote the pages of all IDs before
+    /// `next`.
+    AfterCheckpoint,
+    /// At an unknown time, possibly before that checkpoint.
+    Unknown,
+}
+
+/// The range of transaction IDs or multixact IDs that are in use according to the control file.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct IdRange {
+    pub oldest: u32,
+    pub next: u32,
+    pub copy_time: CopyTime,
+}
+
+impl IdRange {
+    /// Whether the copy must have a record of the ID, and that record can no longer change.
+    pub fn is_final(&self, id: u32) -> bool {
+        match self.copy_time {
+            CopyTime::AfterShutdown => true,
+            CopyTime::AfterEndOfWal => precedes(id, self.next),
+            CopyTime::AfterCheckpoint | CopyTime::Unknown => false,
+        }
+    }
+
+    /// Whether the server cannot have assigned the ID.
+    pub fn is_impossible(&self, id: u32) -> bool {
+        self.is_final(id) && !precedes(id, self.next)
+    }
+
+    /// Whether an undamaged copy can lack the record of `id`, given where the record is missing.
+    pub fn can_be_missing(&self, id: u32, gap: Gap) -> bool {
+        let is_new = !precedes(id, self.next);
+        !self.is_final(id)
+            && match gap {
+                Gap::Unwritten => is_new || self.copy_time == CopyTime::Unknown,
+                Gap::BeforeFirst => is_new || precedes(id, self.oldest),
+                Gap::Blank | Gap::Truncated => true,
+                Gap::NoFiles => is_new,
+                Gap::Lost => false,
+            }
     }
 }
 

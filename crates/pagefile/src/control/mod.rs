@@ -213,9 +213,9 @@ fn writer(control_version: u32) -> String {
 
 /// The bytes of a control file that is long enough for its version.
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a [u8]);
+struct ControlBytes<'a>(&'a [u8]);
 
-impl Fields<'_> {
+impl ControlBytes<'_> {
     fn flag(self, at: usize) -> bool {
         self.0[at] != 0
     }
@@ -301,7 +301,8 @@ impl ControlFile {
     /// # Errors
     /// Fails if the file is damaged, or from an unsupported version or platform.
     pub fn parse(bytes: &[u8]) -> Result<Self, ControlError> {
-        let first = |size| bytes.get(..size).map(Fields).ok_or(ControlError::Short(bytes.len()));
+        let first =
+            |size| bytes.get(..size).map(ControlBytes).ok_or(ControlError::Short(bytes.len()));
         let start = first(MIN_SIZE)?;
         let (control_version, catalog_version) =
             (start.u32(CONTROL_VERSION), start.u32(CATALOG_VERSION));
@@ -368,7 +369,7 @@ impl ControlFile {
         let at = ControlLayout::of(before.version);
         let multixacts = Release::nearest(before.version).multixacts;
         // The epoch changes if the counter has wrapped around between the two values.
-        let old_xid = Fields(bytes).u64(at.next_xid);
+        let old_xid = ControlBytes(bytes).u64(at.next_xid);
         let full_xid =
             old_xid.wrapping_add_signed((next_xid.wrapping_sub(before.next_xid) as i32).into());
 

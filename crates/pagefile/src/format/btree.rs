@@ -50,7 +50,9 @@ const BT_PIVOT_HEAP_TID_ATTR: u16 = 0x1000;
 const BT_OFFSET_MASK: u16 = 0x0FFF;
 
 /// `BTPageOpaqueData`. Before PostgreSQL 14, a deleted page has a transaction ID in `btpo_level`.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
 #[repr(C)]
 #[expect(missing_docs, reason = "the fields have PostgreSQL's names")]
 pub struct BtreeOpaque {

@@ -52,7 +52,9 @@ impl HashRole {
 
 /// `HashPageOpaqueData`. In a bucket's primary page, `hasho_prevblkno` is the number of the highest
 /// bucket at the time when this bucket was last split.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
 #[repr(C)]
 #[expect(missing_docs, reason = "the fields have PostgreSQL's names")]
 pub struct HashOpaque {
@@ -65,7 +67,9 @@ pub struct HashOpaque {
 
 /// `HashMetaPageData`, without the list of bitmap pages that follows it. For each split point,
 /// `hashm_spares` has the number of overflow and bitmap pages that were allocated before the next.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
 #[repr(C)]
 #[expect(missing_docs, reason = "the fields have PostgreSQL's names")]
 pub struct HashMetaData {

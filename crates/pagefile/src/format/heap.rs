@@ -1,7 +1,5 @@
 //! The tuples of tables and sequences, as in `access/htup_details.h`.
 
-use std::fmt;
-
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -123,7 +121,7 @@ pub fn is_locked_only(infomask: u16) -> bool {
 }
 
 /// One version of a row. Its header has been checked to lie within the tuple.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct HeapTuple<'a> {
     header: &'a HeapTupleHeaderData,
     bytes: &'a [u8],
@@ -226,15 +224,5 @@ impl<'a> HeapTuple<'a> {
         let nulls = (self.infomask() & HEAP_HASNULL != 0).then_some(bitmap);
         Values::new(self.data(), nulls, &columns[..stored.min(columns.len())])
             .starting_at(number, position)
-    }
-}
-
-impl fmt::Debug for HeapTuple<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HeapTuple")
-            .field("xmin", &self.xmin())
-            .field("xmax", &self.xmax())
-            .field("ctid", &self.ctid())
-            .finish_non_exhaustive()
     }
 }

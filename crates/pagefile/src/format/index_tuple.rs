@@ -20,12 +20,11 @@ pub const INDEX_AM_RESERVED_BIT: u16 = 0x2000;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 
-/// Encodes a header. The high half of the block number is stored first.
+/// Encodes a header.
 #[inline]
 pub fn encode_header(tid: Tid, info: u16) -> [u8; HEADER_SIZE] {
-    let [a, b, c, d] = tid.block.to_le_bytes();
-    let ([e, f], [g, h]) = (tid.offset.to_le_bytes(), info.to_le_bytes());
-    [c, d, a, b, e, f, g, h]
+    let ([a, b, c, d, e, f], [g, h]) = (tid.to_bytes(), info.to_le_bytes());
+    [a, b, c, d, e, f, g, h]
 }
 
 /// Decodes a header into `t_tid` and `t_info`.

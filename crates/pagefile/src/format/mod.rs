@@ -11,6 +11,8 @@ pub mod hash;
 pub mod heap;
 pub mod index_page;
 pub mod index_tuple;
+pub mod numeric;
+pub mod page;
 pub mod pglz;
 pub mod spgist;
 pub mod two_phase;

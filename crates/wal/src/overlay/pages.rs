@@ -9,7 +9,7 @@ use pagefile::span::{self, Filler, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
 
 use crate::edit::{ImagePlace, PageEdit};
-use crate::fields::{Fault, Fields, Result};
+use crate::fields::{FieldAccess, RecordError, Result};
 use crate::read::Segments;
 use crate::redo::{self, Change, Rules};
 use crate::state::History;
@@ -101,7 +101,7 @@ enum PageState {
     Damaged,
     Changed,
     /// The record that ends at this LSN could not be applied.
-    Failed(Lsn, Fault),
+    Failed(Lsn, RecordError),
 }
 
 struct FilePatch {
@@ -154,7 +154,7 @@ impl FilePatch {
     ) -> io::Result<PageState> {
         let outcome = |lsn, result: Result<()>| match result {
             Ok(()) => PageState::Changed,
-            Err(fault) => PageState::Failed(lsn, fault),
+            Err(why) => PageState::Failed(lsn, why),
         };
         Ok(match *edit {
             PageEdit::Image { end, layout, place } => {
@@ -226,7 +226,7 @@ impl FilePatch {
         }
         // This is not explained by a later drop or truncation, because those discard the change.
         if redo::is_new(page) {
-            return PageState::Failed(change.lsn, Fault("the page is missing or all zeros"));
+            return PageState::Failed(change.lsn, RecordError("the page is missing or all zeros"));
         }
         // The page was copied after this change, so it already contains it.
         if redo::lsn_of(page) >= change.lsn {
@@ -234,16 +234,16 @@ impl FilePatch {
         }
         match change.apply(page, self.redo.rules) {
             Ok(()) => PageState::Changed,
-            Err(fault) => PageState::Failed(change.lsn, fault),
+            Err(why) => PageState::Failed(change.lsn, why),
         }
     }
 
     fn finish(&self, block: BlockNumber, page: &mut [u8], state: PageState) -> io::Result<()> {
         match (self.content, state) {
-            (_, PageState::Failed(lsn, fault)) => Err(span::Fault::error(
+            (_, PageState::Failed(lsn, why)) => Err(span::Fault::error(
                 ProblemKind::Wal,
                 format!(
-                    "the WAL record that ends at {lsn} cannot be applied to block {block}: {fault}"
+                    "the WAL record that ends at {lsn} cannot be applied to block {block}: {why}"
                 ),
             )),
             (PageKind::Relation, PageState::Changed)

@@ -13,7 +13,7 @@ use pagefile::{Lsn, ProblemKind, ScanOptions};
 use super::plan::RecoveryPlan;
 use super::segments::{Geometry, Segments, WalSource};
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::{Fault, Fields, Result, align, ensure};
+use crate::fields::{FieldAccess, RecordError, Result, align, ensure};
 use crate::format::rmgr;
 use crate::record::{HEADER_SIZE, Record};
 
@@ -23,20 +23,20 @@ const XLOG_SWITCH: u8 = 0x40;
 const CRC_AT: usize = 20;
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
-const MISSING_SEGMENT: Fault = Fault("the segment is missing");
+const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
 
 /// The reason why there is no next record.
 #[derive(Debug)]
 pub(crate) enum Stop {
     /// The WAL ends here. The value says which check failed.
-    End(Fault),
+    End(RecordError),
     /// The WAL may continue, but an error prevented reading it.
     Failed(ReplayError),
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        Self::End(fault)
+impl From<RecordError> for Stop {
+    fn from(why: RecordError) -> Self {
+        Self::End(why)
     }
 }
 
@@ -90,13 +90,13 @@ impl<'a> RecordReader<'a> {
     }
 
     /// Describes where and why [`next_record`](Self::next_record) has stopped.
-    pub fn problem_at_stop(&self, fault: Fault) -> WalProblem {
+    pub fn problem_at_stop(&self, why: RecordError) -> WalProblem {
         let file = self.plan.segment_name(self.page_lsn);
         WalProblem {
             file,
             lsn: Lsn(self.next),
-            cause: fault.to_string(),
-            is_file_missing: fault == MISSING_SEGMENT,
+            cause: why.to_string(),
+            is_file_missing: why == MISSING_SEGMENT,
         }
     }
 
@@ -253,7 +253,7 @@ impl<'a> RecordReader<'a> {
     fn stop_for(&self, error: io::Error) -> Stop {
         match error.kind() {
             _ if ProblemKind::of_io(&error) == ProblemKind::Missing => MISSING_SEGMENT.into(),
-            io::ErrorKind::UnexpectedEof => Fault("the segment is truncated").into(),
+            io::ErrorKind::UnexpectedEof => RecordError("the segment is truncated").into(),
             _ => {
                 let name = format!("WAL file {}", self.plan.segment_name(self.page_lsn));
                 Stop::Failed(ReplayError::read(name, error))

@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::posting::{self, leaf_tuple, take_tuple};
 use super::{Change, PageMut, UNKNOWN_CHANGE};
-use crate::fields::{Cursor, Fields, Result, TOO_SHORT, align, ensure, u16s};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, ensure, u16s};
 use crate::format::Format;
 
 const INSERT_LEAF: u8 = 0x00;
@@ -102,7 +102,7 @@ fn set_left_sibling(page: &mut PageMut<'_>, block: BlockNumber) -> Result<()> {
 /// Adds tuples that were logged in their physical order, in which the last item comes first.
 /// Follows `_bt_restore_page`.
 fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
-    let (mut data, mut tuples) = (Cursor(data), Vec::with_capacity(data.len() / 16));
+    let (mut data, mut tuples) = (FieldReader(data), Vec::with_capacity(data.len() / 16));
     while !data.0.is_empty() {
         tuples.push(take_tuple(&mut data)?);
     }
@@ -120,7 +120,7 @@ fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> 
 /// the split point. The record has only the new high key, and the new item if that item goes to the
 /// left page or splits a posting list.
 fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
-    let (main, mut data) = (change.main, Cursor(change.data));
+    let (main, mut data) = (change.main, FieldReader(change.data));
     let (level, first_right, new_number) = (main.u32_at(0)?, main.u16_at(4)?, main.u16_at(6)?);
     let posting_position = if format.btree_posting_lists { main.u16_at(8)? } else { 0 };
     let goes_left = change.info == SPLIT_LEFT;
@@ -156,7 +156,7 @@ fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
 /// Follows `btree_xlog_dedup`. The record lists the runs of items to merge, so no keys need to be
 /// compared.
 fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    let runs = Cursor(change.data).items(change.main.u16_at(0)?, 4)?;
+    let runs = FieldReader(change.data).items(change.main.u16_at(0)?, 4)?;
     page.rebuild(|old, new| {
         let (mut next, mut tids) = (1, Vec::new());
         for run in runs.chunks(4) {
@@ -178,7 +178,7 @@ fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 /// Removes whole items, and single TIDs from posting lists. Follows `btree_xlog_vacuum` and
 /// `btree_xlog_delete`.
 fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
-    let (main, mut data) = (change.main, Cursor(change.data));
+    let (main, mut data) = (change.main, FieldReader(change.data));
     let mut two_lists = |counts_at: usize| -> Result<_> {
         let deleted = data.items(main.u16_at(counts_at)?, 2)?;
         Ok((deleted, data.items(main.u16_at(counts_at + 2)?, 2)?))
@@ -235,7 +235,7 @@ fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<
 /// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields. Follows
 /// `_bt_restore_meta`.
 fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
-    let (mut meta, mut logged) = (BtreeMetaData::new_zeroed(), Cursor(logged));
+    let (mut meta, mut logged) = (BtreeMetaData::new_zeroed(), FieldReader(logged));
     meta.btm_magic.set(MAGIC);
     meta.as_mut_bytes().put(offset_of!(BtreeMetaData, btm_version), logged.take(24)?)?;
     let heap_tuples = if format.btree_full_xids { -1.0 } else { f64::from_bits(logged.u64()?) };

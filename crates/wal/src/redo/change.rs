@@ -2,10 +2,10 @@
 
 use pagefile::{BlockNumber, Lsn};
 
-use crate::fields::{Fault, Result, u32s};
+use crate::fields::{RecordError, Result, u32s};
 use crate::format::Format;
 
-pub(super) const UNKNOWN_CHANGE: Fault = Fault("its type or block ID is unknown");
+pub(super) const UNKNOWN_CHANGE: RecordError = RecordError("its type or block ID is unknown");
 
 /// The properties of the cluster that affect redo.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +54,6 @@ impl Change<'_> {
     }
 
     pub(super) fn required_block(&self, id: usize) -> Result<BlockNumber> {
-        self.other_block(id).ok_or(Fault("one of its block references is missing"))
+        self.other_block(id).ok_or(RecordError("one of its block references is missing"))
     }
 }

@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::posting::take_tuple;
 use super::{Change, PageLsn, PageMut, UNKNOWN_CHANGE};
-use crate::fields::{Cursor, Fields, Result, TOO_SHORT, align, u16s};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, u16s};
 use crate::format::Format;
 
 const INIT_META: u8 = 0x00;
@@ -101,7 +101,7 @@ pub(super) fn redo(
         // The count had 32 bits before PostgreSQL 16. Its low 16 bits have the same offset in all
         // versions.
         (VACUUM_ONE_PAGE, 0) => {
-            page.remove_all(Cursor(main.bytes_from(8)?).items(main.u16_at(4)?, 2)?)?;
+            page.remove_all(FieldReader(main.bytes_from(8)?).items(main.u16_at(4)?, 2)?)?;
             opaque(page)?.hasho_flag &= !LH_PAGE_HAS_DEAD_TUPLES;
         }
         (VACUUM_ONE_PAGE, 1) => meta(page)?.hashm_ntuples -= f64::from(main.u16_at(4)?),
@@ -132,7 +132,7 @@ fn meta<'p>(page: &'p mut PageMut<'_>) -> Result<&'p mut HashMetaData> {
 /// Inserts tuples that were moved from another page. `data` holds their new item numbers, followed
 /// by the tuples.
 fn insert_moved(page: &mut PageMut<'_>, count: u16, data: &[u8]) -> Result<()> {
-    let mut data = Cursor(data);
+    let mut data = FieldReader(data);
     u16s(data.items(count, 2)?).try_for_each(|number| page.insert(number, take_tuple(&mut data)?))
 }
 
@@ -177,7 +177,7 @@ fn count_overflow_page(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()
 fn count_new_bucket(change: &Change<'_>, meta: &mut HashMetaData) -> Result<()> {
     const HAS_MASKS: u8 = 1;
     const HAS_SPLIT_POINT: u8 = 2;
-    let (flags, mut data) = (change.main.u8_at(8)?, Cursor(change.data));
+    let (flags, mut data) = (change.main.u8_at(8)?, FieldReader(change.data));
     meta.hashm_maxbucket.set(change.main.u32_at(0)?);
     if flags & HAS_MASKS != 0 {
         meta.hashm_lowmask.set(data.u32()?);

@@ -12,7 +12,7 @@ use pagefile::{BlockNumber, Tid};
 
 use super::page::with_flag;
 use super::{Change, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
-use crate::fields::{Cursor, Fields, Result, TOO_SHORT, ensure};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure};
 
 const TYPE_MASK: u8 = 0x70;
 const INIT_PAGE: u8 = 0x80;
@@ -137,7 +137,7 @@ fn reset_command_id(tuple: &mut HeapTupleHeaderData) {
 
 fn insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (number, flags) = (change.main.u16_at(0)?, change.main.u8_at(2)?);
-    let mut data = Cursor(change.data);
+    let mut data = FieldReader(change.data);
     let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
     let is_frozen = tuple.t_infomask.get() & HEAP_XMIN_FROZEN == HEAP_XMIN_FROZEN;
     if rules.format.inserts_set_prune_xid && !is_frozen {
@@ -155,7 +155,7 @@ fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Re
     if is_new_page {
         page.init(&[]);
     }
-    let mut data = Cursor(change.data);
+    let mut data = FieldReader(change.data);
     for index in 0..count {
         // For a new page, the item numbers are not logged: they count up from 1.
         let logged_number = || change.main.u16_at(4 + 2 * usize::from(index));
@@ -245,7 +245,7 @@ fn update_old_tuple(
 
 fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (flags, number) = (change.main.u8_at(7)?, change.main.u16_at(12)?);
-    let mut data = Cursor(change.data);
+    let mut data = FieldReader(change.data);
     let mut shared_len = |flag| if flags & flag != 0 { data.u16().map(usize::from) } else { Ok(0) };
     let prefix_len = shared_len(UPDATE_PREFIX_FROM_OLD)?;
     let suffix_len = shared_len(UPDATE_SUFFIX_FROM_OLD)?;

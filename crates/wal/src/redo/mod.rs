@@ -13,12 +13,14 @@ mod posting;
 mod prune;
 
 use pagefile::Lsn;
+use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
 use pagefile::format::heap::SEQ_MAGIC;
+use zerocopy::IntoBytes;
 
 pub(crate) use self::change::{Change, Rules};
 use self::change::{PageLsn, UNKNOWN_CHANGE};
 pub(crate) use self::page::PageMut;
-use crate::fields::{Cursor, Fields, Result};
+use crate::fields::{FieldAccess, FieldReader, Result};
 use crate::format::rmgr;
 
 const GIN_UPDATE_META_PAGE: u8 = 0x60;
@@ -73,11 +75,10 @@ pub(crate) fn is_new(page: &[u8]) -> bool {
 
 /// Both supported GIN records contain the complete `GinMetaPageData`.
 fn gin_metapage(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    const METADATA_SIZE: usize = 56;
-    // This is GinPageOpaqueData with no right link, no items, and the flag GIN_META.
-    const SPECIAL: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 8, 0];
+    const METADATA_SIZE: usize = size_of::<GinMetaData>();
+    let opaque = GinOpaque { rightlink: u32::MAX.into(), maxoff: 0.into(), flags: GIN_META.into() };
     let at = if change.info == GIN_UPDATE_META_PAGE { 16 } else { 0 };
-    page.init(&SPECIAL);
+    page.init(opaque.as_bytes());
     page.reserve_contents(METADATA_SIZE)?.put(0, change.main.bytes_at(at, METADATA_SIZE)?)
 }
 
@@ -90,7 +91,7 @@ fn sequence(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 /// Follows `generic_redo`. The data is a list of byte ranges to overwrite. The gap between
 /// `pd_lower` and `pd_upper` is not logged, and is zeroed.
 fn generic(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    let mut ranges = Cursor(change.data);
+    let mut ranges = FieldReader(change.data);
     page.edit_raw(|bytes| {
         while !ranges.0.is_empty() {
             let (offset, len) = (ranges.u16()?, ranges.u16()?);

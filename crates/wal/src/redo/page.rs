@@ -3,24 +3,25 @@
 //! The result must equal the server's in every byte, including padding and unused space. For this
 //! reason, items are moved in the same order as on a server, and freed space is not cleared.
 
+use std::mem::offset_of;
 use std::ops::Range;
 
 use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
+use pagefile::format::page::{LAYOUT_VERSION, PageHeaderData};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
-use pagefile::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
+use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
 
-use crate::fields::{Fault, Fields, Result, TOO_SHORT, align, ensure, u16s};
+use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, align, ensure, u16s};
 use crate::format::Format;
 
-const FLAGS: usize = 10;
-const LOWER: usize = 12;
-pub(super) const UPPER: usize = 14;
-const SPECIAL: usize = 16;
-const SIZE_AND_VERSION: usize = 18;
-const PRUNE_XID: usize = 20;
-const LAYOUT_VERSION: usize = 4;
+const FLAGS: usize = offset_of!(PageHeaderData, pd_flags);
+const LOWER: usize = offset_of!(PageHeaderData, pd_lower);
+pub(super) const UPPER: usize = offset_of!(PageHeaderData, pd_upper);
+const SPECIAL: usize = offset_of!(PageHeaderData, pd_special);
+const SIZE_AND_VERSION: usize = offset_of!(PageHeaderData, pd_pagesize_version);
+const PRUNE_XID: usize = offset_of!(PageHeaderData, pd_prune_xid);
 
-const NO_SUCH_ITEM: Fault = Fault("it refers to an item that the page does not have");
+const NO_SUCH_ITEM: RecordError = RecordError("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
 
 /// Returns `flags` with `flag` set or cleared.
@@ -29,40 +30,8 @@ pub(super) fn with_flag(flags: u16, flag: u16, on: bool) -> u16 {
     if on { flags | flag } else { flags & !flag }
 }
 
-/// `ItemIdData`: an offset of 15 bits, a state of 2 bits, and a length of 15 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Pointer(u32);
-
-impl Pointer {
-    pub const UNUSED: Self = Self(0);
-    pub const DEAD: Self = Self(3 << 15);
-    const OFFSET_MASK: u32 = 0x7FFF;
-    const STATE_MASK: u32 = 3 << 15;
-    const NORMAL: Self = Self(1 << 15);
-
-    pub fn redirect(to: u16) -> Self {
-        Self(2 << 15).at(to.into())
-    }
-
-    fn offset(self) -> usize {
-        (self.0 & Self::OFFSET_MASK) as usize
-    }
-
-    fn len(self) -> usize {
-        (self.0 >> 17) as usize
-    }
-
-    fn is_used(self) -> bool {
-        self.0 & Self::STATE_MASK != 0
-    }
-
-    fn at(self, offset: usize) -> Self {
-        Self(self.0 & !Self::OFFSET_MASK | offset as u32 & Self::OFFSET_MASK)
-    }
-
-    fn with_len(self, len: usize) -> Self {
-        Self(self.0 & (Self::OFFSET_MASK | Self::STATE_MASK) | (len as u32) << 17)
-    }
+fn is_used(pointer: LinePointer) -> bool {
+    pointer.state() != ItemState::Unused
 }
 
 /// A page that is being changed. `lower`, `upper` and `special` are always in ascending order and
@@ -118,7 +87,7 @@ impl<'a> PageMut<'a> {
         self.bytes[self.special..].copy_from_slice(special);
         self.set_gap(PAGE_HEADER_SIZE, self.special);
         self.set_field(SPECIAL, self.special);
-        self.set_field(SIZE_AND_VERSION, self.bytes.len() | LAYOUT_VERSION);
+        self.set_field(SIZE_AND_VERSION, self.bytes.len() | usize::from(LAYOUT_VERSION));
     }
 
     /// Empties the page except for its special space. Then calls `fill` with the old page and the
@@ -198,17 +167,17 @@ impl<'a> PageMut<'a> {
     }
 
     #[inline]
-    fn pointer(&self, number: u16) -> Result<Pointer> {
+    fn pointer(&self, number: u16) -> Result<LinePointer> {
         if !(1..=self.count()).contains(&number) {
             return Err(NO_SUCH_ITEM);
         }
-        self.bytes.u32_at(Self::pointer_position(number)).map(Pointer)
+        self.bytes.array_at(Self::pointer_position(number)).map(LinePointer::from_bytes)
     }
 
     #[inline]
-    pub(super) fn set_pointer(&mut self, number: u16, pointer: Pointer) -> Result<()> {
+    pub(super) fn set_pointer(&mut self, number: u16, pointer: LinePointer) -> Result<()> {
         self.pointer(number)?;
-        self.bytes.put_u32(Self::pointer_position(number), pointer.0)
+        self.bytes.put(Self::pointer_position(number), &pointer.to_bytes())
     }
 
     fn pointers(&mut self) -> &mut [[u8; LINE_POINTER_SIZE]] {
@@ -218,8 +187,8 @@ impl<'a> PageMut<'a> {
     /// Returns the byte range of an item. Fails unless the item and its padding are between
     /// `pd_upper` and `pd_special`.
     #[inline]
-    fn extent(&self, pointer: Pointer) -> Result<Range<usize>> {
-        let (start, len) = (pointer.offset(), pointer.len());
+    fn extent(&self, pointer: LinePointer) -> Result<Range<usize>> {
+        let (start, len) = (pointer.offset(), pointer.size());
         let is_inside = len > 0 && start >= self.upper && start + align(len) <= self.special;
         if is_inside { Ok(start..start + len) } else { Err(NO_SUCH_ITEM) }
     }
@@ -257,10 +226,10 @@ impl<'a> PageMut<'a> {
     #[inline]
     pub fn place_tuple(&mut self, number: u16, len: usize) -> Result<&mut [u8]> {
         let existing = self.pointer(number).ok();
-        let is_free = existing.is_none_or(|it| !it.is_used() && it.len() == 0);
+        let is_free = existing.is_none_or(|it| !is_used(it) && it.size() == 0);
         ensure(is_free, "its line pointer is already in use")?;
         let start = self.allocate(number, len, existing.is_none())?;
-        self.set_pointer(number, Pointer::NORMAL.at(start).with_len(len))?;
+        self.set_pointer(number, LinePointer::new(ItemState::Normal, start, len))?;
         Ok(&mut self.bytes[start..start + len])
     }
 
@@ -273,7 +242,7 @@ impl<'a> PageMut<'a> {
             let moved = position..self.lower - LINE_POINTER_SIZE;
             self.bytes.copy_within(moved, position + LINE_POINTER_SIZE);
         }
-        self.set_pointer(number, Pointer::NORMAL.at(start).with_len(item.len()))?;
+        self.set_pointer(number, LinePointer::new(ItemState::Normal, start, item.len()))?;
         self.bytes.put(start, item)
     }
 
@@ -290,11 +259,11 @@ impl<'a> PageMut<'a> {
         self.bytes.copy_within(old_upper..offset, upper);
         self.set_gap(self.lower, upper);
         // The loop has no branches, so that the compiler can vectorize it.
-        let (offset, distance) = (offset as u32, (upper as u32).wrapping_sub(old_upper as u32));
+        let distance = upper as i32 - old_upper as i32;
         for raw in self.pointers() {
-            let bits = u32::from_le_bytes(*raw);
-            let moves = (bits >> 17 != 0) & (bits & Pointer::OFFSET_MASK <= offset);
-            *raw = bits.wrapping_add(if moves { distance } else { 0 }).to_le_bytes();
+            let pointer = LinePointer::from_bytes(*raw);
+            let moves = (pointer.size() != 0) & (pointer.offset() as u32 <= offset as u32);
+            *raw = pointer.moved_by(if moves { distance } else { 0 }).to_bytes();
         }
     }
 
@@ -304,8 +273,8 @@ impl<'a> PageMut<'a> {
         let freed_upper = self.upper + align(old.len());
         ensure(self.lower + align(item.len()) <= freed_upper, NO_ROOM)?;
         self.shift_items(old.start, freed_upper - align(item.len()));
-        let pointer = self.pointer(number)?.with_len(item.len());
-        self.set_pointer(number, pointer)?;
+        let moved = self.pointer(number)?;
+        self.set_pointer(number, LinePointer::new(moved.state(), moved.offset(), item.len()))?;
         self.item_mut(number)?.put(0, item)
     }
 
@@ -346,7 +315,7 @@ impl<'a> PageMut<'a> {
         let mut items = Vec::with_capacity(self.count().into());
         for number in 1..=self.count() {
             let pointer = self.pointer(number)?;
-            if pointer.len() > 0 {
+            if pointer.size() > 0 {
                 self.extent(pointer)?;
                 items.push((number, pointer));
             }
@@ -357,11 +326,11 @@ impl<'a> PageMut<'a> {
         let old = self.bytes[self.upper..self.special].to_vec();
         let mut upper = self.special;
         for (number, pointer) in items {
-            let len = align(pointer.len());
+            let len = align(pointer.size());
             ensure(self.lower + len <= upper, "the page's items overlap")?;
             upper -= len;
             self.bytes.put(upper, old.bytes_at(pointer.offset() - self.upper, len)?)?;
-            self.set_pointer(number, pointer.at(upper))?;
+            self.set_pointer(number, LinePointer::new(pointer.state(), upper, pointer.size()))?;
         }
         self.set_gap(self.lower, upper);
         Ok(())
@@ -369,14 +338,14 @@ impl<'a> PageMut<'a> {
 
     /// Removes unused line pointers from the end, but leaves at least `keep` pointers.
     pub fn trim_pointers(&mut self, keep: u16) {
-        while self.count() > keep && self.pointer(self.count()).is_ok_and(|it| !it.is_used()) {
+        while self.count() > keep && self.pointer(self.count()).is_ok_and(|it| !is_used(it)) {
             self.set_gap(self.lower - LINE_POINTER_SIZE, self.upper);
         }
     }
 
     /// Sets `PD_HAS_FREE_LINES` if there are unused line pointers, and clears it otherwise.
     pub fn update_free_lines_hint(&mut self) {
-        let any = self.pointers().iter().any(|raw| !Pointer(u32::from_le_bytes(*raw)).is_used());
+        let any = self.pointers().iter().any(|raw| !is_used(LinePointer::from_bytes(*raw)));
         self.set_flag(PD_HAS_FREE_LINES, any);
     }
 }

@@ -6,10 +6,10 @@ use pagefile::format::index_tuple::{
     HEADER_SIZE, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, decode_header, encode_header,
 };
 
-use crate::fields::{Cursor, Fault, Fields, Result, align, ensure, u16s};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, align, ensure, u16s};
 
 /// Takes an index tuple with its padding.
-pub(super) fn take_tuple<'a>(data: &mut Cursor<'a>) -> Result<&'a [u8]> {
+pub(super) fn take_tuple<'a>(data: &mut FieldReader<'a>) -> Result<&'a [u8]> {
     let size = usize::from(decode_header(data.0.array_at(0)?).1 & INDEX_SIZE_MASK);
     ensure(size >= HEADER_SIZE, "one of its index tuples is shorter than a header")?;
     data.take(align(size))
@@ -17,7 +17,7 @@ pub(super) fn take_tuple<'a>(data: &mut Cursor<'a>) -> Result<&'a [u8]> {
 
 pub(super) fn leaf_tuple(item: &[u8]) -> Result<LeafTuple<'_>> {
     let tuple = IndexTuple::parse(item).and_then(LeafTuple::parse);
-    tuple.ok_or(Fault("it refers to an item that is not a valid leaf tuple"))
+    tuple.ok_or(RecordError("it refers to an item that is not a valid leaf tuple"))
 }
 
 /// Encodes a plain tuple if there is one TID, and a posting list otherwise. Follows
@@ -25,7 +25,7 @@ pub(super) fn leaf_tuple(item: &[u8]) -> Result<LeafTuple<'_>> {
 pub(super) fn build(key: IndexTuple<'_>, tids: &[[u8; TID_SIZE]]) -> Result<Vec<u8>> {
     let mut tuple = key.bytes().to_vec();
     let (tid, kind) = match *tids {
-        [] => return Err(Fault("it leaves a posting list without TIDs")),
+        [] => return Err(RecordError("it leaves a posting list without TIDs")),
         [only] => (Tid::from_bytes(only), 0),
         _ => {
             let (block, offset) = (tuple.len() as u32, tids.len() as u16 | BT_IS_POSTING);
@@ -57,7 +57,7 @@ pub(super) fn swap_tid(posting: &mut [u8], position: u16, new_tuple: &mut [u8]) 
     let old = leaf_tuple(posting)?;
     let (key, tids) = (old.base().bytes(), old.raw_tids().as_flattened());
     let (start, end) = (key.len() + usize::from(position) * TID_SIZE, key.len() + tids.len());
-    let outside = Fault("it refers to a position outside the posting list");
+    let outside = RecordError("it refers to a position outside the posting list");
     let tail = posting.get_mut(start..end).filter(|tail| !tail.is_empty()).ok_or(outside)?;
     tail.rotate_right(TID_SIZE);
     let last: [u8; TID_SIZE] = tail.array_at(0)?;

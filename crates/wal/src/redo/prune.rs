@@ -6,10 +6,10 @@
 
 use pagefile::format::heap::HeapTupleHeaderData;
 use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
+use pagefile::{ItemState, LinePointer};
 
-use super::page::Pointer;
 use super::{Change, PageLsn, PageMut, Rules};
-use crate::fields::{Cursor, Fields, Result, u16s};
+use crate::fields::{FieldAccess, FieldReader, Result, u16s};
 use crate::format::Cleanup;
 
 const CLEANUP_LOCK: u16 = 0x004;
@@ -46,7 +46,7 @@ pub(super) fn redo(
     page: &mut PageMut<'_>,
     rules: Rules,
 ) -> Result<PageLsn> {
-    let (main, mut data) = (change.main, Cursor(change.data));
+    let (main, mut data) = (change.main, FieldReader(change.data));
     let mut cleanup = PageCleanup::default();
     match kind {
         Cleanup::Prune => {
@@ -75,7 +75,7 @@ pub(super) fn redo(
 
 impl<'a> PageCleanup<'a> {
     /// Decodes the layout of PostgreSQL 17 and later, in which flags say which lists are present.
-    fn decode(flags: u16, mut data: Cursor<'a>) -> Result<Self> {
+    fn decode(flags: u16, mut data: FieldReader<'a>) -> Result<Self> {
         let mut list = |flag: u16, padding: usize, size: usize| -> Result<&'a [u8]> {
             if flags & flag == 0 {
                 return Ok(&[]);
@@ -102,10 +102,13 @@ impl<'a> PageCleanup<'a> {
 
     fn apply(&self, page: &mut PageMut<'_>, rules: Rules) -> Result<PageLsn> {
         for pair in self.redirected.chunks(4) {
-            page.set_pointer(pair.u16_at(0)?, Pointer::redirect(pair.u16_at(2)?))?;
+            let redirect = LinePointer::new(ItemState::Redirect, pair.u16_at(2)?.into(), 0);
+            page.set_pointer(pair.u16_at(0)?, redirect)?;
         }
-        u16s(self.dead).try_for_each(|number| page.set_pointer(number, Pointer::DEAD))?;
-        u16s(self.unused).try_for_each(|number| page.set_pointer(number, Pointer::UNUSED))?;
+        for (numbers, state) in [(self.dead, ItemState::Dead), (self.unused, ItemState::Unused)] {
+            let empty = LinePointer::new(state, 0, 0);
+            u16s(numbers).try_for_each(|number| page.set_pointer(number, empty))?;
+        }
         if self.compacts {
             page.compact()?;
             if rules.format.pruning_trims_pointers {
@@ -120,7 +123,7 @@ impl<'a> PageCleanup<'a> {
             page.update_free_lines_hint();
         }
 
-        let mut frozen = Cursor(self.frozen);
+        let mut frozen = FieldReader(self.frozen);
         for plan in self.plans.chunks(FREEZE_SIZE) {
             for number in u16s(frozen.items(plan.u16_at(10)?, 2)?) {
                 freeze(page.tuple_mut(number)?, plan.u32_at(0)?, plan.bytes_from(4)?)?;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use pagefile::Oid;
 
 use super::History;
-use crate::fields::{Cursor, Fields, Result, ensure, u32s};
+use crate::fields::{FieldAccess, FieldReader, Result, ensure, u32s};
 use crate::format::{DatabaseAction, Format};
 use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE, fork};
 
@@ -102,7 +102,7 @@ impl FileTree {
     }
 
     pub fn database_record(&mut self, info: u8, main: &[u8], format: &Format) -> Result<()> {
-        let mut fields = Cursor(main);
+        let mut fields = FieldReader(main);
         let database = fields.u32()?;
         let dir = |tablespace| DatabaseDir { tablespace, database };
         match format.database_actions.get(usize::from(info >> 4)).ok_or(UNKNOWN_TYPE)? {
@@ -149,7 +149,7 @@ impl FileTree {
     }
 
     pub fn relation_map_record(&mut self, main: &[u8]) -> Result<()> {
-        let mut fields = Cursor(main);
+        let mut fields = FieldReader(main);
         let dir = DatabaseDir { database: fields.u32()?, tablespace: fields.u32()? };
         let len = fields.u32()?;
         self.database(dir).relation_map = Some(fields.items(len, 1)?.to_vec());

@@ -15,7 +15,7 @@ use pagefile::{ControlFile, Files};
 
 use super::{Changes, FileTree, SlruHistory};
 use crate::edit::PageEdit;
-use crate::fields::{Cursor, Fields, Result, TOO_SHORT, u32s};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, u32s};
 use crate::format::Format;
 use crate::record::{Locator, Record, UNKNOWN_TYPE};
 
@@ -121,7 +121,7 @@ impl TransactionLog {
 
         // Follows ParseCommitRecord. A timestamp comes first. The optional parts that follow are
         // not in the order of their flag bits.
-        let mut fields = Cursor(main.bytes_from(8)?);
+        let mut fields = FieldReader(main.bytes_from(8)?);
         let flags = if record.info & HAS_FLAGS != 0 { fields.u32()? } else { 0 };
         fields.take(if flags & HAS_DATABASE != 0 { 8 } else { 0 })?;
         let mut list = |flag: u32, size: usize| {
@@ -213,7 +213,7 @@ impl TransactionLog {
     fn create_multixact(&mut self, main: &[u8], changes: &mut Changes) -> Result<()> {
         let (layout, page_size) = (self.release.multixacts, self.page_size);
         let (multi, start) = (main.u32_at(0)?, read_offset(layout, main, layout.offset_size)?);
-        let mut fields = Cursor(main.bytes_from(2 * layout.offset_size)?);
+        let mut fields = FieldReader(main.bytes_from(2 * layout.offset_size)?);
         let count = fields.u32()?;
 
         let mut offset = start;

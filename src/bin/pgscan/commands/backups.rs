@@ -9,8 +9,8 @@ use pgscan::json::{self, BACKUP_COLUMNS, backup_values};
 use pgscan::printable;
 use serde_json::Value;
 
-use crate::exit::{Exit, Outcome};
 use crate::output::{self, Format, Grid, text};
+use crate::process::{Exit, Outcome};
 use crate::size;
 
 #[derive(Args)]

@@ -9,8 +9,8 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::exit::{Exit, Failure, Outcome};
 use crate::output::{self, files};
+use crate::process::{Exit, Failure, Outcome};
 
 #[derive(Args)]
 pub struct CompletionsArgs {

@@ -9,9 +9,9 @@ use heapscan::{SampleOptions, TableStats};
 use pgscan::{Estimates, Prewarmed, Report};
 
 use crate::args::Relations;
-use crate::exit::Outcome;
+use crate::args::Runner;
 use crate::output::{self, Column, Section, Tabular};
-use crate::run::Runner;
+use crate::process::Outcome;
 
 #[derive(Args)]
 pub struct TableArgs {

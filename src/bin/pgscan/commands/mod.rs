@@ -14,9 +14,8 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::args::Relations;
-use crate::exit::{Exit, Outcome};
-use crate::run::Runner;
+use crate::args::{Relations, Runner};
+use crate::process::{Exit, Outcome};
 
 /// Find bloat and damage in PostgreSQL's files, without a server
 ///

@@ -13,10 +13,9 @@ use pgscan::{
 };
 use serde_json::Value;
 
-use crate::args::CommonArgs;
-use crate::exit::{Exit, Failure, Outcome};
+use crate::args::{CommonArgs, Runner};
 use crate::output::{self, Grid, Tabular, count, table, text};
-use crate::run::Runner;
+use crate::process::{Exit, Failure, Outcome};
 use crate::size::{bytes, human};
 use crate::{messages, process};
 
@@ -231,8 +230,8 @@ impl Tabular for Lookups {
 
 fn pools_grid(pools: &[Replay]) -> Grid {
     let titles = ["pool", "hit ratio", "leaf hit ratio", "leaf hits", "leaf reads"];
-    let columns = titles.map(|title| (title.to_owned(), true, false));
-    let optional = ["internal hits", "internal reads"].map(|title| (title.to_owned(), true, true));
+    let columns = titles.map(|title| (title, true, false));
+    let optional = ["internal hits", "internal reads"].map(|title| (title, true, true));
     let mut grid = Grid::new(columns.into_iter().chain(optional)).after_blank_line();
     for &Replay { pool_size, accesses: seen, .. } in pools {
         let ratios = [seen.hit_ratio(), seen.leaf_hit_ratio()]

@@ -8,11 +8,10 @@ use pgscan::{
     CheckStatus, Omission, OmittedCheck, Status, Verification, Verified, VerifyOptions, printable,
 };
 
-use crate::args::{CommonArgs, Relations};
-use crate::exit::{Exit, Outcome};
+use crate::args::{CommonArgs, Relations, Runner};
 use crate::messages;
 use crate::output::{self, count, table};
-use crate::run::Runner;
+use crate::process::{Exit, Outcome};
 
 /// The maximum number of relations that the text output names for each omission. JSON has all.
 const MAX_NAMED: usize = 3;

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::exit::Failure;
 use crate::process;
+use crate::process::Failure;
 
 /// Returns an error if one of `paths` cannot be written, or must not be. It changes no file.
 pub fn check<'a>(paths: impl Iterator<Item = &'a Path>, inputs: &[&Path]) -> Result<(), Failure> {

@@ -32,11 +32,13 @@ struct GridColumn {
 
 impl Grid {
     /// Each column is given as its title, whether it is aligned right, and whether it is optional.
-    pub fn new(columns: impl IntoIterator<Item = (String, bool, bool)>) -> Self {
+    pub fn new(columns: impl IntoIterator<Item = (impl Into<String>, bool, bool)>) -> Self {
+        let mut titles = Vec::new();
         let describe = |(index, (title, is_number, is_optional))| {
-            (title, GridColumn { index, width: 0, own_width: 0, is_number, is_optional })
+            titles.push(Into::into(title));
+            GridColumn { index, width: 0, own_width: 0, is_number, is_optional }
         };
-        let (titles, columns): (Vec<_>, _) = columns.into_iter().enumerate().map(describe).unzip();
+        let columns = columns.into_iter().enumerate().map(describe).collect();
         let mut grid = Self { columns, rows: Vec::new(), after_blank_line: false };
         grid.push(titles);
         grid
@@ -176,7 +178,7 @@ mod tests {
         let name = format!("production_eu.\"sales.2026\".{own}");
         let fitted = |available| {
             let columns = [("Index", false, false), ("size", true, true), ("cause", false, true)];
-            let mut grid = Grid::new(columns.map(|(title, a, b)| (title.to_owned(), a, b)));
+            let mut grid = Grid::new(columns);
             grid.push([name.clone(), "22.4 MB".into(), "sparse leaves".into()]);
             grid.fit(available);
             (shorten_name(&name, grid.columns[0].width).into_owned(), grid.columns.len())

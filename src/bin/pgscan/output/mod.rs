@@ -14,8 +14,8 @@ use serde_json::Value;
 
 pub use self::grid::Grid;
 pub use self::table::{Column, Section, Tabular, count, text};
-use crate::exit::Failure;
 use crate::messages;
+use crate::process::Failure;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {

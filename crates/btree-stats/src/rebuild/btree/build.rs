@@ -51,7 +51,7 @@ struct Tail {
 /// total number of keys correct.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Build {
-    packer: Packer,
+    packer: TreePacker,
     /// The maximum size of a posting list tuple (`maxpostingsize` in `_bt_load`), or 0 if the build
     /// does not deduplicate.
     max_posting_size: usize,
@@ -83,7 +83,7 @@ impl Build {
         let align_down = |size: usize| size / ALIGNMENT * ALIGNMENT;
         let max_posting_size = align_down(align_down(block_size / 10) - LINE_POINTER_SIZE);
         Self {
-            packer: Packer::new(block_size, fillfactor),
+            packer: TreePacker::new(block_size, fillfactor),
             max_posting_size: if deduplicates { max_posting_size } else { 0 },
             ..Self::default()
         }
@@ -269,14 +269,14 @@ impl Level {
 
 /// Counts the pages that a build fills.
 #[derive(Clone, Debug, Default)]
-struct Packer {
+struct TreePacker {
     block_size: usize,
     fillfactor: u8,
     /// The levels of the tree, beginning with the leaves.
     levels: Vec<Level>,
 }
 
-impl Packer {
+impl TreePacker {
     fn new(block_size: usize, fillfactor: u8) -> Self {
         Self { block_size, fillfactor, levels: Vec::new() }
     }
@@ -369,8 +369,8 @@ mod tests {
 
     const BIGINT: TupleSizes = TupleSizes { size: 16, posting: 0, pivot: 16 };
 
-    fn packed(fillfactor: u8, item: TupleSizes, count: u64) -> Packer {
-        let mut packer = Packer::new(8192, fillfactor);
+    fn packed(fillfactor: u8, item: TupleSizes, count: u64) -> TreePacker {
+        let mut packer = TreePacker::new(8192, fillfactor);
         packer.add(item, count);
         packer
     }
@@ -379,7 +379,7 @@ mod tests {
     fn adding_many_items_at_once_equals_adding_them_one_by_one() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let mut at_once = Packer::new(8192, random.u8(10..=100));
+            let mut at_once = TreePacker::new(8192, random.u8(10..=100));
             let mut singly = at_once.clone();
             for _ in 0..20 {
                 let (key, posting) = (8 * random.usize(2..200), 8 * random.usize(..100));

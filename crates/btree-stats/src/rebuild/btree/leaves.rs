@@ -58,16 +58,13 @@ impl Leaves {
     pub fn push(
         &mut self,
         block: BlockNumber,
-        page: Page<'_>,
-        node: BtreePage<'_>,
-        truncation: &Truncation,
-        dead: &OptionalDeadRows,
+        input: LeafInput<'_>,
     ) -> Result<LeafTotals, IndexPageError> {
-        let start = self.runs.len();
+        let (start, node) = (self.runs.len(), input.node);
         let (left, right) = (node.left_sibling(), node.right_sibling());
         let mut leaf = Leaf { block, left, right, ..Leaf::default() };
         let contents = match node.role {
-            BtreeRole::Leaf => summarise(page, node, truncation, dead, &mut leaf, &mut self.runs)
+            BtreeRole::Leaf => summarise(input, &mut leaf, &mut self.runs)
                 .inspect_err(|_| self.runs.truncate(start))?,
             _ => LeafTotals::default(),
         };
@@ -105,20 +102,27 @@ impl Leaves {
     }
 }
 
+/// A leaf, with the facts that decide what becomes of its entries.
+#[derive(Clone, Copy)]
+pub(super) struct LeafInput<'a> {
+    pub page: Page<'a>,
+    pub node: BtreePage<'a>,
+    pub truncation: &'a Truncation,
+    pub dead: &'a OptionalDeadRows,
+}
+
 fn summarise(
-    page: Page<'_>,
-    node: BtreePage<'_>,
-    truncation: &Truncation,
-    dead: &OptionalDeadRows,
+    input: LeafInput<'_>,
     leaf: &mut Leaf,
     runs: &mut Vec<KeyRun>,
 ) -> Result<LeafTotals, IndexPageError> {
+    let LeafInput { page, node, truncation, .. } = input;
     let high_key = node.high_key()?;
     let high_key_size = high_key.map(|key| aligned_size(key.base()));
     if high_key_size.is_some_and(|size| size > max_item_size(page)) {
         return Err(IndexPageError::Tuple(1));
     }
-    let (contents, ends) = find_runs(page, node, truncation, dead, high_key_size, runs)?;
+    let (contents, ends) = find_runs(input, high_key_size, runs)?;
     if let Some((first, last)) = ends {
         (leaf.first_key, leaf.last_key) = (fingerprint(first), fingerprint(last));
         leaf.continues_on_next_leaf =
@@ -170,27 +174,24 @@ type Ends<'a> = Option<(IndexTuple<'a>, IndexTuple<'a>)>;
 /// are left out. The pivot of the first run depends on another leaf, so its size is only an
 /// estimate.
 fn find_runs<'a>(
-    page: Page<'a>,
-    node: BtreePage<'a>,
-    truncation: &Truncation,
-    dead: &OptionalDeadRows,
+    input: LeafInput<'a>,
     high_key_size: Option<usize>,
     runs: &mut Vec<KeyRun>,
 ) -> Result<(LeafTotals, Ends<'a>), IndexPageError> {
     // Each case gets its own specialised loop, because a scan spends most of its time here.
-    match truncation {
+    match input.truncation {
         Truncation::Nothing | Truncation::Unknown => {
-            let sample = high_key_size.filter(|_| matches!(truncation, Truncation::Unknown));
+            let sample = high_key_size.filter(|_| matches!(input.truncation, Truncation::Unknown));
             let pivot = |_, key| Some(sample.unwrap_or(aligned_size(key)));
-            find_uniform(page, node, dead, u64::MAX, runs, pivot)
-                .map_or_else(|| find_any(page, node, dead, true, runs, pivot), Ok)
+            find_uniform(input, u64::MAX, runs, pivot)
+                .map_or_else(|| find_any(input, true, runs, pivot), Ok)
         }
         Truncation::Columns { keys, has_include } => {
             let pivot = |left, right| pivot_size(keys, left, right).ok();
             let first_column = keys[0].fixed_size().map(|size| u64::MAX >> (64 - 8 * size.min(8)));
             first_column
-                .and_then(|mask| find_uniform(page, node, dead, mask, runs, pivot))
-                .map_or_else(|| find_any(page, node, dead, !has_include, runs, pivot), Ok)
+                .and_then(|mask| find_uniform(input, mask, runs, pivot))
+                .map_or_else(|| find_any(input, !has_include, runs, pivot), Ok)
         }
     }
 }
@@ -201,9 +202,7 @@ fn find_runs<'a>(
 /// for any other leaf.
 #[inline]
 fn find_uniform<'a>(
-    page: Page<'a>,
-    node: BtreePage<'a>,
-    dead: &OptionalDeadRows,
+    LeafInput { page, node, dead, .. }: LeafInput<'a>,
     mask: u64,
     runs: &mut Vec<KeyRun>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,
@@ -253,9 +252,7 @@ fn find_uniform<'a>(
 
 #[inline]
 fn find_any<'a>(
-    page: Page<'a>,
-    node: BtreePage<'_>,
-    dead: &OptionalDeadRows,
+    LeafInput { page, node, dead, .. }: LeafInput<'a>,
     joins_equals: bool,
     runs: &mut Vec<KeyRun>,
     pivot_size: impl Fn(IndexTuple<'a>, IndexTuple<'a>) -> Option<usize>,

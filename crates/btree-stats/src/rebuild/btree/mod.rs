@@ -18,10 +18,10 @@ use pagefile::release::Release;
 use pagefile::{BlockNumber, Page};
 
 use self::build::{Build, BuildResult};
-use self::leaves::{LeafTotals, Leaves, Truncation};
-use super::map::BlockUse;
+use self::leaves::{LeafInput, LeafTotals, Leaves, Truncation};
+use super::model::BlockUse;
 use super::model::{
-    Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste, hash_of, item_space,
+    IndexInfo, ModelResult, OptionalDeadRows, RebuildOptions, Waste, hash_of, item_space,
 };
 use crate::IndexPageError;
 
@@ -103,8 +103,9 @@ impl BtreeModel {
     fn add_node(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
         let node = BtreePage::parse(page)?;
         if matches!(node.role, BtreeRole::Leaf | BtreeRole::HalfDead) {
-            let contents =
-                self.waiting.push(block, page, node, &self.truncation, &self.dead_rows)?;
+            let input =
+                LeafInput { page, node, truncation: &self.truncation, dead: &self.dead_rows };
+            let contents = self.waiting.push(block, input)?;
             self.contents.add(contents);
             self.links.add(node.left_sibling(), block, node.right_sibling());
             if node.role == BtreeRole::Leaf {
@@ -152,23 +153,28 @@ impl BtreeModel {
         });
     }
 
-    pub fn finish(mut self) -> Estimate {
+    pub fn finish(mut self) -> ModelResult {
         if self.deduplicated.is_some() && self.all_equal_image {
             self.plain = None;
         }
         self.pack_waiting();
-        let build = self.plain.take().or(self.deduplicated.take());
-        let built = build.expect("one of the builds is always made").finish();
+        let [plain, deduplicated] =
+            [self.plain.take(), self.deduplicated.take()].map(|build| build.map(Build::finish));
+        let built = plain.or(deduplicated).expect("one of the builds is always made");
+        // A metapage without the flag may be from PostgreSQL 12 or earlier, and a rebuild would then
+        // deduplicate after all.
+        let may_shrink_more = deduplicated.is_some_and(|it| it.pages < built.pages);
         let is_complete = self.links.is_complete();
         // If leaves are missing from the chain, the all-zero pages are probably those leaves, not
         // yet written. They are then not counted as reclaimable.
         let (lost, unused) = if is_complete { (0, self.zero) } else { (self.zero, 0) };
-        Estimate {
+        ModelResult {
             pages: 1 + built.pages + lost,
             entries: self.contents.rows,
             needs_analyze: false,
             is_exact: is_complete
                 && built.is_exact
+                && !may_shrink_more
                 && !matches!(*self.truncation, Truncation::Unknown),
             waste: self.waste(built, self.deleted + unused),
         }

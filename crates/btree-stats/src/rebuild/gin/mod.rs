@@ -16,15 +16,16 @@ mod postings;
 use std::collections::BTreeMap;
 use std::mem;
 
+use pagefile::format::gin::{self, GinOpaque, GinRole, PostingList};
 use pagefile::format::index_page::NO_BLOCK;
 use pagefile::format::index_tuple::TID_SIZE;
 use pagefile::{BlockNumber, Page, Tid};
 
 use self::postings::{
-    Cost, EntryTree, KeyHash, PageSummary, PageTotals, Postings, StoredRows, cost,
+    Cost, EntryTree, KeyHash, PageDecoder, PageTotals, Postings, StoredRows, cost,
 };
-use super::map::BlockUse;
-use super::model::{Estimate, IndexInfo, OptionalDeadRows, RebuildOptions, Waste};
+use super::model::BlockUse;
+use super::model::{IndexInfo, ModelResult, OptionalDeadRows, RebuildOptions, Waste};
 use crate::IndexPageError;
 
 /// The maximum number of keys that a fold keeps. They take about 2 MB.
@@ -59,7 +60,7 @@ pub(super) struct GinModel {
     block_size: usize,
     dead_rows: OptionalDeadRows,
     /// The totals of all keys that have a posting list.
-    lists: KeyTotals,
+    lists: Cost,
     /// The key size and the root block of each posting tree.
     trees: Vec<(u16, BlockNumber)>,
     /// Each internal page of a posting tree, with its first child.
@@ -76,27 +77,6 @@ pub(super) struct GinModel {
     totals: PageTotals,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct KeyTotals {
-    keys: u64,
-    rows: u64,
-    entry_bytes: u64,
-    tree_pages: u64,
-}
-
-impl KeyTotals {
-    fn add_key(&mut self, Cost { entry_bytes, tree_pages }: Cost, rows: u64) {
-        self.add(Self { keys: u64::from(rows > 0), rows, entry_bytes, tree_pages });
-    }
-
-    fn add(&mut self, other: Self) {
-        self.keys += other.keys;
-        self.rows += other.rows;
-        self.entry_bytes += other.entry_bytes;
-        self.tree_pages += other.tree_pages;
-    }
-}
-
 impl GinModel {
     pub fn new(info: IndexInfo, options: &RebuildOptions) -> Self {
         Self {
@@ -107,40 +87,53 @@ impl GinModel {
     }
 
     pub fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<BlockUse, IndexPageError> {
-        let (contents, totals) = match block {
-            _ if page.is_new() => (PageSummary::Deleted, PageTotals::default()),
+        let opaque = match block {
+            _ if page.is_new() => return Ok(self.add_unused()),
             0 => return Ok(BlockUse::INTERNAL),
-            _ => postings::read(page, &self.dead_rows)?,
+            _ => GinOpaque::of(page)?,
         };
-        self.add_totals(totals);
-        match contents {
-            PageSummary::Deleted => {
-                self.unused_pages += 1;
-                return Ok(BlockUse::UNUSED);
-            }
-            PageSummary::EntryInternal => return Ok(BlockUse::INTERNAL),
-            PageSummary::TreeInternal { first_child } => {
-                self.tree_parents.push((block, first_child));
+        // Each page is decoded completely before it is counted, so a damaged one changes nothing.
+        let (mut totals, malformed) = (PageTotals::default(), IndexPageError::Tuple(1));
+        let mut decoder = PageDecoder { page, dead: &self.dead_rows, totals: &mut totals };
+        match opaque.role() {
+            GinRole::Deleted => return Ok(self.add_unused()),
+            GinRole::EntryInternal => return Ok(BlockUse::INTERNAL),
+            GinRole::TreeInternal => {
+                let first_child = gin::tree_children(page, 1).and_then(|mut it| it.next());
+                self.tree_parents.push((block, first_child.ok_or(malformed)?));
                 return Ok(BlockUse::INTERNAL);
             }
-            PageSummary::TreeLeaf { right, postings } => {
+            GinRole::TreeLeaf => {
+                let list = PostingList::of_tree_leaf(page, opaque).ok_or(malformed)?;
+                let postings = decoder.measure(list).ok_or(malformed)?;
                 let (rows, bytes) = (postings.rows as u16, postings.bytes as u16);
-                self.tree_leaves.push(TreeLeaf { block, right, rows, bytes });
+                self.tree_leaves.push(TreeLeaf {
+                    block,
+                    right: opaque.rightlink.get(),
+                    rows,
+                    bytes,
+                });
             }
-            PageSummary::EntryLeaf(entries) => {
-                entries.into_iter().for_each(|(key, rows)| self.add_entry(key, rows));
+            GinRole::EntryLeaf => {
+                decoder.entries()?.into_iter().for_each(|(key, rows)| self.add_entry(key, rows));
             }
-            PageSummary::Pending(entries) => {
+            GinRole::Pending => {
+                let (entries, bits) = (decoder.pending()?, self.sample_bits);
                 self.pending_rows += entries.len() as u64;
-                let bits = self.sample_bits;
                 for (key, tid) in entries.into_iter().filter(|(key, _)| is_sampled(key, bits)) {
                     self.pending.entry(key.hash).or_insert((key, Vec::new())).1.push(tid);
                     self.sampled_pending_rows += 1;
                 }
             }
         }
+        self.add_totals(totals);
         self.limit_sample();
         Ok(BlockUse::leaf(page, totals.dead_bytes))
+    }
+
+    fn add_unused(&mut self) -> BlockUse {
+        self.unused_pages += 1;
+        BlockUse::UNUSED
     }
 
     fn add_totals(&mut self, other: PageTotals) {
@@ -153,7 +146,7 @@ impl GinModel {
             StoredRows::List { rows: 0, .. } => return,
             StoredRows::List { rows, bytes } => {
                 let postings = Postings::of(rows.into(), bytes.into());
-                self.lists.add_key(cost(self.block_size, key.size, postings), postings.rows);
+                self.lists.add(cost(self.block_size, key.size, postings));
             }
             StoredRows::Tree { root } => self.trees.push((key.size, root)),
         }
@@ -201,20 +194,20 @@ impl GinModel {
         self.sampled_pending_rows = self.pending.values().map(|(_, tids)| tids.len()).sum();
     }
 
-    pub fn finish(mut self) -> Estimate {
+    pub fn finish(mut self) -> ModelResult {
         let mut is_reached = vec![false; self.tree_leaves.len()];
         let (mut all, mut trees, mut is_complete) = (self.lists, BTreeMap::new(), true);
         for &(key_size, root) in &self.trees {
             let (postings, has_end) = self.read_tree(root, &mut is_reached);
             is_complete &= has_end;
-            all.add_key(cost(self.block_size, key_size, postings), postings.rows);
+            all.add(cost(self.block_size, key_size, postings));
             trees.insert(root, postings);
         }
         // A leaf that belongs to no known posting tree is not counted as reclaimable.
         let lost_pages = is_reached.iter().filter(|&&is_reached| !is_reached).count() as u64;
 
         let (entry_tree, before, after) = self.build_sample(&trees);
-        let with_pending = |field: fn(&KeyTotals) -> u64| {
+        let with_pending = |field: fn(&Cost) -> u64| {
             let added =
                 (field(&after) as f64 - field(&before) as f64) * f64::from(1 << self.sample_bits);
             field(&all) as f64 + added
@@ -223,7 +216,7 @@ impl GinModel {
         let entry_pages = ((entry_tree.pages() as f64 * scale).round() as u64).max(1);
         let rows = all.rows + self.pending_rows;
         let memory = with_pending(|it| it.keys) as u64 * MEMORY_PER_KEY + rows * MEMORY_PER_ROW;
-        Estimate {
+        ModelResult {
             pages: 1 + entry_pages + with_pending(|it| it.tree_pages) as u64 + lost_pages,
             entries: rows,
             is_exact: is_complete && lost_pages == 0 && memory <= BUILD_MEMORY,
@@ -239,18 +232,15 @@ impl GinModel {
 
     /// Builds the entry tree of the sampled keys. Also returns the totals of those keys, first
     /// without and then with their pending rows.
-    fn build_sample(
-        &mut self,
-        trees: &BTreeMap<BlockNumber, Postings>,
-    ) -> (EntryTree, KeyTotals, KeyTotals) {
+    fn build_sample(&mut self, trees: &BTreeMap<BlockNumber, Postings>) -> (EntryTree, Cost, Cost) {
         let (block_size, mut pending) = (self.block_size, mem::take(&mut self.pending));
-        let (mut before, mut after) = (KeyTotals::default(), KeyTotals::default());
+        let (mut before, mut after) = (Cost::default(), Cost::default());
         let mut entry_tree = EntryTree::new(block_size);
         let mut add = |key: KeyHash, mut postings: Postings, waiting: Vec<Tid>| {
-            before.add_key(cost(block_size, key.size, postings), postings.rows);
+            before.add(cost(block_size, key.size, postings));
             postings.insert(waiting, self.totals.last_block);
             let cost = cost(block_size, key.size, postings);
-            after.add_key(cost, postings.rows);
+            after.add(cost);
             if postings.rows > 0 {
                 entry_tree.add(key.size, cost.entry_bytes);
             }

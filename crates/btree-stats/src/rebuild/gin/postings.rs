@@ -2,7 +2,7 @@
 //! The count assumes that all keys fit in `maintenance_work_mem`.
 
 use pagefile::format::gin::{
-    self, GinOpaque, GinRole, POSTING_ITEM_SIZE, PostingList, RIGHT_BOUND_SIZE, SEGMENT_HEADER_SIZE,
+    self, GinOpaque, POSTING_ITEM_SIZE, PostingList, RIGHT_BOUND_SIZE, SEGMENT_HEADER_SIZE,
 };
 use pagefile::format::index_tuple::{ALIGNMENT, HEADER_SIZE, IndexTuple};
 use pagefile::{BlockNumber, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, Tid};
@@ -99,22 +99,6 @@ pub(super) enum StoredRows {
     Tree { root: BlockNumber },
 }
 
-/// The kind of a page, with the data that the model needs from it.
-pub(super) enum PageSummary {
-    Deleted,
-    EntryInternal,
-    EntryLeaf(Vec<(KeyHash, StoredRows)>),
-    /// The live entries of a page of the pending list.
-    Pending(Vec<(KeyHash, Tid)>),
-    TreeInternal {
-        first_child: BlockNumber,
-    },
-    TreeLeaf {
-        right: BlockNumber,
-        postings: Postings,
-    },
-}
-
 /// The totals that are collected from every kind of page.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct PageTotals {
@@ -124,38 +108,10 @@ pub(super) struct PageTotals {
     pub last_block: BlockNumber,
 }
 
-/// Reads any page except the metapage.
-pub(super) fn read(
-    page: Page<'_>,
-    dead: &OptionalDeadRows,
-) -> Result<(PageSummary, PageTotals), IndexPageError> {
-    let (opaque, malformed) = (GinOpaque::of(page)?, IndexPageError::Tuple(1));
-    let mut reader = PageDecoder { page, dead, totals: PageTotals::default() };
-    let contents = match opaque.role() {
-        GinRole::Deleted => PageSummary::Deleted,
-        GinRole::Pending => PageSummary::Pending(reader.pending()?),
-        GinRole::EntryInternal => PageSummary::EntryInternal,
-        GinRole::EntryLeaf => PageSummary::EntryLeaf(reader.entries()?),
-        GinRole::TreeInternal => {
-            let first_child = gin::tree_children(page, 1).and_then(|mut it| it.next());
-            PageSummary::TreeInternal { first_child: first_child.ok_or(malformed)? }
-        }
-        GinRole::TreeLeaf => {
-            let postings =
-                PostingList::of_tree_leaf(page, opaque).and_then(|it| reader.measure(it));
-            PageSummary::TreeLeaf {
-                right: opaque.rightlink.get(),
-                postings: postings.ok_or(malformed)?,
-            }
-        }
-    };
-    Ok((contents, reader.totals))
-}
-
-struct PageDecoder<'a> {
-    page: Page<'a>,
-    dead: &'a OptionalDeadRows,
-    totals: PageTotals,
+pub(super) struct PageDecoder<'a> {
+    pub page: Page<'a>,
+    pub dead: &'a OptionalDeadRows,
+    pub totals: &'a mut PageTotals,
 }
 
 impl<'a> PageDecoder<'a> {
@@ -171,7 +127,8 @@ impl<'a> PageDecoder<'a> {
         (1..=count).map(|number| IndexTuple::at(self.page, number)).collect()
     }
 
-    fn pending(&mut self) -> Result<Vec<(KeyHash, Tid)>, IndexPageError> {
+    /// Returns the live entries of a page of the pending list.
+    pub fn pending(&mut self) -> Result<Vec<(KeyHash, Tid)>, IndexPageError> {
         let mut live = Vec::new();
         for tuple in self.tuples()? {
             if is_dead(self.dead, tuple.tid()) {
@@ -183,7 +140,7 @@ impl<'a> PageDecoder<'a> {
         Ok(live)
     }
 
-    fn entries(&mut self) -> Result<Vec<(KeyHash, StoredRows)>, IndexPageError> {
+    pub fn entries(&mut self) -> Result<Vec<(KeyHash, StoredRows)>, IndexPageError> {
         let numbered = self.tuples()?.into_iter().zip(1..);
         numbered.map(|(it, number)| self.entry(it).ok_or(IndexPageError::Tuple(number))).collect()
     }
@@ -202,7 +159,7 @@ impl<'a> PageDecoder<'a> {
         Some((key, StoredRows::List { rows: postings.rows as u16, bytes: postings.bytes as u16 }))
     }
 
-    fn measure(&mut self, list: PostingList<'_>) -> Option<Postings> {
+    pub fn measure(&mut self, list: PostingList<'_>) -> Option<Postings> {
         let mut postings = Postings::default();
         list.decode(|tid, stored_bytes| {
             if is_dead(self.dead, tid) {
@@ -216,13 +173,23 @@ impl<'a> PageDecoder<'a> {
     }
 }
 
-/// The space that one key takes in a new index.
+/// The space that some keys take in a new index. A key without rows takes none.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cost {
-    /// The size of the key's tuple in the entry tree, including its line pointer. It is 0 if the
-    /// key has no rows.
+    pub keys: u64,
+    pub rows: u64,
+    /// The size of their tuples in the entry tree, including line pointers.
     pub entry_bytes: u64,
     pub tree_pages: u64,
+}
+
+impl Cost {
+    pub fn add(&mut self, other: Self) {
+        self.keys += other.keys;
+        self.rows += other.rows;
+        self.entry_bytes += other.entry_bytes;
+        self.tree_pages += other.tree_pages;
+    }
 }
 
 /// Follows `buildFreshLeafTuple`: the rows are stored in the key's tuple if that is no larger than
@@ -239,7 +206,7 @@ pub(super) fn cost(block_size: usize, key_size: u16, postings: Postings) -> Cost
         false => (key_size.into(), tree_pages(block_size, postings)),
     };
     let entry_bytes = size.next_multiple_of(ALIGNMENT as u64) + LINE_POINTER_SIZE as u64;
-    Cost { entry_bytes, tree_pages }
+    Cost { keys: 1, rows: postings.rows, entry_bytes, tree_pages }
 }
 
 /// Returns the number of pages in a new posting tree. During a build, `dataBeginPlaceToPageLeaf`

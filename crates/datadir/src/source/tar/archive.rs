@@ -1,6 +1,7 @@
 //! The first pass over one archive, which finds its members and its damage.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,11 +12,12 @@ use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 use super::format::{ArchiveReader, DecodedReader, Member, PlainReader, packing_of};
 use super::tree::{Node, Tree, components};
 use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
-use super::wanted::{ArchiveHints, CopyBudget};
+use super::wanted::{ArchiveHints, CopyBudget, WalCopier};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::compression::Compression;
 use crate::source::packing::Packing;
+use crate::source::paths::is_wal;
 
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
 /// zstd could describe enough members to exhaust the memory.
@@ -298,22 +300,25 @@ impl Archive {
     /// Copies those of `members` to temporary space that are not there yet, in one pass.
     pub(super) fn prefetch(
         &self,
-        mut members: Vec<Member>,
+        mut members: Vec<(&Path, Member)>,
         options: &ScanOptions,
     ) -> io::Result<()> {
         let Some((container, _)) = self.bytes.packed_range(0..1) else { return Ok(()) };
-        members.retain(|it| it.stored_size() > 0 && !self.copies().contains_key(&it.offset));
-        members.sort_by_key(|member| member.offset);
-        members.dedup_by_key(|member| member.offset);
+        members.retain(|(_, it)| it.stored_size() > 0 && !self.copies().contains_key(&it.offset));
+        members.sort_by_key(|(_, member)| member.offset);
+        members.dedup_by_key(|(_, member)| member.offset);
         if members.is_empty() {
             return Ok(());
         }
         let options = options.metered(container.stored().size());
         options.announce_start();
-        let mut source = self.source(&options)?;
-        for member in members {
+        let (mut source, mut wal) = (self.source(&options)?, WalCopier::default());
+        for (path, member) in members {
             source.skip_to(member.offset)?;
-            let copy = self.spool.copy(member.stored_size(), &mut source)?;
+            let copy = match path.file_name().and_then(OsStr::to_str).is_some_and(is_wal) {
+                true => wal.copy(member.stored_size(), &mut source, &self.spool)?,
+                false => self.spool.copy(member.stored_size(), &mut source)?,
+            };
             self.copies().insert(member.offset, copy);
         }
         Ok(())

@@ -117,7 +117,8 @@ impl Files for Subtree {
     }
 
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
-        self.archive.prefetch(paths.iter().flat_map(|path| self.member(path)).collect(), options)
+        let members = paths.iter().filter_map(|path| Some((&**path, self.member(path).ok()?)));
+        self.archive.prefetch(members.collect(), options)
     }
 }
 
@@ -292,9 +293,10 @@ impl Files for Parts {
 
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (archive, member) in paths.iter().filter_map(|path| self.files.get(path)?.as_ref().ok())
-        {
-            members.entry(*archive).or_default().push(member.clone());
+        for path in paths {
+            if let Some(Ok((archive, member))) = self.files.get(path) {
+                members.entry(*archive).or_default().push((&**path, member.clone()));
+            }
         }
         let prefetch =
             |(at, members): &(usize, Vec<_>)| self.archives[*at].prefetch(members.clone(), options);

@@ -4,12 +4,15 @@
 //! decision therefore rests on a member's name and first page. Any needed members that it misses
 //! are fetched in a later pass.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::mem;
+use std::sync::Arc;
 
 use heapscan::{HeapPage, HeapTuple};
+use lz4_flex::frame::{FrameDecoder, FrameEncoder};
 use pagefile::release::catalogs;
-use pagefile::span::Spool;
-use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page};
+use pagefile::span::{Container, Splice, Spool};
+use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page, ScanOptions};
 
 use super::tree::components;
 use crate::catalog::schema::NAME_SIZE;
@@ -22,6 +25,7 @@ const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
 
 const PAGE_BYTES: usize = 8192;
+const WAL_PIECE_BYTES: u64 = 256 << 10;
 
 /// The bytes that may still be copied. Each kind of member has its own budget, so that large
 /// catalogs cannot use up the space for the other kinds.
@@ -35,6 +39,7 @@ pub(super) struct CopyBudget<'a> {
     /// The budget for a backup's other small files. Without a copy, `verify` would need another
     /// pass to check them.
     other_bytes: u64,
+    wal: WalCopier,
     is_backup: bool,
 }
 
@@ -47,6 +52,7 @@ impl<'a> CopyBudget<'a> {
             catalog_bytes: 2 << 30,
             guessed_bytes: 256 << 20,
             other_bytes: 64 << 20,
+            wal: WalCopier::default(),
             is_backup: false,
         }
     }
@@ -77,7 +83,9 @@ impl<'a> CopyBudget<'a> {
         } else if is_wal(last) {
             // Copy the WAL of a backup, and that of `pg_wal.tar`, which has it at the top level.
             // The WAL of a cluster that was shut down is not needed.
-            self.options.wal != WalReplay::Off && (self.is_backup || components(name).count() == 1)
+            let is_needed = self.is_backup || components(name).count() == 1;
+            let is_wanted = is_needed && self.options.wal != WalReplay::Off;
+            return is_wanted.then(|| self.wal.copy(size, source, spool)).transpose();
         } else if let Some(file) = FileName::parse(last) {
             match (file.fork, file.main.parse(), file.segment) {
                 (ForkKind::Main, Ok(filenode), _)
@@ -116,6 +124,52 @@ impl<'a> CopyBudget<'a> {
 /// Subtracts `size` from a budget if enough is left, and returns whether it was.
 fn spend(budget: &mut u64, size: u64) -> bool {
     budget.checked_sub(size).map(|left| *budget = left).is_some()
+}
+
+/// Copies WAL files. Replay needs them all before the second pass, and a busy server writes many
+/// gigabytes of them during one backup. So only the first are stored unpacked, which is faster.
+#[derive(Default)]
+pub(super) struct WalCopier {
+    copied_bytes: u64,
+}
+
+impl WalCopier {
+    const MAX_UNPACKED_BYTES: u64 = 128 << 20;
+
+    pub fn copy(
+        &mut self,
+        size: u64,
+        source: &mut dyn Read,
+        spool: &Spool,
+    ) -> io::Result<FileSpan> {
+        self.copied_bytes = self.copied_bytes.saturating_add(size);
+        if self.copied_bytes <= Self::MAX_UNPACKED_BYTES {
+            return spool.copy(size, source);
+        }
+        let (mut encoder, mut stored) = (FrameEncoder::new(Vec::new()), Splice::new());
+        let mut piece = vec![0; WAL_PIECE_BYTES as usize];
+        for start in (0..size).step_by(piece.len()) {
+            let piece = &mut piece[..WAL_PIECE_BYTES.min(size - start) as usize];
+            source.read_exact(piece)?;
+            encoder.write_all(piece)?;
+            spool.append_to(&mut stored, &mem::take(encoder.get_mut()))?;
+        }
+        spool.append_to(&mut stored, &encoder.finish()?)?;
+        Ok(FileSpan::packed(Arc::new(CompressedCopy(stored.finish())), size))
+    }
+}
+
+#[derive(Debug)]
+struct CompressedCopy(FileSpan);
+
+impl Container for CompressedCopy {
+    fn stored(&self) -> &FileSpan {
+        &self.0
+    }
+
+    fn open(&self, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(FrameDecoder::new(self.0.reader(options))))
+    }
 }
 
 /// What a repository knows about its archives. Their format cannot be recognized from their first

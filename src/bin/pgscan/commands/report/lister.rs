@@ -85,11 +85,29 @@ impl<'a> Lister<'a> {
         groups
     }
 
-    /// Like [`Self::groups`], with the largest group first.
-    fn groups_by_size(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<Group<'a>> {
-        let mut groups = self.groups(is_wanted);
+    fn list(
+        &self,
+        title: &str,
+        columns: &'static [Heading],
+        lines: impl Iterator<Item = Vec<Cell>>,
+    ) -> Listing {
+        Listing::new(title, columns, lines, self.limits.other_rows)
+    }
+
+    /// Lists groups with their sizes, largest first. `more` gives the text of a third column.
+    fn by_size(
+        &self,
+        title: &str,
+        columns: &'static [Heading],
+        mut groups: Vec<Group<'_>>,
+        more: impl Fn(&Row<Advice>) -> Option<String>,
+    ) -> Listing {
         groups.sort_by_cached_key(|group| Reverse(group.size()));
-        groups
+        let line = |group: &Group<'_>| {
+            let cells = [self.name(group), Cell::bytes(group.size())];
+            cells.into_iter().chain(more(group.members[0].1).map(Cell::text)).collect()
+        };
+        self.list(title, columns, groups.iter().map(line))
     }
 
     fn name(&self, group: &Group<'_>) -> Cell {
@@ -137,18 +155,15 @@ impl<'a> Lister<'a> {
             |group: &Group<'a>| index_estimate(largest(group)).is_some_and(|it| it.grows_back);
         let line = |group: &Group<'a>| {
             let (size, bytes) = (group.size(), group.sum(bytes));
-            let cause = index_estimate(largest(group))
-                .and_then(|it| it.cause)
-                .map(words)
-                .unwrap_or_default();
-            let (tilde, star) = (mark(is_approximate(group), "~"), mark(grows_back(group), "*"));
+            let cause = index_estimate(largest(group)).and_then(|it| it.cause).map(words);
+            let star = if grows_back(group) { "*" } else { "" };
             vec![
                 self.name(group),
                 Cell::bytes(size),
                 Cell::bytes(group.sum(|row| Some(index_estimate(row)?.rebuilt_size))),
-                Cell::number(format!("{tilde}{}", human(bytes)), bytes),
+                Cell::estimate(bytes, is_approximate(group)),
                 Cell::percent(bytes, size),
-                Cell::text(cause),
+                Cell::text(cause.unwrap_or_default()),
                 Cell::text(format!("{}{star}", words(action(largest(group))))),
             ]
         };
@@ -202,68 +217,50 @@ impl<'a> Lister<'a> {
             ("action", Text),
         ];
         let rows = self.rows(|row| self.shows_partitions() && self.parent_of(row).is_some());
-        let lines =
-            rows.iter().filter_map(|row| Some((row, index_estimate(row)?))).map(|(row, index)| {
-                let sizes =
-                    [row.size, index.rebuilt_size, index.reclaimable_bytes].map(Cell::bytes);
-                let name = [Cell::text(label(&row.subject))].into_iter();
-                name.chain(sizes).chain([Cell::text(words(action(row)))]).collect()
-            });
-        Listing::new(
-            "Partitions",
-            COLUMNS,
-            Vec::from_iter(lines).into_iter(),
-            self.limits.other_rows,
-        )
+        let line = |row: &Row<Advice>| {
+            let index = index_estimate(row)?;
+            let sizes = [row.size, index.rebuilt_size, index.reclaimable_bytes].map(Cell::bytes);
+            let name = [Cell::text(label(&row.subject))].into_iter();
+            Some(name.chain(sizes).chain([Cell::text(words(action(row)))]).collect())
+        };
+        self.list("Partitions", COLUMNS, rows.into_iter().filter_map(line))
     }
 
     /// Lists the indexes that are not worth rebuilding by their estimate, but may be after VACUUM.
     pub fn vacuum_first(&self) -> Listing {
-        const COLUMNS: &[Heading] = &[("Index to check after VACUUM", Text), ("size", Number)];
-        let groups = self.groups_by_size(|row| {
+        let groups = self.groups(|row| {
             action(row) == Action::VacuumFirst
                 && index_estimate(row).is_some_and(|it| !it.is_worthwhile)
         });
-        let lines = groups.iter().map(|group| vec![self.name(group), Cell::bytes(group.size())]);
-        Listing::new("Indexes that may have hidden bloat", COLUMNS, lines, self.limits.other_rows)
-            .note(!groups.is_empty(), "Vacuum their tables, take a new copy, and run report again.")
+        let columns = &[("Index to check after VACUUM", Text), ("size", Number)];
+        self.by_size("Indexes that may have hidden bloat", columns, groups, |_| None)
+            .footnote("Vacuum their tables, take a new copy, and run report again.")
     }
 
     pub fn redundant(&self) -> Listing {
-        const COLUMNS: &[Heading] =
-            &[("Redundant index", Text), ("size", Number), ("duplicate of", Text)];
-        let groups = self.groups_by_size(|row| duplicate_of(row).is_some());
-        let line = |group: &Group<'a>| {
-            let other = duplicate_of(group.members[0].1).map(|it| Quoted(&it.name).to_string());
-            vec![self.name(group), Cell::bytes(group.size()), Cell::text(other.unwrap_or_default())]
-        };
-        Listing::new("Redundant indexes", COLUMNS, groups.iter().map(line), self.limits.other_rows)
-            .note(!groups.is_empty(), "Before you drop one, check its use in pg_stat_user_indexes.")
+        let groups = self.groups(|row| duplicate_of(row).is_some());
+        let columns = &[("Redundant index", Text), ("size", Number), ("duplicate of", Text)];
+        let other = |row: &Row<Advice>| duplicate_of(row).map(|it| Quoted(&it.name).to_string());
+        self.by_size("Redundant indexes", columns, groups, other)
+            .footnote("Before you drop one, check its use in pg_stat_user_indexes.")
     }
 
     /// Lists the large relations that have no estimate, so that they are not overlooked.
     pub fn not_estimated(&self, min_size: u64) -> Listing {
-        const COLUMNS: &[Heading] =
-            &[("Not estimated", Text), ("size", Number), ("access method", Text)];
-        let mut groups = self.groups_by_size(|row| {
+        let mut groups = self.groups(|row| {
             matches!(row.status, Status::Skipped { .. }) && row.size > 0 && !is_invalid(row)
         });
         groups.retain(|group| group.size() >= min_size || self.limits.is_page);
-        let line = |group: &Group<'a>| {
-            let method = group.members[0].1.subject.access_method().unwrap_or_default();
-            vec![self.name(group), Cell::bytes(group.size()), Cell::text(method)]
-        };
-        Listing::new("Not estimated", COLUMNS, groups.iter().map(line), self.limits.other_rows)
+        let columns = &[("Not estimated", Text), ("size", Number), ("access method", Text)];
+        let method =
+            |row: &Row<Advice>| Some(row.subject.access_method().unwrap_or_default().into());
+        self.by_size("Not estimated", columns, groups, method)
     }
 
     pub fn invalid(&self) -> Listing {
-        const COLUMNS: &[Heading] = &[("Invalid index", Text), ("size", Number)];
-        let groups = self.groups_by_size(is_invalid);
-        let lines = groups.iter().map(|group| vec![self.name(group), Cell::bytes(group.size())]);
-        Listing::new("Invalid indexes", COLUMNS, lines, self.limits.other_rows).note(
-            !groups.is_empty(),
-            "Before you drop one, check that it is not still being built.",
-        )
+        let columns = &[("Invalid index", Text), ("size", Number)];
+        self.by_size("Invalid indexes", columns, self.groups(is_invalid), |_| None)
+            .footnote("Before you drop one, check that it is not still being built.")
     }
 
     pub fn growth(&self, baseline: &Baseline) -> Listing {
@@ -289,7 +286,7 @@ impl<'a> Lister<'a> {
         let (number, size) =
             (count(new.len() as u64, "relation"), new.iter().map(|it| it.size).sum());
         let start = if rows.is_empty() { "Nothing grew" } else { "These relations grew" };
-        Listing::new("Growth", COLUMNS, lines, self.limits.other_rows)
+        self.list("Growth", COLUMNS, lines)
             .note(true, format!("{start} since the baseline{since}."))
             .note(!new.is_empty(), format!("Not in the baseline: {number}, {}.", human(size)))
     }
@@ -326,10 +323,7 @@ impl<'a> Lister<'a> {
                 self.name(group),
                 Cell::bytes(size),
                 Cell::bytes(group.sum(rewritten)),
-                Cell::number(
-                    format!("{}{}", mark(is_approximate(group), "~"), human(bytes)),
-                    bytes,
-                ),
+                Cell::estimate(bytes, is_approximate(group)),
                 Cell::percent(bytes, size),
                 Cell::bytes(group.sum(|row| Some(space(row)?.dead_bytes))),
                 Cell::bytes(group.sum(|row| Some(space(row)?.free_bytes))),
@@ -358,15 +352,8 @@ impl<'a> Lister<'a> {
             let indexes = rows.iter().filter(is_index).map(|row| row.size).sum();
             let sums = AdviceTotals::of(rows.iter().flat_map(|row| &row.figures));
             let name = database.map_or("(shared)".into(), |it| Quoted(&it.name).to_string());
-            (
-                name,
-                [
-                    indexes,
-                    sums.recommended_bytes,
-                    sums.with_toast.size,
-                    sums.rewrite_recommended_bytes,
-                ],
-            )
+            let (rebuild, rewrite) = (sums.recommended_bytes, sums.rewrite_recommended_bytes);
+            (name, [indexes, rebuild, sums.with_toast.size, rewrite])
         };
         let has_names = self.report.rows.iter().any(|row| row.subject.entry().is_some());
         let groups = self.report.by_database().into_iter().filter(|_| has_names);
@@ -377,7 +364,7 @@ impl<'a> Lister<'a> {
         let lines = totals.into_iter().map(|(name, bytes)| {
             [Cell::text(name)].into_iter().chain(bytes.map(Cell::bytes)).collect()
         });
-        Listing::new("Databases", COLUMNS, lines, self.limits.other_rows)
+        self.list("Databases", COLUMNS, lines)
     }
 
     pub fn damaged(&self) -> Listing {
@@ -388,8 +375,7 @@ impl<'a> Lister<'a> {
             }
             _ => None,
         };
-        let lines: Vec<_> = self.report.rows.iter().filter_map(line).collect();
-        Listing::new("Damaged or unreadable", COLUMNS, lines.into_iter(), self.limits.other_rows)
+        self.list("Damaged or unreadable", COLUMNS, self.report.rows.iter().filter_map(line))
     }
 
     fn rows(&self, is_wanted: impl Fn(&Row<Advice>) -> bool) -> Vec<&'a Row<Advice>> {
@@ -409,8 +395,4 @@ fn describe_partition(row: &Row<Advice>) -> String {
     let after = after.map(|bytes| format!(", {} without bloat", human(bytes))).unwrap_or_default();
     let name = row.subject.entry().map(|it| it.qualified_name()).unwrap_or_default();
     format!("{name}: {} now{after}", human(row.size))
-}
-
-fn mark(applies: bool, mark: &str) -> &str {
-    if applies { mark } else { "" }
 }

@@ -127,6 +127,10 @@ impl Cell {
         Self::number(human(bytes), bytes)
     }
 
+    pub fn estimate(bytes: u64, is_approximate: bool) -> Self {
+        Self::number(format!("{}{}", if is_approximate { "~" } else { "" }, human(bytes)), bytes)
+    }
+
     pub fn percent(part: u64, whole: u64) -> Self {
         let percent = 100.0 * part as f64 / whole.max(1) as f64;
         Self::number(format!("{percent:.0}%"), (percent * 100.0) as u64)
@@ -149,19 +153,16 @@ impl Listing {
     pub fn new(
         title: impl Into<String>,
         columns: &'static [Heading],
-        mut rows: impl ExactSizeIterator<Item = Vec<Cell>>,
+        mut rows: impl Iterator<Item = Vec<Cell>>,
         max_rows: usize,
     ) -> Self {
         let shown = rows.by_ref().take(max_rows).collect();
         let reclaimable = columns.iter().position(|&(title, _)| title == RECLAIMABLE);
-        let notes = match (rows.len(), reclaimable) {
-            (0, _) => Vec::new(),
-            (more, None) => vec![format!("... and {more} more.")],
-            (more, Some(column)) => {
-                let bytes: i128 = rows.filter_map(|row| row[column].value).sum();
-                vec![format!("... and {more} more, with {} reclaimable.", human(bytes as u64))]
-            }
-        };
+        let value = |row: Vec<Cell>| reclaimable.and_then(|column| row[column].value).unwrap_or(0);
+        let (more, bytes) = rows.fold((0, 0), |(more, bytes), row| (more + 1, bytes + value(row)));
+        let with = reclaimable.map(|_| format!(", with {} reclaimable", human(bytes as u64)));
+        let note = (more > 0).then(|| format!("... and {more} more{}.", with.unwrap_or_default()));
+        let notes = Vec::from_iter(note);
         Self { title: title.into(), columns, rows: shown, notes }
     }
 
@@ -169,6 +170,12 @@ impl Listing {
     pub fn note(mut self, applies: bool, note: impl Into<String>) -> Self {
         self.notes.extend(applies.then(|| note.into()));
         self
+    }
+
+    /// Adds a line below the list unless the list is empty.
+    pub fn footnote(self, note: &str) -> Self {
+        let applies = !self.is_empty();
+        self.note(applies, note)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -19,10 +19,9 @@ use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions, Verification
 use self::listing::Limits;
 use self::overview::Overview;
 use super::verify;
-use crate::args::Relations;
-use crate::exit::{Exit, Failure, Outcome};
+use crate::args::{Relations, Runner};
 use crate::output::{self, Format, files, table};
-use crate::run::Runner;
+use crate::process::{Exit, Failure, Outcome};
 use crate::size::{self, human};
 use crate::{messages, process};
 
@@ -106,7 +105,7 @@ fn max_age(text: &str) -> Result<MaxAge, &'static str> {
 }
 
 #[derive(Clone, Copy)]
-enum Document {
+enum Output {
     Table,
     Json,
     Sql,
@@ -115,7 +114,7 @@ enum Document {
 }
 
 /// Everything that the documents are written from.
-struct Scan {
+struct Results {
     report: Report<Advice>,
     verification: Option<Verification>,
     baseline: Option<Baseline>,
@@ -151,25 +150,25 @@ impl ReportArgs {
                 &found.report,
                 common.format,
                 common.io_stats,
-                |out| self.write(Document::Table, &found, out),
-                |out| self.write(Document::Json, &found, out),
+                |out| self.write(Output::Table, &found, out),
+                |out| self.write(Output::Json, &found, out),
             )?;
         }
         Ok(self.exit(&found))
     }
 
-    fn documents(&self) -> impl Iterator<Item = (Document, &PathBuf)> {
+    fn documents(&self) -> impl Iterator<Item = (Output, &PathBuf)> {
         [
-            (Document::Json, &self.json),
-            (Document::Sql, &self.sql),
-            (Document::Html, &self.html),
-            (Document::Prometheus, &self.prometheus),
+            (Output::Json, &self.json),
+            (Output::Sql, &self.sql),
+            (Output::Html, &self.html),
+            (Output::Prometheus, &self.prometheus),
         ]
         .into_iter()
         .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
-    fn scan(&self, baseline: Option<Baseline>) -> Result<Scan, Failure> {
+    fn scan(&self, baseline: Option<Baseline>) -> Result<Results, Failure> {
         let options = ReportOptions::new()
             .min_size(self.min_size)
             .min_percent(self.min_percent)
@@ -188,7 +187,7 @@ impl ReportArgs {
         // The report takes over these warnings, so that every output has each of them once.
         let warnings = verification.as_mut().map(|it| std::mem::take(&mut it.report.warnings));
         messages::announce(&mut report, &warnings.unwrap_or_default());
-        Ok(Scan { report, verification, baseline })
+        Ok(Results { report, verification, baseline })
     }
 
     fn overwrites_baseline(&self) -> bool {
@@ -207,12 +206,12 @@ impl ReportArgs {
         Ok(Some(process::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
     }
 
-    fn write(&self, document: Document, found: &Scan, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, document: Output, found: &Results, out: &mut dyn Write) -> io::Result<()> {
         let (report, verification) = (&found.report, found.verification.as_ref());
         let thresholds = (self.min_size, self.min_percent);
         let overview = |limits| Overview::new(report, found.baseline.as_ref(), thresholds, limits);
         match document {
-            Document::Table => {
+            Output::Table => {
                 let limits = Limits { ranked_rows: self.top, other_rows: self.top, is_page: false };
                 overview(limits).write_text(out)?;
                 let Some(verification) = verification else { return Ok(()) };
@@ -221,15 +220,13 @@ impl ReportArgs {
                 table::skipped(&verification.report, out)?;
                 verify::write_verdict(verification, out)
             }
-            Document::Json => match verification {
+            Output::Json => match verification {
                 Some(verification) => report.write_json_with_checks(verification, out),
                 None => report.write_json(out),
             },
-            Document::Sql => overview::write_script(report, out),
-            Document::Prometheus => {
-                prometheus::write(report, verification.map(|it| &it.checks), out)
-            }
-            Document::Html => {
+            Output::Sql => overview::write_script(report, out),
+            Output::Prometheus => prometheus::write(report, verification.map(|it| &it.checks), out),
+            Output::Html => {
                 let (path, verdict) =
                     (&self.relations.common.path, verification.map(verify::result));
                 let page =
@@ -239,7 +236,7 @@ impl ReportArgs {
         }
     }
 
-    fn exit(&self, Scan { report, verification, .. }: &Scan) -> Exit {
+    fn exit(&self, Results { report, verification, .. }: &Results) -> Exit {
         let reclaimable =
             AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
         let too_much = self.fail_above.filter(|&limit| reclaimable > limit).map(|limit| {

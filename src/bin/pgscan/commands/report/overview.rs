@@ -84,9 +84,9 @@ impl Overview {
         }
         for listing in listings {
             writeln!(out)?;
-            let mut grid = Grid::new(listing.columns.iter().map(|&(title, content)| {
-                (title.to_owned(), content.is_number(), content.is_optional())
-            }));
+            let columns = listing.columns.iter();
+            let mut grid =
+                Grid::new(columns.map(|&(title, it)| (title, it.is_number(), it.is_optional())));
             for row in &listing.rows {
                 grid.push(row.iter().map(|cell| cell.text.clone()));
             }

@@ -10,27 +10,30 @@ use crate::layout::is_block_size;
 use crate::release::Release;
 use crate::{Lsn, MajorVersion};
 
-#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+/// The header as it is stored. The high half of the LSN comes first.
+#[derive(Debug, FromBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct RawHeader {
-    pd_lsn: [U32; 2],
-    pd_checksum: U16,
-    pd_flags: U16,
-    pd_lower: U16,
-    pd_upper: U16,
-    pd_special: U16,
-    pd_pagesize_version: U16,
-    pd_prune_xid: U32,
+#[expect(missing_docs, reason = "the fields have PostgreSQL's names")]
+pub struct PageHeaderData {
+    pub pd_lsn: [U32; 2],
+    pub pd_checksum: U16,
+    pub pd_flags: U16,
+    pub pd_lower: U16,
+    pub pd_upper: U16,
+    pub pd_special: U16,
+    pub pd_pagesize_version: U16,
+    pub pd_prune_xid: U32,
 }
 
 /// The size of the page header, which the line pointers follow.
 pub const PAGE_HEADER_SIZE: usize = 24;
-const _: () = assert!(size_of::<RawHeader>() == PAGE_HEADER_SIZE);
+const _: () = assert!(size_of::<PageHeaderData>() == PAGE_HEADER_SIZE);
 
 /// The size of a line pointer.
 pub const LINE_POINTER_SIZE: usize = 4;
 const VALID_FLAGS: u16 = 0x0007;
-const LAYOUT_VERSION: u8 = 4;
+/// `PG_PAGE_LAYOUT_VERSION`, which is the low byte of `pd_pagesize_version`.
+pub const LAYOUT_VERSION: u8 = 4;
 
 /// A page's header. The field names are those of `page_header` in the `pageinspect` extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,20 +113,20 @@ pub enum PageError {
     Item(u16),
 }
 
-impl RawHeader {
+impl PageHeaderData {
     #[inline]
-    pub fn checksum(&self) -> Option<u16> {
+    pub(crate) fn checksum(&self) -> Option<u16> {
         Some(self.pd_checksum.get()).filter(|&checksum| checksum != 0)
     }
 
-    pub fn page_size(&self) -> usize {
+    pub(crate) fn page_size(&self) -> usize {
         usize::from(self.pd_pagesize_version.get() & 0xFF00)
     }
 
     /// Checks that this is a valid header for a page of `page_size` bytes, in any layout version.
     /// Compare `PageIsVerified`.
     #[inline]
-    pub fn check(&self, page_size: usize) -> Result<(), PageError> {
+    pub(crate) fn check(&self, page_size: usize) -> Result<(), PageError> {
         let (lower, upper, special) =
             (self.pd_lower.get(), self.pd_upper.get(), self.pd_special.get());
         let in_order = PAGE_HEADER_SIZE <= lower.into() && lower <= upper && upper <= special;
@@ -157,9 +160,29 @@ pub enum ItemState {
 }
 
 impl LinePointer {
+    /// Creates a line pointer. `offset` and `size` have 15 bits each.
     #[inline]
-    fn from_bytes(bytes: [u8; 4]) -> Self {
+    pub const fn new(state: ItemState, offset: usize, size: usize) -> Self {
+        Self(offset as u32 & 0x7FFF | (state as u32) << 15 | (size as u32) << 17)
+    }
+
+    /// Decodes a stored line pointer.
+    #[inline]
+    pub fn from_bytes(bytes: [u8; LINE_POINTER_SIZE]) -> Self {
         Self(u32::from_le_bytes(bytes))
+    }
+
+    /// Encodes the line pointer.
+    #[inline]
+    pub fn to_bytes(self) -> [u8; LINE_POINTER_SIZE] {
+        self.0.to_le_bytes()
+    }
+
+    /// Adds `distance` to the offset. The sum must be within the page.
+    #[inline]
+    #[must_use]
+    pub fn moved_by(self, distance: i32) -> Self {
+        Self(self.0.wrapping_add_signed(distance))
     }
 
     /// The line pointer's state.
@@ -198,7 +221,7 @@ impl LinePointer {
 /// new page has no contents and no special space.
 #[derive(Clone, Copy)]
 pub struct Page<'a> {
-    header: &'a RawHeader,
+    header: &'a PageHeaderData,
     bytes: &'a [u8],
 }
 
@@ -209,7 +232,7 @@ impl<'a> Page<'a> {
     /// Fails if a server could not have written this header.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, PageError> {
-        let header = match RawHeader::ref_from_prefix(bytes) {
+        let header = match PageHeaderData::ref_from_prefix(bytes) {
             Ok((header, _)) if is_block_size(bytes.len()) => header,
             _ => return Err(PageError::Length(bytes.len())),
         };
@@ -345,7 +368,7 @@ impl<'a> Page<'a> {
 /// Returns whether a page is all zeros. For any other valid page, it looks only at the header.
 #[inline]
 pub(crate) fn is_zero_page(bytes: &[u8]) -> bool {
-    RawHeader::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.pd_upper.get() == 0)
+    PageHeaderData::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.pd_upper.get() == 0)
         && Page::parse(bytes).is_ok()
 }
 
