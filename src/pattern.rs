@@ -14,11 +14,11 @@ use regex_lite::Regex;
 pub struct Pattern {
     text: String,
     /// The parts in reverse order: name, schema, database.
-    parts: Vec<Part>,
+    parts: Vec<NamePart>,
 }
 
 #[derive(Clone, Debug)]
-enum Part {
+enum NamePart {
     Exactly(String),
     /// A pattern such as `name*`. It is common, and much faster to match than a regular expression.
     Prefix(String),
@@ -85,20 +85,20 @@ impl PartBuilder {
         (prefix.into(), words.max_by_key(|word| word.len()).unwrap_or_default().into())
     }
 
-    fn finish(mut self) -> Result<Part, PatternError> {
+    fn finish(mut self) -> Result<NamePart, PatternError> {
         if self.wildcards == 1 && self.expression.ends_with(".*") {
             self.plain.pop();
-            Ok(Part::Prefix(self.plain))
+            Ok(NamePart::Prefix(self.plain))
         } else if self.wildcards > 0 {
             let (prefix, infix) = self.required_texts();
             let regex = Regex::new(&format!("(?s)^(?:{})$", self.expression));
             regex
-                .map(|regex| Part::Like { prefix, infix, regex })
+                .map(|regex| NamePart::Like { prefix, infix, regex })
                 .map_err(|error| PatternError::Syntax(error.to_string()))
         } else if self.plain.is_empty() {
             Err(PatternError::Parts)
         } else {
-            Ok(Part::Exactly(self.plain))
+            Ok(NamePart::Exactly(self.plain))
         }
     }
 }
@@ -137,7 +137,7 @@ impl fmt::Display for Pattern {
     }
 }
 
-impl Part {
+impl NamePart {
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exactly(exact) => exact == name,
@@ -172,20 +172,21 @@ impl Pattern {
 
     /// Returns the text that the name of every match starts with. It can be empty.
     pub(crate) fn name_prefix(&self) -> &str {
-        let (Part::Exactly(text) | Part::Prefix(text) | Part::Like { prefix: text, .. }) =
-            &self.parts[0];
+        let (NamePart::Exactly(text)
+        | NamePart::Prefix(text)
+        | NamePart::Like { prefix: text, .. }) = &self.parts[0];
         text
     }
 
     pub(crate) fn has_exact_name(&self) -> bool {
-        matches!(self.parts[0], Part::Exactly(_))
+        matches!(self.parts[0], NamePart::Exactly(_))
     }
 
     /// Returns how similar the pattern's name part is to `name`, from 0 to 1, ignoring letter case.
     pub(crate) fn similarity(&self, name: &str) -> f64 {
         let own = match &self.parts[0] {
-            Part::Exactly(text) | Part::Prefix(text) => text,
-            Part::Like { .. } => self.text.rsplit('.').next().unwrap_or_default(),
+            NamePart::Exactly(text) | NamePart::Prefix(text) => text,
+            NamePart::Like { .. } => self.text.rsplit('.').next().unwrap_or_default(),
         };
         // Names have at most 63 bytes. A much longer text is not similar, and is slow to compare.
         const MAX_COMPARED_BYTES: usize = 1024;

@@ -10,7 +10,7 @@ use datadir::{Entry, Kind};
 use pagefile::{ProblemKind, Trust, Unverified, two_decimals};
 
 use super::advice::{Action, Advice, IndexGain, ReportOptions, TableGain, TableSpace, WasteCause};
-use super::key::{Key, has_model, is_invalid, key, key_of, owning_table};
+use super::key::{RelationId, has_model, is_invalid, key, key_of, owning_table};
 use super::redundant;
 use super::statement::{Statement, StatementKind, is_catalog, root_index};
 use super::table::ScannedTable;
@@ -36,9 +36,9 @@ const MIN_RANDOM_FRAGMENTATION: f64 = 25.0;
 pub(super) struct Advisor<'a> {
     pub options: &'a ReportOptions,
     pub block_size: u64,
-    pub tables: HashMap<Key, Box<ScannedTable>>,
+    pub tables: HashMap<RelationId, Box<ScannedTable>>,
     /// Maps each table to its TOAST table.
-    pub toast_tables: HashMap<Key, Key>,
+    pub toast_tables: HashMap<RelationId, RelationId>,
 }
 
 impl Advisor<'_> {
@@ -189,8 +189,8 @@ pub(super) fn advise(
     plan: &Plan<'_>,
     mut report: Report<()>,
     mut advisor: Advisor<'_>,
-    mut indexes: HashMap<Key, Box<Rebuild>>,
-    selected: &HashSet<Key>,
+    mut indexes: HashMap<RelationId, Box<Rebuild>>,
+    selected: &HashSet<RelationId>,
 ) -> Result<Report<Advice>, Error> {
     let damaged = report.rows.iter().filter(|row| matches!(row.status, Status::Damaged(_)));
     let damaged: HashSet<_> = damaged.map(|row| key_of(&row.subject)).collect();
@@ -242,7 +242,7 @@ pub(super) fn lacks_records(trust: Trust) -> bool {
 /// Sets `other_index_bytes`. A rewrite rebuilds all indexes of its table, including those that are
 /// not worth rebuilding by themselves.
 fn add_indexes_to_rewrites(rows: &mut [Row<Advice>]) {
-    let mut by_table = HashMap::<Key, i64>::new();
+    let mut by_table = HashMap::<RelationId, i64>::new();
     for row in &*rows {
         if let Some(index) = row.figures.as_ref().and_then(|it| it.index.as_ref())
             && let Some(table) = row.subject.entry().and_then(|it| owning_table(it))
@@ -262,8 +262,8 @@ fn add_indexes_to_rewrites(rows: &mut [Row<Advice>]) {
 
 pub(super) fn warnings_about(
     report: &Report<()>,
-    tables: &HashMap<Key, Box<ScannedTable>>,
-    selected: &HashSet<Key>,
+    tables: &HashMap<RelationId, Box<ScannedTable>>,
+    selected: &HashSet<RelationId>,
 ) -> Vec<Warning> {
     let mut all = Vec::new();
     for index in
@@ -308,7 +308,7 @@ pub(super) fn warnings_about(
 /// Warns if tables that inherit from `parent` were not selected. Such a parent, for example a
 /// TimescaleDB hypertable, is often empty, so the report would wrongly suggest that it has no
 /// bloat.
-fn warning_about_children(parent: &Entry, selected: &HashSet<Key>) -> Option<Warning> {
+fn warning_about_children(parent: &Entry, selected: &HashSet<RelationId>) -> Option<Warning> {
     let (database, _) = key(parent);
     let mut unselected =
         parent.children.iter().filter(|(oid, _)| !selected.contains(&(database, *oid)));

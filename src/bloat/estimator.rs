@@ -13,7 +13,7 @@ use pagefile::{BlockNumber, Findings, Fork};
 
 use super::advice::{Advice, ReportOptions};
 use super::advisor::{Advisor, advise, lacks_records, warnings_about};
-use super::key::{Key, has_model, is_invalid, key, key_of};
+use super::key::{RelationId, has_model, is_invalid, key, key_of};
 use super::table::{MAP_CELLS, RewriteFold, ScannedTable};
 
 use crate::input::Opened;
@@ -63,9 +63,9 @@ pub(crate) struct Estimator<'a> {
     pub steps: Vec<Step>,
     transactions: Arc<Transactions>,
     /// The relations that get a row. Others are read only because these need them.
-    selected: HashSet<Key>,
+    selected: HashSet<RelationId>,
     /// The relations that get a block map.
-    mapped: HashSet<Key>,
+    mapped: HashSet<RelationId>,
     /// For the step of each index, the result of `_bt_allequalimage` if it matters.
     equal_images: Vec<Option<bool>>,
     /// The steps of each table's indexes.
@@ -274,7 +274,7 @@ impl<'a> Estimator<'a> {
 
 /// Gives the targets the problems that another job found in them, and adds a target for anything
 /// else that it found damaged. Returns the keys of all of those.
-fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<Key> {
+fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<RelationId> {
     let identity = |it: &Subject| {
         (key_of(it), it.database().map(|it| it.oid), it.path().map(ToOwned::to_owned))
     };
@@ -322,7 +322,7 @@ fn has_equal_images(plan: &Plan<'_>, index: &Subject) -> Result<Option<bool>, Er
 
 /// Returns the relations that get a block map: the `count` largest indexes and the `count` largest
 /// tables.
-fn largest(targets: &[Target], count: usize) -> HashSet<Key> {
+fn largest(targets: &[Target], count: usize) -> HashSet<RelationId> {
     let can_be_mapped =
         |it: &&Target| it.fork.as_ref().is_ok_and(|it| it.block_count() >= MIN_MAPPED_BLOCKS);
     let mut candidates = Vec::from_iter(targets.iter().filter(can_be_mapped));
@@ -355,7 +355,7 @@ fn allow_for_skipped_records(rebuild: &mut Rebuild, block_size: u64) {
 
 /// Adds the tables that the estimates depend on: the table of each index that has a model, and the
 /// owner of each TOAST table.
-fn add_needed_tables(dir: &DataDir, targets: &mut Vec<Target>, mut known: HashSet<Key>) {
+fn add_needed_tables(dir: &DataDir, targets: &mut Vec<Target>, mut known: HashSet<RelationId>) {
     let needed = |Target { subject, .. }: &Target| {
         let entry = subject.entry()?;
         match entry.kind {

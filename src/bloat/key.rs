@@ -8,13 +8,13 @@ use crate::Subject;
 
 /// Identifies a relation by the OID of its database and its own OID. A shared catalog has no
 /// database, and a single file has the key `(None, 0)`.
-pub(super) type Key = (Option<Oid>, Oid);
+pub(super) type RelationId = (Option<Oid>, Oid);
 
-pub(super) fn key(entry: &Entry) -> Key {
+pub(super) fn key(entry: &Entry) -> RelationId {
     (entry.database.as_ref().map(|database| database.oid), entry.oid)
 }
 
-pub(super) fn key_of(subject: &Subject) -> Key {
+pub(super) fn key_of(subject: &Subject) -> RelationId {
     subject.entry().map_or((None, 0), |entry| key(entry))
 }
 
@@ -30,6 +30,6 @@ pub(super) fn is_invalid(subject: &Subject) -> bool {
 
 /// Returns the table whose rewrite also rebuilds this index. For a TOAST index, that is the table
 /// that owns the TOAST table.
-pub(super) fn owning_table(index: &Entry) -> Option<Key> {
+pub(super) fn owning_table(index: &Entry) -> Option<RelationId> {
     index.toast_of().or(index.table()).map(|table| key(table))
 }

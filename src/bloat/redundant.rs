@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datadir::{DataDir, Entry, Index};
 use pagefile::ScanOptions;
 
-use super::key::{Key, key};
+use super::key::{RelationId, key};
 use crate::Error;
 
 /// Maps each redundant index among `indexes` to the index that can replace it. A replacement is
@@ -19,7 +19,7 @@ pub(super) fn find<'a>(
     dir: &DataDir,
     indexes: impl Iterator<Item = &'a Arc<Entry>>,
     options: &ScanOptions,
-) -> Result<HashMap<Key, Arc<Entry>>, Error> {
+) -> Result<HashMap<RelationId, Arc<Entry>>, Error> {
     let mut by_table = HashMap::<_, Vec<_>>::new();
     for entry in indexes.filter(|it| !it.is_system_catalog()) {
         if let (Some(table), Some(index)) = (entry.table(), entry.index.as_deref())

@@ -11,7 +11,7 @@ use datadir::{Database, Entry, Kind, Persistence};
 use pagefile::Cluster;
 
 use super::advice::Advice;
-use super::key::{Key, key, owning_table};
+use super::key::{RelationId, key, owning_table};
 use super::statement::{self, Statement, StatementKind};
 use crate::report::printable;
 use crate::{Report, Row};
@@ -153,16 +153,16 @@ struct Script<'a> {
     major: u32,
     comment: &'a dyn Fn(&Row<Advice>) -> Option<String>,
     /// The tables that are rewritten if the psql variable `rewrite` is on.
-    rewritten: HashSet<Key>,
+    rewritten: HashSet<RelationId>,
     text: String,
 }
 
 /// A statement, with the row and the relation that it belongs to.
-type Step<'a> = (&'a Row<Advice>, &'a Entry, &'a Statement);
+type ScriptStep<'a> = (&'a Row<Advice>, &'a Entry, &'a Statement);
 
 impl Script<'_> {
     fn add_database(&mut self, database: Option<&Database>, rows: &[&Row<Advice>]) {
-        let (mut steps, mut seen) = (Vec::<Step<'_>>::new(), HashSet::new());
+        let (mut steps, mut seen) = (Vec::<ScriptStep<'_>>::new(), HashSet::new());
         for &row in rows {
             let Some(entry) = row.subject.entry() else { continue };
             let statements = row.figures.iter().flat_map(|advice| &advice.statements);
@@ -242,7 +242,7 @@ impl Script<'_> {
         _ = writeln!(text, "\\encoding {}", if is_utf8 { "UTF8" } else { "SQL_ASCII" });
     }
 
-    fn add_steps(&mut self, steps: &[Step<'_>]) {
+    fn add_steps(&mut self, steps: &[ScriptStep<'_>]) {
         let is_comment =
             |kind| matches!(kind, StatementKind::DropInvalid | StatementKind::DropRedundant);
         let total = steps.iter().filter(|step| !is_comment(step.2.kind)).count();

@@ -77,8 +77,8 @@ impl Plan<'_> {
                         pools.push(Replay { pool_size, found, accesses });
                         survey.add_io(Some(io));
                     }
-                    Err(Stop::Key(why)) => return Err(cannot_search(entry, why)),
-                    Err(Stop::Read(error)) => {
+                    Err(LookupError::Key(why)) => return Err(cannot_search(entry, why)),
+                    Err(LookupError::Read(error)) => {
                         error.record(&mut findings)?;
                         break;
                     }
@@ -103,22 +103,22 @@ impl Plan<'_> {
         source: &PageSource,
         index: &IndexDescriptor,
         keys: &[Key],
-    ) -> Result<(u64, IoReport), Stop> {
+    ) -> Result<(u64, IoReport), LookupError> {
         let options = self.scan.per_stream();
-        let mut tree = Btree::open(source.clone(), index, options).map_err(Stop::Read)?;
+        let mut tree = Btree::open(source.clone(), index, options).map_err(LookupError::Read)?;
         let mut found = 0;
         for key in keys {
             // A query reads all entries of a key, and they can span several leaves.
-            let mut leaves = tree.lookup(key).map_err(Stop::Key)?;
+            let mut leaves = tree.lookup(key).map_err(LookupError::Key)?;
             let any = leaves.try_fold(false, |any, tids| tids.map(|it| any || !it.is_empty()));
-            found += u64::from(any.map_err(Stop::Read)?);
+            found += u64::from(any.map_err(LookupError::Read)?);
         }
         Ok((found, tree.io()))
     }
 }
 
 /// The reason why the lookups ended early.
-enum Stop {
+enum LookupError {
     Key(KeyError),
     Read(ReadError),
 }

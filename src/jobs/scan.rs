@@ -112,7 +112,7 @@ pub struct Scanned {
 type Visitor<'v> = &'v mut dyn FnMut(Row<'_>) -> ControlFlow<()>;
 
 /// The state of a running scan.
-struct Run<'a, 'v> {
+struct RunningScan<'a, 'v> {
     plan: &'a Plan<'a>,
     query: &'a Query,
     visit: Option<Visitor<'v>>,
@@ -168,7 +168,8 @@ impl Plan<'_> {
             _ => None,
         };
         let (findings, is_stopped) = (Findings::default(), query.limit == Some(0));
-        let mut run = Run { plan: self, query, visit, survey, findings, rows: 0, is_stopped };
+        let mut run =
+            RunningScan { plan: self, query, visit, survey, findings, rows: 0, is_stopped };
         let transactions = self.input.transactions();
         let figures = match (target.fork.clone(), index) {
             (Err(_), _) => None,
@@ -183,7 +184,7 @@ impl Plan<'_> {
                 }
             },
         };
-        let Run { mut survey, findings, .. } = run;
+        let RunningScan { mut survey, findings, .. } = run;
         survey.report.warnings.extend(warnings::of_transactions(&transactions));
         survey
             .report
@@ -193,7 +194,7 @@ impl Plan<'_> {
     }
 }
 
-impl Run<'_, '_> {
+impl RunningScan<'_, '_> {
     fn stream_options(&self) -> StreamOptions {
         let options = self.plan.scan.per_stream().clone();
         if self.query.prefetch { options } else { options.without_look_ahead() }

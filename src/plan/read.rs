@@ -63,7 +63,7 @@ impl Job<'_> {
             }
             other => other,
         });
-        plan.check_storage().and(outcome)
+        plan.check_remote().and(outcome)
     }
 }
 
@@ -76,8 +76,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn check_storage(&self) -> Result<(), Error> {
-        self.dir().map_or(Ok(()), DataDir::check_storage)?;
+    fn check_remote(&self) -> Result<(), Error> {
+        self.dir().map_or(Ok(()), DataDir::check_remote)?;
         self.scratch.failure().map_or(Ok(()), |it| Err(it.into()))
     }
 
@@ -112,7 +112,7 @@ impl<'a> Plan<'a> {
         order.iter().enumerate().for_each(|(position, &at)| positions[at] = position);
 
         let forks: Vec<_> = order.iter().map(|&at| Arc::clone(&steps[at].fork)).collect();
-        let (mut scan, has_failed) = (Scan::new(&forks), || self.check_storage().is_err());
+        let (mut scan, has_failed) = (Scan::new(&forks), || self.check_remote().is_err());
         for (step, &position) in steps.iter().zip(&positions) {
             step.after.into_iter().for_each(|first| scan.wait(position, positions[first]));
         }

@@ -38,13 +38,13 @@ const MAX_RECORD_BYTES: u64 = 2 + 512 + 1024;
 #[derive(Debug)]
 pub(crate) struct RowMap {
     scratch: Arc<Scratch>,
-    parts: Vec<Part>,
+    parts: Vec<MapPart>,
     /// The part that is still being written: its first block, its words and its records.
     open: (BlockNumber, Vec<u8>, Vec<u8>),
 }
 
 #[derive(Debug)]
-struct Part {
+struct MapPart {
     first: BlockNumber,
     blocks: BlockNumber,
     /// The words, followed by the records.
@@ -83,7 +83,7 @@ impl RowMap {
         let (first, mut bytes, records) = std::mem::take(&mut self.open);
         let blocks = (bytes.len() / WORD_BYTES) as BlockNumber;
         bytes.extend(records);
-        self.parts.extend((blocks > 0).then(|| Part {
+        self.parts.extend((blocks > 0).then(|| MapPart {
             first,
             blocks,
             bytes: self.scratch.keep(bytes),
@@ -96,7 +96,7 @@ impl RowMap {
     }
 
     #[inline]
-    fn part_with(&self, block: BlockNumber) -> Option<(usize, &Part)> {
+    fn part_with(&self, block: BlockNumber) -> Option<(usize, &MapPart)> {
         let holding = |at: usize| {
             let part = self.parts.get(at)?;
             (block.wrapping_sub(part.first) < part.blocks).then_some((at, part))
@@ -163,7 +163,7 @@ impl RowLookup {
     }
 
     #[cold]
-    fn get_from_file(&self, part: &Part, file: &FileSpan, tid: Tid) -> Option<RowState> {
+    fn get_from_file(&self, part: &MapPart, file: &FileSpan, tid: Tid) -> Option<RowState> {
         let read =
             |start: usize, len| self.map.scratch.read(file, start as u64..start as u64 + len);
         let mut last = self.last_page.lock().unwrap_or_else(PoisonError::into_inner);
@@ -181,7 +181,7 @@ impl RowLookup {
     }
 }
 
-impl Part {
+impl MapPart {
     fn word_at(&self, block: BlockNumber) -> usize {
         WORD_BYTES * (block - self.first) as usize
     }

@@ -12,8 +12,8 @@ use pagefile::{
     Warning,
 };
 
-use crate::recovery::Replay;
-use crate::segments::{Listing, StoredRelation};
+use crate::recovery::ReplayOutcome;
+use crate::segments::{RelationFiles, StoredRelation};
 use crate::source::{Backup, BackupInfo, Manifests, Store};
 use crate::tablespace::DEFAULT;
 use crate::{Entry, OpenCause, OpenError, Persistence, segments, tablespace};
@@ -30,12 +30,12 @@ pub struct DataDir {
     pub(crate) backup: Option<BackupInfo>,
     warnings: Vec<Warning>,
     manifests: Manifests,
-    replay: Replay,
+    replay: ReplayOutcome,
     archive_problems: Vec<Problems>,
     /// For a compressed copy, the path of its archive and a shell command that unpacks it.
     unpacking: Option<(PathBuf, String)>,
     /// The storage that holds the copy, and the path that the caller gave.
-    pub(crate) storage: (Store, PathBuf),
+    pub(crate) remote: (Store, PathBuf),
 }
 
 impl DataDir {
@@ -43,7 +43,7 @@ impl DataDir {
         backup: Backup,
         cluster: Cluster,
         checks: PageChecks,
-        replay: Replay,
+        replay: ReplayOutcome,
     ) -> Self {
         let Backup { files, manifests, problems, warnings, unpacking, .. } = backup;
         let transactions = Transactions::open(Arc::clone(&files), &cluster);
@@ -65,7 +65,7 @@ impl DataDir {
             replay,
             archive_problems: problems,
             unpacking,
-            storage: Default::default(),
+            remote: Default::default(),
         }
     }
 
@@ -141,8 +141,8 @@ impl DataDir {
     ///
     /// # Errors
     /// Fails with [`OpenCause::Remote`] if a request has failed.
-    pub fn check_storage(&self) -> Result<(), OpenError> {
-        self.storage.0.check(&self.storage.1)
+    pub fn check_remote(&self) -> Result<(), OpenError> {
+        self.remote.0.check(&self.remote.1)
     }
 
     /// Opens one fork of a relation.
@@ -215,7 +215,7 @@ impl DataDir {
         for (folder, database) in folders {
             let listing = segments::list(&*self.files, &folder, true).unwrap_or_else(|error| {
                 cannot_list(&folder, error);
-                Listing::new()
+                RelationFiles::new()
             });
             let not_temporary = listing.into_iter().filter(|(name, _)| !name.starts_with('t'));
             found.extend(not_temporary.map(|(name, segments)| StoredRelation {

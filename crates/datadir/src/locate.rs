@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use pagefile::{Directory, Files, Oid};
 
 use crate::error::OpenCause;
-use crate::source::{Location, Store, is_same_place, is_url, locate_archive};
+use crate::source::{CopyLocation, Store, is_same_place, is_url, locate_archive};
 
 /// The search goes deep enough to find `var/lib/postgresql/18/main`.
 const MAX_SEARCH_DEPTH: usize = 5;
@@ -19,22 +19,24 @@ const MAX_SEARCHED_ENTRIES: usize = 5000;
 
 /// Returns the location of the copy. If `given` is the directory of one database, also returns that
 /// database's OID.
-pub(crate) fn locate(store: &Store, given: &Path) -> Result<(Location, Option<Oid>), OpenCause> {
+pub(crate) fn locate(
+    store: &Store,
+    given: &Path,
+) -> Result<(CopyLocation, Option<Oid>), OpenCause> {
     match locate_archive(store, given)? {
-        Some(archive) => Ok((Location::Archive(archive), None)),
+        Some(archive) => Ok((CopyLocation::Archive(archive), None)),
         None if is_url(given) => Ok((locate_in_s3(store, given)?, None)),
-        None => {
-            locate_directory(given).map(|(root, database)| (Location::Directory(root), database))
-        }
+        None => locate_directory(given)
+            .map(|(root, database)| (CopyLocation::Directory(root), database)),
     }
 }
 
 /// Finds the data directory at an S3 address that is neither an archive nor a repository.
-fn locate_in_s3(store: &Store, path: &Path) -> Result<Location, OpenCause> {
+fn locate_in_s3(store: &Store, path: &Path) -> Result<CopyLocation, OpenCause> {
     let what = if !cfg!(feature = "s3") {
         return Err(OpenCause::NoS3);
     } else if store.exists(&path.join("global/pg_control")) {
-        return Ok(Location::Directory(path.to_owned()));
+        return Ok(CopyLocation::Directory(path.to_owned()));
     } else if store.exists(path) {
         "it is one object, and not a tar archive; a single relation's file must be downloaded"
     } else {

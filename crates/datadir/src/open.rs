@@ -12,7 +12,7 @@ use crate::locate::{locate, running_server};
 use crate::options::OpenOptions;
 use crate::recovery::ReplayStage;
 use crate::source::{
-    Backup, BackupInfo, Location, Repositories, STATUS_FOLDERS, Store, looks_like_archive,
+    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, looks_like_archive,
 };
 
 const RELATION_MAP: &str = "pg_filenode.map";
@@ -83,7 +83,7 @@ impl OpenOptions {
     /// from the environment variables `PGBACKREST_REPO1_CIPHER_PASS` and `WALG_LIBSODIUM_KEY`.
     ///
     /// With the feature `s3`, the path can have the form `s3://BUCKET/PREFIX`. The usual `AWS_`
-    /// variables supply the endpoint and the keys. See [`DataDir::check_storage`].
+    /// variables supply the endpoint and the keys. See [`DataDir::check_remote`].
     ///
     /// # Errors
     /// Fails if there is no data directory at `path`, or if its version or format is not supported.
@@ -96,7 +96,7 @@ impl OpenOptions {
             Err(cause) => Err(OpenError::new(path, cause)),
         };
         let mut dir = options.store.check(path).and(opened)?;
-        dir.storage = (options.store, path.to_owned());
+        dir.remote = (options.store, path.to_owned());
         Ok(dir)
     }
 
@@ -123,7 +123,7 @@ impl OpenOptions {
         let find = |path| locate(&self.store, path).map_err(|cause| OpenError::new(path, cause));
         let (location, database) = find(path)?;
         let (mut warnings, mut server) = (Vec::new(), None);
-        if let Location::Directory(root) = &location {
+        if let CopyLocation::Directory(root) = &location {
             if root != path {
                 let part = if database.is_some() { "one database of " } else { "" };
                 let message = format!("reading {part}the data directory {}", root.display());

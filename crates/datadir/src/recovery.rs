@@ -13,7 +13,7 @@ use crate::source::Backup;
 
 /// What replay has to tell besides the trust that it gave the cluster.
 #[derive(Debug, Default)]
-pub(crate) struct Replay {
+pub(crate) struct ReplayOutcome {
     pub why_not: Option<String>,
     pub damage: Option<Problem>,
     /// The relations whose pages may be out of date, ordered by path.
@@ -28,7 +28,11 @@ pub(crate) struct ReplayStage<'a> {
 
 impl ReplayStage<'_> {
     /// After a replay, `backup` has the replayed files and `cluster` describes them.
-    pub fn run(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Replay, OpenCause> {
+    pub fn run(
+        &self,
+        backup: &mut Backup,
+        cluster: &mut Cluster,
+    ) -> Result<ReplayOutcome, OpenCause> {
         let replay = self.replay(backup, cluster)?;
         backup.warnings.extend(match (&replay.damage, &replay.why_not) {
             (Some(problem), _) if cluster.trust.is_exact() => {
@@ -46,9 +50,13 @@ impl ReplayStage<'_> {
         Ok(replay)
     }
 
-    fn replay(&self, backup: &mut Backup, cluster: &mut Cluster) -> Result<Replay, OpenCause> {
+    fn replay(
+        &self,
+        backup: &mut Backup,
+        cluster: &mut Cluster,
+    ) -> Result<ReplayOutcome, OpenCause> {
         if cluster.trust.is_exact() {
-            return Ok(Replay::default());
+            return Ok(ReplayOutcome::default());
         } else if self.options.wal == WalReplay::Off {
             return self.not_replayed("replay was switched off");
         } else if self.has_server {
@@ -83,7 +91,7 @@ impl ReplayStage<'_> {
                 let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
                 *cluster = cluster.clone().after_replay(control, replayed.lsn);
                 backup.files = replayed.files;
-                return Ok(Replay {
+                return Ok(ReplayOutcome {
                     why_not: None,
                     damage: replayed.early_end.map(|it| problem_at(&place, &it)),
                     partly_replayed: replayed.partly_replayed,
@@ -109,13 +117,13 @@ impl ReplayStage<'_> {
             Err(error) => problem_at(&place, &error),
         };
         backup.problems.push(problem.clone().into());
-        Ok(Replay { damage: Some(problem), ..Replay::default() })
+        Ok(ReplayOutcome { damage: Some(problem), ..ReplayOutcome::default() })
     }
 
-    fn not_replayed(&self, why: impl ToString) -> Result<Replay, OpenCause> {
+    fn not_replayed(&self, why: impl ToString) -> Result<ReplayOutcome, OpenCause> {
         match self.options.wal {
             WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
-            _ => Ok(Replay { why_not: Some(why.to_string()), ..Replay::default() }),
+            _ => Ok(ReplayOutcome { why_not: Some(why.to_string()), ..ReplayOutcome::default() }),
         }
     }
 

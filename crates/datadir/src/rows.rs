@@ -14,7 +14,7 @@ use crate::DataDir;
 use crate::catalog::by_key::{ByKey, Unsorted};
 use crate::catalog::schema::{CatalogRow, FixedColumn, NameColumn};
 use crate::database::RelationMap;
-use crate::segments::{self, Listing};
+use crate::segments::{self, RelationFiles};
 
 /// Reads catalogs, and collects the problems that it finds in them.
 pub(crate) struct CatalogReader<'a> {
@@ -74,12 +74,12 @@ impl<'a> CatalogReader<'a> {
 
     /// Lists a directory. A missing directory is not reported here, because each of its files is
     /// reported as missing.
-    pub fn list(&mut self, directory: &Path) -> Listing {
+    pub fn list(&mut self, directory: &Path) -> RelationFiles {
         segments::list(&*self.dir.files, directory, false).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
                 self.cannot_open(directory, "the directory cannot be listed", &error, false);
             }
-            Listing::default()
+            RelationFiles::default()
         })
     }
 

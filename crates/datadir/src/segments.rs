@@ -30,12 +30,12 @@ impl Segments {
 }
 
 /// The relations in a directory, keyed by the file name of the main fork's first segment.
-pub(crate) type Listing = HashMap<String, Segments>;
+pub(crate) type RelationFiles = HashMap<String, Segments>;
 
 /// Lists a directory. Unless `all` is true, relations that have only the first segment of the main
 /// fork are left out.
-pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result<Listing> {
-    let mut listing = Listing::new();
+pub(crate) fn list(files: &dyn Files, directory: &Path, all: bool) -> io::Result<RelationFiles> {
+    let mut listing = RelationFiles::new();
     for name in files.list(directory)? {
         let Some(name) = name.to_str().and_then(FileName::parse) else { continue };
         let further = Some((name.fork, name.segment)).filter(|&file| file != (ForkKind::Main, 0));

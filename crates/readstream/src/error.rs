@@ -127,7 +127,7 @@ pub enum Cause {
 }
 
 /// A logical byte range that cannot be delivered, and the cause.
-pub(crate) struct Failure {
+pub(crate) struct FailedRange {
     pub bytes: Range<u64>,
     pub cause: Arc<Cause>,
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_core::Stream;
 
 use crate::block::{Span, Unit};
-use crate::engine::{Answer, Engine, Extents, Item, ItemSource, Stop};
+use crate::engine::{Answer, Engine, Extents, FeedPause, ItemSource, SourceItem};
 use crate::wait::{Caller, Wait, YieldBudget};
 use crate::{
     AccessClass, BlockError, BlockNumber, Counters, Error, Event, Fallback, FileId, IoMethod,
@@ -320,7 +320,11 @@ impl<R> Pieces<R> {
 
     /// Returns the item for the first piece of a range. The range must not be empty.
     #[inline]
-    fn first_item(&self, range: ByteRange, extents: &mut Extents) -> Result<Item, BlockError> {
+    fn first_item(
+        &self,
+        range: ByteRange,
+        extents: &mut Extents,
+    ) -> Result<SourceItem, BlockError> {
         let block_size = extents.block_size as u64;
         // No extent can contain `BlockNumber::MAX`, so larger offsets are also reported as past the
         // end.
@@ -347,7 +351,7 @@ impl<R> Pieces<R> {
         }
         let (span, blocks) =
             (Span { file: range.file, start, end }, (end - start).div_ceil(block_size));
-        Ok(Item {
+        Ok(SourceItem {
             span,
             number: block.number,
             blocks: blocks as u32,
@@ -368,10 +372,10 @@ impl<R: Ranges> ItemSource for Pieces<R> {
             .map_or_else(|| self.ranges.poll_range(waker), |it| Poll::Ready(Some(it)))
         {
             Poll::Ready(Some(range)) => range,
-            Poll::Ready(None) => return Err(Stop::Ended),
-            Poll::Pending => return Err(Stop::Waiting),
+            Poll::Ready(None) => return Err(FeedPause::Ended),
+            Poll::Pending => return Err(FeedPause::Waiting),
         };
-        let empty = Item {
+        let empty = SourceItem {
             span: Span::default(),
             number: 0,
             blocks: 1,

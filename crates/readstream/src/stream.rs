@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::{fmt, thread};
 
-use crate::engine::{Blocks, Engine, Found, Step};
+use crate::engine::{Blocks, Engine, Found, StepResult};
 use crate::wait::{Backoff, Caller, MAX_SLEEP, Wait, thread_waker};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
 
@@ -92,7 +92,7 @@ impl<S: BlockSource> ReadStream<S> {
     }
 
     #[inline(never)]
-    fn step(&mut self) -> Result<Step<S::Data>, Error> {
+    fn step(&mut self) -> Result<StepResult<S::Data>, Error> {
         match self.0.step(Wait::THREAD) {
             Poll::Ready(step) => step,
             Poll::Pending => self.wait_for_source(),
@@ -100,7 +100,7 @@ impl<S: BlockSource> ReadStream<S> {
     }
 
     #[cold]
-    fn wait_for_source(&mut self) -> Result<Step<S::Data>, Error> {
+    fn wait_for_source(&mut self) -> Result<StepResult<S::Data>, Error> {
         let waker = thread_waker();
         loop {
             if let Poll::Ready(step) = self.0.step(Wait { waker: &waker, ..Wait::THREAD }) {

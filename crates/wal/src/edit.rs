@@ -5,7 +5,7 @@ use pagefile::{BlockNumber, Lsn};
 
 use crate::fields::{FieldReader, RecordError, Result};
 use crate::image::{ImageCompression, ImageLayout};
-use crate::redo::Change;
+use crate::redo::BlockChange;
 
 const IMAGE: u8 = 0;
 const CHANGE: u8 = 1;
@@ -35,7 +35,7 @@ pub(crate) enum PageEdit<'a> {
         place: ImagePlace<'a>,
     },
     Change {
-        change: Change<'a>,
+        change: BlockChange<'a>,
         initializes: bool,
     },
     /// A record of an unsupported type initializes the page.
@@ -144,7 +144,7 @@ impl<'a> PageEdit<'a> {
                 let (blocks, main) =
                     (fields.take(blocks_len.into())?, fields.take(main_len.into())?);
                 let change =
-                    Change { lsn, xid, rmgr, info, id, block, blocks, main, data: fields.0 };
+                    BlockChange { lsn, xid, rmgr, info, id, block, blocks, main, data: fields.0 };
                 Self::Change { change, initializes: kind == INITIALIZING_CHANGE }
             }
             UNSUPPORTED_INIT => Self::UnsupportedInit,

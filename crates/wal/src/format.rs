@@ -65,7 +65,7 @@ pub(crate) enum DatabaseAction {
 
 /// The record layouts and redo rules of one major version.
 #[derive(Debug)]
-pub(crate) struct Format {
+pub(crate) struct WalFormat {
     /// `XLOG_PAGE_MAGIC`.
     pub magic: u16,
     /// `XLP_FIRST_IS_OVERWRITE_CONTRECORD`.
@@ -106,7 +106,7 @@ pub(crate) struct Format {
     pub hash_squeeze_always_sets_lsn: bool,
 }
 
-const V12: Format = Format {
+const V12: WalFormat = WalFormat {
     magic: 0xD101,
     overwrite_flag: 8,
     image: ImageBits { apply: 4, pglz: 2, lz4: 0, zstd: 0 },
@@ -125,7 +125,7 @@ const V12: Format = Format {
     hash_squeeze_always_sets_lsn: true,
 };
 
-const V13: Format = Format {
+const V13: WalFormat = WalFormat {
     magic: 0xD106,
     database_actions: &[DatabaseAction::CopyFiles, DatabaseAction::DropList],
     all_visible_sets_lsn: true,
@@ -133,7 +133,7 @@ const V13: Format = Format {
     ..V12
 };
 
-const V14: Format = Format {
+const V14: WalFormat = WalFormat {
     magic: 0xD10D,
     compacts_in_pointer_order: true,
     cleanups: [Cleanup::Prune, Cleanup::Vacuum, Cleanup::FreezeTuples],
@@ -141,7 +141,7 @@ const V14: Format = Format {
     ..V13
 };
 
-const V15: Format = Format {
+const V15: WalFormat = WalFormat {
     magic: 0xD110,
     image: ImageBits { apply: 2, pglz: 4, lz4: 8, zstd: 16 },
     database_actions: &[
@@ -153,13 +153,13 @@ const V15: Format = Format {
     ..V14
 };
 
-const V16: Format = Format {
+const V16: WalFormat = WalFormat {
     magic: 0xD113,
     cleanups: [Cleanup::Prune, Cleanup::Vacuum, Cleanup::FreezePlans],
     ..V15
 };
 
-const V17: Format = Format {
+const V17: WalFormat = WalFormat {
     magic: 0xD116,
     prepared_names_have_epoch: true,
     cleanups: [Cleanup::Combined { flags_at: 1 }; 3],
@@ -167,10 +167,10 @@ const V17: Format = Format {
     ..V16
 };
 
-const V18: Format =
-    Format { magic: 0xD118, stats_item_size: 16, btree_vacuum_clears_cycle_id: true, ..V17 };
+const V18: WalFormat =
+    WalFormat { magic: 0xD118, stats_item_size: 16, btree_vacuum_clears_cycle_id: true, ..V17 };
 
-const V19: Format = Format {
+const V19: WalFormat = WalFormat {
     magic: 0xD122,
     overwrite_flag: 4,
     multixact_cutoffs_at: [4, 8],
@@ -179,10 +179,10 @@ const V19: Format = Format {
     ..V18
 };
 
-impl Format {
+impl WalFormat {
     /// Returns the format of `major`, or `None` if that version is not known.
     pub fn of(major: MajorVersion) -> Option<&'static Self> {
-        const ROWS: &[Format] = &[V12, V13, V14, V15, V16, V17, V18, V19];
+        const ROWS: &[WalFormat] = &[V12, V13, V14, V15, V16, V17, V18, V19];
         ROWS.get(major.0.checked_sub(12)? as usize)
     }
 }
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn every_supported_version_has_a_row() {
         for major in MajorVersion::OLDEST.0..=MajorVersion::NEWEST.0 {
-            assert!(Format::of(MajorVersion(major)).is_some(), "{major}");
+            assert!(WalFormat::of(MajorVersion(major)).is_some(), "{major}");
         }
     }
 }

@@ -8,14 +8,14 @@ use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
 use crate::edit::PageEdit;
 use crate::fields::FieldAccess;
-use crate::format::Format;
+use crate::format::WalFormat;
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
 use crate::record::{BlockRef, Record};
 use crate::redo::Rules;
 use crate::replay::{replay_within, rules, walk};
 use crate::state::{BlockNumbers, Effect};
-use crate::store::Limits;
+use crate::store::StoreLimits;
 use crate::{ReplayError, Replayed, WalSource};
 
 /// Like [`replay`](crate::replay()), but sorts in batches of `batch_bytes` and keeps only one batch
@@ -29,7 +29,7 @@ pub fn replay_in_batches(
     wal: &dyn WalSource,
     batch_bytes: usize,
 ) -> Result<Replayed, ReplayError> {
-    let limits = Limits { batch_bytes, memory_bytes: batch_bytes };
+    let limits = StoreLimits { batch_bytes, memory_bytes: batch_bytes };
     replay_within(files, cluster, wal, &ScanOptions::new(), limits)
 }
 
@@ -90,7 +90,7 @@ pub fn for_each_record(
 /// length, its link to the previous record and its CRC are not checked.
 pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&RecordView<'_>)) {
     let (Some(format), Ok(xid), Ok([info, rmgr])) =
-        (Format::of(version), bytes.u32_at(4), bytes.array_at(16))
+        (WalFormat::of(version), bytes.u32_at(4), bytes.array_at(16))
     else {
         return;
     };

@@ -3,7 +3,7 @@
 use pagefile::{BlockNumber, Lsn, Oid};
 
 use crate::fields::{FieldAccess, FieldReader, RecordError, Result, ensure};
-use crate::format::Format;
+use crate::format::WalFormat;
 use crate::image::{ImageCompression, ImageLayout};
 
 /// The size of `XLogRecord`.
@@ -100,7 +100,7 @@ impl<'a> Record<'a> {
     /// Fills `blocks` with the block references, and returns the main data. Follows
     /// `DecodeXLogRecord`.
     #[inline]
-    pub fn decode(&self, format: &Format, blocks: &mut Vec<BlockRef>) -> Result<&'a [u8]> {
+    pub fn decode(&self, format: &WalFormat, blocks: &mut Vec<BlockRef>) -> Result<&'a [u8]> {
         blocks.clear();
         let mut headers = FieldReader(self.bytes.bytes_from(HEADER_SIZE)?);
         let (mut payload_len, mut main_len) = (0, 0);
@@ -151,7 +151,7 @@ fn block_header(
     headers: &mut FieldReader<'_>,
     previous: Option<&BlockRef>,
     payload_at: usize,
-    format: &Format,
+    format: &WalFormat,
 ) -> Result<BlockRef> {
     ensure(previous.is_none_or(|it| it.id < id), "the record's block IDs are out of order")?;
     let (flags, data_len) = (headers.u8()?, headers.u16()?);

@@ -9,11 +9,11 @@ use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, RecordError};
 use crate::format::rmgr;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
-use crate::read::{RecordReader, RecoveryPlan, Segments, Stop, WalSource};
+use crate::read::{NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
 use crate::record::{BlockRef, Record, fork};
 use crate::redo::Rules;
-use crate::state::{FileTree, State};
-use crate::store::{Limits, StoreBuilder};
+use crate::state::{FileTree, ReplayState};
+use crate::store::{StoreBuilder, StoreLimits};
 
 const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
 const XLOG_CHECKPOINT_ONLINE: u8 = 0x10;
@@ -74,7 +74,7 @@ pub fn replay(
     wal: &dyn WalSource,
     options: &ScanOptions,
 ) -> Result<Replayed, ReplayError> {
-    replay_within(files, cluster, wal, options, Limits::DEFAULT)
+    replay_within(files, cluster, wal, options, StoreLimits::DEFAULT)
 }
 
 pub(crate) fn replay_within(
@@ -82,21 +82,25 @@ pub(crate) fn replay_within(
     cluster: &Cluster,
     wal: &dyn WalSource,
     options: &ScanOptions,
-    limits: Limits,
+    limits: StoreLimits,
 ) -> Result<Replayed, ReplayError> {
     let (control, plan) = (&cluster.control, RecoveryPlan::new(&*files, cluster, wal)?);
-    let mut state =
-        State::new(&*files, control, plan.format, StoreBuilder::new(limits, options.max_threads()));
+    let mut state = ReplayState::new(
+        &*files,
+        control,
+        plan.format,
+        StoreBuilder::new(limits, options.max_threads()),
+    );
     let walked = walk(&plan, wal, options, |record, blocks, main| {
         state.add(record, blocks, main)?;
         if !record.is_kept {
             state.changes.store.enable_compaction();
         }
         let made_room = state.changes.store.make_room();
-        made_room.map_err(|error| Stop::Failed(ReplayError::temporary_file(error)))
+        made_room.map_err(|error| NoRecord::Failed(ReplayError::temporary_file(error)))
     })?;
 
-    let State { tree, transactions, changes, .. } = state;
+    let ReplayState { tree, transactions, changes, .. } = state;
     let redo = Redo {
         store: changes.store.finish().map_err(ReplayError::temporary_file)?,
         segments: walked.segments,
@@ -123,7 +127,7 @@ pub(crate) fn rules(cluster: &Cluster, plan: &RecoveryPlan) -> Rules {
 }
 
 pub(crate) struct WalkResult {
-    segments: Segments,
+    segments: WalSegments,
     end: Lsn,
     early_end: Option<WalProblem>,
 }
@@ -133,7 +137,7 @@ pub(crate) fn walk(
     plan: &RecoveryPlan,
     wal: &dyn WalSource,
     options: &ScanOptions,
-    mut visit: impl FnMut(&Record<'_>, &[BlockRef], &[u8]) -> Result<(), Stop>,
+    mut visit: impl FnMut(&Record<'_>, &[BlockRef], &[u8]) -> Result<(), NoRecord>,
 ) -> Result<WalkResult, ReplayError> {
     let mut reader = RecordReader::new(plan, wal, options);
     let (mut blocks, mut end, mut open_backup) = (Vec::new(), plan.start, plan.backup_start);
@@ -145,13 +149,13 @@ pub(crate) fn walk(
         }
         let record = match reader.next_record() {
             Ok(record) => record,
-            Err(Stop::End(why)) if is_consistent => {
+            Err(NoRecord::End(why)) if is_consistent => {
                 break reader.is_followed_by_wal().then(|| reader.problem_at_stop(why));
             }
-            Err(Stop::End(why)) => {
+            Err(NoRecord::End(why)) => {
                 return Err(ReplayError::Incomplete(reader.problem_at_stop(why)));
             }
-            Err(Stop::Failed(error)) => return Err(error),
+            Err(NoRecord::Failed(error)) => return Err(error),
         };
 
         // The CRC is valid, so from here on an error means damage and not the normal end of the
@@ -169,8 +173,8 @@ pub(crate) fn walk(
         check_features(&blocks)?;
         check_size(&record)?;
         visit(&record, &blocks, main).map_err(|stop| match stop {
-            Stop::End(why) => damaged(why),
-            Stop::Failed(error) => error,
+            NoRecord::End(why) => damaged(why),
+            NoRecord::Failed(error) => error,
         })?;
         match (record.rmgr, record.info) {
             // Other backups may have been running at the same time.

@@ -39,13 +39,13 @@ const MAX_BATCH_BYTES: u64 = 1 << 30;
 
 /// The memory limits of the store.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct StoreLimits {
     /// The size of a batch. Two batches exist at a time.
     pub batch_bytes: usize,
     pub memory_bytes: usize,
 }
 
-impl Limits {
+impl StoreLimits {
     pub const DEFAULT: Self = Self { batch_bytes: 24 << 20, memory_bytes: 96 << 20 };
 }
 
@@ -60,7 +60,7 @@ impl BlockKey {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Item {
+struct EditPosition {
     key: BlockKey,
     at: u32,
     /// Whether the entry makes the earlier ones for its block irrelevant, as a page image does.
@@ -69,9 +69,9 @@ struct Item {
 
 /// Unsorted entries. In `bytes`, as in a run, each entry is preceded by its key and its length.
 #[derive(Debug, Default)]
-struct Batch {
+struct EditBatch {
     bytes: Vec<u8>,
-    items: Vec<Item>,
+    items: Vec<EditPosition>,
     /// Whether the store should compact its runs when this batch replaces enough of their entries.
     may_compact: bool,
 }
@@ -79,7 +79,7 @@ struct Batch {
 const ENTRY_HEADER_SIZE: usize = 12;
 
 #[derive(Clone, Copy, Debug)]
-struct Chunk {
+struct RunChunk {
     first: BlockKey,
     last: BlockKey,
     range: [u32; 2],
@@ -92,10 +92,10 @@ enum RunLocation {
 }
 
 #[derive(Debug)]
-struct Run {
+struct SortedRun {
     /// The number of batches before this run's batch.
     number: u32,
-    chunks: Vec<Chunk>,
+    chunks: Vec<RunChunk>,
     place: RunLocation,
 }
 
@@ -121,12 +121,12 @@ impl RunFile {
     }
 }
 
-impl Run {
+impl SortedRun {
     /// Returns the entries of some consecutive chunks. `group` must not be empty.
     #[inline]
     fn read<'a>(
         &'a self,
-        group: &[Chunk],
+        group: &[RunChunk],
         file: &RunFile,
         buffer: &'a mut Vec<u8>,
     ) -> io::Result<FieldReader<'a>> {
@@ -147,7 +147,7 @@ impl Run {
 struct RunWriter {
     /// The run's offset in the file, or `None` if it stays in memory.
     offset: Option<u64>,
-    chunks: Vec<Chunk>,
+    chunks: Vec<RunChunk>,
     out: Vec<u8>,
     len: u32,
 }
@@ -168,7 +168,7 @@ impl RunWriter {
             Some(chunk) if ((start - chunk.range[0]) as usize) < CHUNK_BYTES => {
                 (chunk.last, chunk.range[1]) = (key, end);
             }
-            _ => self.chunks.push(Chunk { first: key, last: key, range: [start, end] }),
+            _ => self.chunks.push(RunChunk { first: key, last: key, range: [start, end] }),
         }
         self.len = end;
         if self.offset.is_some() && self.out.len() >= WRITE_BYTES {
@@ -178,7 +178,7 @@ impl RunWriter {
     }
 
     /// Adds the run to `store`, unless it is empty.
-    fn finish(mut self, number: u32, store: &mut Store) -> io::Result<()> {
+    fn finish(mut self, number: u32, store: &mut EditStore) -> io::Result<()> {
         let place = match self.offset {
             _ if self.chunks.is_empty() => return Ok(()),
             Some(offset) => {
@@ -192,15 +192,15 @@ impl RunWriter {
             }
         };
         self.chunks.shrink_to_fit();
-        store.runs.push(Run { number, chunks: self.chunks, place });
+        store.runs.push(SortedRun { number, chunks: self.chunks, place });
         Ok(())
     }
 }
 
 /// The sorted entries.
 #[derive(Debug, Default)]
-pub(crate) struct Store {
-    runs: Vec<Run>,
+pub(crate) struct EditStore {
+    runs: Vec<SortedRun>,
     batch_count: u32,
     memory_bytes: usize,
     file: RunFile,
@@ -213,9 +213,9 @@ pub(crate) struct Store {
     compacted_bytes: u64,
 }
 
-impl Store {
+impl EditStore {
     /// Sorts a batch into a new run, and empties the batch.
-    fn add_run(&mut self, batch: &mut Batch, limits: Limits) -> io::Result<()> {
+    fn add_run(&mut self, batch: &mut EditBatch, limits: StoreLimits) -> io::Result<()> {
         let number = self.batch_count;
         self.batch_count += 1;
         batch.items.sort_by_key(|item| item.key);
@@ -328,10 +328,10 @@ fn next_entry<'a>(entries: &mut FieldReader<'a>) -> io::Result<(BlockKey, &'a [u
 /// Collects entries in the order of the WAL.
 #[derive(Debug)]
 pub(crate) struct StoreBuilder {
-    limits: Limits,
-    filling: Batch,
+    limits: StoreLimits,
+    filling: EditBatch,
     /// The store, and the batch that is being sorted into it.
-    shared: Arc<Mutex<(Store, Batch)>>,
+    shared: Arc<Mutex<(EditStore, EditBatch)>>,
     sorter: Option<JoinHandle<io::Result<()>>>,
     may_use_thread: bool,
     may_compact: bool,
@@ -339,10 +339,10 @@ pub(crate) struct StoreBuilder {
 }
 
 impl StoreBuilder {
-    pub fn new(limits: Limits, threads: usize) -> Self {
+    pub fn new(limits: StoreLimits, threads: usize) -> Self {
         Self {
             limits,
-            filling: Batch::default(),
+            filling: EditBatch::default(),
             shared: Arc::default(),
             sorter: None,
             may_use_thread: threads > 1,
@@ -354,14 +354,14 @@ impl StoreBuilder {
     /// Adds an entry. `write` must append the entry's bytes to the vector.
     #[inline]
     pub fn push(&mut self, key: BlockKey, replaces_page: bool, write: impl FnOnce(&mut Vec<u8>)) {
-        let Batch { bytes, items, .. } = &mut self.filling;
+        let EditBatch { bytes, items, .. } = &mut self.filling;
         let at = bytes.len();
         bytes.extend_from_slice(&key.0.to_le_bytes());
         bytes.extend_from_slice(&[0; 4]);
         write(bytes);
         let len = (bytes.len() - at - ENTRY_HEADER_SIZE) as u32;
         bytes[at + 8..at + ENTRY_HEADER_SIZE].copy_from_slice(&len.to_le_bytes());
-        items.push(Item { key, at: at as u32, replaces_page });
+        items.push(EditPosition { key, at: at as u32, replaces_page });
     }
 
     /// Lets the current batch and all later ones cause a compaction. This costs time and memory,
@@ -375,7 +375,8 @@ impl StoreBuilder {
     #[inline]
     pub fn make_room(&mut self) -> io::Result<()> {
         // Sorting needs a second buffer as large as the items.
-        let used = self.filling.bytes.len() + 2 * size_of::<Item>() * self.filling.items.len();
+        let used =
+            self.filling.bytes.len() + 2 * size_of::<EditPosition>() * self.filling.items.len();
         if used < self.limits.batch_bytes { Ok(()) } else { self.sort(self.may_use_thread) }
     }
 
@@ -407,10 +408,10 @@ impl StoreBuilder {
         sorter.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload))
     }
 
-    pub fn finish(mut self) -> io::Result<Store> {
+    pub fn finish(mut self) -> io::Result<EditStore> {
         self.sort(false)?;
         let store = mem::take(&mut self.shared.lock().unwrap_or_else(PoisonError::into_inner).0);
-        Ok(Store { last_replaced: BTreeMap::new(), ..store })
+        Ok(EditStore { last_replaced: BTreeMap::new(), ..store })
     }
 }
 
@@ -423,7 +424,7 @@ mod tests {
     fn a_full_disk_is_an_error_on_any_thread() {
         for threads in [1, 2] {
             let mut builder =
-                StoreBuilder::new(Limits { batch_bytes: 100, memory_bytes: 0 }, threads);
+                StoreBuilder::new(StoreLimits { batch_bytes: 100, memory_bytes: 0 }, threads);
             builder.shared.lock().unwrap().0.file.file =
                 File::options().write(true).open("/dev/full").ok();
             builder.push(BlockKey::new(0, 0), false, |bytes| bytes.extend([0; 100]));
@@ -435,7 +436,8 @@ mod tests {
     /// Returns the largest size that the file reaches while each of `pages` pages gets an image and
     /// a small change in each of `rounds` rounds, and the size of one round.
     fn largest_file(pages: u32, rounds: u32) -> (u64, u64) {
-        let mut builder = StoreBuilder::new(Limits { batch_bytes: 200 << 10, memory_bytes: 0 }, 1);
+        let mut builder =
+            StoreBuilder::new(StoreLimits { batch_bytes: 200 << 10, memory_bytes: 0 }, 1);
         builder.enable_compaction();
         let mut largest = 0;
         for block in (0..rounds).flat_map(|_| 0..pages) {
@@ -462,7 +464,7 @@ mod tests {
     fn each_block_gets_its_entries_in_order_from_memory_and_from_the_file() {
         for (threads, compacts) in [(1, false), (2, false), (1, true), (2, true)] {
             let mut random = fastrand::Rng::with_seed(threads as u64);
-            let limits = Limits { batch_bytes: 600 << 10, memory_bytes: 1 << 20 };
+            let limits = StoreLimits { batch_bytes: 600 << 10, memory_bytes: 1 << 20 };
             let mut builder = StoreBuilder::new(limits, threads);
             let mut expected = BTreeMap::<(u32, u32), Vec<Vec<u8>>>::new();
             for serial in 0..40_000_u32 {

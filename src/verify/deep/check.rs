@@ -12,7 +12,7 @@ use heapscan::Transactions;
 use pagefile::{BlockNumber, Findings, Fork, ForkKind, ProblemKind, Problems};
 
 use super::plan::{IndexPlan, TablePlan, plan_tables};
-use super::sums::{Collector, EntryFold, EntrySums, Item, RowCheck, RowSums};
+use super::sums::{Collector, EntryFold, EntrySums, KeyedRow, RowCheck, RowSums};
 use crate::Error;
 use crate::plan::row_fold::RowFold;
 use crate::plan::row_map::RowView;
@@ -177,14 +177,14 @@ impl DeepCheck {
                 let rows = fold.finish().1.finish().flatten().flat_map(Collector::into_items);
                 self.lists.put(
                     index().position,
-                    self.scratch.keep(rows.flat_map(Item::to_bytes).collect()),
+                    self.scratch.keep(rows.flat_map(KeyedRow::to_bytes).collect()),
                 );
             }
             (Task::ListEntries { mismatch, .. }, Either::Right(fold)) => {
                 self.rows.take(index().position);
                 let list = self.lists.take(index().position);
                 let bytes = list.as_ref().map(|it| self.scratch.fetch(it)).unwrap_or_default();
-                let rows: Vec<_> = bytes.as_chunks().0.iter().map(Item::from_bytes).collect();
+                let rows: Vec<_> = bytes.as_chunks().0.iter().map(KeyedRow::from_bytes).collect();
                 let entries = fold.sums.collector.into_items();
                 findings.problems.append(mismatch.problems(&index().fork, &rows, &entries));
             }
@@ -279,7 +279,7 @@ impl Mismatch {
 
     /// Compares `rows` with `entries`. Both are sorted by row, and every entry points to a live
     /// row.
-    fn problems(&self, index: &Fork, rows: &[Item], entries: &[Item]) -> Problems {
+    fn problems(&self, index: &Fork, rows: &[KeyedRow], entries: &[KeyedRow]) -> Problems {
         let mut problems = Problems::default();
         let mut push = |block: Option<BlockNumber>, message: String| {
             problems.push(
@@ -288,7 +288,7 @@ impl Mismatch {
         };
         let mut entries = entries.iter().peekable();
         let mut next_entry =
-            |is_due: &dyn Fn(&Item) -> bool| entries.next_if(|it| is_due(it)).copied();
+            |is_due: &dyn Fn(&KeyedRow) -> bool| entries.next_if(|it| is_due(it)).copied();
         for row in rows.iter().map(Some).chain([None]) {
             let mut has_entry = false;
             while let Some(entry) = next_entry(&|entry| row.is_none_or(|it| entry.row <= it.row)) {
@@ -304,7 +304,7 @@ impl Mismatch {
                     format!("item {item} points to the row at {row}, {problem}"),
                 );
             }
-            if let Some(Item { row, .. }) = row.filter(|_| !has_entry) {
+            if let Some(KeyedRow { row, .. }) = row.filter(|_| !has_entry) {
                 push(None, format!("the table's row at {row} has no entry in the index"));
             }
         }

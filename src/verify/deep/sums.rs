@@ -23,7 +23,7 @@ const MAX_RANGE_BLOCKS: BlockNumber = 2048;
 
 /// A live row, or an index entry that points to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Item {
+pub(super) struct KeyedRow {
     /// The root of the row's HOT chain.
     pub row: Tid,
     /// The hash of the key.
@@ -32,7 +32,7 @@ pub(super) struct Item {
     pub place: Tid,
 }
 
-impl Item {
+impl KeyedRow {
     pub const BYTES: usize = 16;
 
     /// Encodes the item of a row.
@@ -53,7 +53,7 @@ pub(super) enum Collector {
     /// depend on the order in which the items are added.
     Sums { shift: u32, sums: Vec<u64> },
     /// The items themselves, but only those in `blocks`, which is in ascending order.
-    List { blocks: Vec<Range<BlockNumber>>, items: Vec<Item> },
+    List { blocks: Vec<Range<BlockNumber>>, items: Vec<KeyedRow> },
 }
 
 impl Collector {
@@ -69,7 +69,7 @@ impl Collector {
 
     /// Adds an item. Its row must be in a block that the table has.
     #[inline]
-    pub fn add(&mut self, item: Item) {
+    pub fn add(&mut self, item: KeyedRow) {
         let Tid { block, offset } = item.row;
         match self {
             Self::Sums { shift, sums } => {
@@ -105,7 +105,7 @@ impl Collector {
     }
 
     /// Returns the items of a `List`, sorted by row.
-    pub fn into_items(self) -> Vec<Item> {
+    pub fn into_items(self) -> Vec<KeyedRow> {
         let Self::List { mut items, .. } = self else { unreachable!("a second pass makes lists") };
         items.sort_unstable();
         items
@@ -153,7 +153,7 @@ impl RowVisitor for RowSums<'_> {
         let columns = self.table.keys.hash_columns(tuple, &mut self.column_hashes);
         for (index, collector) in self.table.indexes.iter().zip(&mut self.collectors) {
             if let Some((collector, key)) = collector.as_mut().zip(index.keys.of_row(columns)) {
-                collector.add(Item { row, key, place: row });
+                collector.add(KeyedRow { row, key, place: row });
             }
         }
         self.has_marked_rows |= columns.is_none();
@@ -307,7 +307,7 @@ impl Fold for EntryFold<'_> {
                     }
                 };
                 if let Some(key) = key {
-                    self.sums.collector.add(Item { row, key, place });
+                    self.sums.collector.add(KeyedRow { row, key, place });
                 }
             }
         })

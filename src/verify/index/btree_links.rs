@@ -28,7 +28,7 @@ use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole, Pivot, is_plain};
 use pagefile::format::index_page::NO_BLOCK;
 use pagefile::{BlockNumber, Page};
 
-use super::evidence::{LinkSum, Reporter, hash};
+use super::evidence::{LinkSum, ProblemSink, hash};
 
 /// A valid tree has at most one page without siblings on each level, and far fewer levels than
 /// this.
@@ -217,7 +217,7 @@ impl BtreeGraph {
         self.detached_branches.extend(next.detached_branches);
     }
 
-    pub fn report_problems(&self, reporter: &mut Reporter<'_>) {
+    pub fn report_problems(&self, reporter: &mut ProblemSink<'_>) {
         let Some(meta) = &self.meta else { return };
         let in_tree = || (0..).zip(&self.nodes).filter(|(_, node)| node.is_in_tree());
         for (block, node) in in_tree() {
@@ -262,7 +262,7 @@ impl BtreeGraph {
         &self,
         from: BlockNumber,
         to: BlockNumber,
-        reporter: &mut Reporter<'_>,
+        reporter: &mut ProblemSink<'_>,
     ) -> Option<&BtreeNode> {
         match self.nodes.get(to as usize) {
             Some(node) if node.is_in_tree() => return Some(node),
@@ -279,7 +279,7 @@ impl BtreeGraph {
         None
     }
 
-    fn check_siblings(&self, block: BlockNumber, node: &BtreeNode, reporter: &mut Reporter<'_>) {
+    fn check_siblings(&self, block: BlockNumber, node: &BtreeNode, reporter: &mut ProblemSink<'_>) {
         for (side, other_side, to) in [("right", "left", node.right), ("left", "right", node.left)]
         {
             if to == 0 {
@@ -302,7 +302,12 @@ impl BtreeGraph {
         }
     }
 
-    fn check_roots(&self, meta: &BtreeMeta, is_reached: &mut [bool], reporter: &mut Reporter<'_>) {
+    fn check_roots(
+        &self,
+        meta: &BtreeMeta,
+        is_reached: &mut [bool],
+        reporter: &mut ProblemSink<'_>,
+    ) {
         let link = Downlink { parent: 0, child: meta.root, bound: UNBOUNDED };
         self.check_downlink(link, meta.level, is_reached, reporter);
         // When the root splits, it loses its root flag before the new root exists.
@@ -331,7 +336,7 @@ impl BtreeGraph {
         Downlink { parent, mut child, bound }: Downlink,
         level: u32,
         is_reached: &mut [bool],
-        reporter: &mut Reporter<'_>,
+        reporter: &mut ProblemSink<'_>,
     ) {
         // After an unfinished split, one downlink covers both halves.
         while let Some(node) = self.follow(parent, child, reporter) {

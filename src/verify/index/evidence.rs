@@ -100,13 +100,13 @@ impl fmt::Display for OrderProblem {
 
 /// Adds problems to the findings. It reports each block at most once, because one damaged page
 /// disagrees with several others.
-pub(super) struct Reporter<'a> {
+pub(super) struct ProblemSink<'a> {
     fork: &'a Fork,
     findings: &'a mut Findings,
     reported: Vec<bool>,
 }
 
-impl<'a> Reporter<'a> {
+impl<'a> ProblemSink<'a> {
     pub fn new(fork: &'a Fork, findings: &'a mut Findings, block_count: BlockNumber) -> Self {
         Self { fork, findings, reported: vec![false; block_count as usize] }
     }

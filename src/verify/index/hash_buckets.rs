@@ -20,7 +20,7 @@ use pagefile::format::index_page::NO_BLOCK;
 use pagefile::format::index_tuple::IndexTuple;
 use pagefile::{BlockNumber, Page, Tid};
 
-use super::evidence::{IndexEntry, LinkSum, OrderProblem, OrderProblemKind, Reporter};
+use super::evidence::{IndexEntry, LinkSum, OrderProblem, OrderProblemKind, ProblemSink};
 
 const SPLIT_FLAGS: u16 =
     LH_BUCKET_BEING_POPULATED | LH_BUCKET_BEING_SPLIT | LH_BUCKET_NEEDS_SPLIT_CLEANUP;
@@ -123,7 +123,7 @@ impl HashGraph {
         self.nodes.extend(next.nodes);
     }
 
-    pub fn report_problems(&self, reporter: &mut Reporter<'_>) {
+    pub fn report_problems(&self, reporter: &mut ProblemSink<'_>) {
         let Some(directory) = &self.directory else { return };
         let mut is_reached = vec![false; self.nodes.len()];
         for (bucket, block) in directory.buckets().take(self.nodes.len()) {
@@ -159,7 +159,7 @@ impl HashGraph {
         &self,
         from: BlockNumber,
         to: BlockNumber,
-        reporter: &mut Reporter<'_>,
+        reporter: &mut ProblemSink<'_>,
     ) -> Option<&HashNode> {
         match self.nodes.get(to as usize) {
             None => reporter.past_end(to, from),
@@ -174,7 +174,7 @@ impl HashGraph {
         bucket: u32,
         first: BlockNumber,
         is_reached: &mut [bool],
-        reporter: &mut Reporter<'_>,
+        reporter: &mut ProblemSink<'_>,
     ) {
         let (mut from, mut block) = (0, first);
         while let Some(node) = self.follow(from, block, reporter) {

@@ -7,7 +7,7 @@ use btree_stats::{AccessMethod, Inconsistency, IndexPageError};
 use pagefile::{BlockNumber, Findings, Fold, Fork, Page};
 
 use super::btree_links::{BtreeGraph, BtreeLinkSum};
-use super::evidence::{LinkSum, Reporter};
+use super::evidence::{LinkSum, ProblemSink};
 use super::hash_buckets::{self, HashGraph};
 use super::other_methods::for_each_link;
 
@@ -166,7 +166,7 @@ impl StructureSearch {
         if self.has_skipped {
             return;
         }
-        let mut reporter = Reporter::new(fork, findings, self.block_count);
+        let mut reporter = ProblemSink::new(fork, findings, self.block_count);
         match self.graph {
             Graph::Btree(graph) => graph.report_problems(&mut reporter),
             Graph::Hash(graph) => graph.report_problems(&mut reporter),

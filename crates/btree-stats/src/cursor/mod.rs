@@ -408,7 +408,7 @@ impl Parents {
     }
 
     /// Predicts more leaves if they are needed. Call this when the scan is about to leave `leaf`.
-    fn predict(&mut self, tree: &mut Btree, scan: Extent<'_>, leaf: BlockNumber) {
+    fn predict(&mut self, tree: &mut Btree, scan: ScanRange<'_>, leaf: BlockNumber) {
         *self = match mem::replace(self, Self::Done) {
             Self::Waiting { until_reads, leaves }
                 if tree.walker.io().counters.reads < until_reads =>
@@ -425,7 +425,12 @@ impl Parents {
         };
     }
 
-    fn start(tree: &mut Btree, scan: Extent<'_>, leaf: BlockNumber, passed: u32) -> Option<Self> {
+    fn start(
+        tree: &mut Btree,
+        scan: ScanRange<'_>,
+        leaf: BlockNumber,
+        passed: u32,
+    ) -> Option<Self> {
         let (Btree { walker, order, .. }, (range, direction)) = (tree, scan);
         let mut parent =
             walker.descend(1, |it| range.begins_right_of(it, direction, order)).ok()??;
@@ -445,7 +450,7 @@ impl Parents {
 
     fn step(
         tree: &mut Btree,
-        scan: Extent<'_>,
+        scan: ScanRange<'_>,
         parent: TreePage,
         mut visited: VisitedBlocks,
     ) -> Option<Self> {
@@ -457,13 +462,13 @@ impl Parents {
 }
 
 /// The range of a scan, and its direction.
-type Extent<'a> = (&'a KeyRange, Direction);
+type ScanRange<'a> = (&'a KeyRange, Direction);
 
 /// Returns the children of `parent` in the scan's order, up to the end of the range. Also returns
 /// whether the range ends among them.
 fn children(
     parent: &TreePage,
-    (range, direction): Extent<'_>,
+    (range, direction): ScanRange<'_>,
     order: &SearchOrder,
 ) -> Option<(Vec<BlockNumber>, bool)> {
     let (page, mut children) = (parent.view(), Vec::new());

@@ -12,7 +12,7 @@ use super::options;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::paths::RelationPaths;
 use crate::rows::CatalogReader;
-use crate::segments::Listing;
+use crate::segments::RelationFiles;
 use crate::{Entry, Index, Kind, Quoted};
 
 /// The maximum depth of partitioning. It is far above any real depth, and keeps the recursion
@@ -56,7 +56,7 @@ impl Unlinked {
         self,
         reader: &mut CatalogReader<'_>,
         paths: &RelationPaths<'_>,
-        home: Listing,
+        home: RelationFiles,
     ) -> Vec<Arc<Entry>> {
         let Self { mut classes, schemas, methods, indexes, parents, columns } = self;
         let (links, mismatches) = find_links(&mut classes, indexes, &parents, &schemas);
@@ -174,7 +174,7 @@ struct Linker<'a, 'r> {
     schemas: ByKey<Oid, DecodedName>,
     methods: ByKey<Oid, DecodedName>,
     /// The database's directory in each tablespace, and its listing.
-    folders: BTreeMap<Oid, (PathBuf, Listing)>,
+    folders: BTreeMap<Oid, (PathBuf, RelationFiles)>,
     /// A buffer that is reused for each relation.
     file_name: String,
     reader: &'a mut CatalogReader<'r>,

@@ -35,7 +35,7 @@ pub(crate) fn check_chain_length(length: usize) -> Result<(), OpenCause> {
 
 /// Where a copy is stored.
 #[derive(Clone, Debug)]
-pub(crate) enum Location {
+pub(crate) enum CopyLocation {
     /// A data directory.
     Directory(PathBuf),
     /// A data directory and the folder of each tablespace. Its own links are not followed.
@@ -44,7 +44,7 @@ pub(crate) enum Location {
     Archive(PathBuf),
 }
 
-impl Location {
+impl CopyLocation {
     /// Returns the archives of the copy that can be found by their names alone.
     pub fn archives(&self, store: &Store) -> Vec<PathBuf> {
         let Self::Archive(base) = self else { return Vec::new() };
@@ -85,16 +85,16 @@ struct StoredCopy {
 
 impl StoredCopy {
     fn open(
-        location: &Location,
+        location: &CopyLocation,
         resolver: &mut Resolver<'_>,
         options: &OpenOptions,
     ) -> Result<Self, OpenCause> {
         let (base, mut archives) = match location {
-            Location::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
-            Location::WithTablespaces(root, tablespaces) => {
+            CopyLocation::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
+            CopyLocation::WithTablespaces(root, tablespaces) => {
                 (Base::WithTablespaces(root.clone(), tablespaces.clone()), Vec::new())
             }
-            Location::Archive(path) => {
+            CopyLocation::Archive(path) => {
                 let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
                 let archive = Arc::clone(&subtree.archive);
                 (Base::Archive(subtree), vec![archive])
@@ -226,7 +226,7 @@ impl Backup {
     /// An error about a prior backup comes with that backup's path. Damage that leaves the copy
     /// readable is recorded in [`Self::problems`].
     pub fn open<'a>(
-        locations: &'a [Location],
+        locations: &'a [CopyLocation],
         options: &OpenOptions,
     ) -> Result<Self, (Option<&'a Path>, OpenCause)> {
         check_chain_length(locations.len()).map_err(|error| (None, error))?;
@@ -260,7 +260,7 @@ impl Backup {
         Ok(backup)
     }
 
-    fn assemble(store: &Store, chain: &[(&Location, &StoredCopy)]) -> Self {
+    fn assemble(store: &Store, chain: &[(&CopyLocation, &StoredCopy)]) -> Self {
         let mut backup = Self::of_files(match chain {
             [(_, only)] => Arc::clone(&only.files),
             _ => {

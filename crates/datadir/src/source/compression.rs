@@ -111,7 +111,7 @@ fn skippable_size(header: [u8; 8]) -> Option<u64> {
 }
 
 /// The decoder of one frame. It must not consume any byte after the end of that frame.
-trait Frame: Read + Sized {
+trait OneFrame: Read + Sized {
     fn begin(input: ByteStream) -> io::Result<Self>;
     fn end(self) -> io::Result<ByteStream>;
 
@@ -127,11 +127,11 @@ enum Frames<F> {
     Ended,
 }
 
-fn frames<F: Frame + Send + 'static>(input: ByteStream) -> Box<dyn Read + Send> {
+fn frames<F: OneFrame + Send + 'static>(input: ByteStream) -> Box<dyn Read + Send> {
     Box::new(Frames::<F>::Between(input))
 }
 
-impl<F: Frame> Read for Frames<F> {
+impl<F: OneFrame> Read for Frames<F> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         loop {
             if let Self::Within(frame) = self {
@@ -177,7 +177,7 @@ fn find_frame(input: &mut ByteStream) -> io::Result<bool> {
 }
 
 #[cfg(feature = "bzip2")]
-impl Frame for bzip2::bufread::BzDecoder<ByteStream> {
+impl OneFrame for bzip2::bufread::BzDecoder<ByteStream> {
     fn begin(input: ByteStream) -> io::Result<Self> {
         Ok(Self::new(input))
     }
@@ -188,7 +188,7 @@ impl Frame for bzip2::bufread::BzDecoder<ByteStream> {
 }
 
 #[cfg(feature = "gzip")]
-impl Frame for flate2::bufread::GzDecoder<ByteStream> {
+impl OneFrame for flate2::bufread::GzDecoder<ByteStream> {
     fn begin(input: ByteStream) -> io::Result<Self> {
         Ok(Self::new(input))
     }
@@ -199,7 +199,7 @@ impl Frame for flate2::bufread::GzDecoder<ByteStream> {
 }
 
 #[cfg(feature = "zstd")]
-impl Frame for zstd::Decoder<'static, ByteStream> {
+impl OneFrame for zstd::Decoder<'static, ByteStream> {
     fn begin(input: ByteStream) -> io::Result<Self> {
         // This is the maximum of `zstd --long`. A frame uses only as much memory as its own window
         // needs.
@@ -241,7 +241,7 @@ impl Read for EofDetector {
 }
 
 #[cfg(feature = "lz4")]
-impl Frame for lz4_flex::frame::FrameDecoder<EofDetector> {
+impl OneFrame for lz4_flex::frame::FrameDecoder<EofDetector> {
     fn begin(input: ByteStream) -> io::Result<Self> {
         Ok(Self::new(EofDetector { input, has_hit_eof: false }))
     }

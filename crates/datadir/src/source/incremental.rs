@@ -192,12 +192,12 @@ pub(crate) struct Chain {
 }
 
 /// The form in which one backup stores a file.
-enum StoredFile {
+enum ChainFile {
     Whole(FileSpan),
     Changes(Incremental),
 }
 
-impl StoredFile {
+impl ChainFile {
     /// Returns the length that the whole file had when this backup was made.
     fn block_count(&self, block_size: u64) -> u64 {
         match self {
@@ -209,7 +209,7 @@ impl StoredFile {
 
 /// Where a block comes from: the index of the source file, and the index of the block within it.
 /// `None` means a block of zeros.
-type Origin = Option<(u32, u32)>;
+type BlockOrigin = Option<(u32, u32)>;
 
 impl Chain {
     pub fn new(backups: Vec<Arc<dyn Files>>, layout: Layout) -> Self {
@@ -231,7 +231,7 @@ impl Chain {
 
     /// Finds `path` in one backup of the chain, where `age` 0 is the newest. `changes` is the path
     /// of its `INCREMENTAL.` file, which is tried first.
-    fn find_stored(&self, age: usize, path: &Path, changes: &Path) -> io::Result<StoredFile> {
+    fn find_stored(&self, age: usize, path: &Path, changes: &Path) -> io::Result<ChainFile> {
         let backup = &self.backups[age];
         let with_path = |path: &Path, error| self.name_file(age, path, error);
         let mut failure = None;
@@ -240,14 +240,14 @@ impl Chain {
                 Ok(file) => {
                     let header = Incremental::read(&file, self.layout);
                     return header
-                        .map(StoredFile::Changes)
+                        .map(ChainFile::Changes)
                         .map_err(|error| with_path(changes, error));
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => failure = Some(with_path(changes, error)),
             }
         }
-        backup.find(path).map(StoredFile::Whole).map_err(|error| match failure {
+        backup.find(path).map(ChainFile::Whole).map_err(|error| match failure {
             Some(failure) => failure,
             None if age == 0 => error,
             None => with_path(path, error),
@@ -265,7 +265,7 @@ impl Chain {
     ) -> io::Result<FileSpan> {
         let block_size = self.layout.block_size() as u64;
         let inherited = newest.truncation_length as usize;
-        let mut origins: Vec<Origin> = vec![None; newest.length() as usize];
+        let mut origins: Vec<BlockOrigin> = vec![None; newest.length() as usize];
         take_blocks(&mut origins, 0, newest.blocks.into_iter());
         let (mut sources, mut has_shrunk) = (vec![newest.pages], false);
         for age in 1..self.backups.len() {
@@ -273,11 +273,11 @@ impl Chain {
             let stored = self.find_stored(age, path, changes)?;
             has_shrunk |= age == 1 && stored.block_count(block_size) > inherited as u64;
             match stored {
-                StoredFile::Changes(older) => {
+                ChainFile::Changes(older) => {
                     take_blocks(origins, source, older.blocks.into_iter());
                     sources.push(older.pages);
                 }
-                StoredFile::Whole(file) => {
+                ChainFile::Whole(file) => {
                     let count = (file.size() / block_size).min(inherited as u64);
                     take_blocks(origins, source, 0..count as u32);
                     sources.push(file);
@@ -315,7 +315,7 @@ impl Chain {
 }
 
 /// Records `source` as the origin of each of its `blocks` that has no origin yet.
-fn take_blocks(origins: &mut [Origin], source: u32, blocks: impl Iterator<Item = u32>) {
+fn take_blocks(origins: &mut [BlockOrigin], source: u32, blocks: impl Iterator<Item = u32>) {
     for (block, at) in blocks.zip(0..) {
         if let Some(origin @ None) = origins.get_mut(block as usize) {
             *origin = Some((source, at));
@@ -335,8 +335,8 @@ impl Files for Chain {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
         match path_of_changes(path) {
             Some(changes) => match self.find_stored(0, path, &changes)? {
-                StoredFile::Whole(file) => Ok(file),
-                StoredFile::Changes(newest) => self.reconstruct(newest, path, &changes),
+                ChainFile::Whole(file) => Ok(file),
+                ChainFile::Changes(newest) => self.reconstruct(newest, path, &changes),
             },
             None if path == Path::new(BackupLabel::PATH) => self.label(),
             None => self.backups[0].find(path),

@@ -17,7 +17,7 @@ mod tablespaces;
 mod tar;
 mod wal;
 
-pub(crate) use self::backup::{Backup, Location};
+pub(crate) use self::backup::{Backup, CopyLocation};
 pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
 pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place, is_url};
 pub(crate) use self::repository::Repositories;

@@ -82,12 +82,12 @@ impl Chunk {
 }
 
 /// A list of work from which each thread takes the next item.
-pub(super) struct Queue<T> {
+pub(super) struct WorkList<T> {
     items: Vec<T>,
     next: AtomicUsize,
 }
 
-impl<T> Queue<T> {
+impl<T> WorkList<T> {
     fn new(items: Vec<T>) -> Self {
         Self { items, next: AtomicUsize::new(0) }
     }
@@ -110,12 +110,12 @@ pub(super) struct Round<'a> {
     /// The scan's options, which also count the round's progress.
     pub options: ScanOptions,
     /// Sweeps are taken first, from the largest to the smallest, because threads cannot share one.
-    pub sweeps: Queue<Sweep<Chunk>>,
+    pub sweeps: WorkList<Sweep<Chunk>>,
     pub spool: Spool,
     /// The chunks of long forks come next, so that short ones keep the threads busy at the end. Each item
     /// is a range of `chunks`: either one chunk, or a whole segment if that must be read in order.
-    pub long: Queue<Range<usize>>,
-    pub short: Queue<Range<usize>>,
+    pub long: WorkList<Range<usize>>,
+    pub short: WorkList<Range<usize>>,
     pub chunks: Vec<Chunk>,
     /// The stream options for the long forks and for the short ones.
     pub streams: [StreamOptions; 2],
@@ -225,10 +225,10 @@ impl<'a> Round<'a> {
         Self {
             forks,
             options,
-            sweeps: Queue::new(sweeps),
+            sweeps: WorkList::new(sweeps),
             spool: Spool::default(),
-            long: Queue::new(long),
-            short: Queue::new(short),
+            long: WorkList::new(long),
+            short: WorkList::new(short),
             chunks,
             streams: [sequential, scattered].map(|it| it.memory_limit(stream_bytes)),
             threads,

@@ -1,6 +1,6 @@
 //! Folds the chunks of one sweep in a single pass.
 //!
-//! The work is split in two: an `Unpacker` fills batches with stored bytes, and a `Folder` checks
+//! The work is split in two: an `Unpacker` fills batches with stored bytes, and a `SweepFolds` checks
 //! and folds their pages. As soon as the round has a spare thread, the unpacker moves there.
 
 use std::ops::Range;
@@ -43,7 +43,7 @@ pub(super) fn fold<F: Fold, R>(
         filler.watch(container, files);
     }
     let mut unpacker = Unpacker { round, filler, chunks, done: 0 };
-    let mut folder = Folder { round, merger, parts: Vec::new(), copy: Splice::new() };
+    let mut folder = SweepFolds { round, merger, parts: Vec::new(), copy: Splice::new() };
     let mut batch = Batch::default();
     while unpacker.fill(&mut batch) {
         if !unpacker.chunks.is_empty() && round.borrow_thread() {
@@ -60,7 +60,7 @@ pub(super) fn fold<F: Fold, R>(
 /// Folds `batch`, and all that follow unless the system refuses to start a thread.
 fn fold_beside<'a, F: Fold, R>(
     unpacker: &mut Unpacker<'a>,
-    folder: &mut Folder<'_, F, R>,
+    folder: &mut SweepFolds<'_, F, R>,
     batch: &mut Batch<'a>,
 ) -> Result<(), Error> {
     thread::scope(|scope| {
@@ -143,7 +143,7 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-struct Folder<'a, F, R> {
+struct SweepFolds<'a, F, R> {
     round: &'a Round<'a>,
     merger: &'a Merger<'a, F, R>,
     /// The folds or the copy of the current chunk.
@@ -151,7 +151,7 @@ struct Folder<'a, F, R> {
     copy: Splice,
 }
 
-impl<F: Fold, R> Folder<'_, F, R> {
+impl<F: Fold, R> SweepFolds<'_, F, R> {
     fn take(&mut self, batch: &mut Batch<'_>) -> Result<(), Error> {
         let mut used = 0;
         for (chunk, blocks, outcome) in batch.pieces.drain(..) {

@@ -13,7 +13,7 @@ use readstream::{
 };
 
 use super::merge::Merger;
-use super::round::{Chunk, Queue, Round};
+use super::round::{Chunk, Round, WorkList};
 use super::sweep;
 use crate::span::{OpenFiles, stops_the_scan};
 use crate::{BlockNumber, FileSpan, Fold, Folded, Fork, IoReport, Layout, parallel};
@@ -87,7 +87,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
 
     /// The stream takes the next chunk whenever it runs out of blocks, so look-ahead continues
     /// across chunks and forks.
-    fn drain(&self, queue: &Queue<Range<usize>>, options: &StreamOptions) -> Result<(), Error> {
+    fn drain(&self, queue: &WorkList<Range<usize>>, options: &StreamOptions) -> Result<(), Error> {
         let queued = RefCell::new(VecDeque::new());
         let (mut item, mut file, mut blocks) = (0..0, FileId::default(), 0..0);
         let source = readstream::from_fn(

@@ -23,7 +23,7 @@ pub struct FileSpan {
     /// Where the span begins in its holder.
     pub(super) offset: u64,
     pub(super) size: u64,
-    pub(super) observation: Option<Arc<Observation>>,
+    pub(super) observation: Option<Arc<ObservedFile>>,
 }
 
 // A span is immutable, and so are the bytes that it refers to.
@@ -143,7 +143,7 @@ pub trait Observer: Send + Sync {
     }
 }
 
-pub(super) struct Observation {
+pub(super) struct ObservedFile {
     observer: Arc<dyn Observer>,
     file: usize,
     /// Where the observed file begins in the span's holder.
@@ -155,12 +155,12 @@ pub(super) struct Observation {
 pub(super) struct Spliced {
     pub sources: Vec<FileSpan>,
     /// The runs are sorted and do not overlap.
-    pub runs: Vec<Run>,
+    pub runs: Vec<SpliceRun>,
     pub patch: Option<Patched>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Run {
+pub(super) struct SpliceRun {
     pub start: u64,
     pub end: u64,
     /// A position in [`Spliced::sources`], and where the run begins in that span.
@@ -240,7 +240,7 @@ impl FileSpan {
     /// Returns the same span. When its bytes are read, `observer` receives them as those of `file`.
     #[must_use]
     pub fn observed(self, observer: Arc<dyn Observer>, file: usize) -> Self {
-        let observation = Observation { observer, file, origin: self.offset, size: self.size };
+        let observation = ObservedFile { observer, file, origin: self.offset, size: self.size };
         Self { observation: Some(Arc::new(observation)), ..self }
     }
 
@@ -252,7 +252,7 @@ impl FileSpan {
     pub fn confirm(&self, offset: u64) -> io::Result<()> {
         let offset = self.offset + offset;
         match (self.observation.as_deref(), &self.holder) {
-            (Some(&Observation { ref observer, file, origin, size }), holder) => {
+            (Some(&ObservedFile { ref observer, file, origin, size }), holder) => {
                 observer.confirm(file, &Self { offset: origin, ..Self::new(holder.clone(), size) })
             }
             (None, Holder::Spliced(spliced)) => spliced
@@ -331,17 +331,17 @@ impl FileSpan {
 
 impl Spliced {
     /// Returns the runs that overlap `range`, trimmed to it.
-    pub fn runs_in(&self, range: Range<u64>) -> impl Iterator<Item = Run> {
+    pub fn runs_in(&self, range: Range<u64>) -> impl Iterator<Item = SpliceRun> {
         let first = self.runs.partition_point(|run| run.end <= range.start);
         let overlapping = self.runs[first..].iter().take_while(move |run| run.start < range.end);
         overlapping.map(move |run| {
             let (start, end) = (run.start.max(range.start), run.end.min(range.end));
-            Run { start, end, source: run.source, offset: run.offset + (start - run.start) }
+            SpliceRun { start, end, source: run.source, offset: run.offset + (start - run.start) }
         })
     }
 }
 
-impl Run {
+impl SpliceRun {
     pub fn in_source(&self) -> Range<u64> {
         self.offset..self.offset + (self.end - self.start)
     }
@@ -366,15 +366,15 @@ impl fmt::Debug for FileSpan {
 pub struct Splice {
     sources: Vec<FileSpan>,
     /// The position of each source, so that the runs of one source are read together.
-    positions: HashMap<Identity, usize>,
-    runs: Vec<Run>,
+    positions: HashMap<SourceKey, usize>,
+    runs: Vec<SpliceRun>,
     size: u64,
 }
 
 /// The addresses of a span's holder and observer. `Splice::sources` keeps both alive.
-type Identity = (usize, usize);
+type SourceKey = (usize, usize);
 
-fn identity(span: &FileSpan) -> Identity {
+fn identity(span: &FileSpan) -> SourceKey {
     (span.holder.address(), span.observation.as_ref().map_or(0, |it| Arc::as_ptr(it).addr()))
 }
 
@@ -427,7 +427,7 @@ impl Splice {
             {
                 last.end = end;
             }
-            _ => self.runs.push(Run { start, end, source, offset: range.start }),
+            _ => self.runs.push(SpliceRun { start, end, source, offset: range.start }),
         }
     }
 

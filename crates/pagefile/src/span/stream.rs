@@ -17,7 +17,7 @@ use readstream::{
 };
 
 use super::fault::copy_error;
-use super::file_span::{FileSpan, Holder, LocalFile, Run, Spliced};
+use super::file_span::{FileSpan, Holder, LocalFile, SpliceRun, Spliced};
 use super::fill::{Filler, recent};
 use crate::options::{IoReport, ScanOptions};
 
@@ -67,7 +67,7 @@ impl FileSpan {
     ) -> (Self, Range<BlockNumber>) {
         let offset_of = |block: BlockNumber| self.offset + u64::from(block - blocks.start) * size;
         let block_at = |count: u64| blocks.start + count.min(blocks.len() as u64) as BlockNumber;
-        let whole_blocks = |run: &Run| {
+        let whole_blocks = |run: &SpliceRun| {
             block_at(run.start.saturating_sub(self.offset).div_ceil(size))
                 ..block_at(run.end.saturating_sub(self.offset) / size)
         };
@@ -200,7 +200,7 @@ fn open_stream(
         None => stream,
     };
     stream
-        .open(Blocks { span: span.clone(), count, open: OpenFiles::default() }, 0..count)
+        .open(SpanBlocks { span: span.clone(), count, open: OpenFiles::default() }, 0..count)
         .map_err(into_io)
 }
 
@@ -265,13 +265,13 @@ impl fmt::Debug for SpanReader {
 }
 
 /// The whole blocks of a span.
-struct Blocks {
+struct SpanBlocks {
     span: FileSpan,
     count: BlockNumber,
     open: OpenFiles,
 }
 
-impl Storage for Blocks {
+impl Storage for SpanBlocks {
     fn block_size(&self) -> usize {
         BLOCK_BYTES
     }

@@ -129,7 +129,7 @@ impl FastPath {
 }
 
 /// Consecutive unqueued items that one read can serve.
-pub(super) struct Run {
+pub(super) struct ItemRun {
     pub span: Span,
     pub items: usize,
     /// The number of blocks that have to be read. Repeated blocks are counted in `repeats` instead.
@@ -158,7 +158,7 @@ impl Queue {
         &mut self,
         fast: &mut FastPath,
         block: BlockId,
-        run: &Run,
+        run: &ItemRun,
         unit: Unit,
     ) -> bool {
         let (span, len, block_size) = (run.span, run.span.len(), self.extents.block_size);

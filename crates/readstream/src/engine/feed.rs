@@ -13,7 +13,7 @@ use crate::{AccessClass, BlockId, BlockNumber, BlockRequest, BlockSource, BoxErr
 
 /// What a source requests: a block, or a piece of a byte range that is within one extent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Item {
+pub(crate) struct SourceItem {
     pub span: Span,
     /// The block in which the item begins.
     pub number: BlockNumber,
@@ -26,7 +26,7 @@ pub(crate) struct Item {
     pub needs_fresh_read: bool,
 }
 
-impl Item {
+impl SourceItem {
     #[inline]
     pub fn block(&self) -> BlockId {
         self.span.file.block(self.number)
@@ -44,10 +44,10 @@ pub(crate) trait ItemSource {
     fn known_len(&self) -> Option<usize>;
 }
 
-pub(crate) type Answer<D> = Result<(Item, D), Stop>;
+pub(crate) type Answer<D> = Result<(SourceItem, D), FeedPause>;
 
 /// The reason why the source must not be asked for an item now.
-pub(crate) enum Stop {
+pub(crate) enum FeedPause {
     /// The source returned `Pending`. It is polled again in the consumer's next call.
     Waiting,
     /// The source yielded. It is asked again after the consumer has received one event.
@@ -69,15 +69,20 @@ impl<S: BlockSource> ItemSource for Blocks<S> {
         Err(match self.0.poll_block(&mut Context::from_waker(waker)) {
             Poll::Ready(Ok(Next::Block(BlockRequest { block, class, data }))) => {
                 let span = Span::of_block(block, extents.block_size);
-                let item =
-                    Item { span, number: block.number, blocks: 1, class, needs_fresh_read: false };
+                let item = SourceItem {
+                    span,
+                    number: block.number,
+                    blocks: 1,
+                    class,
+                    needs_fresh_read: false,
+                };
                 return Ok((item, data));
             }
-            Poll::Ready(Ok(Next::Yield)) => Stop::Yielded,
-            Poll::Ready(Ok(Next::Pause)) => Stop::Paused,
-            Poll::Ready(Ok(Next::End)) => Stop::Ended,
-            Poll::Ready(Err(error)) => Stop::Failed(error),
-            Poll::Pending => Stop::Waiting,
+            Poll::Ready(Ok(Next::Yield)) => FeedPause::Yielded,
+            Poll::Ready(Ok(Next::Pause)) => FeedPause::Paused,
+            Poll::Ready(Ok(Next::End)) => FeedPause::Ended,
+            Poll::Ready(Err(error)) => FeedPause::Failed(error),
+            Poll::Pending => FeedPause::Waiting,
         })
     }
 
@@ -89,7 +94,7 @@ impl<S: BlockSource> ItemSource for Blocks<S> {
 /// The methods of a [`Feed`] that the queue uses. The trait hides the type of the source.
 pub(super) trait Items {
     /// Returns the next item to be queued. It returns the same item until that is accepted.
-    fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<Item>;
+    fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<SourceItem>;
 
     fn accept(&mut self);
 
@@ -100,11 +105,11 @@ pub(super) trait Items {
 
 pub(super) struct Feed<S: ItemSource> {
     source: S,
-    stop: Option<Stop>,
+    stop: Option<FeedPause>,
     /// Whether the next item gets [`needs_fresh_read`](Item::needs_fresh_read).
     was_interrupted: bool,
     /// Items that the source has requested and that the queue has not yet accepted.
-    unqueued: VecDeque<Item>,
+    unqueued: VecDeque<SourceItem>,
     /// The per-block data of the queued items, followed by that of the unqueued items.
     data: VecDeque<S::Data>,
 }
@@ -118,7 +123,7 @@ impl<S: ItemSource> Feed<S> {
     /// Asks the source for an item, unless it has stopped. The caller must either deliver the item
     /// or pass it to [`keep`](Self::keep).
     #[inline(always)]
-    pub fn ask(&mut self, extents: &mut Extents, waker: &Waker) -> Option<(Item, S::Data)> {
+    pub fn ask(&mut self, extents: &mut Extents, waker: &Waker) -> Option<(SourceItem, S::Data)> {
         if self.stop.is_some() {
             return None;
         }
@@ -133,7 +138,7 @@ impl<S: ItemSource> Feed<S> {
 
     /// Appends an item to the unqueued items.
     #[inline(always)]
-    pub fn keep(&mut self, mut item: Item, data: S::Data) -> Item {
+    pub fn keep(&mut self, mut item: SourceItem, data: S::Data) -> SourceItem {
         item.needs_fresh_read = mem::take(&mut self.was_interrupted);
         self.unqueued.push_back(item);
         self.data.push_back(data);
@@ -141,14 +146,19 @@ impl<S: ItemSource> Feed<S> {
     }
 
     #[inline(always)]
-    pub fn unqueued(&self, index: usize) -> Option<Item> {
+    pub fn unqueued(&self, index: usize) -> Option<SourceItem> {
         self.unqueued.get(index).copied()
     }
 
     /// Like [`peek`](Items::peek), for the unqueued item at `index`. All earlier items must have
     /// been peeked.
     #[inline(always)]
-    pub fn peek_at(&mut self, index: usize, extents: &mut Extents, waker: &Waker) -> Option<Item> {
+    pub fn peek_at(
+        &mut self,
+        index: usize,
+        extents: &mut Extents,
+        waker: &Waker,
+    ) -> Option<SourceItem> {
         if let Some(item) = self.unqueued(index) {
             return Some(item);
         }
@@ -158,14 +168,14 @@ impl<S: ItemSource> Feed<S> {
 
     /// Removes the first unqueued item, so that a fast path can deliver it directly.
     #[inline(always)]
-    pub fn take_unqueued(&mut self) -> Item {
+    pub fn take_unqueued(&mut self) -> SourceItem {
         self.unqueued.pop_front().expect("there is an unqueued item")
     }
 
     /// Returns whether [`peek`](Items::peek) might return an item.
     #[inline]
     pub fn may_have_more(&self) -> bool {
-        matches!(self.stop, None | Some(Stop::Waiting)) || !self.unqueued.is_empty()
+        matches!(self.stop, None | Some(FeedPause::Waiting)) || !self.unqueued.is_empty()
     }
 
     /// Returns the number of items that have been accepted and not yet delivered.
@@ -176,38 +186,38 @@ impl<S: ItemSource> Feed<S> {
     /// Removes and returns the data of the oldest item, which is about to be delivered.
     #[inline(always)]
     pub fn delivered(&mut self) -> S::Data {
-        if matches!(self.stop, Some(Stop::Yielded)) {
+        if matches!(self.stop, Some(FeedPause::Yielded)) {
             self.stop = None;
         }
         self.data.pop_front().expect("each item has data")
     }
 
     pub fn poll_again(&mut self) {
-        self.stop.take_if(|stop| matches!(stop, Stop::Waiting));
+        self.stop.take_if(|stop| matches!(stop, FeedPause::Waiting));
     }
 
     /// Returns the reason why the source has stopped. This clears a yield, and turns an error into
     /// the end, so that the error is reported only once.
-    pub fn take_stop(&mut self) -> Stop {
+    pub fn take_stop(&mut self) -> FeedPause {
         let stop = self.stop.take().expect("the queue is empty only if the source has stopped");
         self.stop = match stop {
-            Stop::Waiting | Stop::Yielded => None,
-            Stop::Paused => Some(Stop::Paused),
-            Stop::Ended | Stop::Failed(_) => Some(Stop::Ended),
+            FeedPause::Waiting | FeedPause::Yielded => None,
+            FeedPause::Paused => Some(FeedPause::Paused),
+            FeedPause::Ended | FeedPause::Failed(_) => Some(FeedPause::Ended),
         };
         stop
     }
 
     pub fn resume(&mut self) {
         self.was_interrupted = true;
-        self.stop.take_if(|stop| matches!(stop, Stop::Paused | Stop::Ended));
+        self.stop.take_if(|stop| matches!(stop, FeedPause::Paused | FeedPause::Ended));
     }
 
     /// Discards all items. An error from the source is kept, because it still has to be reported.
     pub fn reset(&mut self) {
         self.unqueued.clear();
         self.data.clear();
-        self.stop.take_if(|stop| !matches!(stop, Stop::Failed(_)));
+        self.stop.take_if(|stop| !matches!(stop, FeedPause::Failed(_)));
     }
 
     pub fn source(&self) -> &S {
@@ -221,7 +231,7 @@ impl<S: ItemSource> Feed<S> {
 }
 
 impl<S: ItemSource> Items for Feed<S> {
-    fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<Item> {
+    fn peek(&mut self, extents: &mut Extents, waker: &Waker) -> Option<SourceItem> {
         self.peek_at(0, extents, waker)
     }
 
@@ -230,6 +240,6 @@ impl<S: ItemSource> Items for Feed<S> {
     }
 
     fn has_run_out(&self) -> bool {
-        self.unqueued.is_empty() && !matches!(self.stop, None | Some(Stop::Yielded))
+        self.unqueued.is_empty() && !matches!(self.stop, None | Some(FeedPause::Yielded))
     }
 }

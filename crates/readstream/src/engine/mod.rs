@@ -97,8 +97,8 @@ use std::time::Duration;
 use std::{mem, thread};
 
 pub(crate) use self::extents::Extents;
-use self::fast::{FastPath, MIN_READS_FOR_CACHED_PATH, MissTest, Path, Run};
-pub(crate) use self::feed::{Answer, Blocks, Item, ItemSource, Stop};
+use self::fast::{FastPath, ItemRun, MIN_READS_FOR_CACHED_PATH, MissTest, Path};
+pub(crate) use self::feed::{Answer, Blocks, FeedPause, ItemSource, SourceItem};
 use self::feed::{Feed, Items};
 use self::queue::Queue;
 use self::reads::At;
@@ -127,7 +127,7 @@ pub(crate) struct Found<D> {
 }
 
 /// The result of [`Engine::step`].
-pub(crate) type Step<D> = Event<Found<D>, D>;
+pub(crate) type StepResult<D> = Event<Found<D>, D>;
 
 impl<S: ItemSource> Engine<S> {
     pub fn new(
@@ -150,7 +150,7 @@ impl<S: ItemSource> Engine<S> {
 
     /// Looks ahead, and waits for the next event. This is the *general path*, which handles every
     /// case. For a blocking stream, it returns `Pending` only if the source does.
-    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Step<S::Data>, Error>> {
+    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<StepResult<S::Data>, Error>> {
         self.check_cancelled()?;
         self.leave_fast_path();
         ready!(self.queue.drain_orphans(wait))?;
@@ -171,7 +171,7 @@ impl<S: ItemSource> Engine<S> {
         Poll::Ready(Ok(self.take_head()))
     }
 
-    fn take_head(&mut self) -> Step<S::Data> {
+    fn take_head(&mut self) -> StepResult<S::Data> {
         let (entry, data) = (self.queue.pop(), self.feed.delivered());
         self.choose_fast_path();
         let block = entry.item.block();
@@ -206,7 +206,7 @@ impl<S: ItemSource> Engine<S> {
     /// Returns the reason why nothing could be queued: the pool is exhausted, or the source has
     /// stopped.
     #[cold]
-    fn explain_empty_queue(&mut self) -> Poll<Result<Step<S::Data>, Error>> {
+    fn explain_empty_queue(&mut self) -> Poll<Result<StepResult<S::Data>, Error>> {
         if let Some(item) = self.feed.unqueued(0) {
             return Poll::Ready(Err(self.queue.pool_exhausted(item.block())));
         }
@@ -214,11 +214,11 @@ impl<S: ItemSource> Engine<S> {
         let stop = self.feed.take_stop();
         self.choose_fast_path();
         Poll::Ready(match stop {
-            Stop::Waiting => return Poll::Pending,
-            Stop::Yielded => Ok(Event::Yielded),
-            Stop::Paused => Ok(Event::Paused),
-            Stop::Ended => Ok(Event::End),
-            Stop::Failed(error) => Err(Error::Source(error)),
+            FeedPause::Waiting => return Poll::Pending,
+            FeedPause::Yielded => Ok(Event::Yielded),
+            FeedPause::Paused => Ok(Event::Paused),
+            FeedPause::Ended => Ok(Event::End),
+            FeedPause::Failed(error) => Err(Error::Source(error)),
         })
     }
 
@@ -422,11 +422,11 @@ impl<S: ItemSource> Engine<S> {
 
     /// Takes items from the source for as long as they can be combined with `first` in one read.
     #[inline(always)]
-    fn gather(&mut self, first: Item) -> Run {
+    fn gather(&mut self, first: SourceItem) -> ItemRun {
         let (window, limits) = (self.queue.planner.window(), self.queue.planner.own_limits());
         let (max_items, block_size) = (limits.distance as usize, self.queue.extents.block_size);
         let max_len = window.read_blocks.min(limits.io_combine_limit) as usize * block_size;
-        let mut run = Run { span: first.span, items: 1, blocks: first.blocks, repeats: 0 };
+        let mut run = ItemRun { span: first.span, items: 1, blocks: first.blocks, repeats: 0 };
         while run.span.len() < max_len
             && run.items < max_items
             && let Some(next) = self.feed.peek_at(run.items, &mut self.queue.extents, Waker::noop())

@@ -77,7 +77,7 @@ struct Pending {
 
 /// Describes a read that is ready to start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Plan {
+pub(super) struct PlannedRead {
     pub span: Span,
     /// The number of requested blocks in the read.
     pub blocks: u32,
@@ -293,7 +293,7 @@ impl Planner {
 
     /// Removes the pending read, returns its plan, and moves its gaps into `gaps`, which must be
     /// empty. If the caller then starts the read, it must call [`started`](Self::started).
-    pub fn take_pending(&mut self, gaps: &mut Vec<Range<u64>>) -> Plan {
+    pub fn take_pending(&mut self, gaps: &mut Vec<Range<u64>>) -> PlannedRead {
         let Pending { span, location, max_len, blocks, .. } =
             self.pending.take().expect("there is a pending read");
         mem::swap(gaps, &mut self.gaps);
@@ -301,15 +301,15 @@ impl Planner {
         let takes_slot = !location.backend_limits.is_some_and(BackendLimits::is_inline);
         let (is_padded, buffer_len) =
             (location.direct_offset.is_some(), self.buffer_len(len, max_len));
-        Plan { span, blocks, is_padded, front_padding, len, buffer_len, takes_slot }
+        PlannedRead { span, blocks, is_padded, front_padding, len, buffer_len, takes_slot }
     }
 
-    pub fn started(&mut self, plan: &Plan) {
+    pub fn started(&mut self, plan: &PlannedRead) {
         self.reads_in_flight += u32::from(plan.takes_slot);
         self.held_bytes += plan.buffer_len;
     }
 
-    pub fn finished(&mut self, plan: &Plan) {
+    pub fn finished(&mut self, plan: &PlannedRead) {
         self.reads_in_flight -= u32::from(plan.takes_slot);
     }
 

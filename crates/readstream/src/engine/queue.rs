@@ -9,12 +9,12 @@ use std::time::Duration;
 use std::{mem, slice};
 
 use super::extents::Extents;
-use super::feed::{Item, Items};
-use super::planner::{Fit, Location, Plan, Planner};
+use super::feed::{Items, SourceItem};
+use super::planner::{Fit, Location, PlannedRead, Planner};
 use super::reads::{At, Reads, Stage};
 use crate::block::{Ticket, Unit};
 use crate::look_ahead::Observation;
-use crate::pool::{BufferRing, Frame, Pool, PoolShare, Status};
+use crate::pool::{BufferRing, Frame, FrameStatus, Pool, PoolShare};
 use crate::wait::{Caller, Wait};
 use crate::{BlockError, BlockId, Counters, Error, Origin, RateLimit, StreamOptions};
 
@@ -38,7 +38,7 @@ pub(super) struct Queue {
 }
 
 pub(super) struct QueuedItem {
-    pub item: Item,
+    pub item: SourceItem,
     pub place: Place,
 }
 
@@ -131,7 +131,7 @@ impl Queue {
 
     /// Finds or creates the read that will supply an item's bytes. Returns `None` if the item
     /// cannot be queued yet.
-    fn find_place(&mut self, item: Item) -> Option<Place> {
+    fn find_place(&mut self, item: SourceItem) -> Option<Place> {
         if let Some(pooled) = &mut self.pooled {
             let frame = pooled.share.pin(item.block(), item.class)?;
             return Some(self.place_in_pool(item, frame));
@@ -170,7 +170,7 @@ impl Queue {
     }
 
     /// Begins a new pending read with `item`. Returns `None` if there is no memory for it yet.
-    fn open_pending(&mut self, item: Item) -> Result<Option<Ticket>, BlockError> {
+    fn open_pending(&mut self, item: SourceItem) -> Result<Option<Ticket>, BlockError> {
         self.release_consumed();
         let block_size = self.extents.block_size;
         let extent = self.extents.find(item.block())?;
@@ -186,7 +186,7 @@ impl Queue {
         Ok(self.reads.pending)
     }
 
-    fn push(&mut self, item: Item, place: Place) {
+    fn push(&mut self, item: SourceItem, place: Place) {
         if let Some(ticket) = place.ticket() {
             self.reads[ticket].users += 1;
         }
@@ -215,7 +215,7 @@ impl Queue {
     }
 
     /// Starts a read into `frames`, or into a buffer if `frames` is empty.
-    fn start(&mut self, ticket: Ticket, plan: Plan, frames: &[Arc<Frame>], urgent: bool) {
+    fn start(&mut self, ticket: Ticket, plan: PlannedRead, frames: &[Arc<Frame>], urgent: bool) {
         let distance = self.planner.queued_blocks();
         let Some(plan) = self.reads.start(ticket, plan, frames, distance, urgent) else { return };
         self.planner.started(&plan);
@@ -390,9 +390,9 @@ impl Queue {
 
     /// Returns the place of a block whose frame is pinned. Unless the block is a hit, this adds it
     /// to the pending read or begins a new one.
-    fn place_in_pool(&mut self, item: Item, frame: Arc<Frame>) -> Place {
+    fn place_in_pool(&mut self, item: SourceItem, frame: Arc<Frame>) -> Place {
         let pending = self.planner.pending();
-        if frame.loaded().is_some() || !matches!(frame.status(), Status::Empty) {
+        if frame.loaded().is_some() || !matches!(frame.status(), FrameStatus::Empty) {
             let ends_read =
                 pending.is_some_and(|it| (it.file, it.end) == (item.span.file, item.span.start));
             self.start_pending();
@@ -439,14 +439,14 @@ impl Queue {
     #[cold]
     fn load_head_frame(&mut self, frame: Arc<Frame>, wait: Wait<'_>) -> Poll<bool> {
         let into_frame = match frame.status() {
-            Status::Loaded => return Poll::Ready(true),
-            Status::Reading(owner, _) => match owner.upgrade() {
+            FrameStatus::Loaded => return Poll::Ready(true),
+            FrameStatus::Reading(owner, _) => match owner.upgrade() {
                 Some(owner) if ready!(owner.finish_read_of(&frame, wait)) => {
                     return Poll::Ready(true);
                 }
                 _ => false,
             },
-            Status::Empty => true,
+            FrameStatus::Empty => true,
         };
         if self.throttled().is_some() {
             return Poll::Ready(false);
@@ -460,7 +460,12 @@ impl Queue {
 
     /// Starts a read of one block, either into its frame or into a private buffer. This does not
     /// wait for an I/O slot, because blocks later in the queue may occupy all slots.
-    fn read_single_block(&mut self, item: Item, frame: Arc<Frame>, into_frame: bool) -> Place {
+    fn read_single_block(
+        &mut self,
+        item: SourceItem,
+        frame: Arc<Frame>,
+        into_frame: bool,
+    ) -> Place {
         if self.files_have_changed() {
             // Do not update `file_epoch`. The next block must still see the change, so that it does
             // not extend a pending read of the old file.
@@ -472,12 +477,18 @@ impl Queue {
         };
         self.reads[ticket].users = 1;
         let len = item.span.len();
-        let plan = Plan { span: item.span, blocks: 1, len, takes_slot: true, ..Plan::default() };
+        let plan = PlannedRead {
+            span: item.span,
+            blocks: 1,
+            len,
+            takes_slot: true,
+            ..PlannedRead::default()
+        };
         if into_frame {
             self.start(ticket, plan, slice::from_ref(&frame), true);
             Place::Frame(frame, Some(ticket))
         } else {
-            self.start(ticket, Plan { buffer_len: len, ..plan }, &[], true);
+            self.start(ticket, PlannedRead { buffer_len: len, ..plan }, &[], true);
             Place::Read(ticket)
         }
     }

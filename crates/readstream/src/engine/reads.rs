@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use super::extents::Extents;
-use super::planner::Plan;
+use super::planner::PlannedRead;
 use super::repeats::Repeats;
 use crate::block::{Span, Ticket, Unit};
 use crate::buffer::{FreeBuffers, ReadBuffer};
-use crate::error::Failure;
-use crate::io::{Outcome, Reader, Request, SharedReader, Target};
+use crate::error::FailedRange;
+use crate::io::{ReadOutcome, ReadTarget, Reader, Request, SharedReader};
 use crate::options::TraceFn;
 use crate::page::Contents;
 use crate::pool::{Frame, Pool};
@@ -46,16 +46,16 @@ pub(super) struct Read {
     /// The number of queued items that this read supplies.
     pub users: u32,
     /// This is set when the read starts.
-    pub plan: Plan,
+    pub plan: PlannedRead,
     /// The parts of the span that no item requested. They are neither prepared nor shared.
     pub gaps: Vec<Range<u64>>,
     /// The number of blocks that were queued when the read started.
     distance: u32,
     /// This is set when the read finishes, unless the read filled frames.
     buffer: ReadBuffer,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<FailedRange>,
     /// Its lists are empty here. They are kept so that their allocations can be reused.
-    target: Target,
+    target: ReadTarget,
 }
 
 #[derive(Default)]
@@ -147,11 +147,11 @@ impl Reads {
     pub fn start(
         &mut self,
         ticket: Ticket,
-        mut plan: Plan,
+        mut plan: PlannedRead,
         frames: &[Arc<Frame>],
         distance: u32,
         urgent: bool,
-    ) -> Option<Plan> {
+    ) -> Option<PlannedRead> {
         // Lock the reader before claiming frames. A stream that sees a claim locks this reader, and
         // must then find the read in it.
         let mut reader = self.reader.lock();
@@ -208,7 +208,7 @@ impl Reads {
     }
 
     /// Waits for a started read and marks it as finished. Call [`inspect`](Self::inspect) next.
-    pub fn wait(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<Outcome, Error>> {
+    pub fn wait(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<ReadOutcome, Error>> {
         let mut reader = self.reader.lock();
         ready!(reader.drive(ticket, wait)).map_err(|cause| reader.error(cause))?;
         let read = &mut self.slots[ticket];
@@ -219,7 +219,7 @@ impl Reads {
     }
 
     /// Runs the caller's code for a finished read: [`Storage::prepare`] and the trace function.
-    pub fn inspect(&mut self, ticket: Ticket, storage: &dyn Storage, outcome: &Outcome) {
+    pub fn inspect(&mut self, ticket: Ticket, storage: &dyn Storage, outcome: &ReadOutcome) {
         if outcome.was_withdrawn {
             return;
         }
@@ -276,7 +276,7 @@ impl Reads {
 
 /// Passes each run of blocks that was requested and successfully read to [`Storage::prepare`].
 fn prepare(read: &mut Read, storage: &dyn Storage, block_size: u64) {
-    let Read { plan: Plan { span, front_padding, .. }, gaps, buffer, failures, .. } = read;
+    let Read { plan: PlannedRead { span, front_padding, .. }, gaps, buffer, failures, .. } = read;
     let whole_blocks = |bytes: &Range<u64>| {
         bytes.start - bytes.start % block_size..bytes.end.next_multiple_of(block_size)
     };
@@ -303,7 +303,7 @@ fn prepare(read: &mut Read, storage: &dyn Storage, block_size: u64) {
                 &mut |number, why| {
                     let start = u64::from(number) * block_size;
                     let cause = Arc::new(Cause::Rejected(why));
-                    failures.push(Failure { bytes: start..start + block_size, cause });
+                    failures.push(FailedRange { bytes: start..start + block_size, cause });
                 },
             );
         }

@@ -25,7 +25,7 @@ mod uring;
 mod worker;
 
 pub use self::method::{IoMethod, ParseIoMethodError};
-pub(crate) use self::reader::{Outcome, Reader, SharedReader};
-pub(crate) use self::request::{Completion, Device, MAX_BUFFERS_PER_READ, Request, Target};
+pub(crate) use self::reader::{ReadOutcome, Reader, SharedReader};
+pub(crate) use self::request::{Completion, Device, MAX_BUFFERS_PER_READ, ReadTarget, Request};
 pub(crate) use self::sync::has_waited;
 pub use self::worker::Workers;

@@ -28,10 +28,10 @@ use std::{io, mem, ptr};
 use nix::libc::{ECANCELED, EINVAL, EIO};
 
 use super::dispatch::Dispatcher;
-use super::request::{Completion, Request, Target};
+use super::request::{Completion, ReadTarget, Request};
 use crate::block::Ticket;
-use crate::error::Failure;
-use crate::pool::{Claimant, Frame, Pool, Status};
+use crate::error::FailedRange;
+use crate::pool::{Claimant, Frame, FrameStatus, Pool};
 use crate::wait::{Caller, Wait};
 use crate::{Cause, Counters, Descriptor, Error, Fallback, IoMethod, StreamOptions, unpoisoned};
 
@@ -65,7 +65,7 @@ impl Claimant for SharedReader {
         }
         let mut reader = self.lock();
         match frame.status() {
-            Status::Reading(still, ticket) if ptr::addr_eq(still.as_ptr(), self) => {
+            FrameStatus::Reading(still, ticket) if ptr::addr_eq(still.as_ptr(), self) => {
                 reader.drive(ticket, wait).map(|driven| driven.is_ok())
             }
             _ => Poll::Ready(true),
@@ -77,7 +77,7 @@ pub(crate) struct Reader {
     dispatcher: Dispatcher,
     pool: Option<Arc<Pool>>,
     /// The state of each read, indexed by ticket.
-    reads: Vec<Progress>,
+    reads: Vec<ReadProgress>,
     /// Requests that the I/O method failed to carry out. The consumer's next call retries them.
     stalled: Vec<Request>,
     /// The time at which the stream was opened. It is set only if reads are timed for a trace.
@@ -87,7 +87,7 @@ pub(crate) struct Reader {
 }
 
 #[derive(Default)]
-struct Progress {
+struct ReadProgress {
     /// The number of bytes at the start of the target that have been read or have failed.
     done_bytes: usize,
     piece_by_piece: bool,
@@ -97,13 +97,13 @@ struct Progress {
     resent_by: Option<ThreadId>,
     /// This is set when the read is done. For a read into frames it is empty, because the frames
     /// have been published.
-    target: Option<Target>,
-    failures: Vec<Failure>,
-    outcome: Outcome,
+    target: Option<ReadTarget>,
+    failures: Vec<FailedRange>,
+    outcome: ReadOutcome,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Outcome {
+pub(crate) struct ReadOutcome {
     /// Whether the read was cancelled before it was submitted, so that it has no bytes.
     pub was_withdrawn: bool,
     pub waited: bool,
@@ -150,10 +150,10 @@ impl Reader {
 
     pub fn start(&mut self, request: Request) {
         if self.reads.len() <= request.ticket {
-            self.reads.resize_with(request.ticket + 1, Progress::default);
+            self.reads.resize_with(request.ticket + 1, ReadProgress::default);
         }
-        let outcome = Outcome { started: self.now(), ..Outcome::default() };
-        self.reads[request.ticket] = Progress { outcome, ..Progress::default() };
+        let outcome = ReadOutcome { started: self.now(), ..ReadOutcome::default() };
+        self.reads[request.ticket] = ReadProgress { outcome, ..ReadProgress::default() };
         self.dispatcher.submit(request);
     }
 
@@ -192,9 +192,9 @@ impl Reader {
     pub fn take(
         &mut self,
         ticket: Ticket,
-        target: &mut Target,
-        failures: &mut Vec<Failure>,
-    ) -> Outcome {
+        target: &mut ReadTarget,
+        failures: &mut Vec<FailedRange>,
+    ) -> ReadOutcome {
         let read = &mut self.reads[ticket];
         mem::swap(target, read.target.as_mut().expect("the read is done"));
         failures.append(&mut read.failures);
@@ -311,7 +311,7 @@ impl Reader {
         // Mark the read as done before the storage prepares its frames. If that panics while
         // another stream runs this code, the owner of the read must not wait forever. Dropping
         // `target` then releases the frames.
-        let (done, mut target) = (read.target.insert(Target::default()), target);
+        let (done, mut target) = (read.target.insert(ReadTarget::default()), target);
         if let Some(pool) = &self.pool {
             pool.publish(&mut target, &read.failures);
         }
@@ -319,13 +319,13 @@ impl Reader {
     }
 }
 
-impl Progress {
+impl ReadProgress {
     /// Marks the target's bytes from `done_bytes` up to `end` as failed.
     fn give_up(&mut self, request: &Request, end: usize, cause: Cause) {
         let bytes = request.span_bytes(&(self.done_bytes..end));
         // The range is empty if only padding could not be read, which is not a failure.
         if !bytes.is_empty() {
-            self.failures.push(Failure { bytes, cause: Arc::new(cause) });
+            self.failures.push(FailedRange { bytes, cause: Arc::new(cause) });
         }
         self.done_bytes = end;
     }

@@ -26,12 +26,12 @@ type Slices<'a> = ArrayVec<IoSliceMut<'a>, MAX_BUFFERS_PER_READ>;
 
 /// The memory that a read fills: either one buffer of the stream, or the buffers of several frames.
 #[derive(Default)]
-pub(crate) struct Target {
+pub(crate) struct ReadTarget {
     pub buffers: Vec<BytesMut>,
     pub frames: Vec<Arc<Frame>>,
 }
 
-impl Target {
+impl ReadTarget {
     /// Returns the slices of the buffers that make up the range `bytes` of the target.
     pub fn slices(&mut self, bytes: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
         let mut next_start = 0;
@@ -51,7 +51,7 @@ impl Target {
     }
 }
 
-impl Drop for Target {
+impl Drop for ReadTarget {
     fn drop(&mut self) {
         self.release_frames();
     }
@@ -73,7 +73,7 @@ pub(crate) struct Request {
     pub descriptor: Descriptor,
     /// The physical offset of the target's first byte.
     pub offset: u64,
-    pub target: Target,
+    pub target: ReadTarget,
     /// The part of the target to read in this attempt. After a short or failed read, it is less
     /// than the whole target.
     pub window: Range<usize>,
@@ -141,7 +141,7 @@ impl Request {
 
 fn read_backend(
     backend: &dyn Backend,
-    target: &mut Target,
+    target: &mut ReadTarget,
     window: Range<usize>,
     position: u64,
 ) -> io::Result<usize> {

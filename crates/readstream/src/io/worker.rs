@@ -22,16 +22,16 @@ const BACKEND_THREADS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 /// default, all streams of a process share one pool of at most 32 threads for files, and one of at
 /// most 512 threads for backends.
 #[derive(Clone)]
-pub struct Workers(Arc<Shared>);
+pub struct Workers(Arc<WorkerShared>);
 
-struct Shared {
+struct WorkerShared {
     max_threads: usize,
-    state: Mutex<State>,
+    state: Mutex<WorkerState>,
     work_arrived: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct WorkerState {
     jobs: VecDeque<(Request, Arc<Mailbox>)>,
     threads: usize,
     busy: usize,
@@ -42,7 +42,7 @@ impl Workers {
     /// Creates a pool of at most `max_threads` threads. This also limits the number of reads that
     /// run at the same time for all streams that use the pool.
     pub fn new(max_threads: NonZeroUsize) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(WorkerShared {
             max_threads: max_threads.get(),
             state: Mutex::default(),
             work_arrived: Condvar::new(),
@@ -68,7 +68,7 @@ impl Workers {
         if state.threads == 0 { self.spawn(&mut state) } else { Ok(()) }
     }
 
-    fn spawn(&self, state: &mut State) -> io::Result<()> {
+    fn spawn(&self, state: &mut WorkerState) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
         thread::Builder::new().name("readstream".into()).spawn(move || shared.serve())?;
         state.threads += 1;
@@ -97,7 +97,7 @@ impl Workers {
     }
 }
 
-impl Shared {
+impl WorkerShared {
     fn serve(&self) {
         let mut state = unpoisoned(self.state.lock());
         loop {

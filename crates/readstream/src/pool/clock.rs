@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Frame;
-use super::table::Table;
+use super::table::FrameTable;
 use crate::{AccessClass, BlockId, memory};
 
 /// The maximum usage count of a frame, like `BM_MAX_USAGE_COUNT` in PostgreSQL.
@@ -45,7 +45,7 @@ impl Clock {
     /// Assigns an empty frame to `block` and pins it. Returns `None` if all frames are pinned.
     pub fn assign(
         &mut self,
-        table: &Table,
+        table: &FrameTable,
         block: BlockId,
         class: AccessClass,
         ring: Option<&mut BufferRing>,
@@ -75,7 +75,7 @@ impl Clock {
 
     /// Evicts the next unpinned frame whose usage count is 0, and decrements the counts on the way.
     /// This follows `StrategyGetBuffer` in PostgreSQL.
-    fn sweep(&mut self, table: &Table) -> Option<usize> {
+    fn sweep(&mut self, table: &FrameTable) -> Option<usize> {
         let count = self.frames.len();
         // Hits may raise the usage counts as fast as the hand lowers them, so the last laps ignore
         // the counts.
@@ -97,7 +97,7 @@ impl Clock {
         None
     }
 
-    fn evict(&self, index: usize, table: &Table) -> bool {
+    fn evict(&self, index: usize, table: &FrameTable) -> bool {
         let frame = &self.frames[index];
         let mut shard = table.shard(frame.block);
         if frame.is_pinned() {

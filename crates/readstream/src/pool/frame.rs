@@ -27,7 +27,7 @@ pub(crate) struct Frame {
     /// Whether the frame is in the table. This changes only under the lock of its shard.
     pub(super) mapped: AtomicBool,
     loaded: OnceLock<Loaded>,
-    state: Mutex<State>,
+    state: Mutex<FrameState>,
 }
 
 pub(crate) struct Loaded {
@@ -35,14 +35,14 @@ pub(crate) struct Loaded {
     pub failure: Option<BlockError>,
 }
 
-enum State {
+enum FrameState {
     /// No read has started. The buffer has length 0 if an earlier read did not return it.
     Empty(BytesMut),
     Reading(Weak<dyn Claimant>, Ticket),
     Loaded,
 }
 
-pub(crate) enum Status {
+pub(crate) enum FrameStatus {
     Empty,
     Reading(Weak<dyn Claimant>, Ticket),
     Loaded,
@@ -66,7 +66,7 @@ impl Frame {
             usage: AtomicU8::new(0),
             mapped: AtomicBool::new(false),
             loaded: OnceLock::new(),
-            state: Mutex::new(State::Empty(buffer)),
+            state: Mutex::new(FrameState::Empty(buffer)),
         }
     }
 
@@ -78,7 +78,7 @@ impl Frame {
 
     pub(super) fn reassign(&mut self, block: BlockId, class: AccessClass) {
         if let Some(Loaded { buffer, .. }) = self.loaded.take() {
-            *unpoisoned(self.state.get_mut()) = State::Empty(buffer);
+            *unpoisoned(self.state.get_mut()) = FrameState::Empty(buffer);
         }
         (self.block, self.class) = (block, class);
         *self.usage.get_mut() = 1;
@@ -100,11 +100,11 @@ impl Frame {
         &self.loaded().expect("only loaded frames are handed out").buffer
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> FrameStatus {
         match &*unpoisoned(self.state.lock()) {
-            State::Empty(_) => Status::Empty,
-            State::Reading(owner, ticket) => Status::Reading(owner.clone(), *ticket),
-            State::Loaded => Status::Loaded,
+            FrameState::Empty(_) => FrameStatus::Empty,
+            FrameState::Reading(owner, ticket) => FrameStatus::Reading(owner.clone(), *ticket),
+            FrameState::Loaded => FrameStatus::Loaded,
         }
     }
 
@@ -115,19 +115,19 @@ impl Frame {
     /// sees the claim and locks `owner` is then certain to find the read.
     pub fn claim(&self, owner: &Arc<impl Claimant>, ticket: Ticket) -> Option<BytesMut> {
         let mut state = unpoisoned(self.state.lock());
-        let State::Empty(buffer) = &mut *state else { return None };
+        let FrameState::Empty(buffer) = &mut *state else { return None };
         let buffer = mem::take(buffer);
-        *state = State::Reading(Arc::downgrade(owner) as _, ticket);
+        *state = FrameState::Reading(Arc::downgrade(owner) as _, ticket);
         Some(buffer)
     }
 
     pub fn unclaim(&self, buffer: BytesMut) {
-        *unpoisoned(self.state.lock()) = State::Empty(buffer);
+        *unpoisoned(self.state.lock()) = FrameState::Empty(buffer);
     }
 
     pub(super) fn publish(&self, loaded: Loaded) {
         let mut state = unpoisoned(self.state.lock());
         assert!(self.loaded.set(loaded).is_ok(), "a frame has one reader at a time");
-        *state = State::Loaded;
+        *state = FrameState::Loaded;
     }
 }

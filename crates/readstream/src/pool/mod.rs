@@ -8,7 +8,7 @@ mod shared;
 mod table;
 
 pub(crate) use self::clock::BufferRing;
-pub(crate) use self::frame::{Claimant, Frame, Status};
+pub(crate) use self::frame::{Claimant, Frame, FrameStatus};
 pub use self::handles::{BufferPool, Origin, PinnedPage};
 pub use self::reader::PoolReader;
 pub(crate) use self::shared::{Pool, PoolShare};

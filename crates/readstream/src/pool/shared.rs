@@ -11,16 +11,16 @@ use bytes::Bytes;
 
 use super::clock::{BufferRing, Clock, MAX_USAGE};
 use super::frame::{Frame, Loaded};
-use super::table::{HitCounter, Table};
+use super::table::{FrameTable, HitCounter};
 use crate::block::Span;
-use crate::error::Failure;
-use crate::io::Target;
+use crate::error::FailedRange;
+use crate::io::ReadTarget;
 use crate::{AccessClass, BlockError, BlockId, Cause, Storage, memory, unpoisoned};
 
 pub(crate) struct Pool {
     pub storage: Arc<dyn Storage>,
     pub frame_count: usize,
-    pub(super) table: Table,
+    pub(super) table: FrameTable,
     pub(super) clock: Mutex<Clock>,
     /// This is incremented when files may have been replaced or resized. Streams then locate their
     /// files again.
@@ -56,7 +56,7 @@ impl Pool {
             clock: Mutex::new(Clock::new(frame_count, storage.block_size())),
             storage,
             frame_count,
-            table: Table::default(),
+            table: FrameTable::default(),
             file_epoch: AtomicU64::new(0),
             streams: AtomicUsize::new(0),
             look_ahead_pins: AtomicUsize::new(0),
@@ -83,7 +83,7 @@ impl Pool {
     }
 
     /// Prepares the pages of a finished read, and makes its frames visible to all streams.
-    pub fn publish(&self, target: &mut Target, failures: &[Failure]) {
+    pub fn publish(&self, target: &mut ReadTarget, failures: &[FailedRange]) {
         while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last_mut()) {
             let block = frame.block;
             let span = Span::of_block(block, buffer.len());

@@ -32,7 +32,7 @@ impl AddAssign for PoolCounters {
 }
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct FrameTable {
     shards: [Padded; SHARDS],
     /// To avoid deadlocks, take this lock before the lock of any shard.
     hit_counters: Mutex<Vec<Arc<HitCounter>>>,
@@ -65,7 +65,7 @@ pub(super) struct Shard {
     counters: FxHashMap<(FileId, AccessClass), PoolCounters>,
 }
 
-impl Table {
+impl FrameTable {
     #[inline]
     pub fn shard(&self, block: BlockId) -> MutexGuard<'_, Shard> {
         let index = block.number.wrapping_add(block.file.0) as usize % SHARDS;

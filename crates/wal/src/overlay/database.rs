@@ -37,7 +37,7 @@ pub(super) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The directories of all databases after replay.
-pub(super) struct Databases {
+pub(super) struct ReplayedDatabases {
     copy: Arc<dyn Files>,
     redo: Arc<Redo>,
     version: MajorVersion,
@@ -46,7 +46,7 @@ pub(super) struct Databases {
     init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
 }
 
-impl Databases {
+impl ReplayedDatabases {
     pub fn new(
         copy: &Arc<dyn Files>,
         redo: &Arc<Redo>,
@@ -71,7 +71,7 @@ impl Databases {
 
 /// The directory of one database after replay.
 pub(super) struct DatabaseFiles<'a> {
-    all: &'a Databases,
+    all: &'a ReplayedDatabases,
     /// This is `None` if no record mentions the database.
     state: Option<&'a DatabaseHistory>,
     /// The directory of the copy that holds the database's files before replay.

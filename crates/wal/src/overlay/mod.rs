@@ -13,7 +13,7 @@ use std::{fmt, io};
 use pagefile::format::two_phase::xid_in_name;
 use pagefile::{BackupLabel, ControlFile, FileSpan, Files, Oid, ScanOptions};
 
-use self::database::{Databases, not_found, optional};
+use self::database::{ReplayedDatabases, not_found, optional};
 use self::pages::PageKind;
 pub(crate) use self::pages::Redo;
 use self::paths::DirectoryKind;
@@ -26,7 +26,7 @@ const CONTROL_FILE: &str = "global/pg_control";
 pub(crate) struct ReplayedFiles {
     copy: Arc<dyn Files>,
     redo: Arc<Redo>,
-    databases: Databases,
+    databases: ReplayedDatabases,
     transactions: TransactionLog,
     control_file: FileSpan,
     /// The next transaction ID, including its epoch. It is `None` if the version does not use the
@@ -52,7 +52,7 @@ impl ReplayedFiles {
             u64::from(control.recovery.xid_epoch) << 32 | u64::from(control.next_xid);
         let redo = Arc::new(redo);
         Ok(Self {
-            databases: Databases::new(&copy, &redo, tree, control.version),
+            databases: ReplayedDatabases::new(&copy, &redo, tree, control.version),
             copy,
             next_full_xid: redo.rules.format.prepared_names_have_epoch.then_some(next_full_xid),
             redo,

@@ -10,18 +10,18 @@ use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOption
 
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{FieldAccess, RecordError, Result};
-use crate::read::Segments;
-use crate::redo::{self, Change, Rules};
+use crate::read::WalSegments;
+use crate::redo::{self, BlockChange, Rules};
 use crate::state::History;
-use crate::store::Store;
+use crate::store::EditStore;
 
 const CHECKSUM_AT: usize = 8;
 
 /// The state that all files of one replayed copy share.
 #[derive(Debug)]
 pub(crate) struct Redo {
-    pub store: Store,
-    pub segments: Segments,
+    pub store: EditStore,
+    pub segments: WalSegments,
     pub rules: Rules,
     pub layout: Layout,
     pub checksums: bool,
@@ -220,7 +220,7 @@ impl FilePatch {
 
     /// Applies a change unless the page already contains it. Follows `XLogReadBufferForRedo`.
     #[inline]
-    fn change(&self, change: &Change<'_>, page: &mut [u8], state: PageState) -> PageState {
+    fn change(&self, change: &BlockChange<'_>, page: &mut [u8], state: PageState) -> PageState {
         if matches!(state, PageState::Damaged | PageState::Failed(..)) {
             return state;
         }

@@ -5,6 +5,6 @@ mod records;
 mod segments;
 
 pub(crate) use self::plan::RecoveryPlan;
-pub(crate) use self::records::{RecordReader, Stop};
-pub(crate) use self::segments::Segments;
+pub(crate) use self::records::{NoRecord, RecordReader};
+pub(crate) use self::segments::WalSegments;
 pub use self::segments::{WalDirectory, WalSource};

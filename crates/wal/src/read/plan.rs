@@ -9,7 +9,7 @@ use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
 
 use super::segments::{Geometry, WalSource};
 use crate::error::{ReplayError, WalProblem};
-use crate::format::Format;
+use crate::format::WalFormat;
 
 const CONTROL_FILE: &str = "global/pg_control";
 /// A history file has a line of about 50 bytes for each failover, so this allows about 20,000
@@ -21,7 +21,7 @@ const MAX_LSN: u64 = 1 << 63;
 /// Describes how to recover one copy.
 #[derive(Debug)]
 pub(crate) struct RecoveryPlan {
-    pub format: &'static Format,
+    pub format: &'static WalFormat,
     pub geometry: Geometry,
     pub system_identifier: u64,
     pub start: Lsn,
@@ -49,7 +49,7 @@ impl RecoveryPlan {
             path: files.full_path(Path::new(path)),
             cause: cause.into(),
         };
-        let format = Format::of(cluster.control.version).ok_or_else(|| {
+        let format = WalFormat::of(cluster.control.version).ok_or_else(|| {
             let version = cluster.control.version;
             ReplayError::Unsupported(format!("the WAL of PostgreSQL {version} cannot be read"))
         })?;
@@ -74,7 +74,10 @@ impl RecoveryPlan {
         history.map(|()| plan)
     }
 
-    fn from_control(control: &ControlFile, format: &'static Format) -> Result<Self, &'static str> {
+    fn from_control(
+        control: &ControlFile,
+        format: &'static WalFormat,
+    ) -> Result<Self, &'static str> {
         let recovery = &control.recovery;
         let (segment_size, page_size) = (recovery.wal_segment_size, recovery.wal_page_size);
         if !segment_size.is_power_of_two() || !(1 << 20..=1 << 30).contains(&segment_size) {

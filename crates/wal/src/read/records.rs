@@ -11,7 +11,7 @@ use pagefile::span::SpanReader;
 use pagefile::{Lsn, ProblemKind, ScanOptions};
 
 use super::plan::RecoveryPlan;
-use super::segments::{Geometry, Segments, WalSource};
+use super::segments::{Geometry, WalSegments, WalSource};
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, RecordError, Result, align, ensure};
 use crate::format::rmgr;
@@ -27,14 +27,14 @@ const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
 
 /// The reason why there is no next record.
 #[derive(Debug)]
-pub(crate) enum Stop {
+pub(crate) enum NoRecord {
     /// The WAL ends here. The value says which check failed.
     End(RecordError),
     /// The WAL may continue, but an error prevented reading it.
     Failed(ReplayError),
 }
 
-impl From<RecordError> for Stop {
+impl From<RecordError> for NoRecord {
     fn from(why: RecordError) -> Self {
         Self::End(why)
     }
@@ -51,7 +51,7 @@ pub(crate) struct RecordReader<'a> {
     plan: &'a RecoveryPlan,
     wal: &'a dyn WalSource,
     options: &'a ScanOptions,
-    segments: Segments,
+    segments: WalSegments,
     /// The number of the open segment, and a reader for its unread part.
     input: Option<(u64, SpanReader)>,
     page: Vec<u8>,
@@ -73,7 +73,7 @@ impl<'a> RecordReader<'a> {
             plan,
             wal,
             options,
-            segments: Segments::new(plan.geometry, plan.start),
+            segments: WalSegments::new(plan.geometry, plan.start),
             input: None,
             page: vec![0; plan.geometry.page_size as usize],
             page_lsn: 0,
@@ -85,7 +85,7 @@ impl<'a> RecordReader<'a> {
         }
     }
 
-    pub fn into_segments(self) -> Segments {
+    pub fn into_segments(self) -> WalSegments {
         self.segments
     }
 
@@ -119,7 +119,7 @@ impl<'a> RecordReader<'a> {
 
     /// Reads the next record. It must not be called again after it has failed.
     #[inline]
-    pub fn next_record(&mut self) -> Result<Record<'_>, Stop> {
+    pub fn next_record(&mut self) -> Result<Record<'_>, NoRecord> {
         let page_size = self.page.len();
         let mut at = self.next as usize & (page_size - 1);
         if at == 0 || self.input.is_none() {
@@ -165,7 +165,7 @@ impl<'a> RecordReader<'a> {
     }
 
     /// Reads the page on which the next record starts, and returns the record's offset in it.
-    fn enter_page(&mut self) -> Result<usize, Stop> {
+    fn enter_page(&mut self) -> Result<usize, NoRecord> {
         let at = self.next % self.plan.geometry.page_size;
         let header = self.read_page(self.next - at)?;
         let header_size = self.plan.geometry.header_size(self.page_lsn);
@@ -186,7 +186,7 @@ impl<'a> RecordReader<'a> {
     ///
     /// Returns `None` if the server crashed while it wrote this record, and later continued the WAL
     /// at the current page (`XLP_FIRST_IS_OVERWRITE_CONTRECORD`).
-    fn join(&mut self, at: usize, len: usize) -> Result<Option<u64>, Stop> {
+    fn join(&mut self, at: usize, len: usize) -> Result<Option<u64>, NoRecord> {
         self.joined.clear();
         self.joined.extend_from_slice(&self.page[at..]);
         loop {
@@ -212,7 +212,7 @@ impl<'a> RecordReader<'a> {
 
     /// Reads the page at `lsn`. This must be the first page of the replay, the page after the
     /// current one, or the first page of the next segment.
-    fn read_page(&mut self, lsn: u64) -> Result<WalPageHeader, Stop> {
+    fn read_page(&mut self, lsn: u64) -> Result<WalPageHeader, NoRecord> {
         self.page_lsn = lsn;
         let number = lsn / self.plan.geometry.segment_size;
         let input = match &mut self.input {
@@ -229,7 +229,7 @@ impl<'a> RecordReader<'a> {
         Ok(header)
     }
 
-    fn open_segment(&mut self, lsn: u64) -> Result<SpanReader, Stop> {
+    fn open_segment(&mut self, lsn: u64) -> Result<SpanReader, NoRecord> {
         let Geometry { segment_size, page_size } = self.plan.geometry;
         let span = self.wal.open(&self.plan.segment_name(lsn)).map_err(|it| self.stop_for(it))?;
         let at = lsn % segment_size;
@@ -244,19 +244,19 @@ impl<'a> RecordReader<'a> {
     }
 
     #[cold]
-    fn out_of_memory(&self, len: usize) -> Stop {
+    fn out_of_memory(&self, len: usize) -> NoRecord {
         let lsn = Lsn(self.next);
         let message = format!("not enough memory for the WAL record of {len} bytes at LSN {lsn}");
         self.stop_for(io::Error::new(io::ErrorKind::OutOfMemory, message))
     }
 
-    fn stop_for(&self, error: io::Error) -> Stop {
+    fn stop_for(&self, error: io::Error) -> NoRecord {
         match error.kind() {
             _ if ProblemKind::of_io(&error) == ProblemKind::Missing => MISSING_SEGMENT.into(),
             io::ErrorKind::UnexpectedEof => RecordError("the segment is truncated").into(),
             _ => {
                 let name = format!("WAL file {}", self.plan.segment_name(self.page_lsn));
-                Stop::Failed(ReplayError::read(name, error))
+                NoRecord::Failed(ReplayError::read(name, error))
             }
         }
     }

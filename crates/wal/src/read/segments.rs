@@ -79,7 +79,7 @@ impl Geometry {
 
 /// Consecutive segments of the WAL.
 #[derive(Debug)]
-pub(crate) struct Segments {
+pub(crate) struct WalSegments {
     geometry: Geometry,
     first: u64,
     /// It is `None` for a segment that is not kept.
@@ -88,7 +88,7 @@ pub(crate) struct Segments {
     kept_from: u64,
 }
 
-impl Segments {
+impl WalSegments {
     /// Returns an empty list. The first segment to be added must be the one that holds `start`.
     pub(super) fn new(geometry: Geometry, start: Lsn) -> Self {
         Self { geometry, first: start.0 / geometry.segment_size, spans: Vec::new(), kept_from: 0 }

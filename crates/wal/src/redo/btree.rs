@@ -11,9 +11,9 @@ use pagefile::{BlockNumber, Tid};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::posting::{self, leaf_tuple, take_tuple};
-use super::{Change, PageMut, UNKNOWN_CHANGE};
+use super::{BlockChange, PageMut, UNKNOWN_CHANGE};
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, ensure, u16s};
-use crate::format::Format;
+use crate::format::WalFormat;
 
 const INSERT_LEAF: u8 = 0x00;
 const INSERT_UPPER: u8 = 0x10;
@@ -30,7 +30,11 @@ const MARK_HALF_DEAD: u8 = 0xB0;
 const VACUUM: u8 = 0xC0;
 const META_CLEANUP: u8 = 0xE0;
 
-pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+pub(super) fn redo(
+    change: &BlockChange<'_>,
+    page: &mut PageMut<'_>,
+    format: &WalFormat,
+) -> Result<()> {
     let main = change.main;
     match (change.info, change.id) {
         (INSERT_LEAF | INSERT_UPPER | INSERT_META, 0) => page.insert(main.u16_at(0)?, change.data),
@@ -109,7 +113,7 @@ fn fill(page: &mut PageMut<'_>, data: &[u8]) -> Result<()> {
     tuples.into_iter().rev().try_for_each(|tuple| page.push(tuple))
 }
 
-fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn insert_in_posting(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let number = change.main.u16_at(0)?;
     let mut tuple = change.data.bytes_from(2)?.to_vec();
     posting::swap_tid(page.item_mut(number.wrapping_sub(1))?, change.data.u16_at(0)?, &mut tuple)?;
@@ -119,7 +123,11 @@ fn insert_in_posting(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> 
 /// Rebuilds the left page of a split, as `btree_xlog_split` does. The page keeps the items before
 /// the split point. The record has only the new high key, and the new item if that item goes to the
 /// left page or splits a posting list.
-fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+fn split_left_half(
+    change: &BlockChange<'_>,
+    page: &mut PageMut<'_>,
+    format: &WalFormat,
+) -> Result<()> {
     let (main, mut data) = (change.main, FieldReader(change.data));
     let (level, first_right, new_number) = (main.u32_at(0)?, main.u16_at(4)?, main.u16_at(6)?);
     let posting_position = if format.btree_posting_lists { main.u16_at(8)? } else { 0 };
@@ -155,7 +163,7 @@ fn split_left_half(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format)
 
 /// Follows `btree_xlog_dedup`. The record lists the runs of items to merge, so no keys need to be
 /// compared.
-fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn deduplicate(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let runs = FieldReader(change.data).items(change.main.u16_at(0)?, 4)?;
     page.rebuild(|old, new| {
         let (mut next, mut tids) = (1, Vec::new());
@@ -177,7 +185,11 @@ fn deduplicate(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 
 /// Removes whole items, and single TIDs from posting lists. Follows `btree_xlog_vacuum` and
 /// `btree_xlog_delete`.
-fn delete_items(change: &Change<'_>, page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+fn delete_items(
+    change: &BlockChange<'_>,
+    page: &mut PageMut<'_>,
+    format: &WalFormat,
+) -> Result<()> {
     let (main, mut data) = (change.main, FieldReader(change.data));
     let mut two_lists = |counts_at: usize| -> Result<_> {
         let deleted = data.items(main.u16_at(counts_at)?, 2)?;
@@ -220,7 +232,7 @@ fn half_dead_leaf(links: &[u8], page: &mut PageMut<'_>) -> Result<()> {
     page.push(&encode_header(top, HEADER_SIZE as u16 | INDEX_ALT_TID_MASK))
 }
 
-fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &WalFormat) -> Result<()> {
     let siblings = [main.u32_at(0)?, main.u32_at(4)?];
     if !format.btree_full_xids {
         // Before PostgreSQL 14, the transaction ID is stored in the field for the level.
@@ -234,7 +246,7 @@ fn deleted_page(main: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<
 
 /// Builds `BTMetaPageData` from `xl_btree_metadata`, which has the same first six fields. Follows
 /// `_bt_restore_meta`.
-fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &Format) -> Result<()> {
+fn metapage(logged: &[u8], page: &mut PageMut<'_>, format: &WalFormat) -> Result<()> {
     let (mut meta, mut logged) = (BtreeMetaData::new_zeroed(), FieldReader(logged));
     meta.btm_magic.set(MAGIC);
     meta.as_mut_bytes().put(offset_of!(BtreeMetaData, btm_version), logged.take(24)?)?;

@@ -3,21 +3,21 @@
 use pagefile::{BlockNumber, Lsn};
 
 use crate::fields::{RecordError, Result, u32s};
-use crate::format::Format;
+use crate::format::WalFormat;
 
 pub(super) const UNKNOWN_CHANGE: RecordError = RecordError("its type or block ID is unknown");
 
 /// The properties of the cluster that affect redo.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rules {
-    pub format: &'static Format,
+    pub format: &'static WalFormat,
     /// Whether checksums or `wal_log_hints` are on: `XLogHintBitIsNeeded`.
     pub logs_hints: bool,
 }
 
 /// The part of a record that concerns one block.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Change<'a> {
+pub(crate) struct BlockChange<'a> {
     /// The end of the record.
     pub lsn: Lsn,
     pub xid: u32,
@@ -47,7 +47,7 @@ impl PageLsn {
     }
 }
 
-impl Change<'_> {
+impl BlockChange<'_> {
     /// Returns the number of the block with this ID, if the record has such a block.
     pub(super) fn other_block(&self, id: usize) -> Option<BlockNumber> {
         u32s(self.blocks).nth(id).filter(|&block| block != BlockNumber::MAX)

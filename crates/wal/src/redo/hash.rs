@@ -10,9 +10,9 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::posting::take_tuple;
-use super::{Change, PageLsn, PageMut, UNKNOWN_CHANGE};
+use super::{BlockChange, PageLsn, PageMut, UNKNOWN_CHANGE};
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, u16s};
-use crate::format::Format;
+use crate::format::WalFormat;
 
 const INIT_META: u8 = 0x00;
 const INIT_BITMAP: u8 = 0x10;
@@ -31,9 +31,9 @@ const VACUUM_ONE_PAGE: u8 = 0xC0;
 const NO_BUCKET: u32 = u32::MAX;
 
 pub(super) fn redo(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &mut PageMut<'_>,
-    format: &Format,
+    format: &WalFormat,
 ) -> Result<PageLsn> {
     let (main, data) = (change.main, change.data);
     match (change.info, change.id) {
@@ -161,7 +161,7 @@ fn add_bitmap(page: &mut PageMut<'_>, block: BlockNumber) -> Result<()> {
 
 /// Updates the metapage for a new overflow page. Unless the page was reused, it counts as a spare
 /// page of the current split point, and so does a new bitmap page.
-fn count_overflow_page(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn count_overflow_page(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     meta(page)?.hashm_firstfree.set(change.data.u32_at(0)?);
     let was_reused = change.main.u8_at(2)? != 0;
     if !was_reused {
@@ -174,7 +174,7 @@ fn count_overflow_page(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()
     Ok(())
 }
 
-fn count_new_bucket(change: &Change<'_>, meta: &mut HashMetaData) -> Result<()> {
+fn count_new_bucket(change: &BlockChange<'_>, meta: &mut HashMetaData) -> Result<()> {
     const HAS_MASKS: u8 = 1;
     const HAS_SPLIT_POINT: u8 = 2;
     let (flags, mut data) = (change.main.u8_at(8)?, FieldReader(change.data));

@@ -11,7 +11,7 @@ use pagefile::format::xact::INVALID_XID;
 use pagefile::{BlockNumber, Tid};
 
 use super::page::with_flag;
-use super::{Change, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
+use super::{BlockChange, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure};
 
 const TYPE_MASK: u8 = 0x70;
@@ -47,7 +47,7 @@ fn tid(block: BlockNumber, offset: u16) -> [u8; 6] {
     Tid { block, offset }.to_bytes()
 }
 
-pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+pub(super) fn redo(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     if change.info & INIT_PAGE != 0 && change.id == 0 {
         page.init(&[]);
     }
@@ -79,7 +79,7 @@ pub(super) fn redo(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) ->
 }
 
 pub(super) fn redo_heap2(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &mut PageMut<'_>,
     rules: Rules,
 ) -> Result<PageLsn> {
@@ -101,7 +101,7 @@ pub(super) fn redo_heap2(
 /// tuple's fixed header.
 #[inline]
 fn add_tuple<'p>(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &'p mut PageMut<'_>,
     number: u16,
     [a, b, c, d, t_hoff]: LoggedHeader,
@@ -135,7 +135,7 @@ fn reset_command_id(tuple: &mut HeapTupleHeaderData) {
     tuple.t_infomask &= !HEAP_COMBOCID;
 }
 
-fn insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (number, flags) = (change.main.u16_at(0)?, change.main.u8_at(2)?);
     let mut data = FieldReader(change.data);
     let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
@@ -149,7 +149,7 @@ fn insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<(
     Ok(())
 }
 
-fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn multi_insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (flags, count) = (change.main.u8_at(0)?, change.main.u16_at(2)?);
     let is_new_page = change.info & INIT_PAGE != 0;
     if is_new_page {
@@ -180,7 +180,7 @@ fn multi_insert(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Re
 /// all begin with the new xmax, the item number, and these bits. Follows
 /// `fix_infomask_from_infobits`.
 fn set_xmax<'p>(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &'p mut PageMut<'_>,
 ) -> Result<&'p mut HeapTupleHeaderData> {
     const INFOMASK_BITS: [u16; 4] =
@@ -202,7 +202,7 @@ fn set_xmax<'p>(
 
 /// Marks a tuple as deleted or updated, and sets its `t_ctid` to `successor`.
 fn expire(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &mut PageMut<'_>,
     successor: [u8; 6],
     is_hot: bool,
@@ -217,7 +217,7 @@ fn expire(
     page.set_prunable(change.xid)
 }
 
-fn delete(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn delete(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let (number, flags) = (change.main.u16_at(4)?, change.main.u8_at(7)?);
     let old_xmax = page.tuple_mut(number)?.t_xmax;
     let successor = match flags & DELETE_PARTITION_MOVE {
@@ -235,7 +235,7 @@ fn delete(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 }
 
 fn update_old_tuple(
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &mut PageMut<'_>,
     new_block: BlockNumber,
 ) -> Result<()> {
@@ -243,7 +243,7 @@ fn update_old_tuple(
     expire(change, page, successor, change.info & TYPE_MASK == HOT_UPDATE)
 }
 
-fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn update_new_tuple(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
     let (flags, number) = (change.main.u8_at(7)?, change.main.u16_at(12)?);
     let mut data = FieldReader(change.data);
     let mut shared_len = |flag| if flags & flag != 0 { data.u16().map(usize::from) } else { Ok(0) };
@@ -273,7 +273,7 @@ fn update_new_tuple(change: &Change<'_>, page: &mut PageMut<'_>, rules: Rules) -
     Ok(())
 }
 
-fn lock(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn lock(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let tuple = set_xmax(change, page)?;
     reset_command_id(tuple);
     // If the tuple is only locked, any link to a newer version is out of date.

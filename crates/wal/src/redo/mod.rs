@@ -17,7 +17,7 @@ use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
 use pagefile::format::heap::SEQ_MAGIC;
 use zerocopy::IntoBytes;
 
-pub(crate) use self::change::{Change, Rules};
+pub(crate) use self::change::{BlockChange, Rules};
 use self::change::{PageLsn, UNKNOWN_CHANGE};
 pub(crate) use self::page::PageMut;
 use crate::fields::{FieldAccess, FieldReader, Result};
@@ -26,7 +26,7 @@ use crate::format::rmgr;
 const GIN_UPDATE_META_PAGE: u8 = 0x60;
 const GIN_DELETE_LIST_PAGES: u8 = 0x80;
 
-impl Change<'_> {
+impl BlockChange<'_> {
     /// Applies the change to the page in `bytes`. If the record initializes the page, the caller
     /// must zero it first.
     pub fn apply(&self, bytes: &mut [u8], rules: Rules) -> Result<()> {
@@ -48,7 +48,7 @@ impl Change<'_> {
     }
 }
 
-/// Whether [`Change::apply`] can handle block `id` of a record of this type.
+/// Whether [`BlockChange::apply`] can handle block `id` of a record of this type.
 pub(crate) fn is_supported(rmgr: u8, info: u8, id: u8) -> bool {
     match rmgr {
         rmgr::HEAP | rmgr::HEAP2 | rmgr::BTREE | rmgr::HASH | rmgr::SEQUENCE | rmgr::GENERIC => {
@@ -74,7 +74,7 @@ pub(crate) fn is_new(page: &[u8]) -> bool {
 }
 
 /// Both supported GIN records contain the complete `GinMetaPageData`.
-fn gin_metapage(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn gin_metapage(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     const METADATA_SIZE: usize = size_of::<GinMetaData>();
     let opaque = GinOpaque { rightlink: u32::MAX.into(), maxoff: 0.into(), flags: GIN_META.into() };
     let at = if change.info == GIN_UPDATE_META_PAGE { 16 } else { 0 };
@@ -83,14 +83,14 @@ fn gin_metapage(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
 }
 
 /// Follows `seq_redo`. The record holds the relation's locator and then the sequence's only tuple.
-fn sequence(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn sequence(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     page.init(&u64::from(SEQ_MAGIC).to_le_bytes());
     page.push(change.main.bytes_from(crate::record::Locator::SIZE)?)
 }
 
 /// Follows `generic_redo`. The data is a list of byte ranges to overwrite. The gap between
 /// `pd_lower` and `pd_upper` is not logged, and is zeroed.
-fn generic(change: &Change<'_>, page: &mut PageMut<'_>) -> Result<()> {
+fn generic(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let mut ranges = FieldReader(change.data);
     page.edit_raw(|bytes| {
         while !ranges.0.is_empty() {

@@ -12,7 +12,7 @@ use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
 
 use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, align, ensure, u16s};
-use crate::format::Format;
+use crate::format::WalFormat;
 
 const FLAGS: usize = offset_of!(PageHeaderData, pd_flags);
 const LOWER: usize = offset_of!(PageHeaderData, pd_lower);
@@ -48,7 +48,7 @@ pub(crate) struct PageMut<'a> {
 impl<'a> PageMut<'a> {
     /// Checks the page's header. An uninitialized page is accepted, and is treated as having no
     /// items, no free space and no special space.
-    pub fn new(bytes: &'a mut [u8], format: &Format) -> Result<Self> {
+    pub fn new(bytes: &'a mut [u8], format: &WalFormat) -> Result<Self> {
         let compacts_in_pointer_order = format.compacts_in_pointer_order;
         let mut page = Self { bytes, lower: 0, upper: 0, special: 0, compacts_in_pointer_order };
         page.read_header()?;

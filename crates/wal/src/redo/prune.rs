@@ -8,7 +8,7 @@ use pagefile::format::heap::HeapTupleHeaderData;
 use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
 use pagefile::{ItemState, LinePointer};
 
-use super::{Change, PageLsn, PageMut, Rules};
+use super::{BlockChange, PageLsn, PageMut, Rules};
 use crate::fields::{FieldAccess, FieldReader, Result, u16s};
 use crate::format::Cleanup;
 
@@ -42,7 +42,7 @@ struct PageCleanup<'a> {
 
 pub(super) fn redo(
     kind: Cleanup,
-    change: &Change<'_>,
+    change: &BlockChange<'_>,
     page: &mut PageMut<'_>,
     rules: Rules,
 ) -> Result<PageLsn> {

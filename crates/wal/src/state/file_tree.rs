@@ -8,7 +8,7 @@ use pagefile::Oid;
 
 use super::History;
 use crate::fields::{FieldAccess, FieldReader, Result, ensure, u32s};
-use crate::format::{DatabaseAction, Format};
+use crate::format::{DatabaseAction, WalFormat};
 use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE, fork};
 
 /// The files of one relation that the WAL mentions.
@@ -101,7 +101,7 @@ impl FileTree {
         Ok(())
     }
 
-    pub fn database_record(&mut self, info: u8, main: &[u8], format: &Format) -> Result<()> {
+    pub fn database_record(&mut self, info: u8, main: &[u8], format: &WalFormat) -> Result<()> {
         let mut fields = FieldReader(main);
         let database = fields.u32()?;
         let dir = |tablespace| DatabaseDir { tablespace, database };

@@ -12,9 +12,9 @@ pub(crate) use self::history::{Changes, History, SlruHistory};
 pub(crate) use self::transactions::TransactionLog;
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::Result;
-use crate::format::{Format, rmgr};
+use crate::format::{WalFormat, rmgr};
 use crate::record::{BlockRef, Record, fork};
-use crate::redo::{self, Change};
+use crate::redo::{self, BlockChange};
 use crate::store::StoreBuilder;
 
 /// Redo functions need the block numbers only for block IDs below this.
@@ -24,18 +24,18 @@ const NUMBERED_BLOCKS: usize = 4;
 const HEAP_MAIN_BYTES: usize = 16;
 
 #[derive(Debug)]
-pub(crate) struct State {
-    format: &'static Format,
+pub(crate) struct ReplayState {
+    format: &'static WalFormat,
     pub tree: FileTree,
     pub transactions: TransactionLog,
     pub changes: Changes,
 }
 
-impl State {
+impl ReplayState {
     pub fn new(
         copy: &dyn Files,
         control: &ControlFile,
-        format: &'static Format,
+        format: &'static WalFormat,
         store: StoreBuilder,
     ) -> Self {
         Self {
@@ -78,7 +78,7 @@ impl State {
     }
 }
 
-/// The block numbers of one WAL record, indexed by block ID, for [`Change::blocks`]. It is empty if
+/// The block numbers of one WAL record, indexed by block ID, for [`BlockChange::blocks`]. It is empty if
 /// the record has only one block.
 pub(crate) struct BlockNumbers {
     by_id: [[u8; 4]; NUMBERED_BLOCKS],
@@ -130,7 +130,7 @@ impl<'a> Effect<'a> {
         if !redo::is_supported(rmgr, info, block.id) {
             return Self::Unsupported;
         }
-        let change = Change {
+        let change = BlockChange {
             lsn: end,
             xid,
             rmgr,

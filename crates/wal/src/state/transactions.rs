@@ -16,7 +16,7 @@ use pagefile::{ControlFile, Files};
 use super::{Changes, FileTree, SlruHistory};
 use crate::edit::PageEdit;
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, u32s};
-use crate::format::Format;
+use crate::format::WalFormat;
 use crate::record::{Locator, Record, UNKNOWN_TYPE};
 
 const TYPE_MASK: u8 = 0x70;
@@ -37,7 +37,7 @@ const INVALIDATION_SIZE: usize = 16;
 
 #[derive(Debug)]
 pub(crate) struct TransactionLog {
-    format: &'static Format,
+    format: &'static WalFormat,
     release: &'static Release,
     page_size: usize,
     pub statuses: SlruHistory,
@@ -64,7 +64,7 @@ fn page_number(main: &[u8]) -> Result<u64> {
 }
 
 impl TransactionLog {
-    pub fn new(copy: &dyn Files, control: &ControlFile, format: &'static Format) -> Self {
+    pub fn new(copy: &dyn Files, control: &ControlFile, format: &'static WalFormat) -> Self {
         // An error can be ignored here. Listing the replayed directory fails in the same way, and
         // that failure is reported.
         let names = copy.list(Path::new(two_phase::DIRECTORY)).unwrap_or_default();

@@ -10,7 +10,7 @@ use pgscan::{Estimates, Prewarmed, Report};
 
 use crate::args::Relations;
 use crate::args::Runner;
-use crate::output::{self, Column, Section, Tabular};
+use crate::output::{self, Section, Tabular, TextColumn};
 use crate::process::Outcome;
 
 #[derive(Args)]
@@ -52,36 +52,36 @@ impl Tabular for IndexStats {
             title: "B-tree",
             having: "leaf_pages",
             columns: &[
-                Column::bytes("size", "size"),
-                Column::number("level", "tree_level").optional(),
-                Column::number("internal", "internal_pages").optional(),
-                Column::number("leaves", "leaf_pages"),
-                Column::number("empty", "empty_pages").optional(),
-                Column::number("deleted", "deleted_pages"),
-                Column::percent("density", "avg_leaf_density"),
-                Column::percent("fragmented", "leaf_fragmentation"),
+                TextColumn::bytes("size", "size"),
+                TextColumn::number("level", "tree_level").optional(),
+                TextColumn::number("internal", "internal_pages").optional(),
+                TextColumn::number("leaves", "leaf_pages"),
+                TextColumn::number("empty", "empty_pages").optional(),
+                TextColumn::number("deleted", "deleted_pages"),
+                TextColumn::percent("density", "avg_leaf_density"),
+                TextColumn::percent("fragmented", "leaf_fragmentation"),
             ],
         },
         Section {
             title: "Hash",
             having: "bucket_pages",
             columns: &[
-                Column::bytes("size", "size"),
-                Column::number("buckets", "bucket_pages"),
-                Column::number("overflow", "overflow_pages"),
-                Column::number("unused", "unused_pages").optional(),
-                Column::number("live", "live_items"),
-                Column::number("dead", "dead_items").optional(),
-                Column::percent("free", "free_percent"),
+                TextColumn::bytes("size", "size"),
+                TextColumn::number("buckets", "bucket_pages"),
+                TextColumn::number("overflow", "overflow_pages"),
+                TextColumn::number("unused", "unused_pages").optional(),
+                TextColumn::number("live", "live_items"),
+                TextColumn::number("dead", "dead_items").optional(),
+                TextColumn::percent("free", "free_percent"),
             ],
         },
         Section {
             title: "GIN",
             having: "pending_pages",
             columns: &[
-                Column::bytes("size", "size"),
-                Column::number("pending pages", "pending_pages"),
-                Column::number("pending tuples", "pending_tuples"),
+                TextColumn::bytes("size", "size"),
+                TextColumn::number("pending pages", "pending_pages"),
+                TextColumn::number("pending tuples", "pending_tuples"),
             ],
         },
     ];
@@ -92,14 +92,14 @@ impl Tabular for TableStats {
         title: "Table",
         having: "table_len",
         columns: &[
-            Column::bytes("size", "size"),
-            Column::number("rows", "tuple_count"),
-            Column::percent("live", "tuple_percent").optional(),
-            Column::number("dead rows", "dead_tuple_count"),
-            Column::percent("dead", "dead_tuple_percent"),
-            Column::number("dead pointers", "dead_line_pointers").optional(),
-            Column::percent("free", "free_percent"),
-            Column::number("zero pages", "zero_pages").optional(),
+            TextColumn::bytes("size", "size"),
+            TextColumn::number("rows", "tuple_count"),
+            TextColumn::percent("live", "tuple_percent").optional(),
+            TextColumn::number("dead rows", "dead_tuple_count"),
+            TextColumn::percent("dead", "dead_tuple_percent"),
+            TextColumn::number("dead pointers", "dead_line_pointers").optional(),
+            TextColumn::percent("free", "free_percent"),
+            TextColumn::number("zero pages", "zero_pages").optional(),
         ],
     }];
 }
@@ -109,10 +109,10 @@ impl Tabular for Estimates {
         title: "Table",
         having: "sampled_blocks",
         columns: &[
-            Column::bytes("size", "size"),
-            Column::number("sampled blocks", "sampled_blocks").optional(),
-            Column::number("estimated rows", "estimated_live_rows"),
-            Column::number("dead rows", "estimated_dead_rows"),
+            TextColumn::bytes("size", "size"),
+            TextColumn::number("sampled blocks", "sampled_blocks").optional(),
+            TextColumn::number("estimated rows", "estimated_live_rows"),
+            TextColumn::number("dead rows", "estimated_dead_rows"),
         ],
     }];
 }
@@ -122,10 +122,10 @@ impl Tabular for () {
         title: "Relation",
         having: "size",
         columns: &[
-            Column::text("kind", "kind"),
-            Column::text("method", "access_method").optional(),
-            Column::bytes("size", "size"),
-            Column::text("file", "path").optional(),
+            TextColumn::text("kind", "kind"),
+            TextColumn::text("method", "access_method").optional(),
+            TextColumn::bytes("size", "size"),
+            TextColumn::text("file", "path").optional(),
         ],
     }];
 
@@ -138,6 +138,6 @@ impl Tabular for Prewarmed {
     const SECTIONS: &[Section] = &[Section {
         title: "Loaded",
         having: "blocks",
-        columns: &[Column::bytes("size", "size"), Column::number("blocks", "blocks")],
+        columns: &[TextColumn::bytes("size", "size"), TextColumn::number("blocks", "blocks")],
     }];
 }

@@ -13,7 +13,7 @@ use pgscan::{Report, printable};
 use serde_json::Value;
 
 pub use self::grid::Grid;
-pub use self::table::{Column, Section, Tabular, count, text};
+pub use self::table::{Section, Tabular, TextColumn, count, text};
 use crate::messages;
 use crate::process::Failure;
 

@@ -30,10 +30,10 @@ pub struct Section {
     pub title: &'static str,
     /// A row belongs to this table if it has this field.
     pub having: &'static str,
-    pub columns: &'static [Column],
+    pub columns: &'static [TextColumn],
 }
 
-pub struct Column {
+pub struct TextColumn {
     title: &'static str,
     field: &'static str,
     style: Style,
@@ -48,7 +48,7 @@ enum Style {
     Percent,
 }
 
-impl Column {
+impl TextColumn {
     pub const fn text(title: &'static str, field: &'static str) -> Self {
         Self { title, field, style: Style::Text, is_optional: false }
     }

@@ -16,7 +16,7 @@ use pagefile::{Oid, Problem, ProblemKind};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::backup::{Backup, Location};
+use crate::source::backup::{Backup, CopyLocation};
 use crate::source::manifest::ManifestState;
 use crate::source::paths::{FolderListing, quote, resolved};
 use crate::source::store::Store;
@@ -92,7 +92,7 @@ impl Server {
         })
     }
 
-    fn location(&self, backup: &BackupInfo, restore: &str) -> Result<Location, OpenCause> {
+    fn location(&self, backup: &BackupInfo, restore: &str) -> Result<CopyLocation, OpenCause> {
         let (info, root) = (self.info(&backup.label)?, backup.path.join("data"));
         if info.get("encryption").is_some() {
             return Err(self.unsupported("GnuPG encryption", restore));
@@ -104,10 +104,10 @@ impl Server {
             return Err(OpenCause::DamagedRepository(format!("{} is missing", root.display())));
         }
         Ok(match locate_archive(&self.store, &root)? {
-            Some(archive) => Location::Archive(archive),
+            Some(archive) => CopyLocation::Archive(archive),
             None => {
                 let folder = |oid: Oid| (oid, backup.path.join(oid.to_string()));
-                Location::WithTablespaces(
+                CopyLocation::WithTablespaces(
                     root,
                     info.tablespaces().into_iter().map(folder).collect(),
                 )

@@ -9,7 +9,7 @@ use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::backup::{Backup, Location};
+use crate::source::backup::{Backup, CopyLocation};
 use crate::source::packing::Packing;
 use crate::source::paths::{FolderListing, is_same_place};
 use crate::source::store::Store;
@@ -34,7 +34,7 @@ pub(super) struct BackupFolder {
 #[derive(Debug)]
 struct PlainBackup {
     name: String,
-    location: Location,
+    location: CopyLocation,
     /// This is `None` if the label cannot be read.
     label: Option<BackupLabel>,
     system_identifier: Option<u64>,
@@ -75,7 +75,7 @@ impl BackupFolder {
         let mut identifiers = members.iter().filter_map(|it| it.system_identifier);
         let is_one_cluster = identifiers.clone().min() == identifiers.by_ref().max();
         let is_one_directory =
-            matches!(&members[..], [PlainBackup { location: Location::Directory(_), .. }]);
+            matches!(&members[..], [PlainBackup { location: CopyLocation::Directory(_), .. }]);
         if members.is_empty() || (!is_expected && (is_one_directory || !is_one_cluster)) {
             return Ok(None);
         } else if names.folders.len() > MAX_FOLDERS {
@@ -106,7 +106,7 @@ impl BackupFolder {
         // `pg_basebackup` writes the control file last, and then renames the manifest to its final
         // name.
         let is_finished = match member.location {
-            Location::Archive(_) => {
+            CopyLocation::Archive(_) => {
                 member.has_manifest || self.members.iter().all(|it| !it.has_manifest)
             }
             _ => member.has_manifest || member.system_identifier.is_some(),
@@ -130,13 +130,13 @@ impl PlainBackup {
             Some(archive) => {
                 let label = store.find(&archive).ok().and_then(|it| label_of_archive(&it));
                 let manifest = files.find(Path::new("backup_manifest")).ok();
-                (Location::Archive(archive), label, manifest.and_then(|it| identifier_in(&it)))
+                (CopyLocation::Archive(archive), label, manifest.and_then(|it| identifier_in(&it)))
             }
             None if !names.has_file(BackupLabel::PATH) => return Ok(None),
             None => {
                 let control = ControlFile::read_in(&*files, Path::new("global/pg_control")).ok();
                 let label = BackupLabel::read(&*files).ok().flatten();
-                (Location::Directory(folder), label, control.map(|it| it.system_identifier))
+                (CopyLocation::Directory(folder), label, control.map(|it| it.system_identifier))
             }
         };
         let has_manifest = names.has_file("backup_manifest");

@@ -33,13 +33,13 @@ const MAX_WINDOWS: usize = 2048;
 
 /// The windows of all objects, with the most recently used first.
 #[derive(Default)]
-pub(super) struct ReadAhead(Mutex<VecDeque<Window>>);
+pub(super) struct ReadAhead(Mutex<VecDeque<CachedRange>>);
 
 /// The contents of a window. They are empty until the first thread that locks them has fetched
 /// them, and the other threads wait for that lock.
 type WindowBytes = Arc<Mutex<Vec<u8>>>;
 
-struct Window {
+struct CachedRange {
     object: Arc<Path>,
     range: Range<u64>,
     /// This is `None` for a large read and after eviction. The range still limits other windows.
@@ -94,9 +94,10 @@ impl ReadAhead {
         is_small: bool,
     ) -> (Range<u64>, Option<WindowBytes>) {
         let mut windows = lock(&self.0);
-        let is_here = |it: &Window| it.object.as_os_str() == object.as_os_str();
-        let holds =
-            |it: &Window| it.range.contains(&wanted.start) && it.bytes.is_some() && is_here(it);
+        let is_here = |it: &CachedRange| it.object.as_os_str() == object.as_os_str();
+        let holds = |it: &CachedRange| {
+            it.range.contains(&wanted.start) && it.bytes.is_some() && is_here(it)
+        };
         if let Some(at) = windows.iter().position(holds) {
             let window = windows.remove(at).expect("it was just found");
             windows.push_front(window);
@@ -104,7 +105,7 @@ impl ReadAhead {
         }
 
         let start = wanted.start;
-        let is_before = |it: &&mut Window| {
+        let is_before = |it: &&mut CachedRange| {
             (it.range.end..=it.range.end + SMALL_BYTES).contains(&start) && is_here(it)
         };
         let continued = windows.iter_mut().filter(is_before).find_map(|it| it.next_size.take());
@@ -123,7 +124,7 @@ impl ReadAhead {
         let next_size = if is_small { 2 * window_size.max(end - start) } else { window_size };
         let bytes = is_small.then(WindowBytes::default);
         windows.truncate(MAX_WINDOWS - 1);
-        windows.push_front(Window {
+        windows.push_front(CachedRange {
             object: Arc::clone(object),
             range: start..end,
             bytes: bytes.clone(),

@@ -38,7 +38,7 @@ fn backend(read_blocks: usize, depth: u32) -> Location {
     }
 }
 
-fn start(planner: &mut Planner) -> Plan {
+fn start(planner: &mut Planner) -> PlannedRead {
     let plan = planner.take_pending(&mut Vec::new());
     planner.started(&plan);
     plan

@@ -60,7 +60,7 @@ fn read_through(errno: i32, method: IoMethod) -> (Reader, io::Result<()>) {
         len: LEN,
         descriptor,
         offset: 0,
-        target: Target { buffers: vec![memory::aligned(LEN)], frames: Vec::new() },
+        target: ReadTarget { buffers: vec![memory::aligned(LEN)], frames: Vec::new() },
         window: 0..LEN,
         urgent: true,
         avoids_ring: false,

@@ -11,12 +11,14 @@ use btree_stats::{BlockKind, BlockMap, IndexStats, MapCell};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use pgscan::{Advice, IndexGain, Report, Row, TableGain, printable};
 
-use super::listing::{Cell, Limits, Listing, about, index_estimate, label, table_estimate, words};
+use super::listing::{
+    Cell, Listing, ShownRows, about, index_estimate, label, table_estimate, words,
+};
 use super::overview::Overview;
 use crate::output::count;
 use crate::size::human;
 
-pub const LIMITS: Limits = Limits { ranked_rows: 1000, other_rows: 100, is_page: true };
+pub const LIMITS: ShownRows = ShownRows { ranked_rows: 1000, other_rows: 100, is_page: true };
 pub const MAX_MAPS: usize = 100;
 const MAX_WARNINGS: usize = 20;
 const MAX_MESSAGE_CHARS: usize = 600;

@@ -9,8 +9,8 @@ use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Statement, Sta
 
 use super::listing::Content::{Number, OptionalNumber, OptionalText, Percent, Text};
 use super::listing::{
-    Cell, Heading, Limits, Listing, RECLAIMABLE, action, duplicate_of, index_estimate, is_invalid,
-    label, table_estimate, words,
+    Cell, Heading, Listing, RECLAIMABLE, ShownRows, action, duplicate_of, index_estimate,
+    is_invalid, label, table_estimate, words,
 };
 use crate::output::count;
 use crate::size::human;
@@ -52,13 +52,13 @@ impl Group<'_> {
 
 pub struct Lister<'a> {
     report: &'a Report<Advice>,
-    limits: Limits,
+    limits: ShownRows,
     /// Each selected partitioned relation, with the rows of its partitions.
     parents: HashMap<*const Entry, Vec<&'a Row<Advice>>>,
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(report: &'a Report<Advice>, limits: Limits) -> Self {
+    pub fn new(report: &'a Report<Advice>, limits: ShownRows) -> Self {
         let parents = report.by_parent().into_iter();
         let parents = parents.map(|(parent, rows)| (std::ptr::from_ref(parent), rows));
         Self { report, limits, parents: parents.collect() }

@@ -54,7 +54,7 @@ pub fn about(is_approximate: bool) -> &'static str {
 
 /// How much of a report to show.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct ShownRows {
     /// The maximum number of lines in the ranking of indexes.
     pub ranked_rows: usize,
     /// The maximum number of lines in each other list.

@@ -16,7 +16,7 @@ use jiff::civil::date;
 use pgscan::json::timestamp;
 use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions, Verification, VerifyOptions};
 
-use self::listing::Limits;
+use self::listing::ShownRows;
 use self::overview::Overview;
 use super::verify;
 use crate::args::{Relations, Runner};
@@ -114,7 +114,7 @@ enum Output {
 }
 
 /// Everything that the documents are written from.
-struct Results {
+struct ReportData {
     report: Report<Advice>,
     verification: Option<Verification>,
     baseline: Option<Baseline>,
@@ -168,7 +168,7 @@ impl ReportArgs {
         .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
-    fn scan(&self, baseline: Option<Baseline>) -> Result<Results, Failure> {
+    fn scan(&self, baseline: Option<Baseline>) -> Result<ReportData, Failure> {
         let options = ReportOptions::new()
             .min_size(self.min_size)
             .min_percent(self.min_percent)
@@ -187,7 +187,7 @@ impl ReportArgs {
         // The report takes over these warnings, so that every output has each of them once.
         let warnings = verification.as_mut().map(|it| std::mem::take(&mut it.report.warnings));
         messages::announce(&mut report, &warnings.unwrap_or_default());
-        Ok(Results { report, verification, baseline })
+        Ok(ReportData { report, verification, baseline })
     }
 
     fn overwrites_baseline(&self) -> bool {
@@ -206,13 +206,14 @@ impl ReportArgs {
         Ok(Some(process::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
     }
 
-    fn write(&self, document: Output, found: &Results, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, document: Output, found: &ReportData, out: &mut dyn Write) -> io::Result<()> {
         let (report, verification) = (&found.report, found.verification.as_ref());
         let thresholds = (self.min_size, self.min_percent);
         let overview = |limits| Overview::new(report, found.baseline.as_ref(), thresholds, limits);
         match document {
             Output::Table => {
-                let limits = Limits { ranked_rows: self.top, other_rows: self.top, is_page: false };
+                let limits =
+                    ShownRows { ranked_rows: self.top, other_rows: self.top, is_page: false };
                 overview(limits).write_text(out)?;
                 let Some(verification) = verification else { return Ok(()) };
                 // The overview has listed the damaged relations.
@@ -236,7 +237,7 @@ impl ReportArgs {
         }
     }
 
-    fn exit(&self, Results { report, verification, .. }: &Results) -> Exit {
+    fn exit(&self, ReportData { report, verification, .. }: &ReportData) -> Exit {
         let reclaimable =
             AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
         let too_much = self.fail_above.filter(|&limit| reclaimable > limit).map(|limit| {

@@ -11,7 +11,7 @@ use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status, printa
 
 use super::lister::{Lister, Ranking};
 use super::listing::{
-    Limits, Listing, about, action, duplicate_of, index_estimate, is_damaged, is_invalid,
+    Listing, ShownRows, about, action, duplicate_of, index_estimate, is_damaged, is_invalid,
     table_estimate, words,
 };
 use crate::output::{Grid, count};
@@ -32,7 +32,7 @@ impl Overview {
         report: &Report<Advice>,
         baseline: Option<&Baseline>,
         (min_size, min_percent): (u64, f64),
-        limits: Limits,
+        limits: ShownRows,
     ) -> Self {
         let is_index = |row: &&Row<Advice>| row.subject.kind() == Some(Kind::Index);
         let indexes: Vec<_> = report.rows.iter().filter(is_index).collect();

@@ -34,7 +34,7 @@ pub(crate) struct SuperBlock {
 
 /// A series of blocks that are adjacent both in the file and in one super block.
 #[derive(Clone, Debug)]
-pub(crate) struct Piece {
+pub(crate) struct BlockRun {
     pub super_block: SuperBlock,
     /// Whether the previous piece from the same backup was in the same super block.
     pub resumes: bool,
@@ -57,11 +57,11 @@ struct MapParser<'a> {
     blocks: BlockSizes,
     /// The stored size of the previous super block. The next is written as a difference from it.
     last_stored_size: Option<u64>,
-    pieces: Vec<Piece>,
+    pieces: Vec<BlockRun>,
 }
 
 /// Returns the pieces of the file, in order.
-pub(crate) fn parse_block_map(map: &[u8], blocks: BlockSizes) -> io::Result<Vec<Piece>> {
+pub(crate) fn parse_block_map(map: &[u8], blocks: BlockSizes) -> io::Result<Vec<BlockRun>> {
     let mut parser =
         MapParser { map, position: 0, blocks, last_stored_size: None, pieces: Vec::new() };
     parser.runs().ok_or_else(|| io::Error::other("its block map is not valid"))?;
@@ -149,7 +149,7 @@ impl MapParser<'_> {
         self.map.get(hashes.clone())?;
         self.position = hashes.end;
         let bytes = (first * block_size) as usize..end as usize;
-        self.pieces.push(Piece { super_block, resumes, bytes, hashes });
+        self.pieces.push(BlockRun { super_block, resumes, bytes, hashes });
         Some(())
     }
 

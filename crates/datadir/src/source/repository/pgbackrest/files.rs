@@ -15,8 +15,8 @@ use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use twox_hash::XxHash3_128;
 
-use super::block_map::{Piece, SuperBlock, parse_block_map};
-use super::manifest::{BlockSizes, Manifest, Place};
+use super::block_map::{BlockRun, SuperBlock, parse_block_map};
+use super::manifest::{BlockSizes, Manifest, StoredAt};
 use crate::error::is_about_contents;
 use crate::source::compression::Compression;
 
@@ -117,7 +117,7 @@ impl BackupFiles {
 
     fn span(&self, file: usize) -> io::Result<FileSpan> {
         let (set, size) = (&self.set, self.set.manifest.files.get(file).size);
-        let Place { reference, bundle, offset, stored_size, blocks, .. } =
+        let StoredAt { reference, bundle, offset, stored_size, blocks, .. } =
             set.manifest.places[file];
         if size == 0 {
             return Ok(FileSpan::from_bytes(Vec::new()));
@@ -344,7 +344,7 @@ struct BlockReader {
     blocks: BlockSizes,
     packing: Packing,
     map: Vec<u8>,
-    pieces: std::vec::IntoIter<Piece>,
+    pieces: std::vec::IntoIter<BlockRun>,
     stored: SpanReader,
     /// The most recent unpacked super block of each backup.
     unpacked: HashMap<usize, Vec<u8>>,
@@ -381,7 +381,7 @@ impl BlockReader {
         let (pieces, map) = read_map().map_err(|error| damaged(&contents.stored_path(), error))?;
 
         let (mut splice, mut files) = (Splice::new(), HashMap::new());
-        for Piece { super_block, .. } in pieces.iter().filter(|piece| !piece.resumes) {
+        for BlockRun { super_block, .. } in pieces.iter().filter(|piece| !piece.resumes) {
             let SuperBlock { reference, bundle, offset, stored_size, .. } = *super_block;
             let path = || contents.set.stored_path(contents.file, reference, bundle);
             if reference >= contents.set.manifest.references.len() {
@@ -411,7 +411,7 @@ impl BlockReader {
         })
     }
 
-    fn load(&mut self, piece: &Piece) -> io::Result<()> {
+    fn load(&mut self, piece: &BlockRun) -> io::Result<()> {
         let SuperBlock { reference, stored_size, plain_size, .. } = piece.super_block;
         if self.unpacked.values().map(Vec::len).sum::<usize>() > MAX_UNPACKED_BYTES {
             let megabytes = MAX_UNPACKED_BYTES >> 20;

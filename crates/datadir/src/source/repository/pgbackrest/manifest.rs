@@ -33,7 +33,7 @@ const MAX_HASH_BYTES: usize = 16;
 pub(crate) struct Manifest {
     pub files: Arc<FileList>,
     /// The place of each of `files`, in the same order.
-    pub places: Vec<Place>,
+    pub places: Vec<StoredAt>,
     /// The folders within the data directory. Empty ones are known only from this list.
     pub folders: BTreeSet<PathBuf>,
     /// The labels of the backups that hold the files. Block maps refer to them by index.
@@ -54,7 +54,7 @@ pub(crate) struct Manifest {
 
 /// Where a file is stored.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct StoredAt {
     /// An index into [`Manifest::references`].
     pub reference: usize,
     /// The number of the bundle, or 0 if the file is stored by itself.
@@ -179,7 +179,14 @@ impl Manifest {
         files.push(listed).map_err(io::Error::other)?;
         let reference = self.reference(&file.reference.unwrap_or_else(|| self.label.clone()))?;
         let FileSetting { bundle, offset, .. } = file;
-        self.places.push(Place { reference, bundle, offset, stored_size, stored_checksum, blocks });
+        self.places.push(StoredAt {
+            reference,
+            bundle,
+            offset,
+            stored_size,
+            stored_checksum,
+            blocks,
+        });
         Ok(())
     }
 

@@ -26,7 +26,7 @@ const MAX_FILE_BYTES: u64 = 64 << 30;
 
 /// One backup of a chain.
 #[derive(Debug)]
-pub(super) struct Layer {
+pub(super) struct DeltaBackup {
     pub parts: Parts,
     /// The files and folders that the backup lists. A full backup may have no such list.
     pub listed: BTreeMap<PathBuf, FileForm>,
@@ -34,12 +34,12 @@ pub(super) struct Layer {
 
 /// The backups of a chain, from the newest to the full one.
 #[derive(Debug)]
-pub(super) struct Deltas(pub Vec<Layer>);
+pub(super) struct Deltas(pub Vec<DeltaBackup>);
 
 impl Deltas {
     /// Returns the backups that hold a part of the file, newest first. The last one has the whole
     /// file, and the others have increments.
-    fn versions(&self, path: &Path) -> io::Result<Vec<(&Layer, FileSpan)>> {
+    fn versions(&self, path: &Path) -> io::Result<Vec<(&DeltaBackup, FileSpan)>> {
         let mut versions = Vec::new();
         for (age, layer) in self.0.iter().enumerate() {
             let stored = layer.listed.get(path).copied();
@@ -80,7 +80,7 @@ impl Deltas {
     }
 }
 
-fn missing(layer: &Layer, path: &Path) -> io::Error {
+fn missing(layer: &DeltaBackup, path: &Path) -> io::Error {
     let path = layer.parts.full_path(path);
     Fault::error(
         ProblemKind::Missing,
@@ -125,7 +125,7 @@ impl Files for Deltas {
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let Layer { parts, listed } = &self.0[0];
+        let DeltaBackup { parts, listed } = &self.0[0];
         let within = listed
             .range(directory.to_owned()..)
             .map_while(|(path, _)| path.strip_prefix(directory).ok());

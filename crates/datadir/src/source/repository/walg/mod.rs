@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 #[cfg(fuzzing)]
 pub(crate) use self::delta::apply_increment;
-use self::delta::{Deltas, FileForm, Layer, MAX_JSON_BYTES, Times};
+use self::delta::{DeltaBackup, Deltas, FileForm, MAX_JSON_BYTES, Times};
 pub(crate) use self::delta::{FilesMetadata, Sentinel, read_json};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, is_about_contents};
@@ -125,7 +125,7 @@ impl Prefix {
         backup: &BackupInfo,
         restore: &str,
         options: &OpenOptions,
-    ) -> Result<(Layer, Packing), OpenCause> {
+    ) -> Result<(DeltaBackup, Packing), OpenCause> {
         let (listed, expected_parts) = self.files_metadata(backup)?.into_lists();
         let (folder, shown) = (backup.path.join("tar_partitions"), backup.path.display());
         let mut names = self.store.list_or_empty(&folder)?.files;
@@ -166,7 +166,7 @@ impl Prefix {
             let problem = Problem::of_file(&folder, format!("the part {name} is missing"));
             parts.record_loss(problem.with_kind(ProblemKind::Missing));
         }
-        Ok((Layer { parts, listed }, packing))
+        Ok((DeltaBackup { parts, listed }, packing))
     }
 }
 
