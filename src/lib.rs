@@ -38,7 +38,7 @@ mod cluster_path;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod input;
+
 mod job;
 mod jobs;
 #[cfg(feature = "baseline")]
@@ -66,8 +66,8 @@ pub use crate::bloat::{Action, Advice, IndexGain, ReportOptions, TableSpace, Was
 pub use crate::bloat::{Change, Statement, StatementKind, TableGain};
 pub use crate::cluster_path::belongs_to_cluster;
 pub use crate::error::Error;
-pub use crate::input::Input;
-pub use crate::job::Job;
+
+pub use crate::job::{Input, Job};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};

@@ -3,30 +3,40 @@
 use heapscan::Transactions;
 use pagefile::{Problem, Problems, Warning, WarningKind as Kind};
 
+use crate::Report;
+
 /// The maximum number of warnings for one relation. More would hide those about other relations.
 const MAX_DOUBTS: usize = 10;
 
-/// Returns the warnings of a job that has checked the visibility of tuples.
-pub(crate) fn of_transactions(transactions: &Transactions) -> Vec<Warning> {
-    let assumed = transactions.has_assumed().then(|| {
-        "there is no pg_xact to read, so transactions without hint bits are assumed to have \
-         committed; for exact figures, name the data directory"
-            .to_owned()
-    });
-    let unread = transactions.problems().iter().map(|problem| {
-        format!("{problem}; rows that prepared transactions inserted may count as dead")
-    });
-    unread.chain(assumed).map(|message| Warning::new(Kind::TransactionsAssumed, message)).collect()
-}
-
-/// Returns a warning about `count` rows that were written by transactions whose outcome is unknown.
-pub(crate) fn of_unknown_rows(count: u64) -> Option<Warning> {
-    let rows = if count == 1 { "row belongs" } else { "rows belong" };
-    let message = format!(
-        "{count} {rows} to transactions that had not ended when their status was copied; without \
-         the WAL their outcome is unknown, so they are assumed to have rolled back"
-    );
-    (count > 0).then(|| Warning::new(Kind::UnknownRows, message))
+impl<T> Report<T> {
+    /// Adds the warnings of a job that has checked the visibility of tuples. `unknown_rows` were
+    /// written by transactions whose outcome is unknown, and `effect` ends the warning about them.
+    pub(crate) fn warn_about_rows(
+        &mut self,
+        transactions: &Transactions,
+        unknown_rows: u64,
+        effect: &str,
+    ) {
+        for problem in transactions.problems() {
+            let message =
+                format!("{problem}; rows that prepared transactions inserted may count as dead");
+            self.warn(Kind::TransactionsAssumed, message);
+        }
+        if transactions.has_assumed() {
+            let message = "there is no pg_xact to read, so transactions without hint bits are \
+                           assumed to have committed; for exact figures, name the data directory";
+            self.warn(Kind::TransactionsAssumed, message);
+        }
+        if unknown_rows > 0 {
+            let rows = if unknown_rows == 1 { "row belongs" } else { "rows belong" };
+            let message = format!(
+                "{unknown_rows} {rows} to transactions that had not ended when their status was \
+                 copied; without the WAL their outcome is unknown, so they are assumed to have \
+                 rolled back{effect}"
+            );
+            self.warn(Kind::UnknownRows, message);
+        }
+    }
 }
 
 /// Returns a warning for each doubt. `prefix` is empty, or the name of a relation and a colon.

@@ -83,7 +83,7 @@ impl Advisor<'_> {
         Advice { action, index: Some(index), ..Advice::default() }
     }
 
-    /// `may_rewrite` is false if the table's TOAST table is damaged.
+    /// `may_rewrite` is false if the table's TOAST table is damaged, or if an index disagrees with it.
     pub fn advise_table(&mut self, table: &Subject, may_rewrite: bool) -> Option<Advice> {
         let map = self.tables.get_mut(&key_of(table))?.map.take().map(Box::new);
         let scanned = &self.tables[&key_of(table)];
@@ -194,6 +194,14 @@ pub(super) fn advise(
 ) -> Result<Report<Advice>, Error> {
     let damaged = report.rows.iter().filter(|row| matches!(row.status, Status::Damaged(_)));
     let damaged: HashSet<_> = damaged.map(|row| key_of(&row.subject)).collect();
+    // A rewrite also rebuilds the indexes, whose entries may be the only sign that rows were lost.
+    let suspect = report.rows.iter().filter_map(|row| match &row.status {
+        Status::Damaged(it) if it.has_kind(ProblemKind::IndexEntries) => {
+            owning_table(row.subject.entry()?)
+        }
+        _ => None,
+    });
+    let suspect: HashSet<_> = suspect.collect();
     report.rows.retain(|row| selected.contains(&key_of(&row.subject)));
     let sound = report.rows.iter().filter(|it| !damaged.contains(&key_of(&it.subject)));
     let sound = sound.filter_map(|row| row.subject.entry()).chain(&report.partitioned);
@@ -210,7 +218,8 @@ pub(super) fn advise(
             }
             None => {
                 let toast = advisor.toast_tables.get(&own);
-                advisor.advise_table(subject, toast.is_none_or(|it| !damaged.contains(it)))
+                let is_sound = toast.is_none_or(|it| !damaged.contains(it));
+                advisor.advise_table(subject, is_sound && !suspect.contains(&own))
             }
         });
         let mut advice = advice.unwrap_or_default();

@@ -16,11 +16,13 @@ use super::advisor::{Advisor, advise, lacks_records, warnings_about};
 use super::key::{RelationId, has_model, is_invalid, key, key_of};
 use super::table::{MAP_CELLS, RewriteFold, ScannedTable};
 
-use crate::input::Opened;
-use crate::jobs::statistics::{heap_only, index_fold};
+use crate::job::Opened;
+
 use crate::plan::row_map::{RowMap, RowView};
-use crate::plan::{Either, Handover, Plan, Results, Step, Survey, Target, Wanted};
-use crate::{Error, Job, Report, Status, Subject, warnings};
+use crate::plan::{
+    Either, Handover, Plan, Results, Step, Survey, Target, Wanted, heap_only, index_fold,
+};
+use crate::{Error, Job, Report, Status, Subject};
 
 /// Dead rows are ignored if they are less than this share of a table's rows, because the model of a
 /// large index is not more exact than that.
@@ -183,7 +185,8 @@ impl<'a> Estimator<'a> {
         match fold {
             Either::Left(fold) => {
                 let (table, rows) = fold.finish(fork);
-                let indexes = self.indexes.get(&at).filter(|_| findings.problems.is_empty());
+                // If the table's problems are excused in the end, its dead rows must have counted.
+                let indexes = self.indexes.get(&at).filter(|_| !findings.problems.is_certain());
                 for &index in indexes.into_iter().flatten() {
                     self.table_facts.put(index, self.facts_for(index, &table, &rows));
                 }
@@ -251,12 +254,9 @@ impl<'a> Estimator<'a> {
                 None => {}
             }
         }
-        survey.report.warnings.extend(warnings::of_transactions(&transactions));
         let unknown = tables.values().map(|table| table.stats.unknown.total());
-        if let Some(mut warning) = warnings::of_unknown_rows(unknown.sum()) {
-            warning.message.push_str("; the estimates of bloat treat all of them as live");
-            survey.report.warnings.push(warning);
-        }
+        let effect = "; the estimates of bloat treat all of them as live";
+        survey.report.warn_about_rows(&transactions, unknown.sum(), effect);
         let mut report = survey.finish_with(|_, target| {
             let key = key_of(&target.subject);
             (tables.contains_key(&key) || indexes.contains_key(&key)).then_some(())

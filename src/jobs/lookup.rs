@@ -8,7 +8,7 @@ use btree_stats::{Btree, Key, KeyError, PageAccesses};
 use datadir::{Columns, DataDir, Encoding, Entry, Quoted};
 use pagefile::{Findings, Fork, IndexDescriptor, IoReport, KeyOrder, PageSource, ReadError};
 
-use crate::input::Opened;
+use crate::job::Opened;
 use crate::keys::KeyParser;
 use crate::plan::{Plan, Survey, Wanted};
 use crate::{Error, Job, KeyList, Pattern, Report, Subject};
@@ -65,7 +65,7 @@ impl Plan<'_> {
             let mut parser = KeyParser::new(&index, encoding);
             let list_name = keys.name;
             let keys = parser.list(keys)?;
-            survey.report.warnings.extend(parser.warnings.drain(..));
+            survey.report.warnings.append(&mut parser.warnings);
 
             findings = fork.findings().clone();
             let mut pools = Vec::new();

@@ -9,7 +9,7 @@ use pagefile::readstream::BoxError;
 use pagefile::{BlockNumber, Findings, Fork, IoReport, ItemState, Page, PageHeader, Tid};
 
 use crate::plan::{Plan, Survey, Wanted};
-use crate::{Error, Job, Report, Subject, warnings};
+use crate::{Error, Job, Report, Subject};
 
 /// One page, as the `pageinspect` extension shows it.
 #[derive(Clone, Debug, PartialEq)]
@@ -103,7 +103,7 @@ impl Plan<'_> {
                         .push(fork.problem(block, error));
                     None
                 });
-                survey.report.warnings.extend(warnings::of_transactions(&transactions));
+                survey.report.warn_about_rows(&transactions, 0, "");
                 decoded = Some(DecodedPage { block, header: page.header(), body });
             }
         }

@@ -11,10 +11,10 @@ use pagefile::readstream::StreamOptions;
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, IoReport, ReadError};
 
 use super::lookup;
-use crate::input::Opened;
+use crate::job::Opened;
 use crate::keys::KeyParser;
 use crate::plan::{Plan, Survey, Target, Wanted};
-use crate::{Error, Job, Pattern, Report, Status, WarningKind, warnings};
+use crate::{Error, Job, Pattern, Report, Status, WarningKind};
 
 /// The pool for index pages only has to hold the leaves that are read ahead, because a scan never
 /// visits a leaf twice.
@@ -185,11 +185,7 @@ impl Plan<'_> {
             },
         };
         let RunningScan { mut survey, findings, .. } = run;
-        survey.report.warnings.extend(warnings::of_transactions(&transactions));
-        survey
-            .report
-            .warnings
-            .extend(figures.and_then(|it| warnings::of_unknown_rows(it.unknown_rows)));
+        survey.report.warn_about_rows(&transactions, figures.map_or(0, |it| it.unknown_rows), "");
         Ok(survey.finish_one(target, figures.filter(|_| findings.problems.is_empty()), findings))
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use btree_stats::{AccessMethod, IndexFold, IndexStats};
+use btree_stats::IndexStats;
 use datadir::Columns;
 use heapscan::{SampleOptions, Table, TableFold, TableStats};
-use pagefile::{BlockNumber, Fold, Fork, ForkKind, MajorVersion};
+use pagefile::{BlockNumber, Fold, Fork, ForkKind};
 
-use crate::plan::{Plan, Step, Survey, Wanted};
-use crate::{Error, Job, Report, Subject, warnings};
+use crate::plan::{Plan, Step, Survey, Wanted, heap_only, index_fold};
+use crate::{Error, Job, Report, Subject};
 
 /// The result of [`Job::prewarm`] for one relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,9 @@ impl Job<'_> {
             Survey::new(plan, Wanted::Indexes, Columns::None)?.fold_each(
                 plan,
                 |subject, fork| Ok(index_fold(subject, version)?.part_to_read(fork)),
-                |subject| index_fold(subject, version).expect("the other indexes are skipped"),
+                |subject| {
+                    index_fold(subject, version).unwrap_or_else(|_| unreachable!("it is skipped"))
+                },
                 |fold, fork, findings| fold.finish(fork, findings),
             )
         })
@@ -82,9 +84,8 @@ impl Job<'_> {
                 |fold, fork, _| Some(fold.finish(fork)),
             )
         })?;
-        report.warnings.extend(warnings::of_transactions(&transactions));
         let unknown = report.rows.iter().filter_map(|row| Some(row.figures?.unknown.total()));
-        report.warnings.extend(warnings::of_unknown_rows(unknown.sum()));
+        report.warn_about_rows(&transactions, unknown.sum(), "");
         Ok(report)
     }
 
@@ -114,10 +115,9 @@ impl Job<'_> {
             }
             Ok(survey.finish_with_statistics(&steps, figures))
         })?;
-        report.warnings.extend(warnings::of_transactions(&transactions));
         let unknown =
             report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
-        report.warnings.extend(warnings::of_unknown_rows(unknown.sum()));
+        report.warn_about_rows(&transactions, unknown.sum(), "");
         Ok(report)
     }
 
@@ -184,33 +184,4 @@ impl Job<'_> {
             }))
         })
     }
-}
-
-/// Skips a table whose access method is not `heap`.
-pub(crate) fn heap_only(subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-    subject.why_not_heap().map_or_else(|| Ok(Arc::clone(fork)), Err)
-}
-
-/// Returns an empty fold for the index, or the reason why it has no statistics.
-pub(crate) fn index_fold(subject: &Subject, version: MajorVersion) -> Result<IndexFold, String> {
-    match subject.entry().map(|entry| entry.index.as_deref()) {
-        Some(None) => return Err("pg_index has no row for it".to_owned()),
-        Some(Some(index)) if !index.valid => {
-            return Err(
-                "the index is invalid: its concurrent build failed or had not finished".into()
-            );
-        }
-        _ => subject.why_opaque().map_or(Ok(()), Err)?,
-    }
-    let method = subject.index_method().unwrap_or(AccessMethod::Other);
-    IndexFold::new(method, version).ok_or_else(|| {
-        match (subject.entry(), subject.access_method()) {
-            (None, _) if method == AccessMethod::Other => {
-                "its access method is not built into PostgreSQL".to_owned()
-            }
-            (_, name) => {
-                format!("there are no statistics for {} indexes", name.unwrap_or("such".into()))
-            }
-        }
-    })
 }

@@ -29,14 +29,13 @@
 mod figures;
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::SystemTime;
-use std::{io, panic, thread};
 
 use datadir::{BackupInfo, Database, Entry};
 use jiff::civil::{DateTime, date};
-use pagefile::{Cluster, IoReport};
+use pagefile::{Cluster, IoReport, parallel};
 use serde_json::{Value, json};
 
 use crate::{Advice, CheckStatus, Omission, Report, Row, Status, Subject, Totals, Verification};
@@ -44,8 +43,6 @@ use crate::{Advice, CheckStatus, Omission, Report, Row, Status, Subject, Totals,
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// This limits the memory for lines that are formatted but not yet written.
 const ROWS_AT_ONCE: usize = 4096;
-/// Starting a thread for fewer rows than this would cost more than it saves.
-const MIN_ROWS_PER_THREAD: usize = 256;
 
 impl<T: Figures> Report<T> {
     /// Writes the report as [JSON](crate::json), as the command of the same name as the job does.
@@ -136,21 +133,7 @@ fn format_rows<T: Figures>(rows: &[Row<T>], threads: usize) -> Vec<io::Result<Ve
         let mut line = Vec::with_capacity(512);
         object(row_fields(row), &mut line).map(|()| line)
     };
-    let format_all = |share: &[Row<T>]| share.iter().map(format).collect::<Vec<_>>();
-    let share_size = rows.len().div_ceil(threads.max(1)).max(MIN_ROWS_PER_THREAD);
-    if share_size >= rows.len() {
-        return format_all(rows);
-    }
-    thread::scope(|scope| {
-        let spawn = |share| thread::Builder::new().spawn_scoped(scope, move || format_all(share));
-        let started: Vec<_> = rows.chunks(share_size).map(|share| (share, spawn(share))).collect();
-        let lines = started.into_iter().flat_map(|(share, thread)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
-            // The system could not start a thread, so this thread does the work.
-            Err(_) => format_all(share),
-        });
-        lines.collect()
-    })
+    parallel::map(rows, threads, format)
 }
 
 fn array<T>(

@@ -17,4 +17,4 @@ mod target;
 
 pub(crate) use self::read::{Either, Handover, Plan, Results, Step};
 pub(crate) use self::survey::{Survey, Wanted};
-pub(crate) use self::target::{Target, is_shorter_than_expected};
+pub(crate) use self::target::{Target, heap_only, index_fold, is_shorter_than_expected};

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use datadir::{Columns, DataDir};
+use pagefile::parallel::lock;
 use pagefile::span::TemporarySpace;
 use pagefile::{
     BlockNumber, FileSpan, Findings, Fold, Folded, Fork, IoReport, Page, ProblemKind, Scan,
@@ -12,7 +13,7 @@ use pagefile::{
 };
 
 use super::scratch::Scratch;
-use crate::input::Opened;
+use crate::job::Opened;
 use crate::selection::Selected;
 use crate::{Error, Input, Job, Selection};
 
@@ -139,19 +140,15 @@ impl<T> Handover<T> {
     }
 
     pub fn put(&self, step: usize, value: T) {
-        self.values().insert(step, Arc::new(value));
+        lock(&self.0).insert(step, Arc::new(value));
     }
 
     pub fn get(&self, step: usize) -> Option<Arc<T>> {
-        self.values().get(&step).cloned()
+        lock(&self.0).get(&step).cloned()
     }
 
     pub fn take(&self, step: usize) -> Option<Arc<T>> {
-        self.values().remove(&step)
-    }
-
-    fn values(&self) -> MutexGuard<'_, HashMap<usize, Arc<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).remove(&step)
     }
 }
 

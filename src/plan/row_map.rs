@@ -11,9 +11,10 @@
 //! the temporary file. An index loads those that it needs, and if even that takes too much memory,
 //! it reads the words and records of single pages.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use heapscan::RowState;
+use pagefile::parallel::lock;
 use pagefile::{BlockNumber, FileSpan, Tid};
 
 use super::scratch::{Charge, Kept, Scratch};
@@ -111,9 +112,12 @@ impl RowMap {
 #[derive(Debug)]
 pub(crate) struct RowView {
     map: Arc<RowMap>,
-    /// A slot for each part. It holds `None` if there was no memory.
-    loaded: OnceLock<Box<[OnceLock<Option<(Vec<u8>, Charge)>>]>>,
+    /// A slot for each part.
+    loaded: OnceLock<Box<[OnceLock<LoadedPart>]>>,
 }
+
+/// It is `None` if there was no memory.
+type LoadedPart = Option<(Vec<u8>, Charge)>;
 
 impl RowView {
     /// Returns a reader for one fold.
@@ -166,7 +170,7 @@ impl RowLookup {
     fn get_from_file(&self, part: &MapPart, file: &FileSpan, tid: Tid) -> Option<RowState> {
         let read =
             |start: usize, len| self.map.scratch.read(file, start as u64..start as u64 + len);
-        let mut last = self.last_page.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last_page);
         if last.as_ref().is_none_or(|(block, ..)| *block != tid.block) {
             let word = u32::from_le_bytes(
                 *read(part.word_at(tid.block), WORD_BYTES as u64).first_chunk()?,

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use pagefile::FileSpan;
+use pagefile::parallel::lock;
 use pagefile::span::{Spool, TemporarySpace, copy_error};
 
 /// A limit on memory that several folds share.
@@ -106,6 +107,6 @@ impl Scratch {
     }
 
     fn first_failure(&self) -> MutexGuard<'_, Option<io::Error>> {
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.failure)
     }
 }

@@ -9,7 +9,7 @@ use pagefile::{Findings, Fold, Fork, IoReport, Problems, Relation, Trust, Unveri
 
 use super::read::{Plan, Results, Step};
 use super::target::Target;
-use crate::input::Opened;
+use crate::job::Opened;
 use crate::selection::{SearchedDatabase, Selected};
 use crate::{Error, Report, Row, Status, Subject, WarningKind, warnings};
 

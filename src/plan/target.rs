@@ -5,8 +5,10 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use btree_stats::{AccessMethod, IndexFold};
 use datadir::{DataDir, Entry, Persistence, StoredRelation};
-use pagefile::{Findings, Fork, ForkKind, Oid, Problem, ProblemKind, Problems};
+use pagefile::release::catalogs::PG_CLASS;
+use pagefile::{Findings, Fork, ForkKind, MajorVersion, Problem, ProblemKind, Problems};
 
 use crate::selection::Selected;
 use crate::{Status, Subject};
@@ -153,9 +155,11 @@ impl Target {
     /// Turns the problems that a running server can explain into doubts, and returns them. Call
     /// this when the WAL has turned out to end too early.
     pub fn excuse(&mut self) -> Problems {
+        use ProblemKind::{InvalidPage, PageChecksum, Tablespace, Unreadable};
         if let Err(Status::Damaged(problems)) = &self.fork
-            && !problems.has_kind(ProblemKind::Unreadable)
-            && !problems.has_kind(ProblemKind::Tablespace)
+            && ![Unreadable, Tablespace, InvalidPage, PageChecksum]
+                .iter()
+                .any(|&it| problems.has_certain(it))
         {
             let reason = match self.subject {
                 Subject::Relation(_) if problems.has_kind(ProblemKind::Missing) => Some(
@@ -178,9 +182,9 @@ impl Target {
 /// because statistics that were restored from a dump can describe other data.
 pub(crate) fn is_shorter_than_expected(entry: &Entry, fork: &Fork) -> bool {
     // `VACUUM FULL pg_class` leaves that table's own `relpages` as it was (`copy_table_data`).
-    const PG_CLASS: Oid = 1259;
+
     fork.block_count() < entry.estimated_pages
-        && entry.oid != PG_CLASS
+        && entry.oid != PG_CLASS.oid
         && entry.kind.is_table()
         && entry.persistence == Persistence::Permanent
 }
@@ -230,4 +234,33 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
     };
     let path = dir.files().full_path(entry.path.as_deref().unwrap_or("".as_ref()));
     Status::Damaged(Problem::of_file(path, message).with_kind(kind).into())
+}
+
+/// Skips a table whose access method is not `heap`.
+pub(crate) fn heap_only(subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
+    subject.why_not_heap().map_or_else(|| Ok(Arc::clone(fork)), Err)
+}
+
+/// Returns an empty fold for the index, or the reason why it has no statistics.
+pub(crate) fn index_fold(subject: &Subject, version: MajorVersion) -> Result<IndexFold, String> {
+    match subject.entry().map(|entry| entry.index.as_deref()) {
+        Some(None) => return Err("pg_index has no row for it".to_owned()),
+        Some(Some(index)) if !index.valid => {
+            return Err(
+                "the index is invalid: its concurrent build failed or had not finished".into()
+            );
+        }
+        _ => subject.why_opaque().map_or(Ok(()), Err)?,
+    }
+    let method = subject.index_method().unwrap_or(AccessMethod::Other);
+    IndexFold::new(method, version).ok_or_else(|| {
+        match (subject.entry(), subject.access_method()) {
+            (None, _) if method == AccessMethod::Other => {
+                "its access method is not built into PostgreSQL".to_owned()
+            }
+            (_, name) => {
+                format!("there are no statistics for {} indexes", name.unwrap_or("such".into()))
+            }
+        }
+    })
 }

@@ -1,9 +1,11 @@
 //! Decides the result of each check, and records what could not be checked and why.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use datadir::Persistence;
+use pagefile::parallel::lock;
 use pagefile::{ProblemKind, Problems};
 
 use crate::plan::Target;
@@ -155,6 +157,8 @@ const DAMAGED_PAGES: &str = "some pages are damaged or missing";
 #[derive(Default)]
 pub(super) struct Coverage {
     omissions: Mutex<Vec<Omission>>,
+    /// The checks that could not reach a conclusion.
+    inconclusive: Mutex<BTreeSet<OmittedCheck>>,
     pub has_unread_pages: bool,
 }
 
@@ -162,19 +166,24 @@ impl Coverage {
     /// Records that a check does not cover this relation. The check as a whole can still pass.
     pub fn omit(&self, subject: &Subject, check: OmittedCheck, reason: impl fmt::Display) {
         let omission = Omission { subject: subject.clone(), check, reason: reason.to_string() };
-        self.omissions.lock().unwrap_or_else(PoisonError::into_inner).push(omission);
+        lock(&self.omissions).push(omission);
     }
 
     /// Records that the relation's pages are inconsistent, but are not exact. Only WAL replay could
     /// show whether it is damaged, so the check cannot pass.
     pub fn inconclusive(&self, subject: &Subject, check: OmittedCheck) {
         self.omit(subject, check, INCONSISTENT_COPY);
+        // Recovery empties an unlogged relation (`ResetUnloggedRelations`), so it does not matter.
+        if subject.entry().is_none_or(|it| it.persistence == Persistence::Permanent) {
+            lock(&self.inconclusive).insert(check);
+        }
     }
 
     /// Records that these problems of a relation turned out to be no evidence of damage.
     pub fn excuse(&self, subject: &Subject, problems: &Problems) {
         for (kind, check) in [
             (ProblemKind::Structure, OmittedCheck::Structure),
+            (ProblemKind::Missing, OmittedCheck::Structure),
             (ProblemKind::FileLength, OmittedCheck::Structure),
             (ProblemKind::InvalidPage, OmittedCheck::Structure),
             (ProblemKind::PageChecksum, OmittedCheck::Structure),
@@ -197,16 +206,6 @@ impl Coverage {
                 && a.subject.path().is_some()
         });
         all
-    }
-
-    /// Whether one of these checks was inconclusive for a relation that matters. Recovery empties an
-    /// unlogged relation (`ResetUnloggedRelations`), so its pages do not.
-    fn is_inconclusive(&self, is_wanted: impl Fn(OmittedCheck) -> bool) -> bool {
-        self.omissions.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|it| {
-            it.reason == INCONSISTENT_COPY
-                && is_wanted(it.check)
-                && it.subject.entry().is_none_or(|it| it.persistence == Persistence::Permanent)
-        })
     }
 }
 
@@ -249,6 +248,7 @@ impl Checks {
             }
             () => why_nothing,
         };
+        let inconclusive = lock(&coverage.inconclusive);
         let why_inconclusive = |is_inconclusive: bool| match is_inconclusive {
             true => Some(INCONSISTENT_COPY),
             false => targets
@@ -266,16 +266,15 @@ impl Checks {
             lacks_files
                 || found(&[FileLength, InvalidPage, Structure, Catalog])
                 || why_not_deep.is_some() && found(&[Tuple]),
-            why_partial.or_else(|| {
-                why_inconclusive(coverage.is_inconclusive(|it| it == OmittedCheck::Structure))
-            }),
+            why_partial
+                .or_else(|| why_inconclusive(inconclusive.contains(&OmittedCheck::Structure))),
         );
         let deep = CheckStatus::of(
             why_not_deep.is_none() && found(&[KeyOrder, IndexEntries, Tuple]),
             why_not_deep
                 .or(why_partial)
                 .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))
-                .or_else(|| why_inconclusive(coverage.is_inconclusive(|_| true))),
+                .or_else(|| why_inconclusive(!inconclusive.is_empty())),
         );
         Self {
             manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },

@@ -46,9 +46,7 @@ impl PageChecks {
     /// Declares that the pages may be from different moments. This does not mean that a page can be
     /// torn, except in a map.
     pub fn not_verified(self, reason: Unverified) -> Self {
-        let is_map = reason == Unverified::MapNotReplayed;
-        let torn = if is_map { Some((Lsn(0), Lsn(u64::MAX))) } else { self.torn };
-        Self { trust: Trust::NotVerified(reason), torn, ..self }
+        Self { trust: Trust::NotVerified(reason), ..self }
     }
 
     /// Declares that the pages can change without getting a new LSN. This is true for unlogged
@@ -65,8 +63,10 @@ impl PageChecks {
 
     /// Whether the page may be a mix of an old and a new version.
     pub(crate) fn may_be_torn(&self, page: Page<'_>) -> bool {
-        self.torn.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()))
-            && has_whole_first_sector(page)
+        let is_map = self.trust == Trust::NotVerified(Unverified::MapNotReplayed);
+        let is_in_range =
+            self.torn.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()));
+        (is_map || is_in_range) && has_whole_first_sector(page)
     }
 
     pub(crate) fn check(

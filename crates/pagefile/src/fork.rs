@@ -141,12 +141,19 @@ impl Fork {
         ReadError::Damaged(self.problem(block, why))
     }
 
-    /// Returns the error for pages that contradict each other. This is only a doubt if the pages
-    /// may have been copied at different times.
+    /// Returns the error for pages of this fork that contradict each other.
     #[cold]
     pub fn link_fault(&self, block: BlockNumber, why: impl fmt::Display) -> ReadError {
-        let kind = if self.trust().is_exact() { ReadError::Damaged } else { ReadError::Doubtful };
-        kind(self.problem(block, why).with_kind(ProblemKind::Structure))
+        self.contradiction(self.problem(block, why).with_kind(ProblemKind::Structure))
+    }
+
+    /// Returns the error for pages that contradict each other. This is only a doubt if they may have
+    /// been copied at different times.
+    pub fn contradiction(&self, problem: Problem) -> ReadError {
+        match self.trust() {
+            Trust::Exact => ReadError::Damaged(problem.if_exact()),
+            Trust::NotVerified(_) => ReadError::Doubtful(problem),
+        }
     }
 }
 
@@ -324,7 +331,7 @@ impl Fork {
             // block.
             let problem = self.problem(block_count, message).with_kind(ProblemKind::FileLength);
             match partial % MEMORY_PAGE_BYTES {
-                0 => self.findings.push(problem, self.trust()),
+                0 => self.add_unless_changing(problem),
                 _ => self.findings.problems.push(problem),
             }
         }
@@ -340,17 +347,25 @@ impl Fork {
             let message = format!("this segment is missing, though {stray} exists");
             let problem = self.segment_problem(last as u32 + 1, ProblemKind::Missing, message);
             // The relation may have been dropped while its segments were being copied.
-            self.findings.push(problem, self.trust());
+            self.add_unless_changing(problem);
         } else if bytes < full {
             let message =
                 format!("this segment has {bytes} of {full} bytes, though {stray} follows");
             // The relation may have grown or been truncated between the copying of the two
             // segments.
-            self.findings.push(
-                self.segment_problem(last as u32, ProblemKind::FileLength, message),
-                self.trust(),
-            );
+            self.add_unless_changing(self.segment_problem(
+                last as u32,
+                ProblemKind::FileLength,
+                message,
+            ));
         }
+    }
+
+    /// Adds a problem with the fork's files, which is only a doubt if a server was writing them. It
+    /// is not excused later: one page from after the end of the WAL must not hide a lost segment.
+    fn add_unless_changing(&mut self, problem: Problem) {
+        let Findings { problems, doubts, .. } = &mut self.findings;
+        if self.checks.trust.is_exact() { problems } else { doubts }.push(problem);
     }
 
     /// Opens another fork of the same relation.

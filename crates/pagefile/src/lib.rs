@@ -9,7 +9,7 @@ mod file_name;
 mod files;
 mod fork;
 pub mod format;
-mod label;
+
 mod layout;
 
 mod options;
@@ -28,14 +28,14 @@ pub use readstream::{self, BlockNumber};
 
 pub use crate::checks::PageChecks;
 pub use crate::checksum::checksum;
-pub use crate::cluster::Cluster;
+pub use crate::cluster::{BackupLabel, Cluster};
 pub use crate::column::{Column, FIRST_USER_OID, Oid, Value, ValueError, Values};
 pub use crate::column::{IndexDescriptor, IndexKey, KeyOrder, KeyType};
 pub use crate::control::{ClusterState, ControlError, ControlFile, RecoveryFields};
 pub use crate::file_name::{FileName, ForkKind};
 pub use crate::files::{Directory, Files};
 pub use crate::fork::Fork;
-pub use crate::label::BackupLabel;
+
 pub use crate::layout::Layout;
 
 pub use crate::format::page::{ItemState, LinePointer, Page, PageError, PageHeader};
@@ -46,7 +46,7 @@ pub use crate::position::{Direction, Lsn, Tid};
 pub use crate::problem::{Findings, Problem, ProblemKind, Problems, ReadError};
 pub use crate::relation::{OpenCause, OpenError, Relation};
 pub use crate::release::{MajorVersion, ParseVersionError};
-pub use crate::scan::{Fold, Folded, Scan, scan_forks};
+pub use crate::scan::{Fold, Folded, Scan};
 pub use crate::span::FileSpan;
 pub use crate::trust::{Trust, Unverified};
 pub use crate::warning::{Warning, WarningKind};

@@ -3,10 +3,12 @@
 use std::num::NonZeroUsize;
 use std::ops::AddAssign;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{fmt, thread};
 
 use readstream::{BlockSource, Counters, Fallback, IoMethod, ReadStream, StreamOptions};
+
+use crate::parallel::lock;
 
 /// The settings for scanning whole forks: the number of threads, the memory limit, and the options
 /// of the read streams.
@@ -80,7 +82,7 @@ impl ScanOptions {
     /// Adds the I/O statistics of a stream that has ended.
     pub(crate) fn add_io(&self, more: IoReport) {
         let Some(meter) = &self.meter else { return };
-        match &mut *meter.io.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *lock(&meter.io) {
             Some(io) => *io += more,
             none => *none = Some(more),
         }
@@ -88,7 +90,7 @@ impl ScanOptions {
 
     /// Takes the I/O statistics of all streams that have ended.
     pub(crate) fn take_io(&self) -> Option<IoReport> {
-        self.meter.as_ref()?.io.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.meter.as_ref()?.io).take()
     }
 
     /// Returns the same options for one task of this size. All readers of the task share one

@@ -2,13 +2,18 @@
 //! that work.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::{iter, panic};
 
 /// The minimum number of items that is worth a thread.
 const MIN_ITEMS_PER_THREAD: usize = 256;
 const MAX_THREADS: usize = 16;
+
+/// Locks a mutex even if a thread has panicked with it. That panic is propagated by [`result`].
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Starts a thread, and waits until it is running. Returns `None` if the system refuses.
 ///

@@ -181,6 +181,16 @@ impl Problems {
         self.tallies.iter().any(|tally| tally.kinds & (1 << kind as u32) != 0)
     }
 
+    /// Whether any problem is damage even if the copy is not exact.
+    pub fn is_certain(&self) -> bool {
+        self.tallies[0].count > 0
+    }
+
+    /// Whether a problem of this kind is damage even if the copy is not exact.
+    pub fn has_certain(&self, kind: ProblemKind) -> bool {
+        self.tallies[0].kinds & (1 << kind as u32) != 0
+    }
+
     /// Whether there are no problems.
     pub fn is_empty(&self) -> bool {
         self.listed.is_empty()

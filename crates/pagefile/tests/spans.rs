@@ -11,7 +11,7 @@ use std::{convert, fs};
 
 use fastrand::Rng;
 use pagefile::readstream::Backend;
-use pagefile::scan_forks;
+
 use pagefile::span::{Container, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
 use pagefile::{Folded, Scan};
@@ -151,7 +151,7 @@ fn member((span, bytes): (&FileSpan, &[u8]), blocks: Range<usize>) -> Modelled {
 fn assert_scans_as(all: &[Modelled], threads: usize) {
     let forks: Vec<_> = all.iter().map(open).collect();
     let options = ScanOptions::new().threads(NonZeroUsize::new(threads).unwrap());
-    let (found, _) = scan_forks(&forks, &options, |_| Marks(Vec::new()), |_, it| it).unwrap();
+    let (found, _) = Scan::new(&forks).run(&options, |_| Marks(Vec::new()), |_, it| it).unwrap();
     for (folded, (_, bytes)) in found.iter().zip(all) {
         assert!(folded.findings.problems.is_empty(), "{}", folded.findings.problems);
         let marks = bytes.chunks(BLOCK).flat_map(|page| &page[MARK]);

@@ -230,10 +230,11 @@ impl DeepCheck {
             )
         };
         let ranges = entries.collector.differences(&rows.sums);
-        if !entries.has_skipped && entries.dangling.count == 0 && ranges.is_empty() {
-            return outcome;
-        } else if recount.is_some() {
+        // Equal sums prove nothing while stale copies of entries can stand in for lost ones.
+        if recount.is_some() {
             outcome.next.push(step(*position, fork, Task::SumEntries { again: recount }));
+            return outcome;
+        } else if !entries.has_skipped && entries.dangling.count == 0 && ranges.is_empty() {
             return outcome;
         } else if !fork.trust().and(table_fork.trust()).is_exact() {
             coverage.inconclusive(subject, OmittedCheck::IndexEntries);

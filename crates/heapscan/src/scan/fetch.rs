@@ -294,12 +294,10 @@ impl RowFinder {
     }
 }
 
-/// Builds the error for an index entry that disagrees with the table. This does not prove damage if
-/// a running server may have changed the two files while they were copied.
+/// Returns the error for an index entry that disagrees with the table.
 #[cold]
 fn entry_error(fork: &Fork, block: BlockNumber, why: impl Display) -> ReadError {
-    let problem = fork.problem(block, why).with_kind(ProblemKind::IndexEntries);
-    if fork.trust().is_exact() { ReadError::Damaged(problem) } else { ReadError::Doubtful(problem) }
+    fork.contradiction(fork.problem(block, why).with_kind(ProblemKind::IndexEntries))
 }
 
 /// If an index is well correlated with its table, each leaf points to only a few blocks. A long

@@ -78,12 +78,7 @@ impl<F: Fold> Folded<F> {
     pub(super) fn add(&mut self, fork: &Fork, block: BlockNumber, bytes: &[u8]) {
         match Page::parse(bytes) {
             Ok(page) => match self.fold.add(block, page) {
-                Ok(()) => {
-                    if fork.checks().wal_end.is_some_and(|end| page.lsn() > end) {
-                        self.past_wal.get_or_insert((block, page.lsn()));
-                    }
-                    return;
-                }
+                Ok(()) => return self.compare_with_wal(fork, block, page),
                 Err(error) => self.add_refusal(fork, block, page, &error),
             },
             Err(error) => self.findings.problems.push(fork.problem(block, error)),
@@ -91,8 +86,19 @@ impl<F: Fold> Folded<F> {
         self.fold.skip(block);
     }
 
+    #[inline]
+    fn compare_with_wal(&mut self, fork: &Fork, block: BlockNumber, page: Page<'_>) {
+        if fork.checks().wal_end.is_some_and(|end| page.lsn() > end) {
+            self.past_wal.get_or_insert((block, page.lsn()));
+        }
+    }
+
     #[cold]
     fn add_refusal(&mut self, fork: &Fork, block: BlockNumber, page: Page<'_>, error: &F::Error) {
+        // After any other error, the page's LSN may be damaged too.
+        if F::needs_exact_copy(error) {
+            self.compare_with_wal(fork, block, page);
+        }
         // If the checksum was verified, the page cannot be torn.
         let looks_torn = !fork.verifies_checksums() && has_whole_first_sector(page);
         let problem = fork.problem(block, error).with_kind(F::problem_kind(error));

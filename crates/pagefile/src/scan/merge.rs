@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use readstream::Error;
 
 use super::round::Chunk;
+use crate::parallel::lock;
 use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind, Trust, Unverified};
 
 pub(super) struct Merger<'a, F, R> {
@@ -54,10 +55,6 @@ impl<F: Fold> Sequence<F> {
         }
         self.whole.take_if(|_| self.missing.is_empty())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a, F: Fold, R> Merger<'a, F, R> {

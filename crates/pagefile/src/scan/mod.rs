@@ -135,19 +135,6 @@ impl fmt::Debug for Scan<'_> {
     }
 }
 
-/// Runs a [`Scan`] in which no fork waits for another.
-///
-/// # Errors
-/// See [`Scan::run`].
-pub fn scan_forks<F: Fold, R: Send>(
-    forks: &[Arc<Fork>],
-    options: &ScanOptions,
-    new_fold: impl Fn(usize) -> F + Sync,
-    finish: impl Fn(usize, Folded<F>) -> R + Sync,
-) -> Result<(Vec<R>, IoReport), Error> {
-    Scan::new(forks).run(options, new_fold, finish)
-}
-
 impl Fork {
     /// Scans this fork alone.
     ///
@@ -161,7 +148,8 @@ impl Fork {
         options: &ScanOptions,
         new_fold: impl Fn() -> F + Sync,
     ) -> Result<(Folded<F>, IoReport), Error> {
-        let (mut all, io) = scan_forks(slice::from_ref(self), options, |_| new_fold(), |_, it| it)?;
+        let (mut all, io) =
+            Scan::new(slice::from_ref(self)).run(options, |_| new_fold(), |_, it| it)?;
         Ok((all.remove(0), io))
     }
 }

@@ -184,13 +184,7 @@ impl<'a> Round<'a> {
                 .partition(|item| length(item) > SHORT_FORK_BLOCKS);
         long.sort_by_key(|item| Reverse(length(item)));
         for items in [&mut long, &mut short] {
-            sort_archive_members(items, |item| {
-                let chunk = &chunks[item.start];
-                let (span, bytes) = chunk.place(forks);
-                let (file, offset) =
-                    chunk.copied().map_or(span.stored_at(bytes.start), |it| it.stored_at(0))?;
-                (offset != bytes.start).then_some((file, offset))
-            });
+            sort_archive_members(items, &chunks, forks);
         }
 
         let blocks: u64 = chunks.iter().map(|it| it.blocks.len() as u64).sum();
@@ -313,11 +307,21 @@ fn free_temporary_bytes() -> u64 {
         .map_or(0, |it| u64::from(it.blocks_available()).saturating_mul(it.fragment_size().into()))
 }
 
-/// Sorts the items that are in archives by their offsets there. `place` returns the address of the
-/// archive and that offset, or `None` for a file of its own.
-fn sort_archive_members<T>(items: &mut [T], place: impl Fn(&T) -> Option<(usize, u64)>) {
-    if items.iter().any(|item| place(item).is_some()) {
-        items.sort_by_cached_key(place);
+/// Sorts the forks that are in archives by where they begin there. The items of a fork stay in block
+/// order, because a fold that is finished early has to wait in memory for those before it.
+fn sort_archive_members(items: &mut [Range<usize>], chunks: &[Chunk], forks: &[Arc<Fork>]) {
+    let place = |chunk: &Chunk| {
+        let (span, bytes) = chunk.place(forks);
+        let (file, offset) =
+            chunk.copied().map_or(span.stored_at(bytes.start), |it| it.stored_at(0))?;
+        (offset != bytes.start).then_some((file, offset))
+    };
+    if items.iter().any(|item| place(&chunks[item.start]).is_some()) {
+        let mut starts = HashMap::new();
+        for chunk in items.iter().map(|item| &chunks[item.start]) {
+            starts.entry(chunk.readers.start).or_insert_with(|| place(chunk));
+        }
+        items.sort_by_cached_key(|item| starts[&chunks[item.start].readers.start]);
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use readstream::{
@@ -15,7 +15,7 @@ use readstream::{
 use super::merge::Merger;
 use super::round::{Chunk, Round, WorkList};
 use super::sweep;
-use crate::span::{OpenFiles, stops_the_scan};
+use crate::span::{OpenFiles, TemporarySpace, stops_the_scan};
 use crate::{BlockNumber, FileSpan, Fold, Folded, Fork, IoReport, Layout, parallel};
 
 /// Progress is reported after this many blocks, so that a progress bar moves even at a low rate
@@ -70,9 +70,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
 
     fn take_work(&self) -> Result<(), Error> {
         let Round { sweeps, long, short, streams: [sequential, scattered], .. } = self.round;
-        let watched_in = |container| {
-            self.watched.lock().unwrap_or_else(PoisonError::into_inner).remove(&container)
-        };
+        let watched_in = |container| parallel::lock(&self.watched).remove(&container);
         while let Some(sweep) = sweeps.take() {
             sweep.read(|chunks| sweep::fold(chunks, self.round, self.merger, watched_in))?;
         }
@@ -139,6 +137,13 @@ impl<F: Fold, R> Worker<'_, F, R> {
                 match stream.next_page() {
                     Ok(Some(ref page)) => parts.iter_mut().for_each(|it| it.add(fork, block, page)),
                     Ok(None) => unreachable!("the source names whole chunks"),
+                    Err(Error::Block(error))
+                        if chunk.copied().is_some()
+                            && matches!(error.cause(), Cause::Io(_) | Cause::Truncated) =>
+                    {
+                        let cause = io::Error::other(error.cause().to_string());
+                        return Err(Error::Source(TemporarySpace(cause).into()));
+                    }
                     Err(Error::Block(error)) if !stops_the_scan(error.cause()) => {
                         parts.iter_mut().for_each(|it| it.add_failure(fork, block, error.cause()));
                     }

@@ -1,9 +1,11 @@
 //! Objects that are read through a [`Backend`].
 
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use readstream::Backend;
+
+use crate::parallel::lock;
 
 /// A backend, and the ranges of it that are in memory at the moment.
 pub(super) struct Remote {
@@ -24,13 +26,9 @@ impl Remote {
     }
 
     pub fn serve_from(&self, download: &Arc<Download>) {
-        let mut downloads = self.downloads();
+        let mut downloads = lock(&self.downloads);
         downloads.retain(|it| it.strong_count() > 0);
         downloads.push(Arc::downgrade(download));
-    }
-
-    fn downloads(&self) -> MutexGuard<'_, Vec<Weak<Download>>> {
-        self.downloads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -38,7 +36,7 @@ impl Backend for Remote {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let holds =
             |it: &Arc<Download>| (it.start..it.start + it.bytes.len() as u64).contains(&offset);
-        let download = self.downloads().iter().filter_map(Weak::upgrade).find(holds);
+        let download = lock(&self.downloads).iter().filter_map(Weak::upgrade).find(holds);
         match download {
             Some(it) => (&it.bytes[(offset - it.start) as usize..]).read(buffer),
             None => self.backend.read_at(buffer, offset),

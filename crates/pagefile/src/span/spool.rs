@@ -3,10 +3,11 @@
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::fault::TemporarySpace;
 use super::file_span::{FileSpan, Splice};
+use crate::parallel::lock;
 
 const COPY_BYTES: usize = 128 << 10;
 
@@ -65,7 +66,7 @@ impl Spool {
     }
 
     fn reserve(&self, size: u64) -> io::Result<(Arc<File>, u64)> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         let (file, used) = match &mut *state {
             Some(state) => state,
             none => {

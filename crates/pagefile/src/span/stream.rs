@@ -9,7 +9,7 @@ use std::fmt;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use readstream::{
     Backend, BlockId, BlockNumber, Caching, Cause, Descriptor, Error, Extent, FileId, ReadStream,
@@ -20,6 +20,7 @@ use super::fault::copy_error;
 use super::file_span::{FileSpan, Holder, LocalFile, SpliceRun, Spliced};
 use super::fill::{Filler, recent};
 use crate::options::{IoReport, ScanOptions};
+use crate::parallel::lock;
 
 /// The files of splices that one stream has opened. A splice changes between its files every few
 /// blocks, and opening them again would also restart the kernel's read-ahead.
@@ -41,7 +42,7 @@ impl FileSpan {
         loop {
             let descriptor = match &span.holder {
                 Holder::Local(file) if is_spliced => {
-                    let mut open = open.0.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut open = lock(&open.0);
                     recent(&mut open, file, |file| file.descriptor(caching))?
                 }
                 Holder::Local(file) => file.descriptor(caching)?,
