@@ -66,17 +66,14 @@ pub use crate::bloat::{Action, Advice, IndexGain, ReportOptions, TableSpace, Was
 pub use crate::bloat::{Change, Statement, StatementKind, TableGain};
 pub use crate::cluster_path::belongs_to_cluster;
 pub use crate::error::Error;
-
 pub use crate::job::{Input, Job};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed};
 pub use crate::jobs::{Estimates, Lookups, Query, Replay, Scanned};
 pub use crate::keys::{KeyFormat, KeyList};
 pub use crate::pattern::{Pattern, PatternError};
-pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
-pub use crate::verify::{Verification, Verified, VerifyOptions};
-
 pub use crate::report::{Report, Row, Status, Subject, printable};
 pub use crate::selection::Selection;
-
 pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, GinTotals, IndexTotals};
+pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
+pub use crate::verify::{Verification, Verified, VerifyOptions};

@@ -15,9 +15,7 @@ use super::advice::{Advice, ReportOptions};
 use super::advisor::{Advisor, advise, lacks_records, warnings_about};
 use super::key::{RelationId, has_model, is_invalid, key, key_of};
 use super::table::{MAP_CELLS, RewriteFold, ScannedTable};
-
 use crate::job::Opened;
-
 use crate::plan::row_map::{RowMap, RowView};
 use crate::plan::{
     Either, Handover, Plan, Results, Step, Survey, Target, Wanted, heap_only, index_fold,

@@ -11,7 +11,6 @@ mod fork;
 pub mod format;
 
 mod layout;
-
 mod options;
 mod page_source;
 pub mod parallel;
@@ -35,11 +34,9 @@ pub use crate::control::{ClusterState, ControlError, ControlFile, RecoveryFields
 pub use crate::file_name::{FileName, ForkKind};
 pub use crate::files::{Directory, Files};
 pub use crate::fork::Fork;
-
-pub use crate::layout::Layout;
-
 pub use crate::format::page::{ItemState, LinePointer, Page, PageError, PageHeader};
 pub use crate::format::page::{LINE_POINTER_SIZE, PAGE_HEADER_SIZE, two_decimals};
+pub use crate::layout::Layout;
 pub use crate::options::{IoReport, ScanOptions};
 pub use crate::page_source::{PageReader, PageSource};
 pub use crate::position::{Direction, Lsn, Tid};

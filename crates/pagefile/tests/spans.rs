@@ -11,7 +11,6 @@ use std::{convert, fs};
 
 use fastrand::Rng;
 use pagefile::readstream::Backend;
-
 use pagefile::span::{Container, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
 use pagefile::{Folded, Scan};
@@ -205,6 +204,30 @@ fn a_scan_reads_each_container_once_even_if_members_overlap() {
         assert_scans_as(&members, threads);
         assert_eq!(containers.map(|(it, _)| it.passes.load(Ordering::Relaxed)), [1, 1]);
     }
+}
+
+/// A fold that is finished before an earlier one must wait in memory.
+#[test]
+fn a_fork_with_blocks_from_two_files_is_read_in_block_order() {
+    struct Order<'a>(&'a Mutex<Vec<BlockNumber>>);
+    impl Fold for Order<'_> {
+        type Error = convert::Infallible;
+
+        fn add(&mut self, block: BlockNumber, _: Page<'_>) -> Result<(), Self::Error> {
+            self.0.lock().unwrap().push(block);
+            Ok(())
+        }
+
+        fn merge(&mut self, _: Self) {}
+    }
+    let (directory, bytes) = (tempfile::tempdir().unwrap(), pages(&mut Rng::with_seed(5)));
+    let [base, changes] = ["a", "b"].map(|name| local(directory.path(), name, &bytes));
+    let (mut splice, block, seen) = (Splice::new(), BLOCK as u64, Mutex::default());
+    splice.push(&changes, block..2 * block);
+    splice.push(&base, block..base.size());
+    let options = ScanOptions::new().threads(NonZeroUsize::MIN);
+    open(&(splice.finish(), bytes)).scan(&options, || Order(&seen)).unwrap();
+    assert!(seen.into_inner().unwrap().into_iter().eq(0..SOURCE_BLOCKS as BlockNumber));
 }
 
 /// Scans members of which each even one waits for a random odd one. Every third one has two folds.

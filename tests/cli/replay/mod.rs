@@ -183,6 +183,24 @@ fn wal_is_found_in_archives() {
 }
 
 #[test]
+#[cfg(feature = "zstd")]
+fn much_wal_in_a_compressed_archive_is_not_unpacked_to_temporary_space() {
+    if !has_programs(&["tar", "zstd"]) {
+        return;
+    }
+    let hot = HotBackup::new();
+    // The segments that replay needs come after 192 MiB of others.
+    hot.sh(&format!(
+        "mkdir packed; tar -cf packed/base.tar -C data --exclude='pg_wal/0*' .
+         cd data/pg_wal; later=$(seq -f 0000000100000000000000%g 10 21); truncate -s 16M $later
+         tar -c $later {FIRST} {SECOND} | zstd -1 >../../packed/pg_wal.tar.zst"
+    ));
+    hot.assert_exact("table", "packed", &[]);
+    // The limit is 140 MiB, in blocks of 512 bytes.
+    hot.sh(&format!("ulimit -f {}; {PGSCAN} list packed --wal=on", 140 << 11));
+}
+
+#[test]
 fn wal_is_found_in_another_directory() {
     let hot = HotBackup::new();
     hot.sh("mv data/pg_wal archive");
@@ -271,6 +289,16 @@ fn pages_from_after_the_end_of_the_wal_excuse_only_what_a_server_can_cause() {
     for check in ["wal", "structure", "deep"] {
         assert_eq!(excused["checks"][check]["result"], "not_checked", "{check}");
     }
+
+    let stray = hot.path(&format!("recovered/{}.2", index["path"].as_str().unwrap()));
+    fs::write(&stray, [0; PAGE_BYTES as usize]).unwrap();
+    assert_eq!(run().damaged()[0]["problems"][0]["kind"], "file_length");
+    fs::remove_file(stray).unwrap();
+
+    let catalog = writable(&hot.path("recovered/base/1/1259"));
+    catalog.write_all_at(&[0xA5; PAGE_BYTES as usize], PAGE_BYTES).unwrap();
+    let tables = hot.run("table", "recovered", &[]);
+    assert_eq!(tables.assert_says("WAL is missing").damaged()[0]["database"], "template1");
 
     file.write_all_at(&[0xA5; PAGE_BYTES as usize], PAGE_BYTES).unwrap();
     let damaged = run().damaged();

@@ -71,6 +71,9 @@ fn damage_that_only_the_deep_check_finds_fails_the_report() {
         assert_eq!((problems(&both), both.damaged().len()), (problems(&verify), 1));
         let actions = [&both, &report].map(|run| run.named("orders_pkey")["action"].take());
         assert_eq!(json!(actions), json!(["none", "reindex"]));
+        // A rewrite would also rebuild the index, and so remove the evidence.
+        let rewrites = [&both, &report].map(|run| run.named("orders")["rewrite_sql"].is_string());
+        assert_eq!(rewrites, [false, true]);
         assert_eq!(both.named("customers_tags"), report.named("customers_tags"));
     }
 }

@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::file_span::{FileSpan, Holder};
-
 use super::fill::Filler;
 use super::remote::Download;
 use crate::{ScanOptions, parallel};
