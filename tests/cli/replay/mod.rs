@@ -312,8 +312,8 @@ fn replayed_files_are_read_with_the_chosen_method_and_caching() {
         return;
     }
     let hot = HotBackup::new();
-    let listed = hot.run("list", "data", &["postgres.public.deep"]).named("deep");
-    let file = listed["path"].as_str().unwrap();
+    let listed = hot.run("list", "data", &["postgres.public.deep"]).rows();
+    let file = listed.iter().find(|row| row["name"] == "deep").unwrap()["path"].as_str().unwrap();
     let log = testkit::process::sh(
         hot.0.path(),
         &format!(
