@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use pagefile::format::{brin, btree, gin, gist, hash, heap, spgist};
+use pagefile::format::access_method_of;
 use pagefile::readstream::{self, IoMethod};
 use pagefile::{Findings, Folded, IoReport, OpenError, Page, Problems, Relation, ScanOptions};
 
@@ -143,25 +143,12 @@ impl fmt::Display for PageOwner {
 
 impl PageOwner {
     /// Identifies the relation from its block 0, which must not be all zeros.
-    // Access methods end their special space with a page ID so that tools can identify them. The
-    // magic number is accepted too. A metapage that has lost only one of the two is therefore still
-    // identified, and is then reported as damaged.
     pub fn of(first: Page<'_>) -> Self {
-        let special = first.special();
-        let mark = special.last_chunk().map(|mark| u16::from_le_bytes(*mark));
-        let magic = first.contents().first_chunk().map(|magic| u32::from_le_bytes(*magic));
-        Self::Index(match (special.len(), mark, magic) {
-            (_, _, Some(btree::MAGIC)) => AccessMethod::Btree,
-            (_, _, Some(hash::MAGIC)) | (16, Some(hash::PAGE_ID), _) => AccessMethod::Hash,
-            (0, ..) => return Self::Table,
-            (16, Some(gist::PAGE_ID), _) => AccessMethod::Gist,
-            (16, Some(..=btree::MAX_CYCLE_ID), _) => AccessMethod::Btree,
-            _ if heap::is_sequence(special) => return Self::Sequence,
-            (8, Some(spgist::PAGE_ID), _) => AccessMethod::Spgist,
-            (8, Some(brin::BRIN_PAGETYPE_META), _) => AccessMethod::Brin,
-            (8, Some(gin::GIN_META), _) => AccessMethod::Gin,
-            _ => AccessMethod::Other,
-        })
+        match access_method_of(first) {
+            Some(method) => Self::Index(method),
+            None if first.special().is_empty() => Self::Table,
+            None => Self::Sequence,
+        }
     }
 
     /// Identifies a relation by reading its first page. Returns `None` if that page is missing,

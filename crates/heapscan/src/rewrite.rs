@@ -6,9 +6,8 @@
 
 use std::sync::Arc;
 
-use pagefile::format::heap::{
-    ALIGNMENT, HEAP_HASEXTERNAL, HEAP_NATTS_MASK, bytes_on_page, header_size,
-};
+use pagefile::format::heap::{HEAP_HASEXTERNAL, HEAP_NATTS_MASK, bytes_on_page, header_size};
+use pagefile::format::page::{ALIGNMENT, align};
 use pagefile::format::varlena::{self, Varlena};
 use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
 
@@ -90,7 +89,7 @@ impl Rewrite {
     /// Returns a rewrite that has no rows yet.
     pub fn new(definition: &Arc<TableDefinition>, block_size: usize) -> Self {
         let fillfactor = definition.fillfactor.filter(|it| (10..=100).contains(it)).unwrap_or(100);
-        let overhead = (PAGE_HEADER_SIZE + 4 * LINE_POINTER_SIZE).next_multiple_of(ALIGNMENT);
+        let overhead = align(PAGE_HEADER_SIZE + 4 * LINE_POINTER_SIZE);
         Self {
             definition: Arc::clone(definition),
             has_dropped_columns: definition.columns.iter().any(is_dropped),

@@ -10,16 +10,19 @@ use std::path::{Path, PathBuf};
 pub enum ForkKind {
     /// The main fork, which holds the data.
     #[default]
-    Main,
+    Main = 0,
     /// The free space map, with the suffix `_fsm`.
-    FreeSpaceMap,
+    FreeSpaceMap = 1,
     /// The visibility map, with the suffix `_vm`.
-    VisibilityMap,
+    VisibilityMap = 2,
     /// The initialization fork of an unlogged relation, with the suffix `_init`.
-    Init,
+    Init = 3,
 }
 
 impl ForkKind {
+    /// All forks, indexed by their numbers.
+    pub const ALL: [Self; 4] = [Self::Main, Self::FreeSpaceMap, Self::VisibilityMap, Self::Init];
+
     /// The name that the server's functions use: `main`, `fsm`, `vm` or `init`.
     pub fn name(self) -> &'static str {
         match self {

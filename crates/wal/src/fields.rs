@@ -16,12 +16,6 @@ pub(crate) fn ensure(condition: bool, cause: &'static str) -> Result<()> {
     if condition { Ok(()) } else { Err(RecordError(cause)) }
 }
 
-/// Rounds up to a multiple of 8, like PostgreSQL's `MAXALIGN`.
-#[inline]
-pub(crate) fn align(size: usize) -> usize {
-    size.next_multiple_of(8)
-}
-
 /// Reads and writes fields at fixed offsets.
 pub(crate) trait FieldAccess {
     fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]>;
@@ -47,16 +41,6 @@ pub(crate) trait FieldAccess {
     #[inline]
     fn u64_at(&self, at: usize) -> Result<u64> {
         self.array_at(at).map(u64::from_le_bytes)
-    }
-
-    #[inline]
-    fn put_u16(&mut self, at: usize, value: u16) -> Result<()> {
-        self.put(at, &value.to_le_bytes())
-    }
-
-    #[inline]
-    fn put_u32(&mut self, at: usize, value: u32) -> Result<()> {
-        self.put(at, &value.to_le_bytes())
     }
 }
 

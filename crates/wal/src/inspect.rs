@@ -7,7 +7,6 @@ use std::sync::Arc;
 use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
 use crate::edit::PageEdit;
-use crate::fields::FieldAccess;
 use crate::format::WalFormat;
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
@@ -89,14 +88,9 @@ pub fn for_each_record(
 /// Decodes `bytes` as a record of this version, and calls `visit` if that succeeds. The record's
 /// length, its link to the previous record and its CRC are not checked.
 pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&RecordView<'_>)) {
-    let (Some(format), Ok(xid), Ok([info, rmgr])) =
-        (WalFormat::of(version), bytes.u32_at(4), bytes.array_at(16))
-    else {
-        return;
-    };
-    let (start, info, blocks) = (Lsn(0), info & 0xF0, &mut Vec::new());
-    let record =
-        &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes, is_kept: false };
+    let Some(format) = WalFormat::of(version) else { return };
+    let Ok((record, _)) = &Record::parse(bytes, Lsn(0), Lsn(bytes.len() as u64)) else { return };
+    let (&Record { start, rmgr, info, .. }, blocks) = (record, &mut Vec::new());
     if let Ok(main) = record.decode(format, blocks) {
         let (paths, rules) = (&Paths::new(version), Rules { format, logs_hints: true });
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });

@@ -1,13 +1,27 @@
 //! Decodes the parts of a record. The layouts are in `access/xlogrecord.h`.
 
-use pagefile::{BlockNumber, Lsn, Oid};
+use pagefile::{BlockNumber, ForkKind, Lsn, Oid};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::fields::{FieldAccess, FieldReader, RecordError, Result, ensure};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure};
 use crate::format::WalFormat;
 use crate::image::{ImageCompression, ImageLayout};
 
-/// The size of `XLogRecord`.
-pub(crate) const HEADER_SIZE: usize = 24;
+/// The header of a record.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct XLogRecord {
+    xl_tot_len: U32,
+    xl_xid: U32,
+    pub xl_prev: U64,
+    xl_info: u8,
+    xl_rmid: u8,
+    padding: [u8; 2],
+    pub xl_crc: U32,
+}
+
+pub(crate) const HEADER_SIZE: usize = size_of::<XLogRecord>();
 
 pub(crate) const UNKNOWN_TYPE: RecordError = RecordError("a record has an unknown type");
 
@@ -23,14 +37,6 @@ const HAS_DATA: u8 = 0x20;
 const WILL_INIT: u8 = 0x40;
 const SAME_RELATION: u8 = 0x80;
 const IMAGE_HAS_HOLE: u8 = 0x01;
-
-/// The numbers of the forks, from `common/relpath.h`.
-pub(crate) mod fork {
-    pub const MAIN: u8 = 0;
-    pub const FREE_SPACE_MAP: u8 = 1;
-    pub const VISIBILITY_MAP: u8 = 2;
-    pub const INIT: u8 = 3;
-}
 
 /// The directory of one database in one tablespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +83,7 @@ pub(crate) struct Record<'a> {
 pub(crate) struct BlockRef {
     pub id: u8,
     pub locator: Locator,
-    pub fork: u8,
+    pub fork: ForkKind,
     pub block: BlockNumber,
     pub will_init: bool,
     pub image: Option<ImageLayout>,
@@ -97,6 +103,14 @@ impl BlockRef {
 }
 
 impl<'a> Record<'a> {
+    /// Reads the header of the record in `bytes`, and checks nothing but its size.
+    #[inline]
+    pub fn parse(bytes: &'a [u8], start: Lsn, end: Lsn) -> Result<(Self, &'a XLogRecord)> {
+        let (header, _) = XLogRecord::ref_from_prefix(bytes).or(Err(TOO_SHORT))?;
+        let (xid, rmgr, info) = (header.xl_xid.get(), header.xl_rmid, header.xl_info & 0xF0);
+        Ok((Self { start, end, xid, rmgr, info, bytes, is_kept: false }, header))
+    }
+
     /// Fills `blocks` with the block references, and returns the main data. Follows
     /// `DecodeXLogRecord`.
     #[inline]
@@ -156,7 +170,8 @@ fn block_header(
     ensure(previous.is_none_or(|it| it.id < id), "the record's block IDs are out of order")?;
     let (flags, data_len) = (headers.u8()?, headers.u16()?);
     ensure((flags & HAS_DATA != 0) == (data_len > 0), "a block's flags contradict its length")?;
-    ensure(flags & FORK_MASK <= fork::INIT, "the record refers to an unknown fork")?;
+    let fork = ForkKind::ALL.get(usize::from(flags & FORK_MASK));
+    let fork = *fork.ok_or(RecordError("the record refers to an unknown fork"))?;
     let (mut image, mut applies_image) = (None, false);
     if flags & HAS_IMAGE != 0 {
         let (stored_len, hole_offset, info) = (headers.u16()?, headers.u16()?, headers.u8()?);
@@ -178,15 +193,6 @@ fn block_header(
     };
     let block = headers.u32()?;
     ensure(block != BlockNumber::MAX, "the record has an invalid block number")?;
-    Ok(BlockRef {
-        id,
-        locator,
-        fork: flags & FORK_MASK,
-        block,
-        will_init: flags & WILL_INIT != 0,
-        image,
-        applies_image,
-        payload_at,
-        data_len,
-    })
+    let will_init = flags & WILL_INIT != 0;
+    Ok(BlockRef { id, locator, fork, block, will_init, image, applies_image, payload_at, data_len })
 }

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Cluster, Files, Lsn, ScanOptions};
+use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions};
 
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, RecordError};
 use crate::format::rmgr;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
 use crate::read::{NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
-use crate::record::{BlockRef, Record, fork};
+use crate::record::{BlockRef, Record};
 use crate::redo::Rules;
 use crate::state::{FileTree, ReplayState};
 use crate::store::{StoreBuilder, StoreLimits};
@@ -230,7 +230,8 @@ fn partly_replayed_relations(tree: &FileTree, paths: &Paths) -> Vec<PartlyReplay
     for (&dir, database) in &tree.databases {
         for (filenode, relation) in &database.relations {
             // The init fork matters too, because it replaces the main fork of an unlogged relation.
-            let forks = [fork::MAIN, fork::INIT].map(|it| relation.forks[usize::from(it)].as_ref());
+            let forks =
+                [ForkKind::Main, ForkKind::Init].map(|it| relation.forks[it as usize].as_ref());
             if let Some(rmgr) =
                 forks.into_iter().flatten().find_map(|history| history.unsupported_rmgr)
             {
@@ -252,15 +253,8 @@ mod tests {
         // The allocation is never written to, so it uses no physical memory.
         let bytes = vec![0; (256 << 20) + 1];
         let check = |rmgr, bytes| {
-            check_size(&Record {
-                start: Lsn(40),
-                end: Lsn(0),
-                xid: 0,
-                rmgr,
-                info: 0,
-                bytes,
-                is_kept: true,
-            })
+            let (record, _) = Record::parse(bytes, Lsn(40), Lsn(0)).unwrap();
+            check_size(&Record { rmgr, ..record })
         };
         for rmgr in [rmgr::TRANSACTION, rmgr::MULTIXACT] {
             let message = check(rmgr, &bytes).unwrap_err().to_string();

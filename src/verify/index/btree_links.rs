@@ -24,7 +24,7 @@
 use std::mem;
 
 use btree_stats::IndexPageError;
-use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole, Pivot, is_plain};
+use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole, Pivot};
 use pagefile::format::index_page::NO_BLOCK;
 use pagefile::{BlockNumber, Page};
 
@@ -38,13 +38,10 @@ const MAX_LEVELS: usize = 64;
 type BoundHash = u32;
 const UNBOUNDED: BoundHash = 0;
 
-/// Hashes a high key or a parent's pivot. The block in `t_tid` is left out, because it is the
-/// downlink in a parent and is unused in a high key. The offset in `t_tid` is also left out, unless
-/// the pivot stores its number of columns there.
+/// Hashes a high key or a parent's pivot, so that the two can be compared.
 fn bound(pivot: Option<Pivot<'_>>) -> BoundHash {
     let Some(pivot) = pivot else { return UNBOUNDED };
-    let start = if is_plain(pivot.base()) { 6 } else { 4 };
-    (hash((&pivot.base().bytes()[start..], pivot.heap_tid())) as BoundHash).max(UNBOUNDED + 1)
+    (hash((pivot.key_bytes(), pivot.heap_tid())) as BoundHash).max(UNBOUNDED + 1)
 }
 
 /// Calls `visit` with each child of an internal page, and with the upper bound that the child must

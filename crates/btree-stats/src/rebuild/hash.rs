@@ -8,7 +8,8 @@
 use pagefile::format::hash::{
     HashMetaData, HashOpaque, HashRole, buckets_at, hash_code, split_point_for,
 };
-use pagefile::format::index_tuple::{ALIGNMENT, HEADER_SIZE, IndexTuple};
+use pagefile::format::index_tuple::{HEADER_SIZE, IndexTuple};
+use pagefile::format::page::ALIGNMENT;
 use pagefile::{BlockNumber, LINE_POINTER_SIZE, Page};
 
 use super::model::BlockUse;

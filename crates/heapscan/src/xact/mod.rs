@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pagefile::format::two_phase::{DIRECTORY, TWOPHASE_MAGIC, TwoPhaseHeader, xid_in_name};
+use pagefile::format::two_phase::{DIRECTORY, check_file, xid_in_name};
 use pagefile::format::xact;
 use pagefile::format::xact::{
     ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, MultixactLayout, SUB_COMMITTED,
@@ -322,10 +322,6 @@ impl Multixacts {
     }
 }
 
-/// The limit allows four million subtransactions.
-const MAX_SUBTRANSACTION_BYTES: u64 = 16 << 20;
-const CRC_CHUNK_BYTES: u64 = 1 << 20;
-
 /// Reads `pg_twophase`, which has a file for each transaction that was prepared at the last
 /// checkpoint. Returns the IDs of these transactions and their subtransactions, and a problem for
 /// each file that could not be read.
@@ -343,7 +339,9 @@ fn read_prepared(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<Pro
         let Some(xid) = name.to_str().and_then(xid_in_name) else { continue };
         xids.insert(xid);
         let path = directory.join(name);
-        match subtransactions(files, &path, xid, release) {
+        let check =
+            |file: FileSpan| check_file(file.size(), |range| file.read(range), xid, release);
+        match files.find(&path).and_then(check) {
             Ok(more) => xids.extend(more),
             Err(error) => {
                 let kind = ProblemKind::of_io(&error);
@@ -352,36 +350,4 @@ fn read_prepared(files: &dyn Files, release: &Release) -> (HashSet<Xid>, Vec<Pro
         }
     }
     (xids, problems)
-}
-
-/// Validates a state file as `ReadTwoPhaseFile` does, and returns the IDs of its subtransactions.
-fn subtransactions(
-    files: &dyn Files,
-    path: &Path,
-    xid: Xid,
-    release: &Release,
-) -> io::Result<Vec<Xid>> {
-    let damaged = || io::Error::other("the file is not the state of a prepared transaction");
-    let file = files.find(path)?;
-    let header = TwoPhaseHeader::parse(&file.read(0..release.prepared_header as u64)?, release);
-    let header = header.ok_or_else(damaged)?;
-    let len = header.subtransactions.end - header.subtransactions.start;
-    if header.magic != TWOPHASE_MAGIC || header.xid != xid || len > MAX_SUBTRANSACTION_BYTES {
-        return Err(damaged());
-    }
-    if u64::from(header.total_len) != file.size() || !has_right_crc(&file)? {
-        return Err(io::Error::other("the file is damaged: its length or its CRC is wrong"));
-    }
-    let bytes = file.read(header.subtransactions)?;
-    let xids = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-    if bytes.len() as u64 == len { Ok(xids.collect()) } else { Err(damaged()) }
-}
-
-/// Checks that the last four bytes of the file are the CRC-32C of all the bytes before them.
-fn has_right_crc(file: &FileSpan) -> io::Result<bool> {
-    let (end, mut crc) = (file.size().saturating_sub(4), 0);
-    for start in (0..end).step_by(CRC_CHUNK_BYTES as usize) {
-        crc = crc32c::crc32c_append(crc, &file.read(start..end.min(start + CRC_CHUNK_BYTES))?);
-    }
-    Ok(file.read(end..file.size())? == crc.to_le_bytes())
 }

@@ -14,7 +14,7 @@ pub const BRIN_PAGETYPE_META: u16 = 0xF091;
 /// The type of a page of the range map.
 pub const BRIN_PAGETYPE_REVMAP: u16 = 0xF092;
 /// The type of a page with summary tuples.
-pub const BRIN_PAGETYPE_REGULAR: u16 = 0xF093;
+const BRIN_PAGETYPE_REGULAR: u16 = 0xF093;
 
 /// `BrinSpecialSpace`.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -10,14 +10,17 @@ use zerocopy::little_endian::{F64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::index_page::{AccessMethod, IndexPageError, check_magic, metadata, special};
-use super::index_tuple::{ALIGNMENT, INDEX_AM_RESERVED_BIT, IndexTuple, TID_SIZE};
+use super::index_tuple::{
+    HEADER_SIZE, INDEX_AM_RESERVED_BIT, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, encode_header,
+};
+use super::page::align;
 use crate::{BlockNumber, Column, Page, Tid, Values};
 
 /// The first word of the metapage's data.
 pub const MAGIC: u32 = 0x05_3162;
 /// `MAX_BT_CYCLE_ID`. Other access methods store their page IDs, which are higher, in the same
 /// place.
-pub const MAX_CYCLE_ID: u16 = 0xFF7F;
+const MAX_CYCLE_ID: u16 = 0xFF7F;
 /// `BTREE_VERSION`. Since this version, the heap TID is part of the key, so no two keys are equal.
 pub const HEAP_KEY_SPACE_VERSION: u32 = 4;
 /// The link of a page that has no sibling.
@@ -45,7 +48,7 @@ const KNOWN_FLAGS: u16 = 0x1FF;
 pub const INDEX_ALT_TID_MASK: u16 = INDEX_AM_RESERVED_BIT;
 /// A flag in that offset. The count is then the length of a posting list, and the block in `t_tid`
 /// is the list's position in the tuple.
-pub const BT_IS_POSTING: u16 = 0x2000;
+const BT_IS_POSTING: u16 = 0x2000;
 const BT_PIVOT_HEAP_TID_ATTR: u16 = 0x1000;
 const BT_OFFSET_MASK: u16 = 0x0FFF;
 
@@ -317,6 +320,27 @@ impl<'a> LeafTuple<'a> {
         (offset & BT_IS_POSTING != 0 && !tids.is_empty()).then_some(Self { base, tids })
     }
 
+    /// Encodes a tuple with this key and other TIDs: a plain tuple for one TID, and a posting list
+    /// otherwise. Returns `None` if there are no TIDs, or too many. Follows `_bt_form_posting`.
+    #[inline]
+    pub fn encode_with(&self, tids: &[[u8; TID_SIZE]]) -> Option<Vec<u8>> {
+        let mut tuple = self.base.bytes().to_vec();
+        let (tid, kind) = match *tids {
+            [] => return None,
+            [only] => (Tid::from_bytes(only), 0),
+            _ => {
+                let (block, offset) = (tuple.len() as u32, tids.len() as u16 | BT_IS_POSTING);
+                tuple.extend(tids.as_flattened());
+                (Tid { block, offset }, INDEX_ALT_TID_MASK)
+            }
+        };
+        let size = Some(align(tuple.len())).filter(|&size| size <= INDEX_SIZE_MASK.into())?;
+        tuple.resize(size, 0);
+        let flags = self.base.info() & !(INDEX_SIZE_MASK | INDEX_ALT_TID_MASK);
+        tuple[..HEADER_SIZE].copy_from_slice(&encode_header(tid, flags | kind | size as u16));
+        Some(tuple)
+    }
+
     /// Returns the header and the columns, which is all that a plain tuple with this key would
     /// have.
     #[inline]
@@ -341,6 +365,12 @@ impl<'a> LeafTuple<'a> {
     pub fn values<'c>(&self, columns: &'c [Column]) -> Values<'a, 'c> {
         self.base.values(columns)
     }
+}
+
+/// Returns the bytes of a pivot that hold its downlink, or `None` if it is too short.
+#[inline]
+pub fn downlink_mut(pivot: &mut [u8]) -> Option<&mut [u8; size_of::<BlockNumber>()]> {
+    pivot.first_chunk_mut()
 }
 
 /// A high key, or a downlink together with the lower bound of its child.
@@ -372,7 +402,7 @@ impl<'a> Pivot<'a> {
         } else if offset & BT_PIVOT_HEAP_TID_ATTR == 0 {
             return Some(Self { key_count, ..whole });
         }
-        let base_size = tuple.bytes().len().checked_sub(TID_SIZE.next_multiple_of(ALIGNMENT))?;
+        let base_size = tuple.bytes().len().checked_sub(align(TID_SIZE))?;
         let heap_tid = Some(Tid::from_bytes(*tuple.bytes().last_chunk()?));
         Some(Self { base: tuple.prefix(base_size)?, key_count, heap_tid })
     }
@@ -381,6 +411,13 @@ impl<'a> Pivot<'a> {
     #[inline]
     pub fn base(&self) -> IndexTuple<'a> {
         self.base
+    }
+
+    /// Returns the bytes of [`base`](Self::base) that are the same in a page's high key and in its
+    /// parent's copy. That leaves out `t_tid`, except for an offset that counts the columns.
+    #[inline]
+    pub fn key_bytes(&self) -> &'a [u8] {
+        &self.base.bytes()[if is_plain(self.base) { TID_SIZE } else { size_of::<BlockNumber>() }..]
     }
 
     /// Returns the number of columns that truncation has left, or `None` if the pivot has all of

@@ -3,13 +3,13 @@
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub use super::page::ALIGNMENT;
+use super::page::align;
 use super::xact::Xid;
 use crate::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Tid, Values};
 
 /// `SizeofHeapTupleHeader`.
 pub const HEADER_SIZE: usize = 23;
-/// `MAXIMUM_ALIGNOF`. A tuple and its data each begin at a multiple of this.
-pub const ALIGNMENT: usize = 8;
 /// The number at the start of a sequence's special space, which has eight bytes.
 pub const SEQ_MAGIC: u32 = 0x1717;
 /// The `t_ctid` of a tuple whose update moved the row to another partition.
@@ -90,13 +90,13 @@ impl HeapTupleHeaderData {
 /// Returns the size of a header whose NULL bitmap has this many bits, with its padding.
 #[inline]
 pub fn header_size(bitmap_bits: usize) -> usize {
-    (HEADER_SIZE + bitmap_bits.div_ceil(8)).next_multiple_of(ALIGNMENT)
+    align(HEADER_SIZE + bitmap_bits.div_ceil(8))
 }
 
 /// Returns the space that a tuple takes, with its padding and its line pointer.
 #[inline]
 pub fn bytes_on_page(tuple_size: usize) -> usize {
-    tuple_size.next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE
+    align(tuple_size) + LINE_POINTER_SIZE
 }
 
 /// Returns the maximum number of line pointers on a table page: `MaxHeapTuplesPerPage`.

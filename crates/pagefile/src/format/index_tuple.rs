@@ -3,8 +3,6 @@
 use super::index_page::IndexPageError;
 use crate::{Column, Page, Tid, Values};
 
-/// `MAXIMUM_ALIGNOF`. Every tuple starts at a multiple of this.
-pub const ALIGNMENT: usize = 8;
 /// The size of a stored TID.
 pub const TID_SIZE: usize = 6;
 /// The size of the header, which is `t_tid` followed by `t_info`.
@@ -16,7 +14,7 @@ pub const HEADER_SIZE_WITH_NULLS: usize = 16;
 /// The bits of `t_info` that hold the tuple's size.
 pub const INDEX_SIZE_MASK: u16 = 0x1FFF;
 /// A bit of `t_info` whose meaning depends on the access method.
-pub const INDEX_AM_RESERVED_BIT: u16 = 0x2000;
+pub(super) const INDEX_AM_RESERVED_BIT: u16 = 0x2000;
 const HAS_VARIABLE_WIDTHS: u16 = 0x4000;
 const HAS_NULLS: u16 = 0x8000;
 

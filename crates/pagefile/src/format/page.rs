@@ -4,14 +4,14 @@
 use std::fmt;
 
 use zerocopy::little_endian::{U16, U32};
-use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::layout::is_block_size;
 use crate::release::Release;
 use crate::{Lsn, MajorVersion};
 
 /// The header as it is stored. The high half of the LSN comes first.
-#[derive(Debug, FromBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 #[expect(missing_docs, reason = "the fields have PostgreSQL's names")]
 pub struct PageHeaderData {
@@ -34,6 +34,14 @@ pub const LINE_POINTER_SIZE: usize = 4;
 const VALID_FLAGS: u16 = 0x0007;
 /// `PG_PAGE_LAYOUT_VERSION`, which is the low byte of `pd_pagesize_version`.
 pub const LAYOUT_VERSION: u8 = 4;
+/// `MAXIMUM_ALIGNOF`. Items, the data of tuples and the special space begin at a multiple of this.
+pub const ALIGNMENT: usize = 8;
+
+/// Rounds up to a multiple of [`ALIGNMENT`], like `MAXALIGN`.
+#[inline]
+pub fn align(size: usize) -> usize {
+    size.next_multiple_of(ALIGNMENT)
+}
 
 /// A page's header. The field names are those of `page_header` in the `pageinspect` extension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +122,34 @@ pub enum PageError {
 }
 
 impl PageHeaderData {
+    /// Returns the header of a page without checking it.
+    ///
+    /// # Panics
+    /// If `page` is shorter than a header.
+    #[inline]
+    pub fn of(page: &mut [u8]) -> &mut Self {
+        Self::mut_from_prefix(page).expect("a page is longer than its header").0
+    }
+
+    /// Whether the page was never initialized: `PageIsNew`.
+    #[inline]
+    pub fn is_new(&self) -> bool {
+        self.pd_upper == 0
+    }
+
+    /// The end of the last WAL record that changed the page.
+    #[inline]
+    pub fn lsn(&self) -> Lsn {
+        let [high, low] = self.pd_lsn.map(|half| u64::from(half.get()));
+        Lsn(high << 32 | low)
+    }
+
+    /// Sets the value that [`lsn`](Self::lsn) returns.
+    #[inline]
+    pub fn set_lsn(&mut self, lsn: Lsn) {
+        self.pd_lsn = [U32::new((lsn.0 >> 32) as u32), U32::new(lsn.0 as u32)];
+    }
+
     #[inline]
     pub(crate) fn checksum(&self) -> Option<u16> {
         Some(self.pd_checksum.get()).filter(|&checksum| checksum != 0)
@@ -130,7 +166,7 @@ impl PageHeaderData {
         let (lower, upper, special) =
             (self.pd_lower.get(), self.pd_upper.get(), self.pd_special.get());
         let in_order = PAGE_HEADER_SIZE <= lower.into() && lower <= upper && upper <= special;
-        if !in_order || usize::from(special) > page_size || special % 8 != 0 {
+        if !in_order || usize::from(special) > page_size || special % ALIGNMENT as u16 != 0 {
             Err(PageError::Offsets { lower, upper, special })
         } else if self.pd_flags.get() & !VALID_FLAGS != 0 {
             Err(PageError::Flags(self.pd_flags.get()))
@@ -258,7 +294,7 @@ impl<'a> Page<'a> {
     /// Whether the page is all zeros.
     #[inline]
     pub fn is_new(&self) -> bool {
-        self.header.pd_upper.get() == 0
+        self.header.is_new()
     }
 
     /// The checksum in the header, or `None` if the page has never had one.
@@ -270,8 +306,7 @@ impl<'a> Page<'a> {
     /// The end of the last WAL record that changed the page.
     #[inline]
     pub fn lsn(&self) -> Lsn {
-        let [high, low] = self.header.pd_lsn.map(|half| u64::from(half.get()));
-        Lsn(high << 32 | low)
+        self.header.lsn()
     }
 
     /// All fields of the header.
@@ -368,7 +403,7 @@ impl<'a> Page<'a> {
 /// Returns whether a page is all zeros. For any other valid page, it looks only at the header.
 #[inline]
 pub(crate) fn is_zero_page(bytes: &[u8]) -> bool {
-    PageHeaderData::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.pd_upper.get() == 0)
+    PageHeaderData::ref_from_prefix(bytes).is_ok_and(|(header, _)| header.is_new())
         && Page::parse(bytes).is_ok()
 }
 

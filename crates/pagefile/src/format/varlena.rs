@@ -7,7 +7,7 @@ pub const HEADER_SIZE: usize = 4;
 /// `VARATT_SHORT_MAX`: the largest value, with its header, whose header can be one byte.
 pub const MAX_SHORT_SIZE: usize = 127;
 /// The size of a TOAST pointer, with its header.
-pub const TOAST_POINTER_SIZE: usize = 18;
+const TOAST_POINTER_SIZE: usize = 18;
 
 /// The size of a TOAST chunk's tuple header, `chunk_id`, `chunk_seq` and length word.
 pub const TOAST_CHUNK_OVERHEAD: usize = 36;

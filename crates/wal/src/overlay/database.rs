@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 use pagefile::span::Fault;
-use pagefile::{BlockNumber, FileSpan, Files, MajorVersion, Oid, ProblemKind};
+use pagefile::{BlockNumber, FileSpan, Files, ForkKind, MajorVersion, Oid, ProblemKind};
 
 use super::pages::{PageKind, Redo};
 use super::paths::{Paths, RelationFile};
-use crate::record::{DatabaseDir, fork};
+use crate::record::DatabaseDir;
 use crate::state::{DatabaseHistory, FileTree, History, RelationHistory};
 
 const RELATION_MAP: &str = "pg_filenode.map";
@@ -88,8 +88,8 @@ impl<'a> DatabaseFiles<'a> {
         self.state?.relations.get(&filenode)
     }
 
-    fn history(&self, filenode: Oid, fork: u8) -> Option<&'a History> {
-        self.relation(filenode)?.forks[usize::from(fork)].as_deref()
+    fn history(&self, filenode: Oid, fork: ForkKind) -> Option<&'a History> {
+        self.relation(filenode)?.forks[fork as usize].as_deref()
     }
 
     fn was_dropped(&self, filenode: Oid) -> bool {
@@ -106,14 +106,16 @@ impl<'a> DatabaseFiles<'a> {
         let list = || {
             let Ok(names) = self.copied_names() else { return None };
             let files = names.iter().filter_map(|name| RelationFile::parse(name.to_str()?));
-            let forks = files.filter(|file| file.fork == fork::INIT);
+            let forks = files.filter(|file| file.fork == ForkKind::Init);
             Some(Arc::new(forks.map(|file| file.filenode).collect::<HashSet<_>>()))
         };
         let copy_has_init_fork = || match self.all.init_forks(self.dir, list) {
             Some(filenodes) => filenodes.contains(&filenode),
-            None => self.copied(RelationFile { filenode, fork: fork::INIT, segment: 0 }).is_ok(),
+            None => {
+                self.copied(RelationFile { filenode, fork: ForkKind::Init, segment: 0 }).is_ok()
+            }
         };
-        self.history(filenode, fork::INIT).is_some()
+        self.history(filenode, ForkKind::Init).is_some()
             || !self.was_dropped(filenode) && copy_has_init_fork()
     }
 
@@ -122,9 +124,9 @@ impl<'a> DatabaseFiles<'a> {
     /// `ResetUnloggedRelations`.
     fn after_reset(&self, file: RelationFile) -> Option<RelationFile> {
         match file.fork {
-            fork::INIT => Some(file),
+            ForkKind::Init => Some(file),
             _ if !self.is_unlogged(file.filenode) => Some(file),
-            fork::MAIN => Some(RelationFile { fork: fork::INIT, ..file }),
+            ForkKind::Main => Some(RelationFile { fork: ForkKind::Init, ..file }),
             _ => None,
         }
     }
@@ -206,7 +208,7 @@ impl<'a> DatabaseFiles<'a> {
         if !is_copied {
             // The creation of a main fork is always logged. If it was not, the copy must have the
             // file.
-            let existed = file.fork == fork::MAIN && !history.was_created;
+            let existed = file.fork == ForkKind::Main && !history.was_created;
             if existed && optional(size_of(0))?.is_none() {
                 return Ok(false);
             }
@@ -249,10 +251,10 @@ impl<'a> DatabaseFiles<'a> {
             state.relations.keys().for_each(|&filenode| self.list_logged(filenode, &mut files));
         }
         for file in files {
-            if file.fork == fork::INIT {
-                names.insert(RelationFile { fork: fork::MAIN, ..file }.name().into());
+            if file.fork == ForkKind::Init {
+                names.insert(RelationFile { fork: ForkKind::Main, ..file }.name().into());
             }
-            if file.fork == fork::INIT || !self.is_unlogged(file.filenode) {
+            if file.fork == ForkKind::Init || !self.is_unlogged(file.filenode) {
                 names.insert(file.name().into());
             }
         }
@@ -262,7 +264,7 @@ impl<'a> DatabaseFiles<'a> {
     /// Adds the segments that the WAL refers to. This includes a main fork that is missing from the
     /// copy, so that a caller who opens it finds out that it is missing.
     fn list_logged(&self, filenode: Oid, files: &mut Vec<RelationFile>) {
-        for fork in fork::MAIN..=fork::INIT {
+        for fork in ForkKind::ALL {
             let Some(history) = self.history(filenode, fork) else { continue };
             let count = history.min_blocks.div_ceil(self.all.redo.layout.segment_blocks());
             let segments = 0..count.clamp(history.was_created.into(), MAX_LISTED_SEGMENTS);

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::format::page::PageHeaderData;
 use pagefile::format::xact::set_status;
 use pagefile::span::{self, Filler, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
@@ -11,11 +12,9 @@ use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOption
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{FieldAccess, RecordError, Result};
 use crate::read::WalSegments;
-use crate::redo::{self, BlockChange, Rules};
+use crate::redo::{BlockChange, Rules};
 use crate::state::History;
 use crate::store::EditStore;
-
-const CHECKSUM_AT: usize = 8;
 
 /// The state that all files of one replayed copy share.
 #[derive(Debug)]
@@ -166,8 +165,9 @@ impl FilePatch {
                     }
                     ImagePlace::Copied(stored) => layout.restore(stored, page),
                 };
-                if !redo::is_new(page) {
-                    redo::set_lsn(page, end);
+                let header = PageHeaderData::of(page);
+                if !header.is_new() {
+                    header.set_lsn(end);
                 }
                 outcome(end, restored)
             }
@@ -225,11 +225,11 @@ impl FilePatch {
             return state;
         }
         // This is not explained by a later drop or truncation, because those discard the change.
-        if redo::is_new(page) {
+        if PageHeaderData::of(page).is_new() {
             return PageState::Failed(change.lsn, RecordError("the page is missing or all zeros"));
         }
         // The page was copied after this change, so it already contains it.
-        if redo::lsn_of(page) >= change.lsn {
+        if PageHeaderData::of(page).lsn() >= change.lsn {
             return state;
         }
         match change.apply(page, self.redo.rules) {
@@ -247,10 +247,10 @@ impl FilePatch {
                 ),
             )),
             (PageKind::Relation, PageState::Changed)
-                if self.redo.checksums && !redo::is_new(page) =>
+                if self.redo.checksums && !PageHeaderData::of(page).is_new() =>
             {
-                let checksum = checksum(page, block);
-                page.put_u16(CHECKSUM_AT, checksum).map_err(io::Error::other)
+                PageHeaderData::of(page).pd_checksum = checksum(page, block).into();
+                Ok(())
             }
             // A page of zeros would make all other transactions on it look aborted.
             (PageKind::Slru, PageState::Copied) if block >= self.copied_blocks => {

@@ -10,9 +10,6 @@ use crate::record::DatabaseDir;
 
 const DEFAULT_TABLESPACE: Oid = 1663;
 const GLOBAL_TABLESPACE: Oid = 1664;
-/// The forks, in the order of their numbers.
-const FORKS: [ForkKind; 4] =
-    [ForkKind::Main, ForkKind::FreeSpaceMap, ForkKind::VisibilityMap, ForkKind::Init];
 
 /// The kinds of directories whose contents the WAL can change.
 #[derive(Clone, Copy, Debug)]
@@ -86,24 +83,18 @@ impl Paths {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RelationFile {
     pub filenode: Oid,
-    pub fork: u8,
+    pub fork: ForkKind,
     pub segment: u32,
 }
 
 impl RelationFile {
     pub fn parse(name: &str) -> Option<Self> {
         let FileName { main, fork, segment } = FileName::parse(name)?;
-        let fork = FORKS.iter().position(|&it| it == fork)? as u8;
         Some(Self { filenode: oid(main)?, fork, segment })
     }
 
-    pub fn name(self) -> String {
-        let mut name = self.filenode.to_string();
-        if let kind @ (ForkKind::FreeSpaceMap | ForkKind::VisibilityMap | ForkKind::Init) =
-            FORKS[usize::from(self.fork)]
-        {
-            name = format!("{name}_{}", kind.name());
-        }
-        if self.segment > 0 { format!("{name}.{}", self.segment) } else { name }
+    pub fn name(self) -> PathBuf {
+        let first = self.fork.path(self.filenode.to_string().as_ref());
+        if self.segment > 0 { first.with_extension(self.segment.to_string()) } else { first }
     }
 }

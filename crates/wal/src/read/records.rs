@@ -5,22 +5,24 @@
 //! can mean either the normal end or damage, and the caller must decide which.
 
 use std::io::{self, Read};
+use std::mem::offset_of;
 
 use crc_fast::{CrcAlgorithm, Digest};
+use pagefile::format::page::align;
 use pagefile::span::SpanReader;
 use pagefile::{Lsn, ProblemKind, ScanOptions};
 
 use super::plan::RecoveryPlan;
 use super::segments::{Geometry, WalSegments, WalSource};
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::{FieldAccess, RecordError, Result, align, ensure};
+use crate::fields::{FieldAccess, RecordError, Result, ensure};
 use crate::format::rmgr;
-use crate::record::{HEADER_SIZE, Record};
+use crate::record::{HEADER_SIZE, Record, XLogRecord};
 
 const FIRST_IS_CONTINUATION: u16 = 1;
 const LONG_HEADER: u16 = 2;
 const XLOG_SWITCH: u8 = 0x40;
-const CRC_AT: usize = 20;
+
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
 const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
@@ -125,7 +127,7 @@ impl<'a> RecordReader<'a> {
         if at == 0 || self.input.is_none() {
             at = self.enter_page()?;
         }
-        let (bytes, mut end) = loop {
+        let (bytes, end) = loop {
             let len = self.page.u32_at(at)? as usize;
             ensure(len != 0, "there are no more records")?;
             ensure(
@@ -142,26 +144,22 @@ impl<'a> RecordReader<'a> {
             self.next = self.page_lsn + at as u64;
         };
 
-        let (start, link) = (self.next, bytes.u64_at(8)?);
+        let (mut record, header) = Record::parse(bytes, Lsn(self.next), Lsn(end))?;
+        let (start, link) = (self.next, header.xl_prev.get());
         let is_linked = self.previous.map_or(link < start, |previous| link == previous);
         ensure(is_linked, "a record does not link back to the one before it")?;
         // The CRC covers the data first and then the header, as in `ValidXLogRecord`.
         self.crc.update(&bytes[HEADER_SIZE..]);
-        self.crc.update(&bytes[..CRC_AT]);
-        ensure(
-            self.crc.finalize_reset() == bytes.u32_at(CRC_AT)?.into(),
-            "a record's CRC is wrong",
-        )?;
-        let (info, rmgr) = (bytes[16] & 0xF0, bytes[17]);
-        let is_known = rmgr <= rmgr::LAST_BUILT_IN || rmgr >= rmgr::FIRST_CUSTOM;
+        self.crc.update(&bytes[..offset_of!(XLogRecord, xl_crc)]);
+        ensure(self.crc.finalize_reset() == header.xl_crc.get().into(), "a record's CRC is wrong")?;
+        let is_known = record.rmgr <= rmgr::LAST_BUILT_IN || record.rmgr >= rmgr::FIRST_CUSTOM;
         ensure(is_known, "a record has an unknown resource manager")?;
 
-        if (rmgr, info) == (rmgr::XLOG, XLOG_SWITCH) {
-            end = end.next_multiple_of(self.plan.geometry.segment_size);
+        if (record.rmgr, record.info) == (rmgr::XLOG, XLOG_SWITCH) {
+            record.end = Lsn(end.next_multiple_of(self.plan.geometry.segment_size));
         }
-        (self.previous, self.next) = (Some(start), end);
-        let (xid, is_kept) = (bytes.u32_at(4)?, self.segments.are_kept_from(start));
-        Ok(Record { start: Lsn(start), end: Lsn(end), xid, rmgr, info, bytes, is_kept })
+        (self.previous, self.next) = (Some(start), record.end.0);
+        Ok(Record { is_kept: self.segments.are_kept_from(start), ..record })
     }
 
     /// Reads the page on which the next record starts, and returns the record's offset in it.

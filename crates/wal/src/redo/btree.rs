@@ -5,14 +5,16 @@ use std::mem::offset_of;
 use pagefile::format::btree::{
     BTP_DELETED, BTP_HALF_DEAD, BTP_HAS_FULLXID, BTP_HAS_GARBAGE, BTP_INCOMPLETE_SPLIT, BTP_LEAF,
     BTP_META, BTP_ROOT, BtreeMetaData, BtreeOpaque, INDEX_ALT_TID_MASK, MAGIC, P_NONE,
+    downlink_mut,
 };
 use pagefile::format::index_tuple::{HEADER_SIZE, encode_header};
+use pagefile::format::page::align;
 use pagefile::{BlockNumber, Tid};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::posting::{self, leaf_tuple, take_tuple};
 use super::{BlockChange, PageMut, UNKNOWN_CHANGE};
-use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, ensure, u16s};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure, u16s};
 use crate::format::WalFormat;
 
 const INSERT_LEAF: u8 = 0x00;
@@ -176,7 +178,7 @@ fn deduplicate(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
             for number in first..next {
                 tids.extend_from_slice(leaf_tuple(old.item(number)?)?.raw_tids());
             }
-            new.push(&posting::build(leaf_tuple(old.item(first)?)?.base(), &tids)?)?;
+            new.push(&posting::build(leaf_tuple(old.item(first)?)?, &tids)?)?;
         }
         (next..=old.count()).try_for_each(|number| new.push(old.item(number)?))
     })?;
@@ -218,8 +220,8 @@ fn delete_items(
 /// of the next item, and the next item is removed. Follows `btree_xlog_mark_page_halfdead`.
 fn remove_downlink(number: u16, page: &mut PageMut<'_>) -> Result<()> {
     let next = number.wrapping_add(1);
-    let downlink = page.item(next)?.u32_at(0)?;
-    page.item_mut(number)?.put_u32(0, downlink)?;
+    let downlink = *downlink_mut(page.item_mut(next)?).ok_or(TOO_SHORT)?;
+    *downlink_mut(page.item_mut(number)?).ok_or(TOO_SHORT)? = downlink;
     page.remove(next)
 }
 

@@ -5,13 +5,14 @@ use pagefile::format::hash::{
     MAGIC, PAGE_ID, VERSION, buckets_at, split_point_for,
 };
 use pagefile::format::index_page::NO_BLOCK;
+use pagefile::format::page::align;
 use pagefile::{BlockNumber, PAGE_HEADER_SIZE};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::posting::take_tuple;
 use super::{BlockChange, PageLsn, PageMut, UNKNOWN_CHANGE};
-use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, align, u16s};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, u16s};
 use crate::format::WalFormat;
 
 const INIT_META: u8 = 0x00;
@@ -156,7 +157,7 @@ fn spares(meta: &mut HashMetaData) -> Result<&mut U32> {
 
 fn add_bitmap(page: &mut PageMut<'_>, block: BlockNumber) -> Result<()> {
     let index = increment(&mut meta(page)?.hashm_nmaps) as usize;
-    page.contents()[size_of::<HashMetaData>()..].put_u32(index.saturating_mul(4), block)
+    page.contents()[size_of::<HashMetaData>()..].put(index.saturating_mul(4), &block.to_le_bytes())
 }
 
 /// Updates the metapage for a new overflow page. Unless the page was reused, it counts as a spare

@@ -141,7 +141,7 @@ fn insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Res
     let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
     let is_frozen = tuple.t_infomask.get() & HEAP_XMIN_FROZEN == HEAP_XMIN_FROZEN;
     if rules.format.inserts_set_prune_xid && !is_frozen {
-        page.set_prunable(change.xid)?;
+        page.set_prunable(change.xid);
     }
     if flags & ALL_VISIBLE_CLEARED != 0 {
         page.set_all_visible(false);
@@ -171,7 +171,7 @@ fn multi_insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) 
     if flags & INSERT_ALL_FROZEN != 0 {
         prune::mark_all_visible(page, rules);
     } else if rules.format.inserts_set_prune_xid {
-        page.set_prunable(change.xid)?;
+        page.set_prunable(change.xid);
     }
     Ok(())
 }
@@ -214,7 +214,8 @@ fn expire(
     if change.main.u8_at(7)? & ALL_VISIBLE_CLEARED != 0 {
         page.set_all_visible(false);
     }
-    page.set_prunable(change.xid)
+    page.set_prunable(change.xid);
+    Ok(())
 }
 
 fn delete(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
@@ -268,7 +269,7 @@ fn update_new_tuple(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rul
         page.set_all_visible(false);
     }
     if rules.format.inserts_set_prune_xid {
-        page.set_prunable(change.xid)?;
+        page.set_prunable(change.xid);
     }
     Ok(())
 }

@@ -12,7 +12,6 @@ mod page;
 mod posting;
 mod prune;
 
-use pagefile::Lsn;
 use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
 use pagefile::format::heap::SEQ_MAGIC;
 use zerocopy::IntoBytes;
@@ -42,7 +41,7 @@ impl BlockChange<'_> {
             _ => Err(UNKNOWN_CHANGE),
         }?;
         if page_lsn == PageLsn::Set {
-            set_lsn(bytes, self.lsn);
+            page.header().set_lsn(self.lsn);
         }
         Ok(())
     }
@@ -57,20 +56,6 @@ pub(crate) fn is_supported(rmgr: u8, info: u8, id: u8) -> bool {
         rmgr::GIN => id == 0 && matches!(info, GIN_UPDATE_META_PAGE | GIN_DELETE_LIST_PAGES),
         _ => false,
     }
-}
-
-/// Reads the LSN of a page. The high 32 bits are stored first.
-pub(crate) fn lsn_of(page: &[u8]) -> Lsn {
-    Lsn(page.u64_at(0).unwrap_or(0).rotate_left(32))
-}
-
-pub(crate) fn set_lsn(page: &mut [u8], lsn: Lsn) {
-    page[..8].copy_from_slice(&lsn.0.rotate_left(32).to_le_bytes());
-}
-
-/// Whether a page was never initialized: `PageIsNew`.
-pub(crate) fn is_new(page: &[u8]) -> bool {
-    page.u16_at(page::UPPER) == Ok(0)
 }
 
 /// Both supported GIN records contain the complete `GinMetaPageData`.

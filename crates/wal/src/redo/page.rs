@@ -3,23 +3,16 @@
 //! The result must equal the server's in every byte, including padding and unused space. For this
 //! reason, items are moved in the same order as on a server, and freed space is not cleared.
 
-use std::mem::offset_of;
 use std::ops::Range;
 
 use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
-use pagefile::format::page::{LAYOUT_VERSION, PageHeaderData};
+use pagefile::format::page::{ALIGNMENT, LAYOUT_VERSION, PageHeaderData, align};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
+use zerocopy::FromBytes;
 
-use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, align, ensure, u16s};
+use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, ensure, u16s};
 use crate::format::WalFormat;
-
-const FLAGS: usize = offset_of!(PageHeaderData, pd_flags);
-const LOWER: usize = offset_of!(PageHeaderData, pd_lower);
-pub(super) const UPPER: usize = offset_of!(PageHeaderData, pd_upper);
-const SPECIAL: usize = offset_of!(PageHeaderData, pd_special);
-const SIZE_AND_VERSION: usize = offset_of!(PageHeaderData, pd_pagesize_version);
-const PRUNE_XID: usize = offset_of!(PageHeaderData, pd_prune_xid);
 
 const NO_SUCH_ITEM: RecordError = RecordError("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
@@ -56,28 +49,26 @@ impl<'a> PageMut<'a> {
     }
 
     fn read_header(&mut self) -> Result<()> {
-        let field = |at| self.bytes.u16_at(at).map(usize::from);
-        (self.lower, self.upper, self.special) = match field(UPPER)? {
-            0 => (PAGE_HEADER_SIZE, PAGE_HEADER_SIZE, self.bytes.len()),
-            upper => (field(LOWER)?, upper, field(SPECIAL)?),
+        let size = self.size();
+        let header = PageHeaderData::ref_from_prefix(self.bytes).or(Err(TOO_SHORT))?.0;
+        [self.lower, self.upper, self.special] = match header.is_new() {
+            true => [PAGE_HEADER_SIZE, PAGE_HEADER_SIZE, size],
+            false => [header.pd_lower, header.pd_upper, header.pd_special].map(usize::from),
         };
-        let offsets = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, self.bytes.len()];
-        ensure(
-            offsets.is_sorted() && self.special.is_multiple_of(8),
-            "the page's header is invalid",
-        )
+        let in_order = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, size].is_sorted();
+        ensure(in_order && self.special.is_multiple_of(ALIGNMENT), "the page's header is invalid")
     }
 
     #[inline]
-    fn set_field(&mut self, at: usize, value: usize) {
-        self.bytes[at..at + 2].copy_from_slice(&(value as u16).to_le_bytes());
+    pub fn header(&mut self) -> &mut PageHeaderData {
+        PageHeaderData::of(self.bytes)
     }
 
     #[inline]
     fn set_gap(&mut self, lower: usize, upper: usize) {
         (self.lower, self.upper) = (lower, upper);
-        self.set_field(LOWER, lower);
-        self.set_field(UPPER, upper);
+        self.header().pd_lower.set(lower as u16);
+        self.header().pd_upper.set(upper as u16);
     }
 
     /// Initializes an empty page with this special space. Follows `PageInit`.
@@ -86,8 +77,8 @@ impl<'a> PageMut<'a> {
         self.special = self.bytes.len() - special.len();
         self.bytes[self.special..].copy_from_slice(special);
         self.set_gap(PAGE_HEADER_SIZE, self.special);
-        self.set_field(SPECIAL, self.special);
-        self.set_field(SIZE_AND_VERSION, self.bytes.len() | usize::from(LAYOUT_VERSION));
+        self.header().pd_special = (self.special as u16).into();
+        self.header().pd_pagesize_version = (self.size() as u16 | u16::from(LAYOUT_VERSION)).into();
     }
 
     /// Empties the page except for its special space. Then calls `fill` with the old page and the
@@ -133,8 +124,8 @@ impl<'a> PageMut<'a> {
     }
 
     fn set_flag(&mut self, flag: u16, on: bool) {
-        let flags = u16::from_le_bytes([self.bytes[FLAGS], self.bytes[FLAGS + 1]]);
-        self.set_field(FLAGS, with_flag(flags, flag, on).into());
+        let flags = &mut self.header().pd_flags;
+        flags.set(with_flag(flags.get(), flag, on));
     }
 
     pub fn set_all_visible(&mut self, on: bool) {
@@ -143,16 +134,11 @@ impl<'a> PageMut<'a> {
 
     /// Records the oldest transaction that may have left something to prune. Follows
     /// `PageSetPrunable`.
-    pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
-        let current = self.bytes.u32_at(PRUNE_XID)?;
-        if xid >= FIRST_NORMAL_XID && (current == INVALID_XID || precedes(xid, current)) {
-            self.bytes.put_u32(PRUNE_XID, xid)?;
+    pub fn set_prunable(&mut self, xid: u32) {
+        let oldest = &mut self.header().pd_prune_xid;
+        if xid >= FIRST_NORMAL_XID && (*oldest == INVALID_XID || precedes(xid, oldest.get())) {
+            oldest.set(xid);
         }
-        Ok(())
-    }
-
-    pub fn clear_prunable(&mut self) {
-        self.bytes[PRUNE_XID..PAGE_HEADER_SIZE].fill(0);
     }
 
     /// The number of line pointers.

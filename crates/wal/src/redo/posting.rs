@@ -1,12 +1,12 @@
 //! Builds and changes index tuples. A B-tree stores the TIDs of equal keys in a posting list.
 
-use pagefile::Tid;
-use pagefile::format::btree::{BT_IS_POSTING, INDEX_ALT_TID_MASK, LeafTuple};
+use pagefile::format::btree::LeafTuple;
 use pagefile::format::index_tuple::{
-    HEADER_SIZE, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, decode_header, encode_header,
+    HEADER_SIZE, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, decode_header,
 };
+use pagefile::format::page::align;
 
-use crate::fields::{FieldAccess, FieldReader, RecordError, Result, align, ensure, u16s};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, ensure, u16s};
 
 /// Takes an index tuple with its padding.
 pub(super) fn take_tuple<'a>(data: &mut FieldReader<'a>) -> Result<&'a [u8]> {
@@ -20,25 +20,9 @@ pub(super) fn leaf_tuple(item: &[u8]) -> Result<LeafTuple<'_>> {
     tuple.ok_or(RecordError("it refers to an item that is not a valid leaf tuple"))
 }
 
-/// Encodes a plain tuple if there is one TID, and a posting list otherwise. Follows
-/// `_bt_form_posting`.
-pub(super) fn build(key: IndexTuple<'_>, tids: &[[u8; TID_SIZE]]) -> Result<Vec<u8>> {
-    let mut tuple = key.bytes().to_vec();
-    let (tid, kind) = match *tids {
-        [] => return Err(RecordError("it leaves a posting list without TIDs")),
-        [only] => (Tid::from_bytes(only), 0),
-        _ => {
-            let (block, offset) = (tuple.len() as u32, tids.len() as u16 | BT_IS_POSTING);
-            tuple.extend(tids.as_flattened());
-            (Tid { block, offset }, INDEX_ALT_TID_MASK)
-        }
-    };
-    let size = align(tuple.len());
-    ensure(size <= INDEX_SIZE_MASK.into(), "its posting list is too long")?;
-    tuple.resize(size, 0);
-    let flags = key.info() & !(INDEX_SIZE_MASK | INDEX_ALT_TID_MASK);
-    tuple.put(0, &encode_header(tid, flags | kind | size as u16))?;
-    Ok(tuple)
+pub(super) fn build(key: LeafTuple<'_>, tids: &[[u8; TID_SIZE]]) -> Result<Vec<u8>> {
+    ensure(!tids.is_empty(), "it leaves a posting list without TIDs")?;
+    key.encode_with(tids).ok_or(RecordError("its posting list is too long"))
 }
 
 /// Returns `tuple` without the TIDs at these positions, which must be in ascending order.
@@ -48,7 +32,7 @@ pub(super) fn without_tids(tuple: &[u8], positions: &[u8]) -> Result<Vec<u8>> {
     let mut tids = old.raw_tids().to_vec();
     tids.retain(|_| all.next().is_some_and(|it| removed.next_if_eq(&it).is_none()));
     ensure(removed.next().is_none(), "it refers to a TID that the posting list does not have")?;
-    build(old.base(), &tids)
+    build(old, &tids)
 }
 
 /// Inserts the TID of `new_tuple` at `position` in a posting list, and moves the last TID of the

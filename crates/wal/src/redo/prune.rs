@@ -141,7 +141,7 @@ impl<'a> PageCleanup<'a> {
 pub(super) fn mark_all_visible(page: &mut PageMut<'_>, rules: Rules) {
     page.set_all_visible(true);
     if rules.format.inserts_set_prune_xid {
-        page.clear_prunable();
+        page.header().pd_prune_xid.set(INVALID_XID);
     }
 }
 

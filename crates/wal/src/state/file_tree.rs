@@ -4,12 +4,12 @@
 //! `commands/tablespace.h` and `utils/relmapper.h`.
 
 use foldhash::HashMap;
-use pagefile::Oid;
+use pagefile::{ForkKind, Oid};
 
 use super::History;
-use crate::fields::{FieldAccess, FieldReader, Result, ensure, u32s};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, u32s};
 use crate::format::{DatabaseAction, WalFormat};
-use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE, fork};
+use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE};
 
 /// The files of one relation that the WAL mentions.
 #[derive(Clone, Debug, Default)]
@@ -67,10 +67,9 @@ impl FileTree {
         self.database(locator.dir).relations.entry(locator.filenode).or_default()
     }
 
-    /// `fork` must be a valid fork number.
     #[inline]
-    pub fn fork(&mut self, locator: Locator, fork: u8) -> &mut History {
-        self.relation(locator).forks[usize::from(fork)].get_or_insert_default()
+    pub fn fork(&mut self, locator: Locator, fork: ForkKind) -> &mut History {
+        self.relation(locator).forks[fork as usize].get_or_insert_default()
     }
 
     pub fn drop_relation(&mut self, locator: Locator) {
@@ -87,13 +86,14 @@ impl FileTree {
             // the WAL.
             CREATE => {
                 let (locator, number) = (Locator::parse(main)?, main.u32_at(Locator::SIZE)?);
-                ensure(number <= fork::INIT.into(), "a record refers to an unknown fork")?;
-                self.fork(locator, number as u8).was_created = true;
+                let fork = ForkKind::ALL.get(number as usize);
+                let fork = *fork.ok_or(RecordError("a record refers to an unknown fork"))?;
+                self.fork(locator, fork).was_created = true;
                 self.database(locator.dir).was_created = true;
             }
             TRUNCATE if main.u32_at(16)? & TRUNCATES_MAIN_FORK != 0 => {
                 let locator = Locator::parse(main.bytes_from(4)?)?;
-                self.fork(locator, fork::MAIN).truncate(main.u32_at(0)?);
+                self.fork(locator, ForkKind::Main).truncate(main.u32_at(0)?);
             }
             TRUNCATE => {}
             _ => return Err(UNKNOWN_TYPE),

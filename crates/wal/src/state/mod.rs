@@ -5,7 +5,7 @@ mod file_tree;
 mod history;
 mod transactions;
 
-use pagefile::{BlockNumber, ControlFile, Files};
+use pagefile::{BlockNumber, ControlFile, Files, ForkKind};
 
 pub(crate) use self::file_tree::{DatabaseHistory, FileTree, RelationHistory};
 pub(crate) use self::history::{Changes, History, SlruHistory};
@@ -13,7 +13,7 @@ pub(crate) use self::transactions::TransactionLog;
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::Result;
 use crate::format::{WalFormat, rmgr};
-use crate::record::{BlockRef, Record, fork};
+use crate::record::{BlockRef, Record};
 use crate::redo::{self, BlockChange};
 use crate::store::StoreBuilder;
 
@@ -124,7 +124,9 @@ impl<'a> Effect<'a> {
         }
         // The free space map and the visibility map get only their full-page images. An
         // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
-        if matches!(block.fork, fork::FREE_SPACE_MAP | fork::VISIBILITY_MAP) || rmgr == rmgr::XLOG {
+        if matches!(block.fork, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap)
+            || rmgr == rmgr::XLOG
+        {
             return Self::None;
         }
         if !redo::is_supported(rmgr, info, block.id) {

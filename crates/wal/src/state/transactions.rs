@@ -158,8 +158,7 @@ impl TransactionLog {
         let Range { start, end } = header.subtransactions;
         let subtransactions = state.get(start as usize..end as usize).ok_or(TOO_SHORT)?;
         u32s(subtransactions).for_each(|it| self.saw_xid(it));
-        let file = [state, &crc_fast::crc32_iscsi(state).to_le_bytes()].concat();
-        self.prepared.insert(header.xid, file);
+        self.prepared.insert(header.xid, two_phase::file_contents(state));
         Ok(())
     }
 

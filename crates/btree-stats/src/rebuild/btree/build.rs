@@ -16,7 +16,8 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use pagefile::format::index_tuple::{ALIGNMENT, TID_SIZE};
+use pagefile::format::index_tuple::TID_SIZE;
+use pagefile::format::page::{ALIGNMENT, align};
 use pagefile::{BlockNumber, LINE_POINTER_SIZE};
 
 use super::leaves::{KeyRun, Leaf};
@@ -198,7 +199,7 @@ impl Build {
 
     fn pack_tuples(&mut self, KeyRows { size, pivot, rows }: KeyRows, count: u64) {
         let posting = if rows > 1 { rows as usize * TID_SIZE } else { 0 };
-        let posting = posting.next_multiple_of(ALIGNMENT);
+        let posting = align(posting);
         self.leaf_bytes += (size + posting + LINE_POINTER_SIZE) as u64 * count;
         self.packer.add(TupleSizes { size: size + posting, posting, pivot }, count);
     }

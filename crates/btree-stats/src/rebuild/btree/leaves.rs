@@ -12,8 +12,9 @@ use std::ops::Range;
 
 use pagefile::format::btree::{BtreePage, BtreeRole, LeafTuple, is_plain};
 use pagefile::format::index_tuple::{
-    ALIGNMENT, HEADER_SIZE, HEADER_SIZE_WITH_NULLS, IndexTuple, TID_SIZE,
+    HEADER_SIZE, HEADER_SIZE_WITH_NULLS, IndexTuple, TID_SIZE, decode_header,
 };
+use pagefile::format::page::{ALIGNMENT, align};
 use pagefile::{
     BlockNumber, Column, IndexDescriptor, ItemState, LINE_POINTER_SIZE, Page, Tid, ValueError,
 };
@@ -221,10 +222,9 @@ fn find_uniform<'a>(
         if pointer.state() != ItemState::Normal || pointer.size() != size {
             return None;
         }
-        let [_, _, _, _, _, _, low, high, word @ ..] =
-            *page.item_at(pointer)?.first_chunk::<16>()?;
-        let word = u64::from_le_bytes(word);
-        if u16::from_le_bytes([low, high]) != first.info() || (word ^ previous) & mask == 0 {
+        let (header, data) = page.item_at(pointer)?.split_first_chunk()?;
+        let word = u64::from_le_bytes(*data.first_chunk()?);
+        if decode_header(*header).1 != first.info() || (word ^ previous) & mask == 0 {
             return None;
         }
         previous = word;
@@ -271,7 +271,7 @@ fn find_any<'a>(
     let numbers = node.data_items();
     for (pointer, number) in page.line_pointers().skip(usize::from(numbers.start) - 1).zip(numbers)
     {
-        let bytes = (pointer.size().next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
+        let bytes = (align(pointer.size()) + LINE_POINTER_SIZE) as u64;
         if pointer.is_dead() {
             contents.dead_bytes += bytes;
             continue;
@@ -313,7 +313,7 @@ fn find_any<'a>(
 
 #[inline]
 fn aligned_size(tuple: IndexTuple<'_>) -> usize {
-    tuple.bytes().len().next_multiple_of(ALIGNMENT)
+    align(tuple.bytes().len())
 }
 
 /// Returns a little more than the server's `BTMaxItemSize`. The limit gives every rebuilt page at
@@ -368,7 +368,7 @@ fn pivot_size(
             break;
         }
     }
-    Ok(header + values.position().next_multiple_of(ALIGNMENT) + heap_tid)
+    Ok(header + align(values.position()) + heap_tid)
 }
 
 /// Whether two tuples have identical columns. Padding is always zeros, so the bytes can be

@@ -4,7 +4,8 @@
 use pagefile::format::gin::{
     self, GinOpaque, POSTING_ITEM_SIZE, PostingList, RIGHT_BOUND_SIZE, SEGMENT_HEADER_SIZE,
 };
-use pagefile::format::index_tuple::{ALIGNMENT, HEADER_SIZE, IndexTuple};
+use pagefile::format::index_tuple::{HEADER_SIZE, IndexTuple};
+use pagefile::format::page::{ALIGNMENT, align};
 use pagefile::{BlockNumber, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Page, Tid};
 
 use crate::IndexPageError;
@@ -153,8 +154,7 @@ impl<'a> PageDecoder<'a> {
         let (key, postings) = (KeyHash::of(key), self.measure(list)?);
         if postings.rows == 0 {
             // VACUUM never removes a key from the entry tree, even when its last row is gone.
-            self.totals.dead_bytes +=
-                (usize::from(key.size).next_multiple_of(ALIGNMENT) + LINE_POINTER_SIZE) as u64;
+            self.totals.dead_bytes += (align(usize::from(key.size)) + LINE_POINTER_SIZE) as u64;
         }
         Some((key, StoredRows::List { rows: postings.rows as u16, bytes: postings.bytes as u16 }))
     }
@@ -198,7 +198,7 @@ pub(super) fn cost(block_size: usize, key_size: u16, postings: Postings) -> Cost
     if postings.rows == 0 {
         return Cost::default();
     }
-    let overhead = (PAGE_HEADER_SIZE + 3 * LINE_POINTER_SIZE).next_multiple_of(ALIGNMENT);
+    let overhead = align(PAGE_HEADER_SIZE + 3 * LINE_POINTER_SIZE);
     let max_tuple = (block_size - overhead - SPECIAL_SIZE) / 3 / ALIGNMENT * ALIGNMENT;
     let with_list = u64::from(key_size) + SEGMENT_HEADER_SIZE as u64 + postings.bytes;
     let (size, tree_pages) = match with_list <= max_tuple as u64 {
