@@ -1,11 +1,14 @@
-//! An edit is what one record does to one page. The store keeps edits in the encoding defined here.
+//! An edit is what one record does to one page. This module derives edits from records, and defines
+//! the encoding in which the store keeps them.
 
 use pagefile::format::xact::Xid;
-use pagefile::{BlockNumber, Lsn};
+use pagefile::{BlockNumber, ForkKind, Lsn};
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::fields::{FieldReader, RecordError, Result};
-use crate::image::{ImageCompression, ImageLayout};
-use crate::redo::BlockChange;
+use crate::format::rmgr;
+use crate::record::{BlockChange, BlockRef, ImageLayout, Record};
+use crate::redo;
 
 const IMAGE: u8 = 0;
 const CHANGE: u8 = 1;
@@ -15,6 +18,12 @@ const ZERO: u8 = 4;
 const STATUS: u8 = 5;
 const WRITE: u8 = 6;
 const COPIED_IMAGE: u8 = 7;
+
+/// Redo functions need the block numbers only for block IDs below this.
+const NUMBERED_BLOCKS: usize = 4;
+/// The part of a heap record's main data that redo needs. With `wal_level=logical`, the old row
+/// follows it.
+const HEAP_MAIN_BYTES: usize = 16;
 
 /// Where the bytes of a full-page image are.
 #[derive(Clone, Copy, Debug)]
@@ -67,13 +76,9 @@ impl<'a> PageEdit<'a> {
         let mut put = |bytes: &[u8]| out.extend_from_slice(bytes);
         match *self {
             Self::Image { end, layout, place } => {
-                let kind =
-                    if matches!(place, ImagePlace::Copied(_)) { COPIED_IMAGE } else { IMAGE };
-                put(&[kind, layout.compression as u8]);
+                put(&[if matches!(place, ImagePlace::Copied(_)) { COPIED_IMAGE } else { IMAGE }]);
                 put(&end.0.to_le_bytes());
-                put(&layout.stored_len.to_le_bytes());
-                put(&layout.hole_offset.to_le_bytes());
-                put(&layout.hole_len.to_le_bytes());
+                put(layout.as_bytes());
                 match place {
                     ImagePlace::Segment { record, offset } => {
                         put(&record.0.to_le_bytes());
@@ -87,20 +92,15 @@ impl<'a> PageEdit<'a> {
                 // Redo needs only the start of the main data, and never more than a page of it.
                 let main = &change.main[..change.main.len().min(u16::MAX.into())];
                 // Most edits are of this kind, so the fixed fields are appended in one step.
+                let BlockChange { rmgr, info, id, blocks, .. } = change;
                 let mut fixed = [0; 19];
-                fixed[..5].copy_from_slice(&[
-                    kind,
-                    change.rmgr,
-                    change.info,
-                    change.id,
-                    change.blocks.len() as u8,
-                ]);
+                fixed[..5].copy_from_slice(&[kind, rmgr, info, id, blocks.len() as u8]);
                 fixed[5..13].copy_from_slice(&change.lsn.0.to_le_bytes());
                 fixed[13..17].copy_from_slice(&change.xid.to_le_bytes());
                 fixed[17..].copy_from_slice(&(main.len() as u16).to_le_bytes());
                 put(&fixed);
-                if !change.blocks.is_empty() {
-                    put(change.blocks);
+                if !blocks.is_empty() {
+                    put(blocks);
                 }
                 put(main);
                 put(change.data);
@@ -125,11 +125,8 @@ impl<'a> PageEdit<'a> {
         let mut fields = FieldReader(bytes);
         Ok(match fields.u8()? {
             kind @ (IMAGE | COPIED_IMAGE) => {
-                let compression =
-                    *ImageCompression::ALL.get(usize::from(fields.u8()?)).ok_or(INVALID)?;
-                let (end, stored_len) = (Lsn(fields.u64()?), fields.u16()?);
-                let (hole_offset, hole_len) = (fields.u16()?, fields.u16()?);
-                let layout = ImageLayout { stored_len, hole_offset, hole_len, compression };
+                let (end, layout) = (Lsn(fields.u64()?), fields.take(size_of::<ImageLayout>())?);
+                let layout = ImageLayout::try_read_from_bytes(layout).or(Err(INVALID))?;
                 let place = match kind {
                     IMAGE => {
                         ImagePlace::Segment { record: Lsn(fields.u64()?), offset: fields.u32()? }
@@ -153,5 +150,74 @@ impl<'a> PageEdit<'a> {
             WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },
             _ => return Err(INVALID),
         })
+    }
+}
+
+/// The block numbers of one WAL record, indexed by block ID, for [`BlockChange::blocks`]. It is empty if
+/// the record has only one block.
+pub(crate) struct BlockNumbers {
+    by_id: [[u8; 4]; NUMBERED_BLOCKS],
+    count: usize,
+}
+
+impl BlockNumbers {
+    #[inline]
+    pub fn of(blocks: &[BlockRef]) -> Self {
+        let mut numbers = Self { by_id: [BlockNumber::MAX.to_le_bytes(); _], count: 0 };
+        if blocks.len() > 1 {
+            for block in blocks.iter().filter(|block| usize::from(block.id) < NUMBERED_BLOCKS) {
+                numbers.by_id[usize::from(block.id)] = block.block.to_le_bytes();
+                numbers.count = usize::from(block.id) + 1;
+            }
+        }
+        numbers
+    }
+}
+
+/// The effect of a record on one of its blocks.
+pub(crate) enum Effect<'a> {
+    Edit(PageEdit<'a>),
+    Unsupported,
+    None,
+}
+
+impl<'a> Effect<'a> {
+    #[inline]
+    pub fn of(
+        record: &Record<'a>,
+        block: &BlockRef,
+        numbers: &'a BlockNumbers,
+        main: &'a [u8],
+    ) -> Self {
+        let &Record { start, end, xid, rmgr, info, .. } = record;
+        if let Some(layout) = block.image.filter(|_| block.applies_image) {
+            let place = match record.is_kept {
+                true => ImagePlace::Segment { record: start, offset: block.payload_at as u32 },
+                false => ImagePlace::Copied(record.image_of(block)),
+            };
+            return Self::Edit(PageEdit::Image { end, layout, place });
+        }
+        // The free space map and the visibility map get only their full-page images. An
+        // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
+        if matches!(block.fork, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap)
+            || rmgr == rmgr::XLOG
+        {
+            return Self::None;
+        }
+        if !redo::is_supported(rmgr, info, block.id) {
+            return Self::Unsupported;
+        }
+        let change = BlockChange {
+            lsn: end,
+            xid,
+            rmgr,
+            info,
+            id: block.id,
+            block: block.block,
+            blocks: numbers.by_id[..numbers.count].as_flattened(),
+            main: if rmgr == rmgr::HEAP { &main[..main.len().min(HEAP_MAIN_BYTES)] } else { main },
+            data: record.data_of(block),
+        };
+        Self::Edit(PageEdit::Change { change, initializes: block.will_init })
     }
 }

@@ -106,6 +106,14 @@ pub(crate) struct WalFormat {
     pub hash_squeeze_always_sets_lsn: bool,
 }
 
+/// The properties of the cluster that affect redo.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub format: &'static WalFormat,
+    /// Whether checksums or `wal_log_hints` are on: `XLogHintBitIsNeeded`.
+    pub logs_hints: bool,
+}
+
 const V12: WalFormat = WalFormat {
     magic: 0xD101,
     overwrite_flag: 8,

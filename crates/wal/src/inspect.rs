@@ -6,14 +6,12 @@ use std::sync::Arc;
 
 use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
-use crate::edit::PageEdit;
-use crate::format::WalFormat;
+use crate::edit::{BlockNumbers, Effect, PageEdit};
+use crate::format::{Rules, WalFormat};
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
 use crate::record::{BlockRef, Record};
-use crate::redo::Rules;
-use crate::replay::{replay_within, rules, walk};
-use crate::state::{BlockNumbers, Effect};
+use crate::replay::{replay_within, walk};
 use crate::store::StoreLimits;
 use crate::{ReplayError, Replayed, WalSource};
 
@@ -76,7 +74,7 @@ pub fn for_each_record(
     mut visit: impl FnMut(&RecordView<'_>),
 ) -> Result<(), ReplayError> {
     let plan = RecoveryPlan::new(files, cluster, wal)?;
-    let (paths, rules) = (&Paths::new(cluster.control.version), rules(cluster, &plan));
+    let (paths, rules) = (&Paths::new(cluster.control.version), plan.rules);
     walk(&plan, wal, &ScanOptions::new(), |record, blocks, main| {
         let &Record { start, rmgr, info, bytes, .. } = record;
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });

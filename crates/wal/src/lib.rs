@@ -3,9 +3,10 @@
 
 // Replay has two phases.
 //
-// 1. `read` reads the WAL once. `state` tracks the effect of each record on files and directories,
-//    and passes the changes to pages on to `store`, which sorts them by block. Page images stay in
-//    their segment if that is a local file, and are copied to the store otherwise.
+// 1. `read` reads the WAL once. `history` and `transactions` track the effect of each record on
+//    files and directories, and pass the changes to pages on to `store`, which sorts them by block.
+//    Page images stay in their segment if that is a local file, and are copied to the store
+//    otherwise.
 // 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from
 //    the store, and `redo` applies them.
 
@@ -13,15 +14,15 @@ mod edit;
 mod error;
 mod fields;
 mod format;
-mod image;
+mod history;
 pub mod inspect;
 mod overlay;
 mod read;
 mod record;
 mod redo;
 mod replay;
-mod state;
 mod store;
+mod transactions;
 
 pub use pagefile;
 

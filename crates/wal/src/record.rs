@@ -1,12 +1,13 @@
-//! Decodes the parts of a record. The layouts are in `access/xlogrecord.h`.
+//! Decodes the parts of a record: its header, its block references and their full-page images. The
+//! layouts are in `access/xlogrecord.h`.
 
+use pagefile::format::pglz;
 use pagefile::{BlockNumber, ForkKind, Lsn, Oid};
 use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
-use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure};
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure, u32s};
 use crate::format::WalFormat;
-use crate::image::{ImageCompression, ImageLayout};
 
 /// The header of a record.
 #[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
@@ -24,6 +25,7 @@ pub(crate) struct XLogRecord {
 pub(crate) const HEADER_SIZE: usize = size_of::<XLogRecord>();
 
 pub(crate) const UNKNOWN_TYPE: RecordError = RecordError("a record has an unknown type");
+pub(crate) const UNKNOWN_CHANGE: RecordError = RecordError("its type or block ID is unknown");
 
 const MAX_BLOCK_ID: u8 = 32;
 const ID_TOP_LEVEL_XID: u8 = 252;
@@ -195,4 +197,103 @@ fn block_header(
     ensure(block != BlockNumber::MAX, "the record has an invalid block number")?;
     let will_init = flags & WILL_INIT != 0;
     Ok(BlockRef { id, locator, fork, block, will_init, image, applies_image, payload_at, data_len })
+}
+
+/// The part of a record that concerns one block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockChange<'a> {
+    /// The end of the record.
+    pub lsn: Lsn,
+    pub xid: u32,
+    pub rmgr: u8,
+    pub info: u8,
+    /// The block's ID within the record. It tells the block's role, such as the left page of a
+    /// split.
+    pub id: u8,
+    pub block: BlockNumber,
+    /// The numbers of the record's blocks as 32-bit values, indexed by block ID. It is empty if the
+    /// record has only one block.
+    pub blocks: &'a [u8],
+    pub main: &'a [u8],
+    pub data: &'a [u8],
+}
+
+impl BlockChange<'_> {
+    /// Returns the number of the block with this ID, if the record has such a block.
+    pub fn other_block(&self, id: usize) -> Option<BlockNumber> {
+        u32s(self.blocks).nth(id).filter(|&block| block != BlockNumber::MAX)
+    }
+
+    pub fn required_block(&self, id: usize) -> Result<BlockNumber> {
+        self.other_block(id).ok_or(RecordError("one of its block references is missing"))
+    }
+}
+
+/// The values of `wal_compression`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(crate) enum ImageCompression {
+    None,
+    Pglz,
+    Lz4,
+    Zstd,
+}
+
+impl ImageCompression {
+    /// Returns the Cargo feature that this method needs, if that feature is off.
+    pub fn missing_feature(self) -> Option<&'static str> {
+        match self {
+            Self::Lz4 if !cfg!(feature = "lz4") => Some("lz4"),
+            Self::Zstd if !cfg!(feature = "zstd") => Some("zstd"),
+            _ => None,
+        }
+    }
+}
+
+/// Describes how an image is stored in its record. An image may be compressed, and may omit the
+/// *hole*, which is the unused space in the middle of the page.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+pub(crate) struct ImageLayout {
+    pub stored_len: u16,
+    pub hole_offset: u16,
+    /// Only a compressed image stores the length of the hole. For an uncompressed image, the length
+    /// is the page size minus `stored_len`.
+    pub hole_len: u16,
+    pub compression: ImageCompression,
+}
+
+impl ImageLayout {
+    /// Overwrites `page` with the image. Follows `RestoreBlockImage`.
+    pub fn restore(&self, stored: &[u8], page: &mut [u8]) -> Result<()> {
+        let len = match self.compression {
+            ImageCompression::None => stored.len(),
+            _ => page.len().saturating_sub(self.hole_len.into()),
+        };
+        let hole_start = usize::from(self.hole_offset);
+        ensure(hole_start <= len && len <= page.len(), "its page image has an impossible size")?;
+        let hole_end = hole_start + page.len() - len;
+        if self.compression == ImageCompression::None {
+            page[..hole_start].copy_from_slice(&stored[..hole_start]);
+            page[hole_end..].copy_from_slice(&stored[hole_start..]);
+        } else {
+            let written = decompress(self.compression, stored, &mut page[..len]);
+            ensure(written == Some(len), "its page image cannot be decompressed")?;
+            page.copy_within(hole_start..len, hole_end);
+        }
+        page[hole_start..hole_end].fill(0);
+        Ok(())
+    }
+}
+
+/// Returns the number of bytes written.
+fn decompress(method: ImageCompression, stored: &[u8], out: &mut [u8]) -> Option<usize> {
+    match method {
+        ImageCompression::Pglz => pglz::decompress(stored, out),
+        #[cfg(feature = "lz4")]
+        ImageCompression::Lz4 => lz4_flex::block::decompress_into(stored, out).ok(),
+        #[cfg(feature = "zstd")]
+        ImageCompression::Zstd => zstd::bulk::decompress_to_buffer(stored, out).ok(),
+        _ => None,
+    }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions};
 
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::{FieldAccess, RecordError};
+use crate::fields::FieldAccess;
 use crate::format::rmgr;
+use crate::history::FileTree;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
-use crate::read::{NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
+use crate::read::{CONTROL_FILE, NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
 use crate::record::{BlockRef, Record};
-use crate::redo::Rules;
-use crate::state::{FileTree, ReplayState};
 use crate::store::{StoreBuilder, StoreLimits};
+use crate::transactions::TransactionLog;
 
 const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
 const XLOG_CHECKPOINT_ONLINE: u8 = 0x10;
@@ -85,31 +85,38 @@ pub(crate) fn replay_within(
     limits: StoreLimits,
 ) -> Result<Replayed, ReplayError> {
     let (control, plan) = (&cluster.control, RecoveryPlan::new(&*files, cluster, wal)?);
-    let mut state = ReplayState::new(
-        &*files,
-        control,
-        plan.format,
-        StoreBuilder::new(limits, options.max_threads()),
-    );
+    let (mut tree, mut store) =
+        (FileTree::default(), StoreBuilder::new(limits, options.max_threads()));
+    let mut transactions = TransactionLog::new(&*files, control, plan.rules.format);
     let walked = walk(&plan, wal, options, |record, blocks, main| {
-        state.add(record, blocks, main)?;
-        if !record.is_kept {
-            state.changes.store.enable_compaction();
+        let store = &mut store;
+        transactions.saw_xid(record.xid);
+        tree.add_blocks(record, blocks, main, store);
+        match record.rmgr {
+            rmgr::TRANSACTION => transactions.transaction_record(record, main, &mut tree, store)?,
+            rmgr::CLOG => transactions.clog_record(record.info, main, store)?,
+            rmgr::MULTIXACT => transactions.multixact_record(record.info, main, store)?,
+            rmgr::STORAGE => tree.file_record(record.info, main)?,
+            rmgr::DATABASE => tree.database_record(record.info, main, plan.rules.format)?,
+            rmgr::TABLESPACE => tree.tablespace_record(record.info, main)?,
+            rmgr::RELATION_MAP => tree.relation_map_record(main)?,
+            _ => {}
         }
-        let made_room = state.changes.store.make_room();
-        made_room.map_err(|error| NoRecord::Failed(ReplayError::temporary_file(error)))
+        if !record.is_kept {
+            store.enable_compaction();
+        }
+        store.make_room().map_err(|error| NoRecord::Failed(ReplayError::temporary_file(error)))
     })?;
 
-    let ReplayState { tree, transactions, changes, .. } = state;
     let redo = Redo {
-        store: changes.store.finish().map_err(ReplayError::temporary_file)?,
+        store: store.finish().map_err(ReplayError::temporary_file)?,
         segments: walked.segments,
-        rules: rules(cluster, &plan),
+        rules: plan.rules,
         layout: control.layout,
         checksums: control.checksums,
     };
     let partly_replayed = partly_replayed_relations(&tree, &Paths::new(control.version));
-    let path = files.full_path(Path::new("global/pg_control"));
+    let path = files.full_path(Path::new(CONTROL_FILE));
     let files = ReplayedFiles::new(files, redo, tree, transactions)
         .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
@@ -119,11 +126,6 @@ pub(crate) fn replay_within(
         early_end: walked.early_end,
         partly_replayed,
     })
-}
-
-pub(crate) fn rules(cluster: &Cluster, plan: &RecoveryPlan) -> Rules {
-    let control = &cluster.control;
-    Rules { format: plan.format, logs_hints: control.checksums || control.recovery.wal_log_hints }
 }
 
 pub(crate) struct WalkResult {
@@ -160,16 +162,9 @@ pub(crate) fn walk(
 
         // The CRC is valid, so from here on an error means damage and not the normal end of the
         // WAL.
-        let damaged = |why: RecordError| {
-            let (file, lsn) = (plan.segment_name(record.start.0), record.start);
-            ReplayError::Incomplete(WalProblem {
-                file,
-                lsn,
-                cause: why.to_string(),
-                is_file_missing: false,
-            })
-        };
-        let main = record.decode(plan.format, &mut blocks).map_err(damaged)?;
+        let damaged =
+            |why| ReplayError::Incomplete(plan.problem(record.start.0, record.start, why));
+        let main = record.decode(plan.rules.format, &mut blocks).map_err(damaged)?;
         check_features(&blocks)?;
         check_size(&record)?;
         visit(&record, &blocks, main).map_err(|stop| match stop {
@@ -199,7 +194,7 @@ pub(crate) fn walk(
         );
         return Err(ReplayError::InvalidStart { path: path.clone(), cause });
     }
-    Ok(WalkResult { segments: reader.into_segments(), end, early_end })
+    Ok(WalkResult { segments: reader.segments, end, early_end })
 }
 
 #[inline]

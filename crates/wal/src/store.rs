@@ -334,8 +334,8 @@ pub(crate) struct StoreBuilder {
     shared: Arc<Mutex<(EditStore, EditBatch)>>,
     sorter: Option<JoinHandle<io::Result<()>>>,
     may_use_thread: bool,
-    may_compact: bool,
     sorted_bytes: u64,
+    layer_count: u32,
 }
 
 impl StoreBuilder {
@@ -346,9 +346,15 @@ impl StoreBuilder {
             shared: Arc::default(),
             sorter: None,
             may_use_thread: threads > 1,
-            may_compact: false,
             sorted_bytes: 0,
+            layer_count: 0,
         }
+    }
+
+    /// Returns a layer ID that is not yet in use.
+    pub fn new_layer(&mut self) -> u32 {
+        self.layer_count += 1;
+        self.layer_count - 1
     }
 
     /// Adds an entry. `write` must append the entry's bytes to the vector.
@@ -368,7 +374,7 @@ impl StoreBuilder {
     /// and pays only if the entries hold page images.
     #[inline]
     pub fn enable_compaction(&mut self) {
-        self.may_compact = true;
+        self.filling.may_compact = true;
     }
 
     /// Starts a new batch if the current one is full. Call it after each record.
@@ -386,7 +392,7 @@ impl StoreBuilder {
         let grown = (self.sorted_bytes / BATCH_GROWTH_DIVISOR).min(MAX_BATCH_BYTES);
         self.limits.batch_bytes = self.limits.batch_bytes.max(grown as usize);
         let mut guard = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        self.filling.may_compact = self.may_compact;
+        guard.1.may_compact = self.filling.may_compact;
         mem::swap(&mut guard.1, &mut self.filling);
         drop(guard);
 

@@ -12,8 +12,8 @@ use pagefile::{BlockNumber, FileSpan, Files, ForkKind, MajorVersion, Oid, Proble
 
 use super::pages::{PageKind, Redo};
 use super::paths::{Paths, RelationFile};
+use crate::history::{DatabaseHistory, FileTree, History, RelationHistory};
 use crate::record::DatabaseDir;
-use crate::state::{DatabaseHistory, FileTree, History, RelationHistory};
 
 const RELATION_MAP: &str = "pg_filenode.map";
 const VERSION_FILE: &str = "PG_VERSION";

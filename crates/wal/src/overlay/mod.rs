@@ -18,10 +18,10 @@ use self::pages::PageKind;
 pub(crate) use self::pages::Redo;
 use self::paths::DirectoryKind;
 pub(crate) use self::paths::{Paths, RelationFile};
+use crate::history::FileTree;
+use crate::read::CONTROL_FILE;
 use crate::record::DatabaseDir;
-use crate::state::{FileTree, SlruHistory, TransactionLog};
-
-const CONTROL_FILE: &str = "global/pg_control";
+use crate::transactions::{SlruHistory, TransactionLog};
 
 pub(crate) struct ReplayedFiles {
     copy: Arc<dyn Files>,

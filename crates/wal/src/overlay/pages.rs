@@ -11,9 +11,10 @@ use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOption
 
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{FieldAccess, RecordError, Result};
+use crate::format::Rules;
+use crate::history::History;
 use crate::read::WalSegments;
-use crate::redo::{BlockChange, Rules};
-use crate::state::History;
+use crate::record::BlockChange;
 use crate::store::EditStore;
 
 /// The state that all files of one replayed copy share.

@@ -4,7 +4,7 @@ mod plan;
 mod records;
 mod segments;
 
-pub(crate) use self::plan::RecoveryPlan;
+pub(crate) use self::plan::{CONTROL_FILE, RecoveryPlan};
 pub(crate) use self::records::{NoRecord, RecordReader};
 pub(crate) use self::segments::WalSegments;
 pub use self::segments::{WalDirectory, WalSource};

@@ -9,9 +9,11 @@ use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
 
 use super::segments::{Geometry, WalSource};
 use crate::error::{ReplayError, WalProblem};
-use crate::format::WalFormat;
+use crate::fields::RecordError;
+use crate::format::{Rules, WalFormat};
 
-const CONTROL_FILE: &str = "global/pg_control";
+pub(crate) const CONTROL_FILE: &str = "global/pg_control";
+pub(super) const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
 /// A history file has a line of about 50 bytes for each failover, so this allows about 20,000
 /// failovers.
 const MAX_HISTORY_BYTES: u64 = 1 << 20;
@@ -21,7 +23,7 @@ const MAX_LSN: u64 = 1 << 63;
 /// Describes how to recover one copy.
 #[derive(Debug)]
 pub(crate) struct RecoveryPlan {
-    pub format: &'static WalFormat,
+    pub rules: Rules,
     pub geometry: Geometry,
     pub system_identifier: u64,
     pub start: Lsn,
@@ -57,11 +59,9 @@ impl RecoveryPlan {
             Self::from_control(&cluster.control, format).map_err(|it| fault(CONTROL_FILE, it))?;
         let recovery = &cluster.control.recovery;
         let mut last_timeline = recovery.timeline.max(recovery.min_recovery_timeline);
-        let label = BackupLabel::read(files).map_err(|error| {
-            ReplayError::read(files.full_path(Path::new(BackupLabel::PATH)).display(), error)
-        })?;
+        let path = files.full_path(Path::new(BackupLabel::PATH));
+        let label = BackupLabel::read(files).map_err(|it| ReplayError::read(path.display(), it))?;
         if let Some(label) = label {
-            let path = files.full_path(Path::new(BackupLabel::PATH));
             plan.follow_label(path, &label, &cluster.control)
                 .map_err(|it| fault(BackupLabel::PATH, it))?;
             // The timeline can change during a backup only if the backup is taken from a standby.
@@ -93,7 +93,7 @@ impl RecoveryPlan {
         let is_unfinished = recovery.backup_start != Lsn(0) && recovery.backup_end == Lsn(0);
         let after_checkpoint = Lsn(recovery.checkpoint.0 + 1);
         Ok(Self {
-            format,
+            rules: Rules { format, logs_hints: control.checksums || recovery.wal_log_hints },
             geometry: Geometry { segment_size: segment_size.into(), page_size: page_size.into() },
             system_identifier: control.system_identifier,
             start: control.redo,
@@ -207,6 +207,12 @@ impl RecoveryPlan {
         let segment = |lsn: u64| lsn / self.geometry.segment_size;
         let newest = self.timelines.iter().rfind(|(_, begin)| segment(begin.0) <= segment(lsn));
         newest.unwrap_or(&self.timelines[0]).0
+    }
+
+    /// Describes why the record at `lsn` cannot be replayed. The fault is in the file that holds `at`.
+    pub fn problem(&self, at: u64, lsn: Lsn, why: RecordError) -> WalProblem {
+        let (file, cause) = (self.segment_name(at), why.to_string());
+        WalProblem { file, lsn, cause, is_file_missing: why == MISSING_SEGMENT }
     }
 
     /// The name of the file that holds `lsn`.

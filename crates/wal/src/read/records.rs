@@ -12,7 +12,7 @@ use pagefile::format::page::align;
 use pagefile::span::SpanReader;
 use pagefile::{Lsn, ProblemKind, ScanOptions};
 
-use super::plan::RecoveryPlan;
+use super::plan::{MISSING_SEGMENT, RecoveryPlan};
 use super::segments::{Geometry, WalSegments, WalSource};
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, RecordError, Result, ensure};
@@ -25,7 +25,6 @@ const XLOG_SWITCH: u8 = 0x40;
 
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
-const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
 
 /// The reason why there is no next record.
 #[derive(Debug)]
@@ -53,7 +52,7 @@ pub(crate) struct RecordReader<'a> {
     plan: &'a RecoveryPlan,
     wal: &'a dyn WalSource,
     options: &'a ScanOptions,
-    segments: WalSegments,
+    pub segments: WalSegments,
     /// The number of the open segment, and a reader for its unread part.
     input: Option<(u64, SpanReader)>,
     page: Vec<u8>,
@@ -87,19 +86,9 @@ impl<'a> RecordReader<'a> {
         }
     }
 
-    pub fn into_segments(self) -> WalSegments {
-        self.segments
-    }
-
     /// Describes where and why [`next_record`](Self::next_record) has stopped.
     pub fn problem_at_stop(&self, why: RecordError) -> WalProblem {
-        let file = self.plan.segment_name(self.page_lsn);
-        WalProblem {
-            file,
-            lsn: Lsn(self.next),
-            cause: why.to_string(),
-            is_file_missing: why == MISSING_SEGMENT,
-        }
+        self.plan.problem(self.page_lsn, Lsn(self.next), why)
     }
 
     /// Whether valid WAL follows the position at which reading has stopped, either on the next page
@@ -190,8 +179,9 @@ impl<'a> RecordReader<'a> {
         loop {
             let header = self.read_page(self.page_lsn + self.plan.geometry.page_size)?;
             let missing = len - self.joined.len();
-            let flags = header.flags & (self.plan.format.overwrite_flag | FIRST_IS_CONTINUATION);
-            if flags == self.plan.format.overwrite_flag {
+            let overwrite_flag = self.plan.rules.format.overwrite_flag;
+            let flags = header.flags & (overwrite_flag | FIRST_IS_CONTINUATION);
+            if flags == overwrite_flag {
                 return Ok(None);
             }
             let continues = flags == FIRST_IS_CONTINUATION && header.remaining == missing;
@@ -263,7 +253,8 @@ impl<'a> RecordReader<'a> {
         let Geometry { segment_size, page_size } = self.plan.geometry;
         let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
         ensure(magic != 0, "a page was never written")?;
-        ensure(magic == self.plan.format.magic, "a page is not WAL of this PostgreSQL version")?;
+        let is_right_version = magic == self.plan.rules.format.magic;
+        ensure(is_right_version, "a page is not WAL of this PostgreSQL version")?;
         let is_first = lsn.is_multiple_of(segment_size);
         ensure((flags & LONG_HEADER != 0) == is_first, "a page's header is invalid")?;
         if is_first {

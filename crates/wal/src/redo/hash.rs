@@ -10,10 +10,9 @@ use pagefile::{BlockNumber, PAGE_HEADER_SIZE};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::posting::take_tuple;
-use super::{BlockChange, PageLsn, PageMut, UNKNOWN_CHANGE};
+use super::page::{PageMut, take_tuple};
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, u16s};
-use crate::format::WalFormat;
+use crate::record::{BlockChange, UNKNOWN_CHANGE};
 
 const INIT_META: u8 = 0x00;
 const INIT_BITMAP: u8 = 0x10;
@@ -31,15 +30,11 @@ const VACUUM_ONE_PAGE: u8 = 0xC0;
 /// `InvalidBucket`.
 const NO_BUCKET: u32 = u32::MAX;
 
-pub(super) fn redo(
-    change: &BlockChange<'_>,
-    page: &mut PageMut<'_>,
-    format: &WalFormat,
-) -> Result<PageLsn> {
+pub(super) fn redo(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let (main, data) = (change.main, change.data);
     match (change.info, change.id) {
         // The record refers to the bucket's primary page only so that a standby locks that page.
-        (MOVE_CONTENTS | SQUEEZE | DELETE, 0) => return Ok(PageLsn::Keep),
+        (MOVE_CONTENTS | SQUEEZE | DELETE, 0) => page.keeps_lsn = true,
 
         (INIT_META, 0) => init_metapage(main, page)?,
         (INIT_BITMAP, 0) | (ADD_OVERFLOW, 3) => {
@@ -85,7 +80,7 @@ pub(super) fn redo(
                 opaque(page)?.hasho_nextblkno.set(main.u32_at(4)?);
             }
             let is_changed = count > 0 || precedes_freed_page;
-            return Ok(PageLsn::set_if(is_changed || format.hash_squeeze_always_sets_lsn));
+            page.keeps_lsn = !is_changed && !page.rules.format.hash_squeeze_always_sets_lsn;
         }
         (SQUEEZE, 2) => init(page, NO_BLOCK, NO_BUCKET, HashRole::Unused as u16),
         (SQUEEZE, 3) => opaque(page)?.hasho_nextblkno.set(main.u32_at(4)?),
@@ -108,7 +103,7 @@ pub(super) fn redo(
         (VACUUM_ONE_PAGE, 1) => meta(page)?.hashm_ntuples -= f64::from(main.u16_at(4)?),
         _ => return Err(UNKNOWN_CHANGE),
     }
-    Ok(PageLsn::Set)
+    Ok(())
 }
 
 fn init(page: &mut PageMut<'_>, previous: BlockNumber, bucket: u32, flags: u16) {

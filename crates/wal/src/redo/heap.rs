@@ -1,5 +1,5 @@
-//! Applies the records that add and change a table's tuples, as `heap_redo` and `heap2_redo` do.
-//! The layouts are in `access/heapam_xlog.h`.
+//! Applies the records of tables, as `heap_redo` and `heap2_redo` do. The layouts are in
+//! `access/heapam_xlog.h`.
 
 use pagefile::format::heap::{
     HEADER_SIZE, HEAP_COMBOCID, HEAP_HOT_UPDATED, HEAP_KEYS_UPDATED, HEAP_MOVED,
@@ -7,12 +7,13 @@ use pagefile::format::heap::{
     HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, HeapTupleHeaderData,
     MOVED_PARTITIONS, is_locked_only,
 };
-use pagefile::format::xact::INVALID_XID;
-use pagefile::{BlockNumber, Tid};
+use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
+use pagefile::{BlockNumber, ItemState, LinePointer, Tid};
 
-use super::page::with_flag;
-use super::{BlockChange, PageLsn, PageMut, Rules, UNKNOWN_CHANGE, prune};
-use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure};
+use super::page::{PageMut, with_flag};
+use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure, u16s};
+use crate::format::Cleanup;
+use crate::record::{BlockChange, UNKNOWN_CHANGE};
 
 const TYPE_MASK: u8 = 0x70;
 const INIT_PAGE: u8 = 0x80;
@@ -39,6 +40,19 @@ const UPDATE_NEW_ALL_VISIBLE_CLEARED: u8 = 0x02;
 const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
 const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
 
+const CLEANUP_LOCK: u16 = 0x004;
+const HAS_FREEZE_PLANS: u16 = 0x010;
+const HAS_REDIRECTIONS: u16 = 0x020;
+const HAS_DEAD_ITEMS: u16 = 0x040;
+const HAS_UNUSED_ITEMS: u16 = 0x080;
+const SETS_ALL_VISIBLE: u16 = 0x100;
+
+/// The size of a freeze plan. The entry that older versions log for a single tuple has the same
+/// size.
+const FREEZE_SIZE: usize = 12;
+const FREEZE_XVAC: u8 = 0x02;
+const INVALID_XVAC: u8 = 0x04;
+
 /// `xl_heap_header`: `t_infomask2`, `t_infomask` and `t_hoff`, in the same order as in a tuple.
 type LoggedHeader = [u8; 5];
 
@@ -47,18 +61,18 @@ fn tid(block: BlockNumber, offset: u16) -> [u8; 6] {
     Tid { block, offset }.to_bytes()
 }
 
-pub(super) fn redo(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+pub(super) fn redo(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     if change.info & INIT_PAGE != 0 && change.id == 0 {
         page.init(&[]);
     }
     match (change.info & TYPE_MASK, change.id) {
-        (INSERT, 0) => insert(change, page, rules),
+        (INSERT, 0) => insert(change, page),
         (DELETE, 0) => delete(change, page),
         (UPDATE | HOT_UPDATE, 0) => {
             if change.other_block(1).is_none() {
                 update_old_tuple(change, page, change.block)?;
             }
-            update_new_tuple(change, page, rules)
+            update_new_tuple(change, page)
         }
         (UPDATE | HOT_UPDATE, 1) => update_old_tuple(change, page, change.required_block(0)?),
         (CONFIRM, 0) => {
@@ -78,21 +92,18 @@ pub(super) fn redo(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rule
     }
 }
 
-pub(super) fn redo_heap2(
-    change: &BlockChange<'_>,
-    page: &mut PageMut<'_>,
-    rules: Rules,
-) -> Result<PageLsn> {
+pub(super) fn redo_heap2(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     match (change.info & TYPE_MASK, change.id) {
         (kind @ 0x10..=0x30, 0) => {
-            prune::redo(rules.format.cleanups[usize::from(kind >> 4) - 1], change, page, rules)
+            clean_up(page.rules.format.cleanups[usize::from(kind >> 4) - 1], change, page)
         }
         (VISIBLE, 1) => {
             page.set_all_visible(true);
-            Ok(PageLsn::set_if(rules.logs_hints && rules.format.all_visible_sets_lsn))
+            page.keeps_lsn = !(page.rules.logs_hints && page.rules.format.all_visible_sets_lsn);
+            Ok(())
         }
-        (MULTI_INSERT, 0) => multi_insert(change, page, rules).map(|()| PageLsn::Set),
-        (LOCK_UPDATED, 0) => set_xmax(change, page).map(|_| PageLsn::Set),
+        (MULTI_INSERT, 0) => multi_insert(change, page),
+        (LOCK_UPDATED, 0) => set_xmax(change, page).map(drop),
         _ => Err(UNKNOWN_CHANGE),
     }
 }
@@ -135,12 +146,12 @@ fn reset_command_id(tuple: &mut HeapTupleHeaderData) {
     tuple.t_infomask &= !HEAP_COMBOCID;
 }
 
-fn insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn insert(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let (number, flags) = (change.main.u16_at(0)?, change.main.u8_at(2)?);
     let mut data = FieldReader(change.data);
     let tuple = add_tuple(change, page, number, data.array()?, &[data.0])?;
     let is_frozen = tuple.t_infomask.get() & HEAP_XMIN_FROZEN == HEAP_XMIN_FROZEN;
-    if rules.format.inserts_set_prune_xid && !is_frozen {
+    if page.rules.format.inserts_set_prune_xid && !is_frozen {
         page.set_prunable(change.xid);
     }
     if flags & ALL_VISIBLE_CLEARED != 0 {
@@ -149,7 +160,7 @@ fn insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Res
     Ok(())
 }
 
-fn multi_insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn multi_insert(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let (flags, count) = (change.main.u8_at(0)?, change.main.u16_at(2)?);
     let is_new_page = change.info & INIT_PAGE != 0;
     if is_new_page {
@@ -169,8 +180,8 @@ fn multi_insert(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) 
         page.set_all_visible(false);
     }
     if flags & INSERT_ALL_FROZEN != 0 {
-        prune::mark_all_visible(page, rules);
-    } else if rules.format.inserts_set_prune_xid {
+        mark_all_visible(page);
+    } else if page.rules.format.inserts_set_prune_xid {
         page.set_prunable(change.xid);
     }
     Ok(())
@@ -244,7 +255,7 @@ fn update_old_tuple(
     expire(change, page, successor, change.info & TYPE_MASK == HOT_UPDATE)
 }
 
-fn update_new_tuple(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rules) -> Result<()> {
+fn update_new_tuple(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     let (flags, number) = (change.main.u8_at(7)?, change.main.u16_at(12)?);
     let mut data = FieldReader(change.data);
     let mut shared_len = |flag| if flags & flag != 0 { data.u16().map(usize::from) } else { Ok(0) };
@@ -268,7 +279,7 @@ fn update_new_tuple(change: &BlockChange<'_>, page: &mut PageMut<'_>, rules: Rul
     if flags & UPDATE_NEW_ALL_VISIBLE_CLEARED != 0 {
         page.set_all_visible(false);
     }
-    if rules.format.inserts_set_prune_xid {
+    if page.rules.format.inserts_set_prune_xid {
         page.set_prunable(change.xid);
     }
     Ok(())
@@ -281,6 +292,138 @@ fn lock(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     if is_locked_only(tuple.t_infomask.get()) {
         tuple.t_infomask2 &= !HEAP_HOT_UPDATED;
         tuple.t_ctid = tid(change.block, change.main.u16_at(4)?);
+    }
+    Ok(())
+}
+
+/// The changes to one page. The lists are arrays of 16-bit line pointer numbers, as in the record.
+#[derive(Default)]
+struct PageCleanup<'a> {
+    /// Pairs of a line pointer and its redirect target.
+    redirected: &'a [u8],
+    dead: &'a [u8],
+    unused: &'a [u8],
+    /// Whether tuples are removed, so that the page must be compacted.
+    compacts: bool,
+    plans: &'a [u8],
+    /// The tuples of the first plan, then those of the second, and so on.
+    frozen: &'a [u8],
+    sets_all_visible: bool,
+}
+
+/// Applies a record that prunes, vacuums or freezes. The layouts differ between versions. Each is
+/// decoded into a [`PageCleanup`], which is then applied as in `heap_xlog_prune_freeze`.
+fn clean_up(kind: Cleanup, change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
+    let (main, mut data) = (change.main, FieldReader(change.data));
+    let mut cleanup = PageCleanup::default();
+    match kind {
+        Cleanup::Prune => {
+            cleanup.redirected = data.items(main.u16_at(4)?, 4)?;
+            cleanup.dead = data.items(main.u16_at(6)?, 2)?;
+            (cleanup.unused, cleanup.compacts) = (data.0, true);
+        }
+        Cleanup::Vacuum => cleanup.unused = data.items(main.u16_at(0)?, 2)?,
+        Cleanup::FreezeTuples => {
+            for entry in data.items(main.u16_at(4)?, FREEZE_SIZE)?.chunks(FREEZE_SIZE) {
+                freeze(page.tuple_mut(entry.u16_at(4)?)?, entry.u32_at(0)?, entry.bytes_from(6)?)?;
+            }
+        }
+        Cleanup::FreezePlans => {
+            cleanup.plans = data.items(main.u16_at(4)?, FREEZE_SIZE)?;
+            cleanup.frozen = data.0;
+        }
+        Cleanup::Combined { flags_at } => {
+            let flags = main.u16_at(0)? >> (8 * flags_at);
+            cleanup = PageCleanup::decode(flags, data)?;
+        }
+        Cleanup::Nothing => {}
+    }
+    cleanup.apply(page)
+}
+
+impl<'a> PageCleanup<'a> {
+    /// Decodes the layout of PostgreSQL 17 and later, in which flags say which lists are present.
+    fn decode(flags: u16, mut data: FieldReader<'a>) -> Result<Self> {
+        let mut list = |flag: u16, padding: usize, size: usize| -> Result<&'a [u8]> {
+            if flags & flag == 0 {
+                return Ok(&[]);
+            }
+            let count = data.u16()?;
+            data.take(padding)?;
+            data.items(count, size)
+        };
+        let plans = list(HAS_FREEZE_PLANS, 2, FREEZE_SIZE)?;
+        let redirected = list(HAS_REDIRECTIONS, 0, 4)?;
+        let dead = list(HAS_DEAD_ITEMS, 0, 2)?;
+        let unused = list(HAS_UNUSED_ITEMS, 0, 2)?;
+        let changes_pointers = redirected.len() + dead.len() + unused.len() > 0;
+        Ok(Self {
+            redirected,
+            dead,
+            unused,
+            compacts: changes_pointers && flags & CLEANUP_LOCK != 0,
+            plans,
+            frozen: data.0,
+            sets_all_visible: flags & SETS_ALL_VISIBLE != 0,
+        })
+    }
+
+    fn apply(&self, page: &mut PageMut<'_>) -> Result<()> {
+        for pair in self.redirected.chunks(4) {
+            let redirect = LinePointer::new(ItemState::Redirect, pair.u16_at(2)?.into(), 0);
+            page.set_pointer(pair.u16_at(0)?, redirect)?;
+        }
+        for (numbers, state) in [(self.dead, ItemState::Dead), (self.unused, ItemState::Unused)] {
+            let empty = LinePointer::new(state, 0, 0);
+            u16s(numbers).try_for_each(|number| page.set_pointer(number, empty))?;
+        }
+        if self.compacts {
+            page.compact()?;
+            if page.rules.format.pruning_trims_pointers {
+                page.trim_pointers(0);
+            }
+        } else if !self.unused.is_empty() {
+            // PageTruncateLinePointerArray always leaves one pointer.
+            page.trim_pointers(1);
+        }
+        let changes_pointers = self.compacts || !self.unused.is_empty();
+        if changes_pointers {
+            page.update_free_lines_hint();
+        }
+
+        let mut frozen = FieldReader(self.frozen);
+        for plan in self.plans.chunks(FREEZE_SIZE) {
+            for number in u16s(frozen.items(plan.u16_at(10)?, 2)?) {
+                freeze(page.tuple_mut(number)?, plan.u32_at(0)?, plan.bytes_from(4)?)?;
+            }
+        }
+
+        if self.sets_all_visible {
+            mark_all_visible(page);
+        }
+        let is_only_a_hint = self.sets_all_visible && !changes_pointers && self.plans.is_empty();
+        page.keeps_lsn = is_only_a_hint && !page.rules.logs_hints;
+        Ok(())
+    }
+}
+
+fn mark_all_visible(page: &mut PageMut<'_>) {
+    page.set_all_visible(true);
+    if page.rules.format.inserts_set_prune_xid {
+        page.header().pd_prune_xid.set(INVALID_XID);
+    }
+}
+
+/// Freezes a tuple. `logged` holds the new `t_infomask2` and `t_infomask`, followed by flags for
+/// the `xvac` field, which `VACUUM FULL` used before PostgreSQL 9.0.
+fn freeze(tuple: &mut HeapTupleHeaderData, xmax: u32, logged: &[u8]) -> Result<()> {
+    tuple.t_xmax.set(xmax);
+    tuple.t_infomask2.set(logged.u16_at(0)?);
+    tuple.t_infomask.set(logged.u16_at(2)?);
+    match logged.u8_at(4)? {
+        flags if flags & INVALID_XVAC != 0 => tuple.t_field3.set(INVALID_XID),
+        flags if flags & FREEZE_XVAC != 0 => tuple.t_field3.set(FROZEN_XID),
+        _ => {}
     }
     Ok(())
 }

@@ -5,22 +5,18 @@
 //! Therefore every offset and length is checked.
 
 mod btree;
-mod change;
 mod hash;
 mod heap;
 mod page;
-mod posting;
-mod prune;
 
 use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
 use pagefile::format::heap::SEQ_MAGIC;
 use zerocopy::IntoBytes;
 
-pub(crate) use self::change::{BlockChange, Rules};
-use self::change::{PageLsn, UNKNOWN_CHANGE};
-pub(crate) use self::page::PageMut;
+use self::page::PageMut;
 use crate::fields::{FieldAccess, FieldReader, Result};
-use crate::format::rmgr;
+use crate::format::{Rules, rmgr};
+use crate::record::{BlockChange, Locator, UNKNOWN_CHANGE};
 
 const GIN_UPDATE_META_PAGE: u8 = 0x60;
 const GIN_DELETE_LIST_PAGES: u8 = 0x80;
@@ -29,18 +25,18 @@ impl BlockChange<'_> {
     /// Applies the change to the page in `bytes`. If the record initializes the page, the caller
     /// must zero it first.
     pub fn apply(&self, bytes: &mut [u8], rules: Rules) -> Result<()> {
-        let page = &mut PageMut::new(bytes, rules.format)?;
-        let page_lsn = match self.rmgr {
-            rmgr::HEAP => heap::redo(self, page, rules).map(|()| PageLsn::Set),
-            rmgr::HEAP2 => heap::redo_heap2(self, page, rules),
-            rmgr::BTREE => btree::redo(self, page, rules.format).map(|()| PageLsn::Set),
-            rmgr::HASH => hash::redo(self, page, rules.format),
-            rmgr::GIN => gin_metapage(self, page).map(|()| PageLsn::Set),
-            rmgr::SEQUENCE => sequence(self, page).map(|()| PageLsn::Set),
-            rmgr::GENERIC => generic(self, page).map(|()| PageLsn::Set),
+        let page = &mut PageMut::new(bytes, rules)?;
+        match self.rmgr {
+            rmgr::HEAP => heap::redo(self, page),
+            rmgr::HEAP2 => heap::redo_heap2(self, page),
+            rmgr::BTREE => btree::redo(self, page),
+            rmgr::HASH => hash::redo(self, page),
+            rmgr::GIN => gin_metapage(self, page),
+            rmgr::SEQUENCE => sequence(self, page),
+            rmgr::GENERIC => page.overwrite(FieldReader(self.data)),
             _ => Err(UNKNOWN_CHANGE),
         }?;
-        if page_lsn == PageLsn::Set {
+        if !page.keeps_lsn {
             page.header().set_lsn(self.lsn);
         }
         Ok(())
@@ -70,20 +66,5 @@ fn gin_metapage(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> 
 /// Follows `seq_redo`. The record holds the relation's locator and then the sequence's only tuple.
 fn sequence(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
     page.init(&u64::from(SEQ_MAGIC).to_le_bytes());
-    page.push(change.main.bytes_from(crate::record::Locator::SIZE)?)
-}
-
-/// Follows `generic_redo`. The data is a list of byte ranges to overwrite. The gap between
-/// `pd_lower` and `pd_upper` is not logged, and is zeroed.
-fn generic(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    let mut ranges = FieldReader(change.data);
-    page.edit_raw(|bytes| {
-        while !ranges.0.is_empty() {
-            let (offset, len) = (ranges.u16()?, ranges.u16()?);
-            bytes.put(offset.into(), ranges.take(len.into())?)?;
-        }
-        Ok(())
-    })?;
-    page.zero_gap();
-    Ok(())
+    page.push(change.main.bytes_from(Locator::SIZE)?)
 }

@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
+use pagefile::format::index_tuple::{self, INDEX_SIZE_MASK, decode_header};
 use pagefile::format::page::{ALIGNMENT, LAYOUT_VERSION, PageHeaderData, align};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
 use zerocopy::FromBytes;
 
-use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, ensure, u16s};
-use crate::format::WalFormat;
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure, u16s};
+use crate::format::Rules;
 
 const NO_SUCH_ITEM: RecordError = RecordError("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
@@ -23,6 +24,13 @@ pub(super) fn with_flag(flags: u16, flag: u16, on: bool) -> u16 {
     if on { flags | flag } else { flags & !flag }
 }
 
+/// Takes an index tuple with its padding.
+pub(super) fn take_tuple<'a>(data: &mut FieldReader<'a>) -> Result<&'a [u8]> {
+    let size = usize::from(decode_header(data.0.array_at(0)?).1 & INDEX_SIZE_MASK);
+    ensure(size >= index_tuple::HEADER_SIZE, "one of its index tuples is shorter than a header")?;
+    data.take(align(size))
+}
+
 fn is_used(pointer: LinePointer) -> bool {
     pointer.state() != ItemState::Unused
 }
@@ -30,20 +38,21 @@ fn is_used(pointer: LinePointer) -> bool {
 /// A page that is being changed. `lower`, `upper` and `special` are always in ascending order and
 /// within the page.
 #[derive(Debug)]
-pub(crate) struct PageMut<'a> {
+pub(super) struct PageMut<'a> {
     bytes: &'a mut [u8],
     lower: usize,
     upper: usize,
     special: usize,
-    compacts_in_pointer_order: bool,
+    pub rules: Rules,
+    /// Whether the change leaves the page's LSN as it is. A few changes do, as on a server.
+    pub keeps_lsn: bool,
 }
 
 impl<'a> PageMut<'a> {
     /// Checks the page's header. An uninitialized page is accepted, and is treated as having no
     /// items, no free space and no special space.
-    pub fn new(bytes: &'a mut [u8], format: &WalFormat) -> Result<Self> {
-        let compacts_in_pointer_order = format.compacts_in_pointer_order;
-        let mut page = Self { bytes, lower: 0, upper: 0, special: 0, compacts_in_pointer_order };
+    pub fn new(bytes: &'a mut [u8], rules: Rules) -> Result<Self> {
+        let mut page = Self { bytes, lower: 0, upper: 0, special: 0, rules, keeps_lsn: false };
         page.read_header()?;
         Ok(page)
     }
@@ -93,14 +102,16 @@ impl<'a> PageMut<'a> {
         fill(&old, self)
     }
 
-    /// Calls `edit`, which may change any byte, and then checks the header again.
-    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
-        edit(self.bytes)?;
-        self.read_header()
-    }
-
-    pub fn zero_gap(&mut self) {
+    /// Overwrites the byte ranges that `ranges` lists. The gap between `pd_lower` and `pd_upper` is
+    /// not logged, and is zeroed. Follows `generic_redo`.
+    pub fn overwrite(&mut self, mut ranges: FieldReader<'_>) -> Result<()> {
+        while !ranges.0.is_empty() {
+            let (offset, len) = (ranges.u16()?, ranges.u16()?);
+            self.bytes.put(offset.into(), ranges.take(len.into())?)?;
+        }
+        self.read_header()?;
         self.bytes[self.lower..self.upper].fill(0);
+        Ok(())
     }
 
     pub fn size(&self) -> usize {
@@ -306,7 +317,7 @@ impl<'a> PageMut<'a> {
                 items.push((number, pointer));
             }
         }
-        if !self.compacts_in_pointer_order {
+        if !self.rules.format.compacts_in_pointer_order {
             items.sort_unstable_by_key(|(_, pointer)| std::cmp::Reverse(pointer.offset()));
         }
         let old = self.bytes[self.upper..self.special].to_vec();

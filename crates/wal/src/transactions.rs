@@ -2,22 +2,25 @@
 //!
 //! The layouts are in `access/xact.h`, `access/clog.h` and `access/multixact.h`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
 use pagefile::format::two_phase::{self, TwoPhaseHeader, xid_in_name};
 use pagefile::format::xact::{
-    ABORTED, COMMITTED, FIRST_NORMAL_XID, MultixactLayout, SlruLayout, precedes, status_page,
+    ABORTED, COMMITTED, FIRST_NORMAL_XID, MultixactLayout, SLRU_PAGES_PER_SEGMENT, SlruLayout,
+    precedes, status_page,
 };
 use pagefile::release::Release;
-use pagefile::{ControlFile, Files};
+use pagefile::{BlockNumber, ControlFile, Files};
 
-use super::{Changes, FileTree, SlruHistory};
 use crate::edit::PageEdit;
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, u32s};
 use crate::format::WalFormat;
+use crate::history::{FileTree, History};
 use crate::record::{Locator, Record, UNKNOWN_TYPE};
+use crate::store::StoreBuilder;
 
 const TYPE_MASK: u8 = 0x70;
 const HAS_FLAGS: u8 = 0x80;
@@ -34,6 +37,48 @@ const HAS_DROPPED_FILES: u32 = 0x004;
 const HAS_INVALIDATIONS: u32 = 0x008;
 const HAS_DROPPED_STATISTICS: u32 = 0x100;
 const INVALIDATION_SIZE: usize = 16;
+
+/// The changes to `pg_xact`, `pg_multixact/offsets` or `pg_multixact/members`.
+#[derive(Debug)]
+pub(crate) struct SlruHistory {
+    pub layout: SlruLayout,
+    pub segments: BTreeMap<u64, History>,
+    /// The ranges of segments that were removed. The copy's files for these segments are ignored.
+    removed: Vec<Range<u64>>,
+}
+
+impl SlruHistory {
+    pub fn new(layout: SlruLayout) -> Self {
+        Self { layout, segments: BTreeMap::new(), removed: Vec::new() }
+    }
+
+    pub fn was_removed(&self, segment: u64) -> bool {
+        self.removed.iter().any(|range| range.contains(&segment))
+    }
+
+    #[inline]
+    pub fn add(&mut self, page: u64, edit: &PageEdit<'_>, store: &mut StoreBuilder) {
+        let history = self.segments.entry(page / SLRU_PAGES_PER_SEGMENT).or_default();
+        history.add((page % SLRU_PAGES_PER_SEGMENT) as BlockNumber, edit, store);
+    }
+
+    /// Removes the segments that precede the segment of `oldest_page`, as `SimpleLruTruncate` does.
+    ///
+    /// Segment numbers wrap around. The segments that are kept run from that of `oldest_page` to
+    /// the one after that of `newest_page`, because the server may already have created that one.
+    pub fn truncate(&mut self, oldest_page: u64, newest_page: u64) {
+        let count = self.layout.segment_count;
+        let oldest = oldest_page / SLRU_PAGES_PER_SEGMENT % count;
+        let newest = newest_page / SLRU_PAGES_PER_SEGMENT % count;
+        let kept = (newest + count - oldest) % count + 2;
+        // Like the server, keep segments that are more than half of the number range behind.
+        let len = count.saturating_sub(kept).min(count / 2);
+        let ranges =
+            [oldest.saturating_sub(len)..oldest, count - len.saturating_sub(oldest)..count];
+        self.segments.retain(|segment, _| !ranges.iter().any(|range| range.contains(segment)));
+        self.removed.extend(ranges);
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct TransactionLog {
@@ -105,7 +150,7 @@ impl TransactionLog {
         record: &Record<'_>,
         main: &[u8],
         tree: &mut FileTree,
-        changes: &mut Changes,
+        store: &mut StoreBuilder,
     ) -> Result<()> {
         let kind = record.info & TYPE_MASK;
         let status = match kind {
@@ -144,7 +189,7 @@ impl TransactionLog {
         for xid in u32s(subtransactions).chain([xid]) {
             self.saw_xid(xid);
             let page = status_page(xid, self.page_size);
-            self.statuses.add(page.into(), &PageEdit::Status { xid, status }, changes);
+            self.statuses.add(page.into(), &PageEdit::Status { xid, status }, store);
         }
         for locator in dropped_files.chunks(Locator::SIZE) {
             tree.drop_relation(Locator::parse(locator)?);
@@ -162,11 +207,11 @@ impl TransactionLog {
         Ok(())
     }
 
-    pub fn clog_record(&mut self, info: u8, main: &[u8], changes: &mut Changes) -> Result<()> {
+    pub fn clog_record(&mut self, info: u8, main: &[u8], store: &mut StoreBuilder) -> Result<()> {
         const ZERO_PAGE: u8 = 0x00;
         const TRUNCATE: u8 = 0x10;
         match info {
-            ZERO_PAGE => self.statuses.add(page_number(main)?, &PageEdit::Zero, changes),
+            ZERO_PAGE => self.statuses.add(page_number(main)?, &PageEdit::Zero, store),
             // The page number has 32 or 64 bits, but its value always fits in the first 32.
             TRUNCATE => {
                 let newest = status_page(self.next_xid, self.page_size);
@@ -177,7 +222,12 @@ impl TransactionLog {
         Ok(())
     }
 
-    pub fn multixact_record(&mut self, info: u8, main: &[u8], changes: &mut Changes) -> Result<()> {
+    pub fn multixact_record(
+        &mut self,
+        info: u8,
+        main: &[u8],
+        store: &mut StoreBuilder,
+    ) -> Result<()> {
         const ZERO_OFFSET_PAGE: u8 = 0x00;
         const ZERO_MEMBER_PAGE: u8 = 0x10;
         const CREATE: u8 = 0x20;
@@ -186,13 +236,13 @@ impl TransactionLog {
         match info {
             ZERO_OFFSET_PAGE => {
                 let page = page_number(main)?;
-                self.offsets.add(page, &PageEdit::Zero, changes);
+                self.offsets.add(page, &PageEdit::Zero, store);
                 if let Some((_, offset)) = self.early_offset.take_if(|it| it.0 == page) {
-                    self.write_offset((page, 0), offset, changes);
+                    self.write_offset((page, 0), offset, store);
                 }
             }
-            ZERO_MEMBER_PAGE => self.members.add(page_number(main)?, &PageEdit::Zero, changes),
-            CREATE => self.create_multixact(main, changes)?,
+            ZERO_MEMBER_PAGE => self.members.add(page_number(main)?, &PageEdit::Zero, store),
+            CREATE => self.create_multixact(main, store)?,
             TRUNCATE => {
                 let [multi_at, member_at] = self.format.multixact_cutoffs_at;
                 // TruncateMultiXact keeps the page of the multixact before the oldest.
@@ -209,7 +259,7 @@ impl TransactionLog {
         Ok(())
     }
 
-    fn create_multixact(&mut self, main: &[u8], changes: &mut Changes) -> Result<()> {
+    fn create_multixact(&mut self, main: &[u8], store: &mut StoreBuilder) -> Result<()> {
         let (layout, page_size) = (self.release.multixacts, self.page_size);
         let (multi, start) = (main.u32_at(0)?, read_offset(layout, main, layout.offset_size)?);
         let mut fields = FieldReader(main.bytes_from(2 * layout.offset_size)?);
@@ -219,18 +269,18 @@ impl TransactionLog {
         for member in fields.items(count, 8)?.chunks(8) {
             let place = layout.member_place(offset, page_size);
             for (at, bytes) in [(place.xid, &member[..4]), (place.status, &member[4..5])] {
-                self.members.add(place.page, &PageEdit::Write { at: at as u16, bytes }, changes);
+                self.members.add(place.page, &PageEdit::Write { at: at as u16, bytes }, store);
             }
             self.saw_xid(member.u32_at(0)?);
             offset = offset.wrapping_add(1) & layout.max_offset();
         }
-        self.write_offset(layout.offset_place(multi, page_size), start, changes);
+        self.write_offset(layout.offset_place(multi, page_size), start, store);
 
         // A multixact ends where the next one starts. The record of the next one may be lost in a
         // crash, so its offset is written now. Both counters skip 0 when they wrap around.
         let following = multi.wrapping_add(1).max(1);
         let place = layout.offset_place(following, page_size);
-        self.write_offset(place, offset.max(1), changes);
+        self.write_offset(place, offset.max(1), store);
         if place.1 == 0 {
             self.early_offset = Some((place.0, offset.max(1)));
         }
@@ -240,9 +290,9 @@ impl TransactionLog {
         Ok(())
     }
 
-    fn write_offset(&mut self, (page, at): (u64, usize), offset: u64, changes: &mut Changes) {
+    fn write_offset(&mut self, (page, at): (u64, usize), offset: u64, store: &mut StoreBuilder) {
         let bytes = &offset.to_le_bytes()[..self.release.multixacts.offset_size];
-        self.offsets.add(page, &PageEdit::Write { at: at as u16, bytes }, changes);
+        self.offsets.add(page, &PageEdit::Write { at: at as u16, bytes }, store);
     }
 }
 

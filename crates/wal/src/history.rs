@@ -1,15 +1,80 @@
-//! The creation, truncation and removal of relation files, databases and tablespaces.
+//! Tracks the WAL's changes to files, and the creation, truncation and removal of relations,
+//! databases and tablespaces.
 //!
 //! The layouts are in `catalog/storage_xlog.h`, `commands/dbcommands_xlog.h`,
 //! `commands/tablespace.h` and `utils/relmapper.h`.
 
-use foldhash::HashMap;
-use pagefile::{ForkKind, Oid};
+use std::ops::Range;
 
-use super::History;
+use foldhash::HashMap;
+use pagefile::{BlockNumber, ForkKind, Oid};
+
+use crate::edit::{BlockNumbers, Effect, PageEdit};
 use crate::fields::{FieldAccess, FieldReader, RecordError, Result, u32s};
 use crate::format::{DatabaseAction, WalFormat};
-use crate::record::{DatabaseDir, Locator, UNKNOWN_TYPE};
+use crate::record::{BlockRef, DatabaseDir, Locator, Record, UNKNOWN_TYPE};
+use crate::store::{BlockKey, StoreBuilder};
+
+/// The changes to a file between two events that affect the whole file.
+///
+/// A truncation shortens the existing layers and starts a new one, so that a block which is added
+/// again starts empty. When a database is copied, the source and the target share the existing
+/// layers, and each then starts a new layer of its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub id: u32,
+    /// The range of blocks that have changes. Changes beyond it were discarded by a truncation.
+    pub blocks: Range<BlockNumber>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    pub layers: Vec<Layer>,
+    /// Whether further changes go to the last layer.
+    is_open: bool,
+    /// The smallest length that the file was truncated to. The copy's blocks from there on are
+    /// ignored.
+    pub truncated_to: Option<BlockNumber>,
+    /// The minimum length of the file, regardless of its length in the copy.
+    pub min_blocks: BlockNumber,
+    /// The number of block references to this file in the WAL.
+    pub references: u64,
+    pub was_created: bool,
+    /// The resource manager of a record that could not be applied, if there was one.
+    pub unsupported_rmgr: Option<u8>,
+}
+
+impl History {
+    /// Extends the file, if necessary, so that it includes this block.
+    #[inline]
+    fn extend_to(&mut self, block: BlockNumber) {
+        self.min_blocks = self.min_blocks.max(block + 1);
+        self.references += 1;
+    }
+
+    #[inline]
+    pub fn add(&mut self, block: BlockNumber, edit: &PageEdit<'_>, store: &mut StoreBuilder) {
+        self.extend_to(block);
+        if !self.is_open {
+            self.layers.push(Layer { id: store.new_layer(), blocks: block..block });
+            self.is_open = true;
+        }
+        let layer = self.layers.last_mut().expect("an open history has a layer");
+        layer.blocks = layer.blocks.start.min(block)..layer.blocks.end.max(block + 1);
+        let key = BlockKey::new(layer.id, block);
+        store.push(key, edit.replaces_page(), |bytes| edit.encode(bytes));
+    }
+
+    fn truncate(&mut self, blocks: BlockNumber) {
+        self.is_open = false;
+        self.truncated_to = Some(self.truncated_to.map_or(blocks, |it| it.min(blocks)));
+        self.min_blocks = self.min_blocks.min(blocks);
+        self.layers.retain_mut(|layer| {
+            layer.blocks.end = layer.blocks.end.min(blocks);
+            !layer.blocks.is_empty()
+        });
+    }
+}
 
 /// The files of one relation that the WAL mentions.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +86,7 @@ pub(crate) struct RelationHistory {
 }
 
 /// The directory of a database in a tablespace, if the WAL mentions it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct DatabaseHistory {
     /// The directory of the copy that holds the database's files before replay. It is the
     /// template's directory if `CREATE DATABASE` copied that, and `None` after the database was
@@ -36,18 +101,6 @@ pub(crate) struct DatabaseHistory {
     pub relation_map: Option<Vec<u8>>,
 }
 
-impl DatabaseHistory {
-    pub fn starting_from(source: Option<DatabaseDir>) -> Self {
-        Self {
-            source,
-            was_created: false,
-            has_version_file: false,
-            relations: HashMap::default(),
-            relation_map: None,
-        }
-    }
-}
-
 /// The databases and tablespaces that the WAL mentions.
 #[derive(Debug, Default)]
 pub(crate) struct FileTree {
@@ -59,7 +112,8 @@ pub(crate) struct FileTree {
 impl FileTree {
     #[inline]
     fn database(&mut self, dir: DatabaseDir) -> &mut DatabaseHistory {
-        self.databases.entry(dir).or_insert_with(|| DatabaseHistory::starting_from(Some(dir)))
+        let as_copied = || DatabaseHistory { source: Some(dir), ..DatabaseHistory::default() };
+        self.databases.entry(dir).or_insert_with(as_copied)
     }
 
     #[inline]
@@ -68,8 +122,34 @@ impl FileTree {
     }
 
     #[inline]
-    pub fn fork(&mut self, locator: Locator, fork: ForkKind) -> &mut History {
+    fn fork(&mut self, locator: Locator, fork: ForkKind) -> &mut History {
         self.relation(locator).forks[fork as usize].get_or_insert_default()
+    }
+
+    /// Adds the record's changes to pages to the histories of their forks.
+    #[inline]
+    pub fn add_blocks(
+        &mut self,
+        record: &Record<'_>,
+        blocks: &[BlockRef],
+        main: &[u8],
+        store: &mut StoreBuilder,
+    ) {
+        let numbers = BlockNumbers::of(blocks);
+        for block in blocks {
+            let history = self.fork(block.locator, block.fork);
+            match Effect::of(record, block, &numbers, main) {
+                Effect::Edit(edit) => history.add(block.block, &edit, store),
+                Effect::Unsupported => {
+                    history.unsupported_rmgr = Some(record.rmgr);
+                    history.extend_to(block.block);
+                    if block.will_init {
+                        history.add(block.block, &PageEdit::UnsupportedInit, store);
+                    }
+                }
+                Effect::None => {}
+            }
+        }
     }
 
     pub fn drop_relation(&mut self, locator: Locator) {
@@ -129,13 +209,13 @@ impl FileTree {
     fn copy_database(&mut self, source: DatabaseDir, target: DatabaseDir) {
         let source = self.database(source);
         let forks = source.relations.values_mut().flat_map(|relation| &mut relation.forks);
-        forks.flatten().for_each(|history| history.close());
+        forks.flatten().for_each(|history| history.is_open = false);
         let copy = DatabaseHistory { was_created: true, ..source.clone() };
         self.databases.insert(target, copy);
     }
 
     fn drop_database(&mut self, dir: DatabaseDir) {
-        self.databases.insert(dir, DatabaseHistory::starting_from(None));
+        self.databases.insert(dir, DatabaseHistory::default());
     }
 
     pub fn tablespace_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
