@@ -17,11 +17,28 @@ pub(crate) fn ensure(condition: bool, cause: &'static str) -> Result<()> {
 }
 
 /// Reads and writes fields at fixed offsets.
-pub(crate) trait FieldAccess {
-    fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]>;
-    fn bytes_from(&self, at: usize) -> Result<&[u8]>;
-    fn array_at<const N: usize>(&self, at: usize) -> Result<[u8; N]>;
-    fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()>;
+pub(crate) trait FieldAccess: AsRef<[u8]> + AsMut<[u8]> {
+    #[inline]
+    fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]> {
+        self.bytes_from(at)?.get(..len).ok_or(TOO_SHORT)
+    }
+
+    #[inline]
+    fn bytes_from(&self, at: usize) -> Result<&[u8]> {
+        self.as_ref().get(at..).ok_or(TOO_SHORT)
+    }
+
+    #[inline]
+    fn array_at<const N: usize>(&self, at: usize) -> Result<[u8; N]> {
+        self.bytes_from(at)?.first_chunk().copied().ok_or(TOO_SHORT)
+    }
+
+    #[inline]
+    fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
+        let target = self.as_mut().get_mut(at..).and_then(|rest| rest.get_mut(..bytes.len()));
+        target.ok_or(TOO_SHORT)?.copy_from_slice(bytes);
+        Ok(())
+    }
 
     #[inline]
     fn u8_at(&self, at: usize) -> Result<u8> {
@@ -44,29 +61,7 @@ pub(crate) trait FieldAccess {
     }
 }
 
-impl FieldAccess for [u8] {
-    #[inline]
-    fn bytes_at(&self, at: usize, len: usize) -> Result<&[u8]> {
-        self.bytes_from(at)?.get(..len).ok_or(TOO_SHORT)
-    }
-
-    #[inline]
-    fn bytes_from(&self, at: usize) -> Result<&[u8]> {
-        self.get(at..).ok_or(TOO_SHORT)
-    }
-
-    #[inline]
-    fn array_at<const N: usize>(&self, at: usize) -> Result<[u8; N]> {
-        self.bytes_from(at)?.first_chunk().copied().ok_or(TOO_SHORT)
-    }
-
-    #[inline]
-    fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
-        let target = self.get_mut(at..).and_then(|rest| rest.get_mut(..bytes.len()));
-        target.ok_or(TOO_SHORT)?.copy_from_slice(bytes);
-        Ok(())
-    }
-}
+impl FieldAccess for [u8] {}
 
 /// Reads consecutive fields from the start of a slice.
 #[derive(Clone, Copy, Debug)]

@@ -108,16 +108,12 @@ pub(crate) fn replay_within(
         store.make_room().map_err(|error| NoRecord::Failed(ReplayError::temporary_file(error)))
     })?;
 
-    let redo = Redo {
-        store: store.finish().map_err(ReplayError::temporary_file)?,
-        segments: walked.segments,
-        rules: plan.rules,
-        layout: control.layout,
-        checksums: control.checksums,
-    };
+    let store = store.finish().map_err(ReplayError::temporary_file)?;
     let partly_replayed = partly_replayed_relations(&tree, &Paths::new(control.version));
     let path = files.full_path(Path::new(CONTROL_FILE));
-    let files = ReplayedFiles::new(files, redo, tree, transactions)
+    let (segments, rules) = (walked.segments, plan.rules);
+    let redo = Redo { copy: files, store, segments, rules, control: control.clone() };
+    let files = ReplayedFiles::new(redo, tree, transactions)
         .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
         files: Arc::new(files),

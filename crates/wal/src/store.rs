@@ -86,17 +86,14 @@ struct RunChunk {
 }
 
 #[derive(Debug)]
-enum RunLocation {
-    Memory(Vec<u8>),
-    File { offset: u64 },
-}
-
-#[derive(Debug)]
 struct SortedRun {
     /// The number of batches before this run's batch.
     number: u32,
     chunks: Vec<RunChunk>,
-    place: RunLocation,
+    /// The run's offset in the file, or `None` if it stays in memory.
+    offset: Option<u64>,
+    /// The entries that are not in the file.
+    bytes: Vec<u8>,
 }
 
 /// The temporary file. It is created when the first run is written to it.
@@ -122,6 +119,17 @@ impl RunFile {
 }
 
 impl SortedRun {
+    /// Starts an empty run. If it is to stay in memory, `memory_bytes` is its maximum size.
+    fn new(number: u32, memory_bytes: Option<usize>, file: &RunFile) -> Self {
+        let bytes = Vec::with_capacity(memory_bytes.unwrap_or(WRITE_BYTES));
+        Self {
+            number,
+            chunks: Vec::new(),
+            offset: memory_bytes.is_none().then_some(file.end),
+            bytes,
+        }
+    }
+
     /// Returns the entries of some consecutive chunks. `group` must not be empty.
     #[inline]
     fn read<'a>(
@@ -131,9 +139,9 @@ impl SortedRun {
         buffer: &'a mut Vec<u8>,
     ) -> io::Result<FieldReader<'a>> {
         let range = group[0].range[0] as usize..group[group.len() - 1].range[1] as usize;
-        Ok(FieldReader(match &self.place {
-            RunLocation::Memory(bytes) => &bytes[range],
-            RunLocation::File { offset } => {
+        Ok(FieldReader(match self.offset {
+            None => &self.bytes[range],
+            Some(offset) => {
                 let file = file.file.as_ref().expect("a run was written to it");
                 buffer.resize(range.len(), 0);
                 file.read_exact_at(buffer, offset + range.start as u64)?;
@@ -141,58 +149,36 @@ impl SortedRun {
             }
         }))
     }
-}
 
-/// Builds a run from entries that come in the order of their keys.
-struct RunWriter {
-    /// The run's offset in the file, or `None` if it stays in memory.
-    offset: Option<u64>,
-    chunks: Vec<RunChunk>,
-    out: Vec<u8>,
-    len: u32,
-}
-
-impl RunWriter {
-    /// If the run is to stay in memory, `memory_bytes` is its maximum size.
-    fn new(memory_bytes: Option<usize>, file: &RunFile) -> Self {
-        let out = Vec::with_capacity(memory_bytes.unwrap_or(WRITE_BYTES));
-        Self { offset: memory_bytes.is_none().then_some(file.end), chunks: Vec::new(), out, len: 0 }
-    }
-
-    /// Appends an entry, which includes its header.
+    /// Appends an entry, which includes its header. Entries must come in the order of their keys.
     #[inline]
     fn push(&mut self, key: BlockKey, entry: &[u8], file: &mut RunFile) -> io::Result<()> {
-        self.out.extend_from_slice(entry);
-        let (start, end) = (self.len, self.len + entry.len() as u32);
+        self.bytes.extend_from_slice(entry);
+        let start = self.chunks.last().map_or(0, |chunk| chunk.range[1]);
+        let end = start + entry.len() as u32;
         match self.chunks.last_mut() {
             Some(chunk) if ((start - chunk.range[0]) as usize) < CHUNK_BYTES => {
                 (chunk.last, chunk.range[1]) = (key, end);
             }
             _ => self.chunks.push(RunChunk { first: key, last: key, range: [start, end] }),
         }
-        self.len = end;
-        if self.offset.is_some() && self.out.len() >= WRITE_BYTES {
-            file.write(&mut self.out)?;
+        if self.offset.is_some() && self.bytes.len() >= WRITE_BYTES {
+            file.write(&mut self.bytes)?;
         }
         Ok(())
     }
 
     /// Adds the run to `store`, unless it is empty.
-    fn finish(mut self, number: u32, store: &mut EditStore) -> io::Result<()> {
-        let place = match self.offset {
-            _ if self.chunks.is_empty() => return Ok(()),
-            Some(offset) => {
-                store.file.write(&mut self.out)?;
-                RunLocation::File { offset }
-            }
-            None => {
-                self.out.shrink_to_fit();
-                store.memory_bytes += self.out.len();
-                RunLocation::Memory(self.out)
-            }
-        };
+    fn finish(mut self, store: &mut EditStore) -> io::Result<()> {
+        if self.chunks.is_empty() {
+            return Ok(());
+        } else if self.offset.is_some() {
+            store.file.write(&mut self.bytes)?;
+        }
+        self.bytes.shrink_to_fit();
         self.chunks.shrink_to_fit();
-        store.runs.push(SortedRun { number, chunks: self.chunks, place });
+        store.memory_bytes += self.bytes.len();
+        store.runs.push(self);
         Ok(())
     }
 }
@@ -229,17 +215,17 @@ impl EditStore {
         }
 
         let in_memory = self.memory_bytes + batch.bytes.len() <= limits.memory_bytes;
-        let mut writer = RunWriter::new(in_memory.then_some(batch.bytes.len()), &self.file);
+        let mut run = SortedRun::new(number, in_memory.then_some(batch.bytes.len()), &self.file);
         for items in blocks() {
             let first_needed = items.iter().rposition(|item| item.replaces_page).unwrap_or(0);
             for item in &items[first_needed..] {
                 let (key, entry) = next_entry(&mut FieldReader(&batch.bytes[item.at as usize..]))?;
-                writer.push(key, entry, &mut self.file)?;
+                run.push(key, entry, &mut self.file)?;
             }
         }
         batch.bytes.clear();
         batch.items.clear();
-        writer.finish(number, self)
+        run.finish(self)
     }
 
     fn bytes(&self) -> u64 {
@@ -261,21 +247,18 @@ impl EditStore {
         (self.memory_bytes, self.file.end) = (0, 0);
         let mut buffer = Vec::new();
         for run in mem::take(&mut self.runs) {
-            let memory_bytes = match &run.place {
-                RunLocation::Memory(bytes) => Some(bytes.len()),
-                RunLocation::File { .. } => None,
-            };
-            let mut writer = RunWriter::new(memory_bytes, &self.file);
+            let memory_bytes = run.offset.is_none().then_some(run.bytes.len());
+            let mut kept = SortedRun::new(run.number, memory_bytes, &self.file);
             for group in run.chunks.chunks(CHUNKS_PER_READ) {
                 let mut entries = run.read(group, &self.file, &mut buffer)?;
                 while !entries.0.is_empty() {
                     let (key, entry) = next_entry(&mut entries)?;
                     if self.last_replaced.get(&key).is_none_or(|&last| last <= run.number) {
-                        writer.push(key, entry, &mut self.file)?;
+                        kept.push(key, entry, &mut self.file)?;
                     }
                 }
             }
-            writer.finish(run.number, self)?;
+            kept.finish(self)?;
         }
         (self.replaced_again, self.compacted_bytes) = (0, self.bytes());
         self.file.file.as_ref().map_or(Ok(()), |file| file.set_len(self.file.end))

@@ -79,14 +79,6 @@ pub struct HeapTupleHeaderData {
 }
 const _: () = assert!(size_of::<HeapTupleHeaderData>() == HEADER_SIZE);
 
-impl HeapTupleHeaderData {
-    /// Splits a tuple into its fixed header and the rest, or returns `None` if it is too short.
-    #[inline]
-    pub fn split_mut(tuple: &mut [u8]) -> Option<(&mut Self, &mut [u8])> {
-        Self::mut_from_prefix(tuple).ok()
-    }
-}
-
 /// Returns the size of a header whose NULL bitmap has this many bits, with its padding.
 #[inline]
 pub fn header_size(bitmap_bits: usize) -> usize {

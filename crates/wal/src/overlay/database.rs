@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 use pagefile::span::Fault;
-use pagefile::{BlockNumber, FileSpan, Files, ForkKind, MajorVersion, Oid, ProblemKind};
+use pagefile::{BlockNumber, FileSpan, ForkKind, Oid, ProblemKind};
 
 use super::pages::{PageKind, Redo};
 use super::paths::{Paths, RelationFile};
@@ -20,10 +20,6 @@ const VERSION_FILE: &str = "PG_VERSION";
 /// The number of segments in the largest possible relation, with the default block and segment
 /// sizes.
 const MAX_LISTED_SEGMENTS: u32 = 1 << 15;
-
-/// The filenodes that have an init fork in one directory of the copy. It is `None` if the directory
-/// cannot be listed.
-type InitForks = Option<Arc<HashSet<Oid>>>;
 
 pub(super) fn not_found() -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, "no such file or directory after WAL replay")
@@ -38,34 +34,24 @@ pub(super) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// The directories of all databases after replay.
 pub(super) struct ReplayedDatabases {
-    copy: Arc<dyn Files>,
-    redo: Arc<Redo>,
-    version: MajorVersion,
+    pub redo: Arc<Redo>,
     pub paths: Paths,
     pub tree: FileTree,
-    init_forks: Mutex<HashMap<DatabaseDir, InitForks>>,
+    /// The filenodes that have an init fork in each directory of the copy, or `None` if the
+    /// directory cannot be listed.
+    init_forks: Mutex<HashMap<DatabaseDir, Option<HashSet<Oid>>>>,
 }
 
 impl ReplayedDatabases {
-    pub fn new(
-        copy: &Arc<dyn Files>,
-        redo: &Arc<Redo>,
-        tree: FileTree,
-        version: MajorVersion,
-    ) -> Self {
-        let (copy, redo, paths) = (Arc::clone(copy), Arc::clone(redo), Paths::new(version));
-        Self { copy, redo, version, paths, tree, init_forks: Mutex::default() }
+    pub fn new(redo: Redo, tree: FileTree) -> Self {
+        let paths = Paths::new(redo.control.version);
+        Self { redo: Arc::new(redo), paths, tree, init_forks: Mutex::default() }
     }
 
     pub fn files_of(&self, dir: DatabaseDir) -> DatabaseFiles<'_> {
         let state = self.tree.databases.get(&dir);
         let source = state.map_or(Some(dir), |it| it.source).map(|it| self.paths.of_database(it));
         DatabaseFiles { all: self, state, source, dir }
-    }
-
-    fn init_forks(&self, dir: DatabaseDir, list: impl FnOnce() -> InitForks) -> InitForks {
-        let mut known = self.init_forks.lock().unwrap_or_else(PoisonError::into_inner);
-        known.entry(dir).or_insert_with(list).clone()
     }
 }
 
@@ -80,10 +66,6 @@ pub(super) struct DatabaseFiles<'a> {
 }
 
 impl<'a> DatabaseFiles<'a> {
-    fn was_created(&self) -> bool {
-        self.state.is_some_and(|it| it.was_created)
-    }
-
     fn relation(&self, filenode: Oid) -> Option<&'a RelationHistory> {
         self.state?.relations.get(&filenode)
     }
@@ -97,23 +79,28 @@ impl<'a> DatabaseFiles<'a> {
     }
 
     fn copied_names(&self) -> io::Result<Vec<OsString>> {
-        self.all.copy.list(self.source.as_ref().ok_or_else(not_found)?)
+        self.all.redo.copy.list(self.source.as_ref().ok_or_else(not_found)?)
     }
 
     /// A relation is unlogged if it has an init fork. Listing the directory once is cheaper than
     /// looking for the init fork of each relation.
     fn is_unlogged(&self, filenode: Oid) -> bool {
         let list = || {
-            let Ok(names) = self.copied_names() else { return None };
+            let names = self.copied_names().ok()?;
             let files = names.iter().filter_map(|name| RelationFile::parse(name.to_str()?));
             let forks = files.filter(|file| file.fork == ForkKind::Init);
-            Some(Arc::new(forks.map(|file| file.filenode).collect::<HashSet<_>>()))
+            Some(forks.map(|file| file.filenode).collect())
         };
-        let copy_has_init_fork = || match self.all.init_forks(self.dir, list) {
-            Some(filenodes) => filenodes.contains(&filenode),
-            None => {
-                self.copied(RelationFile { filenode, fork: ForkKind::Init, segment: 0 }).is_ok()
-            }
+        let copy_has_init_fork = || {
+            let mut known = self.all.init_forks.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_listed = known
+                .entry(self.dir)
+                .or_insert_with(list)
+                .as_ref()
+                .map(|it| it.contains(&filenode));
+            drop(known);
+            let init_fork = RelationFile { filenode, fork: ForkKind::Init, segment: 0 };
+            is_listed.unwrap_or_else(|| self.copied(init_fork).is_ok())
         };
         self.history(filenode, ForkKind::Init).is_some()
             || !self.was_dropped(filenode) && copy_has_init_fork()
@@ -146,7 +133,7 @@ impl<'a> DatabaseFiles<'a> {
     }
 
     fn copied(&self, file: RelationFile) -> io::Result<FileSpan> {
-        self.all.copy.find(&self.copied_path(file).ok_or_else(not_found)?)
+        self.all.redo.copy.find(&self.copied_path(file).ok_or_else(not_found)?)
     }
 
     pub fn find(&self, name: &str) -> io::Result<FileSpan> {
@@ -162,14 +149,14 @@ impl<'a> DatabaseFiles<'a> {
                 Ok(FileSpan::from_bytes(map.clone()))
             }
             (VERSION_FILE, Some(DatabaseHistory { has_version_file: true, .. })) => {
-                Ok(FileSpan::from_bytes(format!("{}\n", self.all.version).into()))
+                Ok(FileSpan::from_bytes(format!("{}\n", self.all.redo.control.version).into()))
             }
-            _ => self.all.copy.find(&self.source_of(name).ok_or_else(not_found)?),
+            _ => self.all.redo.copy.find(&self.source_of(name).ok_or_else(not_found)?),
         }
     }
 
     fn replayed(&self, file: RelationFile, history: &History) -> io::Result<FileSpan> {
-        let layout = self.all.redo.layout;
+        let layout = self.all.redo.control.layout;
         let first = file.segment.checked_mul(layout.segment_blocks()).ok_or_else(not_found)?;
         let bytes_before = |block: BlockNumber| {
             let blocks = block.saturating_sub(first).min(layout.segment_blocks());
@@ -203,7 +190,7 @@ impl<'a> DatabaseFiles<'a> {
         is_copied: bool,
         copied_end: BlockNumber,
     ) -> io::Result<bool> {
-        let segment_blocks = self.all.redo.layout.segment_blocks();
+        let segment_blocks = self.all.redo.control.layout.segment_blocks();
         let size_of = |segment| self.copied(RelationFile { segment, ..file }).map(|it| it.size());
         if !is_copied {
             // The creation of a main fork is always logged. If it was not, the copy must have the
@@ -233,7 +220,7 @@ impl<'a> DatabaseFiles<'a> {
     }
 
     pub fn list(&self) -> io::Result<Vec<OsString>> {
-        let copied = match self.was_created() {
+        let copied = match self.state.is_some_and(|it| it.was_created) {
             true => optional(self.copied_names())?.unwrap_or_default(),
             false => self.copied_names()?,
         };
@@ -266,7 +253,7 @@ impl<'a> DatabaseFiles<'a> {
     fn list_logged(&self, filenode: Oid, files: &mut Vec<RelationFile>) {
         for fork in ForkKind::ALL {
             let Some(history) = self.history(filenode, fork) else { continue };
-            let count = history.min_blocks.div_ceil(self.all.redo.layout.segment_blocks());
+            let count = history.min_blocks.div_ceil(self.all.redo.control.layout.segment_blocks());
             let segments = 0..count.clamp(history.was_created.into(), MAX_LISTED_SEGMENTS);
             files.extend(segments.map(|segment| RelationFile { filenode, fork, segment }));
         }

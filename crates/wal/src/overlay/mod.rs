@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use pagefile::format::two_phase::xid_in_name;
-use pagefile::{BackupLabel, ControlFile, FileSpan, Files, Oid, ScanOptions};
+use pagefile::{BackupLabel, ControlError, ControlFile, FileSpan, Files, Oid, ScanOptions};
 
 use self::database::{ReplayedDatabases, not_found, optional};
 use self::pages::PageKind;
@@ -24,7 +24,6 @@ use crate::record::DatabaseDir;
 use crate::transactions::{SlruHistory, TransactionLog};
 
 pub(crate) struct ReplayedFiles {
-    copy: Arc<dyn Files>,
     redo: Arc<Redo>,
     databases: ReplayedDatabases,
     transactions: TransactionLog,
@@ -36,13 +35,12 @@ pub(crate) struct ReplayedFiles {
 
 impl ReplayedFiles {
     pub fn new(
-        copy: Arc<dyn Files>,
         redo: Redo,
         tree: FileTree,
         transactions: TransactionLog,
-    ) -> Result<Self, pagefile::ControlError> {
+    ) -> Result<Self, ControlError> {
         let bytes = ControlFile::after_recovery(
-            &copy.read_small(Path::new(CONTROL_FILE))?,
+            &redo.copy.read_small(Path::new(CONTROL_FILE))?,
             transactions.next_xid,
             transactions.next_multi,
             transactions.next_multi_offset,
@@ -50,15 +48,11 @@ impl ReplayedFiles {
         let control = ControlFile::parse(&bytes)?;
         let next_full_xid =
             u64::from(control.recovery.xid_epoch) << 32 | u64::from(control.next_xid);
-        let redo = Arc::new(redo);
-        Ok(Self {
-            databases: ReplayedDatabases::new(&copy, &redo, tree, control.version),
-            copy,
-            next_full_xid: redo.rules.format.prepared_names_have_epoch.then_some(next_full_xid),
-            redo,
-            transactions,
-            control_file: FileSpan::from_bytes(bytes),
-        })
+        let next_full_xid = redo.rules.format.prepared_names_have_epoch.then_some(next_full_xid);
+        let (databases, control_file) =
+            (ReplayedDatabases::new(redo, tree), FileSpan::from_bytes(bytes));
+        let redo = Arc::clone(&databases.redo);
+        Ok(Self { redo, databases, transactions, control_file, next_full_xid })
     }
 
     fn slru(&self, directory: &Path) -> Option<&SlruHistory> {
@@ -70,10 +64,11 @@ impl ReplayedFiles {
 
     fn find_in_slru(&self, slru: &SlruHistory, segment: u64, path: &Path) -> io::Result<FileSpan> {
         let copied =
-            if slru.was_removed(segment) { Err(not_found()) } else { self.copy.find(path) };
+            if slru.was_removed(segment) { Err(not_found()) } else { self.redo.copy.find(path) };
         let Some(history) = slru.segments.get(&segment) else { return copied };
         let copied = optional(copied)?;
-        let logged_size = u64::from(history.min_blocks) * self.redo.layout.block_size() as u64;
+        let logged_size =
+            u64::from(history.min_blocks) * self.redo.control.layout.block_size() as u64;
         let size = logged_size.max(copied.as_ref().map_or(0, FileSpan::size));
         Ok(self.redo.file(PageKind::Slru, history, 0, copied, size))
     }
@@ -106,12 +101,12 @@ impl ReplayedFiles {
         directory: &Path,
         exists: bool,
         keep: impl Fn(&str) -> bool,
-        added: impl Iterator<Item = String>,
+        added: impl IntoIterator<Item = String>,
     ) -> io::Result<Vec<OsString>> {
-        let mut names: BTreeSet<OsString> = added.map(OsString::from).collect();
+        let mut names: BTreeSet<OsString> = added.into_iter().map(OsString::from).collect();
         let copied = match exists || !names.is_empty() {
-            true => optional(self.copy.list(directory))?.unwrap_or_default(),
-            false => self.copy.list(directory)?,
+            true => optional(self.redo.copy.list(directory))?.unwrap_or_default(),
+            false => self.redo.copy.list(directory)?,
         };
         names.extend(copied.into_iter().filter(|name| name.to_str().is_none_or(&keep)));
         Ok(names.into_iter().collect())
@@ -147,7 +142,7 @@ fn split(path: &Path) -> Option<(&Path, &str)> {
 
 impl Files for ReplayedFiles {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        let Some((directory, name)) = split(path) else { return self.copy.find(path) };
+        let Some((directory, name)) = split(path) else { return self.redo.copy.find(path) };
         if path == Path::new(CONTROL_FILE) {
             return Ok(self.control_file.clone());
         }
@@ -164,10 +159,10 @@ impl Files for ReplayedFiles {
                 match xid_in_name(name).and_then(|xid| self.transactions.prepared.get(&xid)) {
                     Some(file) => Ok(FileSpan::from_bytes(file.clone())),
                     None if self.transactions.supersedes_prepared(name) => Err(not_found()),
-                    None => self.copy.find(path),
+                    None => self.redo.copy.find(path),
                 }
             }
-            _ => self.copy.find(path),
+            _ => self.redo.copy.find(path),
         }
     }
 
@@ -179,19 +174,18 @@ impl Files for ReplayedFiles {
             let added = slru.segments.keys().map(|&segment| slru.layout.file_name(segment));
             return self.merge(directory, false, keep, added);
         }
-        let (tablespaces, prepared) =
-            (&self.databases.tree.tablespaces, &self.transactions.prepared);
+        let tablespaces = &self.databases.tree.tablespaces;
         match self.databases.paths.kind_of(directory) {
             kind if self.is_dropped_tablespace(kind) => Err(not_found()),
             DirectoryKind::Root => {
-                self.merge(directory, false, |name| name != BackupLabel::PATH, [].into_iter())
+                self.merge(directory, false, |name| name != BackupLabel::PATH, [])
             }
             DirectoryKind::Database(dir) => self.databases.files_of(dir).list(),
             DirectoryKind::Databases(tablespace) => self.list_databases(directory, tablespace),
             DirectoryKind::Tablespace(oid) => {
                 let added =
                     tablespaces.get(&oid).map(|_| self.databases.paths.version_directory.clone());
-                self.merge(directory, false, |_| true, added.into_iter())
+                self.merge(directory, false, |_| true, added)
             }
             DirectoryKind::Tablespaces => {
                 let keep =
@@ -201,29 +195,25 @@ impl Files for ReplayedFiles {
             }
             DirectoryKind::Prepared => {
                 let keep = |name: &str| !self.transactions.supersedes_prepared(name);
-                self.merge(
-                    directory,
-                    false,
-                    keep,
-                    prepared.keys().map(|&it| self.prepared_name(it)),
-                )
+                let added = self.transactions.prepared.keys().map(|&it| self.prepared_name(it));
+                self.merge(directory, false, keep, added)
             }
-            DirectoryKind::Other => self.copy.list(directory),
+            DirectoryKind::Other => self.redo.copy.list(directory),
         }
     }
 
     fn full_path(&self, path: &Path) -> PathBuf {
-        self.copy.full_path(path)
+        self.redo.copy.full_path(path)
     }
 
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let sources: Vec<_> = paths.iter().filter_map(|path| self.source_of(path)).collect();
-        self.copy.prefetch(&sources, options)
+        self.redo.copy.prefetch(&sources, options)
     }
 }
 
 impl fmt::Debug for ReplayedFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplayedFiles").field("copy", &self.copy).finish_non_exhaustive()
+        f.debug_struct("ReplayedFiles").field("copy", &self.redo.copy).finish_non_exhaustive()
     }
 }

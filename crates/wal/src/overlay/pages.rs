@@ -7,7 +7,9 @@ use std::sync::Arc;
 use pagefile::format::page::PageHeaderData;
 use pagefile::format::xact::set_status;
 use pagefile::span::{self, Filler, Patch, Splice};
-use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
+use pagefile::{
+    BlockNumber, ControlFile, FileSpan, Files, Lsn, Page, ProblemKind, ScanOptions, checksum,
+};
 
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{FieldAccess, RecordError, Result};
@@ -20,11 +22,13 @@ use crate::store::EditStore;
 /// The state that all files of one replayed copy share.
 #[derive(Debug)]
 pub(crate) struct Redo {
+    /// The files before replay.
+    pub copy: Arc<dyn Files>,
     pub store: EditStore,
     pub segments: WalSegments,
     pub rules: Rules,
-    pub layout: Layout,
-    pub checksums: bool,
+    /// The control file before replay.
+    pub control: ControlFile,
 }
 
 /// The kind of pages in a file.
@@ -62,7 +66,7 @@ impl Redo {
         copied: Option<FileSpan>,
         size: u64,
     ) -> FileSpan {
-        let block_size = self.layout.block_size() as u64;
+        let block_size = self.control.layout.block_size() as u64;
         let copied_blocks = copied.as_ref().map_or(0, |it| it.size() / block_size) as BlockNumber;
         let mut start = Splice::new();
         match &copied {
@@ -104,6 +108,13 @@ enum PageState {
     Failed(Lsn, RecordError),
 }
 
+impl PageState {
+    #[inline]
+    fn after(lsn: Lsn, result: Result<()>) -> Self {
+        result.map_or_else(|why| Self::Failed(lsn, why), |()| Self::Changed)
+    }
+}
+
 struct FilePatch {
     redo: Arc<Redo>,
     content: PageKind,
@@ -115,7 +126,7 @@ struct FilePatch {
 
 impl Patch for FilePatch {
     fn block_size(&self) -> usize {
-        self.redo.layout.block_size()
+        self.redo.control.layout.block_size()
     }
 
     fn apply(&self, offset: u64, bytes: &mut [u8], reject: &mut dyn FnMut(u64, io::Error)) {
@@ -152,10 +163,6 @@ impl FilePatch {
         state: PageState,
         filler: &mut Filler,
     ) -> io::Result<PageState> {
-        let outcome = |lsn, result: Result<()>| match result {
-            Ok(()) => PageState::Changed,
-            Err(why) => PageState::Failed(lsn, why),
-        };
         Ok(match *edit {
             PageEdit::Image { end, layout, place } => {
                 let restored = match place {
@@ -170,11 +177,11 @@ impl FilePatch {
                 if !header.is_new() {
                     header.set_lsn(end);
                 }
-                outcome(end, restored)
+                PageState::after(end, restored)
             }
             PageEdit::Change { ref change, initializes: true } => {
                 page.fill(0);
-                outcome(change.lsn, change.apply(page, self.redo.rules))
+                PageState::after(change.lsn, change.apply(page, self.redo.rules))
             }
             PageEdit::Change { ref change, initializes: false } => {
                 self.change(change, page, self.checked(block, page, state))
@@ -213,7 +220,7 @@ impl FilePatch {
         }
         let is_sound = Page::parse(page).is_ok_and(|parsed| {
             parsed.is_new()
-                || !self.redo.checksums
+                || !self.redo.control.checksums
                 || parsed.stored_checksum() == Some(checksum(page, block))
         });
         if is_sound { PageState::Checked } else { PageState::Damaged }
@@ -233,10 +240,7 @@ impl FilePatch {
         if PageHeaderData::of(page).lsn() >= change.lsn {
             return state;
         }
-        match change.apply(page, self.redo.rules) {
-            Ok(()) => PageState::Changed,
-            Err(why) => PageState::Failed(change.lsn, why),
-        }
+        PageState::after(change.lsn, change.apply(page, self.redo.rules))
     }
 
     fn finish(&self, block: BlockNumber, page: &mut [u8], state: PageState) -> io::Result<()> {
@@ -248,7 +252,7 @@ impl FilePatch {
                 ),
             )),
             (PageKind::Relation, PageState::Changed)
-                if self.redo.checksums && !PageHeaderData::of(page).is_new() =>
+                if self.redo.control.checksums && !PageHeaderData::of(page).is_new() =>
             {
                 PageHeaderData::of(page).pd_checksum = checksum(page, block).into();
                 Ok(())

@@ -9,6 +9,7 @@ use pagefile::format::heap::{
 };
 use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
 use pagefile::{BlockNumber, ItemState, LinePointer, Tid};
+use zerocopy::FromBytes;
 
 use super::page::{PageMut, with_flag};
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure, u16s};
@@ -120,7 +121,7 @@ fn add_tuple<'p>(
 ) -> Result<&'p mut HeapTupleHeaderData> {
     let len = HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>();
     let (tuple, rest) =
-        HeapTupleHeaderData::split_mut(page.place_tuple(number, len)?).ok_or(TOO_SHORT)?;
+        HeapTupleHeaderData::mut_from_prefix(page.place_tuple(number, len)?).or(Err(TOO_SHORT))?;
     *tuple = HeapTupleHeaderData {
         t_xmin: change.xid.into(),
         t_xmax: INVALID_XID.into(),

@@ -204,7 +204,7 @@ impl<'a> PageMut<'a> {
     /// Returns the header of a table's tuple.
     #[inline]
     pub fn tuple_mut(&mut self, number: u16) -> Result<&mut HeapTupleHeaderData> {
-        Ok(HeapTupleHeaderData::split_mut(self.item_mut(number)?).ok_or(TOO_SHORT)?.0)
+        Ok(HeapTupleHeaderData::mut_from_prefix(self.item_mut(number)?).or(Err(TOO_SHORT))?.0)
     }
 
     /// Takes space for an item from the free space, and returns its offset. Also takes space for a
