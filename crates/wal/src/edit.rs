@@ -153,8 +153,8 @@ impl<'a> PageEdit<'a> {
     }
 }
 
-/// The block numbers of one WAL record, indexed by block ID, for [`BlockChange::blocks`]. It is empty if
-/// the record has only one block.
+/// The block numbers of one WAL record, indexed by block ID, for [`BlockChange::blocks`]. It is
+/// empty if the record has only one block.
 pub(crate) struct BlockNumbers {
     by_id: [[u8; 4]; NUMBERED_BLOCKS],
     count: usize,

@@ -209,7 +209,7 @@ impl RecoveryPlan {
         newest.unwrap_or(&self.timelines[0]).0
     }
 
-    /// Describes why the record at `lsn` cannot be replayed. The fault is in the file that holds `at`.
+    /// Describes a fault in the file that holds `at`, which stops replay at `lsn`.
     pub fn problem(&self, at: u64, lsn: Lsn, why: RecordError) -> WalProblem {
         let (file, cause) = (self.segment_name(at), why.to_string());
         WalProblem { file, lsn, cause, is_file_missing: why == MISSING_SEGMENT }
