@@ -6,15 +6,12 @@ use std::sync::Arc;
 
 use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
 
-use crate::edit::PageEdit;
-use crate::fields::FieldAccess;
-use crate::format::WalFormat;
+use crate::edit::{BlockNumbers, Effect, PageEdit};
+use crate::format::{Rules, WalFormat};
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
 use crate::record::{BlockRef, Record};
-use crate::redo::Rules;
-use crate::replay::{replay_within, rules, walk};
-use crate::state::{BlockNumbers, Effect};
+use crate::replay::{replay_within, walk};
 use crate::store::StoreLimits;
 use crate::{ReplayError, Replayed, WalSource};
 
@@ -77,7 +74,7 @@ pub fn for_each_record(
     mut visit: impl FnMut(&RecordView<'_>),
 ) -> Result<(), ReplayError> {
     let plan = RecoveryPlan::new(files, cluster, wal)?;
-    let (paths, rules) = (&Paths::new(cluster.control.version), rules(cluster, &plan));
+    let (paths, rules) = (&Paths::new(cluster.control.version), plan.rules);
     walk(&plan, wal, &ScanOptions::new(), |record, blocks, main| {
         let &Record { start, rmgr, info, bytes, .. } = record;
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
@@ -89,14 +86,9 @@ pub fn for_each_record(
 /// Decodes `bytes` as a record of this version, and calls `visit` if that succeeds. The record's
 /// length, its link to the previous record and its CRC are not checked.
 pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&RecordView<'_>)) {
-    let (Some(format), Ok(xid), Ok([info, rmgr])) =
-        (WalFormat::of(version), bytes.u32_at(4), bytes.array_at(16))
-    else {
-        return;
-    };
-    let (start, info, blocks) = (Lsn(0), info & 0xF0, &mut Vec::new());
-    let record =
-        &Record { start, end: Lsn(bytes.len() as u64), xid, rmgr, info, bytes, is_kept: false };
+    let Some(format) = WalFormat::of(version) else { return };
+    let Ok((record, _)) = &Record::parse(bytes, Lsn(0), Lsn(bytes.len() as u64)) else { return };
+    let (&Record { start, rmgr, info, .. }, blocks) = (record, &mut Vec::new());
     if let Ok(main) = record.decode(format, blocks) {
         let (paths, rules) = (&Paths::new(version), Rules { format, logs_hints: true });
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });

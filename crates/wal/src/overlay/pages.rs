@@ -4,27 +4,31 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use pagefile::format::page::PageHeaderData;
 use pagefile::format::xact::set_status;
 use pagefile::span::{self, Filler, Patch, Splice};
-use pagefile::{BlockNumber, FileSpan, Layout, Lsn, Page, ProblemKind, ScanOptions, checksum};
+use pagefile::{
+    BlockNumber, ControlFile, FileSpan, Files, Lsn, Page, ProblemKind, ScanOptions, checksum,
+};
 
 use crate::edit::{ImagePlace, PageEdit};
 use crate::fields::{FieldAccess, RecordError, Result};
+use crate::format::Rules;
+use crate::history::History;
 use crate::read::WalSegments;
-use crate::redo::{self, BlockChange, Rules};
-use crate::state::History;
+use crate::record::BlockChange;
 use crate::store::EditStore;
-
-const CHECKSUM_AT: usize = 8;
 
 /// The state that all files of one replayed copy share.
 #[derive(Debug)]
 pub(crate) struct Redo {
+    /// The files before replay.
+    pub copy: Arc<dyn Files>,
     pub store: EditStore,
     pub segments: WalSegments,
     pub rules: Rules,
-    pub layout: Layout,
-    pub checksums: bool,
+    /// The control file before replay.
+    pub control: ControlFile,
 }
 
 /// The kind of pages in a file.
@@ -62,7 +66,7 @@ impl Redo {
         copied: Option<FileSpan>,
         size: u64,
     ) -> FileSpan {
-        let block_size = self.layout.block_size() as u64;
+        let block_size = self.control.layout.block_size() as u64;
         let copied_blocks = copied.as_ref().map_or(0, |it| it.size() / block_size) as BlockNumber;
         let mut start = Splice::new();
         match &copied {
@@ -104,6 +108,13 @@ enum PageState {
     Failed(Lsn, RecordError),
 }
 
+impl PageState {
+    #[inline]
+    fn after(lsn: Lsn, result: Result<()>) -> Self {
+        result.map_or_else(|why| Self::Failed(lsn, why), |()| Self::Changed)
+    }
+}
+
 struct FilePatch {
     redo: Arc<Redo>,
     content: PageKind,
@@ -115,7 +126,7 @@ struct FilePatch {
 
 impl Patch for FilePatch {
     fn block_size(&self) -> usize {
-        self.redo.layout.block_size()
+        self.redo.control.layout.block_size()
     }
 
     fn apply(&self, offset: u64, bytes: &mut [u8], reject: &mut dyn FnMut(u64, io::Error)) {
@@ -152,10 +163,6 @@ impl FilePatch {
         state: PageState,
         filler: &mut Filler,
     ) -> io::Result<PageState> {
-        let outcome = |lsn, result: Result<()>| match result {
-            Ok(()) => PageState::Changed,
-            Err(why) => PageState::Failed(lsn, why),
-        };
         Ok(match *edit {
             PageEdit::Image { end, layout, place } => {
                 let restored = match place {
@@ -166,14 +173,15 @@ impl FilePatch {
                     }
                     ImagePlace::Copied(stored) => layout.restore(stored, page),
                 };
-                if !redo::is_new(page) {
-                    redo::set_lsn(page, end);
+                let header = PageHeaderData::of(page);
+                if !header.is_new() {
+                    header.set_lsn(end);
                 }
-                outcome(end, restored)
+                PageState::after(end, restored)
             }
             PageEdit::Change { ref change, initializes: true } => {
                 page.fill(0);
-                outcome(change.lsn, change.apply(page, self.redo.rules))
+                PageState::after(change.lsn, change.apply(page, self.redo.rules))
             }
             PageEdit::Change { ref change, initializes: false } => {
                 self.change(change, page, self.checked(block, page, state))
@@ -212,7 +220,7 @@ impl FilePatch {
         }
         let is_sound = Page::parse(page).is_ok_and(|parsed| {
             parsed.is_new()
-                || !self.redo.checksums
+                || !self.redo.control.checksums
                 || parsed.stored_checksum() == Some(checksum(page, block))
         });
         if is_sound { PageState::Checked } else { PageState::Damaged }
@@ -225,17 +233,14 @@ impl FilePatch {
             return state;
         }
         // This is not explained by a later drop or truncation, because those discard the change.
-        if redo::is_new(page) {
+        if PageHeaderData::of(page).is_new() {
             return PageState::Failed(change.lsn, RecordError("the page is missing or all zeros"));
         }
         // The page was copied after this change, so it already contains it.
-        if redo::lsn_of(page) >= change.lsn {
+        if PageHeaderData::of(page).lsn() >= change.lsn {
             return state;
         }
-        match change.apply(page, self.redo.rules) {
-            Ok(()) => PageState::Changed,
-            Err(why) => PageState::Failed(change.lsn, why),
-        }
+        PageState::after(change.lsn, change.apply(page, self.redo.rules))
     }
 
     fn finish(&self, block: BlockNumber, page: &mut [u8], state: PageState) -> io::Result<()> {
@@ -247,10 +252,10 @@ impl FilePatch {
                 ),
             )),
             (PageKind::Relation, PageState::Changed)
-                if self.redo.checksums && !redo::is_new(page) =>
+                if self.redo.control.checksums && !PageHeaderData::of(page).is_new() =>
             {
-                let checksum = checksum(page, block);
-                page.put_u16(CHECKSUM_AT, checksum).map_err(io::Error::other)
+                PageHeaderData::of(page).pd_checksum = checksum(page, block).into();
+                Ok(())
             }
             // A page of zeros would make all other transactions on it look aborted.
             (PageKind::Slru, PageState::Copied) if block >= self.copied_blocks => {

@@ -5,25 +5,26 @@
 //! can mean either the normal end or damage, and the caller must decide which.
 
 use std::io::{self, Read};
+use std::mem::offset_of;
 
 use crc_fast::{CrcAlgorithm, Digest};
+use pagefile::format::page::align;
 use pagefile::span::SpanReader;
 use pagefile::{Lsn, ProblemKind, ScanOptions};
 
-use super::plan::RecoveryPlan;
+use super::plan::{MISSING_SEGMENT, RecoveryPlan};
 use super::segments::{Geometry, WalSegments, WalSource};
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::{FieldAccess, RecordError, Result, align, ensure};
+use crate::fields::{FieldAccess, RecordError, Result, ensure};
 use crate::format::rmgr;
-use crate::record::{HEADER_SIZE, Record};
+use crate::record::{HEADER_SIZE, Record, XLogRecord};
 
 const FIRST_IS_CONTINUATION: u16 = 1;
 const LONG_HEADER: u16 = 2;
 const XLOG_SWITCH: u8 = 0x40;
-const CRC_AT: usize = 20;
+
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
-const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
 
 /// The reason why there is no next record.
 #[derive(Debug)]
@@ -51,7 +52,7 @@ pub(crate) struct RecordReader<'a> {
     plan: &'a RecoveryPlan,
     wal: &'a dyn WalSource,
     options: &'a ScanOptions,
-    segments: WalSegments,
+    pub segments: WalSegments,
     /// The number of the open segment, and a reader for its unread part.
     input: Option<(u64, SpanReader)>,
     page: Vec<u8>,
@@ -85,19 +86,9 @@ impl<'a> RecordReader<'a> {
         }
     }
 
-    pub fn into_segments(self) -> WalSegments {
-        self.segments
-    }
-
     /// Describes where and why [`next_record`](Self::next_record) has stopped.
     pub fn problem_at_stop(&self, why: RecordError) -> WalProblem {
-        let file = self.plan.segment_name(self.page_lsn);
-        WalProblem {
-            file,
-            lsn: Lsn(self.next),
-            cause: why.to_string(),
-            is_file_missing: why == MISSING_SEGMENT,
-        }
+        self.plan.problem(self.page_lsn, Lsn(self.next), why)
     }
 
     /// Whether valid WAL follows the position at which reading has stopped, either on the next page
@@ -125,7 +116,7 @@ impl<'a> RecordReader<'a> {
         if at == 0 || self.input.is_none() {
             at = self.enter_page()?;
         }
-        let (bytes, mut end) = loop {
+        let (bytes, end) = loop {
             let len = self.page.u32_at(at)? as usize;
             ensure(len != 0, "there are no more records")?;
             ensure(
@@ -142,26 +133,22 @@ impl<'a> RecordReader<'a> {
             self.next = self.page_lsn + at as u64;
         };
 
-        let (start, link) = (self.next, bytes.u64_at(8)?);
+        let (mut record, header) = Record::parse(bytes, Lsn(self.next), Lsn(end))?;
+        let (start, link) = (self.next, header.xl_prev.get());
         let is_linked = self.previous.map_or(link < start, |previous| link == previous);
         ensure(is_linked, "a record does not link back to the one before it")?;
         // The CRC covers the data first and then the header, as in `ValidXLogRecord`.
         self.crc.update(&bytes[HEADER_SIZE..]);
-        self.crc.update(&bytes[..CRC_AT]);
-        ensure(
-            self.crc.finalize_reset() == bytes.u32_at(CRC_AT)?.into(),
-            "a record's CRC is wrong",
-        )?;
-        let (info, rmgr) = (bytes[16] & 0xF0, bytes[17]);
-        let is_known = rmgr <= rmgr::LAST_BUILT_IN || rmgr >= rmgr::FIRST_CUSTOM;
+        self.crc.update(&bytes[..offset_of!(XLogRecord, xl_crc)]);
+        ensure(self.crc.finalize_reset() == header.xl_crc.get().into(), "a record's CRC is wrong")?;
+        let is_known = record.rmgr <= rmgr::LAST_BUILT_IN || record.rmgr >= rmgr::FIRST_CUSTOM;
         ensure(is_known, "a record has an unknown resource manager")?;
 
-        if (rmgr, info) == (rmgr::XLOG, XLOG_SWITCH) {
-            end = end.next_multiple_of(self.plan.geometry.segment_size);
+        if (record.rmgr, record.info) == (rmgr::XLOG, XLOG_SWITCH) {
+            record.end = Lsn(end.next_multiple_of(self.plan.geometry.segment_size));
         }
-        (self.previous, self.next) = (Some(start), end);
-        let (xid, is_kept) = (bytes.u32_at(4)?, self.segments.are_kept_from(start));
-        Ok(Record { start: Lsn(start), end: Lsn(end), xid, rmgr, info, bytes, is_kept })
+        (self.previous, self.next) = (Some(start), record.end.0);
+        Ok(Record { is_kept: self.segments.are_kept_from(start), ..record })
     }
 
     /// Reads the page on which the next record starts, and returns the record's offset in it.
@@ -192,8 +179,9 @@ impl<'a> RecordReader<'a> {
         loop {
             let header = self.read_page(self.page_lsn + self.plan.geometry.page_size)?;
             let missing = len - self.joined.len();
-            let flags = header.flags & (self.plan.format.overwrite_flag | FIRST_IS_CONTINUATION);
-            if flags == self.plan.format.overwrite_flag {
+            let overwrite_flag = self.plan.rules.format.overwrite_flag;
+            let flags = header.flags & (overwrite_flag | FIRST_IS_CONTINUATION);
+            if flags == overwrite_flag {
                 return Ok(None);
             }
             let continues = flags == FIRST_IS_CONTINUATION && header.remaining == missing;
@@ -265,7 +253,8 @@ impl<'a> RecordReader<'a> {
         let Geometry { segment_size, page_size } = self.plan.geometry;
         let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
         ensure(magic != 0, "a page was never written")?;
-        ensure(magic == self.plan.format.magic, "a page is not WAL of this PostgreSQL version")?;
+        let is_right_version = magic == self.plan.rules.format.magic;
+        ensure(is_right_version, "a page is not WAL of this PostgreSQL version")?;
         let is_first = lsn.is_multiple_of(segment_size);
         ensure((flags & LONG_HEADER != 0) == is_first, "a page's header is invalid")?;
         if is_first {

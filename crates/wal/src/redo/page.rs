@@ -3,23 +3,17 @@
 //! The result must equal the server's in every byte, including padding and unused space. For this
 //! reason, items are moved in the same order as on a server, and freed space is not cleared.
 
-use std::mem::offset_of;
 use std::ops::Range;
 
 use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
-use pagefile::format::page::{LAYOUT_VERSION, PageHeaderData};
+use pagefile::format::index_tuple::{self, INDEX_SIZE_MASK, decode_header};
+use pagefile::format::page::{ALIGNMENT, LAYOUT_VERSION, PageHeaderData, align};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
 use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
+use zerocopy::FromBytes;
 
-use crate::fields::{FieldAccess, RecordError, Result, TOO_SHORT, align, ensure, u16s};
-use crate::format::WalFormat;
-
-const FLAGS: usize = offset_of!(PageHeaderData, pd_flags);
-const LOWER: usize = offset_of!(PageHeaderData, pd_lower);
-pub(super) const UPPER: usize = offset_of!(PageHeaderData, pd_upper);
-const SPECIAL: usize = offset_of!(PageHeaderData, pd_special);
-const SIZE_AND_VERSION: usize = offset_of!(PageHeaderData, pd_pagesize_version);
-const PRUNE_XID: usize = offset_of!(PageHeaderData, pd_prune_xid);
+use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure, u16s};
+use crate::format::Rules;
 
 const NO_SUCH_ITEM: RecordError = RecordError("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
@@ -30,6 +24,13 @@ pub(super) fn with_flag(flags: u16, flag: u16, on: bool) -> u16 {
     if on { flags | flag } else { flags & !flag }
 }
 
+/// Takes an index tuple with its padding.
+pub(super) fn take_tuple<'a>(data: &mut FieldReader<'a>) -> Result<&'a [u8]> {
+    let size = usize::from(decode_header(data.0.array_at(0)?).1 & INDEX_SIZE_MASK);
+    ensure(size >= index_tuple::HEADER_SIZE, "one of its index tuples is shorter than a header")?;
+    data.take(align(size))
+}
+
 fn is_used(pointer: LinePointer) -> bool {
     pointer.state() != ItemState::Unused
 }
@@ -37,47 +38,46 @@ fn is_used(pointer: LinePointer) -> bool {
 /// A page that is being changed. `lower`, `upper` and `special` are always in ascending order and
 /// within the page.
 #[derive(Debug)]
-pub(crate) struct PageMut<'a> {
+pub(super) struct PageMut<'a> {
     bytes: &'a mut [u8],
     lower: usize,
     upper: usize,
     special: usize,
-    compacts_in_pointer_order: bool,
+    pub rules: Rules,
+    /// Whether the change leaves the page's LSN as it is. A few changes do, as on a server.
+    pub keeps_lsn: bool,
 }
 
 impl<'a> PageMut<'a> {
     /// Checks the page's header. An uninitialized page is accepted, and is treated as having no
     /// items, no free space and no special space.
-    pub fn new(bytes: &'a mut [u8], format: &WalFormat) -> Result<Self> {
-        let compacts_in_pointer_order = format.compacts_in_pointer_order;
-        let mut page = Self { bytes, lower: 0, upper: 0, special: 0, compacts_in_pointer_order };
+    pub fn new(bytes: &'a mut [u8], rules: Rules) -> Result<Self> {
+        let mut page = Self { bytes, lower: 0, upper: 0, special: 0, rules, keeps_lsn: false };
         page.read_header()?;
         Ok(page)
     }
 
     fn read_header(&mut self) -> Result<()> {
-        let field = |at| self.bytes.u16_at(at).map(usize::from);
-        (self.lower, self.upper, self.special) = match field(UPPER)? {
-            0 => (PAGE_HEADER_SIZE, PAGE_HEADER_SIZE, self.bytes.len()),
-            upper => (field(LOWER)?, upper, field(SPECIAL)?),
+        let size = self.size();
+        let header = PageHeaderData::ref_from_prefix(self.bytes).or(Err(TOO_SHORT))?.0;
+        [self.lower, self.upper, self.special] = match header.is_new() {
+            true => [PAGE_HEADER_SIZE, PAGE_HEADER_SIZE, size],
+            false => [header.pd_lower, header.pd_upper, header.pd_special].map(usize::from),
         };
-        let offsets = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, self.bytes.len()];
-        ensure(
-            offsets.is_sorted() && self.special.is_multiple_of(8),
-            "the page's header is invalid",
-        )
+        let in_order = [PAGE_HEADER_SIZE, self.lower, self.upper, self.special, size].is_sorted();
+        ensure(in_order && self.special.is_multiple_of(ALIGNMENT), "the page's header is invalid")
     }
 
     #[inline]
-    fn set_field(&mut self, at: usize, value: usize) {
-        self.bytes[at..at + 2].copy_from_slice(&(value as u16).to_le_bytes());
+    pub fn header(&mut self) -> &mut PageHeaderData {
+        PageHeaderData::of(self.bytes)
     }
 
     #[inline]
     fn set_gap(&mut self, lower: usize, upper: usize) {
         (self.lower, self.upper) = (lower, upper);
-        self.set_field(LOWER, lower);
-        self.set_field(UPPER, upper);
+        self.header().pd_lower.set(lower as u16);
+        self.header().pd_upper.set(upper as u16);
     }
 
     /// Initializes an empty page with this special space. Follows `PageInit`.
@@ -86,8 +86,8 @@ impl<'a> PageMut<'a> {
         self.special = self.bytes.len() - special.len();
         self.bytes[self.special..].copy_from_slice(special);
         self.set_gap(PAGE_HEADER_SIZE, self.special);
-        self.set_field(SPECIAL, self.special);
-        self.set_field(SIZE_AND_VERSION, self.bytes.len() | usize::from(LAYOUT_VERSION));
+        self.header().pd_special = (self.special as u16).into();
+        self.header().pd_pagesize_version = (self.size() as u16 | u16::from(LAYOUT_VERSION)).into();
     }
 
     /// Empties the page except for its special space. Then calls `fill` with the old page and the
@@ -102,14 +102,16 @@ impl<'a> PageMut<'a> {
         fill(&old, self)
     }
 
-    /// Calls `edit`, which may change any byte, and then checks the header again.
-    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
-        edit(self.bytes)?;
-        self.read_header()
-    }
-
-    pub fn zero_gap(&mut self) {
+    /// Overwrites the byte ranges that `ranges` lists. The gap between `pd_lower` and `pd_upper` is
+    /// not logged, and is zeroed. Follows `generic_redo`.
+    pub fn overwrite(&mut self, mut ranges: FieldReader<'_>) -> Result<()> {
+        while !ranges.0.is_empty() {
+            let (offset, len) = (ranges.u16()?, ranges.u16()?);
+            self.bytes.put(offset.into(), ranges.take(len.into())?)?;
+        }
+        self.read_header()?;
         self.bytes[self.lower..self.upper].fill(0);
+        Ok(())
     }
 
     pub fn size(&self) -> usize {
@@ -133,8 +135,8 @@ impl<'a> PageMut<'a> {
     }
 
     fn set_flag(&mut self, flag: u16, on: bool) {
-        let flags = u16::from_le_bytes([self.bytes[FLAGS], self.bytes[FLAGS + 1]]);
-        self.set_field(FLAGS, with_flag(flags, flag, on).into());
+        let flags = &mut self.header().pd_flags;
+        flags.set(with_flag(flags.get(), flag, on));
     }
 
     pub fn set_all_visible(&mut self, on: bool) {
@@ -143,16 +145,11 @@ impl<'a> PageMut<'a> {
 
     /// Records the oldest transaction that may have left something to prune. Follows
     /// `PageSetPrunable`.
-    pub fn set_prunable(&mut self, xid: u32) -> Result<()> {
-        let current = self.bytes.u32_at(PRUNE_XID)?;
-        if xid >= FIRST_NORMAL_XID && (current == INVALID_XID || precedes(xid, current)) {
-            self.bytes.put_u32(PRUNE_XID, xid)?;
+    pub fn set_prunable(&mut self, xid: u32) {
+        let oldest = &mut self.header().pd_prune_xid;
+        if xid >= FIRST_NORMAL_XID && (*oldest == INVALID_XID || precedes(xid, oldest.get())) {
+            oldest.set(xid);
         }
-        Ok(())
-    }
-
-    pub fn clear_prunable(&mut self) {
-        self.bytes[PRUNE_XID..PAGE_HEADER_SIZE].fill(0);
     }
 
     /// The number of line pointers.
@@ -207,7 +204,7 @@ impl<'a> PageMut<'a> {
     /// Returns the header of a table's tuple.
     #[inline]
     pub fn tuple_mut(&mut self, number: u16) -> Result<&mut HeapTupleHeaderData> {
-        Ok(HeapTupleHeaderData::split_mut(self.item_mut(number)?).ok_or(TOO_SHORT)?.0)
+        Ok(HeapTupleHeaderData::mut_from_prefix(self.item_mut(number)?).or(Err(TOO_SHORT))?.0)
     }
 
     /// Takes space for an item from the free space, and returns its offset. Also takes space for a
@@ -320,7 +317,7 @@ impl<'a> PageMut<'a> {
                 items.push((number, pointer));
             }
         }
-        if !self.compacts_in_pointer_order {
+        if !self.rules.format.compacts_in_pointer_order {
             items.sort_unstable_by_key(|(_, pointer)| std::cmp::Reverse(pointer.offset()));
         }
         let old = self.bytes[self.upper..self.special].to_vec();
