@@ -12,11 +12,12 @@ use pagefile::{
     Warning,
 };
 
+use crate::catalog::database::{DEFAULT_TABLESPACE, tablespace_directory};
+use crate::error::io_problem;
 use crate::recovery::ReplayOutcome;
 use crate::segments::{RelationFiles, StoredRelation};
 use crate::source::{Backup, BackupInfo, Manifests, Store};
-use crate::tablespace::DEFAULT;
-use crate::{Entry, OpenCause, OpenError, Persistence, segments, tablespace};
+use crate::{Entry, OpenCause, OpenError, Persistence, segments};
 
 /// An opened copy of a cluster: a data directory, an archive, or a backup in a repository.
 #[derive(Debug)]
@@ -28,43 +29,36 @@ pub struct DataDir {
     transactions: Arc<Transactions>,
     pub(crate) named_database: Option<Oid>,
     pub(crate) backup: Option<BackupInfo>,
-    warnings: Vec<Warning>,
-    manifests: Manifests,
+    /// The copy as it was found, with its manifests, problems and warnings.
+    source: Backup,
     replay: ReplayOutcome,
-    archive_problems: Vec<Problems>,
-    /// For a compressed copy, the path of its archive and a shell command that unpacks it.
-    unpacking: Option<(PathBuf, String)>,
     /// The storage that holds the copy, and the path that the caller gave.
     pub(crate) remote: (Store, PathBuf),
 }
 
 impl DataDir {
     pub(crate) fn new(
-        backup: Backup,
+        source: Backup,
         cluster: Cluster,
         checks: PageChecks,
         replay: ReplayOutcome,
     ) -> Self {
-        let Backup { files, manifests, problems, warnings, unpacking, .. } = backup;
-        let transactions = Transactions::open(Arc::clone(&files), &cluster);
+        let transactions = Transactions::open(Arc::clone(&source.files), &cluster);
         // The manifest does not apply after replay, which may have removed files that it lists.
-        let transactions = match manifests.lister().filter(|_| !cluster.trust.is_exact()) {
+        let transactions = match source.manifests.lister().filter(|_| !cluster.trust.is_exact()) {
             Some(lists) => transactions.with_manifest(lists),
             None => transactions,
         };
         Self {
             release: Release::nearest(cluster.control.version),
             transactions: Arc::new(transactions),
-            files,
+            files: Arc::clone(&source.files),
             checks,
             cluster,
-            warnings,
             backup: None,
             named_database: None,
-            manifests,
+            source,
             replay,
-            archive_problems: problems,
-            unpacking,
             remote: Default::default(),
         }
     }
@@ -96,7 +90,7 @@ impl DataDir {
 
     /// The facts that the user should be told about how the data directory was opened.
     pub fn warnings(&self) -> &[Warning] {
-        &self.warnings
+        &self.source.warnings
     }
 
     /// If the copy needed WAL replay and did not get it, the reason, unless that is
@@ -114,14 +108,14 @@ impl DataDir {
 
     /// The backup manifests against which the files can be checked.
     pub fn manifests(&self) -> &Manifests {
-        &self.manifests
+        &self.source.manifests
     }
 
     /// The problems that do not belong to a single relation. There is one list for each archive
     /// that is truncated or damaged, one if a backup has lost its label, and one if the WAL is
     /// damaged or incomplete.
     pub fn archive_problems(&self) -> &[Problems] {
-        &self.archive_problems
+        &self.source.problems
     }
 
     /// Checks that blocks can be read in any order. If they cannot, forks can be read only with
@@ -130,7 +124,7 @@ impl DataDir {
     /// # Errors
     /// Fails with [`OpenCause::Compressed`] for a compressed archive.
     pub fn check_random_access(&self) -> Result<(), OpenError> {
-        let Some((path, command)) = self.unpacking.clone() else { return Ok(()) };
+        let Some((path, command)) = self.source.unpacking.clone() else { return Ok(()) };
         Err(OpenError::new(path, OpenCause::Compressed(command)))
     }
 
@@ -193,8 +187,7 @@ impl DataDir {
     pub fn stored_relations(&self) -> (Vec<StoredRelation>, Problems) {
         let (mut found, mut problems) = (Vec::new(), Problems::default());
         let mut cannot_list = |folder: &Path, error: io::Error| {
-            let problem = Problem::of_file(self.files.full_path(folder), &error);
-            problems.push(problem.with_kind(ProblemKind::of_io(&error)));
+            problems.push(io_problem(self.files.full_path(folder), &error));
         };
         let mut numbers = |directory: &Path| {
             let names = self.files.list(directory).unwrap_or_else(|error| {
@@ -208,8 +201,10 @@ impl DataDir {
             names.into_iter().filter_map(|name| name.to_str()?.parse::<Oid>().ok())
         };
         let mut folders = vec![(PathBuf::from("global"), None)];
-        for oid in numbers(Path::new("pg_tblspc")).chain([DEFAULT]).collect::<BTreeSet<_>>() {
-            let top = tablespace::directory(oid, self.release);
+        for oid in
+            numbers(Path::new("pg_tblspc")).chain([DEFAULT_TABLESPACE]).collect::<BTreeSet<_>>()
+        {
+            let top = tablespace_directory(oid, self.release);
             folders.extend(numbers(&top).map(|it| (top.join(it.to_string()), Some(it))));
         }
         for (folder, database) in folders {

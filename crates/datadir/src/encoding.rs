@@ -6,7 +6,7 @@ use encoding_rs as web;
 
 /// A database's encoding. It displays as PostgreSQL's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Encoding(u32);
+pub struct Encoding(pub(crate) u32);
 
 /// The encodings in the order of `pg_enc`, each with its decoder. SQL_ASCII is decoded as UTF-8
 /// where possible. In other encodings that have no decoder, bytes outside ASCII are shown in
@@ -55,10 +55,6 @@ static ENCODINGS: [(&str, Option<&web::Encoding>); 35] = [
 impl Encoding {
     pub(crate) const UTF8: Self = Self(6);
 
-    pub(crate) fn from_id(id: u32) -> Self {
-        Self(id)
-    }
-
     fn row(self) -> (&'static str, Option<&'static web::Encoding>) {
         ENCODINGS.get(self.0 as usize).copied().unwrap_or(("unknown", None))
     }
@@ -89,18 +85,17 @@ impl Encoding {
         let (name, decoder) = self.row();
         let is_decodable = !bytes.is_ascii() && (name != "EUC_JIS_2004" || is_in_jis_x_0208(bytes));
         if let Some(decoder) = decoder.filter(|_| is_decodable) {
-            let decode = |bytes| decoder.decode_without_bom_handling_and_without_replacement(bytes);
+            let decode = |bytes: &[u8]| {
+                decoder.decode_without_bom_handling_and_without_replacement(bytes).map(String::from)
+            };
+            let latin = |&byte: &u8| match byte {
+                ..0xA0 => Some(char::from(byte)),
+                _ => decode(&[byte])?.chars().next(),
+            };
             let text = if name.starts_with("LATIN") {
-                let one = |byte: &'_ u8| match *byte {
-                    ..0xA0 => Some(char::from(*byte)),
-                    _ => decoder
-                        .decode_without_bom_handling_and_without_replacement(&[*byte])?
-                        .chars()
-                        .next(),
-                };
-                bytes.iter().map(one).collect()
+                bytes.iter().map(latin).collect()
             } else {
-                decode(bytes).map(String::from)
+                decode(bytes)
             };
             match text {
                 // The KOI8-U of encoding_rs has two Belarusian letters where RFC 2319 has

@@ -1,10 +1,10 @@
 //! The errors in opening a data directory.
 
 use std::path::{Path, PathBuf};
-use std::{env, fmt, io};
+use std::{fmt, io};
 
 use pagefile::span::{Fault, TemporarySpace, stream_failure};
-use pagefile::{ControlError, Problems, readstream};
+use pagefile::{ControlError, Problem, ProblemKind, Problems, readstream};
 
 /// The error in opening a data directory. It has the `path` that was given, and the `cause`.
 pub type OpenError = pagefile::OpenError<OpenCause>;
@@ -57,8 +57,8 @@ pub enum OpenCause {
     FeatureOff(&'static str),
     /// Parts of a compressed archive, or the changes from the WAL, could not be written to a
     /// temporary file.
-    #[error("the temporary file in {} cannot be written: {}; set TMPDIR", env::temp_dir().display(), .0)]
-    TemporaryFile(io::Error),
+    #[error(transparent)]
+    TemporaryFile(TemporarySpace),
     /// The read stream for a compressed archive could not start, or failed as a whole.
     #[error(transparent)]
     Stream(#[from] readstream::Error),
@@ -100,6 +100,15 @@ impl OpenCause {
         Self::Unsupported(format!("{} exceeds a limit of pgscan: {why}", path.display()))
     }
 
+    /// Returns the I/O error if a file of the copy can be blamed for it. A lack of memory or of
+    /// temporary space is not damage, and comes back as `Err`, like every other cause.
+    pub(crate) fn into_file_error(self) -> Result<io::Error, Self> {
+        match self {
+            Self::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => Ok(error),
+            other => Err(other),
+        }
+    }
+
     /// Converts an error in opening a chain of a repository. The user did not choose the parents
     /// there, so a broken chain means a damaged repository.
     pub(crate) fn in_chain((parent, cause): (Option<&Path>, Self)) -> Self {
@@ -124,7 +133,7 @@ impl OpenCause {
 impl From<io::Error> for OpenCause {
     fn from(error: io::Error) -> Self {
         match error.downcast::<TemporarySpace>() {
-            Ok(TemporarySpace(error)) => Self::TemporaryFile(error),
+            Ok(no_space) => Self::TemporaryFile(no_space),
             Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Self::Io(error),
             Err(error) => stream_failure(error).map_or_else(Self::Io, Self::Stream),
         }
@@ -158,4 +167,9 @@ pub(crate) fn is_about_contents(error: &io::Error) -> bool {
 /// Makes the error for input that exceeds one of our limits. Such input need not be damaged.
 pub(crate) fn over_limit(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, message)
+}
+
+/// Makes the problem for a file or folder that cannot be opened or read.
+pub(crate) fn io_problem(path: impl Into<PathBuf>, error: &io::Error) -> Problem {
+    Problem::of_file(path, error).with_kind(ProblemKind::of_io(error))
 }

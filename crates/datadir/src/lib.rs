@@ -3,33 +3,26 @@
 
 mod catalog;
 mod data_dir;
-mod database;
 mod encoding;
-mod entry;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod locate;
 mod open;
 mod options;
 mod recovery;
-mod rows;
 mod segments;
 mod source;
-mod tablespace;
 
 pub use heapscan;
 pub use pagefile;
 
+pub use crate::catalog::database::{Database, Databases, Tablespace};
+pub use crate::catalog::entry::{Entry, Index, IndexTrees, Kind, Persistence, Quoted};
 pub use crate::catalog::{Catalog, Columns};
 pub use crate::data_dir::DataDir;
-pub use crate::database::{Database, Databases};
 pub use crate::encoding::Encoding;
-pub use crate::entry::{Entry, Index, IndexTrees, Kind, Persistence, Quoted};
 pub use crate::error::{OpenCause, OpenError};
 pub use crate::open::{is_archive, list_backups};
 pub use crate::options::{OpenOptions, WalReplay};
-
 pub use crate::segments::StoredRelation;
 pub use crate::source::{BackupInfo, BackupKind, CheckedFiles, FileCheck, Manifests};
-pub use crate::tablespace::Tablespace;

@@ -1,21 +1,22 @@
 //! Opens a copy of a cluster: finds it, replays its WAL, and extracts its catalogs if they are
 //! compressed.
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::{fs, io};
 
-use pagefile::{Cluster, Files, Relation, ScanOptions, Warning, WarningKind};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use pagefile::{Cluster, Directory, Files, Oid, Relation, ScanOptions, Warning, WarningKind};
 
 use crate::catalog::schema::NAME_SIZE;
 use crate::data_dir::DataDir;
 use crate::error::{OpenCause, OpenError};
-use crate::locate::{locate, running_server};
 use crate::options::OpenOptions;
-use crate::recovery::ReplayStage;
 use crate::source::{
-    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, looks_like_archive,
+    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place, is_url,
+    locate_archive, looks_like_archive,
 };
-
-const RELATION_MAP: &str = "pg_filenode.map";
 
 /// Whether [`OpenOptions::open`] treats this file as an archive.
 ///
@@ -90,11 +91,8 @@ impl OpenOptions {
     /// See [`OpenCause`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
         let (path, options) = (path.as_ref(), Self { store: Store::default(), ..self.clone() });
-        let opened = match options.open_repository(path) {
-            Ok(Some(dir)) => Ok(dir),
-            Ok(None) => options.open_copy(path),
-            Err(cause) => Err(OpenError::new(path, cause)),
-        };
+        let in_repository = options.open_repository(path).map_err(|it| OpenError::new(path, it));
+        let opened = in_repository.transpose().unwrap_or_else(|| options.open_copy(path));
         let mut dir = options.store.check(path).and(opened)?;
         dir.remote = (options.store, path.to_owned());
         Ok(dir)
@@ -163,12 +161,12 @@ impl OpenOptions {
             prefetch_small_files(&*backup.files, &self.scan)?;
         }
 
-        let replay = ReplayStage { options: self, has_server }.run(&mut backup, &mut cluster)?;
+        let replay = self.recover(&mut backup, &mut cluster, has_server)?;
         let verify = self.checksums.unwrap_or(cluster.control.checksums);
         let checks = cluster.page_checks().checksums(verify);
         let dir = DataDir::new(backup, cluster, checks, replay);
         if is_packed {
-            prefetch_catalogs(&dir, &self.scan)?;
+            dir.prefetch_catalogs(&self.scan)?;
         }
         Ok(dir)
     }
@@ -194,41 +192,130 @@ fn prefetch_small_files(files: &dyn Files, options: &ScanOptions) -> Result<(), 
         names.iter().map(|name| Path::new(folder).join(name)).collect::<Vec<_>>()
     };
     let paths = STATUS_FOLDERS.into_iter().flat_map(within);
-    let paths: Vec<_> = paths.chain([Path::new("global").join(RELATION_MAP)]).collect();
+    let paths: Vec<_> = paths.chain(["global/pg_filenode.map".into()]).collect();
     Ok(files.prefetch(&paths, options)?)
 }
 
-/// Extracts the catalogs that the first pass over a compressed archive did not recognize.
-///
-/// Each step reads only files that the earlier steps have extracted. If a step needs more files, it
-/// takes one more pass for all databases together. Usually only the last step needs a pass, and
-/// only after a `VACUUM FULL` of the catalogs.
-fn prefetch_catalogs(dir: &DataDir, options: &ScanOptions) -> Result<(), OpenCause> {
-    let fetch = |paths: Vec<PathBuf>| with_later_segments(&**dir.files(), paths, options);
-    fetch(dir.shared_catalog_files(options))?;
-    let databases = dir.databases(options)?.list;
-    fetch(
-        databases.iter().map(|it| it.tablespace.directory_of(it.oid).join(RELATION_MAP)).collect(),
-    )?;
-    fetch(databases.iter().filter_map(|it| dir.pg_class_file(it, options)).collect())?;
-    let mut paths = Vec::new();
-    for database in &databases {
-        paths.extend(dir.catalog_files(database, options)?);
+/// The search goes deep enough to find `var/lib/postgresql/18/main`.
+const MAX_SEARCH_DEPTH: usize = 5;
+/// Limits the search, so that a path such as `/` is refused quickly.
+const MAX_SEARCHED_ENTRIES: usize = 5000;
+
+/// Returns the location of the copy. If `given` is the directory of one database, also returns that
+/// database's OID.
+fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), OpenCause> {
+    match locate_archive(store, given)? {
+        Some(archive) => Ok((CopyLocation::Archive(archive), None)),
+        None if is_url(given) => Ok((locate_in_s3(store, given)?, None)),
+        None => locate_directory(given)
+            .map(|(root, database)| (CopyLocation::Directory(root), database)),
     }
-    fetch(paths)
 }
 
-fn with_later_segments(
-    files: &dyn Files,
-    paths: Vec<PathBuf>,
-    options: &ScanOptions,
-) -> Result<(), OpenCause> {
-    let segments = |first: PathBuf| {
-        let later = (1..).map(|segment: u32| first.with_extension(segment.to_string()));
-        let mut all: Vec<_> = later.take_while(|path| files.find(path).is_ok()).collect();
-        all.push(first);
-        all
+/// Finds the data directory at an S3 address that is neither an archive nor a repository.
+fn locate_in_s3(store: &Store, path: &Path) -> Result<CopyLocation, OpenCause> {
+    let what = if !cfg!(feature = "s3") {
+        return Err(OpenCause::NoS3);
+    } else if store.exists(&path.join("global/pg_control")) {
+        return Ok(CopyLocation::Directory(path.to_owned()));
+    } else if store.exists(path) {
+        "it is one object, and not a tar archive; a single relation's file must be downloaded"
+    } else {
+        store.list(path)?;
+        "there is no global/pg_control under this prefix, and no repository or base backup"
     };
-    let paths: Vec<_> = paths.into_iter().flat_map(segments).collect();
-    Ok(files.prefetch(&paths, options)?)
+    Err(OpenCause::NotADataDirectory(what.to_owned()))
+}
+
+fn is_data_directory(path: &Path) -> io::Result<bool> {
+    match fs::metadata(path.join("global/pg_control")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        found => Ok(found.is_ok()),
+    }
+}
+
+fn locate_directory(given: &Path) -> Result<(PathBuf, Option<Oid>), OpenCause> {
+    if !fs::metadata(given)?.is_dir() {
+        return Err(OpenCause::NotADataDirectory("it is a file".to_owned()));
+    }
+    if is_data_directory(given)? {
+        return Ok((given.to_owned(), None));
+    }
+    if let Some((root, database)) = enclosing_data_directory(given)? {
+        return Ok((root, Some(database)));
+    }
+    let has = |name: &str| given.join(name).exists();
+    let what = if has("pg_filenode.map") && has("PG_VERSION") {
+        "it is the directory of one database, and its catalogs cannot be read without the cluster's \
+         global and pg_xact directories; copy the whole data directory, or name a single file"
+    } else if has("PG_VERSION") && has("base") {
+        "global/pg_control is missing, so the copy is incomplete or was cut short"
+    } else if has("toc.dat") {
+        "it is a pg_dump archive, which holds no pages; a physical copy is needed"
+    } else {
+        match data_directories_below(given) {
+            several if several.len() > 1 => return Err(OpenCause::Several(several)),
+            mut one if one.len() == 1 => return Ok((one.remove(0), None)),
+            _ if has("postgresql.conf") => {
+                "it holds only configuration files; give the path that their data_directory setting has"
+            }
+            _ => "there is no global/pg_control in it or beneath it",
+        }
+    };
+    Err(OpenCause::NotADataDirectory(what.to_owned()))
+}
+
+/// Looks for a data directory that contains `given`. The directory of a database selects that
+/// database. Any other path inside a data directory is an error.
+fn enclosing_data_directory(given: &Path) -> Result<Option<(PathBuf, Oid)>, OpenCause> {
+    for inner in [fs::canonicalize(given)?, path::absolute(given)?] {
+        let mut ancestors = inner.ancestors().skip(1).take(4);
+        let Some(root) = ancestors.find(|it| is_data_directory(it).unwrap_or(false)) else {
+            continue;
+        };
+        let within = inner.strip_prefix(root).unwrap_or(&inner).iter().map(|name| name.to_str());
+        if let [Some("base"), Some(number)] | [Some("pg_tblspc"), _, _, Some(number)] =
+            within.collect::<Vec<_>>()[..]
+            && let Ok(database) = number.parse()
+        {
+            return Ok(Some((root.to_owned(), database)));
+        }
+        let what = format!("it is inside a data directory; name {}", root.display());
+        return Err(OpenCause::NotADataDirectory(what));
+    }
+    Ok(None)
+}
+
+/// Looks for data directories below `top`. The search is breadth-first, so that the limit cuts off
+/// the least likely paths.
+fn data_directories_below(top: &Path) -> Vec<PathBuf> {
+    let (mut level, mut found, mut budget) =
+        (vec![top.to_owned()], Vec::new(), MAX_SEARCHED_ENTRIES);
+    for _ in 0..MAX_SEARCH_DEPTH {
+        let entries = level.iter().flat_map(fs::read_dir).flatten().flatten().take(budget);
+        let paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        budget -= paths.len();
+        let (clusters, others): (Vec<_>, _) =
+            paths.into_iter().partition(|path| is_data_directory(path).unwrap_or(false));
+        found.extend(clusters);
+        level = others;
+    }
+    // A symbolic link such as `latest` must not count as a second cluster.
+    found.sort_by_cached_key(|path| (fs::canonicalize(path).ok(), path.is_symlink()));
+    found.dedup_by_key(|path| fs::canonicalize(path).ok());
+    found
+}
+
+/// Returns the process ID of the server that is running on `root`, if any. A copy can contain the
+/// `postmaster.pid` of the original, so the path in the file's second line must match too.
+fn running_server(root: &Path) -> Option<u32> {
+    let text = Directory::new(root).read_small(Path::new("postmaster.pid")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let mut lines = text.lines();
+    // A server in single-user mode writes its process ID as a negative number.
+    let pid = lines.next()?.trim().parse::<i32>().ok()?.checked_abs().filter(|&pid| pid > 0)?;
+    let is_running = is_same_place(Path::new(lines.next()?), root)
+        // Without a signal, kill() only checks whether the process exists.
+        && matches!(kill(Pid::from_raw(pid), None), Ok(()) | Err(Errno::EPERM));
+    is_running.then_some(pid as u32)
 }

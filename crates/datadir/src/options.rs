@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pagefile::{MajorVersion, ScanOptions};
 
-use crate::source::Store;
+use crate::source::store::Store;
 
 /// Whether to replay the WAL of a copy that was not shut down cleanly. Replay never writes to the
 /// copy.

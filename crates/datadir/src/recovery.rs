@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use pagefile::span::TemporarySpace;
 use pagefile::{Cluster, ControlFile, Problem, ProblemKind, Warning, WarningKind};
 use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
 
@@ -20,20 +21,20 @@ pub(crate) struct ReplayOutcome {
     pub partly_replayed: Vec<PartlyReplayed>,
 }
 
-/// The settings for replaying one copy.
-pub(crate) struct ReplayStage<'a> {
-    pub options: &'a OpenOptions,
-    pub has_server: bool,
-}
-
-impl ReplayStage<'_> {
+impl OpenOptions {
     /// After a replay, `backup` has the replayed files and `cluster` describes them.
-    pub fn run(
+    pub(crate) fn recover(
         &self,
         backup: &mut Backup,
         cluster: &mut Cluster,
+        has_server: bool,
     ) -> Result<ReplayOutcome, OpenCause> {
-        let replay = self.replay(backup, cluster)?;
+        let replay = match self.wal {
+            _ if cluster.trust.is_exact() => ReplayOutcome::default(),
+            WalReplay::Off => self.not_replayed("replay was switched off")?,
+            _ if has_server => self.not_replayed("a server is running on it")?,
+            _ => self.replay(backup, cluster)?,
+        };
         backup.warnings.extend(match (&replay.damage, &replay.why_not) {
             (Some(problem), _) if cluster.trust.is_exact() => {
                 let message = format!(
@@ -55,33 +56,32 @@ impl ReplayStage<'_> {
         backup: &mut Backup,
         cluster: &mut Cluster,
     ) -> Result<ReplayOutcome, OpenCause> {
-        if cluster.trust.is_exact() {
-            return Ok(ReplayOutcome::default());
-        } else if self.options.wal == WalReplay::Off {
-            return self.not_replayed("replay was switched off");
-        } else if self.has_server {
-            return self.not_replayed("a server is running on it");
-        }
-        let wal = backup.wal(self.options).map_err(|error| self.in_wal_dir(error))?;
+        let wal = backup.wal(self).map_err(|error| match (error, &self.wal_dir) {
+            // Without the path, the message would seem to be about the copy.
+            (OpenCause::Io(error), Some(path)) => {
+                OpenCause::CannotReplay(format!("{}: {error}", path.display()))
+            }
+            (error, _) => error,
+        })?;
         // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
-        let is_required = backup.wal_archive.is_some() && self.options.wal != WalReplay::On;
+        let is_required = backup.wal_archive.is_some() && self.wal != WalReplay::On;
         match wal.names() {
             Ok(names) if names.is_empty() && !is_required => {
                 return self.not_replayed("no WAL was found with it");
             }
             // The repository's WAL archive cannot be opened, so no WAL file can be found.
-            Err(error) if self.options.wal == WalReplay::On && backup.wal_archive.is_some() => {
+            Err(error) if self.wal == WalReplay::On && backup.wal_archive.is_some() => {
                 return self.not_replayed(error);
             }
             _ => {}
         }
-        let place = self.options.wal_dir.clone().or(backup.wal_archive.clone());
+        let place = self.wal_dir.clone().or(backup.wal_archive.clone());
         let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
         let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
             Problem::of_file(path, why).with_kind(ProblemKind::Wal)
         };
-        let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.options.scan);
-        if self.options.wal == WalReplay::On
+        let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.scan);
+        if self.wal == WalReplay::On
             && let Some(problem) = missing_file(&result)
         {
             return self.not_replayed(problem);
@@ -102,18 +102,17 @@ impl ReplayStage<'_> {
                 return self.not_replayed(error);
             }
             Err(ReplayError::TemporaryFile { source, .. }) => {
-                return Err(OpenCause::TemporaryFile(source));
+                return Err(OpenCause::TemporaryFile(TemporarySpace(source)));
             }
             Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
-            Err(ReplayError::Read { name, source, .. }) => match OpenCause::from(source) {
-                OpenCause::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    return self.not_replayed(format_args!("{name} cannot be read: {error}"));
+            Err(ReplayError::Read { name, source, .. }) => {
+                let error = OpenCause::from(source).into_file_error()?;
+                let why = format!("{name} cannot be read: {error}");
+                if error.kind() == io::ErrorKind::Unsupported {
+                    return self.not_replayed(why);
                 }
-                OpenCause::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => {
-                    problem_at(&place, &format_args!("{name} cannot be read: {error}"))
-                }
-                other => return Err(other),
-            },
+                problem_at(&place, &why)
+            }
             Err(error) => problem_at(&place, &error),
         };
         backup.problems.push(problem.clone().into());
@@ -121,20 +120,9 @@ impl ReplayStage<'_> {
     }
 
     fn not_replayed(&self, why: impl ToString) -> Result<ReplayOutcome, OpenCause> {
-        match self.options.wal {
+        match self.wal {
             WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
             _ => Ok(ReplayOutcome { why_not: Some(why.to_string()), ..ReplayOutcome::default() }),
-        }
-    }
-
-    /// Adds the path of the WAL directory to an error. Without it, the message would seem to be
-    /// about the copy.
-    fn in_wal_dir(&self, error: OpenCause) -> OpenCause {
-        match (error, &self.options.wal_dir) {
-            (OpenCause::Io(error), Some(path)) => {
-                OpenCause::CannotReplay(format!("{}: {error}", path.display()))
-            }
-            (error, _) => error,
         }
     }
 }

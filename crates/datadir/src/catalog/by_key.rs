@@ -16,60 +16,26 @@ impl<K, T> Default for ByKey<K, T> {
     }
 }
 
-/// Rows in the order in which they appear in the file.
-pub(crate) struct Unsorted<K, T> {
-    all: ByKey<K, T>,
-    /// The xmin of each row.
-    writers: Vec<Xid>,
-}
-
-impl<K: Ord + Copy, T> Unsorted<K, T> {
-    pub fn new() -> Self {
-        Self { all: ByKey::default(), writers: Vec::new() }
-    }
-
-    pub fn len(&self) -> usize {
-        self.writers.len()
-    }
-
-    #[inline]
-    pub fn push(&mut self, key: K, writer: Xid, row: T) {
-        self.all.keys.push((key, self.len() as u32));
-        self.all.rows.push(Some(row));
-        self.writers.push(writer);
-    }
-
-    pub fn truncate(&mut self, len: usize) {
-        self.all.keys.truncate(len);
-        self.all.rows.truncate(len);
-        self.writers.truncate(len);
-    }
-
-    pub fn append(&mut self, next: Self) {
-        let shift = self.len() as u32;
-        self.all.keys.extend(next.all.keys.into_iter().map(|(key, row)| (key, row + shift)));
-        self.all.rows.extend(next.all.rows);
-        self.writers.extend(next.writers);
-    }
-
-    /// Sorts the keys. A copy of a running server can hold two versions of a row that both look
-    /// visible. In that case, the version from the later transaction is kept.
-    pub fn sort(self) -> ByKey<K, T> {
-        let Self { mut all, writers } = self;
+impl<K: Ord + Copy, T> ByKey<K, T> {
+    /// Sorts the keys. `written` has the key and the xmin of each row.
+    ///
+    /// A copy of a running server can hold two versions of a row that both look visible. In that
+    /// case, the version from the later transaction is kept.
+    pub fn new(written: &[(K, Xid)], rows: Vec<Option<T>>) -> Self {
+        let mut keys: Vec<_> =
+            written.iter().enumerate().map(|(row, it)| (it.0, row as u32)).collect();
         // The stable sort is faster than the unstable one on long runs of ascending keys.
-        all.keys.sort_by_key(|&(key, _)| key);
-        all.keys.dedup_by(|other, kept| {
-            let writer = |row: u32| writers[row as usize];
+        keys.sort_by_key(|&(key, _)| key);
+        keys.dedup_by(|other, kept| {
+            let writer = |row: u32| written[row as usize].1;
             if other.0 == kept.0 && writer(other.1).wrapping_sub(writer(kept.1)) as i32 > 0 {
                 kept.1 = other.1;
             }
             other.0 == kept.0
         });
-        all
+        Self { keys, rows }
     }
-}
 
-impl<K: Ord + Copy, T> ByKey<K, T> {
     /// The number of keys, including those whose rows were taken out.
     pub fn len(&self) -> usize {
         self.keys.len()

@@ -11,7 +11,7 @@ use super::by_key::ByKey;
 use super::options;
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::paths::RelationPaths;
-use crate::rows::CatalogReader;
+use super::rows::CatalogReader;
 use crate::segments::RelationFiles;
 use crate::{Entry, Index, Kind, Quoted};
 

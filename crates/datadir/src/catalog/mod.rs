@@ -1,11 +1,14 @@
 //! Reads the shared catalogs, and the catalogs of one database.
 
-pub(crate) mod by_key;
+mod by_key;
+pub(crate) mod database;
+pub(crate) mod entry;
 mod link;
 pub(crate) mod options;
 mod orders;
 mod parse;
 mod paths;
+pub(crate) mod rows;
 pub(crate) mod schema;
 
 use std::path::Path;
@@ -18,14 +21,11 @@ use pagefile::release::catalogs::{
 use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
+use self::database::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE, Locale, SharedCatalogs};
 use self::link::{DecodedName, Unlinked};
-use self::parse::RowParser;
-
 use self::paths::RelationPaths;
+use self::rows::CatalogReader;
 use self::schema::{CatalogRow, Schema};
-use crate::database::{Locale, SharedCatalogs};
-use crate::rows::CatalogReader;
-use crate::tablespace::{DEFAULT, GLOBAL};
 use crate::{DataDir, Database, Databases, Encoding, Entry, Kind, Tablespace};
 
 /// `DATCONNLIMIT_INVALID_DB`, which `DROP DATABASE` stores before it removes any file.
@@ -75,9 +75,10 @@ impl DataDir {
         let columns = (pg_tablespace.oid, pg_tablespace.spcname);
         let names = reader
             .names(&PG_TABLESPACE, &tablespace_path, columns, |it| Encoding::UTF8.decode(it))?;
-        let built_in = [(DEFAULT, "pg_default".to_owned()), (GLOBAL, "pg_global".to_owned())];
-        let tablespaces = built_in.into_iter().chain(names.into_rows());
-        let tablespaces = tablespaces
+        let built_in = [(DEFAULT_TABLESPACE, "pg_default"), (GLOBAL_TABLESPACE, "pg_global")];
+        let built_in = built_in.into_iter().map(|(oid, name)| (oid, name.to_owned()));
+        let tablespaces = built_in
+            .chain(names.into_rows())
             .map(|(oid, name)| (oid, Tablespace::new(oid, name, &*self.files, self.release)))
             .collect();
         let shared = Arc::new(SharedCatalogs { map, tablespaces });
@@ -95,13 +96,14 @@ impl DataDir {
     fn database(&self, row: CatalogRow<'_>, shared: &Arc<SharedCatalogs>) -> Option<Database> {
         let pg_database = &Schema::of(self.release.major).pg_database;
         let name = row.name(pg_database.datname)?;
-        let encoding = Encoding::from_id(row.get(pg_database.encoding)?);
+        let encoding = Encoding(row.get(pg_database.encoding)?);
+        let tablespace = row.get(pg_database.dattablespace)?;
         Some(Database {
             oid: row.get(pg_database.oid)?,
             name: str::from_utf8(name).map_or_else(|_| encoding.decode(name), str::to_owned),
             raw_name: name.into(),
             encoding,
-            tablespace: shared.tablespace(self, row.get(pg_database.dattablespace)?),
+            tablespace: shared.tablespace(tablespace, &*self.files, self.release),
             allows_connections: row.get(pg_database.datallowconn)?,
             is_half_dropped: row.get(pg_database.datconnlimit)? == HALF_DROPPED,
             locale: Locale::of_database(row, pg_database),
@@ -145,19 +147,16 @@ fn read(
     paths: &RelationPaths<'_>,
     columns: Columns,
 ) -> Result<Option<Unlinked>, Error> {
-    let (release, encoding) = (paths.dir.release, paths.database.encoding);
-    let Schema { pg_namespace, pg_am, pg_inherits, .. } = Schema::of(release.major);
-    let parser = RowParser::new(release, encoding);
+    let (parser, encoding) = (paths.parser(), paths.database.encoding);
+    let Schema { pg_namespace, pg_am, pg_inherits, .. } = parser.schema;
     let classes = reader.rows(&PG_CLASS, &paths.of_pg_class(), |row| parser.class(row))?;
     let [Some(schemas), Some(methods), Some(indexes), Some(inherits), Some(attributes)] =
         [PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS, PG_ATTRIBUTE]
             .map(|catalog| paths.of_catalog(catalog.oid, &classes))
     else {
         if reader.findings == Findings::default() {
-            reader.inconsistency(
-                &paths.of_pg_class(),
-                "pg_class has no rows for some of the other catalogs",
-            );
+            let message = "pg_class has no rows for some of the other catalogs";
+            reader.inconsistency(&paths.of_pg_class(), message);
         }
         return Ok(None);
     };

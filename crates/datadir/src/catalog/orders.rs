@@ -6,16 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
-use pagefile::release::catalogs::{PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE};
+use pagefile::release::catalogs::{
+    PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE, SystemCatalog,
+};
 use pagefile::{
     FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions,
 };
 
 use super::by_key::ByKey;
+use super::database::{Cached, ClassOrder, Locale, OperatorClass};
 use super::paths::RelationPaths;
-use super::schema::Schema;
-use crate::database::{Cached, ClassOrder, Locale, OperatorClass};
-use crate::rows::CatalogReader;
+use super::rows::CatalogReader;
+use super::schema::{CatalogRow, Schema};
 use crate::{DataDir, Database, Quoted};
 
 const PG_CATALOG: Oid = 11;
@@ -66,16 +68,14 @@ impl DataDir {
         index: &mut IndexDescriptor,
         options: &ScanOptions,
     ) -> Result<Findings, Error> {
-        let mut resolver = CachedCatalogs::new(self, database, options);
-        if let Some(files) = resolver.files()? {
+        let mut catalogs = CachedCatalogs::open(self, database, options)?;
+        if catalogs.files.is_some() {
             for (key, column) in index.keys.iter_mut().zip(&index.columns) {
-                let order =
-                    resolver.order(files, key.operator_class, key.collation, column.type_oid)?;
-                key.order = order.unwrap_or_default();
+                key.order = catalogs.order(key, column.type_oid)?.unwrap_or_default();
             }
         }
         let mut all = Findings::default();
-        resolver.findings.into_iter().for_each(|findings| all.append(findings.clone()));
+        catalogs.findings.into_iter().for_each(|findings| all.append(findings.clone()));
         Ok(all)
     }
 
@@ -95,17 +95,16 @@ impl DataDir {
             // The index has INCLUDE columns, or its columns were not read.
             return Ok((!index.columns.is_empty()).then_some(false));
         }
-        let mut resolver = CachedCatalogs::new(self, database, options);
-        let Some(files) = resolver.files()? else { return Ok(None) };
+        let mut catalogs = CachedCatalogs::open(self, database, options)?;
         let mut answer = Some(true);
         for key in &index.keys {
-            match resolver.has_equal_images(files, key)? {
+            match catalogs.has_equal_images(key)? {
                 Some(true) => {}
                 Some(false) => answer = Some(false),
                 None => answer = answer.filter(|&is_equal| !is_equal),
             }
         }
-        Ok(answer.filter(|_| resolver.is_complete()))
+        Ok(answer.filter(|_| catalogs.is_complete()))
     }
 
     /// Whether it is certain that no constraint uses the index. This includes the constraints of
@@ -119,69 +118,72 @@ impl DataDir {
         index: Oid,
         options: &ScanOptions,
     ) -> Result<bool, Error> {
-        let mut resolver = CachedCatalogs::new(self, database, options);
-        let Some(files) = resolver.files()? else { return Ok(false) };
-        let conindid = resolver.schema().pg_constraint.conindid;
-        let used = resolver.cached(&database.cache.constraint_indexes, |reader| {
-            reader.rows(&PG_CONSTRAINT, &files[&PG_CONSTRAINT.oid], |row| {
-                Some(Some((row.get(conindid)?, ())).filter(|&(index, ())| index != 0))
-            })
+        let mut catalogs = CachedCatalogs::open(self, database, options)?;
+        let conindid = catalogs.schema.pg_constraint.conindid;
+        let used = catalogs.rows(&database.cache.constraint_indexes, &PG_CONSTRAINT, |row| {
+            Some(Some((row.get(conindid)?, ())).filter(|&(index, ())| index != 0))
         })?;
-        Ok(used.get(index).is_none() && resolver.is_complete())
+        Ok(used.get(index).is_none() && catalogs.is_complete())
     }
 }
-
-/// The file of each catalog that is read here, by its OID.
-type CatalogFiles = HashMap<Oid, PathBuf>;
 
 /// Reads catalogs through the cache of a database.
 struct CachedCatalogs<'a> {
     dir: &'a DataDir,
     database: &'a Arc<Database>,
     options: &'a ScanOptions,
+    schema: &'static Schema,
+    /// The file of each catalog by its OID. If any cannot be found, this is `None`, and all the
+    /// catalogs count as empty.
+    files: Option<&'a HashMap<Oid, PathBuf>>,
     /// The findings of each catalog that has been used.
     findings: Vec<&'a Findings>,
 }
 
 impl<'a> CachedCatalogs<'a> {
-    fn new(dir: &'a DataDir, database: &'a Arc<Database>, options: &'a ScanOptions) -> Self {
-        Self { dir, database, options, findings: Vec::new() }
+    fn open(
+        dir: &'a DataDir,
+        database: &'a Arc<Database>,
+        options: &'a ScanOptions,
+    ) -> Result<Self, Error> {
+        let schema = Schema::of(dir.release.major);
+        let mut catalogs =
+            Self { dir, database, options, schema, files: None, findings: Vec::new() };
+        let files = catalogs.cached(&database.cache.files, |reader| {
+            let Some(paths) = RelationPaths::read(reader, database) else { return Ok(None) };
+            let wanted =
+                [PG_OPCLASS, PG_COLLATION, PG_AMPROC, PG_CONSTRAINT, PG_TYPE].map(|it| it.oid);
+            Ok(Some(paths.of_catalogs(reader, &wanted)?).filter(|it| it.len() == wanted.len()))
+        })?;
+        Ok(Self { files: files.as_ref(), ..catalogs })
     }
 
     /// Whether the catalogs that have been used could be read completely.
     fn is_complete(&self) -> bool {
-        self.findings.iter().all(|it| it.problems.is_empty() && it.doubts.is_empty())
+        let is_clean = |it: &&Findings| it.problems.is_empty() && it.doubts.is_empty();
+        self.files.is_some() && self.findings.iter().all(is_clean)
     }
 
-    fn order(
-        &mut self,
-        files: &CatalogFiles,
-        class: Oid,
-        collation: Oid,
-        type_oid: Oid,
-    ) -> Result<Option<KeyOrder>, Error> {
-        let foreign = match self.classes(files)?.get(class).map(|it| &it.order) {
-            None => None,
-            Some(&ClassOrder::Known(key_type, false)) => {
-                return Ok(Some(KeyOrder::Known(key_type)));
+    fn order(&mut self, key: &IndexKey, type_oid: Oid) -> Result<Option<KeyOrder>, Error> {
+        let Some(class) = self.classes()?.get(key.operator_class) else { return Ok(None) };
+        let (pg_type, encoding) = (&self.schema.pg_type, self.database.encoding);
+        Ok(match &class.order {
+            &ClassOrder::Known(key_type, false) => Some(KeyOrder::Known(key_type)),
+            &ClassOrder::Known(key_type, true) => self.text_order(key_type, key.collation)?,
+            ClassOrder::Default => {
+                let types = self.rows(&self.database.cache.types, &PG_TYPE, |row| {
+                    let name = encoding.decode(row.name(pg_type.typname)?);
+                    Some(Some((row.get(pg_type.oid)?, name.into())))
+                })?;
+                types.get(type_oid).map(|name| KeyOrder::Foreign(format!("type {name}")))
             }
-            Some(&ClassOrder::Known(key_type, true)) => {
-                return self.text_order(files, key_type, collation);
+            ClassOrder::Other(name) => {
+                Some(KeyOrder::Foreign(format!("operator class {}", Quoted(name))))
             }
-            Some(ClassOrder::Default) => {
-                self.types(files)?.get(type_oid).map(|name| format!("type {name}"))
-            }
-            Some(ClassOrder::Other(name)) => Some(format!("operator class {}", Quoted(name))),
-        };
-        Ok(foreign.map(KeyOrder::Foreign))
+        })
     }
 
-    fn text_order(
-        &mut self,
-        files: &CatalogFiles,
-        key_type: KeyType,
-        collation: Oid,
-    ) -> Result<Option<KeyOrder>, Error> {
+    fn text_order(&mut self, key_type: KeyType, collation: Oid) -> Result<Option<KeyOrder>, Error> {
         let bytewise = KeyOrder::Known(key_type);
         Ok(match collation {
             // This case saves most databases from loading pg_collation, which has thousands of
@@ -193,52 +195,82 @@ impl<'a> CachedCatalogs<'a> {
                     KeyOrder::Foreign(format!("the database's collation \"{name}\""))
                 }
             }),
-            _ => self.collations(files)?.get(collation).map(|collation| match collation {
+            _ => self.collations()?.get(collation).map(|collation| match collation {
                 None => bytewise,
                 Some(name) => KeyOrder::Foreign(format!("collation \"{name}\"")),
             }),
         })
     }
 
-    fn has_equal_images(
-        &mut self,
-        files: &CatalogFiles,
-        key: &IndexKey,
-    ) -> Result<Option<bool>, Error> {
-        let (classes, pg_amproc) = (self.classes(files)?, &self.schema().pg_amproc);
-        let functions = self.cached(&self.database.cache.equal_image_functions, |reader| {
-            reader.rows(&PG_AMPROC, &files[&PG_AMPROC.oid], |row| {
+    fn has_equal_images(&mut self, key: &IndexKey) -> Result<Option<bool>, Error> {
+        let (classes, pg_amproc) = (self.classes()?, &self.schema.pg_amproc);
+        let functions =
+            self.rows(&self.database.cache.equal_image_functions, &PG_AMPROC, |row| {
                 let family = (row.get(pg_amproc.amprocfamily)?, row.get(pg_amproc.amproclefttype)?);
                 let is_wanted = row.get(pg_amproc.amprocnum)? == BTEQUALIMAGE_PROC
                     && row.get(pg_amproc.amprocrighttype)? == family.1;
                 Some(Some((family, row.get(pg_amproc.amproc)?)).filter(|_| is_wanted))
-            })
-        })?;
-        let Some(&OperatorClass { family, .. }) = classes.get(key.operator_class) else {
-            return Ok(None);
-        };
-        Ok(match functions.get(family).copied() {
+            })?;
+        let Some(class) = classes.get(key.operator_class) else { return Ok(None) };
+        Ok(match functions.get(class.family).copied() {
             None => Some(false),
             // Older catalogs list this function for interval, but the minor releases since November
             // 2023 do not deduplicate that type.
-            Some(BTEQUALIMAGE) => Some(family.1 != INTERVAL),
-            Some(BTVARSTREQUALIMAGE) => Some(self.is_deterministic(files, key.collation)?),
+            Some(BTEQUALIMAGE) => Some(class.family.1 != INTERVAL),
+            Some(BTVARSTREQUALIMAGE) => Some(self.is_deterministic(key.collation)?),
             Some(_) => None,
         })
     }
 
-    fn is_deterministic(&mut self, files: &CatalogFiles, collation: Oid) -> Result<bool, Error> {
+    fn is_deterministic(&mut self, collation: Oid) -> Result<bool, Error> {
         if [DEFAULT_COLLATION, C_COLLATION].contains(&collation) {
             return Ok(true);
         }
-        let pg_collation = &self.schema().pg_collation;
-        let others = self.cached(&self.database.cache.nondeterministic_collations, |reader| {
-            reader.rows(&PG_COLLATION, &files[&PG_COLLATION.oid], |row| {
-                let is_wanted = !row.get(pg_collation.collisdeterministic)?;
-                Some(is_wanted.then_some((row.get(pg_collation.oid)?, ())))
-            })
+        let (cache, pg_collation) = (&self.database.cache, &self.schema.pg_collation);
+        let others = self.rows(&cache.nondeterministic_collations, &PG_COLLATION, |row| {
+            let is_wanted = !row.get(pg_collation.collisdeterministic)?;
+            Some(is_wanted.then_some((row.get(pg_collation.oid)?, ())))
         })?;
         Ok(others.get(collation).is_none())
+    }
+
+    fn classes(&mut self) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
+        let (pg_opclass, encoding) = (&self.schema.pg_opclass, self.database.encoding);
+        self.rows(&self.database.cache.classes, &PG_OPCLASS, |row| {
+            let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
+            let is_built_in =
+                oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
+            let order = match KNOWN_CLASSES.iter().find(|it| is_built_in && it.0.as_bytes() == name)
+            {
+                Some(&(_, key_type, is_collated)) => ClassOrder::Known(key_type, is_collated),
+                None if row.get(pg_opclass.opcdefault)? => ClassOrder::Default,
+                None => ClassOrder::Other(encoding.decode(name).into()),
+            };
+            let family = (row.get(pg_opclass.opcfamily)?, row.get(pg_opclass.opcintype)?);
+            Some(Some((oid, OperatorClass { family, order })))
+        })
+    }
+
+    fn collations(&mut self) -> Result<&'a ByKey<Oid, Option<Box<str>>>, Error> {
+        let (pg_collation, encoding) = (&self.schema.pg_collation, self.database.encoding);
+        self.rows(&self.database.cache.collations, &PG_COLLATION, |row| {
+            let name = match Locale::of_collation(row, pg_collation)?.is_bytewise {
+                true => None,
+                false => Some(encoding.decode(row.name(pg_collation.collname)?).into()),
+            };
+            Some(Some((row.get(pg_collation.oid)?, name)))
+        })
+    }
+
+    /// Like [`CatalogReader::rows`], but the rows are kept in `cell`.
+    fn rows<K: Ord + Copy + Send, T: Send>(
+        &mut self,
+        cell: &'a Cached<ByKey<K, T>>,
+        catalog: &SystemCatalog,
+        parse: impl Fn(CatalogRow<'_>) -> Option<Option<(K, T)>> + Sync,
+    ) -> Result<&'a ByKey<K, T>, Error> {
+        let Some(files) = self.files else { return self.cached(cell, |_| Ok(ByKey::default())) };
+        self.cached(cell, |reader| reader.rows(catalog, &files[&catalog.oid], parse))
     }
 
     /// Returns the cached value, and reads it first if necessary. Concurrent threads may each read
@@ -260,66 +292,5 @@ impl<'a> CachedCatalogs<'a> {
             self.findings.push(findings);
         }
         Ok(rows)
-    }
-
-    fn files(&mut self) -> Result<&'a Option<CatalogFiles>, Error> {
-        let database = self.database;
-        self.cached(&database.cache.files, |reader| {
-            let Some(paths) = RelationPaths::read(reader, database) else { return Ok(None) };
-            let wanted =
-                [PG_OPCLASS.oid, PG_COLLATION.oid, PG_AMPROC.oid, PG_CONSTRAINT.oid, PG_TYPE.oid];
-            let classes = paths.classes_among(reader, &wanted)?;
-            Ok(wanted.iter().map(|&oid| Some((oid, paths.of_catalog(oid, &classes)?))).collect())
-        })
-    }
-
-    fn classes(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
-        let (pg_opclass, encoding) = (&self.schema().pg_opclass, self.database.encoding);
-        self.cached(&self.database.cache.classes, |reader| {
-            reader.rows(&PG_OPCLASS, &files[&PG_OPCLASS.oid], |row| {
-                let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
-                let is_built_in =
-                    oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
-                let order = match KNOWN_CLASSES
-                    .iter()
-                    .find(|it| is_built_in && it.0.as_bytes() == name)
-                {
-                    Some(&(_, key_type, is_collated)) => ClassOrder::Known(key_type, is_collated),
-                    None if row.get(pg_opclass.opcdefault)? => ClassOrder::Default,
-                    None => ClassOrder::Other(encoding.decode(name).into()),
-                };
-                let family = (row.get(pg_opclass.opcfamily)?, row.get(pg_opclass.opcintype)?);
-                Some(Some((oid, OperatorClass { family, order })))
-            })
-        })
-    }
-
-    fn collations(
-        &mut self,
-        files: &CatalogFiles,
-    ) -> Result<&'a ByKey<Oid, Option<Box<str>>>, Error> {
-        let (pg_collation, encoding) = (&self.schema().pg_collation, self.database.encoding);
-        self.cached(&self.database.cache.collations, |reader| {
-            reader.rows(&PG_COLLATION, &files[&PG_COLLATION.oid], |row| {
-                let name = match Locale::of_collation(row, pg_collation)?.is_bytewise {
-                    true => None,
-                    false => Some(encoding.decode(row.name(pg_collation.collname)?).into()),
-                };
-                Some(Some((row.get(pg_collation.oid)?, name)))
-            })
-        })
-    }
-
-    fn types(&mut self, files: &CatalogFiles) -> Result<&'a ByKey<Oid, Box<str>>, Error> {
-        let (pg_type, encoding) = (&self.schema().pg_type, self.database.encoding);
-        self.cached(&self.database.cache.types, |reader| {
-            let columns = (pg_type.oid, pg_type.typname);
-            reader
-                .names(&PG_TYPE, &files[&PG_TYPE.oid], columns, |name| encoding.decode(name).into())
-        })
-    }
-
-    fn schema(&self) -> &'static Schema {
-        Schema::of(self.dir.release.major)
     }
 }

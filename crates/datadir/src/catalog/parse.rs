@@ -48,18 +48,13 @@ pub(super) struct IndexRow {
     pub index: Box<Index>,
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct RowParser {
-    release: &'static Release,
-    schema: &'static Schema,
-    encoding: Encoding,
+    pub release: &'static Release,
+    pub schema: &'static Schema,
+    pub encoding: Encoding,
 }
 
 impl RowParser {
-    pub fn new(release: &'static Release, encoding: Encoding) -> Self {
-        Self { release, schema: Schema::of(release.major), encoding }
-    }
-
     /// Skips relations that have neither files nor partitions, such as views.
     #[inline]
     pub fn class(&self, row: CatalogRow<'_>) -> Option<Option<(Oid, ClassRow)>> {
@@ -92,19 +87,6 @@ impl RowParser {
             options: options.map_or(Some(Vec::new()), options::parse)?,
         };
         Some(Some((row.get(pg_class.oid)?, class)))
-    }
-
-    /// Like [`class`](Self::class), but skips all relations that are not in `wanted`.
-    pub fn class_among(
-        &self,
-        row: CatalogRow<'_>,
-        wanted: &[Oid],
-    ) -> Option<Option<(Oid, ClassRow)>> {
-        if wanted.contains(&row.get(self.schema.pg_class.oid)?) {
-            self.class(row)
-        } else {
-            Some(None)
-        }
     }
 
     /// The key is the index's OID.
@@ -152,10 +134,8 @@ impl RowParser {
             replica_identity: row.get(pg_index.indisreplident)?,
             descriptor,
         });
-        Some((
-            row.get(pg_index.indexrelid)?,
-            IndexRow { table: row.get(pg_index.indrelid)?, index },
-        ))
+        let table = row.get(pg_index.indrelid)?;
+        Some((row.get(pg_index.indexrelid)?, IndexRow { table, index }))
     }
 
     /// The key is the relation's OID and the column's number. System columns are skipped.

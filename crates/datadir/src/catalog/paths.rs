@@ -1,5 +1,6 @@
-//! Finds the file of a relation from its row in `pg_class`.
+//! Finds the file of a relation from its row in `pg_class`, and the files of the catalogs.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use pagefile::release::catalogs::{self, PG_CLASS};
 use pagefile::{Oid, ScanOptions};
 
 use super::by_key::ByKey;
+use super::database::RelationMap;
 use super::parse::{ClassRow, RowParser};
-use crate::database::{RelationMap, SharedCatalogs};
-use crate::rows::CatalogReader;
-use crate::{DataDir, Database, Persistence, Tablespace};
+use super::rows::CatalogReader;
+use super::schema::Schema;
+
+use crate::{DataDir, Database, OpenCause, Persistence, Tablespace};
 
 /// Computes the paths of one database's relations. Compare `RelationInitPhysicalAddr`.
 pub(super) struct RelationPaths<'a> {
@@ -28,20 +31,29 @@ impl<'a> RelationPaths<'a> {
         Some(Self { dir: reader.dir, database, map })
     }
 
-    /// Reads the rows of `pg_class` for the relations in `wanted`.
-    pub fn classes_among(
+    pub fn parser(&self) -> RowParser {
+        let (release, encoding) = (self.dir.release, self.database.encoding);
+        RowParser { release, schema: Schema::of(release.major), encoding }
+    }
+
+    /// Reads `pg_class`, and returns the file of each of the `wanted` catalogs that it names.
+    pub fn of_catalogs(
         &self,
         reader: &mut CatalogReader<'_>,
         wanted: &[Oid],
-    ) -> Result<ByKey<Oid, ClassRow>, Error> {
-        let parser = RowParser::new(self.dir.release, self.database.encoding);
-        reader.rows(&PG_CLASS, &self.of_pg_class(), |row| parser.class_among(row, wanted))
+    ) -> Result<HashMap<Oid, PathBuf>, Error> {
+        let parser = self.parser();
+        let classes = reader.rows(&PG_CLASS, &self.of_pg_class(), |row| {
+            let is_wanted = wanted.contains(&row.get(parser.schema.pg_class.oid)?);
+            if is_wanted { parser.class(row) } else { Some(None) }
+        })?;
+        Ok(wanted.iter().filter_map(|&oid| Some((oid, self.of_catalog(oid, &classes)?))).collect())
     }
 
     pub fn tablespace(&self, class: &ClassRow) -> Arc<Tablespace> {
         match class.tablespace {
             0 => Arc::clone(&self.database.tablespace),
-            oid => self.database.shared.tablespace(self.dir, oid),
+            oid => self.database.shared.tablespace(oid, &*self.dir.files, self.dir.release),
         }
     }
 
@@ -84,56 +96,39 @@ impl<'a> RelationPaths<'a> {
     }
 }
 
-impl SharedCatalogs {
-    /// Returns the tablespace with this OID. If it has no row in `pg_tablespace`, its OID serves as
-    /// its name.
-    pub fn tablespace(&self, dir: &DataDir, oid: Oid) -> Arc<Tablespace> {
-        self.tablespaces
-            .get(&oid)
-            .cloned()
-            .unwrap_or_else(|| Tablespace::new(oid, oid.to_string(), &*dir.files, dir.release))
-    }
-}
-
-/// Every catalog that this crate reads. A catalog that is missing from this list would cost an
-/// extra pass over the archive for each database.
-const CATALOGS: &[Oid] = &{
-    let (mut oids, mut next) = ([0; catalogs::ALL.len()], 0);
-    while next < oids.len() {
-        oids[next] = catalogs::ALL[next].oid;
-        next += 1;
-    }
-    oids
-};
-
-/// These functions find the catalogs, so that they can be extracted from a compressed archive in
-/// advance. They ignore damage, which is reported later, when the catalogs are read.
 impl DataDir {
-    /// Returns the files of the shared catalogs. This reads only the shared relation map.
-    pub(crate) fn shared_catalog_files(&self, options: &ScanOptions) -> Vec<PathBuf> {
-        let global = Path::new("global");
-        let map = CatalogReader::new(self, options).map(global).unwrap_or_default();
-        CATALOGS.iter().filter_map(|oid| Some(global.join(map.get(oid)?.to_string()))).collect()
-    }
+    /// Extracts the catalogs that the first pass over a compressed archive did not recognize. Damage
+    /// is ignored here, and is reported when the catalogs are read.
+    ///
+    /// Each step reads only files that the earlier steps have extracted. If a step needs more files,
+    /// it takes one more pass for all databases together. Usually only the last step needs a pass,
+    /// and only after a `VACUUM FULL` of the catalogs.
+    pub(crate) fn prefetch_catalogs(&self, options: &ScanOptions) -> Result<(), OpenCause> {
+        let fetch = |first_segments: Vec<PathBuf>| {
+            let mut paths = Vec::new();
+            for first in first_segments {
+                let later = (1..).map(|segment: u32| first.with_extension(segment.to_string()));
+                paths.extend(later.take_while(|path| self.files.find(path).is_ok()));
+                paths.push(first);
+            }
+            self.files.prefetch(&paths, options)
+        };
+        // A catalog that is missing from this list would cost an extra pass for each database.
+        let all: Vec<_> = catalogs::ALL.iter().map(|catalog| catalog.oid).collect();
+        let (reader, global) = (&mut CatalogReader::new(self, options), Path::new("global"));
+        let map = reader.map(global).unwrap_or_default();
+        fetch(all.iter().filter_map(|oid| Some(global.join(map.get(oid)?.to_string()))).collect())?;
 
-    /// Returns the file of `pg_class`. This reads only the database's relation map.
-    pub(crate) fn pg_class_file(
-        &self,
-        database: &Arc<Database>,
-        options: &ScanOptions,
-    ) -> Option<PathBuf> {
-        Some(RelationPaths::read(&mut CatalogReader::new(self, options), database)?.of_pg_class())
-    }
-
-    /// Returns the files of the database's catalogs. This reads the relation map and `pg_class`.
-    pub(crate) fn catalog_files(
-        &self,
-        database: &Arc<Database>,
-        options: &ScanOptions,
-    ) -> Result<Vec<PathBuf>, Error> {
-        let reader = &mut CatalogReader::new(self, options);
-        let Some(paths) = RelationPaths::read(reader, database) else { return Ok(Vec::new()) };
-        let classes = paths.classes_among(reader, CATALOGS)?;
-        Ok(CATALOGS.iter().filter_map(|&oid| paths.of_catalog(oid, &classes)).collect())
+        let databases = self.databases(options)?.list;
+        let homes = databases.iter().map(|it| it.tablespace.directory_of(it.oid));
+        fetch(homes.map(|home| home.join("pg_filenode.map")).collect())?;
+        let mapped: Vec<_> =
+            databases.iter().filter_map(|it| RelationPaths::read(reader, it)).collect();
+        fetch(mapped.iter().map(RelationPaths::of_pg_class).collect())?;
+        let mut files = Vec::new();
+        for paths in &mapped {
+            files.extend(paths.of_catalogs(reader, &all)?.into_values());
+        }
+        Ok(fetch(files)?)
     }
 }

@@ -4,16 +4,13 @@ mod backup;
 mod compression;
 #[cfg(feature = "encryption")]
 mod encryption;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod incremental;
-mod manifest;
+pub(crate) mod incremental;
+pub(crate) mod manifest;
 mod packing;
 mod paths;
-mod repository;
-
-mod store;
-mod tablespaces;
+pub(crate) mod repository;
+pub(crate) mod store;
+pub(crate) mod tablespaces;
 mod tar;
 mod wal;
 
@@ -22,6 +19,5 @@ pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
 pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place, is_url};
 pub(crate) use self::repository::Repositories;
 pub use self::repository::{BackupInfo, BackupKind};
-
 pub(crate) use self::store::Store;
 pub(crate) use self::tar::{locate_archive, looks_like_archive};

@@ -10,11 +10,9 @@
 mod check;
 mod files;
 mod list;
-mod postgres;
+pub(crate) mod postgres;
 
 pub use self::check::{CheckedFiles, FileCheck, Manifests};
 pub(crate) use self::files::{ManifestFiles, ManifestState};
 pub(crate) use self::list::{Algorithm, FileList, ListedFile};
 pub(crate) use self::postgres::find_manifest;
-#[cfg(fuzzing)]
-pub(crate) use self::postgres::read_manifest;

@@ -5,31 +5,23 @@
 //! above or below a path, and picks a backup and its parents. No code outside it depends on a
 //! particular tool.
 
-mod barman;
-mod pgbackrest;
+pub(crate) mod barman;
+pub(crate) mod pgbackrest;
 mod plain;
-mod tool;
-mod walg;
+pub(crate) mod tool;
+pub(crate) mod walg;
 
 use std::io;
 use std::path::Path;
 
 use pagefile::{Warning, WarningKind};
 
-#[cfg(fuzzing)]
-pub(crate) use self::barman::BarmanInfo;
 use self::barman::Server;
 use self::pgbackrest::Stanza;
-#[cfg(fuzzing)]
-pub(crate) use self::pgbackrest::{BlockSizes, Manifest, StanzaInfo, parse_block_map};
 use self::plain::BackupFolder;
 use self::tool::Repository;
-#[cfg(fuzzing)]
-pub(crate) use self::tool::parse_time;
 pub use self::tool::{BackupInfo, BackupKind};
 use self::walg::Prefix;
-#[cfg(fuzzing)]
-pub(crate) use self::walg::{FilesMetadata, Sentinel, apply_increment, read_json};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::{Backup, check_chain_length};

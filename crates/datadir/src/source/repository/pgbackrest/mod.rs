@@ -7,9 +7,9 @@
 //! the key of the manifests, each manifest holds the key of its files, and `archive.info` holds the
 //! key of the WAL.
 
-mod block_map;
+pub(crate) mod block_map;
 mod files;
-mod manifest;
+pub(crate) mod manifest;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
@@ -20,13 +20,8 @@ use std::sync::{Arc, Mutex};
 use pagefile::ScanOptions;
 use serde::Deserialize;
 
-#[cfg(fuzzing)]
-pub(crate) use self::block_map::parse_block_map;
 use self::files::{BackupFiles, BackupSet};
-#[cfg(fuzzing)]
-pub(crate) use self::manifest::BlockSizes;
-pub(crate) use self::manifest::Manifest;
-use self::manifest::{is_label, read_ini};
+use self::manifest::{Manifest, is_label, read_ini};
 use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;

@@ -4,7 +4,7 @@
 //! the subfolder `tar_partitions`. WAL-G records neither the size nor the offset of a file, so
 //! opening a backup takes one pass over all its parts and over those of its parents.
 
-mod delta;
+pub(crate) mod delta;
 
 use std::collections::BTreeSet;
 use std::env;
@@ -17,10 +17,9 @@ use std::sync::Arc;
 use pagefile::{FileSpan, Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
-#[cfg(fuzzing)]
-pub(crate) use self::delta::apply_increment;
-use self::delta::{DeltaBackup, Deltas, FileForm, MAX_JSON_BYTES, Times};
-pub(crate) use self::delta::{FilesMetadata, Sentinel, read_json};
+use self::delta::{
+    DeltaBackup, Deltas, FileForm, FilesMetadata, MAX_JSON_BYTES, Sentinel, Times, read_json,
+};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;

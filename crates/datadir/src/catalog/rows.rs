@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use heapscan::{HeapPage, HeapPageError, Visibility};
+use heapscan::{HeapPage, HeapPageError, Visibility, Xid};
 use pagefile::readstream::Error;
 use pagefile::release::catalogs::SystemCatalog;
 use pagefile::{BlockNumber, Findings, Fold, Fork, Oid, Page, Problem, ProblemKind, ScanOptions};
 
+use super::by_key::ByKey;
+use super::database::RelationMap;
+use super::schema::{CatalogRow, FixedColumn, NameColumn};
 use crate::DataDir;
-use crate::catalog::by_key::{ByKey, Unsorted};
-use crate::catalog::schema::{CatalogRow, FixedColumn, NameColumn};
-use crate::database::RelationMap;
 use crate::segments::{self, RelationFiles};
 
 /// Reads catalogs, and collects the problems that it finds in them.
@@ -118,11 +118,16 @@ impl<'a> CatalogReader<'a> {
             }
         };
         let visibility = Visibility::new(self.dir.transactions());
-        let new_fold =
-            || Rows { visibility: visibility.clone(), parse: &parse, rows: Unsorted::new() };
+        let parse = &parse;
+        let new_fold = || Rows {
+            visibility: visibility.clone(),
+            parse,
+            written: Vec::new(),
+            rows: Vec::new(),
+        };
         let (folded, _) = fork.scan(&self.options, new_fold)?;
         self.findings.append(folded.findings.about(catalog.name));
-        Ok(folded.fold.rows.sort())
+        Ok(ByKey::new(&folded.fold.written, folded.fold.rows))
     }
 
     /// Reads only the OID and the name of each row.
@@ -140,7 +145,9 @@ impl<'a> CatalogReader<'a> {
 struct Rows<'a, K, T, P> {
     visibility: Visibility,
     parse: &'a P,
-    rows: Unsorted<K, T>,
+    /// The key and the xmin of each row, in the order of the file.
+    written: Vec<(K, Xid)>,
+    rows: Vec<Option<T>>,
 }
 
 impl<K, T, P> Fold for Rows<'_, K, T, P>
@@ -159,15 +166,20 @@ where
                 && let Some((key, row)) =
                     (self.parse)(CatalogRow(tuple)).ok_or(HeapPageError::Tuple(number))?
             {
-                self.rows.push(key, tuple.xmin(), row);
+                self.written.push((key, tuple.xmin()));
+                self.rows.push(Some(row));
             }
             Ok(())
         });
-        added.inspect_err(|_| self.rows.truncate(before))
+        added.inspect_err(|_| {
+            self.written.truncate(before);
+            self.rows.truncate(before);
+        })
     }
 
     fn merge(&mut self, next: Self) {
-        self.rows.append(next.rows);
+        self.written.extend(next.written);
+        self.rows.extend(next.rows);
     }
 }
 

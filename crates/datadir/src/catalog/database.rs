@@ -1,15 +1,16 @@
-//! A database, and what is kept from its catalogs and from the shared catalogs.
+//! Databases and tablespaces, and what is kept from their catalogs.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use pagefile::{Findings, KeyType, Oid};
+use pagefile::release::Release;
+use pagefile::{Files, Findings, KeyType, Oid};
 
-use crate::catalog::by_key::ByKey;
-use crate::catalog::schema::{CatalogRow, PgCollation, PgDatabase, VariableColumn};
-use crate::{Encoding, Tablespace};
+use super::by_key::ByKey;
+use super::schema::{CatalogRow, PgCollation, PgDatabase, VariableColumn};
+use crate::Encoding;
 
 /// A row of `pg_database`.
 #[derive(Clone, Debug)]
@@ -46,11 +47,67 @@ pub struct Databases {
     pub findings: Findings,
 }
 
+pub(crate) const DEFAULT_TABLESPACE: Oid = 1663;
+pub(crate) const GLOBAL_TABLESPACE: Oid = 1664;
+
+/// A row of `pg_tablespace`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tablespace {
+    /// The tablespace's OID.
+    pub oid: Oid,
+    /// The tablespace's name.
+    pub name: String,
+    /// If the tablespace's directory cannot be read, the reason.
+    pub unreachable: Option<String>,
+    /// The path relative to the data directory: `base`, `global`, or this version's directory under
+    /// `pg_tblspc`.
+    pub(crate) directory: PathBuf,
+}
+
+impl Tablespace {
+    pub(crate) fn new(oid: Oid, name: String, files: &dyn Files, release: &Release) -> Arc<Self> {
+        let directory = tablespace_directory(oid, release);
+        let error = files
+            .list(&directory)
+            .err()
+            .filter(|_| ![DEFAULT_TABLESPACE, GLOBAL_TABLESPACE].contains(&oid));
+        let unreachable =
+            error.map(|error| format!("{}: {error}", files.full_path(&directory).display()));
+        Arc::new(Self { oid, name, unreachable, directory })
+    }
+
+    pub(crate) fn directory_of(&self, database: Oid) -> PathBuf {
+        match self.oid {
+            GLOBAL_TABLESPACE => self.directory.clone(),
+            _ => self.directory.join(database.to_string()),
+        }
+    }
+}
+
+pub(crate) fn tablespace_directory(oid: Oid, release: &Release) -> PathBuf {
+    match oid {
+        DEFAULT_TABLESPACE => "base".into(),
+        GLOBAL_TABLESPACE => "global".into(),
+        // `pg_upgrade` leaves the directories of older versions next to this one.
+        _ => Path::new("pg_tblspc").join(oid.to_string()).join(release.tablespace_folder()),
+    }
+}
+
 /// The data from the shared catalogs that all databases need.
 #[derive(Debug)]
 pub(crate) struct SharedCatalogs {
     pub map: RelationMap,
     pub tablespaces: HashMap<Oid, Arc<Tablespace>>,
+}
+
+impl SharedCatalogs {
+    /// Returns the tablespace with this OID. If it has no row in `pg_tablespace`, its OID serves as
+    /// its name.
+    pub fn tablespace(&self, oid: Oid, files: &dyn Files, release: &Release) -> Arc<Tablespace> {
+        let known = self.tablespaces.get(&oid).cloned();
+        known.unwrap_or_else(|| Tablespace::new(oid, oid.to_string(), files, release))
+    }
 }
 
 /// Maps the OID of a relation to its filenode.

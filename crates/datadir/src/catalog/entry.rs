@@ -6,9 +6,9 @@ use std::{fmt, iter};
 
 use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
 
-use crate::catalog::options;
+use super::database::{Database, Tablespace};
+use super::options;
 use crate::segments::Segments;
-use crate::{Database, Tablespace};
 
 /// A relation that has files, or a partitioned one. It displays as `database.schema.name`.
 #[derive(Clone, Debug)]
