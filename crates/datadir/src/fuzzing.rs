@@ -57,7 +57,7 @@ pub fn chain(
     backups: Vec<std::sync::Arc<dyn pagefile::Files>>,
     layout: Layout,
 ) -> impl pagefile::Files {
-    Chain::new(backups, layout)
+    Chain { backups, layout }
 }
 
 /// Reads `bytes` as a manifest and as an info file of pgBackRest.

@@ -75,7 +75,8 @@ impl OpenOptions {
             }
             _ => {}
         }
-        let place = self.wal_dir.clone().or(backup.wal_archive.clone());
+        let archive = backup.wal_archive.iter().flatten().next();
+        let place = self.wal_dir.clone().or(archive.map(|it| it.folder.clone()));
         let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
         let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
             Problem::of_file(path, why).with_kind(ProblemKind::Wal)

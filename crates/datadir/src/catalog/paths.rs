@@ -14,7 +14,6 @@ use super::database::RelationMap;
 use super::parse::{ClassRow, RowParser};
 use super::rows::CatalogReader;
 use super::schema::Schema;
-
 use crate::{DataDir, Database, OpenCause, Persistence, Tablespace};
 
 /// Computes the paths of one database's relations. Compare `RelationInitPhysicalAddr`.

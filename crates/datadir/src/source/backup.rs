@@ -1,24 +1,22 @@
 //! Opens a copy of a cluster: its directory or archive, its tablespaces, its manifest, and the
 //! prior backups that it needs.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::release::Release;
-use pagefile::{BackupLabel, ControlFile, Files, Oid, Problem, ProblemKind, Problems, Warning};
+use pagefile::{BackupLabel, ControlFile, Files, Problem, ProblemKind, Problems, Warning};
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::incremental::{Chain, Link, chain_order};
 use crate::source::manifest::{ManifestState, Manifests, find_manifest};
 use crate::source::store::Store;
-use crate::source::tablespaces::{Base, Resolver, unused_mapping};
+use crate::source::tablespaces::{CopyLocation, Resolver, unused_mapping};
 use crate::source::tar::{
-    Archive, Subtree, archive_beside, compression_of, is_named_as_base, tablespaces_beside,
-    unpack_command,
+    Archive, archive_beside, compression_of, is_named_as_base, unpack_command,
 };
-use crate::source::wal::{BackupWal, WalArchive, WalPlace};
+use crate::source::wal::{BackupWal, WalArchive};
 
 const CONTROL: &str = "global/pg_control";
 /// The maximum number of backups in a chain, including the full one. Each has its list of files in
@@ -31,44 +29,6 @@ pub(crate) fn check_chain_length(length: usize) -> Result<(), OpenCause> {
     }
     let why = format!("the chain has more than {MAX_CHAIN_LENGTH} backups, which is the limit");
     Err(OpenCause::Unsupported(why))
-}
-
-/// Where a copy is stored.
-#[derive(Clone, Debug)]
-pub(crate) enum CopyLocation {
-    /// A data directory.
-    Directory(PathBuf),
-    /// A data directory and the folder of each tablespace. Its own links are not followed.
-    WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
-    /// An archive of a data directory.
-    Archive(PathBuf),
-}
-
-impl CopyLocation {
-    /// Returns the archives of the copy that can be found by their names alone.
-    pub fn archives(&self, store: &Store) -> Vec<PathBuf> {
-        let Self::Archive(base) = self else { return Vec::new() };
-        let tablespaces =
-            tablespaces_beside(store, base).into_iter().map(|oid| archive_beside(store, base, oid));
-        [base.clone()].into_iter().chain(tablespaces).collect()
-    }
-
-    pub fn archive(&self) -> Option<&Path> {
-        match self {
-            Self::Directory(_) | Self::WithTablespaces(..) => None,
-            Self::Archive(path) => Some(path),
-        }
-    }
-
-    /// Returns the path for messages. For a base backup in tar format, that is its folder.
-    pub fn name(&self) -> &Path {
-        match self {
-            Self::Archive(path) if is_named_as_base(path) => {
-                path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
-            }
-            Self::Archive(path) | Self::Directory(path) | Self::WithTablespaces(path, _) => path,
-        }
-    }
 }
 
 /// One backup of a chain.
@@ -89,29 +49,19 @@ impl StoredCopy {
         resolver: &mut Resolver<'_>,
         options: &OpenOptions,
     ) -> Result<Self, OpenCause> {
-        let (base, mut archives) = match location {
-            CopyLocation::Directory(root) => (Base::Directory(root.clone()), Vec::new()),
-            CopyLocation::WithTablespaces(root, tablespaces) => {
-                (Base::WithTablespaces(root.clone(), tablespaces.clone()), Vec::new())
-            }
-            CopyLocation::Archive(path) => {
-                let subtree = Subtree::data_directory(resolver.take_archive(path)?)?;
-                let archive = Arc::clone(&subtree.archive);
-                (Base::Archive(subtree), vec![archive])
-            }
-        };
+        let base = resolver.open_base(location)?;
         let files = base.files(&options.store);
         // The first pass copies these files by name, so it misses them if they are behind links.
         let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
         files.prefetch(&first.map(PathBuf::from), &options.scan)?;
         let control = ControlFile::read_in(&*files, Path::new(CONTROL)).map_err(|error| {
-            match archives.first().filter(|archive| !archive.problems.is_empty()) {
+            match resolver.archives.first().filter(|archive| !archive.problems.is_empty()) {
                 Some(archive) => OpenCause::DamagedArchive(archive.problems.clone()),
                 None => OpenCause::Control(error),
             }
         })?;
         let files = resolver.mount(&base, Release::nearest(control.version))?;
-        archives.append(&mut resolver.archives);
+        let archives = std::mem::take(&mut resolver.archives);
 
         let manifest = find_manifest(&files, location.archive(), &control, options)?;
         let (files, is_listed): (Arc<dyn Files>, _) = match &manifest {
@@ -148,22 +98,23 @@ pub(crate) struct Backup {
     /// This is set if the files can only be read forwards. It holds the compressed archive or
     /// backup, and the shell command that unpacks it.
     pub unpacking: Option<(PathBuf, String)>,
-    /// The folder of the WAL archive, if the backup is in a repository.
-    pub wal_archive: Option<PathBuf>,
-    wal_places: Vec<WalPlace>,
+    /// If the backup is in a repository, its WAL archive or the reason why that cannot be used.
+    pub wal_archive: Option<Result<WalArchive, String>>,
+    /// The `pg_wal.tar` beside a base archive.
+    wal_beside: Option<PathBuf>,
 }
 
 impl Backup {
     /// Wraps files that need no further preparation. Their WAL is expected in `pg_wal`.
     fn of_files(files: Arc<dyn Files>) -> Self {
         Self {
-            wal_places: vec![WalPlace::Folder(Arc::clone(&files), "pg_wal".into())],
             files,
             manifests: Manifests::default(),
             problems: Vec::new(),
             warnings: Vec::new(),
             unpacking: None,
             wal_archive: None,
+            wal_beside: None,
         }
     }
 
@@ -199,16 +150,9 @@ impl Backup {
         mut self,
         archive: Result<WalArchive, OpenCause>,
     ) -> Result<Self, OpenCause> {
-        self.wal_archive = Some(match &archive {
-            Ok(archive) => archive.folder.clone(),
-            Err(_) => self.files.full_path(Path::new("pg_wal")),
-        });
-        self.wal_places.push(match archive {
-            Ok(archive) => WalPlace::Archive(archive),
-            Err(OpenCause::DamagedRepository(why) | OpenCause::EncryptionKey(why)) => {
-                WalPlace::Lost(why)
-            }
-            Err(error) => return Err(error),
+        self.wal_archive = Some(match archive {
+            Err(OpenCause::DamagedRepository(why) | OpenCause::EncryptionKey(why)) => Err(why),
+            archive => Ok(archive?),
         });
         Ok(self)
     }
@@ -216,8 +160,21 @@ impl Backup {
     /// Finds the backup's WAL. It looks first in the folder or tar archive that the user has named,
     /// and then in the places that belong to the backup.
     pub fn wal(&self, options: &OpenOptions) -> Result<BackupWal, OpenCause> {
-        let named = options.wal_dir.clone().map(WalPlace::Path);
-        BackupWal::open(named.iter().chain(&self.wal_places), options)
+        let mut wal = BackupWal::new(&options.scan);
+        if let Some(named) = &options.wal_dir {
+            wal.add_path(named, options)?;
+        }
+        // Many copies have no `pg_wal`, or only a link to that of the original.
+        let _ = wal.add_folder(Arc::clone(&self.files), Path::new("pg_wal"));
+        if let Some(beside) = &self.wal_beside {
+            wal.add_path(beside, options)?;
+        }
+        match self.wal_archive.clone() {
+            Some(Ok(archive)) => wal.add_archive(archive)?,
+            Some(Err(why)) => wal.add_failure(why),
+            None => {}
+        }
+        Ok(wal)
     }
 
     /// Opens the first of `locations`. If it is an incremental backup, the others are the earlier
@@ -265,14 +222,12 @@ impl Backup {
             [(_, only)] => Arc::clone(&only.files),
             _ => {
                 let backups = chain.iter().map(|(_, stored)| Arc::clone(&stored.files));
-                Arc::new(Chain::new(backups.collect(), chain[0].1.control.layout))
+                Arc::new(Chain { backups: backups.collect(), layout: chain[0].1.control.layout })
             }
         });
         let base = chain[0].0.archive().filter(|path| is_named_as_base(path));
-        let beside = base
-            .map(|base| archive_beside(store, base, "pg_wal"))
-            .filter(|path| store.exists(path));
-        backup.wal_places.extend(beside.map(WalPlace::Path));
+        backup.wal_beside =
+            base.map(|it| archive_beside(store, it, "pg_wal")).filter(|it| store.exists(it));
         for (location, stored) in chain {
             stored.archives.iter().for_each(|archive| backup.add_problems(&archive.problems));
             backup.add_problems(&stored.problems);

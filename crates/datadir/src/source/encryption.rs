@@ -15,6 +15,8 @@ use crate::source::compression::ByteStream;
 
 const KEY_BYTES: usize = 32;
 const BLOCK_BYTES: usize = 16;
+const AES_CHUNK_BYTES: usize = 64 << 10;
+const SODIUM_CHUNK_BYTES: usize = 8192 + ABYTES;
 
 /// Decrypts AES-256-CBC in the format of `openssl enc -md sha1`, after the magic string: a salt,
 /// and the padded ciphertext.
@@ -28,23 +30,12 @@ pub(super) fn decrypt_aes(mut input: ByteStream, passphrase: &[u8]) -> io::Resul
         last = derived.len();
         derived.extend(digest.chain_update(salt).finalize());
     }
-    let (key, iv) = (&derived[..KEY_BYTES], &derived[KEY_BYTES..][..BLOCK_BYTES]);
-    let (key, iv) = (key.try_into().expect("32 bytes"), iv.try_into().expect("16 bytes"));
-    Ok(chunk_reader(input, Cbc { key, iv }))
-}
-
-struct Cbc {
-    key: [u8; KEY_BYTES],
-    /// The initialization vector of the next chunk, which is the last block of the previous one.
-    iv: [u8; BLOCK_BYTES],
-}
-
-impl Decrypt for Cbc {
-    const CHUNK_BYTES: usize = 64 << 10;
-
-    fn decrypt(&mut self, chunk: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
-        let cipher = cbc::Decryptor::<Aes256>::new(&self.key.into(), &self.iv.into());
-        self.iv = *chunk.last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let key: [u8; KEY_BYTES] = *derived.first_chunk().expect("32 bytes");
+    let mut iv: [u8; BLOCK_BYTES] = *derived[KEY_BYTES..].first_chunk().expect("16 bytes");
+    Ok(chunk_reader(input, AES_CHUNK_BYTES, move |chunk, is_last| {
+        let cipher = cbc::Decryptor::<Aes256>::new(&key.into(), &iv.into());
+        // The initialization vector of the next chunk is the last block of this one.
+        iv = *chunk.last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
         let plain = match is_last {
             true => cipher.decrypt_padded_mut::<Pkcs7>(chunk),
             false => cipher.decrypt_padded_mut::<NoPadding>(chunk),
@@ -52,74 +43,57 @@ impl Decrypt for Cbc {
         let len = plain.map_err(|_| io::Error::other("its end cannot be decrypted"))?.len();
         chunk.truncate(len);
         Ok(())
-    }
+    }))
 }
 
 /// Decrypts libsodium's XChaCha20-Poly1305 secret stream, with the chunk size that WAL-G uses.
 pub(super) fn decrypt_sodium(mut input: ByteStream, key: &[u8; 32]) -> io::Result<ByteStream> {
     let mut header = [0; 24];
     input.read_exact(&mut header)?;
-    let stream = StreamXChaCha20Poly1305::new(&SecretKey::from(*key), &Nonce::from(header));
-    Ok(chunk_reader(input, SecretStream { stream, plain: Vec::new() }))
-}
-
-struct SecretStream {
-    stream: StreamXChaCha20Poly1305,
-    plain: Vec<u8>,
-}
-
-impl Decrypt for SecretStream {
-    const CHUNK_BYTES: usize = 8192 + ABYTES;
-
-    fn decrypt(&mut self, chunk: &mut Vec<u8>, is_last: bool) -> io::Result<()> {
-        self.plain.resize(chunk.len().saturating_sub(ABYTES), 0);
-        let tag = self.stream.open_chunk(chunk, None, &mut self.plain);
+    let mut stream = StreamXChaCha20Poly1305::new(&SecretKey::from(*key), &Nonce::from(header));
+    let mut plain = Vec::new();
+    Ok(chunk_reader(input, SODIUM_CHUNK_BYTES, move |chunk, is_last| {
+        plain.resize(chunk.len().saturating_sub(ABYTES), 0);
+        let tag = stream.open_chunk(chunk, None, &mut plain);
         let tag = tag.map_err(|_| io::Error::other("a chunk fails libsodium's authentication"))?;
         if is_last && tag != StreamTag::Finish {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        mem::swap(chunk, &mut self.plain);
+        mem::swap(chunk, &mut plain);
         Ok(())
-    }
+    }))
 }
 
-/// A cipher that works on one chunk at a time.
-trait Decrypt: Send + 'static {
-    /// The encrypted size of every chunk except the last.
-    const CHUNK_BYTES: usize;
-
-    /// Decrypts a chunk in place.
-    fn decrypt(&mut self, chunk: &mut Vec<u8>, is_last: bool) -> io::Result<()>;
-}
-
-fn chunk_reader(input: ByteStream, cipher: impl Decrypt) -> ByteStream {
-    Box::new(Chunks { input, cipher, chunk: Vec::new(), consumed: 0, has_ended: false })
+/// Reads `input` in chunks of `size` encrypted bytes. `decrypt` decrypts a chunk in place, and is
+/// told whether it is the last one, which may be shorter.
+fn chunk_reader(
+    input: ByteStream,
+    size: usize,
+    decrypt: impl FnMut(&mut Vec<u8>, bool) -> io::Result<()> + Send + 'static,
+) -> ByteStream {
+    Box::new(Chunks { input, size, decrypt, chunk: Vec::new(), consumed: 0, has_ended: false })
 }
 
 struct Chunks<D> {
     input: ByteStream,
-    cipher: D,
+    size: usize,
+    decrypt: D,
     chunk: Vec<u8>,
     consumed: usize,
     has_ended: bool,
 }
 
-impl<D: Decrypt> Chunks<D> {
-    fn next_chunk(&mut self) -> io::Result<()> {
-        (&mut self.input).take(D::CHUNK_BYTES as u64).read_to_end(&mut self.chunk)?;
-        let is_last = self.input.fill_buf()?.is_empty();
-        self.cipher.decrypt(&mut self.chunk, is_last)?;
-        self.has_ended = is_last;
-        Ok(())
-    }
-}
-
-impl<D: Decrypt> BufRead for Chunks<D> {
+impl<D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> BufRead for Chunks<D> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.consumed == self.chunk.len() && !self.has_ended {
-            self.chunk.clear();
+            // The chunk is taken out, so that no encrypted bytes are left in it after an error.
+            let mut chunk = mem::take(&mut self.chunk);
+            chunk.clear();
             self.consumed = 0;
-            self.next_chunk().inspect_err(|_| self.chunk.clear())?;
+            (&mut self.input).take(self.size as u64).read_to_end(&mut chunk)?;
+            let is_last = self.input.fill_buf()?.is_empty();
+            (self.decrypt)(&mut chunk, is_last)?;
+            (self.chunk, self.has_ended) = (chunk, is_last);
         }
         Ok(&self.chunk[self.consumed..])
     }
@@ -129,7 +103,7 @@ impl<D: Decrypt> BufRead for Chunks<D> {
     }
 }
 
-impl<D: Decrypt> Read for Chunks<D> {
+impl<D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> Read for Chunks<D> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.fill_buf()?.read(bytes)?;
         self.consume(len);

@@ -187,8 +187,8 @@ const PREFIX: &str = "INCREMENTAL.";
 #[derive(Debug)]
 pub(crate) struct Chain {
     /// The backups, from the newest to the full one.
-    backups: Vec<Arc<dyn Files>>,
-    layout: Layout,
+    pub backups: Vec<Arc<dyn Files>>,
+    pub layout: Layout,
 }
 
 /// The form in which one backup stores a file.
@@ -197,25 +197,11 @@ enum ChainFile {
     Changes(Incremental),
 }
 
-impl ChainFile {
-    /// Returns the length that the whole file had when this backup was made.
-    fn block_count(&self, block_size: u64) -> u64 {
-        match self {
-            Self::Whole(file) => file.size() / block_size,
-            Self::Changes(changes) => changes.length().into(),
-        }
-    }
-}
-
 /// Where a block comes from: the index of the source file, and the index of the block within it.
 /// `None` means a block of zeros.
 type BlockOrigin = Option<(u32, u32)>;
 
 impl Chain {
-    pub fn new(backups: Vec<Arc<dyn Files>>, layout: Layout) -> Self {
-        Self { backups, layout }
-    }
-
     /// Adds the path of a stored file to an error, because that differs from the path that the
     /// caller asked for.
     fn name_file(&self, age: usize, path: &Path, error: io::Error) -> io::Error {
@@ -270,16 +256,16 @@ impl Chain {
         let (mut sources, mut has_shrunk) = (vec![newest.pages], false);
         for age in 1..self.backups.len() {
             let (origins, source) = (&mut origins[..inherited], sources.len() as u32);
-            let stored = self.find_stored(age, path, changes)?;
-            has_shrunk |= age == 1 && stored.block_count(block_size) > inherited as u64;
-            match stored {
+            match self.find_stored(age, path, changes)? {
                 ChainFile::Changes(older) => {
+                    has_shrunk |= age == 1 && older.length() as usize > inherited;
                     take_blocks(origins, source, older.blocks.into_iter());
                     sources.push(older.pages);
                 }
                 ChainFile::Whole(file) => {
-                    let count = (file.size() / block_size).min(inherited as u64);
-                    take_blocks(origins, source, 0..count as u32);
+                    let length = file.size() / block_size;
+                    has_shrunk |= age == 1 && length > inherited as u64;
+                    take_blocks(origins, source, 0..length.min(inherited as u64) as u32);
                     sources.push(file);
                     break;
                 }

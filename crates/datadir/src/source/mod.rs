@@ -14,10 +14,11 @@ pub(crate) mod tablespaces;
 mod tar;
 mod wal;
 
-pub(crate) use self::backup::{Backup, CopyLocation};
+pub(crate) use self::backup::Backup;
 pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
 pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place, is_url};
 pub(crate) use self::repository::Repositories;
 pub use self::repository::{BackupInfo, BackupKind};
 pub(crate) use self::store::Store;
+pub(crate) use self::tablespaces::CopyLocation;
 pub(crate) use self::tar::{locate_archive, looks_like_archive};

@@ -3,9 +3,9 @@
 //! A file is "packed" if it is compressed, encrypted or both. Compression is applied first.
 
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, fs};
 
 use pagefile::span::Container;
@@ -69,15 +69,13 @@ struct Packed {
     file: FileSpan,
     path: PathBuf,
     /// Detects that the file was replaced. The offsets from an earlier pass would then be wrong.
-    stamp: Option<Stamp>,
+    stamp: Option<(u64, SystemTime)>,
     packing: Packing,
 }
 
-/// The size of a local file, and its modification time in seconds and nanoseconds.
-type Stamp = (u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    fs::metadata(path).ok().map(|it| (it.len(), it.mtime(), it.mtime_nsec()))
+/// Returns the size and the modification time of a local file.
+fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+    fs::metadata(path).and_then(|it| Ok((it.len(), it.modified()?))).ok()
 }
 
 impl Container for Packed {

@@ -23,18 +23,50 @@ use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::paths::{distinct, is_same_place, is_url};
 use crate::source::store::Store;
-use crate::source::tar::{Archive, Subtree, archive_beside, tablespaces_beside};
+use crate::source::tar::{Archive, Subtree, archive_beside, is_named_as_base, tablespaces_beside};
 
 const TABLESPACES: &str = "pg_tblspc";
 
-/// The location of a data directory, before its tablespaces are attached under `pg_tblspc`.
+/// Where a copy is stored. An archive is a path at first, and a [`Subtree`] once it is opened.
 #[derive(Clone, Debug)]
-pub(crate) enum Base {
+pub(crate) enum CopyLocation<A = PathBuf> {
+    /// A data directory.
     Directory(PathBuf),
-    /// A data directory and the folder of each tablespace.
+    /// A data directory and the folder of each tablespace. Its own links are not followed.
     WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
-    Archive(Subtree),
+    /// An archive of a data directory.
+    Archive(A),
 }
+
+impl CopyLocation {
+    /// Returns the archives of the copy that can be found by their names alone.
+    pub fn archives(&self, store: &Store) -> Vec<PathBuf> {
+        let Self::Archive(base) = self else { return Vec::new() };
+        let tablespaces =
+            tablespaces_beside(store, base).into_iter().map(|oid| archive_beside(store, base, oid));
+        [base.clone()].into_iter().chain(tablespaces).collect()
+    }
+
+    pub fn archive(&self) -> Option<&Path> {
+        match self {
+            Self::Directory(_) | Self::WithTablespaces(..) => None,
+            Self::Archive(path) => Some(path),
+        }
+    }
+
+    /// Returns the path for messages. For a base backup in tar format, that is its folder.
+    pub fn name(&self) -> &Path {
+        match self {
+            Self::Archive(path) if is_named_as_base(path) => {
+                path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
+            }
+            Self::Archive(path) | Self::Directory(path) | Self::WithTablespaces(path, _) => path,
+        }
+    }
+}
+
+/// The location of a data directory, before its tablespaces are attached under `pg_tblspc`.
+type Base = CopyLocation<Subtree>;
 
 impl Base {
     pub fn files(&self, store: &Store) -> Arc<dyn Files> {
@@ -69,7 +101,7 @@ pub(crate) struct Resolver<'a> {
     /// The archives whose first pass is done, and which no backup has taken yet.
     ready: HashMap<PathBuf, Result<Archive, OpenCause>>,
     is_mapping_used: Vec<bool>,
-    /// The archives of the tablespaces that have been mounted.
+    /// The archives of the current backup: its own, followed by those of its tablespaces.
     pub archives: Vec<Arc<Archive>>,
     warnings: Vec<Warning>,
 }
@@ -87,7 +119,20 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn take_archive(&mut self, path: &Path) -> Result<Archive, OpenCause> {
+    /// Finds the data directory at `location`.
+    pub fn open_base(&mut self, location: &CopyLocation) -> Result<Base, OpenCause> {
+        Ok(match location.clone() {
+            CopyLocation::Directory(root) => Base::Directory(root),
+            CopyLocation::WithTablespaces(root, folders) => Base::WithTablespaces(root, folders),
+            CopyLocation::Archive(path) => {
+                let subtree = Subtree::data_directory(self.take_archive(&path)?)?;
+                self.archives.push(Arc::clone(&subtree.archive));
+                Base::Archive(subtree)
+            }
+        })
+    }
+
+    fn take_archive(&mut self, path: &Path) -> Result<Archive, OpenCause> {
         let open = || Archive::open(path, self.options);
         self.ready.remove(path).unwrap_or_else(open)
     }
@@ -191,11 +236,8 @@ impl<'a> Resolver<'a> {
                 self.archives.push(Arc::clone(&subtree.archive));
                 return Ok(Ok(Arc::new(subtree)));
             }
-            Err(OpenCause::Io(error)) if error.kind() != io::ErrorKind::OutOfMemory => {
-                error.to_string()
-            }
             Err(OpenCause::NotADataDirectory(what)) => what,
-            Err(other) => return Err(other),
+            Err(other) => other.into_file_error()?.to_string(),
         };
         Ok(Err(format!("{}: {why}", path.display())))
     }
@@ -220,13 +262,10 @@ fn places(store: &Store, base: &Base, release: &Release) -> BTreeMap<Oid, Record
             }
             Base::Archive(subtree) => subtree.read_link(TABLESPACES, &name),
         };
-        match (target, base) {
-            (Some(target), _) => drop(places.insert(oid, RecordedPath::Link(target))),
-            // The files were copied instead of the link.
-            (None, Base::Directory(_) | Base::WithTablespaces(..)) => {
-                drop(places.insert(oid, RecordedPath::None))
-            }
-            (None, Base::Archive(_)) => drop(places.entry(oid).or_insert(RecordedPath::None)),
+        // In a directory, a folder means that the files were copied instead of the link. That
+        // overrides the map.
+        if target.is_some() || !matches!(base, Base::Archive(_)) || !places.contains_key(&oid) {
+            places.insert(oid, target.map_or(RecordedPath::None, RecordedPath::Link));
         }
     }
     if let Base::WithTablespaces(_, folders) = base {

@@ -18,8 +18,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use pagefile::span::Fault;
-use pagefile::span::{Splice, Spool};
+use pagefile::span::{Fault, Splice, Spool};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use wal::WalSource;
@@ -29,7 +28,6 @@ use crate::options::OpenOptions;
 use crate::source::compression::Compression;
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::is_wal;
-
 use crate::source::store::Store;
 use crate::source::tar::{Archive, Subtree};
 
@@ -38,26 +36,16 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 /// A segment of the default size is unpacked in memory, and a larger one to a temporary file.
 const MAX_MEMORY_BYTES: usize = 16 << 20;
 
-/// A place that may hold WAL. It is not read until the WAL is needed.
-#[derive(Clone, Debug)]
-pub(crate) enum WalPlace {
-    /// A folder among a copy's files. It need not exist.
-    Folder(Arc<dyn Files>, PathBuf),
-    /// A folder or a tar archive, which must exist.
-    Path(PathBuf),
-    /// The WAL archive of a repository.
-    Archive(WalArchive),
-    /// The reason why the WAL archive of a repository cannot be used.
-    Lost(String),
-}
-
 /// The WAL from several places. Each file may be compressed by itself.
-#[derive(Debug)]
+///
+/// If several places have a file of the same name, a finished file is preferred, and then the place
+/// that was added first.
+#[derive(Debug, Default)]
 pub(crate) struct BackupWal {
     /// Each folder, and whether its files have been prefetched.
     folders: Vec<(Arc<dyn Files>, Cell<bool>)>,
-    /// For each name, the index of its folder and its path within that folder.
-    files: BTreeMap<String, (usize, PathBuf)>,
+    /// For each name: whether the file is unfinished, the index of its folder, and its path there.
+    files: BTreeMap<String, (bool, usize, PathBuf)>,
     /// The WAL archive of a repository, for the names that no folder has.
     archive: Option<(WalArchive, Vec<String>)>,
     /// The reason why one of the places cannot be read, if there is one.
@@ -66,66 +54,59 @@ pub(crate) struct BackupWal {
 }
 
 impl BackupWal {
-    /// Lists the places. If several have a file of the same name, the earliest place is used.
-    pub fn open<'a>(
-        places: impl Iterator<Item = &'a WalPlace>,
-        options: &OpenOptions,
-    ) -> Result<Self, OpenCause> {
-        let (mut folders, mut candidates, mut failure) = (Vec::new(), Vec::new(), None);
-        let mut archive = None;
-        for place in places {
-            let (files, folder): (Arc<dyn Files>, _) = match place {
-                WalPlace::Folder(files, folder) => (Arc::clone(files), folder.as_path()),
-                WalPlace::Archive(found) => {
-                    archive = Some((found.clone(), found.names()?));
-                    continue;
-                }
-                WalPlace::Lost(why) => {
-                    failure.get_or_insert_with(|| why.clone());
-                    continue;
-                }
-                WalPlace::Path(path) if options.store.is_folder(path) => {
-                    (options.store.folder(path), Path::new(""))
-                }
-                WalPlace::Path(path) => match Archive::open(path, options) {
-                    Ok(archive) => {
-                        let problems = Some(&archive.problems).filter(|it| !it.is_empty());
-                        failure = failure.or(problems.map(ToString::to_string));
-                        (Arc::new(Subtree::wal(archive)), Path::new(""))
-                    }
-                    Err(OpenCause::NotADataDirectory(why)) => {
-                        failure.get_or_insert(why);
-                        continue;
-                    }
-                    Err(error) => return Err(error),
-                },
-            };
-            match files.list(folder) {
-                Ok(names) => candidates.extend(names.iter().filter_map(|stored| {
-                    let (name, is_partial) = server_name(stored.to_str()?)?;
-                    Some((is_partial, folders.len(), folder.join(stored), name.to_owned()))
-                })),
-                Err(error) if matches!(place, WalPlace::Path(_)) => return Err(error.into()),
-                // Many copies have no `pg_wal`, or only a link to that of the original.
-                Err(_) => {}
-            }
-            folders.push((files, Cell::new(false)));
+    pub fn new(options: &ScanOptions) -> Self {
+        Self { options: options.clone(), ..Self::default() }
+    }
+
+    /// Adds a folder or a tar archive, which must exist.
+    pub fn add_path(&mut self, path: &Path, options: &OpenOptions) -> Result<(), OpenCause> {
+        if options.store.is_folder(path) {
+            return Ok(self.add_folder(options.store.folder(path), Path::new(""))?);
         }
-        // Sort the best candidate for each name last, so that it replaces the others in the map.
-        candidates.sort_unstable_by(|a, b| b.cmp(a));
-        let mut files = BTreeMap::new();
-        files.extend(candidates.into_iter().map(|(_, folder, path, name)| (name, (folder, path))));
-        Ok(Self { folders, files, archive, failure, options: options.scan.clone() })
+        match Archive::open(path, options) {
+            Ok(archive) => {
+                if !archive.problems.is_empty() {
+                    self.add_failure(archive.problems.to_string());
+                }
+                self.add_folder(Arc::new(Subtree::wal(archive)), Path::new(""))?;
+            }
+            Err(OpenCause::NotADataDirectory(why)) => self.add_failure(why),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn add_folder(&mut self, files: Arc<dyn Files>, folder: &Path) -> io::Result<()> {
+        for stored in files.list(folder)? {
+            let Some((name, is_partial)) = stored.to_str().and_then(server_name) else { continue };
+            let file = (is_partial, self.folders.len(), folder.join(&stored));
+            if self.files.get(name).is_none_or(|known| file < *known) {
+                self.files.insert(name.to_owned(), file);
+            }
+        }
+        self.folders.push((files, Cell::new(false)));
+        Ok(())
+    }
+
+    pub fn add_archive(&mut self, archive: WalArchive) -> io::Result<()> {
+        let names = archive.names()?;
+        self.archive = Some((archive, names));
+        Ok(())
+    }
+
+    /// Records why a place cannot be read. Only the first reason is kept.
+    pub fn add_failure(&mut self, why: String) {
+        self.failure.get_or_insert(why);
     }
 
     fn find(&self, name: &str, folder: usize, path: &Path) -> io::Result<FileSpan> {
         let (files, is_prefetched) = &self.folders[folder];
         if files.find(path)?.is_packed() && !is_prefetched.replace(true) {
             // The later segments will be needed too, so copy them all in one pass.
-            let later = self.files.iter().filter(|(other, (at, _))| {
+            let later = self.files.iter().filter(|(other, (_, at, _))| {
                 *at == folder && (other.ends_with(".history") || other.get(8..) >= name.get(8..))
             });
-            let paths: Vec<_> = later.map(|(_, (_, path))| path.clone()).collect();
+            let paths: Vec<_> = later.map(|(_, (.., path))| path.clone()).collect();
             files.prefetch(&paths, &self.options)?;
         }
         files.find(path)
@@ -184,7 +165,7 @@ impl WalSource for BackupWal {
     }
 
     fn open(&self, name: &str) -> io::Result<FileSpan> {
-        let Some((folder, path)) = self.files.get(name) else {
+        let Some((_, folder, path)) = self.files.get(name) else {
             if let Some((archive, _)) = &self.archive
                 && let Some(file) = archive.open(name, &self.options)?
             {
@@ -217,9 +198,10 @@ pub(crate) struct WalArchive {
     needed: [Option<String>; 2],
     cipher: Option<Cipher>,
     /// The shell command that restores the backup, for messages about unsupported formats.
-    restore: Option<String>,
-    /// If the path of a file can be predicted, the extension that it probably has.
-    expected_extension: Option<&'static str>,
+    pub restore: Option<String>,
+    /// If this is set, a file is looked for at `NAME.extension` first, and the archive is listed only
+    /// if it is not there. WAL-G keeps all segments in one folder, which can have very many.
+    pub expected_extension: Option<&'static str>,
     listing: OnceLock<StoredPaths>,
 }
 
@@ -259,16 +241,6 @@ impl WalArchive {
         Self { store: store.clone(), folder, needed, cipher, ..Self::default() }
     }
 
-    pub fn restored_by(self, command: &str) -> Self {
-        Self { restore: Some(command.to_owned()), ..self }
-    }
-
-    /// Looks for each file at `NAME.extension` first, and lists the archive only if it is not
-    /// there. WAL-G keeps all segments in one folder, which can have hundreds of thousands.
-    pub fn with_expected_extension(self, extension: &'static str) -> Self {
-        Self { expected_extension: Some(extension), ..self }
-    }
-
     /// Returns names for [`WalSource::names`].
     fn names(&self) -> io::Result<Vec<String>> {
         match &self.needed[0] {
@@ -301,9 +273,8 @@ impl WalArchive {
         let mut files = BTreeMap::new();
         let mut add = |folder: &Path, names: &[String]| {
             for stored in names {
-                files.extend(
-                    StoredName::parse(stored).map(|it| (it.plain.to_owned(), folder.join(stored))),
-                );
+                let Some(name) = StoredName::parse(stored) else { continue };
+                files.insert(name.plain.to_owned(), folder.join(stored));
             }
         };
         add(&self.folder, &top.files);
@@ -329,8 +300,7 @@ impl WalArchive {
             },
         };
         self.unpack(&path, file, options).map(Some).map_err(|error| match error.kind() {
-            io::ErrorKind::Unsupported => error,
-            _ if is_about_contents(&error) => {
+            kind if kind != io::ErrorKind::Unsupported && is_about_contents(&error) => {
                 Fault::error(ProblemKind::Wal, format!("{} is damaged: {error}", path.display()))
             }
             _ => error,

@@ -7,9 +7,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pagefile::readstream::Error;
 use pagefile::span::{Filler, read_in_stored_order, stream_failure};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions};
+use pagefile::{FileSpan, Files, Problem, ScanOptions};
 
 use super::files::{DigestState, HashedRange, ManifestFiles, ManifestState};
+use crate::error::io_problem;
 
 /// Limits the search for unlisted files, because symbolic links can form a loop.
 const MAX_DEPTH: usize = 8;
@@ -199,15 +200,12 @@ fn check(
     }
     for (at, error) in failures {
         let path = list.get(at).path;
-        let problem = Problem::of_file(listed.full_path(path), &error);
-        checked
-            .problems
-            .push((Some(logical_path(path)), problem.with_kind(ProblemKind::of_io(&error))));
+        let problem = io_problem(listed.full_path(path), &error);
+        checked.problems.push((Some(logical_path(path)), problem));
     }
     if only.is_none() {
-        find_unlisted(listed, Path::new(""), &mut checked.unlisted, &mut {
-            MAX_UNLISTED + list.len()
-        });
+        let mut budget = MAX_UNLISTED + list.len();
+        find_unlisted(listed, Path::new(""), &mut checked.unlisted, &mut budget);
     }
     Ok(has_checksums)
 }

@@ -35,7 +35,7 @@ pub(crate) struct ManifestFiles {
     pub(super) is_ignored: fn(&Path) -> bool,
     /// The name and the contents of the manifest. It is shown among the files even if it is stored
     /// beside their archive.
-    manifest: Option<(&'static str, FileSpan)>,
+    pub(super) manifest: Option<(&'static str, FileSpan)>,
 }
 
 impl ManifestFiles {
@@ -45,11 +45,10 @@ impl ManifestFiles {
         is_ignored: fn(&Path) -> bool,
         options: &ScanOptions,
     ) -> Self {
-        Self { stored, digests: Arc::new(Digests::new(list, options)), is_ignored, manifest: None }
-    }
-
-    pub(super) fn with_manifest(self, name: &'static str, file: FileSpan) -> Self {
-        Self { manifest: Some((name, file)), ..self }
+        // The caller's progress callback is left out, because it counts the bytes of another task.
+        let options = ScanOptions::new().stream_options(options.per_stream().clone());
+        let digests = Arc::new(Digests { list, options, ..Digests::default() });
+        Self { stored, digests, is_ignored, manifest: None }
     }
 
     /// Finds the file at this index of the list, and checks its size.
@@ -160,6 +159,7 @@ impl ManifestState {
 /// again.
 const MAX_PIECES: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Digests {
     pub list: Arc<FileList>,
     /// This is set only during `verify`, so that other commands do not compute checksums.
@@ -185,13 +185,6 @@ pub(crate) struct HashedRange {
 }
 
 impl Digests {
-    pub fn new(list: Arc<FileList>, options: &ScanOptions) -> Self {
-        // The caller's progress callback is left out, because it counts the bytes of another task.
-        let options = ScanOptions::new().stream_options(options.per_stream().clone());
-        let (is_on, state, results) = Default::default();
-        Self { list, is_on, state, results, options }
-    }
-
     /// Reads the file at this index of the list, and compares it with its checksum. Later calls
     /// return the same result.
     ///

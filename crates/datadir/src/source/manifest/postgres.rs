@@ -72,8 +72,9 @@ pub(crate) fn find_manifest(
             }
             (None, _) => {
                 let list = manifest.files.into();
-                let listed = ManifestFiles::new(Arc::clone(files), list, is_ignored, options);
-                return Ok(ManifestState::Usable(Arc::new(listed.with_manifest(MANIFEST, file))));
+                let mut listed = ManifestFiles::new(Arc::clone(files), list, is_ignored, options);
+                listed.manifest = Some((MANIFEST, file));
+                return Ok(ManifestState::Usable(Arc::new(listed)));
             }
         },
     };
@@ -90,7 +91,8 @@ fn mismatch(
     if let Some(theirs) = manifest.system_identifier.filter(|&it| it != ours) {
         return Some(format!("its system identifier is {theirs}, but that of the copy is {ours}"));
     }
-    let (theirs, ours) = manifest.start.zip(label?.start()).filter(|(a, b)| a != b)?;
+    let start = manifest.wal_ranges.iter().filter_map(|range| Lsn::parse(&range.start)).min();
+    let (theirs, ours) = start.zip(label?.start()).filter(|(a, b)| a != b)?;
     Some(format!("it starts at WAL location {theirs}, but backup_label says {ours}"))
 }
 
@@ -130,24 +132,16 @@ fn is_ignored(path: &Path) -> bool {
     path.iter().next().is_some_and(|top| IGNORED.iter().any(|name| top == *name))
 }
 
-#[derive(Debug)]
-pub(crate) struct BackupManifest {
-    pub files: FileList,
-    /// Only version 2 has this.
-    pub system_identifier: Option<u64>,
-    /// The LSN at which the backup's WAL begins.
-    pub start: Option<Lsn>,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+pub(crate) struct BackupManifest {
     #[serde(rename = "PostgreSQL-Backup-Manifest-Version", deserialize_with = "known_version")]
     _version: (),
+    /// Only version 2 has this.
     #[serde(rename = "System-Identifier")]
     system_identifier: Option<u64>,
     #[serde(rename = "Files", deserialize_with = "file_list")]
-    files: FileList,
+    pub files: FileList,
     #[serde(rename = "WAL-Ranges", default)]
     wal_ranges: Vec<WalRange>,
     #[serde(rename = "Manifest-Checksum")]
@@ -191,20 +185,18 @@ pub(crate) fn read_manifest(
     let covered = lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at as u64 + 1);
     let mut input =
         Hashing { input: file.reader(options), left: tail_start + covered, digest: Sha256::new() };
-    let document: Document =
+    let mut manifest: BackupManifest =
         match serde_json::from_reader(BufReader::with_capacity(64 << 10, &mut input)) {
-            Ok(document) => document,
+            Ok(manifest) => manifest,
             Err(error) if error.is_io() => return Err(error.into()),
             Err(error) => return Ok(Err(error.to_string())),
         };
-    if !hex::encode(input.digest.finalize()).eq_ignore_ascii_case(&document.checksum) {
+    if !hex::encode(input.digest.finalize()).eq_ignore_ascii_case(&manifest.checksum) {
         return Ok(Err(
             "its own checksum does not match, so it was changed after it was written".into()
         ));
     }
-    let Document { system_identifier, mut files, wal_ranges, .. } = document;
-    let start = wal_ranges.iter().filter_map(|range| Lsn::parse(&range.start)).min();
-    Ok(files.sort().map(|()| BackupManifest { files, system_identifier, start }))
+    Ok(manifest.files.sort().map(|()| manifest))
 }
 
 fn known_version<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
@@ -256,11 +248,8 @@ fn add(list: &mut FileList, file: JsonFile) -> Result<(), String> {
     if is_ignored(path) {
         return Ok(());
     }
-    list.push(ListedFile {
-        path,
-        size: file.size,
-        checksum: algorithm.map(|it| (it, &checksum[..])),
-    })
+    let checksum = algorithm.map(|it| (it, &checksum[..]));
+    list.push(ListedFile { path, size: file.size, checksum })
 }
 
 /// Hashes the first `left` bytes that pass through it.

@@ -16,10 +16,11 @@ use pagefile::{Oid, Problem, ProblemKind};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::backup::{Backup, CopyLocation};
+use crate::source::backup::Backup;
 use crate::source::manifest::ManifestState;
 use crate::source::paths::{FolderListing, quote, resolved};
 use crate::source::store::Store;
+use crate::source::tablespaces::CopyLocation;
 use crate::source::tar::{Parts, locate_archive};
 use crate::source::wal::WalArchive;
 
@@ -88,7 +89,7 @@ impl Server {
             parent,
             // With `WAITING_FOR_WALS`, all files are there, and the WAL may have arrived since.
             is_finished: matches!(info.get("status"), Some("DONE" | "WAITING_FOR_WALS")),
-            ..BackupInfo::new(self, id, kind, self.path.join("base").join(id))
+            ..self.unfinished(id, kind, self.path.join("base").join(id))
         })
     }
 
@@ -192,8 +193,8 @@ impl Repository for Server {
         };
         let info = self.info(label)?;
         let needed = ["begin_wal", "end_wal"].map(|key| info.get(key).map(str::to_owned));
-        let wal = WalArchive::new(&self.store, self.path.join("wals"), needed, None)
-            .restored_by(&restore);
+        let mut wal = WalArchive::new(&self.store, self.path.join("wals"), needed, None);
+        wal.restore = Some(restore.clone());
         let backup = if is_cloud {
             self.open_cloud(chain[0], &names, restore, options)?
         } else {

@@ -9,10 +9,11 @@ use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::backup::{Backup, CopyLocation};
+use crate::source::backup::Backup;
 use crate::source::packing::Packing;
 use crate::source::paths::{FolderListing, is_same_place};
 use crate::source::store::Store;
+use crate::source::tablespaces::CopyLocation;
 use crate::source::tar::locate_archive;
 
 /// Every subfolder has to be opened to find the newest backup, so their number is limited.
@@ -111,7 +112,7 @@ impl BackupFolder {
             }
             _ => member.has_manifest || member.system_identifier.is_some(),
         };
-        let backup = BackupInfo::new(self, &member.name, kind, self.path.join(&member.name));
+        let backup = self.unfinished(&member.name, kind, self.path.join(&member.name));
         BackupInfo { start: member.start_time(), parent, is_finished, ..backup }
     }
 }

@@ -27,6 +27,13 @@ pub(super) trait Repository: fmt::Debug {
         true
     }
 
+    /// Describes an unfinished backup, about which nothing more is known.
+    fn unfinished(&self, label: &str, kind: BackupKind, path: PathBuf) -> BackupInfo {
+        let (label, tool) = (label.to_owned(), self.tool());
+        let (start, end, size, parent) = (None, None, None, None);
+        BackupInfo { label, kind, start, end, size, parent, is_finished: false, tool, path }
+    }
+
     /// Returns the compression that the extension of a backup's files stands for.
     fn compression(
         &self,
@@ -91,28 +98,6 @@ impl BackupKind {
             Self::Full => "full",
             Self::Differential => "differential",
             Self::Incremental => "incremental",
-        }
-    }
-}
-
-impl BackupInfo {
-    /// Describes an unfinished backup, about which nothing more is known.
-    pub(super) fn new(
-        repository: &dyn Repository,
-        label: &str,
-        kind: BackupKind,
-        path: PathBuf,
-    ) -> Self {
-        Self {
-            label: label.to_owned(),
-            kind,
-            start: None,
-            end: None,
-            size: None,
-            parent: None,
-            is_finished: false,
-            tool: repository.tool(),
-            path,
         }
     }
 }

@@ -33,8 +33,8 @@ impl Store {
     #[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "nothing can fail"))]
     pub fn check(&self, path: &Path) -> Result<(), OpenError> {
         #[cfg(feature = "s3")]
-        if let Some(why) = self.s3.failure() {
-            return Err(OpenError::new(path, crate::OpenCause::Remote(why)));
+        if let Some(why) = self.s3.failure.get().cloned() {
+            return Err(OpenError::new(path, crate::error::OpenCause::Remote(why)));
         }
         Ok(())
     }

@@ -43,7 +43,8 @@ pub(super) struct Client {
     /// request.
     folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<CachedListing>>>>>,
     read_ahead: ReadAhead,
-    failure: OnceLock<String>,
+    /// The reason why the first request failed, if one has.
+    pub failure: OnceLock<String>,
 }
 
 #[derive(Default)]
@@ -54,10 +55,6 @@ struct CachedListing {
 }
 
 impl Client {
-    pub fn failure(&self) -> Option<String> {
-        self.failure.get().cloned()
-    }
-
     pub fn find(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
         let name = path.file_name().and_then(|name| name.to_str());
         let parent = path.parent().filter(|parent| is_url(parent));

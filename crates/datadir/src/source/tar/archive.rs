@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use pagefile::span::Spool;
 use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
-use super::format::{ArchiveReader, DecodedReader, Member, PlainReader, packing_of};
+use super::format::{ArchiveReader, Member, packing_of};
 use super::tree::{Node, Tree, components};
 use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
 use super::wanted::{ArchiveHints, CopyBudget, WalCopier};
@@ -78,21 +78,23 @@ impl Archive {
         // All archives share one temporary file, because a backup can have thousands of parts.
         let spool = Arc::default();
         let mut opened = parallel::map_each(&order, threads, |&at| {
-            let open = |(packing, file)| {
-                Self::new(&paths[at], file, packing, &spool)?.indexed(hints, &options)
-            };
+            let open =
+                |(packing, file)| Self::read(&paths[at], file, packing, &spool, hints, &options);
             (at, find(&paths[at]).map_err(OpenCause::from).and_then(open))
         });
         opened.sort_by_key(|(at, _)| *at);
         opened.into_iter().map(|(_, archive)| archive).collect()
     }
 
-    /// Prepares an archive for the first pass. `packing` is `None` if the file is not an archive.
-    fn new(
+    /// Takes the first pass. Damage is recorded in `problems`, and is not an error. `packing` is
+    /// `None` if the file is not an archive.
+    fn read(
         path: &Path,
         file: FileSpan,
         packing: Option<Packing>,
         spool: &Arc<Spool>,
+        hints: Option<&ArchiveHints<'_>>,
+        options: &OpenOptions,
     ) -> Result<Self, OpenCause> {
         let Some(packing) = packing else {
             let name = path.file_name().unwrap_or_default().display();
@@ -111,7 +113,11 @@ impl Archive {
                 format!("there is not enough memory: decompressing it needs {megabytes} MB");
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, message).into());
         };
-        Ok(Self {
+        // WAL-G's remote pushes have no end mark. A decoder or the list of files can still tell
+        // whether such an archive is complete.
+        let needs_end_mark = hints.is_none_or(|it| !it.has_file_list && !bytes.is_packed());
+        let walk = Walk::new(ArchiveReader::open(&bytes, &options.scan)?, needs_end_mark);
+        let mut archive = Self {
             path: path.to_owned(),
             compression,
             problems: Problems::default(),
@@ -121,33 +127,12 @@ impl Archive {
             bytes,
             spool: Arc::clone(spool),
             copies: Mutex::default(),
-        })
+        };
+        archive.index(walk, &mut CopyBudget::new(options, hints))?;
+        Ok(archive)
     }
 
-    /// Takes the first pass. Damage is recorded in `problems`, and is not an error.
-    fn indexed(
-        mut self,
-        hints: Option<&ArchiveHints<'_>>,
-        options: &OpenOptions,
-    ) -> Result<Self, OpenCause> {
-        let mut source = self.source(&options.scan)?;
-        // WAL-G's remote pushes have no end mark. A decoder or the list of files can still tell
-        // whether such an archive is complete.
-        let is_optional = hints.is_some_and(|it| it.has_file_list || self.bytes.is_packed());
-        let walk = Walk::new(&mut *source).with_optional_end_mark(is_optional);
-        self.index(walk, &mut CopyBudget::new(options, hints))?;
-        Ok(self)
-    }
-
-    /// Starts a pass over the archive.
-    fn source(&self, options: &ScanOptions) -> io::Result<Box<dyn ArchiveReader>> {
-        Ok(match self.bytes.packed_range(0..1) {
-            Some((container, _)) => Box::new(DecodedReader::new(container.open(options)?)),
-            None => Box::new(PlainReader::new(self.bytes.clone(), options)),
-        })
-    }
-
-    fn index(&mut self, mut walk: Walk<'_>, budget: &mut CopyBudget<'_>) -> Result<(), OpenCause> {
+    fn index(&mut self, mut walk: Walk, budget: &mut CopyBudget<'_>) -> Result<(), OpenCause> {
         let mut progress = PassPosition::Start;
         while !walk.has_ended() {
             let error = match walk.step() {
@@ -168,8 +153,8 @@ impl Archive {
                     break;
                 }
                 Ok(WalkStep::Member(entry)) => {
-                    match self.add(entry, walk.source, budget, &mut progress) {
-                        Ok(()) if self.tree.bytes() <= MAX_TREE_BYTES => continue,
+                    match self.add(entry, &mut walk.source, budget, &mut progress) {
+                        Ok(()) if self.tree.bytes <= MAX_TREE_BYTES => continue,
                         Ok(()) => io::Error::other(format!(
                             "the names of its members need more than {} MB of memory",
                             MAX_TREE_BYTES >> 20
@@ -177,19 +162,14 @@ impl Archive {
                         Err(error) => error,
                     }
                 }
-                Err(error) if Walk::is_not_tar(&error) => {
+                Ok(WalkStep::NotTar) => {
                     let format = self.program();
                     let what = format!("it is compressed with {format}, but is not a tar archive");
                     return Err(OpenCause::NotADataDirectory(what));
                 }
                 Err(error) => error,
             };
-            // A lack of memory or temporary space is not damage of the archive.
-            let error = match OpenCause::from(error) {
-                OpenCause::Io(error) if error.kind() != io::ErrorKind::OutOfMemory => error,
-                other => return Err(other),
-            };
-            self.record_read_failure(&error, progress, &walk);
+            self.record_read_failure(&OpenCause::from(error).into_file_error()?, progress, &walk);
             break;
         }
         Ok(())
@@ -198,15 +178,14 @@ impl Archive {
     fn add(
         &mut self,
         MemberHeader { name, kind, end }: MemberHeader,
-        source: &mut dyn ArchiveReader,
+        source: &mut ArchiveReader,
         budget: &mut CopyBudget<'_>,
         progress: &mut PassPosition,
     ) -> io::Result<()> {
-        let offset = source.position();
+        let offset = source.position;
         *progress = PassPosition::In { name: name.clone(), data: offset..end };
         let node = match kind {
-            MemberKind::File { size, pieces } => {
-                let member = Member { offset, size, pieces: pieces.map(Into::into) };
+            MemberKind::File(member) => {
                 if self.bytes.is_packed() && end > offset {
                     let copy = budget.offer(&name, end - offset, source, &self.spool)?;
                     self.copies().extend(copy.map(|copy| (offset, copy)));
@@ -234,10 +213,10 @@ impl Archive {
     }
 
     /// Records that nothing more can be read, and why.
-    fn record_read_failure(&mut self, error: &io::Error, progress: PassPosition, walk: &Walk<'_>) {
+    fn record_read_failure(&mut self, error: &io::Error, progress: PassPosition, walk: &Walk) {
         let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
         let format = self.program();
-        if walk.is_past_end_mark() {
+        if walk.is_past_end_mark {
             let message = match is_cut {
                 true => "the archive is cut off after its last member".to_owned(),
                 false => format!(
@@ -252,7 +231,7 @@ impl Archive {
         };
         let mut how_far = String::new();
         if let PassPosition::In { name, data } = &progress {
-            let (done, all) = (walk.source.position() - data.start, data.end - data.start);
+            let (done, all) = (walk.source.position - data.start, data.end - data.start);
             how_far = format!(", after {done} of its {all} bytes");
             self.tree.add(name, Node::Unreadable(format!("{what} in this file{how_far}").into()));
         }
@@ -312,7 +291,8 @@ impl Archive {
         }
         let options = options.metered(container.stored().size());
         options.announce_start();
-        let (mut source, mut wal) = (self.source(&options)?, WalCopier::default());
+        let mut source = ArchiveReader::open(&self.bytes, &options)?;
+        let mut wal = WalCopier::default();
         for (path, member) in members {
             source.skip_to(member.offset)?;
             let copy = match path.file_name().and_then(OsStr::to_str).is_some_and(is_wal) {

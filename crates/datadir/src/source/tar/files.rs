@@ -16,7 +16,7 @@ use super::format::Member;
 use super::names::SUFFIXES;
 use super::tree::{FolderId, Node, TOP, Tree};
 use super::wanted::ArchiveHints;
-use crate::error::OpenCause;
+use crate::error::{OpenCause, io_problem};
 use crate::options::OpenOptions;
 use crate::source::paths::is_wal;
 
@@ -201,12 +201,7 @@ impl Parts {
                 Err(OpenCause::NotADataDirectory(why)) => {
                     parts.record_loss(Problem::of_file(path, why).with_kind(ProblemKind::Archive))
                 }
-                Err(OpenCause::Io(error)) if error.kind() != io::ErrorKind::OutOfMemory => {
-                    parts.record_loss(
-                        Problem::of_file(path, &error).with_kind(ProblemKind::of_io(&error)),
-                    );
-                }
-                Err(error) => return Err(error),
+                Err(other) => parts.record_loss(io_problem(path, &other.into_file_error()?)),
             }
         }
         Ok(parts)
@@ -234,21 +229,20 @@ impl Parts {
             for (name, node) in tree.children(id).filter(|(name, _)| *name != "..") {
                 let path = folder.join(name);
                 self.add_name(&path);
-                match node {
-                    Node::Folder(inner) if path.iter().count() < Self::MAX_DEPTH => {
-                        waiting.push((path, *inner))
-                    }
-                    Node::File(member) => {
-                        drop(self.files.insert(path, Ok((self.archives.len(), member.clone()))))
-                    }
-                    Node::Unreadable(why) => drop(self.files.insert(path, Err(why.clone()))),
+                let file = match node {
+                    Node::File(member) => Ok((self.archives.len(), member.clone())),
+                    Node::Unreadable(why) => Err(why.clone()),
                     // A link is not followed, but it must not count as a missing file. The files
                     // of a tablespace are stored under the name of its link.
-                    Node::Link(_) => {
-                        drop(self.files.insert(path, Err("it is a symbolic link".into())))
+                    Node::Link(_) => Err("it is a symbolic link".into()),
+                    &Node::Folder(inner) => {
+                        waiting.extend(
+                            (path.iter().count() < Self::MAX_DEPTH).then_some((path, inner)),
+                        );
+                        continue;
                     }
-                    Node::Folder(_) => {}
-                }
+                };
+                self.files.insert(path, file);
             }
             self.folders.entry(folder).or_default();
         }
@@ -300,8 +294,7 @@ impl Files for Parts {
         }
         let prefetch =
             |(at, members): &(usize, Vec<_>)| self.archives[*at].prefetch(members.clone(), options);
-        parallel::map_each(&Vec::from_iter(members), options.max_threads(), prefetch)
-            .into_iter()
-            .collect()
+        let results = parallel::map_each(&Vec::from_iter(members), options.max_threads(), prefetch);
+        results.into_iter().collect()
     }
 }

@@ -56,79 +56,60 @@ pub(super) fn is_header(block: &[u8; BLOCK]) -> bool {
 /// Skipped bytes are decompressed in steps of this size, which fit in the CPU's cache.
 const SKIP_BYTES: usize = 128 << 10;
 
-/// A reader that can skip forwards. Skipping past the end is an error.
-pub(super) trait ArchiveReader: Read {
-    fn position(&self) -> u64;
-    fn skip_to(&mut self, offset: u64) -> io::Result<()>;
+/// A reader of an archive that can skip forwards.
+pub(super) struct ArchiveReader {
+    input: ArchiveInput,
+    pub position: u64,
 }
 
-/// An uncompressed archive. Skipping reads nothing.
-pub(super) struct PlainReader {
-    file: FileSpan,
-    filler: Filler,
-    position: u64,
+enum ArchiveInput {
+    /// An uncompressed archive. Skipping reads nothing.
+    Plain(FileSpan, Box<Filler>),
+    /// The output of a decoder, and space for skipped bytes. The output is not buffered, so that
+    /// damage later in the archive does not affect the members before it.
+    Decoded(Box<dyn Read + Send>, Vec<u8>),
 }
 
-impl PlainReader {
-    pub fn new(file: FileSpan, options: &ScanOptions) -> Self {
-        Self { file, filler: Filler::new(options.clone()), position: 0 }
-    }
-}
-
-impl Read for PlainReader {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let len = (self.file.size() - self.position).min(bytes.len() as u64) as usize;
-        self.filler.fill(&self.file, self.position, &mut bytes[..len])?;
-        self.position += len as u64;
-        Ok(len)
-    }
-}
-
-impl ArchiveReader for PlainReader {
-    fn position(&self) -> u64 {
-        self.position
+impl ArchiveReader {
+    /// Starts a pass over an archive.
+    pub fn open(bytes: &FileSpan, options: &ScanOptions) -> io::Result<Self> {
+        let input = match bytes.packed_range(0..1) {
+            Some((packed, _)) => ArchiveInput::Decoded(packed.open(options)?, vec![0; SKIP_BYTES]),
+            None => ArchiveInput::Plain(bytes.clone(), Filler::new(options.clone()).into()),
+        };
+        Ok(Self { input, position: 0 })
     }
 
-    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
-        self.position = offset.min(self.file.size());
+    /// Skipping past the end is an error.
+    pub fn skip_to(&mut self, offset: u64) -> io::Result<()> {
+        match &mut self.input {
+            ArchiveInput::Plain(file, _) => self.position = offset.min(file.size()),
+            ArchiveInput::Decoded(decoder, scratch) => {
+                while self.position < offset {
+                    let len = (offset - self.position).min(SKIP_BYTES as u64) as usize;
+                    match decoder.read(&mut scratch[..len])? {
+                        0 => break,
+                        len => self.position += len as u64,
+                    }
+                }
+            }
+        }
         if offset > self.position { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 }
 
-/// The output of a decoder. It is not buffered, so that damage later in the archive does not affect
-/// the members before it.
-pub(super) struct DecodedReader {
-    decoder: Box<dyn Read + Send>,
-    position: u64,
-    scratch: Vec<u8>,
-}
-
-impl DecodedReader {
-    pub fn new(decoder: Box<dyn Read + Send>) -> Self {
-        Self { decoder, position: 0, scratch: vec![0; SKIP_BYTES] }
-    }
-}
-
-impl Read for DecodedReader {
+impl Read for ArchiveReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.decoder.read(bytes).inspect(|&len| self.position += len as u64)
-    }
-}
-
-impl ArchiveReader for DecodedReader {
-    fn position(&self) -> u64 {
-        self.position
-    }
-
-    fn skip_to(&mut self, offset: u64) -> io::Result<()> {
-        while self.position < offset {
-            let len = (offset - self.position).min(SKIP_BYTES as u64) as usize;
-            match self.decoder.read(&mut self.scratch[..len])? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                len => self.position += len as u64,
+        let len = match &mut self.input {
+            ArchiveInput::Plain(file, filler) => {
+                let len = (file.size() - self.position).min(bytes.len() as u64) as usize;
+                filler.fill(file, self.position, &mut bytes[..len])?;
+                len
             }
-        }
-        Ok(())
+            ArchiveInput::Decoded(decoder, _) => decoder.read(bytes)?,
+        };
+        self.position += len as u64;
+        Ok(len)
     }
 }
 
@@ -198,22 +179,14 @@ const MAX_PIECES: usize = (1 << 30) / (2 * BLOCK) + 1;
 /// The maximum number of decimal digits in a 64-bit number.
 const MAX_DIGITS: usize = 20;
 
-pub(crate) struct SparseMap {
-    /// The size of the file, including the holes.
-    pub size: u64,
-    pub pieces: Vec<Range<u64>>,
-    /// The total size of the pieces.
-    pub stored: u64,
-}
-
-/// Reads the map of a member whose header announces `stored` bytes, in any of tar's four formats.
-/// Returns `None` if the member is not sparse. Afterwards, `source` is at the first piece.
-pub(super) fn read_sparse_map(
+/// Describes the file whose header announces `stored` bytes. If it is sparse, this reads its map, in
+/// any of tar's four formats. Afterwards, `source` is at the file's data.
+pub(super) fn read_member(
     header: &Header,
     pax: &Pax<'_>,
     mut stored: u64,
-    source: &mut dyn ArchiveReader,
-) -> io::Result<Option<SparseMap>> {
+    source: &mut ArchiveReader,
+) -> io::Result<Member> {
     let pax_size = pax.get("GNU.sparse.realsize").or(pax.get("GNU.sparse.size"));
     let (size, numbers) = if header.entry_type().is_gnu_sparse() {
         let size = header.as_gnu().and_then(|it| it.real_size().ok());
@@ -226,29 +199,28 @@ pub(super) fn read_sparse_map(
         };
         (decimal(size), numbers)
     } else {
-        return Ok(None);
+        return Ok(Member { offset: source.position, size: stored, pieces: None });
     };
-    let map = size
-        .filter(|&size| size < MAX_MEMBER_BYTES)
-        .and_then(|size| assemble(size, &numbers))
-        .filter(|map| map.stored == stored);
-    Ok(Some(map.ok_or(InvalidHeader)?))
+    let size = size.filter(|&size| size < MAX_MEMBER_BYTES).ok_or(InvalidHeader)?;
+    let pieces = sparse_pieces(size, &numbers).ok_or(InvalidHeader)?;
+    let member = Member { offset: source.position, size, pieces: Some(pieces) };
+    if member.stored_size() == stored { Ok(member) } else { Err(InvalidHeader.into()) }
 }
 
-/// Builds a map from `numbers`, which has the offset and the length of each piece.
-fn assemble(size: u64, numbers: &[u64]) -> Option<SparseMap> {
+/// Turns the offset and the length of each piece into a range. The pieces must be in order, and
+/// within the file's `size`.
+fn sparse_pieces(size: u64, numbers: &[u64]) -> Option<Arc<[Range<u64>]>> {
     let (pairs, []) = numbers.as_chunks() else { return None };
-    let (mut pieces, mut stored, mut last_end) = (Vec::with_capacity(pairs.len()), 0, 0);
-    for &[start, len] in pairs {
+    let mut last_end = 0;
+    let piece = |&[start, len]: &[u64; 2]| {
         last_end = start.checked_add(len).filter(|&end| start >= last_end && end <= size)?;
-        pieces.push(start..last_end);
-        stored += len;
-    }
-    Some(SparseMap { size, pieces, stored })
+        Some(start..last_end)
+    };
+    pairs.iter().map(piece).collect()
 }
 
 /// Reads GNU's own format. The header has four pieces, and each block after it has 21 more.
-fn from_gnu_headers(header: &Header, source: &mut dyn ArchiveReader) -> io::Result<Vec<u64>> {
+fn from_gnu_headers(header: &Header, source: &mut ArchiveReader) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     let mut add = |pieces: &[GnuSparseHeader]| {
         for piece in pieces.iter().filter(|piece| !piece.is_empty()) {
@@ -280,7 +252,7 @@ fn from_pax_records(pax: &Pax<'_>) -> Option<Vec<u64>> {
 /// Reads the pax format 1.0. The member's data begins with one line for the count of pieces and one
 /// line for each number, padded to whole blocks. The size of those blocks is subtracted from
 /// `stored`.
-fn from_data(source: &mut dyn ArchiveReader, stored: &mut u64) -> io::Result<Vec<u64>> {
+fn from_data(source: &mut ArchiveReader, stored: &mut u64) -> io::Result<Vec<u64>> {
     let (mut numbers, mut line, mut block) = (Vec::new(), Vec::new(), [0; BLOCK]);
     loop {
         *stored = stored.checked_sub(BLOCK as u64).ok_or(InvalidHeader)?;

@@ -40,7 +40,7 @@ struct Folder {
 pub(super) struct Tree {
     folders: Vec<Folder>,
     /// An estimate of the memory that the tree uses.
-    bytes: usize,
+    pub bytes: usize,
 }
 
 pub(super) fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
@@ -51,10 +51,6 @@ impl Tree {
     pub fn new() -> Self {
         let top = Folder { parent: TOP, name: Box::default(), children: BTreeMap::new() };
         Self { folders: vec![top], bytes: 0 }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
     }
 
     /// Adds a folder, and any above it that are missing.

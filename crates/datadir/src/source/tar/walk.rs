@@ -4,14 +4,13 @@
 //! sparse member's pieces, does not support pax sparse members, and reads a long name of any length
 //! into memory. It also takes a cut between two members for the end, and stops at a damaged header.
 
-use std::io;
-use std::ops::Range;
+use std::io::{self, Read};
 
 use tar::{EntryType, Header};
 
 use super::format::{
-    ArchiveReader, BLOCK, InvalidHeader, MAX_MEMBER_BYTES, Pax, SparseMap, decimal, is_header,
-    is_tar, read_sparse_map,
+    ArchiveReader, BLOCK, InvalidHeader, MAX_MEMBER_BYTES, Member, Pax, decimal, is_header, is_tar,
+    read_member,
 };
 
 /// This is enough for the pax map of a segment in which every page has a hole.
@@ -28,21 +27,20 @@ pub(super) enum WalkStep {
     DamagedHeader(u64),
     /// There are only zeros from this offset to the end, and they are too many to be padding.
     Zeroed(u64),
+    /// The source does not begin like a tar archive.
+    NotTar,
     End,
 }
 
-pub(crate) struct MemberHeader {
+pub(super) struct MemberHeader {
     pub name: Vec<u8>,
     pub kind: MemberKind,
     /// The offset at which the member's data ends.
     pub end: u64,
 }
 
-pub(crate) enum MemberKind {
-    File {
-        size: u64,
-        pieces: Option<Vec<Range<u64>>>,
-    },
+pub(super) enum MemberKind {
+    File(Member),
     Folder,
     SymbolicLink(Vec<u8>),
     HardLink(Vec<u8>),
@@ -58,25 +56,22 @@ struct Extensions {
     pax: Vec<u8>,
 }
 
-pub(super) struct Walk<'a> {
-    pub source: &'a mut dyn ArchiveReader,
+pub(super) struct Walk {
+    pub source: ArchiveReader,
     /// The offset at which the next header is expected.
     next: u64,
     /// The header that was found after a damaged one, and that the next step returns.
     found: Option<Header>,
-    is_past_end_mark: bool,
+    /// Whether only zeros have followed the last member.
+    pub is_past_end_mark: bool,
     needs_end_mark: bool,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(source: &'a mut dyn ArchiveReader) -> Self {
-        Self { source, next: 0, found: None, is_past_end_mark: false, needs_end_mark: true }
-    }
-
-    /// Accepts an archive that ends right after a member's data, with no padding and no end mark.
-    /// The caller must have another way to notice that the archive is cut off.
-    pub fn with_optional_end_mark(self, is_optional: bool) -> Self {
-        Self { needs_end_mark: !is_optional, ..self }
+impl Walk {
+    /// Without `needs_end_mark`, the archive may end right after a member's data, with no padding.
+    /// The caller must then have another way to notice that the archive is cut off.
+    pub fn new(source: ArchiveReader, needs_end_mark: bool) -> Self {
+        Self { source, next: 0, found: None, is_past_end_mark: false, needs_end_mark }
     }
 
     /// Reads the next header. After an error, nothing more can be read.
@@ -90,7 +85,7 @@ impl<'a> Walk<'a> {
                     Err(step) => return Ok(step),
                 },
             };
-            let at = self.source.position() - BLOCK as u64;
+            let at = self.source.position - BLOCK as u64;
             let described = match header.entry_type() {
                 EntryType::GNULongName => self.text(&header).map(|it| extensions.name = Some(it)),
                 EntryType::GNULongLink => self.text(&header).map(|it| extensions.link = Some(it)),
@@ -103,7 +98,7 @@ impl<'a> Walk<'a> {
             };
             match described {
                 Err(error) if error.get_ref().is_some_and(|it| it.is::<InvalidHeader>()) => {
-                    self.source.skip_to(self.source.position().next_multiple_of(BLOCK as u64))?;
+                    self.source.skip_to(self.source.position.next_multiple_of(BLOCK as u64))?;
                     return self.search(at, None);
                 }
                 described => described?,
@@ -112,7 +107,7 @@ impl<'a> Walk<'a> {
     }
 
     fn header(&mut self) -> io::Result<Result<Header, WalkStep>> {
-        let has_padding = self.source.position() < self.next;
+        let has_padding = self.source.position < self.next;
         if !self.needs_end_mark && has_padding && self.source.read(&mut [0])? == 0 {
             self.next = u64::MAX;
             return Ok(Err(WalkStep::End));
@@ -120,9 +115,9 @@ impl<'a> Walk<'a> {
         self.source.skip_to(self.next)?;
         let block = self.block()?;
         if self.next == 0 && !block.as_ref().is_some_and(is_tar) {
-            return Err(io::Error::other(NotTar));
+            return Ok(Err(WalkStep::NotTar));
         }
-        if !self.needs_end_mark && self.source.position() == self.next {
+        if !self.needs_end_mark && self.source.position == self.next {
             self.next = u64::MAX;
             return Ok(Err(WalkStep::End));
         }
@@ -148,7 +143,7 @@ impl<'a> Walk<'a> {
         }
         self.next = u64::MAX;
         Ok(match self.is_past_end_mark {
-            true if is_padding(from, self.source.position()) => WalkStep::End,
+            true if is_padding(from, self.source.position) => WalkStep::End,
             true => WalkStep::Zeroed(from),
             false => WalkStep::DamagedHeader(from),
         })
@@ -157,16 +152,6 @@ impl<'a> Walk<'a> {
     /// Returns whether the last step has reached the end of the source.
     pub fn has_ended(&self) -> bool {
         self.next == u64::MAX
-    }
-
-    /// Returns whether only zeros have followed the last member.
-    pub fn is_past_end_mark(&self) -> bool {
-        self.is_past_end_mark
-    }
-
-    /// Returns whether a step failed because the source is not a tar archive.
-    pub fn is_not_tar(error: &io::Error) -> bool {
-        error.get_ref().is_some_and(|it| it.is::<NotTar>())
     }
 
     /// Reads one block. Returns `None` if less than a block is left.
@@ -185,7 +170,7 @@ impl<'a> Walk<'a> {
         let size = header.entry_size().ok().filter(|&size| size <= MAX_EXTENSION_BYTES);
         let mut bytes = vec![0; size.ok_or(InvalidHeader)? as usize];
         self.source.read_exact(&mut bytes)?;
-        self.next = self.source.position().next_multiple_of(BLOCK as u64);
+        self.next = self.source.position.next_multiple_of(BLOCK as u64);
         Ok(bytes)
     }
 
@@ -215,16 +200,13 @@ impl<'a> Walk<'a> {
             // folder also has a listing as its data.
             _ if name.ends_with(b"/") => (MemberKind::Folder, stored),
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                match read_sparse_map(header, &pax, stored, self.source)? {
-                    Some(SparseMap { size, pieces, stored }) => {
-                        (MemberKind::File { size, pieces: Some(pieces) }, stored)
-                    }
-                    None => (MemberKind::File { size: stored, pieces: None }, stored),
-                }
+                let member = read_member(header, &pax, stored, &mut self.source)?;
+                let stored = member.stored_size();
+                (MemberKind::File(member), stored)
             }
             _ => (MemberKind::Other, stored),
         };
-        let end = self.source.position() + stored;
+        let end = self.source.position + stored;
         self.next = end.next_multiple_of(BLOCK as u64);
         Ok(MemberHeader { name, kind, end })
     }
@@ -241,7 +223,3 @@ fn is_padding(from: u64, end: u64) -> bool {
     filling < USUAL_RECORD
         || records.any(|record| filling < record && blocks.is_multiple_of(record))
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("not a tar archive")]
-struct NotTar;

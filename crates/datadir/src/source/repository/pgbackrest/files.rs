@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pagefile::readstream::Backend;
-use pagefile::span::{Container, Fault, SpanReader, Splice};
-use pagefile::span::{Filler, Spool, copy_error, read_in_stored_order};
+use pagefile::span::{
+    Container, Fault, Filler, SpanReader, Splice, Spool, copy_error, read_in_stored_order,
+};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use twox_hash::XxHash3_128;
@@ -19,10 +20,8 @@ use super::block_map::{BlockRun, SuperBlock, parse_block_map};
 use super::manifest::{BlockSizes, Manifest, StoredAt};
 use crate::error::is_about_contents;
 use crate::source::compression::Compression;
-
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::distinct;
-
 use crate::source::store::Store;
 
 /// A backup, together with the earlier backups that hold some of its files.
@@ -139,11 +138,8 @@ impl BackupFiles {
             FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
-        let copy = FileSpan::remote(
-            Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() }),
-            size,
-        );
-        Ok(self.copies().entry(file).or_insert(copy).clone())
+        let backend = Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() });
+        Ok(self.copies().entry(file).or_insert(FileSpan::remote(backend, size)).clone())
     }
 }
 
@@ -255,10 +251,8 @@ impl Container for PackedFile {
         }
         let (input, expected) = (self.stored.reader(options), place.stored_checksum);
         let stored = ChecksumReader { input, digest: Sha1::new(), hashed: 0, expected };
-        let (packing, path) = (
-            self.set.packing(place.bundle > 0 && self.set.manifest.has_raw_bundles),
-            self.stored_path(),
-        );
+        let is_raw = place.bundle > 0 && self.set.manifest.has_raw_bundles;
+        let (packing, path) = (self.set.packing(is_raw), self.stored_path());
         let plain = packing.unpack(Box::new(stored)).map_err(|error| damaged(&path, error))?;
         Ok(Box::new(ExactReader { plain, left: self.size(), path }))
     }
@@ -380,24 +374,25 @@ impl BlockReader {
         };
         let (pieces, map) = read_map().map_err(|error| damaged(&contents.stored_path(), error))?;
 
-        let (mut splice, mut files) = (Splice::new(), HashMap::new());
-        for BlockRun { super_block, .. } in pieces.iter().filter(|piece| !piece.resumes) {
-            let SuperBlock { reference, bundle, offset, stored_size, .. } = *super_block;
-            let path = || contents.set.stored_path(contents.file, reference, bundle);
-            if reference >= contents.set.manifest.references.len() {
+        let PackedFile { set, file, .. } = contents;
+        let (mut splice, mut holders) = (Splice::new(), HashMap::new());
+        for piece in pieces.iter().filter(|piece| !piece.resumes) {
+            let SuperBlock { reference, bundle, offset, stored_size, .. } = piece.super_block;
+            if reference >= set.manifest.references.len() {
                 let error = io::Error::other("its block map names an unknown backup");
                 return Err(damaged(&contents.stored_path(), error));
             }
-            let file = match files.entry((reference, bundle)) {
+            let holder = match holders.entry((reference, bundle)) {
                 hash_map::Entry::Occupied(known) => known.into_mut(),
                 hash_map::Entry::Vacant(new) => {
-                    new.insert(contents.set.find_stored(contents.file, reference, bundle)?)
+                    new.insert(set.find_stored(*file, reference, bundle)?)
                 }
             };
-            if offset + stored_size > file.size() {
-                return Err(damaged(&path(), io::ErrorKind::UnexpectedEof.into()));
+            if offset + stored_size > holder.size() {
+                let path = set.stored_path(*file, reference, bundle);
+                return Err(damaged(&path, io::ErrorKind::UnexpectedEof.into()));
             }
-            splice.push(file, offset..offset + stored_size);
+            splice.push(holder, offset..offset + stored_size);
         }
         Ok(Self {
             contents: contents.clone(),

@@ -50,6 +50,8 @@ pub(crate) struct Manifest {
     pub wal: [Option<String>; 2],
     /// The version and the system identifier of the cluster.
     pub cluster: (String, u64),
+    /// The version of pgBackRest that wrote the manifest.
+    version: String,
 }
 
 /// Where a file is stored.
@@ -98,18 +100,10 @@ struct FileSetting {
 
 impl Manifest {
     pub fn read(input: impl BufRead) -> io::Result<Self> {
-        let (mut manifest, mut files, mut version) =
-            (Self::default(), FileList::default(), String::new());
-        read_ini(input, |entry| {
-            match (entry.section, entry.key) {
-                ("backrest", "backrest-version") => version = entry.value()?,
-                ("backup", "backup-block-incr") => {
-                    manifest.has_beta_maps = entry.value()? && version.starts_with("2.45");
-                }
-                ("target:file", name) => manifest.add_file(&mut files, name, entry.value()?)?,
-                _ => manifest.add(&entry)?,
-            }
-            Ok(())
+        let (mut manifest, mut files) = (Self::default(), FileList::default());
+        read_ini(input, |entry| match entry.section {
+            "target:file" => manifest.add_file(&mut files, entry.key, entry.value()?),
+            _ => manifest.add(&entry),
         })?;
         let places = files.sort_with(&manifest.places).map_err(io::Error::other)?;
         Ok(Self { files: Arc::new(files), places, ..manifest })
@@ -117,6 +111,10 @@ impl Manifest {
 
     fn add(&mut self, entry: &Setting<'_>) -> io::Result<()> {
         match (entry.section, entry.key) {
+            ("backrest", "backrest-version") => self.version = entry.value()?,
+            ("backup", "backup-block-incr") => {
+                self.has_beta_maps = entry.value()? && self.version.starts_with("2.45");
+            }
             ("backup", "backup-archive-start") => self.wal[0] = entry.value()?,
             ("backup", "backup-archive-stop") => self.wal[1] = entry.value()?,
             ("backup", "backup-bundle-raw") => self.has_raw_bundles = entry.value()?,
@@ -179,14 +177,8 @@ impl Manifest {
         files.push(listed).map_err(io::Error::other)?;
         let reference = self.reference(&file.reference.unwrap_or_else(|| self.label.clone()))?;
         let FileSetting { bundle, offset, .. } = file;
-        self.places.push(StoredAt {
-            reference,
-            bundle,
-            offset,
-            stored_size,
-            stored_checksum,
-            blocks,
-        });
+        let place = StoredAt { reference, bundle, offset, stored_size, stored_checksum, blocks };
+        self.places.push(place);
         Ok(())
     }
 

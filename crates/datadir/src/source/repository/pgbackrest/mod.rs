@@ -152,30 +152,20 @@ impl Stanza {
         let mut copy = path.as_os_str().to_owned();
         copy.push(".copy");
         read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
-            if let OpenCause::Io(error) = &error
-                && error.kind() == io::ErrorKind::FileTooLarge
-            {
-                return OpenCause::over_limit(path, error);
-            }
-            let path = path.display();
-            match error {
-                OpenCause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                    OpenCause::DamagedRepository(format!(
-                        "{path} is missing, and it has no usable copy"
-                    ))
-                }
-                OpenCause::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    OpenCause::Unsupported(format!(
-                        "{path} has pgBackRest's {error}, and only format 5 is supported"
-                    ))
-                }
-                OpenCause::Io(error) if is_about_contents(&error) => OpenCause::DamagedRepository(
-                    format!("{path} is damaged, and it has no usable copy: {error}"),
-                ),
-                OpenCause::Io(error) => {
-                    io::Error::new(error.kind(), format!("{path}: {error}")).into()
-                }
-                other => other,
+            let OpenCause::Io(error) = error else { return error };
+            let shown = path.display();
+            match error.kind() {
+                io::ErrorKind::FileTooLarge => OpenCause::over_limit(path, error),
+                io::ErrorKind::NotFound => OpenCause::DamagedRepository(format!(
+                    "{shown} is missing, and it has no usable copy"
+                )),
+                io::ErrorKind::Unsupported => OpenCause::Unsupported(format!(
+                    "{shown} has pgBackRest's {error}, and only format 5 is supported"
+                )),
+                _ if is_about_contents(&error) => OpenCause::DamagedRepository(format!(
+                    "{shown} is damaged, and it has no usable copy: {error}"
+                )),
+                kind => io::Error::new(kind, format!("{shown}: {error}")).into(),
             }
         })
     }
@@ -239,7 +229,7 @@ impl Repository for Stanza {
                 "diff" | "D" => BackupKind::Differential,
                 _ => BackupKind::Incremental,
             };
-            let mut backup = BackupInfo::new(self, &label, kind, self.path.join(&label));
+            let mut backup = self.unfinished(&label, kind, self.path.join(&label));
             if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
                 (backup.start, backup.end) =
                     (Some(from_unix_seconds(start)), Some(from_unix_seconds(end)));

@@ -83,7 +83,7 @@ impl Prefix {
 
     fn describe(&self, label: &str) -> Result<BackupInfo, OpenCause> {
         let kind = if label.contains("_D_") { BackupKind::Incremental } else { BackupKind::Full };
-        let mut backup = BackupInfo::new(self, label, kind, self.path.join(BACKUPS).join(label));
+        let mut backup = self.unfinished(label, kind, self.path.join(BACKUPS).join(label));
         let sentinel: Sentinel = match self.read(&self.sentinel_path(label)) {
             Ok(Some(sentinel)) => sentinel,
             Ok(None) => return Ok(backup),
@@ -218,10 +218,9 @@ impl Repository for Prefix {
         // A label is `base_` and the first segment, which a delta follows with `_D_` and more.
         let first_segment = chain[0].label.split('_').nth(1).map(str::to_owned);
         let (folder, cipher) = (self.path.join(WAL), packings[0].cipher.clone());
-        let wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher)
-            .with_expected_extension(packings[0].compression.map_or("", Compression::extension))
-            .restored_by(&restore);
-
+        let mut wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher);
+        wal.expected_extension = Some(packings[0].compression.map_or("", Compression::extension));
+        wal.restore = Some(restore.clone());
         backup.unpacking =
             packings.iter().any(|it| !it.is_plain()).then(|| (chain[0].path.clone(), restore));
         backup.with_wal_archive(Ok(wal))
