@@ -154,7 +154,14 @@ impl OpenOptions {
     /// catalogs from a compressed archive.
     fn open_backup(&self, mut backup: Backup, has_server: bool) -> Result<DataDir, OpenCause> {
         let mut cluster = Cluster::read(&*backup.files)?;
-        self.check(&cluster)?;
+        let control = &cluster.control;
+        if cluster.is_incremental {
+            return Err(OpenCause::Incremental { needs: None });
+        } else if control.name_size as usize != NAME_SIZE {
+            return Err(OpenCause::NameSize(control.name_size));
+        } else if self.checksums == Some(true) && !control.checksums {
+            return Err(OpenCause::NoChecksums);
+        }
         backup.warnings.extend(Warning::of_version(self.pg_version, cluster.control.version));
         let is_packed = backup.unpacking.is_some();
         if is_packed {
@@ -169,19 +176,6 @@ impl OpenOptions {
             dir.prefetch_catalogs(&self.scan)?;
         }
         Ok(dir)
-    }
-
-    fn check(&self, cluster: &Cluster) -> Result<(), OpenCause> {
-        let control = &cluster.control;
-        if cluster.is_incremental {
-            Err(OpenCause::Incremental { needs: None })
-        } else if control.name_size as usize != NAME_SIZE {
-            Err(OpenCause::NameSize(control.name_size))
-        } else if self.checksums == Some(true) && !control.checksums {
-            Err(OpenCause::NoChecksums)
-        } else {
-            Ok(())
-        }
     }
 }
 
@@ -204,24 +198,20 @@ const MAX_SEARCHED_ENTRIES: usize = 5000;
 /// Returns the location of the copy. If `given` is the directory of one database, also returns that
 /// database's OID.
 fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), OpenCause> {
-    match locate_archive(store, given)? {
-        Some(archive) => Ok((CopyLocation::Archive(archive), None)),
-        None if is_url(given) => Ok((locate_in_s3(store, given)?, None)),
-        None => locate_directory(given)
-            .map(|(root, database)| (CopyLocation::Directory(root), database)),
+    if let Some(archive) = locate_archive(store, given)? {
+        return Ok((CopyLocation::Archive(archive), None));
+    } else if !is_url(given) {
+        let (root, database) = locate_directory(given)?;
+        return Ok((CopyLocation::Directory(root), database));
     }
-}
-
-/// Finds the data directory at an S3 address that is neither an archive nor a repository.
-fn locate_in_s3(store: &Store, path: &Path) -> Result<CopyLocation, OpenCause> {
     let what = if !cfg!(feature = "s3") {
         return Err(OpenCause::NoS3);
-    } else if store.exists(&path.join("global/pg_control")) {
-        return Ok(CopyLocation::Directory(path.to_owned()));
-    } else if store.exists(path) {
+    } else if store.exists(&given.join("global/pg_control")) {
+        return Ok((CopyLocation::Directory(given.to_owned()), None));
+    } else if store.exists(given) {
         "it is one object, and not a tar archive; a single relation's file must be downloaded"
     } else {
-        store.list(path)?;
+        store.list(given)?;
         "there is no global/pg_control under this prefix, and no repository or base backup"
     };
     Err(OpenCause::NotADataDirectory(what.to_owned()))

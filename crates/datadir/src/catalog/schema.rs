@@ -26,7 +26,7 @@ impl<'a> CatalogRow<'a> {
 
     #[inline]
     pub fn name(self, column: NameColumn) -> Option<&'a [u8]> {
-        self.0.data().get(column.0..column.0 + NAME_SIZE).map(until_zero)
+        self.0.data().get(column.offset..column.offset + NAME_SIZE).map(until_zero)
     }
 
     /// Returns `Some(None)` for NULL.
@@ -81,8 +81,7 @@ pub(crate) struct FixedColumn<T> {
 }
 
 /// A column of the type `name` that has the same offset in every row.
-#[derive(Clone, Copy)]
-pub(crate) struct NameColumn(usize);
+pub(crate) type NameColumn = FixedColumn<[u8; NAME_SIZE]>;
 
 /// A column at any position. To read it, the values of variable size before it are skipped.
 pub(crate) struct VariableColumn {
@@ -110,20 +109,11 @@ fn offset_of(columns: &[CatalogColumn], number: usize) -> Option<usize> {
     if columns[number].length < 0 { Some(end) } else { align(end, &columns[number]) }
 }
 
-fn fixed_offset(columns: &[CatalogColumn], name: &str, size: usize) -> Option<usize> {
-    let is_match = |column: &CatalogColumn| column.name == name && column.length == size as i16;
-    offset_of(columns, columns.iter().position(is_match)?)
-}
-
-impl<T: Scalar> Locate for FixedColumn<T> {
+impl<T> Locate for FixedColumn<T> {
     fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
-        Some(Self { offset: fixed_offset(columns, name, size_of::<T>())?, kind: PhantomData })
-    }
-}
-
-impl Locate for NameColumn {
-    fn locate(columns: &[CatalogColumn], name: &str) -> Option<Self> {
-        fixed_offset(columns, name, NAME_SIZE).map(Self)
+        let is_match = |it: &CatalogColumn| it.name == name && it.length == size_of::<T>() as i16;
+        let offset = offset_of(columns, columns.iter().position(is_match)?)?;
+        Some(Self { offset, kind: PhantomData })
     }
 }
 

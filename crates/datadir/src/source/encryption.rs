@@ -11,8 +11,6 @@ use orion::hazardous::aead::streaming::{
 };
 use sha1::{Digest, Sha1};
 
-use crate::source::compression::ByteStream;
-
 const KEY_BYTES: usize = 32;
 const BLOCK_BYTES: usize = 16;
 const AES_CHUNK_BYTES: usize = 64 << 10;
@@ -20,7 +18,10 @@ const SODIUM_CHUNK_BYTES: usize = 8192 + ABYTES;
 
 /// Decrypts AES-256-CBC in the format of `openssl enc -md sha1`, after the magic string: a salt,
 /// and the padded ciphertext.
-pub(super) fn decrypt_aes(mut input: ByteStream, passphrase: &[u8]) -> io::Result<ByteStream> {
+pub(super) fn decrypt_aes<R: BufRead>(
+    mut input: R,
+    passphrase: &[u8],
+) -> io::Result<impl BufRead + use<R>> {
     let mut salt = [0; 8];
     input.read_exact(&mut salt)?;
     // Derive the key and the IV as OpenSSL's `EVP_BytesToKey` does, with one round.
@@ -47,7 +48,10 @@ pub(super) fn decrypt_aes(mut input: ByteStream, passphrase: &[u8]) -> io::Resul
 }
 
 /// Decrypts libsodium's XChaCha20-Poly1305 secret stream, with the chunk size that WAL-G uses.
-pub(super) fn decrypt_sodium(mut input: ByteStream, key: &[u8; 32]) -> io::Result<ByteStream> {
+pub(super) fn decrypt_sodium<R: BufRead>(
+    mut input: R,
+    key: &[u8; 32],
+) -> io::Result<impl BufRead + use<R>> {
     let mut header = [0; 24];
     input.read_exact(&mut header)?;
     let mut stream = StreamXChaCha20Poly1305::new(&SecretKey::from(*key), &Nonce::from(header));
@@ -67,15 +71,15 @@ pub(super) fn decrypt_sodium(mut input: ByteStream, key: &[u8; 32]) -> io::Resul
 /// Reads `input` in chunks of `size` encrypted bytes. `decrypt` decrypts a chunk in place, and is
 /// told whether it is the last one, which may be shorter.
 fn chunk_reader(
-    input: ByteStream,
+    input: impl BufRead,
     size: usize,
-    decrypt: impl FnMut(&mut Vec<u8>, bool) -> io::Result<()> + Send + 'static,
-) -> ByteStream {
-    Box::new(Chunks { input, size, decrypt, chunk: Vec::new(), consumed: 0, has_ended: false })
+    decrypt: impl FnMut(&mut Vec<u8>, bool) -> io::Result<()>,
+) -> impl BufRead {
+    Chunks { input, size, decrypt, chunk: Vec::new(), consumed: 0, has_ended: false }
 }
 
-struct Chunks<D> {
-    input: ByteStream,
+struct Chunks<R, D> {
+    input: R,
     size: usize,
     decrypt: D,
     chunk: Vec<u8>,
@@ -83,7 +87,7 @@ struct Chunks<D> {
     has_ended: bool,
 }
 
-impl<D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> BufRead for Chunks<D> {
+impl<R: BufRead, D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> BufRead for Chunks<R, D> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.consumed == self.chunk.len() && !self.has_ended {
             // The chunk is taken out, so that no encrypted bytes are left in it after an error.
@@ -103,7 +107,7 @@ impl<D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> BufRead for Chunks<D> {
     }
 }
 
-impl<D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> Read for Chunks<D> {
+impl<R: BufRead, D: FnMut(&mut Vec<u8>, bool) -> io::Result<()>> Read for Chunks<R, D> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.fill_buf()?.read(bytes)?;
         self.consume(len);

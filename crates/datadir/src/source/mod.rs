@@ -1,7 +1,6 @@
 //! Every source of a cluster's files: directories, archives, incremental backups and repositories.
 
 mod backup;
-mod compression;
 #[cfg(feature = "encryption")]
 mod encryption;
 pub(crate) mod incremental;

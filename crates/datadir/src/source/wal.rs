@@ -25,8 +25,7 @@ use wal::WalSource;
 
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
-use crate::source::compression::Compression;
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{Cipher, Compression, Packing};
 use crate::source::paths::is_wal;
 use crate::source::store::Store;
 use crate::source::tar::{Archive, Subtree};

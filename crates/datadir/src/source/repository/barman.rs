@@ -6,7 +6,7 @@
 //! | postgres with compression | the archives of `pg_basebackup` in `data/` |
 //! | barman-cloud | `data.tar` and `OID.tar`, continued in `data_0001.tar` and so on |
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -104,16 +104,14 @@ impl Server {
         } else if !self.store.is_folder(&root) {
             return Err(OpenCause::DamagedRepository(format!("{} is missing", root.display())));
         }
-        Ok(match locate_archive(&self.store, &root)? {
-            Some(archive) => CopyLocation::Archive(archive),
-            None => {
-                let folder = |oid: Oid| (oid, backup.path.join(oid.to_string()));
-                CopyLocation::WithTablespaces(
-                    root,
-                    info.tablespaces().into_iter().map(folder).collect(),
-                )
-            }
-        })
+        if let Some(archive) = locate_archive(&self.store, &root)? {
+            return Ok(CopyLocation::Archive(archive));
+        }
+        let folder = |oid: Oid| (oid, backup.path.join(oid.to_string()));
+        Ok(CopyLocation::WithTablespaces(
+            root,
+            info.tablespaces().into_iter().map(folder).collect(),
+        ))
     }
 
     /// Opens a backup of barman-cloud. `names` are the files in its folder.
@@ -166,16 +164,11 @@ impl Repository for Server {
         "Barman"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let folders = self.store.list_or_empty(&self.path.join("base"))?.folders;
         let described = self.store.list_or_empty(&self.path.join("meta"))?.files;
         let ids = described.iter().filter_map(|name| name.strip_suffix("-backup.info"));
-        let ids: std::collections::BTreeSet<_> =
-            ids.chain(folders.iter().map(String::as_str)).collect();
+        let ids: BTreeSet<_> = ids.chain(folders.iter().map(String::as_str)).collect();
         ids.into_iter().filter(|id| is_id(id)).map(|id| self.describe(id)).collect()
     }
 

@@ -12,7 +12,7 @@ pub(crate) mod tool;
 pub(crate) mod walg;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use pagefile::{Warning, WarningKind};
 
@@ -38,7 +38,8 @@ const MAX_LEVELS_ABOVE: usize = 3;
 /// The repositories that a path leads to. There is at least one.
 #[derive(Debug)]
 pub(crate) struct Repositories {
-    all: Vec<Box<dyn Repository>>,
+    /// Each repository with its path.
+    all: Vec<(PathBuf, Box<dyn Repository>)>,
     /// The label of a backup, if the path was that backup's folder.
     named: Option<String>,
 }
@@ -71,24 +72,21 @@ impl Repositories {
         } else if names.is_copy() {
             return Ok(None);
         }
-        let all = match at(store, path, &names) {
-            Some(one) => vec![one],
-            None => match below(store, path, &names) {
-                search if search.found.is_empty() || (search.has_cluster && !is_expected) => {
-                    Vec::from_iter(BackupFolder::at(store, path, &names, is_expected)?.map(boxed))
-                }
-                // The folders that were not searched may hold the repository that the user means.
-                Search { is_incomplete: true, .. } => {
-                    let why = format!(
-                        "it has more than {MAX_SEARCHED_FOLDERS} folders to search; name \
-                         the repository itself"
-                    );
-                    return Err(OpenCause::over_limit(path, why));
-                }
-                search => search.found,
-            },
-        };
-        Ok((!all.is_empty()).then_some(Self { all, named: None }))
+        let only = |one| Self { all: vec![(path.to_owned(), one)], named: None };
+        if let Some(one) = at(store, path, &names) {
+            return Ok(Some(only(one)));
+        }
+        let search = below(store, path, &names);
+        if search.found.is_empty() || (search.has_cluster && !is_expected) {
+            return Ok(BackupFolder::at(store, path, &names, is_expected)?.map(boxed).map(only));
+        } else if search.is_incomplete {
+            // The folders that were not searched may hold the repository that the user means.
+            let why = format!(
+                "it has more than {MAX_SEARCHED_FOLDERS} folders to search; name the repository itself"
+            );
+            return Err(OpenCause::over_limit(path, why));
+        }
+        Ok(Some(Self { all: search.found, named: None }))
     }
 
     /// Returns the repositories at `path`, and fails if there are none.
@@ -126,15 +124,15 @@ fn above(store: &Store, path: &Path) -> Option<Repositories> {
         if is_url(top) && label.is_none() && within == ["base"] {
             return None;
         }
-        let repository = at(store, top, &store.list(top).ok()?)?;
-        Some(Repositories { all: vec![repository], named: label.map(str::to_owned) })
+        let all = vec![(top.to_owned(), at(store, top, &store.list(top).ok()?)?)];
+        Some(Repositories { all, named: label.map(str::to_owned) })
     })
 }
 
 /// The result of a search below a path.
 #[derive(Default)]
 struct Search {
-    found: Vec<Box<dyn Repository>>,
+    found: Vec<(PathBuf, Box<dyn Repository>)>,
     /// Whether there is a data directory outside the repositories.
     has_cluster: bool,
     /// Whether the search has stopped at [`MAX_SEARCHED_FOLDERS`].
@@ -157,7 +155,7 @@ fn below(store: &Store, top: &Path, names: &FolderListing) -> Search {
         for path in std::mem::take(&mut level) {
             let Ok(names) = store.list(&path) else { continue };
             match at(store, &path, &names) {
-                Some(repository) => search.found.push(repository),
+                Some(repository) => search.found.push((path, repository)),
                 None if names.is_copy() => search.has_cluster |= names.has_folder("global"),
                 None => level.extend(folders(&path, &names)),
             }
@@ -174,7 +172,7 @@ impl Repositories {
     /// backup, only that backup is listed.
     pub fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let mut all = Vec::new();
-        for repository in &self.all {
+        for (_, repository) in &self.all {
             all.extend(repository.backups()?);
         }
         all.retain(|backup| self.named.as_ref().is_none_or(|label| backup.label == *label));
@@ -214,7 +212,7 @@ impl Repositories {
 
     /// Returns the only repository or, if there are several, the only one that has this label.
     fn repository_with(&self, label: Option<&str>) -> Result<&dyn Repository, OpenCause> {
-        let mut candidates: Vec<_> = self.all.iter().map(|it| &**it).collect();
+        let mut candidates: Vec<_> = self.all.iter().map(|it| &*it.1).collect();
         if let (Some(label), 2..) = (label, candidates.len()) {
             candidates
                 .retain(|it| it.backups().is_ok_and(|all| all.iter().any(|it| it.label == label)));
@@ -222,8 +220,8 @@ impl Repositories {
         if let [one] = candidates[..] {
             return Ok(one);
         }
-        let paths: Vec<_> = self.all.iter().map(|it| it.path().display().to_string()).collect();
-        let what = if self.all[0].tool() == "pgBackRest" { "stanzas" } else { "servers" };
+        let paths: Vec<_> = self.all.iter().map(|it| it.0.display().to_string()).collect();
+        let what = if self.all[0].1.tool() == "pgBackRest" { "stanzas" } else { "servers" };
         let message =
             format!("it holds the backups of several {what}; name one of {}", paths.join(", "));
         Err(OpenCause::NoSuchBackup(message))
@@ -235,28 +233,24 @@ fn choose<'a>(
     backups: &'a [BackupInfo],
     label: Option<&str>,
 ) -> Result<&'a BackupInfo, OpenCause> {
-    let finished = backups.iter().rev().filter(|it| it.is_finished);
+    let mut finished = backups.iter().rev().filter(|it| it.is_finished);
     let labels: Vec<_> = finished.clone().take(MAX_SUGGESTED).map(|it| it.label.as_str()).collect();
     let others = match labels.len() {
         0 => "it has no finished backup".to_owned(),
         _ => format!("its newest finished backups are {}", labels.join(", ")),
     };
     let tool = repository.tool();
-    let message = match label.map(|label| (label, backups.iter().find(|it| it.label == label))) {
-        Some((_, Some(backup))) if backup.is_finished => return Ok(backup),
-        Some((label, Some(_))) => {
-            format!(
-                "the backup {label} is not finished: {tool} is still writing it, or has \
-                 failed; {others}"
-            )
-        }
-        Some((label, None)) => format!("this {tool} repository has no backup {label}; {others}"),
-        None => match finished.clone().next() {
-            Some(newest) => return Ok(newest),
-            None => format!("this {tool} repository has no finished backup"),
-        },
+    let Some(label) = label else {
+        let none = || format!("this {tool} repository has no finished backup");
+        return finished.next().ok_or_else(|| OpenCause::NoSuchBackup(none()));
     };
-    Err(OpenCause::NoSuchBackup(message))
+    Err(OpenCause::NoSuchBackup(match backups.iter().find(|it| it.label == label) {
+        Some(backup) if backup.is_finished => return Ok(backup),
+        Some(_) => format!(
+            "the backup {label} is not finished: {tool} is still writing it, or has failed; {others}"
+        ),
+        None => format!("this {tool} repository has no backup {label}; {others}"),
+    }))
 }
 
 /// Returns `newest` followed by its parents, back to a full backup.
@@ -271,7 +265,6 @@ fn chain<'a>(
             None => "is missing",
             Some(parent) if !parent.is_finished => "is not finished",
             Some(parent) if chain.contains(&parent) => "is based on that backup itself",
-
             Some(parent) => {
                 chain.push(parent);
                 check_chain_length(chain.len())?;
@@ -279,10 +272,8 @@ fn chain<'a>(
                 continue;
             }
         };
-        let child = &child.label;
-        return Err(OpenCause::DamagedRepository(format!(
-            "the backup {child} needs its parent {label}, which {why}"
-        )));
+        let why = format!("the backup {} needs its parent {label}, which {why}", child.label);
+        return Err(OpenCause::DamagedRepository(why));
     }
     Ok(chain)
 }

@@ -179,10 +179,6 @@ impl Repository for BackupFolder {
         "pg_basebackup"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         Ok(self.members.iter().map(|member| self.describe(member)).collect())
     }

@@ -1,20 +1,18 @@
 //! What every backup tool provides: a list of its backups, and a way to open one.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::Compression;
+use crate::source::packing::Compression;
 
 /// The backups of one cluster.
 pub(super) trait Repository: fmt::Debug {
     /// Returns the name of the backup tool.
     fn tool(&self) -> &'static str;
-
-    fn path(&self) -> &Path;
 
     /// Lists the backups, oldest first, including the unfinished ones.
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause>;

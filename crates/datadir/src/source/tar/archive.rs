@@ -12,11 +12,10 @@ use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 use super::format::{ArchiveReader, Member, packing_of};
 use super::tree::{Node, Tree, components};
 use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
-use super::wanted::{ArchiveHints, CopyBudget, WalCopier};
+use super::wanted::{ArchiveHints, CopyBudget, copy_wal};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::compression::Compression;
-use crate::source::packing::Packing;
+use crate::source::packing::{Compression, Packing};
 use crate::source::paths::is_wal;
 
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
@@ -292,11 +291,11 @@ impl Archive {
         let options = options.metered(container.stored().size());
         options.announce_start();
         let mut source = ArchiveReader::open(&self.bytes, &options)?;
-        let mut wal = WalCopier::default();
+        let mut wal_bytes = 0;
         for (path, member) in members {
             source.skip_to(member.offset)?;
             let copy = match path.file_name().and_then(OsStr::to_str).is_some_and(is_wal) {
-                true => wal.copy(member.stored_size(), &mut source, &self.spool)?,
+                true => copy_wal(member.stored_size(), &mut source, &self.spool, &mut wal_bytes)?,
                 false => self.spool.copy(member.stored_size(), &mut source)?,
             };
             self.copies().insert(member.offset, copy);

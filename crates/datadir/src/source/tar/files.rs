@@ -36,8 +36,35 @@ impl Subtree {
 
     /// Finds the data directory in an archive, which must have exactly one.
     pub fn data_directory(archive: Archive) -> Result<Self, OpenCause> {
-        let root = find_data_directory(&archive)?;
-        Ok(Self::new(archive, root))
+        let tree = &archive.tree;
+        let has = |path: &str| !tree.folders_with(path.as_bytes()).is_empty();
+        let what = match &tree.folders_with(b"global/pg_control")[..] {
+            &[one] => return Ok(Self::new(archive, one)),
+            [] if !archive.problems.is_empty() => {
+                return Err(OpenCause::DamagedArchive(archive.problems.clone()));
+            }
+            [] if has("toc.dat") => {
+                "it is a pg_dump archive, which holds no pages; a physical copy is needed"
+            }
+            [] if is_tablespace(tree, TOP) => {
+                "it holds one tablespace of a base backup; name the backup's directory"
+            }
+            [] if has_wal(tree, TOP) => {
+                "it holds the WAL of a base backup; name the backup's directory"
+            }
+            [] if SUFFIXES.iter().any(|suffix| has(&format!("base.{suffix}"))) => {
+                "it holds the archives of a base backup; unpack those, and name their directory"
+            }
+            [] => "there is no global/pg_control in the archive",
+            several => {
+                let paths: Vec<_> =
+                    several.iter().map(|&it| tree.path_of(it).display().to_string()).collect();
+                let what =
+                    format!("the archive holds several ({}); unpack one of them", paths.join(", "));
+                return Err(OpenCause::NotADataDirectory(what));
+            }
+        };
+        Err(OpenCause::NotADataDirectory(what.to_owned()))
     }
 
     /// Finds the tablespace in an archive, below any leading folders.
@@ -132,38 +159,6 @@ fn has_wal(tree: &Tree, folder: FolderId) -> bool {
     tree.children(folder).any(|(name, _)| name.to_str().is_some_and(is_wal))
 }
 
-fn find_data_directory(archive: &Archive) -> Result<FolderId, OpenCause> {
-    let tree = &archive.tree;
-    let has = |path: &str| !tree.folders_with(path.as_bytes()).is_empty();
-    let what = match &tree.folders_with(b"global/pg_control")[..] {
-        [one] => return Ok(*one),
-        [] if !archive.problems.is_empty() => {
-            return Err(OpenCause::DamagedArchive(archive.problems.clone()));
-        }
-        [] if has("toc.dat") => {
-            "it is a pg_dump archive, which holds no pages; a physical copy is needed"
-        }
-        [] if is_tablespace(tree, TOP) => {
-            "it holds one tablespace of a base backup; name the backup's directory"
-        }
-        [] if has_wal(tree, TOP) => {
-            "it holds the WAL of a base backup; name the backup's directory"
-        }
-        [] if SUFFIXES.iter().any(|suffix| has(&format!("base.{suffix}"))) => {
-            "it holds the archives of a base backup; unpack those, and name their directory"
-        }
-        [] => "there is no global/pg_control in the archive",
-        several => {
-            let paths: Vec<_> =
-                several.iter().map(|&it| tree.path_of(it).display().to_string()).collect();
-            let what =
-                format!("the archive holds several ({}); unpack one of them", paths.join(", "));
-            return Err(OpenCause::NotADataDirectory(what));
-        }
-    };
-    Err(OpenCause::NotADataDirectory(what.to_owned()))
-}
-
 /// Several archives that together hold one data directory.
 #[derive(Debug, Default)]
 pub(crate) struct Parts {
@@ -176,7 +171,7 @@ pub(crate) struct Parts {
     /// The problems of the archives themselves.
     pub problems: Problems,
     /// The reason why members may be missing, if there is one.
-    loss: Option<String>,
+    pub loss: Option<String>,
 }
 
 impl Parts {
@@ -211,10 +206,6 @@ impl Parts {
     pub fn record_loss(&mut self, problem: Problem) {
         self.loss.get_or_insert_with(|| problem.to_string());
         self.problems.push(problem);
-    }
-
-    pub fn has_lost_members(&self) -> bool {
-        self.loss.is_some()
     }
 
     fn add(&mut self, top: &Path, mut archive: Archive) {

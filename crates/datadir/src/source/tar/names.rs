@@ -7,7 +7,7 @@ use pagefile::Oid;
 
 use super::format::packing_of;
 use crate::error::OpenCause;
-use crate::source::compression::Compression;
+use crate::source::packing::Compression;
 use crate::source::paths::{is_url, quote};
 use crate::source::store::Store;
 

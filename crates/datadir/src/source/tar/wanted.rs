@@ -25,6 +25,7 @@ const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
 
 const PAGE_BYTES: usize = 8192;
+const MAX_UNPACKED_WAL_BYTES: u64 = 128 << 20;
 const WAL_PIECE_BYTES: u64 = 256 << 10;
 
 /// The bytes that may still be copied. Each kind of member has its own budget, so that large
@@ -39,7 +40,7 @@ pub(super) struct CopyBudget<'a> {
     /// The budget for a backup's other small files. Without a copy, `verify` would need another
     /// pass to check them.
     other_bytes: u64,
-    wal: WalCopier,
+    copied_wal_bytes: u64,
     is_backup: bool,
 }
 
@@ -52,7 +53,7 @@ impl<'a> CopyBudget<'a> {
             catalog_bytes: 2 << 30,
             guessed_bytes: 256 << 20,
             other_bytes: 64 << 20,
-            wal: WalCopier::default(),
+            copied_wal_bytes: 0,
             is_backup: false,
         }
     }
@@ -85,7 +86,8 @@ impl<'a> CopyBudget<'a> {
             // The WAL of a cluster that was shut down is not needed.
             let is_needed = self.is_backup || components(name).count() == 1;
             let is_wanted = is_needed && self.options.wal != WalReplay::Off;
-            return is_wanted.then(|| self.wal.copy(size, source, spool)).transpose();
+            let copy = || copy_wal(size, source, spool, &mut self.copied_wal_bytes);
+            return is_wanted.then(copy).transpose();
         } else if let Some(file) = FileName::parse(last) {
             match (file.fork, file.main.parse(), file.segment) {
                 (ForkKind::Main, Ok(filenode), _)
@@ -126,37 +128,29 @@ fn spend(budget: &mut u64, size: u64) -> bool {
     budget.checked_sub(size).map(|left| *budget = left).is_some()
 }
 
-/// Copies WAL files. Replay needs them all before the second pass, and a busy server writes many
+/// Copies a WAL file. Replay needs all before the second pass, and a busy server writes many
 /// gigabytes of them during one backup. So only the first are stored unpacked, which is faster.
-#[derive(Default)]
-pub(super) struct WalCopier {
-    copied_bytes: u64,
-}
-
-impl WalCopier {
-    const MAX_UNPACKED_BYTES: u64 = 128 << 20;
-
-    pub fn copy(
-        &mut self,
-        size: u64,
-        source: &mut dyn Read,
-        spool: &Spool,
-    ) -> io::Result<FileSpan> {
-        self.copied_bytes = self.copied_bytes.saturating_add(size);
-        if self.copied_bytes <= Self::MAX_UNPACKED_BYTES {
-            return spool.copy(size, source);
-        }
-        let (mut encoder, mut stored) = (FrameEncoder::new(Vec::new()), Splice::new());
-        let mut piece = vec![0; WAL_PIECE_BYTES as usize];
-        for start in (0..size).step_by(piece.len()) {
-            let piece = &mut piece[..WAL_PIECE_BYTES.min(size - start) as usize];
-            source.read_exact(piece)?;
-            encoder.write_all(piece)?;
-            spool.append_to(&mut stored, &mem::take(encoder.get_mut()))?;
-        }
-        spool.append_to(&mut stored, &encoder.finish()?)?;
-        Ok(FileSpan::packed(Arc::new(CompressedCopy(stored.finish())), size))
+/// `copied_bytes` counts the WAL of this pass.
+pub(super) fn copy_wal(
+    size: u64,
+    source: &mut dyn Read,
+    spool: &Spool,
+    copied_bytes: &mut u64,
+) -> io::Result<FileSpan> {
+    *copied_bytes = copied_bytes.saturating_add(size);
+    if *copied_bytes <= MAX_UNPACKED_WAL_BYTES {
+        return spool.copy(size, source);
     }
+    let (mut encoder, mut stored) = (FrameEncoder::new(Vec::new()), Splice::new());
+    let mut piece = vec![0; WAL_PIECE_BYTES as usize];
+    for start in (0..size).step_by(piece.len()) {
+        let piece = &mut piece[..WAL_PIECE_BYTES.min(size - start) as usize];
+        source.read_exact(piece)?;
+        encoder.write_all(piece)?;
+        spool.append_to(&mut stored, &mem::take(encoder.get_mut()))?;
+    }
+    spool.append_to(&mut stored, &encoder.finish()?)?;
+    Ok(FileSpan::packed(Arc::new(CompressedCopy(stored.finish())), size))
 }
 
 #[derive(Debug)]

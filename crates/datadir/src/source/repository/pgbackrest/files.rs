@@ -19,8 +19,7 @@ use twox_hash::XxHash3_128;
 use super::block_map::{BlockRun, SuperBlock, parse_block_map};
 use super::manifest::{BlockSizes, Manifest, StoredAt};
 use crate::error::is_about_contents;
-use crate::source::compression::Compression;
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{Cipher, Compression, Packing};
 use crate::source::paths::distinct;
 use crate::source::store::Store;
 
@@ -134,8 +133,8 @@ impl BackupFiles {
         if blocks.is_none() && set.packing(false).is_plain() {
             return Ok(stored);
         }
-        let packed =
-            FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
+        let container = PackedFile { set: Arc::clone(set), file, stored, size };
+        let packed = FileSpan::packed(Arc::new(container), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
         let backend = Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() });
@@ -213,6 +212,8 @@ struct PackedFile {
     pub file: usize,
     /// The bytes that the manifest points to. If they end with a block map, that can point to more.
     pub stored: FileSpan,
+    /// The size after unpacking.
+    pub size: u64,
 }
 
 /// Adds the path of the stored file to an error about its contents, because that is the file which
@@ -229,10 +230,6 @@ fn damaged(path: &Path, error: io::Error) -> io::Error {
 }
 
 impl PackedFile {
-    pub fn size(&self) -> u64 {
-        self.set.manifest.files.get(self.file).size
-    }
-
     pub fn stored_path(&self) -> PathBuf {
         let place = &self.set.manifest.places[self.file];
         self.set.stored_path(self.file, place.reference, place.bundle)
@@ -254,7 +251,7 @@ impl Container for PackedFile {
         let is_raw = place.bundle > 0 && self.set.manifest.has_raw_bundles;
         let (packing, path) = (self.set.packing(is_raw), self.stored_path());
         let plain = packing.unpack(Box::new(stored)).map_err(|error| damaged(&path, error))?;
-        Ok(Box::new(ExactReader { plain, left: self.size(), path }))
+        Ok(Box::new(ExactReader { plain, left: self.size, path }))
     }
 }
 
@@ -355,10 +352,8 @@ impl BlockReader {
         let packing = contents.set.packing(true);
         let read_map = || {
             if blocks.map_size > MAX_MAP_BYTES {
-                let megabytes = MAX_MAP_BYTES >> 20;
-                return Err(io::Error::other(format!(
-                    "its block map is larger than {megabytes} MB"
-                )));
+                let why = format!("its block map is larger than {} MB", MAX_MAP_BYTES >> 20);
+                return Err(io::Error::other(why));
             }
             let stored = contents.stored.slice(contents.stored.size() - blocks.map_size..u64::MAX);
             let stored = Box::new(Cursor::new(stored.read(0..MAX_MAP_BYTES)?));
@@ -367,7 +362,7 @@ impl BlockReader {
                 .unpack(stored)?
                 .read_to_end(&mut map)?;
             let pieces = parse_block_map(&map, blocks)?;
-            if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size() {
+            if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size {
                 return Err(io::Error::other("its block map does not cover the file"));
             }
             Ok((pieces, map))

@@ -11,7 +11,7 @@ pub(crate) mod block_map;
 mod files;
 pub(crate) mod manifest;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -26,9 +26,8 @@ use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::ByteStream;
 use crate::source::manifest::{ManifestFiles, ManifestState};
-use crate::source::packing::{AES_MAGIC, Cipher};
+use crate::source::packing::{AES_MAGIC, ByteStream, Cipher};
 use crate::source::paths::{FolderListing, quote, resolved};
 use crate::source::store::Store;
 use crate::source::wal::WalArchive;
@@ -213,15 +212,10 @@ impl Repository for Stanza {
         "pgBackRest"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let mut info = self.read_info(&self.path.join(INFO))?;
         let folders = self.store.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
-        let labels: std::collections::BTreeSet<_> =
-            folders.chain(info.backups.keys().cloned()).collect();
+        let labels: BTreeSet<_> = folders.chain(info.backups.keys().cloned()).collect();
         let describe = |label: String| {
             let listed = info.backups.remove(&label);
             let kind = match listed.as_ref().map_or(&label[label.len() - 1..], |it| &it.kind) {

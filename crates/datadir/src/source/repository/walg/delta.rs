@@ -11,10 +11,11 @@ use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
 use pagefile::span::{Fault, Splice};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions};
+use pagefile::{FileSpan, Files, ProblemKind, Problems, ScanOptions};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::error::io_problem;
 use crate::source::paths::distinct;
 use crate::source::tar::Parts;
 
@@ -62,7 +63,7 @@ impl Deltas {
     /// damaged, that is reported instead.
     pub fn missing_files(&self) -> Problems {
         let mut problems = Problems::default();
-        if self.0.iter().any(|layer| layer.parts.has_lost_members()) {
+        if self.0.iter().any(|layer| layer.parts.loss.is_some()) {
             return problems;
         }
         let is_folder = |path: &Path| self.0.iter().any(|layer| layer.parts.list(path).is_ok());
@@ -71,9 +72,7 @@ impl Deltas {
                 && ProblemKind::of_io(&error) == ProblemKind::Missing
                 && !is_folder(path)
             {
-                problems.push(
-                    Problem::of_file(self.full_path(path), error).with_kind(ProblemKind::Missing),
-                );
+                problems.push(io_problem(self.full_path(path), &error));
             }
         }
         problems
@@ -82,10 +81,8 @@ impl Deltas {
 
 fn missing(layer: &DeltaBackup, path: &Path) -> io::Error {
     let path = layer.parts.full_path(path);
-    Fault::error(
-        ProblemKind::Missing,
-        format!("{} is not in any part, but files_metadata.json lists it", path.display()),
-    )
+    let why = format!("{} is not in any part, but files_metadata.json lists it", path.display());
+    Fault::error(ProblemKind::Missing, why)
 }
 
 /// Truncates or extends `older` to the length in the increment, and replaces the changed pages.

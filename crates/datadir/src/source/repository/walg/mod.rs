@@ -24,9 +24,8 @@ use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::Compression;
 use crate::source::manifest::ManifestState;
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{Cipher, Compression, Packing};
 use crate::source::paths::{FolderListing, is_url, quote, resolved};
 use crate::source::store::Store;
 use crate::source::tar::{ArchiveHints, Parts, packing_of};
@@ -174,10 +173,6 @@ impl Repository for Prefix {
         "WAL-G"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let FolderListing { files, folders } =
             self.store.list_or_empty(&self.path.join(BACKUPS))?;
@@ -271,6 +266,7 @@ fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, OpenCa
 fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
     let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
     let mut text = text.into_vec().trim_ascii().to_vec();
+    let invalid = OpenCause::EncryptionKey;
     let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {
         "" | "none" => {
             text.resize(32, 0);
@@ -279,16 +275,8 @@ fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
         "hex" => hex::decode(text).ok(),
         #[cfg(feature = "encryption")]
         "base64" => base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok(),
-        _ => {
-            return Err(OpenCause::EncryptionKey(format!(
-                "{TRANSFORM} must be none, hex or base64"
-            )));
-        }
+        _ => return Err(invalid(format!("{TRANSFORM} must be none, hex or base64"))),
     };
-    let invalid = || {
-        OpenCause::EncryptionKey(format!(
-            "{KEY} is not 32 bytes in the encoding that {TRANSFORM} names"
-        ))
-    };
-    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(invalid)
+    let why = || format!("{KEY} is not 32 bytes in the encoding that {TRANSFORM} names");
+    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(|| invalid(why()))
 }
