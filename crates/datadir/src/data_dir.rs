@@ -11,10 +11,10 @@ use pagefile::{
     Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, ProblemKind, Problems, Unverified,
     Warning,
 };
+use wal::PartlyReplayed;
 
 use crate::catalog::database::{DEFAULT_TABLESPACE, tablespace_directory};
 use crate::error::io_problem;
-use crate::recovery::ReplayOutcome;
 use crate::segments::{RelationFiles, StoredRelation};
 use crate::source::{Backup, BackupInfo, Manifests, Store};
 use crate::{Entry, OpenCause, OpenError, Persistence, segments};
@@ -34,6 +34,15 @@ pub struct DataDir {
     replay: ReplayOutcome,
     /// The storage that holds the copy, and the path that the caller gave.
     pub(crate) remote: (Store, PathBuf),
+}
+
+/// What replay has to tell besides the trust that it gave the cluster.
+#[derive(Debug, Default)]
+pub(crate) struct ReplayOutcome {
+    pub why_not: Option<String>,
+    pub damage: Option<Problem>,
+    /// The relations whose pages may be out of date, ordered by path.
+    pub partly_replayed: Vec<PartlyReplayed>,
 }
 
 impl DataDir {

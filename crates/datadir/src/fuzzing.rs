@@ -5,7 +5,8 @@ use std::path::Path;
 use pagefile::{FileSpan, Layout, ScanOptions};
 
 use crate::Encoding;
-use crate::catalog::{options, rows};
+use crate::catalog::entry::{parse_bool, parse_int, parse_options};
+use crate::catalog::rows::parse_map;
 use crate::source::incremental::Chain;
 use crate::source::manifest::postgres::read_manifest;
 use crate::source::repository::barman::BarmanInfo;
@@ -23,13 +24,13 @@ pub fn encoding(id: u32) -> Encoding {
 
 /// Parses `bytes` as a `pg_filenode.map` with this many slots.
 pub fn relation_map(bytes: &[u8], slots: usize) {
-    let _ = rows::parse_map(bytes, slots);
+    let _ = parse_map(bytes, slots);
 }
 
 /// Parses `array` as `reloptions`, and then parses each value as an integer and as a boolean.
 pub fn storage_parameters(array: &[u8]) {
-    for (_, value) in options::parse(array).unwrap_or_default() {
-        let _ = (options::integer(&value), options::boolean(&value));
+    for (_, value) in parse_options(array).unwrap_or_default() {
+        let _ = (parse_int(&value), parse_bool(&value));
     }
 }
 

@@ -9,7 +9,6 @@ mod error;
 pub mod fuzzing;
 mod open;
 mod options;
-mod recovery;
 mod segments;
 mod source;
 

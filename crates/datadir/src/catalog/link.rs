@@ -8,7 +8,7 @@ use std::sync::Arc;
 use pagefile::{Column, Oid};
 
 use super::by_key::ByKey;
-use super::options;
+use super::entry::{find_option, parse_bool, parse_int};
 use super::parse::{AttributeRow, ClassRow, IndexRow};
 use super::paths::RelationPaths;
 use super::rows::CatalogReader;
@@ -204,11 +204,11 @@ impl Linker<'_, '_> {
             .filter(|it| it.columns.len() == usize::from(class.column_count))
             .unwrap_or_default();
         if let Some(Index { descriptor, .. }) = index.as_deref_mut() {
-            let option = |name| options::find(&class.options, name);
+            let option = |name| find_option(&class.options, name);
             descriptor.columns = mem::take(&mut columns);
             descriptor.fillfactor =
-                option("fillfactor").and_then(|it| options::integer(it)?.try_into().ok());
-            descriptor.deduplicate_items = option("deduplicate_items").and_then(options::boolean);
+                option("fillfactor").and_then(|it| parse_int(it)?.try_into().ok());
+            descriptor.deduplicate_items = option("deduplicate_items").and_then(parse_bool);
         }
 
         // DROP SCHEMA can miss a relation that was being created at the same time. Such a relation

@@ -4,7 +4,6 @@ mod by_key;
 pub(crate) mod database;
 pub(crate) mod entry;
 mod link;
-pub(crate) mod options;
 mod orders;
 mod parse;
 mod paths;

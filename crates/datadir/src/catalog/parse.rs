@@ -7,7 +7,7 @@ use pagefile::format::varlena;
 use pagefile::release::Release;
 use pagefile::{Column, IndexDescriptor, IndexKey, Oid, Value};
 
-use super::options::{self, ARRAY_HEADER_SIZE};
+use super::entry::{ARRAY_HEADER_SIZE, parse_options};
 use super::schema::{CatalogRow, Schema};
 use crate::{Encoding, Index, IndexTrees, Kind, Persistence};
 
@@ -84,7 +84,7 @@ impl RowParser {
             kind,
             is_partition: row.get(pg_class.relispartition)?,
             column_count: row.get(pg_class.relnatts)?.try_into().ok()?,
-            options: options.map_or(Some(Vec::new()), options::parse)?,
+            options: options.map_or(Some(Vec::new()), parse_options)?,
         };
         Some(Some((row.get(pg_class.oid)?, class)))
     }

@@ -218,12 +218,10 @@ impl Backup {
     }
 
     fn assemble(store: &Store, chain: &[(&CopyLocation, &StoredCopy)]) -> Self {
-        let mut backup = Self::of_files(match chain {
-            [(_, only)] => Arc::clone(&only.files),
-            _ => {
-                let backups = chain.iter().map(|(_, stored)| Arc::clone(&stored.files));
-                Arc::new(Chain { backups: backups.collect(), layout: chain[0].1.control.layout })
-            }
+        let mut backups: Vec<_> = chain.iter().map(|(_, it)| Arc::clone(&it.files)).collect();
+        let mut backup = Self::of_files(match backups.len() {
+            1 => backups.remove(0),
+            _ => Arc::new(Chain { backups, layout: chain[0].1.control.layout }),
         });
         let base = chain[0].0.archive().filter(|path| is_named_as_base(path));
         backup.wal_beside =
@@ -234,9 +232,8 @@ impl Backup {
             backup.warnings.extend(stored.manifest.warning());
             if let Some(compressed) = stored.archives.iter().find(|it| it.compression.is_some()) {
                 let path = location.archive().unwrap_or(&compressed.path);
-                backup
-                    .unpacking
-                    .get_or_insert_with(|| (path.to_owned(), unpack_command(store, path)));
+                let unpacking = || (path.to_owned(), unpack_command(store, path));
+                backup.unpacking.get_or_insert_with(unpacking);
             }
         }
         backup.manifests =

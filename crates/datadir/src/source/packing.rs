@@ -359,11 +359,11 @@ impl OneFrame for zstd::Decoder<'static, ByteStream> {
     }
 
     fn explain(error: io::Error) -> io::Error {
-        match error.kind() == io::ErrorKind::OutOfMemory {
-            true => {
-                io::Error::new(io::ErrorKind::OutOfMemory, "there is no memory for zstd's window")
+        match error.kind() {
+            kind @ io::ErrorKind::OutOfMemory => {
+                io::Error::new(kind, "there is no memory for zstd's window")
             }
-            false => error,
+            _ => error,
         }
     }
 }

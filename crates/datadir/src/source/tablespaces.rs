@@ -48,10 +48,7 @@ impl CopyLocation {
     }
 
     pub fn archive(&self) -> Option<&Path> {
-        match self {
-            Self::Directory(_) | Self::WithTablespaces(..) => None,
-            Self::Archive(path) => Some(path),
-        }
+        if let Self::Archive(path) = self { Some(path) } else { None }
     }
 
     /// Returns the path for messages. For a base backup in tar format, that is its folder.
@@ -392,10 +389,8 @@ impl Mounted {
 
     fn holder<'a>(&self, path: &'a Path) -> io::Result<(&dyn Files, &'a Path)> {
         let Some((oid, rest)) = self.tablespace_of(path) else { return Ok((&*self.base, path)) };
-        match &self.tablespaces[&oid] {
-            Ok(files) => Ok((&**files, rest)),
-            Err(why) => Err(Fault::error(ProblemKind::Tablespace, why)),
-        }
+        let files = self.tablespaces[&oid].as_deref();
+        Ok((files.map_err(|why| Fault::error(ProblemKind::Tablespace, why))?, rest))
     }
 }
 

@@ -68,18 +68,6 @@ impl ManifestFiles {
             Err(error) => Err(error),
         }
     }
-
-    /// Verifies the checksum of a file in `pg_xact` or a similar folder, when it is first opened.
-    ///
-    /// These files have no page checksums, and a changed bit in one makes rows count wrongly as
-    /// live or dead. They are small, so every command can afford to check them. A packed one is
-    /// copied to temporary space before it is used, and is checked when it is opened there.
-    fn verify_status_file(&self, at: usize, file: &FileSpan) -> io::Result<()> {
-        let path = self.digests.list.get(at).path;
-        let is_status = STATUS_FOLDERS.iter().any(|folder| path.starts_with(folder))
-            && file.size() <= MAX_STATUS_FILE_BYTES;
-        if is_status { self.digests.check_once(at, file) } else { Ok(()) }
-    }
 }
 
 impl Files for ManifestFiles {
@@ -87,7 +75,14 @@ impl Files for ManifestFiles {
         match (self.digests.list.position(path), &self.manifest) {
             (Some(at), _) => {
                 let file = self.find_listed(at)?;
-                self.verify_status_file(at, &file)?;
+                // The files in `pg_xact` and similar folders have no page checksums, and a changed
+                // bit in one makes rows count wrongly as live or dead. They are small, so every
+                // command can afford to check them. A packed one is copied to temporary space
+                // before it is used, and is checked when it is opened there.
+                let is_status = STATUS_FOLDERS.iter().any(|folder| path.starts_with(folder));
+                if is_status && file.size() <= MAX_STATUS_FILE_BYTES {
+                    self.digests.check_once(at, &file)?;
+                }
                 Ok(file.observed(self.digests.clone(), at))
             }
             (None, Some((name, file))) if path == Path::new(name) => Ok(file.clone()),
@@ -99,13 +94,11 @@ impl Files for ManifestFiles {
         let mut names = self.digests.list.names_in(directory);
         match self.stored.list(directory) {
             Ok(stored) => names.extend(stored),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             // If a tablespace was moved, one error about the tablespace is more useful than one for
             // each of its files.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && is_tablespace(directory) => {
-                return Err(error);
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !names.is_empty() => {}
-            Err(error) => return Err(error),
+            Err(error) if names.is_empty() || is_tablespace(directory) => return Err(error),
+            Err(_) => {}
         }
         Ok(distinct(names))
     }

@@ -98,11 +98,8 @@ impl BackupFolder {
         let kind = if prior.is_some() { BackupKind::Incremental } else { BackupKind::Full };
         let parent = prior.map(|prior| {
             let is_parent = |it: &&PlainBackup| it.start() == Some(prior) && it.name != member.name;
-            let parent = self.members.iter().find(is_parent);
-            parent.map_or_else(
-                || format!("(the backup that started at {})", prior.0),
-                |it| it.name.clone(),
-            )
+            let parent = self.members.iter().find(is_parent).map(|it| it.name.clone());
+            parent.unwrap_or_else(|| format!("(the backup that started at {})", prior.0))
         });
         // `pg_basebackup` writes the control file last, and then renames the manifest to its final
         // name.

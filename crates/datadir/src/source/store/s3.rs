@@ -49,10 +49,12 @@ pub(super) struct Client {
 
 #[derive(Default)]
 struct CachedListing {
-    /// The size and the ETag of each object.
-    objects: BTreeMap<String, (u64, Option<String>)>,
+    objects: BTreeMap<String, ObjectVersion>,
     folders: Vec<String>,
 }
+
+/// The size and the ETag of an object.
+type ObjectVersion = (u64, Option<String>);
 
 impl Client {
     pub fn find(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
@@ -60,8 +62,7 @@ impl Client {
         let parent = path.parent().filter(|parent| is_url(parent));
         let (name, parent) = name.zip(parent).ok_or_else(missing)?;
         let found = self.with_folder(parent, |folder| folder.objects.get(name).cloned())?;
-        let (size, etag) = found.ok_or_else(missing)?;
-        self.open(path, size, etag)
+        self.open(path, found.ok_or_else(missing)?)
     }
 
     pub fn find_without_listing(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
@@ -73,15 +74,10 @@ impl Client {
             }
         };
         let found = self.request(path, head)?.ok_or_else(missing)?;
-        self.open(path, found.size, found.e_tag)
+        self.open(path, (found.size, found.e_tag))
     }
 
-    fn open(
-        self: &Arc<Self>,
-        path: &Path,
-        size: u64,
-        etag: Option<String>,
-    ) -> io::Result<FileSpan> {
+    fn open(self: &Arc<Self>, path: &Path, (size, etag): ObjectVersion) -> io::Result<FileSpan> {
         let (bucket, key) = self.locate(path)?;
         let object =
             Object { client: Arc::clone(self), path: path.into(), bucket, key, size, etag };

@@ -109,7 +109,6 @@ impl Walk {
     fn header(&mut self) -> io::Result<Result<Header, WalkStep>> {
         let has_padding = self.source.position < self.next;
         if !self.needs_end_mark && has_padding && self.source.read(&mut [0])? == 0 {
-            self.next = u64::MAX;
             return Ok(Err(WalkStep::End));
         }
         self.source.skip_to(self.next)?;
@@ -118,7 +117,6 @@ impl Walk {
             return Ok(Err(WalkStep::NotTar));
         }
         if !self.needs_end_mark && self.source.position == self.next {
-            self.next = u64::MAX;
             return Ok(Err(WalkStep::End));
         }
         let block = block.ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -149,7 +147,7 @@ impl Walk {
         })
     }
 
-    /// Returns whether the last step has reached the end of the source.
+    /// Returns whether the search for a header has reached the end of the source.
     pub fn has_ended(&self) -> bool {
         self.next == u64::MAX
     }

@@ -230,7 +230,7 @@ fn damaged(path: &Path, error: io::Error) -> io::Error {
 }
 
 impl PackedFile {
-    pub fn stored_path(&self) -> PathBuf {
+    fn stored_path(&self) -> PathBuf {
         let place = &self.set.manifest.places[self.file];
         self.set.stored_path(self.file, place.reference, place.bundle)
     }

@@ -123,11 +123,9 @@ impl Files for Deltas {
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         let DeltaBackup { parts, listed } = &self.0[0];
-        let within = listed
-            .range(directory.to_owned()..)
-            .map_while(|(path, _)| path.strip_prefix(directory).ok());
-        let mut names: Vec<_> =
-            within.filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect();
+        let later = listed.range(directory.to_owned()..);
+        let within = later.map_while(|(path, _)| path.strip_prefix(directory).ok());
+        let mut names = Vec::from_iter(within.filter_map(|it| Some(it.iter().next()?.to_owned())));
         match parts.list(directory) {
             Ok(stored) => names.extend(stored),
             Err(error) if names.is_empty() && !listed.contains_key(directory) => return Err(error),
