@@ -96,12 +96,12 @@ impl<'a> RelationPaths<'a> {
 }
 
 impl DataDir {
-    /// Extracts the catalogs that the first pass over a compressed archive did not recognize. Damage
-    /// is ignored here, and is reported when the catalogs are read.
+    /// Extracts the catalogs that the first pass over a compressed archive did not recognize.
+    /// Damage is ignored here, and is reported when the catalogs are read.
     ///
-    /// Each step reads only files that the earlier steps have extracted. If a step needs more files,
-    /// it takes one more pass for all databases together. Usually only the last step needs a pass,
-    /// and only after a `VACUUM FULL` of the catalogs.
+    /// Each step reads only files that the earlier steps have extracted. If a step needs more
+    /// files, it takes one more pass for all databases together. Usually only the last step needs a
+    /// pass, and only after a `VACUUM FULL` of the catalogs.
     pub(crate) fn prefetch_catalogs(&self, options: &ScanOptions) -> Result<(), OpenCause> {
         let fetch = |first_segments: Vec<PathBuf>| {
             let mut paths = Vec::new();

@@ -198,8 +198,8 @@ pub(crate) struct WalArchive {
     cipher: Option<Cipher>,
     /// The shell command that restores the backup, for messages about unsupported formats.
     pub restore: Option<String>,
-    /// If this is set, a file is looked for at `NAME.extension` first, and the archive is listed only
-    /// if it is not there. WAL-G keeps all segments in one folder, which can have very many.
+    /// If this is set, a file is looked for at `NAME.extension` first, and the archive is listed
+    /// only if it is not there. WAL-G keeps all segments in one folder, which can have very many.
     pub expected_extension: Option<&'static str>,
     listing: OnceLock<StoredPaths>,
 }

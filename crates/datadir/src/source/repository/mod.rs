@@ -82,7 +82,8 @@ impl Repositories {
         } else if search.is_incomplete {
             // The folders that were not searched may hold the repository that the user means.
             let why = format!(
-                "it has more than {MAX_SEARCHED_FOLDERS} folders to search; name the repository itself"
+                "it has more than {MAX_SEARCHED_FOLDERS} folders to search; name the \
+                 repository itself"
             );
             return Err(OpenCause::over_limit(path, why));
         }
@@ -247,7 +248,8 @@ fn choose<'a>(
     Err(OpenCause::NoSuchBackup(match backups.iter().find(|it| it.label == label) {
         Some(backup) if backup.is_finished => return Ok(backup),
         Some(_) => format!(
-            "the backup {label} is not finished: {tool} is still writing it, or has failed; {others}"
+            "the backup {label} is not finished: {tool} is still writing it, or has failed; \
+             {others}"
         ),
         None => format!("this {tool} repository has no backup {label}; {others}"),
     }))

@@ -179,8 +179,8 @@ const MAX_PIECES: usize = (1 << 30) / (2 * BLOCK) + 1;
 /// The maximum number of decimal digits in a 64-bit number.
 const MAX_DIGITS: usize = 20;
 
-/// Describes the file whose header announces `stored` bytes. If it is sparse, this reads its map, in
-/// any of tar's four formats. Afterwards, `source` is at the file's data.
+/// Describes the file whose header announces `stored` bytes. If it is sparse, this reads its map,
+/// in any of tar's four formats. Afterwards, `source` is at the file's data.
 pub(super) fn read_member(
     header: &Header,
     pax: &Pax<'_>,
