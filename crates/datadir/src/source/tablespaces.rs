@@ -265,15 +265,14 @@ fn places(store: &Store, base: &Base, release: &Release) -> BTreeMap<Oid, Record
             places.insert(oid, target.map_or(RecordedPath::None, RecordedPath::Link));
         }
     }
-    if let Base::WithTablespaces(_, folders) = base {
-        for &oid in folders.keys() {
-            places.entry(oid).or_insert(RecordedPath::None);
-        }
-    } else if let Base::Archive(subtree) = base {
+    let others = match base {
+        Base::Directory(_) => return places,
+        Base::WithTablespaces(_, folders) => folders.keys().copied().collect(),
         // The archive's name is the only sign of an in-place tablespace.
-        for oid in tablespaces_beside(store, &subtree.archive.path) {
-            places.entry(oid).or_insert(RecordedPath::None);
-        }
+        Base::Archive(subtree) => tablespaces_beside(store, &subtree.archive.path),
+    };
+    for oid in others {
+        places.entry(oid).or_insert(RecordedPath::None);
     }
     places
 }

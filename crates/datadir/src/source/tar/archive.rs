@@ -183,23 +183,20 @@ impl Archive {
     ) -> io::Result<()> {
         let offset = source.position;
         *progress = PassPosition::In { name: name.clone(), data: offset..end };
+        if matches!(kind, MemberKind::Leaf(Node::File(_))) && self.bytes.is_packed() && end > offset
+        {
+            let copy = budget.offer(&name, end - offset, source, &self.spool)?;
+            self.copies().extend(copy.map(|copy| (offset, copy)));
+        }
         let node = match kind {
-            MemberKind::File(member) => {
-                if self.bytes.is_packed() && end > offset {
-                    let copy = budget.offer(&name, end - offset, source, &self.spool)?;
-                    self.copies().extend(copy.map(|copy| (offset, copy)));
-                }
-                Some(Node::File(member))
-            }
+            MemberKind::Leaf(node) => Some(node),
             MemberKind::Folder => None,
-            MemberKind::SymbolicLink(target) => Some(Node::Link(target.into())),
             MemberKind::HardLink(target) => Some(match self.tree.member(&target) {
                 Some(Node::Folder(_)) | None => {
                     Node::Unreadable("a hard link to a file that is not in the archive".into())
                 }
                 Some(node) => node.clone(),
             }),
-            MemberKind::Other => Some(Node::Unreadable("not a regular file".into())),
         };
         source.skip_to(end)?;
         self.whole_files += u64::from(matches!(node, Some(Node::File(_))));

@@ -9,9 +9,10 @@ use std::io::{self, Read};
 use tar::{EntryType, Header};
 
 use super::format::{
-    ArchiveReader, BLOCK, InvalidHeader, MAX_MEMBER_BYTES, Member, Pax, decimal, is_header, is_tar,
+    ArchiveReader, BLOCK, InvalidHeader, MAX_MEMBER_BYTES, Pax, decimal, is_header, is_tar,
     read_member,
 };
+use super::tree::Node;
 
 /// This is enough for the pax map of a segment in which every page has a hole.
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
@@ -40,12 +41,10 @@ pub(super) struct MemberHeader {
 }
 
 pub(super) enum MemberKind {
-    File(Member),
+    /// A file, a symbolic link, or a member that cannot be read.
+    Leaf(Node),
     Folder,
-    SymbolicLink(Vec<u8>),
     HardLink(Vec<u8>),
-    /// A device, a pipe, or the label of a tape.
-    Other,
 }
 
 /// The extension headers, which describe the member that follows them.
@@ -192,7 +191,7 @@ impl Walk {
 
         let (kind, stored) = match header.entry_type() {
             EntryType::Directory => (MemberKind::Folder, 0),
-            EntryType::Symlink => (MemberKind::SymbolicLink(link), stored),
+            EntryType::Symlink => (MemberKind::Leaf(Node::Link(link.into())), stored),
             EntryType::Link => (MemberKind::HardLink(link), stored),
             // Old programs mark a folder only with a slash. In GNU tar's incremental archives, a
             // folder also has a listing as its data.
@@ -200,9 +199,10 @@ impl Walk {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let member = read_member(header, &pax, stored, &mut self.source)?;
                 let stored = member.stored_size();
-                (MemberKind::File(member), stored)
+                (MemberKind::Leaf(Node::File(member)), stored)
             }
-            _ => (MemberKind::Other, stored),
+            // This is a device, a pipe, or the label of a tape.
+            _ => (MemberKind::Leaf(Node::Unreadable("not a regular file".into())), stored),
         };
         let end = self.source.position + stored;
         self.next = end.next_multiple_of(BLOCK as u64);

@@ -357,10 +357,8 @@ impl BlockReader {
             }
             let stored = contents.stored.slice(contents.stored.size() - blocks.map_size..u64::MAX);
             let stored = Box::new(Cursor::new(stored.read(0..MAX_MAP_BYTES)?));
-            let mut map = Vec::new();
-            Packing { compression: None, ..packing.clone() }
-                .unpack(stored)?
-                .read_to_end(&mut map)?;
+            let (cipher, mut map) = (packing.cipher.clone(), Vec::new());
+            Packing { compression: None, cipher }.unpack(stored)?.read_to_end(&mut map)?;
             let pieces = parse_block_map(&map, blocks)?;
             if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size {
                 return Err(io::Error::other("its block map does not cover the file"));
