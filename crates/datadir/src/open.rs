@@ -1,21 +1,28 @@
 //! Opens a copy of a cluster: finds it, replays its WAL, and extracts its catalogs if they are
 //! compressed.
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
-use pagefile::{Cluster, Files, Relation, ScanOptions, Warning, WarningKind};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use pagefile::span::TemporarySpace;
+use pagefile::{
+    Cluster, ControlFile, Directory, Files, Oid, Problem, ProblemKind, Relation, ScanOptions,
+    Warning, WarningKind,
+};
+use wal::{ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::catalog::schema::NAME_SIZE;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, ReplayOutcome};
 use crate::error::{OpenCause, OpenError};
-use crate::locate::{locate, running_server};
-use crate::options::OpenOptions;
-use crate::recovery::ReplayStage;
+use crate::options::{OpenOptions, WalReplay};
 use crate::source::{
-    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, looks_like_archive,
+    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place, is_url,
+    locate_archive, looks_like_archive,
 };
-
-const RELATION_MAP: &str = "pg_filenode.map";
 
 /// Whether [`OpenOptions::open`] treats this file as an archive.
 ///
@@ -90,11 +97,8 @@ impl OpenOptions {
     /// See [`OpenCause`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
         let (path, options) = (path.as_ref(), Self { store: Store::default(), ..self.clone() });
-        let opened = match options.open_repository(path) {
-            Ok(Some(dir)) => Ok(dir),
-            Ok(None) => options.open_copy(path),
-            Err(cause) => Err(OpenError::new(path, cause)),
-        };
+        let in_repository = options.open_repository(path).map_err(|it| OpenError::new(path, it));
+        let opened = in_repository.transpose().unwrap_or_else(|| options.open_copy(path));
         let mut dir = options.store.check(path).and(opened)?;
         dir.remote = (options.store, path.to_owned());
         Ok(dir)
@@ -156,35 +160,145 @@ impl OpenOptions {
     /// catalogs from a compressed archive.
     fn open_backup(&self, mut backup: Backup, has_server: bool) -> Result<DataDir, OpenCause> {
         let mut cluster = Cluster::read(&*backup.files)?;
-        self.check(&cluster)?;
+        let control = &cluster.control;
+        if cluster.is_incremental {
+            return Err(OpenCause::Incremental { needs: None });
+        } else if control.name_size as usize != NAME_SIZE {
+            return Err(OpenCause::NameSize(control.name_size));
+        } else if self.checksums == Some(true) && !control.checksums {
+            return Err(OpenCause::NoChecksums);
+        }
         backup.warnings.extend(Warning::of_version(self.pg_version, cluster.control.version));
         let is_packed = backup.unpacking.is_some();
         if is_packed {
             prefetch_small_files(&*backup.files, &self.scan)?;
         }
 
-        let replay = ReplayStage { options: self, has_server }.run(&mut backup, &mut cluster)?;
+        let replay = self.recover(&mut backup, &mut cluster, has_server)?;
         let verify = self.checksums.unwrap_or(cluster.control.checksums);
         let checks = cluster.page_checks().checksums(verify);
         let dir = DataDir::new(backup, cluster, checks, replay);
         if is_packed {
-            prefetch_catalogs(&dir, &self.scan)?;
+            dir.prefetch_catalogs(&self.scan)?;
         }
         Ok(dir)
     }
 
-    fn check(&self, cluster: &Cluster) -> Result<(), OpenCause> {
-        let control = &cluster.control;
-        if cluster.is_incremental {
-            Err(OpenCause::Incremental { needs: None })
-        } else if control.name_size as usize != NAME_SIZE {
-            Err(OpenCause::NameSize(control.name_size))
-        } else if self.checksums == Some(true) && !control.checksums {
-            Err(OpenCause::NoChecksums)
-        } else {
-            Ok(())
+    /// After a replay, `backup` has the replayed files and `cluster` describes them.
+    fn recover(
+        &self,
+        backup: &mut Backup,
+        cluster: &mut Cluster,
+        has_server: bool,
+    ) -> Result<ReplayOutcome, OpenCause> {
+        let replay = match self.wal {
+            _ if cluster.trust.is_exact() => ReplayOutcome::default(),
+            WalReplay::Off => self.not_replayed("replay was switched off")?,
+            _ if has_server => self.not_replayed("a server is running on it")?,
+            _ => self.replay(backup, cluster)?,
+        };
+        backup.warnings.extend(match (&replay.damage, &replay.why_not) {
+            (Some(problem), _) if cluster.trust.is_exact() => {
+                let message = format!(
+                    "{problem}; replay stopped there, as it would on a server, but more WAL \
+                     follows, so transactions are probably lost"
+                );
+                Some(Warning::new(WarningKind::Doubt(problem.kind), message))
+            }
+            // The problem also gets a row, but a job that cannot read the catalogs has no rows.
+            (Some(problem), _) => Warning::of_missing_replay(cluster, problem)
+                .map(|warning| Warning::new(WarningKind::Damage(problem.kind), warning)),
+            (None, why) => why.as_ref().and_then(|why| Warning::of_missing_replay(cluster, why)),
+        });
+        Ok(replay)
+    }
+
+    fn replay(
+        &self,
+        backup: &mut Backup,
+        cluster: &mut Cluster,
+    ) -> Result<ReplayOutcome, OpenCause> {
+        let wal = backup.wal(self).map_err(|error| match (error, &self.wal_dir) {
+            // Without the path, the message would seem to be about the copy.
+            (OpenCause::Io(error), Some(path)) => {
+                OpenCause::CannotReplay(format!("{}: {error}", path.display()))
+            }
+            (error, _) => error,
+        })?;
+        // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
+        let is_required = backup.wal_archive.is_some() && self.wal != WalReplay::On;
+        match wal.names() {
+            Ok(names) if names.is_empty() && !is_required => {
+                return self.not_replayed("no WAL was found with it");
+            }
+            // The repository's WAL archive cannot be opened, so no WAL file can be found.
+            Err(error) if self.wal == WalReplay::On && backup.wal_archive.is_some() => {
+                return self.not_replayed(error);
+            }
+            _ => {}
+        }
+        let archive = backup.wal_archive.iter().flatten().next();
+        let place = self.wal_dir.clone().or(archive.map(|it| it.folder.clone()));
+        let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
+        let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
+            Problem::of_file(path, why).with_kind(ProblemKind::Wal)
+        };
+        let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.scan);
+        if self.wal == WalReplay::On
+            && let Some(problem) = missing_file(&result)
+        {
+            return self.not_replayed(problem);
+        }
+        let problem = match result {
+            Ok(replayed) => {
+                let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
+                *cluster = cluster.clone().after_replay(control, replayed.lsn);
+                backup.files = replayed.files;
+                return Ok(ReplayOutcome {
+                    why_not: None,
+                    damage: replayed.early_end.map(|it| problem_at(&place, &it)),
+                    partly_replayed: replayed.partly_replayed,
+                });
+            }
+            Err(error @ ReplayError::NoWal { .. }) if is_required => problem_at(&place, &error),
+            Err(error @ (ReplayError::NoWal { .. } | ReplayError::Unsupported(_))) => {
+                return self.not_replayed(error);
+            }
+            Err(ReplayError::TemporaryFile { source, .. }) => {
+                return Err(OpenCause::TemporaryFile(TemporarySpace(source)));
+            }
+            Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
+            Err(ReplayError::Read { name, source, .. }) => {
+                let error = OpenCause::from(source).into_file_error()?;
+                let why = format!("{name} cannot be read: {error}");
+                if error.kind() == io::ErrorKind::Unsupported {
+                    return self.not_replayed(why);
+                }
+                problem_at(&place, &why)
+            }
+            Err(error) => problem_at(&place, &error),
+        };
+        backup.problems.push(problem.clone().into());
+        Ok(ReplayOutcome { damage: Some(problem), ..ReplayOutcome::default() })
+    }
+
+    fn not_replayed(&self, why: impl ToString) -> Result<ReplayOutcome, OpenCause> {
+        match self.wal {
+            WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
+            _ => Ok(ReplayOutcome { why_not: Some(why.to_string()), ..ReplayOutcome::default() }),
         }
     }
+}
+
+/// Returns the problem if replay stopped at a missing WAL file. For a crash copy, this is the case
+/// only if later WAL exists, because the WAL must end somewhere.
+fn missing_file(result: &Result<Replayed, ReplayError>) -> Option<&WalProblem> {
+    let problem = match result {
+        Ok(replayed) => replayed.early_end.as_ref(),
+        Err(ReplayError::Incomplete(problem)) => Some(problem),
+        Err(_) => None,
+    };
+    problem.filter(|problem| problem.is_file_missing)
 }
 
 /// Extracts the shared relation map and the files with the status of transactions.
@@ -194,41 +308,126 @@ fn prefetch_small_files(files: &dyn Files, options: &ScanOptions) -> Result<(), 
         names.iter().map(|name| Path::new(folder).join(name)).collect::<Vec<_>>()
     };
     let paths = STATUS_FOLDERS.into_iter().flat_map(within);
-    let paths: Vec<_> = paths.chain([Path::new("global").join(RELATION_MAP)]).collect();
+    let paths: Vec<_> = paths.chain(["global/pg_filenode.map".into()]).collect();
     Ok(files.prefetch(&paths, options)?)
 }
 
-/// Extracts the catalogs that the first pass over a compressed archive did not recognize.
-///
-/// Each step reads only files that the earlier steps have extracted. If a step needs more files, it
-/// takes one more pass for all databases together. Usually only the last step needs a pass, and
-/// only after a `VACUUM FULL` of the catalogs.
-fn prefetch_catalogs(dir: &DataDir, options: &ScanOptions) -> Result<(), OpenCause> {
-    let fetch = |paths: Vec<PathBuf>| with_later_segments(&**dir.files(), paths, options);
-    fetch(dir.shared_catalog_files(options))?;
-    let databases = dir.databases(options)?.list;
-    fetch(
-        databases.iter().map(|it| it.tablespace.directory_of(it.oid).join(RELATION_MAP)).collect(),
-    )?;
-    fetch(databases.iter().filter_map(|it| dir.pg_class_file(it, options)).collect())?;
-    let mut paths = Vec::new();
-    for database in &databases {
-        paths.extend(dir.catalog_files(database, options)?);
+/// The search goes deep enough to find `var/lib/postgresql/18/main`.
+const MAX_SEARCH_DEPTH: usize = 5;
+/// Limits the search, so that a path such as `/` is refused quickly.
+const MAX_SEARCHED_ENTRIES: usize = 5000;
+
+/// Returns the location of the copy. If `given` is the directory of one database, also returns that
+/// database's OID.
+fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), OpenCause> {
+    if let Some(archive) = locate_archive(store, given)? {
+        return Ok((CopyLocation::Archive(archive), None));
+    } else if !is_url(given) {
+        let (root, database) = locate_directory(given)?;
+        return Ok((CopyLocation::Directory(root), database));
     }
-    fetch(paths)
+    let what = if !cfg!(feature = "s3") {
+        return Err(OpenCause::NoS3);
+    } else if store.exists(&given.join("global/pg_control")) {
+        return Ok((CopyLocation::Directory(given.to_owned()), None));
+    } else if store.exists(given) {
+        "it is one object, and not a tar archive; a single relation's file must be downloaded"
+    } else {
+        store.list(given)?;
+        "there is no global/pg_control under this prefix, and no repository or base backup"
+    };
+    Err(OpenCause::NotADataDirectory(what.to_owned()))
 }
 
-fn with_later_segments(
-    files: &dyn Files,
-    paths: Vec<PathBuf>,
-    options: &ScanOptions,
-) -> Result<(), OpenCause> {
-    let segments = |first: PathBuf| {
-        let later = (1..).map(|segment: u32| first.with_extension(segment.to_string()));
-        let mut all: Vec<_> = later.take_while(|path| files.find(path).is_ok()).collect();
-        all.push(first);
-        all
+fn is_data_directory(path: &Path) -> io::Result<bool> {
+    match fs::metadata(path.join("global/pg_control")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        found => Ok(found.is_ok()),
+    }
+}
+
+fn locate_directory(given: &Path) -> Result<(PathBuf, Option<Oid>), OpenCause> {
+    if !fs::metadata(given)?.is_dir() {
+        return Err(OpenCause::NotADataDirectory("it is a file".to_owned()));
+    }
+    if is_data_directory(given)? {
+        return Ok((given.to_owned(), None));
+    }
+    if let Some((root, database)) = enclosing_data_directory(given)? {
+        return Ok((root, Some(database)));
+    }
+    let has = |name: &str| given.join(name).exists();
+    let what = if has("pg_filenode.map") && has("PG_VERSION") {
+        "it is the directory of one database, and its catalogs cannot be read without the cluster's \
+         global and pg_xact directories; copy the whole data directory, or name a single file"
+    } else if has("PG_VERSION") && has("base") {
+        "global/pg_control is missing, so the copy is incomplete or was cut short"
+    } else if has("toc.dat") {
+        "it is a pg_dump archive, which holds no pages; a physical copy is needed"
+    } else {
+        match data_directories_below(given) {
+            several if several.len() > 1 => return Err(OpenCause::Several(several)),
+            mut one if one.len() == 1 => return Ok((one.remove(0), None)),
+            _ if has("postgresql.conf") => {
+                "it holds only configuration files; give the path that their data_directory setting has"
+            }
+            _ => "there is no global/pg_control in it or beneath it",
+        }
     };
-    let paths: Vec<_> = paths.into_iter().flat_map(segments).collect();
-    Ok(files.prefetch(&paths, options)?)
+    Err(OpenCause::NotADataDirectory(what.to_owned()))
+}
+
+/// Looks for a data directory that contains `given`. The directory of a database selects that
+/// database. Any other path inside a data directory is an error.
+fn enclosing_data_directory(given: &Path) -> Result<Option<(PathBuf, Oid)>, OpenCause> {
+    for inner in [fs::canonicalize(given)?, path::absolute(given)?] {
+        let mut ancestors = inner.ancestors().skip(1).take(4);
+        let Some(root) = ancestors.find(|it| is_data_directory(it).unwrap_or(false)) else {
+            continue;
+        };
+        let within = inner.strip_prefix(root).unwrap_or(&inner).iter().map(|name| name.to_str());
+        if let [Some("base"), Some(number)] | [Some("pg_tblspc"), _, _, Some(number)] =
+            within.collect::<Vec<_>>()[..]
+            && let Ok(database) = number.parse()
+        {
+            return Ok(Some((root.to_owned(), database)));
+        }
+        let what = format!("it is inside a data directory; name {}", root.display());
+        return Err(OpenCause::NotADataDirectory(what));
+    }
+    Ok(None)
+}
+
+/// Looks for data directories below `top`. The search is breadth-first, so that the limit cuts off
+/// the least likely paths.
+fn data_directories_below(top: &Path) -> Vec<PathBuf> {
+    let (mut level, mut found, mut budget) =
+        (vec![top.to_owned()], Vec::new(), MAX_SEARCHED_ENTRIES);
+    for _ in 0..MAX_SEARCH_DEPTH {
+        let entries = level.iter().flat_map(fs::read_dir).flatten().flatten().take(budget);
+        let paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        budget -= paths.len();
+        let (clusters, others): (Vec<_>, _) =
+            paths.into_iter().partition(|path| is_data_directory(path).unwrap_or(false));
+        found.extend(clusters);
+        level = others;
+    }
+    // A symbolic link such as `latest` must not count as a second cluster.
+    found.sort_by_cached_key(|path| (fs::canonicalize(path).ok(), path.is_symlink()));
+    found.dedup_by_key(|path| fs::canonicalize(path).ok());
+    found
+}
+
+/// Returns the process ID of the server that is running on `root`, if any. A copy can contain the
+/// `postmaster.pid` of the original, so the path in the file's second line must match too.
+fn running_server(root: &Path) -> Option<u32> {
+    let text = Directory::new(root).read_small(Path::new("postmaster.pid")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let mut lines = text.lines();
+    // A server in single-user mode writes its process ID as a negative number.
+    let pid = lines.next()?.trim().parse::<i32>().ok()?.checked_abs().filter(|&pid| pid > 0)?;
+    let is_running = is_same_place(Path::new(lines.next()?), root)
+        // Without a signal, kill() only checks whether the process exists.
+        && matches!(kill(Pid::from_raw(pid), None), Ok(()) | Err(Errno::EPERM));
+    is_running.then_some(pid as u32)
 }

@@ -35,7 +35,7 @@ pub(crate) struct ManifestFiles {
     pub(super) is_ignored: fn(&Path) -> bool,
     /// The name and the contents of the manifest. It is shown among the files even if it is stored
     /// beside their archive.
-    manifest: Option<(&'static str, FileSpan)>,
+    pub(super) manifest: Option<(&'static str, FileSpan)>,
 }
 
 impl ManifestFiles {
@@ -45,11 +45,10 @@ impl ManifestFiles {
         is_ignored: fn(&Path) -> bool,
         options: &ScanOptions,
     ) -> Self {
-        Self { stored, digests: Arc::new(Digests::new(list, options)), is_ignored, manifest: None }
-    }
-
-    pub(super) fn with_manifest(self, name: &'static str, file: FileSpan) -> Self {
-        Self { manifest: Some((name, file)), ..self }
+        // The caller's progress callback is left out, because it counts the bytes of another task.
+        let options = ScanOptions::new().stream_options(options.per_stream().clone());
+        let digests = Arc::new(Digests { list, options, ..Digests::default() });
+        Self { stored, digests, is_ignored, manifest: None }
     }
 
     /// Finds the file at this index of the list, and checks its size.
@@ -69,18 +68,6 @@ impl ManifestFiles {
             Err(error) => Err(error),
         }
     }
-
-    /// Verifies the checksum of a file in `pg_xact` or a similar folder, when it is first opened.
-    ///
-    /// These files have no page checksums, and a changed bit in one makes rows count wrongly as
-    /// live or dead. They are small, so every command can afford to check them. A packed one is
-    /// copied to temporary space before it is used, and is checked when it is opened there.
-    fn verify_status_file(&self, at: usize, file: &FileSpan) -> io::Result<()> {
-        let path = self.digests.list.get(at).path;
-        let is_status = STATUS_FOLDERS.iter().any(|folder| path.starts_with(folder))
-            && file.size() <= MAX_STATUS_FILE_BYTES;
-        if is_status { self.digests.check_once(at, file) } else { Ok(()) }
-    }
 }
 
 impl Files for ManifestFiles {
@@ -88,7 +75,14 @@ impl Files for ManifestFiles {
         match (self.digests.list.position(path), &self.manifest) {
             (Some(at), _) => {
                 let file = self.find_listed(at)?;
-                self.verify_status_file(at, &file)?;
+                // The files in `pg_xact` and similar folders have no page checksums, and a changed
+                // bit in one makes rows count wrongly as live or dead. They are small, so every
+                // command can afford to check them. A packed one is copied to temporary space
+                // before it is used, and is checked when it is opened there.
+                let is_status = STATUS_FOLDERS.iter().any(|folder| path.starts_with(folder));
+                if is_status && file.size() <= MAX_STATUS_FILE_BYTES {
+                    self.digests.check_once(at, &file)?;
+                }
                 Ok(file.observed(self.digests.clone(), at))
             }
             (None, Some((name, file))) if path == Path::new(name) => Ok(file.clone()),
@@ -100,13 +94,11 @@ impl Files for ManifestFiles {
         let mut names = self.digests.list.names_in(directory);
         match self.stored.list(directory) {
             Ok(stored) => names.extend(stored),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             // If a tablespace was moved, one error about the tablespace is more useful than one for
             // each of its files.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && is_tablespace(directory) => {
-                return Err(error);
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !names.is_empty() => {}
-            Err(error) => return Err(error),
+            Err(error) if names.is_empty() || is_tablespace(directory) => return Err(error),
+            Err(_) => {}
         }
         Ok(distinct(names))
     }
@@ -160,6 +152,7 @@ impl ManifestState {
 /// again.
 const MAX_PIECES: usize = 256;
 
+#[derive(Default)]
 pub(super) struct Digests {
     pub list: Arc<FileList>,
     /// This is set only during `verify`, so that other commands do not compute checksums.
@@ -185,13 +178,6 @@ pub(crate) struct HashedRange {
 }
 
 impl Digests {
-    pub fn new(list: Arc<FileList>, options: &ScanOptions) -> Self {
-        // The caller's progress callback is left out, because it counts the bytes of another task.
-        let options = ScanOptions::new().stream_options(options.per_stream().clone());
-        let (is_on, state, results) = Default::default();
-        Self { list, is_on, state, results, options }
-    }
-
     /// Reads the file at this index of the list, and compares it with its checksum. Later calls
     /// return the same result.
     ///

@@ -9,10 +9,11 @@ use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::backup::{Backup, CopyLocation};
+use crate::source::backup::Backup;
 use crate::source::packing::Packing;
 use crate::source::paths::{FolderListing, is_same_place};
 use crate::source::store::Store;
+use crate::source::tablespaces::CopyLocation;
 use crate::source::tar::locate_archive;
 
 /// Every subfolder has to be opened to find the newest backup, so their number is limited.
@@ -97,11 +98,8 @@ impl BackupFolder {
         let kind = if prior.is_some() { BackupKind::Incremental } else { BackupKind::Full };
         let parent = prior.map(|prior| {
             let is_parent = |it: &&PlainBackup| it.start() == Some(prior) && it.name != member.name;
-            let parent = self.members.iter().find(is_parent);
-            parent.map_or_else(
-                || format!("(the backup that started at {})", prior.0),
-                |it| it.name.clone(),
-            )
+            let parent = self.members.iter().find(is_parent).map(|it| it.name.clone());
+            parent.unwrap_or_else(|| format!("(the backup that started at {})", prior.0))
         });
         // `pg_basebackup` writes the control file last, and then renames the manifest to its final
         // name.
@@ -111,7 +109,7 @@ impl BackupFolder {
             }
             _ => member.has_manifest || member.system_identifier.is_some(),
         };
-        let backup = BackupInfo::new(self, &member.name, kind, self.path.join(&member.name));
+        let backup = self.unfinished(&member.name, kind, self.path.join(&member.name));
         BackupInfo { start: member.start_time(), parent, is_finished, ..backup }
     }
 }
@@ -176,10 +174,6 @@ fn identifier_in(manifest: &FileSpan) -> Option<u64> {
 impl Repository for BackupFolder {
     fn tool(&self) -> &'static str {
         "pg_basebackup"
-    }
-
-    fn path(&self) -> &Path {
-        &self.path
     }
 
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {

@@ -1,20 +1,18 @@
 //! What every backup tool provides: a list of its backups, and a way to open one.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::Compression;
+use crate::source::packing::Compression;
 
 /// The backups of one cluster.
 pub(super) trait Repository: fmt::Debug {
     /// Returns the name of the backup tool.
     fn tool(&self) -> &'static str;
-
-    fn path(&self) -> &Path;
 
     /// Lists the backups, oldest first, including the unfinished ones.
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause>;
@@ -25,6 +23,13 @@ pub(super) trait Repository: fmt::Debug {
     /// Returns whether a backup can only be opened together with all its parents.
     fn needs_parents(&self) -> bool {
         true
+    }
+
+    /// Describes an unfinished backup, about which nothing more is known.
+    fn unfinished(&self, label: &str, kind: BackupKind, path: PathBuf) -> BackupInfo {
+        let (label, tool) = (label.to_owned(), self.tool());
+        let (start, end, size, parent) = (None, None, None, None);
+        BackupInfo { label, kind, start, end, size, parent, is_finished: false, tool, path }
     }
 
     /// Returns the compression that the extension of a backup's files stands for.
@@ -91,28 +96,6 @@ impl BackupKind {
             Self::Full => "full",
             Self::Differential => "differential",
             Self::Incremental => "incremental",
-        }
-    }
-}
-
-impl BackupInfo {
-    /// Describes an unfinished backup, about which nothing more is known.
-    pub(super) fn new(
-        repository: &dyn Repository,
-        label: &str,
-        kind: BackupKind,
-        path: PathBuf,
-    ) -> Self {
-        Self {
-            label: label.to_owned(),
-            kind,
-            start: None,
-            end: None,
-            size: None,
-            parent: None,
-            is_finished: false,
-            tool: repository.tool(),
-            path,
         }
     }
 }

@@ -16,7 +16,7 @@ use super::format::Member;
 use super::names::SUFFIXES;
 use super::tree::{FolderId, Node, TOP, Tree};
 use super::wanted::ArchiveHints;
-use crate::error::OpenCause;
+use crate::error::{OpenCause, io_problem};
 use crate::options::OpenOptions;
 use crate::source::paths::is_wal;
 
@@ -36,8 +36,35 @@ impl Subtree {
 
     /// Finds the data directory in an archive, which must have exactly one.
     pub fn data_directory(archive: Archive) -> Result<Self, OpenCause> {
-        let root = find_data_directory(&archive)?;
-        Ok(Self::new(archive, root))
+        let tree = &archive.tree;
+        let has = |path: &str| !tree.folders_with(path.as_bytes()).is_empty();
+        let what = match &tree.folders_with(b"global/pg_control")[..] {
+            &[one] => return Ok(Self::new(archive, one)),
+            [] if !archive.problems.is_empty() => {
+                return Err(OpenCause::DamagedArchive(archive.problems.clone()));
+            }
+            [] if has("toc.dat") => {
+                "it is a pg_dump archive, which holds no pages; a physical copy is needed"
+            }
+            [] if is_tablespace(tree, TOP) => {
+                "it holds one tablespace of a base backup; name the backup's directory"
+            }
+            [] if has_wal(tree, TOP) => {
+                "it holds the WAL of a base backup; name the backup's directory"
+            }
+            [] if SUFFIXES.iter().any(|suffix| has(&format!("base.{suffix}"))) => {
+                "it holds the archives of a base backup; unpack those, and name their directory"
+            }
+            [] => "there is no global/pg_control in the archive",
+            several => {
+                let paths: Vec<_> =
+                    several.iter().map(|&it| tree.path_of(it).display().to_string()).collect();
+                let what =
+                    format!("the archive holds several ({}); unpack one of them", paths.join(", "));
+                return Err(OpenCause::NotADataDirectory(what));
+            }
+        };
+        Err(OpenCause::NotADataDirectory(what.to_owned()))
     }
 
     /// Finds the tablespace in an archive, below any leading folders.
@@ -132,38 +159,6 @@ fn has_wal(tree: &Tree, folder: FolderId) -> bool {
     tree.children(folder).any(|(name, _)| name.to_str().is_some_and(is_wal))
 }
 
-fn find_data_directory(archive: &Archive) -> Result<FolderId, OpenCause> {
-    let tree = &archive.tree;
-    let has = |path: &str| !tree.folders_with(path.as_bytes()).is_empty();
-    let what = match &tree.folders_with(b"global/pg_control")[..] {
-        [one] => return Ok(*one),
-        [] if !archive.problems.is_empty() => {
-            return Err(OpenCause::DamagedArchive(archive.problems.clone()));
-        }
-        [] if has("toc.dat") => {
-            "it is a pg_dump archive, which holds no pages; a physical copy is needed"
-        }
-        [] if is_tablespace(tree, TOP) => {
-            "it holds one tablespace of a base backup; name the backup's directory"
-        }
-        [] if has_wal(tree, TOP) => {
-            "it holds the WAL of a base backup; name the backup's directory"
-        }
-        [] if SUFFIXES.iter().any(|suffix| has(&format!("base.{suffix}"))) => {
-            "it holds the archives of a base backup; unpack those, and name their directory"
-        }
-        [] => "there is no global/pg_control in the archive",
-        several => {
-            let paths: Vec<_> =
-                several.iter().map(|&it| tree.path_of(it).display().to_string()).collect();
-            let what =
-                format!("the archive holds several ({}); unpack one of them", paths.join(", "));
-            return Err(OpenCause::NotADataDirectory(what));
-        }
-    };
-    Err(OpenCause::NotADataDirectory(what.to_owned()))
-}
-
 /// Several archives that together hold one data directory.
 #[derive(Debug, Default)]
 pub(crate) struct Parts {
@@ -176,7 +171,7 @@ pub(crate) struct Parts {
     /// The problems of the archives themselves.
     pub problems: Problems,
     /// The reason why members may be missing, if there is one.
-    loss: Option<String>,
+    pub loss: Option<String>,
 }
 
 impl Parts {
@@ -201,12 +196,7 @@ impl Parts {
                 Err(OpenCause::NotADataDirectory(why)) => {
                     parts.record_loss(Problem::of_file(path, why).with_kind(ProblemKind::Archive))
                 }
-                Err(OpenCause::Io(error)) if error.kind() != io::ErrorKind::OutOfMemory => {
-                    parts.record_loss(
-                        Problem::of_file(path, &error).with_kind(ProblemKind::of_io(&error)),
-                    );
-                }
-                Err(error) => return Err(error),
+                Err(other) => parts.record_loss(io_problem(path, &other.into_file_error()?)),
             }
         }
         Ok(parts)
@@ -216,10 +206,6 @@ impl Parts {
     pub fn record_loss(&mut self, problem: Problem) {
         self.loss.get_or_insert_with(|| problem.to_string());
         self.problems.push(problem);
-    }
-
-    pub fn has_lost_members(&self) -> bool {
-        self.loss.is_some()
     }
 
     fn add(&mut self, top: &Path, mut archive: Archive) {
@@ -234,21 +220,20 @@ impl Parts {
             for (name, node) in tree.children(id).filter(|(name, _)| *name != "..") {
                 let path = folder.join(name);
                 self.add_name(&path);
-                match node {
-                    Node::Folder(inner) if path.iter().count() < Self::MAX_DEPTH => {
-                        waiting.push((path, *inner))
-                    }
-                    Node::File(member) => {
-                        drop(self.files.insert(path, Ok((self.archives.len(), member.clone()))))
-                    }
-                    Node::Unreadable(why) => drop(self.files.insert(path, Err(why.clone()))),
+                let file = match node {
+                    Node::File(member) => Ok((self.archives.len(), member.clone())),
+                    Node::Unreadable(why) => Err(why.clone()),
                     // A link is not followed, but it must not count as a missing file. The files
                     // of a tablespace are stored under the name of its link.
-                    Node::Link(_) => {
-                        drop(self.files.insert(path, Err("it is a symbolic link".into())))
+                    Node::Link(_) => Err("it is a symbolic link".into()),
+                    &Node::Folder(inner) => {
+                        waiting.extend(
+                            (path.iter().count() < Self::MAX_DEPTH).then_some((path, inner)),
+                        );
+                        continue;
                     }
-                    Node::Folder(_) => {}
-                }
+                };
+                self.files.insert(path, file);
             }
             self.folders.entry(folder).or_default();
         }
@@ -300,8 +285,7 @@ impl Files for Parts {
         }
         let prefetch =
             |(at, members): &(usize, Vec<_>)| self.archives[*at].prefetch(members.clone(), options);
-        parallel::map_each(&Vec::from_iter(members), options.max_threads(), prefetch)
-            .into_iter()
-            .collect()
+        let results = parallel::map_each(&Vec::from_iter(members), options.max_threads(), prefetch);
+        results.into_iter().collect()
     }
 }

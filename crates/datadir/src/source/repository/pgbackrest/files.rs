@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pagefile::readstream::Backend;
-use pagefile::span::{Container, Fault, SpanReader, Splice};
-use pagefile::span::{Filler, Spool, copy_error, read_in_stored_order};
+use pagefile::span::{
+    Container, Fault, Filler, SpanReader, Splice, Spool, copy_error, read_in_stored_order,
+};
 use pagefile::{FileSpan, Files, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 use twox_hash::XxHash3_128;
@@ -18,11 +19,8 @@ use twox_hash::XxHash3_128;
 use super::block_map::{BlockRun, SuperBlock, parse_block_map};
 use super::manifest::{BlockSizes, Manifest, StoredAt};
 use crate::error::is_about_contents;
-use crate::source::compression::Compression;
-
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{Cipher, Compression, Packing};
 use crate::source::paths::distinct;
-
 use crate::source::store::Store;
 
 /// A backup, together with the earlier backups that hold some of its files.
@@ -135,15 +133,12 @@ impl BackupFiles {
         if blocks.is_none() && set.packing(false).is_plain() {
             return Ok(stored);
         }
-        let packed =
-            FileSpan::packed(Arc::new(PackedFile { set: Arc::clone(set), file, stored }), size);
+        let container = PackedFile { set: Arc::clone(set), file, stored, size };
+        let packed = FileSpan::packed(Arc::new(container), size);
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
-        let copy = FileSpan::remote(
-            Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() }),
-            size,
-        );
-        Ok(self.copies().entry(file).or_insert(copy).clone())
+        let backend = Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() });
+        Ok(self.copies().entry(file).or_insert(FileSpan::remote(backend, size)).clone())
     }
 }
 
@@ -217,6 +212,8 @@ struct PackedFile {
     pub file: usize,
     /// The bytes that the manifest points to. If they end with a block map, that can point to more.
     pub stored: FileSpan,
+    /// The size after unpacking.
+    pub size: u64,
 }
 
 /// Adds the path of the stored file to an error about its contents, because that is the file which
@@ -233,11 +230,7 @@ fn damaged(path: &Path, error: io::Error) -> io::Error {
 }
 
 impl PackedFile {
-    pub fn size(&self) -> u64 {
-        self.set.manifest.files.get(self.file).size
-    }
-
-    pub fn stored_path(&self) -> PathBuf {
+    fn stored_path(&self) -> PathBuf {
         let place = &self.set.manifest.places[self.file];
         self.set.stored_path(self.file, place.reference, place.bundle)
     }
@@ -255,12 +248,10 @@ impl Container for PackedFile {
         }
         let (input, expected) = (self.stored.reader(options), place.stored_checksum);
         let stored = ChecksumReader { input, digest: Sha1::new(), hashed: 0, expected };
-        let (packing, path) = (
-            self.set.packing(place.bundle > 0 && self.set.manifest.has_raw_bundles),
-            self.stored_path(),
-        );
+        let is_raw = place.bundle > 0 && self.set.manifest.has_raw_bundles;
+        let (packing, path) = (self.set.packing(is_raw), self.stored_path());
         let plain = packing.unpack(Box::new(stored)).map_err(|error| damaged(&path, error))?;
-        Ok(Box::new(ExactReader { plain, left: self.size(), path }))
+        Ok(Box::new(ExactReader { plain, left: self.size, path }))
     }
 }
 
@@ -361,43 +352,40 @@ impl BlockReader {
         let packing = contents.set.packing(true);
         let read_map = || {
             if blocks.map_size > MAX_MAP_BYTES {
-                let megabytes = MAX_MAP_BYTES >> 20;
-                return Err(io::Error::other(format!(
-                    "its block map is larger than {megabytes} MB"
-                )));
+                let why = format!("its block map is larger than {} MB", MAX_MAP_BYTES >> 20);
+                return Err(io::Error::other(why));
             }
             let stored = contents.stored.slice(contents.stored.size() - blocks.map_size..u64::MAX);
             let stored = Box::new(Cursor::new(stored.read(0..MAX_MAP_BYTES)?));
-            let mut map = Vec::new();
-            Packing { compression: None, ..packing.clone() }
-                .unpack(stored)?
-                .read_to_end(&mut map)?;
+            let (cipher, mut map) = (packing.cipher.clone(), Vec::new());
+            Packing { compression: None, cipher }.unpack(stored)?.read_to_end(&mut map)?;
             let pieces = parse_block_map(&map, blocks)?;
-            if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size() {
+            if pieces.iter().map(|piece| piece.bytes.len() as u64).sum::<u64>() != contents.size {
                 return Err(io::Error::other("its block map does not cover the file"));
             }
             Ok((pieces, map))
         };
         let (pieces, map) = read_map().map_err(|error| damaged(&contents.stored_path(), error))?;
 
-        let (mut splice, mut files) = (Splice::new(), HashMap::new());
-        for BlockRun { super_block, .. } in pieces.iter().filter(|piece| !piece.resumes) {
-            let SuperBlock { reference, bundle, offset, stored_size, .. } = *super_block;
-            let path = || contents.set.stored_path(contents.file, reference, bundle);
-            if reference >= contents.set.manifest.references.len() {
+        let PackedFile { set, file, .. } = contents;
+        let (mut splice, mut holders) = (Splice::new(), HashMap::new());
+        for piece in pieces.iter().filter(|piece| !piece.resumes) {
+            let SuperBlock { reference, bundle, offset, stored_size, .. } = piece.super_block;
+            if reference >= set.manifest.references.len() {
                 let error = io::Error::other("its block map names an unknown backup");
                 return Err(damaged(&contents.stored_path(), error));
             }
-            let file = match files.entry((reference, bundle)) {
+            let holder = match holders.entry((reference, bundle)) {
                 hash_map::Entry::Occupied(known) => known.into_mut(),
                 hash_map::Entry::Vacant(new) => {
-                    new.insert(contents.set.find_stored(contents.file, reference, bundle)?)
+                    new.insert(set.find_stored(*file, reference, bundle)?)
                 }
             };
-            if offset + stored_size > file.size() {
-                return Err(damaged(&path(), io::ErrorKind::UnexpectedEof.into()));
+            if offset + stored_size > holder.size() {
+                let path = set.stored_path(*file, reference, bundle);
+                return Err(damaged(&path, io::ErrorKind::UnexpectedEof.into()));
             }
-            splice.push(file, offset..offset + stored_size);
+            splice.push(holder, offset..offset + stored_size);
         }
         Ok(Self {
             contents: contents.clone(),

@@ -7,11 +7,11 @@
 //! the key of the manifests, each manifest holds the key of its files, and `archive.info` holds the
 //! key of the WAL.
 
-mod block_map;
+pub(crate) mod block_map;
 mod files;
-mod manifest;
+pub(crate) mod manifest;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -20,20 +20,14 @@ use std::sync::{Arc, Mutex};
 use pagefile::ScanOptions;
 use serde::Deserialize;
 
-#[cfg(fuzzing)]
-pub(crate) use self::block_map::parse_block_map;
 use self::files::{BackupFiles, BackupSet};
-#[cfg(fuzzing)]
-pub(crate) use self::manifest::BlockSizes;
-pub(crate) use self::manifest::Manifest;
-use self::manifest::{is_label, read_ini};
+use self::manifest::{Manifest, is_label, read_ini};
 use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::ByteStream;
 use crate::source::manifest::{ManifestFiles, ManifestState};
-use crate::source::packing::{AES_MAGIC, Cipher};
+use crate::source::packing::{AES_MAGIC, ByteStream, Cipher};
 use crate::source::paths::{FolderListing, quote, resolved};
 use crate::source::store::Store;
 use crate::source::wal::WalArchive;
@@ -157,30 +151,20 @@ impl Stanza {
         let mut copy = path.as_os_str().to_owned();
         copy.push(".copy");
         read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
-            if let OpenCause::Io(error) = &error
-                && error.kind() == io::ErrorKind::FileTooLarge
-            {
-                return OpenCause::over_limit(path, error);
-            }
-            let path = path.display();
-            match error {
-                OpenCause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
-                    OpenCause::DamagedRepository(format!(
-                        "{path} is missing, and it has no usable copy"
-                    ))
-                }
-                OpenCause::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-                    OpenCause::Unsupported(format!(
-                        "{path} has pgBackRest's {error}, and only format 5 is supported"
-                    ))
-                }
-                OpenCause::Io(error) if is_about_contents(&error) => OpenCause::DamagedRepository(
-                    format!("{path} is damaged, and it has no usable copy: {error}"),
-                ),
-                OpenCause::Io(error) => {
-                    io::Error::new(error.kind(), format!("{path}: {error}")).into()
-                }
-                other => other,
+            let OpenCause::Io(error) = error else { return error };
+            let shown = path.display();
+            match error.kind() {
+                io::ErrorKind::FileTooLarge => OpenCause::over_limit(path, error),
+                io::ErrorKind::NotFound => OpenCause::DamagedRepository(format!(
+                    "{shown} is missing, and it has no usable copy"
+                )),
+                io::ErrorKind::Unsupported => OpenCause::Unsupported(format!(
+                    "{shown} has pgBackRest's {error}, and only format 5 is supported"
+                )),
+                _ if is_about_contents(&error) => OpenCause::DamagedRepository(format!(
+                    "{shown} is damaged, and it has no usable copy: {error}"
+                )),
+                kind => io::Error::new(kind, format!("{shown}: {error}")).into(),
             }
         })
     }
@@ -228,15 +212,10 @@ impl Repository for Stanza {
         "pgBackRest"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let mut info = self.read_info(&self.path.join(INFO))?;
         let folders = self.store.list(&self.path)?.folders.into_iter().filter(|it| is_label(it));
-        let labels: std::collections::BTreeSet<_> =
-            folders.chain(info.backups.keys().cloned()).collect();
+        let labels: BTreeSet<_> = folders.chain(info.backups.keys().cloned()).collect();
         let describe = |label: String| {
             let listed = info.backups.remove(&label);
             let kind = match listed.as_ref().map_or(&label[label.len() - 1..], |it| &it.kind) {
@@ -244,7 +223,7 @@ impl Repository for Stanza {
                 "diff" | "D" => BackupKind::Differential,
                 _ => BackupKind::Incremental,
             };
-            let mut backup = BackupInfo::new(self, &label, kind, self.path.join(&label));
+            let mut backup = self.unfinished(&label, kind, self.path.join(&label));
             if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
                 (backup.start, backup.end) =
                     (Some(from_unix_seconds(start)), Some(from_unix_seconds(end)));

@@ -11,10 +11,11 @@ use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
 use pagefile::span::{Fault, Splice};
-use pagefile::{FileSpan, Files, Problem, ProblemKind, Problems, ScanOptions};
+use pagefile::{FileSpan, Files, ProblemKind, Problems, ScanOptions};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::error::io_problem;
 use crate::source::paths::distinct;
 use crate::source::tar::Parts;
 
@@ -62,7 +63,7 @@ impl Deltas {
     /// damaged, that is reported instead.
     pub fn missing_files(&self) -> Problems {
         let mut problems = Problems::default();
-        if self.0.iter().any(|layer| layer.parts.has_lost_members()) {
+        if self.0.iter().any(|layer| layer.parts.loss.is_some()) {
             return problems;
         }
         let is_folder = |path: &Path| self.0.iter().any(|layer| layer.parts.list(path).is_ok());
@@ -71,9 +72,7 @@ impl Deltas {
                 && ProblemKind::of_io(&error) == ProblemKind::Missing
                 && !is_folder(path)
             {
-                problems.push(
-                    Problem::of_file(self.full_path(path), error).with_kind(ProblemKind::Missing),
-                );
+                problems.push(io_problem(self.full_path(path), &error));
             }
         }
         problems
@@ -82,10 +81,8 @@ impl Deltas {
 
 fn missing(layer: &DeltaBackup, path: &Path) -> io::Error {
     let path = layer.parts.full_path(path);
-    Fault::error(
-        ProblemKind::Missing,
-        format!("{} is not in any part, but files_metadata.json lists it", path.display()),
-    )
+    let why = format!("{} is not in any part, but files_metadata.json lists it", path.display());
+    Fault::error(ProblemKind::Missing, why)
 }
 
 /// Truncates or extends `older` to the length in the increment, and replaces the changed pages.
@@ -126,11 +123,9 @@ impl Files for Deltas {
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
         let DeltaBackup { parts, listed } = &self.0[0];
-        let within = listed
-            .range(directory.to_owned()..)
-            .map_while(|(path, _)| path.strip_prefix(directory).ok());
-        let mut names: Vec<_> =
-            within.filter_map(|rest| Some(rest.iter().next()?.to_owned())).collect();
+        let later = listed.range(directory.to_owned()..);
+        let within = later.map_while(|(path, _)| path.strip_prefix(directory).ok());
+        let mut names = Vec::from_iter(within.filter_map(|it| Some(it.iter().next()?.to_owned())));
         match parts.list(directory) {
             Ok(stored) => names.extend(stored),
             Err(error) if names.is_empty() && !listed.contains_key(directory) => return Err(error),

@@ -4,7 +4,7 @@
 //! the subfolder `tar_partitions`. WAL-G records neither the size nor the offset of a file, so
 //! opening a backup takes one pass over all its parts and over those of its parents.
 
-mod delta;
+pub(crate) mod delta;
 
 use std::collections::BTreeSet;
 use std::env;
@@ -17,17 +17,15 @@ use std::sync::Arc;
 use pagefile::{FileSpan, Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
-#[cfg(fuzzing)]
-pub(crate) use self::delta::apply_increment;
-use self::delta::{DeltaBackup, Deltas, FileForm, MAX_JSON_BYTES, Times};
-pub(crate) use self::delta::{FilesMetadata, Sentinel, read_json};
+use self::delta::{
+    DeltaBackup, Deltas, FileForm, FilesMetadata, MAX_JSON_BYTES, Sentinel, Times, read_json,
+};
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::compression::Compression;
 use crate::source::manifest::ManifestState;
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{Cipher, Compression, Packing};
 use crate::source::paths::{FolderListing, is_url, quote, resolved};
 use crate::source::store::Store;
 use crate::source::tar::{ArchiveHints, Parts, packing_of};
@@ -84,7 +82,7 @@ impl Prefix {
 
     fn describe(&self, label: &str) -> Result<BackupInfo, OpenCause> {
         let kind = if label.contains("_D_") { BackupKind::Incremental } else { BackupKind::Full };
-        let mut backup = BackupInfo::new(self, label, kind, self.path.join(BACKUPS).join(label));
+        let mut backup = self.unfinished(label, kind, self.path.join(BACKUPS).join(label));
         let sentinel: Sentinel = match self.read(&self.sentinel_path(label)) {
             Ok(Some(sentinel)) => sentinel,
             Ok(None) => return Ok(backup),
@@ -175,10 +173,6 @@ impl Repository for Prefix {
         "WAL-G"
     }
 
-    fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let FolderListing { files, folders } =
             self.store.list_or_empty(&self.path.join(BACKUPS))?;
@@ -219,10 +213,9 @@ impl Repository for Prefix {
         // A label is `base_` and the first segment, which a delta follows with `_D_` and more.
         let first_segment = chain[0].label.split('_').nth(1).map(str::to_owned);
         let (folder, cipher) = (self.path.join(WAL), packings[0].cipher.clone());
-        let wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher)
-            .with_expected_extension(packings[0].compression.map_or("", Compression::extension))
-            .restored_by(&restore);
-
+        let mut wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher);
+        wal.expected_extension = Some(packings[0].compression.map_or("", Compression::extension));
+        wal.restore = Some(restore.clone());
         backup.unpacking =
             packings.iter().any(|it| !it.is_plain()).then(|| (chain[0].path.clone(), restore));
         backup.with_wal_archive(Ok(wal))
@@ -273,6 +266,7 @@ fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, OpenCa
 fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
     let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
     let mut text = text.into_vec().trim_ascii().to_vec();
+    let invalid = OpenCause::EncryptionKey;
     let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {
         "" | "none" => {
             text.resize(32, 0);
@@ -281,16 +275,8 @@ fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
         "hex" => hex::decode(text).ok(),
         #[cfg(feature = "encryption")]
         "base64" => base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok(),
-        _ => {
-            return Err(OpenCause::EncryptionKey(format!(
-                "{TRANSFORM} must be none, hex or base64"
-            )));
-        }
+        _ => return Err(invalid(format!("{TRANSFORM} must be none, hex or base64"))),
     };
-    let invalid = || {
-        OpenCause::EncryptionKey(format!(
-            "{KEY} is not 32 bytes in the encoding that {TRANSFORM} names"
-        ))
-    };
-    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(invalid)
+    let why = || format!("{KEY} is not 32 bytes in the encoding that {TRANSFORM} names");
+    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(|| invalid(why()))
 }
