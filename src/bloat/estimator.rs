@@ -25,6 +25,8 @@ use crate::{Error, Job, Report, Status, Subject};
 /// Dead rows are ignored if they are less than this share of a table's rows, because the model of a
 /// large index is not more exact than that.
 const MIN_DEAD_SHARE: f64 = 0.001;
+/// The memory for the models of all indexes that may have to wait for a later segment.
+const WAITING_MODEL_BYTES: u64 = 96 << 20;
 /// A block map of a smaller relation would show nothing useful.
 const MIN_MAPPED_BLOCKS: BlockNumber = 128;
 
@@ -71,6 +73,8 @@ pub(crate) struct Estimator<'a> {
     /// The steps of each table's indexes.
     indexes: HashMap<usize, Vec<usize>>,
     table_facts: Handover<TableFacts>,
+    /// The number of indexes that share [`WAITING_MODEL_BYTES`].
+    indexes_in_pieces: u64,
 }
 
 /// What the model of an index needs to know about its table.
@@ -123,7 +127,10 @@ impl<'a> Estimator<'a> {
             step.after.into_iter().for_each(|table| indexes.entry(table).or_default().push(at));
             equal_images.push(index.map_or(Ok(None), |it| has_equal_images(plan, it))?);
         }
+        let in_pieces =
+            steps.iter().filter(|it| is_index(subject(it)) && it.fork.is_read_in_pieces());
         Ok(Self {
+            indexes_in_pieces: in_pieces.count() as u64,
             mapped: largest(&survey.targets, options.block_maps),
             transactions: plan.input.transactions(),
             table_facts: Handover::new(),
@@ -165,6 +172,8 @@ impl<'a> Estimator<'a> {
         };
         let mut options = RebuildOptions::default();
         options.map_cells = if is_mapped { MAP_CELLS } else { 0 };
+        options.max_bytes =
+            fork.is_read_in_pieces().then(|| WAITING_MODEL_BYTES / self.indexes_in_pieces);
         if let Some(entry) = subject.entry() {
             options.system_catalog = entry.is_system_catalog();
             options.descriptor = entry.index.as_ref().map(|it| it.descriptor.clone());

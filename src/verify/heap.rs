@@ -3,9 +3,10 @@
 
 use heapscan::{HeapPage, HeapPageError, HeapTuple};
 use pagefile::format::heap::{
-    ALIGNMENT, HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID,
-    HEAP_XMAX_IS_MULTI, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size, is_sequence,
+    HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
+    HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size, is_sequence,
 };
+use pagefile::format::page::ALIGNMENT;
 use pagefile::format::xact::{FIRST_NORMAL_XID, Xid, precedes};
 use pagefile::{Column, ItemState, Page};
 

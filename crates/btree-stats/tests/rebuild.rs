@@ -59,6 +59,16 @@ fn the_estimate_for_a_new_index_is_its_current_size() {
 }
 
 #[test]
+fn a_model_without_memory_still_gives_the_size_of_a_new_index() {
+    let mut options = on_integers(1, Some(30));
+    options.max_bytes = Some(0);
+    for fixture in fixtures::all() {
+        let rebuild = TestIndex::new(&fixture, "fillfactor").fold(&options, 0).unwrap();
+        assert_eq!(rebuild.rebuilt_size, fixture.relation("fillfactor").count("index_size"));
+    }
+}
+
+#[test]
 fn the_estimate_does_not_depend_on_how_the_blocks_are_divided_among_folds() {
     for fixture in fixtures::all() {
         for name in ["random", "duplicates", "half_dead", "zero_pages", "hash"] {

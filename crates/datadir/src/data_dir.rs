@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use heapscan::Transactions;
-use pagefile::release::Release;
+use pagefile::release::{DEFAULT_TABLESPACE, Release};
 use pagefile::{
     Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, ProblemKind, Problems, Unverified,
     Warning,
 };
 use wal::PartlyReplayed;
 
-use crate::catalog::database::{DEFAULT_TABLESPACE, tablespace_directory};
 use crate::error::io_problem;
 use crate::segments::{RelationFiles, StoredRelation};
 use crate::source::{Backup, BackupInfo, Manifests, Store};
@@ -154,16 +153,9 @@ impl DataDir {
     /// Fails if the fork does not exist, or if its size cannot be read.
     pub fn fork(&self, entry: &Entry, kind: ForkKind) -> io::Result<Fork> {
         let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
-        let is_logged = entry.persistence == Persistence::Permanent;
-        let checks = if is_logged { self.checks_of(kind) } else { self.checks_of(kind).unlogged() };
-        let partly = &self.replay.partly_replayed;
-        let checks = match entry.access_method.as_deref() {
-            _ if partly.binary_search_by(|it| it.path.as_path().cmp(path)).is_err() => checks,
-            Some("gin" | "gist" | "spgist" | "brin") => {
-                checks.not_verified(Unverified::IndexNotReplayed)
-            }
-            _ => checks.not_verified(Unverified::ExtensionNotReplayed),
-        };
+        let checks = self.checks_of(path, kind);
+        let checks =
+            if entry.persistence == Persistence::Permanent { checks } else { checks.unlogged() };
         entry.segments.open(&*self.files, path, kind, checks)
     }
 
@@ -172,14 +164,19 @@ impl DataDir {
     /// # Errors
     /// Fails if the fork does not exist, or if its size cannot be read.
     pub fn stored_fork(&self, stored: &StoredRelation, kind: ForkKind) -> io::Result<Fork> {
-        stored.segments.open(&*self.files, &stored.path, kind, self.checks_of(kind).unlogged())
+        let checks = self.checks_of(&stored.path, kind).unlogged();
+        stored.segments.open(&*self.files, &stored.path, kind, checks)
     }
 
-    fn checks_of(&self, kind: ForkKind) -> PageChecks {
+    fn checks_of(&self, main: &Path, kind: ForkKind) -> PageChecks {
         let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
-        match self.cluster.replayed_to {
-            Some(_) if is_map => self.checks.not_verified(Unverified::MapNotReplayed),
-            _ => self.checks,
+        let partly = &self.replay.partly_replayed;
+        match partly.binary_search_by(|it| it.path.as_path().cmp(main)) {
+            _ if is_map && self.cluster.replayed_to.is_some() => {
+                self.checks.not_verified(Unverified::MapNotReplayed)
+            }
+            Ok(at) => self.checks.not_verified(partly[at].reason),
+            Err(_) => self.checks,
         }
     }
 
@@ -213,7 +210,7 @@ impl DataDir {
         for oid in
             numbers(Path::new("pg_tblspc")).chain([DEFAULT_TABLESPACE]).collect::<BTreeSet<_>>()
         {
-            let top = tablespace_directory(oid, self.release);
+            let top = self.release.tablespace_directory(oid);
             folders.extend(numbers(&top).map(|it| (top.join(it.to_string()), Some(it))));
         }
         for (folder, database) in folders {

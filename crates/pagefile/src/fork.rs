@@ -60,6 +60,12 @@ impl Fork {
         self.checks.trust
     }
 
+    /// Whether the segments are compressed or encrypted one by one or in an archive, and there are
+    /// several. A scan may then read other forks between them.
+    pub fn is_read_in_pieces(&self) -> bool {
+        self.segments.len() > 1 && self.segments.iter().any(FileSpan::is_packed)
+    }
+
     /// The path of the first segment, as messages show it.
     pub fn first_segment(&self) -> &Path {
         &self.path

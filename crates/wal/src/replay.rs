@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions};
+use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions, Unverified};
 
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::FieldAccess;
@@ -55,6 +55,8 @@ pub struct Replayed {
 pub struct PartlyReplayed {
     /// The first segment of the relation's main fork, relative to the data directory.
     pub path: PathBuf,
+    /// Why the pages are not exact.
+    pub reason: Unverified,
     /// Whether the metapage is exact even though other pages are not. This is true for a GIN index.
     pub has_exact_metapage: bool,
 }
@@ -227,7 +229,11 @@ fn partly_replayed_relations(tree: &FileTree, paths: &Paths) -> Vec<PartlyReplay
                 forks.into_iter().flatten().find_map(|history| history.unsupported_rmgr)
             {
                 let path = paths.of_database(dir).join(filenode.to_string());
-                found.push(PartlyReplayed { path, has_exact_metapage: rmgr == rmgr::GIN });
+                let reason = match rmgr {
+                    rmgr::FIRST_CUSTOM.. => Unverified::ExtensionNotReplayed,
+                    _ => Unverified::IndexNotReplayed,
+                };
+                found.push(PartlyReplayed { path, reason, has_exact_metapage: rmgr == rmgr::GIN });
             }
         }
     }

@@ -54,6 +54,9 @@ pub struct RebuildOptions {
     pub equal_images: Option<bool>,
     /// The rows whose entries are left out of the rebuilt index.
     pub dead_rows: Option<Arc<dyn DeadRows>>,
+    /// A lower limit than 24 MiB for the memory of a B-tree's model. The estimate of an index that
+    /// needs more is a little less accurate.
+    pub max_bytes: Option<u64>,
     /// The maximum number of cells in the [`BlockMap`]. With 0, no map is built.
     pub map_cells: u32,
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use pagefile::release::Release;
+use pagefile::release::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE, Release};
 use pagefile::{Files, Findings, KeyType, Oid};
 
 use super::by_key::ByKey;
@@ -47,9 +47,6 @@ pub struct Databases {
     pub findings: Findings,
 }
 
-pub(crate) const DEFAULT_TABLESPACE: Oid = 1663;
-pub(crate) const GLOBAL_TABLESPACE: Oid = 1664;
-
 /// A row of `pg_tablespace`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -67,7 +64,7 @@ pub struct Tablespace {
 
 impl Tablespace {
     pub(crate) fn new(oid: Oid, name: String, files: &dyn Files, release: &Release) -> Arc<Self> {
-        let directory = tablespace_directory(oid, release);
+        let directory = release.tablespace_directory(oid);
         let error = files
             .list(&directory)
             .err()
@@ -82,15 +79,6 @@ impl Tablespace {
             GLOBAL_TABLESPACE => self.directory.clone(),
             _ => self.directory.join(database.to_string()),
         }
-    }
-}
-
-pub(crate) fn tablespace_directory(oid: Oid, release: &Release) -> PathBuf {
-    match oid {
-        DEFAULT_TABLESPACE => "base".into(),
-        GLOBAL_TABLESPACE => "global".into(),
-        // `pg_upgrade` leaves the directories of older versions next to this one.
-        _ => Path::new("pg_tblspc").join(oid.to_string()).join(release.tablespace_folder()),
     }
 }
 

@@ -17,10 +17,11 @@ use pagefile::readstream::Error;
 use pagefile::release::catalogs::{
     PG_AM, PG_ATTRIBUTE, PG_CLASS, PG_DATABASE, PG_INDEX, PG_INHERITS, PG_NAMESPACE, PG_TABLESPACE,
 };
+use pagefile::release::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE};
 use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
-use self::database::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE, Locale, SharedCatalogs};
+use self::database::{Locale, SharedCatalogs};
 use self::link::{DecodedName, Unlinked};
 use self::paths::RelationPaths;
 use self::rows::CatalogReader;

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-pub use super::page::ALIGNMENT;
+use super::page::ALIGNMENT;
 use super::page::align;
 use super::xact::Xid;
 use crate::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE, Tid, Values};

@@ -3,9 +3,16 @@
 pub mod catalogs;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::column::Oid;
 use crate::format::xact::MultixactLayout;
+
+/// The OID of `pg_default`.
+pub const DEFAULT_TABLESPACE: Oid = 1663;
+/// The OID of `pg_global`, which holds the shared catalogs.
+pub const GLOBAL_TABLESPACE: Oid = 1664;
 
 /// A major version of PostgreSQL. All of 9.x count as 9.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -141,6 +148,16 @@ impl Release {
     pub fn nearest(major: MajorVersion) -> &'static Self {
         let row = major.0.saturating_sub(MajorVersion::OLDEST.0) as usize;
         &RELEASES[row.min(RELEASES.len() - 1)]
+    }
+
+    /// The directory of a tablespace, relative to the data directory. Follows `GetDatabasePath`.
+    pub fn tablespace_directory(&self, oid: Oid) -> PathBuf {
+        match oid {
+            DEFAULT_TABLESPACE => "base".into(),
+            GLOBAL_TABLESPACE => "global".into(),
+            // `pg_upgrade` leaves the directories of older versions next to this one.
+            _ => format!("pg_tblspc/{oid}/{}", self.tablespace_folder()).into(),
+        }
     }
 
     /// The name of this version's directory within a tablespace, such as `PG_18_202506291`.

@@ -3,13 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use pagefile::format::two_phase;
-use pagefile::release::Release;
+use pagefile::release::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE, Release};
 use pagefile::{FileName, ForkKind, MajorVersion, Oid};
 
 use crate::record::DatabaseDir;
-
-const DEFAULT_TABLESPACE: Oid = 1663;
-const GLOBAL_TABLESPACE: Oid = 1664;
 
 /// The kinds of directories whose contents the WAL can change.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +28,7 @@ pub(super) enum DirectoryKind {
 pub(crate) struct Paths {
     /// `TABLESPACE_VERSION_DIRECTORY`.
     pub(super) version_directory: String,
+    release: &'static Release,
 }
 
 /// Parses an OID only in the form in which the server writes it, so that no file has two names.
@@ -40,7 +38,8 @@ fn oid(name: &str) -> Option<Oid> {
 
 impl Paths {
     pub fn new(version: MajorVersion) -> Self {
-        Self { version_directory: Release::nearest(version).tablespace_folder() }
+        let release = Release::nearest(version);
+        Self { version_directory: release.tablespace_folder(), release }
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> DirectoryKind {
@@ -70,12 +69,8 @@ impl Paths {
 
     /// Follows `GetDatabasePath`.
     pub fn of_database(&self, dir: DatabaseDir) -> PathBuf {
-        let DatabaseDir { tablespace, database } = dir;
-        match tablespace {
-            GLOBAL_TABLESPACE => "global".into(),
-            DEFAULT_TABLESPACE => format!("base/{database}").into(),
-            _ => format!("pg_tblspc/{tablespace}/{}/{database}", self.version_directory).into(),
-        }
+        let top = self.release.tablespace_directory(dir.tablespace);
+        if dir.tablespace == GLOBAL_TABLESPACE { top } else { top.join(dir.database.to_string()) }
     }
 }
 

@@ -45,6 +45,7 @@ pub(super) struct BtreeModel {
     truncation: Arc<Truncation>,
     dead_rows: OptionalDeadRows,
     waiting: Leaves,
+    max_budget: u64,
     /// Whether a build deduplicates can depend on the metapage, which only the first fold sees. In
     /// that case, the model simulates both builds and chooses one at the end.
     plain: Option<Build>,
@@ -74,6 +75,7 @@ impl BtreeModel {
             truncation: Arc::new(Truncation::of(index)),
             dead_rows: options.dead_rows.clone(),
             waiting: Leaves::default(),
+            max_budget: options.max_bytes.unwrap_or(MAX_BUDGET).min(MAX_BUDGET),
             plain: (!must_deduplicate).then(|| build(false)),
             deduplicated: may_deduplicate.then(|| build(true)),
             all_equal_image: false,
@@ -139,7 +141,7 @@ impl BtreeModel {
     fn enforce_budget(&mut self) {
         let all = u64::from(self.info.block_count);
         let ours = self.blocks.max(EXPECTED_BLOCKS).min(all);
-        let budget = (all * BUDGET_PER_BLOCK).clamp(MIN_BUDGET, MAX_BUDGET);
+        let budget = (all * BUDGET_PER_BLOCK).max(MIN_BUDGET).min(self.max_budget);
         if self.waiting.bytes() as u64 * all > budget * ours {
             self.pack_waiting();
         }
