@@ -43,6 +43,9 @@ use crate::{Advice, CheckStatus, Omission, Report, Row, Status, Subject, Totals,
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// This limits the memory for lines that are formatted but not yet written.
 const ROWS_AT_ONCE: usize = 4096;
+/// Starting a thread for fewer rows than this would cost more than it saves.
+const ROWS_PER_PIECE: usize = 256;
+const BETWEEN_ELEMENTS: &str = ",\n    ";
 
 impl<T: Figures> Report<T> {
     /// Writes the report as [JSON](crate::json), as the command of the same name as the job does.
@@ -111,8 +114,14 @@ fn write<T: Figures>(
     write!(out, "{{\n  \"pgscan_version\": \"{VERSION}\",")?;
     write!(out, "\n  \"cluster\": {},\n  \"relations\": ", Value::from(cluster))?;
     let threads = report.io.as_ref().map_or(1, |io| io.threads);
-    let lines = report.rows.chunks(ROWS_AT_ONCE).flat_map(|rows| format_rows(rows, threads));
-    array(lines, |formatted, line| formatted.map(|it| line.extend(it)), out)?;
+    // With many small relations, formatting on one thread would take longer than reading them.
+    let format = |rows: &[Row<T>]| {
+        parallel::map_each(&Vec::from_iter(rows.chunks(ROWS_PER_PIECE)), threads, |it| {
+            format_rows(it)
+        })
+    };
+    let pieces = report.rows.chunks(ROWS_AT_ONCE).flat_map(format);
+    array(pieces, |piece, line| piece.map(|it| line.extend(it)), out)?;
     write!(out, ",\n  \"totals\": {{\"databases\": ")?;
     array(database_totals(report), object, out)?;
     write!(out, ", \"partitioned\": ")?;
@@ -126,14 +135,14 @@ fn write<T: Figures>(
     writeln!(out, ",\n  \"io\": {}\n}}", Value::from_iter(io_fields(report.io.as_ref())))
 }
 
-/// Formats rows on several threads. With many small relations, formatting on one thread would take
-/// longer than reading them.
-fn format_rows<T: Figures>(rows: &[Row<T>], threads: usize) -> Vec<io::Result<Vec<u8>>> {
-    let format = |row: &Row<T>| {
-        let mut line = Vec::with_capacity(512);
-        object(row_fields(row), &mut line).map(|()| line)
-    };
-    parallel::map(rows, threads, format)
+/// Formats consecutive elements of an array.
+fn format_rows<T: Figures>(rows: &[Row<T>]) -> io::Result<Vec<u8>> {
+    let mut lines = Vec::with_capacity(512 * rows.len());
+    for row in rows {
+        lines.extend(if lines.is_empty() { "" } else { BETWEEN_ELEMENTS }.as_bytes());
+        object(row_fields(row), &mut lines)?;
+    }
+    Ok(lines)
 }
 
 fn array<T>(
@@ -147,7 +156,7 @@ fn array<T>(
         line.extend(before.as_bytes());
         write(item, &mut line)?;
         out.write_all(&line)?;
-        (before, end) = (",\n    ", "\n  ]");
+        (before, end) = (BETWEEN_ELEMENTS, "\n  ]");
     }
     out.write_all(end.as_bytes())
 }

@@ -38,8 +38,7 @@ pub(crate) struct Step {
 
 /// What the steps of a reading gave.
 pub(crate) struct Results<T> {
-    /// Most forks have no findings, and the box keeps their results small.
-    pub steps: Vec<(T, Option<Box<Findings>>)>,
+    pub steps: Vec<(T, Findings)>,
     pub io: Option<IoReport>,
 }
 
@@ -105,7 +104,8 @@ impl<'a> Plan<'a> {
             return Ok(Results { steps: Vec::new(), io: None });
         }
         // A scan shares a fork among consecutive positions.
-        let mut first_use = HashMap::with_capacity(steps.len());
+        let mut first_use =
+            foldhash::HashMap::with_capacity_and_hasher(steps.len(), Default::default());
         let mut order = Vec::from_iter(0..steps.len());
         order
             .sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
@@ -121,7 +121,7 @@ impl<'a> Plan<'a> {
         scan.stop_if(&has_failed);
         let finish = |position: usize, Folded { fold, mut findings, .. }: Folded<F>| {
             let result = finish(order[position], fold, &mut findings);
-            Some((result, (findings != Findings::default()).then(|| Box::new(findings))))
+            Some((result, findings))
         };
         let (mut results, io) =
             scan.run(&self.scan, |position| new_fold(order[position]), finish)?;

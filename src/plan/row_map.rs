@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use heapscan::RowState;
 use pagefile::parallel::lock;
-use pagefile::{BlockNumber, FileSpan, Tid};
+use pagefile::{BlockNumber, FileSpan, Scan, Tid};
 
 use super::scratch::{Charge, Kept, Scratch};
 
@@ -102,8 +102,8 @@ impl RowMap {
             let part = self.parts.get(at)?;
             (block.wrapping_sub(part.first) < part.blocks).then_some((at, part))
         };
-        // Nearly all parts have the same size, so a division usually finds the right one.
-        holding((block / self.parts.first()?.blocks) as usize)
+        // Nearly all parts are whole chunks, so a shift usually finds the right one.
+        holding((block / Scan::CHUNK_BLOCKS) as usize)
             .or_else(|| holding(self.parts.partition_point(|it| it.first <= block).checked_sub(1)?))
     }
 }

@@ -239,8 +239,8 @@ impl Survey {
     /// Adds the findings of each step to its target, and returns the steps' own results.
     pub fn absorb<T>(&mut self, steps: &[Step], results: Results<T>) -> Vec<T> {
         self.add_io(results.io);
-        let keep_findings = |(step, (result, findings)): (&Step, (T, Option<Box<_>>))| {
-            findings.into_iter().for_each(|it| self.targets[step.target].findings.append(*it));
+        let keep_findings = |(step, (result, findings)): (&Step, (T, _))| {
+            self.targets[step.target].findings.append(findings);
             result
         };
         steps.iter().zip(results.steps).map(keep_findings).collect()

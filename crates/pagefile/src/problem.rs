@@ -120,7 +120,11 @@ impl fmt::Display for Problem {
 /// The problems of a relation. All are counted, but only the first 100 are kept, so that a large
 /// damaged file does not use much memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Problems {
+pub struct Problems(Option<Box<ProblemList>>);
+
+/// This is boxed because a job holds several lists for each relation, and nearly all are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct ProblemList {
     listed: Vec<Problem>,
     /// The problems that are damage in any copy, and those that are damage only in an exact one.
     tallies: [Tally; 2],
@@ -138,28 +142,31 @@ impl Problems {
 
     /// Adds a problem.
     pub fn push(&mut self, problem: Problem) {
-        let tally = &mut self.tallies[usize::from(problem.needs_exact_copy)];
+        let ProblemList { listed, tallies } = &mut **self.0.get_or_insert_default();
+        let tally = &mut tallies[usize::from(problem.needs_exact_copy)];
         tally.count += 1;
         tally.kinds |= 1 << problem.kind as u32;
         // The first problem of each tally is kept, so that `Findings::excuse` leaves one to show.
         if tally.count == 1 {
-            self.listed.truncate(Self::MAX_LISTED - 1);
+            listed.truncate(Self::MAX_LISTED - 1);
         }
-        if self.listed.len() < Self::MAX_LISTED {
-            self.listed.push(problem);
+        if listed.len() < Self::MAX_LISTED {
+            listed.push(problem);
         }
     }
 
     /// Adds problems that were found later. A problem that repeats the previous one is dropped,
     /// because several parts of a scan can find the same problem with a file.
-    pub fn append(&mut self, mut later: Self) {
+    pub fn append(&mut self, later: Self) {
+        let Some(mut later) = later.0 else { return };
         for problem in later.listed {
             later.tallies[usize::from(problem.needs_exact_copy)].count -= 1;
-            if self.listed.last() != Some(&problem) {
+            if self.listed().last() != Some(&problem) {
                 self.push(problem);
             }
         }
-        for (tally, unlisted) in self.tallies.iter_mut().zip(later.tallies) {
+        for (tally, unlisted) in self.0.iter_mut().flat_map(|it| &mut it.tallies).zip(later.tallies)
+        {
             tally.count += unlisted.count;
             tally.kinds |= unlisted.kinds;
         }
@@ -168,32 +175,41 @@ impl Problems {
     /// The problems that were kept. Problems with files come first, followed by problems with
     /// blocks in block order.
     pub fn listed(&self) -> &[Problem] {
-        &self.listed
+        self.0.as_ref().map_or(&[], |it| &it.listed)
+    }
+
+    fn tallies(&self) -> [Tally; 2] {
+        self.0.as_ref().map(|it| it.tallies).unwrap_or_default()
     }
 
     /// The total number of problems, including those that were not kept.
     pub fn count(&self) -> u64 {
-        self.tallies[0].count + self.tallies[1].count
+        self.tallies().iter().map(|tally| tally.count).sum()
     }
 
     /// Whether any problem has this kind, including those that were not kept.
     pub fn has_kind(&self, kind: ProblemKind) -> bool {
-        self.tallies.iter().any(|tally| tally.kinds & (1 << kind as u32) != 0)
+        self.tallies().iter().any(|tally| tally.kinds & (1 << kind as u32) != 0)
     }
 
     /// Whether any problem is damage even if the copy is not exact.
     pub fn is_certain(&self) -> bool {
-        self.tallies[0].count > 0
+        self.tallies()[0].count > 0
     }
 
     /// Whether a problem of this kind is damage even if the copy is not exact.
     pub fn has_certain(&self, kind: ProblemKind) -> bool {
-        self.tallies[0].kinds & (1 << kind as u32) != 0
+        self.tallies()[0].kinds & (1 << kind as u32) != 0
     }
 
     /// Whether there are no problems.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.listed.is_empty()
+        self.0.is_none()
+    }
+
+    fn of(listed: Vec<Problem>, tallies: [Tally; 2]) -> Self {
+        Self((!listed.is_empty()).then(|| Box::new(ProblemList { listed, tallies })))
     }
 }
 
@@ -208,7 +224,7 @@ impl From<Problem> for Problems {
 /// Shows the first problem, and the number of further problems.
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.listed.first(), self.count()) {
+        match (self.listed().first(), self.count()) {
             (None, _) => f.write_str("no problems"),
             (Some(first), 1) => first.fmt(f),
             (Some(first), count) => write!(f, "{first} (and {} more)", count - 1),
@@ -251,16 +267,18 @@ impl Findings {
     /// Removes and returns the problems that are damage only in an exact copy. Call this when the
     /// copy has turned out not to be exact after all.
     pub fn excuse(&mut self) -> Problems {
-        let Problems { listed, tallies: [certain, excused] } = std::mem::take(&mut self.problems);
-        let (excused_list, listed) = listed.into_iter().partition(|it| it.needs_exact_copy);
-        self.problems = Problems { listed, tallies: [certain, Tally::default()] };
-        Problems { listed: excused_list, tallies: [Tally::default(), excused] }
+        let Some(all) = self.problems.0.take() else { return Problems::default() };
+        let [certain, excused] = all.tallies;
+        let (excused_list, listed) = all.listed.into_iter().partition(|it| it.needs_exact_copy);
+        self.problems = Problems::of(listed, [certain, Tally::default()]);
+        Problems::of(excused_list, [Tally::default(), excused])
     }
 
     /// Prefixes each message with `subject`, the name of the object that was being read.
     #[must_use]
     pub fn about(mut self, subject: &str) -> Self {
-        for problem in self.problems.listed.iter_mut().chain(&mut self.doubts.listed) {
+        let lists = self.problems.0.iter_mut().chain(&mut self.doubts.0);
+        for problem in lists.flat_map(|it| &mut it.listed) {
             problem.message = format!("{subject}: {}", problem.message);
         }
         self

@@ -47,6 +47,9 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
+    /// The number of blocks that one fold gets, except at the end of a segment.
+    pub const CHUNK_BLOCKS: u32 = round::CHUNK_BLOCKS;
+
     /// Returns a scan of `forks`, which are named by their positions. If the same `Arc` stands at
     /// consecutive positions, it is read once, and each position gets folds and a result of its own.
     pub fn new(forks: &'a [Arc<Fork>]) -> Self {

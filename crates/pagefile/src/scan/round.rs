@@ -16,7 +16,7 @@ use crate::{BlockNumber, FileSpan, Fork, Layout, ScanOptions};
 
 /// A chunk is 16 MB with the usual block size. That is long enough for the kernel's read-ahead to
 /// take effect, and short enough that the threads finish at about the same time.
-const CHUNK_BLOCKS: BlockNumber = 2048;
+pub(super) const CHUNK_BLOCKS: BlockNumber = 2048;
 /// The kernel's read-ahead does not help a fork this short, because it stops at the end of each
 /// file.
 const SHORT_FORK_BLOCKS: BlockNumber = 128;
