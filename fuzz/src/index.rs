@@ -5,7 +5,7 @@ use std::sync::Arc;
 use btree_stats::{AccessMethod, Btree, BtreeLeaf, End, IndexPage, Key, PageOwner, Probe};
 use btree_stats::{IndexFold, RebuildFold, RebuildOptions};
 use pagefile::{Direction, Findings, Fork, IndexDescriptor, Page};
-use pgscan::fuzzing::{EntryCheck, Scratch,  StructureCheck, StructureOutcome};
+use pgscan::fuzzing::{EntryCheck, Scratch, StructureCheck, StructureOutcome};
 
 use crate::pages::{self, BLOCK};
 use crate::settings::Settings;
