@@ -64,10 +64,18 @@ pub struct Run {
 }
 
 impl Run {
-    /// Runs a command, which may fail but must not be killed.
+    /// Runs a command, which may fail but must not be killed, and must write valid UTF-8.
     pub fn of(command: &mut Command) -> Self {
+        Self::decoded(command, |bytes| String::from_utf8(bytes).unwrap())
+    }
+
+    /// Like [`Run::of`], for a command such as `psql`, which writes names in their own encoding.
+    pub fn lossy(command: &mut Command) -> Self {
+        Self::decoded(command, |bytes| String::from_utf8_lossy(&bytes).into())
+    }
+
+    fn decoded(command: &mut Command, text: fn(Vec<u8>) -> String) -> Self {
         let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let text = |bytes| String::from_utf8(bytes).unwrap();
         let status = output.status.code().expect("killed by a signal");
         let is_kept =
             |line: &&str| !line.strip_prefix("pgscan: warning: ").is_some_and(is_expected_fallback);

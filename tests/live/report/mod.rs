@@ -31,7 +31,7 @@ fn psql(cluster: &Cluster, script: &str, args: &[&str]) -> Run {
     file.write_all(script.as_bytes()).and_then(|()| file.rewind()).unwrap();
     let mut psql = cluster.client("psql");
     psql.args(["--no-psqlrc", "--dbname=postgres", "--file=-"]).args(args).stdin(file);
-    Run::of(&mut psql)
+    Run::lossy(&mut psql)
 }
 
 fn json(path: &Path, args: &[&str]) -> Value {
