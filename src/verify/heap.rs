@@ -101,21 +101,34 @@ impl TupleRules {
         }
     }
 
+    /// Checks that a live tuple has no more columns than the table. `is_prepared` tells whether a
+    /// prepared transaction wrote it, which may also have added columns that no other can see yet.
+    #[inline]
+    pub fn check_column_count(
+        &self,
+        number: u16,
+        tuple: HeapTuple<'_>,
+        is_prepared: impl FnOnce() -> bool,
+    ) -> Result<(), HeapPageError> {
+        let stored = tuple.column_count();
+        match self.columns.as_ref().map(Vec::len) {
+            Some(known) if stored > known && !is_prepared() => {
+                let why = format!("has {stored} columns, but the table has only {known}");
+                Err(HeapPageError::InvalidTuple(number, why))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that a live tuple holds valid values for the table's columns. Dead tuples are not
     /// checked, because they may have been written under an `ALTER TABLE` that was rolled back.
     #[inline]
     pub fn check_values(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), HeapPageError> {
         let Some(columns) = &self.columns else { return Ok(()) };
-        let (stored, known) = (tuple.column_count(), columns.len());
-        let why = if stored > known {
-            format!("has {stored} columns, but the table has only {known}")
-        } else if let Some(column) =
-            Iterator::position(&mut tuple.values(columns), |it| it.is_err())
-        {
-            format!("has a malformed value in column {}", column + 1)
-        } else {
+        let Some(column) = Iterator::position(&mut tuple.values(columns), |it| it.is_err()) else {
             return Ok(());
         };
+        let why = format!("has a malformed value in column {}", column + 1);
         Err(HeapPageError::InvalidTuple(number, why))
     }
 }

@@ -35,8 +35,8 @@ pub struct Rewritten {
     pub pages: u64,
     /// The pages of its TOAST table.
     pub toast_pages: u64,
-    /// Is set if the definition is missing, or if the new size of more than 1% of the rows is
-    /// unknown.
+    /// Is set if the definition is missing, if the new size of more than 1% of the rows is unknown,
+    /// or if a column that is not in the definition may point to the TOAST table.
     pub approximate: bool,
 }
 
@@ -51,6 +51,7 @@ pub struct Rewrite {
     toast: Packer,
     rows: u64,
     guessed_rows: u64,
+    may_lack_pointers: bool,
     live_bytes: u64,
     /// The current row's values that are not NULL. The vector is reused to avoid allocations.
     values: Vec<Stored>,
@@ -98,6 +99,7 @@ impl Rewrite {
             toast: Packer::new(block_size, 100),
             rows: 0,
             guessed_rows: 0,
+            may_lack_pointers: false,
             live_bytes: 0,
             values: Vec::new(),
         }
@@ -139,6 +141,7 @@ impl Rewrite {
         self.toast.merge(next.toast);
         self.rows += next.rows;
         self.guessed_rows += next.guessed_rows;
+        self.may_lack_pointers |= next.may_lack_pointers;
         self.live_bytes += next.live_bytes;
     }
 
@@ -154,6 +157,7 @@ impl Rewrite {
             pages: self.table.pages(),
             toast_pages: self.toast.pages(),
             approximate: self.guessed_rows * 100 > self.rows
+                || self.may_lack_pointers
                 || (self.definition.columns.is_empty() && self.rows > 0),
         }
     }
@@ -223,6 +227,11 @@ impl Rewrite {
     /// columns.
     fn changed_size(&mut self, tuple: HeapTuple<'_>) -> usize {
         let old_size = tuple.bytes().len();
+        // A transaction that has not committed, such as a prepared one, has added the other columns.
+        if tuple.column_count() > self.definition.columns.len() {
+            self.may_lack_pointers |= tuple.infomask() & HEAP_HASEXTERNAL != 0;
+            return old_size;
+        }
         let Some(header) = self.reform(tuple) else {
             self.guessed_rows += 1;
             return old_size;

@@ -139,9 +139,9 @@ impl DeepCheck {
         };
         let sums = || Collector::sums(table.block_count());
         match &step.task {
-            Task::SumRows => of_rows(RowSums::new(table, |_| Some(sums()))),
+            Task::SumRows => of_rows(RowSums::new(table, &self.transactions, |_| Some(sums()))),
             Task::SumEntries { again } => of_entries(again, sums()),
-            Task::ListRows(blocks) => of_rows(RowSums::new(table, |it| {
+            Task::ListRows(blocks) => of_rows(RowSums::new(table, &self.transactions, |it| {
                 (it == step.number).then(|| Collector::list(blocks))
             })),
             Task::ListEntries { again, mismatch } => {
@@ -201,6 +201,9 @@ impl DeepCheck {
         if sums.has_marked_rows {
             let reason = "some indexed values are TOASTed, or in a column that was added later";
             coverage.omit(&table.subject, OmittedCheck::KeyValues, reason);
+        }
+        if table.is_replaced {
+            return;
         }
         for (index, sums) in table.indexes.iter().zip(sums.finish().flatten()) {
             self.rows.put(index.position, TableRows { map: map.view(), sums });

@@ -12,6 +12,7 @@
 mod check;
 mod keys;
 mod plan;
+mod prepared;
 mod sums;
 
 pub(super) use self::check::{DeepCheck, DeepFold, DeepOutcome, DeepStep};

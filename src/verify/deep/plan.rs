@@ -9,6 +9,7 @@ use datadir::{DataDir, Entry};
 use pagefile::{BlockNumber, Fork};
 
 use super::keys::{IndexKeys, TableKeys};
+use super::prepared::PendingDeletes;
 use crate::plan::{Plan, Target};
 use crate::verify::heap::TupleRules;
 use crate::verify::index::EntryCheck;
@@ -21,6 +22,9 @@ pub(super) struct TablePlan {
     pub subject: Subject,
     /// `None` if the table's rows cannot be read.
     pub fork: Option<Arc<Fork>>,
+    /// Whether a prepared transaction has given the table a new file. `ATExecSetTableSpace` keeps
+    /// the indexes, so their entries can point to rows that only the new file has.
+    pub is_replaced: bool,
     pub rules: TupleRules,
     pub keys: TableKeys,
     pub indexes: Vec<IndexPlan>,
@@ -56,7 +60,15 @@ impl TablePlan {
             next_xid: is_exact.then_some(dir.cluster().control.next_xid),
             frozen_xid: is_exact.then_some(entry.frozen_xid),
         };
-        Self { position, subject, fork, rules, keys: TableKeys::default(), indexes: Vec::new() }
+        Self {
+            position,
+            subject,
+            fork,
+            is_replaced: false,
+            rules,
+            keys: TableKeys::default(),
+            indexes: Vec::new(),
+        }
     }
 
     pub fn block_count(&self) -> BlockNumber {
@@ -82,6 +94,7 @@ pub(super) fn plan_tables(
     }
     // Every database has the same definitions for the indexes of shared catalogs.
     let any_database = dir.databases(&plan.scan)?.list.into_iter().find(|it| !it.is_half_dropped);
+    let pending = PendingDeletes::read(dir);
     for &(position, ref entry) in &entries {
         let subject = targets[position].subject.clone();
         // An index that is left out here is reported as skipped, as damaged, or as an omission of
@@ -111,9 +124,16 @@ pub(super) fn plan_tables(
         {
             dir.resolve_orders(database, &mut descriptor, &plan.scan)?;
         }
+        owner.is_replaced = pending.contains(table);
         let keys = match targets[owner.position].fork {
             Err(Status::Damaged(_)) => Err("its table is damaged"),
             _ if owner.fork.is_none() => Err("the rows of its table cannot be read"),
+            _ if owner.is_replaced => {
+                Err("a prepared transaction has dropped, moved or rewritten its table")
+            }
+            _ if pending.contains(entry) => {
+                Err("a prepared transaction has dropped, moved or rebuilt it")
+            }
             _ => IndexKeys::new(method, index, &table.columns, &mut owner.keys),
         };
         let keys = keys.unwrap_or_else(|reason| {

@@ -3,9 +3,10 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use btree_stats::IndexPageError;
-use heapscan::{HeapPageError, HeapTuple, RowState};
+use heapscan::{HeapPageError, HeapTuple, RowState, Transactions, Verdict, Visibility};
 use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Problems, Tid};
 
 use super::keys::IndexKeys;
@@ -116,6 +117,7 @@ impl Collector {
 /// is marked in the row map, and its index entries are then matched by TID only.
 pub(super) struct RowSums<'a> {
     table: &'a TablePlan,
+    transactions: &'a Arc<Transactions>,
     collectors: Vec<Option<Collector>>,
     column_hashes: Vec<u64>,
     pub has_marked_rows: bool,
@@ -123,9 +125,13 @@ pub(super) struct RowSums<'a> {
 
 impl<'a> RowSums<'a> {
     /// `collector` receives the number of each index, and returns `None` to leave that index out.
-    pub fn new(table: &'a TablePlan, collector: impl Fn(usize) -> Option<Collector>) -> Self {
+    pub fn new(
+        table: &'a TablePlan,
+        transactions: &'a Arc<Transactions>,
+        collector: impl Fn(usize) -> Option<Collector>,
+    ) -> Self {
         let collectors = (0..table.indexes.len()).map(collector).collect();
-        Self { table, collectors, column_hashes: Vec::new(), has_marked_rows: false }
+        Self { table, transactions, collectors, column_hashes: Vec::new(), has_marked_rows: false }
     }
 
     pub fn finish(self) -> impl Iterator<Item = Option<Collector>> + use<> {
@@ -145,6 +151,9 @@ impl RowVisitor for RowSums<'_> {
 
     #[inline]
     fn check_row(&self, number: u16, tuple: HeapTuple<'_>) -> Result<(), HeapPageError> {
+        let is_prepared =
+            || matches!(Visibility::new(self.transactions).verdict(tuple), Ok(Verdict::Prepared));
+        self.table.rules.check_column_count(number, tuple, is_prepared)?;
         self.table.rules.check_values(number, tuple)
     }
 
