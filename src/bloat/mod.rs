@@ -12,6 +12,7 @@ mod baseline;
 mod estimator;
 mod key;
 mod redundant;
+mod repack;
 mod script;
 mod statement;
 mod table;

@@ -7,29 +7,23 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use datadir::{Database, Entry, Kind, Persistence};
+use datadir::{Database, Entry};
 use pagefile::Cluster;
 
 use super::advice::Advice;
-use super::key::{RelationId, key, owning_table};
+use super::key::{RelationId, key};
+use super::repack;
 use super::statement::{self, Statement, StatementKind};
 use crate::report::printable;
 use crate::{Report, Row};
 
 /// The first major version that has the setting `transaction_timeout`.
 const TRANSACTION_TIMEOUT_SINCE: u32 = 17;
-/// The first major version that has the command `REPACK`.
-const REPACK_SINCE: u32 = 19;
 
 const REWRITE_NOTE: &str = "\
 -- VACUUM FULL holds an ACCESS EXCLUSIVE lock, which blocks reads and writes until it ends. It needs
 -- free disk space for the new table and its indexes, and writes about as much WAL. To rewrite a
 -- table that must stay in use, run pg_repack instead.
-";
-const REPACK_NOTE: &str = "\
--- A table with a primary key or a replica identity index is rewritten with REPACK (CONCURRENTLY),
--- which holds that lock only briefly at its end. REPACK extends the file by more pages than it
--- needs, so a VACUUM follows to remove the empty ones.
 ";
 
 /// The sections of the script for one database, in order. Each has the kind of its statements, the
@@ -55,7 +49,7 @@ const SECTIONS: [(StatementKind, &str, &str); 8] = [
     ),
     (
         StatementKind::Rewrite,
-        "\\if :rewrite\n\
+        "\\if :pgscan_rewrites\n\
          -- Every query on a table waits while a rewrite waits for its lock.\n\
          SET lock_timeout = :'lock_timeout';\n",
         "\\else\n\
@@ -75,8 +69,13 @@ const SECTIONS: [(StatementKind, &str, &str); 8] = [
 ];
 
 /// The psql variables that a user can set, with their defaults.
-const VARIABLES: [(&str, &str); 4] =
-    [("blocking", "off"), ("rewrite", "off"), ("lock_timeout", "10s"), ("other_cluster", "off")];
+const VARIABLES: [(&str, &str); 5] = [
+    ("blocking", "off"),
+    ("rewrite", "off"),
+    ("repack", "off"),
+    ("lock_timeout", "10s"),
+    ("other_cluster", "off"),
+];
 
 const RECORD_FAILURE: &str = "\\if :ERROR \\set pgscan_failed on \\endif\n";
 
@@ -95,8 +94,9 @@ impl Report<Advice> {
     ///
     /// By default the script blocks no writer: [blocking rebuilds](StatementKind::ReindexBlocking)
     /// run only if the psql variable `blocking` is on, and [rewrites](StatementKind::Rewrite) only
-    /// if `rewrite` is on. The script refuses to run on another cluster, and psql exits with status
-    /// 3 if any statement fails.
+    /// if `rewrite` is on. If `repack` is on, PostgreSQL 19 and later rewrite tables with
+    /// `REPACK (CONCURRENTLY)`, which is not MVCC-safe. The script refuses to run on another
+    /// cluster, and psql exits with status 3 if any statement fails.
     ///
     /// If `comment` returns a text for a relation, the text is written as a comment after the
     /// statement that rebuilds, rewrites or drops the relation.
@@ -152,7 +152,7 @@ fn rewrite_of(row: &Row<Advice>) -> Option<&Statement> {
 struct Script<'a> {
     major: u32,
     comment: &'a dyn Fn(&Row<Advice>) -> Option<String>,
-    /// The tables that are rewritten if the psql variable `rewrite` is on.
+    /// The tables that are rewritten if the psql variables allow it.
     rewritten: HashSet<RelationId>,
     text: String,
 }
@@ -161,6 +161,10 @@ struct Script<'a> {
 type ScriptStep<'a> = (&'a Row<Advice>, &'a Entry, &'a Statement);
 
 impl Script<'_> {
+    fn has_repack(&self) -> bool {
+        self.major >= repack::SINCE
+    }
+
     fn add_database(&mut self, database: Option<&Database>, rows: &[&Row<Advice>]) {
         let (mut steps, mut seen) = (Vec::<ScriptStep<'_>>::new(), HashSet::new());
         for &row in rows {
@@ -189,6 +193,9 @@ impl Script<'_> {
         self.text.push_str("SET statement_timeout = 0;\nSET lock_timeout = 0;\n");
         if self.major >= TRANSACTION_TIMEOUT_SINCE {
             self.text.push_str("SET transaction_timeout = 0;\n");
+        }
+        if self.has_repack() && steps.iter().any(|step| step.2.kind == StatementKind::Rewrite) {
+            self.text.push_str(repack::PREPARE_CHECK);
         }
         self.add_steps(&steps);
         if let Some(database) = database {
@@ -253,8 +260,7 @@ impl Script<'_> {
                 continue;
             }
             if kind == StatementKind::Rewrite {
-                self.text.push_str(REWRITE_NOTE);
-                self.text.push_str(if self.major >= REPACK_SINCE { REPACK_NOTE } else { "" });
+                self.begin_rewrites();
             }
             self.text.push_str(before);
             for &(row, entry, statement) in section {
@@ -266,64 +272,108 @@ impl Script<'_> {
                     _ = writeln!(self.text, "{statement}{comment}");
                 } else {
                     number += 1;
-                    self.add_step(entry, statement, &format!("[{number}/{total}]"), &comment);
+                    let progress = format!("[{number}/{total}]");
+                    match kind {
+                        StatementKind::Rewrite => {
+                            self.add_rewrite(entry, statement, &progress, &comment)
+                        }
+                        _ => self.add_index_step(entry, statement, &progress, &comment),
+                    }
                 }
             }
             self.text.push_str(after);
         }
     }
 
-    fn add_step(&mut self, entry: &Entry, statement: &Statement, progress: &str, comment: &str) {
-        let is_in_rewrite = entry.kind.is_index()
-            && owning_table(entry).is_some_and(|table| self.rewritten.contains(&table));
-        let may_repack = statement.kind == StatementKind::Rewrite
-            && self.major >= REPACK_SINCE
-            && (entry.kind, entry.persistence) == (Kind::Table, Persistence::Permanent)
-            && !statement::is_catalog(entry);
-        // If the role may not vacuum a table, `vacuum_is_permitted_for_relation` only prints a
-        // warning. A rewrite that was not skipped gives the table a new file.
-        let file = (statement.kind == StatementKind::Rewrite).then(|| {
-            let name = sql_string(&statement::raw_name(entry));
-            format!("coalesce(pg_catalog.pg_relation_filenode(pg_catalog.to_regclass({name})), 0)")
-        });
-        if let Some(file) = &file {
-            _ = writeln!(self.text, "SELECT {file} AS pgscan_old_file \\gset");
-        }
-        if is_in_rewrite {
-            self.text.push_str("\\if :rewrite \\else\n");
-        } else if may_repack {
-            _ = writeln!(
-                self.text,
-                "SELECT pg_catalog.pg_get_replica_identity_index(pg_catalog.to_regclass({})) IS NOT NULL \
-                 AND pg_catalog.current_setting('wal_level') <> 'minimal' AS pgscan_online \\gset\n\
-                 \\if :pgscan_online",
-                sql_string(&statement::raw_name(entry))
-            );
-            self.run(&Statement::new(statement.kind, "REPACK (CONCURRENTLY)", entry), progress, "");
-            self.run(&Statement::new(statement.kind, "VACUUM", entry), progress, "");
-            self.text.push_str("\\else\n");
+    /// Writes the notes on rewrites, and sets `pgscan_rewrites` to whether any may run.
+    fn begin_rewrites(&mut self) {
+        let (note, with_repack) = match self.has_repack() {
+            true => (repack::NOTE, "\\set pgscan_rewrites on"),
+            false => ("", "\\echo Ignored -v repack=on, which needs PostgreSQL 19 or later."),
+        };
+        _ = writeln!(
+            self.text,
+            "{REWRITE_NOTE}{note}\\set pgscan_rewrites :rewrite\n\\if :repack\n{with_repack}\n\\endif"
+        );
+    }
+
+    /// Writes a statement for an index. It is left out at run time if the index's table is going to
+    /// be rewritten, because that rebuilds the index too.
+    fn add_index_step(
+        &mut self,
+        index: &Entry,
+        statement: &Statement,
+        progress: &str,
+        comment: &str,
+    ) {
+        let table = index.toast_of().or(index.table());
+        let table = table.filter(|it| self.rewritten.contains(&key(it)));
+        match table {
+            Some(table) if self.has_repack() => {
+                self.check_repack(table);
+                self.text.push_str("\\if :rewrite \\elif :pgscan_online \\else\n");
+            }
+            Some(_) => self.text.push_str("\\if :rewrite \\else\n"),
+            None => {}
         }
         self.run(statement, progress, comment);
-        if is_in_rewrite || may_repack {
-            self.text.push_str("\\endif\n");
+        self.text.push_str(if table.is_some() { "\\endif\n" } else { "" });
+    }
+
+    fn add_rewrite(&mut self, table: &Entry, statement: &Statement, progress: &str, comment: &str) {
+        // If the role may not vacuum a table, `vacuum_is_permitted_for_relation` only prints a
+        // warning. A rewrite that has succeeded gives the table a new file.
+        let name = sql_string(&statement::raw_name(table));
+        let file =
+            format!("coalesce(pg_catalog.pg_relation_filenode(pg_catalog.to_regclass({name})), 0)");
+        let check_file = format!(
+            "SELECT {file} = :pgscan_old_file AS pgscan_unchanged \\gset\n\
+             \\if :pgscan_unchanged \\set pgscan_failed on \\endif\n"
+        );
+        _ = writeln!(self.text, "SELECT {file} AS pgscan_old_file \\gset");
+        if !self.has_repack() {
+            self.run(statement, progress, comment);
+            return self.text.push_str(&check_file);
         }
-        if let Some(file) = &file {
-            _ = writeln!(
-                self.text,
-                "SELECT {file} = :pgscan_old_file AS pgscan_skipped \\gset\n\
-                 \\if :pgscan_skipped \\set pgscan_failed on \\endif"
-            );
-        }
+        let command = |command| Statement::new(statement.kind, command, table);
+        self.check_repack(table);
+        self.text.push_str("\\if :pgscan_online\n");
+        self.send(&command("REPACK (CONCURRENTLY)"), progress, "");
+        _ = writeln!(self.text, "{}\\if :pgscan_repacked", repack::READ_OUTCOME);
+        self.run(&command("VACUUM"), progress, "");
+        let message = format!("{progress} Cannot repack {}:", printable(&table.qualified_name()));
+        let explain = format!("\\echo {} :pgscan_obstacle", psql_string(message.as_bytes()));
+        _ = writeln!(
+            self.text,
+            "\\endif\n\\endif\n\
+             \\if :pgscan_online\n{check_file}\
+             \\elif :rewrite\n\\if :repack\n{explain}\n\\endif"
+        );
+        self.run(statement, progress, comment);
+        _ = writeln!(
+            self.text,
+            "{check_file}\\else\n{explain}\n\
+             \\echo Skipped it, because any other rewrite locks the table: add -v rewrite=on.\n\\endif"
+        );
+    }
+
+    fn check_repack(&mut self, table: &Entry) {
+        let name = (!statement::is_catalog(table)).then(|| sql_string(&statement::raw_name(table)));
+        self.text.push_str(&repack::check(name.as_deref()));
     }
 
     fn run(&mut self, statement: &Statement, progress: &str, comment: &str) {
+        self.send(statement, progress, comment);
+        self.text.push_str(RECORD_FAILURE);
+    }
+
+    fn send(&mut self, statement: &Statement, progress: &str, comment: &str) {
         let (text, sql) = (&mut self.text, statement.sql.trim_start_matches("-- "));
         _ = writeln!(text, "\\echo {}", psql_string(format!("{progress} {sql}").as_bytes()));
         _ = match &statement.raw {
             None => writeln!(text, "{statement}{comment}"),
             Some(raw) => writeln!(text, "-- {sql}{comment}\nSELECT {} \\gexec", sql_string(raw)),
         };
-        text.push_str(RECORD_FAILURE);
     }
 }
 

@@ -38,7 +38,7 @@ pub fn check(cluster: &mut Cluster, rng: &mut Rng) {
         cluster.sql_in("store", &query).parse().unwrap()
     };
     let (before, all_before) = (size(false), size(true));
-    let outcome = psql(cluster, &script, &["--set=rewrite=on"]);
+    let outcome = psql(cluster, &script, &["--set=rewrite=on", "--set=repack=on"]);
     assert_eq!((outcome.status, &*outcome.stderr), (0, ""), "{script}");
     let reclaimed = before - size(false);
     let promised =

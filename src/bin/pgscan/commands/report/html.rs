@@ -56,7 +56,8 @@ const GLOSSARY: [(&str, &str); 6] = [
         "VACUUM lets a table reuse the space of dead rows, but only a rewrite returns all of it to \
          the file system. VACUUM FULL blocks reads and writes while it runs, and needs disk space \
          for the new table. To keep a table in use, run pg_repack, or REPACK (CONCURRENTLY) in \
-         PostgreSQL 19 and later.",
+         PostgreSQL 19 and later. That command is not MVCC-safe: a transaction with an older \
+         snapshot then sees an empty table.",
     ),
 ];
 
@@ -381,7 +382,7 @@ mod tests {
         };
         let mut listings = vec![listing(LIMITS.ranked_rows, 1), listing(LIMITS.other_rows, 2)];
         listings.extend((0..7).map(|_| listing(LIMITS.other_rows, 1)));
-        listings.push(listing(LIMITS.other_rows, 2));
+        listings.extend((0..2).map(|_| listing(LIMITS.other_rows, 2)));
         let picture = |row| Picture {
             row,
             title: name(),
@@ -393,7 +394,7 @@ mod tests {
         let overview = Overview {
             copy: "c".repeat(100),
             headline: vec![name(); 3],
-            remarks: vec![name(); 5],
+            remarks: vec![name(); 6],
             listings,
         };
         let pictures: Vec<_> = (0..MAX_MAPS).map(picture).collect();
