@@ -7,6 +7,7 @@ use btree_stats::{BlockMap, IndexStats};
 use datadir::Entry;
 use heapscan::TableStats;
 
+use super::loss::LossSign;
 use super::statement::Statement;
 
 /// The settings of [`Job::report`](crate::Job::report).
@@ -55,8 +56,7 @@ impl Default for ReportOptions {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Advice {
-    /// The action to take on an index. It is always [`Action::None`] for a table: see
-    /// [`rewrite`](Self::rewrite).
+    /// The action to take. A TOAST table has none, because it is rewritten with its owner.
     pub action: Action,
     /// The estimate for `REINDEX`, if the relation is an index that was read.
     pub index: Option<IndexGain>,
@@ -68,8 +68,7 @@ pub struct Advice {
     /// The estimate for `VACUUM FULL`, if the relation is a table that was read.
     pub rewrite: Option<TableGain>,
     /// Another selected index that makes this index redundant. A partition of an index can only be
-    /// dropped with its parent, so for a partition this is a partitioned index. Redundancy has no
-    /// effect on [`action`](Self::action).
+    /// dropped with its parent, so for a partition this is a partitioned index.
     pub duplicate_of: Option<Arc<Entry>>,
     /// The SQL statements for an index, in the order in which to run them. They never rewrite a
     /// table. See also [`Report::psql_script`](crate::Report::psql_script).
@@ -77,6 +76,20 @@ pub struct Advice {
     /// The change since an earlier report. `Baseline::compare` sets it if the baseline has this
     /// relation.
     pub change: Option<Change>,
+    /// The reason why a relation with enough bloat gets no advice.
+    pub(crate) withheld: Option<LossSign>,
+}
+
+impl Advice {
+    /// Returns the reason why a rebuild or rewrite is not advised, although the relation has enough
+    /// bloat. The text is for people to read.
+    ///
+    /// Advice is withheld if the table shows any sign that it may have lost rows, because a rebuild
+    /// or rewrite would remove the last trace of them. A sound table can show such a sign too. A
+    /// [deep check](crate::VerifyOptions::deep) can tell the two apart.
+    pub fn why_withheld(&self) -> Option<&'static str> {
+        self.withheld.map(LossSign::description)
+    }
 }
 
 /// The change of a relation since a baseline. A positive number means growth.
@@ -85,11 +98,12 @@ pub struct Advice {
 pub struct Change {
     /// The change of the relation's size, in bytes.
     pub size: i64,
-    /// The change of an index's reclaimable bytes, if both reports have that figure.
+    /// The change of the reclaimable bytes of an index or of a table's main fork, if both reports
+    /// have that figure.
     pub reclaimable_bytes: Option<i64>,
 }
 
-/// The action that a report advises for an index. It is displayed in snake case.
+/// The action that a report advises for an index or a table. It is displayed in snake case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
@@ -101,8 +115,11 @@ pub enum Action {
     /// Vacuum the index's table. Many of the table's dead rows could not be identified, so the
     /// index may have more bloat than was estimated.
     VacuumFirst,
-    /// The index is invalid. Drop it, unless its build was still running when the copy was taken.
+    /// The index is invalid or [redundant](Advice::duplicate_of). Consider dropping it, unless its
+    /// build was still running when the copy was taken.
     Review,
+    /// Rewrite the table with the statement in [`Advice::rewrite`].
+    Rewrite,
 }
 
 /// The main cause of an index's bloat. It is displayed in snake case.
@@ -133,7 +150,7 @@ pub struct IndexGain {
     /// The reclaimable bytes as a percentage of the current size, rounded to two decimals.
     pub reclaimable_percent: f64,
     /// Whether the index is worth rebuilding: the reclaimable space reaches both thresholds of the
-    /// [`ReportOptions`], and the index's table is not damaged.
+    /// [`ReportOptions`], and the advice is not [withheld](Advice::why_withheld).
     pub is_worthwhile: bool,
     /// Whether the estimate relies on an assumption, or depends on the server's memory or
     /// statistics.
@@ -169,8 +186,8 @@ pub struct TableGain {
     /// TOAST table itself.
     pub rewritten_size_with_toast: Option<u64>,
     /// The number of bytes by which the table and its TOAST table would shrink together, if that
-    /// reaches both thresholds of the [`ReportOptions`]. Otherwise it is 0.
-    /// It is also 0 for the TOAST table itself.
+    /// reaches both thresholds of the [`ReportOptions`] and the advice is not
+    /// [withheld](Advice::why_withheld). Otherwise it is 0, as it is for the TOAST table itself.
     pub recommended_bytes: u64,
     /// The bytes that a recommended rewrite also reclaims from those of the table's indexes that
     /// are not worth rebuilding by themselves. It is negative if they would grow.
@@ -232,6 +249,7 @@ impl fmt::Display for Action {
             Self::Reindex => "reindex",
             Self::VacuumFirst => "vacuum_first",
             Self::Review => "review",
+            Self::Rewrite => "rewrite",
         })
     }
 }

@@ -11,6 +11,7 @@ use pagefile::{ProblemKind, Trust, Unverified, two_decimals};
 
 use super::advice::{Action, Advice, IndexGain, ReportOptions, TableGain, TableSpace, WasteCause};
 use super::key::{RelationId, has_model, is_invalid, key, key_of, owning_table};
+use super::loss::{LossSign, LossSigns};
 use super::redundant;
 use super::statement::{Statement, StatementKind, is_catalog, root_index};
 use super::table::ScannedTable;
@@ -42,18 +43,19 @@ pub(super) struct Advisor<'a> {
 }
 
 impl Advisor<'_> {
-    /// `may_rebuild` is false if the index's table is damaged. A rebuild would then fail, or it
-    /// would remove the only evidence that rows were lost.
+    /// With a `sign` of loss in its table, the index gets no advice. That includes `VACUUM`, which
+    /// also removes entries.
     pub fn advise_index(
         &self,
         index: &Subject,
         size: u64,
         rebuild: Rebuild,
-        may_rebuild: bool,
+        sign: Option<LossSign>,
     ) -> Advice {
         let table = index.entry().and_then(|it| self.tables.get(&key(it.table()?)));
         let reclaimable = size.saturating_sub(rebuild.rebuilt_size);
-        let is_worthwhile = may_rebuild && self.passes_thresholds(reclaimable, size);
+        let is_bloated = self.passes_thresholds(reclaimable, size);
+        let is_worthwhile = is_bloated && sign.is_none();
         // The model has kept every entry that points to a page with unknown rows. Check whether the
         // index would be worth rebuilding if those entries were dead as often as the table's rows.
         let may_hide_bloat = table.is_some_and(|table| {
@@ -63,7 +65,7 @@ impl Advisor<'_> {
                 && self.passes_thresholds(reclaimable + hidden, size)
         });
         let action = match is_worthwhile {
-            _ if may_hide_bloat => Action::VacuumFirst,
+            _ if may_hide_bloat && sign.is_none() => Action::VacuumFirst,
             true => Action::Reindex,
             false => Action::None,
         };
@@ -80,11 +82,12 @@ impl Advisor<'_> {
             map: rebuild.map.map(Box::new),
             needs_analyze: rebuild.needs_analyze,
         };
-        Advice { action, index: Some(index), ..Advice::default() }
+        let withheld = sign.filter(|_| is_bloated || may_hide_bloat);
+        Advice { action, index: Some(index), withheld, ..Advice::default() }
     }
 
-    /// `may_rewrite` is false if the table's TOAST table is damaged, or if an index disagrees with it.
-    pub fn advise_table(&mut self, table: &Subject, may_rewrite: bool) -> Option<Advice> {
+    /// With a `sign` of loss, the table gets its estimates but no advice.
+    pub fn advise_table(&mut self, table: &Subject, sign: Option<LossSign>) -> Option<Advice> {
         let map = self.tables.get_mut(&key_of(table))?.map.take().map(Box::new);
         let scanned = &self.tables[&key_of(table)];
         let mut advice = Advice { table: Some(scanned.stats), ..Advice::default() };
@@ -112,22 +115,27 @@ impl Advisor<'_> {
         }
         let reclaimable = space.size.saturating_sub(rewritten_with_toast);
         estimate.rewritten_size_with_toast = Some(rewritten_with_toast);
-        if may_rewrite && self.passes_thresholds(reclaimable, space.size) {
-            estimate.recommended_bytes = reclaimable;
+        if self.passes_thresholds(reclaimable, space.size) {
+            advice.withheld = sign;
+            if sign.is_none() {
+                (advice.action, estimate.recommended_bytes) = (Action::Rewrite, reclaimable);
+            }
         }
         Some(Advice { with_toast: Some(space), rewrite: Some(estimate), ..advice })
     }
 
     /// Returns the table's size in bytes after a rewrite, and whether that size is approximate.
     ///
-    /// Two kinds of page are assumed to stay as they are: a page whose rows are unknown, and a page
-    /// of zeros that a running server may not have written yet.
+    /// Three kinds of page are assumed to stay as they are: a page whose rows are unknown, a page
+    /// of zeros that a running server may not have written yet, and a page of zeros below the last
+    /// used page, which may have held rows.
     fn rewritten_size(&self, table: &ScannedTable) -> (u64, bool) {
-        let unwritten = if table.trust.is_exact() { 0 } else { table.stats.zero_pages };
-        let pages = table.rewritten.pages + table.unknown_pages + unwritten;
+        let zero_pages =
+            if table.trust.is_exact() { table.inner_zero_pages() } else { table.stats.zero_pages };
+        let pages = table.rewritten.pages + table.unknown_pages + zero_pages;
         let is_approximate = table.rewritten.approximate
             || self.is_uncertain(table)
-            || unwritten as f64 > pages as f64 * MAX_UNKNOWN_SHARE;
+            || zero_pages as f64 > pages as f64 * MAX_UNKNOWN_SHARE;
         (pages * self.block_size, is_approximate)
     }
 
@@ -136,10 +144,12 @@ impl Advisor<'_> {
     fn rewritten_toast_size(&self, owner: &ScannedTable, toast: &ScannedTable) -> (u64, bool) {
         let by_pointers = owner.rewritten.toast_pages * self.block_size;
         let (_, is_owner_approximate) = self.rewritten_size(owner);
-        if !is_owner_approximate && owner.unknown_pages == 0 && owner.trust.is_exact() {
+        let kept_pages = owner.unknown_pages + owner.inner_zero_pages() + toast.inner_zero_pages();
+        if !is_owner_approximate && kept_pages == 0 && owner.trust.is_exact() {
             return (by_pointers, false);
         }
-        // Some pointers may not have been seen, so assume that every live chunk stays.
+        // Some pointers may not have been seen, so assume that every live chunk stays, and every
+        // page of zeros among the chunks.
         let (by_chunks, are_chunks_approximate) = self.rewritten_size(toast);
         let sizes_differ = by_chunks as f64 > by_pointers as f64 * (1.0 + MAX_UNKNOWN_SHARE);
         let is_approximate =
@@ -190,18 +200,11 @@ pub(super) fn advise(
     mut report: Report<()>,
     mut advisor: Advisor<'_>,
     mut indexes: HashMap<RelationId, Box<Rebuild>>,
+    signs: &LossSigns,
     selected: &HashSet<RelationId>,
 ) -> Result<Report<Advice>, Error> {
     let damaged = report.rows.iter().filter(|row| matches!(row.status, Status::Damaged(_)));
     let damaged: HashSet<_> = damaged.map(|row| key_of(&row.subject)).collect();
-    // A rewrite also rebuilds the indexes, whose entries may be the only sign that rows were lost.
-    let suspect = report.rows.iter().filter_map(|row| match &row.status {
-        Status::Damaged(it) if it.has_kind(ProblemKind::IndexEntries) => {
-            owning_table(row.subject.entry()?)
-        }
-        _ => None,
-    });
-    let suspect: HashSet<_> = suspect.collect();
     report.rows.retain(|row| selected.contains(&key_of(&row.subject)));
     let sound = report.rows.iter().filter(|it| !damaged.contains(&key_of(&it.subject)));
     let sound = sound.filter_map(|row| row.subject.entry()).chain(&report.partitioned);
@@ -211,21 +214,14 @@ pub(super) fn advise(
     let mut report = report.map(|subject, size, was_read| {
         let (own, entry) = (key_of(subject), subject.entry());
         let advice = was_read.and_then(|()| match indexes.remove(&own) {
-            Some(rebuild) => {
-                let table = entry.and_then(|it| it.table());
-                let may_rebuild = table.is_none_or(|it| !damaged.contains(&key(it)));
-                Some(advisor.advise_index(subject, size, *rebuild, may_rebuild))
-            }
-            None => {
-                let toast = advisor.toast_tables.get(&own);
-                let is_sound = toast.is_none_or(|it| !damaged.contains(it));
-                advisor.advise_table(subject, is_sound && !suspect.contains(&own))
-            }
+            Some(rebuild) => Some(advisor.advise_index(subject, size, *rebuild, signs.of(subject))),
+            None => advisor.advise_table(subject, signs.of(subject)),
         });
         let mut advice = advice.unwrap_or_default();
         if let Some(entry) = entry {
             advice.duplicate_of = duplicates.get(&key(root_index(entry))).cloned();
-            if is_invalid(subject) {
+            let is_redundant = advice.duplicate_of.is_some();
+            if is_invalid(subject) || is_redundant && advice.action != Action::VacuumFirst {
                 advice.action = Action::Review;
             }
             add_statements(&mut advice, entry);

@@ -28,7 +28,8 @@ type Name = [Option<String>; 3];
 #[derive(Clone, Copy, Debug)]
 struct EarlierSizes {
     size: u64,
-    reclaimable_bytes: Option<u64>,
+    index_bloat: Option<u64>,
+    table_bloat: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +61,8 @@ struct SavedRelation {
     size: Option<u64>,
     #[serde(deserialize_with = "byte_count")]
     reclaimable_bytes: Option<u64>,
+    #[serde(deserialize_with = "byte_count")]
+    rewrite_reclaimable_bytes: Option<u64>,
 }
 
 /// Also accepts `8192.0`, which is how some tools write a whole number when they save the file.
@@ -106,7 +109,11 @@ impl Baseline {
         let SavedReport { cluster, relations } =
             serde_json::from_str(&text).map_err(|error| invalid(&error))?;
         let relation = |it: SavedRelation| {
-            let earlier = EarlierSizes { size: it.size?, reclaimable_bytes: it.reclaimable_bytes };
+            let earlier = EarlierSizes {
+                size: it.size?,
+                index_bloat: it.reclaimable_bytes,
+                table_bloat: it.rewrite_reclaimable_bytes,
+            };
             Some(([it.database, it.schema, it.name], earlier))
         };
         let relations = relations.into_iter().filter_map(relation).collect();
@@ -147,10 +154,12 @@ impl Baseline {
         ])?;
         let difference =
             |now: u64, then: u64| i64::try_from(i128::from(now) - i128::from(then)).ok();
-        let both = advice.index.as_ref().zip(earlier.reclaimable_bytes);
+        let of_index = advice.index.as_ref().map(|it| it.reclaimable_bytes);
+        let of_table = advice.rewrite.as_ref().map(|it| it.reclaimable_bytes);
+        let both = of_index.zip(earlier.index_bloat).or(of_table.zip(earlier.table_bloat));
         Some(Change {
             size: difference(size, earlier.size)?,
-            reclaimable_bytes: both.and_then(|(now, then)| difference(now.reclaimable_bytes, then)),
+            reclaimable_bytes: both.and_then(|(now, then)| difference(now, then)),
         })
     }
 }

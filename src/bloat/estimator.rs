@@ -14,6 +14,7 @@ use pagefile::{BlockNumber, Findings, Fork};
 use super::advice::{Advice, ReportOptions};
 use super::advisor::{Advisor, advise, lacks_records, warnings_about};
 use super::key::{RelationId, has_model, is_invalid, key, key_of};
+use super::loss::LossSigns;
 use super::table::{MAP_CELLS, RewriteFold, ScannedTable};
 use crate::job::Opened;
 use crate::plan::row_map::{RowMap, RowView};
@@ -261,6 +262,7 @@ impl<'a> Estimator<'a> {
                 None => {}
             }
         }
+        let signs = LossSigns::find(&survey.targets, &tables, plan.input.version(), None);
         let unknown = tables.values().map(|table| table.stats.unknown.total());
         let effect = "; the estimates of bloat treat all of them as live";
         survey.report.warn_about_rows(&transactions, unknown.sum(), effect);
@@ -275,7 +277,7 @@ impl<'a> Estimator<'a> {
         let toast_tables = toast_tables.filter_map(|it| Some((key(it.toast_of()?), key(it))));
         let block_size = plan.input.layout().block_size() as u64;
         let advisor = Advisor { options, block_size, tables, toast_tables: toast_tables.collect() };
-        advise(plan, report, advisor, indexes, &selected)
+        advise(plan, report, advisor, indexes, &signs, &selected)
     }
 }
 

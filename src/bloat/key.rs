@@ -28,8 +28,8 @@ pub(super) fn is_invalid(subject: &Subject) -> bool {
     subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
 }
 
-/// Returns the table whose rewrite also rebuilds this index. For a TOAST index, that is the table
-/// that owns the TOAST table.
-pub(super) fn owning_table(index: &Entry) -> Option<RelationId> {
-    index.toast_of().or(index.table()).map(|table| key(table))
+/// Returns the table whose rewrite also rebuilds this index or TOAST table. For a TOAST index, that
+/// is the table that owns the TOAST table.
+pub(super) fn owning_table(entry: &Entry) -> Option<RelationId> {
+    entry.toast_of().or(entry.table()).map(|table| key(table))
 }

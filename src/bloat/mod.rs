@@ -2,8 +2,8 @@
 //! and advises what to do about it.
 //!
 //! `estimator` lists the folds and assembles the result. `advisor` and `redundant` turn the
-//! estimates into `advice`. `statement` and `script` write the SQL for that advice, and `baseline`
-//! compares it with an earlier report.
+//! estimates into `advice`, and `loss` says where advice could do harm. `statement`, `script` and
+//! `repack` write the SQL for that advice, and `baseline` compares it with an earlier report.
 
 mod advice;
 mod advisor;
@@ -11,6 +11,7 @@ mod advisor;
 mod baseline;
 mod estimator;
 mod key;
+mod loss;
 mod redundant;
 mod repack;
 mod script;

@@ -22,11 +22,18 @@ pub(crate) struct ScannedTable {
     pub rewritten: Rewritten,
     /// The number of pages on which live rows could not be distinguished from dead rows.
     pub unknown_pages: u64,
+    /// The number of all-zero pages after the last used page.
+    pub zero_tail: u64,
     pub trust: Trust,
     pub map: Option<BlockMap>,
 }
 
 impl ScannedTable {
+    /// Returns the number of all-zero pages below the last used page.
+    pub fn inner_zero_pages(&self) -> u64 {
+        self.stats.zero_pages.saturating_sub(self.zero_tail)
+    }
+
     /// Returns the share of the table's rows that are known to be dead.
     pub fn dead_share(&self) -> f64 {
         let stats = self.stats.with_unknown_as_live();
@@ -56,6 +63,8 @@ fn definition_of(table: &Entry) -> TableDefinition {
 pub(crate) struct RewriteFold {
     stats: TableFold,
     rows: RowFold<Rewrite>,
+    /// The block after the last one that is not known to be all zeros.
+    used_end: BlockNumber,
     map: Option<BlockMap>,
 }
 
@@ -68,6 +77,9 @@ impl Fold for RewriteFold {
     fn add(&mut self, block: BlockNumber, page: Page<'_>) -> Result<(), HeapPageError> {
         let (bytes_before, unknown_before) =
             (self.rows.visitor().live_bytes(), self.rows.unknown_pages());
+        if !page.is_new() {
+            self.used_end = self.used_end.max(block + 1);
+        }
         if let Some(plain) = PlainPage::of(page) {
             self.stats.add_plain(&plain);
             self.rows.add_plain(block, &plain);
@@ -89,12 +101,14 @@ impl Fold for RewriteFold {
     }
 
     fn skip(&mut self, block: BlockNumber) {
+        self.used_end = self.used_end.max(block + 1);
         self.stats.skip(block);
         self.rows.skip(block);
         self.map.iter_mut().for_each(|map| map.skip(block));
     }
 
     fn merge(&mut self, next: Self) {
+        self.used_end = self.used_end.max(next.used_end);
         self.stats.merge(next.stats);
         self.rows.merge(next.rows);
         if let (Some(map), Some(next)) = (&mut self.map, next.map) {
@@ -116,6 +130,7 @@ impl RewriteFold {
         Self {
             stats: TableFold::new(transactions),
             rows: RowFold::new(transactions, fork, scratch, rewrite).keeping_unknown_rows(),
+            used_end: 0,
             map: is_mapped.then(|| BlockMap::new(fork.block_count(), MAP_CELLS)),
         }
     }
@@ -128,6 +143,7 @@ impl RewriteFold {
                 stats,
                 rewritten: rewrite.finish(),
                 unknown_pages,
+                zero_tail: fork.block_count().saturating_sub(self.used_end).into(),
                 trust,
                 map: self.map,
             },

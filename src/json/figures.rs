@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Fields, Figures, fields_of, names};
 use crate::{
     Advice, AdviceTotals, DecodedPage, Estimates, HeapItem, IndexGain, IndexTotals, Lookups,
-    PageBody, Prewarmed, Replay, Scanned, StatementKind, Verified,
+    PageBody, Prewarmed, Replay, Scanned, Verified,
 };
 
 /// Implements [`Figures`] for a struct of counters, whose totals are their sums.
@@ -126,7 +126,7 @@ impl Figures for Advice {
         pending_pages pending_tuples table_len tuple_count tuple_len tuple_percent dead_tuple_count
         dead_tuple_len dead_tuple_percent free_space dead_line_pointers unknown_rows rewritten_size
         rewrite_reclaimable_bytes duplicate_of rewritten_size_with_toast rewrite_recommended_bytes
-        rewrite_other_index_bytes rewrite_sql rewrite_approximate
+        rewrite_other_index_bytes rewrite_sql rewrite_approximate withheld withheld_note
     );
 
     fn totals(all: &[&Self]) -> Fields {
@@ -146,10 +146,9 @@ impl Figures for Advice {
     fn fields(&self) -> Fields {
         let Self { action, index, table, with_toast, statements, change, .. } = self;
         let (index, rewrite) = (index.as_ref(), self.rewrite.as_ref());
-        // Scripts can rely on `sql` being null if the action is `none`, as it is for an index that
-        // is only redundant.
-        let for_action = statements.iter().filter(|it| it.kind != StatementKind::DropRedundant);
-        let sql = Vec::from_iter(for_action.map(|it| it.sql.as_str())).join(" ");
+        // A job may run every `sql` unattended, so it never has a rewrite, which locks its table.
+        let sql = Vec::from_iter(statements.iter().map(|it| it.sql.as_str())).join(" ");
+        let note = self.why_withheld().map(|why| format!("{why}; run pgscan verify --deep"));
         let new_size = rewrite.and_then(|it| it.rewritten_size_with_toast);
         let rewrite_sql = rewrite.and_then(|it| Some(it.statement.as_ref()?.sql.as_str()));
         let mut fields = vec![
@@ -179,6 +178,8 @@ impl Figures for Advice {
             ("rewrite_other_index_bytes", rewrite.map(|it| it.other_index_bytes).into()),
             ("rewrite_sql", rewrite_sql.into()),
             ("rewrite_approximate", rewrite.map(|it| it.approximate).into()),
+            ("withheld", self.withheld.map(|it| it.name()).into()),
+            ("withheld_note", note.into()),
         ]);
         fields
     }

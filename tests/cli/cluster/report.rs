@@ -37,14 +37,17 @@ fn every_version_gets_advice_and_the_servers_statistics() {
         let key = named("orders_pkey");
         assert_eq!(json!([key["action"], key["approximate"]]), json!(["reindex", false]));
         assert!(named("customers_tags")["rebuilt_size"].is_u64());
-        // These fields describe only indexes.
+        // A rewrite is not in `sql`, which a job may run unattended.
         let orders = named("orders");
         assert!(orders["rewritten_size"].as_u64() < orders["size"].as_u64());
         let released = ["action", "sql", "reclaimable_bytes"].map(|field| &orders[field]);
-        assert_eq!(json!(released), json!(["none", null, null]));
+        assert_eq!(json!(released), json!(["rewrite", null, null]));
         for row in &rows {
-            assert_eq!(row["sql"].is_null(), row["action"] == "none", "{row}");
-            assert_eq!(row["valid"] == false, row["action"] == "review", "{row}");
+            let is_rewrite = row["action"] == "rewrite";
+            assert_eq!(row["rewrite_sql"].is_string(), is_rewrite, "{row}");
+            assert_eq!(row["sql"].is_null(), is_rewrite || row["action"] == "none", "{row}");
+            let is_droppable = row["valid"] == false || row["duplicate_of"].is_string();
+            assert_eq!(is_droppable, row["action"] == "review", "{row}");
         }
     }
 }
@@ -224,6 +227,38 @@ fn a_baseline_needs_only_names_and_sizes() {
     assert_eq!(grown.matches("shop.public.").count(), 1, "{grown}");
 }
 
+#[test]
+fn the_bloat_of_a_table_counts_for_the_limit_and_the_baseline() {
+    let (shop, out) = (Shop::new(18), tempfile::tempdir().unwrap());
+    let args = ["shop.public.orders", "--exclude=orders_*", "--min-size=0"];
+    let with = |more: &[&str]| pgscan("report", shop.root(), &[&args, more].concat());
+    let mut saved = with(&["--format=json"]).json();
+    let [indexes, tables] = ["recommended_bytes", "rewrite_recommended_bytes"].map(|field| {
+        saved["relations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|it| it[field].as_u64())
+            .sum::<u64>()
+    });
+    assert!(tables > 0);
+    for (limit, status) in [(indexes + tables - 1, 3), (indexes + tables, 0)] {
+        assert_eq!(with(&["--fail-above", &limit.to_string()]).status, status);
+    }
+
+    // In the baseline, the table had the same size and one page less of bloat.
+    let mut rows = saved["relations"].as_array_mut().unwrap().iter_mut();
+    let bloat = &mut rows.find(|it| it["name"] == "orders").unwrap()["rewrite_reclaimable_bytes"];
+    *bloat = json!(bloat.as_u64().unwrap() - 8192);
+    let baseline = out.path().join("last.json");
+    fs::write(&baseline, saved.to_string()).unwrap();
+    let orders = with(&["--format=json", "--baseline", text(&baseline)]).named("orders");
+    assert_eq!(json!([orders["size_change"], orders["reclaimable_change"]]), json!([0, 8192]));
+    let table = with(&["--baseline", text(&baseline)]).stdout;
+    let grown = table.split("\n\n").find(|part| part.starts_with("Grown")).expect(&table);
+    assert!(grown.contains("shop.public.orders") && grown.contains("+8"), "{grown}");
+}
+
 /// Each file is the JSON that one release wrote for the demo archive. Never change or remove one.
 #[test]
 fn the_baseline_of_every_release_is_read() {
@@ -240,7 +275,8 @@ fn the_baseline_of_every_release_is_read() {
             let change = |field| Some(now[field].as_i64()? - then[field].as_i64()?);
             assert!(change("size").is_some());
             assert_eq!(now["size_change"].as_i64(), change("size"), "{name}");
-            assert_eq!(now["reclaimable_change"].as_i64(), change("reclaimable_bytes"), "{name}");
+            let bloat = change("reclaimable_bytes").or(change("rewrite_reclaimable_bytes"));
+            assert_eq!(now["reclaimable_change"].as_i64(), bloat, "{name}");
         }
         let table = pgscan("report", &fixtures::path("demo.tar.zst"), &args).stdout;
         assert!(

@@ -121,9 +121,10 @@ fn check_coverage(indexes: &[&Value]) {
     let fresh: Vec<_> = indexes.iter().filter(is_fresh).collect();
     assert!(fresh.len() > 10);
     for row in fresh.iter().filter(|row| row["access_method"] == "btree") {
+        let action = if row["duplicate_of"].is_null() { "none" } else { "review" };
         assert_eq!(
             (number(row, "reclaimable_bytes"), &row["action"]),
-            (0, &"none".into()),
+            (0, &action.into()),
             "{row}"
         );
         assert_eq!(row["approximate"], false, "{row}");

@@ -129,8 +129,8 @@ fn check_redundant(report: &Value, script: &str) {
         let other = name.split_once("_by_").map(|(_, other)| format!("public.{other}"));
         assert_eq!(row["duplicate_of"].as_str(), other.as_deref(), "{row}");
         if other.is_some() {
-            // The action `review` is only for invalid indexes.
-            assert!(row["action"] == "none" && row["sql"].is_null(), "{row}");
+            assert_eq!(row["action"], "review", "{row}");
+            assert!(row["sql"].as_str().unwrap().starts_with("-- DROP INDEX"), "{row}");
             let how = if row["parent"].is_null() { " CONCURRENTLY" } else { "" };
             let name = name.trim_start_matches("public.");
             let drop = format!("\n-- DROP INDEX{how} \"public\".\"{name}\";");
@@ -166,6 +166,10 @@ fn check_totals(data: &Path, report: &Value, text: &str, documents: &str) {
     assert_eq!(sum(totals["databases"].as_array().unwrap()), total);
     let partitions = ["events_1_k_idx", "events_2_k_idx"].map(|name| row(report, name).clone());
     assert_eq!(sum(totals["partitioned"].as_array().unwrap()), sum(&partitions));
+    let tables = rows(report).iter().filter(|row| row["action"] == "rewrite");
+    let of_tables: u64 = tables.map(|row| number(row, "rewrite_recommended_bytes")).sum();
+    assert!(of_tables > 0);
+    let total = total + of_tables;
     for (limit, status) in [(total - 1, 3), (total, 0)] {
         assert_eq!(run(data, &[THRESHOLD, "--fail-above", &limit.to_string()]).0, status);
     }
@@ -200,7 +204,7 @@ fn run_script(cluster: &Cluster, script: &str) {
     // First run it as the owner of the tables, who may not use pg_toast and owns nothing in other
     // databases.
     let shop = script.split("\n\n").find(|part| part.starts_with("\\connect shop\n")).unwrap();
-    let settings = "\\set blocking off\n\\set rewrite off\n\\connect shop keeper";
+    let settings = "\\set blocking off\n\\set rewrite off\n\\set repack off\n\\connect shop keeper";
     let skipped = cluster.sql(&format!("{settings}\n{shop}"));
     assert_eq!(skipped.matches("Skipped").count(), 2, "{skipped}");
     let outcome = psql(cluster, script, &["--set=blocking=on"]);

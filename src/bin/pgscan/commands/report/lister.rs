@@ -10,7 +10,7 @@ use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Statement, Sta
 use super::listing::Content::{Number, OptionalNumber, OptionalText, Percent, Text};
 use super::listing::{
     Cell, Heading, Listing, RECLAIMABLE, ShownRows, action, duplicate_of, index_estimate,
-    is_invalid, label, table_estimate, words,
+    is_invalid, label, size_and_bloat, table_estimate, why_withheld, words,
 };
 use crate::output::count;
 use crate::size::human;
@@ -194,7 +194,9 @@ impl<'a> Lister<'a> {
         if ranking == Ranking::BelowThresholds {
             let listed: HashSet<_> =
                 groups.iter().filter_map(|it| it.parent.map(Arc::as_ptr)).collect();
-            groups = self.groups(|row| !is_advised(row) && reclaimable(row) > Some(0));
+            groups = self.groups(|row| {
+                !is_advised(row) && why_withheld(row).is_none() && reclaimable(row) > Some(0)
+            });
             groups
                 .retain(|it| it.parent.is_none_or(|parent| !listed.contains(&Arc::as_ptr(parent))));
         }
@@ -235,6 +237,30 @@ impl<'a> Lister<'a> {
         let columns = &[("Index to check after VACUUM", Text), ("size", Number)];
         self.by_size("Indexes that may have hidden bloat", columns, groups, |_| None)
             .footnote("Vacuum their tables, take a new copy, and run report again.")
+    }
+
+    /// Lists the relations that have enough bloat, but whose table should be checked first.
+    pub fn withheld(&self) -> Listing {
+        const COLUMNS: &[Heading] = &[
+            ("Advice withheld", Text),
+            ("size", OptionalNumber),
+            (RECLAIMABLE, Number),
+            ("reason", Text),
+        ];
+        let bloat = |group: &Group<'_>| group.sum(|row| Some(size_and_bloat(row)?.1));
+        let mut groups = self.groups(|row| why_withheld(row).is_some());
+        groups.sort_by_cached_key(|group| Reverse(bloat(group)));
+        let line = |group: &Group<'_>| {
+            vec![
+                self.name(group),
+                Cell::bytes(group.sum(|row| Some(size_and_bloat(row)?.0))),
+                Cell::bytes(bloat(group)),
+                Cell::text(why_withheld(group.members[0].1).unwrap_or_default()),
+            ]
+        };
+        self.list("Advice withheld", COLUMNS, groups.iter().map(line)).footnote(
+            "Check their tables first with pgscan verify --deep, or with report --verify.",
+        )
     }
 
     pub fn redundant(&self) -> Listing {
@@ -302,12 +328,10 @@ impl<'a> Lister<'a> {
             ("free", OptionalNumber),
             ("action", Text),
         ];
-        let is_advised =
-            |row: &Row<Advice>| table_estimate(row).is_some_and(|it| it.recommended_bytes > 0);
+        let is_advised = |row: &Row<Advice>| action(row) == Action::Rewrite;
         let space = |row: &Row<Advice>| row.figures.as_ref()?.with_toast;
         let rewritten = |row: &Row<Advice>| table_estimate(row)?.rewritten_size_with_toast;
-        let reclaimable =
-            |row: &Row<Advice>| Some(space(row)?.size.saturating_sub(rewritten(row)?));
+        let reclaimable = |row: &Row<Advice>| space(row).and(size_and_bloat(row)).map(|it| it.1);
         let mut groups = self.ranked(ranking, is_advised, reclaimable);
         // If the user selected a single table, show it even if it has little bloat.
         if groups.is_empty() && !self.limits.is_page {

@@ -21,7 +21,20 @@ pub fn table_estimate(row: &Row<Advice>) -> Option<&TableGain> {
 }
 
 pub fn is_invalid(row: &Row<Advice>) -> bool {
-    action(row) == Action::Review
+    row.subject.entry().and_then(|entry| entry.index.as_ref()).is_some_and(|index| !index.valid)
+}
+
+pub fn why_withheld(row: &Row<Advice>) -> Option<&'static str> {
+    row.figures.as_ref()?.why_withheld()
+}
+
+/// Returns the size and the reclaimable bytes of an index, or of a table with its TOAST table.
+pub fn size_and_bloat(row: &Row<Advice>) -> Option<(u64, u64)> {
+    if let Some(index) = index_estimate(row) {
+        return Some((row.size, index.reclaimable_bytes));
+    }
+    let size = row.figures.as_ref()?.with_toast?.size;
+    Some((size, size.saturating_sub(table_estimate(row)?.rewritten_size_with_toast?)))
 }
 
 pub fn is_damaged(row: &Row<Advice>) -> bool {

@@ -56,7 +56,7 @@ pub struct ReportArgs {
     #[arg(help_heading = ADVICE, long, value_name = "FILE")]
     baseline: Option<PathBuf>,
 
-    /// Exit with status 3 if the advised index rebuilds would reclaim more than SIZE in total
+    /// Exit with status 3 if the advised rebuilds and rewrites would reclaim more than SIZE in total
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", value_parser = size::bytes)]
     fail_above: Option<u64>,
 
@@ -238,11 +238,11 @@ impl ReportArgs {
     }
 
     fn exit(&self, ReportData { report, verification, .. }: &ReportData) -> Exit {
-        let reclaimable =
-            AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures)).recommended_bytes;
+        let totals = AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures));
+        let reclaimable = totals.recommended_bytes + totals.rewrite_recommended_bytes;
         let too_much = self.fail_above.filter(|&limit| reclaimable > limit).map(|limit| {
             let (reclaimable, limit) = (human(reclaimable), human(limit));
-            format!("the reclaimable index bloat of {reclaimable} is above --fail-above {limit}")
+            format!("the reclaimable bloat of {reclaimable} is above --fail-above {limit}")
         });
         let exceeded = Vec::from_iter(too_much.into_iter().chain(self.why_too_old(report)));
         exceeded.iter().for_each(messages::alert);

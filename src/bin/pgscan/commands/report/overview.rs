@@ -12,7 +12,7 @@ use pgscan::{Action, Advice, AdviceTotals, Baseline, Report, Row, Status, printa
 use super::lister::{Lister, Ranking};
 use super::listing::{
     Listing, ShownRows, about, action, duplicate_of, index_estimate, is_damaged, is_invalid,
-    table_estimate, words,
+    table_estimate, why_withheld, words,
 };
 use crate::output::{Grid, count};
 use crate::size::human;
@@ -47,6 +47,7 @@ impl Overview {
             summarize("Bloat is uncertain until VACUUM has run", &indexes, |row| {
                 action(row) == Action::VacuumFirst
             }),
+            withheld(report),
             summarize("Invalid", &indexes, is_invalid),
             summarize("Redundant", &indexes, |row| duplicate_of(row).is_some()),
             not_estimated(&indexes),
@@ -60,6 +61,7 @@ impl Overview {
             Some(lister.partitions()),
             Some(lister.vacuum_first()),
             Some(lister.tables(Ranking::Advised)),
+            Some(lister.withheld()),
             Some(lister.invalid()),
             Some(lister.redundant()),
             Some(lister.not_estimated(min_size)),
@@ -129,6 +131,9 @@ fn index_bloat(indexes: &[&Row<Advice>], thresholds: &str) -> String {
     let (number, size) = (count_indexes(indexes.len()), total_size(indexes));
     let advised = || estimates().filter(|it| it.is_worthwhile);
     match advised().count() {
+        0 if indexes.iter().any(|row| why_withheld(row).is_some()) => {
+            format!("No rebuild is advised ({number}, {size}).")
+        }
         0 => format!("No index would shrink by {thresholds} ({number}, {size})."),
         some => format!(
             "Index bloat: {}{} of {size} is reclaimable. Rebuild {some} of {number}.",
@@ -144,8 +149,12 @@ fn table_bloat(report: &Report<Advice>, totals: &AdviceTotals, thresholds: &str)
     let tables: Vec<_> = all.filter(|it| it.rewritten_size_with_toast.is_some()).collect();
     let (number, size) = (count(tables.len() as u64, "table"), human(totals.with_toast.size));
     let advised = || tables.iter().filter(|it| it.recommended_bytes > 0);
+    let is_withheld = |row| table_estimate(row).and(why_withheld(row)).is_some();
     match advised().count() {
         _ if tables.is_empty() => None,
+        0 if report.rows.iter().any(is_withheld) => {
+            Some(format!("No rewrite is advised ({number}, {size})."))
+        }
         0 => Some(format!("No table would shrink by {thresholds} ({number}, {size}).")),
         some => Some(format!(
             "Table bloat: {}{} of {size} is reclaimable. Rewrite {some} of {number}.",
@@ -194,6 +203,11 @@ fn not_estimated(indexes: &[&Row<Advice>]) -> Option<String> {
     let reasons: Vec<_> = reasons.iter().map(|(why, number)| format!("{number} {why}")).collect();
     let summary = summarize("Not estimated", indexes, has_no_estimate)?;
     Some(format!("{} ({}).", summary.trim_end_matches('.'), reasons.join(", ")))
+}
+
+fn withheld(report: &Report<Advice>) -> Option<String> {
+    let number = report.rows.iter().filter_map(why_withheld).count() as u64;
+    (number > 0).then(|| format!("Advice withheld: {}, listed below.", count(number, "relation")))
 }
 
 fn damaged(report: &Report<Advice>) -> Option<String> {
