@@ -5,7 +5,10 @@ mod advice;
 mod browser;
 mod churn;
 mod histories;
+mod loss;
+mod prepared;
 mod production;
+mod repack;
 mod store;
 mod uncertain;
 
@@ -40,6 +43,11 @@ fn json(path: &Path, args: &[&str]) -> Value {
 
 fn rows(report: &Value) -> &[Value] {
     report["relations"].as_array().unwrap()
+}
+
+#[track_caller]
+fn row<'a>(report: &'a Value, name: &str) -> &'a Value {
+    rows(report).iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no {name}"))
 }
 
 #[track_caller]

@@ -7,14 +7,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use testkit::Cluster;
 
-use super::{BLOCK_SIZE, json, number, psql, rows, run};
+use super::{BLOCK_SIZE, json, number, psql, row, run};
 
 const SELECTION: [&str; 2] = ["postgres.public.*", "--min-size=100kB"];
-
-#[track_caller]
-fn row<'a>(report: &'a Value, name: &str) -> &'a Value {
-    rows(report).iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no {name}"))
-}
 
 fn advice(report: &Value, name: &str) -> Value {
     json!([row(report, name)["action"], row(report, name)["approximate"]])
