@@ -4,7 +4,7 @@ use datadir::{DataDir, OpenCause, OpenError, OpenOptions, WalReplay};
 use heapscan::Transactions;
 use pagefile::{Cluster, Layout, MajorVersion, Relation, ScanOptions, Warning};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::{Error, Selection};
 
@@ -47,6 +47,7 @@ pub struct Input {
     /// The label of the backup, if the input is a repository.
     pub(crate) backup: Option<String>,
     warnings: Vec<Warning>,
+    transactions: OnceLock<Arc<Transactions>>,
 }
 
 #[derive(Debug)]
@@ -76,7 +77,8 @@ impl Input {
             let dir = options.open(path)?;
             let warnings = dir.warnings().to_vec();
             let backup = dir.backup().map(|backup| backup.label.clone());
-            return Ok(Self { opened: Opened::Cluster(dir), backup, warnings });
+            let transactions = OnceLock::new();
+            return Ok(Self { opened: Opened::Cluster(dir), backup, warnings, transactions });
         } else if options.has_priors() && path.is_file() {
             return Err(Error::PriorWithFile(path.to_owned()));
         }
@@ -89,8 +91,14 @@ impl Input {
         }
         let why = "no WAL is replayed for a single file";
         let state = file.cluster().and_then(|cluster| Warning::of_missing_replay(cluster, why));
+        let state = state.map(|warning| options.without_wal(warning));
         let warnings = file.warnings().iter().cloned().chain(state).collect();
-        Ok(Self { opened: Opened::File(file), backup: None, warnings })
+        Ok(Self {
+            opened: Opened::File(file),
+            backup: None,
+            warnings,
+            transactions: OnceLock::new(),
+        })
     }
 
     /// Returns the state of the cluster, or `None` for a single file without a usable control file.
@@ -123,9 +131,9 @@ impl Input {
     }
 
     pub(crate) fn transactions(&self) -> Arc<Transactions> {
-        match &self.opened {
+        Arc::clone(self.transactions.get_or_init(|| match &self.opened {
             Opened::File(file) => Arc::new(Transactions::of(file)),
             Opened::Cluster(dir) => Arc::clone(dir.transactions()),
-        }
+        }))
     }
 }

@@ -95,6 +95,17 @@ impl<T> Report<T> {
         self.rows.iter().any(|row| matches!(row.status, Status::Damaged(_)))
     }
 
+    /// Returns the warnings that say which evidence the result needs and lacks. If there are any,
+    /// the figures are approximate, and finding no damage proves nothing.
+    pub fn not_verified(&self) -> impl Iterator<Item = &Warning> {
+        self.warnings.iter().filter(|warning| warning.lacks_evidence)
+    }
+
+    /// Declares that this job's result needs the evidence that warnings of this kind miss.
+    pub(crate) fn require(&mut self, is_needed: impl Fn(&WarningKind) -> bool) {
+        self.warnings.iter_mut().for_each(|it| it.lacks_evidence |= is_needed(&it.kind));
+    }
+
     /// Replaces the figures of each row. `convert` gets the row's subject, size and current
     /// figures.
     pub fn map<U>(

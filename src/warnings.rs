@@ -1,7 +1,7 @@
 //! The warnings about a cluster's transactions and its damage.
 
 use heapscan::Transactions;
-use pagefile::{Problem, Problems, Warning, WarningKind as Kind};
+use pagefile::{Problem, ProblemKind, Problems, Warning, WarningKind as Kind};
 
 use crate::Report;
 
@@ -20,19 +20,18 @@ impl<T> Report<T> {
         for problem in transactions.problems() {
             let message =
                 format!("{problem}; rows that prepared transactions inserted may count as dead");
-            self.warn(Kind::TransactionsAssumed, message);
+            self.warnings.push(Warning::new(Kind::TransactionsAssumed, message).not_verified());
         }
         if transactions.has_assumed() {
             let message = "there is no pg_xact to read, so transactions without hint bits are \
                            assumed to have committed; for exact figures, name the data directory";
-            self.warn(Kind::TransactionsAssumed, message);
+            self.warnings.push(Warning::new(Kind::TransactionsAssumed, message).not_verified());
         }
         if unknown_rows > 0 {
             let rows = if unknown_rows == 1 { "row belongs" } else { "rows belong" };
             let message = format!(
-                "{unknown_rows} {rows} to transactions that had not ended when their status was \
-                 copied; without the WAL their outcome is unknown, so they are assumed to have \
-                 rolled back{effect}"
+                "{unknown_rows} {rows} to transactions whose outcome the copy does not record, so \
+                 they are assumed to have rolled back{effect}"
             );
             self.warn(Kind::UnknownRows, message);
         }
@@ -40,15 +39,42 @@ impl<T> Report<T> {
 }
 
 /// Returns a warning for each doubt. `prefix` is empty, or the name of a relation and a colon.
-pub(crate) fn of_doubts(prefix: &str, doubts: &Problems) -> Vec<Warning> {
-    let warning =
-        |doubt: &Problem| Warning::new(Kind::Doubt(doubt.kind), format!("{prefix}{doubt}"));
-    let mut warnings: Vec<_> = doubts.listed().iter().take(MAX_DOUBTS).map(warning).collect();
+pub(crate) fn of_doubts(
+    prefix: &str,
+    doubts: &Problems,
+    are_checksums_unknown: bool,
+) -> Vec<Warning> {
+    let warning = |doubt: &Problem| {
+        let message = format!("{prefix}{doubt}");
+        // The figures leave out a page that could not be read, and no option accepts that.
+        match doubt.kind {
+            ProblemKind::PageChecksum if are_checksums_unknown => {
+                let why = "no control file says whether the cluster has checksums turned on";
+                Warning::new(Kind::ChecksumsUnknown, format!("{message}, but {why}")).not_verified()
+            }
+            ProblemKind::TornPage => Warning::new(Kind::Doubt(doubt.kind), message).not_verified(),
+            kind => Warning::new(Kind::Doubt(kind), message),
+        }
+    };
+    // One warning for the whole copy stands for all pages that are too new.
+    let own = doubts.listed().iter().filter(|it| it.kind != ProblemKind::NewerPage);
+    let mut warnings: Vec<_> = own.take(MAX_DOUBTS).map(warning).collect();
     if let (more @ 1.., Some(last)) = (doubts.count() - warnings.len() as u64, warnings.last_mut())
     {
         last.message.push_str(&format!(" (and {more} more)"));
     }
     warnings
+}
+
+/// Returns the warning for a copy that has a page from after the end of its WAL.
+pub(crate) fn of_newer_page(doubts: &Problems) -> Warning {
+    let example = doubts.listed().iter().find(|it| it.kind == ProblemKind::NewerPage);
+    let message = format!(
+        "{}some pages are newer than the end of the WAL, so a server could not recover this copy \
+         correctly",
+        example.map(|it| format!("{it}; ")).unwrap_or_default()
+    );
+    Warning::new(Kind::WalTooShort, message).not_verified()
 }
 
 /// Returns one warning for all `problems`, with the kind of the first. `prefix` says how the damage

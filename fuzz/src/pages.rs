@@ -55,7 +55,7 @@ fn window(page: &[u8], random: &mut Rng) -> Range<usize> {
 /// a running server.
 pub fn fork(bytes: &[u8], is_changing: bool) -> Arc<Fork> {
     let checks = PageChecks::new(Layout::default());
-    let checks = if is_changing { checks.changing(Lsn(0), None) } else { checks };
+    let checks = if is_changing { checks.changing() } else { checks };
     Arc::new(Fork::open(crate::write("16384", bytes), checks).unwrap())
 }
 

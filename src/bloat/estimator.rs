@@ -9,7 +9,7 @@ use std::sync::Arc;
 use btree_stats::{AccessMethod, IndexStats, PageOwner, Rebuild, RebuildFold, RebuildOptions};
 use datadir::{Columns, DataDir, Entry, Kind};
 use heapscan::Transactions;
-use pagefile::{BlockNumber, Findings, Fork};
+use pagefile::{BlockNumber, Findings, Fork, ProblemKind};
 
 use super::advice::{Advice, ReportOptions};
 use super::advisor::{Advisor, advise, lacks_records, warnings_about};
@@ -21,7 +21,7 @@ use crate::plan::row_map::{RowMap, RowView};
 use crate::plan::{
     Either, Handover, Plan, Results, Step, Survey, Target, Wanted, heap_only, index_fold,
 };
-use crate::{Error, Job, Report, Status, Subject};
+use crate::{Error, Job, Report, Status, Subject, Verification, WarningKind};
 
 /// Dead rows are ignored if they are less than this share of a table's rows, because the model of a
 /// large index is not more exact than that.
@@ -43,14 +43,15 @@ impl Job<'_> {
     /// As for [any job](Job).
     pub fn report(&self, options: &ReportOptions) -> Result<Report<Advice>, Error> {
         self.run(|plan| {
-            let estimator = Estimator::new(plan, options)?;
+            let mut estimator = Estimator::new(plan, options)?;
+            let watched = estimator.survey.prepare(plan, &estimator.steps);
             let results = plan.read(
                 &estimator.steps,
-                Vec::new(),
+                watched,
                 |at| estimator.fold(at),
                 |at, fold, findings| estimator.finish(at, fold, findings),
             )?;
-            estimator.conclude::<()>(results, None)
+            estimator.conclude(results, None)
         })
     }
 }
@@ -225,27 +226,30 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    /// Makes the report. It includes the damage in the rows of `checked`, another job's report.
-    pub fn conclude<T>(
+    /// Makes the report. It includes the damage that `checked` has found.
+    pub fn conclude(
         self,
         results: Results<Estimate>,
-        checked: Option<&Report<T>>,
+        checked: Option<&Verification>,
     ) -> Result<Report<Advice>, Error> {
         let Self { plan, options, mut survey, steps, transactions, mut selected, .. } = self;
         let estimates = survey.absorb(&steps, results);
         if let Some(checked) = checked {
-            survey.report.cluster.clone_from(&checked.cluster);
+            survey.report.cluster.clone_from(&checked.report.cluster);
+            survey.has_all_evidence = true;
         }
+        survey.gather_evidence(plan)?;
         survey.settle(|_, _| {});
         if let Some(checked) = checked {
-            selected.extend(add_damage(&mut survey.targets, checked));
+            selected.extend(add_damage(&mut survey.targets, &checked.report));
         }
 
         let (mut tables, mut indexes) = (HashMap::new(), HashMap::new());
         for (step, estimate) in steps.iter().zip(estimates) {
             let Target { subject, findings, .. } = &survey.targets[step.target];
             let trust = step.fork.trust().and(survey.trust());
-            match estimate.filter(|_| findings.problems.is_empty()) {
+            let is_too_new = findings.doubts.has_kind(ProblemKind::NewerPage);
+            match estimate.filter(|_| findings.problems.is_empty() && !is_too_new) {
                 Some(Either::Left(mut table)) => {
                     table.trust = trust;
                     tables.insert(key_of(subject), table);
@@ -262,14 +266,15 @@ impl<'a> Estimator<'a> {
                 None => {}
             }
         }
-        let signs = LossSigns::find(&survey.targets, &tables, plan.input.version(), None);
+        let signs = LossSigns::find(&survey.targets, &tables, plan.input.version(), checked);
         let unknown = tables.values().map(|table| table.stats.unknown.total());
         let effect = "; the estimates of bloat treat all of them as live";
         survey.report.warn_about_rows(&transactions, unknown.sum(), effect);
-        let mut report = survey.finish_with(|_, target| {
+        let mut report = survey.finish_with(plan, |_, target| {
             let key = key_of(&target.subject);
             (tables.contains_key(&key) || indexes.contains_key(&key)).then_some(())
-        });
+        })?;
+        report.require(|kind| *kind == WarningKind::VersionAssumed);
         report.warnings.extend(warnings_about(&report, &tables, &selected));
 
         let entries = report.rows.iter().filter_map(|row| row.subject.entry());

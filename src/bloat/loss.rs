@@ -7,13 +7,14 @@
 use std::collections::{HashMap, HashSet};
 
 use btree_stats::AccessMethod;
-use datadir::{Entry, Persistence};
+use datadir::Entry;
 use pagefile::MajorVersion;
-use pagefile::release::catalogs::PG_CLASS;
+use pagefile::release::Release;
 
 use super::key::{RelationId, is_invalid, key, key_of, owning_table};
 use super::table::ScannedTable;
 use crate::plan::Target;
+use crate::plan::lost_pages::shortfall;
 use crate::{CheckStatus, OmittedCheck, Row, Status, Subject, Verification, Verified};
 
 /// A sign that a table or its TOAST table may have lost rows. The strongest comes first.
@@ -66,7 +67,8 @@ impl LossSigns {
         version: MajorVersion,
         checked: Option<&Verification>,
     ) -> Self {
-        let (slack, mut signs) = (max_extension(version), HashMap::new());
+        let (slack, mut signs) =
+            (Release::nearest(version).max_extension_blocks.into(), HashMap::new());
         let compared = checked.map(compared_with_an_index).unwrap_or_default();
         for target @ Target { subject, .. } in targets {
             let is_damaged = target.problems().any(|it| !it.is_empty());
@@ -98,15 +100,7 @@ fn main_table(subject: &Subject) -> RelationId {
     subject.entry().and_then(|it| owning_table(it)).unwrap_or_else(|| key_of(subject))
 }
 
-/// Returns the number of pages by which a server extends a table at once, at most. It does not log
-/// that, so these pages can be all zeros, or be missing from a backup or a standby.
-///
-/// Follows `RelationAddBlocks`, and `RelationAddExtraBlocks` before PostgreSQL 16.
-fn max_extension(version: MajorVersion) -> u64 {
-    if version.0 >= 16 { 64 } else { 512 }
-}
-
-/// `slack` is the result of [`max_extension`]. If the table `is_compared` with an index, no entry
+/// `slack` is [`Release::max_extension_blocks`]. If the table `is_compared` with an index, no entry
 /// points to a page that it lacks.
 fn sign_of_table(
     Target { subject, fork, findings, .. }: &Target,
@@ -114,13 +108,7 @@ fn sign_of_table(
     slack: u64,
     is_compared: bool,
 ) -> Option<LossSign> {
-    // `VACUUM FULL pg_class` leaves that table's own `relpages` as it was (`copy_table_data`), and
-    // recovery empties an unlogged table without changing it (`ResetUnloggedRelations`).
-    let is_short = subject.entry().zip(fork.as_ref().ok()).is_some_and(|(entry, fork)| {
-        u64::from(entry.estimated_pages) > u64::from(fork.block_count()) + slack
-            && entry.oid != PG_CLASS.oid
-            && entry.persistence == Persistence::Permanent
-    });
+    let is_short = fork.as_ref().is_ok_and(|fork| u64::from(shortfall(subject, fork)) > slack);
     let has_zero_pages = |it: &ScannedTable| it.inner_zero_pages() > 0 || it.zero_tail > slack;
     if table.is_some_and(|it| it.trust.is_exact() && it.stats.unknown.total() > 0) {
         Some(LossSign::UnknownRows)

@@ -10,7 +10,7 @@ use pagefile::{Findings, Fork, IndexDescriptor, IoReport, KeyOrder, PageSource, 
 
 use crate::job::Opened;
 use crate::keys::KeyParser;
-use crate::plan::{Plan, Survey, Wanted};
+use crate::plan::{Plan, Survey, Target, Wanted};
 use crate::{Error, Job, KeyList, Pattern, Report, Subject};
 
 /// The result of [`Job::lookup`].
@@ -94,7 +94,7 @@ impl Plan<'_> {
             }
             figures = is_whole.then_some(Lookups { keys: keys.len() as u64, pools });
         }
-        Ok(survey.finish_one(target, figures, findings))
+        survey.finish_one(self, Target { is_read: true, ..target }, figures, findings)
     }
 
     /// Looks up every key. Returns how many were found, and the I/O counters.

@@ -12,7 +12,8 @@ impl Job<'_> {
     /// block once for both.
     ///
     /// The report takes the verification's damage into account. It has a damaged row for each
-    /// damaged row of the verification, and it advises no rebuild that the damage makes unsafe.
+    /// damaged row of the verification, and it advises no rebuild that the damage makes unsafe. It is
+    /// [not verified](Report::not_verified) if the verification is not.
     ///
     /// # Errors
     /// The same as for [`verify`](Self::verify).
@@ -21,7 +22,7 @@ impl Job<'_> {
         report: &ReportOptions,
         verify: &VerifyOptions,
     ) -> Result<(Report<Advice>, Verification), Error> {
-        self.run(|plan| {
+        self.run_with(true, |plan| {
             let mut verifier = Verifier::new(plan, verify, Columns::All)?;
             let mut estimator = match plan.dir().zip(verifier.selected.take()) {
                 Some((dir, selected)) => {
@@ -35,7 +36,7 @@ impl Job<'_> {
             let moved =
                 |step: &Step| Step { after: step.after.map(|it| it + count), ..step.clone() };
             let steps = verifier.steps.iter().cloned().chain(estimator.steps.iter().map(moved));
-            let Results { steps, io } = verifier.plan.read(
+            let Results { steps, io } = plan.read(
                 &Vec::from_iter(steps),
                 verifier.watched_files(),
                 |at| match at.checked_sub(count) {
@@ -58,7 +59,12 @@ impl Job<'_> {
             }
             let verification = verifier.conclude(Results { steps: checked, io })?;
             let estimated = Results { steps: estimated, io: verification.report.io.clone() };
-            Ok((estimator.conclude(estimated, Some(&verification.report))?, verification))
+            let mut report = estimator.conclude(estimated, Some(&verification))?;
+            for warning in verification.report.not_verified() {
+                report.warnings.retain(|it| it.message != warning.message);
+                report.warnings.push(warning.clone());
+            }
+            Ok((report, verification))
         })
     }
 }

@@ -89,8 +89,8 @@ impl Plan<'_> {
             }
             let (mut bytes, io) = self.read_block(fork, block, &mut findings)?;
             survey.add_io(Some(io));
-            if bytes.is_none() && fork.verifies_checksums() {
-                let lenient = Arc::new(fork.without_checksums());
+            if bytes.is_none() {
+                let lenient = Arc::new(fork.lenient());
                 bytes = self.read_block(&lenient, block, &mut Findings::default())?.0;
             }
             if let Some(page) = bytes.as_deref().and_then(|bytes| Page::parse(bytes).ok()) {
@@ -107,7 +107,7 @@ impl Plan<'_> {
                 decoded = Some(DecodedPage { block, header: page.header(), body });
             }
         }
-        Ok(survey.finish_one(target, decoded, findings))
+        survey.finish_one(self, target, decoded, findings)
     }
 
     fn read_block(

@@ -186,7 +186,9 @@ impl Plan<'_> {
         };
         let RunningScan { mut survey, findings, .. } = run;
         survey.report.warn_about_rows(&transactions, figures.map_or(0, |it| it.unknown_rows), "");
-        Ok(survey.finish_one(target, figures.filter(|_| findings.problems.is_empty()), findings))
+        target.is_read = true;
+        target.is_read_whole = query.index.is_none() && query.limit.is_none();
+        survey.finish_one(self, target, figures, findings)
     }
 }
 

@@ -8,7 +8,7 @@ use heapscan::{SampleOptions, Table, TableFold, TableStats};
 use pagefile::{BlockNumber, Fold, Fork, ForkKind};
 
 use crate::plan::{Plan, Step, Survey, Wanted, heap_only, index_fold};
-use crate::{Error, Job, Report, Subject};
+use crate::{Error, Job, Report, Row, Subject, WarningKind};
 
 /// The result of [`Job::prewarm`] for one relation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,8 @@ impl Job<'_> {
                     target.findings = fork.findings().clone();
                 }
             }
-            Ok(survey.finish_with(|_, target| target.fork.is_ok().then_some(())))
+            survey.needs_exact_pages = false;
+            survey.finish_with(plan, |_, target| target.fork.is_ok().then_some(()))
         })
     }
 
@@ -57,7 +58,7 @@ impl Job<'_> {
     /// Returns the errors of [every job](Job).
     pub fn index(&self) -> Result<Report<IndexStats>, Error> {
         let version = self.input.version();
-        self.run(|plan| {
+        let mut report = self.run(|plan| {
             Survey::new(plan, Wanted::Indexes, Columns::None)?.fold_each(
                 plan,
                 |subject, fork| Ok(index_fold(subject, version)?.part_to_read(fork)),
@@ -66,7 +67,12 @@ impl Job<'_> {
                 },
                 |fold, fork, findings| fold.finish(fork, findings),
             )
-        })
+        })?;
+        let has_density = |row: &Row<_>| matches!(row.figures, Some(IndexStats::Btree(_)));
+        if report.rows.iter().any(has_density) {
+            report.require(|kind| *kind == WarningKind::VersionAssumed);
+        }
+        Ok(report)
     }
 
     /// Returns the statistics that `pgstattuple` gives for tables, materialized views and TOAST
@@ -86,6 +92,7 @@ impl Job<'_> {
         })?;
         let unknown = report.rows.iter().filter_map(|row| Some(row.figures?.unknown.total()));
         report.warn_about_rows(&transactions, unknown.sum(), "");
+        report.require(|kind| *kind == WarningKind::VersionAssumed);
         Ok(report)
     }
 
@@ -110,10 +117,11 @@ impl Job<'_> {
                     estimated_dead_rows: sample.estimated_dead_rows,
                     estimated_unknown_rows: sample.estimated_unknown.total(),
                 }));
+                survey.targets[*target].is_read = true;
                 survey.targets[*target].findings.append(sample.findings);
                 survey.add_io(Some(sample.io));
             }
-            Ok(survey.finish_with_statistics(&steps, figures))
+            survey.finish_with_statistics(plan, &steps, figures)
         })?;
         let unknown =
             report.rows.iter().filter_map(|row| Some(row.figures?.estimated_unknown_rows));
@@ -131,7 +139,8 @@ impl Job<'_> {
             plan.check_random_access()?;
             let buffered = plan.scan.per_stream().clone().direct(false);
             let plan = Plan { scan: plan.scan.clone().stream_options(buffered), ..plan.clone() };
-            Survey::new(&plan, Wanted::All, Columns::None)?.fold_each(
+            let survey = Survey::new(&plan, Wanted::All, Columns::None)?;
+            Survey { needs_exact_pages: false, ..survey }.fold_each(
                 &plan,
                 |subject, fork| subject.why_opaque().map_or_else(|| Ok(Arc::clone(fork)), Err),
                 |_| (),
@@ -171,17 +180,18 @@ impl Job<'_> {
             let (mut survey, _) = Survey::of_all_forks(plan, Columns::None)?;
             survey.targets.iter_mut().for_each(|target| target.is_hidden_if_sound = false);
             let steps = survey.all_forks();
+            let watched = survey.prepare(plan, &steps);
             let results = plan.read(
                 &steps,
-                Vec::new(),
+                watched,
                 |at| new_fold(&survey.targets[steps[at].target].subject, &steps[at].fork),
                 |at, fold, _| (steps[at].fork.kind(), fold),
             )?;
             let mut folds = survey.absorb(&steps, results).into_iter();
-            Ok(survey.finish_with(|_, target| {
+            survey.finish_with(plan, |_, target| {
                 let own: Vec<_> = folds.by_ref().take(target.forks().count()).collect();
                 (!own.is_empty()).then_some(own)
-            }))
+            })
         })
     }
 }

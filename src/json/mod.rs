@@ -129,6 +129,8 @@ fn write<T: Figures>(
     write!(out, "}},\n  \"warnings\": ")?;
     let warnings = report.warnings.iter().map(ToString::to_string).chain(more_warnings);
     array(warnings, |warning, line| Ok(serde_json::to_writer(line, &warning)?), out)?;
+    write!(out, ",\n  \"not_verified\": ")?;
+    array(report.not_verified(), |it, line| Ok(serde_json::to_writer(line, &it.message)?), out)?;
     for (name, value) in more_fields {
         write!(out, ",\n  \"{name}\": {value}")?;
     }

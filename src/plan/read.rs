@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use datadir::{Columns, DataDir};
+use datadir::{Columns, DataDir, FileCheck};
 use pagefile::parallel::lock;
 use pagefile::span::TemporarySpace;
 use pagefile::{
@@ -24,6 +24,8 @@ pub(crate) struct Plan<'a> {
     pub selection: &'a Selection,
     pub scan: ScanOptions,
     pub scratch: Arc<Scratch>,
+    /// While this exists, every read also feeds the manifest's checksums.
+    pub file_check: Option<Arc<FileCheck<'a>>>,
 }
 
 /// A fold that a job wants on a fork.
@@ -46,14 +48,27 @@ impl Job<'_> {
     /// Runs `work`, which is the body of a job.
     ///
     /// Most code treats a file that it cannot read as damaged. So if a request to S3 or a write to
-    /// the temporary file has failed, that is the result, whatever `work` returned.
+    /// the temporary file has failed, or the backup has expired, that is the result, whatever `work`
+    /// returned.
     pub(crate) fn run<T>(
         &self,
         work: impl FnOnce(&Plan<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        self.run_with(false, work)
+    }
+
+    /// See [`datadir::Manifests::start_check`] for `is_thorough`.
+    pub(crate) fn run_with<T>(
+        &self,
+        is_thorough: bool,
+        work: impl FnOnce(&Plan<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let Self { input, selection, scan } = self;
         let scratch = Scratch::new(Scratch::MEMORY_BYTES);
-        let plan = Plan { input, selection, scan: scan.clone(), scratch };
+        let mut plan = Plan { input, selection, scan: scan.clone(), scratch, file_check: None };
+        if let Some(check) = plan.dir().map(|dir| dir.manifests().start_check(is_thorough)) {
+            (plan.scan, plan.file_check) = (check.scan_options(scan), Some(Arc::new(check)));
+        }
         let outcome = work(&plan).map_err(|error| match error {
             Error::Stream(readstream::Error::Source(cause)) => {
                 match cause.downcast::<TemporarySpace>() {
@@ -63,6 +78,7 @@ impl Job<'_> {
             }
             other => other,
         });
+        plan.dir().map_or(Ok(()), DataDir::check_still_there)?;
         plan.check_remote().and(outcome)
     }
 }

@@ -5,10 +5,15 @@ use std::sync::Arc;
 
 use btree_stats::{PageOwner, scan_index};
 use datadir::{Columns, DataDir, Entry, Kind};
-use pagefile::{Findings, Fold, Fork, IoReport, Problems, Relation, Trust, Unverified, parallel};
+use pagefile::{
+    ClusterState, FileSpan, Findings, Fold, Fork, ForkKind, IoReport, ProblemKind, Problems,
+    Relation, Trust, Unverified, Warning, parallel,
+};
 
+use super::lost_pages::Inquiry;
+use super::manifest;
 use super::read::{Plan, Results, Step};
-use super::target::Target;
+use super::target::{NO_FILE, Target};
 use crate::job::Opened;
 use crate::selection::{SearchedDatabase, Selected};
 use crate::{Error, Report, Row, Status, Subject, WarningKind, warnings};
@@ -35,14 +40,24 @@ impl Wanted {
 pub(crate) struct Survey {
     pub targets: Vec<Target>,
     pub report: Report<()>,
-    /// In a job for one relation, this is that relation with its indexes, partitions and TOAST
+    /// The selected relations of every kind. A table comes with its indexes, partitions and TOAST
     /// table.
     pub selected: Vec<Arc<Entry>>,
+    /// Whether the manifest and the witnesses of lost pages have had their say.
+    pub has_all_evidence: bool,
+    /// Whether the job makes figures from the contents of pages.
+    pub needs_exact_pages: bool,
 }
 
 impl Survey {
     fn empty(plan: &Plan<'_>) -> Self {
-        Self { targets: Vec::new(), report: Report::new(plan.input), selected: Vec::new() }
+        Self {
+            targets: Vec::new(),
+            report: Report::new(plan.input),
+            selected: Vec::new(),
+            has_all_evidence: false,
+            needs_exact_pages: true,
+        }
     }
 
     /// Starts a job for the main forks of the selected relations.
@@ -114,7 +129,8 @@ impl Survey {
             let target = self.database_target(searched);
             self.targets.extend(Some(target).filter(|it| !matches!(it.fork, Err(Status::Ok))));
         }
-        let entries = selected.entries.into_iter().filter(|entry| wanted.has(entry.kind));
+        self.selected = selected.entries;
+        let entries = self.selected.iter().filter(|entry| wanted.has(entry.kind)).cloned();
         let (partitioned, mut stored): (_, Vec<_>) =
             entries.partition(|it| it.kind.is_partitioned());
         // Sorting the entries now is cheap. The rows are large, and are then already in order.
@@ -256,14 +272,15 @@ impl Survey {
         finish: impl Fn(F, &Fork, &mut Findings) -> Option<T> + Sync,
     ) -> Result<Report<T>, Error> {
         let steps = self.main_forks(part_to_read);
+        let watched = self.prepare(plan, &steps);
         let results = plan.read(
             &steps,
-            Vec::new(),
+            watched,
             |at| new_fold(&self.targets[steps[at].target].subject),
             |at, fold, findings| finish(fold, &steps[at].fork, findings),
         )?;
         let figures = self.absorb(&steps, results);
-        Ok(self.finish_with_statistics(&steps, figures))
+        self.finish_with_statistics(plan, &steps, figures)
     }
 
     /// Returns a step for the main fork of each target, and skips those that `part_to_read` refuses.
@@ -279,6 +296,19 @@ impl Survey {
         self.targets.iter_mut().enumerate().filter_map(step).collect()
     }
 
+    /// Notes which targets the steps are about to read, and returns the files that [`Plan::read`]
+    /// should watch.
+    pub fn prepare(&mut self, plan: &Plan<'_>, steps: &[Step]) -> Vec<FileSpan> {
+        for Step { target, fork, .. } in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main)
+        {
+            let target = &mut self.targets[*target];
+            // Without a page checksum, only the rest of the file can vouch for a GIN metapage.
+            target.is_read_whole = fork.size() == target.size || !fork.verifies_checksums();
+            target.is_read = true;
+        }
+        manifest::files_to_watch(plan, &self.targets)
+    }
+
     /// Returns a step for every fork of every target.
     pub fn all_forks(&self) -> Vec<Step> {
         let steps = self.targets.iter().enumerate().flat_map(|(target, it)| {
@@ -292,18 +322,42 @@ impl Survey {
         self.report.cluster.as_ref().map_or(Trust::Exact, |cluster| cluster.trust)
     }
 
-    fn lower_trust(&mut self, trust: Trust) {
-        self.report.cluster.iter_mut().for_each(|it| it.trust = it.trust.and(trust));
+    /// One page from after the end of the WAL shows that no fork is exact.
+    fn lower_trust(report: &mut Report<()>, doubts: &Problems) {
+        if let Some(cluster) = report.cluster.as_mut().filter(|it| it.trust.is_exact())
+            && doubts.has_kind(ProblemKind::NewerPage)
+        {
+            cluster.trust = Trust::NotVerified(Unverified::WalTooShort);
+            report.warnings.push(warnings::of_newer_page(doubts));
+        }
+    }
+
+    /// Asks the visibility maps and indexes of suspect tables whether they have lost pages.
+    pub fn look_for_lost_pages(&mut self, plan: &Plan<'_>) -> Result<(), Error> {
+        self.targets.iter().for_each(|it| Self::lower_trust(&mut self.report, &it.findings.doubts));
+        if self.trust().is_exact() {
+            let (warnings, io) = Inquiry::new(plan, &self.selected).run(&mut self.targets)?;
+            self.report.warnings.extend(warnings);
+            self.add_io(io);
+        }
+        Ok(())
+    }
+
+    /// Uses the evidence that lies outside the pages that the job has read, unless that is done.
+    pub fn gather_evidence(&mut self, plan: &Plan<'_>) -> Result<(), Error> {
+        if !mem::replace(&mut self.has_all_evidence, true) {
+            manifest::compare_read_files(plan, &mut self.targets, &self.selected)?;
+            self.look_for_lost_pages(plan)?;
+        }
+        Ok(())
     }
 
     /// Decides the trust of the copy, after all pages have been read.
     ///
-    /// One page from after the end of the WAL shows that no fork is exact. The problems that a
-    /// running server can explain then become doubts, and `on_excuse` gets those of each target.
+    /// If the WAL has turned out to end too early, the problems that a running server can explain
+    /// become doubts, and `on_excuse` gets those of each target.
     pub fn settle(&mut self, mut on_excuse: impl FnMut(&Subject, Problems)) {
-        self.lower_trust(
-            self.targets.iter().fold(Trust::Exact, |all, it| all.and(it.findings.trust)),
-        );
+        self.targets.iter().for_each(|it| Self::lower_trust(&mut self.report, &it.findings.doubts));
         if self.trust() == Trust::NotVerified(Unverified::WalTooShort) {
             for target in &mut self.targets {
                 let excused = target.excuse();
@@ -315,8 +369,9 @@ impl Survey {
     /// Returns the status that follows from the findings. Doubts become warnings that start with
     /// `prefix`. If there is no result and no problem, the last doubt is the reason for that.
     fn judge(&mut self, prefix: &str, has_result: bool, findings: Findings) -> Status {
-        self.report.warnings.extend(warnings::of_doubts(prefix, &findings.doubts));
-        self.lower_trust(findings.trust);
+        let has_no_control = self.report.cluster.is_none();
+        self.report.warnings.extend(warnings::of_doubts(prefix, &findings.doubts, has_no_control));
+        Self::lower_trust(&mut self.report, &findings.doubts);
         match findings.doubts.listed().last() {
             _ if !findings.problems.is_empty() => Status::Damaged(findings.problems),
             Some(doubt) if !has_result => Status::skipped(format!(
@@ -327,7 +382,12 @@ impl Survey {
         }
     }
 
-    fn row<T>(&mut self, target: Target, figures: Option<T>) -> Row<T> {
+    fn row<T>(&mut self, mut target: Target, mut figures: Option<T>) -> Row<T> {
+        if target.findings.doubts.has_kind(ProblemKind::NewerPage) {
+            target.skip("some of its pages are newer than the end of the WAL".to_owned());
+            figures = None;
+        }
+        self.warn_if_unverified(&target, figures.is_some());
         let Target { subject, size, fork, findings, .. } = target;
         let trust = fork.as_ref().map_or(Trust::Exact, |it| it.trust()).and(self.trust());
         let status = match fork {
@@ -346,33 +406,70 @@ impl Survey {
         Row { subject, size, status, trust, figures }
     }
 
+    /// Warns about a relation whose result lacks evidence, even if the copy as a whole is accepted.
+    fn warn_if_unverified(&mut self, Target { subject, fork, .. }: &Target, has_figures: bool) {
+        let was_stopped = self.report.cluster.as_ref().is_some_and(|it| {
+            it.control.state == ClusterState::ShutDownInRecovery && !it.is_backup
+        });
+        let (kind, why) = match fork {
+            // No file changed during this copy. But a standby does not write its catalogs when it
+            // stops (`CreateRestartPoint`), so they can still have a table that it has dropped.
+            Err(Status::Skipped { reason }) if was_stopped && reason == NO_FILE => {
+                (ProblemKind::Missing, NO_FILE)
+            }
+            Ok(fork)
+                if fork.trust() == Trust::NotVerified(Unverified::ExtensionNotReplayed)
+                    && has_figures
+                    && self.needs_exact_pages =>
+            {
+                let why = "some of its WAL records come from an extension and were not replayed, \
+                           so its pages may be out of date; read a copy that a server has recovered";
+                (ProblemKind::Wal, why)
+            }
+            _ => return,
+        };
+        let warning = Warning::new(WarningKind::Doubt(kind), format!("{subject}: {why}"));
+        self.report.warnings.push(warning.not_verified());
+    }
+
     /// Makes the rows from the figures of each step. Those of a damaged relation would be wrong, so
     /// they are left out.
-    pub fn finish_with_statistics<T>(self, steps: &[Step], figures: Vec<Option<T>>) -> Report<T> {
+    pub fn finish_with_statistics<T>(
+        self,
+        plan: &Plan<'_>,
+        steps: &[Step],
+        figures: Vec<Option<T>>,
+    ) -> Result<Report<T>, Error> {
         let mut figures = steps.iter().zip(figures).peekable();
-        self.finish_with(|position, target| {
+        self.finish_with(plan, |position, target| {
             let (_, own) = figures.next_if(|(step, _)| step.target == position)?;
             own.filter(|_| target.findings.problems.is_empty())
         })
     }
 
-    /// Finishes a job for one relation.
+    /// Finishes a job for one relation. Damage takes away its figures if it [is
+    /// read](Target::is_read).
     pub fn finish_one<T>(
         mut self,
+        plan: &Plan<'_>,
         mut target: Target,
         mut figures: Option<T>,
         findings: Findings,
-    ) -> Report<T> {
+    ) -> Result<Report<T>, Error> {
         target.findings.append(findings);
         self.targets = vec![target];
-        self.finish_with(|_, _| figures.take())
+        self.finish_with(plan, |_, target| {
+            figures.take().filter(|_| !target.is_read || target.findings.problems.is_empty())
+        })
     }
 
     /// Makes the rows of all targets. `figures` is called for each in order, with its position.
     pub fn finish_with<T>(
         mut self,
+        plan: &Plan<'_>,
         mut figures: impl FnMut(usize, &Target) -> Option<T>,
-    ) -> Report<T> {
+    ) -> Result<Report<T>, Error> {
+        self.gather_evidence(plan)?;
         self.settle(|_, _| {});
         let mut rows = Vec::with_capacity(self.targets.len());
         for (position, target) in mem::take(&mut self.targets).into_iter().enumerate() {
@@ -387,6 +484,13 @@ impl Survey {
         for fallback in report.io.as_ref().map(|io| io.fallbacks.clone()).unwrap_or_default() {
             report.warn(WarningKind::IoFallback, fallback);
         }
-        report
+        if let Some(problem) = plan.input.transactions().blank_page() {
+            let message = format!(
+                "{problem}, so it is unknown whether the rows of its transactions are live, and a \
+                 server would take them for dead; restore this file from another backup"
+            );
+            report.warnings.push(Warning::new(WarningKind::UnknownRows, message).not_verified());
+        }
+        Ok(report)
     }
 }

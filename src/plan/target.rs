@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use btree_stats::{AccessMethod, IndexFold};
 use datadir::{DataDir, Entry, Persistence, StoredRelation};
-use pagefile::release::catalogs::PG_CLASS;
 use pagefile::{Findings, Fork, ForkKind, MajorVersion, Problem, ProblemKind, Problems};
 
 use crate::selection::Selected;
@@ -25,6 +24,10 @@ pub(crate) struct Target {
     pub findings: Findings,
     /// Whether the target only gets a row if `findings` has a problem.
     pub is_hidden_if_sound: bool,
+    /// Whether the job's result depends on the pages of the main fork.
+    pub is_read: bool,
+    /// Whether the job reads all of the main fork, so that its files are compared with the manifest.
+    pub is_read_whole: bool,
 }
 
 impl Target {
@@ -36,6 +39,8 @@ impl Target {
             side_forks: Vec::new(),
             findings: Findings::default(),
             is_hidden_if_sound: false,
+            is_read: false,
+            is_read_whole: false,
         }
     }
 
@@ -178,38 +183,22 @@ impl Target {
     }
 }
 
-/// Returns whether a table has fewer blocks than `relpages` says. That does not prove a loss,
-/// because statistics that were restored from a dump can describe other data.
-pub(crate) fn is_shorter_than_expected(entry: &Entry, fork: &Fork) -> bool {
-    // `VACUUM FULL pg_class` leaves that table's own `relpages` as it was (`copy_table_data`).
-
-    fork.block_count() < entry.estimated_pages
-        && entry.oid != PG_CLASS.oid
-        && entry.kind.is_table()
-        && entry.persistence == Persistence::Permanent
-}
-
-/// Adds a doubt if a table seems to have lost its end. A table's file does not record its length. A
-/// running server can truncate a table at any block, so a copy of a running server is only suspect
-/// if the table is empty or ends at a segment boundary.
+/// Skips a table whose rows may be in another file, which only the WAL would lead to.
 fn check_length(entry: &Entry, fork: Fork) -> Result<Fork, Status> {
-    let (blocks, expected) = (fork.block_count(), entry.estimated_pages);
-    let is_suspect = is_shorter_than_expected(entry, &fork)
-        && (blocks % fork.layout().segment_blocks() == 0 || fork.trust().is_exact());
-    match blocks {
-        _ if !is_suspect => Ok(fork),
-        0 if !fork.trust().is_exact() => Err(Status::skipped(
+    let had_rows = entry.kind.is_table() && entry.estimated_pages > 0;
+    let is_logged = entry.persistence == Persistence::Permanent;
+    match fork.block_count() {
+        0 if had_rows && is_logged && !fork.trust().is_exact() => Err(Status::skipped(
             "its file is empty: it may have been truncated or rewritten since the last checkpoint"
                 .into(),
         )),
-        _ => Ok(fork.with_doubt(
-            ProblemKind::FileLength,
-            format_args!(
-                "it has {blocks} blocks, but pg_class says {expected}: the rest may be lost"
-            ),
-        )),
+        _ => Ok(fork),
     }
 }
+
+/// The reason to skip a relation that has no file in a copy that is not exact.
+pub(super) const NO_FILE: &str =
+    "it has no file, and only the WAL could show whether it was dropped or rewritten";
 
 /// Returns the status of a relation whose main fork cannot be opened.
 fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
@@ -223,10 +212,7 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
                 Persistence::Unlogged => {
                     "it is an unlogged relation, and base backups leave those out".into()
                 }
-                _ => {
-                    "it has no file: it was created, dropped or rewritten while the copy was taken"
-                        .into()
-                }
+                _ => NO_FILE.into(),
             });
         }
         (None, io::ErrorKind::NotFound) => (ProblemKind::Missing, "the file is missing".to_owned()),

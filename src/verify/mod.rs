@@ -2,14 +2,15 @@
 //!
 //! One reading checks every fork (`fold.rs`, `heap.rs`, `index/`). A deep check adds its own folds
 //! to that reading (`deep/`). For a cluster without damage, that is usually all. If a fold notices
-//! an inconsistency, the fork is read again to find the blocks that cause it.
+//! an inconsistency, the fork is read again to find the blocks that cause it. The other files
+//! are compared with the manifest (`manifest.rs`), and checked as a starting server would (`startup/`).
 
 mod deep;
 mod fold;
 pub(crate) mod heap;
 pub(crate) mod index;
-mod lost_pages;
 mod manifest;
+mod startup;
 mod verdict;
 mod verifier;
 

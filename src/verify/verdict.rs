@@ -8,7 +8,7 @@ use datadir::Persistence;
 use pagefile::parallel::lock;
 use pagefile::{ProblemKind, Problems};
 
-use crate::plan::Target;
+use crate::plan::{Survey, Target};
 use crate::{Report, Status, Subject};
 
 /// How much of one relation [`Job::verify`](crate::Job::verify) read. Damaged relations have these counts too.
@@ -56,6 +56,10 @@ pub struct Checks {
     pub structure: CheckStatus,
     /// Whether every tuple is valid. See [`VerifyOptions::deep`](crate::VerifyOptions::deep).
     pub deep: CheckStatus,
+    /// Whether the copy has what a server reads before it accepts connections: its directories, the
+    /// checkpoint record, the latest pages of `pg_xact` and `pg_multixact`, its state files and its
+    /// configuration.
+    pub startup: CheckStatus,
 }
 
 impl Checks {
@@ -65,6 +69,7 @@ impl Checks {
             ("manifest", &self.manifest),
             ("page_checksums", &self.page_checksums),
             ("wal", &self.wal),
+            ("startup", &self.startup),
             ("structure", &self.structure),
             ("deep", &self.deep),
         ]
@@ -106,6 +111,12 @@ impl CheckStatus {
             None => Self::Passed,
         }
     }
+
+    pub(super) fn replace_unless_failed(&mut self, later: Self) {
+        if *self != Self::Failed {
+            *self = later;
+        }
+    }
 }
 
 /// A check that was not made on one relation.
@@ -135,6 +146,10 @@ pub enum OmittedCheck {
     KeyValues,
     /// The check of a table's tuples.
     Tuples,
+    /// The comparison of the relation's files with the manifest.
+    Manifest,
+    /// The replay of the relation's WAL records.
+    Wal,
 }
 
 impl OmittedCheck {
@@ -146,6 +161,8 @@ impl OmittedCheck {
             Self::IndexEntries => "index_entries",
             Self::KeyValues => "key_values",
             Self::Tuples => "tuples",
+            Self::Manifest => "manifest",
+            Self::Wal => "wal",
         }
     }
 }
@@ -170,7 +187,7 @@ impl Coverage {
     }
 
     /// Records that the relation's pages are inconsistent, but are not exact. Only WAL replay could
-    /// show whether it is damaged, so the check cannot pass.
+    /// show whether it is damaged, so the check cannot pass unless the rest of the copy is exact.
     pub fn inconclusive(&self, subject: &Subject, check: OmittedCheck) {
         self.omit(subject, check, INCONSISTENT_COPY);
         // Recovery empties an unlogged relation (`ResetUnloggedRelations`), so it does not matter.
@@ -222,15 +239,15 @@ fn changed_during_copy(target: &Target) -> bool {
 }
 
 impl Checks {
-    /// Decides the result of each check from the problems that were found. The result `manifest` is
-    /// replaced if a problem with the manifest was already found when the copy was opened.
-    pub(super) fn of(
-        targets: &[Target],
+    /// Decides the result of each check from the problems that the pages have shown. Unless they
+    /// have failed, `manifest`, `wal` and `startup` get the results of a single file.
+    pub(super) fn of_pages(
+        survey: &Survey,
         coverage: &Coverage,
-        [manifest, wal]: [CheckStatus; 2],
         why_not_deep: Option<&str>,
     ) -> Self {
         use ProblemKind::*;
+        let targets = &survey.targets;
         let found = |kinds: &[ProblemKind]| {
             let mut all = targets.iter().flat_map(Target::problems).filter(|it| !it.is_empty());
             all.any(|problems| kinds.iter().any(|&kind| problems.has_kind(kind)))
@@ -238,18 +255,21 @@ impl Checks {
         let first_fork = targets.iter().flat_map(Target::forks).next();
         let why_nothing = first_fork.is_none().then_some("no page was read");
         let has_checksums = first_fork.is_some_and(|fork| fork.verifies_checksums());
+        let why_no_checksums = match first_fork.is_some_and(|fork| fork.are_checksums_unknown()) {
+            true => "no control file says whether the cluster has them",
+            false => "checksums are off",
+        };
 
         let lacks_files = found(&[Missing, Unreadable, Tablespace, Archive]);
-        let has_bad_pages = found(&[PageChecksum, InvalidPage, TornPage]);
+        let has_bad_pages = found(&[PageChecksum, InvalidPage, NewerPage]);
         let why_partial = match () {
             () if lacks_files || has_bad_pages => Some(DAMAGED_PAGES),
-            () if coverage.has_unread_pages => {
-                Some("some pages may have been copied while the server was writing them")
-            }
+            () if coverage.has_unread_pages => Some("some pages could not be used"),
             () => why_nothing,
         };
         let inconclusive = lock(&coverage.inconclusive);
         let why_inconclusive = |is_inconclusive: bool| match is_inconclusive {
+            _ if survey.trust().is_exact() => None,
             true => Some(INCONSISTENT_COPY),
             false => targets
                 .iter()
@@ -257,14 +277,15 @@ impl Checks {
                 .then_some("some files changed during the copy"),
         };
         let page_checksums = CheckStatus::of(
-            found(&[PageChecksum]) || has_checksums && coverage.has_unread_pages && has_bad_pages,
+            found(&[PageChecksum])
+                || has_checksums && coverage.has_unread_pages && found(&[InvalidPage]),
             why_nothing
-                .or((!has_checksums).then_some("checksums are off"))
+                .or((!has_checksums).then_some(why_no_checksums))
                 .or(why_partial.filter(|_| lacks_files || coverage.has_unread_pages)),
         );
         let structure = CheckStatus::of(
             lacks_files
-                || found(&[FileLength, InvalidPage, Structure, Catalog])
+                || found(&[FileLength, InvalidPage, NewerPage, Structure, Catalog, FileChecksum])
                 || why_not_deep.is_some() && found(&[Tuple]),
             why_partial
                 .or_else(|| why_inconclusive(inconclusive.contains(&OmittedCheck::Structure))),
@@ -276,10 +297,12 @@ impl Checks {
                 .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))
                 .or_else(|| why_inconclusive(!inconclusive.is_empty())),
         );
+        let of_file = |kinds, reason| CheckStatus::of(found(kinds), Some(reason));
         Self {
-            manifest: if found(&[Manifest]) { CheckStatus::Failed } else { manifest },
+            manifest: of_file(&[Manifest, NewerBackup], "a single file has no manifest"),
+            wal: of_file(&[Wal], "a single file has no WAL"),
+            startup: of_file(&[], "a single file is not a cluster"),
             page_checksums,
-            wal,
             structure,
             deep,
         }

@@ -1,19 +1,22 @@
 //! Lists the folds that `verify` needs, and follows up on what they find.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use datadir::{Columns, DataDir, FileCheck};
-use pagefile::{FileSpan, Findings, Fork, ForkKind, Trust, Unverified};
+use datadir::{Columns, DataDir, WalFailure};
+use heapscan::Transactions;
+use pagefile::release::Release;
+use pagefile::{FileSpan, Findings, Fork, ForkKind, Problems, Trust, Unverified};
 
 use super::deep::{DeepCheck, DeepFold, DeepOutcome, DeepStep};
 use super::fold::{ForkSummary, VerifyFold, why_no_structure};
 use super::index::{StructureOutcome, StructureSearch};
-use super::lost_pages::LostPages;
 use super::manifest::{Scope, finish_manifest};
+use super::startup;
 use super::verdict::{CheckStatus, Checks, Coverage, OmittedCheck, Verification, Verified};
-use crate::plan::{Either, Plan, Results, Step, Survey, Target};
-use crate::selection::Selected;
+use crate::plan::{Either, Plan, Results, Step, Survey, Target, lost_pages, manifest};
+use crate::selection::{SearchedDatabase, Selected};
 use crate::{Error, Job, WarningKind};
 
 /// The settings of [`Job::verify`].
@@ -40,8 +43,12 @@ impl VerifyOptions {
 }
 
 impl Job<'_> {
-    /// Checks the page headers and checksums of every fork and the structure of every index. If the
-    /// input is a backup, this also checks its files against its manifest.
+    /// Checks the page headers and checksums of every fork and the structure of every index, and
+    /// what a server reads when it starts. If the input is a backup, this also checks its files
+    /// against its manifest.
+    ///
+    /// The copy has passed only if the report has no [damage](crate::Report::found_damage) and
+    /// lacks no [evidence](crate::Report::not_verified).
     ///
     /// Unless the selection has patterns to include, files that the catalogs do not mention are
     /// checked too, so a damaged catalog cannot hide other damage. Such a file has a row in the
@@ -62,11 +69,11 @@ impl Job<'_> {
     /// # Errors
     /// The same as for [any job](Job), except that an unreadable list of databases is not an error.
     pub fn verify(&self, options: &VerifyOptions) -> Result<Verification, Error> {
-        self.run(|plan| {
+        self.run_with(true, |plan| {
             let columns = if options.deep { Columns::All } else { Columns::None };
             let mut verifier = Verifier::new(plan, options, columns)?;
             verifier.selected = None;
-            let results = verifier.plan.read(
+            let results = plan.read(
                 &verifier.steps,
                 verifier.watched_files(),
                 |at| verifier.fold(at),
@@ -79,16 +86,21 @@ impl Job<'_> {
 
 /// The state of one run of `verify`. A target is identified by its position in `survey.targets`.
 pub(crate) struct Verifier<'a> {
-    /// Its options are those that the check of the manifest needs.
-    pub plan: Plan<'a>,
+    plan: &'a Plan<'a>,
     pub survey: Survey,
     pub steps: Vec<Step>,
     /// The selected relations, for another job to take.
     pub selected: Option<Selected>,
-    manifest: Option<(FileCheck<'a>, Scope)>,
+    /// The files to compare with the manifest, unless the input is a single file.
+    scope: Option<Scope>,
     /// The deep check, or the reason why there is none.
     deep: Result<DeepCheck, &'static str>,
-    lost_pages: LostPages,
+    /// The directories of the selected databases.
+    databases: Vec<PathBuf>,
+    /// The status of transactions, if `pg_xact` has gaps.
+    gappy_transactions: Option<Arc<Transactions>>,
+    /// For each table and index, the table's blocks in which the deep check has missed a row.
+    dangling: BTreeMap<(usize, usize), Vec<u64>>,
     coverage: Coverage,
 }
 
@@ -99,32 +111,44 @@ pub(crate) struct Observed(Option<Box<(ForkSummary, DeepOutcome)>>);
 type FollowUp = Either<StructureSearch, DeepStep>;
 
 impl<'a> Verifier<'a> {
-    pub fn new(plan: &Plan<'a>, options: &VerifyOptions, columns: Columns) -> Result<Self, Error> {
-        // From here on, every read also feeds the manifest's checksums, so that files need not be
-        // read a second time for them.
-        let file_check = plan.dir().map(|dir| dir.manifests().start_check());
-        let mut plan = plan.clone();
-        file_check.iter().for_each(|check| plan.scan = check.scan_options(&plan.scan));
-
-        let (mut survey, mut selected) = Survey::of_all_forks(&plan, columns)?;
-        let first = survey.targets.iter().flat_map(Target::forks).next();
-        if first.is_some_and(|fork| !fork.verifies_checksums()) {
-            let warning = "checksums are off, so some corruption cannot be detected";
-            survey.report.warn(WarningKind::ChecksumsOff, warning);
-        }
+    pub fn new(
+        plan: &'a Plan<'a>,
+        options: &VerifyOptions,
+        columns: Columns,
+    ) -> Result<Self, Error> {
+        let (mut survey, mut selected) = Survey::of_all_forks(plan, columns)?;
+        (survey.has_all_evidence, survey.needs_exact_pages) = (true, false);
+        // Figures can do without these, but a copy that lacks them may not be the one to restore.
+        survey.report.require(|kind| {
+            matches!(kind, WarningKind::UnfinishedBackup | WarningKind::TablespaceNotCopied(_))
+        });
         let coverage = Coverage::default();
         let deep = match plan.dir() {
             _ if !options.deep => Err("not requested"),
-            Some(dir) => Ok(DeepCheck::new(&plan, dir, &mut survey.targets, &coverage)?),
+            Some(dir) => Ok(DeepCheck::new(plan, dir, &mut survey.targets, &coverage)?),
             None => Err("a single file has no catalogs"),
         };
         let mut steps = survey.all_forks();
         if let Ok(deep) = &deep {
             deep.order(&mut steps);
         }
+        for step in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main) {
+            survey.targets[step.target].is_read = true;
+        }
+        let has_gaps = |it: &Arc<Transactions>| {
+            deep.is_err() && survey.trust().is_exact() && it.has_gaps(plan.scan.max_threads())
+        };
+        let databases = selected.iter().flat_map(|it| &it.databases);
+        let databases = databases.filter(|it| it.is_readable && !it.database.is_half_dropped);
+        let directory = |SearchedDatabase { database, .. }: &SearchedDatabase| {
+            let release = Release::nearest(plan.input.version());
+            release.tablespace_directory(database.tablespace.oid).join(database.oid.to_string())
+        };
         Ok(Self {
-            manifest: file_check.zip(selected.as_mut().map(Scope::of)),
-            lost_pages: LostPages::new(&survey.targets),
+            databases: databases.map(directory).collect(),
+            scope: selected.as_mut().map(Scope::of),
+            gappy_transactions: plan.dir().map(|dir| dir.transactions().clone()).filter(has_gaps),
+            dangling: BTreeMap::new(),
             plan,
             survey,
             steps,
@@ -136,8 +160,9 @@ impl<'a> Verifier<'a> {
 
     /// Returns the files of compressed archives that the manifest's check needs to see.
     pub fn watched_files(&self) -> Vec<FileSpan> {
-        let manifest = self.manifest.as_ref().filter(|_| self.plan.check_random_access().is_err());
-        manifest.map_or_else(Vec::new, |(check, scope)| {
+        let check =
+            self.plan.file_check.as_ref().filter(|_| self.plan.check_random_access().is_err());
+        check.zip(self.scope.as_ref()).map_or_else(Vec::new, |(check, scope)| {
             scope.with_filter(&self.survey.targets, |only| check.packed_files(only))
         })
     }
@@ -150,10 +175,10 @@ impl<'a> Verifier<'a> {
     pub fn fold(&self, at: usize) -> VerifyFold<DeepFold<'_>> {
         let step = &self.steps[at];
         VerifyFold::new(
-            &self.survey.targets[step.target],
+            &self.survey.targets[step.target].subject,
             &step.fork,
             self.plan.input.version(),
-            self.lost_pages.fold_for(step, &self.plan.scratch),
+            self.gappy_transactions.as_ref(),
             self.deep_step(step).map(|(deep, step)| deep.fold(&step)),
         )
     }
@@ -176,8 +201,7 @@ impl<'a> Verifier<'a> {
 
     pub fn conclude(mut self, results: Results<Observed>) -> Result<Verification, Error> {
         let steps = std::mem::take(&mut self.steps);
-        let (mut zero_counts, mut follow_ups, mut outcomes) =
-            (HashMap::new(), Vec::new(), Vec::new());
+        let (mut follow_ups, mut outcomes) = (Vec::new(), Vec::new());
         for (step, Observed(observed)) in steps.iter().zip(self.survey.absorb(&steps, results)) {
             let subject = &self.survey.targets[step.target].subject;
             if let Some(reason) =
@@ -185,11 +209,12 @@ impl<'a> Verifier<'a> {
             {
                 self.coverage.omit(subject, OmittedCheck::Structure, reason);
             }
-            let Some((mut summary, outcome)) = observed.map(|it| *it) else { continue };
+            if step.fork.trust() == Trust::NotVerified(Unverified::ExtensionNotReplayed) {
+                self.coverage.omit(subject, OmittedCheck::Wal, Unverified::ExtensionNotReplayed);
+            }
+            let Some((summary, outcome)) = observed.map(|it| *it) else { continue };
             self.coverage.has_unread_pages |= summary.has_unread_pages;
-            *zero_counts.entry(step.target).or_default() +=
-                summary.zero_pages.iter().map(|run| run.len() as u64).sum::<u64>();
-            match summary.outcome.take() {
+            match summary.outcome {
                 Some(StructureOutcome::NotVerified) => {
                     self.coverage.inconclusive(subject, OmittedCheck::Structure);
                 }
@@ -198,24 +223,29 @@ impl<'a> Verifier<'a> {
                 }
                 _ => {}
             }
-            self.lost_pages.remember(step, summary);
             outcomes.push(outcome);
         }
         self.follow_up(follow_ups, outcomes)?;
-        self.lost_pages.report(&mut self.survey.targets);
+        for ((table, index), blocks) in std::mem::take(&mut self.dangling) {
+            let witness = format!("the index {}", self.survey.targets[index].subject);
+            lost_pages::report(&mut self.survey.targets[table], blocks, &witness);
+        }
+        self.survey.look_for_lost_pages(self.plan)?;
         self.survey.settle(|subject, excused| self.coverage.excuse(subject, &excused));
 
         let checks = self.checks()?;
         let blocks_of = |it: &Target| it.forks().map(|fork| u64::from(fork.block_count())).sum();
         let blocks = self.survey.targets.iter().map(blocks_of).sum();
-        let report = self.survey.finish_with(|position, target| {
+        let zero_pages_of =
+            |fork: &Arc<Fork>| fork.zero_pages().into_iter().flatten().count() as u64;
+        let report = self.survey.finish_with(self.plan, |_, target| {
             target.fork.is_ok().then(|| Verified {
                 forks: target.forks().count() as u32,
                 blocks: blocks_of(target),
-                zero_pages: zero_counts.get(&position).copied().unwrap_or(0),
+                zero_pages: target.forks().map(zero_pages_of).sum(),
                 doubts: target.findings.doubts.count(),
             })
-        });
+        })?;
         Ok(Verification { report, checks, omissions: self.coverage.into_omissions(), blocks })
     }
 
@@ -227,7 +257,9 @@ impl<'a> Verifier<'a> {
     ) -> Result<(), Error> {
         loop {
             for DeepOutcome { dangling, next } in outcomes.drain(..) {
-                self.lost_pages.add_dangling(dangling);
+                for it in dangling {
+                    self.dangling.entry((it.table, it.index)).or_default().push(it.block.into());
+                }
                 let mut after = None;
                 for (step, task) in next {
                     wanted.push((Step { after, ..step }, Either::Right(task)));
@@ -270,18 +302,18 @@ impl<'a> Verifier<'a> {
 
     fn checks(&mut self) -> Result<Checks, Error> {
         let why_not_deep = self.deep.as_ref().err().copied();
-        let Some((dir, (check, scope))) = self.plan.dir().zip(self.manifest.take()) else {
-            let results = ["a single file has no manifest", "a single file has no WAL"];
-            let results = results.map(|reason| CheckStatus::of(false, Some(reason)));
-            return Ok(Checks::of(&self.survey.targets, &self.coverage, results, why_not_deep));
+        // These are decided first, so that the problems of the other checks do not make them fail.
+        let mut checks = Checks::of_pages(&self.survey, &self.coverage, why_not_deep);
+        let (Some(dir), Some(check), Some(scope)) =
+            (self.plan.dir(), &self.plan.file_check, &self.scope)
+        else {
+            return Ok(checks);
         };
-        // Decide the other checks first, so that the manifest's problems do not make them fail.
-        let results = [CheckStatus::Passed, self.check_wal(dir)];
-        let mut checks = Checks::of(&self.survey.targets, &self.coverage, results, why_not_deep);
-        let manifest = finish_manifest(&mut self.survey, dir, check, &scope, &self.plan.scan)?;
-        if checks.manifest == CheckStatus::Passed {
-            checks.manifest = manifest;
-        }
+        let manifest =
+            finish_manifest(&mut self.survey, check, scope, &self.coverage, &self.plan.scan)?;
+        checks.manifest.replace_unless_failed(manifest);
+        checks.wal.replace_unless_failed(self.check_wal(dir));
+        checks.startup = self.check_startup(dir)?;
         Ok(checks)
     }
 
@@ -293,11 +325,7 @@ impl<'a> Verifier<'a> {
             self.survey.targets.extend(was_replayed.then(row));
             return CheckStatus::Failed;
         }
-        let lacks_records = |fork: &&Arc<Fork>| {
-            fork.trust() == Trust::NotVerified(Unverified::ExtensionNotReplayed)
-        };
-        let of_forks = self.survey.targets.iter().flat_map(Target::forks).find(lacks_records);
-        match self.survey.trust().and(of_forks.map_or(Trust::Exact, |fork| fork.trust())) {
+        match self.survey.trust() {
             Trust::NotVerified(Unverified::NotReplayed) => {
                 CheckStatus::of(false, dir.why_not_replayed())
             }
@@ -306,5 +334,33 @@ impl<'a> Verifier<'a> {
                 CheckStatus::of(false, (!was_replayed).then_some("the copy needs no WAL replay"))
             }
         }
+    }
+
+    fn check_startup(&mut self, dir: &DataDir) -> Result<CheckStatus, Error> {
+        let found = startup::check(dir, &self.databases);
+        let mut has_failed = !found.is_empty();
+        // The manifest or a catalog may have reported the same file already.
+        let known =
+            self.survey.targets.iter().flat_map(Target::problems).flat_map(Problems::listed);
+        let known: BTreeSet<_> = known.filter(|_| has_failed).map(|it| it.path.clone()).collect();
+        let new = found.into_iter().filter(|(_, problem)| !known.contains(&problem.path));
+        manifest::assign(&mut self.survey.targets, new.map(|(at, it)| (Some(at), it)).collect());
+
+        let mut is_complete = dir.cluster().trust.is_exact();
+        match dir.check_checkpoint()? {
+            Some(WalFailure::Damaged(problem)) => {
+                self.survey
+                    .targets
+                    .push(Target::damaged_file(problem.path.clone(), problem.into()));
+                has_failed = true;
+            }
+            Some(WalFailure::Unavailable(warning)) => {
+                self.survey.report.warnings.push(warning);
+                is_complete = false;
+            }
+            _ => {}
+        }
+        let why_incomplete = (!is_complete).then_some("the checkpoint record was not read");
+        Ok(CheckStatus::of(has_failed, why_incomplete))
     }
 }

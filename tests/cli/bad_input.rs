@@ -72,21 +72,9 @@ fn an_index_that_has_lost_its_last_pages_is_damaged() {
     json(&copy.file, &[]).assert_damaged(&copy.file, Some(5), "refers to block 6");
     // A running server may have added that block while the file was copied.
     copy.set_control(16, 6);
-    assert_eq!(json(&copy.file, &[]).assert_says("refers to block 6").status, 0);
+    json(&copy.file, &[]).assert_says("refers to block 6").assert_not_verified("not recovered");
     writable(&copy.file).set_len(3 * BLOCK).unwrap();
     assert_eq!(json(&copy.file, &[]).assert_says("lies past the end").row()["status"], "skipped");
-    // But a running server cannot explain a root that is this far beyond the end.
-    let far = Copy::new(16, "ordered");
-    far.set_control(16, 6);
-    far.patch(32, &290_u32.to_le_bytes());
-    json(&far.file, &[]).assert_damaged(&far.file, Some(0), "root, block 290");
-    copy.set_control(16, 1);
-    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "root, block 3, lies past the end");
-
-    let copy = Copy::new(18, "hash");
-    let file = writable(&copy.file);
-    file.set_len(file.metadata().unwrap().len() - BLOCK).unwrap();
-    json(&copy.file, &[]).assert_damaged(&copy.file, Some(0), "may be truncated");
 }
 
 #[test]
@@ -161,13 +149,22 @@ fn a_metapage_with_the_wrong_root_is_damage() {
 }
 
 #[test]
-fn zeroed_pages_are_counted_as_the_server_does_with_a_warning() {
-    for (name, words) in [("random", "1 of its pages are all zeros"), ("hash", "1 of its buckets")]
-    {
-        let copy = Copy::new(18, name);
-        assert_eq!(json(&copy.file, &[]).stderr, "");
-        copy.patch(BLOCK, &[0; BLOCK as usize]);
-        assert_eq!(json(&copy.file, &[]).assert_says(words).status, 0);
+fn a_zeroed_page_that_the_index_needs_is_damage() {
+    for name in ["random", "deleted", "hash"] {
+        let (copy, mut damaged) = (Copy::new(18, name), 0);
+        let (sound, bytes) = (json(&copy.file, &[]).row(), fs::read(&copy.file).unwrap());
+        for block in 1..bytes.len() as u64 / BLOCK {
+            copy.patch(block * BLOCK, &[0; BLOCK as usize]);
+            damaged += u64::from(json(&copy.file, &[]).status == 1);
+            fs::write(&copy.file, &bytes).unwrap();
+        }
+        // No link leads to a deleted or an unused page.
+        let server = copy.fixture.relation(name);
+        let needed = match sound["access_method"] == "btree" {
+            true => &["internal_pages", "leaf_pages", "empty_pages"][..],
+            false => &["bucket_pages", "overflow_pages", "bitmap_pages"],
+        };
+        assert_eq!(damaged, needed.iter().map(|it| server.count(it)).sum::<u64>(), "{name}");
     }
 }
 

@@ -63,12 +63,23 @@ fn an_index_larger_than_four_gibibytes_is_counted_correctly() {
     assert_eq!(row["avg_leaf_density"], server.float("avg_leaf_density"));
 }
 
-/// The index is enlarged with copies of its own leaves, which does not change its density.
+/// The index is enlarged with copies of its own leaves, which does not change its density. Each copy
+/// of the leaves is linked only within itself.
 #[test]
 fn threads_do_not_change_the_figures() {
     let copy = Copy::new(16, "random");
     let (server, mut bytes) = (copy.fixture.relation("random"), fs::read(&copy.file).unwrap());
-    bytes.extend(bytes[BLOCK as usize..].repeat(999));
+    let pages = bytes[BLOCK as usize..].to_vec();
+    for _ in 1..1000 {
+        let shift = (bytes.len() as u64 / BLOCK - 1) as u32;
+        for page in pages.chunks(BLOCK as usize) {
+            bytes.extend(page);
+            let links = bytes.len() - 16..bytes.len() - 8;
+            for link in bytes[links].as_chunks_mut().0.iter_mut().filter(|it| **it != [0; 4]) {
+                *link = (u32::from_le_bytes(*link) + shift).to_le_bytes();
+            }
+        }
+    }
     fs::write(&copy.file, bytes).unwrap();
 
     let alone = json(&copy.file, &["-j1"]).row();

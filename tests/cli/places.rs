@@ -12,15 +12,15 @@ use testkit::runner::Run;
 use crate::support::{Copy, PGSCAN, json, plain};
 
 #[test]
-fn a_file_without_its_cluster_warns_about_each_assumption() {
+fn a_file_without_its_cluster_needs_its_version() {
     let copy = Copy::new(17, "random");
     let lone = copy.root.with_file_name("orders_pkey.bin");
     fs::rename(&copy.file, &lone).unwrap();
 
     let guessed = json(&lone, &[]);
-    guessed.assert_says("assuming PostgreSQL 19").assert_says("checksums are not verified");
+    guessed.assert_not_verified("assuming PostgreSQL 19");
     assert_eq!(guessed.json()["cluster"], Value::Null);
-    assert_eq!(guessed.json()["warnings"].as_array().unwrap().len(), 2);
+    assert_eq!(guessed.json()["warnings"].as_array().unwrap().len(), 1);
     assert_ne!(
         guessed.row()["avg_leaf_density"],
         copy.fixture.relation("random").float("avg_leaf_density")
@@ -31,6 +31,24 @@ fn a_file_without_its_cluster_warns_about_each_assumption() {
 
     fs::rename(copy.control(), lone.with_file_name("pg_control")).unwrap();
     assert_eq!(json(&lone, &[]).assert_equals_server(&copy.fixture, "random").stderr, "");
+}
+
+#[test]
+fn a_file_without_its_cluster_has_the_checksums_verified_that_it_carries() {
+    // The fixture of PostgreSQL 16 has no checksums.
+    for (major, status) in [(17, 4), (16, 0)] {
+        let copy = Copy::new(major, "random");
+        fs::remove_file(copy.control()).unwrap();
+        let verify = |args: &[&str]| testkit::runner::as_json("verify", &copy.file, args);
+        assert_eq!(verify(&["--quiet"]).assert_succeeded().stderr, "");
+        // This byte is in the free space of a leaf.
+        copy.patch(2 * 8192 + 1700, &[1]);
+        let run = verify(&["--quiet"]);
+        assert_eq!((run.status, run.stderr.contains("wrong checksum")), (status, status == 4));
+        let reason = &run.json()["checks"]["page_checksums"]["reason"];
+        assert_eq!(reason, "no control file says whether the cluster has them");
+        assert_eq!(verify(&["--checksums=off"]).status, 0);
+    }
 }
 
 #[test]
@@ -101,7 +119,8 @@ fn a_copy_that_was_not_shut_down_is_not_consistent() {
     running.set_control(16, 6);
     fs::write(backup.root.join("backup_label"), "").unwrap();
     for (copy, words) in [(running, "in production"), (backup, "base backup")] {
-        let run = json(&copy.file, &[]);
+        json(&copy.file, &["--quiet"]).assert_not_verified(words);
+        let run = json(&copy.file, &["--wal=off"]);
         run.assert_equals_server(&copy.fixture, "random").assert_says(words);
         assert_eq!(run.json()["cluster"]["consistent"], false);
     }

@@ -13,6 +13,7 @@ use testkit::runner::{LACKS_IO_URING, Run, as_json, pgscan};
 
 pub const PGSCAN: &str = env!("CARGO_BIN_EXE_pgscan");
 pub const BLOCK: u64 = 8192;
+pub const WAL_OFF: &str = "--wal=off";
 
 pub fn plain(path: &Path, args: &[&str]) -> Run {
     pgscan("index", path, args)

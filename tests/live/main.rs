@@ -17,6 +17,7 @@ mod read_sizes;
 mod replay;
 mod report;
 mod repositories;
+mod restore;
 mod scans;
 mod verify;
 mod whole;

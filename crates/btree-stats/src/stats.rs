@@ -6,16 +6,12 @@ use pagefile::format::btree::{BtreeMeta, BtreePage, BtreeRole};
 use pagefile::format::gin;
 use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
 use pagefile::format::hash::{HashMetaData, HashOpaque, HashRole, MAGIC, VERSION, buckets_at};
+use pagefile::format::index_page::NO_BLOCK;
 use pagefile::{
     BlockNumber, Findings, Fold, Fork, MajorVersion, Page, Problem, ProblemKind, two_decimals,
 };
 
 use crate::{AccessMethod, IndexPageError};
-
-/// The number of blocks by which an index may grow during a copy, between the moment when its size
-/// is taken and the moment when its metapage is read. A root that is further past the end is
-/// reported as damage.
-const MAX_GROWTH_BLOCKS: BlockNumber = 64;
 
 /// The statistics of an index.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -128,11 +124,19 @@ impl IndexFold {
             MethodFold::Hash(fold) => fold.check_length(self.block_count())?,
             MethodFold::Gin(_) => {}
         }
-        Ok(stats)
+        let (is_complete, zero_pages) = match &self.method {
+            MethodFold::Btree(fold) => (fold.is_complete(), fold.sums.zero_pages),
+            MethodFold::Hash(fold) => (fold.is_complete(), fold.sums.zero_pages),
+            MethodFold::Gin(_) => (true, 0),
+        };
+        match is_complete || self.skipped > 0 {
+            true => Ok(stats),
+            false => Err(Inconsistency::BrokenLinks { zero_pages }),
+        }
     }
 
     /// Like [`stats`](Self::stats), for the pages of `fork`. Contradictions between pages are added
-    /// to `findings`, and so are signs of lost pages.
+    /// to `findings`.
     ///
     /// Returns `None` if `findings` has a problem. It also returns `None` if the index was copied
     /// from a running server before its metapage or its root had been written. The last entry of
@@ -141,29 +145,16 @@ impl IndexFold {
         if !findings.problems.is_empty() {
             return None;
         }
-        let stats = self.stats().map(Some).unwrap_or_else(|error| {
-            let may_be_unwritten = match error {
-                Inconsistency::RootPastEnd { root, block_count } => {
-                    root - block_count < MAX_GROWTH_BLOCKS
-                }
-                Inconsistency::Metapage(error) => error == IndexPageError::NoMetapage,
-                _ => true,
-            };
-            match may_be_unwritten {
-                true => findings.push(error.in_fork(fork), fork.trust()),
-                false => findings.problems.push(error.in_fork(fork)),
+        match self.stats() {
+            Ok(stats) => return Some(stats),
+            // Any page split during a copy gives this.
+            Err(Inconsistency::BrokenLinks { .. }) if !fork.trust().is_exact() => {}
+            Err(error @ Inconsistency::Metapage(why)) if why != IndexPageError::NoMetapage => {
+                findings.problems.push(error.in_fork(fork));
             }
-            self.figures().ok().filter(|_| findings.problems.is_empty())
-        })?;
-        let sign = match &self.method {
-            MethodFold::Btree(fold) => fold.sign_of_lost_pages(),
-            MethodFold::Hash(fold) => fold.sign_of_lost_pages(self.skipped),
-            MethodFold::Gin(_) => None,
-        };
-        if let Some(sign) = sign {
-            findings.doubts.push(fork.problem(None, sign).with_kind(ProblemKind::Structure));
+            Err(error) => findings.push(error.in_fork(fork), fork.trust()),
         }
-        Some(stats)
+        self.figures().ok().filter(|_| findings.problems.is_empty())
     }
 
     fn figures(&self) -> Result<IndexStats, Inconsistency> {
@@ -210,6 +201,29 @@ impl Fold for IndexFold {
             (MethodFold::Gin(stats), MethodFold::Gin(next)) => *stats = stats.or(next),
             _ => panic!("folds of different access methods cannot be merged"),
         }
+    }
+}
+
+/// A checksum of the links between pages, which needs no memory for them. The page at one end of a
+/// link adds it, and the page at the other end subtracts it, so a page that is lost or out of date
+/// leaves a rest.
+#[derive(Clone, Copy, Debug, Default)]
+struct LinkBalance(u64);
+
+impl LinkBalance {
+    /// `ends` are the blocks before and after `block` in its chain.
+    #[inline]
+    fn add(&mut self, block: BlockNumber, (before, after): (Option<u32>, Option<u32>)) {
+        let hash = |from: u32, to: u32| {
+            let mixed = (u64::from(from) << 32 | u64::from(to)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            mixed ^ mixed >> 29
+        };
+        let sum = self.0.wrapping_add(after.map_or(0, |after| hash(block, after)));
+        self.0 = sum.wrapping_sub(before.map_or(0, |before| hash(before, block)));
+    }
+
+    fn merge(&mut self, next: Self) {
+        self.0 = self.0.wrapping_add(next.0);
     }
 }
 
@@ -270,6 +284,9 @@ struct BtreeFold {
     /// The level and block of the first page that is marked as the root. No page is marked while
     /// the root is being split.
     marked_root: Option<(u32, BlockNumber)>,
+    siblings: LinkBalance,
+    /// One bit for each level that has a page.
+    levels: u64,
 }
 
 impl BtreeFold {
@@ -301,6 +318,10 @@ impl BtreeFold {
                 self.fragments += u64::from(node.right_sibling().is_some_and(|next| next < block));
             }
         }
+        if let Some(level) = node.level() {
+            self.siblings.add(block, (node.left_sibling(), node.right_sibling()));
+            self.levels |= 1 << level.min(u64::BITS - 1);
+        }
         if let Some(level) = node.root_level() {
             self.marked_root = self.marked_root.or(Some((level, block)));
         }
@@ -318,6 +339,8 @@ impl BtreeFold {
         self.fragments += next.fragments;
         self.marked_root = self.marked_root.or(next.marked_root);
         self.highest_link = self.highest_link.max(next.highest_link);
+        self.siblings.merge(next.siblings);
+        self.levels |= next.levels;
     }
 
     pub fn figures(&self, block_count: BlockNumber) -> Result<BtreeStats, Inconsistency> {
@@ -358,16 +381,11 @@ impl BtreeFold {
         }
     }
 
-    /// Returns a warning if there are all-zero pages. A checksum cannot show whether they were
-    /// overwritten, and the figures still equal the server's, so this is not reported as damage.
-    pub fn sign_of_lost_pages(&self) -> Option<String> {
-        (self.sums.zero_pages > 0).then(|| {
-            format!(
-                "{} of its pages are all zeros, and are counted as internal pages, as on the \
-                 server; a crash can leave such pages, but so can a failed copy",
-                self.sums.zero_pages
-            )
-        })
+    /// Whether the tree has all its pages. A crash can leave all-zero pages, but no link leads to
+    /// those.
+    pub fn is_complete(&self) -> bool {
+        let levels = self.metapage.filter(|it| it.0.root != 0).map_or(0, |it| it.0.level + 1);
+        self.siblings.0 == 0 && self.levels.trailing_ones() >= levels
     }
 }
 
@@ -417,6 +435,7 @@ struct Metapage {
     /// The last block that has been allocated.
     last_block: BlockNumber,
     buckets: u64,
+    bitmap_pages: u64,
 }
 
 impl Metapage {
@@ -439,7 +458,7 @@ impl Metapage {
             .and_then(|spares| (buckets_at(split_point) + u64::from(spares.get())).try_into().ok())
             .ok_or(IndexPageError::MetapageField { name: "split point", value: split_point })?;
         let buckets = u64::from(raw.hashm_maxbucket.get()) + 1;
-        Ok(Self { page_capacity, last_block, buckets })
+        Ok(Self { page_capacity, last_block, buckets, bitmap_pages: raw.hashm_nmaps.get().into() })
     }
 }
 
@@ -450,6 +469,7 @@ struct HashFold {
     /// The numbers of pages and items so far. The other fields are filled in at the end.
     sums: HashStats,
     free_bytes: u64,
+    chains: LinkBalance,
 }
 
 impl HashFold {
@@ -476,6 +496,9 @@ impl HashFold {
             self.sums.dead_items += u64::from(dead);
             self.sums.live_items += page.line_pointers().len() as u64 - u64::from(dead);
             self.free_bytes += page.gap() as u64;
+            let before = (role == HashRole::Overflow).then(|| opaque.hasho_prevblkno.get());
+            let after = Some(opaque.hasho_nextblkno.get()).filter(|&it| it != NO_BLOCK);
+            self.chains.add(block, (before, after));
         }
         Ok(())
     }
@@ -484,6 +507,7 @@ impl HashFold {
         self.metapage = self.metapage.or(next.metapage);
         self.sums.add_counters(&next.sums);
         self.free_bytes += next.free_bytes;
+        self.chains.merge(next.chains);
     }
 
     pub fn figures(&self) -> Result<HashStats, Inconsistency> {
@@ -495,12 +519,11 @@ impl HashFold {
         Ok(HashStats { version: VERSION, free_percent, ..sums })
     }
 
-    /// Returns a warning if the metapage has more buckets than were found.
-    pub fn sign_of_lost_pages(&self, skipped: u64) -> Option<String> {
-        let missing = self.metapage?.buckets.saturating_sub(self.sums.bucket_pages + skipped);
-        (missing > 0).then(|| {
-            format!("{missing} of its buckets have no page, so their entries are not counted")
-        })
+    /// Whether every page is there that the metapage or a bucket's chain refers to.
+    pub fn is_complete(&self) -> bool {
+        let HashStats { bucket_pages, bitmap_pages, .. } = self.sums;
+        let has_all = |it: Metapage| bucket_pages >= it.buckets && bitmap_pages >= it.bitmap_pages;
+        self.chains.0 == 0 && self.metapage.is_some_and(has_all)
     }
 
     /// Checks that the file has the last block that the metapage has allocated.
@@ -542,6 +565,14 @@ pub enum Inconsistency {
         /// The level of that block.
         level: u32,
     },
+    /// Some pages are not what the links to them say.
+    #[error(
+        "the links between its pages are broken, so some are lost or out of date ({zero_pages} are all zeros)"
+    )]
+    BrokenLinks {
+        /// The number of pages that are all zeros.
+        zero_pages: u64,
+    },
     /// A page refers to a block that does not exist.
     #[error(
         "it refers to block {referred}, but the index has only {block_count} blocks: the file may \
@@ -562,6 +593,7 @@ impl Inconsistency {
     pub fn in_fork(self, fork: &Fork) -> Problem {
         let (block, kind) = match self {
             Self::Empty => (None, ProblemKind::FileLength),
+            Self::BrokenLinks { .. } => (None, ProblemKind::Structure),
             Self::Metapage(_) | Self::ZeroFirstPage => (Some(0), ProblemKind::InvalidPage),
             Self::RootPastEnd { .. } | Self::OtherRoot { .. } => (Some(0), ProblemKind::Structure),
             Self::ReferencePastEnd { from, .. } => (Some(from), ProblemKind::Structure),

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use btree_stats::pagefile::Direction::{self, Backward, Forward};
 use btree_stats::pagefile::readstream::StreamOptions;
 use btree_stats::pagefile::{
-    Column, Fork, IndexDescriptor, IndexKey, KeyOrder, KeyType, Lsn, PageChecks, PageSource,
-    ReadError, Tid,
+    Column, Fork, IndexDescriptor, IndexKey, KeyOrder, KeyType, PageChecks, PageSource, ReadError,
+    Tid,
 };
 use btree_stats::{Btree, Cursor, End, Key, KeyError, PageAccesses, Probe};
 use fastrand::Rng;
@@ -162,7 +162,7 @@ fn a_scan_follows_a_split_that_the_parent_or_a_sibling_does_not_record() {
     let index = Index::new(18, "ordered");
     let lower_and_upper = index.word(ROOT, 12) & 0xFFFF_0000 | 28;
     let mut index = index.set(ROOT, 12, lower_and_upper).set(LEAVES[4], LEFT_LINK, LEAVES[1]);
-    index.checks = index.checks.changing(Lsn(0), None);
+    index.checks = index.checks.changing();
     assert_ranges(&mut index.tree(), &Vec::from_iter(1..=1700));
 }
 
@@ -267,8 +267,7 @@ fn random_damage_never_causes_a_panic_or_an_endless_walk() {
                 let at = random.usize(..sound.len() / 8192) * 8192 + random.choice(at).unwrap();
                 index.bytes[at] = [random.u8(..), random.u8(..8)][turn % 2];
             }
-            index.checks =
-                [PageChecks::default(), index.checks.changing(Lsn(0), None)][turn / 2 % 2];
+            index.checks = [PageChecks::default(), index.checks.changing()][turn / 2 % 2];
             let Ok(mut tree) = Btree::open(index.fork(), &described, &StreamOptions::new()) else {
                 continue;
             };

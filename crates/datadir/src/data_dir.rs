@@ -11,12 +11,12 @@ use pagefile::{
     Cluster, Files, Fork, ForkKind, Oid, PageChecks, Problem, ProblemKind, Problems, Unverified,
     Warning,
 };
-use wal::PartlyReplayed;
 
 use crate::error::io_problem;
+use crate::recovery::{ReplayOutcome, WalFailure};
 use crate::segments::{RelationFiles, StoredRelation};
-use crate::source::{Backup, BackupInfo, Manifests, Store};
-use crate::{Entry, OpenCause, OpenError, Persistence, segments};
+use crate::source::{Backup, BackupInfo, Manifests};
+use crate::{Entry, OpenCause, OpenError, OpenOptions, Persistence, segments};
 
 /// An opened copy of a cluster: a data directory, an archive, or a backup in a repository.
 #[derive(Debug)]
@@ -31,17 +31,8 @@ pub struct DataDir {
     /// The copy as it was found, with its manifests, problems and warnings.
     source: Backup,
     replay: ReplayOutcome,
-    /// The storage that holds the copy, and the path that the caller gave.
-    pub(crate) remote: (Store, PathBuf),
-}
-
-/// What replay has to tell besides the trust that it gave the cluster.
-#[derive(Debug, Default)]
-pub(crate) struct ReplayOutcome {
-    pub why_not: Option<String>,
-    pub damage: Option<Problem>,
-    /// The relations whose pages may be out of date, ordered by path.
-    pub partly_replayed: Vec<PartlyReplayed>,
+    /// The options with the storage that holds the copy, and the path that the caller gave.
+    pub(crate) opened_as: (OpenOptions, PathBuf),
 }
 
 impl DataDir {
@@ -51,7 +42,9 @@ impl DataDir {
         checks: PageChecks,
         replay: ReplayOutcome,
     ) -> Self {
-        let transactions = Transactions::open(Arc::clone(&source.files), &cluster);
+        let files = Arc::clone(replay.files.as_ref().unwrap_or(&source.files));
+        let transactions = Transactions::open(Arc::clone(&files), &cluster)
+            .replayed_from(&source.files, replay.first_new_status_page);
         // The manifest does not apply after replay, which may have removed files that it lists.
         let transactions = match source.manifests.lister().filter(|_| !cluster.trust.is_exact()) {
             Some(lists) => transactions.with_manifest(lists),
@@ -60,14 +53,14 @@ impl DataDir {
         Self {
             release: Release::nearest(cluster.control.version),
             transactions: Arc::new(transactions),
-            files: Arc::clone(&source.files),
+            files,
             checks,
             cluster,
             backup: None,
             named_database: None,
             source,
             replay,
-            remote: Default::default(),
+            opened_as: Default::default(),
         }
     }
 
@@ -84,6 +77,24 @@ impl DataDir {
     /// The cluster's files, after WAL replay if there was one.
     pub fn files(&self) -> &Arc<dyn Files> {
         &self.files
+    }
+
+    /// The cluster's files as they were copied, before any WAL replay.
+    pub fn copied_files(&self) -> &Arc<dyn Files> {
+        &self.source.files
+    }
+
+    /// Reads the last checkpoint record of a cluster that was shut down, which no server starts
+    /// without. For any other copy, replay has read that record, and the result is `None`.
+    ///
+    /// # Errors
+    /// The same as for the WAL in [`OpenOptions::open`].
+    pub fn check_checkpoint(&self) -> Result<Option<WalFailure>, OpenError> {
+        let (options, path) = &self.opened_as;
+        if !self.cluster.trust.is_exact() || self.cluster.replayed_to.is_some() {
+            return Ok(None);
+        }
+        options.check_checkpoint(&self.source, &self.cluster).map_err(|it| OpenError::new(path, it))
     }
 
     /// If the given path was the directory of one database, the OID of that database.
@@ -120,8 +131,8 @@ impl DataDir {
     }
 
     /// The problems that do not belong to a single relation. There is one list for each archive
-    /// that is truncated or damaged, one if a backup has lost its label, and one if the WAL is
-    /// damaged or incomplete.
+    /// that is truncated or damaged, one if a backup has lost its label, one if the WAL is damaged
+    /// or incomplete, and one for each newer backup that is broken.
     pub fn archive_problems(&self) -> &[Problems] {
         &self.source.problems
     }
@@ -144,7 +155,16 @@ impl DataDir {
     /// # Errors
     /// Fails with [`OpenCause::Remote`] if a request has failed.
     pub fn check_remote(&self) -> Result<(), OpenError> {
-        self.remote.0.check(&self.remote.1)
+        self.opened_as.0.store.check(&self.opened_as.1)
+    }
+
+    /// Like [`check_remote`](Self::check_remote), and also checks that the backup has not expired
+    /// since it was opened. This looks at several files, so call it once, after the reading.
+    ///
+    /// # Errors
+    /// Fails with [`OpenCause::Remote`] or [`OpenCause::Removed`].
+    pub fn check_still_there(&self) -> Result<(), OpenError> {
+        self.opened_as.0.store.check_at_end(&self.opened_as.1)
     }
 
     /// Opens one fork of a relation.
@@ -155,7 +175,7 @@ impl DataDir {
         let path = entry.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
         let checks = self.checks_of(path, kind);
         let checks =
-            if entry.persistence == Persistence::Permanent { checks } else { checks.unlogged() };
+            if entry.persistence == Persistence::Permanent { checks } else { checks.without_end() };
         entry.segments.open(&*self.files, path, kind, checks)
     }
 
@@ -164,7 +184,7 @@ impl DataDir {
     /// # Errors
     /// Fails if the fork does not exist, or if its size cannot be read.
     pub fn stored_fork(&self, stored: &StoredRelation, kind: ForkKind) -> io::Result<Fork> {
-        let checks = self.checks_of(&stored.path, kind).unlogged();
+        let checks = self.checks_of(&stored.path, kind).without_end();
         stored.segments.open(&*self.files, &stored.path, kind, checks)
     }
 

@@ -88,6 +88,10 @@ pub enum OpenCause {
     /// damaged.
     #[error("{0}")]
     Remote(String),
+    /// This part of the backup was there when the backup was opened, and is gone now. This does not
+    /// mean that the backup was damaged.
+    #[error("the backup was removed while it was being read: {} is gone", .0.display())]
+    Removed(PathBuf),
     /// WAL replay was requested, but is not possible, for example because WAL is missing. The text
     /// gives the reason.
     #[error("its WAL cannot be replayed: {0}")]

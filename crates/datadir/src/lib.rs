@@ -9,6 +9,7 @@ mod error;
 pub mod fuzzing;
 mod open;
 mod options;
+mod recovery;
 mod segments;
 mod source;
 
@@ -23,5 +24,6 @@ pub use crate::encoding::Encoding;
 pub use crate::error::{OpenCause, OpenError};
 pub use crate::open::{is_archive, list_backups};
 pub use crate::options::{OpenOptions, WalReplay};
+pub use crate::recovery::WalFailure;
 pub use crate::segments::StoredRelation;
 pub use crate::source::{BackupInfo, BackupKind, CheckedFiles, FileCheck, Manifests};

@@ -2,23 +2,17 @@
 //! compressed.
 
 use std::path::{self, Path, PathBuf};
-use std::sync::Arc;
 use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use pagefile::span::TemporarySpace;
-use pagefile::{
-    Cluster, ControlFile, Directory, Files, Oid, Problem, ProblemKind, Relation, ScanOptions,
-    Warning, WarningKind,
-};
-use wal::{ReplayError, Replayed, WalProblem, WalSource};
+use pagefile::{Cluster, Directory, Files, Oid, Relation, ScanOptions, Warning, WarningKind};
 
 use crate::catalog::schema::NAME_SIZE;
-use crate::data_dir::{DataDir, ReplayOutcome};
+use crate::data_dir::DataDir;
 use crate::error::{OpenCause, OpenError};
-use crate::options::{OpenOptions, WalReplay};
+use crate::options::OpenOptions;
 use crate::source::{
     Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place, is_url,
     locate_archive, looks_like_archive,
@@ -99,8 +93,8 @@ impl OpenOptions {
         let (path, options) = (path.as_ref(), Self { store: Store::default(), ..self.clone() });
         let in_repository = options.open_repository(path).map_err(|it| OpenError::new(path, it));
         let opened = in_repository.transpose().unwrap_or_else(|| options.open_copy(path));
-        let mut dir = options.store.check(path).and(opened)?;
-        dir.remote = (options.store, path.to_owned());
+        let mut dir = options.store.check_at_end(path).and(opened)?;
+        dir.opened_as = (options, path.to_owned());
         Ok(dir)
     }
 
@@ -140,7 +134,7 @@ impl OpenOptions {
                 "a server (process {pid}) is running on this directory, so files can change while \
                  they are read, and pgscan competes with the server for I/O"
             );
-            warnings.push(Warning::new(WarningKind::ServerRunning, message));
+            warnings.push(self.without_wal(Warning::new(WarningKind::ServerRunning, message)));
         }
         let mut locations = vec![location];
         for prior in &self.priors {
@@ -183,122 +177,6 @@ impl OpenOptions {
         }
         Ok(dir)
     }
-
-    /// After a replay, `backup` has the replayed files and `cluster` describes them.
-    fn recover(
-        &self,
-        backup: &mut Backup,
-        cluster: &mut Cluster,
-        has_server: bool,
-    ) -> Result<ReplayOutcome, OpenCause> {
-        let replay = match self.wal {
-            _ if cluster.trust.is_exact() => ReplayOutcome::default(),
-            WalReplay::Off => self.not_replayed("replay was switched off")?,
-            _ if has_server => self.not_replayed("a server is running on it")?,
-            _ => self.replay(backup, cluster)?,
-        };
-        backup.warnings.extend(match (&replay.damage, &replay.why_not) {
-            (Some(problem), _) if cluster.trust.is_exact() => {
-                let message = format!(
-                    "{problem}; replay stopped there, as it would on a server, but more WAL \
-                     follows, so transactions are probably lost"
-                );
-                Some(Warning::new(WarningKind::Doubt(problem.kind), message))
-            }
-            // The problem also gets a row, but a job that cannot read the catalogs has no rows.
-            (Some(problem), _) => Warning::of_missing_replay(cluster, problem)
-                .map(|warning| Warning::new(WarningKind::Damage(problem.kind), warning)),
-            (None, why) => why.as_ref().and_then(|why| Warning::of_missing_replay(cluster, why)),
-        });
-        Ok(replay)
-    }
-
-    fn replay(
-        &self,
-        backup: &mut Backup,
-        cluster: &mut Cluster,
-    ) -> Result<ReplayOutcome, OpenCause> {
-        let wal = backup.wal(self).map_err(|error| match (error, &self.wal_dir) {
-            // Without the path, the message would seem to be about the copy.
-            (OpenCause::Io(error), Some(path)) => {
-                OpenCause::CannotReplay(format!("{}: {error}", path.display()))
-            }
-            (error, _) => error,
-        })?;
-        // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
-        let is_required = backup.wal_archive.is_some() && self.wal != WalReplay::On;
-        match wal.names() {
-            Ok(names) if names.is_empty() && !is_required => {
-                return self.not_replayed("no WAL was found with it");
-            }
-            // The repository's WAL archive cannot be opened, so no WAL file can be found.
-            Err(error) if self.wal == WalReplay::On && backup.wal_archive.is_some() => {
-                return self.not_replayed(error);
-            }
-            _ => {}
-        }
-        let archive = backup.wal_archive.iter().flatten().next();
-        let place = self.wal_dir.clone().or(archive.map(|it| it.folder.clone()));
-        let place = place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()));
-        let problem_at = |path: &Path, why: &dyn std::fmt::Display| {
-            Problem::of_file(path, why).with_kind(ProblemKind::Wal)
-        };
-        let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.scan);
-        if self.wal == WalReplay::On
-            && let Some(problem) = missing_file(&result)
-        {
-            return self.not_replayed(problem);
-        }
-        let problem = match result {
-            Ok(replayed) => {
-                let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
-                *cluster = cluster.clone().after_replay(control, replayed.lsn);
-                backup.files = replayed.files;
-                return Ok(ReplayOutcome {
-                    why_not: None,
-                    damage: replayed.early_end.map(|it| problem_at(&place, &it)),
-                    partly_replayed: replayed.partly_replayed,
-                });
-            }
-            Err(error @ ReplayError::NoWal { .. }) if is_required => problem_at(&place, &error),
-            Err(error @ (ReplayError::NoWal { .. } | ReplayError::Unsupported(_))) => {
-                return self.not_replayed(error);
-            }
-            Err(ReplayError::TemporaryFile { source, .. }) => {
-                return Err(OpenCause::TemporaryFile(TemporarySpace(source)));
-            }
-            Err(ReplayError::InvalidStart { path, cause, .. }) => problem_at(&path, &cause),
-            Err(ReplayError::Read { name, source, .. }) => {
-                let error = OpenCause::from(source).into_file_error()?;
-                let why = format!("{name} cannot be read: {error}");
-                if error.kind() == io::ErrorKind::Unsupported {
-                    return self.not_replayed(why);
-                }
-                problem_at(&place, &why)
-            }
-            Err(error) => problem_at(&place, &error),
-        };
-        backup.problems.push(problem.clone().into());
-        Ok(ReplayOutcome { damage: Some(problem), ..ReplayOutcome::default() })
-    }
-
-    fn not_replayed(&self, why: impl ToString) -> Result<ReplayOutcome, OpenCause> {
-        match self.wal {
-            WalReplay::On => Err(OpenCause::CannotReplay(why.to_string())),
-            _ => Ok(ReplayOutcome { why_not: Some(why.to_string()), ..ReplayOutcome::default() }),
-        }
-    }
-}
-
-/// Returns the problem if replay stopped at a missing WAL file. For a crash copy, this is the case
-/// only if later WAL exists, because the WAL must end somewhere.
-fn missing_file(result: &Result<Replayed, ReplayError>) -> Option<&WalProblem> {
-    let problem = match result {
-        Ok(replayed) => replayed.early_end.as_ref(),
-        Err(ReplayError::Incomplete(problem)) => Some(problem),
-        Err(_) => None,
-    };
-    problem.filter(|problem| problem.is_file_missing)
 }
 
 /// Extracts the shared relation map and the files with the status of transactions.

@@ -5,23 +5,22 @@ use readstream::BoxError;
 use crate::checksum::{BATCH, checksums};
 use crate::{BlockNumber, Layout, Lsn, Page, PageError, Trust, Unverified};
 
-/// This is more WAL than any server writes during one copy. A page with an LSN further ahead is
-/// damaged, not torn.
-const MAX_WAL_BYTES_DURING_COPY: u64 = 1 << 42;
-/// Disks write a sector atomically.
-const SECTOR_BYTES: usize = 512;
-
 /// The checks for the pages of a fork. Page headers are always checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct PageChecks {
     pub(crate) layout: Layout,
     pub(crate) checksums: bool,
+    /// Whether nothing says if the cluster has checksums. They are then verified where a page has
+    /// one, but a wrong one can be left over from before they were turned off.
+    pub(crate) are_checksums_unknown: bool,
     pub(crate) trust: Trust,
-    /// The range of LSNs that a page can have if the copy caught the server writing it.
-    torn: Option<(Lsn, Lsn)>,
-    /// The end of the WAL, if it is possible that later WAL is missing.
-    pub(crate) wal_end: Option<Lsn>,
+    /// Whether the copy may have caught the server writing a page.
+    is_changing: bool,
+    /// No page of the copy was changed after this LSN.
+    end: Option<Lsn>,
+    /// Whether `end` is only where the WAL happens to end, so that later WAL may be missing.
+    pub(crate) is_end_open: bool,
 }
 
 impl PageChecks {
@@ -33,14 +32,17 @@ impl PageChecks {
 
     /// Sets whether to verify checksums.
     pub fn checksums(self, verify: bool) -> Self {
-        Self { checksums: verify, ..self }
+        Self { checksums: verify, are_checksums_unknown: false, ..self }
     }
 
-    /// Declares that the server was writing during the copy, from LSN `start` to LSN `end`, if the
-    /// end is known. A page in this range with a wrong checksum gives [`PageError::MayBeTorn`].
-    pub fn changing(self, start: Lsn, end: Option<Lsn>) -> Self {
-        let end = end.unwrap_or(Lsn(start.0.saturating_add(MAX_WAL_BYTES_DURING_COPY)));
-        Self { torn: Some((start, end)), ..self.not_verified(Unverified::NotReplayed) }
+    pub(crate) fn unknown_checksums(self) -> Self {
+        Self { checksums: false, are_checksums_unknown: true, ..self }
+    }
+
+    /// Declares that the server was writing during the copy. A page with a wrong checksum then
+    /// gives [`PageError::MayBeTorn`].
+    pub fn changing(self) -> Self {
+        Self { is_changing: true, ..self.not_verified(Unverified::NotReplayed) }
     }
 
     /// Declares that the pages may be from different moments. This does not mean that a page can be
@@ -49,24 +51,20 @@ impl PageChecks {
         Self { trust: Trust::NotVerified(reason), ..self }
     }
 
-    /// Declares that the pages can change without getting a new LSN. This is true for unlogged
-    /// relations, free space maps and visibility maps.
-    pub fn unlogged(self) -> Self {
-        Self { torn: self.torn.map(|(_, last)| (Lsn(0), last)), wal_end: None, ..self }
+    /// Declares that the LSNs of the pages are not positions in the WAL, as in an unlogged GiST
+    /// index (`gistGetFakeLSN`), or that they are to be ignored.
+    pub fn without_end(self) -> Self {
+        Self { end: None, ..self }
     }
 
-    /// Declares that the WAL was replayed to its end at `lsn`. A newer page shows that WAL was
-    /// lost, and is reported as a doubt.
-    pub(crate) fn wal_ends_at(self, lsn: Lsn) -> Self {
-        Self { wal_end: Some(lsn), ..self }
+    /// Declares that a page with a later LSN than `end` does not belong to the copy.
+    pub(crate) fn ends_at(self, end: Option<Lsn>, is_end_open: bool) -> Self {
+        Self { end, is_end_open, ..self }
     }
 
-    /// Whether the page may be a mix of an old and a new version.
-    pub(crate) fn may_be_torn(&self, page: Page<'_>) -> bool {
-        let is_map = self.trust == Trust::NotVerified(Unverified::MapNotReplayed);
-        let is_in_range =
-            self.torn.is_some_and(|(first, last)| (first..=last).contains(&page.lsn()));
-        (is_map || is_in_range) && has_whole_first_sector(page)
+    /// Whether a page may be a mix of an old and a new version.
+    pub(crate) fn may_be_torn(&self) -> bool {
+        self.is_changing || self.trust == Trust::NotVerified(Unverified::MapNotReplayed)
     }
 
     pub(crate) fn check(
@@ -76,10 +74,11 @@ impl PageChecks {
         reject: &mut dyn FnMut(BlockNumber, BoxError),
     ) {
         let block_size = self.layout.block_size();
+        let needs_checksums = self.checksums || self.are_checksums_unknown;
         for batch in pages.chunks(BATCH * block_size) {
-            let computed = self.checksums.then(|| checksums(batch, block_size, block));
+            let computed = needs_checksums.then(|| checksums(batch, block_size, block));
             for (index, page) in batch.chunks_exact(block_size).enumerate() {
-                if let Err(error) = verify(page, computed.map(|computed| computed[index])) {
+                if let Err(error) = self.verify(page, computed.map(|computed| computed[index])) {
                     reject(block, self.explain(page, error));
                 }
                 block += 1;
@@ -87,19 +86,31 @@ impl PageChecks {
         }
     }
 
+    #[inline]
+    fn verify(&self, bytes: &[u8], computed: Option<u16>) -> Result<(), PageError> {
+        let page = Page::parse(bytes)?;
+        match (computed.filter(|_| !page.is_new()), page.stored_checksum(), self.end) {
+            (Some(_), None, _) if self.checksums => Err(PageError::NoChecksum),
+            (Some(computed), Some(stored), _) if stored != computed => {
+                Err(PageError::Checksum { stored, computed })
+            }
+            (.., Some(end)) if page.lsn() > end => Err(PageError::Newer { lsn: page.lsn(), end }),
+            _ => Ok(()),
+        }
+    }
+
+    /// A torn page has the header of one of its two versions. The older one is all zeros if the
+    /// server was writing the page for the first time.
     #[cold]
     fn explain(&self, bytes: &[u8], error: PageError) -> BoxError {
-        let (looks_torn, may_be_torn) = match Page::parse(bytes) {
-            Ok(page) => (
-                matches!(error, PageError::Checksum { .. }) && has_whole_first_sector(page),
-                self.may_be_torn(page),
-            ),
-            // This can be a new page that was copied while the server wrote it for the first time.
-            Err(_) => (bytes[..bytes.len() / 2].iter().all(|&it| it == 0), !self.trust.is_exact()),
+        let has_a_real_header = match error {
+            PageError::Checksum { .. } => true,
+            PageError::NotZero => bytes[..bytes.len() / 2].iter().all(|&it| it == 0),
+            _ => false,
         };
-        match looks_torn {
-            true if may_be_torn => PageError::MayBeTorn.into(),
-            true if self.wal_end.is_some() => LooksTorn(error).into(),
+        match has_a_real_header {
+            true if self.may_be_torn() => PageError::MayBeTorn.into(),
+            true if self.is_end_open => TornIfWalIsShort(error).into(),
             _ => error.into(),
         }
     }
@@ -108,22 +119,4 @@ impl PageChecks {
 /// The error of a page that is damaged if the replayed WAL is complete, and otherwise may be torn.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(crate) struct LooksTorn(pub PageError);
-
-/// The first sector of a torn page is still consistent in itself, unlike random bytes after a valid
-/// header.
-pub(crate) fn has_whole_first_sector(page: Page<'_>) -> bool {
-    page.has_valid_pointers_within(SECTOR_BYTES)
-}
-
-#[inline]
-fn verify(bytes: &[u8], computed: Option<u16>) -> Result<(), PageError> {
-    let page = Page::parse(bytes)?;
-    match (computed.filter(|_| !page.is_new()), page.stored_checksum()) {
-        (Some(_), None) => Err(PageError::NoChecksum),
-        (Some(computed), Some(stored)) if stored != computed => {
-            Err(PageError::Checksum { stored, computed })
-        }
-        _ => Ok(()),
-    }
-}
+pub(crate) struct TornIfWalIsShort(pub PageError);

@@ -1,11 +1,12 @@
 //! The state in which a cluster was copied, according to its control file and backup label.
 
 use std::io;
-
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::{ClusterState, ControlError, ControlFile, Files, Lsn, PageChecks, Trust, Unverified};
+use crate::{
+    ClusterState, ControlError, ControlFile, FileSpan, Files, Lsn, PageChecks, Trust, Unverified,
+};
 
 /// A cluster, as it was when its files were copied.
 #[derive(Clone, Debug)]
@@ -25,8 +26,6 @@ pub struct Cluster {
     pub is_backup: bool,
     /// Whether the copy is an incremental backup, which omits the blocks that did not change.
     pub is_incremental: bool,
-    /// The LSN at which recovery would begin.
-    redo: Lsn,
     /// The LSN at which the backup ended, if it is known.
     end: Option<Lsn>,
 }
@@ -60,8 +59,10 @@ impl Cluster {
             as_of: start_time.unwrap_or(control.checkpoint_time),
             is_backup,
             is_incremental: label.is_some_and(|label| label.is_incremental()),
-            redo: start.unwrap_or(control.redo),
-            end: start.and_then(|start| backup_end(files).filter(|&end| end > start)),
+            end: start.and_then(|start| {
+                let manifest = files.find(Path::new("backup_manifest")).ok()?;
+                Some(WalRange::of_manifest(&manifest).filter(|it| it.start == start)?.end)
+            }),
             control,
         })
     }
@@ -83,27 +84,48 @@ impl Cluster {
     /// Returns the checks that the cluster's pages should pass.
     pub fn page_checks(&self) -> PageChecks {
         let checks = PageChecks::new(self.control.layout).checksums(self.control.checksums);
-        match self.control.state {
-            _ if self.trust.is_exact() => {
-                self.open_wal_end().map_or(checks, |end| checks.wal_ends_at(end))
+        match self.replayed_to {
+            Some(end) => checks.ends_at(Some(end), self.open_wal_end().is_some()),
+            // The checkpoint is the last record that a server writes before it stops.
+            None if self.trust.is_exact() => {
+                checks.ends_at(Some(self.control.recovery.checkpoint), false)
             }
-            ClusterState::ShutDownInRecovery if !self.is_backup => {
-                checks.changing(self.redo, self.end)
-            }
-            // The first half of a torn page can be the old version, so an old LSN does not prove
-            // damage.
-            _ => checks.changing(Lsn(0), self.end),
+            None => checks.changing().ends_at(self.end, false),
         }
     }
 }
 
-/// Reads the backup's end LSN from `backup_manifest`. The WAL ranges are at the end of that file,
-/// after the list of files.
-fn backup_end(files: &dyn Files) -> Option<Lsn> {
-    let manifest = files.find(Path::new("backup_manifest")).ok()?;
-    let tail = manifest.read(manifest.size().saturating_sub(4096)..manifest.size()).ok()?;
-    let tail = String::from_utf8_lossy(&tail);
-    tail.split("\"End-LSN\": \"").skip(1).filter_map(|it| Lsn::parse(it.split_once('"')?.0)).max()
+/// The WAL that a base backup needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WalRange {
+    /// The timeline on which the backup begins.
+    pub timeline: u32,
+    /// The LSN at which the backup begins.
+    pub start: Lsn,
+    /// The LSN at which the backup ends.
+    pub end: Lsn,
+}
+
+impl WalRange {
+    /// Reads the range from the last lines of a `backup_manifest`, which have a part of it for each
+    /// timeline. The rest of the manifest is not checked.
+    pub fn of_manifest(manifest: &FileSpan) -> Option<Self> {
+        let tail = manifest.read(manifest.size().saturating_sub(4096)..manifest.size()).ok()?;
+        let parse = |line: &str| {
+            let field = |name| line.split_once(name)?.1.split(['"', ',']).next();
+            Some(Self {
+                timeline: field("\"Timeline\": ")?.parse().ok()?,
+                start: Lsn::parse(field("\"Start-LSN\": \"")?)?,
+                end: Lsn::parse(field("\"End-LSN\": \"")?)?,
+            })
+        };
+        String::from_utf8_lossy(&tail).lines().filter_map(parse).reduce(|a, b| Self {
+            timeline: a.timeline.min(b.timeline),
+            start: a.start.min(b.start),
+            end: a.end.max(b.end),
+        })
+    }
 }
 
 /// Parses a time such as `2026-01-31 02:00:07 UTC`. Other zone names are refused, because names

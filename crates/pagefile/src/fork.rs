@@ -1,17 +1,19 @@
 //! Presents the segment files of a fork as one sequence of blocks.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use readstream::{BlockId, BoxError, Caching, Cause, Extent, FileId, Storage};
 
-use crate::checks::LooksTorn;
+use crate::checks::TornIfWalIsShort;
 use crate::file_name::segment_number;
 use crate::format::page::is_zero_page;
 use crate::span::{Fault, OpenFiles, io_error_of, stops_the_scan, stream_failure};
+use crate::zero_pages::ZeroPages;
 use crate::{
     BlockNumber, Directory, FileName, FileSpan, Files, Findings, ForkKind, Layout, PageChecks,
-    PageError, Problem, ProblemKind, ReadError, Trust, Unverified,
+    PageError, Problem, ProblemKind, ReadError, Trust,
 };
 
 /// One fork of a relation: the blocks of the segments `16418`, `16418.1`, `16418.2` and so on.
@@ -27,6 +29,7 @@ pub struct Fork {
     segments: Vec<FileSpan>,
     block_count: BlockNumber,
     findings: Findings,
+    zero_pages: ZeroPages,
 }
 
 impl Fork {
@@ -55,6 +58,23 @@ impl Fork {
         self.checks.checksums
     }
 
+    /// Whether nothing says if the cluster has checksums. Reading then verifies those that it finds,
+    /// and a wrong one is a doubt.
+    pub fn are_checksums_unknown(&self) -> bool {
+        self.checks.are_checksums_unknown
+    }
+
+    /// Whether any segment is compressed or encrypted, so that it can only be read forwards.
+    pub fn is_packed(&self) -> bool {
+        self.segments.iter().any(FileSpan::is_packed)
+    }
+
+    /// The pages that have been read so far and were all zeros, in ascending order. Such a page is
+    /// valid, so only another file can show whether it is unused or lost.
+    pub fn zero_pages(&self) -> Vec<Range<BlockNumber>> {
+        self.zero_pages.runs()
+    }
+
     /// Whether the fork's pages are those that a server would see.
     pub fn trust(&self) -> Trust {
         self.checks.trust
@@ -63,7 +83,7 @@ impl Fork {
     /// Whether the segments are compressed or encrypted one by one or in an archive, and there are
     /// several. A scan may then read other forks between them.
     pub fn is_read_in_pieces(&self) -> bool {
-        self.segments.len() > 1 && self.segments.iter().any(FileSpan::is_packed)
+        self.segments.len() > 1 && self.is_packed()
     }
 
     /// The path of the first segment, as messages show it.
@@ -111,17 +131,10 @@ impl Fork {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
-    /// Adds a doubt about the whole fork to its findings.
+    /// Returns the same fork, which now accepts any page with a valid header.
     #[must_use]
-    pub fn with_doubt(mut self, kind: ProblemKind, message: impl fmt::Display) -> Self {
-        self.findings.doubts.push(self.problem(None, message).with_kind(kind));
-        self
-    }
-
-    /// Returns the same fork, with checksum verification turned off.
-    #[must_use]
-    pub fn without_checksums(&self) -> Self {
-        Self { checks: self.checks.checksums(false), ..self.clone() }
+    pub fn lenient(&self) -> Self {
+        Self { checks: self.checks.checksums(false).without_end(), ..self.clone() }
     }
 
     /// Converts a stream's error. The result distinguishes a bad block from a failure of the whole
@@ -197,6 +210,7 @@ impl Storage for Fork {
         // one that the storage has lost.
         let blocks = pages.chunks_exact(self.block_size()).zip(first.number..self.block_count);
         for (_, block) in blocks.filter(|(page, _)| is_zero_page(page)) {
+            self.zero_pages.insert(block);
             let (span, offset) = self.place_of(block);
             match span.confirm(offset).map_err(stream_failure) {
                 Ok(()) => {}
@@ -271,10 +285,11 @@ impl Fork {
         let mut fork = Self {
             path: files.full_path(first),
             kind,
-            checks: if kind == ForkKind::Main { checks } else { checks.unlogged() },
+            checks: if kind == ForkKind::Main { checks } else { checks.without_end() },
             segments: Vec::with_capacity(1),
             block_count: 0,
             findings: Findings::default(),
+            zero_pages: ZeroPages::default(),
         };
         let mut segment = files.find(first)?;
         while fork.add_segment(segment) {
@@ -298,11 +313,6 @@ impl Fork {
             listed.iter().copied().filter(|it| beyond.contains(it)).filter(has_data).min()
         {
             fork.report_gap_before(stray);
-        }
-        if checks.trust == Trust::NotVerified(Unverified::ExtensionNotReplayed) {
-            let message = "some of its WAL records come from an extension and were not replayed, \
-                           so its pages may be out of date";
-            fork = fork.with_doubt(ProblemKind::Wal, message);
         }
         Ok(fork)
     }
@@ -408,7 +418,14 @@ impl Fork {
         let problem = |kind| self.problem(block, cause).with_kind(kind);
         let kind_of = |error: &PageError| match error {
             PageError::Checksum { .. } | PageError::NoChecksum => ProblemKind::PageChecksum,
+            PageError::Newer { .. } => ProblemKind::NewerPage,
+            PageError::MayBeTorn => ProblemKind::TornPage,
             _ => ProblemKind::InvalidPage,
+        };
+        let is_doubt = |error: &PageError| match error {
+            PageError::Checksum { .. } => self.checks.are_checksums_unknown,
+            PageError::Newer { .. } => self.checks.is_end_open,
+            other => *other == PageError::MayBeTorn,
         };
         let problem = match (io_error_of(cause), cause) {
             (Some(error), _) if is_about_the_file(error) => {
@@ -416,13 +433,13 @@ impl Fork {
             }
             (Some(error), _) => self.problem(block, error).with_kind(ProblemKind::of_io(error)),
             (_, Cause::Rejected(why)) => match (why.downcast_ref(), why.downcast_ref()) {
-                (Some(PageError::MayBeTorn), _) => {
+                (Some(error), _) if is_doubt(error) => {
                     return findings
                         .doubts
-                        .push(self.problem(block, why).with_kind(ProblemKind::TornPage));
+                        .push(self.problem(block, why).with_kind(kind_of(error)));
                 }
                 (Some(error), _) => self.problem(block, why).with_kind(kind_of(error)),
-                (_, Some(LooksTorn(error))) => {
+                (_, Some(TornIfWalIsShort(error))) => {
                     self.problem(block, why).with_kind(kind_of(error)).if_exact()
                 }
                 _ => self.problem(block, why),

@@ -22,12 +22,13 @@ mod scan;
 pub mod span;
 mod trust;
 mod warning;
+mod zero_pages;
 
 pub use readstream::{self, BlockNumber};
 
 pub use crate::checks::PageChecks;
 pub use crate::checksum::checksum;
-pub use crate::cluster::{BackupLabel, Cluster};
+pub use crate::cluster::{BackupLabel, Cluster, WalRange};
 pub use crate::column::{Column, FIRST_USER_OID, Oid, Value, ValueError, Values};
 pub use crate::column::{IndexDescriptor, IndexKey, KeyOrder, KeyType};
 pub use crate::control::{ClusterState, ControlError, ControlFile, RecoveryFields};

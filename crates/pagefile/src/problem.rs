@@ -59,6 +59,12 @@ pub enum ProblemKind {
     FileChecksum,
     /// The WAL is damaged, or ends too early.
     Wal,
+    /// A page was changed after the copy ended, so it does not belong to the copy.
+    NewerPage,
+    /// A file or directory that a server needs at startup is missing or damaged.
+    Startup,
+    /// A backup that is newer than the one that was read is broken.
+    NewerBackup,
 }
 
 impl ProblemKind {
@@ -81,6 +87,9 @@ impl ProblemKind {
             Self::Manifest => "manifest",
             Self::FileChecksum => "file_checksum",
             Self::Wal => "wal",
+            Self::NewerPage => "newer_page",
+            Self::Startup => "startup",
+            Self::NewerBackup => "newer_backup",
         }
     }
 }
@@ -241,10 +250,6 @@ pub struct Findings {
     /// The findings that may be damage, but can also have a harmless cause, such as copying a
     /// running server.
     pub doubts: Problems,
-    /// What the pages themselves have shown about the whole copy. It is
-    /// [`WalTooShort`](crate::Unverified::WalTooShort) if one of them is newer than the end of the
-    /// WAL.
-    pub trust: Trust,
 }
 
 impl Findings {
@@ -252,7 +257,6 @@ impl Findings {
     pub fn append(&mut self, later: Self) {
         self.problems.append(later.problems);
         self.doubts.append(later.doubts);
-        self.trust = self.trust.and(later.trust);
     }
 
     /// Adds a finding that a server can cause by writing during the copy. It is a problem if the

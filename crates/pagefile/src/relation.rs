@@ -91,29 +91,25 @@ impl Relation {
 
         let mut context = ClusterContext::of(given, version);
         let version = context.choose_version(version);
-        let ClusterContext { cluster, place, mut warnings, .. } = context;
+        let ClusterContext { cluster, place, warnings, .. } = context;
         let control = cluster.as_ref().map(|cluster| &cluster.control);
         let has_checksum = first_header.map(|first_header| first_header.has_checksum);
-        let verify = match (checksums, control.map(|control| control.checksums)) {
-            (Some(true), said) if said.or(has_checksum) == Some(false) => {
-                return Err(OpenCause::NoChecksums);
-            }
-            (Some(verify), _) | (None, Some(verify)) => verify,
-            (None, None) => {
-                // Checksums may have been turned off after the first page was written.
-                if has_checksum == Some(true) {
-                    let message = "checksums are not verified, because no control file says \
-                                   whether the cluster has them";
-                    warnings.push(Warning::new(WarningKind::ChecksumsUnknown, message));
-                }
-                false
-            }
-        };
         let checks = match &cluster {
             Some(cluster) => cluster.page_checks(),
             None => PageChecks::new(first_header.map(|it| it.layout).unwrap_or_default()),
         };
-        let fork = Arc::new(Fork::open(path, checks.checksums(verify))?);
+        // Only the catalogs or an init fork show that a relation is unlogged. A control file that
+        // merely lies beside the file may be older than it.
+        let has_end = place.is_some() && !ForkKind::Init.path(&path).exists();
+        let checks = if has_end { checks } else { checks.without_end() };
+        let checks = match (checksums, control.map(|control| control.checksums)) {
+            (Some(true), said) if said.or(has_checksum) == Some(false) => {
+                return Err(OpenCause::NoChecksums);
+            }
+            (Some(verify), _) | (None, Some(verify)) => checks.checksums(verify),
+            (None, None) => checks.unknown_checksums(),
+        };
+        let fork = Arc::new(Fork::open(path, checks)?);
         Ok(Self { fork, path: given.to_owned(), place, version, cluster, warnings })
     }
 

@@ -13,6 +13,8 @@ pub struct Warning {
     pub kind: WarningKind,
     /// One sentence for people to read. The wording can change in any release.
     pub message: String,
+    /// Whether the result needs evidence that is missing. It is then approximate or not verified.
+    pub lacks_evidence: bool,
 }
 
 /// The kind of a [`Warning`].
@@ -27,10 +29,8 @@ pub enum WarningKind {
     VersionAssumed,
     /// The control file contradicts the version that was given.
     VersionOverruled,
-    /// It is not known whether pages have checksums.
+    /// A page has a wrong checksum, but it is not known whether the cluster has checksums.
     ChecksumsUnknown,
-    /// Checksums are not verified, so some damage cannot be detected.
-    ChecksumsOff,
     /// The data directory is above or below the path that was given.
     DirectoryFound,
     /// A server is running on the data directory.
@@ -38,7 +38,11 @@ pub enum WarningKind {
     /// The cluster was not shut down cleanly and its WAL was not replayed, so its files may lack
     /// recent changes.
     NotShutDown,
-    /// A tablespace is read from this directory, which seems to belong to the original cluster.
+    /// A page is newer than the end of the WAL, or the WAL goes on after a gap.
+    WalTooShort,
+    /// The cluster was shut down, but the WAL with its last checkpoint was not found.
+    NoCheckpoint,
+    /// A tablespace is read from this directory, which the original cluster uses too.
     TablespaceNotCopied(PathBuf),
     /// A tablespace mapping matches no tablespace.
     UnusedMapping,
@@ -46,8 +50,6 @@ pub enum WarningKind {
     StaleManifest,
     /// A backup manifest cannot be used, so missing files may go unnoticed.
     DamagedManifest,
-    /// No backup of the repository was named, so the one with this label is read.
-    BackupChosen(String),
     /// There is a newer backup than the one that is read, but it is not finished.
     UnfinishedBackup,
     /// An excluded pattern matches no selected relation.
@@ -85,7 +87,8 @@ pub enum WarningKind {
 }
 
 impl Warning {
-    /// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not replayed.
+    /// Returns a warning if the cluster needed WAL replay. `why` is the reason why it was not
+    /// replayed.
     pub fn of_missing_replay(cluster: &Cluster, why: impl fmt::Display) -> Option<Warning> {
         let state = cluster.control.state;
         let what = match state {
@@ -94,14 +97,20 @@ impl Warning {
             state => format!("is \"{state}\""),
         };
         let message = format!(
-            "the cluster {what} and was not recovered ({why}), so its figures may lack recent changes"
+            "the cluster {what} and was not recovered ({why}), so its files may lack recent changes"
         );
         Some(Warning::new(WarningKind::NotShutDown, message))
     }
 
     /// Creates a warning.
     pub fn new(kind: WarningKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), lacks_evidence: false }
+    }
+
+    /// Returns the same warning, with [`lacks_evidence`](Self::lacks_evidence) set.
+    #[must_use]
+    pub fn not_verified(self) -> Self {
+        Self { lacks_evidence: true, ..self }
     }
 
     /// Returns a warning if the user gave a version that differs from the control file's.

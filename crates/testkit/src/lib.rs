@@ -40,6 +40,7 @@ pub mod mock_s3;
 mod page_states;
 pub mod process;
 mod relation;
+mod restore;
 pub mod runner;
 pub mod shop;
 

@@ -22,6 +22,8 @@ pub const SECRET: &str = "dummy-secret";
 /// The failures and delays that the server simulates.
 #[derive(Clone, Debug, Default)]
 pub struct Behaviour {
+    /// Whether an empty folder is listed, as it is if the uploader has marked it with an object.
+    pub marks_folders: bool,
     /// The maximum number of names in one page of a listing. The default is 1000.
     pub page_size: Option<usize>,
     /// Every nth request gets the status 503.
@@ -190,7 +192,9 @@ impl Server {
         let skipped = query.get("continuation-token").map_or(0, |it| it.parse().unwrap());
         self.counts.later_pages.fetch_add((skipped > 0).into(), Relaxed);
         let entries = fs::read_dir(self.root.join(&prefix)).into_iter().flatten().flatten();
-        let mut paths: Vec<_> = entries.map(|it| it.path()).filter(|it| has_objects(it)).collect();
+        let is_marked = |it: &Path| self.behaviour.marks_folders && it.is_dir();
+        let is_listed = |it: &PathBuf| is_marked(it) || has_objects(it);
+        let mut paths: Vec<_> = entries.map(|it| it.path()).filter(is_listed).collect();
         paths.sort();
         let end = skipped + self.behaviour.page_size.unwrap_or(1000);
         let describe = |path: &PathBuf| {

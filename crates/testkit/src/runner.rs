@@ -123,6 +123,21 @@ impl Run {
         self
     }
 
+    /// Asserts exit status 4, and a reason for it that contains `words`.
+    #[track_caller]
+    pub fn assert_not_verified(&self, words: &str) -> &Self {
+        let mut reasons = self.stderr.lines().filter(|it| it.starts_with("pgscan: not verified: "));
+        let has_reason = reasons.any(|reason| reason.contains(words));
+        assert!(
+            self.status == 4 && has_reason,
+            "{}: {}: {}",
+            self.command,
+            self.status,
+            self.stderr
+        );
+        self
+    }
+
     /// Asserts that the standard error contains `words`.
     #[track_caller]
     pub fn assert_says(&self, words: &str) -> &Self {

@@ -27,5 +27,5 @@ mod transactions;
 pub use pagefile;
 
 pub use crate::error::{ReplayError, WalProblem};
-pub use crate::read::{WalDirectory, WalSource};
-pub use crate::replay::{PartlyReplayed, Replayed, replay};
+pub use crate::read::{SEGMENT_HEAD_BYTES, WalDirectory, WalSource, segment_start};
+pub use crate::replay::{PartlyReplayed, Replayed, check_checkpoint, replay};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions, Unverified};
 
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::FieldAccess;
+use crate::fields::{FieldAccess, ensure};
 use crate::format::rmgr;
 use crate::history::FileTree;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
@@ -45,6 +45,9 @@ pub struct Replayed {
     pub early_end: Option<WalProblem>,
     /// The relations whose pages may be out of date, ordered by path.
     pub partly_replayed: Vec<PartlyReplayed>,
+    /// The first page of `pg_xact` that the WAL created. The WAL has the outcome of every
+    /// transaction from that page on, whatever the copy has.
+    pub first_new_status_page: Option<u32>,
 }
 
 /// A relation that has WAL records of a type that this crate cannot apply.
@@ -115,6 +118,7 @@ pub(crate) fn replay_within(
     let path = files.full_path(Path::new(CONTROL_FILE));
     let (segments, rules) = (walked.segments, plan.rules);
     let redo = Redo { copy: files, store, segments, rules, control: control.clone() };
+    let first_new_status_page = transactions.first_new_status_page;
     let files = ReplayedFiles::new(redo, tree, transactions)
         .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
@@ -123,7 +127,30 @@ pub(crate) fn replay_within(
         reached_end_of_wal: !plan.stops_when_consistent,
         early_end: walked.early_end,
         partly_replayed,
+        first_new_status_page,
     })
+}
+
+/// Reads the last checkpoint record of a cluster that was shut down. Such a cluster needs no replay,
+/// but a server does not start without that record (`ReadCheckpointRecord`).
+///
+/// # Errors
+/// The same as for [`replay`].
+pub fn check_checkpoint(
+    files: &dyn Files,
+    cluster: &Cluster,
+    wal: &dyn WalSource,
+    options: &ScanOptions,
+) -> Result<(), ReplayError> {
+    let mut plan = RecoveryPlan::new(files, cluster, wal)?;
+    plan.stops_when_consistent = true;
+    let checkpoint = cluster.control.recovery.checkpoint;
+    let visit = |record: &Record<'_>, _: &[BlockRef], _: &[u8]| {
+        let is_checkpoint = (record.rmgr, record.info) == (rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN);
+        let why = "the record is not the checkpoint that pg_control refers to";
+        Ok(ensure(is_checkpoint || record.start != checkpoint, why)?)
+    };
+    walk(&plan, wal, options, visit).map(drop)
 }
 
 pub(crate) struct WalkResult {
@@ -172,6 +199,15 @@ pub(crate) fn walk(
         match (record.rmgr, record.info) {
             // Other backups may have been running at the same time.
             (rmgr::XLOG, XLOG_BACKUP_END) => {
+                if let Some(path) = &plan.absent_label
+                    && main.u64_at(0).is_ok_and(|start| start < plan.start.0)
+                {
+                    let cause = "it is missing, but the WAL shows that the copy is a base backup \
+                                 that began before the checkpoint in pg_control; without the \
+                                 label, recovery starts too late and corrupts it";
+                    let (path, cause) = (path.clone(), cause.to_owned());
+                    return Err(ReplayError::InvalidStart { path, cause });
+                }
                 open_backup.take_if(|start| main.u64_at(0) == Ok(start.0));
             }
             // The first field of a checkpoint record is its redo point.

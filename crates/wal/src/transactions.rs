@@ -94,6 +94,8 @@ pub(crate) struct TransactionLog {
     /// For each transaction that has a file in the copy's `pg_twophase`, whether the WAL commits or
     /// aborts it.
     copied_prepared: HashMap<u32, bool>,
+    /// The first page of `pg_xact` that the WAL creates.
+    pub first_new_status_page: Option<u32>,
     pub next_xid: u32,
     pub next_multi: u32,
     pub next_multi_offset: u64,
@@ -124,6 +126,7 @@ impl TransactionLog {
             members: SlruHistory::new(release.multixacts.members(page_size)),
             prepared: HashMap::default(),
             copied_prepared: copied_xids.map(|xid| (xid, false)).collect(),
+            first_new_status_page: None,
             next_xid: control.next_xid,
             next_multi: control.next_multi,
             next_multi_offset: control.next_multi_offset,
@@ -211,7 +214,11 @@ impl TransactionLog {
         const ZERO_PAGE: u8 = 0x00;
         const TRUNCATE: u8 = 0x10;
         match info {
-            ZERO_PAGE => self.statuses.add(page_number(main)?, &PageEdit::Zero, store),
+            ZERO_PAGE => {
+                let page = page_number(main)?;
+                self.first_new_status_page.get_or_insert(page as u32);
+                self.statuses.add(page, &PageEdit::Zero, store);
+            }
             // The page number has 32 or 64 bits, but its value always fits in the first 32.
             TRUNCATE => {
                 let newest = status_page(self.next_xid, self.page_size);

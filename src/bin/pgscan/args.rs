@@ -103,8 +103,8 @@ pub struct InputArgs {
     prior: Vec<PathBuf>,
 
     /// Whether to replay the WAL if the cluster was not shut down cleanly. With `--wal auto`, a
-    /// copy without any WAL gives a warning, and a gap in the WAL is damage. With `--wal on`, both
-    /// are errors
+    /// copy without any WAL is not verified, and a gap in the WAL is damage. With `--wal on`, both
+    /// are errors. With `--wal off`, the files are accepted as they are
     #[arg(long, value_enum, default_value_t = Switch::Auto)]
     wal: Switch,
 

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod age;
 mod args;
 mod commands;
 mod messages;

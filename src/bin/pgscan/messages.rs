@@ -19,8 +19,8 @@ const MAX_WARNINGS: usize = 50;
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
-/// In quiet mode, the table, the progress bar and all warnings that are not about damage are left
-/// out.
+/// In quiet mode, the table, the progress bar and the warnings that cast no doubt on the result
+/// are left out.
 pub fn set_quiet(is_quiet: bool) {
     IS_QUIET.store(is_quiet, Ordering::Relaxed);
 }
@@ -57,13 +57,36 @@ pub fn announce<T>(report: &mut Report<T>, others: &[Warning]) {
 }
 
 pub fn warnings(all: &[Warning]) {
-    let is_damage =
-        |it: &Warning| matches!(it.kind, WarningKind::Damage(_) | WarningKind::DamagedManifest);
-    let shown: Vec<_> = all.iter().filter(|it| !is_quiet() || is_damage(it)).collect();
-    shown.iter().take(MAX_WARNINGS).map(|it| with_hint(it)).for_each(alert);
+    let mut shown: Vec<_> = all.iter().filter(|it| !is_quiet() || casts_doubt(it)).collect();
+    // The reasons for exit status 4 come first, so that no number of other warnings hides them.
+    shown.sort_by_key(|it| !it.lacks_evidence);
+    for warning in shown.iter().take(MAX_WARNINGS) {
+        say(if warning.lacks_evidence { "not verified" } else { "warning" }, with_hint(warning));
+    }
     if let Some(more @ 1..) = shown.len().checked_sub(MAX_WARNINGS) {
         alert(format_args!("{more} more warnings are not shown; --format json has them all"));
     }
+}
+
+/// Only the kinds that are known to be harmless are hidden, and those that `--wal off` accepts.
+fn casts_doubt(warning: &Warning) -> bool {
+    use WarningKind::*;
+    warning.lacks_evidence
+        || !matches!(
+            warning.kind,
+            DirectoryFound
+                | VersionInferred
+                | VersionOverruled
+                | StaleManifest
+                | UnfinishedBackup
+                | UnusedExclusion
+                | IoFallback
+                | InvalidPartitionedIndex
+                | ServerRunning
+                | NotShutDown
+                | NoCheckpoint
+                | UnknownRows
+        )
 }
 
 /// Prints the I/O counters to stderr, for when stdout holds output that a program will read.
@@ -93,19 +116,34 @@ pub fn failure(error: &(dyn std::error::Error + 'static)) {
 }
 
 /// Returns the warning's message, followed by a hint if there is one.
-fn with_hint(Warning { kind, message, .. }: &Warning) -> String {
+fn with_hint(Warning { kind, message, lacks_evidence, .. }: &Warning) -> String {
     let hint = match kind {
         WarningKind::VersionAssumed => {
-            "give --pg-version if it is older than 18, because 18 changed how free space is counted"
+            "give --pg-version, because PostgreSQL 18 changed how free space is counted"
         }
         WarningKind::VersionOverruled => "leave out --pg-version",
-        WarningKind::ChecksumsUnknown => "if the cluster has checksums, give --checksums on",
+        WarningKind::ChecksumsUnknown => "give --checksums on or --checksums off",
         WarningKind::TablespaceNotCopied(place) => {
             &format!("to read your copy of it, give --tablespace-mapping {}=COPY", place.display())
         }
-        WarningKind::NotShutDown => {
-            "exact figures need the whole data directory and its WAL; if the WAL is stored \
-             elsewhere, give --wal-dir"
+        WarningKind::NotShutDown if *lacks_evidence => {
+            "an exact result needs the data directory of a server that is not running, and its WAL: \
+             give --wal-dir if that is stored elsewhere, or --wal off to accept the files as they are"
+        }
+        WarningKind::NoCheckpoint if *lacks_evidence => {
+            "give --wal-dir if the WAL is stored elsewhere, or --wal off to check only the other files"
+        }
+        WarningKind::ServerRunning if *lacks_evidence => {
+            "read a copy, or give --wal off to accept that"
+        }
+        WarningKind::WalTooShort => {
+            "give --wal-dir with the later WAL, or --wal off to read the files as they are"
+        }
+        WarningKind::UnfinishedBackup if *lacks_evidence => {
+            "give --backup with a label to check an older backup on purpose"
+        }
+        WarningKind::Doubt(ProblemKind::TornPage) => {
+            "the page is left out until the WAL is replayed"
         }
         WarningKind::UnusedMapping => "check --tablespace-mapping",
         WarningKind::UnusedExclusion => "check --exclude",
@@ -117,8 +155,16 @@ fn with_hint(Warning { kind, message, .. }: &Warning) -> String {
 }
 
 fn hint_for_problem(kind: ProblemKind) -> Option<&'static str> {
-    (kind == ProblemKind::Tablespace)
-        .then_some("if a tablespace was copied elsewhere, give --tablespace-mapping OLD=NEW")
+    Some(match kind {
+        ProblemKind::Tablespace => {
+            "if a tablespace was copied elsewhere, give --tablespace-mapping OLD=NEW"
+        }
+        ProblemKind::NewerPage => {
+            "newer pages come from another copy or from the original cluster; if a link in \
+             pg_tblspc still leads there, give --tablespace-mapping OLD=NEW"
+        }
+        _ => return None,
+    })
 }
 
 fn hint_for_error(error: &Error) -> Option<&'static str> {

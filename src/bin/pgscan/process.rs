@@ -131,6 +131,7 @@ pub enum Exit {
     Damaged = 1,
     CouldNotRun = 2,
     AboveLimit = 3,
+    NotVerified = 4,
 }
 
 impl Exit {
@@ -139,9 +140,20 @@ Exit status:
   0  success: every relation was read, or was skipped for a stated reason
   1  something is damaged or unreadable; the other relations are still reported
   2  pgscan could not run, or could not write its output
-  3  report found more index bloat than --fail-above allows, or a copy older than --max-age";
+  3  a limit is exceeded: --fail-above or --max-age
+  4  not verified: no damage was found, but evidence that the result needs is missing";
 
     pub fn of<T>(report: &Report<T>) -> Self {
-        if report.found_damage() { Self::Damaged } else { Self::Success }
+        Self::with_limits(report, &[])
+    }
+
+    /// `exceeded` describes each limit that was exceeded.
+    pub fn with_limits<T>(report: &Report<T>, exceeded: &[String]) -> Self {
+        match () {
+            () if report.found_damage() => Self::Damaged,
+            () if !exceeded.is_empty() => Self::AboveLimit,
+            () if report.not_verified().next().is_some() => Self::NotVerified,
+            () => Self::Success,
+        }
     }
 }

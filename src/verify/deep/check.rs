@@ -19,7 +19,6 @@ use crate::plan::row_map::RowView;
 use crate::plan::scratch::{Kept, Scratch};
 use crate::plan::{Either, Handover, Plan, Step, Target};
 use crate::verify::index::EntryCheck;
-use crate::verify::lost_pages::Reference;
 use crate::verify::verdict::{Coverage, OmittedCheck};
 
 /// The number of table blocks whose rows are listed for one index. At least one whole range is
@@ -65,6 +64,14 @@ enum Task {
 }
 
 pub(crate) type DeepFold<'a> = Either<RowCheck<'a>, EntryFold<'a>>;
+
+/// A reference from an index to a block of its table. Both are given as positions of targets.
+#[derive(Clone, Copy)]
+pub(crate) struct Reference {
+    pub index: usize,
+    pub table: usize,
+    pub block: BlockNumber,
+}
 
 #[derive(Default)]
 pub(crate) struct DeepOutcome {

@@ -12,7 +12,6 @@
 mod check;
 mod keys;
 mod plan;
-mod prepared;
 mod sums;
 
 pub(super) use self::check::{DeepCheck, DeepFold, DeepOutcome, DeepStep};

@@ -9,7 +9,7 @@ use datadir::{DataDir, Entry};
 use pagefile::{BlockNumber, Fork};
 
 use super::keys::{IndexKeys, TableKeys};
-use super::prepared::PendingDeletes;
+use crate::plan::prepared::PendingDeletes;
 use crate::plan::{Plan, Target};
 use crate::verify::heap::TupleRules;
 use crate::verify::index::EntryCheck;

@@ -11,11 +11,11 @@ use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Problems, Tid};
 
 use super::keys::IndexKeys;
 use super::plan::TablePlan;
+use crate::plan::lost_pages::contains;
 use crate::plan::row_fold::{RowFold, RowVisitor};
 use crate::plan::row_map::RowLookup;
 use crate::verify::heap::TupleRules;
 use crate::verify::index::{EntryCheck, hash};
-use crate::verify::lost_pages::contains;
 
 /// A table is divided into about this many ranges of blocks, and each range has its own sum.
 const RANGES: BlockNumber = 256;

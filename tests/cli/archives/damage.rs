@@ -8,6 +8,7 @@ use testkit::runner::{Run, as_json, pgscan};
 
 use super::{COMPRESSORS, ONLY_SHOP, small_shop};
 use crate::cluster::Shop;
+use crate::support::WAL_OFF;
 use crate::support::writable;
 
 impl Shop {
@@ -45,7 +46,7 @@ fn assert_loses(run: &Run, sound: &[serde_json::Value], lost: &[&str]) {
 fn a_truncated_archive_names_the_member_and_keeps_earlier_ones_readable() {
     let Some(shop) = small_shop(&["tar", "gzip", "zstd", "lz4"]) else { return };
     // Add a label, because a file that is simply absent from a backup does not count as damage.
-    fs::write(shop.root().join("backup_label"), "").unwrap();
+    let shop = shop.with_label("");
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(orders, header), (_, next)] = shop.pack_ending_in(["orders", "ledger"]);
     let (cut, size) = (shop.beside("cut"), next - header - 512);
@@ -57,14 +58,14 @@ fn a_truncated_archive_names_the_member_and_keeps_earlier_ones_readable() {
              head -c {} copy | tail -c 20000 | {compressor} | head -c -40 >>cut",
             within + 20_000
         ));
-        let run = as_json("table", &cut, &ONLY_SHOP);
+        let run = as_json("table", &cut, &["-dshop", WAL_OFF]);
         assert_loses(&run, &sound, &["orders", "ledger"]);
         run.assert_says(&format!("cut: the archive is cut off in {orders}, after "));
         run.assert_says(&format!("of its {size} bytes")).assert_says("not in the part");
         assert!(suffix != "tar" || run.stderr.contains("after 29960 of"), "{}", run.stderr);
     }
     shop.sh(&format!("head -c {next} copy >cut"));
-    let run = as_json("table", &cut, &ONLY_SHOP);
+    let run = as_json("table", &cut, &["-dshop", WAL_OFF]);
     assert_loses(run.assert_says(&format!("cut off after {orders};")), &sound, &["ledger"]);
     let files = shop.sh("tar tvf cut | grep -c ^-");
     run.assert_says(&format!("the {files} files before that are whole"));
@@ -181,14 +182,14 @@ fn no_header_causes_a_panic() {
 #[test]
 fn an_end_that_was_never_written_is_not_taken_for_padding() {
     let Some(shop) = small_shop(&["tar"]) else { return };
-    fs::write(shop.root().join("backup_label"), "").unwrap();
+    let shop = shop.with_label("");
     let sound = shop.json("table", &ONLY_SHOP).rows();
     let [(_, header)] = shop.pack_ending_in(["ledger"]);
     shop.sh(&format!(
         "size=$(stat -c %s copy); truncate -s {header} copy; truncate -s $((size + (3 << \
          20) + 512)) copy"
     ));
-    let run = as_json("table", &shop.beside("copy"), &ONLY_SHOP);
+    let run = as_json("table", &shop.beside("copy"), &["-dshop", WAL_OFF]);
     assert_loses(run.assert_says("only zeros"), &sound, &["ledger"]);
 
     let expected = shop.unpacked("list");

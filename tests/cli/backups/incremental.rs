@@ -11,7 +11,7 @@ use super::manifests::write_manifest;
 use super::{files_in, label};
 use crate::archives::{ONLY_SHOP, small_shop};
 use crate::cluster::Shop;
-use crate::support::{BLOCK, writable};
+use crate::support::{BLOCK, WAL_OFF, writable};
 
 const PAGE: usize = BLOCK as usize;
 const DAYS: [&str; 3] = ["monday", "tuesday", "wednesday"];
@@ -77,14 +77,15 @@ fn chain(programs: &[&str]) -> Option<Shop> {
 fn run(shop: &Shop, command: &str, newest: &str, priors: &[&str]) -> Run {
     let priors: Vec<_> =
         priors.iter().map(|it| format!("--prior={}", shop.beside(it).display())).collect();
-    let args: Vec<_> = priors.iter().map(String::as_str).chain(ONLY_SHOP).collect();
+    let args: Vec<_> =
+        priors.iter().map(String::as_str).chain(ONLY_SHOP).chain([WAL_OFF]).collect();
     as_json(command, &shop.beside(newest), &args)
 }
 
 #[test]
 fn a_chain_gives_the_figures_of_the_combined_backup_in_any_format_and_order() {
     let Some(shop) = chain(&["tar", "zstd"]) else { return };
-    fs::write(shop.root().join("backup_label"), label(STARTS[2], None)).unwrap();
+    let shop = shop.with_label(&label(STARTS[2], None));
     shop.sh("tar cf monday.tar monday; tar cSf tuesday.tar tuesday
              for day in monday tuesday wednesday; do tar c $day | zstd -1 >$day.tar.zst; done");
     let index = run(&shop, "index", "wednesday", &["monday", "tuesday"]);
@@ -204,6 +205,6 @@ fn the_manifest_shows_a_changed_length_and_a_zeroed_page_of_a_prior_backup() {
         }
         fs::write(&newest, incremental_file(count, &sent)).unwrap();
         writable(&whole).write_all_at(&[0; PAGE], BLOCK).unwrap();
-        assert_damaged("the page is all zeros");
+        assert_damaged(&whole.display().to_string());
     }
 }

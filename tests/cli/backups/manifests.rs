@@ -11,7 +11,7 @@ use testkit::runner::{Run, as_json};
 use super::{files_in, label};
 use crate::archives::{ONLY_SHOP, small_shop};
 use crate::cluster::Shop;
-use crate::support::{BLOCK, writable};
+use crate::support::{BLOCK, WAL_OFF, writable};
 
 const START: &str = "0/2000028";
 
@@ -58,7 +58,7 @@ fn backup(programs: &[&str]) -> Option<Shop> {
     bytes[292..296].copy_from_slice(&crc.to_le_bytes());
     fs::write(control, bytes).unwrap();
     _ = fs::remove_file(shop.root().join("postmaster.opts"));
-    fs::write(shop.root().join("backup_label"), label(START, None)).unwrap();
+    let shop = shop.with_label(&label(START, None));
     // Make one file so large that two threads read different chunks of it.
     writable(&shop.file("ledger")).set_len(5000 * BLOCK).unwrap();
     write_manifest(shop.root(), "CRC32C");
@@ -118,36 +118,62 @@ fn each_algorithm_finds_a_flipped_bit_that_page_checks_cannot_judge() {
 }
 
 #[test]
-fn a_zero_page_is_damage_only_if_the_manifest_says_that_its_file_has_changed() {
-    let Some(shop) = backup(&["tar"]) else { return };
-    let page_count = |name| fs::metadata(shop.file(name)).unwrap().len() / BLOCK;
+fn every_command_compares_what_it_reads_with_the_manifest() {
+    let Some(shop) = backup(&["tar", "zstd"]) else { return };
     let sound = shop.json("table", &ONLY_SHOP);
     assert_eq!((sound.status, &sound.named("ledger")["status"]), (0, &"ok".into()));
     assert!(sound.named("ledger")["zero_pages"].as_u64() > Some(4000));
 
-    let last_leaf = page_count("orders_pkey") - 1;
-    shop.patch("orders", 1, 0, &[0; BLOCK as usize]);
-    shop.patch("orders_pkey", last_leaf, 0, &[0; BLOCK as usize]);
-    shop.sh("tar cSf backup.tar data");
-    for path in [shop.root().to_owned(), shop.beside("backup.tar")] {
-        for (command, name, option, block) in [
-            ("table", "orders", None, 1),
-            ("table", "orders", Some("--sample=100000"), 1),
-            ("scan", "orders", None, 1),
-            ("scan", "orders", Some("--limit=1000000"), 1),
-            ("index", "orders_pkey", None, last_leaf),
-            ("report", "orders_pkey", None, last_leaf),
-        ] {
-            let pattern = format!("shop.public.{name}");
-            let args: Vec<_> = [&*pattern].into_iter().chain(option).collect();
-            let run = as_json(command, &path, &args);
-            let row = run.assert_says("the page is all zeros").named(name);
-            assert_eq!((run.status, kinds(&row)), (1, vec!["file_checksum"]), "{command} {args:?}");
-            assert_eq!(row["problems"][0]["block"], block);
+    // A zeroed page needs no checksum, and `--checksums=off` stands for a cluster without them.
+    let files = ["orders", "orders_pkey", "ledger"].map(|it| shop.file(it));
+    let contents = files.each_ref().map(|it| fs::read(it).unwrap());
+    for algorithm in ["CRC32C", "SHA256"] {
+        files.iter().zip(&contents).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        write_manifest(shop.root(), algorithm);
+        shop.patch("orders", 1, 0, &[0; BLOCK as usize]);
+        shop.patch("orders_pkey", 1, 12, &[28, 0]);
+        shop.patch("ledger", 4000, 0, &contents[2][..BLOCK as usize]);
+        shop.sh("tar cSf backup.tar data; zstd -1qf backup.tar");
+        for path in ["data", "backup.tar", "backup.tar.zst"] {
+            for line in [
+                "table orders",
+                "table ledger",
+                "index orders_pkey",
+                "report orders_pkey",
+                "verify orders",
+                "table orders --sample=100000",
+                "scan orders",
+                "scan orders --limit=1000000",
+            ] {
+                let words = Vec::from_iter(line.split(' '));
+                if path.ends_with("zst") && (words[0] == "scan" || words.len() > 2) {
+                    continue;
+                }
+                let pattern = format!("shop.public.{}", words[1]);
+                let args = [&[&*pattern, WAL_OFF, "--checksums=off"], &words[2..]].concat();
+                let run = as_json(words[0], &shop.beside(path), &args);
+                let row = run.named(words[1]);
+                assert_eq!((run.status, kinds(&row)), (1, vec!["file_checksum"]), "{path}: {line}");
+                let figures = ["tuple_count", "leaf_pages", "rows", "estimated_live_rows"];
+                assert!(figures.iter().all(|it| row[it].is_null()), "{path}: {line}: {row}");
+            }
         }
     }
-    let run = shop.json("verify", &ONLY_SHOP);
-    assert_eq!(kinds(&run.named("orders")).iter().filter(|&&it| it == "file_checksum").count(), 1);
+}
+
+#[test]
+fn a_changed_catalog_is_damage_for_every_command() {
+    let Some(shop) = backup(&[]) else { return };
+    let pg_class = shop.json("list", &["shop.pg_catalog.pg_class"]).row()["path"].take();
+    let path = shop.root().join(pg_class.as_str().unwrap());
+    let mut bytes = fs::read(&path).unwrap();
+    let at = bytes.windows(8).rposition(|it| it == b"ledger\0\0").unwrap();
+    bytes[at] = b'h';
+    fs::write(path, bytes).unwrap();
+    for command in ["list", "index", "table", "report"] {
+        let run = shop.json(command, &["shop.public.orders", "--checksums=off"]);
+        assert_eq!(run.assert_says("the file has changed since the backup").status, 1, "{command}");
+    }
 }
 
 #[test]
@@ -161,7 +187,7 @@ fn a_manifest_is_found_within_an_archive_and_beside_it() {
              tar cf ../b/base.tar --exclude=backup_manifest {exclusion} ."
         ));
         for archive in ["within", "b", "b/base.tar"] {
-            let run = as_json("verify", &shop.beside(archive), &[]);
+            let run = as_json("verify", &shop.beside(archive), &[WAL_OFF]);
             assert_eq!(verdict(&run), (expected.0, expected.1.into()), "{archive}: {}", run.stderr);
         }
     }
@@ -187,7 +213,7 @@ fn a_lost_label_is_damage_but_a_server_that_has_run_makes_the_manifest_stale() {
         assert_eq!(shop.json(command, &ONLY_SHOP).assert_says("without its label").status, 1);
     }
     fs::rename(shop.beside("label"), label.with_extension("old")).unwrap();
-    fs::remove_file(shop.root().join("PG_VERSION")).unwrap();
+    fs::remove_file(shop.root().join("pg_ident.conf")).unwrap();
     let stale = || {
         let run = shop.json("verify", &[]);
         assert_eq!(verdict(run.assert_says("a server has run")), (0, "not_checked".into()));

@@ -52,7 +52,8 @@ fn without_checksums_verify_checks_headers_and_tuples() {
     shop.patch("orders_pkey", 2, 12, &[0xFF, 0xFF]);
     let run = shop.json("verify", &[]);
     run.assert_says("block 1: tuple 1 is malformed").assert_says("block 2: invalid page header");
-    assert_eq!(run.assert_says("checksums are off").damaged().len(), 2);
+    assert_eq!(run.damaged().len(), 2);
+    assert_eq!(run.json()["checks"]["page_checksums"]["reason"], "checksums are off");
     pgscan("verify", shop.root(), &["--checksums=on"]).assert_could_not_run("have none");
 }
 
@@ -133,13 +134,17 @@ fn a_damaged_file_of_a_prepared_transaction_gives_a_warning() {
 }
 
 #[test]
-fn an_emptied_table_gives_a_warning() {
+fn an_emptied_table_is_damaged_or_not_verified() {
     let shop = Shop::new(14);
     writable(&shop.file("ledger")).set_len(0).unwrap();
-    assert_eq!(
-        shop.json("verify", &["ledger"]).assert_says("may be lost").named("ledger")["doubts"],
-        1
-    );
+    for command in ["table", "verify", "report", "scan"] {
+        let run = shop.json(command, &["ledger"]);
+        assert_eq!(run.assert_says("but its visibility map refers to block").status, 1);
+    }
+    fs::remove_file(format!("{}_vm", shop.file("ledger").display())).unwrap();
+    let run = shop.json("table", &["ledger"]);
+    assert_eq!(run.assert_says("but the index shop.public.ledger_pkey refers to block").status, 1);
+    shop.json("table", &["ledger", "--exclude=ledger_*"]).assert_not_verified("but pg_class says");
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn huge_counts_in_a_metapage_are_reported() {
     for (name, offset, status, words) in [
         ("random", 32, 1, "root, block 4000000000, lies past the end"),
         ("random", 36, 1, "level is 4000000000"),
-        ("hash", 48, 0, "of its buckets have no page"),
+        ("hash", 48, 1, "links between its pages are broken"),
         ("hash", 60, 1, "split point is 4000000000"),
     ] {
         let copy = Copy::new(16, name);
@@ -108,7 +108,7 @@ fn huge_counts_of_subtransactions_and_multixact_members_are_reported() {
         lengthen(&path, 20);
     }
     let table = || run("table", shop.root(), &["shop.public.ledger"]);
-    assert_eq!(table().assert_says("not the state of a prepared transaction").status, 0);
+    table().assert_not_verified("not the state of a prepared transaction");
 
     let offsets: Vec<_> = (0..2048_u32).flat_map(|it| (it << 30 | 1).to_le_bytes()).collect();
     patch(&shop.root().join("pg_multixact/offsets/0001"), 0, &offsets);
@@ -117,10 +117,9 @@ fn huge_counts_of_subtransactions_and_multixact_members_are_reported() {
 
 #[test]
 fn huge_files_that_should_be_small_are_not_read_whole() {
-    let shop = Shop::new(18);
+    let shop = Shop::new(18).with_label("START WAL LOCATION: 0/1000028\n");
     let names = "global/pg_control global/pg_filenode.map pg_xact/0001 backup_label \
         backup_manifest tablespace_map postmaster.pid postmaster.opts";
-    fs::write(shop.root().join("backup_label"), "START WAL LOCATION: 0/1000028\n").unwrap();
     names.split_whitespace().for_each(|name| lengthen(&shop.root().join(name), 20));
     let rows = &shop.server("ledger").stats.as_ref().unwrap()["tuple_count"];
     assert_eq!(&run("table", shop.root(), &["shop.public.ledger"]).row()["tuple_count"], rows);

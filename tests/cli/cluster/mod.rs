@@ -21,12 +21,14 @@ use testkit::runner::{Run, as_json};
 use testkit::shop::SHOP;
 use testkit::{Copied, Described};
 
-use crate::support::{BLOCK, writable};
+use crate::support::{BLOCK, WAL_OFF, writable};
 
 /// A private copy of the test cluster of one major version, with the server's answers about it.
 pub struct Shop {
     pub copied: Copied,
     pub answers: Answers,
+    /// The options that [`Self::json`] adds.
+    options: &'static [&'static str],
 }
 
 /// Returns the size and the time of the last change of `path` and of everything under it.
@@ -43,7 +45,14 @@ fn file_states(path: &Path) -> BTreeMap<PathBuf, (u64, i64, i64)> {
 impl Shop {
     pub fn new(major: u32) -> Self {
         let (copied, answers) = cluster_fixtures::unpack(major);
-        Self { copied, answers }
+        Self { copied, answers, options: &[] }
+    }
+
+    /// Makes this a backup whose WAL is not available, and which [`Self::json`] accepts as it is.
+    pub fn with_label(self, text: &str) -> Self {
+        fs::write(self.root().join("backup_label"), text).unwrap();
+        fs::remove_dir_all(self.root().join("pg_wal")).unwrap();
+        Self { options: &[WAL_OFF], ..self }
     }
 
     pub fn root(&self) -> &Path {
@@ -51,7 +60,7 @@ impl Shop {
     }
 
     pub fn json(&self, command: &str, args: &[&str]) -> Run {
-        as_json(command, self.root(), args)
+        as_json(command, self.root(), &[args, self.options].concat())
     }
 
     pub fn server(&self, name: &str) -> &Described {

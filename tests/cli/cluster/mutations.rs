@@ -151,8 +151,16 @@ impl Shop {
         }
         let run = Run::of(&mut command);
         let is_right = match run.status {
-            0 | 1 if format == "json" => run.damaged().is_empty() == (run.status == 0),
-            0 | 1 => !run.stdout.is_empty(),
+            0 | 1 | 4 if format == "json" => {
+                let (document, is_damaged) = (run.json(), !run.damaged().is_empty());
+                let checks = document["checks"].as_object();
+                let has_failed = checks.map(|it| it.values().any(|it| it["result"] == "failed"));
+                let is_verified = document["not_verified"][0].is_null();
+                is_damaged == (run.status == 1)
+                    && has_failed.is_none_or(|it| it == is_damaged)
+                    && (is_damaged || is_verified == (run.status == 0))
+            }
+            0 | 1 | 4 => !run.stdout.is_empty(),
             2 => run.stdout.is_empty() && !run.stderr.is_empty(),
             _ => false,
         };

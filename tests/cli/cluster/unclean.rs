@@ -5,7 +5,7 @@ use std::fs;
 use std::iter::repeat_with;
 
 use super::Shop;
-use crate::support::{BLOCK, writable};
+use crate::support::{BLOCK, WAL_OFF, writable};
 
 const PAGE: usize = BLOCK as usize;
 
@@ -16,8 +16,7 @@ fn backup(after: bool) -> Shop {
     let page = &fs::read(shop.file("orders_pkey")).unwrap()[2 * PAGE..];
     let [high, low] = [0, 4].map(|at| u32::from_le_bytes(page[at..at + 4].try_into().unwrap()));
     let label = format!("START WAL LOCATION: {high:X}/{:X} (file x)\n", low + u32::from(after));
-    fs::write(shop.root().join("backup_label"), label).unwrap();
-    shop
+    shop.with_label(&label)
 }
 
 #[test]
@@ -29,8 +28,8 @@ fn a_page_that_changed_during_the_backup_may_be_torn() {
         shop.patch("orders_pkey", 2, BLOCK / 2, &other[PAGE + PAGE / 2..2 * PAGE]);
         for command in ["verify", "index"] {
             let run = shop.json(command, &["public.orders_pkey"]);
-            run.assert_says("block 2: the page may be torn").assert_says("or it may be damaged");
-            assert_eq!(run.assert_says("is a base backup").status, 0);
+            // `--wal off` accepts that recent changes are missing, but not that a page is.
+            run.assert_not_verified("block 2: the page is invalid").assert_says("is a base backup");
             assert_eq!(run.json()["cluster"]["consistent"], false);
         }
         let size = shop.json("index", &["public.orders_pkey"]).row()["index_size"].take();
@@ -39,12 +38,11 @@ fn a_page_that_changed_during_the_backup_may_be_torn() {
 }
 
 #[test]
-fn noise_is_damage_whatever_its_lsn() {
+fn an_invalid_header_is_damage_because_no_torn_page_has_one() {
     let mut random = fastrand::Rng::with_seed(1);
     let noise: Vec<_> = repeat_with(|| random.u8(..)).take(PAGE).collect();
-    // Overwrite the whole page, all but its LSN, all but its header, and only its LSN.
-    for (offset, bytes) in [(0, &noise[..]), (8, &noise[8..]), (24, &noise[24..]), (0, &[0xEE; 8])]
-    {
+    // Overwrite the whole page, and all but its LSN.
+    for (offset, bytes) in [(0, &noise[..]), (8, &noise[8..])] {
         let shop = backup(false);
         shop.patch("orders_pkey", 2, offset, bytes);
         let run = shop.json("verify", &["public.orders_pkey"]);
@@ -87,7 +85,7 @@ fn files_that_were_not_yet_written_are_skipped() {
 #[test]
 fn transaction_logs_may_end_before_the_checkpoint_of_the_control_file() {
     let shop = backup(false);
-    let ledger = || super::as_json("table", &shop.file("ledger"), &[]);
+    let ledger = || super::as_json("table", &shop.file("ledger"), &[WAL_OFF]);
     fs::remove_file(shop.root().join("pg_multixact/members/0001")).unwrap();
     writable(&shop.root().join("pg_multixact/offsets/0001")).set_len(0).unwrap();
     assert_eq!(ledger().status, 0);
@@ -107,13 +105,15 @@ fn problems_that_concurrent_writes_cannot_explain_are_damage() {
         "init"
     );
 
-    // Give the page an LSN from after the end of the backup.
-    shop.patch("orders_pkey", 2, 0, &[1]);
-    assert_eq!(shop.json("verify", &["public.orders_pkey"]).status, 0);
-    let ranges =
-        r#""WAL-Ranges": [{ "Timeline": 1, "Start-LSN": "0/1", "End-LSN": "0/F0000000" }]"#;
-    fs::write(shop.root().join("backup_manifest"), ranges).unwrap();
-    assert_eq!(shop.json("verify", &["public.orders_pkey"]).status, 1);
+    // The manifest says where the backup ends, and this page is newer.
+    let table = || shop.json("table", &["public.orders", "--checksums=off"]);
+    shop.patch("orders", 2, 0, &[1]);
+    assert_eq!(table().status, 0);
+    let label = fs::read_to_string(shop.root().join("backup_label")).unwrap();
+    let start = label.split(' ').nth(3).unwrap();
+    let range = format!(r#"{{ "Timeline": 1, "Start-LSN": "{start}", "End-LSN": "0/F0000000" }}"#);
+    fs::write(shop.root().join("backup_manifest"), range).unwrap();
+    assert_eq!(table().assert_says("but the copy ends at 0/F0000000").status, 1);
 
     fs::remove_dir_all(shop.root().join("base")).unwrap();
     assert_eq!(shop.json("list", &[]).assert_says("relation map").status, 1);

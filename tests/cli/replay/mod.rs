@@ -252,7 +252,7 @@ fn damaged_or_incomplete_wal_is_reported_as_damage() {
 /// Without its label, the backup looks like a crash copy. Some of its pages are as new as the end
 /// of the WAL.
 #[test]
-fn a_crash_copy_whose_wal_ends_early_gets_warnings() {
+fn a_crash_copy_whose_wal_ends_early_is_not_verified() {
     let hot = HotBackup::new();
     hot.sh("rm data/backup_label; cp data/global/pg_control recovered/global; mv data/pg_wal recovered");
     let run = || hot.run("verify", "recovered", &[CHANGED]);
@@ -264,7 +264,12 @@ fn a_crash_copy_whose_wal_ends_early_gets_warnings() {
     let checkpoint = u64::from_le_bytes(control[32..40].try_into().unwrap());
     let next_page = (checkpoint % SEGMENT_BYTES + 200).next_multiple_of(PAGE_BYTES);
     flip(&hot.path("recovered/pg_wal").join(SECOND), next_page);
-    run().assert_says("more WAL follows").assert_says("WAL is missing");
+    run().assert_says("more WAL follows").assert_says("newer than the end of the WAL");
+    let tables = hot.run("table", "recovered", &[CHANGED]);
+    let rows = tables.assert_not_verified("more WAL follows").rows();
+    let newer =
+        rows.iter().filter(|it| it["reason"].as_str().is_some_and(|it| it.contains("newer")));
+    assert!(newer.clone().count() > 0 && newer.clone().all(|it| it["tuple_count"].is_null()));
 }
 
 #[test]
@@ -284,7 +289,7 @@ fn pages_from_after_the_end_of_the_wal_excuse_only_what_a_server_can_cause() {
     let wal = writable(&hot.path("recovered/pg_wal").join(SECOND));
     wal.set_len((checkpoint % SEGMENT_BYTES + 200).next_multiple_of(PAGE_BYTES)).unwrap();
     wal.set_len(SEGMENT_BYTES).unwrap();
-    let excused = run().assert_succeeded().assert_says("WAL is missing").json();
+    let excused = run().assert_not_verified("newer than the end of the WAL").json();
     assert_eq!(excused["cluster"]["consistent"], false);
     for check in ["wal", "structure", "deep"] {
         assert_eq!(excused["checks"][check]["result"], "not_checked", "{check}");
@@ -298,7 +303,10 @@ fn pages_from_after_the_end_of_the_wal_excuse_only_what_a_server_can_cause() {
     let catalog = writable(&hot.path("recovered/base/1/1259"));
     catalog.write_all_at(&[0xA5; PAGE_BYTES as usize], PAGE_BYTES).unwrap();
     let tables = hot.run("table", "recovered", &[]);
-    assert_eq!(tables.assert_says("WAL is missing").damaged()[0]["database"], "template1");
+    assert_eq!(
+        tables.assert_says("newer than the end of the WAL").damaged()[0]["database"],
+        "template1"
+    );
 
     file.write_all_at(&[0xA5; PAGE_BYTES as usize], PAGE_BYTES).unwrap();
     let damaged = run().damaged();

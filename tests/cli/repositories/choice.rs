@@ -8,9 +8,8 @@ use super::answers::{PASSPHRASE, Repository, SODIUM_KEY, pgscan};
 use super::run;
 
 #[track_caller]
-fn chosen(run: &Run) -> &str {
-    assert_eq!(run.assert_says("reading the ").status, 0, "{run:?}");
-    run.stderr.lines().next().unwrap().rsplit(' ').next().unwrap()
+fn chosen(run: &Run) -> String {
+    run.assert_succeeded().json()["cluster"]["backup"].as_str().unwrap().to_owned()
 }
 
 #[test]
@@ -87,7 +86,11 @@ fn an_unfinished_backup_is_skipped_with_a_warning() {
         let (unfinished, labels) = (repository.sh(script), repository.labels());
         let run = repository.run("list", &[]);
         assert_eq!(chosen(&run), labels[labels.len() - newest]);
-        run.assert_says(&format!("{unfinished} is newer, but it is not finished"));
+        run.assert_says(&format!("{unfinished} is newer than"));
+        repository
+            .run("verify", &["--quiet"])
+            .assert_not_verified("is still running or has failed");
+        assert_eq!(repository.run("verify", &["--backup", &chosen(&run)]).stderr, "");
         repository.run("list", &["--backup", &unfinished]).assert_could_not_run("is not finished");
     }
 }

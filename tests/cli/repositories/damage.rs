@@ -81,12 +81,15 @@ fn a_flipped_byte_is_found_even_without_page_checksums() {
 }
 
 #[test]
-fn the_copy_of_a_damaged_manifest_is_used() {
+fn the_copy_of_a_damaged_manifest_is_used_but_the_damage_is_reported() {
     let repository = Repository::unpack("pgbackrest-zst");
     repository.sh(&format!(
         "sed -i 's/\"size\":3,/\"size\":4,/' {PGBACKREST_INCREMENTAL}/backup.manifest"
     ));
-    assert_eq!(repository.run("verify", &[]).status, 0);
+    for (command, status) in [("verify", 1), ("index", 0)] {
+        let run = repository.run(command, &["--quiet"]);
+        assert_eq!(run.assert_says("backup.manifest: the file cannot be used").status, status);
+    }
     repository.sh(&format!("rm {PGBACKREST_INCREMENTAL}/backup.manifest.copy"));
     repository
         .run("verify", &[])
@@ -188,4 +191,30 @@ fn every_command_verifies_the_transaction_status_that_it_reads() {
         run.assert_says("pg_xact/0000").assert_says("has changed since the backup").status,
         1
     );
+}
+
+#[test]
+fn a_backup_that_expires_while_it_is_read_is_not_damaged() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    let input = pgscan::Input::open(&repository.path).unwrap();
+    repository.sh("rm -r backup/shop/2*");
+    let job = pgscan::Job::new(&input);
+    for error in [job.index().unwrap_err(), job.verify(&Default::default()).unwrap_err()] {
+        assert!(error.to_string().contains("removed while it was being read"), "{error}");
+    }
+}
+
+#[test]
+fn relations_that_the_manifest_does_not_list_are_omissions() {
+    let repository = Repository::unpack("barman");
+    let mut omitted = 0;
+    for label in repository.labels() {
+        let document = repository.run("verify", &["--backup", label]).assert_succeeded().json();
+        let omissions = document["omissions"].as_array().unwrap().iter();
+        for omission in omissions.filter(|it| it["check"] == "manifest") {
+            assert!(omission["path"].as_str().unwrap().starts_with("pg_tblspc"), "{omission}");
+            omitted += 1;
+        }
+    }
+    assert!(omitted > 0, "Barman's own manifest should not list the files of tablespaces");
 }

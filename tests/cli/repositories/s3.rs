@@ -27,6 +27,7 @@ fn status_503_dropped_connections_and_paged_listings_change_no_figure() {
             page_size: Some(every as usize / 2),
             busy_every: Some(every),
             cut_every: Some(every - 2),
+            marks_folders: true,
             ..Behaviour::default()
         };
         let server = MockS3::start(repository.home.path(), behaviour);

@@ -205,6 +205,7 @@ fn a_folder_of_backups_in_tar_format_is_a_repository() {
         listed.as_array().unwrap().iter().map(summary).collect::<Value>(),
         json!([["sunday", null, true], ["monday", "sunday", true], ["friday", null, false]])
     );
+    fs::remove_dir_all(folder.join("friday")).unwrap();
     assert_sound(&repository.answers[incremental], |command| _ = command.arg(&folder));
     assert_sound(&repository.answers[full], |it| _ = it.arg(&folder).args(["--backup", "sunday"]));
 }

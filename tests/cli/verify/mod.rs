@@ -1,5 +1,6 @@
 //! Tests of `verify` on the fixtures. The live tests compare it with PostgreSQL's own tools.
 
+mod startup;
 mod with_report;
 
 use std::fs::{self, Permissions};
@@ -62,13 +63,16 @@ fn the_last_line_says_what_was_checked() {
     let last_line = |args: &[&str]| {
         pgscan("verify", shop.root(), args).stdout.lines().last().unwrap().to_owned()
     };
+    let line = last_line(&["shop.public.events"]);
+    let (copy, checks) = line.split_once(" old). ").unwrap();
+    assert!(copy.starts_with("Result: no damage found in the copy of 20"), "{copy}");
     assert_eq!(
-        last_line(&["shop.public.events"]),
-        "Result: no damage found. Passed: page checksums, structure. Not checked: manifest (the copy \
-         has no manifest), WAL (the copy needs no WAL replay), deep (not requested)."
+        checks,
+        "Passed: page checksums, startup, structure. Not checked: manifest (the copy has no \
+         manifest), WAL (the copy needs no WAL replay), deep (not requested)."
     );
     let line = last_line(&["shop.public.events", "--deep", "--checksums=off"]);
-    assert!(line.contains("Passed: structure, deep. "), "{line}");
+    assert!(line.contains("Passed: startup, structure, deep. "), "{line}");
     assert!(line.contains("page checksums (checksums are off)"), "{line}");
     let line = last_line(&["shop.public.orders", "--deep"]);
     assert!(line.contains("deep (incomplete for 3 relations)"), "{line}");
@@ -136,8 +140,7 @@ fn inconsistent_pages_in_a_running_servers_copy_are_not_damage() {
     let shop = Shop::new(18);
     change_first_key(&shop);
     shop.patch("orders_customer", 2, 0, &[0; BLOCK as usize]);
-    fs::write(shop.root().join("backup_label"), "START WAL LOCATION: 0/1000028 (file 0)\n")
-        .unwrap();
+    let shop = shop.with_label("START WAL LOCATION: 0/1000028 (file 0)\n");
     let run = shop.json("verify", &["shop.public.orders", "--deep"]);
     assert_eq!(run.status, 0, "{}", run.stderr);
     assert_eq!(statuses(&run), ["passed", "not_checked", "not_checked"]);
@@ -153,12 +156,13 @@ fn a_single_file_has_its_structure_checked() {
 }
 
 #[test]
-fn a_table_that_is_shorter_than_relpages_gets_a_warning_from_any_command() {
+fn a_truncated_table_is_damage_for_every_command() {
     let shop = Shop::new(18);
     writable(&shop.file("orders")).set_len(10 * BLOCK).unwrap();
-    shop.json("table", &["shop.public.orders"]).assert_says("it has 10 blocks, but pg_class says");
-    let run = shop.json("verify", &["shop.public.orders"]);
-    assert_eq!(run.assert_says("the table is truncated").status, 1);
+    for command in ["table", "report", "scan", "verify"] {
+        let run = shop.json(command, &["shop.public.orders"]);
+        assert_eq!(run.assert_says("the table is truncated: it has 10 blocks").status, 1);
+    }
 }
 
 #[test]

@@ -118,10 +118,10 @@ fn every_output_shows_the_damage_once_and_does_not_advise_a_rebuild() {
 #[test]
 fn a_warning_of_either_command_is_printed_once() {
     let shop = Shop::new(18);
-    let run =
-        with_verify(shop.root(), &["shop.public.orders", "--checksums=off", "--exclude=none"]);
-    let counts = ["checksums are off", "check --exclude"].map(|it| run.stderr.matches(it).count());
-    assert_eq!((run.status, counts), (0, [1, 1]), "{}", run.stderr);
+    fs::remove_dir_all(shop.root().join("pg_wal")).unwrap();
+    let run = with_verify(shop.root(), &["shop.public.orders", "--exclude=none"]);
+    let counts = ["last checkpoint", "check --exclude"].map(|it| run.stderr.matches(it).count());
+    assert_eq!((run.status, counts), (4, [1, 1]), "{}", run.stderr);
 }
 
 #[test]

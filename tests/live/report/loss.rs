@@ -167,6 +167,10 @@ fn zero_pages_from_copy_are_no_alarm(major: u32) {
     assert_advice(&report, "t", Some("zero_pages"));
     assert_eq!(row(&report, "t")["zero_pages"].to_string(), zero_pages);
     assert_neutral(data);
+    assert_advice(&json(data, &[&SELECTION[..], &["--verify"]].concat()), "t", None);
+    // Without its index, nothing shows that the table is complete.
+    let alone = json(data, &[&SELECTION[..], &["--verify", "--exclude=t_pkey"]].concat());
+    assert_eq!(row(&alone, "t")["withheld"], "zero_pages");
 }
 
 fn assert_neutral(data: &Path) {

@@ -110,7 +110,9 @@ impl<'a> CatalogReader<'a> {
         path: &Path,
         parse: impl Fn(CatalogRow<'_>) -> Option<Option<(K, T)>> + Sync,
     ) -> Result<ByKey<K, T>, Error> {
-        let fork = match Fork::open_in(&*self.dir.files, path, &[], self.dir.checks) {
+        let files = &*self.dir.files;
+        let open = |checks| Fork::open_in(files, path, &[], checks);
+        let fork = match open(self.dir.checks) {
             Ok(fork) => Arc::new(fork),
             Err(error) => {
                 self.cannot_open(path, catalog.name, &error, true);
@@ -125,7 +127,16 @@ impl<'a> CatalogReader<'a> {
             written: Vec::new(),
             rows: Vec::new(),
         };
-        let (folded, _) = fork.scan(&self.options, new_fold)?;
+        let (mut folded, _) = fork.scan(&self.options, new_fold)?;
+        // A copy whose WAL ends too early is not exact anyway. Its catalogs are then taken as they
+        // are, because leaving out pages would hide relations.
+        if folded.findings.doubts.has_kind(ProblemKind::NewerPage)
+            && let Ok(fork) = open(self.dir.checks.without_end())
+        {
+            let doubts = folded.findings.doubts;
+            (folded, _) = Arc::new(fork).scan(&self.options, new_fold)?;
+            folded.findings.doubts = doubts;
+        }
         self.findings.append(folded.findings.about(catalog.name));
         Ok(ByKey::new(&folded.fold.written, folded.fold.rows))
     }

@@ -162,7 +162,13 @@ impl Backup {
     pub fn wal(&self, options: &OpenOptions) -> Result<BackupWal, OpenCause> {
         let mut wal = BackupWal::new(&options.scan);
         if let Some(named) = &options.wal_dir {
-            wal.add_path(named, options)?;
+            wal.add_path(named, options).map_err(|error| match error {
+                // Without the path, the message would seem to be about the copy.
+                OpenCause::Io(error) => {
+                    OpenCause::CannotReplay(format!("{}: {error}", named.display()))
+                }
+                other => other,
+            })?;
         }
         // Many copies have no `pg_wal`, or only a link to that of the original.
         let _ = wal.add_folder(Arc::clone(&self.files), Path::new("pg_wal"));
@@ -204,6 +210,9 @@ impl Backup {
         for (at, location) in locations.iter().enumerate() {
             let stored = StoredCopy::open(location, &mut resolver, options);
             all.push(stored.map_err(|error| (in_backup(at), error))?);
+        }
+        for (location, _) in locations.iter().zip(&all).filter(|it| it.1.label.is_some()) {
+            store.remember(location.name());
         }
         let links = locations.iter().zip(&all).map(|(location, stored)| Link {
             path: location.name(),

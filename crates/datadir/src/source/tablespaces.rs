@@ -191,10 +191,10 @@ impl<'a> Resolver<'a> {
     ) -> Mount {
         let folder = release.tablespace_folder();
         let place = find_inside_copy(root, place, all, &folder).unwrap_or_else(|| place.to_owned());
-        if may_belong_to_original(root, oid, &place.join(folder)) {
+        if is_shared_with_original(root, oid, &place.join(folder)) {
             let message = format!(
-                "a tablespace is read from {}, which seems to hold the original cluster's files \
-                 and not the copy's",
+                "the copy's link to a tablespace leads to {}, which holds the original cluster's \
+                 files and not the copy's",
                 place.display()
             );
             self.warnings
@@ -328,32 +328,17 @@ fn find_inside_copy(
     (is_original || !is_ambiguous).then(|| root.join(inner))
 }
 
-/// Guesses whether `folder` belongs to the original cluster. The links in `pg_tblspc` are absolute,
-/// so after `cp -a` they still lead to the original's files. Nothing in a tablespace names its
-/// cluster, so this relies on the server's files and on creation times.
-fn may_belong_to_original(root: &Path, oid: Oid, folder: &Path) -> bool {
+/// Whether the cluster that the copy was taken from has a link to `folder` too. The links in
+/// `pg_tblspc` are absolute, so after `cp -a` they still lead to the original's files. If the original
+/// cannot be found, only pages that are newer than the copy show that.
+fn is_shared_with_original(root: &Path, oid: Oid, folder: &Path) -> bool {
     let is_within = |it: PathBuf| fs::canonicalize(root).is_ok_and(|root| it.starts_with(root));
-    if fs::canonicalize(folder).map_or(true, is_within) {
-        return false;
-    }
-    if let Some(original) = last_started_in(root) {
+    let is_shared = |original: PathBuf| {
         let theirs = original.join(link(oid)).join(folder.file_name().unwrap_or_default());
-        return !is_same_place(&original, root) && is_same_place(&theirs, folder);
-    }
-    // Both a server and `pg_basebackup` create a tablespace after the data directory.
-    let created = |path: &Path| fs::metadata(path).and_then(|it| it.created()).ok();
-    let is_older = created(folder).zip(created(root)).is_some_and(|(folder, root)| folder < root);
-    // They also create the link and the folder at the same moment, so a younger link was copied.
-    // The folder was copied too if its modification time is before its creation time.
-    let link_is_copied = || {
-        let (link, folder) =
-            (fs::symlink_metadata(root.join(link(oid))).ok()?, fs::metadata(folder).ok()?);
-        let later = link.created().ok()?.duration_since(folder.created().ok()?).ok()?;
-        Some(later.as_secs() > 0 && folder.created().ok()? <= folder.modified().ok()?)
+        !is_same_place(&original, root) && is_same_place(&theirs, folder)
     };
-    is_older
-        || !root.join(link(oid)).exists()
-        || (!root.join("backup_label").exists() && link_is_copied() == Some(true))
+    !fs::canonicalize(folder).map_or(true, is_within)
+        && last_started_in(root).is_some_and(is_shared)
 }
 
 /// Returns the data directory of the last server. That is the second line of `postmaster.pid`, or

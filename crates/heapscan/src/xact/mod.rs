@@ -6,19 +6,19 @@ mod slru;
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use pagefile::format::two_phase::{DIRECTORY, check_file, xid_in_name};
 use pagefile::format::xact;
 use pagefile::format::xact::{
-    ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, MultixactLayout, SUB_COMMITTED,
-    SlruLayout, Xid, is_updater,
+    ABORTED, COMMITTED, FIRST_NORMAL_XID, FROZEN_XID, INVALID_XID, MultixactLayout,
+    SLRU_PAGES_PER_SEGMENT, SUB_COMMITTED, SlruLayout, Xid, is_updater, precedes,
 };
 use pagefile::release::Release;
 use pagefile::{
     BackupLabel, Cluster, ClusterState, ControlFile, Directory, FileSpan, Files, MajorVersion,
-    Problem, ProblemKind, Relation,
+    Problem, ProblemKind, Relation, parallel,
 };
 
 pub use self::slru::StatusError;
@@ -37,7 +37,8 @@ pub(crate) enum XactStatus {
     /// The transaction was rolled back, or a crash aborted it.
     Aborted,
     Prepared,
-    /// The files were copied from a running server, and do not record the end of the transaction.
+    /// The files do not record the end of the transaction, and that does not show a rollback: they
+    /// were copied from a running server, or its page of `pg_xact` is all zeros.
     Unknown,
 }
 
@@ -63,6 +64,12 @@ struct StatusFiles {
     multixacts: Multixacts,
     prepared: HashSet<Xid>,
     ids: IdRange,
+    /// `pg_xact` before WAL replay, which can set a few statuses on a page that was lost.
+    copied_statuses: Slru,
+    /// The first transaction whose status does not depend on `copied_statuses`.
+    logged_from: Xid,
+    /// The first all-zero page that a tuple needed.
+    blank_page: OnceLock<u32>,
 }
 
 impl Transactions {
@@ -89,6 +96,9 @@ impl Transactions {
             multixacts: Multixacts::new(&files, control, copy_time),
             prepared,
             ids: IdRange { oldest: control.recovery.oldest_xid, next: control.next_xid, copy_time },
+            copied_statuses: Slru::new(&files, SlruLayout::statuses(page_size)),
+            logged_from: control.next_xid,
+            blank_page: OnceLock::new(),
         };
         Self { log: Some(log), problems, ..Self::unknown(version) }
     }
@@ -106,6 +116,47 @@ impl Transactions {
             }
         }
         self
+    }
+
+    /// Declares that the files were replayed from `copied`, and that the WAL created the pages of
+    /// `pg_xact` from `first_new_page` on.
+    #[must_use]
+    pub fn replayed_from(mut self, copied: &Arc<dyn Files>, first_new_page: Option<u32>) -> Self {
+        if let Some(log) = &mut self.log {
+            let layout = log.statuses.layout;
+            log.copied_statuses = Slru::new(copied, layout);
+            let first_xid = |page| xact::first_xid_of(page, layout.page_size);
+            log.logged_from = first_new_page.map_or(log.logged_from, first_xid);
+        }
+        self
+    }
+
+    /// Returns a problem if the outcome of a transaction was needed so far, and is unknown because
+    /// its page of `pg_xact` is all zeros.
+    pub fn blank_page(&self) -> Option<Problem> {
+        let (log, &page) = self.log.as_ref().and_then(|it| Some((it, it.blank_page.get()?)))?;
+        let block = Some(page % SLRU_PAGES_PER_SEGMENT as u32);
+        let mut problem =
+            Problem::of_file(log.statuses.full_path(page.into()), "the page is all zeros");
+        (problem.block, problem.kind) = (block, ProblemKind::InvalidPage);
+        Some(problem)
+    }
+
+    /// Reads `pg_xact`, and returns whether a page is missing or all zeros that a tuple might need.
+    /// That is normal after `pg_resetwal`, so only the tuples can show whether it matters.
+    pub fn has_gaps(&self, threads: usize) -> bool {
+        let Some(log) = &self.log else { return false };
+        let (page_size, last) = (log.statuses.layout.page_size, log.logged_from.wrapping_sub(1));
+        if precedes(last, log.ids.oldest) {
+            return false;
+        }
+        let [first, last, max] =
+            [log.ids.oldest, last, Xid::MAX].map(|xid| xact::status_page(xid, page_size));
+        let pages = (0..=last.wrapping_sub(first) & max).map(|at| u64::from((first + at) & max));
+        let pages = Vec::from_iter(pages);
+        let segments = pages.chunk_by(|_, next| next % SLRU_PAGES_PER_SEGMENT != 0);
+        let has_gap = |pages: &&[u64]| log.copied_statuses.has_gap(pages);
+        parallel::map_each(&Vec::from_iter(segments), threads, has_gap).contains(&true)
     }
 
     /// Creates a stand-in for a table without its data directory. It assumes that a transaction
@@ -214,11 +265,24 @@ impl StatusReader {
                 _ => break,
             }
         }
-        Ok(if log.ids.is_final(xid) { XactStatus::Aborted } else { XactStatus::Unknown })
+        let has_ended = log.ids.is_final(xid) && !log.is_on_blank_page(xid);
+        Ok(if has_ended { XactStatus::Aborted } else { XactStatus::Unknown })
     }
 }
 
 impl StatusFiles {
+    /// A server takes a status of zero for a transaction that a crash aborted. A whole page of them
+    /// is more likely to be lost, and its rows must not be given up as dead.
+    fn is_on_blank_page(&self, xid: Xid) -> bool {
+        let page = xact::status_page(xid, self.statuses.layout.page_size);
+        let is_blank =
+            precedes(xid, self.logged_from) && self.copied_statuses.is_blank(page.into());
+        if is_blank {
+            self.blank_page.get_or_init(|| page);
+        }
+        is_blank
+    }
+
     /// Returns the transaction's two bits, like `TransactionIdGetStatus`. Returns `None` if the
     /// copy has no record of the transaction and that is not a sign of damage.
     fn status(&self, xid: Xid, local: &mut LocalPages) -> Result<Option<u8>, StatusError> {

@@ -130,6 +130,27 @@ impl Slru {
         })
     }
 
+    /// Whether the page exists and is all zeros.
+    pub fn is_blank(&self, page: u64) -> bool {
+        self.page(page).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))
+    }
+
+    /// Returns the path of a page's file, for messages.
+    pub fn full_path(&self, page: u64) -> PathBuf {
+        self.files.full_path(&self.path(page / SLRU_PAGES_PER_SEGMENT))
+    }
+
+    /// Whether any of these pages of one segment is missing or all zeros. The cache is not used.
+    pub fn has_gap(&self, pages: &[u64]) -> bool {
+        let (Some(first), page_size) = (pages.first(), self.layout.page_size) else { return false };
+        let (start, len) =
+            (first % SLRU_PAGES_PER_SEGMENT * page_size as u64, pages.len() * page_size);
+        let file = self.files.find(&self.path(first / SLRU_PAGES_PER_SEGMENT));
+        !file.and_then(|it| it.read(start..start + len as u64)).is_ok_and(|bytes| {
+            bytes.len() == len && bytes.chunks(page_size).all(|it| it.iter().any(|&byte| byte != 0))
+        })
+    }
+
     /// Classifies a missing segment by its position among the existing ones, allowing for
     /// wraparound.
     fn gap_at(&self, missing: u64) -> Gap {

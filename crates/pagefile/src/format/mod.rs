@@ -15,6 +15,7 @@ pub mod numeric;
 pub mod page;
 pub mod pglz;
 pub mod spgist;
+pub mod state_files;
 pub mod two_phase;
 pub mod varlena;
 pub mod visibility_map;

@@ -110,10 +110,18 @@ pub enum PageError {
     /// The page was written without a checksum.
     #[error("the page has no checksum")]
     NoChecksum,
-    /// The page is invalid, but it looks like a page that the server was writing while it was
-    /// copied.
+    /// The page was changed after the copy ended, so it does not belong to the copy.
+    #[error("the page was changed at LSN {lsn}, but the copy ends at {end}")]
+    #[non_exhaustive]
+    Newer {
+        /// The LSN of the page.
+        lsn: Lsn,
+        /// The end of the copy.
+        end: Lsn,
+    },
+    /// The page is invalid, but the server may have been writing it while it was copied.
     #[error(
-        "the page may be torn, as it was copied from a running server, or it may be damaged; only the WAL can tell"
+        "the page is invalid, and only the WAL can tell whether it was copied while the server wrote it"
     )]
     MayBeTorn,
     /// The line pointer with this number points outside the page's item area.
@@ -323,15 +331,6 @@ impl<'a> Page<'a> {
             version: raw.pd_pagesize_version.get() as u8,
             prune_xid: raw.pd_prune_xid.get(),
         }
-    }
-
-    /// Whether the line pointers in the first `bytes` bytes are valid. A page without items always
-    /// passes, because a metapage has other data in their place.
-    pub(crate) fn has_valid_pointers_within(&self, bytes: usize) -> bool {
-        let mut pointers =
-            self.line_pointers().take((bytes - PAGE_HEADER_SIZE) / LINE_POINTER_SIZE);
-        let has_items = self.header.pd_upper != self.header.pd_special;
-        !has_items || pointers.all(|it| it.size() == 0 || self.item_at(it).is_some())
     }
 
     /// Everything between the header and the special space. A metapage keeps its data here.

@@ -33,6 +33,9 @@ pub struct TwoPhaseHeader {
     pub xid: Xid,
     /// The bytes of the state that hold the IDs of its subtransactions.
     pub subtransactions: Range<u64>,
+    /// The bytes of the state that list the files which a commit would delete. Each file is a
+    /// `RelFileLocator` of 12 bytes.
+    pub dropped_files: Range<u64>,
 }
 
 impl TwoPhaseHeader {
@@ -45,7 +48,10 @@ impl TwoPhaseHeader {
         let name_len = word(header.len() - 18)? as u16;
         let start = (header.len() + align(name_len.into())) as u64;
         let subtransactions = start..start + u64::from(word(28)?) * size_of::<Xid>() as u64;
-        Some(Self { magic: word(0)?, total_len: word(4)?, xid: word(8)?, subtransactions })
+        let start = align(subtransactions.end as usize) as u64;
+        let dropped_files = start..start + u64::from(word(32)?) * 12;
+        let (magic, total_len, xid) = (word(0)?, word(4)?, word(8)?);
+        Some(Self { magic, total_len, xid, subtransactions, dropped_files })
     }
 }
 

@@ -39,6 +39,11 @@ pub fn status_page(xid: Xid, page_size: usize) -> u32 {
     xid >> (page_size * STATUSES_PER_BYTE).trailing_zeros()
 }
 
+/// Returns the first transaction on a page of `pg_xact`.
+pub fn first_xid_of(page: u32, page_size: usize) -> Xid {
+    page.wrapping_mul((page_size * STATUSES_PER_BYTE) as u32)
+}
+
 /// Returns the byte that holds the two bits of `xid`, and the position of the lower bit.
 #[inline]
 fn status_place(xid: Xid, page: &[u8]) -> (usize, usize) {

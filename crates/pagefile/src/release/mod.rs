@@ -77,6 +77,11 @@ pub struct Release {
     pub map_slots: usize,
     /// Whether a backward index scan returns the TIDs of a posting list in descending order.
     pub reverses_posting_lists: bool,
+    /// The maximum number of unused pages that a server adds to a table at once
+    /// (`RelationAddBlocks`). That is not logged, so a backup or a standby can lack them.
+    pub max_extension_blocks: u32,
+    /// Whether a dump can restore `relpages`, which then says nothing about the file.
+    pub restores_statistics: bool,
 }
 
 const V12: Release = Release {
@@ -91,6 +96,8 @@ const V12: Release = Release {
     prepared_header: 64,
     map_slots: 62,
     reverses_posting_lists: false,
+    max_extension_blocks: 512,
+    restores_statistics: false,
 };
 
 const V13: Release = Release {
@@ -116,8 +123,13 @@ const V15: Release = Release {
     ..V14
 };
 
-const V16: Release =
-    Release { major: MajorVersion(16), catalog_version: 202_307_071, map_slots: 64, ..V15 };
+const V16: Release = Release {
+    major: MajorVersion(16),
+    catalog_version: 202_307_071,
+    map_slots: 64,
+    max_extension_blocks: 64,
+    ..V15
+};
 
 const V17: Release =
     Release { major: MajorVersion(17), control_version: 1700, catalog_version: 202_406_281, ..V16 };
@@ -127,6 +139,7 @@ const V18: Release = Release {
     control_version: 1800,
     catalog_version: 202_506_291,
     reserves_line_pointer: false,
+    restores_statistics: true,
     ..V17
 };
 

@@ -6,9 +6,8 @@ use std::{fmt, io};
 
 use readstream::Cause;
 
-use crate::checks::has_whole_first_sector;
 use crate::span::io_error_of;
-use crate::{BlockNumber, Findings, Fork, Lsn, Page, PageError, ProblemKind};
+use crate::{BlockNumber, Findings, Fork, Page, PageError, ProblemKind, Trust, Unverified};
 
 /// A statistic that is computed from a relation's pages, in block order.
 pub trait Fold: Send {
@@ -64,13 +63,11 @@ pub struct Folded<F> {
     pub findings: Findings,
     /// The number of blocks that were read and found damaged.
     pub(super) unreadable: BlockNumber,
-    /// The first page that is newer than the end of the WAL, with its LSN.
-    pub(super) past_wal: Option<(BlockNumber, Lsn)>,
 }
 
 impl<F: Fold> Folded<F> {
     pub(super) fn new(fold: F) -> Self {
-        Self { fold, findings: Findings::default(), unreadable: 0, past_wal: None }
+        Self { fold, findings: Findings::default(), unreadable: 0 }
     }
 
     /// Adds a block that has passed its fork's checks.
@@ -78,36 +75,25 @@ impl<F: Fold> Folded<F> {
     pub(super) fn add(&mut self, fork: &Fork, block: BlockNumber, bytes: &[u8]) {
         match Page::parse(bytes) {
             Ok(page) => match self.fold.add(block, page) {
-                Ok(()) => return self.compare_with_wal(fork, block, page),
-                Err(error) => self.add_refusal(fork, block, page, &error),
+                Ok(()) => return,
+                Err(error) => self.add_refusal(fork, block, &error),
             },
             Err(error) => self.findings.problems.push(fork.problem(block, error)),
         }
         self.fold.skip(block);
     }
 
-    #[inline]
-    fn compare_with_wal(&mut self, fork: &Fork, block: BlockNumber, page: Page<'_>) {
-        if fork.checks().wal_end.is_some_and(|end| page.lsn() > end) {
-            self.past_wal.get_or_insert((block, page.lsn()));
-        }
-    }
-
     #[cold]
-    fn add_refusal(&mut self, fork: &Fork, block: BlockNumber, page: Page<'_>, error: &F::Error) {
-        // After any other error, the page's LSN may be damaged too.
-        if F::needs_exact_copy(error) {
-            self.compare_with_wal(fork, block, page);
-        }
+    fn add_refusal(&mut self, fork: &Fork, block: BlockNumber, error: &F::Error) {
         // If the checksum was verified, the page cannot be torn.
-        let looks_torn = !fork.verifies_checksums() && has_whole_first_sector(page);
+        let is_whole = fork.verifies_checksums();
         let problem = fork.problem(block, error).with_kind(F::problem_kind(error));
-        if looks_torn && fork.checks().may_be_torn(page) {
+        if !is_whole && fork.checks().may_be_torn() {
             let message = format!("{error}; {}", PageError::MayBeTorn);
             self.findings
                 .doubts
                 .push(fork.problem(block, message).with_kind(ProblemKind::TornPage));
-        } else if F::needs_exact_copy(error) || (looks_torn && fork.checks().wal_end.is_some()) {
+        } else if F::needs_exact_copy(error) || (!is_whole && fork.checks().is_end_open) {
             self.findings.push(problem, fork.trust());
         } else {
             self.findings.problems.push(problem);
@@ -115,13 +101,23 @@ impl<F: Fold> Folded<F> {
     }
 
     pub(super) fn add_failure(&mut self, fork: &Fork, block: BlockNumber, cause: &Cause) {
+        self.fold.skip(block);
+        let error = match cause {
+            Cause::Rejected(why) => why.downcast_ref::<PageError>(),
+            _ => None,
+        };
+        // A server zeroes a torn page of a map when it reads it (`vm_readbuf`), so nothing is lost.
+        if error == Some(&PageError::MayBeTorn)
+            && fork.trust() == Trust::NotVerified(Unverified::MapNotReplayed)
+        {
+            return;
+        }
         let before = self.findings.problems.count();
         fork.record_cause(block, cause, &mut self.findings);
-        let is_damage = self.findings.problems.count() > before;
-        self.unreadable += u32::from(
-            is_damage && matches!(cause, Cause::Rejected(_)) && io_error_of(cause).is_none(),
-        );
-        self.fold.skip(block);
+        let is_invalid = matches!(cause, Cause::Rejected(_))
+            && io_error_of(cause).is_none()
+            && !matches!(error, Some(PageError::Newer { .. }));
+        self.unreadable += u32::from(is_invalid && self.findings.problems.count() > before);
     }
 
     /// Records that these blocks of one segment could not be read.
@@ -134,7 +130,6 @@ impl<F: Fold> Folded<F> {
 
     pub(super) fn merge(&mut self, next: Self) {
         self.unreadable += next.unreadable;
-        self.past_wal = self.past_wal.or(next.past_wal);
         self.fold.merge(next.fold);
         self.findings.append(next.findings);
     }

@@ -11,7 +11,7 @@ use readstream::Error;
 
 use super::round::Chunk;
 use crate::parallel::lock;
-use crate::{BlockNumber, Fold, Folded, Fork, ProblemKind, Trust, Unverified};
+use crate::{BlockNumber, Fold, Folded, Fork};
 
 pub(super) struct Merger<'a, F, R> {
     forks: &'a [Arc<Fork>],
@@ -113,16 +113,6 @@ impl<'a, F: Fold, R> Merger<'a, F, R> {
                 "none of its {blocks} pages can be read: it may be encrypted, or not a PostgreSQL file"
             );
             findings.problems.push(self.forks[fork].problem(None, message));
-        }
-        if let Some(((block, lsn), end)) = whole.past_wal.zip(self.forks[fork].checks().wal_end) {
-            let message = format!(
-                "the page was changed at LSN {lsn}, but the copy's WAL ends at {end}: WAL is missing, \
-                 so the figures are not exact and a server could not recover this copy correctly"
-            );
-            findings
-                .doubts
-                .push(self.forks[fork].problem(block, message).with_kind(ProblemKind::Wal));
-            findings.trust = Trust::NotVerified(Unverified::WalTooShort);
         }
         findings.append(std::mem::take(&mut whole.findings));
         (self.finish)(fork, Folded { findings, ..whole })

@@ -133,7 +133,7 @@ pub trait Observer: Send + Sync {
     fn observe(&self, file: usize, offset: u64, bytes: &[u8]);
 
     /// Confirms that `file`, whose bytes are `whole`, has not changed since it was written. This may
-    /// read all of it.
+    /// read all of it, or put that off until the observer has seen more of the file.
     ///
     /// # Errors
     /// Fails if the file has changed or cannot be read.

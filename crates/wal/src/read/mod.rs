@@ -7,4 +7,4 @@ mod segments;
 pub(crate) use self::plan::{CONTROL_FILE, RecoveryPlan};
 pub(crate) use self::records::{NoRecord, RecordReader};
 pub(crate) use self::segments::WalSegments;
-pub use self::segments::{WalDirectory, WalSource};
+pub use self::segments::{SEGMENT_HEAD_BYTES, WalDirectory, WalSource, segment_start};

@@ -39,6 +39,8 @@ pub(crate) struct RecoveryPlan {
     pub stops_when_consistent: bool,
     /// For a backup, the path of its label and the checkpoint record that the label refers to.
     pub label: Option<(PathBuf, Lsn)>,
+    /// The path of the label, if there is none although the copy may be a base backup.
+    pub absent_label: Option<PathBuf>,
 }
 
 impl RecoveryPlan {
@@ -68,6 +70,9 @@ impl RecoveryPlan {
             if plan.backup_start.is_some() {
                 last_timeline = 0;
             }
+        } else if cluster.control.state == ClusterState::InProduction {
+            // Every server writes this file, and backups leave it out (`excludeFiles`).
+            plan.absent_label = files.find(Path::new("postmaster.opts")).is_err().then_some(path);
         }
         let history = plan.read_history(wal, last_timeline);
         plan.check_presence(wal)?;
@@ -102,6 +107,7 @@ impl RecoveryPlan {
             backup_start: is_unfinished.then_some(recovery.backup_start),
             stops_when_consistent: false,
             label: None,
+            absent_label: None,
         })
     }
 
@@ -146,7 +152,8 @@ impl RecoveryPlan {
     /// each ancestor timeline, with its ID and the LSN at which it ended.
     fn read_history(&mut self, wal: &dyn WalSource, last: u32) -> Result<(), ReplayError> {
         let first = self.timelines[0].0;
-        if last <= first {
+        let last = last.max(first);
+        if last == 1 {
             return Ok(());
         }
         let name = format!("{last:08X}.history");
@@ -155,10 +162,14 @@ impl RecoveryPlan {
             ReplayError::Incomplete(WalProblem { file, lsn, cause, is_file_missing })
         };
         let damaged = |cause| problem(cause, false);
-        let file = wal.open(&name).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => problem("the timeline history file is missing", true),
-            _ => ReplayError::read(&name, error),
-        })?;
+        let file = match wal.open(&name) {
+            Ok(file) => file,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(ReplayError::read(&name, error));
+            }
+            Err(_) if last == first => return Ok(()),
+            Err(_) => return Err(problem("the timeline history file is missing", true)),
+        };
         if file.size() > MAX_HISTORY_BYTES {
             let message = format!("the timeline history {name} is larger than the limit of 1 MiB");
             return Err(ReplayError::Unsupported(message));
@@ -167,7 +178,9 @@ impl RecoveryPlan {
         let (mut timelines, mut begin) = (Vec::new(), Lsn(0));
         for line in String::from_utf8_lossy(&text).lines() {
             let mut words = line.split_whitespace();
-            let Some(word) = words.next().filter(|word| !word.starts_with('#')) else { continue };
+            let Some(word) = words.next().filter(|word| !word.starts_with(['#', '\0'])) else {
+                continue;
+            };
             let (Ok(timeline), Some(end)) = (word.parse(), words.next().and_then(parse_lsn)) else {
                 return Err(damaged("a line of the timeline history is invalid"));
             };
@@ -177,6 +190,10 @@ impl RecoveryPlan {
         timelines.push((last, begin));
         if !timelines.is_sorted_by(|a, b| a.0 < b.0) {
             return Err(damaged("the timelines in the history are not in increasing order"));
+        }
+        // Replay stays on one timeline, but a server would still refuse a damaged history.
+        if last == first {
+            return Ok(());
         }
         if timelines.iter().rfind(|it| it.1 <= self.start).map(|it| it.0) != Some(first) {
             return Err(damaged("the copy's checkpoint is not in this timeline's history"));

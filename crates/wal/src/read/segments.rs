@@ -7,6 +7,8 @@ use std::sync::Arc;
 use pagefile::span::Filler;
 use pagefile::{FileSpan, Files, Lsn};
 
+use crate::fields::FieldAccess;
+
 /// A place that holds the segments and timeline history files of a cluster's WAL.
 ///
 /// [`WalDirectory`] reads them from one directory. Implement this trait to combine several
@@ -57,6 +59,17 @@ impl WalSource for WalDirectory {
 
 const LONG_PAGE_HEADER_SIZE: u64 = 40;
 const SHORT_PAGE_HEADER_SIZE: u64 = 24;
+
+/// The number of bytes that [`segment_start`] needs.
+pub const SEGMENT_HEAD_BYTES: u64 = LONG_PAGE_HEADER_SIZE;
+
+/// Returns the LSN at which a segment starts and its size, from its name and its first bytes.
+/// Returns `None` if the two disagree, as they do in a segment that is kept for reuse.
+pub fn segment_start(name: &str, head: &[u8]) -> Option<(u64, u64)> {
+    let (lsn, size) = (head.u64_at(8).ok()?, u64::from(head.u32_at(32).ok()?));
+    let position = format!("{:08X}{:08X}", lsn >> 32, u64::from(lsn as u32).checked_div(size)?);
+    (name.get(8..)? == position && lsn < 1 << 63).then_some((lsn, size))
+}
 
 /// The sizes of the WAL's segments and pages.
 #[derive(Clone, Copy, Debug)]

@@ -25,7 +25,7 @@ use crate::process::{Exit, Outcome};
 ///
 /// The statistics equal the server's if the cluster was shut down cleanly, or if the copy has the
 /// WAL, which pgscan then replays in memory and temporary files. Otherwise they can lack recent
-/// changes, and pgscan warns about that.
+/// changes, so pgscan says that they are not verified and exits with status 4.
 #[derive(Parser)]
 #[command(version, after_help = examples(&[
     "report /backup/pgdata",
@@ -37,8 +37,8 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
 
-    /// Print only damage, errors and exceeded limits, so that a successful cron job prints nothing.
-    /// JSON, CSV and output files are still written
+    /// Print only damage, errors, exceeded limits and what makes the result doubtful, so that a
+    /// successful cron job prints nothing. JSON, CSV and output files are still written
     #[arg(short, long, global = true, display_order = 900)]
     pub quiet: bool,
 }
@@ -118,16 +118,18 @@ pub enum Command {
     #[command(after_help = examples_and_status(&["list /backup/pgdata 'order*'"]))]
     List(Relations),
 
-    /// Check a backup or a data directory for damage (corruption)
+    /// Check whether a backup or a data directory will restore, and find damage (corruption)
     ///
     /// By default this checks the files against the backup's manifest, the checksum of every page,
-    /// the WAL that the backup needs, and the structure of every index. Together with --deep, it
-    /// covers most of what pg_verifybackup, pg_checksums and pg_amcheck check.
+    /// the WAL that the backup needs, what a server reads at startup, and the structure of every
+    /// index. Together with --deep, it covers most of what pg_verifybackup, pg_checksums and
+    /// pg_amcheck check.
     ///
     /// The last line of the output says which checks passed, which failed, and which could not be
-    /// made. Exit status 0 means that no damage was found, not that every check was made.
+    /// made. If the copy lacks evidence that the verdict needs, such as its WAL, the exit status is 4.
     #[command(after_help = examples_and_status(&[
         "verify /backup/pgdata --deep",
+        "verify /var/lib/pgbackrest --quiet --prometheus verify.prom",
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
     Verify(verify::VerifyArgs),
@@ -161,7 +163,7 @@ pub enum Command {
 
     /// Load relations into the kernel's page cache, like pg_prewarm
     #[command(after_help = examples_and_status(&[
-        "prewarm /var/lib/postgresql/18/main shop.public.orders",
+        "prewarm /var/lib/postgresql/18/main shop.public.orders --wal off",
     ]))]
     Prewarm(Relations),
 

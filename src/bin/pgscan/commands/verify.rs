@@ -2,16 +2,21 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use clap::Args;
+use pgscan::json::timestamp;
 use pgscan::{
     CheckStatus, Omission, OmittedCheck, Status, Verification, Verified, VerifyOptions, printable,
 };
 
-use crate::args::{CommonArgs, Relations, Runner};
-use crate::messages;
-use crate::output::{self, count, table};
+use crate::age::{self, MaxAge};
+use crate::args::{Relations, Runner};
+use crate::output::documents::{Document, Documents, HEADING as OUTPUT};
+use crate::output::prometheus::Metrics;
+use crate::output::{count, table};
 use crate::process::{Exit, Outcome};
+use crate::{messages, process};
 
 /// The maximum number of relations that the text output names for each omission. JSON has all.
 const MAX_NAMED: usize = 3;
@@ -25,21 +30,44 @@ pub struct VerifyArgs {
     /// table, and HOT chains. This takes longer and needs more memory
     #[arg(long)]
     deep: bool,
+
+    /// Exit with status 3 if the copy is older than DURATION, such as 36h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = MaxAge::parse)]
+    max_age: Option<MaxAge>,
+
+    /// Write the result as JSON
+    #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
+    json: Option<PathBuf>,
+
+    /// Write metrics in Prometheus's text format
+    #[arg(help_heading = OUTPUT, long, value_name = "FILE")]
+    prometheus: Option<PathBuf>,
 }
 
 impl VerifyArgs {
     pub fn run(&self) -> Outcome {
         let options = VerifyOptions::new().deep(self.deep);
-        let mut found = Runner::of(&self.relations).job(|job| job.verify(&options))?;
+        let files = [(Document::Json, &self.json), (Document::Prometheus, &self.prometheus)];
+        let documents = Documents::check(&self.relations.common, files, None)?;
+        let mut found = process::keep_signals_from_new_threads(|| {
+            Runner::of(&self.relations).job(|job| job.verify(&options))
+        })?;
         messages::announce(&mut found.report, &[]);
-        let write_table = |out: &mut dyn Write| {
-            table::skipped(&found.report, out)?;
-            table::damaged(&found.report, out)?;
-            write_verdict(&found, out)
-        };
-        let CommonArgs { format, io_stats, .. } = self.relations.common;
-        output::print(&found.report, format, io_stats, write_table, |out| found.write_json(out))?;
-        let exit = Exit::of(&found.report);
+        let report = &found.report;
+        documents.write(report, |document, out| match document {
+            Document::Json => found.write_json(out),
+            Document::Prometheus => {
+                Metrics::start("verify", report, Some(&found.checks), out).map(drop)
+            }
+            _ => {
+                table::skipped(report, out)?;
+                table::damaged(report, out)?;
+                write_verdict(&found, out)
+            }
+        })?;
+        let too_old = self.max_age.as_ref().and_then(|it| it.why_exceeded(report.cluster.as_ref()));
+        too_old.iter().for_each(messages::alert);
+        let exit = Exit::with_limits(report, too_old.as_slice());
         // The process is about to exit, and freeing every row would only delay that.
         std::mem::forget(found);
         Ok(exit)
@@ -62,7 +90,7 @@ pub fn write_verdict(found: &Verification, out: &mut dyn Write) -> io::Result<()
     writeln!(out, "Result: {}", printable(&result(found)))
 }
 
-/// Says whether there is damage, and which checks were made.
+/// Says which copy was checked, whether it has damage, and which checks were made.
 pub fn result(found: &Verification) -> String {
     let (mut damaged, mut problems) = (0, 0);
     for row in &found.report.rows {
@@ -71,10 +99,21 @@ pub fn result(found: &Verification) -> String {
         }
     }
     let (problems, checks) = (count(problems, "problem"), summarize_checks(found));
+    let copy = match (&found.report.cluster, &found.report.backup) {
+        (None, _) => "the file".to_owned(),
+        (Some(it), Some(label)) => format!("backup {label} ({})", age::describe(it)),
+        (Some(it), None) => {
+            let what = if it.is_backup { "backup" } else { "copy" };
+            format!("the {what} of {} ({})", timestamp(it.as_of), age::describe(it))
+        }
+    };
     match damaged {
-        0 => format!("no damage found.{checks}"),
-        1 => format!("damage found: {problems} in 1 relation or file.{checks}"),
-        _ => format!("damage found: {problems} in {damaged} relations or files.{checks}"),
+        0 if found.report.not_verified().next().is_some() => {
+            format!("{copy} is not verified.{checks}")
+        }
+        0 => format!("no damage found in {copy}.{checks}"),
+        1 => format!("damage found in {copy}: {problems} in 1 relation or file.{checks}"),
+        _ => format!("damage found in {copy}: {problems} in {damaged} relations or files.{checks}"),
     }
 }
 
@@ -95,6 +134,8 @@ fn list_omissions(omissions: &[Omission], out: &mut dyn Write) -> io::Result<()>
             OmittedCheck::IndexEntries => "Not checked for missing entries",
             OmittedCheck::KeyValues => "Index keys not compared with table rows",
             OmittedCheck::Tuples => "Tuples not checked",
+            OmittedCheck::Manifest => "Files not compared with the manifest",
+            OmittedCheck::Wal => "WAL not fully replayed",
             _ => "Structure not checked",
         };
         writeln!(out, "{}", printable(&format!("{title} ({reason}): {}", names.join(", "))))?;
@@ -107,6 +148,7 @@ fn summarize_checks(found: &Verification) -> String {
     let describe = |(name, status): (&str, &CheckStatus)| {
         let is_part = |it: &&Omission| match it.check {
             OmittedCheck::Structure => name == "structure" || name == "deep",
+            OmittedCheck::Manifest | OmittedCheck::Wal => name == it.check.name(),
             _ => name == "deep",
         };
         let omitted = found.omissions.iter().filter(is_part).map(|it| it.subject.path());

@@ -1,7 +1,9 @@
 //! Printing a report as a table, JSON or CSV.
 
+pub mod documents;
 pub mod files;
 mod grid;
+pub mod prometheus;
 pub mod table;
 
 use std::borrow::Cow;
@@ -34,8 +36,11 @@ pub fn print<T: Figures>(
 ) -> Result<(), Failure> {
     to_stdout(|out| match format {
         Format::Table if messages::is_quiet() => Ok(()),
-        Format::Table if io_stats => write_table(out).and_then(|()| table::io_stats(report, out)),
-        Format::Table => write_table(out),
+        Format::Table => {
+            table::preface(report, out)?;
+            write_table(out)?;
+            if io_stats { table::io_stats(report, out) } else { Ok(()) }
+        }
         Format::Json => write_json(out),
         Format::Csv => write_csv(report, out),
     })?;

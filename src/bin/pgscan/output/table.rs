@@ -82,6 +82,19 @@ impl TextColumn {
     }
 }
 
+/// Writes what a reader must know before any figure: which backup it is from, and what evidence it
+/// lacks.
+pub fn preface<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
+    const MAX_REASONS: usize = 5;
+    let reasons = report.not_verified().take(MAX_REASONS).map(|it| format!("Not verified: {it}."));
+    let more = report.not_verified().count().checked_sub(MAX_REASONS).filter(|&it| it > 0);
+    let more = more.map(|it| format!("There are {it} more such reasons; --format json has all."));
+    let backup = report.backup.as_ref().map(|label| format!("Backup: {label}"));
+    let lines: Vec<_> = reasons.chain(more).chain(backup).collect();
+    lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    if lines.is_empty() { Ok(()) } else { writeln!(out) }
+}
+
 /// Writes the relation's name and kind, and its status unless that is `ok`.
 pub fn heading<T>(report: &Report<T>, row: &Row<T>, out: &mut dyn Write) -> io::Result<()> {
     let subject = &row.subject;

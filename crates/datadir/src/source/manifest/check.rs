@@ -1,15 +1,12 @@
-//! Checks the presence, size and checksum of every listed file, as `pg_verifybackup` does.
+//! Compares files with the manifest: those that a job has read or, as `pg_verifybackup` does, all.
 
-use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pagefile::readstream::Error;
-use pagefile::span::{Filler, read_in_stored_order, stream_failure};
+use pagefile::span::{read_in_stored_order, stream_failure};
 use pagefile::{FileSpan, Files, Problem, ScanOptions};
 
-use super::files::{DigestState, HashedRange, ManifestFiles, ManifestState};
+use super::files::{ManifestFiles, ManifestState};
 use crate::error::io_problem;
 
 /// Limits the search for unlisted files, because symbolic links can form a loop.
@@ -26,7 +23,7 @@ const MAX_UNLISTED: usize = 10_000;
 /// use datadir::pagefile::ScanOptions;
 ///
 /// let backup = DataDir::open("/backups/last-night")?;
-/// let check = backup.manifests().start_check();
+/// let check = backup.manifests().start_check(true);
 /// let options = check.scan_options(&ScanOptions::new());
 /// // Scan any relations with `options` here. The check does not read their bytes again.
 /// for (_, problem) in check.finish(None, &options)?.problems {
@@ -38,8 +35,8 @@ const MAX_UNLISTED: usize = 10_000;
 pub struct Manifests {
     /// The newest comes first.
     found: Vec<ManifestState>,
-    /// Allows one check at a time, because all checks share the same checksum state.
-    in_use: Mutex<()>,
+    /// The damaged files of the backup tool whose spare copies were read instead.
+    pub(crate) damaged_originals: Vec<Problem>,
 }
 
 /// A running check of the files, from [`Manifests::start_check`]. While it exists, every byte that
@@ -47,7 +44,6 @@ pub struct Manifests {
 #[derive(Debug)]
 pub struct FileCheck<'a> {
     manifests: &'a Manifests,
-    _turn: MutexGuard<'a, ()>,
 }
 
 /// The result of [`FileCheck::finish`].
@@ -57,7 +53,8 @@ pub struct CheckedFiles {
     /// The problems, each with the path of its file within the data directory. The path is `None`
     /// if the manifest itself is damaged. A problem in `INCREMENTAL.16402` has the path of `16402`.
     pub problems: Vec<(Option<PathBuf>, Problem)>,
-    /// The full paths of the files that are in a backup but not in its manifest.
+    /// The files that are in a backup but not in its manifest, by their paths within the data
+    /// directory.
     pub unlisted: Vec<PathBuf>,
     /// The number of listed files that were checked.
     pub files: u64,
@@ -67,16 +64,22 @@ pub struct CheckedFiles {
 
 impl Manifests {
     pub(crate) fn new(found: Vec<ManifestState>) -> Self {
-        Self { found, in_use: Mutex::default() }
+        Self { found, damaged_originals: Vec::new() }
     }
 
     /// Starts a check. Call this before the pages are scanned, so that no file is read twice.
     ///
-    /// Only one check can run at a time, so this waits until any other [`FileCheck`] is dropped.
-    pub fn start_check(&self) -> FileCheck<'_> {
-        let turn = self.in_use.lock().unwrap_or_else(PoisonError::into_inner);
-        self.usable().for_each(|listed| listed.digests.start());
-        FileCheck { manifests: self, _turn: turn }
+    /// pgBackRest also has a checksum of each compressed file, which costs less and is always
+    /// verified. Unless `is_thorough` is set, such a file is not hashed again after unpacking.
+    pub fn start_check(&self, is_thorough: bool) -> FileCheck<'_> {
+        self.usable().for_each(|listed| listed.digests.start(is_thorough));
+        FileCheck { manifests: self }
+    }
+
+    /// Whether the backup has a list of its files. A file that is simply not found was then never
+    /// part of the backup.
+    pub fn has_file_list(&self) -> bool {
+        matches!(self.found.first(), Some(ManifestState::Usable(_) | ManifestState::NoChecksums(_)))
     }
 
     /// Returns a function that tells whether the newest backup's manifest lists a path. It returns
@@ -98,11 +101,8 @@ impl FileCheck<'_> {
     /// Adjusts `options` for the scans that run during the check. A SHA checksum can only be
     /// computed if each file is read in order.
     pub fn scan_options(&self, options: &ScanOptions) -> ScanOptions {
-        let needs_order = |listed: &ManifestFiles| {
-            let mut files = (0..listed.digests.list.len()).map(|at| listed.digests.list.get(at));
-            files.find_map(|file| file.checksum).is_some_and(|(algorithm, _)| !algorithm.can_join())
-        };
-        options.clone().segments_in_order(self.manifests.usable().any(needs_order))
+        let needs_order = self.manifests.usable().any(|listed| listed.digests.needs_order());
+        options.clone().segments_in_order(needs_order)
     }
 
     /// Returns the listed files that are in compressed archives. A [scan](pagefile::Scan::watch)
@@ -117,19 +117,44 @@ impl FileCheck<'_> {
         files.filter(FileSpan::is_packed).collect()
     }
 
-    /// Reads whatever the scans did not read, and compares the files with the manifests.
+    /// Compares the files that have been read, and returns the problems as [`CheckedFiles`] does.
     ///
-    /// If `only` is given, it selects the files to check by their paths within the data directory,
-    /// and no file is reported as unlisted.
+    /// If only a part of a file was read, the rest is read now, unless `can_skip` accepts its path
+    /// and the part had no all-zero page.
+    ///
+    /// # Errors
+    /// Fails if a read stream fails as a whole. Damage is not an error.
+    pub fn compare_read(
+        &self,
+        can_skip: &dyn Fn(&Path) -> bool,
+        options: &ScanOptions,
+    ) -> Result<Vec<(Option<PathBuf>, Problem)>, Error> {
+        let mut problems = Vec::new();
+        for listed in self.manifests.usable() {
+            let mut files = listed.digests.unfinished();
+            files.retain(|&(at, is_due)| {
+                is_due || !can_skip(&logical_path(listed.digests.list.get(at).path))
+            });
+            files.sort_unstable();
+            problems.extend(compare(listed, files.into_iter().map(|(at, _)| at), options)?);
+        }
+        Ok(problems)
+    }
+
+    /// Reads whatever the scans did not read, and compares all files with the manifests.
+    ///
+    /// If `only` is given, it selects the files to check by their paths within the data directory.
     ///
     /// # Errors
     /// Fails if a read stream fails as a whole. Damage is not an error.
     pub fn finish(
-        self,
+        &self,
         only: Option<&dyn Fn(&Path) -> bool>,
         options: &ScanOptions,
     ) -> Result<CheckedFiles, Error> {
         let mut checked = CheckedFiles::default();
+        let originals = self.manifests.damaged_originals.iter();
+        checked.problems.extend(originals.map(|problem| (None, problem.clone())));
         let none = [ManifestState::None];
         let all = if self.manifests.found.is_empty() { &none[..] } else { &self.manifests.found };
         for (age, found) in all.iter().enumerate() {
@@ -159,7 +184,7 @@ impl FileCheck<'_> {
 
 impl Drop for FileCheck<'_> {
     fn drop(&mut self) {
-        self.manifests.usable().for_each(|listed| drop(listed.digests.stop()));
+        self.manifests.usable().for_each(|listed| listed.digests.stop());
     }
 }
 
@@ -176,60 +201,43 @@ fn check(
     options: &ScanOptions,
     checked: &mut CheckedFiles,
 ) -> Result<bool, Error> {
-    let (list, DigestState { is_verified, pieces }) = (&listed.digests.list, listed.digests.stop());
-    let is_wanted = |&at: &usize| only.is_none_or(|only| only(&logical_path(list.get(at).path)));
-    let mut left: Vec<_> = (0..list.len()).filter(is_wanted).collect();
+    let list = &listed.digests.list;
+    let is_wanted = |path: &Path| only.is_none_or(|only| only(&logical_path(path)));
+    let mut left: Vec<_> = (0..list.len()).filter(|&at| is_wanted(list.get(at).path)).collect();
     checked.files += left.len() as u64;
     let has_checksums = left.iter().all(|&at| list.get(at).checksum.is_some());
-    left.retain(|&at| !is_verified[at]);
+    left.retain(|&at| !listed.digests.is_compared(at));
+    checked.problems.extend(compare(listed, left.into_iter(), options)?);
 
-    let (mut failures, mut found, pieces) = (BTreeMap::new(), Vec::new(), Mutex::new(pieces));
-    for at in left {
-        match listed.find_listed(at) {
-            Ok(file) => found.push(((at, file.clone()), file)),
-            Err(error) => _ = failures.insert(at, stream_failure(error).map_or_else(Ok, Err)?),
-        }
-    }
-    let outcomes = read_in_stored_order(found, options, |&(at, ref file), filler| {
-        let seen = pieces.lock().unwrap_or_else(PoisonError::into_inner).remove(&at);
-        check_file(listed, at, file, seen.unwrap_or_default(), filler, options)
-            .map_err(|it| (at, it))
-    });
-    for (at, error) in outcomes.into_iter().filter_map(Result::err) {
-        failures.insert(at, stream_failure(error).map_or_else(Ok, Err)?);
-    }
-    for (at, error) in failures {
-        let path = list.get(at).path;
-        let problem = io_problem(listed.full_path(path), &error);
-        checked.problems.push((Some(logical_path(path)), problem));
-    }
-    if only.is_none() {
-        let mut budget = MAX_UNLISTED + list.len();
-        find_unlisted(listed, Path::new(""), &mut checked.unlisted, &mut budget);
-    }
+    let (mut unlisted, mut budget) = (Vec::new(), MAX_UNLISTED + list.len());
+    find_unlisted(listed, Path::new(""), &mut unlisted, &mut budget);
+    checked.unlisted.extend(unlisted.iter().filter(|it| is_wanted(it)).map(|it| logical_path(it)));
     Ok(has_checksums)
 }
 
-fn check_file(
+/// Compares these files too, and returns the problems of all that have been compared.
+fn compare(
     listed: &ManifestFiles,
-    at: usize,
-    file: &FileSpan,
-    mut seen: Vec<HashedRange>,
-    filler: &mut Filler,
+    files: impl Iterator<Item = usize>,
     options: &ScanOptions,
-) -> io::Result<()> {
-    let Some((algorithm, expected)) = listed.digests.list.get(at).checksum else { return Ok(()) };
-    seen.sort_unstable_by_key(|piece| (piece.start, std::cmp::Reverse(piece.end)));
-    let (mut hasher, mut position) = (algorithm.start(), 0);
-    for piece in seen {
-        if piece.start >= position && piece.end <= file.size() {
-            hasher.read(file, position..piece.start, filler, options)?;
-            hasher.join(piece.hasher, piece.end - piece.start);
-            position = piece.end;
+) -> Result<Vec<(Option<PathBuf>, Problem)>, Error> {
+    let digests = &listed.digests;
+    let find = |at| match listed.find_listed(at) {
+        Ok(file) => Some(((at, file.clone()), file)),
+        Err(error) => {
+            digests.record(at, Err(error));
+            None
         }
-    }
-    hasher.read(file, position..file.size(), filler, options)?;
-    algorithm.compare(&hasher.finish(), expected)
+    };
+    read_in_stored_order(files.filter_map(find), options, |(at, file), filler| {
+        digests.complete(*at, file, filler, options);
+    });
+    let describe = |(at, error)| {
+        let (path, error) =
+            (digests.list.get(at).path, stream_failure(error).map_or_else(Ok, Err)?);
+        Ok((Some(logical_path(path)), io_problem(listed.full_path(path), &error)))
+    };
+    digests.failures().into_iter().map(describe).collect()
 }
 
 /// Collects the files under `directory` that the manifest does not list. `budget` is the number of
@@ -248,7 +256,7 @@ fn find_unlisted(
         } else if unlisted.len() == MAX_UNLISTED || *budget == 0 {
             return;
         } else if listed.stored.find(&path).is_ok() {
-            unlisted.push(listed.full_path(&path));
+            unlisted.push(path);
         } else if path.iter().count() < MAX_DEPTH {
             *budget -= 1;
             find_unlisted(listed, &path, unlisted, budget);

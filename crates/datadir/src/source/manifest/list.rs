@@ -135,6 +135,8 @@ const STEP_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
+    /// Computes nothing, for a file that only has to be read to its end.
+    None,
     Crc32c,
     Sha1,
     Sha224,
@@ -150,6 +152,7 @@ impl Algorithm {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::None => "NONE",
             Self::Crc32c => "CRC32C",
             Self::Sha1 => "SHA-1",
             Self::Sha224 => "SHA224",
@@ -162,6 +165,7 @@ impl Algorithm {
     /// The length of a checksum in bytes.
     pub fn len(self) -> usize {
         match self {
+            Self::None => 0,
             Self::Crc32c => 4,
             Self::Sha1 => 20,
             Self::Sha224 => 28,
@@ -173,7 +177,7 @@ impl Algorithm {
 
     /// Returns whether a file's checksum can be computed from the checksums of its parts.
     pub fn can_join(self) -> bool {
-        self == Self::Crc32c
+        matches!(self, Self::None | Self::Crc32c)
     }
 
     /// Fails with a [`Fault`] if a file's `computed` checksum is not the `expected` one.
@@ -192,6 +196,7 @@ impl Algorithm {
 
     pub fn start(self) -> Hasher {
         match self {
+            Self::None => Hasher::None,
             Self::Crc32c => Hasher::Crc(0),
             Self::Sha1 => Hasher::Sha(Box::new(Sha1::default())),
             Self::Sha224 => Hasher::Sha(Box::new(Sha224::default())),
@@ -203,6 +208,7 @@ impl Algorithm {
 }
 
 pub(crate) enum Hasher {
+    None,
     Crc(u32),
     Sha(Box<dyn DynDigest + Send>),
 }
@@ -210,6 +216,7 @@ pub(crate) enum Hasher {
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
         match self {
+            Self::None => {}
             Self::Crc(crc) => {
                 // The internal state of a CRC is the complement of its value so far.
                 let mut digest = crc_fast::Digest::new_with_init_state(Crc32Iscsi, (!*crc).into());
@@ -263,6 +270,7 @@ impl Hasher {
     /// Returns the checksum in the byte order in which a little-endian server writes it.
     pub fn finish(self) -> Box<[u8]> {
         match self {
+            Self::None => Box::default(),
             Self::Crc(crc) => crc.to_le_bytes().into(),
             Self::Sha(digest) => digest.finalize(),
         }

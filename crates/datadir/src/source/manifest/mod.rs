@@ -4,10 +4,12 @@
 //! |---|---|
 //! | `list` | holds such a list, for any tool |
 //! | `postgres` | finds and parses `backup_manifest`, and decides whether it still applies |
-//! | `files` | reports a missing or resized file to every reader, and hashes the bytes they read |
-//! | `check` | reads the rest, and compares the checksums |
+//! | `files` | reports a missing or resized file to every reader |
+//! | `digests` | hashes the bytes that readers read, and compares the checksums |
+//! | `check` | decides which files a job compares, and reads the rest of them |
 
 mod check;
+mod digests;
 mod files;
 mod list;
 pub(crate) mod postgres;

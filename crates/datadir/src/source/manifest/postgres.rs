@@ -12,9 +12,10 @@ use std::sync::Arc;
 
 use pagefile::span::stream_failure;
 use pagefile::{
-    BackupLabel, ClusterState, ControlFile, FileSpan, Files, Lsn, Problem, ProblemKind, ScanOptions,
+    BackupLabel, ClusterState, ControlFile, FileSpan, Files, Problem, ProblemKind, ScanOptions,
+    WalRange,
 };
-use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::de::{Error as _, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 
@@ -55,28 +56,35 @@ pub(crate) fn find_manifest(
         Err(Err(error)) => Err(error.to_string()),
     };
     let label = BackupLabel::read(&**files).ok().flatten();
-    let has = |name: &str| files.find(Path::new(name)).is_ok();
-    // When a server starts, it renames `backup_label` and writes `postmaster.opts`.
-    let was_restored = has("postmaster.opts") || has("backup_label.old");
+    // A server renames the label when it has begun to recover the backup (`StartupXLOG`).
+    let old_label = files.read_small(Path::new("backup_label.old")).ok();
+    let recovered_from = old_label.and_then(|text| BackupLabel::new(&text).start());
+    let has_stopped =
+        matches!(control.state, ClusterState::ShutDown | ClusterState::ShutDownInRecovery);
     let why = match manifest {
-        Err(_) if label.is_none() && was_restored => return Ok(ManifestState::Stale(path)),
+        Err(_) if label.is_none() && (has_stopped || recovered_from.is_some()) => {
+            return Ok(ManifestState::Stale(path));
+        }
         Err(why) => format!("the manifest cannot be used: {why}"),
-        Ok((manifest, file)) => match (mismatch(&manifest, label.as_ref(), control), &label) {
-            (Some(_), _) if was_restored && belongs_to_copy => {
-                return Ok(ManifestState::Stale(path));
+        Ok((manifest, file)) => {
+            let range = WalRange::of_manifest(&file);
+            let is_past_end = range.is_some_and(|it| control.recovery.checkpoint >= it.end);
+            let was_recovered = range.is_some_and(|it| recovered_from == Some(it.start))
+                && label.as_ref().is_none_or(|label| label.start() != recovered_from);
+            match mismatch(&manifest, range, label.as_ref(), control) {
+                _ if label.is_none() && !belongs_to_copy => return Ok(ManifestState::None),
+                _ if was_recovered || (label.is_none() && (has_stopped || is_past_end)) => {
+                    return Ok(ManifestState::Stale(path));
+                }
+                Some(why) => format!("the manifest is that of another backup: {why}"),
+                None => {
+                    let (files, list) = (Arc::clone(files), manifest.files.into());
+                    let mut listed = ManifestFiles::new(files, list, vec![], is_ignored, options);
+                    listed.manifest = Some((MANIFEST, file));
+                    return Ok(ManifestState::Usable(Arc::new(listed)));
+                }
             }
-            (Some(why), _) => format!("the manifest is that of another backup: {why}"),
-            (None, None) if !belongs_to_copy => return Ok(ManifestState::None),
-            (None, None) if server_has_run(&manifest.files, &**files, control) => {
-                return Ok(ManifestState::Stale(path));
-            }
-            (None, _) => {
-                let list = manifest.files.into();
-                let mut listed = ManifestFiles::new(Arc::clone(files), list, is_ignored, options);
-                listed.manifest = Some((MANIFEST, file));
-                return Ok(ManifestState::Usable(Arc::new(listed)));
-            }
-        },
+        }
     };
     let problem = Problem::of_file(path, why).with_kind(ProblemKind::Manifest);
     Ok(if belongs_to_copy { ManifestState::Damaged(problem) } else { ManifestState::None })
@@ -84,6 +92,7 @@ pub(crate) fn find_manifest(
 
 fn mismatch(
     manifest: &BackupManifest,
+    range: Option<WalRange>,
     label: Option<&BackupLabel>,
     control: &ControlFile,
 ) -> Option<String> {
@@ -91,31 +100,8 @@ fn mismatch(
     if let Some(theirs) = manifest.system_identifier.filter(|&it| it != ours) {
         return Some(format!("its system identifier is {theirs}, but that of the copy is {ours}"));
     }
-    let start = manifest.wal_ranges.iter().filter_map(|range| Lsn::parse(&range.start)).min();
-    let (theirs, ours) = start.zip(label?.start()).filter(|(a, b)| a != b)?;
+    let (theirs, ours) = Some((range?.start, label?.start()?)).filter(|(a, b)| a != b)?;
     Some(format!("it starts at WAL location {theirs}, but backup_label says {ours}"))
-}
-
-/// Returns whether the copy has traces of a server that the backup did not have. A backup that has
-/// merely lost its label has none.
-///
-/// A CRC32C in the manifest cannot show a change to the control file. That file's contents end with
-/// their own CRC32C, so the CRC32C of the whole file is always the same.
-fn server_has_run(list: &FileList, files: &dyn Files, control: &ControlFile) -> bool {
-    let has_changed = |name: &str| {
-        let Ok(bytes) = files.read_small(Path::new(name)) else { return false };
-        let Some(listed) = list.position(Path::new(name)).map(|at| list.get(at)) else {
-            return true;
-        };
-        bytes.len() as u64 != listed.size
-            || listed.checksum.is_some_and(|(algorithm, checksum)| {
-                let mut hasher = algorithm.start();
-                hasher.update(&bytes);
-                *hasher.finish() != *checksum
-            })
-    };
-    matches!(control.state, ClusterState::ShutDown | ClusterState::ShutDownInRecovery)
-        || ["postmaster.opts", "backup_label.old", "global/pg_control"].into_iter().any(has_changed)
 }
 
 const MANIFEST: &str = "backup_manifest";
@@ -143,7 +129,7 @@ pub(crate) struct BackupManifest {
     #[serde(rename = "Files", deserialize_with = "file_list")]
     pub files: FileList,
     #[serde(rename = "WAL-Ranges", default)]
-    wal_ranges: Vec<WalRange>,
+    _wal_ranges: IgnoredAny,
     #[serde(rename = "Manifest-Checksum")]
     checksum: String,
 }
@@ -159,12 +145,6 @@ struct JsonFile {
     #[serde(rename = "Checksum-Algorithm")]
     algorithm: Option<String>,
     checksum: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct WalRange {
-    #[serde(rename = "Start-LSN")]
-    start: String,
 }
 
 /// Parses a manifest. The outer error is a failure to read, and the inner one says what is wrong

@@ -14,7 +14,7 @@ pub(crate) mod walg;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pagefile::{Warning, WarningKind};
+use pagefile::{Problem, ProblemKind, Warning, WarningKind};
 
 use self::barman::Server;
 use self::pgbackrest::Stanza;
@@ -197,17 +197,20 @@ impl Repositories {
         let repository = self.repository_with(label)?;
         let backups = repository.backups()?;
         let chosen = choose(repository, &backups, label)?;
-        let mut backup = repository.open(&chain(repository, &backups, chosen)?, options)?;
+        let chain = chain(repository, &backups, chosen)?;
+        chain.iter().for_each(|backup| options.store.remember(&backup.path));
+        let mut backup = repository.open(&chain, options)?;
         let later = backups.iter().skip_while(|it| it.label != chosen.label).skip(1);
-        let unfinished = later.filter(|_| label.is_none()).map(|BackupInfo { label, .. }| {
-            let message = format!("the backup {label} is newer, but it is not finished");
-            Warning::new(WarningKind::UnfinishedBackup, message)
-        });
-        let choice = options.label.is_none().then(|| {
-            let message = format!("reading the {} backup {}", chosen.tool, chosen.label);
-            Warning::new(WarningKind::BackupChosen(chosen.label.clone()), message)
-        });
-        backup.warnings.splice(..0, choice.into_iter().chain(unfinished));
+        for newer in later.filter(|_| label.is_none()) {
+            let what = format!("the backup {} is newer than {}", newer.label, chosen.label);
+            if let Some(why) = repository.why_broken(newer) {
+                let problem = Problem::of_file(&newer.path, format!("{what}, but {why}"));
+                backup.problems.push(problem.with_kind(ProblemKind::NewerBackup).into());
+            } else {
+                let message = format!("{what}, but it is still running or has failed");
+                backup.warnings.push(Warning::new(WarningKind::UnfinishedBackup, message));
+            }
+        }
         Ok((chosen.clone(), backup))
     }
 
@@ -242,15 +245,22 @@ fn choose<'a>(
     };
     let tool = repository.tool();
     let Some(label) = label else {
-        let none = || format!("this {tool} repository has no finished backup");
+        let broken = |it: &BackupInfo| Some((it.label.clone(), repository.why_broken(it)?));
+        let none = || match backups.iter().rev().find_map(broken) {
+            Some((label, why)) => format!("the backup {label} cannot be opened, because {why}"),
+            None => format!("this {tool} repository has no finished backup"),
+        };
         return finished.next().ok_or_else(|| OpenCause::NoSuchBackup(none()));
     };
     Err(OpenCause::NoSuchBackup(match backups.iter().find(|it| it.label == label) {
         Some(backup) if backup.is_finished => return Ok(backup),
-        Some(_) => format!(
-            "the backup {label} is not finished: {tool} is still writing it, or has failed; \
-             {others}"
-        ),
+        Some(backup) => match repository.why_broken(backup) {
+            Some(why) => format!("the backup {label} cannot be opened, because {why}; {others}"),
+            None => format!(
+                "the backup {label} is not finished: {tool} is still writing it, or has failed; \
+                 {others}"
+            ),
+        },
         None => format!("this {tool} repository has no backup {label}; {others}"),
     }))
 }

@@ -1,10 +1,10 @@
 //! Reads a folder of backups that `pg_basebackup` has made of one cluster. Each backup is a
 //! subfolder, in plain or tar format.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions};
+use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions, WalRange};
 
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::OpenCause;
@@ -40,6 +40,10 @@ struct PlainBackup {
     label: Option<BackupLabel>,
     system_identifier: Option<u64>,
     has_manifest: bool,
+    /// The WAL that the manifest names, if there is no label to say where the backup starts.
+    range: Option<WalRange>,
+    /// Whether the folder has neither a control file nor a base archive.
+    is_fragment: bool,
 }
 
 impl BackupFolder {
@@ -63,7 +67,7 @@ impl BackupFolder {
             };
             let Ok(inner) = store.list(&folder) else { continue };
             if (folder.is_symlink() && names.folders.iter().any(is_duplicate))
-                || !(inner.is_copy() || inner.has_file(BackupLabel::PATH))
+                || !(inner.is_copy() || has_part_of_backup(&inner))
             {
                 continue;
             }
@@ -77,7 +81,10 @@ impl BackupFolder {
         let is_one_cluster = identifiers.clone().min() == identifiers.by_ref().max();
         let is_one_directory =
             matches!(&members[..], [PlainBackup { location: CopyLocation::Directory(_), .. }]);
-        if members.is_empty() || (!is_expected && (is_one_directory || !is_one_cluster)) {
+        let has_no_backup = members.iter().all(|it| it.is_fragment && !it.has_manifest);
+        if (members.is_empty() || !is_expected)
+            && (has_no_backup || is_one_directory || !is_one_cluster)
+        {
             return Ok(None);
         } else if names.folders.len() > MAX_FOLDERS {
             let why = format!("it has more than {MAX_FOLDERS} folders; name one backup");
@@ -88,7 +95,7 @@ impl BackupFolder {
         let has_times = members.iter().all(|it| it.start_time().is_some());
         members.sort_by_key(|it| {
             let position = it.start().map(|(lsn, timeline)| (timeline, lsn));
-            (it.start_time().filter(|_| has_times), it.label.is_none(), position)
+            (it.start_time().filter(|_| has_times), position.is_none(), position)
         });
         Ok(Some(Self { path: path.to_owned(), members }))
     }
@@ -107,11 +114,20 @@ impl BackupFolder {
             CopyLocation::Archive(_) => {
                 member.has_manifest || self.members.iter().all(|it| !it.has_manifest)
             }
+            _ if member.is_fragment => false,
             _ => member.has_manifest || member.system_identifier.is_some(),
         };
         let backup = self.unfinished(&member.name, kind, self.path.join(&member.name));
         BackupInfo { start: member.start_time(), parent, is_finished, ..backup }
     }
+}
+
+/// Whether a folder that is not a whole copy has something that only a base backup has.
+fn has_part_of_backup(names: &FolderListing) -> bool {
+    let is_part = |name: &String| {
+        ["backup_label", "backup_manifest", "pg_wal.tar"].iter().any(|it| name.starts_with(it))
+    };
+    names.files.iter().any(is_part) || (names.has_folder("base") && names.has_folder("pg_xact"))
 }
 
 impl PlainBackup {
@@ -123,26 +139,46 @@ impl PlainBackup {
         folder: PathBuf,
         names: &FolderListing,
     ) -> Result<Option<Self>, OpenCause> {
-        let files = store.folder(&folder);
+        let (files, has_manifest) = (store.folder(&folder), names.has_file("backup_manifest"));
+        let manifest = || files.find(Path::new("backup_manifest")).ok();
+        let mut is_fragment = false;
         let (location, label, system_identifier) = match locate_archive(store, &folder)? {
             Some(archive) => {
                 let label = store.find(&archive).ok().and_then(|it| label_of_archive(&it));
-                let manifest = files.find(Path::new("backup_manifest")).ok();
-                (CopyLocation::Archive(archive), label, manifest.and_then(|it| identifier_in(&it)))
+                (
+                    CopyLocation::Archive(archive),
+                    label,
+                    manifest().and_then(|it| identifier_in(&it)),
+                )
             }
-            None if !names.has_file(BackupLabel::PATH) => return Ok(None),
             None => {
-                let control = ControlFile::read_in(&*files, Path::new("global/pg_control")).ok();
+                let path = Path::new("global/pg_control");
+                is_fragment = files.find(path).is_err_and(|it| it.kind() == ErrorKind::NotFound);
+                if !is_fragment && !names.has_file(BackupLabel::PATH) {
+                    return Ok(None);
+                }
+                let control = ControlFile::read_in(&*files, path).ok();
                 let label = BackupLabel::read(&*files).ok().flatten();
                 (CopyLocation::Directory(folder), label, control.map(|it| it.system_identifier))
             }
         };
-        let has_manifest = names.has_file("backup_manifest");
-        Ok(Some(Self { name: name.to_owned(), location, label, system_identifier, has_manifest }))
+        let range = label.is_none().then(|| WalRange::of_manifest(&manifest()?)).flatten();
+        let name = name.to_owned();
+        Ok(Some(Self {
+            name,
+            location,
+            label,
+            system_identifier,
+            has_manifest,
+            range,
+            is_fragment,
+        }))
     }
 
     fn start(&self) -> Option<(Lsn, Option<u32>)> {
-        self.label.as_ref().and_then(|label| Some((label.start()?, label.timeline())))
+        let of_label =
+            self.label.as_ref().and_then(|label| Some((label.start()?, label.timeline())));
+        of_label.or(self.range.map(|range| (range.start, Some(range.timeline))))
     }
 
     fn start_time(&self) -> Option<std::time::SystemTime> {
@@ -178,6 +214,12 @@ impl Repository for BackupFolder {
 
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         Ok(self.members.iter().map(|member| self.describe(member)).collect())
+    }
+
+    fn why_broken(&self, backup: &BackupInfo) -> Option<&'static str> {
+        let member = self.members.iter().find(|it| it.name == backup.label)?;
+        (member.is_fragment && member.has_manifest)
+            .then_some("it has lost its base archive or its global/pg_control")
     }
 
     fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {

@@ -20,6 +20,11 @@ pub(super) trait Repository: fmt::Debug {
     /// Opens `chain[0]`. The other elements are its parents, back to a full backup.
     fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause>;
 
+    /// If this backup was finished, and has since lost what is needed to open it, returns why.
+    fn why_broken(&self, _backup: &BackupInfo) -> Option<&'static str> {
+        None
+    }
+
     /// Returns whether a backup can only be opened together with all its parents.
     fn needs_parents(&self) -> bool {
         true

@@ -10,12 +10,13 @@ mod s3;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use pagefile::parallel::lock;
 use pagefile::{Directory, FileSpan, Files};
 
-use crate::error::{OpenError, over_limit};
+use crate::error::{OpenCause, OpenError, over_limit};
 use crate::source::paths::{FolderListing, is_url};
 
 /// Finds files by their full paths. Clones share their S3 connections and cached listings.
@@ -23,6 +24,8 @@ use crate::source::paths::{FolderListing, is_url};
 pub(crate) struct Store {
     #[cfg(feature = "s3")]
     s3: Arc<s3::Client>,
+    /// The local paths that [`Self::remember`] has seen.
+    remembered: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 impl Store {
@@ -34,9 +37,27 @@ impl Store {
     pub fn check(&self, path: &Path) -> Result<(), OpenError> {
         #[cfg(feature = "s3")]
         if let Some(why) = self.s3.failure.get().cloned() {
-            return Err(OpenError::new(path, crate::error::OpenCause::Remote(why)));
+            return Err(OpenError::new(path, OpenCause::Remote(why)));
         }
         Ok(())
+    }
+
+    /// Notes what a finished backup's folder holds, which does not change until the backup expires.
+    pub fn remember(&self, folder: &Path) {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        lock(&self.remembered).extend(entries.map(|entry| entry.path()));
+    }
+
+    /// Like [`Self::check`], but also fails if a backup has been removed since it was
+    /// [remembered](Self::remember). Its files would all seem to be lost.
+    pub fn check_at_end(&self, path: &Path) -> Result<(), OpenError> {
+        let is_gone = |it: &&PathBuf| {
+            it.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        };
+        match lock(&self.remembered).iter().find(is_gone) {
+            Some(gone) => Err(OpenError::new(path, OpenCause::Removed(gone.clone()))),
+            None => self.check(path),
+        }
     }
 
     pub fn find(&self, path: &Path) -> io::Result<FileSpan> {

@@ -12,7 +12,9 @@ use heapscan::{HeapPage, HeapTuple};
 use lz4_flex::frame::{FrameDecoder, FrameEncoder};
 use pagefile::release::catalogs;
 use pagefile::span::{Container, Splice, Spool};
-use pagefile::{BackupLabel, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page, ScanOptions};
+use pagefile::{
+    BackupLabel, ControlFile, FIRST_USER_OID, FileName, FileSpan, ForkKind, Page, ScanOptions,
+};
 
 use super::tree::components;
 use crate::catalog::schema::NAME_SIZE;
@@ -23,6 +25,10 @@ use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, is_wal};
 /// The files, other than catalogs, that are read before any relation.
 const FIRST_FILES: [&str; 4] =
     ["global/pg_control", BackupLabel::PATH, "tablespace_map", "pg_filenode.map"];
+
+/// The files that the check of a server's startup reads, besides those that end in `.conf`.
+const STARTUP_FILES: [&str; 5] =
+    ["PG_VERSION", "postmaster.opts", "postmaster.pid", "replorigin_checkpoint", "state"];
 
 const PAGE_BYTES: usize = 8192;
 const MAX_UNPACKED_WAL_BYTES: u64 = 128 << 20;
@@ -42,6 +48,10 @@ pub(super) struct CopyBudget<'a> {
     other_bytes: u64,
     copied_wal_bytes: u64,
     is_backup: bool,
+    /// The redo point, if the control file has passed.
+    redo: Option<u64>,
+    /// The start of the latest WAL segment so far.
+    latest_segment: u64,
 }
 
 impl<'a> CopyBudget<'a> {
@@ -55,6 +65,8 @@ impl<'a> CopyBudget<'a> {
             other_bytes: 64 << 20,
             copied_wal_bytes: 0,
             is_backup: false,
+            redo: None,
+            latest_segment: 0,
         }
     }
 
@@ -77,17 +89,21 @@ impl<'a> CopyBudget<'a> {
         let is_wanted = if is_named || last.starts_with("INCREMENTAL.") || last == "backup_manifest"
         {
             true
+        } else if ends_with(0, FIRST_FILES[0])
+            && is_small
+            && spend(&mut self.first_file_bytes, size)
+        {
+            let copy = spool.copy(size, source)?;
+            self.redo = ControlFile::parse(&copy.read(0..size)?).ok().map(|it| it.redo.0);
+            return Ok(Some(copy));
         } else if FIRST_FILES.iter().any(|file| ends_with(0, file)) {
             is_small && spend(&mut self.first_file_bytes, size)
         } else if STATUS_FOLDERS.iter().any(|folder| ends_with(1, folder)) {
             is_small && spend(&mut self.catalog_bytes, size)
         } else if is_wal(last) {
-            // Copy the WAL of a backup, and that of `pg_wal.tar`, which has it at the top level.
-            // The WAL of a cluster that was shut down is not needed.
-            let is_needed = self.is_backup || components(name).count() == 1;
-            let is_wanted = is_needed && self.options.wal != WalReplay::Off;
-            let copy = || copy_wal(size, source, spool, &mut self.copied_wal_bytes);
-            return is_wanted.then(copy).transpose();
+            // `pg_wal.tar` has the WAL of a backup at its top level.
+            let is_needed = self.is_backup || components(name).count() == 1 || last.contains('.');
+            return self.offer_wal(last, is_needed, size, source, spool);
         } else if let Some(file) = FileName::parse(last) {
             match (file.fork, file.main.parse(), file.segment) {
                 (ForkKind::Main, Ok(filenode), _)
@@ -98,12 +114,42 @@ impl<'a> CopyBudget<'a> {
                 (ForkKind::Main, Ok(FIRST_USER_OID..), 0) => {
                     return self.guess(size, source, spool);
                 }
+                // The map is read if a table turns out to have all-zero pages. After WAL replay, it
+                // is not exact.
+                (ForkKind::VisibilityMap, ..) => {
+                    !self.is_backup && spend(&mut self.catalog_bytes, size)
+                }
                 _ => false,
             }
+        } else if STARTUP_FILES.contains(&last) || last.ends_with(".conf") {
+            is_small && spend(&mut self.first_file_bytes, size)
         } else {
             self.is_backup && is_small && spend(&mut self.other_bytes, size)
         };
         is_wanted.then(|| spool.copy(size, source)).transpose()
+    }
+
+    /// Copies a WAL file if it `is_needed`, or if it may hold the last checkpoint or what follows.
+    fn offer_wal(
+        &mut self,
+        name: &str,
+        is_needed: bool,
+        size: u64,
+        source: &mut dyn Read,
+        spool: &Spool,
+    ) -> io::Result<Option<FileSpan>> {
+        if self.options.wal == WalReplay::Off {
+            return Ok(None);
+        }
+        let mut header = Vec::new();
+        source.take(size.min(wal::SEGMENT_HEAD_BYTES)).read_to_end(&mut header)?;
+        let start = wal::segment_start(name, &header);
+        self.latest_segment = self.latest_segment.max(start.map_or(0, |it| it.0));
+        // Until the control file comes, bet on the checkpoint being in the latest segment.
+        let floor = self.redo.unwrap_or(self.latest_segment);
+        let is_current = start.is_some_and(|(start, len)| start + len > floor);
+        let copy = || copy_wal(size, &mut header.chain(source), spool, &mut self.copied_wal_bytes);
+        (is_needed || is_current).then(copy).transpose()
     }
 
     /// Copies a file if its first page looks like that of a rewritten catalog.

@@ -78,7 +78,10 @@ pub fn of_report(
     origin.extend(
         report.cluster.as_ref().map(|it| format!(", cluster {}", it.control.system_identifier)),
     );
-    let warnings: Vec<_> = report.warnings.iter().map(ToString::to_string).collect();
+    // The reasons why the result is not verified come first, so that the limit never hides them.
+    let others = report.warnings.iter().filter(|it| !it.lacks_evidence).map(ToString::to_string);
+    let reasons = report.not_verified().map(|it| format!("Not verified: {it}"));
+    let warnings: Vec<_> = reasons.chain(others).collect();
     page(&origin, overview, verdict, &pictures_of_largest(report), &warnings)
 }
 

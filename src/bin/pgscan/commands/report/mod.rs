@@ -1,32 +1,29 @@
 //! The `report` command: its options, and the outputs that it writes from a single scan.
 
+mod gauges;
 mod html;
 mod lister;
 mod listing;
 mod overview;
-mod prometheus;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
 
 use clap::Args;
-use jiff::Span;
-use jiff::civil::date;
-use pgscan::json::timestamp;
 use pgscan::{Advice, AdviceTotals, Baseline, Report, ReportOptions, Verification, VerifyOptions};
 
 use self::listing::ShownRows;
 use self::overview::Overview;
 use super::verify;
+use crate::age::MaxAge;
 use crate::args::{Relations, Runner};
-use crate::output::{self, Format, files, table};
+use crate::output::documents::{Document, Documents, HEADING as OUTPUT};
+use crate::output::{files, table};
 use crate::process::{Exit, Failure, Outcome};
 use crate::size::{self, human};
 use crate::{messages, process};
 
 const ADVICE: &str = "Advice";
-const OUTPUT: &str = "Output files (a FILE of - means stdout, instead of the table)";
 
 #[derive(Args)]
 pub struct ReportArgs {
@@ -61,7 +58,7 @@ pub struct ReportArgs {
     fail_above: Option<u64>,
 
     /// Exit with status 3 if the copy is older than DURATION, such as 36h or 7d
-    #[arg(help_heading = ADVICE, long, value_name = "DURATION", value_parser = max_age)]
+    #[arg(help_heading = ADVICE, long, value_name = "DURATION", value_parser = MaxAge::parse)]
     max_age: Option<MaxAge>,
 
     /// Write the report as JSON, which a later run can use as its --baseline
@@ -86,33 +83,6 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("expected a number from 0 to 100")
 }
 
-/// The value of `--max-age`.
-#[derive(Clone)]
-struct MaxAge {
-    duration: Duration,
-    /// The duration as the user typed it.
-    text: String,
-}
-
-/// Months and years have no fixed length, so they are counted from 1 January of a common year.
-fn max_age(text: &str) -> Result<MaxAge, &'static str> {
-    let span = text.trim().parse::<Span>().ok();
-    let signed = span.and_then(|it| it.to_duration(date(2001, 1, 1)).ok());
-    let duration = signed.and_then(|it| it.try_into().ok()).ok_or(
-        "expected whole numbers with units, largest unit first, such as 36h, 7d or '1d 12h'",
-    )?;
-    Ok(MaxAge { duration, text: text.trim().to_owned() })
-}
-
-#[derive(Clone, Copy)]
-enum Output {
-    Table,
-    Json,
-    Sql,
-    Html,
-    Prometheus,
-}
-
 /// Everything that the documents are written from.
 struct ReportData {
     report: Report<Advice>,
@@ -122,50 +92,18 @@ struct ReportData {
 
 impl ReportArgs {
     pub fn run(&self) -> Outcome {
-        let common = &self.relations.common;
-        let (to_stdout, to_files): (Vec<_>, Vec<_>) =
-            self.documents().partition(|(_, path)| path.as_os_str() == "-");
-        if to_stdout.len() + usize::from(common.format != Format::Table) > 1 {
-            return Err(
-                "only one of --json, --sql, --html, --prometheus and --format can write to stdout"
-                    .into(),
-            );
-        }
-        // A scan can take hours, so check the outputs and read the baseline before it starts.
+        let options = [
+            (Document::Json, &self.json),
+            (Document::Sql, &self.sql),
+            (Document::Html, &self.html),
+            (Document::Prometheus, &self.prometheus),
+        ];
         let read_only = self.baseline.as_deref().filter(|_| !self.overwrites_baseline());
-        let inputs: Vec<_> = read_only.into_iter().chain([&*common.path]).collect();
-        files::check(to_files.iter().map(|(_, path)| path.as_path()), &inputs)?;
+        let documents = Documents::check(&self.relations.common, options, read_only)?;
         let baseline = self.read_baseline()?;
-
         let found = process::keep_signals_from_new_threads(|| self.scan(baseline))?;
-
-        files::write(&to_files, |document, out| self.write(document, &found, out))?;
-        if let Some(&(document, _)) = to_stdout.first() {
-            output::to_stdout(|out| self.write(document, &found, out))?;
-            if common.io_stats {
-                messages::io_stats(&found.report);
-            }
-        } else {
-            output::print(
-                &found.report,
-                common.format,
-                common.io_stats,
-                |out| self.write(Output::Table, &found, out),
-                |out| self.write(Output::Json, &found, out),
-            )?;
-        }
+        documents.write(&found.report, |document, out| self.write(document, &found, out))?;
         Ok(self.exit(&found))
-    }
-
-    fn documents(&self) -> impl Iterator<Item = (Output, &PathBuf)> {
-        [
-            (Output::Json, &self.json),
-            (Output::Sql, &self.sql),
-            (Output::Html, &self.html),
-            (Output::Prometheus, &self.prometheus),
-        ]
-        .into_iter()
-        .filter_map(|(document, path)| Some((document, path.as_ref()?)))
     }
 
     fn scan(&self, baseline: Option<Baseline>) -> Result<ReportData, Failure> {
@@ -187,6 +125,9 @@ impl ReportArgs {
         // The report takes over these warnings, so that every output has each of them once.
         let warnings = verification.as_mut().map(|it| std::mem::take(&mut it.report.warnings));
         messages::announce(&mut report, &warnings.unwrap_or_default());
+        if let Some(verification) = &mut verification {
+            verification.report.warnings.extend(report.not_verified().cloned());
+        }
         Ok(ReportData { report, verification, baseline })
     }
 
@@ -206,12 +147,12 @@ impl ReportArgs {
         Ok(Some(process::open_baseline(path).and_then(Baseline::from_json).map_err(in_file)?))
     }
 
-    fn write(&self, document: Output, found: &ReportData, out: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, document: Document, found: &ReportData, out: &mut dyn Write) -> io::Result<()> {
         let (report, verification) = (&found.report, found.verification.as_ref());
         let thresholds = (self.min_size, self.min_percent);
         let overview = |limits| Overview::new(report, found.baseline.as_ref(), thresholds, limits);
         match document {
-            Output::Table => {
+            Document::Table => {
                 let limits =
                     ShownRows { ranked_rows: self.top, other_rows: self.top, is_page: false };
                 overview(limits).write_text(out)?;
@@ -221,13 +162,13 @@ impl ReportArgs {
                 table::skipped(&verification.report, out)?;
                 verify::write_verdict(verification, out)
             }
-            Output::Json => match verification {
+            Document::Json => match verification {
                 Some(verification) => report.write_json_with_checks(verification, out),
                 None => report.write_json(out),
             },
-            Output::Sql => overview::write_script(report, out),
-            Output::Prometheus => prometheus::write(report, verification.map(|it| &it.checks), out),
-            Output::Html => {
+            Document::Sql => overview::write_script(report, out),
+            Document::Prometheus => gauges::write(report, verification.map(|it| &it.checks), out),
+            Document::Html => {
                 let (path, verdict) =
                     (&self.relations.common.path, verification.map(verify::result));
                 let page =
@@ -244,24 +185,12 @@ impl ReportArgs {
             let (reclaimable, limit) = (human(reclaimable), human(limit));
             format!("the reclaimable bloat of {reclaimable} is above --fail-above {limit}")
         });
-        let exceeded = Vec::from_iter(too_much.into_iter().chain(self.why_too_old(report)));
+        let too_old = self.max_age.as_ref().and_then(|it| it.why_exceeded(report.cluster.as_ref()));
+        let exceeded = Vec::from_iter(too_much.into_iter().chain(too_old));
         exceeded.iter().for_each(messages::alert);
-        if report.found_damage() || verification.iter().any(|it| it.report.found_damage()) {
-            Exit::Damaged
-        } else if exceeded.is_empty() {
-            Exit::Success
-        } else {
-            Exit::AboveLimit
+        match verification.iter().any(|it| it.report.found_damage()) {
+            true => Exit::Damaged,
+            false => Exit::with_limits(report, &exceeded),
         }
-    }
-
-    fn why_too_old(&self, report: &Report<Advice>) -> Option<String> {
-        let MaxAge { duration, text } = self.max_age.as_ref()?;
-        let Some(cluster) = &report.cluster else {
-            return Some("the age of a single file is unknown, so it cannot meet --max-age".into());
-        };
-        let age = SystemTime::now().duration_since(cluster.as_of).ok()?;
-        let as_of = timestamp(cluster.as_of);
-        (age > *duration).then(|| format!("the copy is from {as_of}, older than --max-age {text}"))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use datadir::Kind;
 use pagefile::Cluster;
@@ -14,6 +13,7 @@ use super::listing::{
     Listing, ShownRows, about, action, duplicate_of, index_estimate, is_damaged, is_invalid,
     table_estimate, why_withheld, words,
 };
+use crate::age;
 use crate::output::{Grid, count};
 use crate::size::human;
 
@@ -104,14 +104,8 @@ impl Overview {
 /// `with_age` is false for a file, because the age would be wrong by the time that it is read.
 fn describe_copy(cluster: Option<&Cluster>, with_age: bool) -> String {
     let Some(cluster) = cluster else { return "A single file of unknown age.".to_owned() };
-    let age = match SystemTime::now().duration_since(cluster.as_of).map(|it| it.as_secs() / 60) {
-        Err(_) => "ahead of this machine's clock".to_owned(),
-        Ok(minutes) if minutes < 2 * 60 => format!("{} old", count(minutes, "minute")),
-        Ok(minutes) if minutes < 48 * 60 => format!("{} old", count(minutes / 60, "hour")),
-        Ok(minutes) => format!("{} old", count(minutes / (24 * 60), "day")),
-    };
     let as_of = timestamp(cluster.as_of);
-    let age = if with_age { format!(", {age}") } else { String::new() };
+    let age = if with_age { format!(", {}", age::describe(cluster)) } else { String::new() };
     format!("A copy of PostgreSQL {} as of {as_of}{age}.", cluster.control.version)
 }
 
@@ -219,6 +213,9 @@ pub fn write_script(report: &Report<Advice>, out: &mut dyn Write) -> io::Result<
     let version = env!("CARGO_PKG_VERSION");
     writeln!(out, "-- pgscan {version} wrote this script to remove bloat. Run it with psql -f.")?;
     writeln!(out, "-- {}", describe_copy(report.cluster.as_ref(), false))?;
+    for reason in report.not_verified() {
+        writeln!(out, "-- Not verified: {}.", printable(&reason.message))?;
+    }
     out.write_all(report.psql_script(|row| Some(statement_comment(row))).as_bytes())
 }
 

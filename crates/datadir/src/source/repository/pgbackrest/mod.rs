@@ -17,11 +17,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use pagefile::ScanOptions;
+use pagefile::parallel::lock;
+use pagefile::{Problem, ProblemKind, ScanOptions, Warning, WarningKind};
 use serde::Deserialize;
 
 use self::files::{BackupFiles, BackupSet};
-use self::manifest::{Manifest, is_label, read_ini};
+use self::manifest::{Manifest, StoredAt, is_label, read_ini};
 use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
@@ -46,6 +47,8 @@ pub(super) struct Stanza {
     store: Store,
     /// The folder `ROOT/backup/STANZA`.
     path: PathBuf,
+    /// The files whose `.copy` had to be read, with what is wrong with each.
+    damaged_originals: Mutex<BTreeMap<PathBuf, String>>,
 }
 
 #[derive(Deserialize)]
@@ -105,7 +108,8 @@ impl Stanza {
         // A Barman backup has a `backup.info` too, but no `backup.info.copy`.
         let is_stanza = names.has_file("backup.info.copy")
             || (names.has_file(INFO) && path.parent().is_some_and(|it| it.ends_with("backup")));
-        is_stanza.then(|| Self { store: store.clone(), path: path.to_owned() })
+        let (store, path) = (store.clone(), path.to_owned());
+        is_stanza.then(|| Self { store, path, damaged_originals: Mutex::default() })
     }
 
     /// Returns the label if a path within a stanza means one backup.
@@ -150,7 +154,12 @@ impl Stanza {
         };
         let mut copy = path.as_os_str().to_owned();
         copy.push(".copy");
-        read(path).or_else(|error| read(Path::new(&copy)).map_err(|_| error)).map_err(|error| {
+        let read_copy = |error: OpenCause| {
+            let Ok(contents) = read(Path::new(&copy)) else { return Err(error) };
+            lock(&self.damaged_originals).insert(path.to_owned(), error.to_string());
+            Ok(contents)
+        };
+        read(path).or_else(read_copy).map_err(|error| {
             let OpenCause::Io(error) = error else { return error };
             let shown = path.display();
             match error.kind() {
@@ -261,17 +270,27 @@ impl Repository for Stanza {
         let compression = self.compression(&manifest.compression, &restore)?;
         let wal = self.wal_archive(&manifest);
         let is_in_blocks = manifest.places.iter().any(|place| place.blocks.is_some());
+        let checks_itself = |it: &StoredAt| it.blocks.is_none() && it.stored_checksum.is_some();
+        let mut checks_itself = Vec::from_iter(manifest.places.iter().map(checks_itself));
         let (files, store, stanza) =
             (Arc::clone(&manifest.files), self.store.clone(), self.path.clone());
         let set = BackupSet { store, stanza, manifest, compression, bundles: Mutex::default() };
         set.packing(false).check_feature()?;
+        checks_itself.retain(|_| !set.packing(false).is_plain());
         let is_packed = (is_in_blocks || !set.packing(false).is_plain()) && !options.random_access;
         let stored = BackupFiles::new(set, options.random_access.then(|| options.scan.clone()));
         let listed =
-            Arc::new(ManifestFiles::new(Arc::new(stored), files, |_| false, &options.scan));
+            ManifestFiles::new(Arc::new(stored), files, checks_itself, |_| false, &options.scan);
+        let listed = Arc::new(listed);
         let mut backup =
             Backup::with_own_tablespaces(listed.clone(), ManifestState::Usable(listed), options);
         backup.unpacking = is_packed.then(|| (path.clone(), restore));
+        for (path, why) in lock(&self.damaged_originals).iter() {
+            let message = format!("the file cannot be used, and only its copy is left: {why}");
+            let problem = Problem::of_file(path, message).with_kind(ProblemKind::Manifest);
+            backup.warnings.push(Warning::new(WarningKind::DamagedManifest, &problem));
+            backup.manifests.damaged_originals.push(problem);
+        }
         backup.with_wal_archive(wal)
     }
 

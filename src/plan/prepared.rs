@@ -8,13 +8,10 @@ use std::io;
 use std::path::Path;
 
 use datadir::{DataDir, Entry};
-use pagefile::format::page::align;
 use pagefile::format::two_phase::{DIRECTORY, TwoPhaseHeader, xid_in_name};
 use pagefile::release::Release;
 use pagefile::{FileSpan, Oid};
 
-/// The position of `ncommitrels` in `TwoPhaseFileHeader`.
-const COMMIT_RELS_OFFSET: usize = 32;
 /// The limit allows a million relations.
 const MAX_LIST_BYTES: u64 = 12 << 20;
 
@@ -22,7 +19,7 @@ const MAX_LIST_BYTES: u64 = 12 << 20;
 type Locator = [Oid; 3];
 
 /// The files that `COMMIT PREPARED` would delete.
-pub(super) struct PendingDeletes(HashSet<Locator>);
+pub(crate) struct PendingDeletes(HashSet<Locator>);
 
 impl PendingDeletes {
     /// A state file that cannot be read is left out, as it already has a warning.
@@ -42,14 +39,11 @@ impl PendingDeletes {
     }
 }
 
-/// Follows `StartPrepare`, which writes this list after the IDs of the subtransactions.
 fn read_list(file: &FileSpan, release: &Release) -> io::Result<Vec<Locator>> {
     let bytes = file.read(0..release.prepared_header as u64)?;
     let header = TwoPhaseHeader::parse(&bytes, release).ok_or(io::ErrorKind::UnexpectedEof)?;
-    let count = u32::from_le_bytes(bytes[COMMIT_RELS_OFFSET..].as_chunks().0[0]);
-    let start = align(header.subtransactions.end as usize) as u64;
-    let len = (u64::from(count) * size_of::<Locator>() as u64).min(MAX_LIST_BYTES);
-    let list = file.read(start..start + len)?;
+    let start = header.dropped_files.start;
+    let list = file.read(start..header.dropped_files.end.min(start + MAX_LIST_BYTES))?;
     let words = list.as_chunks().0.as_chunks::<3>().0;
     Ok(words.iter().map(|it| it.map(u32::from_le_bytes)).collect())
 }
