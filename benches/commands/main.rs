@@ -4,6 +4,7 @@
 mod archives;
 mod backups;
 mod large;
+mod manifests;
 mod other_binary;
 mod passes;
 mod replay;
@@ -32,6 +33,7 @@ fn measure(lab: &Lab) {
         ("indexes", small::measure),
         ("archives", archives::measure),
         ("backups", backups::measure),
+        ("manifests", manifests::measure),
         ("replay", replay::measure),
         ("repositories, pgbackrest", repositories::pgbackrest),
         ("repositories, s3", repositories::s3),

@@ -37,8 +37,15 @@ fn compare(lab: &Lab, other: &Path, name: &str, directory: &Path, line: &str) {
         command
     };
     let (_, expected) = process::time_json(&mut theirs());
+    // A release may add fields, and change its advice.
     let check = |document: &Value| {
-        assert!(document["relations"] == expected["relations"], "{line}: the answers differ")
+        let [ours, theirs] = [document, &expected].map(|it| it["relations"].as_array().unwrap());
+        let is_same = |(ours, theirs): (&Value, &Value)| {
+            let mut fields = theirs.as_object().unwrap().iter();
+            fields.all(|(name, value)| name == "action" || ours[name] == *value)
+        };
+        let are_same = ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same);
+        assert!(are_same, "{line}: the answers differ");
     };
     let files = crate::files("list", directory, "postgres.public.*");
     let mut trial = State::Cached.trial(format!("another binary, {name}, {line}"), &files).finer(3);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use testkit::Cluster;
 
 /// The newest version that Debian 12's pgBackRest 2.45 supports.
-const MAJOR: u32 = 15;
+pub const MAJOR: u32 = 15;
 const MAX_MEBIBYTES: f64 = 256.0;
 const INDEX: &str = "postgres.public.orders_receipt";
 const LEAF_PAGES: &str = "SELECT sum((pgstatindex(c.oid::regclass)).leaf_pages) FROM pg_class c
@@ -39,7 +39,16 @@ pub fn tenfold(lab: &Lab) {
 /// with the same contents.
 pub fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
     let rows = lab.size(5000, 0, 9_000_000);
-    let mut script = format!(
+    let mut script = large_script(rows);
+    for copy in 1..databases {
+        script += &format!("; CREATE DATABASE copy{copy} TEMPLATE postgres STRATEGY file_copy");
+    }
+    prepare(lab, &format!("{rows}-{databases}"), &script, databases, "")
+}
+
+/// Makes one table of `rows` rows with three indexes.
+pub fn large_script(rows: u64) -> String {
+    format!(
         "DROP TABLE IF EXISTS orders; SET maintenance_work_mem = '1GB';
          CREATE TABLE orders AS
              SELECT n::bigint AS id, (random() * {rows} / 10)::int AS customer,
@@ -48,11 +57,7 @@ pub fn repository(lab: &Lab, databases: u64) -> Option<PathBuf> {
              FROM generate_series(1, {rows}) n;
          CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed);
          CREATE INDEX orders_receipt ON orders (receipt); VACUUM (FREEZE, ANALYZE) orders"
-    );
-    for copy in 1..databases {
-        script += &format!("; CREATE DATABASE copy{copy} TEMPLATE postgres STRATEGY file_copy");
-    }
-    prepare(lab, &format!("{rows}-{databases}"), &script, databases, "")
+    )
 }
 
 fn peak(lab: &Lab, home: &Path) -> f64 {

@@ -295,7 +295,7 @@ pub(super) fn warnings_about(
                  the estimates treat all rows there as live; verify it before you follow the advice",
                 table.unknown_pages
             );
-            all.push(Warning::new(WarningKind::Doubt(ProblemKind::Tuple), message));
+            all.push(Warning::new(WarningKind::Doubt(ProblemKind::Tuple), message).not_verified());
         }
         match subject.entry() {
             None if has_model(subject) => {

@@ -241,8 +241,12 @@ impl<'a> Estimator<'a> {
         survey.gather_evidence(plan)?;
         survey.settle(|_, _| {});
         if let Some(checked) = checked {
-            selected.extend(add_damage(&mut survey.targets, &checked.report));
+            add_damage(&mut survey.targets, &checked.report);
         }
+
+        // Damage is reported wherever it was found, also in a catalog or in an unselected table.
+        let damaged = survey.targets.iter().filter(|it| it.is_damaged());
+        selected.extend(damaged.map(|it| key_of(&it.subject)));
 
         let (mut tables, mut indexes) = (HashMap::new(), HashMap::new());
         for (step, estimate) in steps.iter().zip(estimates) {
@@ -287,8 +291,8 @@ impl<'a> Estimator<'a> {
 }
 
 /// Gives the targets the problems that another job found in them, and adds a target for anything
-/// else that it found damaged. Returns the keys of all of those.
-fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<RelationId> {
+/// else that it found damaged.
+fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) {
     let identity = |it: &Subject| {
         (key_of(it), it.database().map(|it| it.oid), it.path().map(ToOwned::to_owned))
     };
@@ -296,7 +300,7 @@ fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<Relation
         Status::Damaged(problems) => Some((row, problems.clone())),
         _ => None,
     });
-    let (mut positions, mut keys) = (None::<HashMap<_, _>>, Vec::new());
+    let mut positions = None::<HashMap<_, _>>;
     for (row, problems) in damaged {
         let known = positions.get_or_insert_with(|| {
             targets.iter().enumerate().map(|(at, it)| (identity(&it.subject), at)).collect()
@@ -311,9 +315,7 @@ fn add_damage<T>(targets: &mut Vec<Target>, checked: &Report<T>) -> Vec<Relation
                 ..Target::new(row.subject.clone(), Err(row.status.clone()))
             }),
         }
-        keys.push(key_of(&row.subject));
     }
-    keys
 }
 
 fn is_index(subject: &Subject) -> bool {

@@ -71,7 +71,7 @@ impl LossSigns {
             (Release::nearest(version).max_extension_blocks.into(), HashMap::new());
         let compared = checked.map(compared_with_an_index).unwrap_or_default();
         for target @ Target { subject, .. } in targets {
-            let is_damaged = target.problems().any(|it| !it.is_empty());
+            let is_damaged = target.is_damaged();
             let sign = match subject.kind() {
                 Some(kind) if kind.is_index() => is_damaged.then_some(LossSign::DamagedIndex),
                 Some(kind) if kind.is_table() && is_damaged => Some(LossSign::DamagedTable),

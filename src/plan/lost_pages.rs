@@ -28,6 +28,8 @@ use crate::{Error, Subject};
 
 /// A relation lists no more problems than this.
 const MAX_LOST_BLOCKS: usize = 100;
+/// One `COPY` can leave this many unused pages before those of the next (`RelationAddBlocks`).
+const MAX_UNUSED_RUN: usize = 64;
 
 /// The blocks of a table that may be lost: those that are all zeros, and all from `end` on.
 struct Gaps {
@@ -257,10 +259,10 @@ impl<'a> Inquiry<'a> {
         // Most tables that were filled by `COPY` end in a few unused pages. Unused pages elsewhere
         // are rarer, but still no reason for another pass over a compressed archive.
         let (dir, usual) = (self.plan.dir()?, self.release().max_extension_blocks);
-        let is_usual = |run: &Range<BlockNumber>| {
-            run.len() <= usual as usize
-                && run.start > 0
-                && (run.end == gaps.end || table.is_packed())
+        let is_usual = |run: &Range<BlockNumber>| match run.end == gaps.end {
+            _ if run.start == 0 => false,
+            true => run.len() <= usual as usize,
+            false => run.len() <= MAX_UNUSED_RUN && table.is_packed(),
         };
         let was_recovered = dir.cluster().replayed_to.is_some();
         let allowed_shortfall = if was_recovered && table.is_packed() { usual } else { 0 };

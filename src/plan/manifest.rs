@@ -64,15 +64,14 @@ pub(super) fn compare_read_files(
         let indexes = selected.iter().filter(|it| it.kind.is_index());
         indexes.filter_map(|it| it.path.as_deref()).collect::<HashSet<_>>()
     });
-    let is_damaged = |target: &Target| target.problems().any(|it| !it.is_empty());
     let can_skip = |path: &Path| match owners.of(path).map(|at| &targets[at]) {
-        Some(target) => !target.is_read_whole || is_damaged(target),
+        Some(target) => !target.is_read_whole || target.is_damaged(),
         None => main_file(path).is_some_and(|main| indexes.contains(&*main)),
     };
     let mut problems = check.compare_read(&can_skip, &plan.scan)?;
     // The relation's own problems say more, because they name the blocks.
     problems.retain(|(path, _)| {
-        !path.as_ref().and_then(|it| owners.of(it)).is_some_and(|at| is_damaged(&targets[at]))
+        !path.as_ref().and_then(|it| owners.of(it)).is_some_and(|at| targets[at].is_damaged())
     });
     drop(owners);
     assign(targets, problems);

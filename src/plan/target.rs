@@ -157,6 +157,10 @@ impl Target {
         of_opening.into_iter().chain([&self.findings.problems])
     }
 
+    pub fn is_damaged(&self) -> bool {
+        self.problems().any(|it| !it.is_empty())
+    }
+
     /// Turns the problems that a running server can explain into doubts, and returns them. Call
     /// this when the WAL has turned out to end too early.
     pub fn excuse(&mut self) -> Problems {

@@ -133,7 +133,7 @@ fn unpack(archive: &Path, suffix: &str, into: &Path) {
 /// Runs a command that must succeed. Removes from its JSON what may differ between an archive and a
 /// directory: the I/O counters, and the paths in warnings.
 fn run(command: &str, path: &Path) -> Value {
-    let mut document = crate::whole::run(command, path, &[]);
+    let mut document = crate::whole::run(command, path, &["--wal=off"]);
     document["io"].take();
     for warning in document["warnings"].as_array_mut().unwrap() {
         let parts = warning.as_str().unwrap().split(": ").filter(|part| !part.starts_with('/'));

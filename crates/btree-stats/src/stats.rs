@@ -38,6 +38,12 @@ pub struct GinStats {
 }
 
 impl GinStats {
+    /// A GIN index never shrinks, so the counts of the last `VACUUM` are a lower bound.
+    fn last_block(raw: &GinMetaData) -> BlockNumber {
+        let counted = raw.n_entry_pages.get().saturating_add(raw.n_data_pages.get());
+        counted.max(if raw.tail.get() == NO_BLOCK { 0 } else { raw.tail.get() })
+    }
+
     pub(crate) fn parse(page: Page<'_>) -> Result<Self, IndexPageError> {
         if !GinOpaque::of(page).is_ok_and(|it| it.flags == GIN_META) {
             return Err(IndexPageError::NoMetapage);
@@ -83,7 +89,8 @@ enum MethodFold {
     Btree(BtreeFold),
     Hash(HashFold),
     /// Like `pgstatginindex_internal`, these statistics need only the metapage.
-    Gin(Option<GinStats>),
+    /// They come with the last block that the metapage implies.
+    Gin(Option<(GinStats, BlockNumber)>),
 }
 
 impl IndexFold {
@@ -145,7 +152,13 @@ impl IndexFold {
         if !findings.problems.is_empty() {
             return None;
         }
-        match self.stats() {
+        let stats = match (&self.method, fork.stored_block_count()) {
+            (&MethodFold::Gin(Some((_, referred))), block_count) if referred >= block_count => {
+                Err(Inconsistency::ReferencePastEnd { from: 0, referred, block_count })
+            }
+            _ => self.stats(),
+        };
+        match stats {
             Ok(stats) => return Some(stats),
             // Any page split during a copy gives this.
             Err(Inconsistency::BrokenLinks { .. }) if !fork.trust().is_exact() => {}
@@ -161,7 +174,7 @@ impl IndexFold {
         Ok(match &self.method {
             MethodFold::Btree(fold) => IndexStats::Btree(fold.figures(self.block_count())?),
             MethodFold::Hash(fold) => IndexStats::Hash(fold.figures()?),
-            MethodFold::Gin(stats) => IndexStats::Gin(stats.ok_or(IndexPageError::NoMetapage)?),
+            MethodFold::Gin(stats) => IndexStats::Gin(stats.ok_or(IndexPageError::NoMetapage)?.0),
         })
     }
 }
@@ -178,7 +191,9 @@ impl Fold for IndexFold {
             MethodFold::Btree(fold) => fold.add(block, page, self.version),
             MethodFold::Hash(fold) => fold.add(block, page),
             MethodFold::Gin(stats) if block == 0 => {
-                GinStats::parse(page).map(|it| *stats = Some(it))
+                *stats =
+                    Some((GinStats::parse(page)?, GinStats::last_block(GinMetaData::of(page)?)));
+                Ok(())
             }
             MethodFold::Gin(_) => Ok(()),
         }?;

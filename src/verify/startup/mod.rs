@@ -61,7 +61,8 @@ struct Startup<'a> {
 
 impl Startup<'_> {
     fn fail(&mut self, path: impl AsRef<Path>, why: impl std::fmt::Display) {
-        let (path, message) = (path.as_ref(), format!("{why}, so a server would not start"));
+        let (path, message) =
+            (path.as_ref(), format!("{why}, so the copy cannot be restored as it is"));
         let problem = Problem::of_file(self.copy.full_path(path), message);
         self.problems.push((path.to_owned(), problem.with_kind(ProblemKind::Startup)));
     }
@@ -128,11 +129,7 @@ impl Startup<'_> {
                 }
                 Err(_) => "the file is missing".to_owned(),
             };
-            self.fail(&path, why);
-            if let Some((_, problem)) = self.problems.last_mut().filter(|_| path.iter().count() > 1)
-            {
-                problem.message.push_str(" a session in this database");
-            }
+            self.fail(path, why);
         }
     }
 

@@ -195,7 +195,7 @@ fn an_end_that_was_never_written_is_not_taken_for_padding() {
     let expected = shop.unpacked("list");
     for blocking_factor in [1, 37, 40, 100, 200, 2048, 20_480] {
         shop.sh(&format!("tar cf tape -b {blocking_factor} data"));
-        expected.assert_of(&shop.beside("tape"), &[]);
+        expected.assert_of(&shop.beside("tape"), &[WAL_OFF]);
     }
     shop.sh(": >base.tar.gz");
     pgscan("verify", &shop.beside("base.tar.gz"), &[]).assert_could_not_run("may be empty");

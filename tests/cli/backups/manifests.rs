@@ -197,11 +197,30 @@ fn a_manifest_is_found_within_an_archive_and_beside_it() {
 fn a_file_that_is_not_listed_gets_a_warning() {
     let Some(shop) = backup(&[]) else { return };
     for name in ["notes.txt", "standby.signal", "postgresql.auto.conf"] {
-        fs::write(shop.root().join(name), "new").unwrap();
+        fs::write(shop.root().join(name), "# new").unwrap();
     }
     let run = shop.json("verify", &[]);
     assert_eq!(verdict(run.assert_says("notes.txt")), (0, "passed".into()));
     assert!(!run.stderr.contains("standby.signal"), "{}", run.stderr);
+}
+
+/// Barman's rsync method writes such a manifest.
+#[test]
+fn a_relation_that_the_manifest_does_not_list_is_an_omission() {
+    let Some(shop) = backup(&[]) else { return };
+    shop.sh("mv data/pg_tblspc .");
+    write_manifest(shop.root(), "SHA256");
+    shop.sh("mv pg_tblspc data");
+    let run = shop.json("verify", &ONLY_SHOP);
+    assert_eq!(verdict(&run), (0, "passed".into()));
+    let omissions = run.json()["omissions"].take();
+    let omitted = omissions.as_array().unwrap().iter().filter(|it| it["check"] == "manifest");
+    let moved = run.rows().into_iter().filter(|row| row["tablespace"] == "Fast Disk");
+    let expected = Vec::from_iter(moved.map(|row| row["path"].clone()));
+    assert!(!expected.is_empty());
+    assert_eq!(Vec::from_iter(omitted.map(|it| it["path"].clone())), expected);
+    let text = testkit::runner::pgscan("verify", shop.root(), &["-dshop", WAL_OFF]).stdout;
+    assert!(text.contains("Passed: manifest (incomplete for "), "{text}");
 }
 
 #[test]

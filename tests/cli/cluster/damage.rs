@@ -139,11 +139,8 @@ fn an_emptied_table_is_damaged_or_not_verified() {
     writable(&shop.file("ledger")).set_len(0).unwrap();
     for command in ["table", "verify", "report", "scan"] {
         let run = shop.json(command, &["ledger"]);
-        assert_eq!(run.assert_says("but its visibility map refers to block").status, 1);
+        assert_eq!(run.assert_says("the index shop.public.ledger_pkey refers to block").status, 1);
     }
-    fs::remove_file(format!("{}_vm", shop.file("ledger").display())).unwrap();
-    let run = shop.json("table", &["ledger"]);
-    assert_eq!(run.assert_says("but the index shop.public.ledger_pkey refers to block").status, 1);
     shop.json("table", &["ledger", "--exclude=ledger_*"]).assert_not_verified("but pg_class says");
 }
 

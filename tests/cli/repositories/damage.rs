@@ -203,18 +203,3 @@ fn a_backup_that_expires_while_it_is_read_is_not_damaged() {
         assert!(error.to_string().contains("removed while it was being read"), "{error}");
     }
 }
-
-#[test]
-fn relations_that_the_manifest_does_not_list_are_omissions() {
-    let repository = Repository::unpack("barman");
-    let mut omitted = 0;
-    for label in repository.labels() {
-        let document = repository.run("verify", &["--backup", label]).assert_succeeded().json();
-        let omissions = document["omissions"].as_array().unwrap().iter();
-        for omission in omissions.filter(|it| it["check"] == "manifest") {
-            assert!(omission["path"].as_str().unwrap().starts_with("pg_tblspc"), "{omission}");
-            omitted += 1;
-        }
-    }
-    assert!(omitted > 0, "Barman's own manifest should not list the files of tablespaces");
-}

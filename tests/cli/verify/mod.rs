@@ -82,8 +82,8 @@ fn the_last_line_says_what_was_checked() {
     let run = shop.json("verify", &["shop.public.orders", "--deep"]);
     assert_eq!(statuses(&run), ["failed", "not_checked", "not_checked"]);
     let line = last_line(&["shop.public.orders"]);
-    let expected = "Result: damage found: 1 problem in 1 relation or file. Failed: page checksums.";
-    assert!(line.starts_with(expected), "{line}");
+    let expected = " old): 1 problem in 1 relation or file. Failed: page checksums.";
+    assert!(line.starts_with("Result: damage found in ") && line.contains(expected), "{line}");
 }
 
 #[test]

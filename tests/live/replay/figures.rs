@@ -13,6 +13,9 @@ use super::situations::newest_major;
 use crate::run_json;
 
 const BLOCK: usize = 8192;
+/// This is a file copy of a database that changed afterwards. If the backup read that database in
+/// the middle of those changes, a real server also recovers a mixture of old and new pages.
+const CLONED: &str = "cloned";
 
 fn rows(document: &Value) -> &[Value] {
     document["relations"].as_array().unwrap()
@@ -26,9 +29,15 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
         replayed.partly_replayed.iter().find(|it| it.path == path)
     };
     for command in ["index", "table", "report"] {
-        let ((status, ours), (_, theirs)) =
+        let ((status, ours), (expected, theirs)) =
             (run_json(command, copy, &[]), run_json(command, recovered, &[]));
-        assert_eq!(status, 0, "{command}: {ours}");
+        let mut damaged = rows(&ours).iter().filter(|row| row["status"] == "damaged");
+        assert_eq!(
+            (status, expected),
+            (damaged.clone().count().min(1) as i32, status),
+            "{command}"
+        );
+        assert!(damaged.all(|row| row["database"] == CLONED), "{command}: {ours}");
         assert_eq!(ours["cluster"]["consistent"], true);
         assert_eq!(ours["cluster"]["replayed_to"], replayed.lsn.to_string());
         assert!(!rows(&ours).is_empty() && rows(&ours).len() == rows(&theirs).len(), "{command}");
@@ -40,6 +49,8 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
         });
         for (ours, theirs) in ours.into_iter().zip(theirs) {
             match partly_replayed(theirs).map(|it| it.has_exact_metapage) {
+                // The messages have the paths of the two copies.
+                _ if ours["status"] == "damaged" => assert_eq!(theirs["status"], "damaged"),
                 Some(false) => {}
                 // The rebuilt size of a GIN index depends on more pages than its metapage.
                 Some(true) if command == "report" => {
@@ -49,14 +60,17 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
             }
         }
     }
-    // The database `cloned` is a file copy of a database that changed afterwards. If the backup
-    // read that database in the middle of those changes, a real server also recovers a mixture of
-    // old and new pages.
+    // A server before 12.7 that is promoted with a prepared transaction goes on writing to the WAL
+    // file of the old timeline. It cannot start again, and `verify` says so.
+    let is_12 = std::fs::read(recovered.join("PG_VERSION")).unwrap() == b"12\n";
+    let lost_checkpoint = is_12.then(|| recovered.join("pg_wal"));
     let damaged = |path| {
         let (_, verified) = run_json("verify", path, &[]);
-        let damaged = rows(&verified).iter().filter(|row| row["status"] == "damaged");
+        let damaged = rows(&verified).iter().filter(|row| {
+            row["status"] == "damaged" && row["path"].as_str().map(Into::into) != lost_checkpoint
+        });
         let paths = damaged.map(|row| {
-            assert_eq!(row["database"], "cloned", "{row}");
+            assert_eq!(row["database"], CLONED, "{row}");
             row["path"].clone()
         });
         paths.collect::<Vec<_>>()

@@ -134,7 +134,8 @@ fn a_page_that_may_be_torn_withholds_advice(major: u32) {
     let file = File::options().write(true).open(copy.path.join(path)).unwrap();
     // This is how a new page looks if it is copied while the server first writes it.
     file.write_all_at(&[0; BLOCK_SIZE as usize / 2], BLOCK_SIZE).unwrap();
-    let report = json(&copy.path, &[&SELECTION[..], &["--wal=off"]].concat());
+    let args = [&SELECTION[..], &["--wal=off"]].concat();
+    let report = super::not_verified(&copy.path, &args, "while the server wrote it");
     assert_advice(&report, "torn", Some("doubt"));
     assert_advice(&report, "sound", None);
 }

@@ -41,6 +41,11 @@ fn json(path: &Path, args: &[&str]) -> Value {
     serde_json::from_str(&run(path, &[args, &["--format", "json"]].concat()).1).unwrap()
 }
 
+/// Like [`json`], for a result that must be called not verified, for a reason with these `words`.
+fn not_verified(path: &Path, args: &[&str], words: &str) -> Value {
+    testkit::runner::as_json("report", path, args).assert_not_verified(words).json()
+}
+
 fn rows(report: &Value) -> &[Value] {
     report["relations"].as_array().unwrap()
 }

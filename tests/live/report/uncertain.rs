@@ -53,7 +53,8 @@ mod unknown_rows {
              INSERT INTO grown SELECT generate_series(60001, 160000);",
         );
         cluster.sql("CHECKPOINT");
-        let report = json(&cluster.copy().path, &SELECTION);
+        let report =
+            crate::report::not_verified(&cluster.copy().path, &SELECTION, "no WAL was found");
 
         for (name, is_approximate) in [("mixed", true), ("known", false)] {
             let (table, index) = (row(&report, name), format!("{name}_k"));
@@ -103,7 +104,7 @@ mod vacuum_first {
         let data = cluster.data_dir().to_owned();
         tables.iter().for_each(|(path, step)| break_chains(&data.join(path), *step));
 
-        let report = json(&data, &SELECTION);
+        let report = crate::report::not_verified(&data, &SELECTION, "cannot be followed");
         let size_of = |name: String| number(row(&report, &name), "size");
         for ((name, ..), action) in
             TABLES.into_iter().zip(["vacuum_first", "vacuum_first", "reindex", "none"])

@@ -90,7 +90,7 @@ fn rows_on_a_zeroed_status_page_are_unknown(major: u32) {
         assert_silent(copy);
         zero_blocks(&copy.join("pg_xact/0000"), 1..2);
         let run = as_json("table", copy, &["postgres.public.t"]);
-        assert_eq!((run.status, run.row()["unknown_rows"].as_u64()), (4, Some(20_000)));
+        assert_eq!((run.status, run.rows()[1]["unknown_rows"].as_u64()), (4, Some(20_000)));
         assert_no_rewrite(copy, 4);
         let run = pgscan("verify", copy, &["--quiet"]);
         assert_eq!(run.assert_says("pg_xact/0000: block 1: the page is all zeros").status, 4);
@@ -188,8 +188,8 @@ fn a_record_that_cannot_be_applied_fails_the_wal_check(major: u32) {
     zero_blocks(&copy.path.join(path), 0..1);
     let run = as_json("verify", &copy.path, &[]);
     assert_eq!((run.status, run.json()["checks"]["wal"]["result"].as_str()), (1, Some("failed")));
-    let log = copy.try_query(cluster.installation(), "SELECT").unwrap_err();
-    assert!(log.contains("invalid pages"), "{log}");
+    let query = "SET enable_indexonlyscan = off; SELECT count(*) < 99999 FROM t";
+    assert_eq!(copy.try_query(cluster.installation(), query).unwrap(), "t", "rows should be lost");
 }
 
 fn a_backup_that_lost_its_label_is_damaged(major: u32) {

@@ -73,6 +73,8 @@ fn has_no_evidence(kind: CopyKind, has_checksums: bool, name: &str, change: Chan
         }
         OlderFile => true,
         LoseLinePointer | CopyOtherPage => !has_checksums,
+        // Only its metapage is read.
+        CutLastPage if name == "vacuumed_gin" => true,
         _ if !TABLES.contains(&name) => false,
         // Only an index could show these, and it is not read for what looks like unused pages.
         ZeroLastPage => !has_map,

@@ -27,7 +27,7 @@ enum Harm {
 fn verify_fails_whenever_the_server_does_not_start(major: u32) {
     let (mut rng, mut cluster) = (crate::rng(major), cluster_with_every_state_file(major));
     let (listed, unlisted) = (cluster.base_backup(&[]), cluster.base_backup(&["--no-manifest"]));
-    cluster.sql("INSERT INTO t VALUES (0); SELECT pg_advisory_lock(1)");
+    cluster.sql("INSERT INTO t VALUES (0)");
     let crashed = Copied::of(cluster.data_dir());
     // No process has this ID, as on another machine.
     let lock_file = fs::read_to_string(crashed.path.join("postmaster.pid")).unwrap();
@@ -53,25 +53,23 @@ fn verify_fails_whenever_the_server_does_not_start(major: u32) {
     }
 
     let cases = sample(cases, SAMPLE, &mut rng);
-    let (mut missed, mut refused, mut stricter) = (Vec::new(), 0, Vec::new());
+    let (mut missed, mut refused, mut stricter) = (Vec::new(), 0, 0);
     for (name, copy, path, harm) in &cases {
         let (harmed, case) =
             (Copied::of(&copy.path), format!("{name}: {harm:?} {}", path.display()));
         apply(*harm, &harmed.path.join(path));
         let run = pgscan("verify", &harmed.path, &["--quiet"]);
         match harmed.try_query(cluster.installation(), "SELECT") {
-            Ok(_) if run.status != 0 && *name != "a backup" => {
-                stricter.push(format!("{case}: {}", run.stderr.lines().next().unwrap()));
-            }
-            Ok(_) => {}
+            // The server may still have lost data, or fail later.
+            Ok(_) => stricter += usize::from(run.status != 0),
             Err(log) if run.status == 0 || !names_the_cause(&run.stderr, path) => {
                 missed.push(format!("{case}: status {}\n{}{log}", run.status, run.stderr));
             }
             Err(_) => refused += 1,
         }
     }
-    println!("Without a manifest, only verify objected to:\n{}", stricter.join("\n"));
-    println!("{} cases; the server refused {}", cases.len(), refused + missed.len());
+    let (all, refused) = (cases.len(), refused + missed.len());
+    println!("{all} cases: the server refused {refused}, and verify objected to {stricter} more");
     assert!(missed.is_empty(), "{}", missed.join("\n"));
 }
 

@@ -102,7 +102,7 @@ fn damage_and_compare(major: u32, checksums: bool, rng: &mut Rng) {
             .then(|| command.arg("-n").arg(&files.root).output().unwrap().status.success())
     };
     let sound = VerifyRun::of(&files.root, &[]);
-    sound.assert_no_damage("the backup");
+    sound.assert_sound("the backup");
     assert_eq!(sound.check("manifest"), "passed");
 
     let others =

@@ -43,10 +43,19 @@ impl VerifyRun {
         self.document["checks"][name]["result"].as_str().unwrap()
     }
 
+    /// A copy that `cp` took from a running server may not be verified.
     #[track_caller]
     fn assert_no_damage(&self, what: &str) {
         let damaged: Vec<_> = self.damaged().collect();
-        assert!(self.status == 0 && damaged.is_empty(), "{what}: {damaged:#?}");
+        assert!(matches!(self.status, 0 | 4) && damaged.is_empty(), "{what}: {damaged:#?}");
+    }
+
+    #[track_caller]
+    fn assert_sound(&self, what: &str) {
+        self.assert_no_damage(what);
+        let warnings = self.document["warnings"].as_array().unwrap();
+        let is_about_io = |it: &Value| it.as_str().unwrap().contains("io_uring is not available");
+        assert!(self.status == 0 && warnings.iter().all(is_about_io), "{what}: {warnings:#?}");
     }
 }
 
@@ -58,7 +67,7 @@ fn table_of(row: &Value) -> &str {
 #[track_caller]
 pub fn assert_passes_deep_check(data_dir: &Path) {
     let found = VerifyRun::of(data_dir, &["--deep"]);
-    found.assert_no_damage("an undamaged cluster");
+    found.assert_sound("an undamaged cluster");
     let checks = &found.document["checks"];
     assert_eq!([found.check("structure"), found.check("deep")], ["passed"; 2], "{checks}");
 }

@@ -87,7 +87,11 @@ fn check_copies_under_load(cluster: &Cluster) {
     });
     for (backup, how) in backups.iter().zip(BACKUPS) {
         let found = VerifyRun::of(&backup.path, &["--deep"]);
-        found.assert_no_damage(how);
+        if how.contains("none") {
+            assert_eq!(found.status, 4, "{how}: {:#?}", Vec::from_iter(found.damaged()));
+        } else {
+            found.assert_sound(how);
+        }
         let wal = if how.contains("none") { "not_checked" } else { "passed" };
         assert_eq!(found.check("wal"), wal, "{how}: {}", found.document["checks"]);
     }
@@ -121,7 +125,7 @@ fn raises_no_false_alarm(major: u32) {
     }
 
     cluster.crash();
-    VerifyRun::of(cluster.data_dir(), &["--deep"]).assert_no_damage("a crashed server");
+    VerifyRun::of(cluster.data_dir(), &["--deep"]).assert_sound("a crashed server");
     cluster.start();
     cluster.stop();
     assert_passes_deep_check(cluster.data_dir());

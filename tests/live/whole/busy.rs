@@ -7,6 +7,7 @@ use std::thread;
 
 use serde_json::Value;
 use testkit::Cluster;
+use testkit::runner::{as_json, pgscan};
 
 use super::{COMMANDS, run};
 
@@ -64,8 +65,7 @@ pub fn gives_no_false_damage(major: u32, checksums: bool) {
             }
         });
         let backup = cluster.base_backup(&["--max-rate=25M"]);
-        let warnings = run("list", cluster.data_dir(), &["cache"])["warnings"].to_string();
-        assert!(warnings.contains("is running"), "{warnings}");
+        pgscan("list", cluster.data_dir(), &["cache", "--quiet"]).assert_not_verified("is running");
         backup
     });
     assert_eq!(check_without_wal(&backup.path)["status"], "skipped");
@@ -90,7 +90,14 @@ fn check_replayed(path: &Path) {
 
 /// Checks a copy without replaying its WAL. Returns the row of the unlogged table.
 fn check_without_wal(path: &Path) -> Value {
-    let [_, _, mut tables, _] = COMMANDS.map(|command| run(command, path, &["--wal=off"]));
+    let [_, _, mut tables, _] = COMMANDS.map(|command| {
+        let run = as_json(command, path, &["--wal=off"]);
+        // Now and then, the copy has a torn page.
+        if run.status != 0 {
+            run.assert_not_verified("while the server wrote it");
+        }
+        run.json()
+    });
     assert_eq!(tables["cluster"]["consistent"], false);
     let rows = tables["relations"].as_array_mut().unwrap();
     let mut row = |name: &str| rows.iter_mut().find(|row| row["name"] == name).unwrap().take();

@@ -25,8 +25,9 @@ pub fn agrees_with_server(major: u32, rng: &mut Rng) {
     cluster.stop();
 
     crate::verify::assert_passes_deep_check(cluster.data_dir());
-    compare(cluster.data_dir(), &census);
-    compare(&unhinted.path, &census.without_catalog_figures());
+    compare(cluster.data_dir(), &[], &census);
+    // This copy has no WAL.
+    compare(&unhinted.path, &["--wal=off", "--quiet"], &census.without_catalog_figures());
     for page in pages {
         let document =
             run("page", &unhinted.path, &[&page.relation, "--block", &page.block.to_string()]);
@@ -41,17 +42,13 @@ pub fn run(command: &str, path: &Path, args: &[&str]) -> Value {
     testkit::runner::as_json(command, path, args).assert_succeeded().json()
 }
 
-fn compare(path: &Path, census: &Census) {
+fn compare(path: &Path, args: &[&str], census: &Census) {
     for command in COMMANDS {
-        let document = run(command, path, &[]);
+        let run = testkit::runner::as_json(command, path, args);
+        assert_eq!(run.assert_succeeded().stderr, "");
+        let document = run.json();
         let differences = census.differences(command, &document);
         assert!(differences.is_empty(), "{command}: {differences:#?}");
-        let mut warnings = document["warnings"].as_array().unwrap().iter();
-        assert!(
-            warnings.all(|it| it.as_str().unwrap().starts_with("checksums are off")),
-            "{}",
-            document["warnings"]
-        );
     }
 }
 

@@ -78,7 +78,7 @@ fn replace_status_files(copy: &Copied, from: &Path) {
 
 fn assert_no_damage(copy: &Copied) {
     for command in super::COMMANDS {
-        super::run(command, &copy.path, &["--database=postgres"]);
+        super::run(command, &copy.path, &["--database=postgres", "--wal=off"]);
     }
 }
 

@@ -60,7 +60,10 @@ pub struct GinMetaData {
     pub tail_free_size: U32,
     pub n_pending_pages: U32,
     pub n_pending_heap_tuples: I64,
-    planner_statistics: [u8; 24],
+    n_total_pages: U32,
+    pub n_entry_pages: U32,
+    pub n_data_pages: U32,
+    padding_and_n_entries: [u8; 12],
     pub gin_version: U32,
     padding: U32,
 }
