@@ -108,16 +108,14 @@ fn old_versions_are_read() {
 }
 
 #[test]
-fn a_missing_definition_or_a_broken_link_makes_the_estimate_approximate() {
+fn a_missing_definition_makes_the_estimate_approximate_and_a_broken_link_prevents_it() {
     let mut index = TestIndex::new(&fixtures::for_major(16), "ordered");
     let sound = index.fold(&on_integers(1, None), 0).unwrap();
     assert!(!sound.approximate && index.fold(&RebuildOptions::default(), 0).unwrap().approximate);
 
     // Make the second leaf's right link point back to the first leaf.
     index.bytes[3 * BLOCK - 12] = 1;
-    let broken = index.fold(&on_integers(1, None), 0).unwrap();
-    assert!(broken.approximate);
-    assert_eq!((broken.entries, broken.rebuilt_size), (1700, sound.rebuilt_size));
+    assert_eq!(index.fold(&on_integers(1, None), 0), None);
 }
 
 #[test]

@@ -66,7 +66,9 @@ fn damage_affects_only_its_relation_and_its_exit_status_overrides_fail_above() {
     assert!(table.contains("1 damaged") && table.contains("wrong checksum"), "{table}");
 
     let alone = shop.json("report", &["shop.public.orders_pkey"]);
-    assert_eq!((alone.assert_says("no rebuild of its indexes").status, alone.rows().len()), (0, 1));
+    // The estimate for the index reads its table, so the damage there is reported too.
+    assert_eq!((alone.assert_says("no rebuild of its indexes").status, alone.rows().len()), (1, 2));
+    assert_eq!(alone.named("orders")["status"], "damaged");
 }
 
 #[test]

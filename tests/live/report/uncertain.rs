@@ -6,8 +6,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use testkit::Cluster;
+use testkit::runner::pgscan;
 
-use super::{BLOCK_SIZE, json, number, psql, row, run};
+use super::{BLOCK_SIZE, json, number, psql, row};
 
 const SELECTION: [&str; 2] = ["postgres.public.*", "--min-size=100kB"];
 
@@ -116,18 +117,23 @@ mod vacuum_first {
             assert_eq!(number(row(&report, &index), "rebuilt_size"), expected, "{index}");
             assert!(report["warnings"].to_string().contains(&format!("{name} may be damaged")));
         }
-        let text = run(&data, &SELECTION).1;
+        let print = |more: &[&str]| {
+            let run = pgscan("report", &data, &[&SELECTION[..], more].concat());
+            assert_eq!(run.status, 4, "{run:?}");
+            run.stdout
+        };
+        let text = print(&[]);
         let list = text.split("\n\n").find(|it| it.starts_with("Index to check")).expect(&text);
         assert!(list.contains("every_page_k") && !list.contains("many_pages_k"), "{text}");
 
-        let script = run(&data, &[&SELECTION[..], &["--sql=-"]].concat()).1;
+        let script = print(&["--sql=-"]);
         cluster.start();
         let outcome = psql(&cluster, &script, &[]);
         assert_eq!((outcome.status, &*outcome.stderr), (0, ""), "{script}");
         assert_eq!(size(&cluster, "many_pages_k"), size_of("many_pages_live_k".into()));
         cluster.stop();
         // The script's VACUUM has uncovered the bloat that was hidden.
-        let after = json(&data, &SELECTION);
+        let after = crate::report::not_verified(&data, &SELECTION, "few_pages may be damaged");
         assert_eq!(advice(&after, "every_page_k"), json!(["reindex", false]));
         let expected = size_of("every_page_live_k".into());
         assert_eq!(number(row(&after, "every_page_k"), "rebuilt_size"), expected);

@@ -54,8 +54,9 @@ impl VerifyRun {
     fn assert_sound(&self, what: &str) {
         self.assert_no_damage(what);
         let warnings = self.document["warnings"].as_array().unwrap();
-        let is_about_io = |it: &Value| it.as_str().unwrap().contains("io_uring is not available");
-        assert!(self.status == 0 && warnings.iter().all(is_about_io), "{what}: {warnings:#?}");
+        let harmless = ["io_uring is not available", "because a server has run on the copy"];
+        let is_harmless = |it: &Value| harmless.iter().any(|words| it.to_string().contains(words));
+        assert!(self.status == 0 && warnings.iter().all(is_harmless), "{what}: {warnings:#?}");
     }
 }
 

@@ -18,7 +18,7 @@ use super::overview::Overview;
 use crate::output::count;
 use crate::size::human;
 
-pub const LIMITS: ShownRows = ShownRows { ranked_rows: 1000, other_rows: 100, is_page: true };
+pub const LIMITS: ShownRows = ShownRows { ranked_rows: 1000, other_rows: 80, is_page: true };
 pub const MAX_MAPS: usize = 100;
 const MAX_WARNINGS: usize = 20;
 const MAX_MESSAGE_CHARS: usize = 600;
