@@ -59,9 +59,8 @@ pub(super) fn check_authentication(text: &[u8]) -> Result<(), String> {
         let Some(first) = words.first() else { continue };
         let is_whole =
             |&(name, method_at): &(&str, usize)| name == *first && words.len() > method_at;
-        if !(has_quotes || first.starts_with('@') || first.starts_with("include"))
-            && !CONNECTION_TYPES.iter().any(is_whole)
-        {
+        let is_opaque = has_quotes || first.starts_with('@') || first.starts_with("include");
+        if !is_opaque && !CONNECTION_TYPES.iter().any(is_whole) {
             return Err(format!("line {number} is not a complete entry"));
         }
         has_entries = true;

@@ -133,7 +133,7 @@ mod vacuum_first {
         assert_eq!(size(&cluster, "many_pages_k"), size_of("many_pages_live_k".into()));
         cluster.stop();
         // The script's VACUUM has uncovered the bloat that was hidden.
-        let after = crate::report::not_verified(&data, &SELECTION, "few_pages may be damaged");
+        let after = crate::report::not_verified(&data, &SELECTION, "few_dead may be damaged");
         assert_eq!(advice(&after, "every_page_k"), json!(["reindex", false]));
         let expected = size_of("every_page_live_k".into());
         assert_eq!(number(row(&after, "every_page_k"), "rebuilt_size"), expected);

@@ -10,7 +10,7 @@ use pagefile::{FileSpan, Files, Problem, ProblemKind, ScanOptions, Warning, Warn
 
 use super::digests::Digests;
 use super::list::FileList;
-use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS, distinct};
+use crate::source::paths::{MAX_STATUS_FILE_BYTES, STATUS_FOLDERS};
 
 /// The files of a backup that has a manifest.
 ///
@@ -81,16 +81,19 @@ impl Files for ManifestFiles {
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let mut names = self.digests.list.names_in(directory);
-        match self.stored.list(directory) {
-            Ok(stored) => names.extend(stored),
+        let listed = self.digests.list.names_in(directory);
+        let mut names = match self.stored.list(directory) {
+            Ok(stored) => stored,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             // If a tablespace was moved, one error about the tablespace is more useful than one for
             // each of its files.
-            Err(error) if names.is_empty() || is_tablespace(directory) => return Err(error),
-            Err(_) => {}
-        }
-        Ok(distinct(names))
+            Err(error) if listed.is_empty() || is_tablespace(directory) => return Err(error),
+            Err(_) => Vec::new(),
+        };
+        let mut known: foldhash::HashSet<_> = names.iter().map(OsString::as_os_str).collect();
+        let missing = listed.into_iter().filter(|name| known.insert(name));
+        names.extend(Vec::from_iter(missing.map(ToOwned::to_owned)));
+        Ok(names)
     }
 
     fn full_path(&self, path: &Path) -> PathBuf {

@@ -1,13 +1,16 @@
 //! A compact list of the files that a backup must have, and the algorithms of their checksums. The
 //! manifests of all tools are read into it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
+use std::hash::BuildHasher;
 use std::io::{self, BufRead};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use pagefile::span::{Fault, Filler};
 use pagefile::{FileSpan, ProblemKind, ScanOptions};
 use sha1::Sha1;
@@ -19,13 +22,16 @@ const MAX_BYTES: usize = 1 << 30;
 /// This is `PATH_MAX` of Linux.
 const MAX_PATH_BYTES: usize = 4096;
 
-/// The list takes 16 bytes for each file, plus its path and its checksum.
+/// The list takes about 24 bytes for each file, plus its path and its checksum.
 #[derive(Debug, Default)]
 pub(crate) struct FileList {
     /// The path and then the checksum of each entry.
     bytes: Vec<u8>,
     /// The entries, ordered by path after a call of [`Self::sort`].
     entries: Vec<ListItem>,
+    /// The position of each entry, by the hash of its path.
+    positions: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,12 +72,13 @@ impl FileList {
         } else if checksum.is_some_and(|(algorithm, bytes)| bytes.len() != algorithm.len()) {
             return Err(format!("the checksum of {} has a wrong length", path.display()));
         }
-        for component in path.components().filter(|&it| it != Component::CurDir) {
-            let Component::Normal(name) = component else {
-                return Err(format!("{} lies outside the data directory", path.display()));
-            };
+        let names = path.as_os_str().as_bytes().split(|&byte| byte == b'/');
+        if path.has_root() || names.clone().any(|name| name == b"..") {
+            return Err(format!("{} lies outside the data directory", path.display()));
+        }
+        for name in names.filter(|&name| !matches!(name, [] | b".")) {
             self.bytes.extend((self.bytes.len() > start).then_some(b'/'));
-            self.bytes.extend(name.as_bytes());
+            self.bytes.extend(name);
         }
         let (path_len, (algorithm, checksum)) =
             ((self.bytes.len() - start) as u16, checksum.unzip());
@@ -82,12 +89,20 @@ impl FileList {
 
     /// Sorts the list by path, which the searches need. Fails if a path is listed twice.
     pub fn sort(&mut self) -> Result<(), String> {
-        let Self { bytes, entries } = self;
+        let Self { bytes, entries, positions, hasher } = self;
         entries.sort_unstable_by_key(|entry| entry.path(bytes));
-        match entries.windows(2).position(|pair| pair[0].path(bytes) == pair[1].path(bytes)) {
-            Some(at) => Err(format!("it lists {} twice", self.get(at).path.display())),
-            None => Ok(()),
+        *positions = HashTable::with_capacity(entries.len());
+        let path = |at: &u32| entries[*at as usize].path(bytes);
+        let hash = |at: &u32| hasher.hash_one(path(at));
+        for at in 0..entries.len() as u32 {
+            match positions.entry(hash(&at), |other| path(other) == path(&at), hash) {
+                Entry::Vacant(vacant) => _ = vacant.insert(at),
+                Entry::Occupied(_) => {
+                    return Err(format!("it lists {} twice", String::from_utf8_lossy(path(&at))));
+                }
+            }
         }
+        Ok(())
     }
 
     /// Sorts the list. `values` has one element for each file, and is returned in the new order.
@@ -113,20 +128,21 @@ impl FileList {
 
     pub fn position(&self, path: &Path) -> Option<usize> {
         let path = path.as_os_str().as_bytes();
-        self.entries.binary_search_by_key(&path, |entry| entry.path(&self.bytes)).ok()
+        let is_match = |&at: &u32| self.entries[at as usize].path(&self.bytes) == path;
+        self.positions.find(self.hasher.hash_one(path), is_match).map(|&at| at as usize)
     }
 
     /// Returns the names of the listed files in `directory`, and of its folders that hold any.
-    pub fn names_in(&self, directory: &Path) -> Vec<OsString> {
+    pub fn names_in(&self, directory: &Path) -> Vec<&OsStr> {
         let prefix = directory.join("");
         let prefix = prefix.as_os_str().as_bytes();
         let first = self.entries.partition_point(|entry| entry.path(&self.bytes) < prefix);
         let paths = self.entries[first..].iter().map(|entry| entry.path(&self.bytes));
         let rests = paths.map_while(|path| path.strip_prefix(prefix));
-        let mut names: Vec<_> =
-            rests.filter_map(|it| it.split(|&byte| byte == b'/').next()).collect();
+        let names = rests.filter_map(|it| it.split(|&byte| byte == b'/').next());
+        let mut names: Vec<_> = names.map(OsStr::from_bytes).collect();
         names.dedup();
-        names.into_iter().map(|name| OsStr::from_bytes(name).to_owned()).collect()
+        names
     }
 }
 

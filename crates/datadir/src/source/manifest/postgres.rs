@@ -1,8 +1,9 @@
 //! Finds a copy's `backup_manifest`, and decides whether it still describes the copy.
 //!
-//! Versions 1 and 2 are parsed by the rules of `json_parse_manifest`. The text is parsed as it is
-//! read, so only the compact list of files takes memory.
+//! Versions 1 and 2 are parsed by the rules of `json_parse_manifest`. A large manifest is parsed as
+//! it is read, so only the compact list of files takes memory.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt;
 use std::io::{self, BufReader, Read};
@@ -107,6 +108,8 @@ fn mismatch(
 const MANIFEST: &str = "backup_manifest";
 /// This is enough for about twelve million files.
 const MAX_BYTES: u64 = 4 << 30;
+/// Up to this size, the text is parsed in memory, which is several times as fast.
+const MAX_WHOLE_BYTES: u64 = 16 << 20;
 /// This is more than enough for the last line, which has about 90 bytes.
 const TAIL_BYTES: u64 = 1024;
 
@@ -136,15 +139,17 @@ pub(crate) struct BackupManifest {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct JsonFile {
-    path: Option<String>,
+struct JsonFile<'a> {
+    #[serde(borrow, default)]
+    path: Cow<'a, str>,
     /// A path that is not UTF-8, in hexadecimal.
     #[serde(rename = "Encoded-Path")]
     encoded_path: Option<String>,
     size: u64,
-    #[serde(rename = "Checksum-Algorithm")]
-    algorithm: Option<String>,
-    checksum: Option<String>,
+    #[serde(borrow, default, rename = "Checksum-Algorithm")]
+    algorithm: Cow<'a, str>,
+    #[serde(borrow, default)]
+    checksum: Cow<'a, str>,
 }
 
 /// Parses a manifest. The outer error is a failure to read, and the inner one says what is wrong
@@ -165,12 +170,18 @@ pub(crate) fn read_manifest(
     let covered = lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at as u64 + 1);
     let mut input =
         Hashing { input: file.reader(options), left: tail_start + covered, digest: Sha256::new() };
-    let mut manifest: BackupManifest =
-        match serde_json::from_reader(BufReader::with_capacity(64 << 10, &mut input)) {
-            Ok(manifest) => manifest,
-            Err(error) if error.is_io() => return Err(error.into()),
-            Err(error) => return Ok(Err(error.to_string())),
-        };
+    let parsed = if file.size() <= MAX_WHOLE_BYTES {
+        let mut text = Vec::with_capacity(file.size() as usize);
+        input.read_to_end(&mut text)?;
+        serde_json::from_slice(&text)
+    } else {
+        serde_json::from_reader(BufReader::with_capacity(64 << 10, &mut input))
+    };
+    let mut manifest: BackupManifest = match parsed {
+        Ok(manifest) => manifest,
+        Err(error) if error.is_io() => return Err(error.into()),
+        Err(error) => return Ok(Err(error.to_string())),
+    };
     if !hex::encode(input.digest.finalize()).eq_ignore_ascii_case(&manifest.checksum) {
         return Ok(Err(
             "its own checksum does not match, so it was changed after it was written".into()
@@ -209,21 +220,18 @@ fn file_list<'de, D: Deserializer<'de>>(input: D) -> Result<FileList, D::Error> 
     input.deserialize_seq(ListVisitor)
 }
 
-fn add(list: &mut FileList, file: JsonFile) -> Result<(), String> {
-    let path = match (file.path, file.encoded_path) {
-        (Some(path), None) => path.into_bytes(),
-        (None, Some(digits)) => hex::decode(digits).map_err(|_| "a path is not hexadecimal")?,
+fn add(list: &mut FileList, file: JsonFile<'_>) -> Result<(), String> {
+    let path: Cow<'_, [u8]> = match (file.path.as_bytes(), file.encoded_path) {
+        (path @ [_, ..], None) => path.into(),
+        ([], Some(digits)) => hex::decode(digits).map_err(|_| "a path is not hexadecimal")?.into(),
         _ => return Err("a file must have one path".to_owned()),
     };
-    let path = Path::new(OsStr::from_bytes(&path));
-    let algorithm = match file.algorithm.filter(|name| !name.eq_ignore_ascii_case("NONE")) {
-        Some(name) => {
-            let known = Algorithm::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name));
-            Some(known.ok_or_else(|| format!("the checksum algorithm {name} is not known"))?)
-        }
-        None => None,
-    };
-    let checksum = hex::decode(file.checksum.unwrap_or_default())
+    let (path, name) = (Path::new(OsStr::from_bytes(&path)), file.algorithm);
+    let algorithm = Algorithm::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(&name));
+    if algorithm.is_none() && !name.is_empty() && !name.eq_ignore_ascii_case("NONE") {
+        return Err(format!("the checksum algorithm {name} is not known"));
+    }
+    let checksum = hex::decode(&*file.checksum)
         .map_err(|_| format!("the checksum of {} is not hexadecimal", path.display()))?;
     if is_ignored(path) {
         return Ok(());
@@ -246,5 +254,35 @@ impl<R: Read> Read for Hashing<R> {
         self.digest.update(&bytes[..covered as usize]);
         self.left -= covered;
         Ok(len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_manifest_is_read_like_a_small_one() {
+        for padding in [0, MAX_WHOLE_BYTES as usize] {
+            let text = format!(
+                r#"{{"PostgreSQL-Backup-Manifest-Version": 1, {} "Files": [{{"Path": "a\"b",
+                "Size": 7, "Checksum-Algorithm": "CRC32C", "Checksum": "01020304"}}],{}"#,
+                " ".repeat(padding),
+                '\n'
+            );
+            let last_line =
+                format!("\"Manifest-Checksum\": \"{}\"}}\n", hex::encode(Sha256::digest(&text)));
+            let read = |text: &str| {
+                let file = FileSpan::from_bytes((text.to_owned() + &last_line).into_bytes());
+                read_manifest(&file, &ScanOptions::new()).unwrap()
+            };
+            let files = read(&text).unwrap().files;
+            let file = files.get(files.position(Path::new("a\"b")).unwrap());
+            assert_eq!(
+                (file.size, file.checksum),
+                (7, Some((Algorithm::Crc32c, &[1, 2, 3, 4][..])))
+            );
+            assert!(read(&text.replace('7', "8")).is_err_and(|why| why.contains("own checksum")));
+        }
     }
 }

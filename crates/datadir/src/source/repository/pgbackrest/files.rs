@@ -151,7 +151,8 @@ impl Files for BackupFiles {
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let mut names = self.set.manifest.files.names_in(directory);
+        let files = self.set.manifest.files.names_in(directory);
+        let mut names: Vec<_> = files.into_iter().map(ToOwned::to_owned).collect();
         let folders = self.set.manifest.folders.range(directory.to_owned()..);
         let within = folders.map_while(|folder| folder.strip_prefix(directory).ok());
         names.extend(within.filter_map(|rest| Some(rest.iter().next()?.to_owned())));
