@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use pagefile::{BlockNumber, Fold, Fork, Layout, Lsn, Page, PageChecks};
+use pagefile::{BlockNumber, Fold, Fork, Layout, Page, PageChecks};
 
 use crate::settings;
 

@@ -45,7 +45,8 @@ impl Job<'_> {
         self.run(|plan| {
             let mut estimator = Estimator::new(plan, options)?;
             let watched = estimator.survey.prepare(plan, &estimator.steps);
-            let results = plan.read(
+            let results = estimator.survey.read(
+                plan,
                 &estimator.steps,
                 watched,
                 |at| estimator.fold(at),

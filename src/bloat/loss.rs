@@ -17,6 +17,9 @@ use crate::plan::Target;
 use crate::plan::lost_pages::shortfall;
 use crate::{CheckStatus, OmittedCheck, Row, Status, Subject, Verification, Verified};
 
+/// `COPY` leaves up to this many unused pages at the end of a table (`RelationAddBlocks`).
+const MAX_ZERO_TAIL: u64 = 64;
+
 /// A sign that a table or its TOAST table may have lost rows. The strongest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LossSign {
@@ -109,7 +112,8 @@ fn sign_of_table(
     is_compared: bool,
 ) -> Option<LossSign> {
     let is_short = fork.as_ref().is_ok_and(|fork| u64::from(shortfall(subject, fork)) > slack);
-    let has_zero_pages = |it: &ScannedTable| it.inner_zero_pages() > 0 || it.zero_tail > slack;
+    let has_zero_pages =
+        |it: &ScannedTable| it.inner_zero_pages() > 0 || it.zero_tail > MAX_ZERO_TAIL;
     if table.is_some_and(|it| it.trust.is_exact() && it.stats.unknown.total() > 0) {
         Some(LossSign::UnknownRows)
     } else if is_short && !is_compared {

@@ -36,7 +36,8 @@ impl Job<'_> {
             let moved =
                 |step: &Step| Step { after: step.after.map(|it| it + count), ..step.clone() };
             let steps = verifier.steps.iter().cloned().chain(estimator.steps.iter().map(moved));
-            let Results { steps, io } = plan.read(
+            let Results { steps, io } = verifier.survey.read(
+                plan,
                 &Vec::from_iter(steps),
                 verifier.watched_files(),
                 |at| match at.checked_sub(count) {

@@ -181,7 +181,8 @@ impl Job<'_> {
             survey.targets.iter_mut().for_each(|target| target.is_hidden_if_sound = false);
             let steps = survey.all_forks();
             let watched = survey.prepare(plan, &steps);
-            let results = plan.read(
+            let results = survey.read(
+                plan,
                 &steps,
                 watched,
                 |at| new_fold(&survey.targets[steps[at].target].subject, &steps[at].fork),

@@ -18,6 +18,7 @@ pub(crate) mod row_map;
 pub(crate) mod scratch;
 mod survey;
 mod target;
+mod witness;
 
 pub(crate) use self::read::{Either, Handover, Plan, Results, Step};
 pub(crate) use self::survey::{Survey, Wanted};

@@ -47,6 +47,7 @@ pub(crate) struct Survey {
     pub has_all_evidence: bool,
     /// Whether the job makes figures from the contents of pages.
     pub needs_exact_pages: bool,
+    pub inquiry: Inquiry,
 }
 
 impl Survey {
@@ -57,6 +58,7 @@ impl Survey {
             selected: Vec::new(),
             has_all_evidence: false,
             needs_exact_pages: true,
+            inquiry: Inquiry::default(),
         }
     }
 
@@ -273,7 +275,8 @@ impl Survey {
     ) -> Result<Report<T>, Error> {
         let steps = self.main_forks(part_to_read);
         let watched = self.prepare(plan, &steps);
-        let results = plan.read(
+        let results = self.read(
+            plan,
             &steps,
             watched,
             |at| new_fold(&self.targets[steps[at].target].subject),
@@ -296,7 +299,7 @@ impl Survey {
         self.targets.iter_mut().enumerate().filter_map(step).collect()
     }
 
-    /// Notes which targets the steps are about to read, and returns the files that [`Plan::read`]
+    /// Notes which targets the steps are about to read, and returns the files that [`Self::read`]
     /// should watch.
     pub fn prepare(&mut self, plan: &Plan<'_>, steps: &[Step]) -> Vec<FileSpan> {
         for Step { target, fork, .. } in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main)
@@ -306,7 +309,27 @@ impl Survey {
             target.is_read_whole = fork.size() == target.size || !fork.verifies_checksums();
             target.is_read = true;
         }
+        if self.needs_exact_pages {
+            self.call_witnesses(plan, steps);
+        }
         manifest::files_to_watch(plan, &self.targets)
+    }
+
+    /// Decides which indexes [`Self::read`] asks about the lost pages of their tables.
+    pub fn call_witnesses(&mut self, plan: &Plan<'_>, steps: &[Step]) {
+        self.inquiry.call_witnesses(plan, (&self.targets, &self.selected), steps);
+    }
+
+    /// Makes the job's main pass. The arguments are those of [`Plan::read`].
+    pub fn read<F: Fold, T: Send>(
+        &self,
+        plan: &Plan<'_>,
+        steps: &[Step],
+        watched: Vec<FileSpan>,
+        new_fold: impl Fn(usize) -> F + Sync,
+        finish: impl Fn(usize, F, &mut Findings) -> T + Sync,
+    ) -> Result<Results<T>, Error> {
+        plan.read_with_witnesses(&self.inquiry.witnesses, steps, watched, new_fold, finish)
     }
 
     /// Returns a step for every fork of every target.
@@ -336,7 +359,8 @@ impl Survey {
     pub fn look_for_lost_pages(&mut self, plan: &Plan<'_>) -> Result<(), Error> {
         self.targets.iter().for_each(|it| Self::lower_trust(&mut self.report, &it.findings.doubts));
         if self.trust().is_exact() {
-            let (warnings, io) = Inquiry::new(plan, &self.selected).run(&mut self.targets)?;
+            let (warnings, io) =
+                mem::take(&mut self.inquiry).run(plan, &mut self.targets, &self.selected)?;
             self.report.warnings.extend(warnings);
             self.add_io(io);
         }
@@ -487,7 +511,8 @@ impl Survey {
         if let Some(problem) = plan.input.transactions().blank_page() {
             let message = format!(
                 "{problem}, so it is unknown whether the rows of its transactions are live, and a \
-                 server would take them for dead; restore this file from another backup"
+                 server would take them for dead; unless they are all subtransactions of one \
+                 transaction that never committed, restore this file from another backup"
             );
             report.warnings.push(Warning::new(WarningKind::UnknownRows, message).not_verified());
         }

@@ -13,7 +13,7 @@ use super::deep::{DeepCheck, DeepFold, DeepOutcome, DeepStep};
 use super::fold::{ForkSummary, VerifyFold, why_no_structure};
 use super::index::{StructureOutcome, StructureSearch};
 use super::manifest::{Scope, finish_manifest};
-use super::startup;
+use super::startup::{self, Obstacles};
 use super::verdict::{CheckStatus, Checks, Coverage, OmittedCheck, Verification, Verified};
 use crate::plan::{Either, Plan, Results, Step, Survey, Target, lost_pages, manifest};
 use crate::selection::{SearchedDatabase, Selected};
@@ -73,7 +73,8 @@ impl Job<'_> {
             let columns = if options.deep { Columns::All } else { Columns::None };
             let mut verifier = Verifier::new(plan, options, columns)?;
             verifier.selected = None;
-            let results = plan.read(
+            let results = verifier.survey.read(
+                plan,
                 &verifier.steps,
                 verifier.watched_files(),
                 |at| verifier.fold(at),
@@ -135,6 +136,8 @@ impl<'a> Verifier<'a> {
         for step in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main) {
             survey.targets[step.target].is_read = true;
         }
+        survey.inquiry.compares_indexes = deep.is_ok();
+        survey.call_witnesses(plan, &steps);
         let has_gaps = |it: &Arc<Transactions>| {
             deep.is_err() && survey.trust().is_exact() && it.has_gaps(plan.scan.max_threads())
         };
@@ -337,7 +340,7 @@ impl<'a> Verifier<'a> {
     }
 
     fn check_startup(&mut self, dir: &DataDir) -> Result<CheckStatus, Error> {
-        let found = startup::check(dir, &self.databases);
+        let Obstacles { problems: found, warnings } = startup::check(dir, &self.databases);
         let mut has_failed = !found.is_empty();
         // The manifest or a catalog may have reported the same file already.
         let known =
@@ -361,6 +364,9 @@ impl<'a> Verifier<'a> {
             _ => {}
         }
         let why_incomplete = (!is_complete).then_some("the checkpoint record was not read");
+        let why_incomplete =
+            why_incomplete.or(warnings.first().map(|_| "a configuration file is not in the copy"));
+        self.survey.report.warnings.extend(warnings);
         Ok(CheckStatus::of(has_failed, why_incomplete))
     }
 }

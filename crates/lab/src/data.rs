@@ -19,7 +19,7 @@ use crate::{Lab, Server, short};
 const JUMP: u64 = 7_919;
 /// Increase this whenever the generators' output changes, so that files of earlier runs are not
 /// reused.
-const GENERATION: u32 = 1;
+const GENERATION: u32 = 2;
 const OWN: &str = "own";
 
 /// A table or an index.
@@ -233,6 +233,9 @@ impl Lab {
         let known = fs::read(&answer).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let expected = known.unwrap_or_else(|| {
             let expected = write(&path);
+            // Without this, the command would not know how to count free space.
+            fs::write(directory.join("PG_VERSION"), MajorVersion::NEWEST.to_string())
+                .expect("cannot write a file");
             fs::write(answer, expected.to_string()).expect("cannot write a file");
             expected
         });

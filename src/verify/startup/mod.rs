@@ -3,7 +3,7 @@
 
 mod settings;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,12 +13,13 @@ use pagefile::format::state_files::{check_replication_origins, check_replication
 use pagefile::format::two_phase;
 use pagefile::format::xact::{self, SLRU_PAGES_PER_SEGMENT, SlruLayout};
 use pagefile::release::Release;
-use pagefile::{Files, MajorVersion, Problem, ProblemKind};
+use pagefile::{Files, MajorVersion, Problem, ProblemKind, Warning, WarningKind};
 
 use self::settings::{check_authentication, parse_settings};
 
 /// A server lists or writes these at startup or in its first checkpoint, and does not create them.
-/// Most are empty, so object stores and some archivers leave them out.
+/// Most are empty, so object stores and some archivers leave them out. `pg_wal` is not among them,
+/// because the check of the checkpoint covers it, and the user can say that the WAL is elsewhere.
 const REQUIRED_DIRECTORIES: [&str; 11] = [
     "pg_commit_ts",
     "pg_logical/mappings",
@@ -37,26 +38,38 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 /// The number of configuration files that are followed, so that a loop of includes ends.
 const MAX_CONFIGURATION_FILES: usize = 100;
 
-/// Returns the problems, each with its path within the data directory. `databases` are the
-/// directories of the databases.
-pub(super) fn check(dir: &DataDir, databases: &[PathBuf]) -> Vec<(PathBuf, Problem)> {
-    let mut startup = Startup { dir, copy: &**dir.copied_files(), problems: Vec::new() };
-    startup.directories();
+/// The value of each setting, by its name in lower case.
+type Settings = HashMap<String, String>;
+
+/// What keeps a server from starting.
+#[derive(Default)]
+pub(super) struct Obstacles {
+    /// Each comes with its path within the data directory.
+    pub problems: Vec<(PathBuf, Problem)>,
+    /// The files that a restore needs from elsewhere.
+    pub warnings: Vec<Warning>,
+}
+
+/// `databases` are the directories of the databases.
+pub(super) fn check(dir: &DataDir, databases: &[PathBuf]) -> Obstacles {
+    let mut startup = Startup { dir, copy: &**dir.copied_files(), found: Obstacles::default() };
     startup.version_files(databases);
-    startup.configuration();
+    let settings = startup.configuration();
+    startup.directories(&settings);
+    startup.tablespace_links(&settings);
     startup.recovery_files();
     startup.state_files();
     if dir.cluster().trust.is_exact() {
         startup.counters();
     }
-    startup.problems
+    startup.found
 }
 
 struct Startup<'a> {
     dir: &'a DataDir,
     /// The files before WAL replay.
     copy: &'a dyn Files,
-    problems: Vec<(PathBuf, Problem)>,
+    found: Obstacles,
 }
 
 impl Startup<'_> {
@@ -64,7 +77,22 @@ impl Startup<'_> {
         let (path, message) =
             (path.as_ref(), format!("{why}, so the copy cannot be restored as it is"));
         let problem = Problem::of_file(self.copy.full_path(path), message);
-        self.problems.push((path.to_owned(), problem.with_kind(ProblemKind::Startup)));
+        self.found.problems.push((path.to_owned(), problem.with_kind(ProblemKind::Startup)));
+    }
+
+    /// Reports a configuration file that a server needs. If the backup has a list of files, a lost
+    /// file gives another error than "not found", so this one was never in the backup.
+    fn lacks(&mut self, path: impl AsRef<Path>, why: &str) {
+        if !self.dir.manifests().has_file_list() {
+            return self.fail(path, why);
+        }
+        let message = format!(
+            "{}: {why}; the backup left it out, as it does with a link, so a restore needs it \
+             from elsewhere",
+            self.copy.full_path(path.as_ref()).display()
+        );
+        let warning = Warning::new(WarningKind::Doubt(ProblemKind::Startup), message);
+        self.found.warnings.push(warning.not_verified());
     }
 
     /// Checks a file if it exists, and returns whether it does.
@@ -102,9 +130,12 @@ impl Startup<'_> {
         siblings.iter().any(|it| Some(&**it) == path.file_name()) && self.copy.find(path).is_err()
     }
 
-    fn directories(&mut self) {
+    fn directories(&mut self, settings: &Settings) {
         let mut listings = HashMap::new();
-        for path in REQUIRED_DIRECTORIES.map(Path::new) {
+        // Follows `dsm_postmaster_startup`.
+        let memory = settings.get("dynamic_shared_memory_type");
+        let mapped = memory.filter(|it| it.eq_ignore_ascii_case("mmap")).map(|_| "pg_dynshmem");
+        for path in REQUIRED_DIRECTORIES.into_iter().chain(mapped).map(Path::new) {
             let parent = path.parent().unwrap_or(path);
             let siblings = listings.entry(parent).or_insert_with(|| self.names_in(parent));
             if !self.has_directory(path, siblings) {
@@ -133,29 +164,34 @@ impl Startup<'_> {
         }
     }
 
+    fn configuration(&mut self) -> Settings {
+        let (mut automatic, mut includes) = (Settings::new(), Vec::new());
+        self.settings(Path::new("postgresql.auto.conf"), &mut automatic, &mut includes);
+        let mut values = automatic.clone();
+        self.main_configuration(&mut values, includes);
+        values.extend(automatic);
+        values
+    }
+
     /// Debian and others keep the configuration outside the data directory. So a file counts as
-    /// missing only if the copy shows that it was there.
-    fn configuration(&mut self) {
+    /// missing only if another file of the copy calls for it.
+    fn main_configuration(&mut self, values: &mut Settings, mut includes: Vec<(String, PathBuf)>) {
         let options = self.copy.read_small(Path::new("postmaster.opts")).unwrap_or_default();
         let options = String::from_utf8_lossy(&options).replace('-', "_");
-        let (mut names, mut includes) = (BTreeSet::new(), Vec::new());
-        self.settings(Path::new("postgresql.auto.conf"), &mut names, &mut includes);
         if options.contains("config_file") {
             return;
         }
-        // With a list of files, a lost file gives another error than "not found".
-        let was_there = !self.dir.manifests().has_file_list();
-        if !self.settings(Path::new("postgresql.conf"), &mut names, &mut includes) {
-            if was_there && self.copy.find(Path::new("pg_hba.conf")).is_ok() {
-                self.fail("postgresql.conf", "the file is missing, although pg_hba.conf is there");
+        if !self.settings(Path::new("postgresql.conf"), values, &mut includes) {
+            if self.copy.find(Path::new("pg_hba.conf")).is_ok() {
+                self.lacks("postgresql.conf", "the file is missing, although pg_hba.conf is there");
             }
             return;
         }
         // Barman adds the files from such a place to its backup, but not the files that they include.
-        let mut is_complete = !names.contains("data_directory");
+        let mut is_complete = !values.contains_key("data_directory");
         for _ in 0..MAX_CONFIGURATION_FILES {
             let Some((directive, path)) =
-                includes.pop().filter(|_| !names.contains("data_directory"))
+                includes.pop().filter(|_| !values.contains_key("data_directory"))
             else {
                 break;
             };
@@ -175,29 +211,53 @@ impl Startup<'_> {
                 includes.extend(
                     files.iter().filter(is_included).map(|it| (String::new(), path.join(it))),
                 );
-            } else if !self.settings(&path, &mut names, &mut includes) {
+            } else if !self.settings(&path, values, &mut includes) {
                 is_complete = false;
-                if directive == "include" && was_there {
-                    self.fail(&path, "the configuration includes this file, but it is missing");
+                if directive == "include" {
+                    self.lacks(&path, "the configuration includes this file, but it is missing");
                 }
             }
         }
-        if !names.contains("hba_file")
+        if !values.contains_key("hba_file")
             && !options.contains("hba_file")
             && is_complete
             && !self.check_file("pg_hba.conf", check_authentication)
-            && was_there
         {
-            self.fail("pg_hba.conf", "the file is missing, and no setting names another one");
+            self.lacks("pg_hba.conf", "the file is missing, and no setting names another one");
         }
     }
 
-    /// Checks a configuration file, and returns whether it exists. Adds the names that it sets, and
+    /// Follows `CheckTablespaceDirectory`, which runs in any recovery but that from a crash. A server
+    /// that finds `tablespace_map` makes the links itself.
+    fn tablespace_links(&mut self, settings: &Settings) {
+        let has = |name: &str| self.copy.find(Path::new(name)).is_ok();
+        if !["backup_label", "standby.signal", "recovery.signal"].into_iter().any(has)
+            || has("tablespace_map")
+            || settings.contains_key("allow_in_place_tablespaces")
+        {
+            return;
+        }
+        // Only a local directory can show the difference. The paths below it are those of the
+        // tablespaces themselves.
+        let links = self.copy.full_path(Path::new("pg_tblspc"));
+        for name in self.names_in("pg_tblspc") {
+            let is_oid = name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+            if is_oid && links.join(&name).symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                let why = format!(
+                    "{} is a directory, but a server in recovery needs a link",
+                    name.display()
+                );
+                self.fail("pg_tblspc", why);
+            }
+        }
+    }
+
+    /// Checks a configuration file, and returns whether it exists. Adds its settings, and
     /// each of its includes as the directive and the path.
     fn settings(
         &mut self,
         path: &Path,
-        names: &mut BTreeSet<String>,
+        values: &mut Settings,
         includes: &mut Vec<(String, PathBuf)>,
     ) -> bool {
         self.check_file(path, |text| {
@@ -206,7 +266,7 @@ impl Startup<'_> {
                     let included = path.with_file_name(value.trim_start_matches("./"));
                     includes.push((name, included.components().collect()));
                 } else {
-                    names.insert(name);
+                    values.insert(name, value);
                 }
             }
             Ok::<(), String>(())

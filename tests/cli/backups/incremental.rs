@@ -32,6 +32,7 @@ fn incremental_file(truncation_length: usize, blocks: &[(usize, &[u8])]) -> Vec<
 /// filler bytes in the backups before that day.
 fn chain(programs: &[&str]) -> Option<Shop> {
     let (shop, mut rng) = (small_shop(programs)?, fastrand::Rng::with_seed(1));
+    shop.allow_tablespace_directories();
     shop.sh("for day in monday tuesday wednesday; do cp -a data $day; done");
     for path in files_in(shop.root()) {
         let name = path.file_name().unwrap().to_str().unwrap();

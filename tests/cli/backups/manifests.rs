@@ -197,8 +197,9 @@ fn a_manifest_is_found_within_an_archive_and_beside_it() {
 fn a_file_that_is_not_listed_gets_a_warning() {
     let Some(shop) = backup(&[]) else { return };
     for name in ["notes.txt", "standby.signal", "postgresql.auto.conf"] {
-        fs::write(shop.root().join(name), "# new").unwrap();
+        fs::write(shop.root().join(name), "# new\n").unwrap();
     }
+    shop.allow_tablespace_directories();
     let run = shop.json("verify", &[]);
     assert_eq!(verdict(run.assert_says("notes.txt")), (0, "passed".into()));
     assert!(!run.stderr.contains("standby.signal"), "{}", run.stderr);
@@ -266,7 +267,7 @@ fn a_damaged_manifest_is_named_and_the_pages_are_still_checked() {
         assert_eq!(verdict(run.assert_says(words)), (1, "failed".into()));
         assert_eq!(kinds(&run.named("orders")), ["invalid_page"]);
     }
-    assert_eq!(shop.json("index", &ONLY_SHOP).assert_says("the manifest cannot be used").status, 0);
+    shop.json("index", &ONLY_SHOP).assert_not_verified("the manifest cannot be used");
     writable(&path).set_len(5 << 30).unwrap();
-    assert_eq!(shop.json("index", &ONLY_SHOP).assert_says("it is larger than 4 GB").status, 0);
+    shop.json("index", &ONLY_SHOP).assert_not_verified("it is larger than 4 GB");
 }

@@ -141,7 +141,8 @@ fn an_emptied_table_is_damaged_or_not_verified() {
         let run = shop.json(command, &["ledger"]);
         assert_eq!(run.assert_says("the index shop.public.ledger_pkey refers to block").status, 1);
     }
-    shop.json("table", &["ledger", "--exclude=ledger_*"]).assert_not_verified("but pg_class says");
+    shop.json("table", &["ledger", "--exclude=ledger_*"])
+        .assert_not_verified("fewer than pg_class says");
 }
 
 #[test]

@@ -51,8 +51,14 @@ impl Shop {
     /// Makes this a backup whose WAL is not available, and which [`Self::json`] accepts as it is.
     pub fn with_label(self, text: &str) -> Self {
         fs::write(self.root().join("backup_label"), text).unwrap();
+        self.allow_tablespace_directories();
         fs::remove_dir_all(self.root().join("pg_wal")).unwrap();
         Self { options: &[WAL_OFF], ..self }
+    }
+
+    /// The fixtures have directories in place of links, which a server refuses in a backup.
+    pub fn allow_tablespace_directories(&self) {
+        self.sh("echo 'allow_in_place_tablespaces = on' >>data/postgresql.auto.conf");
     }
 
     pub fn root(&self) -> &Path {

@@ -145,14 +145,16 @@ fn flip(file: &Path, at: u64) {
 #[test]
 fn every_command_sees_the_recovered_cluster_and_changes_nothing() {
     let hot = HotBackup::new();
-    hot.sh("cp -a data original");
+    // A server needs a link to the tablespace, and the fixture has a directory there.
+    hot.sh("mv data/pg_tblspc/16521 space; ln -s ../../space data/pg_tblspc/16521");
+    hot.sh("cp -a data original; cp -a space original-space");
     for command in ["list", "index", "table", "report"] {
         hot.assert_exact(command, "data", &[]);
     }
     hot.assert_exact("table", "data", &["--wal=on", "--jobs=1"]);
     let verified = hot.run("verify", "data", &[]);
     assert_eq!(verified.status, 0, "{}", verified.stderr);
-    hot.sh("diff -r data original");
+    hot.sh("diff -r data original && diff -r space original-space");
 }
 
 #[test]

@@ -111,12 +111,12 @@ fn one_stanza_must_be_named_if_there_are_several() {
 fn a_folder_of_plain_backups_is_a_repository_too() {
     let repository = Repository::unpack("barman");
     let [_, full, incremental] = repository.labels()[..] else { panic!("the fixture has changed") };
-    // The names do not sort in the order of the backups. The tablespaces replace their links.
+    // The names do not sort in the order of the backups.
     repository.sh(&format!(
         "mkdir ../folder; for pair in {full}:sunday {incremental}:monday; do
              from=shop/base/${{pair%:*}} to=../folder/${{pair#*:}}
-             mv $from/data $to; rm $to/pg_tblspc/*; mv $from/[0-9]* $to/pg_tblspc; cp \
-                 shop/wals/0*/* $to/pg_wal
+             mv $from/data $to; rm $to/pg_tblspc/*; ln -s $PWD/$from/[0-9]* $to/pg_tblspc
+             cp shop/wals/0*/* $to/pg_wal
          done; ln -s monday ../folder/latest"
     ));
     let folder = repository.home.path().join("folder");

@@ -77,6 +77,7 @@ fn run_with_limits(repository: &Repository, command: &str) -> Run {
     let fits_status = match run.status {
         0 | 1 => run.damaged().is_empty() == (run.status == 0),
         2 => run.stdout.is_empty() && !run.stderr.is_empty(),
+        4 => command != "verify" && run.stderr.contains("the manifest cannot be used"),
         _ => false,
     };
     assert!(fits_status, "{command} gave {}: {}", run.status, run.stderr);

@@ -24,6 +24,10 @@ fn what_stops_a_server_is_damage() {
     for (script, words) in [
         ("find . -type d -empty -delete", "pg_notify: the directory is missing"),
         ("rmdir pg_notify; touch pg_notify", "pg_notify: the directory is missing"),
+        (
+            "rmdir pg_dynshmem; echo 'dynamic_shared_memory_type = mmap' >postgresql.auto.conf",
+            "pg_dynshmem: the directory is missing",
+        ),
         ("echo 17 >PG_VERSION", "does not hold the version number 18"),
         ("rm pg_multixact/members/0001", "the next member of a multixact"),
         ("truncate -s 100 pg_multixact/offsets/0001", "the next multixact"),

@@ -17,6 +17,8 @@ crate::test_each_major!(copies_with_a_history: pg13 13, pg18 18, pg19 19);
 
 fn copies_with_a_history(major: u32) {
     lost_pages_are_not_bloat(major);
+    a_few_lost_pages_are_found_in_any_format(major);
+    what_a_backup_cannot_hold_stops_the_server(major);
     rows_on_a_zeroed_status_page_are_unknown(major);
     pages_of_the_original_do_not_belong_to_the_copy(major);
     unlogged_extension_is_no_loss(major);
@@ -70,6 +72,68 @@ fn lost_pages_are_not_bloat(major: u32) {
         assert_no_rewrite(&backup.path, 1).assert_says("block 200: the page is all zeros");
         assert_eq!(pgscan("verify", &backup.path, &["--quiet"]).status, 1);
     }
+}
+
+/// Each loss is small enough to pass for unused pages, and only the index can tell the difference.
+fn a_few_lost_pages_are_found_in_any_format(major: u32) {
+    let mut cluster = hot_backup::start(major, true, &[]);
+    cluster.sql(&TABLE.replace("s text);", "s text) WITH (autovacuum_enabled = off);"));
+    let file = cluster.data_dir().join(path_of(&cluster, "t"));
+    let index = cluster.data_dir().join(path_of(&cluster, "t_pkey"));
+    cluster.stop();
+    let sound = fs::read(&file).unwrap();
+    let end = sound.len() as u64 / BLOCK;
+    for (zeroed, kept, message) in [
+        (end - 3..end, end, "the page is all zeros, but the index postgres.public.t_pkey"),
+        (10..12, end, "block 10: the page is all zeros, but the index postgres.public.t_pkey"),
+        (0..0, end - 2, "the table is truncated"),
+    ] {
+        fs::write(&file, &sound[..(kept * BLOCK) as usize]).unwrap();
+        zero_blocks(&file, zeroed.clone());
+        cluster.start();
+        assert_eq!(
+            cluster.sql("SET enable_indexonlyscan = off; SELECT count(*) < 100000 FROM t"),
+            "t"
+        );
+        for format in ["-Fp", "-Ft -z"] {
+            let backup = cluster.base_backup(&Vec::from_iter(format.split(' ')));
+            assert_no_rewrite(&backup.path, 1).assert_says(message);
+            assert_eq!(pgscan("verify", &backup.path, &["--quiet"]).assert_says(message).status, 1);
+            // `table` has no reason to read the index of a cut table whose size was never recorded.
+            if format != "-Fp" || !zeroed.is_empty() {
+                assert_eq!(as_json("table", &backup.path, &["t"]).assert_says(message).status, 1);
+            }
+        }
+        cluster.stop();
+    }
+    zero_blocks(&file, 10..12);
+    // Since PostgreSQL 19, a query can set bits in the visibility map.
+    sh(cluster.data_dir(), &format!("rm -f {}_vm", file.display()));
+    writable(&index).set_len(BLOCK * 3 / 2).unwrap();
+    as_json("table", cluster.data_dir(), &["t"]).assert_not_verified("because it is damaged");
+}
+
+fn what_a_backup_cannot_hold_stops_the_server(major: u32) {
+    let cluster = Cluster::builder(major).start();
+    let refusal = |copy: &Copied| copy.try_query(cluster.installation(), "SELECT 1").unwrap_err();
+
+    // The result is the same if the file is a link, which `pg_basebackup` skips.
+    let (hba, moved) = (cluster.data_dir().join("pg_hba.conf"), cluster.data_dir().join("../hba"));
+    fs::rename(&hba, &moved).unwrap();
+    let backup = cluster.base_backup(&[]);
+    fs::rename(&moved, &hba).unwrap();
+    pgscan("verify", &backup.path, &["--quiet"])
+        .assert_not_verified("pg_hba.conf: the file is missing");
+    assert!(refusal(&backup).contains("pg_hba.conf"));
+
+    // `cp -L` makes a directory of a tablespace's link.
+    cluster.create_tablespace("fast");
+    let backup = cluster.base_backup(&[]);
+    assert_silent(&backup.path);
+    sh(&backup.path, "mv pg_tblspc links && cp -RpL links pg_tblspc && rm -r links");
+    let run = pgscan("verify", &backup.path, &["--quiet"]);
+    assert_eq!(run.assert_says("needs a link").status, 1);
+    assert!(refusal(&backup).contains("unexpected directory entry"));
 }
 
 fn rows_on_a_zeroed_status_page_are_unknown(major: u32) {
@@ -223,6 +287,10 @@ fn a_newer_backup_counts(major: u32) {
         let run = verify(&[]);
         assert!(run.stdout.contains("no damage found in backup tue (0 minutes old)"), "{run:?}");
         assert_eq!((run.status, &*run.stderr), (0, ""));
+        // Neither does one that failed before it had a label or a manifest.
+        sh(&folder.path().join("sun"), "rm backup_manifest && touch -d 2020-01-01 .");
+        let run = verify(&["--quiet"]);
+        assert_eq!((run.status, &*run.stderr), (0, ""));
         sh(folder.path(), "rm -r sun");
 
         sh(&folder.path().join("tue"), &format!("rm -r {parts}"));
@@ -230,6 +298,10 @@ fn a_newer_backup_counts(major: u32) {
             verify(&["--quiet"]).assert_says("tue is newer than mon, but it has lost").status,
             1
         );
+        if format == "-Ft" {
+            sh(&folder.path().join("tue"), "touch base.tar");
+            assert_eq!(verify(&["--quiet"]).assert_says("tue is newer than mon").status, 1);
+        }
         // `pg_basebackup` gives the manifest its name last.
         sh(&folder.path().join("tue"), "mv backup_manifest backup_manifest.tmp");
         verify(&["--quiet"]).assert_not_verified("tue is newer than mon, but it is still running");

@@ -20,15 +20,8 @@ crate::test_each_major!(status_0_means_the_figures_of_the_unchanged_copy:
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Change {
     Remove,
-    Empty,
-    CutLastPage,
-    CutToHalf,
-    CutWithinPage,
-    ZeroFirstPage,
-    ZeroMiddlePage,
-    ZeroLastPage,
-    ZeroSecondHalf,
-    ZeroAll,
+    Cut(Part),
+    Zero(Part),
     LoseLinePointer,
     CopyOtherPage,
     /// The file as it was before the last changes, or as the original has it later.
@@ -37,22 +30,26 @@ enum Change {
 }
 use Change::*;
 
-const CHANGES: [Change; 14] = [
-    Remove,
-    Empty,
-    CutLastPage,
-    CutToHalf,
-    CutWithinPage,
-    ZeroFirstPage,
-    ZeroMiddlePage,
-    ZeroLastPage,
-    ZeroSecondHalf,
-    ZeroAll,
-    LoseLinePointer,
-    CopyOtherPage,
-    OlderFile,
-    NewerFile,
-];
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    All,
+    FirstPage,
+    MiddlePage,
+    LastPage,
+    LastHalfPage,
+    SecondHalf,
+}
+use Part::*;
+
+fn changes() -> impl Iterator<Item = Change> {
+    let cuts = [All, LastPage, SecondHalf, LastHalfPage].map(Cut);
+    let zeros = [FirstPage, MiddlePage, LastPage, SecondHalf, All].map(Zero);
+    [Remove, LoseLinePointer, CopyOtherPage, OlderFile, NewerFile]
+        .into_iter()
+        .chain(cuts)
+        .chain(zeros)
+}
+
 const TABLES: [&str; 3] = ["vacuumed", "indexed", "bare"];
 const OTHERS: [&str; 4] = ["vacuumed_pkey", "vacuumed_hash", "vacuumed_gin", "pg_class"];
 
@@ -63,10 +60,9 @@ enum CopyKind {
     BackupWithoutManifest,
 }
 
-/// The cases in which neither the manifest, the WAL, a checksum, an LSN, the visibility map nor
-/// `relpages` shows the change.
+/// The cases in which neither the manifest, the WAL, a checksum, an LSN, an index, the visibility
+/// map nor `relpages` shows the change.
 fn has_no_evidence(kind: CopyKind, has_checksums: bool, name: &str, change: Change) -> bool {
-    let has_map = name == "vacuumed" && kind == CopyKind::Stopped;
     match change {
         _ if kind == CopyKind::Backup => {
             name == "vacuumed_gin" && change == OlderFile && has_checksums
@@ -74,11 +70,8 @@ fn has_no_evidence(kind: CopyKind, has_checksums: bool, name: &str, change: Chan
         OlderFile => true,
         LoseLinePointer | CopyOtherPage => !has_checksums,
         // Only its metapage is read.
-        CutLastPage if name == "vacuumed_gin" => true,
-        _ if !TABLES.contains(&name) => false,
-        // Only an index could show these, and it is not read for what looks like unused pages.
-        ZeroLastPage => !has_map,
-        ZeroFirstPage | ZeroMiddlePage | ZeroSecondHalf | ZeroAll | CutLastPage => name == "bare",
+        Cut(LastPage) if name == "vacuumed_gin" => true,
+        Zero(_) | Cut(LastPage) => name == "bare",
         _ => false,
     }
 }
@@ -123,7 +116,8 @@ fn status_0_means_the_figures_of_the_unchanged_copy(major: u32) {
     let mut cases = Vec::new();
     for (kind, copy) in &copies {
         let expected = ["table", "index"].map(|command| figures(command, &copy.path).unwrap());
-        for (relation, change) in relations.iter().flat_map(|it| CHANGES.map(|change| (it, change)))
+        for (relation, change) in
+            relations.iter().flat_map(|it| changes().map(move |change| (it, change)))
         {
             cases.push((*kind, copy, expected.clone(), relation, change));
         }
@@ -161,16 +155,17 @@ fn figures(command: &str, copy: &Path) -> Option<Vec<Value>> {
 
 fn changed(mut bytes: Vec<u8>, change: Change) -> Vec<u8> {
     let (len, middle) = (bytes.len(), bytes.len() / PAGE / 2 * PAGE);
+    let range = |part| match part {
+        All => 0..len,
+        FirstPage => 0..PAGE,
+        MiddlePage => middle..middle + PAGE,
+        LastPage => len - PAGE..len,
+        LastHalfPage => len - PAGE / 2..len,
+        SecondHalf => middle..len,
+    };
     match change {
-        Empty => bytes.clear(),
-        CutLastPage => bytes.truncate(len - PAGE),
-        CutToHalf => bytes.truncate(middle),
-        CutWithinPage => bytes.truncate(len - PAGE / 2),
-        ZeroFirstPage => bytes[..PAGE].fill(0),
-        ZeroMiddlePage => bytes[middle..][..PAGE].fill(0),
-        ZeroLastPage => bytes[len - PAGE..].fill(0),
-        ZeroSecondHalf => bytes[middle..].fill(0),
-        ZeroAll => bytes.fill(0),
+        Cut(part) => bytes.truncate(range(part).start),
+        Zero(part) => bytes[range(part)].fill(0),
         LoseLinePointer => {
             let lower = &mut bytes[middle + 12..][..2];
             let lowered = u16::from_le_bytes([lower[0], lower[1]]).saturating_sub(4);

@@ -275,6 +275,27 @@ impl<'a> BtreePage<'a> {
         LeafTuple::parse(IndexTuple::at(self.page, number)?).ok_or(IndexPageError::Tuple(number))
     }
 
+    /// Calls `visit` with the table's block of each row that a leaf points to. Consecutive rows in
+    /// the same block give only one call.
+    ///
+    /// # Errors
+    /// If an item is malformed.
+    #[inline]
+    pub fn for_each_row_block(
+        &self,
+        mut visit: impl FnMut(BlockNumber),
+    ) -> Result<(), IndexPageError> {
+        let mut last = None;
+        for number in self.data_items() {
+            for Tid { block, .. } in self.entry(number)?.tids() {
+                if last.replace(block) != Some(block) {
+                    visit(block);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Whether item `number` is marked `LP_DEAD`, which means that no transaction can see any of
     /// its rows.
     #[inline]

@@ -132,9 +132,10 @@ impl ManifestState {
                 Some(Warning::new(WarningKind::StaleManifest, message))
             }
             Self::Damaged(problem) => {
-                let message =
-                    format!("{problem}; without the manifest, missing files may go unnoticed");
-                Some(Warning::new(WarningKind::DamagedManifest, message))
+                let message = format!(
+                    "{problem}; without the manifest, missing or changed files may go unnoticed"
+                );
+                Some(Warning::new(WarningKind::DamagedManifest, message).not_verified())
             }
             Self::None | Self::NoChecksums(_) | Self::Usable(_) => None,
         }

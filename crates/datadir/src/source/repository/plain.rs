@@ -42,7 +42,7 @@ struct PlainBackup {
     has_manifest: bool,
     /// The WAL that the manifest names, if there is no label to say where the backup starts.
     range: Option<WalRange>,
-    /// Whether the folder has neither a control file nor a base archive.
+    /// Whether the folder has neither a control file nor a base archive with any content.
     is_fragment: bool,
 }
 
@@ -92,10 +92,15 @@ impl BackupFolder {
         }
         // A label's time can have an ambiguous zone name. In that case, order the backups by their
         // timelines and LSNs.
-        let has_times = members.iter().all(|it| it.start_time().is_some());
-        members.sort_by_key(|it| {
+        // A backup that failed early has no label, but its folder shows when it was last written.
+        let time_of = |it: &PlainBackup| match it.start() {
+            Some(_) => it.start_time(),
+            None => path.join(&it.name).metadata().and_then(|it| it.modified()).ok(),
+        };
+        let has_times = members.iter().all(|it| time_of(it).is_some());
+        members.sort_by_cached_key(|it| {
             let position = it.start().map(|(lsn, timeline)| (timeline, lsn));
-            (it.start_time().filter(|_| has_times), position.is_none(), position)
+            (time_of(it).filter(|_| has_times), position.is_none(), position)
         });
         Ok(Some(Self { path: path.to_owned(), members }))
     }
@@ -111,10 +116,10 @@ impl BackupFolder {
         // `pg_basebackup` writes the control file last, and then renames the manifest to its final
         // name.
         let is_finished = match member.location {
+            _ if member.is_fragment => false,
             CopyLocation::Archive(_) => {
                 member.has_manifest || self.members.iter().all(|it| !it.has_manifest)
             }
-            _ if member.is_fragment => false,
             _ => member.has_manifest || member.system_identifier.is_some(),
         };
         let backup = self.unfinished(&member.name, kind, self.path.join(&member.name));
@@ -144,7 +149,9 @@ impl PlainBackup {
         let mut is_fragment = false;
         let (location, label, system_identifier) = match locate_archive(store, &folder)? {
             Some(archive) => {
-                let label = store.find(&archive).ok().and_then(|it| label_of_archive(&it));
+                let file = store.find(&archive).ok();
+                is_fragment = file.as_ref().is_some_and(|it| it.size() == 0);
+                let label = file.and_then(|it| label_of_archive(&it));
                 (
                     CopyLocation::Archive(archive),
                     label,

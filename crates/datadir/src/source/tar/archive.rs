@@ -10,6 +10,7 @@ use pagefile::span::Spool;
 use pagefile::{FileSpan, Problem, ProblemKind, Problems, ScanOptions, parallel};
 
 use super::format::{ArchiveReader, Member, packing_of};
+use super::names::is_named_as_base;
 use super::tree::{Node, Tree, components};
 use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
 use super::wanted::{ArchiveHints, CopyBudget, copy_wal};
@@ -96,9 +97,14 @@ impl Archive {
         options: &OpenOptions,
     ) -> Result<Self, OpenCause> {
         let Some(packing) = packing else {
-            let name = path.file_name().unwrap_or_default().display();
-            let what =
-                format!("{name} is not a tar archive: it may be empty, damaged or encrypted");
+            // In a folder of backups, only the subfolder says which backup this is.
+            let parts = 1 + usize::from(is_named_as_base(path));
+            let name =
+                PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(parts)));
+            let what = format!(
+                "{} is not a tar archive: it may be empty, damaged or encrypted",
+                name.display()
+            );
             return Err(OpenCause::NotADataDirectory(what));
         };
         let compression = packing.compression;
