@@ -66,8 +66,8 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
                  CREATE UNIQUE INDEX ON orders (id); CREATE INDEX ON orders (customer, placed)"
             ),
         );
-        let script =
-            "tar cf copy.tar --exclude=pg_wal data; zstd -qf copy.tar; gzip -1 <copy.tar >part
+        testkit::process::sh(&home, crate::TRIM_WAL);
+        let script = "tar cf copy.tar data; zstd -qf copy.tar; gzip -1 <copy.tar >part
                       sync part copy.tar*; mv part copy.tar.gz";
         testkit::process::sh(&home, script);
     }

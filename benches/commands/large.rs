@@ -21,10 +21,11 @@ pub fn report(lab: &Lab) {
         let rebuilt = document["relations"][0]["rebuilt_size"].as_u64().unwrap_or(0);
         assert!(rebuilt.abs_diff(size) <= size / 1000, "{rebuilt} bytes, not {size}");
     };
+    let of_file = |options: &str| lab::pgscan!("report", &files[0], format!("{options} --wal off"));
     let mut trial = State::Cached.trial(format!("report, {} keys", lab::short(rows)), files);
     trial.cell("pgstatindex", || server.time(&index.query()).0);
     for (options, goal) in [("", Some(Goal::Speed(2.0))), ("-j1", None)] {
-        let run = move || checked(lab::pgscan!("report", &files[0], options), check);
+        let run = move || checked(of_file(options), check);
         trial.cell(format!("pgscan report {options}").trim(), run).against("pgstatindex", goal);
     }
     lab.run(trial);
@@ -41,7 +42,7 @@ pub fn report(lab: &Lab) {
     trial.cell("pgscan report", run).against("pgstatindex", None);
     lab.run(trial);
 
-    let peak = |options: &str| lab.peak(&lab::pgscan!("report", &files[0], options), check);
+    let peak = |options: &str| lab.peak(&of_file(options), check);
     let choices = ["-j1", "-j64", "--html /dev/null"];
     lab.peaks("report", MAX_MEBIBYTES, choices.map(|it| (it.into(), peak(it))));
     report_with_dead_rows(lab);
@@ -116,7 +117,7 @@ pub fn scan(lab: &Lab) {
         State::Cached.trial(format!("scan, {} integers", lab::short(rows)), &table.files);
     trial.cell("count(*)", || server.time(&query).0);
     for (options, goal) in [("", 8.0), ("-j1", 4.0)] {
-        let arguments = format!("postgres.public.{} {options}", table.name);
+        let arguments = format!("postgres.public.{} --wal off {options}", table.name);
         let check = move |document: &Value| assert_eq!(document["relations"][0]["rows"], rows);
         let run = move || checked(lab::pgscan!("scan", server.data_dir(), arguments), check);
         trial
@@ -151,7 +152,7 @@ fn table(lab: &Lab, server: &Server, name: &str, rows: u64) {
         assert!(differences.is_empty(), "{differences:#?}");
     };
     let (files, pattern) =
-        (Relation::segments(&server.path(name)), format!("postgres.public.{name}"));
+        (Relation::segments(&server.path(name)), format!("postgres.public.{name} --wal off"));
     let mut trial = State::Cached.trial(format!("table, {} {name} rows", lab::short(rows)), &files);
     trial.cell("pgstattuple", || server.time(&query).0);
     let run = || checked(lab::pgscan!("table", server.data_dir(), pattern), check);

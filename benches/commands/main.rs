@@ -48,6 +48,9 @@ fn measure(lab: &Lab) {
     parts.iter().filter(|(name, _)| lab.wants(name)).for_each(|(_, part)| part(lab));
 }
 
+/// Removes the WAL that a stopped cluster no longer needs, so that an archive holds mostly relations.
+const TRIM_WAL: &str = "ls -t data/pg_wal/0* | tail -n +2 | xargs -r rm";
+
 /// Returns the command for a line such as `verify --deep`, on `path` and with JSON output.
 fn pgscan(line: &str, path: impl AsRef<Path>) -> Command {
     let (command, arguments) = line.split_once(' ').unwrap_or((line, ""));

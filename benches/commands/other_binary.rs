@@ -23,7 +23,9 @@ pub fn measure(lab: &Lab) {
         compare(lab, &other, "a mixed cluster", &mixed, line);
     }
     let count = lab.size(100, 0, 20_000);
-    let small = crate::small::build(lab, count).data_dir();
+    let server = crate::small::build(lab, count);
+    server.cluster().stop();
+    let small = server.data_dir();
     for line in COMMANDS {
         compare(lab, &other, &format!("{} indexes", lab::short(count)), &small, line);
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use testkit::mock_s3::{Behaviour, MockS3};
 use testkit::process::{exists, sh, succeeds};
 
-use crate::{pgscan, repositories};
+use crate::{TRIM_WAL, pgscan, repositories};
 
 const MAX_MEBIBYTES: f64 = 256.0;
 const BOTH: &str = "report --verify";
@@ -97,7 +97,7 @@ pub fn s3(lab: &Lab) {
     let Some(home) = repositories::prepare(lab, &name, &script, 1, "--repo1-bundle") else {
         return;
     };
-    sh(&home, "[ -e copy.tar ] || { tar cf part --exclude=pg_wal data; mv part copy.tar; }");
+    sh(&home, &format!("[ -e copy.tar ] || {{ {TRIM_WAL}; tar cf part data; mv part copy.tar; }}"));
 
     let mut counts = Counts::new(&format!("passes, {tables} small tables in S3"));
     for (form, key, target) in [("bundles", "repository", 1.3), ("a plain tar", "copy.tar", 2.2)] {
@@ -155,14 +155,11 @@ fn stopped_cluster(lab: &Lab, name: &str, fill: impl FnOnce(&Server)) -> PathBuf
     home
 }
 
-/// Returns the archive of the cluster in `home`. It has no WAL, which no command would need to
-/// read.
+/// Returns the archive of the cluster in `home`.
 fn archive(home: &Path) -> PathBuf {
     if !home.join("copy.tar.zst").exists() {
-        sh(
-            home,
-            "tar c --sparse --exclude=pg_wal data | zstd -q >part; sync part; mv part copy.tar.zst",
-        );
+        sh(home, TRIM_WAL);
+        sh(home, "tar c --sparse data | zstd -q >part; sync part; mv part copy.tar.zst");
     }
     home.join("copy.tar.zst")
 }

@@ -11,14 +11,15 @@ use lab::{Goal, Lab, Sample, Server, Trial};
 use serde_json::Value;
 
 const INDEXES_PER_TABLE: u64 = 10;
-const PATTERN: &str = "postgres.public.*";
+/// The server keeps running, because it is also the peer.
+const ARGUMENTS: &str = "postgres.public.* --wal off";
 const QUERY: &str = "SELECT sum((pgstatindex(oid::regclass)).leaf_pages) FROM pg_class
                      WHERE relkind = 'i' AND relnamespace = 'public'::regnamespace";
 
 pub fn measure(lab: &Lab) {
     let count = lab.size(100, 0, 20_000);
     let [few, many] = [count / 10, count].map(|count| build(lab, count));
-    let files = crate::files("index", &many.data_dir(), PATTERN);
+    let files = crate::files("index", &many.data_dir(), ARGUMENTS);
     let check = |server: &Server| {
         let leaves = server.sql(QUERY);
         move |document: &Value| {
@@ -70,7 +71,7 @@ fn read_each(files: &[PathBuf]) -> Sample {
 
 fn index(server: &Server) -> Command {
     let (inner, mut shell) =
-        (lab::pgscan!("index", server.data_dir(), PATTERN), Command::new("sh"));
+        (lab::pgscan!("index", server.data_dir(), ARGUMENTS), Command::new("sh"));
     shell.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]);
     lab::process::wrap(&mut shell, &inner);
     shell

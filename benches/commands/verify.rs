@@ -98,8 +98,10 @@ fn against_pg_amcheck(lab: &Lab, server: &Server) {
     }
     let mut peer = server.cluster().client("pg_amcheck");
     peer.args(["--heapallindexed", "--parent-check", "-j2", "postgres"]);
-    let files =
-        [crate::files("list", &stopped, TABLES), crate::files("list", &server.data_dir(), TABLES)];
+    let files = [
+        crate::files("list", &stopped, TABLES),
+        crate::files("list", &server.data_dir(), &format!("{TABLES} --wal off")),
+    ];
     let (files, check) = (files.concat(), passes(&["page_checksums", "structure", "deep"]));
     let deep = || lab::pgscan!("verify", &stopped, "-d postgres --deep -j2");
 

@@ -32,6 +32,8 @@ fn measure(lab: &Lab) {
 /// `pgscan index`, which verifies checksums unless the options say otherwise.
 fn command(index: &Index, options: &str) -> std::process::Command {
     let mut command = lab::pgscan!("index", &index.relation.files[0], options);
+    // The server that has built the index is still running, but idle.
+    command.args(["--wal", "off"]);
     // Generated files have no control file that says whether checksums are enabled.
     if index.relation.fork.verifies_checksums() && !options.contains("--checksums") {
         command.args(["--checksums", "on"]);

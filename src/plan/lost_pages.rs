@@ -2,15 +2,16 @@
 //!
 //! A table's file does not record its own length, and a page of zeros is valid. Lost pages can
 //! therefore be detected only through references to them, which are in the visibility map and in
-//! the table's indexes (`witness.rs`). An index that a job passes anyway is always asked. The other
-//! witnesses are read after the table, if it gives a reason to ask them.
+//! the table's indexes (`witness.rs`). A witness that a job passes anyway is always asked. The
+//! others are read after the table, if it gives a reason to ask them.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use datadir::{Entry, Persistence};
+use itertools::{Either, Itertools};
 use pagefile::release::Release;
 use pagefile::release::catalogs::PG_CLASS;
 use pagefile::{BlockNumber, Fork, ForkKind, IoReport, Problem, ProblemKind, Warning, WarningKind};
@@ -82,7 +83,7 @@ pub(crate) struct Inquiry {
 }
 
 impl Inquiry {
-    /// Chooses a witness for each table among the indexes that `steps` read. A compressed archive is
+    /// Chooses the witnesses of each table among the forks that `steps` read. A compressed archive is
     /// decompressed whole, so there any index will do, and asking it later would cost another pass.
     pub(super) fn call_witnesses(
         &mut self,
@@ -90,6 +91,10 @@ impl Inquiry {
         (targets, selected): (&[Target], &[Arc<Entry>]),
         steps: &[Step],
     ) {
+        let maps = steps.iter().filter(|it| it.fork.kind() == ForkKind::VisibilityMap);
+        self.witnesses.extend(maps.filter(|it| it.fork.trust().is_exact()).filter_map(|step| {
+            Some(Witness::new(undamaged_table(&targets[step.target])?, step.clone(), None))
+        }));
         let Some(dir) = plan.dir().filter(|_| !self.compares_indexes) else { return };
         let is_forward_only = plan.check_random_access().is_err();
         let choice = LazyCell::new(|| IndexChoice::new(dir, selected));
@@ -113,7 +118,7 @@ impl Inquiry {
             let other = || choice.smallest(table, |index| choice.open(index, position));
             choice.smallest(table, shared).or_else(|| is_forward_only.then(other).flatten())
         };
-        self.witnesses = targets.iter().enumerate().filter_map(witness_of).collect();
+        self.witnesses.extend(targets.iter().enumerate().filter_map(witness_of));
     }
 
     /// Adds a problem to each table that has lost pages. Returns a warning for each suspect table
@@ -125,12 +130,18 @@ impl Inquiry {
         selected: &[Arc<Entry>],
     ) -> Result<(Vec<Warning>, Option<IoReport>), Error> {
         let choice = LazyCell::new(|| plan.dir().map(|dir| IndexChoice::new(dir, selected)));
-        let has_index: HashSet<_> = self.witnesses.iter().map(|it| it.step.target).collect();
+        let (with_index, with_map): (foldhash::HashSet<_>, foldhash::HashSet<_>) =
+            self.witnesses.iter().partition_map(|it| match it.index {
+                Some(_) => Either::Left(it.step.target),
+                None => Either::Right(it.step.target),
+            });
         let (mut later, mut undecided) = (Vec::new(), Vec::new());
         for (position, target) in targets.iter().enumerate().filter(|(_, it)| it.is_read) {
             let Some(table) = undamaged_table(target) else { continue };
-            later.extend(visibility_map(plan, position, target, table));
-            if has_index.contains(&position) || !has_gaps(&target.subject, table) {
+            if !with_map.contains(&position) {
+                later.extend(visibility_map(plan, position, target, table));
+            }
+            if with_index.contains(&position) || !has_gaps(&target.subject, table) {
                 continue;
             }
             let index = target.subject.entry().zip(choice.as_ref()).and_then(|(entry, choice)| {

@@ -315,7 +315,7 @@ impl Survey {
         manifest::files_to_watch(plan, &self.targets)
     }
 
-    /// Decides which indexes [`Self::read`] asks about the lost pages of their tables.
+    /// Decides which indexes and visibility maps [`Self::read`] asks about lost pages.
     pub fn call_witnesses(&mut self, plan: &Plan<'_>, steps: &[Step]) {
         self.inquiry.call_witnesses(plan, (&self.targets, &self.selected), steps);
     }

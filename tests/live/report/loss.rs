@@ -85,8 +85,8 @@ fn any_sign_of_loss_withholds_advice(major: u32) {
     zero(&holed, 50, 1);
     zero(&full_of_rows, 20, 100);
     zero(&chunked, 8, 10);
-    resize(&tailed, extension);
-    resize(&overgrown, extension + 1);
+    resize(&tailed, 64);
+    resize(&overgrown, 65);
     resize(&short, -extension - 1);
     [rotten, sibling].iter().for_each(|it| it.write_all_at(b"rot", BLOCK_SIZE + 5000).unwrap());
 
