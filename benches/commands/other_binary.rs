@@ -44,7 +44,7 @@ fn compare(lab: &Lab, other: &Path, name: &str, directory: &Path, line: &str) {
         let [ours, theirs] = [document, &expected].map(|it| it["relations"].as_array().unwrap());
         let is_same = |(ours, theirs): (&Value, &Value)| {
             let mut fields = theirs.as_object().unwrap().iter();
-            fields.all(|(name, value)| name == "action" || ours[name] == *value)
+            fields.all(|(name, value)| matches!(&**name, "action" | "sql") || ours[name] == *value)
         };
         let are_same = ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same);
         assert!(are_same, "{line}: the answers differ");

@@ -11,7 +11,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::index_page::{AccessMethod, IndexPageError, check_magic, metadata, special};
 use super::index_tuple::{
-    HEADER_SIZE, INDEX_AM_RESERVED_BIT, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, encode_header,
+    HEADER_SIZE, INDEX_AM_RESERVED_BIT, INDEX_SIZE_MASK, IndexTuple, TID_SIZE, decode_header,
+    encode_header,
 };
 use super::page::align;
 use crate::{BlockNumber, Column, Page, Tid, Values};
@@ -285,12 +286,22 @@ impl<'a> BtreePage<'a> {
         &self,
         mut visit: impl FnMut(BlockNumber),
     ) -> Result<(), IndexPageError> {
-        let mut last = None;
-        for number in self.data_items() {
-            for Tid { block, .. } in self.entry(number)?.tids() {
-                if last.replace(block) != Some(block) {
-                    visit(block);
-                }
+        // No block has this number (`InvalidBlockNumber`).
+        let mut last = BlockNumber::MAX;
+        let mut note = |block| {
+            if block != last {
+                last = block;
+                visit(block);
+            }
+        };
+        let numbers = self.data_items();
+        let pointers = self.page.line_pointers().skip(usize::from(numbers.start) - 1);
+        for (number, pointer) in numbers.zip(pointers) {
+            let header = self.page.item_at(pointer).and_then(|it| it.first_chunk());
+            match header.copied().map(decode_header) {
+                // Nearly all tuples are plain, and their header is all that needs to be read.
+                Some((tid, info)) if info & INDEX_ALT_TID_MASK == 0 => note(tid.block),
+                _ => self.entry(number)?.tids().for_each(|tid| note(tid.block)),
             }
         }
         Ok(())

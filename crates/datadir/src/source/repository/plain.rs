@@ -146,7 +146,7 @@ impl PlainBackup {
     ) -> Result<Option<Self>, OpenCause> {
         let (files, has_manifest) = (store.folder(&folder), names.has_file("backup_manifest"));
         let manifest = || files.find(Path::new("backup_manifest")).ok();
-        let mut is_fragment = false;
+        let is_fragment;
         let (location, label, system_identifier) = match locate_archive(store, &folder)? {
             Some(archive) => {
                 let file = store.find(&archive).ok();
