@@ -131,11 +131,17 @@ impl Startup<'_> {
     }
 
     fn directories(&mut self, settings: &Settings) {
-        let mut listings = HashMap::new();
+        let mut required = REQUIRED_DIRECTORIES.to_vec();
         // Follows `dsm_postmaster_startup`.
         let memory = settings.get("dynamic_shared_memory_type");
-        let mapped = memory.filter(|it| it.eq_ignore_ascii_case("mmap")).map(|_| "pg_dynshmem");
-        for path in REQUIRED_DIRECTORIES.into_iter().chain(mapped).map(Path::new) {
+        required.extend(memory.filter(|it| it.eq_ignore_ascii_case("mmap")).map(|_| "pg_dynshmem"));
+        if Release::nearest(self.dir.cluster().control.version).has_statistics_collector {
+            required.push("pg_stat");
+            required
+                .extend((!settings.contains_key("stats_temp_directory")).then_some("pg_stat_tmp"));
+        }
+        let mut listings = HashMap::new();
+        for path in required.into_iter().map(Path::new) {
             let parent = path.parent().unwrap_or(path);
             let siblings = listings.entry(parent).or_insert_with(|| self.names_in(parent));
             if !self.has_directory(path, siblings) {

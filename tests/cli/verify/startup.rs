@@ -55,6 +55,17 @@ fn what_stops_a_server_is_damage() {
 }
 
 #[test]
+fn only_servers_before_15_need_the_directories_of_the_statistics() {
+    for (major, status) in [(14, 1), (15, 0)] {
+        for directory in ["pg_stat", "pg_stat_tmp"] {
+            let shop = Shop::new(major);
+            shop.sh(&format!("rm -r data/{directory}"));
+            assert_eq!(pgscan("verify", shop.root(), &[ONE_TABLE]).status, status, "{directory}");
+        }
+    }
+}
+
+#[test]
 fn configuration_may_be_kept_elsewhere_and_typed_in_any_valid_way() {
     for script in [
         "rm *.conf",

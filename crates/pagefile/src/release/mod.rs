@@ -82,6 +82,9 @@ pub struct Release {
     pub max_extension_blocks: u32,
     /// Whether a dump can restore `relpages`, which then says nothing about the file.
     pub restores_statistics: bool,
+    /// Whether a separate process keeps the activity statistics in files, whose directories a server
+    /// then needs for recovery (`pgstat_reset_all`).
+    pub has_statistics_collector: bool,
 }
 
 const V12: Release = Release {
@@ -98,6 +101,7 @@ const V12: Release = Release {
     reverses_posting_lists: false,
     max_extension_blocks: 512,
     restores_statistics: false,
+    has_statistics_collector: true,
 };
 
 const V13: Release = Release {
@@ -120,6 +124,7 @@ const V15: Release = Release {
     catalog_version: 202_209_061,
     deduplicates_catalogs: true,
     prepared_header: 72,
+    has_statistics_collector: false,
     ..V14
 };
 
