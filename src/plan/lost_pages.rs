@@ -7,6 +7,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -44,7 +45,11 @@ fn undamaged_table(Target { subject, fork, findings, .. }: &Target) -> Option<&A
 
 /// Adds a problem to a table for each of the `referred` blocks that it has lost. `witness` names the
 /// file that refers to them.
-pub(crate) fn report(table: &mut Target, referred: impl IntoIterator<Item = u64>, witness: &str) {
+pub(crate) fn report(
+    table: &mut Target,
+    referred: impl IntoIterator<Item = u64>,
+    witness: impl Display,
+) {
     let Some(fork) = undamaged_table(table).cloned() else { return };
     let (zero_pages, end) = (fork.zero_pages(), u64::from(fork.block_count()));
     let lost = referred.into_iter().filter(|&it| it >= end || contains(&zero_pages, it as u32));
@@ -163,17 +168,12 @@ impl Inquiry {
         for witness in later.iter().chain(&self.witnesses) {
             let target = &mut targets[witness.step.target];
             let Some(table) = undamaged_table(target) else { continue };
-            match witness.references(table.zero_pages()).map(Iterator::peekable) {
-                Some(mut lost) => {
-                    if lost.peek().is_some() {
-                        report(target, lost.take(MAX_LOST_BLOCKS), &witness.name());
-                    }
-                }
+            match witness.references(table.zero_pages()) {
+                Some(lost) => report(target, lost.take(MAX_LOST_BLOCKS), witness),
                 None if witness.index.is_some() && has_gaps(&target.subject, table) => {
                     let why = format!(
-                        "it has all-zero pages or fewer blocks than pg_class says, and {} cannot \
-                         show whether rows are lost, because it is damaged",
-                        witness.name()
+                        "it has all-zero pages or fewer blocks than pg_class says, and {witness} \
+                         cannot show whether rows are lost, because it is damaged"
                     );
                     undecided.push((witness.step.target, why));
                 }

@@ -1,6 +1,7 @@
 //! Reads the *witnesses* of a table: its visibility map and its indexes, which refer to its blocks.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,11 +39,6 @@ impl Witness {
         Self { step, index, end, referred, first_beyond: u64::MAX.into(), is_sound: false.into() }
     }
 
-    pub fn name(&self) -> String {
-        let name = self.index.as_ref().map(|(index, _)| format!("the index {index}"));
-        name.unwrap_or_else(|| "its visibility map".to_owned())
-    }
-
     /// Returns the first block past the table's end that the witness refers to, and then those in
     /// `runs`. Returns `None` if the witness is damaged, because it then proves nothing.
     pub fn references(&self, runs: Vec<Range<BlockNumber>>) -> Option<impl Iterator<Item = u64>> {
@@ -70,6 +66,15 @@ impl Witness {
         let method = self.index.as_ref().map(|it| it.1).filter(|&it| it != AccessMethod::Btree);
         let check = |method| EntryCheck::new(method, &IndexDescriptor::default(), &plan.scratch);
         WitnessFold { witness: self, entries: method.and_then(check).map(Box::new) }
+    }
+}
+
+impl fmt::Display for Witness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.index {
+            Some((index, _)) => write!(f, "the index {index}"),
+            None => f.write_str("its visibility map"),
+        }
     }
 }
 

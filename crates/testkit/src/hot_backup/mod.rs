@@ -118,8 +118,7 @@ impl HotCopy {
         let wanted = entries.filter(|it| !left_out.iter().any(|name| it.file_name() == *name));
         run(Command::new("cp").arg("-aL").args(wanted.map(|it| it.path())).arg(&copy.path));
         // Without this setting, a server refuses to recover a backup whose links were followed.
-        let has_tablespaces = fs::read_dir(data_dir.join("pg_tblspc")).unwrap().next().is_some();
-        if has_tablespaces && fs::read(data_dir.join("PG_VERSION")).unwrap() != b"12\n" {
+        if fs::read(data_dir.join("PG_VERSION")).unwrap() != b"12\n" {
             let path = copy.path.join("postgresql.auto.conf");
             let settings = fs::read_to_string(&path).unwrap() + "allow_in_place_tablespaces = on\n";
             fs::write(path, settings).unwrap();
