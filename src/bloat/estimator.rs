@@ -18,9 +18,7 @@ use super::loss::LossSigns;
 use super::table::{MAP_CELLS, RewriteFold, ScannedTable};
 use crate::job::Opened;
 use crate::plan::row_map::{RowMap, RowView};
-use crate::plan::{
-    Either, Handover, Plan, Results, Step, Survey, Target, Wanted, heap_only, index_fold,
-};
+use crate::plan::{Either, Handover, Plan, Results, Step, Survey, Target, Wanted, index_fold};
 use crate::{Error, Job, Report, Status, Subject, Verification, WarningKind};
 
 /// Dead rows are ignored if they are less than this share of a table's rows, because the model of a
@@ -112,12 +110,12 @@ impl<'a> Estimator<'a> {
         if let Some(dir) = plan.dir() {
             add_needed_tables(dir, &mut survey.targets, selected.clone());
         }
-        let mut steps = survey.main_forks(|subject, fork| match subject.access_method() {
-            _ if !is_index(subject) => heap_only(subject, fork),
+        let mut steps = survey.main_forks(|subject| match subject.access_method() {
+            _ if !is_index(subject) => subject.why_not_heap(),
             Some(method) if !has_model(subject) && !is_invalid(subject) => {
-                Err(format!("the rebuilt size of a {method} index cannot be estimated"))
+                Some(format!("the rebuilt size of a {method} index cannot be estimated"))
             }
-            _ => index_fold(subject, plan.input.version()).map(|_| Arc::clone(fork)),
+            _ => index_fold(subject, plan.input.version()).err(),
         });
 
         let subject = |step: &Step| &survey.targets[step.target].subject;

@@ -188,6 +188,7 @@ impl Plan<'_> {
         survey.report.warn_about_rows(&transactions, figures.map_or(0, |it| it.unknown_rows), "");
         target.is_read = true;
         target.is_read_whole = query.index.is_none() && query.limit.is_none();
+        survey.inquiry.needs_index = target.is_read_whole;
         survey.finish_one(self, target, figures, findings)
     }
 }

@@ -1,13 +1,11 @@
 //! The jobs that make figures from each selected relation by itself.
 
-use std::sync::Arc;
-
 use btree_stats::IndexStats;
 use datadir::Columns;
 use heapscan::{SampleOptions, Table, TableFold, TableStats};
 use pagefile::{BlockNumber, Fold, Fork, ForkKind};
 
-use crate::plan::{Plan, Step, Survey, Wanted, heap_only, index_fold};
+use crate::plan::{Plan, Step, Survey, Wanted, index_fold};
 use crate::{Error, Job, Report, Row, Subject, WarningKind};
 
 /// The result of [`Job::prewarm`] for one relation.
@@ -61,7 +59,7 @@ impl Job<'_> {
         let mut report = self.run(|plan| {
             Survey::new(plan, Wanted::Indexes, Columns::None)?.fold_each(
                 plan,
-                |subject, fork| Ok(index_fold(subject, version)?.part_to_read(fork)),
+                |subject| index_fold(subject, version).err(),
                 |subject| {
                     index_fold(subject, version).unwrap_or_else(|_| unreachable!("it is skipped"))
                 },
@@ -85,7 +83,7 @@ impl Job<'_> {
         let mut report = self.run(|plan| {
             Survey::new(plan, Wanted::Tables, Columns::None)?.fold_each(
                 plan,
-                heap_only,
+                Subject::why_not_heap,
                 |_| TableFold::new(&transactions),
                 |fold, fork, _| Some(fold.finish(fork)),
             )
@@ -106,7 +104,7 @@ impl Job<'_> {
         let mut report = self.run(|plan| {
             plan.check_random_access()?;
             let mut survey = Survey::new(plan, Wanted::Tables, Columns::None)?;
-            let (steps, mut figures) = (survey.main_forks(heap_only), Vec::new());
+            let (steps, mut figures) = (survey.main_forks(Subject::why_not_heap), Vec::new());
             for Step { target, fork, .. } in &steps {
                 let table = Table::new(fork.clone(), &transactions);
                 let sample = table.sample(&options, plan.scan.per_stream())?;
@@ -142,7 +140,7 @@ impl Job<'_> {
             let survey = Survey::new(&plan, Wanted::All, Columns::None)?;
             Survey { needs_exact_pages: false, ..survey }.fold_each(
                 &plan,
-                |subject, fork| subject.why_opaque().map_or_else(|| Ok(Arc::clone(fork)), Err),
+                Subject::why_opaque,
                 |_| (),
                 |(), fork, _| Some(Prewarmed { blocks: fork.block_count() }),
             )

@@ -2,8 +2,9 @@
 //!
 //! A table's file does not record its own length, and a page of zeros is valid. Lost pages can
 //! therefore be detected only through references to them, which are in the visibility map and in
-//! the table's indexes (`witness.rs`). A witness that a job passes anyway is always asked. The
-//! others are read after the table, if it gives a reason to ask them.
+//! the table's indexes (`witness.rs`). A job that reads a whole table always asks one index,
+//! because nothing else shows every cut. The other witnesses are asked if the job passes them
+//! anyway, or if the table gives a reason.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -85,11 +86,12 @@ pub(crate) struct Inquiry {
     pub(super) witnesses: Vec<Witness>,
     /// Whether the job itself compares every index with its table.
     pub compares_indexes: bool,
+    /// Whether the job has read its table whole without the help of [`Self::call_witnesses`].
+    pub needs_index: bool,
 }
 
 impl Inquiry {
-    /// Chooses the witnesses of each table among the forks that `steps` read. A compressed archive is
-    /// decompressed whole, so there any index will do, and asking it later would cost another pass.
+    /// Chooses the witnesses of each table, preferably among the forks that `steps` read.
     pub(super) fn call_witnesses(
         &mut self,
         plan: &Plan<'_>,
@@ -101,7 +103,6 @@ impl Inquiry {
             Some(Witness::new(undamaged_table(&targets[step.target])?, step.clone(), None))
         }));
         let Some(dir) = plan.dir().filter(|_| !self.compares_indexes) else { return };
-        let is_forward_only = plan.check_random_access().is_err();
         let choice = LazyCell::new(|| IndexChoice::new(dir, selected));
         let indexes = LazyCell::new(|| {
             let indexes = steps.iter().filter_map(|step| {
@@ -113,15 +114,12 @@ impl Inquiry {
         });
         let witness_of = |(position, target): (usize, &Target)| {
             let fork = undamaged_table(target).filter(|_| target.is_read)?;
-            if indexes.is_empty() && !is_forward_only {
-                return None;
-            }
             let table = (target.subject.entry()?, &**fork);
             let shared = |index: &Arc<Entry>| {
                 Some(Step { target: position, ..(*indexes.get(&Arc::as_ptr(index))?).clone() })
             };
             let other = || choice.smallest(table, |index| choice.open(index, position));
-            choice.smallest(table, shared).or_else(|| is_forward_only.then(other).flatten())
+            choice.smallest(table, shared).or_else(other)
         };
         self.witnesses.extend(targets.iter().enumerate().filter_map(witness_of));
     }
@@ -146,7 +144,8 @@ impl Inquiry {
             if !with_map.contains(&position) {
                 later.extend(visibility_map(plan, position, target, table));
             }
-            if with_index.contains(&position) || !has_gaps(&target.subject, table) {
+            let needs_index = self.needs_index || has_gaps(&target.subject, table);
+            if with_index.contains(&position) || !needs_index {
                 continue;
             }
             let index = target.subject.entry().zip(choice.as_ref()).and_then(|(entry, choice)| {

@@ -22,4 +22,4 @@ mod witness;
 
 pub(crate) use self::read::{Either, Handover, Plan, Results, Step};
 pub(crate) use self::survey::{Survey, Wanted};
-pub(crate) use self::target::{Target, heap_only, index_fold};
+pub(crate) use self::target::{Target, index_fold};

@@ -264,16 +264,16 @@ impl Survey {
         steps.iter().zip(results.steps).map(keep_findings).collect()
     }
 
-    /// Runs a whole job that makes figures from each main fork with one fold. `part_to_read` can
-    /// also give a reason to skip the relation. `finish` is called even if the fork is damaged.
+    /// Runs a whole job that makes figures from each main fork with one fold. `why_skip` can give
+    /// a reason to skip the relation. `finish` is called even if the fork is damaged.
     pub fn fold_each<F: Fold, T: Send>(
         mut self,
         plan: &Plan<'_>,
-        part_to_read: impl Fn(&Subject, &Arc<Fork>) -> Result<Arc<Fork>, String>,
+        why_skip: impl Fn(&Subject) -> Option<String>,
         new_fold: impl Fn(&Subject) -> F + Sync,
         finish: impl Fn(F, &Fork, &mut Findings) -> Option<T> + Sync,
     ) -> Result<Report<T>, Error> {
-        let steps = self.main_forks(part_to_read);
+        let steps = self.main_forks(why_skip);
         let watched = self.prepare(plan, &steps);
         let results = self.read(
             plan,
@@ -286,14 +286,14 @@ impl Survey {
         self.finish_with_statistics(plan, &steps, figures)
     }
 
-    /// Returns a step for the main fork of each target, and skips those that `part_to_read` refuses.
-    pub fn main_forks(
-        &mut self,
-        part_to_read: impl Fn(&Subject, &Arc<Fork>) -> Result<Arc<Fork>, String>,
-    ) -> Vec<Step> {
+    /// Returns a step for the main fork of each target, unless `why_skip` gives a reason.
+    pub fn main_forks(&mut self, why_skip: impl Fn(&Subject) -> Option<String>) -> Vec<Step> {
         let step = |(position, target): (usize, &mut Target)| {
-            let part = part_to_read(&target.subject, target.fork.as_ref().ok()?);
-            let fork = part.map_err(|reason| target.skip(reason)).ok()?;
+            let fork = Arc::clone(target.fork.as_ref().ok()?);
+            if let Some(reason) = why_skip(&target.subject) {
+                target.skip(reason);
+                return None;
+            }
             Some(Step { target: position, fork, after: None })
         };
         self.targets.iter_mut().enumerate().filter_map(step).collect()
@@ -302,12 +302,9 @@ impl Survey {
     /// Notes which targets the steps are about to read, and returns the files that [`Self::read`]
     /// should watch.
     pub fn prepare(&mut self, plan: &Plan<'_>, steps: &[Step]) -> Vec<FileSpan> {
-        for Step { target, fork, .. } in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main)
-        {
-            let target = &mut self.targets[*target];
-            // Without a page checksum, only the rest of the file can vouch for a GIN metapage.
-            target.is_read_whole = fork.size() == target.size || !fork.verifies_checksums();
-            target.is_read = true;
+        for step in steps.iter().filter(|it| it.fork.kind() == ForkKind::Main) {
+            let target = &mut self.targets[step.target];
+            (target.is_read, target.is_read_whole) = (true, true);
         }
         if self.needs_exact_pages {
             self.call_witnesses(plan, steps);

@@ -226,11 +226,6 @@ fn without_file(dir: &DataDir, entry: &Entry, error: &io::Error) -> Status {
     Status::Damaged(Problem::of_file(path, message).with_kind(kind).into())
 }
 
-/// Skips a table whose access method is not `heap`.
-pub(crate) fn heap_only(subject: &Subject, fork: &Arc<Fork>) -> Result<Arc<Fork>, String> {
-    subject.why_not_heap().map_or_else(|| Ok(Arc::clone(fork)), Err)
-}
-
 /// Returns an empty fold for the index, or the reason why it has no statistics.
 pub(crate) fn index_fold(subject: &Subject, version: MajorVersion) -> Result<IndexFold, String> {
     match subject.entry().map(|entry| entry.index.as_deref()) {

@@ -112,8 +112,7 @@ pub fn scan_index(relation: &Relation, options: &ScanOptions) -> Result<IndexRep
         let findings = fork.findings().clone();
         return Ok(IndexReport { access_method, stats: None, findings, io: None });
     };
-    let (Folded { fold, mut findings, .. }, io) =
-        empty.part_to_read(fork).scan(options, || empty.clone())?;
+    let (Folded { fold, mut findings, .. }, io) = fork.scan(options, || empty.clone())?;
     let stats = fold.finish(fork, &mut findings);
     Ok(IndexReport { access_method, stats, findings, io: Some(io) })
 }

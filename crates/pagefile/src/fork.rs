@@ -131,12 +131,6 @@ impl Fork {
         Self { block_count: self.block_count.min(blocks), ..self.clone() }
     }
 
-    /// The number of whole blocks in the files, regardless of [`first_blocks`](Self::first_blocks).
-    pub fn stored_block_count(&self) -> BlockNumber {
-        let blocks = self.segments.iter().map(|it| it.size() / self.block_size() as u64);
-        blocks.sum::<u64>().try_into().unwrap_or(BlockNumber::MAX)
-    }
-
     /// Returns the same fork, which now accepts any page with a valid header.
     #[must_use]
     pub fn lenient(&self) -> Self {

@@ -5,7 +5,7 @@
 
 use btree_stats::{AccessMethod, IndexPageError};
 use pagefile::format::brin::{self, BrinMetaData, BrinOpaque};
-use pagefile::format::gin::{self, GinMetaData, GinOpaque, GinRole};
+use pagefile::format::gin;
 use pagefile::format::gist::{F_DELETED, F_LEAF, GistOpaque};
 use pagefile::format::index_page::NO_BLOCK;
 use pagefile::format::index_tuple::{IndexTuple, TID_SIZE};
@@ -26,7 +26,7 @@ pub(super) fn for_each_link(
         }
     };
     match method {
-        AccessMethod::Gin => gin_links(block, page, visit),
+        AccessMethod::Gin => gin::for_each_link(block, page, visit),
         AccessMethod::Gist => gist_links(page, visit),
         AccessMethod::Spgist => spgist_links(block, page, visit),
         AccessMethod::Brin => brin_links(block, page, block_count, visit),
@@ -57,54 +57,15 @@ pub(super) fn for_each_row<'a>(
     Ok(())
 }
 
-/// Visits the block that `link` finds in each tuple of a page.
-fn tuple_links(
-    page: Page<'_>,
-    link: impl Fn(IndexTuple<'_>) -> Option<BlockNumber>,
-    visit: &mut impl FnMut(BlockNumber),
-) -> Result<(), IndexPageError> {
-    for number in 1..=page.line_pointers().len() as u16 {
-        link(IndexTuple::at(page, number)?).into_iter().for_each(&mut *visit);
-    }
-    Ok(())
-}
-
-fn gin_links(
-    block: BlockNumber,
-    page: Page<'_>,
-    visit: &mut impl FnMut(BlockNumber),
-) -> Result<(), IndexPageError> {
-    let opaque = GinOpaque::of(page)?;
-    let (flags, count) = (opaque.flags.get(), opaque.maxoff.get());
-    if flags > gin::KNOWN_FLAGS {
-        return Err(IndexPageError::Foreign(AccessMethod::Gin));
-    } else if block == 0 {
-        let meta = GinMetaData::of(page)?;
-        [gin::ROOT, meta.head.get(), meta.tail.get()].into_iter().for_each(visit);
-        return Ok(());
-    } else if flags & gin::GIN_META != 0 {
-        return Err(IndexPageError::Flags(flags));
-    } else if opaque.role() != GinRole::Deleted {
-        visit(opaque.rightlink.get());
-    }
-    match opaque.role() {
-        GinRole::TreeInternal => {
-            gin::tree_children(page, count).ok_or(IndexPageError::Tuple(count))?.for_each(visit);
-        }
-        GinRole::EntryInternal => tuple_links(page, |it| Some(it.tid().block), visit)?,
-        GinRole::EntryLeaf => tuple_links(page, gin::posting_tree, visit)?,
-        GinRole::Deleted | GinRole::Pending | GinRole::TreeLeaf => {}
-    }
-    Ok(())
-}
-
 fn gist_links(page: Page<'_>, visit: &mut impl FnMut(BlockNumber)) -> Result<(), IndexPageError> {
     let opaque = GistOpaque::of(page)?;
     if opaque.flags.get() & F_DELETED == 0 {
         visit(opaque.rightlink.get());
     }
     if opaque.flags.get() & (F_DELETED | F_LEAF) == 0 {
-        tuple_links(page, |it| Some(it.tid().block), visit)?;
+        for number in 1..=page.line_pointers().len() as u16 {
+            visit(IndexTuple::at(page, number)?.tid().block);
+        }
     }
     Ok(())
 }

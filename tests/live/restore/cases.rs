@@ -99,9 +99,9 @@ fn a_few_lost_pages_are_found_in_any_format(major: u32) {
             let backup = cluster.base_backup(&Vec::from_iter(format.split(' ')));
             assert_no_rewrite(&backup.path, 1).assert_says(message);
             assert_eq!(pgscan("verify", &backup.path, &["--quiet"]).assert_says(message).status, 1);
-            // `table` has no reason to read the index of a cut table whose size was never recorded.
-            if format != "-Fp" || !zeroed.is_empty() {
-                assert_eq!(as_json("table", &backup.path, &["t"]).assert_says(message).status, 1);
+            assert_eq!(as_json("table", &backup.path, &["t"]).assert_says(message).status, 1);
+            if format == "-Fp" {
+                assert_eq!(as_json("scan", &backup.path, &["t"]).assert_says(message).status, 1);
             }
         }
         cluster.stop();

@@ -64,13 +64,9 @@ enum CopyKind {
 /// map nor `relpages` shows the change.
 fn has_no_evidence(kind: CopyKind, has_checksums: bool, name: &str, change: Change) -> bool {
     match change {
-        _ if kind == CopyKind::Backup => {
-            name == "vacuumed_gin" && change == OlderFile && has_checksums
-        }
+        _ if kind == CopyKind::Backup => false,
         OlderFile => true,
         LoseLinePointer | CopyOtherPage => !has_checksums,
-        // Only its metapage is read.
-        Cut(LastPage) if name == "vacuumed_gin" => true,
         Zero(_) | Cut(LastPage) => name == "bare",
         _ => false,
     }

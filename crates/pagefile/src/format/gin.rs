@@ -6,18 +6,18 @@
 use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::index_page::{AccessMethod, IndexPageError, metadata, special};
+use super::index_page::{AccessMethod, IndexPageError, NO_BLOCK, metadata, special};
 use super::index_tuple::{IndexTuple, TID_SIZE};
 use crate::{BlockNumber, PAGE_HEADER_SIZE, Page, Tid};
 
 /// The root of the entry tree.
-pub const ROOT: BlockNumber = 1;
+const ROOT: BlockNumber = 1;
 /// `GIN_CURRENT_VERSION`.
 pub const VERSION: u32 = 2;
 /// The flag of the metapage.
 pub const GIN_META: u16 = 0x08;
 /// All flags that a server sets.
-pub const KNOWN_FLAGS: u16 = 0xFF;
+const KNOWN_FLAGS: u16 = 0xFF;
 const GIN_DATA: u16 = 0x01;
 const GIN_LEAF: u16 = 0x02;
 const GIN_DELETED: u16 = 0x04;
@@ -136,6 +136,51 @@ pub fn tree_children(page: Page<'_>, count: u16) -> Option<impl Iterator<Item = 
 #[inline]
 pub fn posting_tree(entry: IndexTuple<'_>) -> Option<BlockNumber> {
     Some(entry.tid()).filter(|tid| tid.offset == GIN_TREE_POSTING).map(|tid| tid.block)
+}
+
+/// Calls `visit` with each block that a page links to. The page must not be all zeros.
+///
+/// # Errors
+/// If the page is malformed, or is not a page of a GIN index.
+#[inline]
+pub fn for_each_link(
+    block: BlockNumber,
+    page: Page<'_>,
+    mut visit: impl FnMut(BlockNumber),
+) -> Result<(), IndexPageError> {
+    let mut visit = |link| {
+        if link != NO_BLOCK {
+            visit(link);
+        }
+    };
+    let opaque = GinOpaque::of(page)?;
+    let (flags, count) = (opaque.flags.get(), opaque.maxoff.get());
+    if flags > KNOWN_FLAGS {
+        return Err(IndexPageError::Foreign(AccessMethod::Gin));
+    } else if block == 0 {
+        let meta = GinMetaData::of(page)?;
+        [ROOT, meta.head.get(), meta.tail.get()].into_iter().for_each(visit);
+        return Ok(());
+    } else if flags & GIN_META != 0 {
+        return Err(IndexPageError::Flags(flags));
+    } else if opaque.role() != GinRole::Deleted {
+        visit(opaque.rightlink.get());
+    }
+    match opaque.role() {
+        GinRole::TreeInternal => {
+            tree_children(page, count).ok_or(IndexPageError::Tuple(count))?.for_each(visit);
+        }
+        role @ (GinRole::EntryInternal | GinRole::EntryLeaf) => {
+            for number in 1..=page.line_pointers().len() as u16 {
+                let entry = IndexTuple::at(page, number)?;
+                if role == GinRole::EntryInternal || posting_tree(entry).is_some() {
+                    visit(entry.tid().block);
+                }
+            }
+        }
+        GinRole::Deleted | GinRole::Pending | GinRole::TreeLeaf => {}
+    }
+    Ok(())
 }
 
 /// Returns a TID as the number whose differences a compressed list stores.
