@@ -10,13 +10,15 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datadir::{Entry, Persistence};
 use itertools::{Either, Itertools};
 use pagefile::release::Release;
 use pagefile::release::catalogs::PG_CLASS;
-use pagefile::{BlockNumber, Fork, ForkKind, IoReport, Problem, ProblemKind, Warning, WarningKind};
+use pagefile::{
+    BlockNumber, Fork, ForkKind, IoReport, Problem, ProblemKind, Warning, WarningKind, parallel,
+};
 
 use super::read::{Plan, Step};
 use super::target::Target;
@@ -103,25 +105,31 @@ impl Inquiry {
             Some(Witness::new(undamaged_table(&targets[step.target])?, step.clone(), None))
         }));
         let Some(dir) = plan.dir().filter(|_| !self.compares_indexes) else { return };
-        let choice = LazyCell::new(|| IndexChoice::new(dir, selected));
-        let indexes = LazyCell::new(|| {
+        let choice = LazyLock::new(|| IndexChoice::new(dir, selected));
+        let indexes = LazyLock::new(|| {
             let indexes = steps.iter().filter_map(|step| {
                 let Target { subject, fork, .. } = &targets[step.target];
                 fork.as_ref().ok().filter(|it| Arc::ptr_eq(it, &step.fork))?;
-                Some((Arc::as_ptr(subject.entry().filter(|it| it.kind.is_index())?), step))
+                Some((Arc::as_ptr(subject.entry().filter(|it| it.kind.is_index())?).addr(), step))
             });
             foldhash::HashMap::from_iter(indexes)
         });
-        let witness_of = |(position, target): (usize, &Target)| {
-            let fork = undamaged_table(target).filter(|_| target.is_read)?;
+        let witness_of = |&(position, target): &(usize, &Target)| {
+            let fork = undamaged_table(target)?;
             let table = (target.subject.entry()?, &**fork);
             let shared = |index: &Arc<Entry>| {
-                Some(Step { target: position, ..(*indexes.get(&Arc::as_ptr(index))?).clone() })
+                Some(Step {
+                    target: position,
+                    ..(*indexes.get(&Arc::as_ptr(index).addr())?).clone()
+                })
             };
             let other = || choice.smallest(table, |index| choice.open(index, position));
             choice.smallest(table, shared).or_else(other)
         };
-        self.witnesses.extend(targets.iter().enumerate().filter_map(witness_of));
+        let is_read_table = |it: &Target| it.is_read && undamaged_table(it).is_some();
+        let tables = Vec::from_iter(targets.iter().enumerate().filter(|it| is_read_table(it.1)));
+        let witnesses = parallel::map(&tables, plan.scan.max_threads(), witness_of);
+        self.witnesses.extend(witnesses.into_iter().flatten());
     }
 
     /// Adds a problem to each table that has lost pages. Returns a warning for each suspect table

@@ -139,7 +139,7 @@ impl Plan<'_> {
 pub(super) struct IndexChoice<'a> {
     dir: &'a DataDir,
     /// The indexes that have an entry for every row, by the address of their table's entry.
-    indexes: foldhash::HashMap<*const Entry, Vec<(&'a Arc<Entry>, AccessMethod)>>,
+    indexes: foldhash::HashMap<usize, Vec<(&'a Arc<Entry>, AccessMethod)>>,
     pending: PendingDeletes,
 }
 
@@ -154,7 +154,7 @@ impl<'a> IndexChoice<'a> {
         let mut indexes = HashMap::<_, Vec<_>, _>::default();
         for index in selected {
             if let Some((table, method)) = index.table().zip(method_of(index)) {
-                indexes.entry(Arc::as_ptr(table)).or_default().push((index, method));
+                indexes.entry(Arc::as_ptr(table).addr()).or_default().push((index, method));
             }
         }
         Self { dir, indexes, pending: PendingDeletes::read(dir) }
@@ -173,8 +173,10 @@ impl<'a> IndexChoice<'a> {
         step_of: impl Fn(&Arc<Entry>) -> Option<Step>,
     ) -> Option<Witness> {
         // After a prepared `SET TABLESPACE`, new entries point into the table's next file.
-        let indexes =
-            self.indexes.get(&Arc::as_ptr(table)).filter(|_| !self.pending.contains(table))?;
+        let indexes = self
+            .indexes
+            .get(&Arc::as_ptr(table).addr())
+            .filter(|_| !self.pending.contains(table))?;
         let is_usable = |it: &Step| it.fork.trust().is_exact() && it.fork.block_count() > 0;
         let candidates =
             indexes.iter().filter_map(|it| Some((step_of(it.0).filter(is_usable)?, it)));
