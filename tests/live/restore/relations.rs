@@ -51,7 +51,8 @@ fn changes() -> impl Iterator<Item = Change> {
 }
 
 const TABLES: [&str; 3] = ["vacuumed", "indexed", "bare"];
-const OTHERS: [&str; 4] = ["vacuumed_pkey", "vacuumed_hash", "vacuumed_gin", "pg_class"];
+const OTHERS: [&str; 5] =
+    ["vacuumed_pkey", "vacuumed_hash", "vacuumed_gin", "grown_gin", "pg_class"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum CopyKind {
@@ -67,6 +68,8 @@ fn has_no_evidence(kind: CopyKind, has_checksums: bool, name: &str, change: Chan
         _ if kind == CopyKind::Backup => false,
         OlderFile => true,
         LoseLinePointer | CopyOtherPage => !has_checksums,
+        // Its last page is a deleted page of the pending list.
+        Cut(LastPage) if name == "vacuumed_gin" => true,
         Zero(_) | Cut(LastPage) => name == "bare",
         _ => false,
     }
@@ -85,6 +88,7 @@ fn status_0_means_the_figures_of_the_unchanged_copy(major: u32) {
          CREATE INDEX vacuumed_hash ON vacuumed USING hash ((k % 50));
          CREATE INDEX vacuumed_gin ON vacuumed USING gin ((ARRAY[k % 500]));
          ALTER TABLE indexed ADD PRIMARY KEY (k);
+         CREATE INDEX grown_gin ON indexed USING gin ((ARRAY[k])) WITH (fastupdate = off);
          CHECKPOINT",
     );
     let older = cluster.copy();

@@ -49,6 +49,7 @@ impl GinFold {
         if block == 0 {
             self.stats = Some(GinStats::parse(page)?);
             // A GIN index never shrinks, so the counts of the last `VACUUM` are a lower bound.
+            // `nTotalPages` is not: it includes new pages that were never logged, which a standby lacks.
             let counts = GinMetaData::of(page)?;
             highest = counts.n_entry_pages.get().saturating_add(counts.n_data_pages.get());
         }
