@@ -2,6 +2,7 @@
 //! overhead.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -36,7 +37,7 @@ fn bytes_of(block: u32) -> Range<u64> {
 }
 
 /// Reads `blocks` with a new stream for each `batch` of them.
-fn blocks(lab: &Lab, case: &str, data: &Data, blocks: &[u32], batch: usize, goal: Option<Goal>) {
+fn blocks(lab: &Lab, case: &str, data: &Data, blocks: &[u32], batch: usize, goal: f64) {
     let (file, mut buffer, expected) = (open(&data.files[0]), bare::buffer(1), sum_of(blocks));
     let options = StreamOptions::new();
     let mut trial = State::Cached.trial(case, &data.files).bytes(offset(blocks.len() as u32));
@@ -49,20 +50,20 @@ fn blocks(lab: &Lab, case: &str, data: &Data, blocks: &[u32], batch: usize, goal
     };
     trial
         .cell("stream", || timed(expected, || blocks.chunks(batch).map(stream).sum()))
-        .against(PEER, goal);
+        .against(PEER, Goal::Speed(goal));
     lab.run(trial);
 }
 
 pub fn random(lab: &Lab, case: &str, data: &Data) {
-    blocks(lab, case, data, &data.random(1), usize::MAX, Some(Goal::Speed(0.95)));
+    blocks(lab, case, data, &data.random(1), usize::MAX, 0.95);
 }
 
 pub fn half(lab: &Lab, case: &str, data: &Data) {
-    blocks(lab, case, data, &data.half(), usize::MAX, Some(Goal::Speed(1.0)));
+    blocks(lab, case, data, &data.half(), usize::MAX, 1.0);
 }
 
 pub fn batches(lab: &Lab, case: &str, data: &Data) {
-    blocks(lab, case, data, &data.random(2), 8, None);
+    blocks(lab, case, data, &data.random(2), 8, 0.95);
 }
 
 pub fn many_files(lab: &Lab, case: &str, data: &Data) {
@@ -85,28 +86,21 @@ pub fn many_files(lab: &Lab, case: &str, data: &Data) {
     let stream = || ReadStream::open(storage.clone(), blocks.iter().copied()).expect("no stream");
     trial
         .cell("stream", || timed(expected, || sum_pages(&mut stream())))
-        .against(PEER, Goal::Speed(0.9));
+        .against(PEER, Goal::Speed(0.95));
     lab.run(trial);
 }
 
 /// Reads ranges of 1 kB to 1 MB, whose sizes are evenly spread on a logarithmic scale.
 pub fn ranges(lab: &Lab, case: &str, data: &Data) {
-    ranges_up_to(lab, case, data, 10.0, data.blocks / 16, Some(Goal::Speed(0.95)));
+    ranges_up_to(lab, case, data, 10.0, data.blocks / 16);
 }
 
 /// Reads ranges of 1 kB to 4 kB, where the fixed cost per range matters most.
 pub fn short_ranges(lab: &Lab, case: &str, data: &Data) {
-    ranges_up_to(lab, case, data, 2.0, data.blocks, None);
+    ranges_up_to(lab, case, data, 2.0, data.blocks);
 }
 
-fn ranges_up_to(
-    lab: &Lab,
-    case: &str,
-    data: &Data,
-    doublings: f64,
-    count: u32,
-    goal: Option<Goal>,
-) {
+fn ranges_up_to(lab: &Lab, case: &str, data: &Data, doublings: f64, count: u32) {
     let mut random = Rng::with_seed(1);
     let range = |_| {
         let len = (1024.0 * (random.f64() * doublings).exp2()) as u64;
@@ -116,6 +110,7 @@ fn ranges_up_to(
     let ranges: Vec<_> = (0..count).map(range).collect();
     let (file, mut buffer) = (open(&data.files[0]), bare::buffer(128));
     let expected = ranges.iter().map(|range| range.start).sum();
+    let options = StreamOptions::new();
     let bytes = ranges.iter().map(|range| range.end - range.start).sum();
 
     let mut trial = State::Cached.trial(case, &data.files).bytes(bytes);
@@ -125,8 +120,39 @@ fn ranges_up_to(
         let stream = StreamOptions::new().open_ranges(data.storage.clone(), ranges.iter().cloned());
         stream.expect("no stream").map(|bytes| words::first(&bytes.expect("cannot read"))).sum()
     };
-    trial.cell("stream", || timed(expected, stream)).against(PEER, goal);
+    trial.cell("stream", || timed(expected, stream)).against(PEER, Goal::Speed(0.95));
+    let get = |range: &Range<u64>| {
+        words::first(&options.read_range(data.storage.clone(), range.clone()).expect("cannot read"))
+    };
+    trial
+        .cell("a call each", || timed(expected, || ranges.iter().map(get).sum()))
+        .against(PEER, None);
     lab.run(trial);
+}
+
+/// Reads the whole file through `BufRead`. The peer has no `O_DIRECT`, so it starts cold instead.
+pub fn reader(lab: &Lab, case: &str, data: &Data) {
+    fn sum(mut reader: impl BufRead) -> u64 {
+        let mut sum = 0;
+        while let bytes @ [_, ..] = reader.fill_buf().expect("cannot read") {
+            let len = bytes.len();
+            sum += bytes.chunks(BLOCK_SIZE).map(words::first).sum::<u64>();
+            reader.consume(len);
+        }
+        sum
+    }
+    let (expected, len) = (sum_of(&data.random(1)), offset(data.blocks));
+    for state in State::ALL {
+        let options = StreamOptions::new().direct(state == State::Direct);
+        let mut trial = state.trial(format!("{case}, {state}"), &data.files).bytes(len);
+        let peer = || sum(BufReader::with_capacity(128 << 10, open(&data.files[0])));
+        trial.cell("BufReader of 128 kB", || timed(expected, peer));
+        let reader = || sum(options.open_reader(data.storage.clone(), 0..len).expect("no reader"));
+        trial
+            .cell("open_reader", || timed(expected, reader))
+            .against("BufReader", Goal::Speed(0.95));
+        lab.run(trial);
+    }
 }
 
 /// The pool is small enough for its table and page headers to stay in the CPU's cache.

@@ -47,7 +47,7 @@ fn scan(lab: &Lab, case: &str, data: &Data, blocks: &[u32], has_gaps: bool) {
         || options().open(data.storage.clone(), blocks.iter().copied()).expect("no stream");
     let cell = trial.cell("stream", || timed(expected, || sum_pages(&mut stream())));
     cell.against("glommio", Goal::Speed(1.15));
-    cell.against("io_uring by hand", has_gaps.then_some(Goal::Speed(0.95)));
+    cell.against("io_uring by hand", Goal::Speed(0.95));
     // The stream is compared with whichever depth is faster.
     for depth in [32, 128] {
         let Some(mut ring) = by_hand::Ring::new(depth) else {

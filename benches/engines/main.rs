@@ -4,6 +4,8 @@ mod backend;
 mod cached;
 mod depth;
 mod direct;
+mod gets;
+mod limits;
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use readstream::{BlockSource, FileStorage, ReadStream};
 
 type Case = fn(&Lab, &str, &Data);
 
-const CASES: [(&str, Case); 15] = [
+const CASES: [(&str, Case); 23] = [
     ("cached, random", cached::random),
     ("cached, half", cached::half),
     ("cached, 200 files", cached::many_files),
@@ -30,12 +32,20 @@ const CASES: [(&str, Case); 15] = [
     ("direct, batches", direct::batches),
     ("direct, 32 tasks, scans", direct::tasks_that_scan),
     ("direct, 32 tasks, batches", direct::tasks_with_batches),
+    ("gets, cached", gets::cached),
+    ("gets, cold", gets::cold),
+    ("gets, direct", gets::direct),
+    ("reader", cached::reader),
     ("backend", backend::measure),
+    ("async store", backend::async_store),
+    ("timer", limits::timer),
+    ("memory", limits::memory),
+    ("parquet", |_, _, _| ()),
     ("instructions", depth::measure),
 ];
 
 fn main() -> ExitCode {
-    if depth::run_as_child() {
+    if depth::run_as_child() || limits::run_as_child() {
         return ExitCode::SUCCESS;
     }
     let output = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("lab").join("engines");

@@ -7,13 +7,11 @@ use std::{fmt, future};
 use futures_core::Stream;
 
 use crate::engine::{Blocks, Engine};
-use crate::wait::{Backoff, Caller, Wait, YieldBudget};
+use crate::wait::{Backoff, Caller, Wait};
 use crate::{
     BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, OwnedPage, StreamOptions,
+    yielding,
 };
-
-/// The result of one call to [`AsyncReadStream::next_event`].
-pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 
 /// A [`ReadStream`](crate::ReadStream) for async code. Open it with
 /// [`StreamOptions::open_async`].
@@ -23,15 +21,14 @@ pub type OwnedEvent<D = ()> = Event<OwnedPage<D>, D>;
 /// [`reset`](Self::reset) start it again.
 ///
 /// Its methods are cancel safe: if you drop a future before it completes, no page is lost. Dropping
-/// the stream does not block, because reads in flight own their buffers.
+/// the stream does not block. It cancels the reads that the kernel or a thread has not yet started.
 ///
 /// Some work runs on the task itself: calling the source, opening files, checking pages, and
-/// copying cached data from the kernel. The stream therefore yields to other tasks every few
-/// hundred pages, even if it never has to wait.
+/// copying cached data from the kernel. Streams therefore yield to other tasks after every
+/// 128 KiB or so on a thread, even if they never have to wait.
 pub struct AsyncReadStream<S: BlockSource> {
     engine: Engine<Blocks<S>>,
     stopped: bool,
-    budget: YieldBudget,
     backoff: Backoff,
 }
 
@@ -42,42 +39,46 @@ impl StreamOptions {
     /// Opens an async stream, which works with any runtime. It is `Send` if its source and
     /// per-block data are.
     ///
-    /// Data that is not cached is read through an io_uring instance that a background thread runs.
+    /// Data that is not cached is submitted to io_uring by the task's own thread, and a background
+    /// thread wakes the task.
     /// [`IoMethod::Auto`] uses [`Workers`](crate::Workers) instead if io_uring is not available,
     /// or if you have set [`workers`](Self::workers).
     ///
     /// # Errors
     /// Returns the errors of [`open`](Self::open). It also returns [`Error::Method`] if
     /// [`IoMethod::Sync`] or a simulated disk was chosen.
+    #[inline]
     pub fn open_async<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        let engine = Engine::new(self, origin.into(), Blocks(source), Caller::Task)?;
-        let (budget, backoff) = Default::default();
-        Ok(AsyncReadStream { engine, stopped: false, budget, backoff })
+        AsyncReadStream::open(self.clone(), origin.into(), source)
     }
 
-    /// Opens an async stream for a tokio-uring runtime. This requires the feature `tokio-uring`.
-    ///
-    /// This is another name for [`open_async`](Self::open_async). It does not use the runtime's own
-    /// ring, because that ring submits reads only when its thread is idle. One busy task could then
-    /// block the stream forever.
+    /// Like [`open_async`](Self::open_async), but reads through the ring of a tokio-uring runtime,
+    /// and starts no thread. It is short for setting [`tokio_uring`](Self::tokio_uring) first.
     ///
     /// # Errors
     /// See [`open_async`](Self::open_async).
     #[cfg(with_tokio_uring)]
+    #[inline]
     pub fn open_tokio_uring<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        self.open_async(origin, source)
+        AsyncReadStream::open(self.clone().tokio_uring(true), origin.into(), source)
     }
 }
 
 impl<S: BlockSource> AsyncReadStream<S> {
+    #[inline(always)]
+    fn open(options: StreamOptions, origin: Origin, source: S) -> Result<Self, Error> {
+        let engine = Engine::new(options, origin, Blocks(source), Caller::Task)?;
+        Ok(Self { engine, stopped: false, backoff: Backoff::default() })
+    }
+
     /// Returns the next page, or `None` if the source has ended or paused.
     ///
     /// # Errors
@@ -90,21 +91,26 @@ impl<S: BlockSource> AsyncReadStream<S> {
     ///
     /// # Errors
     /// See [`ReadStream::next_event`](crate::ReadStream::next_event).
-    pub async fn next_event(&mut self) -> Result<OwnedEvent<S::Data>, Error> {
+    pub async fn next_event(&mut self) -> Result<Event<OwnedPage<S::Data>, S::Data>, Error> {
         future::poll_fn(|context| self.poll_event(context)).await
     }
 
-    fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
-        ready!(self.budget.poll_proceed(context));
+    #[inline]
+    fn poll_event(
+        &mut self,
+        context: &Context<'_>,
+    ) -> Poll<Result<Event<OwnedPage<S::Data>, S::Data>, Error>> {
+        ready!(self.engine.poll_proceed(context.waker()));
         let event = match self.engine.next_fast() {
             Some(found) => Event::Page(found),
             None => ready!(self.engine.step(Wait::task(context.waker())))?,
         };
         let event = event.map_page(|found| self.engine.page(found).into_owned());
-        self.budget.spend(if let Event::Page(page) = &event { page.len() } else { 0 });
+        yielding::count_result(if let Event::Page(page) = &event { page.len() } else { 0 });
         Poll::Ready(Ok(event))
     }
 
+    #[inline]
     fn poll_page(
         &mut self,
         context: &Context<'_>,

@@ -1,175 +1,214 @@
-//! Allocates and reuses the buffers of a stream that has no pool.
+//! The buffers of reads that do not go into a pool, and the pages that consumers keep from them.
+//!
+//! A dropped buffer goes to a cache from which any stream can take it. A new buffer would cost a
+//! page fault for each 4 KiB, which takes several times as long as a cached read.
 
 use std::cell::RefCell;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::collections::VecDeque;
+use std::ops::{Deref, Range};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::{hint, mem};
 
 use bytes::{Bytes, BytesMut};
 
 use crate::memory::{self, ALIGNMENT};
-use crate::{Caching, unpoisoned};
+use crate::{kernel, unpoisoned, yielding};
 
-/// The maximum size of a thread's cache of buffers, for each [`Caching`] mode.
-const MAX_THREAD_CACHE_BYTES: usize = 1 << 20;
+/// Larger buffers have their own cache, so that one of them cannot evict all the small ones.
+const MAX_SMALL_BUFFER: usize = 256 << 10;
+/// Kept pages may hold this many bytes in all, in addition to twice their own size.
+const MAX_KEPT_SURPLUS: usize = 4 << 20;
+/// The approximate size of the allocations that count the references to a kept page.
+const KEPT_OVERHEAD: usize = 256;
 
 thread_local! {
-    /// Buffers from this thread's finished streams. They save a short stream the cost of allocating
-    /// new memory.
-    static THREAD_CACHE: RefCell<[FreeLists; 2]> = RefCell::default();
+    static THREAD_CACHE: RefCell<Cache> = const { RefCell::new(Cache::new(1 << 20)) };
 }
+static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(2 << 20));
+static LARGE_CACHE: Mutex<Cache> = Mutex::new(Cache::new(64 << 20));
+static KEPT_SURPLUS: AtomicUsize = AtomicUsize::new(0);
 
-/// Unused buffers, in one list for each size.
 #[derive(Default)]
-struct FreeLists {
-    /// Each list is a stack, because the most recently used buffer is the most likely to be in the
-    /// CPU cache.
-    lists: Vec<(usize, Vec<BytesMut>)>,
-    bytes: usize,
+pub(crate) struct Allocation {
+    bytes: BytesMut,
+    is_direct: bool,
 }
 
-impl FreeLists {
-    #[inline]
-    fn take(&mut self, len: usize) -> Option<BytesMut> {
-        let buffer = self.lists.iter_mut().find(|(size, _)| *size == len)?.1.pop()?;
-        self.bytes -= len;
-        Some(buffer)
-    }
-
-    fn take_any(&mut self) -> Option<BytesMut> {
-        let buffer = self.lists.iter_mut().find_map(|(_, list)| list.pop())?;
-        self.bytes -= buffer.len();
-        Some(buffer)
-    }
-
-    #[inline]
-    fn put(&mut self, buffer: BytesMut) {
-        self.bytes += buffer.len();
-        match self.lists.iter_mut().find(|(size, _)| *size == buffer.len()) {
-            Some((_, list)) => list.push(buffer),
-            None => self.lists.push((buffer.len(), vec![buffer])),
-        }
-    }
-}
-
-/// The buffers that a stream owns and is not using at the moment.
-pub(crate) struct FreeBuffers {
-    free: FreeLists,
-    /// The total size of the buffers that the stream is using and of those in `free`.
-    owned_bytes: usize,
-    limit_bytes: usize,
-    caching: Caching,
-    /// How many more bytes may be allocated from huge pages. Without this limit, each page that the
-    /// consumer keeps could keep a whole huge page alive.
-    huge_page_budget: usize,
-    /// This is created when the consumer keeps a page for the first time.
-    returned: OnceLock<Arc<Mutex<Returned>>>,
-}
-
-/// Buffers that the consumer kept and has since dropped.
-struct Returned {
-    buffers: FreeLists,
-    limit_bytes: usize,
-}
-
-impl FreeBuffers {
-    pub fn new(limit_bytes: usize, caching: Caching) -> Self {
-        let (free, returned) = Default::default();
-        Self { free, owned_bytes: 0, limit_bytes, caching, huge_page_budget: limit_bytes, returned }
-    }
-
-    #[inline]
-    pub fn take(&mut self, len: usize) -> BytesMut {
-        self.free.take(len).unwrap_or_else(|| self.replenish(len))
-    }
-
-    fn replenish(&mut self, len: usize) -> BytesMut {
-        self.owned_bytes += len;
-        while self.owned_bytes > self.limit_bytes
-            && let Some(other_size) = self.free.take_any()
-        {
-            self.owned_bytes -= other_size.len();
-        }
-        let take_cached =
-            |all: &RefCell<[FreeLists; 2]>| all.borrow_mut()[self.caching as usize].take(len);
-        (self.returned.get().and_then(|it| unpoisoned(it.lock()).buffers.take(len)))
-            .or_else(|| THREAD_CACHE.try_with(take_cached).ok()?)
-            .unwrap_or_else(|| self.allocate(len))
-    }
-
+impl Allocation {
     #[cold]
-    fn allocate(&mut self, len: usize) -> BytesMut {
-        if self.caching == Caching::Direct {
-            let left = self.huge_page_budget.checked_sub(len);
-            self.huge_page_budget = left.unwrap_or(0);
-            if left.is_some() {
-                return memory::from_huge_page(len);
-            }
+    fn new(len: usize, is_direct: bool) -> Self {
+        yielding::count_new_memory(len);
+        if is_direct {
+            return Self { bytes: memory::from_huge_page(len), is_direct };
         }
-        let mut buffer = memory::aligned(len);
-        // Touch every page now. Page faults during the first read would be mistaken for a wait for
-        // the disk.
-        buffer.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
-        buffer
+        let mut bytes = memory::for_buffered_reads(len);
+        if len <= MAX_SMALL_BUFFER {
+            // Page faults during a short read would be mistaken for a wait for the disk.
+            bytes.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
+        }
+        Self { bytes, is_direct }
     }
 
-    fn share(&self, buffer: BytesMut) -> Arc<SharedBuffer> {
-        let new = || Returned { buffers: FreeLists::default(), limit_bytes: self.limit_bytes };
-        let return_to = Arc::downgrade(self.returned.get_or_init(|| Arc::new(new().into())));
-        Arc::new(SharedBuffer { buffer, return_to })
+    fn shared_cache(len: usize) -> &'static Mutex<Cache> {
+        if len <= MAX_SMALL_BUFFER { &SMALL_CACHE } else { &LARGE_CACHE }
     }
 
-    /// Takes back a buffer from [`take`](Self::take). If the consumer has kept one of its pages,
-    /// the buffer becomes available only when that page is dropped.
-    #[inline]
-    pub fn put(&mut self, buffer: ReadBuffer) {
-        match buffer {
-            ReadBuffer::Owned(buffer) if buffer.is_empty() => {}
-            ReadBuffer::Owned(buffer) => self.free.put(buffer),
-            ReadBuffer::Shared(shared) => self.owned_bytes -= shared.buffer.len(),
+    #[inline(never)]
+    fn give_to_other_threads(self) {
+        let mut cache = unpoisoned(Self::shared_cache(self.bytes.len()).lock());
+        if self.bytes.len() <= cache.max_bytes {
+            cache.put(self, drop);
         }
     }
 }
 
-impl Drop for FreeBuffers {
+impl Drop for Allocation {
+    #[inline]
     fn drop(&mut self) {
-        // Do not cache the buffers of a long direct stream. They may keep many huge pages alive, or
-        // may not be in huge pages at all.
-        if self.caching == Caching::Direct
-            && self.limit_bytes - self.huge_page_budget > MAX_THREAD_CACHE_BYTES
-        {
-            return;
+        // Otherwise, one kept page would keep its whole huge page in memory.
+        if self.is_direct {
+            kernel::discard(&mut self.bytes);
         }
-        // If the thread is exiting, this fails, and the buffers are freed.
-        let _ = THREAD_CACHE.try_with(|all| {
-            let cache = &mut all.borrow_mut()[self.caching as usize];
-            let mut returned = self.returned.get().map(|it| unpoisoned(it.lock()));
-            let mut room = MAX_THREAD_CACHE_BYTES;
-            while let Some(buffer) =
-                self.free.take_any().or_else(|| returned.as_mut()?.buffers.take_any())
-                && let Some(left) = room.checked_sub(buffer.len())
-            {
-                room = left;
-                while cache.bytes + buffer.len() > MAX_THREAD_CACHE_BYTES {
-                    cache.take_any();
-                }
-                cache.put(buffer);
-            }
+    }
+}
+
+/// Unused buffers. The last one was used most recently, and is the most likely to be in the CPU
+/// cache.
+struct Cache {
+    buffers: VecDeque<Allocation>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Cache {
+    const fn new(max_bytes: usize) -> Self {
+        Self { buffers: VecDeque::new(), bytes: 0, max_bytes }
+    }
+
+    #[inline]
+    fn take(&mut self, len: usize, is_direct: bool) -> Option<Allocation> {
+        let fits = |it: &Allocation| (it.bytes.len(), it.is_direct) == (len, is_direct);
+        let found = match fits(self.buffers.back()?) {
+            true => self.buffers.pop_back(),
+            false => self.buffers.remove(self.buffers.iter().rposition(fits)?),
+        };
+        self.bytes -= len;
+        found
+    }
+
+    #[inline]
+    fn put(&mut self, buffer: Allocation, evict: impl Fn(Allocation)) {
+        self.bytes += buffer.bytes.len();
+        self.buffers.push_back(buffer);
+        while self.bytes > self.max_bytes
+            && let Some(oldest) = self.buffers.pop_front()
+        {
+            self.bytes -= oldest.bytes.len();
+            evict(oldest);
+        }
+    }
+}
+
+/// The memory of one read.
+#[derive(Default)]
+pub(crate) enum Buffer {
+    #[default]
+    None,
+    Allocated(Allocation),
+    /// The result of an async backend.
+    Received(Bytes),
+    /// The same, after it has been borrowed for writing.
+    Changed(BytesMut),
+}
+
+impl Buffer {
+    /// Returns a buffer of `len` bytes, which may still contain the data of an earlier read.
+    #[inline]
+    pub fn new(len: usize, is_direct: bool) -> Self {
+        let own = THREAD_CACHE.try_with(|cache| cache.borrow_mut().take(len, is_direct));
+        Self::Allocated(own.ok().flatten().unwrap_or_else(|| {
+            let shared = unpoisoned(Allocation::shared_cache(len).lock()).take(len, is_direct);
+            shared.unwrap_or_else(|| Allocation::new(len, is_direct))
+        }))
+    }
+
+    /// Returns the size of the buffer for a byte range. There are two sizes for each power of two,
+    /// so that buffers can be reused and at most a third of each is wasted.
+    #[inline]
+    pub fn size_for_range(len: usize) -> usize {
+        let size = len.max(1024).next_power_of_two();
+        if size > 1024 && len <= size / 4 * 3 { size / 4 * 3 } else { size }
+    }
+
+    /// Returns the bytes for writing. This copies a backend's bytes if it still shares them.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        if let Self::Received(bytes) = self {
+            *self = Self::Changed(mem::take(bytes).into());
+        }
+        match self {
+            Self::Allocated(allocation) => &mut allocation.bytes,
+            Self::Changed(bytes) => bytes,
+            Self::None | Self::Received(_) => &mut [],
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::None => &[],
+            Self::Allocated(allocation) => &allocation.bytes,
+            Self::Received(bytes) => bytes,
+            Self::Changed(bytes) => bytes,
+        }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        let Self::Allocated(allocation) = self else { return };
+        let allocation = mem::take(allocation);
+        if allocation.bytes.len() > MAX_SMALL_BUFFER {
+            return allocation.give_to_other_threads();
+        }
+        // If the thread is exiting, this fails, and the buffer is freed.
+        let _ = THREAD_CACHE.try_with(|cache| {
+            cache.borrow_mut().put(allocation, Allocation::give_to_other_threads)
         });
     }
 }
 
-/// The buffer of a finished read.
+/// The buffer of a finished read, from which the consumer may keep pages.
 pub(crate) enum ReadBuffer {
-    Owned(BytesMut),
-    /// The consumer has kept at least one page of the buffer.
+    Owned(Buffer),
     Shared(Arc<SharedBuffer>),
+}
+
+pub(crate) struct SharedBuffer {
+    buffer: Buffer,
+    /// The buffer's part of [`KEPT_SURPLUS`]. It is 0 or the size of the buffer.
+    surplus: AtomicUsize,
+}
+
+impl Drop for SharedBuffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let surplus @ 1.. = *self.surplus.get_mut() {
+            KEPT_SURPLUS.fetch_sub(surplus, Relaxed);
+        }
+    }
 }
 
 impl Default for ReadBuffer {
     #[inline]
     fn default() -> Self {
-        Self::Owned(BytesMut::new())
+        Self::Owned(Buffer::None)
     }
 }
 
@@ -192,22 +231,32 @@ impl ReadBuffer {
     #[inline]
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         Some(match self {
-            Self::Owned(buffer) => buffer,
-            Self::Shared(shared) => &mut Arc::get_mut(shared)?.buffer,
+            Self::Owned(buffer) => buffer.bytes_mut(),
+            Self::Shared(shared) => Arc::get_mut(shared)?.buffer.bytes_mut(),
         })
     }
 
+    /// Returns a part of the buffer that the consumer can keep for any time.
+    ///
+    /// The part keeps the whole buffer alive. If it is less than half of the buffer, and such parts
+    /// already hold too much memory, it is therefore copied.
     #[inline]
-    pub fn keep(&mut self, range: Range<usize>, free_buffers: &FreeBuffers) -> Bytes {
-        let shared = match self {
-            Self::Shared(shared) => Arc::clone(shared),
-            Self::Owned(buffer) => {
-                let shared = free_buffers.share(mem::take(buffer));
-                *self = Self::Shared(Arc::clone(&shared));
-                shared
+    pub fn keep(&mut self, part: Range<usize>) -> Bytes {
+        if let Self::Owned(buffer) = self {
+            let shared = SharedBuffer { buffer: mem::take(buffer), surplus: AtomicUsize::new(0) };
+            *self = Self::Shared(Arc::new(shared));
+        }
+        let Self::Shared(shared) = self else { unreachable!("the buffer has just been shared") };
+        let size = shared.buffer.len() + KEPT_OVERHEAD;
+        if part.len() * 2 < size && shared.surplus.load(Relaxed) == 0 {
+            let add = |surplus: usize| Some(surplus + size).filter(|&sum| sum <= MAX_KEPT_SURPLUS);
+            if KEPT_SURPLUS.fetch_update(Relaxed, Relaxed, add).is_err() {
+                yielding::count_new_memory(part.len());
+                return Bytes::copy_from_slice(&shared.buffer[part]);
             }
-        };
-        Bytes::from_owner(KeptPage(shared, range))
+            shared.surplus.store(size, Relaxed);
+        }
+        Bytes::from_owner(KeptPage(Arc::clone(shared), part))
     }
 }
 
@@ -217,27 +266,5 @@ impl AsRef<[u8]> for KeptPage {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         &self.0.buffer[self.1.clone()]
-    }
-}
-
-/// A buffer with kept pages. It returns to its stream when the last of them is dropped. Otherwise,
-/// a consumer that keeps each page briefly would cause an allocation for every read.
-pub(crate) struct SharedBuffer {
-    buffer: BytesMut,
-    return_to: Weak<Mutex<Returned>>,
-}
-
-impl Drop for SharedBuffer {
-    fn drop(&mut self) {
-        let Some(return_to) = self.return_to.upgrade() else { return };
-        let mut return_to = unpoisoned(return_to.lock());
-        // Free other buffers to make room. Otherwise, small buffers would stay here forever after
-        // the reads have grown.
-        while return_to.buffers.bytes + self.buffer.len() > return_to.limit_bytes {
-            if return_to.buffers.take_any().is_none() {
-                return;
-            }
-        }
-        return_to.buffers.put(mem::take(&mut self.buffer));
     }
 }

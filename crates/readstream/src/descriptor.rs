@@ -5,12 +5,13 @@ use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use crate::kernel;
+use crate::backend::BackendLimits;
 use crate::memory::ALIGNMENT;
+use crate::{AsyncBackend, Backend, Depth, kernel};
 
 /// Selects whether reads go through the kernel's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,50 +25,7 @@ pub enum Caching {
     Direct,
 }
 
-/// A source of bytes that is not a local file, such as memory, a decryption layer or a remote
-/// store.
-///
-/// Pass it to [`FileStorage::add_backend`](crate::FileStorage::add_backend) or
-/// [`Descriptor::from_backend`] to use it in place of a file. Its reads run concurrently on worker
-/// threads. There are two exceptions, in which they run on the consumer's thread: its
-/// [`depth`](Self::depth) is 1, or you have chosen [`IoMethod::Sync`](crate::IoMethod::Sync).
-///
-/// [`read_size`](Self::read_size) and [`depth`](Self::depth) are called once, when the descriptor
-/// is created. They replace the stream's default combine limit and concurrency. The memory limit
-/// still applies, and so do limits that you have set in [`StreamOptions`](crate::StreamOptions).
-///
-/// Any method that a later release adds will have a default implementation.
-pub trait Backend: Send + Sync + 'static {
-    /// Reads bytes from `offset` into the start of `buffer`, like `pread`, and returns their
-    /// number. The result may be less than the length of `buffer`. It is 0 at the end of the data.
-    ///
-    /// # Errors
-    /// An error or a panic makes the blocks of this read fail, and the stream continues. Two kinds
-    /// of errors are retried first:
-    ///
-    /// - After [`InvalidData`](io::ErrorKind::InvalidData) or `EIO`, or after any error if the
-    ///   depth is 1, the stream reads the blocks one by one, so that only the bad blocks fail.
-    /// - After [`Interrupted`](io::ErrorKind::Interrupted),
-    ///   [`WouldBlock`](io::ErrorKind::WouldBlock) or [`OutOfMemory`](io::ErrorKind::OutOfMemory),
-    ///   the stream repeats the read up to 1,000 times or for 10 seconds. Then it returns
-    ///   [`Error::Method`](crate::Error::Method).
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
-
-    /// Returns the maximum number of bytes that one read should cover. The default is 128 KiB.
-    fn read_size(&self) -> usize {
-        128 << 10
-    }
-
-    /// Returns the number of reads that a stream should keep in flight. The default is 32.
-    ///
-    /// Return 1 if a read never waits, for example because the bytes are in memory. Reads then run
-    /// on the consumer's thread, and do not count towards the stream's limit on reads in flight.
-    fn depth(&self) -> u32 {
-        32
-    }
-}
-
-/// A file that is open for reading, or a [`Backend`]. Clones share the same file, and a read in
+/// A file that is open for reading, a [`Backend`] or an [`AsyncBackend`]. Clones share the same file, and a read in
 /// flight keeps it open.
 #[derive(Clone, Debug)]
 pub struct Descriptor(Arc<Shared>);
@@ -75,6 +33,7 @@ pub struct Descriptor(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     medium: Medium,
+    backend_limits: Option<BackendLimits>,
     caching: Caching,
     /// The error message, if `O_DIRECT` was requested and refused.
     direct_refusal: OnceLock<String>,
@@ -82,12 +41,15 @@ struct Shared {
     has_nowait: OnceLock<bool>,
     is_on_fuse: OnceLock<bool>,
     advised_sequential: AtomicBool,
+    /// The number of reads since `RWF_NOWAIT` last found cached bytes.
+    misses: AtomicU32,
 }
 
 /// What a descriptor reads from.
 pub(crate) enum Medium {
     File(File),
-    Backend(Arc<dyn Backend>, BackendLimits),
+    Backend(Arc<dyn Backend>),
+    AsyncBackend(Arc<dyn AsyncBackend>, Depth),
 }
 
 // A panic in a backend is caught and reported as an error, so it never unwinds into the caller.
@@ -98,24 +60,9 @@ impl fmt::Debug for Medium {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(file) => file.fmt(f),
-            Self::Backend(_, backend_limits) => {
-                f.debug_tuple("Backend").field(backend_limits).finish()
-            }
+            Self::Backend(_) => f.write_str("Backend"),
+            Self::AsyncBackend(..) => f.write_str("AsyncBackend"),
         }
-    }
-}
-
-/// The read size and the number of reads in flight that a backend asks for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct BackendLimits {
-    pub read_size: usize,
-    pub depth: u32,
-}
-
-impl BackendLimits {
-    /// Returns whether the backend's reads never wait, and therefore run on the consumer's thread.
-    pub fn is_inline(self) -> bool {
-        self.depth == 1
     }
 }
 
@@ -134,24 +81,47 @@ impl Descriptor {
                 Err(refusal) => (File::open(path)?, Some(refusal)),
             },
         };
-        Ok(Self::new(Medium::File(file), caching, direct_refusal))
+        Ok(Self::of_file(file, caching, direct_refusal))
     }
 
     /// Creates a descriptor that reads from `backend` instead of a file.
     pub fn from_backend(backend: Arc<dyn Backend>) -> Self {
-        let backend_limits =
-            BackendLimits { read_size: backend.read_size(), depth: backend.depth().max(1) };
-        Self::new(Medium::Backend(backend, backend_limits), Caching::Buffered, None)
+        let (read_size, depth) = (backend.read_size(), backend.depth().max(1));
+        let limits = BackendLimits { read_size, max_gap: None, depth, is_inline: depth == 1 };
+        Self::new(Medium::Backend(backend), Some(limits), Caching::Buffered, None)
     }
 
-    fn new(medium: Medium, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
+    /// Creates a descriptor that reads from an async `backend` instead of a file.
+    pub fn from_async_backend(backend: Arc<dyn AsyncBackend>) -> Self {
+        let (read_size, max_gap, depth) = (backend.read_size(), backend.max_gap(), backend.depth());
+        let limits = BackendLimits {
+            read_size,
+            max_gap: Some(max_gap),
+            depth: depth.get(),
+            is_inline: false,
+        };
+        Self::new(Medium::AsyncBackend(backend, depth), Some(limits), Caching::Buffered, None)
+    }
+
+    fn of_file(file: File, caching: Caching, direct_refusal: Option<io::Error>) -> Self {
+        Self::new(Medium::File(file), None, caching, direct_refusal)
+    }
+
+    fn new(
+        medium: Medium,
+        backend_limits: Option<BackendLimits>,
+        caching: Caching,
+        direct_refusal: Option<io::Error>,
+    ) -> Self {
         Self(Arc::new(Shared {
             medium,
+            backend_limits,
             caching,
             direct_refusal: direct_refusal.map(|it| it.to_string().into()).unwrap_or_default(),
             has_nowait: OnceLock::new(),
             is_on_fuse: OnceLock::new(),
             advised_sequential: AtomicBool::new(false),
+            misses: AtomicU32::new(0),
         }))
     }
 
@@ -162,10 +132,8 @@ impl Descriptor {
             return Ok(self.clone());
         };
         Ok(match (system::reopen(file, caching), caching) {
-            (Ok(file), _) => Self::new(Medium::File(file), caching, None),
-            (Err(why), Caching::Direct) => {
-                Self::new(Medium::File(file.try_clone()?), caching, Some(why))
-            }
+            (Ok(file), _) => Self::of_file(file, caching, None),
+            (Err(why), Caching::Direct) => Self::of_file(file.try_clone()?, caching, Some(why)),
             (Err(_), Caching::Buffered) => self.clone(),
         })
     }
@@ -183,17 +151,14 @@ impl Descriptor {
     pub(crate) fn file(&self) -> Option<&File> {
         match self.medium() {
             Medium::File(file) => Some(file),
-            Medium::Backend(..) => None,
+            Medium::Backend(_) | Medium::AsyncBackend(..) => None,
         }
     }
 
     /// Returns the limits of a backend, or `None` for a file.
     #[inline]
     pub(crate) fn backend_limits(&self) -> Option<BackendLimits> {
-        match self.0.medium {
-            Medium::File(_) => None,
-            Medium::Backend(_, backend_limits) => Some(backend_limits),
-        }
+        self.0.backend_limits
     }
 
     #[inline]
@@ -237,6 +202,18 @@ impl Descriptor {
         self.is_buffered_file() && self.0.has_nowait.get() != Some(&false)
     }
 
+    /// Returns whether so many reads have missed the page cache that the next one should not try.
+    /// Every 16th read tries anyway, and so notices when the file has become cached.
+    #[inline]
+    pub(crate) fn seems_cold(&self) -> bool {
+        let misses = self.0.misses.load(Ordering::Relaxed);
+        misses >= 4 && !misses.is_multiple_of(16)
+    }
+
+    pub(crate) fn count_miss(&self) {
+        self.0.misses.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Reads the cached bytes that start at `position`, without waiting for the disk. Returns
     /// `None` if no byte could be read in this way.
     #[inline]
@@ -251,7 +228,12 @@ impl Descriptor {
         self.0.has_nowait.get_or_init(is_accepted);
         // Some kernels return 0 for `RWF_NOWAIT` before the end of the file, so only an ordinary
         // read can detect the end.
-        result.ok().filter(|&bytes| bytes > 0)
+        let bytes = result.ok().filter(|&bytes| bytes > 0);
+        // Writing only after a miss keeps cores that read cached data from sharing a dirty line.
+        if bytes.is_some() && self.0.misses.load(Ordering::Relaxed) > 0 {
+            self.0.misses.store(0, Ordering::Relaxed);
+        }
+        bytes
     }
 
     /// Returns whether the file system accepts `RWF_NOWAIT`. If that is not yet known, this tries a
@@ -296,7 +278,7 @@ impl Descriptor {
 impl From<File> for Descriptor {
     fn from(file: File) -> Self {
         let caching = if system::is_direct(&file) { Caching::Direct } else { Caching::Buffered };
-        Self::new(Medium::File(file), caching, None)
+        Self::of_file(file, caching, None)
     }
 }
 

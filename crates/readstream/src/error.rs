@@ -14,7 +14,7 @@ pub type BoxError = Box<dyn error::Error + Send + Sync>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// One block failed. The stream continues with the next block.
+    /// One block or byte range failed. The stream continues with the next one.
     #[error(transparent)]
     Block(#[from] BlockError),
     /// A setting is out of range.
@@ -43,7 +43,7 @@ pub enum Error {
     /// The block source failed. All blocks that it requested before have been delivered.
     #[error("the block source failed: {0}")]
     Source(BoxError),
-    /// Every frame of the pool is pinned. Release a page and call the stream again.
+    /// Consumers have pinned the frames of the pool. Release a page and call the stream again.
     #[error("{}: block {}: all {frames} frames of the buffer pool are pinned", path.display(), block.number)]
     #[non_exhaustive]
     PoolExhausted {
@@ -132,40 +132,68 @@ pub(crate) struct FailedRange {
     pub cause: Arc<Cause>,
 }
 
-/// The error for a block that could not be delivered. It displays as `PATH: block N: CAUSE`.
+/// The error for a block or a byte range that could not be delivered. It displays as
+/// `PATH: block N: CAUSE` or as `PATH: bytes START..END: CAUSE`.
 #[derive(Clone, Debug)]
-pub struct BlockError(Arc<(BlockId, PathBuf, Arc<Cause>)>);
+pub struct BlockError(Arc<Failure>);
+
+#[derive(Clone, Debug)]
+struct Failure {
+    block: BlockId,
+    range: Option<Range<u64>>,
+    path: PathBuf,
+    cause: Arc<Cause>,
+}
 
 impl BlockError {
     pub(crate) fn new(block: BlockId, path: PathBuf, cause: impl Into<Arc<Cause>>) -> Self {
-        Self(Arc::new((block, path, cause.into())))
+        Self(Arc::new(Failure { block, range: None, path, cause: cause.into() }))
     }
 
-    /// Returns the number of the block.
+    #[cold]
+    pub(crate) fn in_range(mut self, range: Range<u64>) -> Self {
+        Arc::make_mut(&mut self.0).range = Some(range);
+        self
+    }
+
+    /// Returns the number of the block. For a byte range, it is one of the range's blocks that failed.
     pub fn block(&self) -> BlockNumber {
-        self.0.0.number
+        self.0.block.number
+    }
+
+    /// Returns the byte range that was requested, or `None` if a block was.
+    pub fn range(&self) -> Option<Range<u64>> {
+        self.0.range.clone()
     }
 
     /// Returns the file that the block belongs to.
     pub fn file(&self) -> FileId {
-        self.0.0.file
+        self.0.block.file
     }
 
     /// Returns the path of the file that contains the block, or that should contain it.
     pub fn path(&self) -> &Path {
-        &self.0.1
+        &self.0.path
     }
 
     /// Returns the reason for the failure.
     pub fn cause(&self) -> &Cause {
-        &self.0.2
+        &self.0.cause
     }
 }
 
 impl fmt::Display for BlockError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (block, path, cause) = &*self.0;
-        write!(f, "{}: block {}: {cause}", path.display(), block.number)
+        let (Failure { range, cause, .. }, block) = (&*self.0, self.block());
+        write!(f, "{}: ", self.path().display())?;
+        let Some(range) = range else { return write!(f, "block {block}: {cause}") };
+        match &**cause {
+            Cause::PastEnd { .. } | Cause::Truncated => {
+                write!(f, "bytes {range:?}: the file ends before the end of this range")
+            }
+            Cause::Rejected(_) => write!(f, "bytes {range:?}: block {block}: {cause}"),
+            Cause::Io(_) => write!(f, "bytes {range:?}: {cause}"),
+        }
     }
 }
 

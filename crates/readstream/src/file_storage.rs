@@ -13,8 +13,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Backend, BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, Extent, FileId, Storage,
-    unpoisoned,
+    AsyncBackend, Backend, BlockId, BlockNumber, BoxError, Caching, Cause, Descriptor, Extent,
+    FileId, Storage, unpoisoned,
 };
 
 type Check = dyn Fn(BlockId, &[u8]) -> Result<(), BoxError> + Send + Sync;
@@ -22,7 +22,7 @@ type Check = dyn Fn(BlockId, &[u8]) -> Result<(), BoxError> + Send + Sync;
 /// The number of descriptors that all storages of the process keep open for later reads.
 static KEPT_DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
 
-/// A [`Storage`] of ordinary files or [`Backend`]s, all with the same block size.
+/// A [`Storage`] of ordinary files or backends, all with the same block size.
 ///
 /// It can hold any number of files. A file that was added by its path is opened when it is first
 /// read, and then stays open for later streams. All storages together use at most a quarter of the
@@ -33,7 +33,7 @@ static KEPT_DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
 /// that. Call [`refresh`](Storage::refresh) to switch to the new file.
 ///
 /// An incomplete last block is included in the block count, but reading it as a block fails with
-/// [`Cause::Truncated`]. Read it as a [byte range](crate::StreamOptions::open_ranges) instead.
+/// [`Cause::Truncated`]. Read it as a [byte range](crate::StreamOptions::read_range) instead.
 pub struct FileStorage {
     block_size: usize,
     files: RwLock<FileTable>,
@@ -81,10 +81,7 @@ impl Identity {
 }
 
 impl FileStorage {
-    /// Creates a storage without files.
-    ///
-    /// If you read only byte ranges, `block_size` is just the unit for settings such as the combine
-    /// limit, and 4,096 or 8,192 is a good choice.
+    /// Creates a storage without files. To read only byte ranges, use [`default`](Self::default).
     pub fn new(block_size: usize) -> Self {
         Self { block_size, files: RwLock::default(), check: None }
     }
@@ -144,6 +141,19 @@ impl FileStorage {
         len: u64,
     ) -> io::Result<FileId> {
         self.insert(name.into(), len, FileSource::Open(Descriptor::from_backend(backend)))
+    }
+
+    /// Like [`add_backend`](Self::add_backend), for an async backend.
+    ///
+    /// # Errors
+    /// See [`add_backend`](Self::add_backend).
+    pub fn add_async_backend(
+        &self,
+        name: impl Into<PathBuf>,
+        backend: Arc<dyn AsyncBackend>,
+        len: u64,
+    ) -> io::Result<FileId> {
+        self.insert(name.into(), len, FileSource::Open(Descriptor::from_async_backend(backend)))
     }
 
     /// Removes a file from the storage, and returns whether it was there. Its [`FileId`] is never
@@ -237,6 +247,14 @@ impl FileStorage {
             _ => {}
         }
         Ok(descriptor)
+    }
+}
+
+/// Creates a storage without files, for byte ranges. Its blocks have 8 KiB, which for ranges is only
+/// the unit of the combine limit and of the counters.
+impl Default for FileStorage {
+    fn default() -> Self {
+        Self::new(8192)
     }
 }
 

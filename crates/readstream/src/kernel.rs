@@ -1,5 +1,5 @@
-//! The two system calls for which the nix crate has no safe wrapper. On systems other than Linux,
-//! `read_cached` fails as unsupported and `advise_huge_pages` does nothing.
+//! The system calls for which the nix crate has no safe wrapper. On systems other than Linux,
+//! `read_cached` fails as unsupported and the others do nothing.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -12,6 +12,9 @@ pub(crate) enum HugePages {
     /// `MADV_COLLAPSE` applies to the parts that have been touched. It also works where transparent
     /// huge pages are switched off.
     Now,
+    /// `MADV_NOHUGEPAGE` keeps the huge pages that exist, but keeps the kernel from filling in the
+    /// parts that are [discarded](discard) later.
+    NotAgain,
 }
 
 /// Asks the kernel to use huge pages for `memory`, which must begin at a page boundary. This is
@@ -25,9 +28,28 @@ pub(crate) fn advise_huge_pages(pages: HugePages, memory: &mut [u8]) {
     let advice = match pages {
         HugePages::OnFirstUse => libc::MADV_HUGEPAGE,
         HugePages::Now => MADV_COLLAPSE,
+        HugePages::NotAgain => libc::MADV_NOHUGEPAGE,
     };
-    // SAFETY: neither kind of advice changes the contents of memory or unmaps any of it.
+    // SAFETY: none of this advice changes the contents of memory or unmaps any of it.
     unsafe { libc::madvise(memory.as_mut_ptr().cast(), memory.len(), advice) };
+}
+
+/// Gives the pages that lie entirely within `memory` back to the kernel. They then read as zeros.
+#[cfg(target_os = "linux")]
+pub(crate) fn discard(memory: &mut [u8]) {
+    use nix::libc;
+    use nix::unistd::{SysconfVar, sysconf};
+
+    let Ok(Some(page)) = sysconf(SysconfVar::PAGE_SIZE).map(|it| it.map(|it| it as usize)) else {
+        return;
+    };
+    let start = memory.len().min(memory.as_ptr().addr().wrapping_neg() % page);
+    let pages = &mut memory[start..];
+    // SAFETY: the range consists of whole pages of memory that is borrowed exclusively, and any
+    // contents are valid for bytes.
+    unsafe {
+        libc::madvise(pages.as_mut_ptr().cast(), pages.len() / page * page, libc::MADV_DONTNEED)
+    };
 }
 
 /// Calls `preadv2` with `RWF_NOWAIT`, which returns the bytes that are cached, or fails with
@@ -65,6 +87,9 @@ pub(crate) fn read_cached(
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn advise_huge_pages(_: HugePages, _: &mut [u8]) {}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn discard(_: &mut [u8]) {}
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn read_cached(_: &File, _: &mut [IoSliceMut<'_>], _: u64) -> io::Result<usize> {

@@ -1,7 +1,9 @@
 #![doc = include_str!("../README.md")]
 
 mod async_stream;
+mod backend;
 mod block;
+mod budget;
 mod buffer;
 mod counters;
 mod descriptor;
@@ -22,20 +24,26 @@ pub mod sim;
 mod source;
 mod storage;
 mod stream;
+mod threads;
 mod wait;
+mod yielding;
 
-pub use crate::async_stream::{AsyncReadStream, OwnedEvent};
+pub use crate::async_stream::AsyncReadStream;
+pub use crate::backend::{AsyncBackend, Backend, BackendRead};
 pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};
+pub use crate::budget::MemoryBudget;
 pub use crate::counters::{Counters, Fallback, ReadTrace};
-pub use crate::descriptor::{Backend, Caching, Descriptor};
+pub use crate::descriptor::{Caching, Descriptor};
 pub use crate::error::{BlockError, BoxError, Cause, Error};
 pub use crate::file_storage::FileStorage;
-pub use crate::io::{IoMethod, ParseIoMethodError, Workers};
+pub use crate::io::{Depth, IoMethod, ParseIoMethodError, Workers};
 pub use crate::options::StreamOptions;
 pub use crate::page::{Event, OwnedPage, Page};
 pub use crate::pool::{BufferPool, Origin, PinnedPage, PoolCounters, PoolReader};
 pub use crate::prewarm::Prewarm;
-pub use crate::ranges::{AsyncRangeStream, ByteRange, RangeStream};
+pub use crate::ranges::{
+    AsyncRangeStream, ByteRange, ByteReader, IntoRanges, RangeList, RangeStream,
+};
 pub use crate::source::{
     BlockRequest, BlockSource, FromFn, FromStream, IntoBlockRequest, Next, from_fn, from_stream,
 };

@@ -209,6 +209,7 @@ impl Adaptive {
 }
 
 impl LookAhead for Adaptive {
+    #[inline]
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window {
         match seen {
             Observation::Start => {

@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 
 use crate::kernel::{self, HugePages};
 use crate::unpoisoned;
@@ -14,6 +14,12 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Allocates `len` zeroed bytes without spare capacity, aligned for a direct read of that length.
 pub(crate) fn aligned(len: usize) -> BytesMut {
     aligned_to(ALIGNMENT.min(len.next_power_of_two()), len)
+}
+
+/// Allocates `len` zeroed bytes without spare capacity. The kernel copies fastest to the start of a
+/// cache line, and aligning to more than that would double the size of a small buffer.
+pub(crate) fn for_buffered_reads(len: usize) -> BytesMut {
+    if len < HUGE_PAGE { aligned_to(64, len) } else { for_frames(len) }
 }
 
 /// Like [`aligned`], for the frames of a pool. Huge pages avoid most page faults and TLB misses.
@@ -28,11 +34,18 @@ pub(crate) fn for_frames(len: usize) -> BytesMut {
 
 fn aligned_to(alignment: usize, len: usize) -> BytesMut {
     let mut memory = BytesMut::zeroed(len + alignment);
-    memory.advance(memory.as_ptr().addr().wrapping_neg() % alignment);
-    memory.split_to(len)
+    let mut before = memory.split_to(memory.as_ptr().addr().wrapping_neg() % alignment);
+    let aligned = memory.split_to(len);
+    if alignment == HUGE_PAGE {
+        // The allocator may have reused memory, and has then touched all of it.
+        kernel::discard(&mut before);
+        kernel::discard(&mut memory);
+    }
+    aligned
 }
 
-/// Like [`aligned`], but the buffer is part of a huge page, and keeps that page from being freed.
+/// Like [`aligned`], but the buffer is part of a huge page. Pass it to [`kernel::discard`] when it is
+/// no longer needed, because the other parts keep the allocation alive.
 ///
 /// The kernel sends a direct read to the device with one segment for each physically contiguous
 /// part of the buffer. A virtual disk was four times as fast with one segment per read as with one
@@ -43,11 +56,13 @@ pub(crate) fn from_huge_page(len: usize) -> BytesMut {
 
     let (mut rest, padded) = (unpoisoned(REST.lock()), len.next_multiple_of(ALIGNMENT));
     if rest.len() < padded {
+        kernel::discard(&mut rest);
         *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
         kernel::advise_huge_pages(HugePages::OnFirstUse, &mut rest);
         // `MADV_COLLAPSE` works only on memory that has been touched.
         rest.iter_mut().step_by(HUGE_PAGE).for_each(|byte| *byte = std::hint::black_box(0));
         kernel::advise_huge_pages(HugePages::Now, &mut rest);
+        kernel::advise_huge_pages(HugePages::NotAgain, &mut rest);
     }
     rest.split_to(padded).split_to(len)
 }
@@ -85,6 +100,10 @@ mod tests {
             assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
             assert!(buffer.iter().all(|&byte| byte == 0));
             buffer.fill(mark);
+        }
+        buffers.iter_mut().step_by(2).for_each(|buffer| kernel::discard(buffer));
+        for (buffer, mark) in buffers.iter().zip(1..).skip(1).step_by(2) {
+            assert!(buffer.iter().all(|&byte| byte == mark));
         }
     }
 }

@@ -1,17 +1,20 @@
 //! The settings of a stream.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::budget::Lease;
 use crate::io::MAX_BUFFERS_PER_READ;
-use crate::look_ahead::{Adaptive, Fixed, LookAhead};
+use crate::look_ahead::{Fixed, LookAhead};
 use crate::sim::SimulatedDisk;
-use crate::{Caching, CancelToken, Error, IoMethod, RateLimit, ReadTrace, Workers};
+use crate::{Caching, CancelToken, Error, IoMethod, MemoryBudget, RateLimit, ReadTrace, Workers};
 
-pub(crate) type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
+type TraceFn = dyn Fn(&ReadTrace) + Send + Sync;
+type NewPolicy = dyn Fn() -> Box<dyn LookAhead> + Send + Sync;
 
 const DEFAULT_IO_COMBINE_LIMIT: u32 = 16;
-const DEFAULT_MAX_GAP: usize = 32 << 10;
+pub(crate) const DEFAULT_MAX_GAP: usize = 32 << 10;
 const DEFAULT_MEMORY_LIMIT: usize = 8 << 20;
 const DEFAULT_OPEN_FILES: u32 = 16;
 const MAX_OPEN_FILES: u32 = 4096;
@@ -33,11 +36,14 @@ pub struct StreamOptions {
     pub(crate) io_method: IoMethod,
     pub(crate) io_combine_limit: Option<u32>,
     pub(crate) io_concurrency: Option<u32>,
-    pub(crate) memory_limit: usize,
+    pub(crate) memory_limit: Option<usize>,
+    memory_budget: Option<MemoryBudget>,
     pub(crate) open_files: u32,
     pub(crate) caching: Caching,
-    pub(crate) max_gap: usize,
-    pub(crate) look_ahead: Arc<dyn Fn() -> Box<dyn LookAhead> + Send + Sync>,
+    pub(crate) max_gap: Option<usize>,
+    /// This is `None` for the default policy, which then needs no allocation.
+    pub(crate) look_ahead: Option<Arc<NewPolicy>>,
+    pub(crate) tokio_uring: bool,
     pub(crate) full_scan: bool,
     pub(crate) sequential: bool,
     maintenance: bool,
@@ -56,16 +62,18 @@ impl StreamOptions {
     pub const MAX_IO_CONCURRENCY: u32 = 1000;
 
     /// Returns the default settings.
-    pub fn new() -> Self {
+    pub const fn new() -> Self {
         Self {
             io_method: IoMethod::Auto,
             io_combine_limit: None,
             io_concurrency: None,
-            memory_limit: DEFAULT_MEMORY_LIMIT,
+            memory_limit: None,
+            memory_budget: None,
             open_files: DEFAULT_OPEN_FILES,
             caching: Caching::Buffered,
-            max_gap: DEFAULT_MAX_GAP,
-            look_ahead: Arc::new(|| Box::new(Adaptive::default())),
+            max_gap: None,
+            look_ahead: None,
+            tokio_uring: false,
             full_scan: false,
             sequential: false,
             maintenance: false,
@@ -115,20 +123,29 @@ impl StreamOptions {
     /// This limits both the look-ahead distance and the size of a read. Buffers are allocated only
     /// when they are needed.
     ///
-    /// The buffers of pages that the consumer keeps do not count towards the limit. When those
-    /// pages are dropped, the stream stores their buffers for reuse, up to the same limit again.
+    /// The pages that the consumer keeps do not count towards the limit.
     pub fn memory_limit(self, bytes: usize) -> Self {
-        Self { memory_limit: bytes, ..self }
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Limits the buffers of all streams together that get the same `budget`. Each stream's
+    /// [`memory_limit`](Self::memory_limit) still applies. The frames of a pool do not count.
+    ///
+    /// By default, the streams of a process that have neither setting share 256 MiB for their
+    /// look-ahead, and never wait for it.
+    pub fn memory_budget(self, budget: &MemoryBudget) -> Self {
+        Self { memory_budget: Some(budget.clone()), ..self }
     }
 
     /// Sets the longest gap between two blocks or ranges that a combined read may include, in
-    /// bytes. 0 means that gaps are never read. The default is 32 KiB.
+    /// bytes. 0 means that gaps are never read. The default is 32 KiB, or what an
+    /// [`AsyncBackend`](crate::AsyncBackend) states.
     ///
     /// The default policy reads across gaps only if the consumer has recently had to wait, so it
     /// does not do so on cached data. The bytes in a gap are neither checked nor delivered. A
     /// stream on a pool never reads across gaps.
     pub fn max_gap(self, bytes: usize) -> Self {
-        Self { max_gap: bytes, ..self }
+        Self { max_gap: Some(bytes), ..self }
     }
 
     /// Sets how many files a stream keeps open for later reads, from 1 to 4,096. The default is 16.
@@ -140,20 +157,15 @@ impl StreamOptions {
     /// Sets whether to read with `O_DIRECT`, which bypasses the kernel's page cache. The default is
     /// `false`. If the file system refuses `O_DIRECT`, the stream uses buffered reads and reports a
     /// [`Fallback`](crate::Fallback).
-    ///
-    /// Buffers for direct reads are allocated from 2 MiB huge pages that all streams share, and a
-    /// huge page is freed only when all its buffers are. If the size of its reads changes, a stream
-    /// can therefore hold twice its [memory limit](Self::memory_limit), plus the rest of one huge
-    /// page.
     pub fn direct(self, direct: bool) -> Self {
         let caching = if direct { Caching::Direct } else { Caching::Buffered };
         Self { caching, ..self }
     }
 
     /// Sets the policy that chooses the look-ahead distance. Each stream gets its own clone. The
-    /// default is [`Adaptive`].
+    /// default is [`Adaptive`](crate::look_ahead::Adaptive).
     pub fn look_ahead(self, policy: impl LookAhead + Clone + Sync) -> Self {
-        Self { look_ahead: Arc::new(move || Box::new(policy.clone())), ..self }
+        Self { look_ahead: Some(Arc::new(move || Box::new(policy.clone()))), ..self }
     }
 
     /// Turns look-ahead off, so that each block is read only when the consumer asks for it.
@@ -206,6 +218,17 @@ impl StreamOptions {
         Self { workers: Some(workers.clone()), ..self }
     }
 
+    /// Makes async streams and async gets read through the ring of the tokio-uring runtime that
+    /// polls them, so that they need no thread. This requires the feature `tokio-uring`. Cached data
+    /// is still copied directly, and [`IoMethod::Worker`] still uses threads.
+    ///
+    /// On another single-threaded Tokio runtime, reading then panics, as tokio-uring's own functions
+    /// do. Anywhere else, the ring counts as not available.
+    #[cfg(with_tokio_uring)]
+    pub fn tokio_uring(self, tokio_uring: bool) -> Self {
+        Self { tokio_uring, ..self }
+    }
+
     /// Makes all reads go through a simulated disk instead of the I/O method. Async streams do not
     /// support this.
     pub fn simulated_disk(self, disk: &SimulatedDisk) -> Self {
@@ -234,9 +257,20 @@ impl StreamOptions {
         block_size.saturating_mul(self.combine_limit() as usize)
     }
 
+    #[inline]
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.memory_limit.unwrap_or(DEFAULT_MEMORY_LIMIT)
+    }
+
+    #[inline]
+    pub(crate) fn lease(&self) -> Lease {
+        let by_default = || self.memory_limit.is_none().then(MemoryBudget::by_default);
+        Lease::new(self.memory_budget.clone().map(Cow::Owned).or_else(by_default))
+    }
+
     /// Returns the memory limit in blocks.
     pub(crate) fn memory_blocks(&self, block_size: usize) -> usize {
-        (self.memory_limit / block_size).min(MAX_DISTANCE)
+        (self.memory_bytes() / block_size).min(MAX_DISTANCE)
     }
 
     pub(crate) fn combine_limit(&self) -> u32 {
@@ -266,7 +300,12 @@ impl StreamOptions {
         ] {
             Error::check_setting(name, value.into(), 1, max.into())?;
         }
-        Error::check_setting("memory_limit", self.memory_limit as u64, block_size as u64, u64::MAX)
+        Error::check_setting(
+            "memory_limit",
+            self.memory_bytes() as u64,
+            block_size as u64,
+            u64::MAX,
+        )
     }
 }
 
@@ -282,7 +321,7 @@ impl fmt::Debug for StreamOptions {
             .field("io_method", &self.io_method)
             .field("io_combine_limit", &self.combine_limit())
             .field("io_concurrency", &self.concurrency())
-            .field("memory_limit", &self.memory_limit)
+            .field("memory_limit", &self.memory_bytes())
             .field("caching", &self.caching)
             .finish_non_exhaustive()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::buffer::{FreeBuffers, ReadBuffer};
+use crate::buffer::ReadBuffer;
 use crate::pool::{Frame, Pool};
 use crate::{BlockError, BlockId, BlockNumber, FileId, PinnedPage};
 
@@ -55,7 +55,7 @@ pub struct Page<'a, D = ()> {
 
 /// Where the bytes of a [`Page`] are.
 pub(crate) enum Contents<'a> {
-    Read(&'a mut ReadBuffer, Range<usize>, &'a FreeBuffers),
+    Read(&'a mut ReadBuffer, Range<usize>),
     Frame(Arc<Frame>, &'a Arc<Pool>),
     /// An empty byte range.
     Empty,
@@ -87,20 +87,20 @@ impl<'a, D> Page<'a, D> {
         self.data
     }
 
-    /// Pins the page in its buffer pool. Returns `None` if the page is not in a pool.
-    pub fn pin(&self) -> Option<PinnedPage> {
-        match &self.contents {
+    /// Returns `None` if the page is not in a pool.
+    pub(crate) fn into_pin(self) -> Option<PinnedPage> {
+        match self.contents {
             Contents::Read(..) | Contents::Empty => None,
-            Contents::Frame(frame, _) => Some(PinnedPage(Arc::clone(frame))),
+            Contents::Frame(frame, _) => Some(PinnedPage(frame)),
         }
     }
 
     /// Returns the bytes in a form that does not borrow the stream. You can keep any number of
     /// pages for any time, and the stream will not run out of buffers.
     ///
-    /// Without a pool, nothing is copied. The result keeps the buffer of the whole combined read
-    /// alive, and the stream allocates another one. With direct I/O, that buffer may in turn keep a
-    /// huge page alive. So if you keep only a few of the pages for a long time, copy them instead.
+    /// Without a pool, the result shares the buffer of the whole combined read. If kept pages that
+    /// are less than half of their buffers already hold 4 MiB in the process, such a page is copied
+    /// instead. So kept pages never hold much more than twice their size.
     ///
     /// With a pool, the result pins the page's frame. Once such pins hold a quarter of the pool's
     /// frames, further pages are copied.
@@ -112,17 +112,18 @@ impl<'a, D> Page<'a, D> {
     #[inline]
     pub(crate) fn keep_part(self, part: Range<usize>) -> Bytes {
         match self.contents {
-            Contents::Read(filled, Range { start, .. }, free_buffers) => {
-                filled.keep(start + part.start..start + part.end, free_buffers)
+            Contents::Read(filled, Range { start, .. }) => {
+                filled.keep(start + part.start..start + part.end)
             }
             _ => self.into_bytes().slice(part),
         }
     }
 
     /// Like [`into_bytes`](Self::into_bytes), but also keeps the block's identifier and data.
+    #[inline]
     pub fn into_owned(self) -> OwnedPage<D> {
         let bytes = match self.contents {
-            Contents::Read(filled, range, free_buffers) => filled.keep(range, free_buffers),
+            Contents::Read(filled, range) => filled.keep(range),
             Contents::Frame(frame, pool) => pool.keep(frame),
             Contents::Empty => Bytes::new(),
         };
@@ -136,7 +137,7 @@ impl<D> Deref for Page<'_, D> {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.contents {
-            Contents::Read(filled, range, _) => &filled.bytes()[range.clone()],
+            Contents::Read(filled, range) => &filled.bytes()[range.clone()],
             Contents::Frame(frame, _) => frame.bytes(),
             Contents::Empty => &[],
         }

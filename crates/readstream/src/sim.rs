@@ -250,8 +250,8 @@ impl Device for Attached {
         if *done <= self.disk.elapsed() { self.complete_first() } else { None }
     }
 
-    fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
-        Ok((self.complete_first().expect("an outstanding read"), true))
+    fn wait(&mut self, _: Ticket) -> io::Result<Option<(Completion, bool)>> {
+        Ok(Some((self.complete_first().expect("an outstanding read"), true)))
     }
 
     fn system_calls(&self) -> u64 {

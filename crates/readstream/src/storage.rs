@@ -70,9 +70,9 @@ pub trait Storage: Send + Sync + 'static {
     /// Returns whether [`check`](Self::check) or [`prepare`](Self::prepare) does anything. The
     /// default is `true`.
     ///
-    /// This matters only for byte ranges. If it is `true`, a range is widened to whole blocks so
-    /// that they can be checked. If it is `false`, only the requested bytes are read, and a range
-    /// may reach into an incomplete last block.
+    /// If it is `true`, a byte range is widened to whole blocks so that they can be checked. If it
+    /// is `false`, a stream may skip those methods. It then reads only the requested bytes of a
+    /// range, which may reach into an incomplete last block.
     fn has_check(&self) -> bool {
         true
     }

@@ -1,10 +1,9 @@
 //! The blocking stream of pages.
 
-use std::task::Poll;
 use std::{fmt, thread};
 
 use crate::engine::{Blocks, Engine, Found, StepResult};
-use crate::wait::{Backoff, Caller, MAX_SLEEP, Wait, thread_waker};
+use crate::wait::{Backoff, Caller, blocking};
 use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
 
 /// Returns the pages of the blocks that a [`BlockSource`] requests, in the same order.
@@ -25,12 +24,13 @@ impl StreamOptions {
     /// Returns [`Error::Setting`] if a setting is out of range, or [`Error::Method`] if an I/O
     /// method other than `Auto` was chosen and is not available.
     #[doc(alias = "read_stream_begin_relation")]
+    #[inline]
     pub fn open<S: BlockSource>(
         &self,
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<ReadStream<S>, Error> {
-        Engine::new(self, origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
+        Engine::new(self.clone(), origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
     }
 }
 
@@ -93,22 +93,7 @@ impl<S: BlockSource> ReadStream<S> {
 
     #[inline(never)]
     fn step(&mut self) -> Result<StepResult<S::Data>, Error> {
-        match self.0.step(Wait::THREAD) {
-            Poll::Ready(step) => step,
-            Poll::Pending => self.wait_for_source(),
-        }
-    }
-
-    #[cold]
-    fn wait_for_source(&mut self) -> Result<StepResult<S::Data>, Error> {
-        let waker = thread_waker();
-        loop {
-            if let Poll::Ready(step) = self.0.step(Wait { waker: &waker, ..Wait::THREAD }) {
-                return step;
-            }
-            // A cancellation does not wake this thread, so it has to check periodically.
-            thread::park_timeout(MAX_SLEEP);
-        }
+        blocking(|wait| self.0.step(wait))
     }
 
     /// Looks ahead and starts reads as the next call would, but does not wait for them.

@@ -5,12 +5,12 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use crate::unpoisoned;
+use crate::{threads, unpoisoned};
 
 /// The kind of consumer that a stream has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub(crate) enum Caller {
 #[derive(Clone, Copy)]
 pub(crate) struct Wait<'a> {
     pub caller: Caller,
-    /// For a thread, the waker is used only by a source that returns `Pending`.
+    /// For a thread, the waker is used only by a source that returns `Pending`, and by a budget.
     pub waker: &'a Waker,
 }
 
@@ -129,7 +129,7 @@ impl Timer {
         let mut sleeper = unpoisoned(shared.lock());
         if sleeper.is_none() {
             let sleeper = Arc::clone(shared);
-            thread::Builder::new().spawn(move || {
+            threads::spawn(move || {
                 thread::sleep(delay.clamp(MIN_TASK_SLEEP, MAX_SLEEP));
                 let waker = unpoisoned(sleeper.lock()).take();
                 waker.into_iter().for_each(Waker::wake);
@@ -168,8 +168,19 @@ impl Backoff {
     }
 }
 
-/// Returns a waker that unparks the current thread.
-pub(crate) fn thread_waker() -> Waker {
+/// Runs one call of a blocking stream. Few calls are ever pending, so it first tries without a waker.
+#[inline(always)]
+pub(crate) fn blocking<T>(mut call: impl FnMut(Wait<'_>) -> Poll<T>) -> T {
+    match call(Wait::THREAD) {
+        Poll::Ready(result) => result,
+        Poll::Pending => block_on(&mut |waker| call(Wait { waker, ..Wait::THREAD })),
+    }
+}
+
+/// Blocks the current thread until `poll` is ready. It is also called without a wake-up from time
+/// to time, because a cancellation wakes nobody.
+#[inline(never)]
+pub(crate) fn block_on<T>(poll: &mut dyn FnMut(&Waker) -> Poll<T>) -> T {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -178,33 +189,11 @@ pub(crate) fn thread_waker() -> Waker {
         }
     }
 
-    Arc::new(Unpark(thread::current())).into()
-}
-
-/// Makes a task yield to its runtime periodically, even if it never has to wait for a read.
-#[derive(Default)]
-pub(crate) struct YieldBudget {
-    spent_bytes: usize,
-}
-
-impl YieldBudget {
-    /// The task yields after this many bytes, which take about half a millisecond to copy.
-    const BYTES: usize = 2 << 20;
-    /// Every result counts as at least this many bytes.
-    const MIN_BYTES: usize = 8 << 10;
-
-    #[inline]
-    pub fn poll_proceed(&mut self, context: &Context<'_>) -> Poll<()> {
-        if self.spent_bytes < Self::BYTES {
-            return Poll::Ready(());
+    let waker = Arc::new(Unpark(thread::current())).into();
+    loop {
+        match poll(&waker) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => thread::park_timeout(MAX_SLEEP),
         }
-        self.spent_bytes = 0;
-        context.waker().wake_by_ref();
-        Poll::Pending
-    }
-
-    #[inline]
-    pub fn spend(&mut self, bytes: usize) {
-        self.spent_bytes += bytes.max(Self::MIN_BYTES);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier};
 use std::{fs, thread};
 
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, poll_once};
 use readstream::look_ahead::Fixed;
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
@@ -41,28 +41,53 @@ fn a_range_is_one_vectored_read_until_a_hit_ends_it() {
         let (file, pool, mut warmer) = set_up(40, 200);
         warmer.read(7, ANY).unwrap();
         let trace = Trace::default();
-        let mut reader = PoolReader::new(&pool, &trace.attach(options)).unwrap();
-        reader.start(FILE, 2..12, ANY).unwrap();
-        reader.start(FILE, 20..24, ANY).unwrap();
-        assert_eq!(*reader.read(30, ANY).unwrap(), file.pread(30));
-        for blocks in [2..12, 20..24, 0..0] {
-            let pages: Vec<_> = reader.wait().unwrap().iter().map(|page| page.to_vec()).collect();
-            assert!(pages == blocks.map(|block| file.pread(block)).collect::<Vec<_>>());
+        let options = trace.attach(options).look_ahead(Fixed(100));
+        let mut stream = options.open(&pool, (2..12).chain(20..24)).unwrap();
+        for block in (2..12).chain(20..24) {
+            assert!(*stream.next_page().unwrap().unwrap() == file.pread(block));
         }
-        assert_eq!(trace.ranges(), [30..31, 2..7, 8..12, 20..24]);
+        assert_eq!(trace.ranges(), [2..7, 8..12, 20..24]);
     }
 }
 
 #[test]
-fn a_failed_range_does_not_affect_other_ranges() {
+fn a_failed_read_does_not_affect_the_next() {
     let (file, pool, mut reader) = set_up(40, 16);
-    for blocks in [38..42, 0..30, 3..5] {
-        reader.start(FILE, blocks, ANY).unwrap();
-    }
-    assert!(matches!(reader.wait(), Err(Error::Block(error)) if error.block() == 40));
-    assert!(matches!(reader.wait(), Err(Error::PoolExhausted { .. })));
-    assert_eq!(*reader.wait().unwrap()[1], file.pread(4));
+    assert!(matches!(reader.read(40, ANY), Err(Error::Block(error)) if error.block() == 40));
+    let pins: Vec<_> = (0..16).map(|block| reader.read(block, ANY).unwrap()).collect();
+    assert!(matches!(reader.read(20, ANY), Err(Error::PoolExhausted { .. })));
+    drop(pins);
+    assert_eq!(*reader.read(21, ANY).unwrap(), file.pread(21));
     assert_eq!(pool.pinned_frames(), 0);
+}
+
+#[test]
+fn a_reader_pins_a_block_that_an_idle_async_stream_has_begun_to_read() {
+    let (file, pool, mut reader) = set_up(400, 400);
+    let options = StreamOptions::new().direct(true).look_ahead(Fixed(50));
+    let mut idle = options.open_async(&pool, (0..400).step_by(10)).unwrap();
+    block_on(idle.next_page()).unwrap();
+    for block in (0..400).step_by(10) {
+        assert!(*reader.read(block, ANY).unwrap() == file.pread(block));
+    }
+}
+
+#[test]
+fn more_streams_than_frames_all_finish() {
+    let file = TestFile::random(4000);
+    let pool = BufferPool::new(file.storage.clone(), 512).unwrap();
+    let blocks = |stream: u32| (0..4).map(move |index| index * 1000 + stream);
+    let options = StreamOptions::new().direct(true);
+    let mut streams =
+        Vec::from_iter((0..1000).map(|it| options.open_async(&pool, blocks(it)).unwrap()));
+    // Each stream pins a frame for its first block before any page is delivered.
+    let first = Vec::from_iter(streams.iter_mut().map(|it| block_on(poll_once(it.next_page()))));
+    for ((mut stream, mut first), number) in streams.into_iter().zip(first).zip(0..) {
+        for block in blocks(number) {
+            let page = first.take().unwrap_or_else(|| block_on(stream.next_page()));
+            assert!(*page.unwrap().unwrap() == file.pread(block));
+        }
+    }
 }
 
 #[test]
@@ -158,7 +183,8 @@ fn look_ahead_adapts_to_the_free_frames_until_the_pool_is_exhausted() {
     for block in 0..10 {
         assert_eq!(*stream.next_page().unwrap().unwrap(), file.pread(block));
     }
-    pins.extend(stream.next_page().unwrap().unwrap().pin());
+    stream.next_page().unwrap();
+    pins.extend(pool.get(10, ANY));
     let error = stream.next_page().unwrap_err();
     assert!(
         matches!(&error, Error::PoolExhausted { block, path, .. } if block.number == 11 && *path == file.path)
@@ -209,14 +235,6 @@ fn the_first_stream_leaves_frames_for_the_look_ahead_of_a_second() {
     let mut second = on_slow_disk().open(&pool, 2000..4000).unwrap();
     drain(&mut second);
     assert!(second.counters().reads < 2000 / 16 + 8, "{:?}", second.counters());
-}
-
-#[test]
-fn a_single_read_does_not_pin_the_started_ranges() {
-    let (_file, _pool, mut reader) = set_up(200, 32);
-    (0..4).for_each(|range| reader.start(FILE, range * 16..range * 16 + 16, ANY).unwrap());
-    reader.read(100, ANY).unwrap();
-    (0..4).for_each(|_| assert_eq!(reader.wait().unwrap().len(), 16));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Caches the extents that a stream used last. This also keeps their files open.
 
+use std::mem;
 use std::sync::Arc;
 
 use crate::{BlockError, BlockId, Caching, Cause, Extent, FileId, Storage, StreamOptions};
@@ -7,12 +8,10 @@ use crate::{BlockError, BlockId, Caching, Cause, Extent, FileId, Storage, Stream
 pub(crate) struct Extents {
     pub storage: Arc<dyn Storage>,
     pub block_size: usize,
-    known: Vec<(FileId, Extent)>,
-    /// The file of each entry in `known`. Searching this compact list is faster when there are many
-    /// files.
-    files: Vec<FileId>,
-    last_used: usize,
-    /// The index of the entry to evict next. Entries are evicted round-robin.
+    /// The extent that was used last. Most streams need no other, and so no allocation.
+    current: Option<(FileId, Extent)>,
+    others: Vec<(FileId, Extent)>,
+    /// The index in `others` of the entry to evict next. Entries are evicted round-robin.
     next_victim: usize,
     capacity: usize,
     caching: Caching,
@@ -20,13 +19,13 @@ pub(crate) struct Extents {
 }
 
 impl Extents {
+    #[inline(always)]
     pub fn new(storage: Arc<dyn Storage>, options: &StreamOptions) -> Self {
         Self {
             block_size: storage.block_size(),
             storage,
-            known: Vec::new(),
-            files: Vec::new(),
-            last_used: 0,
+            current: None,
+            others: Vec::new(),
             next_victim: 0,
             capacity: options.open_files as usize,
             caching: options.caching,
@@ -37,27 +36,29 @@ impl Extents {
     /// Returns the extent that contains `block`.
     #[inline(always)]
     pub fn find(&mut self, block: BlockId) -> Result<&Extent, BlockError> {
-        if !self.known.get(self.last_used).is_some_and(|known| holds(known, block)) {
-            self.last_used = self.search(block)?;
+        if !self.current.as_ref().is_some_and(|current| holds(current, block)) {
+            self.switch_to(block)?;
         }
-        Ok(&self.known[self.last_used].1)
+        Ok(&self.current.as_ref().expect("it has just been found").1)
     }
 
-    fn search(&mut self, block: BlockId) -> Result<usize, BlockError> {
-        if self.files.contains(&block.file)
-            && let Some(found) = self.known.iter().position(|known| holds(known, block))
-        {
-            return Ok(found);
+    fn switch_to(&mut self, block: BlockId) -> Result<(), BlockError> {
+        let previous = self.current.take();
+        if let Some(at) = self.others.iter().position(|known| holds(known, block)) {
+            self.current = Some(match previous {
+                Some(previous) => mem::replace(&mut self.others[at], previous),
+                None => self.others.swap_remove(at),
+            });
+            return Ok(());
         }
         // Close one file before opening another, to stay within the limit.
-        if self.known.len() == self.capacity {
-            self.known.swap_remove(self.next_victim);
-            self.files.swap_remove(self.next_victim);
-            // The newest extent will be stored at the last index, so that index is skipped.
-            self.next_victim += 1;
-            if self.next_victim >= self.known.len() {
-                self.next_victim = 0;
-            }
+        let previous = previous.filter(|_| self.capacity > 1);
+        if self.others.len() + 1 < self.capacity {
+            self.others.extend(previous);
+        } else if let Some(previous) = previous {
+            self.next_victim =
+                Some(self.next_victim + 1).filter(|&it| it < self.others.len()).unwrap_or(0);
+            self.others[self.next_victim] = previous;
         }
         let extent =
             self.storage.locate(block, self.caching).map_err(|cause| self.error(block, cause))?;
@@ -68,15 +69,14 @@ impl Extents {
         if self.sequential {
             extent.descriptor.expect_sequential();
         }
-        self.known.push((block.file, extent));
-        self.files.push(block.file);
-        Ok(self.known.len() - 1)
+        self.current = Some((block.file, extent));
+        Ok(())
     }
 
     /// Forgets all extents, so that their files are located and opened again.
     pub fn clear(&mut self) {
-        self.known.clear();
-        self.files.clear();
+        self.current = None;
+        self.others.clear();
     }
 
     #[cold]

@@ -17,14 +17,15 @@ use std::io::IoSliceMut;
 use std::mem;
 use std::time::Instant;
 
+use super::planner::Planner;
 use super::queue::{Place, Queue};
 use super::reads::Stage;
 use crate::block::{Span, Ticket, Unit};
-use crate::buffer::ReadBuffer;
+use crate::buffer::{Buffer, ReadBuffer};
 use crate::io::has_waited;
 use crate::look_ahead::Observation;
 use crate::wait::Caller;
-use crate::{BlockId, Caching, Descriptor, IoMethod, StreamOptions};
+use crate::{BlockId, Caching, Descriptor, IoMethod, StreamOptions, yielding};
 
 /// The cached path is used after this many consecutive reads without a wait.
 pub(super) const MIN_READS_FOR_CACHED_PATH: u32 = 2;
@@ -70,7 +71,15 @@ pub(super) enum MissTest {
 }
 
 impl FastPath {
-    pub fn new(options: &StreamOptions, caller: Caller) -> Self {
+    /// A batch begins on the cached path, and starts all its remaining reads together at the first
+    /// cache miss.
+    #[inline(always)]
+    pub fn new(
+        options: &StreamOptions,
+        caller: Caller,
+        planner: &Planner,
+        is_pooled: bool,
+    ) -> Self {
         let observes_each_read = options.trace.is_some()
             || options.rate_limit.is_some()
             || options.simulated_disk.is_some();
@@ -81,16 +90,16 @@ impl FastPath {
             (Caller::Thread, IoMethod::Sync) => Some(MissTest::Clock),
             (Caller::Thread, IoMethod::IoUring) => None,
         };
+        let can_test = miss_test.is_some_and(|test| test != MissTest::Clock);
+        let (path, max_distance) = match is_pooled {
+            true if planner.window().distance <= 1 => (Path::PoolHits, 1),
+            false if planner.is_batch && can_test => {
+                (Path::Cached, planner.own_limits().start_distance)
+            }
+            _ => (Path::Queued, 1),
+        };
         let (buffer, span) = Default::default();
-        Self {
-            path: Path::Queued,
-            miss_test,
-            max_distance: 1,
-            buffer,
-            span,
-            pages_left: 0,
-            untested_bytes: 0,
-        }
+        Self { path, miss_test, max_distance, buffer, span, pages_left: 0, untested_bytes: 0 }
     }
 
     /// Returns whether the cached path has read pages that are not yet delivered.
@@ -171,6 +180,8 @@ impl Queue {
         if span.start < bounds.start
             || span.end > bounds.end
             || !extent.descriptor.is_buffered_file()
+            || fast.miss_test == Some(MissTest::AlwaysNowait)
+                && (extent.descriptor.seems_cold() || !yielding::may_copy(len))
         {
             return false;
         }
@@ -180,9 +191,12 @@ impl Queue {
         };
         if !suits(fast.buffer.bytes().len()) || !fast.buffer.is_unshared() {
             let max_len = self.planner.own_limits().io_combine_limit as usize * block_size;
-            self.reads.free_buffers.put(mem::take(&mut fast.buffer));
             let size = self.planner.buffer_len(len, max_len);
-            fast.buffer = ReadBuffer::Owned(self.reads.free_buffers.take(size));
+            fast.buffer = ReadBuffer::default();
+            if !self.planner.lease.grow_to(size) {
+                return false;
+            }
+            fast.buffer = ReadBuffer::Owned(Buffer::new(size, false));
         }
         let position = extent.position_of(span.start, block_size);
         self.counters.system_calls += 1;

@@ -7,7 +7,7 @@ use crate::block::Unit;
 impl Queue {
     /// `accepted` is the number of items that the feed has passed to the queue and that are not yet
     /// delivered.
-    pub fn check_invariants(&mut self, accepted: usize) {
+    pub fn check_invariants(&mut self, accepted: usize, is_pooled: bool) {
         let Self { entries, planner, reads, .. } = &*self;
         assert_eq!(entries.len(), accepted, "each queued item has its data");
         assert_eq!(reads.pending.is_some(), planner.pending().is_some());
@@ -17,7 +17,7 @@ impl Queue {
         }
         // Two cases may exceed the memory limit: a block that a stream with a pool reads into a
         // private buffer, and a single padded byte range.
-        if self.unit == Unit::Blocks && self.pooled.is_none() {
+        if self.unit == Unit::Blocks && !is_pooled {
             assert!(planner.held_bytes() <= planner.memory_limit());
         }
         // The remaining checks take time proportional to the length of the queue, so they run less

@@ -57,7 +57,8 @@
 //! |---|---|
 //! | [`Feed`] | the source, its status, the unqueued items, and the per-block data |
 //! | [`Queue`] | the queued items and their places; it carries out the planner's decisions |
-//! | [`Planner`](planner::Planner) | the policy, the span of the pending read, and the limits on distance, I/O slots and memory |
+//! | [`Pooled`] | the pins of a stream on a pool; it replaces the queue's search for an item's place |
+//! | [`Planner`] | the policy, the span of the pending read, and the limits on distance, I/O slots and memory |
 //! | [`Reads`](reads::Reads) | the stage, buffer and failures of each read |
 //! | [`Extents`] | the storage and the open files |
 //! | [`Reader`](crate::io::Reader) | the reads that are in flight |
@@ -88,32 +89,37 @@ mod fast;
 mod feed;
 mod invariants;
 mod planner;
+mod pooled;
 mod queue;
 mod reads;
 mod repeats;
 
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
-use std::{mem, thread};
+use std::{io, mem, thread};
 
 pub(crate) use self::extents::Extents;
-use self::fast::{FastPath, ItemRun, MIN_READS_FOR_CACHED_PATH, MissTest, Path};
+use self::fast::{FastPath, ItemRun, MIN_READS_FOR_CACHED_PATH, Path};
 pub(crate) use self::feed::{Answer, Blocks, FeedPause, ItemSource, SourceItem};
 use self::feed::{Feed, Items};
+use self::planner::Planner;
+use self::pooled::Pooled;
 use self::queue::Queue;
-use self::reads::At;
+use self::reads::{At, Reads};
 use crate::block::{Span, Unit};
+use crate::buffer::ReadBuffer;
 use crate::page::Contents;
 use crate::wait::{Caller, Timer, Wait};
 use crate::{
     BlockId, CancelToken, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions,
+    yielding,
 };
 
 pub(crate) struct Engine<S: ItemSource> {
     feed: Feed<S>,
     queue: Queue,
+    pooled: Option<Pooled>,
     fast: FastPath,
-    cancel: Option<CancelToken>,
     timer: Timer,
 }
 
@@ -130,26 +136,46 @@ pub(crate) struct Found<D> {
 pub(crate) type StepResult<D> = Event<Found<D>, D>;
 
 impl<S: ItemSource> Engine<S> {
+    #[inline(always)]
     pub fn new(
-        options: &StreamOptions,
-        origin: Origin,
+        options: StreamOptions,
+        Origin { storage, pool }: Origin,
         source: S,
         caller: Caller,
     ) -> Result<Self, Error> {
-        options.validate(origin.storage.block_size())?;
-        let mut engine = Self {
-            queue: Queue::new(options, origin, caller, S::UNIT, source.known_len())?,
-            feed: Feed::new(source),
-            fast: FastPath::new(options, caller),
-            cancel: options.cancel.clone(),
-            timer: Timer::default(),
-        };
-        engine.choose_first_fast_path();
-        Ok(engine)
+        let extents = Extents::new(storage, &options);
+        options.validate(extents.block_size)?;
+        if caller == Caller::Task
+            && (options.io_method == IoMethod::Sync || options.simulated_disk.is_some())
+        {
+            let reason = "an async stream cannot use the sync method or a simulated disk";
+            let cause = io::Error::new(io::ErrorKind::Unsupported, reason);
+            return Err(Error::Method { method: options.io_method, cause });
+        }
+        let pooled = pool.clone().map(|pool| Pooled::new(pool, &options));
+        let max_pins = pooled.as_ref().map(|pooled| pooled.max_pins);
+        let planner =
+            Planner::new(&options, extents.block_size, S::UNIT, max_pins, source.known_len());
+        let fast = FastPath::new(&options, caller, &planner, pooled.is_some());
+        let reads = Reads::new(options, &*extents.storage, pool, caller);
+        reads.start_method()?;
+        let queue = Queue::new(planner, reads, extents, S::UNIT);
+        Ok(Self { feed: Feed::new(source), queue, pooled, fast, timer: Timer::default() })
+    }
+
+    /// Makes a task yield to its runtime if its thread has done enough work without having to wait.
+    #[inline(always)]
+    pub fn poll_proceed(&self, waker: &Waker) -> Poll<()> {
+        let proceed = yielding::poll_proceed(waker);
+        #[cfg(with_tokio_uring)]
+        if proceed.is_pending() && self.queue.reads.options.tokio_uring {
+            crate::io::tokio_ring::after_yield();
+        }
+        proceed
     }
 
     /// Looks ahead, and waits for the next event. This is the *general path*, which handles every
-    /// case. For a blocking stream, it returns `Pending` only if the source does.
+    /// case. For a blocking stream, it returns `Pending` only while it waits for its source or budget.
     pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<StepResult<S::Data>, Error>> {
         self.check_cancelled()?;
         self.leave_fast_path();
@@ -157,9 +183,20 @@ impl<S: ItemSource> Engine<S> {
         loop {
             self.look_ahead(wait.waker);
             if self.queue.is_empty() {
-                return self.explain_empty_queue();
+                match (self.feed.unqueued(0), &self.pooled) {
+                    (None, _) => return self.explain_stop(),
+                    (Some(item), Some(pooled)) => {
+                        return Poll::Ready(Err(pooled.exhausted(item.block())));
+                    }
+                    (Some(_), None) => ready!(self.queue.planner.lease.poll_turn(wait.waker)),
+                }
+                continue;
             }
-            if ready!(self.queue.wait_for_head(wait))? {
+            let is_read = match &mut self.pooled {
+                Some(pooled) => pooled.wait_for_head(&mut self.queue, wait),
+                None => self.queue.wait_for_head(wait),
+            };
+            if ready!(is_read)? {
                 break;
             }
             self.queue.reads.flush()?;
@@ -173,6 +210,8 @@ impl<S: ItemSource> Engine<S> {
 
     fn take_head(&mut self) -> StepResult<S::Data> {
         let (entry, data) = (self.queue.pop(), self.feed.delivered());
+        self.queue.planner.lease.end_turn();
+        self.return_pins();
         self.choose_fast_path();
         let block = entry.item.block();
         match self.queue.locate(entry) {
@@ -186,30 +225,41 @@ impl<S: ItemSource> Engine<S> {
     pub fn page(&mut self, Found { block, data, at }: Found<S::Data>) -> Page<'_, S::Data> {
         let contents = match at {
             At::Read(ticket, bytes) => self.queue.reads.contents(ticket, bytes),
-            At::Cached(bytes) => {
-                Contents::Read(&mut self.fast.buffer, bytes, &self.queue.reads.free_buffers)
+            At::Cached(bytes) => Contents::Read(&mut self.fast.buffer, bytes),
+            At::Frame(frame) => {
+                Contents::Frame(frame, &self.pooled.as_ref().expect("it has a pool").share.pool)
             }
-            At::Frame(frame) => Contents::Frame(frame, &self.queue.pooled_mut().share.pool),
             At::Empty => Contents::Empty,
         };
         Page::new(block, data, contents)
     }
 
-    fn look_ahead(&mut self, waker: &Waker) {
-        self.feed.poll_again();
-        self.queue.look_ahead(&mut self.feed, waker);
-        if cfg!(debug_assertions) {
-            self.queue.check_invariants(self.feed.accepted());
+    /// Gives the pool back the part of the stream's allowance of pins that the queue does not need.
+    #[inline(always)]
+    fn return_pins(&mut self) {
+        if let Some(pooled) = &mut self.pooled {
+            pooled.share.shrink_to(self.queue.planner.queued_blocks());
         }
     }
 
-    /// Returns the reason why nothing could be queued: the pool is exhausted, or the source has
-    /// stopped.
-    #[cold]
-    fn explain_empty_queue(&mut self) -> Poll<Result<StepResult<S::Data>, Error>> {
-        if let Some(item) = self.feed.unqueued(0) {
-            return Poll::Ready(Err(self.queue.pool_exhausted(item.block())));
+    /// Releases the last read if the budget does not cover it. The consumer must have kept its page.
+    #[inline(always)]
+    pub fn release_if_over_budget(&mut self) {
+        if !self.queue.planner.lease.covers(self.queue.planner.held_bytes()) {
+            self.queue.release_consumed();
         }
+    }
+
+    fn look_ahead(&mut self, waker: &Waker) {
+        self.feed.poll_again();
+        self.queue.look_ahead(&mut self.feed, self.pooled.as_mut(), waker);
+        if cfg!(debug_assertions) {
+            self.queue.check_invariants(self.feed.accepted(), self.pooled.is_some());
+        }
+    }
+
+    /// Returns the reason why the source has stopped, when nothing is queued.
+    fn explain_stop(&mut self) -> Poll<Result<StepResult<S::Data>, Error>> {
         self.queue.release_consumed();
         let stop = self.feed.take_stop();
         self.choose_fast_path();
@@ -241,6 +291,7 @@ impl<S: ItemSource> Engine<S> {
         self.leave_fast_path();
         self.feed.reset();
         self.queue.reset();
+        self.return_pins();
     }
 
     /// Like [`reset`](Self::reset), but also blocks until the orphans have finished.
@@ -252,10 +303,11 @@ impl<S: ItemSource> Engine<S> {
     }
 
     /// Waits for the reads in flight. A blocking stream calls this when it is dropped.
+    #[inline]
     pub fn close(&mut self) {
         // During a panic, do not run the caller's check and trace functions. The `Drop`
         // implementations of the I/O methods are enough for memory safety.
-        if !thread::panicking() {
+        if !self.queue.reads.tickets().is_empty() && !thread::panicking() {
             self.reset_and_wait();
         }
     }
@@ -276,16 +328,16 @@ impl<S: ItemSource> Engine<S> {
 
     pub fn counters(&self) -> Counters {
         let mut counters = self.queue.counters;
-        counters += self.queue.reads.reader.lock().counters();
+        self.queue.reads.reader_if_started().inspect(|reader| counters += reader.lock().counters());
         counters
     }
 
     pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.queue.reads.reader.lock().fallbacks()
+        self.queue.reads.reader().lock().fallbacks()
     }
 
     pub fn io_method(&self) -> IoMethod {
-        self.queue.reads.reader.lock().io_method()
+        self.queue.reads.reader().lock().io_method()
     }
 
     #[inline]
@@ -295,7 +347,7 @@ impl<S: ItemSource> Engine<S> {
 
     #[inline]
     fn is_cancelled(&self) -> bool {
-        self.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
+        self.queue.reads.options.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
     }
 }
 
@@ -309,7 +361,7 @@ impl<S: ItemSource> Engine<S> {
         self.fast.max_distance = 1;
         let is_shallow =
             queue.is_empty() && queue.planner.window().distance <= 1 && !queue.reads.has_orphans;
-        self.fast.path = match queue.pooled {
+        self.fast.path = match self.pooled {
             Some(_) if is_shallow && self.feed.unqueued(0).is_none() => Path::PoolHits,
             None if is_shallow
                 && queue.reads_without_wait >= MIN_READS_FOR_CACHED_PATH
@@ -321,23 +373,13 @@ impl<S: ItemSource> Engine<S> {
         };
     }
 
-    /// Selects the first fast path. A batch begins on the cached path, and starts all its remaining
-    /// reads together at the first cache miss.
-    fn choose_first_fast_path(&mut self) {
-        self.choose_fast_path();
-        let batch = self.queue.planner.own_limits().start_distance;
-        let can_test = self.fast.miss_test.is_some_and(|test| test != MissTest::Clock);
-        if batch > 1 && can_test && self.queue.pooled.is_none() {
-            (self.fast.path, self.fast.max_distance) = (Path::Cached, batch);
-        }
-    }
-
     /// Ends the fast path. The general path calls this before it does anything else.
     #[inline]
     fn leave_fast_path(&mut self) {
         if mem::replace(&mut self.fast.path, Path::Queued) == Path::Cached {
             (self.fast.span, self.fast.pages_left) = (Span::default(), 0);
-            self.queue.reads.free_buffers.put(mem::take(&mut self.fast.buffer));
+            self.fast.buffer = ReadBuffer::default();
+            self.queue.planner.released(0);
         }
     }
 
@@ -379,7 +421,9 @@ impl<S: ItemSource> Engine<S> {
     #[inline(always)]
     fn next_pool_hit(&mut self) -> Option<Found<S::Data>> {
         let (item, data) = self.feed.ask(&mut self.queue.extents, Waker::noop())?;
-        let Some(frame) = self.queue.pooled_mut().share.pin_hit(item.block(), item.class) else {
+        let Some(frame) =
+            self.pooled.as_mut().and_then(|it| it.share.pin_hit(item.block(), item.class))
+        else {
             self.feed.keep(item, data);
             return None;
         };

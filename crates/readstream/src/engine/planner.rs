@@ -7,7 +7,7 @@
 //! - The *distance*, which the policy sets, limits the number of queued blocks.
 //! - A read occupies an *I/O slot* from its start until the consumer reaches it.
 //! - *Memory* is reserved for the pending read as it grows, so that the read can always start. The
-//!   memory is held until the read is released.
+//!   memory is held until the read is released. It counts towards the stream's limit and budget.
 
 #[cfg(test)]
 mod tests;
@@ -16,35 +16,41 @@ use std::mem;
 use std::ops::Range;
 
 use crate::StreamOptions;
+use crate::backend::BackendLimits;
 use crate::block::{Span, Unit};
-use crate::descriptor::BackendLimits;
-use crate::look_ahead::{Limits, LookAhead, Observation, Window};
+use crate::budget::Lease;
+use crate::buffer::Buffer;
+use crate::look_ahead::{Adaptive, Limits, LookAhead, Observation, Window};
 use crate::memory::ALIGNMENT;
+use crate::options::DEFAULT_MAX_GAP;
 
 /// A source that is known to have at most this many items is treated as a batch. The consumer is
 /// assumed to want all of them, so their reads start together.
 const MAX_BATCH: usize = 64;
-/// The size of the smallest buffer for byte ranges.
-const MIN_RANGE_BUFFER: usize = 1024;
 /// A backend's read size is limited so that this many reads fit in the stream's memory.
 const MIN_BACKEND_READS_IN_MEMORY: u32 = 4;
 
 pub(super) struct Planner {
-    policy: Box<dyn LookAhead>,
+    /// The policy is `adaptive` unless the user has chosen one.
+    policy: Option<Box<dyn LookAhead>>,
+    adaptive: Adaptive,
     window: Window,
     /// The limits for reading files.
     own_limits: Limits,
     /// The limits that were last passed to the policy. They may be those of a backend.
     limits: Limits,
-    /// The maximum read size and depth that a backend may ask for.
-    max_backend_limits: BackendLimits,
+    /// The maximum number of blocks in a read, and of reads in flight, that a backend may ask for.
+    max_backend_limits: (u32, u32),
     block_size: usize,
-    /// Each buffer size is this unit times a power of two, so that buffers can be reused. It is 0
-    /// with a pool, because reads then fill frames.
-    buffer_unit: usize,
-    max_gap: u64,
+    /// What the buffers hold. This is `None` with a pool, because reads then fill frames.
+    buffers: Option<Unit>,
+    /// The longest gap, if the user has set it or if gaps cannot be read.
+    max_gap: Option<usize>,
     memory_limit: usize,
+    /// Whether the source is known to have at most [`MAX_BATCH`] items.
+    pub is_batch: bool,
 
+    pub lease: Lease,
     queued_blocks: u32,
     reads_in_flight: u32,
     held_bytes: usize,
@@ -69,6 +75,9 @@ struct Pending {
     span: Span,
     location: Location,
     max_len: usize,
+    max_gap: u64,
+    /// The memory that is reserved for the read.
+    buffer_len: usize,
     /// The number of requested blocks in the read, not counting repeats.
     blocks: u32,
     /// The number of queued blocks that the consumer will take before it needs this read.
@@ -108,6 +117,7 @@ pub(super) enum Fit {
 impl Planner {
     /// Creates a planner. `max_pins` is set if reads fill the frames of a pool. The caller must
     /// have validated `options`.
+    #[inline(always)]
     pub fn new(
         options: &StreamOptions,
         block_size: usize,
@@ -117,12 +127,13 @@ impl Planner {
     ) -> Self {
         let memory_blocks = options.memory_blocks(block_size);
         let distance = max_pins.unwrap_or(memory_blocks) as u32;
+        let batch = known_len.filter(|&len| len <= MAX_BATCH);
         let limits = Limits {
             io_combine_limit: options.combine_limit().min(distance),
             io_concurrency: options.concurrency(),
             distance,
             full_scan: options.full_scan,
-            start_distance: match (known_len.filter(|&len| len <= MAX_BATCH), unit) {
+            start_distance: match (batch, unit) {
                 (Some(len), Unit::Blocks) => distance.min(len as u32).max(1),
                 (Some(2..), Unit::Bytes) => distance,
                 _ => 1,
@@ -134,25 +145,23 @@ impl Planner {
             Some(_) => limits.io_combine_limit,
             None => limits.io_combine_limit.max(distance / MIN_BACKEND_READS_IN_MEMORY),
         };
-        let mut policy = (options.look_ahead)();
+        let (mut policy, mut adaptive) =
+            (options.look_ahead.as_ref().map(|new| new()), Adaptive::default());
+        let max_depth = options.io_concurrency.unwrap_or(StreamOptions::MAX_IO_CONCURRENCY);
         Self {
-            window: policy.observe(Observation::Start, &limits),
+            window: observe(&mut policy, &mut adaptive, Observation::Start, &limits),
             policy,
+            adaptive,
             own_limits: limits,
             limits,
-            max_backend_limits: BackendLimits {
-                read_size: max_blocks as usize * block_size,
-                depth: options.io_concurrency.unwrap_or(StreamOptions::MAX_IO_CONCURRENCY),
-            },
+            max_backend_limits: (max_blocks, max_depth),
             block_size,
-            buffer_unit: match (max_pins, unit) {
-                (Some(_), _) => 0,
-                (None, Unit::Blocks) => block_size,
-                (None, Unit::Bytes) => MIN_RANGE_BUFFER,
-            },
+            buffers: max_pins.is_none().then_some(unit),
             // A pool has no frames for the blocks in a gap, so gaps cannot be read.
-            max_gap: if max_pins.is_some() { 0 } else { options.max_gap as u64 },
+            max_gap: if max_pins.is_some() { Some(0) } else { options.max_gap },
             memory_limit: memory_blocks * block_size,
+            is_batch: batch.is_some(),
+            lease: options.lease(),
             queued_blocks: 0,
             reads_in_flight: 0,
             held_bytes: 0,
@@ -201,7 +210,7 @@ impl Planner {
             return if self.window.share_repeats { Fit::Repeat } else { Fit::Separate };
         }
         let gap = span.end.min(item.end)..span.start.max(item.start);
-        let max_gap = if self.window.bridge_gaps { self.max_gap } else { 0 };
+        let max_gap = if self.window.bridge_gaps { pending.max_gap } else { 0 };
         let joined =
             Span { start: span.start.min(item.start), end: span.end.max(item.end), ..item };
         if gap.end.saturating_sub(gap.start) > max_gap
@@ -210,7 +219,8 @@ impl Planner {
         {
             return Fit::Separate;
         }
-        if !self.has_memory_for(joined, location, pending.max_len) {
+        let (span, buffer_len) = (*span, self.buffer_len(pad(joined, location).1, pending.max_len));
+        if !self.reserve(buffer_len) {
             return Fit::NoMemory;
         }
         if gap.start < gap.end {
@@ -220,6 +230,7 @@ impl Planner {
         }
         let pending = self.pending.as_mut().expect("there is a pending read");
         (pending.span, pending.blocks) = (joined, pending.blocks + blocks);
+        pending.buffer_len = buffer_len;
         Fit::Joined
     }
 
@@ -228,44 +239,64 @@ impl Planner {
         debug_assert!(self.pending.is_none() && self.gaps.is_empty());
         let limits = self.limits_for(location.backend_limits);
         let max_len = limits.io_combine_limit as usize * self.block_size;
-        if self.queued_blocks > 0 && !self.has_memory_for(item, &location, max_len) {
+        let buffer_len = self.buffer_len(pad(item, &location).1, max_len);
+        let has_memory = match self.queued_blocks {
+            0 => self.lease.allows_needed_read(buffer_len),
+            _ => self.reserve(buffer_len),
+        };
+        if !has_memory {
             return false;
         }
         // A backend that never waits needs no look-ahead, so it does not change the limits.
-        if limits != self.limits && !location.backend_limits.is_some_and(BackendLimits::is_inline) {
+        if limits != self.limits && !location.backend_limits.is_some_and(|it| it.is_inline) {
             self.limits = limits;
             self.observe(Observation::NewLimits);
         }
         let blocks_ahead = self.queued_blocks;
-        self.pending = Some(Pending { span: item, location, max_len, blocks, blocks_ahead });
+        let stated_gap = location.backend_limits.and_then(|it| it.max_gap);
+        let max_gap =
+            self.max_gap.into_iter().chain(stated_gap).min().unwrap_or(DEFAULT_MAX_GAP) as u64;
+        self.pending = Some(Pending {
+            span: item,
+            location,
+            max_len,
+            max_gap,
+            buffer_len,
+            blocks,
+            blocks_ahead,
+        });
         true
     }
 
     fn limits_for(&self, backend_limits: Option<BackendLimits>) -> Limits {
-        let Some(BackendLimits { read_size, depth }) = backend_limits else {
+        let Some(BackendLimits { read_size, depth, .. }) = backend_limits else {
             return self.own_limits;
         };
-        let blocks = read_size.min(self.max_backend_limits.read_size) / self.block_size;
+        let (max_blocks, max_depth) = self.max_backend_limits;
         Limits {
-            io_combine_limit: blocks.max(1) as u32,
-            io_concurrency: depth.min(self.max_backend_limits.depth),
+            io_combine_limit: (read_size / self.block_size).clamp(1, max_blocks as usize) as u32,
+            io_concurrency: depth.min(max_depth),
             start_distance: self.own_limits.distance,
             ..self.own_limits
         }
     }
 
-    fn has_memory_for(&self, span: Span, location: &Location, max_len: usize) -> bool {
-        self.held_bytes + self.buffer_len(pad(span, location).1, max_len) <= self.memory_limit
+    /// Returns whether the pending read may have a buffer of this size.
+    fn reserve(&mut self, buffer_len: usize) -> bool {
+        let bytes = self.held_bytes + buffer_len;
+        self.buffers.is_none() || bytes <= self.memory_limit && self.lease.grow_to(bytes)
     }
 
-    /// Returns the buffer size for a read of `len` bytes. `len` exceeds `max_len` only for a long
-    /// or padded byte range.
+    /// Returns the buffer size for a read of `len` bytes. There are only a few sizes, so that
+    /// buffers can be reused. `len` exceeds `max_len` only for a long or padded byte range.
     #[inline]
     pub fn buffer_len(&self, len: usize, max_len: usize) -> usize {
-        let mut size = self.buffer_unit;
-        while size < len && size > 0 {
-            size *= 2;
-        }
+        let size = match self.buffers {
+            None => 0,
+            Some(Unit::Blocks) if len == self.block_size => len,
+            Some(Unit::Blocks) => (len / self.block_size).next_power_of_two() * self.block_size,
+            Some(Unit::Bytes) => Buffer::size_for_range(len),
+        };
         if len <= max_len { size.min(max_len) } else { size }
     }
 
@@ -294,13 +325,12 @@ impl Planner {
     /// Removes the pending read, returns its plan, and moves its gaps into `gaps`, which must be
     /// empty. If the caller then starts the read, it must call [`started`](Self::started).
     pub fn take_pending(&mut self, gaps: &mut Vec<Range<u64>>) -> PlannedRead {
-        let Pending { span, location, max_len, blocks, .. } =
+        let Pending { span, location, buffer_len, blocks, .. } =
             self.pending.take().expect("there is a pending read");
         mem::swap(gaps, &mut self.gaps);
         let (front_padding, len) = pad(span, &location);
-        let takes_slot = !location.backend_limits.is_some_and(BackendLimits::is_inline);
-        let (is_padded, buffer_len) =
-            (location.direct_offset.is_some(), self.buffer_len(len, max_len));
+        let takes_slot = !location.backend_limits.is_some_and(|it| it.is_inline);
+        let is_padded = location.direct_offset.is_some();
         PlannedRead { span, blocks, is_padded, front_padding, len, buffer_len, takes_slot }
     }
 
@@ -315,6 +345,7 @@ impl Planner {
 
     pub fn released(&mut self, buffer_len: usize) {
         self.held_bytes -= buffer_len;
+        self.lease.shrink_to(self.held_bytes + self.pending.as_ref().map_or(0, |it| it.buffer_len));
     }
 
     #[inline]
@@ -333,7 +364,7 @@ impl Planner {
     /// Reports an event to the policy, and stores the new window.
     #[inline]
     pub fn observe(&mut self, seen: Observation) {
-        self.window = self.policy.observe(seen, &self.limits);
+        self.window = observe(&mut self.policy, &mut self.adaptive, seen, &self.limits);
     }
 
     /// Forgets the queue. Reads that have started must still be finished and released.
@@ -341,6 +372,7 @@ impl Planner {
         self.queued_blocks = 0;
         self.pending = None;
         self.gaps.clear();
+        self.lease.end_turn();
         self.observe(Observation::Reset);
     }
 
@@ -374,6 +406,19 @@ impl Planner {
 
     pub fn memory_limit(&self) -> usize {
         self.memory_limit
+    }
+}
+
+#[inline(always)]
+fn observe(
+    policy: &mut Option<Box<dyn LookAhead>>,
+    default: &mut Adaptive,
+    seen: Observation,
+    limits: &Limits,
+) -> Window {
+    match policy {
+        Some(policy) => policy.observe(seen, limits),
+        None => default.observe(seen, limits),
     }
 }
 

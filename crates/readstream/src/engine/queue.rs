@@ -3,20 +3,19 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
-use std::{mem, slice};
 
 use super::extents::Extents;
 use super::feed::{Items, SourceItem};
 use super::planner::{Fit, Location, PlannedRead, Planner};
+use super::pooled::Pooled;
 use super::reads::{At, Reads, Stage};
 use crate::block::{Ticket, Unit};
 use crate::look_ahead::Observation;
-use crate::pool::{BufferRing, Frame, FrameStatus, Pool, PoolShare};
-use crate::wait::{Caller, Wait};
-use crate::{BlockError, BlockId, Counters, Error, Origin, RateLimit, StreamOptions};
+use crate::pool::Frame;
+use crate::wait::Wait;
+use crate::{BlockError, Counters, Error, RateLimit};
 
 /// A batch is submitted when it contains this fraction of the reads in flight.
 const FLUSH_DIVISOR: u32 = 4;
@@ -26,9 +25,7 @@ pub(super) struct Queue {
     pub planner: Planner,
     pub reads: Reads,
     pub extents: Extents,
-    pub pooled: Option<Pooled>,
     pub unit: Unit,
-    rate_limit: Option<RateLimit>,
     /// The counters that the queue maintains. The `Reader` maintains the others.
     pub counters: Counters,
     /// The number of consecutive reads that had neither a wait nor a failure.
@@ -66,30 +63,19 @@ impl Place {
 }
 
 impl Queue {
-    pub fn new(
-        options: &StreamOptions,
-        origin: Origin,
-        caller: Caller,
-        unit: Unit,
-        known_len: Option<usize>,
-    ) -> Result<Self, Error> {
-        let Origin { storage, pool } = origin;
-        let extents = Extents::new(storage, options);
-        let reads = Reads::new(options, &extents, pool.clone(), caller, unit)?;
-        let pooled = pool.map(|pool| Pooled::new(pool, options));
-        let max_pins = pooled.as_ref().map(|pooled| pooled.max_pins);
-        Ok(Self {
-            entries: VecDeque::new(),
-            planner: Planner::new(options, extents.block_size, unit, max_pins, known_len),
+    #[inline(always)]
+    pub fn new(planner: Planner, reads: Reads, extents: Extents, unit: Unit) -> Self {
+        let (entries, counters, reads_without_wait, check_countdown) = Default::default();
+        Self {
+            entries,
+            planner,
             reads,
             extents,
-            pooled,
             unit,
-            rate_limit: options.rate_limit.clone(),
-            counters: Counters::default(),
-            reads_without_wait: 0,
-            check_countdown: 0,
-        })
+            counters,
+            reads_without_wait,
+            check_countdown,
+        }
     }
 
     #[inline]
@@ -99,13 +85,21 @@ impl Queue {
 
     /// Queues as many items as the planner wants, and starts the reads that are due. This
     /// corresponds to `read_stream_look_ahead` in PostgreSQL.
-    pub fn look_ahead(&mut self, feed: &mut dyn Items, waker: &Waker) {
+    pub fn look_ahead(
+        &mut self,
+        feed: &mut dyn Items,
+        mut pooled: Option<&mut Pooled>,
+        waker: &Waker,
+    ) {
         if !self.is_empty() {
             self.release_consumed();
         }
-        while self.wants_item()
+        while self.wants_item(pooled.as_deref_mut())
             && let Some(item) = feed.peek(&mut self.extents, waker)
-            && let Some(place) = self.find_place(item)
+            && let Some(place) = match &mut pooled {
+                Some(pooled) => pooled.find_place(self, item),
+                None => self.find_place(item),
+            }
         {
             feed.accept();
             self.push(item, place);
@@ -115,27 +109,23 @@ impl Queue {
         }
     }
 
-    fn wants_item(&mut self) -> bool {
+    fn wants_item(&self, pooled: Option<&mut Pooled>) -> bool {
         let queued = self.planner.queued_blocks();
         queued == 0
             || self.planner.wants_item()
                 && self.throttled().is_none()
-                && self.pooled.as_mut().is_none_or(|pooled| pooled.share.may_look_ahead(queued))
+                && pooled.is_none_or(|pooled| pooled.share.may_look_ahead(queued))
     }
 
     /// Returns how long the rate limit delays the next read, or `None` if it may start now.
     #[inline]
     pub fn throttled(&self) -> Option<Duration> {
-        self.rate_limit.as_ref().and_then(RateLimit::delay)
+        self.reads.options.rate_limit.as_ref().and_then(RateLimit::delay)
     }
 
     /// Finds or creates the read that will supply an item's bytes. Returns `None` if the item
     /// cannot be queued yet.
     fn find_place(&mut self, item: SourceItem) -> Option<Place> {
-        if let Some(pooled) = &mut self.pooled {
-            let frame = pooled.share.pin(item.block(), item.class)?;
-            return Some(self.place_in_pool(item, frame));
-        }
         if item.span.len() == 0 {
             return Some(Place::Empty);
         }
@@ -170,7 +160,7 @@ impl Queue {
     }
 
     /// Begins a new pending read with `item`. Returns `None` if there is no memory for it yet.
-    fn open_pending(&mut self, item: SourceItem) -> Result<Option<Ticket>, BlockError> {
+    pub fn open_pending(&mut self, item: SourceItem) -> Result<Option<Ticket>, BlockError> {
         self.release_consumed();
         let block_size = self.extents.block_size;
         let extent = self.extents.find(item.block())?;
@@ -203,24 +193,15 @@ impl Queue {
         let Some(ticket) = self.reads.pending.take() else { return };
         let urgent = self.planner.is_needed();
         let plan = self.planner.take_pending(&mut self.reads[ticket].gaps);
-        match &mut self.pooled {
-            None => self.start(ticket, plan, &[], urgent),
-            Some(pooled) => {
-                let mut frames = mem::take(&mut pooled.pending_frames);
-                self.start(ticket, plan, frames.make_contiguous(), urgent);
-                frames.clear();
-                self.pooled_mut().pending_frames = frames;
-            }
-        }
+        self.start(ticket, plan, urgent);
     }
 
-    /// Starts a read into `frames`, or into a buffer if `frames` is empty.
-    fn start(&mut self, ticket: Ticket, plan: PlannedRead, frames: &[Arc<Frame>], urgent: bool) {
+    pub fn start(&mut self, ticket: Ticket, plan: PlannedRead, urgent: bool) {
         let distance = self.planner.queued_blocks();
-        let Some(plan) = self.reads.start(ticket, plan, frames, distance, urgent) else { return };
+        let Some(plan) = self.reads.start(ticket, plan, distance, urgent) else { return };
         self.planner.started(&plan);
         self.counters.sample(distance, self.planner.reads_in_flight());
-        if let Some(rate_limit) = &self.rate_limit {
+        if let Some(rate_limit) = &self.reads.options.rate_limit {
             rate_limit.charge(plan.len);
         }
     }
@@ -241,27 +222,18 @@ impl Queue {
         if self.planner.is_needed() {
             return Poll::Ready(Ok(false));
         }
-        loop {
-            if let Some(ticket) = self.entries[0].place.ticket()
-                && matches!(self.reads[ticket].stage, Stage::Started)
-            {
-                let waited = ready!(self.finish(ticket, wait))?;
-                let read = &self.reads[ticket];
-                let is_immediate = !waited && read.failures.is_empty();
-                self.reads_without_wait =
-                    if is_immediate { self.reads_without_wait.saturating_add(1) } else { 0 };
-                self.counters.waits += u64::from(waited);
-                self.planner.observe(Observation::Read { blocks: read.plan.blocks, waited });
-            }
-            match &self.entries[0].place {
-                Place::Frame(frame, _) if frame.loaded().is_none() => {
-                    if !ready!(self.load_head_frame(Arc::clone(frame), wait)) {
-                        return Poll::Ready(Ok(false));
-                    }
-                }
-                _ => return Poll::Ready(Ok(true)),
-            }
+        if let Some(ticket) = self.entries[0].place.ticket()
+            && matches!(self.reads[ticket].stage, Stage::Started)
+        {
+            let waited = ready!(self.finish(ticket, wait))?;
+            let read = &self.reads[ticket];
+            let is_immediate = !waited && read.failures.is_empty();
+            self.reads_without_wait =
+                if is_immediate { self.reads_without_wait.saturating_add(1) } else { 0 };
+            self.counters.waits += u64::from(waited);
+            self.planner.observe(Observation::Read { blocks: read.plan.blocks, waited });
         }
+        Poll::Ready(Ok(true))
     }
 
     /// Finishes a started read, and returns whether the consumer had to wait for it.
@@ -279,9 +251,6 @@ impl Queue {
         self.planner.delivered(entry.item.blocks);
         if let Some(ticket) = entry.place.ticket() {
             self.remove_user(ticket);
-        }
-        if let Some(pooled) = &mut self.pooled {
-            pooled.share.shrink_to(self.planner.queued_blocks());
         }
         entry
     }
@@ -309,7 +278,7 @@ impl Queue {
     /// Records that one queued item no longer needs the read. After its last item, the read becomes
     /// the consumed read.
     #[inline]
-    fn remove_user(&mut self, ticket: Ticket) {
+    pub fn remove_user(&mut self, ticket: Ticket) {
         self.reads[ticket].users -= 1;
         if self.reads[ticket].users == 0 {
             self.release_consumed();
@@ -328,9 +297,6 @@ impl Queue {
         self.entries.clear();
         self.planner.reset();
         self.reads.orphan_all();
-        if let Some(pooled) = &mut self.pooled {
-            pooled.pending_frames.clear();
-        }
     }
 
     /// Waits for the reads that were in flight at a reset, and releases them.
@@ -347,155 +313,6 @@ impl Queue {
             self.planner.released(self.reads.release(ticket));
         }
         self.reads.has_orphans = false;
-        if let Some(pooled) = &mut self.pooled {
-            pooled.share.shrink_to(0);
-        }
         Poll::Ready(Ok(()))
-    }
-}
-
-/// The state that only a stream with a buffer pool has.
-pub(super) struct Pooled {
-    pub share: PoolShare,
-    /// The maximum number of blocks that the stream may queue.
-    max_pins: usize,
-    /// The frames that the pending read will fill, in block order.
-    pending_frames: VecDeque<Arc<Frame>>,
-    /// The value of the pool's `file_epoch` when the stream opened its files.
-    file_epoch: u64,
-}
-
-impl Pooled {
-    fn new(pool: Arc<Pool>, options: &StreamOptions) -> Self {
-        let mut max_pins = options.memory_blocks(pool.storage.block_size());
-        let ring = options.pool_ring.then(|| {
-            // `GetAccessStrategyWithSize` also limits a ring to an eighth of the pool.
-            let frames = (max_pins * 2).min(pool.frame_count / 8).max(1);
-            // Look-ahead uses only half of the ring. The other half gives the consumer time to
-            // release its pages before their frames are reused.
-            max_pins = max_pins.min(frames.div_ceil(2));
-            BufferRing::new(frames)
-        });
-        let share = PoolShare::new(pool, ring);
-        Self { share, max_pins, pending_frames: VecDeque::new(), file_epoch: 0 }
-    }
-}
-
-/// The methods for a stream with a buffer pool.
-impl Queue {
-    #[inline]
-    pub fn pooled_mut(&mut self) -> &mut Pooled {
-        self.pooled.as_mut().expect("frames come from a pool")
-    }
-
-    /// Returns the place of a block whose frame is pinned. Unless the block is a hit, this adds it
-    /// to the pending read or begins a new one.
-    fn place_in_pool(&mut self, item: SourceItem, frame: Arc<Frame>) -> Place {
-        let pending = self.planner.pending();
-        if frame.loaded().is_some() || !matches!(frame.status(), FrameStatus::Empty) {
-            let ends_read =
-                pending.is_some_and(|it| (it.file, it.end) == (item.span.file, item.span.start));
-            self.start_pending();
-            self.counters.hits += 1;
-            let reads_in_flight = self.planner.reads_in_flight();
-            self.planner.observe(Observation::Hit { reads_in_flight, ends_read });
-            return Place::Frame(frame, None);
-        }
-        if pending.is_some_and(|pending| pending.contains(item.span)) {
-            self.counters.hits += 1;
-            return Place::Frame(frame, self.reads.pending);
-        }
-        if self.files_have_changed() {
-            self.start_pending();
-            self.forget_files();
-        }
-        if self.planner.join(item.span, 1) != Fit::Joined {
-            self.start_pending();
-            if let Err(error) = self.open_pending(item) {
-                return Place::Failed(error);
-            }
-        }
-        let is_first = self.planner.pending().is_some_and(|it| it.start == item.span.start);
-        let frames = &mut self.pooled_mut().pending_frames;
-        frames.insert(if is_first { 0 } else { frames.len() }, Arc::clone(&frame));
-        Place::Frame(frame, self.reads.pending)
-    }
-
-    /// Returns whether a file may have been replaced or resized since the stream opened it.
-    fn files_have_changed(&mut self) -> bool {
-        let pooled = self.pooled_mut();
-        pooled.file_epoch != pooled.share.pool.file_epoch.load(Ordering::Acquire)
-    }
-
-    fn forget_files(&mut self) {
-        let pooled = self.pooled_mut();
-        pooled.file_epoch = pooled.share.pool.file_epoch.load(Ordering::Acquire);
-        self.extents.clear();
-    }
-
-    /// Makes progress on the frame at the head of the queue, when this stream's own read has not
-    /// filled it. That happens if another stream claimed the frame, whether or not it still holds
-    /// the claim. Returns false if the rate limit prevents a read.
-    #[cold]
-    fn load_head_frame(&mut self, frame: Arc<Frame>, wait: Wait<'_>) -> Poll<bool> {
-        let into_frame = match frame.status() {
-            FrameStatus::Loaded => return Poll::Ready(true),
-            FrameStatus::Reading(owner, _) => match owner.upgrade() {
-                Some(owner) if ready!(owner.finish_read_of(&frame, wait)) => {
-                    return Poll::Ready(true);
-                }
-                _ => false,
-            },
-            FrameStatus::Empty => true,
-        };
-        if self.throttled().is_some() {
-            return Poll::Ready(false);
-        }
-        let place = self.read_single_block(self.entries[0].item, frame, into_frame);
-        if let Some(finished) = mem::replace(&mut self.entries[0].place, place).ticket() {
-            self.remove_user(finished);
-        }
-        Poll::Ready(true)
-    }
-
-    /// Starts a read of one block, either into its frame or into a private buffer. This does not
-    /// wait for an I/O slot, because blocks later in the queue may occupy all slots.
-    fn read_single_block(
-        &mut self,
-        item: SourceItem,
-        frame: Arc<Frame>,
-        into_frame: bool,
-    ) -> Place {
-        if self.files_have_changed() {
-            // Do not update `file_epoch`. The next block must still see the change, so that it does
-            // not extend a pending read of the old file.
-            self.extents.clear();
-        }
-        let ticket = match self.extents.find(item.block()) {
-            Ok(extent) => self.reads.open(extent.clone()),
-            Err(error) => return Place::Failed(error),
-        };
-        self.reads[ticket].users = 1;
-        let len = item.span.len();
-        let plan = PlannedRead {
-            span: item.span,
-            blocks: 1,
-            len,
-            takes_slot: true,
-            ..PlannedRead::default()
-        };
-        if into_frame {
-            self.start(ticket, plan, slice::from_ref(&frame), true);
-            Place::Frame(frame, Some(ticket))
-        } else {
-            self.start(ticket, PlannedRead { buffer_len: len, ..plan }, &[], true);
-            Place::Read(ticket)
-        }
-    }
-
-    /// Returns the error for a block that got no frame while the queue was empty.
-    pub fn pool_exhausted(&mut self, block: BlockId) -> Error {
-        let frames = self.pooled_mut().share.pool.frame_count;
-        Error::PoolExhausted { block, path: self.extents.storage.path(block), frames }
     }
 }

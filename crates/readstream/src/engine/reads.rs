@@ -1,22 +1,23 @@
 //! Tracks each read of a stream, from its first item until its last page has been consumed.
 
+use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
-use super::extents::Extents;
 use super::planner::PlannedRead;
 use super::repeats::Repeats;
-use crate::block::{Span, Ticket, Unit};
-use crate::buffer::{FreeBuffers, ReadBuffer};
+use crate::block::{Span, Ticket};
+use crate::buffer::{Buffer, ReadBuffer};
+use crate::descriptor::Medium;
 use crate::error::FailedRange;
 use crate::io::{ReadOutcome, ReadTarget, Reader, Request, SharedReader};
-use crate::options::TraceFn;
 use crate::page::Contents;
 use crate::pool::{Frame, Pool};
 use crate::wait::{Caller, Wait};
-use crate::{Cause, Error, Extent, ReadTrace, Storage, StreamOptions, memory};
+use crate::{Cause, Error, Extent, IoMethod, ReadTrace, Storage, StreamOptions, memory};
 
 pub(super) struct Reads {
     /// The reads, indexed by ticket.
@@ -32,12 +33,14 @@ pub(super) struct Reads {
     /// The number of started reads that may not have been submitted to the kernel yet.
     pub unflushed: u32,
     repeats: Repeats,
-    pub free_buffers: FreeBuffers,
-    pub reader: Arc<SharedReader>,
+    /// This is created for the first read, so a stream that stays on a fast path does without it.
+    reader: OnceCell<Arc<SharedReader>>,
+    pub options: StreamOptions,
+    pool: Option<Arc<Pool>>,
+    caller: Caller,
     block_size: usize,
     /// Whether the storage checks what is read. If so, reads cover whole blocks.
     pub checks_blocks: bool,
-    trace: Option<Arc<TraceFn>>,
 }
 
 #[derive(Default)]
@@ -49,12 +52,14 @@ pub(super) struct Read {
     pub plan: PlannedRead,
     /// The parts of the span that no item requested. They are neither prepared nor shared.
     pub gaps: Vec<Range<u64>>,
+    /// With a pool, the frames that a pending read will fill, in block order.
+    pub frames: VecDeque<Arc<Frame>>,
     /// The number of blocks that were queued when the read started.
     distance: u32,
     /// This is set when the read finishes, unless the read filled frames.
     buffer: ReadBuffer,
     pub failures: Vec<FailedRange>,
-    /// Its lists are empty here. They are kept so that their allocations can be reused.
+    /// This is empty here. It is kept so that its list of frames needs no new allocation.
     target: ReadTarget,
 }
 
@@ -88,15 +93,14 @@ impl Read {
 }
 
 impl Reads {
+    #[inline(always)]
     pub fn new(
-        options: &StreamOptions,
-        extents: &Extents,
+        options: StreamOptions,
+        storage: &dyn Storage,
         pool: Option<Arc<Pool>>,
         caller: Caller,
-        unit: Unit,
-    ) -> Result<Self, Error> {
-        let block_size = extents.block_size;
-        Ok(Self {
+    ) -> Self {
+        Self {
             slots: Vec::new(),
             free: Vec::new(),
             pending: None,
@@ -104,15 +108,37 @@ impl Reads {
             has_orphans: false,
             unflushed: 0,
             repeats: Repeats::default(),
-            free_buffers: FreeBuffers::new(
-                options.memory_blocks(block_size) * block_size,
-                options.caching,
-            ),
-            reader: SharedReader::new(caller, Reader::new(options, pool, caller)?),
-            block_size,
-            checks_blocks: unit == Unit::Blocks || extents.storage.has_check(),
-            trace: options.trace.clone(),
-        })
+            reader: OnceCell::new(),
+            options,
+            pool,
+            caller,
+            block_size: storage.block_size(),
+            checks_blocks: storage.has_check(),
+        }
+    }
+
+    /// Creates the reader now if that can fail, or if its clock has to start.
+    #[inline]
+    pub fn start_method(&self) -> Result<(), Error> {
+        let StreamOptions { io_method, simulated_disk, trace, .. } = &self.options;
+        if *io_method != IoMethod::Auto || simulated_disk.is_some() || trace.is_some() {
+            let reader = self.new_reader()?;
+            self.reader.get_or_init(|| reader);
+        }
+        Ok(())
+    }
+
+    fn new_reader(&self) -> Result<Arc<SharedReader>, Error> {
+        let reader = Reader::new(&self.options, self.pool.clone(), self.caller)?;
+        Ok(SharedReader::new(self.caller, reader))
+    }
+
+    pub fn reader(&self) -> &Arc<SharedReader> {
+        self.reader.get_or_init(|| self.new_reader().expect("the method `auto` always starts"))
+    }
+
+    pub fn reader_if_started(&self) -> Option<&Arc<SharedReader>> {
+        self.reader.get()
     }
 
     pub fn tickets(&self) -> Range<Ticket> {
@@ -148,31 +174,35 @@ impl Reads {
         &mut self,
         ticket: Ticket,
         mut plan: PlannedRead,
-        frames: &[Arc<Frame>],
         distance: u32,
         urgent: bool,
     ) -> Option<PlannedRead> {
         // Lock the reader before claiming frames. A stream that sees a claim locks this reader, and
         // must then find the read in it.
-        let mut reader = self.reader.lock();
+        self.reader();
+        let shared = self.reader.get().expect("it has just been created");
+        let mut reader = shared.lock();
         let (read, block_size) = (&mut self.slots[ticket], self.block_size);
         let Stage::Pending(extent) = mem::replace(&mut read.stage, Stage::Finished) else {
             unreachable!("a read starts once");
         };
         let target = &mut read.target;
-        if frames.is_empty() {
-            target.buffers.push(self.free_buffers.take(plan.buffer_len));
+        if read.frames.is_empty() {
+            if !matches!(extent.descriptor.medium(), Medium::AsyncBackend(..)) {
+                target.buffer = Buffer::new(plan.buffer_len, extent.descriptor.is_direct());
+            }
             self.repeats.insert(ticket, plan.span);
         } else {
             // Claim the first run of frames that are still empty. If a later frame is still empty
             // when the consumer reaches it, it is read at that time.
-            let claims = frames.iter().map(|it| Some((it, it.claim(&self.reader, ticket)?)));
-            for (frame, buffer) in claims.skip_while(Option::is_none).map_while(|claim| claim) {
+            let claims = read.frames.drain(..).map(|it| Some((it.claim(shared, ticket)?, it)));
+            for (buffer, frame) in claims.skip_while(Option::is_none).map_while(|claim| claim) {
                 let was_lost = buffer.len() != block_size;
-                target.buffers.push(if was_lost { memory::aligned(block_size) } else { buffer });
-                target.frames.push(Arc::clone(frame));
+                target
+                    .frames
+                    .push((frame, if was_lost { memory::aligned(block_size) } else { buffer }));
             }
-            plan.span = Span::of_block(target.frames.first()?.block, block_size);
+            plan.span = Span::of_block(target.frames.first()?.0.block, block_size);
             plan.blocks = target.frames.len() as u32;
             plan.len = target.frames.len() * block_size;
             plan.span.end = plan.span.start + plan.len as u64;
@@ -193,6 +223,7 @@ impl Reads {
             window: 0..plan.len,
             urgent,
             avoids_ring: false,
+            is_offloaded: false,
         });
         Some(plan)
     }
@@ -203,17 +234,17 @@ impl Reads {
         if mem::take(&mut self.unflushed) == 0 {
             return Ok(());
         }
-        let mut reader = self.reader.lock();
+        let mut reader = self.reader().lock();
         reader.flush().map_err(|cause| reader.error(cause))
     }
 
     /// Waits for a started read and marks it as finished. Call [`inspect`](Self::inspect) next.
     pub fn wait(&mut self, ticket: Ticket, wait: Wait<'_>) -> Poll<Result<ReadOutcome, Error>> {
-        let mut reader = self.reader.lock();
+        let mut reader = self.reader.get().expect("a read has started").lock();
         ready!(reader.drive(ticket, wait)).map_err(|cause| reader.error(cause))?;
         let read = &mut self.slots[ticket];
         let outcome = reader.take(ticket, &mut read.target, &mut read.failures);
-        read.buffer = read.target.buffers.pop().map(ReadBuffer::Owned).unwrap_or_default();
+        read.buffer = ReadBuffer::Owned(mem::take(&mut read.target.buffer));
         read.stage = Stage::Finished;
         Poll::Ready(Ok(outcome))
     }
@@ -228,7 +259,7 @@ impl Reads {
         if self.checks_blocks && read.plan.buffer_len > 0 {
             prepare(read, storage, block_size);
         }
-        if let Some(trace) = &self.trace {
+        if let Some(trace) = &self.options.trace {
             let Span { file, start, end } = read.plan.span;
             trace(&ReadTrace {
                 file,
@@ -251,7 +282,7 @@ impl Reads {
 
     #[inline(always)]
     pub fn contents(&mut self, ticket: Ticket, bytes: Range<usize>) -> Contents<'_> {
-        Contents::Read(&mut self.slots[ticket].buffer, bytes, &self.free_buffers)
+        Contents::Read(&mut self.slots[ticket].buffer, bytes)
     }
 
     /// Frees a read's ticket and buffer for reuse, and returns the size of the buffer.
@@ -261,7 +292,8 @@ impl Reads {
         (read.stage, read.users) = (Stage::Released, 0);
         read.gaps.clear();
         read.failures.clear();
-        self.free_buffers.put(mem::take(&mut read.buffer));
+        read.frames.clear();
+        read.buffer = ReadBuffer::default();
         self.repeats.remove(ticket);
         self.free.push(ticket);
         mem::take(&mut read.plan).buffer_len
@@ -269,8 +301,11 @@ impl Reads {
 
     /// Turns all reads into orphans, and cancels those that have not been submitted.
     pub fn orphan_all(&mut self) {
-        (self.pending, self.consumed, self.has_orphans) = (None, None, true);
-        self.reader.lock().withdraw_all();
+        if let Some(pending) = self.pending.take() {
+            self.slots[pending].frames.clear();
+        }
+        (self.consumed, self.has_orphans) = (None, true);
+        self.reader.get().inspect(|reader| reader.lock().withdraw_all());
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! | The request is for | It is carried out by |
 //! |---|---|
+//! | an async backend | its future |
 //! | a stream with a simulated disk | that disk |
 //! | a backend of depth 1 | the consumer's thread, immediately |
 //! | any other backend | worker threads, or the consumer's thread if the method is `sync` |
@@ -15,15 +16,18 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 use std::{io, iter};
 
-use super::request::{Completion, Device, Mailbox, Request};
+use super::futures::Futures;
+use super::mailbox::Mailbox;
+use super::request::{Completion, Device, Request};
 use super::sync::SyncReads;
 use crate::block::Ticket;
-use crate::wait::Caller;
-use crate::{Caching, Descriptor, Error, Fallback, IoMethod, StreamOptions, Workers};
+use crate::descriptor::Medium;
+use crate::wait::{Caller, block_on};
+use crate::{Caching, Descriptor, Error, Fallback, IoMethod, StreamOptions, Workers, yielding};
 
 /// The number of buffered cache misses that `auto` reads with `sync` before it sets up a ring. With
 /// a ring from the first miss, a cold index scan of ten rows was 20% slower than one without
@@ -42,12 +46,14 @@ pub(super) struct Dispatcher {
     /// Whether to try `RWF_NOWAIT` before any other way of reading a file.
     tries_cache: bool,
     sequential: bool,
+    uses_tokio_uring: bool,
     concurrency: u32,
     workers: Option<Workers>,
 
     device: Option<Box<dyn Device>>,
     sync: SyncReads,
-    /// Receives the completions from worker threads and from the ring that async streams share.
+    futures: Futures,
+    /// Receives the completions from worker threads, futures and shared rings.
     mailbox: Option<Arc<Mailbox>>,
     /// The completions of requests that were carried out immediately.
     done: VecDeque<Completion>,
@@ -61,6 +67,8 @@ pub(super) struct Dispatcher {
 enum RingUse {
     /// A ring may be started after this many more cache misses.
     Later(u32),
+    /// A ring is started for the first read of a file that is not cached.
+    OnFirstMiss,
     Running,
     /// No new request is sent to a ring.
     Never,
@@ -70,22 +78,20 @@ enum RingUse {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
+    /// The request has completed.
     Immediate,
     Sync,
-    Workers,
+    FileWorkers,
+    BackendWorkers,
+    Futures,
     Device,
 }
 
 impl Dispatcher {
+    /// This cannot fail if the method is `auto`.
     pub fn new(options: &StreamOptions, caller: Caller) -> Result<Self, Error> {
         let (requested, is_direct) = (options.io_method, options.caching == Caching::Direct);
         let refusal = |cause| Error::Method { method: requested, cause };
-        if caller == Caller::Task
-            && (requested == IoMethod::Sync || options.simulated_disk.is_some())
-        {
-            let reason = "an async stream cannot use the sync method or a simulated disk";
-            return Err(refusal(io::Error::new(io::ErrorKind::Unsupported, reason)));
-        }
         let fallback_method = match requested {
             IoMethod::Sync | IoMethod::Worker => requested,
             // `sync` relies on `posix_fadvise` for concurrency, which has no effect on direct
@@ -102,10 +108,12 @@ impl Dispatcher {
             tries_cache: caller == Caller::Task
                 || matches!(requested, IoMethod::Auto | IoMethod::Worker),
             sequential: options.sequential,
+            uses_tokio_uring: options.tokio_uring && caller == Caller::Task,
             concurrency: options.concurrency(),
             workers: options.workers.clone(),
             device: None,
             sync: SyncReads::default(),
+            futures: Futures::default(),
             mailbox: None,
             done: VecDeque::new(),
             routes: Vec::new(),
@@ -118,11 +126,18 @@ impl Dispatcher {
                 new.ring = RingUse::Simulated;
             }
             (IoMethod::Sync, _) => {}
-            (IoMethod::Worker, _) => new.file_workers().ensure_thread().map_err(refusal)?,
+            (IoMethod::Worker, _) => {
+                new.workers(Route::FileWorkers).ensure_thread().map_err(refusal)?
+            }
             (IoMethod::IoUring, _) => new.start_ring().map_err(refusal)?,
             // A caller that passes threads to an async stream wants them to be used.
-            (IoMethod::Auto, Caller::Task) if new.workers.is_some() => new.in_use = fallback_method,
-            (IoMethod::Auto, Caller::Task) => new.start_ring_or_fall_back(),
+            (IoMethod::Auto, Caller::Task) if new.workers.is_some() && !new.uses_tokio_uring => {
+                new.in_use = fallback_method
+            }
+            (IoMethod::Auto, Caller::Task) if cfg!(with_io_uring) => {
+                (new.ring, new.in_use) = (RingUse::OnFirstMiss, IoMethod::IoUring);
+            }
+            (IoMethod::Auto, Caller::Task) => new.in_use = fallback_method,
             (IoMethod::Auto, Caller::Thread) if options.full_scan => new.start_ring_or_fall_back(),
             (IoMethod::Auto, Caller::Thread) => {
                 new.in_use = IoMethod::Sync;
@@ -133,26 +148,46 @@ impl Dispatcher {
     }
 
     pub fn submit(&mut self, mut request: Request) {
-        let route = match request.descriptor.backend_limits() {
+        let tries_cache = request.descriptor.is_buffered_file() && self.tries_cache(&mut request);
+        let route = match request.descriptor.medium() {
+            Medium::AsyncBackend(..) => Route::Futures,
             _ if self.ring == RingUse::Simulated => Route::Device,
-            Some(backend_limits) if backend_limits.is_inline() => Route::Immediate,
-            Some(_) if self.requested == IoMethod::Sync => Route::Sync,
-            Some(_) => Route::Workers,
-            None if self.tries_cache && request.descriptor.may_try_nowait() => {
+            _ if request.descriptor.backend_limits().is_some_and(|it| it.is_inline) => {
+                Route::Immediate
+            }
+            Medium::Backend(_) if self.requested == IoMethod::Sync => Route::Sync,
+            Medium::Backend(_) => Route::BackendWorkers,
+            Medium::File(_) if tries_cache => {
                 self.system_calls += 1;
                 if let Some(bytes) = request.read_cached() {
                     self.note_route(request.ticket, Route::Immediate);
                     return self.done.push_back(Completion { request, result: Ok(bytes) });
                 }
+                request.descriptor.count_miss();
                 // Since Linux 5.9, the failed attempt has already started the read. An additional
                 // `posix_fadvise` would disturb the kernel's read-ahead.
                 let (route, was_refused) =
                     (self.route_miss(&request), !request.descriptor.may_try_nowait());
                 return self.send(request, route, was_refused);
             }
-            None => self.route_miss(&request),
+            Medium::File(_) => self.route_miss(&request),
         };
         self.send(request, route, true);
+    }
+
+    /// Returns whether to try `RWF_NOWAIT` for a buffered read of a file.
+    fn tries_cache(&self, request: &mut Request) -> bool {
+        let may_try = self.tries_cache && request.descriptor.may_try_nowait();
+        if self.caller == Caller::Thread {
+            return may_try;
+        }
+        request.is_offloaded = !yielding::may_copy(request.window.len());
+        // A ring starts the disk reads of a batch together, which costs less than one by one.
+        if self.in_use == IoMethod::IoUring && request.descriptor.seems_cold() {
+            request.descriptor.count_miss();
+            return false;
+        }
+        may_try && !request.is_offloaded
     }
 
     /// Chooses the route for a read of a file whose bytes are not known to be cached.
@@ -161,6 +196,10 @@ impl Dispatcher {
             RingUse::Later(misses) => {
                 self.ring = RingUse::Later(misses.saturating_sub(1));
                 return Route::Sync;
+            }
+            RingUse::OnFirstMiss => {
+                self.start_ring_or_fall_back();
+                return self.route_miss(request);
             }
             RingUse::Running if request.avoids_ring => {}
             RingUse::Running if self.suits_ring(&request.descriptor) => {
@@ -180,7 +219,7 @@ impl Dispatcher {
             }
             RingUse::Never | RingUse::Simulated => {}
         }
-        if self.fallback_method == IoMethod::Worker { Route::Workers } else { Route::Sync }
+        if self.fallback_method == IoMethod::Worker { Route::FileWorkers } else { Route::Sync }
     }
 
     /// Returns whether a file should be read through the ring.
@@ -191,7 +230,8 @@ impl Dispatcher {
     /// so the ring is not used there even if the user asked for it.
     fn suits_ring(&self, descriptor: &Descriptor) -> bool {
         descriptor.supports_nowait()
-            || self.requested == IoMethod::IoUring && !descriptor.is_on_fuse()
+            || (self.requested == IoMethod::IoUring || self.uses_tokio_uring)
+                && !descriptor.is_on_fuse()
     }
 
     fn send(&mut self, mut request: Request, route: Route, may_advise: bool) {
@@ -202,14 +242,17 @@ impl Dispatcher {
                 self.done.push_back(Completion { request, result });
             }
             Route::Sync => self.sync.submit(request, may_advise && !self.sequential),
-            Route::Workers => {
+            Route::FileWorkers | Route::BackendWorkers => {
+                self.system_calls += u64::from(route == Route::FileWorkers);
                 let mailbox = Arc::clone(self.mailbox.get_or_insert_default());
-                if request.descriptor.backend_limits().is_some() {
-                    self.workers.as_ref().unwrap_or(Workers::for_backends()).run(request, &mailbox);
-                } else {
-                    self.system_calls += 1;
-                    self.file_workers().run(request, &mailbox);
-                }
+                self.workers(route).run(request, &mailbox);
+            }
+            Route::Futures => {
+                let Medium::AsyncBackend(_, depth) = request.descriptor.medium() else {
+                    unreachable!("only an async backend has futures");
+                };
+                let depth = depth.clone();
+                self.futures.submit(request, depth, self.mailbox.get_or_insert_default());
             }
             Route::Device => {
                 self.device.as_mut().expect("the device has been started").submit(request)
@@ -224,12 +267,23 @@ impl Dispatcher {
         self.routes[ticket] = route;
     }
 
-    /// Returns whether a request that has just completed was read through a ring.
-    pub fn used_ring(&self, ticket: Ticket) -> bool {
-        self.routes[ticket] == Route::Device && self.ring != RingUse::Simulated
+    /// Returns the I/O method that carried out a request for a file that has just completed.
+    pub fn method_of(&self, ticket: Ticket) -> IoMethod {
+        match self.routes[ticket] {
+            Route::Device if self.ring != RingUse::Simulated => IoMethod::IoUring,
+            Route::FileWorkers => IoMethod::Worker,
+            _ => IoMethod::Sync,
+        }
+    }
+
+    /// Returns whether the result of a request that has just completed came from a backend, and not
+    /// from a file or a simulated disk.
+    pub fn asked_backend(&self, request: &Request) -> bool {
+        request.descriptor.file().is_none() && self.routes[request.ticket] != Route::Device
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
+        self.futures.run();
         self.start_ring_if_overlapping(1);
         match self.device.as_mut().map(|device| device.flush()) {
             Some(Err(error)) => self.abandon_ring(error),
@@ -237,13 +291,20 @@ impl Dispatcher {
         }
     }
 
-    /// Returns a completion if one is ready. Otherwise, `waker` is woken when another thread posts
-    /// one.
+    /// Returns a completion if one is ready. Otherwise, `waker` is woken when it is time to call
+    /// [`flush`](Self::flush) and this method again.
     pub fn reap(&mut self, waker: Option<&Waker>) -> Option<Completion> {
-        self.done
-            .pop_front()
-            .or_else(|| self.device.as_mut()?.reap())
-            .or_else(|| self.mailbox.as_ref()?.take(waker))
+        let completion = self.done.pop_front().or_else(|| self.device.as_mut()?.reap());
+        let Some(mailbox) = self.mailbox.as_ref().filter(|_| completion.is_none()) else {
+            return completion;
+        };
+        let completion = mailbox.take(waker);
+        match &completion {
+            Some(Completion { request, .. }) => self.futures.forget(request.ticket),
+            None if waker.is_some() => self.futures.wait(mailbox),
+            None => {}
+        }
+        completion
     }
 
     /// Blocks until any request completes, and returns it together with whether this had to sleep.
@@ -251,33 +312,54 @@ impl Dispatcher {
     pub fn wait(&mut self, wanted: Ticket) -> io::Result<Option<(Completion, bool)>> {
         self.start_ring_if_overlapping(2);
         match self.routes[wanted] {
-            Route::Immediate => Ok(None),
+            Route::Immediate => return Ok(None),
             Route::Sync => {
                 if self.device.is_some() {
                     self.flush()?;
                 }
-                Ok(Some(self.sync.read(wanted)))
-            }
-            Route::Workers => {
-                self.flush()?;
-                Ok(Some((
-                    self.mailbox.as_ref().expect("the request was sent to a worker").wait(),
-                    true,
-                )))
+                return Ok(Some(self.sync.read(wanted)));
             }
             Route::Device => {
-                match self.device.as_mut().expect("the request was sent to the device").wait(wanted)
-                {
-                    Ok(completed) => Ok(Some(completed)),
-                    Err(error) => self.abandon_ring(error).map(|()| None),
+                let device = self.device.as_mut().expect("the request was sent to the device");
+                match device.wait(wanted) {
+                    Ok(None) => {}
+                    Err(error) => return self.abandon_ring(error).map(|()| None),
+                    completed => return completed,
+                }
+            }
+            Route::FileWorkers | Route::BackendWorkers | Route::Futures => {}
+        }
+        let route = self.routes[wanted];
+        block_on(&mut |waker| match self.flush().map(|()| self.reap(Some(waker))) {
+            Ok(None) if self.routes[wanted] == route => Poll::Pending,
+            outcome => Poll::Ready(outcome.map(|completion| Some((completion?, true)))),
+        })
+    }
+
+    /// Takes back the requests that have not been submitted yet, and cancels those of async
+    /// backends.
+    pub fn withdraw_all(&mut self) -> Vec<Request> {
+        let next = || self.sync.withdraw().or_else(|| self.device.as_mut()?.withdraw());
+        let mut requests: Vec<_> = iter::from_fn(next).collect();
+        if let Some(mailbox) = &self.mailbox {
+            requests.append(&mut self.futures.withdraw_all(mailbox));
+            for route in [Route::FileWorkers, Route::BackendWorkers] {
+                if self.routes.contains(&route) {
+                    requests.extend(self.workers(route).withdraw_all(mailbox));
                 }
             }
         }
+        requests
     }
 
-    /// Takes back a request that has not been submitted yet.
-    pub fn withdraw(&mut self) -> Option<Request> {
-        self.sync.withdraw().or_else(|| self.device.as_mut()?.withdraw())
+    /// Wakes the tasks that wait for a completion.
+    pub fn wake(&self) {
+        self.mailbox.iter().for_each(|mailbox| _ = mailbox.wake());
+    }
+
+    /// Records that the stream has handled a request's completion.
+    pub fn note_done(&mut self, ticket: Ticket) {
+        self.routes[ticket] = Route::Immediate;
     }
 
     fn start_ring_if_overlapping(&mut self, reads: usize) {
@@ -304,9 +386,17 @@ impl Dispatcher {
 
     #[cfg(with_io_uring)]
     fn start_ring(&mut self) -> io::Result<()> {
-        self.device = Some(match self.caller {
-            Caller::Thread => Box::new(super::uring::OwnRing::start(self.concurrency)?),
-            Caller::Task => Box::new(super::shared_ring::SharedRing::join(
+        let own = match self.caller {
+            Caller::Thread => super::uring::OwnRing::start(self.concurrency)?,
+            Caller::Task => None,
+        };
+        self.device = Some(match own {
+            Some(ring) => Box::new(ring),
+            #[cfg(with_tokio_uring)]
+            None if self.uses_tokio_uring => {
+                Box::new(super::tokio_ring::TokioRing::new(self.mailbox.get_or_insert_default()))
+            }
+            None => Box::new(super::shared_ring::SharedRing::join(
                 self.mailbox.get_or_insert_default(),
             )?),
         });
@@ -347,7 +437,9 @@ impl Dispatcher {
 
     fn fall_back(&mut self, why: Option<&io::Error>) {
         let no_workers = match (self.fallback_method, self.caller) {
-            (IoMethod::Worker, Caller::Thread) => self.file_workers().ensure_thread().err(),
+            (IoMethod::Worker, Caller::Thread) => {
+                self.workers(Route::FileWorkers).ensure_thread().err()
+            }
             _ => None,
         };
         if no_workers.is_some() {
@@ -370,8 +462,10 @@ impl Dispatcher {
         }
     }
 
-    fn file_workers(&self) -> &Workers {
-        self.workers.as_ref().unwrap_or(Workers::for_files())
+    fn workers(&self, route: Route) -> &Workers {
+        let common =
+            if route == Route::FileWorkers { Workers::for_files } else { Workers::for_backends };
+        self.workers.as_ref().unwrap_or(common())
     }
 
     pub fn system_calls(&self) -> u64 {
@@ -386,8 +480,13 @@ impl Dispatcher {
 
 impl Drop for Dispatcher {
     fn drop(&mut self) {
+        let withdrawn = self.withdraw_all();
+        // The frames must be free before the streams that wait for them are woken.
+        drop(withdrawn);
         if let Some(mailbox) = &self.mailbox {
             mailbox.close();
+            // The futures of completions that were never taken are still known to their depths.
+            (0..self.routes.len()).for_each(|ticket| self.futures.forget(ticket));
         }
     }
 }

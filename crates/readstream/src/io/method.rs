@@ -29,7 +29,7 @@ pub enum IoMethod {
     /// Calls `preadv` on [`Workers`](crate::Workers). Cached data is read on the consumer's thread.
     Worker,
     /// Submits reads to io_uring in batches. This needs Linux 5.6 or later. A blocking stream has
-    /// its own ring. Async streams share one ring, which a background thread runs.
+    /// its own ring. The async streams of a thread share one.
     IoUring,
 }
 

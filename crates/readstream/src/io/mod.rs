@@ -5,7 +5,8 @@
 //!    |
 //! dispatch.rs    chooses an I/O method for each request; this implements `auto`
 //!    |
-//! sync.rs   worker.rs   uring.rs   shared_ring.rs   ../sim.rs
+//! sync.rs   uring.rs   ../sim.rs          the stream fetches their completions
+//! worker.rs   shared_ring.rs   tokio_ring.rs   futures.rs      these post to its mailbox.rs
 //! ```
 //!
 //! A [`Request`] owns its buffers, and its [`Completion`] gives them back, so nothing else can
@@ -13,17 +14,22 @@
 //! bytes than they asked for.
 
 mod dispatch;
+mod futures;
+mod mailbox;
 mod method;
 mod reader;
 mod request;
 #[cfg(with_io_uring)]
 mod shared_ring;
 mod sync;
+#[cfg(with_tokio_uring)]
+pub(crate) mod tokio_ring;
 #[cfg(with_io_uring)]
 #[allow(unsafe_code)]
 mod uring;
 mod worker;
 
+pub use self::futures::Depth;
 pub use self::method::{IoMethod, ParseIoMethodError};
 pub(crate) use self::reader::{ReadOutcome, Reader, SharedReader};
 pub(crate) use self::request::{Completion, Device, MAX_BUFFERS_PER_READ, ReadTarget, Request};

@@ -6,7 +6,7 @@
 //! | fewer bytes than requested | Read the rest, as `WaitReadBuffers` does in PostgreSQL. |
 //! | 0 bytes | The rest fails, because the file is truncated. |
 //! | any error from a ring | Retry, finally with `preadv`. A fault of io_uring itself must never be blamed on a block. |
-//! | `EINTR`, `EAGAIN` or `ENOMEM` | Retry. If the error persists, the I/O method has failed, not the block. |
+//! | `EINTR`, `EAGAIN` or `ENOMEM` from a file | Retry. If the error persists, the I/O method has failed, not the block. |
 //! | `O_DIRECT` is refused | Retry as a buffered read. |
 //! | any other error | Read block by block. Only the blocks that fail again are reported. |
 //!
@@ -28,7 +28,7 @@ use std::{io, mem, ptr};
 use nix::libc::{ECANCELED, EINVAL, EIO};
 
 use super::dispatch::Dispatcher;
-use super::request::{Completion, ReadTarget, Request};
+use super::request::{Completion, ReadTarget, Request, is_transient};
 use crate::block::Ticket;
 use crate::error::FailedRange;
 use crate::pool::{Claimant, Frame, FrameStatus, Pool};
@@ -84,6 +84,8 @@ pub(crate) struct Reader {
     epoch: Option<Instant>,
     counters: Counters,
     direct_refusal: Option<String>,
+    /// The I/O method of the last request that failed, if its error has not been reported yet.
+    failed_method: Option<IoMethod>,
 }
 
 #[derive(Default)]
@@ -125,6 +127,7 @@ impl Reader {
             epoch: options.trace.is_some().then(Instant::now),
             counters: Counters::default(),
             direct_refusal: None,
+            failed_method: None,
         })
     }
 
@@ -144,8 +147,8 @@ impl Reader {
     }
 
     /// Wraps a failure of the I/O method in an [`Error`] that names the method.
-    pub fn error(&self, cause: io::Error) -> Error {
-        Error::Method { method: self.io_method(), cause }
+    pub fn error(&mut self, cause: io::Error) -> Error {
+        Error::Method { method: self.failed_method.take().unwrap_or(self.io_method()), cause }
     }
 
     pub fn start(&mut self, request: Request) {
@@ -173,11 +176,11 @@ impl Reader {
                 (None, Caller::Thread) => self.dispatcher.wait(ticket)?,
                 (None, Caller::Task) => {
                     self.dispatcher.flush()?;
-                    self.reads[ticket].outcome.waited = true;
                     let Some(completion) = self.dispatcher.reap(Some(wait.waker)) else {
+                        self.reads[ticket].outcome.waited = true;
                         return Poll::Pending;
                     };
-                    Some((completion, true))
+                    Some((completion, false))
                 }
             };
             if let Some((completion, waited)) = completed {
@@ -203,12 +206,15 @@ impl Reader {
 
     /// Cancels the reads that are not submitted at the moment.
     pub fn withdraw_all(&mut self) {
-        while let Some(request) = self.stalled.pop().or_else(|| self.dispatcher.withdraw()) {
-            let Request { ticket, mut target, .. } = request;
+        let withdrawn = self.dispatcher.withdraw_all();
+        for Request { ticket, mut target, .. } in self.stalled.drain(..).chain(withdrawn) {
+            self.dispatcher.note_done(ticket);
             target.release_frames();
             self.reads[ticket].target = Some(target);
             self.reads[ticket].outcome.was_withdrawn = true;
         }
+        // Another stream may be waiting for one of the frames.
+        self.dispatcher.wake();
     }
 
     fn now(&self) -> Duration {
@@ -262,11 +268,25 @@ impl Reader {
     /// Decides how to continue after an error. Returns the error if the I/O method has failed.
     #[cold]
     fn handle_error(&mut self, request: &mut Request, error: io::Error) -> io::Result<()> {
-        use io::ErrorKind::{Interrupted, InvalidData, OutOfMemory, WouldBlock};
         let read = &mut self.reads[request.ticket];
-        let is_transient = matches!(error.kind(), Interrupted | WouldBlock | OutOfMemory)
-            || error.raw_os_error() == Some(ECANCELED);
-        let used_ring = self.dispatcher.used_ring(request.ticket);
+        if let Some(backend) = request.descriptor.backend_limits()
+            && self.dispatcher.asked_backend(request)
+        {
+            // If a remote store is unreachable or busy, each block would wait for the same timeout
+            // again. So read block by block only if the error is about the data.
+            let may_be_local = error.kind() == io::ErrorKind::InvalidData
+                || error.raw_os_error() == Some(EIO)
+                || backend.is_inline && !is_transient(&error);
+            match (may_be_local, read.piece_by_piece) {
+                (true, false) => read.piece_by_piece = true,
+                (true, true) => read.give_up(request, request.window.end, error.into()),
+                (false, _) => read.give_up(request, request.len, error.into()),
+            }
+            return Ok(());
+        }
+        let is_transient = is_transient(&error) || error.raw_os_error() == Some(ECANCELED);
+        let method = self.dispatcher.method_of(request.ticket);
+        let used_ring = method == IoMethod::IoUring;
         if used_ring && is_transient {
             // io_uring cancels the reads of a thread that has exited, and a retry solves that. If
             // the retry by this thread fails too, the ring does not work.
@@ -280,19 +300,13 @@ impl Reader {
         } else if is_transient {
             let (count, since) = read.interruptions.take().unwrap_or((0, Instant::now()));
             if count == MAX_INTERRUPTIONS || since.elapsed() > MAX_INTERRUPTED_TIME {
+                self.failed_method = Some(method);
                 return Err(error);
             }
             read.interruptions = Some((count + 1, since));
         } else if switch_to_buffered(&request.descriptor, &error) {
         } else if read.piece_by_piece {
             read.give_up(request, request.window.end, error.into());
-        } else if request.descriptor.backend_limits().is_some_and(|it| !it.is_inline())
-            && error.kind() != InvalidData
-            && error.raw_os_error() != Some(EIO)
-        {
-            // Do not retry block by block. If a remote store is unreachable, each block would wait
-            // for the same timeout again.
-            read.give_up(request, request.len, error.into());
         } else {
             read.piece_by_piece = true;
         }
@@ -300,6 +314,7 @@ impl Reader {
     }
 
     fn finish_read(&mut self, Request { ticket, blocks, descriptor, target, .. }: Request) {
+        self.dispatcher.note_done(ticket);
         self.counters.reads += 1;
         self.counters.blocks += u64::from(blocks);
         if self.direct_refusal.is_none() {

@@ -1,24 +1,25 @@
 //! A read in the form in which it is passed to an I/O method, and how its completion comes back.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::task::Waker;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{mem, thread};
+use std::{iter, thread};
 
 use arrayvec::ArrayVec;
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use nix::sys::uio::preadv;
 
 use crate::block::{Span, Ticket};
+use crate::buffer::Buffer;
 use crate::descriptor::Medium;
 use crate::memory::ALIGNMENT;
 use crate::pool::Frame;
-use crate::{Backend, Descriptor, unpoisoned};
+use crate::{Backend, Descriptor};
 
+/// A busy backend is called again after pauses that double from 1 ms, and take a second in all.
+const BACKEND_RETRIES: u32 = 10;
 /// A read into a pool has one buffer for each block, so this is also the highest combine limit.
 pub(crate) const MAX_BUFFERS_PER_READ: usize = 128;
 
@@ -27,15 +28,17 @@ type Slices<'a> = ArrayVec<IoSliceMut<'a>, MAX_BUFFERS_PER_READ>;
 /// The memory that a read fills: either one buffer of the stream, or the buffers of several frames.
 #[derive(Default)]
 pub(crate) struct ReadTarget {
-    pub buffers: Vec<BytesMut>,
-    pub frames: Vec<Arc<Frame>>,
+    /// For an async backend, this is empty until bytes arrive.
+    pub buffer: Buffer,
+    pub frames: Vec<(Arc<Frame>, BytesMut)>,
 }
 
 impl ReadTarget {
     /// Returns the slices of the buffers that make up the range `bytes` of the target.
     pub fn slices(&mut self, bytes: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
         let mut next_start = 0;
-        self.buffers.iter_mut().filter_map(move |buffer| {
+        let frames = self.frames.iter_mut().map(|(_, buffer)| &mut **buffer);
+        iter::once(self.buffer.bytes_mut()).chain(frames).filter_map(move |buffer| {
             let start = next_start;
             next_start += buffer.len();
             let (from, to) = (bytes.start.max(start), bytes.end.min(next_start));
@@ -45,8 +48,14 @@ impl ReadTarget {
 
     /// Returns the buffers to their frames, so that another reader can claim them.
     pub fn release_frames(&mut self) {
-        while let Some(frame) = self.frames.pop() {
-            frame.unclaim(self.buffers.pop().unwrap_or_default());
+        self.frames.drain(..).for_each(|(frame, buffer)| frame.unclaim(buffer));
+    }
+
+    /// Copies `bytes` into the target, from its byte `start` on.
+    fn copy_in(&mut self, start: usize, mut bytes: &[u8]) {
+        for slice in self.slices(start..start + bytes.len()) {
+            slice.copy_from_slice(&bytes[..slice.len()]);
+            bytes = &bytes[slice.len()..];
         }
     }
 }
@@ -82,6 +91,8 @@ pub(crate) struct Request {
     /// Whether the read has failed on a ring, so that `preadv` must decide whether the error is
     /// real.
     pub avoids_ring: bool,
+    /// Whether a ring must not copy cached bytes during the submission, which would hold up a task.
+    pub is_offloaded: bool,
 }
 
 impl Request {
@@ -111,24 +122,48 @@ impl Request {
     /// Reads the window with one call to `preadv` or to the backend. This may block.
     pub fn read_now(&mut self) -> io::Result<usize> {
         let (position, window) = (self.position(), self.window.clone());
-        let result = match self.descriptor.medium() {
+        match self.descriptor.medium() {
             Medium::File(file) => {
                 let mut slices = Slices::new();
                 slices.extend(self.target.slices(window).map(IoSliceMut::new));
                 let position = position.try_into().map_err(io::Error::other)?;
-                preadv(file, &mut slices, position).map_err(io::Error::from)
+                preadv(file, &mut slices, position).map_err(io::Error::from).inspect_err(|error| {
+                    // The `Reader` will retry. It may be running on an async task, so the pause
+                    // before the retry happens here.
+                    if is_transient(error) && error.kind() != io::ErrorKind::Interrupted {
+                        thread::sleep(Duration::from_millis(1));
+                    }
+                })
             }
-            Medium::Backend(backend, _) => {
+            Medium::Backend(backend) => {
                 read_backend(&**backend, &mut self.target, window, position)
             }
-        };
-        // The `Reader` will retry these errors. It may be running on an async task, so the pause
-        // before the retry happens here.
-        result.inspect_err(|error| {
-            if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory) {
-                thread::sleep(Duration::from_millis(1));
-            }
-        })
+            Medium::AsyncBackend(..) => unreachable!("an async backend is read with futures"),
+        }
+    }
+
+    /// Takes the result of an async backend, and returns its length.
+    pub fn receive(&mut self, bytes: Bytes) -> io::Result<usize> {
+        let len = check_len(bytes.len(), self.window.len())?;
+        if self.target.frames.is_empty() && len == self.len {
+            self.target.buffer = Buffer::Received(bytes);
+            return Ok(len);
+        } else if self.target.frames.is_empty() && self.target.buffer.is_empty() {
+            self.target.buffer = Buffer::new(self.len, false);
+        }
+        self.target.copy_in(self.window.start, &bytes);
+        Ok(len)
+    }
+
+    /// Gives the request new memory, and returns the old, to which the kernel may still write.
+    #[cfg(with_io_uring)]
+    pub fn replace_memory(&mut self) -> (Buffer, Vec<BytesMut>) {
+        use std::mem::replace;
+
+        let ReadTarget { buffer, frames } = &mut self.target;
+        let new = if buffer.is_empty() { Buffer::None } else { Buffer::new(buffer.len(), true) };
+        let frames = frames.iter_mut().map(|(_, it)| replace(it, crate::memory::aligned(it.len())));
+        (replace(buffer, new), frames.collect())
     }
 
     /// Reads the cached bytes at the start of the window. Returns `None` if there are none.
@@ -147,13 +182,16 @@ fn read_backend(
 ) -> io::Result<usize> {
     let len = window.len();
     let read = |buffer: &mut [u8]| {
-        // Catch panics. If the request never completed, its stream would wait forever.
-        match panic::catch_unwind(AssertUnwindSafe(|| backend.read_at(buffer, position))) {
-            Ok(Ok(bytes)) if bytes > len => {
-                Err(io::Error::other("the backend reported more bytes than were requested"))
+        let mut pauses = (0..BACKEND_RETRIES).map(|retry| Duration::from_millis(1 << retry));
+        loop {
+            // Catch panics. If the request never completed, its stream would wait forever.
+            let result =
+                panic::catch_unwind(AssertUnwindSafe(|| backend.read_at(buffer, position)));
+            match result.unwrap_or_else(|_| Err(io::Error::other("the backend panicked"))) {
+                Ok(bytes) => return check_len(bytes, len),
+                Err(error) if is_transient(&error) => thread::sleep(pauses.next().ok_or(error)?),
+                Err(error) => return Err(error),
             }
-            Ok(result) => result,
-            Err(_) => Err(io::Error::other("the backend panicked")),
         }
     };
     if let Some(whole) = target.slices(window.clone()).next().filter(|first| first.len() == len) {
@@ -162,9 +200,18 @@ fn read_backend(
     // The window covers several frames. One call and a copy are cheaper than one call per frame.
     let mut joined = vec![0; len];
     let bytes = read(&mut joined)?;
-    let mut rest = &joined[..];
-    target.slices(window).try_for_each(|slice| io::Read::read_exact(&mut rest, slice))?;
+    target.copy_in(window.start, &joined[..bytes]);
     Ok(bytes)
+}
+
+fn check_len(bytes: usize, requested: usize) -> io::Result<usize> {
+    let too_many = || io::Error::other("the backend returned more bytes than were requested");
+    if bytes <= requested { Ok(bytes) } else { Err(too_many()) }
+}
+
+pub(super) fn is_transient(error: &io::Error) -> bool {
+    use io::ErrorKind::{Interrupted, OutOfMemory, WouldBlock};
+    matches!(error.kind(), Interrupted | WouldBlock | OutOfMemory)
 }
 
 /// A request together with the result of one attempt to read it.
@@ -174,6 +221,9 @@ pub(crate) struct Completion {
 }
 
 /// Something that works on many requests concurrently: an io_uring instance or the simulated disk.
+///
+/// A ring that is not the stream's own posts its completions to the stream's mailbox, and keeps the
+/// default implementations of `reap` and `wait`.
 pub(crate) trait Device: Send {
     /// Accepts a request. The device may hold it in a batch until `flush` or `wait` is called.
     fn submit(&mut self, request: Request);
@@ -184,11 +234,15 @@ pub(crate) trait Device: Send {
     }
 
     /// Returns a completion if one is ready.
-    fn reap(&mut self) -> Option<Completion>;
+    fn reap(&mut self) -> Option<Completion> {
+        None
+    }
 
     /// Blocks until any request completes, and returns it together with whether this had to sleep.
     /// `wanted` is the request that the caller needs, and must not have completed yet.
-    fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)>;
+    fn wait(&mut self, _wanted: Ticket) -> io::Result<Option<(Completion, bool)>> {
+        Ok(None)
+    }
 
     /// Takes back a request that has not been submitted yet.
     fn withdraw(&mut self) -> Option<Request> {
@@ -197,8 +251,8 @@ pub(crate) trait Device: Send {
 
     /// Returns the requests that will never complete. It is called after `flush` or `wait` has
     /// failed.
-    fn abandon(self: Box<Self>) -> Vec<Request> {
-        Vec::new()
+    fn abandon(mut self: Box<Self>) -> Vec<Request> {
+        iter::from_fn(|| self.withdraw()).collect()
     }
 
     fn system_calls(&self) -> u64;
@@ -206,72 +260,5 @@ pub(crate) trait Device: Send {
     /// Returns the current time, if the device has its own clock.
     fn virtual_time(&self) -> Option<Duration> {
         None
-    }
-}
-
-/// A queue through which other threads pass completions to a stream.
-#[derive(Default)]
-pub(super) struct Mailbox {
-    state: Mutex<MailboxState>,
-    arrived: Condvar,
-}
-
-#[derive(Default)]
-struct MailboxState {
-    completions: VecDeque<Completion>,
-    /// The wakers of the stream's own task, and of other streams that wait for one of its frames.
-    wakers: Vec<Waker>,
-    thread_waits: bool,
-    closed: bool,
-}
-
-impl Mailbox {
-    pub fn post(&self, completion: Completion) {
-        let mut state = unpoisoned(self.state.lock());
-        if !state.closed {
-            state.completions.push_back(completion);
-            self.wake(state);
-        }
-    }
-
-    pub fn take(&self, waker: Option<&Waker>) -> Option<Completion> {
-        let mut state = unpoisoned(self.state.lock());
-        let completion = state.completions.pop_front();
-        if completion.is_none()
-            && let Some(waker) = waker
-            && !state.wakers.iter().any(|known| known.will_wake(waker))
-        {
-            state.wakers.push(waker.clone());
-        }
-        completion
-    }
-
-    pub fn wait(&self) -> Completion {
-        let mut state = unpoisoned(self.state.lock());
-        loop {
-            if let Some(completion) = state.completions.pop_front() {
-                return completion;
-            }
-            state.thread_waits = true;
-            state = unpoisoned(self.arrived.wait(state));
-        }
-    }
-
-    /// Drops all completions, including those that arrive later. That releases their frames.
-    pub fn close(&self) {
-        let mut state = unpoisoned(self.state.lock());
-        state.closed = true;
-        state.completions.clear();
-        self.wake(state);
-    }
-
-    fn wake(&self, mut state: MutexGuard<'_, MailboxState>) {
-        let wakers = mem::take(&mut state.wakers);
-        let thread_waits = mem::take(&mut state.thread_waits);
-        drop(state);
-        if thread_waits {
-            self.arrived.notify_one();
-        }
-        wakers.into_iter().for_each(Waker::wake);
     }
 }

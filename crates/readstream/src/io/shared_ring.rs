@@ -1,125 +1,122 @@
-//! The io_uring instance that all async streams share. It is independent of their runtime.
+//! The rings that streams share. Async streams use them under any runtime, and so do blocking
+//! streams that cannot have a ring of their own.
 //!
-//! One background thread owns one ring for the whole process. Streams put batches of requests into
-//! its inbox. The thread posts each completion to the mailbox of the request's stream, which wakes
-//! the task. Reads therefore make progress even while their stream is not polled, and dropping a
-//! stream never frees memory that the kernel is writing to. The thread exits when no stream has
-//! used it for two seconds.
+//! Each calling thread is assigned one ring, and submits to it itself. Each ring has a background
+//! thread, which only posts the completions to the streams' mailboxes and so wakes their tasks.
+//! Reads therefore finish even while their stream is not polled, and dropping a stream never frees
+//! memory that the kernel is writing to. A ring is closed when no stream has used it for two seconds.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::{io, mem, thread};
+use std::{io, iter, mem, process};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::request::{Completion, Device, Mailbox, Request};
+use super::mailbox::Mailbox;
+use super::request::{Completion, Device, Request};
 use super::uring::Ring;
-use crate::block::Ticket;
-use crate::unpoisoned;
+use crate::{threads, unpoisoned};
 
-/// The size of the submission queue. Twice as many reads can be in flight, and further reads wait.
+/// The size of a submission queue. Twice as many reads can be in flight, and further reads wait.
 const RING_ENTRIES: u32 = 512;
 const IDLE_MILLISECONDS: u16 = 2000;
+/// If there are more calling threads than this, several use the same ring.
+const MAX_RINGS: usize = 64;
 
-static CURRENT: Mutex<Option<Arc<Driver>>> = Mutex::new(None);
+static DRIVERS: [Mutex<Option<Arc<Driver>>>; MAX_RINGS] = [const { Mutex::new(None) }; MAX_RINGS];
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed) % MAX_RINGS;
+}
 
 struct Driver {
-    inbox: Mutex<Inbox>,
-    wakeup: EventFd,
+    index: usize,
+    process: u32,
+    /// The ring, or the error with which it stopped working.
+    ring: Mutex<Result<Ring<Arc<Mailbox>>, Errno>>,
 }
 
-#[derive(Default)]
-struct Inbox {
-    requests: Vec<(Request, Arc<Mailbox>)>,
-    /// Whether the thread is sleeping, and must be woken through the eventfd.
-    is_asleep: bool,
-    /// This is set when the ring has stopped working.
-    failure: Option<Errno>,
-}
-
-/// One stream's handle to the shared ring.
+/// One stream's handle to a shared ring.
 pub(super) struct SharedRing {
     driver: Arc<Driver>,
     mailbox: Arc<Mailbox>,
     batch: Vec<Request>,
+    system_calls: u64,
 }
 
 impl SharedRing {
-    /// Returns a handle to the ring. It starts the ring and its thread if they are not running.
+    /// Returns a handle to this thread's ring, and starts the ring if it is not running.
     pub fn join(mailbox: &Arc<Mailbox>) -> io::Result<Self> {
-        let mut current = unpoisoned(CURRENT.lock());
+        let index = INDEX.with(|index| *index);
+        let mut current = unpoisoned(DRIVERS[index].lock());
+        // After a `fork`, the ring and its reads still belong to the parent process.
+        mem::forget(current.take_if(|driver| driver.process != process::id()));
         let driver = match &*current {
             Some(driver) => Arc::clone(driver),
             None => {
                 let ring = Ring::start(RING_ENTRIES)?;
-                let wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-                let driver = Arc::new(Driver { inbox: Mutex::default(), wakeup });
+                // The thread waits without the lock, so it needs a descriptor of its own.
+                let descriptor = ring.as_fd().try_clone_to_owned()?;
+                let driver =
+                    Arc::new(Driver { index, process: process::id(), ring: Mutex::new(Ok(ring)) });
                 let own = Arc::clone(&driver);
-                thread::Builder::new()
-                    .name("readstream-ring".into())
-                    .spawn(move || own.run(ring))?;
+                threads::spawn(move || own.serve(&descriptor))?;
                 Arc::clone(current.insert(driver))
             }
         };
-        Ok(Self { driver, mailbox: Arc::clone(mailbox), batch: Vec::new() })
+        Ok(Self { driver, mailbox: Arc::clone(mailbox), batch: Vec::new(), system_calls: 0 })
     }
 }
 
 impl Driver {
-    fn run(self: Arc<Self>, mut ring: Ring<Arc<Mailbox>>) {
-        let Err(error) = self.serve(&mut ring) else { return };
-        let failure = Errno::from_raw(error.raw_os_error().unwrap_or(nix::libc::EIO));
-        unpoisoned(CURRENT.lock()).take();
-        let mut inbox = unpoisoned(self.inbox.lock());
-        inbox.failure = Some(failure);
-        let unsent = mem::take(&mut inbox.requests);
-        drop(inbox);
-        // Each stream will resubmit its requests, and gets the error when it flushes them.
-        for (request, mailbox) in ring.abandon().into_iter().chain(unsent) {
-            mailbox.post(Completion { request, result: Err(Errno::ECANCELED.into()) });
-        }
-    }
-
-    fn serve(self: &Arc<Self>, ring: &mut Ring<Arc<Mailbox>>) -> io::Result<()> {
-        let mut arrived = Vec::new();
+    fn serve(self: Arc<Self>, descriptor: &OwnedFd) {
         loop {
-            while let Some((completion, mailbox)) = ring.reap() {
-                mailbox.post(completion);
+            let mut sources = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+            let is_idle = poll(&mut sources, IDLE_MILLISECONDS) == Ok(0);
+            if self.exchange(iter::empty()).is_err() {
+                return;
             }
-            let mut inbox = unpoisoned(self.inbox.lock());
-            mem::swap(&mut inbox.requests, &mut arrived);
-            let may_sleep = arrived.is_empty();
-            inbox.is_asleep = may_sleep;
-            drop(inbox);
-            arrived.drain(..).for_each(|(request, mailbox)| ring.push(request, mailbox));
-            ring.enter(false)?;
-            if may_sleep && !self.sleep(ring)? && ring.outstanding() == 0 {
-                // A count of 2 means that only this thread and `CURRENT` refer to the driver. The
+            if is_idle && unpoisoned(self.ring.lock()).as_ref().is_ok_and(Ring::is_idle) {
+                // A count of 2 means that only this thread and `DRIVERS` refer to the driver. The
                 // lock prevents a new stream from joining.
-                let mut current = unpoisoned(CURRENT.lock());
-                if Arc::strong_count(self) == 2 {
-                    *current = None;
-                    return Ok(());
+                let mut current = unpoisoned(DRIVERS[self.index].lock());
+                if current.take_if(|_| Arc::strong_count(&self) == 2).is_some() {
+                    return;
                 }
             }
         }
     }
 
-    /// Sleeps until there is a completion or a request. Returns false after the idle timeout.
-    fn sleep(&self, ring: &Ring<Arc<Mailbox>>) -> io::Result<bool> {
-        let mut sources =
-            [ring.as_fd(), self.wakeup.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        let is_woken = match poll(&mut sources, IDLE_MILLISECONDS) {
-            Err(Errno::EINTR) => true,
-            ready => ready? > 0,
+    /// Submits requests, and posts the completions that are ready. Returns the number of system
+    /// calls. If the ring had already failed, this takes nothing from `requests`.
+    fn exchange(&self, requests: impl Iterator<Item = (Request, Arc<Mailbox>)>) -> io::Result<u64> {
+        let mut guard = unpoisoned(self.ring.lock());
+        let ring = guard.as_mut().map_err(|failure| *failure)?;
+        requests.for_each(|(request, mailbox)| ring.push(request, mailbox));
+        let (calls_before, mut done) = (ring.system_calls, Vec::new());
+        // Each completion makes room for a request that had to wait.
+        let entered = loop {
+            let (entered, known) = (ring.enter(false), done.len());
+            done.extend(iter::from_fn(|| ring.reap()));
+            if entered.is_err() || done.len() == known {
+                break entered;
+            }
         };
-        unpoisoned(self.inbox.lock()).is_asleep = false;
-        if sources[1].any() == Some(true) {
-            self.wakeup.read()?;
+        let calls = ring.system_calls - calls_before;
+        if let Err(error) = &entered {
+            let failure = Errno::from_raw(error.raw_os_error().unwrap_or(nix::libc::EIO));
+            unpoisoned(DRIVERS[self.index].lock()).take();
+            // Each stream will resubmit its requests, and gets the error when it flushes them.
+            let lost = mem::replace(&mut *guard, Err(failure)).into_iter().flat_map(Ring::abandon);
+            let cancelled = |request| Completion { request, result: Err(Errno::ECANCELED.into()) };
+            done.extend(lost.map(|(request, mailbox)| (cancelled(request), mailbox)));
         }
-        Ok(is_woken)
+        drop(guard);
+        done.into_iter().for_each(|(completion, mailbox)| mailbox.post(completion));
+        entered.map(|()| calls)
     }
 }
 
@@ -129,41 +126,19 @@ impl Device for SharedRing {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.batch.is_empty() {
-            return Ok(());
-        }
-        let mut inbox = unpoisoned(self.driver.inbox.lock());
-        if let Some(failure) = inbox.failure {
-            return Err(failure.into());
-        }
-        inbox.requests.extend(self.batch.drain(..).map(|it| (it, Arc::clone(&self.mailbox))));
-        let is_asleep = mem::take(&mut inbox.is_asleep);
-        drop(inbox);
-        if is_asleep {
-            self.driver.wakeup.write(1)?;
+        if !self.batch.is_empty() {
+            let requests = self.batch.extract_if(.., |_| true);
+            self.system_calls +=
+                self.driver.exchange(requests.map(|it| (it, Arc::clone(&self.mailbox))))?;
         }
         Ok(())
-    }
-
-    /// Returns nothing, because completions arrive in the stream's mailbox.
-    fn reap(&mut self) -> Option<Completion> {
-        None
-    }
-
-    fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
-        unreachable!("a task does not wait by blocking")
     }
 
     fn withdraw(&mut self) -> Option<Request> {
         self.batch.pop()
     }
 
-    fn abandon(self: Box<Self>) -> Vec<Request> {
-        self.batch
-    }
-
-    /// The thread's system calls serve all streams, so they are not counted for any of them.
     fn system_calls(&self) -> u64 {
-        0
+        self.system_calls
     }
 }

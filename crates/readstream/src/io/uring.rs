@@ -11,16 +11,16 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, io, iter, mem, process, thread};
 
-use io_uring::{IoUring, Probe, opcode, types};
+use io_uring::{IoUring, Probe, opcode, squeue, types};
 use nix::libc::{EAGAIN, EBUSY, EINTR, EINVAL, EPERM, iovec};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::request::{Completion, Device, Request};
 use crate::block::Ticket;
-use crate::descriptor::Medium;
-use crate::memory;
 
 /// How many times a submission is retried, 1 ms apart, while the kernel is short of resources.
 const MAX_SUBMIT_RETRIES: u32 = 1000;
@@ -40,7 +40,7 @@ pub(super) struct Ring<T> {
     batch: VecDeque<usize>,
     /// The slots whose entries are in the submission queue, but not yet submitted to the kernel.
     queued: VecDeque<usize>,
-    system_calls: u64,
+    pub system_calls: u64,
 }
 
 struct Slot<T> {
@@ -49,11 +49,42 @@ struct Slot<T> {
 }
 
 #[derive(Default)]
-struct Iovecs(Vec<iovec>);
+pub(super) struct Iovecs(pub Vec<iovec>);
 
 // SAFETY: this program never dereferences the pointers. They point only into the buffers of the
-// request in the same slot, which is `Send` and moves together with them.
+// request that is stored with them, which is `Send` and moves together with them.
 unsafe impl Send for Iovecs {}
+
+/// Returns the submission queue entry for a request, which points into the request and the iovecs.
+/// This is a macro because tokio-uring needs the types of an older version of the io-uring crate.
+macro_rules! read_entry {
+    ($request:expr, $iovecs:expr) => {{
+        let (request, Iovecs(iovecs)): (&mut Request, _) = ($request, $iovecs);
+        let file = request.descriptor.file().expect("only files are read through a ring");
+        let (fd, position) = (types::Fd(std::os::fd::AsRawFd::as_raw_fd(file)), request.position());
+        let mut slices = request.target.slices(request.window.clone()).peekable();
+        let first = slices.next().expect("a request is not empty");
+        // The casts are safe, because the settings limit a read to less than 4 GiB and 1,024
+        // buffers.
+        let entry = if slices.peek().is_none() {
+            opcode::Read::new(fd, first.as_mut_ptr(), first.len() as u32).offset(position).build()
+        } else {
+            iovecs.clear();
+            iovecs.extend([first].into_iter().chain(slices).map(|slice| nix::libc::iovec {
+                iov_len: slice.len(),
+                iov_base: slice.as_mut_ptr().cast(),
+            }));
+            opcode::Readv::new(fd, iovecs.as_ptr(), iovecs.len() as u32).offset(position).build()
+        };
+        if request.is_offloaded { entry.flags(squeue::Flags::ASYNC) } else { entry }
+    }};
+}
+#[cfg(with_tokio_uring)]
+pub(super) use read_entry;
+
+pub(super) fn bytes_read(result: i32) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
+}
 
 impl<T> Ring<T> {
     pub fn start(depth: u32) -> io::Result<Self> {
@@ -81,8 +112,12 @@ impl<T> Ring<T> {
     }
 
     /// Returns the number of requests that have been pushed and not yet reaped.
-    pub fn outstanding(&self) -> usize {
+    fn outstanding(&self) -> usize {
         self.slots.len() - self.free.len()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.outstanding() == 0
     }
 
     /// Adds a request to the batch.
@@ -103,29 +138,9 @@ impl<T> Ring<T> {
         let mut queue = self.ring.submission();
         let room = completion_room.min(queue.capacity() - queue.len());
         for index in self.batch.drain(..room.min(self.batch.len())) {
-            let Slot { request, iovecs: Iovecs(iovecs) } = &mut self.slots[index];
+            let Slot { request, iovecs } = &mut self.slots[index];
             let (request, _) = request.as_mut().expect("a batched slot has a request");
-            let Medium::File(file) = request.descriptor.medium() else {
-                unreachable!("only files are read through a ring");
-            };
-            let (fd, position) = (types::Fd(file.as_raw_fd()), request.position());
-            iovecs.clear();
-            iovecs.extend(
-                request.target.slices(request.window.clone()).map(|slice| iovec {
-                    iov_len: slice.len(),
-                    iov_base: slice.as_mut_ptr().cast(),
-                }),
-            );
-            // The casts are safe, because the settings limit a read to less than 4 GiB and 1,024
-            // buffers.
-            let entry = match &iovecs[..] {
-                [one] => opcode::Read::new(fd, one.iov_base.cast(), one.iov_len as u32)
-                    .offset(position)
-                    .build(),
-                many => opcode::Readv::new(fd, many.as_ptr(), many.len() as u32)
-                    .offset(position)
-                    .build(),
-            };
+            let entry = read_entry!(request, iovecs);
             // SAFETY: the slot owns the descriptor, the buffers and the iovecs, and nothing
             // accesses them until the completion with this index is reaped. The buffers and iovecs
             // are on the heap, so they do not move when `slots` grows or `self` moves.
@@ -172,9 +187,7 @@ impl<T> Ring<T> {
     pub fn reap(&mut self) -> Option<(Completion, T)> {
         let entry = self.ring.completion().next()?;
         let (request, tag) = self.take(entry.user_data() as usize);
-        let result = usize::try_from(entry.result())
-            .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
-        Some((Completion { request, result }, tag))
+        Some((Completion { request, result: bytes_read(entry.result()) }, tag))
     }
 
     fn take(&mut self, index: usize) -> (Request, T) {
@@ -205,12 +218,7 @@ impl<T> Ring<T> {
         self.free.clear();
         for Slot { request, iovecs } in mem::take(&mut self.slots) {
             let Some((mut request, tag)) = request else { continue };
-            // The kernel may still write to these buffers, so leak them and give the request new
-            // ones.
-            for buffer in &mut request.target.buffers {
-                mem::forget(mem::replace(buffer, memory::aligned(buffer.len())));
-            }
-            mem::forget(iovecs);
+            mem::forget((request.replace_memory(), iovecs));
             requests.push((request, tag));
         }
         requests
@@ -237,36 +245,60 @@ impl<T> Drop for Ring<T> {
     }
 }
 
+/// Blocking streams use at most this fraction of the process's limit on open files for their rings.
+const OPEN_FILES_DIVISOR: u64 = 16;
+
+static OWN_RINGS: AtomicU64 = AtomicU64::new(0);
+
 thread_local! {
-    /// The ring of this thread's previous stream, and the ID of the process that created it.
-    /// Setting up and closing a ring takes as long as a few disk reads, which would slow down a
-    /// short stream.
-    static IDLE: Cell<Option<(Ring<()>, u32)>> = const { Cell::new(None) };
+    /// The ring of this thread's previous stream. Setting up and closing a ring takes as long as a
+    /// few disk reads, which would slow down a short stream.
+    static IDLE: Cell<Option<(Ring<()>, Registration)>> = const { Cell::new(None) };
+}
+
+/// Counts a ring in [`OWN_RINGS`].
+struct Registration {
+    process: u32,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        OWN_RINGS.fetch_sub(1, Relaxed);
+    }
 }
 
 /// The ring of a blocking stream.
 pub(super) struct OwnRing {
     /// This is `None` only while the value is being dropped.
-    ring: Option<Ring<()>>,
+    ring: Option<(Ring<()>, Registration)>,
     has_failed: bool,
 }
 
 impl OwnRing {
-    pub fn start(depth: u32) -> io::Result<Self> {
+    /// Returns `None` if too many streams already have their own rings.
+    pub fn start(depth: u32) -> io::Result<Option<Self>> {
         // After a `fork`, the idle ring's memory is shared with the parent process, so the child
         // must not use it.
-        let suits = |(idle, owner): &(Ring<()>, u32)| {
-            *owner == process::id() && idle.ring.params().sq_entries() >= depth
+        let suits = |(idle, registration): &(Ring<()>, Registration)| {
+            registration.process == process::id() && idle.ring.params().sq_entries() >= depth
         };
         let ring = match IDLE.try_with(Cell::take).ok().flatten().filter(suits) {
-            Some((idle, _)) => idle,
-            None => Ring::start(depth)?,
+            Some(idle) => idle,
+            None => {
+                let max_files = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+                let others = OWN_RINGS.fetch_add(1, Relaxed);
+                let registration = Registration { process: process::id() };
+                if others >= max_files / OPEN_FILES_DIVISOR {
+                    return Ok(None);
+                }
+                (Ring::start(depth)?, registration)
+            }
         };
-        Ok(Self { ring: Some(ring), has_failed: false })
+        Ok(Some(Self { ring: Some(ring), has_failed: false }))
     }
 
     fn ring(&mut self) -> &mut Ring<()> {
-        self.ring.as_mut().expect("the ring is removed only on drop")
+        &mut self.ring.as_mut().expect("the ring is removed only on drop").0
     }
 
     fn enter(&mut self, wait: bool) -> io::Result<()> {
@@ -287,7 +319,7 @@ impl Device for OwnRing {
         self.ring().reap().map(|(completion, ())| completion)
     }
 
-    fn wait(&mut self, wanted: Ticket) -> io::Result<(Completion, bool)> {
+    fn wait(&mut self, wanted: Ticket) -> io::Result<Option<(Completion, bool)>> {
         // Cached data is copied during submission. Submit first without waiting, so that such a
         // read is not counted as a wait.
         let ring = self.ring();
@@ -295,11 +327,11 @@ impl Device for OwnRing {
         if oldest.is_some_and(|(it, ())| it.ticket == wanted && !it.descriptor.is_direct()) {
             self.enter(false)?;
             if let Some(completion) = self.reap() {
-                return Ok((completion, false));
+                return Ok(Some((completion, false)));
             }
         }
         self.enter(true)?;
-        Ok((self.reap().expect("a completion was waited for"), true))
+        Ok(Some((self.reap().expect("a completion was waited for"), true)))
     }
 
     fn withdraw(&mut self) -> Option<Request> {
@@ -307,22 +339,23 @@ impl Device for OwnRing {
     }
 
     fn abandon(mut self: Box<Self>) -> Vec<Request> {
-        self.ring.take().into_iter().flat_map(Ring::abandon).map(|(request, ())| request).collect()
+        let requests = self.ring.take().into_iter().flat_map(|(ring, _)| ring.abandon());
+        requests.map(|(request, ())| request).collect()
     }
 
     fn system_calls(&self) -> u64 {
-        self.ring.as_ref().map_or(0, |ring| ring.system_calls)
+        self.ring.as_ref().map_or(0, |(ring, _)| ring.system_calls)
     }
 }
 
 impl Drop for OwnRing {
     fn drop(&mut self) {
-        if let Some(mut ring) =
-            self.ring.take_if(|ring| ring.outstanding() == 0 && !self.has_failed)
+        if let Some((mut ring, registration)) =
+            self.ring.take_if(|(ring, _)| ring.is_idle() && !self.has_failed)
         {
             ring.system_calls = 0;
             // If the thread is exiting, this fails, and the ring is closed.
-            let _ = IDLE.try_with(|idle| idle.set(Some((ring, process::id()))));
+            let _ = IDLE.try_with(|idle| idle.set(Some((ring, registration))));
         }
     }
 }

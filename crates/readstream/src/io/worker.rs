@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io, mem};
 
-use super::request::{Completion, Mailbox, Request};
-use crate::unpoisoned;
+use super::mailbox::Mailbox;
+use super::request::{Completion, Request};
+use crate::{threads, unpoisoned};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 const FILE_THREADS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -70,7 +71,7 @@ impl Workers {
 
     fn spawn(&self, state: &mut WorkerState) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
-        thread::Builder::new().name("readstream".into()).spawn(move || shared.serve())?;
+        threads::spawn(move || shared.serve())?;
         state.threads += 1;
         Ok(())
     }
@@ -94,6 +95,18 @@ impl Workers {
         if someone_sleeps {
             self.0.work_arrived.notify_one();
         }
+    }
+
+    /// Takes back the requests of one stream that no thread has started yet.
+    pub(super) fn withdraw_all(
+        &self,
+        mailbox: &Arc<Mailbox>,
+    ) -> impl Iterator<Item = Request> + use<> {
+        let mut state = unpoisoned(self.0.state.lock());
+        let (own, others): (VecDeque<_>, _) =
+            mem::take(&mut state.jobs).into_iter().partition(|(_, it)| Arc::ptr_eq(it, mailbox));
+        state.jobs = others;
+        own.into_iter().map(|(request, _)| request)
     }
 }
 

@@ -42,6 +42,20 @@ impl Clock {
         self.frames.iter().filter(|frame| frame.is_pinned()).count()
     }
 
+    pub fn frames(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub fn has_reads_in_flight(&self) -> bool {
+        self.frames.iter().any(|frame| frame.loaded().is_none() && frame.is_pinned())
+    }
+
+    /// Adds a frame, which the next sweep finds first.
+    pub fn grow(&mut self, block_size: usize) {
+        self.hand = self.frames.len();
+        self.frames.push(Arc::new(Frame::new(memory::aligned(block_size))));
+    }
+
     /// Assigns an empty frame to `block` and pins it. Returns `None` if all frames are pinned.
     pub fn assign(
         &mut self,

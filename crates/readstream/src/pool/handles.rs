@@ -24,8 +24,9 @@ use crate::{AccessClass, BlockId, BlockNumber, Error, FileId, Storage, memory, u
 /// PostgreSQL's shared buffers.
 ///
 /// Look-ahead pins at most half of the frames in total, and at most a quarter for one stream. It
-/// also stops when no frame is free. A stream never waits for a frame: if it cannot get one even
-/// for its next page, it returns [`Error::PoolExhausted`].
+/// also stops when no frame is free. A stream never waits for a frame. If there are so many streams
+/// that their next pages do not fit, the pool grows by up to two frames for each. If instead
+/// [`PinnedPage`]s hold the frames, the stream returns [`Error::PoolExhausted`].
 #[derive(Clone)]
 pub struct BufferPool(Arc<Pool>);
 
@@ -42,7 +43,7 @@ impl BufferPool {
         Ok(Self(Arc::new(Pool::new(storage, frames))))
     }
 
-    /// Returns the number of frames.
+    /// Returns the number of frames with which the pool was created.
     pub fn frames(&self) -> usize {
         self.0.frame_count
     }

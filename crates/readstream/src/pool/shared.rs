@@ -4,6 +4,7 @@
 //! well. Frames enter the table only under the clock's lock, so two concurrent misses of the same
 //! block get the same frame.
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -84,7 +85,7 @@ impl Pool {
 
     /// Prepares the pages of a finished read, and makes its frames visible to all streams.
     pub fn publish(&self, target: &mut ReadTarget, failures: &[FailedRange]) {
-        while let (Some(frame), Some(buffer)) = (target.frames.last(), target.buffers.last_mut()) {
+        while let Some((frame, buffer)) = target.frames.last_mut() {
             let block = frame.block;
             let span = Span::of_block(block, buffer.len());
             let mut failure = (failures.iter().find(|failure| span.overlaps(&failure.bytes)))
@@ -103,7 +104,7 @@ impl Pool {
                 shard.remove(frame);
             }
             drop(shard);
-            frame.publish(Loaded { buffer: target.buffers.pop().unwrap_or_default(), failure });
+            frame.publish(Loaded { buffer: mem::take(buffer), failure });
             target.frames.pop();
         }
     }
@@ -158,12 +159,20 @@ impl PoolShare {
 
     /// Pins the frame of `block`, and assigns an empty frame if the block has none. Returns `None`
     /// if all frames are pinned. This corresponds to `BufferAlloc` in PostgreSQL.
+    ///
+    /// If the block `is_needed` next, and the streams themselves have pinned the frames, the pool
+    /// grows instead. Waiting could deadlock, because those streams may be idle.
     #[inline(always)]
-    pub fn pin(&mut self, block: BlockId, class: AccessClass) -> Option<Arc<Frame>> {
+    pub fn pin(
+        &mut self,
+        block: BlockId,
+        class: AccessClass,
+        is_needed: bool,
+    ) -> Option<Arc<Frame>> {
         let max_usage = self.max_usage;
         self.pool
             .find(block, class, max_usage, |_| true)
-            .or_else(|| self.miss(block, class, max_usage))
+            .or_else(|| self.miss(block, class, is_needed))
     }
 
     /// Pins `block` if its page is loaded. If it is not, no access is counted.
@@ -194,11 +203,21 @@ impl PoolShare {
 
     /// This is not inlined, so that it does not slow down the code for hits.
     #[inline(never)]
-    fn miss(&mut self, block: BlockId, class: AccessClass, max_usage: u8) -> Option<Arc<Frame>> {
-        let pool = &*self.pool;
+    fn miss(&mut self, block: BlockId, class: AccessClass, is_needed: bool) -> Option<Arc<Frame>> {
+        let (pool, max_usage) = (&*self.pool, self.max_usage);
         let mut clock = unpoisoned(pool.clock.lock());
         pool.find(block, class, max_usage, |_| true)
             .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
+            .or_else(|| {
+                // Look-ahead and kept pages leave a quarter of the pool. Each stream needs two
+                // frames of that: for the page that it has delivered, and for the next one.
+                let needed = 2 * (pool.streams.load(Ordering::Relaxed) - 1);
+                let spare = needed.saturating_sub(pool.frame_count / 4);
+                let is_busy =
+                    clock.frames() < pool.frame_count + spare || clock.has_reads_in_flight();
+                (is_needed && is_busy).then(|| clock.grow(pool.storage.block_size()))?;
+                clock.assign(&pool.table, block, class, None)
+            })
     }
 
     /// Returns whether a stream with `queued` blocks may pin one more. It has the purpose of

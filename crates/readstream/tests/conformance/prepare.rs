@@ -152,9 +152,8 @@ impl Setup {
 
         pool.invalidate(FILE, 10..20);
         let mut reader = PoolReader::new(&pool, &self.options).unwrap();
-        let single = reader.read(12, AccessClass(0)).unwrap();
-        reader.start(FILE, 0..30, AccessClass(0)).unwrap();
-        for page in reader.wait().unwrap().into_iter().chain([single]) {
+        for page in [12].into_iter().chain(0..30).map(|it| reader.read(it, AccessClass(0)).unwrap())
+        {
             assert!(*page == self.storage.0.pread(page.block().into()), "{page:?}");
         }
         assert_eq!(self.storage.take(), Vec::from_iter(10..20));

@@ -33,7 +33,12 @@ fn file_of(blocks: u64) -> Location {
 
 fn backend(read_blocks: usize, depth: u32) -> Location {
     Location {
-        backend_limits: Some(BackendLimits { read_size: read_blocks * BLOCK, depth }),
+        backend_limits: Some(BackendLimits {
+            read_size: read_blocks * BLOCK,
+            max_gap: None,
+            depth,
+            is_inline: depth == 1,
+        }),
         ..file_of(9999)
     }
 }

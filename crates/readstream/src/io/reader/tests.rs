@@ -6,9 +6,10 @@ use std::io::Write;
 use nix::libc::EAGAIN;
 
 use super::*;
+use crate::Caching;
 use crate::block::Span;
+use crate::buffer::Buffer;
 use crate::io::Device;
-use crate::{Caching, memory};
 
 const LEN: usize = 8192;
 
@@ -28,10 +29,6 @@ impl Device for FailingRing {
             errno => Err(io::Error::from_raw_os_error(errno)),
         };
         Some(Completion { request, result })
-    }
-
-    fn wait(&mut self, _: Ticket) -> io::Result<(Completion, bool)> {
-        unreachable!("every request completes at once")
     }
 
     fn system_calls(&self) -> u64 {
@@ -60,15 +57,16 @@ fn read_through(errno: i32, method: IoMethod) -> (Reader, io::Result<()>) {
         len: LEN,
         descriptor,
         offset: 0,
-        target: ReadTarget { buffers: vec![memory::aligned(LEN)], frames: Vec::new() },
+        target: ReadTarget { buffer: Buffer::new(LEN, true), frames: Vec::new() },
         window: 0..LEN,
         urgent: true,
         avoids_ring: false,
+        is_offloaded: false,
     });
     let Poll::Ready(result) = reader.drive(0, Wait::THREAD) else { panic!("a thread blocks") };
     let read = &reader.reads[0];
     assert!(read.failures.is_empty());
-    assert_eq!(read.target.as_ref().is_some_and(|it| *it.buffers[0] == [7; LEN]), result.is_ok());
+    assert_eq!(read.target.as_ref().is_some_and(|it| *it.buffer == [7; LEN]), result.is_ok());
     (reader, result)
 }
 

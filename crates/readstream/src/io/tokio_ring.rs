@@ -1,0 +1,170 @@
+//! Reads through the ring of the tokio-uring runtime that polls the stream.
+//!
+//! tokio-uring's operations cannot leave their thread, but a stream can. So each read is awaited by
+//! a local task, which posts the completion to the stream's mailbox.
+//!
+//! The runtime submits its queue only when the queue is full, or when no task can run. One busy
+//! task would therefore hold up every read forever, and a task that reads cached data would hold up
+//! the sockets of all others. [`force_submission`] prevents both.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use bytes::BytesMut;
+use io_uring_06::{cqueue, opcode, squeue, types};
+use nix::errno::Errno;
+use tokio::runtime::{self, Handle, RuntimeFlavor};
+use tokio::time::{sleep, timeout};
+use tokio_uring::{InFlightOneshot, OneshotOutputTransform, UnsubmittedOneshot};
+
+use super::mailbox::Mailbox;
+use super::request::{Completion, Device, Request};
+use super::uring::{Iovecs, bytes_read, read_entry};
+use crate::buffer::Buffer;
+
+/// The default size of the runtime's submission queue. A larger one takes several attempts to fill.
+const QUEUE_ENTRIES: usize = 256;
+/// The runtime counts as busy if it has submitted nothing for this long.
+const PATIENCE: Duration = Duration::from_millis(1);
+/// This many yields take about 2 ms, and forcing a submission takes about 1% of that.
+const YIELDS_PER_SUBMISSION: u32 = 128;
+
+thread_local! {
+    /// The runtime that [`watch`] is running on. Each read holds a reference, and so keeps it going.
+    static WATCHED: RefCell<Weak<runtime::Id>> = const { RefCell::new(Weak::new()) };
+    static YIELDS: Cell<u32> = const { Cell::new(0) };
+    /// The memory of reads that were in flight when their runtime was dropped.
+    static RETIRED: RefCell<Vec<(Buffer, Vec<BytesMut>, Iovecs)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) struct TokioRing {
+    mailbox: Arc<Mailbox>,
+    batch: Vec<Request>,
+}
+
+impl TokioRing {
+    pub fn new(mailbox: &Arc<Mailbox>) -> Self {
+        Self { mailbox: Arc::clone(mailbox), batch: Vec::new() }
+    }
+}
+
+impl Device for TokioRing {
+    fn submit(&mut self, request: Request) {
+        self.batch.push(request);
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let why = "the stream is not polled by a tokio-uring runtime";
+        let watched = watched(current_runtime().ok_or_else(|| io::Error::other(why))?);
+        for mut request in self.batch.drain(..) {
+            let mut iovecs = Iovecs::default();
+            let entry = read_entry!(&mut request, &mut iovecs);
+            let mailbox = Arc::clone(&self.mailbox);
+            // The operation owns the descriptor, the buffers and the iovecs until it completes.
+            let read = start(InFlight { request: Some(request), iovecs, mailbox }, entry);
+            let watched = Rc::clone(&watched);
+            tokio_uring::spawn(async move { (read.await, watched).0 });
+        }
+        Ok(())
+    }
+
+    fn withdraw(&mut self) -> Option<Request> {
+        self.batch.pop()
+    }
+
+    /// The runtime makes the system calls, for all its tasks together.
+    fn system_calls(&self) -> u64 {
+        0
+    }
+}
+
+struct InFlight {
+    request: Option<Request>,
+    iovecs: Iovecs,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let Some(mut request) = self.request.take() else { return };
+        // A runtime that is being dropped frees its operations first, and waits for the kernel only
+        // afterwards. So the memory must live until this thread runs another runtime, or exits.
+        let (buffer, frames) = request.replace_memory();
+        let mut memory = Some((buffer, frames, mem::take(&mut self.iovecs)));
+        let _ = RETIRED.try_with(|retired| retired.borrow_mut().extend(memory.take()));
+        mem::forget(memory);
+        self.mailbox.post(Completion { request, result: Err(Errno::ECANCELED.into()) });
+    }
+}
+
+/// Posts the completion of a read. A no-op has none.
+struct Post;
+
+impl OneshotOutputTransform for Post {
+    type Output = ();
+    type StoredData = Option<InFlight>;
+
+    fn transform_oneshot_output(self, read: Option<InFlight>, completion: cqueue::Entry) {
+        if let Some(mut read) = read
+            && let Some(request) = read.request.take()
+        {
+            read.mailbox.post(Completion { request, result: bytes_read(completion.result()) });
+        }
+    }
+}
+
+fn start(
+    read: impl Into<Option<InFlight>>,
+    entry: squeue::Entry,
+) -> InFlightOneshot<Option<InFlight>, Post> {
+    UnsubmittedOneshot::new(read.into(), Post, entry).submit()
+}
+
+/// tokio-uring offers no test for its runtime, so this can only rule out most others.
+fn current_runtime() -> Option<runtime::Id> {
+    let handle = Handle::try_current().ok()?;
+    (handle.runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| handle.id())
+}
+
+/// Makes sure that [`watch`] runs for as long as the result exists.
+fn watched(runtime: runtime::Id) -> Rc<runtime::Id> {
+    WATCHED.with_borrow_mut(|known| {
+        known.upgrade().filter(|it| **it == runtime).unwrap_or_else(|| {
+            RETIRED.take();
+            let reads = Rc::new(runtime);
+            *known = Rc::downgrade(&reads);
+            tokio_uring::spawn(watch(Rc::clone(&reads)));
+            reads
+        })
+    })
+}
+
+async fn watch(reads: Rc<runtime::Id>) {
+    while Rc::strong_count(&reads) > 1 {
+        sleep(PATIENCE).await;
+        let mut probe = pin!(tokio_uring::no_op());
+        while timeout(PATIENCE, &mut probe).await.is_err() {
+            force_submission();
+        }
+    }
+}
+
+/// Fills the submission queue with no-ops, which is the only way to make a busy runtime submit it.
+fn force_submission() {
+    (0..QUEUE_ENTRIES).for_each(|_| drop(start(None, opcode::Nop::new().build())));
+}
+
+/// Called when a task yields although it could continue, which keeps the runtime busy.
+pub(crate) fn after_yield() {
+    YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_SUBMISSION);
+    if YIELDS.get() == 0 && current_runtime().is_some() {
+        force_submission();
+    }
+}
