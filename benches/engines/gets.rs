@@ -1,13 +1,14 @@
 //! Compares small async reads, as a service makes them for each request, with tokio-uring's own.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 
 use futures_util::future::join_all;
 use lab::cache::State;
-use lab::{Goal, Lab, words};
+use lab::{Goal, Lab, bare, words};
 use readstream::{FileStorage, StreamOptions};
 use tokio_uring::buf::BoundedBuf;
 
@@ -24,6 +25,10 @@ enum Way {
     OneCall,
     /// A stream that does not know its runtime.
     AnyRuntime,
+    /// Like `OneCall`, but the cores share a storage, and so a file descriptor.
+    SharedStorage,
+    /// Blocking calls, which show the least that the kernel needs for cached data.
+    Pread,
 }
 
 #[derive(Clone, Copy)]
@@ -70,13 +75,26 @@ fn measure(lab: &Lab, case: &str, data: &Data, shape: Shape) {
     };
     blocks.truncate(blocks.len() / one_in);
     let expected = blocks.iter().map(|&block| u64::from(block) * BLOCK as u64).sum();
-    let storage = Arc::new(FileStorage::open(&data.files[0], BLOCK).expect("cannot open the file"));
+    let open = || Arc::new(FileStorage::open(&data.files[0], BLOCK).expect("cannot open the file"));
+    let shared = open();
 
     let on_one_core = |way: Way, blocks: &[u32]| {
         let flags = if state == State::Direct { nix::libc::O_DIRECT } else { 0 };
         let file = File::options().read(true).custom_flags(flags).open(&data.files[0]);
+        let file = file.expect("cannot open the file");
+        // The peer's files cannot be shared, so each core opens the file for itself.
+        let storage = if matches!(way, Way::SharedStorage) { shared.clone() } else { open() };
+        if let Way::Pread = way {
+            let mut buffer = bare::buffer(1);
+            let read = |&block: &u32| {
+                let read =
+                    file.read_exact_at(&mut buffer[..BLOCK], u64::from(block) * BLOCK as u64);
+                read.map(|()| words::first(&buffer)).expect("cannot read")
+            };
+            return blocks.iter().map(read).sum();
+        }
         tokio_uring::start(async {
-            let file = std::rc::Rc::new(tokio_uring::fs::File::from_std(file.expect("no file")));
+            let file = Rc::new(tokio_uring::fs::File::from_std(file));
             let task = |share: &[u32]| {
                 let (file, storage, share) = (file.clone(), storage.clone(), share.to_vec());
                 tokio_uring::spawn(async move {
@@ -107,7 +125,14 @@ fn measure(lab: &Lab, case: &str, data: &Data, shape: Shape) {
         ("a stream each", Way::Stream, Some(Goal::Speed(0.95))),
         ("a call each", Way::OneCall, Some(Goal::Speed(one_call))),
         ("a stream each, for any runtime", Way::AnyRuntime, None),
+        ("a call each, on one storage", Way::SharedStorage, None),
+        ("a bare pread loop", Way::Pread, None),
     ] {
+        match way {
+            Way::SharedStorage if cores == 1 => continue,
+            Way::Pread if state != State::Cached => continue,
+            _ => {}
+        }
         trial.cell(name, move || timed(expected, || run(way))).against(PEER, goal);
     }
     lab.run(trial);
@@ -146,11 +171,11 @@ async fn get(way: Way, storage: &Arc<FileStorage>, blocks: &[u32], shape: Shape)
     let mut sum = 0;
     for blocks in blocks.chunks(shape.blocks_per_get) {
         match (way, blocks) {
-            (Way::OneCall, [block]) => {
+            (Way::OneCall | Way::SharedStorage, [block]) => {
                 let bytes = options.read_range_async(storage.clone(), range(block)).await;
                 sum += words::first(&bytes.expect("cannot read"));
             }
-            (Way::OneCall, _) => {
+            (Way::OneCall | Way::SharedStorage, _) => {
                 let all =
                     options.read_ranges_async(storage.clone(), blocks.iter().map(range)).await;
                 sum += all.expect("cannot read").iter().map(|it| words::first(it)).sum::<u64>();

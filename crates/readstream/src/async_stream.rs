@@ -53,7 +53,11 @@ impl StreamOptions {
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        AsyncReadStream::open(self.clone(), origin.into(), source)
+        Engine::open(self, origin.into(), Blocks(source), Caller::Task, |engine| AsyncReadStream {
+            engine,
+            stopped: false,
+            backoff: Backoff::default(),
+        })
     }
 
     /// Like [`open_async`](Self::open_async), but reads through the ring of a tokio-uring runtime,
@@ -68,17 +72,11 @@ impl StreamOptions {
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<AsyncReadStream<S>, Error> {
-        AsyncReadStream::open(self.clone().tokio_uring(true), origin.into(), source)
+        self.clone().tokio_uring(true).open_async(origin, source)
     }
 }
 
 impl<S: BlockSource> AsyncReadStream<S> {
-    #[inline(always)]
-    fn open(options: StreamOptions, origin: Origin, source: S) -> Result<Self, Error> {
-        let engine = Engine::new(options, origin, Blocks(source), Caller::Task)?;
-        Ok(Self { engine, stopped: false, backoff: Backoff::default() })
-    }
-
     /// Returns the next page, or `None` if the source has ended or paused.
     ///
     /// # Errors

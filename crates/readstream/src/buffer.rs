@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::{hint, mem};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use crate::memory::{self, ALIGNMENT};
 use crate::{kernel, unpoisoned, yielding};
@@ -29,25 +29,24 @@ static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(2 << 20));
 static LARGE_CACHE: Mutex<Cache> = Mutex::new(Cache::new(64 << 20));
 static KEPT_SURPLUS: AtomicUsize = AtomicUsize::new(0);
 
-#[derive(Default)]
-pub(crate) struct Allocation {
+struct Allocation {
     bytes: BytesMut,
     is_direct: bool,
 }
 
 impl Allocation {
     #[cold]
-    fn new(len: usize, is_direct: bool) -> Self {
+    fn new(len: usize, is_direct: bool) -> Box<Self> {
         yielding::count_new_memory(len);
         if is_direct {
-            return Self { bytes: memory::from_huge_page(len), is_direct };
+            return Box::new(Self { bytes: memory::from_huge_page(len), is_direct });
         }
         let mut bytes = memory::for_buffered_reads(len);
         if len <= MAX_SMALL_BUFFER {
             // Page faults during a short read would be mistaken for a wait for the disk.
             bytes.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
         }
-        Self { bytes, is_direct }
+        Box::new(Self { bytes, is_direct })
     }
 
     fn shared_cache(len: usize) -> &'static Mutex<Cache> {
@@ -55,7 +54,7 @@ impl Allocation {
     }
 
     #[inline(never)]
-    fn give_to_other_threads(self) {
+    fn give_to_other_threads(self: Box<Self>) {
         let mut cache = unpoisoned(Self::shared_cache(self.bytes.len()).lock());
         if self.bytes.len() <= cache.max_bytes {
             cache.put(self, drop);
@@ -76,7 +75,7 @@ impl Drop for Allocation {
 /// Unused buffers. The last one was used most recently, and is the most likely to be in the CPU
 /// cache.
 struct Cache {
-    buffers: VecDeque<Allocation>,
+    buffers: VecDeque<Box<Allocation>>,
     bytes: usize,
     max_bytes: usize,
 }
@@ -87,18 +86,18 @@ impl Cache {
     }
 
     #[inline]
-    fn take(&mut self, len: usize, is_direct: bool) -> Option<Allocation> {
+    fn take(&mut self, len: usize, is_direct: bool) -> Option<Box<Allocation>> {
         let fits = |it: &Allocation| (it.bytes.len(), it.is_direct) == (len, is_direct);
         let found = match fits(self.buffers.back()?) {
             true => self.buffers.pop_back(),
-            false => self.buffers.remove(self.buffers.iter().rposition(fits)?),
+            false => self.buffers.remove(self.buffers.iter().rposition(|it| fits(it))?),
         };
         self.bytes -= len;
         found
     }
 
     #[inline]
-    fn put(&mut self, buffer: Allocation, evict: impl Fn(Allocation)) {
+    fn put(&mut self, buffer: Box<Allocation>, evict: impl Fn(Box<Allocation>)) {
         self.bytes += buffer.bytes.len();
         self.buffers.push_back(buffer);
         while self.bytes > self.max_bytes
@@ -115,7 +114,7 @@ impl Cache {
 pub(crate) enum Buffer {
     #[default]
     None,
-    Allocated(Allocation),
+    Allocated(Reusable),
     /// The result of an async backend.
     Received(Bytes),
     /// The same, after it has been borrowed for writing.
@@ -127,10 +126,10 @@ impl Buffer {
     #[inline]
     pub fn new(len: usize, is_direct: bool) -> Self {
         let own = THREAD_CACHE.try_with(|cache| cache.borrow_mut().take(len, is_direct));
-        Self::Allocated(own.ok().flatten().unwrap_or_else(|| {
+        Self::Allocated(Reusable(Some(own.ok().flatten().unwrap_or_else(|| {
             let shared = unpoisoned(Allocation::shared_cache(len).lock()).take(len, is_direct);
             shared.unwrap_or_else(|| Allocation::new(len, is_direct))
-        }))
+        }))))
     }
 
     /// Returns the size of the buffer for a byte range. There are two sizes for each power of two,
@@ -141,6 +140,18 @@ impl Buffer {
         if size > 1024 && len <= size / 4 * 3 { size / 4 * 3 } else { size }
     }
 
+    /// Returns a part of the buffer that the consumer can keep, when nothing else needs the buffer.
+    #[inline]
+    pub fn keep(self, part: Range<usize>) -> Bytes {
+        if is_wasteful(part.len(), &self) {
+            return ReadBuffer::Owned(self).keep(part);
+        }
+        let mut bytes = Bytes::from_owner(self);
+        bytes.truncate(part.end);
+        bytes.advance(part.start);
+        bytes
+    }
+
     /// Returns the bytes for writing. This copies a backend's bytes if it still shares them.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
@@ -148,9 +159,9 @@ impl Buffer {
             *self = Self::Changed(mem::take(bytes).into());
         }
         match self {
-            Self::Allocated(allocation) => &mut allocation.bytes,
+            Self::Allocated(Reusable(Some(allocation))) => &mut allocation.bytes,
             Self::Changed(bytes) => bytes,
-            Self::None | Self::Received(_) => &mut [],
+            _ => &mut [],
         }
     }
 }
@@ -161,19 +172,27 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::None => &[],
-            Self::Allocated(allocation) => &allocation.bytes,
+            Self::None | Self::Allocated(Reusable(None)) => &[],
+            Self::Allocated(Reusable(Some(allocation))) => &allocation.bytes,
             Self::Received(bytes) => bytes,
             Self::Changed(bytes) => bytes,
         }
     }
 }
 
-impl Drop for Buffer {
+impl AsRef<[u8]> for Buffer {
     #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// An allocation that goes to a cache when it is dropped.
+pub(crate) struct Reusable(Option<Box<Allocation>>);
+
+impl Drop for Reusable {
     fn drop(&mut self) {
-        let Self::Allocated(allocation) = self else { return };
-        let allocation = mem::take(allocation);
+        let Some(allocation) = self.0.take() else { return };
         if allocation.bytes.len() > MAX_SMALL_BUFFER {
             return allocation.give_to_other_threads();
         }
@@ -236,6 +255,15 @@ impl ReadBuffer {
         })
     }
 
+    /// Like [`keep`](Self::keep), for the only part that anyone needs. This may take the buffer.
+    #[inline]
+    pub fn keep_only(&mut self, part: Range<usize>) -> Bytes {
+        match self {
+            Self::Owned(buffer) if !is_wasteful(part.len(), buffer) => mem::take(buffer).keep(part),
+            _ => self.keep(part),
+        }
+    }
+
     /// Returns a part of the buffer that the consumer can keep for any time.
     ///
     /// The part keeps the whole buffer alive. If it is less than half of the buffer, and such parts
@@ -247,8 +275,8 @@ impl ReadBuffer {
             *self = Self::Shared(Arc::new(shared));
         }
         let Self::Shared(shared) = self else { unreachable!("the buffer has just been shared") };
-        let size = shared.buffer.len() + KEPT_OVERHEAD;
-        if part.len() * 2 < size && shared.surplus.load(Relaxed) == 0 {
+        if is_wasteful(part.len(), &shared.buffer) && shared.surplus.load(Relaxed) == 0 {
+            let size = shared.buffer.len() + KEPT_OVERHEAD;
             let add = |surplus: usize| Some(surplus + size).filter(|&sum| sum <= MAX_KEPT_SURPLUS);
             if KEPT_SURPLUS.fetch_update(Relaxed, Relaxed, add).is_err() {
                 yielding::count_new_memory(part.len());
@@ -258,6 +286,11 @@ impl ReadBuffer {
         }
         Bytes::from_owner(KeptPage(Arc::clone(shared), part))
     }
+}
+
+#[inline]
+fn is_wasteful(part: usize, buffer: &[u8]) -> bool {
+    part * 2 < buffer.len() + KEPT_OVERHEAD
 }
 
 struct KeptPage(Arc<SharedBuffer>, Range<usize>);

@@ -5,13 +5,16 @@ use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use crate::backend::BackendLimits;
 use crate::memory::ALIGNMENT;
 use crate::{AsyncBackend, Backend, Depth, kernel};
+
+/// A file seems to be cached after this many consecutive reads from the page cache.
+pub(crate) const CACHED_STREAK: i32 = 64;
 
 /// Selects whether reads go through the kernel's page cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,8 +44,9 @@ struct Shared {
     has_nowait: OnceLock<bool>,
     is_on_fuse: OnceLock<bool>,
     advised_sequential: AtomicBool,
-    /// The number of reads since `RWF_NOWAIT` last found cached bytes.
-    misses: AtomicU32,
+    /// The number of consecutive reads, by any stream, that `RWF_NOWAIT` served from the page cache.
+    /// It is negative for consecutive reads that were not served so.
+    streak: AtomicI32,
 }
 
 /// What a descriptor reads from.
@@ -121,7 +125,7 @@ impl Descriptor {
             has_nowait: OnceLock::new(),
             is_on_fuse: OnceLock::new(),
             advised_sequential: AtomicBool::new(false),
-            misses: AtomicU32::new(0),
+            streak: AtomicI32::new(0),
         }))
     }
 
@@ -203,15 +207,23 @@ impl Descriptor {
     }
 
     /// Returns whether so many reads have missed the page cache that the next one should not try.
-    /// Every 16th read tries anyway, and so notices when the file has become cached.
+    /// Every 32nd read tries anyway, and so notices when the file has become cached.
     #[inline]
     pub(crate) fn seems_cold(&self) -> bool {
-        let misses = self.0.misses.load(Ordering::Relaxed);
-        misses >= 4 && !misses.is_multiple_of(16)
+        let streak = self.0.streak.load(Ordering::Relaxed);
+        streak <= -4 && streak % 32 != 0
     }
 
+    #[inline]
+    pub(crate) fn seems_cached(&self) -> bool {
+        self.0.streak.load(Ordering::Relaxed) >= CACHED_STREAK
+    }
+
+    /// Counts a read that missed the page cache, or did not try. The streak is only a hint, so
+    /// updates may get lost.
     pub(crate) fn count_miss(&self) {
-        self.0.misses.fetch_add(1, Ordering::Relaxed);
+        let streak = self.0.streak.load(Ordering::Relaxed);
+        self.0.streak.store(streak.min(0).wrapping_sub(1).min(0), Ordering::Relaxed);
     }
 
     /// Reads the cached bytes that start at `position`, without waiting for the disk. Returns
@@ -229,9 +241,12 @@ impl Descriptor {
         // Some kernels return 0 for `RWF_NOWAIT` before the end of the file, so only an ordinary
         // read can detect the end.
         let bytes = result.ok().filter(|&bytes| bytes > 0);
-        // Writing only after a miss keeps cores that read cached data from sharing a dirty line.
-        if bytes.is_some() && self.0.misses.load(Ordering::Relaxed) > 0 {
-            self.0.misses.store(0, Ordering::Relaxed);
+        // The limit keeps cores that read cached data from writing to the same cache line.
+        let streak = self.0.streak.load(Ordering::Relaxed);
+        if bytes.is_none() {
+            self.count_miss();
+        } else if streak < CACHED_STREAK {
+            self.0.streak.store(streak.max(0) + 1, Ordering::Relaxed);
         }
         bytes
     }

@@ -67,6 +67,7 @@ fn describe_range(min: u64, max: u64) -> String {
 }
 
 impl Error {
+    #[inline]
     pub(crate) fn check_setting(
         name: &'static str,
         value: u64,

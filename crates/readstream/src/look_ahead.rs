@@ -97,7 +97,7 @@ pub struct Limits {
     pub distance: u32,
     /// Whether the [`full_scan`](crate::StreamOptions::full_scan) hint is set.
     pub full_scan: bool,
-    /// A distance that is known to be useful before any read has been made. It is the length of the
+    /// A distance that is known to be useful before any read has been made. It covers the whole
     /// source if that is short, the maximum distance for a [`Backend`](crate::Backend) with a depth
     /// above 1, and 1 otherwise.
     pub start_distance: u32,

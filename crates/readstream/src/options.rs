@@ -24,6 +24,7 @@ const MAX_DISTANCE: usize = 1 << 20;
 /// This limit keeps a combined read below 2 GiB, the maximum that Linux transfers in one call.
 const MAX_BLOCK_SIZE: u64 = 8 << 20;
 
+#[inline]
 pub(crate) fn check_block_size(block_size: usize) -> Result<(), Error> {
     Error::check_setting("the block size", block_size as u64, 1, MAX_BLOCK_SIZE)
 }
@@ -37,7 +38,7 @@ pub struct StreamOptions {
     pub(crate) io_combine_limit: Option<u32>,
     pub(crate) io_concurrency: Option<u32>,
     pub(crate) memory_limit: Option<usize>,
-    memory_budget: Option<MemoryBudget>,
+    pub(crate) memory_budget: Option<MemoryBudget>,
     pub(crate) open_files: u32,
     pub(crate) caching: Caching,
     pub(crate) max_gap: Option<usize>,
@@ -262,6 +263,14 @@ impl StreamOptions {
         self.memory_limit.unwrap_or(DEFAULT_MEMORY_LIMIT)
     }
 
+    /// Returns whether the settings allow reading cached data without the engine's queue.
+    #[inline]
+    pub(crate) fn allows_cached_path(&self) -> bool {
+        let observes_each_read =
+            self.trace.is_some() || self.rate_limit.is_some() || self.simulated_disk.is_some();
+        !observes_each_read && self.caching == Caching::Buffered
+    }
+
     #[inline]
     pub(crate) fn lease(&self) -> Lease {
         let by_default = || self.memory_limit.is_none().then(MemoryBudget::by_default);
@@ -269,15 +278,18 @@ impl StreamOptions {
     }
 
     /// Returns the memory limit in blocks.
+    #[inline]
     pub(crate) fn memory_blocks(&self, block_size: usize) -> usize {
         (self.memory_bytes() / block_size).min(MAX_DISTANCE)
     }
 
+    #[inline]
     pub(crate) fn combine_limit(&self) -> u32 {
         let doubled = self.sequential && self.maintenance;
         self.io_combine_limit.unwrap_or(DEFAULT_IO_COMBINE_LIMIT << u32::from(doubled))
     }
 
+    #[inline]
     pub(crate) fn concurrency(&self) -> u32 {
         self.io_concurrency.unwrap_or(match (self.sequential, self.caching) {
             // The kernel's read-ahead already keeps the disk busy. Reading far ahead of it made a
@@ -291,6 +303,7 @@ impl StreamOptions {
         })
     }
 
+    #[inline]
     pub(crate) fn validate(&self, block_size: usize) -> Result<(), Error> {
         check_block_size(block_size)?;
         for (name, value, max) in [

@@ -56,6 +56,8 @@ pub struct Page<'a, D = ()> {
 /// Where the bytes of a [`Page`] are.
 pub(crate) enum Contents<'a> {
     Read(&'a mut ReadBuffer, Range<usize>),
+    /// Like `Read`, when no other page is in the buffer.
+    Alone(&'a mut ReadBuffer, Range<usize>),
     Frame(Arc<Frame>, &'a Arc<Pool>),
     /// An empty byte range.
     Empty,
@@ -90,8 +92,8 @@ impl<'a, D> Page<'a, D> {
     /// Returns `None` if the page is not in a pool.
     pub(crate) fn into_pin(self) -> Option<PinnedPage> {
         match self.contents {
-            Contents::Read(..) | Contents::Empty => None,
             Contents::Frame(frame, _) => Some(PinnedPage(frame)),
+            _ => None,
         }
     }
 
@@ -109,21 +111,23 @@ impl<'a, D> Page<'a, D> {
     }
 
     /// Like [`into_bytes`](Self::into_bytes), but returns only a part of the page.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn keep_part(self, part: Range<usize>) -> Bytes {
+        let within = |page: Range<usize>| page.start + part.start..page.start + part.end;
         match self.contents {
-            Contents::Read(filled, Range { start, .. }) => {
-                filled.keep(start + part.start..start + part.end)
-            }
-            _ => self.into_bytes().slice(part),
+            Contents::Read(filled, page) => filled.keep(within(page)),
+            Contents::Alone(filled, page) => filled.keep_only(within(page)),
+            Contents::Frame(frame, pool) => pool.keep(frame).slice(part),
+            Contents::Empty => Bytes::new(),
         }
     }
 
     /// Like [`into_bytes`](Self::into_bytes), but also keeps the block's identifier and data.
-    #[inline]
+    #[inline(always)]
     pub fn into_owned(self) -> OwnedPage<D> {
         let bytes = match self.contents {
             Contents::Read(filled, range) => filled.keep(range),
+            Contents::Alone(filled, range) => filled.keep_only(range),
             Contents::Frame(frame, pool) => pool.keep(frame),
             Contents::Empty => Bytes::new(),
         };
@@ -137,7 +141,9 @@ impl<D> Deref for Page<'_, D> {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.contents {
-            Contents::Read(filled, range) => &filled.bytes()[range.clone()],
+            Contents::Read(filled, range) | Contents::Alone(filled, range) => {
+                &filled.bytes()[range.clone()]
+            }
             Contents::Frame(frame, _) => frame.bytes(),
             Contents::Empty => &[],
         }

@@ -224,7 +224,7 @@ impl Disk {
 struct Attached {
     disk: SimulatedDisk,
     /// The requests, ordered by completion time and then by order of submission.
-    in_flight: BTreeMap<(Duration, u64), Request>,
+    in_flight: BTreeMap<(Duration, u64), Box<Request>>,
     submitted: u64,
 }
 
@@ -239,7 +239,7 @@ impl Attached {
 }
 
 impl Device for Attached {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, request: Box<Request>) {
         self.submitted += 1;
         let done = self.disk.device().schedule(&request);
         self.in_flight.insert((done, self.submitted), request);

@@ -30,7 +30,7 @@ impl StreamOptions {
         origin: impl Into<Origin>,
         source: S,
     ) -> Result<ReadStream<S>, Error> {
-        Engine::new(self.clone(), origin.into(), Blocks(source), Caller::Thread).map(ReadStream)
+        Engine::open(self, origin.into(), Blocks(source), Caller::Thread, ReadStream)
     }
 }
 

@@ -7,14 +7,16 @@
 use std::cell::Cell;
 use std::task::{Poll, Waker};
 
+use crate::StreamOptions;
+
 /// Even with 100 tasks that only read, a timer then fires within 3 ms.
 const SLICE_NANOS: usize = 16_000;
-/// A blocking stream also allocates memory but never yields, so the sum needs a limit.
+/// Blocking streams count too, but never yield, so the sum needs a limit.
 const MAX_NANOS: usize = 2_000_000;
 const NANOS_PER_RESULT: usize = 300;
 const COPIED_BYTES_PER_NANO: usize = 8;
 /// A task copies at most this many cached bytes in one read, which takes about 0.1 ms.
-const MAX_COPY_BYTES: usize = 1 << 20;
+pub(crate) const MAX_COPY_BYTES: usize = 1 << 20;
 
 thread_local! {
     static WORK_NANOS: Cell<usize> = const { Cell::new(0) };
@@ -44,13 +46,17 @@ pub(crate) fn may_copy(bytes: usize) -> bool {
 
 /// Returns `Pending`, and wakes the task, if it has to yield.
 #[inline]
-pub(crate) fn poll_proceed(waker: &Waker) -> Poll<()> {
+pub(crate) fn poll_proceed(options: &StreamOptions, waker: &Waker) -> Poll<()> {
     let work = WORK_NANOS.get();
     if work < SLICE_NANOS {
         return Poll::Ready(());
     }
     // With a fixed amount, the turn to proceed could fall to the same task in every round.
     WORK_NANOS.set(work.saturating_sub(fastrand::usize(SLICE_NANOS / 2..SLICE_NANOS * 3 / 2)));
+    if options.tokio_uring {
+        #[cfg(with_tokio_uring)]
+        crate::io::tokio_ring::after_yield();
+    }
     waker.wake_by_ref();
     Poll::Pending
 }

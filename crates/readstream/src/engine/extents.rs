@@ -1,6 +1,5 @@
 //! Caches the extents that a stream used last. This also keeps their files open.
 
-use std::mem;
 use std::sync::Arc;
 
 use crate::{BlockError, BlockId, Caching, Cause, Extent, FileId, Storage, StreamOptions};
@@ -11,6 +10,8 @@ pub(crate) struct Extents {
     /// The extent that was used last. Most streams need no other, and so no allocation.
     current: Option<(FileId, Extent)>,
     others: Vec<(FileId, Extent)>,
+    /// The file of each entry in `others`. Searching this compact list is faster.
+    files: Vec<FileId>,
     /// The index in `others` of the entry to evict next. Entries are evicted round-robin.
     next_victim: usize,
     capacity: usize,
@@ -20,12 +21,13 @@ pub(crate) struct Extents {
 
 impl Extents {
     #[inline(always)]
-    pub fn new(storage: Arc<dyn Storage>, options: &StreamOptions) -> Self {
+    pub fn new(storage: Arc<dyn Storage>, block_size: usize, options: &StreamOptions) -> Self {
         Self {
-            block_size: storage.block_size(),
+            block_size,
             storage,
             current: None,
             others: Vec::new(),
+            files: Vec::new(),
             next_victim: 0,
             capacity: options.open_files as usize,
             caching: options.caching,
@@ -44,21 +46,26 @@ impl Extents {
 
     fn switch_to(&mut self, block: BlockId) -> Result<(), BlockError> {
         let previous = self.current.take();
-        if let Some(at) = self.others.iter().position(|known| holds(known, block)) {
-            self.current = Some(match previous {
-                Some(previous) => mem::replace(&mut self.others[at], previous),
-                None => self.others.swap_remove(at),
-            });
-            return Ok(());
-        }
+        let found = match self.files.contains(&block.file) {
+            true => self.others.iter().position(|known| holds(known, block)),
+            false => None,
+        };
         // Close one file before opening another, to stay within the limit.
-        let previous = previous.filter(|_| self.capacity > 1);
-        if self.others.len() + 1 < self.capacity {
-            self.others.extend(previous);
-        } else if let Some(previous) = previous {
-            self.next_victim =
-                Some(self.next_victim + 1).filter(|&it| it < self.others.len()).unwrap_or(0);
-            self.others[self.next_victim] = previous;
+        let is_full = self.others.len() + usize::from(previous.is_some()) >= self.capacity;
+        let victim =
+            (is_full && self.capacity > 1).then(|| self.next_victim.min(self.others.len() - 1));
+        if let Some(at) = found.or(victim) {
+            self.files.swap_remove(at);
+            self.current = Some(self.others.swap_remove(at)).filter(|_| found.is_some());
+            // The newest entry will be stored at the last index, so that index is skipped.
+            self.next_victim = if at + 1 < self.others.len() { at + 1 } else { 0 };
+        }
+        if let Some(previous) = previous.filter(|_| self.capacity > 1) {
+            self.files.push(previous.0);
+            self.others.push(previous);
+        }
+        if found.is_some() {
+            return Ok(());
         }
         let extent =
             self.storage.locate(block, self.caching).map_err(|cause| self.error(block, cause))?;
@@ -77,6 +84,7 @@ impl Extents {
     pub fn clear(&mut self) {
         self.current = None;
         self.others.clear();
+        self.files.clear();
     }
 
     #[cold]

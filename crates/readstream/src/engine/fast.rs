@@ -22,17 +22,16 @@ use super::queue::{Place, Queue};
 use super::reads::Stage;
 use crate::block::{Span, Ticket, Unit};
 use crate::buffer::{Buffer, ReadBuffer};
+use crate::descriptor::CACHED_STREAK;
 use crate::io::has_waited;
 use crate::look_ahead::Observation;
 use crate::wait::Caller;
-use crate::{BlockId, Caching, Descriptor, IoMethod, StreamOptions, yielding};
+use crate::{BlockId, Descriptor, IoMethod, StreamOptions, yielding};
 
 /// The cached path is used after this many consecutive reads without a wait.
 pub(super) const MIN_READS_FOR_CACHED_PATH: u32 = 2;
-/// After this many consecutive reads without a wait, a blocking stream uses a plain `pread`. That
-/// is 4% faster than `RWF_NOWAIT` for small reads, but it does not report a cache miss.
-const MIN_READS_FOR_PLAIN_PREAD: u32 = 64;
-/// With plain `pread`, the stream still tests for a miss once in this many bytes, so that it soon
+/// While a file seems to be cached, a blocking stream uses a plain `pread`, which is 7% faster than
+/// `RWF_NOWAIT` for small reads. It still tests for a miss once in this many bytes, so that it soon
 /// notices when the data is no longer cached.
 const BYTES_BETWEEN_TESTS: usize = 256 << 10;
 /// A buffer is reused for a byte range only if it is at most this many times as long as the range.
@@ -49,6 +48,9 @@ pub(super) struct FastPath {
     pub span: Span,
     /// The number of unqueued items that are still to be delivered from `buffer`.
     pub pages_left: usize,
+    /// Whether the stream is a get of one page, which is alone in `buffer`. A consumer that keeps the
+    /// page may then take the buffer, which is cheaper than sharing it.
+    pub is_alone: bool,
     untested_bytes: usize,
 }
 
@@ -79,12 +81,10 @@ impl FastPath {
         caller: Caller,
         planner: &Planner,
         is_pooled: bool,
+        batch: Option<usize>,
     ) -> Self {
-        let observes_each_read = options.trace.is_some()
-            || options.rate_limit.is_some()
-            || options.simulated_disk.is_some();
         let miss_test = match (caller, options.io_method) {
-            _ if observes_each_read || options.caching == Caching::Direct => None,
+            _ if !options.allows_cached_path() => None,
             (Caller::Task, _) => Some(MissTest::AlwaysNowait),
             (Caller::Thread, IoMethod::Auto | IoMethod::Worker) => Some(MissTest::Nowait),
             (Caller::Thread, IoMethod::Sync) => Some(MissTest::Clock),
@@ -93,13 +93,25 @@ impl FastPath {
         let can_test = miss_test.is_some_and(|test| test != MissTest::Clock);
         let (path, max_distance) = match is_pooled {
             true if planner.window().distance <= 1 => (Path::PoolHits, 1),
-            false if planner.is_batch && can_test => {
+            false if batch.is_some() && can_test => {
                 (Path::Cached, planner.own_limits().start_distance)
             }
             _ => (Path::Queued, 1),
         };
         let (buffer, span) = Default::default();
-        Self { path, miss_test, max_distance, buffer, span, pages_left: 0, untested_bytes: 0 }
+        // Short streams would otherwise all test at the same position, or never.
+        let untested_bytes =
+            if caller == Caller::Task { 0 } else { fastrand::usize(..BYTES_BETWEEN_TESTS) };
+        Self {
+            path,
+            miss_test,
+            max_distance,
+            buffer,
+            span,
+            pages_left: 0,
+            is_alone: batch == Some(1),
+            untested_bytes,
+        }
     }
 
     /// Returns whether the cached path has read pages that are not yet delivered.
@@ -120,7 +132,7 @@ impl FastPath {
         let (test, buffer) = (self.miss_test?, &mut self.buffer.bytes_mut()?[..len]);
         self.untested_bytes += len;
         if test != MissTest::AlwaysNowait
-            && reads_without_wait >= MIN_READS_FOR_PLAIN_PREAD
+            && (descriptor.seems_cached() || reads_without_wait >= CACHED_STREAK as u32)
             && self.untested_bytes < BYTES_BETWEEN_TESTS
         {
             return descriptor.read_whole(buffer, position).then_some(false);

@@ -115,6 +115,7 @@ pub(super) struct Feed<S: ItemSource> {
 }
 
 impl<S: ItemSource> Feed<S> {
+    #[inline(always)]
     pub fn new(source: S) -> Self {
         let (unqueued, data) = Default::default();
         Self { source, stop: None, was_interrupted: false, unqueued, data }
@@ -176,6 +177,11 @@ impl<S: ItemSource> Feed<S> {
     #[inline]
     pub fn may_have_more(&self) -> bool {
         matches!(self.stop, None | Some(FeedPause::Waiting)) || !self.unqueued.is_empty()
+    }
+
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        matches!(self.stop, Some(FeedPause::Ended)) && self.unqueued.is_empty()
     }
 
     /// Returns the number of items that have been accepted and not yet delivered.

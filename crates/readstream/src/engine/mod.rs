@@ -71,7 +71,7 @@
 //!
 //! | PostgreSQL | Here |
 //! |---|---|
-//! | `read_stream_begin_relation` | [`Engine::new`] |
+//! | `read_stream_begin_relation` | [`Engine::open`] |
 //! | `read_stream_next_buffer` | [`Engine::step`] |
 //! | `read_stream_look_ahead` | [`Queue::look_ahead`] |
 //! | `read_stream_get_block` | [`Items::peek`], then [`Items::accept`] |
@@ -94,9 +94,10 @@ mod queue;
 mod reads;
 mod repeats;
 
+use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 use std::time::Duration;
-use std::{io, mem, thread};
+use std::{mem, thread};
 
 pub(crate) use self::extents::Extents;
 use self::fast::{FastPath, ItemRun, MIN_READS_FOR_CACHED_PATH, Path};
@@ -115,10 +116,14 @@ use crate::{
     yielding,
 };
 
+/// A source that is known to have at most this many items is treated as a batch. The consumer is
+/// assumed to want all of them, so their reads start together.
+const MAX_BATCH: usize = 64;
+
 pub(crate) struct Engine<S: ItemSource> {
     feed: Feed<S>,
     queue: Queue,
-    pooled: Option<Pooled>,
+    pooled: Option<Box<Pooled>>,
     fast: FastPath,
     timer: Timer,
 }
@@ -128,7 +133,7 @@ pub(crate) struct Engine<S: ItemSource> {
 /// consumer's loop, so the `Page` can stay in registers.
 pub(crate) struct Found<D> {
     block: BlockId,
-    data: D,
+    pub data: D,
     at: At,
 }
 
@@ -136,48 +141,44 @@ pub(crate) struct Found<D> {
 pub(crate) type StepResult<D> = Event<Found<D>, D>;
 
 impl<S: ItemSource> Engine<S> {
+    /// Creates an engine, and passes it to `wrap`. Everything that can fail or panic comes first, so
+    /// that the compiler builds the result in place. Moving it took a fifth of a cached get.
     #[inline(always)]
-    pub fn new(
-        options: StreamOptions,
+    pub fn open<T>(
+        options: &StreamOptions,
         Origin { storage, pool }: Origin,
         source: S,
         caller: Caller,
-    ) -> Result<Self, Error> {
-        let extents = Extents::new(storage, &options);
-        options.validate(extents.block_size)?;
-        if caller == Caller::Task
-            && (options.io_method == IoMethod::Sync || options.simulated_disk.is_some())
-        {
-            let reason = "an async stream cannot use the sync method or a simulated disk";
-            let cause = io::Error::new(io::ErrorKind::Unsupported, reason);
-            return Err(Error::Method { method: options.io_method, cause });
-        }
-        let pooled = pool.clone().map(|pool| Pooled::new(pool, &options));
+        wrap: impl FnOnce(Self) -> T,
+    ) -> Result<T, Error> {
+        let (block_size, checks_blocks) = (storage.block_size(), storage.has_check());
+        options.validate(block_size)?;
+        let reader = Reads::start_method(options, &pool, caller)?;
+        let pooled = pool.as_ref().map(|pool| Box::new(Pooled::new(Arc::clone(pool), options)));
         let max_pins = pooled.as_ref().map(|pooled| pooled.max_pins);
-        let planner =
-            Planner::new(&options, extents.block_size, S::UNIT, max_pins, source.known_len());
-        let fast = FastPath::new(&options, caller, &planner, pooled.is_some());
-        let reads = Reads::new(options, &*extents.storage, pool, caller);
-        reads.start_method()?;
+        let batch = source.known_len().filter(|&len| len <= MAX_BATCH);
+        let (lease, feed) = (options.lease(), Feed::new(source));
+        let planner = Planner::new(options, block_size, S::UNIT, max_pins, batch, lease);
+        let fast = FastPath::new(options, caller, &planner, pooled.is_some(), batch);
+        let extents = Extents::new(storage, block_size, options);
+        let reads = Reads::new(options.clone(), reader, pool, caller, block_size, checks_blocks);
         let queue = Queue::new(planner, reads, extents, S::UNIT);
-        Ok(Self { feed: Feed::new(source), queue, pooled, fast, timer: Timer::default() })
+        Ok(wrap(Self { feed, queue, pooled, fast, timer: Timer::default() }))
     }
 
     /// Makes a task yield to its runtime if its thread has done enough work without having to wait.
     #[inline(always)]
     pub fn poll_proceed(&self, waker: &Waker) -> Poll<()> {
-        let proceed = yielding::poll_proceed(waker);
-        #[cfg(with_tokio_uring)]
-        if proceed.is_pending() && self.queue.reads.options.tokio_uring {
-            crate::io::tokio_ring::after_yield();
-        }
-        proceed
+        yielding::poll_proceed(&self.queue.reads.options, waker)
     }
 
     /// Looks ahead, and waits for the next event. This is the *general path*, which handles every
     /// case. For a blocking stream, it returns `Pending` only while it waits for its source or budget.
     pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<StepResult<S::Data>, Error>> {
         self.check_cancelled()?;
+        if self.is_on_cached_path() && self.feed.has_ended() {
+            return Poll::Ready(Ok(Event::End));
+        }
         self.leave_fast_path();
         ready!(self.queue.drain_orphans(wait))?;
         loop {
@@ -225,6 +226,9 @@ impl<S: ItemSource> Engine<S> {
     pub fn page(&mut self, Found { block, data, at }: Found<S::Data>) -> Page<'_, S::Data> {
         let contents = match at {
             At::Read(ticket, bytes) => self.queue.reads.contents(ticket, bytes),
+            At::Cached(bytes) if self.fast.is_alone => {
+                Contents::Alone(&mut self.fast.buffer, bytes)
+            }
             At::Cached(bytes) => Contents::Read(&mut self.fast.buffer, bytes),
             At::Frame(frame) => {
                 Contents::Frame(frame, &self.pooled.as_ref().expect("it has a pool").share.pool)
@@ -252,7 +256,7 @@ impl<S: ItemSource> Engine<S> {
 
     fn look_ahead(&mut self, waker: &Waker) {
         self.feed.poll_again();
-        self.queue.look_ahead(&mut self.feed, self.pooled.as_mut(), waker);
+        self.queue.look_ahead(&mut self.feed, self.pooled.as_deref_mut(), waker);
         if cfg!(debug_assertions) {
             self.queue.check_invariants(self.feed.accepted(), self.pooled.is_some());
         }
@@ -373,6 +377,11 @@ impl<S: ItemSource> Engine<S> {
         };
     }
 
+    #[inline]
+    pub fn is_on_cached_path(&self) -> bool {
+        self.fast.path == Path::Cached
+    }
+
     /// Ends the fast path. The general path calls this before it does anything else.
     #[inline]
     fn leave_fast_path(&mut self) {
@@ -444,7 +453,8 @@ impl<S: ItemSource> Engine<S> {
         }
         // Repeats come before the check of the distance. The general path cannot see this buffer,
         // and would read the block again.
-        if window.share_repeats && !first.needs_fresh_read && self.fast.span.contains(first.span) {
+        let is_repeat = self.fast.span.contains(first.span) && !self.fast.buffer.bytes().is_empty();
+        if is_repeat && window.share_repeats && !first.needs_fresh_read {
             self.queue.counters.hits += u64::from(first.blocks);
             self.fast.pages_left = 1;
             return true;
@@ -460,6 +470,7 @@ impl<S: ItemSource> Engine<S> {
         }
         let run = self.gather(first);
         let is_read = self.queue.read_immediately(&mut self.fast, first.block(), &run, S::UNIT);
+        self.fast.is_alone &= run.items == 1;
         self.fast.pages_left = if is_read { run.items } else { 0 };
         is_read
     }

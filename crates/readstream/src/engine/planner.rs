@@ -24,9 +24,6 @@ use crate::look_ahead::{Adaptive, Limits, LookAhead, Observation, Window};
 use crate::memory::ALIGNMENT;
 use crate::options::DEFAULT_MAX_GAP;
 
-/// A source that is known to have at most this many items is treated as a batch. The consumer is
-/// assumed to want all of them, so their reads start together.
-const MAX_BATCH: usize = 64;
 /// A backend's read size is limited so that this many reads fit in the stream's memory.
 const MIN_BACKEND_READS_IN_MEMORY: u32 = 4;
 
@@ -47,8 +44,6 @@ pub(super) struct Planner {
     /// The longest gap, if the user has set it or if gaps cannot be read.
     max_gap: Option<usize>,
     memory_limit: usize,
-    /// Whether the source is known to have at most [`MAX_BATCH`] items.
-    pub is_batch: bool,
 
     pub lease: Lease,
     queued_blocks: u32,
@@ -115,26 +110,27 @@ pub(super) enum Fit {
 }
 
 impl Planner {
-    /// Creates a planner. `max_pins` is set if reads fill the frames of a pool. The caller must
-    /// have validated `options`.
+    /// Creates a planner. `max_pins` is set if reads fill the frames of a pool, and `batch` is the
+    /// length of a short source. The caller must have validated `options`.
     #[inline(always)]
     pub fn new(
         options: &StreamOptions,
         block_size: usize,
         unit: Unit,
         max_pins: Option<usize>,
-        known_len: Option<usize>,
+        batch: Option<usize>,
+        lease: Lease,
     ) -> Self {
         let memory_blocks = options.memory_blocks(block_size);
         let distance = max_pins.unwrap_or(memory_blocks) as u32;
-        let batch = known_len.filter(|&len| len <= MAX_BATCH);
         let limits = Limits {
             io_combine_limit: options.combine_limit().min(distance),
             io_concurrency: options.concurrency(),
             distance,
             full_scan: options.full_scan,
             start_distance: match (batch, unit) {
-                (Some(len), Unit::Blocks) => distance.min(len as u32).max(1),
+                // Asking for one more block reveals the end, which starts the last read.
+                (Some(len @ 2..), Unit::Blocks) => distance.min(len as u32 + 1),
                 (Some(2..), Unit::Bytes) => distance,
                 _ => 1,
             },
@@ -148,8 +144,9 @@ impl Planner {
         let (mut policy, mut adaptive) =
             (options.look_ahead.as_ref().map(|new| new()), Adaptive::default());
         let max_depth = options.io_concurrency.unwrap_or(StreamOptions::MAX_IO_CONCURRENCY);
+        let window = observe(&mut policy, &mut adaptive, Observation::Start, &{ limits });
         Self {
-            window: observe(&mut policy, &mut adaptive, Observation::Start, &limits),
+            window,
             policy,
             adaptive,
             own_limits: limits,
@@ -160,8 +157,7 @@ impl Planner {
             // A pool has no frames for the blocks in a gap, so gaps cannot be read.
             max_gap: if max_pins.is_some() { Some(0) } else { options.max_gap },
             memory_limit: memory_blocks * block_size,
-            is_batch: batch.is_some(),
-            lease: options.lease(),
+            lease,
             queued_blocks: 0,
             reads_in_flight: 0,
             held_bytes: 0,

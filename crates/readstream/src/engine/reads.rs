@@ -13,7 +13,7 @@ use crate::block::{Span, Ticket};
 use crate::buffer::{Buffer, ReadBuffer};
 use crate::descriptor::Medium;
 use crate::error::FailedRange;
-use crate::io::{ReadOutcome, ReadTarget, Reader, Request, SharedReader};
+use crate::io::{ReadOutcome, ReadTarget, Request, SharedReader};
 use crate::page::Contents;
 use crate::pool::{Frame, Pool};
 use crate::wait::{Caller, Wait};
@@ -96,9 +96,11 @@ impl Reads {
     #[inline(always)]
     pub fn new(
         options: StreamOptions,
-        storage: &dyn Storage,
+        reader: Option<Arc<SharedReader>>,
         pool: Option<Arc<Pool>>,
         caller: Caller,
+        block_size: usize,
+        checks_blocks: bool,
     ) -> Self {
         Self {
             slots: Vec::new(),
@@ -108,33 +110,30 @@ impl Reads {
             has_orphans: false,
             unflushed: 0,
             repeats: Repeats::default(),
-            reader: OnceCell::new(),
+            reader: reader.map(OnceCell::from).unwrap_or_default(),
             options,
             pool,
             caller,
-            block_size: storage.block_size(),
-            checks_blocks: storage.has_check(),
+            block_size,
+            checks_blocks,
         }
     }
 
     /// Creates the reader now if that can fail, or if its clock has to start.
     #[inline]
-    pub fn start_method(&self) -> Result<(), Error> {
-        let StreamOptions { io_method, simulated_disk, trace, .. } = &self.options;
-        if *io_method != IoMethod::Auto || simulated_disk.is_some() || trace.is_some() {
-            let reader = self.new_reader()?;
-            self.reader.get_or_init(|| reader);
-        }
-        Ok(())
-    }
-
-    fn new_reader(&self) -> Result<Arc<SharedReader>, Error> {
-        let reader = Reader::new(&self.options, self.pool.clone(), self.caller)?;
-        Ok(SharedReader::new(self.caller, reader))
+    pub fn start_method(
+        options: &StreamOptions,
+        pool: &Option<Arc<Pool>>,
+        caller: Caller,
+    ) -> Result<Option<Arc<SharedReader>>, Error> {
+        let StreamOptions { io_method, simulated_disk, trace, .. } = options;
+        let is_needed = *io_method != IoMethod::Auto || simulated_disk.is_some() || trace.is_some();
+        is_needed.then(|| SharedReader::new(options, pool.clone(), caller)).transpose()
     }
 
     pub fn reader(&self) -> &Arc<SharedReader> {
-        self.reader.get_or_init(|| self.new_reader().expect("the method `auto` always starts"))
+        let new = || SharedReader::new(&self.options, self.pool.clone(), self.caller);
+        self.reader.get_or_init(|| new().expect("the method `auto` always starts"))
     }
 
     pub fn reader_if_started(&self) -> Option<&Arc<SharedReader>> {

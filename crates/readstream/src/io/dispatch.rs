@@ -88,10 +88,16 @@ enum Route {
 }
 
 impl Dispatcher {
-    /// This cannot fail if the method is `auto`.
+    /// This cannot fail if the method is `auto` and there is no simulated disk.
     pub fn new(options: &StreamOptions, caller: Caller) -> Result<Self, Error> {
         let (requested, is_direct) = (options.io_method, options.caching == Caching::Direct);
         let refusal = |cause| Error::Method { method: requested, cause };
+        if caller == Caller::Task
+            && (requested == IoMethod::Sync || options.simulated_disk.is_some())
+        {
+            let reason = "an async stream cannot use the sync method or a simulated disk";
+            return Err(refusal(io::Error::new(io::ErrorKind::Unsupported, reason)));
+        }
         let fallback_method = match requested {
             IoMethod::Sync | IoMethod::Worker => requested,
             // `sync` relies on `posix_fadvise` for concurrency, which has no effect on direct
@@ -147,7 +153,7 @@ impl Dispatcher {
         Ok(new)
     }
 
-    pub fn submit(&mut self, mut request: Request) {
+    pub fn submit(&mut self, mut request: Box<Request>) {
         let tries_cache = request.descriptor.is_buffered_file() && self.tries_cache(&mut request);
         let route = match request.descriptor.medium() {
             Medium::AsyncBackend(..) => Route::Futures,
@@ -163,7 +169,6 @@ impl Dispatcher {
                     self.note_route(request.ticket, Route::Immediate);
                     return self.done.push_back(Completion { request, result: Ok(bytes) });
                 }
-                request.descriptor.count_miss();
                 // Since Linux 5.9, the failed attempt has already started the read. An additional
                 // `posix_fadvise` would disturb the kernel's read-ahead.
                 let (route, was_refused) =
@@ -234,7 +239,7 @@ impl Dispatcher {
                 && !descriptor.is_on_fuse()
     }
 
-    fn send(&mut self, mut request: Request, route: Route, may_advise: bool) {
+    fn send(&mut self, mut request: Box<Request>, route: Route, may_advise: bool) {
         self.note_route(request.ticket, route);
         match route {
             Route::Immediate => {
@@ -338,7 +343,7 @@ impl Dispatcher {
 
     /// Takes back the requests that have not been submitted yet, and cancels those of async
     /// backends.
-    pub fn withdraw_all(&mut self) -> Vec<Request> {
+    pub fn withdraw_all(&mut self) -> Vec<Box<Request>> {
         let next = || self.sync.withdraw().or_else(|| self.device.as_mut()?.withdraw());
         let mut requests: Vec<_> = iter::from_fn(next).collect();
         if let Some(mailbox) = &self.mailbox {
@@ -370,7 +375,7 @@ impl Dispatcher {
         }
     }
 
-    fn send_again(&mut self, requests: Vec<Request>) {
+    fn send_again(&mut self, requests: Vec<Box<Request>>) {
         for request in requests {
             let route = self.route_miss(&request);
             self.send(request, route, true);

@@ -47,7 +47,7 @@ struct Job {
 
 struct Work {
     /// This is `None` once the read has completed or has been withdrawn.
-    request: Option<Request>,
+    request: Option<Box<Request>>,
     future: Option<BackendRead>,
 }
 
@@ -164,7 +164,7 @@ pub(super) struct Futures {
 }
 
 impl Futures {
-    pub fn submit(&mut self, request: Request, depth: Depth, mailbox: &Arc<Mailbox>) {
+    pub fn submit(&mut self, request: Box<Request>, depth: Depth, mailbox: &Arc<Mailbox>) {
         match self.depths.iter_mut().find(|(it, _)| it.is_same(&depth)) {
             Some((_, jobs)) => *jobs += 1,
             None => self.depths.push((depth.clone(), 1)),
@@ -217,7 +217,7 @@ impl Futures {
 
     /// Drops the futures of all unfinished reads, and returns their requests. The reads that get
     /// their slots are not started here, because their streams may be about to be dropped too.
-    pub fn withdraw_all(&mut self, mailbox: &Arc<Mailbox>) -> Vec<Request> {
+    pub fn withdraw_all(&mut self, mailbox: &Arc<Mailbox>) -> Vec<Box<Request>> {
         let mut requests = Vec::new();
         for (depth, _) in &self.depths {
             let known = requests.len();

@@ -13,6 +13,8 @@
 //! access them while the read is in flight. Requests may complete in any order, and may read fewer
 //! bytes than they asked for.
 
+#![allow(clippy::vec_box, reason = "requests move between many lists")]
+
 mod dispatch;
 mod futures;
 mod mailbox;
@@ -31,7 +33,7 @@ mod worker;
 
 pub use self::futures::Depth;
 pub use self::method::{IoMethod, ParseIoMethodError};
-pub(crate) use self::reader::{ReadOutcome, Reader, SharedReader};
+pub(crate) use self::reader::{ReadOutcome, SharedReader};
 pub(crate) use self::request::{Completion, Device, MAX_BUFFERS_PER_READ, ReadTarget, Request};
 pub(crate) use self::sync::has_waited;
 pub use self::worker::Workers;

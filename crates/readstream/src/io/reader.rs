@@ -47,8 +47,12 @@ pub(crate) struct SharedReader {
 }
 
 impl SharedReader {
-    pub fn new(caller: Caller, reader: Reader) -> Arc<Self> {
-        Arc::new(Self { caller, reader: Mutex::new(reader) })
+    pub fn new(
+        options: &StreamOptions,
+        pool: Option<Arc<Pool>>,
+        caller: Caller,
+    ) -> Result<Arc<Self>, Error> {
+        Ok(Arc::new(Self { caller, reader: Mutex::new(Reader::new(options, pool, caller)?) }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Reader> {
@@ -79,7 +83,7 @@ pub(crate) struct Reader {
     /// The state of each read, indexed by ticket.
     reads: Vec<ReadProgress>,
     /// Requests that the I/O method failed to carry out. The consumer's next call retries them.
-    stalled: Vec<Request>,
+    stalled: Vec<Box<Request>>,
     /// The time at which the stream was opened. It is set only if reads are timed for a trace.
     epoch: Option<Instant>,
     counters: Counters,
@@ -114,7 +118,7 @@ pub(crate) struct ReadOutcome {
 }
 
 impl Reader {
-    pub fn new(
+    fn new(
         options: &StreamOptions,
         pool: Option<Arc<Pool>>,
         caller: Caller,
@@ -152,6 +156,8 @@ impl Reader {
     }
 
     pub fn start(&mut self, request: Request) {
+        // A request is moved a dozen times, so boxing it is cheaper.
+        let request = Box::new(request);
         if self.reads.len() <= request.ticket {
             self.reads.resize_with(request.ticket + 1, ReadProgress::default);
         }
@@ -207,7 +213,8 @@ impl Reader {
     /// Cancels the reads that are not submitted at the moment.
     pub fn withdraw_all(&mut self) {
         let withdrawn = self.dispatcher.withdraw_all();
-        for Request { ticket, mut target, .. } in self.stalled.drain(..).chain(withdrawn) {
+        for request in self.stalled.drain(..).chain(withdrawn) {
+            let Request { ticket, mut target, .. } = *request;
             self.dispatcher.note_done(ticket);
             target.release_frames();
             self.reads[ticket].target = Some(target);
@@ -233,7 +240,7 @@ impl Reader {
         };
         let read = &self.reads[request.ticket];
         if read.done_bytes >= request.len {
-            self.finish_read(request);
+            self.finish_read(*request);
             return Ok(());
         }
         let end =

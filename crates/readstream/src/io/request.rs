@@ -216,7 +216,7 @@ pub(super) fn is_transient(error: &io::Error) -> bool {
 
 /// A request together with the result of one attempt to read it.
 pub(crate) struct Completion {
-    pub request: Request,
+    pub request: Box<Request>,
     pub result: io::Result<usize>,
 }
 
@@ -226,7 +226,7 @@ pub(crate) struct Completion {
 /// default implementations of `reap` and `wait`.
 pub(crate) trait Device: Send {
     /// Accepts a request. The device may hold it in a batch until `flush` or `wait` is called.
-    fn submit(&mut self, request: Request);
+    fn submit(&mut self, request: Box<Request>);
 
     /// Submits the current batch.
     fn flush(&mut self) -> io::Result<()> {
@@ -245,13 +245,13 @@ pub(crate) trait Device: Send {
     }
 
     /// Takes back a request that has not been submitted yet.
-    fn withdraw(&mut self) -> Option<Request> {
+    fn withdraw(&mut self) -> Option<Box<Request>> {
         None
     }
 
     /// Returns the requests that will never complete. It is called after `flush` or `wait` has
     /// failed.
-    fn abandon(mut self: Box<Self>) -> Vec<Request> {
+    fn abandon(mut self: Box<Self>) -> Vec<Box<Request>> {
         iter::from_fn(|| self.withdraw()).collect()
     }
 

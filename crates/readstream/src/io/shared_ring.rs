@@ -43,7 +43,7 @@ struct Driver {
 pub(super) struct SharedRing {
     driver: Arc<Driver>,
     mailbox: Arc<Mailbox>,
-    batch: Vec<Request>,
+    batch: Vec<Box<Request>>,
     system_calls: u64,
 }
 
@@ -92,7 +92,10 @@ impl Driver {
 
     /// Submits requests, and posts the completions that are ready. Returns the number of system
     /// calls. If the ring had already failed, this takes nothing from `requests`.
-    fn exchange(&self, requests: impl Iterator<Item = (Request, Arc<Mailbox>)>) -> io::Result<u64> {
+    fn exchange(
+        &self,
+        requests: impl Iterator<Item = (Box<Request>, Arc<Mailbox>)>,
+    ) -> io::Result<u64> {
         let mut guard = unpoisoned(self.ring.lock());
         let ring = guard.as_mut().map_err(|failure| *failure)?;
         requests.for_each(|(request, mailbox)| ring.push(request, mailbox));
@@ -121,7 +124,7 @@ impl Driver {
 }
 
 impl Device for SharedRing {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, request: Box<Request>) {
         self.batch.push(request);
     }
 
@@ -134,7 +137,7 @@ impl Device for SharedRing {
         Ok(())
     }
 
-    fn withdraw(&mut self) -> Option<Request> {
+    fn withdraw(&mut self) -> Option<Box<Request>> {
         self.batch.pop()
     }
 

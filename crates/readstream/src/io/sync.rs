@@ -20,7 +20,7 @@ pub(crate) fn has_waited(began: Instant, bytes: usize) -> bool {
 /// Reads that are deferred until the consumer needs them.
 #[derive(Default)]
 pub(super) struct SyncReads {
-    queue: VecDeque<Request>,
+    queue: VecDeque<Box<Request>>,
     advice_is_refused: bool,
     /// The position at which the previous request ended.
     expected: Option<(FileId, u64)>,
@@ -38,7 +38,7 @@ impl SyncReads {
 
     /// Queues a request. If `advise` is set and the kernel's read-ahead would not predict the read,
     /// this also calls `POSIX_FADV_WILLNEED`.
-    pub fn submit(&mut self, request: Request, advise: bool) {
+    pub fn submit(&mut self, request: Box<Request>, advise: bool) {
         if advise && !self.advice_is_refused && request.descriptor.is_buffered_file() {
             let span = request.span;
             if self.expected.replace((span.file, span.end)) != Some((span.file, span.start)) {
@@ -67,7 +67,7 @@ impl SyncReads {
     }
 
     /// Takes back the oldest request.
-    pub fn withdraw(&mut self) -> Option<Request> {
+    pub fn withdraw(&mut self) -> Option<Box<Request>> {
         self.run_start = None;
         self.queue.pop_front()
     }

@@ -1,7 +1,7 @@
 //! Reads through the ring of the tokio-uring runtime that polls the stream.
 //!
-//! tokio-uring's operations cannot leave their thread, but a stream can. So each read is awaited by
-//! a local task, which posts the completion to the stream's mailbox.
+//! tokio-uring's operations cannot leave their thread, but a stream can. So each batch is awaited by
+//! a local task, which posts the completions to the stream's mailbox.
 //!
 //! The runtime submits its queue only when the queue is full, or when no task can run. One busy
 //! task would therefore hold up every read forever, and a task that reads cached data would hold up
@@ -30,12 +30,15 @@ use crate::buffer::Buffer;
 const QUEUE_ENTRIES: usize = 256;
 /// The runtime counts as busy if it has submitted nothing for this long.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// A shorter timer makes the kernel reprogram its clock for each wait, which slowed reads by 8%.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// This many yields take about 2 ms, and forcing a submission takes about 1% of that.
 const YIELDS_PER_SUBMISSION: u32 = 128;
 
 thread_local! {
-    /// The runtime that [`watch`] is running on. Each read holds a reference, and so keeps it going.
+    /// The runtime that [`watch`] is running on. Each batch holds a reference, and so keeps it going.
     static WATCHED: RefCell<Weak<runtime::Id>> = const { RefCell::new(Weak::new()) };
+    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
     static YIELDS: Cell<u32> = const { Cell::new(0) };
     /// The memory of reads that were in flight when their runtime was dropped.
     static RETIRED: RefCell<Vec<(Buffer, Vec<BytesMut>, Iovecs)>> = const { RefCell::new(Vec::new()) };
@@ -43,7 +46,7 @@ thread_local! {
 
 pub(super) struct TokioRing {
     mailbox: Arc<Mailbox>,
-    batch: Vec<Request>,
+    batch: Vec<Box<Request>>,
 }
 
 impl TokioRing {
@@ -53,7 +56,7 @@ impl TokioRing {
 }
 
 impl Device for TokioRing {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, request: Box<Request>) {
         self.batch.push(request);
     }
 
@@ -63,19 +66,28 @@ impl Device for TokioRing {
         }
         let why = "the stream is not polled by a tokio-uring runtime";
         let watched = watched(current_runtime().ok_or_else(|| io::Error::other(why))?);
-        for mut request in self.batch.drain(..) {
+        let start_read = |mut request: Box<Request>| {
             let mut iovecs = Iovecs::default();
             let entry = read_entry!(&mut request, &mut iovecs);
-            let mailbox = Arc::clone(&self.mailbox);
             // The operation owns the descriptor, the buffers and the iovecs until it completes.
-            let read = start(InFlight { request: Some(request), iovecs, mailbox }, entry);
-            let watched = Rc::clone(&watched);
-            tokio_uring::spawn(async move { (read.await, watched).0 });
+            let mailbox = Arc::clone(&self.mailbox);
+            start(InFlight { request: Some(request), iovecs, mailbox }, entry)
+        };
+        let reads: Vec<_> = self.batch.drain(..).map(start_read).collect();
+        // The stream needs the reads in this order anyway.
+        tokio_uring::spawn(async move {
+            for read in reads {
+                read.await;
+            }
+            drop(watched);
+        });
+        if IS_BUSY.get() {
+            force_submission();
         }
         Ok(())
     }
 
-    fn withdraw(&mut self) -> Option<Request> {
+    fn withdraw(&mut self) -> Option<Box<Request>> {
         self.batch.pop()
     }
 
@@ -86,7 +98,7 @@ impl Device for TokioRing {
 }
 
 struct InFlight {
-    request: Option<Request>,
+    request: Option<Box<Request>>,
     iovecs: Iovecs,
     mailbox: Arc<Mailbox>,
 }
@@ -146,11 +158,14 @@ fn watched(runtime: runtime::Id) -> Rc<runtime::Id> {
     })
 }
 
+/// Tests from time to time whether the runtime still submits by itself.
 async fn watch(reads: Rc<runtime::Id>) {
     while Rc::strong_count(&reads) > 1 {
-        sleep(PATIENCE).await;
+        sleep(WATCH_INTERVAL).await;
+        IS_BUSY.set(false);
         let mut probe = pin!(tokio_uring::no_op());
         while timeout(PATIENCE, &mut probe).await.is_err() {
+            IS_BUSY.set(true);
             force_submission();
         }
     }

@@ -44,7 +44,7 @@ pub(super) struct Ring<T> {
 }
 
 struct Slot<T> {
-    request: Option<(Request, T)>,
+    request: Option<(Box<Request>, T)>,
     iovecs: Iovecs,
 }
 
@@ -121,7 +121,7 @@ impl<T> Ring<T> {
     }
 
     /// Adds a request to the batch.
-    pub fn push(&mut self, request: Request, tag: T) {
+    pub fn push(&mut self, request: Box<Request>, tag: T) {
         let index = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot { request: None, iovecs: Iovecs::default() });
             self.slots.len() - 1
@@ -190,19 +190,19 @@ impl<T> Ring<T> {
         Some((Completion { request, result: bytes_read(entry.result()) }, tag))
     }
 
-    fn take(&mut self, index: usize) -> (Request, T) {
+    fn take(&mut self, index: usize) -> (Box<Request>, T) {
         self.free.push(index);
         self.slots[index].request.take().expect("the slot is in use")
     }
 
     /// Takes back a request that is not yet in the submission queue.
-    fn withdraw(&mut self) -> Option<(Request, T)> {
+    fn withdraw(&mut self) -> Option<(Box<Request>, T)> {
         self.batch.pop_front().map(|index| self.take(index))
     }
 
     /// Returns all requests of a ring on which `io_uring_enter` fails, so that they can be read in
     /// another way.
-    pub fn abandon(mut self) -> Vec<(Request, T)> {
+    pub fn abandon(mut self) -> Vec<(Box<Request>, T)> {
         // The entries in the submission queue can be taken back. The kernel reads that queue only
         // in `io_uring_enter`, and `drop` does not call it when no request is left.
         self.batch.append(&mut self.queued);
@@ -307,7 +307,7 @@ impl OwnRing {
 }
 
 impl Device for OwnRing {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, request: Box<Request>) {
         self.ring().push(request, ());
     }
 
@@ -334,11 +334,11 @@ impl Device for OwnRing {
         Ok(Some((self.reap().expect("a completion was waited for"), true)))
     }
 
-    fn withdraw(&mut self) -> Option<Request> {
+    fn withdraw(&mut self) -> Option<Box<Request>> {
         self.ring().withdraw().map(|(request, ())| request)
     }
 
-    fn abandon(mut self: Box<Self>) -> Vec<Request> {
+    fn abandon(mut self: Box<Self>) -> Vec<Box<Request>> {
         let requests = self.ring.take().into_iter().flat_map(|(ring, _)| ring.abandon());
         requests.map(|(request, ())| request).collect()
     }

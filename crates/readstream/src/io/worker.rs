@@ -33,7 +33,7 @@ struct WorkerShared {
 
 #[derive(Default)]
 struct WorkerState {
-    jobs: VecDeque<(Request, Arc<Mailbox>)>,
+    jobs: VecDeque<(Box<Request>, Arc<Mailbox>)>,
     threads: usize,
     busy: usize,
     sleeping: usize,
@@ -78,7 +78,7 @@ impl Workers {
 
     /// Passes a request to a thread, which reads it and posts the completion to `mailbox`. If no
     /// thread can be started, the calling thread does that itself.
-    pub(super) fn run(&self, mut request: Request, mailbox: &Arc<Mailbox>) {
+    pub(super) fn run(&self, mut request: Box<Request>, mailbox: &Arc<Mailbox>) {
         let mut state = unpoisoned(self.0.state.lock());
         if state.jobs.len() + state.busy >= state.threads
             && state.threads < self.0.max_threads
@@ -101,7 +101,7 @@ impl Workers {
     pub(super) fn withdraw_all(
         &self,
         mailbox: &Arc<Mailbox>,
-    ) -> impl Iterator<Item = Request> + use<> {
+    ) -> impl Iterator<Item = Box<Request>> + use<> {
         let mut state = unpoisoned(self.0.state.lock());
         let (own, others): (VecDeque<_>, _) =
             mem::take(&mut state.jobs).into_iter().partition(|(_, it)| Arc::ptr_eq(it, mailbox));

@@ -117,7 +117,7 @@ impl StreamOptions {
         ranges: I,
     ) -> Result<RangeStream<I::IntoIter>, Error> {
         let ranges = RangeList(ranges.into_iter());
-        Joiner::new(self.clone(), storage, ranges, Caller::Thread).map(RangeStream)
+        Joiner::new(self, storage, ranges, Caller::Thread).map(RangeStream)
     }
 
     /// Like [`open_ranges`](Self::open_ranges), for any async runtime. The ranges may also come from
@@ -131,7 +131,7 @@ impl StreamOptions {
         ranges: R,
     ) -> Result<AsyncRangeStream<R::Stream>, Error> {
         let ranges = Box::pin(ranges.into_ranges());
-        Joiner::new(self.clone(), storage, ranges, Caller::Task).map(AsyncRangeStream)
+        Joiner::new(self, storage, ranges, Caller::Task).map(AsyncRangeStream)
     }
 }
 

@@ -11,8 +11,8 @@ use futures_core::Stream;
 
 use super::ByteRange;
 use crate::block::{Span, Unit};
-use crate::buffer::{Buffer, ReadBuffer};
-use crate::engine::{Answer, Engine, Extents, FeedPause, ItemSource, SourceItem};
+use crate::buffer::Buffer;
+use crate::engine::{Answer, Engine, Extents, FeedPause, Found, ItemSource, SourceItem};
 use crate::wait::{Caller, Wait};
 use crate::{AccessClass, BlockError, BlockNumber, Error, Event, Storage, StreamOptions, yielding};
 
@@ -35,7 +35,7 @@ pub(super) struct Joiner<R: Ranges> {
 impl<R: Ranges> Joiner<R> {
     #[inline(always)]
     pub fn new(
-        options: StreamOptions,
+        options: &StreamOptions,
         storage: Arc<dyn Storage>,
         ranges: R,
         caller: Caller,
@@ -44,17 +44,49 @@ impl<R: Ranges> Joiner<R> {
         let max_len = 1 << (options.memory_bytes() / 2).clamp(1, MAX_PIECE_BYTES).ilog2();
         let whole_blocks = storage.has_check();
         let pieces = Pieces { ranges, rest: None, max_len, max_file_len: max_len, whole_blocks };
-        let engine = Engine::new(options, storage.into(), pieces, caller)?;
-        Ok(Self { engine, partial: Ok(Buffer::None), caller, has_failed: false })
+        let wrap = |engine| Self { engine, partial: Ok(Buffer::None), caller, has_failed: false };
+        Engine::open(options, storage.into(), pieces, caller, wrap)
     }
 
-    /// Returns the next piece, and its bytes or its error.
     #[inline(always)]
-    pub fn poll_piece(&mut self, wait: Wait<'_>) -> Poll<Option<Result<ReadPiece, Error>>> {
-        if wait.caller == Caller::Task {
-            ready!(self.engine.poll_proceed(wait.waker));
+    pub fn poll_range(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        while !self.has_failed {
+            if wait.caller == Caller::Task {
+                ready!(self.engine.poll_proceed(wait.waker));
+            }
+            let (piece, bytes) = match self.engine.next_fast() {
+                // This is the usual case, and it needs no check of the budget.
+                Some(found) if found.data.0.is_whole() && self.engine.is_on_cached_path() => {
+                    let wanted = found.data.0.wanted();
+                    yielding::count_result(wanted.len());
+                    return Poll::Ready(Some(Ok(self.engine.page(found).keep_part(wanted))));
+                }
+                found => match ready!(self.poll_piece(found, wait)) {
+                    Ok(Some(piece)) => piece,
+                    Ok(None) => break,
+                    Err(error) => {
+                        self.has_failed = true;
+                        return Poll::Ready(Some(Err(error)));
+                    }
+                },
+            };
+            if let Some(range) =
+                if piece.is_whole() { Some(bytes) } else { self.join(piece, bytes) }
+            {
+                return Poll::Ready(Some(range.map_err(Error::from)));
+            }
         }
-        let event = match self.engine.next_fast() {
+        Poll::Ready(None)
+    }
+
+    /// Returns the next piece, and its bytes or its error. `found` is the result of a fast path.
+    #[inline(never)]
+    pub fn poll_piece(
+        &mut self,
+        found: Option<Found<PieceData>>,
+        wait: Wait<'_>,
+    ) -> Poll<Result<Option<ReadPiece>, Error>> {
+        let event = match found {
             Some(found) => Event::Page(found),
             None => ready!(self.engine.step(wait))?,
         };
@@ -64,27 +96,11 @@ impl<R: Ranges> Joiner<R> {
                 (piece, Some(error)) => (*piece, Err(error.clone().in_range(piece.range()))),
             },
             Event::Failed(error, (piece, _)) => (piece, Err(error.in_range(piece.range()))),
-            Event::Yielded | Event::Paused | Event::End => return Poll::Ready(None),
+            Event::Yielded | Event::Paused | Event::End => return Poll::Ready(Ok(None)),
         };
         self.engine.release_if_over_budget();
-        if wait.caller == Caller::Task {
-            yielding::count_result(piece.len as usize);
-        }
-        Poll::Ready(Some(Ok((piece, bytes))))
-    }
-
-    #[inline(always)]
-    pub fn poll_range(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Bytes, Error>>> {
-        while !self.has_failed
-            && let Some((piece, bytes)) =
-                ready!(self.poll_piece(wait)).transpose().inspect_err(|_| self.has_failed = true)?
-        {
-            let is_whole = u64::from(piece.len) == piece.range_len;
-            if let Some(range) = if is_whole { Some(bytes) } else { self.join(piece, bytes) } {
-                return Poll::Ready(Some(range.map_err(Error::from)));
-            }
-        }
-        Poll::Ready(None)
+        yielding::count_result(piece.len as usize);
+        Poll::Ready(Ok(Some((piece, bytes))))
     }
 
     /// Adds a piece to its range, and returns the range if that was the last piece.
@@ -106,8 +122,8 @@ impl<R: Ranges> Joiner<R> {
             (Ok(_), Err(error)) => self.partial = Err(error),
             (Err(_), _) => {}
         }
-        let joined = piece.is_last.then(|| mem::replace(&mut self.partial, Ok(Buffer::None)))?;
-        Some(joined.map(|buffer| ReadBuffer::Owned(buffer).keep(0..len)))
+        let joined = piece.is_last().then(|| mem::replace(&mut self.partial, Ok(Buffer::None)))?;
+        Some(joined.map(|buffer| buffer.keep(0..len)))
     }
 }
 
@@ -120,7 +136,9 @@ impl<R: Ranges> Drop for Joiner<R> {
     }
 }
 
-pub(super) type ReadPiece = (Piece, Result<Bytes, BlockError>);
+/// The error is set if the storage could not locate the rest of the range. The item is then empty.
+type PieceData = (Piece, Option<BlockError>);
+type ReadPiece = (Piece, Result<Bytes, BlockError>);
 
 /// Describes which part of a byte range an item is.
 #[derive(Clone, Copy)]
@@ -132,10 +150,19 @@ pub(super) struct Piece {
     /// Where the piece begins in its item, which is larger if it was widened to whole blocks.
     skipped: u32,
     len: u32,
-    is_last: bool,
 }
 
 impl Piece {
+    #[inline]
+    fn is_whole(&self) -> bool {
+        u64::from(self.len) == self.range_len
+    }
+
+    /// An empty piece stands for the whole rest of its range.
+    fn is_last(&self) -> bool {
+        self.len == 0 || self.offset + u64::from(self.len) == self.range_len
+    }
+
     #[inline]
     fn wanted(&self) -> Range<usize> {
         self.skipped as usize..(self.skipped + self.len) as usize
@@ -205,8 +232,7 @@ impl<R> Pieces<R> {
 }
 
 impl<R: Ranges> ItemSource for Pieces<R> {
-    /// The error is set if the storage could not locate the rest of the range. The item is then empty.
-    type Data = (Piece, Option<BlockError>);
+    type Data = PieceData;
     const UNIT: Unit = Unit::Bytes;
 
     #[inline(always)]
@@ -224,7 +250,7 @@ impl<R: Ranges> ItemSource for Pieces<R> {
         };
         let (range_start, range_len, offset) =
             (range.start, range.end - range.start, from - range.start);
-        let piece = Piece { range_start, range_len, offset, skipped: 0, len: 0, is_last: true };
+        let piece = Piece { range_start, range_len, offset, skipped: 0, len: 0 };
         let item =
             (range_len > 0).then(|| self.first_item(ByteRange { start: from, ..range }, extents));
         self.rest = None;
@@ -235,9 +261,8 @@ impl<R: Ranges> ItemSource for Pieces<R> {
         };
         let Span { start, end, .. } = item.span;
         let (skipped, len) = ((from - start) as u32, (range.end.min(end) - from) as u32);
-        let is_last = range.end <= end;
-        self.rest = (!is_last).then_some((range, end));
-        Ok((item, (Piece { skipped, len, is_last, ..piece }, None)))
+        self.rest = (end < range.end).then_some((range, end));
+        Ok((item, (Piece { skipped, len, ..piece }, None)))
     }
 
     #[inline]

@@ -35,7 +35,7 @@ impl StreamOptions {
     ) -> Result<ByteReader, Error> {
         let read_bytes = self.largest_read_bytes(storage.block_size());
         let range = RangeList([range.into()].into_iter());
-        let mut pieces = Joiner::new(self.clone(), storage, range, Caller::Thread)?;
+        let mut pieces = Joiner::new(self, storage, range, Caller::Thread)?;
         pieces.engine.source_mut().max_file_len = read_bytes;
         Ok(ByteReader { pieces, unread: Bytes::new(), failure: None })
     }
@@ -53,7 +53,8 @@ impl BufRead for ByteReader {
         if self.unread.is_empty() && self.failure.is_none() {
             // Release the old buffer first, so that the next read can use it.
             self.unread = Bytes::new();
-            match blocking(|wait| self.pieces.poll_piece(wait)).transpose()? {
+            let mut found = self.pieces.engine.next_fast();
+            match blocking(|wait| self.pieces.poll_piece(found.take(), wait))? {
                 Some((_, Ok(bytes))) => self.unread = bytes,
                 Some((_, Err(error))) => self.failure = Some(error),
                 None => {}

@@ -16,7 +16,7 @@ impl LookAhead for Always {
 }
 
 fn planner(options: StreamOptions) -> Planner {
-    Planner::new(&options, BLOCK, Unit::Blocks, None, None)
+    Planner::new(&options, BLOCK, Unit::Blocks, None, None, Lease::new(None))
 }
 
 fn deep() -> StreamOptions {
@@ -172,7 +172,7 @@ fn a_backend_of_depth_one_takes_no_slot_and_leaves_the_limits_alone() {
 
 #[test]
 fn a_direct_range_is_padded_by_its_position_in_the_file() {
-    let mut planner = Planner::new(&deep(), BLOCK, Unit::Bytes, None, None);
+    let mut planner = Planner::new(&deep(), BLOCK, Unit::Bytes, None, None, Lease::new(None));
     let range = Span { file: FileId(0), start: 3500, end: 3600 };
     // The extent begins at byte 512 of its file, so the range crosses the physical offset 4,096.
     planner.open(range, 1, Location { direct_offset: Some(512), ..file_of(99) });

@@ -15,10 +15,10 @@ const LEN: usize = 8192;
 
 /// Fails every request with the given errno. With errno 0, it returns a read that stops inside a
 /// sector instead.
-struct FailingRing(i32, VecDeque<Request>);
+struct FailingRing(i32, VecDeque<Box<Request>>);
 
 impl Device for FailingRing {
-    fn submit(&mut self, request: Request) {
+    fn submit(&mut self, request: Box<Request>) {
         self.1.push_back(request);
     }
 
