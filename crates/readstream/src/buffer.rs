@@ -25,7 +25,8 @@ const KEPT_OVERHEAD: usize = 256;
 thread_local! {
     static THREAD_CACHE: RefCell<Cache> = const { RefCell::new(Cache::new(1 << 20)) };
 }
-static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(2 << 20));
+/// With one thread's cache, this holds the buffers of a stream with the default memory limit.
+static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(7 << 20));
 static LARGE_CACHE: Mutex<Cache> = Mutex::new(Cache::new(64 << 20));
 static KEPT_SURPLUS: AtomicUsize = AtomicUsize::new(0);
 
@@ -57,7 +58,8 @@ impl Allocation {
     fn give_to_other_threads(self: Box<Self>) {
         let mut cache = unpoisoned(Self::shared_cache(self.bytes.len()).lock());
         if self.bytes.len() <= cache.max_bytes {
-            cache.put(self, drop);
+            // Unused buffers and the surplus of kept pages share one allowance.
+            cache.put(self, KEPT_SURPLUS.load(Relaxed), drop);
         }
     }
 }
@@ -97,10 +99,10 @@ impl Cache {
     }
 
     #[inline]
-    fn put(&mut self, buffer: Box<Allocation>, evict: impl Fn(Box<Allocation>)) {
+    fn put(&mut self, buffer: Box<Allocation>, reserved_bytes: usize, evict: impl Fn(Box<Allocation>)) {
         self.bytes += buffer.bytes.len();
         self.buffers.push_back(buffer);
-        while self.bytes > self.max_bytes
+        while self.bytes + reserved_bytes > self.max_bytes
             && let Some(oldest) = self.buffers.pop_front()
         {
             self.bytes -= oldest.bytes.len();
@@ -198,7 +200,7 @@ impl Drop for Reusable {
         }
         // If the thread is exiting, this fails, and the buffer is freed.
         let _ = THREAD_CACHE.try_with(|cache| {
-            cache.borrow_mut().put(allocation, Allocation::give_to_other_threads)
+            cache.borrow_mut().put(allocation, 0, Allocation::give_to_other_threads)
         });
     }
 }

@@ -62,7 +62,7 @@ impl SyncReads {
         self.system_calls += u64::from(request.descriptor.backend_limits().is_none());
         let began = Instant::now();
         let result = request.read_now();
-        let waited = has_waited(began, request.window.len());
+        let waited = request.descriptor.is_direct() || has_waited(began, request.window.len());
         (Completion { request, result }, waited)
     }
 
