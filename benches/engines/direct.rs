@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lab::cache::State;
@@ -13,7 +13,7 @@ use lab::{BLOCK_SIZE, Goal, Lab, Sample, bare, by_hand, words};
 use readstream::look_ahead::Fixed;
 use readstream::{BlockSource, BoxError, Next, StreamOptions};
 
-use crate::{Data, offset, sum_of, sum_pages, timed};
+use crate::{Data, build_peer, offset, sum_of, sum_pages, timed};
 
 const BATCH: usize = 8;
 const TASKS: usize = 32;
@@ -61,36 +61,19 @@ fn scan(lab: &Lab, case: &str, data: &Data, blocks: &[u32], has_gaps: bool) {
         };
         trial.cell(format!("io_uring by hand, depth {depth}"), move || timed(expected, &mut read));
     }
-    if let Some(program) = glommio(lab) {
+    if let Some(programs) = build_peer(lab, "glommio", "crates/lab/peers/glommio") {
         let list = lab.directory("engines").join("blocks.txt");
         fs::write(&list, String::from_iter(blocks.iter().map(|it| format!("{it}\n"))))
             .expect("cannot write");
         // The stream is compared with whichever of these is faster.
         for max_gap in [0, 32 << 10].into_iter().take(1 + usize::from(has_gaps)) {
-            let list = list.clone();
+            let (program, list) = (programs.join("glommio-peer"), list.clone());
             trial.cell(format!("glommio, gaps of {max_gap} bytes"), move || {
-                time_glommio(program, &data.files[0], &list, max_gap, expected)
+                time_glommio(&program, &data.files[0], &list, max_gap, expected)
             });
         }
     }
     lab.run(trial);
-}
-
-/// Builds the peer, if it was asked for.
-fn glommio(lab: &Lab) -> Option<&'static PathBuf> {
-    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-    if std::env::var_os("PGSCAN_BENCH_GLOMMIO").is_none() {
-        lab.skip("glommio", "set PGSCAN_BENCH_GLOMMIO=1 to have it built");
-        return None;
-    }
-    Some(PROGRAM.get_or_init(|| {
-        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("glommio");
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--release", "--target-dir"]).arg(&target);
-        cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/lab/peers/glommio"));
-        assert!(cargo.status().is_ok_and(|status| status.success()), "cannot build glommio");
-        target.join("release/glommio-peer")
-    }))
 }
 
 fn time_glommio(program: &Path, file: &Path, list: &Path, max_gap: usize, expected: u64) -> Sample {

@@ -6,10 +6,11 @@ mod depth;
 mod direct;
 mod gets;
 mod limits;
+mod parquet;
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -40,7 +41,7 @@ const CASES: [(&str, Case); 23] = [
     ("async store", backend::async_store),
     ("timer", limits::timer),
     ("memory", limits::memory),
-    ("parquet", |_, _, _| ()),
+    ("parquet", parquet::measure),
     ("instructions", depth::measure),
 ];
 
@@ -57,6 +58,21 @@ fn measure(lab: &Lab) {
     for (name, case) in CASES.into_iter().filter(|(name, _)| lab.wants(name)) {
         case(lab, name, &data);
     }
+}
+
+/// Builds a crate outside the workspace, if it was asked for, and returns the directory of its programs.
+fn build_peer(lab: &Lab, name: &str, directory: &str) -> Option<PathBuf> {
+    let variable = format!("PGSCAN_BENCH_{}", name.to_uppercase());
+    if std::env::var_os(&variable).is_none() {
+        lab.skip(name, format!("set {variable}=1 to have it built"));
+        return None;
+    }
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(name);
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--release", "--target-dir"]).arg(&target);
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(directory));
+    assert!(cargo.status().is_ok_and(|status| status.success()), "cannot build {name}");
+    Some(target.join("release"))
 }
 
 /// One plain file.

@@ -99,7 +99,12 @@ impl Cache {
     }
 
     #[inline]
-    fn put(&mut self, buffer: Box<Allocation>, reserved_bytes: usize, evict: impl Fn(Box<Allocation>)) {
+    fn put(
+        &mut self,
+        buffer: Box<Allocation>,
+        reserved_bytes: usize,
+        evict: impl Fn(Box<Allocation>),
+    ) {
         self.bytes += buffer.bytes.len();
         self.buffers.push_back(buffer);
         while self.bytes + reserved_bytes > self.max_bytes
