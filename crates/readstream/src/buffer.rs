@@ -16,7 +16,9 @@ use crate::memory::{self, ALIGNMENT};
 use crate::{kernel, unpoisoned, yielding};
 
 /// Larger buffers have their own cache, so that one of them cannot evict all the small ones.
-const MAX_SMALL_BUFFER: usize = 256 << 10;
+const MAX_SMALL_BUFFER: usize = 128 << 10;
+/// Larger buffers bypass the threads' own caches.
+const MAX_THREAD_BUFFER: usize = 256 << 10;
 /// Kept pages may hold this many bytes in all, in addition to twice their own size.
 const MAX_KEPT_SURPLUS: usize = 4 << 20;
 /// The approximate size of the allocations that count the references to a kept page.
@@ -43,7 +45,7 @@ impl Allocation {
             return Box::new(Self { bytes: memory::from_huge_page(len), is_direct });
         }
         let mut bytes = memory::for_buffered_reads(len);
-        if len <= MAX_SMALL_BUFFER {
+        if len <= MAX_THREAD_BUFFER {
             // Page faults during a short read would be mistaken for a wait for the disk.
             bytes.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
         }
@@ -89,13 +91,15 @@ impl Cache {
 
     #[inline]
     fn take(&mut self, len: usize, is_direct: bool) -> Option<Box<Allocation>> {
-        let fits = |it: &Allocation| (it.bytes.len(), it.is_direct) == (len, is_direct);
+        // Large buffers have many sizes, so one that is a little too large is better than none.
+        let max_len = if len > MAX_THREAD_BUFFER { len + len / 4 } else { len };
+        let fits = |it: &Allocation| (len..=max_len).contains(&it.bytes.len()) && it.is_direct == is_direct;
         let found = match fits(self.buffers.back()?) {
             true => self.buffers.pop_back(),
             false => self.buffers.remove(self.buffers.iter().rposition(|it| fits(it))?),
-        };
-        self.bytes -= len;
-        found
+        }?;
+        self.bytes -= found.bytes.len();
+        Some(found)
     }
 
     #[inline]
@@ -129,7 +133,7 @@ pub(crate) enum Buffer {
 }
 
 impl Buffer {
-    /// Returns a buffer of `len` bytes, which may still contain the data of an earlier read.
+    /// Returns a buffer of at least `len` bytes, which may still contain the data of an earlier read.
     #[inline]
     pub fn new(len: usize, is_direct: bool) -> Self {
         let own = THREAD_CACHE.try_with(|cache| cache.borrow_mut().take(len, is_direct));
@@ -139,12 +143,12 @@ impl Buffer {
         }))))
     }
 
-    /// Returns the size of the buffer for a byte range. There are two sizes for each power of two,
-    /// so that buffers can be reused and at most a third of each is wasted.
+    /// Rounds the length of a byte range up to one of a few sizes, so that buffers can be reused.
     #[inline]
     pub fn size_for_range(len: usize) -> usize {
-        let size = len.max(1024).next_power_of_two();
-        if size > 1024 && len <= size / 4 * 3 { size / 4 * 3 } else { size }
+        let len = len.max(1024);
+        let step = len.next_power_of_two() / if len > MAX_THREAD_BUFFER { 16 } else { 4 };
+        (len + step - 1) & !(step - 1)
     }
 
     /// Returns a part of the buffer that the consumer can keep, when nothing else needs the buffer.
@@ -200,7 +204,7 @@ pub(crate) struct Reusable(Option<Box<Allocation>>);
 impl Drop for Reusable {
     fn drop(&mut self) {
         let Some(allocation) = self.0.take() else { return };
-        if allocation.bytes.len() > MAX_SMALL_BUFFER {
+        if allocation.bytes.len() > MAX_THREAD_BUFFER {
             return allocation.give_to_other_threads();
         }
         // If the thread is exiting, this fails, and the buffer is freed.

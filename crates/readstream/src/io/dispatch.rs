@@ -34,6 +34,9 @@ use crate::{Caching, Descriptor, Error, Fallback, IoMethod, StreamOptions, Worke
 /// look-ahead.
 const MISSES_BEFORE_RING: u32 = 64;
 
+/// Above this size, filling the page cache is enough work to be worth a kernel thread.
+const MAX_INLINE_COLD_BYTES: usize = 128 << 10;
+
 pub(super) struct Dispatcher {
     caller: Caller,
     /// The method that the user asked for.
@@ -190,6 +193,7 @@ impl Dispatcher {
         // A ring starts the disk reads of a batch together, which costs less than one by one.
         if self.in_use == IoMethod::IoUring && request.descriptor.seems_cold() {
             request.descriptor.count_miss();
+            request.is_offloaded |= request.window.len() > MAX_INLINE_COLD_BYTES;
             return false;
         }
         may_try && !request.is_offloaded

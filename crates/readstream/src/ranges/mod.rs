@@ -106,8 +106,8 @@ impl StreamOptions {
     /// ahead as it does for blocks, and it aligns direct reads for you.
     ///
     /// A range is copied only if it needs several reads. That happens if it crosses the boundary of
-    /// an extent, or if it is longer than a backend's read size or than half of the memory limit
-    /// (rounded down to a power of two, and at most 256 MiB).
+    /// an extent, or if it is longer than 256 MiB or than a backend's read size. A range that is
+    /// longer than the memory limit is read only when it is the next one.
     ///
     /// # Errors
     /// See [`open`](Self::open).

@@ -43,7 +43,10 @@ impl<R: Ranges> Joiner<R> {
         // Round down, so that a piece fills its buffer.
         let max_len = 1 << (options.memory_bytes() / 2).clamp(1, MAX_PIECE_BYTES).ilog2();
         let whole_blocks = storage.has_check();
-        let pieces = Pieces { ranges, rest: None, max_len, max_file_len: max_len, whole_blocks };
+        // The consumer needs the memory for a whole range anyway, so splitting it would only add a
+        // copy. But checking a long range at once would hold up a task.
+        let max_file_len = if whole_blocks { max_len } else { MAX_PIECE_BYTES };
+        let pieces = Pieces { ranges, rest: None, max_len, max_file_len, whole_blocks };
         let wrap = |engine| Self { engine, partial: Ok(Buffer::None), caller, has_failed: false };
         Engine::open(options, storage.into(), pieces, caller, wrap)
     }
@@ -177,10 +180,10 @@ pub(super) struct Pieces<R> {
     ranges: R,
     /// A range whose first piece has already been returned, and where its next piece begins.
     rest: Option<(ByteRange, u64)>,
-    /// The maximum length of a piece. It is at most half of the memory limit, so that one piece can
+    /// The maximum length of a backend's piece. It is at most half of the memory limit, so that one piece can
     /// be read while the previous one is consumed.
     max_len: usize,
-    /// The same for a piece of a file. A backend has its own read size instead.
+    /// The maximum length of a file's piece.
     pub max_file_len: usize,
     /// Whether pieces are widened to whole blocks, so that the storage can check them.
     whole_blocks: bool,
@@ -203,8 +206,8 @@ impl<R> Pieces<R> {
         let block = block_of(range.start);
         let extent = extents.find(block)?;
         let read_size =
-            extent.descriptor.backend_limits().map_or(self.max_file_len, |it| it.read_size);
-        let max_len = block_size.max(self.max_len.min(read_size) as u64);
+            extent.descriptor.backend_limits().map_or(self.max_file_len, |it| it.read_size.min(self.max_len));
+        let max_len = block_size.max(read_size as u64);
         let block_start = u64::from(block.number) * block_size;
         let start = if self.whole_blocks { block_start } else { range.start };
         let mut end = range.end;

@@ -33,7 +33,7 @@ impl StreamOptions {
         storage: Arc<dyn Storage>,
         range: impl Into<ByteRange>,
     ) -> Result<ByteReader, Error> {
-        let read_bytes = self.largest_read_bytes(storage.block_size());
+        let read_bytes = self.largest_read_bytes(storage.block_size()).min(self.memory_bytes() / 2);
         let range = RangeList([range.into()].into_iter());
         let mut pieces = Joiner::new(self, storage, range, Caller::Thread)?;
         pieces.engine.source_mut().max_file_len = read_bytes;
