@@ -29,7 +29,7 @@ pub fn measure(lab: &Lab, case: &str, _: &Data) {
 
     // These are the default sizes of a row group in DuckDB and in the parquet crate.
     for rows_per_group in [122_880, 1 << 20] {
-        ask(format!("write {} {rows_per_group}", lab.size(300_000, 4 << 20, 4 << 20)));
+        _ = ask(format!("write {} {rows_per_group}", lab.size(300_000, 4 << 20, 4 << 20)));
         let case = format!("{case}, groups of {rows_per_group} rows");
         let mut trial = State::Cached.trial(format!("{case}, cached"), &files);
         trial.cell("File", || ask("file all".into()));

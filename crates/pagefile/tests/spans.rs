@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::{convert, fs};
 
 use fastrand::Rng;
-use pagefile::readstream::Backend;
-use pagefile::span::{Container, Observer, Patch, Splice};
+use pagefile::readstream::bytes::Bytes;
+use pagefile::readstream::{AsyncBackend, BackendRead};
+use pagefile::span::{Container, Filler, Observer, Patch, Splice};
 use pagefile::{BlockNumber, FileSpan, Files, Fold, Fork, Layout, Page, PageChecks, ScanOptions};
 use pagefile::{Folded, Scan};
 
@@ -278,12 +279,33 @@ fn forks_that_wait_take_a_second_pass_only_if_they_cannot_be_copied() {
 /// An object that counts its requests and the bytes that it sends.
 struct Counted(Vec<u8>, Mutex<(usize, usize)>);
 
-impl Backend for Counted {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let (len, mut counts) =
-            ((&self.0[offset as usize..]).read(buffer)?, self.1.lock().unwrap());
-        *counts = (counts.0 + 1, counts.1 + len);
-        Ok(len)
+impl AsyncBackend for Counted {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        let bytes = Bytes::copy_from_slice(&self.0[range.start as usize..range.end as usize]);
+        let mut counts = self.1.lock().unwrap();
+        *counts = (counts.0 + 1, counts.1 + bytes.len());
+        Box::pin(std::future::ready(Ok(bytes)))
+    }
+
+    fn read_size(&self) -> usize {
+        4 << 20
+    }
+}
+
+#[test]
+fn a_walk_over_a_remote_object_skips_large_members_and_joins_small_ones() {
+    const MB: usize = 1 << 20;
+    let bytes = Vec::from_iter((0..40 * MB).map(|at| (at ^ (at >> 9) ^ (at >> 17)) as u8));
+    for (step, max_requests, max_bytes) in [(MB, 40, MB), (40 << 10, 30, 40 * MB)] {
+        let object = Arc::new(Counted(bytes.clone(), Mutex::default()));
+        let span = FileSpan::remote(object.clone(), bytes.len() as u64);
+        let (mut filler, mut header) = (Filler::new(ScanOptions::new()), [0; 512]);
+        for at in (0..bytes.len()).step_by(step) {
+            filler.fill(&span, at as u64, &mut header).unwrap();
+            assert!(header == bytes[at..][..512]);
+        }
+        let (requests, sent) = *object.1.lock().unwrap();
+        assert!(requests <= max_requests && sent <= max_bytes, "{requests} {sent}");
     }
 }
 

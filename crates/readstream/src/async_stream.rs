@@ -13,6 +13,8 @@ use crate::{
     yielding,
 };
 
+type OwnedEvent<D> = Event<OwnedPage<D>, D>;
+
 /// A [`ReadStream`](crate::ReadStream) for async code. Open it with
 /// [`StreamOptions::open_async`].
 ///
@@ -94,10 +96,7 @@ impl<S: BlockSource> AsyncReadStream<S> {
     }
 
     #[inline]
-    fn poll_event(
-        &mut self,
-        context: &Context<'_>,
-    ) -> Poll<Result<Event<OwnedPage<S::Data>, S::Data>, Error>> {
+    fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<OwnedEvent<S::Data>, Error>> {
         ready!(self.engine.poll_proceed(context.waker()));
         let event = match self.engine.next_fast() {
             Some(found) => Event::Page(found),

@@ -22,8 +22,8 @@ const FREE_BYTES: usize = 16 << 10;
 /// If no turn has ended for this long, the tasks that have the turns are assumed to be idle.
 const STALL_TIME: Duration = Duration::from_secs(1);
 
-/// The budget of streams that have neither a budget nor a memory limit. They never wait for it.
-static DEFAULT: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::with(256 << 20, None));
+/// The budget of streams that have neither a budget nor a memory limit.
+pub(crate) static DEFAULT: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new(256 << 20));
 
 /// Limits the buffers of many streams together. Clones share the same budget. Pass it to
 /// [`StreamOptions::memory_budget`](crate::StreamOptions::memory_budget).
@@ -42,8 +42,7 @@ struct Shared {
     max_leased: usize,
     leased: AtomicUsize,
     streams: AtomicUsize,
-    /// This is `None` if streams do not wait.
-    turns: Option<Mutex<Turns>>,
+    turns: Mutex<Turns>,
 }
 
 #[derive(Default)]
@@ -62,35 +61,28 @@ struct Turns {
 impl MemoryBudget {
     /// Creates a budget of `bytes`.
     pub fn new(bytes: usize) -> Self {
-        Self::with(bytes - bytes / 4, Some(Turns { max_bytes: bytes / 4, ..Turns::default() }))
-    }
-
-    fn with(max_leased: usize, turns: Option<Turns>) -> Self {
+        let turns = Mutex::new(Turns { max_bytes: bytes / 4, ..Turns::default() });
         let (leased, streams) = Default::default();
-        Self(Arc::new(Shared { max_leased, leased, streams, turns: turns.map(Mutex::new) }))
-    }
-
-    #[inline]
-    pub(crate) fn by_default() -> Cow<'static, Self> {
-        Cow::Borrowed(&DEFAULT)
+        Self(Arc::new(Shared { max_leased: bytes - bytes / 4, leased, streams, turns }))
     }
 
     /// Runs for as long as streams wait, and lets them go ahead after a stall.
     fn watch(&self) {
-        while let Some(turns) = &self.0.turns {
+        let mut turns = loop {
             thread::sleep(STALL_TIME);
-            let mut turns = unpoisoned(turns.lock());
+            let mut turns = unpoisoned(self.0.turns.lock());
             if !mem::take(&mut turns.has_progress) || turns.waiting.is_empty() {
-                if !turns.waiting.is_empty() {
-                    (turns.first_valid, turns.bytes) = (turns.next_number, 0);
-                }
-                turns.is_watched = false;
-                let waiting = mem::take(&mut turns.waiting);
-                drop(turns);
-                // Some of these may be idle too. The others ask again.
-                return waiting.into_values().for_each(|(_, waker)| waker.wake());
+                break turns;
             }
+        };
+        turns.is_watched = false;
+        if !turns.waiting.is_empty() {
+            (turns.first_valid, turns.bytes) = (turns.next_number, 0);
         }
+        // Some of these may be idle too. The others ask again.
+        let waiting = mem::take(&mut turns.waiting);
+        drop(turns);
+        waiting.into_values().for_each(|(_, waker)| waker.wake());
     }
 }
 
@@ -161,8 +153,7 @@ impl Lease {
     /// Returns whether a stream that holds nothing may start a read of `bytes`. If not, it must call
     /// [`poll_turn`](Self::poll_turn).
     pub fn allows_needed_read(&mut self, bytes: usize) -> bool {
-        let never_waits = self.budget.as_ref().is_none_or(|budget| budget.0.turns.is_none());
-        let is_allowed = self.has_turn || self.grow_to(bytes) || never_waits;
+        let is_allowed = self.has_turn || self.grow_to(bytes);
         if !is_allowed && self.turn_number.is_none() {
             self.turn_bytes = bytes;
         }
@@ -171,7 +162,7 @@ impl Lease {
 
     pub fn poll_turn(&mut self, waker: &Waker) -> Poll<()> {
         let budget = self.budget.as_deref().expect("only a budget refuses a read");
-        let mut turns = unpoisoned(budget.0.turns.as_ref().expect("it has turns").lock());
+        let mut turns = unpoisoned(budget.0.turns.lock());
         match self.turn_number.filter(|&number| number >= turns.first_valid) {
             Some(number) => match turns.waiting.get_mut(&number) {
                 Some((_, known)) => known.clone_from(waker),
@@ -206,8 +197,8 @@ impl Lease {
 
     fn pass_turn_on(&mut self, number: u64) {
         self.has_turn = false;
-        let Some(turns) = self.budget.as_ref().and_then(|it| it.0.turns.as_ref()) else { return };
-        let (mut turns, mut admitted) = (unpoisoned(turns.lock()), Vec::new());
+        let Some(budget) = &self.budget else { return };
+        let (mut turns, mut admitted) = (unpoisoned(budget.0.turns.lock()), Vec::new());
         if turns.waiting.remove(&number).is_none() && number >= turns.first_valid {
             (turns.bytes, turns.has_progress) = (turns.bytes - self.turn_bytes, true);
         }

@@ -93,7 +93,9 @@ impl Cache {
     fn take(&mut self, len: usize, is_direct: bool) -> Option<Box<Allocation>> {
         // Large buffers have many sizes, so one that is a little too large is better than none.
         let max_len = if len > MAX_THREAD_BUFFER { len + len / 4 } else { len };
-        let fits = |it: &Allocation| (len..=max_len).contains(&it.bytes.len()) && it.is_direct == is_direct;
+        let fits = |it: &Allocation| {
+            (len..=max_len).contains(&it.bytes.len()) && it.is_direct == is_direct
+        };
         let found = match fits(self.buffers.back()?) {
             true => self.buffers.pop_back(),
             false => self.buffers.remove(self.buffers.iter().rposition(|it| fits(it))?),

@@ -28,6 +28,8 @@ mod threads;
 mod wait;
 mod yielding;
 
+pub use bytes;
+
 pub use crate::async_stream::AsyncReadStream;
 pub use crate::backend::{AsyncBackend, Backend, BackendRead};
 pub use crate::block::{AccessClass, BlockId, BlockNumber, FileId};

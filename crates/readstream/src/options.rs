@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::budget::Lease;
+use crate::budget::{self, Lease};
 use crate::io::MAX_BUFFERS_PER_READ;
 use crate::look_ahead::{Fixed, LookAhead};
 use crate::sim::SimulatedDisk;
@@ -132,8 +132,7 @@ impl StreamOptions {
     /// Limits the buffers of all streams together that get the same `budget`. Each stream's
     /// [`memory_limit`](Self::memory_limit) still applies. The frames of a pool do not count.
     ///
-    /// By default, the streams of a process that have neither setting share 256 MiB for their
-    /// look-ahead, and never wait for it.
+    /// By default, the streams of a process that have neither setting share a budget of 256 MiB.
     pub fn memory_budget(self, budget: &MemoryBudget) -> Self {
         Self { memory_budget: Some(budget.clone()), ..self }
     }
@@ -273,7 +272,7 @@ impl StreamOptions {
 
     #[inline]
     pub(crate) fn lease(&self) -> Lease {
-        let by_default = || self.memory_limit.is_none().then(MemoryBudget::by_default);
+        let by_default = || self.memory_limit.is_none().then(|| Cow::Borrowed(&*budget::DEFAULT));
         Lease::new(self.memory_budget.clone().map(Cow::Owned).or_else(by_default))
     }
 

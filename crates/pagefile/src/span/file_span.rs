@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
-use readstream::{Backend, Caching, Descriptor};
+use readstream::{AsyncBackend, Backend, Caching, Descriptor};
 
-use super::remote::{Memory, Remote};
+use super::remote::{Memory, Object, Remote};
 use crate::options::ScanOptions;
 
 /// The location of one file's bytes: in a file of their own, in an archive, or in several places.
@@ -212,10 +212,15 @@ impl FileSpan {
         Self::new(Holder::Local(LocalFile::Unnamed(file)), size)
     }
 
-    /// Returns the span of the first `size` bytes of a backend. Make one span for each object, and
-    /// [slice](Self::slice) it, so that its parts are known to be stored together.
-    pub fn remote(backend: Arc<dyn Backend>, size: u64) -> Self {
-        Self::new(Holder::Remote(Arc::new(Remote::new(backend, false))), size)
+    /// Returns the span of the first `size` bytes of an object in a remote store. Make one span for
+    /// each object, and [slice](Self::slice) it, so that its parts are known to be stored together.
+    pub fn remote(backend: Arc<dyn AsyncBackend>, size: u64) -> Self {
+        Self::new(Holder::Remote(Arc::new(Remote::Object(Arc::new(Object::new(backend))))), size)
+    }
+
+    /// Returns the span of the first `size` bytes of a backend that needs no network.
+    pub fn from_backend(backend: Arc<dyn Backend>, size: u64) -> Self {
+        Self::new(Holder::Remote(Arc::new(Remote::Local { backend, is_memory: false })), size)
     }
 
     /// Returns the span of the first `size` bytes of a container's decompressed contents.
@@ -226,7 +231,13 @@ impl FileSpan {
     /// Returns the span of bytes in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         let size = bytes.len() as u64;
-        Self::new(Holder::Remote(Arc::new(Remote::new(Arc::new(Memory(bytes)), true))), size)
+        Self::new(
+            Holder::Remote(Arc::new(Remote::Local {
+                backend: Arc::new(Memory(bytes)),
+                is_memory: true,
+            })),
+            size,
+        )
     }
 
     /// Returns the part of the span within `range`.
@@ -282,7 +293,7 @@ impl FileSpan {
             Holder::Local(file) => {
                 matches!(file, LocalFile::Unnamed(file) if Arc::strong_count(file) == 1)
             }
-            Holder::Remote(remote) => remote.is_memory,
+            Holder::Remote(remote) => matches!(**remote, Remote::Local { is_memory: true, .. }),
             Holder::Packed(_) => false,
             Holder::Spliced(spliced) => spliced.sources.iter().any(Self::is_temporary),
         }
@@ -322,7 +333,7 @@ impl FileSpan {
         match &self.holder {
             Holder::Local(_) | Holder::Packed(_) => None,
             Holder::Remote(remote) => {
-                (remote.depth() > 1).then(|| (remote.read_size(), remote.depth()))
+                remote.object().map(|object| (object.read_size(), object.depth().get()))
             }
             Holder::Spliced(spliced) => spliced.sources.iter().filter_map(Self::remote_reads).max(),
         }

@@ -11,10 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use readstream::Backend;
-
 use super::fault::copy_error;
 use super::file_span::{Container, FileSpan, Holder, LocalFile, Patched, Spliced};
+use super::remote::{Download, Object, Remote};
 use crate::options::ScanOptions;
 
 /// One filler keeps at most this many files open, and this many passes.
@@ -23,6 +22,10 @@ const MAX_OPEN: usize = 8;
 const SKIP_BYTES: usize = 128 << 10;
 /// This is two chunks of 8 kB blocks. Reading a longer range twice needs a second pass.
 const MAX_KEPT_BYTES: u64 = 32 << 20;
+/// A request for this many bytes takes hardly longer than one for a single byte.
+const MAX_REMOTE_GAP: u64 = 256 << 10;
+const MIN_REMOTE_READ: u64 = 16 << 10;
+const MAX_REMOTE_READ: u64 = 2 << 20;
 
 impl FileSpan {
     /// Reads a range. The result is shorter if the file ends within the range.
@@ -92,12 +95,14 @@ pub struct Filler {
     options: ScanOptions,
     files: Vec<(LocalFile, Arc<File>)>,
     passes: Vec<Pass>,
+    /// The last read of a remote object.
+    download: Option<(Arc<Object>, Download)>,
 }
 
 impl Filler {
     /// Returns a filler that uses `options` when it reads a container.
     pub fn new(options: ScanOptions) -> Self {
-        Self { options, files: Vec::new(), passes: Vec::new() }
+        Self { options, files: Vec::new(), passes: Vec::new(), download: None }
     }
 
     /// Fills `bytes` with the span's contents from `start` on. The range must be within the span.
@@ -125,9 +130,12 @@ impl Filler {
                 let file = retry_if_busy(|| self.open(file))?;
                 read_all(bytes, offset, |bytes, at| retry_if_busy(|| file.read_at(bytes, at)))
             }
-            Holder::Remote(remote) => {
-                read_all(bytes, offset, |bytes, at| remote.read_at(bytes, at))
-            }
+            Holder::Remote(remote) => read_all(bytes, offset, |bytes, at| match &**remote {
+                Remote::Local { backend, .. } => backend.read_at(bytes, at),
+                Remote::Object(object) => {
+                    self.read_remote(object, bytes, at..span.offset + span.size)
+                }
+            }),
             Holder::Packed(container) => {
                 self.pass(container, offset).read_exact_at(bytes, offset)?;
                 span.tell_observer(start, bytes);
@@ -135,6 +143,31 @@ impl Filler {
             }
             Holder::Spliced(spliced) => self.fill_runs(spliced, offset, bytes),
         }
+    }
+
+    /// Reads from the start of `rest`, which is what remains of a span. Tar headers and WAL records
+    /// are small and close together, so each request that continues the last one is twice as long.
+    fn read_remote(
+        &mut self,
+        object: &Arc<Object>,
+        bytes: &mut [u8],
+        rest: Range<u64>,
+    ) -> io::Result<usize> {
+        let last = self.download.as_ref().filter(|(it, _)| Arc::ptr_eq(it, object)).map(|it| &it.1);
+        if let Some(known) =
+            last.and_then(|it| it.from(rest.start)).or_else(|| object.downloaded(rest.start))
+        {
+            return (&known[..]).read(bytes);
+        }
+        let continued = last.and_then(|Download { start, bytes }| {
+            let gap = rest.start.checked_sub(start + bytes.len() as u64)?;
+            (gap <= MAX_REMOTE_GAP).then_some(2 * bytes.len() as u64)
+        });
+        let len =
+            continued.unwrap_or(0).clamp(MIN_REMOTE_READ, MAX_REMOTE_READ).max(bytes.len() as u64);
+        let download = object.download(rest.start..rest.end.min(rest.start + len))?;
+        let (_, download) = self.download.insert((Arc::clone(object), download));
+        (&download.bytes[..]).read(bytes)
     }
 
     fn fill_runs(&mut self, spliced: &Spliced, start: u64, bytes: &mut [u8]) -> io::Result<()> {

@@ -104,7 +104,7 @@ impl<T> Sweep<T> {
     }
 
     /// Calls `read`, which should read the items. If they are neighbours in a remote object, they
-    /// are first downloaded with one request.
+    /// are first downloaded together.
     pub fn read<R>(&self, read: impl FnOnce(&[T]) -> R) -> R {
         // After a failure, each item meets the error itself when it is read.
         let _download = self.download();
@@ -113,10 +113,14 @@ impl<T> Sweep<T> {
 
     fn download(&self) -> io::Result<Option<Arc<Download>>> {
         match &self.stored.holder {
-            Holder::Remote(remote) if self.has_neighbours && self.stored.is_remote() => {
-                let bytes = self.stored.read(0..self.stored.size)?;
-                let download = Arc::new(Download { start: self.stored.offset, bytes });
-                remote.serve_from(&download);
+            Holder::Remote(remote) if self.has_neighbours => {
+                let (Some(object), &FileSpan { offset, size, .. }) =
+                    (remote.object(), &self.stored)
+                else {
+                    return Ok(None);
+                };
+                let download = Arc::new(object.download(offset..offset + size)?);
+                object.serve_from(&download);
                 Ok(Some(download))
             }
             _ => Ok(None),

@@ -1,54 +1,112 @@
-//! Objects that are read through a [`Backend`].
+//! Objects that are read through a backend.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
-use readstream::Backend;
+use readstream::bytes::Bytes;
+use readstream::{
+    AsyncBackend, Backend, BackendRead, Depth, Descriptor, FileStorage, StreamOptions,
+};
 
+use super::stream::into_io;
 use crate::parallel::lock;
 
-/// A backend, and the ranges of it that are in memory at the moment.
-pub(super) struct Remote {
-    backend: Arc<dyn Backend>,
-    pub is_memory: bool,
-    downloads: Mutex<Vec<Weak<Download>>>,
-}
-
-/// A range of a remote object. While this exists, reads within the range need no request.
-pub(super) struct Download {
-    pub start: u64,
-    pub bytes: Vec<u8>,
+pub(super) enum Remote {
+    /// Bytes in memory, or bytes that are made when they are read.
+    Local {
+        backend: Arc<dyn Backend>,
+        is_memory: bool,
+    },
+    Object(Arc<Object>),
 }
 
 impl Remote {
-    pub fn new(backend: Arc<dyn Backend>, is_memory: bool) -> Self {
-        Self { backend, is_memory, downloads: Mutex::default() }
+    pub fn descriptor(&self) -> Descriptor {
+        match self {
+            Self::Local { backend, .. } => Descriptor::from_backend(Arc::clone(backend)),
+            Self::Object(object) => Descriptor::from_async_backend(object.clone()),
+        }
     }
 
+    pub fn object(&self) -> Option<&Arc<Object>> {
+        match self {
+            Self::Local { .. } => None,
+            Self::Object(object) => Some(object),
+        }
+    }
+}
+
+/// An object in a remote store, and the ranges of it that are in memory at the moment.
+pub(super) struct Object {
+    backend: Arc<dyn AsyncBackend>,
+    depth: Depth,
+    downloads: Mutex<Vec<Weak<Download>>>,
+}
+
+/// A range of a remote object.
+pub(super) struct Download {
+    pub start: u64,
+    pub bytes: Bytes,
+}
+
+impl Download {
+    /// Returns the bytes from `offset` on, if there are any.
+    pub fn from(&self, offset: u64) -> Option<Bytes> {
+        let skipped = usize::try_from(offset.checked_sub(self.start)?).ok()?;
+        (skipped < self.bytes.len()).then(|| self.bytes.slice(skipped..))
+    }
+}
+
+impl Object {
+    pub fn new(backend: Arc<dyn AsyncBackend>) -> Self {
+        Self { depth: backend.depth(), backend, downloads: Mutex::default() }
+    }
+
+    /// Reads a range, which must be within the object.
+    pub fn download(self: &Arc<Self>, range: Range<u64>) -> io::Result<Download> {
+        let (storage, start) = (FileStorage::default(), range.start);
+        storage.add_async_backend("", self.clone(), range.end)?;
+        // The caller limits the range. With a limit of its own, the read never waits for a budget.
+        let options = StreamOptions::new().memory_limit(usize::MAX);
+        Ok(Download {
+            start,
+            bytes: options.read_range(Arc::new(storage), range).map_err(into_io)?,
+        })
+    }
+
+    /// While `download` exists, reads within its range need no request.
     pub fn serve_from(&self, download: &Arc<Download>) {
         let mut downloads = lock(&self.downloads);
         downloads.retain(|it| it.strong_count() > 0);
         downloads.push(Arc::downgrade(download));
     }
+
+    /// Returns the bytes from `offset` on that are in memory.
+    pub fn downloaded(&self, offset: u64) -> Option<Bytes> {
+        lock(&self.downloads).iter().find_map(|download| download.upgrade()?.from(offset))
+    }
 }
 
-impl Backend for Remote {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let holds =
-            |it: &Arc<Download>| (it.start..it.start + it.bytes.len() as u64).contains(&offset);
-        let download = lock(&self.downloads).iter().filter_map(Weak::upgrade).find(holds);
-        match download {
-            Some(it) => (&it.bytes[(offset - it.start) as usize..]).read(buffer),
-            None => self.backend.read_at(buffer, offset),
-        }
+impl AsyncBackend for Object {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        let Some(mut bytes) = self.downloaded(range.start) else {
+            return self.backend.read_range(range);
+        };
+        bytes.truncate((range.end - range.start) as usize);
+        Box::pin(std::future::ready(Ok(bytes)))
     }
 
     fn read_size(&self) -> usize {
         self.backend.read_size()
     }
 
-    fn depth(&self) -> u32 {
-        self.backend.depth()
+    fn max_gap(&self) -> usize {
+        self.backend.max_gap()
+    }
+
+    fn depth(&self) -> Depth {
+        self.depth.clone()
     }
 }
 

@@ -46,7 +46,7 @@ impl FileSpan {
                     recent(&mut open, file, |file| file.descriptor(caching))?
                 }
                 Holder::Local(file) => file.descriptor(caching)?,
-                Holder::Remote(remote) => Descriptor::from_backend(remote.clone()),
+                Holder::Remote(remote) => remote.descriptor(),
                 Holder::Packed(_) => return Err(out_of_order()),
                 Holder::Spliced(spliced) => {
                     let (part, held) = span.part_with(spliced, blocks, block, block_size as u64);
@@ -83,7 +83,7 @@ impl FileSpan {
             None => blocks.end,
         };
         let rest = self.slice(offset_of(block) - self.offset..u64::MAX);
-        (Self::remote(Arc::new(Holes(rest)), u64::from(end - block) * size), block..end)
+        (Self::from_backend(Arc::new(Holes(rest)), u64::from(end - block) * size), block..end)
     }
 }
 
@@ -205,7 +205,7 @@ fn open_stream(
         .map_err(into_io)
 }
 
-fn into_io(error: Error) -> io::Error {
+pub(super) fn into_io(error: Error) -> io::Error {
     match &error {
         Error::Block(block) => match block.cause() {
             Cause::Io(cause) => copy_error(cause),

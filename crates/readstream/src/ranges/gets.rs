@@ -11,11 +11,11 @@ use std::{future, iter};
 
 use bytes::Bytes;
 
-use super::pieces::{Joiner, MAX_PIECE_BYTES};
+use super::pieces::Joiner;
 use super::{ByteRange, RangeList};
 use crate::buffer::Buffer;
 use crate::wait::{Caller, Wait, blocking};
-use crate::{Caching, Error, Extent, FileId, IoMethod, Storage, StreamOptions, yielding};
+use crate::{Caching, Error, Extent, FileId, IoMethod, Storage, StreamOptions, budget, yielding};
 
 impl StreamOptions {
     /// Returns the bytes of one range.
@@ -28,12 +28,13 @@ impl StreamOptions {
         range: impl Into<ByteRange>,
     ) -> Result<Bytes, Error> {
         let mut get = Get::new(self, storage, iter::once(range));
-        blocking(|wait| get.poll_range(wait)).expect("a range has a result")
+        blocking(|wait| get.poll_range(wait))
+            .unwrap_or_else(|| unreachable!("a range has a result"))
     }
 
     /// Returns the bytes of each range. Their reads are combined and run concurrently, as in
-    /// [`open_ranges`](Self::open_ranges). The caller needs all the bytes at once anyway, so the
-    /// default [`memory_limit`](Self::memory_limit) is 512 MiB here.
+    /// [`open_ranges`](Self::open_ranges). The caller needs all the bytes at once anyway, so by
+    /// default only the [budget](Self::memory_budget) limits their memory.
     ///
     /// # Errors
     /// Returns the errors of [`open`](Self::open), or the error of the first range that fails.
@@ -57,7 +58,7 @@ impl StreamOptions {
     ) -> Result<Bytes, Error> {
         let mut get = Get::new(self, storage, iter::once(range));
         let bytes = future::poll_fn(|context| get.poll_range(Wait::task(context.waker()))).await;
-        bytes.expect("a range has a result")
+        bytes.unwrap_or_else(|| unreachable!("a range has a result"))
     }
 
     /// Like [`read_ranges`](Self::read_ranges), for any async runtime. Dropping the future cancels
@@ -84,6 +85,7 @@ impl StreamOptions {
 }
 
 type Remaining<I> = Peekable<iter::Map<I, fn(<I as Iterator>::Item) -> ByteRange>>;
+type Stream<I> = Joiner<RangeList<iter::Chain<iter::Once<ByteRange>, Remaining<I>>>>;
 
 struct Get<'a, I: Iterator<Item: Into<ByteRange>>> {
     options: &'a StreamOptions,
@@ -92,7 +94,7 @@ struct Get<'a, I: Iterator<Item: Into<ByteRange>>> {
     ranges: Option<Remaining<I>>,
     /// The extent of the last range.
     extent: Option<(FileId, Extent)>,
-    stream: Option<Box<Joiner<RangeList<iter::Chain<iter::Once<ByteRange>, Remaining<I>>>>>>,
+    stream: Option<Box<Stream<I>>>,
 }
 
 impl<'a, I: Iterator<Item: Into<ByteRange>>> Get<'a, I> {
@@ -123,8 +125,11 @@ impl<'a, I: Iterator<Item: Into<ByteRange>>> Get<'a, I> {
 
     #[inline(never)]
     fn open_stream(&mut self, first: ByteRange, caller: Caller) -> Result<(), Error> {
-        let limit = self.options.memory_limit.unwrap_or(2 * MAX_PIECE_BYTES);
-        let (options, storage) = (self.options.clone().memory_limit(limit), self.storage.clone());
+        let (mut options, storage) = (self.options.clone(), self.storage.clone());
+        if options.memory_limit.is_none() {
+            options.memory_limit = Some(usize::MAX);
+            options.memory_budget.get_or_insert_with(|| budget::DEFAULT.clone());
+        }
         let ranges = iter::once(first).chain(self.ranges.take().expect("a stream opens once"));
         self.stream = Some(Box::new(Joiner::new(&options, storage, RangeList(ranges), caller)?));
         Ok(())

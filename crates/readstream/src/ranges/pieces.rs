@@ -17,7 +17,7 @@ use crate::wait::{Caller, Wait};
 use crate::{AccessClass, BlockError, BlockNumber, Error, Event, Storage, StreamOptions, yielding};
 
 /// This limit keeps a read far below 2 GiB, the maximum that Linux transfers in one call.
-pub(super) const MAX_PIECE_BYTES: usize = 256 << 20;
+const MAX_PIECE_BYTES: usize = 256 << 20;
 
 pub(super) trait Ranges: Stream<Item: Into<ByteRange>> + Unpin {}
 
@@ -205,8 +205,10 @@ impl<R> Pieces<R> {
         };
         let block = block_of(range.start);
         let extent = extents.find(block)?;
-        let read_size =
-            extent.descriptor.backend_limits().map_or(self.max_file_len, |it| it.read_size.min(self.max_len));
+        let read_size = extent
+            .descriptor
+            .backend_limits()
+            .map_or(self.max_file_len, |it| it.read_size.min(self.max_len));
         let max_len = block_size.max(read_size as u64);
         let block_start = u64::from(block.number) * block_size;
         let start = if self.whole_blocks { block_start } else { range.start };

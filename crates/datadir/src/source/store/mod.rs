@@ -4,8 +4,6 @@
 //! like any other, so the code for a backup format does not need to know where the files are.
 
 #[cfg(feature = "s3")]
-mod read_ahead;
-#[cfg(feature = "s3")]
 mod s3;
 
 use std::ffi::OsString;

@@ -5,20 +5,23 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use std::{env, fmt, io};
 
-use futures_lite::StreamExt;
+use futures_lite::future::block_on;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, GetOptions, ObjectStore, RetryConfig};
-use pagefile::readstream::Backend;
+use pagefile::parallel::lock;
+use pagefile::readstream::bytes::Bytes;
+use pagefile::readstream::{AsyncBackend, BackendRead, Depth};
 use pagefile::{FileSpan, readstream};
 use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
 
-use super::read_ahead::{ReadAhead, lock};
 use crate::source::paths::{FolderListing, SCHEME, is_url};
 
 /// With the pauses below, a request fails for good after about half a minute.
@@ -30,21 +33,27 @@ const BACKOFF: BackoffConfig = BackoffConfig {
 };
 const RETRY_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// The runtime only drives the connections. The thread that waits for a response copies its bytes.
+/// Runs the requests, so that they continue while the threads that wait for them do other work.
 static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().div_ceil(4));
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
 });
 
-#[derive(Default)]
 pub(super) struct Client {
     buckets: Mutex<HashMap<String, Arc<AmazonS3>>>,
     /// Each listing has its own lock, so that threads which need the same one share a single
     /// request.
     folders: Mutex<HashMap<PathBuf, Arc<OnceLock<Option<CachedListing>>>>>,
-    read_ahead: ReadAhead,
+    depth: Depth,
     /// The reason why the first request failed, if one has.
     pub failure: OnceLock<String>,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        let (buckets, folders, failure) = Default::default();
+        Self { buckets, folders, depth: Depth::new(READS_IN_FLIGHT), failure }
+    }
 }
 
 #[derive(Default)]
@@ -67,13 +76,13 @@ impl Client {
 
     pub fn find_without_listing(self: &Arc<Self>, path: &Path) -> io::Result<FileSpan> {
         let (bucket, key) = self.locate(path)?;
-        let head = async {
+        let head = async move {
             match bucket.get_opts(&key, GetOptions { head: true, ..GetOptions::default() }).await {
                 Err(object_store::Error::NotFound { .. }) => Ok(None),
                 answer => answer.map(|it| Some(it.meta)),
             }
         };
-        let found = self.request(path, head)?.ok_or_else(missing)?;
+        let found = block_on(self.request(path, head))?.ok_or_else(missing)?;
         self.open(path, (found.size, found.e_tag))
     }
 
@@ -102,7 +111,9 @@ impl Client {
             if self.is_known_to_be_absent(path) {
                 return Some(CachedListing::default());
             }
-            let listed = self.request(path, bucket.list_with_delimiter(Some(&key))).ok()?;
+            let prefix = key.clone();
+            let list = async move { bucket.list_with_delimiter(Some(&prefix)).await };
+            let listed = block_on(self.request(path, list)).ok()?;
             // Some programs mark a folder with an empty object that has the folder's name.
             let objects = listed.objects.into_iter().filter(|it| it.location != key);
             let objects = objects
@@ -146,19 +157,22 @@ impl Client {
         Ok((Arc::clone(&buckets[name]), key))
     }
 
-    /// Waits for a request about `path`. After one request has failed, all later ones fail too.
-    fn request<T>(
+    /// Makes a request about `path`. After one request has failed, all later ones fail too.
+    async fn request<T: Send + 'static>(
         &self,
         path: &Path,
-        request: impl Future<Output = object_store::Result<T>>,
+        request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> io::Result<T> {
         if self.failure.get().is_some() {
             return Err(self.stop(String::new()));
         }
         let runtime = RUNTIME.as_ref().map_err(|error| self.stop(error.to_string()))?;
-        // Unlike the runtime's own `block_on`, this does not panic within another runtime.
-        let _context = runtime.enter();
-        futures_lite::future::block_on(request).map_err(|error| self.stop(explain(path, &error)))
+        // Dropping the set cancels the request.
+        let mut task = JoinSet::new();
+        task.spawn_on(request, runtime.handle());
+        let answer = task.join_next().await.expect("the set has a task");
+        let answer = answer.map_err(|error| self.stop(error.to_string()))?;
+        answer.map_err(|error| self.stop(explain(path, &error)))
     }
 
     /// Records the first failure, and returns an error that stops the work and is not reported as
@@ -234,6 +248,7 @@ impl fmt::Debug for Client {
 const READ_BYTES: usize = 2 << 20;
 const READS_IN_FLIGHT: u32 = 64;
 
+#[derive(Clone)]
 struct Object {
     client: Arc<Client>,
     path: Arc<Path>,
@@ -244,42 +259,35 @@ struct Object {
 }
 
 impl Object {
-    /// Fills `buffer` with one request. The range must lie within the object.
-    fn fetch(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let range = Some((offset..offset + buffer.len() as u64).into());
-        let options = GetOptions { range, if_match: self.etag.clone(), ..GetOptions::default() };
-        let len = self.client.request(&self.path, async {
-            let mut body = self.bucket.get_opts(&self.key, options).await?.into_stream();
-            let mut len = 0;
-            while let Some(bytes) = body.try_next().await? {
-                if let Some(part) = buffer.get_mut(len..len + bytes.len()) {
-                    part.copy_from_slice(&bytes);
-                }
-                len += bytes.len();
-            }
-            Ok(len)
-        })?;
-        if len != buffer.len() {
-            let (path, asked) = (self.path.display(), buffer.len());
-            return Err(self.client.stop(format!("S3 sent {len} of {asked} bytes of {path}")));
+    async fn fetch(self, range: Range<u64>) -> io::Result<Bytes> {
+        let Self { client, path, bucket, key, size, etag } = self;
+        let range = range.start..range.end.min(size);
+        if range.is_empty() {
+            return Ok(Bytes::new());
         }
-        Ok(())
+        let asked = range.end - range.start;
+        let options =
+            GetOptions { range: Some(range.into()), if_match: etag, ..GetOptions::default() };
+        let get = async move { bucket.get_opts(&key, options).await?.bytes().await };
+        let bytes = client.request(&path, get).await?;
+        if bytes.len() as u64 != asked {
+            let (path, len) = (path.display(), bytes.len());
+            return Err(client.stop(format!("S3 sent {len} of {asked} bytes of {path}")));
+        }
+        Ok(bytes)
     }
 }
 
-impl Backend for Object {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let len = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        let fetch = |buffer: &mut [u8], offset| self.fetch(buffer, offset);
-        self.client.read_ahead.read(&self.path, self.size, &mut buffer[..len], offset, fetch)?;
-        Ok(len)
+impl AsyncBackend for Object {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        Box::pin(self.clone().fetch(range))
     }
 
     fn read_size(&self) -> usize {
         READ_BYTES
     }
 
-    fn depth(&self) -> u32 {
-        READS_IN_FLIGHT
+    fn depth(&self) -> Depth {
+        self.client.depth.clone()
     }
 }

@@ -138,7 +138,7 @@ impl BackupFiles {
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
         let backend = Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() });
-        Ok(self.copies().entry(file).or_insert(FileSpan::remote(backend, size)).clone())
+        Ok(self.copies().entry(file).or_insert(FileSpan::from_backend(backend, size)).clone())
     }
 }
 
