@@ -25,7 +25,7 @@ const MAX_KEPT_BYTES: u64 = 32 << 20;
 /// A request for this many bytes takes hardly longer than one for a single byte.
 const MAX_REMOTE_GAP: u64 = 256 << 10;
 const MIN_REMOTE_READ: u64 = 16 << 10;
-const MAX_REMOTE_READ: u64 = 2 << 20;
+pub(super) const MAX_REMOTE_READ: u64 = 2 << 20;
 
 impl FileSpan {
     /// Reads a range. The result is shorter if the file ends within the range.
@@ -165,7 +165,9 @@ impl Filler {
         });
         let len =
             continued.unwrap_or(0).clamp(MIN_REMOTE_READ, MAX_REMOTE_READ).max(bytes.len() as u64);
-        let download = object.download(rest.start..rest.end.min(rest.start + len))?;
+        let end =
+            if rest.end <= rest.start + len + MAX_REMOTE_GAP { rest.end } else { rest.start + len };
+        let download = object.download(rest.start..end)?;
         let (_, download) = self.download.insert((Arc::clone(object), download));
         (&download.bytes[..]).read(bytes)
     }

@@ -1,13 +1,11 @@
 //! Puts reads in the order in which their bytes are stored.
 
 use std::collections::HashMap;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::file_span::{FileSpan, Holder};
 use super::fill::Filler;
-use super::remote::Download;
 use crate::{ScanOptions, parallel};
 
 /// Small neighbours are read together up to this size. Each thread has one such range in memory.
@@ -107,24 +105,8 @@ impl<T> Sweep<T> {
     /// are first downloaded together.
     pub fn read<R>(&self, read: impl FnOnce(&[T]) -> R) -> R {
         // After a failure, each item meets the error itself when it is read.
-        let _download = self.download();
+        let _download = self.has_neighbours.then(|| self.stored.download());
         read(&self.items)
-    }
-
-    fn download(&self) -> io::Result<Option<Arc<Download>>> {
-        match &self.stored.holder {
-            Holder::Remote(remote) if self.has_neighbours => {
-                let (Some(object), &FileSpan { offset, size, .. }) =
-                    (remote.object(), &self.stored)
-                else {
-                    return Ok(None);
-                };
-                let download = Arc::new(object.download(offset..offset + size)?);
-                object.serve_from(&download);
-                Ok(Some(download))
-            }
-            _ => Ok(None),
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use readstream::{
     AsyncBackend, Backend, BackendRead, Depth, Descriptor, FileStorage, StreamOptions,
 };
 
+use super::file_span::{FileSpan, Holder};
 use super::stream::into_io;
 use crate::parallel::lock;
 
@@ -75,16 +76,23 @@ impl Object {
         })
     }
 
-    /// While `download` exists, reads within its range need no request.
-    pub fn serve_from(&self, download: &Arc<Download>) {
-        let mut downloads = lock(&self.downloads);
-        downloads.retain(|it| it.strong_count() > 0);
-        downloads.push(Arc::downgrade(download));
-    }
-
     /// Returns the bytes from `offset` on that are in memory.
     pub fn downloaded(&self, offset: u64) -> Option<Bytes> {
         lock(&self.downloads).iter().find_map(|download| download.upgrade()?.from(offset))
+    }
+}
+
+impl FileSpan {
+    /// Downloads the span if it is part of one remote object. While the result exists, reads within
+    /// the span need no request.
+    pub(super) fn download(&self) -> io::Result<Option<Arc<Download>>> {
+        let Holder::Remote(remote) = &self.holder else { return Ok(None) };
+        let Some(object) = remote.object() else { return Ok(None) };
+        let download = Arc::new(object.download(self.offset..self.offset + self.size)?);
+        let mut downloads = lock(&object.downloads);
+        downloads.retain(|it| it.strong_count() > 0);
+        downloads.push(Arc::downgrade(&download));
+        Ok(Some(download))
     }
 }
 

@@ -18,7 +18,8 @@ use readstream::{
 
 use super::fault::copy_error;
 use super::file_span::{FileSpan, Holder, LocalFile, SpliceRun, Spliced};
-use super::fill::{Filler, recent};
+use super::fill::{Filler, MAX_REMOTE_READ, recent};
+use super::remote::Download;
 use crate::options::{IoReport, ScanOptions};
 use crate::parallel::lock;
 
@@ -131,6 +132,8 @@ pub struct SpanReader {
     stream: Option<Box<ReadStream<Range<BlockNumber>>>>,
     /// Reads packed spans, and the partial block at the end.
     filler: Filler,
+    /// A small remote span, whose partial block would otherwise need a request of its own.
+    download: Option<Arc<Download>>,
     buffer: Vec<u8>,
     consumed: usize,
     /// Where the buffer ends in the span.
@@ -147,6 +150,7 @@ impl FileSpan {
             options: options.clone(),
             stream: None,
             filler: Filler::new(options.clone()),
+            download: None,
             buffer: Vec::new(),
             consumed: 0,
             position: 0,
@@ -159,6 +163,9 @@ impl SpanReader {
     fn refill(&mut self) -> io::Result<()> {
         let len = (self.span.size() - self.position).min(STEP_BYTES as u64) as usize;
         self.buffer.try_reserve(len)?;
+        if self.position == 0 && self.span.size() <= MAX_REMOTE_READ {
+            self.download = self.span.download()?;
+        }
         if self.span.is_packed() || len < BLOCK_BYTES {
             self.buffer.resize(len, 0);
             let filled = self.filler.fill(&self.span, self.position, &mut self.buffer);
