@@ -1,17 +1,15 @@
 //! The async stream of pages.
 
+use std::future;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, future};
 
 use futures_core::Stream;
 
+use crate::counters::impl_reports;
 use crate::engine::{Blocks, Engine};
 use crate::wait::{Backoff, Caller, Wait};
-use crate::{
-    BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, OwnedPage, StreamOptions,
-    yielding,
-};
+use crate::{BlockSource, Error, Event, Origin, OwnedPage, StreamOptions, yielding};
 
 type OwnedEvent<D> = Event<OwnedPage<D>, D>;
 
@@ -43,12 +41,12 @@ impl StreamOptions {
     ///
     /// Data that is not cached is submitted to io_uring by the task's own thread, and a background
     /// thread wakes the task.
-    /// [`IoMethod::Auto`] uses [`Workers`](crate::Workers) instead if io_uring is not available,
+    /// [`IoMethod::Auto`](crate::IoMethod::Auto) uses [`Workers`](crate::Workers) instead if io_uring is not available,
     /// or if you have set [`workers`](Self::workers).
     ///
     /// # Errors
     /// Returns the errors of [`open`](Self::open). It also returns [`Error::Method`] if
-    /// [`IoMethod::Sync`] or a simulated disk was chosen.
+    /// [`IoMethod::Sync`](crate::IoMethod::Sync) or a simulated disk was chosen.
     #[inline]
     pub fn open_async<S: BlockSource>(
         &self,
@@ -155,22 +153,9 @@ impl<S: BlockSource> AsyncReadStream<S> {
     pub fn source_mut(&mut self) -> &mut S {
         &mut self.engine.source_mut().0
     }
-
-    /// Returns statistics about the stream's reads so far.
-    pub fn counters(&self) -> Counters {
-        self.engine.counters()
-    }
-
-    /// Returns the I/O method in use.
-    pub fn io_method(&self) -> IoMethod {
-        self.engine.io_method()
-    }
-
-    /// Returns the features that turned out to be unavailable, and what the stream uses instead.
-    pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.engine.fallbacks()
-    }
 }
+
+impl_reports!(AsyncReadStream<S: BlockSource>, engine);
 
 impl<S: BlockSource> Stream for AsyncReadStream<S> {
     type Item = Result<OwnedPage<S::Data>, Error>;
@@ -182,12 +167,5 @@ impl<S: BlockSource> Stream for AsyncReadStream<S> {
         let page = ready!(self.poll_page(context));
         self.stopped = !matches!(page, Ok(_) | Err(Error::Block(_)));
         Poll::Ready(page.transpose())
-    }
-}
-
-impl<S: BlockSource> fmt::Debug for AsyncReadStream<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut stream = f.debug_struct("AsyncReadStream");
-        stream.field("io_method", &self.io_method()).finish_non_exhaustive()
     }
 }

@@ -21,7 +21,7 @@ pub struct Counters {
     /// repeated a recent block.
     pub hits: u64,
     /// The number of calls to `pread`, `preadv`, `preadv2`, `posix_fadvise` and `io_uring_enter`.
-    /// Calls for the ring that all async streams share are not included.
+    /// Calls by a tokio-uring runtime or by the thread of a shared ring are not included.
     pub system_calls: u64,
     /// The number of reads that the consumer had to wait for.
     pub waits: u64,
@@ -122,3 +122,35 @@ impl fmt::Display for Fallback {
         }
     }
 }
+
+/// Implements `Debug` and the methods that report a stream's work. The last argument is the path
+/// from the stream to its engine.
+macro_rules! impl_reports {
+    ($name:ident $(<$source:ident: $bound:path>)?, $($engine:tt).+) => {
+        impl<$($source: $bound)?> $name<$($source)?> {
+            /// Returns statistics about the reads so far.
+            pub fn counters(&self) -> $crate::Counters {
+                self.$($engine).+.counters()
+            }
+
+            /// Returns the I/O method in use. With [`IoMethod::Auto`](crate::IoMethod::Auto) it can
+            /// change while the stream runs. On a simulated disk the result is unspecified.
+            pub fn io_method(&self) -> $crate::IoMethod {
+                self.$($engine).+.io_method()
+            }
+
+            /// Returns the features that turned out to be unavailable, and what is used instead.
+            pub fn fallbacks(&self) -> Vec<$crate::Fallback> {
+                self.$($engine).+.fallbacks()
+            }
+        }
+
+        impl<$($source: $bound)?> std::fmt::Debug for $name<$($source)?> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let mut stream = f.debug_struct(stringify!($name));
+                stream.field("io_method", &self.io_method()).finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use impl_reports;

@@ -207,11 +207,11 @@ impl Descriptor {
     }
 
     /// Returns whether so many reads have missed the page cache that the next one should not try.
-    /// Every 32nd read tries anyway, and so notices when the file has become cached.
+    /// Every 256th read tries anyway, and so notices when the file has become cached.
     #[inline]
     pub(crate) fn seems_cold(&self) -> bool {
         let streak = self.0.streak.load(Ordering::Relaxed);
-        streak <= -4 && streak % 32 != 0
+        streak <= -4 && streak % 256 != 0
     }
 
     #[inline]

@@ -230,7 +230,7 @@ impl StreamOptions {
     }
 
     /// Makes all reads go through a simulated disk instead of the I/O method. Async streams do not
-    /// support this.
+    /// support this, and async backends bypass it.
     pub fn simulated_disk(self, disk: &SimulatedDisk) -> Self {
         Self { simulated_disk: Some(disk.clone()), ..self }
     }

@@ -1,10 +1,11 @@
 //! The blocking stream of pages.
 
-use std::{fmt, thread};
+use std::thread;
 
+use crate::counters::impl_reports;
 use crate::engine::{Blocks, Engine, Found, StepResult};
 use crate::wait::{Backoff, Caller, blocking};
-use crate::{BlockSource, Counters, Error, Event, Fallback, IoMethod, Origin, Page, StreamOptions};
+use crate::{BlockSource, Error, Event, Origin, Page, StreamOptions};
 
 /// Returns the pages of the blocks that a [`BlockSource`] requests, in the same order.
 ///
@@ -128,32 +129,12 @@ impl<S: BlockSource> ReadStream<S> {
     pub fn source_mut(&mut self) -> &mut S {
         &mut self.0.source_mut().0
     }
-
-    /// Returns statistics about the stream's reads so far.
-    pub fn counters(&self) -> Counters {
-        self.0.counters()
-    }
-
-    /// Returns the I/O method in use. With [`IoMethod::Auto`] it can change while the stream runs.
-    /// On a simulated disk the result is unspecified.
-    pub fn io_method(&self) -> IoMethod {
-        self.0.io_method()
-    }
-
-    /// Returns the features that turned out to be unavailable, and what the stream uses instead.
-    pub fn fallbacks(&self) -> Vec<Fallback> {
-        self.0.fallbacks()
-    }
 }
+
+impl_reports!(ReadStream<S: BlockSource>, 0);
 
 impl<S: BlockSource> Drop for ReadStream<S> {
     fn drop(&mut self) {
         self.0.close();
-    }
-}
-
-impl<S: BlockSource> fmt::Debug for ReadStream<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReadStream").field("io_method", &self.io_method()).finish_non_exhaustive()
     }
 }

@@ -106,11 +106,6 @@ impl BufferPool {
         self.0.table.sum(|_, _| true)
     }
 
-    /// Returns the counters of one file.
-    pub fn file_counters(&self, file: FileId) -> PoolCounters {
-        self.0.table.sum(|counted, _| counted == file)
-    }
-
     /// Returns the counters for one class of accesses to one file. An eviction is counted under the
     /// class of the access that read the evicted block.
     pub fn class_counters(&self, file: FileId, class: AccessClass) -> PoolCounters {

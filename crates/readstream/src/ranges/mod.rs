@@ -7,19 +7,20 @@ mod gets;
 mod pieces;
 mod reader;
 
+use std::future;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{fmt, future};
 
 use bytes::Bytes;
 use futures_core::Stream;
 
 use self::pieces::Joiner;
 pub use self::reader::ByteReader;
+use crate::counters::impl_reports;
 use crate::wait::{Caller, Wait, blocking};
-use crate::{Counters, Error, Fallback, FileId, IoMethod, Storage, StreamOptions};
+use crate::{Error, FileId, Storage, StreamOptions};
 
 /// A range of bytes in one file of a [`Storage`].
 ///
@@ -179,35 +180,5 @@ impl<S: Stream<Item: Into<ByteRange>>> Stream for AsyncRangeStream<S> {
     }
 }
 
-macro_rules! impl_status_methods {
-    ($name:ident, $bound:ident) => {
-        impl<S: $bound<Item: Into<ByteRange>>> $name<S> {
-            /// Returns statistics about the stream's reads so far.
-            pub fn counters(&self) -> Counters {
-                self.0.engine.counters()
-            }
-
-            /// Returns the I/O method in use. With [`IoMethod::Auto`] it can change while the
-            /// stream runs.
-            pub fn io_method(&self) -> IoMethod {
-                self.0.engine.io_method()
-            }
-
-            /// Returns the features that turned out to be unavailable, and what the stream uses
-            /// instead.
-            pub fn fallbacks(&self) -> Vec<Fallback> {
-                self.0.engine.fallbacks()
-            }
-        }
-
-        impl<S: $bound<Item: Into<ByteRange>>> fmt::Debug for $name<S> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let mut stream = f.debug_struct(stringify!($name));
-                stream.field("io_method", &self.io_method()).finish_non_exhaustive()
-            }
-        }
-    };
-}
-
-impl_status_methods!(RangeStream, Iterator);
-impl_status_methods!(AsyncRangeStream, Stream);
+impl_reports!(RangeStream<S: Iterator<Item: Into<ByteRange>>>, 0 .engine);
+impl_reports!(AsyncRangeStream<S: Stream<Item: Into<ByteRange>>>, 0 .engine);

@@ -1,15 +1,16 @@
 //! Reads a byte range through the traits of `std::io`.
 
+use std::array;
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
-use std::{array, fmt};
 
 use bytes::{Buf, Bytes};
 
 use super::pieces::Joiner;
 use super::{ByteRange, RangeList};
+use crate::counters::impl_reports;
 use crate::wait::{Caller, blocking};
-use crate::{BlockError, Counters, Error, Storage, StreamOptions};
+use crate::{BlockError, Error, Storage, StreamOptions};
 
 /// Implements [`Read`] and [`BufRead`] for a range of any length, with look-ahead. Open it with
 /// [`StreamOptions::open_reader`]. `fill_buf` returns the stream's own buffers, without a copy.
@@ -41,12 +42,7 @@ impl StreamOptions {
     }
 }
 
-impl ByteReader {
-    /// Returns statistics about the reads so far.
-    pub fn counters(&self) -> Counters {
-        self.pieces.engine.counters()
-    }
-}
+impl_reports!(ByteReader, pieces.engine);
 
 impl BufRead for ByteReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
@@ -73,11 +69,5 @@ impl Read for ByteReader {
         let len = self.fill_buf()?.read(buffer)?;
         self.consume(len);
         Ok(len)
-    }
-}
-
-impl fmt::Debug for ByteReader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ByteReader").field("failure", &self.failure).finish_non_exhaustive()
     }
 }

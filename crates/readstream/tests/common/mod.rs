@@ -11,9 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use futures_lite::future;
 use readstream::{
-    Backend, BlockId, BlockNumber, BlockSource, BoxError, Caching, Cause, Descriptor, Extent,
-    FileId, FileStorage, IoMethod, ReadStream, ReadTrace, Storage, StreamOptions,
+    AsyncBackend, Backend, BackendRead, BlockId, BlockNumber, BlockSource, BoxError, Caching,
+    Cause, Depth, Descriptor, Extent, FileId, FileStorage, IoMethod, ReadStream, ReadTrace,
+    Storage, StreamOptions,
 };
 use tempfile::TempDir;
 
@@ -85,7 +87,15 @@ pub fn evict(path: &Path) {
 ///
 /// It also changes each block with an XOR after the block has been read. A block therefore has the
 /// wrong bytes if a stream prepares it twice, not at all, or under another number.
-pub struct Segmented(TempDir, bool);
+pub struct Segmented(TempDir, Backends, Depth);
+
+/// The kinds of backend through which some segments are read.
+#[derive(Clone, Copy)]
+pub enum Backends {
+    None,
+    Blocking,
+    All,
+}
 
 impl Segmented {
     pub const FILES: u32 = 2;
@@ -93,12 +103,11 @@ impl Segmented {
     pub const SEGMENT: u32 = 150;
 
     pub fn new() -> Self {
-        Self::with_backends(false)
+        Self::with_backends(Backends::None)
     }
 
-    /// If `backends` is set, all segments but the first of each file are read through a backend.
-    pub fn with_backends(backends: bool) -> Self {
-        let storage = Self(scratch(), backends);
+    pub fn with_backends(backends: Backends) -> Self {
+        let storage = Self(scratch(), backends, Depth::new(3));
         for file in (0..Self::FILES).map(FileId) {
             for first in (0..Self::BLOCKS).step_by(Self::SEGMENT as usize) {
                 let len = (1 + Self::segment(first).len()) * BLOCK;
@@ -148,10 +157,16 @@ impl Storage for Segmented {
         if block.number >= Self::BLOCKS {
             return Err(Cause::PastEnd { block_count: Self::BLOCKS });
         }
-        let descriptor = match block.number / Self::SEGMENT {
-            segment @ 1.. if self.1 => {
-                let depth = if (segment + block.file.0).is_multiple_of(2) { 1 } else { 5 };
-                Descriptor::from_backend(Arc::new(ShortReads(File::open(self.path(block))?, depth)))
+        let open = || File::open(self.path(block));
+        let descriptor = match (self.1, block.file.0, block.number / Self::SEGMENT) {
+            (Backends::All, 0, 1) | (Backends::All, 1, 0) => Descriptor::from_async_backend(
+                Arc::new(ShortFutures(open()?.into(), self.2.clone())),
+            ),
+            (Backends::Blocking | Backends::All, _, 1) => {
+                Descriptor::from_backend(Arc::new(ShortReads(open()?, 1)))
+            }
+            (Backends::Blocking | Backends::All, _, 2) => {
+                Descriptor::from_backend(Arc::new(ShortReads(open()?, 5)))
             }
             _ => Descriptor::open(self.path(block), caching)?,
         };
@@ -182,6 +197,34 @@ impl Backend for ShortReads {
     fn depth(&self) -> u32 {
         self.1
     }
+}
+
+/// Like [`ShortReads`], with futures that yield up to twice, and so complete out of order.
+struct ShortFutures(Arc<File>, Depth);
+
+impl AsyncBackend for ShortFutures {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        let file = Arc::clone(&self.0);
+        Box::pin(async move {
+            for _ in 0..range.start / BLOCK as u64 % 3 {
+                future::yield_now().await;
+            }
+            let mut bytes = vec![0; (range.end - range.start).min(5 * BLOCK as u64 + 100) as usize];
+            let len = file.read_at(&mut bytes, range.start)?;
+            bytes.truncate(len);
+            Ok(bytes.into())
+        })
+    }
+
+    fn depth(&self) -> Depth {
+        self.1.clone()
+    }
+}
+
+/// Returns a tokio-uring runtime, or reports a skip.
+#[cfg(with_tokio_uring)]
+pub fn tokio_uring_runtime() -> Option<tokio_uring::Runtime> {
+    has_io_uring().then(|| tokio_uring::Runtime::new(&tokio_uring::builder()).unwrap())
 }
 
 /// Returns whether io_uring can be tested. It asks the kernel directly, so that a bug in the crate
@@ -283,4 +326,12 @@ pub fn run_in_child(test: &str, wrapper: &[&str]) {
     let output = command.env(CHILD, "1").env("ASAN_OPTIONS", "detect_leaks=0").output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && text.contains("1 passed"), "under {wrapper:?}:\n{text}");
+}
+
+/// Returns the number of threads of the process, without the kernel's own for io_uring. It is 0 on a
+/// system without `/proc`.
+pub fn thread_count() -> usize {
+    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
+    let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    tasks.filter_map(name).filter(|name| !name.starts_with("iou-")).count()
 }

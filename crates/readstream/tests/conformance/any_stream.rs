@@ -1,6 +1,7 @@
 //! A common interface for blocking and async streams.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 
 use futures_lite::future;
 use readstream::{
@@ -84,7 +85,9 @@ impl AnyStream {
                 }
             }),
             Self::Async(stream) => {
-                Outcome::new(stream.next_event().await?, |page| Outcome::owned(page, keep))
+                // Each poll is of a new future, so the call is cancelled at every await.
+                let event = future::poll_fn(|context| pin!(stream.next_event()).poll(context));
+                Outcome::new(event.await?, |page| Outcome::owned(page, keep))
             }
         })
     }

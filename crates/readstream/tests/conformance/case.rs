@@ -2,9 +2,9 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use readstream::look_ahead::{Adaptive, Fixed, Limits, LookAhead, Observation, Postgres18, Window};
+use readstream::look_ahead::{Fixed, Limits, LookAhead, Observation, Postgres18, Window};
 use readstream::sim::Faults;
-use readstream::{BlockId, FileId, StreamOptions};
+use readstream::{BlockId, FileId, MemoryBudget, StreamOptions};
 
 use crate::any_stream::Item;
 use crate::common::{BLOCK, Segmented};
@@ -50,6 +50,7 @@ pub struct Settings {
     open_files: u32,
     max_gap: usize,
     flags: [bool; 4],
+    budget: Option<usize>,
 }
 
 impl Settings {
@@ -65,8 +66,10 @@ impl Settings {
             .full_scan(full_scan)
             .sequential(sequential)
             .pool_ring(ring);
+        let budget = self.budget.map(MemoryBudget::new);
+        let options = budget.iter().fold(options, StreamOptions::memory_budget);
         match self.policy {
-            0 => options.look_ahead(Adaptive::default()),
+            0 => options,
             1 => options.look_ahead(Postgres18::default()),
             distance if distance % 2 == 0 => options.look_ahead(ReadsGaps(distance)),
             distance => options.look_ahead(Fixed(distance - 2)),
@@ -128,15 +131,19 @@ pub fn settings() -> impl Strategy<Value = Settings> {
     let memory = prop_oneof![1..24_usize, 1..600_usize];
     let policy = prop_oneof![2 => Just(0), 1 => Just(1), 2 => 2..200_u32];
     let max_gap = prop_oneof![Just(0), 0..10 * BLOCK, Just(usize::MAX)];
-    (combine, concurrency, memory, policy, 1..4_u32, max_gap, any::<[bool; 4]>()).prop_map(
-        |(combine, concurrency, memory_blocks, policy, open_files, max_gap, flags)| Settings {
-            combine,
-            concurrency,
-            memory_blocks,
-            policy,
-            open_files,
-            max_gap,
-            flags,
+    let budget = prop::option::weighted(0.3, 0..100 * BLOCK);
+    (combine, concurrency, memory, policy, 1..4_u32, max_gap, any::<[bool; 4]>(), budget).prop_map(
+        |(combine, concurrency, memory_blocks, policy, open_files, max_gap, flags, budget)| {
+            Settings {
+                budget,
+                combine,
+                concurrency,
+                memory_blocks,
+                policy,
+                open_files,
+                max_gap,
+                flags,
+            }
         },
     )
 }

@@ -1,5 +1,5 @@
 //! Runs the same random tests for every I/O method, for async streams and on the simulated disk.
-//! They cover blocks with and without a pool, and byte ranges.
+//! They cover blocks with and without a pool, and byte ranges in all their forms.
 //!
 //! Set `PROPTEST_CASES=5000` to run more cases.
 
@@ -21,7 +21,7 @@ use readstream::{BufferPool, IoMethod, Origin, StreamOptions};
 
 use crate::any_stream::{AnyStream, Outcome, Script};
 use crate::case::{Action, Case};
-use crate::common::{Segmented, Trace};
+use crate::common::{Backends, Segmented, Trace};
 use crate::model::{Consumer, Reference, script_from};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,14 +29,57 @@ enum Kind {
     Blocking(IoMethod),
     Simulated,
     Async(IoMethod),
+    /// Async streams on the ring of a tokio-uring runtime.
+    #[cfg(with_tokio_uring)]
+    TokioUring,
     /// Blocking and async streams on one pool. They cannot finish each other's reads.
     Mixed,
 }
 
 impl Kind {
     fn is_available(self) -> bool {
-        !matches!(self, Self::Blocking(IoMethod::IoUring) | Self::Async(IoMethod::IoUring))
-            || common::has_io_uring()
+        match self {
+            Self::Blocking(method) | Self::Async(method) if method != IoMethod::IoUring => true,
+            Self::Simulated | Self::Mixed => true,
+            _ => common::has_io_uring(),
+        }
+    }
+
+    fn is_async(self) -> bool {
+        !matches!(self, Self::Blocking(_) | Self::Simulated)
+    }
+
+    /// The reads of an async backend do not go through a simulated disk.
+    fn backends(self) -> Backends {
+        if self == Self::Simulated { Backends::Blocking } else { Backends::All }
+    }
+
+    fn apply(self, options: StreamOptions) -> StreamOptions {
+        match self {
+            Self::Blocking(method) | Self::Async(method) => options.io_method(method),
+            #[cfg(with_tokio_uring)]
+            Self::TokioUring => options.tokio_uring(true),
+            Self::Simulated | Self::Mixed => options,
+        }
+    }
+
+    fn block_on<T>(self, work: impl Future<Output = T>) -> T {
+        #[cfg(with_tokio_uring)]
+        if self == Self::TokioUring {
+            // Creating a runtime for each call would make the tests slow.
+            thread_local!(static RUNTIME: tokio_uring::Runtime = common::tokio_uring_runtime().unwrap());
+            return RUNTIME.with(|runtime| runtime.block_on(work));
+        }
+        future::block_on(work)
+    }
+
+    /// Lets the reads of dropped streams finish.
+    async fn pause(self) {
+        #[cfg(with_tokio_uring)]
+        if self == Self::TokioUring {
+            return tokio_uring::no_op().await.unwrap();
+        }
+        std::thread::yield_now();
     }
 
     fn open(
@@ -47,19 +90,16 @@ impl Kind {
         script: Script,
     ) -> AnyStream {
         match self {
-            Self::Blocking(method) => {
-                AnyStream::Blocking(options.io_method(method).open(origin, script).unwrap())
-            }
-            Self::Simulated => AnyStream::Blocking(options.open(origin, script).unwrap()),
-            Self::Async(method) => {
-                AnyStream::Async(options.io_method(method).open_async(origin, script).unwrap())
-            }
             Self::Mixed => [
                 Self::Blocking(IoMethod::Sync),
                 Self::Async(IoMethod::Auto),
                 Self::Blocking(IoMethod::Auto),
             ][index]
                 .open(index, options, origin, script),
+            _ if self.is_async() => {
+                AnyStream::Async(self.apply(options).open_async(origin, script).unwrap())
+            }
+            _ => AnyStream::Blocking(self.apply(options).open(origin, script).unwrap()),
         }
     }
 }
@@ -145,11 +185,8 @@ async fn run(kind: Kind, pooled: bool, case: &Case, storage: &Arc<Segmented>) {
     let Some(pool) = pool else { return };
     // The reads of a dropped async stream finish in the background.
     let deadline = Instant::now() + Duration::from_secs(20);
-    while !matches!(kind, Kind::Blocking(_) | Kind::Simulated)
-        && pool.pinned_frames() > 0
-        && Instant::now() < deadline
-    {
-        std::thread::yield_now();
+    while kind.is_async() && pool.pinned_frames() > 0 && Instant::now() < deadline {
+        kind.pause().await;
     }
     assert_eq!(pool.pinned_frames(), 0);
 }
@@ -164,9 +201,10 @@ fn conform(kind: Kind, pooled: bool) {
     if !kind.is_available() {
         return;
     }
-    let storages = [false, true].map(|backends| Arc::new(Segmented::with_backends(backends)));
+    let storages = [Backends::None, kind.backends()]
+        .map(|backends| Arc::new(Segmented::with_backends(backends)));
     let outcome = runner(1).run(&case::case(), |case| {
-        future::block_on(run(kind, pooled, &case, &storages[usize::from(case.backends)]));
+        kind.block_on(run(kind, pooled, &case, &storages[usize::from(case.backends)]));
         Ok(())
     });
     if let Err(failure) = outcome {
@@ -208,8 +246,14 @@ suites! {
     worker: Kind::Blocking(IoMethod::Worker),
     io_uring: Kind::Blocking(IoMethod::IoUring),
     simulated: Kind::Simulated,
+    async_auto: Kind::Async(IoMethod::Auto),
     async_worker: Kind::Async(IoMethod::Worker),
     async_io_uring: Kind::Async(IoMethod::IoUring),
+}
+
+#[cfg(with_tokio_uring)]
+suites! {
+    runtime_ring: Kind::TokioUring,
 }
 
 /// There is no such test without a pool, because the streams would share nothing.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{io, mem};
 
-use futures_lite::{StreamExt, future, stream};
+use futures_lite::StreamExt;
 use readstream::sim::{Profile, SimulatedDisk};
 use readstream::{
     AccessClass, BlockId, BlockNumber, BoxError, BufferPool, Caching, Cause, Counters, Extent,
@@ -83,8 +83,10 @@ pub fn conform(kind: Kind) {
     }
     let storage = Arc::new(Recording(Segmented::new(), Mutex::default()));
     let base = match kind {
-        Kind::Blocking(method) | Kind::Async(method) => StreamOptions::new().io_method(method),
-        _ => StreamOptions::new().simulated_disk(&SimulatedDisk::new(Profile::NVME, 1)),
+        Kind::Simulated => {
+            StreamOptions::new().simulated_disk(&SimulatedDisk::new(Profile::NVME, 1))
+        }
+        _ => kind.apply(StreamOptions::new()),
     };
     // The files are cached, so the first settings use the fast path if the I/O method has one.
     for options in [base.clone(), base.clone().look_ahead(ReadsGaps(64)), base.direct(true)] {
@@ -115,7 +117,7 @@ impl Setup {
         let script = script_from(&items, 0);
         let mut stream = self.kind.open(0, self.options.clone(), origin.into(), script);
         for &number in blocks {
-            match future::block_on(stream.next(false)).unwrap() {
+            match self.kind.block_on(stream.next(false)).unwrap() {
                 Outcome::Page(.., bytes, _) if number != REJECTED => {
                     assert!(bytes == self.storage.0.pread(number.into()), "block {number}");
                 }
@@ -163,9 +165,9 @@ impl Setup {
         let within = |block: &u32| u64::from(*block) * BLOCK as u64 + 2;
         let ranges: Vec<Range<u64>> = blocks().iter().map(within).map(|at| at..at + 9).collect();
         let (options, storage) = (&self.options, self.storage.clone());
-        let (results, counters): (Vec<_>, _) = if let Kind::Async(_) = self.kind {
-            let mut stream = options.open_ranges_async(storage, stream::iter(ranges)).unwrap();
-            (future::block_on((&mut stream).collect()), stream.counters())
+        let (results, counters): (Vec<_>, _) = if self.kind.is_async() {
+            let mut stream = options.open_ranges_async(storage, ranges).unwrap();
+            (self.kind.block_on((&mut stream).collect()), stream.counters())
         } else {
             let mut stream = options.open_ranges(storage, ranges).unwrap();
             (stream.by_ref().collect(), stream.counters())

@@ -7,7 +7,9 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use futures_lite::{StreamExt, future};
-use readstream::{Backend, BufferPool, Cause, Error, FileId, FileStorage, IoMethod, StreamOptions};
+use readstream::{
+    Backend, BufferPool, Cause, Error, FileId, FileStorage, IoMethod, StreamOptions, Workers,
+};
 
 use crate::common::{BLOCK, TestFile, drain, has_io_uring};
 
@@ -179,4 +181,31 @@ fn a_transient_eagain_is_retried() {
         _ => Ok(()),
     };
     assert_eq!(failed_blocks(8, busy_at_first), [0; 0]);
+}
+
+#[test]
+fn a_backend_that_stays_busy_fails_its_own_blocks_after_a_few_calls() {
+    let (mock, storage) =
+        Mock { fault: |_, _| Err(ErrorKind::WouldBlock.into()), ..Mock::new(8) }.alone();
+    let mut stream = StreamOptions::new().open_async(storage, 3..4).unwrap();
+    let error = future::block_on(stream.next_page()).unwrap_err();
+    assert_eq!(error.to_string(), "mock: block 3: operation would block");
+    assert_eq!(mock.seen.lock().unwrap().reads.len(), 11);
+}
+
+#[test]
+fn dropping_a_stream_cancels_the_reads_that_wait_for_a_thread() {
+    static GATE: Mutex<()> = Mutex::new(());
+    let closed = GATE.lock().unwrap();
+    let wait_at_gate: Fault = |_, _| GATE.lock().map(drop).map_err(|_| ErrorKind::Other.into());
+    let (mock, storage) = Mock { fault: wait_at_gate, ..Mock::new(32) }.alone();
+    let options = StreamOptions::new().workers(&Workers::new(4.try_into().unwrap()));
+    for _ in 0..100 {
+        let mut stream = options.open_async(storage.clone(), scattered()).unwrap();
+        assert!(future::block_on(future::poll_once(stream.next_page())).is_none());
+    }
+    drop(closed);
+    // The threads take their jobs in order, so this read would come after all others.
+    drain(&mut options.open(storage, 0..1).unwrap());
+    assert!(mock.seen.lock().unwrap().reads.len() <= 5);
 }

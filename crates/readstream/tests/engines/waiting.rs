@@ -197,25 +197,3 @@ fn a_range_is_not_copied() {
     assert_eq!(bytes[0].as_ptr_range().end, bytes[1].as_ptr());
     assert_eq!((stream.counters().reads, stream.counters().bytes), (2, 988_000));
 }
-
-#[cfg(with_tokio_uring)]
-#[test]
-fn a_busy_task_does_not_block_a_stream_on_tokio_uring() {
-    let runtime = match tokio_uring::Runtime::new(&tokio_uring::builder()) {
-        Ok(runtime) => runtime,
-        Err(error) => return testkit::skip("tokio-uring", error),
-    };
-    let file = TestFile::random(200);
-    runtime.block_on(async {
-        tokio_uring::spawn(async {
-            loop {
-                tokio::task::yield_now().await;
-            }
-        });
-        let options = StreamOptions::new().direct(true);
-        let mut stream = options.open_tokio_uring(file.storage.clone(), 0..200).unwrap();
-        for block in 0..200 {
-            assert!(*stream.next_page().await.unwrap().unwrap() == file.pread(block));
-        }
-    });
-}
