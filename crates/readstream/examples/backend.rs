@@ -1,44 +1,46 @@
-//! Implements a `Backend` that is as slow as a remote store, and shows that its reads run
-//! concurrently.
+//! Implements an `AsyncBackend` that is as slow as a remote store, and shows that its reads run
+//! concurrently on one thread.
 //!
 //! Run it with `cargo run -p readstream --example backend`.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use readstream::{Backend, BoxError, FileStorage, ReadStream};
+use readstream::bytes::Bytes;
+use readstream::{AsyncBackend, BackendRead, BoxError, Depth, FileStorage, StreamOptions};
 
-struct Remote(Vec<u8>);
+struct Object {
+    bytes: Bytes,
+    /// The limit on the requests to the whole store. Each of its objects has a clone.
+    depth: Depth,
+}
 
-impl Backend for Remote {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        // A real store would send a request for this range here.
-        thread::sleep(Duration::from_millis(10));
-        let mut rest = self.0.get(offset as usize..).unwrap_or_default();
-        io::Read::read(&mut rest, buffer)
+impl AsyncBackend for Object {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        let within = |offset: u64| self.bytes.len().min(offset as usize);
+        let bytes = self.bytes.slice(within(range.start)..within(range.end));
+        Box::pin(async {
+            // A real store would send a request for this range here.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            Ok(bytes)
+        })
     }
 
-    fn read_size(&self) -> usize {
-        1 << 20
-    }
-
-    fn depth(&self) -> u32 {
-        64
+    fn depth(&self) -> Depth {
+        self.depth.clone()
     }
 }
 
 fn main() -> Result<(), BoxError> {
-    let object = vec![1; 64 << 20];
-    let (storage, len) = (FileStorage::new(8192), object.len() as u64);
-    let file = storage.add_backend("bucket/object", Arc::new(Remote(object)), len)?;
+    let object = Object { bytes: vec![1; 64 << 20].into(), depth: Depth::new(64) };
+    let storage = Arc::new(FileStorage::default());
+    let file = storage.add_async_backend("bucket/object", Arc::new(object), 64 << 20)?;
 
-    let blocks = (0..256).map(|index| file.block(index * 997 % 8192));
-    let mut stream = ReadStream::open(storage, blocks)?;
-    let (began, mut sum) = (Instant::now(), 0);
-    while let Some(page) = stream.next_page()? {
-        sum += u32::from(page[0]);
-    }
-    println!("{sum} blocks in {:.0?}; one at a time would take 2.6 s", began.elapsed());
+    let ranges = (0..256).map(|index| (file, index * 7_654_321 % (63 << 20), 1000));
+    let (options, began) = (StreamOptions::new(), Instant::now());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let parts = runtime.block_on(options.read_ranges_async(storage, ranges))?;
+    println!("{} ranges in {:.0?}; one at a time would take 2.6 s", parts.len(), began.elapsed());
     Ok(())
 }

@@ -16,14 +16,11 @@ fn main() -> Result<(), BoxError> {
     file.write_all(b"onetwothreefour")?;
     [3, 6, 11, 15, 4_u64].iter().try_for_each(|number| file.write_all(&number.to_le_bytes()))?;
 
-    let storage = Arc::new(FileStorage::new(4096));
+    let storage = Arc::new(FileStorage::default());
     let id = storage.add_file("numbers", file)?;
     // Ranges need no alignment, even with `O_DIRECT`.
     let options = StreamOptions::new().direct(true);
-    let read = |offset: u64, length: u64| -> Result<_, BoxError> {
-        let mut stream = options.open_ranges(storage.clone(), [(id, offset, length)])?;
-        Ok(stream.next().ok_or("the stream returned no range")??)
-    };
+    let read = |offset: u64, length: u64| options.read_range(storage.clone(), (id, offset, length));
 
     let count_at = storage.byte_count(id) - 8;
     let count = read(count_at, 8)?.get_u64_le();
@@ -33,10 +30,8 @@ fn main() -> Result<(), BoxError> {
 
     // Adjacent ranges are combined into one read, and separate reads run concurrently.
     let wanted = [0, 1, 3].map(|chunk| (id, bounds[chunk]..bounds[chunk + 1]));
-    let mut chunks = options.open_ranges(storage, wanted)?;
-    for chunk in chunks.by_ref() {
-        println!("{}", String::from_utf8_lossy(&chunk?));
+    for chunk in options.read_ranges(storage.clone(), wanted)? {
+        println!("{}", String::from_utf8_lossy(&chunk));
     }
-    println!("{} reads", chunks.counters().reads);
     Ok(())
 }

@@ -282,7 +282,7 @@ fn counters_are_kept_by_file_and_class() {
     let counts = |it: readstream::PoolCounters| (it.hits, it.blocks_read, it.evictions);
     assert_eq!(counts(pool.class_counters(FILE, ANY)), (1, 1, 0));
     assert_eq!(counts(pool.class_counters(FILE, leaf)), (2, 0, 0));
-    assert_eq!(counts(pool.class_counters(other, AccessClass(2))), (0, 5, 3));
+    assert_eq!(counts(pool.class_counters(other, leaf)), (0, 5, 3));
     assert_eq!(counts(pool.counters()), (3, 6, 3));
 }
 

@@ -80,9 +80,11 @@ pub async fn scan(
     // The decoder needs a whole row group at once, so the stream must be able to read one ahead.
     let sizes = row_groups.clone().map(|runs| runs.iter().map(PlannedRange::len).sum::<u64>());
     let memory_limit = (sizes.max().unwrap_or(0) as usize / 4 * 5).max(8 << 20);
-    let (options, storage) = (file.options.clone().memory_limit(memory_limit), file.storage.clone());
+    let (options, storage) =
+        (file.options.clone().memory_limit(memory_limit), file.storage.clone());
     let ranges: Vec<_> = plan.iter().map(|run| run.range.clone()).collect();
-    let mut stream = options.full_scan(true).open_ranges_async(storage, ranges).map_err(external)?;
+    let mut stream =
+        options.full_scan(true).open_ranges_async(storage, ranges).map_err(external)?;
     loop {
         match decoder.try_next_reader()? {
             DecodeResult::NeedsData(ranges) => {

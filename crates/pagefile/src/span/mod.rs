@@ -5,7 +5,7 @@
 //! | Kind | Is | For example |
 //! |---|---|---|
 //! | local | an offset in a file | a file of a directory, or a member of a plain archive |
-//! | remote | an offset in a [`readstream::Backend`] | an object in a remote store |
+//! | remote | an offset in a [`readstream::AsyncBackend`], or in memory | an object in a remote store |
 //! | packed | an offset in a [`Container`], which can only be read forwards | a member of a compressed archive |
 //! | spliced | runs of zeros and of other spans, perhaps with a [`Patch`] | a sparse member, a file of an incremental backup, replayed pages |
 //!

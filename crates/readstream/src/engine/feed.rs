@@ -106,7 +106,7 @@ pub(super) trait Items {
 pub(super) struct Feed<S: ItemSource> {
     source: S,
     stop: Option<FeedPause>,
-    /// Whether the next item gets [`needs_fresh_read`](Item::needs_fresh_read).
+    /// Whether the next item gets [`needs_fresh_read`](SourceItem::needs_fresh_read).
     was_interrupted: bool,
     /// Items that the source has requested and that the queue has not yet accepted.
     unqueued: VecDeque<SourceItem>,

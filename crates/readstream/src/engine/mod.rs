@@ -49,7 +49,7 @@
 //! - The read is not known to have failed. If it has, a second attempt might succeed.
 //! - The read still has queued items. The consumer knows that queued data can be older than its own
 //!   writes, so sharing it is safe. Or else the read is the consumed one, the queue is empty, and
-//!   the item does not have [`needs_fresh_read`](Item::needs_fresh_read) set.
+//!   the item does not have [`needs_fresh_read`](SourceItem::needs_fresh_read) set.
 //!
 //! # The parts of the engine
 //!
@@ -59,9 +59,9 @@
 //! | [`Queue`] | the queued items and their places; it carries out the planner's decisions |
 //! | [`Pooled`] | the pins of a stream on a pool; it replaces the queue's search for an item's place |
 //! | [`Planner`] | the policy, the span of the pending read, and the limits on distance, I/O slots and memory |
-//! | [`Reads`](reads::Reads) | the stage, buffer and failures of each read |
+//! | [`Reads`] | the stage, buffer and failures of each read |
 //! | [`Extents`] | the storage and the open files |
-//! | [`Reader`](crate::io::Reader) | the reads that are in flight |
+//! | [`SharedReader`](crate::io::SharedReader) | the reads that are in flight |
 //! | [`FastPath`] | which fast path is active, and the buffer for cached reads |
 //!
 //! Debug builds check that these parts are consistent (`invariants.rs`). The fast paths (`fast.rs`
