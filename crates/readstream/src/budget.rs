@@ -5,7 +5,7 @@
 //!
 //! - Streams *lease* memory for look-ahead from one part, or do without it.
 //! - A stream that cannot lease enough for its very next read waits for a *turn* on the other part.
-//!   The turn ends when that read is delivered, which needs nothing but the disk.
+//!   The turn ends when that read is delivered, which needs nothing but its storage.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ const FREE_BYTES: usize = 16 << 10;
 /// If no turn has ended for this long, the tasks that have the turns are assumed to be idle.
 const STALL_TIME: Duration = Duration::from_secs(1);
 
-/// The budget of streams that have neither a budget nor a memory limit.
+/// The budget of streams that have no budget, memory limit or rate limit.
 pub(crate) static DEFAULT: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new(256 << 20));
 
 /// Limits the buffers of many streams together. Clones share the same budget. Pass it to
@@ -152,8 +152,14 @@ impl Lease {
 
     /// Returns whether a stream that holds nothing may start a read of `bytes`. If not, it must call
     /// [`poll_turn`](Self::poll_turn).
-    pub fn allows_needed_read(&mut self, bytes: usize) -> bool {
-        let is_allowed = self.has_turn || self.grow_to(bytes);
+    ///
+    /// The default budget joins unrelated parts of a program, so a backend takes no turns on it. A
+    /// slow store would otherwise delay the reads of files.
+    pub fn allows_needed_read(&mut self, bytes: usize, is_backend: bool) -> bool {
+        let is_default = |budget: &MemoryBudget| Arc::ptr_eq(&budget.0, &DEFAULT.0);
+        let is_allowed = self.has_turn
+            || self.grow_to(bytes)
+            || is_backend && self.budget.as_deref().is_some_and(is_default);
         if !is_allowed && self.turn_number.is_none() {
             self.turn_bytes = bytes;
         }

@@ -132,7 +132,8 @@ impl StreamOptions {
     /// Limits the buffers of all streams together that get the same `budget`. Each stream's
     /// [`memory_limit`](Self::memory_limit) still applies. The frames of a pool do not count.
     ///
-    /// By default, the streams of a process that have neither setting share a budget of 256 MiB.
+    /// By default, the streams of a process that have neither setting, and no rate limit, share a
+    /// budget of 256 MiB. The reads of backends never wait for that one.
     pub fn memory_budget(self, budget: &MemoryBudget) -> Self {
         Self { memory_budget: Some(budget.clone()), ..self }
     }
@@ -222,8 +223,8 @@ impl StreamOptions {
     /// polls them, so that they need no thread. This requires the feature `tokio-uring`. Cached data
     /// is still copied directly, and [`IoMethod::Worker`] still uses threads.
     ///
-    /// On another single-threaded Tokio runtime, reading then panics, as tokio-uring's own functions
-    /// do. Anywhere else, the ring counts as not available.
+    /// On any other runtime, the ring counts as not available. On a single-threaded Tokio runtime,
+    /// finding that out makes tokio-uring panic once, which is caught but prints a message.
     #[cfg(with_tokio_uring)]
     pub fn tokio_uring(self, tokio_uring: bool) -> Self {
         Self { tokio_uring, ..self }
@@ -270,9 +271,15 @@ impl StreamOptions {
         !observes_each_read && self.caching == Caching::Buffered
     }
 
+    /// A stream with a rate limit would sleep during its turn, and so delay the others.
+    #[inline]
+    pub(crate) fn uses_default_budget(&self) -> bool {
+        self.memory_budget.is_none() && self.memory_limit.is_none() && self.rate_limit.is_none()
+    }
+
     #[inline]
     pub(crate) fn lease(&self) -> Lease {
-        let by_default = || self.memory_limit.is_none().then(|| Cow::Borrowed(&*budget::DEFAULT));
+        let by_default = || self.uses_default_budget().then(|| Cow::Borrowed(&*budget::DEFAULT));
         Lease::new(self.memory_budget.clone().map(Cow::Owned).or_else(by_default))
     }
 

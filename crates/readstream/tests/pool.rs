@@ -73,6 +73,15 @@ fn a_reader_pins_a_block_that_an_idle_async_stream_has_begun_to_read() {
 }
 
 #[test]
+fn pinned_pages_exhaust_the_pool_even_beside_an_idle_read() {
+    let (_file, pool, mut reader) = set_up(400, 16);
+    let mut idle = StreamOptions::new().direct(true).open_async(&pool, 399..400).unwrap();
+    drop(block_on(poll_once(idle.next_page())));
+    let pins = Vec::from_iter((0..300).map_while(|block| reader.read(block, ANY).ok()));
+    assert!((15..=17).contains(&pins.len()), "{}", pins.len());
+}
+
+#[test]
 fn more_streams_than_frames_all_finish() {
     let file = TestFile::random(4000);
     let pool = BufferPool::new(file.storage.clone(), 512).unwrap();

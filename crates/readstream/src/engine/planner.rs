@@ -237,7 +237,7 @@ impl Planner {
         let max_len = limits.io_combine_limit as usize * self.block_size;
         let buffer_len = self.buffer_len(pad(item, &location).1, max_len);
         let has_memory = match self.queued_blocks {
-            0 => self.lease.allows_needed_read(buffer_len),
+            0 => self.lease.allows_needed_read(buffer_len, location.backend_limits.is_some()),
             _ => self.reserve(buffer_len),
         };
         if !has_memory {

@@ -363,7 +363,7 @@ impl Dispatcher {
 
     /// Wakes the tasks that wait for a completion.
     pub fn wake(&self) {
-        self.mailbox.iter().for_each(|mailbox| _ = mailbox.wake());
+        self.mailbox.iter().for_each(|mailbox| mailbox.wake());
     }
 
     /// Records that the stream has handled a request's completion.

@@ -2,15 +2,17 @@
 //!
 //! A stream that is not being polled must not hold up the others by occupying the backend's depth
 //! or its connections. So the futures belong to the [`Depth`], and any stream that uses it polls all
-//! that are ready. When a future becomes ready, it wakes its own stream and one other that waits.
-//! Either may have had its call cancelled, so the last future to become ready wakes them all.
+//! that are ready. When a future becomes ready, all streams that wait are woken, because any number
+//! of them may have had their calls cancelled. The first to run does the work.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
-use std::{fmt, io};
+use std::{fmt, io, mem};
+
+use rustc_hash::FxHashMap;
 
 use super::mailbox::Mailbox;
 use super::request::{Completion, Request};
@@ -34,7 +36,7 @@ struct State {
     /// The running jobs that have to be polled.
     ready: VecDeque<Arc<Job>>,
     /// The mailboxes of streams that wait, by their addresses.
-    waiting: BTreeMap<usize, Arc<Mailbox>>,
+    waiting: FxHashMap<usize, Arc<Mailbox>>,
 }
 
 struct Job {
@@ -78,30 +80,25 @@ impl Depth {
             let Some(job) = self.lock().ready.pop_front() else { break };
             left -= 1;
             if job.poll() {
-                left += usize::from(self.lock().pass_slot_on().is_some());
+                left += usize::from(self.lock().pass_slot_on());
             }
         }
-        // A job may have become ready while the ones that have now ended were still counted.
-        wake_helpers(self.lock(), 0);
     }
 }
 
 impl State {
-    /// Gives the slot of a job that has ended to the next job, and returns that one.
-    fn pass_slot_on(&mut self) -> Option<Arc<Job>> {
+    /// Gives the slot of a job that has ended to the next job, and returns whether there is one.
+    fn pass_slot_on(&mut self) -> bool {
         let next = self.queued.pop_front();
         self.running -= usize::from(next.is_none());
-        next.inspect(|next| self.ready.push_front(Arc::clone(next)))
+        next.map(|next| self.ready.push_front(next)).is_some()
     }
 }
 
-/// Wakes `count` of the streams that wait, or all if no other wake-up is certain to follow.
-fn wake_helpers(mut state: MutexGuard<'_, State>, count: usize) {
-    let is_last = !state.ready.is_empty() && state.ready.len() >= state.running;
-    let count = if is_last { state.waiting.len() } else { count };
-    let helpers: Vec<_> = (0..count).map_while(|_| state.waiting.pop_last()).collect();
+fn wake_waiting(mut state: MutexGuard<'_, State>) {
+    let waiting = mem::take(&mut state.waiting);
     drop(state);
-    helpers.into_iter().for_each(|(_, mailbox)| _ = mailbox.wake());
+    waiting.into_values().for_each(|mailbox| mailbox.wake());
 }
 
 impl fmt::Debug for Depth {
@@ -148,8 +145,7 @@ impl Wake for Job {
         if !self.is_scheduled.swap(true, Ordering::AcqRel) {
             let mut state = self.depth.lock();
             state.ready.push_back(Arc::clone(self));
-            wake_helpers(state, 1);
-            self.mailbox.wake();
+            wake_waiting(state);
         }
     }
 }
@@ -232,9 +228,9 @@ impl Futures {
             state.queued.retain(|job| !Arc::ptr_eq(&job.mailbox, mailbox));
             state.ready.retain(|job| !Arc::ptr_eq(&job.mailbox, mailbox));
             let slots = requests.len() - known - (queued - state.queued.len());
-            let next: Vec<_> = (0..slots).filter_map(|_| state.pass_slot_on()).collect();
-            wake_helpers(state, next.len());
-            next.iter().for_each(|job| _ = job.mailbox.wake());
+            if (0..slots).filter(|_| state.pass_slot_on()).count() > 0 {
+                wake_waiting(state);
+            }
         }
         requests.iter().for_each(|request| self.forget(request.ticket));
         requests

@@ -43,9 +43,9 @@ impl Mailbox {
         completion
     }
 
-    /// Wakes whoever waits for a completion, and returns whether anyone did.
-    pub fn wake(&self) -> bool {
-        wake(unpoisoned(self.0.lock()))
+    /// Wakes whoever waits for a completion.
+    pub fn wake(&self) {
+        wake(unpoisoned(self.0.lock()));
     }
 
     /// Drops all completions, including those that arrive later. That releases their frames.
@@ -57,11 +57,10 @@ impl Mailbox {
     }
 }
 
-fn wake(mut state: MutexGuard<'_, State>) -> bool {
-    let Some(waker) = state.waker.take() else { return false };
+fn wake(mut state: MutexGuard<'_, State>) {
+    let Some(waker) = state.waker.take() else { return };
     let others = mem::take(&mut state.other_wakers);
     drop(state);
     waker.wake();
     others.into_iter().for_each(Waker::wake);
-    true
 }

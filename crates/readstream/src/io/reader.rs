@@ -42,7 +42,9 @@ const MAX_INTERRUPTED_TIME: Duration = Duration::from_secs(10);
 const MIN_SECTOR_SIZE: usize = 512;
 
 pub(crate) struct SharedReader {
-    caller: Caller,
+    /// The kind of stream that may finish this one's reads. Only its own runtime can finish those on
+    /// tokio-uring, and that might not be running.
+    helpers: Option<Caller>,
     reader: Mutex<Reader>,
 }
 
@@ -52,7 +54,8 @@ impl SharedReader {
         pool: Option<Arc<Pool>>,
         caller: Caller,
     ) -> Result<Arc<Self>, Error> {
-        Ok(Arc::new(Self { caller, reader: Mutex::new(Reader::new(options, pool, caller)?) }))
+        let helpers = (caller == Caller::Thread || !options.tokio_uring).then_some(caller);
+        Ok(Arc::new(Self { helpers, reader: Mutex::new(Reader::new(options, pool, caller)?) }))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Reader> {
@@ -64,7 +67,7 @@ impl Claimant for SharedReader {
     fn finish_read_of(&self, frame: &Frame, wait: Wait<'_>) -> Poll<bool> {
         // Both streams must be of the same kind. A task must not block on a thread's read. A thread
         // must not block on a task's read, because it might be the thread that has to run the task.
-        if self.caller != wait.caller {
+        if self.helpers != Some(wait.caller) {
             return Poll::Ready(false);
         }
         let mut reader = self.lock();

@@ -12,11 +12,12 @@ use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, mem, panic};
 
 use bytes::BytesMut;
 use io_uring_06::{cqueue, opcode, squeue, types};
 use nix::errno::Errno;
+use send_wrapper::SendWrapper;
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::time::{sleep, timeout};
 use tokio_uring::{InFlightOneshot, OneshotOutputTransform, UnsubmittedOneshot};
@@ -38,6 +39,8 @@ const YIELDS_PER_SUBMISSION: u32 = 128;
 thread_local! {
     /// The runtime that [`watch`] is running on. Each batch holds a reference, and so keeps it going.
     static WATCHED: RefCell<Weak<runtime::Id>> = const { RefCell::new(Weak::new()) };
+    /// The runtime that was seen last, and whether it is one of tokio-uring.
+    static TESTED: Cell<Option<(runtime::Id, bool)>> = const { Cell::new(None) };
     static IS_BUSY: Cell<bool> = const { Cell::new(false) };
     static YIELDS: Cell<u32> = const { Cell::new(0) };
     /// The memory of reads that were in flight when their runtime was dropped.
@@ -75,7 +78,7 @@ impl Device for TokioRing {
         };
         let reads: Vec<_> = self.batch.drain(..).map(start_read).collect();
         // The stream needs the reads in this order anyway.
-        tokio_uring::spawn(async move {
+        spawn(async move {
             for read in reads {
                 read.await;
             }
@@ -139,10 +142,25 @@ fn start(
     UnsubmittedOneshot::new(read.into(), Post, entry).submit()
 }
 
-/// tokio-uring offers no test for its runtime, so this can only rule out most others.
+/// Unlike `tokio_uring::spawn`, this also works from a task that `tokio::spawn` has started. The
+/// runtime has one thread, so the wrapper never sees another.
+fn spawn(task: impl Future<Output = ()> + 'static) {
+    tokio::spawn(SendWrapper::new(task));
+}
+
+/// Returns the runtime that is polling the caller, if it is one of tokio-uring. That crate offers no
+/// test for it, and panics in any other.
 fn current_runtime() -> Option<runtime::Id> {
     let handle = Handle::try_current().ok()?;
-    (handle.runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| handle.id())
+    let id = (handle.runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| handle.id())?;
+    let known = TESTED.get().filter(|(tested, _)| *tested == id);
+    let (_, has_ring) = known.unwrap_or_else(|| (id, panic::catch_unwind(start_no_op).is_ok()));
+    TESTED.set(Some((id, has_ring)));
+    has_ring.then_some(id)
+}
+
+fn start_no_op() {
+    drop(start(None, opcode::Nop::new().build()));
 }
 
 /// Makes sure that [`watch`] runs for as long as the result exists.
@@ -152,7 +170,7 @@ fn watched(runtime: runtime::Id) -> Rc<runtime::Id> {
             RETIRED.take();
             let reads = Rc::new(runtime);
             *known = Rc::downgrade(&reads);
-            tokio_uring::spawn(watch(Rc::clone(&reads)));
+            spawn(watch(Rc::clone(&reads)));
             reads
         })
     })
@@ -173,7 +191,7 @@ async fn watch(reads: Rc<runtime::Id>) {
 
 /// Fills the submission queue with no-ops, which is the only way to make a busy runtime submit it.
 fn force_submission() {
-    (0..QUEUE_ENTRIES).for_each(|_| drop(start(None, opcode::Nop::new().build())));
+    (0..QUEUE_ENTRIES).for_each(|_| start_no_op());
 }
 
 /// Called when a task yields although it could continue, which keeps the runtime busy.

@@ -46,8 +46,8 @@ impl Clock {
         self.frames.len()
     }
 
-    pub fn has_reads_in_flight(&self) -> bool {
-        self.frames.iter().any(|frame| frame.loaded().is_none() && frame.is_pinned())
+    pub fn frames_being_read(&self) -> usize {
+        self.frames.iter().filter(|frame| frame.loaded().is_none() && frame.is_pinned()).count()
     }
 
     /// Adds a frame, which the next sweep finds first.

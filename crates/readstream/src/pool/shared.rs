@@ -210,11 +210,12 @@ impl PoolShare {
             .or_else(|| clock.assign(&pool.table, block, class, self.ring.as_mut()))
             .or_else(|| {
                 // Look-ahead and kept pages leave a quarter of the pool. Each stream needs two
-                // frames of that: for the page that it has delivered, and for the next one.
+                // frames of that: for the page that it has delivered, and for the next one. Streams
+                // that have been dropped are no longer counted, but may still have reads in flight.
                 let needed = 2 * (pool.streams.load(Ordering::Relaxed) - 1);
                 let spare = needed.saturating_sub(pool.frame_count / 4);
                 let is_busy =
-                    clock.frames() < pool.frame_count + spare || clock.has_reads_in_flight();
+                    clock.frames() < pool.frame_count + spare.max(clock.frames_being_read());
                 (is_needed && is_busy).then(|| clock.grow(pool.storage.block_size()))?;
                 clock.assign(&pool.table, block, class, None)
             })

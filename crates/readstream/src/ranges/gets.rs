@@ -62,7 +62,8 @@ impl StreamOptions {
     }
 
     /// Like [`read_ranges`](Self::read_ranges), for any async runtime. Dropping the future cancels
-    /// the reads, as dropping a stream does.
+    /// the reads, as dropping a stream does. If the compiler does not let you spawn it, because
+    /// `ranges` has a closure that takes a reference, collect the ranges first.
     ///
     /// # Errors
     /// Returns the errors of [`open_async`](Self::open_async), or the error of the first range that
@@ -126,9 +127,8 @@ impl<'a, I: Iterator<Item: Into<ByteRange>>> Get<'a, I> {
     #[inline(never)]
     fn open_stream(&mut self, first: ByteRange, caller: Caller) -> Result<(), Error> {
         let (mut options, storage) = (self.options.clone(), self.storage.clone());
-        if options.memory_limit.is_none() {
-            options.memory_limit = Some(usize::MAX);
-            options.memory_budget.get_or_insert_with(|| budget::DEFAULT.clone());
+        if options.uses_default_budget() {
+            options = options.memory_limit(usize::MAX).memory_budget(&budget::DEFAULT);
         }
         let ranges = iter::once(first).chain(self.ranges.take().expect("a stream opens once"));
         self.stream = Some(Box::new(Joiner::new(&options, storage, RangeList(ranges), caller)?));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::future::{block_on, poll_once};
 use readstream::{
-    AsyncBackend, AsyncReadStream, BackendRead, BlockSource, Depth, Error, FileStorage,
+    AsyncBackend, AsyncReadStream, BackendRead, BlockSource, Depth, Error, FileId, FileStorage,
     MemoryBudget, StreamOptions,
 };
 
@@ -268,5 +268,70 @@ fn idle_streams_that_occupy_the_budget_do_not_block_another() {
         for stream in streams.iter_mut().rev() {
             assert_eq!(stream.next_range().await.unwrap().unwrap().len(), MIB);
         }
+    });
+}
+
+/// A store with one connection. It answers no request for its first bytes.
+struct OneConnection(Arc<tokio::sync::Semaphore>, Depth);
+
+impl AsyncBackend for OneConnection {
+    fn read_range(&self, range: Range<u64>) -> BackendRead {
+        let connection = Arc::clone(&self.0);
+        Box::pin(async move {
+            if range.start == 0 {
+                std::future::pending::<()>().await;
+            }
+            let _connection = connection.acquire().await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            Ok(vec![7; (range.end - range.start) as usize].into())
+        })
+    }
+
+    fn depth(&self) -> Depth {
+        self.1.clone()
+    }
+}
+
+fn one_connection() -> Arc<FileStorage> {
+    let store = OneConnection(tokio::sync::Semaphore::new(1).into(), Depth::new(1000));
+    let storage = Arc::new(FileStorage::default());
+    storage.add_async_backend("store", Arc::new(store), 1 << 30).unwrap();
+    storage
+}
+
+#[test]
+fn idle_streams_that_occupy_a_connection_do_not_block_another() {
+    let storage = one_connection();
+    let open =
+        |_| StreamOptions::new().open_ranges_async(storage.clone(), [(FileId(0), 1, 1)]).unwrap();
+    for live in 0..5 {
+        run(async {
+            let mut streams = Vec::from_iter((0..5).map(open));
+            let mut live = streams.remove(live);
+            for stream in &mut streams {
+                assert!(poll_once(stream.next_range()).await.is_none());
+            }
+            assert_eq!(
+                tokio::spawn(async move { live.next_range().await })
+                    .await
+                    .unwrap()
+                    .unwrap()
+                    .unwrap(),
+                [7][..]
+            );
+        });
+    }
+}
+
+#[test]
+fn reads_of_a_store_never_wait_for_the_default_budget() {
+    let ((store, storage), options) = (store(1000), StreamOptions::new());
+    let get = |_| Box::pin(options.read_range_async(storage.clone(), 0..MIB as u64));
+    run(async {
+        let mut gets = Vec::from_iter((0..400).map(get));
+        for get in &mut gets {
+            assert!(poll_once(get).await.is_none());
+        }
+        assert_eq!(store.requests.lock().unwrap().len(), 400);
     });
 }

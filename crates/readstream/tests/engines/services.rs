@@ -170,6 +170,31 @@ mod on_tokio_uring {
     }
 
     #[test]
+    fn a_stream_works_in_a_task_of_tokio_and_on_a_plain_runtime() {
+        let Some(runtime) = common::tokio_uring_runtime() else { return };
+        let file = TestFile::random(20);
+        let read = || {
+            let mut stream = direct().open_tokio_uring(file.storage.clone(), 7..8).unwrap();
+            async move { (stream.next_page().await.unwrap().unwrap().to_vec(), stream.io_method()) }
+        };
+        let spawned = runtime.block_on(async { tokio::spawn(read()).await.unwrap() });
+        assert!(spawned == (file.pread(7), IoMethod::IoUring));
+        let plain = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        assert!(plain.block_on(read()) == (file.pread(7), IoMethod::Worker));
+    }
+
+    #[test]
+    fn a_runtime_that_is_not_running_does_not_block_a_stream_on_the_same_pool() {
+        let Some(runtime) = common::tokio_uring_runtime() else { return };
+        let file = TestFile::random(20);
+        let pool = readstream::BufferPool::new(file.storage.clone(), 100).unwrap();
+        let mut idle = direct().open_tokio_uring(&pool, 7..8).unwrap();
+        assert!(runtime.block_on(future::poll_once(idle.next_page())).is_none());
+        let mut stream = direct().open_async(&pool, 7..8).unwrap();
+        assert!(*future::block_on(stream.next_page()).unwrap().unwrap() == file.pread(7));
+    }
+
+    #[test]
     fn a_stream_outlives_its_runtime() {
         let Some(runtime) = common::tokio_uring_runtime() else { return };
         let (file, blocks) = (TestFile::random(600), (0..600).step_by(20));
