@@ -155,10 +155,11 @@ impl Lease {
     ///
     /// The default budget joins unrelated parts of a program, so a backend takes no turns on it. A
     /// slow store would otherwise delay the reads of files.
-    pub fn allows_needed_read(&mut self, bytes: usize, is_backend: bool) -> bool {
+    pub fn allows_needed_read(&mut self, bytes: usize, max_lease: usize, is_backend: bool) -> bool {
         let is_default = |budget: &MemoryBudget| Arc::ptr_eq(&budget.0, &DEFAULT.0);
         let is_allowed = self.has_turn
-            || self.grow_to(bytes)
+            || self.covers(bytes)
+            || bytes <= max_lease && self.grow(bytes)
             || is_backend && self.budget.as_deref().is_some_and(is_default);
         if !is_allowed && self.turn_number.is_none() {
             self.turn_bytes = bytes;

@@ -41,10 +41,7 @@ impl Allocation {
     #[cold]
     fn new(len: usize, is_direct: bool) -> Box<Self> {
         yielding::count_new_memory(len);
-        if is_direct {
-            return Box::new(Self { bytes: memory::from_huge_page(len), is_direct });
-        }
-        let mut bytes = memory::for_buffered_reads(len);
+        let mut bytes = memory::for_read(len, is_direct);
         if len <= MAX_THREAD_BUFFER {
             // Page faults during a short read would be mistaken for a wait for the disk.
             bytes.iter_mut().step_by(ALIGNMENT).for_each(|byte| *byte = hint::black_box(0));
@@ -69,8 +66,8 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        // Otherwise, one kept page would keep its whole huge page in memory.
-        if self.is_direct {
+        // Otherwise, one kept page would keep in memory all that was allocated together with it.
+        if self.is_direct || (ALIGNMENT..=MAX_THREAD_BUFFER).contains(&self.bytes.len()) {
             kernel::discard(&mut self.bytes);
         }
     }
@@ -166,10 +163,10 @@ impl Buffer {
     }
 
     /// Returns the bytes for writing. This copies a backend's bytes if it still shares them.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        if let Self::Received(bytes) = self {
-            *self = Self::Changed(mem::take(bytes).into());
+        if let Self::Received(_) = self {
+            self.take_over();
         }
         match self {
             Self::Allocated(Reusable(Some(allocation))) => &mut allocation.bytes,
@@ -177,12 +174,19 @@ impl Buffer {
             _ => &mut [],
         }
     }
+
+    #[cold]
+    fn take_over(&mut self) {
+        if let Self::Received(bytes) = self {
+            *self = Self::Changed(mem::take(bytes).into());
+        }
+    }
 }
 
 impl Deref for Buffer {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         match self {
             Self::None | Self::Allocated(Reusable(None)) => &[],
@@ -245,7 +249,7 @@ impl Default for ReadBuffer {
 }
 
 impl ReadBuffer {
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Owned(buffer) => buffer,
@@ -260,7 +264,7 @@ impl ReadBuffer {
     }
 
     /// Returns the bytes for writing, or `None` while a kept page refers to them.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         Some(match self {
             Self::Owned(buffer) => buffer.bytes_mut(),
@@ -268,20 +272,11 @@ impl ReadBuffer {
         })
     }
 
-    /// Like [`keep`](Self::keep), for the only part that anyone needs. This may take the buffer.
-    #[inline]
-    pub fn keep_only(&mut self, part: Range<usize>) -> Bytes {
-        match self {
-            Self::Owned(buffer) if !is_wasteful(part.len(), buffer) => mem::take(buffer).keep(part),
-            _ => self.keep(part),
-        }
-    }
-
     /// Returns a part of the buffer that the consumer can keep for any time.
     ///
     /// The part keeps the whole buffer alive. If it is less than half of the buffer, and such parts
     /// already hold too much memory, it is therefore copied.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, part: Range<usize>) -> Bytes {
         if let Self::Owned(buffer) = self {
             let shared = SharedBuffer { buffer: mem::take(buffer), surplus: AtomicUsize::new(0) };

@@ -209,7 +209,7 @@ impl Adaptive {
 }
 
 impl LookAhead for Adaptive {
-    #[inline]
+    #[inline(always)]
     fn observe(&mut self, seen: Observation, limits: &Limits) -> Window {
         match seen {
             Observation::Start => {

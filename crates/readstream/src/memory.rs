@@ -16,12 +16,6 @@ pub(crate) fn aligned(len: usize) -> BytesMut {
     aligned_to(ALIGNMENT.min(len.next_power_of_two()), len)
 }
 
-/// Allocates `len` zeroed bytes without spare capacity. The kernel copies fastest to the start of a
-/// cache line, and aligning to more than that would double the size of a small buffer.
-pub(crate) fn for_buffered_reads(len: usize) -> BytesMut {
-    if len < HUGE_PAGE { aligned_to(64, len) } else { for_frames(len) }
-}
-
 /// Like [`aligned`], for the frames of a pool. Huge pages avoid most page faults and TLB misses.
 pub(crate) fn for_frames(len: usize) -> BytesMut {
     if len < HUGE_PAGE {
@@ -44,18 +38,28 @@ fn aligned_to(alignment: usize, len: usize) -> BytesMut {
     aligned
 }
 
-/// Like [`aligned`], but the buffer is part of a huge page. Pass it to [`kernel::discard`] when it is
-/// no longer needed, because the other parts keep the allocation alive.
+/// Allocates the buffer of a read. Pass it to [`kernel::discard`] when it is no longer needed.
 ///
-/// The kernel sends a direct read to the device with one segment for each physically contiguous
-/// part of the buffer. A virtual disk was four times as fast with one segment per read as with one
-/// segment per 4 KiB.
-pub(crate) fn from_huge_page(len: usize) -> BytesMut {
-    /// The unused part of the current huge page.
-    static REST: LazyLock<Mutex<BytesMut>> = LazyLock::new(Mutex::default);
+/// Most buffers are cut from a shared allocation. That aligns them without doubling their size, and
+/// the kernel copies up to 8% faster to the start of a page.
+///
+/// For direct reads, that allocation is a huge page. The kernel sends such a read to the device with
+/// one segment for each physically contiguous part of the buffer. A virtual disk was four times as
+/// fast with one segment per read as with one segment per 4 KiB.
+pub(crate) fn for_read(len: usize, is_direct: bool) -> BytesMut {
+    /// The unused parts of the current allocations, for buffered and for direct reads.
+    static REST: LazyLock<[Mutex<BytesMut>; 2]> = LazyLock::new(Default::default);
 
-    let (mut rest, padded) = (unpoisoned(REST.lock()), len.next_multiple_of(ALIGNMENT));
-    if rest.len() < padded {
+    if !is_direct && len < ALIGNMENT {
+        return BytesMut::zeroed(len);
+    } else if !is_direct && len > HUGE_PAGE / 8 {
+        return for_frames(len);
+    }
+    let mut rest = unpoisoned(REST[usize::from(is_direct)].lock());
+    let padded = len.next_multiple_of(ALIGNMENT);
+    if rest.len() < padded && !is_direct {
+        *rest = aligned(HUGE_PAGE / 8);
+    } else if rest.len() < padded {
         kernel::discard(&mut rest);
         *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
         kernel::advise_huge_pages(HugePages::OnFirstUse, &mut rest);
@@ -94,7 +98,7 @@ mod tests {
     #[test]
     fn buffers_of_any_size_are_aligned_and_do_not_overlap() {
         let sizes = [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7];
-        let mut buffers = sizes.map(from_huge_page);
+        let mut buffers = sizes.map(|len| for_read(len, true));
         for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {
             assert_eq!((buffer.len(), buffer.capacity()), (len, len));
             assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);

@@ -56,8 +56,6 @@ pub struct Page<'a, D = ()> {
 /// Where the bytes of a [`Page`] are.
 pub(crate) enum Contents<'a> {
     Read(&'a mut ReadBuffer, Range<usize>),
-    /// Like `Read`, when no other page is in the buffer.
-    Alone(&'a mut ReadBuffer, Range<usize>),
     Frame(Arc<Frame>, &'a Arc<Pool>),
     /// An empty byte range.
     Empty,
@@ -116,7 +114,6 @@ impl<'a, D> Page<'a, D> {
         let within = |page: Range<usize>| page.start + part.start..page.start + part.end;
         match self.contents {
             Contents::Read(filled, page) => filled.keep(within(page)),
-            Contents::Alone(filled, page) => filled.keep_only(within(page)),
             Contents::Frame(frame, pool) => pool.keep(frame).slice(part),
             Contents::Empty => Bytes::new(),
         }
@@ -127,7 +124,6 @@ impl<'a, D> Page<'a, D> {
     pub fn into_owned(self) -> OwnedPage<D> {
         let bytes = match self.contents {
             Contents::Read(filled, range) => filled.keep(range),
-            Contents::Alone(filled, range) => filled.keep_only(range),
             Contents::Frame(frame, pool) => pool.keep(frame),
             Contents::Empty => Bytes::new(),
         };
@@ -138,12 +134,10 @@ impl<'a, D> Page<'a, D> {
 impl<D> Deref for Page<'_, D> {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.contents {
-            Contents::Read(filled, range) | Contents::Alone(filled, range) => {
-                &filled.bytes()[range.clone()]
-            }
+            Contents::Read(filled, range) => &filled.bytes()[range.clone()],
             Contents::Frame(frame, _) => frame.bytes(),
             Contents::Empty => &[],
         }

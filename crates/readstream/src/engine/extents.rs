@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::{BlockError, BlockId, Caching, Cause, Extent, FileId, Storage, StreamOptions};
 
 pub(crate) struct Extents {
     pub storage: Arc<dyn Storage>,
     pub block_size: usize,
-    /// The extent that was used last. Most streams need no other, and so no allocation.
-    current: Option<(FileId, Extent)>,
-    others: Vec<(FileId, Extent)>,
-    /// The file of each entry in `others`. Searching this compact list is faster.
-    files: Vec<FileId>,
-    /// The index in `others` of the entry to evict next. Entries are evicted round-robin.
+    known: SmallVec<[(FileId, Extent); 1]>,
+    /// The file of each entry in `known`. Searching this compact list is faster when there are many
+    /// files.
+    files: SmallVec<[FileId; 4]>,
+    last_used: usize,
+    /// The index of the entry to evict next. Entries are evicted round-robin.
     next_victim: usize,
     capacity: usize,
     caching: Caching,
@@ -25,9 +27,9 @@ impl Extents {
         Self {
             block_size,
             storage,
-            current: None,
-            others: Vec::new(),
-            files: Vec::new(),
+            known: SmallVec::new(),
+            files: SmallVec::new(),
+            last_used: 0,
             next_victim: 0,
             capacity: options.open_files as usize,
             caching: options.caching,
@@ -38,34 +40,27 @@ impl Extents {
     /// Returns the extent that contains `block`.
     #[inline(always)]
     pub fn find(&mut self, block: BlockId) -> Result<&Extent, BlockError> {
-        if !self.current.as_ref().is_some_and(|current| holds(current, block)) {
-            self.switch_to(block)?;
+        if !self.known.get(self.last_used).is_some_and(|known| holds(known, block)) {
+            self.last_used = self.search(block)?;
         }
-        Ok(&self.current.as_ref().expect("it has just been found").1)
+        Ok(&self.known[self.last_used].1)
     }
 
-    fn switch_to(&mut self, block: BlockId) -> Result<(), BlockError> {
-        let previous = self.current.take();
-        let found = match self.files.contains(&block.file) {
-            true => self.others.iter().position(|known| holds(known, block)),
-            false => None,
-        };
+    fn search(&mut self, block: BlockId) -> Result<usize, BlockError> {
+        if self.files.contains(&block.file)
+            && let Some(found) = self.known.iter().position(|known| holds(known, block))
+        {
+            return Ok(found);
+        }
         // Close one file before opening another, to stay within the limit.
-        let is_full = self.others.len() + usize::from(previous.is_some()) >= self.capacity;
-        let victim =
-            (is_full && self.capacity > 1).then(|| self.next_victim.min(self.others.len() - 1));
-        if let Some(at) = found.or(victim) {
-            self.files.swap_remove(at);
-            self.current = Some(self.others.swap_remove(at)).filter(|_| found.is_some());
-            // The newest entry will be stored at the last index, so that index is skipped.
-            self.next_victim = if at + 1 < self.others.len() { at + 1 } else { 0 };
-        }
-        if let Some(previous) = previous.filter(|_| self.capacity > 1) {
-            self.files.push(previous.0);
-            self.others.push(previous);
-        }
-        if found.is_some() {
-            return Ok(());
+        if self.known.len() == self.capacity {
+            self.known.swap_remove(self.next_victim);
+            self.files.swap_remove(self.next_victim);
+            // The newest extent will be stored at the last index, so that index is skipped.
+            self.next_victim += 1;
+            if self.next_victim >= self.known.len() {
+                self.next_victim = 0;
+            }
         }
         let extent =
             self.storage.locate(block, self.caching).map_err(|cause| self.error(block, cause))?;
@@ -76,14 +71,14 @@ impl Extents {
         if self.sequential {
             extent.descriptor.expect_sequential();
         }
-        self.current = Some((block.file, extent));
-        Ok(())
+        self.known.push((block.file, extent));
+        self.files.push(block.file);
+        Ok(self.known.len() - 1)
     }
 
     /// Forgets all extents, so that their files are located and opened again.
     pub fn clear(&mut self) {
-        self.current = None;
-        self.others.clear();
+        self.known.clear();
         self.files.clear();
     }
 

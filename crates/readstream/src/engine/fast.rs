@@ -48,9 +48,6 @@ pub(super) struct FastPath {
     pub span: Span,
     /// The number of unqueued items that are still to be delivered from `buffer`.
     pub pages_left: usize,
-    /// Whether the stream is a get of one page, which is alone in `buffer`. A consumer that keeps the
-    /// page may then take the buffer, which is cheaper than sharing it.
-    pub is_alone: bool,
     untested_bytes: usize,
 }
 
@@ -81,7 +78,7 @@ impl FastPath {
         caller: Caller,
         planner: &Planner,
         is_pooled: bool,
-        batch: Option<usize>,
+        is_batch: bool,
     ) -> Self {
         let miss_test = match (caller, options.io_method) {
             _ if !options.allows_cached_path() => None,
@@ -93,25 +90,14 @@ impl FastPath {
         let can_test = miss_test.is_some_and(|test| test != MissTest::Clock);
         let (path, max_distance) = match is_pooled {
             true if planner.window().distance <= 1 => (Path::PoolHits, 1),
-            false if batch.is_some() && can_test => {
-                (Path::Cached, planner.own_limits().start_distance)
-            }
+            false if is_batch && can_test => (Path::Cached, planner.own_limits().start_distance),
             _ => (Path::Queued, 1),
         };
         let (buffer, span) = Default::default();
         // Short streams would otherwise all test at the same position, or never.
         let untested_bytes =
             if caller == Caller::Task { 0 } else { fastrand::usize(..BYTES_BETWEEN_TESTS) };
-        Self {
-            path,
-            miss_test,
-            max_distance,
-            buffer,
-            span,
-            pages_left: 0,
-            is_alone: batch == Some(1),
-            untested_bytes,
-        }
+        Self { path, miss_test, max_distance, buffer, span, pages_left: 0, untested_bytes }
     }
 
     /// Returns whether the cached path has read pages that are not yet delivered.
@@ -203,7 +189,11 @@ impl Queue {
         };
         if !suits(fast.buffer.bytes().len()) || !fast.buffer.is_unshared() {
             let max_len = self.planner.own_limits().io_combine_limit as usize * block_size;
-            let size = self.planner.buffer_len(len, max_len);
+            // If the consumer keeps nothing, fewer sizes are better: they stay in the CPU's cache.
+            let is_reused =
+                unit == Unit::Bytes && reads_without_wait > 0 && fast.buffer.is_unshared();
+            let size = if is_reused { len.next_power_of_two() } else { len };
+            let size = self.planner.buffer_len(size, max_len);
             fast.buffer = ReadBuffer::default();
             if !self.planner.lease.grow_to(size) {
                 return false;

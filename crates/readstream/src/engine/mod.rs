@@ -123,7 +123,7 @@ const MAX_BATCH: usize = 64;
 pub(crate) struct Engine<S: ItemSource> {
     feed: Feed<S>,
     queue: Queue,
-    pooled: Option<Box<Pooled>>,
+    pooled: Option<Pooled>,
     fast: FastPath,
     timer: Timer,
 }
@@ -154,12 +154,12 @@ impl<S: ItemSource> Engine<S> {
         let (block_size, checks_blocks) = (storage.block_size(), storage.has_check());
         options.validate(block_size)?;
         let reader = Reads::start_method(options, &pool, caller)?;
-        let pooled = pool.as_ref().map(|pool| Box::new(Pooled::new(Arc::clone(pool), options)));
+        let pooled = pool.as_ref().map(|pool| Pooled::new(Arc::clone(pool), options));
         let max_pins = pooled.as_ref().map(|pooled| pooled.max_pins);
         let batch = source.known_len().filter(|&len| len <= MAX_BATCH);
         let (lease, feed) = (options.lease(), Feed::new(source));
         let planner = Planner::new(options, block_size, S::UNIT, max_pins, batch, lease);
-        let fast = FastPath::new(options, caller, &planner, pooled.is_some(), batch);
+        let fast = FastPath::new(options, caller, &planner, pooled.is_some(), batch.is_some());
         let extents = Extents::new(storage, block_size, options);
         let reads = Reads::new(options.clone(), reader, pool, caller, block_size, checks_blocks);
         let queue = Queue::new(planner, reads, extents, S::UNIT);
@@ -226,9 +226,6 @@ impl<S: ItemSource> Engine<S> {
     pub fn page(&mut self, Found { block, data, at }: Found<S::Data>) -> Page<'_, S::Data> {
         let contents = match at {
             At::Read(ticket, bytes) => self.queue.reads.contents(ticket, bytes),
-            At::Cached(bytes) if self.fast.is_alone => {
-                Contents::Alone(&mut self.fast.buffer, bytes)
-            }
             At::Cached(bytes) => Contents::Read(&mut self.fast.buffer, bytes),
             At::Frame(frame) => {
                 Contents::Frame(frame, &self.pooled.as_ref().expect("it has a pool").share.pool)
@@ -256,7 +253,7 @@ impl<S: ItemSource> Engine<S> {
 
     fn look_ahead(&mut self, waker: &Waker) {
         self.feed.poll_again();
-        self.queue.look_ahead(&mut self.feed, self.pooled.as_deref_mut(), waker);
+        self.queue.look_ahead(&mut self.feed, self.pooled.as_mut(), waker);
         if cfg!(debug_assertions) {
             self.queue.check_invariants(self.feed.accepted(), self.pooled.is_some());
         }
@@ -453,8 +450,7 @@ impl<S: ItemSource> Engine<S> {
         }
         // Repeats come before the check of the distance. The general path cannot see this buffer,
         // and would read the block again.
-        let is_repeat = self.fast.span.contains(first.span) && !self.fast.buffer.bytes().is_empty();
-        if is_repeat && window.share_repeats && !first.needs_fresh_read {
+        if window.share_repeats && !first.needs_fresh_read && self.fast.span.contains(first.span) {
             self.queue.counters.hits += u64::from(first.blocks);
             self.fast.pages_left = 1;
             return true;
@@ -470,7 +466,6 @@ impl<S: ItemSource> Engine<S> {
         }
         let run = self.gather(first);
         let is_read = self.queue.read_immediately(&mut self.fast, first.block(), &run, S::UNIT);
-        self.fast.is_alone &= run.items == 1;
         self.fast.pages_left = if is_read { run.items } else { 0 };
         is_read
     }

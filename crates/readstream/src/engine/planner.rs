@@ -237,7 +237,11 @@ impl Planner {
         let max_len = limits.io_combine_limit as usize * self.block_size;
         let buffer_len = self.buffer_len(pad(item, &location).1, max_len);
         let has_memory = match self.queued_blocks {
-            0 => self.lease.allows_needed_read(buffer_len, location.backend_limits.is_some()),
+            0 => self.lease.allows_needed_read(
+                buffer_len,
+                self.memory_limit,
+                location.backend_limits.is_some(),
+            ),
             _ => self.reserve(buffer_len),
         };
         if !has_memory {
@@ -358,7 +362,7 @@ impl Planner {
     }
 
     /// Reports an event to the policy, and stores the new window.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, seen: Observation) {
         self.window = observe(&mut self.policy, &mut self.adaptive, seen, &self.limits);
     }

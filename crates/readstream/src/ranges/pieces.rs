@@ -61,7 +61,9 @@ impl<R: Ranges> Joiner<R> {
                 // This is the usual case, and it needs no check of the budget.
                 Some(found) if found.data.0.is_whole() && self.engine.is_on_cached_path() => {
                     let wanted = found.data.0.wanted();
-                    yielding::count_result(wanted.len());
+                    if wait.caller == Caller::Task {
+                        yielding::count_result(wanted.len());
+                    }
                     return Poll::Ready(Some(Ok(self.engine.page(found).keep_part(wanted))));
                 }
                 found => match ready!(self.poll_piece(found, wait)) {
