@@ -58,9 +58,12 @@ impl Seaweed {
             "-filer.localSocket=filer.sock",
             "-s3.localSocket=s3.sock",
         ]);
+        // The ports are released before SeaweedFS takes them. They are below the range from which the
+        // kernel chooses, so that the other tests do not get them in the meantime.
+        let mut free = (20_000..32_000).filter_map(|it| TcpListener::bind(("127.0.0.1", it)).ok());
         let ports = ["s3", "master", "volume", "filer"].map(|part| {
             ["port", "port.grpc"].map(|port| {
-                let free = TcpListener::bind("127.0.0.1:0").unwrap();
+                let free = free.next().unwrap();
                 weed.arg(format!("-{part}.{port}={}", free.local_addr().unwrap().port()));
                 free
             })
