@@ -27,8 +27,9 @@ const KEPT_OVERHEAD: usize = 256;
 thread_local! {
     static THREAD_CACHE: RefCell<Cache> = const { RefCell::new(Cache::new(1 << 20)) };
 }
-/// With one thread's cache, this holds the buffers of a stream with the default memory limit.
-static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(7 << 20));
+/// With one thread's cache, this holds all the buffers of a stream with the default memory limit,
+/// including the short ones that it began with. Freeing a few of them would split huge pages.
+static SMALL_CACHE: Mutex<Cache> = Mutex::new(Cache::new(8 << 20));
 static LARGE_CACHE: Mutex<Cache> = Mutex::new(Cache::new(64 << 20));
 static KEPT_SURPLUS: AtomicUsize = AtomicUsize::new(0);
 
