@@ -151,7 +151,8 @@ impl Lease {
     }
 
     /// Returns whether a stream that holds nothing may start a read of `bytes`. If not, it must call
-    /// [`poll_turn`](Self::poll_turn).
+    /// [`poll_turn`](Self::poll_turn). A read of more than `max_lease` bytes is never leased, so the
+    /// stream releases its buffer as soon as the consumer has it.
     ///
     /// The default budget joins unrelated parts of a program, so a backend takes no turns on it. A
     /// slow store would otherwise delay the reads of files.

@@ -13,7 +13,7 @@ use std::{hint, mem};
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::memory::{self, ALIGNMENT};
-use crate::{kernel, unpoisoned, yielding};
+use crate::{unpoisoned, yielding};
 
 /// Larger buffers have their own cache, so that one of them cannot evict all the small ones.
 const MAX_SMALL_BUFFER: usize = 128 << 10;
@@ -67,10 +67,7 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        // Otherwise, one kept page would keep in memory all that was allocated together with it.
-        if self.is_direct || (ALIGNMENT..=MAX_THREAD_BUFFER).contains(&self.bytes.len()) {
-            kernel::discard(&mut self.bytes);
-        }
+        memory::release(&mut self.bytes, self.is_direct);
     }
 }
 

@@ -10,6 +10,8 @@ use crate::unpoisoned;
 /// This alignment satisfies `O_DIRECT` on all common devices.
 pub(crate) const ALIGNMENT: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
+/// The size of the allocations from which the buffers of buffered reads are cut.
+const SHARED_ALLOCATION: usize = 256 << 10;
 
 /// Allocates `len` zeroed bytes without spare capacity, aligned for a direct read of that length.
 pub(crate) fn aligned(len: usize) -> BytesMut {
@@ -38,7 +40,7 @@ fn aligned_to(alignment: usize, len: usize) -> BytesMut {
     aligned
 }
 
-/// Allocates the buffer of a read. Pass it to [`kernel::discard`] when it is no longer needed.
+/// Allocates the buffer of a read. Pass it to [`release`] when it is no longer needed.
 ///
 /// Most buffers are cut from a shared allocation. That aligns them without doubling their size, and
 /// the kernel copies up to 8% faster to the start of a page.
@@ -50,15 +52,13 @@ pub(crate) fn for_read(len: usize, is_direct: bool) -> BytesMut {
     /// The unused parts of the current allocations, for buffered and for direct reads.
     static REST: LazyLock<[Mutex<BytesMut>; 2]> = LazyLock::new(Default::default);
 
-    if !is_direct && len < ALIGNMENT {
-        return BytesMut::zeroed(len);
-    } else if !is_direct && len > HUGE_PAGE / 8 {
-        return for_frames(len);
+    if !is_shared(len, is_direct) {
+        return if len < ALIGNMENT { BytesMut::zeroed(len) } else { for_frames(len) };
     }
     let mut rest = unpoisoned(REST[usize::from(is_direct)].lock());
     let padded = len.next_multiple_of(ALIGNMENT);
     if rest.len() < padded && !is_direct {
-        *rest = aligned(HUGE_PAGE / 8);
+        *rest = aligned(SHARED_ALLOCATION);
     } else if rest.len() < padded {
         kernel::discard(&mut rest);
         *rest = aligned_to(HUGE_PAGE, padded.next_multiple_of(HUGE_PAGE));
@@ -69,6 +69,18 @@ pub(crate) fn for_read(len: usize, is_direct: bool) -> BytesMut {
         kernel::advise_huge_pages(HugePages::NotAgain, &mut rest);
     }
     rest.split_to(padded).split_to(len)
+}
+
+fn is_shared(len: usize, is_direct: bool) -> bool {
+    is_direct || (ALIGNMENT..=SHARED_ALLOCATION).contains(&len)
+}
+
+/// Gives the memory of a buffer from [`for_read`] back to the kernel. Otherwise, one kept page would
+/// keep in memory all that was allocated together with it.
+pub(crate) fn release(buffer: &mut BytesMut, is_direct: bool) {
+    if is_shared(buffer.len(), is_direct) {
+        kernel::discard(buffer);
+    }
 }
 
 /// Prefetches both ends of a page into the CPU cache. File formats keep their headers and trailers
@@ -97,17 +109,21 @@ mod tests {
 
     #[test]
     fn buffers_of_any_size_are_aligned_and_do_not_overlap() {
-        let sizes = [1, 512, 8192, 100_000, 1 << 20, 1 << 20, 5 << 20, 7];
-        let mut buffers = sizes.map(|len| for_read(len, true));
-        for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {
-            assert_eq!((buffer.len(), buffer.capacity()), (len, len));
-            assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
-            assert!(buffer.iter().all(|&byte| byte == 0));
-            buffer.fill(mark);
-        }
-        buffers.iter_mut().step_by(2).for_each(|buffer| kernel::discard(buffer));
-        for (buffer, mark) in buffers.iter().zip(1..).skip(1).step_by(2) {
-            assert!(buffer.iter().all(|&byte| byte == mark));
+        let sizes = [1, 512, 8192, 5000, 6144, 100_000, SHARED_ALLOCATION, 1 << 20, 5 << 20, 7];
+        for is_direct in [false, true] {
+            let mut buffers = sizes.map(|len| for_read(len, is_direct));
+            for ((buffer, len), mark) in buffers.iter_mut().zip(sizes).zip(1..) {
+                assert_eq!((buffer.len(), buffer.capacity()), (len, len));
+                if is_direct || len >= ALIGNMENT {
+                    assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
+                }
+                assert!(buffer.iter().all(|&byte| byte == 0));
+                buffer.fill(mark);
+            }
+            buffers.iter_mut().step_by(2).for_each(|buffer| release(buffer, is_direct));
+            for (buffer, mark) in buffers.iter().zip(1..).skip(1).step_by(2) {
+                assert!(buffer.iter().all(|&byte| byte == mark));
+            }
         }
     }
 }

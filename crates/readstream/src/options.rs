@@ -224,7 +224,8 @@ impl StreamOptions {
     /// is still copied directly, and [`IoMethod::Worker`] still uses threads.
     ///
     /// On any other runtime, the ring counts as not available. On a single-threaded Tokio runtime,
-    /// finding that out makes tokio-uring panic once, which is caught but prints a message.
+    /// finding that out makes tokio-uring panic once, which is caught but prints a message. With
+    /// `panic = "abort"`, it ends the program.
     #[cfg(with_tokio_uring)]
     pub fn tokio_uring(self, tokio_uring: bool) -> Self {
         Self { tokio_uring, ..self }
