@@ -240,8 +240,7 @@ pub(super) fn advise(
 
 /// Returns whether WAL replay skipped some of the relation's records.
 pub(super) fn lacks_records(trust: Trust) -> bool {
-    use Unverified::{ExtensionNotReplayed, IndexNotReplayed};
-    matches!(trust, Trust::NotVerified(IndexNotReplayed | ExtensionNotReplayed))
+    trust == Trust::NotVerified(Unverified::ExtensionNotReplayed)
 }
 
 /// Sets `other_index_bytes`. A rewrite rebuilds all indexes of its table, including those that are

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use btree_stats::{AccessMethod, IndexStats, PageOwner, Rebuild, RebuildFold, RebuildOptions};
+use btree_stats::{AccessMethod, PageOwner, Rebuild, RebuildFold, RebuildOptions};
 use datadir::{Columns, DataDir, Entry, Kind};
 use heapscan::Transactions;
 use pagefile::{BlockNumber, Findings, Fork, ProblemKind};
@@ -258,12 +258,7 @@ impl<'a> Estimator<'a> {
                     tables.insert(key_of(subject), table);
                 }
                 Some(Either::Right(mut index)) => {
-                    if lacks_records(trust) {
-                        allow_for_skipped_records(
-                            &mut index,
-                            step.fork.layout().block_size() as u64,
-                        );
-                    }
+                    index.approximate |= lacks_records(trust);
                     indexes.insert(key_of(subject), index);
                 }
                 None => {}
@@ -352,20 +347,6 @@ fn largest(targets: &[Target], count: usize) -> HashSet<RelationId> {
 fn planned_rows(table: &Entry, blocks: u64) -> Option<u64> {
     let (rows, pages) = (f64::from(table.estimated_rows), f64::from(table.estimated_pages));
     (rows >= 0.0 && pages > 0.0).then(|| (rows / pages * blocks as f64).round() as u64)
-}
-
-/// Corrects the estimate for an index of which WAL replay skipped some records.
-///
-/// Replay keeps a GIN metapage exact, but does not fill new pages of the pending list. Those pages
-/// look unused although they hold keys, so they must not be counted as bloat.
-fn allow_for_skipped_records(rebuild: &mut Rebuild, block_size: u64) {
-    rebuild.approximate = true;
-    if let IndexStats::Gin(stats) = &rebuild.stats {
-        let pending_bytes = u64::from(stats.pending_pages) * block_size;
-        let unfilled_bytes = pending_bytes.min(rebuild.waste.deleted_pages);
-        rebuild.rebuilt_size += unfilled_bytes;
-        rebuild.waste.deleted_pages -= unfilled_bytes;
-    }
 }
 
 /// Adds the tables that the estimates depend on: the table of each index that has a model, and the

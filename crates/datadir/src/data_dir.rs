@@ -189,14 +189,13 @@ impl DataDir {
     }
 
     fn checks_of(&self, main: &Path, kind: ForkKind) -> PageChecks {
-        let is_map = matches!(kind, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap);
         let partly = &self.replay.partly_replayed;
-        match partly.binary_search_by(|it| it.path.as_path().cmp(main)) {
-            _ if is_map && self.cluster.replayed_to.is_some() => {
-                self.checks.not_verified(Unverified::MapNotReplayed)
-            }
-            Ok(at) => self.checks.not_verified(partly[at].reason),
-            Err(_) => self.checks,
+        if kind == ForkKind::FreeSpaceMap && self.cluster.replayed_to.is_some() {
+            self.checks.not_verified(Unverified::MapNotReplayed)
+        } else if partly.binary_search_by(|it| it.as_path().cmp(main)).is_ok() {
+            self.checks.not_verified(Unverified::ExtensionNotReplayed)
+        } else {
+            self.checks
         }
     }
 

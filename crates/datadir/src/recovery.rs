@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pagefile::span::TemporarySpace;
 use pagefile::{Cluster, ControlFile, Files, Problem, ProblemKind, Warning, WarningKind};
-use wal::{PartlyReplayed, ReplayError, Replayed, WalProblem, WalSource};
+use wal::{ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
 use crate::options::{OpenOptions, WalReplay};
@@ -20,7 +20,7 @@ pub(crate) struct ReplayOutcome {
     pub why_not: Option<String>,
     pub damage: Option<Problem>,
     /// The relations whose pages may be out of date, ordered by path.
-    pub partly_replayed: Vec<PartlyReplayed>,
+    pub partly_replayed: Vec<PathBuf>,
     pub first_new_status_page: Option<u32>,
 }
 

@@ -46,7 +46,7 @@ impl PageChecks {
     }
 
     /// Declares that the pages may be from different moments. This does not mean that a page can be
-    /// torn, except in a map.
+    /// torn, except in a free space map.
     pub fn not_verified(self, reason: Unverified) -> Self {
         Self { trust: Trust::NotVerified(reason), ..self }
     }

@@ -25,12 +25,10 @@ pub enum Unverified {
     /// The WAL was replayed, but some page is newer than its end. This happens when `cp` copies
     /// `pg_wal` before the other files.
     WalTooShort,
-    /// The index changed during the copy, and replay does not cover its access method.
-    IndexNotReplayed,
     /// An extension's own WAL records changed the relation, and were not replayed.
     ExtensionNotReplayed,
-    /// The fork is a free space map or a visibility map after replay. The WAL has no images of most
-    /// of their pages, and a server zeroes a torn one when it reads it.
+    /// The fork is a free space map after replay. Its changes are not logged, and a server zeroes a
+    /// torn page when it reads it.
     MapNotReplayed,
 }
 
@@ -52,9 +50,8 @@ impl fmt::Display for Unverified {
         f.pad(match self {
             Self::NotReplayed => "the WAL was not replayed",
             Self::WalTooShort => "some pages are newer than the end of the WAL",
-            Self::IndexNotReplayed => "the WAL records of this kind of index were not replayed",
             Self::ExtensionNotReplayed => "an extension's records were not replayed",
-            Self::MapNotReplayed => "the WAL does not have all changes of a map",
+            Self::MapNotReplayed => "the WAL does not have the changes of a free space map",
         })
     }
 }

@@ -7,7 +7,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::fields::{FieldReader, RecordError, Result};
 use crate::format::rmgr;
-use crate::record::{BlockChange, BlockRef, ImageLayout, Record};
+use crate::record::{BlockChange, BlockRef, ImageLayout, MAX_BLOCK_ID, Record};
 use crate::redo;
 
 const IMAGE: u8 = 0;
@@ -18,12 +18,13 @@ const ZERO: u8 = 4;
 const STATUS: u8 = 5;
 const WRITE: u8 = 6;
 const COPIED_IMAGE: u8 = 7;
+const TRUNCATE_MAP: u8 = 8;
 
-/// Redo functions need the block numbers only for block IDs below this.
-const NUMBERED_BLOCKS: usize = 4;
 /// The part of a heap record's main data that redo needs. With `wal_level=logical`, the old row
 /// follows it.
 const HEAP_MAIN_BYTES: usize = 16;
+/// No record that changes a page has more main data than three pages of the largest size.
+const MAX_MAIN_BYTES: usize = 3 << 15;
 
 /// Where the bytes of a full-page image are.
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +48,10 @@ pub(crate) enum PageEdit<'a> {
         change: BlockChange<'a>,
         initializes: bool,
     },
-    /// A record of an unsupported type initializes the page.
+    /// A record of an extension initializes the page.
     UnsupportedInit,
+    /// The table was truncated to this many blocks, so its visibility map loses their bits.
+    TruncateMap(BlockNumber),
 
     /// A new, zeroed page of `pg_xact` or `pg_multixact`.
     Zero,
@@ -89,23 +92,25 @@ impl<'a> PageEdit<'a> {
             }
             Self::Change { change, initializes } => {
                 let kind = if initializes { INITIALIZING_CHANGE } else { CHANGE };
-                // Redo needs only the start of the main data, and never more than a page of it.
-                let main = &change.main[..change.main.len().min(u16::MAX.into())];
                 // Most edits are of this kind, so the fixed fields are appended in one step.
-                let BlockChange { rmgr, info, id, blocks, .. } = change;
+                let BlockChange { rmgr, info, id, blocks, main, data, .. } = change;
                 let mut fixed = [0; 19];
                 fixed[..5].copy_from_slice(&[kind, rmgr, info, id, blocks.len() as u8]);
                 fixed[5..13].copy_from_slice(&change.lsn.0.to_le_bytes());
                 fixed[13..17].copy_from_slice(&change.xid.to_le_bytes());
-                fixed[17..].copy_from_slice(&(main.len() as u16).to_le_bytes());
+                fixed[17..].copy_from_slice(&(data.len() as u16).to_le_bytes());
                 put(&fixed);
                 if !blocks.is_empty() {
                     put(blocks);
                 }
-                put(main);
-                put(change.data);
+                put(data);
+                put(&main[..main.len().min(MAX_MAIN_BYTES)]);
             }
             Self::UnsupportedInit => put(&[UNSUPPORTED_INIT]),
+            Self::TruncateMap(blocks) => {
+                put(&[TRUNCATE_MAP]);
+                put(&blocks.to_le_bytes());
+            }
             Self::Zero => put(&[ZERO]),
             Self::Status { xid, status } => {
                 put(&[STATUS, status]);
@@ -137,14 +142,15 @@ impl<'a> PageEdit<'a> {
             }
             kind @ (CHANGE | INITIALIZING_CHANGE) => {
                 let [rmgr, info, id, blocks_len] = fields.array()?;
-                let (lsn, xid, main_len) = (Lsn(fields.u64()?), fields.u32()?, fields.u16()?);
-                let (blocks, main) =
-                    (fields.take(blocks_len.into())?, fields.take(main_len.into())?);
+                let (lsn, xid, data_len) = (Lsn(fields.u64()?), fields.u32()?, fields.u16()?);
+                let (blocks, data) =
+                    (fields.take(blocks_len.into())?, fields.take(data_len.into())?);
                 let change =
-                    BlockChange { lsn, xid, rmgr, info, id, block, blocks, main, data: fields.0 };
+                    BlockChange { lsn, xid, rmgr, info, id, block, blocks, main: fields.0, data };
                 Self::Change { change, initializes: kind == INITIALIZING_CHANGE }
             }
             UNSUPPORTED_INIT => Self::UnsupportedInit,
+            TRUNCATE_MAP => Self::TruncateMap(fields.u32()?),
             ZERO => Self::Zero,
             STATUS => Self::Status { status: fields.u8()?, xid: fields.u32()? },
             WRITE => Self::Write { at: fields.u16()?, bytes: fields.0 },
@@ -156,7 +162,7 @@ impl<'a> PageEdit<'a> {
 /// The block numbers of one WAL record, indexed by block ID, for [`BlockChange::blocks`]. It is
 /// empty if the record has only one block.
 pub(crate) struct BlockNumbers {
-    by_id: [[u8; 4]; NUMBERED_BLOCKS],
+    by_id: [[u8; 4]; MAX_BLOCK_ID as usize + 1],
     count: usize,
 }
 
@@ -165,7 +171,7 @@ impl BlockNumbers {
     pub fn of(blocks: &[BlockRef]) -> Self {
         let mut numbers = Self { by_id: [BlockNumber::MAX.to_le_bytes(); _], count: 0 };
         if blocks.len() > 1 {
-            for block in blocks.iter().filter(|block| usize::from(block.id) < NUMBERED_BLOCKS) {
+            for block in blocks.iter().filter(|block| block.id <= MAX_BLOCK_ID) {
                 numbers.by_id[usize::from(block.id)] = block.block.to_le_bytes();
                 numbers.count = usize::from(block.id) + 1;
             }
@@ -174,40 +180,39 @@ impl BlockNumbers {
     }
 }
 
-/// The effect of a record on one of its blocks.
-pub(crate) enum Effect<'a> {
-    Edit(PageEdit<'a>),
-    Unsupported,
-    None,
+impl<'a> PageEdit<'a> {
+    /// Returns the image with which redo overwrites the block, if there is one.
+    #[inline]
+    pub fn image(record: &Record<'a>, block: &BlockRef) -> Option<Self> {
+        let layout = block.image.filter(|_| block.applies_image)?;
+        let place = match record.is_kept {
+            true => ImagePlace::Segment { record: record.start, offset: block.payload_at as u32 },
+            false => ImagePlace::Copied(record.image_of(block)),
+        };
+        Some(Self::Image { end: record.end, layout, place })
+    }
 }
 
-impl<'a> Effect<'a> {
+impl<'a> BlockChange<'a> {
+    /// Returns what redo does to the block besides restoring an image, if anything.
     #[inline]
     pub fn of(
         record: &Record<'a>,
         block: &BlockRef,
         numbers: &'a BlockNumbers,
         main: &'a [u8],
-    ) -> Self {
-        let &Record { start, end, xid, rmgr, info, .. } = record;
-        if let Some(layout) = block.image.filter(|_| block.applies_image) {
-            let place = match record.is_kept {
-                true => ImagePlace::Segment { record: start, offset: block.payload_at as u32 },
-                false => ImagePlace::Copied(record.image_of(block)),
-            };
-            return Self::Edit(PageEdit::Image { end, layout, place });
-        }
-        // The free space map and the visibility map get only their full-page images. An
-        // XLOG_FPI_FOR_HINT record has no image if full_page_writes is off.
-        if matches!(block.fork, ForkKind::FreeSpaceMap | ForkKind::VisibilityMap)
+    ) -> Option<Self> {
+        let &Record { end, xid, rmgr, info, .. } = record;
+        // The free space map gets only its full-page images. An XLOG_FPI_FOR_HINT record has no
+        // image if full_page_writes is off.
+        if block.fork == ForkKind::FreeSpaceMap
             || rmgr == rmgr::XLOG
+            || rmgr >= rmgr::FIRST_CUSTOM
+            || block.applies_image && !redo::changes_its_image(rmgr, info, block.id)
         {
-            return Self::None;
+            return None;
         }
-        if !redo::is_supported(rmgr, info, block.id) {
-            return Self::Unsupported;
-        }
-        let change = BlockChange {
+        Some(Self {
             lsn: end,
             xid,
             rmgr,
@@ -217,7 +222,6 @@ impl<'a> Effect<'a> {
             blocks: numbers.by_id[..numbers.count].as_flattened(),
             main: if rmgr == rmgr::HEAP { &main[..main.len().min(HEAP_MAIN_BYTES)] } else { main },
             data: record.data_of(block),
-        };
-        Self::Edit(PageEdit::Change { change, initializes: block.will_init })
+        })
     }
 }

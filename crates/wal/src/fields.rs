@@ -28,6 +28,11 @@ pub(crate) trait FieldAccess: AsRef<[u8]> + AsMut<[u8]> {
         self.as_ref().get(at..).ok_or(TOO_SHORT)
     }
 
+    /// The last `len` bytes.
+    fn last_bytes(&self, len: usize) -> Result<&[u8]> {
+        self.bytes_from(self.as_ref().len().checked_sub(len).ok_or(TOO_SHORT)?)
+    }
+
     #[inline]
     fn array_at<const N: usize>(&self, at: usize) -> Result<[u8; N]> {
         self.bytes_from(at)?.first_chunk().copied().ok_or(TOO_SHORT)

@@ -17,7 +17,10 @@ pub(crate) mod rmgr {
     pub const BTREE: u8 = 11;
     pub const HASH: u8 = 12;
     pub const GIN: u8 = 13;
+    pub const GIST: u8 = 14;
     pub const SEQUENCE: u8 = 15;
+    pub const SPGIST: u8 = 16;
+    pub const BRIN: u8 = 17;
     pub const GENERIC: u8 = 20;
     pub const LAST_BUILT_IN: u8 = 21;
     pub const FIRST_CUSTOM: u8 = 128;
@@ -104,6 +107,8 @@ pub(crate) struct WalFormat {
     /// Whether a hash squeeze record sets the LSN of its target page even if it moves no tuple
     /// there.
     pub hash_squeeze_always_sets_lsn: bool,
+    /// Whether removing tuples from a GiST leaf sets `F_TUPLES_DELETED`.
+    pub gist_marks_deletions: bool,
 }
 
 /// The properties of the cluster that affect redo.
@@ -131,6 +136,7 @@ const V12: WalFormat = WalFormat {
     btree_full_xids: false,
     btree_vacuum_clears_cycle_id: false,
     hash_squeeze_always_sets_lsn: true,
+    gist_marks_deletions: true,
 };
 
 const V13: WalFormat = WalFormat {
@@ -184,6 +190,7 @@ const V19: WalFormat = WalFormat {
     multixact_cutoffs_at: [4, 8],
     cleanups: [Cleanup::Combined { flags_at: 0 }; 3],
     inserts_set_prune_xid: true,
+    gist_marks_deletions: false,
     ..V18
 };
 

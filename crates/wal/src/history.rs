@@ -7,12 +7,13 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use pagefile::format::visibility_map::BitPlace;
 use pagefile::{BlockNumber, ForkKind, Oid};
 
-use crate::edit::{BlockNumbers, Effect, PageEdit};
+use crate::edit::{BlockNumbers, PageEdit};
 use crate::fields::{FieldAccess, FieldReader, RecordError, Result, u32s};
-use crate::format::{DatabaseAction, WalFormat};
-use crate::record::{BlockRef, DatabaseDir, Locator, Record, UNKNOWN_TYPE};
+use crate::format::{DatabaseAction, WalFormat, rmgr};
+use crate::record::{BlockChange, BlockRef, DatabaseDir, Locator, Record, UNKNOWN_TYPE};
 use crate::store::{BlockKey, StoreBuilder};
 
 /// The changes to a file between two events that affect the whole file.
@@ -40,8 +41,8 @@ pub(crate) struct History {
     /// The number of block references to this file in the WAL.
     pub references: u64,
     pub was_created: bool,
-    /// The resource manager of a record that could not be applied, if there was one.
-    pub unsupported_rmgr: Option<u8>,
+    /// Whether a record of an extension's own resource manager changed a page.
+    pub has_extension_records: bool,
 }
 
 impl History {
@@ -55,6 +56,17 @@ impl History {
     #[inline]
     pub fn add(&mut self, block: BlockNumber, edit: &PageEdit<'_>, store: &mut StoreBuilder) {
         self.extend_to(block);
+        self.add_if_present(block, edit, store);
+    }
+
+    /// Like [`Self::add`], but the edit has no effect if the file does not have the block.
+    #[inline]
+    fn add_if_present(
+        &mut self,
+        block: BlockNumber,
+        edit: &PageEdit<'_>,
+        store: &mut StoreBuilder,
+    ) {
         if !self.is_open {
             self.layers.push(Layer { id: store.new_layer(), blocks: block..block });
             self.is_open = true;
@@ -138,16 +150,18 @@ impl FileTree {
         let numbers = BlockNumbers::of(blocks);
         for block in blocks {
             let history = self.fork(block.locator, block.fork);
-            match Effect::of(record, block, &numbers, main) {
-                Effect::Edit(edit) => history.add(block.block, &edit, store),
-                Effect::Unsupported => {
-                    history.unsupported_rmgr = Some(record.rmgr);
-                    history.extend_to(block.block);
-                    if block.will_init {
-                        history.add(block.block, &PageEdit::UnsupportedInit, store);
-                    }
+            if let Some(image) = PageEdit::image(record, block) {
+                history.add(block.block, &image, store);
+            } else if record.rmgr >= rmgr::FIRST_CUSTOM {
+                history.has_extension_records = true;
+                history.extend_to(block.block);
+                if block.will_init {
+                    history.add(block.block, &PageEdit::UnsupportedInit, store);
                 }
-                Effect::None => {}
+            }
+            if let Some(change) = BlockChange::of(record, block, &numbers, main) {
+                let edit = PageEdit::Change { change, initializes: block.will_init };
+                history.add(block.block, &edit, store);
             }
         }
     }
@@ -157,10 +171,17 @@ impl FileTree {
             RelationHistory { was_dropped: true, ..RelationHistory::default() };
     }
 
-    pub fn file_record(&mut self, info: u8, main: &[u8]) -> Result<()> {
+    pub fn file_record(
+        &mut self,
+        info: u8,
+        main: &[u8],
+        page_size: usize,
+        store: &mut StoreBuilder,
+    ) -> Result<()> {
         const CREATE: u8 = 0x10;
         const TRUNCATE: u8 = 0x20;
         const TRUNCATES_MAIN_FORK: u32 = 1;
+        const TRUNCATES_VISIBILITY_MAP: u32 = 2;
         match info {
             // This must not empty an existing file. With wal_level=minimal, its pages may not be in
             // the WAL.
@@ -171,11 +192,20 @@ impl FileTree {
                 self.fork(locator, fork).was_created = true;
                 self.database(locator.dir).was_created = true;
             }
-            TRUNCATE if main.u32_at(16)? & TRUNCATES_MAIN_FORK != 0 => {
+            TRUNCATE => {
+                let (blocks, flags) = (main.u32_at(0)?, main.u32_at(16)?);
                 let locator = Locator::parse(main.bytes_from(4)?)?;
-                self.fork(locator, ForkKind::Main).truncate(main.u32_at(0)?);
+                if flags & TRUNCATES_MAIN_FORK != 0 {
+                    self.fork(locator, ForkKind::Main).truncate(blocks);
+                }
+                // Follows `visibilitymap_prepare_truncate`.
+                if flags & TRUNCATES_VISIBILITY_MAP != 0 {
+                    let map = self.fork(locator, ForkKind::VisibilityMap);
+                    let BitPlace { block, byte, shift } = BitPlace::of(blocks, page_size);
+                    map.add_if_present(block, &PageEdit::TruncateMap(blocks), store);
+                    map.truncate(block + u32::from((byte, shift) != (0, 0)));
+                }
             }
-            TRUNCATE => {}
             _ => return Err(UNKNOWN_TYPE),
         }
         Ok(())

@@ -4,13 +4,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pagefile::{BlockNumber, Cluster, Files, Lsn, MajorVersion, ScanOptions};
+use pagefile::{BlockNumber, Cluster, Files, ForkKind, Layout, Lsn, MajorVersion, ScanOptions};
 
-use crate::edit::{BlockNumbers, Effect, PageEdit};
+use crate::edit::BlockNumbers;
 use crate::format::{Rules, WalFormat};
 use crate::overlay::{Paths, RelationFile};
 use crate::read::RecoveryPlan;
-use crate::record::{BlockRef, Record};
+use crate::record::{BlockChange, BlockRef, Record};
+use crate::redo::add_implied_blocks;
 use crate::replay::{replay_within, walk};
 use crate::store::StoreLimits;
 use crate::{ReplayError, Replayed, WalSource};
@@ -51,8 +52,11 @@ pub struct RecordView<'a> {
 /// One block reference of a record.
 #[derive(Debug)]
 pub struct BlockView<'a> {
-    /// The ID of the reference within the record.
+    /// The ID of the reference within the record. It is 33 for a page of the visibility map that
+    /// the record changes without naming it.
     pub id: u8,
+    /// The fork that has the block.
+    pub fork: ForkKind,
     /// The block number within the fork.
     pub block: BlockNumber,
     /// Whether redo starts from the logged image.
@@ -91,6 +95,7 @@ pub fn with_record(version: MajorVersion, bytes: &[u8], visit: impl FnOnce(&Reco
     let (&Record { start, rmgr, info, .. }, blocks) = (record, &mut Vec::new());
     if let Ok(main) = record.decode(format, blocks) {
         let (paths, rules) = (&Paths::new(version), Rules { format, logs_hints: true });
+        add_implied_blocks(record, main, Layout::default().block_size(), blocks);
         visit(&RecordView { start, rmgr, info, bytes, record, blocks, main, paths, rules });
     }
 }
@@ -99,8 +104,8 @@ impl RecordView<'_> {
     /// The blocks that the record refers to.
     pub fn blocks(&self) -> impl Iterator<Item = BlockView<'_>> {
         self.blocks.iter().map(|reference| {
-            let &BlockRef { id, block, applies_image, will_init, .. } = reference;
-            BlockView { id, block, applies_image, will_init, view: self, reference }
+            let &BlockRef { id, fork, block, applies_image, will_init, .. } = reference;
+            BlockView { id, fork, block, applies_image, will_init, view: self, reference }
         })
     }
 }
@@ -124,11 +129,15 @@ impl BlockView<'_> {
     pub fn redo(&self, page: &mut [u8]) -> Option<Result<(), &'static str>> {
         let RecordView { record, blocks, main, rules, .. } = *self.view;
         let numbers = BlockNumbers::of(blocks);
-        let effect = Effect::of(record, self.reference, &numbers, main);
-        let Effect::Edit(PageEdit::Change { change, initializes }) = effect else { return None };
-        if initializes {
+        let change = BlockChange::of(record, self.reference, &numbers, main);
+        let change = change.filter(|_| !self.applies_image)?;
+        if self.will_init {
             page.fill(0);
         }
-        Some(change.apply(page, rules).map_err(|why| why.0))
+        let result = match self.fork {
+            ForkKind::VisibilityMap => change.apply_to_map(page, rules),
+            _ => change.apply(page, rules),
+        };
+        Some(result.map_err(|why| why.0))
     }
 }

@@ -28,4 +28,4 @@ pub use pagefile;
 
 pub use crate::error::{ReplayError, WalProblem};
 pub use crate::read::{SEGMENT_HEAD_BYTES, WalDirectory, WalSource, segment_start};
-pub use crate::replay::{PartlyReplayed, Replayed, check_checkpoint, replay};
+pub use crate::replay::{Replayed, check_checkpoint, replay};

@@ -27,7 +27,9 @@ pub(crate) const HEADER_SIZE: usize = size_of::<XLogRecord>();
 pub(crate) const UNKNOWN_TYPE: RecordError = RecordError("a record has an unknown type");
 pub(crate) const UNKNOWN_CHANGE: RecordError = RecordError("its type or block ID is unknown");
 
-const MAX_BLOCK_ID: u8 = 32;
+pub(crate) const MAX_BLOCK_ID: u8 = 32;
+/// The ID of a block that a record changes without naming it.
+pub(crate) const IMPLIED_BLOCK_ID: u8 = MAX_BLOCK_ID + 1;
 const ID_TOP_LEVEL_XID: u8 = 252;
 const ID_ORIGIN: u8 = 253;
 const ID_LONG_DATA: u8 = 254;
@@ -98,6 +100,22 @@ pub(crate) struct BlockRef {
 }
 
 impl BlockRef {
+    /// Returns a reference to a block that a record changes without naming it.
+    pub fn implied(locator: Locator, fork: ForkKind, block: BlockNumber) -> Self {
+        let (id, will_init, image, applies_image) = (IMPLIED_BLOCK_ID, false, None, false);
+        Self {
+            id,
+            locator,
+            fork,
+            block,
+            will_init,
+            image,
+            applies_image,
+            payload_at: 0,
+            data_len: 0,
+        }
+    }
+
     #[inline]
     fn image_len(&self) -> usize {
         self.image.map_or(0, |image| image.stored_len.into())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions, Unverified};
+use pagefile::{Cluster, Files, ForkKind, Lsn, ScanOptions};
 
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, ensure};
@@ -12,6 +12,7 @@ use crate::history::FileTree;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
 use crate::read::{CONTROL_FILE, NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
 use crate::record::{BlockRef, Record};
+use crate::redo::add_implied_blocks;
 use crate::store::{StoreBuilder, StoreLimits};
 use crate::transactions::TransactionLog;
 
@@ -43,25 +44,14 @@ pub struct Replayed {
     /// follows. A server would also stop there and start normally, but transactions are probably
     /// lost.
     pub early_end: Option<WalProblem>,
-    /// The relations whose pages may be out of date, ordered by path.
-    pub partly_replayed: Vec<PartlyReplayed>,
+    /// The relations that have records of an extension's own resource manager, which cannot be
+    /// applied. Their lengths are correct and their full-page images are restored, but their pages
+    /// may be out of date. Each path is that of the main fork's first segment, relative to the data
+    /// directory, and the paths are sorted.
+    pub partly_replayed: Vec<PathBuf>,
     /// The first page of `pg_xact` that the WAL created. The WAL has the outcome of every
     /// transaction from that page on, whatever the copy has.
     pub first_new_status_page: Option<u32>,
-}
-
-/// A relation that has WAL records of a type that this crate cannot apply.
-///
-/// Its length is correct and its full-page images are restored, but its pages may be out of date.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PartlyReplayed {
-    /// The first segment of the relation's main fork, relative to the data directory.
-    pub path: PathBuf,
-    /// Why the pages are not exact.
-    pub reason: Unverified,
-    /// Whether the metapage is exact even though other pages are not. This is true for a GIN index.
-    pub has_exact_metapage: bool,
 }
 
 /// Reads the WAL of a copy, and returns the files that a server would have after recovery.
@@ -101,7 +91,7 @@ pub(crate) fn replay_within(
             rmgr::TRANSACTION => transactions.transaction_record(record, main, &mut tree, store)?,
             rmgr::CLOG => transactions.clog_record(record.info, main, store)?,
             rmgr::MULTIXACT => transactions.multixact_record(record.info, main, store)?,
-            rmgr::STORAGE => tree.file_record(record.info, main)?,
+            rmgr::STORAGE => tree.file_record(record.info, main, plan.block_size, store)?,
             rmgr::DATABASE => tree.database_record(record.info, main, plan.rules.format)?,
             rmgr::TABLESPACE => tree.tablespace_record(record.info, main)?,
             rmgr::RELATION_MAP => tree.relation_map_record(main)?,
@@ -192,6 +182,7 @@ pub(crate) fn walk(
         let main = record.decode(plan.rules.format, &mut blocks).map_err(damaged)?;
         check_features(&blocks)?;
         check_size(&record)?;
+        add_implied_blocks(&record, main, plan.block_size, &mut blocks);
         visit(&record, &blocks, main).map_err(|stop| match stop {
             NoRecord::End(why) => damaged(why),
             NoRecord::Failed(error) => error,
@@ -254,26 +245,19 @@ fn check_features(blocks: &[BlockRef]) -> Result<(), ReplayError> {
     }
 }
 
-fn partly_replayed_relations(tree: &FileTree, paths: &Paths) -> Vec<PartlyReplayed> {
+fn partly_replayed_relations(tree: &FileTree, paths: &Paths) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for (&dir, database) in &tree.databases {
         for (filenode, relation) in &database.relations {
             // The init fork matters too, because it replaces the main fork of an unlogged relation.
             let forks =
                 [ForkKind::Main, ForkKind::Init].map(|it| relation.forks[it as usize].as_ref());
-            if let Some(rmgr) =
-                forks.into_iter().flatten().find_map(|history| history.unsupported_rmgr)
-            {
-                let path = paths.of_database(dir).join(filenode.to_string());
-                let reason = match rmgr {
-                    rmgr::FIRST_CUSTOM.. => Unverified::ExtensionNotReplayed,
-                    _ => Unverified::IndexNotReplayed,
-                };
-                found.push(PartlyReplayed { path, reason, has_exact_metapage: rmgr == rmgr::GIN });
+            if forks.into_iter().flatten().any(|history| history.has_extension_records) {
+                found.push(paths.of_database(dir).join(filenode.to_string()));
             }
         }
     }
-    found.sort_by(|a, b| a.path.cmp(&b.path));
+    found.sort();
     found
 }
 

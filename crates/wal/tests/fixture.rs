@@ -208,7 +208,7 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
         let (ours, theirs) = (Cluster::read(files).unwrap(), Cluster::read(recovered).unwrap());
         assert!(ours.trust.is_exact() && !replayed.reached_end_of_wal);
         assert_eq!(ours.control.next_xid, theirs.control.next_xid);
-        assert_eq!(replayed.partly_replayed.len(), 4, "GiST, SP-GiST, BRIN and GIN");
+        assert!(replayed.partly_replayed.is_empty());
 
         let mut changed_files = 0;
         for path in recovered.0.keys() {
@@ -216,9 +216,7 @@ fn the_replayed_files_are_those_that_the_server_recovered() {
             let is_state =
                 ["pg_xact", "pg_multixact", "pg_twophase"].iter().any(|it| path.starts_with(it));
             let is_relation = ["base", "global", "pg_tblspc"].iter().any(|it| path.starts_with(it))
-                && FileName::parse(name)
-                    .is_some_and(|it| matches!(it.fork, ForkKind::Main | ForkKind::Init))
-                && replayed.partly_replayed.iter().all(|it| it.path != *path);
+                && FileName::parse(name).is_some_and(|it| it.fork != ForkKind::FreeSpaceMap);
             if is_state || is_relation || name == "pg_filenode.map" {
                 let expected = contents(recovered, path).unwrap();
                 assert!(contents(files, path).unwrap() == expected, "{path:?}");

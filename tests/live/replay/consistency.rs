@@ -4,7 +4,9 @@
 //! equal it, except in the bytes that the server's own check masks (`verifyBackupPageConsistency`).
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use pagefile::ForkKind;
 
 use super::open;
 use super::recovered::assert_same_page;
@@ -24,7 +26,10 @@ const HEAP: u8 = 10;
 const BTREE: u8 = 11;
 const HASH: u8 = 12;
 const GIN: u8 = 13;
+const GIST: u8 = 14;
 const SEQUENCE: u8 = 15;
+const SPGIST: u8 = 16;
+const BRIN: u8 = 17;
 const GENERIC: u8 = 20;
 
 /// The records whose redo must be checked: the resource manager, the record type, the block IDs,
@@ -46,10 +51,26 @@ const PAGE_RECORDS: &[(u8, u8, &[u8], [u32; 2])] = &[
     (HASH, 0x30, &[0, 1, 2, 4], ALL), (HASH, 0x40, &[0, 1, 2], ALL), (HASH, 0x60, &[0, 1], ALL),
     (HASH, 0x70, &[1, 2], ALL), (HASH, 0x80, &[1, 3, 5, 6], ALL), (HASH, 0x90, &[1], ALL),
     (HASH, 0xA0, &[0], ALL), (HASH, 0xB0, &[0], ALL), (HASH, 0xC0, &[0, 1], ALL),
-    (GIN, 0x60, &[0], ALL), (GIN, 0x80, &[0], ALL), (SEQUENCE, 0x00, &[0], ALL), (GENERIC, 0x00, &[0], ALL),
+    (GIN, 0x10, &[0], ALL), (GIN, 0x20, &[0, 1], ALL), (GIN, 0x30, &[3], ALL), (GIN, 0x50, &[0, 1, 2], ALL),
+    (GIN, 0x60, &[0, 1], ALL), (GIN, 0x70, &[0], ALL), (GIN, 0x80, &[0, 1, 2], ALL), (GIN, 0x90, &[0], ALL),
+    (GIST, 0x00, &[0, 1], ALL), (GIST, 0x10, &[0], ALL), (GIST, 0x30, &[0, 1, 2, 3], ALL), (GIST, 0x60, &[0, 1], ALL),
+    (SPGIST, 0x10, &[0, 1], ALL), (SPGIST, 0x20, &[0, 1, 2], ALL), (SPGIST, 0x30, &[0, 1, 2], ALL),
+    (SPGIST, 0x40, &[0, 1], ALL), (SPGIST, 0x50, &[0, 1, 2, 3], ALL), (SPGIST, 0x60, &[0], ALL),
+    (SPGIST, 0x70, &[0], ALL), (SPGIST, 0x80, &[0], ALL),
+    (BRIN, 0x00, &[0], ALL), (BRIN, 0x10, &[0, 1], ALL), (BRIN, 0x90, &[0, 1], ALL), (BRIN, 0x20, &[0, 1, 2], ALL),
+    (BRIN, 0xA0, &[0, 1, 2], ALL), (BRIN, 0x30, &[0], ALL), (BRIN, 0x40, &[0, 1], ALL), (BRIN, 0x50, &[0, 1], ALL),
+    (SEQUENCE, 0x00, &[0], ALL), (GENERIC, 0x00, &[0], ALL),
 ];
 
-/// The records that change no page. The workload must produce them, because `recovered.rs` checks
+/// The records that must change a page of the visibility map. If one does not name that page, its
+/// effect is checked by the next image of the page.
+#[rustfmt::skip]
+const MAP_RECORDS: &[(u8, &[u8], [u32; 2])] = &[
+    (HEAP, &[0x00, 0x10, 0x20, 0x40, 0x60], ALL), (HEAP2, &[0x50], ALL), (HEAP2, &[0x40], [12, 18]),
+    (HEAP2, &[0x20, 0x30], [19, 99]),
+];
+
+/// The records that change no page, or have only images. The workload must produce them, because `recovered.rs` checks
 /// their effect after the same workload. The truncation of `pg_xact` and `pg_multixact` has its own
 /// test.
 #[rustfmt::skip]
@@ -57,7 +78,7 @@ const OTHER_RECORDS: &[(u8, &[u8], [u32; 2])] = &[
     (TRANSACTION, &[0x00, 0x10, 0x20, 0x30, 0x40], ALL), (STORAGE, &[0x10, 0x20], ALL),
     (CLOG, &[0x00], ALL), (DATABASE, &[0x00, 0x10], ALL), (DATABASE, &[0x20], [15, 99]),
     (TABLESPACE, &[0x00, 0x10], [13, 99]), (MULTIXACT, &[0x00, 0x10, 0x20], ALL),
-    (RELATION_MAP, &[0x00], ALL),
+    (RELATION_MAP, &[0x00], ALL), (GIN, &[0x40], ALL),
 ];
 
 const ALL: [u32; 2] = [12, 99];
@@ -66,10 +87,15 @@ pub fn check(data_dir: &Path, major: u32) {
     let (files, cluster, wal) = open(data_dir);
     let mut pages = HashMap::new();
     let (mut records, mut checked, mut count) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let mut changed_map = BTreeSet::new();
     let (mut logged, mut masked) = (vec![0; BLOCK], vec![0; BLOCK]);
     let visit = |record: &wal::inspect::RecordView<'_>| {
         let (rmgr, info) = (record.rmgr, record.info);
         records.insert((rmgr, info & 0x70));
+        // A truncation changes the visibility map without a reference to any block.
+        if (rmgr, info) == (STORAGE, 0x20) {
+            pages.retain(|(path, _): &(PathBuf, _), _| !path.to_str().unwrap().ends_with("_vm"));
+        }
         for block in record.blocks() {
             let key = (block.path(), block.block);
             let place = || format!("{} ({rmgr}, {info:#x}), ID {} {key:?}", record.start, block.id);
@@ -84,7 +110,14 @@ pub fn check(data_dir: &Path, major: u32) {
                 pages.extend(has_image.then(|| (key, logged.clone())));
                 continue;
             };
-            if has_image {
+            if block.fork == ForkKind::VisibilityMap {
+                changed_map.insert((rmgr, info & 0x70));
+                // The server's mask would hide all bits of a map, so only the LSN is masked here.
+                logged[..8].copy_from_slice(&page[..8]);
+                if has_image {
+                    assert_same_page(&page, &logged, place);
+                }
+            } else if has_image {
                 masked.copy_from_slice(&page);
                 mask(&mut masked, rmgr, block.block, major);
                 mask(&mut logged, rmgr, block.block, major);
@@ -104,9 +137,13 @@ pub fn check(data_dir: &Path, major: u32) {
         let ids = ids.iter().filter(|&&id| !checked.contains(&(rmgr, info, id)));
         missing.extend(ids.map(|id| format!("({rmgr}, {info:#x}) block {id}")));
     }
-    for &(rmgr, types, _) in OTHER_RECORDS.iter().filter(|it| applies(it.2)) {
-        let types = types.iter().filter(|&&info| !records.contains(&(rmgr, info)));
-        missing.extend(types.map(|info| format!("({rmgr}, {info:#x})")));
+    for (expected, found, what) in
+        [(OTHER_RECORDS, records, ""), (MAP_RECORDS, changed_map, " on a map")]
+    {
+        for &(rmgr, types, _) in expected.iter().filter(|it| applies(it.2)) {
+            let types = types.iter().filter(|&&info| !found.contains(&(rmgr, info)));
+            missing.extend(types.map(|info| format!("({rmgr}, {info:#x}){what}")));
+        }
     }
     assert!(missing.is_empty(), "the workload lacks {missing:?}");
 }
@@ -121,12 +158,15 @@ fn clear_bits(page: &mut [u8], at: usize, bits: usize) {
 }
 
 /// Clears the bytes and bits that a primary changes without logging them. This follows `heap_mask`,
-/// `btree_mask`, `hash_mask`, `seq_mask` and `generic_mask`.
+/// `btree_mask` and the functions of the other resource managers.
 fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
     let [lower, upper, special] = [12, 14, 16].map(|at| u16_at(page, at));
     // The LSN, the checksum, and the free space.
     page[..10].fill(0);
-    page[lower..upper].fill(0);
+    // A page of BRIN's range map has its data there.
+    if rmgr != BRIN || u16_at(page, special + 6) != 0xF092 {
+        page[lower..upper].fill(0);
+    }
     if matches!(rmgr, SEQUENCE | GENERIC) {
         return;
     }
@@ -169,6 +209,18 @@ fn mask(page: &mut [u8], rmgr: u8, block: u32, major: u32) {
             // LH_PAGE_HAS_DEAD_TUPLES.
             clear_bits(page, special + 12, 0x80);
         }
+        GIN if u16_at(page, special + 6) & 0x04 != 0 => hide_contents(page),
+        GIST => {
+            if u16_at(page, special + 12) & 0x03 == 0x01 {
+                hide_dead_marks(page);
+            }
+            // The NSN, and then F_FOLLOW_RIGHT and F_HAS_GARBAGE. Before PostgreSQL 19, redo also
+            // sets F_TUPLES_DELETED where the primary does not, which `recovered.rs` confirms.
+            page[special..special + 8].fill(0);
+            clear_bits(page, special + 12, if major < 19 { 0x1C } else { 0x18 });
+        }
+        // BRIN_EVACUATE_PAGE.
+        BRIN => clear_bits(page, special + 4, 0x01),
         _ => {}
     }
 }

@@ -24,10 +24,6 @@ fn rows(document: &Value) -> &[Value] {
 /// Asserts that pgscan gives the same results for `copy` as for the files that a server recovered
 /// from it. Other tests compare the results for such a stopped cluster with the server's.
 pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
-    let partly_replayed = |row: &Value| {
-        let path = Path::new(row["path"].as_str()?);
-        replayed.partly_replayed.iter().find(|it| it.path == path)
-    };
     for command in ["index", "table", "report"] {
         let ((status, ours), (expected, theirs)) =
             (run_json(command, copy, &[]), run_json(command, recovered, &[]));
@@ -48,15 +44,10 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
             rows
         });
         for (ours, theirs) in ours.into_iter().zip(theirs) {
-            match partly_replayed(theirs).map(|it| it.has_exact_metapage) {
-                // The messages have the paths of the two copies.
-                _ if ours["status"] == "damaged" => assert_eq!(theirs["status"], "damaged"),
-                Some(false) => {}
-                // The rebuilt size of a GIN index depends on more pages than its metapage.
-                Some(true) if command == "report" => {
-                    assert_eq!(ours["approximate"], true, "{ours}")
-                }
-                _ => assert_eq!(ours, theirs, "{command}"),
+            // The messages about damage have the paths of the two copies.
+            match ours["status"] == "damaged" {
+                true => assert_eq!(theirs["status"], "damaged"),
+                false => assert_eq!(ours, theirs, "{command}"),
             }
         }
     }

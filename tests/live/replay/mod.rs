@@ -67,9 +67,7 @@ fn files_equal_the_recovered_servers(major: u32) {
         copy.add_label(&label);
         copy.add_wal(&cluster);
         let replayed = recovered::assert_equal(&copy, major);
-        // Replay leaves out one index each of GiST, SP-GiST, BRIN and GIN.
-        assert_eq!(replayed.partly_replayed.len(), 4, "{:?}", replayed.partly_replayed);
-        assert_eq!(replayed.partly_replayed.iter().filter(|it| it.has_exact_metapage).count(), 1);
+        assert!(replayed.partly_replayed.is_empty(), "{:?}", replayed.partly_replayed);
     }
 }
 

@@ -29,13 +29,12 @@ pub fn assert_equal(copy: &HotCopy, major: u32) -> Replayed {
     replayed
 }
 
-/// Whether replay must reproduce this file. It covers main and init forks, relation maps, and the
-/// status of transactions.
+/// Whether replay must reproduce this file. It covers all forks but the free space map, relation
+/// maps, and the status of transactions.
 fn is_covered_by_replay(path: &Path) -> bool {
     let name = path.file_name().unwrap().to_str().unwrap();
     let is_in = |directories: &[&str]| directories.iter().any(|it| path.starts_with(it));
-    let is_fork =
-        FileName::parse(name).is_some_and(|it| matches!(it.fork, ForkKind::Main | ForkKind::Init));
+    let is_fork = FileName::parse(name).is_some_and(|it| it.fork != ForkKind::FreeSpaceMap);
     is_in(&["pg_xact", "pg_multixact", "pg_twophase"])
         || is_in(&["base", "global", "pg_tblspc"]) && (is_fork || name == "pg_filenode.map")
         || name == "backup_label"
@@ -77,12 +76,8 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
             assert!(read(0..span.size()) == server, "{path:?} differs");
         } else {
             assert_eq!(span.size(), server.len() as u64, "the length of {path:?}");
-            let exact_blocks = match replayed.partly_replayed.iter().find(|it| it.path == path) {
-                Some(partly_replayed) => partly_replayed.has_exact_metapage.into(),
-                None => usize::MAX,
-            };
-            let segment =
-                FileName::parse(path.file_name().unwrap().to_str().unwrap()).unwrap().segment;
+            let FileName { fork, segment, .. } =
+                FileName::parse(path.file_name().unwrap().to_str().unwrap()).unwrap();
             // Reads of seven blocks start at many different alignments.
             for (part, start) in server.chunks(7 * BLOCK).zip((0..).step_by(7)) {
                 let bytes = read((start * BLOCK) as u64..((start + 7) * BLOCK) as u64);
@@ -90,7 +85,10 @@ pub fn assert_same_files(replayed: &Replayed, recovered: &Path) {
                     bytes.chunks(BLOCK).zip(part.chunks(BLOCK)).zip(start..)
                 {
                     let block = segment * theirs.layout.segment_blocks() + index as u32;
-                    if index < exact_blocks {
+                    // Some servers initialize an empty page of a map, and others leave it all zeros.
+                    let is_empty =
+                        |it: &[u8]| it[24..].iter().chain(&it[..8]).all(|&byte| byte == 0);
+                    if !(fork == ForkKind::VisibilityMap && is_empty(page) && is_empty(server)) {
                         assert_same_page(page, server, || format!("{path:?}, block {block}"));
                     }
                     if theirs.checksums && page[14..16] != [0, 0] {

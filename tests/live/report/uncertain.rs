@@ -163,9 +163,9 @@ mod vacuum_first {
 mod gin_after_replay {
     use super::*;
 
-    crate::test_each_major!(is_approximate_if_records_were_skipped: pg12 12, pg18 18);
+    crate::test_each_major!(has_the_size_of_a_rebuild: pg12 12, pg18 18);
 
-    fn is_approximate_if_records_were_skipped(major: u32) {
+    fn has_the_size_of_a_rebuild(major: u32) {
         let mut cluster = Cluster::builder(major).start();
         let select = |first: u32, last: u32| {
             format!(
@@ -198,10 +198,9 @@ mod gin_after_replay {
             assert_eq!(row(&report, &btree)["approximate"], false, "{btree}");
             assert_eq!(rebuilt_size(&btree), size(&cluster, &btree), "{btree}");
 
-            assert_eq!(row(&report, &gin)["approximate"], name != "idle", "{gin}");
+            assert_eq!(row(&report, &gin)["approximate"], false, "{gin}");
             let (estimate, real) = (rebuilt_size(&gin), size(&cluster, &gin));
-            assert!(estimate.abs_diff(real) <= real / 10, "{gin}: {estimate}, not {real}");
-            // Keys that replay has skipped are not bloat.
+            assert!(estimate.abs_diff(real) <= real / 20, "{gin}: {estimate}, not {real}");
             let action = if name.starts_with("grown") { "none" } else { "reindex" };
             assert_eq!(row(&report, &gin)["action"], action, "{gin}");
         }

@@ -14,7 +14,7 @@ pub const BRIN_PAGETYPE_META: u16 = 0xF091;
 /// The type of a page of the range map.
 pub const BRIN_PAGETYPE_REVMAP: u16 = 0xF092;
 /// The type of a page with summary tuples.
-const BRIN_PAGETYPE_REGULAR: u16 = 0xF093;
+pub const BRIN_PAGETYPE_REGULAR: u16 = 0xF093;
 
 /// `BrinSpecialSpace`.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -40,6 +40,11 @@ pub struct BrinMetaData {
 const _: () = assert!(size_of::<BrinOpaque>() == 8 && size_of::<BrinMetaData>() == 16);
 
 impl BrinOpaque {
+    /// Returns the special space of a new page.
+    pub fn new(page_type: u16) -> Self {
+        Self { padding: U32::ZERO, flags: U16::ZERO, page_type: page_type.into() }
+    }
+
     /// Returns the special space of a page.
     ///
     /// # Errors

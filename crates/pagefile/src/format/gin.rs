@@ -18,11 +18,20 @@ pub const VERSION: u32 = 2;
 pub const GIN_META: u16 = 0x08;
 /// All flags that a server sets.
 const KNOWN_FLAGS: u16 = 0xFF;
-const GIN_DATA: u16 = 0x01;
-const GIN_LEAF: u16 = 0x02;
-const GIN_DELETED: u16 = 0x04;
-const GIN_LIST: u16 = 0x10;
-const GIN_COMPRESSED: u16 = 0x80;
+/// The page belongs to a posting tree.
+pub const GIN_DATA: u16 = 0x01;
+/// The page is a leaf.
+pub const GIN_LEAF: u16 = 0x02;
+/// The page is not in use.
+pub const GIN_DELETED: u16 = 0x04;
+/// The page belongs to the pending list.
+pub const GIN_LIST: u16 = 0x10;
+/// The last row on this page of the pending list does not continue on the next page.
+pub const GIN_LIST_FULLROW: u16 = 0x20;
+/// The page was split, and its parent has no downlink to the right half yet.
+pub const GIN_INCOMPLETE_SPLIT: u16 = 0x40;
+/// The leaf of a posting tree holds segments, and not the plain TIDs from before PostgreSQL 9.4.
+pub const GIN_COMPRESSED: u16 = 0x80;
 
 /// The size of the right bound with which a page of a posting tree begins.
 pub const RIGHT_BOUND_SIZE: usize = 8;
@@ -241,6 +250,32 @@ impl<'a> PostingList<'a> {
         }
         Some(())
     }
+}
+
+/// Splits `bytes` into the segment with which they begin, including its padding, and the rest.
+#[inline]
+pub fn split_segment(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let &[.., low, high] = bytes.first_chunk::<SEGMENT_HEADER_SIZE>()?;
+    let length = usize::from(u16::from_le_bytes([low, high])).next_multiple_of(2);
+    bytes.split_at_checked(SEGMENT_HEADER_SIZE + length)
+}
+
+/// Encodes TIDs as one segment, as `ginCompressPostingList` does. Returns `None` unless there are
+/// some, they are in ascending order, and they fit in a segment.
+pub fn encode_segment(tids: &[Tid]) -> Option<Vec<u8>> {
+    let mut segment = [&tids.first()?.to_bytes()[..], &[0; 2]].concat();
+    for pair in tids.windows(2) {
+        let mut delta = tid_number(pair[1]).checked_sub(tid_number(pair[0]))?;
+        while delta > 0x7F {
+            segment.push(delta as u8 | 0x80);
+            delta >>= 7;
+        }
+        segment.push(delta as u8);
+    }
+    let length = u16::try_from(segment.len() - SEGMENT_HEADER_SIZE).ok()?;
+    segment[TID_SIZE..SEGMENT_HEADER_SIZE].copy_from_slice(&length.to_le_bytes());
+    segment.resize(segment.len().next_multiple_of(2), 0);
+    Some(segment)
 }
 
 /// Decodes one segment as `ginPostingListDecode` does, and returns the bytes that follow it.

@@ -13,6 +13,12 @@ pub const PAGE_ID: u16 = 0xFF81;
 pub const F_LEAF: u16 = 0x01;
 /// The page is not in use.
 pub const F_DELETED: u16 = 0x02;
+/// Tuples have been deleted from the leaf.
+pub const F_TUPLES_DELETED: u16 = 0x04;
+/// The page was split, and its parent has no downlink to the right half yet.
+pub const F_FOLLOW_RIGHT: u16 = 0x08;
+/// Some of the page's tuples are marked as dead.
+pub const F_HAS_GARBAGE: u16 = 0x10;
 
 /// `GISTPageOpaqueData`.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -17,8 +17,69 @@ pub const ROOTS: [BlockNumber; 2] = [1, 2];
 pub const SPGIST_META: u16 = 0x01;
 /// The page has leaf tuples, and not inner tuples.
 pub const SPGIST_LEAF: u16 = 0x04;
-/// The offset of `heapPtr` in `SpGistLeafTupleData`.
-const HEAP_TID_OFFSET: usize = 6;
+/// The page belongs to the tree of NULLs.
+pub const SPGIST_NULLS: u16 = 0x08;
+/// The size of the header of an inner tuple.
+const INNER_HEADER_SIZE: usize = 8;
+/// The bits of `t_info` that hold the number of the next tuple in a leaf's chain.
+const NEXT_OFFSET_MASK: u16 = 0x3FFF;
+
+/// The state of a tuple, which is in its two lowest bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TupleState {
+    /// A normal inner or leaf tuple.
+    Live,
+    /// It links to the place to which the tuple has moved.
+    Redirect,
+    /// It has no row, but its parent links to it.
+    Dead,
+    /// It only keeps the numbers of the later tuples as they are.
+    Placeholder,
+}
+
+/// The start of `SpGistLeafTupleData`. A tuple that is not live begins in the same way.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct LeafHeader {
+    state_and_size: U32,
+    t_info: U16,
+    /// The row of a live tuple, or the target of a redirect.
+    pub pointer: [u8; TID_SIZE],
+}
+
+/// `SpGistDeadTupleData`, which is any tuple that is not live.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct DeadTuple {
+    header: LeafHeader,
+    xid: U32,
+}
+
+impl LeafHeader {
+    /// Returns the size of the whole tuple.
+    pub fn size(&self) -> usize {
+        (self.state_and_size.get() >> 2) as usize
+    }
+
+    /// Changes the state, and keeps the size.
+    pub fn set_state(&mut self, state: TupleState) {
+        self.state_and_size.set(self.state_and_size.get() & !3 | state as u32);
+    }
+
+    /// Sets the number of the next tuple of the same parent node, or 0 if there is none.
+    pub fn set_next(&mut self, number: u16) {
+        self.t_info.set(self.t_info.get() & !NEXT_OFFSET_MASK | number & NEXT_OFFSET_MASK);
+    }
+}
+
+impl DeadTuple {
+    /// Only a redirect has a valid `target`, and the `xid` of the transaction that made it.
+    pub fn new(state: TupleState, target: Tid, xid: u32) -> Self {
+        let state_and_size = ((size_of::<Self>() as u32) << 2 | state as u32).into();
+        let header = LeafHeader { state_and_size, t_info: U16::ZERO, pointer: target.to_bytes() };
+        Self { header, xid: xid.into() }
+    }
+}
 
 /// `SpGistPageOpaqueData`.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -31,7 +92,7 @@ pub struct SpgistOpaque {
     pub spgist_page_id: U16,
 }
 
-const _: () = assert!(size_of::<SpgistOpaque>() == 8);
+const _: () = assert!(size_of::<SpgistOpaque>() == 8 && size_of::<DeadTuple>() == 16);
 
 impl SpgistOpaque {
     /// Returns the special space of a page.
@@ -53,22 +114,36 @@ pub fn check_metapage(page: Page<'_>) -> Result<(), IndexPageError> {
     check_magic(magic.get(), MAGIC)
 }
 
-/// Whether a tuple's state is `SPGIST_LIVE`. The other states are redirect, dead and placeholder.
+/// Returns the state of an inner or leaf tuple, or `None` if it is empty.
+#[inline]
+pub fn state(tuple: &[u8]) -> Option<TupleState> {
+    use TupleState::{Dead, Live, Placeholder, Redirect};
+    tuple.first().map(|first| [Live, Redirect, Dead, Placeholder][usize::from(first & 3)])
+}
+
+/// Whether a tuple's state is [`TupleState::Live`].
 #[inline]
 pub fn is_live(tuple: &[u8]) -> bool {
-    tuple.first().is_some_and(|state| state & 3 == 0)
+    state(tuple) == Some(TupleState::Live)
 }
 
 /// Returns the stored TID of a leaf tuple's row, or `None` if the tuple is too short.
 #[inline]
 pub fn heap_tid(leaf: &[u8]) -> Option<&[u8; TID_SIZE]> {
-    leaf.get(HEAP_TID_OFFSET..)?.first_chunk()
+    Some(&LeafHeader::ref_from_prefix(leaf).ok()?.0.pointer)
 }
 
-/// Visits the children of an inner tuple, which consists of a header, a prefix, and an index tuple
-/// for each node. A tuple that is not live has none. Returns `None` if the tuple is malformed.
-pub fn for_each_child(inner: &[u8], mut visit: impl FnMut(Tid)) -> Option<()> {
-    let (&[a, b, c, d, ..], rest) = inner.split_first_chunk::<8>()?;
+/// Returns the size of the live inner tuple with which `bytes` begin.
+pub fn inner_size(bytes: &[u8]) -> Option<usize> {
+    let &[.., low, high, _, _] = bytes.first_chunk::<INNER_HEADER_SIZE>()?;
+    Some(u16::from_le_bytes([low, high]).into())
+}
+
+/// Visits the nodes of an inner tuple, which consists of a header, a prefix, and an index tuple for
+/// each node. `visit` gets the position of the node's link within the tuple, and that link. A tuple
+/// that is not live has no nodes. Returns `None` if the tuple is malformed.
+pub fn for_each_node(inner: &[u8], mut visit: impl FnMut(usize, Tid)) -> Option<()> {
+    let (&[a, b, c, d, ..], rest) = inner.split_first_chunk::<INNER_HEADER_SIZE>()?;
     if !is_live(inner) {
         return Some(());
     }
@@ -78,10 +153,17 @@ pub fn for_each_child(inner: &[u8], mut visit: impl FnMut(Tid)) -> Option<()> {
         // `IndexTuple` cannot parse a node: `spgFormNodeTuple` marks a node without a label as
         // NULL, but gives it no NULL bitmap.
         let (child, info) = decode_header(*nodes.first_chunk()?);
-        if child.offset != 0 {
-            visit(child);
-        }
+        visit(inner.len() - nodes.len(), child);
         nodes = nodes.get(usize::from(info & INDEX_SIZE_MASK)..)?;
     }
     Some(())
+}
+
+/// Like [`for_each_node`], but visits only the links of the nodes that have a child.
+pub fn for_each_child(inner: &[u8], mut visit: impl FnMut(Tid)) -> Option<()> {
+    for_each_node(inner, |_, child| {
+        if child.offset != 0 {
+            visit(child);
+        }
+    })
 }

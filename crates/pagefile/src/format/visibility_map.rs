@@ -1,10 +1,39 @@
 //! The visibility map, as `visibilitymap.c` writes it.
 
-use crate::{BlockNumber, Page};
+use crate::{BlockNumber, PAGE_HEADER_SIZE, Page};
 
-/// The map has two bits for each page of the table. The lower one is `VISIBILITYMAP_ALL_VISIBLE`.
+/// The lower of the two bits that the map has for each page of the table.
+pub const VISIBILITYMAP_ALL_VISIBLE: u8 = 0x01;
+/// The higher of the two bits.
+pub const VISIBILITYMAP_ALL_FROZEN: u8 = 0x02;
+/// Both bits.
+pub const VISIBILITYMAP_VALID_BITS: u8 = 0x03;
+
+const BLOCKS_PER_BYTE: usize = 4;
 const BLOCKS_PER_WORD: u64 = 32;
 const ALL_VISIBLE_BITS: u64 = 0x5555_5555_5555_5555;
+
+/// Where the map keeps the bits of one of the table's blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BitPlace {
+    /// The block of the map.
+    pub block: BlockNumber,
+    /// The byte within that page's contents, which follow its header.
+    pub byte: usize,
+    /// The position of the lower bit within that byte.
+    pub shift: u32,
+}
+
+impl BitPlace {
+    /// Returns the place for this block of a table whose pages have `page_size` bytes.
+    #[inline]
+    pub fn of(table_block: BlockNumber, page_size: usize) -> Self {
+        let per_page = ((page_size - PAGE_HEADER_SIZE) * BLOCKS_PER_BYTE) as BlockNumber;
+        let within = (table_block % per_page) as usize;
+        let shift = 2 * (within % BLOCKS_PER_BYTE) as u32;
+        Self { block: table_block / per_page, byte: within / BLOCKS_PER_BYTE, shift }
+    }
+}
 
 /// Returns the table's blocks that one page of its visibility map marks as all-visible, in
 /// ascending order. `block` is the position of `page` in the map.

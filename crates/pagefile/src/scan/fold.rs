@@ -106,7 +106,7 @@ impl<F: Fold> Folded<F> {
             Cause::Rejected(why) => why.downcast_ref::<PageError>(),
             _ => None,
         };
-        // A server zeroes a torn page of a map when it reads it (`vm_readbuf`), so nothing is lost.
+        // A server zeroes a torn page of a free space map (`fsm_readbuf`), so nothing is lost.
         if error == Some(&PageError::MayBeTorn)
             && fork.trust() == Trust::NotVerified(Unverified::MapNotReplayed)
         {

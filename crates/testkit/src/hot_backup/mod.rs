@@ -1,6 +1,7 @@
 //! Backups of a running server, taken step by step so that the caller decides when each file is
 //! copied. The tests of WAL replay use them, and so does the program that remakes their fixture.
 
+mod indexes;
 pub mod workload;
 
 use std::collections::BTreeSet;

@@ -5,6 +5,7 @@
 
 use fastrand::Rng;
 
+use super::indexes;
 use crate::counters::MEMBERS_PER_SEGMENT;
 use crate::{Cluster, Counters};
 
@@ -43,9 +44,10 @@ pub fn prepare(cluster: &mut Cluster, rng: &mut Rng) {
          CREATE INDEX ON others USING gist (p); CREATE INDEX ON others USING spgist (p);
          CREATE INDEX ON others USING brin (k); CREATE INDEX others_gin ON others USING gin (tags);
          CREATE INDEX ON others USING bloom (k);
-         VACUUM;
+         VACUUM; {}
          BEGIN; INSERT INTO locked VALUES (-1, 0); PREPARE TRANSACTION 'before the backup';",
-        rng.f64()
+        rng.f64(),
+        indexes::PREPARE
     ));
 }
 
@@ -71,6 +73,7 @@ pub fn second_half(major: u32, rng: &mut Rng) -> String {
         "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;".into(),
         hash_index(rng),
         other_indexes(),
+        indexes::changes(),
         random_steps(rng),
         databases(major),
         transactions(),
@@ -93,6 +96,7 @@ pub fn without_checkpoints(rng: &mut Rng) -> String {
         files(),
         hash_index(rng),
         other_indexes(),
+        indexes::changes(),
         transactions(),
     ]
     .join("\n")
@@ -160,6 +164,13 @@ fn rare_heap_records() -> String {
      COPY copied FROM PROGRAM 'seq 1 1000'; DELETE FROM copied WHERE k % 2 = 0; VACUUM copied;
      COPY copied FROM PROGRAM 'seq 1 300'; VACUUM FREEZE copied; UPDATE copied SET k = 0 WHERE k < 300;
      BEGIN; CREATE TABLE frozen (k int); COPY frozen FROM PROGRAM 'seq 1 1000' FREEZE; COMMIT;
+
+     -- Each of these clears bits of the visibility map in its own way.
+     CREATE TABLE marked AS SELECT generate_series(1, 2000) k; VACUUM FREEZE marked;
+     SELECT FROM marked WHERE k = 300 FOR UPDATE; DELETE FROM marked WHERE k IN (500, 700, 701);
+     UPDATE marked SET k = 0 WHERE k = 1000; VACUUM FREEZE marked;
+     UPDATE marked SET k = 0 WHERE k = 702; INSERT INTO marked VALUES (0); VACUUM FREEZE marked;
+     COPY marked FROM PROGRAM 'seq 1 5';
 
      CREATE TABLE hot (k int PRIMARY KEY, v int); INSERT INTO hot VALUES (1, 0), (2, 0);
      DO $$ BEGIN FOR i IN 1..300 LOOP UPDATE hot SET v = i WHERE k = 1; COMMIT; END LOOP; END $$;

@@ -176,7 +176,11 @@ impl<'a> DatabaseFiles<'a> {
         if copied.is_none() && size == 0 && !is_empty_but_there {
             return Err(not_found());
         }
-        Ok(self.all.redo.file(PageKind::Relation, history, first, copied, size))
+        let kind = match file.fork {
+            ForkKind::VisibilityMap => PageKind::VisibilityMap,
+            _ => PageKind::Relation,
+        };
+        Ok(self.all.redo.file(kind, history, first, copied, size))
     }
 
     /// Whether the file may be padded with zeros up to the last block that a record refers to.

@@ -17,6 +17,7 @@ use crate::format::Rules;
 use crate::history::History;
 use crate::read::WalSegments;
 use crate::record::BlockChange;
+use crate::redo;
 use crate::store::EditStore;
 
 /// The state that all files of one replayed copy share.
@@ -35,6 +36,7 @@ pub(crate) struct Redo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PageKind {
     Relation,
+    VisibilityMap,
     /// Pages without headers, as in `pg_xact`.
     Slru,
 }
@@ -179,6 +181,20 @@ impl FilePatch {
                 }
                 PageState::after(end, restored)
             }
+            PageEdit::Change { ref change, .. } if self.content == PageKind::VisibilityMap => {
+                let state = self.zeroed_if_damaged(block, page, state);
+                match change.is_needed_by(PageHeaderData::of(page).lsn()) {
+                    true => {
+                        PageState::after(change.lsn, change.apply_to_map(page, self.redo.rules))
+                    }
+                    false => state,
+                }
+            }
+            PageEdit::TruncateMap(table_blocks) => {
+                self.zeroed_if_damaged(block, page, state);
+                redo::truncate_map(page, table_blocks);
+                PageState::Changed
+            }
             PageEdit::Change { ref change, initializes: true } => {
                 page.fill(0);
                 PageState::after(change.lsn, change.apply(page, self.redo.rules))
@@ -186,14 +202,7 @@ impl FilePatch {
             PageEdit::Change { ref change, initializes: false } => {
                 self.change(change, page, self.checked(block, page, state))
             }
-            // A server would overwrite the page here, so a torn page is not damage.
-            PageEdit::UnsupportedInit => match self.checked(block, page, state) {
-                PageState::Damaged | PageState::Failed(..) => {
-                    page.fill(0);
-                    PageState::Changed
-                }
-                sound => sound,
-            },
+            PageEdit::UnsupportedInit => self.zeroed_if_damaged(block, page, state),
             PageEdit::Zero => {
                 page.fill(0);
                 PageState::Changed
@@ -226,6 +235,23 @@ impl FilePatch {
         if is_sound { PageState::Checked } else { PageState::Damaged }
     }
 
+    /// Handles a page that may be torn without any harm: either a server would overwrite it here, or
+    /// it belongs to a visibility map and is zeroed when it is read (`vm_readbuf`).
+    fn zeroed_if_damaged(
+        &self,
+        block: BlockNumber,
+        page: &mut [u8],
+        state: PageState,
+    ) -> PageState {
+        match self.checked(block, page, state) {
+            PageState::Damaged | PageState::Failed(..) => {
+                page.fill(0);
+                PageState::Changed
+            }
+            sound => sound,
+        }
+    }
+
     /// Applies a change unless the page already contains it. Follows `XLogReadBufferForRedo`.
     #[inline]
     fn change(&self, change: &BlockChange<'_>, page: &mut [u8], state: PageState) -> PageState {
@@ -236,8 +262,7 @@ impl FilePatch {
         if PageHeaderData::of(page).is_new() {
             return PageState::Failed(change.lsn, RecordError("the page is missing or all zeros"));
         }
-        // The page was copied after this change, so it already contains it.
-        if PageHeaderData::of(page).lsn() >= change.lsn {
+        if !change.is_needed_by(PageHeaderData::of(page).lsn()) {
             return state;
         }
         PageState::after(change.lsn, change.apply(page, self.redo.rules))
@@ -251,7 +276,7 @@ impl FilePatch {
                     "the WAL record that ends at {lsn} cannot be applied to block {block}: {why}"
                 ),
             )),
-            (PageKind::Relation, PageState::Changed)
+            (PageKind::Relation | PageKind::VisibilityMap, PageState::Changed)
                 if self.redo.control.checksums && !PageHeaderData::of(page).is_new() =>
             {
                 PageHeaderData::of(page).pd_checksum = checksum(page, block).into();

@@ -25,6 +25,8 @@ const MAX_LSN: u64 = 1 << 63;
 pub(crate) struct RecoveryPlan {
     pub rules: Rules,
     pub geometry: Geometry,
+    /// The size of a relation's pages.
+    pub block_size: usize,
     pub system_identifier: u64,
     pub start: Lsn,
     /// Each timeline with the LSN at which it begins, oldest first.
@@ -100,6 +102,7 @@ impl RecoveryPlan {
         Ok(Self {
             rules: Rules { format, logs_hints: control.checksums || recovery.wal_log_hints },
             geometry: Geometry { segment_size: segment_size.into(), page_size: page_size.into() },
+            block_size: control.layout.block_size(),
             system_identifier: control.system_identifier,
             start: control.redo,
             timelines: vec![(recovery.timeline, Lsn(0))],

@@ -10,9 +10,9 @@ use pagefile::format::btree::{
 use pagefile::format::index_tuple::{HEADER_SIZE, IndexTuple, TID_SIZE, encode_header};
 use pagefile::format::page::align;
 use pagefile::{BlockNumber, Tid};
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
-use super::page::{PageMut, take_tuple};
+use super::page::{PageMut, take_tuple, view};
 use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure, u16s};
 use crate::record::{BlockChange, UNKNOWN_CHANGE};
 
@@ -90,7 +90,7 @@ fn init(page: &mut PageMut<'_>, siblings: [BlockNumber; 2], level: u32, flags: u
 }
 
 fn opaque<'p>(page: &'p mut PageMut<'_>) -> Result<&'p mut BtreeOpaque> {
-    Ok(BtreeOpaque::mut_from_prefix(page.special()).or(Err(TOO_SHORT))?.0)
+    view(page.special())
 }
 
 fn clear_flag(page: &mut PageMut<'_>, flag: u16) -> Result<()> {

@@ -7,13 +7,17 @@ use pagefile::format::heap::{
     HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, HeapTupleHeaderData,
     MOVED_PARTITIONS, is_locked_only,
 };
+use pagefile::format::visibility_map::{
+    VISIBILITYMAP_ALL_FROZEN, VISIBILITYMAP_ALL_VISIBLE, VISIBILITYMAP_VALID_BITS,
+};
 use pagefile::format::xact::{FROZEN_XID, INVALID_XID};
 use pagefile::{BlockNumber, ItemState, LinePointer, Tid};
 use zerocopy::FromBytes;
 
 use super::page::{PageMut, with_flag};
+use super::visibility_map::BitChange;
 use crate::fields::{FieldAccess, FieldReader, Result, TOO_SHORT, ensure, u16s};
-use crate::format::Cleanup;
+use crate::format::{Cleanup, rmgr};
 use crate::record::{BlockChange, UNKNOWN_CHANGE};
 
 const TYPE_MASK: u8 = 0x70;
@@ -37,6 +41,7 @@ const ALL_VISIBLE_CLEARED: u8 = 0x01;
 const INSERT_ALL_FROZEN: u8 = 0x20;
 const DELETE_SPECULATIVE: u8 = 0x08;
 const DELETE_PARTITION_MOVE: u8 = 0x10;
+const LOCK_ALL_FROZEN_CLEARED: u8 = 0x01;
 const UPDATE_NEW_ALL_VISIBLE_CLEARED: u8 = 0x02;
 const UPDATE_PREFIX_FROM_OLD: u8 = 0x20;
 const UPDATE_SUFFIX_FROM_OLD: u8 = 0x40;
@@ -47,6 +52,7 @@ const HAS_REDIRECTIONS: u16 = 0x020;
 const HAS_DEAD_ITEMS: u16 = 0x040;
 const HAS_UNUSED_ITEMS: u16 = 0x080;
 const SETS_ALL_VISIBLE: u16 = 0x100;
+const SETS_ALL_FROZEN: u16 = 0x200;
 
 /// The size of a freeze plan. The entry that older versions log for a single tuple has the same
 /// size.
@@ -107,6 +113,48 @@ pub(super) fn redo_heap2(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Re
         (LOCK_UPDATED, 0) => set_xmax(change, page).map(drop),
         _ => Err(UNKNOWN_CHANGE),
     }
+}
+
+/// Returns the bits of the visibility map that a record clears, for the table's blocks with the IDs 0
+/// and 1. `has_two_pages` says whether the record has both.
+#[inline]
+pub(super) fn cleared_bits(rmgr: u8, info: u8, main: &[u8], has_two_pages: bool) -> [u8; 2] {
+    let bits_if =
+        |at, flag, bits| if main.u8_at(at).is_ok_and(|it| it & flag != 0) { bits } else { 0 };
+    let both_if = |at, flag| bits_if(at, flag, VISIBILITYMAP_VALID_BITS);
+    match (rmgr, info & TYPE_MASK) {
+        (rmgr::HEAP, INSERT) => [both_if(2, ALL_VISIBLE_CLEARED), 0],
+        (rmgr::HEAP2, MULTI_INSERT) => [both_if(0, ALL_VISIBLE_CLEARED), 0],
+        (rmgr::HEAP, DELETE) => [both_if(7, ALL_VISIBLE_CLEARED), 0],
+        (rmgr::HEAP, UPDATE | HOT_UPDATE) => {
+            let (new, old) =
+                (both_if(7, UPDATE_NEW_ALL_VISIBLE_CLEARED), both_if(7, ALL_VISIBLE_CLEARED));
+            if has_two_pages { [new, old] } else { [new | old, 0] }
+        }
+        (rmgr::HEAP, LOCK) | (rmgr::HEAP2, LOCK_UPDATED) => {
+            [bits_if(7, LOCK_ALL_FROZEN_CLEARED, VISIBILITYMAP_ALL_FROZEN), 0]
+        }
+        _ => [0, 0],
+    }
+}
+
+/// Returns what a record that refers to the visibility map does to the bits of the table's blocks
+/// with the IDs 0 and 1.
+pub(super) fn bit_changes(change: &BlockChange<'_>) -> Result<[BitChange; 2]> {
+    use BitChange::{Clear, Set};
+    let BlockChange { rmgr, info, main, .. } = *change;
+    Ok(match (rmgr, info & TYPE_MASK) {
+        (rmgr::HEAP2, VISIBLE) => [Clear(0), Set(main.u8_at(4)? & VISIBILITYMAP_VALID_BITS)],
+        // From PostgreSQL 19 on, these two take the place of `VISIBLE`.
+        (rmgr::HEAP2, MULTI_INSERT) if main.u8_at(0)? & INSERT_ALL_FROZEN != 0 => {
+            [Set(VISIBILITYMAP_VALID_BITS), Clear(0)]
+        }
+        (rmgr::HEAP2, 0x10..=0x30) => match main.u16_at(0)? & SETS_ALL_FROZEN {
+            0 => [Set(VISIBILITYMAP_ALL_VISIBLE), Clear(0)],
+            _ => [Set(VISIBILITYMAP_VALID_BITS), Clear(0)],
+        },
+        _ => cleared_bits(rmgr, info, main, change.other_block(1).is_some()).map(Clear),
+    })
 }
 
 /// Adds a tuple that the record's transaction inserted. `parts` are the pieces that follow the

@@ -4,24 +4,35 @@
 //! any thread. A valid CRC shows that a record is intact, but not that it matches the page.
 //! Therefore every offset and length is checked.
 
+mod brin;
 mod btree;
+mod gin;
+mod gist;
 mod hash;
 mod heap;
 mod page;
+mod spgist;
+mod visibility_map;
 
-use pagefile::format::gin::{GIN_META, GinMetaData, GinOpaque};
+use pagefile::Lsn;
 use pagefile::format::heap::SEQ_MAGIC;
-use zerocopy::IntoBytes;
 
 use self::page::PageMut;
+pub(crate) use self::visibility_map::{add_implied_blocks, truncate_map};
 use crate::fields::{FieldAccess, FieldReader, Result};
 use crate::format::{Rules, rmgr};
-use crate::record::{BlockChange, Locator, UNKNOWN_CHANGE};
-
-const GIN_UPDATE_META_PAGE: u8 = 0x60;
-const GIN_DELETE_LIST_PAGES: u8 = 0x80;
+use crate::record::{BlockChange, IMPLIED_BLOCK_ID, Locator, UNKNOWN_CHANGE};
 
 impl BlockChange<'_> {
+    /// Whether a page with this LSN lacks the change. Follows `XLogReadBufferForRedo`.
+    #[inline]
+    pub fn is_needed_by(&self, page_lsn: Lsn) -> bool {
+        // A change that does not name its block leaves no trace in the page's LSN.
+        page_lsn < self.lsn
+            || self.id == IMPLIED_BLOCK_ID
+            || page_lsn == self.lsn && changes_its_image(self.rmgr, self.info, self.id)
+    }
+
     /// Applies the change to the page in `bytes`. If the record initializes the page, the caller
     /// must zero it first.
     pub fn apply(&self, bytes: &mut [u8], rules: Rules) -> Result<()> {
@@ -31,7 +42,10 @@ impl BlockChange<'_> {
             rmgr::HEAP2 => heap::redo_heap2(self, page),
             rmgr::BTREE => btree::redo(self, page),
             rmgr::HASH => hash::redo(self, page),
-            rmgr::GIN => gin_metapage(self, page),
+            rmgr::GIN => gin::redo(self, page),
+            rmgr::GIST => gist::redo(self, page),
+            rmgr::SPGIST => spgist::redo(self, page),
+            rmgr::BRIN => brin::redo(self, page),
             rmgr::SEQUENCE => sequence(self, page),
             rmgr::GENERIC => page.overwrite(FieldReader(self.data)),
             _ => Err(UNKNOWN_CHANGE),
@@ -43,24 +57,10 @@ impl BlockChange<'_> {
     }
 }
 
-/// Whether [`BlockChange::apply`] can handle block `id` of a record of this type.
-pub(crate) fn is_supported(rmgr: u8, info: u8, id: u8) -> bool {
-    match rmgr {
-        rmgr::HEAP | rmgr::HEAP2 | rmgr::BTREE | rmgr::HASH | rmgr::SEQUENCE | rmgr::GENERIC => {
-            true
-        }
-        rmgr::GIN => id == 0 && matches!(info, GIN_UPDATE_META_PAGE | GIN_DELETE_LIST_PAGES),
-        _ => false,
-    }
-}
-
-/// Both supported GIN records contain the complete `GinMetaPageData`.
-fn gin_metapage(change: &BlockChange<'_>, page: &mut PageMut<'_>) -> Result<()> {
-    const METADATA_SIZE: usize = size_of::<GinMetaData>();
-    let opaque = GinOpaque { rightlink: u32::MAX.into(), maxoff: 0.into(), flags: GIN_META.into() };
-    let at = if change.info == GIN_UPDATE_META_PAGE { 16 } else { 0 };
-    page.init(opaque.as_bytes());
-    page.reserve_contents(METADATA_SIZE)?.put(0, change.main.bytes_at(at, METADATA_SIZE)?)
+/// Whether the image of block `id` in a record of this type lacks the record's own change.
+#[inline]
+pub(crate) fn changes_its_image(rmgr: u8, info: u8, id: u8) -> bool {
+    rmgr == rmgr::GIST && gist::completes_split(info, id)
 }
 
 /// Follows `seq_redo`. The record holds the relation's locator and then the sequence's only tuple.

@@ -6,16 +6,21 @@
 use std::ops::Range;
 
 use pagefile::format::heap::{HeapTupleHeaderData, PD_ALL_VISIBLE, PD_HAS_FREE_LINES};
+use pagefile::format::index_page::NO_BLOCK;
 use pagefile::format::index_tuple::{self, INDEX_SIZE_MASK, decode_header};
 use pagefile::format::page::{ALIGNMENT, LAYOUT_VERSION, PageHeaderData, align};
 use pagefile::format::xact::{FIRST_NORMAL_XID, INVALID_XID, precedes};
-use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE};
-use zerocopy::FromBytes;
+use pagefile::{ItemState, LINE_POINTER_SIZE, LinePointer, PAGE_HEADER_SIZE, Tid};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use crate::fields::{FieldAccess, FieldReader, RecordError, Result, TOO_SHORT, ensure, u16s};
 use crate::format::Rules;
 
-const NO_SUCH_ITEM: RecordError = RecordError("it refers to an item that the page does not have");
+/// `ItemPointerSetInvalid`.
+pub(super) const INVALID_TID: Tid = Tid { block: NO_BLOCK, offset: 0 };
+
+pub(super) const NO_SUCH_ITEM: RecordError =
+    RecordError("it refers to an item that the page does not have");
 const NO_ROOM: &str = "the page has no room for its item";
 
 /// Returns `flags` with `flag` set or cleared.
@@ -29,6 +34,12 @@ pub(super) fn take_tuple<'a>(data: &mut FieldReader<'a>) -> Result<&'a [u8]> {
     let size = usize::from(decode_header(data.0.array_at(0)?).1 & INDEX_SIZE_MASK);
     ensure(size >= index_tuple::HEADER_SIZE, "one of its index tuples is shorter than a header")?;
     data.take(align(size))
+}
+
+/// Returns the layout with which `bytes` begin.
+#[inline]
+pub(super) fn view<T: FromBytes + IntoBytes + KnownLayout>(bytes: &mut [u8]) -> Result<&mut T> {
+    Ok(T::mut_from_prefix(bytes).or(Err(TOO_SHORT))?.0)
 }
 
 fn is_used(pointer: LinePointer) -> bool {
@@ -127,6 +138,11 @@ impl<'a> PageMut<'a> {
         &mut self.bytes[PAGE_HEADER_SIZE..self.special]
     }
 
+    /// The bytes between the header and `pd_lower`, on a page that has no line pointers.
+    pub fn reserved_contents(&self) -> &[u8] {
+        &self.bytes[PAGE_HEADER_SIZE..self.lower]
+    }
+
     /// Sets `pd_lower` so that it covers `len` bytes after the header, and returns these bytes.
     pub fn reserve_contents(&mut self, len: usize) -> Result<&mut [u8]> {
         ensure(PAGE_HEADER_SIZE + len <= self.upper, NO_ROOM)?;
@@ -204,7 +220,7 @@ impl<'a> PageMut<'a> {
     /// Returns the header of a table's tuple.
     #[inline]
     pub fn tuple_mut(&mut self, number: u16) -> Result<&mut HeapTupleHeaderData> {
-        Ok(HeapTupleHeaderData::mut_from_prefix(self.item_mut(number)?).or(Err(TOO_SHORT))?.0)
+        view(self.item_mut(number)?)
     }
 
     /// Takes space for an item from the free space, and returns its offset. Also takes space for a
@@ -218,7 +234,7 @@ impl<'a> PageMut<'a> {
         Ok(self.upper)
     }
 
-    /// Allocates `len` bytes for a heap tuple under a new or unused line pointer, and returns these
+    /// Allocates `len` bytes for a tuple under a new or unused line pointer, and returns these
     /// bytes.
     #[inline]
     pub fn place_tuple(&mut self, number: u16, len: usize) -> Result<&mut [u8]> {
@@ -247,6 +263,14 @@ impl<'a> PageMut<'a> {
     #[inline]
     pub fn push(&mut self, item: &[u8]) -> Result<()> {
         self.insert(self.count() + 1, item)
+    }
+
+    /// Adds all index tuples of `tuples` after the other items.
+    pub fn push_all(&mut self, mut tuples: FieldReader<'_>) -> Result<()> {
+        while !tuples.0.is_empty() {
+            self.push(take_tuple(&mut tuples)?)?;
+        }
+        Ok(())
     }
 
     /// Moves the items below `offset` so that `pd_upper` becomes `upper`, and adjusts their line
@@ -284,6 +308,25 @@ impl<'a> PageMut<'a> {
         self.lower -= LINE_POINTER_SIZE;
         self.shift_items(old.start, self.upper + align(old.len()));
         Ok(())
+    }
+
+    /// Removes an index item, but keeps the numbers of all others. Follows
+    /// `PageIndexTupleDeleteNoCompact`.
+    pub fn remove_in_place(&mut self, number: u16) -> Result<()> {
+        let old = self.extent(self.pointer(number)?)?;
+        match number < self.count() {
+            true => self.set_pointer(number, LinePointer::new(ItemState::Unused, 0, 0))?,
+            false => self.lower -= LINE_POINTER_SIZE,
+        }
+        self.shift_items(old.start, self.upper + align(old.len()));
+        Ok(())
+    }
+
+    /// Gives each of two items the other's number.
+    pub fn swap(&mut self, a: u16, b: u16) -> Result<()> {
+        let pointers = (self.pointer(a)?, self.pointer(b)?);
+        self.set_pointer(a, pointers.1)?;
+        self.set_pointer(b, pointers.0)
     }
 
     /// Removes the index items with these numbers, which must be in ascending order. Follows
