@@ -33,6 +33,9 @@ pub enum Error {
     /// The input is a single file, but the selection has patterns.
     #[error("{}: names cannot be matched in a single file; name the data directory", .0.display())]
     NoNames(PathBuf),
+    /// The job needs a repository of backups, but the input is a single file.
+    #[error("a single file is not a repository, so it has no backups")]
+    NoRepository,
     /// A pattern matches nothing.
     #[error("no {what} matches {pattern}{}", listed("; did you mean ", near, " or ", "?"))]
     #[non_exhaustive]

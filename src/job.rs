@@ -74,11 +74,7 @@ impl Input {
     pub fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self, Error> {
         let path = path.as_ref();
         if options.is_cluster(path) {
-            let dir = options.open(path)?;
-            let warnings = dir.warnings().to_vec();
-            let backup = dir.backup().map(|backup| backup.label.clone());
-            let transactions = OnceLock::new();
-            return Ok(Self { opened: Opened::Cluster(dir), backup, warnings, transactions });
+            return Ok(Self::of_cluster(options.open(path)?));
         } else if options.has_priors() && path.is_file() {
             return Err(Error::PriorWithFile(path.to_owned()));
         }
@@ -99,6 +95,12 @@ impl Input {
             warnings,
             transactions: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn of_cluster(dir: DataDir) -> Self {
+        let warnings = dir.warnings().to_vec();
+        let backup = dir.backup().map(|backup| backup.label.clone());
+        Self { opened: Opened::Cluster(dir), backup, warnings, transactions: OnceLock::new() }
     }
 
     /// Returns the state of the cluster, or `None` for a single file without a usable control file.

@@ -56,7 +56,7 @@ mod warnings;
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 
-pub use datadir::OpenOptions;
+pub use datadir::{OpenOptions, Recoverable};
 pub use pagefile::{Trust, Unverified, Warning, WarningKind};
 pub use {btree_stats, datadir, heapscan, pagefile};
 

@@ -76,14 +76,13 @@ impl Status {
 
 impl<T> Report<T> {
     pub(crate) fn new(input: &Input) -> Self {
-        Self {
-            cluster: input.cluster().cloned(),
-            backup: input.backup.clone(),
-            rows: Vec::new(),
-            partitioned: Vec::new(),
-            warnings: input.warnings().to_vec(),
-            io: None,
-        }
+        let (cluster, warnings) = (input.cluster().cloned(), input.warnings().to_vec());
+        Self { cluster, warnings, ..Self::empty(input.backup.clone()) }
+    }
+
+    pub(crate) fn empty(backup: Option<String>) -> Self {
+        let (rows, partitioned, warnings) = (Vec::new(), Vec::new(), Vec::new());
+        Self { cluster: None, backup, rows, partitioned, warnings, io: None }
     }
 
     pub(crate) fn warn(&mut self, kind: WarningKind, message: impl Display) {

@@ -23,7 +23,7 @@ impl Job<'_> {
         verify: &VerifyOptions,
     ) -> Result<(Report<Advice>, Verification), Error> {
         self.run_with(true, |plan| {
-            let mut verifier = Verifier::new(plan, verify, Columns::All)?;
+            let mut verifier = Verifier::new(plan, verify, Columns::All, None)?;
             let mut estimator = match plan.dir().zip(verifier.selected.take()) {
                 Some((dir, selected)) => {
                     Estimator::of_survey(plan, report, Survey::of_selected(plan, dir, selected))?

@@ -3,7 +3,7 @@
 //!
 //! | Result of | Written by |
 //! |---|---|
-//! | [`Job::verify`](crate::Job::verify) | [`Verification::write_json`] |
+//! | [`Job::verify`](crate::Job::verify), [`Job::verify_all`](crate::Job::verify_all) | [`Verification::write_json`] |
 //! | [`Job::report_and_verify`](crate::Job::report_and_verify) | [`Report::write_json_with_checks`] |
 //! | any other job | [`Report::write_json`] |
 //! | [`datadir::list_backups`] | [`write_backups`] |
@@ -33,7 +33,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use datadir::{BackupInfo, Database, Entry};
+use datadir::{BackupInfo, Database, Entry, Recoverable};
 use jiff::civil::{DateTime, date};
 use pagefile::{Cluster, IoReport, parallel};
 use serde_json::{Value, json};
@@ -222,7 +222,8 @@ const SUBJECT_COLUMNS: [&str; 10] =
 const ROW_COLUMNS: [&str; 5] = names!(path size status reason problems);
 
 /// The names of a backup's fields, in the order of [`backup_values`].
-pub const BACKUP_COLUMNS: [&str; 9] = names!(label kind start end size parent finished tool path);
+pub const BACKUP_COLUMNS: [&str; 10] =
+    names!(label kind start end size parent finished tool path stored_size);
 
 /// The fields that come from the catalogs are null for a single file.
 fn subject_fields(subject: &Subject) -> impl Iterator<Item = (&'static str, Value)> {
@@ -336,7 +337,7 @@ pub fn io_fields(io: Option<&IoReport>) -> Fields {
     fields
 }
 
-/// Returns the top-level fields `checks` and `omissions`.
+/// Returns the fields `checks`, `omissions` and `recoverable`, and `backups` if there are several.
 fn verdict_fields(verification: &Verification) -> Fields {
     let check = |(name, status): (&'static str, &CheckStatus)| {
         let reason = match status {
@@ -355,14 +356,36 @@ fn verdict_fields(verification: &Verification) -> Fields {
             "reason": reason,
         })
     };
-    vec![
+    let recoverable = |it: Recoverable| {
+        let (from, to, to_lsn) = (timestamp(it.from), timestamp(it.to), it.to_lsn.to_string());
+        json!({"from": from, "to": to, "to_lsn": to_lsn, "timeline": it.timeline})
+    };
+    let mut fields = vec![
         ("checks", Value::from_iter(verification.checks.iter().map(check))),
         ("omissions", verification.omissions.iter().map(omission).collect()),
-    ]
+        ("recoverable", verification.recoverable.map(recoverable).into()),
+    ];
+    if !verification.backups.is_empty() {
+        fields.push(("backups", verification.backups.iter().map(backup_verdict).collect()));
+    }
+    fields
+}
+
+/// Returns one element of `backups` in the JSON of `pgscan verify --all`.
+fn backup_verdict(verification: &Verification) -> Value {
+    let report = &verification.report;
+    let damaged = report.rows.iter().map(|row| Value::from_iter(row_fields(row)));
+    let fields = [
+        ("label", json!(report.backup)),
+        ("as_of", json!(report.cluster.as_ref().map(|it| timestamp(it.as_of)))),
+        ("damaged", damaged.collect()),
+        ("not_verified", report.not_verified().map(|it| &*it.message).collect()),
+    ];
+    fields.into_iter().chain(verdict_fields(verification)).collect()
 }
 
 /// Returns the values of one element of `backups`. [`BACKUP_COLUMNS`] has their names.
-pub fn backup_values(backup: &BackupInfo) -> [Value; 9] {
+pub fn backup_values(backup: &BackupInfo) -> [Value; 10] {
     [
         json!(backup.label),
         json!(backup.kind.name()),
@@ -373,6 +396,7 @@ pub fn backup_values(backup: &BackupInfo) -> [Value; 9] {
         json!(backup.is_finished),
         json!(backup.tool),
         json!(backup.path.to_string_lossy()),
+        json!(backup.stored_size),
     ]
 }
 

@@ -4,12 +4,15 @@
 //! to that reading (`deep/`). For a cluster without damage, that is usually all. If a fold notices
 //! an inconsistency, the fork is read again to find the blocks that cause it. The other files
 //! are compared with the manifest (`manifest.rs`), and checked as a starting server would (`startup/`).
+//! `all.rs` repeats the job for each backup of a repository, without what they share (`shared.rs`).
 
+mod all;
 mod deep;
 mod fold;
 pub(crate) mod heap;
 pub(crate) mod index;
 mod manifest;
+mod shared;
 mod startup;
 mod verdict;
 mod verifier;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use datadir::Persistence;
+use datadir::{Persistence, Recoverable};
 use pagefile::parallel::lock;
 use pagefile::{ProblemKind, Problems};
 
@@ -39,6 +39,11 @@ pub struct Verification {
     pub omissions: Vec<Omission>,
     /// The number of blocks that were checked, including those of files that have no row.
     pub blocks: u64,
+    /// The times to which the backup can be recovered, if its WAL archive was checked.
+    pub recoverable: Option<Recoverable>,
+    /// After [`Job::verify_all`](crate::Job::verify_all), the result for each backup, oldest first.
+    /// Their reports have only the damaged rows.
+    pub backups: Vec<Verification>,
 }
 
 /// The result of each check that [`Job::verify`](crate::Job::verify) makes.
@@ -60,6 +65,10 @@ pub struct Checks {
     /// checkpoint record, the latest pages of `pg_xact` and `pg_multixact`, its state files and its
     /// configuration.
     pub startup: CheckStatus,
+    /// Whether a default restore reaches the end of the WAL archive. See [`VerifyOptions::archive`].
+    ///
+    /// [`VerifyOptions::archive`]: crate::VerifyOptions::archive
+    pub archive: CheckStatus,
 }
 
 impl Checks {
@@ -69,11 +78,24 @@ impl Checks {
             ("manifest", &self.manifest),
             ("page_checksums", &self.page_checksums),
             ("wal", &self.wal),
+            ("archive", &self.archive),
             ("startup", &self.startup),
             ("structure", &self.structure),
             ("deep", &self.deep),
         ]
         .into_iter()
+    }
+
+    /// Returns the results in the same order as [`Self::iter`].
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut CheckStatus> {
+        let Self { manifest, page_checksums, wal, archive, startup, structure, deep } = self;
+        [manifest, page_checksums, wal, archive, startup, structure, deep].into_iter()
+    }
+
+    pub(super) fn not_made(reason: &str) -> Self {
+        let [manifest, page_checksums, wal, archive, startup, structure, deep] =
+            std::array::from_fn(|_| CheckStatus::of(false, Some(reason)));
+        Self { manifest, page_checksums, wal, archive, startup, structure, deep }
     }
 }
 
@@ -150,6 +172,10 @@ pub enum OmittedCheck {
     Manifest,
     /// The replay of the relation's WAL records.
     Wal,
+    /// Every check of the pages of the relation's main fork. See [`Job::verify_all`].
+    ///
+    /// [`Job::verify_all`]: crate::Job::verify_all
+    Pages,
 }
 
 impl OmittedCheck {
@@ -163,6 +189,7 @@ impl OmittedCheck {
             Self::Tuples => "tuples",
             Self::Manifest => "manifest",
             Self::Wal => "wal",
+            Self::Pages => "pages",
         }
     }
 }
@@ -240,7 +267,7 @@ fn changed_during_copy(target: &Target) -> bool {
 
 impl Checks {
     /// Decides the result of each check from the problems that the pages have shown. Unless they
-    /// have failed, `manifest`, `wal` and `startup` get the results of a single file.
+    /// have failed, the other checks get the results of a single file.
     pub(super) fn of_pages(
         survey: &Survey,
         coverage: &Coverage,
@@ -301,6 +328,7 @@ impl Checks {
         Self {
             manifest: of_file(&[Manifest, NewerBackup], "a single file has no manifest"),
             wal: of_file(&[Wal], "a single file has no WAL"),
+            archive: of_file(&[], "a single file has no WAL"),
             startup: of_file(&[], "a single file is not a cluster"),
             page_checksums,
             structure,

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datadir::{Columns, DataDir, WalFailure};
+use datadir::{Columns, DataDir, Recoverable, SharedChecks, WalFailure};
 use heapscan::Transactions;
 use pagefile::release::Release;
-use pagefile::{FileSpan, Findings, Fork, ForkKind, Problems, Trust, Unverified};
+use pagefile::{FileSpan, Findings, Fork, ForkKind, Problem, Problems, Trust, Unverified};
 
 use super::deep::{DeepCheck, DeepFold, DeepOutcome, DeepStep};
 use super::fold::{ForkSummary, VerifyFold, why_no_structure};
 use super::index::{StructureOutcome, StructureSearch};
 use super::manifest::{Scope, finish_manifest};
+use super::shared::Shared;
 use super::startup::{self, Obstacles};
 use super::verdict::{CheckStatus, Checks, Coverage, OmittedCheck, Verification, Verified};
 use crate::plan::{Either, Plan, Results, Step, Survey, Target, lost_pages, manifest};
@@ -24,6 +25,7 @@ use crate::{Error, Job, WarningKind};
 #[must_use]
 pub struct VerifyOptions {
     deep: bool,
+    skips_archive: bool,
 }
 
 impl VerifyOptions {
@@ -40,12 +42,21 @@ impl VerifyOptions {
         self.deep = deep;
         self
     }
+
+    /// Sets whether to check the WAL after the end of a backup, and to find out up to which time the
+    /// backup can be recovered. The default is `true`.
+    ///
+    /// The check needs a repository, or [`OpenOptions::wal_dir`](crate::OpenOptions::wal_dir).
+    pub fn archive(mut self, archive: bool) -> Self {
+        self.skips_archive = !archive;
+        self
+    }
 }
 
 impl Job<'_> {
     /// Checks the page headers and checksums of every fork and the structure of every index, and
     /// what a server reads when it starts. If the input is a backup, this also checks its files
-    /// against its manifest.
+    /// against its manifest, and its WAL archive.
     ///
     /// The copy has passed only if the report has no [damage](crate::Report::found_damage) and
     /// lacks no [evidence](crate::Report::not_verified).
@@ -69,9 +80,17 @@ impl Job<'_> {
     /// # Errors
     /// The same as for [any job](Job), except that an unreadable list of databases is not an error.
     pub fn verify(&self, options: &VerifyOptions) -> Result<Verification, Error> {
+        self.verify_with(options, None)
+    }
+
+    pub(super) fn verify_with(
+        &self,
+        options: &VerifyOptions,
+        shared: Option<&mut Shared>,
+    ) -> Result<Verification, Error> {
         self.run_with(true, |plan| {
             let columns = if options.deep { Columns::All } else { Columns::None };
-            let mut verifier = Verifier::new(plan, options, columns)?;
+            let mut verifier = Verifier::new(plan, options, columns, shared)?;
             verifier.selected = None;
             let results = verifier.survey.read(
                 plan,
@@ -103,6 +122,10 @@ pub(crate) struct Verifier<'a> {
     /// For each table and index, the table's blocks in which the deep check has missed a row.
     dangling: BTreeMap<(usize, usize), Vec<u64>>,
     coverage: Coverage,
+    skips_archive: bool,
+    /// What the checks of other backups have found, if there are any, and the fingerprints of the
+    /// forks that this one reads, each with its target.
+    shared: Option<(&'a mut Shared, Vec<(usize, u64)>)>,
 }
 
 /// What a step found, apart from problems. Most steps find nothing.
@@ -116,6 +139,7 @@ impl<'a> Verifier<'a> {
         plan: &'a Plan<'a>,
         options: &VerifyOptions,
         columns: Columns,
+        shared: Option<&'a mut Shared>,
     ) -> Result<Self, Error> {
         let (mut survey, mut selected) = Survey::of_all_forks(plan, columns)?;
         (survey.has_all_evidence, survey.needs_exact_pages) = (true, false);
@@ -129,7 +153,21 @@ impl<'a> Verifier<'a> {
             Some(dir) => Ok(DeepCheck::new(plan, dir, &mut survey.targets, &coverage)?),
             None => Err("a single file has no catalogs"),
         };
+        let has_gaps = |it: &Arc<Transactions>| {
+            deep.is_err() && survey.trust().is_exact() && it.has_gaps(plan.scan.max_threads())
+        };
+        let gappy_transactions = plan.dir().map(|dir| dir.transactions().clone()).filter(has_gaps);
         let mut steps = survey.all_forks();
+        let shared = shared.map(|shared| {
+            let check = plan.file_check.as_ref();
+            let known = check.map(|it| it.accept_shared(&shared.checks)).unwrap_or_default();
+            // These checks depend on more than the bytes of one fork.
+            let read = match deep.is_ok() || gappy_transactions.is_some() {
+                true => Vec::new(),
+                false => shared.leave_out(&mut steps, &survey.targets, &known, &coverage),
+            };
+            (shared, read)
+        });
         if let Ok(deep) = &deep {
             deep.order(&mut steps);
         }
@@ -138,9 +176,6 @@ impl<'a> Verifier<'a> {
         }
         survey.inquiry.compares_indexes = deep.is_ok();
         survey.call_witnesses(plan, &steps);
-        let has_gaps = |it: &Arc<Transactions>| {
-            deep.is_err() && survey.trust().is_exact() && it.has_gaps(plan.scan.max_threads())
-        };
         let databases = selected.iter().flat_map(|it| &it.databases);
         let databases = databases.filter(|it| it.is_readable && !it.database.is_half_dropped);
         let directory = |SearchedDatabase { database, .. }: &SearchedDatabase| {
@@ -150,7 +185,9 @@ impl<'a> Verifier<'a> {
         Ok(Self {
             databases: databases.map(directory).collect(),
             scope: selected.as_mut().map(Scope::of),
-            gappy_transactions: plan.dir().map(|dir| dir.transactions().clone()).filter(has_gaps),
+            skips_archive: options.skips_archive,
+            gappy_transactions,
+            shared,
             dangling: BTreeMap::new(),
             plan,
             survey,
@@ -236,9 +273,10 @@ impl<'a> Verifier<'a> {
         self.survey.look_for_lost_pages(self.plan)?;
         self.survey.settle(|subject, excused| self.coverage.excuse(subject, &excused));
 
-        let checks = self.checks()?;
-        let blocks_of = |it: &Target| it.forks().map(|fork| u64::from(fork.block_count())).sum();
-        let blocks = self.survey.targets.iter().map(blocks_of).sum();
+        let (checks, recoverable) = self.checks()?;
+        let blocks_of =
+            |it: &Target| it.forks().map(|fork| u64::from(fork.block_count())).sum::<u64>();
+        let blocks = steps.iter().map(|step| u64::from(step.fork.block_count())).sum();
         let zero_pages_of =
             |fork: &Arc<Fork>| fork.zero_pages().into_iter().flatten().count() as u64;
         let report = self.survey.finish_with(self.plan, |_, target| {
@@ -249,7 +287,8 @@ impl<'a> Verifier<'a> {
                 doubts: target.findings.doubts.count(),
             })
         })?;
-        Ok(Verification { report, checks, omissions: self.coverage.into_omissions(), blocks })
+        let omissions = self.coverage.into_omissions();
+        Ok(Verification { report, checks, omissions, blocks, recoverable, backups: Vec::new() })
     }
 
     /// Reads the inconsistent forks again, all together, to find the blocks that are at fault.
@@ -303,21 +342,43 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    fn checks(&mut self) -> Result<Checks, Error> {
+    fn checks(&mut self) -> Result<(Checks, Option<Recoverable>), Error> {
         let why_not_deep = self.deep.as_ref().err().copied();
         // These are decided first, so that the problems of the other checks do not make them fail.
         let mut checks = Checks::of_pages(&self.survey, &self.coverage, why_not_deep);
         let (Some(dir), Some(check), Some(scope)) =
             (self.plan.dir(), &self.plan.file_check, &self.scope)
         else {
-            return Ok(checks);
+            return Ok((checks, None));
         };
         let manifest =
             finish_manifest(&mut self.survey, check, scope, &self.coverage, &self.plan.scan)?;
         checks.manifest.replace_unless_failed(manifest);
         checks.wal.replace_unless_failed(self.check_wal(dir));
         checks.startup = self.check_startup(dir)?;
-        Ok(checks)
+        if let Some((shared, read)) = &mut self.shared {
+            shared.remember(&self.survey, read, check);
+        }
+        let recoverable;
+        (checks.archive, recoverable) = self.check_archive(dir)?;
+        Ok((checks, recoverable))
+    }
+
+    fn check_archive(
+        &mut self,
+        dir: &DataDir,
+    ) -> Result<(CheckStatus, Option<Recoverable>), Error> {
+        if self.skips_archive {
+            return Ok((CheckStatus::of(false, Some("it was switched off")), None));
+        }
+        let mut own = SharedChecks::new();
+        let shared = self.shared.as_mut().map_or(&mut own, |(shared, _)| &mut shared.checks);
+        let checked = dir.check_archive(shared, &self.plan.scan)?;
+        let status = CheckStatus::of(!checked.problems.is_empty(), checked.not_checked);
+        let row = |problem: Problem| Target::damaged_file(problem.path.clone(), problem.into());
+        self.survey.targets.extend(checked.problems.into_iter().map(row));
+        self.survey.report.warnings.extend(checked.warnings);
+        Ok((status, checked.recoverable))
     }
 
     /// If replay stopped early at damage, this also adds a row for the damaged file.

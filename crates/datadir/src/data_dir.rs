@@ -29,8 +29,8 @@ pub struct DataDir {
     pub(crate) named_database: Option<Oid>,
     pub(crate) backup: Option<BackupInfo>,
     /// The copy as it was found, with its manifests, problems and warnings.
-    source: Backup,
-    replay: ReplayOutcome,
+    pub(crate) source: Backup,
+    pub(crate) replay: ReplayOutcome,
     /// The options with the storage that holds the copy, and the path that the caller gave.
     pub(crate) opened_as: (OpenOptions, PathBuf),
 }

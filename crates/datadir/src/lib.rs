@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod archive;
 mod catalog;
 mod data_dir;
 mod encoding;
@@ -11,11 +12,13 @@ mod open;
 mod options;
 mod recovery;
 mod segments;
+mod shared;
 mod source;
 
 pub use heapscan;
 pub use pagefile;
 
+pub use crate::archive::{CheckedArchive, Recoverable};
 pub use crate::catalog::database::{Database, Databases, Tablespace};
 pub use crate::catalog::entry::{Entry, Index, IndexTrees, Kind, Persistence, Quoted};
 pub use crate::catalog::{Catalog, Columns};
@@ -26,4 +29,5 @@ pub use crate::open::{is_archive, list_backups};
 pub use crate::options::{OpenOptions, WalReplay};
 pub use crate::recovery::WalFailure;
 pub use crate::segments::StoredRelation;
+pub use crate::shared::SharedChecks;
 pub use crate::source::{BackupInfo, BackupKind, CheckedFiles, FileCheck, Manifests};

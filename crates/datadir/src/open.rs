@@ -36,7 +36,11 @@ pub fn is_archive(path: impl AsRef<Path>) -> bool {
 /// Fails if there is no repository at `path`, or if its list of backups cannot be read.
 pub fn list_backups(path: impl AsRef<Path>) -> Result<Vec<BackupInfo>, OpenError> {
     let (path, store) = (path.as_ref(), Store::default());
-    let list = Repositories::expect(&store, path).and_then(|found| found.backups());
+    let mut list = Repositories::expect(&store, path).and_then(|found| found.backups());
+    for backup in list.iter_mut().flatten().filter(|it| it.is_finished && it.stored_size.is_none())
+    {
+        backup.stored_size = store.size_of_folder(&backup.path).ok();
+    }
     store.check(path)?;
     list.map_err(|cause| OpenError::new(path, cause))
 }
@@ -90,11 +94,14 @@ impl OpenOptions {
     /// Fails if there is no data directory at `path`, or if its version or format is not supported.
     /// See [`OpenCause`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<DataDir, OpenError> {
-        let (path, options) = (path.as_ref(), Self { store: Store::default(), ..self.clone() });
-        let in_repository = options.open_repository(path).map_err(|it| OpenError::new(path, it));
-        let opened = in_repository.transpose().unwrap_or_else(|| options.open_copy(path));
-        let mut dir = options.store.check_at_end(path).and(opened)?;
-        dir.opened_as = (options, path.to_owned());
+        Self { store: Store::default(), ..self.clone() }.open_in_store(path.as_ref())
+    }
+
+    pub(crate) fn open_in_store(self, path: &Path) -> Result<DataDir, OpenError> {
+        let in_repository = self.open_repository(path).map_err(|it| OpenError::new(path, it));
+        let opened = in_repository.transpose().unwrap_or_else(|| self.open_copy(path));
+        let mut dir = self.store.check_at_end(path).and(opened)?;
+        dir.opened_as = (self, path.to_owned());
         Ok(dir)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pagefile::span::TemporarySpace;
 use pagefile::{Cluster, ControlFile, Files, Problem, ProblemKind, Warning, WarningKind};
-use wal::{ReplayError, Replayed, WalProblem, WalSource};
+use wal::{RecoveryPoint, ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
 use crate::options::{OpenOptions, WalReplay};
@@ -17,6 +17,8 @@ use crate::source::Backup;
 pub(crate) struct ReplayOutcome {
     /// The files after replay, if there was one.
     pub files: Option<Arc<dyn Files>>,
+    /// Where replay ended.
+    pub point: Option<RecoveryPoint>,
     pub why_not: Option<String>,
     pub damage: Option<Problem>,
     /// The relations whose pages may be out of date, ordered by path.
@@ -104,6 +106,7 @@ impl OpenOptions {
                 *cluster = cluster.clone().after_replay(control, replayed.lsn);
                 return Ok(ReplayOutcome {
                     files: Some(replayed.files),
+                    point: Some(replayed.point),
                     why_not: None,
                     damage: replayed.early_end.map(|it| wal_problem(&place, it)),
                     partly_replayed: replayed.partly_replayed,
@@ -146,7 +149,7 @@ impl OpenOptions {
     }
 
     /// Returns the folder that a message about the WAL names.
-    fn wal_place(&self, backup: &Backup) -> PathBuf {
+    pub(crate) fn wal_place(&self, backup: &Backup) -> PathBuf {
         let archive = backup.wal_archive.iter().flatten().next();
         let place = self.wal_dir.clone().or(archive.map(|it| it.folder.clone()));
         place.unwrap_or_else(|| backup.files.full_path("pg_wal".as_ref()))
@@ -165,7 +168,10 @@ fn wal_problem(path: &Path, why: impl std::fmt::Display) -> Problem {
 }
 
 /// Returns the damage that an error shows in the WAL at `place`, or else why the WAL is unavailable.
-fn damage_of(error: ReplayError, place: &Path) -> Result<Result<Problem, String>, OpenCause> {
+pub(crate) fn damage_of(
+    error: ReplayError,
+    place: &Path,
+) -> Result<Result<Problem, String>, OpenCause> {
     Ok(match error {
         ReplayError::NoWal { .. } | ReplayError::Unsupported(_) => Err(error.to_string()),
         ReplayError::TemporaryFile { source, .. } => {

@@ -1,5 +1,6 @@
 //! Presents the segment files of a fork as one sequence of blocks.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -46,6 +47,12 @@ impl Fork {
     /// The total size of the whole blocks, in bytes.
     pub fn size(&self) -> u64 {
         u64::from(self.block_count) * self.layout().block_size() as u64
+    }
+
+    /// Combines the [fingerprints](FileSpan::fingerprint) of all segments, if each has one.
+    pub fn fingerprint(&self) -> Option<u64> {
+        let all: Option<Vec<_>> = self.segments.iter().map(FileSpan::fingerprint).collect();
+        Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(all?))
     }
 
     /// The sizes of the fork's blocks and segments.

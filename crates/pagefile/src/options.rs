@@ -72,7 +72,7 @@ impl ScanOptions {
     }
 
     /// Adds `bytes` to the progress, if the task is [metered](Self::metered).
-    pub(crate) fn advance(&self, bytes: u64) {
+    pub fn advance(&self, bytes: u64) {
         if let (Some(progress), Some(meter), 1..) = (&self.progress, &self.meter, bytes) {
             let done = meter.done_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
             progress(done.min(meter.total_bytes), meter.total_bytes);

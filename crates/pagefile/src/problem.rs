@@ -65,6 +65,8 @@ pub enum ProblemKind {
     Startup,
     /// A backup that is newer than the one that was read is broken.
     NewerBackup,
+    /// A default restore cannot reach the end of the WAL archive.
+    WalArchive,
 }
 
 impl ProblemKind {
@@ -90,6 +92,7 @@ impl ProblemKind {
             Self::NewerPage => "newer_page",
             Self::Startup => "startup",
             Self::NewerBackup => "newer_backup",
+            Self::WalArchive => "wal_archive",
         }
     }
 }

@@ -42,6 +42,14 @@ pub enum WarningKind {
     WalTooShort,
     /// The cluster was shut down, but the WAL with its last checkpoint was not found.
     NoCheckpoint,
+    /// The WAL after the end of a backup has a format that cannot be read.
+    ArchiveNotRead,
+    /// A segment at the end of the WAL archive is not complete yet.
+    UnfinishedSegment,
+    /// A timeline that a default restore leaves has later commits than the one that it follows.
+    LaterTimeline,
+    /// One of the other backups of a repository could not be checked.
+    BackupNotChecked,
     /// A tablespace is read from this directory, which the original cluster uses too.
     TablespaceNotCopied(PathBuf),
     /// A tablespace mapping matches no tablespace.

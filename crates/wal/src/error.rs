@@ -5,6 +5,8 @@ use std::{fmt, io};
 
 use pagefile::Lsn;
 
+use crate::read::records::MISSING_SEGMENT;
+
 /// A missing or damaged WAL file, and the position at which it stops replay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,6 +19,13 @@ pub struct WalProblem {
     pub cause: String,
     /// Whether the file is missing. Otherwise it is damaged, or ends too early.
     pub is_file_missing: bool,
+}
+
+impl WalProblem {
+    pub(crate) fn new(file: String, lsn: Lsn, cause: impl fmt::Display) -> Self {
+        let cause = cause.to_string();
+        Self { file, lsn, is_file_missing: cause == MISSING_SEGMENT.0, cause }
+    }
 }
 
 impl fmt::Display for WalProblem {
@@ -82,6 +91,10 @@ pub enum ReplayError {
 impl ReplayError {
     pub(crate) fn read(name: impl fmt::Display, source: io::Error) -> Self {
         Self::Read { name: name.to_string(), source }
+    }
+
+    pub(crate) fn large_history(name: &str) -> Self {
+        Self::Unsupported(format!("the timeline history {name} is larger than the limit of 1 MiB"))
     }
 
     pub(crate) fn temporary_file(source: io::Error) -> Self {

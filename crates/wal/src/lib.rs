@@ -9,7 +9,10 @@
 //    otherwise.
 // 2. `overlay` presents the resulting files. When blocks are read, it fetches their changes from
 //    the store, and `redo` applies them.
+//
+// `archive` uses `read` to check the WAL that follows a backup, and applies nothing.
 
+mod archive;
 mod edit;
 mod error;
 mod fields;
@@ -17,6 +20,7 @@ mod format;
 mod history;
 pub mod inspect;
 mod overlay;
+mod point;
 mod read;
 mod record;
 mod redo;
@@ -26,6 +30,8 @@ mod transactions;
 
 pub use pagefile;
 
+pub use crate::archive::{ArchiveCheck, TimelineProblem, check_archive};
 pub use crate::error::{ReplayError, WalProblem};
+pub use crate::point::RecoveryPoint;
 pub use crate::read::{SEGMENT_HEAD_BYTES, WalDirectory, WalSource, segment_start};
 pub use crate::replay::{Replayed, check_checkpoint, replay};

@@ -1,6 +1,8 @@
 //! Decodes the parts of a record: its header, its block references and their full-page images. The
 //! layouts are in `access/xlogrecord.h`.
 
+use std::mem::offset_of;
+
 use pagefile::format::pglz;
 use pagefile::{BlockNumber, ForkKind, Lsn, Oid};
 use zerocopy::little_endian::{U32, U64};
@@ -129,6 +131,11 @@ impl<'a> Record<'a> {
         let (header, _) = XLogRecord::ref_from_prefix(bytes).or(Err(TOO_SHORT))?;
         let (xid, rmgr, info) = (header.xl_xid.get(), header.xl_rmid, header.xl_info & 0xF0);
         Ok((Self { start, end, xid, rmgr, info, bytes, is_kept: false }, header))
+    }
+
+    /// The start of the record before this one.
+    pub fn previous(&self) -> Lsn {
+        Lsn(self.bytes.u64_at(offset_of!(XLogRecord, xl_prev)).unwrap_or_default())
     }
 
     /// Fills `blocks` with the block references, and returns the main data. Follows

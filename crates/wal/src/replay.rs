@@ -10,7 +10,10 @@ use crate::fields::{FieldAccess, ensure};
 use crate::format::rmgr;
 use crate::history::FileTree;
 use crate::overlay::{Paths, Redo, ReplayedFiles};
-use crate::read::{CONTROL_FILE, NoRecord, RecordReader, RecoveryPlan, WalSegments, WalSource};
+use crate::point::RecoveryPoint;
+use crate::read::{
+    CONTROL_FILE, NoRecord, RecordReader, RecoveryPlan, ReplayInput, WalSegments, WalSource,
+};
 use crate::record::{BlockRef, Record};
 use crate::redo::add_implied_blocks;
 use crate::store::{StoreBuilder, StoreLimits};
@@ -34,6 +37,8 @@ pub struct Replayed {
     pub files: Arc<dyn Files>,
     /// The end of the last record that was replayed.
     pub lsn: Lsn,
+    /// More about that position. [`check_archive`](crate::check_archive) goes on from there.
+    pub point: RecoveryPoint,
     /// Whether replay continued to the end of the WAL, as it does for a crash copy or a snapshot.
     /// It is false if replay stopped at the end of a backup.
     ///
@@ -113,7 +118,8 @@ pub(crate) fn replay_within(
         .map_err(|error| ReplayError::InvalidStart { path, cause: error.to_string() })?;
     Ok(Replayed {
         files: Arc::new(files),
-        lsn: walked.end,
+        lsn: walked.point.end,
+        point: walked.point,
         reached_end_of_wal: !plan.stops_when_consistent,
         early_end: walked.early_end,
         partly_replayed,
@@ -145,7 +151,7 @@ pub fn check_checkpoint(
 
 pub(crate) struct WalkResult {
     segments: WalSegments,
-    end: Lsn,
+    point: RecoveryPoint,
     early_end: Option<WalProblem>,
 }
 
@@ -156,18 +162,22 @@ pub(crate) fn walk(
     options: &ScanOptions,
     mut visit: impl FnMut(&Record<'_>, &[BlockRef], &[u8]) -> Result<(), NoRecord>,
 ) -> Result<WalkResult, ReplayError> {
-    let mut reader = RecordReader::new(plan, wal, options);
-    let (mut blocks, mut end, mut open_backup) = (Vec::new(), plan.start, plan.backup_start);
+    let mut reader = RecordReader::new(plan, ReplayInput::new(plan, wal, options), plan.start.0);
+    let (mut blocks, mut open_backup) = (Vec::new(), plan.backup_start);
+    let mut point = RecoveryPoint { end: plan.start, ..RecoveryPoint::default() };
     let mut has_seen_checkpoint = false;
     let early_end = loop {
-        let is_consistent = end >= plan.min_end && open_backup.is_none();
+        let is_consistent = point.end >= plan.min_end && open_backup.is_none();
         if is_consistent && plan.stops_when_consistent {
             break None;
         }
         let record = match reader.next_record() {
             Ok(record) => record,
             Err(NoRecord::End(why)) if is_consistent => {
-                break reader.is_followed_by_wal().then(|| reader.problem_at_stop(why));
+                break reader
+                    .input
+                    .has_wal_after(reader.page_lsn())
+                    .then(|| reader.problem_at_stop(why));
             }
             Err(NoRecord::End(why)) => {
                 return Err(ReplayError::Incomplete(reader.problem_at_stop(why)));
@@ -177,8 +187,13 @@ pub(crate) fn walk(
 
         // The CRC is valid, so from here on an error means damage and not the normal end of the
         // WAL.
-        let damaged =
-            |why| ReplayError::Incomplete(plan.problem(record.start.0, record.start, why));
+        let damaged = |why| {
+            ReplayError::Incomplete(WalProblem::new(
+                plan.segment_name(record.start.0),
+                record.start,
+                why,
+            ))
+        };
         let main = record.decode(plan.rules.format, &mut blocks).map_err(damaged)?;
         check_features(&blocks)?;
         check_size(&record)?;
@@ -208,8 +223,9 @@ pub(crate) fn walk(
             }
             _ => {}
         }
-        end = record.end;
+        point.pass(&record, plan.rules.format);
     };
+    point.timeline = plan.timelines.at(point.last_record.0);
     // The label has no checksum. With a wrong LSN in it, replay would start or stop in the wrong
     // place, and the result would look exact.
     if let Some((path, lsn)) = plan.label.as_ref().filter(|_| !has_seen_checkpoint) {
@@ -219,7 +235,7 @@ pub(crate) fn walk(
         );
         return Err(ReplayError::InvalidStart { path: path.clone(), cause });
     }
-    Ok(WalkResult { segments: reader.segments, end, early_end })
+    Ok(WalkResult { segments: reader.input.segments, point, early_end })
 }
 
 #[inline]

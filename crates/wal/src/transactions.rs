@@ -22,13 +22,13 @@ use crate::history::{FileTree, History};
 use crate::record::{Locator, Record, UNKNOWN_TYPE};
 use crate::store::StoreBuilder;
 
-const TYPE_MASK: u8 = 0x70;
+pub(crate) const TYPE_MASK: u8 = 0x70;
 const HAS_FLAGS: u8 = 0x80;
-const COMMIT: u8 = 0x00;
+pub(crate) const COMMIT: u8 = 0x00;
 const PREPARE: u8 = 0x10;
-const ABORT: u8 = 0x20;
-const COMMIT_PREPARED: u8 = 0x30;
-const ABORT_PREPARED: u8 = 0x40;
+pub(crate) const ABORT: u8 = 0x20;
+pub(crate) const COMMIT_PREPARED: u8 = 0x30;
+pub(crate) const ABORT_PREPARED: u8 = 0x40;
 const ASSIGNMENT: u8 = 0x50;
 
 const HAS_DATABASE: u32 = 0x001;

@@ -79,6 +79,7 @@ fn casts_doubt(warning: &Warning) -> bool {
                 | VersionOverruled
                 | StaleManifest
                 | UnfinishedBackup
+                | BackupNotChecked
                 | UnusedExclusion
                 | IoFallback
                 | InvalidPartitionedIndex
@@ -145,6 +146,7 @@ fn with_hint(Warning { kind, message, lacks_evidence, .. }: &Warning) -> String 
         WarningKind::Doubt(ProblemKind::TornPage) => {
             "the page is left out until the WAL is replayed"
         }
+        WarningKind::ArchiveNotRead => "give --no-archive to check only the backup",
         WarningKind::UnusedMapping => "check --tablespace-mapping",
         WarningKind::UnusedExclusion => "check --exclude",
         WarningKind::KeyBackslashes => "if they are part of the keys, give --keys-format csv",

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use pagefile::release::Release;
 use pagefile::{BackupLabel, ControlFile, Files, Problem, ProblemKind, Problems, Warning};
+use wal::{RecoveryPoint, WalSource};
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
@@ -32,6 +33,7 @@ pub(crate) fn check_chain_length(length: usize) -> Result<(), OpenCause> {
 }
 
 /// One backup of a chain.
+#[derive(Debug)]
 struct StoredCopy {
     files: Arc<dyn Files>,
     control: ControlFile,
@@ -102,6 +104,8 @@ pub(crate) struct Backup {
     pub wal_archive: Option<Result<WalArchive, String>>,
     /// The `pg_wal.tar` beside a base archive.
     wal_beside: Option<PathBuf>,
+    /// The backups of the chain. While they are kept, other chains [share](Store::share) them.
+    chain: Vec<Arc<StoredCopy>>,
 }
 
 impl Backup {
@@ -115,6 +119,7 @@ impl Backup {
             unpacking: None,
             wal_archive: None,
             wal_beside: None,
+            chain: Vec::new(),
         }
     }
 
@@ -160,16 +165,7 @@ impl Backup {
     /// Finds the backup's WAL. It looks first in the folder or tar archive that the user has named,
     /// and then in the places that belong to the backup.
     pub fn wal(&self, options: &OpenOptions) -> Result<BackupWal, OpenCause> {
-        let mut wal = BackupWal::new(&options.scan);
-        if let Some(named) = &options.wal_dir {
-            wal.add_path(named, options).map_err(|error| match error {
-                // Without the path, the message would seem to be about the copy.
-                OpenCause::Io(error) => {
-                    OpenCause::CannotReplay(format!("{}: {error}", named.display()))
-                }
-                other => other,
-            })?;
-        }
+        let mut wal = BackupWal::of_wal_dir(options)?;
         // Many copies have no `pg_wal`, or only a link to that of the original.
         let _ = wal.add_folder(Arc::clone(&self.files), Path::new("pg_wal"));
         if let Some(beside) = &self.wal_beside {
@@ -179,6 +175,28 @@ impl Backup {
             Some(Ok(archive)) => wal.add_archive(archive)?,
             Some(Err(why)) => wal.add_failure(why),
             None => {}
+        }
+        Ok(wal)
+    }
+
+    /// Finds the WAL that a restore would read after `point`, which is the end of the backup.
+    pub fn wal_after(
+        &self,
+        point: &RecoveryPoint,
+        control: &ControlFile,
+        options: &OpenOptions,
+    ) -> Result<BackupWal, OpenCause> {
+        let mut wal = BackupWal::of_wal_dir(options)?.without_partial_files();
+        match &self.wal_archive {
+            Some(Ok(archive)) => wal.add_archive(archive.to_its_end(point.timeline))?,
+            Some(Err(why)) => wal.add_failure(why.clone()),
+            None => {}
+        }
+        // A server looks in `pg_wal` for what the archive lacks. Only the backup's last segment
+        // matters there, and any later file is one that waits to be used.
+        let last = point.segment_name(control);
+        if !wal.has(&last) {
+            wal.add_file(&last, self.wal(options)?.open(&last));
         }
         Ok(wal)
     }
@@ -204,12 +222,18 @@ impl Backup {
                 return Err((in_backup(at), OpenCause::Compressed(unpack_command(store, archive))));
             }
         }
+        let known =
+            Vec::from_iter(locations.iter().map(|it| store.shared::<StoredCopy>(it.name())));
+        let new = locations.iter().zip(&known).filter(|(_, known)| known.is_none());
         let mut resolver =
-            Resolver::new(locations.iter().flat_map(|it| it.archives(store)).collect(), options);
+            Resolver::new(new.flat_map(|it| it.0.archives(store)).collect(), options);
         let mut all = Vec::new();
-        for (at, location) in locations.iter().enumerate() {
-            let stored = StoredCopy::open(location, &mut resolver, options);
-            all.push(stored.map_err(|error| (in_backup(at), error))?);
+        for (at, (location, known)) in locations.iter().zip(known).enumerate() {
+            let open = || {
+                StoredCopy::open(location, &mut resolver, options)
+                    .map(|it| store.share(location.name(), it))
+            };
+            all.push(known.map_or_else(open, Ok).map_err(|error| (in_backup(at), error))?);
         }
         for (location, _) in locations.iter().zip(&all).filter(|it| it.1.label.is_some()) {
             store.remember(location.name());
@@ -220,9 +244,10 @@ impl Backup {
             label: stored.label.as_ref(),
         });
         let order = chain_order(&links.collect::<Vec<_>>()).map_err(|error| (None, error))?;
-        let chain: Vec<_> = order.into_iter().map(|at| (&locations[at], &all[at])).collect();
+        let chain: Vec<_> = order.into_iter().map(|at| (&locations[at], &*all[at])).collect();
         let mut backup = Self::assemble(store, &chain);
         backup.warnings.splice(..0, resolver.into_warnings());
+        backup.chain = all;
         Ok(backup)
     }
 

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -89,6 +91,17 @@ impl LocalFile {
         }
     }
 
+    /// Returns the device and the inode, which hard links share. A temporary file has none that
+    /// lasts.
+    fn inode(&self) -> Option<(u64, u64)> {
+        let metadata = match self {
+            Self::Named(path) => path.metadata(),
+            Self::InFolder(place) => place.1.metadata(),
+            Self::Unnamed(_) => return None,
+        };
+        metadata.ok().map(|it| (it.dev(), it.ino()))
+    }
+
     pub fn descriptor(&self, caching: Caching) -> io::Result<Descriptor> {
         match self {
             Self::Named(path) => Descriptor::open(path, caching),
@@ -159,7 +172,7 @@ pub(super) struct Spliced {
     pub patch: Option<Patched>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub(super) struct SpliceRun {
     pub start: u64,
     pub end: u64,
@@ -215,7 +228,17 @@ impl FileSpan {
     /// Returns the span of the first `size` bytes of an object in a remote store. Make one span for
     /// each object, and [slice](Self::slice) it, so that its parts are known to be stored together.
     pub fn remote(backend: Arc<dyn AsyncBackend>, size: u64) -> Self {
-        Self::new(Holder::Remote(Arc::new(Remote::Object(Arc::new(Object::new(backend))))), size)
+        Self::of_object(Object::new(backend, None), size)
+    }
+
+    /// Like [`remote`](Self::remote), for an object with an address that no other object has. The
+    /// span then has a [fingerprint](Self::fingerprint).
+    pub fn remote_at(address: &Path, backend: Arc<dyn AsyncBackend>, size: u64) -> Self {
+        Self::of_object(Object::new(backend, Some(address.to_owned())), size)
+    }
+
+    fn of_object(object: Object, size: u64) -> Self {
+        Self::new(Holder::Remote(Arc::new(Remote::Object(Arc::new(object)))), size)
     }
 
     /// Returns the span of the first `size` bytes of a backend that needs no network.
@@ -271,6 +294,27 @@ impl FileSpan {
                 .try_for_each(|run| spliced.sources[run.source].confirm(run.offset)),
             (None, _) => Ok(()),
         }
+    }
+
+    /// Returns a hash of where the bytes are stored. Spans with the same fingerprint have the same
+    /// bytes, even if they were found separately. There is none for bytes that are patched, in
+    /// memory or in a temporary file.
+    pub fn fingerprint(&self) -> Option<u64> {
+        let hasher = &mut DefaultHasher::new();
+        (std::mem::discriminant(&self.holder), self.offset, self.size).hash(hasher);
+        match &self.holder {
+            Holder::Local(file) => file.inode()?.hash(hasher),
+            Holder::Remote(remote) => remote.object()?.address.as_ref()?.hash(hasher),
+            Holder::Packed(container) => container.stored().fingerprint()?.hash(hasher),
+            Holder::Spliced(spliced) if spliced.patch.is_some() => return None,
+            Holder::Spliced(spliced) => {
+                spliced.runs.hash(hasher);
+                for source in &spliced.sources {
+                    source.fingerprint()?.hash(hasher);
+                }
+            }
+        }
+        Some(hasher.finish())
     }
 
     /// Returns whether any part is in a [`Container`], where reading backwards needs a new pass.

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use readstream::bytes::Bytes;
@@ -40,6 +41,7 @@ impl Remote {
 
 /// An object in a remote store, and the ranges of it that are in memory at the moment.
 pub(super) struct Object {
+    pub address: Option<PathBuf>,
     backend: Arc<dyn AsyncBackend>,
     depth: Depth,
     downloads: Mutex<Vec<Weak<Download>>>,
@@ -60,8 +62,8 @@ impl Download {
 }
 
 impl Object {
-    pub fn new(backend: Arc<dyn AsyncBackend>) -> Self {
-        Self { depth: backend.depth(), backend, downloads: Mutex::default() }
+    pub fn new(backend: Arc<dyn AsyncBackend>, address: Option<PathBuf>) -> Self {
+        Self { address, depth: backend.depth(), backend, downloads: Mutex::default() }
     }
 
     /// Reads a range, which must be within the object.

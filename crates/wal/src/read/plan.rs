@@ -8,17 +8,11 @@ use std::path::{Path, PathBuf};
 use pagefile::{BackupLabel, Cluster, ClusterState, ControlFile, Files, Lsn};
 
 use super::segments::{Geometry, WalSource};
+use super::timelines::{HistoryError, MAX_LSN, SegmentFile, Timelines, history_name, parse_lsn};
 use crate::error::{ReplayError, WalProblem};
-use crate::fields::RecordError;
 use crate::format::{Rules, WalFormat};
 
 pub(crate) const CONTROL_FILE: &str = "global/pg_control";
-pub(super) const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
-/// A history file has a line of about 50 bytes for each failover, so this allows about 20,000
-/// failovers.
-const MAX_HISTORY_BYTES: u64 = 1 << 20;
-/// The limit keeps the arithmetic on LSNs from overflowing. It allows 8 EiB of WAL.
-const MAX_LSN: u64 = 1 << 63;
 
 /// Describes how to recover one copy.
 #[derive(Debug)]
@@ -29,8 +23,7 @@ pub(crate) struct RecoveryPlan {
     pub block_size: usize,
     pub system_identifier: u64,
     pub start: Lsn,
-    /// Each timeline with the LSN at which it begins, oldest first.
-    timelines: Vec<(u32, Lsn)>,
+    pub timelines: Timelines,
     /// The copy is not consistent until replay has reached this LSN.
     pub min_end: Lsn,
     /// If this is set, the copy is also not consistent until replay has seen the end record of the
@@ -51,23 +44,15 @@ impl RecoveryPlan {
         cluster: &Cluster,
         wal: &dyn WalSource,
     ) -> Result<Self, ReplayError> {
-        let fault = |path: &str, cause: &str| ReplayError::InvalidStart {
-            path: files.full_path(Path::new(path)),
-            cause: cause.into(),
-        };
-        let format = WalFormat::of(cluster.control.version).ok_or_else(|| {
-            let version = cluster.control.version;
-            ReplayError::Unsupported(format!("the WAL of PostgreSQL {version} cannot be read"))
-        })?;
         let mut plan =
-            Self::from_control(&cluster.control, format).map_err(|it| fault(CONTROL_FILE, it))?;
+            Self::of_control(&cluster.control, || files.full_path(Path::new(CONTROL_FILE)))?;
         let recovery = &cluster.control.recovery;
         let mut last_timeline = recovery.timeline.max(recovery.min_recovery_timeline);
         let path = files.full_path(Path::new(BackupLabel::PATH));
         let label = BackupLabel::read(files).map_err(|it| ReplayError::read(path.display(), it))?;
         if let Some(label) = label {
-            plan.follow_label(path, &label, &cluster.control)
-                .map_err(|it| fault(BackupLabel::PATH, it))?;
+            plan.follow_label(path.clone(), &label, &cluster.control)
+                .map_err(|cause| ReplayError::InvalidStart { path, cause: cause.into() })?;
             // The timeline can change during a backup only if the backup is taken from a standby.
             if plan.backup_start.is_some() {
                 last_timeline = 0;
@@ -81,7 +66,20 @@ impl RecoveryPlan {
         history.map(|()| plan)
     }
 
-    fn from_control(
+    /// Returns the plan for a copy without a label. `path` names the control file in an error.
+    pub fn of_control(
+        control: &ControlFile,
+        path: impl Fn() -> PathBuf,
+    ) -> Result<Self, ReplayError> {
+        let version = control.version;
+        let format = WalFormat::of(version).ok_or_else(|| {
+            ReplayError::Unsupported(format!("the WAL of PostgreSQL {version} cannot be read"))
+        })?;
+        Self::with_format(control, format)
+            .map_err(|cause| ReplayError::InvalidStart { path: path(), cause: cause.into() })
+    }
+
+    fn with_format(
         control: &ControlFile,
         format: &'static WalFormat,
     ) -> Result<Self, &'static str> {
@@ -105,7 +103,7 @@ impl RecoveryPlan {
             block_size: control.layout.block_size(),
             system_identifier: control.system_identifier,
             start: control.redo,
-            timelines: vec![(recovery.timeline, Lsn(0))],
+            timelines: Timelines::only(recovery.timeline),
             min_end: after_checkpoint.max(recovery.min_recovery_point).max(recovery.backup_end),
             backup_start: is_unfinished.then_some(recovery.backup_start),
             stops_when_consistent: false,
@@ -134,7 +132,7 @@ impl RecoveryPlan {
         let timeline = label.timeline().or_else(in_file_name);
         let timeline = timeline.ok_or("it has no valid START TIMELINE")?;
         self.label = Some((path, checkpoint));
-        self.timelines = vec![(timeline, Lsn(0))];
+        self.timelines = Timelines::only(timeline);
         self.min_end = Lsn(checkpoint.0 + 1);
         self.backup_start = Some(self.start);
         self.stops_when_consistent = true;
@@ -151,58 +149,29 @@ impl RecoveryPlan {
         Ok(())
     }
 
-    /// Reads the history of timeline `last`, as `readTimeLineHistory` does. The file has a line for
-    /// each ancestor timeline, with its ID and the LSN at which it ended.
+    /// Lets replay follow the history of timeline `last`.
     fn read_history(&mut self, wal: &dyn WalSource, last: u32) -> Result<(), ReplayError> {
-        let first = self.timelines[0].0;
+        let first = self.timelines.newest();
         let last = last.max(first);
         if last == 1 {
             return Ok(());
         }
-        let name = format!("{last:08X}.history");
-        let problem = |cause: &str, is_file_missing| {
-            let (file, lsn, cause) = (name.clone(), self.start, cause.into());
-            ReplayError::Incomplete(WalProblem { file, lsn, cause, is_file_missing })
-        };
-        let damaged = |cause| problem(cause, false);
-        let file = match wal.open(&name) {
-            Ok(file) => file,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(ReplayError::read(&name, error));
+        let file = history_name(last);
+        let (cause, is_file_missing) = match Timelines::read(wal, last) {
+            // Replay stays on one timeline, but a server would still refuse a damaged history.
+            Ok(_) | Err(HistoryError::Missing) if last == first => return Ok(()),
+            Ok(timelines) if timelines.at(self.start.0) == first => {
+                self.timelines = timelines;
+                return Ok(());
             }
-            Err(_) if last == first => return Ok(()),
-            Err(_) => return Err(problem("the timeline history file is missing", true)),
+            Ok(_) => ("the copy's checkpoint is not in this timeline's history", false),
+            Err(HistoryError::Invalid(why)) => (why, false),
+            Err(HistoryError::Missing) => ("the timeline history file is missing", true),
+            Err(HistoryError::Unreadable(error)) => return Err(ReplayError::read(file, error)),
+            Err(HistoryError::TooLarge) => return Err(ReplayError::large_history(&file)),
         };
-        if file.size() > MAX_HISTORY_BYTES {
-            let message = format!("the timeline history {name} is larger than the limit of 1 MiB");
-            return Err(ReplayError::Unsupported(message));
-        }
-        let text = file.read(0..file.size()).map_err(|error| ReplayError::read(&name, error))?;
-        let (mut timelines, mut begin) = (Vec::new(), Lsn(0));
-        for line in String::from_utf8_lossy(&text).lines() {
-            let mut words = line.split_whitespace();
-            let Some(word) = words.next().filter(|word| !word.starts_with(['#', '\0'])) else {
-                continue;
-            };
-            let (Ok(timeline), Some(end)) = (word.parse(), words.next().and_then(parse_lsn)) else {
-                return Err(damaged("a line of the timeline history is invalid"));
-            };
-            timelines.push((timeline, begin));
-            begin = end;
-        }
-        timelines.push((last, begin));
-        if !timelines.is_sorted_by(|a, b| a.0 < b.0) {
-            return Err(damaged("the timelines in the history are not in increasing order"));
-        }
-        // Replay stays on one timeline, but a server would still refuse a damaged history.
-        if last == first {
-            return Ok(());
-        }
-        if timelines.iter().rfind(|it| it.1 <= self.start).map(|it| it.0) != Some(first) {
-            return Err(damaged("the copy's checkpoint is not in this timeline's history"));
-        }
-        self.timelines = timelines;
-        Ok(())
+        let (lsn, cause) = (self.start, cause.into());
+        Err(ReplayError::Incomplete(WalProblem { file, lsn, cause, is_file_missing }))
     }
 
     /// Fails if there is no WAL at all from the start on. Such WAL was probably left out on
@@ -224,31 +193,22 @@ impl RecoveryPlan {
     /// which a timeline begins exists on both timelines, and only the file of the newer timeline is
     /// complete.
     pub fn timeline_of(&self, lsn: u64) -> u32 {
-        let segment = |lsn: u64| lsn / self.geometry.segment_size;
-        let newest = self.timelines.iter().rfind(|(_, begin)| segment(begin.0) <= segment(lsn));
-        newest.unwrap_or(&self.timelines[0]).0
+        self.timelines.at(lsn | (self.geometry.segment_size - 1))
     }
 
-    /// Describes a fault in the file that holds `at`, which stops replay at `lsn`.
-    pub fn problem(&self, at: u64, lsn: Lsn, why: RecordError) -> WalProblem {
-        let (file, cause) = (self.segment_name(at), why.to_string());
-        WalProblem { file, lsn, cause, is_file_missing: why == MISSING_SEGMENT }
+    /// The file that holds `lsn`.
+    pub fn segment_file(&self, lsn: u64) -> SegmentFile {
+        let start = lsn - lsn % self.geometry.segment_size;
+        SegmentFile { start, timeline: self.timeline_of(lsn) }
     }
 
-    /// The name of the file that holds `lsn`.
     pub fn segment_name(&self, lsn: u64) -> String {
-        let within = u64::from(lsn as u32) / self.geometry.segment_size;
-        format!("{:08X}{:08X}{within:08X}", self.timeline_of(lsn), lsn >> 32)
+        self.segment_file(lsn).name(self.geometry.segment_size)
     }
 
     /// Returns the LSN at which the file `name` starts, if it is a segment that replay could use.
     pub fn segment_start(&self, name: &str) -> Option<u64> {
-        let number = |at: usize| u64::from_str_radix(name.get(at..at + 8)?, 16).ok();
-        let lsn = (number(8)? << 32).checked_add(number(16)? * self.geometry.segment_size)?;
-        (lsn < MAX_LSN && self.segment_name(lsn) == name).then_some(lsn)
+        let file = SegmentFile::parse(name, self.geometry.segment_size)?;
+        (file == self.segment_file(file.start)).then_some(file.start)
     }
-}
-
-fn parse_lsn(text: &str) -> Option<Lsn> {
-    Lsn::parse(text).filter(|lsn| lsn.0 < MAX_LSN)
 }

@@ -4,16 +4,15 @@
 //! The WAL has no end marker: it ends at the first invalid record or page. So a failed check here
 //! can mean either the normal end or damage, and the caller must decide which.
 
-use std::io::{self, Read};
+use std::io;
 use std::mem::offset_of;
 
 use crc_fast::{CrcAlgorithm, Digest};
 use pagefile::format::page::align;
-use pagefile::span::SpanReader;
-use pagefile::{Lsn, ProblemKind, ScanOptions};
+use pagefile::{Lsn, ProblemKind};
 
-use super::plan::{MISSING_SEGMENT, RecoveryPlan};
-use super::segments::{Geometry, WalSegments, WalSource};
+use super::plan::RecoveryPlan;
+use super::segments::Geometry;
 use crate::error::{ReplayError, WalProblem};
 use crate::fields::{FieldAccess, RecordError, Result, ensure};
 use crate::format::rmgr;
@@ -25,6 +24,26 @@ const XLOG_SWITCH: u8 = 0x40;
 
 /// `MaxAllocSize`: a server cannot read a longer record.
 const MAX_RECORD_SIZE: usize = (1 << 30) - 1;
+
+pub(crate) const MISSING_SEGMENT: RecordError = RecordError("the segment is missing");
+pub(crate) const TRUNCATED: RecordError = RecordError("the segment is truncated");
+pub(crate) const NOT_LINKED: RecordError =
+    RecordError("a record does not link back to the one before it");
+pub(crate) const NOT_CONTINUED: RecordError =
+    RecordError("a record is not continued on the next page");
+pub(crate) const NO_RECORD_HERE: RecordError = RecordError("no record starts here");
+pub(crate) const OTHER_TIMELINE: RecordError = RecordError("a page belongs to another timeline");
+const NO_MORE_RECORDS: RecordError = RecordError("there are no more records");
+const NEVER_WRITTEN: RecordError = RecordError("a page was never written");
+const OTHER_POSITION: RecordError = RecordError("a page belongs to another position in the WAL");
+
+impl RecordError {
+    /// Whether a server's own `pg_wal` looks like this where nothing has been written yet. A new
+    /// segment is filled with zeros, and a recycled one with old pages.
+    pub fn shows_unused_space(self) -> bool {
+        matches!(self, NO_MORE_RECORDS | NEVER_WRITTEN | OTHER_POSITION)
+    }
+}
 
 /// The reason why there is no next record.
 #[derive(Debug)]
@@ -41,71 +60,175 @@ impl From<RecordError> for NoRecord {
     }
 }
 
-struct WalPageHeader {
-    flags: u16,
-    timeline: u32,
-    /// The number of remaining bytes of a record that began on an earlier page: `xlp_rem_len`.
-    remaining: usize,
+impl NoRecord {
+    /// Interprets an error in reading the file with this name.
+    pub fn of_io(error: io::Error, name: &str) -> Self {
+        match error.kind() {
+            _ if ProblemKind::of_io(&error) == ProblemKind::Missing => MISSING_SEGMENT.into(),
+            io::ErrorKind::UnexpectedEof => TRUNCATED.into(),
+            _ => Self::Failed(ReplayError::read(format!("WAL file {name}"), error)),
+        }
+    }
 }
 
-pub(crate) struct RecordReader<'a> {
+/// Supplies the pages of the WAL.
+pub(crate) trait PageInput {
+    /// Reads the page at `lsn`. Except in the first call, this is the page after the previous one,
+    /// or the first page of the next segment.
+    fn read(&mut self, lsn: u64, page: &mut [u8]) -> Result<(), NoRecord>;
+
+    /// Whether the pages from `lsn` to the last one that was read can be read again later.
+    fn is_kept_from(&self, _lsn: u64) -> bool {
+        false
+    }
+}
+
+/// What a page begins with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PageStart {
+    NewRecord,
+    /// The rest of a record that began on an earlier page, which has this many bytes left.
+    Continuation(usize),
+    /// A new record, although the one before it is unfinished. The server crashed while it wrote
+    /// that, and later continued the WAL here (`XLP_FIRST_IS_OVERWRITE_CONTRECORD`).
+    AfterLostRecord,
+}
+
+impl RecoveryPlan {
+    /// Checks the header of the page at `lsn`, and returns its timeline and what it begins with.
+    /// Follows `XLogReaderValidatePageHeader`.
+    pub fn check_page(&self, page: &[u8], lsn: u64, min_timeline: u32) -> Result<(u32, PageStart)> {
+        let Geometry { segment_size, page_size } = self.geometry;
+        let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
+        if magic == 0 {
+            return Err(NEVER_WRITTEN);
+        }
+        ensure(magic == self.rules.format.magic, "a page is not WAL of this PostgreSQL version")?;
+        let is_first = lsn.is_multiple_of(segment_size);
+        ensure(
+            (flags & LONG_HEADER != 0) == is_first && flags < 0x10,
+            "a page's header is invalid",
+        )?;
+        if is_first {
+            let is_ours = page.u64_at(24)? == self.system_identifier;
+            ensure(is_ours, "the segment belongs to another cluster")?;
+            let sizes = (page.u32_at(32)?.into(), page.u32_at(36)?.into());
+            ensure(sizes == (segment_size, page_size), "the segment's header has wrong sizes")?;
+        }
+        if page.u64_at(8)? != lsn {
+            return Err(OTHER_POSITION);
+        } else if !(min_timeline..=self.timeline_of(lsn)).contains(&timeline) {
+            return Err(OTHER_TIMELINE);
+        }
+        let start = match (flags & FIRST_IS_CONTINUATION, flags & self.rules.format.overwrite_flag)
+        {
+            (0, 0) => PageStart::NewRecord,
+            (_, 0) => PageStart::Continuation(page.u32_at(16)? as usize),
+            (0, _) => PageStart::AfterLostRecord,
+            _ => return Err(NOT_CONTINUED),
+        };
+        Ok((timeline, start))
+    }
+
+    /// Checks the record in `bytes`, which lies between `start` and `end` in the WAL. `previous` is
+    /// where the record before it starts, if that is known. Follows `ValidXLogRecord`.
+    #[inline]
+    pub fn check_record<'a>(
+        &self,
+        bytes: &'a [u8],
+        [start, end]: [u64; 2],
+        previous: Option<u64>,
+        crc: &mut RecordCrc,
+    ) -> Result<Record<'a>> {
+        let (mut record, header) = Record::parse(bytes, Lsn(start), Lsn(end))?;
+        let link = header.xl_prev.get();
+        if !previous.map_or(link < start, |previous| link == previous) {
+            return Err(NOT_LINKED);
+        }
+        ensure(crc.of(bytes) == header.xl_crc.get(), "a record's CRC is wrong")?;
+        let is_known = record.rmgr <= rmgr::LAST_BUILT_IN || record.rmgr >= rmgr::FIRST_CUSTOM;
+        ensure(is_known, "a record has an unknown resource manager")?;
+        if (record.rmgr, record.info) == (rmgr::XLOG, XLOG_SWITCH) {
+            record.end = Lsn(end.next_multiple_of(self.geometry.segment_size));
+        }
+        Ok(record)
+    }
+}
+
+/// Computes the CRCs of records.
+pub(crate) struct RecordCrc(Digest);
+
+impl RecordCrc {
+    pub fn new() -> Self {
+        Self(Digest::new(CrcAlgorithm::Crc32Iscsi))
+    }
+
+    /// The CRC covers the data first and then the header.
+    #[inline]
+    fn of(&mut self, record: &[u8]) -> u32 {
+        self.0.update(&record[HEADER_SIZE..]);
+        self.0.update(&record[..offset_of!(XLogRecord, xl_crc)]);
+        self.0.finalize_reset() as u32
+    }
+}
+
+pub(crate) struct RecordReader<'a, I> {
     plan: &'a RecoveryPlan,
-    wal: &'a dyn WalSource,
-    options: &'a ScanOptions,
-    pub segments: WalSegments,
-    /// The number of the open segment, and a reader for its unread part.
-    input: Option<(u64, SpanReader)>,
+    pub input: I,
     page: Vec<u8>,
-    /// The LSN of the page that was read last, or that could not be read.
-    page_lsn: u64,
-    timeline: u32,
+    /// The LSN of the page that was read last, or that could not be read. It is `None` at first.
+    page_lsn: Option<u64>,
+    /// The timeline of the last valid page.
+    pub timeline: u32,
     /// The LSN of the next record. If it is the start of a page, the record follows the page
     /// header.
-    next: u64,
+    pub next: u64,
     previous: Option<u64>,
     /// The buffer in which a record that spans pages is assembled.
-    joined: Vec<u8>,
-    crc: Digest,
+    pub joined: Vec<u8>,
+    crc: RecordCrc,
 }
 
-impl<'a> RecordReader<'a> {
-    pub fn new(plan: &'a RecoveryPlan, wal: &'a dyn WalSource, options: &'a ScanOptions) -> Self {
+impl<'a, I: PageInput> RecordReader<'a, I> {
+    pub fn new(plan: &'a RecoveryPlan, input: I, start: u64) -> Self {
         Self {
             plan,
-            wal,
-            options,
-            segments: WalSegments::new(plan.geometry, plan.start),
-            input: None,
+            input,
             page: vec![0; plan.geometry.page_size as usize],
-            page_lsn: 0,
+            page_lsn: None,
             timeline: 0,
-            next: plan.start.0,
+            next: start,
             previous: None,
             joined: Vec::new(),
-            crc: Digest::new(CrcAlgorithm::Crc32Iscsi),
+            crc: RecordCrc::new(),
         }
+    }
+
+    /// The LSN of the page that was read last, or that could not be read.
+    pub fn page_lsn(&self) -> u64 {
+        self.page_lsn.unwrap_or(self.next)
     }
 
     /// Describes where and why [`next_record`](Self::next_record) has stopped.
     pub fn problem_at_stop(&self, why: RecordError) -> WalProblem {
-        self.plan.problem(self.page_lsn, Lsn(self.next), why)
+        WalProblem::new(self.plan.segment_name(self.page_lsn()), Lsn(self.next), why)
     }
 
-    /// Whether valid WAL follows the position at which reading has stopped, either on the next page
-    /// or at the start of the next segment that exists. After the real end of the WAL there are
-    /// only zeros, or old pages of a recycled segment.
-    pub fn is_followed_by_wal(&self) -> bool {
-        let Geometry { segment_size, page_size } = self.plan.geometry;
-        let next_page = self.page_lsn + page_size;
-        let next_start = next_page.next_multiple_of(segment_size);
-        let names = self.wal.names().unwrap_or_default();
-        let starts = names.iter().filter_map(|name| self.plan.segment_start(name));
-        let next_segment = starts.filter(|&start| start >= next_start).min();
-        [next_page].into_iter().chain(next_segment).any(|lsn| {
-            let (segment, at) = (self.wal.open(&self.plan.segment_name(lsn)), lsn % segment_size);
-            let page = segment.and_then(|segment| segment.read(at..at + page_size));
-            page.is_ok_and(|page| self.check_header(&page, lsn).is_ok())
-        })
+    /// Reads the page at which the reader starts, if a record need not begin there. If the result
+    /// is a continuation, [`Self::read_continuation`] must be called next.
+    pub fn read_first_page(&mut self) -> Result<PageStart, NoRecord> {
+        let start = self.read_page(self.next)?;
+        self.next += self.plan.geometry.header_size(self.next);
+        Ok(start)
+    }
+
+    /// Reads the last `len` bytes of a record into [`Self::joined`]. Returns `false` if the record
+    /// turns out to be [lost](PageStart::AfterLostRecord).
+    pub fn read_continuation(&mut self, len: usize) -> Result<bool, NoRecord> {
+        ensure(len <= MAX_RECORD_SIZE, "a page's header is invalid")?;
+        let end = self.join(PageStart::Continuation(len), len)?;
+        self.next = end.unwrap_or(self.next);
+        Ok(end.is_some())
     }
 
     /// Reads the next record. It must not be called again after it has failed.
@@ -113,12 +236,14 @@ impl<'a> RecordReader<'a> {
     pub fn next_record(&mut self) -> Result<Record<'_>, NoRecord> {
         let page_size = self.page.len();
         let mut at = self.next as usize & (page_size - 1);
-        if at == 0 || self.input.is_none() {
+        if at == 0 || self.page_lsn.is_none() {
             at = self.enter_page()?;
         }
         let (bytes, end) = loop {
             let len = self.page.u32_at(at)? as usize;
-            ensure(len != 0, "there are no more records")?;
+            if len == 0 {
+                return Err(NO_MORE_RECORDS.into());
+            }
             ensure(
                 (HEADER_SIZE..=MAX_RECORD_SIZE).contains(&len),
                 "a record's length is not between 24 bytes and 1 GiB",
@@ -126,146 +251,77 @@ impl<'a> RecordReader<'a> {
             if len <= page_size - at {
                 break (&self.page[at..at + len], self.next + align(len) as u64);
             }
-            if let Some(end) = self.join(at, len)? {
+            self.joined.clear();
+            self.joined.extend_from_slice(&self.page[at..]);
+            let start = self.read_page(self.page_lsn() + page_size as u64)?;
+            if let Some(end) = self.join(start, len)? {
                 break (&self.joined[..], end);
             }
-            at = self.plan.geometry.header_size(self.page_lsn) as usize;
-            self.next = self.page_lsn + at as u64;
+            at = (self.next - self.page_lsn()) as usize;
         };
-
-        let (mut record, header) = Record::parse(bytes, Lsn(self.next), Lsn(end))?;
-        let (start, link) = (self.next, header.xl_prev.get());
-        let is_linked = self.previous.map_or(link < start, |previous| link == previous);
-        ensure(is_linked, "a record does not link back to the one before it")?;
-        // The CRC covers the data first and then the header, as in `ValidXLogRecord`.
-        self.crc.update(&bytes[HEADER_SIZE..]);
-        self.crc.update(&bytes[..offset_of!(XLogRecord, xl_crc)]);
-        ensure(self.crc.finalize_reset() == header.xl_crc.get().into(), "a record's CRC is wrong")?;
-        let is_known = record.rmgr <= rmgr::LAST_BUILT_IN || record.rmgr >= rmgr::FIRST_CUSTOM;
-        ensure(is_known, "a record has an unknown resource manager")?;
-
-        if (record.rmgr, record.info) == (rmgr::XLOG, XLOG_SWITCH) {
-            record.end = Lsn(end.next_multiple_of(self.plan.geometry.segment_size));
-        }
-        (self.previous, self.next) = (Some(start), record.end.0);
-        Ok(Record { is_kept: self.segments.are_kept_from(start), ..record })
+        let record =
+            self.plan.check_record(bytes, [self.next, end], self.previous, &mut self.crc)?;
+        (self.previous, self.next) = (Some(record.start.0), record.end.0);
+        Ok(Record { is_kept: self.input.is_kept_from(record.start.0), ..record })
     }
 
     /// Reads the page on which the next record starts, and returns the record's offset in it.
     fn enter_page(&mut self) -> Result<usize, NoRecord> {
         let at = self.next % self.plan.geometry.page_size;
-        let header = self.read_page(self.next - at)?;
-        let header_size = self.plan.geometry.header_size(self.page_lsn);
+        let start = self.read_page(self.next - at)?;
+        let header_size = self.plan.geometry.header_size(self.page_lsn());
         if at == 0 {
             self.next += header_size;
         }
-        let at = self.next - self.page_lsn;
-        let is_continuation = at == header_size && header.flags & FIRST_IS_CONTINUATION != 0;
-        ensure(
-            at >= header_size && at.is_multiple_of(8) && !is_continuation,
-            "no record starts here",
-        )?;
+        let at = self.next - self.page_lsn();
+        let is_continuation = at == header_size && matches!(start, PageStart::Continuation(_));
+        if at < header_size || !at.is_multiple_of(8) || is_continuation {
+            return Err(NO_RECORD_HERE.into());
+        }
         Ok(at as usize)
     }
 
-    /// Assembles a record that spans pages, and returns the LSN of its end. The buffer grows one
-    /// page at a time, so a wrong length does not cause a large allocation.
+    /// Fills `joined` up to `len` bytes from the current page on, which begins with `start`, and
+    /// returns the LSN of the record's end. The buffer grows one page at a time, so a wrong length
+    /// does not cause a large allocation.
     ///
-    /// Returns `None` if the server crashed while it wrote this record, and later continued the WAL
-    /// at the current page (`XLP_FIRST_IS_OVERWRITE_CONTRECORD`).
-    fn join(&mut self, at: usize, len: usize) -> Result<Option<u64>, NoRecord> {
-        self.joined.clear();
-        self.joined.extend_from_slice(&self.page[at..]);
+    /// If the record is lost, this returns `None`, and the next record is the first one on the
+    /// current page.
+    fn join(&mut self, mut start: PageStart, len: usize) -> Result<Option<u64>, NoRecord> {
         loop {
-            let header = self.read_page(self.page_lsn + self.plan.geometry.page_size)?;
-            let missing = len - self.joined.len();
-            let overwrite_flag = self.plan.rules.format.overwrite_flag;
-            let flags = header.flags & (overwrite_flag | FIRST_IS_CONTINUATION);
-            if flags == overwrite_flag {
+            let (page_lsn, missing) = (self.page_lsn(), len - self.joined.len());
+            let header_size = self.plan.geometry.header_size(page_lsn);
+            if start == PageStart::AfterLostRecord {
+                self.next = page_lsn + header_size;
                 return Ok(None);
+            } else if start != PageStart::Continuation(missing) {
+                return Err(NOT_CONTINUED.into());
             }
-            let continues = flags == FIRST_IS_CONTINUATION && header.remaining == missing;
-            ensure(continues, "a record is not continued on the next page")?;
-            let start = self.plan.geometry.header_size(self.page_lsn) as usize;
-            let end = self.page.len().min(start + missing);
-            if self.joined.try_reserve(end - start).is_err() {
+            let part = header_size as usize..self.page.len().min(header_size as usize + missing);
+            if self.joined.try_reserve(part.len()).is_err() {
                 return Err(self.out_of_memory(len));
             }
-            self.joined.extend_from_slice(&self.page[start..end]);
+            self.joined.extend_from_slice(&self.page[part.clone()]);
             if self.joined.len() == len {
-                return Ok(Some(self.page_lsn + align(end) as u64));
+                return Ok(Some(page_lsn + align(part.end) as u64));
             }
+            start = self.read_page(page_lsn + self.plan.geometry.page_size)?;
         }
     }
 
-    /// Reads the page at `lsn`. This must be the first page of the replay, the page after the
-    /// current one, or the first page of the next segment.
-    fn read_page(&mut self, lsn: u64) -> Result<WalPageHeader, NoRecord> {
-        self.page_lsn = lsn;
-        let number = lsn / self.plan.geometry.segment_size;
-        let input = match &mut self.input {
-            Some((open, input)) if *open == number => input,
-            _ => {
-                self.input = None;
-                let input = self.open_segment(lsn)?;
-                &mut self.input.insert((number, input)).1
-            }
-        };
-        input.read_exact(&mut self.page).map_err(|error| self.stop_for(error))?;
-        let header = self.check_header(&self.page, lsn)?;
-        self.timeline = header.timeline;
-        Ok(header)
-    }
-
-    fn open_segment(&mut self, lsn: u64) -> Result<SpanReader, NoRecord> {
-        let Geometry { segment_size, page_size } = self.plan.geometry;
-        let span = self.wal.open(&self.plan.segment_name(lsn)).map_err(|it| self.stop_for(it))?;
-        let at = lsn % segment_size;
-        if at > 0 {
-            // Only the first page has the system identifier of the cluster.
-            let first_page = span.read(0..page_size).map_err(|error| self.stop_for(error))?;
-            ensure(first_page.len() == self.page.len(), "the segment is truncated")?;
-            self.check_header(&first_page, lsn - at)?;
-        }
-        self.segments.push(&span);
-        Ok(span.slice(at..segment_size).reader(self.options))
+    fn read_page(&mut self, lsn: u64) -> Result<PageStart, NoRecord> {
+        self.page_lsn = Some(lsn);
+        self.input.read(lsn, &mut self.page)?;
+        let start;
+        (self.timeline, start) = self.plan.check_page(&self.page, lsn, self.timeline)?;
+        Ok(start)
     }
 
     #[cold]
     fn out_of_memory(&self, len: usize) -> NoRecord {
         let lsn = Lsn(self.next);
         let message = format!("not enough memory for the WAL record of {len} bytes at LSN {lsn}");
-        self.stop_for(io::Error::new(io::ErrorKind::OutOfMemory, message))
-    }
-
-    fn stop_for(&self, error: io::Error) -> NoRecord {
-        match error.kind() {
-            _ if ProblemKind::of_io(&error) == ProblemKind::Missing => MISSING_SEGMENT.into(),
-            io::ErrorKind::UnexpectedEof => RecordError("the segment is truncated").into(),
-            _ => {
-                let name = format!("WAL file {}", self.plan.segment_name(self.page_lsn));
-                NoRecord::Failed(ReplayError::read(name, error))
-            }
-        }
-    }
-
-    fn check_header(&self, page: &[u8], lsn: u64) -> Result<WalPageHeader> {
-        let Geometry { segment_size, page_size } = self.plan.geometry;
-        let (magic, flags, timeline) = (page.u16_at(0)?, page.u16_at(2)?, page.u32_at(4)?);
-        ensure(magic != 0, "a page was never written")?;
-        let is_right_version = magic == self.plan.rules.format.magic;
-        ensure(is_right_version, "a page is not WAL of this PostgreSQL version")?;
-        let is_first = lsn.is_multiple_of(segment_size);
-        ensure((flags & LONG_HEADER != 0) == is_first, "a page's header is invalid")?;
-        if is_first {
-            let is_ours = page.u64_at(24)? == self.plan.system_identifier;
-            ensure(is_ours, "the segment belongs to another cluster")?;
-            let sizes = (page.u32_at(32)?.into(), page.u32_at(36)?.into());
-            ensure(sizes == (segment_size, page_size), "the segment's header has wrong sizes")?;
-        }
-        ensure(page.u64_at(8)? == lsn, "a page belongs to another position in the WAL")?;
-        let is_in_order = (self.timeline..=self.plan.timeline_of(lsn)).contains(&timeline);
-        ensure(is_in_order, "a page belongs to another timeline")?;
-        Ok(WalPageHeader { flags, timeline, remaining: page.u32_at(16)? as usize })
+        let error = io::Error::new(io::ErrorKind::OutOfMemory, message);
+        NoRecord::of_io(error, &self.plan.segment_name(self.page_lsn()))
     }
 }

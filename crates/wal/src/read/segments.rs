@@ -1,11 +1,11 @@
 //! The files of the WAL: where they come from, and reading page images from them again.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use pagefile::span::Filler;
-use pagefile::{FileSpan, Files, Lsn};
+use pagefile::{FileSpan, Files, Lsn, ScanOptions};
 
 use crate::fields::FieldAccess;
 
@@ -30,6 +30,23 @@ pub trait WalSource {
     /// # Errors
     /// Fails with [`io::ErrorKind::NotFound`] if there is no such file.
     fn open(&self, name: &str) -> io::Result<FileSpan>;
+
+    /// Opens a segment that is read once from start to end, as [`check_archive`] does. Implement
+    /// this if [`open`](Self::open) has to unpack the whole file.
+    ///
+    /// [`check_archive`]: crate::check_archive
+    ///
+    /// # Errors
+    /// The same as for `open`.
+    fn stream(&self, name: &str, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(self.open(name)?.reader(options)))
+    }
+
+    /// Whether a segment may still be on its way into the archive, so that it is no damage if its
+    /// file is missing or incomplete at the archive's end. By default, every file is final.
+    fn may_be_unfinished(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 /// Uncompressed WAL files in one directory, such as a copy's `pg_wal`.
@@ -54,6 +71,11 @@ impl WalSource for WalDirectory {
 
     fn open(&self, name: &str) -> io::Result<FileSpan> {
         self.files.find(&self.directory.join(name))
+    }
+
+    /// Both a server and `cp` write a file under its final name.
+    fn may_be_unfinished(&self, name: &str) -> bool {
+        self.open(name).is_ok()
     }
 }
 

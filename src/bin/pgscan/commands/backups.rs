@@ -45,23 +45,17 @@ fn table(backups: &[BackupInfo], out: &mut dyn Write) -> io::Result<()> {
         let folder = group[0].path.parent().unwrap_or(&group[0].path).to_string_lossy();
         let gap = if number > 0 { "\n" } else { "" };
         writeln!(out, "{gap}{} backups in {}", group[0].tool, printable(&folder))?;
+        let columns = ["label", "kind", "start", "end", "size", "stored_size", "parent"];
         let mut grid = Grid::new(
-            BACKUP_COLUMNS[..6]
-                .iter()
-                .map(|&name| (name.to_owned(), name == "size", name == "parent")),
+            columns.map(|name| (name.to_owned(), name.ends_with("size"), name == "parent")),
         );
         for backup in group {
             let [label, kind, start, end, _, parent, ..] =
                 backup_values(backup).map(|it| text(&it, "").into_owned());
             let end = if backup.is_finished { end } else { "not finished".to_owned() };
-            grid.push([
-                label,
-                kind,
-                start,
-                end,
-                backup.size.map(size::human).unwrap_or_default(),
-                parent,
-            ]);
+            let [size, stored_size] =
+                [backup.size, backup.stored_size].map(|it| it.map(size::human).unwrap_or_default());
+            grid.push([label, kind, start, end, size, stored_size, parent]);
         }
         grid.write(out)?;
     }

@@ -122,7 +122,8 @@ pub enum Command {
     ///
     /// By default this checks the files against the backup's manifest, the checksum of every page,
     /// the WAL that the backup needs, what a server reads at startup, and the structure of every
-    /// index. Together with --deep, it covers most of what pg_verifybackup, pg_checksums and
+    /// index. For a repository, and with --wal-dir, it also reads the WAL archive to its end, and
+    /// says up to which time the backup can be recovered. Together with --deep, it covers most of what pg_verifybackup, pg_checksums and
     /// pg_amcheck check.
     ///
     /// The last line of the output says which checks passed, which failed, and which could not be
@@ -130,6 +131,7 @@ pub enum Command {
     #[command(after_help = examples_and_status(&[
         "verify /backup/pgdata --deep",
         "verify /var/lib/pgbackrest --quiet --prometheus verify.prom",
+        "verify /var/lib/pgbackrest --all",
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
     Verify(verify::VerifyArgs),

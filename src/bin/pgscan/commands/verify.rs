@@ -31,6 +31,15 @@ pub struct VerifyArgs {
     #[arg(long)]
     deep: bool,
 
+    /// Check every finished backup of the repository, and the WAL from the oldest on. A file that
+    /// backups share is read once, unless --deep is given
+    #[arg(long, conflicts_with_all = ["backup", "prior"])]
+    all: bool,
+
+    /// Do not check the WAL after the backup's end
+    #[arg(long)]
+    no_archive: bool,
+
     /// Exit with status 3 if the copy is older than DURATION, such as 36h or 7d
     #[arg(long, value_name = "DURATION", value_parser = MaxAge::parse)]
     max_age: Option<MaxAge>,
@@ -46,19 +55,18 @@ pub struct VerifyArgs {
 
 impl VerifyArgs {
     pub fn run(&self) -> Outcome {
-        let options = VerifyOptions::new().deep(self.deep);
+        let options = VerifyOptions::new().deep(self.deep).archive(!self.no_archive);
         let files = [(Document::Json, &self.json), (Document::Prometheus, &self.prometheus)];
         let documents = Documents::check(&self.relations.common, files, None)?;
         let mut found = process::keep_signals_from_new_threads(|| {
-            Runner::of(&self.relations).job(|job| job.verify(&options))
+            Runner::of(&self.relations)
+                .job(|job| if self.all { job.verify_all(&options) } else { job.verify(&options) })
         })?;
         messages::announce(&mut found.report, &[]);
         let report = &found.report;
         documents.write(report, |document, out| match document {
             Document::Json => found.write_json(out),
-            Document::Prometheus => {
-                Metrics::start("verify", report, Some(&found.checks), out).map(drop)
-            }
+            Document::Prometheus => Metrics::start("verify", report, Some(&found), out).map(drop),
             _ => {
                 table::skipped(report, out)?;
                 table::damaged(report, out)?;
@@ -87,20 +95,62 @@ pub fn write_verdict(found: &Verification, out: &mut dyn Write) -> io::Result<()
     if doubts > 0 {
         writeln!(out, "Problems that may be harmless: {doubts}. See the warnings.")?;
     }
+    if found.backups.len() > 1 {
+        list_backups(&found.backups, out)?;
+    }
     writeln!(out, "Result: {}", printable(&result(found)))
+}
+
+/// Writes the result for each backup of `--all`.
+fn list_backups(backups: &[Verification], out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "\nBackups, oldest first")?;
+    for backup in backups {
+        writeln!(out, "  {}", printable(&result(backup)))?;
+    }
+    if backups.iter().flat_map(|it| &it.omissions).any(|it| it.check == OmittedCheck::Pages) {
+        writeln!(
+            out,
+            "\nA relation that shares some of its files with a later backup was only compared with \
+             the manifest. To check its pages too, give --backup LABEL or --deep."
+        )?;
+    }
+    writeln!(out)
+}
+
+/// Says how many of several backups have damage.
+fn result_of_all(found: &Verification) -> String {
+    let (all, checks) = (found.backups.len(), summarize_checks(found));
+    let count =
+        |test: fn(&Verification) -> bool| found.backups.iter().filter(|it| test(it)).count();
+    match (
+        count(|it| it.report.found_damage()),
+        count(|it| it.report.not_verified().next().is_some()),
+    ) {
+        (0, 0) => format!("no damage found in {all} backups.{checks}"),
+        (0, some) => {
+            format!("no damage found, but not verified for {some} of {all} backups.{checks}")
+        }
+        (some, _) => format!("damage found in {some} of {all} backups.{checks}"),
+    }
 }
 
 /// Says which copy was checked, whether it has damage, and which checks were made.
 pub fn result(found: &Verification) -> String {
+    if found.backups.len() > 1 {
+        return result_of_all(found);
+    }
     let (mut damaged, mut problems) = (0, 0);
     for row in &found.report.rows {
         if let Status::Damaged(of_row) = &row.status {
             (damaged, problems) = (damaged + 1, problems + of_row.count());
         }
     }
-    let (problems, checks) = (count(problems, "problem"), summarize_checks(found));
+    let recoverable = found.recoverable.map(|it| format!(" Recoverable {it}.")).unwrap_or_default();
+    let (problems, checks) = (count(problems, "problem"), recoverable + &summarize_checks(found));
     let copy = match (&found.report.cluster, &found.report.backup) {
-        (None, _) => "the file".to_owned(),
+        (None, None) => "the file".to_owned(),
+        (None, Some(label)) if damaged == 0 => return format!("backup {label} was not checked."),
+        (None, Some(label)) => format!("backup {label}"),
         (Some(it), Some(label)) => format!("backup {label} ({})", age::describe(it)),
         (Some(it), None) => {
             let what = if it.is_backup { "backup" } else { "copy" };
@@ -148,10 +198,13 @@ fn summarize_checks(found: &Verification) -> String {
     let describe = |(name, status): (&str, &CheckStatus)| {
         let is_part = |it: &&Omission| match it.check {
             OmittedCheck::Structure => name == "structure" || name == "deep",
+            OmittedCheck::Pages => name == "structure" || name == "page_checksums",
             OmittedCheck::Manifest | OmittedCheck::Wal => name == it.check.name(),
             _ => name == "deep",
         };
-        let omitted = found.omissions.iter().filter(is_part).map(|it| it.subject.path());
+        let omissions =
+            found.omissions.iter().chain(found.backups.iter().flat_map(|it| &it.omissions));
+        let omitted = omissions.filter(is_part).map(|it| it.subject.path());
         let name = name.replace('_', " ").replace("wal", "WAL");
         match (status, omitted.collect::<HashSet<_>>().len() as u64) {
             (CheckStatus::NotChecked { reason, .. }, _) => format!("{name} ({reason})"),

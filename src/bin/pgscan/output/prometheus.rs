@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use pgscan::{Checks, Report, Totals};
+use pgscan::{Report, Totals, Verification};
 
 /// A file of metrics that is being written.
 pub struct Metrics<'a> {
@@ -21,7 +21,7 @@ impl<'a> Metrics<'a> {
     pub fn start<T>(
         command: &str,
         report: &Report<T>,
-        checks: Option<&Checks>,
+        verification: Option<&Verification>,
         out: &'a mut dyn Write,
     ) -> io::Result<Self> {
         let cluster = report.cluster.as_ref();
@@ -36,6 +36,7 @@ impl<'a> Metrics<'a> {
         let seconds = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_secs())
         };
+        let recoverable = verification.and_then(|it| it.recoverable);
         for (name, help, value) in [
             (
                 "report_timestamp_seconds",
@@ -62,17 +63,28 @@ impl<'a> Metrics<'a> {
                 "Number of relations and files that are damaged or unreadable.",
                 Some(Totals::of(&report.rows).damaged),
             ),
+            (
+                "recoverable_from_timestamp_seconds",
+                "Earliest Unix time to which the backup can be recovered.",
+                recoverable.and_then(|it| seconds(it.from)),
+            ),
+            (
+                "recoverable_to_timestamp_seconds",
+                "Unix time of the last commit that a restore of the backup reaches.",
+                recoverable.and_then(|it| seconds(it.to)),
+            ),
         ] {
             metrics.single(name, help, value)?;
         }
-        let results = checks.into_iter().flat_map(Checks::iter).flat_map(|(check, status)| {
-            ["passed", "failed", "not_checked"].map(|result| {
-                (
-                    format!(",check=\"{check}\",result=\"{result}\""),
-                    (status.name() == result).into(),
-                )
-            })
-        });
+        let results =
+            verification.iter().flat_map(|it| it.checks.iter()).flat_map(|(check, status)| {
+                ["passed", "failed", "not_checked"].map(|result| {
+                    (
+                        format!(",check=\"{check}\",result=\"{result}\""),
+                        (status.name() == result).into(),
+                    )
+                })
+            });
         metrics.gauge("check_result", "1 if the check had this result, otherwise 0.", results)?;
         Ok(metrics)
     }

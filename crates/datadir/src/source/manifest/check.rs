@@ -1,5 +1,6 @@
 //! Compares files with the manifest: those that a job has read or, as `pg_verifybackup` does, all.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use pagefile::readstream::Error;
@@ -7,6 +8,7 @@ use pagefile::span::{read_in_stored_order, stream_failure};
 use pagefile::{FileSpan, Files, Problem, ScanOptions};
 
 use super::files::{ManifestFiles, ManifestState};
+use crate::SharedChecks;
 use crate::error::io_problem;
 
 /// Limits the search for unlisted files, because symbolic links can form a loop.
@@ -105,11 +107,42 @@ impl FileCheck<'_> {
         options.clone().segments_in_order(needs_order)
     }
 
+    /// Accepts the files that have already matched another backup's manifest, so that they are not
+    /// read for this check. Returns their paths within the data directory, provided that
+    /// [`finish`](Self::finish) will compare a checksum for every other file.
+    pub fn accept_shared(&self, shared: &SharedChecks) -> Vec<PathBuf> {
+        let mut known = Vec::new();
+        let mut has_checksums = self.manifests.usable().count() == self.manifests.found.len();
+        for listed in self.manifests.usable().filter(|_| !shared.intact_files.is_empty()) {
+            for at in 0..listed.digests.list.len() {
+                let file = listed.digests.list.get(at);
+                has_checksums &= file.checksum.is_some() || file.size == 0;
+                if identity(listed, at).is_some_and(|it| shared.intact_files.contains(&it)) {
+                    listed.digests.record(at, Ok(()));
+                    known.push(logical_path(file.path));
+                }
+            }
+        }
+        if has_checksums { known } else { Vec::new() }
+    }
+
+    /// Adds the files that have matched the manifest to `shared`, if `is_sound` accepts their paths
+    /// within the data directory.
+    pub fn share(&self, shared: &mut SharedChecks, is_sound: &dyn Fn(&Path) -> bool) {
+        for listed in self.manifests.usable() {
+            let digests = &listed.digests;
+            let intact = (0..digests.list.len()).filter(|&at| digests.has_matched(at));
+            let sound = intact.filter(|&at| is_sound(&logical_path(digests.list.get(at).path)));
+            shared.intact_files.extend(sound.filter_map(|at| identity(listed, at)));
+        }
+    }
+
     /// Returns the listed files that are in compressed archives. A [scan](pagefile::Scan::watch)
     /// that watches them saves [`finish`](Self::finish) a pass. `only` is as for that call.
     pub fn packed_files(&self, only: Option<&dyn Fn(&Path) -> bool>) -> Vec<FileSpan> {
         let files = self.manifests.usable().flat_map(|listed| {
-            let paths = (0..listed.digests.list.len()).map(|at| listed.digests.list.get(at).path);
+            let left = (0..listed.digests.list.len()).filter(|&at| !listed.digests.is_compared(at));
+            let paths = left.map(|at| listed.digests.list.get(at).path);
             let wanted =
                 paths.filter(move |path| only.is_none_or(|only| only(&logical_path(path))));
             wanted.filter_map(|path| listed.find(path).ok())
@@ -186,6 +219,13 @@ impl Drop for FileCheck<'_> {
     fn drop(&mut self) {
         self.manifests.usable().for_each(|listed| listed.digests.stop());
     }
+}
+
+/// Returns a hash of where a listed file is stored and of the checksum that it must have.
+fn identity(listed: &ManifestFiles, at: usize) -> Option<u64> {
+    let (_, checksum) = listed.digests.list.get(at).checksum?;
+    let place = listed.find_listed(at).ok()?.fingerprint()?;
+    Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((place, checksum)))
 }
 
 /// Removes the prefix `INCREMENTAL.`, because the rest of pgscan sees only the combined files.

@@ -122,6 +122,11 @@ impl Digests {
         lock(&self.state).is_compared[at]
     }
 
+    pub fn has_matched(&self, at: usize) -> bool {
+        let state = lock(&self.state);
+        state.is_compared[at] && !state.failures.contains_key(&at)
+    }
+
     /// Returns the files that were read and are not yet compared. Each comes with whether it must
     /// be compared in any case: all of it was seen, or a reader has asked for that.
     pub fn unfinished(&self) -> Vec<(usize, bool)> {

@@ -86,6 +86,7 @@ impl Server {
             start: info.get("begin_time").and_then(parse_time),
             end: info.get("end_time").and_then(parse_time),
             size: info.get("cluster_size").or(info.get("size")).and_then(|it| it.parse().ok()),
+            stored_size: info.get("deduplicated_size").and_then(|it| it.parse().ok()),
             parent,
             // With `WAITING_FOR_WALS`, all files are there, and the WAL may have arrived since.
             is_finished: matches!(info.get("status"), Some("DONE" | "WAITING_FOR_WALS")),

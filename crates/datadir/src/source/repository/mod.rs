@@ -180,6 +180,13 @@ impl Repositories {
         Ok(all)
     }
 
+    /// Lists the backups of the repository that has the backup `label`, as [`Self::backups`] does.
+    pub fn backups_beside(&self, label: Option<&str>) -> Result<Vec<BackupInfo>, OpenCause> {
+        let mut all = self.repository_with(label)?.backups()?;
+        all.retain(|backup| self.named.as_ref().is_none_or(|label| backup.label == *label));
+        Ok(all)
+    }
+
     /// Opens the backup whose label is in `options`. Without a label, it opens the backup that the
     /// path named, or else the newest finished one.
     ///

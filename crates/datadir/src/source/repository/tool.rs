@@ -33,8 +33,9 @@ pub(super) trait Repository: fmt::Debug {
     /// Describes an unfinished backup, about which nothing more is known.
     fn unfinished(&self, label: &str, kind: BackupKind, path: PathBuf) -> BackupInfo {
         let (label, tool) = (label.to_owned(), self.tool());
-        let (start, end, size, parent) = (None, None, None, None);
-        BackupInfo { label, kind, start, end, size, parent, is_finished: false, tool, path }
+        let (start, end, size, stored_size, parent) = (None, None, None, None, None);
+        let is_finished = false;
+        BackupInfo { label, kind, start, end, size, stored_size, parent, is_finished, tool, path }
     }
 
     /// Returns the compression that the extension of a backup's files stands for.
@@ -72,6 +73,9 @@ pub struct BackupInfo {
     pub end: Option<SystemTime>,
     /// The size of the cluster in bytes, as the backup tool recorded it.
     pub size: Option<u64>,
+    /// The bytes that this backup adds to the repository, without its WAL archive. If the tool has
+    /// not recorded that, [`list_backups`](crate::list_backups) adds up the files of its folder.
+    pub stored_size: Option<u64>,
     /// The label of the backup on which this one is based.
     pub parent: Option<String>,
     /// Whether the backup tool has finished the backup. An unfinished one cannot be opened.

@@ -6,9 +6,11 @@
 #[cfg(feature = "s3")]
 mod s3;
 
+use std::any::Any;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fs, io};
 
 use pagefile::parallel::lock;
@@ -24,9 +26,29 @@ pub(crate) struct Store {
     s3: Arc<s3::Client>,
     /// The local paths that [`Self::remember`] has seen.
     remembered: Arc<Mutex<Vec<PathBuf>>>,
+    /// The backups of the chains that are open, by their paths.
+    opened: Arc<Mutex<HashMap<PathBuf, Weak<dyn Any + Send + Sync>>>>,
 }
 
 impl Store {
+    /// Returns a clone for which it does not matter if the backups that were opened so far expire.
+    pub fn for_another_backup(&self) -> Self {
+        Self { remembered: Arc::default(), ..self.clone() }
+    }
+
+    /// Returns what was [shared](Self::share) for this path, if it is still in use.
+    pub fn shared<T: Any + Send + Sync>(&self, path: &Path) -> Option<Arc<T>> {
+        lock(&self.opened).get(path)?.upgrade()?.downcast().ok()
+    }
+
+    /// Offers one backup of a chain to the other chains that have it, because opening it can take a
+    /// pass over its archives.
+    pub fn share<T: Any + Send + Sync>(&self, path: &Path, opened: T) -> Arc<T> {
+        let opened = Arc::new(opened);
+        lock(&self.opened).insert(path.to_owned(), Arc::<T>::downgrade(&opened));
+        opened
+    }
+
     /// Fails if an S3 request has failed after all retries. `path` is the one that the user gave.
     ///
     /// Most code treats an unreadable file as damaged, so after such a failure neither a result nor
@@ -110,6 +132,20 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(FolderListing::default()),
             listing => listing,
         }
+    }
+
+    /// Adds up the sizes of the files in a folder and below it. Links are not followed.
+    pub fn size_of_folder(&self, path: &Path) -> io::Result<u64> {
+        let (mut size, mut waiting) = (0, vec![path.to_owned()]);
+        while let Some(folder) = waiting.pop() {
+            let FolderListing { files, folders } = self.list(&folder)?;
+            let is_stored_here = |path: &PathBuf| is_url(path) || !path.is_symlink();
+            waiting.extend(folders.iter().map(|it| folder.join(it)).filter(is_stored_here));
+            for file in files.iter().map(|it| folder.join(it)).filter(is_stored_here) {
+                size += self.find(&file)?.size();
+            }
+        }
+        Ok(size)
     }
 
     pub fn is_folder(&self, path: &Path) -> bool {

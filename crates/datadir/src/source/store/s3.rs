@@ -90,7 +90,7 @@ impl Client {
         let (bucket, key) = self.locate(path)?;
         let object =
             Object { client: Arc::clone(self), path: path.into(), bucket, key, size, etag };
-        Ok(FileSpan::remote(Arc::new(object), size))
+        Ok(FileSpan::remote_at(path, Arc::new(object), size))
     }
 
     pub fn list(&self, path: &Path) -> io::Result<FolderListing> {

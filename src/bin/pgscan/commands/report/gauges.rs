@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use datadir::Kind;
-use pgscan::{Advice, AdviceTotals, Checks, Report, Row};
+use pgscan::{Advice, AdviceTotals, Report, Row, Verification};
 
 use super::listing::{duplicate_of, index_estimate, is_damaged, is_invalid, table_estimate};
 use crate::output::prometheus::{Metrics, escape};
@@ -54,10 +54,10 @@ const RELATION_GAUGES: [Gauge; 10] = [
 
 pub fn write(
     report: &Report<Advice>,
-    checks: Option<&Checks>,
+    verification: Option<&Verification>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut metrics = Metrics::start("report", report, checks, out)?;
+    let mut metrics = Metrics::start("report", report, verification, out)?;
     let totals = AdviceTotals::of(report.rows.iter().flat_map(|row| &row.figures));
     let help = "Space that all recommended rebuilds would reclaim from indexes.";
     metrics.single("rebuild_recommended_bytes", help, Some(totals.recommended_bytes))?;

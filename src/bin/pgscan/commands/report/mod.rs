@@ -39,6 +39,10 @@ pub struct ReportArgs {
     #[arg(long)]
     verify: bool,
 
+    /// With --verify, do not check the WAL after the backup's end
+    #[arg(long, requires = "verify")]
+    no_archive: bool,
+
     /// Advise a rebuild or rewrite only if at least this much space is reclaimable
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", default_value = "1MB")]
     #[arg(value_parser = size::bytes)]
@@ -115,8 +119,8 @@ impl ReportArgs {
             if !self.verify {
                 return Ok((job.report(&options)?, None));
             }
-            let (report, found) =
-                job.report_and_verify(&options, &VerifyOptions::new().deep(true))?;
+            let checks = VerifyOptions::new().deep(true).archive(!self.no_archive);
+            let (report, found) = job.report_and_verify(&options, &checks)?;
             Ok((report, Some(found)))
         })?;
         if let Some(baseline) = &baseline {
@@ -167,7 +171,7 @@ impl ReportArgs {
                 None => report.write_json(out),
             },
             Document::Sql => overview::write_script(report, out),
-            Document::Prometheus => gauges::write(report, verification.map(|it| &it.checks), out),
+            Document::Prometheus => gauges::write(report, verification, out),
             Document::Html => {
                 let (path, verdict) =
                     (&self.relations.common.path, verification.map(verify::result));

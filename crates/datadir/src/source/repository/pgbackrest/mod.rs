@@ -63,6 +63,8 @@ struct FinishedBackup {
     end: u32,
     #[serde(rename = "backup-info-size")]
     size: Option<u64>,
+    #[serde(rename = "backup-info-repo-size-delta")]
+    stored_size: Option<u64>,
 }
 
 /// The contents of `backup.info` or `archive.info`.
@@ -233,7 +235,8 @@ impl Repository for Stanza {
                 _ => BackupKind::Incremental,
             };
             let mut backup = self.unfinished(&label, kind, self.path.join(&label));
-            if let Some(FinishedBackup { parent, start, end, size, .. }) = listed {
+            if let Some(FinishedBackup { parent, start, end, size, stored_size, .. }) = listed {
+                backup.stored_size = stored_size;
                 (backup.start, backup.end) =
                     (Some(from_unix_seconds(start)), Some(from_unix_seconds(end)));
                 (backup.parent, backup.size, backup.is_finished) = (parent, size, true);

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use pagefile::span::{Fault, Splice};
 use pagefile::{FileSpan, Files, ProblemKind, Problems, ScanOptions};
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::error::io_problem;
+use crate::source::packing::Packing;
 use crate::source::paths::distinct;
 use crate::source::tar::Parts;
 
@@ -29,13 +31,14 @@ const MAX_FILE_BYTES: u64 = 64 << 30;
 #[derive(Debug)]
 pub(super) struct DeltaBackup {
     pub parts: Parts,
+    pub packing: Packing,
     /// The files and folders that the backup lists. A full backup may have no such list.
     pub listed: BTreeMap<PathBuf, FileForm>,
 }
 
 /// The backups of a chain, from the newest to the full one.
 #[derive(Debug)]
-pub(super) struct Deltas(pub Vec<DeltaBackup>);
+pub(super) struct Deltas(pub Vec<Arc<DeltaBackup>>);
 
 impl Deltas {
     /// Returns the backups that hold a part of the file, newest first. The last one has the whole
@@ -51,7 +54,7 @@ impl Deltas {
                 io::ErrorKind::NotFound if age > 0 || stored.is_some() => missing(layer, path),
                 _ => error,
             })?;
-            versions.push((layer, file));
+            versions.push((&**layer, file));
             if stored != Some(FileForm::Increment) {
                 return Ok(versions);
             }
@@ -122,7 +125,7 @@ impl Files for Deltas {
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        let DeltaBackup { parts, listed } = &self.0[0];
+        let DeltaBackup { parts, listed, .. } = &*self.0[0];
         let later = listed.range(directory.to_owned()..);
         let within = later.map_while(|(path, _)| path.strip_prefix(directory).ok());
         let mut names = Vec::from_iter(within.filter_map(|it| Some(it.iter().next()?.to_owned())));
@@ -142,7 +145,7 @@ impl Files for Deltas {
         self.0.iter().try_for_each(|layer| {
             let is_here = |path: &&PathBuf| {
                 let versions = self.versions(path).unwrap_or_default();
-                versions.iter().any(|(holder, _)| std::ptr::eq(*holder, layer))
+                versions.iter().any(|(holder, _)| std::ptr::eq(*holder, &**layer))
             };
             layer.parts.prefetch(&Vec::from_iter(paths.iter().filter(is_here).cloned()), options)
         })
@@ -163,6 +166,7 @@ pub(crate) struct Sentinel {
     /// The size of the cluster in bytes. Old versions of WAL-G record only `uncompressed_size`.
     pub data_catalog_size: Option<u64>,
     pub uncompressed_size: Option<u64>,
+    pub compressed_size: Option<u64>,
     #[serde(default)]
     pub files_metadata_disabled: bool,
 }

@@ -100,6 +100,7 @@ impl Prefix {
         if let Some(Times { start_time, finish_time }) = times {
             [backup.start, backup.end] = [start_time, finish_time].map(|it| parse_time(&it?));
         }
+        backup.stored_size = sentinel.compressed_size.filter(|&it| it > 0);
         backup.size =
             sentinel.data_catalog_size.filter(|&it| it > 0).or(sentinel.uncompressed_size);
         Ok(BackupInfo { parent: sentinel.delta_from, is_finished: true, ..backup })
@@ -123,7 +124,10 @@ impl Prefix {
         backup: &BackupInfo,
         restore: &str,
         options: &OpenOptions,
-    ) -> Result<(DeltaBackup, Packing), OpenCause> {
+    ) -> Result<Arc<DeltaBackup>, OpenCause> {
+        if let Some(opened) = self.store.shared(&backup.path) {
+            return Ok(opened);
+        }
         let (listed, expected_parts) = self.files_metadata(backup)?.into_lists();
         let (folder, shown) = (backup.path.join("tar_partitions"), backup.path.display());
         let mut names = self.store.list_or_empty(&folder)?.files;
@@ -164,7 +168,7 @@ impl Prefix {
             let problem = Problem::of_file(&folder, format!("the part {name} is missing"));
             parts.record_loss(problem.with_kind(ProblemKind::Missing));
         }
-        Ok((DeltaBackup { parts, listed }, packing))
+        Ok(self.store.share(&backup.path, DeltaBackup { parts, packing, listed }))
     }
 }
 
@@ -198,8 +202,8 @@ impl Repository for Prefix {
         let (prefix, label) = (quote(&resolved(&self.path)), quote(Path::new(&chain[0].label)));
         let restore = format!("{variable}={prefix} wal-g backup-fetch pgdata {label}");
         let layers = chain.iter().map(|backup| self.layer(backup, &restore, options));
-        let (layers, packings): (Vec<_>, Vec<_>) = layers.collect::<Result<_, _>>()?;
-        let deltas = Arc::new(Deltas(layers));
+        let deltas = Arc::new(Deltas(layers.collect::<Result<_, _>>()?));
+        let packings = Vec::from_iter(deltas.0.iter().map(|layer| &layer.packing));
         let checked = if deltas.0[0].listed.is_empty() {
             "this WAL-G backup has no list of files, so missing files may go unnoticed"
         } else {
