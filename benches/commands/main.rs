@@ -1,6 +1,7 @@
 //! Compares whole commands with the server's equivalents, on cached files. The commands need
 //! catalogs, so only the set `full` runs them.
 
+mod all_backups;
 mod archives;
 mod backups;
 mod large;
@@ -11,11 +12,14 @@ mod replay;
 mod repositories;
 mod small;
 mod verify;
+mod wal_archive;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
-use lab::{Lab, Relation, process};
+use lab::{Lab, Relation, Sample, process};
+use serde_json::Value;
 
 lab::main!("The commands", measure);
 
@@ -35,6 +39,9 @@ fn measure(lab: &Lab) {
         ("backups", backups::measure),
         ("manifests", manifests::measure),
         ("replay", replay::measure),
+        ("recoverable, speed", wal_archive::speed),
+        ("recoverable, memory", wal_archive::memory),
+        ("all backups", all_backups::measure),
         ("repositories, pgbackrest", repositories::pgbackrest),
         ("repositories, s3", repositories::s3),
         ("repositories, tenfold", repositories::tenfold),
@@ -55,6 +62,36 @@ const TRIM_WAL: &str = "ls -t data/pg_wal/0* | tail -n +2 | xargs -r rm";
 fn pgscan(line: &str, path: impl AsRef<Path>) -> Command {
     let (command, arguments) = line.split_once(' ').unwrap_or((line, ""));
     lab::pgscan!(command, path.as_ref(), arguments)
+}
+
+/// Runs `pgscan` and returns its output, and the number of bytes that it has read.
+///
+/// Linux adds the bytes that a child has read to its parent's count, but not those read with
+/// io_uring.
+fn count_reads(line: &str, path: &Path) -> (Value, u64) {
+    let pgscan = pgscan(&format!("{line} --io-method sync"), path);
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", r#""$@"; grep rchar /proc/$$/io >&2"#, "sh"]);
+    let output = process::time(process::wrap(&mut shell, &pgscan)).1;
+    let count =
+        String::from_utf8_lossy(&output.stderr).rsplit_once("rchar: ").unwrap().1.trim().parse();
+    (serde_json::from_slice(&output.stdout).unwrap(), count.unwrap())
+}
+
+/// Lets `zstd` decompress the files on two threads, without keeping the result.
+fn only_decompress(files: &[PathBuf]) -> Sample {
+    let size = |path: &PathBuf| path.metadata().unwrap().len();
+    // Each file goes to the thread that has less so far, the largest first.
+    let (mut files, mut shares) = (files.to_vec(), [(0, Vec::new()), (0, Vec::new())]);
+    files.sort_by_cached_key(|path| std::cmp::Reverse(size(path)));
+    for file in files {
+        let (bytes, share) = shares.iter_mut().min_by_key(|it| it.0).unwrap();
+        *bytes += size(&file);
+        share.push(file);
+    }
+    let test = |share| _ = process::time(Command::new("zstd").arg("-qt").args(share));
+    let shares = shares.iter().map(|it| &it.1).filter(|it| !it.is_empty());
+    Sample::of(|| thread::scope(|scope| shares.for_each(|it| _ = scope.spawn(move || test(it))))).0
 }
 
 /// Returns the segment files of the relations that a command selects in a data directory.

@@ -66,7 +66,7 @@ pub fn measure(lab: &Lab) {
 }
 
 /// Each round inserts, updates and deletes rows, so it is mostly records of under 100 bytes.
-fn small_records(rows: u64, rounds: u64) -> String {
+pub fn small_records(rows: u64, rounds: u64) -> String {
     let round = |round| {
         let (first, last) = (round * rows + 1, (round + 1) * rows);
         format!(
@@ -84,7 +84,7 @@ fn page_images(rows: u64) -> String {
     format!("UPDATE orders SET customer = customer + 1 WHERE id % 70 = 0 AND id <= {rows};")
 }
 
-fn insert(first: u64, last: u64) -> String {
+pub fn insert(first: u64, last: u64) -> String {
     format!(
         "INSERT INTO orders SELECT n, random() * 1e6, md5(n::text) FROM generate_series({first}, {last}) n"
     )

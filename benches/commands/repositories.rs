@@ -1,9 +1,9 @@
 //! Compares reading a pgBackRest repository with restoring it and with only decompressing it. It
 //! also measures the cost of latency in S3.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, thread};
 
 use lab::cache::State;
 use lab::{Goal, Lab, Sample, process};
@@ -65,7 +65,7 @@ fn peak(lab: &Lab, home: &Path) -> f64 {
 }
 
 /// A shell in `home` under the server's account, where `pgbackrest` knows the repository.
-fn shell(home: &Path, script: &str) -> Command {
+pub fn shell(home: &Path, script: &str) -> Command {
     let mut shell = testkit::Installation::find(MAJOR).unwrap().command("/bin/bash");
     shell
         .args(["-euc", script])
@@ -150,23 +150,11 @@ fn size(files: &[PathBuf]) -> u64 {
 }
 
 fn beside_its_peers(lab: &Lab, home: &Path) {
-    let mut files = stored_files(home, "");
-    files.sort_by_cached_key(|path| std::cmp::Reverse(path.metadata().unwrap().len()));
-    // Each file goes to the thread that has less so far.
-    let mut shares = [Vec::new(), Vec::new()];
-    for file in &files {
-        shares.iter_mut().min_by_key(|share| size(share)).unwrap().push(file.clone());
-    }
+    let files = stored_files(home, "");
     let check = check(home);
     let mut trial = State::Cached.trial("repositories, pgBackRest with zstd", &files);
     trial.cell("restore, recovery, pgstatindex", || restore_and_ask(home));
-    trial.cell("zstd -t on two threads", || {
-        let test = |share| _ = process::time(Command::new("zstd").arg("-qt").args(share));
-        Sample::of(|| {
-            thread::scope(|scope| shares.iter().for_each(|it| _ = scope.spawn(move || test(it))))
-        })
-        .0
-    });
+    trial.cell("zstd -t on two threads", || super::only_decompress(&files));
     trial
         .cell("report", || {
             process::checked(lab::pgscan!("report", home.join("repository"), ""), &check)
@@ -201,19 +189,8 @@ fn restore_and_ask(home: &Path) -> Sample {
     sample
 }
 
-/// Linux adds the bytes that a child has read to its parent's count, but not those read with
-/// io_uring.
 fn bytes_of_one_index(lab: &Lab, home: &Path) {
-    let script = r#""$0" index repository "$1" --io-method sync --format json >index.json; grep rchar /proc/$$/io"#;
-    let mut shell = Command::new("sh");
-    let output = process::time(
-        shell.args(["-ec", script, env!("CARGO_BIN_EXE_pgscan"), INDEX]).current_dir(home),
-    )
-    .1;
-    let read: u64 =
-        String::from_utf8_lossy(&output.stdout)["rchar: ".len()..].trim().parse().unwrap();
-    let document: Value =
-        serde_json::from_slice(&fs::read(home.join("index.json")).unwrap()).unwrap();
+    let (document, read) = super::count_reads(&format!("index {INDEX}"), &home.join("repository"));
     let own = size(&stored_files(
         home,
         &format!("-path '*/{}.*'", document["relations"][0]["path"].as_str().unwrap()),

@@ -3,20 +3,19 @@
 //!
 //! The records are given correct links, CRCs and page headers, which the fuzzer would never find by
 //! itself. Then the byte is damaged, the WAL is replayed over a cluster, and the files that it
-//! refers to are read.
+//! refers to are read. The same WAL is also checked as an archive.
 #![no_main]
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use libfuzzer_sys::fuzz_target;
-use pagefile::{Cluster, Directory, FileSpan, Files, Lsn};
+use pagefile::{Cluster, Directory, FileSpan, Files, Lsn, ScanOptions};
 use pgscan_fuzz::{fixture, scan_options};
-use wal::WalSource;
+use wal::{RecoveryPoint, WalSource};
 
-/// Major versions with their `XLOG_PAGE_MAGIC`. The input's first byte selects one. The seed inputs
-/// are from PostgreSQL 18.
+/// Major versions with their `XLOG_PAGE_MAGIC`. The input's first byte selects one.
 const VERSIONS: [(u32, u16); 4] = [(12, 0xD101), (15, 0xD110), (18, 0xD118), (19, 0xD122)];
 const PAGE: usize = 1024;
 const SEGMENT: usize = 1 << 20;
@@ -103,6 +102,11 @@ impl WalSource for Wal {
             None => Err(io::ErrorKind::NotFound.into()),
         }
     }
+
+    /// An archive has only whole segments.
+    fn stream(&self, name: &str, options: &ScanOptions) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(self.open(name)?.reader(options).chain(io::repeat(0)).take(SEGMENT as u64)))
+    }
 }
 
 fuzz_target!(|input: &[u8]| {
@@ -128,6 +132,11 @@ fuzz_target!(|input: &[u8]| {
         *byte ^= damage;
     }
 
+    if wal.bytes.len() > PAGE {
+        let mut start = RecoveryPoint::default();
+        (start.timeline, start.end) = (1, Lsn(2 * SEGMENT as u64 + 8));
+        _ = wal::check_archive(&cluster.control, start, &wal, &[], &scan_options());
+    }
     let Ok(replayed) = wal::replay(Arc::clone(files), cluster, &wal, &scan_options()) else {
         return;
     };

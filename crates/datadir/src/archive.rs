@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use pagefile::{Lsn, Problem, ProblemKind, ScanOptions, Warning, WarningKind};
-use wal::{ArchiveCheck, RecoveryPoint, TimelineProblem};
+use wal::{ArchiveCheck, RecoveryPoint, TimelineProblem, WalProblem};
 
 use crate::recovery::damage_of;
 use crate::{DataDir, OpenCause, OpenError, SharedChecks, WalReplay};
@@ -128,11 +128,15 @@ impl DataDir {
         let recoverable = self.recoverable(start, &check.reached);
         let (to, to_lsn) = (utc(recoverable.to), recoverable.to_lsn);
         let of_timeline = |it| explain_timeline(it, check.target_timeline, &to);
-        let of_damage = |damage| {
+        let of_damage = |damage: &WalProblem| {
+            let ending = if damage.has_wrong_size { "fails" } else { "ends without an error" };
+            // A server that reads ahead fetches the file before it has reached the target.
+            let reads_ahead = damage.has_wrong_size && self.release.prefetches_in_recovery;
             format!(
-                "{damage}; a restore of this backup cannot get past {to}, and loses all later \
-                 commits; put an intact copy of the file into the archive or take a new backup, or \
-                 set recovery_target_lsn = '{to_lsn}' to stop there on purpose"
+                "{damage}; a default restore {ending} there, and cannot get past {to}; put an intact \
+                 copy of the file into the archive or take a new backup, or set recovery_target_lsn \
+                 = '{to_lsn}'{} to stop before the damage",
+                if reads_ahead { " and recovery_prefetch = off" } else { "" }
             )
         };
         let messages = check.timeline_problem.iter().map(of_timeline);

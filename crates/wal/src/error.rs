@@ -19,12 +19,21 @@ pub struct WalProblem {
     pub cause: String,
     /// Whether the file is missing. Otherwise it is damaged, or ends too early.
     pub is_file_missing: bool,
+    /// Whether an archived segment has the wrong size. A server stops with an error when it fetches
+    /// such a file, whereas it takes any other damage for the end of the WAL.
+    pub has_wrong_size: bool,
 }
 
 impl WalProblem {
     pub(crate) fn new(file: String, lsn: Lsn, cause: impl fmt::Display) -> Self {
         let cause = cause.to_string();
-        Self { file, lsn, is_file_missing: cause == MISSING_SEGMENT.0, cause }
+        Self {
+            file,
+            lsn,
+            is_file_missing: cause == MISSING_SEGMENT.0,
+            cause,
+            has_wrong_size: false,
+        }
     }
 }
 

@@ -94,20 +94,8 @@ impl HotBackup {
     fn assert_exact(&self, command: &str, path: &str, args: &[&str]) {
         let run = self.run(command, path, &[&[CHANGED], args].concat());
         assert_eq!(run.status, 0, "{path}: {}", run.stderr);
-        let mut found = run.json();
-        let mut expected = self.run(command, "recovered", &[CHANGED]).json();
-        if command == "report" {
-            // Most records of this index are not applied, so its rebuilt size must be marked as
-            // approximate.
-            let [ours, theirs] = [&mut found, &mut expected].map(|document| {
-                let rows = document["relations"].as_array_mut().unwrap();
-                rows.remove(rows.iter().position(|row| row["name"] == "others_gin").unwrap())
-            });
-            assert!(ours["approximate"] == true && theirs["approximate"] == false);
-            assert_eq!(ours["size"], theirs["size"]);
-            let rebuilt = |row: &Value| row["rebuilt_size"].as_u64().unwrap();
-            assert!(rebuilt(&ours).abs_diff(rebuilt(&theirs)) <= 8192, "{ours} {theirs}");
-        }
+        let found = run.json();
+        let expected = self.run(command, "recovered", &[CHANGED]).json();
         assert_eq!(found["cluster"]["consistent"], true, "{path}");
         assert!(found["cluster"]["replayed_to"].as_str().unwrap().starts_with("0/40"), "{path}");
         assert!(!run.stderr.contains("WAL") && !run.stderr.contains("backup"), "{}", run.stderr);

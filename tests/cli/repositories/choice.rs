@@ -22,6 +22,7 @@ fn backups_lists_what_the_tools_recorded() {
         "label": labels[1], "kind": "differential", "start": "2026-12-26T08:00:44Z",
         "end": "2026-12-26T08:00:45Z", "size": 17_942_627, "parent": labels[0], "finished": true,
         "tool": "pgBackRest", "path": repository.path.join("backup/shop").join(labels[1]),
+        "stored_size": 126_334,
     });
     assert_eq!((listed.as_array().unwrap().len(), &listed[1]), (3, &differential));
     let csv = Run::of(pgscan("backups").arg(&repository.path).args(["--format", "csv"])).stdout;
@@ -38,6 +39,12 @@ fn backups_lists_what_the_tools_recorded() {
         (&listed[2]["kind"], &listed[2]["parent"]),
         (&json!("incremental"), &json!(repository.labels()[1]))
     );
+    // `pg_basebackup` records no size, so its files are added up.
+    let repository = Repository::unpack("barman");
+    let bytes = repository.sh("mkdir plain; cp -a shop/base/*T095929/data plain/monday
+        find plain/monday -type f -printf '%s\\n' | awk '{ sum += $1 } END { print sum }'");
+    let listed = run("backups", &repository.path.join("plain"), &[]).json()["backups"].take();
+    assert_eq!(listed[0]["stored_size"].to_string(), bytes);
     let sample = testkit::fixtures::path("sample");
     run("backups", &sample, &[]).assert_could_not_run("holds no backups");
 }

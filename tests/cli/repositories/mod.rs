@@ -1,7 +1,9 @@
 //! The commands on repositories that pgBackRest, WAL-G and Barman wrote.
 #![cfg(all(feature = "encryption", feature = "gzip", feature = "lz4", feature = "zstd"))]
 
+mod all;
 mod answers;
+mod archive;
 mod choice;
 mod damage;
 mod limits;

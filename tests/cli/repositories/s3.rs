@@ -86,15 +86,14 @@ fn a_network_failure_is_never_reported_as_damage() {
 }
 
 #[test]
-fn the_wal_folder_of_wal_g_is_not_listed() {
+fn replay_does_not_list_the_wal_folder_of_wal_g() {
     let repository = Repository::unpack("wal-g-lz4");
     let fail = Some(("prefix=repository%2Fwal_005".to_owned(), 403));
     let server = MockS3::start(repository.home.path(), Behaviour { fail, ..Behaviour::default() });
-    let (_, answers) = repository.answers.iter().next_back().unwrap();
-    assert_sound(answers, |command| _ = server.configure(command).arg(URL));
+    run(&server, "verify", &[URL, "--no-archive"]).assert_succeeded();
     // Only a segment that is not where it should be makes pgscan list the folder.
     std::fs::remove_file(repository.path.join("wal_005/000000010000000000000015.lz4")).unwrap();
-    run(&server, "verify", &[URL]).assert_could_not_run("refused");
+    run(&server, "index", &[URL]).assert_could_not_run("refused");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn the_last_line_says_what_was_checked() {
     assert_eq!(
         checks,
         "Passed: page checksums, startup, structure. Not checked: manifest (the copy has no \
-         manifest), WAL (the copy needs no WAL replay), deep (not requested)."
+         manifest), WAL (the copy needs no WAL replay), archive (there is none), deep (not requested)."
     );
     let line = last_line(&["shop.public.events", "--deep", "--checksums=off"]);
     assert!(line.contains("Passed: startup, structure, deep. "), "{line}");

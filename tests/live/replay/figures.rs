@@ -56,7 +56,16 @@ pub fn assert_same(copy: &Path, recovered: &Path, replayed: &Replayed) {
     let is_12 = std::fs::read(recovered.join("PG_VERSION")).unwrap() == b"12\n";
     let lost_checkpoint = is_12.then(|| recovered.join("pg_wal"));
     let damaged = |path| {
-        let (_, verified) = run_json("verify", path, &[]);
+        let (_, verified) = run_json("verify", path, &["--deep"]);
+        let result = |check: &str| verified["checks"][check]["result"].clone();
+        if !rows(&verified).iter().any(|row| row["status"] == "damaged") {
+            assert_eq!(
+                [result("structure"), result("deep")],
+                ["passed"; 2],
+                "{}",
+                verified["checks"]
+            );
+        }
         let damaged = rows(&verified).iter().filter(|row| {
             row["status"] == "damaged" && row["path"].as_str().map(Into::into) != lost_checkpoint
         });

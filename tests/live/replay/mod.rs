@@ -8,6 +8,7 @@ mod recovered;
 mod situations;
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use pagefile::{Directory, Files, ScanOptions};
@@ -66,6 +67,11 @@ fn files_equal_the_recovered_servers(major: u32) {
         println!("the files were copied {name} the work");
         copy.add_label(&label);
         copy.add_wal(&cluster);
+        if let Some(directory) = std::env::var_os("PGSCAN_REPLAY_KEEP").filter(|_| name == "before")
+        {
+            let kept = Path::new(&directory).join(major.to_string());
+            testkit::process::run(Command::new("cp").arg("-a").args([&copy.path, &kept]));
+        }
         let replayed = recovered::assert_equal(&copy, major);
         assert!(replayed.partly_replayed.is_empty(), "{:?}", replayed.partly_replayed);
     }

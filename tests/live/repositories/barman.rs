@@ -18,20 +18,26 @@ const METHODS: [(&str, &str, &str); 4] = [
     ("compressed", "backup_method = postgres\nbackup_compression = zstd", ""),
 ];
 
-fn barman(source: &ArchivingServer, method: &str) -> String {
+/// Writes Barman's settings, and returns the start of a command line. `repository` is the name of its
+/// folder.
+pub fn configure(source: &ArchivingServer, repository: &str, method: &str) -> String {
     let (home, bin) = (
         source.home.display(),
         source.cluster.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'"),
     );
     let connection = format!("host={home} user=postgres dbname=postgres");
     let settings = format!(
-        "[barman]\nbarman_home = {home}/repository\nbarman_user = {}\nlog_file = {home}/barman.log\n\
+        "[barman]\nbarman_home = {home}/{repository}\nbarman_user = {}\nlog_file = {home}/barman.log\n\
          [shop]\nconninfo = {connection}\nstreaming_conninfo = {connection}\npath_prefix = {bin}\n\
-         archiver = on\ncompression = gzip\nimmediate_checkpoint = true\n{method}\n",
+         archiver = on\nimmediate_checkpoint = true\n{method}\n",
         source.sh("id -un")
     );
     fs::write(source.home.join("barman.conf"), settings).unwrap();
-    format!("{} -c barman.conf", tools("barman").join("barman").display())
+    format!("{} -c {home}/barman.conf", tools("barman").join("barman").display())
+}
+
+fn barman(source: &ArchivingServer, method: &str) -> String {
+    configure(source, "repository", &format!("compression = gzip\n{method}"))
 }
 
 #[test]

@@ -14,6 +14,7 @@
 
 #[path = "../../cli/repositories/answers.rs"]
 mod answers;
+mod archive;
 mod barman;
 mod pgbackrest;
 mod seaweed;

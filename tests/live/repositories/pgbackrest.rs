@@ -5,7 +5,21 @@ use super::ArchivingServer;
 use super::answers::assert_sound;
 
 /// The newest PostgreSQL that Debian 12's pgBackRest 2.45 supports.
-const MAJOR: u32 = 15;
+pub const MAJOR: u32 = 15;
+
+/// Creates the stanza, and returns the start of a command line.
+pub fn configure(source: &ArchivingServer) -> String {
+    let home = source.home.display();
+    let settings = format!(
+        "[global]\nrepo1-path={home}/repository\nlock-path={home}/lock\nlog-level-file=off\n\
+             spool-path={home}/spool\nstart-fast=y\ncompress-type=lz4\nrepo1-retention-full=99\n\
+             [shop]\npg1-path={home}/data\npg1-socket-path={home}\npg1-user=postgres\n"
+    );
+    std::fs::write(source.home.join("pgbackrest.conf"), settings).unwrap();
+    let pgbackrest = format!("pgbackrest --config={home}/pgbackrest.conf --stanza=shop");
+    source.sh(&format!("{pgbackrest} stanza-create"));
+    pgbackrest
+}
 
 #[test]
 #[ignore = "needs PostgreSQL and scripts/install-backup-tools"]
@@ -15,15 +29,7 @@ fn every_kind_of_backup_agrees_with_its_restore() {
     }
     let mut pgbackrest = String::new();
     let source = ArchivingServer::start(MAJOR, |source| {
-        let home = source.home.display();
-        let settings = format!(
-            "[global]\nrepo1-path={home}/repository\nlock-path={home}/lock\nlog-level-file=off\n\
-             spool-path={home}/spool\nstart-fast=y\ncompress-type=lz4\nrepo1-retention-full=99\n\
-             [shop]\npg1-path={home}/data\npg1-socket-path={home}\npg1-user=postgres\n"
-        );
-        std::fs::write(source.home.join("pgbackrest.conf"), settings).unwrap();
-        pgbackrest = format!("pgbackrest --config={home}/pgbackrest.conf --stanza=shop");
-        source.sh(&format!("{pgbackrest} stanza-create"));
+        pgbackrest = configure(source);
         source.cluster.set("archive_command", &format!("{pgbackrest} archive-push %p"));
     });
     for options in [

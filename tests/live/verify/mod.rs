@@ -5,6 +5,7 @@
 //! default, every second version has checksums.
 
 mod backups;
+mod busy;
 mod faults;
 mod interrupted;
 mod pages;

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use serde_json::Value;
 use testkit::Cluster;
+use testkit::hot_backup::{Backup, HotCopy};
 
 use super::faults::{self, Depth, Fault, TableFiles};
 use super::{VerifyRun, checksum_settings, rounds, table_of};
@@ -53,6 +55,12 @@ fn damage_and_compare(major: u32, checksums: bool, rng: &mut Rng) {
     let bad_checksums = if checksums { pg_checksums(&cluster) } else { String::new() };
     cluster.start();
     let (mut failures, mut rejected) = (Vec::new(), 0);
+    if major == 18 {
+        let in_backup = verify_a_backup(&cluster);
+        let is_missed = |row: &&Value| in_backup.problems_of(table_of(row)).is_empty();
+        failures
+            .extend(deep.damaged().filter(is_missed).map(|row| format!("not in a backup: {row}")));
+    }
     for (number, (files, name)) in tables.iter().zip(&names).enumerate() {
         let table = format!("t{number}");
         let is_named = |file: &Path| bad_checksums.contains(&format!("{}\"", file.display()));
@@ -99,6 +107,16 @@ fn damage_and_compare(major: u32, checksums: bool, rng: &mut Rng) {
         "checksums {checksums}: all {} faults found; the server finds {rejected}",
         listed.len()
     );
+}
+
+/// Takes a backup during which a new table is written, and runs `verify --deep` on it.
+fn verify_a_backup(cluster: &Cluster) -> VerifyRun {
+    let backup = Backup::start(cluster);
+    let copy = HotCopy::of_files(cluster);
+    cluster.sql("CREATE TABLE busy (k int[]); CREATE INDEX ON busy USING gin (k); INSERT INTO busy VALUES ('{1}')");
+    copy.add_label(&backup.stop());
+    copy.add_wal(cluster);
+    VerifyRun::of(&copy.path, &["--deep"])
 }
 
 /// Creates a table for each index definition, and stops the server.

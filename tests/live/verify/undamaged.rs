@@ -91,6 +91,12 @@ fn check_copies_under_load(cluster: &Cluster) {
             assert_eq!(found.status, 4, "{how}: {:#?}", Vec::from_iter(found.damaged()));
         } else {
             found.assert_sound(how);
+            assert_eq!([found.check("structure"), found.check("deep")], ["passed"; 2], "{how}");
+            let mut omissions = found.document["omissions"].as_array().unwrap().iter();
+            assert!(
+                !omissions.any(|it| it["reason"].to_string().contains("different times")),
+                "{how}"
+            );
         }
         let wal = if how.contains("none") { "not_checked" } else { "passed" };
         assert_eq!(found.check("wal"), wal, "{how}: {}", found.document["checks"]);

@@ -85,6 +85,8 @@ pub struct Release {
     /// Whether a separate process keeps the activity statistics in files, whose directories a server
     /// then needs for recovery (`pgstat_reset_all`).
     pub has_statistics_collector: bool,
+    /// Whether recovery reads ahead in the WAL, unless `recovery_prefetch` is off.
+    pub prefetches_in_recovery: bool,
 }
 
 const V12: Release = Release {
@@ -102,6 +104,7 @@ const V12: Release = Release {
     max_extension_blocks: 512,
     restores_statistics: false,
     has_statistics_collector: true,
+    prefetches_in_recovery: false,
 };
 
 const V13: Release = Release {
@@ -125,6 +128,7 @@ const V15: Release = Release {
     deduplicates_catalogs: true,
     prepared_header: 72,
     has_statistics_collector: false,
+    prefetches_in_recovery: true,
     ..V14
 };
 

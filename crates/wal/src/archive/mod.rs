@@ -61,7 +61,7 @@ pub enum TimelineProblem {
     ForksTooEarly {
         /// The newest timeline.
         timeline: u32,
-        /// Where its history leaves that of the backup, or 0 if it has no history.
+        /// Where its history leaves that of the backup.
         fork: Lsn,
     },
     /// The newest history file is damaged, so the server refuses to start.
@@ -231,6 +231,7 @@ impl Archive<'_> {
 
     fn judge_unusable(&self, file: SegmentFile, why: Unusable, check: &mut ArchiveCheck) {
         let size = self.plan.geometry.segment_size;
+        let has_wrong_size = matches!(why, Unusable::WrongSize(_));
         let (is_cut, cause) = match why {
             Unusable::WrongSize(bytes) if bytes < size => {
                 (true, format!("{TRUNCATED}: it has {bytes} of {size} bytes"))
@@ -241,7 +242,10 @@ impl Archive<'_> {
             }
             Unusable::Unreadable(error) => (false, format!("the segment cannot be read: {error}")),
         };
-        let problem = WalProblem::new(self.name(file), Lsn(file.start), cause);
+        let problem = WalProblem {
+            has_wrong_size,
+            ..WalProblem::new(self.name(file), Lsn(file.start), cause)
+        };
         match is_cut && self.may_be_unfinished(file, 0) {
             true => check.unfinished.get_or_insert(problem),
             false => check.damage.get_or_insert(problem),

@@ -38,7 +38,8 @@ impl Listing {
         wal: &dyn WalSource,
         start: &RecoveryPoint,
     ) -> Result<(Timelines, Option<TimelineProblem>), ReplayError> {
-        let leads_through_start = |it: &Timelines| it.at(start.end.0 - 1) == start.timeline;
+        let leads_through_start =
+            |it: &Timelines| it.at(start.end.0.saturating_sub(1)) == start.timeline;
         let (mut target, mut problem) = (Timelines::only(start.timeline), None);
         let (mut found, mut why_not_next) = (start.timeline, None);
         for timeline in self.histories.iter().copied().filter(|&it| it > start.timeline) {
@@ -124,6 +125,7 @@ fn read(
 ) -> Result<Result<Timelines, HistoryError>, ReplayError> {
     let name = history_name(timeline);
     Ok(match Timelines::read(wal, timeline) {
+        Ok(history) if history.all().len() == 1 => Err(HistoryError::Invalid("it is empty")),
         Err(HistoryError::TooLarge) => return Err(ReplayError::large_history(&name)),
         Err(HistoryError::Unreadable(error)) => {
             Err(HistoryError::Unreadable(blame_file(&name, error)?))

@@ -170,8 +170,8 @@ impl RecoveryPlan {
             Err(HistoryError::Unreadable(error)) => return Err(ReplayError::read(file, error)),
             Err(HistoryError::TooLarge) => return Err(ReplayError::large_history(&file)),
         };
-        let (lsn, cause) = (self.start, cause.into());
-        Err(ReplayError::Incomplete(WalProblem { file, lsn, cause, is_file_missing }))
+        let problem = WalProblem::new(file, self.start, cause);
+        Err(ReplayError::Incomplete(WalProblem { is_file_missing, ..problem }))
     }
 
     /// Fails if there is no WAL at all from the start on. Such WAL was probably left out on

@@ -191,10 +191,12 @@ impl WalArchive {
 
     fn packing(&self, path: &Path, file: &FileSpan) -> io::Result<Packing> {
         let restore = self.restore.as_deref();
-        let compression = match (stored_name(path)?.extension, &self.cipher) {
-            ("", None) => return packing_of(file, path, restore),
-            (extension, _) => Compression::of_extension(extension),
-        };
+        let StoredName { checksum, extension, .. } = stored_name(path)?;
+        // Only Barman compresses a file without saying so in its name.
+        if extension.is_empty() && checksum.is_none() && self.cipher.is_none() {
+            return packing_of(file, path, restore);
+        }
+        let compression = Compression::of_extension(extension);
         let compression = compression.map_err(|format| unsupported(path, format, restore))?;
         Ok(Packing { compression, cipher: self.cipher.clone() })
     }

@@ -1,0 +1,113 @@
+//! `verify --all` must give each backup the verdict that it gets by itself.
+
+use serde_json::Value;
+
+use super::answers::Repository;
+use super::{PGBACKREST_FULL, WALG_FULL, run};
+
+/// Returns the names of the checks that have failed.
+fn failed(verdict: &Value) -> Vec<&str> {
+    let checks = verdict["checks"].as_object().unwrap().iter();
+    checks.filter(|(_, it)| it["result"] == "failed").map(|(name, _)| &**name).collect()
+}
+
+/// Asserts that exactly these backups are damaged, oldest first.
+#[track_caller]
+fn assert_damaged(repository: &Repository, expected: [bool; 3]) {
+    let all = repository.run("verify", &["--all"]);
+    let (document, labels) = (all.json(), repository.labels());
+    let is_damaged = expected.contains(&true);
+    assert_eq!(
+        (all.status, failed(&document).is_empty()),
+        (is_damaged.into(), !is_damaged),
+        "{}",
+        all.stderr
+    );
+    assert_eq!(document["backups"].as_array().unwrap().len(), 3);
+    for (at, label) in labels.into_iter().enumerate() {
+        let (verdict, alone) =
+            (&document["backups"][at], repository.run("verify", &["--backup", label]));
+        assert_eq!(
+            (&verdict["label"], alone.status != 0),
+            (&label.into(), expected[at]),
+            "{}",
+            alone.stderr
+        );
+        assert_eq!(verdict["damaged"].as_array().unwrap().is_empty(), !expected[at], "{label}");
+        if alone.status != 2 {
+            let alone = alone.json();
+            assert_eq!(
+                (failed(verdict), &verdict["recoverable"]),
+                (failed(&alone), &alone["recoverable"])
+            );
+        }
+        assert!(at == 2 || all.stderr.contains(&format!("backup {label})")) == expected[at]);
+    }
+}
+
+/// Flips bits near the end of a file, where a page has its first tuples.
+fn rot(file: &str) -> String {
+    format!(
+        "it=$(ls {file}); printf rot | dd of=$it bs=1 seek=$(($(stat -c %s $it) - 100)) conv=notrunc status=none"
+    )
+}
+
+#[test]
+fn a_gap_or_a_lost_segment_concerns_the_backups_before_it() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    assert_damaged(&repository, [false; 3]);
+    repository.sh("rm archive/shop/18-1/*/*0005-*");
+    assert_damaged(&repository, [true, false, false]);
+    // The second backup itself needs this one.
+    repository.sh("rm archive/shop/18-1/*/*000A-*");
+    assert_damaged(&repository, [true, true, false]);
+}
+
+#[test]
+fn rot_concerns_every_backup_that_needs_the_file() {
+    let repository = Repository::unpack("barman");
+    let orders = repository.run("list", &["orders"]).rows();
+    let orders = orders.iter().find(|it| it["name"] == "orders").unwrap()["path"].as_str().unwrap();
+    repository.sh(&rot(&format!("shop/base/*T095907/data/{orders}")));
+    assert_damaged(&repository, [true, false, false]);
+    repository.sh(&rot(&format!("shop/base/*T095929/data/{orders}")));
+    assert_damaged(&repository, [true; 3]);
+}
+
+#[test]
+fn a_lost_part_concerns_the_deltas_too() {
+    let repository = Repository::unpack("wal-g-lz4");
+    repository.sh(&format!("rm {WALG_FULL}/tar_partitions/backup_label.tar.lz4"));
+    assert_damaged(&repository, [true; 3]);
+}
+
+#[test]
+fn a_backup_that_cannot_be_opened_does_not_stop_the_others() {
+    let repository = Repository::unpack("pgbackrest-gz-aes");
+    repository.sh("rm backup/shop/*D/backup.manifest*");
+    assert_damaged(&repository, [false, true, false]);
+}
+
+#[test]
+fn shared_files_are_read_once_unless_the_check_is_deep() {
+    let repository = Repository::unpack("barman");
+    let omitted = |args: &[&str]| {
+        let full = repository.run("verify", args).json()["backups"][1]["omissions"].take();
+        full.as_array().unwrap().iter().any(|it| it["check"] == "pages" && it["name"] == "orders")
+    };
+    assert!(omitted(&["--all", "orders"]) && !omitted(&["--all", "orders", "--deep"]));
+
+    let repository = Repository::unpack("pgbackrest-gz-aes");
+    let blocks =
+        |args: &[&str]| repository.run("verify", args).json()["io"]["blocks"].as_u64().unwrap();
+    assert!(blocks(&["--all"]) < 2 * blocks(&[]));
+}
+
+#[test]
+fn the_path_must_be_a_repository() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    let one = run("verify", &repository.path.join(PGBACKREST_FULL), &["--all", "orders"]);
+    assert_eq!(one.assert_succeeded().json()["backups"].as_array().unwrap().len(), 1);
+    run("verify", &testkit::fixtures::path("sample"), &["--all"])
+        .assert_could_not_run("holds no backups");
+}
