@@ -25,12 +25,12 @@ const HEAP2: u8 = 9;
 const HEAP: u8 = 10;
 const BTREE: u8 = 11;
 const HASH: u8 = 12;
-const GIN: u8 = 13;
-const GIST: u8 = 14;
+pub const GIN: u8 = 13;
+pub const GIST: u8 = 14;
 const SEQUENCE: u8 = 15;
-const SPGIST: u8 = 16;
-const BRIN: u8 = 17;
-const GENERIC: u8 = 20;
+pub const SPGIST: u8 = 16;
+pub const BRIN: u8 = 17;
+pub const GENERIC: u8 = 20;
 
 /// The records whose redo must be checked: the resource manager, the record type, the block IDs,
 /// and the first and last major version that writes the record.
@@ -83,7 +83,16 @@ const OTHER_RECORDS: &[(u8, &[u8], [u32; 2])] = &[
 
 const ALL: [u32; 2] = [12, 99];
 
-pub fn check(data_dir: &Path, major: u32) {
+/// The types of record that a WAL has, by resource manager.
+pub struct Seen {
+    all: BTreeSet<(u8, u8)>,
+    /// Those whose page was compared with an image, with the block's ID.
+    pub compared: BTreeSet<(u8, u8, u8)>,
+    changed_map: BTreeSet<(u8, u8)>,
+}
+
+/// Asserts that each record gives the page that it has logged.
+pub fn compare(data_dir: &Path, major: u32) -> Seen {
     let (files, cluster, wal) = open(data_dir);
     let mut pages = HashMap::new();
     let (mut records, mut checked, mut count) = (BTreeSet::new(), BTreeSet::new(), 0);
@@ -130,7 +139,12 @@ pub fn check(data_dir: &Path, major: u32) {
     };
     wal::inspect::for_each_record(&*files, &cluster, &wal, visit).unwrap();
     println!("{count} page changes match their logged images");
+    Seen { all: records, compared: checked, changed_map }
+}
 
+/// Like [`compare`], and also asserts that every type of record has occurred.
+pub fn check(data_dir: &Path, major: u32) {
+    let Seen { all: records, compared: checked, changed_map } = compare(data_dir, major);
     let applies = |[first, last]: [u32; 2]| (first..=last).contains(&major);
     let mut missing = Vec::new();
     for &(rmgr, info, ids, _) in PAGE_RECORDS.iter().filter(|it| applies(it.3)) {

@@ -3,6 +3,7 @@
 //! `wal_consistency_checking` logs (`consistency.rs`).
 
 mod consistency;
+mod extensions;
 mod figures;
 mod recovered;
 mod situations;
