@@ -1,6 +1,10 @@
 //! Checks every backup of a repository, and merges the results.
 
-use datadir::{BackupInfo, OpenCause};
+use datadir::BackupInfo;
+use datadir::OpenCause::{
+    CannotReplay, Control, DamagedArchive, DamagedRepository, NoSuchBackup, NotADataDirectory,
+    Remote, Removed, Stream, TemporaryFile,
+};
 use pagefile::{Problem, ProblemKind, Problems, Trust};
 
 use super::shared::Shared;
@@ -34,7 +38,16 @@ impl Job<'_> {
                 let input = last.insert(Input::of_cluster(opened));
                 Job { input, ..self.clone() }.verify_with(options, Some(&mut shared))
             });
-            let found = found.or_else(|error| unopened(backup, error))?.without_sound_rows();
+            let found = match found {
+                // It has failed or is still running, or it has expired since the backups were listed.
+                Err(Error::Directory(error))
+                    if matches!(error.cause, NoSuchBackup(_) | Removed(_)) =>
+                {
+                    merged.report.warn(WarningKind::BackupNotChecked, error.cause);
+                    continue;
+                }
+                found => found.or_else(|error| unopened(backup, error))?.without_sound_rows(),
+            };
             merge(&mut merged, backup, &found);
             backups.push(found);
         }
@@ -53,7 +66,6 @@ impl Verification {
 
 /// Returns the result for a backup whose check could not run, unless that must end the whole job.
 fn unopened(backup: &BackupInfo, error: Error) -> Result<Verification, Error> {
-    use OpenCause::*;
     let mut report = Report::empty(Some(backup.label.clone()));
     let mut checks = Checks::not_made("the backup cannot be opened");
     let cause = match &error {
@@ -71,10 +83,6 @@ fn unopened(backup: &BackupInfo, error: Error) -> Result<Verification, Error> {
             let problem = Problem::of_file(&backup.path, cause).with_kind(ProblemKind::Manifest);
             report.rows.push(damaged_row(backup, problem.into()));
             checks.manifest = CheckStatus::Failed;
-        }
-        // It has expired since the backups were listed.
-        (Some(cause @ (Removed(_) | NoSuchBackup(_))), _) => {
-            report.warn(WarningKind::BackupNotChecked, cause);
         }
         (Some(Remote(_) | TemporaryFile(_) | Stream(_) | CannotReplay(_)), _) => return Err(error),
         (Some(_), _) | (None, Error::NoMatch { .. }) => {

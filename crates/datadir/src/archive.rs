@@ -50,6 +50,17 @@ impl CheckedArchive {
     fn not_checked(reason: &str) -> Self {
         Self { not_checked: Some(reason.to_owned()), ..Self::default() }
     }
+
+    /// The check was wanted, so its absence is a lack of evidence.
+    fn not_read(reason: &str, details: String) -> Self {
+        let message = format!("the WAL after the backup's end was not checked: {details}");
+        let warnings = vec![Warning::new(WarningKind::ArchiveNotRead, message).not_verified()];
+        Self { warnings, ..Self::not_checked(reason) }
+    }
+
+    fn failed(problem: Problem) -> Self {
+        Self { problems: vec![problem.with_kind(ProblemKind::WalArchive)], ..Self::default() }
+    }
 }
 
 impl DataDir {
@@ -90,6 +101,12 @@ impl DataDir {
         let (open, control) = (&self.opened_as.0, &self.cluster().control);
         let place = open.wal_place(&self.source);
         let wal = self.source.wal_after(&start, control, open)?;
+        if let Some(why) = &wal.failure {
+            return Ok(CheckedArchive::failed(Problem::of_file(place, why)));
+        } else if wal.is_empty() {
+            let why = format!("{} has no WAL files from this backup on", place.display());
+            return Ok(CheckedArchive::not_read("it has no files", why));
+        }
         let error = match wal::check_archive(control, start, &wal, &shared.archives, options) {
             Ok(check) => {
                 let checked = self.explain(&check, &start, &place);
@@ -99,21 +116,14 @@ impl DataDir {
             Err(error) => error,
         };
         Ok(match damage_of(error, &place)? {
-            Ok(problem) => {
-                let problems = vec![problem.with_kind(ProblemKind::WalArchive)];
-                CheckedArchive { problems, ..CheckedArchive::default() }
-            }
-            Err(why) => {
-                let message = format!("the WAL after the backup's end was not checked: {why}");
-                let warning = Warning::new(WarningKind::ArchiveNotRead, message).not_verified();
-                let checked = CheckedArchive::not_checked("its format cannot be read");
-                CheckedArchive { warnings: vec![warning], ..checked }
-            }
+            Ok(problem) => CheckedArchive::failed(problem),
+            Err(why) => CheckedArchive::not_read("its format cannot be read", why),
         })
     }
 
     fn recoverable(&self, start: &RecoveryPoint, reached: &RecoveryPoint) -> Recoverable {
-        let began = self.cluster().as_of;
+        // A standby can be hours behind the time in its backup's label.
+        let began = self.cluster().as_of.min(self.cluster().control.checkpoint_time);
         let to = reached.last_commit.map_or(began, |time| time.max(began));
         // A server stops at the first commit or rollback after the target time, and refuses to stop
         // before the backup's end. Times are shown in whole seconds, so this one is rounded up.

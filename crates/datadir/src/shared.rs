@@ -24,8 +24,8 @@ impl SharedChecks {
 }
 
 impl DataDir {
-    /// Lists the other finished backups of the repository from which this one was opened, oldest
-    /// first.
+    /// Lists the other backups of the repository from which this one was opened, oldest first. Of the
+    /// unfinished ones, it has only those before this one, because opening has reported the others.
     ///
     /// # Errors
     /// Fails if the path that was given is not a repository, or if that cannot be listed.
@@ -35,7 +35,9 @@ impl DataDir {
         let list = Repositories::expect(&options.store, path).and_then(|it| it.backups_beside(own));
         self.check_remote()?;
         let mut backups = list.map_err(|cause| OpenError::new(path, cause))?;
-        backups.retain(|it| it.is_finished && Some(&*it.label) != own);
+        let position = backups.iter().position(|it| Some(&*it.label) == own);
+        let newer = backups.split_off(position.unwrap_or(0));
+        backups.extend(newer.into_iter().filter(|it| it.is_finished && Some(&*it.label) != own));
         Ok(backups)
     }
 

@@ -42,7 +42,7 @@ pub enum WarningKind {
     WalTooShort,
     /// The cluster was shut down, but the WAL with its last checkpoint was not found.
     NoCheckpoint,
-    /// The WAL after the end of a backup has a format that cannot be read.
+    /// The WAL after the end of a backup is not found, or has a format that cannot be read.
     ArchiveNotRead,
     /// A segment at the end of the WAL archive is not complete yet.
     UnfinishedSegment,

@@ -45,11 +45,9 @@ fn assert_damaged(repository: &Repository, expected: [bool; 3]) {
     }
 }
 
-/// Flips bits near the end of a file, where a page has its first tuples.
+/// Changes a tuple in block 3 of a file, which no backup's WAL replaces.
 fn rot(file: &str) -> String {
-    format!(
-        "it=$(ls {file}); printf rot | dd of=$it bs=1 seek=$(($(stat -c %s $it) - 100)) conv=notrunc status=none"
-    )
+    format!("it=$(ls {file}); printf rot | dd of=$it bs=1 seek=30000 conv=notrunc status=none")
 }
 
 #[test]
@@ -89,6 +87,17 @@ fn a_backup_that_cannot_be_opened_does_not_stop_the_others() {
 }
 
 #[test]
+fn an_older_base_backup_that_is_broken_is_not_taken_for_unfinished() {
+    let repository = Repository::unpack("barman");
+    repository
+        .sh("mkdir week; cd week; for day in 1 2 3; do cp -a ../shop/base/*T095929/data $day; done
+         rm 1/global/pg_control 2/global/pg_control 2/backup_manifest");
+    let found = run("verify", &repository.path.join("week"), &["--all", "--wal=off", "orders"]);
+    found.assert_says("the backup 1 cannot be opened").assert_says("the backup 2 is not finished");
+    assert_eq!((found.status, found.json()["backups"].as_array().unwrap().len()), (1, 2));
+}
+
+#[test]
 fn shared_files_are_read_once_unless_the_check_is_deep() {
     let repository = Repository::unpack("barman");
     let omitted = |args: &[&str]| {
@@ -97,10 +106,13 @@ fn shared_files_are_read_once_unless_the_check_is_deep() {
     };
     assert!(omitted(&["--all", "orders"]) && !omitted(&["--all", "orders", "--deep"]));
 
-    let repository = Repository::unpack("pgbackrest-gz-aes");
-    let blocks =
-        |args: &[&str]| repository.run("verify", args).json()["io"]["blocks"].as_u64().unwrap();
-    assert!(blocks(&["--all"]) < 2 * blocks(&[]));
+    // The incremental backup has not changed the catalogs of this database.
+    let blocks = |args: &[&str]| {
+        let run = repository.run("verify", &[&["-d", "template0", "pg_proc"], args].concat());
+        run.json()["io"]["blocks"].as_u64().unwrap()
+    };
+    // The oldest backup shares no file with the other two.
+    assert!(blocks(&["--all"]) < 5 * blocks(&[]) / 2);
 }
 
 #[test]

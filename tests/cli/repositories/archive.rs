@@ -35,7 +35,7 @@ fn a_lost_or_cut_segment_is_damage_in_every_repository() {
         };
         let sound = verify(&[]);
         assert!(archive(&sound) == (0, "passed".into()) && last_segment(&sound) > segment);
-        for (fault, words) in [("truncate -s 99", "is truncated"), ("rm", "is missing")] {
+        for (fault, words) in [("truncate -s 99", "cannot get past"), ("rm", "is missing")] {
             repository.sh(&format!("{fault} {file}"));
             let found = verify(&[]);
             assert_eq!(
@@ -113,6 +113,53 @@ fn a_plain_directory_may_end_in_a_file_that_is_being_written() {
 
     fs::write(wal.join("00000001000000000000000A"), b"\xFD7zXZ\0 and more").unwrap();
     verify().assert_not_verified("uses xz");
+    repository.sh("mv wal/*7 backup/data/pg_wal; rm wal/*");
+    verify().assert_not_verified("has no WAL files");
+}
+
+#[test]
+fn an_archive_that_cannot_be_opened_does_not_pass() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh(&format!(
+        "mkdir wal; zstd -qd {PGBACKREST_WAL}/*0011-* -o wal/000000010000000000000011
+         rm archive/shop/archive.info*"
+    ));
+    let found = repository
+        .run("verify", &["orders", "--wal-dir", repository.path.join("wal").to_str().unwrap()]);
+    assert_eq!(
+        (archive(&found), &found.json()["checks"]["wal"]["result"]),
+        ((1, "failed".into()), &"passed".into())
+    );
+}
+
+#[cfg(feature = "s3")]
+#[test]
+fn an_upload_that_ends_soon_is_no_gap() {
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::time::Duration;
+
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh(&format!("mv {PGBACKREST_WAL}/*0017-* .."));
+    let server = testkit::mock_s3::MockS3::start(repository.home.path(), Default::default());
+    let verify = || {
+        let mut verify = super::pgscan("verify");
+        Run::of(server.configure(&mut verify).args([
+            "s3://backups/repository",
+            "orders",
+            "--format=json",
+        ]))
+    };
+    assert_eq!(archive(&verify()), (1, "failed".into()));
+    // The last two requests list the archive and its one folder again.
+    let before_waiting = 2 * server.counts.requests.load(Relaxed) - 2;
+    std::thread::scope(|scope| {
+        let run = scope.spawn(verify);
+        while server.counts.requests.load(Relaxed) < before_waiting && !run.is_finished() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        repository.sh(&format!("mv ../*0017-* {PGBACKREST_WAL}"));
+        run.join().unwrap().assert_succeeded().assert_says("still being archived");
+    });
 }
 
 #[test]

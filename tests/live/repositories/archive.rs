@@ -36,8 +36,9 @@ struct History {
     early_fork: Vec<u8>,
     /// The last segment that either backup needs.
     last_needed: String,
-    /// The next segment of the first timeline, which was written last and is not archived.
-    late_segment: PathBuf,
+    /// The only segment and the history file of another copy from the first timeline, which was
+    /// promoted and then thrown away.
+    idle_trial: [PathBuf; 2],
 }
 
 fn work(cluster: &Cluster, rounds: usize) {
@@ -103,12 +104,12 @@ impl History {
         work(&source.cluster, 3);
         source.cluster.sql(WORK);
         source.cluster.crash();
-        source.sh("cp -a data copy");
+        source.sh("cp -a data copy; cp -a data trial");
         source.cluster.start();
         work(&source.cluster, 3);
         barman(&source, "", "archive-wal shop");
         source.cluster.crash();
-        source.sh("mv data original; mv copy data");
+        source.sh("rm -r data; mv copy data");
         for _ in 2..=3 {
             promote(&mut source, "false");
             work(&source.cluster, 5);
@@ -124,20 +125,19 @@ impl History {
         ));
         source.cluster.crash();
 
-        source.sh("rm -r data; mv original data");
         source.cluster.set("archive_mode", "off");
-        source.cluster.start();
-        let late =
-            source.cluster.sql("CREATE TABLE late (); SELECT pg_walfile_name(pg_switch_wal())");
-        source.cluster.crash();
-        let late_segment =
-            source.home.join(source.sh(&format!("cp data/pg_wal/{late} .; echo {late}")));
-
         let archive = source.home.join("repository/archive/shop/15-1");
         source.sh("rm -r data; mv early data");
         promote(&mut source, &format!("cp {}/%f %p", archive.display()));
         source.cluster.stop();
         let early_fork = fs::read(source.home.join("data/pg_wal/00000004.history")).unwrap();
+
+        source.sh("rm -r data; mv trial data");
+        promote(&mut source, &format!("cp {}/%f %p", archive.display()));
+        let first = source.cluster.sql("SELECT pg_walfile_name(pg_switch_wal())");
+        source.cluster.crash();
+        let idle_trial =
+            [first, "00000004.history".into()].map(|it| source.home.join("data/pg_wal").join(it));
 
         let tool = |repository: &str, archive, name: &str, restore_command| Tool {
             repository: source.home.join(repository),
@@ -159,7 +159,7 @@ impl History {
                 format!("{barman} get-wal shop %f > %p"),
             ),
         ];
-        Self { source, tools, early_fork, last_needed, late_segment }
+        Self { source, tools, early_fork, last_needed, idle_trial }
     }
 
     /// Lets a server recover the backup with these settings. Returns the start of the last record and
@@ -215,7 +215,8 @@ impl History {
         let microseconds =
             |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_micros();
         // Without any commit, the time is that of the backup.
-        let began = microseconds(found.report.cluster.as_ref().unwrap().as_of);
+        let cluster = found.report.cluster.as_ref().unwrap();
+        let began = microseconds(cluster.as_of.min(cluster.control.checkpoint_time));
         assert_eq!(microseconds(recoverable.to), time.max(began), "{what}");
         (by_default.ok(), found)
     }
@@ -327,6 +328,7 @@ fn the_last_recoverable_commit_is_that_of_a_real_restore() {
     }
     shown_times_are_valid_targets(&history);
     later_commits_on_an_abandoned_timeline_get_a_warning(&history);
+    pgbackrest_refuses_duplicates(&history);
     an_archive_may_end_anywhere(&history);
 }
 
@@ -340,14 +342,26 @@ fn shown_times_are_valid_targets(history: &History) {
     }
 }
 
-/// The original server goes on archiving after its copy has been promoted and thrown away.
+/// A trial restore has archived a new timeline, and the original server has gone on.
 fn later_commits_on_an_abandoned_timeline_get_a_warning(history: &History) {
-    let (tool, late) = (&history.tools[0], &history.late_segment);
-    let name = late.file_name().unwrap().to_str().unwrap();
-    let undo = apply((tool.archive.join(&name[..16]).join(name), fs::read(late).ok()));
-    let (_, found) = history.judge(tool, "the original goes on");
+    let (tool, [segment, history_file]) = (&history.tools[1], &history.idle_trial);
+    let name = segment.file_name().unwrap().to_str().unwrap();
+    fs::create_dir(tool.archive.join(&name[..16])).unwrap();
+    apply((tool.archive.join(&name[..16]).join(name), fs::read(segment).ok()));
+    apply((tool.archive.join("00000004.history"), fs::read(history_file).ok()));
+    let (_, found) = history.judge(tool, "a trial restore");
     let warns = |it: &Warning| it.message.ends_with("set recovery_target_timeline = '1'");
     assert!(found.report.warnings.iter().any(warns) && !found.report.found_damage());
+    assert_eq!(found.recoverable.unwrap().timeline, 4);
+}
+
+fn pgbackrest_refuses_duplicates(history: &History) {
+    let tool = &history.tools[0];
+    let segment = history.segments(tool).remove(1);
+    let name = segment.file_name().unwrap().to_str().unwrap();
+    let twin = segment.with_file_name(name.replace(&name[25..65], &"0".repeat(40)));
+    let undo = apply((twin, fs::read(segment).ok()));
+    assert_eq!(history.judge(tool, "a duplicate").1.checks.archive, CheckStatus::Failed);
     apply(undo);
 }
 

@@ -14,17 +14,29 @@ pub(super) type Break = (u64, RecordError);
 pub(super) struct Chain<'a> {
     plan: &'a RecoveryPlan,
     pub reached: RecoveryPoint,
+    last_page_timeline: u32,
     /// The start and the first part of a record that the last segment has left unfinished.
     unfinished: Option<(u64, Vec<u8>)>,
 }
 
 impl<'a> Chain<'a> {
     pub fn new(plan: &'a RecoveryPlan, start: RecoveryPoint) -> Self {
-        Self { plan, reached: start, unfinished: None }
+        Self { plan, reached: start, last_page_timeline: 0, unfinished: None }
     }
 
     /// Appends the next segment, as far as its records are valid.
     pub fn append(&mut self, scan: &mut SegmentScan) -> Result<(), Break> {
+        let (before, result) = (self.reached.last_record, self.append_records(scan));
+        if self.reached.last_record != before {
+            // The file of an older timeline can go on after the point at which the newer one forks.
+            let planned = self.plan.timelines.at(self.reached.last_record.0);
+            self.reached.timeline = planned.min(scan.file.timeline);
+        }
+        self.last_page_timeline = scan.last_page_timeline;
+        result
+    }
+
+    fn append_records(&mut self, scan: &mut SegmentScan) -> Result<(), Break> {
         // The chain can start in the middle of its first segment.
         if self.reached.end.0 <= scan.file.start {
             self.enter(scan)?;
@@ -46,7 +58,7 @@ impl<'a> Chain<'a> {
         let at = self.unfinished.as_ref().map_or(scan.file.start, |(start, _)| *start);
         let Some((timeline, page_start)) = scan.first_page else { return Ok(()) };
         let (start, mut bytes) = match (self.unfinished.take(), page_start) {
-            _ if timeline < self.reached.timeline => return Err((at, OTHER_TIMELINE)),
+            _ if timeline < self.last_page_timeline => return Err((at, OTHER_TIMELINE)),
             (None, PageStart::NewRecord) | (_, PageStart::AfterLostRecord) => return Ok(()),
             (None, PageStart::Continuation(_)) => return Err((at, NO_RECORD_HERE)),
             (Some((start, bytes)), PageStart::Continuation(missing))
@@ -65,7 +77,6 @@ impl<'a> Chain<'a> {
         let record = self.plan.check_record(&bytes, [start, end], previous, crc);
         let record = record.and_then(|it| check_wal_level(&it, self.plan).map(|()| it));
         self.reached.pass(&record.map_err(|why| (start, why))?, self.plan.rules.format);
-        self.reached.timeline = timeline;
         Ok(())
     }
 }

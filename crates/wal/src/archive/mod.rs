@@ -10,6 +10,8 @@ mod segment;
 
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use pagefile::{ControlFile, Lsn, ScanOptions, parallel};
@@ -23,9 +25,11 @@ use crate::read::records::{MISSING_SEGMENT, TRUNCATED};
 use crate::read::timelines::SegmentFile;
 use crate::read::{CONTROL_FILE, RecoveryPlan, WalSource};
 
-/// The threads wait for each other after this many segments each. That bounds the memory for their
-/// results, and the work that is wasted after a fault.
+/// The threads wait for each other after this many segments each, which bounds the work that is
+/// wasted after a fault.
 const SEGMENTS_PER_THREAD: usize = 32;
+/// They do so earlier if the records that cross between segments take more memory than this.
+const MAX_HELD_BYTES: usize = 8 << 20;
 /// pgBackRest can archive several segments at once, so some can overtake one that is unfinished.
 const MAX_OVERTAKING_SEGMENTS: usize = 16;
 /// The last commit of an abandoned timeline is looked for in this many of its last segments.
@@ -181,22 +185,41 @@ impl Archive<'_> {
         Ok((unusable, None))
     }
 
+    /// Fetches the first segments of `route` on all threads, and at least one.
+    fn fetch_some(&self, route: &[Vec<SegmentFile>]) -> Vec<Result<Fetched, ReplayError>> {
+        let (threads, held_bytes) = (self.options.max_threads(), AtomicUsize::new(0));
+        let batch = &route[..route.len().min(threads.saturating_mul(SEGMENTS_PER_THREAD))];
+        let fetch = |files: &Vec<SegmentFile>| {
+            if *files != batch[0] && held_bytes.load(Relaxed) > MAX_HELD_BYTES {
+                return None;
+            }
+            let fetched = self.fetch(files);
+            if let Ok((_, Some(scan))) = &fetched {
+                let tail_bytes = scan.tail.as_ref().map_or(0, |(_, bytes)| bytes.len());
+                held_bytes.fetch_add(scan.head.0.len() + tail_bytes, Relaxed);
+            }
+            Some(fetched)
+        };
+        parallel::map_each(batch, threads, fetch).into_iter().map_while(|it| it).collect()
+    }
+
     /// Reads the segments of `route`, and notes what it finds in `check`. Unless the records end
     /// early, this returns the LSN of the segment after them.
     fn follow(
         &self,
-        route: &[Vec<SegmentFile>],
+        mut route: &[Vec<SegmentFile>],
         check: &mut ArchiveCheck,
     ) -> Result<Option<u64>, ReplayError> {
-        let (size, threads) = (self.plan.geometry.segment_size, self.options.max_threads());
+        let size = self.plan.geometry.segment_size;
         let progress = self.options.metered(route.len() as u64 * size);
         progress.announce_start();
         let mut chain = Chain::new(self.plan, check.reached);
         let mut next = check.reached.end.0 - check.reached.end.0 % size;
-        for batch in route.chunks(threads.saturating_mul(SEGMENTS_PER_THREAD)) {
-            let fetch = |files: &Vec<_>| self.fetch(files).inspect(|_| progress.advance(size));
-            for (files, fetched) in batch.iter().zip(parallel::map_each(batch, threads, fetch)) {
+        while !route.is_empty() {
+            for fetched in self.fetch_some(route) {
+                let files = route.split_off_first().expect("a result is for one of these");
                 let (unusable, scan) = fetched?;
+                progress.advance(size);
                 if files[0] != self.plan.segment_file(next) {
                     self.judge_missing(self.plan.segment_file(next), check);
                 }
@@ -220,7 +243,11 @@ impl Archive<'_> {
 
     /// Decides what it means that the archive does not have this file.
     fn judge_missing(&self, file: SegmentFile, check: &mut ArchiveCheck) {
-        if check.damage.is_none() && self.files_after(file).next().is_some() {
+        let is_undecided = check.damage.is_none() && check.unfinished.is_none();
+        if is_undecided
+            && !self.listing.segments.contains(&file)
+            && self.files_after(file).next().is_some()
+        {
             let problem = Some(WalProblem::new(self.name(file), Lsn(file.start), MISSING_SEGMENT));
             match self.may_be_unfinished(file, MAX_OVERTAKING_SEGMENTS) {
                 true => check.unfinished = problem,
@@ -255,8 +282,8 @@ impl Archive<'_> {
     /// Whether `file` may still be in the making, which it cannot be if more than `max_later`
     /// segments follow it.
     fn may_be_unfinished(&self, file: SegmentFile, max_later: usize) -> bool {
-        self.wal.may_be_unfinished(&self.name(file))
-            && self.files_after(file).nth(max_later).is_none()
+        self.files_after(file).nth(max_later).is_none()
+            && self.wal.may_be_unfinished(&self.name(file))
     }
 
     /// Returns the later files that continue `file`. A server's `pg_wal` also has files that wait

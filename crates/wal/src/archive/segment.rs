@@ -29,8 +29,11 @@ pub(super) struct SegmentScan {
     pub head: (Vec<u8>, Option<u64>),
     /// The start of the segment's first own record, and the LSN to which that links back.
     pub first_record: Option<(u64, u64)>,
-    /// Where the valid records end.
+    /// Where the valid records end, without the timeline.
     pub reached: RecoveryPoint,
+    /// The timeline in the header of the last valid page. A page keeps the timeline on which it was
+    /// begun, so this can be older than that of its records.
+    pub last_page_timeline: u32,
     /// The start and the first part of a record that continues in the next segment.
     pub tail: Option<(u64, Vec<u8>)>,
     /// The position and the cause, if the valid records end before the segment does.
@@ -113,6 +116,7 @@ impl SegmentScan {
             head: (Vec::new(), None),
             first_record: None,
             reached: RecoveryPoint::default(),
+            last_page_timeline: 0,
             tail: None,
             fault: None,
             has_pages_after_fault: false,
@@ -122,6 +126,7 @@ impl SegmentScan {
             Err(NoRecord::End(why)) => scan.fault = Some((reader.next, why)),
             Err(NoRecord::Failed(error)) => return Err(error),
         }
+        scan.last_page_timeline = reader.timeline;
 
         // A compressed file shows only at its end whether it is intact.
         let (mut input, mut page) = (reader.input, vec![0; page_size as usize]);
@@ -162,7 +167,6 @@ impl SegmentScan {
                         break;
                     }
                     self.reached.pass(&record, plan.rules.format);
-                    self.reached.timeline = reader.timeline;
                 }
                 Err(stop) => {
                     if matches!(stop, NoRecord::End(END_OF_SEGMENT)) {

@@ -262,7 +262,10 @@ fn choose<'a>(
     Err(OpenCause::NoSuchBackup(match backups.iter().find(|it| it.label == label) {
         Some(backup) if backup.is_finished => return Ok(backup),
         Some(backup) => match repository.why_broken(backup) {
-            Some(why) => format!("the backup {label} cannot be opened, because {why}; {others}"),
+            Some(why) => {
+                let why = format!("the backup {label} cannot be opened, because {why}; {others}");
+                return Err(OpenCause::DamagedRepository(why));
+            }
             None => format!(
                 "the backup {label} is not finished: {tool} is still writing it, or has failed; \
                  {others}"

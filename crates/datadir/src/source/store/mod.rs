@@ -26,7 +26,7 @@ pub(crate) struct Store {
     s3: Arc<s3::Client>,
     /// The local paths that [`Self::remember`] has seen.
     remembered: Arc<Mutex<Vec<PathBuf>>>,
-    /// The backups of the chains that are open, by their paths.
+    /// The parts of the backups that are open, by their paths.
     opened: Arc<Mutex<HashMap<PathBuf, Weak<dyn Any + Send + Sync>>>>,
 }
 
@@ -41,8 +41,8 @@ impl Store {
         lock(&self.opened).get(path)?.upgrade()?.downcast().ok()
     }
 
-    /// Offers one backup of a chain to the other chains that have it, because opening it can take a
-    /// pass over its archives.
+    /// Offers a part of this backup to the others that have it, such as an unpacked catalog, or a
+    /// parent whose opening takes a pass over its archives.
     pub fn share<T: Any + Send + Sync>(&self, path: &Path, opened: T) -> Arc<T> {
         let opened = Arc::new(opened);
         lock(&self.opened).insert(path.to_owned(), Arc::<T>::downgrade(&opened));
@@ -124,6 +124,13 @@ impl Store {
         listing.files.sort_unstable();
         listing.folders.sort_unstable();
         Ok(listing)
+    }
+
+    /// Lets the next listing of this folder, and of those below it, show the latest changes.
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "nothing is cached"))]
+    pub fn forget_listings(&self, folder: &Path) {
+        #[cfg(feature = "s3")]
+        self.s3.forget_listings(folder);
     }
 
     /// Like [`Self::list`], but a folder that does not exist is empty, as it would be in S3.

@@ -104,6 +104,10 @@ impl Client {
         Ok(listing)
     }
 
+    pub fn forget_listings(&self, below: &Path) {
+        lock(&self.folders).retain(|path, _| !path.starts_with(below));
+    }
+
     fn with_folder<R>(&self, path: &Path, look: impl FnOnce(&CachedListing) -> R) -> io::Result<R> {
         let (bucket, key) = self.locate(path)?;
         let slot = Arc::clone(lock(&self.folders).entry(path.to_owned()).or_default());

@@ -13,6 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
 
 use pagefile::span::Fault;
 use pagefile::{FileSpan, ProblemKind, ScanOptions};
@@ -21,7 +23,7 @@ use sha1::{Digest, Sha1};
 use super::unpack;
 use crate::error::is_about_contents;
 use crate::source::packing::{Cipher, Compression, Packing};
-use crate::source::paths::is_wal;
+use crate::source::paths::{is_url, is_wal};
 use crate::source::store::Store;
 
 /// A folder of segments is named after the timeline and the high half of the LSN.
@@ -30,6 +32,8 @@ const TIMELINE_DIGITS: usize = 8;
 const SEGMENT_DIGITS: usize = 24;
 /// The length of `-SHA1` in the name of a pgBackRest segment.
 const CHECKSUM_SUFFIX_LEN: usize = 41;
+/// The time in which the upload of a segment is expected to end, once a later one has ended.
+const UPLOAD_TIME: Duration = Duration::from_secs(5);
 
 /// The WAL archive of a repository.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +59,8 @@ struct StoredPaths {
     finished: BTreeMap<String, PathBuf>,
     /// The segments that have a temporary file.
     arriving: BTreeSet<String>,
+    /// The segments that pgBackRest refuses to fetch, because it has several files for each.
+    duplicates: BTreeSet<String>,
 }
 
 /// The parts of a stored file's name.
@@ -98,9 +104,23 @@ impl WalArchive {
         Self { needed, last_timeline, expected_extension, listing, ..self.clone() }
     }
 
-    /// Whether the tool has begun to store this segment, and has not finished.
+    /// Whether the tool was storing this segment when the archive was listed.
     pub(super) fn is_arriving(&self, name: &str) -> bool {
-        self.listing().is_ok_and(|it| it.arriving.contains(name) && !it.finished.contains_key(name))
+        match self.listing() {
+            Ok(listed) if !listed.finished.contains_key(name) => {
+                listed.arriving.contains(name) || self.has_arrived(name)
+            }
+            _ => false,
+        }
+    }
+
+    /// An object store does not show an upload until it is complete, so this waits for that.
+    fn has_arrived(&self, name: &str) -> bool {
+        if is_url(&self.folder) {
+            thread::sleep(UPLOAD_TIME);
+            self.store.forget_listings(&self.folder);
+        }
+        self.list().is_ok_and(|listed| listed.finished.contains_key(name))
     }
 
     /// Returns names for [`wal::WalSource::names`].
@@ -136,7 +156,10 @@ impl WalArchive {
         let mut add = |folder: &Path, names: &[String]| {
             for stored in names {
                 if let Some(name) = StoredName::parse(stored) {
-                    files.finished.insert(name.plain.to_owned(), folder.join(stored));
+                    let other = files.finished.insert(name.plain.to_owned(), folder.join(stored));
+                    if other.is_some() && name.checksum.is_some() {
+                        files.duplicates.insert(name.plain.to_owned());
+                    }
                 } else if stored.ends_with(".tmp") {
                     files.arriving.extend(stored.get(..SEGMENT_DIGITS).map(str::to_owned));
                 }
@@ -162,6 +185,9 @@ impl WalArchive {
     fn find(&self, name: &str) -> io::Result<Option<(PathBuf, FileSpan)>> {
         if let Some(found) = self.find_expected(name)? {
             return Ok(Some(found));
+        }
+        if self.listing()?.duplicates.contains(name) {
+            return Err(Fault::error(ProblemKind::Wal, "the archive has several files for it"));
         }
         let path = self.listing()?.finished.get(name);
         path.map(|path| Ok((path.clone(), self.store.find(path)?))).transpose()

@@ -40,7 +40,7 @@ pub(crate) struct BackupWal {
     /// One more file, for a name that no other place has.
     last_resort: Option<(String, FileSpan)>,
     /// The reason why one of the places cannot be read, if there is one.
-    failure: Option<String>,
+    pub failure: Option<String>,
     options: ScanOptions,
 }
 
@@ -62,6 +62,11 @@ impl BackupWal {
     pub fn without_partial_files(mut self) -> Self {
         self.files.retain(|_, (is_partial, ..)| !*is_partial);
         self
+    }
+
+    /// Whether the folders and the archive have no WAL file at all.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.archive.as_ref().is_none_or(|(_, names)| names.is_empty())
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -64,6 +64,12 @@ impl BackupSet {
         path.into()
     }
 
+    /// Returns a path that is the same for all backups that share this version of a file.
+    fn origin(&self, file: usize) -> PathBuf {
+        let StoredAt { reference, bundle, .. } = self.manifest.places[file];
+        self.stored_path(file, reference, bundle).join(self.manifest.files.get(file).path)
+    }
+
     /// Finds the file at [`Self::stored_path`].
     fn find_stored(&self, file: usize, reference: usize, bundle: u64) -> io::Result<FileSpan> {
         let bundles = || self.bundles.lock().unwrap_or_else(PoisonError::into_inner);
@@ -98,7 +104,7 @@ pub(super) struct BackupFiles {
     set: Arc<BackupSet>,
     spool: Arc<Spool>,
     /// The files that are unpacked in temporary space, by their indexes in the manifest.
-    copies: Mutex<HashMap<usize, FileSpan>>,
+    copies: Mutex<HashMap<usize, Arc<FileSpan>>>,
     /// This is set if the caller needs random access. Each file is then unpacked with these options
     /// when it is first read.
     copy_on_demand: Option<ScanOptions>,
@@ -109,7 +115,7 @@ impl BackupFiles {
         Self { set: Arc::new(set), spool: Arc::default(), copies: Mutex::default(), copy_on_demand }
     }
 
-    fn copies(&self) -> MutexGuard<'_, HashMap<usize, FileSpan>> {
+    fn copies(&self) -> MutexGuard<'_, HashMap<usize, Arc<FileSpan>>> {
         self.copies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -120,7 +126,7 @@ impl BackupFiles {
         if size == 0 {
             return Ok(FileSpan::from_bytes(Vec::new()));
         } else if let Some(copy) = self.copies().get(&file) {
-            return Ok(copy.clone());
+            return Ok(FileSpan::clone(copy));
         }
         let path = || set.stored_path(file, reference, bundle);
         let holder = set.find_stored(file, reference, bundle)?;
@@ -138,7 +144,8 @@ impl BackupFiles {
         let Some(options) = &self.copy_on_demand else { return Ok(packed) };
         let (spool, options) = (Arc::clone(&self.spool), options.clone());
         let backend = Arc::new(OnDemand { file: packed, spool, options, copy: OnceLock::new() });
-        Ok(self.copies().entry(file).or_insert(FileSpan::from_backend(backend, size)).clone())
+        let copy = Arc::new(FileSpan::from_backend(backend, size));
+        Ok(FileSpan::clone(self.copies().entry(file).or_insert(copy)))
     }
 }
 
@@ -169,11 +176,17 @@ impl Files for BackupFiles {
     fn prefetch(&self, paths: &[PathBuf], options: &ScanOptions) -> io::Result<()> {
         let files: BTreeSet<_> =
             paths.iter().filter_map(|it| self.set.manifest.files.position(it)).collect();
-        let spans = files.into_iter().filter_map(|file| Some((file, self.span(file).ok()?)));
+        let store = &self.set.store;
+        let is_new = |&file: &usize| {
+            let known = store.shared(&self.set.origin(file));
+            known.map(|copy| self.copies().insert(file, copy)).is_none()
+        };
+        let spans =
+            files.into_iter().filter(is_new).filter_map(|file| Some((file, self.span(file).ok()?)));
         let packed = spans.filter(|(_, span)| span.is_packed()).map(|it| (it.clone(), it.1));
         let outcomes = read_in_stored_order(packed, options, |(file, span), _| {
             let copy = self.spool.copy(span.size(), &mut span.reader(options))?;
-            self.copies().insert(*file, copy);
+            self.copies().insert(*file, store.share(&self.set.origin(*file), copy));
             Ok(())
         });
         // Ignore damage here. The caller gets the same error when it reads the file, and reports
