@@ -139,9 +139,9 @@ impl DataDir {
         let (to, to_lsn) = (utc(recoverable.to), recoverable.to_lsn);
         let of_timeline = |it| explain_timeline(it, check.target_timeline, &to);
         let of_damage = |damage: &WalProblem| {
-            let ending = if damage.has_wrong_size { "fails" } else { "ends without an error" };
+            let ending = if damage.stops_the_server { "fails" } else { "ends without an error" };
             // A server that reads ahead fetches the file before it has reached the target.
-            let reads_ahead = damage.has_wrong_size && self.release.prefetches_in_recovery;
+            let reads_ahead = damage.stops_the_server && self.release.prefetches_in_recovery;
             format!(
                 "{damage}; a default restore {ending} there, and cannot get past {to}; put an intact \
                  copy of the file into the archive or take a new backup, or set recovery_target_lsn \

@@ -19,9 +19,9 @@ pub struct WalProblem {
     pub cause: String,
     /// Whether the file is missing. Otherwise it is damaged, or ends too early.
     pub is_file_missing: bool,
-    /// Whether an archived segment has the wrong size. A server stops with an error when it fetches
-    /// such a file, whereas it takes any other damage for the end of the WAL.
-    pub has_wrong_size: bool,
+    /// Whether a server that restores from an archive stops here with an error, as it does for a
+    /// segment of the wrong size. It takes most damage for the end of the WAL.
+    pub stops_the_server: bool,
 }
 
 impl WalProblem {
@@ -32,7 +32,7 @@ impl WalProblem {
             lsn,
             is_file_missing: cause == MISSING_SEGMENT.0,
             cause,
-            has_wrong_size: false,
+            stops_the_server: false,
         }
     }
 }

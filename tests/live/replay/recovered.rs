@@ -26,6 +26,18 @@ pub fn assert_equal(copy: &HotCopy, major: u32) -> Replayed {
     let (files, cluster, wal) = open(&copy.path);
     let spilled = wal::inspect::replay_in_batches(files, &cluster, &wal, 100_000).unwrap();
     assert_same_files(&spilled, &recovered.path);
+
+    // The check of an archive reads each segment by itself, and must end at the same record.
+    if replayed.reached_end_of_wal {
+        let (control, mut start) = (&cluster.control, wal::RecoveryPoint::default());
+        (start.timeline, start.end) = (control.recovery.timeline, control.redo);
+        let check = wal::check_archive(control, start, &wal, &[], &Default::default()).unwrap();
+        assert_eq!((check.damage, check.timeline_problem), (None, None));
+        assert_eq!(
+            (check.reached.end, check.reached.timeline),
+            (replayed.lsn, replayed.point.timeline)
+        );
+    }
     replayed
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The two sweeps run a seeded sample of their cases. `PGSCAN_FULL_SWEEP=1` runs all.
 
+mod archive;
 mod cases;
 mod relations;
 mod startup;

@@ -18,7 +18,7 @@ use pagefile::{ControlFile, Lsn, ScanOptions, parallel};
 
 use self::chain::Chain;
 use self::route::Listing;
-use self::segment::{SegmentScan, Unusable};
+use self::segment::{MINIMAL_WAL, SegmentScan, Unusable};
 use crate::error::{ReplayError, WalProblem};
 use crate::point::RecoveryPoint;
 use crate::read::records::{MISSING_SEGMENT, TRUNCATED};
@@ -136,7 +136,7 @@ pub fn check_archive(
     let meeting = meeting.min_by_key(|(at, _)| *at);
     route.truncate(meeting.map_or(route.len(), |(at, _)| at + 1));
 
-    let archive = Archive { plan: &plan, listing: &listing, wal, options };
+    let archive = Archive { from: start.end.0, plan: &plan, listing: &listing, wal, options };
     match (archive.follow(&route, &mut check)?, meeting) {
         (Some(_), Some((_, rest))) => {
             check.reached.advance(rest.reached);
@@ -158,6 +158,8 @@ pub fn check_archive(
 }
 
 struct Archive<'a> {
+    /// The LSN at which the backup ends.
+    from: u64,
     plan: &'a RecoveryPlan,
     listing: &'a Listing,
     wal: &'a (dyn WalSource + Sync),
@@ -176,7 +178,7 @@ impl Archive<'_> {
     fn fetch(&self, files: &[SegmentFile]) -> Result<Fetched, ReplayError> {
         let mut unusable = Vec::new();
         for &file in files {
-            match SegmentScan::of(file, self.plan, self.wal, self.options)? {
+            match SegmentScan::of(file, self.from, self.plan, self.wal, self.options)? {
                 Ok(scan) => return Ok((unusable, Some(scan))),
                 Err(why @ Unusable::Unreadable(_)) => unusable.push((file, why)),
                 Err(why) => return Ok((unusable.into_iter().chain([(file, why)]).collect(), None)),
@@ -231,7 +233,8 @@ impl Archive<'_> {
                     let is_unused = why.shows_unused_space() && !scan.has_pages_after_fault;
                     if !(is_unused && self.may_be_unfinished(scan.file, 0)) {
                         let problem = WalProblem::new(self.name(scan.file), Lsn(lsn), why);
-                        check.damage.get_or_insert(problem);
+                        let stops_the_server = why == MINIMAL_WAL;
+                        check.damage.get_or_insert(WalProblem { stops_the_server, ..problem });
                     }
                     return Ok(None);
                 }
@@ -258,7 +261,7 @@ impl Archive<'_> {
 
     fn judge_unusable(&self, file: SegmentFile, why: Unusable, check: &mut ArchiveCheck) {
         let size = self.plan.geometry.segment_size;
-        let has_wrong_size = matches!(why, Unusable::WrongSize(_));
+        let stops_the_server = matches!(why, Unusable::WrongSize(_));
         let (is_cut, cause) = match why {
             Unusable::WrongSize(bytes) if bytes < size => {
                 (true, format!("{TRUNCATED}: it has {bytes} of {size} bytes"))
@@ -270,7 +273,7 @@ impl Archive<'_> {
             Unusable::Unreadable(error) => (false, format!("the segment cannot be read: {error}")),
         };
         let problem = WalProblem {
-            has_wrong_size,
+            stops_the_server,
             ..WalProblem::new(self.name(file), Lsn(file.start), cause)
         };
         match is_cut && self.may_be_unfinished(file, 0) {
@@ -328,7 +331,7 @@ impl Archive<'_> {
             let files = self.listing.segments.iter().rev().filter(|it| it.timeline == timeline);
             let files = files.take_while(|it| it.start + self.plan.geometry.segment_size > fork.0);
             for &file in files.take(SEGMENTS_SEARCHED_FOR_COMMIT) {
-                let scan = SegmentScan::of(file, self.plan, self.wal, self.options)?;
+                let scan = SegmentScan::of(file, self.from, self.plan, self.wal, self.options)?;
                 if let Some(time) = scan.ok().and_then(|it| it.reached.last_commit) {
                     latest = latest.max(Some((time, timeline)));
                     break;

@@ -8,7 +8,7 @@ use pagefile::ScanOptions;
 use pagefile::span::stream_failure;
 
 use crate::error::ReplayError;
-use crate::fields::{FieldAccess, RecordError, Result, ensure};
+use crate::fields::{FieldAccess, RecordError, Result};
 use crate::format::rmgr;
 use crate::point::RecoveryPoint;
 use crate::read::records::{PageInput, PageStart};
@@ -17,6 +17,8 @@ use crate::read::{Geometry, NoRecord, RecordReader, RecoveryPlan, WalSource};
 use crate::record::Record;
 
 const END_OF_SEGMENT: RecordError = RecordError("the segment ends");
+pub(super) const MINIMAL_WAL: RecordError =
+    RecordError("the WAL from here on was written with wal_level=minimal");
 
 /// What a segment holds. Only the two records that it shares with its neighbors are unchecked.
 #[derive(Debug)]
@@ -88,14 +90,21 @@ impl SegmentInput {
 
 impl PageInput for SegmentInput {
     fn read(&mut self, lsn: u64, page: &mut [u8]) -> Result<(), NoRecord> {
-        if lsn < self.end && self.fill(page) { Ok(()) } else { Err(END_OF_SEGMENT.into()) }
+        while self.position <= lsn {
+            if lsn >= self.end || !self.fill(page) {
+                return Err(END_OF_SEGMENT.into());
+            }
+        }
+        Ok(())
     }
 }
 
 impl SegmentScan {
-    /// Reads the whole file, and keeps only one page of it in memory at a time.
+    /// Reads the whole file, and keeps only one page of it in memory at a time. The records before
+    /// the LSN `from` are not checked.
     pub fn of(
         file: SegmentFile,
+        from: u64,
         plan: &RecoveryPlan,
         wal: &dyn WalSource,
         options: &ScanOptions,
@@ -121,7 +130,7 @@ impl SegmentScan {
             fault: None,
             has_pages_after_fault: false,
         };
-        match scan.read_records(&mut reader, plan) {
+        match scan.read_records(&mut reader, from, plan) {
             Ok(()) | Err(NoRecord::End(END_OF_SEGMENT)) => {}
             Err(NoRecord::End(why)) => scan.fault = Some((reader.next, why)),
             Err(NoRecord::Failed(error)) => return Err(error),
@@ -144,11 +153,14 @@ impl SegmentScan {
     fn read_records(
         &mut self,
         reader: &mut RecordReader<'_, SegmentInput>,
+        from: u64,
         plan: &RecoveryPlan,
     ) -> Result<(), NoRecord> {
         let start = reader.read_first_page()?;
         self.first_page = Some((reader.timeline, start));
-        if let PageStart::Continuation(len) = start {
+        if from > self.file.start {
+            reader.skip_to(from.max(reader.next));
+        } else if let PageStart::Continuation(len) = start {
             let is_whole = reader.read_continuation(len);
             self.head.0 = mem::take(&mut reader.joined);
             match is_whole? {
@@ -190,5 +202,5 @@ pub(super) fn check_wal_level(record: &Record<'_>, plan: &RecoveryPlan) -> Resul
         return Ok(());
     }
     let level = record.decode(plan.rules.format, &mut Vec::new())?.u32_at(20)?;
-    ensure(level != WAL_LEVEL_MINIMAL, "the WAL from here on was written with wal_level=minimal")
+    if level == WAL_LEVEL_MINIMAL { Err(MINIMAL_WAL) } else { Ok(()) }
 }

@@ -73,8 +73,8 @@ impl NoRecord {
 
 /// Supplies the pages of the WAL.
 pub(crate) trait PageInput {
-    /// Reads the page at `lsn`. Except in the first call, this is the page after the previous one,
-    /// or the first page of the next segment.
+    /// Reads the page at `lsn`. Except in the first call and after [`RecordReader::skip_to`], this
+    /// is the page after the previous one, or the first page of the next segment.
     fn read(&mut self, lsn: u64, page: &mut [u8]) -> Result<(), NoRecord>;
 
     /// Whether the pages from `lsn` to the last one that was read can be read again later.
@@ -220,6 +220,12 @@ impl<'a, I: PageInput> RecordReader<'a, I> {
         let start = self.read_page(self.next)?;
         self.next += self.plan.geometry.header_size(self.next);
         Ok(start)
+    }
+
+    /// Goes on with the record at `lsn`, which must not be before the current page.
+    pub fn skip_to(&mut self, lsn: u64) {
+        self.next = lsn;
+        self.page_lsn.take_if(|page| lsn >= *page + self.plan.geometry.page_size);
     }
 
     /// Reads the last `len` bytes of a record into [`Self::joined`]. Returns `false` if the record
