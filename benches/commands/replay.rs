@@ -43,6 +43,15 @@ pub fn measure(lab: &Lab) {
         lab.run(trial);
     }
 
+    // `index` reads only GIN of these, and `verify` reads all four.
+    let others = Backup::prepare(lab, "others", rows / 10, &other_indexes(rows));
+    let case = format!("replay, {:.0} MiB for GIN, GiST, SP-GiST and BRIN", others.wal_mebibytes);
+    let mut trial = State::Cached.trial(case, &others.segments);
+    trial.cell("PostgreSQL's redo", || others.recover(SHARED_BUFFERS[0]).0);
+    let verify = || checked(lab::pgscan!("verify", &others.data, ""), assert_replayed);
+    trial.cell("verify", verify).against("PostgreSQL", Goal::Time(0.5));
+    lab.run(trial);
+
     let segments = [&records.segments[..], &tenfold.segments].concat();
     let mut trial = State::Cached.trial("replay, ten times the WAL", &segments);
     let name = |backup: &Backup| format!("index, {:.0} MiB", backup.wal_mebibytes);
@@ -77,6 +86,19 @@ pub fn small_records(rows: u64, rounds: u64) -> String {
         )
     };
     (1..=rounds).map(round).collect::<String>() + "VACUUM orders;"
+}
+
+/// The GIN index has no pending list, so most of its records change a posting tree.
+fn other_indexes(rows: u64) -> String {
+    format!(
+        "CREATE TABLE places (id int, place point, tags int[]);
+         CREATE INDEX ON places USING gist (place); CREATE INDEX ON places USING spgist (place);
+         CREATE INDEX ON places USING gin (tags) WITH (fastupdate = off);
+         CREATE INDEX ON places USING brin (id);
+         INSERT INTO places SELECT n, point(random(), random()), ARRAY[n % 10, n % 5000]
+             FROM generate_series(1, {rows}) n;
+         DELETE FROM places WHERE id % 10 = 1; VACUUM places;"
+    )
 }
 
 /// Few rows change, each on another page, so nearly all of the WAL is full-page images.

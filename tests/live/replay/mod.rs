@@ -73,7 +73,11 @@ fn files_equal_the_recovered_servers(major: u32) {
             let kept = Path::new(&directory).join(major.to_string());
             testkit::process::run(Command::new("cp").arg("-a").args([&copy.path, &kept]));
         }
-        let replayed = recovered::assert_equal(&copy, major);
+        // The three copies give the same files, so running the commands on one is enough.
+        let replayed = match name {
+            "during" => recovered::assert_equal(&copy, major),
+            _ => recovered::assert_equal_files(&copy, major).0,
+        };
         assert!(replayed.partly_replayed.is_empty(), "{:?}", replayed.partly_replayed);
     }
 }

@@ -15,12 +15,17 @@ const BLOCK: usize = 8192;
 
 /// Replays `copy`, and asserts that the result equals that of a server's recovery.
 pub fn assert_equal(copy: &HotCopy, major: u32) -> Replayed {
+    let (replayed, recovered) = assert_equal_files(copy, major);
+    super::figures::assert_same(&copy.path, &recovered.path, &replayed);
+    replayed
+}
+
+/// Like [`assert_equal`], but does not run the commands. Also returns the server's files.
+pub fn assert_equal_files(copy: &HotCopy, major: u32) -> (Replayed, HotCopy) {
     let replayed = replay(&copy.path).unwrap();
     assert_eq!(replayed.early_end, None);
     let recovered = recover(&copy.path, major);
     assert_same_files(&replayed, &recovered.path);
-
-    super::figures::assert_same(&copy.path, &recovered.path, &replayed);
 
     // With small batches, replay has to use its temporary file.
     let (files, cluster, wal) = open(&copy.path);
@@ -38,7 +43,7 @@ pub fn assert_equal(copy: &HotCopy, major: u32) -> Replayed {
             (replayed.lsn, replayed.point.timeline)
         );
     }
-    replayed
+    (replayed, recovered)
 }
 
 /// Whether replay must reproduce this file. It covers all forks but the free space map, relation

@@ -16,6 +16,10 @@ use crate::read::timelines::SegmentFile;
 use crate::read::{Geometry, NoRecord, RecordReader, RecoveryPlan, WalSource};
 use crate::record::Record;
 
+/// A damaged compressed file can unpack to more than a segment before its checksum fails. It is read
+/// up to this many times the size, so that it is not mistaken for an intact file of the wrong size.
+const MAX_READ_SEGMENTS: u64 = 8;
+
 const END_OF_SEGMENT: RecordError = RecordError("the segment ends");
 pub(super) const MINIMAL_WAL: RecordError =
     RecordError("the WAL from here on was written with wal_level=minimal");
@@ -139,7 +143,9 @@ impl SegmentScan {
 
         // A compressed file shows only at its end whether it is intact.
         let (mut input, mut page) = (reader.input, vec![0; page_size as usize]);
-        while input.position <= end && input.fill(&mut page) {
+        while input.position < file.start + MAX_READ_SEGMENTS * segment_size
+            && input.fill(&mut page)
+        {
             scan.has_pages_after_fault |= scan.fault.is_some()
                 && plan.check_page(&page, input.position - page_size, 0).is_ok();
         }

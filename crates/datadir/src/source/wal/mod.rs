@@ -25,6 +25,8 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 /// A segment of the default size is unpacked in memory, and a larger one to a temporary file.
 const MAX_MEMORY_BYTES: usize = 16 << 20;
 
+type Prefetched = OnceLock<io::Result<()>>;
+
 /// The WAL from several places. Each file may be compressed by itself.
 ///
 /// If several places have a file of the same name, a finished file is preferred, and then the place
@@ -32,7 +34,7 @@ const MAX_MEMORY_BYTES: usize = 16 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct BackupWal {
     /// Each folder, and the result of prefetching its files.
-    folders: Vec<(Arc<dyn Files>, OnceLock<io::Result<()>>)>,
+    folders: Vec<(Arc<dyn Files>, Prefetched)>,
     /// For each name: whether the file is unfinished, the index of its folder, and its path there.
     files: BTreeMap<String, (bool, usize, PathBuf)>,
     /// The WAL archive of a repository, for the names that no folder has.
