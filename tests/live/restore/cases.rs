@@ -60,7 +60,8 @@ fn lost_pages_are_not_bloat(major: u32) {
     copy.add_wal(&cluster);
     assert_silent(&copy.path);
     writable(&copy.path.join(&path)).set_len(100 * BLOCK).unwrap();
-    assert_no_rewrite(&copy.path, 1).assert_says("block 100: the page is all zeros, but the index");
+    assert_no_rewrite(&copy.path, 1)
+        .assert_says("block 100: the page is all zeros, but its visibility map");
 
     // The manifest agrees with pages that were lost before the backup.
     cluster.stop();
