@@ -92,10 +92,6 @@ fn a_few_lost_pages_are_found_in_any_format(major: u32) {
         fs::write(&file, &sound[..(kept * BLOCK) as usize]).unwrap();
         zero_blocks(&file, zeroed.clone());
         cluster.start();
-        assert_eq!(
-            cluster.sql("SET enable_indexonlyscan = off; SELECT count(*) < 100000 FROM t"),
-            "t"
-        );
         for format in ["-Fp", "-Ft -z"] {
             let backup = cluster.base_backup(&Vec::from_iter(format.split(' ')));
             assert_no_rewrite(&backup.path, 1).assert_says(message);
@@ -105,11 +101,15 @@ fn a_few_lost_pages_are_found_in_any_format(major: u32) {
                 assert_eq!(as_json("scan", &backup.path, &["t"]).assert_says(message).status, 1);
             }
         }
+        assert_eq!(
+            cluster.sql("SET enable_indexonlyscan = off; SELECT count(*) < 100000 FROM t"),
+            "t"
+        );
         cluster.stop();
+        // Since PostgreSQL 19, a query can set bits in the visibility map.
+        sh(cluster.data_dir(), &format!("rm -f {}_vm", file.display()));
     }
     zero_blocks(&file, 10..12);
-    // Since PostgreSQL 19, a query can set bits in the visibility map.
-    sh(cluster.data_dir(), &format!("rm -f {}_vm", file.display()));
     writable(&index).set_len(BLOCK * 3 / 2).unwrap();
     as_json("table", cluster.data_dir(), &["t"]).assert_not_verified("because it is damaged");
 }
