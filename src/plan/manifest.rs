@@ -35,11 +35,6 @@ impl<'a> Owners<'a> {
     pub fn of(&self, path: &Path) -> Option<usize> {
         self.0.get(&*main_file(path)?).copied()
     }
-
-    /// Like [`Self::of`], but returns `None` for a file of any other fork.
-    pub fn of_main_fork(&self, path: &Path) -> Option<usize> {
-        self.of(path).filter(|_| file_name(path).is_some_and(|name| name.fork == ForkKind::Main))
-    }
 }
 
 /// Returns the files in compressed archives that the job is about to read whole. WAL replay or an
@@ -51,7 +46,8 @@ pub(super) fn files_to_watch(plan: &Plan<'_>, targets: &[Target]) -> Vec<FileSpa
     };
     let owners = LazyCell::new(|| Owners::new(targets));
     check.packed_files(Some(&|path| {
-        owners.of_main_fork(path).is_some_and(|at| targets[at].is_read_whole)
+        owners.of(path).is_some_and(|at| targets[at].is_read_whole)
+            && file_name(path).is_some_and(|name| name.fork == ForkKind::Main)
     }))
 }
 

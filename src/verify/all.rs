@@ -19,10 +19,8 @@ impl Job<'_> {
     /// The result is that of the input, with a row for each other backup that is damaged. A check has
     /// failed if it has for any backup. [`Verification::backups`] has the result of each.
     ///
-    /// A file that backups share is read once. If a relation of another backup has some of its bytes
-    /// in such files, it is only compared with the manifest, and is an
-    /// [omission](crate::OmittedCheck::Pages). A [deep](VerifyOptions::deep) check reads every
-    /// relation of every backup.
+    /// A relation that is stored in the same bytes as in a later backup, where it was sound, is not
+    /// read again unless the check is [deep](VerifyOptions::deep).
     ///
     /// # Errors
     /// The same as for `verify`. It also fails if the input is not in a repository.

@@ -1,24 +1,13 @@
 //! Lets the check of one backup leave out what the checks of later ones have read.
 //!
-//! | A fork | Is |
-//! |---|---|
-//! | is stored in the same bytes as one that was found sound | not read, and passes |
-//! | has other bytes, but one of its files has already matched a manifest | not read, and is an omission. The manifest's check reads its other files |
-//! | is anything else | read |
-//!
-//! The structure of an index can only be checked as a whole. So without the second rule, a busy
-//! relation would be read once for every incremental backup.
-
-use std::path::Path;
+//! Only a fork that is stored in the same bytes as one that was found sound is left out. If any of
+//! its bytes differ, it is read whole: the later backup may hide a damaged page behind a newer
+//! version, and the structure of an index can only be checked as a whole.
 
 use datadir::{FileCheck, SharedChecks};
-use pagefile::ForkKind;
 
-use super::verdict::{Coverage, OmittedCheck};
 use crate::plan::manifest::Owners;
-use crate::plan::{Step, Survey, Target};
-
-const SHARED_FILES: &str = "they share files with a later backup, and match the manifest";
+use crate::plan::{Step, Survey};
 
 #[derive(Default)]
 pub(crate) struct Shared {
@@ -29,26 +18,14 @@ pub(crate) struct Shared {
 
 impl Shared {
     /// Removes the steps that need not be read, and returns the fingerprints of the others with
-    /// their targets. `known` are the files that have already matched their manifests.
-    pub(super) fn leave_out(
-        &self,
-        steps: &mut Vec<Step>,
-        targets: &[Target],
-        known: &[impl AsRef<Path>],
-        coverage: &Coverage,
-    ) -> Vec<(usize, u64)> {
-        let owners = Owners::new(targets);
-        let partly_known = known.iter().filter_map(|it| owners.of_main_fork(it.as_ref()));
-        let (partly_known, mut read) = (foldhash::HashSet::from_iter(partly_known), Vec::new());
+    /// their targets.
+    pub(super) fn leave_out(&self, steps: &mut Vec<Step>) -> Vec<(usize, u64)> {
+        let mut read = Vec::new();
         steps.retain(|Step { target, fork, .. }| {
             // Reading a fork also reports what was wrong when it was opened.
             let is_whole = fork.findings().problems.is_empty() && fork.findings().doubts.is_empty();
             match fork.fingerprint().filter(|_| is_whole) {
                 Some(fingerprint) if self.sound_forks.contains(&fingerprint) => false,
-                _ if is_whole && fork.kind() == ForkKind::Main && partly_known.contains(target) => {
-                    coverage.omit(&targets[*target].subject, OmittedCheck::Pages, SHARED_FILES);
-                    false
-                }
                 fingerprint => {
                     read.extend(fingerprint.map(|it| (*target, it)));
                     true

@@ -172,10 +172,6 @@ pub enum OmittedCheck {
     Manifest,
     /// The replay of the relation's WAL records.
     Wal,
-    /// Every check of the pages of the relation's main fork. See [`Job::verify_all`].
-    ///
-    /// [`Job::verify_all`]: crate::Job::verify_all
-    Pages,
 }
 
 impl OmittedCheck {
@@ -189,7 +185,6 @@ impl OmittedCheck {
             Self::Tuples => "tuples",
             Self::Manifest => "manifest",
             Self::Wal => "wal",
-            Self::Pages => "pages",
         }
     }
 }

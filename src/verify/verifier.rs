@@ -159,12 +159,13 @@ impl<'a> Verifier<'a> {
         let gappy_transactions = plan.dir().map(|dir| dir.transactions().clone()).filter(has_gaps);
         let mut steps = survey.all_forks();
         let shared = shared.map(|shared| {
-            let check = plan.file_check.as_ref();
-            let known = check.map(|it| it.accept_shared(&shared.checks)).unwrap_or_default();
+            if let Some(check) = &plan.file_check {
+                check.accept_shared(&shared.checks);
+            }
             // These checks depend on more than the bytes of one fork.
             let read = match deep.is_ok() || gappy_transactions.is_some() {
                 true => Vec::new(),
-                false => shared.leave_out(&mut steps, &survey.targets, &known, &coverage),
+                false => shared.leave_out(&mut steps),
             };
             (shared, read)
         });

@@ -98,14 +98,25 @@ fn an_older_base_backup_that_is_broken_is_not_taken_for_unfinished() {
 }
 
 #[test]
-fn shared_files_are_read_once_unless_the_check_is_deep() {
+fn a_changed_relation_is_checked_in_each_backup() {
     let repository = Repository::unpack("barman");
-    let omitted = |args: &[&str]| {
-        let full = repository.run("verify", args).json()["backups"][1]["omissions"].take();
-        full.as_array().unwrap().iter().any(|it| it["check"] == "pages" && it["name"] == "orders")
+    let all = repository.run("verify", &["--all", "orders"]).json();
+    let blocks_alone = |label| {
+        let alone = repository.run("verify", &["--backup", label, "orders"]).json();
+        alone["io"]["blocks"].as_u64().unwrap()
     };
-    assert!(omitted(&["--all", "orders"]) && !omitted(&["--all", "orders", "--deep"]));
+    for backup in all["backups"].as_array().unwrap() {
+        let label = backup["label"].as_str().unwrap();
+        let alone = repository.run("verify", &["--backup", label, "orders"]).json();
+        assert_eq!(backup["omissions"], alone["omissions"], "{label}");
+    }
+    let blocks: u64 = repository.labels().into_iter().map(blocks_alone).sum();
+    assert!(all["io"]["blocks"].as_u64().unwrap() > blocks * 9 / 10);
+}
 
+#[test]
+fn an_unchanged_relation_is_read_once() {
+    let repository = Repository::unpack("barman");
     // The incremental backup has not changed the catalogs of this database.
     let blocks = |args: &[&str]| {
         let run = repository.run("verify", &[&["-d", "template0", "pg_proc"], args].concat());

@@ -31,8 +31,8 @@ pub struct VerifyArgs {
     #[arg(long)]
     deep: bool,
 
-    /// Check every finished backup of the repository, and the WAL from the oldest on. A file that
-    /// backups share is read once, unless --deep is given
+    /// Check every finished backup of the repository, and the WAL from the oldest on. A relation
+    /// that has not changed is read once, unless --deep is given
     #[arg(long, conflicts_with_all = ["backup", "prior"])]
     all: bool,
 
@@ -106,13 +106,6 @@ fn list_backups(backups: &[Verification], out: &mut dyn Write) -> io::Result<()>
     writeln!(out, "\nBackups, oldest first")?;
     for backup in backups {
         writeln!(out, "  {}", printable(&result(backup)))?;
-    }
-    if backups.iter().flat_map(|it| &it.omissions).any(|it| it.check == OmittedCheck::Pages) {
-        writeln!(
-            out,
-            "\nA relation that shares some of its files with a later backup was only compared with \
-             the manifest. To check its pages too, give --backup LABEL or --deep."
-        )?;
     }
     writeln!(out)
 }
@@ -198,7 +191,6 @@ fn summarize_checks(found: &Verification) -> String {
     let describe = |(name, status): (&str, &CheckStatus)| {
         let is_part = |it: &&Omission| match it.check {
             OmittedCheck::Structure => name == "structure" || name == "deep",
-            OmittedCheck::Pages => name == "structure" || name == "page_checksums",
             OmittedCheck::Manifest | OmittedCheck::Wal => name == it.check.name(),
             _ => name == "deep",
         };

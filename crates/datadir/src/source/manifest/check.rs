@@ -108,22 +108,15 @@ impl FileCheck<'_> {
     }
 
     /// Accepts the files that have already matched another backup's manifest, so that they are not
-    /// read for this check. Returns their paths within the data directory, provided that
-    /// [`finish`](Self::finish) will compare a checksum for every other file.
-    pub fn accept_shared(&self, shared: &SharedChecks) -> Vec<PathBuf> {
-        let mut known = Vec::new();
-        let mut has_checksums = self.manifests.usable().count() == self.manifests.found.len();
+    /// read for this check.
+    pub fn accept_shared(&self, shared: &SharedChecks) {
         for listed in self.manifests.usable().filter(|_| !shared.intact_files.is_empty()) {
             for at in 0..listed.digests.list.len() {
-                let file = listed.digests.list.get(at);
-                has_checksums &= file.checksum.is_some() || file.size == 0;
                 if identity(listed, at).is_some_and(|it| shared.intact_files.contains(&it)) {
                     listed.digests.record(at, Ok(()));
-                    known.push(logical_path(file.path));
                 }
             }
         }
-        if has_checksums { known } else { Vec::new() }
     }
 
     /// Adds the files that have matched the manifest to `shared`, if `is_sound` accepts their paths
