@@ -310,3 +310,30 @@ fn a_newer_backup_counts(major: u32) {
         assert_eq!((run.status, &*run.stderr), (0, ""));
     }
 }
+
+crate::test_each_major!(a_later_backup_does_not_hide_damage: hidden_pg18 18);
+
+/// The manifests agree with the lost pages, and the incremental backup has newer versions of them.
+fn a_later_backup_does_not_hide_damage(major: u32) {
+    let mut cluster = Cluster::builder(major).setting("summarize_wal", "on").start();
+    cluster.sql(TABLE);
+    let (file, folder) =
+        (cluster.data_dir().join(path_of(&cluster, "t")), tempfile::tempdir().unwrap());
+    cluster.stop();
+    let sound = fs::read(&file).unwrap();
+    zero_blocks(&file, 0..1);
+    cluster.start();
+    assert_eq!(cluster.sql("SELECT count(*) FROM t WHERE ctid < '(1,0)'"), "0");
+    fs::rename(&cluster.base_backup(&["-Fp"]).path, folder.path().join("1")).unwrap();
+    cluster.stop();
+    fs::write(&file, sound).unwrap();
+    cluster.start();
+    cluster.sql("DELETE FROM t WHERE id = 1");
+    let prior = format!("--incremental={}/1/backup_manifest", folder.path().display());
+    fs::rename(&cluster.base_backup(&["-Fp", &prior]).path, folder.path().join("2")).unwrap();
+
+    let status = |args: &[&str]| pgscan("verify", folder.path(), args).status;
+    assert_eq!([status(&["--backup=1"]), status(&["--backup=2"])], [1, 0]);
+    let all = pgscan("verify", folder.path(), &["--all"]);
+    assert_eq!(all.assert_says("block 0: the page is all zeros").status, 1);
+}
