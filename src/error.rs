@@ -76,7 +76,7 @@ pub enum Error {
     },
     /// The input is a single file, but searching an index needs its definition from the catalogs.
     #[error(
-        "{}: an index can be searched only with its catalogs; name the data directory",
+        "{}: the keys of an index can be compared only with its catalogs; name the data directory",
         .0.display()
     )]
     NoCatalogs(PathBuf),

@@ -55,7 +55,12 @@ pub fn table(
         }
     }
 
-    let rules = TupleRules { columns: Some(columns.into()), next_xid: None, frozen_xid: Some(3) };
+    let rules = TupleRules {
+        columns: Some(columns.into()),
+        next_xid: None,
+        frozen_xid: Some(3),
+        multixacts: Some(1..9),
+    };
     let definition = TableDefinition { columns: columns.into(), ..TableDefinition::default() };
     let rewrite = Rewrite::new(&definition.into(), fork.layout().block_size());
     let scratch = Scratch::new(1000);

@@ -1,5 +1,6 @@
 //! The input and the settings that every job has.
 
+use btree_stats::CollationLibraries;
 use datadir::{DataDir, OpenCause, OpenError, OpenOptions, WalReplay};
 use heapscan::Transactions;
 use pagefile::{Cluster, Layout, MajorVersion, Relation, ScanOptions, Warning};
@@ -21,12 +22,18 @@ pub struct Job<'a> {
     pub(crate) input: &'a Input,
     pub(crate) selection: Selection,
     pub(crate) scan: ScanOptions,
+    pub(crate) libraries: CollationLibraries,
 }
 
 impl<'a> Job<'a> {
     /// Returns a job for all relations of the input, with the default I/O options.
     pub fn new(input: &'a Input) -> Self {
-        Self { input, selection: Selection::new(), scan: ScanOptions::new() }
+        Self {
+            input,
+            selection: Selection::new(),
+            scan: ScanOptions::new(),
+            libraries: CollationLibraries::new(),
+        }
     }
 
     /// Sets the relations to read.
@@ -37,6 +44,11 @@ impl<'a> Job<'a> {
     /// Sets the I/O options and the number of threads.
     pub fn scan_options(self, scan: ScanOptions) -> Self {
         Self { scan, ..self }
+    }
+
+    /// Sets the libraries that compare text. The default is this machine's.
+    pub fn collation_libraries(self, libraries: CollationLibraries) -> Self {
+        Self { libraries, ..self }
     }
 }
 

@@ -27,6 +27,7 @@
 //! | `gzip`, `lz4`, `zstd`, `bzip2` | files and archives with that compression | yes |
 //! | `encryption` | encrypted repositories | yes |
 //! | `s3` | reading from S3 | no |
+//! | `icu` | loading ICU at run time, to compare keys under its collations | yes |
 //! | `io-uring` | the I/O method io_uring | yes |
 //! | `baseline` | writing the command's JSON, and comparing a report with an earlier one's | yes |
 //! | `cli` | the command, which a library does not need | yes |
@@ -35,6 +36,7 @@
 
 mod bloat;
 mod cluster_path;
+mod collations;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -46,6 +48,7 @@ pub mod json;
 mod keys;
 mod pattern;
 mod plan;
+mod psql;
 mod report;
 mod selection;
 mod totals;
@@ -56,6 +59,7 @@ mod warnings;
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 
+pub use btree_stats::CollationLibraries;
 pub use datadir::{OpenOptions, Recoverable};
 pub use pagefile::{Trust, Unverified, Warning, WarningKind};
 pub use {btree_stats, datadir, heapscan, pagefile};
@@ -65,6 +69,7 @@ pub use crate::bloat::Baseline;
 pub use crate::bloat::{Action, Advice, IndexGain, ReportOptions, TableSpace, WasteCause};
 pub use crate::bloat::{Change, Statement, StatementKind, TableGain};
 pub use crate::cluster_path::belongs_to_cluster;
+pub use crate::collations::{CollationImpact, CollationReport, CollationVerdict};
 pub use crate::error::Error;
 pub use crate::job::{Input, Job};
 pub use crate::jobs::{DecodedPage, HeapItem, PageBody, Prewarmed};
@@ -75,5 +80,5 @@ pub use crate::report::{Report, Row, Status, Subject, printable};
 pub use crate::selection::Selection;
 pub use crate::totals::Totals;
 pub use crate::totals::{AdviceTotals, GinTotals, IndexTotals};
-pub use crate::verify::{CheckStatus, Checks, Omission, OmittedCheck};
+pub use crate::verify::{CheckStatus, Checks, Duplicates, Omission, OmittedCheck};
 pub use crate::verify::{Verification, Verified, VerifyOptions};

@@ -45,7 +45,11 @@ impl Selection {
     }
 
     pub(crate) fn is_everything(&self) -> bool {
-        self.included.is_empty() && self.excluded.is_empty() && self.databases.is_empty()
+        self.has_whole_databases() && self.databases.is_empty()
+    }
+
+    pub(crate) fn has_whole_databases(&self) -> bool {
+        self.included.is_empty() && self.excluded.is_empty()
     }
 
     pub(crate) fn has_patterns(&self) -> bool {

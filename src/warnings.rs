@@ -1,6 +1,11 @@
 //! The warnings about a cluster's transactions and its damage.
 
 use heapscan::Transactions;
+use std::sync::Arc;
+
+use btree_stats::CollationLibraries;
+use itertools::Itertools;
+use pagefile::{Collation, IndexDescriptor};
 use pagefile::{Problem, ProblemKind, Problems, Warning, WarningKind as Kind};
 
 use crate::Report;
@@ -82,4 +87,21 @@ pub(crate) fn of_newer_page(doubts: &Problems) -> Warning {
 pub(crate) fn of_damage(prefix: &str, problems: &Problems) -> Option<Warning> {
     let kind = Kind::Damage(problems.listed().first()?.kind);
     Some(Warning::new(kind, format!("{prefix}{problems}")))
+}
+
+/// Describes each collation of the index for which the server may have had another library.
+pub(crate) fn other_libraries(
+    index: &IndexDescriptor,
+    libraries: &CollationLibraries,
+) -> Vec<String> {
+    let collations = index.keys.iter().flat_map(|key| key.order.collations());
+    let describe = |collation: &Arc<Collation>| {
+        let [recorded, own] = [collation.version.clone(), libraries.version(collation)]
+            .map(|it| it.map_or("no version".to_owned(), |it| format!("version {it}")));
+        format!(
+            "for {collation} ({}), the cluster records {recorded} and this machine has {own}",
+            collation.provider
+        )
+    };
+    collations.filter(|it| !libraries.is_recorded_version(it)).unique().map(describe).collect()
 }

@@ -2,6 +2,7 @@
 //! catalogs, so only the set `full` runs them.
 
 mod all_backups;
+mod application;
 mod archives;
 mod backups;
 mod large;
@@ -34,6 +35,7 @@ fn measure(lab: &Lab) {
         ("scan", large::scan),
         ("table, verify", large::table_and_verify),
         ("verify backup deeply manifest", verify::measure),
+        ("application", application::measure),
         ("indexes", small::measure),
         ("archives", archives::measure),
         ("backups", backups::measure),

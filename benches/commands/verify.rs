@@ -73,6 +73,17 @@ fn copy(from: &Path, to: &Path) {
     _ = process::time(Command::new("cp").arg("-aT").arg(from).arg(to));
 }
 
+/// `pg_amcheck` needs a running server, so pgscan gets a copy that was made while it was stopped.
+pub fn stopped_copy(lab: &Lab, server: &Server, name: &str) -> PathBuf {
+    let stopped = lab.directory(name).join("data");
+    if !stopped.exists() {
+        server.cluster().stop();
+        copy(&server.data_dir(), &stopped);
+        server.cluster().start();
+    }
+    stopped
+}
+
 fn against_pg_verifybackup(lab: &Lab, server: &Server, backup: &Path) {
     let mut peer = server.cluster().installation().command("pg_verifybackup");
     peer.arg("--no-parse-wal").arg(backup);
@@ -88,14 +99,7 @@ fn against_pg_verifybackup(lab: &Lab, server: &Server, backup: &Path) {
 fn against_pg_amcheck(lab: &Lab, server: &Server) {
     let largest = Relation::segments(&server.path("accounts"));
     let largest: u64 = largest.iter().map(|it| fs::metadata(it).expect("no table").len()).sum();
-    // `pg_amcheck` needs a running server, so pgscan gets a copy that was made while it was
-    // stopped.
-    let stopped = lab.directory("verify-stopped").join("data");
-    if !stopped.exists() {
-        server.cluster().stop();
-        copy(&server.data_dir(), &stopped);
-        server.cluster().start();
-    }
+    let stopped = stopped_copy(lab, server, "verify-stopped");
     let mut peer = server.cluster().client("pg_amcheck");
     peer.args(["--heapallindexed", "--parent-check", "-j2", "postgres"]);
     let files = [

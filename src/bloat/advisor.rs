@@ -13,7 +13,7 @@ use super::advice::{Action, Advice, IndexGain, ReportOptions, TableGain, TableSp
 use super::key::{RelationId, has_model, is_invalid, key, key_of, owning_table};
 use super::loss::{LossSign, LossSigns};
 use super::redundant;
-use super::statement::{Statement, StatementKind, is_catalog, root_index};
+use super::statement::{Statement, StatementKind, root_index};
 use super::table::ScannedTable;
 use crate::plan::Plan;
 use crate::{Error, Report, Row, Status, Subject, Warning, WarningKind, warnings};
@@ -331,41 +331,30 @@ fn warning_about_children(parent: &Entry, selected: &HashSet<RelationId>) -> Opt
 /// Adds the statements that carry out `advice`.
 fn add_statements(advice: &mut Advice, entry: &Arc<Entry>) {
     use StatementKind as Kind;
-    let mut add =
-        |kind, command, entry| advice.statements.push(Statement::new(kind, command, entry));
+    let statements = &mut advice.statements;
     let table = entry.toast_of().or(entry.table());
     if let Some(table) = table.filter(|_| advice.action == Action::VacuumFirst) {
         // Without this option, VACUUM skips the indexes if the table's `vacuum_index_cleanup` is
         // off or if there are few dead rows.
-        add(Kind::Vacuum, "VACUUM (INDEX_CLEANUP ON)", table);
+        statements.push(Statement::new(Kind::Vacuum, "VACUUM (INDEX_CLEANUP ON)", table));
     }
     if let Some(index) = advice.index.as_ref().filter(|index| index.is_worthwhile) {
         if let Some(table) = table.filter(|_| index.needs_analyze) {
-            add(Kind::Analyze, "ANALYZE", table);
+            statements.push(Statement::new(Kind::Analyze, "ANALYZE", table));
         }
-        match entry.toast_of() {
-            _ if needs_blocking_rebuild(entry) => {
-                add(Kind::ReindexBlocking, "REINDEX INDEX", entry)
-            }
-            Some(_) => add(Kind::ReindexToast, "REINDEX INDEX CONCURRENTLY", entry),
-            None => add(Kind::Reindex, "REINDEX INDEX CONCURRENTLY", entry),
-        }
+        statements.push(Statement::reindex(entry));
     }
     if entry.index.as_ref().is_some_and(|index| !index.valid) {
-        add(Kind::DropInvalid, "-- DROP INDEX CONCURRENTLY", entry);
+        statements.push(Statement::new(Kind::DropInvalid, "-- DROP INDEX CONCURRENTLY", entry));
     } else if advice.duplicate_of.is_some() {
         // A partitioned index cannot be dropped concurrently.
         let command =
             if entry.parent.is_some() { "-- DROP INDEX" } else { "-- DROP INDEX CONCURRENTLY" };
-        add(Kind::DropRedundant, command, root_index(entry));
+        statements.push(Statement::new(Kind::DropRedundant, command, root_index(entry)));
     }
     if let Some(estimate) =
         advice.rewrite.as_mut().filter(|estimate| estimate.recommended_bytes > 0)
     {
         estimate.statement = Some(Statement::new(Kind::Rewrite, "VACUUM FULL", entry));
     }
-}
-
-fn needs_blocking_rebuild(index: &Entry) -> bool {
-    index.index.as_ref().is_some_and(|it| it.exclusion) || is_catalog(index)
 }

@@ -15,7 +15,7 @@ mod loss;
 mod redundant;
 mod repack;
 mod script;
-mod statement;
+pub(crate) mod statement;
 mod table;
 
 pub use self::advice::{

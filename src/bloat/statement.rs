@@ -17,7 +17,7 @@ pub struct Statement {
     /// person must decide whether to run it, or if a name in it cannot be converted to UTF-8.
     pub sql: String,
     /// The statement in the database's encoding, if that differs from the UTF-8 text.
-    pub(super) raw: Option<Vec<u8>>,
+    pub(crate) raw: Option<Vec<u8>>,
 }
 
 /// The kind of a [`Statement`].
@@ -66,6 +66,19 @@ impl Statement {
         }
         Self { kind, sql, raw }
     }
+
+    /// Builds the statement that rebuilds an index, concurrently if that is possible.
+    pub(crate) fn reindex(index: &Entry) -> Self {
+        if index.index.as_ref().is_some_and(|it| it.exclusion) || is_catalog(index) {
+            return Self::new(StatementKind::ReindexBlocking, "REINDEX INDEX", index);
+        }
+        let kind = if index.toast_of().is_some() {
+            StatementKind::ReindexToast
+        } else {
+            StatementKind::Reindex
+        };
+        Self::new(kind, "REINDEX INDEX CONCURRENTLY", index)
+    }
 }
 
 /// Returns the topmost partitioned index above `entry`, or `entry` itself if it is not a partition.
@@ -85,7 +98,7 @@ pub(super) fn is_catalog(entry: &Entry) -> bool {
 
 /// Returns the quoted and qualified name in the database's encoding. Quoting byte by byte is safe,
 /// because no server encoding uses the byte of `"` inside a multibyte character.
-pub(super) fn raw_name(entry: &Entry) -> Vec<u8> {
+pub(crate) fn raw_name(entry: &Entry) -> Vec<u8> {
     let quote = |name: &[u8]| {
         let parts: Vec<_> = name.split(|&byte| byte == b'"').collect();
         [b"\"", &parts.join(&b"\"\""[..])[..], b"\""].concat()
@@ -95,7 +108,7 @@ pub(super) fn raw_name(entry: &Entry) -> Vec<u8> {
 
 /// Quotes an identifier. It is always quoted, because keywords differ between versions. Control
 /// characters are escaped, so that a line break in a name cannot end an SQL comment.
-fn identifier(name: &str) -> String {
+pub(crate) fn identifier(name: &str) -> String {
     let quoted = name.replace('"', "\"\"");
     if !name.contains(is_control) {
         return format!("\"{quoted}\"");

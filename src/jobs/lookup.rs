@@ -8,9 +8,11 @@ use btree_stats::{Btree, Key, KeyError, PageAccesses};
 use datadir::{Columns, DataDir, Encoding, Entry, Quoted};
 use pagefile::{Findings, Fork, IndexDescriptor, IoReport, KeyOrder, PageSource, ReadError};
 
+use crate::collations::order::OrderCheck;
 use crate::job::Opened;
 use crate::keys::KeyParser;
 use crate::plan::{Plan, Survey, Target, Wanted};
+use crate::warnings;
 use crate::{Error, Job, KeyList, Pattern, Report, Subject};
 
 /// The result of [`Job::lookup`].
@@ -61,7 +63,7 @@ impl Plan<'_> {
         let (mut survey, target) = Survey::of_one(self, Wanted::Indexes, Columns::OfIndexes)?;
         let (mut figures, mut findings) = (None, Findings::default());
         if let (Some(entry), Ok(fork)) = (target.subject.entry(), &target.fork) {
-            let (index, encoding) = self.describe_keys(dir, entry)?;
+            let (index, encoding) = self.describe_keys(dir, entry, fork)?;
             let mut parser = KeyParser::new(&index, encoding);
             let list_name = keys.name;
             let keys = parser.list(keys)?;
@@ -105,7 +107,8 @@ impl Plan<'_> {
         keys: &[Key],
     ) -> Result<(u64, IoReport), LookupError> {
         let options = self.scan.per_stream();
-        let mut tree = Btree::open(source.clone(), index, options).map_err(LookupError::Read)?;
+        let mut tree = Btree::open_with(source.clone(), index, self.libraries, options)
+            .map_err(LookupError::Read)?;
         let mut found = 0;
         for key in keys {
             // A query reads all entries of a key, and they can span several leaves.
@@ -176,6 +179,7 @@ impl Plan<'_> {
         &self,
         dir: &DataDir,
         entry: &Arc<Entry>,
+        fork: &Arc<Fork>,
     ) -> Result<(IndexDescriptor, Encoding), Error> {
         let mut index = check(entry)?.clone();
         let unknown = |Findings { problems, doubts, .. }| {
@@ -188,15 +192,41 @@ impl Plan<'_> {
         };
         let database = match &entry.database {
             Some(database) => Some(Arc::clone(database)),
-            // This is a shared catalog's index, which the catalogs of every database describe.
-            None => dir.databases(&self.scan)?.list.into_iter().find(|it| !it.is_half_dropped),
+            None => self.any_database(dir)?,
         };
         let database = database.ok_or_else(|| unknown(Findings::default()))?;
         let findings = dir.resolve_orders(&database, &mut index, &self.scan)?;
         if index.keys.is_empty() || index.keys.iter().any(|key| key.order == KeyOrder::Unresolved) {
             return Err(unknown(findings));
         }
+        self.check_order(entry, &index, fork)?;
         Ok((index, database.encoding))
+    }
+
+    /// A search silently misses keys in an index that is sorted by another collation library. So
+    /// unless the catalogs show that the server had the same one, all keys are compared first.
+    fn check_order(
+        &self,
+        entry: &Entry,
+        index: &IndexDescriptor,
+        fork: &Arc<Fork>,
+    ) -> Result<(), Error> {
+        let libraries = warnings::other_libraries(index, self.libraries);
+        let Some(check) = OrderCheck::new(self, index).filter(|_| !libraries.is_empty()) else {
+            return Ok(());
+        };
+        let (folded, _) = fork.scan(&self.scan, || check.fold(self))?;
+        // Damage is reported if the search comes across it.
+        let outcome = folded.fold.finish(fork, &mut Findings::default()).outcome;
+        if outcome.by_library.is_none() && !outcome.is_not_verified {
+            return Ok(());
+        }
+        let why = format!(
+            "its keys are out of order under this machine's collation library, so a search would \
+             miss some; {}",
+            libraries.join(", and ")
+        );
+        Err(cannot_search(entry, why))
     }
 }
 

@@ -255,7 +255,7 @@ impl RunningScan<'_, '_> {
         index: &Arc<Fork>,
         table: &Arc<Fork>,
     ) -> Result<Option<Scanned>, Error> {
-        let (descriptor, bounds) = self.bounds(dir, entry)?;
+        let (descriptor, bounds) = self.bounds(dir, entry, index)?;
         if descriptor.partial {
             let warning = format!(
                 "{entry} is a partial index, so the scan finds only the rows that satisfy its \
@@ -266,10 +266,11 @@ impl RunningScan<'_, '_> {
         [table, index].iter().for_each(|fork| self.findings.append(fork.findings().clone()));
         let table = Table::new(lookup::pool(table, self.query.pool_size)?, dir.transactions());
         let (index, options) = (lookup::pool(index, INDEX_POOL_BYTES)?, self.stream_options());
-        let mut tree = match Btree::open(index.clone(), &descriptor, &options) {
-            Ok(tree) => tree,
-            Err(error) => return self.take(Err(error)).map(|_| None),
-        };
+        let mut tree =
+            match Btree::open_with(index.clone(), &descriptor, self.plan.libraries, &options) {
+                Ok(tree) => tree,
+                Err(error) => return self.take(Err(error)).map(|_| None),
+            };
         let leaves = tree.range(bounds, self.query.direction);
         let leaves = leaves.map_err(|why| lookup::cannot_search(entry, why))?;
         let leaves = leaves.prefetch(self.query.prefetch);
@@ -289,11 +290,12 @@ impl RunningScan<'_, '_> {
         &mut self,
         dir: &DataDir,
         entry: &Arc<Entry>,
+        index: &Arc<Fork>,
     ) -> Result<(IndexDescriptor, Bounds), Error> {
         if !self.query.has_bounds() {
             return Ok((lookup::check(entry)?.clone(), (Bound::Unbounded, Bound::Unbounded)));
         }
-        let (descriptor, encoding) = self.plan.describe_keys(dir, entry)?;
+        let (descriptor, encoding) = self.plan.describe_keys(dir, entry, index)?;
         let mut parser = KeyParser::new(&descriptor, encoding);
         let mut bound = |name, text: &Bound<String>| match text {
             Bound::Included(text) => parser.bound(name, text).map(Bound::Included),

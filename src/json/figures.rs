@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Fields, Figures, fields_of, names};
 use crate::{
-    Advice, AdviceTotals, DecodedPage, Estimates, HeapItem, IndexGain, IndexTotals, Lookups,
-    PageBody, Prewarmed, Replay, Scanned, Verified,
+    Advice, AdviceTotals, CollationImpact, CollationVerdict, DecodedPage, Estimates, HeapItem,
+    IndexGain, IndexTotals, Lookups, PageBody, Prewarmed, Replay, Scanned, Verified,
 };
 
 /// Implements [`Figures`] for a struct of counters, whose totals are their sums.
@@ -46,6 +46,40 @@ macro_rules! stored_fields {
 impl Figures for () {
     fn fields(&self) -> Fields {
         Fields::new()
+    }
+}
+
+impl Figures for CollationImpact {
+    const COLUMNS: &[&str] = &names!(collations verdict duplicate_rows duplicates);
+
+    fn totals(all: &[&Self]) -> Fields {
+        use CollationVerdict::{NotChecked, Rebuild, Unchanged};
+        let count = |verdict| all.iter().filter(|it| it.verdict == verdict).count();
+        [Unchanged, Rebuild, NotChecked].map(|it| (it.name(), count(it).into())).into()
+    }
+
+    fn reason(&self) -> Option<&str> {
+        Some(&self.reason)
+    }
+
+    fn fields(&self) -> Fields {
+        let collations = self.collations.iter().map(|(it, current_version)| {
+            json!({
+                "name": it.name,
+                "provider": it.provider.to_string(),
+                "locale": it.locale,
+                "recorded_version": it.version,
+                "current_version": current_version,
+            })
+        });
+        let pairs =
+            self.duplicates.examples.iter().map(|rows| json!(rows.map(|it| it.to_string())));
+        vec![
+            ("collations", collations.collect()),
+            ("verdict", self.verdict.name().into()),
+            ("duplicate_rows", self.duplicates.count.into()),
+            ("duplicates", pairs.collect()),
+        ]
     }
 }
 

@@ -190,6 +190,11 @@ pub trait Figures: Sized + Sync {
     /// Returns the fields that these figures add to the relation's object.
     fn fields(&self) -> Fields;
 
+    /// Returns the text of the field `reason`, for a row whose status gives none.
+    fn reason(&self) -> Option<&str> {
+        None
+    }
+
     /// Returns the totals of a database or a partitioned relation. `figures` is never empty.
     fn totals(_figures: &[&Self]) -> Fields {
         Fields::new()
@@ -250,7 +255,7 @@ fn subject_fields(subject: &Subject) -> impl Iterator<Item = (&'static str, Valu
 /// Returns the fields of one element of `relations`.
 pub fn row_fields<T: Figures>(row: &Row<T>) -> Fields {
     let (name, reason, problems) = match &row.status {
-        Status::Ok => ("ok", None, &[][..]),
+        Status::Ok => ("ok", row.figures.as_ref().and_then(T::reason).map(str::to_owned), &[][..]),
         Status::Skipped { reason } => ("skipped", Some(reason.clone()), &[][..]),
         Status::Damaged(problems) => ("damaged", Some(problems.to_string()), problems.listed()),
     };

@@ -1,18 +1,52 @@
 //! Converting a value from the text that the server prints to the bytes that it stores.
 
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use datadir::Encoding;
-use jiff::civil::{Time, date};
-use jiff::fmt::temporal::Pieces;
-use pagefile::KeyType;
+use pagefile::format::{array, numeric};
+use pagefile::{KeyOrder, KeyType};
 
-const MICROSECONDS_PER_DAY: i128 = 86_400_000_000;
-/// The Gregorian calendar repeats after 400 years, which have this many days.
-const DAYS_PER_CYCLE: i128 = 146_097;
+use super::array::ArrayText;
+use super::times::{days, interval, microseconds, time_of_day};
+
+/// Returns the type of a key, or of the elements of an array.
+pub(super) fn key_type(order: &KeyOrder) -> Option<KeyType> {
+    match order {
+        KeyOrder::Known(key_type) | KeyOrder::Collated(key_type, _) => Some(*key_type),
+        KeyOrder::LowerCase(_, order) | KeyOrder::Array(_, order) => key_type(order),
+        _ => None,
+    }
+}
 
 /// Returns the stored form of `text`. The error describes what was expected.
-pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result<Vec<u8>, String> {
+pub(super) fn parse(order: &KeyOrder, text: &str, encoding: Encoding) -> Result<Vec<u8>, String> {
+    match (order, key_type(order)) {
+        (KeyOrder::Enum(values), _) => {
+            let value = values.iter().find(|(_, label)| label == text);
+            value
+                .map(|(oid, _)| oid.to_le_bytes().into())
+                .ok_or_else(|| "a label of its enum".to_owned())
+        }
+        (KeyOrder::Array(column, order), _) => {
+            let ArrayText { shape, elements } =
+                ArrayText::parse(text).ok_or("an array such as {1,2}")?;
+            let value =
+                |it: &Option<String>| it.as_ref().map(|it| parse(order, it, encoding)).transpose();
+            let values: Result<Vec<_>, _> = elements.iter().map(value).collect();
+            Ok(array::encode(
+                column,
+                &shape,
+                &values.map_err(|it| format!("each element to be {it}"))?,
+            ))
+        }
+        (_, Some(key_type)) => scalar(key_type, text, encoding),
+        // The search refuses a column whose sort order is not known, and gives the reason.
+        (_, None) => Ok(text.into()),
+    }
+}
+
+fn scalar(key_type: KeyType, text: &str, encoding: Encoding) -> Result<Vec<u8>, String> {
     let word = text.trim();
     let (bytes, expected) = match key_type {
         KeyType::Bool => (boolean(word), "true or false"),
@@ -25,6 +59,16 @@ pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result
         KeyType::Date => (days(word), "a date such as 2026-01-31"),
         KeyType::Timestamp => (microseconds(word, false), "a time such as 2026-01-31 02:00:07"),
         KeyType::TimestampTz => (microseconds(word, true), "a time such as 2026-01-31 02:00:07+00"),
+        KeyType::Time => (time_of_day(word, false), "a time of day such as 02:00:07"),
+        KeyType::TimeTz => (time_of_day(word, true), "a time of day such as 02:00:07+01"),
+        KeyType::Interval => (interval(word), "an interval such as 1 mon 2 days 03:00:00"),
+        KeyType::Numeric => (numeric::encode(word), "a number"),
+        KeyType::Inet => (network(word), "an address such as 192.0.2.1 or 2001:db8::/32"),
+        KeyType::MacAddr => (mac_address(word, 6), "a MAC address of 6 bytes"),
+        KeyType::MacAddr8 => (mac_address(word, 8), "a MAC address of 8 bytes"),
+        KeyType::Char => (one_byte(text), "one byte"),
+        KeyType::Money => (None, "a value of type money, which only a server can read"),
+        KeyType::OidVector => (None, "a value of type oidvector, which only a server can read"),
         KeyType::Uuid => (uuid(word), "a uuid"),
         KeyType::Bytea => (bytea(text), "bytes such as \\x00ff"),
         KeyType::Text | KeyType::PaddedText if !text.contains('\0') => {
@@ -35,11 +79,6 @@ pub(super) fn parse(key_type: KeyType, text: &str, encoding: Encoding) -> Result
         _ => (None, "text without zero bytes"),
     };
     bytes.ok_or_else(|| expected.to_owned())
-}
-
-/// Returns whether the server would read `text` in the session's time zone. We read it as UTC.
-pub(super) fn lacks_zone(key_type: KeyType, text: &str) -> bool {
-    key_type == KeyType::TimestampTz && moment(text.trim()).is_some_and(|it| it.offset.is_none())
 }
 
 fn boolean(word: &str) -> Option<Vec<u8>> {
@@ -81,89 +120,37 @@ fn bytea(text: &str) -> Option<Vec<u8>> {
     }
 }
 
-struct Moment {
-    /// The time since 2000-01-01 00:00, without the offset applied.
-    microseconds: i128,
-    /// The offset from UTC in microseconds, if the text has one.
-    offset: Option<i128>,
-}
-
-/// Parses ISO 8601 with the server's range of years: up to seven digits, and the suffix `BC`.
-fn moment(word: &str) -> Option<Moment> {
-    let (word, is_bc) = word.strip_suffix(" BC").map_or((word, false), |word| (word, true));
-    let (word, zone) = word.strip_suffix(" UTC").map_or((word, ""), |word| (word, "Z"));
-    let (year, rest) = word.split_once('-').filter(|(year, _)| (4..=7).contains(&year.len()))?;
-    let year = i128::from(year.parse::<u32>().ok().filter(|&year| year > 0)?);
-    let year = if is_bc { 1 - year } else { year } - 2000;
-
-    // jiff only knows years of four digits, so parse the same day in a 400-year cycle that it
-    // knows.
-    let rest = rest.replace(" +", "+").replace(" -", "-");
-    let within_cycle = format!("{}-{rest}{zone}", 2000 + year.rem_euclid(400));
-    let pieces = Pieces::parse(&within_cycle).ok()?;
-    // jiff reads second 60 as 59, but the server carries it over into the next minute.
-    let is_leap = rest.split(':').nth(2).is_some_and(|seconds| seconds.starts_with("60"));
-    let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
-    let nanoseconds = civil.duration_since(date(2000, 1, 1).into()).as_nanos()
-        + i128::from(is_leap) * 1_000_000_000;
-    let cycles = year.div_euclid(400) * DAYS_PER_CYCLE * MICROSECONDS_PER_DAY;
-    Some(Moment {
-        // Round half to even, like the `rint` in `ParseFractionalSecond`.
-        microseconds: cycles + (nanoseconds + 499 + nanoseconds / 1000 % 2) / 1000,
-        offset: pieces.to_numeric_offset().map(|it| i128::from(it.seconds()) * 1_000_000),
-    })
-}
-
-/// Returns `Some(true)` for `infinity`, `Some(false)` for `-infinity`, and otherwise `None`.
-fn infinity(word: &str) -> Option<bool> {
-    let (is_positive, bare) = word.strip_prefix('-').map_or((true, word), |bare| (false, bare));
-    bare.eq_ignore_ascii_case("infinity").then_some(is_positive)
-}
-
-fn days(word: &str) -> Option<Vec<u8>> {
-    let days = match infinity(word) {
-        Some(true) => i32::MAX,
-        Some(false) => i32::MIN,
-        // A spreadsheet can add the time 00:00:00 to a date.
-        None => Some(moment(word)?.microseconds)
-            .filter(|it| it % MICROSECONDS_PER_DAY == 0)
-            .and_then(|it| i32::try_from(it / MICROSECONDS_PER_DAY).ok())?,
+/// Returns the family, the length of the mask and the address, as in `inet_struct`.
+fn network(word: &str) -> Option<Vec<u8>> {
+    let (address, bits) =
+        word.split_once('/').map_or((word, None), |(address, bits)| (address, Some(bits)));
+    let (family, address) = match address.parse().ok()? {
+        IpAddr::V4(address) => (2, address.octets().to_vec()),
+        IpAddr::V6(address) => (3, address.octets().to_vec()),
     };
-    Some(days.to_le_bytes().into())
+    let all = 8 * address.len() as u8;
+    let bits = bits.map_or(Some(all), |it| it.parse().ok()).filter(|&it| it <= all)?;
+    Some([vec![family, bits], address].concat())
 }
 
-/// Like `timestamp_in`, this ignores an offset if the type has no time zone.
-fn microseconds(word: &str, has_zone: bool) -> Option<Vec<u8>> {
-    let microseconds = match infinity(word) {
-        Some(true) => i64::MAX,
-        Some(false) => i64::MIN,
-        None => {
-            let Moment { microseconds, offset } = moment(word)?;
-            (microseconds - offset.filter(|_| has_zone).unwrap_or(0)).try_into().ok()?
-        }
-    };
-    Some(microseconds.to_le_bytes().into())
+fn mac_address(word: &str, size: usize) -> Option<Vec<u8>> {
+    hex::decode(word.replace([':', '-', '.'], "")).ok().filter(|bytes| bytes.len() == size)
+}
+
+/// Follows `charin`. A byte outside ASCII is written in octal.
+fn one_byte(text: &str) -> Option<Vec<u8>> {
+    match text.strip_prefix('\\').filter(|digits| digits.len() == 3) {
+        Some(digits) => u8::from_str_radix(digits, 8).ok().map(|byte| vec![byte]),
+        None => (text.len() <= 1).then(|| vec![text.bytes().next().unwrap_or(0)]),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The server considers the two values of each pair equal.
     #[test]
-    fn times_are_rounded_as_the_server_does() {
-        for (text, same) in [
-            ("2016-12-31 23:59:60", "2017-01-01 00:00:00"),
-            ("2020-01-02 00:00:00.0000005", "2020-01-02 00:00:00"),
-            ("2020-01-02 00:00:00.0000015", "2020-01-02 00:00:00.000002"),
-            ("2020-01-02 01:00 +01", "2020-01-02 00:00:00+00"),
-        ] {
-            assert_eq!(
-                microseconds(text, true).unwrap(),
-                microseconds(same, true).unwrap(),
-                "{text}"
-            );
-        }
+    fn a_number_that_underflows_is_refused() {
         assert!(
             float("1e-60", f32::to_le_bytes).is_none() && float("0e5", f32::to_le_bytes).is_some()
         );

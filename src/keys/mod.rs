@@ -1,6 +1,8 @@
 //! Parsing lists of keys and bounds, in the forms that people and programs write.
 
+mod array;
 mod literal;
+mod times;
 
 use std::borrow::Cow;
 
@@ -211,11 +213,12 @@ impl<'a> KeyParser<'a> {
 
     /// Returns whether the values of this column can contain any character.
     fn is_text(&self, column: usize) -> bool {
-        use KeyType::{PaddedText, Text};
-        matches!(
-            self.index.keys[column].order,
-            KeyOrder::Known(Text | PaddedText) | KeyOrder::Foreign(_)
-        )
+        match self.index.keys[column].order {
+            KeyOrder::Known(key_type) => {
+                matches!(key_type, KeyType::Text | KeyType::PaddedText | KeyType::Char)
+            }
+            _ => true,
+        }
     }
 
     fn has_column_names(&self, fields: &KeyFields<'_>) -> bool {
@@ -276,25 +279,32 @@ impl<'a> KeyParser<'a> {
 
     fn value(&mut self, column: usize, text: &str) -> Result<Vec<u8>, String> {
         const ASSUMED_UTC: &str = "times without an offset such as +01 are assumed to be in UTC";
-        // A column whose sort order is not known is refused later, by the search, with the reason.
-        let KeyOrder::Known(key_type) = self.index.keys[column].order else {
-            return Ok(text.into());
+        let order = &self.index.keys[column].order;
+        let key_type = literal::key_type(order);
+        let parts = match order {
+            KeyOrder::Array(..) => array::ArrayText::parse(text).unwrap_or_default().elements,
+            _ => Vec::new(),
         };
-        if literal::lacks_zone(key_type, text)
+        let mut parts =
+            parts.iter().flatten().map(String::as_str).chain((!text.contains('{')).then_some(text));
+        if key_type.is_some_and(|it| parts.any(|part| times::lacks_zone(it, part)))
             && !self.warnings.iter().any(|it| it.message == ASSUMED_UTC)
         {
             self.assume(ASSUMED_UTC.to_owned());
         }
         if self.is_text(column) {
             // The server pads a `char(n)` with spaces when it prints it, but a search ignores them.
-            let text =
-                if key_type == KeyType::PaddedText { text.trim_end_matches(' ') } else { text };
+            let text = if key_type == Some(KeyType::PaddedText) {
+                text.trim_end_matches(' ')
+            } else {
+                text
+            };
             self.spaced_values += u64::from(text.trim() != text);
             for (artifact, count) in ARTIFACTS.iter().zip(&mut self.artifact_counts) {
                 *count += u64::from((artifact.is_in)(text));
             }
         }
-        literal::parse(key_type, text, self.encoding).map_err(|expected| {
+        literal::parse(order, text, self.encoding).map_err(|expected| {
             let name = &self.index.columns[column].name;
             let hint =
                 if text.contains('|') { "; separate columns with commas, not |" } else { "" };

@@ -7,7 +7,7 @@
 //!    with the manifest (`manifest.rs`) and looked for lost pages (`lost_pages.rs`).
 //!
 //! A table passes a map of its rows to its indexes (`row_fold.rs`, `row_map.rs`). What does not fit
-//! in memory goes to a temporary file (`scratch.rs`).
+//! in memory goes to a temporary file (`scratch.rs`, `sorter.rs`).
 
 pub(crate) mod lost_pages;
 pub(crate) mod manifest;
@@ -16,6 +16,7 @@ mod read;
 pub(crate) mod row_fold;
 pub(crate) mod row_map;
 pub(crate) mod scratch;
+pub(crate) mod sorter;
 mod survey;
 mod target;
 mod witness;

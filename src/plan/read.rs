@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use datadir::{Columns, DataDir, FileCheck};
+use btree_stats::CollationLibraries;
+use datadir::{Columns, DataDir, Database, FileCheck};
 use pagefile::parallel::lock;
 use pagefile::span::TemporarySpace;
 use pagefile::{
@@ -23,6 +24,7 @@ pub(crate) struct Plan<'a> {
     pub input: &'a Input,
     pub selection: &'a Selection,
     pub scan: ScanOptions,
+    pub libraries: &'a CollationLibraries,
     pub scratch: Arc<Scratch>,
     /// While this exists, every read also feeds the manifest's checksums.
     pub file_check: Option<Arc<FileCheck<'a>>>,
@@ -63,9 +65,10 @@ impl Job<'_> {
         is_thorough: bool,
         work: impl FnOnce(&Plan<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Self { input, selection, scan } = self;
+        let Self { input, selection, scan, libraries } = self;
         let scratch = Scratch::new(Scratch::MEMORY_BYTES);
-        let mut plan = Plan { input, selection, scan: scan.clone(), scratch, file_check: None };
+        let mut plan =
+            Plan { input, selection, scan: scan.clone(), libraries, scratch, file_check: None };
         if let Some(check) = plan.dir().map(|dir| dir.manifests().start_check(is_thorough)) {
             (plan.scan, plan.file_check) = (check.scan_options(scan), Some(Arc::new(check)));
         }
@@ -105,6 +108,12 @@ impl<'a> Plan<'a> {
     /// Reads the catalogs, and fails if no database can be found.
     pub fn select(&self, dir: &DataDir, columns: Columns) -> Result<Selected, Error> {
         self.selection.resolve(dir, columns, &self.scan, false)?.require_databases()
+    }
+
+    /// Returns a database in whose catalogs the indexes of shared catalogs can be looked up. All have
+    /// the same definitions for those.
+    pub fn any_database(&self, dir: &DataDir) -> Result<Option<Arc<Database>>, Error> {
+        Ok(dir.databases(&self.scan)?.list.into_iter().find(|it| !it.is_half_dropped))
     }
 
     /// Reads each fork once, however many steps want it. Both closures receive the position of a

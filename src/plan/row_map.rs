@@ -42,6 +42,7 @@ pub(crate) struct RowMap {
     parts: Vec<MapPart>,
     /// The part that is still being written: its first block, its words and its records.
     open: (BlockNumber, Vec<u8>, Vec<u8>),
+    max_line_pointers: usize,
 }
 
 #[derive(Debug)]
@@ -54,13 +55,19 @@ struct MapPart {
 
 impl RowMap {
     pub fn new(scratch: &Arc<Scratch>) -> Self {
-        Self { scratch: Arc::clone(scratch), parts: Vec::new(), open: Default::default() }
+        Self {
+            scratch: Arc::clone(scratch),
+            parts: Vec::new(),
+            open: Default::default(),
+            max_line_pointers: 0,
+        }
     }
 
     /// Adds the next block, which must have fewer than 4,096 line pointers. `None` means that the
     /// block was skipped.
     #[inline]
     pub(super) fn push(&mut self, block: BlockNumber, states: Option<&[RowState]>) {
+        self.max_line_pointers = self.max_line_pointers.max(states.map_or(0, <[_]>::len));
         let (first, words, records) = &mut self.open;
         if words.is_empty() {
             *first = block;
@@ -73,6 +80,7 @@ impl RowMap {
         self.close_part();
         next.close_part();
         self.parts.append(&mut next.parts);
+        self.max_line_pointers = self.max_line_pointers.max(next.max_line_pointers);
     }
 
     pub(super) fn finish(mut self) -> Arc<Self> {
@@ -120,6 +128,11 @@ pub(crate) struct RowView {
 type LoadedPart = Option<(Vec<u8>, Charge)>;
 
 impl RowView {
+    /// The highest number of line pointers on any page.
+    pub fn max_line_pointers(&self) -> usize {
+        self.map.max_line_pointers
+    }
+
     /// Returns a reader for one fold.
     pub fn lookup(self: &Arc<Self>) -> RowLookup {
         RowLookup {

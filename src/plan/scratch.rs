@@ -49,7 +49,7 @@ pub struct Scratch {
     waiting: Arc<Budget>,
     /// The memory for those parts of spilled row maps that the current indexes need.
     pub(crate) loaded: Arc<Budget>,
-    /// The memory for keys that wait for a sibling page.
+    /// The memory for keys that wait for a sibling page, and for the rows that a GIN index has.
     pub(crate) keys: Arc<Budget>,
     spool: Spool,
     failure: Mutex<Option<io::Error>>,
@@ -84,6 +84,16 @@ impl Scratch {
         match kept {
             Kept::Memory(bytes, _) => Cow::Borrowed(bytes),
             Kept::File(file) => Cow::Owned(self.read(file, 0..file.size())),
+        }
+    }
+
+    /// The result is shorter than `range` if the bytes end within it.
+    pub(crate) fn fetch_part(&self, kept: &Kept, Range { start, end }: Range<usize>) -> Vec<u8> {
+        match kept {
+            Kept::Memory(bytes, _) => {
+                bytes.get(start..end.min(bytes.len())).unwrap_or_default().into()
+            }
+            Kept::File(file) => self.read(file, start as u64..end as u64),
         }
     }
 

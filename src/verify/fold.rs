@@ -10,12 +10,15 @@ use pagefile::{BlockNumber, Findings, Fold, Fork, ForkKind, MajorVersion, Page, 
 
 use super::heap::check_sequence;
 use super::index::{StructureCheck, StructureOutcome};
+use super::visibility_map::MapCheck;
 use crate::Subject;
 
 /// Checks the structure of a fork. In a deep check, it also passes each page to the fold `D`.
 pub(crate) struct VerifyFold<D> {
     structure: Structure,
     deep: Option<D>,
+    /// For a table or its visibility map: the evidence so far, and whether this is the map.
+    map: Option<(MapCheck, bool)>,
     /// The number of pages that the scan skipped before they reached this fold. The scan also calls
     /// `skip` for a page that `add` has rejected, so `add` subtracts one for each of those.
     unread_pages: i64,
@@ -39,11 +42,12 @@ pub(super) struct ForkSummary {
     /// Whether any page could not be read, or had an invalid header or checksum.
     pub has_unread_pages: bool,
     pub outcome: Option<StructureOutcome>,
+    pub map: Option<MapCheck>,
 }
 
 impl ForkSummary {
     pub fn is_empty(&self) -> bool {
-        !self.has_unread_pages && self.outcome.is_none()
+        !self.has_unread_pages && self.outcome.is_none() && self.map.is_none()
     }
 }
 
@@ -69,6 +73,7 @@ impl<D> VerifyFold<D> {
         version: MajorVersion,
         gappy_transactions: Option<&Arc<Transactions>>,
         deep: Option<D>,
+        map: Option<MapCheck>,
     ) -> Self {
         let index = || {
             let method = subject.index_method().filter(|_| why_no_structure(subject).is_none())?;
@@ -87,12 +92,13 @@ impl<D> VerifyFold<D> {
             },
             _ => Structure::Unknown,
         };
-        Self { structure, deep, unread_pages: 0 }
+        let map = map.map(|it| (it, fork.kind() == ForkKind::VisibilityMap));
+        Self { structure, deep, map, unread_pages: 0 }
     }
 
     /// Adds the problems that can be reported without a second pass to `findings`.
     pub(super) fn finish(self, fork: &Fork, findings: &mut Findings) -> (ForkSummary, Option<D>) {
-        let Self { structure, deep, unread_pages } = self;
+        let Self { structure, deep, map, unread_pages } = self;
         let mut outcome = None;
         match structure {
             Structure::Index(index) => {
@@ -127,7 +133,8 @@ impl<D> VerifyFold<D> {
         let outcome = outcome.filter(|it| !matches!(it, StructureOutcome::Sound));
         // A torn page of a map is skipped without any finding.
         let has_findings = !findings.problems.is_empty() || !findings.doubts.is_empty();
-        (ForkSummary { has_unread_pages: unread_pages > 0 && has_findings, outcome }, deep)
+        let map = map.and_then(|(map, _)| map.finish());
+        (ForkSummary { has_unread_pages: unread_pages > 0 && has_findings, outcome, map }, deep)
     }
 }
 
@@ -186,7 +193,13 @@ impl<D: Fold> VerifyFold<D> {
             kind: D::problem_kind(&error),
             needs_exact_copy: D::needs_exact_copy(&error),
             message: error.to_string(),
-        })
+        })?;
+        match &mut self.map {
+            Some((map, true)) => map.add_map_page(block, page),
+            Some((map, false)) => map.add_table_page(block, page),
+            None => {}
+        }
+        Ok(())
     }
 }
 
@@ -221,6 +234,7 @@ impl<D: Fold> Fold for VerifyFold<D> {
         if let Some((deep, next)) = self.deep.as_mut().zip(next.deep) {
             deep.merge(next);
         }
+        self.map.iter_mut().zip(next.map).for_each(|((map, _), (next, _))| map.merge(next));
     }
 
     fn problem_kind(problem: &PageProblem) -> ProblemKind {

@@ -1,14 +1,19 @@
 //! The checks of tables and sequences. Those of a tuple follow amcheck's `check_tuple_header`,
 //! `get_xid_status` and `check_tuple_attribute`.
 
+use std::ops::Range;
+
 use heapscan::{HeapPage, HeapPageError, HeapTuple};
 use pagefile::format::heap::{
-    HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_INVALID, HEAP_XMAX_IS_MULTI,
-    HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size, is_sequence,
+    HEAP_HASNULL, HEAP_UPDATED, HEAP_XMAX_COMMITTED, HEAP_XMAX_EXCL_LOCK, HEAP_XMAX_INVALID,
+    HEAP_XMAX_IS_MULTI, HEAP_XMAX_KEYSHR_LOCK, HEAP_XMAX_LOCK_ONLY, HEAP_XMIN_FROZEN, header_size,
+    is_sequence,
 };
 use pagefile::format::page::ALIGNMENT;
 use pagefile::format::xact::{FIRST_NORMAL_XID, Xid, precedes};
 use pagefile::{Column, ItemState, Page};
+
+const LOCKING_MULTIXACT: u16 = HEAP_XMAX_IS_MULTI | HEAP_XMAX_LOCK_ONLY;
 
 /// Checks the page of a sequence for what `read_seq_tuple` relies on: the magic number, and a tuple
 /// at the first line pointer.
@@ -32,6 +37,9 @@ pub(crate) struct TupleRules {
     pub next_xid: Option<Xid>,
     /// The table's `relfrozenxid`. It is `None` if the catalogs may be newer than the table's file.
     pub frozen_xid: Option<Xid>,
+    /// The multixact IDs that the table can contain, unless its file may be newer or older than the
+    /// control file and the catalogs.
+    pub multixacts: Option<Range<u32>>,
 }
 
 impl TupleRules {
@@ -81,9 +89,31 @@ impl TupleRules {
         {
             return Some(problem);
         }
-        let has_deleter =
-            flags & (HEAP_XMAX_INVALID | HEAP_XMAX_LOCK_ONLY | HEAP_XMAX_IS_MULTI) == 0;
-        if has_deleter { self.xid_problem("xmax", tuple.xmax()) } else { None }
+        match flags & (HEAP_XMAX_INVALID | HEAP_XMAX_LOCK_ONLY | HEAP_XMAX_IS_MULTI) {
+            0 => self.xid_problem("xmax", tuple.xmax()),
+            // `pg_upgrade` keeps the shared locks from before PostgreSQL 9.3, which have neither of
+            // these bits and no valid ID (`HEAP_LOCKED_UPGRADED`).
+            LOCKING_MULTIXACT if flags & (HEAP_XMAX_EXCL_LOCK | HEAP_XMAX_KEYSHR_LOCK) != 0 => {
+                self.multixact_problem(tuple.xmax())
+            }
+            _ => None,
+        }
+    }
+
+    /// Follows `check_mxid_valid_in_rel`. A multixact that has updated a row is checked when its
+    /// members are read.
+    #[cold]
+    fn multixact_problem(&self, multi: u32) -> Option<String> {
+        let &Range { start: oldest, end: next } = self.multixacts.as_ref()?;
+        let why = match multi {
+            0 => "which is not a valid ID".to_owned(),
+            _ if !precedes(multi, next) => format!("but the next multixact ID is only {next}"),
+            _ if precedes(multi, oldest) => {
+                format!("but the table's oldest multixact ID is {oldest}")
+            }
+            _ => return None,
+        };
+        Some(format!("is locked by multixact {multi}, {why}"))
     }
 
     /// Describes why `xid` is outside the range that the table can contain, if it is.

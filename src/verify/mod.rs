@@ -1,6 +1,6 @@
 //! The job behind [`Job::verify`](crate::Job::verify), and all checks that it makes.
 //!
-//! One reading checks every fork (`fold.rs`, `heap.rs`, `index/`). A deep check adds its own folds
+//! One reading checks every fork (`fold.rs`, `heap.rs`, `visibility_map.rs`, `index/`). A deep check adds its own folds
 //! to that reading (`deep/`). For a cluster without damage, that is usually all. If a fold notices
 //! an inconsistency, the fork is read again to find the blocks that cause it. The other files
 //! are compared with the manifest (`manifest.rs`), and checked as a starting server would (`startup/`).
@@ -16,7 +16,9 @@ mod shared;
 mod startup;
 mod verdict;
 mod verifier;
+mod visibility_map;
 
+pub use self::index::Duplicates;
 pub use self::verdict::{CheckStatus, Checks, Omission, OmittedCheck, Verification, Verified};
 pub(crate) use self::verifier::Verifier;
 pub use self::verifier::VerifyOptions;

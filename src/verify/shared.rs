@@ -4,10 +4,14 @@
 //! its bytes differ, it is read whole: the later backup may hide a damaged page behind a newer
 //! version, and the structure of an index can only be checked as a whole.
 
-use datadir::{FileCheck, SharedChecks};
+use std::sync::Arc;
 
+use datadir::{FileCheck, SharedChecks};
+use pagefile::{Fork, ForkKind};
+
+use super::index::hash;
 use crate::plan::manifest::Owners;
-use crate::plan::{Step, Survey};
+use crate::plan::{Step, Survey, Target};
 
 #[derive(Default)]
 pub(crate) struct Shared {
@@ -19,12 +23,19 @@ pub(crate) struct Shared {
 impl Shared {
     /// Removes the steps that need not be read, and returns the fingerprints of the others with
     /// their targets.
-    pub(super) fn leave_out(&self, steps: &mut Vec<Step>) -> Vec<(usize, u64)> {
+    pub(super) fn leave_out(&self, targets: &[Target], steps: &mut Vec<Step>) -> Vec<(usize, u64)> {
+        // Reading a fork also reports what was wrong when it was opened.
+        let is_whole =
+            |it: &&Arc<Fork>| it.findings().problems.is_empty() && it.findings().doubts.is_empty();
+        let own = |fork: &Arc<Fork>| Some(fork).filter(is_whole)?.fingerprint();
         let mut read = Vec::new();
         steps.retain(|Step { target, fork, .. }| {
-            // Reading a fork also reports what was wrong when it was opened.
-            let is_whole = fork.findings().problems.is_empty() && fork.findings().doubts.is_empty();
-            match fork.fingerprint().filter(|_| is_whole) {
+            // A table and its visibility map are checked against each other.
+            let is_compared =
+                |it: &&Arc<Fork>| matches!(it.kind(), ForkKind::Main | ForkKind::VisibilityMap);
+            let pair = targets[*target].forks().filter(is_compared).filter(|_| is_compared(&fork));
+            let parts: Option<Vec<_>> = pair.chain([fork]).map(own).collect();
+            match parts.map(hash) {
                 Some(fingerprint) if self.sound_forks.contains(&fingerprint) => false,
                 fingerprint => {
                     read.extend(fingerprint.map(|it| (*target, it)));

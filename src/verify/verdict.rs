@@ -9,7 +9,7 @@ use pagefile::parallel::lock;
 use pagefile::{ProblemKind, Problems};
 
 use crate::plan::{Survey, Target};
-use crate::{Report, Status, Subject};
+use crate::{Report, Status, Subject, Warning, WarningKind};
 
 /// How much of one relation [`Job::verify`](crate::Job::verify) read. Damaged relations have these counts too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct Checks {
     /// Whether the WAL that makes the copy consistent is complete and undamaged.
     pub wal: CheckStatus,
     /// Whether the files of all relations exist, each page is of the right kind, and the links
-    /// between pages are consistent.
+    /// between pages and the visibility maps are consistent.
     pub structure: CheckStatus,
     /// Whether every tuple is valid. See [`VerifyOptions::deep`](crate::VerifyOptions::deep).
     pub deep: CheckStatus,
@@ -198,6 +198,8 @@ pub(super) struct Coverage {
     omissions: Mutex<Vec<Omission>>,
     /// The checks that could not reach a conclusion.
     inconclusive: Mutex<BTreeSet<OmittedCheck>>,
+    /// The warnings about keys that are out of order under another collation library.
+    pub warnings: Mutex<Vec<Warning>>,
     pub has_unread_pages: bool,
 }
 
@@ -218,6 +220,21 @@ impl Coverage {
         }
     }
 
+    /// Records that an index is out of order here, but may be in order on its server. `first` names a
+    /// key, and `libraries` says how the libraries differ.
+    pub fn blame_libraries(&self, index: &Subject, first: &str, libraries: &[String]) {
+        let reason =
+            "they are out of order under a collation library that may differ from the server's";
+        self.omit(index, OmittedCheck::KeyOrder, reason);
+        let message = format!(
+            "{index} is either damaged or sorted by another collation library ({first}): {}; a server \
+             on this machine would have to rebuild it",
+            libraries.join(", and ")
+        );
+        lock(&self.warnings)
+            .push(Warning::new(WarningKind::OtherCollationLibrary, message).not_verified());
+    }
+
     /// Records that these problems of a relation turned out to be no evidence of damage.
     pub fn excuse(&self, subject: &Subject, problems: &Problems) {
         for (kind, check) in [
@@ -228,7 +245,10 @@ impl Coverage {
             (ProblemKind::PageChecksum, OmittedCheck::Structure),
             (ProblemKind::KeyOrder, OmittedCheck::KeyOrder),
             (ProblemKind::IndexEntries, OmittedCheck::IndexEntries),
+            (ProblemKind::DuplicateKey, OmittedCheck::IndexEntries),
             (ProblemKind::Tuple, OmittedCheck::Tuples),
+            (ProblemKind::Toast, OmittedCheck::Tuples),
+            (ProblemKind::VisibilityMap, OmittedCheck::Structure),
         ] {
             if problems.has_kind(kind) {
                 self.inconclusive(subject, check);
@@ -308,12 +328,14 @@ impl Checks {
         let structure = CheckStatus::of(
             lacks_files
                 || found(&[FileLength, InvalidPage, NewerPage, Structure, Catalog, FileChecksum])
+                || found(&[VisibilityMap])
                 || why_not_deep.is_some() && found(&[Tuple]),
             why_partial
                 .or_else(|| why_inconclusive(inconclusive.contains(&OmittedCheck::Structure))),
         );
         let deep = CheckStatus::of(
-            why_not_deep.is_none() && found(&[KeyOrder, IndexEntries, Tuple]),
+            why_not_deep.is_none()
+                && found(&[KeyOrder, IndexEntries, DuplicateKey, Tuple, Toast, VisibilityMap]),
             why_not_deep
                 .or(why_partial)
                 .or(found(&[FileLength, Catalog]).then_some(DAMAGED_PAGES))

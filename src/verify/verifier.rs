@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datadir::{Columns, DataDir, Recoverable, SharedChecks, WalFailure};
-use heapscan::Transactions;
+use heapscan::{Transactions, Visibility};
+use pagefile::parallel::lock;
 use pagefile::release::Release;
 use pagefile::{FileSpan, Findings, Fork, ForkKind, Problem, Problems, Trust, Unverified};
 
@@ -16,6 +17,7 @@ use super::manifest::{Scope, finish_manifest};
 use super::shared::Shared;
 use super::startup::{self, Obstacles};
 use super::verdict::{CheckStatus, Checks, Coverage, OmittedCheck, Verification, Verified};
+use super::visibility_map::{self, MapCheck};
 use crate::plan::{Either, Plan, Results, Step, Survey, Target, lost_pages, manifest};
 use crate::selection::{SearchedDatabase, Selected};
 use crate::{Error, Job, WarningKind};
@@ -36,8 +38,8 @@ impl VerifyOptions {
 
     /// Sets whether to check every tuple as well, as `pg_amcheck` does. The default is `false`.
     ///
-    /// A deep check covers the order of index keys, each index against its table, tuple headers and
-    /// HOT chains. It reads the table of every selected index, even if that table is not selected.
+    /// A deep check covers the order of index keys, unique keys, each index against its table, tuple
+    /// headers, HOT chains, TOAST pointers, and the visibility map against the rows. It reads the table of every selected index, even if that table is not selected.
     pub fn deep(mut self, deep: bool) -> Self {
         self.deep = deep;
         self
@@ -165,7 +167,7 @@ impl<'a> Verifier<'a> {
             // These checks depend on more than the bytes of one fork.
             let read = match deep.is_ok() || gappy_transactions.is_some() {
                 true => Vec::new(),
-                false => shared.leave_out(&mut steps),
+                false => shared.leave_out(&survey.targets, &mut steps),
             };
             (shared, read)
         });
@@ -221,7 +223,15 @@ impl<'a> Verifier<'a> {
             self.plan.input.version(),
             self.gappy_transactions.as_ref(),
             self.deep_step(step).map(|(deep, step)| deep.fold(&step)),
+            MapCheck::of(&self.survey.targets[step.target], &step.fork, &self.plan.scratch, || {
+                self.visibility()
+            }),
         )
+    }
+
+    /// Returns `None` unless the check is deep.
+    fn visibility(&self) -> Option<Visibility> {
+        self.plan.dir().filter(|_| self.deep.is_ok()).map(|dir| Visibility::new(dir.transactions()))
     }
 
     pub fn finish(
@@ -242,7 +252,7 @@ impl<'a> Verifier<'a> {
 
     pub fn conclude(mut self, results: Results<Observed>) -> Result<Verification, Error> {
         let steps = std::mem::take(&mut self.steps);
-        let (mut follow_ups, mut outcomes) = (Vec::new(), Vec::new());
+        let (mut follow_ups, mut outcomes, mut maps) = (Vec::new(), Vec::new(), Vec::new());
         for (step, Observed(observed)) in steps.iter().zip(self.survey.absorb(&steps, results)) {
             let subject = &self.survey.targets[step.target].subject;
             if let Some(reason) =
@@ -255,6 +265,7 @@ impl<'a> Verifier<'a> {
             }
             let Some((summary, outcome)) = observed.map(|it| *it) else { continue };
             self.coverage.has_unread_pages |= summary.has_unread_pages;
+            maps.extend(summary.map.map(|map| (step.target, map)));
             match summary.outcome {
                 Some(StructureOutcome::NotVerified) => {
                     self.coverage.inconclusive(subject, OmittedCheck::Structure);
@@ -266,12 +277,18 @@ impl<'a> Verifier<'a> {
             }
             outcomes.push(outcome);
         }
+        outcomes.extend(self.deep.iter().flat_map(|deep| deep.compare_toast(&self.coverage)));
         self.follow_up(follow_ups, outcomes)?;
         for ((table, index), blocks) in std::mem::take(&mut self.dangling) {
             let witness = format!("the index {}", self.survey.targets[index].subject);
             lost_pages::report(&mut self.survey.targets[table], blocks, &witness);
         }
         self.survey.look_for_lost_pages(self.plan)?;
+        let visibility = self.visibility();
+        visibility_map::compare(self.plan, &mut self.survey, maps, visibility)?;
+        let mut warnings = std::mem::take(&mut *lock(&self.coverage.warnings));
+        warnings.sort_by(|a, b| a.message.cmp(&b.message));
+        self.survey.report.warnings.extend(warnings);
         self.survey.settle(|subject, excused| self.coverage.excuse(subject, &excused));
 
         let (checks, recoverable) = self.checks()?;

@@ -10,6 +10,7 @@
 mod archives;
 mod backups;
 mod catalog_columns;
+mod collations;
 mod compare;
 mod large;
 mod options;

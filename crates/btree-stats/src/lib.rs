@@ -1,5 +1,4 @@
 #![doc = include_str!("../README.md")]
-#![forbid(unsafe_code)]
 
 mod cursor;
 mod inspect;
@@ -14,7 +13,7 @@ pub use pagefile::format::index_page::{AccessMethod, IndexPageError};
 pub use crate::cursor::{Btree, Cursor, End, Key, KeyError, PageAccesses, Probe};
 pub use crate::inspect::{BtreeLeaf, LeafEntry};
 pub use crate::inspect::{IndexItem, IndexPage, PageItems};
-pub use crate::order::SortOrder;
+pub use crate::order::{CollationLibraries, SortOrder};
 pub use crate::rebuild::{
     BlockKind, BlockMap, DeadRows, MapCell, Rebuild, RebuildFold, RebuildOptions, Waste,
 };

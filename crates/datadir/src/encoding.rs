@@ -59,6 +59,10 @@ impl Encoding {
         ENCODINGS.get(self.0 as usize).copied().unwrap_or(("unknown", None))
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        self.row().0
+    }
+
     /// Encodes `text`. Returns `None` if it has a character that cannot be encoded.
     pub fn encode(self, text: &str) -> Option<Vec<u8>> {
         match self.row() {
@@ -134,6 +138,6 @@ fn is_in_jis_x_0208(mut bytes: &[u8]) -> bool {
 
 impl fmt::Display for Encoding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.row().0)
+        f.pad(self.name())
     }
 }

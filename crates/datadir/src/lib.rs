@@ -19,6 +19,7 @@ pub use heapscan;
 pub use pagefile;
 
 pub use crate::archive::{CheckedArchive, Recoverable};
+pub use crate::catalog::collations::CollationUse;
 pub use crate::catalog::database::{Database, Databases, Tablespace};
 pub use crate::catalog::entry::{Entry, Index, IndexTrees, Kind, Persistence, Quoted};
 pub use crate::catalog::{Catalog, Columns};

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use pagefile::format::heap::{HEAP_HASEXTERNAL, HEAP_NATTS_MASK, bytes_on_page, header_size};
-use pagefile::format::page::{ALIGNMENT, align};
+use pagefile::format::toast;
 use pagefile::format::varlena::{self, Varlena};
-use pagefile::{Column, LINE_POINTER_SIZE, PAGE_HEADER_SIZE};
+use pagefile::{Column, PAGE_HEADER_SIZE};
 
 use crate::{HeapTuple, PlainPage};
 
@@ -90,11 +90,10 @@ impl Rewrite {
     /// Returns a rewrite that has no rows yet.
     pub fn new(definition: &Arc<TableDefinition>, block_size: usize) -> Self {
         let fillfactor = definition.fillfactor.filter(|it| (10..=100).contains(it)).unwrap_or(100);
-        let overhead = align(PAGE_HEADER_SIZE + 4 * LINE_POINTER_SIZE);
         Self {
             definition: Arc::clone(definition),
             has_dropped_columns: definition.columns.iter().any(is_dropped),
-            toast_threshold: (block_size - overhead) / 4 / ALIGNMENT * ALIGNMENT,
+            toast_threshold: toast::threshold(block_size),
             table: Packer::new(block_size, fillfactor),
             toast: Packer::new(block_size, 100),
             rows: 0,
@@ -204,11 +203,11 @@ impl Rewrite {
                 break;
             }
         }
-        let chunk_bytes = self.toast_threshold - varlena::TOAST_CHUNK_OVERHEAD;
+        let chunk_bytes = self.toast_threshold - toast::CHUNK_OVERHEAD;
         for bytes in self.values.iter().filter_map(|value| value.external) {
             self.toast.add_many(self.toast_threshold, (bytes / chunk_bytes) as u64);
             if bytes % chunk_bytes > 0 {
-                self.toast.add(varlena::TOAST_CHUNK_OVERHEAD + bytes % chunk_bytes);
+                self.toast.add(toast::CHUNK_OVERHEAD + bytes % chunk_bytes);
             }
         }
     }

@@ -14,6 +14,21 @@ pub struct Tid {
 }
 
 impl Tid {
+    /// The number of bits that [`to_number`](Self::to_number) uses.
+    pub const BITS: u32 = 48;
+
+    /// Returns a number that sorts as the TID does.
+    #[inline]
+    pub fn to_number(self) -> u64 {
+        u64::from(self.block) << 16 | u64::from(self.offset)
+    }
+
+    /// Reverses [`to_number`](Self::to_number). The higher bits of `number` are ignored.
+    #[inline]
+    pub fn from_number(number: u64) -> Self {
+        Self { block: (number >> 16) as BlockNumber, offset: number as u16 }
+    }
+
     /// Decodes a stored TID. The high 16 bits of the block number are stored first.
     #[inline]
     pub fn from_bytes([a, b, c, d, e, f]: [u8; 6]) -> Self {

@@ -67,6 +67,12 @@ pub enum ProblemKind {
     NewerBackup,
     /// A default restore cannot reach the end of the WAL archive.
     WalArchive,
+    /// Two live rows have the same key in a unique index.
+    DuplicateKey,
+    /// The chunks of a live row's value are missing from the TOAST table, or have the wrong size.
+    Toast,
+    /// A page is marked as all-visible or all-frozen, but it is not.
+    VisibilityMap,
 }
 
 impl ProblemKind {
@@ -93,6 +99,9 @@ impl ProblemKind {
             Self::Startup => "startup",
             Self::NewerBackup => "newer_backup",
             Self::WalArchive => "wal_archive",
+            Self::DuplicateKey => "duplicate_key",
+            Self::Toast => "toast",
+            Self::VisibilityMap => "visibility_map",
         }
     }
 }

@@ -92,6 +92,8 @@ pub enum WarningKind {
     ForeignBaseline,
     /// Tables that inherit from a selected table were not selected themselves.
     ChildrenNotSelected,
+    /// Keys are out of order under a collation library that may differ from the server's.
+    OtherCollationLibrary,
 }
 
 impl Warning {

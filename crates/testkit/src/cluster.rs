@@ -53,8 +53,15 @@ impl ClusterBuilder {
         let home = self.directory.unwrap_or_else(|| scratch.path().into());
         let data_dir = make_directory(home.join("data"));
         let settings = self.settings;
-        let mut cluster =
-            Cluster { installation, home, data_dir, settings, running: false, scratch };
+        let mut cluster = Cluster {
+            installation,
+            home,
+            data_dir,
+            settings,
+            environment: BTreeMap::new(),
+            running: false,
+            scratch,
+        };
         if !cluster.data_dir.join("PG_VERSION").exists() {
             cluster.initdb(self.checksums);
         }
@@ -71,6 +78,7 @@ pub struct Cluster {
     home: PathBuf,
     data_dir: PathBuf,
     settings: BTreeMap<String, String>,
+    environment: BTreeMap<String, PathBuf>,
     running: bool,
     /// The directory that contains the log and the socket, whose path must be short.
     scratch: TempDir,
@@ -101,6 +109,11 @@ impl Cluster {
     /// Resets a server parameter to PostgreSQL's default. It takes effect at the next start.
     pub fn reset(&mut self, name: &str) {
         self.settings.remove(name);
+    }
+
+    /// Sets a variable in the server's environment. It takes effect at the next start.
+    pub fn set_variable(&mut self, name: &str, value: &Path) {
+        self.environment.insert(name.into(), value.into());
     }
 
     /// Starts the stopped server and waits until it accepts connections.
@@ -234,6 +247,7 @@ impl Cluster {
     fn pg_ctl(&self, action: &str) -> Command {
         let mut pg_ctl = self.installation.command("pg_ctl");
         pg_ctl.args([action, "--wait", "--timeout=600", "--pgdata"]).arg(&self.data_dir);
+        pg_ctl.envs(&self.environment);
         pg_ctl
     }
 

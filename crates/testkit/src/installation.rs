@@ -69,6 +69,11 @@ impl Installation {
         self.major
     }
 
+    /// The directory of the server's shared libraries, which include its ICU.
+    pub fn library_dir(&self) -> PathBuf {
+        self.bin_dir.with_file_name("lib")
+    }
+
     /// Whether the installation includes `program`. The package of PostgreSQL 19 has only
     /// `postgres`, `initdb` and `pg_ctl`.
     pub fn has(&self, program: &str) -> bool {

@@ -2,13 +2,13 @@
 //! one job on it, and print the report.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, value_parser};
 use datadir::WalReplay;
 use pagefile::readstream::{IoMethod, RateLimit, StreamOptions};
 use pagefile::{Layout, MajorVersion, ScanOptions};
-use pgscan::{Error, Job, OpenOptions, Pattern, Report, Selection};
+use pgscan::{CollationLibraries, Error, Job, OpenOptions, Pattern, Report, Selection};
 
 use crate::messages::Progress;
 use crate::output::{Format, Tabular};
@@ -150,6 +150,15 @@ impl InputArgs {
     }
 }
 
+/// The option of the commands that compare keys.
+#[derive(Args)]
+pub struct IcuArgs {
+    /// The ICU library (libicui18n, or its directory) that compares text under ICU collations
+    /// [default: the newest one on this machine]
+    #[arg(long, value_name = "PATH")]
+    icu_library: Option<PathBuf>,
+}
+
 const READING: &str = "Reading";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -251,11 +260,12 @@ pub struct Runner<'a> {
     args: &'a CommonArgs,
     patterns: &'a [Pattern],
     random_access: bool,
+    icu_library: Option<&'a Path>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(args: &'a CommonArgs, patterns: &'a [Pattern]) -> Self {
-        Self { args, patterns, random_access: false }
+        Self { args, patterns, random_access: false, icu_library: None }
     }
 
     pub fn of(relations: &'a Relations) -> Self {
@@ -268,9 +278,18 @@ impl<'a> Runner<'a> {
         Self { random_access: true, ..self }
     }
 
+    pub fn icu(self, args: &'a IcuArgs) -> Self {
+        Self { icu_library: args.icu_library.as_deref(), ..self }
+    }
+
     /// Opens the input and runs the job, with a progress bar.
     pub fn job<T>(&self, job: impl FnOnce(&Job<'_>) -> Result<T, Error>) -> Result<T, Failure> {
         process::reserve_descriptors()?;
+        let libraries = match self.icu_library {
+            Some(path) => CollationLibraries::with_icu(path)
+                .map_err(|error| format!("--icu-library {}: {error}", path.display()))?,
+            None => CollationLibraries::new(),
+        };
         let CommonArgs { path, input, io, .. } = self.args;
         let (progress, options) = Progress::attach(io.options_before_opening());
         let options = input.options().random_access(self.random_access).scan_options(options);
@@ -278,7 +297,8 @@ impl<'a> Runner<'a> {
         drop(progress);
         let (progress, options) = Progress::attach(io.options(input.layout().block_size())?);
         let selection = self.args.selection(self.patterns);
-        let result = job(&Job::new(&input).selection(selection).scan_options(options));
+        let settings = Job::new(&input).selection(selection).scan_options(options);
+        let result = job(&settings.collation_libraries(libraries));
         drop(progress);
         // The input's warnings can explain a failure, for example why a name was not found.
         Ok(result.inspect_err(|_| messages::warnings(input.warnings()))?)

@@ -123,6 +123,10 @@ fn with_hint(Warning { kind, message, lacks_evidence, .. }: &Warning) -> String 
             "give --pg-version, because PostgreSQL 18 changed how free space is counted"
         }
         WarningKind::VersionOverruled => "leave out --pg-version",
+        WarningKind::OtherCollationLibrary => {
+            "verify it on a machine with the server's C library, give --icu-library with the \
+             server's ICU, or leave it out with --exclude"
+        }
         WarningKind::ChecksumsUnknown => "give --checksums on or --checksums off",
         WarningKind::TablespaceNotCopied(place) => {
             &format!("to read your copy of it, give --tablespace-mapping {}=COPY", place.display())
@@ -160,6 +164,10 @@ fn hint_for_problem(kind: ProblemKind) -> Option<&'static str> {
     Some(match kind {
         ProblemKind::Tablespace => {
             "if a tablespace was copied elsewhere, give --tablespace-mapping OLD=NEW"
+        }
+        ProblemKind::VisibilityMap => {
+            "on the server, pg_truncate_visibility_map() of the extension pg_visibility removes a \
+             wrong map, and VACUUM (DISABLE_PAGE_SKIPPING) then builds a new one"
         }
         ProblemKind::NewerPage => {
             "newer pages come from another copy or from the original cluster; if a link in \

@@ -140,7 +140,7 @@ Exit status:
   0  success: every relation was read, or was skipped for a stated reason
   1  something is damaged or unreadable; the other relations are still reported
   2  pgscan could not run, or could not write its output
-  3  a limit is exceeded: --fail-above or --max-age
+  3  a limit is exceeded (--fail-above, --max-age), or collations finds work to do
   4  not verified: no damage was found, but evidence that the result needs is missing";
 
     pub fn of<T>(report: &Report<T>) -> Self {

@@ -27,6 +27,8 @@ pub(super) enum IndexKeys {
     Columns(Vec<(usize, usize)>),
     /// A row has an entry unless this table column is NULL. Hash indexes do not store NULLs.
     UnlessNull(usize),
+    /// Every row has one or more entries, which are not summed.
+    AtLeastOne,
 }
 
 impl IndexKeys {
@@ -44,9 +46,9 @@ impl IndexKeys {
         };
         let mut sources = index.table_columns.iter().map(source);
         match method {
-            AccessMethod::Gin => Err("the entries of GIN indexes are not checked"),
             AccessMethod::Brin => Err("a BRIN index has no entries for individual rows"),
             _ if index.descriptor.partial => Err("the index is partial"),
+            AccessMethod::Gin => Ok(Self::AtLeastOne),
             AccessMethod::Hash => {
                 let column = sources.next().flatten();
                 let column = column.ok_or("the key is an expression that may be NULL")?;
@@ -112,7 +114,7 @@ impl IndexKeys {
                 [Some(key), Some(NO_KEY)]
             }
             Self::UnlessNull(_) => [Some(NO_KEY), None],
-            Self::NotCompared => [None, None],
+            Self::NotCompared | Self::AtLeastOne => [None, None],
         }
     }
 }

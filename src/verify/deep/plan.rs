@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use btree_stats::AccessMethod;
-use datadir::{DataDir, Entry};
+use datadir::{DataDir, Entry, Kind};
+use pagefile::format::xact::precedes;
 use pagefile::{BlockNumber, Fork};
 
 use super::keys::{IndexKeys, TableKeys};
+use super::toast::ToastRole;
 use crate::plan::prepared::PendingDeletes;
 use crate::plan::{Plan, Target};
 use crate::verify::heap::TupleRules;
-use crate::verify::index::EntryCheck;
+use crate::verify::index::{EntryCheck, KeyRules, Question};
 use crate::verify::verdict::{Coverage, OmittedCheck};
-use crate::{Error, Status, Subject};
+use crate::{Error, Status, Subject, warnings};
 
 pub(super) struct TablePlan {
     /// The position of the table's target.
@@ -28,6 +30,10 @@ pub(super) struct TablePlan {
     pub rules: TupleRules,
     pub keys: TableKeys,
     pub indexes: Vec<IndexPlan>,
+    /// The number of its TOAST table among the planned tables.
+    pub toast: Option<usize>,
+    /// Whether it is read only for the sake of an index.
+    pub is_hidden: bool,
 }
 
 /// An index whose entries can be read.
@@ -36,7 +42,12 @@ pub(super) struct IndexPlan {
     pub subject: Subject,
     pub fork: Arc<Fork>,
     pub keys: IndexKeys,
-    pub check: EntryCheck,
+    /// This is `None` for a GIN index.
+    pub check: Option<EntryCheck>,
+    /// For a unique index: its keys, and whether its NULLs are equal.
+    pub unique: Option<(Arc<KeyRules>, bool)>,
+    /// How the collation libraries of this machine may differ from the server's.
+    pub other_libraries: Vec<String>,
 }
 
 impl TablePlan {
@@ -55,9 +66,15 @@ impl TablePlan {
         // Unless the table is exact, the control file and the catalogs may be older or newer than
         // it is, so its tuples are not compared with them.
         let is_exact = fork.as_ref().is_some_and(|fork| fork.trust().is_exact());
+        let control = &dir.cluster().control;
+        let oldest_multi = match (control.recovery.oldest_multi, entry.min_multixact) {
+            (of_cluster, own @ 1..) if precedes(of_cluster, own) => own,
+            (of_cluster, _) => of_cluster,
+        };
         let rules = TupleRules {
+            multixacts: is_exact.then_some(oldest_multi..control.next_multi),
             columns: (is_exact && !entry.columns.is_empty()).then(|| entry.columns.clone()),
-            next_xid: is_exact.then_some(dir.cluster().control.next_xid),
+            next_xid: is_exact.then_some(control.next_xid),
             frozen_xid: is_exact.then_some(entry.frozen_xid),
         };
         Self {
@@ -68,7 +85,18 @@ impl TablePlan {
             rules,
             keys: TableKeys::default(),
             indexes: Vec::new(),
+            toast: None,
+            is_hidden: target.is_hidden_if_sound,
         }
+    }
+
+    /// Returns `None` unless the table is exact.
+    pub fn toast_role(&self) -> Option<ToastRole<'_>> {
+        let (entry, columns) = (self.subject.entry()?, self.rules.columns.as_ref()?);
+        Some(match entry.kind {
+            Kind::Toast => ToastRole::Chunks(entry.oid),
+            _ => ToastRole::Owner(columns, entry.toast_oid),
+        })
     }
 
     pub fn block_count(&self) -> BlockNumber {
@@ -92,8 +120,7 @@ pub(super) fn plan_tables(
         by_path.extend(entry.path.clone().map(|path| (path, tables.len())));
         tables.push(TablePlan::new(dir, *position, &targets[*position], entry, coverage));
     }
-    // Every database has the same definitions for the indexes of shared catalogs.
-    let any_database = dir.databases(&plan.scan)?.list.into_iter().find(|it| !it.is_half_dropped);
+    let any_database = plan.any_database(dir)?;
     let pending = PendingDeletes::read(dir);
     for &(position, ref entry) in &entries {
         let subject = targets[position].subject.clone();
@@ -143,12 +170,34 @@ pub(super) fn plan_tables(
         if let Some(reason) = keys.why_incomplete(method, &descriptor) {
             coverage.omit(&subject, OmittedCheck::KeyValues, reason);
         }
-        if let Some(check) = EntryCheck::new(method, &descriptor, &plan.scratch) {
-            check
+        let (mut check, mut unique) = (None, None);
+        if method == AccessMethod::Btree {
+            let rules = Arc::new(KeyRules::new(&descriptor, plan.libraries, Question::IsDamaged));
+            rules
                 .unknown_order()
-                .into_iter()
-                .for_each(|why| coverage.omit(&subject, OmittedCheck::KeyOrder, why));
-            owner.indexes.push(IndexPlan { position, subject, fork, keys, check });
+                .inspect(|why| coverage.omit(&subject, OmittedCheck::KeyOrder, why));
+            check = Some(EntryCheck::of_btree(&rules, &plan.scratch));
+            unique = rules.is_unique.then_some((rules, index.nulls_not_distinct));
+        }
+        let check = check.or_else(|| EntryCheck::new(method, &descriptor, &plan.scratch));
+        if check.is_some() || method == AccessMethod::Gin {
+            let other_libraries = warnings::other_libraries(&descriptor, plan.libraries);
+            owner.indexes.push(IndexPlan {
+                position,
+                subject,
+                fork,
+                keys,
+                check,
+                unique,
+                other_libraries,
+            });
+        }
+    }
+    for at in 0..tables.len() {
+        let owner =
+            tables[at].subject.entry().and_then(|it| by_path.get(it.toast_of()?.path.as_ref()?));
+        if let Some(&owner) = owner {
+            tables[owner].toast = Some(at);
         }
     }
     Ok(tables)

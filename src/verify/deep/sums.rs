@@ -10,12 +10,14 @@ use heapscan::{HeapPageError, HeapTuple, RowState, Transactions, Verdict, Visibi
 use pagefile::{BlockNumber, Fold, Fork, Page, ProblemKind, Problems, Tid};
 
 use super::keys::IndexKeys;
+use super::mismatch::of_entries;
 use super::plan::TablePlan;
+use super::toast::{ToastCollector, ToastRole, full_chunk_size};
 use crate::plan::lost_pages::contains;
 use crate::plan::row_fold::{RowFold, RowVisitor};
 use crate::plan::row_map::RowLookup;
 use crate::verify::heap::TupleRules;
-use crate::verify::index::{EntryCheck, hash};
+use crate::verify::index::{EntryCheck, UniqueCheck, hash, kind_of};
 
 /// A table is divided into about this many ranges of blocks, and each range has its own sum.
 const RANGES: BlockNumber = 256;
@@ -38,13 +40,12 @@ impl KeyedRow {
 
     /// Encodes the item of a row.
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        let Tid { block, offset } = self.row;
-        (u128::from(self.key) << 64 | u128::from(block) << 16 | u128::from(offset)).to_le_bytes()
+        (u128::from(self.key) << 64 | u128::from(self.row.to_number())).to_le_bytes()
     }
 
     pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
         let number = u128::from_le_bytes(*bytes);
-        let row = Tid { block: (number >> 16) as BlockNumber, offset: number as u16 };
+        let row = Tid::from_number(number as u64);
         Self { row, key: (number >> 64) as u64, place: row }
     }
 }
@@ -71,12 +72,11 @@ impl Collector {
     /// Adds an item. Its row must be in a block that the table has.
     #[inline]
     pub fn add(&mut self, item: KeyedRow) {
-        let Tid { block, offset } = item.row;
+        let block = item.row.block;
         match self {
             Self::Sums { shift, sums } => {
                 let sum = &mut sums[(block >> *shift) as usize];
-                *sum =
-                    sum.wrapping_add(hash((u64::from(block) << 16 | u64::from(offset), item.key)));
+                *sum = sum.wrapping_add(hash((item.row.to_number(), item.key)));
             }
             Self::List { blocks, items } => {
                 items.extend(contains(blocks, block).then_some(item));
@@ -118,9 +118,16 @@ impl Collector {
 pub(super) struct RowSums<'a> {
     table: &'a TablePlan,
     transactions: &'a Arc<Transactions>,
-    collectors: Vec<Option<Collector>>,
+    visibility: Visibility,
+    pub collectors: Vec<Option<Collector>>,
     column_hashes: Vec<u64>,
     pub has_marked_rows: bool,
+    /// The live rows that a prepared transaction has written, or whose deletion may have committed.
+    /// They are only listed for an exact table.
+    pub undecided: Vec<Tid>,
+    /// The role of the table and the size of a full chunk, if the table is exact.
+    toast_rules: Option<(ToastRole<'a>, u32)>,
+    pub toast: ToastCollector,
 }
 
 impl<'a> RowSums<'a> {
@@ -129,13 +136,19 @@ impl<'a> RowSums<'a> {
         table: &'a TablePlan,
         transactions: &'a Arc<Transactions>,
         collector: impl Fn(usize) -> Option<Collector>,
+        toast: ToastCollector,
     ) -> Self {
-        let collectors = (0..table.indexes.len()).map(collector).collect();
-        Self { table, transactions, collectors, column_hashes: Vec::new(), has_marked_rows: false }
-    }
-
-    pub fn finish(self) -> impl Iterator<Item = Option<Collector>> + use<> {
-        self.collectors.into_iter()
+        Self {
+            table,
+            transactions,
+            visibility: Visibility::new(transactions),
+            collectors: (0..table.indexes.len()).map(collector).collect(),
+            column_hashes: Vec::new(),
+            has_marked_rows: false,
+            undecided: Vec::new(),
+            toast_rules: table.toast_role().zip(table.fork.as_deref().map(full_chunk_size)),
+            toast,
+        }
     }
 }
 
@@ -159,6 +172,12 @@ impl RowVisitor for RowSums<'_> {
 
     #[inline]
     fn visit(&mut self, row: Tid, tuple: HeapTuple<'_>) -> bool {
+        if let Some((role, full_size)) = self.toast_rules {
+            match self.visibility.verdict(tuple) {
+                Ok(Verdict::Live) => self.toast.add(role, full_size, row, tuple),
+                _ => self.undecided.push(row),
+            }
+        }
         let columns = self.table.keys.hash_columns(tuple, &mut self.column_hashes);
         for (index, collector) in self.table.indexes.iter().zip(&mut self.collectors) {
             if let Some((collector, key)) = collector.as_mut().zip(index.keys.of_row(columns)) {
@@ -171,6 +190,8 @@ impl RowVisitor for RowSums<'_> {
 
     fn merge(&mut self, next: Self) {
         self.has_marked_rows |= next.has_marked_rows;
+        self.undecided.extend(next.undecided);
+        self.toast.merge(next.toast);
         let pairs = self.collectors.iter_mut().flatten().zip(next.collectors.into_iter().flatten());
         pairs.for_each(|(collector, next)| collector.merge(next));
     }
@@ -238,9 +259,10 @@ pub(super) struct DanglingEntries {
 impl DanglingEntries {
     const MAX_LISTED: usize = 20;
 
+    /// Adds `count` entries, of which the first is at `place`.
     #[cold]
-    fn add(&mut self, place: Tid, row: Tid) {
-        self.count += 1;
+    pub fn add(&mut self, place: Tid, row: Tid, count: u64) {
+        self.count += count;
         if self.first.len() < Self::MAX_LISTED {
             self.first.push((place, row));
         }
@@ -248,11 +270,7 @@ impl DanglingEntries {
 
     pub fn problems(&self, index: &Fork, table_blocks: BlockNumber) -> Problems {
         let mut problems = Problems::default();
-        let mut push = |block, message: String| {
-            problems.push(
-                index.problem(block, message).with_kind(ProblemKind::IndexEntries).if_exact(),
-            );
-        };
+        let mut push = |block, message| problems.push(of_entries(index, block, message));
         for (Tid { block, offset }, row) in &self.first {
             let cause = match row.block < table_blocks {
                 true => "where the table has no row".to_owned(),
@@ -282,6 +300,7 @@ pub(crate) struct EntryFold<'a> {
     keys: &'a IndexKeys,
     rows: Option<RowLookup>,
     pub(super) sums: EntrySums,
+    pub(super) unique: Option<UniqueCheck>,
 }
 
 impl<'a> EntryFold<'a> {
@@ -290,10 +309,11 @@ impl<'a> EntryFold<'a> {
         keys: &'a IndexKeys,
         rows: Option<RowLookup>,
         collector: Collector,
+        unique: Option<UniqueCheck>,
     ) -> Self {
         let sums =
             EntrySums { collector, dangling: DanglingEntries::default(), has_skipped: false };
-        Self { check, keys, rows, sums }
+        Self { check, keys, rows, sums, unique }
     }
 }
 
@@ -309,12 +329,15 @@ impl Fold for EntryFold<'_> {
                 let key = match rows.get(row) {
                     Some(RowState::Live) => live_key,
                     Some(RowState::Marked) => marked_key,
-                    Some(RowState::Dead) | None => None,
+                    Some(RowState::Dead) | None => continue,
                     Some(RowState::Absent) => {
-                        self.sums.dangling.add(place, row);
-                        None
+                        self.sums.dangling.add(place, row, 1);
+                        continue;
                     }
                 };
+                if let Some(unique) = &mut self.unique {
+                    unique.add(&entry, row);
+                }
                 if let Some(key) = key {
                     self.sums.collector.add(KeyedRow { row, key, place });
                 }
@@ -326,8 +349,9 @@ impl Fold for EntryFold<'_> {
         self.sums.has_skipped = true;
     }
 
-    fn merge(&mut self, Self { check, sums: next, .. }: Self) {
+    fn merge(&mut self, Self { check, sums: next, unique, .. }: Self) {
         self.check.merge(check);
+        self.unique.iter_mut().zip(unique).for_each(|(own, next)| own.merge(next));
         self.sums.collector.merge(next.collector);
         self.sums.has_skipped |= next.has_skipped;
         self.sums.dangling.count += next.dangling.count;
@@ -336,9 +360,6 @@ impl Fold for EntryFold<'_> {
     }
 
     fn problem_kind(error: &IndexPageError) -> ProblemKind {
-        match error {
-            IndexPageError::Tuple(_) => ProblemKind::Tuple,
-            _ => ProblemKind::InvalidPage,
-        }
+        kind_of(error)
     }
 }

@@ -4,11 +4,12 @@
 use std::cmp::Ordering;
 use std::mem;
 
-use btree_stats::{IndexPageError, SortOrder};
+use btree_stats::{CollationLibraries, IndexPageError, SortOrder};
 use pagefile::format::btree::{BtreePage, BtreeRole, Pivot, is_plain};
-use pagefile::format::index_tuple::IndexTuple;
+use pagefile::format::index_tuple::{IndexTuple, TID_SIZE};
 use pagefile::{
-    BlockNumber, Column, IndexDescriptor, ItemState, KeyOrder, LinePointer, Page, Tid, Value,
+    BlockNumber, Column, IndexDescriptor, IndexKey, ItemState, KeyOrder, LinePointer, Page, Tid,
+    Value,
 };
 
 use super::evidence::{Datum, IndexEntry, OrderProblem, OrderProblemKind};
@@ -23,44 +24,97 @@ pub(super) struct KeyPosition<'a> {
 }
 
 /// The way in which two positions are out of order.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Violation {
+    /// Whether their values are equal, and their heap TIDs are in the wrong order. That is normal
+    /// before B-tree version 4.
+    is_tie: bool,
+    is_by_library: bool,
+}
+
+impl Violation {
+    pub fn at(self, place: Tid, row: Option<Tid>, kind: OrderProblemKind) -> OrderProblem {
+        OrderProblem { place, row, kind, is_tie: self.is_tie, is_by_library: self.is_by_library }
+    }
+}
+
+/// What a job wants to learn from the order of the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Violation {
-    /// Their values are in the wrong order.
-    Values,
-    /// Their values are equal, and their heap TIDs are in the wrong order. That is normal before
-    /// B-tree version 4.
-    Tie,
+pub(crate) enum Question {
+    /// Whether the index is damaged. Only the library that the server had can show that.
+    IsDamaged,
+    /// Whether the index works with the given libraries.
+    FitsLibraries,
 }
 
 /// The columns of an index, and the sort order of those key columns whose order is known.
 #[derive(Debug)]
-pub(super) struct KeyRules {
+pub(crate) struct KeyRules {
     order: SortOrder,
     columns: Vec<Column>,
     key_count: usize,
+    question: Question,
+    /// For each key, whether it is compared by a library that may differ from the server's.
+    is_by_other_library: Vec<bool>,
+    pub is_unique: bool,
 }
 
 impl KeyRules {
-    pub fn new(index: &IndexDescriptor) -> Self {
-        let order = SortOrder::new(index);
-        Self { key_count: order.keys().len(), order, columns: index.columns.clone() }
+    pub fn new(
+        index: &IndexDescriptor,
+        libraries: &CollationLibraries,
+        question: Question,
+    ) -> Self {
+        let order = SortOrder::with_libraries(index, libraries);
+        let is_by_other_library = |key: &IndexKey| {
+            let is_same = |it| question == Question::IsDamaged && libraries.is_recorded_version(it);
+            key.order.collations().into_iter().any(|it| !is_same(it))
+        };
+        Self {
+            key_count: order.keys().len(),
+            is_by_other_library: order.keys().iter().map(is_by_other_library).collect(),
+            order,
+            columns: index.columns.clone(),
+            question,
+            is_unique: index.unique,
+        }
     }
 
     /// If the order of some key column is not known, returns the reason. That column and the ones
     /// after it cannot be checked.
-    pub fn unknown_order(&self) -> Option<String> {
-        let unknown = (0..self.key_count).find(|&column| !self.order.is_known(column));
-        match unknown.map(|column| &self.order.keys()[column].order) {
-            Some(KeyOrder::Foreign(name)) => {
-                Some(format!("the sort order of {name} is known only to a server"))
+    pub fn unknown_order(&self) -> Option<&str> {
+        let undefined = "the catalogs do not have the definition of its keys";
+        let of_columns = (0..self.key_count).find_map(|column| self.order.why_unknown(column));
+        of_columns.or((self.key_count == 0).then_some(undefined))
+    }
+
+    /// Whether the order depends on rows in the catalogs that may be older than the index.
+    pub fn has_enum(&self) -> bool {
+        self.order.keys().iter().any(|key| match &key.order {
+            KeyOrder::Array(_, element) => matches!(**element, KeyOrder::Enum(_)),
+            order => matches!(order, KeyOrder::Enum(_)),
+        })
+    }
+
+    /// Appends the same bytes for equal keys, and other bytes for any other key.
+    pub fn normalize(&self, key: &[Datum<'_>], out: &mut Vec<u8>) {
+        for (column, value) in key.iter().enumerate() {
+            // Values that only another library finds equal are no sign of damage.
+            let needs_same_bytes =
+                self.question == Question::IsDamaged && self.is_by_other_library[column];
+            let start = out.len();
+            match value {
+                Some(value) if needs_same_bytes => out.extend_from_slice(value),
+                Some(value) => self.order.normalize(column, value, out),
+                None => {}
             }
-            None if self.key_count > 0 => None,
-            _ => Some("the catalogs do not have the definition of its keys".to_owned()),
+            let length = value.as_ref().map_or(usize::MAX, |_| out.len() - start);
+            out.extend(length.to_le_bytes());
         }
     }
 
     /// Returns the number of key columns that a pivot has.
-    pub fn column_count(&self, pivot: Pivot<'_>) -> usize {
+    pub(super) fn column_count(&self, pivot: Pivot<'_>) -> usize {
         pivot.key_count().unwrap_or(self.key_count).min(self.key_count)
     }
 
@@ -70,7 +124,7 @@ impl KeyRules {
 
     /// Reads the first `count` columns of a tuple. Returns `None` if one is malformed.
     #[inline]
-    pub fn decode<'a>(
+    pub(super) fn decode<'a>(
         &self,
         tuple: IndexTuple<'a>,
         count: usize,
@@ -119,35 +173,42 @@ impl KeyRules {
         self.decode(pivot.base(), self.column_count(pivot), pivot.heap_tid(), into)
     }
 
-    /// Checks that `low` sorts before `high`. Returns `None` if it does, or if the answer depends
-    /// on a column whose order is not known.
+    /// Checks that `low` sorts before `high`, and returns whether their values are equal. The check
+    /// passes if the answer depends on a column whose order is not known.
     #[inline]
-    pub fn violation(
+    pub(super) fn check_order(
         &self,
         low: &KeyPosition<'_>,
         high: &KeyPosition<'_>,
         may_be_equal: bool,
-    ) -> Option<Violation> {
-        let keys = |position: &KeyPosition<'_>| position.values.len().min(self.key_count);
-        for (column, (a, b)) in low.values.iter().zip(&high.values).take(self.key_count).enumerate()
-        {
-            match self.order.compare(column, a.as_deref(), b.as_deref())? {
-                Ordering::Less => return None,
-                Ordering::Greater => return Some(Violation::Values),
-                Ordering::Equal => {}
+    ) -> Result<bool, Violation> {
+        let pairs = || low.values.iter().zip(&high.values).take(self.key_count).enumerate();
+        let violation = |columns: usize, is_tie| {
+            let mut compared = pairs().take(columns);
+            let is_by_library = compared.any(|(column, pair)| {
+                self.is_by_other_library[column] && matches!(pair, (Some(a), Some(b)) if a != b)
+            });
+            Violation { is_tie, is_by_library }
+        };
+        for (column, (a, b)) in pairs() {
+            match self.order.compare(column, a.as_deref(), b.as_deref()) {
+                None | Some(Ordering::Less) => return Ok(false),
+                Some(Ordering::Greater) => return Err(violation(column + 1, false)),
+                Some(Ordering::Equal) => {}
             }
         }
+        let keys = |position: &KeyPosition<'_>| position.values.len().min(self.key_count);
         match (keys(low), low.tid).cmp(&(keys(high), high.tid)) {
-            _ if self.key_count == 0 => None,
-            Ordering::Less => None,
-            Ordering::Equal if may_be_equal => None,
-            _ => Some(Violation::Tie),
+            _ if self.key_count == 0 => Ok(false),
+            Ordering::Less => Ok(true),
+            Ordering::Equal if may_be_equal => Ok(true),
+            _ => Err(violation(self.key_count, true)),
         }
     }
 
     /// Checks a leaf or an internal page, and calls `visit` for each entry that is not marked dead.
     /// Returns the first item that is out of order.
-    pub fn check_page(
+    pub(super) fn check_page(
         &self,
         block: BlockNumber,
         page: Page<'_>,
@@ -166,12 +227,15 @@ impl KeyRules {
             return Err(IndexPageError::Tuple(index as u16 + 1));
         }
         let mut first_problem: Option<OrderProblem> = None;
-        let mut note = |number, row: Option<Tid>, kind, violation| {
-            let (place, is_tie) = (Tid { block, offset: number }, violation == Violation::Tie);
-            if first_problem.is_none_or(|first| first.is_tie && !is_tie) {
-                first_problem =
-                    Some(OrderProblem { place, row: row.filter(|_| is_leaf), kind, is_tie });
-            }
+        // Returns whether the two keys may be equal.
+        let mut note = |offset, row: Option<Tid>, kind, checked: Result<bool, Violation>| {
+            checked.unwrap_or_else(|violation| {
+                let found = violation.at(Tid { block, offset }, row.filter(|_| is_leaf), kind);
+                let excuses = |it: OrderProblem| (it.is_tie, it.is_by_library);
+                first_problem.take_if(|first| excuses(found) < excuses(*first));
+                first_problem.get_or_insert(found);
+                true
+            })
         };
         // The first key of an internal page is minus infinity. Since version 4, it must be marked
         // as having no columns, as `_bt_check_natts` requires.
@@ -180,41 +244,52 @@ impl KeyRules {
             if first.key_count().is_some_and(|count| count > 0) || first.heap_tid().is_some() {
                 return Err(IndexPageError::Tuple(number));
             } else if is_plain(first.base()) {
-                note(number, None, OrderProblemKind::NotMinusInfinity, Violation::Tie);
+                let violation = Violation { is_tie: true, is_by_library: false };
+                note(number, None, OrderProblemKind::NotMinusInfinity, Err(violation));
             }
         }
         let (mut previous, mut current) = (KeyPosition::default(), KeyPosition::default());
+        // An entry is visited after it has been compared with both its neighbours. The first one may
+        // equal the last of the left sibling.
+        let mut waiting: Option<(u16, &[[u8; TID_SIZE]])> = None;
+        let mut follows_equal = true;
+        let mut visit = |waiting: Option<(u16, &[_])>, key: &KeyPosition<'_>, precedes_equal| {
+            let has_equal = mem::replace(&mut follows_equal, precedes_equal) | precedes_equal;
+            if let Some((offset, rows)) = waiting {
+                let (place, may_repeat) = (Tid { block, offset }, has_equal || rows.len() > 1);
+                visit(IndexEntry { place, values: &key.values, may_repeat, rows });
+            }
+        };
         for number in items.clone() {
             let malformed = IndexPageError::Tuple(number);
-            let mut last_tid = None;
+            let (mut last_tid, mut rows) = (None, None);
             if is_leaf {
                 let entry = node.entry(number)?;
                 let (first, last) = ascending_ends(entry.tids()).ok_or(malformed)?;
                 self.decode_entry(entry.base(), &mut current).ok_or(malformed)?;
                 (current.tid, last_tid) = (Some(first), Some(last));
-                if !node.is_dead(number) {
-                    let place = Tid { block, offset: number };
-                    visit(IndexEntry { place, values: &current.values, rows: entry.raw_tids() });
-                }
+                rows = (!node.is_dead(number)).then(|| (number, entry.raw_tids()));
             } else {
                 self.decode_pivot(node.pivot(number)?, &mut current).ok_or(malformed)?;
             }
-            if number > items.start
-                && let Some(violation) = self.violation(&previous, &current, false)
-            {
-                note(number, current.tid, OrderProblemKind::NotAfterPrevious, violation);
+            if number > items.start {
+                let checked = self.check_order(&previous, &current, false);
+                let is_equal =
+                    note(number, current.tid, OrderProblemKind::NotAfterPrevious, checked);
+                visit(waiting, &previous, is_equal);
             }
-            current.tid = last_tid.or(current.tid);
+            (current.tid, waiting) = (last_tid.or(current.tid), rows);
             mem::swap(&mut previous, &mut current);
         }
+        let mut equals_high_key = false;
         if let Some(high_key) = node.high_key()? {
             self.decode_pivot(high_key, &mut current).ok_or(IndexPageError::Tuple(1))?;
-            if let Some(last) = items.last()
-                && let Some(violation) = self.violation(&previous, &current, is_leaf)
-            {
-                note(last, previous.tid, OrderProblemKind::AboveHighKey, violation);
+            if let Some(last) = items.last() {
+                let checked = self.check_order(&previous, &current, is_leaf);
+                equals_high_key = note(last, previous.tid, OrderProblemKind::AboveHighKey, checked);
             }
         }
+        visit(waiting, &previous, equals_high_key);
         Ok(first_problem)
     }
 }

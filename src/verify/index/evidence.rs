@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
-use btree_stats::Inconsistency;
+use btree_stats::{Inconsistency, IndexPageError};
 use foldhash::quality::FixedState;
 use pagefile::format::index_tuple::TID_SIZE;
 use pagefile::{BlockNumber, Findings, Fork, ProblemKind, Tid};
@@ -44,6 +44,14 @@ pub fn hash(value: impl Hash) -> u64 {
     FixedState::default().hash_one(value)
 }
 
+/// Returns the kind of problem for an error that is found while the entries of a page are read.
+pub(crate) fn kind_of(error: &IndexPageError) -> ProblemKind {
+    match error {
+        IndexPageError::Tuple(_) => ProblemKind::Tuple,
+        _ => ProblemKind::InvalidPage,
+    }
+}
+
 /// The bytes of a value, decompressed and without a length header. `None` means NULL.
 pub type Datum<'a> = Option<Cow<'a, [u8]>>;
 
@@ -55,6 +63,8 @@ pub struct IndexEntry<'a> {
     /// The value of each column, for a B-tree. It is empty for other indexes, which do not store
     /// the row's own values.
     pub values: &'a [Datum<'a>],
+    /// Whether another entry or a second row of this one may have an equal key.
+    pub(super) may_repeat: bool,
     pub(super) rows: &'a [[u8; TID_SIZE]],
 }
 
@@ -89,6 +99,8 @@ pub(super) struct OrderProblem {
     /// Whether this is a problem only in B-tree version 4 and later. The version is in the
     /// metapage, which only the first chunk sees, so these are filtered at the end.
     pub is_tie: bool,
+    /// Whether a change of a collation library can explain it.
+    pub is_by_library: bool,
 }
 
 impl fmt::Display for OrderProblem {

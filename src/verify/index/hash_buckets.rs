@@ -270,12 +270,17 @@ pub(super) fn check_page(
             _ => None,
         };
         let row = Some(tuple.tid());
-        first_problem =
-            first_problem.or(kind.map(|kind| OrderProblem { place, row, kind, is_tie: false }));
+        first_problem = first_problem.or(kind.map(|kind| OrderProblem {
+            place,
+            row,
+            kind,
+            is_tie: false,
+            is_by_library: false,
+        }));
         previous_code = code;
         let was_moved = tuple.info() & INDEX_MOVED_BY_SPLIT_MASK != 0;
         if !pointer.is_dead() && known.is_none_or(|it| it.is_searched(bucket, code, was_moved)) {
-            visit(IndexEntry { place, values: &[], rows: tuple.raw_tid() });
+            visit(IndexEntry { place, values: &[], may_repeat: false, rows: tuple.raw_tid() });
         }
     }
     Ok(first_problem)

@@ -8,7 +8,9 @@
 //!   they do not, [`StructureSearch`] reads the index again to find the blocks that disagree.
 //! - [`EntryCheck`] examines every tuple. It checks the order of the keys, and passes the entries
 //!   to a caller that compares them with the table.
+//! - [`UniqueCheck`] looks for equal keys among those entries.
 
+mod boundaries;
 mod btree_links;
 mod btree_order;
 mod entries;
@@ -18,7 +20,13 @@ mod other_methods;
 mod structure;
 #[cfg(test)]
 mod tests;
+mod unique;
 
+pub(crate) use self::btree_order::{KeyRules, Question};
 pub use self::entries::EntryCheck;
+pub(crate) use self::entries::EntryOutcome;
+pub(crate) use self::evidence::kind_of;
 pub use self::evidence::{Datum, hash};
 pub use self::structure::{StructureCheck, StructureOutcome, StructureSearch};
+pub use self::unique::Duplicates;
+pub(crate) use self::unique::UniqueCheck;

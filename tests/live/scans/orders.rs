@@ -23,7 +23,7 @@ pub fn create(cluster: &Cluster) {
          CREATE TABLE t AS SELECT chr(n) AS k FROM generate_series(1, 255) n;
          CREATE INDEX plain ON t (k);
          \\connect local
-         CREATE TABLE t AS SELECT chr(n) AS k, n, n::numeric AS d FROM generate_series(1, 255) n;
+         CREATE TABLE t AS SELECT chr(n) AS k, n, to_jsonb(n) AS d FROM generate_series(1, 255) n;
          CREATE COLLATION mine (locale = 'C.UTF-8');
          CREATE OPERATOR CLASS public.int4_ops FOR TYPE int USING btree AS
              OPERATOR 1 <, FUNCTION 1 btint4cmp(int, int);
@@ -48,16 +48,14 @@ pub fn check_refusals_and_encodings(cluster: &Cluster) {
     };
     // The table has the characters 1 to 255 and é is 233, so 23 rows match.
     assert_eq!(row(scan("latin", "plain", "é"))["rows"], 23);
-    for index in ["pattern", "posix", "basic", "builtin"] {
+    for index in ["plain", "collated", "pattern", "posix", "basic", "builtin"] {
         assert_eq!(row(scan("local", index, "é"))["rows"], 23, "{index}");
     }
     assert_eq!(row(scan("local", "typed", "233"))["rows"], 23);
     for (database, index, from, words) in [
         ("latin", "plain", "€", "LATIN1"),
-        ("local", "plain", "a", "the database's collation \"C.UTF-8\""),
-        ("local", "collated", "a", "collation \"mine\""),
         ("local", "classed", "1", "operator class int4_ops"),
-        ("local", "typed", "1,1", "type numeric"),
+        ("local", "typed", "1,1", "type jsonb"),
     ] {
         let output = scan(database, index, from).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);

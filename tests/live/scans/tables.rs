@@ -44,7 +44,16 @@ const TABLES: &[TestTable] = &[
     known("lz4", &[(LONG, "")]),
     known("pairs", &[("n % 7", ""), ("rpad((n % 50)::text, 90, '.')", "")]),
     known("mixed", &[("n % 5", "DESC"), ("(n % 11)::int8", "NULLS FIRST"), ("rpad(n::text, 200)", "DESC NULLS LAST")]),
-    TestTable { name: "numerics", keys: &[("n / 7.0", "")], has_bounds: false },
+    known("numerics", &[("coalesce(('{NaN,0,1.0,1.00,1e-300,-1e300}'::numeric[])[n % 20], (n - 999) / 7.0 * 10::numeric ^ (n % 11 - 5))", "")]),
+    known("clocks", &[("(time '00:00' + n % 3 * interval '8 hours')", ""), ("(time '01:00' + n % 99 * interval '30 min 0.5 s' || to_char(n % 29 - 14, 'S00') || ':' || n % 2 * 30)::timetz", "DESC")]),
+    known("spans", &[("make_interval(0, n % 30 - 15, 0, n % 7 * 10 - 30, n % 5 * 12 - 24, 0, n % 3 * -0.25)", "")]),
+    known("inets", &[("set_masklen((CASE WHEN n % 4 = 0 THEN '2001:db8::'::inet ELSE '10.0.0.0' END + n % 97 * 2718281), n % 33)", "")]),
+    known("hardware", &[("(n % 256 - 128)::\"char\"", ""), ("left(md5(n::text), 12)::macaddr", "")]),
+    known("enums", &[("(enum_range(NULL::mood))[n % 5 + 1]", "")]),
+    known("arrays", &[("coalesce(('{\"{}\",\"{NULL}\",\"{{1},{2}}\",\"{{1,2}}\",\"[0:1]={1,2}\"}'::text[])[n % 20]::int8[], (ARRAY[n % 3, nullif(n % 5, 0), n])[:n % 4])", "")]),
+    known("lists", &[("ARRAY[(enum_range(NULL::mood))[n % 2 + 1]]", ""), ("ARRAY[left('a \"\\,{', n % 7), 'NULL', n::text]::word[] COLLATE other", "")]),
+    known("caseless", &[("(translate(n::text, '0123', 'aAbÉ') || 'Z')::citext", "")]),
+    TestTable { name: "documents", keys: &[("to_jsonb(n)", "")], has_bounds: false },
 ];
 
 impl TestTable {
@@ -85,7 +94,12 @@ pub fn create(cluster: &Cluster, rng: &mut Rng) -> Vec<&'static TestTable> {
         testkit::skip(&format!("lz4 on PostgreSQL {major}"), "the server lacks it");
     }
     let subjects: Vec<_> = TABLES.iter().filter(|it| has_lz4 || it.name != "lz4").collect();
-    let mut script = format!("SELECT setseed({}); CREATE DOMAIN word AS varchar(9);", rng.f64());
+    let mut script = format!(
+        "SELECT setseed({}); CREATE DOMAIN word AS varchar(9); CREATE EXTENSION citext;
+         CREATE COLLATION other (locale = 'C.utf8'); CREATE TYPE mood AS ENUM ('sad', 'fine', 'Glad, too');
+         ALTER TYPE mood ADD VALUE 'worse' BEFORE 'sad'; ALTER TYPE mood ADD VALUE 'calm' AFTER 'sad';",
+        rng.f64()
+    );
     for subject @ TestTable { name, .. } in &subjects {
         // Half of the rows exist when the index is built, and the other half are inserted later.
         let (half, order) = (subject.rows(ROWS / 2), subject.order(false));

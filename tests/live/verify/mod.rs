@@ -6,6 +6,7 @@
 
 mod backups;
 mod busy;
+mod contents;
 mod faults;
 mod interrupted;
 mod pages;

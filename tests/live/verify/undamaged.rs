@@ -22,8 +22,7 @@ const BACKUPS: [&str; 5] = [
 ];
 
 /// The indexes in `keys.sql` whose sort order pgscan does not know.
-const UNKNOWN_ORDERS: [&str; 4] =
-    ["keys_arr_idx", "keys_collated", "keys_i2_span_i8_idx", "keys_js_idx"];
+const UNKNOWN_ORDERS: [&str; 2] = ["keys_collated", "keys_js_idx"];
 
 const LOAD: &str = "
     UPDATE busy SET v = v + 1 WHERE id % 17 = (random() * 16)::int;
@@ -142,6 +141,6 @@ fn raises_no_false_alarm(major: u32) {
         omissions.filter(|it| it["check"] == check).map(|it| it["name"].as_str().unwrap()).collect()
     };
     assert_eq!(omitted("key_order"), UNKNOWN_ORDERS);
-    let not_compared = ["busy_array_idx", "busy_k_idx2", "keys_hash_of_expression", "keys_partial"];
+    let not_compared = ["busy_k_idx2", "keys_hash_of_expression", "keys_partial"];
     assert_eq!(omitted("index_entries"), not_compared);
 }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::ops::Bound;
 
 use pagefile::format::btree::{HEAP_KEY_SPACE_VERSION, LeafTuple, Pivot};
-use pagefile::{Column, Direction, IndexDescriptor, KeyOrder, Value, ValueError, Values};
+use pagefile::{Column, Direction, IndexDescriptor, Value, ValueError, Values};
 
 use crate::SortOrder;
 
@@ -54,14 +54,14 @@ pub enum KeyError {
         /// The number of key columns in the index.
         columns: usize,
     },
-    /// The sort order of this column is not known, so only a server can compare its values.
-    #[error("cannot search by column \"{column}\": the order of {order} is not known")]
+    /// The sort order of this column is not known.
+    #[error("cannot search by column \"{column}\": {why}")]
     #[non_exhaustive]
     Order {
         /// The column's name.
         column: String,
-        /// The type, collation or operator class whose order is not known, such as `type numeric`.
-        order: String,
+        /// The reason, which names the type, collation or operator class.
+        why: String,
     },
     /// The value for this column does not have the size of the column's type.
     #[error("the value for column \"{0}\" has the wrong size")]
@@ -94,8 +94,7 @@ pub(super) struct SearchOrder {
 }
 
 impl SearchOrder {
-    pub fn new(index: &IndexDescriptor, version: u32) -> Self {
-        let sort = SortOrder::for_search(index);
+    pub fn new(index: &IndexDescriptor, sort: SortOrder, version: u32) -> Self {
         let columns = index.columns[..sort.keys().len()].to_vec();
         Self { sort, columns, has_strict_pivots: version >= HEAP_KEY_SPACE_VERSION }
     }
@@ -112,12 +111,8 @@ impl SearchOrder {
         }
         for (number, (value, column)) in values.iter().zip(&self.columns).enumerate() {
             let Some(value) = value else { continue };
-            if !self.sort.is_known(number) {
-                let order = match &self.sort.keys()[number].order {
-                    KeyOrder::Foreign(name) => name.clone(),
-                    _ => format!("operator class {}", self.sort.keys()[number].operator_class),
-                };
-                return Err(KeyError::Order { column: self.name(number), order });
+            if let Some(why) = self.sort.why_unknown(number) {
+                return Err(KeyError::Order { column: self.name(number), why: why.to_owned() });
             } else if column.fixed_size().is_some_and(|size| size != value.len()) {
                 return Err(KeyError::Size(self.name(number)));
             }

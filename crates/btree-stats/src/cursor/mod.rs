@@ -20,7 +20,7 @@ pub use self::key::{Key, KeyError};
 use self::key::{KeyRange, ScanBound, SearchOrder};
 pub use self::walk::PageAccesses;
 use self::walk::{TreePage, VisitedBlocks, Walker, partition_point};
-use crate::IndexPageError;
+use crate::{CollationLibraries, IndexPageError, SortOrder};
 
 /// A B-tree that one thread has opened for searching. It reads one page at a time, and reads the
 /// metapage only once.
@@ -68,8 +68,24 @@ impl Btree {
         index: &IndexDescriptor,
         options: &StreamOptions,
     ) -> Result<Self, ReadError> {
+        Self::open_with(source, index, &CollationLibraries::new(), options)
+    }
+
+    /// Like [`open`](Self::open), but text is compared by `libraries`.
+    ///
+    /// A search is only right if the index is in order under those libraries. That is not certain if
+    /// the server had [other versions](CollationLibraries::is_recorded_version).
+    ///
+    /// # Errors
+    /// The same as for [`open`](Self::open).
+    pub fn open_with(
+        source: impl Into<PageSource>,
+        index: &IndexDescriptor,
+        libraries: &CollationLibraries,
+        options: &StreamOptions,
+    ) -> Result<Self, ReadError> {
         let (walker, version) = Walker::open(&source.into(), options)?;
-        let order = SearchOrder::new(index, version);
+        let order = SearchOrder::new(index, SortOrder::with_libraries(index, libraries), version);
         Ok(Self { walker, order, reverses_posting_lists: index.reverses_posting_lists })
     }
 

@@ -1,5 +1,7 @@
 //! The rows of a catalog, ordered by a key such as the OID.
 
+use std::ops::RangeInclusive;
+
 use heapscan::Xid;
 
 /// Only the small keys are sorted, and the rows stay in the order in which they were read. A row
@@ -76,6 +78,12 @@ impl<K: Ord + Copy, T> ByKey<K, T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {
         self.keys.iter().filter_map(|&(key, row)| Some((key, self.rows[row as usize].as_ref()?)))
+    }
+
+    pub fn range(&self, wanted: RangeInclusive<K>) -> impl Iterator<Item = (K, &T)> {
+        let rest = &self.keys[self.keys.partition_point(|(key, _)| key < wanted.start())..];
+        let keys = rest.iter().take_while(move |(key, _)| wanted.contains(key));
+        keys.filter_map(|&(key, row)| Some((key, self.rows[row as usize].as_ref()?)))
     }
 
     pub fn into_rows(self) -> impl Iterator<Item = (K, T)> {

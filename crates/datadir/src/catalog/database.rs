@@ -1,15 +1,13 @@
 //! Databases and tablespaces, and what is kept from their catalogs.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pagefile::release::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE, Release};
-use pagefile::{Files, Findings, KeyType, Oid};
+use pagefile::{Collation, Files, Findings, Oid};
 
-use super::by_key::ByKey;
-use super::schema::{CatalogRow, PgCollation, PgDatabase, VariableColumn};
+use super::cache::CatalogCache;
 use crate::Encoding;
 
 /// A row of `pg_database`.
@@ -32,7 +30,8 @@ pub struct Database {
     /// The bytes of the name as they are stored in `pg_database`. A client must send these bytes to
     /// connect.
     pub raw_name: Box<[u8]>,
-    pub(crate) locale: Option<Locale>,
+    /// The default collation, or `None` if its columns cannot be read.
+    pub collation: Option<Arc<Collation>>,
     pub(crate) cache: Arc<CatalogCache>,
     pub(crate) shared: Arc<SharedCatalogs>,
 }
@@ -100,83 +99,3 @@ impl SharedCatalogs {
 
 /// Maps the OID of a relation to its filenode.
 pub(crate) type RelationMap = HashMap<Oid, Oid>;
-
-/// The values of `collprovider` for the C library and for the built-in provider.
-const LIBC: u8 = b'c';
-const BUILTIN: u8 = b'b';
-
-/// The locale by which a database or a collation sorts.
-#[derive(Clone, Debug)]
-pub(crate) struct Locale {
-    pub name: String,
-    pub is_bytewise: bool,
-}
-
-impl Locale {
-    pub fn of_database(row: CatalogRow<'_>, columns: &PgDatabase) -> Option<Self> {
-        let provider = columns.datlocprovider.map_or(Some(LIBC), |column| row.get(column))?;
-        let other = columns.datlocale.as_ref().or(columns.daticulocale.as_ref());
-        Self::read(row, provider, &columns.datcollate, other)
-    }
-
-    pub fn of_collation(row: CatalogRow<'_>, columns: &PgCollation) -> Option<Self> {
-        let other = columns.colllocale.as_ref().or(columns.colliculocale.as_ref());
-        Self::read(row, row.get(columns.collprovider)?, &columns.collcollate, other)
-    }
-
-    /// Since PostgreSQL 15, providers other than the C library store their locale in a separate
-    /// column.
-    fn read(
-        row: CatalogRow<'_>,
-        provider: u8,
-        libc: &VariableColumn,
-        other: Option<&VariableColumn>,
-    ) -> Option<Self> {
-        let name = row.text(other.filter(|_| provider != LIBC).unwrap_or(libc))?;
-        // All locales of the built-in provider sort by code point. The C library's C.UTF-8 does
-        // that only in some versions of the library.
-        let is_bytewise = matches!((provider, name), (BUILTIN, _) | (LIBC, b"C" | b"POSIX"));
-        Some(Self { name: String::from_utf8_lossy(name).into(), is_bytewise })
-    }
-}
-
-/// The catalogs that describe the keys of indexes. Each is read when it is first needed.
-#[derive(Default)]
-pub(crate) struct CatalogCache {
-    /// The file of each of these catalogs by its OID, or `None` if one cannot be found.
-    pub files: Cached<Option<HashMap<Oid, PathBuf>>>,
-    pub classes: Cached<ByKey<Oid, OperatorClass>>,
-    /// The name of each collation, or `None` if it sorts byte by byte.
-    pub collations: Cached<ByKey<Oid, Option<Box<str>>>>,
-    pub nondeterministic_collations: Cached<ByKey<Oid, ()>>,
-    pub types: Cached<ByKey<Oid, Box<str>>>,
-    pub equal_image_functions: Cached<ByKey<Family, Oid>>,
-    pub constraint_indexes: Cached<ByKey<Oid, ()>>,
-}
-
-/// The rows are left out, because they would flood the debug output of every `Entry`.
-impl fmt::Debug for CatalogCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CatalogCache").finish_non_exhaustive()
-    }
-}
-
-/// The rows of a catalog, with the findings from reading it.
-pub(crate) type Cached<T> = OnceLock<(T, Findings)>;
-
-/// An operator family and the type that it is used for.
-pub(crate) type Family = (Oid, Oid);
-
-pub(crate) struct OperatorClass {
-    pub family: Family,
-    pub order: ClassOrder,
-}
-
-pub(crate) enum ClassOrder {
-    /// A built-in class of this type. The flag tells whether the order depends on the collation.
-    Known(KeyType, bool),
-    /// The default class of some other type.
-    Default,
-    /// Any other class, with its name.
-    Other(Box<str>),
-}

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, iter};
 
-use pagefile::format::varlena::{self, Varlena};
-use pagefile::{Column, ForkKind, IndexDescriptor, Oid};
+use pagefile::format::array::Array;
+use pagefile::{Column, ForkKind, IndexDescriptor, Oid, Value};
 
 use super::database::{Database, Tablespace};
 use crate::segments::Segments;
@@ -42,6 +42,10 @@ pub struct Entry {
     pub estimated_rows: f32,
     /// `relfrozenxid`, which is 0 for a relation that stores no transaction IDs.
     pub frozen_xid: u32,
+    /// `relminmxid`, which is 0 for a relation that stores no multixact IDs.
+    pub min_multixact: u32,
+    /// The OID of the table's TOAST table, if it has one.
+    pub toast_oid: Option<Oid>,
     /// The storage parameters, with their values as the user typed them.
     pub options: Vec<(String, String)>,
     /// A table's columns, including dropped ones, if they were [requested](crate::Columns).
@@ -77,7 +81,7 @@ pub struct Index {
     pub table_columns: Vec<i16>,
     /// The index's definition. It has columns only if they were [requested](crate::Columns).
     pub descriptor: IndexDescriptor,
-    /// The expressions and the predicate, or `None` if either is stored compressed.
+    /// The expressions and the predicate, or `None` if either is stored in a TOAST table.
     pub trees: Option<IndexTrees>,
     /// Whether a unique index treats NULLs as equal: `indnullsnotdistinct`.
     pub nulls_not_distinct: bool,
@@ -260,20 +264,15 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// The size of the header of a one-dimensional array, without its length word.
-pub(super) const ARRAY_HEADER_SIZE: usize = 20;
-
 /// Parses the contents of a `text[]` whose elements have the form `name=value`.
 pub(crate) fn parse_options(array: &[u8]) -> Option<Vec<(String, String)>> {
-    let count = u32::from_le_bytes(*array.get(12..)?.first_chunk()?);
-    let (mut options, mut rest) = (Vec::new(), array.get(ARRAY_HEADER_SIZE..)?);
-    for _ in 0..count {
-        let text = String::from_utf8_lossy(Varlena::parse(rest)?.contents()?);
-        let (name, value) = text.split_once('=')?;
-        options.push((name.to_owned(), value.to_owned()));
-        rest = rest.get(varlena::size(rest)?.next_multiple_of(4)..).unwrap_or_default();
-    }
-    Some(options)
+    let (array, text) = (Array::parse(array)?, Column::new("", 0, -1, b'i')?);
+    let option = |element: Option<Value<'_>>| {
+        let text = String::from_utf8_lossy(element?.contents()?);
+        text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
+    };
+    let options: Vec<_> = array.elements(&text).map(option).collect::<Option<_>>()?;
+    (options.len() == array.count()).then_some(options)
 }
 
 pub(crate) fn find_option<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {

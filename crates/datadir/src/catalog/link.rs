@@ -248,6 +248,8 @@ impl Linker<'_, '_> {
             estimated_pages: class.pages,
             estimated_rows: class.tuples,
             frozen_xid: class.frozen_xid,
+            min_multixact: class.min_multixact,
+            toast_oid: Some(class.toast).filter(|&oid| oid != 0),
             options: class.options,
             columns,
             index,

@@ -1,8 +1,11 @@
 //! Reads the shared catalogs, and the catalogs of one database.
 
 mod by_key;
+mod cache;
+pub(crate) mod collations;
 pub(crate) mod database;
 pub(crate) mod entry;
+mod expressions;
 mod link;
 mod orders;
 mod parse;
@@ -21,7 +24,7 @@ use pagefile::release::{DEFAULT_TABLESPACE, GLOBAL_TABLESPACE};
 use pagefile::{Findings, ProblemKind, ScanOptions};
 
 use self::by_key::ByKey;
-use self::database::{Locale, SharedCatalogs};
+use self::database::SharedCatalogs;
 use self::link::{DecodedName, Unlinked};
 use self::paths::RelationPaths;
 use self::rows::CatalogReader;
@@ -106,7 +109,7 @@ impl DataDir {
             tablespace: shared.tablespace(tablespace, &*self.files, self.release),
             allows_connections: row.get(pg_database.datallowconn)?,
             is_half_dropped: row.get(pg_database.datconnlimit)? == HALF_DROPPED,
-            locale: Locale::of_database(row, pg_database),
+            collation: collations::of_database(row, self.release, encoding).map(Arc::new),
             cache: Arc::default(),
             shared: Arc::clone(shared),
         })

@@ -1,37 +1,43 @@
 //! Looks up the operator classes and collations of an index's keys, which determine their order and
 //! whether they can be deduplicated. Also finds the indexes that constraints depend on.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::iter;
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
-use pagefile::release::catalogs::{
-    PG_AMPROC, PG_COLLATION, PG_CONSTRAINT, PG_OPCLASS, PG_TYPE, SystemCatalog,
-};
+use pagefile::release::catalogs::{PG_AMPROC, PG_CONSTRAINT, PG_ENUM, PG_OPCLASS, PG_TYPE};
 use pagefile::{
-    FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid, ScanOptions,
+    Column, FIRST_USER_OID, Findings, IndexDescriptor, IndexKey, KeyOrder, KeyType, Oid,
+    ScanOptions,
 };
 
 use super::by_key::ByKey;
-use super::database::{Cached, ClassOrder, Locale, OperatorClass};
-use super::paths::RelationPaths;
-use super::rows::CatalogReader;
-use super::schema::{CatalogRow, Schema};
+use super::cache::CachedCatalogs;
+use super::collations::{C_COLLATION, DEFAULT_COLLATION};
 use crate::{DataDir, Database, Quoted};
 
 const PG_CATALOG: Oid = 11;
-const DEFAULT_COLLATION: Oid = 100;
-const C_COLLATION: Oid = 950;
+const BTREE: Oid = 403;
 const BTEQUALIMAGE_PROC: i16 = 4;
 /// The two built-in `equalimage` support functions.
 const BTVARSTREQUALIMAGE: Oid = 5050;
 const BTEQUALIMAGE: Oid = 5051;
+
+// The OIDs of types.
+const NAME: Oid = 19;
+const TEXT: Oid = 25;
+const CIDR: Oid = 650;
+const INET: Oid = 869;
+const VARCHAR: Oid = 1043;
 const INTERVAL: Oid = 1186;
+const ANYENUM: Oid = 3500;
+
+/// This ends a loop of domains or arrays in a damaged catalog.
+pub(super) const MAX_NESTED_TYPES: usize = 100;
 
 /// Built-in operator classes have no fixed OIDs, so they are identified by name. The flag tells
 /// whether the order depends on the collation.
-const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
+const KNOWN_CLASSES: [(&str, KeyType, bool); 30] = [
     ("bool_ops", KeyType::Bool, false),
     ("int2_ops", KeyType::Int2, false),
     ("int4_ops", KeyType::Int4, false),
@@ -44,6 +50,17 @@ const KNOWN_CLASSES: [(&str, KeyType, bool); 19] = [
     ("timestamptz_ops", KeyType::TimestampTz, false),
     ("uuid_ops", KeyType::Uuid, false),
     ("bytea_ops", KeyType::Bytea, false),
+    ("char_ops", KeyType::Char, false),
+    ("numeric_ops", KeyType::Numeric, false),
+    ("money_ops", KeyType::Money, false),
+    ("time_ops", KeyType::Time, false),
+    ("timetz_ops", KeyType::TimeTz, false),
+    ("interval_ops", KeyType::Interval, false),
+    ("inet_ops", KeyType::Inet, false),
+    ("cidr_ops", KeyType::Inet, false),
+    ("macaddr_ops", KeyType::MacAddr, false),
+    ("macaddr8_ops", KeyType::MacAddr8, false),
+    ("oidvector_ops", KeyType::OidVector, false),
     ("text_ops", KeyType::Text, true),
     ("varchar_ops", KeyType::Text, true),
     ("name_ops", KeyType::Text, true),
@@ -69,14 +86,13 @@ impl DataDir {
         options: &ScanOptions,
     ) -> Result<Findings, Error> {
         let mut catalogs = CachedCatalogs::open(self, database, options)?;
-        if catalogs.files.is_some() {
-            for (key, column) in index.keys.iter_mut().zip(&index.columns) {
-                key.order = catalogs.order(key, column.type_oid)?.unwrap_or_default();
+        for (key, column) in index.keys.iter_mut().zip(&index.columns) {
+            if let Some(class) = catalogs.classes()?.get(key.operator_class) {
+                key.order =
+                    catalogs.order(class, key.collation, column.type_oid)?.unwrap_or_default();
             }
         }
-        let mut all = Findings::default();
-        catalogs.findings.into_iter().for_each(|findings| all.append(findings.clone()));
-        Ok(all)
+        Ok(catalogs.into_findings())
     }
 
     /// Whether equal keys of a B-tree always have identical bytes, which deduplication requires.
@@ -127,79 +143,128 @@ impl DataDir {
     }
 }
 
-/// Reads catalogs through the cache of a database.
-struct CachedCatalogs<'a> {
-    dir: &'a DataDir,
-    database: &'a Arc<Database>,
-    options: &'a ScanOptions,
-    schema: &'static Schema,
-    /// The file of each catalog by its OID. If any cannot be found, this is `None`, and all the
-    /// catalogs count as empty.
-    files: Option<&'a HashMap<Oid, PathBuf>>,
-    /// The findings of each catalog that has been used.
-    findings: Vec<&'a Findings>,
+/// An operator family and the type that it is used for.
+pub(super) type Family = (Oid, Oid);
+
+pub(super) struct OperatorClass {
+    pub name: String,
+    pub is_built_in: bool,
+    /// Whether this is the default class of its type for B-trees.
+    is_default: bool,
+    pub family: Family,
+}
+
+impl OperatorClass {
+    /// For one of [`KNOWN_CLASSES`], returns its type and whether it uses the collation.
+    pub fn known(&self) -> Option<(KeyType, bool)> {
+        let known = KNOWN_CLASSES.iter().find(|it| self.is_built_in && it.0 == self.name);
+        known.map(|&(_, key_type, is_collated)| (key_type, is_collated))
+    }
+}
+
+pub(super) struct Type {
+    /// It has the name and the OID of the type.
+    pub layout: Column,
+    /// `typtype`.
+    pub kind: u8,
+    /// For an array, the type of its elements.
+    pub element: Option<Oid>,
+    /// For a domain, the type that it is based on.
+    base: Oid,
 }
 
 impl<'a> CachedCatalogs<'a> {
-    fn open(
-        dir: &'a DataDir,
-        database: &'a Arc<Database>,
-        options: &'a ScanOptions,
-    ) -> Result<Self, Error> {
-        let schema = Schema::of(dir.release.major);
-        let mut catalogs =
-            Self { dir, database, options, schema, files: None, findings: Vec::new() };
-        let files = catalogs.cached(&database.cache.files, |reader| {
-            let Some(paths) = RelationPaths::read(reader, database) else { return Ok(None) };
-            let wanted =
-                [PG_OPCLASS, PG_COLLATION, PG_AMPROC, PG_CONSTRAINT, PG_TYPE].map(|it| it.oid);
-            Ok(Some(paths.of_catalogs(reader, &wanted)?).filter(|it| it.len() == wanted.len()))
-        })?;
-        Ok(Self { files: files.as_ref(), ..catalogs })
-    }
-
-    /// Whether the catalogs that have been used could be read completely.
-    fn is_complete(&self) -> bool {
-        let is_clean = |it: &&Findings| it.problems.is_empty() && it.doubts.is_empty();
-        self.files.is_some() && self.findings.iter().all(is_clean)
-    }
-
-    fn order(&mut self, key: &IndexKey, type_oid: Oid) -> Result<Option<KeyOrder>, Error> {
-        let Some(class) = self.classes()?.get(key.operator_class) else { return Ok(None) };
-        let (pg_type, encoding) = (&self.schema.pg_type, self.database.encoding);
-        Ok(match &class.order {
-            &ClassOrder::Known(key_type, false) => Some(KeyOrder::Known(key_type)),
-            &ClassOrder::Known(key_type, true) => self.text_order(key_type, key.collation)?,
-            ClassOrder::Default => {
-                let types = self.rows(&self.database.cache.types, &PG_TYPE, |row| {
-                    let name = encoding.decode(row.name(pg_type.typname)?);
-                    Some(Some((row.get(pg_type.oid)?, name.into())))
-                })?;
-                types.get(type_oid).map(|name| KeyOrder::Foreign(format!("type {name}")))
+    /// Returns `None` if the catalogs lack a row.
+    pub(super) fn order(
+        &mut self,
+        class: &OperatorClass,
+        collation: Oid,
+        type_oid: Oid,
+    ) -> Result<Option<KeyOrder>, Error> {
+        if let Some((key_type, is_collated)) = class.known() {
+            return self.text_order(key_type, if is_collated { collation } else { C_COLLATION });
+        }
+        let Some(own) = self.base_type(type_oid)? else { return Ok(None) };
+        let of_type = || KeyOrder::Foreign(format!("type {}", own.layout.name));
+        Ok(match (class.is_built_in, &*class.name, &*own.layout.name) {
+            (true, "enum_ops", _) => self.enum_order(own.layout.type_oid)?,
+            (true, "array_ops", _) => {
+                Some(self.array_order(own, collation)?.unwrap_or_else(of_type))
             }
-            ClassOrder::Other(name) => {
-                Some(KeyOrder::Foreign(format!("operator class {}", Quoted(name))))
+            (false, name @ ("citext_ops" | "citext_pattern_ops"), "citext") => {
+                let collation = if name == "citext_ops" { collation } else { C_COLLATION };
+                let order = self.text_order(KeyType::Text, collation)?;
+                let both = self.collation(DEFAULT_COLLATION)?.zip(order);
+                both.map(|(default, order)| KeyOrder::LowerCase(default, Box::new(order)))
             }
+            _ if class.is_default => Some(of_type()),
+            _ => Some(KeyOrder::Foreign(format!("operator class {}", Quoted(&class.name)))),
         })
     }
 
     fn text_order(&mut self, key_type: KeyType, collation: Oid) -> Result<Option<KeyOrder>, Error> {
-        let bytewise = KeyOrder::Known(key_type);
-        Ok(match collation {
-            // This case saves most databases from loading pg_collation, which has thousands of
-            // rows.
-            C_COLLATION => Some(bytewise),
-            DEFAULT_COLLATION => self.database.locale.as_ref().map(|locale| match locale {
-                Locale { is_bytewise: true, .. } => bytewise,
-                Locale { name, .. } => {
-                    KeyOrder::Foreign(format!("the database's collation \"{name}\""))
-                }
-            }),
-            _ => self.collations()?.get(collation).map(|collation| match collation {
-                None => bytewise,
-                Some(name) => KeyOrder::Foreign(format!("collation \"{name}\"")),
-            }),
-        })
+        // This case saves most databases from loading pg_collation, which has thousands of rows.
+        if collation == C_COLLATION {
+            return Ok(Some(KeyOrder::Known(key_type)));
+        }
+        Ok(self.collation(collation)?.map(|it| match it.sorts_by_library() {
+            true => KeyOrder::Collated(key_type, it),
+            false => KeyOrder::Known(key_type),
+        }))
+    }
+
+    fn enum_order(&mut self, type_oid: Oid) -> Result<Option<KeyOrder>, Error> {
+        let (pg_enum, encoding) = (&self.schema.pg_enum, self.database.encoding);
+        let all = self.rows(&self.database.cache.enums, &PG_ENUM, |row| {
+            let key = (row.get(pg_enum.enumtypid)?, row.get(pg_enum.oid)?);
+            let label = encoding.decode(row.name(pg_enum.enumlabel)?);
+            Some(Some((key, (row.get(pg_enum.enumsortorder)?, label))))
+        })?;
+        let mut own = Vec::from_iter(all.range((type_oid, 0)..=(type_oid, Oid::MAX)));
+        own.sort_by(|(_, a), (_, b)| a.0.total_cmp(&b.0));
+        let values = own.into_iter().map(|((_, oid), (_, label))| (oid, label.clone()));
+        // A value that is missing would look like a key that is out of order.
+        Ok(self.is_complete().then(|| KeyOrder::Enum(values.collect())))
+    }
+
+    /// Follows `lookup_type_cache`: the elements have the default order of their type. Returns `None`
+    /// if that is not known.
+    fn array_order(&mut self, array: &Type, collation: Oid) -> Result<Option<KeyOrder>, Error> {
+        let element = self.base_type(array.element.unwrap_or_default())?;
+        // Unlike in an index, a name is padded in an array.
+        let element = element.filter(|it| it.element.is_none() && it.layout.type_oid != NAME);
+        let Some(Type { layout, kind, .. }) = element else { return Ok(None) };
+        let classes = self.classes()?;
+        let default_of =
+            |oid| classes.iter().map(|it| it.1).find(|it| it.is_default && it.family.1 == oid);
+        let class = default_of(layout.type_oid).or_else(|| match (layout.type_oid, kind) {
+            (VARCHAR, _) => default_of(TEXT),
+            (CIDR, _) => default_of(INET),
+            (_, b'e') => default_of(ANYENUM),
+            _ => None,
+        });
+        let Some(class) = class else { return Ok(None) };
+        let order = self.order(class, collation, layout.type_oid)?;
+        let order = order.filter(|it| !matches!(it, KeyOrder::Foreign(_)));
+        Ok(order.map(|it| KeyOrder::Array(layout.clone(), Box::new(it))))
+    }
+
+    /// Follows `getBaseType`.
+    pub(super) fn base_type(&mut self, oid: Oid) -> Result<Option<&'a Type>, Error> {
+        let (pg_type, encoding) = (&self.schema.pg_type, self.database.encoding);
+        let types = self.rows(&self.database.cache.types, &PG_TYPE, |row| {
+            let (oid, name) = (row.get(pg_type.oid)?, encoding.decode(row.name(pg_type.typname)?));
+            let (size, element) = (row.get(pg_type.typlen)?, row.get(pg_type.typelem)?);
+            let parsed = Type {
+                layout: Column::new(name, oid, size, row.get(pg_type.typalign)?)?,
+                kind: row.get(pg_type.typtype)?,
+                element: Some(element).filter(|&it| it != 0 && size == -1),
+                base: row.get(pg_type.typbasetype)?,
+            };
+            Some(Some((oid, parsed)))
+        })?;
+        let chain = iter::successors(types.get(oid), |it| types.get(it.base));
+        Ok(chain.take(MAX_NESTED_TYPES).find(|it| it.kind != b'd'))
     }
 
     fn has_equal_images(&mut self, key: &IndexKey) -> Result<Option<bool>, Error> {
@@ -223,74 +288,23 @@ impl<'a> CachedCatalogs<'a> {
     }
 
     fn is_deterministic(&mut self, collation: Oid) -> Result<bool, Error> {
-        if [DEFAULT_COLLATION, C_COLLATION].contains(&collation) {
-            return Ok(true);
-        }
-        let (cache, pg_collation) = (&self.database.cache, &self.schema.pg_collation);
-        let others = self.rows(&cache.nondeterministic_collations, &PG_COLLATION, |row| {
-            let is_wanted = !row.get(pg_collation.collisdeterministic)?;
-            Some(is_wanted.then_some((row.get(pg_collation.oid)?, ())))
-        })?;
-        Ok(others.get(collation).is_none())
+        Ok([DEFAULT_COLLATION, C_COLLATION].contains(&collation)
+            || self.collation(collation)?.is_none_or(|it| it.deterministic))
     }
 
-    fn classes(&mut self) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
+    pub(super) fn classes(&mut self) -> Result<&'a ByKey<Oid, OperatorClass>, Error> {
         let (pg_opclass, encoding) = (&self.schema.pg_opclass, self.database.encoding);
         self.rows(&self.database.cache.classes, &PG_OPCLASS, |row| {
-            let (oid, name) = (row.get(pg_opclass.oid)?, row.name(pg_opclass.opcname)?);
-            let is_built_in =
-                oid < FIRST_USER_OID && row.get(pg_opclass.opcnamespace)? == PG_CATALOG;
-            let order = match KNOWN_CLASSES.iter().find(|it| is_built_in && it.0.as_bytes() == name)
-            {
-                Some(&(_, key_type, is_collated)) => ClassOrder::Known(key_type, is_collated),
-                None if row.get(pg_opclass.opcdefault)? => ClassOrder::Default,
-                None => ClassOrder::Other(encoding.decode(name).into()),
+            let oid = row.get(pg_opclass.oid)?;
+            let class = OperatorClass {
+                name: encoding.decode(row.name(pg_opclass.opcname)?),
+                is_built_in: oid < FIRST_USER_OID
+                    && row.get(pg_opclass.opcnamespace)? == PG_CATALOG,
+                is_default: row.get(pg_opclass.opcdefault)?
+                    && row.get(pg_opclass.opcmethod)? == BTREE,
+                family: (row.get(pg_opclass.opcfamily)?, row.get(pg_opclass.opcintype)?),
             };
-            let family = (row.get(pg_opclass.opcfamily)?, row.get(pg_opclass.opcintype)?);
-            Some(Some((oid, OperatorClass { family, order })))
+            Some(Some((oid, class)))
         })
-    }
-
-    fn collations(&mut self) -> Result<&'a ByKey<Oid, Option<Box<str>>>, Error> {
-        let (pg_collation, encoding) = (&self.schema.pg_collation, self.database.encoding);
-        self.rows(&self.database.cache.collations, &PG_COLLATION, |row| {
-            let name = match Locale::of_collation(row, pg_collation)?.is_bytewise {
-                true => None,
-                false => Some(encoding.decode(row.name(pg_collation.collname)?).into()),
-            };
-            Some(Some((row.get(pg_collation.oid)?, name)))
-        })
-    }
-
-    /// Like [`CatalogReader::rows`], but the rows are kept in `cell`.
-    fn rows<K: Ord + Copy + Send, T: Send>(
-        &mut self,
-        cell: &'a Cached<ByKey<K, T>>,
-        catalog: &SystemCatalog,
-        parse: impl Fn(CatalogRow<'_>) -> Option<Option<(K, T)>> + Sync,
-    ) -> Result<&'a ByKey<K, T>, Error> {
-        let Some(files) = self.files else { return self.cached(cell, |_| Ok(ByKey::default())) };
-        self.cached(cell, |reader| reader.rows(catalog, &files[&catalog.oid], parse))
-    }
-
-    /// Returns the cached value, and reads it first if necessary. Concurrent threads may each read
-    /// the catalog, but they all use the same result.
-    fn cached<T>(
-        &mut self,
-        cell: &'a Cached<T>,
-        read: impl FnOnce(&mut CatalogReader<'a>) -> Result<T, Error>,
-    ) -> Result<&'a T, Error> {
-        let (rows, findings) = match cell.get() {
-            Some(kept) => kept,
-            None => {
-                let mut reader = CatalogReader::new(self.dir, self.options);
-                let rows = read(&mut reader)?;
-                cell.get_or_init(|| (rows, reader.findings))
-            }
-        };
-        if !self.findings.iter().any(|&seen| std::ptr::eq(seen, findings)) {
-            self.findings.push(findings);
-        }
-        Ok(rows)
     }
 }

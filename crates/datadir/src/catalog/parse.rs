@@ -3,11 +3,13 @@
 //! The functions return `None` for a malformed row, and `Some(None)` for a row that is skipped.
 
 use heapscan::Xid;
+use pagefile::format::array::Array;
 use pagefile::format::varlena;
 use pagefile::release::Release;
-use pagefile::{Column, IndexDescriptor, IndexKey, Oid, Value};
+use pagefile::{Column, IndexDescriptor, IndexKey, Oid};
 
-use super::entry::{ARRAY_HEADER_SIZE, parse_options};
+use super::entry::parse_options;
+use super::expressions::without_locations;
 use super::schema::{CatalogRow, Schema};
 use crate::{Encoding, Index, IndexTrees, Kind, Persistence};
 
@@ -28,6 +30,7 @@ pub(super) struct ClassRow {
     pub tuples: f32,
     pub toast: Oid,
     pub frozen_xid: Xid,
+    pub min_multixact: u32,
     pub is_shared: bool,
     pub persistence: Persistence,
     pub kind: Kind,
@@ -74,6 +77,7 @@ impl RowParser {
             tuples: row.get(pg_class.reltuples)?,
             toast: row.get(pg_class.reltoastrelid)?,
             frozen_xid: row.get(pg_class.relfrozenxid)?,
+            min_multixact: row.get(pg_class.relminmxid)?,
             is_shared: row.get(pg_class.relisshared)?,
             persistence: match row.get(pg_class.relpersistence)? {
                 b'p' => Persistence::Permanent,
@@ -93,11 +97,10 @@ impl RowParser {
     #[inline]
     pub fn index(&self, row: CatalogRow<'_>) -> Option<(Oid, IndexRow)> {
         let pg_index = &self.schema.pg_index;
-        let vector = |column| row.value(column)??.contents()?.get(ARRAY_HEADER_SIZE..);
-        let table_columns = vector(&pg_index.indkey)?.as_chunks().0;
-        let collations = vector(&pg_index.indcollation)?.as_chunks().0;
-        let classes = vector(&pg_index.indclass)?.as_chunks().0;
-        let orders = vector(&pg_index.indoption)?.as_chunks().0;
+        let table_columns = row.vector(&pg_index.indkey)?;
+        let collations = row.vector(&pg_index.indcollation)?;
+        let classes = row.vector(&pg_index.indclass)?;
+        let orders = row.vector(&pg_index.indoption)?;
         let count = usize::try_from(row.get(pg_index.indnkeyatts)?).ok()?;
         let keys =
             classes.get(..count)?.iter().zip(collations.get(..count)?).zip(orders.get(..count)?);
@@ -123,8 +126,8 @@ impl RowParser {
             exclusion: row.get(pg_index.indisexclusion)?,
             valid: row.get(pg_index.indisvalid)?,
             table_columns: table_columns.iter().copied().map(i16::from_le_bytes).collect(),
-            trees: expression_tree(expressions)
-                .zip(expression_tree(predicate))
+            trees: without_locations(expressions)
+                .zip(without_locations(predicate))
                 .map(|(expressions, predicate)| IndexTrees { expressions, predicate }),
             nulls_not_distinct: pg_index
                 .indnullsnotdistinct
@@ -162,25 +165,9 @@ impl RowParser {
         };
         // The value is an array with one element.
         let missing_size = missing.map(|array| {
-            let element = array.contents()?.get(ARRAY_HEADER_SIZE..)?;
+            let element = Array::parse(array.contents()?)?.data();
             column.fixed_size().or_else(|| varlena::size(element))
         });
         Some(Some(((relation, number), AttributeRow { column, missing_size })))
     }
-}
-
-/// Returns a `pg_node_tree` without its positions in the source text, so that equal expressions
-/// have equal bytes. The result is empty for NULL, and `None` if the value is compressed.
-fn expression_tree(value: Option<Value<'_>>) -> Option<Box<[u8]>> {
-    let Some(value) = value else { return Some(Box::default()) };
-    let (mut tree, mut words) = (Vec::new(), value.contents()?.split(|&byte| byte == b' '));
-    while let Some(word) = words.next() {
-        tree.extend(word);
-        if [&b":location"[..], b":list_start", b":list_end"].contains(&word) {
-            let number = words.next().unwrap_or_default().iter();
-            tree.extend(number.skip_while(|&&byte| byte == b'-' || byte.is_ascii_digit()));
-        }
-        tree.push(b' ');
-    }
-    Some(tree.into())
 }

@@ -7,9 +7,12 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use heapscan::HeapTuple;
+use pagefile::format::array::Array;
 use pagefile::release::RELEASES;
 use pagefile::release::catalogs::{self, CatalogColumn};
 use pagefile::{Column, MajorVersion, Oid, Value};
+
+use crate::Encoding;
 
 /// `NAMEDATALEN`.
 pub(crate) const NAME_SIZE: usize = 64;
@@ -36,10 +39,17 @@ impl<'a> CatalogRow<'a> {
         values.nth(column.path.len() - 1)?.ok()
     }
 
-    /// Reads a `text` or a `name`. The result is empty if the value is NULL, compressed or stored
-    /// in a TOAST table.
-    pub fn text(self, column: &VariableColumn) -> Option<&'a [u8]> {
-        Some(self.value(column)?.and_then(|it| it.contents()).map_or(&[][..], until_zero))
+    /// Reads a `text` or a `name`. The result is empty for NULL, and `None` if the value is stored in
+    /// a TOAST table.
+    pub fn text(self, column: &VariableColumn, encoding: Encoding) -> Option<String> {
+        let Some(value) = self.value(column)? else { return Some(String::new()) };
+        Some(encoding.decode(until_zero(&value.decompressed()?)))
+    }
+
+    /// Reads the elements of an `int2vector` or an `oidvector`.
+    #[inline]
+    pub fn vector<const N: usize>(self, column: &VariableColumn) -> Option<&'a [[u8; N]]> {
+        Some(Array::parse(self.value(column)??.contents()?)?.data().as_chunks().0)
     }
 }
 
@@ -169,8 +179,11 @@ schema! {
         datconnlimit: FixedColumn<i32>,
         dattablespace: FixedColumn<Oid>,
         datcollate: VariableColumn,
+        datctype: VariableColumn,
         daticulocale: Option<VariableColumn>,
         datlocale: Option<VariableColumn>,
+        daticurules: Option<VariableColumn>,
+        datcollversion: Option<VariableColumn>,
     }
     pg_tablespace: PgTablespace = PG_TABLESPACE {
         oid: FixedColumn<Oid>,
@@ -192,6 +205,7 @@ schema! {
         relnatts: FixedColumn<i16>,
         relispartition: FixedColumn<bool>,
         relfrozenxid: FixedColumn<u32>,
+        relminmxid: FixedColumn<u32>,
         reloptions: VariableColumn,
     }
     pg_am: PgAm = PG_AM {
@@ -237,6 +251,7 @@ schema! {
     }
     pg_opclass: PgOpclass = PG_OPCLASS {
         oid: FixedColumn<Oid>,
+        opcmethod: FixedColumn<Oid>,
         opcname: NameColumn,
         opcnamespace: FixedColumn<Oid>,
         opcfamily: FixedColumn<Oid>,
@@ -246,11 +261,15 @@ schema! {
     pg_collation: PgCollation = PG_COLLATION {
         oid: FixedColumn<Oid>,
         collname: NameColumn,
+        collnamespace: FixedColumn<Oid>,
         collprovider: FixedColumn<u8>,
         collisdeterministic: FixedColumn<bool>,
         collcollate: VariableColumn,
+        collctype: VariableColumn,
         colliculocale: Option<VariableColumn>,
         colllocale: Option<VariableColumn>,
+        collicurules: Option<VariableColumn>,
+        collversion: VariableColumn,
     }
     pg_amproc: PgAmproc = PG_AMPROC {
         amprocfamily: FixedColumn<Oid>,
@@ -265,6 +284,24 @@ schema! {
     pg_type: PgType = PG_TYPE {
         oid: FixedColumn<Oid>,
         typname: NameColumn,
+        typlen: FixedColumn<i16>,
+        typtype: FixedColumn<u8>,
+        typelem: FixedColumn<Oid>,
+        typalign: FixedColumn<u8>,
+        typbasetype: FixedColumn<Oid>,
+    }
+    pg_enum: PgEnum = PG_ENUM {
+        oid: FixedColumn<Oid>,
+        enumtypid: FixedColumn<Oid>,
+        enumsortorder: FixedColumn<f32>,
+        enumlabel: NameColumn,
+    }
+    pg_partitioned_table: PgPartitionedTable = PG_PARTITIONED_TABLE {
+        partrelid: FixedColumn<Oid>,
+        partstrat: FixedColumn<u8>,
+        partclass: VariableColumn,
+        partcollation: VariableColumn,
+        partexprs: VariableColumn,
     }
 }
 

@@ -3,6 +3,7 @@
 //!
 //! Nothing here does I/O. Raw layouts keep the names that they have in PostgreSQL's headers.
 
+pub mod array;
 pub mod brin;
 pub mod btree;
 pub mod gin;
@@ -16,6 +17,7 @@ pub mod page;
 pub mod pglz;
 pub mod spgist;
 pub mod state_files;
+pub mod toast;
 pub mod two_phase;
 pub mod varlena;
 pub mod visibility_map;

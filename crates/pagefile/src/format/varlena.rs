@@ -9,9 +9,6 @@ pub const MAX_SHORT_SIZE: usize = 127;
 /// The size of a TOAST pointer, with its header.
 const TOAST_POINTER_SIZE: usize = 18;
 
-/// The size of a TOAST chunk's tuple header, `chunk_id`, `chunk_seq` and length word.
-pub const TOAST_CHUNK_OVERHEAD: usize = 36;
-
 /// The first byte of a value that is stored elsewhere (`VARATT_IS_1B_E`).
 const EXTERNAL: u8 = 0x01;
 /// `VARTAG_ONDISK`. The other tags describe pointers to memory, which never reach a file.

@@ -9,8 +9,10 @@ pub const VISIBILITYMAP_ALL_FROZEN: u8 = 0x02;
 /// Both bits.
 pub const VISIBILITYMAP_VALID_BITS: u8 = 0x03;
 
+/// The number of the table's blocks that each of the [`words`] covers.
+pub const BLOCKS_PER_WORD: u64 = 32;
+
 const BLOCKS_PER_BYTE: usize = 4;
-const BLOCKS_PER_WORD: u64 = 32;
 const ALL_VISIBLE_BITS: u64 = 0x5555_5555_5555_5555;
 
 /// Where the map keeps the bits of one of the table's blocks.
@@ -35,6 +37,13 @@ impl BitPlace {
     }
 }
 
+/// Returns the 64-bit words of one page of the map, each with its position in the whole map.
+pub fn words(block: BlockNumber, page: Page<'_>) -> impl DoubleEndedIterator<Item = (u64, u64)> {
+    let (words, _) = page.contents().as_chunks();
+    let first = u64::from(block) * words.len() as u64;
+    words.iter().enumerate().map(move |(at, &word)| (first + at as u64, u64::from_le_bytes(word)))
+}
+
 /// Returns the table's blocks that one page of its visibility map marks as all-visible, in
 /// ascending order. `block` is the position of `page` in the map.
 ///
@@ -45,11 +54,10 @@ pub fn all_visible_blocks(
     block: BlockNumber,
     page: Page<'_>,
 ) -> impl DoubleEndedIterator<Item = u64> {
-    let (words, _) = page.contents().as_chunks();
-    let first = u64::from(block) * words.len() as u64 * BLOCKS_PER_WORD;
-    let words = words.iter().map(|&word| u64::from_le_bytes(word) & ALL_VISIBLE_BITS);
-    words.enumerate().filter(|&(_, word)| word != 0).flat_map(move |(index, word)| {
-        let set = (0..BLOCKS_PER_WORD).filter(move |bit| word >> (2 * bit) & 1 == 1);
-        set.map(move |bit| first + index as u64 * BLOCKS_PER_WORD + bit)
-    })
+    words(block, page).filter(|&(_, word)| word & ALL_VISIBLE_BITS != 0).flat_map(
+        |(index, word)| {
+            let set = (0..BLOCKS_PER_WORD).filter(move |bit| word >> (2 * bit) & 1 == 1);
+            set.map(move |bit| index * BLOCKS_PER_WORD + bit)
+        },
+    )
 }

@@ -81,7 +81,7 @@ const fn varlena(name: &'static str) -> CatalogColumn {
 }
 
 /// Every catalog that pgscan reads.
-pub const ALL: [&SystemCatalog; 13] = [
+pub const ALL: [&SystemCatalog; 15] = [
     &PG_DATABASE,
     &PG_TABLESPACE,
     &PG_CLASS,
@@ -95,6 +95,8 @@ pub const ALL: [&SystemCatalog; 13] = [
     &PG_TYPE,
     &PG_AMPROC,
     &PG_CONSTRAINT,
+    &PG_ENUM,
+    &PG_PARTITIONED_TABLE,
 ];
 
 /// The databases.
@@ -121,6 +123,8 @@ pub const PG_DATABASE: SystemCatalog = SystemCatalog {
         varlena("datctype").since(15),
         varlena("daticulocale").since(15).until(16),
         varlena("datlocale").since(17),
+        varlena("daticurules").since(16),
+        varlena("datcollversion").since(15),
     ],
 };
 
@@ -283,10 +287,13 @@ pub const PG_COLLATION: SystemCatalog = SystemCatalog {
         byte("collisdeterministic"),
         word("collencoding"),
         name("collcollate").until(14),
+        name("collctype").until(14),
         varlena("collcollate").since(15),
         varlena("collctype").since(15),
         varlena("colliculocale").since(15).until(16),
         varlena("colllocale").since(17),
+        varlena("collicurules").since(16),
+        varlena("collversion"),
     ],
 };
 
@@ -324,5 +331,58 @@ pub const PG_CONSTRAINT: SystemCatalog = SystemCatalog {
 };
 
 /// The data types.
-pub const PG_TYPE: SystemCatalog =
-    SystemCatalog { name: "pg_type", oid: 1247, columns: &[word("oid"), name("typname")] };
+pub const PG_TYPE: SystemCatalog = SystemCatalog {
+    name: "pg_type",
+    oid: 1247,
+    columns: &[
+        word("oid"),
+        name("typname"),
+        word("typnamespace"),
+        word("typowner"),
+        int2("typlen"),
+        byte("typbyval"),
+        byte("typtype"),
+        byte("typcategory"),
+        byte("typispreferred"),
+        byte("typisdefined"),
+        byte("typdelim"),
+        word("typrelid"),
+        word("typsubscript").since(14),
+        word("typelem"),
+        word("typarray"),
+        word("typinput"),
+        word("typoutput"),
+        word("typreceive"),
+        word("typsend"),
+        word("typmodin"),
+        word("typmodout"),
+        word("typanalyze"),
+        byte("typalign"),
+        byte("typstorage"),
+        byte("typnotnull"),
+        word("typbasetype"),
+    ],
+};
+
+/// The values of enums.
+pub const PG_ENUM: SystemCatalog = SystemCatalog {
+    name: "pg_enum",
+    oid: 3501,
+    columns: &[word("oid"), word("enumtypid"), word("enumsortorder"), name("enumlabel")],
+};
+
+/// The partition keys of tables.
+pub const PG_PARTITIONED_TABLE: SystemCatalog = SystemCatalog {
+    name: "pg_partitioned_table",
+    oid: 3350,
+    columns: &[
+        word("partrelid"),
+        byte("partstrat"),
+        int2("partnatts"),
+        word("partdefid"),
+        varlena("partattrs"),
+        varlena("partclass"),
+        varlena("partcollation"),
+        varlena("partexprs"),
+    ],
+};

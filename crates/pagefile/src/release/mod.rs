@@ -77,6 +77,8 @@ pub struct Release {
     pub map_slots: usize,
     /// Whether a backward index scan returns the TIDs of a posting list in descending order.
     pub reverses_posting_lists: bool,
+    /// Whether the rules of an ICU collation can set its strength (`make_icu_collator`).
+    pub icu_rules_set_strength: bool,
     /// The maximum number of unused pages that a server adds to a table at once
     /// (`RelationAddBlocks`). That is not logged, so a backup or a standby can lack them.
     pub max_extension_blocks: u32,
@@ -101,6 +103,7 @@ const V12: Release = Release {
     prepared_header: 64,
     map_slots: 62,
     reverses_posting_lists: false,
+    icu_rules_set_strength: false,
     max_extension_blocks: 512,
     restores_statistics: false,
     has_statistics_collector: true,
@@ -158,6 +161,7 @@ const V19: Release = Release {
     catalog_version: 202_610_061,
     multixacts: MultixactLayout { offset_size: 8, member_name_digits: 15 },
     reverses_posting_lists: true,
+    icu_rules_set_strength: true,
     ..V18
 };
 

@@ -1,6 +1,7 @@
 //! The command line and its help. The modules run the subcommands and format their output.
 
 mod backups;
+mod collations;
 mod manuals;
 mod many_relations;
 mod one_relation;
@@ -82,6 +83,7 @@ fn refuse_pipe(path: PathBuf) -> Result<PathBuf, &'static str> {
 const ENVIRONMENT: &str = "\
 Environment:
   NO_COLOR  if set, the help and usage errors have no colors (other output never has any)
+  LOCPATH   further directories in which the C library looks for locales
   TMPDIR    the directory for temporary files, which compressed archives and WAL replay need
   PGBACKREST_REPO1_CIPHER_PASS, WALG_LIBSODIUM_KEY
             the key of an encrypted repository
@@ -135,6 +137,20 @@ pub enum Command {
         "verify /backup/pgdata --direct --max-rate 200MB",
     ]))]
     Verify(verify::VerifyArgs),
+
+    /// Find the indexes that must be rebuilt after an upgrade of the C library (glibc) or of ICU
+    ///
+    /// Run this on the machine or in the image that you are moving to. It compares the keys of every
+    /// index that depends on a collation, under the libraries that are installed there. An index is
+    /// "unchanged" only if all its keys are in order and a collation affects nothing else.
+    ///
+    /// The exit status is 3 if any index must be rebuilt or could not be checked.
+    #[command(after_help = examples_and_status(&[
+        "collations /backup/pgdata",
+        "collations /backup/pgdata -d shop --sql rebuild.sql",
+        "collations /backup/pgdata --icu-library /opt/icu/lib --format json",
+    ]))]
+    Collations(collations::CollationsArgs),
 
     /// List the backups in a pgBackRest, WAL-G or Barman repository
     #[command(after_help = examples_and_status(&[
@@ -203,6 +219,7 @@ impl Command {
             Self::Report(args) => args.run(),
             Self::List(args) => Runner::of(args).show(|job| job.list()),
             Self::Verify(args) => args.run(),
+            Self::Collations(args) => args.run(),
             Self::Backups(args) => args.run(),
             Self::Page(args) => args.run(),
             Self::Scan(args) => args.run(),

@@ -13,7 +13,7 @@ use pgscan::{
 };
 use serde_json::Value;
 
-use crate::args::{CommonArgs, Runner};
+use crate::args::{CommonArgs, IcuArgs, Runner};
 use crate::output::{self, Grid, Tabular, count, table, text};
 use crate::process::{Exit, Failure, Outcome};
 use crate::size::{bytes, human};
@@ -107,11 +107,14 @@ pub struct ScanArgs {
     /// Print the ctid of each row, one per line, instead of the statistics
     #[arg(long)]
     tids: bool,
+
+    #[command(flatten)]
+    icu: IcuArgs,
 }
 
 impl ScanArgs {
     pub fn run(&self) -> Outcome {
-        let run = Runner::new(&self.common, self.table.as_slice()).random_access();
+        let run = Runner::new(&self.common, self.table.as_slice()).icu(&self.icu).random_access();
         if self.tids { self.print_tids(&run) } else { run.show(|job| job.scan(&self.query())) }
     }
 
@@ -179,6 +182,9 @@ pub struct LookupArgs {
     #[arg(long, value_name = "SIZE", required = true, num_args = 1..)]
     #[arg(value_delimiter = ',', value_parser = bytes)]
     pool_size: Vec<u64>,
+
+    #[command(flatten)]
+    icu: IcuArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -196,7 +202,9 @@ impl LookupArgs {
             KeysFormat::Csv => KeyFormat::Csv,
             KeysFormat::Text => KeyFormat::Text,
         });
-        let run = Runner::new(&self.common, std::slice::from_ref(&self.index)).random_access();
+        let run = Runner::new(&self.common, std::slice::from_ref(&self.index))
+            .icu(&self.icu)
+            .random_access();
         run.show(|job| job.lookup(&keys, &self.pool_size))
     }
 

@@ -11,7 +11,7 @@ use pgscan::{
 };
 
 use crate::age::{self, MaxAge};
-use crate::args::{Relations, Runner};
+use crate::args::{IcuArgs, Relations, Runner};
 use crate::output::documents::{Document, Documents, HEADING as OUTPUT};
 use crate::output::prometheus::Metrics;
 use crate::output::{count, table};
@@ -26,10 +26,13 @@ pub struct VerifyArgs {
     #[command(flatten)]
     relations: Relations,
 
-    /// Also check every tuple, as pg_amcheck does: the order of index keys, each index against its
-    /// table, and HOT chains. This takes longer and needs more memory
+    /// Also check every tuple, as pg_amcheck does: the order of index keys, unique keys, each index
+    /// against its table, HOT chains, TOAST pointers and the visibility map. This takes longer and needs more memory
     #[arg(long)]
     deep: bool,
+
+    #[command(flatten)]
+    icu: IcuArgs,
 
     /// Check every finished backup of the repository, and the WAL from the oldest on. A relation
     /// that has not changed is read once, unless --deep is given
@@ -60,6 +63,7 @@ impl VerifyArgs {
         let documents = Documents::check(&self.relations.common, files, None)?;
         let mut found = process::keep_signals_from_new_threads(|| {
             Runner::of(&self.relations)
+                .icu(&self.icu)
                 .job(|job| if self.all { job.verify_all(&options) } else { job.verify(&options) })
         })?;
         messages::announce(&mut found.report, &[]);

@@ -135,7 +135,7 @@ pub fn lines<'a>(
 
 /// Returns a function that names a relation, and a suffix for titles. If all relations are in one
 /// database, its name moves from the relations' names to that suffix.
-fn names<T>(report: &Report<T>) -> (impl Fn(&datadir::Entry) -> String, String) {
+pub fn names<T>(report: &Report<T>) -> (impl Fn(&datadir::Entry) -> String, String) {
     let mut databases = report.rows.iter().map(|row| row.subject.database().map(|it| &it.name));
     let only = databases.next().flatten().filter(|first| databases.all(|it| it == Some(first)));
     let is_short = only.is_some();
@@ -208,7 +208,7 @@ pub fn damaged<T>(report: &Report<T>, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Writes a title, the lines and a blank line, or nothing if there are no lines.
-fn paragraph(title: &str, lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
+pub fn paragraph(title: &str, lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
     if lines.is_empty() {
         return Ok(());
     }

@@ -16,7 +16,7 @@ use self::listing::ShownRows;
 use self::overview::Overview;
 use super::verify;
 use crate::age::MaxAge;
-use crate::args::{Relations, Runner};
+use crate::args::{IcuArgs, Relations, Runner};
 use crate::output::documents::{Document, Documents, HEADING as OUTPUT};
 use crate::output::{files, table};
 use crate::process::{Exit, Failure, Outcome};
@@ -42,6 +42,9 @@ pub struct ReportArgs {
     /// With --verify, do not check the WAL after the backup's end
     #[arg(long, requires = "verify")]
     no_archive: bool,
+
+    #[command(flatten)]
+    icu: IcuArgs,
 
     /// Advise a rebuild or rewrite only if at least this much space is reclaimable
     #[arg(help_heading = ADVICE, long, value_name = "SIZE", default_value = "1MB")]
@@ -115,14 +118,15 @@ impl ReportArgs {
             .min_size(self.min_size)
             .min_percent(self.min_percent)
             .block_maps(if self.html.is_some() { html::MAX_MAPS } else { 0 });
-        let (mut report, mut verification) = Runner::of(&self.relations).job(|job| {
-            if !self.verify {
-                return Ok((job.report(&options)?, None));
-            }
-            let checks = VerifyOptions::new().deep(true).archive(!self.no_archive);
-            let (report, found) = job.report_and_verify(&options, &checks)?;
-            Ok((report, Some(found)))
-        })?;
+        let (mut report, mut verification) =
+            Runner::of(&self.relations).icu(&self.icu).job(|job| {
+                if !self.verify {
+                    return Ok((job.report(&options)?, None));
+                }
+                let checks = VerifyOptions::new().deep(true).archive(!self.no_archive);
+                let (report, found) = job.report_and_verify(&options, &checks)?;
+                Ok((report, Some(found)))
+            })?;
         if let Some(baseline) = &baseline {
             baseline.compare(&mut report);
         }

@@ -1,0 +1,163 @@
+//! Writes the psql script that rebuilds the indexes and then records the new collation versions.
+
+use std::fmt::Write;
+
+use datadir::{Database, Entry};
+use itertools::Itertools;
+use pagefile::{Collation, Provider};
+
+use super::{CollationImpact, CollationReport, CollationVerdict};
+use crate::bloat::statement::{identifier, raw_name};
+use crate::psql::{Psql, psql_string, sql_string};
+use crate::{Statement, StatementKind, printable};
+
+const VARIABLES: [(&str, &str); 2] = [("blocking", "off"), ("duplicates_removed", "off")];
+const FAIL: &str = "\\set pgscan_failed on\n";
+
+impl CollationReport {
+    /// Returns a script for `psql -f`, to be run on the new machine.
+    ///
+    /// In each database, it rebuilds every valid index that is not
+    /// [unchanged](CollationVerdict::Unchanged), and looks for rows in the wrong partition. If all
+    /// that succeeds, and the job has examined the whole database, it runs the `REFRESH VERSION`
+    /// statements that end the server's warnings. Otherwise psql exits with status 3.
+    ///
+    /// A rebuild that blocks writers needs the psql variable `blocking`, and that of an index with
+    /// duplicates needs `duplicates_removed`.
+    pub fn psql_script(&self) -> String {
+        let Some(cluster) = &self.report.cluster else { return String::new() };
+        let mut script = Psql::new(cluster);
+        let by_database = self.report.by_database();
+        let with_rows = by_database.iter().filter_map(|(database, _)| *database);
+        let all =
+            with_rows.chain(self.whole_databases.iter().map(|it| &**it)).unique_by(|it| it.oid);
+        for database in all.sorted_by_key(|it| &it.name) {
+            let own = by_database.iter().filter(|it| it.0.is_some_and(|it| it.oid == database.oid));
+            let rows = own.flat_map(|(_, rows)| rows);
+            let rows =
+                rows.filter_map(|row| Some((&**row.subject.entry()?, row.figures.as_ref()?)));
+            let is_whole = self.whole_databases.iter().any(|it| it.oid == database.oid);
+            add_database(&mut script, database, &Vec::from_iter(rows), is_whole);
+        }
+        script.finish(&VARIABLES)
+    }
+}
+
+fn add_database(
+    script: &mut Psql<'_>,
+    database: &Database,
+    rows: &[(&Entry, &CollationImpact)],
+    is_whole: bool,
+) {
+    let is_due = |(entry, impact): &&(&Entry, &CollationImpact)| {
+        impact.verdict != CollationVerdict::Unchanged
+            && entry.index.as_ref().is_none_or(|it| it.valid)
+    };
+    // A partition is checked last, because the query could use an index that is out of order.
+    let due = Vec::from_iter(rows.iter().filter(is_due).sorted_by_key(|it| it.0.kind.is_table()));
+    let named = rows
+        .iter()
+        .flat_map(|it| &it.1.collations)
+        .map(|it| &it.0)
+        .filter(|it| it.schema.is_some());
+    let is_recorded = |it: &&_| {
+        matches!(it, &Collation { version: Some(_), provider: Provider::Libc | Provider::Icu, .. })
+    };
+    let collations = named.chain(&database.collation).map(|it| &**it).filter(is_recorded);
+    let collations = Vec::from_iter(collations.unique());
+    if due.is_empty() && (collations.is_empty() || !is_whole)
+        || !script.begin_database(Some(database))
+    {
+        return;
+    }
+    script.text.push_str("\\set pgscan_failed_earlier :pgscan_failed\n\\set pgscan_failed off\n");
+    for (&&(entry, impact), number) in due.iter().zip(1..) {
+        let progress = format!("[{number}/{}]", due.len());
+        _ = writeln!(script.text, "-- {}: {}", impact.verdict.name(), printable(&impact.reason));
+        match entry.kind.is_index() {
+            true => add_rebuild(script, entry, impact, &progress),
+            false => add_partition_check(script, entry, &progress),
+        }
+    }
+    if !is_whole {
+        script.text.push_str("-- The versions are not refreshed, because only a part of the database was examined.\n");
+    } else if !collations.is_empty() {
+        script.text.push_str(
+            "\\if :pgscan_failed\n\
+             \\echo The collation versions are not refreshed, because a step above failed or was skipped.\n\
+             \\else\n",
+        );
+        collations.into_iter().for_each(|it| add_refresh(script, database, it));
+        script.text.push_str("\\endif\n");
+    }
+    script.text.push_str("\\if :pgscan_failed_earlier \\set pgscan_failed on \\endif\n");
+    script.end_database(Some(database));
+}
+
+fn add_rebuild(script: &mut Psql<'_>, index: &Entry, impact: &CollationImpact, progress: &str) {
+    let statement = Statement::reindex(index);
+    let conditions = [
+        (
+            statement.kind == StatementKind::ReindexBlocking,
+            "blocking",
+            "it cannot be rebuilt concurrently",
+        ),
+        (
+            impact.duplicates.count > 0,
+            "duplicates_removed",
+            "its duplicate rows must be removed first",
+        ),
+    ];
+    let conditions = conditions.into_iter().filter(|it| it.0);
+    conditions.clone().for_each(|(_, variable, _)| _ = writeln!(script.text, "\\if :{variable}"));
+    script.run(&statement, progress, "");
+    for (_, variable, why) in conditions.rev() {
+        let name = printable(&index.qualified_name()).into_owned();
+        let message =
+            format!("{progress} Skipped {name}, because {why}: then run with -v {variable}=on.");
+        _ = writeln!(
+            script.text,
+            "\\else\n\\echo {}\n{FAIL}\\endif",
+            psql_string(message.as_bytes())
+        );
+    }
+}
+
+fn add_partition_check(script: &mut Psql<'_>, partition: &Entry, progress: &str) {
+    let message = format!(
+        "{progress} Rows that do not belong in {}:",
+        printable(&partition.qualified_name())
+    );
+    let (name, message) = (sql_string(&raw_name(partition)), psql_string(message.as_bytes()));
+    // With constraint exclusion, the planner would trust the bounds and skip the table.
+    _ = writeln!(
+        script.text,
+        "SET constraint_exclusion = off;\n\
+         SELECT {name} AS pgscan_table, \
+         coalesce(pg_catalog.pg_get_partition_constraintdef({name}::pg_catalog.regclass), 'true') AS pgscan_bounds \\gset\n\
+         \\if :ERROR\n{FAIL}\\else\n\
+         SELECT pg_catalog.count(*) AS pgscan_rows, pg_catalog.count(*) > 0 AS pgscan_misplaced \
+         FROM ONLY :pgscan_table WHERE NOT (:pgscan_bounds) \\gset\n\
+         \\if :ERROR\n{FAIL}\\else\n\
+         \\echo {message} :pgscan_rows\n\
+         \\if :pgscan_misplaced {FAIL}\\endif\n\
+         \\endif\n\\endif"
+    );
+}
+
+fn add_refresh(script: &mut Psql<'_>, database: &Database, collation: &Collation) {
+    let sql = match &collation.schema {
+        Some(schema) => {
+            format!(
+                "ALTER COLLATION {}.{} REFRESH VERSION;",
+                identifier(schema),
+                identifier(&collation.name)
+            )
+        }
+        None => "SELECT pg_catalog.format('ALTER DATABASE %I REFRESH COLLATION VERSION', \
+                 pg_catalog.current_database()) \\gexec"
+            .to_owned(),
+    };
+    let raw = database.encoding.encode(&sql).filter(|raw| raw != sql.as_bytes());
+    script.run_quietly(&sql, raw.as_deref());
+}
