@@ -64,6 +64,7 @@ fuzz_target!(|input: &[u8]| {
         let entries = dir.catalog(&database, Columns::All, &options).unwrap().entries;
         for entry in &entries {
             let _ = (entry.lineage().count(), entry.toast_of());
+            dir.collation_use(&database, entry, &options).unwrap();
         }
         let indexes = entries.iter().filter_map(|entry| entry.index.as_ref());
         let described = indexes.filter(|index| !index.descriptor.columns.is_empty());

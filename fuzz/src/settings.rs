@@ -7,7 +7,7 @@ use pagefile::{Column, IndexDescriptor, IndexKey, KeyOrder, KeyType, MajorVersio
 pub const SIZE: usize = 32;
 
 /// Key types with their `attlen` and `attalign`. Only a damaged catalog could give the last few.
-const TYPES: [(KeyType, i16, u8); 18] = [
+const TYPES: [(KeyType, i16, u8); 24] = [
     (KeyType::Int4, 4, b'i'),
     (KeyType::Int8, 8, b'd'),
     (KeyType::Text, -1, b'i'),
@@ -22,6 +22,12 @@ const TYPES: [(KeyType, i16, u8); 18] = [
     (KeyType::Uuid, 16, b'c'),
     (KeyType::Bytea, -1, b'i'),
     (KeyType::PaddedText, -1, b'i'),
+    (KeyType::Numeric, -1, b'i'),
+    (KeyType::TimeTz, 12, b'd'),
+    (KeyType::Interval, 16, b'd'),
+    (KeyType::Inet, -1, b'i'),
+    (KeyType::Char, 1, b'c'),
+    (KeyType::OidVector, -1, b'i'),
     (KeyType::Text, -2, b'c'),
     (KeyType::Int8, -1, b'd'),
     (KeyType::Float8, 3, b's'),
@@ -64,8 +70,13 @@ impl<'a> Settings<'a> {
             let mut key = IndexKey::default();
             (key.descending, key.nulls_first) = (byte & 32 != 0, byte & 64 != 0);
             key.order = KeyOrder::Known(key_type);
+            let mut column = Column::new(name, byte.into(), attlen, attalign).unwrap();
+            if byte & 128 != 0 {
+                key.order = KeyOrder::Array(column, key.order.into());
+                column = Column::new(name, byte.into(), -1, b'd').unwrap();
+            }
             index.keys.push(key);
-            index.columns.extend(Column::new(name, byte.into(), attlen, attalign));
+            index.columns.push(column);
         }
         let columns = 1 + usize::from(shape & 3);
         index.columns.truncate(columns);

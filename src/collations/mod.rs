@@ -106,7 +106,7 @@ struct Dependent {
 }
 
 fn examine(plan: &Plan<'_>, dir: &DataDir) -> Result<CollationReport, Error> {
-    let mut selected = plan.select(dir, Columns::OfIndexes)?;
+    let mut selected = plan.select(dir, Columns::All)?;
     let mut by_address = keep_dependents(plan, dir, &mut selected)?;
     let is_whole = |findings: &Findings| *findings == Findings::default();
     let whole = selected.databases.iter().filter(|it| it.is_readable && is_whole(&it.findings));

@@ -14,12 +14,34 @@ use crate::{Statement, StatementKind, printable};
 const VARIABLES: [(&str, &str); 2] = [("blocking", "off"), ("duplicates_removed", "off")];
 const FAIL: &str = "\\set pgscan_failed on\n";
 
+/// The first major version that records the collation version of a database.
+const DATABASE_VERSION_SINCE: u32 = 15;
+
+/// A collation that no index depends on gives the same warning, if a column or a type uses it.
+const REFRESH_OTHERS: &str = "\
+SELECT pg_catalog.format('ALTER COLLATION %s.%I REFRESH VERSION', collnamespace::pg_catalog.regnamespace, collname)
+FROM pg_catalog.pg_collation
+WHERE CASE WHEN oid IN (SELECT attcollation FROM pg_catalog.pg_attribute UNION SELECT refobjid FROM pg_catalog.pg_depend
+                        WHERE refclassid = 'pg_catalog.pg_collation'::pg_catalog.regclass) AND collversion IS NOT NULL
+      THEN collversion <> pg_catalog.pg_collation_actual_version(oid) END \\gexec";
+
+/// Selects the columns of the partition `:pgscan_table`. The text of the bounds leaves out
+/// `COLLATE "default"`, so a column that is a partition key with that collation gets it here.
+const LIST_COLUMNS: &str = "\
+SELECT pg_catalog.string_agg(pg_catalog.format('%1$I%2$s AS %1$I', attname, CASE WHEN attname IN (
+    SELECT a.attname FROM pg_catalog.pg_partitioned_table, pg_catalog.pg_attribute a,
+        unnest(partattrs::int2[], partcollation::oid[]) k(number, used)
+    WHERE partrelid IN (SELECT relid FROM pg_catalog.pg_partition_ancestors(:'pgscan_table'))
+        AND (a.attrelid, a.attnum, used) = (partrelid, number, 100)) THEN ' COLLATE \"default\"' END), ', ') AS pgscan_columns,
+    coalesce(pg_catalog.pg_get_partition_constraintdef(:'pgscan_table'::pg_catalog.regclass), 'true') AS pgscan_bounds
+FROM pg_catalog.pg_attribute WHERE attrelid = :'pgscan_table'::pg_catalog.regclass AND attnum > 0 AND NOT attisdropped \\gset";
+
 impl CollationReport {
     /// Returns a script for `psql -f`, to be run on the new machine.
     ///
     /// In each database, it rebuilds every valid index that is not
     /// [unchanged](CollationVerdict::Unchanged), and looks for rows in the wrong partition. If all
-    /// that succeeds, and the job has examined the whole database, it runs the `REFRESH VERSION`
+    /// that succeeds, the server has the libraries that were tested, and the job has examined the whole database, it runs the `REFRESH VERSION`
     /// statements that end the server's warnings. Otherwise psql exits with status 3.
     ///
     /// A rebuild that blocks writers needs the psql variable `blocking`, and that of an index with
@@ -65,12 +87,21 @@ fn add_database(
     };
     let collations = named.chain(&database.collation).map(|it| &**it).filter(is_recorded);
     let collations = Vec::from_iter(collations.unique());
-    if due.is_empty() && (collations.is_empty() || !is_whole)
-        || !script.begin_database(Some(database))
-    {
+    if due.is_empty() && !(is_whole && database.allows_connections) {
+        return;
+    } else if !script.begin_database(Some(database)) {
+        let message = format!(
+            "Skipped the database {}: it allows no connections.",
+            printable(&database.name)
+        );
+        _ = write!(script.text, "\\echo {}\n{FAIL}", psql_string(message.as_bytes()));
         return;
     }
     script.text.push_str("\\set pgscan_failed_earlier :pgscan_failed\n\\set pgscan_failed off\n");
+    let unchanged = rows.iter().filter(|it| it.1.verdict == CollationVerdict::Unchanged);
+    for (collation, tested) in unchanged.flat_map(|it| &it.1.collations).unique() {
+        tested.iter().for_each(|tested| add_version_check(script, database, collation, tested));
+    }
     for (&&(entry, impact), number) in due.iter().zip(1..) {
         let progress = format!("[{number}/{}]", due.len());
         _ = writeln!(script.text, "-- {}: {}", impact.verdict.name(), printable(&impact.reason));
@@ -81,17 +112,55 @@ fn add_database(
     }
     if !is_whole {
         script.text.push_str("-- The versions are not refreshed, because only a part of the database was examined.\n");
-    } else if !collations.is_empty() {
+    } else {
         script.text.push_str(
             "\\if :pgscan_failed\n\
              \\echo The collation versions are not refreshed, because a step above failed or was skipped.\n\
              \\else\n",
         );
         collations.into_iter().for_each(|it| add_refresh(script, database, it));
+        script.run_quietly(REFRESH_OTHERS, None);
         script.text.push_str("\\endif\n");
     }
     script.text.push_str("\\if :pgscan_failed_earlier \\set pgscan_failed on \\endif\n");
     script.end_database(Some(database));
+    if !due.is_empty() {
+        _ = writeln!(script.text, "\\if :pgscan_exists \\else {FAIL}\\endif");
+    }
+}
+
+/// The verdict "unchanged" holds only if the server has the library that was tested.
+fn add_version_check(
+    script: &mut Psql<'_>,
+    database: &Database,
+    collation: &Collation,
+    tested: &str,
+) {
+    let text =
+        |text: &str| sql_string(&database.encoding.encode(text).unwrap_or_else(|| text.into()));
+    let versions = match &collation.schema {
+        Some(schema) => format!(
+            "pg_catalog.pg_collation_actual_version(c.oid) FROM pg_catalog.pg_collation c, \
+             pg_catalog.pg_namespace n WHERE n.oid = collnamespace AND nspname = {} AND collname = {}",
+            text(schema),
+            text(&collation.name)
+        ),
+        None if script.major() < DATABASE_VERSION_SINCE => return,
+        None => "pg_catalog.pg_database_collation_actual_version(oid) FROM pg_catalog.pg_database \
+                 WHERE datname = pg_catalog.current_database()"
+            .to_owned(),
+    };
+    let message = format!(
+        "This server does not have version {tested} of {collation}, with which the indexes were \
+         tested: run pgscan collations again with the server's libraries."
+    );
+    _ = writeln!(
+        script.text,
+        "SELECT coalesce({} <> ANY (SELECT {versions}), false) AS pgscan_untested \\gset\n\
+         \\if :pgscan_untested\n\\echo {}\n{FAIL}\\endif",
+        text(tested),
+        psql_string(printable(&message).as_bytes())
+    );
 }
 
 fn add_rebuild(script: &mut Psql<'_>, index: &Entry, impact: &CollationImpact, progress: &str) {
@@ -133,11 +202,10 @@ fn add_partition_check(script: &mut Psql<'_>, partition: &Entry, progress: &str)
     _ = writeln!(
         script.text,
         "SET constraint_exclusion = off;\n\
-         SELECT {name} AS pgscan_table, \
-         coalesce(pg_catalog.pg_get_partition_constraintdef({name}::pg_catalog.regclass), 'true') AS pgscan_bounds \\gset\n\
+         SELECT {name} AS pgscan_table \\gset\n{LIST_COLUMNS}\n\
          \\if :ERROR\n{FAIL}\\else\n\
          SELECT pg_catalog.count(*) AS pgscan_rows, pg_catalog.count(*) > 0 AS pgscan_misplaced \
-         FROM ONLY :pgscan_table WHERE NOT (:pgscan_bounds) \\gset\n\
+         FROM (SELECT :pgscan_columns FROM ONLY :pgscan_table) columns WHERE NOT (:pgscan_bounds) \\gset\n\
          \\if :ERROR\n{FAIL}\\else\n\
          \\echo {message} :pgscan_rows\n\
          \\if :pgscan_misplaced {FAIL}\\endif\n\

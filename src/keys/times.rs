@@ -109,6 +109,13 @@ pub(super) fn time_of_day(word: &str, has_zone: bool) -> Option<Vec<u8>> {
     let (time, zone) = word.find(['+', '-']).map_or((word, "0"), |at| word.split_at(at));
     let time =
         clock(time.trim_end()).filter(|it| time.contains(':') && *it <= MICROSECONDS_PER_DAY)?;
+    // As in `DecodeTimezone`, three or more digits without a colon end in the minutes.
+    let is_compact = zone.len() > 3 && zone.is_ascii() && !zone.contains(':');
+    let zone = &if is_compact {
+        [&zone[..zone.len() - 2], &zone[zone.len() - 2..]].join(":")
+    } else {
+        zone.into()
+    };
     let seconds_west = Some(-clock(zone)? / 1_000_000).filter(|it| it.abs() < 16 * 3600)?;
     let zone = has_zone.then_some((seconds_west as i32).to_le_bytes());
     Some((time as i64).to_le_bytes().into_iter().chain(zone.into_iter().flatten()).collect())
@@ -167,5 +174,9 @@ mod tests {
                 "{text}"
             );
         }
+        assert_eq!(
+            time_of_day("03:00+0010", true).unwrap(),
+            time_of_day("03:00:00+00:10", true).unwrap()
+        );
     }
 }

@@ -66,7 +66,7 @@ impl RowMap {
     /// Adds the next block, which must have fewer than 4,096 line pointers. `None` means that the
     /// block was skipped.
     #[inline]
-    pub(super) fn push(&mut self, block: BlockNumber, states: Option<&[RowState]>) {
+    pub fn push(&mut self, block: BlockNumber, states: Option<&[RowState]>) {
         self.max_line_pointers = self.max_line_pointers.max(states.map_or(0, <[_]>::len));
         let (first, words, records) = &mut self.open;
         if words.is_empty() {
@@ -83,7 +83,7 @@ impl RowMap {
         self.max_line_pointers = self.max_line_pointers.max(next.max_line_pointers);
     }
 
-    pub(super) fn finish(mut self) -> Arc<Self> {
+    pub fn finish(mut self) -> Arc<Self> {
         self.close_part();
         Arc::new(self)
     }

@@ -174,14 +174,15 @@ impl Collation {
         }
     }
 
-    /// Whether the C library decides which characters are letters, and what their case is.
+    /// Whether `LC_CTYPE` names a locale of the C library. Text search and extensions can use that of
+    /// a database, whatever its provider.
     pub fn classifies_by_libc(&self) -> bool {
         !self.ctype.is_empty() && !is_c_locale(&self.ctype)
     }
 
-    /// Whether a library decides the order of the text or the case of its characters.
+    /// Whether a library decides the order of the text, or the result of functions such as `lower`.
     pub fn uses_library(&self) -> bool {
-        self.sorts_by_library() || self.classifies_by_libc()
+        self.sorts_by_library() || self.provider == Provider::Libc && self.classifies_by_libc()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The commands on whole data directories.
 
+mod collations;
 mod copies;
 mod damage;
 mod figures;

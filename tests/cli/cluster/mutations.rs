@@ -19,11 +19,14 @@ const BLOCK: usize = support::BLOCK as usize;
 /// The relations that [`COMMANDS`] name, and one of each other kind.
 const RELATIONS: &str = "orders orders_pkey orders_customer orders_open orders_by_hash ledger \
     narrow customers customers_email_key customers_tags customers_home events_2025 sessions";
-const CATALOGS: &str = "pg_class pg_attribute pg_index pg_inherits pg_namespace pg_am pg_opclass";
+const CATALOGS: &str = "pg_class pg_attribute pg_index pg_inherits pg_namespace pg_am pg_opclass \
+    pg_type pg_partitioned_table";
 
 /// These commands run in the directory above the cluster.
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 13] = [
     "verify",
+    "verify --deep",
+    "collations --sql collations.sql",
     "list",
     "index",
     "table",
@@ -161,6 +164,7 @@ impl Shop {
                     && (is_damaged || is_verified == (run.status == 0))
             }
             0 | 1 | 4 => !run.stdout.is_empty(),
+            3 => line.starts_with("collations") && !run.stdout.is_empty(),
             2 => run.stdout.is_empty() && !run.stderr.is_empty(),
             _ => false,
         };

@@ -97,7 +97,7 @@ fn checks_that_cannot_cover_a_relation_are_listed_as_omissions() {
         ["customers_home", "key_values"],
         ["customers_near", "key_values"],
         ["customers_range", "index_entries"],
-        ["customers_tags", "index_entries"],
+        ["customers_tags", "key_values"],
         ["orders_by_hash", "key_values"],
         ["orders_invalid", "structure"],
         ["orders_open", "index_entries"],

@@ -73,7 +73,24 @@ fn chains_read_as_their_combination(major: u32) {
             let differences = testkit::differences(index.stats.as_ref().unwrap(), row);
             assert!(differences.is_empty(), "{}: {differences:#?}", index.name);
         }
-        let checks = run("verify", &chain[2].path, &[&priors[0], &priors[1]])["checks"].take();
+        let verified =
+            testkit::runner::as_json("verify", &chain[2].path, &[&priors[0], &priors[1]]);
+        // PostgreSQL 17.10 leaves outdated visibility maps in such a chain. A test in
+        // `verify/contents.rs` has a restored server confirm that.
+        let is_map = |row: &serde_json::Value| {
+            major == 17
+                && row["problems"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .all(|it| it["kind"] == "visibility_map")
+        };
+        assert!(
+            verified.status <= 1 && verified.damaged().iter().all(is_map),
+            "{}",
+            verified.stderr
+        );
+        let checks = verified.json()["checks"].take();
         assert_eq!(checks["manifest"]["result"], "passed", "{checks}");
     }
     let directories: Vec<_> = plain.iter().map(|it| it.path.clone()).collect();

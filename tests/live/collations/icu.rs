@@ -25,6 +25,7 @@ const TABLES: &str = r#"
     CREATE COLLATION tailored (provider = icu, locale = 'de-u-co-phonebk', rules = '&z < b');
     CREATE COLLATION weak (provider = icu, locale = 'und', rules = '[strength 1]', deterministic = false);
     CREATE COLLATION numbers (provider = icu, locale = 'und-u-kn');
+    CREATE COLLATION unindexed (provider = icu, locale = 'fr'); CREATE TABLE other (k text COLLATE unindexed);
     CREATE TABLE words AS
     SELECT n, (ARRAY['a', 'A', 'ä', 'af', 'b', 'I', 'ı', 'İ', 'i', 'z'])[1 + floor(random() * 10)] || n % 400 AS word,
            CASE WHEN n = :odd THEN U&'\+01F970' ELSE 'k' END || n AS emoji,
@@ -139,7 +140,18 @@ fn agrees_with_amcheck(major: u32) {
     machine.pgscan("scan", &search).assert_could_not_run("a search would miss some");
 
     let script = machine.locales.path().join("rebuild.sql");
+    let only_valid = script.with_file_name("valid.sql");
+    machine
+        .pgscan("collations", &[&with_other, "-dlatin", "--sql", only_valid.to_str().unwrap()])
+        .assert_succeeded();
     let after = machine.pgscan("collations", &[&with_other, "--sql", script.to_str().unwrap()]);
+    machine.cluster.start();
+    let too_early = machine.run_script(&only_valid, &[]);
+    assert!(
+        too_early.status == 3 && too_early.stdout.contains("does not have version"),
+        "{too_early:?}"
+    );
+    machine.cluster.stop();
     let adapter = build_adapter(&own, &other, machine.locales.path());
     machine.cluster.set_variable("LD_PRELOAD", &adapter);
     machine.cluster.start();
@@ -165,7 +177,7 @@ fn agrees_with_amcheck(major: u32) {
 
     let outdated = "SELECT count(*) FROM pg_database WHERE datcollversion <> pg_database_collation_actual_version(oid)
         UNION ALL SELECT count(*) FROM pg_collation WHERE oid > 16383 AND collversion <> pg_collation_actual_version(oid)";
-    assert_eq!(machine.cluster.sql_in("icu", outdated), "2\n4");
+    assert_eq!(machine.cluster.sql_in("icu", outdated), "2\n5");
     let repair = machine.run_script(&script, &["--set=duplicates_removed=on"]);
     assert_eq!(
         (repair.status, &*machine.cluster.sql_in("icu", outdated)),

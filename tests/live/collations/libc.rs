@@ -6,14 +6,15 @@ use super::{Machine, named_row, names_with, unordered, verdicts};
 
 /// `word` and what is made from it change their order. `plain` and `code` keep theirs.
 const TABLES: &str = r#"
-    CREATE EXTENSION citext; CREATE EXTENSION pg_trgm;
+    CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE EXTENSION hstore;
     CREATE COLLATION named (locale = 'xx_XX.UTF-8');
+    CREATE FUNCTION is_early(int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT $1::text COLLATE public.named < ''a''';
     CREATE TYPE pair AS (a text, b int);
     CREATE TABLE words AS
     SELECT n, initcap((ARRAY['ca', 'cha', 'da', 'ha', 'ia', 'éa'])[1 + floor(random() * 6)]) || translate(n::text, '0123456789', 'abdefgklmn') AS word,
            translate(lpad(n::text, 6, '0'), '0123456789', 'abdefgklmn') AS plain, lpad((n % 900)::text, 4, '0') AS code
     FROM generate_series(1, 3000) n;
-    ALTER TABLE words ADD one text;
+    ALTER TABLE words ADD one text, ADD pairs hstore;
     UPDATE words SET one = CASE WHEN n = :odd THEN 'ch' WHEN n % 2 = 0 THEN 'a' ELSE 'd' END || plain;
     VACUUM FULL words;
     CREATE UNIQUE INDEX broken_unique ON words (word);
@@ -37,13 +38,16 @@ const TABLES: &str = r#"
     CREATE INDEX open_gin ON words USING gin ((ARRAY[word]));
     CREATE INDEX open_trigrams ON words USING gin (word COLLATE "C" gin_trgm_ops);
     CREATE INDEX open_text_search ON words USING gin (to_tsvector('simple', word COLLATE "C"));
+    CREATE INDEX open_hstore ON words USING gin (pairs);
+    CREATE INDEX open_record_predicate ON words (n) WHERE ROW(word, n)::pair < '(d,0)'::pair;
+    CREATE INDEX open_function ON words (is_early(n));
     CREATE INDEX open_brin ON words USING brin (word);
     CREATE INDEX free_number ON words (n) INCLUDE (word) WHERE code = '0001';
     CREATE INDEX free_pattern ON words (word text_pattern_ops);
     CREATE INDEX free_c ON words (lower(word COLLATE "C"));
     CREATE INDEX free_hash ON words USING hash (word);
     CREATE INDEX free_spgist ON words USING spgist (word);
-    CREATE TABLE ranged (k text) PARTITION BY RANGE (k);
+    CREATE TABLE ranged (k text COLLATE "C") PARTITION BY RANGE (k COLLATE "default");
     CREATE TABLE open_low PARTITION OF ranged FOR VALUES FROM (MINVALUE) TO ('d');
     CREATE TABLE open_high PARTITION OF ranged FOR VALUES FROM ('d') TO (MAXVALUE);
     INSERT INTO ranged VALUES ('a'), ('cha'), ('e');
@@ -108,7 +112,7 @@ fn agrees_with_amcheck(major: u32) {
     assert_eq!(names_with(&found, "rebuild"), named(&["broken_"]));
     assert_eq!(names_with(&found, "unchanged"), named(&["valid_"]));
     assert_eq!(names_with(&found, "not_checked"), named(&["open_"]));
-    finds_duplicates_and_repairs(&mut machine, major);
+    finds_duplicates_and_repairs(&mut machine);
 }
 
 fn without_the_locale(machine: &Machine) {
@@ -121,7 +125,7 @@ fn without_the_locale(machine: &Machine) {
 }
 
 /// The broken index no longer finds some of its keys, so it accepts them again.
-fn finds_duplicates_and_repairs(machine: &mut Machine, major: u32) {
+fn finds_duplicates_and_repairs(machine: &mut Machine) {
     let count = machine.cluster.sql_in(
         "app",
         "DROP INDEX broken_one_key, broken_second, broken_padded, broken_array, broken_partial, open_jsonb, open_record;
@@ -159,7 +163,7 @@ fn finds_duplicates_and_repairs(machine: &mut Machine, major: u32) {
     );
     assert!(
         first.stdout.contains("Skipped public.broken_unique")
-            && (major < 13 || first.stdout.contains("are not refreshed"))
+            && first.stdout.contains("are not refreshed")
     );
     machine
         .cluster

@@ -238,7 +238,7 @@ mod icu {
 
         pub fn sort_key(&self, text: &[u16]) -> Option<Vec<u8>> {
             // SAFETY: The collator is open, and each pointer comes with the length of its slice.
-            fill(2 * text.len() + 8, |out, _| unsafe {
+            let key = fill(2 * text.len() + 8, |out, _| unsafe {
                 let size = length(out);
                 (self.icu.sort_key)(
                     self.handle,
@@ -247,7 +247,9 @@ mod icu {
                     out.as_mut_ptr(),
                     size,
                 )
-            })
+            });
+            // A length of zero stands for a failure.
+            key.filter(|it| !it.is_empty())
         }
     }
 

@@ -57,12 +57,7 @@ impl CollationLibraries {
 
     /// Whether the catalogs show that the server had the same version of the collation's library.
     pub fn is_recorded_version(&self, collation: &Collation) -> bool {
-        // For a database with the builtin provider, the version says nothing about the C library.
-        collation.provider != Provider::Builtin
-            && collation
-                .version
-                .as_ref()
-                .is_some_and(|it| Some(it) == self.version(collation).as_ref())
+        collation.version.is_some() && collation.version == self.version(collation)
     }
 
     fn icu(&self) -> Result<icu::Icu, String> {

@@ -16,8 +16,10 @@ use crate::{DataDir, Database, Encoding, Entry, Index};
 
 pub(super) const DEFAULT_COLLATION: Oid = 100;
 pub(super) const C_COLLATION: Oid = 950;
-const RECORD: Oid = 2249;
+const TEXT: Oid = 25;
 const JSONB: Oid = 3802;
+/// `record`, `anyarray`, `anyrange` and `anymultirange`.
+const POLYMORPHIC: [Oid; 4] = [2249, 2277, 3831, 4537];
 
 const INCOMPLETE: &str = "its definition cannot be read completely from the catalogs";
 
@@ -53,8 +55,8 @@ impl CollationUse {
 /// A row of `pg_partitioned_table`.
 pub(super) struct PartitionKey {
     is_range: bool,
-    /// The operator class and the collation of each column.
-    columns: Vec<(Oid, Oid)>,
+    /// For each column: its number in the table, its operator class and its collation.
+    columns: Vec<(i16, (Oid, Oid))>,
     expressions: Option<Box<[u8]>>,
 }
 
@@ -62,7 +64,7 @@ impl DataDir {
     /// Finds the collations that an index of `database` depends on. For a table, these are the
     /// collations that decide which rows belong in it as a partition.
     ///
-    /// An index must have been read [with its columns](crate::Columns::OfIndexes).
+    /// The catalog must have been read [with all columns](crate::Columns::All).
     ///
     /// # Errors
     /// Fails if a read stream cannot be opened with these options.
@@ -75,12 +77,19 @@ impl DataDir {
         let catalogs = CachedCatalogs::open(self, database, options)?;
         let mut search = Search { catalogs, found: CollationUse::default() };
         match (&entry.index, entry.access_method.as_deref()) {
-            (Some(index), Some(method)) => search.index(index, method)?,
+            (Some(index), Some(method)) => {
+                search.index(index, entry.table().map(|it| &**it), method)?
+            }
             _ if entry.kind.is_index() => search.found.note(INCOMPLETE),
-            _ => entry.ancestors().try_for_each(|parent| search.partition_key(parent.oid))?,
+            _ => entry.ancestors().try_for_each(|parent| search.partition_key(parent))?,
         }
         Ok(CollationUse { findings: search.catalogs.into_findings(), ..search.found })
     }
+}
+
+/// Returns `None` for the number 0, which stands for an expression.
+fn column_type(table: &Entry, number: i16) -> Option<Oid> {
+    Some(table.columns.get(usize::try_from(number).ok()?.checked_sub(1)?)?.type_oid)
 }
 
 struct Search<'a> {
@@ -89,12 +98,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn index(&mut self, index: &Index, method: &str) -> Result<(), Error> {
+    fn index(&mut self, index: &Index, table: Option<&Entry>, method: &str) -> Result<(), Error> {
         let (keys, columns) = (&index.descriptor.keys, &index.descriptor.columns);
         if columns.len() < keys.len() {
             self.found.note(INCOMPLETE);
         }
-        for (key, column) in keys.iter().zip(columns) {
+        for ((key, column), &number) in keys.iter().zip(columns).zip(&index.table_columns) {
             let Some(class) = self.catalogs.classes()?.get(key.operator_class) else {
                 self.found.note(INCOMPLETE);
                 continue;
@@ -104,7 +113,14 @@ impl Search<'_> {
                 // The built-in class of SP-GiST for text is a radix tree of bytes.
                 let sorts = method != "hash" && (method != "spgist" || class.known().is_none());
                 let how = format!("the keys of a {method} index cannot be tested");
-                self.opaque_key(class, collation, type_oid, sorts, &how)?;
+                // Some classes store a polymorphic type, whatever the type of the column is.
+                let of_table = table.and_then(|it| column_type(it, number));
+                let own = of_table.filter(|_| POLYMORPHIC.contains(&type_oid)).unwrap_or(type_oid);
+                self.opaque_key(class, collation, own, sorts, &how)?;
+                // If a key has no collation, `initGinState` gives it the default one, as for hstore.
+                if (method, collation, type_oid) == ("gin", 0, TEXT) && !class.is_built_in {
+                    self.add_if(DEFAULT_COLLATION, Collation::sorts_by_library, &how)?;
+                }
                 continue;
             }
             match self.catalogs.order(class, collation, type_oid)? {
@@ -121,7 +137,7 @@ impl Search<'_> {
         self.expression(trees.map(|it| &*it.predicate), "the predicate")
     }
 
-    fn partition_key(&mut self, table: Oid) -> Result<(), Error> {
+    fn partition_key(&mut self, table: &Entry) -> Result<(), Error> {
         let Self { catalogs, .. } = self;
         let columns = &catalogs.schema.pg_partitioned_table;
         let keys = catalogs.rows(
@@ -130,25 +146,33 @@ impl Search<'_> {
             |row| {
                 let oids =
                     |column| Some(row.vector(column)?.iter().copied().map(Oid::from_le_bytes));
+                let numbers =
+                    row.vector(&columns.partattrs)?.iter().copied().map(i16::from_le_bytes);
                 let key = PartitionKey {
                     is_range: row.get(columns.partstrat)? == b'r',
-                    columns: oids(&columns.partclass)?.zip(oids(&columns.partcollation)?).collect(),
+                    columns: numbers
+                        .zip(oids(&columns.partclass)?.zip(oids(&columns.partcollation)?))
+                        .collect(),
                     expressions: without_locations(row.value(&columns.partexprs)?),
                 };
                 Some(Some((row.get(columns.partrelid)?, key)))
             },
         )?;
-        let Some(key) = keys.get(table) else {
+        let Some(key) = keys.get(table.oid) else {
             self.found.note(INCOMPLETE);
             return Ok(());
         };
         let how = "the partition's bounds depend on a collation, so some of its rows may now \
                    belong in another partition";
-        for &(class, collation) in &key.columns {
+        for &(number, (class, collation)) in &key.columns {
             match self.catalogs.classes()?.get(class) {
-                Some(class) => {
-                    self.opaque_key(class, collation, class.family.1, key.is_range, how)?
-                }
+                Some(class) => self.opaque_key(
+                    class,
+                    collation,
+                    column_type(table, number).unwrap_or(class.family.1),
+                    key.is_range,
+                    how,
+                )?,
                 None => self.found.note(INCOMPLETE),
             }
         }
@@ -171,30 +195,40 @@ impl Search<'_> {
             // Extensions such as citext and pg_trgm convert text to lower case.
             _ if !class.is_built_in => {
                 self.add_if(collation, Collation::uses_library, how)?;
-                self.add_if(DEFAULT_COLLATION, Collation::uses_library, how)?;
+                self.add_default(how)?;
             }
             _ if sorts => self.add_if(collation, Collation::sorts_by_library, how)?,
             _ => self.add_if(collation, |it| !it.deterministic, how)?,
         }
-        // Some types compare text within their values, by a collation that the key does not name.
-        let mut next = Some(type_oid).filter(|_| sorts && class.known().is_none());
+        match class.known() {
+            Some(_) => Ok(()),
+            None => self.text_within(type_oid, sorts, how),
+        }
+    }
+
+    /// Some types compare the text within their values, by a collation that the key does not name.
+    fn text_within(&mut self, type_oid: Oid, sorts: bool, how: &str) -> Result<(), Error> {
+        let mut next = Some(type_oid);
         for _ in 0..MAX_NESTED_TYPES {
             let Some(oid) = next else { break };
             let Some(own) = self.catalogs.base_type(oid)? else { break };
-            match (own.layout.type_oid, own.kind) {
-                (JSONB, _) => self.add_if(DEFAULT_COLLATION, Collation::sorts_by_library, how)?,
-                (_, b'b') if own.layout.name == "citext" => {
-                    self.add_if(DEFAULT_COLLATION, Collation::uses_library, how)?;
-                }
-                (RECORD, _) | (_, b'c') | (FIRST_USER_OID.., b'r' | b'm') => {
-                    let name = &own.layout.name;
-                    self.found.note(&format!("the type {name} may hold text with any collation"));
-                }
-                _ => {}
+            let (oid, name) = (own.layout.type_oid, &own.layout.name);
+            let is_user_range = oid >= FIRST_USER_OID && matches!(own.kind, b'r' | b'm');
+            if own.kind == b'c' || is_user_range || POLYMORPHIC.contains(&oid) {
+                self.found.note(&format!("the type {name} may hold text with any collation"));
+            } else if oid == JSONB && sorts {
+                self.add_if(DEFAULT_COLLATION, Collation::sorts_by_library, how)?;
+            } else if name == "citext" {
+                self.add_if(DEFAULT_COLLATION, Collation::uses_library, how)?;
             }
             next = own.element;
         }
         Ok(())
+    }
+
+    /// Text search and extensions can use the database's `LC_CTYPE` as well as its collation.
+    fn add_default(&mut self, how: &str) -> Result<(), Error> {
+        self.add_if(DEFAULT_COLLATION, |it| it.uses_library() || it.classifies_by_libc(), how)
     }
 
     fn expression(&mut self, tree: Option<&[u8]>, what: &str) -> Result<(), Error> {
@@ -206,7 +240,12 @@ impl Search<'_> {
         collation_uses(tree).into_iter().try_for_each(|found| match found {
             Use::Equality(oid) => self.add_if(oid, |it| !it.deterministic, how),
             Use::Any(oid) => self.add_if(oid, Collation::uses_library, how),
-            Use::Default => self.add_if(DEFAULT_COLLATION, Collation::uses_library, how),
+            Use::Default => self.add_default(how),
+            Use::Parts(type_oid) => self.text_within(type_oid, true, how),
+            Use::UserFunction => {
+                self.found.note(&format!("{what} calls a function that may use any collation"));
+                self.add_default(how)
+            }
         })
     }
 

@@ -1,5 +1,7 @@
 //! Reads expressions in the text form of a `pg_node_tree`.
 
+use std::ops::RangeInclusive;
+
 use pagefile::{FIRST_USER_OID, Oid, Value};
 
 /// The built-in functions that take text, and whose result does not depend on a deterministic
@@ -24,11 +26,22 @@ const IGNORE_COLLATION: [Oid; 55] = [
 
 /// The built-in functions that use the database's default collation, whatever their arguments have.
 #[rustfmt::skip]
-const USE_DEFAULT_COLLATION: [Oid; 10] = [
+const USE_DEFAULT_COLLATION: [Oid; 17] = [
     // to_tsvector, jsonb_to_tsvector, json_to_tsvector
     3745, 4211, 4212, 4214, 4216,
     // <, >, <=, >= and jsonb_cmp for jsonb
     4039, 4040, 4041, 4042, 4044,
+    // the functions of jsonpath, which has regular expressions
+    4005, 4006, 4007, 4008, 4009, 4010, 4011,
+];
+
+/// The built-in functions that compare the parts of arrays, records, ranges and multiranges.
+#[rustfmt::skip]
+const COMPARE_PARTS: [RangeInclusive<Oid>; 11] = [
+    382..=382, 391..=393, 396..=396, 515..=516, 6388..=6390,
+    2981..=2987,
+    3855..=3874, 4057..=4057,
+    4244..=4277, 4298..=4298, 4541..=4542,
 ];
 
 /// How a node of an expression uses a collation.
@@ -38,8 +51,12 @@ pub(super) enum Use {
     Equality(Oid),
     /// It may sort text by this collation, or classify characters.
     Any(Oid),
-    /// It may use the default collation. Nothing shows what a user's own function does.
+    /// It may use the default collation.
     Default,
+    /// It may compare values of this type, and so any text that is in them.
+    Parts(Oid),
+    /// It calls a function of a user or an extension, which may use any collation.
+    UserFunction,
 }
 
 /// Returns a tree without its positions in the source text, so that equal expressions have equal
@@ -62,20 +79,30 @@ pub(super) fn without_locations(value: Option<Value<'_>>) -> Option<Box<[u8]>> {
 /// Lists how the functions and operators of a tree use collations.
 pub(super) fn collation_uses(tree: &[u8]) -> Vec<Use> {
     let (text, mut uses) = (String::from_utf8_lossy(tree), Vec::new());
+    let (mut types, mut compares_parts) = (Vec::new(), false);
     // A node names its function and its collation before its arguments.
     for node in text.split('{') {
-        let numbers = |field| {
-            let after = node.split_once(field).map_or("", |(_, rest)| rest);
-            let words = after.split(':').next().unwrap_or_default().split([' ', ')']);
+        let numbers = |fields: &'static [&str]| {
+            let values =
+                fields.iter().filter_map(move |field| node.split_once(field)?.1.split(':').next());
+            let words = values.flat_map(|value| value.split([' ', ')']));
             words.filter_map(|it| it.parse::<Oid>().ok()).filter(|&oid| oid != 0)
         };
-        let function = numbers(":funcid ").chain(numbers(":opfuncid ")).next();
-        let is_among = |list: &[Oid]| function.is_some_and(|it| list.contains(&it));
-        let how = if is_among(&IGNORE_COLLATION) { Use::Equality } else { Use::Any };
-        uses.extend(numbers(":inputcollid ").chain(numbers(":inputcollids ")).map(how));
-        if is_among(&USE_DEFAULT_COLLATION) || function >= Some(FIRST_USER_OID) {
-            uses.push(Use::Default);
-        }
+        let function = numbers(&[":funcid ", ":opfuncid "]).next().unwrap_or(0);
+        let how = if IGNORE_COLLATION.contains(&function) { Use::Equality } else { Use::Any };
+        uses.extend(numbers(&[":inputcollid ", ":inputcollids "]).map(how));
+        uses.extend(USE_DEFAULT_COLLATION.contains(&function).then_some(Use::Default));
+        uses.extend((function >= FIRST_USER_OID).then_some(Use::UserFunction));
+        types.extend(numbers(&[
+            ":vartype ",
+            ":consttype ",
+            ":row_typeid ",
+            ":funcresulttype ",
+            ":resulttype ",
+        ]));
+        compares_parts |= COMPARE_PARTS.iter().any(|it| it.contains(&function))
+            || ["MINMAXEXPR", "ROWCOMPAREEXPR"].iter().any(|kind| node.starts_with(kind));
     }
+    uses.extend(types.into_iter().filter(|_| compares_parts).map(Use::Parts));
     uses
 }

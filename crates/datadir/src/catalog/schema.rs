@@ -299,6 +299,7 @@ schema! {
     pg_partitioned_table: PgPartitionedTable = PG_PARTITIONED_TABLE {
         partrelid: FixedColumn<Oid>,
         partstrat: FixedColumn<u8>,
+        partattrs: VariableColumn,
         partclass: VariableColumn,
         partcollation: VariableColumn,
         partexprs: VariableColumn,

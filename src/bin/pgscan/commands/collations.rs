@@ -55,7 +55,8 @@ impl CollationsArgs {
 
 const SCRIPT_HEADER: &str = "\
 -- Written by pgscan collations. Run it with psql -f, as a superuser, once the server runs with the
--- new libraries and before applications write to it.
+-- new libraries and before applications write to it. It covers the indexes and the keys of the copy
+-- that was read.
 ";
 
 fn impacts(

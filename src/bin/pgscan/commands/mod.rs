@@ -148,7 +148,7 @@ pub enum Command {
     #[command(after_help = examples_and_status(&[
         "collations /backup/pgdata",
         "collations /backup/pgdata -d shop --sql rebuild.sql",
-        "collations /backup/pgdata --icu-library /opt/icu/lib --format json",
+        "collations /backup/pgdata shop.public.customers --format json",
     ]))]
     Collations(collations::CollationsArgs),
 
