@@ -48,25 +48,21 @@ impl MapCheck {
         scratch: &Arc<Scratch>,
         visibility: impl FnOnce() -> Option<Visibility>,
     ) -> Option<Self> {
-        let is_table = target.subject.kind()?.is_table() && target.subject.may_be_heap();
-        target
-            .fork
-            .as_ref()
-            .ok()
-            .filter(|it| is_table && it.trust().and(fork.trust()).is_exact())?;
         let visibility = match fork.kind() {
             ForkKind::Main => visibility().map(Box::new),
             ForkKind::VisibilityMap => None,
             _ => return None,
         };
         let has_map = target.forks().any(|it| it.kind() == ForkKind::VisibilityMap);
+        (has_map || visibility.is_some()).then_some(())?;
+        let is_table = target.subject.kind()?.is_table() && target.subject.may_be_heap();
+        target
+            .fork
+            .as_ref()
+            .ok()
+            .filter(|it| is_table && it.trust().and(fork.trust()).is_exact())?;
         let (words, wrong_headers) = (Sorter::new(scratch), Vec::new());
-        (has_map || visibility.is_some()).then_some(Self {
-            words,
-            open: (0, 0),
-            visibility,
-            wrong_headers,
-        })
+        Some(Self { words, open: (0, 0), visibility, wrong_headers })
     }
 
     /// Adds a page of the table. The bits of an all-zero page are left to the search for lost pages.

@@ -106,8 +106,13 @@ impl Visibility {
     /// # Errors
     /// If the status of one of the tuple's transactions is needed and should be in the copy, but
     /// cannot be read.
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&mut self, tuple: HeapTuple<'_>) -> Result<Verdict, StatusError> {
+        if is_hinted_live(tuple) { Ok(Verdict::Live) } else { self.look_up(tuple) }
+    }
+
+    #[inline]
+    fn look_up(&mut self, tuple: HeapTuple<'_>) -> Result<Verdict, StatusError> {
         let infomask = tuple.infomask();
         // A frozen tuple has both xmin bits, so it counts as committed here.
         if infomask & HEAP_XMIN_COMMITTED == 0 {

@@ -216,35 +216,30 @@ impl Fold for GinFold {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use pagefile::{Relation, ScanOptions};
 
     use super::*;
     use crate::plan::row_map::RowMap;
 
-    /// Compares an index with a table whose `blocks` are full of live rows. Returns the rows without an
-    /// entry, and the number of entries without a row.
-    fn missing_rows(memory: usize, blocks: BlockNumber) -> (BTreeSet<Tid>, u64) {
-        let (scratch, fixture) = (Scratch::new(memory), testkit::fixtures::for_major(18));
-        let mut map = RowMap::new(&scratch);
-        (0..blocks).for_each(|block| map.push(block, Some(&[RowState::Live; 291])));
-        let seen = Arc::new(SeenRows::new(map.finish().view(), blocks, &scratch));
-        let index = Relation::open(fixture.path("gin")).unwrap().storage();
-        let new_fold = || GinFold::new(Some(Arc::clone(&seen)), &scratch);
-        let (mut fold, mut missing) =
-            (index.scan(&ScanOptions::new(), new_fold).unwrap().0.fold, BTreeSet::new());
-        fold.for_each_missing(|row| _ = missing.insert(row));
-        (missing, fold.dangling().count)
-    }
-
+    /// The fixture's index has two keys for each of the rows from (0,1) to (0,50).
     #[test]
     fn the_result_does_not_depend_on_whether_the_bits_fit_in_memory() {
-        let (missing, dangling) = missing_rows(1 << 20, 1);
-        // The first block has a row at its first line pointer, and no table is narrow enough for 291.
-        let [first, last] = [1, 291].map(|offset| missing.contains(&Tid { block: 0, offset }));
-        assert!(!first && last && dangling > 0);
-        assert_eq!(missing_rows(0, 1), (missing, dangling));
-        assert_eq!(missing_rows(0, 3000), missing_rows(1 << 20, 3000));
+        let index = Relation::open(testkit::fixtures::for_major(18).path("gin")).unwrap().storage();
+        for (memory, rows) in [(1 << 20, 40), (0, 40), (1 << 20, 60), (0, 60)] {
+            let scratch = Scratch::new(memory);
+            let mut map = RowMap::new(&scratch);
+            map.push(0, Some(&vec![RowState::Live; rows.into()]));
+            let seen = Arc::new(SeenRows::new(map.finish().view(), 1, &scratch));
+            let new_fold = || GinFold::new(Some(Arc::clone(&seen)), &scratch);
+            let (mut fold, mut missing) =
+                (index.scan(&ScanOptions::new(), new_fold).unwrap().0.fold, Vec::new());
+            fold.for_each_missing(|row| missing.push(row.offset));
+            assert_eq!(missing, Vec::from_iter(51..=rows), "{memory}");
+            assert_eq!(
+                fold.dangling().count,
+                2 * u64::from(50_u16.saturating_sub(rows)),
+                "{memory}"
+            );
+        }
     }
 }

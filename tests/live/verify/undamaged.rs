@@ -32,7 +32,9 @@ const LOAD: &str = "
     DELETE FROM busy WHERE id < (SELECT max(id) - 4000 FROM busy);
     BEGIN; SELECT FROM busy WHERE id % 50 = 0 FOR KEY SHARE; SAVEPOINT makes_multixacts;
     UPDATE busy SET v = v + 1 WHERE id % 50 = 0; COMMIT;
-    VACUUM busy;
+    INSERT INTO busy (k, long) SELECT n % 9, repeat(md5(n::text), 90) FROM generate_series(1, 20) n;
+    UPDATE busy SET long = long || 'x' WHERE long IS NOT NULL AND id % 3 = 0;
+    VACUUM busy; VACUUM (FREEZE) busy;
     DROP TABLE IF EXISTS brief;
     CREATE TABLE brief (id serial PRIMARY KEY, k int);
     INSERT INTO brief (k) SELECT generate_series(1, 1000);
@@ -117,7 +119,8 @@ fn raises_no_false_alarm(major: u32) {
     let mut cluster = builder.setting("max_prepared_transactions", "1").start();
     cluster.sql(&format!("SELECT setseed({}); {}", rng.f64(), include_str!("keys.sql")));
     cluster.sql(
-        "CREATE TABLE busy (id serial PRIMARY KEY, k int, v int DEFAULT 0) WITH (fillfactor = 80);
+        "CREATE TABLE busy (id serial PRIMARY KEY, k int, v int DEFAULT 0, long text) WITH (fillfactor = 80);
+         ALTER TABLE busy ALTER long SET STORAGE EXTERNAL;
          CREATE INDEX ON busy (k);
          CREATE INDEX ON busy USING hash (k);
          CREATE INDEX ON busy USING gin ((ARRAY[k % 100]));
