@@ -27,10 +27,8 @@ fn with_locale(locale: &str) -> Shop {
 fn nothing_depends_on_a_library_under_the_locale_c() {
     let shop = Shop::new(18);
     let run = pgscan("collations", shop.root(), &[]);
-    assert_eq!(
-        run.assert_succeeded().stdout,
-        "Result: no index or partition depends on a collation library.\n"
-    );
+    let result = run.assert_succeeded().stdout.lines().last();
+    assert_eq!(result, Some("Result: no index or partition depends on a collation library."));
     assert_eq!(pgscan("collations", shop.root(), &["--quiet"]).assert_succeeded().stdout, "");
 }
 

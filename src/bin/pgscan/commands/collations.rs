@@ -118,7 +118,7 @@ fn write_text(report: &Report<CollationImpact>, out: &mut dyn Write) -> io::Resu
 fn summary(report: &Report<CollationImpact>) -> String {
     use CollationVerdict::{NotChecked, Rebuild, Unchanged};
     let number = |verdict| impacts(report).filter(|(_, it)| it.verdict == verdict).count() as u64;
-    let is_complete = report.rows.iter().all(|row| row.figures.is_some());
+    let is_complete = !report.found_damage() && report.not_verified().next().is_none();
     let result = match [Rebuild, NotChecked, Unchanged].map(number) {
         [0, 0, 0] => "no index or partition depends on a collation library".to_owned(),
         [rebuild, not_checked, unchanged] => format!(
@@ -130,6 +130,6 @@ fn summary(report: &Report<CollationImpact>) -> String {
     if is_complete {
         result
     } else {
-        format!("some of the input could not be read; in the rest, {result}")
+        format!("the copy is damaged or not verified; as far as it shows, {result}")
     }
 }
