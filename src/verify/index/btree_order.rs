@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use std::mem;
 
 use btree_stats::{CollationLibraries, IndexPageError, SortOrder};
-use pagefile::format::btree::{BtreePage, BtreeRole, Pivot, is_plain};
+use pagefile::format::btree::{
+    BTP_HAS_FULLXID, BTP_HAS_GARBAGE, BtreePage, BtreeRole, Pivot, is_plain,
+};
 use pagefile::format::index_tuple::{IndexTuple, TID_SIZE};
 use pagefile::{
     BlockNumber, Column, IndexDescriptor, IndexKey, ItemState, KeyOrder, LinePointer, Page, Tid,
@@ -219,6 +221,11 @@ impl KeyRules {
         let mut items = node.data_items();
         if matches!(node.role, BtreeRole::Deleted | BtreeRole::HalfDead) {
             return Ok(None);
+        }
+        // Only a leaf can have dead items, and only a deleted page has a full transaction ID.
+        let impossible = BTP_HAS_FULLXID | if is_leaf { 0 } else { BTP_HAS_GARBAGE };
+        if node.flags() & impossible != 0 {
+            return Err(IndexPageError::Flags(node.flags()));
         }
         // Unused line pointers and redirects occur only in tables.
         let is_foreign =

@@ -16,6 +16,8 @@ const FAST_ROOT: usize = 40;
 const BTP_LEAF: usize = 0x01;
 const BTP_DELETED: usize = 0x04;
 const BTP_HALF_DEAD: usize = 0x10;
+const BTP_HAS_GARBAGE: usize = 0x40;
+const BTP_HAS_FULLXID: usize = 0x100;
 const LH_OVERFLOW_PAGE: usize = 0x01;
 
 /// Creates and fills the table `{t}`. Its keys are even, so that a key can be changed by one and
@@ -235,6 +237,15 @@ fn btree_links() -> Vec<Row> {
         of("fast root changed", |it| it.index(|pages, _| pages.set_u32(0, FAST_ROOT, 2))),
         ("leaf marked as half-dead", BTREE, Depth::Default, "invalid_page", |it| {
             it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, BTP_LEAF | BTP_HALF_DEAD));
+        }),
+        ("leaf with the flag of a deleted page", BTREE, Depth::Deep, "invalid_page", |it| {
+            it.leaf(|pages, leaf| pages.set_u16(leaf, FLAGS, BTP_LEAF | BTP_HAS_FULLXID));
+        }),
+        ("root with the flag for dead items", BTREE, Depth::Deep, "invalid_page", |it| {
+            it.index(|pages, _| {
+                let root = pages.btree_root();
+                pages.set_u16(root, FLAGS, pages.u16(root, FLAGS) | BTP_HAS_GARBAGE);
+            });
         }),
     ]
 }
