@@ -21,9 +21,17 @@ use crate::process::run;
 
 /// Starts a server that keeps all its WAL, and whose `max_wal_size` is so large that the WAL never
 /// triggers a checkpoint.
+///
+/// Its background writer is off. `lazy_scan_heap` does not prune a page that another process has
+/// pinned, so with few buffers the writer would now and then make `VACUUM` leave dead rows behind.
 pub fn start(major: u32, checksums: bool, settings: &[(&str, &str)]) -> Cluster {
     let keep = if major >= 13 { "wal_keep_size" } else { "wal_keep_segments" };
-    let common = [(keep, "10000"), ("max_wal_size", "10GB"), ("max_prepared_transactions", "10")];
+    let common = [
+        (keep, "10000"),
+        ("max_wal_size", "10GB"),
+        ("max_prepared_transactions", "10"),
+        ("bgwriter_lru_maxpages", "0"),
+    ];
     let builder = Cluster::builder(major).checksums(checksums);
     common.iter().chain(settings).fold(builder, |it, (name, value)| it.setting(name, value)).start()
 }
