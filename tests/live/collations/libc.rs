@@ -26,6 +26,8 @@ const TABLES: &str = r#"
     CREATE INDEX broken_citext ON words ((word::citext));
     CREATE INDEX broken_lower ON words (lower(word));
     CREATE INDEX broken_partial ON words (word) WHERE word > 'B';
+    CREATE TABLE guests AS SELECT word FROM words;
+    ALTER TABLE guests ADD CONSTRAINT broken_exclusion EXCLUDE (word WITH =);
     CREATE UNIQUE INDEX valid_plain ON words (plain);
     CREATE INDEX valid_digits ON words (code);
     CREATE INDEX valid_decided_earlier ON words (n, word);
@@ -163,12 +165,13 @@ fn finds_duplicates_and_repairs(machine: &mut Machine) {
     );
     assert!(
         first.stdout.contains("Skipped public.broken_unique")
+            && first.stdout.contains("Skipped public.broken_exclusion")
             && first.stdout.contains("are not refreshed")
     );
     machine
         .cluster
         .sql_in("app", "DELETE FROM words WHERE n IS NULL; DELETE FROM open_low WHERE k = 'cha'");
-    let second = machine.run_script(&script, &["--set=duplicates_removed=on"]);
+    let second = machine.run_script(&script, &["--set=duplicates_removed=on", "--set=blocking=on"]);
     assert_eq!(second.status, 0, "{second:?}");
     assert!(machine.sound_indexes("app").values().all(|&is_sound| is_sound));
     machine.cluster.stop();
