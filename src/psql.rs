@@ -77,11 +77,7 @@ impl<'a> Psql<'a> {
             let name = printable(&database.name);
             let message =
                 format!("Skipped the database {name}: it was dropped or allows no connections.");
-            _ = writeln!(
-                self.text,
-                "\n\\else\n\\echo {}\n\\endif",
-                psql_string(message.as_bytes())
-            );
+            _ = writeln!(self.text, "\n\\else\n{}\n\\endif", echo(&message));
         }
     }
 
@@ -140,7 +136,7 @@ impl<'a> Psql<'a> {
     /// Writes a statement that is printed before it runs.
     pub fn send(&mut self, Statement { sql, raw, .. }: &Statement, progress: &str, comment: &str) {
         let shown = format!("{progress} {}", sql.trim_start_matches("-- "));
-        _ = writeln!(self.text, "\\echo {}", psql_string(shown.as_bytes()));
+        _ = writeln!(self.text, "{}", echo(&shown));
         self.write(sql, raw.as_deref(), comment);
     }
 
@@ -176,9 +172,14 @@ fn prologue(cluster: &Cluster, variables: &[(&str, &str)]) -> String {
     text
 }
 
+/// Returns the meta-command that prints `message`. More arguments can follow it.
+pub(crate) fn echo(message: &str) -> String {
+    format!("\\echo {}", psql_string(message.as_bytes()))
+}
+
 /// Quotes an argument of a psql meta-command. The result is ASCII, so it means the same in every
 /// encoding.
-pub(crate) fn psql_string(bytes: &[u8]) -> String {
+fn psql_string(bytes: &[u8]) -> String {
     let escape = |&byte: &u8| match byte {
         b'\'' => "''".to_owned(),
         b'\\' => "\\\\".to_owned(),

@@ -11,7 +11,7 @@ use super::advice::Advice;
 use super::key::{RelationId, key};
 use super::repack;
 use super::statement::{self, Statement, StatementKind};
-use crate::psql::{Psql, psql_string, sql_string};
+use crate::psql::{Psql, echo, sql_string};
 use crate::report::printable;
 use crate::{Report, Row};
 
@@ -229,7 +229,7 @@ impl Script<'_> {
         _ = writeln!(self.psql.text, "{}\\if :pgscan_repacked", repack::READ_OUTCOME);
         self.psql.run(&command("VACUUM"), progress, "");
         let message = format!("{progress} Cannot repack {}:", printable(&table.qualified_name()));
-        let explain = format!("\\echo {} :pgscan_obstacle", psql_string(message.as_bytes()));
+        let explain = format!("{} :pgscan_obstacle", echo(&message));
         _ = writeln!(
             self.psql.text,
             "\\endif\n\\endif\n\

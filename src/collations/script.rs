@@ -8,7 +8,7 @@ use pagefile::{Collation, Provider};
 
 use super::{CollationImpact, CollationReport, CollationVerdict};
 use crate::bloat::statement::{identifier, raw_name};
-use crate::psql::{Psql, psql_string, sql_string};
+use crate::psql::{Psql, echo, sql_string};
 use crate::{Statement, StatementKind, printable};
 
 const VARIABLES: [(&str, &str); 2] = [("blocking", "off"), ("duplicates_removed", "off")];
@@ -94,7 +94,7 @@ fn add_database(
             "Skipped the database {}: it allows no connections.",
             printable(&database.name)
         );
-        _ = write!(script.text, "\\echo {}\n{FAIL}", psql_string(message.as_bytes()));
+        _ = write!(script.text, "{}\n{FAIL}", echo(&message));
         return;
     }
     script.text.push_str("\\set pgscan_failed_earlier :pgscan_failed\n\\set pgscan_failed off\n");
@@ -157,9 +157,9 @@ fn add_version_check(
     _ = writeln!(
         script.text,
         "SELECT coalesce({} <> ANY (SELECT {versions}), false) AS pgscan_untested \\gset\n\
-         \\if :pgscan_untested\n\\echo {}\n{FAIL}\\endif",
+         \\if :pgscan_untested\n{}\n{FAIL}\\endif",
         text(tested),
-        psql_string(printable(&message).as_bytes())
+        echo(&printable(&message))
     );
 }
 
@@ -184,11 +184,7 @@ fn add_rebuild(script: &mut Psql<'_>, index: &Entry, impact: &CollationImpact, p
         let name = printable(&index.qualified_name()).into_owned();
         let message =
             format!("{progress} Skipped {name}, because {why}: then run with -v {variable}=on.");
-        _ = writeln!(
-            script.text,
-            "\\else\n\\echo {}\n{FAIL}\\endif",
-            psql_string(message.as_bytes())
-        );
+        _ = writeln!(script.text, "\\else\n{}\n{FAIL}\\endif", echo(&message));
     }
 }
 
@@ -197,7 +193,7 @@ fn add_partition_check(script: &mut Psql<'_>, partition: &Entry, progress: &str)
         "{progress} Rows that do not belong in {}:",
         printable(&partition.qualified_name())
     );
-    let (name, message) = (sql_string(&raw_name(partition)), psql_string(message.as_bytes()));
+    let (name, print) = (sql_string(&raw_name(partition)), echo(&message));
     // With constraint exclusion, the planner would trust the bounds and skip the table.
     _ = writeln!(
         script.text,
@@ -207,7 +203,7 @@ fn add_partition_check(script: &mut Psql<'_>, partition: &Entry, progress: &str)
          SELECT pg_catalog.count(*) AS pgscan_rows, pg_catalog.count(*) > 0 AS pgscan_misplaced \
          FROM (SELECT :pgscan_columns FROM ONLY :pgscan_table) columns WHERE NOT (:pgscan_bounds) \\gset\n\
          \\if :ERROR\n{FAIL}\\else\n\
-         \\echo {message} :pgscan_rows\n\
+         {print} :pgscan_rows\n\
          \\if :pgscan_misplaced {FAIL}\\endif\n\
          \\endif\n\\endif"
     );
