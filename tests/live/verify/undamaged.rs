@@ -1,7 +1,9 @@
 //! `verify` must not report damage in undamaged clusters. These tests use every kind of key, and
 //! copies that are taken during writes and DDL.
 
-use std::fs;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,16 +59,46 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
+/// Copies a running server's `pg_wal` from the last page to the first. A copy that reads forwards
+/// can overtake the server and then be overtaken by it. That leaves a gap in the WAL, at which a
+/// restore silently ends, and `verify` would be right to report it.
+fn copy_wal_without_gaps(from: &Path, to: &Path) {
+    const PAGE_SIZE: usize = 8192;
+    fs::create_dir(to).unwrap();
+    let names: BTreeSet<_> =
+        fs::read_dir(from).unwrap().map(|it| it.unwrap().file_name()).collect();
+    for name in names.iter().rev() {
+        // The server renames a segment when it creates or recycles it.
+        let Ok(file) = File::open(from.join(name)) else { continue };
+        let metadata = file.metadata().unwrap();
+        if metadata.is_dir() {
+            fs::create_dir(to.join(name)).unwrap();
+            continue;
+        }
+        let mut bytes = vec![0; metadata.len() as usize];
+        for (number, page) in bytes.chunks_mut(PAGE_SIZE).enumerate().rev() {
+            file.read_exact_at(page, (number * PAGE_SIZE) as u64).unwrap();
+        }
+        fs::write(to.join(name), bytes).unwrap();
+    }
+}
+
 /// Copies a running server's files with `cp`. The control file is read first. Otherwise its
 /// checkpoint could be past the end of the copied WAL, and `verify` would be right to reject the
 /// copy.
 fn copy_while_running(data_dir: &Path, is_wal_first: bool) -> TempDir {
     let (copy, control) = (TempDir::new().unwrap(), fs::read(data_dir.join("global/pg_control")));
-    let mut entries: Vec<_> =
-        fs::read_dir(data_dir).unwrap().map(|it| it.unwrap().path()).collect();
-    entries.sort_by_key(|path| path.ends_with("pg_wal") != is_wal_first);
+    let copy_wal = || copy_wal_without_gaps(&data_dir.join("pg_wal"), &copy.path().join("pg_wal"));
+    if is_wal_first {
+        copy_wal();
+    }
+    let entries = fs::read_dir(data_dir).unwrap().map(|it| it.unwrap().path());
+    let others = entries.filter(|path| !path.ends_with("pg_wal"));
     // Files are removed while `cp` runs, so its exit status is ignored.
-    Command::new("cp").arg("-R").args(entries).arg(copy.path()).output().unwrap();
+    Command::new("cp").arg("-R").args(others).arg(copy.path()).output().unwrap();
+    if !is_wal_first {
+        copy_wal();
+    }
     fs::write(copy.path().join("global/pg_control"), control.unwrap()).unwrap();
     copy
 }
