@@ -103,6 +103,8 @@ impl DataDir {
         let wal = self.source.wal_after(&start, control, open)?;
         if let Some(why) = &wal.failure {
             return Ok(CheckedArchive::failed(Problem::of_file(place, why)));
+        } else if let Some(why) = self.source.why_archive_not_found(&wal, open) {
+            return Ok(CheckedArchive::not_read("it was not found", why));
         } else if wal.is_empty() {
             let why = format!("{} has no WAL files from this backup on", place.display());
             return Ok(CheckedArchive::not_read("it has no files", why));

@@ -147,7 +147,7 @@ impl DataDir {
         Err(OpenError::new(path, OpenCause::Compressed(command)))
     }
 
-    /// Checks that every request to S3 has succeeded so far.
+    /// Checks that every request to an object store has succeeded so far.
     ///
     /// Call this before you report any damage. After a failed request, files that could not be
     /// fetched may have been reported as unreadable.

@@ -75,17 +75,21 @@ pub enum OpenCause {
     /// file is damaged.
     #[error("{0}")]
     DamagedRepository(String),
+    /// Barman describes the backup, but keeps its files in another [folder](crate::OpenOptions::base_dir)
+    /// than this one.
+    #[error("the files of Barman's backups are not in {}", .0.display())]
+    BackupsElsewhere(PathBuf),
     /// The backup is encrypted, and the key in the environment is missing or wrong.
     #[error("{0}")]
     EncryptionKey(String),
     /// The backup uses an unsupported compression method, cipher or format.
     #[error("{0}")]
     Unsupported(String),
-    /// The path is an S3 address, and the feature `s3` is off.
-    #[error("this build lacks the feature s3")]
-    NoS3,
-    /// A request to S3 was refused, or failed repeatedly. This does not mean that the backup is
-    /// damaged.
+    /// The path is in an object store that needs this Cargo feature, which is off.
+    #[error("this build lacks the feature {0}")]
+    CloudOff(&'static str),
+    /// A request to an object store was refused, or failed repeatedly. This does not mean that the
+    /// backup is damaged.
     #[error("{0}")]
     Remote(String),
     /// This part of the backup was there when the backup was opened, and is gone now. This does not
@@ -164,13 +168,24 @@ pub(crate) fn is_about_contents(error: &io::Error) -> bool {
     let is_internal =
         error.get_ref().is_some_and(|it| it.is::<readstream::Error>() || it.is::<TemporarySpace>());
     let is_system_error = error.raw_os_error().is_some()
-        || matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::NotFound);
+        || matches!(
+            error.kind(),
+            io::ErrorKind::OutOfMemory | io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+        );
     !is_internal && !is_system_error && !Fault::is_in(error)
 }
 
 /// Makes the error for input that exceeds one of our limits. Such input need not be damaged.
 pub(crate) fn over_limit(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, message)
+}
+
+/// Adds the path to an error of the system, which does not name it.
+pub(crate) fn at_path(path: &Path, error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(_) => io::Error::new(error.kind(), format!("{}: {error}", path.display())),
+        None => error,
+    }
 }
 
 /// Makes the problem for a file or folder that cannot be opened or read.

@@ -7,15 +7,17 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use pagefile::release::catalogs::{PG_DATABASE, PG_TABLESPACE};
 use pagefile::{Cluster, Directory, Files, Oid, Relation, ScanOptions, Warning, WarningKind};
 
 use crate::catalog::schema::NAME_SIZE;
 use crate::data_dir::DataDir;
 use crate::error::{OpenCause, OpenError};
 use crate::options::OpenOptions;
+use crate::source::repository::needless_base_dir;
 use crate::source::{
-    Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place, is_url,
-    locate_archive, looks_like_archive,
+    Address, Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place,
+    is_url, locate_archive, looks_like_archive,
 };
 
 /// Whether [`OpenOptions::open`] treats this file as an archive.
@@ -57,11 +59,11 @@ impl DataDir {
 
 impl OpenOptions {
     /// Returns whether `path` is for [`open`](Self::open), and not for
-    /// [`open_file`](Self::open_file). That is the case for a directory, an archive and an S3
-    /// address, and for any path if a [backup](Self::backup) is selected.
+    /// [`open_file`](Self::open_file). That is the case for a directory, an archive and an address in
+    /// the cloud, and for any path if a [backup](Self::backup) is selected.
     pub fn is_cluster(&self, path: impl AsRef<Path>) -> bool {
         let path = path.as_ref();
-        path.is_dir() || path.starts_with("s3:") || self.label.is_some() || is_archive(path)
+        path.is_dir() || is_url(path) || self.label.is_some() || is_archive(path)
     }
 
     /// Opens the file of one relation. Only [`pg_version`](Self::pg_version) and
@@ -79,16 +81,16 @@ impl OpenOptions {
     /// directory of one database.
     ///
     /// It can also be a tar archive of a data directory, or the output directory of `pg_basebackup
-    /// --format=tar`. The features `bzip2`, `gzip`, `lz4` and `zstd` add support for these
-    /// compression methods. The catalogs of a compressed archive are copied to an unnamed temporary
+    /// --format=tar`. Each compression method has a feature of its name. The catalogs of a compressed archive are copied to an unnamed temporary
     /// file.
     ///
     /// It can be a pgBackRest, WAL-G or Barman repository, a stanza, server or backup in such a
     /// repository, or a directory of base backups. With the feature `encryption`, keys are taken
     /// from the environment variables `PGBACKREST_REPO1_CIPHER_PASS` and `WALG_LIBSODIUM_KEY`.
     ///
-    /// With the feature `s3`, the path can have the form `s3://BUCKET/PREFIX`. The usual `AWS_`
-    /// variables supply the endpoint and the keys. See [`DataDir::check_remote`].
+    /// With the features `s3`, `azure` and `gcs`, the path can have the form `s3://BUCKET/PREFIX`,
+    /// `az://CONTAINER/PREFIX` and `gs://BUCKET/PREFIX`. Each cloud's usual environment variables
+    /// supply the endpoint and the keys. See [`DataDir::check_remote`].
     ///
     /// # Errors
     /// Fails if there is no data directory at `path`, or if its version or format is not supported.
@@ -117,7 +119,9 @@ impl OpenOptions {
                 return Err(OpenCause::NoSuchBackup(why.to_owned()));
             }
         };
-        let Some(repositories) = repositories else { return Ok(None) };
+        let Some(repositories) = repositories else {
+            return if self.base_dir.is_some() { Err(needless_base_dir()) } else { Ok(None) };
+        };
         let (info, backup) = repositories.open(self)?;
         let mut dir = self.open_backup(backup, false)?;
         dir.backup = Some(info);
@@ -205,15 +209,17 @@ const MAX_SEARCHED_ENTRIES: usize = 5000;
 /// Returns the location of the copy. If `given` is the directory of one database, also returns that
 /// database's OID.
 fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), OpenCause> {
+    if let Some(address) = Address::of(given) {
+        address.check_feature()?;
+        announce_data_directory(store, given);
+    }
     if let Some(archive) = locate_archive(store, given)? {
         return Ok((CopyLocation::Archive(archive), None));
     } else if !is_url(given) {
         let (root, database) = locate_directory(given)?;
         return Ok((CopyLocation::Directory(root), database));
     }
-    let what = if !cfg!(feature = "s3") {
-        return Err(OpenCause::NoS3);
-    } else if store.exists(&given.join("global/pg_control")) {
+    let what = if store.exists(&given.join("global/pg_control")) {
         return Ok((CopyLocation::Directory(given.to_owned()), None));
     } else if store.exists(given) {
         "it is one object, and not a tar archive; a single relation's file must be downloaded"
@@ -222,6 +228,18 @@ fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), Op
         "there is no global/pg_control under this prefix, and no repository or base backup"
     };
     Err(OpenCause::NotADataDirectory(what.to_owned()))
+}
+
+/// Asks at once for what is read first, if the prefix `root` is a data directory.
+fn announce_data_directory(store: &Store, root: &Path) {
+    if store.list(root).is_ok_and(|it| it.has_folder("global")) {
+        let catalogs = [PG_DATABASE.oid, PG_TABLESPACE.oid].map(|oid| format!("global/{oid}"));
+        let files =
+            ["global/pg_control", "global/pg_filenode.map", "backup_label", "backup_manifest"];
+        let files = files.into_iter().chain(catalogs.iter().map(String::as_str));
+        store.announce_files(files.map(|it| root.join(it)));
+        store.announce_folders(["pg_tblspc", "pg_wal", "pg_xact"].map(|it| root.join(it)));
+    }
 }
 
 fn is_data_directory(path: &Path) -> io::Result<bool> {
@@ -256,7 +274,10 @@ fn locate_directory(given: &Path) -> Result<(PathBuf, Option<Oid>), OpenCause> {
             _ if has("postgresql.conf") => {
                 "it holds only configuration files; give the path that their data_directory setting has"
             }
-            _ => "there is no global/pg_control in it or beneath it",
+            _ => {
+                Repositories::check_readable(&Store::default(), given)?;
+                "there is no global/pg_control in it or beneath it"
+            }
         }
     };
     Err(OpenCause::NotADataDirectory(what.to_owned()))

@@ -33,6 +33,7 @@ pub struct OpenOptions {
     pub(crate) label: Option<String>,
     pub(crate) wal: WalReplay,
     pub(crate) wal_dir: Option<PathBuf>,
+    pub(crate) base_dir: Option<PathBuf>,
     pub(crate) scan: ScanOptions,
     pub(crate) random_access: bool,
     /// The connections and cached listings. Each call of `open` starts with new ones.
@@ -82,10 +83,16 @@ impl OpenOptions {
         Self { wal, ..self }
     }
 
-    /// Looks for WAL files in this directory or archive first, and then in the copy. Each file may
-    /// be compressed.
+    /// Also looks for WAL files here: in a directory, in a tar archive, or in the WAL archive of
+    /// pgBackRest, WAL-G or Barman. Each file may be compressed.
     pub fn wal_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { wal_dir: Some(path.into()), ..self }
+    }
+
+    /// Looks for the files of Barman's backups here, if its `basebackups_directory` is outside the
+    /// server's folder.
+    pub fn base_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { base_dir: Some(path.into()), ..self }
     }
 
     /// Sets the options for the reading that is done while opening: replaying the WAL, and the

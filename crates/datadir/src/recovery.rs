@@ -10,7 +10,7 @@ use wal::{RecoveryPoint, ReplayError, Replayed, WalProblem, WalSource};
 
 use crate::error::OpenCause;
 use crate::options::{OpenOptions, WalReplay};
-use crate::source::Backup;
+use crate::source::{Backup, BackupWal};
 
 /// What replay has to tell besides the trust that it gave the cluster.
 #[derive(Debug, Default)]
@@ -80,7 +80,7 @@ impl OpenOptions {
         backup: &mut Backup,
         cluster: &mut Cluster,
     ) -> Result<ReplayOutcome, OpenCause> {
-        let wal = backup.wal(self)?;
+        let wal = backup.wal(&cluster.control, self)?;
         // For a backup in a repository, missing WAL is damage: the backup cannot be restored.
         let is_required = backup.wal_archive.is_some() && self.wal != WalReplay::On;
         match wal.names() {
@@ -95,7 +95,9 @@ impl OpenOptions {
         }
         let place = self.wal_place(backup);
         let result = wal::replay(Arc::clone(&backup.files), cluster, &wal, &self.scan);
-        if self.wal == WalReplay::On
+        if let Some(why) = result.as_ref().err().and_then(|it| self.excuse(it, backup, &wal)) {
+            return self.not_replayed(why);
+        } else if self.wal == WalReplay::On
             && let Some(problem) = missing_file(&result)
         {
             return self.not_replayed(problem);
@@ -103,6 +105,14 @@ impl OpenOptions {
         let problem = match result {
             Ok(replayed) => {
                 let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
+                if let Some(path) = wal.partial_in_archive(&replayed.point.segment_name(&control)) {
+                    let message = format!(
+                        "the end of the backup is only in {} so far, so barman restore needs \
+                         --get-wal or --partial-wal",
+                        path.display()
+                    );
+                    backup.warnings.push(Warning::new(WarningKind::UnfinishedSegment, message));
+                }
                 *cluster = cluster.clone().after_replay(control, replayed.lsn);
                 return Ok(ReplayOutcome {
                     files: Some(replayed.files),
@@ -123,6 +133,29 @@ impl OpenOptions {
         Ok(ReplayOutcome { damage: Some(problem), ..ReplayOutcome::default() })
     }
 
+    /// If replay lacks WAL that is probably elsewhere or still to come, and not lost, says so.
+    fn excuse(&self, error: &ReplayError, backup: &Backup, wal: &BackupWal) -> Option<String> {
+        let name = match error {
+            ReplayError::NoWal { first_segment, .. } => first_segment,
+            ReplayError::Incomplete(it)
+                if it.is_file_missing || wal.partial_in_archive(&it.file).is_some() =>
+            {
+                &it.file
+            }
+            _ => return None,
+        };
+        // A gap before the last archived segment is damage, as it is for Barman's `check_backup`.
+        let is_waiting = || backup.may_wait_for_wal && !wal.goes_past(name);
+        backup.why_archive_not_found(wal, self).or_else(|| {
+            is_waiting().then(|| {
+                format!(
+                    "it waits for the WAL file {name}, which has not been archived yet, and cannot \
+                     be restored until then"
+                )
+            })
+        })
+    }
+
     /// Reads the last checkpoint of a cluster that was shut down.
     pub(crate) fn check_checkpoint(
         &self,
@@ -132,7 +165,12 @@ impl OpenOptions {
         let why = if self.wal == WalReplay::Off {
             "the WAL was switched off".to_owned()
         } else {
-            match wal::check_checkpoint(&*backup.files, cluster, &backup.wal(self)?, &self.scan) {
+            match wal::check_checkpoint(
+                &*backup.files,
+                cluster,
+                &backup.wal(&cluster.control, self)?,
+                &self.scan,
+            ) {
                 Ok(()) => return Ok(None),
                 Err(ReplayError::Incomplete(it)) if it.is_file_missing => it.to_string(),
                 Err(error) => match damage_of(error, &self.wal_place(backup))? {

@@ -19,8 +19,8 @@ use crate::{messages, output, process, size};
 #[derive(Args)]
 pub struct CommonArgs {
     /// What to read: a data directory, a base backup, a tar archive, a pgBackRest, WAL-G or Barman
-    /// repository, or the file of one relation. All but the last can also be in S3, as
-    /// s3://BUCKET/PREFIX
+    /// repository, or the file of one relation. All but the last can also be in the cloud, as
+    /// s3://BUCKET/PREFIX, az://CONTAINER/PREFIX or gs://BUCKET/PREFIX
     pub path: PathBuf,
 
     /// Read only the databases that match this pattern; can be repeated
@@ -108,9 +108,14 @@ pub struct InputArgs {
     #[arg(long, value_enum, default_value_t = Switch::Auto)]
     wal: Switch,
 
-    /// A directory or tar archive that holds the WAL, if the WAL is not stored with the backup
+    /// Where the WAL is, if it is not stored with the backup: a directory, a tar archive, or the WAL
+    /// archive of pgBackRest, WAL-G or Barman
     #[arg(long, value_name = "PATH")]
     wal_dir: Option<PathBuf>,
+
+    /// Barman's basebackups_directory, if it is outside the server's folder
+    #[arg(long, value_name = "PATH", conflicts_with = "prior")]
+    base_dir: Option<PathBuf>,
 }
 
 fn mapping(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
@@ -130,6 +135,9 @@ impl InputArgs {
         }
         if let Some(label) = &self.backup {
             options = options.backup(label);
+        }
+        if let Some(path) = &self.base_dir {
+            options = options.base_dir(path);
         }
         if let Some(version) = self.pg_version {
             options = options.pg_version(version);

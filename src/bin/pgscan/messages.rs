@@ -150,7 +150,9 @@ fn with_hint(Warning { kind, message, lacks_evidence, .. }: &Warning) -> String 
         WarningKind::Doubt(ProblemKind::TornPage) => {
             "the page is left out until the WAL is replayed"
         }
-        WarningKind::ArchiveNotRead => "give --no-archive to check only the backup",
+        WarningKind::ArchiveNotRead => {
+            "give --wal-dir if the archive is stored elsewhere, or --no-archive to check only the backup"
+        }
         WarningKind::UnusedMapping => "check --tablespace-mapping",
         WarningKind::UnusedExclusion => "check --exclude",
         WarningKind::KeyBackslashes => "if they are part of the keys, give --keys-format csv",
@@ -199,8 +201,14 @@ fn hint_for_error(error: &Error) -> Option<&'static str> {
                 "tar can unpack the files that are intact, and pgscan can then read them one at a \
                  time"
             }
-            datadir::OpenCause::NoS3 => {
+            datadir::OpenCause::BackupsElsewhere(_) => {
+                "give --base-dir with the basebackups_directory that barman show-server prints"
+            }
+            datadir::OpenCause::CloudOff("s3") => {
                 "install pgscan again, and add --features s3 to the cargo install command"
+            }
+            datadir::OpenCause::CloudOff(_) => {
+                "install pgscan again, and add it to the cargo install command with --features"
             }
             datadir::OpenCause::Incremental { .. } | datadir::OpenCause::BrokenChain(_) => {
                 "name the newest backup, and give --prior PATH for each earlier one that it needs, \

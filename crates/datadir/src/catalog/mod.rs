@@ -13,7 +13,7 @@ mod paths;
 pub(crate) mod rows;
 pub(crate) mod schema;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pagefile::readstream::Error;
@@ -72,6 +72,7 @@ impl DataDir {
         };
         let path = |oid| global.join(map.get(&oid).unwrap_or(&oid).to_string());
         let (database_path, tablespace_path) = (path(PG_DATABASE.oid), path(PG_TABLESPACE.oid));
+        self.announce(vec![database_path.clone(), tablespace_path.clone()], options);
         // A name in a shared catalog has the encoding of the database in which it was created. That
         // database is not known, so assume UTF-8.
         let pg_tablespace = &Schema::of(self.release.major).pg_tablespace;
@@ -94,6 +95,14 @@ impl DataDir {
         let mut list: Vec<_> = rows.into_rows().map(|(_, database)| Arc::new(database)).collect();
         list.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Databases { list, findings: reader.findings })
+    }
+
+    /// Lets an object store fetch these catalogs at the same time, and with them the status of the
+    /// latest transactions. Any error is met again when they are read.
+    fn announce(&self, mut paths: Vec<PathBuf>, options: &ScanOptions) {
+        let status = Path::new("pg_xact");
+        paths.extend(self.files.list(status).into_iter().flatten().max().map(|it| status.join(it)));
+        _ = self.files.prefetch(&paths, options);
     }
 
     fn database(&self, row: CatalogRow<'_>, shared: &Arc<SharedCatalogs>) -> Option<Database> {
@@ -129,6 +138,11 @@ impl DataDir {
         let mut reader = CatalogReader::new(self, options);
         let home = database.tablespace.directory_of(database.oid);
         let mut entries = Vec::new();
+        // Until a catalog is rewritten, its file is named after its OID.
+        let catalogs = [PG_CLASS, PG_NAMESPACE, PG_AM, PG_INDEX, PG_INHERITS].into_iter();
+        let catalogs = catalogs.chain((columns != Columns::None).then_some(PG_ATTRIBUTE));
+        let names = catalogs.map(|it| it.oid.to_string()).chain(["pg_filenode.map".to_owned()]);
+        self.announce(names.map(|name| home.join(name)).collect(), options);
         if let Some(why) = &database.tablespace.unreachable {
             let message = format!("its tablespace cannot be reached: {why}");
             reader.findings.problems.push(reader.problem(&home, ProblemKind::Tablespace, message));

@@ -12,6 +12,7 @@ use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::incremental::{Chain, Link, chain_order};
 use crate::source::manifest::{ManifestState, Manifests, find_manifest};
+use crate::source::repository::wal_archive_at;
 use crate::source::store::Store;
 use crate::source::tablespaces::{CopyLocation, Resolver, unused_mapping};
 use crate::source::tar::{
@@ -57,15 +58,19 @@ impl StoredCopy {
         let first = [CONTROL, BackupLabel::PATH, "tablespace_map", "backup_manifest"];
         files.prefetch(&first.map(PathBuf::from), &options.scan)?;
         let control = ControlFile::read_in(&*files, Path::new(CONTROL)).map_err(|error| {
-            match resolver.archives.first().filter(|archive| !archive.problems.is_empty()) {
-                Some(archive) => OpenCause::DamagedArchive(archive.problems.clone()),
+            let problems = match location {
+                CopyLocation::Parts(_, parts) => Some(&parts.problems),
+                _ => resolver.archives.first().map(|archive| &archive.problems),
+            };
+            match problems.filter(|it| !it.is_empty()) {
+                Some(problems) => OpenCause::DamagedArchive(problems.clone()),
                 None => OpenCause::Control(error),
             }
         })?;
         let files = resolver.mount(&base, Release::nearest(control.version))?;
         let archives = std::mem::take(&mut resolver.archives);
 
-        let manifest = find_manifest(&files, location.archive(), &control, options)?;
+        let manifest = find_manifest(&files, location, &control, options)?;
         let (files, is_listed): (Arc<dyn Files>, _) = match &manifest {
             ManifestState::Usable(listed) => (listed.clone(), true),
             _ => (files, false),
@@ -102,6 +107,8 @@ pub(crate) struct Backup {
     pub unpacking: Option<(PathBuf, String)>,
     /// If the backup is in a repository, its WAL archive or the reason why that cannot be used.
     pub wal_archive: Option<Result<WalArchive, String>>,
+    /// Whether the backup tool may have ended the backup before its last WAL was archived.
+    pub may_wait_for_wal: bool,
     /// The `pg_wal.tar` beside a base archive.
     wal_beside: Option<PathBuf>,
     /// The backups of the chain. While they are kept, other chains [share](Store::share) them.
@@ -118,6 +125,7 @@ impl Backup {
             warnings: Vec::new(),
             unpacking: None,
             wal_archive: None,
+            may_wait_for_wal: false,
             wal_beside: None,
             chain: Vec::new(),
         }
@@ -162,10 +170,46 @@ impl Backup {
         Ok(self)
     }
 
-    /// Finds the backup's WAL. It looks first in the folder or tar archive that the user has named,
-    /// and then in the places that belong to the backup.
-    pub fn wal(&self, options: &OpenOptions) -> Result<BackupWal, OpenCause> {
-        let mut wal = BackupWal::of_wal_dir(options)?;
+    /// Returns whether the backup was taken from a standby, which cannot make the primary finish its
+    /// WAL segment.
+    pub fn is_of_standby(&self) -> bool {
+        let label = BackupLabel::read(&*self.files).ok().flatten();
+        label.is_some_and(|it| it.field("BACKUP FROM") == Some("standby"))
+    }
+
+    /// Returns a message if the repository's WAL archive is not where the tool has it by default,
+    /// and the user has not supplied it in `wal` either.
+    pub fn why_archive_not_found(&self, wal: &BackupWal, options: &OpenOptions) -> Option<String> {
+        let archive = self.wal_archive.as_ref()?.as_ref().ok()?;
+        let named = options.wal_dir.as_ref().map(|it| format!(" or in {}", it.display()));
+        (!wal.has_named_files && archive.is_elsewhere()).then(|| {
+            let (folder, named) = (archive.folder.display(), named.unwrap_or_default());
+            format!("the WAL archive was not found in {folder}{named}")
+        })
+    }
+
+    /// Looks at the place that the user has named for the WAL.
+    fn named_wal(
+        &self,
+        control: &ControlFile,
+        options: &OpenOptions,
+        adjust: impl FnOnce(WalArchive) -> WalArchive,
+    ) -> Result<BackupWal, OpenCause> {
+        BackupWal::of_wal_dir(options, |path| {
+            let label = BackupLabel::read(&*self.files).ok().flatten();
+            let start = label.and_then(|it| it.start()).unwrap_or(control.redo);
+            Ok(wal_archive_at(&options.store, path, control, start)?.map(adjust))
+        })
+    }
+
+    /// Finds the backup's WAL, in the place that the user has named and in those that belong to the
+    /// backup.
+    pub fn wal(
+        &self,
+        control: &ControlFile,
+        options: &OpenOptions,
+    ) -> Result<BackupWal, OpenCause> {
+        let mut wal = self.named_wal(control, options, |archive| archive)?;
         // Many copies have no `pg_wal`, or only a link to that of the original.
         let _ = wal.add_folder(Arc::clone(&self.files), Path::new("pg_wal"));
         if let Some(beside) = &self.wal_beside {
@@ -186,7 +230,9 @@ impl Backup {
         control: &ControlFile,
         options: &OpenOptions,
     ) -> Result<BackupWal, OpenCause> {
-        let mut wal = BackupWal::of_wal_dir(options)?.without_partial_files();
+        let mut wal = self
+            .named_wal(control, options, |it| it.to_its_end(point.timeline))?
+            .without_partial_files();
         match &self.wal_archive {
             Some(Ok(archive)) => wal.add_archive(archive.to_its_end(point.timeline))?,
             Some(Err(why)) => wal.add_failure(why.clone()),
@@ -196,7 +242,7 @@ impl Backup {
         // matters there, and any later file is one that waits to be used.
         let last = point.segment_name(control);
         if !wal.has(&last) {
-            wal.add_file(&last, self.wal(options)?.open(&last));
+            wal.add_file(&last, self.wal(control, options)?.open(&last));
         }
         Ok(wal)
     }
@@ -262,6 +308,9 @@ impl Backup {
             base.map(|it| archive_beside(store, it, "pg_wal")).filter(|it| store.exists(it));
         for (location, stored) in chain {
             stored.archives.iter().for_each(|archive| backup.add_problems(&archive.problems));
+            if let CopyLocation::Parts(_, parts) = location {
+                backup.add_problems(&parts.problems);
+            }
             backup.add_problems(&stored.problems);
             backup.warnings.extend(stored.manifest.warning());
             if let Some(compressed) = stored.archives.iter().find(|it| it.compression.is_some()) {

@@ -1,10 +1,10 @@
 //! The rules for names and paths that all sources share.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-pub(crate) const SCHEME: &str = "s3://";
+use super::store::is_url;
 
 /// The folders in which a server keeps the status of transactions.
 pub(crate) const STATUS_FOLDERS: [&str; 5] =
@@ -21,6 +21,10 @@ pub(crate) struct FolderListing {
 }
 
 impl FolderListing {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.folders.is_empty()
+    }
+
     pub fn has_file(&self, name: &str) -> bool {
         self.files.iter().any(|it| it == name)
     }
@@ -35,11 +39,6 @@ impl FolderListing {
     }
 }
 
-/// Returns whether `path` names an object or a prefix in S3.
-pub(crate) fn is_url(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().starts_with(SCHEME.as_bytes())
-}
-
 /// Returns whether this is the name of a WAL segment or of a timeline history file.
 pub(crate) fn is_wal(name: &str) -> bool {
     let (digits, len) = name.strip_suffix(".history").map_or((name, 24), |digits| (digits, 8));
@@ -51,15 +50,35 @@ pub(crate) fn is_same_place(a: &Path, b: &Path) -> bool {
     matches!((fs::canonicalize(a), fs::canonicalize(b)), (Ok(a), Ok(b)) if a == b)
 }
 
-/// Returns a form of the path whose `ancestors` are the folders above it. That is not so for `.` or
-/// a symbolic link. Other paths are not changed, so that messages show them as they were typed.
-pub(crate) fn resolved(path: &Path) -> PathBuf {
-    let is_plain = |it: &Path| it.file_name().is_some() && !it.is_symlink();
-    let is_deep_enough = path.ancestors().take(4).filter(|it| is_plain(it)).count() == 4;
-    if is_url(path) || is_deep_enough {
-        return path.to_owned();
+/// No tool has a backup's files deeper than this below the root of its repository.
+const LEVELS_ABOVE: usize = 4;
+
+/// Returns the forms of a path whose `ancestors` may be the folders above it, best first.
+///
+/// People link parts of a repository to other disks, so the way that the user has taken comes before
+/// the real place. A path that is long enough stays as it was typed, so that messages show it so.
+pub(crate) fn spellings(path: &Path) -> Vec<PathBuf> {
+    if is_url(path) {
+        return vec![path.to_owned()];
     }
-    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+    let last = |path: &Path| path.ancestors().take(LEVELS_ABOVE).flat_map(Path::file_name).count();
+    let typed: PathBuf = match last(path) {
+        LEVELS_ABOVE => path.components().collect(),
+        _ => working_directory().join(path).components().collect(),
+    };
+    let followed = fs::read_link(&typed).ok().map(|target| typed.with_file_name(target));
+    let is_direct = |path: &PathBuf| !path.iter().rev().take(LEVELS_ABOVE).any(|it| it == "..");
+    let mut all = Vec::from_iter([Some(typed), followed].into_iter().flatten().filter(is_direct));
+    all.push(fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()));
+    all.dedup();
+    all
+}
+
+/// Returns the working directory as the shell has reached it, which may be through links.
+fn working_directory() -> PathBuf {
+    let of_shell = env::var_os("PWD").map(PathBuf::from);
+    let is_current = |it: &PathBuf| it.is_absolute() && is_same_place(it, Path::new("."));
+    of_shell.filter(is_current).or_else(|| env::current_dir().ok()).unwrap_or_default()
 }
 
 /// Quotes a path as one word for the shell.

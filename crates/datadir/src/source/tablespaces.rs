@@ -21,9 +21,11 @@ use pagefile::{Directory, FileSpan, Files, Oid, ProblemKind, ScanOptions, Warnin
 
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::paths::{distinct, is_same_place, is_url};
-use crate::source::store::Store;
-use crate::source::tar::{Archive, Subtree, archive_beside, is_named_as_base, tablespaces_beside};
+use crate::source::paths::{distinct, is_same_place};
+use crate::source::store::{Store, is_url};
+use crate::source::tar::{
+    Archive, Parts, Subtree, archive_beside, is_named_as_base, tablespaces_beside,
+};
 
 const TABLESPACES: &str = "pg_tblspc";
 
@@ -36,6 +38,8 @@ pub(crate) enum CopyLocation<A = PathBuf> {
     WithTablespaces(PathBuf, BTreeMap<Oid, PathBuf>),
     /// An archive of a data directory.
     Archive(A),
+    /// The folder of a backup, and the archives in it, which hold its tablespaces too.
+    Parts(PathBuf, Arc<Parts>),
 }
 
 impl CopyLocation {
@@ -57,7 +61,10 @@ impl CopyLocation {
             Self::Archive(path) if is_named_as_base(path) => {
                 path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path)
             }
-            Self::Archive(path) | Self::Directory(path) | Self::WithTablespaces(path, _) => path,
+            Self::Archive(path)
+            | Self::Directory(path)
+            | Self::WithTablespaces(path, _)
+            | Self::Parts(path, _) => path,
         }
     }
 }
@@ -70,6 +77,7 @@ impl Base {
         match self {
             Self::Directory(root) | Self::WithTablespaces(root, _) => store.folder(root),
             Self::Archive(subtree) => Arc::new(subtree.clone()),
+            Self::Parts(_, parts) => parts.clone(),
         }
     }
 }
@@ -121,6 +129,7 @@ impl<'a> Resolver<'a> {
         Ok(match location.clone() {
             CopyLocation::Directory(root) => Base::Directory(root),
             CopyLocation::WithTablespaces(root, folders) => Base::WithTablespaces(root, folders),
+            CopyLocation::Parts(folder, parts) => Base::Parts(folder, parts),
             CopyLocation::Archive(path) => {
                 let subtree = Subtree::data_directory(self.take_archive(&path)?)?;
                 self.archives.push(Arc::clone(&subtree.archive));
@@ -144,10 +153,11 @@ impl<'a> Resolver<'a> {
             let mount = match (place.path().and_then(|path| self.mapping(base, path)), base) {
                 (Some(new), _) if store.find(new).is_ok() => Some(self.open_archive(new)?),
                 (Some(new), _) => Some(Ok(store.folder(new))),
+                (None, Base::Parts(..)) => None,
                 (None, Base::WithTablespaces(_, folders)) => {
                     folders.get(&oid).map(|it| Ok(store.folder(it)))
                 }
-                // A path that is recorded in S3 is not opened on this machine.
+                // A path that is recorded in an object store is not opened on this machine.
                 (None, Base::Directory(root)) if is_url(root) => place.path().map(|path| {
                     let link = root.join(link(oid));
                     Err(format!("{}, which was at {}, is missing", link.display(), path.display()))
@@ -258,6 +268,7 @@ fn places(store: &Store, base: &Base, release: &Release) -> BTreeMap<Oid, Record
                 fs::read_link(root.join(link(oid))).ok().map(|it| root.join(TABLESPACES).join(it))
             }
             Base::Archive(subtree) => subtree.read_link(TABLESPACES, &name),
+            Base::Parts(..) => None,
         };
         // In a directory, a folder means that the files were copied instead of the link. That
         // overrides the map.
@@ -266,7 +277,7 @@ fn places(store: &Store, base: &Base, release: &Release) -> BTreeMap<Oid, Record
         }
     }
     let others = match base {
-        Base::Directory(_) => return places,
+        Base::Directory(_) | Base::Parts(..) => return places,
         Base::WithTablespaces(_, folders) => folders.keys().copied().collect(),
         // The archive's name is the only sign of an in-place tablespace.
         Base::Archive(subtree) => tablespaces_beside(store, &subtree.archive.path),

@@ -88,7 +88,13 @@ Environment:
   PGBACKREST_REPO1_CIPHER_PASS, WALG_LIBSODIUM_KEY
             the key of an encrypted repository
   AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
-            the address and credentials of S3";
+            the address and credentials of S3
+  AZURE_STORAGE_ACCOUNT, AZURE_STORAGE_KEY, AZURE_STORAGE_CONNECTION_STRING
+            those of Azure
+  GOOGLE_APPLICATION_CREDENTIALS
+            the credentials of Google Cloud Storage
+  AWS_CA_BUNDLE
+            a PEM file with the certificate of a private CA, for any cloud";
 
 #[derive(Subcommand)]
 pub enum Command {

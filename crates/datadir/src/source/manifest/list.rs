@@ -105,6 +105,12 @@ impl FileList {
         Ok(())
     }
 
+    /// Removes some files from a sorted list.
+    pub fn remove(&mut self, is_unwanted: fn(&Path) -> bool) {
+        self.entries.retain(|it| !is_unwanted(Path::new(OsStr::from_bytes(it.path(&self.bytes)))));
+        self.sort().expect("the list had no duplicates");
+    }
+
     /// Sorts the list. `values` has one element for each file, and is returned in the new order.
     pub fn sort_with<T: Copy>(&mut self, values: &[T]) -> Result<Vec<T>, String> {
         let mut order: Vec<_> = (0..self.entries.len()).collect();

@@ -24,15 +24,17 @@ use super::files::{ManifestFiles, ManifestState};
 use super::list::{Algorithm, FileList, ListedFile};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
+use crate::source::tablespaces::CopyLocation;
 use crate::source::tar::is_named_as_base;
 
-/// Looks for the manifest among `files` and beside their `archive`.
+/// Looks for the manifest among `files` and beside their archive.
 pub(crate) fn find_manifest(
     files: &Arc<dyn Files>,
-    archive: Option<&Path>,
+    location: &CopyLocation,
     control: &ControlFile,
     OpenOptions { store, scan: options, .. }: &OpenOptions,
 ) -> Result<ManifestState, OpenCause> {
+    let (archive, is_in_parts) = (location.archive(), matches!(location, CopyLocation::Parts(..)));
     let beside =
         archive.map(|archive| archive.with_file_name(MANIFEST)).filter(|path| store.exists(path));
     let within = files.find(Path::new(MANIFEST));
@@ -44,7 +46,7 @@ pub(crate) fn find_manifest(
                 (store.find(&path), path, belongs_to_copy)
             }
             (Err(error), None, _)
-                if archive.is_some() || error.kind() == io::ErrorKind::NotFound =>
+                if archive.is_some() || is_in_parts || error.kind() == io::ErrorKind::NotFound =>
             {
                 return Ok(ManifestState::None);
             }
@@ -79,8 +81,15 @@ pub(crate) fn find_manifest(
                 }
                 Some(why) => format!("the manifest is that of another backup: {why}"),
                 None => {
-                    let (files, list) = (Arc::clone(files), manifest.files.into());
-                    let mut listed = ManifestFiles::new(files, list, vec![], is_ignored, options);
+                    let (mut list, mut is_ignored) =
+                        (manifest.files, is_ignored as fn(&Path) -> bool);
+                    if is_in_parts {
+                        is_ignored = is_not_uploaded;
+                        list.remove(is_ignored);
+                    }
+                    let files = Arc::clone(files);
+                    let mut listed =
+                        ManifestFiles::new(files, list.into(), vec![], is_ignored, options);
                     listed.manifest = Some((MANIFEST, file));
                     return Ok(ManifestState::Usable(Arc::new(listed)));
                 }
@@ -119,6 +128,13 @@ const IGNORED: [&str; 5] =
 
 fn is_ignored(path: &Path) -> bool {
     path.iter().next().is_some_and(|top| IGNORED.iter().any(|name| top == *name))
+}
+
+/// Barman leaves these out when it uploads the output of `pg_basebackup`, whose manifest lists them.
+fn is_not_uploaded(path: &Path) -> bool {
+    is_ignored(path)
+        || ["log", "pg_log"].iter().any(|folder| path.starts_with(folder))
+        || path.ends_with("recovery.conf")
 }
 
 #[derive(Deserialize)]

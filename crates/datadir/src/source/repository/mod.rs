@@ -14,7 +14,7 @@ pub(crate) mod walg;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use pagefile::{Problem, ProblemKind, Warning, WarningKind};
+use pagefile::{ControlFile, Lsn, Problem, ProblemKind, Warning, WarningKind};
 
 use self::barman::Server;
 use self::pgbackrest::Stanza;
@@ -22,17 +22,18 @@ use self::plain::BackupFolder;
 use self::tool::Repository;
 pub use self::tool::{BackupInfo, BackupKind};
 use self::walg::Prefix;
-use crate::error::OpenCause;
+use crate::error::{OpenCause, at_path};
 use crate::options::OpenOptions;
 use crate::source::backup::{Backup, check_chain_length};
-use crate::source::paths::{FolderListing, is_url, resolved};
-use crate::source::store::Store;
+use crate::source::paths::{FolderListing, spellings};
+use crate::source::store::{Address, Store, is_url};
+use crate::source::wal::WalArchive;
 
 /// The number of levels that are searched below a path. `BUCKET/PREFIX/backup/STANZA` needs three.
 const MAX_LEVELS_BELOW: usize = 3;
 /// Limits the search, so that a user who names `/` or a large bucket does not have to wait.
 const MAX_SEARCHED_FOLDERS: usize = 200;
-/// The number of levels that are searched above a path. Barman's `SERVER/base/ID/data` needs three.
+/// The number of levels that are searched above a path. WAL-G's `tar_partitions` needs three.
 const MAX_LEVELS_ABOVE: usize = 3;
 
 /// The repositories that a path leads to. There is at least one.
@@ -51,14 +52,14 @@ impl Repositories {
     /// `None` if there is a data directory below the path that is not a backup, or if the only
     /// backup there is a plain data directory. The caller then opens that directory.
     ///
-    /// Fails if the path is in S3 and cannot be listed, or has too many folders to search.
+    /// Fails if the path is in an object store and cannot be listed, or has too many folders to search.
     pub fn locate(
         store: &Store,
         path: &Path,
         is_expected: bool,
     ) -> Result<Option<Self>, OpenCause> {
-        if is_url(path) && !cfg!(feature = "s3") {
-            return Err(OpenCause::NoS3);
+        if let Some(address) = Address::of(path) {
+            address.check_feature()?;
         }
         let names = match store.list(path) {
             Ok(names) => names,
@@ -97,8 +98,42 @@ impl Repositories {
         }
         let why = "it holds no backups to choose from: it is not a repository of pgBackRest, WAL-G \
                    or Barman, nor a directory of base backups";
-        Self::locate(store, path, true)?.ok_or_else(|| OpenCause::NoSuchBackup(why.to_owned()))
+        if let Some(found) = Self::locate(store, path, true)? {
+            return Ok(found);
+        }
+        Self::check_readable(store, path)?;
+        Err(OpenCause::NoSuchBackup(why.to_owned()))
     }
+
+    /// Fails if a folder in which a repository could be cannot be listed for lack of permission.
+    pub fn check_readable(store: &Store, path: &Path) -> io::Result<()> {
+        match store.list(path) {
+            Ok(names) => below(store, path, &names).denied.map_or(Ok(()), Err),
+            Err(error) if is_denied(path, &error) => Err(error),
+            Err(_) => Ok(()),
+        }
+    }
+}
+
+/// Only root may list `lost+found`, which is at the top of many disks.
+fn is_denied(folder: &Path, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && !folder.ends_with("lost+found")
+}
+
+/// Returns the WAL archive of a backup tool that is at or just below `path`, for the cluster of
+/// `control` from `start` on.
+pub(crate) fn wal_archive_at(
+    store: &Store,
+    path: &Path,
+    control: &ControlFile,
+    start: Lsn,
+) -> Result<Option<WalArchive>, OpenCause> {
+    let Ok(names) = store.list(path) else { return Ok(None) };
+    if let Some(archive) = pgbackrest::wal_archive_at(store, path, &names, control, start)? {
+        return Ok(Some(archive));
+    }
+    let archive = walg::wal_archive_at(store, path, &names, start)?;
+    Ok(archive.or_else(|| barman::wal_archive_at(store, path, &names, start)))
 }
 
 fn boxed(repository: impl Repository + 'static) -> Box<dyn Repository> {
@@ -114,19 +149,16 @@ fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Box<dyn Repos
 /// Finds the repository that contains `path`. The user may have no right to list the folders above,
 /// so one is listed only if the rest of the path looks like a part of a repository.
 fn above(store: &Store, path: &Path) -> Option<Repositories> {
-    let path = resolved(path);
-    path.ancestors().skip(1).take(MAX_LEVELS_ABOVE).find_map(|top| {
+    let at_level = |path: &Path, top: &Path| {
         let within = path.strip_prefix(top).ok()?.iter().map(|name| name.to_str());
         let within: Vec<_> = within.collect::<Option<_>>()?;
         let mut tools = [Stanza::label_in, Prefix::label_in, Server::label_in].into_iter();
         let label = tools.find_map(|label_in| label_in(&within))?;
-        // A data directory has a `base` too. Do not try to list the folder above it in S3, where
-        // one refused request ends the run.
-        if is_url(top) && label.is_none() && within == ["base"] {
-            return None;
-        }
         let all = vec![(top.to_owned(), at(store, top, &store.list(top).ok()?)?)];
         Some(Repositories { all, named: label.map(str::to_owned) })
+    };
+    spellings(path).iter().find_map(|path| {
+        path.ancestors().skip(1).take(MAX_LEVELS_ABOVE).find_map(|top| at_level(path, top))
     })
 }
 
@@ -138,6 +170,8 @@ struct Search {
     has_cluster: bool,
     /// Whether the search has stopped at [`MAX_SEARCHED_FOLDERS`].
     is_incomplete: bool,
+    /// The error for the first folder that may not be listed.
+    denied: Option<io::Error>,
 }
 
 /// Searches the folders below `top`, one level at a time.
@@ -153,8 +187,17 @@ fn below(store: &Store, top: &Path, names: &FolderListing) -> Search {
         search.is_incomplete |= level.len() > budget;
         level.truncate(budget);
         budget -= level.len();
+        store.announce_folders(level.iter().cloned());
         for path in std::mem::take(&mut level) {
-            let Ok(names) = store.list(&path) else { continue };
+            let names = match store.list(&path) {
+                Ok(names) => names,
+                Err(error) => {
+                    if is_denied(&path, &error) {
+                        search.denied.get_or_insert(at_path(&path, error));
+                    }
+                    continue;
+                }
+            };
             match at(store, &path, &names) {
                 Some(repository) => search.found.push((path, repository)),
                 None if names.is_copy() => search.has_cluster |= names.has_folder("global"),
@@ -174,7 +217,7 @@ impl Repositories {
     pub fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         let mut all = Vec::new();
         for (_, repository) in &self.all {
-            all.extend(repository.backups()?);
+            all.extend(repository.described_backups()?);
         }
         all.retain(|backup| self.named.as_ref().is_none_or(|label| backup.label == *label));
         Ok(all)
@@ -202,6 +245,9 @@ impl Repositories {
             (asked, named) => asked.or(named),
         };
         let repository = self.repository_with(label)?;
+        if options.base_dir.is_some() && repository.tool() != "Barman" {
+            return Err(needless_base_dir());
+        }
         let backups = repository.backups()?;
         let chosen = choose(repository, &backups, label)?;
         let chain = chain(repository, &backups, chosen)?;
@@ -237,6 +283,11 @@ impl Repositories {
             format!("it holds the backups of several {what}; name one of {}", paths.join(", "));
         Err(OpenCause::NoSuchBackup(message))
     }
+}
+
+pub(crate) fn needless_base_dir() -> OpenCause {
+    let why = "a separate folder of backups is given, but this is not a server's folder of Barman";
+    OpenCause::NoSuchBackup(why.to_owned())
 }
 
 fn choose<'a>(

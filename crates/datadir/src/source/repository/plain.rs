@@ -1,38 +1,37 @@
 //! Reads a folder of backups that `pg_basebackup` has made of one cluster. Each backup is a
 //! subfolder, in plain or tar format.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, ScanOptions, WalRange};
+use pagefile::{BackupLabel, ControlFile, FileSpan, Lsn, WalRange, Warning, WarningKind};
 
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
+use super::{chain, is_denied};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::packing::Packing;
 use crate::source::paths::{FolderListing, is_same_place};
 use crate::source::store::Store;
 use crate::source::tablespaces::CopyLocation;
-use crate::source::tar::locate_archive;
+use crate::source::tar::{label_in, locate_archive};
 
 /// Every subfolder has to be opened to find the newest backup, so their number is limited.
 const MAX_FOLDERS: usize = 2000;
-const TAR_HEADER_BYTES: usize = 512;
-const MAX_LABEL_BYTES: u64 = 4096;
-/// This much of a compressed archive is enough to decompress its first member.
-const ARCHIVE_HEAD_BYTES: u64 = 4 << 20;
 /// This much of a manifest holds its first two lines.
 const MANIFEST_HEAD_BYTES: u64 = 256;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct BackupFolder {
+    store: Store,
     path: PathBuf,
     /// The backups, oldest first.
     members: Vec<PlainBackup>,
+    /// A warning for each subfolder that may not be listed.
+    unreadable: Vec<Warning>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct PlainBackup {
     name: String,
     location: CopyLocation,
@@ -58,14 +57,25 @@ impl BackupFolder {
         names: &FolderListing,
         is_expected: bool,
     ) -> Result<Option<Self>, OpenCause> {
-        let mut members = Vec::new();
+        let (mut members, mut unreadable) = (Vec::new(), Vec::new());
+        store.announce_folders(names.folders.iter().take(MAX_FOLDERS).map(|it| path.join(it)));
         for name in names.folders.iter().take(MAX_FOLDERS) {
             let folder = path.join(name);
             // Skip a link such as `latest` that leads to another of the subfolders.
             let is_duplicate = |other: &String| {
                 !path.join(other).is_symlink() && is_same_place(&folder, &path.join(other))
             };
-            let Ok(inner) = store.list(&folder) else { continue };
+            let inner = match store.list(&folder) {
+                Ok(inner) => inner,
+                Err(error) if is_denied(&folder, &error) => {
+                    let shown = folder.display();
+                    let message =
+                        format!("{shown} may hold a newer backup, but cannot be read: {error}");
+                    unreadable.push(Warning::new(WarningKind::UnfinishedBackup, message));
+                    continue;
+                }
+                Err(_) => continue,
+            };
             if (folder.is_symlink() && names.folders.iter().any(is_duplicate))
                 || !(inner.is_copy() || has_part_of_backup(&inner))
             {
@@ -79,8 +89,8 @@ impl BackupFolder {
         }
         let mut identifiers = members.iter().filter_map(|it| it.system_identifier);
         let is_one_cluster = identifiers.clone().min() == identifiers.by_ref().max();
-        let is_one_directory =
-            matches!(&members[..], [PlainBackup { location: CopyLocation::Directory(_), .. }]);
+        let is_one_directory = unreadable.is_empty()
+            && matches!(&members[..], [PlainBackup { location: CopyLocation::Directory(_), .. }]);
         let has_no_backup = members.iter().all(|it| it.is_fragment && !it.has_manifest);
         if (members.is_empty() || !is_expected)
             && (has_no_backup || is_one_directory || !is_one_cluster)
@@ -90,6 +100,39 @@ impl BackupFolder {
             let why = format!("it has more than {MAX_FOLDERS} folders; name one backup");
             return Err(OpenCause::over_limit(path, why));
         }
+        let folder = Self { store: store.clone(), path: path.to_owned(), members, unreadable };
+        let lacks_parent = |it: &PlainBackup| {
+            let prior = it.label.as_ref().and_then(BackupLabel::prior);
+            prior.is_some() && folder.members.iter().all(|other| other.start() != prior)
+        };
+        let needs_labels = folder.members.iter().any(lacks_parent);
+        Ok(Some(if needs_labels { folder.with_all_labels() } else { folder.sorted() }))
+    }
+
+    /// Describes the backups that are in `NAME/data` below `path`, as Barman stores them.
+    pub fn of_barman(store: &Store, path: &Path, names: &[&str]) -> Result<Self, OpenCause> {
+        let mut members = Vec::new();
+        for name in names {
+            let folder = path.join(name).join("data");
+            let inner = store.list_or_empty(&folder)?;
+            members.extend(PlainBackup::read(store, name, folder, &inner)?);
+        }
+        Ok(Self { store: store.clone(), path: path.to_owned(), members, unreadable: Vec::new() })
+    }
+
+    /// Reads the labels that are not at the start of their archives, which is the case if a backup
+    /// was archived with `tar`. For a compressed archive, that can take a whole pass.
+    fn with_all_labels(&self) -> Self {
+        let mut all = self.clone();
+        for member in all.members.iter_mut().filter(|it| it.label.is_none()) {
+            let label = |path| label_in(self.store.find(path).ok()?, path, usize::MAX);
+            member.label = member.location.archive().and_then(label);
+        }
+        all.sorted()
+    }
+
+    fn sorted(mut self) -> Self {
+        let Self { path, members, .. } = &mut self;
         // A label's time can have an ambiguous zone name. In that case, order the backups by their
         // timelines and LSNs.
         // A backup that failed early has no label, but its folder shows when it was last written.
@@ -102,7 +145,7 @@ impl BackupFolder {
             let position = it.start().map(|(lsn, timeline)| (timeline, lsn));
             (time_of(it).filter(|_| has_times), position.is_none(), position)
         });
-        Ok(Some(Self { path: path.to_owned(), members }))
+        self
     }
 
     fn describe(&self, member: &PlainBackup) -> BackupInfo {
@@ -151,7 +194,8 @@ impl PlainBackup {
             Some(archive) => {
                 let file = store.find(&archive).ok();
                 is_fragment = file.as_ref().is_some_and(|it| it.size() == 0);
-                let label = file.and_then(|it| label_of_archive(&it));
+                // `pg_basebackup` writes the label first.
+                let label = file.and_then(|it| label_in(it, &archive, 1));
                 (
                     CopyLocation::Archive(archive),
                     label,
@@ -193,19 +237,6 @@ impl PlainBackup {
     }
 }
 
-/// Reads `backup_label` from a base archive. It is the first member, so this is quick.
-fn label_of_archive(archive: &FileSpan) -> Option<BackupLabel> {
-    let packing = Packing::of(archive).ok()?;
-    let input = archive.slice(0..ARCHIVE_HEAD_BYTES).reader(&ScanOptions::new());
-    let (mut input, mut header) = (packing.unpack(Box::new(input)).ok()?, [0; TAR_HEADER_BYTES]);
-    input.read_exact(&mut header).ok()?;
-    let header = tar::Header::from_byte_slice(&header);
-    let size = header.entry_size().ok().filter(|_| *header.path_bytes() == *b"backup_label")?;
-    let mut text = Vec::new();
-    input.take(size.min(MAX_LABEL_BYTES)).read_to_end(&mut text).ok()?;
-    Some(BackupLabel::new(&text))
-}
-
 /// Reads the system identifier, which is on a manifest's second line since PostgreSQL 17.
 fn identifier_in(manifest: &FileSpan) -> Option<u64> {
     let head = manifest.read(0..MANIFEST_HEAD_BYTES).ok()?;
@@ -223,16 +254,36 @@ impl Repository for BackupFolder {
         Ok(self.members.iter().map(|member| self.describe(member)).collect())
     }
 
+    fn described_backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
+        self.with_all_labels().backups()
+    }
+
     fn why_broken(&self, backup: &BackupInfo) -> Option<&'static str> {
         let member = self.members.iter().find(|it| it.name == backup.label)?;
         (member.is_fragment && member.has_manifest)
             .then_some("it has lost its base archive or its global/pg_control")
     }
 
-    fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
-        let member = |backup: &&BackupInfo| self.members.iter().find(|it| it.name == backup.label);
-        let locations: Vec<_> =
-            chain.iter().filter_map(member).map(|it| it.location.clone()).collect();
-        Backup::open(&locations, options).map_err(OpenCause::in_chain)
+    fn open(&self, known: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
+        let open = |chain: &[&BackupInfo]| {
+            let member =
+                |backup: &&BackupInfo| self.members.iter().find(|it| it.name == backup.label);
+            let locations =
+                Vec::from_iter(chain.iter().filter_map(member).map(|it| it.location.clone()));
+            Backup::open(&locations, options).map_err(OpenCause::in_chain)
+        };
+        let mut backup = match open(known) {
+            // The parents may be among the archives whose labels have not been read.
+            Err(OpenCause::DamagedRepository(_))
+                if self.members.iter().any(|it| it.label.is_none()) =>
+            {
+                let all = self.described_backups()?;
+                let chosen = all.iter().find(|it| it.label == known[0].label).unwrap_or(known[0]);
+                open(&chain(self, &all, chosen)?)?
+            }
+            opened => opened?,
+        };
+        backup.warnings.extend(self.unreadable.iter().filter(|_| options.label.is_none()).cloned());
+        Ok(backup)
     }
 }

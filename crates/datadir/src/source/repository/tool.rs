@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::packing::Compression;
+use crate::source::codec::Codec;
 
 /// The backups of one cluster.
 pub(super) trait Repository: fmt::Debug {
@@ -16,6 +16,11 @@ pub(super) trait Repository: fmt::Debug {
 
     /// Lists the backups, oldest first, including the unfinished ones.
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause>;
+
+    /// Like [`Self::backups`], but takes the time to find out all that a list should show.
+    fn described_backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
+        self.backups()
+    }
 
     /// Opens `chain[0]`. The other elements are its parents, back to a full backup.
     fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause>;
@@ -43,9 +48,14 @@ pub(super) trait Repository: fmt::Debug {
         &self,
         extension: &str,
         restore: &str,
-    ) -> Result<Option<Compression>, OpenCause> {
-        Compression::of_extension(extension.trim_start_matches('.'))
-            .map_err(|name| self.unsupported(&format!("{name} compression"), restore))
+    ) -> Result<Option<&'static Codec>, OpenCause> {
+        let extension = extension.trim_start_matches('.');
+        match Codec::of_extension(extension) {
+            None if !extension.is_empty() => {
+                Err(self.unsupported(&format!("{extension} compression"), restore))
+            }
+            codec => Ok(codec),
+        }
     }
 
     /// Makes the error for a backup that uses an unsupported `feature`. `restore` is the shell

@@ -1,10 +1,11 @@
-//! Finds and lists files in the local file system or in S3.
+//! Finds and lists files in the local file system or in an object store.
 //!
-//! A path that begins with `s3://` names an object or a prefix. Such paths are joined and split
+//! A path such as `s3://BUCKET/KEY` names an object or a prefix. Such paths are joined and split
 //! like any other, so the code for a backup format does not need to know where the files are.
 
-#[cfg(feature = "s3")]
-mod s3;
+mod address;
+#[cfg(feature = "cloud")]
+mod cloud;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -14,16 +15,17 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{fs, io};
 
 use pagefile::parallel::lock;
-use pagefile::{Directory, FileSpan, Files};
+use pagefile::{Directory, FileSpan, Files, ScanOptions};
 
+pub(crate) use self::address::{Address, Cloud, is_url};
 use crate::error::{OpenCause, OpenError, over_limit};
-use crate::source::paths::{FolderListing, is_url};
+use crate::source::paths::FolderListing;
 
-/// Finds files by their full paths. Clones share their S3 connections and cached listings.
+/// Finds files by their full paths. Clones share their connections and cached listings.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Store {
-    #[cfg(feature = "s3")]
-    s3: Arc<s3::Client>,
+    #[cfg(feature = "cloud")]
+    cloud: Arc<cloud::Client>,
     /// The local paths that [`Self::remember`] has seen.
     remembered: Arc<Mutex<Vec<PathBuf>>>,
     /// The parts of the backups that are open, by their paths.
@@ -49,14 +51,14 @@ impl Store {
         opened
     }
 
-    /// Fails if an S3 request has failed after all retries. `path` is the one that the user gave.
+    /// Fails if a request to an object store has failed after all retries. `path` is the one that the user gave.
     ///
     /// Most code treats an unreadable file as damaged, so after such a failure neither a result nor
     /// another error is reliable.
-    #[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "nothing can fail"))]
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "nothing can fail"))]
     pub fn check(&self, path: &Path) -> Result<(), OpenError> {
-        #[cfg(feature = "s3")]
-        if let Some(why) = self.s3.failure.get().cloned() {
+        #[cfg(feature = "cloud")]
+        if let Some(why) = self.cloud.failure.get().cloned() {
             return Err(OpenError::new(path, OpenCause::Remote(why)));
         }
         Ok(())
@@ -80,16 +82,35 @@ impl Store {
         }
     }
 
+    /// Lets an object store begin to fetch the start of these files, which will probably be read.
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "all files are local"))]
+    pub fn announce_files(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        #[cfg(feature = "cloud")]
+        paths.into_iter().take_while(|it| is_url(it)).for_each(|it| self.cloud.announce_file(&it));
+    }
+
+    /// Like [`Self::announce_files`], for folders that will probably be listed.
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "all files are local"))]
+    pub fn announce_folders(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        #[cfg(feature = "cloud")]
+        paths
+            .into_iter()
+            .take_while(|it| is_url(it))
+            .for_each(|it| self.cloud.announce_folder(&it));
+    }
+
     pub fn find(&self, path: &Path) -> io::Result<FileSpan> {
-        #[cfg(feature = "s3")]
+        #[cfg(feature = "cloud")]
         if is_url(path) {
-            return self.s3.find(path);
+            return self.cloud.find(path);
         }
         Directory::new("").find(path)
     }
 
     /// Like [`Self::find`], but refuses a file of metadata that is larger than `max_bytes`.
     pub fn find_at_most(&self, path: &Path, max_bytes: u64) -> io::Result<FileSpan> {
+        // Such a file is often read more than once, and an announced one is kept.
+        self.announce_files([path.to_owned()]);
         let file = self.find(path)?;
         if file.size() > max_bytes {
             return Err(over_limit(format!("it is larger than {} MB", max_bytes >> 20)));
@@ -99,9 +120,9 @@ impl Store {
 
     /// Like [`Self::find`], for a file in a folder that is too large to list.
     pub fn find_without_listing(&self, path: &Path) -> io::Result<FileSpan> {
-        #[cfg(feature = "s3")]
+        #[cfg(feature = "cloud")]
         if is_url(path) {
-            return self.s3.find_without_listing(path);
+            return self.cloud.find_without_listing(path);
         }
         self.find(path)
     }
@@ -109,9 +130,9 @@ impl Store {
     /// Lists a folder in sorted order. Names that are not UTF-8 are omitted, because no backup tool
     /// creates them.
     pub fn list(&self, path: &Path) -> io::Result<FolderListing> {
-        #[cfg(feature = "s3")]
+        #[cfg(feature = "cloud")]
         if is_url(path) {
-            return self.s3.list(path);
+            return self.cloud.list(path);
         }
         let mut listing = FolderListing::default();
         for entry in fs::read_dir(Path::new(".").join(path))? {
@@ -127,13 +148,13 @@ impl Store {
     }
 
     /// Lets the next listing of this folder, and of those below it, show the latest changes.
-    #[cfg_attr(not(feature = "s3"), expect(unused_variables, reason = "nothing is cached"))]
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "nothing is cached"))]
     pub fn forget_listings(&self, folder: &Path) {
-        #[cfg(feature = "s3")]
-        self.s3.forget_listings(folder);
+        #[cfg(feature = "cloud")]
+        self.cloud.forget_listings(folder);
     }
 
-    /// Like [`Self::list`], but a folder that does not exist is empty, as it would be in S3.
+    /// Like [`Self::list`], but a folder that does not exist is empty, as in an object store.
     pub fn list_or_empty(&self, path: &Path) -> io::Result<FolderListing> {
         match self.list(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(FolderListing::default()),
@@ -147,6 +168,7 @@ impl Store {
         while let Some(folder) = waiting.pop() {
             let FolderListing { files, folders } = self.list(&folder)?;
             let is_stored_here = |path: &PathBuf| is_url(path) || !path.is_symlink();
+            self.announce_folders(folders.iter().map(|it| folder.join(it)));
             waiting.extend(folders.iter().map(|it| folder.join(it)).filter(is_stored_here));
             for file in files.iter().map(|it| folder.join(it)).filter(is_stored_here) {
                 size += self.find(&file)?.size();
@@ -159,7 +181,7 @@ impl Store {
         if is_url(path) { self.list(path).is_ok() } else { path.is_dir() }
     }
 
-    /// Returns whether the path exists. In S3, that is true for an object but not for a prefix.
+    /// Returns whether the path exists. That is true for an object but not for a prefix.
     pub fn exists(&self, path: &Path) -> bool {
         if is_url(path) { self.find(path).is_ok() } else { path.exists() }
     }
@@ -167,7 +189,7 @@ impl Store {
     /// Returns the files under `root`.
     pub fn folder(&self, root: impl Into<PathBuf>) -> Arc<dyn Files> {
         match root.into() {
-            root if is_url(&root) => Arc::new(S3Folder { store: self.clone(), root }),
+            root if is_url(&root) => Arc::new(CloudFolder { store: self.clone(), root }),
             root => Arc::new(Directory::new(root)),
         }
     }
@@ -175,18 +197,18 @@ impl Store {
 
 /// The objects under a prefix.
 #[derive(Debug)]
-struct S3Folder {
+struct CloudFolder {
     store: Store,
     root: PathBuf,
 }
 
-impl Files for S3Folder {
+impl Files for CloudFolder {
     fn find(&self, path: &Path) -> io::Result<FileSpan> {
         self.store.find(&self.full_path(path))
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<OsString>> {
-        // S3 cannot store empty folders, so these may be absent from a complete data directory.
+        // An object store has no empty folders, so these may be absent from a complete data directory.
         const OFTEN_EMPTY: [&str; 3] = ["pg_subtrans", "pg_tblspc", "pg_twophase"];
         let FolderListing { files, folders } = match self.full_path(directory) {
             path if OFTEN_EMPTY.iter().any(|it| directory == Path::new(it)) => {
@@ -199,5 +221,10 @@ impl Files for S3Folder {
 
     fn full_path(&self, path: &Path) -> PathBuf {
         self.root.join(path)
+    }
+
+    fn prefetch(&self, paths: &[PathBuf], _: &ScanOptions) -> io::Result<()> {
+        self.store.announce_files(paths.iter().map(|it| self.full_path(it)));
+        Ok(())
     }
 }

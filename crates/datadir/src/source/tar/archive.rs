@@ -16,7 +16,8 @@ use super::walk::{MemberHeader, MemberKind, Walk, WalkStep};
 use super::wanted::{ArchiveHints, CopyBudget, copy_wal};
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
-use crate::source::packing::{Compression, Packing};
+use crate::source::codec::Codec;
+use crate::source::packing::Packing;
 use crate::source::paths::is_wal;
 
 /// This is enough for the names of about seven million files. Without a limit, a few kilobytes of
@@ -28,7 +29,7 @@ const DECOMPRESSION_BYTES: usize = 48 << 20;
 #[derive(Debug)]
 pub(crate) struct Archive {
     pub path: PathBuf,
-    pub compression: Option<Compression>,
+    pub compression: Option<&'static Codec>,
     /// The problems of the archive itself.
     pub problems: Problems,
     pub(super) tree: Tree,
@@ -59,7 +60,7 @@ impl Archive {
             let file = options.store.find(path)?;
             let packing = match hints {
                 Some(hints) => Some(hints.packing.clone()),
-                None => packing_of(&file)?,
+                None => packing_of(&file, path)?,
             };
             Ok((packing, file))
         };
@@ -174,6 +175,10 @@ impl Archive {
                 }
                 Err(error) => error,
             };
+            if error.kind() == io::ErrorKind::Unsupported {
+                let path = self.path.display();
+                return Err(OpenCause::Unsupported(format!("{path} cannot be read: {error}")));
+            }
             self.record_read_failure(&OpenCause::from(error).into_file_error()?, progress, &walk);
             break;
         }
@@ -251,7 +256,7 @@ impl Archive {
 
     /// Returns the name of the program that wrote the archive.
     fn program(&self) -> &'static str {
-        self.compression.map_or("tar", Compression::name)
+        self.compression.map_or("tar", |it| it.name)
     }
 
     fn record_loss(&mut self, message: String) {

@@ -3,6 +3,7 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use pagefile::span::{Filler, Splice};
@@ -12,7 +13,7 @@ use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 use crate::source::packing::Packing;
 
 /// Headers and data are padded to blocks of this size.
-pub(super) const BLOCK: usize = 512;
+pub(crate) const BLOCK: usize = 512;
 
 /// No real file is this large, and sums of sizes below it cannot overflow.
 pub(super) const MAX_MEMBER_BYTES: u64 = 1 << 62;
@@ -28,17 +29,16 @@ impl From<InvalidHeader> for io::Error {
     }
 }
 
-/// Recognizes an archive by its first bytes. Returns `None` if the file is neither a tar archive
-/// nor compressed.
-pub(crate) fn packing_of(file: &FileSpan) -> io::Result<Option<Packing>> {
+/// Recognizes the archive at `path`. Returns `None` if it is neither a tar archive nor compressed.
+pub(crate) fn packing_of(file: &FileSpan, path: &Path) -> io::Result<Option<Packing>> {
     if file.read(0..BLOCK as u64)?.first_chunk().is_some_and(is_tar) {
         return Ok(Some(Packing::default()));
     }
-    Ok(Some(Packing::of(file)?).filter(|it| !it.is_plain()))
+    Ok(Some(Packing::of(file, path)?).filter(|it| !it.is_plain()))
 }
 
 /// Returns whether this can be the first block of an archive. The header's checksum may be wrong.
-pub(super) fn is_tar(block: &[u8; BLOCK]) -> bool {
+pub(crate) fn is_tar(block: &[u8; BLOCK]) -> bool {
     let header = Header::from_byte_slice(block);
     header.as_ustar().is_some() || header.as_gnu().is_some() || is_header(block)
 }

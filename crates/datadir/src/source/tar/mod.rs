@@ -7,6 +7,7 @@
 mod archive;
 mod files;
 mod format;
+mod label;
 mod names;
 mod tree;
 mod walk;
@@ -14,7 +15,8 @@ mod wanted;
 
 pub(crate) use self::archive::Archive;
 pub(crate) use self::files::{Parts, Subtree};
-pub(crate) use self::format::packing_of;
+pub(crate) use self::format::{BLOCK, is_tar};
+pub(crate) use self::label::label_in;
 pub(crate) use self::names::{
     archive_beside, compression_of, is_named_as_base, locate_archive, looks_like_archive,
     tablespaces_beside, unpack_command,

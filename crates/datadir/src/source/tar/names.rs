@@ -2,28 +2,36 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use pagefile::Oid;
 
 use super::format::packing_of;
 use crate::error::OpenCause;
-use crate::source::packing::Compression;
-use crate::source::paths::{is_url, quote};
-use crate::source::store::Store;
+use crate::source::codec::{CODECS, Codec};
+use crate::source::paths::quote;
+use crate::source::store::{Address, Store};
 
 /// The suffixes of archives, in order of preference. A user may have compressed or decompressed an
 /// archive after `pg_basebackup` wrote it.
-pub(super) const SUFFIXES: [&str; 9] =
-    ["tar", "tar.zst", "tar.lz4", "tar.gz", "tar.zstd", "tar.gzip", "tzst", "tgz", "tar.bz2"];
+pub(super) static SUFFIXES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut suffixes = vec!["tar".to_owned()];
+    for codec in &CODECS {
+        suffixes.extend(codec.extensions.iter().map(|it| format!("tar.{it}")));
+        suffixes.extend(codec.tar_extensions.iter().map(|&it| it.to_owned()));
+    }
+    suffixes
+});
 
 /// Returns whether a file is a tar archive, is compressed, or has the name of an archive.
 pub(crate) fn looks_like_archive(store: &Store, path: &Path) -> bool {
-    matches!(store.find(path).and_then(|it| packing_of(&it)), Ok(Some(_))) || suffix(path).is_some()
+    matches!(store.find(path).and_then(|it| packing_of(&it, path)), Ok(Some(_)))
+        || suffix(path).is_some()
 }
 
 /// Returns the compression of an archive, or `None` if it has none or cannot be read.
-pub(crate) fn compression_of(store: &Store, archive: &Path) -> Option<Compression> {
-    packing_of(&store.find(archive).ok()?).ok()??.compression
+pub(crate) fn compression_of(store: &Store, archive: &Path) -> Option<&'static Codec> {
+    packing_of(&store.find(archive).ok()?, archive).ok()??.compression
 }
 
 /// Returns `given` if it is an archive, or the base archive in it if it is a backup's folder.
@@ -50,7 +58,7 @@ pub(crate) fn is_named_as_base(path: &Path) -> bool {
 
 fn suffix(path: &Path) -> Option<&'static str> {
     let name = path.file_name()?.to_string_lossy();
-    SUFFIXES.into_iter().find(|suffix| name.ends_with(&format!(".{suffix}")))
+    SUFFIXES.iter().map(String::as_str).find(|suffix| name.ends_with(&format!(".{suffix}")))
 }
 
 /// Returns the files in `directory` whose names are `stem` and a suffix of archives.
@@ -74,7 +82,7 @@ pub(crate) fn tablespaces_beside(store: &Store, base: &Path) -> BTreeSet<Oid> {
     let names = directory.and_then(|it| store.list(it).ok()).unwrap_or_default();
     let oid = |name: &String| {
         let (oid, suffix) = name.split_once('.')?;
-        oid.parse().ok().filter(|_| SUFFIXES.contains(&suffix))
+        oid.parse().ok().filter(|_| SUFFIXES.iter().any(|it| it == suffix))
     };
     names.files.iter().filter_map(oid).collect()
 }
@@ -92,16 +100,12 @@ pub(crate) fn unpack_command(store: &Store, base: &Path) -> String {
 
 /// The command decompresses separately, because not every `tar` supports every compression.
 fn unpack(store: &Store, archive: &Path, into: &str) -> String {
-    let quoted = quote(archive);
-    let decompress = compression_of(store, archive).map(|it| match it {
-        Compression::Zstd => "zstd -dc --long=31".to_owned(),
-        other => format!("{} -dc", other.name()),
-    });
-    let tar = format!("tar -xf - -C {into}");
-    match (is_url(archive), decompress) {
-        (false, None) => format!("{tar} <{quoted}"),
-        (false, Some(decompress)) => format!("{decompress} <{quoted} | {tar}"),
-        (true, None) => format!("aws s3 cp {quoted} - | {tar}"),
-        (true, Some(decompress)) => format!("aws s3 cp {quoted} - | {decompress} | {tar}"),
+    let decompress = compression_of(store, archive).map(|it| it.command);
+    let (tar, quoted) = (format!("tar -xf - -C {into}"), quote(archive));
+    match (Address::of(archive).map(|it| it.download_command()), decompress) {
+        (None, None) => format!("{tar} <{quoted}"),
+        (None, Some(decompress)) => format!("{decompress} <{quoted} | {tar}"),
+        (Some(download), None) => format!("{download} | {tar}"),
+        (Some(download), Some(decompress)) => format!("{download} | {decompress} | {tar}"),
     }
 }

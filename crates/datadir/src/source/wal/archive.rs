@@ -7,7 +7,8 @@
 //! | Barman | `FIRST16/SEGMENT`; barman-cloud adds `.EXT` |
 //!
 //! `FIRST16` is the first 16 digits of the segment's name. All three tools keep the timeline
-//! history files in the top folder.
+//! history files in the top folder. Barman receives files in the folders `incoming` and `streaming`,
+//! and moves them into its archive later.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -17,14 +18,15 @@ use std::thread;
 use std::time::Duration;
 
 use pagefile::span::Fault;
-use pagefile::{FileSpan, ProblemKind, ScanOptions};
+use pagefile::{FileSpan, Lsn, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 
-use super::unpack;
-use crate::error::is_about_contents;
-use crate::source::packing::{Cipher, Compression, Packing};
-use crate::source::paths::{is_url, is_wal};
-use crate::source::store::Store;
+use super::{copy, is_later, server_name, unpack};
+use crate::error::{at_path, is_about_contents};
+use crate::source::codec::Codec;
+use crate::source::packing::{Cipher, Packing};
+use crate::source::paths::{FolderListing, is_wal};
+use crate::source::store::{Store, is_url};
 
 /// A folder of segments is named after the timeline and the high half of the LSN.
 const FOLDER_DIGITS: usize = 16;
@@ -40,6 +42,10 @@ const UPLOAD_TIME: Duration = Duration::from_secs(5);
 pub(crate) struct WalArchive {
     store: Store,
     pub folder: PathBuf,
+    /// The folders with files that wait to be moved into the archive, in order of preference.
+    pub waiting: Vec<PathBuf>,
+    /// Whether the tool's own records say that the files belong in this folder.
+    pub is_known_to_be_here: bool,
     /// The names of the first and the last segment that the backup needs, where they are known.
     needed: [Option<String>; 2],
     /// All segments of the timelines after this one are listed too.
@@ -57,6 +63,9 @@ pub(crate) struct WalArchive {
 #[derive(Clone, Debug, Default)]
 struct StoredPaths {
     finished: BTreeMap<String, PathBuf>,
+    /// The files that are outside the archive and may still grow, and whether each is named as
+    /// partial.
+    waiting: BTreeMap<String, (bool, PathBuf)>,
     /// The segments that have a temporary file.
     arriving: BTreeSet<String>,
     /// The segments that pgBackRest refuses to fetch, because it has several files for each.
@@ -96,8 +105,31 @@ impl WalArchive {
         Self { store: store.clone(), folder, needed, cipher, ..Self::default() }
     }
 
-    /// Returns the same archive with all its files from the backup's start on. `timeline` is that of
-    /// the backup.
+    /// Like [`Self::new`], for a copy of which only the place where replay starts is known.
+    pub fn from_lsn(store: &Store, folder: PathBuf, start: Lsn, cipher: Option<Cipher>) -> Self {
+        // Only the digits in the middle, which name a folder, are looked at.
+        let first = format!("00000000{:08X}00000000", start.0 >> 32);
+        Self::new(store, folder, [Some(first), None], cipher)
+    }
+
+    /// Returns whether a folder with these names is an archive, and not a plain folder of WAL files.
+    pub fn has_layout(names: &FolderListing) -> bool {
+        let is_hexadecimal = |name: &String| name.bytes().all(|it| it.is_ascii_hexdigit());
+        let has_checksum =
+            |name: &String| StoredName::parse(name).and_then(|it| it.checksum).is_some();
+        names.folders.iter().any(|name| name.len() == FOLDER_DIGITS && is_hexadecimal(name))
+            || names.files.iter().any(has_checksum)
+    }
+
+    /// Returns whether the archive's folder is absent or empty. The archive is then probably
+    /// somewhere else, or on a disk that is not mounted.
+    pub fn is_elsewhere(&self) -> bool {
+        !self.is_known_to_be_here
+            && self.store.list_or_empty(&self.folder).is_ok_and(|it| it.is_empty())
+    }
+
+    /// Returns the same archive with all its files from the backup's start on, except for partial
+    /// ones, which a default restore does not read. `timeline` is that of the backup.
     pub fn to_its_end(&self, timeline: u32) -> Self {
         let (needed, last_timeline) = ([self.needed[0].clone(), None], Some(timeline));
         let (expected_extension, listing) = (None, OnceLock::new());
@@ -108,10 +140,24 @@ impl WalArchive {
     pub(super) fn is_arriving(&self, name: &str) -> bool {
         match self.listing() {
             Ok(listed) if !listed.finished.contains_key(name) => {
-                listed.arriving.contains(name) || self.has_arrived(name)
+                listed.waiting.contains_key(name)
+                    || listed.arriving.contains(name)
+                    || self.has_arrived(name)
             }
             _ => false,
         }
+    }
+
+    /// Returns whether the archive itself has a segment that comes after `name`.
+    pub(super) fn goes_past(&self, name: &str) -> bool {
+        let all = self.to_its_end(u32::MAX).list();
+        all.is_ok_and(|all| all.finished.keys().any(|it| is_later(it, name)))
+    }
+
+    /// Returns the path of the file `name`, if there is only a partial one.
+    pub(super) fn partial(&self, name: &str) -> Option<&Path> {
+        let (is_partial, path) = self.listing.get()?.waiting.get(name)?;
+        is_partial.then_some(path)
     }
 
     /// An object store does not show an upload until it is complete, so this waits for that.
@@ -127,7 +173,10 @@ impl WalArchive {
     pub(super) fn names(&self) -> io::Result<Vec<String>> {
         match &self.needed[0] {
             Some(first) if self.find_expected(first)?.is_some() => Ok(vec![first.clone()]),
-            _ => Ok(self.listing()?.finished.keys().cloned().collect()),
+            _ => {
+                let StoredPaths { finished, waiting, .. } = self.listing()?;
+                Ok(finished.keys().chain(waiting.keys()).cloned().collect())
+            }
         }
     }
 
@@ -151,8 +200,23 @@ impl WalArchive {
 
     /// Lists the timeline history files, and the segments in the folders that the backup needs.
     fn list(&self) -> io::Result<StoredPaths> {
-        let top = self.store.list_or_empty(&self.folder)?;
+        let list =
+            |folder: &Path| self.store.list_or_empty(folder).map_err(|it| at_path(folder, it));
         let mut files = StoredPaths::default();
+        // These come first, so that a file which is moved in the meantime is seen in the archive.
+        for folder in &self.waiting {
+            for stored in list(folder)?.files {
+                let is_wanted =
+                    |&(_, is_partial): &(&str, bool)| !is_partial || self.last_timeline.is_none();
+                let Some((name, is_partial)) = server_name(&stored).filter(is_wanted) else {
+                    continue;
+                };
+                if files.waiting.get(name).is_none_or(|known| known.0 && !is_partial) {
+                    files.waiting.insert(name.to_owned(), (is_partial, folder.join(&stored)));
+                }
+            }
+        }
+        let top = list(&self.folder)?;
         let mut add = |folder: &Path, names: &[String]| {
             for stored in names {
                 if let Some(name) = StoredName::parse(stored) {
@@ -168,16 +232,20 @@ impl WalArchive {
         add(&self.folder, &top.files);
         let [first, last] =
             self.needed.each_ref().map(|it| it.as_ref()?.get(TIMELINE_DIGITS..FOLDER_DIGITS));
-        for name in top.folders.iter().filter(|name| name.len() == FOLDER_DIGITS) {
+        let is_needed = |name: &&String| {
             let position = name.get(TIMELINE_DIGITS..);
             let timeline =
                 name.get(..TIMELINE_DIGITS).and_then(|it| u32::from_str_radix(it, 16).ok());
             let is_later = self.last_timeline.is_some_and(|last| timeline > Some(last));
-            if is_later || position >= first && (last.is_none() || position <= last) {
-                let folder = self.folder.join(name);
-                add(&folder, &self.store.list_or_empty(&folder)?.files);
-            }
+            name.len() == FOLDER_DIGITS
+                && (is_later || position >= first && (last.is_none() || position <= last))
+        };
+        let folders = top.folders.iter().filter(is_needed).map(|name| self.folder.join(name));
+        self.store.announce_folders(folders.clone());
+        for folder in folders {
+            add(&folder, &list(&folder)?.files);
         }
+        files.waiting.retain(|name, _| !files.finished.contains_key(name));
         Ok(files)
     }
 
@@ -186,11 +254,27 @@ impl WalArchive {
         if let Some(found) = self.find_expected(name)? {
             return Ok(Some(found));
         }
-        if self.listing()?.duplicates.contains(name) {
+        let listed = self.listing()?;
+        if listed.duplicates.contains(name) {
             return Err(Fault::error(ProblemKind::Wal, "the archive has several files for it"));
+        } else if let Some((_, path)) = listed.waiting.get(name) {
+            return self.take_waiting(name, path);
         }
-        let path = self.listing()?.finished.get(name);
+        let path = listed.finished.get(name);
         path.map(|path| Ok((path.clone(), self.store.find(path)?))).transpose()
+    }
+
+    /// A waiting file can be renamed or moved at any moment, so it is copied at once, and is looked
+    /// for again if it is gone.
+    fn take_waiting(&self, name: &str, path: &Path) -> io::Result<Option<(PathBuf, FileSpan)>> {
+        match self.store.find(path).and_then(|file| copy(file.reader(&ScanOptions::new()))) {
+            Err(_) if !self.store.exists(path) => {
+                let now = Self { listing: OnceLock::new(), ..self.clone() };
+                let is_same = now.listing()?.waiting.get(name).is_some_and(|it| it.1 == path);
+                if is_same { Ok(None) } else { now.find(name) }
+            }
+            file => Ok(Some((path.to_owned(), file?))),
+        }
     }
 
     /// Returns the unpacked contents of the file that the server called `name`, if there is one.
@@ -217,20 +301,22 @@ impl WalArchive {
 
     fn packing(&self, path: &Path, file: &FileSpan) -> io::Result<Packing> {
         let restore = self.restore.as_deref();
-        let StoredName { checksum, extension, .. } = stored_name(path)?;
+        let (checksum, extension) =
+            stored_name(path).map_or((None, ""), |it| (it.checksum, it.extension));
         // Only Barman compresses a file without saying so in its name.
         if extension.is_empty() && checksum.is_none() && self.cipher.is_none() {
             return packing_of(file, path, restore);
         }
-        let compression = Compression::of_extension(extension);
-        let compression = compression.map_err(|format| unsupported(path, format, restore))?;
-        Ok(Packing { compression, cipher: self.cipher.clone() })
+        match Codec::of_extension(extension) {
+            None if !extension.is_empty() => Err(unsupported(path, extension, restore)),
+            compression => Ok(Packing { compression, cipher: self.cipher.clone() }),
+        }
     }
 
     fn unpack(&self, path: &Path, file: FileSpan, options: &ScanOptions) -> io::Result<FileSpan> {
         let packing = self.packing(path, &file)?;
         let file = unpack(file, &packing, options)?;
-        if let Some(expected) = stored_name(path)?.checksum {
+        if let Some(expected) = stored_name(path).and_then(|it| it.checksum) {
             let mut digest = Sha1::new();
             io::copy(&mut file.reader(&ScanOptions::new()), &mut digest)?;
             if hex::encode(digest.finalize()) != expected {
@@ -241,9 +327,8 @@ impl WalArchive {
     }
 }
 
-fn stored_name(path: &Path) -> io::Result<StoredName<'_>> {
-    let name = path.file_name().and_then(|name| StoredName::parse(name.to_str()?));
-    name.ok_or(io::ErrorKind::NotFound.into())
+fn stored_name(path: &Path) -> Option<StoredName<'_>> {
+    StoredName::parse(path.file_name()?.to_str()?)
 }
 
 /// Recognizes the compression of a WAL file from its first bytes. `restore` is the shell command
@@ -253,9 +338,11 @@ pub(super) fn packing_of(
     path: &Path,
     restore: Option<&str>,
 ) -> io::Result<Packing> {
-    match unsupported_format(&file.read(0..16)?) {
-        Some(format) => Err(unsupported(path, format, restore)),
-        None => Packing::of(file),
+    match file.read(0..4)?[..] {
+        // This is an OpenPGP packet of version 3 with a session key for a public key. Barman's file
+        // names do not show that.
+        [0x84, _, 3, _] | [0x85, ..=4, _, 3] => Err(unsupported(path, "GnuPG", restore)),
+        _ => Packing::of(file, path),
     }
 }
 
@@ -263,16 +350,4 @@ fn unsupported(path: &Path, format: &str, restore: Option<&str>) -> io::Error {
     let mut message = format!("{} uses {format}, which pgscan does not read", path.display());
     message.extend(restore.map(|it| format!("; restore the backup with: {it}")));
     io::Error::new(io::ErrorKind::Unsupported, message)
-}
-
-/// Recognizes unsupported formats by their first bytes, because Barman's file names do not show
-/// them. No plain segment matches, as its second byte is 0xD0 or 0xD1.
-fn unsupported_format(head: &[u8]) -> Option<&'static str> {
-    match head {
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some("xz"),
-        [0xFF, 6, 0, 0, b's', b'N', ..] => Some("snappy"),
-        // This is an OpenPGP packet of version 3 with a session key for a public key.
-        [0x84, _, 3, ..] | [0x85, ..=4, _, 3, ..] => Some("GnuPG"),
-        _ => None,
-    }
 }

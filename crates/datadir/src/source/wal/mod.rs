@@ -16,8 +16,10 @@ pub(crate) use self::archive::WalArchive;
 use self::archive::packing_of;
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
+use crate::source::codec::Codec;
 use crate::source::packing::Packing;
 use crate::source::paths::is_wal;
+use crate::source::store::Address;
 use crate::source::tar::{Archive, Subtree};
 
 /// The largest WAL segment size that `initdb` allows.
@@ -37,27 +39,43 @@ pub(crate) struct BackupWal {
     folders: Vec<(Arc<dyn Files>, Prefetched)>,
     /// For each name: whether the file is unfinished, the index of its folder, and its path there.
     files: BTreeMap<String, (bool, usize, PathBuf)>,
-    /// The WAL archive of a repository, for the names that no folder has.
-    archive: Option<(WalArchive, Vec<String>)>,
+    /// The WAL archives of backup tools with their names, for the names that no folder has.
+    archives: Vec<(WalArchive, Vec<String>)>,
     /// One more file, for a name that no other place has.
     last_resort: Option<(String, FileSpan)>,
+    /// Whether the place that the user has named has any WAL file.
+    pub has_named_files: bool,
     /// The reason why one of the places cannot be read, if there is one.
     pub failure: Option<String>,
     options: ScanOptions,
 }
 
 impl BackupWal {
-    /// Starts with the folder or tar archive that the user has named, if there is one.
-    pub fn of_wal_dir(options: &OpenOptions) -> Result<Self, OpenCause> {
+    /// Starts with the folder, tar archive or WAL archive that the user has named, if there is one.
+    /// `as_archive` recognizes the last kind.
+    pub fn of_wal_dir(
+        options: &OpenOptions,
+        as_archive: impl FnOnce(&Path) -> Result<Option<WalArchive>, OpenCause>,
+    ) -> Result<Self, OpenCause> {
         let mut wal = Self { options: options.scan.clone(), ..Self::default() };
         let Some(named) = &options.wal_dir else { return Ok(wal) };
-        match wal.add_path(named, options) {
+        if let Some(address) = Address::of(named) {
+            address.check_feature()?;
+        }
+        let added = as_archive(named).and_then(|archive| match archive {
+            Some(archive) => Ok(wal.add_archive(archive)?),
+            None => wal.add_path(named, options),
+        });
+        match added {
             // Without the path, the message would seem to be about the copy.
             Err(OpenCause::Io(error)) => {
-                Err(OpenCause::CannotReplay(format!("{}: {error}", named.display())))
+                return Err(OpenCause::CannotReplay(format!("{}: {error}", named.display())));
             }
-            added => added.map(|()| wal),
+            Err(OpenCause::DamagedRepository(why)) => wal.add_failure(why),
+            added => added?,
         }
+        wal.has_named_files = !wal.is_empty();
+        Ok(wal)
     }
 
     /// Forgets the files whose names end in `.partial`, which no `restore_command` is asked for.
@@ -66,14 +84,29 @@ impl BackupWal {
         self
     }
 
-    /// Whether the folders and the archive have no WAL file at all.
+    fn archived(&self) -> impl Iterator<Item = &String> {
+        self.archives.iter().flat_map(|(_, names)| names)
+    }
+
+    /// Whether the folders and the archives have no WAL file at all.
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.archive.as_ref().is_none_or(|(_, names)| names.is_empty())
+        self.files.is_empty() && self.archived().next().is_none()
     }
 
     pub fn has(&self, name: &str) -> bool {
-        let mut archived = self.archive.iter().flat_map(|(_, names)| names);
-        self.files.contains_key(name) || archived.any(|it| it == name)
+        self.files.contains_key(name) || self.archived().any(|it| it == name)
+    }
+
+    /// Returns whether a finished segment comes after `name`.
+    pub fn goes_past(&self, name: &str) -> bool {
+        self.files.iter().any(|(other, (is_partial, ..))| !is_partial && is_later(other, name))
+            || self.archives.iter().any(|it| it.0.goes_past(name))
+    }
+
+    /// Returns the path of the segment `name`, if a backup tool is still receiving it.
+    pub fn partial_in_archive(&self, name: &str) -> Option<&Path> {
+        let archive = self.archives.iter().find(|it| it.1.iter().any(|it| it == name));
+        archive.filter(|_| !self.files.contains_key(name))?.0.partial(name)
     }
 
     /// Adds an unpacked file, if it could be opened.
@@ -113,7 +146,7 @@ impl BackupWal {
 
     pub fn add_archive(&mut self, archive: WalArchive) -> io::Result<()> {
         let names = archive.names()?;
-        self.archive = Some((archive, names));
+        self.archives.push((archive, names));
         Ok(())
     }
 
@@ -153,10 +186,15 @@ impl BackupWal {
 fn server_name(stored: &str) -> Option<(&str, bool)> {
     let unfinished = stored.strip_suffix(".partial");
     let name = unfinished.unwrap_or(stored);
-    let suffixes = [".gz", ".lz4", ".zst", ".zstd", ".bz2", ".xz"];
-    let name = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
+    let compressed = name.rsplit_once('.').filter(|it| Codec::of_extension(it.1).is_some());
+    let name = compressed.map_or(name, |it| it.0);
     let (name, is_partial) = name.strip_suffix(".partial").map_or((name, false), |it| (it, true));
     is_wal(name).then_some((name, is_partial || unfinished.is_some()))
+}
+
+/// Returns whether the segment `a` holds a later position than `b`, whatever their timelines are.
+fn is_later(a: &str, b: &str) -> bool {
+    !a.contains('.') && a.get(8..) > b.get(8..)
 }
 
 /// Returns the original bytes of a WAL file. An unpacked copy takes memory or temporary space only
@@ -166,7 +204,11 @@ fn unpack(file: FileSpan, packing: &Packing, options: &ScanOptions) -> io::Resul
     if packing.is_plain() && !file.is_remote() {
         return Ok(file);
     }
-    let (mut plain, mut head) = (packing.unpack(Box::new(file.reader(options)))?, Vec::new());
+    copy(packing.unpack(Box::new(file.reader(options)))?)
+}
+
+fn copy(mut plain: impl Read) -> io::Result<FileSpan> {
+    let mut head = Vec::new();
     head.try_reserve_exact(MAX_MEMORY_BYTES + 1)?;
     if (&mut plain).take(MAX_MEMORY_BYTES as u64 + 1).read_to_end(&mut head)? > MAX_MEMORY_BYTES {
         return copy_to_temporary_file(&mut Read::chain(&head[..], plain), MAX_SEGMENT_BYTES);
@@ -191,8 +233,7 @@ impl WalSource for BackupWal {
     /// For a repository, the list may be as short as the first segment that the backup needs, and
     /// `open` finds more.
     fn names(&self) -> io::Result<Vec<String>> {
-        let archived = self.archive.iter().flat_map(|(_, names)| names);
-        let others = archived.chain(self.last_resort.iter().map(|(name, _)| name));
+        let others = self.archived().chain(self.last_resort.iter().map(|(name, _)| name));
         let names: BTreeSet<_> = self.files.keys().chain(others).cloned().collect();
         match &self.failure {
             Some(why) if names.is_empty() => Err(Fault::error(ProblemKind::Wal, why)),
@@ -207,7 +248,7 @@ impl WalSource for BackupWal {
             return unpack(file, &packing, &self.options);
         }
         let archived =
-            self.archive.as_ref().and_then(|it| it.0.open(name, &self.options).transpose());
+            self.archives.iter().find_map(|it| it.0.open(name, &self.options).transpose());
         archived.unwrap_or_else(|| self.find_elsewhere(name))
     }
 
@@ -216,7 +257,7 @@ impl WalSource for BackupWal {
             let file = self.find(name, *folder, path)?;
             return packing_of(&file, path, None)?.unpack(Box::new(file.reader(options)));
         }
-        let archived = self.archive.as_ref().and_then(|it| it.0.stream(name, options).transpose());
+        let archived = self.archives.iter().find_map(|it| it.0.stream(name, options).transpose());
         archived.unwrap_or_else(|| Ok(Box::new(self.find_elsewhere(name)?.reader(options))))
     }
 
@@ -225,7 +266,7 @@ impl WalSource for BackupWal {
     fn may_be_unfinished(&self, name: &str) -> bool {
         self.files.contains_key(name)
             || self.last_resort.as_ref().is_some_and(|it| it.0 == name)
-            || self.archive.as_ref().is_some_and(|it| it.0.is_arriving(name))
+            || self.archives.iter().any(|it| it.0.is_arriving(name))
     }
 }
 
@@ -233,7 +274,6 @@ impl WalSource for BackupWal {
 #[cfg(feature = "zstd")]
 mod tests {
     use super::*;
-    use crate::source::packing::Compression;
 
     #[test]
     fn an_endless_source_is_refused_at_the_limit() {
@@ -243,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_segment_is_whole_on_both_sides_of_the_memory_limit() {
-        let packing = Packing { compression: Some(Compression::Zstd), cipher: None };
+        let packing = Packing { compression: Codec::of_extension("zst"), cipher: None };
         for size in [100, MAX_MEMORY_BYTES, 2 * MAX_MEMORY_BYTES] {
             let plain: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
             let file = FileSpan::from_bytes(zstd::encode_all(&plain[..], 1).unwrap());

@@ -19,7 +19,8 @@ use twox_hash::XxHash3_128;
 use super::block_map::{BlockRun, SuperBlock, parse_block_map};
 use super::manifest::{BlockSizes, Manifest, StoredAt};
 use crate::error::is_about_contents;
-use crate::source::packing::{Cipher, Compression, Packing};
+use crate::source::codec::Codec;
+use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::distinct;
 use crate::source::store::Store;
 
@@ -29,7 +30,7 @@ pub(super) struct BackupSet {
     /// The folder that holds the stanza's backups.
     pub stanza: PathBuf,
     pub manifest: Manifest,
-    pub compression: Option<Compression>,
+    pub compression: Option<&'static Codec>,
     /// The bundles that have been found, by their backups and numbers. All files of a bundle are
     /// slices of one span, so that a scan can group them and read them in stored order.
     pub bundles: Mutex<HashMap<(usize, u64), FileSpan>>,
@@ -38,10 +39,7 @@ pub(super) struct BackupSet {
 impl BackupSet {
     /// Returns how files are packed. The raw form omits the headers that only other programs need.
     pub fn packing(&self, is_raw: bool) -> Packing {
-        let compression = match self.compression {
-            Some(Compression::Gzip) if is_raw => Some(Compression::Zlib),
-            other => other,
-        };
+        let compression = self.compression.map(|it| if is_raw { it.raw() } else { it });
         let cipher =
             |it: &str| Cipher::Aes { passphrase: it.as_bytes().into(), has_magic: !is_raw };
         Packing { compression, cipher: self.manifest.passphrase.as_deref().map(cipher) }
@@ -181,8 +179,17 @@ impl Files for BackupFiles {
             let known = store.shared(&self.set.origin(file));
             known.map(|copy| self.copies().insert(file, copy)).is_none()
         };
-        let spans =
-            files.into_iter().filter(is_new).filter_map(|file| Some((file, self.span(file).ok()?)));
+        let files = Vec::from_iter(files.into_iter().filter(is_new));
+        // Small files in bundles are downloaded together, so only their folders are announced.
+        for &file in &files {
+            let StoredAt { reference, bundle, .. } = self.set.manifest.places[file];
+            let path = self.set.stored_path(file, reference, bundle);
+            match bundle {
+                0 => store.announce_files([path]),
+                _ => store.announce_folders(path.parent().map(Path::to_owned)),
+            }
+        }
+        let spans = files.into_iter().filter_map(|file| Some((file, self.span(file).ok()?)));
         let packed = spans.filter(|(_, span)| span.is_packed()).map(|it| (it.clone(), it.1));
         let outcomes = read_in_stored_order(packed, options, |(file, span), _| {
             let copy = self.spool.copy(span.size(), &mut span.reader(options))?;

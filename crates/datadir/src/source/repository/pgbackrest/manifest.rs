@@ -266,9 +266,7 @@ pub(super) fn read_ini(
                 continue;
             }
             ("backrest", "backrest-format") if value != FORMAT => {
-                let format: u32 = entry.value()?;
-                let message = format!("repository format {format}");
-                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+                return Err(other_format(entry.value()?));
             }
             _ => {}
         }
@@ -290,6 +288,10 @@ pub(super) fn read_ini(
         Some(expected) if expected == hex::encode(digest.chain_update("}}").finalize()) => Ok(()),
         Some(_) => Err(io::Error::other("its own checksum does not match")),
     }
+}
+
+pub(super) fn other_format(format: u32) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, format!("repository format {format}"))
 }
 
 /// Splits a line into its key and its value. A key may be a file name with an equals sign, so this

@@ -4,19 +4,20 @@
 //! the subfolder `tar_partitions`. WAL-G records neither the size nor the offset of a file, so
 //! opening a backup takes one pass over all its parts and over those of its parents.
 
+mod cipher;
 pub(crate) mod delta;
 
 use std::collections::BTreeSet;
-use std::env;
 use std::ffi::OsStr;
-use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pagefile::{FileSpan, Problem, ProblemKind, ScanOptions};
+use pagefile::{Lsn, Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
+use self::cipher::{FILES_TRIED, cipher_of, has_key};
 use self::delta::{
     DeltaBackup, Deltas, FileForm, FilesMetadata, MAX_JSON_BYTES, Sentinel, Times, read_json,
 };
@@ -24,18 +25,17 @@ use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
+use crate::source::codec::Codec;
 use crate::source::manifest::ManifestState;
-use crate::source::packing::{Cipher, Compression, Packing};
-use crate::source::paths::{FolderListing, is_url, quote, resolved};
-use crate::source::store::Store;
-use crate::source::tar::{ArchiveHints, Parts, packing_of};
+use crate::source::packing::Packing;
+use crate::source::paths::{FolderListing, is_wal, quote, spellings};
+use crate::source::store::{Address, Cloud, Store};
+use crate::source::tar::{ArchiveHints, Parts, is_tar};
 use crate::source::wal::WalArchive;
 
 const BACKUPS: &str = "basebackups_005";
 const WAL: &str = "wal_005";
 const SENTINEL: &str = "_backup_stop_sentinel.json";
-/// The number of parts that are tried before the key is reported as wrong.
-const PARTS_TRIED: usize = 3;
 
 /// A repository, which is the folder that `WALG_FILE_PREFIX` or `WALG_S3_PREFIX` names.
 #[derive(Debug)]
@@ -145,8 +145,8 @@ impl Prefix {
         }
         let compression = self.compression(extension, restore)?;
         let paths: Vec<_> = names.iter().map(|name| (PathBuf::new(), folder.join(name))).collect();
-        let tried = paths.iter().rev().take(PARTS_TRIED).map(|(_, path)| self.store.find(path));
-        let cipher = cipher_of(&tried.collect::<io::Result<Vec<_>>>()?, restore)?;
+        let tried = Vec::from_iter(paths.iter().rev().take(FILES_TRIED).map(|it| it.1.clone()));
+        let cipher = cipher_of(&self.store, &tried, compression, is_tar, Some(restore))?;
         let packing = Packing { compression, cipher };
         if options.random_access && !packing.is_plain() {
             return Err(OpenCause::Compressed(restore.to_owned()));
@@ -172,6 +172,32 @@ impl Prefix {
     }
 }
 
+/// Returns the WAL archive if `path` is a repository, its `wal_005`, or a copy of that which only
+/// WAL-G's key can open.
+pub(super) fn wal_archive_at(
+    store: &Store,
+    path: &Path,
+    names: &FolderListing,
+    start: Lsn,
+) -> Result<Option<WalArchive>, OpenCause> {
+    let folder = if names.has_folder(WAL) { path.join(WAL) } else { path.to_owned() };
+    let is_named = folder.ends_with(WAL);
+    if !is_named && !has_key() {
+        return Ok(None);
+    }
+    let stem = |name: &String| name.split_once('.').map_or(name.len(), |it| it.0.len());
+    let is_segment = |name: &String| is_wal(&name[..stem(name)]) && name.matches('.').count() <= 1;
+    let segments = store.list(&folder)?.files.into_iter().filter(is_segment);
+    let tried = Vec::from_iter(segments.rev().take(FILES_TRIED).map(|name| folder.join(name)));
+    let compression = tried.first().and_then(|it| Codec::of_extension(it.extension()?.to_str()?));
+    // This is the high byte of `XLOG_PAGE_MAGIC` in every supported version.
+    let cipher = match cipher_of(store, &tried, compression, |head| head[1] == 0xD1, None) {
+        Ok(None) | Err(_) if !is_named => return Ok(None),
+        cipher => cipher?,
+    };
+    Ok(Some(WalArchive::from_lsn(store, folder, start, cipher)))
+}
+
 impl Repository for Prefix {
     fn tool(&self) -> &'static str {
         "WAL-G"
@@ -182,7 +208,8 @@ impl Repository for Prefix {
             self.store.list_or_empty(&self.path.join(BACKUPS))?;
         let labels = files.iter().filter_map(|name| name.strip_suffix(SENTINEL));
         let labels: BTreeSet<_> = labels.chain(folders.iter().map(String::as_str)).collect();
-        let labels = labels.into_iter().filter(|label| label.starts_with("base_"));
+        let labels = labels.iter().filter(|label| label.starts_with("base_"));
+        self.store.announce_files(labels.clone().map(|label| self.sentinel_path(label)));
         let mut backups =
             labels.map(|label| self.describe(label)).collect::<Result<Vec<_>, _>>()?;
         // The labels are sorted by their first WAL segment. A backup without a time keeps its place
@@ -198,9 +225,24 @@ impl Repository for Prefix {
     }
 
     fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
-        let variable = if is_url(&self.path) { "WALG_S3_PREFIX" } else { "WALG_FILE_PREFIX" };
-        let (prefix, label) = (quote(&resolved(&self.path)), quote(Path::new(&chain[0].label)));
-        let restore = format!("{variable}={prefix} wal-g backup-fetch pgdata {label}");
+        let prefix = match Address::of(&self.path) {
+            None => format!("WALG_FILE_PREFIX={}", quote(&spellings(&self.path)[0])),
+            Some(Address { cloud, bucket, key, .. }) => {
+                let (name, scheme) = match cloud {
+                    Cloud::S3 => ("S3", "s3"),
+                    Cloud::Azure => ("AZ", "azure"),
+                    Cloud::Google => ("GS", "gs"),
+                };
+                format!(
+                    "WALG_{name}_PREFIX={}",
+                    quote(format!("{scheme}://{bucket}/{key}").as_ref())
+                )
+            }
+        };
+        let restore =
+            format!("{prefix} wal-g backup-fetch pgdata {}", quote(chain[0].label.as_ref()));
+        self.store.announce_files(chain.iter().map(|it| it.path.join("files_metadata.json")));
+        self.store.announce_folders(chain.iter().map(|it| it.path.join("tar_partitions")));
         let layers = chain.iter().map(|backup| self.layer(backup, &restore, options));
         let deltas = Arc::new(Deltas(layers.collect::<Result<_, _>>()?));
         let packings = Vec::from_iter(deltas.0.iter().map(|layer| &layer.packing));
@@ -218,69 +260,11 @@ impl Repository for Prefix {
         let first_segment = chain[0].label.split('_').nth(1).map(str::to_owned);
         let (folder, cipher) = (self.path.join(WAL), packings[0].cipher.clone());
         let mut wal = WalArchive::new(&self.store, folder, [first_segment, None], cipher);
-        wal.expected_extension = Some(packings[0].compression.map_or("", Compression::extension));
+        wal.expected_extension = Some(packings[0].compression.map_or("", |it| it.extensions[0]));
         wal.restore = Some(restore.clone());
         backup.unpacking =
             packings.iter().any(|it| !it.is_plain()).then(|| (chain[0].path.clone(), restore));
+        backup.may_wait_for_wal = backup.is_of_standby();
         backup.with_wal_archive(Ok(wal))
     }
-}
-
-const KEY: &str = "WALG_LIBSODIUM_KEY";
-const TRANSFORM: &str = "WALG_LIBSODIUM_KEY_TRANSFORM";
-/// This much of a part holds its header and its first encrypted chunk.
-const PROBE_BYTES: u64 = 64 << 10;
-
-/// Returns the cipher of these parts, or `None` if they are not encrypted. Neither their names nor
-/// the metadata show that. One readable part is enough to decide, because the others may be
-/// damaged.
-fn cipher_of(parts: &[FileSpan], restore: &str) -> Result<Option<Cipher>, OpenCause> {
-    for part in parts {
-        if packing_of(part)?.is_some() {
-            return Ok(None);
-        }
-    }
-    let others = format!(
-        "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS); restore such a \
-         backup with: {restore}"
-    );
-    Cipher::check_feature()?;
-    let Some(key) = key_from_environment()? else {
-        return Err(OpenCause::EncryptionKey(format!(
-            "this WAL-G backup is encrypted; if it uses libsodium, set {KEY}. {others}"
-        )));
-    };
-    let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
-    for part in parts {
-        let input = Box::new(part.slice(0..PROBE_BYTES).reader(&ScanOptions::new()));
-        match packing.unpack(input).and_then(|mut plain| plain.read_exact(&mut [0])) {
-            Ok(()) => return Ok(packing.cipher),
-            Err(error) if is_about_contents(&error) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Err(OpenCause::EncryptionKey(format!(
-        "{KEY} does not decrypt this WAL-G backup: the key is wrong, or the backup uses \
-         another cipher. {others}"
-    )))
-}
-
-/// Reads the key from the environment. Without a transform, WAL-G truncates the text to 32 bytes or
-/// pads it with zeros.
-fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {
-    let Some(text) = env::var_os(KEY).filter(|it| !it.is_empty()) else { return Ok(None) };
-    let mut text = text.into_vec().trim_ascii().to_vec();
-    let invalid = OpenCause::EncryptionKey;
-    let bytes = match env::var(TRANSFORM).unwrap_or_default().as_str() {
-        "" | "none" => {
-            text.resize(32, 0);
-            Some(text)
-        }
-        "hex" => hex::decode(text).ok(),
-        #[cfg(feature = "encryption")]
-        "base64" => base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok(),
-        _ => return Err(invalid(format!("{TRANSFORM} must be none, hex or base64"))),
-    };
-    let why = || format!("{KEY} is not 32 bytes in the encoding that {TRANSFORM} names");
-    bytes.and_then(|it| it.try_into().ok()).map(Some).ok_or_else(|| invalid(why()))
 }
