@@ -78,7 +78,7 @@ impl Input {
         Self::open_with(path, &OpenOptions::new())
     }
 
-    /// Opens a directory, an archive, a repository or an S3 address with [`OpenOptions::open`], and
+    /// Opens a directory, an archive, a repository or an address in the cloud with [`OpenOptions::open`], and
     /// any other file with [`OpenOptions::open_file`].
     ///
     /// # Errors

@@ -24,9 +24,9 @@
 //!
 //! | Cargo feature | Adds | On by default |
 //! |---|---|---|
-//! | `gzip`, `lz4`, `zstd`, `bzip2` | files and archives with that compression | yes |
+//! | `brotli`, `bzip2`, `gzip`, `lz4`, `lzma`, `snappy`, `xz`, `zstd` | files and archives with that compression | yes |
 //! | `encryption` | encrypted repositories | yes |
-//! | `s3` | reading from S3 | no |
+//! | `s3`, `azure`, `gcs` | reading from S3, Azure and Google Cloud Storage | no |
 //! | `icu` | loading ICU at run time, to compare keys under its collations | yes |
 //! | `io-uring` | the I/O method io_uring | yes |
 //! | `baseline` | writing the command's JSON, and comparing a report with an earlier one's | yes |

@@ -49,7 +49,7 @@ pub(crate) struct Results<T> {
 impl Job<'_> {
     /// Runs `work`, which is the body of a job.
     ///
-    /// Most code treats a file that it cannot read as damaged. So if a request to S3 or a write to
+    /// Most code treats a file that it cannot read as damaged. So if a request to a cloud or a write to
     /// the temporary file has failed, or the backup has expired, that is the result, whatever `work`
     /// returned.
     pub(crate) fn run<T>(

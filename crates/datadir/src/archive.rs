@@ -119,7 +119,7 @@ impl DataDir {
         };
         Ok(match damage_of(error, &place)? {
             Ok(problem) => CheckedArchive::failed(problem),
-            Err(why) => CheckedArchive::not_read("its format cannot be read", why),
+            Err(why) => CheckedArchive::not_read("one of its files cannot be read", why),
         })
     }
 

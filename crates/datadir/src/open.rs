@@ -81,8 +81,8 @@ impl OpenOptions {
     /// directory of one database.
     ///
     /// It can also be a tar archive of a data directory, or the output directory of `pg_basebackup
-    /// --format=tar`. Each compression method has a feature of its name. The catalogs of a compressed archive are copied to an unnamed temporary
-    /// file.
+    /// --format=tar`. Each compression method has a feature of its name. The catalogs of a compressed
+    /// archive are copied to an unnamed temporary file.
     ///
     /// It can be a pgBackRest, WAL-G or Barman repository, a stanza, server or backup in such a
     /// repository, or a directory of base backups. With the feature `encryption`, keys are taken

@@ -220,7 +220,7 @@ pub(crate) fn damage_of(
             let error = OpenCause::from(source).into_file_error()?;
             let why = format!("{name} cannot be read: {error}");
             match error.kind() {
-                io::ErrorKind::Unsupported => Err(why),
+                io::ErrorKind::Unsupported | io::ErrorKind::PermissionDenied => Err(why),
                 _ => Ok(wal_problem(place, why)),
             }
         }

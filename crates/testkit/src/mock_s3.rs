@@ -1,7 +1,8 @@
 //! A mock S3 server on loopback. It serves a folder as one bucket, and can simulate failures.
 //!
 //! It supports only the requests that pgscan makes: `ListObjectsV2`, `HeadObject` and a ranged
-//! `GetObject`. The live tests use a real server.
+//! `GetObject`. The XML API of Google Cloud Storage has the same requests, so the mock stands in for
+//! that too. The live tests use real servers for S3 and Azure.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub const BUCKET: &str = "backups";
 /// The dummy secret key, which pgscan must never print.
 pub const SECRET: &str = "dummy-secret";
+const MODIFIED: &str = "last-modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n";
 
 /// The failures and delays that the server simulates.
 #[derive(Clone, Debug, Default)]
@@ -30,10 +32,26 @@ pub struct Behaviour {
     pub busy_every: Option<u64>,
     /// Every nth response body is cut off halfway.
     pub cut_every: Option<u64>,
-    /// Every request whose URL contains this text gets this status.
-    pub fail: Option<(String, u16)>,
+    /// Every request whose URL contains the first text gets the second as its whole response.
+    pub canned: Option<(String, String)>,
     /// The time before each response.
     pub latency: Duration,
+}
+
+impl Behaviour {
+    /// Gives a fixed answer to every request whose URL contains `target`. Each of the `headers` must
+    /// end in CR LF.
+    pub fn answering(target: &str, status: u16, headers: &str, body: &str) -> Self {
+        Self {
+            canned: Some((target.to_owned(), response(status, headers, body))),
+            ..Self::default()
+        }
+    }
+
+    /// Gives an error with this status and code to every request whose URL contains `target`.
+    pub fn failing(target: &str, status: u16, code: &str) -> Self {
+        Self::answering(target, status, "", &error_body(code))
+    }
 }
 
 /// What the server has done so far.
@@ -47,6 +65,8 @@ pub struct Counts {
     pub cut: AtomicU64,
     /// The number of listings that continued an earlier one.
     pub later_pages: AtomicU64,
+    /// The number of requests that had [`SECRET`] as their bearer token.
+    pub with_token: AtomicU64,
     /// The bytes of objects that were sent.
     pub body_bytes: AtomicU64,
     bodies: AtomicU64,
@@ -68,16 +88,25 @@ pub struct MockS3 {
     address: SocketAddr,
 }
 
-/// Gives a command an endpoint and dummy keys, and removes every other source of either.
-pub fn point_at(command: &mut Command, address: SocketAddr) -> &mut Command {
+/// Removes every endpoint, proxy and credential of any cloud from a command's environment.
+pub fn without_clouds(command: &mut Command) -> &mut Command {
+    const PREFIXES: [&str; 7] =
+        ["AWS_", "AZURE_", "AZURITE_", "CLOUDSDK_", "GOOGLE_", "SERVICE_ACCOUNT", "STORAGE_"];
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if upper.starts_with("AWS_") || upper.ends_with("_PROXY") {
+        if PREFIXES.iter().any(|it| upper.starts_with(it)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }
-    command.env("AWS_ENDPOINT_URL", format!("http://{address}")).env("AWS_REGION", "us-east-1");
+    command
+}
+
+/// Gives a command an endpoint and dummy keys for S3 and Google Cloud Storage, and no others.
+pub fn point_at(command: &mut Command, address: SocketAddr) -> &mut Command {
+    let endpoint = format!("http://{address}");
+    without_clouds(command).env("AWS_ENDPOINT_URL", &endpoint).env("AWS_REGION", "us-east-1");
     command.env("AWS_ACCESS_KEY_ID", "dummy").env("AWS_SECRET_ACCESS_KEY", SECRET);
+    command.env("STORAGE_EMULATOR_HOST", endpoint).env("CLOUDSDK_AUTH_ACCESS_TOKEN", SECRET);
     command.env("AWS_EC2_METADATA_DISABLED", "true")
 }
 
@@ -117,6 +146,8 @@ impl Server {
         while let Some(request) = lines.next() {
             let headers: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
             let range = headers.iter().find_map(|line| line.strip_prefix("range: bytes="));
+            let has_token = headers.contains(&format!("authorization: Bearer {SECRET}"));
+            self.counts.with_token.fetch_add(has_token.into(), Relaxed);
             let (method, target) = request.trim_end_matches(" HTTP/1.1").split_once(" /").unwrap();
             match method {
                 "GET" => self.answer(target, range, &mut out)?,
@@ -131,13 +162,10 @@ impl Server {
         thread::sleep(self.behaviour.latency);
         let number = self.counts.requests.fetch_add(1, Relaxed) + 1;
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        if let Some((_, status)) = self.behaviour.fail.as_ref().filter(|it| target.contains(&it.0))
+        if let Some((_, canned)) =
+            self.behaviour.canned.as_ref().filter(|it| target.contains(&it.0))
         {
-            return error(
-                out,
-                *status,
-                if *status == 403 { "AccessDenied" } else { "InternalError" },
-            );
+            return out.write_all(canned.as_bytes());
         } else if self.behaviour.busy_every.is_some_and(|every| number.is_multiple_of(every)) {
             self.counts.busy.fetch_add(1, Relaxed);
             return error(out, 503, "SlowDown");
@@ -145,8 +173,10 @@ impl Server {
         match path.split_once('/').unwrap_or((path, "")) {
             (BUCKET, "") => send(out, 200, &self.listing(query)),
             (BUCKET, key) => match File::open(self.root.join(decode(key))) {
-                Ok(file) => self.send_range(file, range.expect("every read has a range"), out),
-                Err(_) => error(out, 404, "NoSuchKey"),
+                Ok(file) if file.metadata()?.is_file() => {
+                    self.send_range(file, range.expect("every read has a range"), out)
+                }
+                _ => error(out, 404, "NoSuchKey"),
             },
             _ => error(out, 404, "NoSuchBucket"),
         }
@@ -159,17 +189,24 @@ impl Server {
         let Ok(size) = self.root.join(decode(key)).metadata().map(|it| it.len()) else {
             return send(out, 404, "");
         };
-        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {size}\r\netag: \"{size}\"\r\n\r\n");
+        let head = format!(
+            "HTTP/1.1 200 OK\r\ncontent-length: {size}\r\netag: \"{size}\"\r\n{MODIFIED}\r\n"
+        );
         out.write_all(head.as_bytes())
     }
 
     fn send_range(&self, mut file: File, range: &str, out: &mut TcpStream) -> io::Result<()> {
         let (first, last) = range.split_once('-').unwrap();
         let (first, last): (u64, u64) = (first.parse().unwrap(), last.parse().unwrap());
-        let (len, size) = (last + 1 - first, file.metadata()?.len());
+        let size = file.metadata()?.len();
+        if first >= size {
+            return error(out, 416, "InvalidRange");
+        }
+        let last = last.min(size - 1);
+        let len = last + 1 - first;
         let head = format!(
             "HTTP/1.1 206 Partial Content\r\ncontent-length: {len}\r\netag: \"{size}\"\r\n\
-             content-range: bytes {first}-{last}/{size}\r\n\r\n"
+             {MODIFIED}content-range: bytes {first}-{last}/{size}\r\n\r\n"
         );
         out.write_all(head.as_bytes())?;
         let number = self.counts.bodies.fetch_add(1, Relaxed) + 1;
@@ -224,15 +261,21 @@ fn has_objects(path: &Path) -> bool {
         || fs::read_dir(path).into_iter().flatten().flatten().any(|it| has_objects(&it.path()))
 }
 
-/// Sends an error. Like Amazon's errors, it contains a credential, which pgscan must not print.
+/// Like Amazon's errors, this contains a credential, which pgscan must not print.
+fn error_body(code: &str) -> String {
+    format!("<Error><Code>{code}</Code><Token-0>{SECRET}</Token-0></Error>")
+}
+
 fn error(out: &mut TcpStream, status: u16, code: &str) -> io::Result<()> {
-    send(out, status, &format!("<Error><Code>{code}</Code><Token-0>{SECRET}</Token-0></Error>"))
+    send(out, status, &error_body(code))
 }
 
 fn send(out: &mut TcpStream, status: u16, body: &str) -> io::Result<()> {
-    out.write_all(
-        format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
-    )
+    out.write_all(response(status, "", body).as_bytes())
+}
+
+fn response(status: u16, headers: &str, body: &str) -> String {
+    format!("HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
 }
 
 /// Decodes the percent escapes of a URL. The names in the tests are ASCII.

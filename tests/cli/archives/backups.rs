@@ -136,7 +136,6 @@ fn other_archives_are_refused_with_a_description_of_their_contents() {
         ("tar c data/pg_xact", "no global/pg_control in the archive"),
         ("gzip <expected.json", "compressed with gzip, but is not a tar archive"),
         ("echo 'SELECT 1' | zstd", "compressed with zstd, but is not a tar archive"),
-        (r"printf '\xfd7zXZ\0'", "compressed with xz"),
     ] {
         shop.sh(&format!("({script}) >copy"));
         pgscan("list", &shop.beside("copy"), &[]).assert_could_not_run(words);

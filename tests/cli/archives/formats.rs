@@ -41,6 +41,26 @@ fn compression_is_recognized_by_content_and_may_have_many_frames() {
     }
 }
 
+#[cfg(all(feature = "brotli", feature = "lzma", feature = "xz"))]
+#[test]
+fn xz_is_recognized_by_content_and_brotli_and_lzma_by_name() {
+    let Some(shop) = small_shop(&["tar", "brotli", "xz"]) else { return };
+    shop.sh("tar cf plain data; split -b 3000001 plain part-");
+    let expected = shop.unpacked("index");
+    for (script, name) in [
+        ("xz -0 -T2 --block-size=1M <plain", "copy"),
+        ("for part in part-*; do xz -0 <$part; head -c 8 /dev/zero; done", "copy.tar.gz"),
+        ("xz -0 --format=lzma <plain", "copy.tar.lzma"),
+        ("brotli -q 1 <plain", "copy.tar.br"),
+    ] {
+        shop.sh(&format!("({script}) >{name}"));
+        expected.assert_of(&shop.beside(name), &[]);
+        let refused = as_json("page", &shop.beside(name), &["shop.public.orders", "--block=0"]);
+        let (_, unpack) = refused.stderr.split_once("unpack it with: ").unwrap();
+        shop.sh(&format!("rm -rf pgdata; {}; diff -r data pgdata/data", unpack.trim()));
+    }
+}
+
 #[test]
 fn every_io_method_gives_the_same_results() {
     let Some(shop) = small_shop(&["tar", "zstd"]) else { return };

@@ -111,8 +111,8 @@ fn a_plain_directory_may_end_in_a_file_that_is_being_written() {
     );
     verify().assert_says("the segment belongs to another cluster");
 
-    fs::write(wal.join("00000001000000000000000A"), b"\xFD7zXZ\0 and more").unwrap();
-    verify().assert_not_verified("uses xz");
+    fs::write(wal.join("00000001000000000000000A"), b"\x85\x01\x0C\x03 and more").unwrap();
+    verify().assert_not_verified("uses GnuPG");
     repository.sh("mv wal/*7 backup/data/pg_wal; rm wal/*");
     verify().assert_not_verified("has no WAL files");
 }

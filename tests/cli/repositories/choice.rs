@@ -153,10 +153,10 @@ fn a_key_that_is_absent_or_wrong_is_named_and_never_shown() {
 #[test]
 fn an_unsupported_format_is_refused_with_the_restore_command() {
     let repository = Repository::unpack("wal-g-lz4");
-    repository.sh("for f in basebackups_005/*/tar_partitions/*; do mv $f ${f%.lz4}.br; done");
+    repository.sh("for f in basebackups_005/*/tar_partitions/*; do mv $f ${f%.lz4}.lzo; done");
     repository
         .run("list", &[])
-        .assert_could_not_run("WAL-G backup uses brotli")
+        .assert_could_not_run("WAL-G backup uses lzo")
         .assert_says("wal-g backup-fetch");
     let repository = Repository::unpack("barman");
     repository.sh("sed -i s/^encryption=.*/encryption=gpg/ shop/meta/*");

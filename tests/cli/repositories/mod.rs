@@ -5,11 +5,15 @@ mod all;
 mod answers;
 mod archive;
 mod choice;
+mod codecs;
 mod damage;
+mod layouts;
 mod limits;
 mod mutations;
 #[cfg(feature = "s3")]
 mod s3;
+#[cfg(feature = "s3")]
+mod stores;
 mod variants;
 
 use std::fs;

@@ -60,7 +60,7 @@ impl Damage {
 
 /// The commands that must notice damage to a file.
 #[derive(Clone, Copy, PartialEq)]
-enum CheckedBy {
+pub enum CheckedBy {
     /// Every command notices the damage, or gives the right figures in spite of it.
     EveryCommand,
     /// Only a manifest's checksum covers all of the file, so only `verify` is sure to notice.
@@ -85,7 +85,12 @@ fn run_with_limits(repository: &Repository, command: &str) -> Run {
 }
 
 /// Damages one file at a time. Each of the shell `patterns` is equally likely to supply it.
-fn damage_randomly(repository: &Repository, patterns: &[&str], checked_by: CheckedBy, cases: u32) {
+pub fn damage_randomly(
+    repository: &Repository,
+    patterns: &[&str],
+    checked_by: CheckedBy,
+    cases: u32,
+) {
     let files = |pattern: &&str| -> Vec<String> {
         repository.sh(&format!("ls -d {pattern}")).lines().map(String::from).collect()
     };

@@ -9,9 +9,9 @@ use testkit::runner::Run;
 use super::answers::{Repository, assert_sound, pgscan};
 use crate::cluster::Shop;
 
-const URL: &str = "s3://backups/repository";
+pub const URL: &str = "s3://backups/repository";
 
-fn run(server: &MockS3, command: &str, args: &[&str]) -> Run {
+pub fn run(server: &MockS3, command: &str, args: &[&str]) -> Run {
     let mut command = pgscan(command);
     server.configure(&mut command).env("AWS_MAX_ATTEMPTS", "2");
     let run = Run::of(command.args(args).args(["--format", "json"]));
@@ -75,9 +75,8 @@ fn a_network_failure_is_never_reported_as_damage() {
         for (target, (status, words)) in
             targets.iter().zip([(403, "refused"), (500, "kept failing")].iter().cycle())
         {
-            let fail = Some((target.to_string(), *status));
-            let server =
-                MockS3::start(repository.home.path(), Behaviour { fail, ..Behaviour::default() });
+            let behaviour = Behaviour::failing(target, *status, "Code");
+            let server = MockS3::start(repository.home.path(), behaviour);
             let run = run(&server, "verify", &[URL]);
             run.assert_could_not_run(words).assert_says(&status.to_string());
             assert!(!run.stderr.contains("damage"), "{target}: {run:?}");
@@ -88,8 +87,8 @@ fn a_network_failure_is_never_reported_as_damage() {
 #[test]
 fn replay_does_not_list_the_wal_folder_of_wal_g() {
     let repository = Repository::unpack("wal-g-lz4");
-    let fail = Some(("prefix=repository%2Fwal_005".to_owned(), 403));
-    let server = MockS3::start(repository.home.path(), Behaviour { fail, ..Behaviour::default() });
+    let behaviour = Behaviour::failing("prefix=repository%2Fwal_005", 403, "AccessDenied");
+    let server = MockS3::start(repository.home.path(), behaviour);
     run(&server, "verify", &[URL, "--no-archive"]).assert_succeeded();
     // Only a segment that is not where it should be makes pgscan list the folder.
     std::fs::remove_file(repository.path.join("wal_005/000000010000000000000015.lz4")).unwrap();

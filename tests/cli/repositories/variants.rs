@@ -208,4 +208,12 @@ fn a_folder_of_backups_in_tar_format_is_a_repository() {
     fs::remove_dir_all(folder.join("friday")).unwrap();
     assert_sound(&repository.answers[incremental], |command| _ = command.arg(&folder));
     assert_sound(&repository.answers[full], |it| _ = it.arg(&folder).args(["--backup", "sunday"]));
+
+    // An archive that `tar` has made can have its label anywhere.
+    repository.sh(&format!(
+        "cd shop/base/{full}/data
+         tar c $(ls | grep -v backup_label) backup_label | gzip -1 >'{}'/sunday/base.tar.gz",
+        folder.display()
+    ));
+    assert_sound(&repository.answers[incremental], |command| _ = command.arg(&folder));
 }

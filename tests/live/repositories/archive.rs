@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use fastrand::Rng;
 use pgscan::{CheckStatus, Input, Job, Selection, Status, Verification, VerifyOptions, Warning};
 use testkit::hot_backup::walk;
-use testkit::{Cluster, Copied, process};
+use testkit::{Copied, process};
 
 use super::{ArchivingServer, barman, pgbackrest};
 
@@ -41,10 +41,9 @@ struct History {
     idle_trial: [PathBuf; 2],
 }
 
-fn work(cluster: &Cluster, rounds: usize) {
-    cluster.sql(&WORK.repeat(rounds));
-    let last = cluster.sql("SELECT pg_walfile_name(pg_switch_wal())");
-    cluster.wait_until(&format!("'{last}' <= left(last_archived_wal, 24) FROM pg_stat_archiver"));
+fn work(source: &ArchivingServer, rounds: usize) {
+    source.cluster.sql(&WORK.repeat(rounds));
+    source.switch_wal();
 }
 
 /// Starts the stopped server on a new timeline, which follows the newest one in `history`.
@@ -94,30 +93,30 @@ impl History {
             source.sh(&format!("{barman} {command}"));
             barman
         };
-        work(&source.cluster, 1);
+        work(&source, 1);
         barman(&source, "", "archive-wal shop");
         source.sh(&format!("{pgbackrest} backup --type=full --repo1-bundle"));
         barman(&source, "", "backup --wait shop");
         let last_needed = source.cluster.sql("SELECT pg_walfile_name(pg_current_wal_lsn())");
         // One record spans several segments.
         source.cluster.sql("SELECT pg_logical_emit_message(true, '', repeat('long', 600000))");
-        work(&source.cluster, 3);
+        work(&source, 3);
         source.cluster.sql(WORK);
         source.cluster.crash();
         source.sh("cp -a data copy; cp -a data trial");
         source.cluster.start();
-        work(&source.cluster, 3);
+        work(&source, 3);
         barman(&source, "", "archive-wal shop");
         source.cluster.crash();
         source.sh("rm -r data; mv copy data");
         for _ in 2..=3 {
             promote(&mut source, "false");
-            work(&source.cluster, 5);
+            work(&source, 5);
             source.cluster.sql(WORK);
             source.cluster.crash();
         }
         source.cluster.start();
-        work(&source.cluster, 0);
+        work(&source, 0);
         let barman = barman(&source, "compression = gzip", "archive-wal shop");
         source.sh(&format!(
             "mkdir restored; cd restored; {pgbackrest} restore --pg1-path=$PWD/pgbackrest --tablespace-map-all=$PWD/spaces;

@@ -1,15 +1,14 @@
-//! Barman on disk, and barman-cloud in S3.
+//! Barman's methods of backup, on disk.
 
 use std::process::Command;
 use std::{env, fs};
 
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use super::answers::assert_sound;
-use super::seaweed::Seaweed;
 use super::{ArchivingServer, tools};
 
-const MAJOR: u32 = 18;
+pub const MAJOR: u32 = 18;
 /// The name, the settings and the options of each backup. The fixture has the first three.
 const METHODS: [(&str, &str, &str); 4] = [
     ("rsync", "backup_method = local-rsync\nbackup_options = concurrent_backup", ""),
@@ -21,10 +20,7 @@ const METHODS: [(&str, &str, &str); 4] = [
 /// Writes Barman's settings, and returns the start of a command line. `repository` is the name of its
 /// folder.
 pub fn configure(source: &ArchivingServer, repository: &str, method: &str) -> String {
-    let (home, bin) = (
-        source.home.display(),
-        source.cluster.sql("SELECT setting FROM pg_config WHERE name = 'BINDIR'"),
-    );
+    let (home, bin) = (source.home.display(), source.program(""));
     let connection = format!("host={home} user=postgres dbname=postgres");
     let settings = format!(
         "[barman]\nbarman_home = {home}/{repository}\nbarman_user = {}\nlog_file = {home}/barman.log\n\
@@ -34,6 +30,18 @@ pub fn configure(source: &ArchivingServer, repository: &str, method: &str) -> St
     );
     fs::write(source.home.join("barman.conf"), settings).unwrap();
     format!("{} -c {home}/barman.conf", tools("barman").join("barman").display())
+}
+
+/// Returns the command line that restores a backup to `restored/data`, with a copy of its WAL.
+pub fn restore(barman: &str, label: &str) -> String {
+    format!(
+        "{barman} restore --no-get-wal --staging-location local --staging-path $PWD/restored \
+         --tablespace fast:$PWD/restored/fast --target-immediate shop {label} $PWD/restored/data"
+    )
+}
+
+pub fn answers_after(source: &ArchivingServer, restore: Command) -> Value {
+    source.answers_after(restore, "cp barman_wal/%f %p")
 }
 
 fn barman(source: &ArchivingServer, method: &str) -> String {
@@ -47,12 +55,7 @@ fn every_method_agrees_with_its_restore() {
         return;
     }
     let source = ArchivingServer::start(MAJOR, |source| {
-        source.sh("mkdir -p repository/shop/incoming");
-        let incoming = source.home.join("repository/shop/incoming");
-        source.cluster.set(
-            "archive_command",
-            &format!("cp %p {0}/%f.tmp && mv {0}/%f.tmp {0}/%f", incoming.display()),
-        );
+        source.archive_to("repository/shop/incoming");
         source.cluster.set("summarize_wal", "on");
     });
     source.sh(&format!("{} switch-wal --force --archive shop", barman(&source, METHODS[0].1)));
@@ -61,11 +64,7 @@ fn every_method_agrees_with_its_restore() {
         let barman = barman(&source, method);
         source.while_writing(|| source.sh(&format!("{barman} backup --wait {options} shop")));
         let label = source.sh("ls repository/shop/base | tail -1");
-        let restore = format!(
-            "{barman} restore --no-get-wal --staging-location local --staging-path $PWD/restored \
-             --tablespace fast:$PWD/restored/fast --target-immediate shop {label} $PWD/restored/data"
-        );
-        let answers = source.answers_after(source.shell(&restore), "cp barman_wal/%f %p");
+        let answers = answers_after(&source, source.shell(&restore(&barman, &label)));
         assert_sound(&answers, |command| _ = command.arg(source.home.join("repository")));
         all.insert(label, answers);
         if name == "incremental" && env::var_os("PGSCAN_REMAKE_BARMAN").is_some() {
@@ -79,39 +78,4 @@ fn every_method_agrees_with_its_restore() {
             );
         }
     }
-}
-
-/// The test of the fixtures calls this, so that both share one S3 server, which is slow to start.
-pub fn cloud_agrees_with_its_restore(s3: &Seaweed) {
-    let (bin, endpoint) = (tools("barman"), s3.endpoint());
-    let cloud = |program: &str| {
-        format!(
-            "{}/barman-cloud-{program} --endpoint-url {endpoint} s3://backups/cloud shop",
-            bin.display()
-        )
-    };
-    let source = ArchivingServer::start(MAJOR, |source| {
-        source.sh("mkdir wal");
-        source.cluster.set("archive_command", &format!("cp %p {}/wal/%f", source.home.display()));
-    });
-    let shell = |script: &str| {
-        let mut shell = source.shell(script);
-        s3.configure(&mut shell);
-        shell
-    };
-    // The size limit makes the data directory continue in a second archive.
-    let backup =
-        format!("{} --gzip --immediate-checkpoint --max-archive-size 9MB", cloud("backup"));
-    source.while_writing(|| testkit::process::run(&mut shell(&backup)));
-    testkit::process::run(&mut shell(&format!(
-        "for file in $(ls wal/* | grep -v backup | tail -2); do {} $file --gzip; done",
-        cloud("wal-archive")
-    )));
-    let restore = format!(
-        "{} latest $PWD/restored/data --tablespace fast:$PWD/restored/fast",
-        cloud("restore")
-    );
-    let answers =
-        source.answers_after(shell(&restore), &format!("cp {}/wal/%f %p", source.home.display()));
-    assert_sound(&answers, |command| _ = s3.configure(command).arg("s3://backups/cloud"));
 }

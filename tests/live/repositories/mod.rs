@@ -1,21 +1,27 @@
 //! pgBackRest and Barman make backups while a client writes. The tests compare pgscan's figures
-//! with those of a server after the tool's own restore. They also read the fixtures from a real S3
-//! server.
+//! with those of a server after the tool's own restore. They also read from real servers for S3 and
+//! Azure.
 //!
 //! `scripts/install-backup-tools` installs the programs.
 #![cfg(all(
+    feature = "azure",
     feature = "bzip2",
     feature = "encryption",
     feature = "gzip",
     feature = "lz4",
     feature = "s3",
+    feature = "snappy",
+    feature = "xz",
     feature = "zstd"
 ))]
 
 #[path = "../../cli/repositories/answers.rs"]
 mod answers;
 mod archive;
+mod azurite;
 mod barman;
+mod barman_cloud;
+mod barman_layouts;
 mod pgbackrest;
 mod seaweed;
 
@@ -26,6 +32,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::Value;
+use testkit::runner::Run;
 use testkit::{Cluster, process};
 
 const SCHEMA: &str = "
@@ -66,6 +73,13 @@ fn tools(package: &str) -> PathBuf {
     bin
 }
 
+/// Runs `pgscan verify` on one table. `name_it` adds the arguments that select the backup.
+fn verify(name_it: impl FnOnce(&mut Command)) -> Run {
+    let mut command = answers::pgscan("verify");
+    name_it(&mut command);
+    Run::of(command.args(["orders", "--format=json"]))
+}
+
 /// A server that archives its WAL. `home` is the folder that holds its data directory.
 struct ArchivingServer {
     cluster: Cluster,
@@ -98,6 +112,28 @@ impl ArchivingServer {
 
     fn sh(&self, script: &str) -> String {
         process::run(&mut self.shell(script))
+    }
+
+    /// Returns the path of one of the server's programs.
+    fn program(&self, name: &str) -> String {
+        self.cluster
+            .sql(&format!("SELECT setting || '/{name}' FROM pg_config WHERE name = 'BINDIR'"))
+    }
+
+    /// Makes the server copy each WAL file into a folder of `home`, under its name once it is whole.
+    fn archive_to(&mut self, folder: &str) {
+        self.sh(&format!("mkdir -p {folder}"));
+        let file = format!("{}/{folder}/%f", self.home.display());
+        self.cluster.set("archive_command", &format!("cp %p {file}.tmp && mv {file}.tmp {file}"));
+    }
+
+    /// Ends the current WAL segment, and waits until it is archived.
+    fn switch_wal(&self) {
+        // An empty segment would not be ended.
+        self.cluster.sql("SELECT pg_logical_emit_message(false, '', '')");
+        let last = self.cluster.sql("SELECT pg_walfile_name(pg_switch_wal())");
+        let is_archived = format!("'{last}' <= left(last_archived_wal, 24) FROM pg_stat_archiver");
+        self.cluster.wait_until(&is_archived);
     }
 
     fn while_writing<T>(&self, work: impl FnOnce() -> T) -> T {

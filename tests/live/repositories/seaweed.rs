@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tempfile::TempDir;
 use testkit::mock_s3::{SECRET, point_at};
+use testkit::runner::Run;
 
 use super::answers::{FIXTURES, Repository, assert_sound, pgscan};
-use super::{barman, tools};
+use super::{barman_cloud, tools};
 
 const UPLOAD: &str = r#"
 import pathlib, sys, boto3
@@ -25,10 +26,19 @@ for path in root.rglob("*"):
         s3.put_object(Bucket="backups", Key=f"{prefix}/{path.relative_to(root)}", Body=path.read_bytes())
 "#;
 
+const CERTIFICATES: &str = "
+    new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+    $new -subj /CN=authority -keyout ca.key -out ca.pem
+    $new -subj /CN=stranger -keyout other.key -out other.pem
+    $new -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false";
+
 pub struct Seaweed {
     process: Child,
     address: SocketAddr,
-    _home: TempDir,
+    /// The same server, with a certificate that only `ca.pem` in its `home` vouches for.
+    https: SocketAddr,
+    home: TempDir,
 }
 
 impl Seaweed {
@@ -37,6 +47,7 @@ impl Seaweed {
         let credentials = json!([{"accessKey": "dummy", "secretKey": SECRET}]);
         let keys = json!({"identities": [{"name": "dummy", "credentials": credentials, "actions": ["Admin"]}]});
         fs::write(home.path().join("keys.json"), keys.to_string()).unwrap();
+        testkit::process::sh(home.path(), CERTIFICATES);
         let mut weed = Command::new(tools("seaweedfs").join("weed"));
         // SeaweedFS does not listen on loopback by default.
         weed.args([
@@ -69,14 +80,17 @@ impl Seaweed {
             })
         });
         let address = ports[0][0].local_addr().unwrap();
+        let https = free.next().unwrap().local_addr().unwrap();
+        weed.args(["-s3.cert.file=server.pem", "-s3.key.file=server.key"]);
+        weed.arg(format!("-s3.port.https={}", https.port()));
         drop(ports);
         let log = home.path().join("log");
         let file = File::create(&log).unwrap();
         let process =
             weed.current_dir(&home).stdout(file.try_clone().unwrap()).stderr(file).spawn();
         let (server, start) =
-            (Self { process: process.unwrap(), address, _home: home }, Instant::now());
-        while TcpStream::connect(address).is_err() {
+            (Self { process: process.unwrap(), address, https, home }, Instant::now());
+        while [address, https].iter().any(|it| TcpStream::connect(it).is_err()) {
             assert!(start.elapsed().as_secs() < 90, "{}", fs::read_to_string(&log).unwrap());
             thread::sleep(Duration::from_millis(100));
         }
@@ -127,15 +141,28 @@ fn the_fixtures_and_barman_cloud_are_read_from_a_real_s3_server() {
         }
     }
     let mut refused = pgscan("verify");
-    s3.configure(&mut refused)
-        .arg("s3://backups/wal-g-lz4")
-        .env("AWS_SECRET_ACCESS_KEY", "another-dummy");
-    let refused = refused.output().unwrap();
-    let message = String::from_utf8_lossy(&refused.stderr);
-    assert!(
-        refused.status.code() == Some(2) && message.contains("SignatureDoesNotMatch"),
-        "{message}"
-    );
+    s3.configure(&mut refused).arg("s3://backups/wal-g-lz4");
+    Run::of(refused.env("AWS_SECRET_ACCESS_KEY", "another-dummy"))
+        .assert_could_not_run("SignatureDoesNotMatch");
 
-    barman::cloud_agrees_with_its_restore(&s3);
+    https_needs_the_private_ca(&s3);
+    barman_cloud::in_s3(&s3);
+    barman_cloud::incremental_backups_in_s3(&s3);
+}
+
+fn https_needs_the_private_ca(s3: &Seaweed) {
+    let list = |bundle: Option<&str>| {
+        let mut list = pgscan("list");
+        s3.configure(&mut list).env("AWS_ENDPOINT_URL", format!("https://{}", s3.https));
+        list.envs(bundle.map(|name| ("AWS_CA_BUNDLE", s3.home.path().join(name))));
+        Run::of(list.arg("s3://backups/pgbackrest-zst"))
+    };
+    assert!(list(Some("ca.pem")).assert_succeeded().stdout.contains("orders_pkey"));
+    for bundle in [None, Some("other.pem")] {
+        list(bundle)
+            .assert_could_not_run("certificate is not accepted")
+            .assert_says("AWS_CA_BUNDLE");
+    }
+    list(Some("ca.key")).assert_could_not_run("has no certificate in PEM format");
+    list(Some("absent")).assert_could_not_run("cannot be read");
 }

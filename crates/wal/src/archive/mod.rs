@@ -104,7 +104,7 @@ impl TimelineProblem {
 ///
 /// # Errors
 /// Fails if the files cannot be listed, if one has a format that cannot be read, or if reading fails
-/// for a reason that is not the file's. Damage is not an error.
+/// for another reason than the file's contents, such as a missing permission. Damage is not an error.
 pub fn check_archive(
     control: &ControlFile,
     start: RecoveryPoint,

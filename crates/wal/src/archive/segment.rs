@@ -60,7 +60,9 @@ pub(super) enum Unusable {
 /// Separates the errors that say something about the file `name` from those that do not.
 pub(super) fn blame_file(name: &str, error: io::Error) -> Result<io::Error, ReplayError> {
     let ours = match error.kind() {
-        io::ErrorKind::Unsupported | io::ErrorKind::OutOfMemory => error,
+        io::ErrorKind::Unsupported
+        | io::ErrorKind::OutOfMemory
+        | io::ErrorKind::PermissionDenied => error,
         _ => match stream_failure(error) {
             Ok(failure) => io::Error::other(failure),
             Err(error) => return Ok(error),

@@ -16,7 +16,7 @@ use crate::size;
 #[derive(Args)]
 pub struct BackupsArgs {
     /// A pgBackRest, WAL-G or Barman repository, or a folder of base backups, on disk or at
-    /// s3://BUCKET/PREFIX
+    /// s3://BUCKET/PREFIX, az://CONTAINER/PREFIX or gs://BUCKET/PREFIX
     path: PathBuf,
 
     /// How to print the results

@@ -14,6 +14,7 @@ pub(crate) mod walg;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use pagefile::{ControlFile, Lsn, Problem, ProblemKind, Warning, WarningKind};
 
 use self::barman::Server;
@@ -22,7 +23,7 @@ use self::plain::BackupFolder;
 use self::tool::Repository;
 pub use self::tool::{BackupInfo, BackupKind};
 use self::walg::Prefix;
-use crate::error::{OpenCause, at_path};
+use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::{Backup, check_chain_length};
 use crate::source::paths::{FolderListing, spellings};
@@ -109,7 +110,7 @@ impl Repositories {
     pub fn check_readable(store: &Store, path: &Path) -> io::Result<()> {
         match store.list(path) {
             Ok(names) => below(store, path, &names).denied.map_or(Ok(()), Err),
-            Err(error) if is_denied(path, &error) => Err(error),
+            Err(error) if is_denied(path, &error) => Err(Errno::EACCES.into()),
             Err(_) => Ok(()),
         }
     }
@@ -193,7 +194,7 @@ fn below(store: &Store, top: &Path, names: &FolderListing) -> Search {
                 Ok(names) => names,
                 Err(error) => {
                     if is_denied(&path, &error) {
-                        search.denied.get_or_insert(at_path(&path, error));
+                        search.denied.get_or_insert(error);
                     }
                     continue;
                 }

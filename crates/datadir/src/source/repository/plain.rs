@@ -68,9 +68,8 @@ impl BackupFolder {
             let inner = match store.list(&folder) {
                 Ok(inner) => inner,
                 Err(error) if is_denied(&folder, &error) => {
-                    let shown = folder.display();
                     let message =
-                        format!("{shown} may hold a newer backup, but cannot be read: {error}");
+                        format!("a folder that may hold a newer backup cannot be read: {error}");
                     unreadable.push(Warning::new(WarningKind::UnfinishedBackup, message));
                     continue;
                 }

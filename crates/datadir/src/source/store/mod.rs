@@ -18,7 +18,7 @@ use pagefile::parallel::lock;
 use pagefile::{Directory, FileSpan, Files, ScanOptions};
 
 pub(crate) use self::address::{Address, Cloud, is_url};
-use crate::error::{OpenCause, OpenError, over_limit};
+use crate::error::{OpenCause, OpenError, at_path, over_limit};
 use crate::source::paths::FolderListing;
 
 /// Finds files by their full paths. Clones share their connections and cached listings.
@@ -135,7 +135,12 @@ impl Store {
             return self.cloud.list(path);
         }
         let mut listing = FolderListing::default();
-        for entry in fs::read_dir(Path::new(".").join(path))? {
+        // The folder may be far below the path that the user gave.
+        let named = |error: io::Error| match error.kind() {
+            io::ErrorKind::PermissionDenied => at_path(path, error),
+            _ => error,
+        };
+        for entry in fs::read_dir(Path::new(".").join(path)).map_err(named)? {
             let entry = entry?;
             let kind = entry.file_type()?;
             let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());

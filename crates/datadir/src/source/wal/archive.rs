@@ -22,7 +22,7 @@ use pagefile::{FileSpan, Lsn, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 
 use super::{copy, is_later, server_name, unpack};
-use crate::error::{at_path, is_about_contents};
+use crate::error::is_about_contents;
 use crate::source::codec::Codec;
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::{FolderListing, is_wal};
@@ -200,8 +200,7 @@ impl WalArchive {
 
     /// Lists the timeline history files, and the segments in the folders that the backup needs.
     fn list(&self) -> io::Result<StoredPaths> {
-        let list =
-            |folder: &Path| self.store.list_or_empty(folder).map_err(|it| at_path(folder, it));
+        let list = |folder: &Path| self.store.list_or_empty(folder);
         let mut files = StoredPaths::default();
         // These come first, so that a file which is moved in the meantime is seen in the archive.
         for folder in &self.waiting {

@@ -111,10 +111,6 @@ impl Server {
         }
     }
 
-    fn list(&self, folder: &Path) -> io::Result<FolderListing> {
-        self.store.list_or_empty(folder).map_err(|error| at_path(folder, error))
-    }
-
     /// Barman 3.13.2 moved a backup's `backup.info` to `meta`.
     fn info_paths(&self, id: &str) -> [PathBuf; 2] {
         [self.path.join(format!("meta/{id}-backup.info")), self.base.join(id).join("backup.info")]
@@ -144,7 +140,7 @@ impl Server {
             && info.get("mode") == Some("postgres")
             && info.get("backup_label").is_some()
             && !self.store.exists(&self.info_paths(id)[0])
-            && self.list(&self.base.join(id)).is_ok_and(|it| has_parts(&it.files));
+            && self.store.list_or_empty(&self.base.join(id)).is_ok_and(|it| has_parts(&it.files));
         BackupInfo {
             start: info.get("begin_time").and_then(parse_time),
             end: info.get("end_time").and_then(parse_time),
@@ -168,7 +164,7 @@ impl Server {
         }
         // In the cloud, Barman adds the server's name and `base` to its setting.
         for folder in [given.clone(), given.join(self.name()).join("base")] {
-            if self.list(&folder)?.folders.iter().any(|it| is_id(it)) {
+            if self.store.list_or_empty(&folder)?.folders.iter().any(|it| is_id(it)) {
                 return Ok(folder);
             }
         }
@@ -204,7 +200,7 @@ impl Server {
         options: &OpenOptions,
     ) -> Result<(CopyLocation, bool), OpenCause> {
         let (info, folder) = (self.info(id)?, base.join(id));
-        let (names, root) = (self.list(&folder)?, folder.join("data"));
+        let (names, root) = (self.store.list_or_empty(&folder)?, folder.join("data"));
         if info.get("encryption").is_some() {
             return Err(self.unsupported("GnuPG encryption", restore));
         } else if info.get("mode") == Some("snapshot-concurrent")
@@ -239,8 +235,8 @@ impl Repository for Server {
     }
 
     fn backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
-        let folders = self.list(&self.base)?.folders;
-        let meta = self.list(&self.path.join("meta"))?.files;
+        let folders = self.store.list_or_empty(&self.base)?.folders;
+        let meta = self.store.list_or_empty(&self.path.join("meta"))?.files;
         let ids = meta.iter().filter_map(|name| name.strip_suffix("-backup.info"));
         let ids = ids.chain(folders.iter().map(String::as_str)).filter(|id| is_id(id));
         let ids = BTreeSet::from_iter(ids);
@@ -265,8 +261,8 @@ impl Repository for Server {
         let (base, label) = (self.find_base(options)?, &chain[0].label);
         let (info, folder) = (self.info(label)?, base.join(label));
         // barman-cloud keeps no `meta`, and does not look whether a backup's WAL has arrived.
-        let is_barman_cloud =
-            has_parts(&self.list(&folder)?.files) && !self.store.exists(&self.info_paths(label)[0]);
+        let is_barman_cloud = has_parts(&self.store.list_or_empty(&folder)?.files)
+            && !self.store.exists(&self.info_paths(label)[0]);
         let restore = self.restore_command(label, is_barman_cloud && info.is_finished());
         let needed = ["begin_wal", "end_wal"].map(|key| info.get(key).map(str::to_owned));
         let mut wal = WalArchive::new(&self.store, self.path.join("wals"), needed, None);

@@ -23,7 +23,7 @@ use self::info::{FinishedBackup, InfoReader};
 use self::manifest::{Manifest, StoredAt, is_label};
 use super::tool::{BackupInfo, BackupKind, Repository, from_unix_seconds};
 use crate::error::OpenCause;
-use crate::options::OpenOptions;
+use crate::options::{OpenOptions, WalReplay};
 use crate::source::backup::Backup;
 use crate::source::manifest::{ManifestFiles, ManifestState};
 use crate::source::paths::{FolderListing, quote, spellings};
@@ -173,7 +173,11 @@ impl Repository for Stanza {
             return Err(self.unsupported("the block incremental format of version 2.45", &restore));
         }
         let compression = self.compression(&manifest.compression, &restore)?;
-        let wal = self.wal_archive(&manifest);
+        // The user may have no right to read the archive, and then needs none.
+        let wal = match options.wal {
+            WalReplay::Off => Ok(WalArchive::default()),
+            _ => self.wal_archive(&manifest),
+        };
         let is_in_blocks = manifest.places.iter().any(|place| place.blocks.is_some());
         let checks_itself = |it: &StoredAt| it.blocks.is_none() && it.stored_checksum.is_some();
         let mut checks_itself = Vec::from_iter(manifest.places.iter().map(checks_itself));

@@ -36,6 +36,11 @@ pub(super) fn cipher_of(
     let files = paths.iter().map(|it| store.find(it)).collect::<io::Result<Vec<_>>>()?;
     let packing = Packing { compression, cipher: None };
     packing.check_feature()?;
+    // Encrypted files begin with random bytes. This also settles it for a window past the limit.
+    let starts = files.iter().map(|it| it.read(0..1)).collect::<io::Result<Vec<_>>>()?;
+    if starts.len() >= FILES_TRIED && starts.iter().all(|it| *it == starts[0]) {
+        return Ok(None);
+    }
     for file in &files {
         if Codec::of(file, Path::new(""))?.is_some()
             || head_of(file, &packing)?.is_some_and(|it| is_expected(&it))

@@ -22,7 +22,7 @@ use self::delta::{
     DeltaBackup, Deltas, FileForm, FilesMetadata, MAX_JSON_BYTES, Sentinel, Times, read_json,
 };
 use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
-use crate::error::{OpenCause, is_about_contents};
+use crate::error::{OpenCause, at_path, is_about_contents};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
 use crate::source::codec::Codec;
@@ -76,7 +76,7 @@ impl Prefix {
             Err(error) if is_about_contents(&error) => {
                 Err(OpenCause::DamagedRepository(format!("{} is damaged: {error}", path.display())))
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(at_path(path, error).into()),
         }
     }
 

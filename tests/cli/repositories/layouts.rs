@@ -1,0 +1,148 @@
+//! Repositories whose parts are moved, lost or unreadable. The live tests let the tools make such
+//! layouts, and restore from them.
+
+use std::path::Path;
+
+use testkit::runner::Run;
+
+use super::answers::{Repository, assert_sound, pgscan};
+use super::run;
+
+const NOT_FOUND: &str = "the WAL archive was not found in";
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+#[test]
+fn an_archive_elsewhere_is_no_damage_and_wal_dir_reads_it() {
+    let pgbackrest = ["", "shop", "shop/18-1", "shop/18-1/0000000100000000"];
+    for (name, archive, ways) in [
+        ("pgbackrest-gz-aes", "archive", pgbackrest.as_slice()),
+        ("wal-g-zstd-sodium", "wal_005", &[""]),
+        ("barman", "shop/wals", &[""]),
+    ] {
+        let repository = Repository::unpack(name);
+        repository.sh(&format!("mv {archive} ../moved"));
+        let (lost, moved) = (repository.run("verify", &[]), repository.home.path().join("moved"));
+        lost.assert_not_verified(&format!("{NOT_FOUND} {}", text(&repository.path.join(archive))));
+        assert!(lost.assert_says("--wal-dir").damaged().is_empty());
+
+        let (_, answers) = repository.answers.iter().next_back().unwrap();
+        assert_sound(answers, |it| _ = it.arg(&repository.path).arg("--wal-dir").arg(&moved));
+        for way in ways {
+            let found = repository.run("verify", &["orders", "--wal-dir", text(&moved.join(way))]);
+            assert_eq!(found.assert_succeeded().json()["checks"]["archive"]["result"], "passed");
+        }
+    }
+}
+
+#[test]
+fn a_segment_that_a_named_archive_lacks_is_still_damage() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh("mv archive ../moved; rm ../moved/shop/18-1/*/*0011-*");
+    let moved = repository.home.path().join("moved");
+    let run = repository.run("verify", &["orders", "--wal-dir", text(&moved)]);
+    assert_eq!(run.assert_says("000000010000000000000011").status, 1);
+}
+
+#[test]
+fn barmans_backups_elsewhere_are_found_with_base_dir_or_by_their_own_path() {
+    let repository = Repository::unpack("barman");
+    repository.sh("mv shop/base ../moved");
+    let (moved, wals) = (repository.home.path().join("moved"), repository.path.join("shop"));
+    let lost = repository.run("verify", &[]);
+    lost.assert_could_not_run(text(&wals.join("base"))).assert_says("--base-dir");
+    assert_eq!(repository.run("backups", &[]).json()["backups"][2]["finished"], true);
+
+    let answers = &repository.answers[repository.labels()[2]];
+    assert_sound(answers, |it| _ = it.arg(&repository.path).arg("--base-dir").arg(&moved));
+    assert_sound(answers, |it| _ = it.arg(&moved).arg("--wal-dir").arg(&wals));
+    run("verify", &moved, &[]).assert_not_verified("WAL");
+    let other = Repository::unpack("wal-g-lz4").run("list", &["--base-dir", text(&moved)]);
+    other.assert_could_not_run("not a server's folder of Barman");
+}
+
+#[test]
+fn only_a_backup_that_waits_may_lack_its_last_wal() {
+    let repository = Repository::unpack("barman");
+    let verify = |script: &str| {
+        repository.sh(&format!("cd shop; {script}"));
+        repository.run("verify", &["orders"])
+    };
+    assert_eq!(verify("mkdir ../../later; mv wals/*/*0[A-F] ../../later").status, 1);
+    let waiting =
+        verify("sed -i s/^status=.*/status=WAITING_FOR_WALS/ $(ls meta/*.info | tail -1)");
+    waiting.assert_not_verified("waits for the WAL file 00000001000000000000000A");
+    // With a later segment in the archive, this one will never come.
+    assert_eq!(verify("cp ../../later/*B wals/0*/").status, 1);
+    verify("mkdir -p incoming; cp ../../later/*A incoming").assert_succeeded();
+}
+
+#[test]
+fn a_lost_backup_info_is_named() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    repository.sh("rm backup/shop/backup.info*");
+    for command in ["backups", "verify"] {
+        repository.run(command, &[]).assert_could_not_run("backup.info is missing");
+    }
+}
+
+#[test]
+fn pgbackrests_format_6_is_refused_by_name() {
+    for (name, script) in [
+        ("pgbackrest-zst", "sed -i s/^backrest-format=5/backrest-format=6/ $file"),
+        ("pgbackrest-gz-aes", "printf PGBR006_ | dd of=$file conv=notrunc status=none"),
+    ] {
+        let repository = Repository::unpack(name);
+        repository.sh(&format!("for file in backup/shop/backup.info*; do {script}; done"));
+        let run = repository.run("verify", &[]);
+        assert!(!run.assert_could_not_run("format 6").stderr.contains("damaged"), "{run:?}");
+    }
+}
+
+#[test]
+fn a_missing_permission_is_named_and_is_no_damage() {
+    for (name, paths) in [
+        (
+            "pgbackrest-zst",
+            "backup backup/shop backup/shop/backup.info archive/shop archive/*/*/*/*0011-* archive/*/*/*/*0014-*",
+        ),
+        (
+            "wal-g-lz4",
+            ". basebackups_005 */*15_D*.json */*15_D*/tar_partitions wal_005 wal_005/*15.*",
+        ),
+        (
+            "barman",
+            "shop shop/base shop/meta shop/meta/*T095929-backup.info shop/wals shop/wals/0*/",
+        ),
+    ] {
+        let repository = Repository::unpack(name);
+        for path in paths.split(' ') {
+            let mut verify = crate::support::unprivileged(repository.home.path(), "");
+            let full = repository.sh(&format!("realpath {path}; chmod 0 {path}"));
+            let run = Run::of(verify.arg("verify").arg(&repository.path).arg("orders"));
+            testkit::process::sh(repository.home.path(), &format!("chmod 755 {full}"));
+            assert!(matches!(run.status, 2 | 4), "{path}: {run:?}");
+            // A WAL file is named as the server knows it, without a folder or a suffix.
+            let name = full.rsplit_once("/0000000100000000000000").map_or(&*full, |it| &it.1[..2]);
+            run.assert_says("Permission denied").assert_says(name);
+        }
+    }
+}
+
+#[test]
+fn a_libsodium_key_in_a_file_is_trimmed() {
+    let repository = Repository::unpack("wal-g-zstd-sodium");
+    let ((variable, key), file) = (super::answers::SODIUM_KEY, repository.home.path().join("key"));
+    let list = || {
+        let mut list = pgscan("list");
+        list.arg(&repository.path).env_remove(variable).env("WALG_LIBSODIUM_KEY_PATH", &file);
+        list
+    };
+    Run::of(&mut list()).assert_could_not_run("WALG_LIBSODIUM_KEY_PATH names");
+    std::fs::write(&file, format!(" {key}\r\n")).unwrap();
+    Run::of(&mut list()).assert_succeeded();
+    // The variable has priority, and WAL-G takes its spaces as part of the key.
+    Run::of(list().env(variable, format!(" {key}"))).assert_could_not_run("does not decrypt");
+}
