@@ -50,7 +50,7 @@ pub fn measure(lab: &Lab) {
 }
 
 /// Returns the directory that holds `data` and its archives.
-fn prepare(lab: &Lab, rows: u64) -> PathBuf {
+pub fn prepare(lab: &Lab, rows: u64) -> PathBuf {
     let name = format!("{rows}-archived");
     let home = lab.directory(&name);
     if !home.join("copy.tar.gz").exists() {
@@ -74,7 +74,7 @@ fn prepare(lab: &Lab, rows: u64) -> PathBuf {
     home
 }
 
-fn on(command: &'static str, path: &Path, home: &Path) -> impl FnMut() -> lab::Sample + use<> {
+pub fn on(command: &'static str, path: &Path, home: &Path) -> impl FnMut() -> lab::Sample + use<> {
     let (path, check) = (path.to_owned(), check(command, home));
     move || checked(lab::pgscan!(command, &path, ""), &check)
 }

@@ -5,6 +5,7 @@ mod all_backups;
 mod application;
 mod archives;
 mod backups;
+mod codecs;
 mod large;
 mod manifests;
 mod other_binary;
@@ -38,6 +39,7 @@ fn measure(lab: &Lab) {
         ("application", application::measure),
         ("indexes", small::measure),
         ("archives", archives::measure),
+        ("codecs", codecs::measure),
         ("backups", backups::measure),
         ("manifests", manifests::measure),
         ("replay", replay::measure),

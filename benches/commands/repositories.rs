@@ -26,7 +26,8 @@ pub fn pgbackrest(lab: &Lab) {
 
 pub fn s3(lab: &Lab) {
     let Some(home) = repository(lab, 1) else { return };
-    with_latency(lab, &home);
+    with_latency(lab, &home, "data", "a data directory");
+    with_latency(lab, &home, "repository", "pgBackRest");
 }
 
 pub fn tenfold(lab: &Lab) {
@@ -204,13 +205,13 @@ fn bytes_of_one_index(lab: &Lab, home: &Path) {
 }
 
 #[cfg(not(feature = "s3"))]
-fn with_latency(lab: &Lab, _: &Path) {
+fn with_latency(lab: &Lab, _: &Path, _: &str, _: &str) {
     lab.skip("repositories, s3", "it needs the feature s3");
 }
 
 /// `list` opens the copy and reads the same catalogs, so the difference is the scan.
 #[cfg(feature = "s3")]
-fn with_latency(lab: &Lab, home: &Path) {
+fn with_latency(lab: &Lab, home: &Path, folder: &str, name: &str) {
     use std::time::{Duration, Instant};
 
     use testkit::mock_s3::{Behaviour, MockS3};
@@ -221,7 +222,7 @@ fn with_latency(lab: &Lab, home: &Path) {
     let servers =
         latencies.map(|latency| MockS3::start(home, Behaviour { latency, ..Behaviour::default() }));
     let time = |server: &MockS3, command: &str| {
-        let mut pgscan = lab::pgscan!(command, "s3://backups/data", INDEX);
+        let mut pgscan = lab::pgscan!(command, format!("s3://backups/{folder}"), INDEX);
         server.configure(&mut pgscan);
         let (start, (_, document)) = (Instant::now(), process::time_json(&mut pgscan));
         let elapsed = start.elapsed();
@@ -235,7 +236,7 @@ fn with_latency(lab: &Lab, home: &Path) {
         let elapsed = time(server, "index").saturating_sub(time(server, "list"));
         Sample::reported(elapsed.max(Duration::from_micros(1)))
     };
-    let mut trial = State::Cached.trial("repositories, S3, one index", &files);
+    let mut trial = State::Cached.trial(format!("repositories, S3, one index of {name}"), &files);
     trial.cell("scan, no latency", || scan(&servers[0]));
     trial.cell("scan, 30 ms", || scan(&servers[1])).against("scan, no latency", Goal::Speed(0.8));
     trial
@@ -243,6 +244,6 @@ fn with_latency(lab: &Lab, home: &Path) {
         .against("command, no", None);
     trial
         .cell("command, 30 ms", || Sample::reported(time(&servers[1], "index")))
-        .against("command, no", None);
+        .against("command, no", Goal::Speed(0.6));
     lab.run(trial);
 }

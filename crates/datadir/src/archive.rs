@@ -105,7 +105,7 @@ impl DataDir {
             return Ok(CheckedArchive::failed(Problem::of_file(place, why)));
         } else if let Some(why) = self.source.why_archive_not_found(&wal, open) {
             return Ok(CheckedArchive::not_read("it was not found", why));
-        } else if wal.is_empty() {
+        } else if wal.is_empty() && !wal.is_receiving_the_end {
             let why = format!("{} has no WAL files from this backup on", place.display());
             return Ok(CheckedArchive::not_read("it has no files", why));
         }

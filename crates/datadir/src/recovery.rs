@@ -106,9 +106,10 @@ impl OpenOptions {
             Ok(replayed) => {
                 let control = ControlFile::read_in(&*replayed.files, "global/pg_control".as_ref())?;
                 if let Some(path) = wal.partial_in_archive(&replayed.point.segment_name(&control)) {
+                    // Its option --partial-wal copies only a segment after the backup's last one.
                     let message = format!(
                         "the end of the backup is only in {} so far, so barman restore needs \
-                         --get-wal or --partial-wal",
+                         --get-wal",
                         path.display()
                     );
                     backup.warnings.push(Warning::new(WarningKind::UnfinishedSegment, message));

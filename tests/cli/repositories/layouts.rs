@@ -77,6 +77,12 @@ fn only_a_backup_that_waits_may_lack_its_last_wal() {
     // With a later segment in the archive, this one will never come.
     assert_eq!(verify("cp ../../later/*B wals/0*/").status, 1);
     verify("mkdir -p incoming; cp ../../later/*A incoming").assert_succeeded();
+    let partial = "streaming/00000001000000000000000A.partial";
+    verify(&format!(
+        "rm incoming/* wals/0*/*B; mkdir -p streaming; zcat ../../later/*A >{partial}"
+    ))
+    .assert_succeeded()
+    .assert_says("--get-wal");
 }
 
 #[test]

@@ -82,7 +82,15 @@ pub fn incremental_backups_in_s3(s3: &Seaweed) {
         let backup = format!("{barman} backup --wait {options} shop");
         source.while_writing(|| process::run(&mut shell(&backup)));
     }
-    let answers = barman::answers_after(&source, shell(&barman::restore(&barman, "latest")));
+    // Barman's restore leaves WAL in the cloud, for the server to fetch.
+    let restore = format!(
+        "{}; mkdir -p restored/data/barman_wal
+         for file in $(sed -nE 's/^(begin|end)_wal=//p' repository/shop/meta/*.info | sort -u); do
+             {barman} cloud-wal-restore shop $file $PWD/restored/data/barman_wal/$file
+         done",
+        barman::restore(&barman, "latest")
+    );
+    let answers = barman::answers_after(&source, shell(&restore));
     let server = source.home.join("repository");
     assert_sound(&answers, |it| _ = s3.configure(it).arg(URL));
     assert_sound(&answers, |it| {

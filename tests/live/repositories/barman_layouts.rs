@@ -1,6 +1,7 @@
 //! Barman with its folders elsewhere, and with WAL that is still on its way.
 
 use std::process::Stdio;
+use std::thread;
 
 use testkit::Cluster;
 use testkit::runner::Run;
@@ -47,7 +48,13 @@ fn a_backup_of_a_standby_is_sound_as_soon_as_barman_can_restore_it() {
         "mkdir standby; {} -R -c fast -D standby/data -T $PWD/tablespace-fast=$PWD/standby/fast",
         source.program("pg_basebackup")
     ));
-    let standby = Cluster::builder(MAJOR).persistent(source.home.join("standby")).start();
+    let standby = Cluster::builder(MAJOR)
+        .persistent(source.home.join("standby"))
+        // Barman asks for these, though a standby archives nothing with them.
+        .setting("archive_mode", "on")
+        .setting("archive_command", "true")
+        .setting("primary_conninfo", &format!("host={} user=postgres", source.home.display()))
+        .start();
     let socket = standby.sql("SHOW unix_socket_directories");
     let settings = format!(
         "backup_method = postgres\nconninfo = host={socket} user=postgres\n\
@@ -76,18 +83,23 @@ fn a_backup_of_a_standby_is_sound_as_soon_as_barman_can_restore_it() {
     let barman = configure(&source, "repository", &format!("{settings}\nstreaming_archiver = on"));
     let mut receive = source.shell(&format!("exec {barman} receive-wal shop"));
     let mut receiver = receive.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    standby.wait_until(&format!("bool_or(sent_lsn >= '{written}') FROM pg_stat_replication"));
-    source.sh(&format!("{barman} receive-wal --stop shop"));
-    receiver.wait().unwrap();
-    let partial = restore(&barman, "latest").replace("--no-get-wal", "--no-get-wal --partial-wal");
-    let answers = answers_after(&source, source.shell(&partial));
+    standby.wait_until(&format!("bool_or(write_lsn >= '{written}') FROM pg_stat_replication"));
+    // Barman waits until the process is gone, so it must be reaped meanwhile.
+    thread::scope(|scope| {
+        scope.spawn(|| receiver.wait().unwrap());
+        source.sh(&format!("{barman} receive-wal --stop shop"));
+    });
+    // The standby's backup has this file, with which a server would wait for missing WAL forever.
+    let as_primary = format!("{}; rm restored/data/standby.signal", restore(&barman, "latest"));
+    let get_wal = source.shell(&as_primary.replace("--no-get-wal", "--get-wal"));
+    let answers = source.answers_after(get_wal, &format!("{barman} get-wal -P shop %f >%p"));
     assert!(is_waiting());
     assert_sound(&answers, |it| _ = it.arg(&repository));
-    verify().assert_says("--partial-wal");
+    verify().assert_says("--get-wal");
 
     // The primary brings the whole segment to `incoming`.
     source.sh("rm repository/shop/streaming/*");
     source.switch_wal();
     assert_sound(&answers, |it| _ = it.arg(&repository));
-    assert_eq!(answers_after(&source, source.shell(&restore(&barman, "latest"))), answers);
+    assert_eq!(answers_after(&source, source.shell(&as_primary)), answers);
 }

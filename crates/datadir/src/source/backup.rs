@@ -242,7 +242,9 @@ impl Backup {
         // matters there, and any later file is one that waits to be used.
         let last = point.segment_name(control);
         if !wal.has(&last) {
-            wal.add_file(&last, self.wal(control, options)?.open(&last));
+            let own = self.wal(control, options)?;
+            wal.add_file(&last, own.open(&last));
+            wal.is_receiving_the_end = own.partial_in_archive(&last).is_some();
         }
         Ok(wal)
     }

@@ -6,15 +6,13 @@ use std::mem;
 use aes::Aes256;
 use aes::cipher::block_padding::{NoPadding, Pkcs7};
 use aes::cipher::{BlockDecryptMut, KeyIvInit};
-use orion::hazardous::aead::streaming::{
-    ABYTES, Nonce, SecretKey, StreamTag, StreamXChaCha20Poly1305,
-};
+use crypto_secretstream::{Header, Key, PullStream, Stream, Tag};
 use sha1::{Digest, Sha1};
 
 const KEY_BYTES: usize = 32;
 const BLOCK_BYTES: usize = 16;
 const AES_CHUNK_BYTES: usize = 64 << 10;
-const SODIUM_CHUNK_BYTES: usize = 8192 + ABYTES;
+const SODIUM_CHUNK_BYTES: usize = 8192 + Stream::ABYTES;
 
 /// Decrypts AES-256-CBC in the format of `openssl enc -md sha1`, after the magic string: a salt,
 /// and the padded ciphertext.
@@ -54,17 +52,13 @@ pub(super) fn decrypt_sodium<R: BufRead>(
 ) -> io::Result<impl BufRead + use<R>> {
     let mut header = [0; 24];
     input.read_exact(&mut header)?;
-    let mut stream = StreamXChaCha20Poly1305::new(&SecretKey::from(*key), &Nonce::from(header));
-    let mut plain = Vec::new();
+    let mut stream = PullStream::init(Header::from(header), &Key::from(*key));
     Ok(chunk_reader(input, SODIUM_CHUNK_BYTES, move |chunk, is_last| {
-        plain.resize(chunk.len().saturating_sub(ABYTES), 0);
-        let tag = stream.open_chunk(chunk, None, &mut plain);
-        let tag = tag.map_err(|_| io::Error::other("a chunk fails libsodium's authentication"))?;
-        if is_last && tag != StreamTag::Finish {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        match stream.pull(chunk, &[]) {
+            Err(_) => Err(io::Error::other("a chunk fails libsodium's authentication")),
+            Ok(tag) if is_last && tag != Tag::Final => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(_) => Ok(()),
         }
-        mem::swap(chunk, &mut plain);
-        Ok(())
     }))
 }
 

@@ -22,7 +22,7 @@ use pagefile::{FileSpan, Lsn, ProblemKind, ScanOptions};
 use sha1::{Digest, Sha1};
 
 use super::{copy, is_later, server_name, unpack};
-use crate::error::is_about_contents;
+use crate::error::{at_path, is_about_contents};
 use crate::source::codec::Codec;
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::{FolderListing, is_wal};
@@ -187,7 +187,7 @@ impl WalArchive {
         match self.store.find_without_listing(&path) {
             Ok(file) => Ok(Some((path, file))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
+            Err(error) => Err(at_path(&self.folder, error)),
         }
     }
 

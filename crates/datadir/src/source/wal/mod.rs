@@ -45,6 +45,9 @@ pub(crate) struct BackupWal {
     last_resort: Option<(String, FileSpan)>,
     /// Whether the place that the user has named has any WAL file.
     pub has_named_files: bool,
+    /// Whether a backup tool is still receiving the backup's last segment, so that its archive cannot
+    /// have a later one.
+    pub is_receiving_the_end: bool,
     /// The reason why one of the places cannot be read, if there is one.
     pub failure: Option<String>,
     options: ScanOptions,
