@@ -128,15 +128,7 @@ impl<'a> Plan<'a> {
         if steps.is_empty() {
             return Ok(Results { steps: Vec::new(), io: None });
         }
-        // A scan shares a fork among consecutive positions.
-        let mut first_use =
-            foldhash::HashMap::with_capacity_and_hasher(steps.len(), Default::default());
-        let mut order = Vec::from_iter(0..steps.len());
-        order
-            .sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
-        let mut positions = vec![0; steps.len()];
-        order.iter().enumerate().for_each(|(position, &at)| positions[at] = position);
-
+        let (order, positions) = scan_order(steps);
         let forks: Vec<_> = order.iter().map(|&at| Arc::clone(&steps[at].fork)).collect();
         let (mut scan, has_failed) = (Scan::new(&forks), || self.check_remote().is_err());
         for (step, &position) in steps.iter().zip(&positions) {
@@ -153,6 +145,18 @@ impl<'a> Plan<'a> {
         let steps = positions.iter().filter_map(|&position| results[position].take()).collect();
         Ok(Results { steps, io: Some(io) })
     }
+}
+
+/// Returns the step at each position of a scan, and the position of each step. A scan shares a fork
+/// among consecutive positions.
+fn scan_order(steps: &[Step]) -> (Vec<usize>, Vec<usize>) {
+    let mut first_use =
+        foldhash::HashMap::with_capacity_and_hasher(steps.len(), Default::default());
+    let mut order = Vec::from_iter(0..steps.len());
+    order.sort_by_cached_key(|&at| *first_use.entry(Arc::as_ptr(&steps[at].fork)).or_insert(at));
+    let mut positions = vec![0; steps.len()];
+    order.iter().enumerate().for_each(|(position, &at)| positions[at] = position);
+    (order, positions)
 }
 
 /// Carries a value from a finished step to each step that waited for it. The value is dropped when

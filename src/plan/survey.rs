@@ -403,7 +403,7 @@ impl Survey {
         }
     }
 
-    fn row<T>(&mut self, mut target: Target, mut figures: Option<T>) -> Row<T> {
+    fn row(&mut self, mut target: Target, mut figures: Option<usize>) -> Row<usize> {
         if target.findings.doubts.has_kind(ProblemKind::NewerPage) {
             target.skip("some of its pages are newer than the end of the WAL".to_owned());
             figures = None;
@@ -492,11 +492,23 @@ impl Survey {
     ) -> Result<Report<T>, Error> {
         self.gather_evidence(plan)?;
         self.settle(|_, _| {});
+        let all = self.targets.iter().enumerate().map(|(at, target)| figures(at, target));
+        let mut all = Vec::from_iter(all);
+        let report = self.into_report(plan, &|at| all[at].is_some());
+        Ok(report.map(|_, _, at| all[at?].take()))
+    }
+
+    /// Makes a report in which each row has its target's position in place of figures. Most of the
+    /// work is thus compiled once, and not for each type of figures.
+    fn into_report(
+        mut self,
+        plan: &Plan<'_>,
+        has_figures: &dyn Fn(usize) -> bool,
+    ) -> Report<usize> {
         let mut rows = Vec::with_capacity(self.targets.len());
-        for (position, target) in mem::take(&mut self.targets).into_iter().enumerate() {
-            let figures = figures(position, &target);
+        for (at, target) in mem::take(&mut self.targets).into_iter().enumerate() {
             if !target.is_hidden_if_sound || !target.findings.problems.is_empty() {
-                rows.push(self.row(target, figures));
+                rows.push(self.row(target, has_figures(at).then_some(at)));
             }
         }
         rows.sort_by(|a, b| a.subject.order().cmp(&b.subject.order()));
@@ -513,6 +525,6 @@ impl Survey {
             );
             report.warnings.push(Warning::new(WarningKind::UnknownRows, message).not_verified());
         }
-        Ok(report)
+        report
     }
 }

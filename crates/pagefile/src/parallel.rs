@@ -82,13 +82,14 @@ pub fn map_each<T: Sync, R: Send>(
         items.get(at).map(|item| (at, map(item)))
     };
     let work = || iter::from_fn(take).collect::<Vec<_>>();
-    let mut all = thread::scope(|scope| {
+    let all = thread::scope(|scope| {
         let count = threads.min(items.len()).min(MAX_THREADS);
         let others: Vec<_> = (1..count).map_while(|_| spawn(scope, work)).collect();
         let mut all = work();
         all.extend(others.into_iter().flat_map(result));
         all
     });
-    all.sort_unstable_by_key(|(at, _)| *at);
-    all.into_iter().map(|(_, mapped)| mapped).collect()
+    let mut ordered = Vec::from_iter(items.iter().map(|_| None));
+    all.into_iter().for_each(|(at, mapped)| ordered[at] = Some(mapped));
+    ordered.into_iter().flatten().collect()
 }

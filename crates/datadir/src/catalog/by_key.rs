@@ -24,18 +24,7 @@ impl<K: Ord + Copy, T> ByKey<K, T> {
     /// A copy of a running server can hold two versions of a row that both look visible. In that
     /// case, the version from the later transaction is kept.
     pub fn new(written: &[(K, Xid)], rows: Vec<Option<T>>) -> Self {
-        let mut keys: Vec<_> =
-            written.iter().enumerate().map(|(row, it)| (it.0, row as u32)).collect();
-        // The stable sort is faster than the unstable one on long runs of ascending keys.
-        keys.sort_by_key(|&(key, _)| key);
-        keys.dedup_by(|other, kept| {
-            let writer = |row: u32| written[row as usize].1;
-            if other.0 == kept.0 && writer(other.1).wrapping_sub(writer(kept.1)) as i32 > 0 {
-                kept.1 = other.1;
-            }
-            other.0 == kept.0
-        });
-        Self { keys, rows }
+        Self { keys: sorted_keys(written), rows }
     }
 
     /// The number of keys, including those whose rows were taken out.
@@ -90,4 +79,18 @@ impl<K: Ord + Copy, T> ByKey<K, T> {
         let Self { keys, mut rows } = self;
         keys.into_iter().filter_map(move |(key, row)| Some((key, rows[row as usize].take()?)))
     }
+}
+
+fn sorted_keys<K: Ord + Copy>(written: &[(K, Xid)]) -> Vec<(K, u32)> {
+    let mut keys: Vec<_> = written.iter().enumerate().map(|(row, it)| (it.0, row as u32)).collect();
+    // The stable sort is faster than the unstable one on long runs of ascending keys.
+    keys.sort_by_key(|&(key, _)| key);
+    keys.dedup_by(|other, kept| {
+        let writer = |row: u32| written[row as usize].1;
+        if other.0 == kept.0 && writer(other.1).wrapping_sub(writer(kept.1)) as i32 > 0 {
+            kept.1 = other.1;
+        }
+        other.0 == kept.0
+    });
+    keys
 }

@@ -32,7 +32,7 @@ use std::{fmt, slice};
 use readstream::Error;
 
 pub use self::fold::{Fold, Folded};
-use self::merge::Merger;
+use self::merge::{Folds, Merger};
 use self::round::{Chunk, Round};
 use crate::{FileSpan, Fork, IoReport, ScanOptions};
 
@@ -110,25 +110,33 @@ impl<'a> Scan<'a> {
         new_fold: impl Fn(usize) -> F + Sync,
         finish: impl Fn(usize, Folded<F>) -> R + Sync,
     ) -> Result<(Vec<R>, IoReport), Error> {
-        let Self { forks, after, watched, max_copied_bytes, should_stop } = self;
+        let merger = Merger::new(self.forks, &new_fold, &finish, self.should_stop);
+        let io = self.read(options, &merger)?;
+        Ok((merger.into_results(), io))
+    }
+
+    fn read(self, options: &ScanOptions, folds: &dyn Folds) -> Result<IoReport, Error> {
+        let Self { forks, after, watched, max_copied_bytes, .. } = self;
         assert!(after.iter().flatten().all(|&first| after[first].is_none()), "a chain of waits");
-        let merger = Merger::new(forks, &new_fold, &finish, should_stop);
         // An empty fork has one chunk without blocks, which needs no reading.
         let (empty, chunks): (Vec<_>, _) = Chunk::all(forks).partition(|it| it.blocks.is_empty());
         let finish_empty = |do_wait: bool| {
-            let mut wanted = empty.iter().filter(|it| it.waits(&after) == do_wait);
-            wanted.try_for_each(|chunk| merger.add(chunk, merger.start(chunk)))
+            let mut folds = folds.for_thread();
+            empty.iter().filter(|it| it.waits(&after) == do_wait).try_for_each(|chunk| {
+                folds.start(chunk);
+                folds.finish(chunk)
+            })
         };
 
         finish_empty(false)?;
         let (first, mut later) = Round::first(forks, chunks, &after, max_copied_bytes, options);
-        let mut io = worker::run(&first, &merger, watched)?;
+        let mut io = worker::run(&first, folds, watched)?;
         later.extend(first.into_copied());
         if !later.is_empty() {
-            io += worker::run(&Round::second(forks, later, options), &merger, Vec::new())?;
+            io += worker::run(&Round::second(forks, later, options), folds, Vec::new())?;
         }
         finish_empty(true)?;
-        Ok((merger.into_results(), io))
+        Ok(io)
     }
 }
 

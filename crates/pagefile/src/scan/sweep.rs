@@ -9,10 +9,10 @@ use std::{io, iter, mem, thread};
 
 use readstream::{Cause, Error, Storage};
 
-use super::merge::Merger;
+use super::merge::{ChunkFolds, Folds};
 use super::round::{Chunk, Round};
 use crate::span::{Filler, Splice, stops_the_scan, stream_failure};
-use crate::{BlockNumber, FileSpan, Fold, Folded, parallel};
+use crate::{BlockNumber, FileSpan, parallel};
 
 /// Passing a batch on wakes a thread. With batches this large, that cost is small.
 const BATCH_BYTES: usize = 1 << 20;
@@ -29,10 +29,10 @@ struct Batch<'a> {
 }
 
 /// `watched_in` returns the files to watch in the container at an address.
-pub(super) fn fold<F: Fold, R>(
+pub(super) fn fold(
     chunks: &[Chunk],
     round: &Round<'_>,
-    merger: &Merger<'_, F, R>,
+    folds: &dyn Folds,
     watched_in: impl Fn(usize) -> Option<Vec<FileSpan>>,
 ) -> Result<(), Error> {
     let mut filler = Filler::new(round.options.clone());
@@ -43,7 +43,7 @@ pub(super) fn fold<F: Fold, R>(
         filler.watch(container, files);
     }
     let mut unpacker = Unpacker { round, filler, chunks, done: 0 };
-    let mut folder = SweepFolds { round, merger, parts: Vec::new(), copy: Splice::new() };
+    let mut folder = SweepFolds { round, folds: folds.for_thread(), copy: Splice::new() };
     let mut batch = Batch::default();
     while unpacker.fill(&mut batch) {
         if !unpacker.chunks.is_empty() && round.borrow_thread() {
@@ -58,9 +58,9 @@ pub(super) fn fold<F: Fold, R>(
 }
 
 /// Folds `batch`, and all that follow unless the system refuses to start a thread.
-fn fold_beside<'a, F: Fold, R>(
+fn fold_beside<'a>(
     unpacker: &mut Unpacker<'a>,
-    folder: &mut SweepFolds<'_, F, R>,
+    folder: &mut SweepFolds<'_>,
     batch: &mut Batch<'a>,
 ) -> Result<(), Error> {
     thread::scope(|scope| {
@@ -143,15 +143,14 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-struct SweepFolds<'a, F, R> {
+struct SweepFolds<'a> {
     round: &'a Round<'a>,
-    merger: &'a Merger<'a, F, R>,
     /// The folds or the copy of the current chunk.
-    parts: Vec<Folded<F>>,
+    folds: Box<dyn ChunkFolds + 'a>,
     copy: Splice,
 }
 
-impl<F: Fold, R> SweepFolds<'_, F, R> {
+impl SweepFolds<'_> {
     fn take(&mut self, batch: &mut Batch<'_>) -> Result<(), Error> {
         let mut used = 0;
         for (chunk, blocks, outcome) in batch.pieces.drain(..) {
@@ -179,11 +178,11 @@ impl<F: Fold, R> SweepFolds<'_, F, R> {
                 }
                 None => {
                     if blocks.start == chunk.blocks.start {
-                        self.parts.extend(self.merger.start(chunk));
+                        self.folds.start(chunk);
                     }
                     self.add(chunk, blocks, pages)?;
                     if is_last {
-                        self.merger.add(chunk, self.parts.drain(..))?;
+                        self.folds.finish(chunk)?;
                     }
                 }
             }
@@ -202,7 +201,7 @@ impl<F: Fold, R> SweepFolds<'_, F, R> {
         let pages = match pages {
             Ok(pages) => pages,
             Err(error) => {
-                self.parts.iter_mut().for_each(|it| it.add_lost(fork, blocks.clone(), &error));
+                self.folds.add_lost(fork, blocks, &error);
                 return Ok(());
             }
         };
@@ -214,12 +213,9 @@ impl<F: Fold, R> SweepFolds<'_, F, R> {
             return Err(Error::Source(cause.to_string().into()));
         }
         for (page, block) in pages.chunks_exact(fork.block_size()).zip(blocks) {
-            let failure = rejected.iter().find(|(bad, _)| *bad == block);
-            for part in &mut self.parts {
-                match failure {
-                    Some((_, cause)) => part.add_failure(fork, block, cause),
-                    None => part.add(fork, block, page),
-                }
+            match rejected.iter().find(|(bad, _)| *bad == block) {
+                Some((_, cause)) => self.folds.add_failure(fork, block, cause),
+                None => self.folds.add(fork, block, page),
             }
         }
         Ok(())

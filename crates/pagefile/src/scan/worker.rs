@@ -12,19 +12,19 @@ use readstream::{
     Storage, StreamOptions,
 };
 
-use super::merge::Merger;
+use super::merge::{ChunkFolds, Folds};
 use super::round::{Chunk, Round, WorkList};
 use super::sweep;
 use crate::span::{OpenFiles, TemporarySpace, stops_the_scan};
-use crate::{BlockNumber, FileSpan, Fold, Folded, Fork, IoReport, Layout, parallel};
+use crate::{BlockNumber, FileSpan, Fork, IoReport, Layout, parallel};
 
 /// Progress is reported after this many blocks, so that a progress bar moves even at a low rate
 /// limit.
 const PROGRESS_BLOCKS: BlockNumber = 128;
 
-pub(super) fn run<F: Fold, R: Send>(
+pub(super) fn run(
     round: &Round<'_>,
-    merger: &Merger<'_, F, R>,
+    folds: &dyn Folds,
     watched: Vec<FileSpan>,
 ) -> Result<IoReport, Error> {
     let mut by_container = HashMap::<_, Vec<_>>::new();
@@ -40,7 +40,7 @@ pub(super) fn run<F: Fold, R: Send>(
         all: round.forks.to_vec(),
         copies: round.chunks.iter().filter_map(copied).collect(),
     });
-    let worker = Worker { round, merger, forks, watched: Mutex::new(by_container) };
+    let worker = Worker { round, folds, forks, watched: Mutex::new(by_container) };
     let threads = thread::scope(|scope| {
         // If the system refuses to start a thread, the other threads do its share.
         let spawn = |_| parallel::spawn(scope, || worker.run());
@@ -53,15 +53,15 @@ pub(super) fn run<F: Fold, R: Send>(
     Ok(IoReport { threads: threads.max(round.threads_lent() + 1), ..io })
 }
 
-struct Worker<'a, F, R> {
+struct Worker<'a> {
     round: &'a Round<'a>,
-    merger: &'a Merger<'a, F, R>,
+    folds: &'a dyn Folds,
     forks: Arc<Forks>,
     /// The watched files in stored order, by the address of their container.
     watched: Mutex<HashMap<usize, Vec<FileSpan>>>,
 }
 
-impl<F: Fold, R> Worker<'_, F, R> {
+impl Worker<'_> {
     fn run(&self) -> Result<(), Error> {
         let outcome = self.take_work().inspect_err(|_| self.round.abandon());
         self.round.return_thread();
@@ -72,7 +72,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
         let Round { sweeps, long, short, streams: [sequential, scattered], .. } = self.round;
         let watched_in = |container| parallel::lock(&self.watched).remove(&container);
         while let Some(sweep) = sweeps.take() {
-            sweep.read(|chunks| sweep::fold(chunks, self.round, self.merger, watched_in))?;
+            sweep.read(|chunks| sweep::fold(chunks, self.round, self.folds, watched_in))?;
         }
         if !long.is_empty() {
             self.drain(long, sequential)?;
@@ -108,15 +108,15 @@ impl<F: Fold, R> Worker<'_, F, R> {
             },
         );
         let storage = ForkSet { forks: Arc::clone(&self.forks), open: OpenFiles::default() };
-        let (mut stream, mut parts) = (options.open(storage, source)?, Vec::new());
+        let (mut stream, mut folds) = (options.open(storage, source)?, self.folds.for_thread());
         loop {
             if queued.borrow().is_empty() {
                 stream.start_reads()?;
             }
             let Some(&chunk) = queued.borrow().front() else { break };
-            parts.extend(self.merger.start(chunk));
-            self.fold(chunk, &mut stream, &mut parts)?;
-            self.merger.add(chunk, parts.drain(..))?;
+            folds.start(chunk);
+            self.fold(chunk, &mut stream, &mut *folds)?;
+            folds.finish(chunk)?;
             queued.borrow_mut().pop_front();
         }
         self.round.options.add_io(IoReport::of(&stream));
@@ -128,14 +128,14 @@ impl<F: Fold, R> Worker<'_, F, R> {
         &self,
         chunk: &Chunk,
         stream: &mut ReadStream<impl BlockSource>,
-        parts: &mut [Folded<F>],
+        folds: &mut dyn ChunkFolds,
     ) -> Result<(), Error> {
         let fork = chunk.fork(self.round.forks);
         for first in chunk.blocks.clone().step_by(PROGRESS_BLOCKS as usize) {
             let blocks = PROGRESS_BLOCKS.min(chunk.blocks.end - first);
             for block in first..first + blocks {
                 match stream.next_page() {
-                    Ok(Some(ref page)) => parts.iter_mut().for_each(|it| it.add(fork, block, page)),
+                    Ok(Some(ref page)) => folds.add(fork, block, page),
                     Ok(None) => unreachable!("the source names whole chunks"),
                     Err(Error::Block(error))
                         if chunk.copied().is_some()
@@ -145,7 +145,7 @@ impl<F: Fold, R> Worker<'_, F, R> {
                         return Err(Error::Source(TemporarySpace(cause).into()));
                     }
                     Err(Error::Block(error)) if !stops_the_scan(error.cause()) => {
-                        parts.iter_mut().for_each(|it| it.add_failure(fork, block, error.cause()));
+                        folds.add_failure(fork, block, error.cause());
                     }
                     Err(error) => return Err(error),
                 }
