@@ -7,7 +7,6 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use pagefile::release::catalogs::{PG_DATABASE, PG_TABLESPACE};
 use pagefile::{Cluster, Directory, Files, Oid, Relation, ScanOptions, Warning, WarningKind};
 
 use crate::catalog::schema::NAME_SIZE;
@@ -16,8 +15,8 @@ use crate::error::{OpenCause, OpenError};
 use crate::options::OpenOptions;
 use crate::source::repository::needless_base_dir;
 use crate::source::{
-    Address, Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, is_same_place,
-    is_url, locate_archive, looks_like_archive,
+    Address, Backup, BackupInfo, CopyLocation, Repositories, STATUS_FOLDERS, Store, first_files,
+    is_same_place, is_url, locate_archive, looks_like_archive,
 };
 
 /// Whether [`OpenOptions::open`] treats this file as an archive.
@@ -233,11 +232,7 @@ fn locate(store: &Store, given: &Path) -> Result<(CopyLocation, Option<Oid>), Op
 /// Asks at once for what is read first, if the prefix `root` is a data directory.
 fn announce_data_directory(store: &Store, root: &Path) {
     if store.list(root).is_ok_and(|it| it.has_folder("global")) {
-        let catalogs = [PG_DATABASE.oid, PG_TABLESPACE.oid].map(|oid| format!("global/{oid}"));
-        let files =
-            ["global/pg_control", "global/pg_filenode.map", "backup_label", "backup_manifest"];
-        let files = files.into_iter().chain(catalogs.iter().map(String::as_str));
-        store.announce_files(files.map(|it| root.join(it)));
+        store.announce_files(first_files().map(|it| root.join(it)));
         store.announce_folders(["pg_tblspc", "pg_wal", "pg_xact"].map(|it| root.join(it)));
     }
 }

@@ -17,7 +17,7 @@ mod wal;
 
 pub(crate) use self::backup::Backup;
 pub use self::manifest::{CheckedFiles, FileCheck, Manifests};
-pub(crate) use self::paths::{STATUS_FOLDERS, is_same_place};
+pub(crate) use self::paths::{STATUS_FOLDERS, first_files, is_same_place};
 pub(crate) use self::repository::Repositories;
 pub use self::repository::{BackupInfo, BackupKind};
 pub(crate) use self::store::{Address, Store, is_url};

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use pagefile::release::catalogs::{PG_DATABASE, PG_TABLESPACE};
+
 use super::store::is_url;
 
 /// The folders in which a server keeps the status of transactions.
@@ -12,6 +14,14 @@ pub(crate) const STATUS_FOLDERS: [&str; 5] =
 
 /// The size of a segment of `pg_xact` at the largest block size.
 pub(crate) const MAX_STATUS_FILE_BYTES: u64 = 1 << 20;
+
+/// Returns the files of a cluster that are read first, and whose names are known beforehand unless
+/// a catalog has been rewritten.
+pub(crate) fn first_files() -> impl Iterator<Item = PathBuf> {
+    let catalogs = [PG_DATABASE.oid, PG_TABLESPACE.oid].map(|oid| format!("global/{oid}").into());
+    let files = ["global/pg_control", "global/pg_filenode.map", "backup_label", "backup_manifest"];
+    files.into_iter().map(PathBuf::from).chain(catalogs)
+}
 
 /// The names in a folder.
 #[derive(Debug, Default)]

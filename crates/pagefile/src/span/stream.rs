@@ -118,9 +118,10 @@ impl Backend for Holes {
 const BLOCK_BYTES: usize = 8192;
 /// One refill reads at most this much, which fits in the CPU's cache.
 const STEP_BYTES: usize = 128 << 10;
-/// This is low because many readers work at once, and each feeds a decoder that is slower than a
-/// scan.
-const MAX_REMOTE_READS: u32 = 6;
+/// The readers of all threads share this many reads ahead. It is low because each reader feeds a
+/// decoder, which is slower than a scan.
+const REMOTE_READS: usize = 24;
+const MIN_REMOTE_READS: usize = 6;
 
 /// Reads the bytes of a span in order.
 ///
@@ -203,7 +204,8 @@ fn open_stream(
     let stream = options.per_stream().clone().full_scan(true).sequential(true);
     let stream = match span.remote_reads() {
         Some((read_size, depth)) => {
-            stream.memory_limit(read_size * depth.clamp(4, MAX_REMOTE_READS) as usize)
+            let share = (REMOTE_READS / options.max_threads().max(2)).max(MIN_REMOTE_READS);
+            stream.memory_limit(read_size * (depth as usize).clamp(4, share))
         }
         None => stream,
     };

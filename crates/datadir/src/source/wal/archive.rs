@@ -112,6 +112,12 @@ impl WalArchive {
         Self::new(store, folder, [Some(first), None], cipher)
     }
 
+    /// Lets an object store begin to list the folders in which the backup's WAL starts.
+    pub fn announce(&self) {
+        let first = self.needed[0].as_ref().map(|it| self.folder.join(&it[..FOLDER_DIGITS]));
+        self.store.announce_folders(first.into_iter().chain([self.folder.clone()]));
+    }
+
     /// Returns whether a folder with these names is an archive, and not a plain folder of WAL files.
     pub fn has_layout(names: &FolderListing) -> bool {
         let is_hexadecimal = |name: &String| name.bytes().all(|it| it.is_ascii_hexdigit());

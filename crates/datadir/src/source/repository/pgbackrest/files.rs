@@ -68,6 +68,17 @@ impl BackupSet {
         self.stored_path(file, reference, bundle).join(self.manifest.files.get(file).path)
     }
 
+    /// Lets an object store begin to fetch a file. Small files in bundles are downloaded together, so
+    /// only their folders are announced.
+    pub fn announce(&self, file: usize) {
+        let StoredAt { reference, bundle, .. } = self.manifest.places[file];
+        let path = self.stored_path(file, reference, bundle);
+        match bundle {
+            0 => self.store.announce_files([path]),
+            _ => self.store.announce_folders(path.parent().map(Path::to_owned)),
+        }
+    }
+
     /// Finds the file at [`Self::stored_path`].
     fn find_stored(&self, file: usize, reference: usize, bundle: u64) -> io::Result<FileSpan> {
         let bundles = || self.bundles.lock().unwrap_or_else(PoisonError::into_inner);
@@ -180,15 +191,7 @@ impl Files for BackupFiles {
             known.map(|copy| self.copies().insert(file, copy)).is_none()
         };
         let files = Vec::from_iter(files.into_iter().filter(is_new));
-        // Small files in bundles are downloaded together, so only their folders are announced.
-        for &file in &files {
-            let StoredAt { reference, bundle, .. } = self.set.manifest.places[file];
-            let path = self.set.stored_path(file, reference, bundle);
-            match bundle {
-                0 => store.announce_files([path]),
-                _ => store.announce_folders(path.parent().map(Path::to_owned)),
-            }
-        }
+        files.iter().for_each(|&file| self.set.announce(file));
         let spans = files.into_iter().filter_map(|file| Some((file, self.span(file).ok()?)));
         let packed = spans.filter(|(_, span)| span.is_packed()).map(|it| (it.clone(), it.1));
         let outcomes = read_in_stored_order(packed, options, |(file, span), _| {

@@ -26,7 +26,7 @@ use crate::error::OpenCause;
 use crate::options::{OpenOptions, WalReplay};
 use crate::source::backup::Backup;
 use crate::source::manifest::{ManifestFiles, ManifestState};
-use crate::source::paths::{FolderListing, quote, spellings};
+use crate::source::paths::{FolderListing, first_files, quote, spellings};
 use crate::source::store::{Address, Cloud, Store};
 use crate::source::wal::WalArchive;
 
@@ -94,6 +94,7 @@ impl Stanza {
             Some((folder, cipher)) => {
                 let mut archive = archive(folder, cipher);
                 archive.is_known_to_be_here = true;
+                archive.announce();
                 Ok(archive)
             }
             None => {
@@ -185,6 +186,7 @@ impl Repository for Stanza {
             (Arc::clone(&manifest.files), self.store.clone(), self.path.clone());
         let set = BackupSet { store, stanza, manifest, compression, bundles: Mutex::default() };
         set.packing(false).check_feature()?;
+        first_files().filter_map(|it| files.position(&it)).for_each(|file| set.announce(file));
         checks_itself.retain(|_| !set.packing(false).is_plain());
         let is_packed = (is_in_blocks || !set.packing(false).is_plain()) && !options.random_access;
         let stored = BackupFiles::new(set, options.random_access.then(|| options.scan.clone()));

@@ -45,7 +45,7 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
 });
 
-const ANNOUNCED_IN_FLIGHT: usize = 32;
+const ANNOUNCED_IN_FLIGHT: usize = 64;
 /// The first reads of announced files are kept until they take this much memory together.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 
