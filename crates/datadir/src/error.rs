@@ -75,8 +75,8 @@ pub enum OpenCause {
     /// file is damaged.
     #[error("{0}")]
     DamagedRepository(String),
-    /// Barman describes the backup, but keeps its files in another [folder](crate::OpenOptions::base_dir)
-    /// than this one.
+    /// Barman keeps the files of its backups in another [folder](crate::OpenOptions::base_dir) than
+    /// this one.
     #[error("the files of Barman's backups are not in {}", .0.display())]
     BackupsElsewhere(PathBuf),
     /// The backup is encrypted, and the key in the environment is missing or wrong.

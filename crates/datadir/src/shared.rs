@@ -32,7 +32,8 @@ impl DataDir {
     pub fn other_backups(&self) -> Result<Vec<BackupInfo>, OpenError> {
         let (options, path) = &self.opened_as;
         let own = self.backup().map(|it| &*it.label);
-        let list = Repositories::expect(&options.store, path).and_then(|it| it.backups_beside(own));
+        let list = Repositories::expect(&options.store, path)
+            .and_then(|it| it.backups_beside(own, options));
         self.check_remote()?;
         let mut backups = list.map_err(|cause| OpenError::new(path, cause))?;
         let position = backups.iter().position(|it| Some(&*it.label) == own);

@@ -64,6 +64,77 @@ fn barmans_backups_elsewhere_are_found_with_base_dir_or_by_their_own_path() {
 }
 
 #[test]
+fn an_older_barman_has_its_descriptions_in_the_base_dir() {
+    let repository = Repository::unpack("barman");
+    repository.sh("cd shop; for id in $(ls base); do mv meta/$id-* base/$id/backup.info; done
+         rmdir meta; mv base ../../moved");
+    repository.run("verify", &[]).assert_could_not_run("--base-dir");
+    let moved = repository.home.path().join("moved");
+    let all = repository.run("verify", &["--all", "--base-dir", text(&moved)]);
+    for label in repository.labels() {
+        assert!(all.assert_succeeded().stdout.contains(label), "{all:?}");
+    }
+}
+
+#[test]
+fn a_barman_server_that_has_lost_its_descriptions_is_not_sound() {
+    let repository = Repository::unpack("barman");
+    repository.sh("rm -r shop/meta");
+    repository.run("verify", &[]).assert_could_not_run("no finished backup");
+}
+
+#[test]
+fn a_manifest_that_barman_has_copied_from_the_server_is_ignored() {
+    let repository = Repository::unpack("barman");
+    let [rsync, streamed, _] = repository.labels()[..] else { panic!() };
+    repository.sh(&format!("cd shop/base; cp {streamed}/data/backup_manifest {rsync}/data"));
+    repository
+        .run("verify", &["--backup", rsync])
+        .assert_succeeded()
+        .assert_says("backup_manifest");
+}
+
+#[test]
+fn a_named_archive_comes_before_the_copys_own_wal() {
+    let repository = Repository::unpack("barman");
+    let data = repository.path.join("shop/base").join(repository.labels()[0]).join("data");
+    repository.sh(&format!(
+        "mv shop/wals ../moved; mkdir -p {0}/pg_wal
+         for file in ../moved/*/*[0-9A-F]; do truncate -s 1M {0}/pg_wal/${{file##*/}}; done",
+        text(&data)
+    ));
+    assert_eq!(run("verify", &data, &["orders"]).status, 1);
+    let moved = repository.home.path().join("moved");
+    run("verify", &data, &["orders", "--wal-dir", text(&moved)]).assert_succeeded();
+}
+
+#[test]
+fn a_subfolder_does_not_hide_the_wal_beside_it() {
+    let repository = Repository::unpack("barman");
+    repository.sh("mkdir -p ../flat/incoming; mv shop/wals/0*/* ../flat; rm -r shop/wals");
+    let flat = repository.home.path().join("flat");
+    repository.run("verify", &["orders", "--wal-dir", text(&flat)]).assert_succeeded();
+}
+
+#[test]
+fn encrypted_wal_without_its_key_is_no_damage() {
+    let repository = Repository::unpack("pgbackrest-gz-aes");
+    repository.sh("mv archive/shop/18-1 ../moved; rm -r archive");
+    let moved = repository.home.path().join("moved");
+    let run = repository.run("verify", &["orders", "--wal-dir", text(&moved)]);
+    assert!(run.assert_not_verified("archive.info that has its key").damaged().is_empty());
+
+    // The files of this backup are not encrypted, so only its WAL needs the key.
+    let (plain, encrypted) =
+        (Repository::unpack("wal-g-lz4"), Repository::unpack("wal-g-zstd-sodium"));
+    encrypted.sh("mv wal_005 ../moved");
+    let (variable, mut verify) = (super::answers::SODIUM_KEY.0, pgscan("verify"));
+    verify.arg(&plain.path).arg("--wal-dir").arg(encrypted.home.path().join("moved"));
+    Run::of(verify.env_remove(variable)).assert_could_not_run("is encrypted");
+    Run::of(verify.env(variable, "wrong")).assert_could_not_run("does not decrypt");
+}
+
+#[test]
 fn only_a_backup_that_waits_may_lack_its_last_wal() {
     let repository = Repository::unpack("barman");
     let verify = |script: &str| {

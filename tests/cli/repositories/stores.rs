@@ -80,3 +80,22 @@ fn google_cloud_storage_gives_the_restored_servers_figures() {
         refused.assert_could_not_run("Google Cloud Storage refused").assert_says("objects.list");
     }
 }
+
+#[cfg(feature = "gcs")]
+#[test]
+fn googles_credentials_are_never_printed() {
+    const JSON: &str = r#"{"type": "service_account", "private_key": "dummy-private-key"}"#;
+    let home = tempfile::TempDir::new().unwrap();
+    let (server, quoted) =
+        (MockS3::start(home.path(), Behaviour::default()), home.path().join("a"));
+    std::fs::write(&quoted, format!("{JSON:?}")).unwrap();
+    for value in [JSON.as_ref(), quoted.as_os_str()] {
+        let mut list = super::answers::pgscan("list");
+        server
+            .configure(&mut list)
+            .env("GOOGLE_APPLICATION_CREDENTIALS", value)
+            .arg("gs://backups");
+        let run = testkit::runner::Run::of(list.env_remove("CLOUDSDK_AUTH_ACCESS_TOKEN"));
+        assert!(!run.assert_could_not_run("must be the path").stderr.contains("dummy-private"));
+    }
+}

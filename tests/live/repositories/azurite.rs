@@ -96,6 +96,10 @@ fn the_fixtures_and_barman_cloud_are_read_from_azurite() {
         list("az://backups/wal-g-lz4-cold", credential).assert_could_not_run("the archive tier");
     }
     list(url, (key.0, "d3Jvbmc=")).assert_could_not_run("Azure refused").assert_says(key.0);
+    let mut both = pgscan("list");
+    let connection = format!("BlobEndpoint={};SharedAccessSignature={token}", azure.endpoint);
+    without_clouds(&mut both).env("AZURE_STORAGE_CONNECTION_STRING", connection);
+    Run::of(both.env(key.0, "d3Jvbmc=").arg(url)).assert_succeeded();
     list("az://other/wal-g-lz4", key).assert_could_not_run("ContainerNotFound");
 
     let place = format!("--cloud-provider azure-blob-storage {}/backups/cloud", azure.endpoint);

@@ -79,6 +79,9 @@ pub(crate) fn find_manifest(
                 _ if was_recovered || (label.is_none() && (has_stopped || is_past_end)) => {
                     return Ok(ManifestState::Stale(path));
                 }
+                Some(_) if label.as_ref().is_some_and(is_copied_by_barman) => {
+                    return Ok(ManifestState::Stale(path));
+                }
                 Some(why) => format!("the manifest is that of another backup: {why}"),
                 None => {
                     let (mut list, mut is_ignored) =
@@ -98,6 +101,12 @@ pub(crate) fn find_manifest(
     };
     let problem = Problem::of_file(path, why).with_kind(ProblemKind::Manifest);
     Ok(if belongs_to_copy { ManifestState::Damaged(problem) } else { ManifestState::None })
+}
+
+/// Barman's rsync method and barman-cloud copy the files themselves, including a manifest that is
+/// left over from the base backup which the server was once made from.
+fn is_copied_by_barman(label: &BackupLabel) -> bool {
+    label.field("LABEL").is_some_and(|it| it.starts_with("Barman backup "))
 }
 
 fn mismatch(

@@ -13,6 +13,7 @@ pub(crate) mod walg;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use nix::errno::Errno;
 use pagefile::{ControlFile, Lsn, Problem, ProblemKind, Warning, WarningKind};
@@ -41,7 +42,7 @@ const MAX_LEVELS_ABOVE: usize = 3;
 #[derive(Debug)]
 pub(crate) struct Repositories {
     /// Each repository with its path.
-    all: Vec<(PathBuf, Box<dyn Repository>)>,
+    all: Vec<(PathBuf, Rc<dyn Repository>)>,
     /// The label of a backup, if the path was that backup's folder.
     named: Option<String>,
 }
@@ -80,7 +81,7 @@ impl Repositories {
         }
         let search = below(store, path, &names);
         if search.found.is_empty() || (search.has_cluster && !is_expected) {
-            return Ok(BackupFolder::at(store, path, &names, is_expected)?.map(boxed).map(only));
+            return Ok(BackupFolder::at(store, path, &names, is_expected)?.map(shared).map(only));
         } else if search.is_incomplete {
             // The folders that were not searched may hold the repository that the user means.
             let why = format!(
@@ -137,14 +138,14 @@ pub(crate) fn wal_archive_at(
     Ok(archive.or_else(|| barman::wal_archive_at(store, path, &names, start)))
 }
 
-fn boxed(repository: impl Repository + 'static) -> Box<dyn Repository> {
-    Box::new(repository)
+fn shared(repository: impl Repository + 'static) -> Rc<dyn Repository> {
+    Rc::new(repository)
 }
 
-fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Box<dyn Repository>> {
-    let stanza = Stanza::at(store, path, names).map(boxed);
-    let prefix = || Prefix::at(store, path, names).map(boxed);
-    stanza.or_else(prefix).or_else(|| Server::at(store, path, names).map(boxed))
+fn at(store: &Store, path: &Path, names: &FolderListing) -> Option<Rc<dyn Repository>> {
+    let stanza = Stanza::at(store, path, names).map(shared);
+    let prefix = || Prefix::at(store, path, names).map(shared);
+    stanza.or_else(prefix).or_else(|| Server::at(store, path, names).map(shared))
 }
 
 /// Finds the repository that contains `path`. The user may have no right to list the folders above,
@@ -166,7 +167,7 @@ fn above(store: &Store, path: &Path) -> Option<Repositories> {
 /// The result of a search below a path.
 #[derive(Default)]
 struct Search {
-    found: Vec<(PathBuf, Box<dyn Repository>)>,
+    found: Vec<(PathBuf, Rc<dyn Repository>)>,
     /// Whether there is a data directory outside the repositories.
     has_cluster: bool,
     /// Whether the search has stopped at [`MAX_SEARCHED_FOLDERS`].
@@ -225,8 +226,12 @@ impl Repositories {
     }
 
     /// Lists the backups of the repository that has the backup `label`, as [`Self::backups`] does.
-    pub fn backups_beside(&self, label: Option<&str>) -> Result<Vec<BackupInfo>, OpenCause> {
-        let mut all = self.repository_with(label)?.backups()?;
+    pub fn backups_beside(
+        &self,
+        label: Option<&str>,
+        options: &OpenOptions,
+    ) -> Result<Vec<BackupInfo>, OpenCause> {
+        let mut all = self.repository_with(label, options)?.backups()?;
         all.retain(|backup| self.named.as_ref().is_none_or(|label| backup.label == *label));
         Ok(all)
     }
@@ -245,10 +250,7 @@ impl Repositories {
             }
             (asked, named) => asked.or(named),
         };
-        let repository = self.repository_with(label)?;
-        if options.base_dir.is_some() && repository.tool() != "Barman" {
-            return Err(needless_base_dir());
-        }
+        let repository = &*self.repository_with(label, options)?;
         let backups = repository.backups()?;
         let chosen = choose(repository, &backups, label)?;
         let chain = chain(repository, &backups, chosen)?;
@@ -269,14 +271,19 @@ impl Repositories {
     }
 
     /// Returns the only repository or, if there are several, the only one that has this label.
-    fn repository_with(&self, label: Option<&str>) -> Result<&dyn Repository, OpenCause> {
-        let mut candidates: Vec<_> = self.all.iter().map(|it| &*it.1).collect();
+    fn repository_with(
+        &self,
+        label: Option<&str>,
+        options: &OpenOptions,
+    ) -> Result<Rc<dyn Repository>, OpenCause> {
+        let mut candidates: Vec<_> = self.all.iter().map(|it| &it.1).collect();
         if let (Some(label), 2..) = (label, candidates.len()) {
             candidates
                 .retain(|it| it.backups().is_ok_and(|all| all.iter().any(|it| it.label == label)));
         }
         if let [one] = candidates[..] {
-            return Ok(one);
+            let moved = one.with_base_dir(options.base_dir.as_deref())?;
+            return Ok(moved.unwrap_or_else(|| Rc::clone(one)));
         }
         let paths: Vec<_> = self.all.iter().map(|it| it.0.display().to_string()).collect();
         let what = if self.all[0].1.tool() == "pgBackRest" { "stanzas" } else { "servers" };

@@ -1,9 +1,11 @@
 //! What every backup tool provides: a list of its backups, and a way to open one.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
+use super::needless_base_dir;
 use crate::error::OpenCause;
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
@@ -20,6 +22,12 @@ pub(super) trait Repository: fmt::Debug {
     /// Like [`Self::backups`], but takes the time to find out all that a list should show.
     fn described_backups(&self) -> Result<Vec<BackupInfo>, OpenCause> {
         self.backups()
+    }
+
+    /// If the tool can keep its backups in another folder, returns the repository with the one that
+    /// has them. `given` is the folder that the user has named.
+    fn with_base_dir(&self, given: Option<&Path>) -> Result<Option<Rc<dyn Repository>>, OpenCause> {
+        given.map_or(Ok(None), |_| Err(needless_base_dir()))
     }
 
     /// Opens `chain[0]`. The other elements are its parents, back to a full backup.

@@ -24,7 +24,7 @@ use sha1::{Digest, Sha1};
 use super::{copy, is_later, server_name, unpack};
 use crate::error::{at_path, is_about_contents};
 use crate::source::codec::Codec;
-use crate::source::packing::{Cipher, Packing};
+use crate::source::packing::{AES_MAGIC, Cipher, Packing};
 use crate::source::paths::{FolderListing, is_wal};
 use crate::source::store::{Store, is_url};
 
@@ -158,6 +158,13 @@ impl WalArchive {
     pub(super) fn goes_past(&self, name: &str) -> bool {
         let all = self.to_its_end(u32::MAX).list();
         all.is_ok_and(|all| all.finished.keys().any(|it| is_later(it, name)))
+    }
+
+    /// Returns whether the archive was listed, and has the whole file `name`.
+    pub(super) fn has_whole(&self, name: &str) -> bool {
+        self.listing.get().is_some_and(|listed| {
+            listed.finished.contains_key(name) || listed.waiting.get(name).is_some_and(|it| !it.0)
+        })
     }
 
     /// Returns the path of the file `name`, if there is only a partial one.
@@ -311,6 +318,17 @@ impl WalArchive {
         // Only Barman compresses a file without saying so in its name.
         if extension.is_empty() && checksum.is_none() && self.cipher.is_none() {
             return packing_of(file, path, restore);
+        } else if self.cipher.is_none()
+            && !self.is_known_to_be_here
+            && checksum.is_some()
+            && file.read(0..AES_MAGIC.len() as u64)? == AES_MAGIC
+        {
+            let message = format!(
+                "{} is encrypted, and the archive.info that has its key is not in the folder above \
+                 the archive",
+                path.display()
+            );
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
         match Codec::of_extension(extension) {
             None if !extension.is_empty() => Err(unsupported(path, extension, restore)),

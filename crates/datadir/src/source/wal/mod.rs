@@ -39,7 +39,7 @@ pub(crate) struct BackupWal {
     folders: Vec<(Arc<dyn Files>, Prefetched)>,
     /// For each name: whether the file is unfinished, the index of its folder, and its path there.
     files: BTreeMap<String, (bool, usize, PathBuf)>,
-    /// The WAL archives of backup tools with their names, for the names that no folder has.
+    /// The WAL archives of backup tools with their names, for the names that are not in `files`.
     archives: Vec<(WalArchive, Vec<String>)>,
     /// One more file, for a name that no other place has.
     last_resort: Option<(String, FileSpan)>,
@@ -139,7 +139,9 @@ impl BackupWal {
         for stored in files.list(folder)? {
             let Some((name, is_partial)) = stored.to_str().and_then(server_name) else { continue };
             let file = (is_partial, self.folders.len(), folder.join(&stored));
-            if self.files.get(name).is_none_or(|known| file < *known) {
+            if !self.archives.iter().any(|it| it.0.has_whole(name))
+                && self.files.get(name).is_none_or(|known| file < *known)
+            {
                 self.files.insert(name.to_owned(), file);
             }
         }

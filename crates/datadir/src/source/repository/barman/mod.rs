@@ -15,6 +15,7 @@ mod parts;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use pagefile::{Lsn, Oid};
 
@@ -25,7 +26,7 @@ use super::tool::{BackupInfo, BackupKind, Repository, parse_time};
 use crate::error::{OpenCause, at_path};
 use crate::options::OpenOptions;
 use crate::source::backup::Backup;
-use crate::source::paths::{FolderListing, quote, spellings};
+use crate::source::paths::{FolderListing, is_wal, quote, spellings};
 use crate::source::store::{Address, Cloud, Store, is_url};
 use crate::source::tablespaces::CopyLocation;
 use crate::source::tar::locate_archive;
@@ -35,8 +36,10 @@ use crate::source::wal::WalArchive;
 const MAX_INFO_BYTES: u64 = 1 << 20;
 /// The folders in which WAL waits to be archived, in the order in which `barman get-wal` looks.
 const WAITING: [&str; 2] = ["incoming", "streaming"];
+/// Barman writes this into the server's folder with the first backup, and no setting moves it.
+const IDENTITY: &str = "identity.json";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Server {
     store: Store,
     /// The server's folder. If only the folder of the backups is known, it is that one.
@@ -52,6 +55,10 @@ fn is_id(name: &str) -> bool {
         && name.split_once('T').is_some_and(|(day, time)| is_number(day) && is_number(time))
 }
 
+fn has_folder_for_wal(names: &FolderListing) -> bool {
+    names.has_folder("wals") || WAITING.iter().any(|it| names.has_folder(it))
+}
+
 /// Returns the WAL archive if `path` is a server's folder, or has subfolders like its `wals`.
 pub(super) fn wal_archive_at(
     store: &Store,
@@ -59,12 +66,13 @@ pub(super) fn wal_archive_at(
     names: &FolderListing,
     start: Lsn,
 ) -> Option<WalArchive> {
-    let (folder, server) = if names.has_folder("wals")
-        || WAITING.iter().any(|it| names.has_folder(it))
-    {
-        (path.join("wals"), Some(path))
-    } else if WalArchive::has_layout(names) {
+    let has_own_wal = names.files.iter().any(|it| it.split('.').next().is_some_and(is_wal));
+    let (folder, server) = if WalArchive::has_layout(names) {
         (path.to_owned(), path.parent().filter(|_| path.ends_with("wals") && !is_url(path)))
+    } else if has_own_wal {
+        return None;
+    } else if has_folder_for_wal(names) {
+        (path.join("wals"), Some(path))
     } else if is_url(path) {
         // In the cloud, Barman adds the server's name and `wals` to its setting.
         let folders = names.folders.iter().map(|name| path.join(name).join("wals"));
@@ -90,6 +98,7 @@ impl Server {
         let is_server = !names.has_folder("global")
             && (names.has_folder("base")
                 && (names.has_folder("wals") || list("base").folders.iter().any(|it| is_id(it)))
+                || names.has_file(IDENTITY) && has_folder_for_wal(names)
                 || names.has_folder("meta")
                     && list("meta").files.iter().any(|it| it.ends_with("-backup.info")));
         let store = store.clone();
@@ -156,21 +165,6 @@ impl Server {
         spellings(&self.path)[0].file_name().unwrap_or_default().into()
     }
 
-    /// Returns the folder that has the backups' files.
-    fn find_base(&self, options: &OpenOptions) -> Result<PathBuf, OpenCause> {
-        let given = options.base_dir.as_ref().unwrap_or(&self.base);
-        if let Some(address) = Address::of(given) {
-            address.check_feature()?;
-        }
-        // In the cloud, Barman adds the server's name and `base` to its setting.
-        for folder in [given.clone(), given.join(self.name()).join("base")] {
-            if self.store.list_or_empty(&folder)?.folders.iter().any(|it| is_id(it)) {
-                return Ok(folder);
-            }
-        }
-        Err(OpenCause::BackupsElsewhere(given.clone()))
-    }
-
     fn restore_command(&self, label: &str, is_barman_cloud: bool) -> String {
         let (server, path) = (quote(&self.name()), spellings(&self.path).remove(0));
         if !is_barman_cloud {
@@ -191,15 +185,14 @@ impl Server {
         format!("barman-cloud-restore {place} {server} {label} pgdata")
     }
 
-    /// Finds the backup `id` in `base`. If its files are in compressed parts, this also returns true.
+    /// Finds the backup `id`. If its files are in compressed parts, this also returns true.
     fn location(
         &self,
-        base: &Path,
         id: &str,
         restore: &str,
         options: &OpenOptions,
     ) -> Result<(CopyLocation, bool), OpenCause> {
-        let (info, folder) = (self.info(id)?, base.join(id));
+        let (info, folder) = (self.info(id)?, self.base.join(id));
         let (names, root) = (self.store.list_or_empty(&folder)?, folder.join("data"));
         if info.get("encryption").is_some() {
             return Err(self.unsupported("GnuPG encryption", restore));
@@ -248,7 +241,9 @@ impl Repository for Server {
             undescribed.extend((info.is_empty() && meta.is_empty()).then_some(id));
             backups.push(self.describe(id, &info));
         }
-        // Away from the server's folder, only the backups themselves can tell what they are.
+        // Away from the server's folder, only the backups themselves can tell what they are. Within
+        // it, Barman would refuse to restore a backup that has no description.
+        undescribed.retain(|_| !self.store.exists(&self.path.join(IDENTITY)));
         for found in BackupFolder::of_barman(&self.store, &self.base, &undescribed)?.backups()? {
             if let Some(backup) = backups.iter_mut().find(|it| it.label == found.label) {
                 *backup = BackupInfo { tool: self.tool(), ..found };
@@ -257,9 +252,24 @@ impl Repository for Server {
         Ok(backups)
     }
 
+    fn with_base_dir(&self, given: Option<&Path>) -> Result<Option<Rc<dyn Repository>>, OpenCause> {
+        let given = given.unwrap_or(&self.base);
+        if let Some(address) = Address::of(given) {
+            address.check_feature()?;
+        }
+        // In the cloud, Barman adds the server's name and `base` to its setting.
+        for base in [given.to_owned(), given.join(self.name()).join("base")] {
+            if self.store.list_or_empty(&base)?.folders.iter().any(|it| is_id(it)) {
+                return Ok(Some(Rc::new(Self { base, ..self.clone() })));
+            }
+        }
+        let is_new = !self.store.exists(&self.path.join(IDENTITY)) && self.backups()?.is_empty();
+        if is_new { Ok(None) } else { Err(OpenCause::BackupsElsewhere(given.to_owned())) }
+    }
+
     fn open(&self, chain: &[&BackupInfo], options: &OpenOptions) -> Result<Backup, OpenCause> {
-        let (base, label) = (self.find_base(options)?, &chain[0].label);
-        let (info, folder) = (self.info(label)?, base.join(label));
+        let label = &chain[0].label;
+        let (info, folder) = (self.info(label)?, self.base.join(label));
         // barman-cloud keeps no `meta`, and does not look whether a backup's WAL has arrived.
         let is_barman_cloud = has_parts(&self.store.list_or_empty(&folder)?.files)
             && !self.store.exists(&self.info_paths(label)[0]);
@@ -269,7 +279,7 @@ impl Repository for Server {
         wal.waiting.extend(WAITING.map(|it| self.path.join(it)));
         wal.restore = Some(restore.clone());
 
-        let locations = chain.iter().map(|it| self.location(&base, &it.label, &restore, options));
+        let locations = chain.iter().map(|it| self.location(&it.label, &restore, options));
         let (locations, are_packed): (Vec<_>, Vec<_>) = locations.collect::<Result<_, _>>()?;
         let mut backup =
             Backup::open(&locations, options).map_err(OpenCause::in_chain)?.require_label()?;

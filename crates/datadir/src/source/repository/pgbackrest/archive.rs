@@ -40,7 +40,9 @@ pub(in super::super) fn wal_archive_at(
     for stanza in stanzas_near(store, path, names) {
         match folder_of_cluster(&reader, &stanza, |it| it.1 == control.system_identifier) {
             Ok(Some((folder, cipher))) => {
-                return Ok(Some(WalArchive::from_lsn(store, folder, start, cipher)));
+                let mut archive = WalArchive::from_lsn(store, folder, start, cipher);
+                archive.is_known_to_be_here = true;
+                return Ok(Some(archive));
             }
             Ok(None) => {
                 let why = format!("{} has no WAL of this cluster", path.display());

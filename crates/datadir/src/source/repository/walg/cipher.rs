@@ -36,6 +36,16 @@ pub(super) fn cipher_of(
     let files = paths.iter().map(|it| store.find(it)).collect::<io::Result<Vec<_>>>()?;
     let packing = Packing { compression, cipher: None };
     packing.check_feature()?;
+    // The cipher is authenticated, so a key that fits is proof.
+    let key = Cipher::check_feature().and_then(|()| key_from_environment());
+    if let Ok(Some(key)) = key {
+        let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
+        for file in &files {
+            if head_of(file, &packing)?.is_some() {
+                return Ok(packing.cipher);
+            }
+        }
+    }
     // Encrypted files begin with random bytes. This also settles it for a window past the limit.
     let starts = files.iter().map(|it| it.read(0..1)).collect::<io::Result<Vec<_>>>()?;
     if starts.len() >= FILES_TRIED && starts.iter().all(|it| *it == starts[0]) {
@@ -51,18 +61,11 @@ pub(super) fn cipher_of(
     let Some(first) = paths.first().map(|it| it.display()) else { return Ok(None) };
     let mut others = "pgscan does not read WAL-G's other ciphers (GnuPG and cloud KMS)".to_owned();
     others.extend(restore.map(|it| format!("; restore such a backup with: {it}")));
-    Cipher::check_feature()?;
     let what = if restore.is_some() { "this WAL-G backup".to_owned() } else { first.to_string() };
-    let Some(key) = key_from_environment()? else {
+    if key?.is_none() {
         return Err(OpenCause::EncryptionKey(format!(
             "{what} is encrypted; if it uses libsodium, set {KEY} or {KEY_PATH}. {others}"
         )));
-    };
-    let packing = Packing { compression: None, cipher: Some(Cipher::Sodium(key)) };
-    for file in &files {
-        if head_of(file, &packing)?.is_some() {
-            return Ok(packing.cipher);
-        }
     }
     let variable = if variable(KEY).is_some() { KEY } else { KEY_PATH };
     Err(OpenCause::EncryptionKey(format!(

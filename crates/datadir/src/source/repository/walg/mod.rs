@@ -30,7 +30,7 @@ use crate::source::manifest::ManifestState;
 use crate::source::packing::Packing;
 use crate::source::paths::{FolderListing, is_wal, quote, spellings};
 use crate::source::store::{Address, Cloud, Store};
-use crate::source::tar::{ArchiveHints, Parts, is_tar};
+use crate::source::tar::{ArchiveHints, BLOCK, Parts, is_tar};
 use crate::source::wal::WalArchive;
 
 const BACKUPS: &str = "basebackups_005";
@@ -182,20 +182,28 @@ pub(super) fn wal_archive_at(
 ) -> Result<Option<WalArchive>, OpenCause> {
     let folder = if names.has_folder(WAL) { path.join(WAL) } else { path.to_owned() };
     let is_named = folder.ends_with(WAL);
-    if !is_named && !has_key() {
-        return Ok(None);
-    }
     let stem = |name: &String| name.split_once('.').map_or(name.len(), |it| it.0.len());
     let is_segment = |name: &String| is_wal(&name[..stem(name)]) && name.matches('.').count() <= 1;
     let segments = store.list(&folder)?.files.into_iter().filter(is_segment);
     let tried = Vec::from_iter(segments.rev().take(FILES_TRIED).map(|name| folder.join(name)));
     let compression = tried.first().and_then(|it| Codec::of_extension(it.extension()?.to_str()?));
-    // This is the high byte of `XLOG_PAGE_MAGIC` in every supported version.
-    let cipher = match cipher_of(store, &tried, compression, |head| head[1] == 0xD1, None) {
+    // In any other folder, a file that cannot be read may just be damaged. Encryption affects every
+    // file, and adds to the size of a segment.
+    let is_odd = |path: &PathBuf| store.find(path).is_ok_and(|it| !it.size().is_power_of_two());
+    let may_be_encrypted = || (has_key() || tried.len() > 1) && tried.iter().all(is_odd);
+    let cipher = match cipher_of(store, &tried, compression, is_segment_start, None) {
+        Err(error @ OpenCause::EncryptionKey(_)) if may_be_encrypted() => return Err(error),
         Ok(None) | Err(_) if !is_named => return Ok(None),
         cipher => cipher?,
     };
     Ok(Some(WalArchive::from_lsn(store, folder, start, cipher)))
+}
+
+/// Recognizes an `XLogLongPageHeaderData` by the high byte of its magic number, which is the same in
+/// every supported version, and by its sizes of a segment and a page.
+fn is_segment_start(head: &[u8; BLOCK]) -> bool {
+    let mut sizes = head[32..40].as_chunks().0.iter().map(|it| u32::from_le_bytes(*it));
+    head[1] == 0xD1 && sizes.all(u32::is_power_of_two)
 }
 
 impl Repository for Prefix {

@@ -80,10 +80,13 @@ fn azure(container: &str, retry: RetryConfig, connector: Connector) -> Connected
     let of_suffix = of_suffix.map(|(account, suffix)| format!("https://{account}.blob.{suffix}"));
     let endpoint = field("BlobEndpoint").or(of_suffix);
     // The connection string has priority, as it has for the Azure CLI and for Barman.
+    let (key, signature) = (field("AccountKey"), field("SharedAccessSignature"));
+    let kind = key.as_ref().map(|_| "access_key").or(signature.as_ref().map(|_| "sas_token"));
     let settings = [
         (Key::AccountName, field("AccountName").or(variable("AZURE_STORAGE_ACCOUNT"))),
-        (Key::AccessKey, field("AccountKey").or(variable("AZURE_STORAGE_KEY"))),
-        (Key::SasKey, field("SharedAccessSignature")),
+        (Key::AccessKey, key.or(variable("AZURE_STORAGE_KEY").filter(|_| signature.is_none()))),
+        (Key::SasKey, signature),
+        (Key::CredentialType, kind.map(str::to_owned)),
         (Key::Endpoint, endpoint.or(variable("AZURE_STORAGE_SERVICE_ENDPOINT"))),
         (Key::UseEmulator, field("UseDevelopmentStorage")),
     ];
@@ -126,5 +129,12 @@ fn google(bucket: &str, retry: RetryConfig, connector: Connector) -> Connected {
         builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), http);
     }
     let built = builder.with_retry(retry).with_http_connector(connector).build();
-    Ok(Arc::new(built.map_err(|error| format!("the settings for Google Cloud Storage: {error}"))?))
+    // That message would quote the variable or the file, and either can hold a private key.
+    let without_key = |error: object_store::Error| match error.to_string() {
+        text if text.contains("service account file") => "GOOGLE_APPLICATION_CREDENTIALS must be \
+            the path of a readable JSON file with the credentials of a service account or a user"
+            .to_owned(),
+        text => format!("the settings for Google Cloud Storage: {text}"),
+    };
+    Ok(Arc::new(built.map_err(without_key)?))
 }
