@@ -5,7 +5,7 @@ use std::path::Path;
 
 use pagefile::FileSpan;
 
-use super::decoders::{self, Decoder, skippable_size};
+use super::decoders::{Decoder, skippable_size};
 
 /// One compression method.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub(crate) struct Codec {
 macro_rules! decoder {
     ($feature:literal, $frame:ident) => {{
         #[cfg(feature = $feature)]
-        let decoder = Some(decoders::frames::<decoders::$frame> as Decoder);
+        let decoder = Some(super::decoders::frames::<super::decoders::$frame> as Decoder);
         #[cfg(not(feature = $feature))]
         let decoder = None;
         decoder
