@@ -127,11 +127,23 @@ fn encrypted_wal_without_its_key_is_no_damage() {
     // The files of this backup are not encrypted, so only its WAL needs the key.
     let (plain, encrypted) =
         (Repository::unpack("wal-g-lz4"), Repository::unpack("wal-g-zstd-sodium"));
-    encrypted.sh("mv wal_005 ../moved");
+    encrypted.sh("mkdir ../moved; mv $(ls wal_005/*.zst | tail -1) ../moved");
     let (variable, mut verify) = (super::answers::SODIUM_KEY.0, pgscan("verify"));
     verify.arg(&plain.path).arg("--wal-dir").arg(encrypted.home.path().join("moved"));
     Run::of(verify.env_remove(variable)).assert_could_not_run("is encrypted");
     Run::of(verify.env(variable, "wrong")).assert_could_not_run("does not decrypt");
+}
+
+#[test]
+fn empty_or_zeroed_wal_is_not_taken_for_encrypted() {
+    let repository = Repository::unpack("barman");
+    let flat = repository.home.path().join("flat");
+    repository.sh("mkdir ../flat; mv shop/wals/*/*0[9A] ../flat; rm -r shop/wals");
+    for size in [0, 5000] {
+        repository.sh(&format!("truncate -s 0 ../flat/*; truncate -s {size} ../flat/*"));
+        let run = repository.run("verify", &["orders", "--wal-dir", text(&flat)]);
+        assert!(run.status == 1 && !run.stderr.contains("encrypted"), "{run:?}");
+    }
 }
 
 #[test]

@@ -92,10 +92,6 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|it| !it.is_empty())
 }
 
-pub(super) fn has_key() -> bool {
-    variable(KEY).or(variable(KEY_PATH)).is_some()
-}
-
 /// Reads the key as WAL-G does, which trims only the text of a file. Without a transform, it
 /// truncates the text to 32 bytes or pads it with zeros.
 fn key_from_environment() -> Result<Option<[u8; 32]>, OpenCause> {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use pagefile::{Lsn, Problem, ProblemKind, ScanOptions};
 use serde::de::DeserializeOwned;
 
-use self::cipher::{FILES_TRIED, cipher_of, has_key};
+use self::cipher::{FILES_TRIED, cipher_of};
 use self::delta::{
     DeltaBackup, Deltas, FileForm, FilesMetadata, MAX_JSON_BYTES, Sentinel, Times, read_json,
 };
@@ -187,12 +187,17 @@ pub(super) fn wal_archive_at(
     let segments = store.list(&folder)?.files.into_iter().filter(is_segment);
     let tried = Vec::from_iter(segments.rev().take(FILES_TRIED).map(|name| folder.join(name)));
     let compression = tried.first().and_then(|it| Codec::of_extension(it.extension()?.to_str()?));
-    // In any other folder, a file that cannot be read may just be damaged. Encryption affects every
-    // file, and adds to the size of a segment.
-    let is_odd = |path: &PathBuf| store.find(path).is_ok_and(|it| !it.size().is_power_of_two());
-    let may_be_encrypted = || (has_key() || tried.len() > 1) && tried.iter().all(is_odd);
+    // In any other folder, a file that cannot be read may just be empty, zeroed or overwritten.
+    // Encryption adds a random header to every file, and so changes the size of a segment.
+    let may_be_encrypted = |path: &PathBuf| {
+        let is_random = |head: Vec<u8>| head.iter().any(|it| *it != head[0]);
+        let file = store.find(path).ok().filter(|it| !it.size().is_power_of_two());
+        file.is_some_and(|it| it.read(0..24).is_ok_and(is_random))
+    };
     let cipher = match cipher_of(store, &tried, compression, is_segment_start, None) {
-        Err(error @ OpenCause::EncryptionKey(_)) if may_be_encrypted() => return Err(error),
+        Err(error @ OpenCause::EncryptionKey(_)) if tried.iter().all(may_be_encrypted) => {
+            return Err(error);
+        }
         Ok(None) | Err(_) if !is_named => return Ok(None),
         cipher => cipher?,
     };
