@@ -221,6 +221,19 @@ fn a_missing_permission_is_named_and_is_no_damage() {
 }
 
 #[test]
+fn a_bundle_that_may_not_be_read_is_named_and_is_not_called_damaged() {
+    let repository = Repository::unpack("pgbackrest-zst");
+    for bundle in ["*F/bundle/1", "*D/bundle/1", "*I/bundle/1", "*I/bundle/2"] {
+        let mut verify = crate::support::unprivileged(repository.home.path(), "");
+        let full = repository.sh(&format!("cd backup/shop; realpath {bundle}; chmod 0 {bundle}"));
+        let run = Run::of(verify.arg("verify").arg(&repository.path));
+        repository.sh(&format!("chmod 644 {full}"));
+        run.assert_says(&format!("{full}: Permission denied"));
+        assert!(run.status != 0 && !run.stdout.contains("damage found"), "{run:?}");
+    }
+}
+
+#[test]
 fn a_libsodium_key_in_a_file_is_trimmed() {
     let repository = Repository::unpack("wal-g-zstd-sodium");
     let ((variable, key), file) = (super::answers::SODIUM_KEY, repository.home.path().join("key"));

@@ -114,6 +114,16 @@ fn list_backups(backups: &[Verification], out: &mut dyn Write) -> io::Result<()>
     writeln!(out)
 }
 
+/// A file that cannot be read, as for lack of a permission, is no evidence of damage.
+fn what_is_wrong(found: &[Verification]) -> &'static str {
+    let is_damaged = |status: &Status| {
+        matches!(status, Status::Damaged(problems)
+            if problems.listed().iter().any(|it| it.kind != pagefile::ProblemKind::Unreadable))
+    };
+    let mut rows = found.iter().flat_map(|it| &it.report.rows);
+    if rows.any(|row| is_damaged(&row.status)) { "damage" } else { "unreadable files" }
+}
+
 /// Says how many of several backups have damage.
 fn result_of_all(found: &Verification) -> String {
     let (all, checks) = (found.backups.len(), summarize_checks(found));
@@ -127,7 +137,9 @@ fn result_of_all(found: &Verification) -> String {
         (0, some) => {
             format!("no damage found, but not verified for {some} of {all} backups.{checks}")
         }
-        (some, _) => format!("damage found in {some} of {all} backups.{checks}"),
+        (some, _) => {
+            format!("{} found in {some} of {all} backups.{checks}", what_is_wrong(&found.backups))
+        }
     }
 }
 
@@ -154,13 +166,14 @@ pub fn result(found: &Verification) -> String {
             format!("the {what} of {} ({})", timestamp(it.as_of), age::describe(it))
         }
     };
+    let what = what_is_wrong(std::slice::from_ref(found));
     match damaged {
         0 if found.report.not_verified().next().is_some() => {
             format!("{copy} is not verified.{checks}")
         }
         0 => format!("no damage found in {copy}.{checks}"),
-        1 => format!("damage found in {copy}: {problems} in 1 relation or file.{checks}"),
-        _ => format!("damage found in {copy}: {problems} in {damaged} relations or files.{checks}"),
+        1 => format!("{what} found in {copy}: {problems} in 1 relation or file.{checks}"),
+        _ => format!("{what} found in {copy}: {problems} in {damaged} relations or files.{checks}"),
     }
 }
 

@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 use pagefile::readstream::Backend;
 use pagefile::span::{
     Container, Fault, Filler, SpanReader, Splice, Spool, copy_error, read_in_stored_order,
@@ -18,11 +20,11 @@ use twox_hash::XxHash3_128;
 
 use super::block_map::{BlockRun, SuperBlock, parse_block_map};
 use super::manifest::{BlockSizes, Manifest, StoredAt};
-use crate::error::is_about_contents;
+use crate::error::{at_path, is_about_contents};
 use crate::source::codec::Codec;
 use crate::source::packing::{Cipher, Packing};
 use crate::source::paths::distinct;
-use crate::source::store::Store;
+use crate::source::store::{Store, is_url};
 
 /// A backup, together with the earlier backups that hold some of its files.
 pub(super) struct BackupSet {
@@ -86,7 +88,10 @@ impl BackupSet {
             return Ok(known.clone());
         }
         let path = self.stored_path(file, reference, bundle);
+        // A file is opened only when it is read, and that error would not name the stored file.
+        let is_denied = || !is_url(&path) && access(&path, AccessFlags::R_OK) == Err(Errno::EACCES);
         match self.store.find(&path) {
+            Ok(_) if is_denied() => Err(at_path(&path, Errno::EACCES.into())),
             Ok(span) if bundle == 0 => Ok(span),
             Ok(span) => Ok(bundles().entry((reference, bundle)).or_insert(span).clone()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
